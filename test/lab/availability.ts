@@ -1,0 +1,20 @@
+import { spawnSync } from 'node:child_process';
+
+const programs = ['runc', 'debootstrap', 'ip', 'unshare', 'nsenter', 'flock', 'openssl', 'systemctl'];
+const succeeds = (script: string) => spawnSync('sh', ['-c', script]).status === 0;
+
+export function whyNoLab() {
+  if (process.platform !== 'linux' || process.arch !== 'x64') return 'the lab needs Linux on x86-64';
+  if (process.getuid?.() !== 0) return 'the lab needs root';
+  const missing = programs.filter((program) => !succeeds(`command -v ${program}`));
+  if (missing.length > 0) return `the lab needs ${missing.join(', ')}, which scripts/test.sh installs`;
+  if (!succeeds('unshare --pid --fork --mount --net true')) return 'the lab needs to create namespaces';
+  return undefined;
+}
+
+/** Why the lab cannot run here, if it cannot. Under CI=true that is an error, so that CI never passes by skipping. */
+export function labUnavailable() {
+  const reason = whyNoLab();
+  if (reason && process.env.CI === 'true') throw new Error(`CI must run the e2e tests, but ${reason}`);
+  return reason;
+}

@@ -1,0 +1,24 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { once } from './cache.ts';
+import { standinsLayer } from './standins.ts';
+import { baseLayer, certificatesLayer } from './system.ts';
+import { toolLayers } from './tools.ts';
+
+/** The layers of a plain host's root file system, topmost first. */
+export const hostLayers = once(async () => {
+  const [standins, certificates, tools, base] = await Promise.all([
+    standinsLayer(),
+    certificatesLayer(),
+    toolLayers(),
+    baseLayer(),
+  ]);
+  return [standins, join(certificates, 'public'), ...tools, base];
+});
+
+/** Where a host's file, such as /opt/lab/bin/helm, lies on this machine. */
+export async function hostFile(path: string) {
+  const found = (await hostLayers()).map((folder) => join(folder, path)).find((candidate) => existsSync(candidate));
+  if (!found) throw new Error(`Lab hosts have no ${path}`);
+  return found;
+}

@@ -1,0 +1,52 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync, mkdirSync, readdirSync } from 'node:fs';
+import { readFile, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { hostLayers } from '../build/layers.ts';
+import { dockerLayer } from '../build/system.ts';
+import { slipwayBinary } from '../paths.ts';
+import { quote } from '../process.ts';
+import { checkName, type Sandbox } from '../sandbox.ts';
+import { Host, type HostRecord } from './host.ts';
+import { type HostOptions, realFolders, runtimeSpec } from './spec.ts';
+
+/** The next unused last byte of an address. Making a folder claims it, even against another process. */
+function claimNumber(sandbox: Sandbox) {
+  for (let number = 11; number < 255; number++) {
+    if (mkdirSync(join(sandbox.folder, 'addresses', String(number)), { recursive: true })) return number;
+  }
+  throw new Error('This lab has used up its addresses');
+}
+
+/** Makes a host's disk. The host is still powered off. */
+export async function createHost(sandbox: Sandbox, name: string, options: HostOptions, settings = {}) {
+  const record: HostRecord = { name: checkName(name), number: claimNumber(sandbox), options };
+  const host = new Host(sandbox, record, settings);
+  if (!mkdirSync(host.folder, { recursive: true })) throw new Error(`The lab already has a host named "${name}"`);
+  mkdirSync(dirname(slipwayBinary), { recursive: true });
+
+  const layers = [...(options.docker ? [await dockerLayer()] : []), ...(await hostLayers())];
+  const hostname = options.hostname ?? name;
+  await writeFile(join(host.folder, 'host.json'), JSON.stringify(record));
+  await writeFile(
+    join(host.folder, 'config.json'),
+    JSON.stringify(runtimeSpec(sandbox.name, name, host.folder, options)),
+  );
+  // "volatile" keeps an unmount, and every fsync in the host, from flushing this machine's whole disk.
+  await sandbox.must(`cd ${quote(host.folder)}
+    mkdir upper work rootfs disk
+    mount -t overlay overlay -o ${quote(`lowerdir=${layers.join(':')},upperdir=upper,workdir=work,volatile`)} rootfs
+    cd rootfs
+    cp -a ${realFolders.join(' ')} ../disk/
+    echo ${quote(hostname)} >etc/hostname
+    printf '127.0.0.1 localhost\\n%s %s\\n' ${host.address} ${quote(hostname)} >etc/hosts
+    echo ${randomUUID().replaceAll('-', '')} >etc/machine-id`);
+  return host;
+}
+
+export async function findHosts(sandbox: Sandbox, settings: Record<string, string>) {
+  const folder = join(sandbox.folder, 'hosts');
+  const load = async (name: string) =>
+    new Host(sandbox, JSON.parse(await readFile(join(folder, name, 'host.json'), 'utf8')), settings);
+  return Promise.all((existsSync(folder) ? readdirSync(folder) : []).map(load));
+}

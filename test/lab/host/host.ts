@@ -1,0 +1,148 @@
+import { randomUUID } from 'node:crypto';
+import { rm } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { kubernetesFolder } from '../build/tools.ts';
+import { slipwayBinary } from '../paths.ts';
+import { type Command, quote, stdoutOrThrow, toArgv } from '../process.ts';
+import type { Sandbox } from '../sandbox.ts';
+import { waitFor } from '../wait.ts';
+import { plugIn, unplug } from './network.ts';
+import { HostProcess } from './process.ts';
+import type { HostOptions } from './spec.ts';
+
+export type RunOptions = {
+  /** root (the default), dev (sudo without a password), guest (no sudo), or a user that the test made. */
+  user?: string;
+  /** An undefined value leaves the variable unset. */
+  env?: Record<string, string | undefined>;
+  input?: string | Uint8Array;
+  /** The user's home by default. */
+  cwd?: string;
+  /** Run on a terminal of 120 by 40. Without it, there is no /dev/tty. */
+  tty?: boolean;
+};
+
+export type HostRecord = { name: string; number: number; options: HostOptions };
+
+export class Host {
+  readonly name: string;
+  readonly address: string;
+  readonly folder: string;
+  /** The compiled binary under test, as the host sees it. */
+  readonly slipwayPath = `/opt/lab/dist/${basename(slipwayBinary)}`;
+
+  constructor(
+    private readonly sandbox: Sandbox,
+    private readonly record: HostRecord,
+    private readonly settings: Record<string, string>,
+  ) {
+    this.name = record.name;
+    this.address = `10.77.0.${record.number}`;
+    this.folder = join(sandbox.folder, 'hosts', record.name);
+  }
+
+  /** The command line, for this machine, that runs `command` in the host. */
+  commandLine(command: Command, { user = 'root', env, cwd }: RunOptions = {}, runcFlags: string[] = []) {
+    const home = user === 'root' ? '/root' : `/home/${user}`;
+    const variables = Object.entries({ HOME: home, USER: user, LOGNAME: user, SHELL: '/bin/bash', ...env });
+    return this.sandbox.enter([
+      ...['runc', 'exec', `--cwd=${cwd ?? home}`, ...runcFlags],
+      ...variables.flatMap(([key, value]) => (value === undefined ? [] : ['--env', `${key}=${value}`])),
+      this.name,
+      ...(user === 'root' ? [] : ['/usr/bin/setpriv', `--reuid=${user}`, `--regid=${user}`, '--init-groups']),
+      ...toArgv(command),
+    ]);
+  }
+
+  /** Starts a command and returns at once. Without `input`, its standard input stays open for `type`. */
+  spawn(command: Command, options: RunOptions = {}) {
+    const pidFile = `/run/lab/pids/${randomUUID()}`;
+    let argv = ['/bin/sh', '-c', 'echo $$ >"$0"; exec "$@"', pidFile, ...toArgv(command)];
+    if (options.tty) {
+      argv = ['script', '-qefc', `stty cols 120 rows 40; exec ${argv.map(quote).join(' ')}`, '/dev/null'];
+    }
+    const env = { TERM: options.tty ? 'xterm-256color' : undefined, ...options.env };
+    const running = new HostProcess(
+      this.commandLine(argv, { ...options, env }),
+      (script) => this.must(script),
+      pidFile,
+    );
+    if (options.input !== undefined) {
+      running.type(options.input);
+      if (!options.tty) running.endInput();
+    }
+    return running;
+  }
+
+  run(command: Command, options: RunOptions = {}) {
+    return this.spawn(command, { input: '', ...options }).done;
+  }
+
+  /** Returns standard output, and throws unless the command exits with 0. */
+  async must(command: Command, options?: RunOptions) {
+    return stdoutOrThrow(command, await this.run(command, options));
+  }
+
+  /** Writes a file as `user`, making its folder. */
+  async write(path: string, content: string | Uint8Array, { mode = 0o644, user = 'root' } = {}) {
+    const script = 'mkdir -p "$(dirname "$1")" && cat >"$1" && chmod "$2" "$1"';
+    await this.must(['sh', '-c', script, 'write', path, mode.toString(8)], { input: content, user });
+  }
+
+  read(path: string) {
+    return this.must(['cat', path]);
+  }
+
+  async exists(path: string) {
+    return (await this.run(['test', '-e', path])).code === 0;
+  }
+
+  /** Runs the compiled binary, with the lab's settings under `env`. */
+  slipway(args: string[], options: RunOptions = {}) {
+    return this.spawnSlipway(args, { input: '', ...options }).done;
+  }
+
+  spawnSlipway(args: string[], options: RunOptions = {}) {
+    return this.spawn([this.slipwayPath, ...args], { ...options, env: { ...this.settings, ...options.env } });
+  }
+
+  /** Returns kubectl's output, and throws if it fails. Uses the user's own kubeconfig, else the one of k3s. */
+  kubectl(args: string[], { kubeconfig, ...options }: RunOptions & { kubeconfig?: string } = {}) {
+    const script = `[ -n "$KUBECONFIG" ] || [ -s ~/.kube/config ] || export KUBECONFIG=/etc/rancher/k3s/k3s.yaml
+      exec ${kubernetesFolder()}/kubectl --cache-dir="/run/lab/pids/kubectl-$USER" "$@"`;
+    const env = { KUBECONFIG: kubeconfig, ...options.env };
+    return this.must(['bash', '-c', script, 'kubectl', ...args], { ...options, env });
+  }
+
+  /** Powers the host on, and waits until its units have started. */
+  async start() {
+    const { name, number, options } = this.record;
+    await this.sandbox.must(`${plugIn(name, number, options)}
+      cd ${quote(this.folder)}
+      runc run --detach --no-new-keyring ${name} </dev/null >console.log 2>&1 || { cat console.log >&2; exit 1; }`);
+    await this.sandbox.must(
+      `runc exec ${name} sh -ec 'mkdir -p /run/lab; mkdir -m 1777 /run/lab/pids; /opt/lab/bin/prepare-for-kubelet'`,
+    );
+    const units = options.docker ? 'ssh docker' : 'ssh';
+    await waitFor(() => this.must(`for unit in ${units}; do systemctl is-active $unit; done`), {
+      what: `${name} to boot`,
+    });
+    await this.must(['/opt/lab/bin/pose-as-vm']);
+  }
+
+  /** Cuts the power. The disk stays. */
+  async stop() {
+    await this.sandbox.must(`runc delete --force ${this.name}\n${unplug(this.name, this.record.number)}`);
+  }
+
+  async reboot() {
+    await this.stop();
+    await this.start();
+  }
+
+  async destroy() {
+    await this.stop();
+    await this.sandbox.must(['umount', join(this.folder, 'rootfs')]);
+    await rm(this.folder, { recursive: true });
+  }
+}

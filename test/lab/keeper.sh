@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Owns a lab's namespaces and cleans up after it. A lab is alive for as long as its folder is locked.
+#
+#   keeper.sh keep FOLDER tied|detached   run a lab; a tied one ends when standard input closes
+#   keeper.sh sweep LABS                  remove what is left of the labs whose keeper was killed
+set -euo pipefail
+
+remove() {
+  local pattern="*/slipway-lab.${1##*/}.*"
+  # A cgroup can go only once the kernel has finished off its last process.
+  for _ in $(seq 100); do
+    find /sys/fs/cgroup -depth -type d -path "$pattern" -delete 2>/dev/null && break
+    sleep 0.1
+  done
+  rm -rf --one-file-system "$1"
+}
+
+keep() {
+  local folder=$1 new
+  # Locked before it gets its name, so that no sweep can take it for dead.
+  new=$(mktemp -d "${folder%/*}/.new.XXXXXX")
+  exec 9<"$new"
+  flock 9
+  touch "$new/claimed"
+  mv -T "$new" "$folder" || { rm -r "$new" && exit 1; }
+  trap '' PIPE
+  # Every process, mount and interface of the lab lives in these namespaces, and goes with their first process.
+  unshare --pid --fork --kill-child --mount --net bash "$0" init "$2" || true
+  remove "$folder"
+}
+
+init() {
+  local pid
+  read -r pid _ </proc/self/stat
+  mount -t proc proc /proc
+  mount -t tmpfs tmpfs /run
+  ip link set lo up
+  for bridge in 0 1; do
+    ip link add "br$bridge" type bridge
+    ip link set "br$bridge" up
+  done
+  ip address add 10.77.0.1/24 dev br0
+  ip route add blackhole 10.77.99.0/24
+  # There is no uplink. As a router, the bridge says so at once, where a host would otherwise wait.
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  echo 0 >/proc/sys/net/ipv4/icmp_ratemask
+  echo "$pid"
+  exec >/dev/null 2>&1
+  if [ "$1" = tied ]; then cat; else sleep infinity; fi
+  exit
+}
+
+sweep() {
+  for folder in "$1"/*/; do
+    if { flock -n 9 && remove "${folder%/}"; } 2>/dev/null 9<"$folder"; then echo "${folder%/}"; fi
+  done
+}
+
+case $1 in
+  keep) keep "$2" "$3" ;;
+  init) init "$2" ;;
+  sweep) sweep "$2" ;;
+esac

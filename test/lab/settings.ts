@@ -1,0 +1,20 @@
+import { versions } from './build/tools.ts';
+
+export const nodeImage = `registry.lab.test/kindest/node:v${versions.kubernetes}`;
+
+/** How the product reaches the lab: only settings that users have too. */
+export const settings = {
+  SLIPWAY_MIRROR: 'https://mirror.lab.test',
+  SLIPWAY_REGISTRY_MIRROR: 'https://registry.lab.test',
+  SLIPWAY_CA_FILE: '/opt/lab/ca.crt',
+  SLIPWAY_RELEASE_URL: 'http://releases.lab.test',
+  SLIPWAY_NODE_IMAGE: nodeImage,
+  PIPEOPS_API_URL: 'https://api.lab.test',
+  PIPEOPS_TOKEN: 'lab-token-that-pipeops-accepts',
+  KIND_VERSION: `v${versions.kind}`,
+  HELM_VERSION: `v${versions.helm}`,
+  KUBECTL_VERSION: `v${versions.kubernetes}`,
+  CRANE_VERSION: `v${versions.crane}`,
+  K3S_VERSION: `v${versions.kubernetes}+k3s1`,
+  INSTALL_MONITORING: 'false',
+};
