@@ -1,0 +1,52 @@
+// config.yaml, its drop-ins, variables and the command line, merged as k3s merges them.
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { parse } from 'yaml';
+import { FLAGS, longName, parseFlags, VARIABLES } from './flags.ts';
+import { log } from './log.ts';
+
+export const DEFAULT_DATA_DIR = '/var/lib/rancher/k3s';
+export const ADMIN_KUBECONFIG = '/etc/rancher/k3s/k3s.yaml';
+
+function readConfigFiles(named) {
+  const main = named ?? '/etc/rancher/k3s/config.yaml';
+  const dropIns = existsSync(`${main}.d`) ? readdirSync(`${main}.d`).filter((name) => /\.ya?ml$/i.test(name)) : [];
+  const files = [...(existsSync(main) ? [main] : []), ...dropIns.sort().map((name) => join(`${main}.d`, name))];
+  if (named && !files.length) throw new Error(`stat ${main}: no such file or directory`);
+  const merged = new Map();
+  for (const file of files) {
+    const content = parse(readFileSync(file, 'utf8'), { version: '1.1', uniqueKeys: false }) ?? {};
+    if (typeof content !== 'object' || Array.isArray(content)) throw new Error(`yaml: unmarshal errors in ${file}`);
+    for (const [key, value] of Object.entries(content)) {
+      const name = key.replace(/\+$/, '');
+      merged.set(name, key !== name && merged.has(name) ? [merged.get(name), value].flat() : value);
+    }
+  }
+  return merged;
+}
+
+/** `onUnknown` decides about a key that the command lacks: true keeps it, so that parsing then fails. */
+export function loadFlags(args, table, onUnknown) {
+  const fromFiles = [...readConfigFiles(process.env.K3S_CONFIG_FILE || parseFlags(args, table).config)]
+    .filter(([key]) => table.has(longName(key, table)) || onUnknown(key))
+    .flatMap(([key, value]) => [value].flat().map((item) => `--${key}=${item ?? ''}`));
+  const fromVariables = Object.entries(VARIABLES)
+    .filter(([name, variable]) => table.has(name) && process.env[variable])
+    .map(([name, variable]) => `--${name}=${process.env[variable]}`);
+  return { ...parseFlags([...fromVariables, ...fromFiles, ...args], table), given: [...fromFiles, ...args] };
+}
+
+export const commaList = (values = []) => values.flatMap((value) => value.split(',')).map((value) => value.trim());
+
+export function loadConfig(role, args, version) {
+  const flags = loadFlags(args, FLAGS[role], (key) => {
+    if (role === 'server') log.warn(`Unknown flag --${key} found in config.yaml, skipping\n`);
+    return role === 'agent';
+  });
+  for (const name of ['docker', 'rootless', 'container-runtime-endpoint', 'datastore-endpoint']) {
+    if (flags[name]) throw new Error(`the lab's stand-in for k3s does not imitate --${name}`);
+  }
+  const secret = (name) => (flags[`${name}-file`] ? readFileSync(flags[`${name}-file`], 'utf8').trim() : flags[name]);
+  const data = flags['data-dir'] || DEFAULT_DATA_DIR;
+  return { role, version, flags, data, token: secret('token'), agentToken: secret('agent-token') };
+}

@@ -1,0 +1,120 @@
+// What runs on every node, server or agent, once it has its certificates.
+import { closeSync, existsSync, openSync } from 'node:fs';
+import { join } from 'node:path';
+import { connect, reconciler } from '../provisioner/kube.ts';
+import { localPath, runProvisioner } from '../provisioner/provisioner.ts';
+import { startComponent } from './children.ts';
+import { commaList } from './config.ts';
+import { SOCKET } from './containerd.ts';
+import { save } from './files.ts';
+import { fatal } from './log.ts';
+import { podNetwork } from './network.ts';
+import { kubeconfig } from './pki.ts';
+
+function startKubelet(config, settings, node, file) {
+  const { flags } = config;
+  if (!existsSync('/dev/kmsg'))
+    fatal('kubelet exited: failed to create kubelet: open /dev/kmsg: no such file or directory');
+  closeSync(openSync('/dev/kmsg'));
+  const configuration = {
+    apiVersion: 'kubelet.config.k8s.io/v1beta1',
+    kind: 'KubeletConfiguration',
+    authentication: { x509: { clientCAFile: file('client-ca.crt') } },
+    tlsCertFile: file('serving-kubelet.crt'),
+    tlsPrivateKeyFile: file('serving-kubelet.key'),
+    containerRuntimeEndpoint: `unix://${SOCKET}`,
+    cgroupDriver: 'cgroupfs',
+    clusterDNS: [settings.ClusterDNS],
+    clusterDomain: settings.ClusterDomain,
+    resolvConf: flags['resolv-conf'] || '/etc/resolv.conf',
+    providerID: `k3s://${node.name}`,
+    failSwapOn: false,
+    // The disk is the machine's, and so is its fullness.
+    evictionHard: { 'nodefs.available': '1%', 'imagefs.available': '1%' },
+    imageGCHighThresholdPercent: 100,
+    serializeImagePulls: false,
+    volumePluginDir: file('volume-plugins'),
+  };
+  const kubelet = {
+    config: save(file('etc/kubelet.conf'), JSON.stringify(configuration)),
+    kubeconfig: file('kubelet.kubeconfig'),
+    'hostname-override': node.name,
+    'node-ip': node.ip,
+    'node-labels': ['node.kubernetes.io/instance-type=k3s', ...commaList(flags['node-label'])].join(),
+    'register-with-taints': commaList(flags['node-taint']).join(),
+    'housekeeping-interval': '60s',
+  };
+  startComponent(config, 'kubelet', kubelet, flags['kubelet-arg']);
+}
+
+function startKubeProxy(config, settings, node, file) {
+  const proxy = {
+    kubeconfig: file('kubeproxy.kubeconfig'),
+    'hostname-override': node.name,
+    'cluster-cidr': settings.ClusterIPRange,
+    'healthz-bind-address': '127.0.0.1',
+    // Anything else would change the kernel that the lab shares with its machine.
+    'conntrack-max-per-core': 0,
+    'conntrack-tcp-timeout-established': '0s',
+    'conntrack-tcp-timeout-close-wait': '0s',
+    'oom-score-adj': 0,
+  };
+  startComponent(config, 'kube-proxy', proxy, config.flags['kube-proxy-arg']);
+}
+
+function annotations({ role, flags }, node) {
+  const args = flags.given.flatMap((arg) => arg.match(/^(--[^=]+)=(.*)$/s)?.slice(1) ?? [arg]);
+  const masked = args.map((arg, index) => (/^(-t|--(agent-)?token)$/.test(args[index - 1]) ? '********' : arg));
+  return {
+    'k3s.io/hostname': node.name,
+    'k3s.io/internal-ip': node.ip,
+    'k3s.io/external-ip': node.externalIp,
+    'k3s.io/node-args': JSON.stringify([role, ...masked]),
+  };
+}
+
+async function storageFolder(kube) {
+  const { data } = await kube.get('/api/v1/namespaces/kube-system/configmaps/local-path-config');
+  return JSON.parse(data['config.json']).nodePathMap[0].paths[0];
+}
+
+/** Resolves once the node is registered and has its pod network. */
+export function startNode(config, settings, node, { url, ca, clientCa, serverName, pairs }, onNodes = (_nodes) => {}) {
+  const file = (name) => join(config.data, 'agent', name);
+  save(file('server-ca.crt'), ca);
+  save(file('client-ca.crt'), clientCa);
+  for (const [kind, pair] of Object.entries(pairs)) {
+    save(file(`${kind}.key`), pair.key);
+    save(file(`${kind}.crt`), pair.cert);
+    const [, user] = kind.split('client-');
+    if (user) save(file(`${user.replace('-', '')}.kubeconfig`), kubeconfig(url, ca, pair, serverName));
+  }
+  startKubelet(config, settings, node, file);
+
+  const kube = connect(file('k3scontroller.kubeconfig'));
+  const network = podNetwork(config, settings, node);
+  let registeredAs;
+  return new Promise((resolve) => {
+    const sync = reconciler(async () => {
+      onNodes(nodes());
+      const self = nodes().find(({ metadata }) => metadata.name === node.name);
+      if (!self?.spec.podCIDR) return;
+      const flannel = network.sync(self, nodes());
+      if (registeredAs === self.metadata.uid) return;
+      await kube.patch(`/api/v1/nodes/${node.name}`, {
+        metadata: { annotations: { ...annotations(config, node), ...flannel } },
+      });
+      if (!registeredAs) {
+        if (!settings.DisableKubeProxy) startKubeProxy(config, settings, node, file);
+        if (!settings.Disables['local-storage'])
+          runProvisioner(
+            kube,
+            localPath(node.name, () => storageFolder(kube)),
+          );
+      }
+      registeredAs = self.metadata.uid;
+      resolve();
+    });
+    const nodes = kube.watch('/api/v1/nodes', sync);
+  });
+}

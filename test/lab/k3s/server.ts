@@ -1,0 +1,152 @@
+import { chmodSync, existsSync, mkdirSync, rmSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { connect } from '../provisioner/kube.ts';
+import { authorization, get, parseToken, trustedCa } from './access.ts';
+import { bootstrap, passwords } from './bootstrap.ts';
+import { extendNoProxy, notifyReady, run, stopChildren } from './children.ts';
+import { ADMIN_KUBECONFIG, commaList } from './config.ts';
+import { startContainerd } from './containerd.ts';
+import { adminKubeconfig, apiserverUrl, startApiserver, startControllers } from './control-plane.ts';
+import { forgetRemovedMember, hasEtcdData, joinEtcd, resetEtcd, startEtcd, startSingleStore } from './datastore.ts';
+import { readIfThere, save } from './files.ts';
+import { startFront } from './front.ts';
+import { checkHost, identify } from './host.ts';
+import { fatal, log, retry } from './log.ts';
+import { deployManifests } from './manifests.ts';
+import { watchMembership } from './membership.ts';
+import { startNode } from './node.ts';
+import { issueServing, kubeconfig, readTls, tlsFile } from './pki.ts';
+import { CRITICAL, clusterSettings, nthAddress } from './settings.ts';
+import { ensureNodePassword, nodeCertificates } from './supervisor.ts';
+
+async function joinCluster({ config, settings, node }) {
+  if (!config.token) fatal('starting kubernetes: preparing server: token is required to join a cluster');
+  const token = parseToken(config.token);
+  const url = new URL(config.flags.server).origin;
+  const ca = await trustedCa(url, token);
+  const headers = { authorization: authorization(token, 'server') };
+  const reply = await get(`${url}/v1-k3s/server-bootstrap`, { ca, headers }).catch((error) => {
+    const reason = error.body ? JSON.parse(error.body).message : '';
+    throw new Error(
+      `starting kubernetes: preparing server: failed to bootstrap cluster data: ${error.message}: ${reason}`,
+    );
+  });
+  const cluster = JSON.parse(reply);
+  const differing = Object.entries(CRITICAL).filter(([, field]) => cluster.settings[field] !== settings[field]);
+  for (const [flag] of differing) log.warn(`critical configuration mismatched: ${flag}`);
+  if (differing.length)
+    fatal('failed to validate server configuration: critical configuration value mismatch between servers');
+  for (const [name, content] of Object.entries(cluster.files)) save(tlsFile(config, name), content);
+  await joinEtcd(config, node, cluster.etcd);
+}
+
+/** Returns whether the cluster runs on etcd, as k3s would see it. */
+async function startDatastore(server) {
+  const { config, node } = server;
+  const { flags } = config;
+  forgetRemovedMember(config);
+  if (flags['cluster-reset']) resetEtcd(config, node);
+  if (!hasEtcdData(config) && flags.server) await joinCluster(server);
+  else if (hasEtcdData(config) || flags['cluster-init'] || flags['cluster-reset']) await startEtcd(config, node);
+  else await startSingleStore(config);
+  return hasEtcdData(config);
+}
+
+function checkReset({ flags }, marker) {
+  if (flags['cluster-reset-restore-path'] && !flags['cluster-reset']) {
+    fatal('invalid flag use; --cluster-reset required with --cluster-reset-restore-path');
+  }
+  if (!flags['cluster-reset']) return rmSync(marker, { force: true });
+  if (flags.server) {
+    fatal('cannot perform cluster-reset while server URL is set - remove server from configuration before resetting');
+  }
+  if (existsSync(marker) && !flags['cluster-reset-restore-path']) {
+    fatal(
+      `Managed etcd cluster membership was previously reset, please remove the cluster-reset flag and start k3s normally. If you need to perform another cluster reset, you must first manually delete the file at ${marker}`,
+    );
+  }
+}
+
+/** Names once in the certificate stay in it, as with k3s's listener. */
+function servingCertificate({ config, settings, node }) {
+  const remembered = tlsFile(config, 'dynamic-cert.json');
+  const services = ['kubernetes', 'kubernetes.default', 'kubernetes.default.svc'];
+  const names = new Set([
+    ...JSON.parse(readIfThere(remembered) ?? '[]'),
+    ...[...services, `kubernetes.default.svc.${settings.ClusterDomain}`, nthAddress(settings.ServiceIPRange, 1)],
+    ...[node.name, hostname().toLowerCase(), node.ip, node.externalIp, config.flags['advertise-address']],
+    ...[config.flags['bind-address'], ...commaList(config.flags['tls-san'])],
+  ]);
+  save(remembered, JSON.stringify([...names]));
+  return issueServing(config, 'k3s', [...names]);
+}
+
+function writeKubeconfig({ config, settings, admin }) {
+  const { flags } = config;
+  const host = [undefined, '0.0.0.0'].includes(flags['bind-address']) ? '127.0.0.1' : flags['bind-address'];
+  const content = kubeconfig(`https://${host}:${settings.HTTPSPort}`, readTls(config, 'server-ca.crt'), admin);
+  const path = save(flags['write-kubeconfig'] || ADMIN_KUBECONFIG, content);
+  const mode = flags['write-kubeconfig-mode'] || '600';
+  if (/^[0-7]+$/.test(mode)) chmodSync(path, Number.parseInt(mode, 8));
+  else log.error(`Failed to set ${path} to mode ${mode}: invalid syntax`);
+  if (flags['write-kubeconfig-group']) run('chgrp', [flags['write-kubeconfig-group'], path]);
+  log.info(`Wrote kubeconfig ${path}`);
+}
+
+function ownCredentials({ config, settings, node }) {
+  const pairs = Object.entries(nodeCertificates(config)).map(([kind, issue]) => [kind, issue(node.name, [node.ip])]);
+  const [ca, clientCa] = [readTls(config, 'server-ca.crt'), readTls(config, 'client-ca.crt')];
+  return { url: apiserverUrl(settings), ca, clientCa, pairs: Object.fromEntries(pairs) };
+}
+
+export async function runServer(config) {
+  const resetMarker = join(config.data, 'server/db/reset-flag');
+  checkReset(config, resetMarker);
+  const [settings, node] = [clusterSettings(config), identify(config)];
+  const advertised = config.flags['advertise-address'] || node.externalIp || node.ip;
+  const server = {
+    config,
+    settings,
+    node,
+    passwords: passwords(config),
+    addresses: [`${advertised}:${settings.HTTPSPort}`],
+  };
+  checkHost(config);
+  extendNoProxy(settings);
+  mkdirSync(join(config.data, 'server'), { recursive: true, mode: 0o700 });
+
+  const runtime = config.flags['cluster-reset'] || startContainerd(config);
+  server.usesEtcd = await startDatastore(server);
+  server.authorities = await bootstrap(config, server.passwords);
+  if (config.flags['cluster-reset']) {
+    save(resetMarker, '');
+    await stopChildren();
+    log.info(
+      'Managed etcd cluster membership has been reset, restart without --cluster-reset flag now. Backup and delete the server/db folder on each peer etcd server and rejoin the nodes',
+    );
+    process.exit(0);
+  }
+
+  const serving = servingCertificate(server);
+  Object.assign(server, adminKubeconfig(config, settings));
+  await startFront(server, serving);
+  startApiserver(server, serving);
+  writeKubeconfig(server);
+  const credentials = ownCredentials(server);
+  server.kube = connect(server.adminPath);
+  await retry(() => server.kube.get('/readyz'), 100);
+  server.ready = true;
+  log.info('Kube API server is now running');
+
+  startControllers(server);
+  watchMembership(server);
+  const deployed = deployManifests(server);
+  ensureNodePassword(server.kube, node.name, node.password).catch(({ message }) => log.warn(message));
+  await runtime;
+  const registered = startNode(config, settings, node, credentials);
+  await deployed;
+  log.info('k3s is up and running');
+  notifyReady();
+  await registered;
+}
