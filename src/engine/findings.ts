@@ -1,0 +1,14 @@
+export type Level = 'pass' | 'warn' | 'skip' | 'fail';
+
+/** One line of a check. A failure always says how to mend it. */
+export interface Finding {
+  id: string;
+  level: Level;
+  message: string;
+  fix?: string;
+}
+
+export const pass = (id: string, message: string): Finding => ({ id, level: 'pass', message });
+export const skip = (id: string, message: string): Finding => ({ id, level: 'skip', message });
+export const warn = (id: string, message: string, fix?: string): Finding => ({ id, level: 'warn', message, fix });
+export const fail = (id: string, message: string, fix: string): Finding => ({ id, level: 'fail', message, fix });

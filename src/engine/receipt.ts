@@ -1,0 +1,116 @@
+import { type ClusterIdentity, type Made, parseReceipt, RECEIPT_FORMAT, type ReceiptData } from './receipt-format.ts';
+import { VERSION } from './version.ts';
+
+/** Where a receipt lives: a file on the host, or a ConfigMap in the cluster. Writes are atomic. */
+export interface ReceiptStore {
+  where: string;
+  read(): Promise<string | undefined>;
+  write(text: string): Promise<void>;
+  remove(): Promise<void>;
+}
+
+const NOWHERE: ReceiptStore = {
+  where: 'memory',
+  read: async () => undefined,
+  write: async () => {},
+  remove: async () => {},
+};
+
+/** The record of one cluster: its settings without secrets, and what Slipway made as opposed to found. */
+export class Receipt {
+  private saving: Promise<void> = Promise.resolve();
+  private discarded = false;
+
+  private constructor(
+    private readonly store: ReceiptStore,
+    private data: ReceiptData,
+    /** How it was when this run opened it. */
+    readonly state: 'new' | 'read' | 'damaged',
+  ) {}
+
+  static async open(store: ReceiptStore, cluster: ClusterIdentity): Promise<Receipt> {
+    const text = await store.read();
+    const data = text === undefined ? undefined : parseReceipt(text, store.where);
+    if (data) return new Receipt(store, data, 'read');
+    return new Receipt(store, blank(cluster), text === undefined ? 'new' : 'damaged');
+  }
+
+  /** For plans that leave nothing on this host to take back. */
+  static unsaved(): Receipt {
+    return new Receipt(NOWHERE, blank({ type: 'none', name: 'none' }), 'new');
+  }
+
+  get where(): string {
+    return this.store.where;
+  }
+
+  get cluster(): ClusterIdentity {
+    return this.data.cluster;
+  }
+
+  get settings(): ReceiptData['settings'] {
+    return this.data.settings;
+  }
+
+  made(kind?: string): Made[] {
+    return this.data.made.filter((entry) => kind === undefined || entry.kind === kind);
+  }
+
+  find(kind: string, id: string): Made | undefined {
+    return this.made(kind).find((entry) => entry.id === id);
+  }
+
+  /** Whether an earlier run was stopped inside this step, so that what it left may be half made. */
+  isUnfinished(stepId: string): boolean {
+    return this.data.unfinished.includes(stepId);
+  }
+
+  /** Notes something as ours, in place of any earlier note of it. */
+  record(made: Made): Promise<void> {
+    const known = this.find(made.kind, made.id);
+    return this.update({
+      made: known ? this.data.made.map((entry) => (entry === known ? made : entry)) : [...this.data.made, made],
+    });
+  }
+
+  forget(kind: string, id: string): Promise<void> {
+    return this.update({ made: this.data.made.filter((entry) => entry.kind !== kind || entry.id !== id) });
+  }
+
+  identify(cluster: Partial<ClusterIdentity>): Promise<void> {
+    return this.update({ cluster: { ...this.data.cluster, ...cluster } });
+  }
+
+  remember(settings: ReceiptData['settings']): Promise<void> {
+    return this.update({ settings });
+  }
+
+  begin(stepId: string): Promise<void> {
+    return this.update({ unfinished: [...new Set([...this.data.unfinished, stepId])] });
+  }
+
+  finish(stepId: string): Promise<void> {
+    return this.update({ unfinished: this.data.unfinished.filter((id) => id !== stepId) });
+  }
+
+  /** Removes it for good: nothing that this run does later brings it back. */
+  async discard(): Promise<void> {
+    this.discarded = true;
+    await this.saving;
+    await this.store.remove();
+  }
+
+  private update(change: Partial<ReceiptData>): Promise<void> {
+    const changed = { ...this.data, ...change };
+    if (this.discarded || JSON.stringify(changed) === JSON.stringify(this.data)) return this.saving;
+    this.data = { ...changed, slipway: VERSION };
+    // Steps run side by side; their writes must not overtake one another.
+    const written = this.saving.then(() => this.store.write(`${JSON.stringify(this.data, null, 2)}\n`));
+    this.saving = written.catch(() => {});
+    return written;
+  }
+}
+
+function blank(cluster: ClusterIdentity): ReceiptData {
+  return { format: RECEIPT_FORMAT, slipway: VERSION, cluster, settings: {}, made: [], unfinished: [] };
+}

@@ -1,0 +1,31 @@
+const MASK = '[redacted]';
+/** Masking a shorter text would garble ordinary words, and give the secret away by doing so. */
+const SHORTEST_SECRET = 6;
+
+const SECRET_SHAPES: [RegExp, string][] = [
+  [/K10[0-9a-f]{64}::[^\s'"]+/g, MASK],
+  [/eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*/g, MASK],
+  [/-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?-----END [A-Z ]*PRIVATE KEY-----/g, MASK],
+  [/(authorization["']?[:=]\s*["']?(?:bearer|basic) )[\w.~+/=-]+/gi, `$1${MASK}`],
+  [/(:\/\/[^\s/:@]*:)[^\s/]+@/g, `$1${MASK}@`],
+];
+
+// One set for the process, so that no output can be reached without passing it.
+const secrets = new Set<string>();
+
+/** Marks a value as secret, in each encoding in which programs echo it, and returns it. */
+export function secret(value: string): string {
+  if (value.length >= SHORTEST_SECRET) {
+    secrets.add(value);
+    secrets.add(Buffer.from(value).toString('base64'));
+    secrets.add(encodeURIComponent(value));
+    secrets.add(JSON.stringify(value).slice(1, -1));
+  }
+  return value;
+}
+
+export function redact(text: string): string {
+  const longestFirst = [...secrets].sort((a, b) => b.length - a.length);
+  const masked = longestFirst.reduce((rest, value) => rest.replaceAll(value, MASK), text);
+  return SECRET_SHAPES.reduce((rest, [shape, mask]) => rest.replace(shape, mask), masked);
+}

@@ -1,0 +1,138 @@
+import { EXIT, SlipwayError, toSlipwayError } from './errors.ts';
+import { log } from './log.ts';
+import { order } from './order.ts';
+import type { Receipt } from './receipt.ts';
+import type { Outcome, RunEvent, Step, StepContext, StepResult } from './step.ts';
+
+const DEFAULT_TIMEOUT_MS = 300_000;
+/** How long a stopped step may take to end its child processes before the runner gives up on it. */
+const WIND_DOWN_MS = 5_000;
+
+export interface RunOptions {
+  receipt: Receipt;
+  signal: AbortSignal;
+  emit(event: RunEvent): void;
+  dryRun?: boolean;
+  /** The deadline of every step, in place of its own. */
+  timeoutMs?: number;
+  /** Called before each change, to take whatever guards it. */
+  beforeChange?(signal: AbortSignal): Promise<void>;
+  /** Whether steps that do not need a failed one still start. */
+  keepGoing?: boolean;
+}
+
+export interface RunResult {
+  steps: StepResult[];
+  /** In the order in which they happened. */
+  failures: { id: string; error: SlipwayError }[];
+}
+
+export function interruption(): SlipwayError {
+  return new SlipwayError('interrupted', 'Interrupted.', {
+    fix: 'Run the same command to continue, or `slipway uninstall` to take back what was done.',
+    exitCode: EXIT.interrupted,
+  });
+}
+
+/** Runs a plan, each step as soon as those that it needs are through. It never throws for a step's failure. */
+export async function runPlan(plan: Step[], options: RunOptions): Promise<RunResult> {
+  const failures: RunResult['failures'] = [];
+  const running = new Map<Step, Promise<StepResult>>();
+  const blocked = new Set<string>();
+
+  const runAfter = async (step: Step, needs: Step[]): Promise<StepResult> => {
+    const earlier = await Promise.all(needs.map((needed) => running.get(needed)));
+    const started = performance.now();
+    const end = (outcome: Outcome, reason?: string): StepResult => {
+      const result = { id: step.id, title: step.title, outcome, ms: Math.round(performance.now() - started), reason };
+      log(`step ${step.id}: ${outcome}${reason ? ` (${reason})` : ''}`);
+      if (outcome === 'failed' || !blocked.has(step.id)) options.emit({ type: 'end', result });
+      return result;
+    };
+
+    if (needs.some(({ id }) => blocked.has(id)) || (failures.length > 0 && !options.keepGoing)) {
+      blocked.add(step.id);
+      return end('skipped', 'an earlier step failed');
+    }
+    const afterPlanned = earlier.some((result) => result?.outcome === 'planned');
+    try {
+      return end(...(await withDeadline(step, options, (context) => carryOut(step, context, options, afterPlanned))));
+    } catch (error) {
+      log(`step ${step.id}: ${error instanceof Error ? error.stack : error}`);
+      failures.push({ id: step.id, error: toSlipwayError(error) });
+      blocked.add(step.id);
+      return end('failed');
+    }
+  };
+
+  for (const { step, needs } of order(plan)) running.set(step, runAfter(step, needs));
+  return { steps: await Promise.all(running.values()), failures };
+}
+
+async function carryOut(
+  step: Step,
+  context: StepContext,
+  { dryRun, receipt, emit, beforeChange }: RunOptions,
+  afterPlanned: boolean,
+): Promise<[Outcome, string?]> {
+  // What an earlier step has yet to make cannot be looked at.
+  if (afterPlanned) return ['planned'];
+  const state = await step.inspect(context);
+  if (typeof state === 'object') return ['skipped', state.skip];
+  if (state === 'done') {
+    if (!dryRun && receipt.isUnfinished(step.id)) await receipt.finish(step.id);
+    return ['unchanged'];
+  }
+  if (dryRun) return ['planned'];
+
+  emit({ type: 'start', id: step.id, title: step.title });
+  await beforeChange?.(context.signal);
+  log(`step ${step.id}: started`);
+  await receipt.begin(step.id);
+  await step.apply(context);
+  await receipt.finish(step.id);
+  return ['changed'];
+}
+
+async function withDeadline<T>(
+  step: Step,
+  options: RunOptions,
+  work: (context: StepContext) => Promise<T>,
+): Promise<T> {
+  if (options.signal.aborted) throw interruption();
+  const timeoutMs = options.timeoutMs ?? step.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+  const deadline = new AbortController();
+  const signal = AbortSignal.any([options.signal, deadline.signal]);
+  const timers = [setTimeout(() => deadline.abort(), timeoutMs)];
+  const abandoned = new Promise<never>((_, reject) =>
+    signal.addEventListener('abort', () => timers.push(setTimeout(reject, WIND_DOWN_MS)), { once: true }),
+  );
+  abandoned.catch(() => {});
+
+  let waitingFor: string | undefined;
+  const context: StepContext = {
+    signal,
+    receipt: options.receipt,
+    progress(text, transfer) {
+      if (text !== waitingFor) log(`step ${step.id}: ${text}`);
+      waitingFor = text;
+      options.emit({ type: 'progress', id: step.id, text, transfer });
+    },
+    warn(text) {
+      log(`warning: ${text}`);
+      options.emit({ type: 'warning', text });
+    },
+  };
+  try {
+    return await Promise.race([work(context), abandoned]);
+  } catch (error) {
+    if (options.signal.aborted) throw interruption();
+    if (!deadline.signal.aborted || error instanceof SlipwayError) throw error;
+    throw new SlipwayError('timed-out', `"${step.title}" did not finish within ${timeoutMs / 1000} s.`, {
+      evidence: waitingFor,
+      fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
+    });
+  } finally {
+    timers.forEach(clearTimeout);
+  }
+}
