@@ -1,0 +1,48 @@
+import { readFileSync, statSync } from 'node:fs';
+import { closest, distance } from 'fastest-levenshtein';
+import { codeOf, messageOf, usageError } from '../engine/errors.ts';
+
+const MEGABYTE = 1_000_000;
+export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, aliases: 100 } as const;
+
+/** A user's file as text, without a byte order mark. `what` names it in errors: "config file". */
+export function readUserFile(path: string, what: string, maxBytes: number = LIMITS.settingsBytes): string {
+  let bytes: Buffer | undefined;
+  try {
+    if (statSync(path).size <= maxBytes) bytes = readFileSync(path);
+  } catch (error) {
+    const why = codeOf(error) === 'ENOENT' ? 'it does not exist' : messageOf(error);
+    throw usageError(
+      'file-unreadable',
+      `Cannot read the ${what} ${path}: ${why}.`,
+      'Check the path and its permissions.',
+    );
+  }
+  if (!bytes || bytes.length > maxBytes) {
+    throw usageError(
+      'file-too-large',
+      `The ${what} ${path} is over the limit of ${maxBytes / MEGABYTE} MB.`,
+      'Check that this is the file that you meant.',
+    );
+  }
+  try {
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+  } catch {
+    throw usageError('file-unreadable', `The ${what} ${path} is not UTF-8 text.`, 'Save it again as UTF-8.');
+  }
+}
+
+/** A value as it was meant: without the spaces, line ends and quotes that come along when it is pasted. */
+export function unwrap(text: string): string {
+  const trimmed = text.trim();
+  return /^(["'`]).*\1$|^[“‘].*[”’]$/s.test(trimmed) ? trimmed.slice(1, -1).trim() : trimmed;
+}
+
+/** " Did you mean …?" when one of the known words is near, else nothing. */
+export function suggest(word: string, known: readonly string[]): string {
+  if (known.length === 0) return '';
+  const nearest = closest(word, known);
+  return distance(word.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, word.length / 3)
+    ? ` Did you mean ${nearest}?`
+    : '';
+}

@@ -1,0 +1,32 @@
+import type { Setting, ValuesOf } from './setting.ts';
+import { AGENT_SETTINGS } from './table/agent.ts';
+import { CLUSTER_SETTINGS } from './table/cluster.ts';
+import { CONTAINER_SETTINGS } from './table/containers.ts';
+import { DOWNLOAD_SETTINGS } from './table/download.ts';
+import { JOIN_SETTINGS } from './table/join.ts';
+import { MONITORING_SETTINGS } from './table/monitoring.ts';
+import { NODE_SETTINGS } from './table/node.ts';
+import { REMOVAL_SETTINGS } from './table/removal.ts';
+import { RUN_SETTINGS } from './table/run.ts';
+
+/** The one table from which flags, variables, config keys, validation and help all come. */
+const TABLE = {
+  ...AGENT_SETTINGS,
+  ...CLUSTER_SETTINGS,
+  ...NODE_SETTINGS,
+  ...CONTAINER_SETTINGS,
+  ...MONITORING_SETTINGS,
+  ...JOIN_SETTINGS,
+  ...DOWNLOAD_SETTINGS,
+  ...REMOVAL_SETTINGS,
+  ...RUN_SETTINGS,
+};
+
+export type Settings = ValuesOf<typeof TABLE>;
+export type SettingKey = keyof Settings;
+
+export const SETTINGS: Record<SettingKey, Setting> = TABLE;
+
+export function keysOf<Group extends Partial<Record<SettingKey, Setting>>>(group: Group): SettingKey[] {
+  return Object.keys(group) as SettingKey[];
+}

@@ -1,0 +1,71 @@
+import { boolean, dnsLabel, imageName, matching, oneOf, token, url } from '../kinds.ts';
+import type { Setting } from '../setting.ts';
+
+export const AGENT_SETTINGS = {
+  agent: { help: 'Deploy the PipeOps agent', kind: boolean, default: true, remember: 'cluster' },
+  token: {
+    help: 'A file that holds the PipeOps token',
+    kind: token,
+    flag: 'token-file',
+    value: 'file',
+    variables: ['PIPEOPS_TOKEN', 'AGENT_TOKEN'],
+    otherwise: 'The one in the cluster; else asked for',
+    secret: true,
+  },
+  clusterName: {
+    help: "The cluster's name in PipeOps",
+    kind: matching(/^\P{Cc}{1,200}$/u, 'one line of at most 200 characters'),
+    value: 'name',
+    variables: ['PIPEOPS_CLUSTER_NAME', 'CLUSTER_NAME'],
+    default: 'default-cluster',
+    remember: 'cluster',
+  },
+  apiUrl: {
+    help: 'The PipeOps API',
+    kind: url,
+    value: 'url',
+    variables: ['PIPEOPS_API_URL'],
+    default: 'https://api.pipeops.io',
+    remember: 'cluster',
+  },
+  agentImage: {
+    help: "The agent's image",
+    kind: imageName,
+    value: 'image',
+    variables: ['AGENT_IMAGE'],
+    default: 'ghcr.io/pipeopshq/pipeops-k8-agent:latest',
+    remember: 'cluster',
+  },
+  namespace: {
+    help: "The agent's namespace",
+    kind: dnsLabel,
+    value: 'name',
+    short: 'n',
+    variables: ['NAMESPACE'],
+    default: 'pipeops-system',
+    remember: 'cluster',
+  },
+  logLevel: {
+    help: "The agent's log level: debug, info, warn or error",
+    kind: oneOf(['debug', 'info', 'warn', 'error'], { warning: 'warn' }),
+    value: 'level',
+    variables: ['PIPEOPS_LOG_LEVEL'],
+    default: 'info',
+    remember: 'cluster',
+  },
+  ingressSync: {
+    help: 'Let the agent publish PipeOps-managed Ingresses through its gateway',
+    kind: boolean,
+    variables: ['ENABLE_INGRESS_SYNC'],
+    default: false,
+    remember: 'cluster',
+  },
+  autoInstall: {
+    help: 'Let the agent install monitoring and ingress itself',
+    kind: boolean,
+    variables: ['PIPEOPS_AUTO_INSTALL_COMPONENTS'],
+    default: false,
+    remember: 'cluster',
+  },
+  verify: { help: 'Wait until the agent has registered', kind: boolean, default: true },
+} as const satisfies Record<string, Setting>;

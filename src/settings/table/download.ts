@@ -1,0 +1,48 @@
+import { path, release, url } from '../kinds.ts';
+import type { Setting } from '../setting.ts';
+
+const toolVersion = (tool: string) =>
+  ({
+    help: `The ${tool} to download when there is none`,
+    kind: release,
+    flag: false,
+    variables: [`${tool.toUpperCase()}_VERSION`],
+    otherwise: 'Pinned',
+    remember: 'host',
+  }) as const satisfies Setting;
+
+export const DOWNLOAD_SETTINGS = {
+  mirror: {
+    help: 'A server that has https://HOST/PATH at MIRROR/HOST/PATH',
+    kind: url,
+    value: 'url',
+    variables: ['SLIPWAY_MIRROR'],
+    remember: 'host',
+  },
+  registryMirror: {
+    help: 'A registry that serves the images of all others',
+    kind: url,
+    value: 'url',
+    variables: ['SLIPWAY_REGISTRY_MIRROR'],
+    remember: 'host',
+  },
+  caFile: {
+    help: 'A private CA for Slipway, the nodes and the agent to trust',
+    kind: path,
+    value: 'file',
+    variables: ['SLIPWAY_CA_FILE'],
+    remember: 'host',
+  },
+  releaseUrl: {
+    help: 'Where Slipway itself is served, for the join line',
+    kind: url,
+    flag: false,
+    variables: ['SLIPWAY_RELEASE_URL'],
+    remember: 'host',
+  },
+  kindVersion: toolVersion('kind'),
+  k3dVersion: toolVersion('k3d'),
+  minikubeVersion: toolVersion('minikube'),
+  helmVersion: toolVersion('helm'),
+  kubectlVersion: toolVersion('kubectl'),
+} as const satisfies Record<string, Setting>;

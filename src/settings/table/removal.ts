@@ -1,0 +1,23 @@
+import { boolean } from '../kinds.ts';
+import type { Setting } from '../setting.ts';
+
+/** None of these is ever remembered. */
+export const REMOVAL_SETTINGS = {
+  force: { help: 'Remove without asking', kind: boolean, short: 'f', variables: ['FORCE'], default: false },
+  keepData: {
+    help: "Keep volumes, claims and the agent's identity",
+    kind: boolean,
+    short: 'd',
+    variables: ['KEEP_DATA'],
+    default: false,
+  },
+  uninstallK3s: {
+    help: 'Also remove the cluster',
+    kind: boolean,
+    flag: 'uninstall-k3s',
+    short: 'k',
+    variables: ['UNINSTALL_K3S'],
+    default: false,
+  },
+  uninstallCluster: { help: 'The same as --uninstall-k3s, for every distribution', kind: boolean, default: false },
+} as const satisfies Record<string, Setting>;
