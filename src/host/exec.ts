@@ -1,0 +1,117 @@
+import { SlipwayError } from '../engine/errors.ts';
+import { log } from '../engine/log.ts';
+
+const KILL_AFTER_MS = 3_000;
+const EVIDENCE_LINES = 8;
+
+export interface ExecOptions {
+  signal?: AbortSignal;
+  /** Standard input. This and `env` are the ways to hand a program a secret. */
+  input?: string | Buffer | NodeJS.ReadableStream;
+  /** Added to this process's environment; undefined removes a variable. */
+  env?: Record<string, string | undefined>;
+  cwd?: string;
+  /** Each line of either output stream, as it comes. */
+  onLine?(line: string): void;
+  /** An open file that takes standard output, for more than should be held in memory. */
+  stdoutFd?: number;
+}
+
+export interface ExecResult {
+  /** 127 when the program is not there. */
+  code: number;
+  stdout: string;
+  stderr: string;
+}
+
+/** One word of POSIX shell, whatever it holds. */
+export function shellQuote(word: string): string {
+  return /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
+export function commandLine(argv: string[]): string {
+  return argv.map(shellQuote).join(' ');
+}
+
+/** Runs a program and returns how it ended. When the signal fires, it and its children are ended, and this throws. */
+export async function exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
+  const { signal, input, onLine, stdoutFd } = options;
+  signal?.throwIfAborted();
+  const { $ } = await import('zx/core');
+  log(`run ${commandLine(argv)}`);
+  const running = $({
+    shell: '/bin/sh',
+    prefix: 'exec ',
+    postfix: '',
+    quote: shellQuote,
+    env: { ...process.env, ...options.env },
+    cwd: options.cwd,
+    input: input as string | undefined,
+    stdio: [input === undefined ? 'ignore' : 'pipe', stdoutFd ?? 'pipe', 'pipe'] as ['pipe', 'pipe', 'pipe'],
+    // A process group of its own lets us end its children too, with no need for `ps`.
+    detached: true,
+    nothrow: true,
+    quiet: true,
+  })`${argv}`.run();
+
+  const { child } = running;
+  // A program may end without reading its input; its exit code tells the rest.
+  child?.stdin?.on('error', () => {});
+  if (onLine) {
+    const { createInterface } = await import('node:readline');
+    for (const stream of [child?.stdout, child?.stderr]) if (stream) createInterface(stream).on('line', onLine);
+  }
+  let escalation: NodeJS.Timeout | undefined;
+  const stop = (): void => {
+    signalGroup(child?.pid, 'SIGTERM');
+    escalation = setTimeout(() => signalGroup(child?.pid, 'SIGKILL'), KILL_AFTER_MS);
+  };
+  if (signal?.aborted) stop();
+  signal?.addEventListener('abort', stop, { once: true });
+
+  const { exitCode, stdout, stderr } = await running;
+  signal?.removeEventListener('abort', stop);
+  clearTimeout(escalation);
+  if (escalation) signalGroup(child?.pid, 'SIGKILL');
+  signal?.throwIfAborted();
+  if (exitCode !== 0) log(`exit ${exitCode} from ${argv[0]}: ${lastLines(stderr)}`);
+  return { code: exitCode ?? 1, stdout, stderr };
+}
+
+/** Runs a program that must succeed, and returns its standard output. */
+export async function run(argv: string[], options: ExecOptions = {}): Promise<string> {
+  const result = await exec(argv, options);
+  if (result.code !== 0) throw commandFailed(argv, result);
+  return result.stdout;
+}
+
+export function commandFailed(argv: string[], { code, stdout, stderr }: ExecResult): SlipwayError {
+  const evidence = lastLines(stderr.trim() ? stderr : stdout);
+  if (/no space left on device/i.test(evidence)) {
+    return new SlipwayError('disk-full', `The disk filled up while \`${commandLine(argv)}\` ran.`, {
+      evidence,
+      fix: 'Free some space, then run the same command: it continues where it stopped.',
+    });
+  }
+  return new SlipwayError('command-failed', `\`${commandLine(argv)}\` failed with exit code ${code}.`, {
+    evidence,
+    fix: 'Mend what it reports, then run the same Slipway command.',
+  });
+}
+
+export function lastLines(text: string, count = EVIDENCE_LINES): string {
+  return text.trim().split('\n').slice(-count).join('\n');
+}
+
+/** The path of a program, also in the sbin folders that an ordinary user's PATH leaves out. */
+export function which(program: string): string | undefined {
+  return Bun.which(program, { PATH: `${process.env.PATH}:/usr/local/sbin:/usr/sbin:/sbin` }) ?? undefined;
+}
+
+function signalGroup(pid: number | undefined, name: NodeJS.Signals): void {
+  try {
+    if (pid) process.kill(-pid, name);
+  } catch {
+    // It has ended already.
+  }
+}

@@ -1,0 +1,32 @@
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+
+export const ROOT_STATE = '/var/lib/slipway';
+
+export function isRoot(): boolean {
+  return process.getuid?.() === 0;
+}
+
+/** Receipts, logs, volumes and kept data. */
+export function stateFolder(): string {
+  return isRoot() ? ROOT_STATE : join(process.env.XDG_STATE_HOME || join(homedir(), '.local/state'), 'slipway');
+}
+
+/** Downloads, which can always be fetched again. */
+export function cacheFolder(): string {
+  return isRoot() ? '/var/cache/slipway' : join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'slipway');
+}
+
+export function logFolder(): string {
+  return join(stateFolder(), 'logs');
+}
+
+/** Where the local volumes of a cluster lie: outside every folder that a distribution's own uninstall erases. */
+export function volumeFolder(clusterKey: string): string {
+  return join(stateFolder(), 'volumes', clusterKey);
+}
+
+/** The files that Slipway generates for a cluster, which go when it goes. */
+export function clusterFolder(clusterKey: string): string {
+  return join(stateFolder(), 'clusters', clusterKey);
+}
