@@ -1,0 +1,44 @@
+import type { Receipt } from '../engine/receipt.ts';
+import type { Activity, Step } from '../engine/step.ts';
+import type { HostFacts } from '../host/facts/types.ts';
+import type { Offers } from '../kube/cluster.ts';
+import type { DistroType } from '../settings/table/cluster.ts';
+import type { Settings } from '../settings/table.ts';
+
+/** One cluster on this host, with all that is needed to make, start or remove it. */
+export interface Site {
+  /** Its name in the distribution's own terms. */
+  name: string;
+  /** Its name among Slipway's records and folders: `k3s`, `kind-pipeops`. */
+  key: string;
+  /** With the version, the ranges and the node's name and address filled in. */
+  settings: Settings;
+  facts: HostFacts;
+  receipt: Receipt;
+}
+
+export type ClusterState = 'absent' | 'stopped' | 'running';
+
+/** The last of a distribution's `create` steps. After it, its kubeconfig is in place. */
+export const CLUSTER_STARTED = 'cluster.start';
+/** The last of its `remove` steps. */
+export const CLUSTER_DELETED = 'cluster.delete';
+/** The receipt's kind for a cluster that Slipway made, noted before it is made. No other is ever deleted. */
+export const MADE_CLUSTER = 'cluster';
+
+export interface Distro {
+  type: DistroType;
+  offers: Omit<Offers, 'ours'>;
+  /** The cluster name that the settings ask for; undefined leaves it to the record, or else to the default. */
+  requestedName(settings: Settings): string | undefined;
+  /** The file with the administrator's kubeconfig. It is never the user's own. */
+  kubeconfigPath(key: string): string;
+  /** Asks nothing of the Kubernetes API, and downloads nothing. */
+  state(site: Site, signal: AbortSignal): Promise<ClusterState>;
+  /** Makes the cluster, or reuses it, starting it if it is stopped. */
+  create(site: Site): Step[];
+  /** Loads an image archive into the nodes on this host. */
+  importImage(site: Site, archive: string, activity: Activity): Promise<void>;
+  /** Deletes the cluster, with its API up or down. Its volume folder is not touched. */
+  remove(site: Site): Step[];
+}

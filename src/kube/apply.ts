@@ -1,0 +1,108 @@
+import { createHash } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import pLimit from 'p-limit';
+import type { Kube } from './client.ts';
+import { hasStatus } from './connection.ts';
+import { isTrue, type KubeObject, named, OURS } from './objects.ts';
+import { CRDS, NAMESPACES } from './resources.ts';
+import { waitForObject, waitUntilGone } from './watch.ts';
+
+/** The digest of what was applied. It shows a field that is no longer wanted, which the live object cannot. */
+export const APPLIED = 'slipway/applied';
+const SIDE_BY_SIDE = 16;
+const WORKLOADS = ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'Job', 'CronJob', 'Pod'];
+
+export function digestOf(value: unknown): string {
+  return createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 20);
+}
+
+/** `work` on every item, a bounded number at a time. */
+export function sideBySide<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  return pLimit(SIDE_BY_SIDE).map(items, work);
+}
+
+/** Those of the objects that are missing, were applied in another form, or have drifted. It changes nothing. */
+export async function outOfDate(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
+  const current = await sideBySide(objects, async (object) => isCurrent(kube, object, await kube.read(object)));
+  return objects.filter((_, index) => !current[index]);
+}
+
+export async function isCurrent(kube: Kube, object: KubeObject, live: KubeObject | undefined): Promise<boolean> {
+  if (!live || live.metadata.deletionTimestamp || live.metadata.annotations?.[APPLIED] !== digestOf(object))
+    return false;
+  if (holds(live, object)) return true;
+  // The server may only have spelt a value differently, as 500m for 0.5, so let it be the judge.
+  const wouldBe = await kube.apply(stamped(object), { dryRun: true }).catch(() => undefined);
+  return !!wouldBe && isDeepStrictEqual(withoutBookkeeping(wouldBe), withoutBookkeeping(live));
+}
+
+/** Applies server-side: CRDs and namespaces, then what pods need, then the rest. Returns the live objects. */
+export async function applyAll(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
+  const applied: KubeObject[] = [];
+  for (const wave of waves(objects)) {
+    applied.push(
+      ...(await sideBySide(wave, async (object) => {
+        const live = await kube.apply(stamped(object));
+        if (live.kind === CRDS.kind)
+          await waitForObject(kube, CRDS, live.metadata, (crd) => isTrue(crd, 'Established'));
+        return live;
+      })),
+    );
+  }
+  return applied;
+}
+
+/** Deletes in the reverse order, and returns only when every object is really gone. */
+export async function removeAll(kube: Kube, objects: KubeObject[]): Promise<void> {
+  for (const wave of waves(objects).reverse()) {
+    await sideBySide(wave, async (object) => {
+      await kube.remove(object);
+      await waitUntilGone(kube, object);
+    });
+  }
+}
+
+export async function hasNamespace(kube: Kube, name: string): Promise<boolean> {
+  const live = await kube.get(NAMESPACES, name);
+  return !!live && !live.metadata.deletionTimestamp;
+}
+
+/** Makes a namespace if there is none. Only one that Slipway made bears its label, so only that can be removed. */
+export async function ensureNamespace(kube: Kube, name: string, labels: Record<string, string> = {}): Promise<void> {
+  const live = await kube.get(NAMESPACES, name);
+  if (live && !live.metadata.deletionTimestamp) return;
+  if (live) await waitUntilGone(kube, live);
+  try {
+    await kube.create({ ...named(NAMESPACES, name), metadata: { name, labels: { ...labels, ...OURS } } });
+  } catch (error) {
+    if (!hasStatus(error, 409)) throw error;
+  }
+}
+
+function stamped(object: KubeObject): KubeObject {
+  const annotations = { ...object.metadata.annotations, [APPLIED]: digestOf(object) };
+  return { ...object, metadata: { ...object.metadata, annotations } };
+}
+
+function waves(objects: KubeObject[]): KubeObject[][] {
+  const waveOf = ({ kind }: KubeObject): number => {
+    if (kind === CRDS.kind || kind === NAMESPACES.kind) return 0;
+    // A webhook refuses everything that it covers until its own pods run.
+    if (kind.endsWith('WebhookConfiguration')) return 3;
+    return WORKLOADS.includes(kind) ? 2 : 1;
+  };
+  return [0, 1, 2, 3].map((wave) => objects.filter((object) => waveOf(object) === wave));
+}
+
+/** Whether `live` has every value that `wanted` has. */
+function holds(live: unknown, wanted: unknown): boolean {
+  if (wanted === undefined) return true;
+  if (typeof wanted !== 'object' || wanted === null) return live === wanted;
+  if (typeof live !== 'object' || live === null) return false;
+  if (Array.isArray(wanted) && wanted.length !== (live as unknown[]).length) return false;
+  return Object.entries(wanted).every(([key, value]) => holds((live as Record<string, unknown>)[key], value));
+}
+
+function withoutBookkeeping({ metadata, status: _status, ...fields }: KubeObject): unknown {
+  return { ...fields, labels: metadata.labels, annotations: metadata.annotations };
+}

@@ -1,0 +1,94 @@
+import { once } from '../engine/once.ts';
+import { Receipt, type ReceiptStore } from '../engine/receipt.ts';
+import type { ClusterType } from '../settings/table/cluster.ts';
+import { Kube } from './client.ts';
+import type { ClusterAccess } from './kubeconfig.ts';
+import { type Lease, takeLease } from './lease.ts';
+import { named, OURS } from './objects.ts';
+import { CONFIG_MAPS, NAMESPACES } from './resources.ts';
+
+/** The step after which the API answers. Every step that touches the cluster needs it. */
+export const CLUSTER_UP = 'cluster.api';
+/** The step after which pods can run and resolve names. */
+export const CLUSTER_READY = 'cluster.ready';
+
+export const CLUSTER_RECEIPT = named(CONFIG_MAPS, 'slipway-receipt', 'kube-system');
+const RECEIPT_KEY = 'receipt.json';
+
+/** What an app may know of the distribution. */
+export interface Offers {
+  /** Slipway made the cluster, or is about to. */
+  ours: boolean;
+  /** Traefik comes with it. */
+  ingress: boolean;
+  metricsServer: boolean;
+  /** LoadBalancer Services get an address. */
+  loadBalancer: boolean;
+  /** The scheduler, controller manager, etcd and kube-proxy serve metrics where a pod can reach them. */
+  controlPlaneMetrics: boolean;
+}
+
+/** The cluster that a plan is for. It may not exist yet, so nothing is contacted until a step asks. */
+export class Cluster {
+  private connected?: Kube;
+  private lease?: Lease;
+
+  constructor(
+    readonly type: ClusterType,
+    readonly access: ClusterAccess,
+    readonly offers: Offers,
+  ) {}
+
+  private readonly connect = once(async () => {
+    const kube = await Kube.connect(this.access);
+    const uid = (await kube.get(NAMESPACES, 'kube-system'))?.metadata.uid;
+    if (!uid) throw new Error('The cluster has no kube-system namespace yet');
+    this.connected = kube;
+    return { kube, uid };
+  });
+
+  async kube(signal: AbortSignal): Promise<Kube> {
+    return (await this.connect()).kube.until(signal);
+  }
+
+  /** The UID of kube-system, which tells clusters apart. */
+  async uid(): Promise<string> {
+    return (await this.connect()).uid;
+  }
+
+  /** The record that lives in the cluster, so that any machine with the kubeconfig can rerun or uninstall. */
+  readonly receipt = once(async (): Promise<Receipt> => {
+    const { kube, uid } = await this.connect();
+    return Receipt.open(configMapStore(kube), { type: this.type, name: this.type, uid });
+  });
+
+  private readonly hold = once(async (kube: Kube, signal: AbortSignal, command: string) => {
+    this.lease = await takeLease(kube, signal, command);
+  });
+
+  /** Takes the lease, once the cluster has answered. */
+  async guard(signal: AbortSignal, command: string): Promise<void> {
+    if (this.connected) await this.hold(this.connected, signal, command);
+  }
+
+  async release(): Promise<void> {
+    await this.lease?.release();
+    this.lease = undefined;
+  }
+}
+
+function configMapStore(kube: Kube): ReceiptStore {
+  const { name, namespace } = CLUSTER_RECEIPT.metadata;
+  return {
+    where: `ConfigMap ${namespace}/${name}`,
+    read: async () => (await kube.get(CONFIG_MAPS, name, namespace))?.data?.[RECEIPT_KEY],
+    async write(text) {
+      await kube.apply({
+        ...CLUSTER_RECEIPT,
+        metadata: { name, namespace, labels: OURS },
+        data: { [RECEIPT_KEY]: text },
+      });
+    },
+    remove: () => kube.remove(CLUSTER_RECEIPT),
+  };
+}

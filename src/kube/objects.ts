@@ -1,0 +1,79 @@
+export interface Metadata {
+  name: string;
+  namespace?: string;
+  uid?: string;
+  resourceVersion?: string;
+  generation?: number;
+  creationTimestamp?: string;
+  deletionTimestamp?: string;
+  labels?: Record<string, string>;
+  annotations?: Record<string, string>;
+  finalizers?: string[];
+  ownerReferences?: { apiVersion: string; kind: string; name: string; uid: string }[];
+}
+
+/** Any Kubernetes object, with all of its fields. */
+export interface KubeObject {
+  apiVersion: string;
+  kind: string;
+  metadata: Metadata;
+  [field: string]: unknown;
+}
+
+/** A kind of object, with the TypeScript type that its objects are read as. */
+export interface Resource<T = KubeObject> {
+  apiVersion: string;
+  kind: string;
+  /** Never set: it only carries the type. */
+  shape?: T;
+}
+
+export interface Selection {
+  /** Every namespace, when left out. */
+  namespace?: string;
+  labels?: string;
+  fields?: string;
+}
+
+export interface Condition {
+  type: string;
+  status: string;
+  reason?: string;
+  message?: string;
+  lastTransitionTime?: Date | string;
+}
+
+export const MANAGED_BY = 'app.kubernetes.io/managed-by';
+/** On every object that Slipway made. */
+export const OURS = { [MANAGED_BY]: 'slipway' } as const;
+
+export function isOurs(object: KubeObject): boolean {
+  return object.metadata.labels?.[MANAGED_BY] === OURS[MANAGED_BY];
+}
+
+export function describe({ kind, metadata: { namespace, name } }: KubeObject): string {
+  return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
+}
+
+/** The least that names an object, for reading or removing it. */
+export function named<T>({ apiVersion, kind }: Resource<T>, name: string, namespace?: string): KubeObject {
+  return { apiVersion, kind, metadata: { name, namespace } };
+}
+
+export function condition(object: KubeObject | undefined, type: string): Condition | undefined {
+  return (object?.status as { conditions?: Condition[] } | undefined)?.conditions?.find((each) => each.type === type);
+}
+
+export function isTrue(object: KubeObject | undefined, conditionType: string): boolean {
+  return condition(object, conditionType)?.status === 'True';
+}
+
+export function encodeSecret(values: Record<string, string>): Record<string, string> {
+  return Object.fromEntries(Object.entries(values).map(([key, text]) => [key, Buffer.from(text).toString('base64')]));
+}
+
+export function decodeSecret(secret: { data?: Record<string, string> } | undefined): Record<string, string> {
+  return Object.fromEntries(
+    Object.entries(secret?.data ?? {}).map(([key, encoded]) => [key, Buffer.from(encoded, 'base64').toString()]),
+  );
+}

@@ -1,0 +1,103 @@
+import { SlipwayError } from '../engine/errors.ts';
+import type { Kube } from './client.ts';
+import { condition } from './objects.ts';
+import { EVENTS, type Pod } from './resources.ts';
+
+/** Long enough for the scheduler and the kubelet to try again, and for an autoscaler to speak up. */
+const PATIENCE_MS = 12_000;
+const NODES_STARTING =
+  /not-ready|uninitialized|network-unavailable|no nodes available|PersistentVolumeClaim|persistentvolumeclaim/;
+const PULL_FAULTS = ['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName', 'ErrImageNeverPull'];
+const PULL_REFUSED = /not found|unknown|denied|unauthorized|forbidden|invalid|x509|no match for platform/i;
+const PULL_LIMITED = /toomanyrequests|429 Too Many Requests|rate limit/i;
+
+/** Why a pod is not running. `patienceMs` is how long it may be so before waiting is pointless. */
+export interface Trouble {
+  text: string;
+  patienceMs: number;
+  error: SlipwayError;
+}
+
+export function troubleOf(pod: Pod): Trouble | undefined {
+  const name = `${pod.metadata.namespace}/${pod.metadata.name}`;
+  const trouble = (
+    code: string,
+    text: string,
+    evidence: string | undefined,
+    fix: string,
+    patienceMs: number,
+  ): Trouble => ({
+    text: evidence ? `${text}: ${evidence}` : text,
+    patienceMs,
+    error: new SlipwayError(code, `${text}.`, { evidence, fix }),
+  });
+
+  const scheduled = condition(pod, 'PodScheduled');
+  if (scheduled?.reason === 'Unschedulable') {
+    return trouble(
+      'pod-unschedulable',
+      `No node can take pod ${name}`,
+      scheduled.message,
+      'Make room on a node, or lift its cordon or taint, then run the same command.',
+      NODES_STARTING.test(scheduled.message ?? '') ? Number.POSITIVE_INFINITY : PATIENCE_MS,
+    );
+  }
+  for (const { image, state } of [
+    ...(pod.status?.initContainerStatuses ?? []),
+    ...(pod.status?.containerStatuses ?? []),
+  ]) {
+    const { reason = '', message = '' } = state?.waiting ?? {};
+    if (PULL_FAULTS.includes(reason) && PULL_LIMITED.test(message)) {
+      const fix = 'Use --registry-mirror, log the nodes in to the registry, or install from an offline bundle.';
+      return trouble('image-rate-limited', `The registry is limiting pulls of ${image}`, message, fix, 0);
+    }
+    if (PULL_FAULTS.includes(reason)) {
+      const fix = "Check the image's name and that nodes can reach its registry (--registry-mirror, --ca-file).";
+      const final = PULL_REFUSED.test(message) || reason.endsWith('Name') || reason.endsWith('NeverPull');
+      return trouble(
+        'image-pull-failed',
+        `The image ${image} cannot be pulled`,
+        message,
+        fix,
+        final ? 0 : PATIENCE_MS * 2,
+      );
+    }
+    if (['CreateContainerConfigError', 'CreateContainerError', 'RunContainerError'].includes(reason)) {
+      const fix = `See \`kubectl -n ${pod.metadata.namespace} describe pod ${pod.metadata.name}\`.`;
+      return trouble('pod-cannot-start', `Pod ${name} cannot start`, message, fix, PATIENCE_MS);
+    }
+    if (reason === 'CrashLoopBackOff') {
+      const fix = `See \`kubectl -n ${pod.metadata.namespace} logs --previous ${pod.metadata.name}\`.`;
+      return trouble('pod-crashing', `Pod ${name} keeps crashing`, message, fix, PATIENCE_MS * 5);
+    }
+  }
+  return undefined;
+}
+
+/** Returns a function that says what blocks a pod, and throws once that has lasted too long to be passing. */
+export function troubleWatcher(kube: Kube): (pod: Pod) => Promise<string | undefined> {
+  const firstSeen = new Map<string, number>();
+  return async (pod) => {
+    const trouble = troubleOf(pod);
+    if (!trouble) return undefined;
+    const key = `${pod.metadata.uid}/${trouble.error.code}`;
+    if (!firstSeen.has(key)) firstSeen.set(key, Date.now());
+    if (Date.now() - (firstSeen.get(key) ?? 0) < trouble.patienceMs) return trouble.text;
+    if (trouble.error.code === 'pod-unschedulable' && (await isScalingUp(kube, pod))) return 'A node is being added';
+    throw trouble.error;
+  };
+}
+
+/** The newest warning about an object, which is often the only word on what holds it up. */
+export async function lastWarning(kube: Kube, { metadata }: Pick<Pod, 'metadata'>): Promise<string | undefined> {
+  const fields = `involvedObject.uid=${metadata.uid},type=Warning`;
+  return (await kube.list(EVENTS, { namespace: metadata.namespace, fields })).at(-1)?.message;
+}
+
+async function isScalingUp(kube: Kube, { metadata }: Pod): Promise<boolean> {
+  const events = await kube.list(EVENTS, {
+    namespace: metadata.namespace,
+    fields: `involvedObject.uid=${metadata.uid}`,
+  });
+  return events.some(({ reason }) => reason === 'TriggeredScaleUp' || reason === 'Nominated');
+}
