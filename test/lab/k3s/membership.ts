@@ -45,7 +45,7 @@ async function markAsServer({ kube, config, usesEtcd }, { metadata }, address) {
 export function watchMembership(server) {
   const { kube, node, settings, usesEtcd } = server;
   const [own] = server.addresses;
-  let published;
+  let published = '';
   const sync = reconciler(async () => {
     const self = nodes().find(({ metadata }) => metadata.name === node.name);
     if (self) await markAsServer(server, self, own);

@@ -66,8 +66,8 @@ function writeCniConfig(config, pods, subnet) {
 
 export function podNetwork(config, { FlannelBackend, ClusterIPRange }, node) {
   const routes = new Map();
-  let ownSubnet;
-  let tunnelled;
+  let ownSubnet = '';
+  let tunnelled = false;
 
   function route(subnet, address) {
     if (!tunnelled) return succeeds(`ip route replace ${subnet} via ${address}`);

@@ -93,7 +93,7 @@ export function startNode(config, settings, node, { url, ca, clientCa, serverNam
 
   const kube = connect(file('k3scontroller.kubeconfig'));
   const network = podNetwork(config, settings, node);
-  let registeredAs;
+  let registeredAs = '';
   return new Promise((resolve) => {
     const sync = reconciler(async () => {
       onNodes(nodes());
