@@ -2,6 +2,7 @@ import { spawnSync } from 'node:child_process';
 import { Command } from 'commander';
 import { whyNoLab } from './availability.ts';
 import { attachLab, buildLab, startLab } from './lab.ts';
+import { packRelease } from './mirror/release.ts';
 import { sweep } from './sandbox.ts';
 
 type Entry = { user: string; settings?: boolean };
@@ -60,6 +61,15 @@ cli
   .command('check')
   .description('fail, with the reason, if no lab can run here')
   .action(() => {});
+
+cli
+  .command('pack')
+  .description('pack the binary under test as a release, and print the folder')
+  .action(async () => console.log(await packRelease()));
+cli
+  .command('cluster <lab> <host>')
+  .description('boot a host with a cluster that Slipway did not make')
+  .action(async (lab, name) => console.log((await (await attachLab(lab)).cluster(name)).kubeconfig));
 
 cli.hook('preAction', () => {
   const reason = whyNoLab();

@@ -1,8 +1,11 @@
 export { labUnavailable } from './availability.ts';
 export { versions } from './build/tools.ts';
+export type { Cluster } from './cluster.ts';
 export type { Host, RunOptions } from './host/host.ts';
 export type { HostProcess } from './host/process.ts';
 export type { HostOptions } from './host/spec.ts';
+export { buildImage, type ImageSpec } from './images/build.ts';
+export { imageArchive } from './images/list.ts';
 export { attachLab, type Lab, startLab } from './lab.ts';
 export { quote, type Result } from './process.ts';
 export { fullRun, useLab } from './use-lab.ts';

@@ -39,7 +39,7 @@ init() {
     ip link add "br$bridge" type bridge
     ip link set "br$bridge" up
   done
-  ip address add 10.77.0.1/24 dev br0
+  for service in 1 2 3 4 5; do ip address add "10.77.0.$service/24" dev br0; done
   ip route add blackhole 10.77.99.0/24
   # There is no uplink. As a router, the bridge says so at once, where a host would otherwise wait.
   echo 1 >/proc/sys/net/ipv4/ip_forward

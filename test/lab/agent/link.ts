@@ -1,0 +1,46 @@
+import { readFileSync } from 'node:fs';
+import WebSocket from 'ws';
+import type { Config } from './config.ts';
+
+type NetworkError = Error & { code?: string; hostname?: string; address?: string; port?: number };
+
+/** The words that Go has for the same failure. */
+function inGoWords({ code = '', message, hostname, address, port }: NetworkError) {
+  if (code === 'ENOTFOUND' || code === 'EAI_AGAIN') return `dial tcp: lookup ${hostname}: no such host`;
+  if (/CERT|SIGNATURE/.test(code)) {
+    const why = code.includes('ALTNAME')
+      ? 'certificate is not valid for this name'
+      : 'certificate signed by unknown authority';
+    return `tls: failed to verify certificate: x509: ${why}`;
+  }
+  const why = {
+    ECONNREFUSED: 'connection refused',
+    ENETUNREACH: 'network is unreachable',
+    EHOSTUNREACH: 'no route to host',
+  }[code];
+  if (why) return `dial tcp ${address}:${port}: connect: ${why}`;
+  return message.includes('timed out') ? 'dial tcp: i/o timeout' : message;
+}
+
+/** Opens the WebSocket. Like the real one, it ignores proxy variables and any path in the API's URL. */
+export function dial({ apiUrl, token, caFile, skipVerify }: Config) {
+  return new Promise<WebSocket>((resolve, reject) => {
+    const { protocol, host } = new URL(apiUrl);
+    const link = new WebSocket(`${protocol === 'https:' ? 'wss' : 'ws'}://${host}/api/v1/clusters/agent/ws`, {
+      headers: { authorization: `Bearer ${token}` },
+      ca: caFile ? readFileSync(caFile) : undefined,
+      rejectUnauthorized: !skipVerify,
+      handshakeTimeout: 10_000,
+    });
+    link.on('open', () => resolve(link));
+    link.on('error', (error) => reject(new Error(`failed to connect to WebSocket: ${inGoWords(error)}`)));
+    link.on('unexpected-response', (_, { statusCode }) => {
+      reject(new Error(`failed to connect to WebSocket (status ${statusCode}): websocket: bad handshake`));
+      link.terminate();
+    });
+  });
+}
+
+export function send(link: WebSocket, type: string, payload: object, request_id?: string) {
+  link.send(JSON.stringify({ type, request_id, payload, timestamp: new Date().toISOString() }));
+}

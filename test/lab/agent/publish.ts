@@ -1,0 +1,35 @@
+import { once, sha256 } from '../build/cache.ts';
+import { bundle } from '../build/standins.ts';
+import { buildImage } from '../images/build.ts';
+import type { Publisher } from '../mirror/publisher.ts';
+
+// CommonJS, because node takes a file with no extension for that.
+const program = once(async () => `#!/usr/bin/node\n${await bundle('agent/main.ts', 'cjs')}`);
+
+/** Like the real image: no shell, a user given by name, and `--help` unless the pod has arguments. */
+export const agentImage = async (build: string) =>
+  buildImage({
+    name: `pipeops-agent ${build}`,
+    busybox: false,
+    programs: ['/usr/bin/node'],
+    files: {
+      '/usr/local/bin/pipeops-agent': await program(),
+      '/etc/passwd': 'pipeops:x:10001:10001::/nonexistent:/sbin/nologin\n',
+    },
+    user: 'pipeops',
+    entrypoint: ['/usr/local/bin/pipeops-agent'],
+    cmd: ['--help'],
+  });
+
+export const publishAgent: Publisher = async () => {
+  const binary = await program();
+  const folders = ['download/v0.0.238', 'latest/download'].map(
+    (release) => `github.com/PipeOpsHQ/pipeops-k8-agent/releases/${release}`,
+  );
+  return Object.fromEntries(
+    folders.flatMap((folder) => [
+      [`${folder}/pipeops-agent-linux-amd64`, binary],
+      [`${folder}/checksums.txt`, `${sha256(binary)}  pipeops-agent-linux-amd64\n`],
+    ]),
+  );
+};

@@ -1,0 +1,19 @@
+import { publishAgent } from '../agent/publish.ts';
+import { once } from '../build/cache.ts';
+import type { Files, Publisher } from './publisher.ts';
+import { publishCrane, publishHelm, publishKind, publishKubectl } from './tools.ts';
+
+/** Everything that every lab's mirror serves. */
+const publishers: Publisher[] = [
+  // One a line.
+  publishKind,
+  publishHelm('helm'),
+  publishHelm('helm3'),
+  publishKubectl,
+  publishCrane,
+  publishAgent,
+];
+
+export const mirrorFiles = once(
+  async (): Promise<Files> => Object.assign({}, ...(await Promise.all(publishers.map((publish) => publish())))),
+);

@@ -1,0 +1,57 @@
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { layer, sha256File } from '../build/cache.ts';
+import { hostFile } from '../build/layers.ts';
+import { kubernetesFolder, versions } from '../build/tools.ts';
+import { must, quote } from '../process.ts';
+import type { Publisher } from './publisher.ts';
+
+/** One of a host's programs with its checksum: as it is, or as `member` of a .tar.gz. */
+export async function releaseAsset(program: string, member?: string) {
+  const original = await hostFile(program);
+  const fileIn = (folder: string) => (member ? join(folder, 'archive.tar.gz') : original);
+  const folder = await layer('asset', [original, member], async (folder) => {
+    if (member) {
+      await must(`cd ${quote(folder)}; install -D ${quote(original)} tree/${member}
+        tar -I 'gzip -1' -cf archive.tar.gz -C tree ${member.split('/')[0]}; rm -r tree`);
+    }
+    await writeFile(join(folder, 'sha256'), await sha256File(fileIn(folder)));
+  });
+  return { file: fileIn(folder), hex: await readFile(join(folder, 'sha256'), 'utf8') };
+}
+
+export const publishKind: Publisher = async () => {
+  const { file, hex } = await releaseAsset('/opt/lab/bin/kind');
+  const folders = ['github.com/kubernetes-sigs/kind/releases/download', 'kind.sigs.k8s.io/dl'];
+  return Object.fromEntries(
+    folders.flatMap((folder) => [
+      [`${folder}/v${versions.kind}/kind-linux-amd64`, { file }],
+      [`${folder}/v${versions.kind}/kind-linux-amd64.sha256sum`, `${hex}  kind-linux-amd64\n`],
+    ]),
+  );
+};
+
+export const publishHelm =
+  (program: 'helm' | 'helm3'): Publisher =>
+  async () => {
+    const { file, hex } = await releaseAsset(`/opt/lab/bin/${program}`, 'linux-amd64/helm');
+    const name = `helm-v${versions[program]}-linux-amd64.tar.gz`;
+    return {
+      [`get.helm.sh/${name}`]: { file },
+      [`get.helm.sh/${name}.sha256`]: `${hex}\n`,
+      [`get.helm.sh/${name}.sha256sum`]: `${hex}  ${name}\n`,
+    };
+  };
+
+export const publishKubectl: Publisher = async () => {
+  const { file, hex } = await releaseAsset(`${kubernetesFolder()}/kubectl`);
+  const path = `dl.k8s.io/release/v${versions.kubernetes}/bin/linux/amd64/kubectl`;
+  return { [path]: { file }, [`${path}.sha256`]: hex };
+};
+
+export const publishCrane: Publisher = async () => {
+  const { file, hex } = await releaseAsset('/opt/lab/bin/crane', 'crane');
+  const folder = `github.com/google/go-containerregistry/releases/download/v${versions.crane}`;
+  const name = 'go-containerregistry_Linux_x86_64.tar.gz';
+  return { [`${folder}/${name}`]: { file }, [`${folder}/checksums.txt`]: `${hex}  ${name}\n` };
+};
