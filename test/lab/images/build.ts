@@ -1,4 +1,4 @@
-import { link, mkdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, rm, stat, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { layer, sha256, sha256File, source } from '../build/cache.ts';
 import { hostFile } from '../build/layers.ts';
@@ -110,8 +110,17 @@ export async function archiveOf(ref: string, { config, layers }: Image) {
     await mkdir(tree);
     await writeFile(join(tree, 'manifest.json'), JSON.stringify([manifest]));
     await writeFile(join(tree, manifest.Config), config);
-    await Promise.all(layers.map((blob, n) => link(blob.file, join(tree, manifest.Layers[n]))));
-    await must(['tar', '-cf', `${folder}/image.tar`, '-C', tree, 'manifest.json', manifest.Config, ...manifest.Layers]);
+    await Promise.all(layers.map((blob, n) => symlink(blob.file, join(tree, manifest.Layers[n]))));
+    await must([
+      'tar',
+      '-chf',
+      `${folder}/image.tar`,
+      '-C',
+      tree,
+      'manifest.json',
+      manifest.Config,
+      ...manifest.Layers,
+    ]);
     await rm(tree, { recursive: true });
   });
   return join(folder, 'image.tar');

@@ -1,4 +1,4 @@
-import { existsSync, linkSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { sha256 } from '../build/cache.ts';
 import { baseLayer, certificatesLayer } from '../build/system.ts';
@@ -23,7 +23,7 @@ function replaceFile(path: string, text: string) {
   renameSync(`${path}.new`, path);
 }
 
-/** Debian's docker-registry. Images go straight into its storage, as hard links, which costs no time. */
+/** Debian's docker-registry. Images go straight into its storage, as links, which costs no time. */
 export class Registry {
   readonly url = 'https://registry.lab.test';
   private readonly folder: string;
@@ -65,7 +65,7 @@ export class Registry {
     const image = 'config' in given ? given : await buildImage(given);
     for (const { file, digest } of image.layers) {
       mkdirSync(dirname(this.blobPath(digest)), { recursive: true });
-      if (!existsSync(this.blobPath(digest))) linkSync(file, this.blobPath(digest));
+      if (!existsSync(this.blobPath(digest))) symlinkSync(file, this.blobPath(digest));
     }
     const oci = 'application/vnd.oci.image';
     const manifest = {
