@@ -1,5 +1,6 @@
 import { publishAgent } from '../agent/publish.ts';
 import { once } from '../build/cache.ts';
+import { publishK3s } from '../k3s/publish.ts';
 import type { Files, Publisher } from './publisher.ts';
 import { publishCrane, publishHelm, publishKind, publishKubectl } from './tools.ts';
 
@@ -12,6 +13,7 @@ const publishers: Publisher[] = [
   publishKubectl,
   publishCrane,
   publishAgent,
+  publishK3s,
 ];
 
 export const mirrorFiles = once(
