@@ -1,0 +1,196 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import { type Activity, doneIf, type Step, type StepContext } from '../../engine/step.ts';
+import { within } from '../../engine/wait.ts';
+import type { Settings } from '../../settings/table.ts';
+import { applyAll, digestOf, ensureNamespace, sideBySide } from '../apply.ts';
+import type { Kube } from '../client.ts';
+import type { Cluster } from '../cluster.ts';
+import { isOurs, type KubeObject, OURS } from '../objects.ts';
+import { troubleWatcher } from '../pod-trouble.ts';
+import { PODS, SECRETS } from '../resources.ts';
+import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
+import { waitFor, waitForObject } from '../watch.ts';
+import { chartIdentity } from './chart.ts';
+import { openHelm } from './helm.ts';
+import { crdsIn } from './manifest.ts';
+import {
+  INPUTS_LABEL,
+  mergeValues,
+  RELEASE_LABEL,
+  REVISION_LABEL,
+  type Release,
+  type ReleaseName,
+  SCOPE_LABEL,
+} from './release.ts';
+import { templateOf } from './render.ts';
+import { findRelease, type InstalledRelease, manifestOf, recordOf, rewriteRecord } from './store.ts';
+
+export const RELEASE_TIMEOUT_MS = 900_000;
+const REVISIONS_KEPT = 5;
+/** A Helm whose Slipway was killed may still be finishing. */
+const SETTLE_MS = 10_000;
+
+export type StepName = Pick<Step, 'id' | 'title' | 'needs' | 'timeoutMs'>;
+
+/** Installs, upgrades or recovers a release, and waits until it runs. An unchanged one needs no Helm and no chart. */
+export function releaseStep(
+  wanted: Release | ((context: StepContext) => Promise<Release>),
+  step: StepName,
+  cluster: Cluster,
+  settings: Settings,
+): Step {
+  const look = async (context: StepContext) => {
+    const release = typeof wanted === 'function' ? await wanted(context) : wanted;
+    const kube = await cluster.kube(context.signal);
+    const installed = await findRelease(kube, release);
+    if (installed && !installed.scope) throw notOurs(release);
+    return { release, kube, installed, objects: await intactObjects(kube, release, installed) };
+  };
+  return {
+    timeoutMs: RELEASE_TIMEOUT_MS,
+    ...step,
+    async inspect(context) {
+      const { kube, objects } = await look(context);
+      return doneIf(!!objects && (await unreadyWorkloads(kube, objects)).length === 0);
+    },
+    async apply(context) {
+      const { release, kube, installed, objects } = await look(context);
+      if (installed && isInterrupted(installed)) await unlock(kube, installed, context);
+      const deployed = objects ?? (await deploy(release, cluster, settings, context));
+      await replaceStuckPods(kube, deployed);
+      await waitForWorkloads(kube, deployed, context);
+    },
+  };
+}
+
+/** Those of a release's objects that someone has deleted. A finished Job may delete itself, and is not missed. */
+export async function missingObjects(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
+  const live = await sideBySide(objects, (object) => kube.read(object));
+  return objects.filter((object, index) => !live[index] && object.kind !== 'Job');
+}
+
+function notOurs({ name, namespace }: ReleaseName): SlipwayError {
+  return new SlipwayError('release-not-ours', `Someone else installed the Helm release ${namespace}/${name}.`, {
+    fix: `Keep that one and turn Slipway's off, or remove it with \`helm -n ${namespace} uninstall ${name}\`.`,
+  });
+}
+
+async function inputsOf({ chart, values, scope }: Release): Promise<string> {
+  return digestOf([await chartIdentity(chart), mergeValues(values), scope]);
+}
+
+/** The release's objects, if it is deployed just as wanted and they all exist. */
+async function intactObjects(
+  kube: Kube,
+  release: Release,
+  installed: InstalledRelease | undefined,
+): Promise<KubeObject[] | undefined> {
+  if (installed?.status !== 'deployed' || installed.changedByHand) return undefined;
+  if (installed.secret.metadata.labels?.[INPUTS_LABEL] !== (await inputsOf(release))) return undefined;
+  const objects = manifestOf(installed);
+  if ((await missingObjects(kube, objects)).length > 0) return undefined;
+  const jobs = objects.filter(({ kind }) => kind === 'Job');
+  const liveJobs = await sideBySide(jobs, (job) => kube.read(job));
+  return [...objects.filter(({ kind }) => kind !== 'Job'), ...liveJobs.filter((job) => !!job)];
+}
+
+function isInterrupted({ status }: InstalledRelease): boolean {
+  return status.startsWith('pending-') || status === 'uninstalling';
+}
+
+/** Marks an interrupted revision as failed, from which Helm can upgrade. No object is deleted, so no volume is. */
+async function unlock(kube: Kube, stuck: InstalledRelease, activity: Activity): Promise<void> {
+  activity.progress(`Recovering ${stuck.name}, which an earlier run left ${stuck.status}`);
+  const patience = within(SETTLE_MS, activity.signal);
+  await waitForObject(
+    kube.until(patience),
+    SECRETS,
+    stuck.secret.metadata,
+    (live) => live?.metadata.labels?.status !== stuck.status,
+  ).catch((error) => {
+    if (!patience.aborted) throw error;
+  });
+  const still = await findRelease(kube, stuck);
+  if (!still || !isInterrupted(still)) return;
+  const record = recordOf(still);
+  await rewriteRecord(kube, still, { ...record, info: { ...record.info, status: 'failed', description: 'Interrupted' } });
+}
+
+async function deploy(release: Release, cluster: Cluster, settings: Settings, activity: Activity): Promise<KubeObject[]> {
+  const kube = await cluster.kube(activity.signal);
+  const { chartPath, rendered } = await templateOf(release, settings, activity, await capabilitiesOf(kube));
+  await ensureNamespace(kube, release.namespace);
+  await applyCrds(kube, release, crdsIn(rendered), activity);
+
+  const helm = await openHelm(settings, activity, cluster.access);
+  const labels = {
+    [SCOPE_LABEL]: release.scope,
+    [INPUTS_LABEL]: await inputsOf(release),
+    [REVISION_LABEL]: ((await findRelease(kube, release))?.revision ?? 0) + 1,
+  };
+  const argv = [
+    ...['upgrade', '--install', release.name, chartPath, `--namespace=${release.namespace}`],
+    ...['--values=-', '--reset-values', '--skip-crds', `--history-max=${REVISIONS_KEPT}`],
+    `--timeout=${settings.timeout ?? RELEASE_TIMEOUT_MS}ms`,
+    ...Object.entries(labels).map(([key, value]) => `--labels=${key}=${value}`),
+    ...(helm.major >= 4 ? ['--server-side=true', '--force-conflicts'] : []),
+  ];
+  activity.progress(`Helm is installing ${release.name}`);
+  await watchingHooks(kube, release, activity, (signal) => helm.run(argv, { values: release.values, signal }));
+  const installed = await findRelease(kube, release);
+  if (!installed) throw new Error(`Helm left no record of ${release.name}`);
+  return manifestOf(installed);
+}
+
+async function capabilitiesOf(kube: Kube): Promise<{ kubeVersion: string; apiVersions: string[] }> {
+  const { groups } = await kube.request<{ groups: { versions: { groupVersion: string }[] }[] }>({ path: '/apis' });
+  const apiVersions = groups.flatMap(({ versions }) => versions.map(({ groupVersion }) => groupVersion));
+  return { kubeVersion: await kube.version(), apiVersions };
+}
+
+/** Server-side, since some are too big for anything else. One that another Helm release owns is left to it. */
+async function applyCrds(kube: Kube, release: Release, crds: KubeObject[], activity: Activity): Promise<void> {
+  if (crds.length > 0) activity.progress(`Applying the CRDs of ${release.name}`);
+  const wanted = await sideBySide(crds, async (crd) => {
+    const live = await kube.read(crd);
+    if (live?.metadata.annotations?.['meta.helm.sh/release-name']) return [];
+    if (live && !isOurs(live)) return [crd];
+    const labels = { ...crd.metadata.labels, ...OURS, [RELEASE_LABEL]: release.name, [SCOPE_LABEL]: release.scope };
+    return [{ ...crd, metadata: { ...crd.metadata, labels } }];
+  });
+  await applyAll(kube, wanted.flat());
+}
+
+/** Helm waits for a chart's hook Jobs in silence, so this says what blocks them, and stops Helm if that is hopeless. */
+async function watchingHooks(
+  kube: Kube,
+  { name, namespace }: ReleaseName,
+  activity: Activity,
+  work: (signal: AbortSignal) => Promise<unknown>,
+): Promise<void> {
+  const selection = { namespace, labels: `app.kubernetes.io/instance=${name},job-name` };
+  const earlier = new Set((await kube.list(PODS, selection)).map(({ metadata }) => metadata.uid));
+  const ended = new AbortController();
+  const signal = AbortSignal.any([activity.signal, ended.signal]);
+  const judge = troubleWatcher(kube);
+  const working = work(signal);
+  const watching = waitFor(
+    kube.until(signal),
+    PODS,
+    selection,
+    async (pods) => {
+      for (const pod of pods.filter(({ metadata }) => !earlier.has(metadata.uid))) {
+        const trouble = await judge(pod);
+        if (trouble) activity.progress(trouble);
+      }
+      return undefined;
+    },
+    { recheckMs: 1_000 },
+  );
+  try {
+    await Promise.race([working, watching]);
+  } finally {
+    ended.abort();
+    await Promise.allSettled([working, watching]);
+  }
+}

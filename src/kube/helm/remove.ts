@@ -1,0 +1,85 @@
+import { doneIf, type Step } from '../../engine/step.ts';
+import type { Settings } from '../../settings/table.ts';
+import { sideBySide } from '../apply.ts';
+import type { Kube } from '../client.ts';
+import type { Cluster } from '../cluster.ts';
+import type { KubeObject } from '../objects.ts';
+import { CLAIMS, CRDS, NAMESPACES, STATEFUL_SETS } from '../resources.ts';
+import { waitUntilGone } from '../watch.ts';
+import { openHelm } from './helm.ts';
+import type { StepName } from './install.ts';
+import { inNamespace, parseManifest } from './manifest.ts';
+import type { ReleaseName } from './release.ts';
+import { findRelease, type InstalledRelease, recordOf, rewriteRecord } from './store.ts';
+
+/** Deleting one of these deletes users' data with it, so that is never Helm's to decide. */
+const HOLD_DATA = [CLAIMS.kind, NAMESPACES.kind, CRDS.kind];
+const POLICY = 'helm.sh/resource-policy';
+
+export interface RemovalOptions {
+  /** Remove it though Slipway did not make it. */
+  adopted?: boolean;
+}
+
+/** Uninstalls a release and waits until its objects are gone. Its claims, namespaces and CRDs always stay. */
+export function removeReleaseStep(
+  release: ReleaseName,
+  step: StepName,
+  cluster: Cluster,
+  settings: Settings,
+  { adopted }: RemovalOptions = {},
+): Step {
+  return {
+    ...step,
+    async inspect({ signal }) {
+      const installed = await findRelease(await cluster.kube(signal), release);
+      if (installed && !installed.scope && !adopted) return { skip: 'someone else installed it' };
+      return doneIf(!installed);
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const helm = await openHelm(settings, context, cluster.access);
+      const installed = await findRelease(kube, release);
+      if (!installed) return;
+      const doomed = await spareData(kube, installed);
+      context.progress(`Helm is removing ${release.name}`);
+      await helm.run(['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found']);
+      await sideBySide(doomed, async (object) => {
+        const live = await kube.read(object);
+        if (!live?.metadata.deletionTimestamp) return;
+        context.progress(`Waiting for ${object.kind} ${object.metadata.name} to go`);
+        await waitUntilGone(kube, live);
+      });
+    },
+  };
+}
+
+/** Takes what holds data out of the uninstall's reach, and returns the objects that will go. */
+async function spareData(kube: Kube, installed: InstalledRelease): Promise<KubeObject[]> {
+  const record = recordOf(installed);
+  const objects = parseManifest(record.manifest ?? '');
+  const isKept = (object: KubeObject): boolean => object.metadata.annotations?.[POLICY] === 'keep';
+  const rest = objects.filter((object) => isKept(object) || !HOLD_DATA.includes(object.kind));
+  if (rest.length < objects.length) {
+    // Helm reads the policy from its own record and not from the cluster.
+    const manifest = rest.map((object) => `---\n${JSON.stringify(object)}\n`).join('');
+    await rewriteRecord(kube, installed, { ...record, manifest });
+  }
+  await retainClaims(kube, installed);
+  return inNamespace(rest, installed.namespace).filter((object) => !isKept(object));
+}
+
+/** A StatefulSet may own its claims, which then go with it. */
+async function retainClaims(kube: Kube, { name, namespace }: ReleaseName): Promise<void> {
+  for (const set of await kube.list(STATEFUL_SETS, { namespace })) {
+    if (set.metadata.annotations?.['meta.helm.sh/release-name'] !== name) continue;
+    if (set.spec?.persistentVolumeClaimRetentionPolicy?.whenDeleted !== 'Delete') continue;
+    const persistentVolumeClaimRetentionPolicy = { whenDeleted: 'Retain', whenScaled: 'Retain' };
+    await kube.patch(set, { spec: { persistentVolumeClaimRetentionPolicy } });
+    for (const claim of await kube.list(CLAIMS, { namespace })) {
+      const owners = claim.metadata.ownerReferences ?? [];
+      const others = owners.filter(({ uid }) => uid !== set.metadata.uid);
+      if (others.length < owners.length) await kube.patch(claim, { metadata: { ownerReferences: others } });
+    }
+  }
+}

@@ -1,0 +1,195 @@
+import { SlipwayError } from '../engine/errors.ts';
+import type { Activity } from '../engine/step.ts';
+import { type Kube, resourceOf } from './client.ts';
+import { condition, describe, isTrue, type KubeObject } from './objects.ts';
+import { lastWarning, troubleWatcher } from './pod-trouble.ts';
+import { CLAIMS, EVENTS, NODES, PODS, type Pod, REPLICA_SETS } from './resources.ts';
+import { waitForObject } from './watch.ts';
+
+const KINDS = ['apps/v1/Deployment', 'apps/v1/StatefulSet', 'apps/v1/DaemonSet', 'batch/v1/Job'];
+const RECHECK_MS = 1_000;
+const REVISION = 'deployment.kubernetes.io/revision';
+
+/** The fields that the four kinds use to tell how far they are. */
+interface Workload extends KubeObject {
+  spec?: {
+    replicas?: number;
+    selector?: { matchLabels?: Record<string, string> };
+    updateStrategy?: { type?: string; rollingUpdate?: { partition?: number } };
+  };
+  status?: {
+    observedGeneration?: number;
+    replicas?: number;
+    readyReplicas?: number;
+    updatedReplicas?: number;
+    updateRevision?: string;
+    desiredNumberScheduled?: number;
+    updatedNumberScheduled?: number;
+    numberReady?: number;
+  };
+}
+
+export function isWorkload({ apiVersion, kind }: KubeObject): boolean {
+  return KINDS.includes(`${apiVersion}/${kind}`);
+}
+
+/** Returns once every workload among the objects runs its newest template. It fails as soon as one cannot. */
+export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activity: Activity): Promise<void> {
+  const finished = new AbortController();
+  const waiting = kube.until(AbortSignal.any([activity.signal, finished.signal]));
+  const judge = troubleWatcher(waiting);
+  const blockers = new Map<KubeObject, Blocker>();
+  const show = (): void => {
+    const all = [...blockers.values()];
+    const worst = all.find(({ cause }) => cause) ?? all[0];
+    if (worst) activity.progress(textOf(worst));
+  };
+  const waitForOne = async (object: KubeObject): Promise<void> => {
+    const decide = async (live: KubeObject | undefined): Promise<boolean> => {
+      if (live?.kind === 'Job' && isTrue(live, 'Failed')) throw jobFailed(live);
+      const blocker = await blockerOf(waiting, object, live, judge);
+      if (blocker) blockers.set(object, blocker);
+      else blockers.delete(object);
+      show();
+      return !blocker;
+    };
+    await waitForObject(waiting, resourceOf(object), object.metadata, decide, { recheckMs: RECHECK_MS });
+  };
+  try {
+    await Promise.all(objects.filter(isWorkload).map(waitForOne));
+  } finally {
+    finished.abort();
+  }
+}
+
+/** One line for each workload among the objects that is missing or not ready, with the cause where it is known. */
+export async function unreadyWorkloads(kube: Kube, objects: KubeObject[]): Promise<string[]> {
+  const judge = troubleWatcher(kube);
+  const tell = (pod: Pod): Promise<string | undefined> =>
+    judge(pod).catch((error) => {
+      if (error instanceof SlipwayError) return [error.message, error.evidence].filter(Boolean).join(' ');
+      throw error;
+    });
+  const blockers = await Promise.all(
+    objects.filter(isWorkload).map(async (object) => blockerOf(kube, object, await kube.read(object), tell)),
+  );
+  return blockers.flatMap((blocker) => (blocker ? [textOf(blocker)] : []));
+}
+
+/** A StatefulSet never replaces a pod that is not ready, even once its template has been mended. */
+export async function replaceStuckPods(kube: Kube, objects: KubeObject[]): Promise<void> {
+  for (const object of objects.filter((each) => isWorkload(each) && each.kind === 'StatefulSet')) {
+    const live = await waitForObject(kube, resourceOf(object), object.metadata, (set) => set && isObserved(set) && set);
+    const current = new Set((await currentPods(kube, live)).map(({ metadata }) => metadata.uid));
+    for (const pod of await podsOf(kube, live)) {
+      if (!current.has(pod.metadata.uid) && !isTrue(pod, 'Ready')) await kube.remove(pod);
+    }
+  }
+}
+
+interface Blocker {
+  state: string;
+  cause?: string;
+}
+
+const textOf = ({ state, cause }: Blocker): string => (cause ? `${state}: ${cause}` : state);
+
+async function blockerOf(
+  kube: Kube,
+  object: KubeObject,
+  live: Workload | undefined,
+  judge: (pod: Pod) => Promise<string | undefined>,
+): Promise<Blocker | undefined> {
+  if (!live) return { state: `${describe(object)} does not exist` };
+  const shortfall = await shortfallOf(kube, live);
+  if (!shortfall) return undefined;
+  const state = `${describe(live)} ${shortfall}`;
+  const pods = await currentPods(kube, live);
+  if (pods.length === 0) {
+    return { state, cause: condition(live, 'ReplicaFailure')?.message ?? (await lastWarning(kube, live)) };
+  }
+  const causes: (string | undefined)[] = [];
+  for (const pod of pods.filter((each) => !isTrue(each, 'Ready'))) {
+    const trouble = await judge(pod);
+    causes.push((await unboundClaim(kube, pod)) ?? trouble ?? (await lastWarning(kube, pod)));
+  }
+  return { state, cause: causes.find(Boolean) };
+}
+
+function isObserved({ metadata, status }: Workload): boolean {
+  return (status?.observedGeneration ?? 0) >= (metadata.generation ?? 0);
+}
+
+async function shortfallOf(kube: Kube, live: Workload): Promise<string | undefined> {
+  const { kind, spec = {}, status = {} } = live;
+  if (kind === 'Job') return isTrue(live, 'Complete') ? undefined : 'has not finished';
+  if (!isObserved(live)) return 'is starting to roll out';
+
+  const daemons = kind === 'DaemonSet';
+  const wanted = (daemons ? status.desiredNumberScheduled : spec.replicas) ?? 0;
+  const ready = (daemons ? status.numberReady : status.readyReplicas) ?? 0;
+  const heldBack = spec.updateStrategy?.type === 'OnDelete' || !!spec.updateStrategy?.rollingUpdate?.partition;
+  const updated = heldBack ? wanted : ((daemons ? status.updatedNumberScheduled : status.updatedReplicas) ?? 0);
+  const done = Math.min(ready, updated);
+  if (done >= wanted) return (status.replicas ?? 0) > wanted ? 'is replacing its pods' : undefined;
+  // One dead node must not hold up every install.
+  if (daemons && done > 0 && done + (await countDeadNodes(kube)) >= wanted) return undefined;
+  return `has ${done} of ${wanted} pods ready`;
+}
+
+async function countDeadNodes(kube: Kube): Promise<number> {
+  return (await kube.list(NODES)).filter((node) => condition(node, 'Ready')?.status === 'Unknown').length;
+}
+
+function selectionOf({ metadata, spec }: Workload): { namespace?: string; labels: string } {
+  const labels = Object.entries(spec?.selector?.matchLabels ?? {}).map(([key, value]) => `${key}=${value}`);
+  return { namespace: metadata.namespace, labels: labels.join(',') };
+}
+
+function isOwnedBy(object: KubeObject, owner: KubeObject): boolean {
+  return !!object.metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid);
+}
+
+async function podsOf(kube: Kube, workload: Workload, owner: KubeObject = workload): Promise<Pod[]> {
+  const pods = await kube.list(PODS, selectionOf(workload));
+  return pods.filter((pod) => isOwnedBy(pod, owner) && !pod.metadata.deletionTimestamp);
+}
+
+/** Only the pods of the newest template: an older one's fault may be the very thing that is being mended. */
+async function currentPods(kube: Kube, live: Workload): Promise<Pod[]> {
+  if (live.kind === 'Job') return podsOf(kube, live);
+  if (!isObserved(live)) return [];
+  if (live.kind === 'Deployment') {
+    const newest = (await kube.list(REPLICA_SETS, selectionOf(live))).find(
+      (set) => isOwnedBy(set, live) && set.metadata.annotations?.[REVISION] === live.metadata.annotations?.[REVISION],
+    );
+    return newest ? podsOf(kube, live, newest) : [];
+  }
+  const [label, wanted] =
+    live.kind === 'StatefulSet'
+      ? ['controller-revision-hash', live.status?.updateRevision]
+      : ['pod-template-generation', live.metadata.annotations?.['deprecated.daemonset.template.generation']];
+  return (await podsOf(kube, live)).filter((pod) => pod.metadata.labels?.[label] === wanted);
+}
+
+async function unboundClaim(kube: Kube, pod: Pod): Promise<string | undefined> {
+  if (pod.spec?.nodeName) return undefined;
+  for (const { persistentVolumeClaim } of pod.spec?.volumes ?? []) {
+    const claim =
+      persistentVolumeClaim && (await kube.get(CLAIMS, persistentVolumeClaim.claimName, pod.metadata.namespace));
+    if (claim?.status?.phase !== 'Pending') continue;
+    const fields = `involvedObject.uid=${claim.metadata.uid}`;
+    const event = (await kube.list(EVENTS, { namespace: pod.metadata.namespace, fields })).at(-1);
+    // Such a claim waits for its pod, so the pod's own trouble is the cause.
+    if (event?.reason === 'WaitForFirstConsumer' || event?.reason === 'WaitForPodScheduled') continue;
+    return `claim ${claim.metadata.name} has no volume${event ? ` (${event.message})` : ''}`;
+  }
+  return undefined;
+}
+
+function jobFailed(job: KubeObject): SlipwayError {
+  return new SlipwayError('job-failed', `${describe(job)} failed.`, {
+    evidence: condition(job, 'Failed')?.message,
+    fix: `See \`kubectl -n ${job.metadata.namespace} logs job/${job.metadata.name}\`.`,
+  });
+}
