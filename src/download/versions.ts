@@ -3,4 +3,15 @@ export const PINNED = {
   k3s: 'v1.36.5+k3s1',
   /** From 1.35 the kubelet refuses cgroup v1. */
   k3sOnCgroupV1: 'v1.34.3+k3s1',
+  kind: 'v0.32.0',
+  /** The default of that kind release. */
+  kindNodeImage: 'kindest/node:v1.36.1@sha256:3489c7674813ba5d8b1a9977baea8a6e553784dab7b84759d1014dbd78f7ebd5',
+  /** The 1.34 image of that kind release. */
+  kindNodeImageOnCgroupV1: 'kindest/node:v1.34.8',
+  k3d: 'v5.9.0',
+  minikube: 'v1.38.1',
+  helm: 'v4.2.4',
+  /** Within one minor of every pinned cluster. */
+  kubectl: 'v1.35.0',
+  crane: 'v0.22.1',
 } as const;

@@ -45,4 +45,5 @@ export const DOWNLOAD_SETTINGS = {
   minikubeVersion: toolVersion('minikube'),
   helmVersion: toolVersion('helm'),
   kubectlVersion: toolVersion('kubectl'),
+  craneVersion: toolVersion('crane'),
 } as const satisfies Record<string, Setting>;

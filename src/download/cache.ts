@@ -1,0 +1,61 @@
+import { createHash } from 'node:crypto';
+import { chmod, rename } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { codeOf } from '../engine/errors.ts';
+import { type Lock, takeLock } from '../engine/lock.ts';
+import { log } from '../engine/log.ts';
+import { pollUntil } from '../engine/wait.ts';
+import { ifPresent, makeFolder, readText, writeAtomically } from '../host/files.ts';
+import { cacheFolder } from '../host/paths.ts';
+import { sha256OfFile } from './checksums.ts';
+
+const LOCK_POLL_MS = 50;
+
+export function fileNameOf(url: string): string {
+  return basename(new URL(url).pathname);
+}
+
+/** By the publisher's address, so that an entry serves with any mirror or none. The file keeps its name. */
+export function cachePath(url: string): string {
+  const key = createHash('sha256').update(url).digest('hex').slice(0, 24);
+  return join(cacheFolder(), 'downloads', key, fileNameOf(url) || 'index');
+}
+
+/** Whether the entry still has the digest that it was verified with, or the one given. */
+export async function isIntact(path: string, sha256?: string): Promise<boolean> {
+  const expected = sha256 ?? (await readText(`${path}.sha256`))?.trim();
+  const actual = expected && (await ifPresent(sha256OfFile(path)));
+  if (actual && actual !== expected) log(`${path} does not match its checksum, and will be replaced`);
+  return !!actual && actual === expected;
+}
+
+/** Makes a verified file the entry at `path`. */
+export async function admit(draft: string, path: string, sha256: string): Promise<void> {
+  await chmod(draft, 0o644);
+  await writeAtomically(`${path}.sha256`, `${sha256}\n`, { mode: 0o644 });
+  await rename(draft, path);
+}
+
+/** Lets one call at a time, of this run or another, write the entry at `path`. */
+export async function withEntry<T>(
+  path: string,
+  work: () => Promise<T>,
+  signal: AbortSignal = new AbortController().signal,
+): Promise<T> {
+  await makeFolder(dirname(path));
+  const attempt = async (): Promise<Lock | undefined> => {
+    try {
+      return takeLock(join(dirname(path), '.lock'), 'download');
+    } catch (error) {
+      if (codeOf(error) === 'already-running') return undefined;
+      // SQLite has a code of its own for a full disk.
+      throw codeOf(error) === 'SQLITE_FULL' ? Object.assign(error as Error, { code: 'ENOSPC' }) : error;
+    }
+  };
+  const lock = await pollUntil(attempt, signal, LOCK_POLL_MS);
+  try {
+    return await work();
+  } finally {
+    lock.release();
+  }
+}

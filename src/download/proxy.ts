@@ -1,0 +1,91 @@
+import { unescape as percentDecoded } from 'node:querystring';
+import ipaddr from 'ipaddr.js';
+import { usageError } from '../engine/errors.ts';
+import { secret } from '../engine/redact.ts';
+import { unwrap } from '../settings/input.ts';
+
+type Environment = Record<string, string | undefined>;
+
+export interface ProxyEnvironment {
+  HTTP_PROXY?: string;
+  HTTPS_PROXY?: string;
+  NO_PROXY?: string;
+}
+
+/** The host's proxy variables that are set, in either case, under their upper-case names. */
+export function proxyEnvironment(environment: Environment = process.env): ProxyEnvironment {
+  const values = (name: string): string[] =>
+    [name.toLowerCase(), name].map((spelling) => unwrap(environment[spelling] ?? '')).filter(Boolean);
+  const found: ProxyEnvironment = {};
+  for (const name of ['HTTP_PROXY', 'HTTPS_PROXY'] as const) {
+    // Where both spellings are set, curl takes the lower-case one.
+    const [address] = values(name).map(withPasswordHidden);
+    if (address) found[name] = address.includes('://') ? address : `http://${address}`;
+  }
+  const exempt = new Set(values('NO_PROXY').flatMap(entriesOf));
+  if (exempt.size > 0) found.NO_PROXY = [...exempt].join(',');
+  return found;
+}
+
+/** The proxy through which `url` is reached, or undefined for a direct connection. */
+export function proxyFor(url: URL, environment: Environment = process.env): URL | undefined {
+  const proxies = proxyEnvironment(environment);
+  const name = url.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY';
+  const address = proxies[name];
+  if (!address || bypassesProxy(url, proxies.NO_PROXY ?? '')) return undefined;
+  const proxy = URL.parse(address);
+  if (proxy && ['http:', 'https:'].includes(proxy.protocol)) return proxy;
+  throw usageError(
+    'proxy-invalid',
+    `${name} is not the address of an http or https proxy.`,
+    'Write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with signs in the password percent-encoded.',
+  );
+}
+
+/** The Proxy-Authorization header's value, if the address holds a user. */
+export function proxyCredentials({ username, password }: URL): string | undefined {
+  if (!username) return undefined;
+  return `Basic ${secret(Buffer.from(percentDecoded(`${username}:${password}`)).toString('base64'))}`;
+}
+
+/** Whether `url` is loopback, or is named in `noProxy` by host, domain, address or range, with or without a port. */
+export function bypassesProxy(url: URL, noProxy: string): boolean {
+  const host = bareHost(url.hostname);
+  const port = portOf(url);
+  return ['localhost', '127.0.0.0/8', '::1', ...entriesOf(noProxy)].some((entry) => {
+    const [, name = entry, onlyPort] = /^(\[.*\]|[^:]*):(\d+)$/.exec(entry) ?? [];
+    return (onlyPort === undefined || Number(onlyPort) === port) && covers(bareHost(name), host);
+  });
+}
+
+export function portOf(url: URL): number {
+  return Number(url.port || (url.protocol === 'https:' ? 443 : 80));
+}
+
+/** Lower case, without the brackets of an IPv6 address or a name's final dot. */
+export function bareHost(name: string): string {
+  return name.toLowerCase().replace(/[[\]]|\.$/g, '');
+}
+
+function covers(entry: string, host: string): boolean {
+  if (entry === '*') return true;
+  if (!ipaddr.isValid(host)) {
+    const domain = entry.replace(/^\*?\./, '');
+    return host === domain || host.endsWith(`.${domain}`);
+  }
+  const address = ipaddr.process(host);
+  const range = entry.includes('/') ? entry : `${entry}/${entry.includes(':') ? 128 : 32}`;
+  if (!ipaddr.isValidCIDR(range)) return false;
+  const [network, bits] = ipaddr.parseCIDR(range);
+  return network.kind() === address.kind() && address.match(network, bits);
+}
+
+function entriesOf(noProxy: string): string[] {
+  return noProxy.split(/[\s,]+/).filter(Boolean);
+}
+
+function withPasswordHidden(address: string): string {
+  const password = /^(?:\w+:\/\/)?[^:]*:(.+)@/.exec(address)?.[1];
+  if (password) secret(percentDecoded(secret(password)));
+  return address;
+}

@@ -1,0 +1,109 @@
+import { chmod, mkdtemp, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { Activity } from '../engine/step.ts';
+import { which } from '../host/exec.ts';
+import type { HostFacts } from '../host/facts/types.ts';
+import type { Settings } from '../settings/table.ts';
+import { admit, cachePath, isIntact, withEntry } from './cache.ts';
+import { type Artifact, download, sha256OfFile } from './download.ts';
+import type { NetworkSettings } from './http.ts';
+import { PINNED } from './versions.ts';
+
+export type ToolName = 'kind' | 'k3d' | 'minikube' | 'helm' | 'kubectl' | 'crane';
+export type ToolSettings = NetworkSettings & Partial<Pick<Settings, `${ToolName}Version`>>;
+type Os = HostFacts['os'];
+type Arch = HostFacts['arch'];
+
+interface Release {
+  url: string;
+  /** A suffix of the file's own address, or the name of a file beside it. */
+  checksums: `.${string}` | 'checksums.txt';
+  /** The program's path in the archive, if it comes in one. */
+  member?: string;
+}
+
+const github = (repository: string, version: string): string =>
+  `https://github.com/${repository}/releases/download/${version}`;
+
+const RELEASES: Record<ToolName, (version: string, os: Os, arch: Arch) => Release> = {
+  kind: (version, os, arch) => ({
+    url: `${github('kubernetes-sigs/kind', version)}/kind-${os}-${arch}`,
+    checksums: '.sha256sum',
+  }),
+  k3d: (version, os, arch) => ({
+    url: `${github('k3d-io/k3d', version)}/k3d-${os}-${arch}`,
+    checksums: 'checksums.txt',
+  }),
+  minikube: (version, os, arch) => ({
+    url: `${github('kubernetes/minikube', version)}/minikube-${os}-${arch}`,
+    checksums: '.sha256',
+  }),
+  helm: (version, os, arch) => ({
+    url: `https://get.helm.sh/helm-${version}-${os}-${arch}.tar.gz`,
+    checksums: '.sha256sum',
+    member: `${os}-${arch}/helm`,
+  }),
+  kubectl: (version, os, arch) => ({
+    url: `https://dl.k8s.io/release/${version}/bin/${os}/${arch}/kubectl`,
+    checksums: '.sha256',
+  }),
+  crane: (version, os, arch) => {
+    const platform = `${os === 'darwin' ? 'Darwin' : 'Linux'}_${arch === 'amd64' ? 'x86_64' : arch}`;
+    return {
+      url: `${github('google/go-containerregistry', version)}/go-containerregistry_${platform}.tar.gz`,
+      checksums: 'checksums.txt',
+      member: 'crane',
+    };
+  },
+};
+
+/** What is downloaded for a tool: the program, or the archive that holds it. The platform defaults to this one. */
+export function toolArtifact(
+  name: ToolName,
+  settings: ToolSettings,
+  os: Os = process.platform === 'darwin' ? 'darwin' : 'linux',
+  arch: Arch = process.arch === 'arm64' ? 'arm64' : 'amd64',
+): Artifact & Pick<Release, 'member'> {
+  const version = settings[`${name}Version`] ?? PINNED[name];
+  const { url, checksums, member } = RELEASES[name](version, os, arch);
+  const checksum = { url: checksums.startsWith('.') ? `${url}${checksums}` : new URL(checksums, url).href };
+  return { name: `${name} ${version}`, url, checksum, member };
+}
+
+/** The tool's path, if it is on PATH or in the cache. It contacts nothing. */
+export async function findTool(name: ToolName, settings: ToolSettings): Promise<string | undefined> {
+  return which(name) ?? (await fromCache(name, settings));
+}
+
+/** The tool's path: the host's own as it is, else ours, which stays in the cache and off PATH. */
+export async function ensureTool(name: ToolName, settings: ToolSettings, activity: Activity): Promise<string> {
+  const found = await findTool(name, settings);
+  if (found) return found;
+  const file = await download(toolArtifact(name, settings), settings, activity);
+  return (await fromCache(name, settings)) ?? file;
+}
+
+async function fromCache(name: ToolName, settings: ToolSettings): Promise<string | undefined> {
+  const { url, member } = toolArtifact(name, settings);
+  const file = cachePath(url);
+  const program = member ? join(dirname(file), name) : file;
+  if (!(await isIntact(program))) {
+    if (!member || !(await isIntact(file))) return undefined;
+    await withEntry(program, () => unpack(file, member, program));
+  }
+  await chmod(program, 0o755);
+  return program;
+}
+
+async function unpack(archive: string, member: string, program: string): Promise<void> {
+  if (await isIntact(program)) return;
+  const { extract } = await import('tar');
+  const folder = await mkdtemp(`${program}.`);
+  try {
+    await extract({ file: archive, cwd: folder, strict: true, preserveOwner: false }, [member]);
+    const draft = join(folder, member);
+    await admit(draft, program, await sha256OfFile(draft));
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
