@@ -1,4 +1,4 @@
-export { chartCachePath, fetchChart } from './chart.ts';
+export { chartAddress, fetchChart } from './chart.ts';
 export { missingObjects, releaseStep } from './install.ts';
 export { type Chart, mergeValues, RELEASE_LABEL, type Release, type ReleaseName, SCOPE_LABEL } from './release.ts';
 export { removeReleaseStep } from './remove.ts';

@@ -113,10 +113,18 @@ async function unlock(kube: Kube, stuck: InstalledRelease, activity: Activity): 
   const still = await findRelease(kube, stuck);
   if (!still || !isInterrupted(still)) return;
   const record = recordOf(still);
-  await rewriteRecord(kube, still, { ...record, info: { ...record.info, status: 'failed', description: 'Interrupted' } });
+  await rewriteRecord(kube, still, {
+    ...record,
+    info: { ...record.info, status: 'failed', description: 'Interrupted' },
+  });
 }
 
-async function deploy(release: Release, cluster: Cluster, settings: Settings, activity: Activity): Promise<KubeObject[]> {
+async function deploy(
+  release: Release,
+  cluster: Cluster,
+  settings: Settings,
+  activity: Activity,
+): Promise<KubeObject[]> {
   const kube = await cluster.kube(activity.signal);
   const { chartPath, rendered } = await templateOf(release, settings, activity, await capabilitiesOf(kube));
   await ensureNamespace(kube, release.namespace);

@@ -31,7 +31,15 @@ export async function templateOf(
 ): Promise<{ chartPath: string; rendered: string }> {
   const helm = await openHelm(settings, activity);
   const chartPath = await fetchChart(chart, settings, activity);
-  const argv = ['template', name, chartPath, `--namespace=${namespace}`, '--values=-', '--include-crds', '--skip-tests'];
+  const argv = [
+    'template',
+    name,
+    chartPath,
+    `--namespace=${namespace}`,
+    '--values=-',
+    '--include-crds',
+    '--skip-tests',
+  ];
   const told = [`--kube-version=${kubeVersion}`, ...apiVersions.map((version) => `--api-versions=${version}`)];
   return { chartPath, rendered: await helm.run([...argv, ...told], { values }) };
 }
