@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process';
 
-const programs = ['runc', 'debootstrap', 'ip', 'unshare', 'nsenter', 'flock', 'openssl', 'systemctl'];
+const programs = ['runc', 'debootstrap', 'ip', 'unshare', 'nsenter', 'flock', 'openssl'];
 const succeeds = (script: string) => spawnSync('sh', ['-c', script]).status === 0;
 
 export function whyNoLab() {

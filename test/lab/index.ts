@@ -10,3 +10,4 @@ export { attachLab, type Lab, startLab } from './lab.ts';
 export { quote, type Result } from './process.ts';
 export { fullRun, useLab } from './use-lab.ts';
 export { waitFor } from './wait.ts';
+export { podWithClaim } from './workloads.ts';

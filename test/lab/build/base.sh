@@ -7,12 +7,20 @@ cd "$root"
 rm -rf var/cache/apt/* var/lib/apt/lists/* usr/share/{doc,man,locale}/* var/log/journal
 
 # A host must not touch the kernel that it shares with this machine.
-systemctl --root . --quiet mask systemd-sysctl systemd-binfmt systemd-modules-load systemd-pstore getty.target \
+chroot . systemctl --root=/ --quiet mask systemd-sysctl systemd-binfmt systemd-modules-load systemd-pstore getty.target \
   proc-sys-fs-binfmt_misc.automount sys-kernel-{config,debug,tracing}.mount sys-fs-fuse-connections.mount \
-  dev-hugepages.mount systemd-remount-fs systemd-random-seed tmp.mount e2scrub_reap etcd
+  dev-hugepages.mount systemd-remount-fs systemd-random-seed tmp.mount e2scrub_reap etcd sshd-keygen
 rm -f etc/systemd/system/timers.target.wants/*
 # A plain VM runs none of these.
-systemctl --root . --quiet disable docker.service docker.socket containerd docker-registry prometheus
+rm -f etc/systemd/system/*.wants/{docker,containerd,prometheus}* etc/rc?.d/*{docker,prometheus}*
+
+# Each host gets an SSH host key of its own.
+rm etc/ssh/ssh_host_*
+install -D -m 644 /dev/stdin etc/systemd/system/ssh.service.d/host-key.conf <<'UNIT'
+[Service]
+ExecStartPre=
+ExecStartPre=sh -c 'key=/etc/ssh/ssh_host_ed25519_key; [ -e $$key ] || ssh-keygen -q -t ed25519 -N "" -f $$key'
+UNIT
 
 # Nor has it Docker or kind. docker.sh puts Docker back.
 mkdir -p opt/lab/{bin,docker,dist}
@@ -20,7 +28,7 @@ mv usr/bin/kind opt/lab/bin/
 for path in usr/{bin,sbin}/docker{,d,-init,-proxy} usr/lib/systemd/system/docker.{service,socket}; do
   if [ -e "$path" ]; then cp -a --parents "$path" opt/lab/docker/ && rm "$path"; fi
 done
-rm -rf etc/init.d/docker etc/rc?.d/*docker etc/docker var/lib/docker
+rm -rf etc/init.d/docker etc/docker var/lib/docker
 chroot . groupdel docker
 
 # Each host gets its own copy of /var, so keep it small.

@@ -3,7 +3,9 @@
 set -euo pipefail
 
 # A privileged container could write the settings of the kernel that it shares with this machine.
-for path in /proc/sys/{kernel,vm,fs} /proc/sysrq-trigger; do mount --bind -o ro "$path" "$path"; done
+for path in /proc/sys/{kernel,vm,fs} /proc/sysrq-trigger; do
+  if [ -e "$path" ]; then mount --bind -o ro "$path" "$path"; fi
+done
 mount -o remount,bind,ro /sys
 /opt/lab/bin/prepare-for-kubelet
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id

@@ -1,9 +1,6 @@
-import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import { source } from '../build/cache.ts';
 import { bundle } from '../build/standins.ts';
 import { versions } from '../build/tools.ts';
-import { labSource } from '../paths.ts';
 
 const unit = (command: string, more = '') => `[Service]\n${more}ExecStart=${command}\nRestart=always\nRestartSec=1\n`;
 const afterJoining =
@@ -53,12 +50,11 @@ const storage = [
 
 /** The small files of the node image. */
 export async function nodeFiles() {
-  const hasProvisioner = existsSync(join(labSource, 'provisioner/main.ts'));
   return {
     '/usr/local/bin/entrypoint': await source('kind/entrypoint.sh'),
     '/kind/version': `v${versions.kubernetes}\n`,
     '/kind/network.sh': await source('kind/network.sh'),
-    '/kind/provisioner.mjs': hasProvisioner ? await bundle('provisioner/main.ts') : 'setInterval(() => {}, 1e6);',
+    '/kind/provisioner.mjs': await bundle('provisioner/main.ts'),
     '/kind/manifests/default-cni.yaml': list(
       nodeRights('kindnet', [{ apiGroups: [''], resources: ['nodes'], verbs: read }]),
     ),

@@ -65,6 +65,7 @@ export const dockerDataLayer = once(async () => {
       await registry.push(nodeImage, image);
       await registry.start();
       await host.must(`echo ${addresses.registry} registry.lab.test >>/etc/hosts
+        systemctl restart docker
         docker pull ${nodeImage}
         docker tag ${nodeImage} kindest/node:v${versions.kubernetes}
         systemctl stop docker.socket docker`);

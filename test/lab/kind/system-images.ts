@@ -36,7 +36,7 @@ export async function systemArchives() {
   images[`kube-proxy:v${versions.kubernetes}`] = await buildImage({
     name: 'kube-proxy',
     programs: [`${kubernetesFolder()}/kube-proxy`, '/usr/sbin/xtables-nft-multi'],
-    paths: ['/usr/lib/x86_64-linux-gnu/xtables', '/etc/protocols'],
+    paths: ['/usr/lib/x86_64-linux-gnu/xtables', '/usr/lib/x86_64-linux-gnu/libm.so.6', '/etc/protocols'],
     files: {
       '/usr/local/bin/kube-proxy': '#!/bin/sh\nexec /usr/bin/kube-proxy "$@"\n',
       ...Object.fromEntries(

@@ -1,16 +1,20 @@
-import { dirname } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { layer, sha256File } from '../build/cache.ts';
 import { slipwayBinary } from '../paths.ts';
-import { must, quote } from '../process.ts';
+import { must } from '../process.ts';
+
+const pack = `cd "$1"
+  cp "$2" slipway-linux-x64
+  gzip -1 --keep slipway-linux-x64
+  sha256sum slipway-linux-x64 slipway-linux-x64.gz >checksums.txt
+  rm slipway-linux-x64`;
 
 /** A folder with the binary under test, packed as in a release. */
 export async function packRelease() {
-  return layer('release', await sha256File(slipwayBinary), (folder) =>
+  return layer('release', [pack, await sha256File(slipwayBinary)], async (folder) => {
+    await must(['bash', '-ec', pack, 'pack', folder, slipwayBinary]);
     // Every build makes another of these, so the old ones go.
-    must(`find ${quote(dirname(folder))} -maxdepth 1 -name 'release-*' -mmin +120 \\
-        ! -path ${quote(folder.replace(/partial$/, '*'))} -exec rm -rf {} +
-      cd ${quote(folder)}
-      gzip -1 <${quote(slipwayBinary)} >slipway-linux-x64.gz
-      sha256sum slipway-linux-x64.gz >checksums.txt`),
-  );
+    const old = ['-name', 'release-*', '-mmin', '+120', '!', '-name', `${basename(folder, '.partial')}*`];
+    await must(['find', dirname(folder), '-maxdepth', '1', ...old, '-exec', 'rm', '-rf', '{}', '+']);
+  });
 }

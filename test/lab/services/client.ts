@@ -29,9 +29,11 @@ export async function startServices(sandbox: Sandbox) {
     : { installScript: join(repoRoot, 'install.sh'), pack: [bun, join(labSource, 'cli.ts'), 'pack'] };
   const socket = socketOf(sandbox);
   const config = { certificates: await certificatesLayer(), socket, token: settings.PIPEOPS_TOKEN, release };
+  // `bun --bun` puts itself on PATH as node, and the faults need node's own HTTP server.
+  const path = String(process.env.PATH).replace(/[^:]*\/bun-node[^:]*:/g, '');
   await writeFile(join(sandbox.folder, 'services.mjs'), await program());
   await sandbox.must(`cd ${quote(sandbox.folder)}
-    node services.mjs ${quote(JSON.stringify(config))} </dev/null >services.log 2>&1 &`);
+    PATH=${quote(path)} node services.mjs ${quote(JSON.stringify(config))} </dev/null >services.log 2>&1 &`);
   await waitFor(() => existsSync(socket), { what: `the services (see ${sandbox.folder}/services.log)` });
 }
 

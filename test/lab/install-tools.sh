@@ -1,0 +1,19 @@
+#!/bin/sh
+# Installs what the tests and the demo need: npm's packages always, and Debian's when run as root.
+set -eu
+cd "$(dirname "$0")/../.."
+
+{ npm ls --depth=0 && node_modules/.bin/bun --version; } >/dev/null 2>&1 || npm ci --no-progress
+
+[ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || exit 0
+set --
+for need in runc:runc debootstrap:debootstrap ip:iproute2 shellcheck:shellcheck openssl:openssl curl:curl git:git; do
+  command -v "${need%:*}" >/dev/null || set -- "$@" "${need#*:}"
+done
+[ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || set -- "$@" debian-archive-keyring
+[ $# -gt 0 ] || exit 0
+
+echo "Installing $*"
+# One unreachable third-party source fails the update, though Debian's own lists arrived.
+apt-get update -qq || true
+DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@" >/dev/null
