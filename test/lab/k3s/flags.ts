@@ -73,3 +73,9 @@ export function parseFlags(args, table) {
   }
   return flags;
 }
+
+export function milliseconds(duration = '0') {
+  const units = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+  if (!/^(0|([\d.]+(ms|s|m|h))+)$/.test(duration)) throw new Error(`time: invalid duration "${duration}"`);
+  return [...duration.matchAll(/([\d.]+)(ms|s|m|h)/g)].reduce((sum, [, count, unit]) => sum + count * units[unit], 0);
+}

@@ -11,6 +11,9 @@ import { fatal } from './log.ts';
 import { podNetwork } from './network.ts';
 import { kubeconfig } from './pki.ts';
 
+/** The stand-in for minikube runs this one under a plain version, and must not be taken for k3s. */
+const posesAsK3s = ({ version }) => version.includes('+k3s');
+
 function startKubelet(config, settings, node, file) {
   const { flags } = config;
   if (!existsSync('/dev/kmsg'))
@@ -27,7 +30,7 @@ function startKubelet(config, settings, node, file) {
     clusterDNS: [settings.ClusterDNS],
     clusterDomain: settings.ClusterDomain,
     resolvConf: flags['resolv-conf'] || '/etc/resolv.conf',
-    providerID: `k3s://${node.name}`,
+    providerID: posesAsK3s(config) ? `k3s://${node.name}` : undefined,
     failSwapOn: false,
     // The disk is the machine's, and so is its fullness.
     evictionHard: { 'nodefs.available': '1%', 'imagefs.available': '1%' },
@@ -40,7 +43,10 @@ function startKubelet(config, settings, node, file) {
     kubeconfig: file('kubelet.kubeconfig'),
     'hostname-override': node.name,
     'node-ip': node.ip,
-    'node-labels': ['node.kubernetes.io/instance-type=k3s', ...commaList(flags['node-label'])].join(),
+    'node-labels': [
+      ...(posesAsK3s(config) ? ['node.kubernetes.io/instance-type=k3s'] : []),
+      ...commaList(flags['node-label']),
+    ].join(),
     'register-with-taints': commaList(flags['node-taint']).join(),
     'housekeeping-interval': '60s',
   };
@@ -102,7 +108,7 @@ export function startNode(config, settings, node, { url, ca, clientCa, serverNam
       const flannel = network.sync(self, nodes());
       if (registeredAs === self.metadata.uid) return;
       await kube.patch(`/api/v1/nodes/${node.name}`, {
-        metadata: { annotations: { ...annotations(config, node), ...flannel } },
+        metadata: { annotations: { ...(posesAsK3s(config) && annotations(config, node)), ...flannel } },
       });
       if (!registeredAs) {
         if (!settings.DisableKubeProxy) startKubeProxy(config, settings, node, file);

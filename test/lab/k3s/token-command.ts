@@ -5,20 +5,13 @@ import { parse } from 'yaml';
 import { connect } from '../provisioner/kube.ts';
 import { BOOTSTRAP_TOKEN } from './access.ts';
 import { ADMIN_KUBECONFIG } from './config.ts';
-import { flagTable, parseFlags } from './flags.ts';
+import { flagTable, milliseconds, parseFlags } from './flags.ts';
 import { sha256 } from './pki.ts';
 import { decode, SECRETS } from './supervisor.ts';
 
 const TYPE = 'bootstrap.kubernetes.io/token';
-const UNITS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 const random = (length) => Array.from({ length }, () => randomInt(36).toString(36)).join('');
 const generate = () => `${random(6)}.${random(16)}`;
-
-function milliseconds(duration) {
-  if (!/^(0|([\d.]+(ms|s|m|h))+)$/.test(duration))
-    throw new Error(`invalid value "${duration}" for flag -ttl: parse error`);
-  return [...duration.matchAll(/([\d.]+)(ms|s|m|h)/g)].reduce((sum, [, count, unit]) => sum + count * UNITS[unit], 0);
-}
 
 async function create(flags, path) {
   const [token = generate()] = flags.operands;
@@ -63,7 +56,7 @@ async function list(flags, path) {
     return console.log(JSON.stringify(described, null, 2));
   }
   const left = (expiration) => {
-    const minutes = Math.floor((Date.parse(expiration) - Date.now()) / UNITS.m);
+    const minutes = Math.floor((Date.parse(expiration) - Date.now()) / 60_000);
     return minutes < 60 ? `${minutes}m` : `${Math.floor(minutes / 60)}h`;
   };
   printTable([
