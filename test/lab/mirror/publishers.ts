@@ -1,6 +1,8 @@
 import { publishAgent } from '../agent/publish.ts';
 import { once } from '../build/cache.ts';
+import { publishK3d } from '../k3d/publish.ts';
 import { publishK3s } from '../k3s/publish.ts';
+import { publishMinikube } from '../minikube/publish.ts';
 import type { Files, Publisher } from './publisher.ts';
 import { publishCrane, publishHelm, publishKind, publishKubectl } from './tools.ts';
 
@@ -14,6 +16,8 @@ const publishers: Publisher[] = [
   publishCrane,
   publishAgent,
   publishK3s,
+  publishK3d,
+  publishMinikube,
 ];
 
 export const mirrorFiles = once(
