@@ -29,6 +29,8 @@ export const MADE_CLUSTER = 'cluster';
 export interface Distro {
   type: DistroType;
   offers: Omit<Offers, 'ours'>;
+  /** Where a node sees `volumeFolder(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
+  volumePathInNodes?: string;
   /** The cluster name that the settings ask for; undefined leaves it to the record, or else to the default. */
   requestedName(settings: Settings): string | undefined;
   /** The file with the administrator's kubeconfig. It is never the user's own. */
@@ -39,6 +41,17 @@ export interface Distro {
   create(site: Site): Step[];
   /** Loads an image archive into the nodes on this host. */
   importImage(site: Site, archive: string, activity: Activity): Promise<void>;
+  /**
+   * Fetches an image ahead of its pod. Run it once CLUSTER_STARTED is through, beside the wait for the nodes.
+   * A failure is only logged, since the pod's own pull will report it.
+   */
+  pullImage?(site: Site, image: string, activity: Activity): Promise<void>;
+  /** The loopback ports that lead to the ingress controller, if the cluster was made with any. */
+  ingressPorts?(site: Site): { http: number; https: number } | undefined;
+  /** Adds one node on this host, and waits until it is Ready. */
+  addWorker?(site: Site): Step[];
+  /** Empties the volume folder through a running node, as root. Follow the deletion with `removeAsRoot` for the rest. */
+  eraseVolumes?(site: Site, activity: Activity): Promise<void>;
   /** Deletes the cluster, with its API up or down. Its volume folder is not touched. */
   remove(site: Site): Step[];
 }

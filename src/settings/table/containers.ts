@@ -3,6 +3,32 @@ import type { Setting } from '../setting.ts';
 
 const workers = kinds.integer(0, 50);
 
+const k3dName: kinds.Kind<string> = (value) => {
+  if (value.length > 32) throw new kinds.InvalidValue('must be at most 32 characters, as k3d requires');
+  return kinds.dnsLabel(value);
+};
+
+const MINIKUBE_KEYWORDS = 'start stop status delete config open profile addons cache logs'.split(' ');
+
+const minikubeProfile: kinds.Kind<string> = (value) => {
+  // minikube tells profiles apart by case, so it is kept.
+  if (value.length < 2 || MINIKUBE_KEYWORDS.includes(kinds.dnsLabel(value))) {
+    throw new kinds.InvalidValue("must have two characters or more, and not be one of minikube's commands");
+  }
+  return value;
+};
+
+const orMax =
+  (kind: kinds.Kind<number>): kinds.Kind<number | 'max'> =>
+  (value) =>
+    value.toLowerCase() === 'max' ? 'max' : kind(value);
+
+const minikubeMemory: kinds.Kind<number> = (value) => {
+  const memory = kinds.mebibytes(value);
+  if (memory < 1800) throw new kinds.InvalidValue('must be at least 1800 (MiB), as minikube requires; 4 GiB is 4g');
+  return memory;
+};
+
 /** Clusters whose nodes are containers: k3d, kind and minikube. */
 export const CONTAINER_SETTINGS = {
   workers: {
@@ -34,6 +60,77 @@ export const CONTAINER_SETTINGS = {
     variables: ['KIND_K8S_VERSION'],
   },
   kindWorkers: { help: 'Worker nodes, on kind', kind: workers, flag: false, variables: ['KIND_WORKERS'] },
+  k3dClusterName: {
+    help: "The k3d cluster's name",
+    kind: k3dName,
+    flag: false,
+    variables: ['K3D_CLUSTER_NAME'],
+    otherwise: 'pipeops',
+  },
+  k3dK3sVersion: {
+    help: 'The Kubernetes version, on k3d',
+    kind: kinds.kubernetesVersion,
+    flag: false,
+    variables: ['K3D_K3S_VERSION'],
+  },
+  k3dServers: {
+    help: 'Server nodes, on k3d',
+    kind: kinds.integer(1, 9),
+    flag: false,
+    variables: ['K3D_SERVERS'],
+    otherwise: '1',
+    remember: 'host',
+  },
+  k3dAgents: { help: 'Worker nodes, on k3d', kind: workers, flag: false, variables: ['K3D_AGENTS'] },
+  k3dApiPort: {
+    help: "The API's port on loopback, on k3d",
+    kind: kinds.integer(1, 65535),
+    flag: false,
+    variables: ['K3D_API_PORT'],
+    otherwise: 'The first free one from 6443',
+    remember: 'host',
+  },
+  minikubeProfile: {
+    help: "The minikube profile's name",
+    kind: minikubeProfile,
+    flag: false,
+    variables: ['MINIKUBE_PROFILE'],
+    otherwise: 'pipeops',
+  },
+  minikubeKubernetesVersion: {
+    help: 'The Kubernetes version, on minikube',
+    kind: kinds.kubernetesVersion,
+    flag: false,
+    sharedVariables: ['KUBERNETES_VERSION'],
+  },
+  minikubeDriver: {
+    help: "minikube's driver",
+    // `none` and `ssh` are left out: they install Kubernetes onto a machine itself, which is what k3s is for.
+    kind: kinds.oneOf(
+      ['docker', 'podman', 'kvm2', 'qemu2', 'vfkit', 'krunkit', 'hyperkit', 'virtualbox', 'vmware', 'parallels'],
+      { kvm: 'kvm2', qemu: 'qemu2' },
+    ),
+    flag: false,
+    variables: ['MINIKUBE_DRIVER'],
+    otherwise: "The host's container runtime",
+    remember: 'host',
+  },
+  minikubeCpus: {
+    help: 'CPUs for each minikube node',
+    kind: orMax(kinds.integer(2, 1024)),
+    flag: false,
+    variables: ['MINIKUBE_CPUS'],
+    otherwise: 'By the environment',
+    remember: 'host',
+  },
+  minikubeMemory: {
+    help: 'Memory for each minikube node, such as 4096 or 4g',
+    kind: orMax(minikubeMemory),
+    flag: false,
+    variables: ['MINIKUBE_MEMORY'],
+    otherwise: 'By the environment',
+    remember: 'host',
+  },
   macosClusterDefault: {
     help: 'What auto prefers on macOS',
     kind: kinds.oneOf(['k3d', 'kind', 'minikube']),

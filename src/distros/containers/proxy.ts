@@ -1,0 +1,101 @@
+import { connect } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { proxyEnvironment } from '../../download/http.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { exec } from '../../host/exec.ts';
+import type { Site } from '../distro.ts';
+import { runtimeOf } from './runtime.ts';
+
+export type NodeProxy = Partial<Record<'HTTP_PROXY' | 'HTTPS_PROXY' | 'NO_PROXY', string>>;
+
+const PROXIES = ['HTTP_PROXY', 'HTTPS_PROXY'] as const;
+const CONNECT_MS = 2_000;
+const LOOPBACK_HOST = /^(localhost|.+\.localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\])$/;
+/** The pools from which Docker, Podman and minikube give addresses to nodes. Which part is not known beforehand. */
+const NODE_RANGES = { docker: ['172.16.0.0/12', '192.168.0.0/16'], podman: ['10.88.0.0/15', '192.168.0.0/16'] };
+
+/** The host's proxies as a node can reach them, with all traffic inside the cluster exempt. Empty without a proxy. */
+export async function nodeProxy(site: Site, signal: AbortSignal, nodeNames: string[] = []): Promise<NodeProxy> {
+  const host = proxyEnvironment();
+  const proxy: NodeProxy = {};
+  for (const name of PROXIES) {
+    const address = host[name];
+    if (address) proxy[name] = await asSeenFromNodes(name, address, site, signal);
+  }
+  if (Object.keys(proxy).length === 0) return proxy;
+  const { podCidr, serviceCidr } = site.settings;
+  const exempt = [
+    ...(host.NO_PROXY?.split(',') ?? []),
+    ...['localhost', '127.0.0.1', '.svc', '.cluster.local', podCidr, serviceCidr],
+    ...NODE_RANGES[runtimeOf(site.facts)],
+    ...nodeNames,
+  ];
+  return { ...proxy, NO_PROXY: [...new Set(exempt)].filter(Boolean).join(',') };
+}
+
+/** The same without user names and passwords, for a tool that puts its environment on a command line. */
+export function withoutCredentials(proxy: NodeProxy): NodeProxy {
+  return Object.fromEntries(Object.entries(proxy).map(([name, value]) => [name, value.replace(/(?<=:\/\/).*@/, '')]));
+}
+
+/** Both spellings, so that neither of the host's own gets through. */
+export function asEnvironment(proxy: NodeProxy): Record<string, string | undefined> {
+  const names = [...PROXIES, 'NO_PROXY'] as const;
+  return Object.fromEntries(names.flatMap((name) => [name, name.toLowerCase()].map((each) => [each, proxy[name]])));
+}
+
+export const PROXY_DROP_IN = '/etc/systemd/system/containerd.service.d/slipway-proxy.conf';
+
+export function proxyDropIn(proxy: NodeProxy): string {
+  const lines = Object.entries(proxy).map(([name, value]) => `Environment=${JSON.stringify(`${name}=${value}`)}`);
+  return `[Service]\n${lines.join('\n').replaceAll('%', '%%')}\n`;
+}
+
+async function asSeenFromNodes(name: string, address: string, site: Site, signal: AbortSignal): Promise<string> {
+  const url = URL.parse(address);
+  if (!url || !LOOPBACK_HOST.test(url.hostname)) return address;
+  const port = Number(url.port || (url.protocol === 'https:' ? 443 : 80));
+  const loopback = `${url.hostname}:${port}`;
+  const reachable = await hostAddressWith(port, site, signal);
+  if (reachable) {
+    url.hostname = reachable;
+    return url.href.replace(/\/$/, '');
+  }
+  throw new SlipwayError(
+    'proxy-on-loopback',
+    `${name} is a proxy on this host's loopback (${loopback}), and inside a node that address is the node itself.`,
+    {
+      evidence: `Nothing answers on port ${port} at any other address of this host.`,
+      fix: `Let the proxy listen on the container bridge too, or set ${name} to a proxy that containers can reach.`,
+    },
+  );
+}
+
+async function hostAddressWith(port: number, { facts }: Site, signal: AbortSignal): Promise<string | undefined> {
+  const program = runtimeOf(facts);
+  // There the runtime's virtual machine forwards a name of its own to the host's loopback.
+  if (facts.os === 'darwin') return program === 'docker' ? 'host.docker.internal' : 'host.containers.internal';
+  const own = Object.values(networkInterfaces())
+    .flatMap((addresses) => addresses ?? [])
+    .filter(({ family, internal }) => family === 'IPv4' && !internal)
+    .map(({ address }) => address);
+  // The bridge comes first, since its address outlasts a move to another network.
+  const format = '{{range .IPAM.Config}}{{.Gateway}} {{end}}';
+  const bridge = await exec([program, 'network', 'inspect', 'bridge', '--format', format], { signal });
+  for (const address of [...(bridge.stdout.match(/\d+(\.\d+){3}/g) ?? []), ...own]) {
+    if (await listensOn(address, port)) return address;
+  }
+  return undefined;
+}
+
+/** Connects from the same address, which fails at once if it is not this host's. */
+function listensOn(address: string, port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect({ host: address, port, localAddress: address, timeout: CONNECT_MS });
+    const end = (answer: boolean) => (): void => {
+      socket.destroy();
+      resolve(answer);
+    };
+    socket.on('connect', end(true)).on('error', end(false)).on('timeout', end(false));
+  });
+}

@@ -1,0 +1,45 @@
+import { join } from 'node:path';
+import { makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { clusterFolder } from '../../host/paths.ts';
+import { readUserFile } from '../../settings/input.ts';
+import type { Settings } from '../../settings/table.ts';
+import type { Site } from '../distro.ts';
+
+/** containerd reads this folder, at each pull, for every registry that has none of its own. */
+export const DEFAULT_HOSTS_IN_NODES = '/etc/containerd/certs.d/_default';
+export const CA_FILE = 'ca.crt';
+export const HOSTS_FILE = 'hosts.toml';
+
+/** Holds what tells the nodes of the mirror and the CA. The CA is a copy, so the user's file may move. */
+export function registryFolder(key: string): string {
+  return join(clusterFolder(key), 'registries');
+}
+
+export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMirror' | 'caFile'>): string {
+  const trust = caFile ? [`ca = "${DEFAULT_HOSTS_IN_NODES}/${CA_FILE}"`] : [];
+  // containerd 1.7 ignores a file with no host table.
+  const mirror = registryMirror
+    ? [`[host.${JSON.stringify(registryMirror)}]`, 'capabilities = ["pull", "resolve"]', ...trust]
+    : ['[host]'];
+  return `${[...trust, ...mirror].join('\n')}\n`;
+}
+
+function wantedFiles({ key, settings }: Site): [path: string, content: string | undefined][] {
+  const { caFile, registryMirror } = settings;
+  return [
+    [join(registryFolder(key), CA_FILE), caFile && readUserFile(caFile, 'CA file')],
+    [join(registryFolder(key), HOSTS_FILE), (caFile || registryMirror) && hostsToml(settings)],
+  ];
+}
+
+export async function registryFilesAreCurrent(site: Site): Promise<boolean> {
+  const same = await Promise.all(wantedFiles(site).map(async ([path, content]) => (await readText(path)) === content));
+  return same.every(Boolean);
+}
+
+export async function writeRegistryFiles(site: Site): Promise<void> {
+  await makeFolder(registryFolder(site.key));
+  for (const [path, content] of wantedFiles(site)) {
+    await (content === undefined ? removeFile(path) : writeAtomically(path, content, { mode: 0o644 }));
+  }
+}

@@ -1,0 +1,48 @@
+import { join } from 'node:path';
+import type { Activity } from '../../engine/step.ts';
+import { clusterFolder } from '../../host/paths.ts';
+import type { ClusterState, Distro, Site } from '../distro.ts';
+
+export type ToolType = 'kind' | 'k3d' | 'minikube';
+
+/** A cluster of the wanted name, as it is now. */
+export interface Found {
+  state: Exclude<ClusterState, 'absent'>;
+  workers: number;
+  /** Whether its nodes mount our volume folder, as no cluster of anyone else's does. Unknown for virtual machines. */
+  marked: boolean | undefined;
+  /** Its running nodes, where they are containers. */
+  containers: string[];
+}
+
+/** The settings that are fixed when a cluster is made, by the names under which users give them. */
+export type Shape = Record<string, string | number | boolean | undefined>;
+
+export type IngressPorts = { http: number; https: number };
+
+/** What differs between kind, k3d and minikube. `containerDistro` makes a distribution of it. */
+export interface ClusterTool extends Pick<Distro, 'offers' | 'requestedName' | 'importImage' | 'pullImage'> {
+  type: ToolType;
+  volumePathInNodes: string;
+  find(site: Site, signal: AbortSignal): Promise<Found | undefined>;
+  workers(site: Site): number | undefined;
+  /** Throws for settings that the tool cannot honour. */
+  shape(site: Site): Shape;
+  /** The image that the host's runtime needs, where Slipway and not the tool decides it. */
+  nodeImage?(site: Site): string | undefined;
+  /** Its nodes read the mirror and the CA from a mounted folder at each pull, so a change needs no new cluster. */
+  followsRegistryFiles?: true;
+  /** What the user should know before the cluster is made. */
+  cautions?(site: Site): Promise<string[]>;
+  make(site: Site, activity: Activity): Promise<IngressPorts | undefined>;
+  start(site: Site, activity: Activity): Promise<void>;
+  /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
+  configureNodes?(site: Site, activity: Activity): Promise<void>;
+  kubeconfig(site: Site, activity: Activity): Promise<string>;
+  addWorker?(site: Site, activity: Activity): Promise<void>;
+  delete(site: Site, activity: Activity): Promise<void>;
+}
+
+export function kubeconfigPath(key: string): string {
+  return join(clusterFolder(key), 'kubeconfig');
+}

@@ -1,0 +1,65 @@
+import { join } from 'node:path';
+import { usageError } from '../../engine/errors.ts';
+import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import type { Settings } from '../../settings/table.ts';
+import { type Config, listAt, mergeConfig, readDistroConfig } from '../containers/distro-config.ts';
+import { INGRESS_NODE_PORTS, LOOPBACK } from '../containers/ports.ts';
+import { PROXY_DROP_IN } from '../containers/proxy.ts';
+import { DEFAULT_HOSTS_IN_NODES, registryFolder } from '../containers/registries.ts';
+import type { IngressPorts } from '../containers/tool.ts';
+import type { Site } from '../distro.ts';
+
+export const VOLUME_PATH = '/var/local-path-provisioner';
+
+export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.kindWorkers;
+
+export const proxyFile = (key: string): string => join(clusterFolder(key), 'proxy.conf');
+
+/** Undefined leaves the choice to kind, whose default is the newest that it supports. */
+export function nodeImageOf({ nodeImage, kubernetesVersion }: Settings): string | undefined {
+  if (nodeImage) return nodeImage;
+  if (!kubernetesVersion?.startsWith('v')) return undefined;
+  const version = kubernetesVersion.replace(/\+.*/, '');
+  if (/^v\d+\.\d+\.\d/.test(version)) return `kindest/node:${version}`;
+  throw usageError(
+    'bad-setting',
+    `kind has a node image for each exact version, and none for ${version}.`,
+    `Give all three numbers, such as --kubernetes-version ${version}.0, or an image with --node-image.`,
+  );
+}
+
+export function kindConfig({ key, settings }: Site, ports?: IngressPorts, hasProxy = false): Config {
+  const merged = mergeConfig(
+    {
+      kind: 'Cluster',
+      apiVersion: 'kind.x-k8s.io/v1alpha4',
+      networking: { apiServerAddress: LOOPBACK, podSubnet: settings.podCidr, serviceSubnet: settings.serviceCidr },
+    },
+    readDistroConfig(settings, [['nodes']]),
+  );
+  const nodes = listAt(merged, 'nodes');
+  const isWorker = ({ role }: Config): boolean => role === 'worker';
+  if (nodes.every(isWorker)) nodes.unshift({ role: 'control-plane' });
+  while (nodes.filter(isWorker).length < (workersOf(settings) ?? 0)) nodes.push({ role: 'worker' });
+
+  const mounts = [
+    { hostPath: volumeFolder(key), containerPath: VOLUME_PATH },
+    { hostPath: registryFolder(key), containerPath: DEFAULT_HOSTS_IN_NODES, readOnly: true },
+    ...(hasProxy ? [{ hostPath: proxyFile(key), containerPath: PROXY_DROP_IN, readOnly: true }] : []),
+  ];
+  const mappings = (ports ? (['http', 'https'] as const) : []).map((scheme) => ({
+    containerPort: INGRESS_NODE_PORTS[scheme],
+    hostPort: ports?.[scheme],
+    listenAddress: LOOPBACK,
+  }));
+  const entrance = nodes.find((node) => !isWorker(node));
+  return {
+    ...merged,
+    nodes: nodes.map((node) => ({
+      image: nodeImageOf(settings),
+      ...node,
+      extraMounts: [...listAt(node, 'extraMounts'), ...mounts],
+      extraPortMappings: [...listAt(node, 'extraPortMappings'), ...(node === entrance ? mappings : [])],
+    })),
+  };
+}

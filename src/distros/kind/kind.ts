@@ -1,0 +1,94 @@
+import { messageOf } from '../../engine/errors.ts';
+import { log } from '../../engine/log.ts';
+import type { Activity } from '../../engine/step.ts';
+import { writeAtomically } from '../../host/files.ts';
+import { containerDistro } from '../containers/container-distro.ts';
+import { fullImageName } from '../containers/node-image.ts';
+import { freeIngressPorts } from '../containers/ports.ts';
+import { asEnvironment, nodeProxy, proxyDropIn, withoutCredentials } from '../containers/proxy.ts';
+import { digestOf } from '../containers/record.ts';
+import { runTool, type ToolOptions } from '../containers/run-tool.ts';
+import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
+import type { Distro, Site } from '../distro.ts';
+import { kindConfig, nodeImageOf, proxyFile, VOLUME_PATH, workersOf } from './config.ts';
+
+function runKind(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
+  const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
+  return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
+}
+
+function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<Container[]> {
+  return listContainers(facts, `io.x-k8s.kind.cluster=${name}`, signal);
+}
+
+function withRole(containers: Container[], role: string): Container[] {
+  return containers.filter(({ labels }) => labels['io.x-k8s.kind.role'] === role);
+}
+
+async function pullImage(site: Site, image: string, { signal, progress }: Activity): Promise<void> {
+  const containers = await containersOf(site, signal);
+  const workers = withRole(containers, 'worker');
+  // kind keeps pods off the control plane once there is a worker.
+  const nodes = workers.length > 0 ? workers : withRole(containers, 'control-plane');
+  const pull = ['ctr', '--namespace=k8s.io', 'images', 'pull', '--hosts-dir=/etc/containerd/certs.d'];
+  progress(`Pulling ${image}`);
+  await Promise.all(
+    nodes.map(({ name }) =>
+      runtime(site.facts, ['exec', name, ...pull, fullImageName(image)], { signal }).catch((error) =>
+        log(`${name} did not pull ${image} ahead of its pod: ${messageOf(error)}`),
+      ),
+    ),
+  );
+}
+
+export const kind: Distro = containerDistro({
+  type: 'kind',
+  offers: { ingress: false, metricsServer: false, loadBalancer: false, controlPlaneMetrics: false },
+  volumePathInNodes: VOLUME_PATH,
+  followsRegistryFiles: true,
+  requestedName: (settings) => settings.kindClusterName,
+  workers: ({ settings }) => workersOf(settings),
+  nodeImage: ({ settings }) => nodeImageOf(settings),
+  pullImage,
+
+  shape(site) {
+    kindConfig(site);
+    return { '--distro-config': digestOf(site.settings.distroConfig, 'distribution config') };
+  },
+
+  async find(site, signal) {
+    const containers = await containersOf(site, signal);
+    return clusterOf(site, {
+      servers: withRole(containers, 'control-plane'),
+      workers: withRole(containers, 'worker'),
+      helpers: withRole(containers, 'external-load-balancer'),
+    });
+  },
+
+  async make(site, activity) {
+    const proxy = await nodeProxy(site, activity.signal);
+    const hasProxy = proxy.NO_PROXY !== undefined;
+    // kind repeats its proxy variables on Docker's command line, so a password reaches containerd by a file.
+    if (hasProxy) await writeAtomically(proxyFile(site.key), proxyDropIn(proxy));
+    const ports = await freeIngressPorts(site.settings);
+    // No --wait: it only polls, and exits with 0 when its time runs out.
+    await runKind(site, ['create', 'cluster', '--config', '-'], activity, {
+      input: JSON.stringify(kindConfig(site, ports, hasProxy)),
+      env: asEnvironment(withoutCredentials(proxy)),
+    });
+    return ports;
+  },
+
+  async start(site, { signal }) {
+    const idle = (await containersOf(site, signal)).filter((container) => !isRunning(container));
+    // One at a time and by name, the control plane first, so that each tends to get its former address.
+    for (const { name, status } of idle.sort((a, b) => a.name.localeCompare(b.name))) {
+      await runtime(site.facts, [status === 'paused' ? 'unpause' : 'start', name], { signal });
+    }
+  },
+
+  kubeconfig: (site, activity) => runKind(site, ['get', 'kubeconfig'], activity, { quiet: true }),
+  importImage: async (site, archive, activity) =>
+    void (await runKind(site, ['load', 'image-archive', archive], activity)),
+  delete: async (site, activity) => void (await runKind(site, ['delete', 'cluster'], activity)),
+});
