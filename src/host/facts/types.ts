@@ -10,12 +10,115 @@ export interface ContainerRuntime {
   program: 'docker' | 'podman';
   state: 'running' | 'stopped' | 'forbidden';
   rootless: boolean;
+  /** What it said when it did not answer. */
+  problem?: string;
+  version?: string;
+  /** Its containers run under another kernel, as with Docker Desktop, so the figures below count. */
+  inVm?: boolean;
+  /** It is Docker Desktop. */
+  desktop?: boolean;
+  cpus?: number;
+  memoryMb?: number;
+  cgroupVersion?: 1 | 2;
+  dataRoot?: string;
+}
+
+export interface Disk {
+  /** The folder that was asked about. It need not exist yet. */
+  path: string;
+  mount: string;
+  fsType: string;
+  /** Left out where they cannot be measured. */
+  totalMb?: number;
+  freeMb?: number;
+}
+
+export interface Address {
+  interface: string;
+  address: string;
+  prefix: number;
+  /** From DHCP, so it may change. */
+  leased?: boolean;
+}
+
+export interface Route {
+  /** An IPv4 range; `0.0.0.0/0` for a default route. */
+  to: string;
+  interface: string;
+}
+
+export interface Network {
+  addresses: Address[];
+  /** Default routes are in the order in which the kernel prefers them. */
+  routes: Route[];
+  hasIpv6DefaultRoute: boolean;
+  /** Each resolver file that exists, with its name servers. */
+  resolvers: Record<string, string[]>;
+  /** The proxy in the environment, without its credentials. */
+  proxy?: string;
+}
+
+export interface Listener {
+  protocol: 'tcp' | 'udp';
+  port: number;
+  /** Known for this user's own processes, and to root. */
+  owner?: { pid: number; name: string; unit?: string };
+}
+
+/** Incoming traffic from a range: to one port, or else to any. */
+export interface Opening {
+  from: string;
+  port?: number;
+  protocol?: 'tcp' | 'udp';
+}
+
+export interface Firewall {
+  program: 'ufw' | 'firewalld';
+  /** Left out when this user may not read them. */
+  rules?: (Opening & { allows: boolean })[];
+}
+
+/** `installed`: on disk and not loaded. `unknown`: the running kernel has no module list here. */
+export type ModuleState = 'loaded' | 'built-in' | 'installed' | 'missing' | 'unknown';
+export type ModuleName = 'overlay' | 'br_netfilter' | 'vxlan' | 'wireguard';
+
+export interface Kernel {
+  release: string;
+  controllers: string[];
+  /** The controllers that this user's own services may use. */
+  delegated?: string[];
+  modules: Record<ModuleName, ModuleState>;
+  /** `locked`: not even root can change it from here. */
+  sysctls: Record<string, { value: number; locked: boolean }>;
+  hasKmsg: boolean;
+  /** The Raspberry Pi boot file that the firmware reads. */
+  bootLine?: { path: string; text: string };
+  /** A mount whose line in /proc/mounts has too many fields. */
+  malformedMount?: string;
+  zfsVersion?: string;
+  iptablesVersion?: string;
+}
+
+export interface Selinux {
+  mode: 'enforcing' | 'permissive';
+  hasK3sPolicy: boolean;
+  hasContainerPolicy: boolean;
+}
+
+export interface Container {
+  /** `lxc`, `docker`, `podman`, or what its manager calls itself. */
+  type: string;
+  unprivileged: boolean;
+  /** Whether it may make namespaces of its own. Only root can find out. */
+  nesting?: boolean;
 }
 
 /** What is known of a host. Plain data, so that any host can be a fixture. */
 export interface HostFacts {
   hostname: string;
   os: 'linux' | 'darwin';
+  /** From os-release: `ubuntu`, `24.04`, `Ubuntu 24.04.1 LTS`. */
+  release: { id: string; like: string[]; version: string; name: string };
   arch: 'amd64' | 'arm64';
   /** Within any cgroup limit. */
   cpus: number;
@@ -27,4 +130,28 @@ export interface HostFacts {
   cgroupVersion?: 1 | 2;
   /** Left out when neither is installed. */
   runtime?: ContainerRuntime;
+  /** Left out for a server. */
+  personal?: 'laptop' | 'desktop';
+  hypervisor?: string;
+  cloud?: string;
+  container?: Container;
+  wsl?: 1 | 2;
+  ci?: string;
+  /** The model of a Raspberry Pi. */
+  raspberryPi?: string;
+  /** Those of the cluster tools and their helpers that are installed. */
+  tools: string[];
+  /** The role in which k3s is installed here, by anyone. */
+  k3sRole?: 'server' | 'worker';
+  /** Where k3s's data, local volumes and the container runtime's data lie. */
+  disks: { data: Disk; volumes: Disk; runtime?: Disk };
+  network: Network;
+  /** On the ports that a cluster may want. */
+  listeners: Listener[];
+  /** Left out when none turns incoming traffic away. */
+  firewall?: Firewall;
+  /** Left out on macOS. */
+  kernel?: Kernel;
+  /** Left out when it is off. */
+  selinux?: Selinux;
 }

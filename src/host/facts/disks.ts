@@ -1,0 +1,38 @@
+import { join } from 'node:path';
+import { lineage } from './cgroups.ts';
+import type { Machine } from './machine.ts';
+import { mountOf, parseMounts } from './mounts.ts';
+import type { ContainerRuntime, Disk, HostFacts } from './types.ts';
+
+export const NETWORK_FILE_SYSTEM = /^(nfs\d?|cifs|smb3?|9p|drvfs|vboxsf|fuse\.(sshfs|glusterfs))$/;
+
+/** Docker Desktop's sparse disk image, under the user's home: on macOS, and on Linux. */
+const DESKTOP_IMAGES = [
+  'Library/Containers/com.docker.docker/Data/vms/0/data/Docker.raw',
+  '.docker/desktop/vms/0/data/Docker.raw',
+];
+
+export function readDisks(machine: Machine, dataDir: string, runtime?: ContainerRuntime): HostFacts['disks'] {
+  const mounts = parseMounts(machine.read('/proc/self/mountinfo') ?? '');
+
+  const diskOf = (path: string, deepest = path): Disk => {
+    // A network mount whose server is gone would hold up any question about it.
+    const named = mountOf(deepest, mounts);
+    if (named && NETWORK_FILE_SYSTEM.test(named.fsType)) return { path, mount: named.path, fsType: named.fsType };
+    const existing = lineage(deepest).map(machine.resolve).find(Boolean) ?? '/';
+    const mount = mountOf(existing, mounts);
+    return { path, mount: mount?.path ?? '/', fsType: mount?.fsType ?? 'unknown', ...machine.space(existing) };
+  };
+
+  const vmDisk = (path: string): Disk => {
+    const images = DESKTOP_IMAGES.map((image) => join(machine.user.home, image));
+    const image = runtime?.desktop ? images.find(machine.resolve) : undefined;
+    return { path, mount: image ?? path, fsType: 'vm', ...(image && machine.space(image)) };
+  };
+
+  return {
+    data: diskOf(dataDir, join(dataDir, 'agent/containerd')),
+    volumes: diskOf(join(machine.stateFolder, 'volumes')),
+    runtime: runtime?.dataRoot ? (runtime.inVm ? vmDisk : diskOf)(runtime.dataRoot) : undefined,
+  };
+}

@@ -1,0 +1,100 @@
+import * as fs from 'node:fs';
+import * as os from 'node:os';
+import { type ExecResult, exec, which } from '../exec.ts';
+import { stateFolder } from '../paths.ts';
+import type { Address, User } from './types.ts';
+import { invokingUser } from './user.ts';
+
+export const MB = 2 ** 20;
+
+/** All that detection may ask of a host. What cannot be read is undefined: no question fails. */
+export interface Machine {
+  os: 'linux' | 'darwin';
+  arch: 'amd64' | 'arm64';
+  hostname: string;
+  kernelRelease: string;
+  env: Record<string, string | undefined>;
+  isRoot: boolean;
+  groups: number[];
+  user: User;
+  stateFolder: string;
+  cpus: number;
+  memoryMb(): Promise<number>;
+  addresses(): Address[];
+  read(path: string): string | undefined;
+  list(folder: string): string[];
+  /** The path with its links followed, if it exists. */
+  resolve(path: string): string | undefined;
+  linkTarget(path: string): string | undefined;
+  isWritable(path: string): boolean;
+  /** Of the file system that holds a folder, or inside a sparse disk image. */
+  space(path: string): { totalMb: number; freeMb: number } | undefined;
+  has(program: string): boolean;
+  /** Undefined when the program is not installed, or is not done in time. */
+  run(argv: string[], deadlineMs?: number): Promise<ExecResult | undefined>;
+}
+
+export function thisMachine(): Machine {
+  return {
+    os: process.platform === 'darwin' ? 'darwin' : 'linux',
+    arch: process.arch === 'arm64' ? 'arm64' : 'amd64',
+    hostname: os.hostname(),
+    kernelRelease: os.release(),
+    env: process.env,
+    isRoot: process.getuid?.() === 0,
+    groups: process.getgroups?.() ?? [],
+    user: invokingUser(),
+    stateFolder: stateFolder(),
+    cpus: os.availableParallelism(),
+    memoryMb: async () => Math.round((await (await import('systeminformation')).mem()).total / MB),
+    addresses: () =>
+      Object.entries(attempt(os.networkInterfaces) ?? {}).flatMap(([name, addresses = []]) =>
+        addresses
+          .filter(({ internal }) => !internal)
+          .map(({ address, cidr }) => ({
+            // An alias such as eth0:1 is no interface.
+            interface: name.replace(/:.*/, ''),
+            address,
+            prefix: Number(cidr?.split('/')[1] ?? 32),
+          })),
+      ),
+    read: (path) => attempt(() => fs.readFileSync(path, 'utf8')),
+    list: (folder) => attempt(() => fs.readdirSync(folder)) ?? [],
+    resolve: (path) => attempt(() => fs.realpathSync(path)),
+    linkTarget: (path) => attempt(() => fs.readlinkSync(path)),
+    isWritable: (path) => attempt(() => fs.accessSync(path, fs.constants.W_OK) ?? true) ?? false,
+    space: (path) => attempt(() => spaceAt(path)),
+    has: (program) => which(program) !== undefined,
+    async run([program = '', ...args], deadlineMs = 2_000) {
+      const path = which(program);
+      if (!path) return undefined;
+      const options = { signal: AbortSignal.timeout(deadlineMs), env: { LC_ALL: 'C' } };
+      return exec([path, ...args], options).catch(() => undefined);
+    },
+  };
+}
+
+function spaceAt(path: string): { totalMb: number; freeMb: number } {
+  const inMb = (total: number, free: number) => ({ totalMb: Math.round(total / MB), freeMb: Math.floor(free / MB) });
+  const file = fs.statSync(path);
+  if (file.isFile()) return inMb(file.size, Math.max(0, file.size - file.blocks * 512));
+  const { blocks, bavail, bsize } = fs.statfsSync(path);
+  return inMb(blocks * bsize, bavail * bsize);
+}
+
+function attempt<T>(ask: () => T): T | undefined {
+  try {
+    return ask();
+  } catch {
+    return undefined;
+  }
+}
+
+export const words = (text = ''): string[] => text.split(/\s+/).filter(Boolean);
+
+/** The words of each line that has any. */
+export const rows = (text = ''): string[][] =>
+  text
+    .split('\n')
+    .map((line) => words(line))
+    .filter((row) => row.length > 0);

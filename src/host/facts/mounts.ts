@@ -1,0 +1,41 @@
+import { readText } from '../files.ts';
+
+export interface Mount {
+  /** Where it is mounted. */
+  path: string;
+  /** The folder of the file system that is mounted: `/`, unless it is a bind mount. */
+  root: string;
+  fsType: string;
+  source: string;
+  options: string[];
+}
+
+/** The text of /proc/PID/mountinfo, in its order: of two mounts on one path, the later is on top. */
+export function parseMounts(text: string): Mount[] {
+  return text.split('\n').flatMap((line) => {
+    const fields = line.split(' ');
+    const separator = fields.indexOf('-', 6);
+    if (separator < 0) return [];
+    const field = (index: number): string =>
+      (fields[index] ?? '').replace(/\\([0-3][0-7]{2})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));
+    const options = field(5).split(',');
+    return [{ path: field(4), root: field(3), fsType: field(separator + 1), source: field(separator + 2), options }];
+  });
+}
+
+/** Empty on macOS. */
+export async function readMounts(): Promise<Mount[]> {
+  return parseMounts((await readText('/proc/self/mountinfo')) ?? '');
+}
+
+export function isWithin(path: string, folder: string): boolean {
+  return path === folder || path.startsWith(folder.endsWith('/') ? folder : `${folder}/`);
+}
+
+/** The mount that holds a path whose links have been followed. */
+export function mountOf(path: string, mounts: Mount[]): Mount | undefined {
+  return mounts
+    .filter((mount) => isWithin(path, mount.path))
+    .sort((a, b) => a.path.length - b.path.length)
+    .at(-1);
+}

@@ -1,0 +1,78 @@
+import { fail, pass, warn } from '../../engine/findings.ts';
+import { addressEntry, contains, isIpv4, isPublic, networkOf } from '../../host/facts/addresses.ts';
+import { ANYWHERE } from '../../host/facts/firewall.ts';
+import { VXLAN_PORT, WIREGUARD_PORT } from '../../host/facts/ports.ts';
+import type { Opening } from '../../host/facts/types.ts';
+import { type Check, listed, mendable, type Situation } from '../check.ts';
+import { describeOpening, openFirewall } from '../fixes/firewall.ts';
+
+/** Where the other nodes are. A public subnet is shared with strangers, so it never counts. */
+function peers({ facts, settings: { nodeIp, server } }: Situation): string[] {
+  const own = addressEntry(nodeIp, facts);
+  const ranges: string[] = [];
+  if (own && isIpv4(own.address) && !isPublic(own.address)) {
+    // Some clouds hand out a /32, and route the private network.
+    const routed = facts.network.routes.find(
+      ({ to, interface: name }) =>
+        name === own.interface && !to.endsWith('/32') && !isPublic(to.replace(/\/.*/, '')) && contains(to, own.address),
+    );
+    ranges.push(own.prefix === 32 && routed ? routed.to : networkOf(`${own.address}/${own.prefix}`));
+  }
+  const serverHost = server && new URL(server).hostname;
+  if (serverHost && isIpv4(serverHost) && !ranges.some((range) => contains(range, serverHost))) {
+    ranges.push(`${serverHost}/32`);
+  }
+  return ranges;
+}
+
+function neededOpenings(situation: Situation): Opening[] {
+  const { podCidr, serviceCidr, wireguard, publicAddress, nodeIp } = situation.settings;
+  const nodes = peers(situation);
+  const open = (port: number, protocol: Opening['protocol'], sources: string[]): Opening[] =>
+    sources.map((from) => ({ from, port, protocol }));
+  const isRemote = nodes.length === 0 || (!!publicAddress && publicAddress !== nodeIp);
+  // The API and WireGuard authenticate whoever connects. VXLAN does not, so it is never opened to all.
+  const api = isRemote && (publicAddress || wireguard) ? [ANYWHERE] : nodes;
+  return [
+    ...[podCidr, serviceCidr].flatMap((range) => (range ? [{ from: networkOf(range) }] : [])),
+    ...(situation.role === 'server' ? open(6443, 'tcp', api) : []),
+    ...open(10250, 'tcp', nodes),
+    ...(wireguard ? open(WIREGUARD_PORT, 'udp', isRemote ? [ANYWHERE] : nodes) : open(VXLAN_PORT, 'udp', nodes)),
+  ];
+}
+
+function covers(rule: Opening, needed: Opening): boolean {
+  const fits = <T>(given: T | undefined, wanted: T | undefined): boolean => given === undefined || given === wanted;
+  return contains(rule.from, needed.from) && fits(rule.port, needed.port) && fits(rule.protocol, needed.protocol);
+}
+
+export const firewall: Check = (situation) => {
+  const id = 'network.firewall';
+  const { type, facts, settings } = situation;
+  if (type !== 'k3s' || facts.os !== 'linux') return undefined;
+  if (!facts.firewall) return pass(id, 'Neither ufw nor firewalld turns traffic away.');
+  const { program, rules } = facts.firewall;
+  const needed = neededOpenings(situation);
+  const remedy = (openings: Opening[]) =>
+    openFirewall(program, openings, addressEntry(settings.nodeIp, facts)?.interface);
+  if (!rules) return warn(id, `${program} is on, and only root can read its rules.`, 'Run `sudo slipway check`.');
+
+  // The first rule that matches decides.
+  const ruleFor = (opening: Opening) => rules.find((rule) => covers(rule, opening));
+  const denied = needed.filter((opening) => ruleFor(opening)?.allows === false);
+  if (denied.length > 0) {
+    const message = `A rule of yours in ${program} denies ${listed(denied.map(describeOpening))}, which k3s needs.`;
+    return fail(id, message, 'Remove or narrow that rule. Slipway does not override it.');
+  }
+  const closed = needed.filter((opening) => !ruleFor(opening));
+  if (closed.length > 0) {
+    const message = `${program} is on and blocks traffic that k3s needs, so pods would not reach the API or DNS.`;
+    return mendable('fail', id, message, remedy(closed));
+  }
+  if (peers(situation).length > 0 || settings.wireguard) return pass(id, `${program} lets the cluster's traffic in.`);
+  return warn(
+    id,
+    `${program} lets this node's pods in, but no other node, since their addresses are not known.`,
+    'Before a node joins, allow 6443/tcp, 10250/tcp and 8472/udp from its address.',
+  );
+};

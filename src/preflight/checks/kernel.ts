@@ -1,0 +1,103 @@
+import { fail, pass, skip, warn } from '../../engine/findings.ts';
+import type { HostFacts, ModuleName } from '../../host/facts/types.ts';
+import { type Check, listed, mendable, type Situation, type Verdict } from '../check.ts';
+import { loadModule, raiseSysctls } from '../fixes/kernel.ts';
+
+const INSTANCES = 'fs.inotify.max_user_instances';
+const WATCHES = 'fs.inotify.max_user_watches';
+/** kind's advice for several nodes on one kernel. */
+const AMPLE = { [INSTANCES]: 512, [WATCHES]: 524_288 };
+/** The kernel's least defaults, which serve one plain node. */
+const PLAIN = { [INSTANCES]: 128, [WATCHES]: 8_192 };
+
+export function lacksModule(name: ModuleName, { kernel }: HostFacts): boolean {
+  return kernel?.modules[name] === 'missing';
+}
+
+function packageWithModules({ release, kernel }: HostFacts): string {
+  const family = [release.id, ...release.like];
+  if (family.includes('ubuntu')) {
+    const flavour = kernel?.release.endsWith('-raspi') ? 'raspi' : kernel?.release;
+    return `Run \`sudo apt install linux-modules-extra-${flavour}\` and reboot`;
+  }
+  if (family.includes('rhel') || family.includes('fedora')) {
+    return `Run \`sudo dnf install kernel-modules-extra-${kernel?.release}\``;
+  }
+  return 'Boot a kernel that has it';
+}
+
+function moduleVerdict(name: ModuleName, { type, role, facts }: Situation): Verdict {
+  const id = `module.${name}`;
+  const state = facts.kernel?.modules[name];
+  const mend = facts.container ? `Ask the hypervisor's owner to load ${name}` : packageWithModules(facts);
+  switch (state) {
+    case 'loaded':
+      return pass(id, `${name} is loaded.`);
+    case 'built-in':
+      return pass(id, `${name} is built into the kernel.`);
+    case 'installed':
+      if (facts.container) return warn(id, `${name} is not loaded, and a container cannot load it.`, `${mend}.`);
+      if (type === 'k3s') return pass(id, `${name} is installed, and is loaded when k3s starts.`);
+      return mendable('warn', id, `${name} is not loaded, and node containers cannot load it.`, loadModule(name));
+    case 'missing': {
+      const message = `${name} is not loaded, built in or installed.`;
+      if (name === 'vxlan' && role === 'server') {
+        return warn(id, `${message} k3s gets the host-gw backend, so all nodes must share one subnet.`, `${mend}.`);
+      }
+      return fail(id, message, name === 'wireguard' ? `${mend}, or use --no-wireguard.` : `${mend}.`);
+    }
+    default:
+      return facts.container
+        ? warn(id, `${name} is not seen to be loaded, and a container cannot load it.`, `${mend}.`)
+        : skip(id, `${name} cannot be looked up: /lib/modules has nothing for the running kernel.`);
+  }
+}
+
+export const modules: Check = (situation) => {
+  const { type, facts, settings } = situation;
+  if (!facts.kernel || (type !== 'k3s' && facts.runtime?.inVm)) return undefined;
+  const backend: ModuleName[] = type !== 'k3s' ? [] : settings.wireguard ? ['wireguard'] : ['vxlan'];
+  return (['overlay', 'br_netfilter', ...backend] as const).map((name) => moduleVerdict(name, situation));
+};
+
+export const inotify: Check = ({ type, facts, settings, monitoring }) => {
+  const id = 'kernel.inotify';
+  if (!facts.kernel || (type !== 'k3s' && facts.runtime?.inVm)) return undefined;
+  const { sysctls } = facts.kernel;
+  const severalNodes = type !== 'k3s' && workersOf(type, settings) > 0;
+  const low = Object.entries(severalNodes || monitoring ? AMPLE : PLAIN).filter(
+    ([key, least]) => (sysctls[key]?.value ?? least) < least,
+  );
+  if (low.length === 0) return pass(id, 'The inotify limits are high enough.');
+
+  const values = listed(low.map(([key]) => `${key} is ${sysctls[key]?.value}`));
+  const message = `${values}, so pods may fail with "too many open files".`;
+  if (!facts.container && !low.some(([key]) => sysctls[key]?.locked)) {
+    return mendable('warn', id, message, raiseSysctls(Object.fromEntries(low)));
+  }
+  const wanted = listed(low.map(([key, least]) => `${key}=${least}`));
+  return warn(id, message, `This cannot be changed from here. Ask the owner of the kernel to set ${wanted}.`);
+};
+
+function workersOf(type: string, settings: Situation['settings'] & { k3dAgents?: number }): number {
+  return settings.workers ?? { kind: settings.kindWorkers, k3d: settings.k3dAgents }[type] ?? 0;
+}
+
+/** These releases pile up duplicate rules. */
+export function hasFaultyIptables({ kernel }: HostFacts): boolean {
+  return /^1\.8\.[0-4]$/.test(kernel?.iptablesVersion ?? '');
+}
+
+export const iptables: Check = ({ type, facts }) => {
+  if (type !== 'k3s' || !hasFaultyIptables(facts)) return undefined;
+  return pass('kernel.iptables', `iptables ${facts.kernel?.iptablesVersion} duplicates rules, so k3s uses its own.`);
+};
+
+export const mountTable: Check = ({ type, facts: { kernel } }) => {
+  if (type !== 'k3s' || !kernel?.malformedMount) return undefined;
+  return fail(
+    'kernel.mounts',
+    `The line of ${kernel.malformedMount} in /proc/mounts has too many fields, which stops the kubelet.`,
+    `Run \`sudo umount ${kernel.malformedMount}\`, or turn off Docker Desktop's WSL integration.`,
+  );
+};

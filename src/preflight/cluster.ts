@@ -1,0 +1,115 @@
+import { toSlipwayError } from '../engine/errors.ts';
+import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { Kube } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { hasStatus } from '../kube/connection.ts';
+import { STORAGE_CLASSES } from '../kube/resources.ts';
+import type { Settings } from '../settings/table.ts';
+import { listed, waive } from './check.ts';
+
+const ANSWER_MS = 15_000;
+/** Server-side apply with strict field validation is on by default from here. */
+const OLDEST_MINOR = 25;
+const RBAC = 'rbac.authorization.k8s.io';
+const DEFAULT_CLASS = [
+  'storageclass.kubernetes.io/is-default-class',
+  'storageclass.beta.kubernetes.io/is-default-class',
+];
+
+interface Right {
+  verb: string;
+  resource: string;
+  group?: string;
+  namespace?: string;
+}
+
+/** The checks for a cluster that Slipway did not make, in one round of requests. */
+export async function checkCluster(
+  cluster: Cluster,
+  needs: { storage: boolean },
+  settings: Settings,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const deadline = AbortSignal.any([signal, AbortSignal.timeout(ANSWER_MS)]);
+  try {
+    // Not cluster.kube(), which needs a right that is itself in question here.
+    const kube = (await Kube.connect(cluster.access)).until(deadline);
+    const findings = await Promise.all([version(kube), rights(kube, settings), storage(kube, needs.storage)]);
+    const { server, context } = kube.connection;
+    return waive([pass('cluster.reachable', `Context ${context} answers at ${server}.`), ...findings], settings);
+  } catch (error) {
+    signal.throwIfAborted();
+    if (deadline.aborted) {
+      const fix = 'Check that the cluster is running and can be reached from here.';
+      return [fail('cluster.reachable', `The Kubernetes API did not answer within ${ANSWER_MS / 1000} s.`, fix)];
+    }
+    const { message, evidence, fix } = toSlipwayError(error);
+    return [fail('cluster.reachable', [message, evidence].filter(Boolean).join(' '), fix)];
+  }
+}
+
+async function version(kube: Kube): Promise<Finding> {
+  const found = await kube.version();
+  return Number(found.split('.')[1]) < OLDEST_MINOR
+    ? fail('cluster.version', `Kubernetes ${found} is older than 1.${OLDEST_MINOR}.`, 'Upgrade the cluster.')
+    : pass('cluster.version', `Kubernetes ${found}.`);
+}
+
+function neededRights({ agent, namespace }: Settings): Right[] {
+  // Server-side apply is a patch, which also needs the right to create.
+  const apply = (resource: string, where: Partial<Right> = {}): Right[] =>
+    ['create', 'patch'].map((verb) => ({ verb, resource, ...where }));
+  const forRecords = [
+    { verb: 'get', resource: 'namespaces', namespace: 'kube-system' },
+    { verb: 'create', resource: 'leases', group: 'coordination.k8s.io', namespace: 'kube-system' },
+    ...apply('configmaps', { namespace: 'kube-system' }),
+    ...apply('namespaces'),
+  ];
+  const forAgent = [
+    ...['secrets', 'configmaps', 'serviceaccounts'].flatMap((resource) => apply(resource, { namespace })),
+    ...apply('deployments', { group: 'apps', namespace }),
+    ...['clusterroles', 'clusterrolebindings'].flatMap((resource) => apply(resource, { group: RBAC })),
+    ...['bind', 'escalate'].map((verb) => ({ verb, resource: 'clusterroles', group: RBAC })),
+  ];
+  return agent ? [...forRecords, ...forAgent] : forRecords;
+}
+
+async function rights(kube: Kube, settings: Settings): Promise<Finding> {
+  const isAllowed = async (resourceAttributes: Right): Promise<boolean> => {
+    const review = await kube.request<{ status: { allowed: boolean } }>({
+      method: 'POST',
+      path: '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews',
+      body: { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview', spec: { resourceAttributes } },
+    });
+    return review.status.allowed;
+  };
+  const needed = neededRights(settings);
+  const answers = await Promise.all(needed.map(isAllowed));
+  const denied = Map.groupBy(
+    needed.filter((_, index) => !answers[index]),
+    ({ resource, namespace }) => (namespace ? `${resource} in ${namespace}` : resource),
+  );
+  if (denied.size === 0) return pass('cluster.rights', 'This user has the rights that the install needs.');
+  const lacks = [...denied].map(([what, each]) => `${each.map(({ verb }) => verb).join(', ')} on ${what}`);
+  return fail(
+    'cluster.rights',
+    `This user lacks these rights: ${lacks.join('; ')}.`,
+    'Choose a context with cluster-admin rights, with --context or --kubeconfig.',
+  );
+}
+
+async function storage(kube: Kube, needed: boolean): Promise<Finding> {
+  const id = 'cluster.storage';
+  if (!needed) return skip(id, 'Nothing in the plan needs a volume.');
+  const classes = await kube.list(STORAGE_CLASSES).catch((error) => {
+    if (!hasStatus(error, 403)) throw error;
+  });
+  if (!classes) return warn(id, 'This user may not list StorageClasses.', 'Make sure that there is a default one.');
+  const chosen = classes.find(({ metadata }) => DEFAULT_CLASS.some((key) => metadata.annotations?.[key] === 'true'));
+  if (chosen) return pass(id, `The default StorageClass is ${chosen.metadata.name}.`);
+  const names = classes.map(({ metadata }) => metadata.name);
+  const mend = names[0]
+    ? `Make one of ${listed(names)} the default: kubectl annotate storageclass ${names[0]} ${DEFAULT_CLASS[0]}=true`
+    : 'Install a storage provisioner with a default StorageClass';
+  return fail(id, 'The plan needs a volume, and there is no default StorageClass.', `${mend}; or use --no-monitoring.`);
+}

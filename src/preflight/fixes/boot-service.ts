@@ -1,0 +1,102 @@
+import { exec, run } from '../../host/exec.ts';
+import { PLACEHOLDER_INTERFACE } from '../../host/facts/addresses.ts';
+import type { HostFacts } from '../../host/facts/types.ts';
+import { removeFile, writeAtomically } from '../../host/files.ts';
+import { listed } from '../check.ts';
+import type { Fix, Undo } from './fix.ts';
+
+/** Something that a reboot forgets, so a service of its own makes it again before k3s starts. */
+interface BootService {
+  does: string;
+  /** Lines of shell, each safe to repeat. They go into a unit file, so they hold no `'`, `$` or `%`. */
+  start: string[];
+  undo: string;
+}
+
+const LINK = PLACEHOLDER_INTERFACE;
+
+const SERVICES = {
+  'slipway-kmsg': {
+    does: 'Link /dev/kmsg to /dev/console',
+    // A container with no console gets an empty log, with which the kubelet runs too.
+    start: ['[ -e /dev/kmsg ] || ln -sf /dev/console /dev/kmsg', '[ -e /dev/kmsg ] || ln -sf /dev/null /dev/kmsg'],
+    undo: '[ ! -L /dev/kmsg ] || rm /dev/kmsg',
+  },
+  // The highest metric lets any real default route win. The addresses are reserved for documentation.
+  'slipway-default-route': {
+    does: `Add a default route that leads nowhere, on a new interface ${LINK}`,
+    start: [
+      `[ -e /sys/class/net/${LINK} ] || ip link add ${LINK} type dummy || ip link add ${LINK} type bridge`,
+      `ip address replace 203.0.113.254/31 dev ${LINK}`,
+      `ip link set ${LINK} up`,
+      `ip route replace default via 203.0.113.255 dev ${LINK} metric 2147483647`,
+    ],
+    undo: `[ ! -e /sys/class/net/${LINK} ] || ip link delete ${LINK}`,
+  },
+} satisfies Record<string, BootService>;
+
+type Name = keyof typeof SERVICES;
+
+const INITS = {
+  systemd: {
+    path: (name: string) => `/etc/systemd/system/${name}.service`,
+    mode: 0o644,
+    enable: (name: string) => ['systemctl', 'enable', name],
+    disable: (name: string) => ['systemctl', 'disable', '--now', name],
+    text: ({ does, start }: BootService) => [
+      '[Unit]',
+      `Description=${does}`,
+      'Before=k3s.service k3s-agent.service',
+      '[Service]',
+      'Type=oneshot',
+      'RemainAfterExit=yes',
+      ...start.map((line) => `ExecStart=/bin/sh -c '${line}'`),
+      '[Install]',
+      'WantedBy=multi-user.target',
+    ],
+  },
+  openrc: {
+    path: (name: string) => `/etc/init.d/${name}`,
+    mode: 0o755,
+    enable: (name: string) => ['rc-update', 'add', name, 'default'],
+    disable: (name: string) => ['rc-update', 'del', name, 'default'],
+    text: ({ does, start }: BootService) => [
+      '#!/sbin/openrc-run',
+      `description='${does}'`,
+      'depend() { before k3s k3s-agent; }',
+      'start() {',
+      ...start.map((line) => `  ${line}`),
+      '}',
+    ],
+  },
+};
+
+const initNamed = (name: unknown) => (name === 'openrc' ? INITS.openrc : INITS.systemd);
+
+export function bootService(name: Name, facts: HostFacts): Fix {
+  const service = SERVICES[name];
+  const init = initNamed(facts.init);
+  return {
+    does: `${service.does}, now and at each boot through ${init.path(name)}`,
+    command: 'slipway check --fix',
+    async apply({ receipt, signal }) {
+      await receipt.record({ kind: 'boot-service', id: name, scope: 'host', details: { init: facts.init } });
+      await writeAtomically(init.path(name), `${init.text(service).join('\n')}\n`, { mode: init.mode });
+      await run(init.enable(name), { signal });
+      await run(['sh', '-ec', service.start.join('\n')], { signal });
+    },
+  };
+}
+
+export const undoBootService: Undo = {
+  kind: 'boot-service',
+  title: (names) => `Remove ${listed(names)}`,
+  async undo({ id, details }, { signal }) {
+    const init = initNamed(details?.init);
+    // This fails for a service that was noted and never written.
+    await exec(init.disable(id), { signal });
+    await removeFile(init.path(id));
+    await run(['sh', '-ec', SERVICES[id as Name].undo], { signal });
+    if (init === INITS.systemd) await run(['systemctl', 'daemon-reload'], { signal });
+  },
+};

@@ -1,0 +1,83 @@
+import type { Finding } from '../engine/findings.ts';
+import type { Step } from '../engine/step.ts';
+import { type Check, judge, type Situation, type Subject, type Verdict } from './check.ts';
+import { exposure, nodeAddress, nodeName, publicAddress } from './checks/address.ts';
+import { cgroupControllers, cgroupVersion } from './checks/cgroups.ts';
+import { diskSpace, fileSystem, volumeSpace } from './checks/disk.ts';
+import { firewall } from './checks/firewall.ts';
+import { inotify, iptables, modules, mountTable } from './checks/kernel.ts';
+import { kernelLog, lxc } from './checks/lxc.ts';
+import { agentLink, clock, downloads, proxy } from './checks/online.ts';
+import { init, operatingSystem, privilege, role } from './checks/platform.ts';
+import { clusterPorts, ingressPorts } from './checks/ports.ts';
+import { cpus, memory } from './checks/resources.ts';
+import { defaultRoute, nameServers, ranges } from './checks/routing.ts';
+import { rootless, runtime } from './checks/runtime.ts';
+import { selinux } from './checks/selinux.ts';
+import { fixStep } from './fixes/fix.ts';
+import { probe } from './probes.ts';
+
+export type { Subject };
+
+const CHECKS: Check[] = [
+  operatingSystem,
+  init,
+  privilege,
+  role,
+  cpus,
+  memory,
+  runtime,
+  rootless,
+  diskSpace,
+  volumeSpace,
+  fileSystem,
+  cgroupControllers,
+  cgroupVersion,
+  lxc,
+  kernelLog,
+  modules,
+  inotify,
+  iptables,
+  mountTable,
+  selinux,
+  nodeName,
+  nodeAddress,
+  publicAddress,
+  defaultRoute,
+  ranges,
+  nameServers,
+  clusterPorts,
+  ingressPorts,
+  firewall,
+  exposure,
+  proxy,
+  clock,
+  downloads,
+  agentLink,
+];
+
+export interface HostReport {
+  findings: Finding[];
+  /** `fix.<id>` mends the finding of that id. */
+  fixes: Step[];
+}
+
+/** Changes nothing, and contacts nothing unless `settings.online` is set. */
+export async function checkHost(subject: Subject, signal: AbortSignal): Promise<HostReport> {
+  return report({ ...subject, probes: await probe(subject, signal) });
+}
+
+export function report(situation: Situation): HostReport {
+  const verdicts = judge(CHECKS, situation);
+  const asRoot = situation.facts.privilege === 'root';
+  const toFinding = ({ remedy, ...finding }: Verdict): Finding =>
+    remedy ? { ...finding, fix: asRoot ? `${remedy.does}.` : `As root, run: ${remedy.command}` } : finding;
+  const fixes = verdicts.flatMap(({ id, remedy }) => (remedy && asRoot ? [fixStep(id, remedy)] : []));
+  // A fix that ends in a reboot stops the run, so it goes after the others.
+  const rebooting = verdicts.filter(({ remedy }) => remedy?.needsReboot).map(({ id }) => `fix.${id}`);
+  const others = fixes.map(({ id }) => id).filter((id) => !rebooting.includes(id));
+  return {
+    findings: verdicts.map(toFinding),
+    fixes: fixes.map((step) => (rebooting.includes(step.id) ? { ...step, needs: others } : step)),
+  };
+}

@@ -1,0 +1,113 @@
+import { readdir } from 'node:fs/promises';
+import { connect } from 'node:net';
+import { httpRequest, mirrored } from '../download/http.ts';
+import { proxyFor } from '../download/proxy.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import { exec, which } from '../host/exec.ts';
+import { cacheFolder } from '../host/paths.ts';
+import type { Settings } from '../settings/table.ts';
+import type { Subject } from './check.ts';
+import { needsContainerPolicy } from './checks/selinux.ts';
+
+const ANSWER_MS = 10_000;
+const DIRECT_MS = 4_000;
+const PACKAGES_MS = 60_000;
+
+export interface Contact {
+  host: string;
+  /** Left out when the server answered, with whatever status. */
+  failure?: { message: string; fix: string };
+  /** How far this host's clock is ahead of the server's. */
+  clockAheadMs?: number;
+  /** Where a proxy is in use: whether the server can also be reached without it. */
+  direct?: boolean;
+}
+
+/** What cannot be known without asking another machine. Each is left out when it was not asked. */
+export interface Probes {
+  downloads?: Contact & { hasCache: boolean };
+  api?: Contact;
+  containerPolicyAvailable?: boolean;
+}
+
+export async function probe(subject: Subject, signal: AbortSignal): Promise<Probes> {
+  const { settings, role } = subject;
+  if (!settings.online) return {};
+  const [downloads, cached, api, containerPolicyAvailable] = await Promise.all([
+    contact(mirrored('https://github.com/', settings), settings, signal),
+    readdir(cacheFolder()).catch(() => []),
+    settings.agent && role === 'server' ? contactApi(settings, signal) : undefined,
+    needsContainerPolicy(subject) ? isAvailable('container-selinux', signal) : undefined,
+  ]);
+  signal.throwIfAborted();
+  return { downloads: { ...downloads, hasCache: cached.length > 0 }, api, containerPolicyAvailable };
+}
+
+async function contact(url: string, settings: Settings, signal: AbortSignal): Promise<Contact> {
+  const { host } = new URL(url);
+  const deadline = AbortSignal.any([signal, AbortSignal.timeout(ANSWER_MS)]);
+  try {
+    const { headers } = await httpRequest(url, { method: 'HEAD', follow: false }, settings, deadline);
+    return { host, clockAheadMs: aheadOf(headers.date) };
+  } catch (error) {
+    if (!(error instanceof SlipwayError)) {
+      const fix = 'Check the route and any firewall on the way, or set HTTPS_PROXY.';
+      return { host, failure: { message: `${host} did not answer within ${ANSWER_MS / 1000} s.`, fix } };
+    }
+    const message = [error.message, error.evidence?.replaceAll('\n', '; ')].filter(Boolean).join(' ');
+    const date = /expired|not.yet.valid/i.test(message) ? await unverifiedDate(url, deadline) : undefined;
+    return { host, failure: { message, fix: error.fix }, clockAheadMs: aheadOf(date) };
+  }
+}
+
+async function contactApi(settings: Settings, signal: AbortSignal): Promise<Contact> {
+  const url = new URL(settings.apiUrl);
+  const [answer, direct] = await Promise.all([
+    contact(url.href, settings, signal),
+    proxyFor(url) ? connectsDirectly(url, signal) : undefined,
+  ]);
+  return { ...answer, direct };
+}
+
+function aheadOf(date: unknown): number | undefined {
+  const theirs = Date.parse(String(date));
+  return Number.isNaN(theirs) ? undefined : Date.now() - theirs;
+}
+
+/** A wrong clock makes every certificate look invalid. Nothing is sent, and the answer only words a finding. */
+async function unverifiedDate(url: string, signal: AbortSignal): Promise<unknown> {
+  if (proxyFor(new URL(url))) return undefined;
+  const { Agent, request } = await import('undici/index.js');
+  const dispatcher = new Agent({ connect: { rejectUnauthorized: false, timeout: DIRECT_MS } });
+  const answer = await request(url, { method: 'HEAD', dispatcher, signal }).catch(() => undefined);
+  await dispatcher.destroy();
+  return answer?.headers.date;
+}
+
+function connectsDirectly({ hostname, port, protocol }: URL, signal: AbortSignal): Promise<boolean> {
+  const host = hostname.replace(/^\[|\]$/g, '');
+  const deadline = AbortSignal.any([signal, AbortSignal.timeout(DIRECT_MS)]);
+  return new Promise((resolve) => {
+    const socket = connect({ host, port: Number(port) || (protocol === 'http:' ? 80 : 443) });
+    const end = (connected: boolean) => (): void => {
+      socket.destroy();
+      resolve(connected);
+    };
+    socket.once('connect', end(true)).on('error', end(false));
+    deadline.addEventListener('abort', end(false), { once: true });
+  });
+}
+
+/** Undefined where there is no package manager to ask, or it does not answer. */
+async function isAvailable(name: string, signal: AbortSignal): Promise<boolean | undefined> {
+  const query = [
+    ['dnf', '-q', 'list', name],
+    ['yum', '-q', 'list', name],
+    ['zypper', '-n', '-q', 'search', '-x', name],
+  ].find(([program = '']) => which(program));
+  if (!query) return undefined;
+  return exec(query, { signal: AbortSignal.any([signal, AbortSignal.timeout(PACKAGES_MS)]) }).then(
+    ({ code }) => code === 0,
+    () => undefined,
+  );
+}
