@@ -1,7 +1,7 @@
 import { join } from 'node:path';
+import { readCaFile } from '../../download/trust.ts';
 import { makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
-import { readUserFile } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Site } from '../distro.ts';
 
@@ -27,7 +27,7 @@ export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMi
 function wantedFiles({ key, settings }: Site): [path: string, content: string | undefined][] {
   const { caFile, registryMirror } = settings;
   return [
-    [join(registryFolder(key), CA_FILE), caFile && readUserFile(caFile, 'CA file')],
+    [join(registryFolder(key), CA_FILE), caFile && readCaFile(caFile)],
     [join(registryFolder(key), HOSTS_FILE), (caFile || registryMirror) && hostsToml(settings)],
   ];
 }

@@ -6,6 +6,9 @@ import type { Site } from '../distro.ts';
 import { toolFailed } from './failures.ts';
 import { kubeconfigPath, type ToolType } from './tool.ts';
 
+/** The tools' closing advice is about their private kubeconfig, and would mislead. */
+const ABOUT_KUBECTL = /kubectl|kubeconfig|You can now use|what to do next/i;
+
 export interface ToolOptions extends Pick<ExecOptions, 'env' | 'input'> {
   /** For output that is data, and may hold a key: none of it is shown or logged as progress. */
   quiet?: boolean;
@@ -22,7 +25,7 @@ export async function runTool(
   const program = await ensureTool(type, site.settings, activity);
   const show = (line: string): void => {
     const text = stripVTControlCharacters(line).replace(/^(INFO\[\d+\]|[^\p{L}\p{N}])+/u, '');
-    if (text) activity.progress(text.trim());
+    if (text && !ABOUT_KUBECTL.test(text)) activity.progress(text.trim());
   };
   const result = await exec([program, ...args], {
     signal: activity.signal,
