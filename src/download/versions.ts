@@ -15,3 +15,14 @@ export const PINNED = {
   kubectl: 'v1.35.0',
   crane: 'v0.22.1',
 } as const;
+
+/** After changing one, run scripts/check-charts. */
+export const PINNED_CHARTS = {
+  'kube-prometheus-stack': '88.5.3',
+  loki: '18.11.0',
+  alloy: '1.11.1',
+  'metrics-server': '3.13.1',
+  vpa: '5.0.0',
+  traefik: '41.3.0',
+  'cert-manager': 'v1.21.1',
+} as const;

@@ -1,12 +1,17 @@
 import { parseAllDocuments, type Tags } from 'yaml';
 import type { KubeObject } from '../objects.ts';
 
-/** The objects in what Helm rendered. Kubernetes reads YAML 1.1, less its dates and times. */
-export function parseManifest(text: string): KubeObject[] {
+/** The documents in a text as Helm and Kubernetes read them: YAML 1.1, where `no` is false, less its dates and times. */
+export function parseDocuments(text: string): unknown[] {
   const customTags = (tags: Tags): Tags =>
     tags.filter((tag) => typeof tag === 'string' || !(tag.format === 'TIME' || tag.tag.endsWith(':timestamp')));
-  return parseAllDocuments(text, { version: '1.1', uniqueKeys: false, logLevel: 'silent', customTags })
-    .map((document) => document.toJS({ maxAliasCount: -1 }) as KubeObject | null)
+  const documents = parseAllDocuments(text, { version: '1.1', uniqueKeys: false, logLevel: 'silent', customTags });
+  return documents.map((document) => document.toJS({ maxAliasCount: -1 }));
+}
+
+/** The objects in what Helm rendered. */
+export function parseManifest(text: string): KubeObject[] {
+  return (parseDocuments(text) as (KubeObject | null)[])
     .flatMap((object) => (object?.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]))
     .filter((object): object is KubeObject => !!object?.kind && !!object.metadata?.name);
 }

@@ -41,3 +41,8 @@ export function mergeValues(layers: object[]): Values {
   }
   return Object.fromEntries(merged);
 }
+
+/** The value at a path of keys, if there is one. */
+export function valueAt(values: unknown, ...path: string[]): unknown {
+  return path.reduce((found, key) => (isMap(found) ? found[key] : undefined), values);
+}

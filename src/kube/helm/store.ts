@@ -24,8 +24,8 @@ export interface ReleaseRecord {
   manifest?: string;
 }
 
-export function listReleases(kube: Kube, namespace?: string): Promise<InstalledRelease[]> {
-  return newestRevisions(kube, namespace, 'owner=helm');
+export function listReleases(kube: Kube, namespace?: string, names?: string[]): Promise<InstalledRelease[]> {
+  return newestRevisions(kube, namespace, names ? `owner=helm,name in (${names.join(',')})` : 'owner=helm');
 }
 
 export async function findRelease(kube: Kube, { name, namespace }: ReleaseName): Promise<InstalledRelease | undefined> {

@@ -1,5 +1,36 @@
-import { boolean, dnsLabel } from '../kinds.ts';
+import { unwrap } from '../input.ts';
+import { boolean, dnsLabel, dnsName, InvalidValue, type Kind, oneOf, path } from '../kinds.ts';
 import type { Setting } from '../setting.ts';
+
+/** The Helm releases of monitoring and of the essentials. */
+export const COMPONENT_NAMES = [
+  'kube-prometheus-stack',
+  'loki',
+  'alloy',
+  'metrics-server',
+  'vpa',
+  'traefik',
+  'cert-manager',
+] as const;
+export type ComponentName = (typeof COMPONENT_NAMES)[number];
+
+/** In place of a file, it forgets the values that were given before. */
+export const NO_VALUES = 'none';
+
+const releaseAndFile: Kind<string> = (value) => {
+  const [, release, file] = /^([^=]+)=(.*\S.*)$/.exec(value)?.map(unwrap) ?? [];
+  if (!release || !file) throw new InvalidValue('must be RELEASE=FILE, such as loki=values.yaml');
+  return `${oneOf(COMPONENT_NAMES)(release)}=${file.toLowerCase() === NO_VALUES ? NO_VALUES : path(file)}`;
+};
+
+const essential = (what: string, variable: string) =>
+  ({
+    help: `Have ${what}`,
+    kind: boolean,
+    variables: [variable],
+    otherwise: 'On for a cluster that Slipway makes',
+    remember: 'cluster',
+  }) as const satisfies Setting;
 
 export const MONITORING_SETTINGS = {
   monitoring: {
@@ -17,18 +48,29 @@ export const MONITORING_SETTINGS = {
     default: 'pipeops-monitoring',
     remember: 'cluster',
   },
-  ingress: {
-    help: 'Have an ingress controller, Traefik',
+  monitoringPersistence: {
+    help: 'Keep metrics, logs and dashboards on volumes',
     kind: boolean,
-    variables: ['SLIPWAY_INGRESS'],
-    otherwise: 'On for a cluster that Slipway makes',
+    variables: ['SLIPWAY_MONITORING_PERSISTENCE'],
+    default: true,
     remember: 'cluster',
   },
-  metricsServer: {
-    help: 'Have metrics-server',
-    kind: boolean,
-    variables: ['SLIPWAY_METRICS_SERVER'],
-    otherwise: 'On for a cluster that Slipway makes',
+  monitoringStorageClass: {
+    help: "The storage class of monitoring's volumes",
+    kind: dnsName,
+    value: 'name',
+    variables: ['SLIPWAY_MONITORING_STORAGE_CLASS'],
+    otherwise: "The cluster's default",
     remember: 'cluster',
+  },
+  ingress: essential('an ingress controller, Traefik', 'SLIPWAY_INGRESS'),
+  metricsServer: essential('metrics-server', 'SLIPWAY_METRICS_SERVER'),
+  vpa: essential('the Vertical Pod Autoscaler', 'SLIPWAY_VPA'),
+  certManager: essential('cert-manager', 'SLIPWAY_CERT_MANAGER'),
+  componentValues: {
+    help: 'Your Helm values for one release, which the cluster remembers; RELEASE=none forgets them',
+    kind: releaseAndFile,
+    value: 'release=file',
+    repeats: true,
   },
 } as const satisfies Record<string, Setting>;

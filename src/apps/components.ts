@@ -1,0 +1,147 @@
+import { type Finding, warn } from '../engine/findings.ts';
+import type { Step } from '../engine/step.ts';
+import { exists } from '../host/files.ts';
+import type { Kube } from '../kube/client.ts';
+import type { Cluster, Offers } from '../kube/cluster.ts';
+import type { Release } from '../kube/helm/release.ts';
+import { type InstalledRelease, listReleases } from '../kube/helm/store.ts';
+import type { Settings } from '../settings/table.ts';
+import { type Component, releaseOf } from './components/component.ts';
+import { checkAutoInstall, checkSize } from './components/findings.ts';
+import { COMPONENTS } from './components/list.ts';
+import { componentStep, removalStep, turnOffStep } from './components/steps.ts';
+import { EXISTING_CHECK, rivalOf } from './components/survey.ts';
+import { givenValues } from './components/users-values.ts';
+import { PROMETHEUS_STACK } from './monitoring/prometheus.ts';
+import { type Capacity, capacityOf, type Size } from './monitoring/sizes.ts';
+import { checkStorage } from './monitoring/storage.ts';
+import { monitoringSummary } from './monitoring/summary.ts';
+import { verifyStep } from './monitoring/verify.ts';
+
+const SUMMARY_TIMEOUT_MS = 30_000;
+
+export interface ComponentPlan {
+  findings: Finding[];
+  steps: Step[];
+  /** For after the steps have run. */
+  summary(): Promise<string[]>;
+}
+
+export function wantsMonitoring(settings: Settings, offers: Offers): boolean {
+  return isAskedFor(PROMETHEUS_STACK, settings, offers);
+}
+
+/** The releases that a new cluster would get, with the values given in this run. It contacts nothing. */
+export function releasesFor(settings: Settings, offers: Offers, size: Size): Release[] {
+  const given = givenValues(settings);
+  return toInstall(settings, offers).map((each) => releaseOf(each, { settings, offers, size }, given.get(each.name)));
+}
+
+/** `hostCapacity` is for a cluster that is not up yet. Without it the cluster is read. */
+export async function planComponents(
+  cluster: Cluster,
+  settings: Settings,
+  hostCapacity: Capacity | undefined,
+  signal: AbortSignal,
+): Promise<ComponentPlan> {
+  const findings = checkAutoInstall(settings);
+  const given = givenValues(settings);
+  const kube = hostCapacity ? undefined : await cluster.kube(signal);
+  const ours = kube ? (await componentReleases(kube)).filter(({ scope }) => scope) : [];
+
+  let wanted = toInstall(settings, cluster.offers);
+  if (wanted.includes(PROMETHEUS_STACK)) {
+    const installed = ours.some(({ name }) => name === PROMETHEUS_STACK.name);
+    const check = await checkMonitoring(kube ?? (hostCapacity as Capacity), settings, installed);
+    findings.push(...check.findings);
+    if (!check.go) wanted = wanted.filter(({ setting }) => setting !== 'monitoring');
+  }
+  for (const name of given.keys()) {
+    if (wanted.some((component) => component.name === name)) continue;
+    findings.push(warn(`values.${name}`, `The values for ${name} are not used, since this run does not install it.`));
+  }
+
+  // A stopped cluster, which has left its kubeconfig, cannot be read yet and may hold any of them.
+  const isStopped = !kube && (await exists(cluster.access.files[0] ?? ''));
+  const removals = COMPONENTS.flatMap((component) => {
+    const home = component.namespace(settings);
+    const found = isStopped ? [home] : ours.filter(({ name }) => name === component.name).map((each) => each.namespace);
+    // Only an explicit "off" removes anything: a default differs between this host and another machine.
+    const unwanted = (namespace: string): boolean =>
+      settings[component.setting] === false || (wanted.includes(component) && namespace !== home);
+    return found.filter(unwanted).map((namespace) => turnOffStep(component, namespace, cluster, settings));
+  });
+  return {
+    findings,
+    steps: [
+      ...removals,
+      ...wanted.map((component) => componentStep(component, cluster, settings, given.get(component.name))),
+      ...(wanted.includes(PROMETHEUS_STACK) ? [verifyStep(cluster, settings.monitoringNamespace)] : []),
+    ],
+    summary: async () =>
+      monitoringSummary(await cluster.kube(AbortSignal.timeout(SUMMARY_TIMEOUT_MS)), cluster, settings),
+  };
+}
+
+/**
+ * The steps that remove Slipway's releases: monitoring for `app`, and the essentials too for `cluster`.
+ * `adopted` adds those of the same names that the agent's auto-install made. No claim, Secret or CRD is deleted.
+ */
+export async function removeComponents(
+  cluster: Cluster,
+  settings: Settings,
+  scope: Release['scope'],
+  signal: AbortSignal,
+  { adopted = false }: { adopted?: boolean } = {},
+): Promise<Step[]> {
+  const releases = await componentReleases(await cluster.kube(signal));
+  return COMPONENTS.filter((component) => scope === 'cluster' || component.scope === 'app').flatMap((component) =>
+    releases
+      .filter(({ name }) => name === component.name)
+      .filter((release) => release.scope || (adopted && release.namespace === component.agentNamespace))
+      .map(({ name, namespace }, index) => {
+        const id = `remove.component.${name}${index > 0 ? `.${namespace}` : ''}`;
+        return removalStep(
+          component,
+          namespace,
+          { id, title: `Remove ${component.title}` },
+          cluster,
+          settings,
+          adopted,
+        );
+      }),
+  );
+}
+
+/** Every release in the cluster that has a component's name, whoever made it. */
+export function componentReleases(kube: Kube): Promise<InstalledRelease[]> {
+  return listReleases(
+    kube,
+    undefined,
+    COMPONENTS.map(({ name }) => name),
+  );
+}
+
+function isAskedFor({ setting }: Component, settings: Settings, offers: Offers): boolean {
+  return settings[setting] ?? (offers.ours || settings.autoInstall);
+}
+
+function toInstall(settings: Settings, offers: Offers): Component[] {
+  return COMPONENTS.filter((each) => isAskedFor(each, settings, offers) && !each.providedBy?.(settings, offers));
+}
+
+async function checkMonitoring(
+  target: Kube | Capacity,
+  settings: Settings,
+  installed: boolean,
+): Promise<{ go: boolean; findings: Finding[] }> {
+  const kube = 'cpus' in target ? undefined : target;
+  const rival = kube && (await rivalOf(kube, PROMETHEUS_STACK, settings));
+  if (rival) {
+    const message = `The cluster has monitoring already (${rival}). It is left alone, and no other is installed.`;
+    const fix = rival.startsWith('Helm') ? undefined : `To install beside it, give --skip-check ${EXISTING_CHECK}.`;
+    return { go: false, findings: [warn(EXISTING_CHECK, message, fix)] };
+  }
+  const { go, finding } = checkSize(settings, 'cpus' in target ? target : await capacityOf(target), installed);
+  return { go, findings: [finding, ...(go && kube ? await checkStorage(kube, settings) : [])] };
+}

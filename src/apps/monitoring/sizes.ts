@@ -1,0 +1,134 @@
+import type { Kube } from '../../kube/client.ts';
+import { MEBIBYTE, quantity } from '../../kube/quantity.ts';
+import { NODES } from '../../kube/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+
+export const SIZE_NAMES = ['small', 'medium', 'large'] as const;
+export type Size = (typeof SIZE_NAMES)[number];
+
+export interface Capacity {
+  cpus: number;
+  memoryMb: number;
+}
+
+export type Volumes = Record<'prometheus' | 'alertmanager' | 'grafana' | 'loki', string>;
+
+/** Millicores and MiB. */
+type Request = readonly [number, number];
+
+interface Sizing {
+  /** The least cluster that gets this size unasked. Memory is a little under the round figure, as kernels report it. */
+  from: Capacity;
+  retentionDays: number;
+  scrapeInterval: string;
+  volumes: Volumes;
+  requests: Record<
+    'prometheus' | 'alertmanager' | 'operator' | 'grafana' | 'stateMetrics' | 'nodeExporter' | 'loki' | 'alloy',
+    Request
+  >;
+}
+
+export const SIZES: Record<Size, Sizing> = {
+  small: {
+    from: { cpus: 0, memoryMb: 0 },
+    retentionDays: 3,
+    scrapeInterval: '60s',
+    volumes: { prometheus: '5Gi', alertmanager: '1Gi', grafana: '1Gi', loki: '5Gi' },
+    requests: {
+      prometheus: [100, 512],
+      alertmanager: [10, 32],
+      operator: [10, 48],
+      grafana: [50, 192],
+      stateMetrics: [10, 32],
+      nodeExporter: [10, 24],
+      loki: [50, 192],
+      alloy: [20, 96],
+    },
+  },
+  medium: {
+    from: { cpus: 4, memoryMb: 7_300 },
+    retentionDays: 7,
+    scrapeInterval: '30s',
+    volumes: { prometheus: '20Gi', alertmanager: '2Gi', grafana: '5Gi', loki: '10Gi' },
+    requests: {
+      prometheus: [250, 1024],
+      alertmanager: [10, 48],
+      operator: [25, 64],
+      grafana: [100, 256],
+      stateMetrics: [20, 64],
+      nodeExporter: [20, 32],
+      loki: [100, 512],
+      alloy: [50, 128],
+    },
+  },
+  large: {
+    from: { cpus: 8, memoryMb: 15_000 },
+    retentionDays: 15,
+    scrapeInterval: '30s',
+    volumes: { prometheus: '50Gi', alertmanager: '2Gi', grafana: '5Gi', loki: '30Gi' },
+    requests: {
+      prometheus: [500, 3072],
+      alertmanager: [25, 64],
+      operator: [50, 128],
+      grafana: [200, 512],
+      stateMetrics: [50, 128],
+      nodeExporter: [20, 32],
+      loki: [250, 1024],
+      alloy: [100, 256],
+    },
+  },
+};
+
+/** One beside each of Prometheus, Alertmanager and Alloy. */
+export const RELOADER: Request = [5, 24];
+/** Two beside Grafana: one loads dashboards, the other data sources. */
+export const GRAFANA_SIDECAR: Request = [10, 80];
+
+/** Left for Kubernetes itself, the essentials and the agent. */
+const RESERVE: Capacity = { cpus: 0.6, memoryMb: 1_536 };
+const BY_ENVIRONMENT = { dev: 'small', staging: 'medium', production: 'large' } as const;
+
+/** What monitoring requests in all, on one node. */
+export function totalRequests(size: Size): { millicores: number; mebibytes: number } {
+  const all = [...Object.values(SIZES[size].requests), RELOADER, RELOADER, RELOADER, GRAFANA_SIDECAR, GRAFANA_SIDECAR];
+  return {
+    millicores: all.reduce((sum, [cpu]) => sum + cpu, 0),
+    mebibytes: all.reduce((sum, [, memory]) => sum + memory, 0),
+  };
+}
+
+export function neededFor(size: Size): Capacity {
+  const { millicores, mebibytes } = totalRequests(size);
+  return { cpus: Math.ceil(RESERVE.cpus + millicores / 1000), memoryMb: RESERVE.memoryMb + mebibytes };
+}
+
+export function fits(size: Size, capacity: Capacity): boolean {
+  return isAtLeast(capacity, neededFor(size));
+}
+
+export function askedSize({ environment }: Pick<Settings, 'environment'>): Size | undefined {
+  return environment && BY_ENVIRONMENT[environment];
+}
+
+/** The environment's size, or the largest below it that fits; with no environment, the one that suits the capacity. */
+export function chooseSize(settings: Pick<Settings, 'environment'>, capacity: Capacity): Size {
+  const asked = askedSize(settings);
+  const suits = (size: Size): boolean =>
+    asked
+      ? SIZE_NAMES.indexOf(size) <= SIZE_NAMES.indexOf(asked) && fits(size, capacity)
+      : isAtLeast(capacity, SIZES[size].from);
+  return SIZE_NAMES.findLast(suits) ?? 'small';
+}
+
+/** Nodes that are containers each report their whole machine, so those that share a kernel count once. */
+export async function capacityOf(kube: Kube): Promise<Capacity> {
+  const nodes = await kube.list(NODES);
+  const machines = new Map(nodes.map(({ metadata, status }) => [status?.nodeInfo?.bootID || metadata.name, status]));
+  const total = (resource: string): number =>
+    [...machines.values()].reduce((sum, status) => sum + quantity(status?.capacity?.[resource]), 0);
+  return { cpus: total('cpu'), memoryMb: Math.round(total('memory') / MEBIBYTE) };
+}
+
+function isAtLeast(capacity: Capacity, least: Capacity): boolean {
+  return capacity.cpus >= least.cpus && capacity.memoryMb >= least.memoryMb;
+}

@@ -1,0 +1,50 @@
+import { commandLine } from '../../host/exec.ts';
+import type { Kube } from '../../kube/client.ts';
+import type { Cluster } from '../../kube/cluster.ts';
+import { valueAt } from '../../kube/helm/release.ts';
+import { findRelease, manifestOf, valuesOf } from '../../kube/helm/store.ts';
+import { CLAIMS } from '../../kube/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+import { CLAIM_NAMES, ENDPOINTS, STACK } from './names.ts';
+import { queryTargets } from './verify.ts';
+
+/** What an install ends with: how to open Grafana, or that volumes have outlived monitoring. */
+export async function monitoringSummary(kube: Kube, cluster: Cluster, settings: Settings): Promise<string[]> {
+  const namespace = settings.monitoringNamespace;
+  const context = cluster.access.context && !cluster.offers.ours ? ['--context', cluster.access.context] : [];
+  const kubectl = commandLine(['kubectl', ...context, '-n', namespace]);
+  const release = await findRelease(kube, { name: STACK, namespace });
+  if (!release) {
+    const claims = await kube.list(CLAIMS, { namespace });
+    if (!claims.some(({ metadata }) => Object.values(CLAIM_NAMES).includes(metadata.name))) return [];
+    return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again: ${kubectl} get pvc`];
+  }
+  if (!release.scope) return [];
+
+  const objects = manifestOf(release);
+  const targets = await queryTargets(kube, objects);
+  const lines = [];
+  if (targets) {
+    const state =
+      'live' in targets
+        ? `Prometheus has ${targets.live} live target${targets.live === 1 ? '' : 's'}`
+        : targets.problem;
+    lines.push(`Monitoring is in ${namespace}. ${state}.`);
+  }
+  const grafana = objects.find(
+    ({ kind, metadata }) => kind === 'Service' && metadata.name === ENDPOINTS.grafana.service,
+  );
+  if (grafana) {
+    const [{ port }] = valueAt(grafana, 'spec', 'ports') as [{ port: number }];
+    const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
+    const [secret, key] = [admin?.existingSecret || grafana.metadata.name, admin?.passwordKey];
+    lines.push(
+      `Open Grafana at http://localhost:3000 after: ${kubectl} port-forward svc/${grafana.metadata.name} 3000:${port}`,
+      `Log in as admin, with the password from: ${kubectl} get secret ${secret} -o jsonpath='{.data.${key}}' | base64 -d`,
+    );
+  }
+  if (settings.agent && !settings.autoInstall) {
+    lines.push('With auto-install off, the agent reports no monitoring addresses to PipeOps.');
+  }
+  return lines;
+}

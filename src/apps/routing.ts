@@ -1,0 +1,38 @@
+import ipaddr from 'ipaddr.js';
+import type { Kube } from '../kube/client.ts';
+import type { Offers } from '../kube/cluster.ts';
+import { NODES, SERVICES } from '../kube/resources.ts';
+
+export type RoutingMode = 'private' | 'public';
+
+const PRIVATE_NAME = /^(internal-|localhost$)|\.(local|localhost|internal|lan|home\.arpa)$/i;
+
+export function isPublicAddress(address: string): boolean {
+  return ipaddr.isValid(address) ? ipaddr.process(address).range() === 'unicast' : !PRIVATE_NAME.test(address);
+}
+
+/** A load balancer's address that the internet can reach, if the cluster has one. It contacts only the cluster. */
+export async function publicAddress(kube: Kube, offers?: Offers): Promise<string | undefined> {
+  const balanced = (await kube.list(SERVICES)).filter(({ spec }) => spec?.type === 'LoadBalancer');
+  const given = balanced.flatMap(({ status }) => status?.loadBalancer?.ingress ?? []).map((at) => at.ip ?? at.hostname);
+  // A new cluster's own balancer has yet to give its ingress an address, which will be a node's.
+  const isStarting = given.length === 0 && offers?.ours && offers.ingress && offers.loadBalancer;
+  const addresses = isStarting ? await nodeAddresses(kube) : given;
+  return addresses.find((address) => address && isPublicAddress(address));
+}
+
+/** Private clusters are reached through the agent's tunnel, and public ones directly. */
+export async function routingMode(kube: Kube, offers?: Offers): Promise<RoutingMode> {
+  return (await publicAddress(kube, offers)) ? 'public' : 'private';
+}
+
+export function describeRouting(mode: RoutingMode): string {
+  return mode === 'public'
+    ? "public (direct): traffic goes straight to the cluster's load balancer"
+    : "private (tunnel): no load balancer has a public address, so traffic goes through the agent's tunnel";
+}
+
+async function nodeAddresses(kube: Kube): Promise<string[]> {
+  const addresses = (await kube.list(NODES)).flatMap(({ status }) => status?.addresses ?? []);
+  return addresses.filter(({ type }) => type.endsWith('IP')).map(({ address }) => address);
+}
