@@ -1,0 +1,50 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/step.ts';
+import { applyAll } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
+import { DEPLOYMENTS, type Deployment, SECRETS } from '../../kube/resources.ts';
+import { type AgentSpec, agentObjects } from './manifests.ts';
+import { awaitRegistration } from './registration.ts';
+
+/** Holds the settings that worked while new ones are on trial. It is in the cluster so that a killed run loses nothing. */
+export const AGENT_FALLBACK = 'pipeops-agent-previous';
+
+export async function readFallback(kube: Kube, namespace: string): Promise<AgentSpec | undefined> {
+  const { settings } = decodeSecret(await kube.get(SECRETS, AGENT_FALLBACK, namespace));
+  return settings ? (JSON.parse(settings) as AgentSpec) : undefined;
+}
+
+export async function saveFallback(kube: Kube, spec: AgentSpec): Promise<void> {
+  const metadata = { name: AGENT_FALLBACK, namespace: spec.namespace, labels: OURS };
+  await kube.apply({ ...SECRETS, metadata, data: encodeSecret({ settings: JSON.stringify(spec) }) });
+}
+
+export function dropFallback(kube: Kube, namespace: string): Promise<void> {
+  return kube.remove(named(SECRETS, AGENT_FALLBACK, namespace));
+}
+
+/** Puts back the settings that worked, and returns the failure with a word on how that went. */
+export async function fallBack(
+  kube: Kube,
+  previous: AgentSpec,
+  failure: SlipwayError,
+  activity: Activity,
+): Promise<SlipwayError> {
+  activity.progress('Putting back the settings that worked');
+  const deployment = deploymentIn(await applyAll(kube, agentObjects(previous)));
+  await dropFallback(kube, previous.namespace);
+  const outcome = await awaitRegistration(kube, deployment, activity).then(
+    () => 'and the agent has registered again',
+    () => 'but the agent has not registered with them either',
+  );
+  const { code, message, evidence, fix } = failure;
+  return new SlipwayError(code, `${message} The token and settings that worked before were put back, ${outcome}.`, {
+    evidence,
+    fix,
+  });
+}
+
+export function deploymentIn(objects: KubeObject[]): Deployment {
+  return objects.find(({ kind }) => kind === DEPLOYMENTS.kind) as Deployment;
+}
