@@ -36,7 +36,7 @@ export class Cluster {
   constructor(
     readonly type: ClusterType,
     readonly access: ClusterAccess,
-    readonly offers: Offers,
+    public offers: Offers,
   ) {}
 
   private readonly connect = once(async () => {

@@ -1,0 +1,81 @@
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { exec } from '../../host/exec.ts';
+import { exists, ifPresent, readText } from '../../host/files.ts';
+import type { Given } from '../../settings/given.ts';
+import { readYamlMap } from '../../settings/yaml-file.ts';
+import {
+  binary,
+  CONFIG_FOLDER,
+  DROP_IN_FOLDER,
+  environmentFile,
+  installedRole,
+  type Role,
+  serviceFile,
+} from './layout.ts';
+
+/** k3s's options by flag name. Each is a list, since many may be repeated. */
+export type K3sOptions = Map<string, string[]>;
+
+const VARIABLES = { K3S_URL: 'server', K3S_NODE_NAME: 'node-name', K3S_DATA_DIR: 'data-dir' };
+
+/** What k3s on this host runs with, from its files, its variables and its command line, whoever wrote them. */
+export async function optionsInForce(role: Role | undefined = installedRole()): Promise<K3sOptions> {
+  const options: K3sOptions = new Map();
+  const dropIns = ((await ifPresent(readdir(DROP_IN_FOLDER))) ?? []).filter((name) => /\.ya?ml$/.test(name)).sort();
+  for (const file of [join(CONFIG_FOLDER, 'config.yaml'), ...dropIns.map((name) => join(DROP_IN_FOLDER, name))]) {
+    if (!(await exists(file))) continue;
+    for (const [key, value] of Object.entries(readYamlMap(file, 'k3s configuration', { asText: true }).data)) {
+      const name = key.replace(/\+$/, '');
+      options.set(name, [...(name === key ? [] : (options.get(name) ?? [])), ...[value].flat().map(String)]);
+    }
+  }
+  if (!role) return options;
+
+  const environment = (await readText(environmentFile(role))) ?? '';
+  for (const [variable, name] of Object.entries(VARIABLES)) {
+    const value = new RegExp(`^${variable}=["']?([^"'\n]+)`, 'm').exec(environment)?.[1];
+    if (value) options.set(name, [value]);
+  }
+  for (const [name, values] of flagsOf((await readText(serviceFile(role))) ?? '')) options.set(name, values);
+  return options;
+}
+
+/** The flags in a service file that k3s's install script wrote, which puts each word in single quotes. */
+export function flagsOf(service: string): K3sOptions {
+  const command = /^(?:ExecStart|command_args)=((?:.*\\\n)*.*)/m.exec(service)?.[1] ?? '';
+  const words = [...command.matchAll(/'([^']*)'|([^\s\\'"]+)/g)].map(([, quoted, bare]) => quoted ?? bare ?? '');
+  const flags: K3sOptions = new Map();
+  words.forEach((word, index) => {
+    const [, name, attached] = /^--([\w-]+)(?:=(.*))?$/s.exec(word) ?? [];
+    const next = words[index + 1];
+    if (name)
+      flags.set(name, [...(flags.get(name) ?? []), attached ?? (next && !next.startsWith('-') ? next : 'true')]);
+  });
+  return flags;
+}
+
+export async function installedVersion(signal: AbortSignal): Promise<string | undefined> {
+  if (!(await exists(binary()))) return undefined;
+  return /version (v\S+)/.exec((await exec([binary(), '--version'], { signal })).stdout)?.[1];
+}
+
+/** The same as Slipway's settings. They outrank the receipt, and stand in for one that is lost. */
+export async function settingsInForce(signal: AbortSignal): Promise<Given> {
+  const role = installedRole();
+  if (!role) return {};
+  const [options, version] = await Promise.all([optionsInForce(role), installedVersion(signal)]);
+  const first = (name: string): string | undefined => options.get(name)?.at(-1)?.split(',')[0];
+  return {
+    kubernetesVersion: version,
+    dataDir: options.get('data-dir')?.at(-1) ?? '/var/lib/rancher/k3s',
+    nodeName: first('node-name'),
+    nodeIp: first('node-ip'),
+    server: first('server'),
+    ...(role === 'server' && {
+      podCidr: first('cluster-cidr') ?? '10.42.0.0/16',
+      serviceCidr: first('service-cidr') ?? '10.43.0.0/16',
+      wireguard: first('flannel-backend') === 'wireguard-native',
+    }),
+  };
+}

@@ -1,0 +1,28 @@
+import { run } from '../../host/exec.ts';
+import { k3sQuirks } from '../../preflight/k3s-quirks.ts';
+import type { Distro } from '../distro.ts';
+import { ADMIN_KUBECONFIG, binary, installedRole } from './layout.ts';
+import { nodeSteps } from './node-steps.ts';
+import { removalSteps } from './removal.ts';
+import { serviceState } from './service.ts';
+
+export const k3s: Distro = {
+  type: 'k3s',
+  offers: { ingress: true, metricsServer: true, loadBalancer: true, controlPlaneMetrics: false },
+  requestedName: () => 'k3s',
+  kubeconfigPath: () => ADMIN_KUBECONFIG,
+
+  async state(_site, signal) {
+    const role = installedRole();
+    if (!role) return 'absent';
+    return (await serviceState(role, signal)).active ? 'running' : 'stopped';
+  },
+
+  create: (site) => nodeSteps(site, { role: 'server', ...k3sQuirks(site.facts, site.settings, 'server') }),
+
+  async importImage(_site, archive, { signal }) {
+    await run([binary(), 'ctr', '--namespace', 'k8s.io', 'images', 'import', archive], { signal });
+  },
+
+  remove: removalSteps,
+};

@@ -1,0 +1,99 @@
+import { SlipwayError } from '../../engine/errors.ts';
+
+interface KnownFault {
+  /** What k3s logs. It often goes on retrying after it, so the line is the only sign. */
+  line: RegExp;
+  cause: string;
+  fix: string;
+  code?: string;
+}
+
+const NEW_JOIN_LINE = 'Get a new join line with `slipway cluster-info` on the server.';
+
+const KNOWN_FAULTS: KnownFault[] = [
+  {
+    line: /failed to find (memory|cpu|cpuset) cgroup/,
+    cause: 'a cgroup controller is turned off',
+    fix: 'Run `slipway check --fix`.',
+  },
+  {
+    line: /configured to not run on a host using cgroup v1/,
+    cause: 'this Kubernetes version refuses cgroup v1',
+    fix: 'Boot with cgroup v2, or uninstall and give --kubernetes-version v1.34.',
+  },
+  {
+    line: /Node password rejected/,
+    code: 'join-name-taken',
+    cause: 'the cluster already knows another machine by this name',
+    fix: 'Give --node-name; or, if that machine is gone, run `kubectl delete node NAME` on the server.',
+  },
+  {
+    line: /duplicate node name found/,
+    code: 'join-name-taken',
+    cause: 'etcd still has a member of this name',
+    fix: 'Give --node-name; or, if that machine is gone, run `kubectl delete node NAME` on a server.',
+  },
+  { line: /token CA hash does not match/, cause: 'the token belongs to another cluster', fix: NEW_JOIN_LINE },
+  {
+    line: /invalid token (CA hash length|format)|token must not be empty/,
+    cause: 'the token is damaged',
+    fix: NEW_JOIN_LINE,
+  },
+  {
+    line: /failed to retrieve configuration from server.*(not authorized|401 Unauthorized)/,
+    cause: 'the server refused the token',
+    fix: NEW_JOIN_LINE,
+  },
+  {
+    line: /bootstrap data already found and encrypted with different token/,
+    cause: 'its data was made with another token',
+    fix: 'Put the original token back in server/token in the data folder.',
+  },
+  {
+    line: /critical configuration value mismatch/,
+    cause: "its settings differ from the other servers'",
+    fix: 'Give every server the same ranges and options.',
+  },
+  {
+    line: /not a member of the etcd cluster/,
+    cause: "this server's address has changed",
+    fix: 'Give the host its earlier address again.',
+  },
+  {
+    line: /newer than datastore and could cause a cluster outage/,
+    cause: 'its certificate files are newer than its datastore',
+    fix: 'Move the files that the line names out of the data folder.',
+  },
+  { line: /no default routes found/, cause: 'the host has no default route', fix: 'Run `slipway check --fix`.' },
+  {
+    line: /snapshotter cannot be enabled/,
+    cause: 'its data folder is on a file system that cannot hold containers',
+    fix: 'Uninstall, and give --data-dir on ext4 or XFS.',
+  },
+  { line: /open \/dev\/kmsg/, cause: '/dev/kmsg is missing', fix: 'Run `slipway check --fix`.' },
+  {
+    line: /wrong number of fields/,
+    cause: 'the kubelet cannot read a line of /proc/mounts',
+    fix: 'Unmount the entry that has a space in it.',
+  },
+  {
+    line: /unknown 'kubernetes.io' or 'k8s.io' labels/,
+    cause: 'a node may not give itself a kubernetes.io label',
+    fix: 'Drop it from node-label, and set it with kubectl afterwards.',
+  },
+  {
+    line: /flag provided but not defined/,
+    cause: 'it does not know one of its options',
+    fix: 'Correct that key in --distro-config or in /etc/rancher/k3s/config.yaml.',
+  },
+];
+
+/** The error for a line of k3s's log from which it does not recover. */
+export function knownFault(log: string): SlipwayError | undefined {
+  const lines = log.split('\n');
+  for (const { line, cause, fix, code = 'k3s-start-failed' } of KNOWN_FAULTS) {
+    const evidence = lines.findLast((each) => line.test(each));
+    if (evidence) return new SlipwayError(code, `k3s cannot start: ${cause}.`, { evidence, fix });
+  }
+  return undefined;
+}

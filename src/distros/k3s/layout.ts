@@ -1,0 +1,51 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+
+export type Role = 'server' | 'worker';
+
+export const CONFIG_FOLDER = '/etc/rancher/k3s';
+export const ADMIN_KUBECONFIG = `${CONFIG_FOLDER}/k3s.yaml`;
+export const DROP_IN_FOLDER = `${CONFIG_FOLDER}/config.yaml.d`;
+export const DROP_IN = `${DROP_IN_FOLDER}/50-slipway.yaml`;
+export const REGISTRIES = `${CONFIG_FOLDER}/slipway-registries.yaml`;
+export const REGISTRY_CA = `${CONFIG_FOLDER}/slipway-ca.crt`;
+export const JOIN_TOKEN_FILE = `${CONFIG_FOLDER}/slipway-join-token`;
+/** k3s's own uninstall leaves this behind. */
+export const NODE_IDENTITY_FOLDER = '/etc/rancher/node';
+export const API_PORT = 6443;
+
+const BIN_FOLDERS = ['/usr/local/bin', '/opt/bin'];
+
+export function serviceName(role: Role): string {
+  return role === 'server' ? 'k3s' : 'k3s-agent';
+}
+
+/** Where k3s is, or else where it goes. */
+export function binFolder(): string {
+  return BIN_FOLDERS.find((folder) => existsSync(join(folder, 'k3s'))) ?? '/usr/local/bin';
+}
+
+export function binary(): string {
+  return join(binFolder(), 'k3s');
+}
+
+export function uninstallScript(role: Role): string {
+  return join(binFolder(), `${serviceName(role)}-uninstall.sh`);
+}
+
+export function usesOpenRc(): boolean {
+  return existsSync('/sbin/openrc-run');
+}
+
+export function serviceFile(role: Role): string {
+  return usesOpenRc() ? `/etc/init.d/${serviceName(role)}` : `/etc/systemd/system/${serviceName(role)}.service`;
+}
+
+export function environmentFile(role: Role): string {
+  return usesOpenRc() ? `${CONFIG_FOLDER}/${serviceName(role)}.env` : `${serviceFile(role)}.env`;
+}
+
+/** The role in which k3s is set up on this host, if it is. Any user can tell. */
+export function installedRole(): Role | undefined {
+  return (['server', 'worker'] as const).find((role) => existsSync(serviceFile(role)));
+}

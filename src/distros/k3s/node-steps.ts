@@ -1,0 +1,144 @@
+import { chmod, copyFile, rename } from 'node:fs/promises';
+import { download } from '../../download/download.ts';
+import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { once } from '../../engine/once.ts';
+import { type Activity, doneIf, type Step } from '../../engine/step.ts';
+import { pollUntil } from '../../engine/wait.ts';
+import { lastLines, run } from '../../host/exec.ts';
+import { makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { volumeFolder } from '../../host/paths.ts';
+import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
+import { configFiles, type NodeSpec } from './config.ts';
+import { knownFault } from './known-faults.ts';
+import { binary, binFolder, installedRole, type Role } from './layout.ts';
+import { isOurK3s, notePriorState } from './ownership.ts';
+import { scriptEnvironment } from './script-environment.ts';
+import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
+
+export const K3S_DOWNLOADED = 'k3s.download';
+export const K3S_CONFIGURED = 'k3s.config';
+export const K3S_INSTALLED = 'k3s.install';
+
+const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
+const RESTARTS_THAT_MEAN_A_LOOP = 3;
+
+export interface K3sFiles {
+  version: string;
+  binary: string;
+  script: string;
+}
+
+/** Sets k3s up on this host in either role, and starts it. A k3s that someone else set up is only started. */
+export function nodeSteps(site: Site, node: NodeSpec): Step[] {
+  const { receipt, settings } = site;
+  const files = once((activity: Activity) => downloadK3s(site, activity));
+  const isInstalled = (): boolean => installedRole() === node.role && !receipt.isUnfinished(K3S_INSTALLED);
+  return [
+    {
+      id: K3S_DOWNLOADED,
+      title: `Download k3s ${settings.kubernetesVersion}`,
+      timeoutMs: DOWNLOAD_TIMEOUT_MS,
+      inspect: async () => doneIf(isInstalled()),
+      apply: async (context) => void (await files(context)),
+    },
+    configStep(site, node),
+    {
+      id: K3S_INSTALLED,
+      title: 'Install k3s with its own script',
+      needs: [K3S_CONFIGURED],
+      inspect: async () => doneIf(isInstalled()),
+      async apply(context) {
+        const downloaded = await files(context);
+        await placeBinary(downloaded.binary);
+        await run(['sh', downloaded.script, node.role === 'server' ? 'server' : 'agent'], {
+          signal: context.signal,
+          onLine: context.progress,
+          env: {
+            ...scriptEnvironment(site),
+            ...node.installEnv,
+            INSTALL_K3S_VERSION: downloaded.version,
+            INSTALL_K3S_BIN_DIR: binFolder(),
+            INSTALL_K3S_SKIP_DOWNLOAD: 'binary',
+            INSTALL_K3S_SKIP_START: 'true',
+          },
+        });
+      },
+    },
+    {
+      id: CLUSTER_STARTED,
+      title: 'Start k3s',
+      needs: [K3S_INSTALLED],
+      inspect: async ({ signal }) =>
+        doneIf(!receipt.isUnfinished(CLUSTER_STARTED) && (await serviceState(node.role, signal)).active),
+      apply: (context) => restartK3s(node.role, context),
+    },
+  ];
+}
+
+export async function downloadK3s({ settings, facts }: Site, activity: Activity): Promise<K3sFiles> {
+  const version = await resolveK3sVersion(settings.kubernetesVersion ?? 'stable', settings, activity.signal);
+  const artifacts = k3sArtifacts(version, facts.arch);
+  const [program, script] = await Promise.all([
+    download(artifacts.binary, settings, activity),
+    download(artifacts.script, settings, { ...activity, progress: () => {} }),
+  ]);
+  return { version, binary: program, script };
+}
+
+/** By a rename, so that there is never half a binary, and a running k3s keeps its old one. */
+export async function placeBinary(downloaded: string): Promise<void> {
+  const beside = `${binary()}.slipway-new`;
+  await makeFolder(binFolder());
+  await copyFile(downloaded, beside);
+  await chmod(beside, 0o755);
+  await rename(beside, binary());
+}
+
+/** Returns once k3s is up. Its pods run on meanwhile. */
+export async function restartK3s(role: Role, { signal, progress }: Activity): Promise<void> {
+  await stopService(role, signal);
+  const logged = await followServiceLog(role);
+  await startService(role, signal);
+  let looks = 0;
+  await pollUntil(async () => {
+    const { active, restarts } = await serviceState(role, signal);
+    if (active) return true;
+    if (++looks % 5 !== 0) return false;
+    const log = await logged(signal);
+    const fault = knownFault(log);
+    if (fault) throw fault;
+    if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) {
+      throw new SlipwayError('k3s-start-failed', 'k3s keeps stopping as it starts.', {
+        evidence: lastLines(log),
+        fix: `See \`${logCommand(role)}\`, mend what it reports, and run the same command.`,
+      });
+    }
+    progress(lastLines(log, 1));
+    return false;
+  }, signal);
+}
+
+function configStep(site: Site, node: NodeSpec): Step {
+  const { receipt, key } = site;
+  const files = Object.entries(configFiles(site, node));
+  return {
+    id: K3S_CONFIGURED,
+    title: 'Configure k3s',
+    // A download that fails then leaves the host as it was.
+    needs: [K3S_DOWNLOADED],
+    async inspect() {
+      if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
+      const same = await Promise.all(files.map(async ([path, content]) => (await readText(path)) === content));
+      return doneIf(same.every(Boolean));
+    },
+    async apply() {
+      if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, node.role);
+      // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
+      await receipt.begin(CLUSTER_STARTED);
+      await makeFolder(volumeFolder(key), { mode: 0o700 });
+      for (const [path, content] of files)
+        await (content === undefined ? removeFile(path) : writeAtomically(path, content));
+    },
+  };
+}

@@ -1,0 +1,26 @@
+import { readlink } from 'node:fs/promises';
+import { join } from 'node:path';
+import { exists } from '../../host/files.ts';
+import { MADE_CLUSTER, type Site } from '../distro.ts';
+import { binFolder, DROP_IN, type Role } from './layout.ts';
+
+/** k3s's uninstall script deletes links of these names, whatever they point to. */
+export const TOOL_LINKS = ['kubectl', 'crictl', 'ctr'];
+
+/** Whether Slipway set up this host's k3s. Its drop-in says so when the receipt is lost. */
+export async function isOurK3s({ receipt, key }: Site): Promise<boolean> {
+  return !!receipt.find(MADE_CLUSTER, key) || exists(DROP_IN);
+}
+
+export async function notePriorState({ receipt, key, settings }: Site, role: Role): Promise<void> {
+  await receipt.identify({ role });
+  await receipt.record({ kind: MADE_CLUSTER, id: key, scope: 'cluster', details: { dataDir: settings.dataDir } });
+}
+
+/** Links that are somebody else's, by path, with their targets. */
+export async function foreignToolLinks(): Promise<Record<string, string>> {
+  const links = await Promise.all(
+    TOOL_LINKS.map((name) => join(binFolder(), name)).map(async (path) => [path, await readlink(path).catch(() => '')]),
+  );
+  return Object.fromEntries(links.filter(([, target]) => target && !/(^|\/)k3s$/.test(target)));
+}

@@ -1,0 +1,142 @@
+import { cp, readdir } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { SlipwayError } from '../../engine/errors.ts';
+import { type Activity, doneIf, type Step } from '../../engine/step.ts';
+import { exec, run } from '../../host/exec.ts';
+import { exists, ifPresent, removeIfEmpty } from '../../host/files.ts';
+import { mountsBelow, removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
+import { clusterFolder } from '../../host/paths.ts';
+import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
+import * as layout from './layout.ts';
+import { foreignToolLinks, notePriorState, TOOL_LINKS } from './ownership.ts';
+import { scriptEnvironment } from './script-environment.ts';
+import { stopService } from './service.ts';
+
+/** After it no pod writes to a volume. */
+export const K3S_STOPPED = 'cluster.stop';
+
+const RUNTIME_FOLDERS = ['/var/lib/kubelet', '/run/k3s', '/run/flannel'];
+/** What k3s makes in its data folder. Anything else there is the user's. */
+const DATA_ENTRIES = ['agent', 'server', 'data', 'storage'];
+const COPY_AS_IS = { recursive: true, verbatimSymlinks: true, preserveTimestamps: true };
+
+/** k3s's own scripts do the removing, once nothing of anyone else's is within their reach. */
+export function removalSteps(site: Site): Step[] {
+  const { receipt, key, settings } = site;
+  const role = layout.installedRole() ?? receipt.cluster.role ?? 'server';
+  const doomed = [...RUNTIME_FOLDERS, settings.dataDir, layout.CONFIG_FOLDER];
+  const spared = join(clusterFolder(key), 'spared');
+  const withData = (dataDir: string) => ({ ...scriptEnvironment(site), K3S_DATA_DIR: dataDir });
+
+  const stop: Step = {
+    id: K3S_STOPPED,
+    title: 'Stop k3s and its pods',
+    inspect: async () => doneIf(!(await exists(killall())) && (await mountsBelow(doomed)).length === 0),
+    async apply(context) {
+      const { signal } = context;
+      // From here on the drop-in may go, and only the receipt says that what is left is ours.
+      if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, role);
+      if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
+      // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
+      await requireUnmounted(['/var/lib/kubelet'], context);
+      if (await exists(killall())) await run([killall()], { signal, env: withData(settings.dataDir) });
+      await requireUnmounted(doomed, context);
+    },
+  };
+
+  const remove: Step = {
+    id: CLUSTER_DELETED,
+    title: 'Remove k3s with its own script',
+    needs: [K3S_STOPPED],
+    inspect: async () => doneIf((await leftovers(site, role)).length === 0 && !(await exists(spared))),
+    async apply({ signal }) {
+      for (const path of await usersOwn()) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
+      if (await exists(layout.uninstallScript(role))) {
+        // It erases its data folder whole, so one that holds anything else is kept from it.
+        const isShared = (await entriesOf(settings.dataDir)).some((path) => !DATA_ENTRIES.includes(basename(path)));
+        await exec([layout.uninstallScript(role)], {
+          signal,
+          env: withData(isShared ? join(clusterFolder(key), 'none') : settings.dataDir),
+        });
+      }
+      // What a run of either script that was cut short has left.
+      for (const path of await leftovers(site, role)) await removeTree(path);
+      if (!layout.usesOpenRc()) await exec(['systemctl', 'daemon-reload'], { signal });
+      for (const folder of [layout.DROP_IN_FOLDER, layout.CONFIG_FOLDER, settings.dataDir]) await removeIfEmpty(folder);
+      await restore(spared);
+      for (const folder of ['/etc/rancher', '/var/lib/rancher']) await removeIfEmpty(folder);
+
+      const remaining = await leftovers(site, role);
+      if (remaining.length === 0) return;
+      throw new SlipwayError('not-removed', 'Parts of k3s are still there.', {
+        evidence: remaining.join('\n'),
+        fix: 'Remove them by hand, or run the same command again.',
+      });
+    },
+  };
+  return [stop, remove];
+}
+
+function killall(): string {
+  return join(layout.binFolder(), 'k3s-killall.sh');
+}
+
+async function requireUnmounted(folders: string[], activity: Activity): Promise<void> {
+  const points = await unmountBelow(folders, activity);
+  if (points.length > 0) throw stillMounted(points);
+}
+
+async function entriesOf(folder: string): Promise<string[]> {
+  return ((await ifPresent(readdir(folder))) ?? []).map((name) => join(folder, name));
+}
+
+function isOurConfig(path: string): boolean {
+  return basename(path).includes('slipway') || path === layout.ADMIN_KUBECONFIG || /\/k3s(-agent)?\.env$/.test(path);
+}
+
+async function configEntries(): Promise<string[]> {
+  const entries = [...(await entriesOf(layout.CONFIG_FOLDER)), ...(await entriesOf(layout.DROP_IN_FOLDER))];
+  return entries.filter((path) => path !== layout.DROP_IN_FOLDER);
+}
+
+/** What k3s's script would delete though neither it nor Slipway made it. */
+async function usersOwn(): Promise<string[]> {
+  return [...(await configEntries()).filter((path) => !isOurConfig(path)), ...Object.keys(await foreignToolLinks())];
+}
+
+async function restore(spared: string): Promise<void> {
+  for (const folder of [layout.CONFIG_FOLDER, '/usr/local/bin', '/opt/bin']) {
+    for (const copy of await entriesOf(join(spared, folder))) {
+      const original = join(folder, basename(copy));
+      if (original === layout.DROP_IN_FOLDER || !(await exists(original)))
+        await cp(copy, original, { ...COPY_AS_IS, force: false });
+    }
+  }
+  await removeTree(spared);
+  await removeIfEmpty(dirname(spared));
+}
+
+async function leftovers({ settings }: Site, role: layout.Role): Promise<string[]> {
+  const foreign = await foreignToolLinks();
+  const links = (await ifPresent(readdir(layout.binFolder(), { withFileTypes: true }))) ?? [];
+  const paths = [
+    ...links
+      .filter((entry) => entry.isSymbolicLink() && TOOL_LINKS.includes(entry.name))
+      .map(({ name }) => join(layout.binFolder(), name))
+      .filter((path) => !(path in foreign)),
+    layout.serviceFile(role),
+    layout.environmentFile(role),
+    `/etc/systemd/system/multi-user.target.wants/${layout.serviceName(role)}.service`,
+    killall(),
+    layout.uninstallScript(role),
+    `${layout.binary()}.slipway-new`,
+    layout.binary(),
+    ...DATA_ENTRIES.map((name) => join(settings.dataDir, name)),
+    ...(await Promise.all(RUNTIME_FOLDERS.map(entriesOf))).flat(),
+    ...(await configEntries()).filter(isOurConfig),
+    // A worker keeps its password, without which the server would refuse it if it came back.
+    ...(role === 'server' ? [layout.NODE_IDENTITY_FOLDER] : []),
+  ];
+  const present = await Promise.all(paths.map(exists));
+  return paths.filter((_, index) => present[index]);
+}

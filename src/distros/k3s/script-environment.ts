@@ -1,0 +1,32 @@
+import { proxyEnvironment } from '../../download/http.ts';
+import type { Site } from '../distro.ts';
+
+const PRIVATE_RANGES = ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16'];
+
+/**
+ * The environment for k3s's scripts. The install script copies every K3S_ and proxy variable into the service,
+ * where a join token would outlive its use, so only the proxy is left to it.
+ */
+export function scriptEnvironment({ settings }: Site): Record<string, string | undefined> {
+  const inherited = Object.keys(process.env).filter((name) =>
+    /^(INSTALL_|UNINSTALL_|KILLALL_)?K3S_|_proxy$/i.test(name),
+  );
+  const cleared = Object.fromEntries(inherited.map((name) => [name, undefined]));
+  const proxies = Object.fromEntries(
+    Object.entries(proxyEnvironment()).map(([name, value]) => [name.toUpperCase(), value]),
+  );
+  if (!proxies.HTTP_PROXY && !proxies.HTTPS_PROXY) return cleared;
+
+  // Other nodes' addresses are not known yet, and through a proxy their pods' logs could not be read.
+  const direct = [
+    proxies.NO_PROXY?.split(','),
+    'localhost',
+    '127.0.0.0/8',
+    settings.nodeIp,
+    settings.server && new URL(settings.server).hostname,
+    settings.podCidr,
+    settings.serviceCidr,
+    PRIVATE_RANGES,
+  ];
+  return { ...cleared, ...proxies, NO_PROXY: [...new Set(direct.flat().filter(Boolean))].join(',') };
+}

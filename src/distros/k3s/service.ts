@@ -1,0 +1,55 @@
+import { exec, lastLines, run } from '../../host/exec.ts';
+import { readText } from '../../host/files.ts';
+import { type Role, serviceName, usesOpenRc } from './layout.ts';
+
+const LOG_LINES = 400;
+
+export interface ServiceState {
+  /** Under systemd, k3s itself has said that it is ready. */
+  active: boolean;
+  /** Its main process, while it has one. */
+  pid?: number;
+  restarts: number;
+}
+
+export async function serviceState(role: Role, signal: AbortSignal): Promise<ServiceState> {
+  if (usesOpenRc()) {
+    return { active: (await exec(['rc-service', serviceName(role), 'status'], { signal })).code === 0, restarts: 0 };
+  }
+  const properties = '--property=ActiveState,NRestarts,MainPID';
+  const { stdout } = await exec(['systemctl', 'show', properties, serviceName(role)], { signal });
+  const shown = Object.fromEntries(stdout.split('\n').map((line) => line.split('=')));
+  return {
+    active: shown.ActiveState === 'active',
+    pid: Number(shown.MainPID) || undefined,
+    restarts: Number(shown.NRestarts) || 0,
+  };
+}
+
+export async function stopService(role: Role, signal: AbortSignal): Promise<void> {
+  await run(usesOpenRc() ? ['rc-service', serviceName(role), 'stop'] : ['systemctl', 'stop', serviceName(role)], {
+    signal,
+  });
+}
+
+/** Returns at once: the unit has no start timeout, so a blocking start can wait for ever. */
+export async function startService(role: Role, signal: AbortSignal): Promise<void> {
+  const name = serviceName(role);
+  await run(usesOpenRc() ? ['rc-service', name, 'start'] : ['systemctl', 'start', '--no-block', name], { signal });
+}
+
+/** Returns a function that gives what the service has logged since this call. */
+export async function followServiceLog(role: Role): Promise<(signal?: AbortSignal) => Promise<string>> {
+  if (usesOpenRc()) {
+    const file = `/var/log/${serviceName(role)}.log`;
+    const before = (await readText(file))?.length ?? 0;
+    return async () => lastLines((await readText(file))?.slice(before) ?? '', LOG_LINES);
+  }
+  const since = `--since=@${(Date.now() / 1000).toFixed(3)}`;
+  const argv = ['journalctl', '--unit', serviceName(role), since, '--output=cat', '--no-pager', '--quiet'];
+  return async (signal) => lastLines((await exec(argv, { signal })).stdout, LOG_LINES);
+}
+
+export function logCommand(role: Role): string {
+  return usesOpenRc() ? `tail /var/log/${serviceName(role)}.log` : `journalctl -u ${serviceName(role)}`;
+}

@@ -1,0 +1,76 @@
+import { messageOf } from '../engine/errors.ts';
+import { doneIf, type Step } from '../engine/step.ts';
+import { pollUntil, within } from '../engine/wait.ts';
+import type { Kube } from '../kube/client.ts';
+import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../kube/cluster.ts';
+import { condition, isTrue } from '../kube/objects.ts';
+import { troubleWatcher } from '../kube/pod-trouble.ts';
+import { NODES, type Node, PODS, type Pod } from '../kube/resources.ts';
+import { waitFor } from '../kube/watch.ts';
+import { CLUSTER_STARTED, type Site } from './distro.ts';
+
+const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
+const PROBE_MS = 5_000;
+
+/** From a distribution's word that it has started to a cluster on which pods can run. */
+export function readinessSteps(site: Site, cluster: Cluster): Step[] {
+  const answers = async (signal: AbortSignal): Promise<true> => {
+    await (await cluster.kube(signal)).text({ path: '/readyz', signal: within(PROBE_MS, signal), noRetry: true });
+    return true;
+  };
+  // On k3s other machines' nodes are theirs to mend; elsewhere every node is a container of ours.
+  const isLocal = ({ metadata }: Node): boolean => cluster.type !== 'k3s' || metadata.name === site.settings.nodeName;
+  const nodesReady = (nodes: Node[]): boolean => {
+    const local = nodes.filter(isLocal);
+    return local.length > 0 ? local.every((node) => isTrue(node, 'Ready')) : false;
+  };
+  const dnsReady = (pods: Pod[]): boolean => pods.some((pod) => isTrue(pod, 'Ready'));
+
+  return [
+    {
+      id: CLUSTER_UP,
+      title: 'Wait for the Kubernetes API',
+      needs: [CLUSTER_STARTED],
+      inspect: async ({ signal }) => doneIf(await answers(signal).catch(() => false)),
+      async apply({ signal, progress }) {
+        await pollUntil(() => answers(signal).catch((error) => void progress(messageOf(error))), signal);
+      },
+    },
+    {
+      id: CLUSTER_READY,
+      title: 'Wait for the nodes and cluster DNS',
+      needs: [CLUSTER_UP],
+      async inspect({ signal }) {
+        const kube = await cluster.kube(signal);
+        const [nodes, pods] = await Promise.all([kube.list(NODES), kube.list(PODS, DNS_PODS)]);
+        return doneIf(nodesReady(nodes) && dnsReady(pods));
+      },
+      async apply({ signal, progress }) {
+        const kube = await cluster.kube(signal);
+        await waitFor(kube, NODES, {}, (nodes) => {
+          const late = nodes.filter(isLocal).find((node) => !isTrue(node, 'Ready'));
+          progress(
+            late ? `${late.metadata.name}: ${condition(late, 'Ready')?.message}` : 'The node has not registered',
+          );
+          return nodesReady(nodes);
+        });
+        // The agent dials once: if it cannot resolve the API's name then, it never tries again.
+        await waitForDns(kube, dnsReady, progress);
+      },
+    },
+  ];
+}
+
+async function waitForDns(
+  kube: Kube,
+  isReady: (pods: Pod[]) => boolean,
+  progress: (text: string) => void,
+): Promise<void> {
+  const troubleWith = troubleWatcher(kube);
+  const decide = async (pods: Pod[]): Promise<boolean> => {
+    if (isReady(pods)) return true;
+    progress((pods[0] && (await troubleWith(pods[0]))) ?? 'Cluster DNS is starting');
+    return false;
+  };
+  await waitFor(kube, PODS, DNS_PODS, decide, { recheckMs: 2_000 });
+}

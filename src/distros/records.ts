@@ -1,0 +1,37 @@
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Receipt } from '../engine/receipt.ts';
+import type { ClusterIdentity } from '../engine/receipt-format.ts';
+import { ifPresent, readText, removeFile, removeIfEmpty, writeAtomically } from '../host/files.ts';
+import { stateFolder } from '../host/paths.ts';
+
+export const RECEIPT_FOLDER = 'receipts';
+
+/** A cluster's name among Slipway's records and folders. */
+export function keyOf({ type, name }: ClusterIdentity): string {
+  return type === 'k3s' ? type : `${type}-${name}`;
+}
+
+/** This user's record of a cluster. Nothing is written until something is noted in it. */
+export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
+  const folder = join(stateFolder(), RECEIPT_FOLDER);
+  const where = join(folder, `${keyOf(cluster)}.json`);
+  const remove = async (): Promise<void> => {
+    await removeFile(where);
+    await removeIfEmpty(folder);
+  };
+  return Receipt.open(
+    { where, read: () => readText(where), write: (text) => writeAtomically(where, text), remove },
+    cluster,
+  );
+}
+
+/** All of this user's records. The file's name alone tells the cluster, so a damaged one is still found. */
+export async function listRecords(): Promise<Receipt[]> {
+  const files = (await ifPresent(readdir(join(stateFolder(), RECEIPT_FOLDER)))) ?? [];
+  const named = files.flatMap((file) => {
+    const [, type, name] = /^(k3s|k3d|kind|minikube|existing)(?:-(.+))?\.json$/.exec(file) ?? [];
+    return type ? [{ type, name: name ?? type }] : [];
+  });
+  return Promise.all(named.map(openRecord));
+}

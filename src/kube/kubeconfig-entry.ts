@@ -1,0 +1,125 @@
+import { stat } from 'node:fs/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { type Document, isMap, isSeq, parse, parseDocument } from 'yaml';
+import { usageError } from '../engine/errors.ts';
+import { ifPresent, type Owner, readText, writeAtomically } from '../host/files.ts';
+
+const SECTIONS = { clusters: 'cluster', users: 'user', contexts: 'context' } as const;
+type Section = keyof typeof SECTIONS;
+type Item = Record<string, unknown> & { name: string };
+type Kubeconfig = Partial<Record<Section, Item[] | null>> & { 'current-context'?: string };
+
+/** One cluster, user and context, all under one name. */
+export type Entry = Record<Section, Item>;
+
+const sections = Object.keys(SECTIONS) as Section[];
+
+/** The first cluster and user of a distribution's own kubeconfig, renamed. */
+export function entryFrom(adminKubeconfig: string, name: string): Entry {
+  const { clusters, users } = parse(adminKubeconfig) as Kubeconfig;
+  return {
+    clusters: { name, cluster: clusters?.[0]?.cluster },
+    users: { name, user: users?.[0]?.user },
+    contexts: { name, context: { cluster: name, user: name } },
+  };
+}
+
+/** A user's kubeconfig, edited in place so that their entries and comments stay as they are. */
+export class KubeconfigFile {
+  private constructor(
+    readonly path: string,
+    private readonly original: string | undefined,
+    private readonly document: Document,
+  ) {}
+
+  static async open(path: string): Promise<KubeconfigFile> {
+    const original = await readText(path);
+    const document = parseDocument(original?.trim() ? original : 'apiVersion: v1\nkind: Config\n', {
+      prettyErrors: false,
+    });
+    if (document.errors[0] || !isMap(document.contents)) {
+      const problem = document.errors[0]?.message ?? 'it is not a map';
+      throw usageError(
+        'file-invalid',
+        `The kubeconfig ${path} cannot be read: ${problem}.`,
+        'Correct it, or move it away.',
+      );
+    }
+    return new KubeconfigFile(path, original, document);
+  }
+
+  get exists(): boolean {
+    return this.original !== undefined;
+  }
+
+  get currentContext(): string | undefined {
+    return this.data['current-context'] || undefined;
+  }
+
+  get isEmpty(): boolean {
+    return sections.every((section) => this.items(section).length === 0);
+  }
+
+  uses(name: string): boolean {
+    return sections.some((section) => this.items(section).some((item) => item.name === name));
+  }
+
+  /** The user may have set a namespace in the context, which is theirs to keep. */
+  holds(entry: Entry): boolean {
+    const found = (section: Section): Item | undefined =>
+      this.items(section).find(({ name }) => name === entry[section].name);
+    return (
+      !!found('contexts') &&
+      (['clusters', 'users'] as const).every((section) => isDeepStrictEqual(found(section), entry[section]))
+    );
+  }
+
+  /** Whether the entry of this name is for the same cluster, told by its CA. */
+  isSameCluster({ clusters: { name, cluster } }: Entry): boolean {
+    const caOf = (fields: unknown): unknown =>
+      (fields as Record<string, unknown> | undefined)?.['certificate-authority-data'];
+    return (
+      !!caOf(cluster) && caOf(this.items('clusters').find((item) => item.name === name)?.cluster) === caOf(cluster)
+    );
+  }
+
+  put(entry: Entry, makeCurrent: boolean): void {
+    for (const section of sections) {
+      const index = this.items(section).findIndex(({ name }) => name === entry[section].name);
+      if (index >= 0 && section === 'contexts') continue;
+      if (this.items(section).length === 0) this.document.set(section, this.document.createNode([]));
+      const node = this.document.createNode(entry[section]);
+      if (index >= 0) this.document.setIn([section, index], node);
+      else this.document.addIn([section], node);
+    }
+    if (makeCurrent) this.document.set('current-context', entry.contexts.name);
+  }
+
+  /** If it was the current context there is then none: choosing another could aim kubectl at production. */
+  drop(name: string): void {
+    for (const section of sections) {
+      const index = this.items(section).findIndex((item) => item.name === name);
+      if (index >= 0 && isSeq(this.document.get(section))) this.document.deleteIn([section, index]);
+    }
+    if (this.currentContext === name) this.document.set('current-context', '');
+  }
+
+  /** Returns the backup's path, if there was anything to back up. A file that exists keeps its owner. */
+  async save(newOwner: Owner | undefined, { backUp }: { backUp: boolean }): Promise<string | undefined> {
+    const status = await ifPresent(stat(this.path));
+    const owner = newOwner && status ? { uid: status.uid, gid: status.gid } : newOwner;
+    const backup = backUp && this.original?.trim() ? `${this.path}.slipway-backup` : undefined;
+    if (backup) await writeAtomically(backup, this.original ?? '', { owner });
+    await writeAtomically(this.path, this.document.toString({ lineWidth: 0, indentSeq: false }), { owner });
+    return backup;
+  }
+
+  private get data(): Kubeconfig {
+    return this.document.toJS() as Kubeconfig;
+  }
+
+  private items(section: Section): Item[] {
+    const items = this.data[section];
+    return Array.isArray(items) ? items.filter(Boolean) : [];
+  }
+}
