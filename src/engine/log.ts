@@ -25,7 +25,7 @@ export function openLog(folder: string, path?: string): string | undefined {
   if (file) return file;
   const target = path ?? join(folder, `${new Date().toISOString().replace(/[:.]/g, '-')}.log`);
   try {
-    mkdirSync(dirname(target), { recursive: true, mode: 0o700 });
+    mkdirSync(dirname(target), { recursive: true });
     if (!path) for (const old of readdirSync(folder).sort().slice(0, -LOGS_KEPT)) rmSync(join(folder, old));
   } catch {
     return undefined;

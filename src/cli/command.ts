@@ -1,0 +1,15 @@
+import type { SettingKey } from '../settings/table.ts';
+import type { Session } from './session.ts';
+
+export interface Command {
+  /** One word, or two for a command in a group: `app install`. */
+  name: string;
+  aliases?: string[];
+  summary: string;
+  /** Its operands, as in `<name> [file]`. */
+  operands?: string;
+  /** The settings that it reads, as flags, variables and config keys. */
+  settings: SettingKey[];
+  /** Loaded only when it is the command asked for, which keeps start-up fast. */
+  load(): Promise<{ run(session: Session): Promise<void> }>;
+}

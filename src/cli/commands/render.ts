@@ -1,0 +1,28 @@
+import { stringify } from 'yaml';
+import { AGENT_CONFIG, agentObjects } from '../../apps/pipeops/manifests.ts';
+import { specOf, trustedCa } from '../../apps/pipeops/steps.ts';
+import { decodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
+import { NAMESPACES, SECRETS, type Secret } from '../../kube/resources.ts';
+import type { Session } from '../session.ts';
+
+/** The very text that the vendor's `sed` recipe replaces. */
+const TOKEN_PLACEHOLDER = 'your-token-here';
+
+export async function run(session: Session): Promise<void> {
+  const { settings } = session;
+  const ca = trustedCa(settings);
+  const namespace = { ...named(NAMESPACES, settings.namespace), metadata: { name: settings.namespace, labels: OURS } };
+  const objects = [namespace, ...agentObjects({ ...specOf(settings), token: TOKEN_PLACEHOLDER, ca }).map(editable)];
+  session.result.objects = objects;
+  const documents = objects.map((object) =>
+    stringify(object, { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false }),
+  );
+  session.say(documents.join('---\n').replace(`: ${TOKEN_PLACEHOLDER}`, `: "${TOKEN_PLACEHOLDER}"`).trimEnd());
+}
+
+/** The Secret as plain text, less the cluster's name, which would override the one that `sed` puts in the ConfigMap. */
+function editable(object: KubeObject): KubeObject {
+  if (object.kind !== SECRETS.kind || object.metadata.name !== AGENT_CONFIG) return object;
+  const { PIPEOPS_CLUSTER_NAME: _name, ...stringData } = decodeSecret(object as Secret);
+  return { ...object, data: undefined, stringData };
+}

@@ -1,0 +1,53 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import type { HostFacts } from '../../host/facts/types.ts';
+import { isRoot } from '../../host/paths.ts';
+import { kubeconfigFiles, mergeKubeconfigs } from '../../kube/kubeconfig.ts';
+import { requireRoot } from '../elevate.ts';
+import { askYesOrNo } from '../prompts.ts';
+import type { Session } from '../session.ts';
+import { CURRENT_CONTEXT, type Located, locate, locateOfType } from '../target/locate.ts';
+import { openTarget, type Target } from '../target/target.ts';
+
+/** The cluster that this host already has, or else the one that suits it. `changes` says whether root will be needed. */
+export async function chooseTarget(session: Session, { changes }: { changes: boolean }): Promise<Target> {
+  let located = await locate(session.settings);
+  let facts: HostFacts | undefined;
+  if (!located) {
+    const { gatherFacts } = await import('../../host/facts/gather.ts');
+    facts = await gatherFacts(session.settings);
+    located = (await offerCurrentContext(session, facts, changes)) ?? (await chooseForHost(session, facts));
+  }
+  if (located.type === 'k3s' && changes && !isRoot() && process.platform === 'linux') {
+    await requireRoot(session, 'k3s needs root', { clusterType: 'k3s' });
+  }
+  return openTarget(session, located, facts);
+}
+
+/** It may well be production, so it is never taken unasked. */
+async function offerCurrentContext(
+  session: Session,
+  { user }: HostFacts,
+  changes: boolean,
+): Promise<Located | undefined> {
+  const context = (await mergeKubeconfigs(kubeconfigFiles(user.home)).catch(() => undefined))?.currentContext;
+  if (!context) return undefined;
+  if (changes && session.interactive && !session.settings.yes) {
+    const question = `Use the cluster of your kubectl context ${context}, and make no new one?`;
+    return (await askYesOrNo(question, false, session.signal)) ? CURRENT_CONTEXT : undefined;
+  }
+  session.note(`Your kubectl context ${context} is left alone. To use that cluster, give --cluster-type existing.`);
+  return undefined;
+}
+
+async function chooseForHost(session: Session, facts: HostFacts): Promise<Located> {
+  const { chooseDistro } = await import('../../distros/choose.ts');
+  const { choice, candidates } = chooseDistro(facts, session.settings);
+  if (!choice) {
+    throw new SlipwayError('no-distribution', 'No kind of cluster can run on this host as it is.', {
+      evidence: candidates.map(({ type, reasons }) => `${type}: ${reasons.join(' ')}`).join('\n'),
+      fix: 'Mend what holds one of them back, or deploy to a cluster elsewhere with --cluster-type existing.',
+    });
+  }
+  session.note(`Chose ${choice.type}. ${choice.reasons.join(' ')}`);
+  return locateOfType(choice.type, session.settings);
+}

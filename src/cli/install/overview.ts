@@ -1,0 +1,52 @@
+import { isDeepStrictEqual } from 'node:util';
+import { wantsMonitoring } from '../../apps/components.ts';
+import type { StepResult } from '../../engine/step.ts';
+import { nameOf } from '../../settings/setting.ts';
+import { keysOf, SETTINGS } from '../../settings/table.ts';
+import { describeResult } from '../output/progress.ts';
+import { table } from '../output/text.ts';
+import type { Target } from '../target/target.ts';
+
+const onOrOff = (value: boolean): string => (value ? 'on' : 'off');
+
+export function describeCluster({ cluster, local, settings }: Target): string {
+  if (!local) return `the existing cluster of context ${cluster.access.context}`;
+  return local.distro.type === 'k3s'
+    ? `k3s ${settings.kubernetesVersion}`
+    : `the ${local.distro.type} cluster ${local.site.name}`;
+}
+
+export function describeSettings(target: Target): string {
+  const { settings, cluster, local } = target;
+  const rows: [string, string | false | undefined][] = [
+    ['Cluster', describeCluster(target)],
+    ['Node', settings.nodeName && `${settings.nodeName} at ${settings.nodeIp}`],
+    ['Ranges', local && `pods ${settings.podCidr}, Services ${settings.serviceCidr}`],
+    ['Name', settings.agent && settings.clusterName],
+    ['PipeOps API', settings.agent && settings.apiUrl],
+    ['Agent', settings.agent ? settings.agentImage : 'none'],
+    ['Ingress sync', settings.agent && onOrOff(settings.ingressSync)],
+    ['Monitoring', onOrOff(wantsMonitoring(settings, cluster.offers))],
+    ['Mirror', settings.mirror],
+    ['Registry', settings.registryMirror],
+  ];
+  return `Settings\n${table(rows.filter((row): row is [string, string] => !!row[1]))}`;
+}
+
+export function describePlan(steps: StepResult[]): string {
+  return `Plan\n${steps
+    .filter(({ outcome }) => outcome === 'planned')
+    .map((step) => `  ${describeResult(step)}`)
+    .join('\n')}`;
+}
+
+/** The settings that this run changes, or undefined if there are none. */
+export function describeChanges({ settings, before }: Pick<Target, 'settings' | 'before'>): string | undefined {
+  const rows = keysOf(SETTINGS)
+    .filter((key) => before[key] !== undefined && !isDeepStrictEqual(before[key], settings[key]))
+    .map((key) => [
+      nameOf(key, SETTINGS[key]),
+      SETTINGS[key].secret ? 'changed' : `${before[key]} -> ${settings[key] ?? 'unset'}`,
+    ]);
+  return rows.length > 0 ? `Changed since the last run\n${table(rows)}` : undefined;
+}

@@ -1,0 +1,55 @@
+import { wantsMonitoring } from '../../apps/components.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import type { Finding } from '../../engine/findings.ts';
+import type { Step } from '../../engine/step.ts';
+import { checkCluster } from '../../preflight/cluster.ts';
+import type { Session } from '../session.ts';
+import type { Target } from '../target/target.ts';
+
+export interface Checked {
+  findings: Finding[];
+  fixes: Step[];
+}
+
+/** The host's checks for a cluster that runs here, and the cluster's own for any other. */
+export async function checkTarget(
+  session: Session,
+  { cluster, local, settings }: Target,
+  online: boolean,
+): Promise<Checked> {
+  const monitoring = wantsMonitoring(settings, cluster.offers);
+  if (!local)
+    return { findings: await checkCluster(cluster, { storage: monitoring }, settings, session.signal), fixes: [] };
+  const { checkHost } = await import('../../preflight/host.ts');
+  const { distro, site, state } = local;
+  const subject = {
+    ...site,
+    settings: { ...settings, online },
+    type: distro.type,
+    present: state !== 'absent',
+    monitoring,
+  };
+  return checkHost({ ...subject, role: 'server' }, session.signal);
+}
+
+/** The fixes that may be applied: a host is not changed unless someone has seen them, or said --yes. */
+export function permittedFixes(session: Session, { fixes }: Checked): Step[] {
+  return session.settings.yes || session.settings.dryRun || session.interactive ? fixes : [];
+}
+
+/** Throws if a failure is left that none of `fixes` mends. */
+export function requirePassed({ findings, fixes: offered }: Checked, fixes: Step[], howToFix = 'give --yes'): void {
+  const mends = (steps: Step[], { id }: Finding): boolean => steps.some((step) => step.id === `fix.${id}`);
+  const failed = findings.filter((finding) => finding.level === 'fail' && !mends(fixes, finding));
+  if (failed.length === 0) return;
+  const ids = failed.map(({ id }) => id).join(', ');
+  throw new SlipwayError(
+    'preflight-failed',
+    `${failed.length === 1 ? 'A check' : `${failed.length} checks`} failed: ${ids}. Nothing was changed.`,
+    {
+      fix: failed.every((finding) => mends(offered, finding))
+        ? `Slipway can mend this itself: ${howToFix}.`
+        : 'Do what each failure says, or waive it with --skip-check ID, then run the same command.',
+    },
+  );
+}

@@ -1,0 +1,48 @@
+import { messageOf, toSlipwayError } from '../engine/errors.ts';
+import { echoLog, log } from '../engine/log.ts';
+import { interruption } from '../engine/runner.ts';
+import { VERSION } from '../engine/version.ts';
+import { readGiven } from '../settings/given.ts';
+import { Elevated, takeHandoff } from './elevate.ts';
+import { flushOutput, write } from './output/streams.ts';
+import { parseArguments, settingsOf } from './parse.ts';
+import { Session } from './session.ts';
+
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+/** Runs one command line and returns the exit code. */
+export async function main(commandLine: string[]): Promise<number> {
+  const stop = new AbortController();
+  for (const signal of STOP_SIGNALS) process.on(signal, () => stop.abort());
+  // Files that Slipway and its children make must be readable as intended, whatever the caller's umask.
+  process.umask(0o022);
+
+  const session = new Session(stop.signal, commandLine.includes('--json'));
+  let exitCode = 0;
+  try {
+    const { argv, given: handedOver } = takeHandoff(commandLine);
+    const invocation = parseArguments(argv);
+    if (typeof invocation === 'string') {
+      write('stdout', invocation);
+    } else {
+      const { command, operands, flags } = invocation;
+      const keys = settingsOf(command);
+      session.begin(
+        { command: command.name, argv, operands, keys },
+        handedOver ?? (await readGiven(keys, flags, process.env)),
+      );
+      if (session.settings.verbose) echoLog((line) => session.note(line));
+      log(`slipway ${VERSION} ${command.name}`);
+      await (await command.load()).run(session);
+      await session.end();
+    }
+  } catch (error) {
+    if (error instanceof Elevated) return error.exitCode;
+    log(`failed: ${error instanceof Error ? error.stack : messageOf(error)}`);
+    const failure = stop.signal.aborted ? interruption() : toSlipwayError(error);
+    await session.end(failure);
+    exitCode = failure.exitCode;
+  }
+  await flushOutput();
+  return exitCode;
+}

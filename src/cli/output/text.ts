@@ -1,0 +1,31 @@
+import type { SlipwayError } from '../../engine/errors.ts';
+import type { Finding, Level } from '../../engine/findings.ts';
+import { fold, paint, type StreamName, type Style } from './streams.ts';
+
+const LEVEL_STYLES: Record<Level, Style> = { pass: 'green', warn: 'yellow', skip: 'dim', fail: 'red' };
+
+export function describeFinding(stream: StreamName, { id, level, message, fix }: Finding): string {
+  const label = paint(stream, LEVEL_STYLES[level], level.toUpperCase());
+  const line = `${label} ${fold(stream, `${message} ${paint(stream, 'dim', `[${id}]`)}`, 5)}`;
+  return fix ? `${line}\n     Fix: ${fold(stream, fix, 10)}` : line;
+}
+
+export function describeError({ code, message, evidence, fix }: SlipwayError, logFile: string | undefined): string {
+  return [
+    `${paint('stderr', 'red', 'Error:')} ${fold('stderr', `${message} ${paint('stderr', 'dim', `[${code}]`)}`, 7)}`,
+    evidence && ` Seen: ${fold('stderr', evidence, 7)}`,
+    ` Next: ${fold('stderr', fix, 7)}`,
+    logFile && `  Log: ${logFile}`,
+  ]
+    .filter(Boolean)
+    .join('\n');
+}
+
+/** Rows as aligned columns. */
+export function table(rows: string[][], indent = '  '): string {
+  const widthOf = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const widths = (rows[0] ?? []).map((_, column) => widthOf(column));
+  return rows
+    .map((row) => `${indent}${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('  ')}`.trimEnd())
+    .join('\n');
+}

@@ -1,0 +1,53 @@
+import { MADE_CLUSTER } from '../../distros/distro.ts';
+import { settingsInForce } from '../../distros/k3s/in-force.ts';
+import { DROP_IN } from '../../distros/k3s/layout.ts';
+import { usageError } from '../../engine/errors.ts';
+import type { Receipt } from '../../engine/receipt.ts';
+import { exists } from '../../host/files.ts';
+import type { Given } from '../../settings/given.ts';
+import { nameOf } from '../../settings/setting.ts';
+import type { DistroType } from '../../settings/table/cluster.ts';
+import { SETTINGS, type SettingKey } from '../../settings/table.ts';
+import type { Session } from '../session.ts';
+
+const VERSION_VARIABLES = {
+  k3s: 'k3sVersion',
+  k3d: 'k3dK3sVersion',
+  kind: 'kindKubernetesVersion',
+  minikube: 'minikubeKubernetesVersion',
+} as const satisfies Record<DistroType, SettingKey>;
+
+/** Changing one of these under a k3s that has data would orphan the node, its pods or the data. */
+const FIXED_FOR_LIFE = ['dataDir', 'nodeName', 'podCidr', 'serviceCidr'] as const;
+
+export interface HeldByHost {
+  /** What was given, with the distribution's own version variable taken as the version. */
+  given: Given;
+  before: Given;
+  /** Slipway's marks are on it, whatever the receipt says. */
+  isOurs: boolean;
+}
+
+/** The settings that this host holds for a cluster: its receipt's, and over them those that k3s runs with. */
+export async function heldByHost(session: Session, type: DistroType, receipt: Receipt): Promise<HeldByHost> {
+  const version = session.given.kubernetesVersion ?? session.given[VERSION_VARIABLES[type]];
+  const given = { ...session.given, ...(version && { kubernetesVersion: version }) };
+  if (type !== 'k3s') return { given, before: receipt.settings, isOurs: false };
+
+  const inForce = Object.entries(await settingsInForce(session.signal)).filter(([, value]) => value !== undefined);
+  const live: Given = Object.fromEntries(inForce);
+  for (const key of FIXED_FOR_LIFE) {
+    if (!given[key] || !live[key] || given[key] === live[key]) continue;
+    throw usageError(
+      'bad-setting',
+      `--${nameOf(key, SETTINGS[key])} is ${given[key]}, but k3s on this host was set up with ${live[key]}, and that cannot change.`,
+      'Leave it out; or run `slipway uninstall --keep-data --uninstall-k3s` and install again with it.',
+    );
+  }
+  const dataDir = receipt.find(MADE_CLUSTER, 'k3s')?.details?.dataDir as string | undefined;
+  return {
+    given,
+    before: { ...receipt.settings, ...(dataDir && { dataDir }), ...live },
+    isOurs: await exists(DROP_IN),
+  };
+}

@@ -1,0 +1,144 @@
+import { homedir } from 'node:os';
+import { agentSettingsInForce, readAgent } from '../../apps/pipeops/live.ts';
+import { type ClusterState, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
+import { keyOf, listRecords, openRecord } from '../../distros/records.ts';
+import { usageError } from '../../engine/errors.ts';
+import type { Receipt } from '../../engine/receipt.ts';
+import { within } from '../../engine/wait.ts';
+import type { HostFacts } from '../../host/facts/types.ts';
+import { invokingUser } from '../../host/facts/user.ts';
+import { isRoot } from '../../host/paths.ts';
+import { Cluster, type Offers } from '../../kube/cluster.ts';
+import { kubeconfigFiles } from '../../kube/kubeconfig.ts';
+import type { Given } from '../../settings/given.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
+import type { DistroType } from '../../settings/table/cluster.ts';
+import type { Settings } from '../../settings/table.ts';
+import { requireRoot } from '../elevate.ts';
+import type { Session } from '../session.ts';
+import { CURRENT_CONTEXT, hasK3s, type Located, locate } from './locate.ts';
+
+const NOTHING_KNOWN: Offers = {
+  ours: false,
+  ingress: false,
+  metricsServer: false,
+  loadBalancer: false,
+  controlPlaneMetrics: false,
+};
+const ANSWER_WITHIN_MS = 10_000;
+
+/** The cluster that a command is about, with all that this host and the cluster remember of it. */
+export interface Target {
+  cluster: Cluster;
+  /** This host's record of it. */
+  receipt: Receipt;
+  /** What was given, over what is in force, over what is remembered, over the defaults. Also in `session.settings`. */
+  settings: Settings;
+  /** The same without what was given. */
+  before: Given;
+  /** Whether its API answered. An existing cluster that does not is an error. */
+  answers: boolean;
+  /** For a cluster that runs on this host, or is to. */
+  local?: { distro: Distro; site: Site; state: ClusterState };
+}
+
+/** The cluster that this host knows, or else the one that kubectl would use. For k3s it becomes root first. */
+export async function findTarget(session: Session): Promise<Target> {
+  return openTarget(session, (await locate(session.settings)) ?? CURRENT_CONTEXT);
+}
+
+export async function openTarget(session: Session, located: Located, facts?: HostFacts): Promise<Target> {
+  const { type } = located;
+  const target =
+    type === 'existing' ? await openExisting(session, located) : await openLocal(session, { ...located, type }, facts);
+  session.settings = target.settings;
+  return target;
+}
+
+async function openExisting(session: Session, located: Located): Promise<Target> {
+  const { kubeconfig, context = located.context } = session.settings;
+  const files = kubeconfig
+    ? [kubeconfig]
+    : (located.kubeconfig ?? kubeconfigFiles(isRoot() ? await homeWithKubeconfig() : homedir()));
+  const cluster = new Cluster('existing', { files, context }, NOTHING_KNOWN);
+  const uid = await cluster.uid();
+  const { connection } = await cluster.kube(session.signal);
+  // Helm and kubectl must mean the same cluster even if the current context changes meanwhile.
+  cluster.access.context = connection.context;
+  if (located.uid && located.uid !== uid) {
+    throw usageError(
+      'ambiguous-cluster',
+      `The context ${connection.context} now leads to another cluster than the one that Slipway was used on.`,
+      `To use the cluster that it leads to now, give --context ${connection.context}.`,
+    );
+  }
+  const ours = (await listRecords()).find((record) => record.cluster.uid === uid && record.cluster.type !== 'existing');
+  if (ours) return openLocal(session, ours.cluster as Located & { type: DistroType });
+
+  await session.lock(uid);
+  const identity = { type: 'existing', name: uid, uid, kubeconfig: files, context: connection.context };
+  const [receipt, inCluster] = await Promise.all([openRecord(identity), recall(session, cluster)]);
+  const { type: madeAs } = (await cluster.receipt()).cluster;
+  if ((await cluster.receipt()).made(MADE_CLUSTER).length > 0 && madeAs !== 'existing') {
+    const { DISTROS } = await import('../../distros/list.ts');
+    cluster.offers = { ...DISTROS[madeAs as DistroType].offers, ours: true };
+  }
+  const before = { ...receipt.settings, ...inCluster };
+  return {
+    cluster,
+    receipt,
+    before,
+    answers: true,
+    settings: { ...resolveSettings(session.given, before), clusterType: 'existing' },
+  };
+}
+
+async function openLocal(
+  session: Session,
+  located: Located & { type: DistroType },
+  known?: HostFacts,
+): Promise<Target> {
+  const { type, name } = located;
+  if (type === 'k3s' && (await hasK3s())) await requireRoot(session, 'k3s needs root', { clusterType: type });
+  await session.lock();
+  const [{ DISTROS }, { gatherFacts }, { completeSettings }, { heldByHost }] = await Promise.all([
+    import('../../distros/list.ts'),
+    import('../../host/facts/gather.ts'),
+    import('../../distros/complete.ts'),
+    import('./held-by-host.ts'),
+  ]);
+  const distro = DISTROS[type];
+  const key = keyOf(located);
+  const receipt = await openRecord({ type, name });
+  if (receipt.state === 'damaged')
+    session.warn(`${receipt.where} is damaged, so Slipway goes by what is really there.`);
+
+  const onHost = await heldByHost(session, type, receipt);
+  const early = resolveSettings(onHost.given, onHost.before);
+  const facts = known ?? (await gatherFacts(early));
+  const site: Site = { name, key, settings: early, facts, receipt };
+  const state = await distro.state(site, session.signal);
+  const ours = state === 'absent' || !!receipt.find(MADE_CLUSTER, key) || onHost.isOurs;
+  const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.offers, ours });
+
+  const inCluster = state === 'running' ? await recall(session, cluster).catch(() => undefined) : undefined;
+  const before = { ...onHost.before, ...inCluster };
+  site.settings = completeSettings(type, { ...resolveSettings(onHost.given, before), clusterType: type }, facts);
+  return { cluster, receipt, before, settings: site.settings, answers: !!inCluster, local: { distro, site, state } };
+}
+
+/** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */
+async function recall(session: Session, cluster: Cluster): Promise<Given> {
+  const kube = await cluster.kube(within(ANSWER_WITHIN_MS, session.signal));
+  const guess = session.settings.namespace;
+  const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
+  const namespace = session.given.namespace ?? (settings as Given).namespace ?? guess;
+  const inForce = agentSettingsInForce(namespace === guess ? guessed : await readAgent(kube, namespace));
+  return { ...settings, ...Object.fromEntries(Object.entries(inForce).filter(([, value]) => value !== undefined)) };
+}
+
+/** Under sudo, the kubeconfig that is meant is nearly always that of the user who typed the command. */
+async function homeWithKubeconfig(): Promise<string> {
+  const { home } = invokingUser();
+  return (await Bun.file(`${home}/.kube/config`).exists()) ? home : homedir();
+}
