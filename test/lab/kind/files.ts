@@ -2,14 +2,14 @@ import { source } from '../build/cache.ts';
 import { bundle } from '../build/standins.ts';
 import { versions } from '../build/tools.ts';
 
-const unit = (command: string, more = '') => `[Service]\n${more}ExecStart=${command}\nRestart=always\nRestartSec=1\n`;
+const unit = (command: string, more = '') =>
+  `[Unit]\nStartLimitIntervalSec=0\n[Service]\n${more}ExecStart=${command}\nRestart=always\nRestartSec=1\n`;
 const afterJoining =
   "ExecStartPre=sh -c 'until [ -s /etc/kubernetes/kubelet.conf ]; do sleep 0.2; done'\nTimeoutStartSec=infinity\n";
 
 // The flags override kind's own choice of the systemd driver, which needs cgroups that a nested node lacks.
 const kubelet = `[Unit]
 After=containerd.service
-StartLimitIntervalSec=0
 ConditionPathExists=/var/lib/kubelet/config.yaml
 ${unit(
   `/usr/bin/kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
