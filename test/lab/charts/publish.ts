@@ -67,7 +67,7 @@ export async function chartArchive(name: keyof typeof charts) {
   };
   for (const each of charts[name].crds ?? []) files[`crds/${each.metadata.name}.yaml`] = JSON.stringify(each);
   for (const path of await readdir(original, { recursive: true })) {
-    if (path.endsWith('.yaml')) files[path] = await readFile(join(original, path), 'utf8');
+    if (/\.(yaml|tpl)$/.test(path)) files[path] = await readFile(join(original, path), 'utf8');
   }
   const folder = await layer('chart', files, async (folder) => {
     for (const [path, text] of Object.entries(files)) {

@@ -1,0 +1,1 @@
+{{ include "idle" (dict "root" . "name" "cert-manager") }}

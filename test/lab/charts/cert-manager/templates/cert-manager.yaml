@@ -1,1 +1,0 @@
-{ { include "idle" (dict "root" . "name" "cert-manager") } }
