@@ -1,5 +1,5 @@
 import type { Command } from './command.ts';
-import { CHANGING, INSTALLATION } from './setting-groups.ts';
+import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from './setting-groups.ts';
 
 export const DEFAULT_COMMAND = 'install';
 
@@ -15,6 +15,19 @@ export const COMMANDS: Command[] = [
     summary: 'Find what would go wrong, changing nothing',
     settings: [...INSTALLATION, 'fix', ...CHANGING],
     load: () => import('./commands/check.ts'),
+  },
+  {
+    name: 'add-worker',
+    summary: 'Add a worker node to a k3d or minikube cluster',
+    settings: [...TARGET, ...DOWNLOADS, ...CHANGING],
+    load: () => import('./commands/add-worker.ts'),
+  },
+  {
+    name: 'image import',
+    summary: 'Load an image archive into the nodes on this host',
+    operands: '<file>',
+    settings: [...TARGET, ...DOWNLOADS, ...CHANGING],
+    load: () => import('./commands/image-import.ts'),
   },
   {
     name: 'render',

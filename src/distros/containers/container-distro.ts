@@ -1,14 +1,15 @@
-import { rm } from 'node:fs/promises';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity, Step } from '../../engine/step.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, makeFolder } from '../../host/files.ts';
+import { mountsBelow, removeTree, stillMounted } from '../../host/mounted.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type Distro, type Site } from '../distro.ts';
-import { addWorkerStep, runningCluster } from './add-worker.ts';
+import { addWorkerStep } from './add-worker.ts';
 import { createSteps } from './create.ts';
-import { emptying, refuseMounts } from './erase.ts';
-import { ingressPorts, isOurs } from './record.ts';
+import { emptying } from './erase.ts';
+import { importImage } from './import-image.ts';
+import { ingressPorts, isHalfMade, isOurs } from './record.ts';
 import { runtimeOf } from './runtime.ts';
 import { type ClusterTool, kubeconfigPath } from './tool.ts';
 
@@ -23,13 +24,14 @@ export function containerDistro(tool: ClusterTool): Distro {
     pullImage,
     kubeconfigPath,
     ingressPorts,
-    state: async (site, signal) => (await tool.find(site, signal))?.state ?? 'absent',
+    async state(site, signal) {
+      const found = await tool.find(site, signal);
+      // A half-made cluster may answer, but nothing may come to rely on it.
+      return found && isHalfMade(site, found) ? 'stopped' : (found?.state ?? 'absent');
+    },
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
-    async importImage(site, archive, activity) {
-      await runningCluster(tool, site, activity);
-      await tool.importImage(site, archive, activity);
-    },
+    importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
     eraseVolumes: (site, activity) => eraseVolumes(tool, site, activity),
     remove: (site) => [deleteStep(tool, site)],
   };
@@ -39,7 +41,8 @@ async function eraseVolumes(tool: ClusterTool, site: Site, { signal }: Activity)
   const found = await tool.find(site, signal);
   const [node] = found?.marked ? found.containers : [];
   if (!node || !(await exists(volumeFolder(site.key)))) return;
-  await refuseMounts(volumeFolder(site.key));
+  const mounts = await mountsBelow([volumeFolder(site.key)]);
+  if (mounts.length > 0) throw stillMounted(mounts);
   // Pods may still be writing, so whatever is left is for `removeAsRoot`.
   await exec([runtimeOf(site.facts), 'exec', node, 'find', ...emptying(tool.volumePathInNodes)], { signal });
 }
@@ -69,7 +72,7 @@ function deleteStep(tool: ClusterTool, site: Site): Step {
           },
         );
       }
-      await rm(clusterFolder(site.key), { recursive: true, force: true });
+      await removeTree(clusterFolder(site.key));
     },
   };
 }

@@ -3,8 +3,7 @@ import { readYamlMap } from '../../settings/yaml-file.ts';
 
 export type Config = Record<string, unknown>;
 
-export const isMap = (value: unknown): value is Config =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
+const isMap = (value: unknown): value is Config => typeof value === 'object' && value !== null && !Array.isArray(value);
 
 /** What `--distro-config` holds. `lists` are the paths of the lists of maps that Slipway adds its own entries to. */
 export function readDistroConfig({ distroConfig }: Settings, lists: string[][]): Config {
@@ -25,14 +24,4 @@ export function valueAt(config: Config, path: string[]): unknown {
 
 export function listAt(config: Config, ...path: string[]): Config[] {
   return [valueAt(config, path) ?? []].flat() as Config[];
-}
-
-/** `over` laid on `base`: maps are merged key by key, and anything else, a list too, is replaced. */
-export function mergeConfig(base: Config, over: Config): Config {
-  const merged = new Map(Object.entries(base));
-  for (const [key, value] of Object.entries(over)) {
-    const under = merged.get(key);
-    merged.set(key, isMap(under) && isMap(value) ? mergeConfig(under, value) : value);
-  }
-  return Object.fromEntries(merged);
 }

@@ -1,7 +1,8 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
-import { exec, lastLines } from '../../host/exec.ts';
+import { type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import type { Site } from '../distro.ts';
+import { mirrorEndpoint } from './registries.ts';
 import { runtime, runtimeOf } from './runtime.ts';
 
 /** An image's name with its registry and tag written out, as containerd and Podman need it. */
@@ -17,25 +18,33 @@ export async function hasImage({ facts }: Site, image: string, signal: AbortSign
   return (await exec([runtimeOf(facts), 'image', 'inspect', '--format', '{{.Id}}', image], { signal })).code === 0;
 }
 
-/** Pulls an image into the host's runtime: from the mirror if there is one, else or failing that from its registry. */
-export async function pullNodeImage(site: Site, image: string, activity: Activity): Promise<void> {
-  const { facts, settings } = site;
-  const options = { signal: activity.signal, onLine: (line: string) => activity.progress(line) };
+function pull({ facts }: Site, image: string, { signal, progress }: Activity): Promise<ExecResult> {
+  return exec([runtimeOf(facts), 'pull', image], { signal, onLine: (line) => progress(line) });
+}
+
+/** Puts the mirror's copy of an image into the host's runtime under its usual name. Returns why not, if it failed. */
+export async function pullFromMirror(site: Site, image: string, activity: Activity): Promise<string | undefined> {
+  const { registryMirror } = site.settings;
   const name = fullImageName(image);
-  const problems: string[] = [];
-  // An image that is named by its digest cannot be given that name by `tag`.
-  const mirror = name.includes('@') ? undefined : settings.registryMirror?.replace(/^https?:\/\//, '');
-  for (const source of new Set([mirror ? name.replace(/^[^/]+/, mirror) : name, name])) {
-    const pulled = await exec([runtimeOf(facts), 'pull', source], options);
-    if (pulled.code !== 0) {
-      problems.push(lastLines(pulled.stderr, 2));
-      continue;
-    }
-    if (source !== name) await runtime(facts, ['tag', source, name], options);
-    return;
-  }
-  throw new SlipwayError('node-image-unavailable', `${runtimeOf(facts)} could not pull the node image ${image}.`, {
-    evidence: problems.join('\n'),
-    fix: `Check --kubernetes-version and --node-image. ${runtimeOf(facts)} pulls this image with its own proxy, CA and login, so make \`${runtimeOf(facts)} pull ${image}\` work, then run the same command.`,
+  // `tag` cannot give an image a name that holds a digest.
+  if (!registryMirror || name.includes('@')) return '';
+  const prefix = mirrorEndpoint(registryMirror).replace(/^https?:\/\/([^/]+)\/v2/, '$1');
+  const source = `${prefix}${name.slice(name.indexOf('/'))}`;
+  const { code, stderr } = await pull(site, source, activity);
+  if (code !== 0) return lastLines(stderr, 2);
+  await runtime(site.facts, ['tag', source, name], { signal: activity.signal });
+  return undefined;
+}
+
+/** From the mirror if that has it, else from the image's own registry. */
+export async function pullNodeImage(site: Site, image: string, activity: Activity): Promise<void> {
+  const mirrorProblem = await pullFromMirror(site, image, activity);
+  if (mirrorProblem === undefined) return;
+  const { code, stderr } = await pull(site, fullImageName(image), activity);
+  if (code === 0) return;
+  const program = runtimeOf(site.facts);
+  throw new SlipwayError('node-image-unavailable', `${program} could not pull the node image ${image}.`, {
+    evidence: `${mirrorProblem}\n${lastLines(stderr, 2)}`.trim(),
+    fix: `Check --kubernetes-version and --node-image. ${program} pulls this image with its own proxy, CA and login, so make \`${program} pull ${image}\` work, then run the same command.`,
   });
 }

@@ -1,8 +1,11 @@
 import { connect } from 'node:net';
 import { networkInterfaces } from 'node:os';
+import { join } from 'node:path';
 import { proxyEnvironment } from '../../download/http.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { exec } from '../../host/exec.ts';
+import { removeFile, writeAtomically } from '../../host/files.ts';
+import { clusterFolder } from '../../host/paths.ts';
 import type { Site } from '../distro.ts';
 import { runtimeOf } from './runtime.ts';
 
@@ -46,7 +49,16 @@ export function asEnvironment(proxy: NodeProxy): Record<string, string | undefin
 
 export const PROXY_DROP_IN = '/etc/systemd/system/containerd.service.d/slipway-proxy.conf';
 
-export function proxyDropIn(proxy: NodeProxy): string {
+export const proxyFile = (key: string): string => join(clusterFolder(key), 'proxy.conf');
+
+/** Writes the drop-in for the nodes' containerd, and says whether there is one. */
+export async function saveProxy(key: string, proxy: NodeProxy): Promise<boolean> {
+  const hasProxy = Object.keys(proxy).length > 0;
+  await (hasProxy ? writeAtomically(proxyFile(key), proxyDropIn(proxy)) : removeFile(proxyFile(key)));
+  return hasProxy;
+}
+
+function proxyDropIn(proxy: NodeProxy): string {
   const lines = Object.entries(proxy).map(([name, value]) => `Environment=${JSON.stringify(`${name}=${value}`)}`);
   return `[Service]\n${lines.join('\n').replaceAll('%', '%%')}\n`;
 }
@@ -74,7 +86,8 @@ async function asSeenFromNodes(name: string, address: string, site: Site, signal
 async function hostAddressWith(port: number, { facts }: Site, signal: AbortSignal): Promise<string | undefined> {
   const program = runtimeOf(facts);
   // There the runtime's virtual machine forwards a name of its own to the host's loopback.
-  if (facts.os === 'darwin') return program === 'docker' ? 'host.docker.internal' : 'host.containers.internal';
+  if (facts.os === 'darwin' || facts.runtime?.desktop)
+    return program === 'docker' ? 'host.docker.internal' : 'host.containers.internal';
   const own = Object.values(networkInterfaces())
     .flatMap((addresses) => addresses ?? [])
     .filter(({ family, internal }) => family === 'IPv4' && !internal)

@@ -15,11 +15,22 @@ export function registryFolder(key: string): string {
   return join(clusterFolder(key), 'registries');
 }
 
+/** A mirror's path is a prefix of the repositories, as in `docker pull HOST/PATH/library/busybox`. */
+export function mirrorEndpoint(mirror: string): string {
+  const { origin, pathname } = new URL(mirror);
+  return /^\/v2(\/|$)/.test(pathname) ? mirror : `${origin}/v2${pathname.replace(/\/$/, '')}`;
+}
+
 export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMirror' | 'caFile'>): string {
   const trust = caFile ? [`ca = "${DEFAULT_HOSTS_IN_NODES}/${CA_FILE}"`] : [];
   // containerd 1.7 ignores a file with no host table.
   const mirror = registryMirror
-    ? [`[host.${JSON.stringify(registryMirror)}]`, 'capabilities = ["pull", "resolve"]', ...trust]
+    ? [
+        `[host.${JSON.stringify(mirrorEndpoint(registryMirror))}]`,
+        'override_path = true',
+        'capabilities = ["pull", "resolve"]',
+        ...trust,
+      ]
     : ['[host]'];
   return `${[...trust, ...mirror].join('\n')}\n`;
 }

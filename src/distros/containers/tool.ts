@@ -37,7 +37,7 @@ export interface ClusterTool extends Pick<Distro, 'offers' | 'requestedName' | '
   make(site: Site, activity: Activity): Promise<IngressPorts | undefined>;
   start(site: Site, activity: Activity): Promise<void>;
   /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
-  configureNodes?(site: Site, activity: Activity): Promise<void>;
+  configureNodes?(site: Site, activity: Activity, except?: string[]): Promise<void>;
   kubeconfig(site: Site, activity: Activity): Promise<string>;
   addWorker?(site: Site, activity: Activity): Promise<void>;
   delete(site: Site, activity: Activity): Promise<void>;

@@ -2,12 +2,13 @@ import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type Config, listAt, mergeConfig, readDistroConfig } from '../containers/distro-config.ts';
+import { type Config, listAt, readDistroConfig } from '../containers/distro-config.ts';
 import { LOOPBACK } from '../containers/ports.ts';
 import type { NodeProxy } from '../containers/proxy.ts';
-import { CA_FILE, registryFolder } from '../containers/registries.ts';
+import { CA_FILE, mirrorEndpoint, registryFolder } from '../containers/registries.ts';
 import type { IngressPorts } from '../containers/tool.ts';
 import type { Site } from '../distro.ts';
+import { mergeConfig } from '../merge-config.ts';
 
 export const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
 export const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
@@ -92,9 +93,6 @@ export function k3dConfig({ name, key, settings, facts }: Site, { apiPort, ports
 
 function registriesOf({ registryMirror, caFile }: Settings): Config | undefined {
   if (!registryMirror) return undefined;
-  const { host, pathname } = new URL(registryMirror);
-  // k3s takes an endpoint with a path as it stands, where containerd would add /v2.
-  const endpoint = pathname === '/' || pathname.endsWith('/v2') ? registryMirror : `${registryMirror}/v2`;
-  const configs = caFile && { [host]: { tls: { ca_file: CA_IN_NODES } } };
-  return { config: stringify({ mirrors: { '*': { endpoint: [endpoint] } }, configs }) };
+  const configs = caFile && { [new URL(registryMirror).host]: { tls: { ca_file: CA_IN_NODES } } };
+  return { config: stringify({ mirrors: { '*': { endpoint: [mirrorEndpoint(registryMirror)] } }, configs }) };
 }

@@ -6,6 +6,7 @@ import { makeFolder } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { containerDistro } from '../containers/container-distro.ts';
 import { valueAt } from '../containers/distro-config.ts';
+import { hasImage, pullFromMirror } from '../containers/node-image.ts';
 import { firstFreePort, freeIngressPorts, isFree } from '../containers/ports.ts';
 import { nodeProxy } from '../containers/proxy.ts';
 import { digestOf } from '../containers/record.ts';
@@ -62,17 +63,24 @@ async function apiPortOf({ settings: { k3dApiPort } }: Site): Promise<number> {
   });
 }
 
+/** k3d has the host's runtime pull what is missing, which knows nothing of the mirror. */
+async function fetchFromMirror(site: Site, activity: Activity): Promise<void> {
+  if (!site.settings.registryMirror) return;
+  const [, version] = /k3d version v?(\S+)/.exec(await runK3d(site, ['version'], activity, { quiet: true })) ?? [];
+  const helpers = version ? ['proxy', 'tools'].map((helper) => `ghcr.io/k3d-io/k3d-${helper}:${version}`) : [];
+  const node = String(userConfig(site.settings).image ?? imageOf(site.settings) ?? '');
+  const fetch = async (image: string): Promise<void> => {
+    if (!(await hasImage(site, image, activity.signal))) await pullFromMirror(site, image, activity);
+  };
+  await Promise.all([...(node.includes(':') ? [node] : []), ...helpers].map(fetch));
+}
+
 export const k3d: Distro = containerDistro({
   type: 'k3d',
   offers: { ingress: true, metricsServer: true, loadBalancer: true, controlPlaneMetrics: false },
   volumePathInNodes: VOLUME_PATH,
   requestedName: (settings) => settings.k3dClusterName,
   workers: ({ settings }) => workersOf(settings),
-
-  nodeImage({ settings }) {
-    const image = userConfig(settings).image ? undefined : imageOf(settings);
-    return image?.startsWith('+') ? undefined : image;
-  },
 
   shape({ settings }) {
     userConfig(settings);
@@ -108,6 +116,7 @@ export const k3d: Distro = containerDistro({
     const hasBalancer = !valueAt(userConfig(site.settings), ['options', 'k3d', 'disableLoadbalancer']);
     const ports = hasBalancer ? await freeIngressPorts(site.settings) : undefined;
     const input = asK3dText(k3dConfig(site, { apiPort: await apiPortOf(site), ports, proxy }));
+    await fetchFromMirror(site, activity);
     // k3d leaves a copy of its configuration, with any proxy password, in the temporary folder.
     const scratch = join(clusterFolder(site.key), 'tmp');
     await makeFolder(scratch, { mode: 0o700 });

@@ -1,25 +1,26 @@
-import { join } from 'node:path';
+import { PINNED } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
-import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type Config, listAt, mergeConfig, readDistroConfig } from '../containers/distro-config.ts';
+import { type Config, listAt, readDistroConfig } from '../containers/distro-config.ts';
 import { INGRESS_NODE_PORTS, LOOPBACK } from '../containers/ports.ts';
-import { PROXY_DROP_IN } from '../containers/proxy.ts';
+import { PROXY_DROP_IN, proxyFile } from '../containers/proxy.ts';
 import { DEFAULT_HOSTS_IN_NODES, registryFolder } from '../containers/registries.ts';
 import type { IngressPorts } from '../containers/tool.ts';
 import type { Site } from '../distro.ts';
+import { mergeConfig } from '../merge-config.ts';
 
 export const VOLUME_PATH = '/var/local-path-provisioner';
 
 export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.kindWorkers;
 
-export const proxyFile = (key: string): string => join(clusterFolder(key), 'proxy.conf');
-
 /** Undefined leaves the choice to kind, whose default is the newest that it supports. */
-export function nodeImageOf({ nodeImage, kubernetesVersion }: Settings): string | undefined {
+export function nodeImageOf({ nodeImage, kubernetesVersion, registryMirror }: Settings): string | undefined {
   if (nodeImage) return nodeImage;
   if (!kubernetesVersion?.startsWith('v')) return undefined;
   const version = kubernetesVersion.replace(/\+.*/, '');
+  // A mirror's copy can only be taken by its tag.
+  if (!registryMirror && PINNED.kindNodeImage.includes(`:${version}@`)) return PINNED.kindNodeImage;
   if (/^v\d+\.\d+\.\d/.test(version)) return `kindest/node:${version}`;
   throw usageError(
     'bad-setting',

@@ -1,16 +1,15 @@
 import { messageOf } from '../../engine/errors.ts';
 import { log } from '../../engine/log.ts';
 import type { Activity } from '../../engine/step.ts';
-import { writeAtomically } from '../../host/files.ts';
 import { containerDistro } from '../containers/container-distro.ts';
 import { fullImageName } from '../containers/node-image.ts';
 import { freeIngressPorts } from '../containers/ports.ts';
-import { asEnvironment, nodeProxy, proxyDropIn, withoutCredentials } from '../containers/proxy.ts';
+import { asEnvironment, nodeProxy, saveProxy, withoutCredentials } from '../containers/proxy.ts';
 import { digestOf } from '../containers/record.ts';
 import { runTool, type ToolOptions } from '../containers/run-tool.ts';
 import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
 import type { Distro, Site } from '../distro.ts';
-import { kindConfig, nodeImageOf, proxyFile, VOLUME_PATH, workersOf } from './config.ts';
+import { kindConfig, nodeImageOf, VOLUME_PATH, workersOf } from './config.ts';
 
 function runKind(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
   const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
@@ -67,9 +66,8 @@ export const kind: Distro = containerDistro({
 
   async make(site, activity) {
     const proxy = await nodeProxy(site, activity.signal);
-    const hasProxy = proxy.NO_PROXY !== undefined;
     // kind repeats its proxy variables on Docker's command line, so a password reaches containerd by a file.
-    if (hasProxy) await writeAtomically(proxyFile(site.key), proxyDropIn(proxy));
+    const hasProxy = await saveProxy(site.key, proxy);
     const ports = await freeIngressPorts(site.settings);
     // No --wait: it only polls, and exits with 0 when its time runs out.
     await runKind(site, ['create', 'cluster', '--config', '-'], activity, {

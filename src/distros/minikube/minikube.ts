@@ -5,11 +5,11 @@ import { usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { readText } from '../../host/files.ts';
 import { containerDistro } from '../containers/container-distro.ts';
-import { runtime } from '../containers/runtime.ts';
+import { nodeProxy, saveProxy } from '../containers/proxy.ts';
 import { kubeconfigPath } from '../containers/tool.ts';
 import type { Distro, Site } from '../distro.ts';
 import { createArguments, driverOf, mountOf, startArguments, usesContainers, VOLUME_PATH } from './arguments.ts';
-import { configureNodes, saveProxy } from './nodes.ts';
+import { configureNodes } from './nodes.ts';
 import { hasProfile, nodeNames, readProfile, runMinikube } from './profile.ts';
 import { nodeSize, type Size } from './size.ts';
 
@@ -20,17 +20,10 @@ const DEFAULT_PROFILE = 'minikube';
 const HOST_RESERVE_MB = 1024;
 
 /** On macOS the runtime's virtual machine is smaller than the host. */
-async function availableSize(site: Site, signal: AbortSignal): Promise<Size> {
-  const { facts } = site;
-  const driver = driverOf(site);
-  if (!usesContainers(driver)) return { cpus: facts.cpus, memoryMb: facts.memoryMb - HOST_RESERVE_MB };
-  if (driver !== facts.runtime?.program) return facts;
-  const format = driver === 'docker' ? '{{.NCPU}} {{.MemTotal}}' : '{{.Host.CPUs}} {{.Host.MemTotal}}';
-  const [cpus, bytes = 0] = (await runtime(facts, ['info', '--format', format], { signal })).split(' ').map(Number);
-  return {
-    cpus: Math.min(facts.cpus, cpus || facts.cpus),
-    memoryMb: Math.min(facts.memoryMb, bytes / 2 ** 20 || facts.memoryMb),
-  };
+function availableSize(site: Site): Size {
+  const { cpus, memoryMb, runtime } = site.facts;
+  if (!usesContainers(driverOf(site))) return { cpus, memoryMb: memoryMb - HOST_RESERVE_MB };
+  return { cpus: Math.min(cpus, runtime?.cpus ?? cpus), memoryMb: Math.min(memoryMb, runtime?.memoryMb ?? memoryMb) };
 }
 
 /** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
@@ -101,8 +94,8 @@ export const minikube: Distro = containerDistro({
   },
 
   async make(site, activity) {
-    await saveProxy(site, activity.signal);
-    const size = nodeSize(site.settings, site.facts, await availableSize(site, activity.signal));
+    await saveProxy(site.key, await nodeProxy(site, activity.signal));
+    const size = nodeSize(site.settings, site.facts, availableSize(site));
     await runMinikube(site, createArguments(site, size), activity);
     return undefined;
   },

@@ -1,8 +1,7 @@
 import { join } from 'node:path';
 import type { Activity } from '../../engine/step.ts';
-import { exists, writeAtomically } from '../../host/files.ts';
-import { clusterFolder } from '../../host/paths.ts';
-import { nodeProxy, PROXY_DROP_IN, proxyDropIn } from '../containers/proxy.ts';
+import { exists } from '../../host/files.ts';
+import { PROXY_DROP_IN, proxyFile } from '../containers/proxy.ts';
 import { CA_FILE, DEFAULT_HOSTS_IN_NODES, HOSTS_FILE, registryFolder } from '../containers/registries.ts';
 import type { Site } from '../distro.ts';
 import { nodeNames, readProfile, runMinikube } from './profile.ts';
@@ -10,19 +9,11 @@ import { nodeNames, readProfile, runMinikube } from './profile.ts';
 /** minikube's image has a file of its own for Docker Hub, which would hide the default. */
 const DOCKER_HUB_IN_NODES = '/etc/containerd/certs.d/docker.io';
 
-const proxyFile = (key: string): string => join(clusterFolder(key), 'proxy.conf');
-
-/** Kept, so that a later start or a new worker gets the proxy that the cluster was made with. */
-export async function saveProxy(site: Site, signal: AbortSignal): Promise<void> {
-  const proxy = await nodeProxy(site, signal);
-  if (proxy.NO_PROXY) await writeAtomically(proxyFile(site.key), proxyDropIn(proxy));
-}
-
 /**
  * Gives containerd the mirror, the CA and the proxy. minikube's own options reach only a node's Docker daemon, and its
  * folders for files and certificates would reach every other profile of this user too.
  */
-export async function configureNodes(site: Site, activity: Activity): Promise<void> {
+export async function configureNodes(site: Site, activity: Activity, except: string[] = []): Promise<void> {
   const [ca, hosts] = [join(registryFolder(site.key), CA_FILE), join(registryFolder(site.key), HOSTS_FILE)];
   const candidates: [source: string, target: string][] = [
     [ca, `${DEFAULT_HOSTS_IN_NODES}/${CA_FILE}`],
@@ -34,7 +25,7 @@ export async function configureNodes(site: Site, activity: Activity): Promise<vo
   const copies = candidates.filter((_, index) => present[index]);
   const profile = copies.length > 0 ? await readProfile(site, activity.signal) : undefined;
 
-  for (const node of profile ? nodeNames(profile) : []) {
+  for (const node of (profile ? nodeNames(profile) : []).filter((name) => !except.includes(name))) {
     activity.progress(`Configuring the container runtime of ${node}`);
     for (const [source, target] of copies) await runMinikube(site, ['cp', source, `${node}:${target}`], activity);
     if (copies.some(([, target]) => target === PROXY_DROP_IN)) {
