@@ -2,7 +2,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { fullRun, type Host, labUnavailable, podWithClaim, useLab, waitFor } from '../lab/index.ts';
+import { fullRun, type Host, imageArchive, labUnavailable, podWithClaim, useLab, waitFor } from '../lab/index.ts';
 import { bun, labSource } from '../lab/paths.ts';
 import { must, Running, run } from '../lab/process.ts';
 import { sweep } from '../lab/sandbox.ts';
@@ -154,6 +154,12 @@ describe.runIf(fullRun).each(['kind', 'k3s'] as const)('a cluster made by hand w
     expect(await kubectl(['get', 'pod', 'web', '-o', 'jsonpath={.status.podIP}'])).toMatch(/^10\.200\./);
     await lab.mirror.publish({ 'example.test/hello': 'hello' });
     expect(await get('http://mirror.lab.test/example.test/hello')).toBe('hello');
+
+    if (type === 'kind') {
+      await host.write('/srv/busybox.tar', readFileSync(await imageArchive('docker.io/library/busybox:latest')));
+      await host.must('/opt/lab/bin/kind load image-archive /srv/busybox.tar --name theirs');
+      expect(await host.must('docker exec theirs-worker ctr -n k8s.io images list -q')).toContain('busybox:latest');
+    }
 
     if (type === 'k3s') await host.reboot();
     // In another order, so that the nodes swap addresses.

@@ -8,6 +8,7 @@ import { podWithClaim } from './workloads.ts';
 const introduction = `This demo runs in disposable hosts on a private network with no route out.
   Real:       the Slipway binary, systemd, Docker, kind, containerd, Kubernetes, the image registry
   Stand-ins:  k3s (it starts real Kubernetes), kind's node image, the PipeOps agent and the PipeOps service
+Monitoring and the essentials are turned off.
 The first run builds the hosts' files, which takes a few minutes.`;
 
 const heading = (text: string) => console.log(`\n=== ${text}`);

@@ -16,5 +16,10 @@ export const settings = {
   KUBECTL_VERSION: `v${versions.kubernetes}`,
   CRANE_VERSION: `v${versions.crane}`,
   K3S_VERSION: `v${versions.kubernetes}+k3s1`,
+  // Off, to keep an install quick. Tests of these turn them on, or unset them.
   INSTALL_MONITORING: 'false',
+  SLIPWAY_INGRESS: 'false',
+  SLIPWAY_METRICS_SERVER: 'false',
+  SLIPWAY_VPA: 'false',
+  SLIPWAY_CERT_MANAGER: 'false',
 };
