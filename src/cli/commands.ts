@@ -35,4 +35,11 @@ export const COMMANDS: Command[] = [
     settings: ['clusterName', 'apiUrl', 'agentImage', 'namespace', 'logLevel', 'ingressSync', 'autoInstall', 'caFile'],
     load: () => import('./commands/render.ts'),
   },
+  {
+    name: 'completion',
+    summary: 'Print the completion script for bash, zsh or fish',
+    operands: '<shell>',
+    settings: [],
+    load: () => import('./commands/completion.ts'),
+  },
 ];
