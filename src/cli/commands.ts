@@ -11,6 +11,19 @@ export const COMMANDS: Command[] = [
     load: () => import('./commands/install.ts'),
   },
   {
+    name: 'detect',
+    summary: 'Show this host, and which distribution suits it',
+    settings: [
+      'clusterType',
+      'autoDetect',
+      'macosClusterDefault',
+      'allowDevClustersAsRoot',
+      'minikubeDriver',
+      'dataDir',
+    ],
+    load: () => import('./commands/detect.ts'),
+  },
+  {
     name: 'check',
     summary: 'Find what would go wrong, changing nothing',
     settings: [...INSTALLATION, 'fix', ...CHANGING],

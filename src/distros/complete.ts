@@ -40,10 +40,7 @@ export function interfaceOf(address: string | undefined, facts: HostFacts): stri
   return addresses.addressEntry(address, facts)?.interface;
 }
 
-function ownVersion(
-  type: DistroType,
-  settings: Settings & { k3dK3sVersion?: string; minikubeKubernetesVersion?: string },
-): string | undefined {
+function ownVersion(type: DistroType, settings: Settings): string | undefined {
   return {
     k3s: settings.k3sVersion,
     k3d: settings.k3dK3sVersion,

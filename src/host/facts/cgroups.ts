@@ -1,4 +1,4 @@
-import { dirname, join } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import { type Machine, MB, rows, words } from './machine.ts';
 
 const ROOT = '/sys/fs/cgroup';
@@ -19,7 +19,7 @@ export function readCgroups(machine: Machine): Cgroups {
   /** A parent's limit binds too. */
   const tightest = (controller: string, limitIn: (folder: string) => number): number => {
     const own = membership.find(([, names = '']) => names.split(',').includes(controller))?.[2] ?? '/';
-    const limits = lineage(own).map((group) => limitIn(join(ROOT, controller, group)));
+    const limits = lineage(own).map((group) => limitIn(resolve(ROOT, controller, `.${group}`)));
     return Math.min(...limits.filter((limit) => limit > 0));
   };
   const number = (path: string): number => Number(machine.read(path));

@@ -79,7 +79,7 @@ export const inotify: Check = ({ type, facts, settings, monitoring }) => {
   return warn(id, message, `This cannot be changed from here. Ask the owner of the kernel to set ${wanted}.`);
 };
 
-function workersOf(type: string, settings: Situation['settings'] & { k3dAgents?: number }): number {
+function workersOf(type: string, settings: Situation['settings']): number {
   return settings.workers ?? { kind: settings.kindWorkers, k3d: settings.k3dAgents }[type] ?? 0;
 }
 

@@ -1,4 +1,4 @@
-import { fail, pass } from '../../engine/findings.ts';
+import { fail, pass, warn } from '../../engine/findings.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Check, listed } from '../check.ts';
@@ -6,7 +6,7 @@ import { type Check, listed } from '../check.ts';
 const NAMES = { docker: 'Docker', podman: 'Podman' } as const;
 
 /** minikube can also run its nodes in a VM of their own. */
-export function usesRuntime(type: string, settings: Settings & { minikubeDriver?: string }): boolean {
+export function usesRuntime(type: string, settings: Settings): boolean {
   return type === 'minikube' ? ['docker', 'podman'].includes(settings.minikubeDriver ?? 'docker') : type !== 'k3s';
 }
 
@@ -21,14 +21,17 @@ export const runtime: Check = ({ type, facts, settings }) => {
   const name = NAMES[program];
   const user = facts.user.name;
   if (state === 'forbidden') {
-    const fix = `Run \`sudo usermod -aG docker ${user}\`, then log in again.`;
-    return fail(id, `${name} is installed, but ${user} may not use it.`, program === 'docker' ? fix : `${problem}`);
+    const fix =
+      program === 'docker'
+        ? `Run \`sudo usermod -aG docker ${user}\`, then log in again.`
+        : `Make \`podman info\` work. It said: ${problem}`;
+    return fail(id, `${name} is installed, but ${user} may not use it.`, fix);
   }
   if (state === 'stopped') {
     return fail(id, `${name} is installed, but not running.`, `${howToStart(program, facts)} It said: ${problem}`);
   }
   if (program === 'podman' && type === 'k3d') {
-    return fail(id, 'k3d needs Docker, and this host has Podman.', 'Use --cluster-type kind, or install Docker.');
+    return warn(id, "k3d's support for Podman is experimental.", 'If it fails, use --cluster-type kind.');
   }
   return pass(id, `${[name, version].join(' ').trim()} is running${rootless ? ', rootless' : ''}.`);
 };

@@ -1,0 +1,31 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { MINIMUM } from '../../../src/preflight/minimums.ts';
+
+const root = new URL('../../../', import.meta.url);
+const read = (path: string) => readFileSync(new URL(path, root), 'utf8');
+const manual = read('docs/checks.md');
+
+test('the manual lists every check, each with a fix, and no other', () => {
+  const checks = readdirSync(new URL('src/preflight/checks', root)).map((name) => `checks/${name}`);
+  const source = [...checks, 'cluster.ts'].map((file) => read(`src/preflight/${file}`)).join('\n');
+  const written = source.matchAll(/(?:\bid = |\b(?:pass|warn|skip|fail|mendable)\(\s*(?:'\w+', )?)['`](\w+\.[^'`]+)/g);
+  const inCode = [...written].flatMap(([, id]) =>
+    id.endsWith('-range') && id.includes('$')
+      ? ['network.pod-range', 'network.service-range']
+      : [id.replace(/^port\.\$.*/, 'port.<number>').replace(/\$.*/, '<name>')],
+  );
+
+  const tables = manual.slice(manual.indexOf('## Host checks'), manual.indexOf('## Fixes'));
+  const rows = tables
+    .split('\n')
+    .filter((line) => line.startsWith('| `'))
+    .map((line) => line.split('|').slice(1, -1));
+  const inManual = rows.flatMap(([ids]) => [...ids.matchAll(/`(.+?)`/g)].map(([, id]) => id));
+  expect(new Set(inManual)).toEqual(new Set(inCode));
+  for (const row of rows) expect(row.at(-1)?.trim()).toBeTruthy();
+});
+
+test.each(Object.entries(MINIMUM))("the manual gives %s's real needs", (type, { cpus, memoryMb, diskMb }) => {
+  expect(manual).toContain(`| ${type} | ${cpus} | ${memoryMb} MB | ${diskMb / 1024} GB |`);
+});
