@@ -1,5 +1,6 @@
 import { agentImage } from '../agent/publish.ts';
 import { once } from '../build/cache.ts';
+import { prometheusImage } from '../charts/publish.ts';
 import { archiveOf, buildImage, type Image } from './build.ts';
 
 const busybox = () => buildImage({ name: 'busybox' });
@@ -11,6 +12,7 @@ const images: [ref: string, build: () => Promise<Image>][] = [
   ['docker.io/library/busybox:1.37', busybox],
   ['registry.k8s.io/pause:3.10.1', pause],
   ['docker.io/rancher/mirrored-pause:3.6', pause],
+  ['quay.io/prometheus/prometheus:debian', prometheusImage],
   ['ghcr.io/pipeopshq/pipeops-k8-agent:latest', () => agentImage('latest')],
   ['ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e', () => agentImage('main-90d1e8e')],
 ];

@@ -1,5 +1,6 @@
 import { publishAgent } from '../agent/publish.ts';
 import { once } from '../build/cache.ts';
+import { publishCharts } from '../charts/publish.ts';
 import { publishK3d } from '../k3d/publish.ts';
 import { publishK3s } from '../k3s/publish.ts';
 import { publishMinikube } from '../minikube/publish.ts';
@@ -18,6 +19,7 @@ const publishers: Publisher[] = [
   publishK3s,
   publishK3d,
   publishMinikube,
+  publishCharts,
 ];
 
 export const mirrorFiles = once(
