@@ -122,7 +122,7 @@ export function componentReleases(kube: Kube): Promise<InstalledRelease[]> {
   );
 }
 
-function isAskedFor({ setting }: Component, settings: Settings, offers: Offers): boolean {
+export function isAskedFor({ setting }: Component, settings: Settings, offers: Offers): boolean {
   return settings[setting] ?? (offers.ours || settings.autoInstall);
 }
 

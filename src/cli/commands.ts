@@ -43,6 +43,12 @@ export const COMMANDS: Command[] = [
     load: () => import('./commands/image-import.ts'),
   },
   {
+    name: 'status',
+    summary: 'Show how the cluster, the agent and the components are',
+    settings: [...TARGET, 'namespace'],
+    load: () => import('./commands/status.ts'),
+  },
+  {
     name: 'render',
     summary: "Print the agent's manifests",
     settings: ['clusterName', 'apiUrl', 'agentImage', 'namespace', 'logLevel', 'ingressSync', 'autoInstall', 'caFile'],

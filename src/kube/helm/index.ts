@@ -1,5 +1,6 @@
 export { chartAddress, fetchChart } from './chart.ts';
-export { missingObjects, releaseStep } from './install.ts';
+export { driftOf } from './drift.ts';
+export { releaseStep } from './install.ts';
 export { type Chart, mergeValues, RELEASE_LABEL, type Release, type ReleaseName, SCOPE_LABEL } from './release.ts';
 export { removeReleaseStep } from './remove.ts';
 export { renderChart } from './render.ts';

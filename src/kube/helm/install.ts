@@ -11,6 +11,7 @@ import { PODS, SECRETS } from '../resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
 import { waitFor, waitForObject } from '../watch.ts';
 import { chartIdentity } from './chart.ts';
+import { driftOf } from './drift.ts';
 import { openHelm } from './helm.ts';
 import { crdsIn } from './manifest.ts';
 import {
@@ -63,12 +64,6 @@ export function releaseStep(
   };
 }
 
-/** Those of a release's objects that someone has deleted. A finished Job may delete itself, and is not missed. */
-export async function missingObjects(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
-  const live = await sideBySide(objects, (object) => kube.read(object));
-  return objects.filter((object, index) => !live[index] && object.kind !== 'Job');
-}
-
 function notOurs({ name, namespace }: ReleaseName): SlipwayError {
   return new SlipwayError('release-not-ours', `Someone else installed the Helm release ${namespace}/${name}.`, {
     fix: `Keep that one and turn Slipway's off, or remove it with \`helm -n ${namespace} uninstall ${name}\`.`,
@@ -79,7 +74,7 @@ async function inputsOf({ chart, values, scope }: Release): Promise<string> {
   return digestOf([await chartIdentity(chart), mergeValues(values), scope]);
 }
 
-/** The release's objects, if it is deployed just as wanted and they all exist. */
+/** The release's objects, if it is deployed just as wanted and they have not drifted. */
 async function intactObjects(
   kube: Kube,
   release: Release,
@@ -88,7 +83,7 @@ async function intactObjects(
   if (installed?.status !== 'deployed' || installed.changedByHand) return undefined;
   if (installed.secret.metadata.labels?.[INPUTS_LABEL] !== (await inputsOf(release))) return undefined;
   const objects = manifestOf(installed);
-  if ((await missingObjects(kube, objects)).length > 0) return undefined;
+  if ((await driftOf(kube, objects)).length > 0) return undefined;
   const jobs = objects.filter(({ kind }) => kind === 'Job');
   const liveJobs = await sideBySide(jobs, (job) => kube.read(job));
   return [...objects.filter(({ kind }) => kind !== 'Job'), ...liveJobs.filter((job) => !!job)];

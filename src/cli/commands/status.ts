@@ -1,0 +1,39 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import { interruption } from '../../engine/runner.ts';
+import { within } from '../../engine/wait.ts';
+import { statusOf } from '../../status/status.ts';
+import type { Session } from '../session.ts';
+import { findTarget } from '../target/target.ts';
+
+const DEADLINE_MS = 60_000;
+
+export async function run(session: Session): Promise<void> {
+  // It writes nothing, not even the lock, so it also works beside a running install.
+  session.given.dryRun = session.settings.dryRun = true;
+  const { cluster, settings, local } = await findTarget(session);
+  if (local && local.state !== 'running') {
+    const state = local.state === 'absent' ? 'does not exist' : 'is stopped';
+    throw new SlipwayError('cluster-not-running', `The ${cluster.type} cluster on this host ${state}.`, {
+      fix: 'Run `slipway install`.',
+    });
+  }
+
+  const deadlineMs = settings.timeout ?? DEADLINE_MS;
+  const signal = within(deadlineMs, session.signal);
+  const { routing, findings } = await statusOf(cluster, settings, signal).catch((error) => {
+    if (session.signal.aborted) throw interruption();
+    if (!signal.aborted) throw error;
+    throw new SlipwayError('timed-out', `The cluster did not answer within ${deadlineMs / 1000} s.`, {
+      fix: 'Check its API server, or allow longer with --timeout.',
+    });
+  });
+  session.result.routing = routing;
+  session.report(findings, { asResult: true });
+
+  const [first, ...others] = findings.filter(({ level }) => level === 'fail');
+  if (!first) return;
+  throw new SlipwayError('unhealthy', first.message, {
+    evidence: others.length > 0 ? `Also failing: ${others.map(({ id }) => id).join(', ')}` : undefined,
+    fix: first.fix ?? '',
+  });
+}

@@ -1,0 +1,32 @@
+import { type Finding, fail, pass, warn } from '../engine/findings.ts';
+import type { Kube } from '../kube/client.ts';
+import { condition, isTrue } from '../kube/objects.ts';
+import { NODES, type Node } from '../kube/resources.ts';
+
+const STRAINS = ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable'];
+const MOST_NAMED = 5;
+
+/** One line for all the nodes that are well, and one for each that is not. */
+export async function nodeFindings(kube: Kube): Promise<Finding[]> {
+  const nodes = await kube.list(NODES);
+  if (nodes.length === 0) return [fail('nodes', 'The cluster has no nodes.', 'Start or join one.')];
+  const ready = nodes.filter((node) => isTrue(node, 'Ready')).map(({ metadata }) => metadata.name);
+  const names = ready.length <= MOST_NAMED ? `: ${ready.join(', ')}` : '';
+  return [
+    ...(ready.length > 0 ? [pass('nodes', `Nodes ready, ${ready.length} of ${nodes.length}${names}.`)] : []),
+    ...nodes.flatMap(troubles),
+  ];
+}
+
+function troubles(node: Node): Finding[] {
+  const { name } = node.metadata;
+  const id = `node.${name}`;
+  const look = `See \`kubectl describe node ${name}\``;
+  if (!isTrue(node, 'Ready')) {
+    const cause = condition(node, 'Ready')?.message ?? 'it has not reported yet';
+    return [fail(id, `Node ${name} is not ready: ${cause}`, `${look}, and check that its machine and kubelet run.`)];
+  }
+  const strains = STRAINS.filter((type) => isTrue(node, type));
+  if (strains.length > 0) return [fail(id, `Node ${name} has ${strains.join(' and ')}.`, `${look}.`)];
+  return node.spec?.unschedulable ? [warn(id, `Node ${name} is cordoned.`, `Run \`kubectl uncordon ${name}\`.`)] : [];
+}
