@@ -32,7 +32,23 @@ provision() {
 }
 [ "$1" != server ] || provision / --minikube --path /tmp/hostpath-provisioner &
 provision ${RANCHER_MARKER} --path /opt/local-path-provisioner &
-exec /bin/k3s "$@"
+trap 'kill $!; wait $!; exit' TERM
+while :; do
+  cat /etc/systemd/system/containerd.service.d/*.conf 2>/dev/null | sed -n 's/^Environment=//p' | xargs -rn1 >/run/variables
+  (while read -r variable; do export "CONTAINERD_$variable"; done </run/variables; exec /bin/k3s "$@") &
+  echo $! >/run/k3s.pid
+  wait $!
+done
+`;
+
+// A node has no systemd. This restarts all of Kubernetes in it, with the variables of containerd's drop-ins.
+const SYSTEMCTL = `#!/bin/sh -e
+[ "$*" != daemon-reload ] || exit 0
+[ "$*" = 'restart containerd' ] || { echo "the lab's stand-in does not imitate systemctl $*" >&2; exit 1; }
+old=$(cat /run/k3s.pid)
+kill "$old"
+while kill -0 "$old" 2>/dev/null; do sleep 0.1; done
+until curl -fs --noproxy '*' -o /dev/null 127.0.0.1:10248/healthz; do sleep 0.2; done
 `;
 
 const filesUnder = (folder) =>
@@ -94,7 +110,11 @@ function createNode(profile, node) {
     'KUBECONFIG=/etc/kubernetes/admin.conf',
   ];
   const ports = [`${profile.ListenAddress || '127.0.0.1'}::${profile.APIServerPort}`, ...profile.ExposedPorts];
-  ensureImage(IMAGE, ENTRYPOINT, { [ENTRYPOINT]: BOOT, '/bin/aux/sudo': '#!/bin/sh\nexec "$@"\n' });
+  ensureImage(IMAGE, ENTRYPOINT, {
+    [ENTRYPOINT]: BOOT,
+    '/bin/aux/systemctl': SYSTEMCTL,
+    '/bin/aux/sudo': '#!/bin/sh\nexec "$@"\n',
+  });
   docker(['volume', 'create', ...labels, name]);
   docker([
     ...['create', ...nodeFlags(name), '--tmpfs=/tmp:exec', '--network', profile.Name, '--ip', node.IP, ...labels],
