@@ -60,6 +60,12 @@ export function named<T>({ apiVersion, kind }: Resource<T>, name: string, namesp
   return { apiVersion, kind, metadata: { name, namespace } };
 }
 
+export function selector(labels: Record<string, string>): string {
+  return Object.entries(labels)
+    .map(([name, value]) => `${name}=${value}`)
+    .join(',');
+}
+
 export function condition(object: KubeObject | undefined, type: string): Condition | undefined {
   return (object?.status as { conditions?: Condition[] } | undefined)?.conditions?.find((each) => each.type === type);
 }

@@ -2,6 +2,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { within } from '../../engine/wait.ts';
 import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
+import { selector } from '../../kube/objects.ts';
 import { type Deployment, PODS, type Pod } from '../../kube/resources.ts';
 import { AGENT_PORT, REVISION } from './manifests.ts';
 
@@ -19,8 +20,7 @@ interface Health {
 }
 
 export function podSelection({ metadata, spec }: Deployment): { namespace?: string; labels: string } {
-  const labels = Object.entries(spec?.selector.matchLabels ?? {}).map(([name, value]) => `${name}=${value}`);
-  return { namespace: metadata.namespace, labels: labels.join(',') };
+  return { namespace: metadata.namespace, labels: selector(spec?.selector.matchLabels ?? {}) };
 }
 
 export function revisionOf(deployment: Deployment | undefined): string | undefined {

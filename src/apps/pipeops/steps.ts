@@ -11,6 +11,7 @@ import { settingNamed } from '../../settings/given.ts';
 import type { Settings } from '../../settings/table.ts';
 import { routingMode } from '../routing.ts';
 import { deploymentIn, dropFallback, fallBack, readFallback, saveFallback } from './fallback.ts';
+import { noteIdentity, readIdentity } from './identity.ts';
 import { linkOf, revisionOf } from './link.ts';
 import { agentSettingsInForce, caInForce, isPublicInForce, type LiveAgent, readAgent } from './live.ts';
 import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
@@ -84,7 +85,10 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       }
       const details = { revision: revisionOf(deployment) ?? '' };
       await (await cluster.receipt()).record({ kind: VERIFIED, id: namespace, scope: 'app', details });
-      await dropFallback(kube, namespace);
+      await Promise.all([
+        dropFallback(kube, namespace),
+        readIdentity(kube, namespace).then((identity) => noteIdentity(context.receipt, identity)),
+      ]);
     },
   };
   return [deploy, verify];

@@ -4,7 +4,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { exec, run } from '../../host/exec.ts';
 import { exists, ifPresent, removeIfEmpty } from '../../host/files.ts';
-import { mountsBelow, removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
+import { removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
 import * as layout from './layout.ts';
@@ -31,7 +31,7 @@ export function removalSteps(site: Site): Step[] {
   const stop: Step = {
     id: K3S_STOPPED,
     title: 'Stop k3s and its pods',
-    inspect: async () => doneIf(!(await exists(killall())) && (await mountsBelow(doomed)).length === 0),
+    inspect: async () => doneIf((await leftovers(site, role)).length === 0),
     async apply(context) {
       const { signal } = context;
       // From here on the drop-in may go, and only the receipt says that what is left is ours.
@@ -40,7 +40,6 @@ export function removalSteps(site: Site): Step[] {
       // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
       await requireUnmounted(['/var/lib/kubelet'], context);
       if (await exists(killall())) await run([killall()], { signal, env: withData(settings.dataDir) });
-      await requireUnmounted(doomed, context);
     },
   };
 
@@ -49,7 +48,9 @@ export function removalSteps(site: Site): Step[] {
     title: 'Remove k3s with its own script',
     needs: [K3S_STOPPED],
     inspect: async () => doneIf((await leftovers(site, role)).length === 0 && !(await exists(spared))),
-    async apply({ signal }) {
+    async apply(context) {
+      const { signal } = context;
+      await requireUnmounted(doomed, context);
       for (const path of await usersOwn()) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
       if (await exists(layout.uninstallScript(role))) {
         // It erases its data folder whole, so one that holds anything else is kept from it.

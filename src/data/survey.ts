@@ -1,0 +1,141 @@
+import { readdir } from 'node:fs/promises';
+import { basename, join, relative } from 'node:path';
+import { CLAIM_NAMES, KEEP, STACK } from '../apps/monitoring/names.ts';
+import { identityObject, notedIdentity, readIdentity } from '../apps/pipeops/identity.ts';
+import type { Distro, Site } from '../distros/distro.ts';
+import { isWithin } from '../host/facts/mounts.ts';
+import { ifPresent } from '../host/files.ts';
+import { volumeFolder } from '../host/paths.ts';
+import { sideBySide } from '../kube/apply.ts';
+import type { Kube } from '../kube/client.ts';
+import { type KubeObject, MANAGED_BY, named, selector } from '../kube/objects.ts';
+import { CLAIMS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
+import type { Kept, KeptVolume } from './kept-format.ts';
+import { entriesBeside, listKept } from './kept-store.ts';
+import { type ClaimedVolume, FORMER_POLICY, nodeOf, pathOf, pinnedTo, portable } from './volumes.ts';
+
+export interface Place {
+  distro: Distro;
+  site: Site;
+}
+
+export type Holdings = Pick<Kept, 'volumes' | 'objects'>;
+
+/** How local-path names a volume's folder. Neither a namespace nor a claim can have an underscore. */
+const PROVISIONED = /^(pvc-[0-9a-f-]{36})_([^_]+)_([^_]+)$/;
+/** A folder does not tell what size was asked for, and local volumes do not enforce one. */
+const UNKNOWN_SIZE = '1Gi';
+
+/** The volume folder as the nodes see it. */
+export function storageRoot({ distro, site }: Place): string {
+  return distro.volumePathInNodes ?? volumeFolder(site.key);
+}
+
+/** Whether a path on a node goes with the cluster. A container node goes whole; of a host, only k3s's own folders do. */
+export function isErased(place: Place, path: string): boolean {
+  const doomed = [storageRoot(place), place.site.settings.dataDir, '/var/lib/kubelet'];
+  return place.distro.type !== 'k3s' || doomed.some((folder) => isWithin(path, folder));
+}
+
+/** What a cluster that answers holds. */
+export async function holdingsOf(kube: Kube, place: Place, found: ClaimedVolume[]): Promise<Holdings> {
+  const [secrets, identity] = await Promise.all([
+    kube.list(SECRETS, { labels: selector(KEEP) }),
+    readIdentity(kube, place.site.settings.namespace),
+  ]);
+  const objects = [...secrets, ...(identity ? [identityObject(identity)] : [])];
+  const used = [...objects, ...found.flatMap(({ claim }) => claim ?? [])].map(
+    ({ metadata }) => metadata.namespace ?? '',
+  );
+  const namespaces = await sideBySide([...new Set(used)], (name) => kube.get(NAMESPACES, name));
+  return {
+    volumes: found.map((each) => keptVolume(place, each)),
+    objects: [...namespaces.flatMap((namespace) => namespace ?? []), ...objects].map(portable),
+  };
+}
+
+/** What can be told with no API to ask, on a worker or from a dead cluster: claims from their folders' names. */
+export async function holdingsOnDisk(place: Place): Promise<Holdings> {
+  const { distro, site } = place;
+  const entries = await entriesBeside(site.key, await listKept());
+  const found =
+    distro.type === 'minikube'
+      ? await byNamespace(place, entries)
+      : entries.map((entry) => byName(place, join(storageRoot(place), entry)));
+  const inDataFolder = distro.type === 'k3s' ? await foldersIn(join(site.settings.dataDir, 'storage')) : [];
+  const identity = notedIdentity(site.receipt);
+  return {
+    volumes: [...found, ...inDataFolder.map((path) => byName(place, path))].flatMap((each) =>
+      each ? keptVolume(place, each) : [],
+    ),
+    objects: identity ? [identityObject(identity)] : [],
+  };
+}
+
+function keptVolume(place: Place, { volume, claim }: ClaimedVolume): KeptVolume {
+  const { distro, site } = place;
+  const [path, node] = [pathOf(volume), nodeOf(volume)];
+  const saved = { volume: portable(volume), claim: claim && portable(claim), node };
+  const isOnWorker = distro.type === 'k3s' && !!node && node !== site.settings.nodeName;
+  if (!path || isOnWorker) return saved;
+  if (isWithin(path, storageRoot(place))) return { ...saved, folder: relative(storageRoot(place), path) };
+  if (!isErased(place, path)) return saved;
+  return {
+    ...saved,
+    folder: PROVISIONED.test(basename(path)) ? basename(path) : volume.metadata.name,
+    movedFrom: path,
+  };
+}
+
+async function foldersIn(folder: string): Promise<string[]> {
+  return ((await ifPresent(readdir(folder))) ?? []).map((name) => join(folder, name));
+}
+
+function byName(place: Place, path: string): ClaimedVolume | undefined {
+  const [, name, namespace, claim] = PROVISIONED.exec(basename(path)) ?? [];
+  return name && namespace && claim ? reconstruct(place, path, name, named(CLAIMS, claim, namespace)) : undefined;
+}
+
+/** minikube keeps a volume in NAMESPACE/CLAIM. */
+async function byNamespace(place: Place, namespaces: string[]): Promise<ClaimedVolume[]> {
+  const claimsIn = async (namespace: string): Promise<ClaimedVolume[]> =>
+    (await readdir(join(volumeFolder(place.site.key), namespace)).catch(() => [])).map((claim) =>
+      reconstruct(
+        place,
+        join(storageRoot(place), namespace, claim),
+        `${namespace}.${claim}`,
+        named(CLAIMS, claim, namespace),
+      ),
+    );
+  return (await Promise.all(namespaces.map(claimsIn))).flat();
+}
+
+function reconstruct({ distro, site }: Place, path: string, name: string, { metadata }: KubeObject): ClaimedVolume {
+  const shared = {
+    accessModes: ['ReadWriteOnce'],
+    storageClassName: distro.type.startsWith('k3') ? 'local-path' : 'standard',
+  };
+  const provisioner = distro.type === 'minikube' ? 'k8s.io/minikube-hostpath' : 'rancher.io/local-path';
+  const helmOwned = metadata.name === CLAIM_NAMES.grafana && {
+    labels: { [MANAGED_BY]: 'Helm' },
+    annotations: { 'meta.helm.sh/release-name': STACK, 'meta.helm.sh/release-namespace': metadata.namespace ?? '' },
+  };
+  return {
+    volume: {
+      ...VOLUMES,
+      metadata: { name, annotations: { 'pv.kubernetes.io/provisioned-by': provisioner, [FORMER_POLICY]: 'Delete' } },
+      spec: {
+        ...shared,
+        capacity: { storage: UNKNOWN_SIZE },
+        persistentVolumeReclaimPolicy: 'Retain',
+        hostPath: { path, type: 'DirectoryOrCreate' },
+        nodeAffinity: distro.type === 'minikube' ? undefined : pinnedTo(site.settings.nodeName ?? site.name),
+      },
+    },
+    claim: {
+      ...CLAIMS,
+      metadata: { ...metadata, ...helmOwned },
+      spec: { ...shared, volumeName: name, resources: { requests: { storage: UNKNOWN_SIZE } } },
+    },
+  };
+}

@@ -1,0 +1,34 @@
+import { exec, which } from '../../host/exec.ts';
+import { mountsBelow } from '../../host/mounted.ts';
+import type { Site } from '../distro.ts';
+import { foreignToolLinks } from './ownership.ts';
+
+/** What removing k3s does to other software on the host, and what is shielded from it. */
+export async function collateralOf(
+  { settings }: Site,
+  signal: AbortSignal,
+): Promise<{ goes: string[]; stays: string[] }> {
+  const save = which('iptables-save');
+  const rules = save ? (await exec([save], { signal })).stdout.split('\n') : [];
+  // A CNI network names itself in its rules, and k3s's is cbr0.
+  const networks = new Set(
+    rules.filter((rule) => rule.includes('CNI-')).flatMap((rule) => /name: \\?"([^"\\]+)/.exec(rule)?.[1] ?? []),
+  );
+  networks.delete('cbr0');
+  const disks = (await mountsBelow([settings.dataDir])).filter((point) => !/\/agent\//.test(point));
+  const kubectl = which('kubectl');
+  const hasOwnKubectl =
+    !!kubectl && (kubectl in (await foreignToolLinks()) || !(await exec(['readlink', kubectl], { signal })).stdout);
+  return {
+    goes: [
+      ...[...networks].map(
+        (name) => `the firewall rules of the container network ${name}, which k3s's script drops with its own`,
+      ),
+      ...(which('tailscale') ? ["Tailscale's advertised routes, which k3s's script clears"] : []),
+    ],
+    stays: [
+      ...disks.map((point) => `the contents of the mount ${point}, which is unmounted first`),
+      ...(hasOwnKubectl ? [`your own ${kubectl}`] : []),
+    ],
+  };
+}
