@@ -1,3 +1,5 @@
+import { REMOVAL_SETTINGS } from '../settings/table/removal.ts';
+import { keysOf } from '../settings/table.ts';
 import type { Command } from './command.ts';
 import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from './setting-groups.ts';
 
@@ -47,6 +49,25 @@ export const COMMANDS: Command[] = [
     summary: 'Show how the cluster, the agent and the components are',
     settings: [...TARGET, 'namespace'],
     load: () => import('./commands/status.ts'),
+  },
+  {
+    name: 'uninstall',
+    summary: 'Remove the agent and monitoring, or the cluster too',
+    settings: [...keysOf(REMOVAL_SETTINGS), 'namespace', 'monitoringNamespace', ...TARGET, ...DOWNLOADS, ...CHANGING],
+    load: () => import('./commands/uninstall.ts'),
+  },
+  {
+    name: 'data list',
+    summary: 'List the data that an uninstall kept',
+    settings: TARGET,
+    load: () => import('./commands/data-list.ts'),
+  },
+  {
+    name: 'data purge',
+    summary: 'Erase kept data',
+    operands: '[name]',
+    settings: ['force', ...TARGET, ...CHANGING],
+    load: () => import('./commands/data-purge.ts'),
   },
   {
     name: 'render',

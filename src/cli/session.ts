@@ -41,6 +41,7 @@ export class Session {
   readonly findings: Finding[] = [];
   readonly steps: StepResult[] = [];
 
+  private onlyLooks = false;
   private keys: SettingKey[] = [];
   private readonly progress = new Progress();
   private readonly cleanUps = new Map<unknown, () => unknown>();
@@ -99,9 +100,14 @@ export class Session {
     if (!(await askYesOrNo(question, usualAnswer, this.signal))) throw cancelled();
   }
 
+  /** For a command that only looks: it takes no lock, so it also works while another run is at work. */
+  readOnly(): void {
+    this.onlyLooks = true;
+  }
+
   /** Keeps other runs off `name` (the host, or one cluster) until this one ends. A dry run needs no lock. */
   async lock(name = 'host'): Promise<void> {
-    if (this.settings.dryRun || this.cleanUps.has(name)) return;
+    if (this.onlyLooks || this.settings.dryRun || this.cleanUps.has(name)) return;
     const { takeLock } = await import('../engine/lock.ts');
     const folder = isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks');
     await makeFolder(folder);

@@ -6,8 +6,7 @@ import type { Session } from '../session.ts';
 
 export async function run(session: Session): Promise<void> {
   const { fix, dryRun, yes, online } = session.settings;
-  // Without --fix nothing may be written, not even the lock.
-  session.given.dryRun = session.settings.dryRun = dryRun || !fix;
+  if (!fix) session.readOnly();
   const target = await chooseTarget(session, { changes: fix && !dryRun });
   const { cluster, settings, receipt, local } = target;
   const [checked, components] = await Promise.all([

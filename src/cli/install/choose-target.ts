@@ -1,16 +1,19 @@
+import { join } from 'node:path';
+import { KEPT_FOLDER, listKept } from '../../data/kept-store.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
-import { isRoot } from '../../host/paths.ts';
+import { exists } from '../../host/files.ts';
+import { isRoot, ROOT_STATE } from '../../host/paths.ts';
 import { kubeconfigFiles, mergeKubeconfigs } from '../../kube/kubeconfig.ts';
 import { requireRoot } from '../elevate.ts';
 import { askYesOrNo } from '../prompts.ts';
 import type { Session } from '../session.ts';
-import { CURRENT_CONTEXT, type Located, locate, locateOfType } from '../target/locate.ts';
+import { CURRENT_CONTEXT, type Located, locate, locateOfType, theOnly } from '../target/locate.ts';
 import { openTarget, type Target } from '../target/target.ts';
 
 /** The cluster that this host already has, or else the one that suits it. `changes` says whether root will be needed. */
 export async function chooseTarget(session: Session, { changes }: { changes: boolean }): Promise<Target> {
-  let located = await locate(session.settings);
+  let located = (await locate(session.settings)) ?? (await whereDataWaits(session));
   let facts: HostFacts | undefined;
   if (!located) {
     const { gatherFacts } = await import('../../host/facts/gather.ts');
@@ -21,6 +24,13 @@ export async function chooseTarget(session: Session, { changes }: { changes: boo
     await requireRoot(session, 'k3s needs root', { clusterType: 'k3s' });
   }
   return openTarget(session, located, facts);
+}
+
+/** Kept data goes back only into the same kind of cluster, under the same name. */
+async function whereDataWaits({ settings }: Session): Promise<Located | undefined> {
+  if (settings.fresh) return undefined;
+  if (await exists(join(ROOT_STATE, KEPT_FOLDER, 'k3s.json'))) return { type: 'k3s', name: 'k3s' };
+  return theOnly((await listKept()).filter(({ reattach }) => reattach).map(({ cluster }) => cluster as Located));
 }
 
 /** It may well be production, so it is never taken unasked. */

@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { agentSteps } from '../../apps/pipeops/steps.ts';
+import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
 import { CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
+import type { Role } from '../../distros/k3s/layout.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
 import { toRemember } from '../../settings/resolve.ts';
@@ -13,8 +15,8 @@ export async function installPlan(target: Target, fixes: Step[], components: Ste
     ...fixes,
     ...(await clusterSteps(target)),
     rememberStep(target),
-    ...components,
-    ...(settings.agent ? agentSteps(cluster, settings) : []),
+    ...(await keptDataSteps(target)),
+    ...after(['data.*'], [...components, ...(settings.agent ? agentSteps(cluster, settings) : [])]),
   ];
 }
 
@@ -28,11 +30,26 @@ async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {
   const { distro, site } = local;
   return [
     ...commandStep(site.facts.user),
-    ...after(['fix.*'], distro.create(site)),
+    ...after(['fix.*', 'data.set-aside'], distro.create(site)),
     ...(local.state === 'absent' && site.settings.agent ? prefetchStep(distro, site) : []),
     ...readinessSteps(site, cluster),
     addEntryStep(site, distro.kubeconfigPath(site.key)),
   ];
+}
+
+/** Takes up what an uninstall with --keep-data left, on this host or in the cluster. */
+export async function keptDataSteps(
+  { local, cluster, settings, answers }: Target,
+  role: Role = 'server',
+): Promise<Step[]> {
+  const inCluster = answers ? await hasKeptData(cluster) : role === 'server' && local?.state === 'stopped';
+  const steps = inCluster ? [resumeInClusterStep(cluster, settings)] : [];
+  if (!local?.kept) return steps;
+  const { reattachStep, returnToWorkerStep, setAsideStep } = await import('../../data/reattach.ts');
+  const { kept, state } = local;
+  // Under a cluster that is there already, pods may be using those folders.
+  if (state === 'absent' && (settings.fresh || (kept.cluster.role ?? 'server') !== role)) return [setAsideStep(kept)];
+  return [...steps, role === 'worker' ? returnToWorkerStep(kept) : reattachStep(kept, local, cluster)];
 }
 
 /** The pull then overlaps the nodes' start, where it would otherwise follow it. */

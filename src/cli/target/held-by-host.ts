@@ -1,6 +1,8 @@
+import { type KeptSet, readKept } from '../../data/kept-store.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
 import { settingsInForce } from '../../distros/k3s/in-force.ts';
 import { DROP_IN } from '../../distros/k3s/layout.ts';
+import { keyOf } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
 import { exists } from '../../host/files.ts';
@@ -26,13 +28,17 @@ export interface HeldByHost {
   before: Given;
   /** Slipway's marks are on it, whatever the receipt says. */
   isOurs: boolean;
+  /** Data that an uninstall kept, and the settings that come back with it. */
+  kept?: { set: KeptSet; settings: Given };
 }
 
 /** The settings that this host holds for a cluster: its receipt's, and over them those that k3s runs with. */
 export async function heldByHost(session: Session, type: DistroType, receipt: Receipt): Promise<HeldByHost> {
   const version = session.given.kubernetesVersion ?? session.given[VERSION_VARIABLES[type]];
   const given = { ...session.given, ...(version && { kubernetesVersion: version }) };
-  if (type !== 'k3s') return { given, before: receipt.settings, isOurs: false };
+  const set = await readKept(keyOf(receipt.cluster));
+  const kept = set && { set, settings: given.fresh ? {} : settingsToResume(set) };
+  if (type !== 'k3s') return { given, before: receipt.settings, isOurs: false, kept };
 
   const inForce = Object.entries(await settingsInForce(session.signal)).filter(([, value]) => value !== undefined);
   const live: Given = Object.fromEntries(inForce);
@@ -49,5 +55,12 @@ export async function heldByHost(session: Session, type: DistroType, receipt: Re
     given,
     before: { ...receipt.settings, ...(dataDir && { dataDir }), ...live },
     isOurs: await exists(DROP_IN),
+    kept,
   };
+}
+
+/** The host may have another name and address by now. A worker keeps its name, to which its volumes are tied. */
+function settingsToResume({ settings, cluster }: KeptSet): Given {
+  const { nodeName, nodeIp: _address, kubernetesVersion: _version, server: _server, ...lasting } = settings as Given;
+  return cluster.role === 'worker' ? { ...lasting, nodeName } : lasting;
 }

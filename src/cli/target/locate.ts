@@ -41,7 +41,7 @@ export async function locateOfType(type: DistroType, settings: Settings): Promis
   return theOnly(recorded.filter((cluster) => cluster.type === type)) ?? { type, name: DEFAULT_NAME };
 }
 
-function theOnly(clusters: Located[]): Located | undefined {
+export function theOnly(clusters: Located[]): Located | undefined {
   if (clusters.length <= 1) return clusters[0];
   const choices = clusters.map(({ type, name, context }) => {
     if (type === 'existing') return `--context ${context}`;

@@ -1,6 +1,8 @@
 import { homedir } from 'node:os';
 import { agentSettingsInForce, readAgent } from '../../apps/pipeops/live.ts';
+import type { KeptSet } from '../../data/kept-store.ts';
 import { type ClusterState, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
+import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf, listRecords, openRecord } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
@@ -38,8 +40,8 @@ export interface Target {
   before: Given;
   /** Whether its API answered. An existing cluster that does not is an error. */
   answers: boolean;
-  /** For a cluster that runs on this host, or is to. */
-  local?: { distro: Distro; site: Site; state: ClusterState };
+  /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
+  local?: { distro: Distro; site: Site; state: ClusterState; kept?: KeptSet };
 }
 
 /** The cluster that this host knows, or else the one that kubectl would use. For k3s it becomes root first. */
@@ -109,22 +111,36 @@ async function openLocal(
   ]);
   const distro = DISTROS[type];
   const key = keyOf(located);
-  const receipt = await openRecord({ type, name });
+  const receipt = await openRecord({ type, name, role: type === 'k3s' ? installedRole() : undefined });
   if (receipt.state === 'damaged')
     session.warn(`${receipt.where} is damaged, so Slipway goes by what is really there.`);
 
   const onHost = await heldByHost(session, type, receipt);
-  const early = resolveSettings(onHost.given, onHost.before);
+  const early = resolveSettings(onHost.given, { ...onHost.kept?.settings, ...onHost.before });
   const facts = known ?? (await gatherFacts(early));
   const site: Site = { name, key, settings: early, facts, receipt };
   const state = await distro.state(site, session.signal);
   const ours = state === 'absent' || !!receipt.find(MADE_CLUSTER, key) || onHost.isOurs;
   const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.offers, ours });
 
-  const inCluster = state === 'running' ? await recall(session, cluster).catch(() => undefined) : undefined;
+  const inCluster =
+    state === 'running' && receipt.cluster.role !== 'worker'
+      ? await recall(session, cluster).catch(() => undefined)
+      : undefined;
   const before = { ...onHost.before, ...inCluster };
-  site.settings = completeSettings(type, { ...resolveSettings(onHost.given, before), clusterType: type }, facts);
-  return { cluster, receipt, before, settings: site.settings, answers: !!inCluster, local: { distro, site, state } };
+  site.settings = completeSettings(
+    type,
+    { ...resolveSettings(onHost.given, { ...onHost.kept?.settings, ...before }), clusterType: type },
+    facts,
+  );
+  return {
+    cluster,
+    receipt,
+    before,
+    settings: site.settings,
+    answers: !!inCluster,
+    local: { distro, site, state, kept: onHost.kept?.set },
+  };
 }
 
 /** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */

@@ -70,6 +70,7 @@ export const CLUSTER_SETTINGS = {
     otherwise: 'A free one',
     remember: 'host',
   },
+  fresh: { help: 'Start anew, leaving kept data aside', kind: kinds.boolean, default: false },
   distroConfig: {
     help: 'A YAML file merged into the configuration of k3s, k3d or kind',
     kind: kinds.path,

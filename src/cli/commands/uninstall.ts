@@ -1,0 +1,122 @@
+import { CLUSTER_STARTED } from '../../distros/distro.ts';
+import { EXIT, SlipwayError, toSlipwayError } from '../../engine/errors.ts';
+import { CLUSTER_UP } from '../../kube/cluster.ts';
+import { describeCluster } from '../install/overview.ts';
+import { fold } from '../output/streams.ts';
+import type { Session } from '../session.ts';
+import type { Target } from '../target/target.ts';
+import { appRemoval } from '../uninstall/app-removal.ts';
+import { findInstallation } from '../uninstall/find.ts';
+import { combine, confirmRemoval, type Removal } from '../uninstall/removal.ts';
+
+const WAKE_WITHIN_MS = 90_000;
+
+export async function run(session: Session): Promise<void> {
+  const target = await findInstallation(session).catch((error) => {
+    throw error.code?.startsWith?.('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
+  });
+  if (!target) return session.say('Nothing to remove: there is no trace of Slipway or of a cluster here.');
+  await uninstall(session, target);
+}
+
+export async function uninstall(session: Session, target: Target): Promise<void> {
+  const { dryRun, keepData, uninstallCluster } = target.settings;
+  const deletesCluster = uninstallCluster && !!target.local && (await mayDelete(target));
+  let removal = await plan(session, target, deletesCluster);
+  await confirmRemoval(session, removal);
+  if (deletesCluster && keepData && !dryRun && (await wake(session, target)))
+    removal = await plan(session, target, true);
+
+  // A cluster that is about to go needs no lease, and could not give it back.
+  const { failures } = await session.attempt(removal.steps, {
+    receipt: target.receipt,
+    cluster: deletesCluster ? undefined : target.cluster,
+  });
+  const [failure] = failures;
+  if (failure)
+    throw withExitCode(
+      failure.error,
+      deletesCluster || failure.id.startsWith('undo.') ? EXIT.clusterRemoval : EXIT.appRemoval,
+    );
+  session.say(
+    dryRun
+      ? '\nThis was a dry run: nothing was changed.'
+      : `\n${fold('stdout', outcome(target, removal, deletesCluster), 0)}`,
+  );
+}
+
+async function plan(session: Session, target: Target, deletesCluster: boolean): Promise<Removal> {
+  const { local, settings, answers, receipt } = target;
+  const { signal } = session;
+  const onHost = () => import('../uninstall/cluster-removal.ts');
+  if (local && deletesCluster) {
+    const { clusterRemoval, hostRemoval } = await onHost();
+    return combine(await clusterRemoval(target, local, signal), await hostRemoval(target, local));
+  }
+  const notOurs = {
+    stays: settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not make`] : [],
+  };
+  const isWorker = receipt.cluster.role === 'worker';
+  if (local && (isWorker || local.state === 'absent')) {
+    return combine(notOurs, {
+      stays: isWorker && !settings.uninstallCluster ? ['k3s on this worker; --uninstall-k3s removes it'] : [],
+    });
+  }
+  if (!answers) {
+    throw new SlipwayError(
+      'cluster-unreachable',
+      `The agent cannot be removed, since ${describeCluster(target)} does not answer.`,
+      {
+        fix: 'Start the cluster with `slipway install` and run the same command; or remove it all with --uninstall-cluster.',
+        exitCode: EXIT.appRemoval,
+      },
+    );
+  }
+  const apps = await appRemoval(target, settings.uninstallCluster ? 'cluster' : 'app', signal);
+  return combine(
+    apps,
+    notOurs,
+    local && settings.uninstallCluster ? await (await onHost()).hostRemoval(target, local) : {},
+  );
+}
+
+async function mayDelete({ cluster }: Target): Promise<boolean> {
+  if (cluster.offers.ours || cluster.type !== 'k3s') return cluster.offers.ours;
+  return (await import('../../distros/k3s/ownership.ts')).isFromVendorsScript();
+}
+
+/** A cluster that is only stopped knows more of its volumes than their folders tell. */
+async function wake(session: Session, target: Target): Promise<boolean> {
+  const { local, receipt, cluster } = target;
+  const { readKept } = await import('../../data/kept-store.ts');
+  if (local?.state !== 'stopped' || receipt.cluster.role === 'worker' || (await readKept(local.site.key))) return false;
+  const { readinessSteps } = await import('../../distros/readiness.ts');
+  const steps = [...local.distro.create(local.site), ...readinessSteps(local.site, cluster)]
+    .filter(({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP)
+    .map((step) => ({ ...step, timeoutMs: WAKE_WITHIN_MS }));
+  target.answers = (await session.attempt(steps, { receipt })).failures.length === 0;
+  return target.answers;
+}
+
+function outcome({ settings, receipt }: Target, { goes }: Removal, deletesCluster: boolean): string {
+  if (goes.length === 0) return 'Nothing to remove.';
+  const worker = deletesCluster && receipt.cluster.role === 'worker';
+  return [
+    'Removed.',
+    settings.keepData &&
+      `The data is kept, and the next ${worker ? 'join' : 'install'} takes it up again. See \`slipway data list\`.`,
+    worker && `If this machine is not coming back, run \`kubectl delete node ${settings.nodeName}\` on the server.`,
+    !worker && !settings.keepData && 'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
+function withExitCode(error: unknown, exitCode: number): SlipwayError {
+  const { code, message, evidence, fix, exitCode: own } = toSlipwayError(error);
+  return new SlipwayError(code, message, {
+    evidence,
+    fix,
+    exitCode: own === EXIT.failed && code !== 'already-running' ? exitCode : own,
+  });
+}
