@@ -1,6 +1,8 @@
+import { JOIN_SETTINGS } from '../settings/table/join.ts';
 import { REMOVAL_SETTINGS } from '../settings/table/removal.ts';
 import { keysOf } from '../settings/table.ts';
 import type { Command } from './command.ts';
+import { JOIN_COMMANDS } from './join/commands.ts';
 import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from './setting-groups.ts';
 
 export const DEFAULT_COMMAND = 'install';
@@ -9,7 +11,7 @@ export const COMMANDS: Command[] = [
   {
     name: 'install',
     summary: 'Make or reuse a cluster, and deploy the agent',
-    settings: [...INSTALLATION, 'nodeType', 'server', 'joinToken', ...CHANGING],
+    settings: [...INSTALLATION, ...keysOf(JOIN_SETTINGS), ...CHANGING],
     load: () => import('./commands/install.ts'),
   },
   {
@@ -31,6 +33,7 @@ export const COMMANDS: Command[] = [
     settings: [...INSTALLATION, 'fix', ...CHANGING],
     load: () => import('./commands/check.ts'),
   },
+  ...JOIN_COMMANDS,
   {
     name: 'add-worker',
     summary: 'Add a worker node to a k3d or minikube cluster',

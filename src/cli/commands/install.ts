@@ -10,8 +10,16 @@ import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
+  if (session.settings.nodeType === 'agent') return (await import('./join-worker.ts')).run(session);
   const target = await chooseTarget(session, { changes: !session.settings.dryRun });
   const { cluster, settings, local, receipt } = target;
+  if (local?.distro.type === 'k3s' && local.state === 'absent' && session.given.server) {
+    throw usageError(
+      'bad-setting',
+      `K3S_URL or --server names ${session.given.server}, but install makes a new cluster.`,
+      'To join that one, run `slipway join-worker` or `slipway join-server`. Otherwise unset K3S_URL.',
+    );
+  }
   keepWhatCannotChange(session, target);
   settings.token = await obtainToken(session, target);
 
@@ -38,6 +46,8 @@ export async function run(session: Session): Promise<void> {
   await session.run(plan, { receipt, cluster });
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
   await summarize(session, target, await components.summary());
+  if (local?.distro.type === 'k3s' && isFirst)
+    await (await import('../join/invitation.ts')).showJoinLine(session, target);
 }
 
 function keepWhatCannotChange(session: Session, { settings, before, local }: Target): void {

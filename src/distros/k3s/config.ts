@@ -43,8 +43,12 @@ export function configFiles(site: Site, node: NodeSpec): Record<string, string |
     ...node.files,
     [REGISTRY_CA]: caFile && readCaFile(caFile),
     [REGISTRIES]: registries && HEADER + toYaml(registries),
-    [DROP_IN]: HEADER + toYaml(layers.reduce(addOptions, addOptions({}, own))),
+    [DROP_IN]: dropInText(layers.reduce(addOptions, addOptions({}, own))),
   };
+}
+
+export function dropInText(config: K3sConfig): string {
+  return HEADER + toYaml(config);
 }
 
 function nodeOptions({ settings, facts }: Site): K3sConfig {
@@ -52,6 +56,8 @@ function nodeOptions({ settings, facts }: Site): K3sConfig {
     'data-dir': settings.dataDir,
     'node-name': settings.nodeName,
     'node-ip': settings.nodeIp,
+    'node-label': settings.nodeLabel,
+    'node-taint': settings.nodeTaint,
     // The address alone does not move flannel off the default route's interface.
     'flannel-iface': settings.nodeIp && interfaceOf(settings.nodeIp, facts),
   };
@@ -59,6 +65,7 @@ function nodeOptions({ settings, facts }: Site): K3sConfig {
 
 function serverOptions({ settings, key }: Site): K3sConfig {
   return {
+    'cluster-init': (settings.clusterInit && !settings.server) || undefined,
     'write-kubeconfig-mode': '0600',
     'tls-san': [...new Set([settings.publicAddress ?? [], settings.nodeIp ?? []].flat())],
     'cluster-cidr': settings.podCidr,

@@ -10,6 +10,7 @@ import { makeFolder, readText, removeFile, writeAtomically } from '../../host/fi
 import { volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { configFiles, type NodeSpec } from './config.ts';
+import { singleServerFault } from './join/faults.ts';
 import { knownFault } from './known-faults.ts';
 import { binary, binFolder, installedRole, type Role } from './layout.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
@@ -106,7 +107,7 @@ export async function restartK3s(role: Role, { signal, progress }: Activity): Pr
     if (active) return true;
     if (++looks % 5 !== 0) return false;
     const log = await logged(signal);
-    const fault = knownFault(log);
+    const fault = knownFault(log) ?? singleServerFault(log);
     if (fault) throw fault;
     if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) {
       throw new SlipwayError('k3s-start-failed', 'k3s keeps stopping as it starts.', {

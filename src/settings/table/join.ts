@@ -1,6 +1,16 @@
 import * as kinds from '../kinds.ts';
 import type { Setting } from '../setting.ts';
 
+const NAME = '[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?';
+const KEY = `([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?${NAME}`;
+
+export const label = kinds.matching(new RegExp(`^${KEY}=(${NAME})?$`), 'a Kubernetes label such as disk=ssd');
+export const taint = kinds.matching(
+  new RegExp(`^${KEY}(=(${NAME})?)?:(NoSchedule|PreferNoSchedule|NoExecute)$`),
+  'a taint such as gpu=true:NoSchedule (or PreferNoSchedule, or NoExecute)',
+);
+
+/** What `install` takes beyond the cluster's own settings: to join, to be joined, and to show the join line. */
 export const JOIN_SETTINGS = {
   server: { help: 'The k3s server to join', kind: kinds.url, value: 'url', variables: ['K3S_URL'], remember: 'host' },
   joinToken: {
@@ -19,4 +29,25 @@ export const JOIN_SETTINGS = {
     default: 'server',
   },
   ttl: { help: 'How long the join token lasts', kind: kinds.duration, value: 'time', otherwise: '1h' },
+  clusterInit: {
+    help: "Keep k3s's data in etcd, so that more servers can join",
+    kind: kinds.boolean,
+    variables: ['K3S_CLUSTER_INIT'],
+    default: false,
+    remember: 'host',
+  },
+  nodeLabel: {
+    help: 'A label that this k3s node starts with',
+    kind: label,
+    value: 'key=value',
+    repeats: 'commas',
+    remember: 'host',
+  },
+  nodeTaint: {
+    help: 'A taint that this k3s node starts with',
+    kind: taint,
+    value: 'key=value:effect',
+    repeats: 'commas',
+    remember: 'host',
+  },
 } as const satisfies Record<string, Setting>;

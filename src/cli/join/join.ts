@@ -1,0 +1,107 @@
+import type { Site } from '../../distros/distro.ts';
+import { isEnrolled, serverVersion } from '../../distros/k3s/join/membership.ts';
+import { prepareRollback } from '../../distros/k3s/join/rollback.ts';
+import { joinSteps, NODE_JOINED } from '../../distros/k3s/join/steps.ts';
+import { installedRole, type Role } from '../../distros/k3s/layout.ts';
+import { K3S_DOWNLOADED } from '../../distros/k3s/node-steps.ts';
+import { isOurK3s } from '../../distros/k3s/ownership.ts';
+import { openRecord } from '../../distros/records.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { after, type Step } from '../../engine/step.ts';
+import { gatherFacts } from '../../host/facts/gather.ts';
+import { commandStep } from '../../host/own-command.ts';
+import { checkHost } from '../../preflight/host.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
+import { requireRoot } from '../elevate.ts';
+import { describePlan } from '../install/overview.ts';
+import { permittedFixes, requirePassed } from '../install/preflight.ts';
+import type { Session } from '../session.ts';
+import { heldByHost } from '../target/held-by-host.ts';
+import { requireJoinable, seekAdmission } from './admission.ts';
+import { nodeSettings, versionSkew } from './node-settings.ts';
+
+/** Adds this host to a k3s cluster. Returns the site once it has joined, and nothing after a dry run. */
+export async function joinCluster(session: Session, role: Role): Promise<Site | undefined> {
+  const { signal } = session;
+  requireJoinable(session, role);
+  const present = !!installedRole();
+  if (process.platform === 'linux' && (present || !session.settings.dryRun))
+    await requireRoot(session, 'k3s needs root');
+  await session.lock();
+
+  const receipt = await openRecord({ type: 'k3s', name: 'k3s' });
+  const { given, before } = await heldByHost(session, 'k3s', receipt);
+  const held = resolveSettings(given, before);
+  const [admitted, facts] = await Promise.all([seekAdmission(session, role, held, before), gatherFacts(held)]);
+  session.report(admitted.findings);
+  const installed = present ? before.kubernetesVersion : undefined;
+  const settings = await nodeSettings(session, { role, settings: held, installed, facts, admitted });
+  session.settings = settings;
+  const site: Site = { name: 'k3s', key: 'k3s', settings, facts, receipt };
+  if (present && admitted.admission && !(await isOurK3s(site))) throw notOurs(role);
+
+  const subject = { ...site, settings: { ...settings, agent: false }, type: 'k3s' as const, role, present };
+  const checked = await checkHost({ ...subject, monitoring: false }, signal);
+  session.report(checked.findings);
+  const fixes = permittedFixes(session, checked);
+  requirePassed(checked, fixes);
+
+  const plan = [
+    ...fixes,
+    ...after(['fix.*'], joinSteps(site, role, admitted.admission)),
+    ...after([NODE_JOINED], commandStep(facts.user)),
+  ];
+  const { nodeName, nodeIp, server, kubernetesVersion, yes, dryRun } = settings;
+  if (admitted.admission) {
+    session.note(`\nJoining ${server} as the ${role} ${nodeName} at ${nodeIp}, with k3s ${kubernetesVersion}.\n`);
+  }
+  if ((!present || fixes.length > 0) && session.interactive && !yes && !dryRun) {
+    session.note(`${describePlan(await session.preview(plan, { receipt }))}\n`);
+    await session.confirm('Go ahead?');
+  }
+  await runOrRollBack(session, site, role, plan);
+  if (dryRun) return void session.say('\nThis was a dry run: nothing was changed.');
+
+  const skew = versionSkew(String(kubernetesVersion), (await serverVersion(role, settings, signal)) ?? '');
+  if (skew) session.warn(`${skew} Run \`slipway upgrade\` on whichever is older.`);
+  session.result.node = { name: nodeName, address: nodeIp, role, server, version: kubernetesVersion };
+  session.say(`\n${nodeName} is a Ready ${role} of ${server}.`);
+  return site;
+}
+
+/** A host that the cluster has taken in is left as it is, for the same command to continue. */
+async function runOrRollBack(session: Session, site: Site, role: Role, plan: Step[]): Promise<void> {
+  const { receipt, settings } = site;
+  const rollback = settings.dryRun ? undefined : await prepareRollback(site);
+  const wasMember = Object.keys(receipt.settings).length > 0;
+  const [failure] = (await session.attempt(plan, { receipt })).failures;
+  if (!failure) return;
+  const { id, error } = failure;
+  const continues = wasMember || ['interrupted', 'reboot-needed'].includes(error.code);
+  if (continues || !rollback?.isSafe || (await isEnrolled(role, settings))) throw error;
+
+  session.note('The join failed, so what it did is being taken back.');
+  const [undoFailure] = (await session.attempt(rollback.steps(), { receipt })).failures;
+  if (undoFailure) {
+    session.warn(`${undoFailure.error.message} Run \`slipway uninstall --uninstall-k3s\` to remove the rest.`);
+    throw error;
+  }
+  await rollback.finish({ keepDownloads: id === K3S_DOWNLOADED });
+  // The log went with the rest, and a session with no steps of its own starts none.
+  session.result.steps = session.steps.splice(0);
+  throw new SlipwayError(error.code, `${error.message} The join was taken back.`, {
+    evidence: error.evidence,
+    fix: error.fix.replace('node NAME', `node ${settings.nodeName}`),
+    exitCode: error.exitCode,
+  });
+}
+
+function notOurs(role: Role): SlipwayError {
+  return new SlipwayError(
+    'join-role-taken',
+    `This host has a k3s ${role} that Slipway did not set up, and it has not joined.`,
+    {
+      fix: 'Remove it with `slipway uninstall --uninstall-k3s`, then run the same command.',
+    },
+  );
+}

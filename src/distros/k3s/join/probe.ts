@@ -1,0 +1,145 @@
+import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
+import { type Finding, pass, skip, warn } from '../../../engine/findings.ts';
+import { pollUntil, within } from '../../../engine/wait.ts';
+import type { Role } from '../layout.ts';
+import { type Answer, ask, jsonOf } from './ask.ts';
+import type { ClusterConfig } from './cluster-config.ts';
+import { type Reached, reach } from './reach.ts';
+import { authorization, type JoinToken, NEW_JOIN_LINE } from './token.ts';
+
+const MINUTE_MS = 60_000;
+/** Past this, the node and the server refuse each other's tokens and new certificates. */
+const CLOCK_LIMIT_MS = 5 * MINUTE_MS;
+const STARTING_PATIENCE_MS = 30_000;
+const SERVER_TOKEN = 'It is in /var/lib/rancher/k3s/server/token on a server.';
+
+export interface Question {
+  server: string;
+  token: JoinToken;
+  role: Role;
+  /** The ids given to --skip-check. */
+  waived: string[];
+}
+
+export interface Probed {
+  findings: Finding[];
+  localAddress?: string;
+  /** Kubernetes tells it to a bootstrap token, and not to a password. */
+  version?: string;
+  /** Withheld from the server token where workers have a token of their own. */
+  config?: ClusterConfig;
+}
+
+/** Tests all that a join depends on, and throws at the first failure. The secret goes only to the CA that it names. */
+export async function probeServer({ server, token, role, waived }: Question, signal: AbortSignal): Promise<Probed> {
+  if (role === 'server' && token.kind === 'bootstrap') {
+    const fix = `Use the server token. ${SERVER_TOKEN}`;
+    throw usageError('join-token-workers-only', 'This token admits only workers.', fix);
+  }
+  const reached = await reach(server, signal);
+  // The clock comes before the certificate, which a wrong clock makes look invalid.
+  const findings = [
+    pass('join.reach', `${server} answers over TLS.`),
+    judgeCa(server, token, reached),
+    judgeClock(reached, waived),
+  ];
+  const askAs = (user: 'node' | 'server', path: string): Promise<Answer> =>
+    ask(server, path, { ca: reached.ca.pem, authorization: authorization(token, user) }, signal).catch((error) => {
+      throw untrusted(server, error);
+    });
+  const isServerToken = async (): Promise<boolean> =>
+    token.kind === 'password' && ![401, 403].includes((await askAs('server', '/v1-k3s/encrypt/status')).status);
+
+  if (role === 'server' && !(await isServerToken())) {
+    throw new SlipwayError('join-token-refused', `${server} does not take this as its server token.`, {
+      fix: `Copy the token again, whole. ${SERVER_TOKEN}`,
+    });
+  }
+  const config = await onceStarted(server, () => askAs('node', '/v1-k3s/config'), signal);
+  if (role === 'worker' && config.status !== 200) throw refusal(server, token, config, await isServerToken());
+  const version = token.kind === 'bootstrap' ? await askAs('node', '/version') : undefined;
+  return {
+    findings: [...findings, judgeToken(token, role)],
+    localAddress: reached.localAddress,
+    version: jsonOf<{ gitVersion?: string }>(version)?.gitVersion?.match(/^v[\d.]+(-rc\d+)?\+k3s\d+$/)?.[0],
+    config: jsonOf(config),
+  };
+}
+
+function judgeCa(server: string, { caHash }: JoinToken, { ca }: Reached): Finding {
+  if (caHash === ca.hash) return pass('join.ca', "The server's CA is the one that the token names.");
+  if (!caHash) {
+    const message = 'The token names no CA, so nothing proves that this is the server that you mean.';
+    return warn('join.ca', message, 'Prefer a token that begins with K10, as in the line from `slipway cluster-info`.');
+  }
+  throw new SlipwayError(
+    'join-ca-mismatch',
+    `The token belongs to another cluster than ${server}, or that cluster has been rebuilt. The secret was not sent.`,
+    {
+      evidence: `The token names the CA ${caHash}; the server has ${ca.hash}`,
+      fix: `Check the address. ${NEW_JOIN_LINE}`,
+    },
+  );
+}
+
+function judgeClock({ clockAheadMs }: Reached, waived: string[]): Finding {
+  const id = 'join.clock';
+  if (clockAheadMs === undefined) return skip(id, 'The server did not tell the time.');
+  const gapMs = Math.abs(clockAheadMs);
+  if (gapMs < MINUTE_MS) return pass(id, "The clock agrees with the server's.");
+  const minutes = Math.round(gapMs / MINUTE_MS);
+  const gap = minutes < 2 * 1440 ? `${minutes} min` : `${Math.round(minutes / 1440)} days`;
+  const message = `This host's clock is ${gap} ${clockAheadMs > 0 ? 'ahead of' : 'behind'} the server's.`;
+  const fix = 'On whichever is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.';
+  if (waived.some((each) => each.toLowerCase() === id)) return skip(id, `Waived with --skip-check. ${message}`);
+  if (gapMs < CLOCK_LIMIT_MS) return warn(id, message, fix);
+  throw new SlipwayError('join-clock-wrong', `${message} They would refuse each other's certificates.`, { fix });
+}
+
+function judgeToken({ kind, user }: JoinToken, role: Role): Finding {
+  if (role === 'server' || kind === 'bootstrap' || user === 'node') return pass('join.token', 'The token is accepted.');
+  const message = 'This token never expires, and may give full control of the cluster. It stays on this host.';
+  return warn('join.token', message, 'Prefer the expiring one in the line from `slipway cluster-info`.');
+}
+
+async function onceStarted(server: string, question: () => Promise<Answer>, signal: AbortSignal): Promise<Answer> {
+  const patience = within(STARTING_PATIENCE_MS, signal);
+  const unlessStarting = async (): Promise<Answer | false> => {
+    const answer = await question();
+    return answer.status < 500 && answer;
+  };
+  return pollUntil(unlessStarting, patience, 1_000).catch((error) => {
+    if (error instanceof SlipwayError) throw error;
+    throw new SlipwayError('join-server-starting', `${server} answers, but its Kubernetes API is not up.`, {
+      fix: 'See `slipway status` on the server, then run the same command.',
+    });
+  });
+}
+
+function untrusted(server: string, error: unknown): SlipwayError {
+  const { hostname } = new URL(server);
+  const evidence = messageOf(error);
+  if (codeOf(error) === 'ERR_TLS_CERT_ALTNAME_INVALID') {
+    return new SlipwayError('join-address-not-in-certificate', `The server's certificate does not name ${hostname}.`, {
+      evidence,
+      fix: `Use an address that it names, or run \`slipway install --public-address ${hostname}\` on the server.`,
+    });
+  }
+  return new SlipwayError('join-tls-failed', `No trusted connection to ${server} could be made.`, {
+    evidence,
+    fix: 'Check both clocks, and that nothing between the hosts decrypts TLS or drops large packets.',
+  });
+}
+
+function refusal(server: string, token: JoinToken, { status }: Answer, isServerToken: boolean): SlipwayError {
+  const evidence = `/v1-k3s/config answered ${status}`;
+  if (token.kind === 'bootstrap') {
+    const message = `The join token ${token.secret.slice(0, 6)} has expired or been revoked, or is mistyped.`;
+    return new SlipwayError('join-token-expired', message, { evidence, fix: NEW_JOIN_LINE });
+  }
+  const why = isServerToken ? 'its workers have a token of their own' : 'it is wrong, or has lost characters';
+  return new SlipwayError('join-token-refused', `${server} refused the token: ${why}.`, {
+    evidence,
+    fix: NEW_JOIN_LINE,
+  });
+}

@@ -1,0 +1,56 @@
+import { readdir } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { after, type Step } from '../../../engine/step.ts';
+import { exists, ifPresent, removeFile, removeIfEmpty } from '../../../host/files.ts';
+import { removeTree } from '../../../host/mounted.ts';
+import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
+import { undoFixes } from '../../../preflight/undo.ts';
+import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../../distro.ts';
+import { NODE_IDENTITY_FOLDER } from '../layout.ts';
+import { removalSteps } from '../removal.ts';
+
+/** What k3s and its kubelet make, and k3s's own uninstall leaves. */
+const LEFT_BY_K3S = ['/var/lib/cni', '/var/log/pods', '/var/log/containers', '/usr/libexec/kubernetes'];
+
+export interface Rollback {
+  /** False where the data folder holds something from before, which removing k3s would erase. */
+  isSafe: boolean;
+  steps(): Step[];
+  /** Removes Slipway's own traces, after the steps. A download that broke off can be kept, to be resumed. */
+  finish(options: { keepDownloads: boolean }): Promise<void>;
+}
+
+/** Looks at the host before a join, so that one which fails can be taken back. */
+export async function prepareRollback(site: Site): Promise<Rollback> {
+  const { receipt, key, settings } = site;
+  const traces = [NODE_IDENTITY_FOLDER, logFolder(), cacheFolder(), ...LEFT_BY_K3S];
+  const present = await Promise.all(traces.map(exists));
+  const data = (await ifPresent(readdir(settings.dataDir))) ?? [];
+  const removeFiles: Step = {
+    id: 'undo.files',
+    title: 'Remove the files that the join wrote',
+    needs: [CLUSTER_DELETED, 'undo.*'],
+    inspect: async () => 'needed',
+    async apply() {
+      for (const { id } of receipt.made('file')) await removeFile(id);
+    },
+  };
+  return {
+    isSafe: !!receipt.find(MADE_CLUSTER, key) || !data.some((name) => ['agent', 'server', 'storage'].includes(name)),
+    steps: () => [
+      ...(receipt.find(MADE_CLUSTER, key) ? removalSteps(site) : []),
+      ...after([CLUSTER_DELETED], undoFixes(receipt)),
+      removeFiles,
+    ],
+    async finish({ keepDownloads }) {
+      await receipt.discard();
+      for (const path of traces.filter((_, index) => !present[index])) {
+        if (path !== cacheFolder() || !keepDownloads) await removeTree(path);
+      }
+      const volumes = volumeFolder(key);
+      for (const folder of [volumes, dirname(volumes), stateFolder(), dirname(NODE_IDENTITY_FOLDER)]) {
+        await removeIfEmpty(folder);
+      }
+    },
+  };
+}

@@ -1,0 +1,97 @@
+import { isDeepStrictEqual } from 'node:util';
+import { doneIf, type Step } from '../../../engine/step.ts';
+import { pollUntil } from '../../../engine/wait.ts';
+import { removeFile } from '../../../host/files.ts';
+import { condition, isTrue } from '../../../kube/objects.ts';
+import type { Node } from '../../../kube/resources.ts';
+import { k3sQuirks } from '../../../preflight/k3s-quirks.ts';
+import { toRemember } from '../../../settings/resolve.ts';
+import { CLUSTER_STARTED, type Site } from '../../distro.ts';
+import { dropInText, type K3sConfig } from '../config.ts';
+import { knownFault } from '../known-faults.ts';
+import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role } from '../layout.ts';
+import { K3S_INSTALLED, nodeSteps } from '../node-steps.ts';
+import { followServiceLog, stopService } from '../service.ts';
+import { kubeletCertificate, ownNode } from './membership.ts';
+
+export const NODE_JOINED = 'node.ready';
+
+/** Apart from Slipway's main drop-in, so that an install or upgrade on this host leaves it as it is. */
+const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;
+const FORGET_ENROLMENT = 'node.forget';
+
+/** What a host needs to be taken in. One that already belongs to the cluster has none. */
+export interface Admission {
+  token: string;
+  /** For a server: what it must have in common with the others. */
+  options: K3sConfig;
+  /** The cluster has deleted this host's Node, and refuses the certificate that went with it. */
+  again: boolean;
+}
+
+export function joinSteps(site: Site, role: Role, admission?: Admission): Step[] {
+  const files = admission && {
+    [JOIN_TOKEN_FILE]: `${admission.token}\n`,
+    [JOIN_DROP_IN]: dropInText({ server: site.settings.server, 'token-file': JOIN_TOKEN_FILE, ...admission.options }),
+  };
+  const steps = nodeSteps(site, { role, files, ...k3sQuirks(site.facts, site.settings, role) }).map((step) =>
+    step.id === CLUSTER_STARTED ? { ...step, needs: [K3S_INSTALLED, FORGET_ENROLMENT] } : step,
+  );
+  return [
+    ...(admission?.again ? [forgetStep(site, role)] : []),
+    ...steps,
+    readyStep(site, role, admission ? Date.now() : 0),
+    rememberStep(site, role),
+  ];
+}
+
+function forgetStep({ settings }: Site, role: Role): Step {
+  return {
+    id: FORGET_ENROLMENT,
+    title: 'Drop the certificate of the Node that was deleted',
+    needs: [K3S_INSTALLED],
+    inspect: async () => 'needed',
+    async apply({ signal }) {
+      await stopService(role, signal);
+      await removeFile(kubeletCertificate(settings));
+    },
+  };
+}
+
+/** A Node left by an earlier join still reads Ready for a while, so only a report made since `since` counts. */
+function readyStep({ settings }: Site, role: Role, since: number): Step {
+  const isReady = (node: Node | 'absent' | undefined): boolean => {
+    if (typeof node !== 'object' || !isTrue(node, 'Ready')) return false;
+    const reported = node.status?.conditions?.find(({ type }) => type === 'Ready')?.lastHeartbeatTime;
+    return Date.parse(String(reported)) + 1_000 > since;
+  };
+  return {
+    id: NODE_JOINED,
+    title: `Wait until the cluster has ${settings.nodeName} as Ready`,
+    needs: [CLUSTER_STARTED],
+    inspect: async ({ signal }) => doneIf(isReady(await ownNode(role, settings, signal))),
+    async apply({ signal, progress }) {
+      const logged = await followServiceLog(role);
+      const look = async (): Promise<boolean> => {
+        const node = await ownNode(role, settings, signal);
+        if (isReady(node)) return true;
+        const fault = typeof node !== 'object' && knownFault(await logged(signal));
+        if (fault) throw fault;
+        progress((typeof node === 'object' && condition(node, 'Ready')?.message) || 'The node has not registered');
+        return false;
+      };
+      await pollUntil(look, signal, 500);
+    },
+  };
+}
+
+function rememberStep({ receipt, settings }: Site, role: Role): Step {
+  const remembered = toRemember(settings, 'host');
+  return {
+    id: 'settings.remember',
+    title: 'Remember the settings',
+    needs: [NODE_JOINED],
+    inspect: async () => doneIf(isDeepStrictEqual(receipt.settings, remembered)),
+    apply: async () => void (await Promise.all([receipt.identify({ role }), receipt.remember(remembered)])),
+  };
+}
