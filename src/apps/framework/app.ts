@@ -1,0 +1,95 @@
+import type { SlipwayError } from '../../engine/errors.ts';
+import type { Finding } from '../../engine/findings.ts';
+import type { Inspection, StepContext } from '../../engine/step.ts';
+import type { Kube } from '../../kube/client.ts';
+import type { Cluster } from '../../kube/cluster.ts';
+import type { Settings } from '../../settings/table.ts';
+import type { Inputs, Values, ValuesOf } from './inputs.ts';
+import type { AppRecord } from './record.ts';
+import type { Source } from './sources.ts';
+
+/** Something that Slipway installs on a cluster, of whatever distribution. */
+export interface App<I extends Inputs = Inputs> {
+  name: string;
+  summary: string;
+  inputs: I;
+  /** The file that it was read from, for a user's recipe. Its commands run only once the user has seen them. */
+  recipe?: string;
+  /** Values for inputs that are still unset, read from the cluster. They are remembered like given ones. */
+  detect?(values: Partial<ValuesOf<I>>, kube: Kube): Promise<Partial<ValuesOf<I>>>;
+  /** Inputs that are required only given these values. */
+  requires?(values: Partial<ValuesOf<I>>, purpose: Purpose): string[];
+  /** Throws a usage error for values that do not go together, or do not follow from those of the last run. */
+  validate?(values: ValuesOf<I>, before: Partial<ValuesOf<I>>): void;
+  prerequisites?(values: ValuesOf<I>): Prerequisite[];
+  /** Checks, then actions in order. Pure and cheap: it is called again for each step, with what was learnt since. */
+  parts(values: ValuesOf<I>, purpose: Purpose): Part[];
+  /** Checks and actions that come before the inventory is removed. */
+  beforeRemoval?(values: Partial<ValuesOf<I>>, options: { purge: boolean }): Part[];
+  /** Lines for the user after an install. */
+  nextSteps?(values: ValuesOf<I>): string[];
+}
+
+/** When rendering there is no cluster, and secret inputs hold references. */
+export type Purpose = 'install' | 'render';
+
+/** Checks an app against the types of its own inputs. */
+export function defineApp<const I extends Inputs>(app: App<I>): App {
+  return app as unknown as App;
+}
+
+/** Something that apps share. It is installed once, and removed with the last app that needs it. */
+export interface Prerequisite {
+  name: string;
+  title: string;
+  isPresent(kube: Kube): Promise<boolean>;
+  parts: Action[];
+}
+
+export type Part = Check | Action;
+
+export interface CheckContext {
+  kube: Kube;
+  cluster: Cluster;
+  settings: Settings;
+  signal: AbortSignal;
+  record: AppRecord;
+}
+
+/** Runs before any change. The ids of its findings get the app's name in front. */
+export interface Check {
+  findings(context: CheckContext): Promise<Finding[]>;
+}
+
+export interface ActionContext extends StepContext, CheckContext {
+  /** Stores values of inputs at once, and hands them to the later parts. */
+  learn(values: Values): Promise<void>;
+}
+
+/** What every builder takes. */
+export interface ActionName {
+  /** Unique within the app, and the same from run to run. */
+  id: string;
+  title: string;
+  timeoutMs?: number;
+  /** Puts a failure in the app's own words. It has a few seconds. Undefined keeps the error as it is. */
+  explain?(error: SlipwayError, kube: Kube): Promise<SlipwayError | undefined>;
+}
+
+export interface Action extends ActionName {
+  inspect(context: ActionContext): Promise<Inspection>;
+  apply(context: ActionContext): Promise<void>;
+  /** What it puts in the cluster, for rendering and bundles; `nothing` for one that only looks. Unset: it cannot be said. */
+  source?: Source | 'nothing';
+  /** The program that it runs on this machine. */
+  command?: string;
+}
+
+export const isAction = (part: Part): part is Action => 'apply' in part;
+
+export function nameOfAction({ id, title, timeoutMs, explain }: ActionName): ActionName {
+  return { id, title, timeoutMs, explain };
+}
+
+/** A dry run contacts nothing but the cluster, unless it is given --online. */
+export const isOffline = ({ dryRun, online }: Settings): boolean => dryRun && !online;

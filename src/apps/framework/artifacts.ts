@@ -1,0 +1,48 @@
+import type { ToolName } from '../../download/tools.ts';
+import type { Activity } from '../../engine/step.ts';
+import { chartAddress, fetchChart } from '../../kube/helm/chart.ts';
+import type { Chart } from '../../kube/helm/release.ts';
+import type { Settings } from '../../settings/table.ts';
+import { type App, isAction } from './app.ts';
+import { fetchRemote, type Remote } from './fetch.ts';
+import { type Values, withDefaults } from './inputs.ts';
+import { imagesIn } from './manifest.ts';
+import { objectsOf, remoteOf, type Source } from './sources.ts';
+
+export interface Artifacts {
+  /** Manifests, and archives of kustomizations. */
+  manifests: Remote[];
+  charts: Chart[];
+  tools: ToolName[];
+  sources: Source[];
+}
+
+/** What an install downloads, with its prerequisites if asked. It contacts nothing. */
+export function artifacts(app: App, chosen: Values, { withPrerequisites }: Pick<Settings, 'withPrerequisites'>): Artifacts {
+  const values = withDefaults(app.inputs, chosen);
+  const shared = withPrerequisites ? (app.prerequisites?.(values) ?? []).flatMap(({ parts }) => parts) : [];
+  const sources = [...shared, ...app.parts(values, 'render').filter(isAction)].flatMap(({ source }) =>
+    typeof source === 'object' ? [source] : [],
+  );
+  const uses = (kind: Source['kind']): boolean => sources.some((source) => source.kind === kind);
+  return {
+    sources,
+    manifests: [...new Map(sources.flatMap((each) => remoteOf(each) ?? []).map((each) => [each.url, each])).values()],
+    charts: sources.flatMap((each) => (each.kind === 'helm' && each.release.chart.repository ? each.release.chart : [])),
+    tools: [...(uses('helm') ? ['helm' as const] : []), ...(uses('kustomize') ? ['kubectl' as const] : [])],
+  };
+}
+
+/** Downloads them. `seedCache(address, …)` with each file lets another machine install with no network. */
+export async function fetchArtifacts(
+  { manifests, charts, sources }: Artifacts,
+  settings: Settings,
+  activity: Activity,
+): Promise<{ files: { address: string; path: string }[]; images: string[] }> {
+  const files = await Promise.all([
+    ...manifests.map(async (each) => ({ address: each.url, path: await fetchRemote(each, settings, activity) })),
+    ...charts.map(async (each) => ({ address: chartAddress(each), path: await fetchChart(each, settings, activity) })),
+  ]);
+  const objects = await Promise.all(sources.map((source) => objectsOf(source, settings, activity)));
+  return { files, images: imagesIn(objects.flat()) };
+}

@@ -1,0 +1,59 @@
+import { parseAllDocuments } from 'yaml';
+import { SlipwayError } from '../../engine/errors.ts';
+import { parseDocuments } from '../../kube/helm/manifest.ts';
+import { isMap } from '../../kube/helm/release.ts';
+import type { KubeObject } from '../../kube/objects.ts';
+import { CRDS } from '../../kube/resources.ts';
+
+/** The image to run in place of each one that is named, whatever its tag. */
+export type ImageOverrides = Record<string, string>;
+
+const CONTAINER_LISTS = ['containers', 'initContainers'];
+
+/** The objects in a vendor's or a user's manifest. Anything else in it is an error, so that nothing is half applied. */
+export function readManifest(text: string, where: string): KubeObject[] {
+  const invalid = (problem: string): SlipwayError =>
+    new SlipwayError('manifest-invalid', `The manifest ${where} ${problem}.`, {
+      fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
+    });
+  const [fault] = parseAllDocuments(text, { uniqueKeys: false }).flatMap(({ errors }) => errors);
+  if (fault) throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}`);
+  const objects = (parseDocuments(text) as (KubeObject | null)[])
+    .filter((document) => document !== null)
+    .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));
+  const odd = objects.findIndex((object) => !object?.apiVersion || !object.kind || !object.metadata?.name);
+  if (odd >= 0) throw invalid(`has a document without apiVersion, kind or metadata.name (number ${odd + 1})`);
+  if (objects.length === 0) throw invalid('holds no objects');
+  return objects;
+}
+
+export function splitImage(image: string): { name: string; tag?: string; digest?: string } {
+  const [, name = image, tag, digest] = /^(.+?)(?::([\w.-]+))?(?:@(.+))?$/.exec(image) ?? [];
+  return { name, tag, digest };
+}
+
+export function withImages(objects: KubeObject[], images: ImageOverrides = {}): KubeObject[] {
+  const overrides = new Map(Object.entries(images));
+  const copies = structuredClone(objects);
+  for (const container of containersIn(copies)) {
+    container.image = overrides.get(splitImage(container.image).name) ?? container.image;
+  }
+  return copies;
+}
+
+/** Every image that the objects name, also in the `image` fields of custom resources. */
+export function imagesIn(objects: KubeObject[]): string[] {
+  const find = (value: unknown): string[] =>
+    Object.entries(typeof value === 'object' ? (value ?? {}) : {}).flatMap(([key, inner]) =>
+      key === 'image' && typeof inner === 'string' ? [inner] : find(inner),
+    );
+  return [...new Set(find(objects.filter(({ kind }) => kind !== CRDS.kind).map(({ spec }) => spec)))];
+}
+
+function containersIn(value: unknown): { image: string }[] {
+  return Object.entries(typeof value === 'object' ? (value ?? {}) : {}).flatMap(([key, inner]) =>
+    CONTAINER_LISTS.includes(key) && Array.isArray(inner)
+      ? inner.filter((container) => isMap(container) && typeof container.image === 'string')
+      : containersIn(inner),
+  );
+}

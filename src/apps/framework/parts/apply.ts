@@ -1,0 +1,123 @@
+import { SlipwayError } from '../../../engine/errors.ts';
+import { doneIf } from '../../../engine/step.ts';
+import { applyAll, isCurrent, sideBySide } from '../../../kube/apply.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { describe, type KubeObject, named } from '../../../kube/objects.ts';
+import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
+import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
+import { waitUntilGone } from '../../../kube/watch.ts';
+import { type Action, type ActionContext, type ActionName, isOffline, nameOfAction } from '../app.ts';
+import { APP_LABEL, entryOf, HELM_OWNER, isOwned, labelled } from '../inventory.ts';
+import type { Kustomization } from '../kustomization.ts';
+import type { Entry } from '../record-format.ts';
+import { type ManifestSource, namespaceOf, needsNetwork, objectsOf, type Source } from '../sources.ts';
+
+/** Nobody has these to themselves, so one that is there already is used, and never becomes the app's. */
+const SHARED_KINDS = [NAMESPACES.kind, CRDS.kind];
+
+type ObjectsSpec = { objects: KubeObject[]; namespace?: string };
+
+/** Applies objects or a manifest server-side, CRDs first, and waits until its workloads run. */
+export function apply(spec: ActionName & (ObjectsSpec | Omit<ManifestSource, 'kind'>)): Action {
+  if ('objects' in spec) return applying(spec, { kind: 'objects', objects: spec.objects, namespace: spec.namespace });
+  const { from, images, namespace, inGit } = spec;
+  return applying(spec, { kind: 'manifest', from, images, namespace, inGit });
+}
+
+/** The same for what `kubectl kustomize` builds. */
+export function kustomize(spec: ActionName & Kustomization): Action {
+  const { git, path, namespace, images, patches } = spec;
+  return applying(spec, { kind: 'kustomize', git, path, namespace, images, patches });
+}
+
+function applying(name: ActionName, source: Source): Action {
+  return {
+    ...nameOfAction(name),
+    source,
+    async inspect(context) {
+      if (isOffline(context.settings) && (await needsNetwork(source, context.settings))) return 'needed';
+      const { objects, stale, entries } = await survey(name.id, source, context);
+      const isTracked = context.record.claim(entries);
+      return doneIf(isTracked && stale.length === 0 && (await unreadyWorkloads(context.kube, objects)).length === 0);
+    },
+    async apply(context) {
+      const objects = await applyObjects(name.id, source, context);
+      await replaceStuckPods(context.kube, objects);
+      await waitForWorkloads(context.kube, objects, context);
+    },
+  };
+}
+
+/** Notes the objects in the inventory, then applies those that differ. */
+export async function applyObjects(part: string, source: Source, context: ActionContext): Promise<KubeObject[]> {
+  const { objects, stale, entries, leaving } = await survey(part, source, context);
+  await sideBySide(leaving, (object) => waitUntilGone(context.kube, object));
+  await context.record.track(entries);
+  await applyAll(context.kube, stale);
+  return objects;
+}
+
+interface Survey {
+  objects: KubeObject[];
+  stale: KubeObject[];
+  leaving: KubeObject[];
+  entries: Entry[];
+}
+
+async function survey(part: string, source: Source, context: ActionContext): Promise<Survey> {
+  const { kube, record, settings } = context;
+  const objects = await placed(kube, await loadOnce(source, context), namespaceOf(source));
+  const found: Survey = { objects, stale: [], leaving: [], entries: [] };
+  const lives = await sideBySide(objects, (object) => kube.read(object));
+  const wanted = objects.flatMap((object, index) => {
+    const live = lives[index];
+    if (live?.metadata.deletionTimestamp) found.leaving.push(live);
+    const isForeign = !!live && !live.metadata.deletionTimestamp && !isOwned(live, record.owner);
+    if (isForeign && SHARED_KINDS.includes(object.kind)) {
+      // A CRD has to fit the operator that is being installed, unless something else keeps it up.
+      const isKeptUp = live.metadata.annotations?.[HELM_OWNER] || live.metadata.labels?.[APP_LABEL];
+      return object.kind === CRDS.kind && !isKeptUp ? [{ object, live }] : [];
+    }
+    if (isForeign && !settings.adopt) throw notOurs(live);
+    found.entries.push(entryOf(part, object));
+    return [{ object: labelled(object, record.owner), live }];
+  });
+  const current = await sideBySide(wanted, ({ object, live }) => isCurrent(kube, object, live));
+  return { ...found, stale: wanted.filter((_, index) => !current[index]).map(({ object }) => object) };
+}
+
+// A step looks before it acts, and kustomize need not run twice for that.
+const loaded = new Map<string, KubeObject[]>();
+
+async function loadOnce(source: Source, context: ActionContext): Promise<KubeObject[]> {
+  const key = JSON.stringify(source);
+  const objects = loaded.get(key) ?? (await objectsOf(source, context.settings, context));
+  loaded.set(key, objects);
+  return objects;
+}
+
+/** Gives a namespace to just those objects whose kind has one, and adds that namespace itself. */
+async function placed(kube: Kube, objects: KubeObject[], namespace: string | undefined): Promise<KubeObject[]> {
+  const isListed = objects.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
+  const all = namespace && !isListed ? [named(NAMESPACES, namespace), ...objects] : objects;
+  const scopeByCrd = ({ apiVersion, kind }: KubeObject): boolean | undefined => {
+    const specs = objects.filter((each) => each.kind === CRDS.kind).map(({ spec }) => spec as CrdSpec);
+    const spec = specs.find(({ group, names }) => names.kind === kind && apiVersion.startsWith(`${group}/`));
+    return spec && spec.scope === 'Namespaced';
+  };
+  return sideBySide(all, async ({ status: _status, ...object }) => {
+    const namespaced = scopeByCrd(object) ?? (await kube.endpoint(object))?.namespaced ?? true;
+    const within = namespaced ? object.metadata.namespace || namespace || 'default' : undefined;
+    return { ...object, metadata: { ...object.metadata, namespace: within, creationTimestamp: undefined } };
+  });
+}
+
+type CrdSpec = { group: string; scope: string; names: { kind: string } };
+
+function notOurs(live: KubeObject): SlipwayError {
+  const other = live.metadata.labels?.[APP_LABEL];
+  const maker = other ? `belongs to the app ${other}` : 'is there already, and Slipway did not make it';
+  return new SlipwayError('app-object-not-ours', `${describe(live)} ${maker}.`, {
+    fix: 'Remove that installation first, or give --adopt to take it over. An uninstall then deletes it.',
+  });
+}

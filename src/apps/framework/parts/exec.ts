@@ -1,0 +1,71 @@
+import { mkdir, symlink, writeFile } from 'node:fs/promises';
+import { delimiter, join } from 'node:path';
+import { ensureTool, type ToolName } from '../../../download/tools.ts';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { doneIf } from '../../../engine/step.ts';
+import { commandLine, lastLines, run } from '../../../host/exec.ts';
+import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
+import { inScratchFolder } from '../fetch.ts';
+
+export interface CommandSpec {
+  /** No shell reads it, and it is logged: secrets go in `env` or `input`. */
+  argv: string[];
+  env?: Record<string, string | undefined>;
+  cwd?: string;
+  input?: string;
+  /** Put on its PATH, and downloaded if the host has none. */
+  tools?: ToolName[];
+}
+
+export interface ExecSpec extends ActionName, CommandSpec {
+  /** Text that its standard output must hold. */
+  expect?: string;
+  /** Whether its effect is still there. Without this it runs again only when the command has changed. */
+  isDone?(context: ActionContext): Promise<boolean>;
+}
+
+/** Runs a program on this machine, pointed at the app's cluster. An uninstall does not take back what it does. */
+export function exec(spec: ExecSpec): Action {
+  const { id, argv, env, cwd, input } = spec;
+  const particulars = [argv, env, input];
+  const variables = Object.entries(env ?? {}).map(([name, value]) => `${name}=${commandLine([value ?? ''])}`);
+  return {
+    ...nameOfAction(spec),
+    command: [...variables, commandLine(argv), ...(input ? ['<<<', commandLine([input])] : [])].join(' '),
+    inspect: async (context) =>
+      doneIf(context.record.isMarked(id, particulars) && ((await spec.isDone?.(context)) ?? true)),
+    async apply(context) {
+      const output = await runCommand({ argv, env, cwd, input, tools: spec.tools }, context);
+      if (spec.expect && !output.includes(spec.expect)) {
+        throw new SlipwayError('command-failed', `\`${commandLine(argv)}\` did not print "${spec.expect}".`, {
+          evidence: lastLines(output),
+          fix: 'Mend what it reports, then run the same Slipway command.',
+        });
+      }
+      await context.record.mark(id, particulars);
+    },
+  };
+}
+
+/** Runs a program whose kubectl and Helm mean the app's cluster, whatever the user's current context is. */
+export function runCommand(
+  { argv, env, cwd, input, tools = [] }: CommandSpec,
+  context: ActionContext,
+): Promise<string> {
+  const { cluster, settings, signal } = context;
+  return inScratchFolder(async (folder) => {
+    const [bin, choice] = [join(folder, 'bin'), join(folder, 'context.yaml')];
+    await mkdir(bin);
+    for (const tool of tools) await symlink(await ensureTool(tool, settings, context), join(bin, tool));
+    // Of several kubeconfigs, the first to name a current context wins.
+    const chosen = { apiVersion: 'v1', kind: 'Config', 'current-context': context.kube.connection.context };
+    await writeFile(choice, JSON.stringify(chosen));
+    const reach = {
+      KUBECONFIG: [choice, ...cluster.access.files].join(delimiter),
+      HELM_KUBECONTEXT: undefined,
+      PATH: [bin, process.env.PATH].join(delimiter),
+    };
+    const onLine = (line: string): void => void (line.trim() && context.progress(line));
+    return run(argv, { env: { ...reach, ...env }, cwd, input, signal, onLine });
+  });
+}

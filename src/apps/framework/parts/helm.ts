@@ -1,0 +1,53 @@
+import { usageError } from '../../../engine/errors.ts';
+import type { Step } from '../../../engine/step.ts';
+import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
+import { RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
+import { findRelease, manifestOf } from '../../../kube/helm/store.ts';
+import { CRDS } from '../../../kube/resources.ts';
+import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
+import { entryOf, holdsData, keyOf, releaseEntry } from '../inventory.ts';
+import { recorded } from '../record.ts';
+import { applyObjects } from './apply.ts';
+
+/** Installs or upgrades a release with the real Helm, and waits until it runs. Values never reach a command line. */
+export function helm(spec: ActionName & { release: Omit<Release, 'scope'> }): Action {
+  const release: Release = { ...spec.release, scope: 'cluster' };
+  const entry = releaseEntry(spec.id, release);
+  const stepFor = ({ cluster, settings }: ActionContext): Step => releaseStep(release, spec, cluster, settings);
+  return {
+    ...nameOfAction(spec),
+    timeoutMs: spec.timeoutMs ?? RELEASE_TIMEOUT_MS,
+    source: { kind: 'helm', release },
+    async inspect(context) {
+      const rival = recorded(await context.cluster.receipt(), 'app').find(
+        ({ name, inventory }) => name !== context.record.name && inventory.some((each) => keyOf(each) === keyOf(entry)),
+      );
+      if (rival) {
+        const message = `The Helm release ${release.namespace}/${release.name} belongs to the app ${rival.name}.`;
+        throw usageError('app-object-not-ours', message, 'Give this one another name or namespace.');
+      }
+      const isTracked = context.record.claim([entry]);
+      const state = await stepFor(context).inspect(context);
+      return isTracked ? state : 'needed';
+    },
+    async apply(context) {
+      await applyObjects(spec.id, { kind: 'objects', objects: [], namespace: release.namespace }, context);
+      await context.record.track([entry]);
+      await stepFor(context).apply(context);
+    },
+  };
+}
+
+/** Notes what an uninstall of the release will leave behind, so that a purge can find it once Helm has forgotten. */
+export async function trackReleaseData(
+  part: string,
+  release: Pick<Release, 'name' | 'namespace'>,
+  { kube, record }: Pick<ActionContext, 'kube' | 'record'>,
+): Promise<void> {
+  const installed = await findRelease(kube, release);
+  if (!installed?.scope) return;
+  const crds = await kube.list(CRDS, { labels: `${RELEASE_LABEL}=${release.name}` });
+  const live = await Promise.all(manifestOf(installed).filter(holdsData).map((object) => kube.read(object)));
+  const data = [...crds, ...live.filter((object) => !!object)];
+  await record.track(data.map((object) => ({ ...entryOf(part, object), keep: true, release: release.name })));
+}

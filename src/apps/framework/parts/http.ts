@@ -1,0 +1,88 @@
+import { shown } from '../../../download/failures.ts';
+import { type HttpResponse, httpRequest } from '../../../download/http.ts';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { doneIf } from '../../../engine/step.ts';
+import { valueAt } from '../../../kube/helm/release.ts';
+import { type Action, type ActionName, isOffline, nameOfAction } from '../app.ts';
+import type { Values } from '../inputs.ts';
+import { type Probe, wait } from './wait.ts';
+
+const ANSWER_MS = 10_000;
+
+export interface HttpSpec extends ActionName {
+  url: string;
+  /** GET unless given. Any other is taken to change something. */
+  method?: string;
+  headers?: Record<string, string>;
+  /** Sent as JSON. */
+  body?: unknown;
+  /** Any 2xx unless given. `json` holds dotted paths and their values. */
+  expect?: { status?: number; text?: string; json?: Record<string, unknown> };
+  /** Values of inputs, read from the answer. */
+  capture?(answer: unknown): Values;
+}
+
+/**
+ * A plain GET is a probe, repeated until it gets the expected answer. A call that captures or changes something is
+ * made once, and again only when it is itself changed. A dry run makes neither.
+ */
+export function http(spec: HttpSpec): Action {
+  const { url, method = 'GET', body } = spec;
+  const headers = { ...(body !== undefined && { 'content-type': 'application/json' }), ...spec.headers };
+  const options = { method, headers, body: body === undefined ? undefined : JSON.stringify(body), stallMs: ANSWER_MS };
+
+  if (method === 'GET' && !spec.capture) {
+    const until: Probe = async ({ settings, signal }) => {
+      try {
+        const problem = problemWith(await httpRequest(url, options, settings, signal), spec);
+        return problem ? { message: `${shown(url)} ${problem}` } : undefined;
+      } catch (error) {
+        if (!(error instanceof SlipwayError)) throw error;
+        return { message: `${shown(url)} does not answer`, evidence: error.evidence ?? error.message };
+      }
+    };
+    const probe = wait({ ...spec, until });
+    return {
+      ...probe,
+      inspect: async (context) =>
+        isOffline(context.settings) ? { skip: 'a dry run contacts only the cluster' } : probe.inspect(context),
+    };
+  }
+
+  const particulars = [url, options];
+  return {
+    ...nameOfAction(spec),
+    inspect: async ({ record }) => doneIf(record.isMarked(spec.id, particulars)),
+    async apply({ settings, signal, record, learn }) {
+      const response = await httpRequest(url, options, settings, signal);
+      const problem = problemWith(response, spec);
+      // Not the body, which may hold credentials.
+      if (problem) {
+        throw new SlipwayError('app-call-failed', `${method} ${shown(url)} ${problem}.`, {
+          fix: 'Check the address and the credentials, then run the same command.',
+        });
+      }
+      if (spec.capture) await learn(spec.capture(jsonOf(response)));
+      await record.mark(spec.id, particulars);
+    },
+  };
+}
+
+export function jsonOf({ text }: HttpResponse): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+function problemWith(response: HttpResponse, { expect = {} }: HttpSpec): string | undefined {
+  const { status, text } = response;
+  if (expect.status ? status !== expect.status : status < 200 || status > 299) return `answers with status ${status}`;
+  if (expect.text && !text.includes(expect.text)) return `answers without "${expect.text}"`;
+  for (const [path, wanted] of Object.entries(expect.json ?? {})) {
+    const found = valueAt(jsonOf(response), ...path.split('.'));
+    if (String(found) !== String(wanted)) return `gives ${path} as ${found ?? 'nothing'}, not ${wanted}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,134 @@
+import { SlipwayError } from '../../../engine/errors.ts';
+import { doneIf } from '../../../engine/step.ts';
+import { pollUntil } from '../../../engine/wait.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { hasStatus } from '../../../kube/connection.ts';
+import { valueAt } from '../../../kube/helm/release.ts';
+import { type Condition, condition, describe, type KubeObject } from '../../../kube/objects.ts';
+import { PODS, type Pod } from '../../../kube/resources.ts';
+import { unreadyWorkloads } from '../../../kube/rollout.ts';
+import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
+
+const POLL_MS = 500;
+const LOG_BYTES = 8_000_000;
+
+/** Why it is not so yet. At the deadline this becomes the error. */
+export interface Blocker {
+  message: string;
+  code?: string;
+  evidence?: string;
+  fix?: string;
+  /** Waiting cannot help. */
+  final?: boolean;
+}
+
+export type Probe = (context: ActionContext) => Promise<Blocker | undefined>;
+
+/** Waits until the probe finds nothing in the way. */
+export function wait(spec: ActionName & { until: Probe }): Action {
+  return {
+    ...nameOfAction(spec),
+    source: 'nothing',
+    inspect: async (context) => doneIf(!(await spec.until(context))),
+    apply: (context) => waitOut(spec.until, context),
+  };
+}
+
+export async function waitOut(probe: Probe, context: ActionContext): Promise<void> {
+  let last: Blocker | undefined;
+  const look = async (): Promise<boolean> => {
+    last = await probe(context);
+    if (last) context.progress(last.message);
+    return !last || !!last.final;
+  };
+  await pollUntil(look, context.signal, POLL_MS).catch((error) => {
+    if (!context.signal.aborted || !last) throw error;
+  });
+  if (!last) return;
+  throw new SlipwayError(last.code ?? 'app-not-ready', `${last.message}.`, {
+    evidence: last.evidence,
+    fix: last.fix ?? 'Mend that, or allow longer with --timeout, then run the same command.',
+  });
+}
+
+/** A condition, unless it speaks of an earlier form of the object. */
+export function currentCondition(object: KubeObject | undefined, type: string): Condition | undefined {
+  const found: (Condition & { observedGeneration?: number }) | undefined = condition(object, type);
+  const isStale = (found?.observedGeneration ?? Number.POSITIVE_INFINITY) < (object?.metadata.generation ?? 0);
+  return isStale ? undefined : found;
+}
+
+export function hasCondition(target: KubeObject, type: string): Probe {
+  return async ({ kube }) => {
+    const live = await kube.read(target);
+    const found = currentCondition(live, type);
+    if (found?.status === 'True') return undefined;
+    return { message: `${describe(target)} ${live ? `is not ${type}` : 'does not exist'}`, evidence: found?.message };
+  };
+}
+
+/** `path` is dotted: `status.phase`. */
+export function hasField(target: KubeObject, path: string, wanted: unknown): Probe {
+  return async ({ kube }) => {
+    const found = valueAt(await kube.read(target), ...path.split('.'));
+    if (found !== undefined && String(found) === String(wanted)) return undefined;
+    return { message: `${path} of ${describe(target)} is ${found ?? 'not set'}, not ${wanted}` };
+  };
+}
+
+export function hasRolledOut(...workloads: KubeObject[]): Probe {
+  return async ({ kube }) => {
+    const [message] = await unreadyWorkloads(kube, workloads);
+    return message ? { message } : undefined;
+  };
+}
+
+export interface LogSpec extends ActionName {
+  namespace: string;
+  /** A label selector. */
+  selector: string;
+  /** Any one of these will do. */
+  texts: string[];
+  /** The cause, read from the log. */
+  diagnose?(log: string): Blocker;
+}
+
+/** Waits until a pod has logged a text. That holds for as long as the same containers run, since logs are rotated. */
+export function waitForLog(spec: LogSpec): Action {
+  const runsOf = (pods: Pod[]): unknown =>
+    pods.flatMap(({ status }) => status?.containerStatuses?.map(({ containerID }) => containerID) ?? []).sort();
+  const probe: Probe = async ({ kube, record }) => {
+    const pods = await livePods(kube, spec.namespace, spec.selector);
+    if (pods.length > 0 && record.isMarked(spec.id, [spec.texts, runsOf(pods)])) return undefined;
+    const log = await logsOf(kube, pods);
+    if (spec.texts.some((text) => log.includes(text))) return undefined;
+    return spec.diagnose?.(log) ?? { message: `No pod with ${spec.selector} has logged "${spec.texts[0]}"` };
+  };
+  return {
+    ...wait({ ...spec, until: probe }),
+    async apply(context) {
+      await waitOut(probe, context);
+      const pods = await livePods(context.kube, spec.namespace, spec.selector);
+      await context.record.mark(spec.id, [spec.texts, runsOf(pods)]);
+    },
+  };
+}
+
+export async function livePods(kube: Kube, namespace: string, labels: string): Promise<Pod[]> {
+  return (await kube.list(PODS, { namespace, labels })).filter(({ metadata }) => !metadata.deletionTimestamp);
+}
+
+/** The logs of all their containers. One that has not started has none. */
+export async function logsOf(kube: Kube, pods: Pod[]): Promise<string> {
+  const logs = pods.flatMap(({ metadata, spec }) =>
+    (spec?.containers ?? []).map(async ({ name }) => {
+      const path = `${await kube.pathOf(PODS, metadata.namespace, metadata.name)}/log`;
+      const query = { container: name, limitBytes: String(LOG_BYTES) };
+      return kube.text({ path, query, noRetry: true }).catch((error) => {
+        if (hasStatus(error, 400, 404, 500)) return '';
+        throw error;
+      });
+    }),
+  );
+  return (await Promise.all(logs)).join('\n');
+}

@@ -1,0 +1,158 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Receipt } from '../../engine/receipt.ts';
+import { secret } from '../../engine/redact.ts';
+import { digestOf } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { CLUSTER_RECEIPT, type Cluster } from '../../kube/cluster.ts';
+import { decodeSecret, describe, encodeSecret, type KubeObject, named } from '../../kube/objects.ts';
+import { SECRETS } from '../../kube/resources.ts';
+import { type Inputs, isHidden, type Values } from './inputs.ts';
+import { APP_LABEL, keyOf } from './inventory.ts';
+import {
+  APP_DETAILS,
+  APP_FORMAT,
+  APP_SECRETS,
+  type AppDetails,
+  type AppSecrets,
+  type Entry,
+  parseStored,
+} from './record-format.ts';
+
+export type RecordKind = 'app' | 'prerequisite';
+
+const SECRET_KEY = 'app.json';
+
+/** Every app, or every prerequisite, that the cluster's receipt knows. */
+export function recorded(receipt: Receipt, kind: RecordKind): (AppDetails & { name: string })[] {
+  return receipt.made(kind).map(({ id, details }) => ({
+    ...parseStored(APP_DETAILS, details, `The record of ${id} in ${receipt.where}`),
+    name: id,
+  }));
+}
+
+/** What the cluster remembers of one app: a line in its receipt, and a Secret for what may not be seen. */
+export class AppRecord {
+  /** What this run's parts want. Whatever else is in the inventory is left over from an earlier one. */
+  private readonly wanted = new Set<string>();
+
+  private constructor(
+    readonly name: string,
+    readonly kind: RecordKind,
+    private readonly receipt: Receipt,
+    private readonly kube: Kube,
+    public details: AppDetails,
+    private secrets: AppSecrets,
+  ) {}
+
+  static async open(cluster: Cluster, kind: RecordKind, name: string, signal: AbortSignal): Promise<AppRecord> {
+    const [receipt, kube] = await Promise.all([cluster.receipt(), cluster.kube(signal)]);
+    const stored = receipt.find(kind, name)?.details;
+    const details: AppDetails = stored
+      ? parseStored(APP_DETAILS, stored, `The record of ${name} in ${receipt.where}`)
+      : { format: APP_FORMAT, state: 'installing', inputs: {}, prerequisites: [], parts: [], inventory: [] };
+    const home = secretOf(kind, name);
+    const text = decodeSecret(await kube.get(SECRETS, home.metadata.name, home.metadata.namespace))[SECRET_KEY];
+    const secrets: AppSecrets = text
+      ? parseStored(APP_SECRETS, text, describe(home))
+      : { format: APP_FORMAT, inputs: {}, marks: {} };
+    for (const value of Object.values(secrets.inputs)) if (typeof value === 'string') secret(value);
+    return new AppRecord(name, kind, receipt, kube, details, secrets);
+  }
+
+  get exists(): boolean {
+    return !!this.receipt.find(this.kind, this.name);
+  }
+
+  /** The value of the label on what it makes. */
+  get owner(): string {
+    return this.kind === 'app' ? this.name : `shared.${this.name}`;
+  }
+
+  get inputs(): Values {
+    return { ...this.details.inputs, ...this.secrets.inputs };
+  }
+
+  holds(change: Partial<AppDetails>): boolean {
+    return this.exists && isDeepStrictEqual(this.details, asJson({ ...this.details, ...change }));
+  }
+
+  update(change: Partial<AppDetails>): Promise<void> {
+    this.details = asJson({ ...this.details, ...change });
+    // Not scope `app`, which goes with the PipeOps agent.
+    return this.receipt.record({ kind: this.kind, id: this.name, scope: 'cluster', details: asJson(this.details) });
+  }
+
+  remembers(values: Values): boolean {
+    return isDeepStrictEqual(this.inputs, asJson(values));
+  }
+
+  async remember(inputs: Inputs, values: Values): Promise<void> {
+    const where = (hidden: boolean): AppDetails['inputs'] =>
+      asJson(Object.fromEntries(Object.entries(values).filter(([key]) => isHidden(inputs[key]) === hidden)));
+    await this.updateSecrets({ inputs: where(true) });
+    await this.update({ inputs: where(false) });
+  }
+
+  /** Says that a part wants these, and tells whether the inventory has them already. It writes nothing. */
+  claim(entries: Entry[]): boolean {
+    for (const entry of entries) this.wanted.add(keyOf(entry));
+    const known = new Map(this.details.inventory.map((entry) => [keyOf(entry), entry]));
+    return entries.every((entry) => isDeepStrictEqual(known.get(keyOf(entry)), asJson(entry)));
+  }
+
+  /** Puts things in the inventory. Call it before making them. */
+  async track(entries: Entry[]): Promise<void> {
+    if (this.claim(entries)) return;
+    const all = new Map([...this.details.inventory, ...entries].map((entry) => [keyOf(entry), entry]));
+    await this.update({ inventory: [...all.values()] });
+  }
+
+  untrack(entries: Entry[]): Promise<void> {
+    const gone = new Set(entries.map(keyOf));
+    return this.update({ inventory: this.details.inventory.filter((entry) => !gone.has(keyOf(entry))) });
+  }
+
+  /** What no part of this run has claimed, less what holds data. */
+  get leftOver(): Entry[] {
+    return this.details.inventory.filter((entry) => !entry.keep && !this.wanted.has(keyOf(entry)));
+  }
+
+  /** Whether a part whose effect cannot be inspected was last carried out with just these particulars. */
+  isMarked(part: string, particulars: unknown): boolean {
+    return this.secrets.marks[part] === digestOf(particulars);
+  }
+
+  mark(part: string, particulars: unknown): Promise<void> {
+    return this.updateSecrets({ marks: { ...this.secrets.marks, [part]: digestOf(particulars) } });
+  }
+
+  clearMarks(): Promise<void> {
+    return this.updateSecrets({ marks: {} });
+  }
+
+  async discard(): Promise<void> {
+    await this.kube.remove(secretOf(this.kind, this.name));
+    await this.receipt.forget(this.kind, this.name);
+  }
+
+  private async updateSecrets(change: Partial<AppSecrets>): Promise<void> {
+    const changed = { ...this.secrets, ...change };
+    if (isDeepStrictEqual(changed, this.secrets)) return;
+    const home = secretOf(this.kind, this.name);
+    await this.kube.apply({
+      ...home,
+      metadata: { ...home.metadata, labels: { [APP_LABEL]: this.owner } },
+      data: encodeSecret({ [SECRET_KEY]: JSON.stringify(changed) }),
+    });
+    this.secrets = changed;
+  }
+}
+
+function secretOf(kind: RecordKind, name: string): KubeObject {
+  return named(SECRETS, `slipway-${kind}-${name}`, CLUSTER_RECEIPT.metadata.namespace);
+}
+
+/** As it will read back, without what is undefined. */
+function asJson<T>(value: unknown): T {
+  return JSON.parse(JSON.stringify(value));
+}

@@ -1,0 +1,97 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import type { StepContext } from '../../engine/step.ts';
+import { removeAll, sideBySide } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { removeReleaseStep } from '../../kube/helm/remove.ts';
+import { describe, type KubeObject } from '../../kube/objects.ts';
+import { CRDS, CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, NAMESPACES, PODS, STATEFUL_SETS } from '../../kube/resources.ts';
+import { entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
+import { trackReleaseData } from './parts/helm.ts';
+import { recorded } from './record.ts';
+import type { Entry } from './record-format.ts';
+import type { Installation } from './steps.ts';
+
+/** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */
+export async function removeEntries(entries: Entry[], installation: Installation, context: StepContext): Promise<void> {
+  const { cluster, settings, record } = installation;
+  const kube = await cluster.kube(context.signal);
+  const objects = entries.filter((entry) => !isRelease(entry));
+  await removeObjects(kube, await ownedAmong(kube, objects, record.owner), context);
+  for (const { part, name, namespace = '' } of entries.filter(isRelease)) {
+    await trackReleaseData(part, { name, namespace }, { kube, record });
+    const removal = removeReleaseStep({ name, namespace }, { id: part, title: part }, cluster, settings);
+    if ((await removal.inspect(context)) === 'needed') await removal.apply(context);
+  }
+  await record.untrack(entries);
+}
+
+/** Every object of the app's own CRDs. They go first, since only a running operator lifts their finalizers. */
+export async function removeCustomResources(installation: Installation, context: StepContext): Promise<void> {
+  const { cluster, record } = installation;
+  const kube = await cluster.kube(context.signal);
+  for (const { part, name, namespace = '' } of record.details.inventory.filter(isRelease)) {
+    await trackReleaseData(part, { name, namespace }, { kube, record });
+  }
+  const crds = record.details.inventory.filter(({ kind }) => kind === CRDS.kind);
+  const lists = await sideBySide(await ownedAmong(kube, crds, record.owner), async ({ metadata }) => {
+    const spec = (await kube.get(CRDS, metadata.name))?.spec;
+    const version = spec?.versions.find(({ served }) => served)?.name;
+    return spec ? kube.list<KubeObject>({ apiVersion: `${spec.group}/${version}`, kind: spec.names.kind }) : [];
+  });
+  if (record.details.state === 'removed') {
+    // The operator is gone, so nothing else ever would.
+    const held = lists.flat().filter(({ metadata }) => metadata.finalizers?.length);
+    await sideBySide(held, (object) => kube.patch(object, { metadata: { finalizers: null } }));
+  }
+  await removeObjects(kube, lists.flat(), context);
+}
+
+/** Deletes what an uninstall keeps. A namespace in which something else lives stays. */
+export async function removeData(installation: Installation, context: StepContext): Promise<void> {
+  const { cluster, record } = installation;
+  const kube = await cluster.kube(context.signal);
+  const isNamespace = ({ kind }: Entry): boolean => kind === NAMESPACES.kind;
+  const { inventory } = record.details;
+  await removeEntries(inventory.filter((entry) => !isNamespace(entry)), installation, context);
+
+  const receipt = await cluster.receipt();
+  const others = [...recorded(receipt, 'app').filter(({ name }) => name !== record.name), ...recorded(receipt, 'prerequisite')];
+  for (const entry of inventory.filter(isNamespace)) {
+    const app = others.find((other) => other.inventory.some(({ namespace }) => namespace === entry.name));
+    const tenant = app?.name ?? (await workloadIn(kube, entry.name));
+    if (tenant) context.warn(`The namespace ${entry.name} stays, since ${tenant} is in it.`);
+    await (tenant ? record.untrack([entry]) : removeEntries([entry], installation, context));
+  }
+}
+
+/** The live objects, among those entered, that still bear the app's mark. */
+export async function ownedAmong(kube: Kube, entries: Entry[], owner: string): Promise<KubeObject[]> {
+  const live = await sideBySide(entries, async (entry) => {
+    const object = await kube.read(objectOf(entry));
+    return object && isOwned(object, owner, entry.release) ? [object] : [];
+  });
+  return live.flat();
+}
+
+async function workloadIn(kube: Kube, namespace: string): Promise<string | undefined> {
+  const kinds = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS, PODS];
+  const lists = await Promise.all(kinds.map((kind) => kube.list<KubeObject>(kind, { namespace })));
+  const found = lists.flat().find(({ metadata }) => !metadata.deletionTimestamp && !metadata.ownerReferences?.length);
+  return found && describe(found);
+}
+
+async function removeObjects(kube: Kube, objects: KubeObject[], context: StepContext): Promise<void> {
+  if (objects[0]) context.progress(`Deleting ${describe(objects[0])}${objects[1] ? ' and more' : ''}`);
+  try {
+    await removeAll(kube, objects.map((object) => objectOf(entryOf('', object))));
+  } catch (error) {
+    if (!context.signal.aborted) throw error;
+    const lingering = await sideBySide(objects, (object) => kube.until(AbortSignal.timeout(3_000)).read(object));
+    const held = lingering.find((object) => object?.metadata.finalizers?.length);
+    if (!held) throw error;
+    throw new SlipwayError('app-removal-blocked', `${describe(held)} does not go away.`, {
+      evidence: `It waits for the finalizer ${held.metadata.finalizers?.join(', ')}.`,
+      fix: 'Get the controller that owns that finalizer running, or take the finalizer off, then run the same command.',
+    });
+  }
+}

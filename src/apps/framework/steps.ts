@@ -1,0 +1,69 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import type { Finding } from '../../engine/findings.ts';
+import type { Step, StepContext } from '../../engine/step.ts';
+import { within } from '../../engine/wait.ts';
+import type { Cluster } from '../../kube/cluster.ts';
+import type { Settings } from '../../settings/table.ts';
+import { type Action, type ActionContext, isAction, type Part } from './app.ts';
+import type { Values } from './inputs.ts';
+import type { AppRecord } from './record.ts';
+
+/** Less than the runner gives a step to wind down. */
+const EXPLAIN_MS = 4_000;
+
+/** One app or prerequisite on one cluster. */
+export interface Installation {
+  cluster: Cluster;
+  settings: Settings;
+  record: AppRecord;
+  learn?(values: Values): Promise<void>;
+}
+
+export const stepId = ({ kind, name }: Pick<AppRecord, 'kind' | 'name'>, id: string): string => `${kind}.${name}.${id}`;
+
+/** `current` gives the action as it is when its turn comes, which may depend on what earlier ones learnt. */
+export function toStep(action: Action, installation: Installation, current: () => Action = () => action): Step {
+  const { cluster, settings, record, learn = async () => {} } = installation;
+  const contextOf = async (context: StepContext): Promise<ActionContext> => ({
+    ...context,
+    ...{ cluster, settings, record, learn },
+    kube: await cluster.kube(context.signal),
+  });
+  return {
+    id: stepId(record, action.id),
+    title: action.title,
+    timeoutMs: action.timeoutMs,
+    inspect: async (context) => current().inspect(await contextOf(context)),
+    async apply(context) {
+      let waitingFor: string | undefined;
+      const progress: StepContext['progress'] = (text, transfer) => {
+        waitingFor = text;
+        context.progress(text, transfer);
+      };
+      try {
+        await current().apply(await contextOf({ ...context, progress }));
+      } catch (error) {
+        if (!(error instanceof SlipwayError) && !context.signal.aborted) throw error;
+        const failure = error instanceof SlipwayError ? error : timedOut(action, waitingFor);
+        const kube = await cluster.kube(within(EXPLAIN_MS));
+        throw (await current().explain?.(failure, kube).catch(() => undefined)) ?? error;
+      }
+    },
+  };
+}
+
+/** The same steps, each of which waits for the one before. */
+export function inTurn(steps: Step[]): Step[] {
+  return steps.map((step, index) => ({ ...step, needs: steps.slice(0, index).slice(-1).map(({ id }) => id) }));
+}
+
+export async function findingsOf(parts: Part[], installation: Installation, signal: AbortSignal): Promise<Finding[]> {
+  const context = { ...installation, signal, kube: await installation.cluster.kube(signal) };
+  const findings = await Promise.all(parts.map((part) => (isAction(part) ? [] : part.findings(context))));
+  return findings.flat().map((finding) => ({ ...finding, id: `${installation.record.name}.${finding.id}` }));
+}
+
+function timedOut({ title }: Action, evidence: string | undefined): SlipwayError {
+  const fix = 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.';
+  return new SlipwayError('timed-out', `"${title}" did not finish in time.`, { evidence, fix });
+}

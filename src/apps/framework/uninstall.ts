@@ -1,0 +1,89 @@
+import type { Finding } from '../../engine/findings.ts';
+import type { Step } from '../../engine/step.ts';
+import { whyStillNeeded } from '../prerequisites.ts';
+import { type App, isAction } from './app.ts';
+import { withDefaults } from './inputs.ts';
+import { AppRecord, recorded } from './record.ts';
+import { removeCustomResources, removeData, removeEntries } from './removal.ts';
+import { findingsOf, type Installation, inTurn, stepId, toStep } from './steps.ts';
+
+/** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
+export async function planRemoval(
+  app: App | undefined,
+  installation: Installation,
+  signal: AbortSignal,
+): Promise<{ findings: Finding[]; steps: Step[] }> {
+  const { record, settings } = installation;
+  const { purge } = settings;
+  const parts = app?.beforeRemoval?.(withDefaults(app.inputs, record.inputs), { purge }) ?? [];
+  const step = (id: string, title: string, apply: Step['apply']): Step => ({
+    id: stepId(record, id),
+    title,
+    inspect: async () => 'needed',
+    apply,
+  });
+  const purging = [
+    step('purge.resources', `Delete the custom resources of ${record.name}`, (context) =>
+      removeCustomResources(installation, context),
+    ),
+    step('purge.data', `Delete the CRDs, volumes and namespaces of ${record.name}`, (context) =>
+      removeData(installation, context),
+    ),
+  ] as const;
+  const removal = removalStep(installation);
+  return {
+    findings: await findingsOf(parts, installation, signal),
+    steps: inTurn([
+      ...parts.filter(isAction).map((action) => toStep(action, installation)),
+      ...(purge ? [purging[0], removal, purging[1]] : [removal]),
+      ...(await sharedRemovals(installation, signal)),
+      ...(purge ? [step('forget', `Forget the inputs of ${record.name}`, () => record.discard())] : []),
+    ]),
+  };
+}
+
+/** Part by part, last first: a resource must go while its operator is still there. */
+function removalStep(installation: Installation): Step {
+  const { record } = installation;
+  return {
+    id: stepId(record, 'remove'),
+    title: `Remove ${record.name}`,
+    inspect: async () => (record.details.state === 'removed' ? 'done' : 'needed'),
+    async apply(context) {
+      await record.clearMarks();
+      const { parts, inventory } = record.details;
+      const byPart = Map.groupBy(
+        inventory.filter(({ keep }) => !keep),
+        ({ part }) => part,
+      );
+      for (const part of [...new Set([...parts, ...byPart.keys()])].reverse()) {
+        await removeEntries(byPart.get(part) ?? [], installation, context);
+      }
+      await record.update({ state: 'removed' });
+    },
+  };
+}
+
+/** The prerequisites that Slipway installed and that no other app needs. Their CRDs stay, even in a purge. */
+async function sharedRemovals({ cluster, settings, record }: Installation, signal: AbortSignal): Promise<Step[]> {
+  const receipt = await cluster.receipt();
+  const others = recorded(receipt, 'app').filter(({ name, state }) => name !== record.name && state !== 'removed');
+  const ours = recorded(receipt, 'prerequisite').filter(
+    ({ state, inventory }) => state !== 'removed' && inventory.some(({ keep }) => !keep),
+  );
+  return Promise.all(
+    ours.reverse().map(async ({ name }): Promise<Step> => {
+      const shared = { cluster, settings, record: await AppRecord.open(cluster, 'prerequisite', name, signal) };
+      return {
+        ...removalStep(shared),
+        title: `Remove the prerequisite ${name}`,
+        async inspect(context) {
+          const user = others.find(({ prerequisites }) => prerequisites.includes(name));
+          if (user) return { skip: `${user.name} needs it` };
+          const reason = await whyStillNeeded(name, await cluster.kube(context.signal), settings);
+          return reason ? { skip: reason } : 'needed';
+        },
+      };
+    }),
+  );
+}

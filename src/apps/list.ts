@@ -1,0 +1,26 @@
+import { existsSync } from 'node:fs';
+import { usageError } from '../engine/errors.ts';
+import { suggest, unwrap } from '../settings/input.ts';
+import type { App } from './framework/app.ts';
+
+export const APPS: App[] = [
+  // One a line.
+];
+
+export const isRecipePath = (written: string): boolean => /[/\\]|\.(ya?ml|json)$/i.test(unwrap(written));
+
+export function builtInApp(name: string): App | undefined {
+  return APPS.find((app) => app.name === unwrap(name).toLowerCase());
+}
+
+/** A built-in app by its name, or a recipe by its path. */
+export async function findApp(written: string): Promise<App> {
+  const app = builtInApp(written);
+  if (app) return app;
+  const names = APPS.map(({ name }) => name);
+  throw usageError(
+    'unknown-app',
+    `There is no app ${written}.${suggest(written, names)}`,
+    existsSync(written) ? `For the recipe in that file, write ./${written}.` : `Name ${names.join(', ')} or a recipe file.`,
+  );
+}

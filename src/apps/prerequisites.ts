@@ -1,0 +1,111 @@
+import { PINNED_APPS } from '../download/versions.ts';
+import type { Kube } from '../kube/client.ts';
+import { describe, type KubeObject, named, type Resource } from '../kube/objects.ts';
+import { CRDS, DEPLOYMENTS } from '../kube/resources.ts';
+import type { Settings } from '../settings/table.ts';
+import { certManagerRelease } from './essentials/releases.ts';
+import type { Prerequisite } from './framework/app.ts';
+import { apply } from './framework/parts/apply.ts';
+import { hasCrd } from './framework/parts/check.ts';
+import { helm } from './framework/parts/helm.ts';
+
+const RAW = 'https://raw.githubusercontent.com';
+const SPIRE_CHARTS = 'https://spiffe.github.io/helm-charts-hardened';
+
+/** An uninstall leaves CRDs behind, so they alone do not show that a controller runs. */
+async function runs(kube: Kube, crd: string, labels: string): Promise<boolean> {
+  return !!(await kube.get(CRDS, crd)) && (await kube.list(DEPLOYMENTS, { labels })).length > 0;
+}
+
+export function certManager(): Prerequisite {
+  return {
+    name: 'cert-manager',
+    title: 'cert-manager',
+    isPresent: async (kube) =>
+      (await kube.list(DEPLOYMENTS)).some(({ metadata }) => /cert-?manager.*webhook/.test(metadata.name)) &&
+      !!(await kube.get(CRDS, 'certificates.cert-manager.io')),
+    parts: [helm({ id: 'release', title: 'Install cert-manager', release: certManagerRelease() })],
+  };
+}
+
+export function argoCd(): Prerequisite {
+  const from = { url: `${RAW}/argoproj/argo-cd/${PINNED_APPS.argoCd}/manifests/install.yaml`, pinned: true };
+  return {
+    name: 'argo-cd',
+    title: 'Argo CD',
+    isPresent: (kube) => runs(kube, 'applications.argoproj.io', 'app.kubernetes.io/part-of=argocd'),
+    parts: [apply({ id: 'manifest', title: 'Install Argo CD', from, namespace: 'argocd' })],
+  };
+}
+
+/** `alsoAlpha` accepts the pool's older API group. */
+export function inferencePool(alsoAlpha = false): Prerequisite {
+  const project = 'https://github.com/kubernetes-sigs/gateway-api-inference-extension';
+  const from = { url: `${project}/releases/download/${PINNED_APPS.inferenceExtension}/manifests.yaml`, pinned: true };
+  const versions = ['inference.networking.k8s.io/v1', ...(alsoAlpha ? ['inference.networking.x-k8s.io/v1alpha2'] : [])];
+  return {
+    name: 'inference-pool',
+    title: 'the InferencePool CRD of the Gateway API Inference Extension',
+    isPresent: async (kube) =>
+      (await Promise.all(versions.map((apiVersion) => kube.endpoint({ apiVersion, kind: 'InferencePool' })))).some(Boolean),
+    parts: [apply({ id: 'crds', title: "Install the Inference Extension's CRDs", from })],
+  };
+}
+
+export function spire(trustDomain?: string, className?: string): Prerequisite {
+  const namespace = 'spire-server';
+  const chart = (name: string, version: string) => ({ repository: SPIRE_CHARTS, name, version });
+  // Its controller manager passes over identities that have no class, unless it is told not to.
+  const controllerManager = className ? { className } : { watchClassless: true };
+  const values = [{ global: { spire: { trustDomain } }, 'spire-server': { controllerManager } }];
+  return {
+    name: 'spire',
+    title: 'SPIRE with its controller manager (the ClusterSPIFFEID CRD)',
+    isPresent: (kube) => hasCrd(kube, 'clusterspiffeids.spire.spiffe.io'),
+    parts: [
+      helm({
+        id: 'crds',
+        title: "Install SPIRE's CRDs",
+        release: { name: 'spire-crds', namespace, chart: chart('spire-crds', PINNED_APPS.spireCrds), values: [] },
+      }),
+      helm({
+        id: 'release',
+        title: 'Install SPIRE',
+        release: { name: 'spire', namespace, chart: chart('spire', PINNED_APPS.spire), values },
+      }),
+    ],
+  };
+}
+
+/** Those that a recipe can name. */
+export const PREREQUISITES = {
+  'cert-manager': certManager,
+  'argo-cd': argoCd,
+  'inference-pool': inferencePool,
+} satisfies Record<string, () => Prerequisite>;
+
+/** The objects that show that someone uses a prerequisite, apart from any app. */
+const USES: Record<string, Resource> = {
+  'cert-manager': { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' },
+  'argo-cd': { apiVersion: 'argoproj.io/v1alpha1', kind: 'Application' },
+  spire: { apiVersion: 'spire.spiffe.io/v1alpha1', kind: 'ClusterSPIFFEID' },
+};
+
+/** Why a prerequisite stays though no app needs it. */
+export async function whyStillNeeded(name: string, kube: Kube, settings: Settings): Promise<string | undefined> {
+  if (name === 'cert-manager' && settings.certManager) return 'it is turned on for the cluster';
+  const uses = USES[name];
+  for (const object of uses ? await kube.list(uses) : []) {
+    const isItsOwn = object.metadata.annotations?.['meta.helm.sh/release-name'] === name;
+    if (!isItsOwn && !(await isGoing(kube, object))) return `${describe(object)} uses it`;
+  }
+  return undefined;
+}
+
+/** What an app's resource owned outlives it for a moment. */
+async function isGoing(kube: Kube, { metadata }: KubeObject): Promise<boolean> {
+  const [owner] = metadata.ownerReferences ?? [];
+  if (metadata.deletionTimestamp || !owner) return !!metadata.deletionTimestamp;
+  const live = await kube.read(named(owner, owner.name, metadata.namespace));
+  return !live || isGoing(kube, live);
+}
