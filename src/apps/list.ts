@@ -21,6 +21,8 @@ export async function findApp(written: string): Promise<App> {
   throw usageError(
     'unknown-app',
     `There is no app ${written}.${suggest(written, names)}`,
-    existsSync(written) ? `For the recipe in that file, write ./${written}.` : `Name ${names.join(', ')} or a recipe file.`,
+    existsSync(written)
+      ? `For the recipe in that file, write ./${written}.`
+      : `Name ${names.join(', ')} or a recipe file.`,
   );
 }

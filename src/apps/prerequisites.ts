@@ -47,7 +47,9 @@ export function inferencePool(alsoAlpha = false): Prerequisite {
     name: 'inference-pool',
     title: 'the InferencePool CRD of the Gateway API Inference Extension',
     isPresent: async (kube) =>
-      (await Promise.all(versions.map((apiVersion) => kube.endpoint({ apiVersion, kind: 'InferencePool' })))).some(Boolean),
+      (await Promise.all(versions.map((apiVersion) => kube.endpoint({ apiVersion, kind: 'InferencePool' })))).some(
+        Boolean,
+      ),
     parts: [apply({ id: 'crds', title: "Install the Inference Extension's CRDs", from })],
   };
 }

@@ -7,6 +7,8 @@ import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from './setting-groups.ts';
 
 export const DEFAULT_COMMAND = 'install';
 
+const APP_INSTALL = ['set', 'values', 'withPrerequisites', 'adopt'] as const;
+
 export const COMMANDS: Command[] = [
   {
     name: 'install',
@@ -77,6 +79,34 @@ export const COMMANDS: Command[] = [
     summary: "Print the agent's manifests",
     settings: ['clusterName', 'apiUrl', 'agentImage', 'namespace', 'logLevel', 'ingressSync', 'autoInstall', 'caFile'],
     load: () => import('./commands/render.ts'),
+  },
+  {
+    name: 'app list',
+    summary: "List the apps, or one app's inputs",
+    operands: '[name|file]',
+    settings: TARGET,
+    load: () => import('./commands/app-list.ts'),
+  },
+  {
+    name: 'app install',
+    summary: 'Check, install and verify an app or a recipe',
+    operands: '<name|file...>',
+    settings: [...APP_INSTALL, 'skipCheck', 'online', ...TARGET, ...DOWNLOADS, ...CHANGING],
+    load: () => import('./commands/app-install.ts'),
+  },
+  {
+    name: 'app render',
+    summary: "Print an app's manifests, or its objects for Flux or Argo CD",
+    operands: '<name|file>',
+    settings: ['format', 'set', 'values', ...DOWNLOADS],
+    load: () => import('./commands/app-render.ts'),
+  },
+  {
+    name: 'app uninstall',
+    summary: 'Remove an app, keeping its CRDs and data',
+    operands: '<name|file>',
+    settings: ['purge', 'force', 'skipCheck', ...TARGET, ...DOWNLOADS, ...CHANGING],
+    load: () => import('./commands/app-uninstall.ts'),
   },
   {
     name: 'completion',

@@ -26,3 +26,15 @@ export const PINNED_CHARTS = {
   traefik: '41.3.0',
   'cert-manager': 'v1.21.1',
 } as const;
+
+/** The apps, and what they need. */
+export const PINNED_APPS = {
+  kubenest: '2.4.1',
+  jumpstarter: 'v0.9.0',
+  kleym: 'v0.12.0',
+  argoCd: 'v3.5.1',
+  /** The last with InferenceObjective, which kleym used before v0.10.0. */
+  inferenceExtension: 'v1.5.0',
+  spire: '0.30.1',
+  spireCrds: '0.5.0',
+} as const;

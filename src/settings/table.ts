@@ -1,5 +1,6 @@
 import type { Setting, ValuesOf } from './setting.ts';
 import { AGENT_SETTINGS } from './table/agent.ts';
+import { APP_SETTINGS } from './table/apps.ts';
 import { CLUSTER_SETTINGS } from './table/cluster.ts';
 import { CONTAINER_SETTINGS } from './table/containers.ts';
 import { DOWNLOAD_SETTINGS } from './table/download.ts';
@@ -16,6 +17,7 @@ const TABLE = {
   ...NODE_SETTINGS,
   ...CONTAINER_SETTINGS,
   ...MONITORING_SETTINGS,
+  ...APP_SETTINGS,
   ...JOIN_SETTINGS,
   ...DOWNLOAD_SETTINGS,
   ...REMOVAL_SETTINGS,

@@ -18,7 +18,11 @@ export interface Artifacts {
 }
 
 /** What an install downloads, with its prerequisites if asked. It contacts nothing. */
-export function artifacts(app: App, chosen: Values, { withPrerequisites }: Pick<Settings, 'withPrerequisites'>): Artifacts {
+export function artifacts(
+  app: App,
+  chosen: Values,
+  { withPrerequisites }: Pick<Settings, 'withPrerequisites'>,
+): Artifacts {
   const values = withDefaults(app.inputs, chosen);
   const shared = withPrerequisites ? (app.prerequisites?.(values) ?? []).flatMap(({ parts }) => parts) : [];
   const sources = [...shared, ...app.parts(values, 'render').filter(isAction)].flatMap(({ source }) =>
@@ -28,7 +32,9 @@ export function artifacts(app: App, chosen: Values, { withPrerequisites }: Pick<
   return {
     sources,
     manifests: [...new Map(sources.flatMap((each) => remoteOf(each) ?? []).map((each) => [each.url, each])).values()],
-    charts: sources.flatMap((each) => (each.kind === 'helm' && each.release.chart.repository ? each.release.chart : [])),
+    charts: sources.flatMap((each) =>
+      each.kind === 'helm' && each.release.chart.repository ? each.release.chart : [],
+    ),
     tools: [...(uses('helm') ? ['helm' as const] : []), ...(uses('kustomize') ? ['kubectl' as const] : [])],
   };
 }

@@ -52,10 +52,17 @@ export async function removeData(installation: Installation, context: StepContex
   const kube = await cluster.kube(context.signal);
   const isNamespace = ({ kind }: Entry): boolean => kind === NAMESPACES.kind;
   const { inventory } = record.details;
-  await removeEntries(inventory.filter((entry) => !isNamespace(entry)), installation, context);
+  await removeEntries(
+    inventory.filter((entry) => !isNamespace(entry)),
+    installation,
+    context,
+  );
 
   const receipt = await cluster.receipt();
-  const others = [...recorded(receipt, 'app').filter(({ name }) => name !== record.name), ...recorded(receipt, 'prerequisite')];
+  const others = [
+    ...recorded(receipt, 'app').filter(({ name }) => name !== record.name),
+    ...recorded(receipt, 'prerequisite'),
+  ];
   for (const entry of inventory.filter(isNamespace)) {
     const app = others.find((other) => other.inventory.some(({ namespace }) => namespace === entry.name));
     const tenant = app?.name ?? (await workloadIn(kube, entry.name));
@@ -83,7 +90,10 @@ async function workloadIn(kube: Kube, namespace: string): Promise<string | undef
 async function removeObjects(kube: Kube, objects: KubeObject[], context: StepContext): Promise<void> {
   if (objects[0]) context.progress(`Deleting ${describe(objects[0])}${objects[1] ? ' and more' : ''}`);
   try {
-    await removeAll(kube, objects.map((object) => objectOf(entryOf('', object))));
+    await removeAll(
+      kube,
+      objects.map((object) => objectOf(entryOf('', object))),
+    );
   } catch (error) {
     if (!context.signal.aborted) throw error;
     const lingering = await sideBySide(objects, (object) => kube.until(AbortSignal.timeout(3_000)).read(object));

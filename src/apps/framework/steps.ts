@@ -46,7 +46,11 @@ export function toStep(action: Action, installation: Installation, current: () =
         if (!(error instanceof SlipwayError) && !context.signal.aborted) throw error;
         const failure = error instanceof SlipwayError ? error : timedOut(action, waitingFor);
         const kube = await cluster.kube(within(EXPLAIN_MS));
-        throw (await current().explain?.(failure, kube).catch(() => undefined)) ?? error;
+        throw (
+          (await current()
+            .explain?.(failure, kube)
+            .catch(() => undefined)) ?? error
+        );
       }
     },
   };
@@ -54,7 +58,13 @@ export function toStep(action: Action, installation: Installation, current: () =
 
 /** The same steps, each of which waits for the one before. */
 export function inTurn(steps: Step[]): Step[] {
-  return steps.map((step, index) => ({ ...step, needs: steps.slice(0, index).slice(-1).map(({ id }) => id) }));
+  return steps.map((step, index) => ({
+    ...step,
+    needs: steps
+      .slice(0, index)
+      .slice(-1)
+      .map(({ id }) => id),
+  }));
 }
 
 export async function findingsOf(parts: Part[], installation: Installation, signal: AbortSignal): Promise<Finding[]> {

@@ -58,7 +58,11 @@ export async function installApp(session: Session, { cluster, settings }: Target
 
   if (app.recipe && plan.commands.size > 0 && !request.approved) {
     const planned = (await session.preview(plan.steps)).filter((step) => step.outcome === 'planned');
-    await approveCommands(session, app, planned.flatMap(({ id }) => plan.commands.get(id) ?? []));
+    await approveCommands(
+      session,
+      app,
+      planned.flatMap(({ id }) => plan.commands.get(id) ?? []),
+    );
   }
   const steps = await session.run(plan.steps, { cluster });
   if (settings.dryRun) return;
@@ -73,7 +77,8 @@ export async function installApp(session: Session, { cluster, settings }: Target
 export async function approveCommands(session: Session, app: App, commands: string[]): Promise<void> {
   if (commands.length === 0) return;
   // Escape sequences could hide a part of the command.
-  const visible = (text: string): string => text.replace(/[^\P{C}\n]/gu, (odd) => `\\u{${odd.codePointAt(0)?.toString(16)}}`);
+  const visible = (text: string): string =>
+    text.replace(/[^\P{C}\n]/gu, (odd) => `\\u{${odd.codePointAt(0)?.toString(16)}}`);
   session.note(`The recipe ${app.recipe} runs these commands on this machine:`);
   for (const command of commands) session.note(`  ${visible(command).replaceAll('\n', '\n    ')}`);
   if (session.settings.yes || session.settings.dryRun) return;

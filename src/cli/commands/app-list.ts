@@ -23,7 +23,12 @@ export async function run(session: Session): Promise<void> {
     state: states && (states.get(app.name) ?? 'not installed'),
   }));
   session.result.apps = apps;
-  session.say(table(apps.map((app) => [app.name, ...(app.state ? [app.state] : []), app.summary]), ''));
+  session.say(
+    table(
+      apps.map((app) => [app.name, ...(app.state ? [app.state] : []), app.summary]),
+      '',
+    ),
+  );
 }
 
 /** The list is of use with no cluster too, and is not worth asking for root. */

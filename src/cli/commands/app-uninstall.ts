@@ -41,7 +41,9 @@ export async function run(session: Session): Promise<void> {
 async function confirmRemoval(session: Session, { name, details }: AppRecord, context: string): Promise<void> {
   const { purge, force, yes, dryRun } = session.settings;
   const doomed = details.inventory.filter(({ keep }) => purge || !keep).map((entry) => `  ${describeEntry(entry)}`);
-  const more = purge ? ['  and all that its releases kept, and every object of those CRDs and in those namespaces'] : [];
+  const more = purge
+    ? ['  and all that its releases kept, and every object of those CRDs and in those namespaces']
+    : [];
   session.note([`Removing ${name} from the cluster of context ${context} deletes:`, ...doomed, ...more].join('\n'));
   if (force || yes || dryRun) return;
   if (session.interactive) return session.confirm('Go ahead?', false);

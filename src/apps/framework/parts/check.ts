@@ -36,7 +36,9 @@ export const checkClusterAdmin: Check = {
     });
     const fix = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
     return [
-      status.allowed ? pass('rights', 'This user may create CRDs.') : fail('rights', 'This user may not create CRDs.', fix),
+      status.allowed
+        ? pass('rights', 'This user may create CRDs.')
+        : fail('rights', 'This user may not create CRDs.', fix),
     ];
   },
 };

@@ -47,7 +47,11 @@ export async function trackReleaseData(
   const installed = await findRelease(kube, release);
   if (!installed?.scope) return;
   const crds = await kube.list(CRDS, { labels: `${RELEASE_LABEL}=${release.name}` });
-  const live = await Promise.all(manifestOf(installed).filter(holdsData).map((object) => kube.read(object)));
+  const live = await Promise.all(
+    manifestOf(installed)
+      .filter(holdsData)
+      .map((object) => kube.read(object)),
+  );
   const data = [...crds, ...live.filter((object) => !!object)];
   await record.track(data.map((object) => ({ ...entryOf(part, object), keep: true, release: release.name })));
 }

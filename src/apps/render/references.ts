@@ -1,0 +1,59 @@
+import { isMap, type Values } from '../../kube/helm/release.ts';
+import { decodeSecret, type KubeObject } from '../../kube/objects.ts';
+import { SECRETS, type Secret } from '../../kube/resources.ts';
+import type { App } from '../framework/app.ts';
+import { inputName } from '../framework/inputs.ts';
+
+const REFERENCE = /slipway-secret-reference\.([a-z0-9_-]+)\./;
+
+/** The values, with a stand-in for each secret one that is set or required. No secret gets further than this. */
+export function withReferences(app: App, given: Values): Values {
+  const references = Object.entries(app.inputs)
+    .filter(([key, input]) => input.secret && (input.required || given[key] != null))
+    .map(([key]) => [key, referenceTo(key)]);
+  return { ...given, ...Object.fromEntries(references) };
+}
+
+export const referenceTo = (key: string): string => `slipway-secret-reference.${inputName(key)}.`;
+
+/** The name of the first secret input that a value holds, at any depth. */
+export function referenceIn(value: unknown): string | undefined {
+  return REFERENCE.exec(JSON.stringify(value) ?? '')?.[1];
+}
+
+export interface SecretValue {
+  path: string[];
+  input: string;
+  /** The value is the secret and nothing more, so a reference can take its place. */
+  isWhole: boolean;
+}
+
+/** Helm values, parted into those that may be committed and the places of those that may not. */
+export function partValues(values: Values, at: string[] = []): { open: Values; secrets: SecretValue[] } {
+  const open = new Map<string, unknown>();
+  const secrets: SecretValue[] = [];
+  for (const [key, value] of Object.entries(values)) {
+    const input = referenceIn(value);
+    if (!input) open.set(key, value);
+    else if (!isMap(value)) secrets.push({ path: [...at, key], input, isWhole: value === referenceTo(input) });
+    else {
+      const inner = partValues(value, [...at, key]);
+      if (Object.keys(inner.open).length > 0) open.set(key, inner.open);
+      secrets.push(...inner.secrets);
+    }
+  }
+  return { open: Object.fromEntries(open), secrets };
+}
+
+/** For a Secret that holds anything, the note that takes its place. */
+export function noteForSecret(object: KubeObject): string | undefined {
+  if (object.kind !== SECRETS.kind) return undefined;
+  const content = Object.entries({ ...decodeSecret(object as Secret), ...(object as Secret).stringData });
+  if (content.length === 0) return undefined;
+  const keys = content.map(([key, value]) => (referenceIn(value) ? `${key} (the input ${referenceIn(value)})` : key));
+  return secretNote(object.metadata.name, object.metadata.namespace, keys);
+}
+
+export function secretNote(name: string, namespace: string | undefined, keys: string[]): string {
+  return `Left out: create the Secret ${namespace ? `${namespace}/` : ''}${name} yourself, with ${keys.join(', ')}.`;
+}

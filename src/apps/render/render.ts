@@ -1,0 +1,91 @@
+import { stringify } from 'yaml';
+import type { Activity } from '../../engine/step.ts';
+import { describe, type KubeObject, named } from '../../kube/objects.ts';
+import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+import { type App, isAction } from '../framework/app.ts';
+import { type Values, withDefaults } from '../framework/inputs.ts';
+import { chooseValues } from '../framework/resolve.ts';
+import { namespaceOf, objectsOf, type Source } from '../framework/sources.ts';
+import { ARGO_CD } from './argo-cd.ts';
+import { FLUX } from './flux.ts';
+import { noteForSecret, referenceIn, withReferences } from './references.ts';
+import { type GitOpsTool, notRenderable, type Rendered } from './tool.ts';
+
+const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
+
+/** What an install would put in the cluster, in order, with no cluster and no secret. */
+export async function renderApp(app: App, given: Values, settings: Settings, activity: Activity): Promise<Rendered> {
+  const values = withDefaults(app.inputs, await chooseValues(app, { given: withReferences(app, given) }, 'render'));
+  const tool = TOOLS[settings.format];
+  const sources = app
+    .parts(values, 'render')
+    .filter(isAction)
+    .flatMap(({ id, title, source }) => {
+      if (source) return source === 'nothing' ? [] : [{ id, source }];
+      const fix = `Use \`slipway app install ${app.recipe ?? app.name}\`.`;
+      throw notRenderable(`${app.name} cannot be rendered: "${title}" is not a set of objects.`, fix);
+    });
+
+  const needed = app.prerequisites?.(values) ?? [];
+  const whole: Rendered = { objects: [], notes: needed.map(({ title }) => `Install first: ${title}.`) };
+  let isFirstFollowed = true;
+  for (const { id, source } of sources) {
+    const followed = tool && follow(tool, isFirstFollowed ? app.name : `${app.name}-${id}`, source);
+    if (followed) isFirstFollowed = false;
+    const { objects, notes } = followed ?? (await writeOut(source, tool, settings, activity));
+    const isNew = (object: KubeObject): boolean => !whole.objects.some((each) => describe(each) === describe(object));
+    whole.objects.push(...objects.filter((object) => object.kind !== NAMESPACES.kind || isNew(object)));
+    whole.notes.push(...notes);
+  }
+  if (sources.length > 1)
+    whole.notes.push('The objects are in order: a later one may need the CRDs of an earlier one.');
+
+  const leaking = whole.objects.find(referenceIn);
+  if (leaking) {
+    const message = `${describe(leaking)} would hold the secret input ${referenceIn(leaking)}.`;
+    throw notRenderable(message, 'Have it read from a Secret.');
+  }
+  return whole;
+}
+
+export function toYaml({ objects, notes }: Rendered): string {
+  const comments = notes.flatMap((note) => note.split(/[\r\n\u0085\u2028\u2029]+/)).map((line) => `# ${line}\n`);
+  const options = { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
+  return comments.join('') + objects.map((object) => `---\n${stringify(object, options)}`).join('');
+}
+
+/** The tool's own objects for a source that it can fetch by itself. */
+function follow(tool: GitOpsTool, name: string, source: Source): Rendered | undefined {
+  if (source.kind === 'helm') {
+    const { repository } = source.release.chart;
+    return repository ? tool.release(name, source.release, repository) : undefined;
+  }
+  const kustomization = source.kind === 'kustomize' ? source : source.kind === 'manifest' ? source.inGit : undefined;
+  return kustomization?.git && tool.kustomization(name, { ...kustomization, git: kustomization.git });
+}
+
+async function writeOut(
+  source: Source,
+  tool: GitOpsTool | undefined,
+  settings: Settings,
+  activity: Activity,
+): Promise<Rendered> {
+  const namespace = namespaceOf(source);
+  const listed = await objectsOf(source, settings, activity);
+  const isListed = listed.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
+  const objects = [...(namespace && !isListed ? [named(NAMESPACES, namespace)] : []), ...listed].map((object) => {
+    const { apiVersion, kind, metadata } = object;
+    // Any other kind that has no namespace ignores the one given.
+    const isClusterWide = BUILT_IN.get(`${apiVersion}/${kind}`)?.namespaced === false;
+    const annotations = tool ? { ...metadata.annotations, ...tool.annotations } : metadata.annotations;
+    return {
+      ...object,
+      metadata: { ...metadata, namespace: isClusterWide ? undefined : metadata.namespace || namespace, annotations },
+    };
+  });
+  return {
+    objects: objects.filter((object) => !noteForSecret(object)),
+    notes: objects.flatMap((object) => noteForSecret(object) ?? []),
+  };
+}
