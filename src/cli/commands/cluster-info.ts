@@ -19,6 +19,7 @@ const HOW_TO_GROW = {
 };
 
 export async function run(session: Session): Promise<void> {
+  session.readOnly();
   const target = await findTarget(session);
   const { cluster, settings } = target;
   if (cluster.type === 'k3s' && target.local && installedRole() === 'worker') {

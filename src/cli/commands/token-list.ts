@@ -7,5 +7,5 @@ export async function run(session: Session): Promise<void> {
   const tokens = await listTokens(await k3sApi(session));
   session.result.tokens = tokens;
   const rows = tokens.map(({ id, expires, description }) => [id, expires ?? 'never', description ?? '']);
-  session.say(rows.length > 0 ? table([['ID', 'EXPIRES', 'MADE BY'], ...rows], '') : 'There are no join tokens.');
+  session.say(rows.length > 0 ? table([['ID', 'EXPIRES', 'DESCRIPTION'], ...rows], '') : 'There are no join tokens.');
 }

@@ -15,6 +15,7 @@ const JOINING: SettingKey[] = [
   'podCidr',
   'serviceCidr',
   'distroConfig',
+  'fresh',
   'skipCheck',
   'online',
   'unset',
@@ -38,7 +39,17 @@ export const JOIN_COMMANDS: Command[] = [
   {
     name: 'cluster-info',
     summary: 'Show how to reach the cluster, and a line that joins a worker',
-    settings: [...TARGET, 'ttl', 'publicAddress', 'releaseUrl', 'mirror', 'registryMirror', 'caFile', 'dryRun'],
+    settings: [
+      ...TARGET,
+      'ttl',
+      'tokenDescription',
+      'publicAddress',
+      'releaseUrl',
+      'mirror',
+      'registryMirror',
+      'caFile',
+      'dryRun',
+    ],
     load: () => import('../commands/cluster-info.ts'),
   },
   {

@@ -23,7 +23,8 @@ export async function ownServerUrl({ settings }: Target): Promise<string> {
 export async function showJoinLine(session: Session, target: Target): Promise<void> {
   const { cluster, settings } = target;
   const [kube, server] = await Promise.all([cluster.kube(session.signal), ownServerUrl(target)]);
-  const request = { ttlMs: settings.ttl ?? DEFAULT_TTL_MS, description: `slipway ${session.command}` };
+  const description = settings.tokenDescription ?? `slipway ${session.command}`;
+  const request = { ttlMs: settings.ttl ?? DEFAULT_TTL_MS, description };
   const { id, token, expires } = await issueToken(kube, cluster.access, request);
   const command = joinLine(server, token, settings);
   session.revealed.join = { command, server, token, expires };
@@ -37,6 +38,7 @@ export async function showJoinLine(session: Session, target: Target): Promise<vo
 
 /** The API of the k3s cluster that a command on tokens or nodes is about. */
 export async function k3sApi(session: Session): Promise<Kube> {
+  session.readOnly();
   const target = await findTarget(session);
   if (target.local && !isK3sServer(target)) {
     throw new SlipwayError(

@@ -1,3 +1,5 @@
+import type { KeptSet } from '../../data/kept-store.ts';
+import { returnToWorkerStep, setAsideStep } from '../../data/reattach.ts';
 import type { Site } from '../../distros/distro.ts';
 import { isEnrolled, serverVersion } from '../../distros/k3s/join/membership.ts';
 import { prepareRollback } from '../../distros/k3s/join/rollback.ts';
@@ -29,9 +31,9 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
     await requireRoot(session, 'k3s needs root');
   await session.lock();
 
-  const receipt = await openRecord({ type: 'k3s', name: 'k3s' });
-  const { given, before } = await heldByHost(session, 'k3s', receipt);
-  const held = resolveSettings(given, before);
+  const receipt = await openRecord({ type: 'k3s', name: 'k3s', role });
+  const { given, before, kept } = await heldByHost(session, 'k3s', receipt);
+  const held = resolveSettings(given, { ...kept?.settings, ...before });
   const [admitted, facts] = await Promise.all([seekAdmission(session, role, held, before), gatherFacts(held)]);
   session.report(admitted.findings);
   const installed = present ? before.kubernetesVersion : undefined;
@@ -48,7 +50,8 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
 
   const plan = [
     ...fixes,
-    ...after(['fix.*'], joinSteps(site, role, admitted.admission)),
+    ...after(['fix.*', 'data.set-aside'], joinSteps(site, role, admitted.admission)),
+    ...(kept && !(present && settings.fresh) ? [keptDataStep(kept.set, settings.fresh)] : []),
     ...after([NODE_JOINED], commandStep(facts.user)),
   ];
   const { nodeName, nodeIp, server, kubernetesVersion, yes, dryRun } = settings;
@@ -67,6 +70,12 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
   session.result.node = { name: nodeName, address: nodeIp, role, server, version: kubernetesVersion };
   session.say(`\n${nodeName} is a Ready ${role} of ${server}.`);
   return site;
+}
+
+/** What a first server kept describes a whole cluster, which only an install can bring back. */
+function keptDataStep(kept: KeptSet, fresh: boolean): Step {
+  const hadJoined = kept.cluster.role === 'worker' || !!kept.settings.server;
+  return hadJoined && !fresh ? returnToWorkerStep(kept) : setAsideStep(kept);
 }
 
 /** A host that the cluster has taken in is left as it is, for the same command to continue. */

@@ -12,7 +12,7 @@ import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { configFiles, type NodeSpec } from './config.ts';
 import { singleServerFault } from './join/faults.ts';
 import { knownFault } from './known-faults.ts';
-import { binary, binFolder, installedRole, type Role } from './layout.ts';
+import { binary, binFolder, installedRole, type Role, serviceFile, usesOpenRc } from './layout.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
@@ -52,6 +52,7 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
       async apply(context) {
         const downloaded = await files(context);
         await placeBinary(downloaded.binary);
+        if (!usesOpenRc()) await orderAfterTimeSync(site, node.role);
         await run(['sh', downloaded.script, node.role === 'server' ? 'server' : 'agent'], {
           signal: context.signal,
           onLine: context.progress,
@@ -94,6 +95,13 @@ export async function placeBinary(downloaded: string): Promise<void> {
   await copyFile(downloaded, beside);
   await chmod(beside, 0o755);
   await rename(beside, binary());
+}
+
+/** Certificates that are made or checked before the clock is set at boot are not yet valid. */
+async function orderAfterTimeSync({ receipt }: Site, role: Role): Promise<void> {
+  const path = `${serviceFile(role)}.d/slipway.conf`;
+  await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
+  await writeAtomically(path, '[Unit]\nAfter=time-sync.target\n', { mode: 0o644 });
 }
 
 /** Returns once k3s is up. Its pods run on meanwhile. */

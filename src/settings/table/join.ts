@@ -10,7 +10,6 @@ export const taint = kinds.matching(
   'a taint such as gpu=true:NoSchedule (or PreferNoSchedule, or NoExecute)',
 );
 
-/** What `install` takes beyond the cluster's own settings: to join, to be joined, and to show the join line. */
 export const JOIN_SETTINGS = {
   server: { help: 'The k3s server to join', kind: kinds.url, value: 'url', variables: ['K3S_URL'], remember: 'host' },
   joinToken: {
@@ -29,6 +28,7 @@ export const JOIN_SETTINGS = {
     default: 'server',
   },
   ttl: { help: 'How long the join token lasts', kind: kinds.duration, value: 'time', otherwise: '1h' },
+  tokenDescription: { help: 'What `token list` says of the join token', kind: kinds.text, value: 'text' },
   clusterInit: {
     help: "Keep k3s's data in etcd, so that more servers can join",
     kind: kinds.boolean,

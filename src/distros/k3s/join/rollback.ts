@@ -6,7 +6,7 @@ import { removeTree } from '../../../host/mounted.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../../distro.ts';
-import { NODE_IDENTITY_FOLDER } from '../layout.ts';
+import { NODE_IDENTITY_FOLDER, serviceFile } from '../layout.ts';
 import { removalSteps } from '../removal.ts';
 
 /** What k3s and its kubelet make, and k3s's own uninstall leaves. */
@@ -33,6 +33,7 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
     inspect: async () => 'needed',
     async apply() {
       for (const { id } of receipt.made('file')) await removeFile(id);
+      await removeIfEmpty(`${serviceFile(receipt.cluster.role ?? 'worker')}.d`);
     },
   };
   return {

@@ -32,6 +32,7 @@ export function parseJoinToken(pasted: string): JoinToken {
   if (hash && !/^[0-9a-f]{64}$/.test(hash)) {
     throw damaged(`the part before "::" should be K10 and 64 hexadecimal digits, and has ${hash.length} characters`);
   }
+  if (hash === undefined && /^[0-9a-f]{60}/.test(credentials)) throw damaged('it has no "::" with a secret after it');
   const caHash = hash || undefined;
   if (BOOTSTRAP_TOKEN.test(credentials)) return { text, kind: 'bootstrap', secret: secret(credentials), caHash };
   const [, user, password] = /^([^:]*):(.+)$/.exec(credentials) ?? [];
