@@ -1,5 +1,6 @@
 import { SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import { endWithUs } from './reaper.ts';
 
 const KILL_AFTER_MS = 3_000;
 const EVIDENCE_LINES = 8;
@@ -55,6 +56,7 @@ export async function exec(argv: string[], options: ExecOptions = {}): Promise<E
   })`${argv}`.run();
 
   const { child } = running;
+  const ended = child?.pid ? endWithUs(child.pid) : undefined;
   // A program may end without reading its input; its exit code tells the rest.
   child?.stdin?.on('error', () => {});
   if (onLine) {
@@ -70,6 +72,7 @@ export async function exec(argv: string[], options: ExecOptions = {}): Promise<E
   signal?.addEventListener('abort', stop, { once: true });
 
   const { exitCode, stdout, stderr } = await running;
+  ended?.();
   signal?.removeEventListener('abort', stop);
   clearTimeout(escalation);
   if (escalation) signalGroup(child?.pid, 'SIGKILL');
