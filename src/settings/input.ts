@@ -1,4 +1,4 @@
-import { readFileSync, statSync } from 'node:fs';
+import { closeSync, openSync, readSync } from 'node:fs';
 import { closest, distance } from 'fastest-levenshtein';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 
@@ -7,9 +7,9 @@ export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, a
 
 /** A user's file as text, without a byte order mark. `what` names it in errors: "config file". */
 export function readUserFile(path: string, what: string, maxBytes: number = LIMITS.settingsBytes): string {
-  let bytes: Buffer | undefined;
+  let bytes: Buffer;
   try {
-    if (statSync(path).size <= maxBytes) bytes = readFileSync(path);
+    bytes = readAtMost(path, maxBytes + 1);
   } catch (error) {
     const why = codeOf(error) === 'ENOENT' ? 'it does not exist' : messageOf(error);
     throw usageError(
@@ -18,7 +18,7 @@ export function readUserFile(path: string, what: string, maxBytes: number = LIMI
       'Check the path and its permissions.',
     );
   }
-  if (!bytes || bytes.length > maxBytes) {
+  if (bytes.length > maxBytes) {
     throw usageError(
       'file-too-large',
       `The ${what} ${path} is over the limit of ${maxBytes / MEGABYTE} MB.`,
@@ -29,6 +29,20 @@ export function readUserFile(path: string, what: string, maxBytes: number = LIMI
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
   } catch {
     throw usageError('file-unreadable', `The ${what} ${path} is not UTF-8 text.`, 'Save it again as UTF-8.');
+  }
+}
+
+/** A pipe or a device has no size to check beforehand. */
+function readAtMost(path: string, limit: number): Buffer {
+  const file = openSync(path, 'r');
+  try {
+    const buffer = Buffer.allocUnsafe(limit);
+    let length = 0;
+    for (let read = 1; read > 0 && length < limit; length += read)
+      read = readSync(file, buffer, length, limit - length, null);
+    return buffer.subarray(0, length);
+  } finally {
+    closeSync(file);
   }
 }
 

@@ -1,0 +1,56 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { AGENT_CONFIG, agentObjects } from '../../../src/apps/pipeops/manifests.ts';
+import { specOf } from '../../../src/apps/pipeops/steps.ts';
+import { flagsOf } from '../../../src/distros/k3s/in-force.ts';
+import { exec, run } from '../../../src/host/exec.ts';
+import { resolveSettings } from '../../../src/settings/resolve.ts';
+
+const awkward = fc.oneof(
+  fc.string({ unit: 'grapheme' }),
+  fc.array(fc.constantFrom(...'\'"`$(){}\\;&|<>*?~#: -=!%\n', 'no', '0600', '$HOME')).map((parts) => parts.join('')),
+);
+
+test('any text reaches a program as the one argument that it was', async () => {
+  const echoed = async (words: string[]) => {
+    expect((await run(['printf', '%s\\0', 'first', ...words])).split('\0').slice(1, -1)).toEqual(words);
+  };
+  await fc.assert(fc.asyncProperty(fc.array(awkward.filter((word) => !word.includes('\0'))), echoed), {
+    seed: 1,
+    numRuns: 60,
+  });
+});
+
+test("any cluster name is one value in the agent's configuration", () => {
+  const stored = (clusterName: string) => {
+    const objects = agentObjects(specOf({ ...resolveSettings(), clusterName }));
+    const { data } = objects.find(({ kind, metadata }) => kind === 'ConfigMap' && metadata.name === AGENT_CONFIG);
+    expect(parse(data['config.yaml'], { version: '1.1' }).agent.cluster_name).toBe(clusterName);
+  };
+  fc.assert(fc.property(awkward, stored), { seed: 1 });
+});
+
+test("the options in a unit that k3s's script wrote are read back", () => {
+  const unit = `[Service]\nExecStart=/usr/local/bin/k3s \\\n    server \\\n\t'--disable=traefik' \\\n\t'--disable' \\\n\t'servicelb' \\\n\t'--data-dir' \\\n\t'/srv/a b' \\\n\t'--cluster-init' \\\n\nRestart=--not-a-flag\n`;
+  expect(Object.fromEntries(flagsOf(unit))).toEqual({
+    disable: ['traefik', 'servicelb'],
+    'data-dir': ['/srv/a b'],
+    'cluster-init': ['true'],
+  });
+});
+
+test('a program that ignores SIGTERM is ended with its children', async () => {
+  const stop = new AbortController();
+  let grandchild = 0;
+  const onLine = (line: string) => {
+    grandchild = Number(line);
+    stop.abort();
+  };
+  await expect(
+    exec(['sh', '-c', 'trap "" TERM; tail -f /dev/null & echo $!; wait'], { signal: stop.signal, onLine }),
+  ).rejects.toThrow();
+  await expect
+    .poll(async () => (await exec(['ps', '-o', 'stat=', '-p', String(grandchild)])).stdout, { timeout: 20_000 })
+    .toMatch(/^(Z.*\s*)?$/);
+});

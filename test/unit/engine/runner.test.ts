@@ -1,0 +1,118 @@
+import { describe, expect, test } from 'vitest';
+import { SlipwayError } from '../../../src/engine/errors.ts';
+import { Receipt } from '../../../src/engine/receipt.ts';
+import { runPlan } from '../../../src/engine/runner.ts';
+
+/** Steps over a set of names, each of which makes its own name. */
+function world(...already: string[]) {
+  const made = new Set(already);
+  const step = (id: string, needs: string[] = [], more = {}) => ({
+    id,
+    title: id,
+    needs,
+    inspect: async () => (made.has(id) ? 'done' : 'needed'),
+    apply: async () => void made.add(id),
+    ...more,
+  });
+  return { made, step };
+}
+
+async function run(plan, options = {}) {
+  const result = await runPlan(plan, {
+    receipt: Receipt.unsaved(),
+    signal: new AbortController().signal,
+    emit() {},
+    ...options,
+  });
+  return { ...result, outcomes: Object.fromEntries(result.steps.map(({ id, outcome }) => [id, outcome])) };
+}
+
+const untilStopped = ({ signal }) =>
+  new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
+const failing = { apply: () => Promise.reject(new SlipwayError('broken', 'It broke.', { fix: 'Mend it.' })) };
+
+describe('the runner', () => {
+  test('applies only what is not so, in the order of needs', async () => {
+    const { made, step } = world('b.one');
+    const { outcomes } = await run([
+      step('c', ['b.*']),
+      step('b.two', ['a', 'not-in-the-plan']),
+      step('b.one'),
+      step('a'),
+    ]);
+    expect([...made]).toEqual(['b.one', 'a', 'b.two', 'c']);
+    expect(outcomes).toEqual({ a: 'changed', 'b.one': 'unchanged', 'b.two': 'changed', c: 'changed' });
+  });
+
+  test('runs independent steps side by side', async () => {
+    const { step } = world();
+    const [left, right] = [Promise.withResolvers(), Promise.withResolvers()];
+    const meet = (mine, theirs) => ({ apply: () => Promise.all([mine.resolve(), theirs.promise]) });
+    expect((await run([step('left', [], meet(left, right)), step('right', [], meet(right, left))])).failures).toEqual(
+      [],
+    );
+  });
+
+  test('a dry run changes nothing, takes no guard, and does not look at what is yet to be made', async () => {
+    const { made, step } = world('done');
+    const refuse = () => Promise.reject(new Error('must not be called'));
+    const { outcomes } = await run([step('done'), step('a', ['done']), step('b', ['a'], { inspect: refuse })], {
+      dryRun: true,
+      beforeChange: refuse,
+    });
+    expect(outcomes).toEqual({ done: 'unchanged', a: 'planned', b: 'planned' });
+    expect([...made]).toEqual(['done']);
+  });
+
+  test('a failure stops what needs it; with keepGoing, the rest goes on', async () => {
+    const { step } = world();
+    const slow = { apply: () => new Promise((resolve) => setImmediate(resolve)) };
+    const plan = [step('bad', [], failing), step('after', ['bad']), step('slow', [], slow), step('other', ['slow'])];
+    expect((await run(plan)).outcomes).toEqual({ bad: 'failed', after: 'skipped', slow: 'changed', other: 'skipped' });
+    expect((await run(plan, { keepGoing: true })).outcomes).toMatchObject({ after: 'skipped', other: 'changed' });
+  });
+
+  test('a step stays unfinished in the receipt until a run sees it done', async () => {
+    const receipt = Receipt.unsaved();
+    await run([world().step('a', [], failing)], { receipt });
+    expect(receipt.isUnfinished('a')).toBe(true);
+    await run([world('a').step('a')], { receipt });
+    expect(receipt.isUnfinished('a')).toBe(false);
+  });
+
+  test('a deadline names what the step was waiting for', async () => {
+    const apply = (context) => {
+      context.progress('the moon');
+      return untilStopped(context);
+    };
+    const { failures } = await run([world().step('a', [], { apply })], { timeoutMs: 1 });
+    expect(failures).toMatchObject([{ error: { code: 'timed-out', evidence: 'the moon' } }]);
+  });
+
+  test('an interruption has exit code 130', async () => {
+    const stop = new AbortController();
+    const apply = (context) => Promise.all([untilStopped(context), stop.abort()]);
+    const { failures } = await run([world().step('a', [], { apply })], { signal: stop.signal });
+    expect(failures).toMatchObject([{ error: { code: 'interrupted', exitCode: 130 } }]);
+  });
+
+  test('a full disk is told apart from a bug', async () => {
+    const throwing = (error) => ({ apply: () => Promise.reject(error) });
+    const { step } = world();
+    const plan = [
+      step('a', [], throwing(Object.assign(new Error('write'), { code: 'ENOSPC' }))),
+      step('b', [], throwing(new TypeError('x'))),
+    ];
+    expect((await run(plan, { keepGoing: true })).failures.map(({ error }) => error.code)).toEqual([
+      'disk-full',
+      'internal-error',
+    ]);
+  });
+
+  test('a cycle or a repeated id is refused before anything runs', async () => {
+    const { made, step } = world();
+    await expect(run([step('ok'), step('a', ['b']), step('b', ['a'])])).rejects.toThrow('cycle');
+    await expect(run([step('a'), step('a')])).rejects.toThrow('repeats');
+    expect(made.size).toBe(0);
+  });
+});
