@@ -69,8 +69,8 @@ async function releaseFindings(kube: Kube, { name, chart }: Component, release: 
   const [drift, unready] = await Promise.all([driftOf(kube, objects), unreadyWorkloads(kube, lasting)]);
   const { version } = record.chart.metadata;
   const findings: Finding[] = [];
-  if (unready.length > 0) findings.push(fail(id, `${name} is not ready. ${unready.join('; ')}`, REPAIR));
-  if (drift.length > 0) findings.push(fail(`drift.${name}`, `${name} has drifted: ${drift.join('; ')}.`, REPAIR));
+  if (unready.length > 0) findings.push(fail(id, `${name} is not ready. ${firstOf(unready, 1)}`, REPAIR));
+  if (drift.length > 0) findings.push(fail(`drift.${name}`, `${name} has drifted: ${firstOf(drift, 3)}.`, REPAIR));
   if (findings.length === 0) findings.push(pass(id, `${name} ${version} is ready in ${release.namespace}.`));
   if (release.changedByHand) {
     const fix = `The next \`slipway install\` undoes that; to keep it, give --component-values ${name}=FILE.`;
@@ -88,4 +88,8 @@ async function targetFindings(kube: Kube, objects: KubeObject[]): Promise<Findin
   if ('problem' in targets) return [fail(id, `${targets.problem}.`, REPAIR)];
   if (targets.down.length === 0) return [pass(id, `Every Prometheus target is up (${targets.live}).`)];
   return [warn(id, `Prometheus cannot scrape ${targets.down.join(', ')}.`, 'See the Targets page of Prometheus.')];
+}
+
+function firstOf(lines: string[], most: number): string {
+  return [...lines.slice(0, most), ...(lines.length > most ? [`and ${lines.length - most} more`] : [])].join('; ');
 }

@@ -56,10 +56,12 @@ export const TRAEFIK: Component = {
   values: ({ offers }) => ({
     ...requesting([25, 64]),
     global: { checkNewVersion: false },
-    ...(!offers.loadBalancer && {
-      service: { spec: { type: 'NodePort' } },
-      ports: { web: { nodePort: NODE_PORTS.http }, websecure: { nodePort: NODE_PORTS.https } },
-    }),
+    // Of someone else's cluster nothing is known, so it gets the chart's LoadBalancer.
+    ...(offers.ours &&
+      !offers.loadBalancer && {
+        service: { spec: { type: 'NodePort' } },
+        ports: { web: { nodePort: NODE_PORTS.http }, websecure: { nodePort: NODE_PORTS.https } },
+      }),
   }),
 };
 
