@@ -52,10 +52,15 @@ async function offerCurrentContext(
 async function chooseForHost(session: Session, facts: HostFacts): Promise<Located> {
   const { chooseDistro } = await import('../../distros/choose.ts');
   const { choice, candidates } = chooseDistro(facts, session.settings);
+  const [suited] = candidates;
+  if (!choice && suited && session.command === 'check') {
+    session.note(`No kind of cluster can run here as it is. Checking for ${suited.type}, which suits this host best.`);
+    return locateOfType(suited.type, session.settings);
+  }
   if (!choice) {
     throw new SlipwayError('no-distribution', 'No kind of cluster can run on this host as it is.', {
       evidence: candidates.map(({ type, reasons }) => `${type}: ${reasons.join(' ')}`).join('\n'),
-      fix: 'Mend what holds one of them back, or deploy to a cluster elsewhere with --cluster-type existing.',
+      fix: 'Run `slipway check` for the fixes, or deploy to a cluster elsewhere with --cluster-type existing.',
     });
   }
   session.note(`Chose ${choice.type}. ${choice.reasons.join(' ')}`);

@@ -119,7 +119,12 @@ async function openLocal(
   const early = resolveSettings(onHost.given, { ...onHost.kept?.settings, ...onHost.before });
   const facts = known ?? (await gatherFacts(early));
   const site: Site = { name, key, settings: early, facts, receipt };
-  const state = await distro.state(site, session.signal);
+  const state = await distro.state(site, session.signal).catch((error): ClusterState => {
+    // The checks say what is wrong with the runtime, along with all else that is.
+    const checksFollow = ['check', 'install'].includes(session.command) && !receipt.find(MADE_CLUSTER, key);
+    if (checksFollow && facts.runtime?.state !== 'running' && error.code === 'runtime-unreachable') return 'absent';
+    throw error;
+  });
   const ours = state === 'absent' || !!receipt.find(MADE_CLUSTER, key) || onHost.isOurs;
   const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.offers, ours });
 
