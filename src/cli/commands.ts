@@ -58,7 +58,15 @@ export const COMMANDS: Command[] = [
   {
     name: 'uninstall',
     summary: 'Remove the agent and monitoring, or the cluster too',
-    settings: [...keysOf(REMOVAL_SETTINGS), 'namespace', 'monitoringNamespace', ...TARGET, ...DOWNLOADS, ...CHANGING],
+    settings: [
+      ...keysOf(REMOVAL_SETTINGS),
+      'agentVia',
+      'namespace',
+      'monitoringNamespace',
+      ...TARGET,
+      ...DOWNLOADS,
+      ...CHANGING,
+    ],
     load: () => import('./commands/uninstall.ts'),
   },
   {

@@ -1,5 +1,7 @@
 import { planComponents } from '../../apps/components.ts';
 import { usageError } from '../../engine/errors.ts';
+import { installOnHost } from '../forms/on-host.ts';
+import { leaveHost } from '../forms/switching.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describeChanges, describePlan, describeSettings } from '../install/overview.ts';
 import { installPlan } from '../install/plan.ts';
@@ -11,6 +13,8 @@ import type { Target } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
   if (session.settings.nodeType === 'agent') return (await import('./join-worker.ts')).run(session);
+  if (await installOnHost(session)) return;
+  const leaving = await leaveHost(session);
   const target = await chooseTarget(session, { changes: !session.settings.dryRun });
   const { cluster, settings, local, receipt } = target;
   if (local?.distro.type === 'k3s' && local.state === 'absent' && session.given.server) {
@@ -34,7 +38,7 @@ export async function run(session: Session): Promise<void> {
   const fixes = permittedFixes(session, checked);
   requirePassed(checked, fixes);
 
-  const plan = await installPlan(target, fixes, components.steps);
+  const plan = [...(await installPlan(target, fixes, components.steps)), ...leaving];
   const isFirst = target.before.agent === undefined;
   const overview = isFirst || settings.dryRun ? describeSettings(target) : undefined;
   for (const text of [overview, describeChanges(target)]) if (text) session.note(`\n${text}\n`);

@@ -1,6 +1,7 @@
 import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { EXIT, SlipwayError, toSlipwayError } from '../../engine/errors.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
+import { uninstallOnHost } from '../forms/on-host.ts';
 import { describeCluster } from '../install/overview.ts';
 import { fold } from '../output/streams.ts';
 import type { Session } from '../session.ts';
@@ -12,6 +13,7 @@ import { combine, confirmRemoval, type Removal } from '../uninstall/removal.ts';
 const WAKE_WITHIN_MS = 90_000;
 
 export async function run(session: Session): Promise<void> {
+  if (await uninstallOnHost(session)) return;
   const target = await findInstallation(session).catch((error) => {
     throw error.code?.startsWith?.('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
   });

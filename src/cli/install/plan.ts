@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { agentSteps } from '../../apps/pipeops/steps.ts';
+import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
 import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
 import { CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import type { Role } from '../../distros/k3s/layout.ts';
@@ -16,7 +16,7 @@ export async function installPlan(target: Target, fixes: Step[], components: Ste
     ...(await clusterSteps(target)),
     rememberStep(target),
     ...(await keptDataSteps(target)),
-    ...after(['data.*'], [...components, ...(settings.agent ? agentSteps(cluster, settings) : [])]),
+    ...after(['data.*'], [...components, ...(settings.agent ? agentStepsVia(cluster, settings) : [])]),
   ];
 }
 

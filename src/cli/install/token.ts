@@ -8,7 +8,10 @@ import type { Target } from '../target/target.ts';
 export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
 
 /** The token that was given, else the one in the cluster, else one typed now. A dry run goes on without. */
-export async function obtainToken(session: Session, { settings, before, local }: Target): Promise<string | undefined> {
+export async function obtainToken(
+  session: Session,
+  { settings, before, local }: Pick<Target, 'settings' | 'before' | 'local'>,
+): Promise<string | undefined> {
   const token = settings.token ?? before.token;
   if (token || !settings.agent) return token;
   // A cluster that is only stopped still holds its token, which is read once it is up.

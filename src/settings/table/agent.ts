@@ -1,4 +1,4 @@
-import { boolean, dnsLabel, imageName, matching, oneOf, token, url } from '../kinds.ts';
+import { boolean, dnsLabel, imageName, integer, matching, oneOf, release, token, url } from '../kinds.ts';
 import type { Setting } from '../setting.ts';
 
 export const AGENT_SETTINGS = {
@@ -35,6 +35,28 @@ export const AGENT_SETTINGS = {
     variables: ['AGENT_IMAGE'],
     default: 'ghcr.io/pipeopshq/pipeops-k8-agent:latest',
     remember: 'cluster',
+  },
+  agentVia: {
+    help: 'How the agent runs: manifest, helm, docker or binary',
+    kind: oneOf(['manifest', 'helm', 'docker', 'binary']),
+    value: 'form',
+    variables: ['SLIPWAY_AGENT_VIA'],
+    default: 'manifest',
+    remember: 'cluster',
+  },
+  agentRelease: {
+    help: "The release of the agent's chart or bare program",
+    kind: (value: string) => (value.toLowerCase() === 'latest' ? 'latest' : release(value)),
+    value: 'version',
+    otherwise: 'Pinned',
+    remember: 'cluster',
+  },
+  agentPort: {
+    help: "The port of the agent's bare program",
+    kind: integer(1024, 65535),
+    value: 'port',
+    default: 8080,
+    remember: 'host',
   },
   namespace: {
     help: "The agent's namespace",

@@ -1,0 +1,128 @@
+import { once } from 'node:events';
+import { copyFile, readFile } from 'node:fs/promises';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { exec, run } from '../../../host/exec.ts';
+import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../../host/files.ts';
+import { cacheFolder } from '../../../host/paths.ts';
+import { AGENT } from '../manifests.ts';
+import { agentArguments, HOST_CONFIG, type HostForm, type HostSpec, unsupported, writeConfig } from './host-form.ts';
+import { releaseOf } from './release.ts';
+
+const RELEASES = 'https://github.com/PipeOpsHQ/pipeops-k8-agent/releases';
+const PROGRAM = `/usr/local/bin/${AGENT}`;
+const UNIT = `${AGENT}.service`;
+const UNIT_FILE = `/etc/systemd/system/${UNIT}`;
+const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
+const MARK = '# Written by Slipway, revision ';
+
+function unit(spec: HostSpec, revision: string): string {
+  return `${MARK}${revision}
+[Unit]
+Description=PipeOps agent
+# The agent dials once as it starts, and never again if that fails.
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+ExecStart=${[PROGRAM, ...agentArguments(spec)].join(' ')}
+EnvironmentFile=${TOKEN_FILE}
+DynamicUser=yes
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
+`;
+}
+
+async function shown(signal: AbortSignal): Promise<Record<string, string>> {
+  const properties = '--property=ActiveState,SubState,NRestarts,InvocationID,FragmentPath';
+  const { stdout } = await exec(['systemctl', 'show', properties, UNIT], { signal });
+  return Object.fromEntries(stdout.split('\n').map((line) => line.split('=')));
+}
+
+/** Another program on the port would also answer the health check in the agent's place. */
+async function requireFreePort(port: number): Promise<void> {
+  const server = createServer().listen(port);
+  try {
+    await once(server, 'listening');
+  } catch {
+    throw new SlipwayError('agent-port-taken', `Port ${port}, on which the agent listens, is in use.`, {
+      fix: 'Choose another with --agent-port.',
+    });
+  }
+  await once(server.close(), 'close');
+}
+
+export const BINARY: HostForm = {
+  name: 'binary',
+  description: `the service ${UNIT}`,
+  logCommand: `journalctl -u ${AGENT}`,
+
+  async requireSupport() {
+    if (await exists('/run/systemd/system')) return;
+    throw unsupported('binary', 'systemd is not running here.', 'Give --agent-via docker.');
+  },
+
+  async find(signal) {
+    const [text, state] = await Promise.all([readText(UNIT_FILE), shown(signal)]);
+    if (!text?.startsWith(MARK)) return text || state.FragmentPath || (await exists(PROGRAM)) ? 'foreign' : undefined;
+    return {
+      revision: text.slice(MARK.length).split('\n')[0],
+      running: state.ActiveState === 'active',
+      crashed: Number(state.NRestarts) > 0 || state.SubState === 'auto-restart' || state.ActiveState === 'failed',
+    };
+  },
+
+  async fetch(settings, activity, refresh) {
+    const { download, publishedChecksum } = await import('../../../download/download.ts');
+    const agentRelease = releaseOf(settings);
+    const folder = `${RELEASES}/${agentRelease === 'latest' ? 'latest/download' : `download/${agentRelease}`}`;
+    const artifact = {
+      name: `the PipeOps agent ${agentRelease}`,
+      url: `${folder}/${AGENT}-linux-${process.arch === 'arm64' ? 'arm64' : 'amd64'}`,
+      checksum: { url: `${folder}/checksums.txt` },
+    };
+    if (!refresh) return download(artifact, settings, activity);
+    const sha256 = await publishedChecksum(artifact, settings, activity.signal);
+    return download({ ...artifact, checksum: { sha256 } }, settings, activity);
+  },
+
+  async setAside() {
+    const copy = join(cacheFolder(), `${AGENT}.previous`);
+    await makeFolder(cacheFolder());
+    await copyFile(PROGRAM, copy);
+    return copy;
+  },
+
+  async start(spec, program, revision, signal) {
+    await requireFreePort(spec.agentPort);
+    // The unit comes first and goes last, since its mark is what shows the program to be Slipway's.
+    await writeAtomically(UNIT_FILE, unit(spec, revision), { mode: 0o644 });
+    await writeAtomically(PROGRAM, await readFile(program), { mode: 0o755 });
+    await writeConfig(spec, { port: spec.agentPort }, { mode: 0o644 });
+    await writeAtomically(TOKEN_FILE, `PIPEOPS_TOKEN="${spec.token.replace(/["\\$`]/g, '\\$&')}"\n`);
+    await run(['systemctl', 'daemon-reload'], { signal });
+    await run(['systemctl', 'enable', '--now', UNIT], { signal });
+  },
+
+  async remove(signal) {
+    await run(['systemctl', 'disable', '--now', UNIT], { signal });
+    await exec(['systemctl', 'reset-failed', UNIT], { signal });
+    for (const file of [PROGRAM, TOKEN_FILE, UNIT_FILE]) await removeFile(file);
+    await run(['systemctl', 'daemon-reload'], { signal });
+  },
+
+  storedToken: async () =>
+    /^PIPEOPS_TOKEN="(.+)"$/m.exec((await readText(TOKEN_FILE)) ?? '')?.[1]?.replace(/\\(.)/g, '$1'),
+
+  port: async ({ agentPort }) => agentPort,
+
+  async log(signal) {
+    const match = `_SYSTEMD_INVOCATION_ID=${(await shown(signal)).InvocationID}`;
+    return (await exec(['journalctl', match, '--output=cat', '--lines=2000', '--no-pager', '--quiet'], { signal }))
+      .stdout;
+  },
+};

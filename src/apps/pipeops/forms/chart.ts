@@ -1,0 +1,106 @@
+import { readdir, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { SlipwayError } from '../../../engine/errors.ts';
+import type { Activity } from '../../../engine/step.ts';
+import { makeFolder } from '../../../host/files.ts';
+import { digestOf } from '../../../kube/apply.ts';
+import type { Chart, Release } from '../../../kube/helm/release.ts';
+import { describe, type KubeObject } from '../../../kube/objects.ts';
+import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../../kube/resources.ts';
+import type { Settings } from '../../../settings/table.ts';
+import { revisionOf } from '../link.ts';
+import { AGENT, AGENT_CONFIG, type AgentSpec, agentObjects, isLatest, REVISION } from '../manifests.ts';
+import { releaseOf } from './release.ts';
+
+const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
+const REPLACED_TEMPLATE = 'configmap.yaml';
+/** The vendor's own template writes the token into the ConfigMap, and no value stops it or adds a CA. */
+const CONFIG_TEMPLATE = `apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ${AGENT_CONFIG}
+  namespace: {{ .Release.Namespace }}
+data: {{ toJson .Values.slipway.files }}
+`;
+const TRIAL_TOKEN = 'a-token-that-only-a-secret-may-hold';
+
+/** Whether Slipway installed this agent through Helm, which labels it as Helm's own. */
+export function isOurChart(deployment: Deployment | undefined): boolean {
+  return !!deployment?.metadata.annotations?.['meta.helm.sh/release-name'] && !!revisionOf(deployment);
+}
+
+function vendorsChart(release: string): Chart {
+  return { repository: REPOSITORY, name: AGENT, version: release === 'latest' ? undefined : release.slice(1) };
+}
+
+export function chartValues(spec: AgentSpec, release: string): object {
+  const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
+  // The chart joins the two with a colon, which also spells a digest.
+  const [, repository = spec.agentImage, tag = 'latest'] = /^(.+):([^/:]+)$/.exec(spec.agentImage) ?? [];
+  return {
+    image: { repository, tag, pullPolicy: isLatest(spec.agentImage) ? 'Always' : 'IfNotPresent' },
+    agent: {
+      args: ['--config=/etc/pipeops/config.yaml', `--log-level=${spec.logLevel}`, '--in-cluster=true'],
+      cluster: { name: spec.clusterName },
+      pipeops: { apiUrl: spec.apiUrl, token: spec.token },
+      autoInstallComponents: spec.autoInstall,
+      // For whoever upgrades by hand to the vendor's own template, which takes a false for unset.
+      enableIngressSync: String(spec.ingressSync),
+      compatibility: { ingress: { switchExistingToTraefik: false } },
+    },
+    // With this on, the release owns its namespace, and removing it deletes the agent's identity.
+    rbac: { create: false },
+    podAnnotations: { [REVISION]: digestOf([spec, release]) },
+    startupProbe: { enabled: false },
+    readinessProbe: { initialDelaySeconds: 1, periodSeconds: 2 },
+    slipway: { files, release, spec },
+  };
+}
+
+export function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {
+  const values = [chartValues(spec, release)];
+  return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app' };
+}
+
+/** Unpacks the vendor's chart into `folder` with its ConfigMap replaced, and proves that this is enough. */
+export async function prepareChart(
+  folder: string,
+  spec: AgentSpec,
+  settings: Settings,
+  activity: Activity,
+): Promise<string> {
+  const [{ extract }, { fetchChart, renderChart }] = await Promise.all([
+    import('tar'),
+    import('../../../kube/helm/index.ts'),
+  ]);
+  const file = await fetchChart(vendorsChart(releaseOf(settings)), settings, activity);
+  const chart = join(folder, AGENT);
+  await rm(chart, { recursive: true, force: true });
+  await makeFolder(chart);
+  await extract({ file, cwd: chart, strip: 1, strict: true, preserveOwner: false });
+  const templates = await readdir(join(chart, 'templates')).catch((): string[] => []);
+  if (!templates.includes(REPLACED_TEMPLATE)) throw unsafeChart(settings, `It has no templates/${REPLACED_TEMPLATE}.`);
+  await writeFile(join(chart, 'templates', REPLACED_TEMPLATE), CONFIG_TEMPLATE);
+
+  const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, releaseOf(settings), chart);
+  const [danger] = (await renderChart(trial, settings, activity)).flatMap(dangerIn);
+  if (danger) throw unsafeChart(settings, danger);
+  return chart;
+}
+
+function dangerIn(object: KubeObject): string[] {
+  if (object.kind === NAMESPACES.kind) return [`It would own ${describe(object)}.`];
+  const leaks = object.kind !== SECRETS.kind && JSON.stringify(object).includes(TRIAL_TOKEN);
+  return leaks ? [`It would put the token in ${describe(object)}.`] : [];
+}
+
+function unsafeChart(settings: Settings, evidence: string): SlipwayError {
+  return new SlipwayError(
+    'agent-chart-unsafe',
+    `The agent's chart ${releaseOf(settings)} cannot be installed safely.`,
+    {
+      evidence,
+      fix: 'Choose another with --agent-release, or give --agent-via manifest. The agent was not touched.',
+    },
+  );
+}

@@ -1,0 +1,129 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { secret } from '../../../engine/redact.ts';
+import { doneIf, type Step, type StepContext } from '../../../engine/step.ts';
+import { within } from '../../../engine/wait.ts';
+import { applyAll, ensureNamespace, outOfDate } from '../../../kube/apply.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { CLUSTER_READY, type Cluster } from '../../../kube/cluster.ts';
+import { driftOf, findRelease, manifestOf, releaseStep, valuesOf } from '../../../kube/helm/index.ts';
+import { valueAt } from '../../../kube/helm/release.ts';
+import { isOurs, type KubeObject } from '../../../kube/objects.ts';
+import { CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
+import type { Settings } from '../../../settings/table.ts';
+import { dropFallback, readFallback, saveFallback } from '../fallback.ts';
+import { noteIdentity, readIdentity } from '../identity.ts';
+import { linkOf } from '../link.ts';
+import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
+import { findAgentParts } from '../parts.ts';
+import { awaitRegistration, replaceFailedPod } from '../registration.ts';
+import { AGENT_DEPLOYED, AGENT_VERIFIED, wantedSpec } from '../steps.ts';
+import { agentRelease, chartValues, isOurChart, prepareChart } from './chart.ts';
+import { foreignAgent, removeFromCluster, withOutcome } from './leaving.ts';
+import { releaseOf } from './release.ts';
+
+const FALL_BACK_WITHIN_MS = 120_000;
+
+/** The agent as a release of the vendor's chart, beside rights that Slipway applies itself. */
+export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
+  const { namespace } = settings;
+  const name = { name: AGENT, namespace };
+  let rolled = false;
+
+  const install = async (spec: AgentSpec, context: StepContext, beforeChange?: () => Promise<void>): Promise<void> => {
+    const folder = await mkdtemp(join(tmpdir(), 'slipway-chart-'));
+    try {
+      const release = agentRelease(spec, releaseOf(settings), await prepareChart(folder, spec, settings, context));
+      await beforeChange?.();
+      const kube = await cluster.kube(context.signal);
+      await ensureNamespace(kube, namespace);
+      await applyAll(kube, rightsOf(spec));
+      await releaseStep(release, { id: AGENT_DEPLOYED, title: AGENT }, cluster, settings).apply(context);
+    } finally {
+      await rm(folder, { recursive: true, force: true });
+    }
+  };
+
+  const afterFallingBack = async (error: unknown, outer: StepContext): Promise<unknown> => {
+    if (!(error instanceof SlipwayError) || outer.signal.aborted) return error;
+    const context = { ...outer, signal: within(FALL_BACK_WITHIN_MS, outer.signal) };
+    const kube = await cluster.kube(context.signal);
+    const previous = await readFallback(kube, namespace);
+    if (!previous) return error;
+    secret(previous.token);
+    context.progress('Putting back the settings that worked');
+    return withOutcome(error, async () => {
+      await install(previous, context);
+      await dropFallback(kube, namespace);
+      await awaitRegistration(kube, await deploymentOf(kube, namespace), context);
+    });
+  };
+
+  const deploy: Step = {
+    id: AGENT_DEPLOYED,
+    title: "Install the PipeOps agent's chart",
+    needs: [CLUSTER_READY, ...(settings.autoInstall ? ['component.*'] : [])],
+    async inspect({ signal }) {
+      const kube = await cluster.kube(signal);
+      const [{ deployments }, installed] = await Promise.all([findAgentParts(kube, settings), findRelease(kube, name)]);
+      const foreign = deployments.find((each) => !isOurs(each) && !isOurChart(each));
+      if (foreign) throw foreignAgent(foreign);
+      if (installed?.status !== 'deployed' || installed.changedByHand) return 'needed';
+      const spec = await wantedSpec(kube, cluster, settings);
+      const wanted = JSON.parse(JSON.stringify(chartValues(spec, releaseOf(settings))));
+      const departures = [...(await driftOf(kube, manifestOf(installed))), ...(await outOfDate(kube, rightsOf(spec)))];
+      return doneIf(isDeepStrictEqual(valuesOf(installed), wanted) && departures.length === 0);
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const spec = await wantedSpec(kube, cluster, settings);
+      await install(spec, context, async () => {
+        const live = await kube.get(DEPLOYMENTS, AGENT, namespace);
+        const installed = await findRelease(kube, name);
+        const previous = installed && (valueAt(valuesOf(installed), 'slipway', 'spec') as AgentSpec | undefined);
+        if (live && previous && (await linkOf(kube, live)).state === 'registered') await saveFallback(kube, previous);
+        // Helm takes over no object of another's, and a Deployment's selector cannot change.
+        if (!installed) await removeFromCluster(cluster, settings, context);
+        rolled = true;
+      }).catch(async (error) => {
+        throw rolled ? await afterFallingBack(error, context) : error;
+      });
+    },
+  };
+
+  const verify: Step = {
+    id: AGENT_VERIFIED,
+    title: 'Wait for the agent to register with PipeOps',
+    needs: [AGENT_DEPLOYED],
+    async inspect({ signal }) {
+      if (!settings.verify) return { skip: 'turned off by --no-verify' };
+      const kube = await cluster.kube(signal);
+      const link = await linkOf(kube, await deploymentOf(kube, namespace));
+      return doneIf(!rolled && link.state === 'registered' && !(await readFallback(kube, namespace)));
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const deployment = await deploymentOf(kube, namespace);
+      if (!rolled) await replaceFailedPod(kube, deployment);
+      await awaitRegistration(kube, deployment, context).catch(async (error) => {
+        throw await afterFallingBack(error, context);
+      });
+      await dropFallback(kube, namespace);
+      await noteIdentity(context.receipt, await readIdentity(kube, namespace));
+    },
+  };
+  return [deploy, verify];
+}
+
+function rightsOf(spec: AgentSpec): KubeObject[] {
+  return agentObjects(spec).filter(({ kind }) => kind === CLUSTER_ROLES.kind || kind === CLUSTER_ROLE_BINDINGS.kind);
+}
+
+async function deploymentOf(kube: Kube, namespace: string): Promise<Deployment> {
+  const deployment = await kube.get(DEPLOYMENTS, AGENT, namespace);
+  if (deployment) return deployment;
+  throw new SlipwayError('agent-missing', "The agent's release has no Deployment.", { fix: 'Run `slipway install`.' });
+}

@@ -1,0 +1,81 @@
+import { join } from 'node:path';
+import { stringify } from 'yaml';
+import { SlipwayError } from '../../../engine/errors.ts';
+import type { Activity } from '../../../engine/step.ts';
+import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../../host/files.ts';
+import type { Settings } from '../../../settings/table.ts';
+
+/** A folder of Slipway's own, so that the files of a hand-made install are never overwritten. */
+export const HOST_CONFIG = '/etc/pipeops/slipway';
+export const CONFIG_FILE = join(HOST_CONFIG, 'config.yaml');
+export const CA_FILE = join(HOST_CONFIG, 'ca.crt');
+
+export type HostFormName = 'docker' | 'binary';
+
+export type HostSpec = Pick<
+  Settings,
+  'clusterName' | 'apiUrl' | 'agentImage' | 'agentRelease' | 'agentPort' | 'logLevel'
+> & {
+  token: string;
+  ca?: string;
+  /** Outside a cluster the agent stores nothing, and would make up a new one in each container. */
+  agentId: string;
+};
+
+/** Slipway's agent as it is on this host. */
+export interface Found {
+  revision?: string;
+  running: boolean;
+  /** It has stopped at least once since it was set up. */
+  crashed: boolean;
+}
+
+/** One way to run the agent outside a cluster. */
+export interface HostForm {
+  name: HostFormName;
+  /** "the Docker container pipeops-agent". */
+  description: string;
+  logCommand: string;
+  /** Throws if this host cannot run it. */
+  requireSupport(signal: AbortSignal): Promise<void>;
+  find(signal: AbortSignal): Promise<Found | 'foreign' | undefined>;
+  /** Gets the image or the program, and returns what `start` takes. `refresh` asks again what `latest` is. */
+  fetch(settings: Settings, activity: Activity, refresh: boolean): Promise<string>;
+  /** What runs now, in a form that `start` takes even once it has been removed. */
+  setAside(signal: AbortSignal): Promise<string>;
+  start(spec: HostSpec, artifact: string, revision: string, signal: AbortSignal): Promise<void>;
+  remove(signal: AbortSignal): Promise<void>;
+  storedToken(): Promise<string | undefined>;
+  /** Where its HTTP port is on the loopback address. */
+  port(spec: HostSpec, signal: AbortSignal): Promise<number | undefined>;
+  /** What it has logged since it last started. */
+  log(signal: AbortSignal): Promise<string>;
+}
+
+export function agentArguments({ logLevel }: HostSpec): string[] {
+  return [`--config=${CONFIG_FILE}`, `--log-level=${logLevel}`];
+}
+
+/** `token` is left out where the agent gets it from its environment. */
+export async function writeConfig(
+  { agentId, clusterName, apiUrl, ca }: HostSpec,
+  { port, token }: { port: number; token?: string },
+  options: WriteOptions,
+): Promise<void> {
+  const config = {
+    agent: { id: agentId, cluster_name: clusterName, port, enable_ingress_sync: false },
+    pipeops: { api_url: apiUrl, token, ...(ca && { tls: { ca_file: CA_FILE } }) },
+  };
+  const style = { defaultStringType: 'QUOTE_DOUBLE', defaultKeyType: 'PLAIN', doubleQuotedAsJSON: true } as const;
+  // First, or the folders would get the file's owner.
+  await makeFolder(HOST_CONFIG);
+  await (ca ? writeAtomically(CA_FILE, ca, { mode: 0o644 }) : removeFile(CA_FILE));
+  await writeAtomically(CONFIG_FILE, stringify(config, { ...style, lineWidth: 0 }), options);
+}
+
+export function unsupported(name: HostFormName, evidence: string, fix: string): SlipwayError {
+  return new SlipwayError('agent-form-unsupported', `This host cannot run the agent with --agent-via ${name}.`, {
+    evidence,
+    fix,
+  });
+}

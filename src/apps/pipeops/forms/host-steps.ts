@@ -1,0 +1,128 @@
+import { randomBytes } from 'node:crypto';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { type Activity, doneIf, type Step } from '../../../engine/step.ts';
+import { pollUntil, within } from '../../../engine/wait.ts';
+import { digestOf } from '../../../kube/apply.ts';
+import { resolveSettings, toRemember } from '../../../settings/resolve.ts';
+import type { Settings } from '../../../settings/table.ts';
+import { AGENT_DEPLOYED, AGENT_VERIFIED } from '../steps.ts';
+import { type HostAgent, IDENTITY, linkOnHost, stopOnHost } from './host-agent.ts';
+import type { HostForm, HostSpec } from './host-form.ts';
+import { withOutcome } from './leaving.ts';
+import { releaseOf } from './release.ts';
+
+const FALL_BACK_WITHIN_MS = 120_000;
+
+export interface HostPlan {
+  form: HostForm;
+  agent: HostAgent;
+  settings: Settings;
+  ca?: string;
+  /** Ask again what `latest` is. */
+  refresh?: boolean;
+  /** Runs once the image or program is at hand, and before the new agent starts. */
+  makeWay?: Step;
+}
+
+export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: string | undefined): HostSpec {
+  const { clusterName, apiUrl, agentImage, agentPort, logLevel, token = '' } = settings;
+  const noted = receipt.find(IDENTITY.kind, IDENTITY.id)?.details?.agentId as string | undefined;
+  const agentId = noted ?? `agent-${randomBytes(8).toString('hex')}`;
+  return {
+    clusterName,
+    apiUrl,
+    agentImage,
+    agentRelease: releaseOf(settings),
+    agentPort,
+    logLevel,
+    token,
+    ca,
+    agentId,
+  };
+}
+
+/** Installs, changes or upgrades the agent on this host. One that was registered is put back if the new one fails. */
+export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay }: HostPlan): Step[] {
+  const spec = hostSpecOf(agent, settings, ca);
+  const revision = digestOf(spec);
+  const [old] = agent.ours;
+  const oldSpec = hostSpecOf(agent, resolveSettings({ token: agent.before.token }, agent.before), agent.ca);
+  let artifact: string | undefined;
+  let oldArtifact: string | undefined;
+
+  const isSound = async (signal: AbortSignal): Promise<boolean> =>
+    !refresh &&
+    agent.ours.length === 1 &&
+    old?.form === form &&
+    old.revision === revision &&
+    old.running &&
+    // An agent whose first dial failed never dials again.
+    (await linkOnHost(form, spec, signal)).state !== 'failed';
+
+  const afterFallingBack = async (error: unknown, activity: Activity): Promise<unknown> => {
+    if (!old || !oldArtifact || !(error instanceof SlipwayError) || activity.signal.aborted) return error;
+    const [signal, kept] = [within(FALL_BACK_WITHIN_MS, activity.signal), oldArtifact];
+    activity.progress('Putting back the settings that worked');
+    return withOutcome(error, async () => {
+      await stopOnHost(signal);
+      await old.form.start(oldSpec, kept, digestOf(oldSpec), signal);
+      await awaitLink(old.form, oldSpec, { ...activity, signal });
+    });
+  };
+
+  const fetch: Step = {
+    id: 'agent.fetch',
+    title: form.name === 'docker' ? "Fetch the agent's image" : "Fetch the agent's program",
+    inspect: async ({ signal }) => doneIf(await isSound(signal)),
+    async apply(context) {
+      artifact = await form.fetch(settings, context, refresh);
+    },
+  };
+  const deploy: Step = {
+    id: AGENT_DEPLOYED,
+    title: `Run the PipeOps agent as ${form.description}`,
+    needs: [fetch.id, ...(makeWay ? [makeWay.id] : [])],
+    inspect: async () => doneIf(!artifact),
+    async apply(context) {
+      const { signal, receipt } = context;
+      const worked = old && (await linkOnHost(old.form, oldSpec, signal)).state === 'registered';
+      if (worked) oldArtifact = await old.form.setAside(signal);
+      await receipt.record({ ...IDENTITY, details: { agentId: spec.agentId } });
+      if (!worked) await receipt.remember(toRemember(settings, 'host'));
+      await stopOnHost(signal);
+      await form.start(spec, artifact ?? '', revision, signal).catch(async (error) => {
+        throw await afterFallingBack(error, context);
+      });
+    },
+  };
+  const verify: Step = {
+    id: AGENT_VERIFIED,
+    title: 'Wait for the agent to register with PipeOps',
+    needs: [AGENT_DEPLOYED],
+    async inspect({ signal }) {
+      if (!settings.verify) return { skip: 'turned off by --no-verify' };
+      return doneIf(!artifact && (await linkOnHost(form, spec, signal)).state === 'registered');
+    },
+    apply: (context) =>
+      awaitLink(form, spec, context).catch(async (error) => {
+        throw await afterFallingBack(error, context);
+      }),
+  };
+  const remember: Step = {
+    id: 'settings.remember',
+    title: 'Remember the settings',
+    needs: [AGENT_VERIFIED],
+    inspect: async ({ receipt }) => doneIf(digestOf(receipt.settings) === digestOf(toRemember(settings, 'host'))),
+    apply: ({ receipt }) => receipt.remember(toRemember(settings, 'host')),
+  };
+  return [fetch, ...(makeWay ? [{ ...makeWay, needs: [fetch.id] }] : []), deploy, verify, remember];
+}
+
+async function awaitLink(form: HostForm, spec: HostSpec, { signal, progress }: Activity): Promise<void> {
+  await pollUntil(async () => {
+    const link = await linkOnHost(form, spec, signal);
+    if (link.state === 'failed') throw link.error;
+    if (link.state === 'pending') progress(link.detail);
+    return link.state === 'registered';
+  }, signal);
+}

@@ -1,0 +1,91 @@
+import { HOST_FORMS, type HostAgent, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
+import type { HostForm } from '../../apps/pipeops/forms/host-form.ts';
+import { hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
+import { trustedCa } from '../../apps/pipeops/steps.ts';
+import { SlipwayError, usageError } from '../../engine/errors.ts';
+import { type Given, parseSetting, settingNamed } from '../../settings/given.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
+import type { Settings } from '../../settings/table.ts';
+import { describeChanges, describePlan } from '../install/overview.ts';
+import { obtainToken } from '../install/token.ts';
+import { fold, paint } from '../output/streams.ts';
+import type { Session } from '../session.ts';
+import { becomeRoot, clusterAgent } from './switching.ts';
+
+export const NO_CLUSTER_ACCESS =
+  'Outside a cluster the agent has no cluster access: PipeOps sees it, and can deploy and manage nothing through it.';
+
+/** Installs the agent in Docker or as a service; with `upgrade`, fetches it anew. */
+export async function install(session: Session, upgrade?: { version?: string }): Promise<void> {
+  refuseClusterWork(session.given);
+  await becomeRoot(session);
+  await session.lock();
+  const agent = await readHostAgent(session.signal);
+  const leaving = agent.ours.length === 0 && !upgrade ? await clusterAgent(session) : undefined;
+  const before = { ...leaving?.before, ...agent.before, token: agent.before.token ?? leaving?.before.token };
+  const settings = resolveSettings(session.given, before);
+  const form = formOf(settings, agent, !!upgrade);
+  if (upgrade?.version) Object.assign(settings, atVersion(form, settings, upgrade.version));
+  session.settings = settings;
+
+  await form.requireSupport(session.signal);
+  refuseForeign(agent);
+  settings.token = await obtainToken(session, { settings, before });
+  const forgetsCa = settings.unset.some((name) => settingNamed(name) === 'caFile');
+  const ca = trustedCa(settings) ?? (forgetsCa ? undefined : (agent.ca ?? leaving?.ca));
+  const plan = hostSteps({ form, agent, settings, ca, refresh: !!upgrade, makeWay: leaving?.step });
+
+  const changes = describeChanges({ settings, before });
+  if (changes) session.note(`\n${changes}\n`);
+  if (agent.ours[0]?.form !== form) {
+    session.warn(`${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
+    if (session.interactive && !settings.yes && !settings.dryRun) {
+      session.note(`${describePlan(await session.preview(plan, { receipt: agent.receipt }))}\n`);
+      await session.confirm('Go ahead?');
+    }
+  }
+  await session.run(plan, { receipt: agent.receipt, cluster: leaving?.cluster });
+  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+
+  session.result.agent = { registered: settings.verify, via: form.name, clusterAccess: false };
+  const state = settings.verify
+    ? `registered with PipeOps as ${settings.clusterName}`
+    : 'deployed, not registered: --no-verify was given';
+  session.say(`\n${fold('stdout', paint('stdout', 'bold', `The agent in ${form.description} is ${state}.`), 0)}`);
+  session.say(fold('stdout', NO_CLUSTER_ACCESS, 0));
+  session.say(`Its log: ${form.logCommand}`);
+}
+
+function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: boolean): HostForm {
+  if ((agentVia === 'docker' || agentVia === 'binary') && (ours[0] || !isUpgrade)) return HOST_FORMS[agentVia];
+  throw new SlipwayError('agent-missing', 'No agent of Slipway runs on this host.', {
+    fix: 'Run `slipway install --agent-via docker`, or give binary, manifest or helm.',
+  });
+}
+
+function atVersion({ name }: HostForm, { agentImage }: Settings, version: string): Given {
+  if (name === 'binary') return { agentRelease: parseSetting('agentRelease', version, 'The version') };
+  const image = `${agentImage.replace(/(:[^/@:]+)?(@.*)?$/, '')}:${version}`;
+  return { agentImage: parseSetting('agentImage', image, 'The image of that version') };
+}
+
+function refuseClusterWork({ monitoring, app, autoInstall }: Given & { app?: string[] }): void {
+  const wish = (monitoring && 'Monitoring') || (app?.length && '--app') || (autoInstall && '--auto-install');
+  if (!wish) return;
+  throw usageError(
+    'bad-setting',
+    `${wish} needs a cluster, and an agent in Docker or as a binary comes with none.`,
+    'Leave it out, or give --agent-via manifest.',
+  );
+}
+
+function refuseForeign({ foreign: [form] }: HostAgent): void {
+  if (!form) return;
+  const [thing, removal] =
+    form.name === 'docker'
+      ? [form.description, '`docker rm --force pipeops-agent`']
+      : [`${form.description} or its program`, 'its unit and /usr/local/bin/pipeops-agent deleted'];
+  throw new SlipwayError('agent-not-ours', `This host has an agent that Slipway did not install: ${thing}.`, {
+    fix: `Keep that one, or remove it (${removal}) and run the same command.`,
+  });
+}

@@ -1,0 +1,121 @@
+// Moving the agent between a cluster and this host. The old one always stops before the new one starts.
+import { isOurChart } from '../../apps/pipeops/forms/chart.ts';
+import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
+import { foreignAgent, removeFromCluster } from '../../apps/pipeops/forms/leaving.ts';
+import { LEFT_HOST } from '../../apps/pipeops/forms/steps.ts';
+import { caInForce, readAgent } from '../../apps/pipeops/live.ts';
+import { findAgentParts } from '../../apps/pipeops/parts.ts';
+import { SlipwayError, usageError } from '../../engine/errors.ts';
+import type { Step } from '../../engine/step.ts';
+import { exists } from '../../host/files.ts';
+import { isRoot } from '../../host/paths.ts';
+import { CLUSTER_READY, type Cluster } from '../../kube/cluster.ts';
+import { isOurs } from '../../kube/objects.ts';
+import type { Given } from '../../settings/given.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
+import { requireRoot } from '../elevate.ts';
+import { describeCluster } from '../install/overview.ts';
+import type { Session } from '../session.ts';
+import { locate } from '../target/locate.ts';
+import { openTarget } from '../target/target.ts';
+
+const WHY_ROOT = 'An agent on this host needs root';
+const CARRIED = ['token', 'clusterName', 'apiUrl', 'agentImage', 'logLevel', 'mirror', 'registryMirror', 'caFile'];
+
+/** The settings that go with the agent from one form to another. */
+function carried(before: Given): Given {
+  return Object.fromEntries(Object.entries(before).filter(([key, value]) => CARRIED.includes(key) && value));
+}
+
+/** Root has not this user's records, so a cluster that only they know is handed over by its kubeconfig. */
+export async function becomeRoot(session: Session): Promise<void> {
+  if (isRoot()) return;
+  const located = (await exists(HOST_CONFIG)) ? undefined : await locate(session.settings);
+  const target = located && located.type !== 'k3s' ? await openTarget(session, located) : undefined;
+  if (!target?.answers) return requireRoot(session, WHY_ROOT);
+  const { files, context } = target.cluster.access;
+  process.env.KUBECONFIG = files.join(':');
+  await requireRoot(session, WHY_ROOT, { clusterType: 'existing', context });
+}
+
+export interface ClusterAgent {
+  cluster: Cluster;
+  before: Given;
+  ca?: string;
+  step: Step;
+}
+
+/** The agent in the cluster that this host knows or the user names, with the step that takes it out. */
+export async function clusterAgent(session: Session): Promise<ClusterAgent | undefined> {
+  const located = await locate(session.settings);
+  if (!located) return undefined;
+  const target = await openTarget(session, located);
+  const { cluster, settings, before, local } = target;
+  if (local?.state === 'absent' || target.receipt.cluster.role === 'worker') return undefined;
+  if (!target.answers) {
+    if (before.agent === false) return undefined;
+    throw new SlipwayError(
+      'cluster-unreachable',
+      `The agent may still be in ${describeCluster(target)}, which is down.`,
+      {
+        fix: 'Start the cluster with `slipway install`, or remove it with `slipway uninstall -k`. Then run the same command.',
+      },
+    );
+  }
+  const kube = await cluster.kube(session.signal);
+  const { deployments } = await findAgentParts(kube, settings);
+  if (deployments.length === 0) return undefined;
+  const foreign = deployments.find((each) => !isOurs(each) && !isOurChart(each));
+  if (foreign) throw foreignAgent(foreign);
+
+  const step: Step = {
+    id: 'agent.leave-cluster',
+    title: `Remove the agent from ${describeCluster(target)}`,
+    inspect: async () => 'needed',
+    async apply(context) {
+      // Or the cluster's next install would bring it back.
+      const record = await cluster.receipt();
+      await record.remember({ ...record.settings, agent: false });
+      await removeFromCluster(cluster, settings, context);
+    },
+  };
+  return {
+    cluster,
+    before: carried(before),
+    ca: caInForce(await readAgent(kube, settings.namespace)),
+    step,
+  };
+}
+
+/** For an install that names a form in a cluster: takes over a host agent's settings, and gives the step that removes it. */
+export async function leaveHost(session: Session): Promise<Step[]> {
+  const { agentVia, agent: wanted } = session.given;
+  if (!agentVia || wanted === false) return [];
+  session.given.agent = true;
+  if (!(await exists(HOST_CONFIG))) return [];
+
+  const located = await locate(session.settings);
+  if (!isRoot() && located && located.type !== 'k3s') {
+    throw usageError(
+      'bad-setting',
+      'An agent runs on this host, and one in the cluster would be a second. Only root can remove it.',
+      'Run `slipway uninstall --agent-via docker` (or binary), then the same command.',
+    );
+  }
+  await requireRoot(session, WHY_ROOT);
+  const { readHostAgent, removeFromHost } = await import('../../apps/pipeops/forms/host-agent.ts');
+  const { before, receipt, ours } = await readHostAgent(session.signal);
+  session.given = { ...carried(before), ...session.given };
+  session.settings = resolveSettings(session.given);
+  const step: Step = {
+    id: LEFT_HOST,
+    title: `Remove the agent in ${ours[0]?.form.description ?? 'this host'}`,
+    needs: [CLUSTER_READY],
+    inspect: async () => 'needed',
+    async apply({ signal }) {
+      await removeFromHost(signal);
+      await receipt.discard();
+    },
+  };
+  return [step];
+}

@@ -1,0 +1,52 @@
+import { readHostAgent, removeFromHost } from '../../apps/pipeops/forms/host-agent.ts';
+import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
+import { EXIT, SlipwayError } from '../../engine/errors.ts';
+import type { Step } from '../../engine/step.ts';
+import { exists } from '../../host/files.ts';
+import { requireRoot } from '../elevate.ts';
+import type { Session } from '../session.ts';
+import { locate } from '../target/locate.ts';
+import { confirmRemoval } from '../uninstall/removal.ts';
+
+/** Removes the agent in Docker or as a service. Returns false if this host also knows a cluster, which is next. */
+export async function uninstall(session: Session): Promise<boolean> {
+  await requireRoot(session, 'An agent on this host needs root');
+  await session.lock();
+  const { keepData, dryRun } = session.settings;
+  const { ours, foreign, receipt } = await readHostAgent(session.signal);
+  const identity = receipt.state === 'new' ? [] : ["the agent's identity"];
+  const goes = [
+    ...ours.map(({ form }) => `the PipeOps agent in ${form.description}`),
+    ...((await exists(HOST_CONFIG)) ? [`its token and settings in ${HOST_CONFIG}`] : []),
+    ...(keepData ? [] : identity),
+  ];
+  const stays = [
+    ...foreign.map(({ description }) => `${description}, which Slipway did not make`),
+    ...(keepData ? identity : []),
+  ];
+  await confirmRemoval(session, { goes, stays });
+
+  const step: Step = {
+    id: 'remove.agent',
+    title: 'Remove the PipeOps agent',
+    inspect: async () => (goes.length > 0 ? 'needed' : 'done'),
+    async apply({ signal }) {
+      await removeFromHost(signal);
+      if (!keepData) await receipt.discard();
+    },
+  };
+  const [failure] = (await session.attempt([step])).failures;
+  if (failure) {
+    const { code, message, evidence, fix, exitCode } = failure.error;
+    throw new SlipwayError(code, message, {
+      evidence,
+      fix,
+      exitCode: exitCode === EXIT.failed ? EXIT.appRemoval : exitCode,
+    });
+  }
+  if (!session.given.agentVia && (await locate(session.settings))) return false;
+
+  const removed = `Removed.${keepData ? '' : ' The agent does not deregister: delete it in the PipeOps dashboard too.'}`;
+  session.say(`\n${dryRun ? 'This was a dry run: nothing was changed.' : goes[0] ? removed : 'Nothing to remove.'}`);
+  return true;
+}
