@@ -1,0 +1,149 @@
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { archiveOf } from '../lab/images/build.ts';
+import { buildImage, fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
+import { podWithClaim } from '../lab/workloads.ts';
+
+const user = 'dev';
+const KUBECONFIG = '/home/dev/.kube/config';
+const THEIR_KUBECONFIG = {
+  apiVersion: 'v1',
+  kind: 'Config',
+  'current-context': 'prod',
+  // The last three have the names that kind, k3d and minikube would write, and remove.
+  ...Object.fromEntries(
+    Object.entries({
+      cluster: { server: 'https://prod.invalid' },
+      user: { token: 'their-token' },
+      context: { cluster: 'prod', user: 'prod' },
+    }).map(([part, value]) => [
+      `${part}s`,
+      ['prod', 'kind-pipeops', 'k3d-pipeops', 'pipeops'].map((name) => ({ name, [part]: value })),
+    ]),
+  ),
+};
+/** No registry has it. */
+const IMAGE = 'example.invalid/imported:1';
+
+const inContainers = {
+  docker: true,
+  workers: 1,
+  state: '/home/dev/.local/state/slipway',
+  stop: 'docker stop -t 2 $(docker ps -q)',
+};
+const DISTRIBUTIONS = [
+  { type: 'k3s', docker: false, workers: 0, state: '/var/lib/slipway', stop: 'sudo systemctl stop k3s' },
+  { type: 'kind', ...inContainers },
+  { type: 'k3d', ...inContainers },
+  { type: 'minikube', ...inContainers },
+];
+
+const lab = useLab();
+
+describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, workers, state, stop }) => {
+  const key = type === 'k3s' ? type : `${type}-pipeops`;
+  const context = `slipway-${key}`;
+  // The lab's node image is kind's.
+  const env = type === 'kind' ? {} : { SLIPWAY_NODE_IMAGE: undefined };
+  let host: Host;
+
+  async function slipway(...args: string[]) {
+    const { code, stdout, stderr } = await host.slipway([...args, '--json'], { user, env });
+    expect(code, stderr).toBe(0);
+    return { ...JSON.parse(stdout), stderr };
+  }
+  const kubectl = (args: string[], input?: string) => host.kubectl(['--context', context, ...args], { user, input });
+  const nodes = async () => JSON.parse(await kubectl(['get', 'nodes', '-o', 'json'])).items;
+  const isReady = ({ status }) => status.conditions.some(({ type, status }) => type === 'Ready' && status === 'True');
+  const changed = ({ steps }) => steps.filter(({ outcome }) => outcome === 'changed').map(({ id }) => id);
+  const ownRegistrations = async () => (await lab.pipeops.connected()).filter(({ name }) => name === key);
+
+  async function withoutOurEntry() {
+    const config = parse(await host.read(KUBECONFIG));
+    for (const part of ['clusters', 'users', 'contexts'])
+      config[part] = config[part].filter(({ name }) => name !== context);
+    return config;
+  }
+
+  beforeAll(async () => {
+    const archive = await archiveOf(IMAGE, await buildImage({ name: 'imported', files: { '/proof': 'imported\n' } }));
+    host = await lab.host(type, { docker, mounts: { '/opt/image.tar': archive } });
+    await host.write(KUBECONFIG, JSON.stringify(THEIR_KUBECONFIG), { user, mode: 0o600 });
+  });
+  afterAll(() => host?.destroy());
+
+  test('makes a cluster whose agent registers', async () => {
+    const sizing = workers > 0 ? ['--workers', String(workers)] : [];
+    const lean = ['--no-ingress', '--no-metrics-server', '--kubernetes-version', 'v1.34.3'];
+    const { agent } = await slipway(
+      'install',
+      '--yes',
+      '--cluster-type',
+      type,
+      '--cluster-name',
+      key,
+      ...sizing,
+      ...lean,
+    );
+
+    expect(await ownRegistrations()).toMatchObject([{ cluster_id: agent.clusterId }]);
+    expect((await nodes()).map(isReady)).toEqual(Array(1 + workers).fill(true));
+    expect(await withoutOurEntry()).toEqual(THEIR_KUBECONFIG);
+    if (docker) expect(await host.must("docker ps --format '{{.Ports}}'")).not.toMatch(/0\.0\.0\.0:|:::/);
+  });
+
+  test('a rerun changes nothing and warns of nothing new', async () => {
+    const before = await host.read(KUBECONFIG);
+    const rerun = await slipway('install');
+    expect(changed(rerun)).toEqual([]);
+    expect(rerun.stderr).not.toMatch(/has no effect|not made by Slipway/);
+    expect(await host.read(KUBECONFIG)).toBe(before);
+  });
+
+  test('runs a pod from an imported image, with its volume on the host', async () => {
+    expect(await slipway('image', 'import', '/opt/image.tar')).toMatchObject({ images: [IMAGE] });
+    const workload = JSON.parse(
+      podWithClaim('imported', { script: 'mkdir -p /data/private; cp /proof /data/private' }),
+    );
+    Object.assign(workload.items[1].spec.containers[0], { image: IMAGE, imagePullPolicy: 'Never' });
+    await waitFor(() => kubectl(['apply', '-f', '-'], JSON.stringify(workload)));
+    await kubectl(['wait', '--for=condition=Ready', '--timeout=240s', 'pod/imported']);
+    expect(await host.must(`find ${state}/volumes/${key} -name proof -exec cat {} +`)).toBe('imported\n');
+  });
+
+  test('install starts it after a stop, as the same cluster', async () => {
+    const uid = () => kubectl(['get', 'namespace', 'kube-system', '-o', 'jsonpath={.metadata.uid}']);
+    const before = await uid();
+    await host.must(stop, { user });
+    expect(changed(await slipway('install'))).toContain('cluster.start');
+    expect(await uid()).toBe(before);
+    await waitFor(async () => (await ownRegistrations()).length > 0, { what: 'the agent to connect again' });
+    expect(await withoutOurEntry()).toEqual(THEIR_KUBECONFIG);
+  });
+
+  const adds = type === 'k3d' || type === 'minikube';
+  test.runIf(adds && (fullRun || type === 'k3d'))('add-worker ends with one more Ready node', async () => {
+    await slipway('add-worker');
+    expect((await nodes()).map(isReady)).toEqual(Array(2 + workers).fill(true));
+  });
+
+  test.skipIf(adds)('add-worker says what to do instead', async () => {
+    const { code, stdout } = await host.slipway(['add-worker', '--json'], { user, env });
+    expect(code).toBe(1);
+    expect(JSON.parse(stdout).error.fix).toContain(type === 'k3s' ? 'cluster-info' : '--workers');
+  });
+
+  test('uninstall leaves nothing', async () => {
+    await slipway('uninstall', '--force', '--uninstall-cluster');
+    expect(parse(await host.read(KUBECONFIG))).toEqual(THEIR_KUBECONFIG);
+    expect(await host.must(`[ ! -e ${state} ] || find ${state} -path '*/${key}*'`)).toBe('');
+    expect((await host.run(['pgrep', '-l', 'kube-apiserver|kubelet'])).stdout).toBe('');
+    if (docker) {
+      // kind shares its network among all its clusters, and never removes it.
+      const networks = "docker network ls --filter type=custom --format '{{.Name}}' | sed '/^kind$/d'";
+      expect(await host.must(`docker ps -aq; docker volume ls -q; ${networks}`)).toBe('');
+    } else {
+      expect(await host.exists('/var/lib/rancher/k3s')).toBe(false);
+    }
+  });
+});
