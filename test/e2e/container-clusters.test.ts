@@ -109,6 +109,18 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       );
     });
 
+    test('row 22: a rerun drops the mirror at once, and the CA alone still opens a private registry', async () => {
+      const { code, stderr } = await slipway([...ON_KIND, '--unset', 'registry-mirror'], {
+        SLIPWAY_REGISTRY_MIRROR: undefined,
+      });
+      expect(code, stderr).toBe(0);
+      expect(
+        await host.must('docker exec pipeops-control-plane cat /etc/containerd/certs.d/_default/hosts.toml'),
+      ).not.toContain('registry.lab.test');
+      await kubectl(['run', 'direct', '--image=registry.lab.test/library/busybox:1.37']);
+      await kubectl(['wait', '--for=condition=Ready', '--timeout=240s', 'pod/direct']);
+    });
+
     test('a setting that cannot apply any more is warned of, and the cluster stays', async () => {
       const before = await containers();
       const { code, stderr } = await slipway([...ON_KIND, '--workers', '2']);
@@ -139,7 +151,8 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(installed.stderr).toContain('not made by Slipway');
       expect(await kubectl(['get', 'nodes', '-l', '!tier', '-o', 'name'])).toBe('node/pipeops-control-plane\n');
 
-      await slipway(['uninstall', '--force', '--uninstall-cluster', '--json']);
+      const removed = await slipway(['uninstall', '--force', '--uninstall-cluster', '--json']);
+      expect(removed.code, removed.stderr).toBe(0);
       expect(await host.must('docker ps --quiet')).toBe(theirs);
       await host.must(`${kind} delete cluster`, { user });
     });

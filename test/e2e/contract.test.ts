@@ -38,13 +38,15 @@ const DISTRIBUTIONS = [
   { type: 'minikube', ...inContainers },
 ];
 
+const VERSIONS = { KIND_K8S_VERSION: 'v1.34.3', K3D_K3S_VERSION: 'v1.34.3-k3s1', KUBERNETES_VERSION: 'v1.34.3' };
+
 const lab = useLab();
 
 describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, workers, state, stop }) => {
   const key = type === 'k3s' ? type : `${type}-pipeops`;
   const context = `slipway-${key}`;
   // The lab's node image is kind's.
-  const env = type === 'kind' ? {} : { SLIPWAY_NODE_IMAGE: undefined };
+  const env = { ...VERSIONS, ...(type !== 'kind' && { SLIPWAY_NODE_IMAGE: undefined }) };
   let host: Host;
 
   async function slipway(...args: string[]) {
@@ -74,7 +76,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
 
   test('makes a cluster whose agent registers', async () => {
     const sizing = workers > 0 ? ['--workers', String(workers)] : [];
-    const lean = ['--no-ingress', '--no-metrics-server', '--kubernetes-version', 'v1.34.3'];
+    const lean = ['--no-ingress', '--no-metrics-server'];
     const { agent } = await slipway(
       'install',
       '--yes',

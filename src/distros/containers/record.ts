@@ -56,6 +56,11 @@ export function shapeOf(tool: ClusterTool, site: Site): Shape {
   };
 }
 
+/** A tool's own count of workers, where `--workers`, given or remembered, would silently beat it. */
+export function overruled(count: number | undefined, { settings: { workers } }: Site): number | undefined {
+  return workers === undefined || workers === count ? undefined : count;
+}
+
 export function digestOf(file: string | undefined, what: string): string | undefined {
   return file && digest(readUserFile(file, what).replaceAll('\r\n', '\n').trim());
 }

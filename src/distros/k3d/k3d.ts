@@ -9,7 +9,7 @@ import { valueAt } from '../containers/distro-config.ts';
 import { hasImage, pullFromMirror } from '../containers/node-image.ts';
 import { firstFreePort, freeIngressPorts, isFree } from '../containers/ports.ts';
 import { nodeProxy } from '../containers/proxy.ts';
-import { digestOf } from '../containers/record.ts';
+import { digestOf, overruled } from '../containers/record.ts';
 import { runTool, type ToolOptions } from '../containers/run-tool.ts';
 import { type Container, clusterOf, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
 import type { Distro, Site } from '../distro.ts';
@@ -82,13 +82,15 @@ export const k3d: Distro = containerDistro({
   requestedName: (settings) => settings.k3dClusterName,
   workers: ({ settings }) => workersOf(settings),
 
-  shape({ settings }) {
+  shape(site) {
+    const { settings } = site;
     userConfig(settings);
     return {
       '--distro-config': digestOf(settings.distroConfig, 'distribution config'),
       '--ingress': settings.ingress !== false,
       '--metrics-server': settings.metricsServer !== false,
       K3D_SERVERS: settings.k3dServers ?? 1,
+      K3D_AGENTS: overruled(settings.k3dAgents, site),
       K3D_API_PORT: settings.k3dApiPort,
     };
   },

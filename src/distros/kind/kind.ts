@@ -5,7 +5,7 @@ import { containerDistro } from '../containers/container-distro.ts';
 import { fullImageName } from '../containers/node-image.ts';
 import { freeIngressPorts } from '../containers/ports.ts';
 import { asEnvironment, nodeProxy, saveProxy, withoutCredentials } from '../containers/proxy.ts';
-import { digestOf } from '../containers/record.ts';
+import { digestOf, overruled } from '../containers/record.ts';
 import { runTool, type ToolOptions } from '../containers/run-tool.ts';
 import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
 import type { Distro, Site } from '../distro.ts';
@@ -52,7 +52,11 @@ export const kind: Distro = containerDistro({
 
   shape(site) {
     kindConfig(site);
-    return { '--distro-config': digestOf(site.settings.distroConfig, 'distribution config') };
+    const { distroConfig, kindWorkers } = site.settings;
+    return {
+      '--distro-config': digestOf(distroConfig, 'distribution config'),
+      KIND_WORKERS: overruled(kindWorkers, site),
+    };
   },
 
   async find(site, signal) {
