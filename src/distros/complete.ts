@@ -54,7 +54,7 @@ function pinnedVersion(type: DistroType, facts: HostFacts): string | undefined {
   const k3s = onV1 ? PINNED.k3sOnCgroupV1 : PINNED.k3s;
   if (type === 'k3s' || type === 'k3d') return k3s;
   if (type === 'kind') return /:(v[\d.]+)/.exec(onV1 ? PINNED.kindNodeImageOnCgroupV1 : PINNED.kindNodeImage)?.[1];
-  return onV1 ? k3s.replace(/\+.*/, '') : 'v1.35.1';
+  return onV1 ? k3s.replace(/\+.*/, '') : PINNED.minikubeKubernetes;
 }
 
 function ranges(type: DistroType, settings: Settings, facts: HostFacts): Pick<Settings, 'podCidr' | 'serviceCidr'> {

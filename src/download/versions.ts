@@ -10,6 +10,8 @@ export const PINNED = {
   kindNodeImageOnCgroupV1: 'kindest/node:v1.34.8',
   k3d: 'v5.9.0',
   minikube: 'v1.38.1',
+  /** The default of that minikube release. */
+  minikubeKubernetes: 'v1.35.1',
   helm: 'v4.2.4',
   /** Within one minor of every pinned cluster. */
   kubectl: 'v1.35.0',

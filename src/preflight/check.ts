@@ -27,6 +27,15 @@ export type Verdict = Finding & { remedy?: Fix };
 /** Pure. Says nothing where it does not apply. */
 export type Check = (situation: Situation) => Verdict | Verdict[] | undefined;
 
+/** The first server decides the cluster's version, ranges and network backend. Any other node must follow. */
+export function isFirstServer({ role, settings }: Pick<Situation, 'role' | 'settings'>): boolean {
+  return role === 'server' && !settings.server;
+}
+
+export function runsEtcd({ role, settings }: Situation): boolean {
+  return role === 'server' && (!!settings.clusterInit || !!settings.server);
+}
+
 export function mendable(level: 'warn' | 'fail', id: string, message: string, remedy: Fix): Verdict {
   return { id, level, message, remedy };
 }

@@ -2,6 +2,7 @@ import { podResolverFile } from '../host/facts/addresses.ts';
 import { RESOLVER_FILES } from '../host/facts/network.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { Settings } from '../settings/table.ts';
+import { isFirstServer } from './check.ts';
 import { refusesCgroupV1 } from './checks/cgroups.ts';
 import { otherSnapshotter } from './checks/disk.ts';
 import { hasFaultyIptables, lacksModule } from './checks/kernel.ts';
@@ -24,7 +25,8 @@ export function k3sQuirks(facts: HostFacts, settings: Settings, role: 'server' |
     'kubelet-arg': kubeletArgs.length > 0 && kubeletArgs,
     // The size of the connection table is the host kernel's, and kube-proxy exits if it cannot set it.
     'kube-proxy-arg': facts.container && ['conntrack-max-per-core=0'],
-    'flannel-backend': role === 'server' && !settings.wireguard && lacksModule('vxlan', facts) && 'host-gw',
+    'flannel-backend':
+      isFirstServer({ role, settings }) && !settings.wireguard && lacksModule('vxlan', facts) && 'host-gw',
     snapshotter: otherSnapshotter(facts),
     'prefer-bundled-bin': hasFaultyIptables(facts),
     selinux: facts.selinux?.mode === 'enforcing' && !hasNoK3sPolicyPackage(facts),

@@ -6,7 +6,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import { exec, which } from '../host/exec.ts';
 import { cacheFolder } from '../host/paths.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Subject } from './check.ts';
+import { isFirstServer, type Subject } from './check.ts';
 import { needsContainerPolicy } from './checks/selinux.ts';
 
 const ANSWER_MS = 10_000;
@@ -31,12 +31,12 @@ export interface Probes {
 }
 
 export async function probe(subject: Subject, signal: AbortSignal): Promise<Probes> {
-  const { settings, role } = subject;
+  const { settings } = subject;
   if (!settings.online) return {};
   const [downloads, cached, api, containerPolicyAvailable] = await Promise.all([
     contact(mirrored('https://github.com/', settings), settings, signal),
     readdir(cacheFolder()).catch(() => []),
-    settings.agent && role === 'server' ? contactApi(settings, signal) : undefined,
+    settings.agent && isFirstServer(subject) ? contactApi(settings, signal) : undefined,
     needsContainerPolicy(subject) ? isAvailable('container-selinux', signal) : undefined,
   ]);
   signal.throwIfAborted();

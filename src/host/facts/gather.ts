@@ -7,7 +7,7 @@ import { readListeners } from './listeners.ts';
 import { type Machine, thisMachine } from './machine.ts';
 import { readNetwork } from './network.ts';
 import { readPlatform } from './platform.ts';
-import { INGRESS_PORTS, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT } from './ports.ts';
+import { ETCD_PORTS, INGRESS_PORTS, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT } from './ports.ts';
 import { readPrivilege } from './privilege.ts';
 import { readRuntime } from './runtime.ts';
 import type { HostFacts } from './types.ts';
@@ -40,7 +40,7 @@ export async function gatherFacts(settings: Settings, machine: Machine = thisMac
     k3sRole: hasService(machine, 'k3s') ? 'server' : hasService(machine, 'k3s-agent') ? 'worker' : undefined,
     disks: readDisks(machine, settings.dataDir, runtime),
     network,
-    listeners: readListeners(machine, [...SERVER_PORTS, ...INGRESS_PORTS, VXLAN_PORT, WIREGUARD_PORT]),
+    listeners: readListeners(machine, [...SERVER_PORTS, ...ETCD_PORTS, ...INGRESS_PORTS, VXLAN_PORT, WIREGUARD_PORT]),
     firewall: readFirewall(machine),
     kernel,
     selinux: readSelinux(machine),

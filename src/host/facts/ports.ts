@@ -1,6 +1,7 @@
 /** The TCP ports that k3s listens on. */
 export const WORKER_PORTS = [6444, 10010, 10248, 10249, 10250, 10256];
 export const SERVER_PORTS = [6443, ...WORKER_PORTS, 10257, 10258, 10259];
+export const ETCD_PORTS = [2379, 2380];
 /** Taken through NAT rules, so a program that listens there sees no error. */
 export const INGRESS_PORTS = [80, 443];
 export const VXLAN_PORT = 8472;

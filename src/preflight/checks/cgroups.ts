@@ -1,7 +1,7 @@
 import { fail, pass } from '../../engine/findings.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
-import { type Check, listed, mendable } from '../check.ts';
+import { type Check, isFirstServer, listed, mendable } from '../check.ts';
 import { enableMemoryCgroup, missingBootOptions, REBOOT } from '../fixes/boot-line.ts';
 
 const CONTROLLERS = ['cpu', 'cpuset', 'memory'];
@@ -35,7 +35,9 @@ export const cgroupControllers: Check = ({ type, facts: { kernel, container, run
   return mendable('fail', id, `${message}${misplaced}`, enableMemoryCgroup(path, options));
 };
 
-export const cgroupVersion: Check = ({ type, role, facts, settings: { kubernetesVersion } }) => {
+export const cgroupVersion: Check = (situation) => {
+  const { type, facts } = situation;
+  const { kubernetesVersion } = situation.settings;
   const id = 'cgroup.version';
   const version = nodeCgroupVersion(type, facts);
   if (!version) return undefined;
@@ -44,7 +46,7 @@ export const cgroupVersion: Check = ({ type, role, facts, settings: { kubernetes
     return pass(id, `cgroup v1, on which Kubernetes ${kubernetesVersion} starts.`);
   const ways = [
     'Boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2',
-    ...(role === 'server' ? ['use --kubernetes-version v1.34'] : []),
+    ...(isFirstServer(situation) ? ['use --kubernetes-version v1.34'] : []),
     ...(type === 'k3s' ? [`pass --skip-check ${id}, which starts the kubelet with fail-cgroupv1=false`] : []),
   ];
   const message = `This host has cgroup v1, which Kubernetes refuses from 1.35, and the version is ${kubernetesVersion}.`;

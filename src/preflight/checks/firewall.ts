@@ -1,9 +1,9 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
 import { addressEntry, contains, isIpv4, isPublic, networkOf } from '../../host/facts/addresses.ts';
 import { ANYWHERE } from '../../host/facts/firewall.ts';
-import { VXLAN_PORT, WIREGUARD_PORT } from '../../host/facts/ports.ts';
+import { ETCD_PORTS, VXLAN_PORT, WIREGUARD_PORT } from '../../host/facts/ports.ts';
 import type { Opening } from '../../host/facts/types.ts';
-import { type Check, listed, mendable, type Situation } from '../check.ts';
+import { type Check, listed, mendable, runsEtcd, type Situation } from '../check.ts';
 import { describeOpening, openFirewall } from '../fixes/firewall.ts';
 
 /** Where the other nodes are. A public subnet is shared with strangers, so it never counts. */
@@ -36,6 +36,7 @@ function neededOpenings(situation: Situation): Opening[] {
   return [
     ...[podCidr, serviceCidr].flatMap((range) => (range ? [{ from: networkOf(range) }] : [])),
     ...(situation.role === 'server' ? open(6443, 'tcp', api) : []),
+    ...(runsEtcd(situation) ? ETCD_PORTS : []).flatMap((port) => open(port, 'tcp', nodes)),
     ...open(10250, 'tcp', nodes),
     ...(wireguard ? open(WIREGUARD_PORT, 'udp', isRemote ? [ANYWHERE] : nodes) : open(VXLAN_PORT, 'udp', nodes)),
   ];

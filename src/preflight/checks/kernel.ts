@@ -1,6 +1,6 @@
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import type { HostFacts, ModuleName } from '../../host/facts/types.ts';
-import { type Check, listed, mendable, type Situation, type Verdict } from '../check.ts';
+import { type Check, isFirstServer, listed, mendable, type Situation, type Verdict } from '../check.ts';
 import { loadModule, raiseSysctls } from '../fixes/kernel.ts';
 
 const INSTANCES = 'fs.inotify.max_user_instances';
@@ -26,7 +26,8 @@ function packageWithModules({ release, kernel }: HostFacts): string {
   return 'Boot a kernel that has it';
 }
 
-function moduleVerdict(name: ModuleName, { type, role, facts }: Situation): Verdict {
+function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
+  const { type, facts } = situation;
   const id = `module.${name}`;
   const state = facts.kernel?.modules[name];
   const mend = facts.container ? `Ask the hypervisor's owner to load ${name}` : packageWithModules(facts);
@@ -41,7 +42,7 @@ function moduleVerdict(name: ModuleName, { type, role, facts }: Situation): Verd
       return mendable('warn', id, `${name} is not loaded, and node containers cannot load it.`, loadModule(name));
     case 'missing': {
       const message = `${name} is not loaded, built in or installed.`;
-      if (name === 'vxlan' && role === 'server') {
+      if (name === 'vxlan' && isFirstServer(situation)) {
         return warn(id, `${message} k3s gets the host-gw backend, so all nodes must share one subnet.`, `${mend}.`);
       }
       return fail(id, message, name === 'wireguard' ? `${mend}, or use --no-wireguard.` : `${mend}.`);

@@ -1,5 +1,5 @@
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
-import { type Check, count } from '../check.ts';
+import { type Check, count, isFirstServer } from '../check.ts';
 
 const NOT_ASKED = 'is tested only with --online.';
 const MINUTE_MS = 60_000;
@@ -43,7 +43,7 @@ export const downloads: Check = ({ probes: { downloads }, present }) => {
 
 export const agentLink: Check = ({ role, settings, probes: { api } }) => {
   const id = 'online.agent';
-  if (!settings.agent || role !== 'server') return undefined;
+  if (!settings.agent || !isFirstServer({ role, settings })) return undefined;
   if (!api) return skip(id, `The agent's way out ${NOT_ASKED}`);
   if (api.failure) return warn(id, `The agent may not be able to register. ${api.failure.message}`, api.failure.fix);
   if (api.direct !== false) return pass(id, `${api.host} answers.`);
@@ -58,7 +58,7 @@ export const proxy: Check = ({ type, role, facts: { network }, settings, probes 
   if (!network.proxy) return undefined;
   const exempt = type === 'k3s' ? ' The node, pod and service addresses are added to NO_PROXY for k3s.' : '';
   const message = `Downloads go through the proxy ${network.proxy}.${exempt}`;
-  if (probes.api || !settings.agent || role !== 'server') return pass('network.proxy', message);
+  if (probes.api || !settings.agent || !isFirstServer({ role, settings })) return pass('network.proxy', message);
   return warn(
     'network.proxy',
     `${message} The agent's link ignores it, and needs a direct way out.`,

@@ -1,7 +1,14 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
-import { INGRESS_PORTS, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT, WORKER_PORTS } from '../../host/facts/ports.ts';
+import {
+  ETCD_PORTS,
+  INGRESS_PORTS,
+  SERVER_PORTS,
+  VXLAN_PORT,
+  WIREGUARD_PORT,
+  WORKER_PORTS,
+} from '../../host/facts/ports.ts';
 import type { HostFacts, Listener } from '../../host/facts/types.ts';
-import { type Check, listed } from '../check.ts';
+import { type Check, isFirstServer, listed, runsEtcd } from '../check.ts';
 
 function listenersOn(ports: number[], protocol: Listener['protocol'], { listeners }: HostFacts): Listener[] {
   return ports.flatMap((port) => listeners.find((each) => each.port === port && each.protocol === protocol) ?? []);
@@ -18,9 +25,10 @@ function howToFree({ owner, port, protocol }: Listener): string {
   return owner.unit ? `Stop it with \`sudo systemctl disable --now ${owner.unit}\`` : 'Stop it';
 }
 
-export const clusterPorts: Check = ({ type, role, facts, settings, present }) => {
+export const clusterPorts: Check = (situation) => {
+  const { type, role, facts, settings, present } = situation;
   if (type !== 'k3s') return undefined;
-  const ports = role === 'server' ? SERVER_PORTS : WORKER_PORTS;
+  const ports = [...(role === 'server' ? SERVER_PORTS : WORKER_PORTS), ...(runsEtcd(situation) ? ETCD_PORTS : [])];
   const isForeign = ({ owner }: Listener): boolean => !!owner?.unit && !owner.unit.startsWith('k3s');
   const taken = [
     ...listenersOn(ports, 'tcp', facts),
@@ -42,8 +50,9 @@ export const ingressPorts: Check = ({ type, role, facts, settings, present }) =>
   if (taken.length === 0) return pass('port.ingress', `Ports ${listed(INGRESS_PORTS)} are free for the ingress.`);
   return taken.map((listener) => {
     const id = `port.${listener.port}`;
-    const keep =
-      role === 'server' ? 'Keep it with --no-ingress' : `If the cluster has no ingress, pass --skip-check ${id}`;
+    const keep = isFirstServer({ role, settings })
+      ? 'Keep it with --no-ingress'
+      : `If the cluster has no ingress, pass --skip-check ${id}`;
     return (present ? warn : fail)(
       id,
       `${holder(listener)} serves port ${listener.port}. k3s's ingress takes that port's traffic, with no error.`,

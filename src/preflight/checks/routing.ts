@@ -1,6 +1,6 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
 import * as addresses from '../../host/facts/addresses.ts';
-import { type Check, mendable, type Situation, type Verdict } from '../check.ts';
+import { type Check, isFirstServer, mendable, type Situation, type Verdict } from '../check.ts';
 import { bootService } from '../fixes/boot-service.ts';
 
 export const defaultRoute: Check = ({ type, facts }) => {
@@ -15,7 +15,8 @@ export const defaultRoute: Check = ({ type, facts }) => {
   return mendable('fail', id, message, bootService('slipway-default-route', facts));
 };
 
-function rangeVerdict(what: 'pod' | 'service', range: string, { facts, role, present }: Situation): Verdict {
+function rangeVerdict(what: 'pod' | 'service', range: string, situation: Situation): Verdict {
+  const { facts, present } = situation;
   const id = `network.${what}-range`;
   const isClusters = (used: addresses.UsedRange): boolean => addresses.CLUSTER_INTERFACE.test(used.interface ?? '');
   // host-gw routes the other nodes' pods through an ordinary interface.
@@ -35,7 +36,7 @@ function rangeVerdict(what: 'pod' | 'service', range: string, { facts, role, pre
   return fail(
     id,
     message,
-    role === 'worker'
+    !isFirstServer(situation)
       ? `The range is the server's. Move this host to another network, or make the cluster with another --${what}-cidr.`
       : `Give another --${what}-cidr, or leave it out (with --unset ${what}-cidr, if it is remembered) to get a free one.`,
   );

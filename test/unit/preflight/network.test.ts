@@ -123,6 +123,12 @@ test.each([
   expect((await check(merge(HOSTS.smallVps, ufw()), given)).finding['network.firewall'].fix).toBe(fix);
 });
 
+test("row 25: etcd's ports are opened only among several servers", async () => {
+  const fixWith = async (given: object) => (await check(merge(server, ufw()), given)).finding['network.firewall'].fix;
+  expect(await fixWith({})).not.toContain('2380');
+  expect(await fixWith({ clusterInit: true })).toContain('2380/tcp from 10.0.1.0/24');
+});
+
 test('row 25: a /32 address opens the private network that is routed to it', async () => {
   const hetzner = merge(server, ufw(), via('10.1.0.0/16 eth1'), {
     addresses: ['eth0 203.0.113.5/32', 'eth1 10.1.0.2/32'],
