@@ -41,9 +41,13 @@ async function ask<T>(
   prompt: (clack: Clack, terminal: NonNullable<typeof streams>) => Promise<T>,
 ): Promise<Exclude<T, symbol>> {
   const clack = await import('@clack/prompts');
-  // Opened once: a second reader would take keys that are meant for the first.
-  streams ??= { input: new ReadStream(openSync(TERMINAL, 'r')), output: new WriteStream(openSync(TERMINAL, 'w')) };
+  // Standard input where it can be: a stream on /dev/tty never stops reading, and takes keys meant for sudo or ssh.
+  streams ??= {
+    input: process.stdin.isTTY ? process.stdin : new ReadStream(openSync(TERMINAL, 'r')),
+    output: new WriteStream(openSync(TERMINAL, 'w')),
+  };
   const answer = await prompt(clack, streams);
+  streams.input.pause();
   if (typeof answer === 'symbol') throw interruption();
   return answer as Exclude<T, symbol>;
 }
