@@ -1,0 +1,55 @@
+import { type Host, type RunOptions, waitFor } from '../../lab/index.ts';
+
+/** A pod's spec that mounts the volume `data` at /data and idles. */
+export function idlePod(more = {}) {
+  const command = ['sh', '-c', 'trap exit TERM; sleep 86400 & wait'];
+  const volumeMounts = [{ name: 'data', mountPath: '/data' }];
+  return {
+    terminationGracePeriodSeconds: 1,
+    containers: [{ name: 'main', image: 'docker.io/library/busybox:1.37', command, volumeMounts }],
+    ...more,
+  };
+}
+
+export const claimSpec = { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '3Mi' } } };
+
+/** kubectl in one namespace, with ways to put bytes in a claim and to read them back through a pod. */
+export function workspace(host: Host, namespace: string, options: RunOptions = {}) {
+  const kubectl = (args: string[], input?: object) =>
+    host.kubectl(['-n', namespace, ...args], { ...options, input: input && JSON.stringify(input) });
+  const apply = (apiVersion: string, kind: string, name: string, spec?: object) =>
+    waitFor(() => kubectl(['apply', '-f', '-'], { apiVersion, kind, metadata: { name }, spec }));
+  const inPod = async (pod: string, script: string) => {
+    await waitFor(() => kubectl(['wait', '--for=condition=Ready', `pod/${pod}`, '--timeout=20s']));
+    return kubectl(['exec', pod, '--', 'sh', '-ec', script]);
+  };
+  /** The pod names the claim and nothing else, so the claim must be there already. */
+  const mount = (claim: string, more = {}) =>
+    apply(
+      'v1',
+      'Pod',
+      claim,
+      idlePod({ volumes: [{ name: 'data', persistentVolumeClaim: { claimName: claim } }], ...more }),
+    );
+
+  return {
+    kubectl,
+    apply,
+    inPod,
+    /** Returns the digest of the random bytes that it wrote. */
+    async fill(claim: string, { node = '', spec = {} } = {}) {
+      await apply('v1', 'Namespace', namespace);
+      await apply('v1', 'PersistentVolumeClaim', claim, { ...claimSpec, ...spec });
+      await mount(claim, node ? { nodeSelector: { 'kubernetes.io/hostname': node } } : {});
+      return inPod(claim, `${WRITE}; ${DIGEST}`);
+    },
+    async read(claim: string) {
+      await mount(claim);
+      return inPod(claim, DIGEST);
+    },
+  };
+}
+
+export const WRITE =
+  'mkdir -m 700 /data/private; head -c 65536 /dev/urandom >/data/private/file; chown 999 /data/private/file';
+export const DIGEST = 'sha256sum /data/private/file; stat -c %u /data/private/file';
