@@ -4,18 +4,23 @@ import { applyAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
 import { DEPLOYMENTS, type Deployment, SECRETS } from '../../kube/resources.ts';
+import { digestRunBy, isLatest } from './image.ts';
+import { agentPod } from './link.ts';
 import { type AgentSpec, agentObjects } from './manifests.ts';
 import { awaitRegistration } from './registration.ts';
 
 /** Holds the settings that worked while new ones are on trial. It is in the cluster so that a killed run loses nothing. */
 export const AGENT_FALLBACK = 'pipeops-agent-previous';
 
-export async function readFallback(kube: Kube, namespace: string): Promise<AgentSpec | undefined> {
+/** `ranAs` is the digest of the image that worked, which its tag may no longer lead to. */
+export type Fallback = AgentSpec & { ranAs?: string };
+
+export async function readFallback(kube: Kube, namespace: string): Promise<Fallback | undefined> {
   const { settings } = decodeSecret(await kube.get(SECRETS, AGENT_FALLBACK, namespace));
-  return settings ? (JSON.parse(settings) as AgentSpec) : undefined;
+  return settings ? (JSON.parse(settings) as Fallback) : undefined;
 }
 
-export async function saveFallback(kube: Kube, spec: AgentSpec): Promise<void> {
+export async function saveFallback(kube: Kube, spec: Fallback): Promise<void> {
   const metadata = { name: AGENT_FALLBACK, namespace: spec.namespace, labels: OURS };
   await kube.apply({ ...SECRETS, metadata, data: encodeSecret({ settings: JSON.stringify(spec) }) });
 }
@@ -27,12 +32,15 @@ export function dropFallback(kube: Kube, namespace: string): Promise<void> {
 /** Puts back the settings that worked, and returns the failure with a word on how that went. */
 export async function fallBack(
   kube: Kube,
-  previous: AgentSpec,
+  { ranAs, ...previous }: Fallback,
+  failed: Deployment,
   failure: SlipwayError,
   activity: Activity,
 ): Promise<SlipwayError> {
   activity.progress('Putting back the settings that worked');
-  const deployment = deploymentIn(await applyAll(kube, agentObjects(previous)));
+  const mayHaveMoved = !!ranAs && isLatest(previous.agentImage) && digestRunBy(await agentPod(kube, failed)) !== ranAs;
+  const build = mayHaveMoved ? { digest: ranAs, pinned: true } : previous.build;
+  const deployment = deploymentIn(await applyAll(kube, agentObjects({ ...previous, build })));
   await dropFallback(kube, previous.namespace);
   const outcome = await awaitRegistration(kube, deployment, activity).then(
     () => 'and the agent has registered again',

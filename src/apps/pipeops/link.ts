@@ -37,9 +37,13 @@ export function currentPod(deployment: Deployment, pods: Pod[]): Pod | undefined
   );
 }
 
+export async function agentPod(kube: Kube, deployment: Deployment): Promise<Pod | undefined> {
+  return currentPod(deployment, await kube.list(PODS, podSelection(deployment)));
+}
+
 /** The state of the agent's link to PipeOps at this moment. */
 export async function linkOf(kube: Kube, deployment: Deployment): Promise<Link> {
-  const pod = currentPod(deployment, await kube.list(PODS, podSelection(deployment)));
+  const pod = await agentPod(kube, deployment);
   return pod ? linkOfPod(kube, pod) : { state: 'pending', detail: 'The agent has no pod' };
 }
 

@@ -11,6 +11,7 @@ import {
   type Secret,
 } from '../../kube/resources.ts';
 import type { Given } from '../../settings/given.ts';
+import { imageOf } from './image.ts';
 import { AGENT, AGENT_CONFIG, AGENT_STATE } from './manifests.ts';
 
 /** The agent as it is in a cluster. Any part may be missing. */
@@ -43,7 +44,7 @@ export function agentSettingsInForce({ deployment, secret: configSecret }: LiveA
     token: stored.PIPEOPS_TOKEN ? secret(stored.PIPEOPS_TOKEN) : undefined,
     apiUrl: variable('PIPEOPS_API_URL'),
     clusterName: variable('PIPEOPS_CLUSTER_NAME'),
-    agentImage: container?.image,
+    agentImage: imageOf(deployment).image,
     logLevel: container?.args?.find((word) => word.startsWith('--log-level='))?.split('=')[1] as Given['logLevel'],
     ingressSync: isOn('ENABLE_INGRESS_SYNC'),
     autoInstall: isOn('PIPEOPS_AUTO_INSTALL_COMPONENTS'),

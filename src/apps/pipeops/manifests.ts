@@ -10,6 +10,7 @@ import {
   SERVICE_ACCOUNTS,
 } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
+import { BUILD, type Build, isLatest } from './image.ts';
 import { AGENT_RULES } from './rbac.ts';
 
 export const AGENT = 'pipeops-agent';
@@ -35,6 +36,7 @@ export type AgentSpec = Pick<
   ca?: string;
   /** The cluster has a public load balancer, so traffic need not go through the tunnel. */
   isPublic?: boolean;
+  build?: Build;
 };
 
 export function agentObjects(spec: AgentSpec): KubeObject[] {
@@ -100,10 +102,12 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     timeoutSeconds: 5,
     ...timing,
   });
+  const { build } = spec;
+  const image = build?.pinned ? `${spec.agentImage}@${build.digest}` : spec.agentImage;
   const container = {
     name: 'agent',
-    image: spec.agentImage,
-    imagePullPolicy: isLatest(spec.agentImage) ? 'Always' : 'IfNotPresent',
+    image,
+    imagePullPolicy: isLatest(image) ? 'Always' : 'IfNotPresent',
     args: [`--config=${CONFIG_FOLDER}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
     envFrom: [{ secretRef: { name: AGENT_CONFIG } }],
     env: [
@@ -126,7 +130,7 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     strategy: { type: 'Recreate' },
     selector: { matchLabels: AGENT_SELECTOR },
     template: {
-      metadata: { labels: AGENT_SELECTOR, annotations: { [REVISION]: digestOf([revision, container]) } },
+      metadata: { labels: AGENT_SELECTOR, annotations: { [REVISION]: digestOf([revision, container, build?.digest]), ...(build && { [BUILD]: build.digest }) } },
       spec: {
         serviceAccountName: AGENT,
         // A Service named `agent` would otherwise set AGENT_PORT, which the agent reads.
@@ -152,8 +156,4 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
       },
     },
   };
-}
-
-export function isLatest(image: string): boolean {
-  return !image.includes('@') && (/:([^/]+)$/.exec(image)?.[1] ?? 'latest') === 'latest';
 }

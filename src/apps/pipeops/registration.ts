@@ -5,7 +5,7 @@ import { condition } from '../../kube/objects.ts';
 import { troubleOf, troubleWatcher } from '../../kube/pod-trouble.ts';
 import { type Deployment, PODS, type Pod } from '../../kube/resources.ts';
 import { waitFor } from '../../kube/watch.ts';
-import { currentPod, linkOfPod, podSelection } from './link.ts';
+import { agentPod, currentPod, linkOfPod, podSelection } from './link.ts';
 
 const RECHECK_MS = 150;
 /** Longer than the pause between the Deployment's attempts, so that a refusal which passes is not reported. */
@@ -50,7 +50,7 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
 
 /** A pod that failed in an earlier run says nothing of now: the token, the network or the registry may be mended. */
 export async function replaceFailedPod(kube: Kube, deployment: Deployment): Promise<void> {
-  const pod = currentPod(deployment, await kube.list(PODS, podSelection(deployment)));
+  const pod = await agentPod(kube, deployment);
   if (pod && (troubleOf(pod) || (await linkOfPod(kube, pod)).state === 'failed')) await kube.remove(pod);
 }
 

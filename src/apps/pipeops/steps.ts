@@ -12,7 +12,8 @@ import type { Settings } from '../../settings/table.ts';
 import { routingMode } from '../routing.ts';
 import { deploymentIn, dropFallback, fallBack, readFallback, saveFallback } from './fallback.ts';
 import { noteIdentity, readIdentity } from './identity.ts';
-import { linkOf, revisionOf } from './link.ts';
+import { type Build, digestRunBy, imageOf } from './image.ts';
+import { agentPod, linkOf, revisionOf } from './link.ts';
 import { agentSettingsInForce, caInForce, isPublicInForce, type LiveAgent, readAgent } from './live.ts';
 import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
 import { awaitRegistration, replaceFailedPod } from './registration.ts';
@@ -24,7 +25,7 @@ export const AGENT_VERIFIED = 'agent.verify';
 const VERIFIED = 'agent';
 const FALL_BACK_WITHIN_MS = 120_000;
 
-export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
+export function agentSteps(cluster: Cluster, settings: Settings, build?: Build): Step[] {
   const { namespace } = settings;
   let rolled = false;
   const liveDeployment = async (kube: Kube): Promise<Deployment> => {
@@ -42,19 +43,20 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
     needs: [CLUSTER_READY, ...(settings.autoInstall ? ['component.*'] : [])],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
-      return doneIf((await outOfDate(kube, agentObjects(await wantedSpec(kube, cluster, settings)))).length === 0);
+      return doneIf((await outOfDate(kube, agentObjects(await wantedSpec(kube, cluster, settings, build)))).length === 0);
     },
     async apply({ signal }) {
       const kube = await cluster.kube(signal);
       const [spec, live] = await Promise.all([
-        wantedSpec(kube, cluster, settings),
+        wantedSpec(kube, cluster, settings, build),
         readAgent(kube, namespace),
         ensureNamespace(kube, namespace),
       ]);
       const objects = agentObjects(spec);
       rolled = revisionOf(live.deployment) !== revisionOf(deploymentIn(objects));
       const previous = specInForce(live, settings);
-      if (rolled && previous && (await hasWorked(cluster, kube, live))) await saveFallback(kube, previous);
+      if (rolled && previous && live.deployment && (await hasWorked(cluster, kube, live)))
+ await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, live.deployment)) });
       await applyAll(kube, objects);
     },
   };
@@ -81,7 +83,7 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       try {
         await awaitRegistration(kube, deployment, context);
       } catch (error) {
-        throw error instanceof SlipwayError ? await afterFallingBack(cluster, namespace, error, context) : error;
+        throw error instanceof SlipwayError ? await afterFallingBack(cluster, deployment, error, context) : error;
       }
       const details = { revision: revisionOf(deployment) ?? '' };
       await (await cluster.receipt()).record({ kind: VERIFIED, id: namespace, scope: 'app', details });
@@ -95,7 +97,7 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
 }
 
 /** The agent that the settings ask for, on this cluster. */
-export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Settings): Promise<AgentSpec> {
+export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Settings, newBuild?: Build): Promise<AgentSpec> {
   const [routing, live] = await Promise.all([routingMode(kube, offers), readAgent(kube, settings.namespace)]);
   const token = settings.token ?? agentSettingsInForce(live).token;
   if (!token && !settings.dryRun) {
@@ -103,7 +105,8 @@ export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Sett
       fix: 'Export PIPEOPS_TOKEN, or give --token-file, and run the same command.',
     });
   }
-  return { ...specOf({ ...settings, token }), ca: trustedCa(settings, live), isPublic: routing === 'public' };
+  const { image, build } = imageOf(live.deployment);
+  return { ...specOf({ ...settings, token }), build: newBuild ?? (image === settings.agentImage ? build : undefined), ca: trustedCa(settings, live), isPublic: routing === 'public' };
 }
 
 export function specOf({
@@ -131,6 +134,7 @@ function specInForce(live: LiveAgent, settings: Settings): AgentSpec | undefined
     ...specOf({ ...settings, ...Object.fromEntries(inForce) }),
     ca: caInForce(live),
     isPublic: isPublicInForce(live),
+    build: imageOf(live.deployment).build,
   };
 }
 
@@ -148,14 +152,14 @@ async function hasWorked(cluster: Cluster, kube: Kube, { deployment }: LiveAgent
 
 async function afterFallingBack(
   cluster: Cluster,
-  namespace: string,
+  failed: Deployment,
   failure: SlipwayError,
   activity: Activity,
 ): Promise<SlipwayError> {
   const signal = within(FALL_BACK_WITHIN_MS, activity.signal);
   const kube = await cluster.kube(signal);
-  const previous = await readFallback(kube, namespace);
+  const previous = await readFallback(kube, failed.metadata.namespace ?? '');
   if (!previous) return failure;
   secret(previous.token);
-  return fallBack(kube, previous, failure, { ...activity, signal });
+  return fallBack(kube, previous, failed, failure, { ...activity, signal });
 }

@@ -1,0 +1,70 @@
+import { BACKUP_TIMEOUT_MS, createBackup, serverWithData } from '../../daytwo/backup/create.ts';
+import type { Backup } from '../../daytwo/backup/format.ts';
+import { verifyBackup } from '../../daytwo/backup/verify.ts';
+import { SlipwayError, usageError } from '../../engine/errors.ts';
+import type { Step } from '../../engine/step.ts';
+import { outputFile } from '../daytwo/output-file.ts';
+import { describeCluster } from '../install/overview.ts';
+import { fold } from '../output/streams.ts';
+import type { Session } from '../session.ts';
+import { findTarget, type Target } from '../target/target.ts';
+
+export async function run(session: Session): Promise<void> {
+  const target = await findTarget(session);
+  const { settings, receipt } = target;
+  const { withVolumes, dryRun, yes, force } = settings;
+  const { path, owner } = await outputFile(settings, 'backup');
+  if (!(await serverWithData(target))) acceptAgentOnly(session, target);
+  if (withVolumes) {
+    session.note("This host's pods stop while their volumes are copied, and then start again.");
+    if (session.interactive && !yes && !force && !dryRun) await session.confirm('Go ahead?');
+  }
+
+  let backup: Backup | undefined;
+  const lengthy = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
+  const plan: Step[] = [
+    {
+      ...lengthy,
+      id: 'backup.write',
+      title: `Back up to ${path}`,
+      apply: async (context) => void (await createBackup(target, path, { withVolumes, owner }, context)),
+    },
+    {
+      ...lengthy,
+      id: 'backup.verify',
+      title: 'Read the backup back',
+      needs: ['backup.write'],
+      async apply({ signal }) {
+        ({ backup } = await verifyBackup(path, signal));
+      },
+    },
+  ];
+  // Without the host's receipt, so that a backup leaves no record where there was none.
+  await session.run(plan, receipt.state === 'read' ? { receipt } : {});
+  if (!backup) return session.say('\nThis was a dry run: nothing was changed.');
+
+  const { k3s, identity } = backup;
+  session.result.backup = { path, k3s: k3s?.version, datastore: k3s?.datastore, volumes: k3s?.volumeFolders ?? [] };
+  const contents = [
+    k3s && `the datastore (${k3s.datastore}) and token of k3s ${k3s.version}`,
+    'the settings',
+    identity && "the agent's identity",
+    ...(k3s?.volumeFolders ?? []).map((folder) => `the volumes in ${folder}`),
+  ];
+  const caution = k3s ? ' It opens every secret of the cluster: keep it private, and on another machine.' : '';
+  const lacks = k3s && !withVolumes ? ' It holds no volumes; --with-volumes adds them.' : '';
+  session.say(`\n${fold('stdout', `${path} holds ${contents.filter(Boolean).join(', ')}.${lacks}${caution}`, 0)}`);
+}
+
+function acceptAgentOnly(session: Session, target: Target): void {
+  const { local, receipt, before, settings } = target;
+  if (receipt.cluster.role === 'worker' || (local ? local.state === 'absent' : !before.agentImage)) {
+    throw new SlipwayError('nothing-to-back-up', 'Neither a server nor a PipeOps agent is here.', {
+      fix: 'Run it on a k3s server, or name the cluster with --context.',
+    });
+  }
+  const reason = `The datastore of ${describeCluster(target)} is not one that Slipway can copy`;
+  if (settings.withVolumes)
+    throw usageError('bad-setting', `${reason}, and volumes are of no use without it.`, 'Leave out --with-volumes.');
+  session.warn(`${reason}, so this backup holds only the settings and the agent's identity.`);
+}

@@ -1,0 +1,106 @@
+import { withTag } from '../../apps/pipeops/image.ts';
+import { k3sSite } from '../../daytwo/installation.ts';
+import { automaticBackupPath, BACKED_UP, backupStep } from '../../daytwo/upgrade/backup-step.ts';
+import { K3S_FETCHED, K3S_REPLACED, NODE_UPGRADED, replaceK3sSteps, upgradedStep } from '../../daytwo/upgrade/k3s-steps.ts';
+import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
+import { installedRole, type Role } from '../../distros/k3s/layout.ts';
+import { nodeSteps } from '../../distros/k3s/node-steps.ts';
+import { SlipwayError, usageError } from '../../engine/errors.ts';
+import { after, type Step } from '../../engine/step.ts';
+import { CLUSTER_READY } from '../../kube/cluster.ts';
+import { checkHost } from '../../preflight/host.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
+import { movedBuild } from '../daytwo/agent-build.ts';
+import { settleK3sVersion } from '../daytwo/k3s-version.ts';
+import { describeChanges, describeCluster, describePlan } from '../install/overview.ts';
+import { requirePassed } from '../install/preflight.ts';
+import { awaken, type Prepared, prepareInstall } from '../install/prepare.ts';
+import { summarize } from '../install/summary.ts';
+import type { Session } from '../session.ts';
+import { findTarget, type Target } from '../target/target.ts';
+
+/** Steps that only wait or take notes are no reason for a backup, or for a question. */
+const HARMLESS = [K3S_FETCHED, NODE_UPGRADED, 'cluster.api', CLUSTER_READY, 'cluster.kubeconfig', 'slipway.command', 'agent.verify'];
+
+export async function run(session: Session): Promise<void> {
+  // The vendor's -f answers the question, but it is no consent to changing the host, as --yes is.
+  const asks = session.interactive && !session.settings.yes && !session.settings.force;
+  const found = await findTarget(session);
+  requireInstalled(found);
+  const target = await awaken(session, found);
+  const { cluster, settings, receipt } = target;
+  const site = k3sSite(target);
+  const role = installedRole() ?? 'server';
+  if (settings.agentVersion) settings.agentImage = withTag(settings.agentImage, settings.agentVersion);
+  if (!site) refuseOtherVersion(target);
+  const running = site && (await settleK3sVersion(session, target, role));
+
+  const nodeAlone = site && (role === 'worker' || settings.k3sOnly) ? site : undefined;
+  const moved = nodeAlone ? undefined : await movedBuild(session, target);
+  const prepared = nodeAlone ? await prepareNode(session, nodeAlone, role) : await prepareInstall(session, target, moved?.build);
+  let plan = site ? withK3s(prepared.plan, site, role, running) : prepared.plan;
+
+  const changes = nodeAlone ? { settings, before: { kubernetesVersion: running } } : { settings, before: { ...target.before, ...(running && { kubernetesVersion: running }) } };
+  for (const text of [describeChanges(changes), moved && `${settings.agentImage} has moved: ${moved.change}`]) if (text) session.note(`\n${text}\n`);
+  const preview = await session.preview(plan, { receipt });
+  const changing = preview.some(({ id, outcome }) => outcome === 'planned' && !HARMLESS.includes(id));
+  const backup = changing && settings.backup && !(site && role === 'worker') ? automaticBackupPath(receipt, running) : undefined;
+  if (backup) plan = withBackup(plan, target, backup);
+  if (changing && asks && !settings.dryRun) {
+    session.note(`${describePlan(preview)}\n`);
+    await session.confirm(backup ? 'Take a backup and go ahead?' : 'Go ahead?');
+  }
+
+  Object.assign(session.result, { changed: changing, backup, k3s: site && { from: running, to: settings.kubernetesVersion } });
+  await session.run(plan, { receipt, cluster });
+  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (nodeAlone) session.say(`\nThe node ${settings.nodeName} is Ready on k3s ${settings.kubernetesVersion}.`);
+  else await summarize(session, target, await prepared.summary());
+  if (backup) session.say(`\nThe state before the upgrade is in ${backup}.`);
+  else if (!changing && !session.result.agentUnchecked) session.say('\nThere was nothing to upgrade.');
+}
+
+function requireInstalled(target: Target): void {
+  const { local, before } = target;
+  if (local ? local.state !== 'absent' : before.agentImage || before.agent !== undefined) return;
+  throw new SlipwayError('nothing-to-upgrade', `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`, {
+    fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
+  });
+}
+
+function refuseOtherVersion(target: Target): void {
+  const { settings, before, local } = target;
+  const wanted = settings.kubernetesVersion;
+  if (!settings.k3sOnly && (local ? wanted === (before.kubernetesVersion ?? wanted) : !wanted)) return;
+  throw usageError(
+    'upgrade-not-k3s',
+    `Slipway upgrades Kubernetes only on a k3s host, and this is ${describeCluster(target)}. Nothing was changed.`,
+    local
+      ? 'Run `slipway uninstall --keep-data --uninstall-cluster`, then install with that version: the data comes back.'
+      : "Leave the version out, and upgrade Kubernetes with the cluster's own tools.",
+  );
+}
+
+/** k3s alone: its configuration, and all that runs on it, stay as they are. */
+async function prepareNode(session: Session, site: Site, role: Role): Promise<Prepared> {
+  const subject = { ...site, type: 'k3s' as const, present: true, monitoring: false, role };
+  const findings = (await checkHost(subject, session.signal)).findings.filter(({ id }) => id === 'cgroup.version');
+  session.report(findings);
+  requirePassed({ findings, fixes: [] }, []);
+  return { plan: nodeSteps(site, { role }).filter(({ id }) => id === CLUSTER_STARTED), fixes: [], summary: async () => [] };
+}
+
+function withK3s(plan: Step[], site: Site, role: Role, running: string | undefined): Step[] {
+  const waitsFor: Record<string, string> = { [CLUSTER_STARTED]: K3S_REPLACED, [CLUSTER_READY]: NODE_UPGRADED };
+  return [
+    ...replaceK3sSteps(site, running),
+    ...plan.filter(({ id }) => id !== 'k3s.download').flatMap((step) => after([waitsFor[step.id] ?? []].flat(), [step])),
+    upgradedStep(site, role),
+  ];
+}
+
+function withBackup(plan: Step[], target: Target, path: string): Step[] {
+  const { nodeName, nodeIp, podCidr, serviceCidr } = target.settings;
+  const inForce = { ...target, settings: resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.before }) };
+  return [backupStep(inForce, path), ...plan.flatMap((step) => (step.id === K3S_FETCHED ? step : after([BACKED_UP], [step])))];
+}

@@ -1,0 +1,43 @@
+import { type Build, digestRunBy, isLatest } from '../../apps/pipeops/image.ts';
+import { agentPod } from '../../apps/pipeops/link.ts';
+import { readAgent } from '../../apps/pipeops/live.ts';
+import { newestDigest } from '../../apps/pipeops/newest-build.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import type { Step } from '../../engine/step.ts';
+import type { Session } from '../session.ts';
+import type { Target } from '../target/target.ts';
+
+const shortened = (digest: string | undefined): string => digest?.slice(0, 'sha256:'.length + 12) ?? 'unknown';
+
+/** The build to roll out, if `latest` has moved since the agent started, with that change in words. */
+export async function movedBuild(
+  session: Session,
+  { cluster, settings, before, answers }: Target,
+): Promise<{ build: Build; change: string } | undefined> {
+  const image = settings.agentImage;
+  if (!settings.agent || !answers || !isLatest(image) || before.agentImage !== image) return undefined;
+  const kube = await cluster.kube(session.signal);
+  const { deployment } = await readAgent(kube, settings.namespace);
+  const pod = deployment && (await agentPod(kube, deployment));
+  if (!deployment || !pod) return undefined;
+
+  let newest: string | undefined;
+  const check: Step = {
+    id: 'agent.image',
+    title: `See whether ${image} has moved`,
+    inspect: async () => 'needed',
+    async apply(context) {
+      newest = await newestDigest(kube.until(context.signal), deployment, image, context).catch((error) => {
+        // The other upgrades need no registry, and a restart now would leave the agent without an image.
+        if (!(error instanceof SlipwayError) || !/^(image|pod)-/.test(error.code)) throw error;
+        context.warn(`The agent stays on its present build. ${error.message} ${error.evidence ?? ''}`);
+        session.result.agentUnchecked = true;
+        return undefined;
+      });
+    },
+  };
+  await session.run([check], { cluster });
+  const running = digestRunBy(pod);
+  if (!newest || newest === running) return undefined;
+  return { build: { digest: newest }, change: `${shortened(running)} -> ${shortened(newest)}` };
+}

@@ -1,0 +1,60 @@
+import { planComponents } from '../../apps/components.ts';
+import type { Build } from '../../apps/pipeops/image.ts';
+import { CLUSTER_STARTED } from '../../distros/distro.ts';
+import { usageError } from '../../engine/errors.ts';
+import type { Step } from '../../engine/step.ts';
+import { CLUSTER_UP } from '../../kube/cluster.ts';
+import type { Session } from '../session.ts';
+import { openTarget, type Target } from '../target/target.ts';
+import { installPlan } from './plan.ts';
+import { checkTarget, permittedFixes, requirePassed } from './preflight.ts';
+import { obtainToken } from './token.ts';
+
+export interface Prepared {
+  plan: Step[];
+  /** The part of the plan that changes the host's own settings. */
+  fixes: Step[];
+  /** For after the plan has run. */
+  summary(): Promise<string[]>;
+}
+
+/** What install and upgrade share: the token, the checks, and the plan. `build` is a newer build of the agent's tag. */
+export async function prepareInstall(session: Session, target: Target, build?: Build): Promise<Prepared> {
+  const { cluster, settings, local } = target;
+  refuseSecondAgent(target);
+  settings.token = await obtainToken(session, target);
+
+  const isNew = local?.state === 'absent';
+  const capacity = target.answers ? undefined : local?.site.facts;
+  const [checked, components] = await Promise.all([
+    checkTarget(session, target, settings.online || (isNew && !settings.dryRun)),
+    planComponents(cluster, settings, capacity, session.signal),
+  ]);
+  checked.findings.push(...components.findings);
+  session.report(checked.findings);
+  const fixes = permittedFixes(session, checked);
+  requirePassed(checked, fixes);
+  return { plan: await installPlan(target, fixes, components.steps, build), fixes, summary: components.summary };
+}
+
+/** Starts a cluster that does not answer, and looks again: only then are the settings in force known. */
+export async function awaken(session: Session, target: Target): Promise<Target> {
+  const { local, answers, receipt, cluster, settings } = target;
+  if (!local || answers || local.state === 'absent' || receipt.cluster.role === 'worker' || settings.dryRun) return target;
+  const { readinessSteps } = await import('../../distros/readiness.ts');
+  const steps = [...local.distro.create(local.site), ...readinessSteps(local.site, cluster)];
+  await session.run(
+    steps.filter(({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP),
+    { receipt },
+  );
+  return openTarget(session, { type: local.distro.type, name: local.site.name }, local.site.facts);
+}
+
+function refuseSecondAgent({ settings, before }: Target): void {
+  if (!before.agentImage || !before.token || !before.namespace || before.namespace === settings.namespace) return;
+  throw usageError(
+    'bad-setting',
+    `The agent is in the namespace ${before.namespace}, and a second one in ${settings.namespace} would take its rights.`,
+    'Leave the namespace out, or run `slipway uninstall` first.',
+  );
+}

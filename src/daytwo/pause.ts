@@ -1,0 +1,48 @@
+import { join } from 'node:path';
+import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
+import { binFolder } from '../distros/k3s/layout.ts';
+import { restartK3s } from '../distros/k3s/node-steps.ts';
+import { scriptEnvironment } from '../distros/k3s/script-environment.ts';
+import { serviceState, startService, stopService } from '../distros/k3s/service.ts';
+import type { Activity } from '../engine/step.ts';
+import { within } from '../engine/wait.ts';
+import { run } from '../host/exec.ts';
+import { stillMounted, unmountBelow } from '../host/mounted.ts';
+
+const START_WITHIN_MS = 4_000;
+
+/** Stops this server, noting that a start is owed, which any later run makes good if this one is killed. */
+export async function stopServer(site: Site, { pods }: { pods: boolean }, activity: Activity): Promise<void> {
+  const { signal } = activity;
+  await site.receipt.begin(CLUSTER_STARTED);
+  activity.progress(pods ? 'Stopping k3s and its pods' : 'Stopping k3s; its pods run on');
+  await stopService('server', signal);
+  if (!pods) return;
+  // Older versions of k3s's script delete through a mount that stays.
+  const points = await unmountBelow(['/var/lib/kubelet'], activity);
+  if (points.length > 0) throw stillMounted(points);
+  const env = { ...scriptEnvironment(site), K3S_DATA_DIR: site.settings.dataDir };
+  await run([join(binFolder(), 'k3s-killall.sh')], { signal, env });
+}
+
+/** Does `work` with the server stopped. One that was running is started again, whatever happens. */
+export async function whileStopped(
+  site: Site,
+  what: { pods: boolean },
+  activity: Activity,
+  work: () => Promise<void>,
+): Promise<void> {
+  const { active, pid } = await serviceState('server', activity.signal);
+  const shouldRun = active || !!pid || site.receipt.isUnfinished(CLUSTER_STARTED);
+  try {
+    await stopServer(site, what, activity);
+    await work();
+  } catch (error) {
+    if (shouldRun) await startService('server', within(START_WITHIN_MS));
+    throw error;
+  }
+  // A server that was crashing as it started cannot be waited for.
+  if (active) await restartK3s('server', activity);
+  else if (shouldRun) await startService('server', activity.signal);
+  await site.receipt.finish(CLUSTER_STARTED);
+}

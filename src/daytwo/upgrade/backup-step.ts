@@ -1,0 +1,47 @@
+import { stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { keyOf } from '../../distros/records.ts';
+import type { Receipt } from '../../engine/receipt.ts';
+import type { Step } from '../../engine/step.ts';
+import { ifPresent, makeFolder, removeFile } from '../../host/files.ts';
+import { clusterFolder } from '../../host/paths.ts';
+import { BACKUP_TIMEOUT_MS, createBackup } from '../backup/create.ts';
+import type { Installation } from '../installation.ts';
+import { K3S_FETCHED } from './k3s-steps.ts';
+
+export const BACKED_UP = 'upgrade.backup';
+const PREFIX = 'before-upgrade';
+const KEPT = 3;
+
+/** One for each k3s version, so that the rerun of an upgrade cannot replace the backup from before it. */
+export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undefined): string {
+  return join(clusterFolder(keyOf(receipt.cluster)), `${PREFIX}${k3sVersion ? `-${k3sVersion}` : ''}.tar.gz`);
+}
+
+export function backupStep(inForce: Installation, path: string): Step {
+  return {
+    id: BACKED_UP,
+    title: `Back up to ${path}`,
+    // A version that does not exist then costs nothing, and the backup is as late as it can be.
+    needs: [K3S_FETCHED],
+    timeoutMs: BACKUP_TIMEOUT_MS,
+    inspect: async () => 'needed',
+    async apply(context) {
+      const { receipt } = context;
+      // It holds the cluster's secrets, so it goes when the cluster does.
+      if (inForce.local) await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
+      await makeFolder(dirname(path));
+      await createBackup(inForce, path, {}, context);
+      await dropOldest(receipt, join(dirname(path), PREFIX));
+    },
+  };
+}
+
+async function dropOldest(receipt: Receipt, prefix: string): Promise<void> {
+  const paths = receipt.made('file').flatMap(({ id }) => (id.startsWith(prefix) ? id : []));
+  const dated = await Promise.all(paths.map(async (path) => ({ path, at: (await ifPresent(stat(path)))?.mtimeMs ?? 0 })));
+  for (const { path } of dated.sort((a, b) => b.at - a.at).slice(KEPT)) {
+    await removeFile(path);
+    await receipt.forget('file', path);
+  }
+}

@@ -1,0 +1,174 @@
+import { createHash } from 'node:crypto';
+import { closeSync, createReadStream, createWriteStream, mkdirSync, openSync, writeFileSync } from 'node:fs';
+import { chown, rename } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { createGunzip, createGzip } from 'node:zlib';
+import { Header, Parser, Pax, type ReadEntry } from 'tar';
+import { codeOf, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
+import { type Owner, removeFile } from './files.ts';
+
+const BLOCK = 512;
+const LARGEST_MANIFEST = 16 * 1024 * 1024;
+
+/** A plain file in an archive, from memory or from a file that does not change meanwhile. */
+export type Member = { name: string; text: string } | { name: string; file: string };
+
+export interface Listed {
+  name: string;
+  size: number;
+  sha256: string;
+}
+
+/** Takes a member's bytes as they are read. They are not to be trusted until the whole read has returned. */
+export interface Sink {
+  write(bytes: Buffer): void;
+  close?(): void;
+}
+
+/** How one kind of archive is read. Its first member is a manifest that lists all the others. */
+export interface ArchiveKind<Manifest extends { files: Listed[] }> {
+  /** For errors: "backup". */
+  what: string;
+  manifestName: string;
+  /** Undefined for a manifest that is not of this kind. */
+  parse(text: string): Manifest | undefined;
+}
+
+export async function listMembers(members: Member[], signal: AbortSignal): Promise<Listed[]> {
+  const listed: Listed[] = [];
+  for (const member of members) {
+    const hash = createHash('sha256');
+    let size = 0;
+    for await (const bytes of bytesOf(member)) {
+      signal.throwIfAborted();
+      hash.update(bytes);
+      size += bytes.length;
+    }
+    listed.push({ name: member.name, size, sha256: hash.digest('hex') });
+  }
+  return listed;
+}
+
+/** Streams a private .tar.gz, which appears under its name only once it is whole. */
+export async function writeArchive(
+  path: string,
+  members: Member[],
+  { signal, owner, level }: { signal: AbortSignal; owner?: Owner; level?: number },
+): Promise<void> {
+  const partial = `${path}.partial`;
+  await removeFile(partial);
+  try {
+    const output = createWriteStream(partial, { flags: 'wx', mode: 0o600, flush: true });
+    await pipeline(blocksOf(members), createGzip({ level }), output, { signal });
+    if (owner) await chown(partial, owner.uid, owner.gid);
+    await rename(partial, path);
+  } finally {
+    await removeFile(partial);
+  }
+}
+
+/** Reads a whole archive, and returns only if it holds just what its manifest lists, with those digests. */
+export async function readArchive<Manifest extends { files: Listed[] }>(
+  path: string,
+  kind: ArchiveKind<Manifest>,
+  signal: AbortSignal,
+  sinkFor: (name: string) => Sink | undefined = () => undefined,
+): Promise<Manifest> {
+  const damaged = (problem: string): SlipwayError =>
+    usageError(
+      'archive-damaged',
+      `${path} is not a sound ${kind.what}: ${problem}. Nothing was changed.`,
+      'Copy it again from where it was made, or use another.',
+    );
+  let manifest: Manifest | undefined;
+  const awaited = new Map<string, Listed>();
+
+  const manifestSink = (): Sink =>
+    textSink((text) => {
+      manifest = kind.parse(text);
+      if (!manifest) throw damaged(`its ${kind.manifestName} cannot be read`);
+      for (const file of manifest.files) awaited.set(file.name, file);
+    });
+  const checkedSink = ({ name, sha256 }: Listed): Sink => {
+    const [hash, sink] = [createHash('sha256'), sinkFor(name)];
+    return {
+      write(bytes) {
+        hash.update(bytes);
+        sink?.write(bytes);
+      },
+      close() {
+        sink?.close?.();
+        if (hash.digest('hex') !== sha256) throw damaged(`${name} does not match its digest`);
+        awaited.delete(name);
+      },
+    };
+  };
+  const admit = ({ path: name, type, size }: ReadEntry): Sink => {
+    if (name.split('/').some((part) => ['', '.', '..'].includes(part)) && type !== 'Directory')
+      throw damaged(`the path ${JSON.stringify(name)} leads out of it`);
+    if (type !== 'File') throw damaged(`${JSON.stringify(name)} is not a plain file`);
+    if (!manifest && name === kind.manifestName && size <= LARGEST_MANIFEST) return manifestSink();
+    if (!manifest) throw damaged(`it does not begin with ${kind.manifestName}`);
+    const listed = awaited.get(name);
+    if (!listed) throw damaged(`${JSON.stringify(name)} is not listed in it, or comes twice`);
+    if (listed.size !== size) throw damaged(`${name} does not have its listed size`);
+    return checkedSink(listed);
+  };
+
+  // The parser calls these within `write`, so what they throw ends the loop below, and no bytes pile up.
+  const parser = new Parser({
+    strict: true,
+    onReadEntry(entry) {
+      const sink = admit(entry);
+      entry.on('end', () => sink.close?.()).on('data', (bytes) => sink.write(bytes));
+    },
+  });
+  const feed = async (source: AsyncIterable<Buffer>): Promise<void> => {
+    for await (const bytes of source) parser.write(bytes);
+    parser.end();
+  };
+  try {
+    await pipeline(createReadStream(path), createGunzip(), feed, { signal });
+  } catch (error) {
+    if (!(error instanceof SlipwayError) && /^(Z|TAR)_/.test(codeOf(error) ?? '')) throw damaged(messageOf(error));
+    throw error;
+  }
+  if (!manifest) throw damaged('it is empty');
+  const [missing] = awaited.keys();
+  if (missing) throw damaged(`${missing} is missing`);
+  return manifest;
+}
+
+export function textSink(take: (text: string) => void): Sink {
+  const parts: Buffer[] = [];
+  return { write: (bytes) => void parts.push(bytes), close: () => take(Buffer.concat(parts).toString()) };
+}
+
+/** For `readArchive`: unpacks into a folder, as private files. */
+export function unpackInto(folder: string): (name: string) => Sink {
+  return (name) => {
+    const path = join(folder, name);
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    const descriptor = openSync(path, 'wx', 0o600);
+    return { write: (bytes) => writeFileSync(descriptor, bytes), close: () => closeSync(descriptor) };
+  };
+}
+
+function bytesOf(member: Member): Iterable<Buffer> | AsyncIterable<Buffer> {
+  return 'text' in member ? [Buffer.from(member.text)] : createReadStream(member.file);
+}
+
+async function* blocksOf(members: Member[]): AsyncGenerator<Buffer> {
+  for (const member of members) {
+    const size = 'text' in member ? Buffer.byteLength(member.text) : Bun.file(member.file).size;
+    const fields = { path: member.name, size, mode: 0o600, mtime: new Date(), type: 'File' as const };
+    const block = Buffer.alloc(BLOCK);
+    const needsPax = new Header(fields).encode(block);
+    if (needsPax) yield new Pax(fields).encode();
+    yield block;
+    yield* bytesOf(member);
+    yield Buffer.alloc((BLOCK - (size % BLOCK)) % BLOCK);
+  }
+  yield Buffer.alloc(2 * BLOCK);
+}

@@ -1,0 +1,23 @@
+import { boolean, matching, path } from '../kinds.ts';
+import type { Setting } from '../setting.ts';
+
+/** None of these is remembered. */
+export const DAY_TWO_SETTINGS = {
+  agentVersion: {
+    help: "The tag of the agent's image",
+    kind: matching(/^\w[\w.-]{0,127}$/, "an image's tag, such as latest"),
+    flag: 'version',
+    short: 'v',
+    value: 'tag',
+    variables: ['VERSION'],
+    otherwise: 'The tag in force',
+  },
+  k3sOnly: { help: 'Upgrade k3s on this host, and nothing that runs on it', kind: boolean, default: false },
+  backup: { help: 'Take a backup first', kind: boolean, default: true },
+  output: { help: 'The file to write', kind: path, short: 'o', value: 'file', otherwise: 'A dated name in this folder' },
+  withVolumes: {
+    help: "Include this host's volumes; pods stop while they are copied",
+    kind: boolean,
+    default: false,
+  },
+} as const satisfies Record<string, Setting>;
