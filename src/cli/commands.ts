@@ -2,6 +2,7 @@ import { JOIN_SETTINGS } from '../settings/table/join.ts';
 import { REMOVAL_SETTINGS } from '../settings/table/removal.ts';
 import { keysOf } from '../settings/table.ts';
 import type { Command } from './command.ts';
+import { DAY_TWO_COMMANDS } from './daytwo/commands.ts';
 import { JOIN_COMMANDS } from './join/commands.ts';
 import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from './setting-groups.ts';
 
@@ -55,6 +56,7 @@ export const COMMANDS: Command[] = [
     settings: [...TARGET, 'namespace'],
     load: () => import('./commands/status.ts'),
   },
+  ...DAY_TWO_COMMANDS,
   {
     name: 'uninstall',
     summary: 'Remove the agent and monitoring, or the cluster too',

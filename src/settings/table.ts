@@ -3,6 +3,7 @@ import { AGENT_SETTINGS } from './table/agent.ts';
 import { APP_SETTINGS } from './table/apps.ts';
 import { CLUSTER_SETTINGS } from './table/cluster.ts';
 import { CONTAINER_SETTINGS } from './table/containers.ts';
+import { DAY_TWO_SETTINGS } from './table/day-two.ts';
 import { DOWNLOAD_SETTINGS } from './table/download.ts';
 import { JOIN_SETTINGS } from './table/join.ts';
 import { MONITORING_SETTINGS } from './table/monitoring.ts';
@@ -20,6 +21,7 @@ const TABLE = {
   ...APP_SETTINGS,
   ...JOIN_SETTINGS,
   ...DOWNLOAD_SETTINGS,
+  ...DAY_TWO_SETTINGS,
   ...REMOVAL_SETTINGS,
   ...RUN_SETTINGS,
 };

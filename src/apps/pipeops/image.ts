@@ -23,7 +23,7 @@ export function imageOf(deployment: Deployment | undefined): { image?: string; b
   const [image, digest] = [template?.spec?.containers[0]?.image, template?.metadata?.annotations?.[BUILD]];
   if (!digest) return { image };
   const pinned = !!image?.endsWith(`@${digest}`);
-  return { image: image?.replace(`@${digest}`, ''), build: { digest, pinned } };
+  return { image: image?.replace(`@${digest}`, ''), build: { digest, ...(pinned && { pinned }) } };
 }
 
 /** The registry's digest of what a pod runs. An image that was loaded from an archive has none. */

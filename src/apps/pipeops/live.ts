@@ -41,7 +41,7 @@ export function agentSettingsInForce({ deployment, secret: configSecret }: LiveA
   const isOn = (name: string): boolean | undefined =>
     variable(name) === undefined ? undefined : variable(name) === 'true';
   return {
-    token: stored.PIPEOPS_TOKEN ? secret(stored.PIPEOPS_TOKEN) : undefined,
+    token: secret(stored.PIPEOPS_TOKEN ?? stored.token ?? '') || undefined,
     apiUrl: variable('PIPEOPS_API_URL'),
     clusterName: variable('PIPEOPS_CLUSTER_NAME'),
     agentImage: imageOf(deployment).image,

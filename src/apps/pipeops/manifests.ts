@@ -130,7 +130,13 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     strategy: { type: 'Recreate' },
     selector: { matchLabels: AGENT_SELECTOR },
     template: {
-      metadata: { labels: AGENT_SELECTOR, annotations: { [REVISION]: digestOf([revision, container, build?.digest]), ...(build && { [BUILD]: build.digest }) } },
+      metadata: {
+        labels: AGENT_SELECTOR,
+        annotations: {
+          [REVISION]: digestOf([revision, container, build?.digest]),
+          ...(build && { [BUILD]: build.digest }),
+        },
+      },
       spec: {
         serviceAccountName: AGENT,
         // A Service named `agent` would otherwise set AGENT_PORT, which the agent reads.

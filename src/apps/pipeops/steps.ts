@@ -12,7 +12,7 @@ import type { Settings } from '../../settings/table.ts';
 import { routingMode } from '../routing.ts';
 import { deploymentIn, dropFallback, fallBack, readFallback, saveFallback } from './fallback.ts';
 import { noteIdentity, readIdentity } from './identity.ts';
-import { type Build, digestRunBy, imageOf } from './image.ts';
+import { digestRunBy, imageOf } from './image.ts';
 import { agentPod, linkOf, revisionOf } from './link.ts';
 import { agentSettingsInForce, caInForce, isPublicInForce, type LiveAgent, readAgent } from './live.ts';
 import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
@@ -25,7 +25,7 @@ export const AGENT_VERIFIED = 'agent.verify';
 const VERIFIED = 'agent';
 const FALL_BACK_WITHIN_MS = 120_000;
 
-export function agentSteps(cluster: Cluster, settings: Settings, build?: Build): Step[] {
+export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
   const { namespace } = settings;
   let rolled = false;
   const liveDeployment = async (kube: Kube): Promise<Deployment> => {
@@ -43,12 +43,12 @@ export function agentSteps(cluster: Cluster, settings: Settings, build?: Build):
     needs: [CLUSTER_READY, ...(settings.autoInstall ? ['component.*'] : [])],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
-      return doneIf((await outOfDate(kube, agentObjects(await wantedSpec(kube, cluster, settings, build)))).length === 0);
+      return doneIf((await outOfDate(kube, agentObjects(await wantedSpec(kube, cluster, settings)))).length === 0);
     },
     async apply({ signal }) {
       const kube = await cluster.kube(signal);
       const [spec, live] = await Promise.all([
-        wantedSpec(kube, cluster, settings, build),
+        wantedSpec(kube, cluster, settings),
         readAgent(kube, namespace),
         ensureNamespace(kube, namespace),
       ]);
@@ -56,7 +56,7 @@ export function agentSteps(cluster: Cluster, settings: Settings, build?: Build):
       rolled = revisionOf(live.deployment) !== revisionOf(deploymentIn(objects));
       const previous = specInForce(live, settings);
       if (rolled && previous && live.deployment && (await hasWorked(cluster, kube, live)))
- await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, live.deployment)) });
+        await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, live.deployment)) });
       await applyAll(kube, objects);
     },
   };
@@ -97,7 +97,7 @@ export function agentSteps(cluster: Cluster, settings: Settings, build?: Build):
 }
 
 /** The agent that the settings ask for, on this cluster. */
-export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Settings, newBuild?: Build): Promise<AgentSpec> {
+export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Settings): Promise<AgentSpec> {
   const [routing, live] = await Promise.all([routingMode(kube, offers), readAgent(kube, settings.namespace)]);
   const token = settings.token ?? agentSettingsInForce(live).token;
   if (!token && !settings.dryRun) {
@@ -105,8 +105,14 @@ export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Sett
       fix: 'Export PIPEOPS_TOKEN, or give --token-file, and run the same command.',
     });
   }
-  const { image, build } = imageOf(live.deployment);
-  return { ...specOf({ ...settings, token }), build: newBuild ?? (image === settings.agentImage ? build : undefined), ca: trustedCa(settings, live), isPublic: routing === 'public' };
+  const inForce = imageOf(live.deployment);
+  const sameBuild = inForce.image === settings.agentImage ? inForce.build : undefined;
+  return {
+    ...specOf({ ...settings, token }),
+    build: settings.agentDigest ? { digest: settings.agentDigest } : sameBuild,
+    ca: trustedCa(settings, live),
+    isPublic: routing === 'public',
+  };
 }
 
 export function specOf({

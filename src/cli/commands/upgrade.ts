@@ -1,7 +1,13 @@
 import { withTag } from '../../apps/pipeops/image.ts';
 import { k3sSite } from '../../daytwo/installation.ts';
 import { automaticBackupPath, BACKED_UP, backupStep } from '../../daytwo/upgrade/backup-step.ts';
-import { K3S_FETCHED, K3S_REPLACED, NODE_UPGRADED, replaceK3sSteps, upgradedStep } from '../../daytwo/upgrade/k3s-steps.ts';
+import {
+  K3S_FETCHED,
+  K3S_REPLACED,
+  NODE_UPGRADED,
+  replaceK3sSteps,
+  upgradedStep,
+} from '../../daytwo/upgrade/k3s-steps.ts';
 import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
 import { installedRole, type Role } from '../../distros/k3s/layout.ts';
 import { nodeSteps } from '../../distros/k3s/node-steps.ts';
@@ -12,6 +18,7 @@ import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { movedBuild } from '../daytwo/agent-build.ts';
 import { settleK3sVersion } from '../daytwo/k3s-version.ts';
+import { upgradeOnHost } from '../forms/on-host.ts';
 import { describeChanges, describeCluster, describePlan } from '../install/overview.ts';
 import { requirePassed } from '../install/preflight.ts';
 import { awaken, type Prepared, prepareInstall } from '../install/prepare.ts';
@@ -20,11 +27,20 @@ import type { Session } from '../session.ts';
 import { findTarget, type Target } from '../target/target.ts';
 
 /** Steps that only wait or take notes are no reason for a backup, or for a question. */
-const HARMLESS = [K3S_FETCHED, NODE_UPGRADED, 'cluster.api', CLUSTER_READY, 'cluster.kubeconfig', 'slipway.command', 'agent.verify'];
+const HARMLESS = [
+  K3S_FETCHED,
+  NODE_UPGRADED,
+  'cluster.api',
+  CLUSTER_READY,
+  'cluster.kubeconfig',
+  'slipway.command',
+  'agent.verify',
+];
 
 export async function run(session: Session): Promise<void> {
   // The vendor's -f answers the question, but it is no consent to changing the host, as --yes is.
   const asks = session.interactive && !session.settings.yes && !session.settings.force;
+  if (!session.settings.k3sOnly && (await upgradeOnHost(session, session.settings.agentVersion))) return;
   const found = await findTarget(session);
   requireInstalled(found);
   const target = await awaken(session, found);
@@ -37,21 +53,30 @@ export async function run(session: Session): Promise<void> {
 
   const nodeAlone = site && (role === 'worker' || settings.k3sOnly) ? site : undefined;
   const moved = nodeAlone ? undefined : await movedBuild(session, target);
-  const prepared = nodeAlone ? await prepareNode(session, nodeAlone, role) : await prepareInstall(session, target, moved?.build);
+  settings.agentDigest = moved?.digest;
+  const prepared = nodeAlone ? await prepareNode(session, nodeAlone, role) : await prepareInstall(session, target);
   let plan = site ? withK3s(prepared.plan, site, role, running) : prepared.plan;
 
-  const changes = nodeAlone ? { settings, before: { kubernetesVersion: running } } : { settings, before: { ...target.before, ...(running && { kubernetesVersion: running }) } };
-  for (const text of [describeChanges(changes), moved && `${settings.agentImage} has moved: ${moved.change}`]) if (text) session.note(`\n${text}\n`);
+  const changes = nodeAlone
+    ? { settings, before: { kubernetesVersion: running } }
+    : { settings, before: { ...target.before, ...(running && { kubernetesVersion: running }) } };
+  for (const text of [describeChanges(changes), moved && `${settings.agentImage} has moved: ${moved.change}`])
+    if (text) session.note(`\n${text}\n`);
   const preview = await session.preview(plan, { receipt });
   const changing = preview.some(({ id, outcome }) => outcome === 'planned' && !HARMLESS.includes(id));
-  const backup = changing && settings.backup && !(site && role === 'worker') ? automaticBackupPath(receipt, running) : undefined;
+  const backup =
+    changing && settings.backup && !(site && role === 'worker') ? automaticBackupPath(receipt, running) : undefined;
   if (backup) plan = withBackup(plan, target, backup);
   if (changing && asks && !settings.dryRun) {
     session.note(`${describePlan(preview)}\n`);
     await session.confirm(backup ? 'Take a backup and go ahead?' : 'Go ahead?');
   }
 
-  Object.assign(session.result, { changed: changing, backup, k3s: site && { from: running, to: settings.kubernetesVersion } });
+  Object.assign(session.result, {
+    changed: changing,
+    backup,
+    k3s: site && { from: running, to: settings.kubernetesVersion },
+  });
   await session.run(plan, { receipt, cluster });
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
   if (nodeAlone) session.say(`\nThe node ${settings.nodeName} is Ready on k3s ${settings.kubernetesVersion}.`);
@@ -63,9 +88,13 @@ export async function run(session: Session): Promise<void> {
 function requireInstalled(target: Target): void {
   const { local, before } = target;
   if (local ? local.state !== 'absent' : before.agentImage || before.agent !== undefined) return;
-  throw new SlipwayError('nothing-to-upgrade', `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`, {
-    fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
-  });
+  throw new SlipwayError(
+    'nothing-to-upgrade',
+    `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`,
+    {
+      fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
+    },
+  );
 }
 
 function refuseOtherVersion(target: Target): void {
@@ -87,20 +116,32 @@ async function prepareNode(session: Session, site: Site, role: Role): Promise<Pr
   const findings = (await checkHost(subject, session.signal)).findings.filter(({ id }) => id === 'cgroup.version');
   session.report(findings);
   requirePassed({ findings, fixes: [] }, []);
-  return { plan: nodeSteps(site, { role }).filter(({ id }) => id === CLUSTER_STARTED), fixes: [], summary: async () => [] };
+  return {
+    plan: nodeSteps(site, { role }).filter(({ id }) => id === CLUSTER_STARTED),
+    fixes: [],
+    summary: async () => [],
+  };
 }
 
 function withK3s(plan: Step[], site: Site, role: Role, running: string | undefined): Step[] {
   const waitsFor: Record<string, string> = { [CLUSTER_STARTED]: K3S_REPLACED, [CLUSTER_READY]: NODE_UPGRADED };
   return [
     ...replaceK3sSteps(site, running),
-    ...plan.filter(({ id }) => id !== 'k3s.download').flatMap((step) => after([waitsFor[step.id] ?? []].flat(), [step])),
+    ...plan
+      .filter(({ id }) => id !== 'k3s.download')
+      .flatMap((step) => after([waitsFor[step.id] ?? []].flat(), [step])),
     upgradedStep(site, role),
   ];
 }
 
 function withBackup(plan: Step[], target: Target, path: string): Step[] {
   const { nodeName, nodeIp, podCidr, serviceCidr } = target.settings;
-  const inForce = { ...target, settings: resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.before }) };
-  return [backupStep(inForce, path), ...plan.flatMap((step) => (step.id === K3S_FETCHED ? step : after([BACKED_UP], [step])))];
+  const inForce = {
+    ...target,
+    settings: resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.before }),
+  };
+  return [
+    backupStep(inForce, path),
+    ...plan.flatMap((step) => (step.id === K3S_FETCHED ? step : after([BACKED_UP], [step]))),
+  ];
 }

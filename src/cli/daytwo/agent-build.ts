@@ -1,4 +1,4 @@
-import { type Build, digestRunBy, isLatest } from '../../apps/pipeops/image.ts';
+import { digestRunBy, isLatest } from '../../apps/pipeops/image.ts';
 import { agentPod } from '../../apps/pipeops/link.ts';
 import { readAgent } from '../../apps/pipeops/live.ts';
 import { newestDigest } from '../../apps/pipeops/newest-build.ts';
@@ -13,7 +13,7 @@ const shortened = (digest: string | undefined): string => digest?.slice(0, 'sha2
 export async function movedBuild(
   session: Session,
   { cluster, settings, before, answers }: Target,
-): Promise<{ build: Build; change: string } | undefined> {
+): Promise<{ digest: string; change: string } | undefined> {
   const image = settings.agentImage;
   if (!settings.agent || !answers || !isLatest(image) || before.agentImage !== image) return undefined;
   const kube = await cluster.kube(session.signal);
@@ -39,5 +39,5 @@ export async function movedBuild(
   await session.run([check], { cluster });
   const running = digestRunBy(pod);
   if (!newest || newest === running) return undefined;
-  return { build: { digest: newest }, change: `${shortened(running)} -> ${shortened(newest)}` };
+  return { digest: newest, change: `${shortened(running)} -> ${shortened(newest)}` };
 }

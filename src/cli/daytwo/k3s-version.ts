@@ -19,7 +19,9 @@ export async function settleK3sVersion(session: Session, target: Target, role: R
   }
   const requested = settings.kubernetesVersion ?? installed;
   // A bare minor means its newest release, or failing that what is here: never a step back to Slipway's pin.
-  const resolved = installed.startsWith(`${requested}.`) ? installed : await resolveK3sVersion(requested, settings, signal);
+  const resolved = installed.startsWith(`${requested}.`)
+    ? installed
+    : await resolveK3sVersion(requested, settings, signal);
   settings.kubernetesVersion = resolved;
 
   const [server, node] = await Promise.all([serverVersion(role, settings, signal), ownNode(role, settings, signal)]);

@@ -15,7 +15,8 @@ export async function outputFile({ output, force }: Settings, what: string): Pro
   const there = await ifPresent(stat(path));
   if (!(await isFolder(dirname(path))))
     throw usageError('bad-output', `There is no folder ${dirname(path)}.`, 'Make it, or give another --output.');
-  if (there && !there.isFile()) throw usageError('bad-output', `${path} is not a plain file.`, 'Give another --output.');
+  if (there && !there.isFile())
+    throw usageError('bad-output', `${path} is not a plain file.`, 'Give another --output.');
   if (there && !force)
     throw usageError('bad-output', `${path} exists already.`, 'Give another --output, or --force to replace it.');
   const user = invokingUser();

@@ -1,5 +1,4 @@
 import { planComponents } from '../../apps/components.ts';
-import type { Build } from '../../apps/pipeops/image.ts';
 import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
@@ -18,8 +17,8 @@ export interface Prepared {
   summary(): Promise<string[]>;
 }
 
-/** What install and upgrade share: the token, the checks, and the plan. `build` is a newer build of the agent's tag. */
-export async function prepareInstall(session: Session, target: Target, build?: Build): Promise<Prepared> {
+/** What install and upgrade share: the token, the checks, and the plan. */
+export async function prepareInstall(session: Session, target: Target): Promise<Prepared> {
   const { cluster, settings, local } = target;
   refuseSecondAgent(target);
   settings.token = await obtainToken(session, target);
@@ -34,13 +33,14 @@ export async function prepareInstall(session: Session, target: Target, build?: B
   session.report(checked.findings);
   const fixes = permittedFixes(session, checked);
   requirePassed(checked, fixes);
-  return { plan: await installPlan(target, fixes, components.steps, build), fixes, summary: components.summary };
+  return { plan: await installPlan(target, fixes, components.steps), fixes, summary: components.summary };
 }
 
 /** Starts a cluster that does not answer, and looks again: only then are the settings in force known. */
 export async function awaken(session: Session, target: Target): Promise<Target> {
   const { local, answers, receipt, cluster, settings } = target;
-  if (!local || answers || local.state === 'absent' || receipt.cluster.role === 'worker' || settings.dryRun) return target;
+  if (!local || answers || local.state === 'absent' || receipt.cluster.role === 'worker' || settings.dryRun)
+    return target;
   const { readinessSteps } = await import('../../distros/readiness.ts');
   const steps = [...local.distro.create(local.site), ...readinessSteps(local.site, cluster)];
   await session.run(

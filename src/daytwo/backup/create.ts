@@ -44,7 +44,9 @@ export async function createBackup(
 ): Promise<Backup> {
   const { cluster, settings, receipt, answers } = installation;
   const { signal } = activity;
-  const identity = answers ? await readIdentity(await cluster.kube(signal), settings.namespace) : notedIdentity(receipt);
+  const identity = answers
+    ? await readIdentity(await cluster.kube(signal), settings.namespace)
+    : notedIdentity(receipt);
   const site = await serverWithData(installation);
   const staging = join(cacheFolder(), 'backing-up');
   try {
@@ -84,14 +86,19 @@ async function copyServer(
   const version = answers ? await (await cluster.kube(signal)).version() : await installedVersion(signal);
   const token = join(dataDir, 'server/token');
   if (!version || !(await exists(token))) throw cannotBackUp(`k3s's binary or ${token} is missing.`);
-  if (datastore === 'etcd' && !answers) throw cannotBackUp('k3s does not answer, and only a running etcd gives a snapshot.');
+  if (datastore === 'etcd' && !answers)
+    throw cannotBackUp('k3s does not answer, and only a running etcd gives a snapshot.');
 
   const copies = join(staging, 'datastore');
   await removeTree(staging);
   await makeFolder(cacheFolder());
   await makeFolder(copies, { mode: 0o700 });
   const folders = withVolumes ? await volumeFolders(site, options) : [];
-  const packed = folders.map((folder, index) => ({ folder, name: MEMBERS.volumes(index), file: join(staging, `${index}.tar`) }));
+  const packed = folders.map((folder, index) => ({
+    folder,
+    name: MEMBERS.volumes(index),
+    file: join(staging, `${index}.tar`),
+  }));
   activity.progress('Copying the datastore');
   if (datastore === 'etcd') await snapshotEtcd(dataDir, copies, signal);
   const isCopied = datastore === 'etcd' || (packed.length === 0 && (await copyLiveSqlite(dataDir, copies)));
@@ -109,9 +116,14 @@ async function copyServer(
   const agentToken = await readText(options.get('agent-token-file')?.at(-1) ?? '');
   if (agentToken) options.set('agent-token', [agentToken.trim()]);
   const members: Member[] = [];
-  const small = { [MEMBERS.token]: token, [MEMBERS.nodePassword]: NODE_PASSWORD, [MEMBERS.registries]: USERS_REGISTRIES };
+  const small = {
+    [MEMBERS.token]: token,
+    [MEMBERS.nodePassword]: NODE_PASSWORD,
+    [MEMBERS.registries]: USERS_REGISTRIES,
+  };
   for (const [name, file] of Object.entries(small)) if (await exists(file)) members.push({ name, file });
-  for (const name of await readdir(copies)) members.push({ name: `${MEMBERS.datastore}/${name}`, file: join(copies, name) });
+  for (const name of await readdir(copies))
+    members.push({ name: `${MEMBERS.datastore}/${name}`, file: join(copies, name) });
   if (!members.some(({ name }) => name.startsWith(MEMBERS.datastore))) throw cannotBackUp('k3s wrote no snapshot.');
   return {
     k3s: { version, datastore, options: Object.fromEntries(options), volumeFolders: withVolumes ? folders : undefined },

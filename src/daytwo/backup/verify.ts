@@ -30,7 +30,9 @@ export async function verifyBackup(path: string, signal: AbortSignal): Promise<V
   const keys = new Set<string>();
   const backup = await readArchive(path, BACKUP, signal, (name) => {
     if (name.startsWith(`${MEMBERS.datastore}/`)) return keyFinder(keys);
-    return name === MEMBERS.token || name === MEMBERS.ca ? textSink((text) => Object.assign(texts, { [name]: text })) : undefined;
+    return name === MEMBERS.token || name === MEMBERS.ca
+      ? textSink((text) => Object.assign(texts, { [name]: text }))
+      : undefined;
   });
   const token = texts[MEMBERS.token]?.trim();
   if (backup.k3s) requireUsable(path, backup, token, keys);

@@ -14,7 +14,9 @@ const UNPACKING = '.slipway-restoring';
 /** The folders in which this host's provisioner keeps volumes, where they hold any. */
 export async function volumeFolders({ key, settings }: Site, options: K3sOptions): Promise<string[]> {
   const configured = options.get('default-local-storage-path')?.at(-1);
-  const folders = [...new Set([volumeFolder(key), join(settings.dataDir, 'storage'), join(configured ?? volumeFolder(key), '.')])];
+  const folders = [
+    ...new Set([volumeFolder(key), join(settings.dataDir, 'storage'), join(configured ?? volumeFolder(key), '.')]),
+  ];
   const entries = await Promise.all(folders.map(volumesIn));
   return folders.filter((_, index) => entries[index]?.length);
 }
@@ -24,7 +26,11 @@ export async function packVolumes(folder: string, file: string, signal: AbortSig
   const input = (await volumesIn(folder)).map((entry) => `./${entry}\n`).join('');
   const output = await open(file, 'w', 0o600);
   try {
-    await run([...(await tar(signal)), '-c', '-f', '-', '-C', folder, '-T', '-'], { input, stdoutFd: output.fd, signal });
+    await run([...(await tar(signal)), '-c', '-f', '-', '-C', folder, '-T', '-'], {
+      input,
+      stdoutFd: output.fd,
+      signal,
+    });
   } finally {
     await output.close();
   }

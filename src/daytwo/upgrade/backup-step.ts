@@ -39,7 +39,9 @@ export function backupStep(inForce: Installation, path: string): Step {
 
 async function dropOldest(receipt: Receipt, prefix: string): Promise<void> {
   const paths = receipt.made('file').flatMap(({ id }) => (id.startsWith(prefix) ? id : []));
-  const dated = await Promise.all(paths.map(async (path) => ({ path, at: (await ifPresent(stat(path)))?.mtimeMs ?? 0 })));
+  const dated = await Promise.all(
+    paths.map(async (path) => ({ path, at: (await ifPresent(stat(path)))?.mtimeMs ?? 0 })),
+  );
   for (const { path } of dated.sort((a, b) => b.at - a.at).slice(KEPT)) {
     await removeFile(path);
     await receipt.forget('file', path);

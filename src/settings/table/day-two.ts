@@ -1,4 +1,4 @@
-import { boolean, matching, path } from '../kinds.ts';
+import { boolean, matching, path, text } from '../kinds.ts';
 import type { Setting } from '../setting.ts';
 
 /** None of these is remembered. */
@@ -12,9 +12,16 @@ export const DAY_TWO_SETTINGS = {
     variables: ['VERSION'],
     otherwise: 'The tag in force',
   },
+  agentDigest: { help: "The build of the agent's tag to roll out, which upgrade finds", kind: text, flag: false },
   k3sOnly: { help: 'Upgrade k3s on this host, and nothing that runs on it', kind: boolean, default: false },
   backup: { help: 'Take a backup first', kind: boolean, default: true },
-  output: { help: 'The file to write', kind: path, short: 'o', value: 'file', otherwise: 'A dated name in this folder' },
+  output: {
+    help: 'The file to write',
+    kind: path,
+    short: 'o',
+    value: 'file',
+    otherwise: 'A dated name in this folder',
+  },
   withVolumes: {
     help: "Include this host's volumes; pods stop while they are copied",
     kind: boolean,

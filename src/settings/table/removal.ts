@@ -3,7 +3,7 @@ import type { Setting } from '../setting.ts';
 
 /** None of these is ever remembered. */
 export const REMOVAL_SETTINGS = {
-  force: { help: 'Remove without asking', kind: boolean, short: 'f', variables: ['FORCE'], default: false },
+  force: { help: 'Do it without asking', kind: boolean, short: 'f', variables: ['FORCE'], default: false },
   keepData: {
     help: "Keep volumes, claims and the agent's identity",
     kind: boolean,

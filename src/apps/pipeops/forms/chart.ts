@@ -8,8 +8,9 @@ import type { Chart, Release } from '../../../kube/helm/release.ts';
 import { describe, type KubeObject } from '../../../kube/objects.ts';
 import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../../kube/resources.ts';
 import type { Settings } from '../../../settings/table.ts';
+import { BUILD, isLatest } from '../image.ts';
 import { revisionOf } from '../link.ts';
-import { AGENT, AGENT_CONFIG, type AgentSpec, agentObjects, isLatest, REVISION } from '../manifests.ts';
+import { AGENT, AGENT_CONFIG, type AgentSpec, agentObjects, REVISION } from '../manifests.ts';
 import { releaseOf } from './release.ts';
 
 const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
@@ -50,7 +51,7 @@ export function chartValues(spec: AgentSpec, release: string): object {
     },
     // With this on, the release owns its namespace, and removing it deletes the agent's identity.
     rbac: { create: false },
-    podAnnotations: { [REVISION]: digestOf([spec, release]) },
+    podAnnotations: { [REVISION]: digestOf([spec, release]), ...(spec.build && { [BUILD]: spec.build.digest }) },
     startupProbe: { enabled: false },
     readinessProbe: { initialDelaySeconds: 1, periodSeconds: 2 },
     slipway: { files, release, spec },
