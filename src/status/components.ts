@@ -76,7 +76,7 @@ async function releaseFindings(kube: Kube, { name, chart }: Component, release: 
     const fix = `The next \`slipway install\` undoes that; to keep it, give --component-values ${name}=FILE.`;
     findings.push(warn(`revision.${name}`, `${name} was changed with Helm, outside Slipway.`, fix));
   } else if (version !== chart.version) {
-    findings.push(warn(`revision.${name}`, `This Slipway has ${name} ${chart.version}.`, 'Run `slipway upgrade`.'));
+    findings.push(warn(`revision.${name}`, `This Slipway has ${name} ${chart.version}.`, 'Run `slipway install`.'));
   }
   return name === STACK ? [...findings, ...(await targetFindings(kube, objects))] : findings;
 }

@@ -11,7 +11,7 @@ import { named } from '../../kube/objects.ts';
 import { SERVICES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { STACK } from '../monitoring/names.ts';
-import { ensureGrafanaPassword, hasGrafanaPassword } from '../monitoring/password.ts';
+import { ensureGrafanaPassword, hasGrafanaPassword, rescueGrafanaPassword } from '../monitoring/password.ts';
 import { capacityOf, chooseSize } from '../monitoring/sizes.ts';
 import { makeWayForLoki, storageProfile } from '../monitoring/storage.ts';
 import { type Component, releaseOf } from './component.ts';
@@ -80,10 +80,12 @@ export function removalStep(
   return {
     ...helm,
     async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      if (name === STACK && settings.keepData) await rescueGrafanaPassword(kube, namespace);
       await helm.apply(context);
       // The operator makes this Service itself, and nothing owns it.
       const leftOver = name === STACK ? [named(SERVICES, `${STACK}-kubelet`, 'kube-system')] : [];
-      await removeAll(await cluster.kube(context.signal), leftOver);
+      await removeAll(kube, leftOver);
     },
   };
 }

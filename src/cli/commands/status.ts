@@ -8,8 +8,7 @@ import { findTarget } from '../target/target.ts';
 const DEADLINE_MS = 60_000;
 
 export async function run(session: Session): Promise<void> {
-  // It writes nothing, not even the lock, so it also works beside a running install.
-  session.given.dryRun = session.settings.dryRun = true;
+  session.readOnly();
   const { cluster, settings, local } = await findTarget(session);
   if (local && local.state !== 'running') {
     const state = local.state === 'absent' ? 'does not exist' : 'is stopped';
