@@ -249,7 +249,8 @@
     unset BUN_OPTIONS BUN_BE_BUN
     work=''
     url=$(unwrap "${SLIPWAY_RELEASE_URL:-$stamped_url}" | sed 's|/*$||')
-    [ -z "$url" ] || export SLIPWAY_RELEASE_URL="$url"
+    # Slipway puts it in the line that joins other machines, to which a local folder is of no use.
+    case $url in http*) export SLIPWAY_RELEASE_URL="$url" ;; *) unset SLIPWAY_RELEASE_URL ;; esac
 
     # The PipeOps scripts: two have a fixed command, and the installer's `uninstall` takes the cluster too.
     case $stamped_form:${1:-} in

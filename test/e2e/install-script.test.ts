@@ -104,6 +104,14 @@ describe('installing', () => {
     expect((await pipe({ before })).stdout).toContain(`${platform} from`);
   });
 
+  test('a local folder serves as the release, and is not handed on as an address', async () => {
+    await publish(program('one'));
+    await host.must(
+      `curl -fsS --create-dirs --output-dir /srv/local -O ${RELEASE}/checksums.txt -O ${RELEASE}/slipway-linux-x64.gz`,
+    );
+    expect((await pipe({ env: { SLIPWAY_RELEASE_URL: 'file:///srv/local' } })).stdout).toContain('one from \n');
+  });
+
   test('piped inside a checkout, it still takes the release', async () => {
     await publish(program('one'));
     await host.write('/srv/checkout/package.json', '{ "name": "slipway" }');
