@@ -46,7 +46,7 @@ export function thisMachine(): Machine {
     user: invokingUser(),
     stateFolder: stateFolder(),
     cpus: os.availableParallelism(),
-    memoryMb: async () => Math.round((await (await import('systeminformation')).mem()).total / MB),
+    memoryMb: async () => Math.round((await totalMemory()) / MB),
     addresses: () =>
       Object.entries(attempt(os.networkInterfaces) ?? {}).flatMap(([name, addresses = []]) =>
         addresses
@@ -72,6 +72,12 @@ export function thisMachine(): Machine {
       return exec([path, ...args], options).catch(() => undefined);
     },
   };
+}
+
+/** On Linux one file has the answer, and loading the library would be a large part of detection's time. */
+async function totalMemory(): Promise<number> {
+  const kilobytes = /^MemTotal:\s*(\d+)/m.exec(attempt(() => fs.readFileSync('/proc/meminfo', 'utf8')) ?? '')?.[1];
+  return kilobytes ? Number(kilobytes) * 1024 : (await (await import('systeminformation')).mem()).total;
 }
 
 function spaceAt(path: string): { totalMb: number; freeMb: number } {

@@ -9,6 +9,7 @@ const WATCHES = 'fs.inotify.max_user_watches';
 const AMPLE = { [INSTANCES]: 512, [WATCHES]: 524_288 };
 /** The kernel's least defaults, which serve one plain node. */
 const PLAIN = { [INSTANCES]: 128, [WATCHES]: 8_192 };
+const WITH_LOG_COLLECTOR = { ...PLAIN, [INSTANCES]: AMPLE[INSTANCES] };
 
 export function lacksModule(name: ModuleName, { kernel }: HostFacts): boolean {
   return kernel?.modules[name] === 'missing';
@@ -66,7 +67,7 @@ export const inotify: Check = ({ type, facts, settings, monitoring }) => {
   if (!facts.kernel || (type !== 'k3s' && facts.runtime?.inVm)) return undefined;
   const { sysctls } = facts.kernel;
   const severalNodes = type !== 'k3s' && workersOf(type, settings) > 0;
-  const low = Object.entries(severalNodes || monitoring ? AMPLE : PLAIN).filter(
+  const low = Object.entries(severalNodes ? AMPLE : monitoring ? WITH_LOG_COLLECTOR : PLAIN).filter(
     ([key, least]) => (sysctls[key]?.value ?? least) < least,
   );
   if (low.length === 0) return pass(id, 'The inotify limits are high enough.');
