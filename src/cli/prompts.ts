@@ -1,9 +1,11 @@
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, constants, openSync, readSync } from 'node:fs';
+import { PassThrough, type Readable, type Writable } from 'node:stream';
 import { ReadStream, WriteStream } from 'node:tty';
 import { SlipwayError } from '../engine/errors.ts';
 import { interruption } from '../engine/runner.ts';
 
 const TERMINAL = '/dev/tty';
+const KEYS_EVERY_MS = 15;
 
 /** Whether there is someone to ask, though standard input may be a pipe. */
 export function hasTerminal(): boolean {
@@ -35,19 +37,34 @@ export function askUnseen(message: string, signal: AbortSignal): Promise<string>
 }
 
 type Clack = typeof import('@clack/prompts');
-let streams: { input: ReadStream; output: WriteStream } | undefined;
 
 async function ask<T>(
-  prompt: (clack: Clack, terminal: NonNullable<typeof streams>) => Promise<T>,
+  prompt: (clack: Clack, streams: { input: Readable; output: Writable }) => Promise<T>,
 ): Promise<Exclude<T, symbol>> {
   const clack = await import('@clack/prompts');
-  // Standard input where it can be: a stream on /dev/tty never stops reading, and takes keys meant for sudo or ssh.
-  streams ??= {
-    input: process.stdin.isTTY ? process.stdin : new ReadStream(openSync(TERMINAL, 'r')),
-    output: new WriteStream(openSync(TERMINAL, 'w')),
-  };
-  const answer = await prompt(clack, streams);
-  streams.input.pause();
+  const { keys, release } = listenToKeys();
+  const answer = await prompt(clack, { input: keys, output: new WriteStream(openSync(TERMINAL, 'w')) }).finally(
+    release,
+  );
   if (typeof answer === 'symbol') throw interruption();
   return answer as Exclude<T, symbol>;
+}
+
+/** Polled, since Bun's own stream cannot be stopped, and would go on taking the keys that are meant for sudo or ssh. */
+function listenToKeys(): { keys: Readable; release(): void } {
+  const file = openSync(TERMINAL, constants.O_RDONLY | constants.O_NONBLOCK);
+  const terminal = new ReadStream(file);
+  const keys = Object.assign(new PassThrough(), {
+    isTTY: true,
+    setRawMode: (raw: boolean) => terminal.setRawMode(raw),
+  });
+  const polling = setInterval(() => {
+    try {
+      const typed = Buffer.alloc(4096);
+      keys.write(typed.subarray(0, readSync(file, typed)));
+    } catch {
+      // Nothing has been typed.
+    }
+  }, KEYS_EVERY_MS);
+  return { keys, release: () => clearInterval(polling) };
 }
