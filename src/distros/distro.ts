@@ -50,8 +50,6 @@ export interface Distro {
   ingressPorts?(site: Site): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */
   addWorker?(site: Site): Step[];
-  /** Empties the volume folder through a running node, as root. Follow the deletion with `removeAsRoot` for the rest. */
-  eraseVolumes?(site: Site, activity: Activity): Promise<void>;
   /** Deletes the cluster, with its API up or down. Its volume folder is not touched. */
   remove(site: Site): Step[];
 }

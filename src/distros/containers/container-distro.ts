@@ -1,13 +1,11 @@
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity, Step } from '../../engine/step.ts';
-import { exec } from '../../host/exec.ts';
+import type { Step } from '../../engine/step.ts';
 import { exists, makeFolder } from '../../host/files.ts';
-import { mountsBelow, removeTree, stillMounted } from '../../host/mounted.ts';
-import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import { removeTree } from '../../host/mounted.ts';
+import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type Distro, type Site } from '../distro.ts';
 import { addWorkerStep } from './add-worker.ts';
 import { createSteps } from './create.ts';
-import { emptying } from './erase.ts';
 import { importImage } from './import-image.ts';
 import { ingressPorts, isHalfMade, isOurs } from './record.ts';
 import { runtimeOf } from './runtime.ts';
@@ -32,19 +30,8 @@ export function containerDistro(tool: ClusterTool): Distro {
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
-    eraseVolumes: (site, activity) => eraseVolumes(tool, site, activity),
     remove: (site) => [deleteStep(tool, site)],
   };
-}
-
-async function eraseVolumes(tool: ClusterTool, site: Site, { signal }: Activity): Promise<void> {
-  const found = await tool.find(site, signal);
-  const [node] = found?.marked ? found.containers : [];
-  if (!node || !(await exists(volumeFolder(site.key)))) return;
-  const mounts = await mountsBelow([volumeFolder(site.key)]);
-  if (mounts.length > 0) throw stillMounted(mounts);
-  // Pods may still be writing, so whatever is left is for `removeAsRoot`.
-  await exec([runtimeOf(site.facts), 'exec', node, 'find', ...emptying(tool.volumePathInNodes)], { signal });
 }
 
 function deleteStep(tool: ClusterTool, site: Site): Step {

@@ -11,8 +11,8 @@ import { runtime, runtimeOf } from './runtime.ts';
 const TRUSTED_IMAGE = /(^|\/)(kindest\/node|rancher\/k3s|kicbase(\/stable)?|busybox|alpine|debian|ubuntu):/;
 const TARGET = '/slipway-erase';
 
-/** The arguments of `find` that empty a folder without following a link or entering another file system. */
-export const emptying = (folder: string): string[] => [folder, '-xdev', '-mindepth', '1', '-delete'];
+/** Follows no link, and enters no other file system. */
+const FIND_ARGUMENTS = [TARGET, '-xdev', '-mindepth', '1', '-delete'];
 
 /**
  * Removes a folder under Slipway's state folder, also where pods have left files that belong to root. Those go through
@@ -33,7 +33,7 @@ export async function removeAsRoot(path: string, facts: HostFacts, signal: Abort
   for (const candidate of await localImages(facts, signal, image)) {
     const confined = ['--rm', '--pull=never', '--network=none', '--user=0', '--security-opt=label=disable'];
     const argv = ['run', ...confined, `--volume=${path}:${TARGET}`, '--entrypoint=find', candidate];
-    const { code, stderr } = await exec([runtimeOf(facts), ...argv, ...emptying(TARGET)], { signal });
+    const { code, stderr } = await exec([runtimeOf(facts), ...argv, ...FIND_ARGUMENTS], { signal });
     if (code === 0) return removeTree(path);
     evidence = lastLines(stderr);
   }
