@@ -111,5 +111,9 @@ async function storage(kube: Kube, needed: boolean): Promise<Finding> {
   const mend = names[0]
     ? `Make one of ${listed(names)} the default: kubectl annotate storageclass ${names[0]} ${DEFAULT_CLASS[0]}=true`
     : 'Install a storage provisioner with a default StorageClass';
-  return fail(id, 'The plan needs a volume, and there is no default StorageClass.', `${mend}; or use --no-monitoring.`);
+  return fail(
+    id,
+    'The plan needs a volume, and there is no default StorageClass.',
+    `${mend}; or use --monitoring-storage-class or --no-monitoring-persistence.`,
+  );
 }

@@ -1,16 +1,14 @@
 import type { Finding } from '../../../src/engine/findings.ts';
 import { type Host, type RunOptions, waitFor } from '../../lab/index.ts';
+import { slipwayJson } from '../support/slipway.ts';
 
-/** Runs a command with --json, and indexes its findings. */
+/** A command's document, with its findings by id. */
 export async function slipway(host: Host, args: string[], options?: RunOptions) {
-  const { code, stdout, stderr } = await host.slipway([...args, '--json'], options);
-  const document = JSON.parse(stdout);
+  const document = await slipwayJson(host, args, options);
   const findings: Finding[] = document.findings;
-  if (document.error && findings.length === 0) throw new Error(stderr);
+  if (document.error && findings.length === 0) throw new Error(document.stderr);
   return {
     ...document,
-    code,
-    stderr,
     finding: Object.fromEntries(findings.map((finding) => [finding.id, finding])),
     failed: findings.filter(({ level }) => level === 'fail').map(({ id }) => id),
   };
