@@ -57,10 +57,13 @@ export async function removeEntrySteps(site: Site, adminFile: string): Promise<S
   const entries = userEntries(site.receipt);
   const admin = await readText(adminFile);
   if (entries.length === 0 && admin) {
-    const context = `slipway-${site.key}`;
     const { files } = await userFiles(site, adminFile).catch(() => ({ files: [] }));
-    for (const file of files)
-      if (file.isSameCluster(entryFrom(admin, context))) entries.push({ file: file.path, context });
+    for (const file of files) {
+      const ours = file.contextNames.filter(
+        (name) => name.startsWith(`slipway-${site.key}`) && file.isSameCluster(entryFrom(admin, name)),
+      );
+      entries.push(...ours.map((context) => ({ file: file.path, context })));
+    }
   }
   return entries.map(({ file: path, context }, index) => ({
     id: `undo.kubeconfig${index > 0 ? `-${index + 1}` : ''}`,

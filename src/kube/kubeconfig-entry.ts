@@ -56,6 +56,10 @@ export class KubeconfigFile {
     return this.data['current-context'] || undefined;
   }
 
+  get contextNames(): string[] {
+    return this.items('contexts').map(({ name }) => String(name));
+  }
+
   get isEmpty(): boolean {
     return sections.every((section) => this.items(section).length === 0);
   }

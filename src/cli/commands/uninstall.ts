@@ -100,15 +100,18 @@ async function wake(session: Session, target: Target): Promise<boolean> {
   return target.answers;
 }
 
-function outcome({ settings, receipt }: Target, { goes }: Removal, deletesCluster: boolean): string {
+function outcome({ settings, receipt, before }: Target, { goes }: Removal, deletesCluster: boolean): string {
   if (goes.length === 0) return 'Nothing to remove.';
   const worker = deletesCluster && receipt.cluster.role === 'worker';
+  const hadJoined = worker || (deletesCluster && !!before.server);
   return [
     'Removed.',
     settings.keepData &&
       `The data is kept, and the next ${worker ? 'join' : 'install'} takes it up again. See \`slipway data list\`.`,
-    worker && `If this machine is not coming back, run \`kubectl delete node ${settings.nodeName}\` on the server.`,
-    !worker && !settings.keepData && 'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
+    hadJoined && `If this machine is not coming back, run \`kubectl delete node ${settings.nodeName}\` on a server.`,
+    !hadJoined &&
+      !settings.keepData &&
+      'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
   ]
     .filter(Boolean)
     .join(' ');

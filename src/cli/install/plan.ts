@@ -67,7 +67,9 @@ function prefetchStep({ pullImage }: Distro, site: Site): Step[] {
 
 /** Only once the cluster answers, so that a setting which kept it from starting is not carried into the next run. */
 export function rememberStep({ cluster, receipt, settings }: Target): Step {
-  const [onHost, inCluster] = [toRemember(settings, 'host'), toRemember(settings, 'cluster')];
+  // k3s tells its own version, which may be spelt otherwise than the one that was asked for.
+  const onHost = toRemember(cluster.type === 'k3s' ? { ...settings, kubernetesVersion: undefined } : settings, 'host');
+  const inCluster = toRemember(settings, 'cluster');
   const whereItIs = async () => ({
     uid: await cluster.uid(),
     ...(cluster.type === 'existing' && { kubeconfig: cluster.access.files, context: cluster.access.context }),

@@ -1,6 +1,6 @@
 import { componentReleases, removeComponents } from '../../apps/components.ts';
 import { noteIdentity } from '../../apps/pipeops/identity.ts';
-import { podSelection } from '../../apps/pipeops/link.ts';
+import { podSelection, revisionOf } from '../../apps/pipeops/link.ts';
 import { type AgentParts, findAgentParts } from '../../apps/pipeops/parts.ts';
 import { KEPT_IN_CLUSTER } from '../../data/in-cluster.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
@@ -27,8 +27,9 @@ export async function appRemoval(target: Target, scope: 'app' | 'cluster', signa
     cluster.receipt(),
     componentReleases(kube),
   ]);
-  const adopted =
-    !!record.find(ADOPTED.kind, ADOPTED.id) || agent.deployments.some((deployment) => !isOurs(deployment));
+  // Helm puts its own label on an agent that Slipway installed through it, so there the revision tells.
+  const isVendors = agent.deployments.some((deployment) => !isOurs(deployment) && !revisionOf(deployment));
+  const adopted = isVendors || !!record.find(ADOPTED.kind, ADOPTED.id);
   const components = releases.length > 0 ? await removeComponents(cluster, settings, scope, signal, { adopted }) : [];
   const doomedReleases = releases.filter(({ name }) =>
     components.some(({ id }) => id.startsWith(`remove.component.${name}`)),

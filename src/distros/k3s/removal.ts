@@ -63,7 +63,13 @@ export function removalSteps(site: Site): Step[] {
       // What a run of either script that was cut short has left.
       for (const path of await leftovers(site, role)) await removeTree(path);
       if (!layout.usesOpenRc()) await exec(['systemctl', 'daemon-reload'], { signal });
-      for (const folder of [layout.DROP_IN_FOLDER, layout.CONFIG_FOLDER, settings.dataDir]) await removeIfEmpty(folder);
+      for (const folder of [
+        layout.DROP_IN_FOLDER,
+        layout.CONFIG_FOLDER,
+        settings.dataDir,
+        `${layout.serviceFile(role)}.d`,
+      ])
+        await removeIfEmpty(folder);
       await restore(spared);
       for (const folder of ['/etc/rancher', '/var/lib/rancher']) await removeIfEmpty(folder);
 
@@ -127,6 +133,7 @@ async function leftovers({ settings }: Site, role: layout.Role): Promise<string[
       .filter((path) => !(path in foreign)),
     layout.serviceFile(role),
     layout.environmentFile(role),
+    `${layout.serviceFile(role)}.d/slipway.conf`,
     `/etc/systemd/system/multi-user.target.wants/${layout.serviceName(role)}.service`,
     killall(),
     layout.uninstallScript(role),
