@@ -1,0 +1,28 @@
+import { buildLab, startLab } from '../lab/lab.ts';
+import { agent, apply, kind } from './cluster.ts';
+import { detect, download } from './host.ts';
+
+const CASES = { detect, agent, kind, download, apply };
+
+const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
+if (asked.some((name) => !(name in CASES))) {
+  console.error(`usage: scripts/bench [${Object.keys(CASES).join('|')}]...`);
+  process.exit(64);
+}
+
+await buildLab();
+console.log('| Work | Slipway | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|');
+for (const name of asked) {
+  const lab = await startLab();
+  try {
+    for (const { work, slipway, baseline, target, note } of await CASES[name](lab)) {
+      const ratio = slipway / baseline;
+      const verdict = [ratio <= target ? 'met' : 'missed', note].filter(Boolean).join('; ');
+      console.log(
+        `| ${work} | ${slipway.toPrecision(3)} s | ${baseline.toPrecision(3)} s | ${ratio.toFixed(2)} | ${target} | ${verdict} |`,
+      );
+    }
+  } finally {
+    await lab.close();
+  }
+}
