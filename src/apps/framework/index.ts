@@ -1,9 +1,10 @@
-export { type Action, type App, type Check, defineApp, type Part, type Prerequisite } from './app.ts';
-export { badInput, type Inputs, lines, type ValuesOf, yamlFile } from './inputs.ts';
+export { type Action, type App, type Check, defineApp, isOffline, type Part, type Prerequisite, type Purpose } from './app.ts';
+export { badInput, type Inputs, type ValuesOf } from './inputs.ts';
+export { chartAt, chartLocation, gitRef, lines, location, yamlFile } from './kinds.ts';
 export { apply, kustomize } from './parts/apply.ts';
 export { check, checkClusterAdmin, checkProgram, hasCrd } from './parts/check.ts';
 export { exec, runCommand } from './parts/exec.ts';
 export { helm } from './parts/helm.ts';
-export { http } from './parts/http.ts';
+export { http, jsonOf } from './parts/http.ts';
 export { patch } from './parts/patch.ts';
-export { type Blocker, hasCondition, hasField, hasRolledOut, wait, waitForLog } from './parts/wait.ts';
+export { type Blocker, currentCondition, hasCondition, hasField, hasRolledOut, livePods, logsOf, wait, waitForLog } from './parts/wait.ts';

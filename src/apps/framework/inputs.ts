@@ -1,10 +1,7 @@
 import { usageError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
-import { parseDocuments } from '../../kube/helm/manifest.ts';
-import { isMap } from '../../kube/helm/release.ts';
-import { readUserFile, unwrap } from '../../settings/input.ts';
-import { InvalidValue, type Kind, path } from '../../settings/kinds.ts';
-import { readYamlMap } from '../../settings/yaml-file.ts';
+import { unwrap } from '../../settings/input.ts';
+import { InvalidValue, type Kind } from '../../settings/kinds.ts';
 
 export interface Input<T = unknown> {
   help: string;
@@ -84,15 +81,3 @@ export function shownValues(inputs: Inputs, values: Values): Values {
   const shown = Object.entries(values).filter(([key, value]) => !isHidden(inputs[key]) && `${value ?? ''}` !== '');
   return Object.fromEntries(shown.map(([key, value]) => [inputName(key), value]));
 }
-
-/** Text of any number of lines, such as a key in PEM form. */
-export const lines: Kind<string> = (value) => value.replaceAll('\r\n', '\n');
-
-/** The path of a YAML file, whose content becomes the value, so that a rerun needs no file. */
-export const yamlFile: Kind<Values> = (value) => {
-  const file = path(value);
-  // This reports faults by line and enforces the limits, but reads `no` as a word where Kubernetes reads false.
-  readYamlMap(file, 'values file');
-  const [content] = parseDocuments(readUserFile(file, 'values file'));
-  return isMap(content) ? content : {};
-};

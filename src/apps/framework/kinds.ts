@@ -1,0 +1,40 @@
+import { parseDocuments } from '../../kube/helm/manifest.ts';
+import { type Chart, isMap, type Values } from '../../kube/helm/release.ts';
+import { readUserFile } from '../../settings/input.ts';
+import { InvalidValue, type Kind, matching, path } from '../../settings/kinds.ts';
+import { readYamlMap } from '../../settings/yaml-file.ts';
+
+/** Text of any number of lines, such as a key in PEM form. */
+export const lines: Kind<string> = (value) => value.replaceAll('\r\n', '\n');
+
+/** The path of a YAML file, whose content becomes the value, so that a rerun needs no file. */
+export const yamlFile: Kind<Values> = (value) => {
+  const file = path(value);
+  // This reports faults by line and enforces the limits, but reads `no` as a word where Kubernetes reads false.
+  readYamlMap(file, 'values file');
+  const [content] = parseDocuments(readUserFile(file, 'values file'));
+  return isMap(content) ? content : {};
+};
+
+export const gitRef: Kind<string> = matching(/^(?!.*\.\.)\w[\w.+/-]*$/, 'a branch, a tag or a commit');
+
+/** An address without credentials, or a path on this machine. */
+export const location: Kind<string> = (value) => {
+  if (!value.includes('://')) return path(value);
+  const parsed = /\s/.test(value) ? null : URL.parse(value);
+  if (!parsed || !['https:', 'http:', 'oci:'].includes(parsed.protocol) || parsed.username || parsed.password) {
+    throw new InvalidValue('must be a path, or an address with no user name or password');
+  }
+  return parsed.href.replace(/\/+$/, '');
+};
+
+export const chartLocation: Kind<string> = (value) => {
+  if (!/^((oci|https?):\/\/[^/]+\/.*\w|(?!.*:\/\/).+)/i.test(value)) throw new InvalidValue("must end in the chart's name");
+  return location(value);
+};
+
+/** The chart at `oci://HOST/PATH/NAME[:VERSION]`, `https://REPOSITORY/NAME` or a path. */
+export function chartAt(where: string, version?: string): Chart {
+  const [, repository, name = where, tag] = /^(\w+:\/\/.+)\/([^/:]+)(?::(.+))?$/.exec(where) ?? [];
+  return { repository, name, version: version ?? tag };
+}

@@ -1,0 +1,50 @@
+import { PINNED_APPS } from '../../download/versions.ts';
+import { boolean, dnsLabel, dnsName, imageName, integer, type Kind, matching, oneOf, release, text } from '../../settings/kinds.ts';
+import { type Inputs, location, type ValuesOf, yamlFile } from '../framework/index.ts';
+
+/** One of Kubernetes' own words, in whatever case it was typed. */
+function word<const T extends string>(...choices: T[]): Kind<T> {
+  const plain = oneOf(choices.map((choice) => choice.toLowerCase()));
+  return (value) => choices.find((choice) => choice.toLowerCase() === plain(value)) as T;
+}
+
+/** Kept as typed, since it must equal the `iss` of tokens to the last slash. */
+const issuerUrl = matching(/^https:\/\/[^\s@?#]+$/, 'an https address, just as the provider writes it');
+
+export const INPUTS = {
+  baseDomain: { help: 'The domain under which grpc., login. and router. lie', kind: dnsName },
+  version: { help: "Jumpstarter's release", kind: release, default: PINNED_APPS.jumpstarter },
+  name: { help: "The resource's name", kind: dnsLabel, default: 'jumpstarter' },
+  namespace: { help: 'Its namespace', kind: dnsLabel, default: 'jumpstarter-lab' },
+  operator: { help: 'How the operator is installed: manifest or olm', kind: oneOf(['manifest', 'olm']), default: 'manifest' },
+  manifest: { help: 'Another operator-installer.yaml, by address or path', kind: location },
+  olmNamespace: { help: "The Subscription's namespace", kind: dnsLabel, default: 'openshift-operators' },
+  olmCatalog: {
+    help: 'The catalog, as NAMESPACE/NAME',
+    kind: matching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'NAMESPACE/NAME'),
+    default: 'openshift-marketplace/community-operators',
+  },
+  operatorImage: { help: "The operator's image, in place of the release's", kind: imageName },
+  image: { help: "The image of the controller and the routers, in place of the release's", kind: imageName },
+  imagePullPolicy: { help: 'Its pull policy', kind: word('Always', 'IfNotPresent', 'Never'), default: 'IfNotPresent' },
+  controllers: { help: 'How many controllers', kind: integer(1, 100), default: 1 },
+  routers: { help: 'How many routers; several are router-0., router-1. and so on', kind: integer(1, 100), default: 1 },
+  expose: {
+    help: 'How it is reached: ingress, traefik or route; read from the cluster',
+    kind: oneOf(['ingress', 'traefik', 'route'], { nginx: 'ingress', openshift: 'route', routes: 'route' }),
+  },
+  ingressClass: { help: "The IngressClass; the cluster's default or only one", kind: dnsName },
+  port: { help: "The port on which clients reach the ingress controller's TLS", kind: integer(1, 65535), default: 443 },
+  certManager: { help: 'Have cert-manager issue the certificates', kind: boolean, default: true },
+  issuer: { help: 'An issuer for the gRPC certificates, which are otherwise self-signed', kind: dnsName },
+  issuerKind: { help: 'Its kind', kind: word('Issuer', 'ClusterIssuer'), default: 'Issuer' },
+  acmeIssuer: { help: "An ACME ClusterIssuer for the login page's certificate", kind: dnsName },
+  loginTlsSecret: { help: "A Secret that holds the login page's certificate", kind: dnsName },
+  oidcIssuer: { help: "An OIDC provider's issuer address", kind: issuerUrl },
+  oidcAudiences: { help: 'The audiences that its tokens may have', kind: text, repeats: 'commas' },
+  oidcUsernameClaim: { help: "The claim that holds the user's name", kind: text, default: 'preferred_username' },
+  oidcUsernamePrefix: { help: 'What goes in front of that name', kind: text, default: 'oidc:' },
+  spec: { help: "A YAML file that is merged over the resource's spec", kind: yamlFile, confidential: true },
+} as const satisfies Inputs;
+
+export type Jumpstarter = ValuesOf<typeof INPUTS>;

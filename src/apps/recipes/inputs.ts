@@ -1,0 +1,49 @@
+import * as kinds from '../../settings/kinds.ts';
+import { type Input, parseInput } from '../framework/inputs.ts';
+import { lines } from '../framework/kinds.ts';
+import type { RecipeInput } from './schema.ts';
+import type { Path } from './substitute.ts';
+
+/** An error about the place in the recipe at `at`, which gives the line. */
+export type Complain = (at: Path, problem: string, fix?: string) => Error;
+
+const KINDS: Record<NonNullable<RecipeInput['type']>, kinds.Kind<unknown>> = {
+  text: kinds.text,
+  lines,
+  integer: kinds.integer(0, Number.MAX_SAFE_INTEGER),
+  boolean: kinds.boolean,
+  url: kinds.url,
+  'dns-label': kinds.dnsLabel,
+  'dns-name': kinds.dnsName,
+  image: kinds.imageName,
+};
+
+export function toInput(name: string, declared: RecipeInput, complain: Complain): Input {
+  const at = (field: string): Path => ['inputs', name, field];
+  const { type = 'text', choices, pattern } = declared;
+  let shape: RegExp | undefined;
+  try {
+    shape = pattern ? new RegExp(`^(?:${pattern})$`) : undefined;
+  } catch {
+    throw complain(at('pattern'), 'is not a regular expression.');
+  }
+  const input: Input = {
+    help: declared.help ?? name,
+    required: declared.required || undefined,
+    secret: declared.secret || undefined,
+    variables: declared.variables,
+    kind(typed) {
+      const value = choices ? choices.find((choice) => choice.toLowerCase() === typed.toLowerCase()) : typed;
+      if (value === undefined) throw new kinds.InvalidValue(`must be one of ${choices?.join(', ')}`);
+      if (shape && !shape.test(value)) throw new kinds.InvalidValue(`must match ${pattern}`);
+      return KINDS[type](value);
+    },
+  };
+  if (declared.default === undefined || declared.default === '') return input;
+  if (declared.secret) throw complain(at('default'), 'cannot be given for a secret input.');
+  // YAML has already turned 1.10 into 1.1, and `no` into false.
+  if (typeof declared.default !== 'string' && !['integer', 'boolean'].includes(type)) {
+    throw complain(at('default'), `is read as a ${typeof declared.default}.`, 'Put it in quotes, or give the input a type.');
+  }
+  return { ...input, default: parseInput(input, [String(declared.default)], (problem) => complain(at('default'), problem)) };
+}

@@ -1,0 +1,123 @@
+import { dirname } from 'node:path';
+import type * as z from 'zod';
+import { parseDocuments } from '../../kube/helm/manifest.ts';
+import { readUserFile, suggest } from '../../settings/input.ts';
+import { readYamlMap } from '../../settings/yaml-file.ts';
+import { type App, isAction, type Part } from '../framework/app.ts';
+import { type Inputs, parseInput, type Values } from '../framework/inputs.ts';
+import { PREREQUISITES } from '../prerequisites.ts';
+import { type Complain, toInput } from './inputs.ts';
+import { toPart } from './parts.ts';
+import { checkRules } from './rules.ts';
+import { ACTION_KINDS, jsonSchema, RECIPE, RECIPE_FORMAT, type RecipeStep } from './schema.ts';
+import { fillText, type Path } from './substitute.ts';
+
+/** The framework's own steps. */
+const RESERVED_IDS = ['remember', 'finish'];
+const NOUNS: Record<string, string> = {
+  string: 'text, in quotes if it looks like anything else',
+  array: 'a list',
+  object: 'a map',
+  record: 'a map',
+  boolean: 'true or false',
+};
+
+/** A user's recipe, as an app like any other. */
+export function loadRecipe(file: string, takenNames: string[]): App {
+  const { errorAt } = readYamlMap(file, 'recipe');
+  const complain: Complain = (at, problem, fix = 'Correct it. docs/apps/recipes.md describes every field.') =>
+    errorAt(at, `${describePath(at)} ${problem}`, fix);
+  // As Kubernetes reads YAML, so that an object means here what it does in a manifest: 0644 is octal.
+  const data = (parseDocuments(readUserFile(file, 'recipe'))[0] ?? {}) as Values;
+  if (typeof data.format === 'number' && data.format > RECIPE_FORMAT) {
+    throw complain(['format'], `is ${data.format}, which needs a newer Slipway.`, 'Install the newest Slipway.');
+  }
+  const { data: recipe, error } = RECIPE.safeParse(data, { reportInput: true });
+  if (!recipe) throw complain(...describeIssue(error.issues));
+  if (takenNames.includes(recipe.name)) throw complain(['name'], 'is that of a built-in app.', 'Choose another.');
+  checkRules(recipe, complain);
+
+  const declared = Object.entries(recipe.inputs ?? {});
+  const inputs: Inputs = Object.fromEntries(declared.map(([name, input]) => [name, toInput(name, input, complain)]));
+  const ids = idsOf(recipe.steps, complain);
+  const steps = recipe.steps.map((step, index) => {
+    const within: Complain = (at, problem, fix) => complain(['steps', index, ...at], problem, fix);
+    return { step, id: ids[index] ?? '', complain: within, applies: conditionOf(step, inputs, within) };
+  });
+
+  const parts = (given: Values): Part[] => {
+    const active = steps.filter(({ applies }) => applies(given));
+    // The plan is made before these are known; each step is filled in again when its turn comes.
+    const awaited = active.flatMap(({ step }) => Object.keys(step.http?.capture ?? {})).filter((key) => given[key] === undefined);
+    const standIn = (key: string): string => (recipe.inputs?.[key]?.type === 'url' ? 'https://captured.invalid' : 'captured');
+    const values = { ...given, ...Object.fromEntries(awaited.map((key) => [key, standIn(key)])) };
+    const secrets = Object.keys(inputs).filter((key) => inputs[key]?.secret && values[key] !== undefined);
+    const masked = { ...values, ...Object.fromEntries(secrets.map((key) => [key, `<${key}>`])) };
+    return active.map(({ step, ...rest }) => {
+      const filled = (each: Values): Part => toPart(step, { ...rest, folder: dirname(file), inputs, values: each });
+      const [part, shown] = [filled(values), step.exec && filled(masked)];
+      return shown && isAction(shown) ? { ...part, command: shown.command } : part;
+    });
+  };
+  return {
+    name: recipe.name,
+    summary: recipe.summary ?? `The recipe ${file}`,
+    recipe: file,
+    inputs,
+    parts,
+    validate: (values) => void parts(values),
+    prerequisites: () => [...new Set(recipe.prerequisites)].map((name) => PREREQUISITES[name]()),
+    nextSteps: (values) => (recipe.notes ?? []).map((note) => fillText(note, values)),
+  };
+}
+
+function idsOf(steps: RecipeStep[], complain: Complain): string[] {
+  const kinds = steps.map((step) => ACTION_KINDS.find((kind) => kind in step));
+  const ids = steps.map(({ id }, index) => id ?? `${kinds[index]}-${kinds.slice(0, index + 1).filter((kind) => kind === kinds[index]).length}`);
+  const taken = ids.findIndex((id, index) => RESERVED_IDS.includes(id) || ids.indexOf(id) !== index);
+  if (taken >= 0) throw complain(['steps', taken, 'id'], `is ${ids[taken]}, which is taken.`);
+  return ids;
+}
+
+function conditionOf({ when }: RecipeStep, inputs: Inputs, complain: Complain): (values: Values) => boolean {
+  if (typeof when === 'string') return (values) => values[when] !== undefined && values[when] !== false;
+  const wanted = Object.entries(inputs)
+    .filter(([key]) => when && Object.hasOwn(when, key))
+    .map(([key, input]) => [key, parseInput(input, [String(when?.[key])], (problem) => complain(['when', key], problem))] as const);
+  return (values) => wanted.every(([key, value]) => (values[key] ?? false) === value);
+}
+
+function describePath(at: Path): string {
+  return at.map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`)).join('').slice(1) || 'it';
+}
+
+/** A misspelt key first, since it also makes the right one missing. */
+function describeIssue(issues: z.core.$ZodIssue[]): [Path, string] {
+  const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? (issues[0] as z.core.$ZodIssue);
+  const at = issue.path as Path;
+  switch (issue.code) {
+    case 'unrecognized_keys': {
+      const [key = ''] = issue.keys;
+      return [[...at, key], `is not a field.${suggest(key, fieldsAt(at))}`];
+    }
+    case 'invalid_type':
+      return [at, issue.input === undefined ? 'is missing.' : `must be ${NOUNS[issue.expected] ?? 'a whole number'}.`];
+    case 'invalid_value':
+      return [at, `must be one of ${issue.values.join(', ')}.`];
+    case 'too_small':
+      return [at, 'is empty.'];
+    case 'invalid_key':
+      return [at, `${issue.issues[0]?.message}.`];
+    case 'invalid_format':
+      return [at, `${issue.message}.`];
+    default:
+      return [at, issue.input === undefined ? 'is missing.' : 'is not of a form that it may have.'];
+  }
+}
+
+function fieldsAt(at: Path): string[] {
+  type Schema = { properties?: Record<string, Schema>; items?: Schema; additionalProperties?: Schema };
+  const step = (schema: Schema | undefined, key: string | number): Schema | undefined =>
+    schema?.properties?.[key] ?? schema?.items ?? schema?.additionalProperties;
+  return Object.keys(at.reduce(step, jsonSchema() as Schema)?.properties ?? {});
+}

@@ -1,0 +1,145 @@
+import { resolve } from 'node:path';
+import { SlipwayError } from '../../engine/errors.ts';
+import { fail, pass } from '../../engine/findings.ts';
+import { doneIf } from '../../engine/step.ts';
+import { valueAt } from '../../kube/helm/release.ts';
+import { describe, type KubeObject, named } from '../../kube/objects.ts';
+import { dnsLabel, duration, InvalidValue, type Kind, matching, text } from '../../settings/kinds.ts';
+import type { ActionName } from '../framework/app.ts';
+import * as build from '../framework/index.ts';
+import { type Inputs, parseInput, type Values } from '../framework/inputs.ts';
+import type { Complain } from './inputs.ts';
+import type { RecipeStep } from './schema.ts';
+import { fillText, fillUrl, type Path, substitute } from './substitute.ts';
+
+export interface Filling {
+  id: string;
+  /** The recipe's. */
+  folder: string;
+  inputs: Inputs;
+  values: Values;
+  /** With paths from the step. */
+  complain: Complain;
+}
+
+type Target = NonNullable<RecipeStep['patch']>['target'];
+
+const address = matching(/^https?:\/\/[^\s/@]+(\/\S*)?$/, 'an http or https address with no user name or password');
+const digest: Kind<string> = (value) => matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits')(value.toLowerCase());
+
+/** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
+export function toPart(step: RecipeStep, filling: Filling): build.Part {
+  const { id, folder, values, complain } = filling;
+  /** The text at a place in the step, which has to be of this kind once it is filled in. */
+  const read = <T = string>(at: Path, kind: Kind<T> = text as Kind<T>, fill = fillText): T => {
+    const filled = fill(String(at.reduce<unknown>((inner, key) => (inner as Values)[key], step)), values);
+    try {
+      if (filled === '') throw new InvalidValue('needs a value: is an input unset?');
+      return kind(filled);
+    } catch (error) {
+      if (!(error instanceof InvalidValue)) throw error;
+      throw complain(at, `is ${JSON.stringify(filled)}, but ${error.message}${error.message.endsWith('?') ? '' : '.'}`);
+    }
+  };
+  const optional = (template: string | undefined): string | undefined => (template && fillText(template, values)) || undefined;
+  const texts = (map: object | undefined): Record<string, string> | undefined =>
+    map && Object.fromEntries(Object.entries(substitute(map, values)).map(([key, value]) => [key, String(value)]));
+  const object = (target: Target, at: Path): KubeObject => named(target, read([...at, 'name']), optional(target.namespace));
+  const hint = optional(step.hint);
+  const name = (title: string): ActionName => ({
+    id,
+    title: optional(step.title) ?? title,
+    timeoutMs: step.timeout === undefined ? undefined : read(['timeout'], duration),
+    explain: async ({ code, message, evidence }) => (hint ? new SlipwayError(code, message, { evidence, fix: hint }) : undefined),
+  });
+
+  if (step.check?.program) return build.checkProgram(read(['check', 'program']), hint);
+  if (step.check) {
+    const crd = read(['check', 'crd']);
+    return build.check(async ({ kube }) =>
+      (await build.hasCrd(kube, crd))
+        ? pass(`crd.${crd}`, `The cluster has the CRD ${crd}.`)
+        : fail(`crd.${crd}`, `The cluster lacks the CRD ${crd}.`, hint ?? 'Install what provides it.'),
+    );
+  }
+  if (step.apply) {
+    const { objects, url, sha256 } = step.apply;
+    const namespace = optional(step.apply.namespace);
+    if (objects) {
+      const filled = (substitute(objects, values) as KubeObject[]).map((each, index) => ({
+        ...each,
+        metadata: { ...each.metadata, name: read(['apply', 'objects', index, 'metadata', 'name']) },
+      }));
+      return build.apply({ ...name(`Apply ${filled.map(describe).join(', ')}`), objects: filled, namespace });
+    }
+    const where = url ? read(['apply', 'url'], address, fillUrl) : resolve(folder, read(['apply', 'file']));
+    const from = url ? { url: where, sha256: optional(sha256) && read(['apply', 'sha256'], digest) } : where;
+    return build.apply({ ...name(`Apply ${where}`), from, namespace, images: texts(step.apply.images) });
+  }
+  if (step.helm) {
+    const where = read(['helm', 'chart'], (chart) => build.chartLocation(chart.includes('://') ? chart : resolve(folder, chart)));
+    const release = {
+      name: read(['helm', 'release'], dnsLabel),
+      namespace: read(['helm', 'namespace'], dnsLabel),
+      chart: build.chartAt(where, optional(step.helm.version)),
+      values: [substitute(step.helm.values ?? {}, values)],
+    };
+    return build.helm({ ...name(`Install the Helm release ${release.name}`), release });
+  }
+  if (step.kustomize) {
+    const { repository, namespace, images, patches } = step.kustomize;
+    const git = repository ? { repository: read(['kustomize', 'repository'], address), ref: read(['kustomize', 'ref'], build.gitRef) } : undefined;
+    const path = git ? read(['kustomize', 'path']) : resolve(folder, read(['kustomize', 'path']));
+    const overlay = { namespace: optional(namespace), images: texts(images), patches: substitute(patches, values) };
+    return build.kustomize({ ...name(`Apply the kustomization ${path}`), git, path, ...overlay });
+  }
+  if (step.patch) {
+    const target = object(step.patch.target, ['patch', 'target']);
+    return build.patch({ ...name(`Patch ${describe(target)}`), ...step.patch, target, patch: substitute(step.patch.patch, values) });
+  }
+  if (step.wait?.log) {
+    const field = (key: string): string => read(['wait', 'log', key]);
+    const log = { namespace: field('namespace'), selector: field('selector'), texts: [field('text')] };
+    return build.waitForLog({ ...name(`Wait for "${field('text')}" in the log`), ...log });
+  }
+  if (step.wait) {
+    const [[kind, given]] = Object.entries(step.wait) as [[string, Target]];
+    const target = object(given, ['wait', kind]);
+    const field = (key: string): string => read(['wait', kind, key]);
+    const until = step.wait.rollout
+      ? build.hasRolledOut(target)
+      : step.wait.condition
+        ? build.hasCondition(target, field('type'))
+        : build.hasField(target, field('path'), field('equals'));
+    return build.wait({ ...name(`Wait for ${describe(target)}`), until });
+  }
+  if (step.http) {
+    const { method = 'GET', headers, body, expect, capture } = step.http;
+    const url = read(['http', 'url'], address, fillUrl);
+    const action = build.http({
+      ...name(`${method} ${url}`),
+      ...{ url, method, headers: texts(headers), body: substitute(body, values) },
+      expect: expect && { ...substitute(expect, values), text: optional(expect.text) },
+      capture: capture && ((answer) => captured(answer, capture, filling.inputs)),
+    });
+    if (!capture) return action;
+    // Such a call often revokes what the last one gave, so it is made only for what is missing.
+    return { ...action, inspect: async ({ record }) => doneIf(Object.keys(capture).every((key) => key in record.inputs)) };
+  }
+  const { command = [], env, input, expect, tools } = step.exec ?? {};
+  const argv = substitute(command, values).map(String);
+  return build.exec({ ...name(`Run ${argv[0]}`), argv, env: texts(env), cwd: folder, input: optional(input), expect: optional(expect), tools });
+}
+
+function captured(answer: unknown, capture: Record<string, string>, inputs: Inputs): Values {
+  const entries = Object.entries(inputs).flatMap(([key, input]) => {
+    const path = capture[key];
+    if (!path) return [];
+    const found = valueAt(answer, ...path.split('.'));
+    const complain = (problem: string): Error =>
+      new SlipwayError('app-call-failed', `${path} in the answer ${problem}`, { fix: `Check the path, or give ${key} yourself.` });
+    if (found === undefined || typeof found === 'object') throw complain('is missing, or not a plain value.');
+    return [[key, parseInput(input, [String(found)], complain)]];
+  });
+  return Object.fromEntries(entries);
+}
