@@ -1,10 +1,17 @@
 import { existsSync } from 'node:fs';
 import { usageError } from '../engine/errors.ts';
 import { suggest, unwrap } from '../settings/input.ts';
+import { path } from '../settings/kinds.ts';
 import type { App } from './framework/app.ts';
+import { JUMPSTARTER } from './jumpstarter/jumpstarter.ts';
+import { KLEYM } from './kleym/kleym.ts';
+import { KUBENEST } from './kubenest/kubenest.ts';
 
 export const APPS: App[] = [
   // One a line.
+  KUBENEST,
+  JUMPSTARTER,
+  KLEYM,
 ];
 
 export const isRecipePath = (written: string): boolean => /[/\\]|\.(ya?ml|json)$/i.test(unwrap(written));
@@ -18,6 +25,7 @@ export async function findApp(written: string): Promise<App> {
   const app = builtInApp(written);
   if (app) return app;
   const names = APPS.map(({ name }) => name);
+  if (isRecipePath(written)) return (await import('./recipes/load.ts')).loadRecipe(path(unwrap(written)), names);
   throw usageError(
     'unknown-app',
     `There is no app ${written}.${suggest(written, names)}`,

@@ -22,7 +22,7 @@ export function certManager(): Prerequisite {
     name: 'cert-manager',
     title: 'cert-manager',
     isPresent: async (kube) =>
-      (await kube.list(DEPLOYMENTS)).some(({ metadata }) => /cert-?manager.*webhook/.test(metadata.name)) &&
+      (await kube.list(DEPLOYMENTS)).some(({ metadata }) => /cert-?manager/.test(metadata.name)) &&
       !!(await kube.get(CRDS, 'certificates.cert-manager.io')),
     parts: [helm({ id: 'release', title: 'Install cert-manager', release: certManagerRelease() })],
   };

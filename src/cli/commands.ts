@@ -14,7 +14,7 @@ export const COMMANDS: Command[] = [
   {
     name: 'install',
     summary: 'Make or reuse a cluster, and deploy the agent',
-    settings: [...INSTALLATION, ...keysOf(JOIN_SETTINGS), ...CHANGING],
+    settings: [...INSTALLATION, ...keysOf(JOIN_SETTINGS), 'app', ...APP_INSTALL, ...CHANGING],
     load: () => import('./commands/install.ts'),
   },
   {

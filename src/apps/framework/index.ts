@@ -1,4 +1,13 @@
-export { type Action, type App, type Check, defineApp, isOffline, type Part, type Prerequisite, type Purpose } from './app.ts';
+export {
+  type Action,
+  type App,
+  type Check,
+  defineApp,
+  isOffline,
+  type Part,
+  type Prerequisite,
+  type Purpose,
+} from './app.ts';
 export { badInput, type Inputs, type ValuesOf } from './inputs.ts';
 export { chartAt, chartLocation, gitRef, lines, location, yamlFile } from './kinds.ts';
 export { apply, kustomize } from './parts/apply.ts';
@@ -7,4 +16,14 @@ export { exec, runCommand } from './parts/exec.ts';
 export { helm } from './parts/helm.ts';
 export { http, jsonOf } from './parts/http.ts';
 export { patch } from './parts/patch.ts';
-export { type Blocker, currentCondition, hasCondition, hasField, hasRolledOut, livePods, logsOf, wait, waitForLog } from './parts/wait.ts';
+export {
+  type Blocker,
+  currentCondition,
+  hasCondition,
+  hasField,
+  hasRolledOut,
+  livePods,
+  logsOf,
+  wait,
+  waitForLog,
+} from './parts/wait.ts';

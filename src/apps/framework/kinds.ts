@@ -29,7 +29,8 @@ export const location: Kind<string> = (value) => {
 };
 
 export const chartLocation: Kind<string> = (value) => {
-  if (!/^((oci|https?):\/\/[^/]+\/.*\w|(?!.*:\/\/).+)/i.test(value)) throw new InvalidValue("must end in the chart's name");
+  if (!/^((oci|https?):\/\/[^/]+\/.*\w|(?!.*:\/\/).+)/i.test(value))
+    throw new InvalidValue("must end in the chart's name");
   return location(value);
 };
 

@@ -17,12 +17,16 @@ export async function detectExposure(values: Partial<Jumpstarter>, kube: Kube): 
   if (values.expose === 'route') return {};
   if (!values.expose && !values.ingressClass && (await kube.endpoint(ROUTES))) return { expose: 'route' };
   const classes = await kube.list(INGRESS_CLASSES);
-  const fitting = classes.filter(({ spec }) => !values.expose || (spec?.controller === TRAEFIK) === (values.expose === 'traefik'));
+  const fitting = classes.filter(
+    ({ spec }) => !values.expose || (spec?.controller === TRAEFIK) === (values.expose === 'traefik'),
+  );
   const chosen = values.ingressClass
     ? classes.find(({ metadata }) => metadata.name === values.ingressClass)
-    : (fitting.find(({ metadata }) => metadata.annotations?.['ingressclass.kubernetes.io/is-default-class'] === 'true') ??
-      (fitting.length === 1 ? fitting[0] : undefined));
-  if (chosen) return { ingressClass: chosen.metadata.name, expose: chosen.spec?.controller === TRAEFIK ? 'traefik' : 'ingress' };
+    : (fitting.find(
+        ({ metadata }) => metadata.annotations?.['ingressclass.kubernetes.io/is-default-class'] === 'true',
+      ) ?? (fitting.length === 1 ? fitting[0] : undefined));
+  if (chosen)
+    return { ingressClass: chosen.metadata.name, expose: chosen.spec?.controller === TRAEFIK ? 'traefik' : 'ingress' };
   // A new cluster's own Traefik may not have arrived yet.
   return classes.length === 0 && (values.ingressClass ?? 'traefik') === 'traefik' ? { expose: 'traefik' } : {};
 }
@@ -37,7 +41,13 @@ export async function checkExposure(values: Jumpstarter, { kube, cluster, settin
   const name = ingressClassOf(values);
   const classes = await kube.list(INGRESS_CLASSES);
   const found = classes.find(({ metadata }) => metadata.name === name);
-  if (!found && values.expose === 'traefik' && cluster.offers.ours && cluster.offers.ingress && settings.ingress !== false) {
+  if (
+    !found &&
+    values.expose === 'traefik' &&
+    cluster.offers.ours &&
+    cluster.offers.ingress &&
+    settings.ingress !== false
+  ) {
     return pass(id, "The cluster's own Traefik, which is still starting, will pass TLS through.");
   }
   if (!found) {
@@ -50,27 +60,45 @@ export async function checkExposure(values: Jumpstarter, { kube, cluster, settin
   const controller = found.spec?.controller;
   if ((controller === TRAEFIK) !== (values.expose === 'traefik')) {
     const right = controller === TRAEFIK ? 'traefik' : 'ingress';
-    return fail(id, `The class ${name} is served by ${controller}, so gRPC would not get through.`, `Give --set expose=${right}.`);
+    return fail(
+      id,
+      `The class ${name} is served by ${controller}, so gRPC would not get through.`,
+      `Give --set expose=${right}.`,
+    );
   }
   if (controller === TRAEFIK) {
     return (await kube.endpoint(TCP_ROUTES))
       ? pass(id, 'Traefik passes TLS through by an IngressRouteTCP.')
-      : fail(id, 'Traefik has no IngressRouteTCP CRD, which passthrough needs.', "Turn on Traefik's kubernetesCRD provider.");
+      : fail(
+          id,
+          'Traefik has no IngressRouteTCP CRD, which passthrough needs.',
+          "Turn on Traefik's kubernetesCRD provider.",
+        );
   }
   return controller === NGINX
     ? checkNginx(kube)
-    : warn(id, `Whether ${controller} passes TLS through is not known.`, 'Set it up to, for the grpc. and router hosts.');
+    : warn(
+        id,
+        `Whether ${controller} passes TLS through is not known.`,
+        'Set it up to, for the grpc. and router hosts.',
+      );
 }
 
 async function checkNginx(kube: Kube): Promise<Finding> {
   const selection = { labels: 'app.kubernetes.io/name in (ingress-nginx,rke2-ingress-nginx)' };
   const workloads = [...(await kube.list(DEPLOYMENTS, selection)), ...(await kube.list(DAEMON_SETS, selection))];
-  const args = workloads.flatMap(({ spec }) => spec?.template.spec?.containers.flatMap((each) => each.args ?? []) ?? []);
+  const args = workloads.flatMap(
+    ({ spec }) => spec?.template.spec?.containers.flatMap((each) => each.args ?? []) ?? [],
+  );
   if (args.some((arg) => arg === PASSTHROUGH || arg === `${PASSTHROUGH}=true`)) {
     return pass('passthrough', 'ingress-nginx passes TLS through.');
   }
   return workloads[0]
-    ? fail('passthrough', 'ingress-nginx does not pass TLS through, so gRPC would fail.', `Add ${PASSTHROUGH} to the arguments of ${describe(workloads[0])}.`)
+    ? fail(
+        'passthrough',
+        'ingress-nginx does not pass TLS through, so gRPC would fail.',
+        `Add ${PASSTHROUGH} to the arguments of ${describe(workloads[0])}.`,
+      )
     : warn('passthrough', 'The ingress-nginx controller was not found.', `Make sure that it runs with ${PASSTHROUGH}.`);
 }
 
@@ -82,7 +110,11 @@ export async function checkDns(values: Jumpstarter, { settings }: CheckContext):
   const answers = await Promise.allSettled(hosts.map((host) => lookup(host)));
   const unknown = hosts.filter((_, index) => answers[index]?.status === 'rejected');
   if (unknown.length === 0) return pass('dns', `${hosts.join(', ')} resolve.`);
-  return warn('dns', `No address is known here for ${unknown.join(', ')}.`, `Point *.${values.baseDomain} at the ingress controller.`);
+  return warn(
+    'dns',
+    `No address is known here for ${unknown.join(', ')}.`,
+    `Point *.${values.baseDomain} at the ingress controller.`,
+  );
 }
 
 export async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promise<Finding[]> {
@@ -96,7 +128,11 @@ export async function checkIssuers(values: Jumpstarter, { kube }: CheckContext):
     wanted.map(async ({ id, object }) =>
       (await kube.read(object))
         ? pass(id, `${describe(object)} exists.`)
-        : fail(id, `${describe(object)} does not exist.`, `Create it, or correct ${id}${id === 'issuer' ? ' and issuer-kind' : ''}.`),
+        : fail(
+            id,
+            `${describe(object)} does not exist.`,
+            `Create it, or correct ${id}${id === 'issuer' ? ' and issuer-kind' : ''}.`,
+          ),
     ),
   );
 }

@@ -1,5 +1,16 @@
 import { PINNED_APPS } from '../../download/versions.ts';
-import { boolean, dnsLabel, dnsName, imageName, integer, type Kind, matching, oneOf, release, text } from '../../settings/kinds.ts';
+import {
+  boolean,
+  dnsLabel,
+  dnsName,
+  imageName,
+  integer,
+  type Kind,
+  matching,
+  oneOf,
+  release,
+  text,
+} from '../../settings/kinds.ts';
 import { type Inputs, location, type ValuesOf, yamlFile } from '../framework/index.ts';
 
 /** One of Kubernetes' own words, in whatever case it was typed. */
@@ -16,7 +27,11 @@ export const INPUTS = {
   version: { help: "Jumpstarter's release", kind: release, default: PINNED_APPS.jumpstarter },
   name: { help: "The resource's name", kind: dnsLabel, default: 'jumpstarter' },
   namespace: { help: 'Its namespace', kind: dnsLabel, default: 'jumpstarter-lab' },
-  operator: { help: 'How the operator is installed: manifest or olm', kind: oneOf(['manifest', 'olm']), default: 'manifest' },
+  operator: {
+    help: 'How the operator is installed: manifest or olm',
+    kind: oneOf(['manifest', 'olm']),
+    default: 'manifest',
+  },
   manifest: { help: 'Another operator-installer.yaml, by address or path', kind: location },
   olmNamespace: { help: "The Subscription's namespace", kind: dnsLabel, default: 'openshift-operators' },
   olmCatalog: {

@@ -1,5 +1,15 @@
 import type { KubeObject } from '../../kube/objects.ts';
-import { type Action, apply, type Blocker, badInput, check, checkClusterAdmin, currentCondition, defineApp, wait } from '../framework/index.ts';
+import {
+  type Action,
+  apply,
+  type Blocker,
+  badInput,
+  check,
+  checkClusterAdmin,
+  currentCondition,
+  defineApp,
+  wait,
+} from '../framework/index.ts';
 import { certManager } from '../prerequisites.ts';
 import { checkDns, checkExposure, checkIssuers, detectExposure } from './checks.ts';
 import { INPUTS, type Jumpstarter } from './inputs.ts';
@@ -18,7 +28,10 @@ export const JUMPSTARTER = defineApp({
   validate({ certManager, issuer, acmeIssuer, expose, oidcIssuer, oidcAudiences }) {
     if (!certManager && (issuer || acmeIssuer)) throw badInput('issuer and acme-issuer need cert-manager=true.');
     if (acmeIssuer && expose === 'route') {
-      throw badInput('acme-issuer works only with an Ingress.', 'For a Route, name a certificate with login-tls-secret.');
+      throw badInput(
+        'acme-issuer works only with an Ingress.',
+        'For a Route, name a certificate with login-tls-secret.',
+      );
     }
     if (!oidcIssuer !== (oidcAudiences.length === 0)) throw badInput('oidc-issuer and oidc-audiences go together.');
   },
@@ -31,7 +44,12 @@ export const JUMPSTARTER = defineApp({
       checkClusterAdmin,
       ...[checkExposure, checkDns, checkIssuers].map((look) => check((context) => look(values, context))),
       ...operatorParts(values),
-      apply({ id: 'resource', title: 'Create the Jumpstarter resource', objects: [resource], namespace: values.namespace }),
+      apply({
+        id: 'resource',
+        title: 'Create the Jumpstarter resource',
+        objects: [resource],
+        namespace: values.namespace,
+      }),
       ...(values.expose === 'traefik' ? throughTraefik(values) : []),
       wait({
         id: 'ready',
@@ -54,7 +72,8 @@ function throughTraefik(values: Jumpstarter): Action[] {
     wait({
       id: 'traefik',
       title: "Wait for Traefik's CRDs",
-      until: async ({ kube }) => ((await kube.endpoint(TCP_ROUTES)) ? undefined : { message: 'Traefik has no IngressRouteTCP CRD' }),
+      until: async ({ kube }) =>
+        (await kube.endpoint(TCP_ROUTES)) ? undefined : { message: 'Traefik has no IngressRouteTCP CRD' },
     }),
     apply({ id: 'passthrough', title: 'Pass gRPC through Traefik', objects: [passthroughOf(values)] }),
   ];
@@ -65,9 +84,17 @@ export function blockerOf(live: KubeObject | undefined, { name, namespace }: Jum
   if (currentCondition(live, 'Ready')?.status === 'True') return undefined;
   const see = (what: string): string => `See \`kubectl -n ${namespace} describe ${what}\`.`;
   const causes = [
-    ['CertManagerAvailable', 'The operator does not find cert-manager', 'Install it, or give --set cert-manager=false.'],
+    [
+      'CertManagerAvailable',
+      'The operator does not find cert-manager',
+      'Install it, or give --set cert-manager=false.',
+    ],
     ['IssuerReady', 'The certificate issuer is not ready', see('issuers,clusterissuers')],
-    ['ControllerCertificateReady', "The controller's certificate is not issued", see(`certificate ${name}-controller-tls`)],
+    [
+      'ControllerCertificateReady',
+      "The controller's certificate is not issued",
+      see(`certificate ${name}-controller-tls`),
+    ],
     ['RouterCertificatesReady', "A router's certificate is not issued", see('certificates')],
     ['ControllerDeploymentReady', 'The controller does not run', see('pods')],
     ['RouterDeploymentsReady', 'A router does not run', see('pods')],

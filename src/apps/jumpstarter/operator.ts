@@ -56,7 +56,9 @@ function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): Part[] {
         return {
           code: 'jumpstarter-olm',
           message: version ? `${version.metadata.name} has not succeeded` : 'OLM has made no ClusterServiceVersion',
-          evidence: (valueAt(version, 'status', 'message') as string) ?? conditions.find(({ status }) => status === 'True')?.message,
+          evidence:
+            (valueAt(version, 'status', 'message') as string) ??
+            conditions.find(({ status }) => status === 'True')?.message,
           fix: `Check that the catalog ${olmCatalog} offers ${PACKAGE}, and that ${olmNamespace} has an OperatorGroup.`,
         };
       },

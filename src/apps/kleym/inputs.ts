@@ -1,6 +1,6 @@
 import { lt, valid } from 'semver';
 import { PINNED_APPS } from '../../download/versions.ts';
-import { boolean, dnsName, imageName, InvalidValue, type Kind, matching, url } from '../../settings/kinds.ts';
+import { boolean, dnsName, InvalidValue, imageName, type Kind, matching, url } from '../../settings/kinds.ts';
 import { gitRef, type Inputs, type ValuesOf } from '../framework/index.ts';
 
 /** The first whose trust domain can be set. */
@@ -10,12 +10,16 @@ export const isOlderThan = (ref: string, version: string): boolean => !!valid(re
 
 const ref: Kind<string> = (value) => {
   const written = gitRef(value).replace(/^v?(?=\d+\.\d+\.\d+)/i, 'v');
-  if (isOlderThan(written, OLDEST)) throw new InvalidValue(`must be ${OLDEST} or later: earlier ones have a fixed trust domain`);
+  if (isOlderThan(written, OLDEST))
+    throw new InvalidValue(`must be ${OLDEST} or later: earlier ones have a fixed trust domain`);
   return written;
 };
 
 const trustDomain: Kind<string> = (value) =>
-  matching(/^[a-z0-9._-]{1,255}$/, 'a bare name such as example.org, with no spiffe:// and no slash')(value.toLowerCase());
+  matching(
+    /^[a-z0-9._-]{1,255}$/,
+    'a bare name such as example.org, with no spiffe:// and no slash',
+  )(value.toLowerCase());
 
 export const INPUTS = {
   trustDomain: { help: "SPIRE's trust domain; read from SPIRE where it runs", kind: trustDomain, required: true },

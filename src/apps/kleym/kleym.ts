@@ -7,7 +7,16 @@ import type { Kube } from '../../kube/client.ts';
 import { named } from '../../kube/objects.ts';
 import { CRDS, DEPLOYMENTS, type Pod } from '../../kube/resources.ts';
 import { waitForWorkloads } from '../../kube/rollout.ts';
-import { type Action, apply, check, checkClusterAdmin, defineApp, kustomize, livePods, logsOf } from '../framework/index.ts';
+import {
+  type Action,
+  apply,
+  check,
+  checkClusterAdmin,
+  defineApp,
+  kustomize,
+  livePods,
+  logsOf,
+} from '../framework/index.ts';
 import { kindOfRef } from '../framework/kustomization.ts';
 import { inferencePool, spire } from '../prerequisites.ts';
 import { INPUTS, isOlderThan, type Kleym } from './inputs.ts';
@@ -33,13 +42,22 @@ export const KLEYM = defineApp({
     };
   },
 
-  prerequisites: ({ ref, trustDomain, className }) => [inferencePool(isOlderThan(ref, 'v0.10.0')), spire(trustDomain, className)],
+  prerequisites: ({ ref, trustDomain, className }) => [
+    inferencePool(isOlderThan(ref, 'v0.10.0')),
+    spire(trustDomain, className),
+  ],
 
   parts(values) {
     const git = { repository: values.repository, ref: values.ref };
     const metrics = [
       check(({ kube }) => checkMetrics(values, kube)),
-      kustomize({ id: 'monitor', title: 'Create the ServiceMonitor', git, path: 'config/prometheus', namespace: NAMESPACE }),
+      kustomize({
+        id: 'monitor',
+        title: 'Create the ServiceMonitor',
+        git,
+        path: 'config/prometheus',
+        namespace: NAMESPACE,
+      }),
       apply({ id: 'reader', title: 'Let Prometheus read the metrics', objects: [readerBinding(values)] }),
     ];
     return [
@@ -63,9 +81,12 @@ export const KLEYM = defineApp({
   nextSteps: ({ ref }) =>
     isOlderThan(ref, 'v0.12.0')
       ? []
-      : ['Add an admission policy by which only your platform may set the pod label identity.kleym.sonda.red/variant, and nobody may change it.'],
+      : [
+          'Add an admission policy by which only your platform may set the pod label identity.kleym.sonda.red/variant, and nobody may change it.',
+        ],
 });
 
+/** Images are published for releases alone. */
 function imageOf({ image, ref }: Kleym): string {
   return image ?? `${IMAGE}:${kindOfRef(ref) === 'tag' ? ref : 'latest'}`;
 }
@@ -95,14 +116,18 @@ async function explainExit(error: SlipwayError, kube: Kube): Promise<SlipwayErro
     const fix = 'Install the InferencePool CRD of inference.networking.k8s.io/v1, or give --with-prerequisites.';
     return exit('kleym-no-inference-pool', 'the cluster serves no InferencePool API that it knows', fix);
   }
-  return /trustDomain (must|is required)/.test(log)
+  return log.includes('trustDomain must')
     ? exit('kleym-bad-trust-domain', 'it refuses the trust domain', "Give SPIRE's with --set trust-domain=NAME.")
     : undefined;
 }
 
 async function podsOlderThanApis(kube: Kube): Promise<Pod[]> {
   const crds = await Promise.all(DISCOVERED_AT_START.map((name) => kube.get(CRDS, name)));
-  const newest = crds.map((crd) => crd?.metadata.creationTimestamp ?? '').sort().at(-1) ?? '';
+  const newest =
+    crds
+      .map((crd) => crd?.metadata.creationTimestamp ?? '')
+      .sort()
+      .at(-1) ?? '';
   return (await livePods(kube, NAMESPACE, PODS)).filter(({ metadata }) => (metadata.creationTimestamp ?? '') < newest);
 }
 

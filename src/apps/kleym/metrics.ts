@@ -31,7 +31,8 @@ export function readerBinding(values: Kleym): KubeObject {
 export async function checkMetrics(values: Kleym, kube: Kube): Promise<Finding> {
   const id = 'metrics';
   if (!(await kube.endpoint({ apiVersion: MONITORING, kind: 'ServiceMonitor' }))) {
-    const fix = 'Install the Prometheus operator, as `slipway install --monitoring` does, or give --set service-monitor=false.';
+    const fix =
+      'Install the Prometheus operator, as `slipway install --monitoring` does, or give --set service-monitor=false.';
     return fail(id, 'The cluster has no ServiceMonitor CRD.', fix);
   }
   const { namespace, name } = accountOf(values);

@@ -30,7 +30,8 @@ export function fetchCredentials(values: Kubenest): Action {
 
       const issued = readCredentials(jsonOf(response), values);
       await learn(issued);
-      if (issued.hubUrl?.startsWith('ws:')) warn(`The backend gave ${issued.hubUrl}, over which the JWT travels unencrypted.`);
+      if (issued.hubUrl?.startsWith('ws:'))
+        warn(`The backend gave ${issued.hubUrl}, over which the JWT travels unencrypted.`);
     },
   };
 }
@@ -38,7 +39,9 @@ export function fetchCredentials(values: Kubenest): Action {
 /** From either call's answer. What the user gave wins, and the `command` in an answer is never looked at. */
 export function readCredentials(answer: unknown, values: Kubenest): Partial<Kubenest> {
   const field = (...paths: string[]): string | undefined =>
-    paths.map((path) => valueAt(answer, ...path.split('.'))).find((found): found is string => !!found && typeof found === 'string');
+    paths
+      .map((path) => valueAt(answer, ...path.split('.')))
+      .find((found): found is string => !!found && typeof found === 'string');
   const token = field('agent_jwt.token', 'token');
   const key = field('repo_credential.private_key');
   const hubUrl = values.hubUrl ?? field('agent_jwt.hub_url', 'hub_url');

@@ -30,7 +30,8 @@ const hubUrl: Kind<string> = (value) => {
   return parsed.href;
 };
 
-const uuid: Kind<string> = (value) => matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID')(value.toLowerCase());
+const uuid: Kind<string> = (value) =>
+  matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID')(value.toLowerCase());
 
 const release: Kind<string> = (value) => {
   if (value.length <= LONGEST_RELEASE) return dnsLabel(value);

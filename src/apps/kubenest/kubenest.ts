@@ -2,8 +2,8 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
 import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import { findRelease, valuesOf } from '../../kube/helm/store.ts';
 import { valueAt } from '../../kube/helm/release.ts';
+import { findRelease, valuesOf } from '../../kube/helm/store.ts';
 import { type Action, badInput, check, checkClusterAdmin, defineApp, http, waitForLog } from '../framework/index.ts';
 import { argoCd, certManager } from '../prerequisites.ts';
 import { authorization, clusterUrl, fetchCredentials } from './backend.ts';
@@ -67,7 +67,9 @@ function expiryOf({ token = '' }: Kubenest): Date | undefined {
 function checkExpiry(values: Kubenest): Finding {
   const expiry = expiryOf(values);
   if (!expiry || expiry.getTime() - Date.now() > WEEK_MS || Number.isNaN(expiry.getTime())) {
-    return values.token ? pass('token', 'The JWT is well formed and unexpired.') : skip('token', 'It is yet to be fetched.');
+    return values.token
+      ? pass('token', 'The JWT is well formed and unexpired.')
+      : skip('token', 'It is yet to be fetched.');
   }
   return warn('token', `The JWT expires at ${expiry.toISOString()}.`, NEW_TOKEN);
 }
@@ -86,7 +88,10 @@ function checkHub({ hubUrl }: Kubenest): Finding {
 async function checkBundles(values: Kubenest, kube: Kube): Promise<Finding[]> {
   const installed = await findRelease(kube, { name: values.release, namespace: namespaceOf(values) });
   const findings: Finding[] = [];
-  for (const [key, other] of [['argocd', argoCd()], ['certManager', certManager()]] as const) {
+  for (const [key, other] of [
+    ['argocd', argoCd()],
+    ['certManager', certManager()],
+  ] as const) {
     const isOurs = !!installed && valueAt(valuesOf(installed), 'bootstrap', key, 'enabled') !== false;
     const id = `bundle-${other.name}`;
     if (bundled(values)[key] && !isOurs && (await other.isPresent(kube))) {

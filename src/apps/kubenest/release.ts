@@ -1,8 +1,8 @@
 import { PINNED_APPS } from '../../download/versions.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { lastLines } from '../../host/exec.ts';
 import { digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
-import { lastLines } from '../../host/exec.ts';
 import { named } from '../../kube/objects.ts';
 import { troubleOf } from '../../kube/pod-trouble.ts';
 import { SECRETS } from '../../kube/resources.ts';
@@ -53,7 +53,10 @@ export function releaseParts(values: Kubenest, purpose: Purpose): Action[] {
     // The operator reads its JWT only when it starts.
     podAnnotations: isRendering ? undefined : { 'slipway/credentials': digestOf(values.token ?? '') },
   };
-  const chart = chartAt(values.chart ?? CHART, values.version ?? (isVendors(values) ? PINNED_APPS.kubenest : undefined));
+  const chart = chartAt(
+    values.chart ?? CHART,
+    values.version ?? (isVendors(values) ? PINNED_APPS.kubenest : undefined),
+  );
   const release = helm({
     id: 'release',
     title: 'Install the kubenest operator',
@@ -77,10 +80,16 @@ async function explainPods(values: Kubenest, error: SlipwayError, kube: Kube): P
       fix: 'Give that Secret both keys, or take kubenest.operatorTokenSecret out of chart-values.',
     });
   }
-  const crashing = pods.filter(({ status }) => status?.containerStatuses?.some((each) => each.restartCount > 0 && !each.ready));
+  const crashing = pods.filter(({ status }) =>
+    status?.containerStatuses?.some((each) => each.restartCount > 0 && !each.ready),
+  );
   if (crashing.length === 0) return undefined;
-  return new SlipwayError('kubenest-operator-crashing', 'The operator keeps crashing, as it does with a bad or expired JWT.', {
-    evidence: lastLines(await logsOf(kube, crashing), 3),
-    fix: NEW_TOKEN,
-  });
+  return new SlipwayError(
+    'kubenest-operator-crashing',
+    'The operator keeps crashing, as it does with a bad or expired JWT.',
+    {
+      evidence: lastLines(await logsOf(kube, crashing), 3),
+      fix: NEW_TOKEN,
+    },
+  );
 }

@@ -43,7 +43,14 @@ export function toInput(name: string, declared: RecipeInput, complain: Complain)
   if (declared.secret) throw complain(at('default'), 'cannot be given for a secret input.');
   // YAML has already turned 1.10 into 1.1, and `no` into false.
   if (typeof declared.default !== 'string' && !['integer', 'boolean'].includes(type)) {
-    throw complain(at('default'), `is read as a ${typeof declared.default}.`, 'Put it in quotes, or give the input a type.');
+    throw complain(
+      at('default'),
+      `is read as a ${typeof declared.default}.`,
+      'Put it in quotes, or give the input a type.',
+    );
   }
-  return { ...input, default: parseInput(input, [String(declared.default)], (problem) => complain(at('default'), problem)) };
+  return {
+    ...input,
+    default: parseInput(input, [String(declared.default)], (problem) => complain(at('default'), problem)),
+  };
 }

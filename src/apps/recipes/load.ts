@@ -48,8 +48,11 @@ export function loadRecipe(file: string, takenNames: string[]): App {
   const parts = (given: Values): Part[] => {
     const active = steps.filter(({ applies }) => applies(given));
     // The plan is made before these are known; each step is filled in again when its turn comes.
-    const awaited = active.flatMap(({ step }) => Object.keys(step.http?.capture ?? {})).filter((key) => given[key] === undefined);
-    const standIn = (key: string): string => (recipe.inputs?.[key]?.type === 'url' ? 'https://captured.invalid' : 'captured');
+    const awaited = active
+      .flatMap(({ step }) => Object.keys(step.http?.capture ?? {}))
+      .filter((key) => given[key] === undefined);
+    const standIn = (key: string): string =>
+      recipe.inputs?.[key]?.type === 'url' ? 'https://captured.invalid' : 'captured';
     const values = { ...given, ...Object.fromEntries(awaited.map((key) => [key, standIn(key)])) };
     const secrets = Object.keys(inputs).filter((key) => inputs[key]?.secret && values[key] !== undefined);
     const masked = { ...values, ...Object.fromEntries(secrets.map((key) => [key, `<${key}>`])) };
@@ -73,7 +76,10 @@ export function loadRecipe(file: string, takenNames: string[]): App {
 
 function idsOf(steps: RecipeStep[], complain: Complain): string[] {
   const kinds = steps.map((step) => ACTION_KINDS.find((kind) => kind in step));
-  const ids = steps.map(({ id }, index) => id ?? `${kinds[index]}-${kinds.slice(0, index + 1).filter((kind) => kind === kinds[index]).length}`);
+  const ids = steps.map(
+    ({ id }, index) =>
+      id ?? `${kinds[index]}-${kinds.slice(0, index + 1).filter((kind) => kind === kinds[index]).length}`,
+  );
   const taken = ids.findIndex((id, index) => RESERVED_IDS.includes(id) || ids.indexOf(id) !== index);
   if (taken >= 0) throw complain(['steps', taken, 'id'], `is ${ids[taken]}, which is taken.`);
   return ids;
@@ -83,12 +89,20 @@ function conditionOf({ when }: RecipeStep, inputs: Inputs, complain: Complain): 
   if (typeof when === 'string') return (values) => values[when] !== undefined && values[when] !== false;
   const wanted = Object.entries(inputs)
     .filter(([key]) => when && Object.hasOwn(when, key))
-    .map(([key, input]) => [key, parseInput(input, [String(when?.[key])], (problem) => complain(['when', key], problem))] as const);
+    .map(
+      ([key, input]) =>
+        [key, parseInput(input, [String(when?.[key])], (problem) => complain(['when', key], problem))] as const,
+    );
   return (values) => wanted.every(([key, value]) => (values[key] ?? false) === value);
 }
 
 function describePath(at: Path): string {
-  return at.map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`)).join('').slice(1) || 'it';
+  return (
+    at
+      .map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`))
+      .join('')
+      .slice(1) || 'it'
+  );
 }
 
 /** A misspelt key first, since it also makes the right one missing. */

@@ -41,16 +41,19 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
       throw complain(at, `is ${JSON.stringify(filled)}, but ${error.message}${error.message.endsWith('?') ? '' : '.'}`);
     }
   };
-  const optional = (template: string | undefined): string | undefined => (template && fillText(template, values)) || undefined;
+  const optional = (template: string | undefined): string | undefined =>
+    (template && fillText(template, values)) || undefined;
   const texts = (map: object | undefined): Record<string, string> | undefined =>
     map && Object.fromEntries(Object.entries(substitute(map, values)).map(([key, value]) => [key, String(value)]));
-  const object = (target: Target, at: Path): KubeObject => named(target, read([...at, 'name']), optional(target.namespace));
+  const object = (target: Target, at: Path): KubeObject =>
+    named(target, read([...at, 'name']), optional(target.namespace));
   const hint = optional(step.hint);
   const name = (title: string): ActionName => ({
     id,
     title: optional(step.title) ?? title,
     timeoutMs: step.timeout === undefined ? undefined : read(['timeout'], duration),
-    explain: async ({ code, message, evidence }) => (hint ? new SlipwayError(code, message, { evidence, fix: hint }) : undefined),
+    explain: async ({ code, message, evidence }) =>
+      hint ? new SlipwayError(code, message, { evidence, fix: hint }) : undefined,
   });
 
   if (step.check?.program) return build.checkProgram(read(['check', 'program']), hint);
@@ -77,7 +80,9 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
     return build.apply({ ...name(`Apply ${where}`), from, namespace, images: texts(step.apply.images) });
   }
   if (step.helm) {
-    const where = read(['helm', 'chart'], (chart) => build.chartLocation(chart.includes('://') ? chart : resolve(folder, chart)));
+    const where = read(['helm', 'chart'], (chart) =>
+      build.chartLocation(chart.includes('://') ? chart : resolve(folder, chart)),
+    );
     const release = {
       name: read(['helm', 'release'], dnsLabel),
       namespace: read(['helm', 'namespace'], dnsLabel),
@@ -88,14 +93,21 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
   }
   if (step.kustomize) {
     const { repository, namespace, images, patches } = step.kustomize;
-    const git = repository ? { repository: read(['kustomize', 'repository'], address), ref: read(['kustomize', 'ref'], build.gitRef) } : undefined;
+    const git = repository
+      ? { repository: read(['kustomize', 'repository'], address), ref: read(['kustomize', 'ref'], build.gitRef) }
+      : undefined;
     const path = git ? read(['kustomize', 'path']) : resolve(folder, read(['kustomize', 'path']));
     const overlay = { namespace: optional(namespace), images: texts(images), patches: substitute(patches, values) };
     return build.kustomize({ ...name(`Apply the kustomization ${path}`), git, path, ...overlay });
   }
   if (step.patch) {
     const target = object(step.patch.target, ['patch', 'target']);
-    return build.patch({ ...name(`Patch ${describe(target)}`), ...step.patch, target, patch: substitute(step.patch.patch, values) });
+    return build.patch({
+      ...name(`Patch ${describe(target)}`),
+      ...step.patch,
+      target,
+      patch: substitute(step.patch.patch, values),
+    });
   }
   if (step.wait?.log) {
     const field = (key: string): string => read(['wait', 'log', key]);
@@ -124,11 +136,22 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
     });
     if (!capture) return action;
     // Such a call often revokes what the last one gave, so it is made only for what is missing.
-    return { ...action, inspect: async ({ record }) => doneIf(Object.keys(capture).every((key) => key in record.inputs)) };
+    return {
+      ...action,
+      inspect: async ({ record }) => doneIf(Object.keys(capture).every((key) => key in record.inputs)),
+    };
   }
   const { command = [], env, input, expect, tools } = step.exec ?? {};
   const argv = substitute(command, values).map(String);
-  return build.exec({ ...name(`Run ${argv[0]}`), argv, env: texts(env), cwd: folder, input: optional(input), expect: optional(expect), tools });
+  return build.exec({
+    ...name(`Run ${argv[0]}`),
+    argv,
+    env: texts(env),
+    cwd: folder,
+    input: optional(input),
+    expect: optional(expect),
+    tools,
+  });
 }
 
 function captured(answer: unknown, capture: Record<string, string>, inputs: Inputs): Values {
@@ -137,7 +160,9 @@ function captured(answer: unknown, capture: Record<string, string>, inputs: Inpu
     if (!path) return [];
     const found = valueAt(answer, ...path.split('.'));
     const complain = (problem: string): Error =>
-      new SlipwayError('app-call-failed', `${path} in the answer ${problem}`, { fix: `Check the path, or give ${key} yourself.` });
+      new SlipwayError('app-call-failed', `${path} in the answer ${problem}`, {
+        fix: `Check the path, or give ${key} yourself.`,
+      });
     if (found === undefined || typeof found === 'object') throw complain('is missing, or not a plain value.');
     return [[key, parseInput(input, [String(found)], complain)]];
   });

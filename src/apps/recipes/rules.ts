@@ -37,10 +37,12 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
       throw complain([...at, 'kustomize'], 'needs repository and ref together.');
     }
     if (step.apply?.sha256 && !step.apply.url) throw complain([...at, 'apply', 'sha256'], 'goes only with url.');
-    if (step.apply?.images && step.apply.objects) throw complain([...at, 'apply', 'images'], 'goes only with file or url.');
+    if (step.apply?.images && step.apply.objects)
+      throw complain([...at, 'apply', 'images'], 'goes only with file or url.');
     for (const name of typeof step.when === 'string' ? [step.when] : Object.keys(step.when ?? {})) {
       requireInput(name, [...at, 'when']);
-      if (captured.includes(name)) throw complain([...at, 'when'], `names ${name}, which is not known until a step has run.`);
+      if (captured.includes(name))
+        throw complain([...at, 'when'], `names ${name}, which is not known until a step has run.`);
     }
     for (const name of Object.keys(step.http?.capture ?? {})) {
       requireInput(name, [...at, 'http', 'capture', name]);
@@ -53,10 +55,19 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
 
   for (const { input, written, at, inKey } of placeholdersIn({ steps, notes: recipe.notes })) {
     if (inKey) throw complain(at, 'has an input in a key. Inputs are only ever values.');
-    if (!input) throw complain(at, `holds ${written.split('\n')[0]}, which is no placeholder.`, `Write \${{ name }}, or $\${{ for the text itself.`);
+    if (!input)
+      throw complain(
+        at,
+        `holds ${written.split('\n')[0]}, which is no placeholder.`,
+        `Write \${{ name }}, or $\${{ for the text itself.`,
+      );
     requireInput(input, at);
     if (inputs[input]?.secret && !takesSecrets(steps, at)) {
-      throw complain(at, `would show the secret input ${input}.`, "A secret may go in a Secret's stringData, Helm values, an HTTP header or body, and a command's env or input.");
+      throw complain(
+        at,
+        `would show the secret input ${input}.`,
+        "A secret may go in a Secret's stringData, Helm values, an HTTP header or body, and a command's env or input.",
+      );
     }
   }
 }
@@ -64,25 +75,32 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
 function requireOne(holder: object, fields: readonly string[], at: Path, complain: Complain): void {
   const present = fields.filter((field) => field in holder);
   if (present.length === 0) throw complain(at, `needs one of ${fields.join(', ')}.`);
-  if (present.length > 1) throw complain([...at, present[1] ?? ''], `cannot stand beside ${present[0]}.`, 'Make a step of each.');
+  if (present.length > 1)
+    throw complain([...at, present[1] ?? ''], `cannot stand beside ${present[0]}.`, 'Make a step of each.');
 }
 
 function takesSecrets(steps: RecipeStep[], [section, index, ...rest]: Path): boolean {
   if (section !== 'steps') return false;
   const [, object] = /^apply\.objects\.(\d+)\.stringData\./.exec(rest.join('.')) ?? [];
-  return object ? steps[Number(index)]?.apply?.objects?.[Number(object)]?.kind === 'Secret' : TAKE_SECRETS.test(rest.join('.'));
+  return object
+    ? steps[Number(index)]?.apply?.objects?.[Number(object)]?.kind === 'Secret'
+    : TAKE_SECRETS.test(rest.join('.'));
 }
 
 /** A shell would read an input in its script as code. */
 function keepOutOfShell({ command, input }: NonNullable<RecipeStep['exec']>, at: Path, complain: Complain): void {
   const words = command.map(String);
   const holdsInput = (text: unknown): boolean => placeholdersIn(text).length > 0;
-  if (holdsInput(words[0])) throw complain([...at, 'command', 0], 'takes the program from an input.', 'Name the program itself.');
+  if (holdsInput(words[0]))
+    throw complain([...at, 'command', 0], 'takes the program from an input.', 'Name the program itself.');
   const shell = words.findIndex((word) => SHELL.test(basename(word)));
   if (shell < 0) return;
-  const isOption = (index: number): boolean => /^[-+]/.test(words[index] ?? '') || /^[-+]\w*o$/i.test(words[index - 1] ?? '');
+  const isOption = (index: number): boolean =>
+    /^[-+]/.test(words[index] ?? '') || /^[-+]\w*o$/i.test(words[index - 1] ?? '');
   const script = words.findIndex((_, index) => index > shell && !isOption(index));
-  if (holdsInput(words[script])) throw complain([...at, 'command', script], 'puts an input into a shell script.', BY_VARIABLE);
+  if (holdsInput(words[script]))
+    throw complain([...at, 'command', script], 'puts an input into a shell script.', BY_VARIABLE);
   const readsInput = script < 0 || words.slice(shell, script).some((word) => /^-[a-z]*s[a-z]*$/.test(word));
-  if (readsInput && holdsInput(input)) throw complain([...at, 'input'], 'puts an input into a shell script.', BY_VARIABLE);
+  if (readsInput && holdsInput(input))
+    throw complain([...at, 'input'], 'puts an input into a shell script.', BY_VARIABLE);
 }

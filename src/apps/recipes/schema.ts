@@ -2,13 +2,17 @@ import * as z from 'zod';
 
 export const RECIPE_FORMAT = 1;
 
-const name = z.string().regex(/^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$/, 'must be up to 40 lower-case letters, digits and inner hyphens');
+const name = z
+  .string()
+  .regex(/^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$/, 'must be up to 40 lower-case letters, digits and inner hyphens');
 const inputName = z.string().regex(/^[a-zA-Z][\w-]*$/, 'must be letters, digits, hyphens and underscores');
 const variable = z.string().regex(/^[A-Za-z_]\w*$/, 'must be the name of an environment variable');
 const text = z.string().min(1);
 const scalar = z.union([z.string(), z.number(), z.boolean()]);
 const map = z.record(z.string(), z.unknown());
-const images = z.record(z.string(), text).describe('The image to run in place of each one that is named, whatever its tag');
+const images = z
+  .record(z.string(), text)
+  .describe('The image to run in place of each one that is named, whatever its tag');
 const object = z.looseObject({ apiVersion: text, kind: text, metadata: z.looseObject({ name: text }) });
 const target = z.strictObject({ apiVersion: text, kind: text, name: text, namespace: text.optional() });
 
@@ -56,12 +60,22 @@ export const ACTIONS = {
       namespace: text.optional(),
       images: images.optional(),
       patches: z
-        .array(z.strictObject({ target: z.strictObject({ kind: text, name: text.optional() }), patch: z.union([map, z.array(map)]) }))
+        .array(
+          z.strictObject({
+            target: z.strictObject({ kind: text, name: text.optional() }),
+            patch: z.union([map, z.array(map)]),
+          }),
+        )
         .optional(),
     })
     .describe('Applies what kubectl kustomize builds'),
   patch: z
-    .strictObject({ target, patch: map, type: z.enum(['strategic', 'merge']).optional(), optional: z.boolean().optional() })
+    .strictObject({
+      target,
+      patch: map,
+      type: z.enum(['strategic', 'merge']).optional(),
+      optional: z.boolean().optional(),
+    })
     .describe('Patches an object that something else owns'),
   wait: z
     .strictObject({
@@ -78,18 +92,31 @@ export const ACTIONS = {
       headers: z.record(z.string(), scalar).optional(),
       body: z.unknown().optional().describe('Sent as JSON'),
       expect: z
-        .strictObject({ status: z.int().optional(), text: text.optional(), json: z.record(z.string(), scalar).optional() })
+        .strictObject({
+          status: z.int().optional(),
+          text: text.optional(),
+          json: z.record(z.string(), scalar).optional(),
+        })
         .optional(),
-      capture: z.record(inputName, text).optional().describe('Inputs to fill, each with its dotted path in the JSON answer'),
+      capture: z
+        .record(inputName, text)
+        .optional()
+        .describe('Inputs to fill, each with its dotted path in the JSON answer'),
     })
     .describe('Probes an address until it answers as expected, or makes one call'),
   exec: z
     .strictObject({
-      command: z.array(z.union([z.string(), z.int()])).min(1).describe('The program and its arguments. No shell reads them'),
+      command: z
+        .array(z.union([z.string(), z.int()]))
+        .min(1)
+        .describe('The program and its arguments. No shell reads them'),
       env: z.record(variable, scalar).optional(),
       input: text.optional(),
       expect: text.optional().describe('Text that its standard output must hold'),
-      tools: z.array(z.enum(['kubectl', 'helm'])).optional().describe('Put on its PATH, and downloaded if missing'),
+      tools: z
+        .array(z.enum(['kubectl', 'helm']))
+        .optional()
+        .describe('Put on its PATH, and downloaded if missing'),
     })
     .describe("Runs a program in the recipe's folder, once the user has agreed"),
 };

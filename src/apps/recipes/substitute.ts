@@ -36,7 +36,8 @@ export function substitute<T>(template: T, values: Values): T {
     const isWhole = name && (!filter || valueOfInput(values, name) === undefined);
     return (isWhole ? valueOfInput(values, name) : fillText(template, values)) as T;
   }
-  if (Array.isArray(template)) return template.map((item) => substitute(item, values)).filter((item) => item !== undefined) as T;
+  if (Array.isArray(template))
+    return template.map((item) => substitute(item, values)).filter((item) => item !== undefined) as T;
   if (typeof template !== 'object' || template === null) return template;
   const entries = Object.entries(template).map(([key, inner]) => [key, substitute(inner, values)]);
   return Object.fromEntries(entries.filter(([, inner]) => inner !== undefined)) as T;
@@ -47,7 +48,11 @@ export function fillUrl(template: string, values: Values): string {
   return fillText(template, values, (text, offset) => (offset === 0 ? text : encodeURIComponent(text.toWellFormed())));
 }
 
-export function fillText(template: string, values: Values, encode = (text: string, _offset: number): string => text): string {
+export function fillText(
+  template: string,
+  values: Values,
+  encode = (text: string, _offset: number): string => text,
+): string {
   return template.replace(PLACEHOLDER, (written: string, inside: string | undefined, _end: string, offset: number) => {
     if (inside === undefined) return written.slice(1);
     const [, name = '', filter] = INSIDE.exec(inside) ?? [];

@@ -4,10 +4,11 @@ import { missingPrerequisite } from '../../apps/framework/install.ts';
 import { AppRecord } from '../../apps/framework/record.ts';
 import { chooseValues, type Origins } from '../../apps/framework/resolve.ts';
 import { stepId } from '../../apps/framework/steps.ts';
-import { SlipwayError } from '../../engine/errors.ts';
+import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
 import { waive } from '../../preflight/check.ts';
+import { requirePassed } from '../install/preflight.ts';
 import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
 import { approveCommands, asker, installApp, type Request, readRequests } from './install.ts';
@@ -23,14 +24,19 @@ export class AppsWithInstall {
   ) {}
 
   static async read(session: Session): Promise<AppsWithInstall> {
+    const { agentVia } = session.given;
+    if (agentVia === 'docker' || agentVia === 'binary') {
+      const message = `An app needs a cluster, and --agent-via ${agentVia} makes none.`;
+      throw usageError('bad-usage', message, 'Install the app on a cluster with `slipway app install`.');
+    }
     return new AppsWithInstall(session, await readRequests(session, session.settings.app));
   }
 
   /** Before any change: inputs, prerequisites and commands. An app's other checks need the finished cluster. */
-  async check({ cluster, answers, local, settings }: Target, components: Step[]): Promise<Finding[]> {
+  async check({ cluster, answers, local, settings }: Target, plan: Step[]): Promise<void> {
     const { session } = this;
     // A stopped cluster may remember the inputs, and hold the prerequisites.
-    if (!answers && local?.state !== 'absent') return [];
+    if (!answers && local?.state !== 'absent') return;
     const kube = answers ? await cluster.kube(session.signal) : undefined;
     const findings: Finding[] = [];
     for (const request of this.requests) {
@@ -49,17 +55,23 @@ export class AppsWithInstall {
 
       const values = withDefaults(app.inputs, chosen);
       for (const needed of settings.withPrerequisites ? [] : (app.prerequisites?.(values) ?? [])) {
-        const isComing = components.some(({ id }) => id === `component.${needed.name}`);
+        const isComing = plan.some(({ id }) => id === `component.${needed.name}`);
         if (!isComing && !(kube && (await needed.isPresent(kube)))) findings.push(missingPrerequisite(app, needed));
       }
       if (record?.details.state === 'installed') continue;
       const actions = app.parts(values, 'install').filter(isAction);
       this.outline.push(...actions.map(({ id, title }) => planned(stepId({ kind: 'app', name: app.name }, id), title)));
       if (!app.recipe) continue;
-      await approveCommands(session, app, actions.flatMap(({ command }) => command ?? []));
+      await approveCommands(
+        session,
+        app,
+        actions.flatMap(({ command }) => command ?? []),
+      );
       request.approved = true;
     }
-    return waive(findings, settings);
+    const weighed = waive(findings, settings);
+    session.report(weighed.filter(({ level }) => level === 'fail'));
+    requirePassed({ findings: weighed, fixes: [] }, []);
   }
 
   async install(target: Target): Promise<void> {
@@ -69,7 +81,10 @@ export class AppsWithInstall {
     for (const request of this.requests) {
       await installApp(session, target, request).catch((error) => {
         if (!(error instanceof SlipwayError) || session.settings.dryRun) throw error;
-        error.message = error.message.replace('Nothing was changed', `The cluster is ready, but ${request.app.name} was not changed`);
+        error.message = error.message.replace(
+          'Nothing was changed',
+          `The cluster is ready, but ${request.app.name} was not changed`,
+        );
         throw error;
       });
     }
@@ -77,5 +92,10 @@ export class AppsWithInstall {
 }
 
 function planned(id: string, title: string): Step {
-  return { id, title, inspect: async () => 'needed', apply: () => Promise.reject(new Error(`${id} is only an outline`)) };
+  return {
+    id,
+    title,
+    inspect: async () => 'needed',
+    apply: () => Promise.reject(new Error(`${id} is only an outline`)),
+  };
 }

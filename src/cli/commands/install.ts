@@ -1,4 +1,5 @@
 import { usageError } from '../../engine/errors.ts';
+import type { AppsWithInstall } from '../apps/with-install.ts';
 import { installOnHost } from '../forms/on-host.ts';
 import { leaveHost } from '../forms/switching.ts';
 import { chooseTarget } from '../install/choose-target.ts';
@@ -10,7 +11,8 @@ import type { Target } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
   if (session.settings.nodeType === 'agent') return (await import('./join-worker.ts')).run(session);
-  if (await installOnHost(session)) return;
+  const apps = await appsOf(session);
+  if (!apps && (await installOnHost(session))) return;
   const leaving = await leaveHost(session);
   const chosen = await chooseTarget(session, { changes: !session.settings.dryRun });
   // Of a k3s that someone else set up, nothing but the cluster itself knows the agent's settings.
@@ -27,19 +29,31 @@ export async function run(session: Session): Promise<void> {
   keepK3sVersion(session, target);
   const prepared = await prepareInstall(session, target);
   const plan = [...prepared.plan, ...leaving];
+  await apps?.check(target, plan);
   const isFirst = target.before.agent === undefined;
   const overview = isFirst || settings.dryRun ? describeSettings(target) : undefined;
   for (const text of [overview, describeChanges(target)]) if (text) session.note(`\n${text}\n`);
   if ((isFirst || prepared.fixes.length > 0) && session.interactive && !settings.yes && !settings.dryRun) {
-    session.note(`${describePlan(await session.preview(plan, { receipt }))}\n`);
+    session.note(`${describePlan(await session.preview([...plan, ...(apps?.outline ?? [])], { receipt }))}\n`);
     await session.confirm('Go ahead?');
   }
 
   await session.run(plan, { receipt, cluster });
-  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (settings.dryRun) {
+    await apps?.install(target);
+    return session.say('\nThis was a dry run: nothing was changed.');
+  }
   await summarize(session, target, await prepared.summary());
   if (local?.distro.type === 'k3s' && isFirst)
     await (await import('../join/invitation.ts')).showJoinLine(session, target);
+  await apps?.install(target);
+}
+
+/** Read first of all, since a bad input must stop the run before it becomes root or changes anything. */
+async function appsOf(session: Session): Promise<AppsWithInstall | undefined> {
+  const { app, set, values } = session.settings;
+  if ([...app, ...set, ...values].length === 0) return undefined;
+  return (await import('../apps/with-install.ts')).AppsWithInstall.read(session);
 }
 
 function keepK3sVersion(session: Session, { settings, before, local }: Target): void {
