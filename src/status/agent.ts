@@ -1,3 +1,4 @@
+import { isOurChart } from '../apps/pipeops/forms/chart.ts';
 import { linkOf } from '../apps/pipeops/link.ts';
 import { isPublicInForce, readAgent } from '../apps/pipeops/live.ts';
 import { agentObjects } from '../apps/pipeops/manifests.ts';
@@ -31,6 +32,7 @@ export async function agentFindings(
     return [absent, routed];
   }
   const link = await linkFinding(kube, deployment);
+  if (isOurChart(deployment)) return [link, routed, skip('drift.agent', 'Helm manages this agent.')];
   if (!isOurs(deployment)) return [link, routed, skip('drift.agent', 'Slipway did not deploy this agent.')];
   if (isPublicInForce(live) !== (routing === 'public')) {
     return [link, warn('routing', `${routed.message} The agent is still set up for the other mode.`, RERUN)];

@@ -2,6 +2,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { interruption } from '../../engine/runner.ts';
 import { within } from '../../engine/wait.ts';
 import { statusOf } from '../../status/status.ts';
+import { statusOnHost } from '../forms/on-host.ts';
 import type { Session } from '../session.ts';
 import { findTarget } from '../target/target.ts';
 
@@ -9,6 +10,7 @@ const DEADLINE_MS = 60_000;
 
 export async function run(session: Session): Promise<void> {
   session.readOnly();
+  if (await statusOnHost(session)) return;
   const { cluster, settings, local } = await findTarget(session);
   if (local && local.state !== 'running') {
     const state = local.state === 'absent' ? 'does not exist' : 'is stopped';

@@ -18,8 +18,8 @@ export async function checkTarget(
   online: boolean,
 ): Promise<Checked> {
   const monitoring = wantsMonitoring(settings, cluster.offers);
-  if (!local)
-    return { findings: await checkCluster(cluster, { storage: monitoring }, settings, session.signal), fixes: [] };
+  const storage = monitoring && settings.monitoringPersistence && !settings.monitoringStorageClass;
+  if (!local) return { findings: await checkCluster(cluster, { storage }, settings, session.signal), fixes: [] };
   const { checkHost } = await import('../../preflight/host.ts');
   const { distro, site, state } = local;
   const subject = {
