@@ -5,6 +5,7 @@ import { CLUSTER_SETTINGS } from './table/cluster.ts';
 import { CONTAINER_SETTINGS } from './table/containers.ts';
 import { DAY_TWO_SETTINGS } from './table/day-two.ts';
 import { DOWNLOAD_SETTINGS } from './table/download.ts';
+import { FLEET_SETTINGS } from './table/fleet.ts';
 import { JOIN_SETTINGS } from './table/join.ts';
 import { MONITORING_SETTINGS } from './table/monitoring.ts';
 import { NODE_SETTINGS } from './table/node.ts';
@@ -20,6 +21,7 @@ const TABLE = {
   ...MONITORING_SETTINGS,
   ...APP_SETTINGS,
   ...JOIN_SETTINGS,
+  ...FLEET_SETTINGS,
   ...DOWNLOAD_SETTINGS,
   ...DAY_TWO_SETTINGS,
   ...REMOVAL_SETTINGS,

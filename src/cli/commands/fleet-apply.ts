@@ -1,0 +1,119 @@
+import { knownK3sVersion, resolveK3sVersion } from '../../download/k3s.ts';
+import { usageError } from '../../engine/errors.ts';
+import { applyFleet } from '../../fleet/apply.ts';
+import type { Applying } from '../../fleet/applying.ts';
+import { checkFleet, missedFindings } from '../../fleet/checks.ts';
+import { Control } from '../../fleet/control.ts';
+import { clusterGiven, nodeGiven } from '../../fleet/host-settings.ts';
+import { type PlannedHost, planFleet, primaryOf } from '../../fleet/plan.ts';
+import type { FleetRun } from '../../fleet/run.ts';
+import { type Surveyed, survey as surveyFleet } from '../../fleet/survey.ts';
+import { count } from '../../preflight/check.ts';
+import { parseSetting } from '../../settings/given.ts';
+import { saveKubeconfigStep } from '../fleet/save-kubeconfig.ts';
+import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
+import { table } from '../output/text.ts';
+import { askUnseen } from '../prompts.ts';
+import type { Session } from '../session.ts';
+
+export function run(session: Session): Promise<void> {
+  return withFleet(session, async (fleetRun) => {
+    const { dryRun, yes, saveKubeconfig } = fleetRun.settings;
+    const applying = await prepare(session, fleetRun);
+    const work = describeWork(applying);
+    if (work && !dryRun) {
+      session.note(`\nPlan\n${work}\n`);
+      if (session.interactive && !yes) await session.confirm('Go ahead?');
+    }
+    const installed = await applyFleet(applying);
+    if (dryRun) return showPlans(session, fleetRun);
+    if (saveKubeconfig && !fleetRun.failures.has(applying.plan.primary.host.id)) {
+      await session.run([saveKubeconfigStep(applying, saveKubeconfig)]);
+    }
+    session.result.agent = installed?.agent;
+    if (fleetRun.failures.size === 0) summarize(session, applying);
+  });
+}
+
+/** Looks at every host and plans the whole, changing none. */
+async function prepare(session: Session, fleetRun: FleetRun): Promise<Applying> {
+  const { fleet, given, settings } = fleetRun;
+  // Any server may turn out to be the one that keeps the cluster's settings, so each gets the files that those name.
+  const survey = await surveyFleet(fleetRun, (host) =>
+    (host.role === 'server' ? clusterGiven : nodeGiven)(host, given),
+  );
+  const first = primaryOf(survey.reached);
+  const missed = missedFindings(survey, !!first?.report.cluster);
+  if (!first) return requireFleetPassed(session, missed) as never;
+
+  const plan = planFleet(survey.reached, first, given, await askedVersion(fleetRun, first));
+  const { podCidr, serviceCidr } = plan.primary.settings;
+  session.settings = { ...settings, podCidr, serviceCidr, kubernetesVersion: plan.version };
+  const { findings, mendable, fixes } = checkFleet(fleet, plan, settings);
+  const mayFix = settings.yes || settings.dryRun || session.interactive;
+  const all = [...missed, ...findings];
+  const needsOnlyYes = all.every((finding) => finding.level !== 'fail' || mendable.has(finding));
+  requireFleetPassed(
+    session,
+    all,
+    mayFix ? mendable : undefined,
+    needsOnlyYes ? 'Slipway can mend this itself: give --yes.' : undefined,
+  );
+  for (const { host, error } of survey.missed) fleetRun.failures.set(host.id, error);
+  if (settings.agent && !plan.primary.isMember && !settings.dryRun) given.token ??= await askForToken(session);
+
+  const control = new Control(survey.remoteOf(first.host).ssh);
+  return { run: fleetRun, plan, survey, control, nodes: new Map(), mayFix, fixes };
+}
+
+/** K3S_VERSION chooses a new cluster's version. Only the file or the flag changes that of one which runs. */
+async function askedVersion({ given, settings, driver }: FleetRun, { report }: Surveyed): Promise<string | undefined> {
+  const installed = report.facts.k3sRole && report.held.kubernetesVersion;
+  const asked = given.kubernetesVersion ?? (installed ? undefined : given.k3sVersion);
+  if (!asked) return undefined;
+  if (installed && (installed.startsWith(`${asked}.`) || installed.startsWith(`${asked}+`))) return installed;
+  return knownK3sVersion(asked) ?? resolveK3sVersion(asked, settings, driver.activity.signal);
+}
+
+async function askForToken(session: Session): Promise<string | undefined> {
+  if (session.interactive) return parseSetting('token', await askUnseen('PipeOps token', session.signal), 'The token');
+  throw usageError(
+    'token-missing',
+    'There is no PipeOps token, and no terminal to ask on. No host was changed.',
+    'Export PIPEOPS_TOKEN, or give --token-file. For a cluster without the agent, give --no-agent.',
+  );
+}
+
+function describeWork({ run: { settings }, plan, fixes }: Applying): string {
+  const workOf = (planned: PlannedHost): string[] => [
+    ...(fixes.get(planned.host.id) ?? []),
+    ...(planned.isMember
+      ? []
+      : [
+          `${planned === plan.primary ? 'Make the cluster' : 'Join'} as the ${planned.host.role} ${planned.name}, with k3s ${plan.version}`,
+        ]),
+    ...(planned.upgradeFrom ? [`Drain, and upgrade from ${planned.upgradeFrom} to ${plan.version}`] : []),
+  ];
+  const rows = plan.hosts.flatMap((planned) => workOf(planned).map((what) => [planned.host.id, what]));
+  if (settings.prune) rows.push(['others', 'Drain and remove the hosts that were dropped from the file']);
+  return table(rows);
+}
+
+function showPlans(session: Session, { plans }: FleetRun): void {
+  for (const [id, titles] of plans) session.say(`\n${id}\n${titles.map((title) => `  + ${title}`).join('\n')}`);
+  session.say('\nThis was a dry run: nothing was changed.');
+}
+
+function summarize(session: Session, { run: { settings }, plan }: Applying): void {
+  const [servers, workers] = (['server', 'worker'] as const).map((role) =>
+    count(plan.hosts.filter(({ host }) => host.role === role).length, role),
+  );
+  session.say(`\nThe cluster has ${servers} and ${workers} from this file, on k3s ${plan.version}.`);
+  const agent = session.result.agent as { registered: boolean } | undefined;
+  if (agent) session.say(`The agent is ${agent.registered ? 'registered with PipeOps' : 'deployed, not registered'}.`);
+  session.say(
+    settings.saveKubeconfig
+      ? `Use it with KUBECONFIG=${settings.saveKubeconfig}`
+      : `Use kubectl on ${plan.primary.host.id}, or add --save-kubeconfig FILE to use it from here.`,
+  );
+}

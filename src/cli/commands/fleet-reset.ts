@@ -1,0 +1,44 @@
+import { fail } from '../../engine/findings.ts';
+import { missedFindings, oneCluster } from '../../fleet/checks.ts';
+import { primaryOf } from '../../fleet/plan.ts';
+import { resetFleet } from '../../fleet/reset.ts';
+import { survey as surveyFleet } from '../../fleet/survey.ts';
+import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
+import type { Session } from '../session.ts';
+import { confirmRemoval } from '../uninstall/removal.ts';
+
+export function run(session: Session): Promise<void> {
+  return withFleet(session, async (fleetRun) => {
+    const { keepData, dryRun } = fleetRun.settings;
+    const survey = await surveyFleet(fleetRun, () => ({}));
+    const { reached, missed } = survey;
+    const member = [primaryOf(reached) ?? [], reached].flat().find(({ report }) => report.cluster);
+    const saver = keepData ? missed.find(({ host }) => host === fleetRun.fleet.hosts[0]) : undefined;
+    requireFleetPassed(session, [
+      ...missedFindings(survey, true),
+      ...(member ? oneCluster(reached, member) : []),
+      ...(saver
+        ? [
+            fail(
+              'fleet.keep-data',
+              `The first server, ${saver.host.id}, is the one to save the claims.`,
+              'Bring it back, or list another server first.',
+            ),
+          ]
+        : []),
+    ]);
+    for (const { host, error } of missed) fleetRun.failures.set(host.id, error);
+
+    const ids = reached.filter(({ report }) => report.hasK3s).map(({ host }) => host.id);
+    const data = ids.length > 0 ? ["every local volume on those hosts, and the agent's identity"] : [];
+    await confirmRemoval(session, {
+      goes: [...ids.map((id) => `k3s on ${id}, and all that runs on it`), ...(keepData ? [] : data)],
+      stays: keepData ? data : [],
+    });
+    await resetFleet(fleetRun, survey);
+    if (dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+    if (fleetRun.failures.size > 0) return;
+    const kept = keepData ? ' The data is kept, and the next `slipway fleet apply` takes it up again.' : '';
+    session.say(ids.length > 0 ? `\nRemoved.${kept}` : '\nNothing to remove.');
+  });
+}

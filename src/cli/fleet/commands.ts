@@ -1,0 +1,40 @@
+import type { SettingKey } from '../../settings/table.ts';
+import type { Command } from '../command.ts';
+import { CHANGING, INSTALLATION, TARGET } from '../setting-groups.ts';
+
+const CONNECTING: SettingKey[] = ['fleetFile', 'concurrency', 'acceptNewHostKeys', 'sudoPassword'];
+const OF_ONE_HOST: SettingKey[] = ['nodeName', 'nodeIp'];
+const OF_OTHER_DISTRIBUTIONS =
+  /^(kind|k3d|minikube|macos)[A-Z]|^(workers|nodeImage|autoDetect|allowDevClustersAsRoot)$/;
+
+/** What describes the whole cluster. The fleet file's `settings` takes the same. */
+export const FLEET_INSTALLATION: SettingKey[] = INSTALLATION.filter(
+  (key) => ![...TARGET, ...OF_ONE_HOST].includes(key) && !OF_OTHER_DISTRIBUTIONS.test(key),
+);
+
+export const FLEET_COMMANDS: Command[] = [
+  {
+    name: 'fleet apply',
+    summary: 'Make the hosts in a file one k3s cluster, over SSH',
+    settings: [...CONNECTING, 'prune', 'upgradeBatch', 'saveKubeconfig', ...FLEET_INSTALLATION, ...CHANGING],
+    load: () => import('../commands/fleet-apply.ts'),
+  },
+  {
+    name: 'fleet reset',
+    summary: 'Take k3s off all the hosts in a file',
+    settings: [...CONNECTING, 'force', 'keepData', 'releaseUrl', 'caFile', 'dryRun'],
+    load: () => import('../commands/fleet-reset.ts'),
+  },
+  {
+    name: 'fleet inspect-host',
+    summary: 'Describe this host as JSON; a fleet runs it on each host',
+    settings: ['dataDir'],
+    load: () => import('../commands/fleet-inspect-host.ts'),
+  },
+  {
+    name: 'fleet leave-host',
+    summary: 'Take k3s off this host without asking its cluster; a fleet runs it',
+    settings: ['force', 'keepData', 'dryRun'],
+    load: () => import('../commands/fleet-leave-host.ts'),
+  },
+];

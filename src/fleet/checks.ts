@@ -1,0 +1,142 @@
+import { quorumWarning } from '../distros/k3s/join/quorum.ts';
+import { type Finding, fail, pass, warn } from '../engine/findings.ts';
+import { listed, waive } from '../preflight/check.ts';
+import { report as judgeHost } from '../preflight/host.ts';
+import type { Settings } from '../settings/table.ts';
+import type { Fleet } from './file.ts';
+import type { FleetPlan, PlannedHost } from './plan.ts';
+import type { Survey, Surveyed } from './survey.ts';
+
+const MINUTE_MS = 60_000;
+const CLOCK_LIMIT_MS = 5 * MINUTE_MS;
+/** Kubernetes gives each node a /24 of the pod range. */
+const NODE_PREFIX = 24;
+
+export interface FleetChecks {
+  findings: Finding[];
+  /** The failures that a host's own Slipway will mend, if it is allowed to. */
+  mendable: Set<Finding>;
+  /** The titles of those fixes, by host. */
+  fixes: Map<string, string[]>;
+}
+
+/** Pure. Each host's own checks, and those that only a view of all of them can make. */
+export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): FleetChecks {
+  const { hosts, primary } = plan;
+  const waivable = [
+    ...clocks(plan),
+    ...capacity(fleet, primary),
+    ...[quorumWarning(fleet.hosts.filter(({ role }) => role === 'server').length) ?? []]
+      .flat()
+      .map((message) => warn('fleet.quorum', message)),
+  ];
+  const checks: FleetChecks = {
+    findings: [
+      ...repeated(hosts, 'name', ({ name }) => name),
+      ...repeated(hosts, 'node-ip', (each) => each.settings.nodeIp),
+      ...oneCluster(hosts, primary),
+      ...hosts.flatMap(versionStep),
+      ...waive(waivable, settings),
+    ],
+    mendable: new Set(),
+    fixes: new Map(),
+  };
+  for (const planned of hosts) addHostChecks(checks, planned, planned === primary);
+  return checks;
+}
+
+/** A host that merely does not answer is left for a later run. Anything else about it needs a person first. */
+export function missedFindings({ missed }: Pick<Survey, 'missed'>, clusterExists: boolean): Finding[] {
+  return missed.map(({ host, error }) => {
+    const message = [error.message.includes(host.ssh.host) ? '' : `${host.id}:`, error.message, error.evidence ?? '']
+      .join(' ')
+      .trim();
+    if (error.code !== 'ssh-unreachable') return fail(error.code, message, error.fix);
+    if (host.role === 'worker' || clusterExists) return warn(error.code, message, error.fix);
+    return fail(error.code, `${message} It may hold a cluster already, so no new one is made without it.`, error.fix);
+  });
+}
+
+export function oneCluster(hosts: Surveyed[], primary: Surveyed): Finding[] {
+  const strangers = hosts.filter(({ report }) => report.cluster && report.cluster !== primary.report.cluster);
+  return strangers.map(({ host }) =>
+    fail(
+      'fleet.cluster',
+      `${host.id} belongs to another cluster than ${primary.report.cluster ? `that of ${primary.host.id}` : 'this one'}.`,
+      'Take it out of the fleet file, or run `slipway uninstall --uninstall-k3s` on it.',
+    ),
+  );
+}
+
+function addHostChecks(checks: FleetChecks, planned: PlannedHost, isPrimary: boolean): void {
+  const { host, report, settings, isMember, name } = planned;
+  const { findings, fixes } = judgeHost({
+    type: 'k3s',
+    role: host.role,
+    settings,
+    facts: report.facts,
+    probes: report.probes,
+    present: !!report.facts.k3sRole,
+    monitoring: isPrimary && settings.monitoring !== false,
+  });
+  const troubles = findings.filter(({ level }) => level === 'warn' || level === 'fail');
+  if (troubles.length === 0) checks.findings.push(pass('fleet.host', `${host.id} suits the ${host.role} ${name}.`));
+  for (const { id, level, message, fix } of troubles) {
+    const isMendable = fixes.some((step) => step.id === `fix.${id}`);
+    // Trouble on a host that has joined is no reason to keep others out.
+    const isOldNews = isMember && !isMendable && id !== 'host.role';
+    const finding: Finding = { id, level: isOldNews ? 'warn' : level, message: `${host.id}: ${message}`, fix };
+    checks.findings.push(finding);
+    if (isMendable) checks.mendable.add(finding);
+  }
+  if (fixes.length > 0)
+    checks.fixes.set(
+      host.id,
+      fixes.map(({ title }) => title),
+    );
+}
+
+function repeated(hosts: PlannedHost[], key: string, valueOn: (host: PlannedHost) => string | undefined): Finding[] {
+  return [...Map.groupBy(hosts, valueOn)]
+    .filter(([value, sharing]) => value && sharing.length > 1)
+    .map(([value, sharing]) =>
+      fail(
+        `fleet.${key}`,
+        `${listed(sharing.map(({ host }) => host.id))} would have the same ${key}, ${value}.`,
+        `Give each a \`${key}\` of its own in the fleet file, and list no machine twice.`,
+      ),
+    );
+}
+
+function clocks({ hosts, primary }: FleetPlan): Finding[] {
+  return hosts.flatMap(({ host, clockAheadMs }) => {
+    const aheadMs = clockAheadMs - primary.clockAheadMs;
+    if (!(Math.abs(aheadMs) >= MINUTE_MS)) return [];
+    const gap = `${Math.round(Math.abs(aheadMs) / MINUTE_MS)} min ${aheadMs > 0 ? 'ahead of' : 'behind'}`;
+    return (Math.abs(aheadMs) < CLOCK_LIMIT_MS ? warn : fail)(
+      'fleet.clock',
+      `The clock of ${host.id} is ${gap} that of ${primary.host.id}.`,
+      'On whichever is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.',
+    );
+  });
+}
+
+function capacity({ hosts }: Fleet, { settings: { podCidr } }: PlannedHost): Finding[] {
+  const room = 2 ** (NODE_PREFIX - Number(podCidr?.split('/')[1]));
+  if (!(hosts.length > room)) return [];
+  const message = `The pod range ${podCidr} has room for ${room} nodes, and the fleet has ${hosts.length}.`;
+  const prefix = NODE_PREFIX - Math.ceil(Math.log2(hosts.length));
+  return [fail('fleet.pod-range', message, `Make the cluster with a \`pod-cidr\` of /${prefix} or wider.`)];
+}
+
+function versionStep({ host, upgradeFrom, settings: { kubernetesVersion: to } }: PlannedHost): Finding[] {
+  if (!upgradeFrom || !to) return [];
+  const minorOf = (version: string): number => Number(version.split('.')[1]);
+  if (to.localeCompare(upgradeFrom, 'en', { numeric: true }) < 0) {
+    const fix = `Set \`version\` to ${upgradeFrom} or later.`;
+    return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and cannot go back to ${to}.`, fix)];
+  }
+  if (minorOf(to) - minorOf(upgradeFrom) <= 1) return [];
+  const fix = `Apply with \`version: v1.${minorOf(upgradeFrom) + 1}\` first.`;
+  return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and ${to} would skip a minor version.`, fix)];
+}

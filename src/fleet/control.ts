@@ -1,0 +1,88 @@
+import pLimit from 'p-limit';
+import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import type { Activity } from '../engine/step.ts';
+import { lastLines } from '../host/exec.ts';
+import type { RemoteOptions, SshHost } from '../host/ssh.ts';
+import { named, OURS } from '../kube/objects.ts';
+import { CONFIG_MAPS, type Node } from '../kube/resources.ts';
+import { type FleetRecord, parseRecord, recordText } from './record.ts';
+
+const RECORD = named(CONFIG_MAPS, 'slipway-fleet', 'kube-system');
+/** On a node that a fleet run cordoned, so that the next run knows it from one that someone else did. */
+export const CORDONED = 'slipway/cordoned';
+/** sshd allows ten sessions on a connection. */
+const SESSIONS = 8;
+/** sudo's PATH may lack both places where k3s can be. */
+const KUBECTL = `PATH=$PATH:/usr/local/bin:/opt/bin KUBECONFIG=${ADMIN_KUBECONFIG} exec k3s kubectl "$@"`;
+
+/** The cluster, through k3s's own kubectl on a server. So SSH is all that this machine needs to reach. */
+export class Control {
+  private readonly limit = pLimit(SESSIONS);
+
+  constructor(private readonly ssh: SshHost) {}
+
+  kubectl(args: string[], options: RemoteOptions): Promise<string> {
+    return this.limit(async () => {
+      const { code, stdout, stderr } = await this.ssh.exec(['sh', '-c', KUBECTL, 'sh', ...args], {
+        ...options,
+        asRoot: true,
+      });
+      if (code === 0) return stdout;
+      throw new SlipwayError('command-failed', `\`kubectl ${args[0]}\` failed on ${this.ssh.target.host}.`, {
+        evidence: lastLines(stderr, 4),
+        fix: 'Mend what it reports.',
+      });
+    });
+  }
+
+  async nodes(signal: AbortSignal, name?: string): Promise<Map<string, Node>> {
+    const only = name ? [`--field-selector=metadata.name=${name}`] : [];
+    const text = await this.kubectl(['get', 'nodes', '--output=json', '--request-timeout=60s', ...only], { signal });
+    const { items } = JSON.parse(text.slice(text.indexOf('{'))) as { items: Node[] };
+    return new Map(items.map((node) => [node.metadata.name, node]));
+  }
+
+  async readRecord(signal: AbortSignal): Promise<FleetRecord> {
+    const { name, namespace } = RECORD.metadata;
+    const args = [
+      'get',
+      'configmap',
+      name,
+      `--namespace=${namespace}`,
+      '--ignore-not-found',
+      '--output=jsonpath={.data.fleet}',
+    ];
+    const text = await this.kubectl(args, { signal });
+    return parseRecord(text.slice(text.indexOf('{')));
+  }
+
+  async writeRecord(record: FleetRecord, signal: AbortSignal): Promise<void> {
+    const object = { ...RECORD, metadata: { ...RECORD.metadata, labels: OURS }, data: { fleet: recordText(record) } };
+    const args = ['apply', '--server-side', '--force-conflicts', '--field-manager=slipway', '--filename=-'];
+    await this.kubectl(args, { signal, input: JSON.stringify(object) });
+  }
+
+  /** Disruption budgets are honoured, and a pod that nothing would make again is not evicted: either stops the drain. */
+  async drain({ metadata: { name }, spec }: Node, timeoutMs: number, { signal, progress }: Activity): Promise<void> {
+    progress('Draining');
+    if (!spec?.unschedulable)
+      await this.kubectl(['annotate', '--overwrite', 'node', name, `${CORDONED}=true`], { signal });
+    const args = ['drain', name, '--ignore-daemonsets', '--delete-emptydir-data', `--timeout=${timeoutMs}ms`];
+    await this.kubectl(args, { signal, onLine: progress }).catch(async (error) => {
+      signal.throwIfAborted();
+      await this.uncordon(name, signal);
+      throw new SlipwayError('fleet-drain-failed', `${name} could not be drained, and stays in service.`, {
+        evidence: error instanceof SlipwayError ? error.evidence : undefined,
+        fix: 'Move or delete the pods that it names, or allow longer with --timeout.',
+      });
+    });
+  }
+
+  /** Only a cordon of our own is lifted. */
+  async uncordon(name: string, signal: AbortSignal): Promise<void> {
+    if (!(await this.nodes(signal, name)).get(name)?.metadata.annotations?.[CORDONED]) return;
+    const patch = { metadata: { annotations: { [CORDONED]: null } }, spec: { unschedulable: null } };
+    await this.kubectl(['patch', 'node', name, '--type=merge', `--patch=${JSON.stringify(patch)}`], { signal });
+  }
+}

@@ -1,0 +1,141 @@
+import { withoutUnset } from '../distros/k3s/join/cluster-config.ts';
+import type { Role } from '../distros/k3s/layout.ts';
+import type { SshTarget } from '../host/ssh.ts';
+import { type Given, parseSetting, settingNamed, suggestSetting } from '../settings/given.ts';
+import { readUserFile } from '../settings/input.ts';
+import * as kinds from '../settings/kinds.ts';
+import { label, taint } from '../settings/table/join.ts';
+import { SETTINGS, type SettingKey } from '../settings/table.ts';
+import { readYamlMap } from '../settings/yaml-file.ts';
+import { Entry } from './file-reader.ts';
+
+const MOST_HOSTS = 1_000;
+const SSH_KEYS = ['user', 'port', 'identity-file'] as const;
+const HOST_KEYS = ['host', ...SSH_KEYS, 'name', 'node-ip', 'data-dir', 'distro-config', 'labels', 'taints'] as const;
+
+const sshUser = kinds.matching(/^\w[\w.@-]*$/, 'a user name');
+const sshPort = kinds.integer(1, 65_535);
+
+export interface FleetHost {
+  /** What messages call it, and what tells it from the others in the file. */
+  id: string;
+  role: Role;
+  ssh: SshTarget;
+  /** Settings for this host alone. */
+  given: Given;
+  labels: Record<string, string>;
+  /** As `key=value:Effect`. */
+  taints: string[];
+}
+
+export interface Fleet {
+  /** Servers first, each in the order of the file. */
+  hosts: FleetHost[];
+  ssh: Omit<SshTarget, 'host'>;
+  /** The settings of the whole cluster, with its version and shared address. */
+  given: Given;
+  /** Proxy variables for Slipway on the hosts. */
+  environment: Record<string, string>;
+}
+
+/** `allowed` are the settings that may stand under `settings`. */
+export function readFleet(path: string, allowed: SettingKey[]): Fleet {
+  const file = readYamlMap(path, 'fleet file', { asText: true });
+  const root = new Entry({ ...file, path }, file.data);
+  const top = root.fields(['version', 'address', 'ssh', 'settings', 'environment', 'servers', 'workers']);
+  const [servers, workers] = [top.servers.list(), top.workers.list()];
+  if (servers.length === 0) throw top.servers.error('must list at least one host.');
+  if (servers.length + workers.length > MOST_HOSTS) throw root.error('is over the limit of 1,000 hosts.');
+
+  const shared = top.ssh.fields([...SSH_KEYS, 'config-file']);
+  const ssh = { ...readSsh(shared, {}), configFile: shared['config-file'].as(kinds.path) };
+  const seen = new Set<string>();
+  const readUnique = (entry: Entry, role: Role): FleetHost => {
+    const host = readHost(entry, role, ssh);
+    if (seen.has(host.id.toLowerCase())) throw entry.error(`names ${host.id} a second time.`);
+    seen.add(host.id.toLowerCase());
+    return host;
+  };
+  return {
+    hosts: [...servers.map((each) => readUnique(each, 'server')), ...workers.map((each) => readUnique(each, 'worker'))],
+    ssh,
+    given: {
+      ...readSettings(top.settings, allowed),
+      ...withoutUnset({
+        kubernetesVersion: top.version.as(kinds.kubernetesVersion),
+        publicAddress: top.address.as(kinds.hostOrAddress),
+      }),
+    },
+    environment: Object.fromEntries(top.environment.entries().map(readProxyVariable)),
+  };
+}
+
+export function hostId({ host, port }: SshTarget): string {
+  return port && port !== 22 ? `${host}:${port}` : host;
+}
+
+function readSsh(fields: Record<(typeof SSH_KEYS)[number], Entry>, usual: Fleet['ssh']): Fleet['ssh'] {
+  return {
+    ...usual,
+    user: fields.user.as(sshUser) ?? usual.user,
+    port: fields.port.as(sshPort) ?? usual.port,
+    identityFile: fields['identity-file'].as(kinds.path) ?? usual.identityFile,
+  };
+}
+
+/** `[user@]host[:port]`. An IPv6 address needs brackets only when it has a port. */
+const destination: kinds.Kind<SshTarget> = (text) => {
+  const [, user, bracketed, plain, port] =
+    /^(?:(.+)@)?(?:\[([\da-f:]+)\]|(\w[\w.-]*|[\da-f]*:[\da-f]*:[\da-f:]*))(?::(\d+))?$/i.exec(text) ?? [];
+  const host = bracketed ?? plain;
+  if (!host) throw new kinds.InvalidValue('must be an address, a name or an ssh alias, as in admin@10.0.0.5:22');
+  return { host, ...(user && { user: sshUser(user) }), ...(port && { port: sshPort(port) }) };
+};
+
+function readHost(entry: Entry, role: Role, usual: Fleet['ssh']): FleetHost {
+  const fields = entry.isText ? undefined : entry.fields(HOST_KEYS);
+  const written = (fields?.host ?? entry).as(destination);
+  if (!written) throw entry.error('has no host.');
+  const ssh = { ...(fields ? readSsh(fields, usual) : usual), ...written };
+  const labels = fields?.labels.entries().map(([key, value]) => {
+    const text = value.as(kinds.text) ?? '';
+    value.as(label, `${key}=${text}`) ?? entry.as(label, `${key}=`);
+    return [key, text];
+  });
+  return {
+    id: hostId(ssh),
+    role,
+    ssh,
+    given: withoutUnset({
+      nodeName: fields?.name.as(kinds.dnsName),
+      nodeIp: fields?.['node-ip'].as(kinds.ipAddress),
+      dataDir: fields?.['data-dir'].as(kinds.path),
+      distroConfig: fields?.['distro-config'].as(kinds.path),
+    }),
+    labels: Object.fromEntries(labels ?? []),
+    taints: fields?.taints.list().flatMap((each) => each.as(taint) ?? []) ?? [],
+  };
+}
+
+function readSettings(settings: Entry, allowed: SettingKey[]): Given {
+  const given: Record<string, unknown> = {};
+  for (const [name, entry] of settings.entries()) {
+    const key = settingNamed(name);
+    if (!key)
+      throw entry.error(`is not a setting.${name === 'token' ? ' Did you mean token-file?' : suggestSetting(name)}`);
+    if (!allowed.includes(key)) throw entry.error('is not a setting of a whole fleet.');
+    if (key in given) throw entry.error('is given twice.');
+    const { kind, repeats, secret } = SETTINGS[key];
+    if (entry.isEmpty) continue;
+    if (secret) {
+      const path = String(entry.as(kinds.path));
+      given[key] = parseSetting(key, readUserFile(path, 'token file'), `The text in ${path}`);
+    } else given[key] = repeats ? entry.list().flatMap((each) => each.as(kind) ?? []) : entry.as(kind);
+  }
+  return given;
+}
+
+function readProxyVariable([name, entry]: [string, Entry]): [string, string] {
+  if (!/^(https?|no)_proxy$/i.test(name)) throw entry.error('is not HTTP_PROXY, HTTPS_PROXY or NO_PROXY.');
+  return [name, entry.as(kinds.text) ?? ''];
+}

@@ -1,0 +1,107 @@
+import { createReadStream, createWriteStream } from 'node:fs';
+import { readdir, rename } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { createGzip } from 'node:zlib';
+import { download, publishedChecksum, sha256OfFile } from '../download/download.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
+import type { Activity } from '../engine/step.ts';
+import { run } from '../host/exec.ts';
+import { exists, makeFolder, removeFile } from '../host/files.ts';
+import { cacheFolder } from '../host/paths.ts';
+import type { Settings } from '../settings/table.ts';
+
+/** Prints a line that `platformOf` reads. */
+export const PLATFORM_SCRIPT = 'echo "platform $(uname -sm) $(ldd --version 2>&1 | grep -o musl | head -n 1)"';
+
+/** A file for the hosts. */
+export interface Payload {
+  name: string;
+  /** Of what arrives, after any unpacking. */
+  sha256: string;
+  /** Called only if some host lacks it. */
+  open(activity: Activity): Promise<{ path: string; gzipped?: boolean }>;
+}
+
+/** As in the names of a release's files: `linux-x64`, `linux-arm64-musl`. */
+export function platformOf(output: string): string {
+  const [, system = '', machine = '', libc] = /^platform (\S+) (\S+) ?(musl)?/m.exec(output) ?? [];
+  const cpu = { x86_64: 'x64', amd64: 'x64', aarch64: 'arm64' }[machine] ?? machine;
+  return [system.toLowerCase(), cpu, libc ?? []].flat().join('-');
+}
+
+/** What goes to the hosts. Each thing is fetched, hashed and packed once, however many hosts get it. */
+export class Payloads {
+  private readonly made = new Map<string, Promise<unknown>>();
+
+  constructor(private readonly settings: Settings) {}
+
+  file(path: string): Promise<Payload> {
+    return this.once(`file ${path}`, async () => {
+      if (!(await exists(path))) {
+        throw usageError('file-unreadable', `Cannot read ${path}: it does not exist.`, 'Check the path.');
+      }
+      return { name: basename(path), sha256: await sha256OfFile(path), open: async () => ({ path }) };
+    });
+  }
+
+  /** This very program where it runs there too, and otherwise the release's build for that platform. */
+  program(platform: string, activity: Activity): Promise<Payload> {
+    return this.once(`program ${platform}`, async () => {
+      if (!/^linux-(x64|arm64)(-musl)?$/.test(platform)) {
+        throw new SlipwayError('fleet-platform', `It is ${platform}, and a fleet's hosts are 64-bit Linux.`, {
+          fix: 'Take it out of the fleet file.',
+        });
+      }
+      const isOwn = platform === platformOf(await run(['sh', '-c', PLATFORM_SCRIPT]));
+      return isOwn ? this.ownProgram() : this.releasedProgram(platform, activity);
+    });
+  }
+
+  once<T>(key: string, make: () => Promise<T>): Promise<T> {
+    if (!this.made.has(key)) this.made.set(key, make());
+    return this.made.get(key) as Promise<T>;
+  }
+
+  private async ownProgram(): Promise<Payload> {
+    const sha256 = await sha256OfFile(process.execPath);
+    const open = async () => ({ path: await this.once('packed', () => packed(sha256)), gzipped: true });
+    return { name: 'Slipway', sha256, open };
+  }
+
+  private async releasedProgram(platform: string, { signal }: Activity): Promise<Payload> {
+    const { releaseUrl } = this.settings;
+    if (!releaseUrl) {
+      throw new SlipwayError(
+        'fleet-platform',
+        `It needs Slipway's ${platform} build, and no release address is known.`,
+        {
+          fix: 'Set SLIPWAY_RELEASE_URL to where this version of Slipway is served.',
+        },
+      );
+    }
+    const direct = { ...this.settings, mirror: undefined };
+    const [name, url] = [`Slipway for ${platform}`, `${releaseUrl}/slipway-${platform}.gz`];
+    const listed = (entry: string): Promise<string> =>
+      publishedChecksum({ name, url, checksum: { url: `${releaseUrl}/checksums.txt`, entry } }, direct, signal);
+    const fetchIt = async (activity: Activity): Promise<string> =>
+      download({ name, url, checksum: { sha256: await listed(basename(url)) } }, direct, activity);
+    return {
+      name,
+      sha256: await listed(`slipway-${platform}`),
+      open: async (activity) => ({ path: await this.once(url, () => fetchIt(activity)), gzipped: true }),
+    };
+  }
+}
+
+async function packed(sha256: string): Promise<string> {
+  const folder = join(cacheFolder(), 'fleet');
+  const path = join(folder, `slipway-${sha256}.gz`);
+  if (await exists(path)) return path;
+  await makeFolder(folder);
+  for (const old of await readdir(folder)) if (!old.includes(sha256)) await removeFile(join(folder, old));
+  const draft = `${path}.${process.pid}`;
+  await pipeline(createReadStream(process.execPath), createGzip({ level: 2 }), createWriteStream(draft));
+  await rename(draft, path);
+  return path;
+}

@@ -1,0 +1,175 @@
+import { basename } from 'node:path';
+import { PassThrough } from 'node:stream';
+import { setTimeout as delay } from 'node:timers/promises';
+import { codeOf, SlipwayError } from '../engine/errors.ts';
+import type { Finding } from '../engine/findings.ts';
+import type { Activity, StepResult } from '../engine/step.ts';
+import { VERSION } from '../engine/version.ts';
+import { within } from '../engine/wait.ts';
+import { lastLines } from '../host/exec.ts';
+import { ROOT_STATE } from '../host/paths.ts';
+import type { SshHost } from '../host/ssh.ts';
+import type { Given } from '../settings/given.ts';
+import type { HostReport } from './host-report.ts';
+import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
+import { DIGESTS_SCRIPT, digestsIn, send } from './remote-files.ts';
+
+const PROGRAM = '/usr/local/bin/slipway';
+/** Where things wait until the host is to be changed. Beside the program, since temporary folders may be noexec. */
+const STAGE = '/usr/local/bin/.slipway-fleet';
+const FILES = `${ROOT_STATE}/fleet`;
+/** Settings that name files on this machine, which a host needs copies of. */
+const FILE_SETTINGS = ['caFile', 'distroConfig', 'componentValues', 'bundle'];
+const BUSY_PATIENCE_MS = 120_000;
+const CLEAN_UP_MS = 15_000;
+
+/**
+ * Runs Slipway with settings from the first line of standard input, so that secrets are in no command line.
+ * The end of that input means that the controller has gone, and interrupts it as Ctrl-C would.
+ */
+const CALL = `program=$1; shift; file=$(mktemp) || exit
+IFS= read -r line; printf %s "$line" >"$file"; exec 3<&0
+"$program" --handoff "$file" "$@" </dev/null 3<&- & pid=$!
+{ read -r line <&3; kill "$pid"; } >/dev/null 2>&1 & watcher=$!
+wait "$pid"; status=$?; kill "$watcher" 2>/dev/null; rm -f "$file"; exit "$status"`;
+
+/** Every Slipway has that name in it, and another program of the same name is not ours to replace. */
+const ACTIVATE = `if [ -e ${STAGE}/slipway ] && [ -e ${PROGRAM} ] && ! grep -q SLIPWAY_RELEASE_URL ${PROGRAM}; then
+  echo '${PROGRAM} is some other program: move it away' >&2; exit 1
+fi
+umask 022; while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; rm -rf ${STAGE}`;
+
+/** What a command printed with --json. */
+export interface Answer {
+  steps: StepResult[];
+  findings: Finding[];
+  error?: { code: string; message: string; evidence?: string; fix: string };
+  [field: string]: unknown;
+}
+
+/** Slipway on another host, as root. Until `activate`, the host has gained nothing but a folder that `close` removes. */
+export class Remote {
+  /** How far its clock is ahead of this machine's. */
+  clockAheadMs = 0;
+  /** Where each file is to go on the host, by its path here. */
+  private readonly homes = new Map<string, string>();
+  /** Where a file waits, by where it is to go. */
+  private readonly staged = new Map<string, string>();
+
+  constructor(
+    readonly ssh: SshHost,
+    private readonly environment: Record<string, string>,
+  ) {}
+
+  get hasNews(): boolean {
+    return this.staged.size > 0;
+  }
+
+  /** Sends the program, and the files that the settings name, unless the host has them already. */
+  async stage(payloads: Payloads, given: Given, activity: Activity): Promise<void> {
+    for (const [key, paths] of filesOf(given)) {
+      for (const [index, path] of [paths].flat().entries()) {
+        this.homes.set(path, `${FILES}/${key}-${index}-${basename(path).replace(/[^\w.-]/g, '_')}`);
+      }
+    }
+    const stageOf = (home: string): string => `${STAGE}/${basename(home)}`;
+    const places = [PROGRAM, ...this.homes.values()].flatMap((home) => [home, stageOf(home)]);
+    const look = `${PLATFORM_SCRIPT}; ${DIGESTS_SCRIPT}; echo "time $(date +%s)"`;
+    const seen = await this.ssh.run(['sh', '-c', look, 'sh', ...places], { asRoot: true, signal: activity.signal });
+    this.clockAheadMs = Number(/^time (\d+)/m.exec(seen)?.[1]) * 1000 - Date.now();
+
+    const there = digestsIn(seen);
+    const wanted: [string, Payload][] = [[PROGRAM, await payloads.program(platformOf(seen), activity)]];
+    for (const [path, home] of this.homes) wanted.push([home, await payloads.file(path)]);
+    for (const [home, payload] of wanted) {
+      if (there.get(home) === payload.sha256) continue;
+      this.staged.set(home, stageOf(home));
+      if (there.get(stageOf(home)) === payload.sha256) continue;
+      await send(this.ssh, payload, stageOf(home), home === PROGRAM ? '755' : '600', activity);
+    }
+  }
+
+  async inspect(given: Given, activity: Activity): Promise<HostReport> {
+    const report = (await this.call(['fleet', 'inspect-host'], given, activity)).host as HostReport;
+    if (report.slipway === VERSION) return report;
+    throw new SlipwayError('fleet-platform', `The release has Slipway ${report.slipway}, and this is ${VERSION}.`, {
+      fix: 'Update Slipway here, or set SLIPWAY_RELEASE_URL to where this version is served.',
+    });
+  }
+
+  /** Moves what was staged to where it stays. */
+  async activate(signal: AbortSignal): Promise<void> {
+    if (!this.hasNews) return;
+    const moves = [...this.staged].flatMap(([home, staged]) => [staged, home]);
+    await this.ssh.run(['sh', '-ec', ACTIVATE, 'sh', ...moves], { asRoot: true, signal });
+    this.staged.clear();
+  }
+
+  /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
+  async call(command: string[], given: Given, activity: Activity): Promise<Answer> {
+    for (const patience = within(BUSY_PATIENCE_MS); ; await delay(1_000, undefined, { signal: activity.signal })) {
+      try {
+        return await this.callOnce(command, given, activity);
+      } catch (error) {
+        if (codeOf(error) !== 'already-running' || patience.aborted) throw error;
+        activity.progress('Waiting for another run on this host to end');
+      }
+    }
+  }
+
+  async removeFiles(signal: AbortSignal): Promise<void> {
+    await this.ssh.run(['rm', '-rf', FILES], { asRoot: true, signal });
+  }
+
+  async close(): Promise<void> {
+    if (!this.hasNews) return;
+    await this.ssh.exec(['rm', '-rf', STAGE], { asRoot: true, signal: within(CLEAN_UP_MS) }).catch(() => {});
+  }
+
+  private async callOnce(command: string[], given: Given, { signal, progress, warn }: Activity): Promise<Answer> {
+    const now = (home: string): string => this.staged.get(home) ?? home;
+    const copyOf = (path: string): string => now(this.homes.get(path) ?? path);
+    const files = filesOf(given).map(([key, paths]) => [key, Array.isArray(paths) ? paths.map(copyOf) : copyOf(paths)]);
+    const handoff = { given: { ...given, ...Object.fromEntries(files), json: true }, environment: this.environment };
+    const input = new PassThrough();
+    input.write(`${JSON.stringify(handoff)}\n`);
+    const onLine = (line: string): void => {
+      const [, lead, text = ''] = /^(\.\.\. {2}| {5}(?=\S)|Warning: )(.*)/.exec(line) ?? [];
+      if (lead === 'Warning: ') warn(`${this.ssh.target.host}: ${text}`);
+      else if (lead && !text.startsWith('Fix: ')) progress(text);
+    };
+    const argv = ['sh', '-c', CALL, 'sh', now(PROGRAM), ...command];
+    const { code, stdout, stderr } = await this.ssh
+      .exec(argv, { asRoot: true, input, signal, onLine })
+      .finally(() => input.end());
+
+    const answer = parseAnswer(stdout);
+    if (answer && !answer.error) return answer;
+    if (!answer?.error) {
+      throw new SlipwayError('fleet-no-answer', `Slipway there ended with exit code ${code}, and gave no result.`, {
+        evidence: lastLines(stderr),
+        fix: 'Mend what it reports, then run the same command.',
+      });
+    }
+    const failed = answer.findings
+      .filter(({ level }) => level === 'fail')
+      .map(({ message, fix }) => `${message} ${fix}`);
+    const { code: cause, message, evidence = failed.join('\n'), fix } = answer.error;
+    throw new SlipwayError(cause, message, { evidence, fix });
+  }
+}
+
+function filesOf(given: Given): [string, string | string[]][] {
+  return Object.entries(given).flatMap(([key, value]) =>
+    FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
+  );
+}
+
+/** A login script may print ahead of the document. */
+function parseAnswer(stdout: string): Answer | undefined {
+  try {
+    return JSON.parse(stdout.slice(stdout.search(/^\{$/m)));
+  } catch {
+    return undefined;
+  }
+}
