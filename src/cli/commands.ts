@@ -51,6 +51,13 @@ export const COMMANDS: Command[] = [
     load: () => import('./commands/image-import.ts'),
   },
   {
+    name: 'image stage',
+    summary: "Send an image archive to every node's containerd over SSH",
+    operands: '<file>',
+    settings: ['node', 'sshUser', 'sshKey', 'acceptNewHostKeys', 'online', ...TARGET, ...CHANGING],
+    load: () => import('./commands/image-stage.ts'),
+  },
+  {
     name: 'status',
     summary: 'Show how the cluster, the agent and the components are',
     settings: [...TARGET, 'namespace'],
@@ -101,7 +108,7 @@ export const COMMANDS: Command[] = [
     name: 'app install',
     summary: 'Check, install and verify an app or a recipe',
     operands: '<name|file...>',
-    settings: [...APP_INSTALL, 'skipCheck', 'online', ...TARGET, ...DOWNLOADS, ...CHANGING],
+    settings: [...APP_INSTALL, 'acceptNewHostKeys', 'skipCheck', 'online', ...TARGET, ...DOWNLOADS, ...CHANGING],
     load: () => import('./commands/app-install.ts'),
   },
   {

@@ -11,6 +11,7 @@ import { MONITORING_SETTINGS } from './table/monitoring.ts';
 import { NODE_SETTINGS } from './table/node.ts';
 import { REMOVAL_SETTINGS } from './table/removal.ts';
 import { RUN_SETTINGS } from './table/run.ts';
+import { STAGE_SETTINGS } from './table/stage.ts';
 
 /** The one table from which flags, variables, config keys, validation and help all come. */
 const TABLE = {
@@ -22,6 +23,7 @@ const TABLE = {
   ...APP_SETTINGS,
   ...JOIN_SETTINGS,
   ...FLEET_SETTINGS,
+  ...STAGE_SETTINGS,
   ...DOWNLOAD_SETTINGS,
   ...DAY_TWO_SETTINGS,
   ...REMOVAL_SETTINGS,

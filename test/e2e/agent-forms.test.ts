@@ -1,0 +1,212 @@
+import { expect, test } from 'vitest';
+import { PINNED } from '../../src/download/versions.ts';
+import { pushAgentChart } from '../lab/agent/chart.ts';
+import { type Cluster, fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
+
+let cluster: Cluster;
+/** A machine with Docker and the cluster's kubeconfig. */
+let box: Host;
+const lab = useLab(async (lab) => {
+  [cluster, box] = await Promise.all([lab.cluster(), lab.host('box', { docker: true })]);
+  await box.write('/srv/kubeconfig', cluster.kubeconfigText);
+  await pushAgentChart(box, PINNED.agent.slice(1));
+});
+
+const ON_CLUSTER = ['--kubeconfig', '/srv/kubeconfig'];
+const NO_TOKEN = { PIPEOPS_TOKEN: undefined };
+const inNamespace = (...args: string[]) => cluster.kubectl(['-n', 'pipeops-system', ...args]);
+
+async function slipway(args: string[], env = {}, user = 'root') {
+  const { code, stdout, stderr } = await box.slipway([...args, '--json'], { env, user });
+  const result = { code, stderr, ...JSON.parse(stdout) };
+  return { ...result, changed: result.steps.filter(({ outcome }) => outcome === 'changed').map(({ id }) => id) };
+}
+
+async function must(args: string[], env = {}, user = 'root') {
+  const result = await slipway(args, env, user);
+  expect(result.code, result.stderr).toBe(0);
+  return result;
+}
+
+async function theOnlyAgent() {
+  const connected = await lab.pipeops.connected();
+  expect(connected).toHaveLength(1);
+  return connected[0];
+}
+
+const noAgent = () => waitFor(async () => (await lab.pipeops.connected()).length === 0);
+
+/** The modes of the files under these folders that hold the token. */
+const filesWithToken = (folders: string) =>
+  box.must(`{ grep -rlFf - ${folders} || true; } | xargs -r stat -c %a | sort -u`, {
+    input: lab.settings.PIPEOPS_TOKEN,
+  });
+
+async function expectTokenHidden() {
+  expect((await filesWithToken('/etc/pipeops /etc/systemd/system /var/lib/slipway')).trim()).toBe('600');
+  expect(await box.must('cat /proc/[0-9]*/cmdline 2>/dev/null || true')).not.toContain(lab.settings.PIPEOPS_TOKEN);
+}
+
+async function removeRendered() {
+  await inNamespace('delete', 'deployment,secret,configmap,serviceaccount', '--all');
+  await cluster.kubectl(['delete', 'clusterrole,clusterrolebinding', 'pipeops-agent']);
+  await noAgent();
+}
+
+test("the rendered manifest registers after the vendor's sed recipe", async () => {
+  const { stdout } = await box.slipway(['render']);
+  expect(stdout).not.toContain(lab.settings.PIPEOPS_TOKEN);
+  const edited = await box.must(
+    `sed "s/PIPEOPS_TOKEN: \\"your-token-here\\"/PIPEOPS_TOKEN: \\"$TOKEN\\"/" |
+      sed "s/token: \\"your-token-here\\"/token: \\"$TOKEN\\"/" |
+      sed 's/cluster_name: "default-cluster"/cluster_name: "by-sed"/' |
+      sed 's/PIPEOPS_CLUSTER_NAME: "default-cluster"/PIPEOPS_CLUSTER_NAME: "by-sed"/'`,
+    { input: stdout, env: { TOKEN: lab.settings.PIPEOPS_TOKEN } },
+  );
+  await cluster.kubectl(['apply', '--validate=strict', '-f', '-'], { input: edited });
+  await waitFor(async () => (await lab.pipeops.connected()).some(({ name }) => name === 'by-sed'));
+  expect(await inNamespace('get', 'configmaps', '-o', 'yaml')).not.toContain(lab.settings.PIPEOPS_TOKEN);
+
+  const planned = await slipway(['install', '--agent-via', 'docker', ...ON_CLUSTER, '--dry-run']);
+  expect(planned.steps.map(({ id }) => id)).toContain('agent.leave-cluster');
+  await removeRendered();
+});
+
+test("it registers after the vendor's selector recipe", async () => {
+  const { stdout } = await box.slipway(['render']);
+  await cluster.kubectl(['apply', '-f', '-', '--selector', 'app.kubernetes.io/component!=config'], { input: stdout });
+  expect(await inNamespace('get', 'secrets,configmaps', '-o', 'name')).not.toContain('pipeops-agent-config');
+
+  const literals = { PIPEOPS_TOKEN: lab.settings.PIPEOPS_TOKEN, PIPEOPS_CLUSTER_NAME: 'by-selector' };
+  const pairs = Object.entries({ ...literals, PIPEOPS_API_URL: 'http://api.lab.test' });
+  await inNamespace(
+    'create',
+    'secret',
+    'generic',
+    'pipeops-agent-config',
+    ...pairs.map(([k, v]) => `--from-literal=${k}=${v}`),
+  );
+  await inNamespace('create', 'configmap', 'pipeops-agent-config', '--from-literal=config.yaml=agent: { id: "" }');
+  await waitFor(async () => (await lab.pipeops.connected()).some(({ name }) => name === 'by-selector'));
+  await removeRendered();
+});
+
+test('Helm takes the place of the manifest, with the same identity, and the token in no ConfigMap', async () => {
+  await must(['install', ...ON_CLUSTER, '--cluster-name', 'forms']);
+  const first = await theOnlyAgent();
+
+  await must(['install', '--agent-via', 'helm'], NO_TOKEN);
+  const second = await theOnlyAgent();
+  expect(second).toMatchObject({ cluster_id: first.cluster_id, agent_id: first.agent_id, name: 'forms' });
+  expect(second.hostname).not.toBe(first.hostname);
+  expect(await cluster.kubectl(['get', 'configmaps,deployments', '-A', '-o', 'yaml'])).not.toContain(second.token);
+  expect(await inNamespace('get', 'configmap', 'pipeops-agent-config', '-o', 'yaml')).toContain(
+    'enable_ingress_sync: false',
+  );
+  const manifest = await box.must(
+    '/opt/lab/bin/helm --kubeconfig /srv/kubeconfig -n pipeops-system get manifest pipeops-agent',
+  );
+  expect(manifest).toContain('kind: Deployment');
+  expect(manifest).not.toContain('kind: Namespace');
+
+  const rerun = await must(['install'], NO_TOKEN);
+  expect(rerun.settings.agentVia).toBe('helm');
+  expect(rerun.changed).toEqual([]);
+});
+
+test('a chart that would leak the token is refused before the agent is touched', async () => {
+  const leak =
+    'apiVersion: v1\nkind: ConfigMap\nmetadata: { name: more }\ndata: { t: {{ .Values.agent.pipeops.token }} }';
+  await pushAgentChart(box, '0.0.239', { 'more.yaml': leak });
+  const before = await theOnlyAgent();
+  const { error } = await slipway(['install', '--agent-release', '0.0.239']);
+  expect(error).toMatchObject({ code: 'agent-chart-unsafe', evidence: expect.stringContaining('ConfigMap') });
+  expect(await theOnlyAgent()).toEqual(before);
+  expect((await must(['install', '--unset', 'agent-release'])).changed).toEqual(['settings.remember']);
+});
+
+test.runIf(fullRun)('Helm upgrades the image, and puts back a token that worked', async () => {
+  const image = 'ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e';
+  await must(['install', '--agent-image', image]);
+  expect(await inNamespace('get', 'pods', '-o', 'jsonpath={..spec.containers[0].image}')).toBe(image);
+  const { error } = await slipway(['install'], { PIPEOPS_TOKEN: 'a-refused-token' });
+  expect(error).toMatchObject({ code: 'agent-token-refused', message: expect.stringContaining('registered again') });
+  expect((await theOnlyAgent()).token).toBe(lab.settings.PIPEOPS_TOKEN);
+});
+
+test.runIf(fullRun)('the manifest takes the place of Helm, and the other way round', async () => {
+  const { cluster_id } = await theOnlyAgent();
+  await must(['install', '--agent-via', 'manifest'], NO_TOKEN);
+  expect(await inNamespace('get', 'secrets', '-l', 'owner=helm', '-o', 'name')).toBe('');
+  expect(await theOnlyAgent()).toMatchObject({ cluster_id });
+  await must(['install', '--agent-via', 'helm'], NO_TOKEN);
+});
+
+test('Docker takes the agent out of the cluster, and says that it has no cluster access', async () => {
+  const { stderr, agent } = await must(['install', '--agent-via', 'docker'], NO_TOKEN);
+  expect(stderr).toContain('no cluster access');
+  expect(agent).toEqual({ registered: true, via: 'docker', clusterAccess: false });
+  expect(await inNamespace('get', 'deployments,pods,secrets', '-o', 'name')).toBe('');
+  expect(await theOnlyAgent()).toMatchObject({ name: 'forms' });
+  await expectTokenHidden();
+  expect(await box.must('docker inspect pipeops-agent')).not.toContain(lab.settings.PIPEOPS_TOKEN);
+  expect((await must(['install'], NO_TOKEN, 'dev')).changed).toEqual([]);
+});
+
+test('a container with a new image keeps its ID, and a refused token is taken back', async () => {
+  const before = await theOnlyAgent();
+  await must(['install', '--agent-image', 'ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e']);
+  expect(await box.must('docker ps --format {{.Image}}')).toContain(':main-90d1e8e');
+  expect(await theOnlyAgent()).toMatchObject({ agent_id: before.agent_id });
+
+  const { error } = await slipway(['install'], { PIPEOPS_TOKEN: 'a-refused-token' });
+  expect(error).toMatchObject({ code: 'agent-token-refused', message: expect.stringContaining('registered again') });
+  expect((await theOnlyAgent()).token).toBe(lab.settings.PIPEOPS_TOKEN);
+});
+
+test('the bare program takes the place of the container, whatever its token holds', async () => {
+  const before = await theOnlyAgent();
+  await must(['install', '--agent-via', 'binary'], NO_TOKEN);
+  expect(await box.must('docker ps --all --quiet')).toBe('');
+  expect(await theOnlyAgent()).toMatchObject({ agent_id: before.agent_id, hostname: 'box' });
+  await expectTokenHidden();
+  expect(await box.must('ps -o uid= -p "$(systemctl show -P MainPID pipeops-agent)"')).not.toMatch(/^\s*0\s*$/);
+
+  const odd = 'to"k\\e$n`%h\'#';
+  await lab.pipeops.setTokens([lab.settings.PIPEOPS_TOKEN, odd]);
+  await must(['install', '--agent-release', 'latest'], { PIPEOPS_TOKEN: odd });
+  expect((await theOnlyAgent()).token).toBe(odd);
+  expect((await must(['install'], NO_TOKEN)).changed).toEqual([]);
+
+  const { error } = await slipway(['install', '--agent-release', 'v9.9.9']);
+  expect(error.code).toBe('download-not-found');
+  expect((await theOnlyAgent()).token).toBe(odd);
+});
+
+test('going back into the cluster removes the program, and uninstall removes the release', async () => {
+  await must(['install', '--agent-via', 'helm'], NO_TOKEN);
+  expect((await theOnlyAgent()).hostname).toMatch(/^pipeops-agent-/);
+  for (const path of ['/etc/pipeops', '/usr/local/bin/pipeops-agent', '/etc/systemd/system/pipeops-agent.service']) {
+    expect(await box.exists(path), path).toBe(false);
+  }
+  const { steps } = await must(['uninstall', '--force']);
+  expect(steps.map(({ id }) => id)).not.toContain('remove.note');
+  await noAgent();
+  expect(await cluster.kubectl(['get', 'clusterroles,secrets', '-A', '-o', 'name'])).not.toContain('pipeops');
+});
+
+test('a host with no cluster installs and uninstalls, and leaves alone an agent that is not its own', async () => {
+  await box.write('/usr/local/bin/pipeops-agent', 'mine');
+  expect((await slipway(['install', '--agent-via', 'binary'])).error.code).toBe('agent-not-ours');
+  expect(await box.read('/usr/local/bin/pipeops-agent')).toBe('mine');
+  await box.must('rm /usr/local/bin/pipeops-agent');
+
+  await must(['install', '--agent-via', 'binary', '--dry-run']);
+  expect(await box.exists('/etc/pipeops')).toBe(false);
+  await must(['install', '--agent-via', 'binary'], {}, 'dev');
+  await theOnlyAgent();
+  await must(['uninstall', '--force'], {}, 'dev');
+  await noAgent();
+  expect(await filesWithToken('/etc /var/lib/slipway')).toBe('');
+  expect(await box.exists('/var/lib/slipway/agent.json')).toBe(false);
+});
