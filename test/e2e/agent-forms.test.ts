@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { PINNED } from '../../src/download/versions.ts';
 import { pushAgentChart } from '../lab/agent/chart.ts';
 import { type Cluster, fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
+import { changed, slipwayJson, succeed } from './support/slipway.ts';
 
 let cluster: Cluster;
 /** A machine with Docker and the cluster's kubeconfig. */
@@ -16,17 +17,8 @@ const ON_CLUSTER = ['--kubeconfig', '/srv/kubeconfig'];
 const NO_TOKEN = { PIPEOPS_TOKEN: undefined };
 const inNamespace = (...args: string[]) => cluster.kubectl(['-n', 'pipeops-system', ...args]);
 
-async function slipway(args: string[], env = {}, user = 'root') {
-  const { code, stdout, stderr } = await box.slipway([...args, '--json'], { env, user });
-  const result = { code, stderr, ...JSON.parse(stdout) };
-  return { ...result, changed: result.steps.filter(({ outcome }) => outcome === 'changed').map(({ id }) => id) };
-}
-
-async function must(args: string[], env = {}, user = 'root') {
-  const result = await slipway(args, env, user);
-  expect(result.code, result.stderr).toBe(0);
-  return result;
-}
+const slipway = (args: string[], env = {}) => slipwayJson(box, args, { env });
+const must = (args: string[], env = {}, user = 'root') => succeed(box, args, { env, user });
 
 async function theOnlyAgent() {
   const connected = await lab.pipeops.connected();
@@ -111,7 +103,7 @@ test('Helm takes the place of the manifest, with the same identity, and the toke
 
   const rerun = await must(['install'], NO_TOKEN);
   expect(rerun.settings.agentVia).toBe('helm');
-  expect(rerun.changed).toEqual([]);
+  expect(changed(rerun)).toEqual([]);
 });
 
 test('a chart that would leak the token is refused before the agent is touched', async () => {
@@ -122,12 +114,12 @@ test('a chart that would leak the token is refused before the agent is touched',
   const { error } = await slipway(['install', '--agent-release', '0.0.239']);
   expect(error).toMatchObject({ code: 'agent-chart-unsafe', evidence: expect.stringContaining('ConfigMap') });
   expect(await theOnlyAgent()).toEqual(before);
-  expect((await must(['install', '--unset', 'agent-release'])).changed).toEqual(['settings.remember']);
+  expect(changed(await must(['install', '--unset', 'agent-release']))).toEqual(['settings.remember']);
 });
 
 test.runIf(fullRun)('Helm upgrades the image, and puts back a token that worked', async () => {
   const image = 'ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e';
-  await must(['install', '--agent-image', image]);
+  await must(['upgrade', '--version', 'main-90d1e8e']);
   expect(await inNamespace('get', 'pods', '-o', 'jsonpath={..spec.containers[0].image}')).toBe(image);
   const { error } = await slipway(['install'], { PIPEOPS_TOKEN: 'a-refused-token' });
   expect(error).toMatchObject({ code: 'agent-token-refused', message: expect.stringContaining('registered again') });
@@ -150,12 +142,12 @@ test('Docker takes the agent out of the cluster, and says that it has no cluster
   expect(await theOnlyAgent()).toMatchObject({ name: 'forms' });
   await expectTokenHidden();
   expect(await box.must('docker inspect pipeops-agent')).not.toContain(lab.settings.PIPEOPS_TOKEN);
-  expect((await must(['install'], NO_TOKEN, 'dev')).changed).toEqual([]);
+  expect(changed(await must(['install'], NO_TOKEN, 'dev'))).toEqual([]);
 });
 
-test('a container with a new image keeps its ID, and a refused token is taken back', async () => {
+test('an upgraded container keeps its ID, and a refused token is taken back', async () => {
   const before = await theOnlyAgent();
-  await must(['install', '--agent-image', 'ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e']);
+  await must(['upgrade', '--version', 'main-90d1e8e']);
   expect(await box.must('docker ps --format {{.Image}}')).toContain(':main-90d1e8e');
   expect(await theOnlyAgent()).toMatchObject({ agent_id: before.agent_id });
 
@@ -174,9 +166,9 @@ test('the bare program takes the place of the container, whatever its token hold
 
   const odd = 'to"k\\e$n`%h\'#';
   await lab.pipeops.setTokens([lab.settings.PIPEOPS_TOKEN, odd]);
-  await must(['install', '--agent-release', 'latest'], { PIPEOPS_TOKEN: odd });
+  await must(['upgrade', '--version', 'latest'], { PIPEOPS_TOKEN: odd });
   expect((await theOnlyAgent()).token).toBe(odd);
-  expect((await must(['install'], NO_TOKEN)).changed).toEqual([]);
+  expect(changed(await must(['install'], NO_TOKEN))).toEqual([]);
 
   const { error } = await slipway(['install', '--agent-release', 'v9.9.9']);
   expect(error.code).toBe('download-not-found');
@@ -205,6 +197,8 @@ test('a host with no cluster installs and uninstalls, and leaves alone an agent 
   expect(await box.exists('/etc/pipeops')).toBe(false);
   await must(['install', '--agent-via', 'binary'], {}, 'dev');
   await theOnlyAgent();
+  expect((await must(['status'])).findings[0]).toMatchObject({ id: 'agent', level: 'pass' });
+  expect((await must(['install', ...ON_CLUSTER, '--dry-run'])).settings.agent).toBe(false);
   await must(['uninstall', '--force'], {}, 'dev');
   await noAgent();
   expect(await filesWithToken('/etc /var/lib/slipway')).toBe('');

@@ -1,7 +1,7 @@
 import { usageError } from '../../engine/errors.ts';
 import type { AppsWithInstall } from '../apps/with-install.ts';
 import { installOnHost } from '../forms/on-host.ts';
-import { leaveHost } from '../forms/switching.ts';
+import { keepOneAgent, leaveHost } from '../forms/switching.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describeChanges, describePlan, describeSettings } from '../install/overview.ts';
 import { awaken, prepareInstall } from '../install/prepare.ts';
@@ -27,6 +27,7 @@ export async function run(session: Session): Promise<void> {
     );
   }
   keepK3sVersion(session, target);
+  await keepOneAgent(session, target);
   const prepared = await prepareInstall(session, target);
   const plan = [...prepared.plan, ...leaving];
   await apps?.check(target, plan);

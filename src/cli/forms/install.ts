@@ -1,8 +1,9 @@
 import { HOST_FORMS, type HostAgent, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
 import type { HostForm } from '../../apps/pipeops/forms/host-form.ts';
 import { hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
+import { withTag } from '../../apps/pipeops/image.ts';
 import { trustedCa } from '../../apps/pipeops/steps.ts';
-import { SlipwayError, usageError } from '../../engine/errors.ts';
+import { SlipwayError } from '../../engine/errors.ts';
 import { type Given, parseSetting, settingNamed } from '../../settings/given.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -10,7 +11,7 @@ import { describeChanges, describePlan } from '../install/overview.ts';
 import { obtainToken } from '../install/token.ts';
 import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
-import { becomeRoot, clusterAgent } from './switching.ts';
+import { becomeRoot, clusterAgent, refuseClusterWork } from './switching.ts';
 
 export const NO_CLUSTER_ACCESS =
   'Outside a cluster the agent has no cluster access: PipeOps sees it, and can deploy and manage nothing through it.';
@@ -65,18 +66,7 @@ function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: boolean)
 
 function atVersion({ name }: HostForm, { agentImage }: Settings, version: string): Given {
   if (name === 'binary') return { agentRelease: parseSetting('agentRelease', version, 'The version') };
-  const image = `${agentImage.replace(/(:[^/@:]+)?(@.*)?$/, '')}:${version}`;
-  return { agentImage: parseSetting('agentImage', image, 'The image of that version') };
-}
-
-function refuseClusterWork({ monitoring, app, autoInstall }: Given & { app?: string[] }): void {
-  const wish = (monitoring && 'Monitoring') || (app?.length && '--app') || (autoInstall && '--auto-install');
-  if (!wish) return;
-  throw usageError(
-    'bad-setting',
-    `${wish} needs a cluster, and an agent in Docker or as a binary comes with none.`,
-    'Leave it out, or give --agent-via manifest.',
-  );
+  return { agentImage: parseSetting('agentImage', withTag(agentImage, version), 'The image of that version') };
 }
 
 function refuseForeign({ foreign: [form] }: HostAgent): void {

@@ -17,7 +17,7 @@ import { requireRoot } from '../elevate.ts';
 import { describeCluster } from '../install/overview.ts';
 import type { Session } from '../session.ts';
 import { locate } from '../target/locate.ts';
-import { openTarget } from '../target/target.ts';
+import { openTarget, type Target } from '../target/target.ts';
 
 const WHY_ROOT = 'An agent on this host needs root';
 const CARRIED = ['token', 'clusterName', 'apiUrl', 'agentImage', 'logLevel', 'mirror', 'registryMirror', 'caFile'];
@@ -36,6 +36,16 @@ export async function becomeRoot(session: Session): Promise<void> {
   const { files, context } = target.cluster.access;
   process.env.KUBECONFIG = files.join(':');
   await requireRoot(session, WHY_ROOT, { clusterType: 'existing', context });
+}
+
+export function refuseClusterWork({ monitoring, app, autoInstall }: Given): void {
+  const wish = (monitoring && 'Monitoring') || (app?.length && '--app') || (autoInstall && '--auto-install');
+  if (!wish) return;
+  throw usageError(
+    'bad-setting',
+    `${wish} needs a cluster, and an agent in Docker or as a binary comes with none.`,
+    'Leave it out, or give --agent-via manifest.',
+  );
 }
 
 export interface ClusterAgent {
@@ -91,6 +101,7 @@ export async function clusterAgent(session: Session): Promise<ClusterAgent | und
 export async function leaveHost(session: Session): Promise<Step[]> {
   const { agentVia, agent: wanted } = session.given;
   if (!agentVia || wanted === false) return [];
+  if (agentVia === 'docker' || agentVia === 'binary') refuseClusterWork(session.given);
   session.given.agent = true;
   if (!(await exists(HOST_CONFIG))) return [];
 
@@ -118,4 +129,13 @@ export async function leaveHost(session: Session): Promise<Step[]> {
     },
   };
   return [step];
+}
+
+/** A cluster that is new to Slipway gets no second agent beside this host's, unless the user asks for one. */
+export async function keepOneAgent(session: Session, { settings, before }: Target): Promise<void> {
+  const { agent, agentVia } = session.given;
+  if (agent !== undefined || agentVia || before.agent !== undefined || before.agentImage) return;
+  if (!(await exists(HOST_CONFIG))) return;
+  settings.agent = false;
+  session.warn('An agent runs on this host, so the cluster gets none. To move it there, give --agent-via manifest.');
 }

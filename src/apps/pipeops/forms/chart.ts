@@ -36,10 +36,11 @@ function vendorsChart(release: string): Chart {
 
 export function chartValues(spec: AgentSpec, release: string): object {
   const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
+  const image = spec.build?.pinned ? `${spec.agentImage}@${spec.build.digest}` : spec.agentImage;
   // The chart joins the two with a colon, which also spells a digest.
-  const [, repository = spec.agentImage, tag = 'latest'] = /^(.+):([^/:]+)$/.exec(spec.agentImage) ?? [];
+  const [, repository = image, tag = 'latest'] = /^(.+):([^/:]+)$/.exec(image) ?? [];
   return {
-    image: { repository, tag, pullPolicy: isLatest(spec.agentImage) ? 'Always' : 'IfNotPresent' },
+    image: { repository, tag, pullPolicy: isLatest(image) ? 'Always' : 'IfNotPresent' },
     agent: {
       args: ['--config=/etc/pipeops/config.yaml', `--log-level=${spec.logLevel}`, '--in-cluster=true'],
       cluster: { name: spec.clusterName },

@@ -10,13 +10,13 @@ import { applyAll, ensureNamespace, outOfDate } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../../../kube/cluster.ts';
 import { driftOf, findRelease, manifestOf, releaseStep, valuesOf } from '../../../kube/helm/index.ts';
-import { valueAt } from '../../../kube/helm/release.ts';
 import { isOurs, type KubeObject } from '../../../kube/objects.ts';
 import { CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
 import type { Settings } from '../../../settings/table.ts';
-import { dropFallback, readFallback, saveFallback } from '../fallback.ts';
+import { dropFallback, type Fallback, readFallback, saveFallback } from '../fallback.ts';
 import { noteIdentity, readIdentity } from '../identity.ts';
-import { linkOf } from '../link.ts';
+import { digestRunBy, isLatest } from '../image.ts';
+import { agentPod, linkOf } from '../link.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
 import { findAgentParts } from '../parts.ts';
 import { awaitRegistration, replaceFailedPod } from '../registration.ts';
@@ -27,16 +27,25 @@ import { releaseOf } from './release.ts';
 
 const FALL_BACK_WITHIN_MS = 120_000;
 
+type HelmFallback = Fallback & { release?: string };
+/** What Slipway notes in the release's values. */
+type Installed = { spec?: AgentSpec; release?: string };
+
 /** The agent as a release of the vendor's chart, beside rights that Slipway applies itself. */
 export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
   const { namespace } = settings;
   const name = { name: AGENT, namespace };
   let rolled = false;
 
-  const install = async (spec: AgentSpec, context: StepContext, beforeChange?: () => Promise<void>): Promise<void> => {
+  const install = async (
+    spec: AgentSpec,
+    from: Settings,
+    context: StepContext,
+    beforeChange?: () => Promise<void>,
+  ): Promise<void> => {
     const folder = await mkdtemp(join(tmpdir(), 'slipway-chart-'));
     try {
-      const release = agentRelease(spec, releaseOf(settings), await prepareChart(folder, spec, settings, context));
+      const release = agentRelease(spec, releaseOf(from), await prepareChart(folder, spec, from, context));
       await beforeChange?.();
       const kube = await cluster.kube(context.signal);
       await ensureNamespace(kube, namespace);
@@ -51,12 +60,16 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     if (!(error instanceof SlipwayError) || outer.signal.aborted) return error;
     const context = { ...outer, signal: within(FALL_BACK_WITHIN_MS, outer.signal) };
     const kube = await cluster.kube(context.signal);
-    const previous = await readFallback(kube, namespace);
-    if (!previous) return error;
+    const saved: HelmFallback | undefined = await readFallback(kube, namespace);
+    if (!saved) return error;
+    const { ranAs, release, ...previous } = saved;
     secret(previous.token);
     context.progress('Putting back the settings that worked');
     return withOutcome(error, async () => {
-      await install(previous, context);
+      const failed = await agentPod(kube, await deploymentOf(kube, namespace));
+      const mayHaveMoved = !!ranAs && isLatest(previous.agentImage) && digestRunBy(failed) !== ranAs;
+      const build = mayHaveMoved ? { digest: ranAs, pinned: true } : previous.build;
+      await install({ ...previous, build }, { ...settings, agentRelease: release }, context);
       await dropFallback(kube, namespace);
       await awaitRegistration(kube, await deploymentOf(kube, namespace), context);
     });
@@ -80,11 +93,14 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const spec = await wantedSpec(kube, cluster, settings);
-      await install(spec, context, async () => {
+      await install(spec, settings, context, async () => {
         const live = await kube.get(DEPLOYMENTS, AGENT, namespace);
         const installed = await findRelease(kube, name);
-        const previous = installed && (valueAt(valuesOf(installed), 'slipway', 'spec') as AgentSpec | undefined);
-        if (live && previous && (await linkOf(kube, live)).state === 'registered') await saveFallback(kube, previous);
+        const { spec: previous, release } = ((installed && valuesOf(installed).slipway) ?? {}) as Installed;
+        if (live && previous && (await linkOf(kube, live)).state === 'registered') {
+          const saved: HelmFallback = { ...previous, release, ranAs: digestRunBy(await agentPod(kube, live)) };
+          await saveFallback(kube, saved);
+        }
         // Helm takes over no object of another's, and a Deployment's selector cannot change.
         if (!installed) await removeFromCluster(cluster, settings, context);
         rolled = true;
