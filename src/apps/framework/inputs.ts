@@ -57,7 +57,8 @@ export function parseInput(input: Input, texts: string[], complain: (problem: st
   const values = items.map((item) => {
     if (item === '') throw complain('is empty.');
     try {
-      return input.kind(input.secret ? secret(item) : item);
+      const value = input.kind(input.secret ? secret(item) : item);
+      return input.secret && typeof value === 'string' ? secret(value) : value;
     } catch (error) {
       if (!(error instanceof InvalidValue)) throw error;
       const shown = input.secret ? '' : `is ${JSON.stringify(item)}, but `;

@@ -1,4 +1,4 @@
-import { usageError } from '../../../engine/errors.ts';
+import { SlipwayError } from '../../../engine/errors.ts';
 import type { Step } from '../../../engine/step.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
 import { RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
@@ -6,7 +6,6 @@ import { findRelease, manifestOf } from '../../../kube/helm/store.ts';
 import { CRDS } from '../../../kube/resources.ts';
 import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
 import { entryOf, holdsData, keyOf, releaseEntry } from '../inventory.ts';
-import { recorded } from '../record.ts';
 import { applyObjects } from './apply.ts';
 
 /** Installs or upgrades a release with the real Helm, and waits until it runs. Values never reach a command line. */
@@ -19,14 +18,15 @@ export function helm(spec: ActionName & { release: Omit<Release, 'scope'> }): Ac
     timeoutMs: spec.timeoutMs ?? RELEASE_TIMEOUT_MS,
     source: { kind: 'helm', release },
     async inspect(context) {
-      const rival = recorded(await context.cluster.receipt(), 'app').find(
-        ({ name, inventory }) => name !== context.record.name && inventory.some((each) => keyOf(each) === keyOf(entry)),
-      );
-      if (rival) {
-        const message = `The Helm release ${release.namespace}/${release.name} belongs to the app ${rival.name}.`;
-        throw usageError('app-object-not-ours', message, 'Give this one another name or namespace.');
+      const { kube, record, settings } = context;
+      const isTracked = record.claim([entry]);
+      const isKnown = record.details.inventory.some((each) => keyOf(each) === keyOf(entry));
+      if (!isKnown && !settings.adopt && (await findRelease(kube, release))?.scope) {
+        const message = `Slipway installed the Helm release ${release.namespace}/${release.name} for something else.`;
+        throw new SlipwayError('app-object-not-ours', message, {
+          fix: 'Give this one another name or namespace, or give --adopt to take that one over.',
+        });
       }
-      const isTracked = context.record.claim([entry]);
       const state = await stepFor(context).inspect(context);
       return isTracked ? state : 'needed';
     },

@@ -1,0 +1,117 @@
+// Stands in for the operators of Jumpstarter, kleym and kubenest, by the name under which it is started.
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { request } from 'node:https';
+import { basename } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { setTimeout as pause } from 'node:timers/promises';
+
+const account = (file: string) => readFileSync(`/var/run/secrets/kubernetes.io/serviceaccount/${file}`, 'utf8');
+
+/** The answer, or undefined for any refusal. */
+function kube(path: string, method = 'GET', body?: object) {
+  const type = method === 'PATCH' ? 'application/merge-patch+json' : 'application/json';
+  const headers = { authorization: `Bearer ${account('token')}`, 'content-type': type };
+  return new Promise((resolve, reject) => {
+    request(
+      `https://${process.env.KUBERNETES_SERVICE_HOST}${path}`,
+      { method, headers, ca: account('ca.crt') },
+      async (response) => {
+        const answer = await text(response);
+        resolve(Number(response.statusCode) < 300 ? JSON.parse(answer) : undefined);
+      },
+    )
+      .on('error', reject)
+      .end(body && JSON.stringify(body));
+  });
+}
+
+function exit(message: string): never {
+  console.error(message);
+  process.exit(1);
+}
+
+async function serve(reconcile: () => Promise<unknown>) {
+  createServer((_, response) => response.end('ok')).listen(8081);
+  for (;;) {
+    await reconcile().catch(console.error);
+    await pause(400);
+  }
+}
+
+async function jumpstarter() {
+  const api = '/apis/operator.jumpstarter.dev/v1alpha1';
+  const certificates = '/apis/cert-manager.io/v1';
+  for (const { apiVersion, kind, metadata, spec } of (await kube(`${api}/jumpstarters`))?.items ?? []) {
+    const { name, namespace, uid, generation } = metadata;
+    // It outlives the resource, as the real one does.
+    await kube(`/api/v1/namespaces/${namespace}/secrets`, 'POST', {
+      metadata: { name: 'jumpstarter-controller-secret' },
+    });
+    const found = {};
+    if (spec.certManager?.enabled) {
+      found.CertManagerAvailable = !!(await kube(certificates));
+      const ref = spec.certManager.server?.issuerRef;
+      const issuers = ref?.kind === 'ClusterIssuer' ? 'clusterissuers' : `namespaces/${namespace}/issuers`;
+      const issuer = ref && (await kube(`${certificates}/${issuers}/${ref.name}`));
+      found.IssuerReady = !ref || !!issuer?.status?.conditions?.some(({ status }) => status === 'True');
+      await kube(`${certificates}/namespaces/${namespace}/certificates`, 'POST', {
+        apiVersion: 'cert-manager.io/v1',
+        kind: 'Certificate',
+        metadata: { name: `${name}-controller-tls`, ownerReferences: [{ apiVersion, kind, name, uid }] },
+        spec: { secretName: `${name}-controller-tls`, issuerRef: { name: ref?.name ?? `${name}-ca-issuer` } },
+      });
+    }
+    found.Ready = Object.values(found).every(Boolean);
+    const conditions = Object.entries(found).map(([type, holds]) => ({
+      type,
+      status: holds ? 'True' : 'False',
+      reason: holds ? 'Ready' : 'NotReady',
+      message: `${type} is ${holds}`,
+      observedGeneration: generation,
+      lastTransitionTime: metadata.creationTimestamp,
+    }));
+    await kube(`${api}/namespaces/${namespace}/jumpstarters/${name}/status`, 'PATCH', { status: { conditions } });
+  }
+}
+
+async function kleym() {
+  const known =
+    /^--(metrics-bind-address|leader-elect|health-probe-bind-address|trust-domain|clusterspiffeid-class-name)(=|$)/;
+  for (const flag of process.argv.slice(2)) if (!known.test(flag)) exit(`flag provided but not defined: ${flag}`);
+  if (process.argv.some((flag) => /^--trust-domain=.*\//.test(flag))) exit('trustDomain must not contain /');
+  if (!(await kube('/apis/inference.networking.k8s.io/v1'))) exit('no supported GAIE InferencePool GVKs are available');
+  const api = '/apis/kleym.sonda.red/v1alpha1';
+  await serve(async () => {
+    for (const { metadata } of (await kube(`${api}/inferenceidentitybindings`))?.items ?? []) {
+      const finalizers = metadata.deletionTimestamp ? null : ['kleym.sonda.red/finalizer'];
+      await kube(`${api}/namespaces/${metadata.namespace}/inferenceidentitybindings/${metadata.name}`, 'PATCH', {
+        metadata: { finalizers },
+      });
+    }
+  });
+}
+
+async function kubenest() {
+  const { KUBENEST_JWT_TOKEN: token = '', KUBENEST_BACKEND_URL: hub = '' } = process.env;
+  if (!JSON.parse(Buffer.from(token.split('.')[1], 'base64url').toString()).sub) exit('invalid token: no subject');
+  let isConnected = false;
+  await serve(async () => {
+    if (isConnected) return;
+    const headers = { authorization: `Bearer ${token}`, connection: 'Upgrade', upgrade: 'websocket' };
+    const outcome = await new Promise((resolve) => {
+      request(hub.replace(/^ws/, 'http'), { headers, ca: readFileSync('/opt/lab/ca.crt') })
+        .on('upgrade', () => resolve(undefined))
+        .on('response', ({ statusCode }) => resolve(`bad handshake: ${statusCode}`))
+        .on('error', ({ message }) => resolve(message))
+        .end();
+    });
+    isConnected = !outcome;
+    console.log(outcome ? `failed to connect to the hub: ${outcome}` : 'WebSocket connection established');
+  });
+}
+
+process.on('SIGTERM', () => process.exit(0));
+({ manager: () => serve(jumpstarter), 'kleym-operator': kleym, 'kubenest-operator': kubenest })[
+  basename(process.argv[1])
+]();

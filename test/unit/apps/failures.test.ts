@@ -1,0 +1,74 @@
+import { expect, test } from 'vitest';
+import { artifacts } from '../../../src/apps/framework/artifacts.ts';
+import { imagesIn, readManifest } from '../../../src/apps/framework/manifest.ts';
+import { waitOut } from '../../../src/apps/framework/parts/wait.ts';
+import { blockerOf, JUMPSTARTER } from '../../../src/apps/jumpstarter/jumpstarter.ts';
+import { KLEYM } from '../../../src/apps/kleym/kleym.ts';
+
+const NAMES = { name: 'jumpstarter', namespace: 'lab' };
+const CONDITIONS = [
+  'CertManagerAvailable',
+  'IssuerReady',
+  'ControllerCertificateReady',
+  'RouterCertificatesReady',
+  'ControllerDeploymentReady',
+  'RouterDeploymentsReady',
+];
+const resource = (conditions: object[]) => ({ metadata: { generation: 2 }, status: { conditions } });
+
+test.for(CONDITIONS)("at the deadline, Jumpstarter's first false condition is the error: %s", async (first) => {
+  const conditions = [...CONDITIONS, 'Ready'].map((type, index) => ({
+    type,
+    status: index < CONDITIONS.indexOf(first) ? 'True' : 'False',
+    message: `about ${type}`,
+  }));
+  const deadline = new AbortController();
+  const waiting = waitOut(async () => blockerOf(resource(conditions), NAMES), {
+    signal: deadline.signal,
+    progress: () => deadline.abort(),
+  });
+  await expect(waiting).rejects.toMatchObject({
+    code: 'jumpstarter-not-ready',
+    message: expect.stringContaining(first),
+    evidence: `about ${first}`,
+  });
+});
+
+test('Ready for an earlier form of the resource does not count', () => {
+  const ready = (observedGeneration: number) => resource([{ type: 'Ready', status: 'True', observedGeneration }]);
+  expect(blockerOf(ready(1), NAMES)).toBeDefined();
+  expect(blockerOf(ready(2), NAMES)).toBeUndefined();
+});
+
+test.for([
+  ['a: [', 'not valid YAML at line 1'],
+  ['Not Found', 'without apiVersion, kind or metadata.name'],
+  ['# nothing', 'holds no objects'],
+])('a manifest that is none is refused: %s', ([text, problem]) => {
+  expect(() => readManifest(text, 'x')).toThrow(problem);
+});
+
+test('an app lists what it downloads with no cluster and no network', () => {
+  const kleym = artifacts(
+    KLEYM,
+    { trustDomain: 'example.org', ref: 'v0.9.0', serviceMonitor: true },
+    { withPrerequisites: true },
+  );
+  expect(kleym.manifests.map(({ url }) => url.split('/').slice(-2).join('/'))).toEqual([
+    'v1.5.0/manifests.yaml',
+    'archive/v0.9.0.tar.gz',
+  ]);
+  expect([kleym.charts.map(({ name }) => name), kleym.tools]).toEqual([
+    ['spire-crds', 'spire'],
+    ['helm', 'kubectl'],
+  ]);
+
+  const { sources } = artifacts(
+    JUMPSTARTER,
+    { baseDomain: 'example.com', version: 'v0.8.1' },
+    { withPrerequisites: false },
+  );
+  expect(imagesIn(sources.flatMap(({ objects }) => objects ?? []))).toEqual([
+    'quay.io/jumpstarter-dev/jumpstarter-controller:0.8.1',
+  ]);
+});
