@@ -1,0 +1,93 @@
+// Fleets: `npx bun test/bench/fleet.ts [plan|join]`. Joining needs the lab, and Debian's vde-switch and vde-wirefilter.
+import { availableParallelism, loadavg } from 'node:os';
+import { allowSsh, writeFleet } from '../e2e/support/fleet.ts';
+import { labUnavailable } from '../lab/availability.ts';
+import { type Lab, startLab } from '../lab/lab.ts';
+import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from '../unit/fleet/simulated.ts';
+
+const WORKERS = 8;
+/** Each way, on each worker's link. */
+const LINK = { delayMs: 20, megabits: 20 };
+
+/** The median time to read a fleet file, plan it and check every host, from simulated reports. */
+export async function benchPlanning() {
+  const facts = await plainFacts();
+  const medianMs = (hosts: number) => {
+    const file = JSON.stringify({
+      settings: { 'pod-cidr': '10.64.0.0/14' },
+      servers: addresses(3),
+      workers: addresses(hosts - 3, 3),
+    });
+    const times = Array.from({ length: 9 }, () => {
+      const started = performance.now();
+      const fleet = fleetOf(file);
+      const { failed } = planAndCheck(fleet, surveyOf(fleet, facts));
+      if (failed.length > 0) throw new Error(failed[0].message);
+      return performance.now() - started;
+    });
+    return Math.round(times.sort((a, b) => a - b)[4]);
+  };
+  medianMs(100);
+  const [hundredMs, thousandMs] = [medianMs(100), medianMs(1000)];
+  return { hundredMs, thousandMs, ratio: Number((thousandMs / hundredMs).toFixed(1)) };
+}
+
+/** Puts wirefilter between a host and the lab's bridge. */
+function slowLink(lab: Lab, address: string) {
+  const n = address.split('.').at(-1);
+  const hub = `${lab.bridge.folder}/hub${n}`;
+  return lab.bridge.must(`ip link add slow${n} type bridge
+    for tap in near${n} far${n}; do ip tuntap add $tap mode tap; done
+    ip link set v${n}-0 master slow${n}; ip link set near${n} master slow${n} up; ip link set far${n} master br0 up
+    ip link set slow${n} up
+    vde_switch --daemon --hub --tap near${n} --sock ${hub} </dev/null >${hub}.log 2>&1
+    setsid -f sh -c 'sleep infinity | wirefilter -v ${hub}:tap://far${n} -d ${LINK.delayMs} -s ${LINK.megabits * 125_000}' </dev/null >>${hub}.log 2>&1`);
+}
+
+async function joinSeconds(concurrency: number) {
+  const lab = await startLab();
+  try {
+    const [control, server] = [await lab.host('control'), await lab.host('server')];
+    const workers = [];
+    for (let n = 1; n <= WORKERS; n++) workers.push(await lab.host(`worker${n}`));
+    await allowSsh(control, [server, ...workers]);
+    for (const { address } of workers) await slowLink(lab, address);
+    const apply = async (joining) => {
+      await writeFleet(control, {
+        settings: { agent: false },
+        servers: [server.address],
+        workers: joining.map(({ address }) => address),
+      });
+      const { code, stderr } = await control.slipway(['fleet', 'apply', '--yes', `--concurrency=${concurrency}`]);
+      if (code !== 0) throw new Error(stderr);
+    };
+    await apply([]);
+    const started = performance.now();
+    await apply(workers);
+    return Math.round((performance.now() - started) / 1000);
+  } finally {
+    await lab.close();
+  }
+}
+
+/** The whole of a `fleet apply` that adds fresh workers to a running server, sending Slipway to each. */
+export async function benchJoining() {
+  const skipped =
+    labUnavailable() ?? (Bun.which('wirefilter') && Bun.which('vde_switch') ? undefined : 'no wirefilter');
+  if (skipped) return { skipped };
+  const [togetherSeconds, inTurnSeconds] = [await joinSeconds(WORKERS), await joinSeconds(1)];
+  return {
+    workers: WORKERS,
+    ...LINK,
+    togetherSeconds,
+    inTurnSeconds,
+    ratio: Number((togetherSeconds / inTurnSeconds).toFixed(2)),
+  };
+}
+
+if (import.meta.main) {
+  const [only] = process.argv.slice(2);
+  const planning = only === 'join' ? undefined : await benchPlanning();
+  const joining = only === 'plan' ? undefined : await benchJoining();
+  console.log(JSON.stringify({ planning, joining, cores: availableParallelism(), load: loadavg()[1] }, null, 2));
+}

@@ -1,0 +1,62 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { parseRecord, recordText } from '../../../src/fleet/record.ts';
+import { addresses, fleetOf } from './simulated.ts';
+
+test('the example in the docs is a fleet', () => {
+  const [, example] = /```yaml\n([\s\S]*?)```/.exec(readFileSync('docs/fleets.md', 'utf8'));
+  const { hosts, given } = fleetOf(example);
+  expect(given).toMatchObject({
+    kubernetesVersion: 'v1.34.3+k3s1',
+    publicAddress: 'k8s.example.com',
+    clusterName: 'shop',
+  });
+  expect(hosts.map(({ role }) => role)).toEqual(['server', 'server', 'server', 'worker', 'worker']);
+  expect(hosts[4]).toMatchObject({
+    ssh: { user: 'ml', port: 2222 },
+    labels: { disk: 'ssd' },
+    given: { nodeName: 'gpu-1' },
+  });
+});
+
+test('a file as people save it means the same as a clean one', () => {
+  const messy = fleetOf(
+    '\uFEFFVersion: 1.30\r\nServers: " admin@[fd00::1]:22 "\r\nworkers:\r\n- Host: b\r\n  nodeIP: 10.0.0.2\r\n  labels: {gpu: true}\r\n',
+  );
+  expect(messy.given.kubernetesVersion).toBe('v1.30');
+  expect(messy.hosts).toMatchObject([
+    { id: 'fd00::1', ssh: { user: 'admin', host: 'fd00::1' } },
+    { id: 'b', given: { nodeIp: '10.0.0.2' }, labels: { gpu: 'true' } },
+  ]);
+});
+
+test.for([
+  ['workers: [a]', /servers must list at least one host/],
+  ['servers: [a]\nworker: [b]', /line 2: worker is not known here. Did you mean workers\?/],
+  ['servers: [a]\nworkers:\n- b\n- root@A', /line 4: an entry of workers names A a second time/],
+  ['servers: [-oProxyCommand=id]', /must be an address/],
+  ['servers: ["-l x@a"]', /must be a user name/],
+  ['servers: [{name: a}]', /has no host/],
+  ['servers: [{host: a, taints: [gpu]}]', /must be a taint/],
+  ['servers: [{host: a, labels: {"--all": x}}]', /must be a Kubernetes label/],
+  ['servers: [{host: a, labels: {"a b": }}]', /must be a Kubernetes label/],
+  ['servers: [a]\nsettings: {token: hunter22}', /token is not a setting. Did you mean token-file/],
+  ['servers: [a]\nsettings: {node-name: a}', /is not a setting of a whole fleet/],
+  ['servers: [a]\nenvironment: {LD_PRELOAD: x}', /is not HTTP_PROXY/],
+  [JSON.stringify({ servers: ['a'], workers: addresses(1000) }), /over the limit of 1,000 hosts/],
+])('a bad file is refused with its cause (%$)', ([text, cause]) => {
+  expect(() => fleetOf(text)).toThrow(expect.objectContaining({ exitCode: 64, message: expect.stringMatching(cause) }));
+});
+
+test('the record of format 1 still opens, a damaged one is empty, and a newer one is refused', () => {
+  const text = readFileSync('test/fixtures/fleet-record/format-1.json', 'utf8');
+  const record = parseRecord(text);
+  expect(record.get('db-1')).toMatchObject({
+    role: 'worker',
+    ssh: { host: '10.0.0.21', port: 2222 },
+    labels: ['disk'],
+  });
+  expect(JSON.parse(recordText(record))).toEqual(JSON.parse(text));
+  expect(parseRecord(text.slice(0, 40)).size).toBe(0);
+  expect(() => parseRecord('{"format":2}')).toThrow(/newer Slipway/);
+});
