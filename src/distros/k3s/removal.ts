@@ -2,7 +2,7 @@ import { cp, readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
-import { exec, run } from '../../host/exec.ts';
+import { exec } from '../../host/exec.ts';
 import { exists, ifPresent, removeIfEmpty } from '../../host/files.ts';
 import { removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
@@ -39,7 +39,8 @@ export function removalSteps(site: Site): Step[] {
       if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
       // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
       await requireUnmounted(['/var/lib/kubelet'], context);
-      if (await exists(killall())) await run([killall()], { signal, env: withData(settings.dataDir) });
+      // Its exit code is only that of its last line, which fails on a host without ip6tables.
+      if (await exists(killall())) await exec([killall()], { signal, env: withData(settings.dataDir) });
     },
   };
 
