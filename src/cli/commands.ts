@@ -3,6 +3,7 @@ import { REMOVAL_SETTINGS } from '../settings/table/removal.ts';
 import { keysOf } from '../settings/table.ts';
 import type { Command } from './command.ts';
 import { DAY_TWO_COMMANDS } from './daytwo/commands.ts';
+import { FLEET_COMMANDS } from './fleet/commands.ts';
 import { JOIN_COMMANDS } from './join/commands.ts';
 import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from './setting-groups.ts';
 
@@ -37,6 +38,7 @@ export const COMMANDS: Command[] = [
     load: () => import('./commands/check.ts'),
   },
   ...JOIN_COMMANDS,
+  ...FLEET_COMMANDS,
   {
     name: 'add-worker',
     summary: 'Add a worker node to a k3d or minikube cluster',

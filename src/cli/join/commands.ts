@@ -1,6 +1,5 @@
 import type { SettingKey } from '../../settings/table.ts';
 import type { Command } from '../command.ts';
-import { FLEET_COMMANDS } from '../fleet/commands.ts';
 import { CHANGING, DOWNLOADS, TARGET } from '../setting-groups.ts';
 
 const JOINING: SettingKey[] = [
@@ -73,5 +72,4 @@ export const JOIN_COMMANDS: Command[] = [
     settings: [...TARGET, 'dryRun'],
     load: () => import('../commands/verify-node.ts'),
   },
-  ...FLEET_COMMANDS,
 ];
