@@ -1,6 +1,7 @@
 import type { Setting, ValuesOf } from './setting.ts';
 import { AGENT_SETTINGS } from './table/agent.ts';
 import { APP_SETTINGS } from './table/apps.ts';
+import { BUNDLE_SETTINGS } from './table/bundle.ts';
 import { CLUSTER_SETTINGS } from './table/cluster.ts';
 import { CONTAINER_SETTINGS } from './table/containers.ts';
 import { DAY_TWO_SETTINGS } from './table/day-two.ts';
@@ -25,6 +26,7 @@ const TABLE = {
   ...FLEET_SETTINGS,
   ...STAGE_SETTINGS,
   ...DOWNLOAD_SETTINGS,
+  ...BUNDLE_SETTINGS,
   ...DAY_TWO_SETTINGS,
   ...REMOVAL_SETTINGS,
   ...RUN_SETTINGS,
