@@ -1,6 +1,7 @@
 // What only the compiled binary can show: Bun's own habits, and downloads on a real host.
 import { afterEach, expect, test } from 'vitest';
 import { type Host, useLab } from '../lab/index.ts';
+import { slipwayJson } from './support/slipway.ts';
 
 let host: Host;
 const lab = useLab(async (lab) => {
@@ -12,10 +13,10 @@ afterEach(async ({ task }) => {
 });
 
 async function failedInstall(env = {}) {
-  const { code, stdout, stderr } = await host.slipway(['install', '--cluster-type', 'k3s', '--yes', '--json'], { env });
+  const { code, error, stderr } = await slipwayJson(host, ['install', '--cluster-type', 'k3s', '--yes'], { env });
   expect(code, stderr).toBe(1);
   expect(await host.exists('/usr/local/bin/k3s')).toBe(false);
-  return JSON.parse(stdout).error;
+  return error;
 }
 
 test('row 6: a .env and a bunfig.toml in the working folder are not read', async () => {
