@@ -7,6 +7,7 @@ import { serviceState, startService, stopService } from '../distros/k3s/service.
 import type { Activity } from '../engine/step.ts';
 import { within } from '../engine/wait.ts';
 import { run } from '../host/exec.ts';
+import { exists } from '../host/files.ts';
 import { stillMounted, unmountBelow } from '../host/mounted.ts';
 
 const START_WITHIN_MS = 4_000;
@@ -22,7 +23,8 @@ export async function stopServer(site: Site, { pods }: { pods: boolean }, activi
   const points = await unmountBelow(['/var/lib/kubelet'], activity);
   if (points.length > 0) throw stillMounted(points);
   const env = { ...scriptEnvironment(site), K3S_DATA_DIR: site.settings.dataDir };
-  await run([join(binFolder(), 'k3s-killall.sh')], { signal, env });
+  const killall = join(binFolder(), 'k3s-killall.sh');
+  if (await exists(killall)) await run([killall], { signal, env });
 }
 
 /** Does `work` with the server stopped. One that was running is started again, whatever happens. */

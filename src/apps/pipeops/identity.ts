@@ -19,7 +19,8 @@ export async function identityMaps(kube: Kube, namespace: string): Promise<Confi
   const maps = await kube.list(CONFIG_MAPS, { namespace });
   const isIdentity = ({ metadata }: ConfigMap): boolean =>
     metadata.name === AGENT_STATE || (metadata.name.endsWith('-state') && metadata.labels?.[MANAGED_BY] === AGENT);
-  return maps.filter(isIdentity).sort((a) => (a.metadata.name === AGENT_STATE ? -1 : 0));
+  const rank = ({ metadata }: ConfigMap): number => (metadata.name === AGENT_STATE ? 0 : 1);
+  return maps.filter(isIdentity).sort((a, b) => rank(a) - rank(b));
 }
 
 export async function readIdentity(kube: Kube, namespace: string): Promise<Identity | undefined> {
@@ -29,6 +30,12 @@ export async function readIdentity(kube: Kube, namespace: string): Promise<Ident
 
 export function identityObject({ namespace, data }: Identity): KubeObject {
   return { ...CONFIG_MAPS, metadata: { name: AGENT_STATE, namespace, labels: { [MANAGED_BY]: AGENT } }, data };
+}
+
+/** Gives the usual name to an identity that a chart left under another. */
+export async function gatherIdentity(kube: Kube, namespace: string): Promise<void> {
+  const [map] = await identityMaps(kube, namespace);
+  if (map?.data && map.metadata.name !== AGENT_STATE) await kube.apply(identityObject({ namespace, data: map.data }));
 }
 
 /** The host keeps a copy, so that the identity outlives a cluster that can no longer be asked. */

@@ -1,5 +1,6 @@
 import { stringify } from 'yaml';
 import { digestOf } from '../../kube/apply.ts';
+import { mergeValues, type Values } from '../../kube/helm/release.ts';
 import { encodeSecret, type KubeObject, OURS, type Resource } from '../../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
@@ -25,7 +26,19 @@ export const REVISION = 'slipway/revision';
 
 /** That of the vendor's manifest, so that their `--selector` recipes work. It can never change. */
 export const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
-const CONFIG_FOLDER = '/etc/pipeops';
+export const CONFIG_FOLDER = '/etc/pipeops';
+/** In the agent's ConfigMap: all that is carried but the variables, which are in its Secret. */
+export const CARRIED_KEY = 'adopted.json';
+
+/** What an adopted agent had, and Slipway has no setting for. */
+export interface Carried {
+  variables: Record<string, string>;
+  config?: Values;
+  pod?: object;
+  resources?: object;
+  volumes?: object[];
+  mounts?: object[];
+}
 
 export type AgentSpec = Pick<
   Settings,
@@ -37,6 +50,7 @@ export type AgentSpec = Pick<
   /** The cluster has a public load balancer, so traffic need not go through the tunnel. */
   isPublic?: boolean;
   build?: Build;
+  carried?: Carried;
 };
 
 export function agentObjects(spec: AgentSpec): KubeObject[] {
@@ -56,12 +70,18 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
     },
     ...fields,
   });
+  const { variables, ...carried } = spec.carried ?? {};
   const environment = {
+    ...variables,
     PIPEOPS_TOKEN: spec.token,
     PIPEOPS_API_URL: spec.apiUrl,
     PIPEOPS_CLUSTER_NAME: spec.clusterName,
   };
-  const files = { 'config.yaml': configFile(spec), ...(spec.ca && { 'ca.crt': spec.ca }) };
+  const files = {
+    'config.yaml': configFile(spec),
+    ...(spec.ca && { 'ca.crt': spec.ca }),
+    ...(spec.carried && { [CARRIED_KEY]: JSON.stringify(carried, null, 2) }),
+  };
   const binding = {
     roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name: AGENT },
     subjects: [{ kind: 'ServiceAccount', name: AGENT, namespace }],
@@ -76,7 +96,7 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
   ];
 }
 
-function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic }: AgentSpec): string {
+function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }: AgentSpec): string {
   const config = {
     agent: {
       cluster_name: clusterName,
@@ -88,7 +108,7 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic }: AgentSpe
     pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_FOLDER}/ca.crt` } }) },
     tunnels: { routing: { force_tunnel_mode: !isPublic } },
   };
-  return stringify(config, {
+  return stringify(mergeValues([carried?.config ?? {}, config]), {
     defaultStringType: 'QUOTE_DOUBLE',
     defaultKeyType: 'PLAIN',
     lineWidth: 0,
@@ -102,7 +122,7 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     timeoutSeconds: 5,
     ...timing,
   });
-  const { build } = spec;
+  const { build, carried } = spec;
   const image = build?.pinned ? `${spec.agentImage}@${build.digest}` : spec.agentImage;
   const container = {
     name: 'agent',
@@ -115,13 +135,17 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
       { name: 'PIPEOPS_AUTO_INSTALL_COMPONENTS', value: String(spec.autoInstall) },
     ],
     ports: [{ name: 'http', containerPort: AGENT_PORT }],
-    resources: { requests: { cpu: '100m', memory: '128Mi' }, limits: { cpu: '500m', memory: '512Mi' } },
+    resources: carried?.resources ?? {
+      requests: { cpu: '100m', memory: '128Mi' },
+      limits: { cpu: '500m', memory: '512Mi' },
+    },
     livenessProbe: probe('/health', { initialDelaySeconds: 60, periodSeconds: 30 }),
     readinessProbe: probe('/ready', { periodSeconds: 5 }),
     securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
     volumeMounts: [
       { name: 'config', mountPath: CONFIG_FOLDER, readOnly: true },
       { name: 'tmp', mountPath: '/tmp' },
+      ...(carried?.mounts ?? []),
     ],
   };
   return {
@@ -158,7 +182,9 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
         volumes: [
           { name: 'config', configMap: { name: AGENT_CONFIG } },
           { name: 'tmp', emptyDir: {} },
+          ...(carried?.volumes ?? []),
         ],
+        ...carried?.pod,
       },
     },
   };

@@ -1,10 +1,14 @@
 import type { Kube } from '../../kube/client.ts';
+import { listReleases, recordOf } from '../../kube/helm/store.ts';
 import { type KubeObject, named } from '../../kube/objects.ts';
 import * as resources from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
+import { releaseOwning } from './adoption/origin.ts';
+import { AGENT_REPLACED } from './adoption/replaced.ts';
 import { AGENT_FALLBACK } from './fallback.ts';
 import { identityMaps, MADE_BY_AGENT } from './identity.ts';
 import { AGENT, AGENT_CONFIG, AGENT_STATE_SECRET } from './manifests.ts';
+import { PROBE_POD } from './newest-build.ts';
 
 const MONITORING_PROXY = `${AGENT}-monitoring-proxy`;
 
@@ -23,6 +27,8 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
     named(resources.SERVICE_ACCOUNTS, AGENT, namespace),
     named(resources.SECRETS, AGENT_CONFIG, namespace),
     named(resources.SECRETS, AGENT_FALLBACK, namespace),
+    named(resources.SECRETS, AGENT_REPLACED, namespace),
+    named(resources.PODS, PROBE_POD, namespace),
     named(resources.SECRETS, AGENT_STATE_SECRET, namespace),
     named(resources.CONFIG_MAPS, AGENT_CONFIG, namespace),
     named(resources.SERVICES, AGENT, namespace),
@@ -42,10 +48,15 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
   const others = [...found.flatMap((object) => object ?? []), ...ownSecrets, ...rights];
   return {
     deployments,
-    release: deployments[0]?.metadata.annotations?.['meta.helm.sh/release-name'],
+    release: deployments.map(releaseOwning).find(Boolean) ?? (await chartRelease(kube, namespace)),
     others: [...new Map(others.map((object) => [object.metadata.uid, object])).values()],
     identity,
   };
+}
+
+/** A takeover or an uninstall that was cut short leaves a release without its Deployment. */
+async function chartRelease(kube: Kube, namespace: string): Promise<string | undefined> {
+  return (await listReleases(kube, namespace)).find((release) => recordOf(release).chart.metadata.name === AGENT)?.name;
 }
 
 /** Not those of an agent in another namespace, which goes on needing them. */

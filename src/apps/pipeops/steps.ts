@@ -1,8 +1,6 @@
 import { readCaFile } from '../../download/trust.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { secret } from '../../engine/redact.ts';
-import { type Activity, doneIf, type Step } from '../../engine/step.ts';
-import { within } from '../../engine/wait.ts';
+import { doneIf, type Step } from '../../engine/step.ts';
 import { applyAll, ensureNamespace, outOfDate } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../../kube/cluster.ts';
@@ -10,20 +8,24 @@ import { DEPLOYMENTS, type Deployment } from '../../kube/resources.ts';
 import { settingNamed } from '../../settings/given.ts';
 import type { Settings } from '../../settings/table.ts';
 import { routingMode } from '../routing.ts';
-import { deploymentIn, dropFallback, fallBack, readFallback, saveFallback } from './fallback.ts';
-import { noteIdentity, readIdentity } from './identity.ts';
+import { carriedInForce } from './adoption/carried.ts';
+import { ADOPTED, isForeign } from './adoption/origin.ts';
+import { retireReplaced } from './adoption/retire.ts';
+import { makeWay } from './adoption/take-over.ts';
+import { deploymentIn, dropFallback, saveFallback } from './fallback.ts';
+import { gatherIdentity, noteIdentity, readIdentity } from './identity.ts';
 import { digestRunBy, imageOf } from './image.ts';
 import { agentPod, linkOf, revisionOf } from './link.ts';
 import { agentSettingsInForce, caInForce, isPublicInForce, type LiveAgent, readAgent } from './live.ts';
 import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
-import { awaitRegistration, replaceFailedPod } from './registration.ts';
+import { replaceFailedPod } from './registration.ts';
+import { isOnTrial, tryAgent } from './trial.ts';
 
 export const AGENT_DEPLOYED = 'agent.deploy';
 export const AGENT_VERIFIED = 'agent.verify';
 
 /** In the cluster's receipt: the agent's revision that was last seen to register. */
 const VERIFIED = 'agent';
-const FALL_BACK_WITHIN_MS = 120_000;
 
 export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
   const { namespace } = settings;
@@ -40,13 +42,13 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
     id: AGENT_DEPLOYED,
     title: 'Deploy the PipeOps agent',
     // With auto-install on, the agent replaces any release that it does not find deployed.
-    needs: [CLUSTER_READY, ...(settings.autoInstall ? ['component.*'] : [])],
+    needs: [CLUSTER_READY, 'settings.remember', ...(settings.autoInstall ? ['component.*'] : [])],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       return doneIf((await outOfDate(kube, agentObjects(await wantedSpec(kube, cluster, settings)))).length === 0);
     },
-    async apply({ signal }) {
-      const kube = await cluster.kube(signal);
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
       const [spec, live] = await Promise.all([
         wantedSpec(kube, cluster, settings),
         readAgent(kube, namespace),
@@ -54,10 +56,17 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       ]);
       const objects = agentObjects(spec);
       rolled = revisionOf(live.deployment) !== revisionOf(deploymentIn(objects));
+      const { deployment, sources } = live;
       const previous = specInForce(live, settings);
-      if (rolled && previous && live.deployment && (await hasWorked(cluster, kube, live)))
-        await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, live.deployment)) });
+      if (deployment && isForeign(deployment)) {
+        await (await cluster.receipt()).record(ADOPTED);
+        await makeWay(kube, { deployment, sources }, objects, context);
+      } else if (rolled && previous && deployment && (await hasWorked(cluster, kube, live))) {
+        await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, deployment)) });
+      }
+      if (!live.state) await gatherIdentity(kube, namespace);
       await applyAll(kube, objects);
+      if (!settings.verify) await retireReplaced(kube, namespace);
     },
   };
 
@@ -69,22 +78,19 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       if (!settings.verify) return { skip: 'turned off by --no-verify' };
       const kube = await cluster.kube(signal);
       const deployment = await liveDeployment(kube);
-      const [link, fallback, noted] = await Promise.all([
+      const [link, onTrial, noted] = await Promise.all([
         linkOf(kube, deployment),
-        readFallback(kube, namespace),
+        isOnTrial(kube, namespace),
         isNoted(cluster, deployment),
       ]);
-      return doneIf(link.state === 'registered' && !fallback && noted);
+      return doneIf(link.state === 'registered' && !onTrial && noted);
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const deployment = await liveDeployment(kube);
       if (!rolled) await replaceFailedPod(kube, deployment);
-      try {
-        await awaitRegistration(kube, deployment, context);
-      } catch (error) {
-        throw error instanceof SlipwayError ? await afterFallingBack(cluster, deployment, error, context) : error;
-      }
+      await tryAgent(kube, deployment, settings, context);
+      await retireReplaced(kube, namespace);
       const details = { revision: revisionOf(deployment) ?? '' };
       await (await cluster.receipt()).record({ kind: VERIFIED, id: namespace, scope: 'app', details });
       await Promise.all([
@@ -110,6 +116,7 @@ export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Sett
   return {
     ...specOf({ ...settings, token }),
     build: settings.agentDigest ? { digest: settings.agentDigest } : sameBuild,
+    carried: carriedInForce(live),
     ca: trustedCa(settings, live),
     isPublic: routing === 'public',
   };
@@ -138,6 +145,7 @@ function specInForce(live: LiveAgent, settings: Settings): AgentSpec | undefined
   if (!live.deployment || !live.secret) return undefined;
   return {
     ...specOf({ ...settings, ...Object.fromEntries(inForce) }),
+    carried: carriedInForce(live),
     ca: caInForce(live),
     isPublic: isPublicInForce(live),
     build: imageOf(live.deployment).build,
@@ -154,18 +162,4 @@ async function hasWorked(cluster: Cluster, kube: Kube, { deployment }: LiveAgent
   return (
     !!deployment && ((await isNoted(cluster, deployment)) || (await linkOf(kube, deployment)).state === 'registered')
   );
-}
-
-async function afterFallingBack(
-  cluster: Cluster,
-  failed: Deployment,
-  failure: SlipwayError,
-  activity: Activity,
-): Promise<SlipwayError> {
-  const signal = within(FALL_BACK_WITHIN_MS, activity.signal);
-  const kube = await cluster.kube(signal);
-  const previous = await readFallback(kube, failed.metadata.namespace ?? '');
-  if (!previous) return failure;
-  secret(previous.token);
-  return fallBack(kube, previous, failed, failure, { ...activity, signal });
 }

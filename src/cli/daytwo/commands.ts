@@ -1,5 +1,5 @@
 import type { Command } from '../command.ts';
-import { CHANGING, INSTALLATION, TARGET } from '../setting-groups.ts';
+import { CHANGING, DOWNLOADS, INSTALLATION, TARGET } from '../setting-groups.ts';
 
 export const DAY_TWO_COMMANDS: Command[] = [
   {
@@ -21,5 +21,23 @@ export const DAY_TWO_COMMANDS: Command[] = [
     summary: "Save k3s's data, the settings and the agent's identity in one archive",
     settings: ['output', 'withVolumes', 'force', 'namespace', ...TARGET, ...CHANGING],
     load: () => import('../commands/backup.ts'),
+  },
+  {
+    name: 'restore',
+    summary: 'Bring a cluster back from a backup, on this host',
+    operands: '<file>',
+    settings: [
+      ...(['force', 'nodeIp', 'publicAddress', 'joinToken', 'token', 'verify', 'skipCheck'] as const),
+      ...TARGET,
+      ...DOWNLOADS,
+      ...CHANGING,
+    ],
+    load: () => import('../commands/restore.ts'),
+  },
+  {
+    name: 'diagnostics',
+    summary: 'Gather what is needed to find a fault, without secrets',
+    settings: ['output', 'force', 'namespace', ...TARGET],
+    load: () => import('../commands/diagnostics.ts'),
   },
 ];

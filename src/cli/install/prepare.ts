@@ -1,6 +1,9 @@
 import { planComponents } from '../../apps/components.ts';
+import { adoptionFinding, isForeign } from '../../apps/pipeops/adoption/origin.ts';
+import { readAgent } from '../../apps/pipeops/live.ts';
 import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { usageError } from '../../engine/errors.ts';
+import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
 import type { Session } from '../session.ts';
@@ -25,11 +28,12 @@ export async function prepareInstall(session: Session, target: Target): Promise<
 
   const isNew = local?.state === 'absent';
   const capacity = target.answers ? undefined : local?.site.facts;
-  const [checked, components] = await Promise.all([
+  const [checked, components, adoption] = await Promise.all([
     checkTarget(session, target, settings.online || (isNew && !settings.dryRun)),
     planComponents(cluster, settings, capacity, session.signal),
+    adoptionFindings(target, session.signal),
   ]);
-  checked.findings.push(...components.findings);
+  checked.findings.push(...components.findings, ...adoption);
   session.report(checked.findings);
   const fixes = permittedFixes(session, checked);
   requirePassed(checked, fixes);
@@ -48,6 +52,12 @@ export async function awaken(session: Session, target: Target): Promise<Target> 
     { receipt },
   );
   return openTarget(session, { type: local.distro.type, name: local.site.name }, local.site.facts);
+}
+
+async function adoptionFindings({ cluster, settings, before }: Target, signal: AbortSignal): Promise<Finding[]> {
+  if (!before.token || !settings.agent || settings.agentVia !== 'manifest') return [];
+  const { deployment } = await readAgent(await cluster.kube(signal), settings.namespace);
+  return deployment && isForeign(deployment) ? [adoptionFinding(deployment)] : [];
 }
 
 function refuseSecondAgent({ settings, before }: Target): void {

@@ -1,5 +1,5 @@
 import { homedir } from 'node:os';
-import { agentSettingsInForce, readAgent } from '../../apps/pipeops/live.ts';
+import { agentSettingsInForce, findAgent, readAgent } from '../../apps/pipeops/live.ts';
 import type { KeptSet } from '../../data/kept-store.ts';
 import { type ClusterState, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
@@ -154,7 +154,9 @@ async function recall(session: Session, cluster: Cluster): Promise<Given> {
   const guess = session.settings.namespace;
   const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
   const namespace = session.given.namespace ?? (settings as Given).namespace ?? guess;
-  const inForce = agentSettingsInForce(namespace === guess ? guessed : await readAgent(kube, namespace));
+  const inForce = agentSettingsInForce(
+    namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace),
+  );
   return { ...settings, ...Object.fromEntries(Object.entries(inForce).filter(([, value]) => value !== undefined)) };
 }
 

@@ -1,4 +1,5 @@
 import { componentReleases, removeComponents } from '../../apps/components.ts';
+import { ADOPTED } from '../../apps/pipeops/adoption/origin.ts';
 import { noteIdentity } from '../../apps/pipeops/identity.ts';
 import { podSelection, revisionOf } from '../../apps/pipeops/link.ts';
 import { type AgentParts, findAgentParts } from '../../apps/pipeops/parts.ts';
@@ -14,9 +15,6 @@ import { AGENT_SETTINGS } from '../../settings/table/agent.ts';
 import type { Target } from '../target/target.ts';
 import { leftoverRemoval } from './leftovers.ts';
 import { combine, type Removal } from './removal.ts';
-
-/** In the cluster's receipt, so that a rerun still knows once the agent that showed it has gone. */
-const ADOPTED = { kind: 'vendor-install', id: 'app', scope: 'app' } as const;
 
 /** Takes the agent and monitoring off a cluster that stays. With scope `cluster`, the essentials go too. */
 export async function appRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {

@@ -53,14 +53,14 @@ export async function clusterRemoval(target: Target, place: Place, signal: Abort
 /** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
 export async function hostRemoval({ receipt, cluster }: Target, { site }: Place): Promise<Removal> {
   const undo = [...(await removeEntrySteps(site, cluster.access.files[0] ?? '')), ...undoFixes(receipt)];
-  const files = receipt.made('file').map(({ id }) => id);
+  const files = (): string[] => receipt.made('file').map(({ id }) => id);
   const last: Step = {
     id: 'records.remove',
     title: "Remove Slipway's files and its record of the cluster",
     needs: [CLUSTER_DELETED, 'data.*', 'undo.*', 'remove.*', 'records.update'],
     inspect: async () => 'needed',
     async apply() {
-      for (const file of files) await removeFile(file);
+      for (const file of files()) await removeFile(file);
       for (const folder of [volumeFolder(site.key), clusterFolder(site.key)]) {
         await removeIfEmpty(folder);
         await removeIfEmpty(dirname(folder));
@@ -69,7 +69,7 @@ export async function hostRemoval({ receipt, cluster }: Target, { site }: Place)
     },
   };
   return {
-    goes: [...undo.map(({ title }) => title.replace(/^Remove /, '')), ...files],
+    goes: [...undo.map(({ title }) => title.replace(/^Remove /, '')), ...files()],
     stays: [],
     steps: [...after([CLUSTER_DELETED], undo), last],
   };

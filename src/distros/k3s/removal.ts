@@ -8,7 +8,7 @@ import { removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
 import * as layout from './layout.ts';
-import { foreignToolLinks, notePriorState, TOOL_LINKS } from './ownership.ts';
+import { foreignToolLinks, isFromVendorsScript, notePriorState, TOOL_LINKS, VENDORS_RESOLVER } from './ownership.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { stopService } from './service.ts';
 
@@ -36,6 +36,7 @@ export function removalSteps(site: Site): Step[] {
       const { signal } = context;
       // From here on the drop-in may go, and only the receipt says that what is left is ours.
       if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, role);
+      if (await isFromVendorsScript()) await receipt.record({ kind: 'file', id: VENDORS_RESOLVER, scope: 'cluster' });
       if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
       // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
       await requireUnmounted(['/var/lib/kubelet'], context);

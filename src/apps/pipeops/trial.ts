@@ -1,0 +1,76 @@
+import { SlipwayError } from '../../engine/errors.ts';
+import { secret } from '../../engine/redact.ts';
+import type { Activity } from '../../engine/step.ts';
+import { within } from '../../engine/wait.ts';
+import type { Kube } from '../../kube/client.ts';
+import type { Deployment } from '../../kube/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+import { readReplaced } from './adoption/replaced.ts';
+import { putBack } from './adoption/take-over.ts';
+import { fallBack, readFallback } from './fallback.ts';
+import { agentObjects } from './manifests.ts';
+import { awaitRegistration } from './registration.ts';
+
+const STEP_MS = 300_000;
+/** Of the step's time. The rest is for the way back, since nothing can be done once the deadline has passed. */
+const TRIAL_SHARE = 0.6;
+
+/** Whether the agent in this namespace has yet to prove itself, with an earlier one ready to take its place. */
+export async function isOnTrial(kube: Kube, namespace: string): Promise<boolean> {
+  return (await Promise.all([readFallback(kube, namespace), readReplaced(kube, namespace)])).some(Boolean);
+}
+
+/** Waits for the agent to register. If it does not, the one before it is put back, and the failure says so. */
+export async function tryAgent(
+  kube: Kube,
+  deployment: Deployment,
+  settings: Settings,
+  activity: Activity,
+): Promise<void> {
+  if (!(await isOnTrial(kube, settings.namespace))) return awaitRegistration(kube, deployment, activity);
+  const trialMs = Math.round((settings.timeout ?? STEP_MS) * TRIAL_SHARE);
+  const signal = within(trialMs, activity.signal);
+  let lastSeen: string | undefined;
+  const progress = (text: string): void => {
+    lastSeen = text;
+    activity.progress(text);
+  };
+  try {
+    await awaitRegistration(kube.until(signal), deployment, { ...activity, signal, progress });
+  } catch (error) {
+    if (activity.signal.aborted || !(signal.aborted || error instanceof SlipwayError)) throw error;
+    const failure =
+      error instanceof SlipwayError && !signal.aborted
+        ? error
+        : new SlipwayError('timed-out', `The agent did not register within ${trialMs / 1000} s.`, {
+            evidence: lastSeen,
+            fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
+          });
+    throw await goBack(kube, deployment, settings, failure, activity);
+  }
+}
+
+async function goBack(
+  kube: Kube,
+  failed: Deployment,
+  settings: Settings,
+  failure: SlipwayError,
+  activity: Activity,
+): Promise<SlipwayError> {
+  const restored = await putBack(kube, failed, agentObjects({ ...settings, token: '' }), activity);
+  if (restored) {
+    const outcome = await awaitRegistration(kube, restored, activity).then(
+      () => 'and has registered again',
+      () => 'but has not registered either',
+    );
+    return new SlipwayError(
+      failure.code,
+      `${failure.message} The agent that was there was put back, ${outcome}.`,
+      failure,
+    );
+  }
+  const previous = await readFallback(kube, settings.namespace);
+  if (!previous) return failure;
+  secret(previous.token);
+  return fallBack(kube, previous, failed, failure, activity);
+}

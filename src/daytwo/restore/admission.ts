@@ -1,0 +1,62 @@
+import { isIP } from 'node:net';
+import { join } from 'node:path';
+import { optionsInForce } from '../../distros/k3s/in-force.ts';
+import { installedRole } from '../../distros/k3s/layout.ts';
+import { usageError } from '../../engine/errors.ts';
+import { readText } from '../../host/files.ts';
+import type { Given } from '../../settings/given.ts';
+import { resolveSettings, toRemember } from '../../settings/resolve.ts';
+import type { Backup, K3sBackup } from '../backup/format.ts';
+import { caHashOf, passwordOf, type VerifiedBackup } from '../backup/verify.ts';
+import { configuredTokens } from '../host-tokens.ts';
+
+const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
+
+/** Refuses a host on which the backup could not start, or would take the place of another cluster. */
+export async function requireFittingHost({ backup, token = '' }: VerifiedBackup, givenToken?: string): Promise<void> {
+  const options = await optionsInForce();
+  if (
+    installedRole() === 'worker' ||
+    options.has('datastore-endpoint') ||
+    (options.has('server') && backup.k3s?.datastore === 'sqlite')
+  ) {
+    throw usageError(
+      'restore-wrong-host',
+      "k3s on this host keeps its data elsewhere, so it cannot take a backup's. Nothing was changed.",
+      MAKE_ROOM,
+    );
+  }
+  const dataDir =
+    options.get('data-dir')?.at(-1) ?? resolveSettings({}, installedRole() ? {} : backup.settings).dataDir;
+  const own = await readText(join(dataDir, 'server/token'));
+  // A token can be rotated; the CA, whose hash it begins with, is what tells clusters apart.
+  if (own && caHashOf(own) !== caHashOf(token)) {
+    throw usageError(
+      'backup-token-mismatch',
+      'This host has another cluster, with another token than the backup. Nothing was changed.',
+      MAKE_ROOM,
+    );
+  }
+  const demanded = [givenToken ?? [], await configuredTokens(options)].flat();
+  if (demanded.every((each) => passwordOf(each) === passwordOf(token))) return;
+  throw usageError(
+    'backup-token-mismatch',
+    "K3S_TOKEN or k3s's configuration gives another token than the backup's, which alone opens its datastore. Nothing was changed.",
+    'Unset K3S_TOKEN, and take `token` out of /etc/rancher/k3s/config.yaml: the backup brings its own.',
+  );
+}
+
+/** The backup's settings, less what was true only of the host that it was made on. */
+export function settingsToRestore(backup: Backup, k3s: K3sBackup): Given {
+  const saved = toRemember(resolveSettings({}, backup.settings), 'host') as Given;
+  const { nodeIp: _address, server: _server, distroConfig: _file, publicAddress, ...lasting } = saved;
+  const { nodeName, dataDir, podCidr, serviceCidr, ...changeable } = lasting;
+  return {
+    ...changeable,
+    // The node keeps its name on a new host, since its volumes and pods are tied to that.
+    ...(!installedRole() && { nodeName, dataDir, podCidr, serviceCidr }),
+    ...(publicAddress && !isIP(publicAddress) && { publicAddress }),
+    kubernetesVersion: k3s.version,
+    clusterInit: k3s.datastore === 'etcd',
+  };
+}

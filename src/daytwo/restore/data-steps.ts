@@ -1,0 +1,150 @@
+import { copyFile, readdir, readFile, rename } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
+import { dropInText } from '../../distros/k3s/config.ts';
+import { flagsOf, optionsInForce } from '../../distros/k3s/in-force.ts';
+import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
+import { K3S_CONFIGURED, K3S_DOWNLOADED, K3S_INSTALLED } from '../../distros/k3s/node-steps.ts';
+import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
+import type { Activity, Step } from '../../engine/step.ts';
+import { readArchive, unpackInto } from '../../host/archive.ts';
+import { run } from '../../host/exec.ts';
+import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
+import { removeTree } from '../../host/mounted.ts';
+import { cacheFolder } from '../../host/paths.ts';
+import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../backup/create.ts';
+import { datastoreFolder, SQLITE_FILE, SQLITE_FILES } from '../backup/datastore.ts';
+import { BACKUP, type K3sBackup, MEMBERS } from '../backup/format.ts';
+import type { VerifiedBackup } from '../backup/verify.ts';
+import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../backup/volumes.ts';
+import { timeStamp } from '../installation.ts';
+import { stopServer } from '../pause.ts';
+import { K3S_FETCHED, K3S_REPLACED } from '../upgrade/k3s-steps.ts';
+import { restoredOptions } from './options.ts';
+
+export const RESTORE_STOPPED = 'restore.stop';
+export const RESTORE_PLACED = 'restore.data';
+const UNPACKED = 'restore.unpack';
+const CONFIGURED = 'restore.config';
+
+/** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
+const REPLACED = ['tls', 'cred', 'db/etcd', ...[...SQLITE_FILES, `${SQLITE_FILE}-shm`].map((name) => `db/${name}`)];
+
+const staging = (member = ''): string => join(cacheFolder(), 'restoring', member);
+
+/** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
+export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBackup, k3s: K3sBackup): Step[] {
+  const { receipt, settings } = site;
+  const folders = k3s.volumeFolders ?? [];
+  const isNewHost = !installedRole();
+  const stamp = timeStamp();
+  const always = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
+  return [
+    {
+      ...always,
+      id: UNPACKED,
+      title: 'Unpack the backup',
+      needs: [K3S_DOWNLOADED, K3S_FETCHED],
+      async apply({ signal }) {
+        await removeTree(staging());
+        await makeFolder(cacheFolder());
+        await readArchive(path, BACKUP, signal, unpackInto(staging()));
+        for (const [index, folder] of folders.entries())
+          await unpackVolumes(staging(MEMBERS.volumes(index)), folder, signal);
+      },
+    },
+    {
+      id: RESTORE_STOPPED,
+      title: 'Stop k3s and its pods',
+      needs: [UNPACKED],
+      inspect: async () => (isNewHost ? 'done' : 'needed'),
+      apply: (context) => stopServer(site, { pods: true }, context),
+    },
+    {
+      id: CONFIGURED,
+      title: "Put back k3s's options",
+      needs: [RESTORE_STOPPED, K3S_CONFIGURED],
+      inspect: async () => (isNewHost ? 'needed' : { skip: 'this host keeps its own' }),
+      async apply() {
+        for (const [file, options] of Object.entries(restoredOptions(k3s, settings)))
+          if (Object.keys(options).length > 0) await writeAtomically(file, dropInText(options));
+        if (!(await exists(USERS_REGISTRIES))) await placeIfThere(MEMBERS.registries, USERS_REGISTRIES);
+      },
+    },
+    {
+      ...always,
+      id: RESTORE_PLACED,
+      title: `Put back the datastore${folders.length > 0 ? ' and the volumes' : ''}`,
+      needs: [CONFIGURED, K3S_INSTALLED, K3S_REPLACED],
+      async apply(context) {
+        await receipt.begin(CLUSTER_STARTED);
+        const server = join(settings.dataDir, 'server');
+        const asides = [await setAside(server, join(server, `${SET_ASIDE}-${stamp}`))];
+        await writeAtomically(join(server, 'token'), `${token}\n`);
+        // The datastore knows the node's name by this password.
+        if (backup.settings.nodeName === settings.nodeName) await placeIfThere(MEMBERS.nodePassword, NODE_PASSWORD);
+        await (k3s.datastore === 'etcd' ? resetEtcd(site, token, context) : placeSqlite(settings.dataDir));
+        for (const folder of folders) asides.push(await moveVolumesIn(folder, stamp));
+        if (asides.some(Boolean)) context.warn(`What was replaced is kept in ${asides.filter(Boolean).join(' and ')}.`);
+      },
+    },
+  ];
+}
+
+/** The needs that fit `dataSteps` into an install plan, by the id of the step that waits. */
+export const WAITS_FOR_DATA: Record<string, string[]> = {
+  [K3S_CONFIGURED]: [RESTORE_STOPPED],
+  [K3S_REPLACED]: [RESTORE_STOPPED],
+  [K3S_INSTALLED]: [CONFIGURED],
+  [CLUSTER_STARTED]: [RESTORE_PLACED],
+};
+
+export async function dropStaging(k3s: K3sBackup): Promise<void> {
+  await removeTree(staging());
+  for (const folder of k3s.volumeFolders ?? []) await dropUnpacked(folder);
+}
+
+async function setAside(server: string, aside: string): Promise<string | undefined> {
+  await makeFolder(join(server, '..'));
+  await makeFolder(join(server, 'db'), { mode: 0o700 });
+  for (const name of REPLACED) {
+    if (!(await exists(join(server, name)))) continue;
+    await makeFolder(join(aside, 'db'), { mode: 0o700 });
+    await rename(join(server, name), join(aside, name));
+  }
+  if (!(await exists(aside))) return undefined;
+  await ifPresent(copyFile(join(server, 'token'), join(aside, 'token')));
+  return aside;
+}
+
+async function placeIfThere(member: string, path: string): Promise<void> {
+  const content = await ifPresent(readFile(staging(member)));
+  if (content) await writeAtomically(path, content);
+}
+
+/** The log first and the database by a rename, so that k3s never finds half of it. */
+async function placeSqlite(dataDir: string): Promise<void> {
+  for (const name of SQLITE_FILES.toReversed()) {
+    const [copy, file] = [staging(join(MEMBERS.datastore, name)), join(datastoreFolder(dataDir), name)];
+    if (!(await exists(copy))) continue;
+    await copyFile(copy, `${file}.new`);
+    await rename(`${file}.new`, file);
+  }
+}
+
+async function resetEtcd(site: Site, token: string, { signal, progress }: Activity): Promise<void> {
+  const [snapshot = ''] = await readdir(staging(MEMBERS.datastore));
+  // Options that are only in the service's command line would otherwise be lost on this run.
+  const inService = [...flagsOf((await readText(serviceFile('server'))) ?? '')].filter(
+    ([name]) => !/token|secret|^server$/.test(name),
+  );
+  const options = await optionsInForce();
+  const argv = [
+    ...[binary(), 'server', '--cluster-reset', `--data-dir=${site.settings.dataDir}`],
+    `--cluster-reset-restore-path=${staging(join(MEMBERS.datastore, basename(snapshot)))}`,
+    ...inService.flatMap(([name, values]) => values.map((value) => `--${name}=${value}`)),
+    ...(options.has('server') ? ['--server='] : []),
+    ...(options.has('etcd-s3') ? ['--etcd-s3=false'] : []),
+  ];
+  await run(argv, { signal, onLine: progress, env: { ...scriptEnvironment(site), K3S_TOKEN: token } });
+}

@@ -1,0 +1,64 @@
+import { noteIdentity, readIdentity } from '../../apps/pipeops/identity.ts';
+import { podSelection } from '../../apps/pipeops/link.ts';
+import { readAgent } from '../../apps/pipeops/live.ts';
+import { awaitRegistration } from '../../apps/pipeops/registration.ts';
+import type { Step } from '../../engine/step.ts';
+import { removeAll } from '../../kube/apply.ts';
+import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../../kube/cluster.ts';
+import { isTrue } from '../../kube/objects.ts';
+import { LEASES, PODS, type Pod } from '../../kube/resources.ts';
+import { waitFor, waitForObject } from '../../kube/watch.ts';
+import type { Settings } from '../../settings/table.ts';
+
+export const NODE_BACK = 'restore.node';
+export const AGENT_BACK = 'restore.agent';
+
+/** A restored datastore calls everything Ready, as it was. Only what is reported after this moment counts. */
+export function settleSteps(cluster: Cluster, settings: Settings): Step[] {
+  const began = Math.floor(Date.now() / 1000) * 1000;
+  const isFresh = (time: unknown): boolean => Date.parse(String(time)) >= began;
+  const runsAgain = (pod: Pod): boolean =>
+    isTrue(pod, 'Ready') && !!pod.status?.containerStatuses?.every(({ state }) => isFresh(state?.running?.startedAt));
+  const node: Step = {
+    id: NODE_BACK,
+    title: `Wait for ${settings.nodeName} to report in`,
+    needs: [CLUSTER_UP],
+    inspect: async () => 'needed',
+    async apply({ signal, progress }) {
+      const kube = await cluster.kube(signal);
+      progress('The kubelet has not renewed its lease');
+      const lease = { name: settings.nodeName ?? '', namespace: 'kube-node-lease' };
+      await waitForObject(kube, LEASES, lease, (live) => isFresh((live?.spec as { renewTime?: string })?.renewTime));
+      progress('Cluster DNS is starting');
+      const dns = {
+        namespace: 'kube-system',
+        labels: 'k8s-app=kube-dns',
+        fields: `spec.nodeName=${settings.nodeName}`,
+      };
+      await waitFor(kube, PODS, dns, (pods) => pods.length === 0 || pods.some(runsAgain));
+    },
+  };
+  const agent: Step = {
+    id: AGENT_BACK,
+    title: 'Wait for the agent to register with PipeOps',
+    needs: [CLUSTER_READY],
+    async inspect({ signal }) {
+      if (!settings.verify) return { skip: 'turned off by --no-verify' };
+      const { deployment } = await readAgent(await cluster.kube(signal), settings.namespace);
+      return deployment ? 'needed' : { skip: 'the backup has no agent' };
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const { deployment } = await readAgent(kube, settings.namespace);
+      if (!deployment) return;
+      // It dials once, and may have done so before there was DNS.
+      await removeAll(
+        kube,
+        await kube.list(PODS, { ...podSelection(deployment), fields: `spec.nodeName=${settings.nodeName}` }),
+      );
+      await awaitRegistration(kube, deployment, context);
+      await noteIdentity(context.receipt, await readIdentity(kube, settings.namespace));
+    },
+  };
+  return [node, agent];
+}
