@@ -64,7 +64,11 @@ export async function findAgent(kube: Kube, namespace: string): Promise<LiveAgen
 /** What the agent runs with. This outranks any receipt, so a change that was rolled back is not remembered. */
 export function agentSettingsInForce(live: LiveAgent): Given {
   const { deployment } = live;
-  const variables = deployment ? variablesOf(live) : decodeSecret(live.secret);
+  const stored = decodeSecret(live.secret);
+  // The chart's Secret has the token under another key.
+  const variables: Record<string, string | undefined> = deployment
+    ? variablesOf(live)
+    : { PIPEOPS_TOKEN: stored.token, ...stored };
   const config = configOf(live);
   // In the agent's own order.
   const valuesOf = (flag: string, variable: string, ...key: string[]): string[] =>
