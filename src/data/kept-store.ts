@@ -1,7 +1,7 @@
 import { readdir } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { keyOf } from '../distros/records.ts';
-import { ifPresent, readText, removeFile, removeIfEmpty, writeAtomically } from '../host/files.ts';
+import { ifPresent, readText, removeRecord, writeAtomically } from '../host/files.ts';
 import { stateFolder, volumeFolder } from '../host/paths.ts';
 import { type Kept, parseKept } from './kept-format.ts';
 
@@ -30,9 +30,8 @@ export function writeKept({ name, ...kept }: KeptSet): Promise<void> {
   return writeAtomically(fileOf(name), `${JSON.stringify(kept, null, 2)}\n`);
 }
 
-export async function forgetKept(name: string): Promise<void> {
-  await removeFile(fileOf(name));
-  await removeIfEmpty(dirname(fileOf(name)));
+export function forgetKept(name: string): Promise<void> {
+  return removeRecord(fileOf(name));
 }
 
 export function folderOf({ cluster }: Kept): string {

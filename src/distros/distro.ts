@@ -37,6 +37,8 @@ export interface Distro {
   kubeconfigPath(key: string): string;
   /** Asks nothing of the Kubernetes API, and downloads nothing. */
   state(site: Site, signal: AbortSignal): Promise<ClusterState>;
+  /** Whether Slipway made the cluster that is there, told by its marks, since the receipt may be lost or out of date. */
+  isOurs(site: Site, signal: AbortSignal): Promise<boolean>;
   /** Makes the cluster, or reuses it, starting it if it is stopped. */
   create(site: Site): Step[];
   /** Loads an image archive into the nodes on this host. */

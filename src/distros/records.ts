@@ -2,7 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Receipt } from '../engine/receipt.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
-import { ifPresent, readText, removeFile, removeIfEmpty, writeAtomically } from '../host/files.ts';
+import { ifPresent, readText, removeRecord, writeAtomically } from '../host/files.ts';
 import { stateFolder } from '../host/paths.ts';
 
 export const RECEIPT_FOLDER = 'receipts';
@@ -14,14 +14,14 @@ export function keyOf({ type, name }: ClusterIdentity): string {
 
 /** This user's record of a cluster. Nothing is written until something is noted in it. */
 export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
-  const folder = join(stateFolder(), RECEIPT_FOLDER);
-  const where = join(folder, `${keyOf(cluster)}.json`);
-  const remove = async (): Promise<void> => {
-    await removeFile(where);
-    await removeIfEmpty(folder);
-  };
+  const where = join(stateFolder(), RECEIPT_FOLDER, `${keyOf(cluster)}.json`);
   return Receipt.open(
-    { where, read: () => readText(where), write: (text) => writeAtomically(where, text), remove },
+    {
+      where,
+      read: () => readText(where),
+      write: (text) => writeAtomically(where, text),
+      remove: () => removeRecord(where),
+    },
     cluster,
   );
 }

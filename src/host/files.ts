@@ -1,5 +1,5 @@
-import { chown, lstat, mkdir, readFile, rm, rmdir } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { chown, lstat, mkdir, readdir, readFile, rm, rmdir } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import type { Scope } from '../engine/receipt-format.ts';
 import { doneIf, type Step } from '../engine/step.ts';
@@ -59,6 +59,14 @@ export async function writeAtomically(
 
 export function removeFile(path: string): Promise<void> {
   return rm(path, { force: true });
+}
+
+/** Removes one of Slipway's own records, the drafts of it that killed runs left, and its folder if that is then empty. */
+export async function removeRecord(path: string): Promise<void> {
+  const folder = dirname(path);
+  const names = (await ifPresent(readdir(folder))) ?? [];
+  for (const name of names) if (name.replace(/\.\d+$/, '') === basename(path)) await removeFile(join(folder, name));
+  await removeIfEmpty(folder);
 }
 
 /** Removes a folder only if nothing is in it. */

@@ -28,7 +28,7 @@ export async function summarize(session: Session, target: Target, componentLines
     if (clusterId) say(`Cluster ID: ${clusterId}`);
     say(`Routing: ${describeRouting(routing)}`);
   } else {
-    say(paint('stdout', 'bold', `Ready: ${describeCluster(target)}, with no PipeOps agent.`));
+    say(paint('stdout', 'bold', `Ready: ${describeCluster(target)}, with no PipeOps agent; --agent adds it.`));
   }
   for (const line of componentLines) session.say(line);
   if (!local) return;

@@ -1,11 +1,9 @@
 import { type KeptSet, readKept } from '../../data/kept-store.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
 import { settingsInForce } from '../../distros/k3s/in-force.ts';
-import { DROP_IN } from '../../distros/k3s/layout.ts';
 import { keyOf } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
-import { exists } from '../../host/files.ts';
 import type { Given } from '../../settings/given.ts';
 import { nameOf } from '../../settings/setting.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
@@ -26,8 +24,6 @@ export interface HeldByHost {
   /** What was given, with the distribution's own version variable taken as the version. */
   given: Given;
   before: Given;
-  /** Slipway's marks are on it, whatever the receipt says. */
-  isOurs: boolean;
   /** Data that an uninstall kept, and the settings that come back with it. */
   kept?: { set: KeptSet; settings: Given };
 }
@@ -38,7 +34,7 @@ export async function heldByHost(session: Session, type: DistroType, receipt: Re
   const given = { ...session.given, ...(version && { kubernetesVersion: version }) };
   const set = await readKept(keyOf(receipt.cluster));
   const kept = set && { set, settings: given.fresh ? {} : settingsToResume(set) };
-  if (type !== 'k3s') return { given, before: receipt.settings, isOurs: false, kept };
+  if (type !== 'k3s') return { given, before: receipt.settings, kept };
 
   const inForce = Object.entries(await settingsInForce(session.signal)).filter(([, value]) => value !== undefined);
   const live: Given = Object.fromEntries(inForce);
@@ -54,7 +50,6 @@ export async function heldByHost(session: Session, type: DistroType, receipt: Re
   return {
     given,
     before: { ...receipt.settings, ...(dataDir && { dataDir }), ...live },
-    isOurs: await exists(DROP_IN),
     kept,
   };
 }

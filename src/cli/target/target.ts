@@ -125,7 +125,7 @@ async function openLocal(
     if (checksFollow && facts.runtime?.state !== 'running' && error.code === 'runtime-unreachable') return 'absent';
     throw error;
   });
-  const ours = state === 'absent' || !!receipt.find(MADE_CLUSTER, key) || onHost.isOurs;
+  const ours = state === 'absent' || (await distro.isOurs(site, session.signal));
   const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.offers, ours });
 
   const inCluster =

@@ -27,6 +27,10 @@ export function containerDistro(tool: ClusterTool): Distro {
       // A half-made cluster may answer, but nothing may come to rely on it.
       return found && isHalfMade(site, found) ? 'stopped' : (found?.state ?? 'absent');
     },
+    async isOurs(site, signal) {
+      const found = await tool.find(site, signal);
+      return !found || isOurs(site, found);
+    },
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),

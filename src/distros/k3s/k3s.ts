@@ -3,6 +3,7 @@ import { k3sQuirks } from '../../preflight/k3s-quirks.ts';
 import type { Distro } from '../distro.ts';
 import { ADMIN_KUBECONFIG, binary, installedRole } from './layout.ts';
 import { nodeSteps } from './node-steps.ts';
+import { isOurK3s } from './ownership.ts';
 import { removalSteps } from './removal.ts';
 import { serviceState } from './service.ts';
 
@@ -17,6 +18,8 @@ export const k3s: Distro = {
     if (!role) return 'absent';
     return (await serviceState(role, signal)).active ? 'running' : 'stopped';
   },
+
+  isOurs: isOurK3s,
 
   create: (site) => nodeSteps(site, { role: 'server', ...k3sQuirks(site.facts, site.settings, 'server') }),
 
