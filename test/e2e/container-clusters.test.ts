@@ -4,18 +4,16 @@ import { createArguments } from '../../src/distros/minikube/arguments.ts';
 import { resolveSettings } from '../../src/settings/resolve.ts';
 import { fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
 import { podWithClaim } from '../lab/workloads.ts';
+import { slipwayJson } from './support/slipway.ts';
 
 const user = 'dev';
 const lab = useLab();
 let host: Host;
 
-const BARE = ['--yes', '--no-agent', '--no-ingress', '--no-metrics-server', '--json'];
+const BARE = ['--yes', '--no-agent', '--no-ingress', '--no-metrics-server'];
 const ON_KIND = ['install', '--cluster-type', 'kind', ...BARE];
 
-async function slipway(args: string[], env = {}) {
-  const result = await host.slipway(args, { user, env });
-  return { ...result, ...JSON.parse(result.stdout) };
-}
+const slipway = (args: string[], env = {}) => slipwayJson(host, args, { user, env });
 const containers = () => host.must('docker ps --all --quiet');
 const kubectl = (args: string[], input?: string) => host.kubectl(args, { user, input });
 
@@ -151,7 +149,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(installed.stderr).toContain('not made by Slipway');
       expect(await kubectl(['get', 'nodes', '-l', '!tier', '-o', 'name'])).toBe('node/pipeops-control-plane\n');
 
-      const removed = await slipway(['uninstall', '--force', '--uninstall-cluster', '--json']);
+      const removed = await slipway(['uninstall', '--force', '--uninstall-cluster']);
       expect(removed.code, removed.stderr).toBe(0);
       expect(await host.must('docker ps --quiet')).toBe(theirs);
       await host.must(`${kind} delete cluster`, { user });

@@ -3,6 +3,7 @@ import { parse } from 'yaml';
 import { archiveOf } from '../lab/images/build.ts';
 import { buildImage, fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
 import { podWithClaim } from '../lab/workloads.ts';
+import { changed, succeed } from './support/slipway.ts';
 
 const user = 'dev';
 const KUBECONFIG = '/home/dev/.kube/config';
@@ -49,15 +50,10 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
   const env = { ...VERSIONS, ...(type !== 'kind' && { SLIPWAY_NODE_IMAGE: undefined }) };
   let host: Host;
 
-  async function slipway(...args: string[]) {
-    const { code, stdout, stderr } = await host.slipway([...args, '--json'], { user, env });
-    expect(code, stderr).toBe(0);
-    return { ...JSON.parse(stdout), stderr };
-  }
+  const slipway = (...args: string[]) => succeed(host, args, { user, env });
   const kubectl = (args: string[], input?: string) => host.kubectl(['--context', context, ...args], { user, input });
   const nodes = async () => JSON.parse(await kubectl(['get', 'nodes', '-o', 'json'])).items;
   const isReady = ({ status }) => status.conditions.some(({ type, status }) => type === 'Ready' && status === 'True');
-  const changed = ({ steps }) => steps.filter(({ outcome }) => outcome === 'changed').map(({ id }) => id);
   const ownRegistrations = async () => (await lab.pipeops.connected()).filter(({ name }) => name === key);
 
   async function withoutOurEntry() {

@@ -1,6 +1,6 @@
-import { imagesInArchive } from '../../distros/containers/image-archive.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
+import { readArchive } from '../../host/image-archive.ts';
 import { path } from '../../settings/kinds.ts';
 import type { Session } from '../session.ts';
 import { requireRunning } from '../target/running.ts';
@@ -10,7 +10,7 @@ const IMPORT_WITHIN_MS = 20 * 60_000;
 
 export async function run(session: Session): Promise<void> {
   const archive = path(session.operands[0] ?? '');
-  const images = await imagesInArchive(archive);
+  const images = (await readArchive(archive)).images.map(({ name }) => name);
   const { local } = await findTarget(session);
   if (!local) {
     throw new SlipwayError('no-local-nodes', "That cluster's nodes are not on this host, so no image can be put in.", {

@@ -1,18 +1,10 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { type ExecResult, exec, lastLines } from '../../host/exec.ts';
+import { fullImageName } from '../../host/image-archive.ts';
 import type { Site } from '../distro.ts';
 import { mirrorEndpoint } from './registries.ts';
 import { runtime, runtimeOf } from './runtime.ts';
-
-/** An image's name with its registry and tag written out, as containerd and Podman need it. */
-export function fullImageName(image: string): string {
-  const [first = '', ...rest] = image.split('/');
-  const hasRegistry = rest.length > 0 && /[.:]|^localhost$/.test(first);
-  const [registry, path] = hasRegistry ? [first, rest.join('/')] : ['docker.io', image];
-  const library = registry === 'docker.io' && !path.includes('/') ? 'library/' : '';
-  return `${registry}/${library}${path}${/[:@]/.test(path) ? '' : ':latest'}`;
-}
 
 export async function hasImage({ facts }: Site, image: string, signal: AbortSignal): Promise<boolean> {
   return (await exec([runtimeOf(facts), 'image', 'inspect', '--format', '{{.Id}}', image], { signal })).code === 0;

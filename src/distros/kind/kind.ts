@@ -1,8 +1,8 @@
 import { messageOf } from '../../engine/errors.ts';
 import { log } from '../../engine/log.ts';
 import type { Activity } from '../../engine/step.ts';
+import { fullImageName } from '../../host/image-archive.ts';
 import { containerDistro } from '../containers/container-distro.ts';
-import { fullImageName } from '../containers/node-image.ts';
 import { freeIngressPorts } from '../containers/ports.ts';
 import { asEnvironment, nodeProxy, saveProxy, withoutCredentials } from '../containers/proxy.ts';
 import { digestOf, overruled } from '../containers/record.ts';

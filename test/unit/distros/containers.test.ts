@@ -6,8 +6,6 @@ import { create } from 'tar';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { parse } from 'yaml';
 import { toolFailed } from '../../../src/distros/containers/failures.ts';
-import { imagesInArchive } from '../../../src/distros/containers/image-archive.ts';
-import { fullImageName } from '../../../src/distros/containers/node-image.ts';
 import { nodeProxy, withoutCredentials } from '../../../src/distros/containers/proxy.ts';
 import { isHalfMade, isOurs } from '../../../src/distros/containers/record.ts';
 import { hostsToml } from '../../../src/distros/containers/registries.ts';
@@ -16,6 +14,7 @@ import { kindConfig, nodeImageOf } from '../../../src/distros/kind/config.ts';
 import { minikube } from '../../../src/distros/minikube/minikube.ts';
 import { nodeSize } from '../../../src/distros/minikube/size.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
+import { fullImageName, readArchive } from '../../../src/host/image-archive.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const signal = new AbortController().signal;
@@ -191,6 +190,8 @@ describe('proxies and registries', () => {
 });
 
 describe('image archives', () => {
+  const imagesInArchive = async (path: string) => (await readArchive(path)).images.map(({ name }) => name);
+
   function archive(name: string, content: unknown, gzip = false) {
     const cwd = scratchFolder();
     file(JSON.stringify(content), name, cwd);
@@ -199,9 +200,9 @@ describe('image archives', () => {
   }
 
   test("Docker's and OCI ones give their names", async () => {
-    expect(await imagesInArchive(archive('manifest.json', [{ RepoTags: ['app:1'] }], true))).toEqual([
-      'docker.io/library/app:1',
-    ]);
+    expect(
+      await imagesInArchive(archive('manifest.json', [{ Config: 'config.json', RepoTags: ['app:1'] }], true)),
+    ).toEqual(['docker.io/library/app:1']);
     const index = { manifests: [{ annotations: { 'io.containerd.image.name': 'ghcr.io/team/app:2' } }] };
     expect(await imagesInArchive(archive('index.json', index))).toEqual(['ghcr.io/team/app:2']);
   });
@@ -210,7 +211,7 @@ describe('image archives', () => {
     [() => '/no/such.tar', /does not exist/],
     [() => file('FROM scratch'), /as an image archive/],
     [() => archive('notes.json', {}), /neither a manifest/],
-    [() => archive('manifest.json', [{ RepoTags: null }]), /has a name/],
+    [() => archive('manifest.json', [{ Config: 'config.json', RepoTags: null }]), /has a name/],
   ])('anything else is refused: %#', (path, message) => expect(imagesInArchive(path())).rejects.toThrow(message));
 });
 
