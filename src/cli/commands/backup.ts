@@ -11,7 +11,7 @@ import { findTarget, type Target } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
   const target = await findTarget(session);
-  const { settings, receipt } = target;
+  const { settings } = target;
   const { withVolumes, dryRun, yes, force } = settings;
   const { path, owner } = await outputFile(settings, 'backup');
   if (!(await serverWithData(target))) acceptAgentOnly(session, target);
@@ -39,8 +39,7 @@ export async function run(session: Session): Promise<void> {
       },
     },
   ];
-  // Without the host's receipt, so that a backup leaves no record where there was none.
-  await session.run(plan, receipt.state === 'read' ? { receipt } : {});
+  await session.run(plan);
   if (!backup) return session.say('\nThis was a dry run: nothing was changed.');
 
   const { k3s, identity } = backup;

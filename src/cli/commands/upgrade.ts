@@ -77,7 +77,12 @@ export async function run(session: Session): Promise<void> {
     backup,
     k3s: site && { from: running, to: settings.kubernetesVersion },
   });
-  await session.run(plan, { receipt, cluster });
+  const { steps, failures } = await session.attempt(plan, { receipt, cluster });
+  if (failures[0]) {
+    if (steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed') && backup)
+      session.warn(`To go back to k3s ${running}, run \`slipway restore ${backup}\`.`);
+    throw failures[0].error;
+  }
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
   if (nodeAlone) session.say(`\nThe node ${settings.nodeName} is Ready on k3s ${settings.kubernetesVersion}.`);
   else await summarize(session, target, await prepared.summary());
@@ -140,6 +145,8 @@ function withBackup(plan: Step[], target: Target, path: string): Step[] {
     ...target,
     settings: resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.before }),
   };
+  // A dry run calls every step planned that waits for a planned one.
+  if (target.settings.dryRun) return [backupStep(inForce, path), ...plan];
   return [
     backupStep(inForce, path),
     ...plan.flatMap((step) => (step.id === K3S_FETCHED ? step : after([BACKED_UP], [step]))),

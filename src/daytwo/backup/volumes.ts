@@ -1,5 +1,5 @@
 import { open, readdir, rename } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { Site } from '../../distros/distro.ts';
 import type { K3sOptions } from '../../distros/k3s/in-force.ts';
 import { run } from '../../host/exec.ts';
@@ -39,6 +39,7 @@ export async function packVolumes(folder: string, file: string, signal: AbortSig
 /** Beside the volumes, so that a full disk shows before anything is replaced, and each then moves in by a rename. */
 export async function unpackVolumes(file: string, folder: string, signal: AbortSignal): Promise<void> {
   await dropUnpacked(folder);
+  await makeFolder(dirname(folder));
   await makeFolder(join(folder, UNPACKING), { mode: 0o700 });
   await run([...(await tar(signal)), '-x', '-p', '-f', file, '-C', join(folder, UNPACKING)], { signal });
 }
