@@ -49,6 +49,8 @@ export type AgentSpec = Pick<
   ca?: string;
   /** The cluster has a public load balancer, so traffic need not go through the tunnel. */
   isPublic?: boolean;
+  /** No registry can be reached, so even `latest` is taken from the node. */
+  offline?: boolean;
   build?: Build;
   carried?: Carried;
 };
@@ -127,7 +129,7 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
   const container = {
     name: 'agent',
     image,
-    imagePullPolicy: isLatest(image) ? 'Always' : 'IfNotPresent',
+    imagePullPolicy: isLatest(image) && !spec.offline ? 'Always' : 'IfNotPresent',
     args: [`--config=${CONFIG_FOLDER}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
     envFrom: [{ secretRef: { name: AGENT_CONFIG } }],
     env: [

@@ -131,8 +131,19 @@ export function specOf({
   ingressSync,
   autoInstall,
   token,
+  offline,
 }: Settings): AgentSpec {
-  return { namespace, clusterName, apiUrl, agentImage, logLevel, ingressSync, autoInstall, token: token ?? '' };
+  return {
+    namespace,
+    clusterName,
+    apiUrl,
+    agentImage,
+    logLevel,
+    ingressSync,
+    autoInstall,
+    offline,
+    token: token ?? '',
+  };
 }
 
 export function trustedCa({ caFile, unset }: Settings, live: LiveAgent = {}): string | undefined {

@@ -15,7 +15,8 @@ export async function movedBuild(
   { cluster, settings, before, answers }: Target,
 ): Promise<{ digest: string; change: string } | undefined> {
   const image = settings.agentImage;
-  if (!settings.agent || !answers || !isLatest(image) || before.agentImage !== image) return undefined;
+  if (!settings.agent || settings.offline || !answers || !isLatest(image) || before.agentImage !== image)
+    return undefined;
   const kube = await cluster.kube(session.signal);
   const { deployment } = await readAgent(kube, settings.namespace);
   const pod = deployment && (await agentPod(kube, deployment));
