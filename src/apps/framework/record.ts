@@ -32,8 +32,8 @@ export function recorded(receipt: Receipt, kind: RecordKind): (AppDetails & { na
 
 /** What the cluster remembers of one app: a line in its receipt, and a Secret for what may not be seen. */
 export class AppRecord {
-  /** What this run's parts want. Whatever else is in the inventory is left over from an earlier one. */
-  private readonly wanted = new Set<string>();
+  /** What this run wants, with the part that does. Whatever else is in the inventory is left over from an earlier one. */
+  private readonly wanted = new Map<string, string>();
 
   private constructor(
     readonly name: string,
@@ -95,9 +95,18 @@ export class AppRecord {
 
   /** Says that a part wants these, and tells whether the inventory has them already. It writes nothing. */
   claim(entries: Entry[]): boolean {
-    for (const entry of entries) this.wanted.add(keyOf(entry));
+    for (const entry of entries) this.wanted.set(keyOf(entry), entry.part);
     const known = new Map(this.details.inventory.map((entry) => [keyOf(entry), entry]));
     return entries.every((entry) => isDeepStrictEqual(known.get(keyOf(entry)), asJson(entry)));
+  }
+
+  /** The part of this run that has claimed it. */
+  claimant(entry: Entry): string | undefined {
+    return this.wanted.get(keyOf(entry));
+  }
+
+  lists(entry: Entry): boolean {
+    return this.details.inventory.some((each) => keyOf(each) === keyOf(entry));
   }
 
   /** Puts things in the inventory. Call it before making them. */

@@ -117,7 +117,12 @@ function describeIssue(issues: z.core.$ZodIssue[]): [Path, string] {
     case 'invalid_type':
       return [at, issue.input === undefined ? 'is missing.' : `must be ${NOUNS[issue.expected] ?? 'a whole number'}.`];
     case 'invalid_value':
-      return [at, `must be one of ${issue.values.join(', ')}.`];
+      return [
+        at,
+        issue.values[1]
+          ? `must be one of ${issue.values.join(', ')}.`
+          : `must be the number ${String(issue.values[0])}.`,
+      ];
     case 'too_small':
       return [at, 'is empty.'];
     case 'invalid_key':

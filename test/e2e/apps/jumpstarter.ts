@@ -66,7 +66,7 @@ export function jumpstarterTests(bench: Bench) {
       'app install jumpstarter --set issuer=corp --set issuer-kind=clusterissuer --set expose= --set ingress-class=nginx'.split(
         ' ',
       ),
-      { user: 'guest', env: {} },
+      { user: 'guest' },
     );
     await running.waitForText('The certificate issuer is not ready (IssuerReady)');
     await running.signal('SIGINT');

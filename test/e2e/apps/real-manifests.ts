@@ -1,6 +1,6 @@
 import { beforeEach, expect, test } from 'vitest';
 import { parseAllDocuments, stringify } from 'yaml';
-import { toYaml } from '../../lab/apps/manifests.ts';
+import { toYaml, traefikCrd } from '../../lab/apps/manifests.ts';
 import { publishJumpstarter, publishKleym } from '../../lab/apps/publish.ts';
 import { fullRun, waitFor } from '../../lab/index.ts';
 import { type Bench, containerOf, NO_REAL_MANIFESTS, realManifest } from './bench.ts';
@@ -79,12 +79,11 @@ export function realManifestTests(bench: Bench) {
   test.for(fullRun ? ['v0.8.1', 'v0.9.0'] : ['v0.8.1'])(
     'Jumpstarter %s installs, takes every variant, reruns and uninstalls',
     async (version) => {
+      await bench.apply(toYaml([traefikCrd]));
       await publishJumpstarter(bench.lab, version, realManifest(`jumpstarter/operator-installer-${version}.yaml`));
       await bench.host.must('rm -rf /home/guest/.cache/slipway/downloads/*/operator-installer.yaml*');
       const operator = '-n jumpstarter-operator-system deployment/jumpstarter-operator-controller-manager';
-      await app(
-        `install jumpstarter ${DOMAIN} --set version=${version} --set cert-manager=false --set expose=traefik --skip-check jumpstarter.passthrough`,
-      );
+      await app(`install jumpstarter ${DOMAIN} --set version=${version} --set cert-manager=false --set expose=traefik`);
       expect(containerOf(await get(operator)).image).toBe(
         `quay.io/jumpstarter-dev/jumpstarter-operator:${version.slice(1)}`,
       );

@@ -13,7 +13,10 @@ export function crd(name: string, kind: string, version: string, { scope = 'Name
   return {
     apiVersion: 'apiextensions.k8s.io/v1',
     kind: 'CustomResourceDefinition',
-    metadata: { name },
+    metadata: {
+      name,
+      annotations: name.endsWith('.k8s.io') ? { 'api-approved.kubernetes.io': 'unapproved, a stand-in' } : {},
+    },
     spec: { group: group.join('.'), scope, names: { kind, plural }, versions },
   };
 }

@@ -3,6 +3,7 @@ import { doneIf } from '../../../engine/step.ts';
 import { applyAll, isCurrent, sideBySide } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { describe, type KubeObject, named } from '../../../kube/objects.ts';
+import { withoutPulls } from '../../../kube/pull-policy.ts';
 import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
 import { waitUntilGone } from '../../../kube/watch.ts';
@@ -14,6 +15,9 @@ import { type ManifestSource, namespaceOf, needsNetwork, objectsOf, type Source 
 
 /** Nobody has these to themselves, so one that is there already is used, and never becomes the app's. */
 const SHARED_KINDS = [NAMESPACES.kind, CRDS.kind];
+
+/** In the inventory, the part of a namespace that was made only because objects lie in it. */
+const IMPLIED = '(namespace)';
 
 type ObjectsSpec = { objects: KubeObject[]; namespace?: string };
 
@@ -66,11 +70,19 @@ interface Survey {
 
 async function survey(part: string, source: Source, context: ActionContext): Promise<Survey> {
   const { kube, record, settings } = context;
-  const objects = await placed(kube, await loadOnce(source, context), namespaceOf(source));
+  const namespace = namespaceOf(source);
+  const listed = await placed(kube, await loadOnce(source, context), namespace);
+  const isListed = listed.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
+  const implied = namespace && !isListed ? named(NAMESPACES, namespace) : undefined;
+  const objects = implied ? [implied, ...listed] : listed;
   const found: Survey = { objects, stale: [], leaving: [], entries: [] };
   const lives = await sideBySide(objects, (object) => kube.read(object));
   const wanted = objects.flatMap((object, index) => {
     const live = lives[index];
+    const entry = entryOf(object === implied ? IMPLIED : part, object);
+    // Two parts that each applied their own form of one namespace or CRD would undo each other on every run.
+    if (object === implied && live && !live.metadata.deletionTimestamp && record.lists(entry)) return [];
+    if (SHARED_KINDS.includes(object.kind) && ![undefined, IMPLIED, part].includes(record.claimant(entry))) return [];
     if (live?.metadata.deletionTimestamp) found.leaving.push(live);
     const isForeign = !!live && !live.metadata.deletionTimestamp && !isOwned(live, record.owner);
     if (isForeign && SHARED_KINDS.includes(object.kind)) {
@@ -79,7 +91,7 @@ async function survey(part: string, source: Source, context: ActionContext): Pro
       return object.kind === CRDS.kind && !isKeptUp ? [{ object, live }] : [];
     }
     if (isForeign && !settings.adopt) throw notOurs(live);
-    found.entries.push(entryOf(part, object));
+    found.entries.push(entry);
     return [{ object: labelled(object, record.owner), live }];
   });
   const current = await sideBySide(wanted, ({ object, live }) => isCurrent(kube, object, live));
@@ -93,19 +105,17 @@ async function loadOnce(source: Source, context: ActionContext): Promise<KubeObj
   const key = JSON.stringify(source);
   const objects = loaded.get(key) ?? (await objectsOf(source, context.settings, context));
   loaded.set(key, objects);
-  return objects;
+  return context.settings.offline ? withoutPulls(objects) : objects;
 }
 
-/** Gives a namespace to just those objects whose kind has one, and adds that namespace itself. */
+/** Gives a namespace to just those objects whose kind has one. */
 async function placed(kube: Kube, objects: KubeObject[], namespace: string | undefined): Promise<KubeObject[]> {
-  const isListed = objects.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
-  const all = namespace && !isListed ? [named(NAMESPACES, namespace), ...objects] : objects;
   const scopeByCrd = ({ apiVersion, kind }: KubeObject): boolean | undefined => {
     const specs = objects.filter((each) => each.kind === CRDS.kind).map(({ spec }) => spec as CrdSpec);
     const spec = specs.find(({ group, names }) => names.kind === kind && apiVersion.startsWith(`${group}/`));
     return spec && spec.scope === 'Namespaced';
   };
-  return sideBySide(all, async ({ status: _status, ...object }) => {
+  return sideBySide(objects, async ({ status: _status, ...object }) => {
     const namespaced = scopeByCrd(object) ?? (await kube.endpoint(object))?.namespaced ?? true;
     const within = namespaced ? object.metadata.namespace || namespace || 'default' : undefined;
     return { ...object, metadata: { ...object.metadata, namespace: within, creationTimestamp: undefined } };

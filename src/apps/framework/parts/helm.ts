@@ -5,7 +5,7 @@ import { RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
 import { findRelease, manifestOf } from '../../../kube/helm/store.ts';
 import { CRDS } from '../../../kube/resources.ts';
 import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
-import { entryOf, holdsData, keyOf, releaseEntry } from '../inventory.ts';
+import { entryOf, holdsData, releaseEntry } from '../inventory.ts';
 import { applyObjects } from './apply.ts';
 
 /** Installs or upgrades a release with the real Helm, and waits until it runs. Values never reach a command line. */
@@ -20,8 +20,7 @@ export function helm(spec: ActionName & { release: Omit<Release, 'scope'> }): Ac
     async inspect(context) {
       const { kube, record, settings } = context;
       const isTracked = record.claim([entry]);
-      const isKnown = record.details.inventory.some((each) => keyOf(each) === keyOf(entry));
-      if (!isKnown && !settings.adopt && (await findRelease(kube, release))?.scope) {
+      if (!record.lists(entry) && !settings.adopt && (await findRelease(kube, release))?.scope) {
         const message = `Slipway installed the Helm release ${release.namespace}/${release.name} for something else.`;
         throw new SlipwayError('app-object-not-ours', message, {
           fix: 'Give this one another name or namespace, or give --adopt to take that one over.',
