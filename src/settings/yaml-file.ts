@@ -1,4 +1,4 @@
-import { type Document, LineCounter, parseDocument } from 'yaml';
+import { type Document, isMap, LineCounter, parseDocument } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import { LIMITS, readUserFile } from './input.ts';
 
@@ -54,8 +54,10 @@ export function readYamlMap(
   return { ...file, data: data as Record<string, unknown> };
 }
 
-/** Where the value is, or the nearest thing that holds it. */
+/** Where the key or item is, or the nearest thing that holds it. */
 function offsetOf(document: Document, path: PropertyKey[]): number {
-  const node = document.getIn(path, true) as { range?: number[] } | undefined;
+  const holder = document.getIn(path.slice(0, -1), true);
+  const key = isMap(holder) && holder.items.find((pair) => String(pair.key) === String(path.at(-1)))?.key;
+  const node = (key || document.getIn(path, true)) as { range?: number[] } | undefined;
   return node?.range?.[0] ?? (path.length > 0 ? offsetOf(document, path.slice(0, -1)) : 0);
 }

@@ -10,6 +10,7 @@ import { findRelease } from '../../kube/helm/store.ts';
 import { named } from '../../kube/objects.ts';
 import { SERVICES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
+import { recorded } from '../framework/record.ts';
 import { STACK } from '../monitoring/names.ts';
 import { ensureGrafanaPassword, hasGrafanaPassword, rescueGrafanaPassword } from '../monitoring/password.ts';
 import { capacityOf, chooseSize } from '../monitoring/sizes.ts';
@@ -101,6 +102,10 @@ export function turnOffStep(component: Component, namespace: string, cluster: Cl
     async inspect(context) {
       const state = await removal.inspect(context);
       if (state !== 'needed' || component.name !== 'cert-manager') return state;
+      const app = recorded(await cluster.receipt(), 'app').find(
+        (each) => each.state !== 'removed' && each.prerequisites.includes(component.name),
+      );
+      if (app) return { skip: `${app.name} needs it` };
       const [inUse] = await (await cluster.kube(context.signal)).list(CERTIFICATES);
       return inUse ? { skip: 'Certificates in the cluster still need it' } : state;
     },

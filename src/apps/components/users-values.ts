@@ -61,7 +61,7 @@ function valuesSecret({ name, namespace }: ReleaseName): KubeObject {
   return named(SECRETS, `slipway-values-${name}`, namespace);
 }
 
-function readValuesFile(path: string): Values {
+export function readValuesFile(path: string): Values {
   // This reports faults by line and enforces the limits, but reads `no` as a word where Helm reads false.
   readYamlMap(path, 'values file');
   const [values] = parseDocuments(readUserFile(path, 'values file'));

@@ -1,20 +1,12 @@
-import { parseDocuments } from '../../kube/helm/manifest.ts';
-import { type Chart, isMap, type Values } from '../../kube/helm/release.ts';
-import { readUserFile } from '../../settings/input.ts';
+import type { Chart, Values } from '../../kube/helm/release.ts';
 import { InvalidValue, type Kind, matching, path } from '../../settings/kinds.ts';
-import { readYamlMap } from '../../settings/yaml-file.ts';
+import { readValuesFile } from '../components/users-values.ts';
 
 /** Text of any number of lines, such as a key in PEM form. */
 export const lines: Kind<string> = (value) => value.replaceAll('\r\n', '\n');
 
 /** The path of a YAML file, whose content becomes the value, so that a rerun needs no file. */
-export const yamlFile: Kind<Values> = (value) => {
-  const file = path(value);
-  // This reports faults by line and enforces the limits, but reads `no` as a word where Kubernetes reads false.
-  readYamlMap(file, 'values file');
-  const [content] = parseDocuments(readUserFile(file, 'values file'));
-  return isMap(content) ? content : {};
-};
+export const yamlFile: Kind<Values> = (value) => readValuesFile(path(value));
 
 export const gitRef: Kind<string> = matching(/^(?!.*\.\.)\w[\w.+/-]*$/, 'a branch, a tag or a commit');
 
