@@ -25,7 +25,7 @@ const lab = useLab(async (lab) => {
 });
 
 const kubectl = (...args: string[]) => cluster.kubectl(args);
-const imagesOn = (node: Host, namespace = 'k8s.io') => node.must(`ctr -n ${namespace} images ls -q`);
+const imagesOn = (node: Host, namespace = 'k8s.io') => node.must(`k3s ctr -n ${namespace} images ls -q`);
 
 describe('image stage', () => {
   const NAMES = ['nvke.local/one:1', 'nvke.local/two:1'];

@@ -4,8 +4,11 @@ import type { Activity } from '../../engine/step.ts';
 import type { Archive } from '../../host/image-archive.ts';
 import type { SshHost, SshTarget } from '../../host/ssh.ts';
 
+/** sudo's PATH may lack /usr/local/bin, and beside k3s the usual socket is Docker's, which the kubelet never asks. */
+const CTR = `PATH=$PATH:/usr/local/bin socket=/run/k3s/containerd/containerd.sock
+[ ! -S "$socket" ] || export CONTAINERD_ADDRESS="$socket"; exec ctr "$@"`;
 /** The only containerd namespace that the kubelet looks in. */
-const IMAGES = ['ctr', '--namespace=k8s.io', 'images'];
+const IMAGES = ['sh', '-c', CTR, 'ctr', '--namespace=k8s.io', 'images'];
 const ARCHITECTURES: Record<string, string> = { x86_64: 'amd64', aarch64: 'arm64' };
 
 /** `[user@]host[:port]`, with the user and the key that hold for all nodes. */

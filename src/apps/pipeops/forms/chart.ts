@@ -30,7 +30,7 @@ export function isOurChart(deployment: Deployment | undefined): boolean {
   return !!deployment?.metadata.annotations?.['meta.helm.sh/release-name'] && !!revisionOf(deployment);
 }
 
-function vendorsChart(release: string): Chart {
+export function vendorsChart(release: string): Chart {
   return { repository: REPOSITORY, name: AGENT, version: release === 'latest' ? undefined : release.slice(1) };
 }
 
