@@ -134,6 +134,7 @@ describe('app install nvke', () => {
     const { steps } = await succeed(host, [...FIRST, '--dry-run'], { env });
     expect(steps.filter(({ outcome }) => outcome !== 'planned')).toEqual([]);
     expect(await calls()).toEqual([]);
+    expect((await slipwayJson(host, ['app', 'render', 'nvke'])).error.code).toBe('app-not-renderable');
 
     await host.write('/srv/nvke/fault', 'site');
     const result = await slipwayJson(host, FIRST, { env });
@@ -251,6 +252,8 @@ describe('app install nvke', () => {
 
   test.runIf(fullRun)("SPIRE's checksum mismatch is explained", async () => {
     expect((await withValues('spire', 'foreignAttestor: true', ...set('nodes='))).error.code).toBe('nvke-architecture');
+    // Helm never removes what only a failed revision had.
+    await kubectl('-n', 'spire-server', 'delete', 'deployment', 'spire-server');
   });
 
   test('a password that gets past the check is found in the log of the schema job', async () => {

@@ -1,6 +1,7 @@
 import { warn } from '../../engine/findings.ts';
 import { suggest } from '../../settings/input.ts';
 import { badInput, check, checkClusterAdmin, defineApp } from '../framework/index.ts';
+import { notRenderable } from '../render/tool.ts';
 import { admitNetworks, NODE_PORT, probeApi, registerSite, verifyProviders } from './api.ts';
 import { siteFindings } from './checks.ts';
 import { installClusterApi, patchClusterApi, workloadClusterFinding } from './cluster-api.ts';
@@ -13,6 +14,15 @@ export const NVKE = defineApp({
   name: 'nvke',
   summary: "NVIDIA's NVKE management plane, on a cluster that nvkectl formed",
   inputs: INPUTS,
+
+  requires(_, purpose) {
+    if (purpose === 'install') return [];
+    // Before any input is asked for in vain.
+    throw notRenderable(
+      "nvke is installed by the vendor's scripts, so it can be neither rendered nor bundled.",
+      'Run `slipway app install nvke` on the host of the bootstrap.',
+    );
+  },
 
   validate(values, before) {
     if (values.admit.length === 0) throw badInput('admit names no network, and an empty rule would admit everyone.');
