@@ -2,6 +2,14 @@
 {{- $name := printf "%s-grafana" .Release.Name }}
 {{- $self := dict "root" . "name" $name }}
 {{ include "service" (merge (dict "portName" "http-web" "port" $grafana.service.port "target" 3000) $self) }}
+{{- if not $grafana.admin.existingSecret }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+stringData: {admin-user: admin, admin-password: {{ randAlphaNum 20 | quote }}}
+{{- end }}
 {{- if $grafana.persistence.enabled }}
 ---
 apiVersion: v1
