@@ -1,6 +1,7 @@
 import { JOIN_SETTINGS } from '../settings/table/join.ts';
 import { REMOVAL_SETTINGS } from '../settings/table/removal.ts';
 import { keysOf } from '../settings/table.ts';
+import { BUNDLE_COMMANDS } from './bundle/commands.ts';
 import type { Command } from './command.ts';
 import { DAY_TWO_COMMANDS } from './daytwo/commands.ts';
 import { FLEET_COMMANDS } from './fleet/commands.ts';
@@ -66,6 +67,7 @@ export const COMMANDS: Command[] = [
     load: () => import('./commands/status.ts'),
   },
   ...DAY_TWO_COMMANDS,
+  ...BUNDLE_COMMANDS,
   {
     name: 'uninstall',
     summary: 'Remove the agent and monitoring, or the cluster too',

@@ -31,5 +31,7 @@ export const INSTALLATION: SettingKey[] = [
   ...TARGET,
   'skipCheck',
   'online',
+  'bundle',
+  'offline',
   'unset',
 ];

@@ -1,8 +1,9 @@
 import { buildLab, startLab } from '../lab/lab.ts';
+import { bundle } from './bundle.ts';
 import { agent, apply, kind } from './cluster.ts';
 import { detect, download } from './host.ts';
 
-const CASES = { detect, agent, kind, download, apply };
+const CASES = { detect, agent, kind, download, bundle, apply };
 
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
 if (asked.some((name) => !(name in CASES))) {

@@ -1,4 +1,5 @@
 import { planComponents } from '../../apps/components.ts';
+import { takeBundle } from '../bundle/take.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describePlan } from '../install/overview.ts';
 import { checkTarget, permittedFixes, requirePassed } from '../install/preflight.ts';
@@ -7,8 +8,10 @@ import type { Session } from '../session.ts';
 export async function run(session: Session): Promise<void> {
   const { fix, dryRun, yes, online } = session.settings;
   if (!fix) session.readOnly();
+  const bundle = await takeBundle(session);
   const target = await chooseTarget(session, { changes: fix && !dryRun });
   const { cluster, settings, receipt, local } = target;
+  await bundle.fit(target);
   const [checked, components] = await Promise.all([
     checkTarget(session, target, online),
     planComponents(cluster, settings, target.answers ? undefined : local?.site.facts, session.signal),

@@ -1,5 +1,6 @@
 import { usageError } from '../../engine/errors.ts';
 import type { AppsWithInstall } from '../apps/with-install.ts';
+import { takeBundle } from '../bundle/take.ts';
 import { installOnHost } from '../forms/on-host.ts';
 import { keepOneAgent, leaveHost } from '../forms/switching.ts';
 import { chooseTarget } from '../install/choose-target.ts';
@@ -12,7 +13,8 @@ import type { Target } from '../target/target.ts';
 export async function run(session: Session): Promise<void> {
   if (session.settings.nodeType === 'agent') return (await import('./join-worker.ts')).run(session);
   const apps = await appsOf(session);
-  if (!apps && (await installOnHost(session))) return;
+  const bundle = await takeBundle(session);
+  if (!apps && !session.settings.bundle && (await installOnHost(session))) return;
   const leaving = await leaveHost(session);
   const chosen = await chooseTarget(session, { changes: !session.settings.dryRun });
   // Of a k3s that someone else set up, nothing but the cluster itself knows the agent's settings.
@@ -28,8 +30,9 @@ export async function run(session: Session): Promise<void> {
   }
   keepK3sVersion(session, target);
   await keepOneAgent(session, target);
+  await bundle.fit(target);
   const prepared = await prepareInstall(session, target);
-  const plan = [...prepared.plan, ...leaving];
+  const plan = bundle.into([...prepared.plan, ...leaving], local?.site);
   await apps?.check(target, plan);
   const isFirst = target.before.agent === undefined;
   const overview = isFirst || settings.dryRun ? describeSettings(target) : undefined;

@@ -16,6 +16,7 @@ import { after, type Step } from '../../engine/step.ts';
 import { CLUSTER_READY } from '../../kube/cluster.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
+import { takeBundle } from '../bundle/take.ts';
 import { movedBuild } from '../daytwo/agent-build.ts';
 import { settleK3sVersion } from '../daytwo/k3s-version.ts';
 import { upgradeOnHost } from '../forms/on-host.ts';
@@ -40,7 +41,9 @@ const HARMLESS = [
 export async function run(session: Session): Promise<void> {
   // The vendor's -f answers the question, but it is no consent to changing the host, as --yes is.
   const asks = session.interactive && !session.settings.yes && !session.settings.force;
-  if (!session.settings.k3sOnly && (await upgradeOnHost(session, session.settings.agentVersion))) return;
+  const bundle = await takeBundle(session);
+  const isOfCluster = session.settings.k3sOnly || session.settings.bundle;
+  if (!isOfCluster && (await upgradeOnHost(session, session.settings.agentVersion))) return;
   const found = await findTarget(session);
   requireInstalled(found);
   const target = await awaken(session, found);
@@ -54,6 +57,7 @@ export async function run(session: Session): Promise<void> {
   const nodeAlone = site && (role === 'worker' || settings.k3sOnly) ? site : undefined;
   const moved = nodeAlone ? undefined : await movedBuild(session, target);
   settings.agentDigest = moved?.digest;
+  if (!nodeAlone) await bundle.fit(target);
   const prepared = nodeAlone ? await prepareNode(session, nodeAlone, role) : await prepareInstall(session, target);
   let plan = site ? withK3s(prepared.plan, site, role, running) : prepared.plan;
 
@@ -62,7 +66,7 @@ export async function run(session: Session): Promise<void> {
     : { settings, before: { ...target.before, ...(running && { kubernetesVersion: running }) } };
   for (const text of [describeChanges(changes), moved && `${settings.agentImage} has moved: ${moved.change}`])
     if (text) session.note(`\n${text}\n`);
-  const preview = await session.preview(plan, { receipt });
+  const preview = await session.preview(bundle.into(plan, site), { receipt });
   const changing = preview.some(({ id, outcome }) => outcome === 'planned' && !HARMLESS.includes(id));
   const backup =
     changing && settings.backup && !(site && role === 'worker') ? automaticBackupPath(receipt, running) : undefined;
@@ -77,7 +81,7 @@ export async function run(session: Session): Promise<void> {
     backup,
     k3s: site && { from: running, to: settings.kubernetesVersion },
   });
-  const { steps, failures } = await session.attempt(plan, { receipt, cluster });
+  const { steps, failures } = await session.attempt(bundle.into(plan, site), { receipt, cluster });
   if (failures[0]) {
     if (steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed') && backup)
       session.warn(`To go back to k3s ${running}, run \`slipway restore ${backup}\`.`);

@@ -29,7 +29,7 @@ export async function prepareInstall(session: Session, target: Target): Promise<
   const isNew = local?.state === 'absent';
   const capacity = target.answers ? undefined : local?.site.facts;
   const [checked, components, adoption] = await Promise.all([
-    checkTarget(session, target, settings.online || (isNew && !settings.dryRun)),
+    checkTarget(session, target, settings.online || (isNew && !settings.dryRun && !settings.bundle)),
     planComponents(cluster, settings, capacity, session.signal),
     adoptionFindings(target, session.signal),
   ]);

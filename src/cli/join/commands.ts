@@ -18,6 +18,7 @@ const JOINING: SettingKey[] = [
   'fresh',
   'skipCheck',
   'online',
+  'bundle',
   'unset',
   ...DOWNLOADS,
   ...CHANGING,

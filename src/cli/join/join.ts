@@ -14,6 +14,7 @@ import { gatherFacts } from '../../host/facts/gather.ts';
 import { commandStep } from '../../host/own-command.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
+import { takeBundle } from '../bundle/take.ts';
 import { requireRoot } from '../elevate.ts';
 import { describePlan } from '../install/overview.ts';
 import { permittedFixes, requirePassed } from '../install/preflight.ts';
@@ -29,6 +30,7 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
   const present = !!installedRole();
   if (process.platform === 'linux' && (present || !session.settings.dryRun))
     await requireRoot(session, 'k3s needs root');
+  const bundle = await takeBundle(session);
   await session.lock();
 
   const receipt = await openRecord({ type: 'k3s', name: 'k3s', role });
@@ -48,12 +50,13 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
   const fixes = permittedFixes(session, checked);
   requirePassed(checked, fixes);
 
-  const plan = [
+  const steps = [
     ...fixes,
     ...after(['fix.*', 'data.set-aside'], joinSteps(site, role, admitted.admission)),
     ...(kept && !(present && settings.fresh) ? [keptDataStep(kept.set, settings.fresh)] : []),
     ...after([NODE_JOINED], commandStep(facts.user)),
   ];
+  const plan = bundle.into(steps, site);
   const { nodeName, nodeIp, server, kubernetesVersion, yes, dryRun } = settings;
   if (admitted.admission) {
     session.note(`\nJoining ${server} as the ${role} ${nodeName} at ${nodeIp}, with k3s ${kubernetesVersion}.\n`);

@@ -11,7 +11,10 @@ export function scriptEnvironment({ settings }: Site): Record<string, string | u
   const inherited = Object.keys(process.env).filter((name) =>
     /^(INSTALL_|UNINSTALL_|KILLALL_)?K3S_|_proxy$/i.test(name),
   );
-  const cleared = Object.fromEntries(inherited.map((name) => [name, undefined]));
+  const cleared = {
+    ...Object.fromEntries(inherited.map((name) => [name, undefined])),
+    ...(settings.bundle && { INSTALL_K3S_SKIP_SELINUX_RPM: 'true' }),
+  };
   const proxies = Object.fromEntries(
     Object.entries(proxyEnvironment()).map(([name, value]) => [name.toUpperCase(), value]),
   );

@@ -1,0 +1,59 @@
+import { releasesFor } from '../apps/components.ts';
+import type { App } from '../apps/framework/app.ts';
+import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
+import type { Values } from '../apps/framework/inputs.ts';
+import { chooseValues } from '../apps/framework/resolve.ts';
+import { remoteOf, type Source } from '../apps/framework/sources.ts';
+import { vendorsChart } from '../apps/pipeops/forms/chart.ts';
+import { releaseOf } from '../apps/pipeops/forms/release.ts';
+import { withReferences } from '../apps/render/references.ts';
+import { k3s } from '../distros/k3s/k3s.ts';
+import { usageError } from '../engine/errors.ts';
+import type { Chart, Release } from '../kube/helm/release.ts';
+import type { Settings } from '../settings/table.ts';
+
+/** The releases of monitoring and the essentials on k3s. The size changes none of their charts or images. */
+export function componentsFor(settings: Settings, ours = true): Release[] {
+  return releasesFor(settings, { ...k3s.offers, ours }, 'small');
+}
+
+export function agentChartFor(settings: Settings): Chart | undefined {
+  return settings.agent && settings.agentVia === 'helm' ? vendorsChart(releaseOf(settings)) : undefined;
+}
+
+/** All that an install with these settings and apps would download, beside k3s. It contacts nothing. */
+export async function contentsFor(settings: Settings, apps: { app: App; given: Values }[]): Promise<Artifacts> {
+  const releases = componentsFor(settings);
+  const own: Artifacts = {
+    manifests: [],
+    charts: [...releases.map(({ chart }) => chart), ...[agentChartFor(settings) ?? []].flat()],
+    tools: ['helm'],
+    sources: releases.map((release): Source => ({ kind: 'helm', release })),
+  };
+  const all = [own];
+  for (const { app, given } of apps) {
+    if (app.name === 'nvke') {
+      const message = "A bundle cannot hold nvke, whose vendor's scripts download as they run.";
+      throw usageError('bundle-unsuitable', message, 'Leave that --app out.');
+    }
+    // No secret is needed to tell what an app downloads.
+    const found = artifacts(app, await chooseValues(app, { given: withReferences(app, given) }, 'render'), settings);
+    for (const source of found.sources) requireArchive(app, source);
+    all.push(found);
+  }
+  return {
+    manifests: all.flatMap(({ manifests }) => manifests),
+    charts: all.flatMap(({ charts }) => charts),
+    tools: [...new Set(all.flatMap(({ tools }) => tools))],
+    sources: all.flatMap(({ sources }) => sources),
+  };
+}
+
+function requireArchive({ name }: App, source: Source): void {
+  if (source.kind !== 'kustomize' || !source.git || remoteOf(source)) return;
+  throw usageError(
+    'bundle-unsuitable',
+    `${name} builds from ${source.git.repository}, which only git can fetch, so a bundle cannot hold it.`,
+    'Check that repository out beside the recipe, and name the folder.',
+  );
+}

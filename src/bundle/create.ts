@@ -1,0 +1,174 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import pLimit from 'p-limit';
+import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
+import { objectsOf } from '../apps/framework/sources.ts';
+import { releaseOf } from '../apps/pipeops/forms/release.ts';
+import { fileNameOf } from '../download/cache.ts';
+import { download } from '../download/download.ts';
+import { k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';
+import { toolArtifact } from '../download/tools.ts';
+import { PINNED } from '../download/versions.ts';
+import { usageError } from '../engine/errors.ts';
+import type { Activity, Step } from '../engine/step.ts';
+import { VERSION } from '../engine/version.ts';
+import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
+import { type Listed, listMembers, writeArchive } from '../host/archive.ts';
+import { run } from '../host/exec.ts';
+import { makeFolder, type Owner } from '../host/files.ts';
+import { cacheFolder } from '../host/paths.ts';
+import { renderChart } from '../kube/helm/render.ts';
+import type { KubeObject } from '../kube/objects.ts';
+import type { Settings } from '../settings/table.ts';
+import { agentChartFor, componentsFor } from './contents.ts';
+import { BUNDLE, BUNDLE_FORMAT, type Bundle, type BundleFile } from './format.ts';
+import { imagesNeededBy, nameOnNode } from './images.ts';
+import { openPuller } from './pull.ts';
+
+const TIMEOUT_MS = 120 * 60_000;
+const PULLS_AT_ONCE = 3;
+
+type Unlisted<File> = File extends unknown ? Omit<File, 'size' | 'sha256'> : never;
+/** A member, with its path on this machine. */
+type Part = Unlisted<BundleFile> & { file: string };
+
+/** The making of one bundle. */
+export class BundleMaker {
+  /** Set once the steps have run. */
+  made?: Bundle;
+  private readonly parts = new Map<string, Part>();
+  private readonly scratch = join(cacheFolder(), 'bundle-draft');
+  private k3s = '';
+  private platform = '';
+
+  constructor(
+    private readonly arch: Bundle['arch'],
+    private readonly settings: Settings,
+    private readonly contents: Artifacts,
+    private readonly apps: string[],
+  ) {}
+
+  steps({ path, owner }: { path: string; owner?: Owner }): Step[] {
+    const step = (id: string, title: string, needs: string[], apply: Step['apply']): Step => ({
+      id,
+      title,
+      needs,
+      apply,
+      timeoutMs: TIMEOUT_MS,
+      inspect: async () => 'needed',
+    });
+    return [
+      step('bundle.program', `Pack Slipway for ${this.arch}`, [], (context) => this.addProgram(context)),
+      step('bundle.downloads', 'Download k3s, the tools, the charts and the manifests', [], (context) =>
+        this.addDownloads(context),
+      ),
+      step('bundle.pull', 'Pull the images', ['bundle.downloads'], (context) => this.addImages(context)),
+      step('bundle.write', `Write ${path}`, ['bundle.program', 'bundle.pull'], ({ signal }) =>
+        this.write(path, owner, signal),
+      ),
+    ];
+  }
+
+  cleanUp(): Promise<void> {
+    return rm(this.scratch, { recursive: true, force: true });
+  }
+
+  private async addProgram(activity: Activity): Promise<void> {
+    const [own, wanted] = [
+      platformOf(await run(['sh', '-c', PLATFORM_SCRIPT])),
+      this.arch === 'amd64' ? 'linux-x64' : 'linux-arm64',
+    ];
+    this.platform = own.startsWith(wanted) ? own : wanted;
+    if (this.platform !== own && !this.settings.releaseUrl) {
+      throw usageError(
+        'bundle-unsuitable',
+        `The bundle needs Slipway's ${wanted} build, and no release address is known.`,
+        'Set SLIPWAY_RELEASE_URL to where this version of Slipway is served.',
+      );
+    }
+    const program = await new Payloads(this.settings).program(this.platform, activity);
+    const { path: file } = await program.open(activity);
+    this.parts.set('program', { kind: 'program', name: 'slipway.gz', file, unpackedSha256: program.sha256 });
+  }
+
+  private async addDownloads(activity: Activity): Promise<void> {
+    const { settings, arch, contents } = this;
+    const asked = settings.kubernetesVersion ?? settings.k3sVersion ?? PINNED.k3s;
+    this.k3s = await resolveK3sVersion(asked, settings, activity.signal);
+    const { binary, script, images } = k3sArtifacts(this.k3s, arch);
+    const add = (address: string, file: string): void => {
+      const name = `downloads/${this.parts.size}-${fileNameOf(address).replace(/[^\w.-]/g, '_')}`;
+      if (!this.parts.has(address)) this.parts.set(address, { kind: 'download', name, address, file });
+    };
+    for (const artifact of [
+      binary,
+      script,
+      ...contents.tools.map((name) => toolArtifact(name, settings, 'linux', arch)),
+    ]) {
+      add(artifact.url, await download(artifact, settings, activity));
+    }
+    for (const { address, path } of (await fetchArtifacts({ ...contents, sources: [] }, settings, activity)).files) {
+      add(address, path);
+    }
+    const file = await download(images, settings, activity);
+    this.parts.set(images.url, { kind: 'system-images', name: `images/${fileNameOf(images.url)}`, file });
+  }
+
+  private async addImages(activity: Activity): Promise<void> {
+    const { settings } = this;
+    const objects: KubeObject[] = [];
+    for (const source of this.contents.sources) {
+      const rendering =
+        source.kind === 'helm'
+          ? renderChart(source.release, settings, activity, { kubeVersion: this.k3s })
+          : objectsOf(source, settings, activity);
+      objects.push(...(await rendering));
+    }
+    const named = [...(settings.agent ? [settings.agentImage] : []), ...settings.extraImage].map(nameOnNode);
+    const images = [...new Set([...named, ...imagesNeededBy(objects)])];
+
+    await this.cleanUp();
+    await makeFolder(this.scratch);
+    const failed = new AbortController();
+    const signal = AbortSignal.any([activity.signal, failed.signal]);
+    const pull = await openPuller(this.arch, this.scratch, settings, { ...activity, signal });
+    const limit = pLimit(PULLS_AT_ONCE);
+    const pulls = images.map(async (image, index) => {
+      const name = `images/${index}-${image.replace(/^.*\/|@.*/g, '').replace(/[^\w.-]/g, '_')}.tar`;
+      this.parts.set(image, { kind: 'image', name, image, ...(await limit(pull, image)) });
+    });
+    try {
+      await Promise.all(pulls);
+    } finally {
+      // None may still be writing when the folder is removed.
+      failed.abort();
+      await Promise.allSettled(pulls);
+    }
+  }
+
+  private async write(path: string, owner: Owner | undefined, signal: AbortSignal): Promise<void> {
+    const { settings, arch, k3s, platform, apps } = this;
+    const parts = [...this.parts.values()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+    const listed = await listMembers(parts, signal);
+    const bundle: Bundle = {
+      format: BUNDLE_FORMAT,
+      slipway: VERSION,
+      createdAt: new Date().toISOString(),
+      arch,
+      platform,
+      k3s,
+      helm: settings.helmVersion ?? PINNED.helm,
+      kubectl: this.contents.tools.includes('kubectl') ? (settings.kubectlVersion ?? PINNED.kubectl) : undefined,
+      agent: settings.agent
+        ? { image: settings.agentImage, release: agentChartFor(settings) && releaseOf(settings) }
+        : undefined,
+      components: componentsFor(settings).map(({ name }) => name),
+      apps,
+      files: parts.map(({ file: _file, ...part }, index) => ({ ...part, ...(listed[index] as Listed) })),
+    };
+    const manifest = { name: BUNDLE.manifestName, text: `${JSON.stringify(bundle, null, 2)}\n` };
+    // Nearly all that it holds is compressed already.
+    await writeArchive(path, [manifest, ...parts], { signal, owner, level: 0 });
+    this.made = bundle;
+  }
+}

@@ -1,0 +1,78 @@
+import { rm, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { usageError } from '../engine/errors.ts';
+import { readArchive, unpackInto } from '../host/archive.ts';
+import { ifPresent } from '../host/files.ts';
+import { cacheFolder } from '../host/paths.ts';
+import type { Given } from '../settings/given.ts';
+import { BUNDLE, type Bundle, type BundleFile, filesOf } from './format.ts';
+
+/** Reads all of it against its digests, writing nothing. */
+export async function verifyBundle(path: string, signal: AbortSignal): Promise<Bundle> {
+  const found = await ifPresent(stat(path));
+  if (found?.isFile()) return readArchive(path, BUNDLE, signal);
+  throw usageError(
+    'file-unreadable',
+    `Cannot read the bundle ${path}: ${found ? 'it is not a plain file' : 'it does not exist'}.`,
+    'Give the file that `slipway bundle create` wrote.',
+  );
+}
+
+export function requireArch({ arch }: Bundle, actual: string, host = 'this host'): void {
+  if (arch === actual) return;
+  throw usageError(
+    'bundle-wrong-arch',
+    `The bundle is for ${arch}, and ${host} is ${actual}. Nothing was changed.`,
+    `Make one with \`slipway bundle create --arch ${actual}\`.`,
+  );
+}
+
+/** The bundle's k3s, unless the user insists on another. */
+export function versionOf({ k3s }: Bundle, { kubernetesVersion: asked }: Given): Given {
+  if (asked && asked !== k3s && !k3s.startsWith(`${asked}.`) && !k3s.startsWith(`${asked}+`)) {
+    throw lacking(`k3s ${asked}, only ${k3s}`, 'Leave --kubernetes-version out');
+  }
+  return { kubernetesVersion: k3s, k3sVersion: k3s };
+}
+
+export function lacking(what: string, otherwise: string): Error {
+  return usageError(
+    'bundle-lacks',
+    `The bundle does not hold ${what}. Nothing was changed.`,
+    `${otherwise}, or make a bundle with the settings of this run.`,
+  );
+}
+
+/** Fills `folder` with just these files, verified again since the archive may have been replaced meanwhile. */
+export async function unpack(
+  path: string,
+  bundle: Bundle,
+  files: BundleFile[],
+  folder: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const empty = (): Promise<void> => rm(folder, { recursive: true, force: true });
+  const sinkFor = unpackInto(folder);
+  await empty();
+  try {
+    const read = await readArchive(path, BUNDLE, signal, (name) =>
+      files.some((file) => file.name === name) ? sinkFor(name) : undefined,
+    );
+    if (isDeepStrictEqual(read, bundle)) return;
+    throw usageError('bundle-changed', `${path} was replaced while it was in use.`, 'Run the same command again.');
+  } catch (error) {
+    await empty();
+    throw error;
+  }
+}
+
+/** The bundle's Slipway: a gzipped file, and the digest of what it unpacks to. */
+export async function programIn(path: string, signal: AbortSignal): Promise<{ path: string; sha256: string }> {
+  const bundle = await verifyBundle(path, signal);
+  const [program] = filesOf(bundle, 'program');
+  if (!program) throw lacking('Slipway itself', 'Set SLIPWAY_RELEASE_URL');
+  const folder = join(cacheFolder(), 'bundle-program');
+  await unpack(path, bundle, [program], folder, signal);
+  return { path: join(folder, program.name), sha256: program.unpackedSha256 };
+}

@@ -1,0 +1,119 @@
+import { copyFile, readdir, rename, rm, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
+import { binary, installedRole } from '../distros/k3s/layout.ts';
+import { K3S_CONFIGURED } from '../distros/k3s/node-steps.ts';
+import { serviceState } from '../distros/k3s/service.ts';
+import { cachePath, isIntact } from '../download/cache.ts';
+import { seedCache } from '../download/download.ts';
+import { codeOf, usageError } from '../engine/errors.ts';
+import { after, doneIf, type Step } from '../engine/step.ts';
+import { run } from '../host/exec.ts';
+import { makeFolder, removeFile } from '../host/files.ts';
+import { cacheFolder } from '../host/paths.ts';
+import { digestOf } from '../kube/apply.ts';
+import { hasNoK3sPolicyPackage } from '../preflight/checks/selinux.ts';
+import { type Bundle, type BundleFile, filesOf } from './format.ts';
+import { unpack } from './open.ts';
+
+const UNPACKED = 'bundle.unpack';
+const IMAGES_PLACED = 'bundle.images';
+const TIMEOUT_MS = 60 * 60_000;
+
+/** The same plan for a k3s node, with all that it would download taken from the bundle first. */
+export function withBundle(plan: Step[], path: string, bundle: Bundle, { settings, facts }: Site): Step[] {
+  requirePolicy(facts);
+  const staging = join(cacheFolder(), 'bundle');
+  const folder = join(settings.dataDir, 'agent/images');
+  const downloads = filesOf(bundle, 'download');
+  // A node that stays on another k3s keeps the system images of that one.
+  const images =
+    settings.kubernetesVersion === bundle.k3s ? filesOf(bundle, 'system-images', 'image') : filesOf(bundle, 'image');
+  const uncached = () => failing(downloads, ({ address, sha256 }) => isIntact(cachePath(address), sha256));
+  const unplaced = () =>
+    failing(
+      images,
+      async (file) => (await stat(join(folder, nameOf(file))).catch(() => undefined))?.size === file.size,
+    );
+
+  const unpacking: Step = {
+    id: UNPACKED,
+    title: 'Unpack the bundle',
+    timeoutMs: TIMEOUT_MS,
+    inspect: async () => doneIf((await unplaced()).length === 0 && (await uncached()).length === 0),
+    async apply({ signal }) {
+      const [forCache, forNode] = await Promise.all([uncached(), unplaced()]);
+      await unpack(path, bundle, [...forCache, ...forNode], staging, signal);
+      for (const { address, name, sha256 } of forCache) {
+        await seedCache(address, join(staging, name), sha256);
+        await removeFile(join(staging, name));
+      }
+    },
+  };
+  const placing: Step = {
+    id: IMAGES_PLACED,
+    title: "Give k3s the bundle's images",
+    // Only then does the receipt say that the data folder is ours.
+    needs: [UNPACKED, K3S_CONFIGURED],
+    timeoutMs: TIMEOUT_MS,
+    inspect: async () => doneIf((await unplaced()).length === 0),
+    async apply({ signal, progress }) {
+      const role = installedRole();
+      const isRunning = !!role && (await serviceState(role, signal)).active;
+      await makeFolder(folder, { mode: 0o700 });
+      for (const file of await unplaced()) {
+        const staged = join(staging, file.name);
+        // A running k3s gets to the folder in its own time, and a pod that started first would run the old build.
+        if (isRunning && file.kind === 'image') {
+          progress(`Importing ${file.image}`);
+          await run([binary(), 'ctr', '--namespace', 'k8s.io', 'images', 'import', staged], { signal });
+        }
+        await place(file, staged, folder);
+      }
+      await rm(staging, { recursive: true, force: true });
+    },
+  };
+  const rest = plan.flatMap((step) => after([step.id === CLUSTER_STARTED ? IMAGES_PLACED : UNPACKED], [step]));
+  return [unpacking, placing, ...rest];
+}
+
+/** k3s's script would fetch the package, which differs by distribution and so is in no bundle. */
+function requirePolicy(facts: Site['facts']): void {
+  const { selinux } = facts;
+  if (installedRole() || selinux?.mode !== 'enforcing' || selinux.hasK3sPolicy || hasNoK3sPolicyPackage(facts)) return;
+  throw usageError(
+    'bundle-unsuitable',
+    "SELinux is enforcing, and k3s's policy is not installed. Nothing was changed.",
+    'Install the packages container-selinux and k3s-selinux, then run the same command.',
+  );
+}
+
+/** The same for every build that has one name. */
+function prefixOf(file: BundleFile): string {
+  if (file.kind !== 'image') return 'slipway-k3s.';
+  return `slipway-${file.image.replace(/^.*\//, '').replace(/\W/g, '-').slice(0, 60)}-${digestOf(file.image).slice(0, 8)}.`;
+}
+
+function nameOf(file: BundleFile): string {
+  return `${prefixOf(file)}${file.sha256.slice(0, 16)}${file.kind === 'image' ? '.tar' : '.tar.zst'}`;
+}
+
+/** k3s imports the folder at every start, so an earlier build that stayed could take its name back. */
+async function place(file: BundleFile, staged: string, folder: string): Promise<void> {
+  const path = join(folder, nameOf(file));
+  for (const name of await readdir(folder)) if (name.startsWith(prefixOf(file))) await removeFile(join(folder, name));
+  try {
+    await rename(staged, path);
+  } catch (error) {
+    if (codeOf(error) !== 'EXDEV') throw error;
+    await copyFile(staged, `${path}.partial`);
+    await rename(`${path}.partial`, path);
+    await removeFile(staged);
+  }
+}
+
+async function failing<File>(files: File[], test: (file: File) => Promise<boolean>): Promise<File[]> {
+  const failed: File[] = [];
+  for (const file of files) if (!(await test(file))) failed.push(file);
+  return failed;
+}

@@ -1,0 +1,46 @@
+import type { Site } from '../../distros/distro.ts';
+import type { Step } from '../../engine/step.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
+import { requireRoot } from '../elevate.ts';
+import type { Session } from '../session.ts';
+import type { Target } from '../target/target.ts';
+
+/** The part that --bundle adds to a command. */
+export interface TakenBundle {
+  /** Before the cluster's plan is made: fits its settings to what the bundle holds, or refuses. */
+  fit(target: Target): Promise<void>;
+  into(plan: Step[], site: Site | undefined): Step[];
+}
+
+const NONE: TakenBundle = { fit: async () => {}, into: (plan) => plan };
+
+export const thisArch = (): 'amd64' | 'arm64' => (process.arch === 'arm64' ? 'arm64' : 'amd64');
+
+/** Verifies the bundle, if one was given, and puts its versions in the session. Call it before the target is chosen. */
+export async function takeBundle(session: Session): Promise<TakenBundle> {
+  const { bundle: path, dryRun } = session.settings;
+  if (!path) return NONE;
+  const [{ requireArch, verifyBundle }, { fitCluster, givenWith, requireK3s }, { withBundle }] = await Promise.all([
+    import('../../bundle/open.ts'),
+    import('../../bundle/fit.ts'),
+    import('../../bundle/steps.ts'),
+  ]);
+  requireK3s(session.settings);
+  // First, or gigabytes would be read twice.
+  if (!dryRun && session.command !== 'check' && process.platform === 'linux')
+    await requireRoot(session, 'k3s needs root');
+  session.note(`Verifying ${path}`);
+  const bundle = await verifyBundle(path, session.signal);
+  requireArch(bundle, thisArch());
+
+  const { k3sVersion } = session.given;
+  if (k3sVersion && !bundle.k3s.startsWith(k3sVersion))
+    session.warn(`K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
+  session.given = givenWith(bundle, session.given);
+  session.settings = resolveSettings(session.given);
+  return {
+    fit: ({ settings, local, cluster }) =>
+      fitCluster(bundle, settings, { isNew: local?.state === 'absent', ours: cluster.offers.ours }),
+    into: (plan, site) => (site ? withBundle(plan, path, bundle, site) : plan),
+  };
+}

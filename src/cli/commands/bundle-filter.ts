@@ -1,0 +1,11 @@
+import { parseDocuments } from '../../kube/helm/manifest.ts';
+import { isMap } from '../../kube/helm/release.ts';
+import type { KubeObject } from '../../kube/objects.ts';
+import { withoutPulls } from '../../kube/pull-policy.ts';
+import type { Session } from '../session.ts';
+
+export async function run(session: Session): Promise<void> {
+  const documents = parseDocuments(await Bun.stdin.text()).filter(isMap);
+  const objects = documents.flatMap((each) => (each.kind === 'List' ? (each.items ?? []) : each)) as KubeObject[];
+  for (const object of withoutPulls(objects)) session.reveal(`---\n${JSON.stringify(object)}`);
+}
