@@ -15,10 +15,15 @@ export async function applyFleet(applying: Applying): Promise<Answer | undefined
   const { run, plan, control } = applying;
   const { signal, warn } = run.driver.activity;
   let installed: Answer | undefined;
-  const first = primaryStep(applying, (answer) => {
-    installed = answer;
-  });
-  if (!(await run.attempt(plan.primary.host.id, first))) return undefined;
+  const install = (): Promise<boolean> =>
+    run.attempt(
+      plan.primary.host.id,
+      primaryStep(applying, (answer) => {
+        installed = answer;
+      }),
+    );
+  const installsFirst = othersWaitForInstall(applying);
+  if (installsFirst && !(await install())) return undefined;
   const hasApi = !run.settings.dryRun || plan.primary.report.running;
   try {
     if (hasApi) applying.nodes = await control.nodes(signal);
@@ -32,6 +37,10 @@ export async function applyFleet(applying: Applying): Promise<Answer | undefined
     const workers = others.filter(({ host }) => host.role === 'worker');
     await Promise.all(workers.map((worker) => run.attempt(worker.host.id, joinStep(applying, worker))));
     if (hasApi) await prune(applying, await markAndRecord(applying));
+    if (installsFirst) return installed;
+    if (applying.survey.missed.some(({ host }) => host.role === 'server')) {
+      warn('The agent and monitoring are left as they are while a server cannot be reached.');
+    } else await install();
     return installed;
   } finally {
     if (!run.settings.dryRun) {
@@ -40,6 +49,14 @@ export async function applyFleet(applying: Applying): Promise<Answer | undefined
       );
     }
   }
+}
+
+/** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
+function othersWaitForInstall({ run: { fleet, given }, plan }: Applying): boolean {
+  const { isMember, report } = plan.primary;
+  const { server, clusterInit, publicAddress } = report.held;
+  const needsEtcd = fleet.hosts[1]?.role === 'server' && !server && !clusterInit;
+  return !isMember || !report.running || needsEtcd || (given.publicAddress ?? publicAddress) !== publicAddress;
 }
 
 async function markAndRecord(applying: Applying): Promise<FleetRecord> {
