@@ -50,7 +50,8 @@ async function ask(machine: Machine, program: ContainerRuntime['program']): Prom
     inVm: machine.os === 'darwin' || kernel !== machine.kernelRelease || desktop,
     desktop,
     cpus: host?.cpus ?? info.NCPU,
-    memoryMb: bytes && Math.round(bytes / MB),
+    // Rounded down, since minikube refuses a node with even a part of a megabyte more than the runtime has.
+    memoryMb: bytes && Math.floor(bytes / MB),
     cgroupVersion: cgroups ? (cgroups.endsWith('1') ? 1 : 2) : undefined,
     dataRoot: info.store?.graphRoot ?? info.DockerRootDir,
   };
