@@ -1,3 +1,4 @@
+import { checkSize } from '../../apps/components/findings.ts';
 import { wantsMonitoring } from '../../apps/components.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
@@ -27,7 +28,8 @@ export async function checkTarget(
     settings: { ...settings, online },
     type: distro.type,
     present: state !== 'absent',
-    monitoring,
+    // A host that is too small goes without monitoring, so it needs no room for it.
+    monitoring: monitoring && checkSize(settings, site.facts, false).go,
   };
   return checkHost({ ...subject, role: 'server' }, session.signal);
 }
