@@ -1,4 +1,4 @@
-import { toSlipwayError } from '../engine/errors.ts';
+import { codeOf, toSlipwayError } from '../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -10,6 +10,7 @@ import { listed, waive } from './check.ts';
 const ANSWER_MS = 15_000;
 /** Server-side apply with strict field validation is on by default from here. */
 const OLDEST_MINOR = 25;
+const USE_ADMIN = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
 const RBAC = 'rbac.authorization.k8s.io';
 const DEFAULT_CLASS = [
   'storageclass.kubernetes.io/is-default-class',
@@ -43,9 +44,20 @@ export async function checkCluster(
       const fix = 'Check that the cluster is running and can be reached from here.';
       return [fail('cluster.reachable', `The Kubernetes API did not answer within ${ANSWER_MS / 1000} s.`, fix)];
     }
-    const { message, evidence, fix } = toSlipwayError(error);
-    return [fail('cluster.reachable', [message, evidence].filter(Boolean).join(' '), fix)];
+    return [failureOf('cluster.reachable', error)];
   }
+}
+
+/** The finding for an error which says that a cluster cannot be reached or read. Any other error has none. */
+export function accessFailure(error: unknown): Finding | undefined {
+  if (hasStatus(error, 403)) return { ...failureOf('cluster.rights', error), fix: USE_ADMIN };
+  const isOutOfReach = ['cluster-unreachable', 'cluster-unauthorized'].includes(codeOf(error) ?? '');
+  return isOutOfReach ? failureOf('cluster.reachable', error) : undefined;
+}
+
+function failureOf(id: string, error: unknown): Finding {
+  const { message, evidence, fix } = toSlipwayError(error);
+  return fail(id, [message, evidence].filter(Boolean).join(' '), fix);
 }
 
 async function version(kube: Kube): Promise<Finding> {
@@ -91,11 +103,7 @@ async function rights(kube: Kube, settings: Settings): Promise<Finding> {
   );
   if (denied.size === 0) return pass('cluster.rights', 'This user has the rights that the install needs.');
   const lacks = [...denied].map(([what, each]) => `${each.map(({ verb }) => verb).join(', ')} on ${what}`);
-  return fail(
-    'cluster.rights',
-    `This user lacks these rights: ${lacks.join('; ')}.`,
-    'Choose a context with cluster-admin rights, with --context or --kubeconfig.',
-  );
+  return fail('cluster.rights', `This user lacks these rights: ${lacks.join('; ')}.`, USE_ADMIN);
 }
 
 async function storage(kube: Kube, needed: boolean): Promise<Finding> {

@@ -1,4 +1,6 @@
 import { planComponents } from '../../apps/components.ts';
+import type { Finding } from '../../engine/findings.ts';
+import { accessFailure } from '../../preflight/cluster.ts';
 import { takeBundle } from '../bundle/take.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describePlan } from '../install/overview.ts';
@@ -9,14 +11,26 @@ export async function run(session: Session): Promise<void> {
   const { fix, dryRun, yes, online } = session.settings;
   if (!fix) session.readOnly();
   const bundle = await takeBundle(session);
-  const target = await chooseTarget(session, { changes: fix && !dryRun });
+  const target = await chooseTarget(session, { changes: fix && !dryRun }).catch((error) => {
+    const findings = [accessFindingOf(error)];
+    session.report(findings, { asResult: true });
+    requirePassed({ findings, fixes: [] }, []);
+    throw error;
+  });
   const { cluster, settings, receipt, local } = target;
   await bundle.fit(target);
   const [checked, components] = await Promise.all([
     checkTarget(session, target, online),
-    planComponents(cluster, settings, target.answers ? undefined : local?.site.facts, session.signal),
+    planComponents(cluster, settings, target.answers ? undefined : local?.site.facts, session.signal).catch(
+      (error) => ({ findings: [accessFindingOf(error)] }),
+    ),
   ]);
-  checked.findings.push(...components.findings);
+  checked.findings = [
+    ...checked.findings.filter(
+      ({ id, level }) => level === 'fail' || !components.findings.some((each) => each.id === id),
+    ),
+    ...components.findings,
+  ];
   session.report(checked.findings, { asResult: true });
 
   const fixes = fix ? permittedFixes(session, checked) : [];
@@ -26,4 +40,11 @@ export async function run(session: Session): Promise<void> {
   }
   await session.run(fixes, { receipt });
   requirePassed(checked, fixes, fix ? 'give --yes as well' : 'run `slipway check --fix`');
+}
+
+/** A cluster that cannot be reached or read is what a check is meant to find. Any other error stays one. */
+function accessFindingOf(error: unknown): Finding {
+  const finding = accessFailure(error);
+  if (!finding) throw error;
+  return finding;
 }
