@@ -17,6 +17,8 @@ export interface App<I extends Inputs = Inputs> {
   recipe?: string;
   /** Values for inputs that are still unset, read from the cluster. They are remembered like given ones. */
   detect?(values: Partial<ValuesOf<I>>, kube: Kube): Promise<Partial<ValuesOf<I>>>;
+  /** The same for a rendering, where the format is all that is known of the cluster. */
+  assume?(format: Settings['format']): Partial<ValuesOf<I>>;
   /** Inputs that are required only given these values. */
   requires?(values: Partial<ValuesOf<I>>, purpose: Purpose): string[];
   /** Throws a usage error for values that do not go together, or do not follow from those of the last run. */

@@ -21,6 +21,8 @@ export const KUBENEST = defineApp({
 
   detect: async (_, kube) => ({ bundleArgoCd: !(await argoCd().isPresent(kube)) }),
 
+  assume: (format) => ({ bundleArgoCd: format !== 'argocd' }),
+
   requires({ token, apiUrl, apiToken }, purpose) {
     if (token || purpose === 'render') return ['hubUrl'];
     return apiUrl || apiToken ? ['apiUrl', 'apiToken'] : ['hubUrl', 'token'];

@@ -16,7 +16,8 @@ const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
 
 /** What an install would put in the cluster, in order, with no cluster and no secret. */
 export async function renderApp(app: App, given: Values, settings: Settings, activity: Activity): Promise<Rendered> {
-  const values = withDefaults(app.inputs, await chooseValues(app, { given: withReferences(app, given) }, 'render'));
+  const stated = withReferences(app, { ...app.assume?.(settings.format), ...given });
+  const values = withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
   const tool = TOOLS[settings.format];
   const sources = app
     .parts(values, 'render')

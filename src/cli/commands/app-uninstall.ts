@@ -2,12 +2,12 @@ import { describeEntry } from '../../apps/framework/inventory.ts';
 import { AppRecord, recorded } from '../../apps/framework/record.ts';
 import { planRemoval } from '../../apps/framework/uninstall.ts';
 import { builtInApp, findApp, isRecipePath } from '../../apps/list.ts';
-import { usageError } from '../../engine/errors.ts';
 import { waive } from '../../preflight/check.ts';
 import { suggest, unwrap } from '../../settings/input.ts';
 import { runningTarget } from '../apps/target.ts';
 import { requirePassed } from '../install/preflight.ts';
 import type { Session } from '../session.ts';
+import { confirmRemoval } from '../uninstall/removal.ts';
 
 export async function run(session: Session): Promise<void> {
   const [written = ''] = session.operands;
@@ -24,9 +24,8 @@ export async function run(session: Session): Promise<void> {
   const findings = waive(plan.findings, settings);
   session.report(findings);
   requirePassed({ findings, fixes: [] }, []);
-  if (settings.purge || record.details.state !== 'removed') {
-    await confirmRemoval(session, record, (await cluster.kube(session.signal)).connection.context);
-  }
+  session.note(`Using the cluster of context ${(await cluster.kube(session.signal)).connection.context}.`);
+  await confirmRemoval(session, outline(record, settings.purge));
   await session.run(plan.steps, { cluster });
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
 
@@ -38,14 +37,10 @@ export async function run(session: Session): Promise<void> {
   session.say(`To delete those too: slipway app uninstall ${name} --purge`);
 }
 
-async function confirmRemoval(session: Session, { name, details }: AppRecord, context: string): Promise<void> {
-  const { purge, force, yes, dryRun } = session.settings;
-  const doomed = details.inventory.filter(({ keep }) => purge || !keep).map((entry) => `  ${describeEntry(entry)}`);
-  const more = purge
-    ? ['  and all that its releases kept, and every object of those CRDs and in those namespaces']
-    : [];
-  session.note([`Removing ${name} from the cluster of context ${context} deletes:`, ...doomed, ...more].join('\n'));
-  if (force || yes || dryRun) return;
-  if (session.interactive) return session.confirm('Go ahead?', false);
-  throw usageError('needs-force', 'There is no terminal to ask on. Nothing was removed.', 'Run it again with --force.');
+function outline({ details: { inventory } }: AppRecord, purge: boolean): { goes: string[]; stays: string[] } {
+  const [goes, stays] = [false, true].map((kept) =>
+    inventory.filter(({ keep }) => (!!keep && !purge) === kept).map(describeEntry),
+  ) as [string[], string[]];
+  const more = ['All that its releases kept, and every object of those CRDs and in those namespaces', 'Its inputs'];
+  return { goes: purge ? [...goes, ...more] : goes, stays };
 }

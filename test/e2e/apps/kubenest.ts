@@ -118,6 +118,7 @@ export function kubenestTests(bench: Bench) {
       for (const secret of [...Object.values(env), 'secret-reference']) expect(text).not.toContain(secret);
       expect(text).toContain('create the Secret kubenest-system/kubenest-credentials yourself, with token, cluster-id');
       expect(text).toMatch(/^# Left out: .*git-token/m);
+      expect(text.includes('# Install first: Argo CD.')).toBe(format === 'argocd');
     }
   });
 

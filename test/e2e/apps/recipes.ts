@@ -42,7 +42,7 @@ export function recipeTests(bench: Bench) {
     expect(atob((await get('-n acme secret/agent')).data.TOKEN)).toBe(TOKEN);
     expect((await app('list')).apps).toContainEqual(expect.objectContaining({ name: 'acme', state: 'installed' }));
 
-    expect((await attempt('uninstall acme')).error.code).toBe('needs-force');
+    expect((await attempt('uninstall acme')).error.code).toBe('not-confirmed');
     expect((await app('uninstall acme --force', { user: 'dev' })).kept).toEqual(['Namespace acme']);
     expect(await get('-n acme deployment/agent')).toBeUndefined();
     await app('uninstall acme --force --purge', { user: 'dev' });
