@@ -68,8 +68,11 @@ export async function unpack(
 }
 
 /** The bundle's Slipway: a gzipped file, and the digest of what it unpacks to. */
-export async function programIn(path: string, signal: AbortSignal): Promise<{ path: string; sha256: string }> {
-  const bundle = await verifyBundle(path, signal);
+export async function programIn(
+  path: string,
+  bundle: Bundle,
+  signal: AbortSignal,
+): Promise<{ path: string; sha256: string }> {
   const [program] = filesOf(bundle, 'program');
   if (!program) throw lacking('Slipway itself', 'Set SLIPWAY_RELEASE_URL');
   const folder = join(cacheFolder(), 'bundle-program');

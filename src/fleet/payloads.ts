@@ -32,6 +32,8 @@ export function platformOf(output: string): string {
 
 /** What goes to the hosts. Each thing is fetched, hashed and packed once, however many hosts get it. */
 export class Payloads {
+  /** The build of Slipway that a bundle holds, which then need not come from the release. */
+  bundled?: { platform: string; unpack(): Promise<{ path: string; sha256: string }> };
   private readonly made = new Map<string, Promise<unknown>>();
 
   constructor(private readonly settings: Settings) {}
@@ -54,7 +56,10 @@ export class Payloads {
         });
       }
       const isOwn = platform === platformOf(await run(['sh', '-c', PLATFORM_SCRIPT]));
-      return isOwn ? this.ownProgram() : this.releasedProgram(platform, activity);
+      if (isOwn) return this.ownProgram();
+      if (platform !== this.bundled?.platform) return this.releasedProgram(platform, activity);
+      const { path, sha256 } = await this.bundled.unpack();
+      return { name: 'Slipway', sha256, open: async () => ({ path, gzipped: true }) };
     });
   }
 

@@ -1,7 +1,9 @@
 // A bundle is made while the mirror and the registry answer, and used once both are stopped.
 import { mkdtempSync, rmSync } from 'node:fs';
 import { afterAll, expect, test } from 'vitest';
-import { type Host, useLab, waitFor } from '../lab/index.ts';
+import { publishApps } from '../lab/apps/publish.ts';
+import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
+import { allowSsh, writeFleet } from './support/fleet.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
 
 const BUNDLE = '/mnt/stick/site.tar.gz';
@@ -10,6 +12,8 @@ const FROM_BUNDLE = ['--bundle', BUNDLE];
 // The hosts are told nothing of where things come from, or of which versions.
 const UNTOLD = ['SLIPWAY_RELEASE_URL', 'K3S_VERSION', 'HELM_VERSION', 'INSTALL_MONITORING', 'SLIPWAY_VPA'];
 const env = Object.fromEntries(UNTOLD.map((name) => [name, undefined]));
+const asDev = { env, user: 'dev' };
+const KLEYM = '--app kleym --with-prerequisites --set ref=v0.11.0 --set trust-domain=example.org'.split(' ');
 
 let stick: string;
 let server: Host;
@@ -32,6 +36,10 @@ const lab = useLab(async (lab) => {
   await succeed(maker, [...create, '--output', BUNDLE]);
   lab.registry.tag(`${AGENT}:main-90d1e8e`, `${AGENT}:latest`);
   await succeed(maker, [...create, '--output', '/mnt/stick/newer.tar.gz']);
+  if (fullRun) {
+    await publishApps(lab, maker);
+    await succeed(maker, ['bundle', 'create', ...KLEYM, '--output', '/mnt/stick/kleym.tar.gz']);
+  }
   const missing = await slipwayJson(maker, ['bundle', 'create', '--extra-image', 'no/such:1', '-o', '/mnt/stick/no']);
   expect(missing.error.code).toBe('bundle-image-unavailable');
   expect(await maker.must('ls /mnt/stick /var/cache/slipway')).not.toMatch(/^no|draft/m);
@@ -93,10 +101,10 @@ test('it installs a server with the agent and monitoring, with PipeOps out of re
 
 test('a rerun unpacks nothing, and one without the bundle asks no registry either', async () => {
   await lab.pipeops.start();
-  const first = await succeed(server, ['install', ...FROM_BUNDLE], { env });
+  const first = await succeed(server, ['install', ...FROM_BUNDLE], asDev);
   expect(first.agent.registered).toBe(true);
   expect(changed(first).filter((id) => id !== 'agent.verify')).toEqual([]);
-  expect(changed(await succeed(server, ['install'], { env }))).toEqual([]);
+  expect(changed(await succeed(server, ['install'], asDev))).toEqual([]);
 });
 
 test('a newer bundle rolls the agent to the build that its latest now is', async () => {
@@ -117,4 +125,18 @@ test('it joins a worker, which runs monitoring and an image that is named by dig
     return there.length > 1 && there.every(running);
   });
   expect(changed(await succeed(worker, ['join-worker', ...FROM_BUNDLE], { env: joining }))).toEqual([]);
+});
+
+test.runIf(fullRun)('a fleet is made from a bundle that has no monitoring, and takes its app', async () => {
+  await worker.destroy();
+  await server.must('systemctl stop k3s; k3s-killall.sh');
+  const [one, two] = [await lab.host('one', { mounts: { '/mnt/stick': stick } }), await lab.host('two')];
+  await allowSsh(server, [one, two]);
+  await writeFleet(server, { servers: [one.address], workers: [two.address] });
+  const fromBundle = ['--yes', '--bundle', '/mnt/stick/kleym.tar.gz'];
+  const { agent } = await succeed(server, ['fleet', 'apply', '--file', '/root/fleet.yaml', ...fromBundle], { env });
+  expect(agent.registered).toBe(true);
+  expect(await one.kubectl(['get', 'node', 'two'])).toMatch(/ Ready /);
+  const { apps } = await succeed(one, ['install', ...KLEYM, ...fromBundle], { env });
+  expect(apps).toMatchObject([{ name: 'kleym', verified: true }]);
 });

@@ -10,6 +10,7 @@ import type { FleetRun } from '../../fleet/run.ts';
 import { type Surveyed, survey as surveyFleet } from '../../fleet/survey.ts';
 import { count } from '../../preflight/check.ts';
 import { parseSetting } from '../../settings/given.ts';
+import { takeFleetBundle } from '../bundle/fleet.ts';
 import { saveKubeconfigStep } from '../fleet/save-kubeconfig.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
 import { table } from '../output/text.ts';
@@ -38,10 +39,12 @@ export function run(session: Session): Promise<void> {
 /** Looks at every host and plans the whole, changing none. */
 async function prepare(session: Session, fleetRun: FleetRun): Promise<Applying> {
   const { fleet, given, settings } = fleetRun;
+  const requireFit = await takeFleetBundle(fleetRun);
   // Any server may turn out to be the one that keeps the cluster's settings, so each gets the files that those name.
   const survey = await surveyFleet(fleetRun, (host) =>
     (host.role === 'server' ? clusterGiven : nodeGiven)(host, given),
   );
+  requireFit(survey);
   const first = primaryOf(survey.reached);
   const missed = missedFindings(survey, !!first?.report.cluster);
   if (!first) return requireFleetPassed(session, missed) as never;
