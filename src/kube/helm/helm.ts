@@ -3,7 +3,7 @@ import { coerce, lt } from 'semver';
 import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
-import { commandFailed, exec, lastLines, run } from '../../host/exec.ts';
+import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../host/exec.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { accessEnvironment, type ClusterAccess } from '../kubeconfig.ts';
@@ -15,7 +15,7 @@ const OLDEST_HELM = '3.13.0';
 export interface Helm {
   major: number;
   /** Returns standard output. `values` go to standard input, for `--values=-`. */
-  run(argv: string[], options?: { values?: object[]; signal?: AbortSignal }): Promise<string>;
+  run(argv: string[], options?: { values?: object[]; signal?: AbortSignal; env?: ExecOptions['env'] }): Promise<string>;
 }
 
 /** The host's Helm, or a downloaded one. Without `access` it is given no cluster. */
@@ -39,9 +39,9 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
   }
   return {
     major: version.major,
-    async run(argv, { values, signal = activity.signal } = {}) {
+    async run(argv, { values, signal = activity.signal, env: more } = {}) {
       const result = await exec([program, ...argv], {
-        env,
+        env: { ...env, ...more },
         signal,
         input: values && JSON.stringify(mergeValues(values)),
       });

@@ -7,13 +7,15 @@ import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
 import { isOurs, type KubeObject, OURS } from '../objects.ts';
 import { troubleWatcher } from '../pod-trouble.ts';
+import { pullFilter } from '../post-render.ts';
+import { alwaysPulls } from '../pull-policy.ts';
 import { PODS, SECRETS } from '../resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
 import { waitFor, waitForObject } from '../watch.ts';
 import { chartIdentity } from './chart.ts';
 import { driftOf } from './drift.ts';
 import { openHelm } from './helm.ts';
-import { crdsIn } from './manifest.ts';
+import { crdsIn, parseManifest } from './manifest.ts';
 import {
   INPUTS_LABEL,
   mergeValues,
@@ -45,7 +47,8 @@ export function releaseStep(
     const kube = await cluster.kube(context.signal);
     const installed = await findRelease(kube, release);
     if (installed && !installed.scope) throw notOurs(release);
-    return { release, kube, installed, objects: await intactObjects(kube, release, installed) };
+    const intact = await intactObjects(kube, release, installed);
+    return { release, kube, installed, objects: settings.offline && alwaysPulls(intact ?? []) ? undefined : intact };
   };
   return {
     timeoutMs: RELEASE_TIMEOUT_MS,
@@ -131,15 +134,19 @@ async function deploy(
     [INPUTS_LABEL]: await inputsOf(release),
     [REVISION_LABEL]: ((await findRelease(kube, release))?.revision ?? 0) + 1,
   };
+  const filter = settings.offline && alwaysPulls(parseManifest(rendered)) ? await pullFilter(helm.major) : undefined;
   const argv = [
     ...['upgrade', '--install', release.name, chartPath, `--namespace=${release.namespace}`],
     ...['--values=-', '--reset-values', '--skip-crds', `--history-max=${REVISIONS_KEPT}`],
     `--timeout=${settings.timeout ?? RELEASE_TIMEOUT_MS}ms`,
     ...Object.entries(labels).map(([key, value]) => `--labels=${key}=${value}`),
     ...(helm.major >= 4 ? ['--server-side=true', '--force-conflicts'] : []),
+    ...(filter?.argv ?? []),
   ];
   activity.progress(`Helm is installing ${release.name}`);
-  await watchingHooks(kube, release, activity, (signal) => helm.run(argv, { values: release.values, signal }));
+  await watchingHooks(kube, release, activity, (signal) =>
+    helm.run(argv, { values: release.values, signal, env: filter?.env }),
+  );
   const installed = await findRelease(kube, release);
   if (!installed) throw new Error(`Helm left no record of ${release.name}`);
   return manifestOf(installed);
