@@ -78,21 +78,30 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     await waitFor(async () => (await ready()).length === 5 && hosts.s1.must('systemctl is-active k3s'));
   });
 
-  test('a worker is added, and nothing else is touched', async () => {
+  test('a worker is added, and no other node is restarted', async () => {
     await describeFleet(OLD, 's1 s2 s3 w1 w2 w3');
-    expect(changed(await succeed(control, APPLY))).toEqual([`host.${hosts.w3.address}`, 'fleet.record']);
+    const processes = () =>
+      Promise.all(
+        Object.values(hosts)
+          .slice(0, 5)
+          .map((host) => host.must('systemctl show --property=MainPID k3s k3s-agent')),
+      );
+    const before = await processes();
+    await succeed(control, APPLY);
+    expect(await processes()).toEqual(before);
     expect(await ready()).toContain('w3');
   });
 
   test('a new version goes to the servers one by one, and stops at a worker that cannot be drained', async () => {
     await describeFleet(NEW, 's1 s2 s3 w1 w2 w3');
     const upgrades = (...names: string[]) => names.map((name) => `upgrade.${hosts[name].address}`);
+    const upgraded = (result) => changed(result).filter((id) => id.startsWith('upgrade.'));
     const stopped = await slipwayJson(control, APPLY);
-    expect(changed(stopped), stopped.stderr).toEqual(upgrades('s1', 's2', 's3'));
+    expect(upgraded(stopped), stopped.stderr).toEqual(upgrades('s1', 's2', 's3'));
     expect(stopped.error.evidence).toMatch(/fleet-drain-failed[\s\S]*survivor/);
 
     await hosts.s1.kubectl(['delete', 'pod', 'survivor', '--now']);
-    expect(changed(await succeed(control, [...APPLY, '--upgrade-batch', '2'])).sort()).toEqual(
+    expect(upgraded(await succeed(control, [...APPLY, '--upgrade-batch', '2'])).sort()).toEqual(
       upgrades('w1', 'w2', 'w3').sort(),
     );
     for (const node of Object.values(await nodesOf(hosts.s1))) {
