@@ -38,9 +38,9 @@ test('no secret reaches an output, log, receipt, ConfigMap, diagnostics archive 
   await slipway(server, ['install', '--dry-run', '--json', ...monitoring]);
   await slipway(server, ['install', '--json', ...monitoring]);
   await slipway(server, ['install', '--monitoring'], { PIPEOPS_TOKEN: PLANTED.refused }, 1);
+  await slipway(server, ['status', '--json'], { INSTALL_MONITORING: undefined });
   const { join } = JSON.parse((await server.slipway(['cluster-info', '--json'])).stdout);
   await slipway(worker, ['join-worker', '--json'], { K3S_URL: join.server, K3S_TOKEN: join.token });
-  await slipway(server, ['status', '--json'], { INSTALL_MONITORING: undefined });
   await slipway(server, ['backup', '--output', '/run/backup']);
   for (const host of [server, worker])
     await slipway(host, ['diagnostics', '--output', '/run/diagnostics.tar.gz'], { PIPEOPS_TOKEN: undefined });
