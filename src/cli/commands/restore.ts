@@ -107,7 +107,9 @@ async function caFileFor({ given, settings }: Session, { backup, ca }: VerifiedB
 /** The install plan with the data put in before the start. The agent and the components come with the datastore. */
 async function restorePlan(target: Target, fixes: Step[], verified: VerifiedBackup, k3s: K3sBackup): Promise<Step[]> {
   const site = target.local?.site as Site;
-  const install = (await installPlan(target, fixes, [])).filter(({ id }) => !/^(agent\.|data\.resume)/.test(id));
+  const install = (await installPlan(target, fixes, [])).filter(
+    ({ id }) => !/^(agent\.|data\.(resume|reattach))/.test(id),
+  );
   const waits: Record<string, string[]> = { ...WAITS_FOR_DATA, [CLUSTER_READY]: [NODE_BACK] };
   return [
     ...[...install, ...(installedRole() ? replaceK3sSteps(site) : [])].flatMap((step) =>

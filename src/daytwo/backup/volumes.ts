@@ -44,17 +44,17 @@ export async function unpackVolumes(file: string, folder: string, signal: AbortS
   await run([...(await tar(signal)), '-x', '-p', '-f', file, '-C', join(folder, UNPACKING)], { signal });
 }
 
-/** Returns where the volumes that were replaced now lie, if there were any. */
-export async function moveVolumesIn(folder: string, stamp: string): Promise<string | undefined> {
+/** Says where the volumes that it replaces go, before it moves the first. */
+export async function moveVolumesIn(folder: string, stamp: string, say: (text: string) => void): Promise<void> {
   const aside = join(folder, `${SET_ASIDE}-${stamp}`);
   for (const entry of await readdir(join(folder, UNPACKING))) {
     if (await exists(join(folder, entry))) {
+      if (!(await exists(aside))) say(`The volumes that are replaced are kept in ${aside}.`);
       await makeFolder(aside, { mode: 0o700 });
       await rename(join(folder, entry), join(aside, entry));
     }
     await rename(join(folder, UNPACKING, entry), join(folder, entry));
   }
-  return (await exists(aside)) ? aside : undefined;
 }
 
 export function dropUnpacked(folder: string): Promise<void> {

@@ -10,13 +10,11 @@ import { logFolder } from '../../host/paths.ts';
 import { NODE_PASSWORD } from '../backup/create.ts';
 import { passwordOf } from '../backup/verify.ts';
 import { configuredTokens } from '../host-tokens.ts';
+import { secretIn } from '../secret-options.ts';
 import type { Report } from './report.ts';
 
 const LOG_LINES = '3000';
 const OWN_LOGS = 5;
-const SECRET_OPTION = /token$|secret(-key)?$|password|access-key|datastore-endpoint|vpn-auth$/;
-/** As in `--kube-apiserver-arg=some-secret=value`. */
-const SECRET_ARGUMENT = /^[\w-]*(?:secret|password|token)=(.+)$/;
 
 /** What the host itself can tell, with or without a cluster. */
 export async function reportHost(report: Report, dataDir: string): Promise<void> {
@@ -62,7 +60,7 @@ async function markedOptions(options: K3sOptions, dataDir: string): Promise<obje
   const tokens = [...(await Promise.all(files.map(readText))), ...(await configuredTokens(options))];
   for (const token of tokens) if (token) passwordOf(token.replace(/^K10\w*::(?=[^:]*$)/, ''));
   const shown = (name: string, value: string): string => {
-    const hidden = SECRET_OPTION.test(name) ? value : SECRET_ARGUMENT.exec(value)?.[1];
+    const hidden = secretIn(name, value);
     return hidden ? value.replace(secret(hidden), '[redacted]') : value;
   };
   return Object.fromEntries([...options].map(([name, values]) => [name, values.map((value) => shown(name, value))]));

@@ -2,6 +2,7 @@ import { isIP } from 'node:net';
 import { join } from 'node:path';
 import { optionsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
+import { openRecord } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import { readText } from '../../host/files.ts';
 import type { Given } from '../../settings/given.ts';
@@ -9,6 +10,7 @@ import { resolveSettings, toRemember } from '../../settings/resolve.ts';
 import type { Backup, K3sBackup } from '../backup/format.ts';
 import { caHashOf, passwordOf, type VerifiedBackup } from '../backup/verify.ts';
 import { configuredTokens } from '../host-tokens.ts';
+import { RESTORE_PLACED } from './data-steps.ts';
 
 const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
 
@@ -29,8 +31,10 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   const dataDir =
     options.get('data-dir')?.at(-1) ?? resolveSettings({}, installedRole() ? {} : backup.settings).dataDir;
   const own = await readText(join(dataDir, 'server/token'));
+  // A k3s that started amid a restore found no datastore, and made itself a new CA.
+  const isHalfDone = (await openRecord({ type: 'k3s', name: 'k3s' })).isUnfinished(RESTORE_PLACED);
   // A token can be rotated; the CA, whose hash it begins with, is what tells clusters apart.
-  if (own && caHashOf(own) !== caHashOf(token)) {
+  if (own && !isHalfDone && caHashOf(own) !== caHashOf(token)) {
     throw usageError(
       'backup-token-mismatch',
       'This host has another cluster, with another token than the backup. Nothing was changed.',
@@ -58,5 +62,7 @@ export function settingsToRestore(backup: Backup, k3s: K3sBackup): Given {
     ...(publicAddress && !isIP(publicAddress) && { publicAddress }),
     kubernetesVersion: k3s.version,
     clusterInit: k3s.datastore === 'etcd',
+    // What an uninstall kept may be another cluster's.
+    fresh: true,
   };
 }

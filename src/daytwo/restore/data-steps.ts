@@ -13,22 +13,21 @@ import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../
 import { removeTree } from '../../host/mounted.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../backup/create.ts';
-import { datastoreFolder, SQLITE_FILE, SQLITE_FILES } from '../backup/datastore.ts';
+import { datastoreFolder, SQLITE_FILES } from '../backup/datastore.ts';
 import { BACKUP, type K3sBackup, MEMBERS } from '../backup/format.ts';
 import type { VerifiedBackup } from '../backup/verify.ts';
 import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../backup/volumes.ts';
 import { timeStamp } from '../installation.ts';
 import { stopServer } from '../pause.ts';
+import { secretIn } from '../secret-options.ts';
 import { K3S_FETCHED, K3S_REPLACED } from '../upgrade/k3s-steps.ts';
 import { restoredOptions } from './options.ts';
+import { replaceDatastore } from './replace.ts';
 
 export const RESTORE_STOPPED = 'restore.stop';
 export const RESTORE_PLACED = 'restore.data';
 const UNPACKED = 'restore.unpack';
 const CONFIGURED = 'restore.config';
-
-/** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
-const REPLACED = ['tls', 'cred', 'db/etcd', ...[...SQLITE_FILES, `${SQLITE_FILE}-shm`].map((name) => `db/${name}`)];
 
 const staging = (member = ''): string => join(cacheFolder(), 'restoring', member);
 
@@ -38,6 +37,7 @@ export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBack
   const folders = k3s.volumeFolders ?? [];
   const isNewHost = !installedRole();
   const stamp = timeStamp();
+  const wasHalfDone = receipt.isUnfinished(RESTORE_PLACED);
   const always = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
   return [
     {
@@ -79,13 +79,20 @@ export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBack
       async apply(context) {
         await receipt.begin(CLUSTER_STARTED);
         const server = join(settings.dataDir, 'server');
-        const asides = [await setAside(server, join(server, `${SET_ASIDE}-${stamp}`))];
-        await writeAtomically(join(server, 'token'), `${token}\n`);
-        // The datastore knows the node's name by this password.
-        if (backup.settings.nodeName === settings.nodeName) await placeIfThere(MEMBERS.nodePassword, NODE_PASSWORD);
-        await (k3s.datastore === 'etcd' ? resetEtcd(site, token, context) : placeSqlite(settings.dataDir));
-        for (const folder of folders) asides.push(await moveVolumesIn(folder, stamp));
-        if (asides.some(Boolean)) context.warn(`What was replaced is kept in ${asides.filter(Boolean).join(' and ')}.`);
+        const password = await readText(NODE_PASSWORD);
+        const place = async (): Promise<void> => {
+          await writeAtomically(join(server, 'token'), `${token}\n`);
+          // The datastore knows the node's name by this password.
+          if (backup.settings.nodeName === settings.nodeName) await placeIfThere(MEMBERS.nodePassword, NODE_PASSWORD);
+          await (k3s.datastore === 'etcd' ? resetEtcd(site, token, context) : placeSqlite(settings.dataDir));
+        };
+        const onPutBack = async (): Promise<void> => {
+          if (password && password !== (await readText(NODE_PASSWORD))) await writeAtomically(NODE_PASSWORD, password);
+          // The host has its own cluster again, which another cluster's backup may not replace.
+          if (!wasHalfDone) await receipt.finish(RESTORE_PLACED);
+        };
+        await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onPutBack }, context);
+        for (const folder of folders) await moveVolumesIn(folder, stamp, context.warn);
       },
     },
   ];
@@ -104,19 +111,6 @@ export async function dropStaging(k3s: K3sBackup): Promise<void> {
   for (const folder of k3s.volumeFolders ?? []) await dropUnpacked(folder);
 }
 
-async function setAside(server: string, aside: string): Promise<string | undefined> {
-  await makeFolder(join(server, '..'));
-  await makeFolder(join(server, 'db'), { mode: 0o700 });
-  for (const name of REPLACED) {
-    if (!(await exists(join(server, name)))) continue;
-    await makeFolder(join(aside, 'db'), { mode: 0o700 });
-    await rename(join(server, name), join(aside, name));
-  }
-  if (!(await exists(aside))) return undefined;
-  await ifPresent(copyFile(join(server, 'token'), join(aside, 'token')));
-  return aside;
-}
-
 async function placeIfThere(member: string, path: string): Promise<void> {
   const content = await ifPresent(readFile(staging(member)));
   if (content) await writeAtomically(path, content);
@@ -132,17 +126,20 @@ async function placeSqlite(dataDir: string): Promise<void> {
   }
 }
 
+/** Options that are only in the service's command line would otherwise be lost on the run that resets etcd. */
+export function flagsForReset(service: string): string[] {
+  return [...flagsOf(service)].flatMap(([name, values]) =>
+    values.filter((value) => name !== 'server' && !secretIn(name, value)).map((value) => `--${name}=${value}`),
+  );
+}
+
 async function resetEtcd(site: Site, token: string, { signal, progress }: Activity): Promise<void> {
   const [snapshot = ''] = await readdir(staging(MEMBERS.datastore));
-  // Options that are only in the service's command line would otherwise be lost on this run.
-  const inService = [...flagsOf((await readText(serviceFile('server'))) ?? '')].filter(
-    ([name]) => !/token|secret|^server$/.test(name),
-  );
   const options = await optionsInForce();
   const argv = [
     ...[binary(), 'server', '--cluster-reset', `--data-dir=${site.settings.dataDir}`],
     `--cluster-reset-restore-path=${staging(join(MEMBERS.datastore, basename(snapshot)))}`,
-    ...inService.flatMap(([name, values]) => values.map((value) => `--${name}=${value}`)),
+    ...flagsForReset((await readText(serviceFile('server'))) ?? ''),
     ...(options.has('server') ? ['--server='] : []),
     ...(options.has('etcd-s3') ? ['--etcd-s3=false'] : []),
   ];
