@@ -5,17 +5,15 @@ import { secret } from '../../engine/redact.ts';
 import { sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { listReleases, recordOf } from '../../kube/helm/store.ts';
-import { decodeSecret, type KubeObject } from '../../kube/objects.ts';
+import type { KubeObject } from '../../kube/objects.ts';
 import * as resources from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
+import { markValues, withoutLastMessages } from './private.ts';
 import type { Report } from './report.ts';
 
 const LOG_QUERY = { tailLines: '1000', limitBytes: '1000000', timestamps: 'true' };
 const MOST_LOGS = 200;
 const MOST_EVENTS = 2_000;
-/** Keys of Secrets whose values are names and addresses, which a report would be useless without. */
-const PLAIN_KEY =
-  /^(PIPEOPS_(API_URL|CLUSTER_NAME)|ENABLE_INGRESS_SYNC|namespace|description|expiration|token-id|auth-extra-groups|usage-.*|.*user(name)?)$/;
 
 /** The state of the cluster. Of the users' own workloads it takes neither logs, variables nor arguments. */
 export async function reportCluster(
@@ -47,17 +45,16 @@ export async function reportCluster(
     list('volumes', resources.VOLUMES, outline),
   ]);
   await report.add('cluster/nodes.json', async () => nodes?.map(withSpec));
-  await report.add('cluster/pods.json', async () =>
-    pods?.map((pod) => ({ ...outline(pod), node: pod.spec?.nodeName })),
-  );
   // A log may echo any secret of its pod, so without those in hand it stays out.
-  if (secretsKnown)
-    await reportLogs(
-      report,
-      kube,
-      (pods ?? []).filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '')),
-      namespaces,
-    );
+  const mayBeQuoted = ({ metadata }: resources.Pod): boolean =>
+    !!secretsKnown && namespaces.includes(metadata.namespace ?? '');
+  await report.add('cluster/pods.json', async () =>
+    pods?.map((pod) => ({
+      ...(mayBeQuoted(pod) ? outline(pod) : withoutLastMessages(outline(pod))),
+      node: pod.spec?.nodeName,
+    })),
+  );
+  await reportLogs(report, kube, (pods ?? []).filter(mayBeQuoted), namespaces);
   return nodes;
 }
 
@@ -75,7 +72,7 @@ async function markSecrets(kube: Kube, namespaces: string[], agents: string): Pr
   secret((await readFallback(kube, agents))?.token ?? '');
   for (const namespace of namespaces) {
     for (const stored of await kube.list(resources.SECRETS, { namespace, fields: 'type!=helm.sh/release.v1' }))
-      for (const [key, value] of Object.entries(decodeSecret(stored))) if (!PLAIN_KEY.test(key)) secret(value.trim());
+      markValues(stored);
   }
   return true;
 }
