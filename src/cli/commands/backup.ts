@@ -1,25 +1,29 @@
 import { BACKUP_TIMEOUT_MS, createBackup, serverWithData } from '../../daytwo/backup/create.ts';
+import { datastoreKind } from '../../daytwo/backup/datastore.ts';
 import type { Backup } from '../../daytwo/backup/format.ts';
 import { verifyBackup } from '../../daytwo/backup/verify.ts';
+import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { outputFile } from '../daytwo/output-file.ts';
 import { describeCluster } from '../install/overview.ts';
+import { awaken } from '../install/prepare.ts';
 import { fold } from '../output/streams.ts';
 import type { Session } from '../session.ts';
 import { findTarget, type Target } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
-  const target = await findTarget(session);
-  const { settings } = target;
+  const found = await findTarget(session);
+  const { settings } = found;
   const { withVolumes, dryRun, yes, force } = settings;
   const { path, owner } = await outputFile(settings, 'backup');
-  if (!(await serverWithData(target))) acceptAgentOnly(session, target);
+  if (!(await serverWithData(found))) acceptAgentOnly(session, found);
   if (withVolumes) {
     session.note("This host's pods stop while their volumes are copied, and then start again.");
     if (session.interactive && !yes && !force && !dryRun) await session.confirm('Go ahead?');
   }
 
+  const target = (await isEtcdLeftStopped(found)) ? await awaken(session, found) : found;
   let backup: Backup | undefined;
   const lengthy = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
   const plan: Step[] = [
@@ -53,6 +57,12 @@ export async function run(session: Session): Promise<void> {
   const caution = k3s ? ' It opens every secret of the cluster: keep it private, and on another machine.' : '';
   const lacks = k3s && !withVolumes ? ' It holds no volumes; --with-volumes adds them.' : '';
   session.say(`\n${fold('stdout', `${path} holds ${contents.filter(Boolean).join(', ')}.${lacks}${caution}`, 0)}`);
+}
+
+/** As by a backup that was killed. Only a running etcd gives a snapshot, whereas SQLite is copied first and started then. */
+async function isEtcdLeftStopped(target: Target): Promise<boolean> {
+  const site = await serverWithData(target);
+  return !!site?.receipt.isUnfinished(CLUSTER_STARTED) && (await datastoreKind(target.settings.dataDir)) === 'etcd';
 }
 
 function acceptAgentOnly(session: Session, target: Target): void {
