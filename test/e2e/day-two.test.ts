@@ -128,7 +128,7 @@ describe('one server, from its install to its restore on another host', () => {
 
     expect(await server.kubectl(['get', 'node/first'])).toContain(NEW);
     expect([await container(), await configuration()]).toEqual(before);
-    const backup = `/var/lib/slipway/clusters/k3s/before-upgrade-${OLD}.tar.gz`;
+    const [backup] = (await server.must(`ls /var/lib/slipway/clusters/k3s/before-upgrade-${OLD}-*.tar.gz`)).split('\n');
     expect(JSON.parse(await server.must(`tar -xzOf ${backup} backup.json`)).k3s.version).toBe(OLD);
     if (!worker) return;
     expect((await succeed(worker, ['upgrade', '--yes'])).k3s).toEqual({ from: OLD, to: NEW });
@@ -253,7 +253,7 @@ describe.runIf(fullRun)('etcd, and a cluster that is not on this host', () => {
     const kubeconfig = (await two.read('/etc/rancher/k3s/k3s.yaml')).replace('127.0.0.1', two.address);
     await laptop.write('/home/guest/.kube/config', kubeconfig, { user: 'guest' });
     const asGuest = (args: string[]) => succeed(laptop, [...args, '--cluster-type=existing'], { user: 'guest' });
-    expect((await asGuest(['upgrade', '-v', 'main-90d1e8e'])).backup).toMatch(/before-upgrade\.tar\.gz$/);
+    expect((await asGuest(['upgrade', '-v', 'main-90d1e8e'])).backup).toMatch(/before-upgrade-\d{8}-\d{6}\.tar\.gz$/);
     await asGuest(['backup', '-o', 'agent.tar.gz']);
     expect(await laptop.must('zcat /home/guest/agent.tar.gz')).not.toContain(settings.PIPEOPS_TOKEN);
     await asGuest(['uninstall', '-f']);

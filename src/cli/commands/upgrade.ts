@@ -1,6 +1,6 @@
 import { withTag } from '../../apps/pipeops/image.ts';
 import { k3sSite } from '../../daytwo/installation.ts';
-import { automaticBackupPath, BACKED_UP, backupStep } from '../../daytwo/upgrade/backup-step.ts';
+import { automaticBackupPath, BACKED_UP, backupStep, UPGRADING } from '../../daytwo/upgrade/backup-step.ts';
 import {
   K3S_FETCHED,
   K3S_REPLACED,
@@ -81,6 +81,7 @@ export async function run(session: Session): Promise<void> {
     backup,
     k3s: site && { from: running, to: settings.kubernetesVersion },
   });
+  const isRerun = receipt.isUnfinished(UPGRADING);
   const { steps, failures } = await session.attempt(bundle.into(plan, site), { receipt, cluster });
   if (failures[0]) {
     if (steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed') && backup)
@@ -88,9 +89,12 @@ export async function run(session: Session): Promise<void> {
     throw failures[0].error;
   }
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  await receipt.finish(UPGRADING);
   if (nodeAlone) session.say(`\nThe node ${settings.nodeName} is Ready on k3s ${settings.kubernetesVersion}.`);
   else await summarize(session, target, await prepared.summary());
-  if (backup) session.say(`\nThe state before the upgrade is in ${backup}.`);
+  if (backup && isRerun)
+    session.say(`\nThe state before this run is in ${backup}; the first try's backup is beside it.`);
+  else if (backup) session.say(`\nThe state before the upgrade is in ${backup}.`);
   else if (!changing && !session.result.agentUnchecked) session.say('\nThere was nothing to upgrade.');
 }
 

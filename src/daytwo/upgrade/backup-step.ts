@@ -6,16 +6,22 @@ import type { Step } from '../../engine/step.ts';
 import { ifPresent, makeFolder, removeFile } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { BACKUP_TIMEOUT_MS, createBackup } from '../backup/create.ts';
-import type { Installation } from '../installation.ts';
+import { verifyBackup } from '../backup/verify.ts';
+import { type Installation, timeStamp } from '../installation.ts';
 import { K3S_FETCHED } from './k3s-steps.ts';
 
 export const BACKED_UP = 'upgrade.backup';
+/** Unfinished in the receipt from an upgrade's backup until an upgrade succeeds. */
+export const UPGRADING = 'upgrade';
 const PREFIX = 'before-upgrade';
 const KEPT = 3;
 
-/** One for each k3s version, so that the rerun of an upgrade cannot replace the backup from before it. */
+/** One for each run, so that the rerun of an upgrade cannot replace the backup from before it. */
 export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undefined): string {
-  return join(clusterFolder(keyOf(receipt.cluster)), `${PREFIX}${k3sVersion ? `-${k3sVersion}` : ''}.tar.gz`);
+  return join(
+    clusterFolder(keyOf(receipt.cluster)),
+    `${[PREFIX, k3sVersion, timeStamp()].filter(Boolean).join('-')}.tar.gz`,
+  );
 }
 
 export function backupStep(inForce: Installation, path: string): Step {
@@ -32,7 +38,11 @@ export function backupStep(inForce: Installation, path: string): Step {
       if (inForce.local) await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
       await makeFolder(dirname(path));
       await createBackup(inForce, path, {}, context);
-      await dropOldest(receipt, join(dirname(path), PREFIX));
+      context.progress('Reading the backup back');
+      await verifyBackup(path, context.signal);
+      // Reruns must not crowd out the backup from before the first try.
+      if (!receipt.isUnfinished(UPGRADING)) await dropOldest(receipt, join(dirname(path), PREFIX));
+      await receipt.begin(UPGRADING);
     },
   };
 }
