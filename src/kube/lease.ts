@@ -33,20 +33,25 @@ export async function takeLease(kube: Kube, signal: AbortSignal, command: string
     },
   });
 
-  let held: KubeObject;
   try {
-    held = await asking.create(ours());
+    await asking.create(ours());
   } catch (error) {
     if (!hasStatus(error, 409)) throw error;
     const left = await awaitAbandonment(asking);
-    held = await (left ? asking.replace(ours(left.metadata.resourceVersion)) : asking.create(ours())).catch((lost) => {
+    await (left ? asking.replace(ours(left.metadata.resourceVersion)) : asking.create(ours())).catch((lost) => {
       throw hasStatus(lost, 409) ? alreadyRunning('one that has just started') : lost;
     });
   }
 
   const renewing = setInterval(async () => {
     try {
-      held = await kube.until(within(RENEW_EVERY_MS)).replace(ours(held.metadata.resourceVersion));
+      // By holder and not by version, since a renewal that timed out may have been stored all the same.
+      const { holderIdentity, renewTime } = ours().spec as Record<string, string>;
+      const patch = [
+        { op: 'test', path: '/spec/holderIdentity', value: holderIdentity },
+        { op: 'replace', path: '/spec/renewTime', value: renewTime },
+      ];
+      await kube.until(within(RENEW_EVERY_MS)).patch(LEASE, patch, 'json');
     } catch (error) {
       log(`renewing the lease: ${messageOf(error)}`);
     }
