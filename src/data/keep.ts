@@ -1,23 +1,20 @@
-import { join } from 'node:path';
-import { copyInNode } from '../distros/containers/copy-out.ts';
 import { K3S_STOPPED } from '../distros/k3s/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
-import { exists } from '../host/files.ts';
-import { moveFolder } from '../host/move.ts';
 import { volumeFolder } from '../host/paths.ts';
 import { sideBySide } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { NODES } from '../kube/resources.ts';
 import { toRemember } from '../settings/resolve.ts';
-import type { KeptVolume } from './kept-format.ts';
 import { entriesBeside, listKept, readKept, writeKept } from './kept-store.ts';
-import { type Holdings, holdingsOf, holdingsOnDisk, type Place, storageRoot } from './survey.ts';
+import { rescueFromK3s, rescueFromNodes } from './rescue.ts';
+import { type Holdings, holdingsOf, holdingsOnDisk, type Place } from './survey.ts';
 import { claimedVolumes, retain } from './volumes.ts';
 
 export const DATA_SAVED = 'data.save';
 export const DATA_RESCUED = 'data.rescue';
+/** In the host's receipt, which goes with the cluster. While it is there, the uninstall has not finished. */
+export const SAVED_FROM_THIS_CLUSTER = { kind: 'kept-data', id: 'cluster', scope: 'cluster' } as const;
 
 /** First Retain, then the list of what is where, then the bytes out of harm's way. Only then may the cluster go. */
 export function keepSteps(place: Place, cluster: Cluster | undefined): Step[] {
@@ -27,36 +24,25 @@ export function keepSteps(place: Place, cluster: Cluster | undefined): Step[] {
     title: "Save the volumes' claims and the agent's identity",
     // With no API to ask, what an interrupted run has saved is better than anything that can be told now.
     inspect: async () => doneIf(!cluster && (await unlisted(place)).length === 0 && !!(await readKept(site.key))),
-    async apply({ signal, warn }) {
+    async apply({ signal }) {
       const holdings = cluster ? await retainAndRead(await cluster.kube(signal), place) : await holdingsOnDisk(place);
-      if (!cluster && site.receipt.cluster.role !== 'worker' && holdings.volumes.length > 0) {
-        warn(
-          "The cluster does not answer, so claims are told from their folders' names: their sizes, labels and generated passwords are lost.",
-        );
-      }
+      await site.receipt.record(SAVED_FROM_THIS_CLUSTER);
       await writeSet(place, holdings);
     },
   };
 
-  const toMove = async (): Promise<KeptVolume[]> => {
-    const moved = (await readKept(site.key))?.volumes.filter(({ movedFrom }) => movedFrom) ?? [];
-    const there = await Promise.all(moved.map(({ folder = '' }) => exists(join(volumeFolder(site.key), folder))));
-    return moved.filter((_, index) => !there[index]);
-  };
   const rescue: Step = {
     id: DATA_RESCUED,
     title: `Gather the volumes in ${volumeFolder(site.key)}`,
     needs: [DATA_SAVED, K3S_STOPPED],
     timeoutMs: 6 * 3_600_000,
-    inspect: async () => doneIf((await toMove()).length === 0),
-    async apply({ signal, progress }) {
-      const nodes = distro.type !== 'k3s' && cluster ? await (await cluster.kube(signal)).list(NODES) : [];
-      for (const { movedFrom = '', folder = '', node } of await toMove()) {
-        progress(movedFrom);
-        const holders = node ? [node] : nodes.map(({ metadata }) => metadata.name);
-        if (distro.type === 'k3s') await moveFolder(movedFrom, join(volumeFolder(site.key), folder), signal);
-        else await copyInNode(site.facts, holders, movedFrom, join(storageRoot(place), folder), signal);
-      }
+    inspect: async () => 'needed',
+    async apply(context) {
+      const saved = await readKept(site.key);
+      if (saved)
+        await (distro.type === 'k3s'
+          ? rescueFromK3s(saved, place, context)
+          : rescueFromNodes(saved, place, cluster, context));
     },
   };
   return [save, rescue];

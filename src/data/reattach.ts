@@ -1,10 +1,11 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { CLUSTER_STARTED } from '../distros/distro.ts';
+import { K3S_CONFIGURED, VOLUMES_PUT_BACK } from '../distros/k3s/node-steps.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { exists } from '../host/files.ts';
-import { moveFolder } from '../host/move.ts';
+import { linkBack } from '../host/move.ts';
 import { ensureNamespace, sideBySide } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
@@ -12,6 +13,7 @@ import { hasStatus } from '../kube/connection.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import { CLAIMS, NAMESPACES, NODES, type Volume } from '../kube/resources.ts';
 import { waitForObject } from '../kube/watch.ts';
+import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
 import type { KeptVolume } from './kept-format.ts';
 import { folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
 import { type Place, storageRoot } from './survey.ts';
@@ -38,23 +40,33 @@ export function reattachStep(kept: KeptSet, place: Place, cluster: Cluster): Ste
       const hostnames = (await kube.list(NODES)).map(({ metadata }) => metadata.labels?.[HOSTNAME] ?? metadata.name);
       await sideBySide(kept.volumes, (each) => bind(kube, each, volumeFor(each, kept, place, hostnames), context));
       await forgetKept(kept.name);
+      await context.receipt.forget(SAVED_FROM_THIS_CLUSTER.kind, SAVED_FROM_THIS_CLUSTER.id);
     },
   };
 }
 
-/** A worker's volumes are still known to its cluster, at the paths that they had. */
+/** For a cluster that still knows its volumes by the paths that they had. Links, so that no removal can reach the bytes. */
+export function putBackStep(kept: KeptSet): Step {
+  return {
+    id: VOLUMES_PUT_BACK,
+    title: `Put back the volumes kept on ${kept.keptAt.slice(0, 10)}`,
+    needs: [K3S_CONFIGURED],
+    inspect: async () => 'needed',
+    async apply() {
+      for (const { folder = '', movedFrom } of kept.volumes)
+        if (movedFrom) await linkBack(movedFrom, join(folderOf(kept), folder));
+    },
+  };
+}
+
+/** A worker's claims never left its cluster. */
 export function returnToWorkerStep(kept: KeptSet): Step {
   return {
     id: 'data.reattach',
-    title: `Put back the volumes kept on ${kept.keptAt.slice(0, 10)}`,
+    title: 'Hand the kept volumes back to the cluster',
     needs: [CLUSTER_STARTED],
     inspect: async () => 'needed',
-    async apply({ signal }) {
-      for (const { folder = '', movedFrom } of kept.volumes) {
-        if (movedFrom) await moveFolder(join(folderOf(kept), folder), movedFrom, signal);
-      }
-      await forgetKept(kept.name);
-    },
+    apply: () => forgetKept(kept.name),
   };
 }
 
@@ -92,8 +104,8 @@ function volumeFor(
   hostnames: string[],
 ): Volume {
   const spec = { ...(volume as Volume).spec };
-  const { namespace, name } = claim?.metadata ?? {};
-  spec.claimRef = claim && { namespace, name };
+  // A released volume keeps its old reference, without which any new claim could take it.
+  if (claim) spec.claimRef = { namespace: claim.metadata.namespace, name: claim.metadata.name };
   if (folder !== undefined) {
     const path = join(storageRoot(place), folder);
     Object.assign(spec, spec.local ? { local: { ...spec.local, path } } : { hostPath: { ...spec.hostPath, path } });
@@ -121,7 +133,7 @@ async function bind(kube: Kube, { claim }: KeptVolume, volume: Volume, { progres
       'claim-in-the-way',
       `The claim ${namespace}/${name} exists already, without the kept volume.`,
       {
-        fix: 'Delete that claim and run the same command; or give --fresh to leave the kept data aside.',
+        fix: 'Save what you need of that claim, delete it, and run the same command.',
       },
     );
   });

@@ -1,17 +1,21 @@
-import { rename } from 'node:fs/promises';
+import { realpath, rename, symlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import { run } from './exec.ts';
-import { exists, makeFolder } from './files.ts';
+import { exists, ifPresent, makeFolder, removeIfEmpty } from './files.ts';
 import { removeTree } from './mounted.ts';
 
-/**
- * Gives `to` the contents of `from`, whole or not at all, and does nothing if it is there already.
- * Across file systems it copies and leaves `from`, so that a full disk loses nothing.
- */
+/** Whether there is anything at `from` that is not just a link to `to`. */
+export async function needsMoving(from: string, to: string): Promise<boolean> {
+  const [source, target] = await Promise.all([from, to].map((path) => ifPresent(realpath(path))));
+  return !!source && source !== target;
+}
+
+/** Moves a folder whole or not at all, so that neither a kill nor a full disk loses anything. Nothing is overwritten. */
 export async function moveFolder(from: string, to: string, signal: AbortSignal): Promise<void> {
-  if ((await exists(to)) || !(await exists(from))) return;
+  if (!(await needsMoving(from, to))) return;
   await makeFolder(dirname(to), { mode: 0o700 });
+  if (await exists(to)) await rename(to, `${to}.older-${Date.now()}`);
   try {
     return await rename(from, to);
   } catch (error) {
@@ -27,4 +31,17 @@ export async function moveFolder(from: string, to: string, signal: AbortSignal):
     throw error;
   }
   await rename(partial, to);
+  // Renamed first, so that a half-deleted folder never passes for the data. A mount point cannot be, and stays.
+  await rename(from, `${from}.moved`).then(
+    () => removeTree(`${from}.moved`),
+    () => {},
+  );
+}
+
+/** Makes a folder that was moved reachable at its old path, unless something else is there. */
+export async function linkBack(from: string, to: string): Promise<void> {
+  await removeIfEmpty(from);
+  if ((await exists(from)) || !(await exists(to))) return;
+  await makeFolder(dirname(from));
+  await symlink(to, from);
 }

@@ -46,8 +46,26 @@ describe.each([
     expect(new Set(Object.values(digests)).size).toBe(3);
   });
 
+  test.runIf(type === 'k3s')(
+    'an uninstall that stops after moving a volume can be taken back by an install',
+    async () => {
+      const point = '/etc/rancher/k3s/busy';
+      await host.must(`mkdir ${point} && mount -t tmpfs busy ${point}`);
+      const holder = host.spawn('echo holding; exec cat', { cwd: point });
+      await holder.waitForText('holding');
+      expect((await slipwayJson(host, KEEP_ALL, dev)).error).toMatchObject({ code: 'still-mounted' });
+      await holder.signal('SIGKILL');
+      await holder.done;
+      await host.must(`umount ${point} && rmdir ${point} && test ! -e ${doomed}`);
+      await succeed(host, ['install'], dev);
+      expect(await waitFor(() => shop().read('manual'))).toBe(digests.manual);
+    },
+  );
+
   test('row 46: the cluster goes, and the data is listed', async () => {
+    if (type === 'k3s') await host.write('/var/lib/rancher/k3s/storage/no-volume-names-it/note', 'stray');
     const { keeps } = await succeed(host, KEEP_ALL, dev);
+    if (type === 'k3s') expect(await host.read('/var/lib/slipway/volumes/k3s/no-volume-names-it/note')).toBe('stray');
     expect(keeps.join('\n')).toMatch(/volume shop\/orders/);
     await waitFor(async () => (await lab.pipeops.connected()).length === 0);
     expect(type === 'k3s' ? await host.exists('/var/lib/rancher') : (await host.must('docker ps -aq')) !== '').toBe(

@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
 import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
-import { CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
+import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import type { Role } from '../../distros/k3s/layout.ts';
+import { SlipwayError } from '../../engine/errors.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
 import { toRemember } from '../../settings/resolve.ts';
@@ -28,6 +29,12 @@ async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {
     import('../../host/own-command.ts'),
   ]);
   const { distro, site } = local;
+  // While the cluster is still there, the deletion had not begun, and all can be taken back.
+  if (site.receipt.isUnfinished(CLUSTER_DELETED) && local.state === 'absent') {
+    throw new SlipwayError('uninstall-unfinished', 'An uninstall was stopped while it deleted this cluster.', {
+      fix: 'Run that uninstall again, with the same flags, and then this command.',
+    });
+  }
   return [
     ...commandStep(site.facts.user),
     ...after(['fix.*', 'data.set-aside'], distro.create(site)),
@@ -45,11 +52,13 @@ export async function keptDataSteps(
   const inCluster = answers ? await hasKeptData(cluster) : role === 'server' && local?.state === 'stopped';
   const steps = inCluster ? [resumeInClusterStep(cluster, settings)] : [];
   if (!local?.kept) return steps;
-  const { reattachStep, returnToWorkerStep, setAsideStep } = await import('../../data/reattach.ts');
+  const { putBackStep, reattachStep, returnToWorkerStep, setAsideStep } = await import('../../data/reattach.ts');
   const { kept, state } = local;
   // Under a cluster that is there already, pods may be using those folders.
   if (state === 'absent' && (settings.fresh || (kept.cluster.role ?? 'server') !== role)) return [setAsideStep(kept)];
-  return [...steps, role === 'worker' ? returnToWorkerStep(kept) : reattachStep(kept, local, cluster)];
+  if (role === 'worker') return [putBackStep(kept), returnToWorkerStep(kept)];
+  const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && local.site.receipt.made('kept-data').length > 0;
+  return [...steps, ...(isOldK3s ? [putBackStep(kept)] : []), reattachStep(kept, local, cluster)];
 }
 
 /** The pull then overlaps the nodes' start, where it would otherwise follow it. */

@@ -20,6 +20,8 @@ import { followServiceLog, logCommand, serviceState, startService, stopService }
 export const K3S_DOWNLOADED = 'k3s.download';
 export const K3S_CONFIGURED = 'k3s.config';
 export const K3S_INSTALLED = 'k3s.install';
+/** Before the start, or the kubelet would make empty folders in their place. */
+export const VOLUMES_PUT_BACK = 'data.put-back';
 
 const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 const RESTARTS_THAT_MEAN_A_LOOP = 3;
@@ -70,7 +72,7 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
     {
       id: CLUSTER_STARTED,
       title: 'Start k3s',
-      needs: [K3S_INSTALLED],
+      needs: [K3S_INSTALLED, VOLUMES_PUT_BACK],
       inspect: async ({ signal }) =>
         doneIf(!receipt.isUnfinished(CLUSTER_STARTED) && (await serviceState(node.role, signal)).active),
       apply: (context) => restartK3s(node.role, context),

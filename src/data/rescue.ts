@@ -1,0 +1,62 @@
+import { readdir } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { copyInNode } from '../distros/containers/copy-out.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import type { Activity } from '../engine/step.ts';
+import { exists, ifPresent, makeFolder } from '../host/files.ts';
+import { moveFolder } from '../host/move.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { NODES, type Volume } from '../kube/resources.ts';
+import { entriesBeside, folderOf, type KeptSet, listKept, writeKept } from './kept-store.ts';
+import { type Place, storageRoot } from './survey.ts';
+import { pathOf } from './volumes.ts';
+
+/** Empties k3s's own storage folder, whatever the API said of it: the host may have been renamed, or a volume be new. */
+export async function rescueFromK3s(saved: KeptSet, { site }: Place, { signal, progress }: Activity): Promise<void> {
+  const storage = join(site.settings.dataDir, 'storage');
+  const inStorage = async (): Promise<string[]> =>
+    ((await ifPresent(readdir(storage))) ?? []).filter((name) => name !== 'lost+found' && !name.endsWith('.moved'));
+  const found = await inStorage();
+  const volumes = saved.volumes.map((each) => {
+    const path = pathOf(each.volume as Volume) ?? '';
+    const isHere = found.some((name) => join(storage, name) === path);
+    return isHere && !each.movedFrom ? { ...each, folder: basename(path), movedFrom: path } : each;
+  });
+  const entries = [...new Set([...saved.entries, ...found, ...(await entriesBeside(site.key, await listKept()))])];
+  await writeKept({ ...saved, volumes, entries });
+
+  const moves = new Map(
+    volumes.flatMap(({ movedFrom, folder = '' }) => (movedFrom ? [[movedFrom, folder] as const] : [])),
+  );
+  for (const name of found) if (!moves.has(join(storage, name))) moves.set(join(storage, name), name);
+  for (const [from, folder] of moves) {
+    progress(from);
+    await moveFolder(from, join(folderOf(saved), folder), signal);
+  }
+}
+
+/** Volumes that were made by hand lie inside a node container, which goes whole. */
+export async function rescueFromNodes(
+  saved: KeptSet,
+  place: Place,
+  cluster: Cluster | undefined,
+  activity: Activity,
+): Promise<void> {
+  const { signal, progress } = activity;
+  for (const { movedFrom, folder = '', node } of saved.volumes) {
+    if (!movedFrom) continue;
+    progress(movedFrom);
+    const copy = join(folderOf(saved), folder);
+    if (cluster) {
+      const nodes = node
+        ? [node]
+        : (await (await cluster.kube(signal)).list(NODES)).map(({ metadata }) => metadata.name);
+      const wasThere = await copyInNode(place.site.facts, nodes, movedFrom, join(storageRoot(place), folder), signal);
+      if (!wasThere) await makeFolder(copy);
+    } else if (!(await exists(copy))) {
+      throw new SlipwayError('volume-not-saved', `${movedFrom} lies inside a node, and the cluster does not answer.`, {
+        fix: 'Start the cluster with `slipway install`, then run the same command.',
+      });
+    }
+  }
+}
