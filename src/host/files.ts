@@ -1,8 +1,6 @@
 import { chown, lstat, mkdir, readdir, readFile, rm, rmdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
-import type { Scope } from '../engine/receipt-format.ts';
-import { doneIf, type Step } from '../engine/step.ts';
 
 export interface Owner {
   uid: number;
@@ -72,23 +70,4 @@ export async function removeRecord(path: string): Promise<void> {
 /** Removes a folder only if nothing is in it. */
 export function removeIfEmpty(path: string): Promise<void> {
   return rmdir(path).catch(() => {});
-}
-
-export interface FileStep extends Pick<Step, 'id' | 'title' | 'needs'> {
-  path: string;
-  content: string;
-  mode?: number;
-  scope: Scope;
-}
-
-/** A file under a name that only Slipway uses. It is recorded as a `file`, which uninstall removes. */
-export function fileStep({ path, content, mode, scope, ...step }: FileStep): Step {
-  return {
-    ...step,
-    inspect: async () => doneIf((await readText(path)) === content),
-    async apply({ receipt }) {
-      await receipt.record({ kind: 'file', id: path, scope });
-      await writeAtomically(path, content, { mode });
-    },
-  };
 }

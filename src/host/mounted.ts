@@ -18,8 +18,13 @@ export async function mountsBelow(folders: string[]): Promise<string[]> {
 }
 
 /** Tries each with a deadline, since a dead NFS server never answers. Returns those that are still mounted. */
-export async function unmountBelow(folders: string[], { signal, progress }: Activity): Promise<string[]> {
-  for (const point of await mountsBelow(folders)) {
+export async function unmountBelow(
+  folders: string[],
+  { signal, progress }: Activity,
+  spare?: (point: string) => boolean,
+): Promise<string[]> {
+  const mounted = async (): Promise<string[]> => (await mountsBelow(folders)).filter((point) => !spare?.(point));
+  for (const point of await mounted()) {
     progress(`Unmounting ${point}`);
     const deadline = within(UNMOUNT_WITHIN_MS, signal);
     // A process stuck in the kernel outlives SIGKILL, so its end is not waited for.
@@ -27,7 +32,7 @@ export async function unmountBelow(folders: string[], { signal, progress }: Acti
     await Promise.race([exec(['umount', point], { signal: deadline }).catch(() => {}), gaveUp]);
     signal.throwIfAborted();
   }
-  return mountsBelow(folders);
+  return mounted();
 }
 
 export function stillMounted(points: string[]): SlipwayError {

@@ -62,11 +62,6 @@ export async function removeAll(kube: Kube, objects: KubeObject[]): Promise<void
   }
 }
 
-export async function hasNamespace(kube: Kube, name: string): Promise<boolean> {
-  const live = await kube.get(NAMESPACES, name);
-  return !!live && !live.metadata.deletionTimestamp;
-}
-
 /** Makes a namespace if there is none. Only one that Slipway made bears its label, so only that can be removed. */
 export async function ensureNamespace(kube: Kube, name: string, labels: Record<string, string> = {}): Promise<void> {
   const live = await kube.get(NAMESPACES, name);

@@ -38,7 +38,6 @@ export const DEPLOYMENTS = builtIn<Deployment>('apps/v1', 'Deployment', 'deploym
 export const REPLICA_SETS = builtIn<Live<k8s.V1ReplicaSet>>('apps/v1', 'ReplicaSet', 'replicasets');
 export const STATEFUL_SETS = builtIn<Live<k8s.V1StatefulSet>>('apps/v1', 'StatefulSet', 'statefulsets');
 export const DAEMON_SETS = builtIn<Live<k8s.V1DaemonSet>>('apps/v1', 'DaemonSet', 'daemonsets');
-export const JOBS = builtIn<Live<k8s.V1Job>>('batch/v1', 'Job', 'jobs');
 export const CRON_JOBS = builtIn('batch/v1', 'CronJob', 'cronjobs');
 export const LEASES = builtIn('coordination.k8s.io/v1', 'Lease', 'leases');
 export const ROLES = builtIn(RBAC, 'Role', 'roles');

@@ -15,6 +15,7 @@ import { defaultRoute, nameServers, ranges } from './checks/routing.ts';
 import { rootless, runtime } from './checks/runtime.ts';
 import { selinux } from './checks/selinux.ts';
 import { fixStep } from './fixes/fix.ts';
+import { checkOccupied } from './occupied.ts';
 import { probe } from './probes.ts';
 
 export type { Subject };
@@ -64,7 +65,9 @@ export interface HostReport {
 
 /** Changes nothing, and contacts nothing unless `settings.online` is set. */
 export async function checkHost(subject: Subject, signal: AbortSignal): Promise<HostReport> {
-  return report({ ...subject, probes: await probe(subject, signal) });
+  const [probes, occupied] = await Promise.all([probe(subject, signal), checkOccupied(subject)]);
+  const { findings, fixes } = report({ ...subject, probes });
+  return { findings: [...findings, ...occupied], fixes };
 }
 
 export function report(situation: Situation): HostReport {

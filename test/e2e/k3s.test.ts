@@ -69,6 +69,19 @@ test('row 3: under `sudo bash` on a terminal, it asks for the token unseen, and 
   expect(await hostState(host)).toBe(before);
 });
 
+test("another Kubernetes' files stop an install, and no uninstall touches them", async () => {
+  await host.write('/var/lib/kubelet/config.yaml', 'theirs');
+  await host.write(`${DATA}/data/ledger.db`, 'theirs');
+  const { findings } = await slipwayJson(host, ['install', '--data-dir', DATA]);
+  expect(findings.filter(({ level }) => level === 'fail')).toMatchObject([
+    { id: 'host.leftovers', message: expect.stringContaining(`/var/lib/kubelet and ${DATA}/data`) },
+  ]);
+  expect((await succeed(host, ['uninstall', '-f', '-k', '--cluster-type', 'k3s'])).removes).toEqual([]);
+  await host.must(`rm /var/lib/kubelet/config.yaml '${DATA}/data/ledger.db' && rmdir '${DATA}/data'`);
+  await host.must(before.includes('/var/lib/kubelet\n') ? 'true' : 'rmdir /var/lib/kubelet');
+  expect(await hostState(host)).toBe(before);
+});
+
 test('a user without sudo is told so', async () => {
   const result = await slipwayJson(host, ['--cluster-type', 'k3s'], { user: 'guest' });
   expect(result).toMatchObject({ code: 1, error: { code: 'needs-root' } });

@@ -39,8 +39,8 @@ export async function monitoringSummary(kube: Kube, cluster: Cluster, settings: 
     const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
     const [secret, key] = [admin?.existingSecret || grafana.metadata.name, admin?.passwordKey];
     lines.push(
-      `Open Grafana at http://localhost:3000 after: ${kubectl} port-forward svc/${grafana.metadata.name} 3000:${port}`,
-      `Log in as admin, with the password from: ${kubectl} get secret ${secret} -o jsonpath='{.data.${key}}' | base64 -d`,
+      `Open Grafana at http://localhost:3000 after:\n  ${kubectl} port-forward svc/${grafana.metadata.name} 3000:${port}`,
+      `Log in as admin, with the password from:\n  ${kubectl} get secret ${secret} -o jsonpath='{.data.${key}}' | base64 -d`,
     );
   }
   if (settings.agent && !settings.autoInstall) {

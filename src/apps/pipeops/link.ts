@@ -67,7 +67,11 @@ export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
   if (error) return { state: 'failed', error };
   if (!container?.state?.running) return { state: 'failed', error: stopped(log) };
   // Some clusters let the API server reach no pod. The log is then the only witness.
-  if (!health && log.includes('Cluster registered successfully')) return { state: 'registered' };
+  if (!health && log.includes('Cluster registered successfully')) {
+    const recent = await ask(`${base}/log`, { container: container.name, tailLines: '500' });
+    const lastState = [...(recent ?? '').matchAll(/"new_state":\s*"(\w+)"/g)].at(-1)?.[1] ?? 'connected';
+    if (recent !== undefined && lastState === 'connected') return { state: 'registered' };
+  }
   return {
     state: 'pending',
     detail: health ? `The agent is ${health.connection_state}, not registered` : 'The agent is starting',

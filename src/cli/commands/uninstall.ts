@@ -23,7 +23,7 @@ export async function run(session: Session): Promise<void> {
 
 export async function uninstall(session: Session, target: Target): Promise<void> {
   const { dryRun, keepData, uninstallCluster } = target.settings;
-  const deletesCluster = uninstallCluster && !!target.local && (await mayDelete(target));
+  const deletesCluster = uninstallCluster && (await mayDelete(target, session.signal));
   let removal = await plan(session, target, deletesCluster);
   await confirmRemoval(session, removal);
   if (deletesCluster && keepData && !dryRun && (await wake(session, target)))
@@ -55,13 +55,14 @@ async function plan(session: Session, target: Target, deletesCluster: boolean): 
     const { clusterRemoval, hostRemoval } = await onHost();
     return combine(await clusterRemoval(target, local, signal), await hostRemoval(target, local));
   }
+  if (local?.state === 'absent')
+    return settings.uninstallCluster ? (await onHost()).hostRemoval(target, local) : combine();
   const notOurs = {
     stays: settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not make`] : [],
   };
-  const isWorker = receipt.cluster.role === 'worker';
-  if (local && (isWorker || local.state === 'absent')) {
+  if (receipt.cluster.role === 'worker') {
     return combine(notOurs, {
-      stays: isWorker && !settings.uninstallCluster ? ['k3s on this worker; --uninstall-k3s removes it'] : [],
+      stays: settings.uninstallCluster ? [] : ['k3s on this worker; --uninstall-k3s removes it'],
     });
   }
   if (!answers) {
@@ -82,18 +83,26 @@ async function plan(session: Session, target: Target, deletesCluster: boolean): 
   );
 }
 
-async function mayDelete({ cluster }: Target): Promise<boolean> {
-  if (cluster.offers.ours || cluster.type !== 'k3s') return cluster.offers.ours;
-  return (await import('../../distros/k3s/ownership.ts')).isFromVendorsScript();
+/** Where no k3s is installed, its folders may be another Kubernetes'. */
+async function mayDelete({ cluster, local }: Target, signal: AbortSignal): Promise<boolean> {
+  if (!local || cluster.type !== 'k3s') return !!local && cluster.offers.ours;
+  const { isFromVendorsScript } = await import('../../distros/k3s/ownership.ts');
+  return (await local.distro.isOurs(local.site, signal)) || (local.state !== 'absent' && isFromVendorsScript());
 }
 
-/** A cluster that is only stopped knows more of its volumes than their folders tell. */
+/** A cluster that is only stopped, or slow, knows more of its volumes than their folders tell. */
 async function wake(session: Session, target: Target): Promise<boolean> {
   const { local, receipt, cluster } = target;
   const { readKept } = await import('../../data/kept-store.ts');
-  if (local?.state !== 'stopped' || receipt.cluster.role === 'worker' || (await readKept(local.site.key))) return false;
+  if (!local || local.state === 'absent' || target.answers || receipt.cluster.role === 'worker') return false;
+  if (await readKept(local.site.key)) return false;
+  // k3s starts from the files that it has, and those that were given for them may be gone.
+  const asItIs =
+    cluster.type === 'k3s'
+      ? { ...local.site.settings, caFile: undefined, distroConfig: undefined }
+      : local.site.settings;
   const { readinessSteps } = await import('../../distros/readiness.ts');
-  const steps = [...local.distro.create(local.site), ...readinessSteps(local.site, cluster)]
+  const steps = [...local.distro.create({ ...local.site, settings: asItIs }), ...readinessSteps(local.site, cluster)]
     .filter(({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP)
     .map((step) => ({ ...step, timeoutMs: WAKE_WITHIN_MS }));
   target.answers = (await session.attempt(steps, { receipt })).failures.length === 0;

@@ -6,6 +6,7 @@ import { exists } from '../../host/files.ts';
 import { isRoot, ROOT_STATE } from '../../host/paths.ts';
 import { kubeconfigFiles, mergeKubeconfigs } from '../../kube/kubeconfig.ts';
 import { requireRoot } from '../elevate.ts';
+import { fold } from '../output/streams.ts';
 import { askYesOrNo } from '../prompts.ts';
 import type { Session } from '../session.ts';
 import { CURRENT_CONTEXT, type Located, locate, locateOfType, theOnly } from '../target/locate.ts';
@@ -63,6 +64,6 @@ async function chooseForHost(session: Session, facts: HostFacts): Promise<Locate
       fix: 'Run `slipway check` for the fixes, or deploy to a cluster elsewhere with --cluster-type existing.',
     });
   }
-  session.note(`Chose ${choice.type}. ${choice.reasons.join(' ')}`);
+  session.note(fold('stderr', `Chose ${choice.type}. ${choice.reasons.join(' ')}`, 0));
   return locateOfType(choice.type, session.settings);
 }

@@ -1,6 +1,7 @@
 import { type KeptSet, readKept } from '../../data/kept-store.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
 import { settingsInForce } from '../../distros/k3s/in-force.ts';
+import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
@@ -38,7 +39,7 @@ export async function heldByHost(session: Session, type: DistroType, receipt: Re
 
   const inForce = Object.entries(await settingsInForce(session.signal)).filter(([, value]) => value !== undefined);
   const live: Given = Object.fromEntries(inForce);
-  for (const key of FIXED_FOR_LIFE) {
+  for (const key of installedRole() ? FIXED_FOR_LIFE : []) {
     if (!given[key] || !live[key] || given[key] === live[key]) continue;
     throw usageError(
       'bad-setting',

@@ -77,6 +77,12 @@ async function openExisting(session: Session, located: Located): Promise<Target>
   const ours = (await listRecords()).find((record) => record.cluster.uid === uid && record.cluster.type !== 'existing');
   if (ours) return openLocal(session, ours.cluster as Located & { type: DistroType });
 
+  // An ordinary user cannot read the record of this host's own k3s, which only root can remove.
+  const isLocalK3s =
+    session.settings.uninstallCluster && /\/\/127\.0\.0\.1:6443/.test(connection.server) && (await hasK3s());
+  if (isLocalK3s && (await cluster.receipt()).cluster.type === 'k3s')
+    return openLocal(session, { type: 'k3s', name: 'k3s' });
+
   await session.lock(uid);
   const identity = { type: 'existing', name: uid, uid, kubeconfig: files, context: connection.context };
   const [receipt, inCluster] = await Promise.all([openRecord(identity), recall(session, cluster)]);

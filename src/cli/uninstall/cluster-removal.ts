@@ -1,10 +1,11 @@
 import { dirname } from 'node:path';
+import { notedIdentity } from '../../apps/pipeops/identity.ts';
 import { eraseEntries } from '../../data/erase.ts';
 import { DATA_RESCUED, DATA_SAVED, keepSteps } from '../../data/keep.ts';
 import { entriesBeside, listKept, readKept } from '../../data/kept-store.ts';
 import { holdingsOnDisk, isErased, type Place } from '../../data/survey.ts';
 import { claimedVolumes, describeVolume, nodeOf, pathOf } from '../../data/volumes.ts';
-import { CLUSTER_DELETED } from '../../distros/distro.ts';
+import { CLUSTER_DELETED, MADE_CLUSTER } from '../../distros/distro.ts';
 import { collateralOf } from '../../distros/k3s/collateral.ts';
 import { removeEntrySteps } from '../../distros/user-kubeconfig.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
@@ -15,6 +16,9 @@ import { describeCluster } from '../install/overview.ts';
 import type { Target } from '../target/target.ts';
 import { combine, type Removal } from './removal.ts';
 
+const UNASKED =
+  "unless the cluster can be started: generated passwords, the sizes and labels of claims (they are told from their folders' names), and the record of volumes that lie elsewhere";
+
 /** Removes a cluster that Slipway made, with its API up or down. */
 export async function clusterRemoval(target: Target, place: Place, signal: AbortSignal): Promise<Removal> {
   const { cluster, settings, answers, local } = target;
@@ -22,12 +26,19 @@ export async function clusterRemoval(target: Target, place: Place, signal: Abort
   const isThere = local?.state !== 'absent';
   const volumes = await volumeNames(target, place, signal);
   const worker = site.receipt.cluster.role === 'worker';
-  const identity = isThere && !worker && target.before.agent !== false ? ["the agent's identity"] : [];
+  const identity =
+    isThere &&
+    !worker &&
+    (answers ? !!target.before.agentImage && target.before.agent !== false : !!notedIdentity(site.receipt))
+      ? ["the agent's identity"]
+      : [];
   const deletion = distro.remove(site);
   const itself = {
     goes: isThere
       ? [worker ? 'k3s, which makes this machine a worker' : `${describeCluster(target)}, and all that runs on it`]
-      : [],
+      : site.receipt.find(MADE_CLUSTER, site.key)
+        ? [`what is left of ${describeCluster(target)}`]
+        : [],
     stays: volumes.elsewhere,
   };
   const warnings = distro.type === 'k3s' && isThere ? await collateralOf(site, signal) : {};
@@ -38,6 +49,7 @@ export async function clusterRemoval(target: Target, place: Place, signal: Abort
     );
     const kept = [...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`), ...identity];
     return combine(itself, warnings, {
+      goes: isThere && !answers && !worker ? [UNASKED] : [],
       stays: kept,
       steps: [...keepSteps(place, answers ? cluster : undefined), ...ordered],
     });

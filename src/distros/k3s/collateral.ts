@@ -27,7 +27,7 @@ export async function collateralOf(
       ...(which('tailscale') ? ["Tailscale's advertised routes, which k3s's script clears"] : []),
     ],
     stays: [
-      ...disks.map((point) => `the contents of the mount ${point}, which is unmounted first`),
+      ...disks.map((point) => `the contents of the mount ${point}`),
       ...(hasOwnKubectl ? [`your own ${kubectl}`] : []),
     ],
   };

@@ -6,6 +6,7 @@ import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import { interfaceOf } from '../complete.ts';
+import { mirrorEndpoint } from '../containers/registries.ts';
 import type { Site } from '../distro.ts';
 import { mergeConfig } from '../merge-config.ts';
 import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role } from './layout.ts';
@@ -103,11 +104,6 @@ function registriesOf({ registryMirror, caFile }: Settings): K3sConfig | undefin
     ...(caFile && { configs: { [registryMirror ? new URL(registryMirror).host : '*']: trust } }),
   };
   return existsSync(theirs) ? mergeConfig(ours, readYamlMap(theirs, 'registry configuration').data) : ours;
-}
-
-function mirrorEndpoint(mirror: string): string {
-  const { origin, pathname } = new URL(mirror);
-  return pathname === '/' || pathname.startsWith('/v2') ? mirror : `${origin}/v2${pathname}`;
 }
 
 function tenthAddress(range: string): string {

@@ -63,15 +63,16 @@ export async function installedVersion(signal: AbortSignal): Promise<string | un
 /** The same as Slipway's settings. They outrank the receipt, and stand in for one that is lost. */
 export async function settingsInForce(signal: AbortSignal): Promise<Given> {
   const role = installedRole();
-  if (!role) return {};
-  const [options, version] = await Promise.all([optionsInForce(role), installedVersion(signal)]);
+  const [options, version] = await Promise.all([optionsInForce(role), role && installedVersion(signal)]);
   const first = (name: string): string | undefined => options.get(name)?.at(-1)?.split(',')[0];
   return {
     kubernetesVersion: version,
-    dataDir: options.get('data-dir')?.at(-1) ?? '/var/lib/rancher/k3s',
+    dataDir: options.get('data-dir')?.at(-1) ?? (role && '/var/lib/rancher/k3s'),
     nodeName: first('node-name'),
     nodeIp: first('node-ip'),
     server: first('server'),
+    // Before k3s is installed, a config.yaml that the user has prepared counts all the same.
+    ...(!role && { podCidr: first('cluster-cidr'), serviceCidr: first('service-cidr') }),
     ...(role === 'server' && {
       podCidr: first('cluster-cidr') ?? '10.42.0.0/16',
       serviceCidr: first('service-cidr') ?? '10.43.0.0/16',

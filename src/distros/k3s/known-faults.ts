@@ -70,7 +70,11 @@ const KNOWN_FAULTS: KnownFault[] = [
     cause: 'its data folder is on a file system that cannot hold containers',
     fix: 'Uninstall, and give --data-dir on ext4 or XFS.',
   },
-  { line: /open \/dev\/kmsg/, cause: '/dev/kmsg is missing', fix: 'Run `slipway check --fix`.' },
+  {
+    line: /failed to (create|run) kubelet.*\/dev\/kmsg/i,
+    cause: '/dev/kmsg is missing',
+    fix: 'Run `slipway check --fix`.',
+  },
   {
     line: /wrong number of fields/,
     cause: 'the kubelet cannot read a line of /proc/mounts',

@@ -3,16 +3,16 @@ import { join } from 'node:path';
 import { exists } from '../../host/files.ts';
 import { MADE_CLUSTER, type Site } from '../distro.ts';
 import { optionsInForce } from './in-force.ts';
-import { binFolder, DROP_IN, type Role } from './layout.ts';
+import { binFolder, DROP_IN, installedRole, type Role } from './layout.ts';
 
 /** k3s's uninstall script deletes links of these names, whatever they point to. */
 export const TOOL_LINKS = ['kubectl', 'crictl', 'ctr'];
 
 export const VENDORS_RESOLVER = '/etc/resolv.conf.k3s';
 
-/** Whether Slipway set up this host's k3s. Its drop-in says so when the receipt is lost. */
+/** Whether Slipway set up this host's k3s. Its drop-in tells: the receipt may be lost, or be of an earlier k3s. */
 export async function isOurK3s({ receipt, key }: Site): Promise<boolean> {
-  return !!receipt.find(MADE_CLUSTER, key) || exists(DROP_IN);
+  return (await exists(DROP_IN)) || (!installedRole() && !!receipt.find(MADE_CLUSTER, key));
 }
 
 /** The PipeOps script, which Slipway replaces, gives every k3s that it sets up this resolver file. */

@@ -3,6 +3,7 @@ import { basename, dirname, join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { exec } from '../../host/exec.ts';
+import { isWithin } from '../../host/facts/mounts.ts';
 import { exists, ifPresent, removeIfEmpty } from '../../host/files.ts';
 import { removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
@@ -25,6 +26,8 @@ export function removalSteps(site: Site): Step[] {
   const { receipt, key, settings } = site;
   const role = layout.installedRole() ?? receipt.cluster.role ?? 'server';
   const doomed = [...RUNTIME_FOLDERS, settings.dataDir, layout.CONFIG_FOLDER];
+  const isUsers = (point: string): boolean =>
+    isWithin(point, settings.dataDir) && !DATA_ENTRIES.some((name) => isWithin(point, join(settings.dataDir, name)));
   const spared = join(clusterFolder(key), 'spared');
   const withData = (dataDir: string) => ({ ...scriptEnvironment(site), K3S_DATA_DIR: dataDir });
 
@@ -52,7 +55,7 @@ export function removalSteps(site: Site): Step[] {
     inspect: async () => doneIf((await leftovers(site, role)).length === 0 && !(await exists(spared))),
     async apply(context) {
       const { signal } = context;
-      await requireUnmounted(doomed, context);
+      await requireUnmounted(doomed, context, isUsers);
       for (const path of await usersOwn()) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
       if (await exists(layout.uninstallScript(role))) {
         // It erases its data folder whole, so one that holds anything else is kept from it.
@@ -90,8 +93,12 @@ function killall(): string {
   return join(layout.binFolder(), 'k3s-killall.sh');
 }
 
-async function requireUnmounted(folders: string[], activity: Activity): Promise<void> {
-  const points = await unmountBelow(folders, activity);
+async function requireUnmounted(
+  folders: string[],
+  activity: Activity,
+  spare?: (point: string) => boolean,
+): Promise<void> {
+  const points = await unmountBelow(folders, activity, spare);
   if (points.length > 0) throw stillMounted(points);
 }
 
@@ -100,7 +107,10 @@ async function entriesOf(folder: string): Promise<string[]> {
 }
 
 function isOurConfig(path: string): boolean {
-  return basename(path).includes('slipway') || path === layout.ADMIN_KUBECONFIG || /\/k3s(-agent)?\.env$/.test(path);
+  const ours = [layout.REGISTRIES, layout.REGISTRY_CA, layout.JOIN_TOKEN_FILE, layout.ADMIN_KUBECONFIG];
+  // A killed run's draft ends in a number.
+  const name = path.replace(/\.\d{5,}$/, '');
+  return ours.includes(name) || /\.d\/\d\d-slipway(-join|-restored)?\.yaml$|\/k3s(-agent)?\.env$/.test(name);
 }
 
 async function configEntries(): Promise<string[]> {

@@ -35,6 +35,8 @@ export async function stopService(role: Role, signal: AbortSignal): Promise<void
 /** Returns at once: the unit has no start timeout, so a blocking start can wait for ever. */
 export async function startService(role: Role, signal: AbortSignal): Promise<void> {
   const name = serviceName(role);
+  // The count of restarts outlives a stop, and would pass for a loop that has been mended.
+  if (!usesOpenRc()) await exec(['systemctl', 'reset-failed', name], { signal });
   await run(usesOpenRc() ? ['rc-service', name, 'start'] : ['systemctl', 'start', '--no-block', name], { signal });
 }
 

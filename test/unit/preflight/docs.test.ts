@@ -8,7 +8,7 @@ const manual = read('docs/checks.md');
 
 test('the manual lists every check, each with a fix, and no other', () => {
   const checks = readdirSync(new URL('src/preflight/checks', root)).map((name) => `checks/${name}`);
-  const source = [...checks, 'cluster.ts'].map((file) => read(`src/preflight/${file}`)).join('\n');
+  const source = [...checks, 'cluster.ts', 'occupied.ts'].map((file) => read(`src/preflight/${file}`)).join('\n');
   const written = source.matchAll(/(?:\bid = |\b(?:pass|warn|skip|fail|mendable)\(\s*(?:'\w+', )?)['`](\w+\.[^'`]+)/g);
   const inCode = [...written].flatMap(([, id]) =>
     id.endsWith('-range') && id.includes('$')
