@@ -4,11 +4,12 @@ import { removeAll, sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { describe, type KubeObject } from '../../kube/objects.ts';
-import { CRDS, CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, NAMESPACES, PODS, STATEFUL_SETS } from '../../kube/resources.ts';
+import { CRDS, NAMESPACES } from '../../kube/resources.ts';
 import { entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/helm.ts';
 import { recorded } from './record.ts';
 import type { Entry } from './record-format.ts';
+import { type Neighbour, resourceOfCrd, tenantOf, userOfCrd } from './sharing.ts';
 import type { Installation } from './steps.ts';
 
 /** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */
@@ -32,12 +33,10 @@ export async function removeCustomResources(installation: Installation, context:
   for (const { part, name, namespace = '' } of record.details.inventory.filter(isRelease)) {
     await trackReleaseData(part, { name, namespace }, { kube, record });
   }
-  const crds = record.details.inventory.filter(({ kind }) => kind === CRDS.kind);
-  const lists = await sideBySide(await ownedAmong(kube, crds, record.owner), async ({ metadata }) => {
-    const spec = (await kube.get(CRDS, metadata.name))?.spec;
-    const version = spec?.versions.find(({ served }) => served)?.name;
-    return spec ? kube.list<KubeObject>({ apiVersion: `${spec.group}/${version}`, kind: spec.names.kind }) : [];
-  });
+  const others = await neighboursOf(installation);
+  const lists = await sideBySide(await ownCrds(kube, installation), async (crd) =>
+    (await userOfCrd(kube, crd, record, others)) ? [] : kube.list<KubeObject>(resourceOfCrd(crd)),
+  );
   if (record.details.state === 'removed') {
     // The operator is gone, so nothing else ever would.
     const held = lists.flat().filter(({ metadata }) => metadata.finalizers?.length);
@@ -46,10 +45,17 @@ export async function removeCustomResources(installation: Installation, context:
   await removeObjects(kube, lists.flat(), context);
 }
 
-/** Deletes what an uninstall keeps. A namespace in which something else lives stays. */
+/** Deletes what an uninstall keeps. A namespace or CRD that something else uses stays. */
 export async function removeData(installation: Installation, context: StepContext): Promise<void> {
   const { cluster, record } = installation;
   const kube = await cluster.kube(context.signal);
+  const others = await neighboursOf(installation);
+  for (const crd of await ownCrds(kube, installation)) {
+    const user = await userOfCrd(kube, crd, record, others);
+    if (!user) continue;
+    context.warn(`The CRD ${crd.metadata.name} stays with its objects, since ${user} uses it.`);
+    await record.untrack([entryOf('', crd)]);
+  }
   const isNamespace = ({ kind }: Entry): boolean => kind === NAMESPACES.kind;
   const { inventory } = record.details;
   await removeEntries(
@@ -58,14 +64,9 @@ export async function removeData(installation: Installation, context: StepContex
     context,
   );
 
-  const receipt = await cluster.receipt();
-  const others = [
-    ...recorded(receipt, 'app').filter(({ name }) => name !== record.name),
-    ...recorded(receipt, 'prerequisite'),
-  ];
   for (const entry of inventory.filter(isNamespace)) {
     const app = others.find((other) => other.inventory.some(({ namespace }) => namespace === entry.name));
-    const tenant = app?.name ?? (await workloadIn(kube, entry.name));
+    const tenant = app?.name ?? (await tenantOf(kube, entry.name, record.owner));
     if (tenant) context.warn(`The namespace ${entry.name} stays, since ${tenant} is in it.`);
     await (tenant ? record.untrack([entry]) : removeEntries([entry], installation, context));
   }
@@ -80,11 +81,14 @@ export async function ownedAmong(kube: Kube, entries: Entry[], owner: string): P
   return live.flat();
 }
 
-async function workloadIn(kube: Kube, namespace: string): Promise<string | undefined> {
-  const kinds = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS, PODS];
-  const lists = await Promise.all(kinds.map((kind) => kube.list<KubeObject>(kind, { namespace })));
-  const found = lists.flat().find(({ metadata }) => !metadata.deletionTimestamp && !metadata.ownerReferences?.length);
-  return found && describe(found);
+function ownCrds(kube: Kube, { record }: Installation): Promise<KubeObject[]> {
+  const entries = record.details.inventory.filter(({ kind }) => kind === CRDS.kind);
+  return ownedAmong(kube, entries, record.owner);
+}
+
+async function neighboursOf({ cluster, record }: Installation): Promise<Neighbour[]> {
+  const receipt = await cluster.receipt();
+  return [...recorded(receipt, 'app').filter(({ name }) => name !== record.name), ...recorded(receipt, 'prerequisite')];
 }
 
 async function removeObjects(kube: Kube, objects: KubeObject[], context: StepContext): Promise<void> {

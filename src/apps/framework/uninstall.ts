@@ -5,6 +5,7 @@ import { type App, isAction } from './app.ts';
 import { withDefaults } from './inputs.ts';
 import { AppRecord, recorded } from './record.ts';
 import { removeCustomResources, removeData, removeEntries } from './removal.ts';
+import { markClaims } from './sharing.ts';
 import { findingsOf, type Installation, inTurn, stepId, toStep } from './steps.ts';
 
 /** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
@@ -44,13 +45,14 @@ export async function planRemoval(
 
 /** Part by part, last first: a resource must go while its operator is still there. */
 function removalStep(installation: Installation): Step {
-  const { record } = installation;
+  const { cluster, record } = installation;
   return {
     id: stepId(record, 'remove'),
     title: `Remove ${record.name}`,
     inspect: async () => (record.details.state === 'removed' ? 'done' : 'needed'),
     async apply(context) {
       await record.clearMarks();
+      await markClaims(await cluster.kube(context.signal), record);
       const { parts, inventory } = record.details;
       const byPart = Map.groupBy(
         inventory.filter(({ keep }) => !keep),

@@ -1,0 +1,87 @@
+// Who else lives in a namespace, or uses a CRD, that a purge would delete.
+import { sideBySide } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { valueAt } from '../../kube/helm/release.ts';
+import { describe, type KubeObject, type Resource } from '../../kube/objects.ts';
+import { CLAIMS, CRDS, CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, PODS, STATEFUL_SETS } from '../../kube/resources.ts';
+import { APP_LABEL, isOwned, isRelease } from './inventory.ts';
+import type { AppRecord } from './record.ts';
+import type { AppDetails } from './record-format.ts';
+
+type Owner = Pick<AppRecord, 'owner' | 'details'>;
+export type Neighbour = AppDetails & { name: string };
+
+/** A chart may bundle these, and its CRDs then serve whichever installation comes later. */
+const CONTROLLERS = [
+  { group: /^argoproj\.io$/, deployment: /argo-?cd/ },
+  { group: /(^|\.)cert-manager\.io$/, deployment: /cert-?manager/ },
+];
+
+function isOwn(object: KubeObject, { owner, details }: Owner): boolean {
+  const releases = details.inventory.filter(isRelease);
+  return (
+    isOwned(object, owner) ||
+    releases.some(({ name, namespace }) => namespace === object.metadata.namespace && isOwned(object, owner, name))
+  );
+}
+
+export function resourceOfCrd(crd: KubeObject): Resource {
+  const spec = crd.spec as { group: string; names: { kind: string }; versions: { name: string; served: boolean }[] };
+  return { apiVersion: `${spec.group}/${spec.versions.find(({ served }) => served)?.name}`, kind: spec.names.kind };
+}
+
+/** Another app, or a controller that is not the app's, that would lose its objects with the CRD. */
+export async function userOfCrd(
+  kube: Kube,
+  crd: KubeObject,
+  record: Owner,
+  others: Neighbour[],
+): Promise<string | undefined> {
+  const { apiVersion, kind } = resourceOfCrd(crd);
+  const [group = ''] = apiVersion.split('/');
+  const app = others.find(({ inventory }) =>
+    inventory.some((entry) => entry.kind === kind && entry.apiVersion.startsWith(`${group}/`)),
+  );
+  const controller = CONTROLLERS.find((each) => each.group.test(group));
+  if (app || !controller) return app?.name;
+  const running = (await kube.list<KubeObject>(DEPLOYMENTS)).find(
+    (each) =>
+      controller.deployment.test(`${each.metadata.name} ${each.metadata.labels?.['app.kubernetes.io/part-of']}`) &&
+      !each.metadata.deletionTimestamp &&
+      !isOwn(each, record),
+  );
+  return running && describe(running);
+}
+
+/** A workload, or a claim or custom resource of someone else's. Not a Secret: operators leave theirs unmarked. */
+export async function tenantOf(kube: Kube, namespace: string, owner: string): Promise<string | undefined> {
+  const standing = async (kinds: Resource[]): Promise<KubeObject[]> =>
+    (await sideBySide(kinds, (kind) => kube.list<KubeObject>(kind, { namespace })))
+      .flat()
+      .filter(({ metadata }) => !metadata.deletionTimestamp && !metadata.ownerReferences?.length);
+  const [workload] = await standing([DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS, PODS]);
+  if (workload) return describe(workload);
+  const crds = (await kube.list<KubeObject>(CRDS)).filter((crd) => valueAt(crd, 'spec', 'scope') === 'Namespaced');
+  const data = (await standing([CLAIMS, ...crds.map(resourceOfCrd)])).find(
+    // OLM copies a cluster-wide operator's description into every namespace.
+    (object) => !isOwned(object, owner) && !object.metadata.labels?.['olm.copiedFrom'],
+  );
+  return data && describe(data);
+}
+
+/** Once a StatefulSet is gone, nothing else tells its claims from someone else's. */
+export async function markClaims(kube: Kube, record: Owner): Promise<void> {
+  const holders = record.details.inventory.filter((entry) => isRelease(entry) || entry.kind === STATEFUL_SETS.kind);
+  for (const namespace of new Set(holders.map((entry) => entry.namespace))) {
+    const sets = (await kube.list<KubeObject>(STATEFUL_SETS, { namespace })).filter((set) => isOwn(set, record));
+    const stems = sets.flatMap((set) =>
+      ((valueAt(set, 'spec', 'volumeClaimTemplates') ?? []) as KubeObject[]).map(
+        ({ metadata }) => `${metadata.name}-${set.metadata.name}`,
+      ),
+    );
+    const claims = (await kube.list<KubeObject>(CLAIMS, { namespace })).filter(
+      ({ metadata }) => stems.includes(metadata.name.replace(/-\d+$/, '')) && !metadata.labels?.[APP_LABEL],
+    );
+    await sideBySide(claims, (claim) => kube.patch(claim, { metadata: { labels: { [APP_LABEL]: record.owner } } }));
+  }
+}
