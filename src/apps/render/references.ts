@@ -14,6 +14,19 @@ export function withReferences(app: App, given: Values): Values {
   return { ...given, ...Object.fromEntries(references) };
 }
 
+/** Flux and Argo CD would get a confidential file word for word, so it is left out of what is meant for them. */
+export function withoutConfidential(app: App, given: Values, isForGit: boolean): { open: Values; notes: string[] } {
+  const keys = Object.keys(given).filter((key) => app.inputs[key]?.confidential && given[key] != null);
+  const notes = keys
+    .map(inputName)
+    .map((name) =>
+      isForGit
+        ? `Left out: the input ${name}, which may hold secrets. Add what may be committed yourself.`
+        : `The input ${name} shaped these objects. If it holds secrets, look for them before you commit this.`,
+    );
+  return { open: Object.fromEntries(Object.entries(given).filter(([key]) => !isForGit || !keys.includes(key))), notes };
+}
+
 export const referenceTo = (key: string): string => `slipway-secret-reference.${inputName(key)}.`;
 
 /** The name of the first secret input that a value holds, at any depth. */

@@ -9,16 +9,17 @@ import { chooseValues } from '../framework/resolve.ts';
 import { namespaceOf, objectsOf, type Source } from '../framework/sources.ts';
 import { ARGO_CD } from './argo-cd.ts';
 import { FLUX } from './flux.ts';
-import { noteForSecret, referenceIn, withReferences } from './references.ts';
+import { noteForSecret, referenceIn, withoutConfidential, withReferences } from './references.ts';
 import { type GitOpsTool, notRenderable, type Rendered } from './tool.ts';
 
 const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
 
 /** What an install would put in the cluster, in order, with no cluster and no secret. */
 export async function renderApp(app: App, given: Values, settings: Settings, activity: Activity): Promise<Rendered> {
-  const stated = withReferences(app, { ...app.assume?.(settings.format), ...given });
-  const values = withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
   const tool = TOOLS[settings.format];
+  const { open, notes: cautions } = withoutConfidential(app, given, !!tool);
+  const stated = withReferences(app, { ...app.assume?.(settings.format), ...open });
+  const values = withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
   const sources = app
     .parts(values, 'render')
     .filter(isAction)
@@ -30,6 +31,7 @@ export async function renderApp(app: App, given: Values, settings: Settings, act
 
   const needed = app.prerequisites?.(values) ?? [];
   const whole: Rendered = { objects: [], notes: needed.map(({ title }) => `Install first: ${title}.`) };
+  whole.notes.push(...cautions);
   let isFirstFollowed = true;
   for (const { id, source } of sources) {
     const followed = tool && follow(tool, isFirstFollowed ? app.name : `${app.name}-${id}`, source);
