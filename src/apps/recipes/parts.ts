@@ -10,7 +10,7 @@ import * as build from '../framework/index.ts';
 import { type Inputs, parseInput, type Values } from '../framework/inputs.ts';
 import type { Complain } from './inputs.ts';
 import type { RecipeStep } from './schema.ts';
-import { fillText, fillUrl, type Path, substitute } from './substitute.ts';
+import { fillText, fillUrl, type Path, placeholdersIn, substitute } from './substitute.ts';
 
 export interface Filling {
   id: string;
@@ -142,6 +142,13 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
     };
   }
   const { command = [], env, input, expect, tools } = step.exec ?? {};
+  for (const { input: key = '', written, at } of placeholdersIn(command)) {
+    // Without it, a path such as /srv/app/NAME would name the whole folder.
+    if (command[Number(at[0])] !== written && values[key] === undefined) {
+      const fix = `Give --set ${key}=VALUE, or give the input a default, or the step \`when: ${key}\`.`;
+      throw complain(['exec', 'command', ...at], `needs the input ${key}, which is unset.`, fix);
+    }
+  }
   const argv = substitute(command, values).map(String);
   return build.exec({
     ...name(`Run ${argv[0]}`),

@@ -1,6 +1,6 @@
-import { basename } from 'node:path';
 import { suggest } from '../../settings/input.ts';
 import { plainName } from '../framework/inputs.ts';
+import { keepOutOfCode } from './commands.ts';
 import type { Complain } from './inputs.ts';
 import { ACTION_KINDS, type Recipe, type RecipeStep } from './schema.ts';
 import { type Path, placeholdersIn } from './substitute.ts';
@@ -12,8 +12,6 @@ const ALTERNATIVES = {
   wait: ['rollout', 'condition', 'field', 'log'],
 } as const;
 const TAKE_SECRETS = /^(helm\.values|http\.(headers|body)|exec\.(env|input))\b/;
-const SHELL = /^(ba|da|a|k|z|fi)?sh$/;
-const BY_VARIABLE = 'Pass it in env, and write "$NAME" in the script.';
 
 /** What a schema cannot say. */
 export function checkRules(recipe: Recipe, complain: Complain): void {
@@ -50,7 +48,7 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
         throw complain(['inputs', name], 'is captured by a step, so it cannot be required or have a default.');
       }
     }
-    if (step.exec) keepOutOfShell(step.exec, [...at, 'exec'], complain);
+    if (step.exec) keepOutOfCode(step.exec, [...at, 'exec'], complain);
   });
 
   for (const { input, written, at, inKey } of placeholdersIn({ steps, notes: recipe.notes })) {
@@ -85,22 +83,4 @@ function takesSecrets(steps: RecipeStep[], [section, index, ...rest]: Path): boo
   return object
     ? steps[Number(index)]?.apply?.objects?.[Number(object)]?.kind === 'Secret'
     : TAKE_SECRETS.test(rest.join('.'));
-}
-
-/** A shell would read an input in its script as code. */
-function keepOutOfShell({ command, input }: NonNullable<RecipeStep['exec']>, at: Path, complain: Complain): void {
-  const words = command.map(String);
-  const holdsInput = (text: unknown): boolean => placeholdersIn(text).length > 0;
-  if (holdsInput(words[0]))
-    throw complain([...at, 'command', 0], 'takes the program from an input.', 'Name the program itself.');
-  const shell = words.findIndex((word) => SHELL.test(basename(word)));
-  if (shell < 0) return;
-  const isOption = (index: number): boolean =>
-    /^[-+]/.test(words[index] ?? '') || /^[-+]\w*o$/i.test(words[index - 1] ?? '');
-  const script = words.findIndex((_, index) => index > shell && !isOption(index));
-  if (holdsInput(words[script]))
-    throw complain([...at, 'command', script], 'puts an input into a shell script.', BY_VARIABLE);
-  const readsInput = script < 0 || words.slice(shell, script).some((word) => /^-[a-z]*s[a-z]*$/.test(word));
-  if (readsInput && holdsInput(input))
-    throw complain([...at, 'input'], 'puts an input into a shell script.', BY_VARIABLE);
 }

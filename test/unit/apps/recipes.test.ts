@@ -148,3 +148,35 @@ test('rendering leaves Secrets out, and has Flux read secret Helm values from on
     { kind: 'Secret', name: 'demo-values', valuesKey: 'token', targetPath: 'auth.key' },
   ]);
 });
+
+const SITE = input('site');
+const running = (command: string[]) => load(`${HEAD}  - exec: ${JSON.stringify({ command })}`);
+
+test.for([
+  ['su', '-c', `echo ${SITE}`],
+  ['ssh', 'host', 'echo', SITE],
+  ['python3', '-W', 'ignore', '-c', `print("${SITE}")`],
+  ['perl', '-e', '1;', '-e', SITE],
+  ['env', SITE],
+  ['sudo', '-u', 'app', 'env', 'A=b', SITE],
+  ['sudo', '-E', 'ssh', 'host', SITE],
+  ['kubectl', 'exec', 'pod', '--', 'awk', SITE],
+  [SITE, 'x'],
+])('an input that would be run is refused: %j', (command) => {
+  expect(() => running(command)).toThrow(/puts an input into|takes the program from/);
+});
+
+test.for([
+  ['sh', '-c', 'echo "$1"', 'sh', SITE],
+  ['python3', 'tool.py', '-c', SITE],
+  ['sudo', 'kubectl', 'label', 'node', SITE, 'a=b'],
+  ['env', 'A=b', 'echo', SITE],
+])('an input that stays an argument is accepted: %j', (command) => {
+  expect(running(command).parts({ site: 'edge' }, 'install')[0].command).toContain('edge');
+});
+
+test('an unset input never shortens an argument', () => {
+  const app = running(['ls', `/srv/app/${SITE}`]);
+  expect(() => app.validate({}, {})).toThrow('command[1] needs the input site, which is unset');
+  expect(running(['ls', SITE]).parts({}, 'install')[0].command).toBe('ls');
+});
