@@ -5,6 +5,7 @@ import { foreignAgent, removeFromCluster } from '../../apps/pipeops/forms/leavin
 import { LEFT_HOST } from '../../apps/pipeops/forms/steps.ts';
 import { caInForce, readAgent } from '../../apps/pipeops/live.ts';
 import { findAgentParts } from '../../apps/pipeops/parts.ts';
+import { AGENT_DEPLOYED } from '../../apps/pipeops/steps.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';
@@ -97,7 +98,7 @@ export async function clusterAgent(session: Session): Promise<ClusterAgent | und
   };
 }
 
-/** For an install that names a form in a cluster: takes over a host agent's settings, and gives the step that removes it. */
+/** For an install that names a form in a cluster: takes over a host agent's settings, and gives the steps that remove it. */
 export async function leaveHost(session: Session): Promise<Step[]> {
   const { agentVia, agent: wanted } = session.given;
   if (!agentVia || wanted === false) return [];
@@ -114,7 +115,7 @@ export async function leaveHost(session: Session): Promise<Step[]> {
     );
   }
   await requireRoot(session, WHY_ROOT);
-  const { readHostAgent, removeFromHost } = await import('../../apps/pipeops/forms/host-agent.ts');
+  const { readHostAgent, removeFromHost, stopOnHost } = await import('../../apps/pipeops/forms/host-agent.ts');
   const { before, receipt, ours } = await readHostAgent(session.signal);
   session.given = { ...carried(before), ...session.given };
   session.settings = resolveSettings(session.given);
@@ -123,12 +124,20 @@ export async function leaveHost(session: Session): Promise<Step[]> {
     title: `Remove the agent in ${ours[0]?.form.description ?? 'this host'}`,
     needs: [CLUSTER_READY],
     inspect: async () => 'needed',
+    apply: ({ signal }) => stopOnHost(signal),
+  };
+  // Only now is the token somewhere else.
+  const forget: Step = {
+    id: 'agent.forget-host',
+    title: "Delete the agent's token and settings from this host",
+    needs: [LEFT_HOST, AGENT_DEPLOYED],
+    inspect: async () => 'needed',
     async apply({ signal }) {
       await removeFromHost(signal);
       await receipt.discard();
     },
   };
-  return [step];
+  return [step, forget];
 }
 
 /** A cluster that is new to Slipway gets no second agent beside this host's, unless the user asks for one. */

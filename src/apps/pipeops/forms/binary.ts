@@ -2,19 +2,28 @@ import { once } from 'node:events';
 import { copyFile, readFile } from 'node:fs/promises';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
+import { parse } from 'yaml';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { exec, run } from '../../../host/exec.ts';
 import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../../host/files.ts';
 import { cacheFolder } from '../../../host/paths.ts';
 import { AGENT } from '../manifests.ts';
-import { agentArguments, HOST_CONFIG, type HostForm, type HostSpec, unsupported, writeConfig } from './host-form.ts';
+import {
+  agentArguments,
+  CONFIG_FILE,
+  HOST_CONFIG,
+  type HostForm,
+  type HostSpec,
+  TOKEN_FILE,
+  unsupported,
+  writeConfig,
+} from './host-form.ts';
 import { releaseOf } from './release.ts';
 
 const RELEASES = 'https://github.com/PipeOpsHQ/pipeops-k8-agent/releases';
 const PROGRAM = `/usr/local/bin/${AGENT}`;
 const UNIT = `${AGENT}.service`;
 const UNIT_FILE = `/etc/systemd/system/${UNIT}`;
-const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
 const MARK = '# Written by Slipway, revision ';
 
 function unit(spec: HostSpec, revision: string): string {
@@ -97,13 +106,25 @@ export const BINARY: HostForm = {
     return copy;
   },
 
+  async requireRoom({ agentPort }, signal) {
+    const found = await BINARY.find(signal);
+    const config = parse((await readText(CONFIG_FILE)) ?? '', { logLevel: 'silent' });
+    const isOwnPort = typeof found === 'object' && found.running && config?.agent?.port === agentPort;
+    if (!isOwnPort) await requireFreePort(agentPort);
+  },
+
+  async storeToken(spec) {
+    await makeFolder(HOST_CONFIG);
+    await writeAtomically(TOKEN_FILE, `PIPEOPS_TOKEN="${spec.token.replace(/["\\$`]/g, '\\$&')}"\n`);
+  },
+
   async start(spec, program, revision, signal) {
     await requireFreePort(spec.agentPort);
     // The unit comes first and goes last, since its mark is what shows the program to be Slipway's.
     await writeAtomically(UNIT_FILE, unit(spec, revision), { mode: 0o644 });
     await writeAtomically(PROGRAM, await readFile(program), { mode: 0o755 });
+    await BINARY.storeToken(spec);
     await writeConfig(spec, { port: spec.agentPort }, { mode: 0o644 });
-    await writeAtomically(TOKEN_FILE, `PIPEOPS_TOKEN="${spec.token.replace(/["\\$`]/g, '\\$&')}"\n`);
     await run(['systemctl', 'daemon-reload'], { signal });
     await run(['systemctl', 'enable', '--now', UNIT], { signal });
   },
@@ -111,7 +132,7 @@ export const BINARY: HostForm = {
   async remove(signal) {
     await run(['systemctl', 'disable', '--now', UNIT], { signal });
     await exec(['systemctl', 'reset-failed', UNIT], { signal });
-    for (const file of [PROGRAM, TOKEN_FILE, UNIT_FILE]) await removeFile(file);
+    for (const file of [PROGRAM, UNIT_FILE]) await removeFile(file);
     await run(['systemctl', 'daemon-reload'], { signal });
   },
 

@@ -1,9 +1,17 @@
 import { parse } from 'yaml';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { exec, lastLines, run, which } from '../../../host/exec.ts';
-import { readText } from '../../../host/files.ts';
+import { readText, removeFile } from '../../../host/files.ts';
 import { AGENT, AGENT_PORT, REVISION } from '../manifests.ts';
-import { agentArguments, CONFIG_FILE, HOST_CONFIG, type HostForm, unsupported, writeConfig } from './host-form.ts';
+import {
+  agentArguments,
+  CONFIG_FILE,
+  HOST_CONFIG,
+  type HostForm,
+  TOKEN_FILE,
+  unsupported,
+  writeConfig,
+} from './host-form.ts';
 
 /** By convention no account of a host has this number, so only root and the container can read the token. */
 const USER = 65532;
@@ -67,8 +75,13 @@ export const DOCKER: HostForm = {
 
   setAside: async (signal) => (await inspect(signal))?.Image ?? '',
 
-  async start(spec, image, revision, signal) {
+  async storeToken(spec) {
     await writeConfig(spec, { port: AGENT_PORT, token: spec.token }, { owner: { uid: USER, gid: USER } });
+    await removeFile(TOKEN_FILE);
+  },
+
+  async start(spec, image, revision, signal) {
+    await DOCKER.storeToken(spec);
     const argv = [
       ...[
         'docker',

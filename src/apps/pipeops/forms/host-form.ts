@@ -8,6 +8,7 @@ import type { Settings } from '../../../settings/table.ts';
 /** A folder of Slipway's own, so that the files of a hand-made install are never overwritten. */
 export const HOST_CONFIG = '/etc/pipeops/slipway';
 export const CONFIG_FILE = join(HOST_CONFIG, 'config.yaml');
+export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
 export const CA_FILE = join(HOST_CONFIG, 'ca.crt');
 
 export type HostFormName = 'docker' | 'binary';
@@ -43,7 +44,11 @@ export interface HostForm {
   fetch(settings: Settings, activity: Activity, refresh: boolean): Promise<string>;
   /** What runs now, in a form that `start` takes even once it has been removed. */
   setAside(signal: AbortSignal): Promise<string>;
+  /** Throws if the agent could not start, while the old one still runs. */
+  requireRoom?(spec: HostSpec, signal: AbortSignal): Promise<void>;
+  storeToken(spec: HostSpec): Promise<void>;
   start(spec: HostSpec, artifact: string, revision: string, signal: AbortSignal): Promise<void>;
+  /** The token stays. */
   remove(signal: AbortSignal): Promise<void>;
   storedToken(): Promise<string | undefined>;
   /** Where its HTTP port is on the loopback address. */

@@ -2,12 +2,13 @@ import { randomBytes } from 'node:crypto';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../../../engine/step.ts';
 import { pollUntil, within } from '../../../engine/wait.ts';
+import { writeAtomically } from '../../../host/files.ts';
 import { digestOf } from '../../../kube/apply.ts';
 import { resolveSettings, toRemember } from '../../../settings/resolve.ts';
 import type { Settings } from '../../../settings/table.ts';
 import { AGENT_DEPLOYED, AGENT_VERIFIED } from '../steps.ts';
 import { type HostAgent, IDENTITY, linkOnHost, stopOnHost } from './host-agent.ts';
-import type { HostForm, HostSpec } from './host-form.ts';
+import { CA_FILE, type HostForm, type HostSpec } from './host-form.ts';
 import { withOutcome } from './leaving.ts';
 import { releaseOf } from './release.ts';
 
@@ -75,6 +76,7 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
     title: form.name === 'docker' ? "Fetch the agent's image" : "Fetch the agent's program",
     inspect: async ({ signal }) => doneIf(await isSound(signal)),
     async apply(context) {
+      await form.requireRoom?.(spec, context.signal);
       artifact = await form.fetch(settings, context, refresh);
     },
   };
@@ -115,7 +117,18 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
     inspect: async ({ receipt }) => doneIf(digestOf(receipt.settings) === digestOf(toRemember(settings, 'host'))),
     apply: ({ receipt }) => receipt.remember(toRemember(settings, 'host')),
   };
-  return [fetch, ...(makeWay ? [{ ...makeWay, needs: [fetch.id] }] : []), deploy, verify, remember];
+  const leave: Step | undefined = makeWay && {
+    ...makeWay,
+    needs: [fetch.id],
+    async apply(context) {
+      // The token, the CA and the settings may be nowhere but in what is about to go.
+      await context.receipt.remember(toRemember(settings, 'host'));
+      await form.storeToken(spec);
+      if (ca) await writeAtomically(CA_FILE, ca, { mode: 0o644 });
+      await makeWay.apply(context);
+    },
+  };
+  return [fetch, ...(leave ? [leave] : []), deploy, verify, remember];
 }
 
 async function awaitLink(form: HostForm, spec: HostSpec, { signal, progress }: Activity): Promise<void> {
