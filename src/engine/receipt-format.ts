@@ -37,7 +37,6 @@ const receipt = z.object({
   unfinished: z.array(z.string()),
 });
 
-export type Scope = z.infer<typeof scope>;
 export type Made = z.infer<typeof made>;
 export type ClusterIdentity = z.infer<typeof cluster>;
 export type ReceiptData = z.infer<typeof receipt>;

@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from 'node:util';
 import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
 import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
-import type { Role } from '../../distros/k3s/layout.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
@@ -45,18 +44,14 @@ async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {
 }
 
 /** Takes up what an uninstall with --keep-data left, on this host or in the cluster. */
-export async function keptDataSteps(
-  { local, cluster, settings, answers }: Target,
-  role: Role = 'server',
-): Promise<Step[]> {
-  const inCluster = answers ? await hasKeptData(cluster) : role === 'server' && local?.state === 'stopped';
+async function keptDataSteps({ local, cluster, settings, answers }: Target): Promise<Step[]> {
+  const inCluster = answers ? await hasKeptData(cluster) : local?.state === 'stopped';
   const steps = inCluster ? [resumeInClusterStep(cluster, settings)] : [];
   if (!local?.kept) return steps;
-  const { putBackStep, reattachStep, returnToWorkerStep, setAsideStep } = await import('../../data/reattach.ts');
+  const { putBackStep, reattachStep, setAsideStep } = await import('../../data/reattach.ts');
   const { kept, state } = local;
   // Under a cluster that is there already, pods may be using those folders.
-  if (state === 'absent' && (settings.fresh || (kept.cluster.role ?? 'server') !== role)) return [setAsideStep(kept)];
-  if (role === 'worker') return [putBackStep(kept), returnToWorkerStep(kept)];
+  if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker')) return [setAsideStep(kept)];
   const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && local.site.receipt.made('kept-data').length > 0;
   return [...steps, ...(isOldK3s ? [putBackStep(kept)] : []), reattachStep(kept, local, cluster)];
 }

@@ -1,5 +1,5 @@
 import type { KeptSet } from '../../data/kept-store.ts';
-import { returnToWorkerStep, setAsideStep } from '../../data/reattach.ts';
+import { putBackStep, returnToWorkerStep, setAsideStep } from '../../data/reattach.ts';
 import type { Site } from '../../distros/distro.ts';
 import { isEnrolled, serverVersion } from '../../distros/k3s/join/membership.ts';
 import { prepareRollback } from '../../distros/k3s/join/rollback.ts';
@@ -53,7 +53,7 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
   const steps = [
     ...fixes,
     ...after(['fix.*', 'data.set-aside'], joinSteps(site, role, admitted.admission)),
-    ...(kept && !(present && settings.fresh) ? [keptDataStep(kept.set, settings.fresh)] : []),
+    ...(kept && !(present && settings.fresh) ? keptDataSteps(kept.set, settings.fresh) : []),
     ...after([NODE_JOINED], commandStep(facts.user)),
   ];
   const plan = bundle.into(steps, site);
@@ -76,9 +76,9 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
 }
 
 /** What a first server kept describes a whole cluster, which only an install can bring back. */
-function keptDataStep(kept: KeptSet, fresh: boolean): Step {
+function keptDataSteps(kept: KeptSet, fresh: boolean): Step[] {
   const hadJoined = kept.cluster.role === 'worker' || !!kept.settings.server;
-  return hadJoined && !fresh ? returnToWorkerStep(kept) : setAsideStep(kept);
+  return hadJoined && !fresh ? [putBackStep(kept), returnToWorkerStep(kept)] : [setAsideStep(kept)];
 }
 
 /** A host that the cluster has taken in is left as it is, for the same command to continue. */
