@@ -10,13 +10,22 @@ import { applyAll, ensureNamespace, outOfDate } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../../../kube/cluster.ts';
 import { driftOf, findRelease, manifestOf, releaseStep, valuesOf } from '../../../kube/helm/index.ts';
-import { isOurs, type KubeObject } from '../../../kube/objects.ts';
-import { CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
+import { isOurs, type KubeObject, named } from '../../../kube/objects.ts';
+import {
+  CLUSTER_ROLE_BINDINGS,
+  CLUSTER_ROLES,
+  DEPLOYMENTS,
+  type Deployment,
+  SECRETS,
+} from '../../../kube/resources.ts';
 import type { Settings } from '../../../settings/table.ts';
+import { AGENT_REPLACED } from '../adoption/replaced.ts';
+import { makeWay } from '../adoption/take-over.ts';
 import { dropFallback, type Fallback, readFallback, saveFallback } from '../fallback.ts';
 import { noteIdentity, readIdentity } from '../identity.ts';
 import { digestRunBy, isLatest } from '../image.ts';
 import { agentPod, linkOf } from '../link.ts';
+import { readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
 import { findAgentParts } from '../parts.ts';
 import { awaitRegistration, replaceFailedPod } from '../registration.ts';
@@ -102,11 +111,17 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
           await saveFallback(kube, saved);
         }
         // Helm takes over no object of another's, and a Deployment's selector cannot change.
-        if (!installed) await removeFromCluster(cluster, settings, context);
+        if (!installed) {
+          // The token and the CA may be nowhere but in what is about to go, so that is saved first.
+          const { sources } = await readAgent(kube, namespace);
+          if (live) await makeWay(kube, { deployment: live, sources }, agentObjects(spec), context);
+          await removeFromCluster(cluster, settings, context, AGENT_REPLACED);
+        }
         rolled = true;
       }).catch(async (error) => {
         throw rolled ? await afterFallingBack(error, context) : error;
       });
+      await kube.remove(named(SECRETS, AGENT_REPLACED, namespace));
     },
   };
 

@@ -10,8 +10,13 @@ import { podSelection } from '../link.ts';
 import { AGENT } from '../manifests.ts';
 import { findAgentParts } from '../parts.ts';
 
-/** Takes Slipway's agent out of a cluster, to make way for another form. Its identity and its namespace stay. */
-export async function removeFromCluster(cluster: Cluster, settings: Settings, context: StepContext): Promise<void> {
+/** Takes Slipway's agent out of a cluster, to make way for another form. Its identity and namespace stay, and `spared`. */
+export async function removeFromCluster(
+  cluster: Cluster,
+  settings: Settings,
+  context: StepContext,
+  spared?: string,
+): Promise<void> {
   const { removeReleaseStep } = await import('../../../kube/helm/remove.ts');
   const kube = await cluster.kube(context.signal);
   const { deployments, others } = await findAgentParts(kube, settings);
@@ -21,7 +26,10 @@ export async function removeFromCluster(cluster: Cluster, settings: Settings, co
   await removeAll(kube, deployments);
   context.progress('Waiting for the old agent to stop');
   for (const deployment of deployments) await waitFor(kube, PODS, podSelection(deployment), (pods) => !pods[0]);
-  await removeAll(kube, others);
+  await removeAll(
+    kube,
+    others.filter(({ metadata }) => metadata.name !== spared),
+  );
 }
 
 export function foreignAgent(deployment: KubeObject): SlipwayError {
