@@ -2,7 +2,9 @@ import { expect, test } from 'vitest';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
 import { imagesIn, readManifest } from '../../../src/apps/framework/manifest.ts';
 import { waitOut } from '../../../src/apps/framework/parts/wait.ts';
+import { removeEntries } from '../../../src/apps/framework/removal.ts';
 import { blockerOf, JUMPSTARTER } from '../../../src/apps/jumpstarter/jumpstarter.ts';
+import { operatorParts } from '../../../src/apps/jumpstarter/operator.ts';
 import { KLEYM } from '../../../src/apps/kleym/kleym.ts';
 
 const NAMES = { name: 'jumpstarter', namespace: 'lab' };
@@ -71,4 +73,29 @@ test('an app lists what it downloads with no cluster and no network', () => {
   expect(imagesIn(sources.flatMap(({ objects }) => objects ?? []))).toEqual([
     'quay.io/jumpstarter-dev/jumpstarter-controller:0.8.1',
   ]);
+});
+
+test("at the deadline, OLM's own reason is the evidence", async () => {
+  const deadline = new AbortController();
+  const parts = operatorParts({ operator: 'olm', olmNamespace: 'operators', olmCatalog: 'olm/community' });
+  const kube = { read: async () => ({ status: { conditions: [{ status: 'True', message: 'no such package' }] } }) };
+  const waiting = parts.at(-1).apply({ kube, signal: deadline.signal, progress: () => deadline.abort() });
+  await expect(waiting).rejects.toMatchObject({ code: 'jumpstarter-olm', evidence: 'no such package' });
+});
+
+test('a removal that runs out of time names the finalizer', async () => {
+  const entry = { part: 'a', apiVersion: 'v1', kind: 'ConfigMap', name: 'held', namespace: 'lab' };
+  const metadata = { name: 'held', labels: { 'slipway/app': 'demo' }, finalizers: ['example.com/hold'] };
+  const kube = {
+    read: async () => ({ ...entry, metadata }),
+    remove: () => Promise.reject(new Error('aborted')),
+    until: () => kube,
+  };
+  const installation = { cluster: { kube: async () => kube }, record: { owner: 'demo' } };
+  await expect(
+    removeEntries([entry], installation, { signal: AbortSignal.abort(), progress() {} }),
+  ).rejects.toMatchObject({
+    code: 'app-removal-blocked',
+    evidence: expect.stringContaining('example.com/hold'),
+  });
 });
