@@ -1,5 +1,6 @@
 import * as z from 'zod/mini';
 import { usageError } from '../engine/errors.ts';
+import { parseVersioned } from '../engine/stored.ts';
 import type { ArchiveKind } from '../host/archive.ts';
 
 export const BUNDLE_FORMAT = 1;
@@ -49,20 +50,12 @@ export function filesOf<Kind extends BundleFile['kind']>(
 export const BUNDLE: ArchiveKind<Bundle> = {
   what: 'bundle',
   manifestName: 'bundle.json',
-  parse(text) {
-    let data: { format?: unknown } | null;
-    try {
-      data = JSON.parse(text);
-    } catch {
-      return undefined;
-    }
-    if (typeof data?.format === 'number' && data.format > BUNDLE_FORMAT) {
-      throw usageError(
+  parse: (text) =>
+    parseVersioned(text, manifest, BUNDLE_FORMAT, (format) =>
+      usageError(
         'bundle-too-new',
-        `The bundle was made by a newer Slipway (format ${data.format}). Nothing was changed.`,
+        `The bundle was made by a newer Slipway (format ${format}). Nothing was changed.`,
         'Use the Slipway that it holds: `tar -xzOf BUNDLE slipway.gz | gunzip >slipway; chmod +x slipway`.',
-      );
-    }
-    return manifest.safeParse(data).data;
-  },
+      ),
+    ),
 };

@@ -1,5 +1,6 @@
 import * as z from 'zod/mini';
 import { SlipwayError } from '../engine/errors.ts';
+import { parseVersioned } from '../engine/stored.ts';
 
 export const KEPT_FORMAT = 1;
 
@@ -49,19 +50,16 @@ export type Kept = z.infer<typeof kept>;
 
 /** Unlike a receipt, this cannot be worked out again, and without it kept folders would pass for disposable. */
 export function parseKept(text: string, where: string): Kept {
-  let data: { format?: unknown } | null = null;
-  try {
-    data = JSON.parse(text);
-  } catch {
-    // Reported below, with any other damage.
-  }
-  const parsed = kept.safeParse(data).data;
+  const parsed = parseVersioned(
+    text,
+    kept,
+    KEPT_FORMAT,
+    (format) =>
+      new SlipwayError('kept-data-unreadable', `${where} was written by a newer Slipway (format ${format}).`, {
+        fix: 'Install the newest Slipway and run the same command.',
+      }),
+  );
   if (parsed) return parsed;
-  if (typeof data?.format === 'number' && data.format > KEPT_FORMAT) {
-    throw new SlipwayError('kept-data-unreadable', `${where} was written by a newer Slipway (format ${data.format}).`, {
-      fix: 'Install the newest Slipway and run the same command.',
-    });
-  }
   throw new SlipwayError('kept-data-unreadable', `${where}, the list of kept data, is damaged.`, {
     fix: 'Restore the file; or copy what you need from the volumes folder beside it, and then delete the file.',
   });

@@ -1,5 +1,6 @@
 import * as z from 'zod/mini';
 import { SlipwayError } from './errors.ts';
+import { parseVersioned } from './stored.ts';
 
 export const RECEIPT_FORMAT = 1;
 
@@ -43,16 +44,13 @@ export type ReceiptData = z.infer<typeof receipt>;
 
 /** Returns undefined for a damaged receipt, since the live state can stand in for it. */
 export function parseReceipt(text: string, where: string): ReceiptData | undefined {
-  let data: { format?: unknown } | null;
-  try {
-    data = JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-  if (typeof data?.format === 'number' && data.format > RECEIPT_FORMAT) {
-    throw new SlipwayError('receipt-too-new', `${where} was written by a newer Slipway (format ${data.format}).`, {
-      fix: 'Install the newest Slipway and run the same command.',
-    });
-  }
-  return receipt.safeParse(data).data;
+  return parseVersioned(
+    text,
+    receipt,
+    RECEIPT_FORMAT,
+    (format) =>
+      new SlipwayError('receipt-too-new', `${where} was written by a newer Slipway (format ${format}).`, {
+        fix: 'Install the newest Slipway and run the same command.',
+      }),
+  );
 }

@@ -1,5 +1,6 @@
 import * as z from 'zod/mini';
 import { usageError } from '../../engine/errors.ts';
+import { parseVersioned } from '../../engine/stored.ts';
 import type { ArchiveKind } from '../../host/archive.ts';
 
 export const BACKUP_FORMAT = 1;
@@ -45,20 +46,12 @@ export type K3sBackup = z.infer<typeof k3s>;
 export const BACKUP: ArchiveKind<Backup> = {
   what: 'backup',
   manifestName: MEMBERS.manifest,
-  parse(text) {
-    let data: { format?: unknown } | null;
-    try {
-      data = JSON.parse(text);
-    } catch {
-      return undefined;
-    }
-    if (typeof data?.format === 'number' && data.format > BACKUP_FORMAT) {
-      throw usageError(
+  parse: (text) =>
+    parseVersioned(text, manifest, BACKUP_FORMAT, (format) =>
+      usageError(
         'backup-too-new',
-        `The backup was written by a newer Slipway (format ${data.format}). Nothing was changed.`,
+        `The backup was written by a newer Slipway (format ${format}). Nothing was changed.`,
         'Install the newest Slipway and run the same command.',
-      );
-    }
-    return manifest.safeParse(data).data;
-  },
+      ),
+    ),
 };
