@@ -4,7 +4,7 @@ import { accessFailure } from '../../preflight/cluster.ts';
 import { takeBundle } from '../bundle/take.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describePlan } from '../install/overview.ts';
-import { checkTarget, permittedFixes, requirePassed } from '../install/preflight.ts';
+import { checkTarget, hostCapacity, permittedFixes, requirePassed } from '../install/preflight.ts';
 import type { Session } from '../session.ts';
 
 export async function run(session: Session): Promise<void> {
@@ -21,7 +21,7 @@ export async function run(session: Session): Promise<void> {
   await bundle.fit(target);
   const [checked, components] = await Promise.all([
     checkTarget(session, target, online),
-    planComponents(cluster, settings, target.answers ? undefined : local?.site.facts, session.signal).catch(
+    planComponents(cluster, settings, target.answers ? undefined : local && hostCapacity(local), session.signal).catch(
       (error) => ({ findings: [accessFindingOf(error)] }),
     ),
   ]);

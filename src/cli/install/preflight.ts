@@ -1,5 +1,6 @@
 import { checkSize } from '../../apps/components/findings.ts';
 import { wantsMonitoring } from '../../apps/components.ts';
+import type { Capacity } from '../../apps/monitoring/sizes.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
@@ -29,9 +30,15 @@ export async function checkTarget(
     type: distro.type,
     present: state !== 'absent',
     // A host that is too small goes without monitoring, so it needs no room for it.
-    monitoring: monitoring && checkSize(settings, site.facts, false).go,
+    monitoring: monitoring && checkSize(settings, hostCapacity(local), false).go,
   };
   return checkHost({ ...subject, role: 'server' }, session.signal);
+}
+
+/** What a cluster on this host will have. A container cluster has only its runtime's, which on a Mac is a VM's. */
+export function hostCapacity({ distro, site: { facts } }: NonNullable<Target['local']>): Capacity {
+  const vm = distro.type !== 'k3s' && facts.runtime?.inVm ? facts.runtime : undefined;
+  return { cpus: vm?.cpus ?? facts.cpus, memoryMb: vm?.memoryMb ?? facts.memoryMb };
 }
 
 /** The fixes that may be applied: a host is not changed unless someone has seen them, or said --yes. */

@@ -9,7 +9,7 @@ import { CLUSTER_UP } from '../../kube/cluster.ts';
 import type { Session } from '../session.ts';
 import { openTarget, type Target } from '../target/target.ts';
 import { installPlan } from './plan.ts';
-import { checkTarget, permittedFixes, requirePassed } from './preflight.ts';
+import { checkTarget, hostCapacity, permittedFixes, requirePassed } from './preflight.ts';
 import { obtainToken } from './token.ts';
 
 export interface Prepared {
@@ -27,7 +27,7 @@ export async function prepareInstall(session: Session, target: Target): Promise<
   settings.token = await obtainToken(session, target);
 
   const isNew = local?.state === 'absent';
-  const capacity = target.answers ? undefined : local?.site.facts;
+  const capacity = target.answers ? undefined : local && hostCapacity(local);
   const [checked, components, adoption] = await Promise.all([
     checkTarget(session, target, settings.online || (isNew && !settings.dryRun && !settings.bundle)),
     planComponents(cluster, settings, capacity, session.signal),
