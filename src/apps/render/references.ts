@@ -6,7 +6,7 @@ import { inputName } from '../framework/inputs.ts';
 
 const REFERENCE = /slipway-secret-reference\.([a-z0-9_-]+)\./;
 
-/** The values, with a stand-in for each secret one that is set or required. No secret gets further than this. */
+/** The values, with a placeholder for each secret one that is set or required. No secret gets further than this. */
 export function withReferences(app: App, given: Values): Values {
   const references = Object.entries(app.inputs)
     .filter(([key, input]) => input.secret && (input.required || given[key] != null))

@@ -58,7 +58,7 @@ export async function saveProxy(key: string, proxy: NodeProxy): Promise<boolean>
   return hasProxy;
 }
 
-function proxyDropIn(proxy: NodeProxy): string {
+export function proxyDropIn(proxy: NodeProxy): string {
   const lines = Object.entries(proxy).map(([name, value]) => `Environment=${JSON.stringify(`${name}=${value}`)}`);
   return `[Service]\n${lines.join('\n').replaceAll('%', '%%')}\n`;
 }

@@ -3,6 +3,8 @@ import { expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { AGENT_CONFIG, agentObjects } from '../../../src/apps/pipeops/manifests.ts';
 import { specOf } from '../../../src/apps/pipeops/steps.ts';
+import { proxyDropIn } from '../../../src/distros/containers/proxy.ts';
+import { dropInText } from '../../../src/distros/k3s/config.ts';
 import { flagsOf } from '../../../src/distros/k3s/in-force.ts';
 import { exec, run } from '../../../src/host/exec.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
@@ -53,4 +55,29 @@ test('a program that ignores SIGTERM is ended with its children', async () => {
   await expect
     .poll(async () => (await exec(['ps', '-o', 'stat=', '-p', String(grandchild)])).stdout, { timeout: 20_000 })
     .toMatch(/^(Z.*\s*)?$/);
+});
+
+test('any proxy address is one value in a unit file, with no specifier in it', () => {
+  const stored = (address: string) => {
+    const [section, line, ...rest] = proxyDropIn({ HTTPS_PROXY: address }).split('\n');
+    expect([section, ...rest]).toEqual(['[Service]', '']);
+    expect(line.replaceAll('%%', '')).not.toContain('%');
+    expect(JSON.parse(line.replace('Environment=', '').replaceAll('%%', '%'))).toBe(`HTTPS_PROXY=${address}`);
+  };
+  fc.assert(fc.property(awkward, stored), { seed: 1 });
+});
+
+test("any text is one value in k3s's configuration, which is YAML 1.1", () => {
+  const stored = (text: string) => {
+    const config = { 'data-dir': `/${text}`, 'node-label+': [text] };
+    expect(parse(dropInText(config), { version: '1.1' })).toEqual(config);
+  };
+  // A setting holds no control character.
+  fc.assert(
+    fc.property(
+      awkward.filter((text) => !/\p{Cc}/u.test(text)),
+      stored,
+    ),
+    { seed: 1 },
+  );
 });

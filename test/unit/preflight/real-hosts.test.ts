@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { checkTarget } from '../../../src/cli/install/preflight.ts';
 import { completeSettings } from '../../../src/distros/complete.ts';
+import { Receipt } from '../../../src/engine/receipt.ts';
 import { Cluster } from '../../../src/kube/cluster.ts';
 import { accessFailure } from '../../../src/preflight/cluster.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
@@ -23,7 +24,7 @@ test.each([
 ])('with %d MB of memory, and so without or with monitoring, 5 GB of disk is a %s', async (memoryMb, level) => {
   const facts = await factsOf(server, { memoryMb, disks: { '*': [7, 5] } });
   const settings = completeSettings('k3s', resolveSettings(), facts);
-  const local = { distro: { type: 'k3s' }, site: { facts, settings }, state: 'absent' };
+  const local = { distro: { type: 'k3s' }, site: { facts, settings, receipt: Receipt.unsaved() }, state: 'absent' };
   const target = { cluster: { offers: { ours: true } }, settings, local };
   const { findings } = await checkTarget({ signal: new AbortController().signal }, target, false);
   expect(findings.find(({ id }) => id === 'disk.space').level).toBe(level);
