@@ -89,5 +89,5 @@ if (import.meta.main) {
   const [only] = process.argv.slice(2);
   const planning = only === 'join' ? undefined : await benchPlanning();
   const joining = only === 'plan' ? undefined : await benchJoining();
-  console.log(JSON.stringify({ planning, joining, cores: availableParallelism(), load: loadavg()[1] }, null, 2));
+  console.log(JSON.stringify({ planning, joining, cores: availableParallelism(), load: loadavg()[0] }, null, 2));
 }
