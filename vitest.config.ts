@@ -2,8 +2,8 @@ import { defineConfig } from 'vitest/config';
 
 export default defineConfig({
   test: {
-    // An e2e file runs whole clusters: more than two at once only slow each other down.
-    maxWorkers: 2,
+    // An e2e file runs whole clusters: three at once keep two cores busy, and more only slow each other down.
+    maxWorkers: 3,
     projects: [
       { test: { name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 30_000 } },
       {
