@@ -5,7 +5,8 @@ import type { Applying } from './applying.ts';
 import { hostId } from './file.ts';
 import { joinStep, primaryStep, revokeTokens } from './joining.ts';
 import { marksStep, recordOf } from './marks.ts';
-import { droppedHosts, pruneStep } from './prune.ts';
+import type { PlannedHost } from './plan.ts';
+import { droppedHosts, pruneStep, unknownMissed } from './prune.ts';
 import { type FleetRecord, recordText } from './record.ts';
 import type { Answer } from './remote.ts';
 import { upgradeFleet } from './upgrade.ts';
@@ -23,24 +24,31 @@ export async function applyFleet(applying: Applying): Promise<Answer | undefined
       }),
     );
   const installsFirst = othersWaitForInstall(applying);
+  const missed = applying.survey.missed.find(({ host }) => host.role === 'server')?.host.id;
+  const others = plan.hosts.filter((planned) => planned !== plan.primary);
+  const servers = others.filter(({ host }) => host.role === 'server');
+  const join = (planned: PlannedHost): Promise<boolean> => run.attempt(planned.host.id, joinStep(applying, planned));
+  const { isMember, report } = plan.primary;
+  if (installsFirst && isMember && report.running && (report.held.server || report.held.clusterInit)) {
+    const away = missed ?? (await applyServers(servers.filter(isStopped), false, join));
+    if (away) {
+      warn(`Nothing more is changed until ${away} is back, since a new address restarts the other servers.`);
+      return undefined;
+    }
+  }
   if (installsFirst && !(await install())) return undefined;
   const hasApi = !run.settings.dryRun || plan.primary.report.running;
   try {
     if (hasApi) applying.nodes = await control.nodes(signal);
     if (!(await upgradeFleet(applying))) return installed;
 
-    const others = plan.hosts.filter((planned) => planned !== plan.primary);
-    // etcd takes one new member at a time.
-    for (const server of others.filter(({ host }) => host.role === 'server')) {
-      await run.attempt(server.host.id, joinStep(applying, server));
-    }
+    const failed = await applyServers(servers, !!missed, join);
     const workers = others.filter(({ host }) => host.role === 'worker');
-    await Promise.all(workers.map((worker) => run.attempt(worker.host.id, joinStep(applying, worker))));
+    await Promise.all(workers.map(join));
     if (hasApi) await prune(applying, await markAndRecord(applying));
-    if (installsFirst) return installed;
-    if (applying.survey.missed.some(({ host }) => host.role === 'server')) {
-      warn('The agent and monitoring are left as they are while a server cannot be reached.');
-    } else await install();
+    const away = failed ?? missed;
+    if (away) warn(`The running servers, the agent and monitoring get no further change until ${away} is back.`);
+    else if (!installsFirst) await install();
     return installed;
   } finally {
     if (!run.settings.dryRun) {
@@ -49,6 +57,24 @@ export async function applyFleet(applying: Applying): Promise<Answer | undefined
       );
     }
   }
+}
+
+const isStopped = ({ isMember, report }: PlannedHost): boolean => isMember && !report.running;
+
+/**
+ * One at a time, as etcd takes new members. A changed setting restarts a server, so no running member is touched
+ * while another is away, and the stopped ones go first. Returns the member at which it stopped, if one failed.
+ */
+export async function applyServers(
+  servers: PlannedHost[],
+  oneIsMissed: boolean,
+  attempt: (server: PlannedHost) => Promise<boolean>,
+): Promise<string | undefined> {
+  const rest = servers.filter((server) => !isStopped(server) && !(server.isMember && oneIsMissed));
+  for (const server of [...servers.filter(isStopped), ...rest]) {
+    if (!(await attempt(server)) && server.isMember) return server.host.id;
+  }
+  return undefined;
 }
 
 /** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
@@ -86,11 +112,13 @@ async function markAndRecord(applying: Applying): Promise<FleetRecord> {
 async function prune(applying: Applying, record: FleetRecord): Promise<void> {
   const { run, plan, nodes } = applying;
   const dropped = droppedHosts(run.fleet, plan, record, nodes);
+  if (dropped.length === 0) return;
+  const { warn } = run.driver.activity;
+  const names = listed(dropped.map(([name]) => name));
+  const unknown = listed(unknownMissed(applying.survey, record));
+  if (unknown) return warn(`Nothing is pruned while ${unknown} cannot be reached: that may be ${names}, misspelt.`);
   if (!run.settings.prune) {
-    const names = listed(dropped.map(([name]) => name));
-    if (names)
-      run.driver.activity.warn(`No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
-    return;
+    return warn(`No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
   }
   for (const [name, { ssh }] of dropped) await run.attempt(hostId(ssh), pruneStep(applying, name, record));
 }

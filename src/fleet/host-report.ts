@@ -14,4 +14,6 @@ export interface HostReport {
   /** The hash of the CA of the cluster that it belongs to, if it belongs to one. */
   cluster?: string;
   running: boolean;
+  /** Whether an uninstall has kept data there for the next install. */
+  hasKept: boolean;
 }

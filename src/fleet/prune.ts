@@ -9,6 +9,7 @@ import type { FleetPlan } from './plan.ts';
 import type { FleetRecord, RecordedHost } from './record.ts';
 import type { Remote } from './remote.ts';
 import { removeK3s } from './reset.ts';
+import type { Survey } from './survey.ts';
 
 /** The nodes that an earlier file had and this one has not: workers first, and of the servers the dead ones first. */
 export function droppedHosts(
@@ -23,6 +24,12 @@ export function droppedHosts(
   return [...record]
     .filter(([name, { ssh }]) => !names.has(name) && !ids.has(hostId(ssh)))
     .sort((a, b) => rank(a) - rank(b));
+}
+
+/** The hosts that did not answer and are not on record. Any node that seems dropped may be one of them. */
+export function unknownMissed({ missed }: Pick<Survey, 'missed'>, record: FleetRecord): string[] {
+  const recorded = new Set([...record.values()].map(({ ssh }) => hostId(ssh)));
+  return missed.map(({ host }) => host.id).filter((id) => !recorded.has(id));
 }
 
 /** Whether etcd can lose this member, and whether it can do without it even before it is told so. */

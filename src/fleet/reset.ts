@@ -1,6 +1,8 @@
 import { SlipwayError } from '../engine/errors.ts';
+import { type Finding, fail } from '../engine/findings.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
 import type { Given } from '../settings/given.ts';
+import type { FleetHost } from './file.ts';
 import type { Remote } from './remote.ts';
 import type { FleetRun } from './run.ts';
 import type { Survey, Surveyed } from './survey.ts';
@@ -15,6 +17,32 @@ export async function removeK3s(remote: Remote, command: string[], given: Given,
   }
   // Kept settings may name the files that were sent.
   if (!given.keepData) await remote.removeFiles(activity.signal);
+}
+
+/** No other server can save the claims in its place, since the next apply makes the cluster on the first. */
+export async function saverFindings(
+  first: FleetHost,
+  reached: Surveyed[],
+  apiAnswers: (host: FleetHost) => Promise<boolean>,
+): Promise<Finding[]> {
+  const saver = reached.find(({ host }) => host === first);
+  if (saver && !reached.some(({ report }) => report.hasK3s)) return [];
+  let able: FleetHost | undefined;
+  for (const { host, report } of reached) {
+    if (!able && host.role === 'server' && report.cluster && (await apiAnswers(host))) able = host;
+  }
+  // With no API left, what an interrupted reset has saved lets it be finished.
+  if (able ? able === first : saver?.report.hasKept) return [];
+  const memberTrouble = saver?.report.cluster ? 'its API does not answer' : 'it is no member of the cluster';
+  return [
+    fail(
+      'fleet.keep-data',
+      `The first server, ${first.id}, is the one to save the claims, and ${saver ? memberTrouble : 'it cannot be reached'}.`,
+      able
+        ? `List ${able.id} first, for this reset and for the next apply.`
+        : 'Bring it back, or list a working server first.',
+    ),
+  ];
 }
 
 /** With --keep-data the first server goes first: it saves every claim while the API is up, and is the one to restore them. */

@@ -4,8 +4,10 @@ import { applyFleet } from '../../fleet/apply.ts';
 import type { Applying } from '../../fleet/applying.ts';
 import { checkFleet, missedFindings } from '../../fleet/checks.ts';
 import { Control } from '../../fleet/control.ts';
+import { hostId } from '../../fleet/file.ts';
 import { clusterGiven, nodeGiven } from '../../fleet/host-settings.ts';
 import { type PlannedHost, planFleet, primaryOf } from '../../fleet/plan.ts';
+import { droppedHosts, unknownMissed } from '../../fleet/prune.ts';
 import type { FleetRun } from '../../fleet/run.ts';
 import { type Surveyed, survey as surveyFleet } from '../../fleet/survey.ts';
 import { count } from '../../preflight/check.ts';
@@ -21,7 +23,7 @@ export function run(session: Session): Promise<void> {
   return withFleet(session, async (fleetRun) => {
     const { dryRun, yes, saveKubeconfig } = fleetRun.settings;
     const applying = await prepare(session, fleetRun);
-    const work = describeWork(applying);
+    const work = describeWork(applying, await pruneRows(applying));
     if (work && !dryRun) {
       session.note(`\nPlan\n${work}\n`);
       if (session.interactive && !yes) await session.confirm('Go ahead?');
@@ -87,7 +89,16 @@ async function askForToken(session: Session): Promise<string | undefined> {
   );
 }
 
-function describeWork({ run: { settings }, plan, fixes }: Applying): string {
+async function pruneRows({ run, plan, survey, control, nodes }: Applying): Promise<string[][]> {
+  if (!run.settings.prune || !plan.primary.isMember) return [];
+  const record = await control.readRecord(run.driver.activity.signal).catch(() => undefined);
+  if (!record) return [['others', 'Drain and remove any host dropped from the file; the cluster cannot name them yet']];
+  if (unknownMissed(survey, record).length > 0) return [];
+  const dropped = droppedHosts(run.fleet, plan, record, nodes);
+  return dropped.map(([name, { role, ssh }]) => [hostId(ssh), `Drain and remove the ${role} ${name}`]);
+}
+
+function describeWork({ plan, fixes }: Applying, pruning: string[][]): string {
   const workOf = (planned: PlannedHost): string[] => [
     ...(fixes.get(planned.host.id) ?? []),
     ...(planned.isMember
@@ -98,8 +109,7 @@ function describeWork({ run: { settings }, plan, fixes }: Applying): string {
     ...(planned.upgradeFrom ? [`Drain, and upgrade from ${planned.upgradeFrom} to ${plan.version}`] : []),
   ];
   const rows = plan.hosts.flatMap((planned) => workOf(planned).map((what) => [planned.host.id, what]));
-  if (settings.prune) rows.push(['others', 'Drain and remove the hosts that were dropped from the file']);
-  return table(rows);
+  return table([...rows, ...pruning]);
 }
 
 function showPlans(session: Session, { plans }: FleetRun): void {

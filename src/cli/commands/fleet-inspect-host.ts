@@ -40,6 +40,7 @@ export async function run(session: Session): Promise<void> {
     hasK3s: await hasK3s(),
     cluster: belongs ? await ownCaHash(settings) : undefined,
     running: !!role && (await serviceState(role, signal)).active,
+    hasKept: !!kept?.set.reattach,
   };
   session.result.host = report;
   session.say(JSON.stringify(report, null, 2));

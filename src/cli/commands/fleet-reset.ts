@@ -1,7 +1,8 @@
-import { fail } from '../../engine/findings.ts';
 import { missedFindings, oneCluster } from '../../fleet/checks.ts';
+import { Control } from '../../fleet/control.ts';
+import type { FleetHost } from '../../fleet/file.ts';
 import { primaryOf } from '../../fleet/plan.ts';
-import { resetFleet } from '../../fleet/reset.ts';
+import { resetFleet, saverFindings } from '../../fleet/reset.ts';
 import { survey as surveyFleet } from '../../fleet/survey.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
 import type { Session } from '../session.ts';
@@ -13,19 +14,17 @@ export function run(session: Session): Promise<void> {
     const survey = await surveyFleet(fleetRun, () => ({}));
     const { reached, missed } = survey;
     const member = [primaryOf(reached) ?? [], reached].flat().find(({ report }) => report.cluster);
-    const saver = keepData ? missed.find(({ host }) => host === fleetRun.fleet.hosts[0]) : undefined;
+    const apiAnswers = (host: FleetHost): Promise<boolean> =>
+      new Control(survey.remoteOf(host).ssh).nodes(session.signal).then(
+        () => true,
+        () => false,
+      );
+    const unsaved = keepData ? await saverFindings(fleetRun.fleet.hosts[0] as FleetHost, reached, apiAnswers) : [];
+    session.signal.throwIfAborted();
     requireFleetPassed(session, [
       ...missedFindings(survey, true),
       ...(member ? oneCluster(reached, member) : []),
-      ...(saver
-        ? [
-            fail(
-              'fleet.keep-data',
-              `The first server, ${saver.host.id}, is the one to save the claims.`,
-              'Bring it back, or list another server first.',
-            ),
-          ]
-        : []),
+      ...unsaved,
     ]);
     for (const { host, error } of missed) fleetRun.failures.set(host.id, error);
 

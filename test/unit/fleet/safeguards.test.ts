@@ -1,0 +1,63 @@
+import { describe, expect, test } from 'vitest';
+import { applyServers } from '../../../src/fleet/apply.ts';
+import { unknownMissed } from '../../../src/fleet/prune.ts';
+import { saverFindings } from '../../../src/fleet/reset.ts';
+
+const server = (id: string, report = {}) => {
+  const full = { cluster: 'ours', running: true, hasK3s: true, hasKept: false, ...report };
+  return { host: { id, role: 'server' }, report: full, isMember: !!full.cluster };
+};
+const FRESH = { cluster: undefined, running: false, hasK3s: false };
+
+describe('further servers', () => {
+  async function apply(servers, { missed = false, failing = '' }) {
+    const touched: string[] = [];
+    const stoppedAt = await applyServers(servers, missed, async ({ host }) => {
+      touched.push(host.id);
+      return host.id !== failing;
+    });
+    return { touched, stoppedAt };
+  }
+
+  test('stop at a member that fails, but not at one that fails to join', async () => {
+    const servers = [server('new', FRESH), server('s2'), server('s3')];
+    expect(await apply(servers, { failing: 's2' })).toEqual({ touched: ['new', 's2'], stoppedAt: 's2' });
+    expect(await apply(servers, { failing: 'new' })).toEqual({ touched: ['new', 's2', 's3'] });
+  });
+
+  test('a stopped member must come back before a running one is touched', async () => {
+    const servers = [server('s2'), server('s3', { running: false })];
+    expect(await apply(servers, { failing: 's3' })).toEqual({ touched: ['s3'], stoppedAt: 's3' });
+  });
+
+  test('no running member is touched while a server is missed', async () => {
+    const servers = [server('s2'), server('s3', { running: false })];
+    expect(await apply(servers, { missed: true })).toEqual({ touched: ['s3'] });
+  });
+});
+
+test('a missed host holds up pruning only if it is not on record', () => {
+  const record = new Map([['w1', { ssh: { host: '10.0.0.21' } }]]);
+  const missed = ['10.0.0.21', '10.0.0.221'].map((id) => ({ host: { id } }));
+  expect(unknownMissed({ missed }, record)).toEqual(['10.0.0.221']);
+});
+
+describe('reset --keep-data', () => {
+  const check = (reached, ...answering: string[]) =>
+    saverFindings(reached[0].host, reached, async ({ id }) => answering.includes(id));
+  const refusal = (why: string, fix: string) => [
+    { level: 'fail', message: expect.stringContaining(why), fix: expect.stringContaining(fix) },
+  ];
+
+  test('needs a first server whose API answers, and names one that would do', async () => {
+    expect(await check([server('s1'), server('s2')], 's1', 's2')).toEqual([]);
+    expect(await check([server('s1')])).toMatchObject(refusal('API does not answer', 'Bring it back'));
+    const pruned = server('s1', { ...FRESH, hasKept: true });
+    expect(await check([pruned, server('s2')], 's2')).toMatchObject(refusal('no member', 'List s2 first'));
+  });
+
+  test('can be finished once the claims are saved, and repeated when nothing is left', async () => {
+    expect(await check([server('s1', { ...FRESH, hasKept: true }), server('s2')])).toEqual([]);
+    expect(await check([server('s1', FRESH)])).toEqual([]);
+  });
+});
