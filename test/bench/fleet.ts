@@ -1,16 +1,14 @@
-// Fleets: `npx bun test/bench/fleet.ts [plan|join]`. Joining needs the lab, and Debian's vde-switch and vde-wirefilter.
-import { availableParallelism, loadavg } from 'node:os';
 import { allowSsh, writeFleet } from '../e2e/support/fleet.ts';
-import { labUnavailable } from '../lab/availability.ts';
 import { type Lab, startLab } from '../lab/lab.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from '../unit/fleet/simulated.ts';
+import type { Row } from './measure.ts';
 
 const WORKERS = 8;
 /** Each way, on each worker's link. */
 const LINK = { delayMs: 20, megabits: 20 };
 
 /** The median time to read a fleet file, plan it and check every host, from simulated reports. */
-export async function benchPlanning() {
+async function planning(): Promise<Row> {
   const facts = await plainFacts();
   const medianMs = (hosts: number) => {
     const file = JSON.stringify({
@@ -29,7 +27,12 @@ export async function benchPlanning() {
   };
   medianMs(100);
   const [hundredMs, thousandMs] = [medianMs(100), medianMs(1000)];
-  return { hundredMs, thousandMs, ratio: Number((thousandMs / hundredMs).toFixed(1)) };
+  return {
+    work: 'Plan 1,000 simulated hosts, against 100',
+    slipway: thousandMs / 1000,
+    baseline: hundredMs / 1000,
+    target: 10,
+  };
 }
 
 /** Puts wirefilter between a host and the lab's bridge. */
@@ -70,24 +73,19 @@ async function joinSeconds(concurrency: number) {
   }
 }
 
-/** The whole of a `fleet apply` that adds fresh workers to a running server, sending Slipway to each. */
-export async function benchJoining() {
-  const skipped =
-    labUnavailable() ?? (Bun.which('wirefilter') && Bun.which('vde_switch') ? undefined : 'no wirefilter');
-  if (skipped) return { skipped };
-  const [togetherSeconds, inTurnSeconds] = [await joinSeconds(WORKERS), await joinSeconds(1)];
-  return {
-    workers: WORKERS,
-    ...LINK,
-    togetherSeconds,
-    inTurnSeconds,
-    ratio: Number((togetherSeconds / inTurnSeconds).toFixed(2)),
-  };
-}
-
-if (import.meta.main) {
-  const [only] = process.argv.slice(2);
-  const planning = only === 'join' ? undefined : await benchPlanning();
-  const joining = only === 'plan' ? undefined : await benchJoining();
-  console.log(JSON.stringify({ planning, joining, cores: availableParallelism(), load: loadavg()[0] }, null, 2));
+/** Joining is the whole of a `fleet apply` that adds fresh workers to a running server, sending Slipway to each. */
+export async function fleet(): Promise<Row[]> {
+  if (!Bun.which('wirefilter') || !Bun.which('vde_switch')) {
+    throw new Error("The fleet benchmark needs Debian's vde-switch and vde-wirefilter.");
+  }
+  return [
+    await planning(),
+    {
+      work: `Join ${WORKERS} workers at once, against one by one`,
+      slipway: await joinSeconds(WORKERS),
+      baseline: await joinSeconds(1),
+      target: 0.5,
+      note: `${LINK.megabits} Mbit/s and ${LINK.delayMs} ms each way`,
+    },
+  ];
 }

@@ -1,11 +1,14 @@
 import { buildLab, startLab } from '../lab/lab.ts';
 import { bundle } from './bundle.ts';
 import { agent, apply, kind } from './cluster.ts';
+import { fleet } from './fleet.ts';
 import { detect, download } from './host.ts';
 
-const CASES = { detect, agent, kind, download, bundle, apply };
+const USUAL = { detect, agent, kind, download, bundle, apply };
+// The fleet takes five minutes, so it runs only when it is named.
+const CASES = { ...USUAL, fleet };
 
-const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
+const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(USUAL);
 if (asked.some((name) => !(name in CASES))) {
   console.error(`usage: scripts/bench [${Object.keys(CASES).join('|')}]...`);
   process.exit(64);
@@ -14,7 +17,8 @@ if (asked.some((name) => !(name in CASES))) {
 await buildLab();
 console.log('| Work | Slipway | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|');
 for (const name of asked) {
-  const lab = await startLab();
+  // The fleet starts a fresh lab for each of its runs.
+  const lab = name === 'fleet' ? undefined : await startLab();
   try {
     for (const { work, slipway, baseline, target, note } of await CASES[name](lab)) {
       const ratio = slipway / baseline;
@@ -24,6 +28,6 @@ for (const name of asked) {
       );
     }
   } finally {
-    await lab.close();
+    await lab?.close();
   }
 }
