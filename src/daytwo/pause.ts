@@ -1,14 +1,9 @@
-import { join } from 'node:path';
 import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
-import { binFolder } from '../distros/k3s/layout.ts';
 import { restartK3s } from '../distros/k3s/node-steps.ts';
-import { scriptEnvironment } from '../distros/k3s/script-environment.ts';
+import { stopPods } from '../distros/k3s/pod-processes.ts';
 import { serviceState, startService, stopService } from '../distros/k3s/service.ts';
 import type { Activity } from '../engine/step.ts';
 import { within } from '../engine/wait.ts';
-import { run } from '../host/exec.ts';
-import { exists } from '../host/files.ts';
-import { stillMounted, unmountBelow } from '../host/mounted.ts';
 
 const START_WITHIN_MS = 4_000;
 
@@ -18,13 +13,7 @@ export async function stopServer(site: Site, { pods }: { pods: boolean }, activi
   await site.receipt.begin(CLUSTER_STARTED);
   activity.progress(pods ? 'Stopping k3s and its pods' : 'Stopping k3s; its pods run on');
   await stopService('server', signal);
-  if (!pods) return;
-  // Older versions of k3s's script delete through a mount that stays.
-  const points = await unmountBelow(['/var/lib/kubelet'], activity);
-  if (points.length > 0) throw stillMounted(points);
-  const env = { ...scriptEnvironment(site), K3S_DATA_DIR: site.settings.dataDir };
-  const killall = join(binFolder(), 'k3s-killall.sh');
-  if (await exists(killall)) await run([killall], { signal, env });
+  if (pods) await stopPods(site, activity);
 }
 
 /** Does `work` with the server stopped. One that was running is started again, whatever happens. */

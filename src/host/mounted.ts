@@ -17,12 +17,12 @@ export async function mountsBelow(folders: string[]): Promise<string[]> {
     .reverse();
 }
 
-/** Tries each with a deadline, since a dead NFS server never answers. Returns those that are still mounted. */
-export async function unmountBelow(
+/** Tries each with a deadline, since a dead NFS server never answers. Throws if any is still mounted. */
+export async function requireUnmounted(
   folders: string[],
   { signal, progress }: Activity,
   spare?: (point: string) => boolean,
-): Promise<string[]> {
+): Promise<void> {
   const mounted = async (): Promise<string[]> => (await mountsBelow(folders)).filter((point) => !spare?.(point));
   for (const point of await mounted()) {
     progress(`Unmounting ${point}`);
@@ -32,7 +32,8 @@ export async function unmountBelow(
     await Promise.race([exec(['umount', point], { signal: deadline }).catch(() => {}), gaveUp]);
     signal.throwIfAborted();
   }
-  return mounted();
+  const left = await mounted();
+  if (left.length > 0) throw stillMounted(left);
 }
 
 export function stillMounted(points: string[]): SlipwayError {

@@ -33,6 +33,10 @@ export function uninstallScript(role: Role): string {
   return join(binFolder(), `${serviceName(role)}-uninstall.sh`);
 }
 
+export function killallScript(): string {
+  return join(binFolder(), 'k3s-killall.sh');
+}
+
 export function usesOpenRc(): boolean {
   return existsSync('/sbin/openrc-run');
 }

@@ -1,15 +1,16 @@
 import { cp, readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
-import { type Activity, doneIf, type Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/step.ts';
 import { exec } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/mounts.ts';
 import { exists, ifPresent, removeIfEmpty } from '../../host/files.ts';
-import { removeTree, stillMounted, unmountBelow } from '../../host/mounted.ts';
+import { removeTree, requireUnmounted } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
 import * as layout from './layout.ts';
 import { foreignToolLinks, isFromVendorsScript, notePriorState, TOOL_LINKS, VENDORS_RESOLVER } from './ownership.ts';
+import { stopPods } from './pod-processes.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { stopService } from './service.ts';
 
@@ -41,10 +42,7 @@ export function removalSteps(site: Site): Step[] {
       if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, role);
       if (await isFromVendorsScript()) await receipt.record({ kind: 'file', id: VENDORS_RESOLVER, scope: 'cluster' });
       if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
-      // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
-      await requireUnmounted(['/var/lib/kubelet'], context);
-      // Its exit code is only that of its last line, which fails on a host without ip6tables.
-      if (await exists(killall())) await exec([killall()], { signal, env: withData(settings.dataDir) });
+      await stopPods(site, context);
     },
   };
 
@@ -87,19 +85,6 @@ export function removalSteps(site: Site): Step[] {
     },
   };
   return [stop, remove];
-}
-
-function killall(): string {
-  return join(layout.binFolder(), 'k3s-killall.sh');
-}
-
-async function requireUnmounted(
-  folders: string[],
-  activity: Activity,
-  spare?: (point: string) => boolean,
-): Promise<void> {
-  const points = await unmountBelow(folders, activity, spare);
-  if (points.length > 0) throw stillMounted(points);
 }
 
 async function entriesOf(folder: string): Promise<string[]> {
@@ -147,7 +132,7 @@ async function leftovers({ settings }: Site, role: layout.Role): Promise<string[
     layout.environmentFile(role),
     `${layout.serviceFile(role)}.d/slipway.conf`,
     `/etc/systemd/system/multi-user.target.wants/${layout.serviceName(role)}.service`,
-    killall(),
+    layout.killallScript(),
     layout.uninstallScript(role),
     `${layout.binary()}.slipway-new`,
     layout.binary(),
