@@ -1,9 +1,9 @@
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { listRecords, RECEIPT_FOLDER } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { ClusterIdentity } from '../../engine/receipt-format.ts';
-import { exists } from '../../host/files.ts';
 import { ROOT_STATE } from '../../host/paths.ts';
 import type { ClusterType, DistroType } from '../../settings/table/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -17,7 +17,9 @@ export const CURRENT_CONTEXT: Located = { type: 'existing', name: '' };
 
 /** Any user can tell, though only root can look closer. */
 export async function hasK3s(): Promise<boolean> {
-  return !!installedRole() || exists(join(ROOT_STATE, RECEIPT_FOLDER, 'k3s.json'));
+  // A run that was killed as it began has left only a draft of its receipt.
+  const receipts = await readdir(join(ROOT_STATE, RECEIPT_FOLDER)).catch(() => []);
+  return !!installedRole() || receipts.some((name) => name.startsWith('k3s.json'));
 }
 
 /** The cluster that the settings name, or else the only one that this host knows. It never guesses between two. */

@@ -19,6 +19,7 @@ export const changed = ({ steps }) => steps.filter(({ outcome }) => outcome === 
 /** What docs/uninstall.md lists as staying after a full uninstall. */
 const DOCUMENTED = [
   '/var/lib/slipway',
+  '/var/lib/slipway/receipts',
   '/var/lib/slipway/logs*',
   '/var/cache/slipway*',
   '/var/log/pods*',
