@@ -71,7 +71,8 @@ export function pruneStep(applying: Applying, name: string, record: FleetRecord)
       const deleteNode = (): Promise<string> =>
         control.kubectl(['delete', 'node', name, '--ignore-not-found'], { signal });
       if (node && isUp) await control.drain(node, run.given.timeout ?? DRAIN_WITHIN_MS, context);
-      // Otherwise the Node goes last, since a k3s that still runs would join again.
+      // k3s's finalizer holds the deletion until etcd has let the member go.
+      // Where quorum allows, the Node goes last, since a k3s that still runs would join again.
       if (quorum === 'once-removed') await deleteNode();
       if (remote) await removeK3s(remote, ['fleet', 'leave-host'], { keepData: true }, context);
       await deleteNode();
