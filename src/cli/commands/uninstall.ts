@@ -95,7 +95,9 @@ async function wake(session: Session, target: Target): Promise<boolean> {
   const { local, receipt, cluster } = target;
   const { readKept } = await import('../../data/kept-store.ts');
   if (!local || local.state === 'absent' || target.answers || receipt.cluster.role === 'worker') return false;
-  if (await readKept(local.site.key)) return false;
+  // One of several servers that is started joins etcd again, and its removal could then cost the others their quorum.
+  const isOneOfSeveral = !!target.before.server || session.command.startsWith('fleet');
+  if (isOneOfSeveral || (await readKept(local.site.key))) return false;
   // k3s starts from the files that it has, and those that were given for them may be gone.
   const asItIs =
     cluster.type === 'k3s'
