@@ -9,6 +9,5 @@ import { uninstall } from './uninstall.ts';
 export async function run(session: Session): Promise<void> {
   session.given.uninstallCluster = true;
   const target = await openTarget(session, { type: 'k3s', name: 'k3s' });
-  if (target.local?.state === 'stopped') target.local.state = 'running';
   await uninstall(session, { ...target, answers: false });
 }
