@@ -84,6 +84,8 @@ export async function apply(lab: Lab): Promise<Row[]> {
   let runs = 0;
   const applying = async (count: number) => {
     const name = `many-${++runs}`;
+    // Each round starts with an empty receipt, which would otherwise fill up with the earlier rounds' objects.
+    await host.kubectl(['-n', 'kube-system', 'delete', 'configmap', 'slipway-receipt', '--ignore-not-found']);
     const object = (n: number) =>
       JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: `map-${n}` }, data: { n: `${n}` } });
     await host.write('/root/objects.yaml', Array.from({ length: count }, (_, n) => object(n)).join('\n---\n'));
