@@ -36,7 +36,8 @@ init() {
   mount -t tmpfs tmpfs /run
   ip link set lo up
   for bridge in 0 1; do
-    ip link add "br$bridge" type bridge
+    # A bridge with no address of its own takes a port's, and so changes it under running hosts when another is plugged in.
+    ip link add "br$bridge" address "02:00:0a:4d:00:0$bridge" type bridge
     ip link set "br$bridge" up
   done
   for service in 1 2 3 4 5; do ip address add "10.77.0.$service/24" dev br0; done
