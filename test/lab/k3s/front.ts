@@ -21,9 +21,9 @@ export function splice(one, other) {
 }
 
 function certificateOf({ socket }) {
-  if (!socket.authorized) return undefined;
-  const { CN, O = [] } = socket.getPeerCertificate().subject;
-  return { user: CN, groups: [O].flat() };
+  // A resumed TLS session counts as authorized even if it began without a certificate.
+  const subject = socket.authorized && socket.getPeerCertificate()?.subject;
+  return subject ? { user: subject.CN, groups: [subject.O ?? []].flat() } : undefined;
 }
 
 /** A client certificate ends here, so its identity travels on in the API server's front-proxy headers. */
@@ -52,7 +52,7 @@ export async function startFront(server, serving) {
     if (serveSupervisor(server, request, response, certificateOf(request))) return;
     if (!server.ready) return sendStatus(response, 503, 'apiserver not ready');
     const { connection: _connection, ...headers } = forwardedHeaders(request);
-    const agent = request.socket.authorized ? agents.proxy : agents.plain;
+    const agent = certificateOf(request) ? agents.proxy : agents.plain;
     const outgoing = httpsRequest(
       { ...backend, agent, headers, method: request.method, path: request.url },
       (reply) => {
@@ -66,7 +66,7 @@ export async function startFront(server, serving) {
   });
 
   https.on('upgrade', (request, socket, head) => {
-    const upstream = connectTls({ ...backend, ...(socket.authorized ? asProxy : { ca }) });
+    const upstream = connectTls({ ...backend, ...(certificateOf(request) ? asProxy : { ca }) });
     const lines = Object.entries(forwardedHeaders(request)).flatMap(([name, values]) =>
       [values].flat().map((value) => `${name}: ${value}\r\n`),
     );
