@@ -1,12 +1,12 @@
 import { CommanderError, Option, Command as Parser } from 'commander';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
-import { suggest } from '../settings/input.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type SettingKey } from '../settings/table.ts';
 import type { Command } from './command.ts';
 import { COMMANDS, DEFAULT_COMMAND } from './commands.ts';
 import { OUTPUT } from './setting-groups.ts';
+import { badUsage, plainWords } from './words.ts';
 
 export interface Invocation {
   command: Command;
@@ -37,12 +37,12 @@ export function parseArguments(argv: string[]): Invocation | string {
       writeErr: () => {},
     });
 
-  const words = withCommandFirst(argv);
+  const words = plainWords(argv);
   for (const command of COMMANDS) {
     const parser = addCommand(program, command);
     // Options cost start-up time, so only the command that is named gets them.
     if (!words.includes(parser.name()) && !command.aliases?.some((alias) => words.includes(alias))) continue;
-    const flags = addOptions(parser, command);
+    const flags = addOptions(parser, command, words);
     parser.action(() => {
       invocation = { command, operands: parser.args, flags };
     });
@@ -54,17 +54,6 @@ export function parseArguments(argv: string[]): Invocation | string {
     if (error.exitCode !== 0) throw badUsage(error, words);
   }
   return invocation ?? printed;
-}
-
-/** Flags alone mean the default command. Flags that every command takes may also stand before its name. */
-function withCommandFirst(argv: string[]): string[] {
-  const names = ['help', ...COMMANDS.flatMap(({ name, aliases = [] }) => [name.split(' ')[0] ?? '', ...aliases])];
-  const start = argv.findIndex((word) => !['--json', '--verbose', '--dry-run', '--yes', '-y'].includes(word));
-  const first = argv[start];
-  if (first && names.includes(first)) return [...argv.slice(start), ...argv.slice(0, start)];
-  if (first && ['-h', '--help', '-V', '--version'].includes(first)) return [first];
-  if (!first || first.startsWith('-')) return [DEFAULT_COMMAND, ...argv];
-  throw usageError('bad-usage', `There is no command ${first}.${suggest(first, names)}`, 'See `slipway --help`.');
 }
 
 function addCommand(program: Parser, { name, aliases = [], summary, operands }: Command): Parser {
@@ -83,13 +72,14 @@ function addCommand(program: Parser, { name, aliases = [], summary, operands }: 
   return operands ? parser.arguments(operands) : parser;
 }
 
-function addOptions(parser: Parser, command: Command): Invocation['flags'] {
+function addOptions(parser: Parser, command: Command, words: string[]): Invocation['flags'] {
   const flags: Invocation['flags'] = {};
   for (const key of settingsOf(command)) {
     const setting = SETTINGS[key];
     if (setting.flag === false) continue;
     const name = nameOf(key, setting);
-    const usual = setting.value ? (setting.default ?? setting.otherwise) : setting.otherwise;
+    const otherwise = setting.otherwise && inSentence(setting.otherwise);
+    const usual = setting.value ? (setting.default ?? otherwise) : otherwise;
     const notes = [usual && `default: ${usual}`, setting.variables?.[0] && `env: ${setting.variables[0]}`].filter(
       Boolean,
     );
@@ -101,10 +91,18 @@ function addOptions(parser: Parser, command: Command): Invocation['flags'] {
       new Option(`${short}--${name}${setting.value ? ` <${setting.value}>` : ''}`, help).hideHelp(isOnByDefault),
     );
     parser.on(`option:${name}`, (value?: string) => {
+      // An empty variable before --dry-run must not turn a dry run into a real one.
+      if (value && /^-(-|[a-z]$)/i.test(value) && !words.includes(`--${name}=${value}`)) {
+        throw usageError(
+          'bad-usage',
+          `--${name} has no value: a flag follows it.`,
+          `Write --${name} ${setting.value?.toUpperCase()}.`,
+        );
+      }
       flags[key] = setting.repeats ? [...((flags[key] as string[] | undefined) ?? []), value ?? ''] : (value ?? true);
     });
     if (setting.value) continue;
-    const opposite = `Do not ${setting.help.charAt(0).toLowerCase()}${setting.help.slice(1)}`;
+    const opposite = `Do not ${inSentence(setting.help)}`;
     parser.addOption(new Option(`--no-${name}`, opposite).hideHelp(setting.default === false));
     parser.on(`option:no-${name}`, () => {
       flags[key] = false;
@@ -113,21 +111,7 @@ function addOptions(parser: Parser, command: Command): Invocation['flags'] {
   return flags;
 }
 
-function badUsage(error: CommanderError, [command]: string[]): Error {
-  const help = `See \`slipway ${command} --help\`.`;
-  if (error.code === 'commander.help') return usageError('bad-usage', `slipway ${command} needs a subcommand.`, help);
-  if (/'--(join-)?token[='\s]/.test(error.message)) {
-    const fix = 'Set PIPEOPS_TOKEN or K3S_TOKEN, or give --token-file or --join-token-file.';
-    return usageError('bad-usage', 'A token cannot be given as a flag, since other users can read command lines.', fix);
-  }
-  // An unknown flag's value may be a secret.
-  const text = error.message
-    .replace(/^error: /, '')
-    .replace(/('--[\w-]+)=.*'/, "$1'")
-    .replace(/\.?\n\((.*)\)/, '. $1');
-  return usageError(
-    'bad-usage',
-    `${text.charAt(0).toUpperCase()}${text.slice(1)}${/[.?]$/.test(text) ? '' : '.'}`,
-    help,
-  );
+/** A phrase of the settings table, which is written for a table cell in Markdown. */
+function inSentence(phrase: string): string {
+  return phrase.replace(/^[A-Z](?![A-Z])/, (letter) => letter.toLowerCase()).replaceAll('`', '');
 }

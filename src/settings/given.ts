@@ -38,6 +38,11 @@ export function settingNamed(name: string): SettingKey | undefined {
 }
 
 export function suggestSetting(name: string): string {
+  const held = keysOf(SETTINGS).find((key) => {
+    const { secret, variables = [] } = SETTINGS[key];
+    return secret && (variables.includes(name.toUpperCase()) || `${name}-file` === nameOf(key, SETTINGS[key]));
+  });
+  if (held) return ` Did you mean ${nameOf(held, SETTINGS[held])}?`;
   return suggest(
     name,
     keysOf(SETTINGS).map((key) => nameOf(key, SETTINGS[key])),
@@ -78,8 +83,7 @@ async function fromConfigFile(file: string): Promise<Record<string, unknown>> {
   for (const [name, raw] of Object.entries(data)) {
     const complain: Complaint = (problem) => errorAt([name], `${name} ${problem}`, CORRECT_IT);
     const key = settingNamed(name);
-    if (!key)
-      throw complain(`is not a setting.${name === 'token' ? ' Did you mean token-file?' : suggestSetting(name)}`);
+    if (!key) throw complain(`is not a setting.${suggestSetting(name)}`);
     if (key in values) throw complain('is given twice.');
     const texts = [raw ?? []].flat();
     if (texts.some((item) => typeof item !== 'string') || (texts.length > 1 && !SETTINGS[key].repeats)) {

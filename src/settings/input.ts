@@ -5,16 +5,30 @@ import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 const MEGABYTE = 1_000_000;
 export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, aliases: 100 } as const;
 
-/** A user's file as text, without a byte order mark. `what` names it in errors: "config file". */
-export function readUserFile(path: string, what: string, maxBytes: number = LIMITS.settingsBytes): string {
+const UNREADABLE: Record<string, string> = {
+  ENOENT: 'it does not exist',
+  EISDIR: 'it is a folder',
+  EACCES: 'this user may not read it',
+};
+
+/** A user's file as text, with no byte order mark and with Unix line ends. `what` names it in errors: "config file". */
+export function readUserFile(path: string, what: string, maxBytes?: number): string {
+  const bytes = readUserBytes(path, what, maxBytes);
+  try {
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n');
+  } catch {
+    throw usageError('file-unreadable', `The ${what} ${path} is not UTF-8 text.`, 'Save it again as UTF-8.');
+  }
+}
+
+export function readUserBytes(path: string, what: string, maxBytes: number = LIMITS.settingsBytes): Buffer {
   let bytes: Buffer;
   try {
     bytes = readAtMost(path, maxBytes + 1);
   } catch (error) {
-    const why = codeOf(error) === 'ENOENT' ? 'it does not exist' : messageOf(error);
     throw usageError(
       'file-unreadable',
-      `Cannot read the ${what} ${path}: ${why}.`,
+      `Cannot read the ${what} ${path}: ${UNREADABLE[codeOf(error) ?? ''] ?? messageOf(error)}.`,
       'Check the path and its permissions.',
     );
   }
@@ -25,11 +39,7 @@ export function readUserFile(path: string, what: string, maxBytes: number = LIMI
       'Check that this is the file that you meant.',
     );
   }
-  try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-  } catch {
-    throw usageError('file-unreadable', `The ${what} ${path} is not UTF-8 text.`, 'Save it again as UTF-8.');
-  }
+  return bytes;
 }
 
 /** A pipe or a device has no size to check beforehand. */
@@ -52,11 +62,14 @@ export function unwrap(text: string): string {
   return /^(["'`]).*\1$|^[“‘].*[”’]$/s.test(trimmed) ? trimmed.slice(1, -1).trim() : trimmed;
 }
 
-/** " Did you mean …?" when one of the known words is near, else nothing. */
+/** " Did you mean …?" when one of the known words is near or begins with it, else nothing. */
 export function suggest(word: string, known: readonly string[]): string {
   if (known.length === 0) return '';
-  const nearest = closest(word, known);
-  return distance(word.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, word.length / 3)
-    ? ` Did you mean ${nearest}?`
-    : '';
+  const [typed, lowered] = [word.toLowerCase(), known.map((each) => each.toLowerCase())];
+  const nearest = closest(typed, lowered);
+  const isNear = distance(typed, nearest) <= Math.max(2, word.length / 3);
+  const meant = isNear
+    ? [lowered.indexOf(nearest)]
+    : lowered.flatMap((each, at) => (each.startsWith(`${typed}-`) ? at : []));
+  return meant.length > 0 ? ` Did you mean ${meant.map((at) => known[at]).join(' or ')}?` : '';
 }

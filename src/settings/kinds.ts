@@ -73,7 +73,10 @@ export const mebibytes: Kind<number> = lowerCase((value) => {
 
 /** An http or https address, without its trailing slash. A bare host means https. */
 export const url: Kind<string> = (value) => {
-  const parsed = /\s/.test(value) ? null : URL.parse(value.includes('://') ? value : `https://${value}`);
+  // `https:/host` would otherwise pass as a bare host named https.
+  const parsed = /\s|^https?(:?\/[^/]|\/)/i.test(value)
+    ? null
+    : URL.parse(value.includes('://') ? value : `https://${value}`);
   if (!parsed || !['http:', 'https:'].includes(parsed.protocol) || parsed.search || parsed.hash) {
     throw new InvalidValue('must be an address such as https://example.com');
   }
@@ -128,4 +131,9 @@ export const kubernetesVersion: Kind<string> = lowerCase((value) => {
 });
 
 /** Whatever a service issued, provided that it can travel in an HTTP header. */
-export const token: Kind<string> = matching(/^[\x21-\x7e]+$/, 'one word of printable ASCII, with no space inside');
+export const token: Kind<string> = (value) => {
+  if (/^(export )?[A-Z0-9_]+_TOKEN=/.test(value))
+    throw new InvalidValue("must be the token alone, without a variable's name");
+  if (/^["']|["']$/.test(value)) throw new InvalidValue('has a quote at only one end, so part of it may be missing');
+  return matching(/^[\x21-\x7e]+$/, 'one word of printable ASCII, with no space inside')(value);
+};
