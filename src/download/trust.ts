@@ -4,7 +4,7 @@ import { isIP, type Socket } from 'node:net';
 import tls from 'node:tls';
 import { usageError } from '../engine/errors.ts';
 import { within } from '../engine/wait.ts';
-import { readUserFile } from '../settings/input.ts';
+import { readUserBytes } from '../settings/input.ts';
 import { bareHost, portOf, proxyCredentials } from './proxy.ts';
 
 const PEM_CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
@@ -17,7 +17,8 @@ export interface Trust {
 
 /** The certificates of a CA file as clean PEM, and nothing else that it holds, such as a key. */
 export function readCaFile(path: string): string {
-  const blocks = readUserFile(path, 'CA file').match(PEM_CERTIFICATE);
+  // PEM is ASCII, whatever stands around it.
+  const blocks = readUserBytes(path, 'CA file').toString('latin1').replace(/\r\n?/g, '\n').match(PEM_CERTIFICATE);
   try {
     if (blocks) return blocks.map((block) => new X509Certificate(block).toString()).join('');
   } catch {
@@ -26,7 +27,7 @@ export function readCaFile(path: string): string {
   throw usageError(
     'ca-file-invalid',
     `The CA file ${path} is not a PEM certificate.`,
-    'Give a file whose text has "-----BEGIN CERTIFICATE-----" and the whole certificate after it.',
+    'Give a UTF-8 file with "-----BEGIN CERTIFICATE-----" and the whole certificate after it. `openssl x509 -inform der -in FILE` prints that for a binary one.',
   );
 }
 

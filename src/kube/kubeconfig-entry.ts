@@ -1,8 +1,9 @@
-import { stat } from 'node:fs/promises';
+import { readFile, stat } from 'node:fs/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { type Document, isMap, isSeq, parse, parseDocument } from 'yaml';
-import { usageError } from '../engine/errors.ts';
-import { ifPresent, type Owner, readText, writeAtomically } from '../host/files.ts';
+import { type Document, isMap, isSeq, parse } from 'yaml';
+import { ifPresent, type Owner, writeAtomically } from '../host/files.ts';
+import { LIMITS, readUserFile } from '../settings/input.ts';
+import { parseUserYaml } from '../settings/yaml-file.ts';
 
 const SECTIONS = { clusters: 'cluster', users: 'user', contexts: 'context' } as const;
 type Section = keyof typeof SECTIONS;
@@ -28,28 +29,19 @@ export function entryFrom(adminKubeconfig: string, name: string): Entry {
 export class KubeconfigFile {
   private constructor(
     readonly path: string,
-    private readonly original: string | undefined,
+    readonly exists: boolean,
     private readonly document: Document,
   ) {}
 
   static async open(path: string): Promise<KubeconfigFile> {
-    const original = await readText(path);
-    const document = parseDocument(original?.trim() ? original : 'apiVersion: v1\nkind: Config\n', {
-      prettyErrors: false,
-    });
-    if (document.errors[0] || !isMap(document.contents)) {
-      const problem = document.errors[0]?.message ?? 'it is not a map';
-      throw usageError(
-        'file-invalid',
-        `The kubeconfig ${path} cannot be read: ${problem}.`,
-        'Correct it, or move it away.',
-      );
+    const exists = !!(await ifPresent(stat(path)));
+    const text = exists ? readUserFile(path, 'kubeconfig', LIMITS.manifestBytes) : '';
+    const { document, errorAtOffset } = parseUserYaml(text, `kubeconfig ${path}`);
+    document.contents ??= document.createNode({ apiVersion: 'v1', kind: 'Config' });
+    if (!isMap(document.contents)) {
+      throw errorAtOffset(0, 'it is not a map of keys and values.', 'Correct it, or move it away.');
     }
-    return new KubeconfigFile(path, original, document);
-  }
-
-  get exists(): boolean {
-    return this.original !== undefined;
+    return new KubeconfigFile(path, exists, document);
   }
 
   get currentContext(): string | undefined {
@@ -112,8 +104,8 @@ export class KubeconfigFile {
   async save(newOwner: Owner | undefined, { backUp }: { backUp: boolean }): Promise<string | undefined> {
     const status = await ifPresent(stat(this.path));
     const owner = newOwner && status ? { uid: status.uid, gid: status.gid } : newOwner;
-    const backup = backUp && this.original?.trim() ? `${this.path}.slipway-backup` : undefined;
-    if (backup) await writeAtomically(backup, this.original ?? '', { owner });
+    const backup = backUp && status?.size ? `${this.path}.slipway-backup` : undefined;
+    if (backup) await writeAtomically(backup, await readFile(this.path), { owner });
     await writeAtomically(this.path, this.document.toString({ lineWidth: 0, indentSeq: false }), { owner });
     return backup;
   }

@@ -1,4 +1,4 @@
-import { type Document, isMap, LineCounter, parseDocument } from 'yaml';
+import { type Document, type ErrorCode, isMap, LineCounter, parseDocument, visit } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import { LIMITS, readUserFile } from './input.ts';
 
@@ -11,23 +11,76 @@ export interface YamlFile {
 export interface YamlOptions {
   /** Leave every scalar as it was typed, so that `1.30` stays a version and `no` a word. */
   asText?: boolean;
+  /** With `asText`, a bare `yes`, `On` or `FALSE` as a key's value becomes the text `true` or `false`. */
+  switches?: boolean;
 }
 
-/** A user's YAML file, within the limits on size and aliases. */
-export function readYamlFile(path: string, what: string, { asText }: YamlOptions = {}): YamlFile {
+type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayError;
+
+/** The parser's own words for these are meant for programmers. */
+const PLAINER: Partial<Record<ErrorCode, string>> = {
+  MULTIPLE_DOCS: 'a second document starts here, and the file may hold only one',
+  DUPLICATE_KEY: 'this key is given twice',
+};
+
+/** A user's YAML text as a document, or an error that gives the line and the cause. `source` is "config file PATH". */
+export function parseUserYaml(
+  text: string,
+  source: string,
+  { asText }: YamlOptions = {},
+): { document: Document; errorAtOffset: ErrorAtOffset } {
   const lineCounter = new LineCounter();
-  const document = parseDocument(readUserFile(path, what), {
+  const document = parseDocument(text, {
     lineCounter,
     merge: true,
     // The pretty form quotes the line, which may hold a secret.
     prettyErrors: false,
     schema: asText ? 'failsafe' : 'core',
   });
-  const errorAtOffset = (offset: number, problem: string, fix: string): SlipwayError =>
-    usageError('file-invalid', `The ${what} ${path}, line ${lineCounter.linePos(offset).line || 1}: ${problem}`, fix);
+  const errorAtOffset: ErrorAtOffset = (offset, problem, fix) =>
+    usageError('file-invalid', `The ${source}, line ${lineCounter.linePos(offset).line || 1}: ${problem}`, fix);
 
   const [syntax] = document.errors;
-  if (syntax) throw errorAtOffset(syntax.pos[0], `${syntax.message}.`, 'Correct the YAML there.');
+  const fence = syntax ? text.search(/^```/m) : -1;
+  if (fence >= 0) throw errorAtOffset(fence, 'this is a Markdown fence, not YAML.', 'Remove the lines of backticks.');
+  const space = noBreakSpaceIn(document, text);
+  if (space !== undefined) {
+    const problem = 'it has a no-break space, as text from a web page may, which YAML does not take for a space.';
+    throw errorAtOffset(space, problem, 'Type the spaces of such lines again.');
+  }
+  if (syntax) {
+    throw errorAtOffset(syntax.pos[0], `${PLAINER[syntax.code] ?? syntax.message}.`, 'Correct the YAML there.');
+  }
+  return { document, errorAtOffset };
+}
+
+/** One that indents a line or follows a colon or a dash would silently become part of a key or a value. */
+function noBreakSpaceIn(document: Document, text: string): number | undefined {
+  let offset: number | undefined;
+  visit(document, {
+    Scalar(_, { type, range }) {
+      const at = type === 'PLAIN' && range ? text.slice(range[0], range[1]).search(/(?<=^[ -]*|:)\u00a0/m) : -1;
+      if (range && at >= 0) offset ??= range[0] + at;
+    },
+  });
+  return offset;
+}
+
+function spellSwitches(document: Document): void {
+  visit(document, {
+    Scalar(place, node) {
+      if (place !== 'value' || node.type !== 'PLAIN') return;
+      node.value = String(node.value)
+        .replace(/^(true|yes|on)$/i, 'true')
+        .replace(/^(false|no|off)$/i, 'false');
+    },
+  });
+}
+
+/** A user's YAML file, within the limits on size and aliases. */
+function readYamlFile(path: string, what: string, options: YamlOptions = {}): YamlFile {
+  const { document, errorAtOffset } = parseUserYaml(readUserFile(path, what), `${what} ${path}`, options);
+  if (options.switches) spellSwitches(document);
   try {
     return {
       data: document.toJS({ maxAliasCount: LIMITS.aliases }),
@@ -49,7 +102,11 @@ export function readYamlMap(
   const file = readYamlFile(path, what, options);
   const data = file.data || {};
   if (typeof data !== 'object' || Array.isArray(data)) {
-    throw file.errorAt([], 'it is not a map of keys and values.', 'Write it as lines of `key: value`.');
+    throw file.errorAt(
+      [],
+      'it is not a map of keys and values.',
+      'Write it as lines of `key: value`, with a space after each colon.',
+    );
   }
   return { ...file, data: data as Record<string, unknown> };
 }

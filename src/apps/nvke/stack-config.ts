@@ -41,7 +41,10 @@ export function readStackConfig({ stackConfig, release }: Pick<NvkeValues, 'stac
   try {
     data = JSON.parse(text);
   } catch (error) {
-    throw badInput(`The stack config ${stackConfig} is not JSON: ${(error as Error).message}.`);
+    throw badInput(
+      `The stack config ${stackConfig} is not JSON: ${(error as Error).message.replace('JSON Parse error: ', '')}.`,
+      'Correct it. JSON has no comments, and no comma before a closing bracket.',
+    );
   }
   const problems = isMap(data) ? unknownKeys(data) : ['it is not a JSON object'];
   const read = (key: string): string | undefined => {

@@ -62,7 +62,7 @@ export function overruled(count: number | undefined, { settings: { workers } }: 
 }
 
 export function digestOf(file: string | undefined, what: string): string | undefined {
-  return file && digest(readUserFile(file, what).replaceAll('\r\n', '\n').trim());
+  return file && digest(readUserFile(file, what).trim());
 }
 
 /** What the user must be told about a cluster that is there already, and that cannot be made to match the settings. */

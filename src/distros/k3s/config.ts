@@ -33,7 +33,8 @@ export function configFiles(site: Site, node: NodeSpec): Record<string, string |
   const registries = registriesOf(site.settings);
   const layers = [
     node.config ?? {},
-    distroConfig ? readYamlMap(distroConfig, 'k3s configuration', { asText: true }).data : {},
+    // k3s takes a bare `yes` for true, but not the quoted one that it would be written back as.
+    distroConfig ? readYamlMap(distroConfig, 'k3s configuration', { asText: true, switches: true }).data : {},
   ];
   const own = {
     ...nodeOptions(site),
