@@ -13,6 +13,8 @@ export { proxyEnvironment } from './proxy.ts';
 const CONNECT_MS = 10_000;
 const STALL_MS = 30_000;
 const MOST_REDIRECTS = 10;
+/** With the usual 64 kB, a fast download spends its time pausing and resuming the socket. */
+const BODY_BUFFER_BYTES = 1 << 20;
 
 export type NetworkSettings = Partial<Pick<Settings, 'mirror' | 'caFile'>>;
 
@@ -119,6 +121,7 @@ function newClient(caFile: string | undefined): HttpClient {
         signal,
         headersTimeout: stallMs,
         bodyTimeout: stallMs,
+        highWaterMark: BODY_BUFFER_BYTES,
       });
       return await untilAborted(sending, signal);
     } catch (error) {

@@ -1,7 +1,5 @@
 import { createHash } from 'node:crypto';
-import { createWriteStream } from 'node:fs';
-import { stat } from 'node:fs/promises';
-import { pipeline } from 'node:stream/promises';
+import { open, stat } from 'node:fs/promises';
 import type { Activity } from '../engine/step.ts';
 import { ifPresent, removeFile } from '../host/files.ts';
 import { hashOfFile } from './checksums.ts';
@@ -9,7 +7,6 @@ import { badStatus, isTransient, mismatch, refuseWebPage, shown } from './failur
 import { chunksOf, type HttpClient } from './http.ts';
 
 const PROGRESS_EVERY_MS = 100;
-const WRITE_BUFFER_BYTES = 1 << 20;
 const PAGE_START_BYTES = 4096;
 
 export interface Patience {
@@ -99,22 +96,22 @@ async function receive(
     reportedAt = performance.now();
     progress(`Downloading ${name}`, { bytes, total });
   };
-  let broken: unknown;
-  async function* hashed(): AsyncIterable<Buffer> {
-    try {
-      for await (const chunk of chunksOf(body, url, signal)) {
-        hash.update(chunk);
-        bytes += chunk.length;
-        if (performance.now() - reportedAt > PROGRESS_EVERY_MS) report();
-        yield chunk;
-      }
-    } catch (error) {
-      // Thrown only after the file is closed, so that every byte that came is kept for the next attempt.
-      broken = error;
+  const file = await open(part, resumed ? 'a' : 'w');
+  let writing: Promise<void> | undefined;
+  try {
+    for await (const chunk of chunksOf(body, url, signal)) {
+      await writing;
+      // Another thread writes this chunk while this one hashes it and receives the next.
+      writing = file.appendFile(chunk);
+      writing.catch(() => {});
+      hash.update(chunk);
+      bytes += chunk.length;
+      if (performance.now() - reportedAt > PROGRESS_EVERY_MS) report();
     }
+  } finally {
+    // Also after a broken connection, so that what came is kept for the next attempt.
+    await Promise.resolve(writing).finally(() => file.close());
   }
-  await pipeline(hashed, createWriteStream(part, { flags: resumed ? 'a' : 'w', highWaterMark: WRITE_BUFFER_BYTES }));
-  if (broken) throw broken;
   report();
   return { digest: hash.digest('hex'), resumed };
 }
