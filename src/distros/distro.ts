@@ -43,10 +43,7 @@ export interface Distro {
   create(site: Site): Step[];
   /** Loads an image archive into the nodes on this host. */
   importImage(site: Site, archive: string, activity: Activity): Promise<void>;
-  /**
-   * Fetches an image ahead of its pod. Run it once CLUSTER_STARTED is through, beside the wait for the nodes.
-   * A failure is only logged, since the pod's own pull will report it.
-   */
+  /** Fetches an image ahead of its pod. Run it beside CLUSTER_STARTED: it waits for the new nodes itself. */
   pullImage?(site: Site, image: string, activity: Activity): Promise<void>;
   /** The loopback ports that lead to the ingress controller, if the cluster was made with any. */
   ingressPorts?(site: Site): { http: number; https: number } | undefined;

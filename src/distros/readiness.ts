@@ -48,11 +48,12 @@ export function readinessSteps(site: Site, cluster: Cluster): Step[] {
       async apply({ signal, progress }) {
         const kube = await cluster.kube(signal);
         await waitFor(kube, NODES, {}, (nodes) => {
+          if (nodesReady(nodes)) return true;
           const late = nodes.filter(isLocal).find((node) => !isTrue(node, 'Ready'));
           progress(
             late ? `${late.metadata.name}: ${condition(late, 'Ready')?.message}` : 'The node has not registered',
           );
-          return nodesReady(nodes);
+          return false;
         });
         // The agent dials once: if it cannot resolve the API's name then, it never tries again.
         await waitForDns(kube, dnsReady, progress);

@@ -39,6 +39,7 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
   const failures: RunResult['failures'] = [];
   const running = new Map<Step, Promise<StepResult>>();
   const blocked = new Set<string>();
+  const someStepFailed = new AbortController();
 
   const runAfter = async (step: Step, needs: Step[]): Promise<StepResult> => {
     const earlier = await Promise.all(needs.map((needed) => running.get(needed)));
@@ -55,11 +56,15 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
       return end('skipped', 'an earlier step failed');
     }
     const afterPlanned = earlier.some((result) => result?.outcome === 'planned');
+    const signal = step.optional ? AbortSignal.any([options.signal, someStepFailed.signal]) : options.signal;
     try {
-      return end(...(await withDeadline(step, options, (context) => carryOut(step, context, options, afterPlanned))));
+      const work = (context: StepContext) => carryOut(step, context, options, afterPlanned);
+      return end(...(await withDeadline(step, { ...options, signal }, work)));
     } catch (error) {
       log(`step ${step.id}: ${error instanceof Error ? error.stack : error}`);
+      if (step.optional && !options.signal.aborted) return end('skipped', 'it did not finish, and is not needed');
       failures.push({ id: step.id, error: toSlipwayError(error) });
+      someStepFailed.abort();
       blocked.add(step.id);
       return end('failed');
     }
@@ -88,9 +93,9 @@ async function carryOut(
   emit({ type: 'start', id: step.id, title: step.title });
   await beforeChange?.(context.signal);
   log(`step ${step.id}: started`);
-  await receipt.begin(step.id);
+  if (!step.optional) await receipt.begin(step.id);
   await step.apply(context);
-  await receipt.finish(step.id);
+  if (!step.optional) await receipt.finish(step.id);
   return ['changed'];
 }
 

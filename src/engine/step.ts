@@ -30,6 +30,8 @@ export interface Step {
   needs?: string[];
   /** Used unless the user gives --timeout. */
   timeoutMs?: number;
+  /** It only saves time: it is stopped when another step fails, and its own failure counts as a skip. */
+  optional?: boolean;
   /** Looks and changes nothing, since a dry run calls it too. */
   inspect(context: StepContext): Promise<Inspection>;
   /** Safe to repeat from any point at which it was killed. */

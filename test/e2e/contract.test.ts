@@ -73,7 +73,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
   test('makes a cluster whose agent registers', async () => {
     const sizing = workers > 0 ? ['--workers', String(workers)] : [];
     const lean = ['--no-ingress', '--no-metrics-server'];
-    const { agent } = await slipway(
+    const { agent, steps } = await slipway(
       'install',
       '--yes',
       '--cluster-type',
@@ -85,6 +85,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     );
 
     expect(await ownRegistrations()).toMatchObject([{ cluster_id: agent.clusterId }]);
+    if (type === 'kind') expect(changed({ steps })).toContain('agent.prefetch');
     expect((await nodes()).map(isReady)).toEqual(Array(1 + workers).fill(true));
     expect(await withoutOurEntry()).toEqual(THEIR_KUBECONFIG);
     if (docker) expect(await host.must("docker ps --format '{{.Ports}}'")).not.toMatch(/0\.0\.0\.0:|:::/);

@@ -34,10 +34,11 @@ async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {
       fix: 'Run that uninstall again, with the same flags, and then this command.',
     });
   }
+  const creation = after(['fix.*', 'data.set-aside'], distro.create(site));
   return [
     ...commandStep(site.facts.user),
-    ...after(['fix.*', 'data.set-aside'], distro.create(site)),
-    ...(local.state === 'absent' && site.settings.agent ? prefetchStep(distro, site) : []),
+    ...creation,
+    ...(local.state === 'absent' && site.settings.agent ? prefetchStep(distro, site, creation) : []),
     ...readinessSteps(site, cluster),
     addEntryStep(site, distro.kubeconfigPath(site.key)),
   ];
@@ -57,12 +58,13 @@ async function keptDataSteps({ local, cluster, settings, answers }: Target): Pro
 }
 
 /** The pull then overlaps the nodes' start, where it would otherwise follow it. */
-function prefetchStep({ pullImage }: Distro, site: Site): Step[] {
+function prefetchStep({ pullImage }: Distro, site: Site, creation: Step[]): Step[] {
   if (!pullImage) return [];
   const step: Step = {
     id: 'agent.prefetch',
     title: "Fetch the agent's image",
-    needs: [CLUSTER_STARTED],
+    needs: creation.find(({ id }) => id === CLUSTER_STARTED)?.needs,
+    optional: true,
     inspect: async () => 'needed',
     apply: (context) => pullImage(site, site.settings.agentImage, context),
   };

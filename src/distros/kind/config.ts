@@ -12,6 +12,15 @@ import { mergeConfig } from '../merge-config.ts';
 
 export const VOLUME_PATH = '/var/local-path-provisioner';
 
+/**
+ * At its usual 20 requests a second, the controller manager takes five seconds to start its controllers.
+ * With no apiVersion, kind fits the patch to whichever form of kubeadm's file the node image needs.
+ */
+const QUICK_START = JSON.stringify({
+  kind: 'ClusterConfiguration',
+  controllerManager: { extraArgs: { 'kube-api-qps': '200', 'kube-api-burst': '400' } },
+});
+
 export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.kindWorkers;
 
 /** Undefined leaves the choice to kind, whose default is the newest that it supports. */
@@ -56,6 +65,7 @@ export function kindConfig({ key, settings }: Site, ports?: IngressPorts, hasPro
   const entrance = nodes.find((node) => !isWorker(node));
   return {
     ...merged,
+    kubeadmConfigPatches: [QUICK_START, ...listAt(merged, 'kubeadmConfigPatches')],
     nodes: nodes.map((node) => ({
       image: nodeImageOf(settings),
       ...node,

@@ -1,6 +1,5 @@
-import { messageOf } from '../../engine/errors.ts';
-import { log } from '../../engine/log.ts';
 import type { Activity } from '../../engine/step.ts';
+import { pollUntil } from '../../engine/wait.ts';
 import { fullImageName } from '../../host/image-archive.ts';
 import { containerDistro } from '../containers/container-distro.ts';
 import { freeIngressPorts } from '../containers/ports.ts';
@@ -10,6 +9,8 @@ import { runTool, type ToolOptions } from '../containers/run-tool.ts';
 import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
 import type { Distro, Site } from '../distro.ts';
 import { kindConfig, nodeImageOf, VOLUME_PATH, workersOf } from './config.ts';
+
+const NODE_POLL_MS = 2_000;
 
 function runKind(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
   const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
@@ -24,19 +25,24 @@ function withRole(containers: Container[], role: string): Container[] {
   return containers.filter(({ labels }) => labels['io.x-k8s.kind.role'] === role);
 }
 
-async function pullImage(site: Site, image: string, { signal, progress }: Activity): Promise<void> {
+/** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
+async function preparedNodes(site: Site, signal: AbortSignal): Promise<Container[] | undefined> {
   const containers = await containersOf(site, signal);
   const workers = withRole(containers, 'worker');
   // kind keeps pods off the control plane once there is a worker.
   const nodes = workers.length > 0 ? workers : withRole(containers, 'control-plane');
+  if (!nodes[0]) return undefined;
+  await runtime(site.facts, ['exec', nodes[0].name, 'test', '-f', '/kind/kubeadm.conf'], { signal });
+  return nodes;
+}
+
+async function pullImage(site: Site, image: string, { signal, progress }: Activity): Promise<void> {
+  progress('Waiting for the nodes');
+  const nodes = await pollUntil(() => preparedNodes(site, signal).catch(() => undefined), signal, NODE_POLL_MS);
   const pull = ['ctr', '--namespace=k8s.io', 'images', 'pull', '--hosts-dir=/etc/containerd/certs.d'];
   progress(`Pulling ${image}`);
   await Promise.all(
-    nodes.map(({ name }) =>
-      runtime(site.facts, ['exec', name, ...pull, fullImageName(image)], { signal }).catch((error) =>
-        log(`${name} did not pull ${image} ahead of its pod: ${messageOf(error)}`),
-      ),
-    ),
+    nodes.map(({ name }) => runtime(site.facts, ['exec', name, ...pull, fullImageName(image)], { signal })),
   );
 }
 

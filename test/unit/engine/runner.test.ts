@@ -44,6 +44,21 @@ describe('the runner', () => {
     expect(outcomes).toEqual({ a: 'changed', 'b.one': 'unchanged', 'b.two': 'changed', c: 'changed' });
   });
 
+  test('an optional step fails nothing, and is stopped when another fails', async () => {
+    const { step } = world();
+    const alone = await run([step('pull', [], { ...failing, optional: true }), step('deploy', ['pull'])]);
+    expect(alone).toMatchObject({ outcomes: { pull: 'skipped', deploy: 'changed' }, failures: [] });
+
+    const started = Promise.withResolvers();
+    const waiting = { optional: true, apply: (context) => Promise.all([untilStopped(context), started.resolve()]) };
+    const beside = await run([
+      step('pull', [], waiting),
+      step('start', [], { apply: () => started.promise.then(failing.apply) }),
+    ]);
+    expect(beside.outcomes).toEqual({ pull: 'skipped', start: 'failed' });
+    expect(beside.failures.map(({ error }) => error.code)).toEqual(['broken']);
+  });
+
   test('runs independent steps side by side', async () => {
     const { step } = world();
     const [left, right] = [Promise.withResolvers(), Promise.withResolvers()];
