@@ -43,6 +43,7 @@ export class Session {
 
   private onlyLooks = false;
   private keys: SettingKey[] = [];
+  private readonly changing = new AbortController();
   private readonly progress = new Progress();
   private readonly cleanUps = new Map<unknown, () => unknown>();
 
@@ -58,6 +59,11 @@ export class Session {
 
   get interactive(): boolean {
     return hasTerminal();
+  }
+
+  /** Fires just before a plan makes this run's first change. */
+  get firstChange(): AbortSignal {
+    return this.changing.signal;
   }
 
   /** For work outside a plan. */
@@ -142,6 +148,7 @@ export class Session {
       timeoutMs: this.settings.timeout,
       emit: (event) => this.progress.show(event),
       beforeChange: async (signal) => {
+        this.changing.abort();
         this.openLog();
         await cluster?.guard(signal, this.command);
       },

@@ -1,5 +1,6 @@
 import { once } from '../engine/once.ts';
 import { Receipt, type ReceiptStore } from '../engine/receipt.ts';
+import { within } from '../engine/wait.ts';
 import type { ClusterType } from '../settings/table/cluster.ts';
 import { Kube } from './client.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
@@ -49,6 +50,15 @@ export class Cluster {
 
   async kube(signal: AbortSignal): Promise<Kube> {
     return (await this.connect()).kube.until(signal);
+  }
+
+  /** For reading outside a plan, where no step's deadline would end the wait or explain it. */
+  async readWithin<T>(ms: number, signal: AbortSignal, read: (kube: Kube) => Promise<T>): Promise<T> {
+    const deadline = within(ms, signal);
+    const kube = await this.kube(deadline);
+    return read(kube).catch((error) => {
+      throw deadline.aborted && !signal.aborted ? kube.connection.tooSlow(ms) : error;
+    });
   }
 
   /** The UID of kube-system, which tells clusters apart. */

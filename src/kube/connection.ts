@@ -7,6 +7,7 @@ import { log } from '../engine/log.ts';
 import { secret } from '../engine/redact.ts';
 import { VERSION } from '../engine/version.ts';
 import { type ClusterAccess, loadKubeconfig } from './kubeconfig.ts';
+import { RecentAnswers } from './recent-answers.ts';
 
 const CONNECT_TIMEOUT_MS = 5_000;
 const ANSWER_TIMEOUT_MS = 30_000;
@@ -48,6 +49,8 @@ export function hasStatus(error: unknown, ...statuses: number[]): boolean {
 /** Authenticated HTTP to one API server. client-node only supplies the credentials, since its requests drop fields. */
 export class Connection {
   private hasAnswered = false;
+  private lastFailure?: unknown;
+  private recent?: RecentAnswers;
 
   private constructor(
     readonly server: string,
@@ -94,6 +97,17 @@ export class Connection {
     });
   }
 
+  /** Until the signal fires, a read that was just made is not made again. */
+  reuseAnswersUntil(firstChange: AbortSignal): void {
+    this.recent ??= new RecentAnswers(firstChange);
+  }
+
+  /** The error for a deadline that passed while requests were unanswered, or were being tried again. */
+  tooSlow(deadlineMs: number): SlipwayError {
+    const seen = this.lastFailure instanceof ApiError ? this.lastFailure.detail : this.lastFailure;
+    return this.unreachable(seen ?? `No answer came within ${deadlineMs / 1000} s.`);
+  }
+
   /** The body of a successful answer, as a stream. */
   async send(request: RequestSpec): Promise<Dispatcher.ResponseData['body']> {
     for (let attempt = 0; ; attempt++) {
@@ -104,18 +118,21 @@ export class Connection {
         const passing = error instanceof SlipwayError ? hasStatus(error, 429, 500, 502, 503, 504) : this.hasAnswered;
         const pause = passing && !request.noRetry ? RETRY_PAUSES_MS[attempt] : undefined;
         if (pause === undefined) throw error instanceof SlipwayError ? error : this.unreachable(error);
+        this.lastFailure = error;
         log(`retrying ${request.path}: ${messageOf(error)}`);
         await delay(pause, undefined, { signal: request.signal });
       }
     }
   }
 
-  async text(request: RequestSpec): Promise<string> {
-    const body = await this.send(request);
-    return body.text().catch((error) => {
-      request.signal?.throwIfAborted();
-      throw this.unreachable(error);
-    });
+  text(request: RequestSpec): Promise<string> {
+    const { method = 'GET', path, query, noRetry } = request;
+    const ask = async (): Promise<string> =>
+      (await this.send(request)).text().catch((error) => {
+        request.signal?.throwIfAborted();
+        throw this.unreachable(error);
+      });
+    return this.recent && method === 'GET' && !noRetry ? this.recent.answer(JSON.stringify([path, query]), ask) : ask();
   }
 
   async json<T>(request: RequestSpec): Promise<T> {

@@ -95,7 +95,8 @@ async function rights(kube: Kube, settings: Settings): Promise<Finding> {
     });
     return review.status.allowed;
   };
-  const needed = neededRights(settings);
+  // One question settles it for an administrator.
+  const needed = (await isAllowed({ verb: '*', resource: '*', group: '*' })) ? [] : neededRights(settings);
   const answers = await Promise.all(needed.map(isAllowed));
   const denied = Map.groupBy(
     needed.filter((_, index) => !answers[index]),

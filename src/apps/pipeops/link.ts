@@ -56,13 +56,12 @@ export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
   const base = `/api/v1/namespaces/${pod.metadata.namespace}/pods/${pod.metadata.name}`;
   const ask = (path: string, query?: Record<string, string>): Promise<string | undefined> =>
     kube.text({ path, query, noRetry: true, signal: within(PROBE_MS, kube.signal) }).catch(() => undefined);
-  const logs = ask(`${base}/log`, { container: container?.name ?? '', limitBytes: String(LOG_BYTES) });
   const health = container?.state?.running
     ? parseJson<Health>(await ask(`${base}:${AGENT_PORT}/proxy/health`))
     : undefined;
   if (health?.connected && health.registered && health.connection_state === 'connected') return { state: 'registered' };
 
-  const log = (await logs) ?? '';
+  const log = (await ask(`${base}/log`, { container: container?.name ?? '', limitBytes: String(LOG_BYTES) })) ?? '';
   const error = failureIn(log);
   if (error) return { state: 'failed', error };
   if (!container?.state?.running) return { state: 'failed', error: stopped(log) };

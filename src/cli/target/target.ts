@@ -6,7 +6,6 @@ import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf, listRecords, openRecord } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
-import { within } from '../../engine/wait.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { invokingUser } from '../../host/facts/user.ts';
 import { isRoot } from '../../host/paths.ts';
@@ -155,15 +154,17 @@ async function openLocal(
 }
 
 /** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */
-async function recall(session: Session, cluster: Cluster): Promise<Given> {
-  const kube = await cluster.kube(within(ANSWER_WITHIN_MS, session.signal));
-  const guess = session.settings.namespace;
-  const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
-  const namespace = session.given.namespace ?? (settings as Given).namespace ?? guess;
-  const inForce = agentSettingsInForce(
-    namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace),
-  );
-  return { ...settings, ...Object.fromEntries(Object.entries(inForce).filter(([, value]) => value !== undefined)) };
+function recall(session: Session, cluster: Cluster): Promise<Given> {
+  return cluster.readWithin(ANSWER_WITHIN_MS, session.signal, async (kube) => {
+    if (session.command === 'install') kube.connection.reuseAnswersUntil(session.firstChange);
+    const guess = session.settings.namespace;
+    const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
+    const namespace = session.given.namespace ?? (settings as Given).namespace ?? guess;
+    const inForce = agentSettingsInForce(
+      namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace),
+    );
+    return { ...settings, ...Object.fromEntries(Object.entries(inForce).filter(([, value]) => value !== undefined)) };
+  });
 }
 
 /** Under sudo, the kubeconfig that is meant is nearly always that of the user who typed the command. */
