@@ -1,15 +1,12 @@
-// Needs Debian's qemu-user-static and libc6-arm64-cross.
-import { existsSync, mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
+import { scriptLayer } from '../lab/build/cache.ts';
 import { fullRun, type Host, useLab } from '../lab/index.ts';
 import { must } from '../lab/process.ts';
 
-const emulators = process.env.PATH?.split(delimiter).find((folder) => existsSync(join(folder, 'qemu-aarch64-static')));
-const armLibraries = process.env.QEMU_LD_PREFIX ?? '/usr/aarch64-linux-gnu';
-
-describe.runIf(fullRun && emulators && existsSync(armLibraries))('under qemu-user', () => {
+describe.runIf(fullRun)('under qemu-user', () => {
   let release: string | undefined;
   let host: Host;
   afterAll(() => release && rmSync(release, { recursive: true }));
@@ -17,7 +14,12 @@ describe.runIf(fullRun && emulators && existsSync(armLibraries))('under qemu-use
   const lab = useLab(async (lab) => {
     release = mkdtempSync(join(tmpdir(), 'slipway-arm64-'));
     await must(['sh', 'scripts/release', '--only', 'linux-arm64', '--out', release]);
-    const mounts = { '/opt/qemu': String(emulators), '/opt/arm64': armLibraries, '/opt/release': release };
+    const emulators = await scriptLayer('emulators', 'build/emulators.sh');
+    const mounts = {
+      '/opt/qemu': join(emulators, 'usr/bin'),
+      '/opt/arm64': join(emulators, 'usr/aarch64-linux-gnu'),
+      '/opt/release': release,
+    };
     host = await lab.host('emulated', { mounts });
     await host.must('gzip -dc /opt/release/slipway-linux-arm64.gz | install /dev/stdin /root/slipway-arm64');
   });

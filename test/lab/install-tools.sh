@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 
 [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || exit 0
 set --
-for need in runc:runc debootstrap:debootstrap ip:iproute2 shellcheck:shellcheck openssl:openssl curl:curl git:git; do
+for need in runc:runc debootstrap:debootstrap ip:iproute2 shellcheck:shellcheck openssl:openssl curl:curl git:git zsh:zsh fish:fish; do
   command -v "${need%:*}" >/dev/null || set -- "$@" "${need#*:}"
 done
 [ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || set -- "$@" debian-archive-keyring
