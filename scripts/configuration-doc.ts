@@ -46,7 +46,7 @@ function settingRow(key: SettingKey): string[] {
 }
 
 export function generated(): string {
-  const commands = COMMANDS.map(({ name, operands, aliases = [], summary }) => [
+  const commands = COMMANDS.filter(({ internal }) => !internal).map(({ name, operands, aliases = [], summary }) => [
     [[name, operands].filter(Boolean).join(' '), ...aliases].map(code).join(', '),
     summary,
   ]);

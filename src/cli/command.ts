@@ -6,6 +6,8 @@ export interface Command {
   name: string;
   aliases?: string[];
   summary: string;
+  /** Slipway runs it itself, so help, completion and the manual leave it out. */
+  internal?: true;
   /** Its operands, as in `<name> [file]`. */
   operands?: string;
   /** The settings that it reads, as flags, variables and config keys. */

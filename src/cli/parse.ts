@@ -2,11 +2,24 @@ import { CommanderError, Option, Command as Parser } from 'commander';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
 import { nameOf } from '../settings/setting.ts';
-import { SETTINGS, type SettingKey } from '../settings/table.ts';
+import { SETTINGS, type SettingKey, TOPICS } from '../settings/table.ts';
 import type { Command } from './command.ts';
 import { COMMANDS, DEFAULT_COMMAND } from './commands.ts';
 import { OUTPUT } from './setting-groups.ts';
 import { badUsage, plainWords } from './words.ts';
+
+const GROUPS: Record<string, string> = {
+  token: 'List or revoke join tokens',
+  fleet: 'Make or reset a k3s cluster of many hosts, over SSH',
+  image: 'Load an image archive into nodes',
+  bundle: 'Create or inspect a bundle for offline hosts',
+  data: 'List or erase kept data',
+  app: 'List, install, render or uninstall apps',
+};
+
+/** Help with more flags than this is set out by topic. */
+const FLAGS_IN_ONE_LIST = 30;
+const GENERAL = 'Options';
 
 export interface Invocation {
   command: Command;
@@ -56,17 +69,16 @@ export function parseArguments(argv: string[]): Invocation | string {
   return invocation ?? printed;
 }
 
-function addCommand(program: Parser, { name, aliases = [], summary, operands }: Command): Parser {
+function addCommand(program: Parser, { name, aliases = [], summary, operands, internal }: Command): Parser {
   const [first = '', second] = name.split(' ');
   let parent = program;
   if (second) {
-    const members = COMMANDS.filter((each) => each.name.startsWith(`${first} `)).map((each) => each.name.split(' ')[1]);
     parent =
       program.commands.find((group) => group.name() === first) ??
-      program.command(first).description(members.join(', '));
+      program.command(first).description(GROUPS[first] ?? '');
   }
   const parser = parent
-    .command(second ?? first)
+    .command(second ?? first, { hidden: internal })
     .description(summary)
     .aliases(aliases);
   return operands ? parser.arguments(operands) : parser;
@@ -74,9 +86,13 @@ function addCommand(program: Parser, { name, aliases = [], summary, operands }: 
 
 function addOptions(parser: Parser, command: Command, words: string[]): Invocation['flags'] {
   const flags: Invocation['flags'] = {};
-  for (const key of settingsOf(command)) {
+  const keys = settingsOf(command).filter((key) => SETTINGS[key].flag !== false);
+  const byTopic = keys.length > FLAGS_IN_ONE_LIST;
+  // Topics are listed in the order of their first flags, and the general ones belong last.
+  if (byTopic) keys.sort((a, b) => Number(topicOf(a) === GENERAL) - Number(topicOf(b) === GENERAL));
+  for (const key of keys) {
     const setting = SETTINGS[key];
-    if (setting.flag === false) continue;
+    if (byTopic) parser.optionsGroup(`${topicOf(key)}:`);
     const name = nameOf(key, setting);
     const otherwise = setting.otherwise && inSentence(setting.otherwise);
     const usual = setting.value ? (setting.default ?? otherwise) : otherwise;
@@ -109,6 +125,10 @@ function addOptions(parser: Parser, command: Command, words: string[]): Invocati
     });
   }
   return flags;
+}
+
+function topicOf(key: SettingKey): string {
+  return Object.entries(TOPICS).find(([, groups]) => groups.some((group) => key in group))?.[0] ?? GENERAL;
 }
 
 /** A phrase of the settings table, which is written for a table cell in Markdown. */

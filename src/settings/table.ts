@@ -40,3 +40,14 @@ export const SETTINGS: Record<SettingKey, Setting> = TABLE;
 export function keysOf<Group extends Partial<Record<SettingKey, Setting>>>(group: Group): SettingKey[] {
   return Object.keys(group) as SettingKey[];
 }
+
+/** The headings of a command's help. A setting under none of them is about the run itself. */
+export const TOPICS: Record<string, object[]> = {
+  Agent: [AGENT_SETTINGS],
+  Cluster: [CLUSTER_SETTINGS, NODE_SETTINGS, CONTAINER_SETTINGS],
+  'Monitoring and essentials': [MONITORING_SETTINGS],
+  Apps: [APP_SETTINGS],
+  Joining: [JOIN_SETTINGS],
+  Hosts: [FLEET_SETTINGS, STAGE_SETTINGS],
+  Downloads: [DOWNLOAD_SETTINGS, BUNDLE_SETTINGS],
+};

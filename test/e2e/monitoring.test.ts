@@ -57,7 +57,7 @@ test('a new cluster gets monitoring under the names that the agent looks for, an
   expect(stdout).toContain('Routing: private (tunnel)');
 
   password = await readPassword();
-  const [, kubectlArguments] = /password from:\s+kubectl (.*) \| base64 -d/.exec(stdout) ?? [];
+  const [, kubectlArguments] = /password from:\s+kubectl (.*) \| base64 -d/.exec(stdout.replace(/\\\n +/g, '')) ?? [];
   expect(atob(await host.kubectl(kubectlArguments.replaceAll("'", '').split(' ')))).toBe(password);
   expect(password).toHaveLength(24);
   expect(stdout + stderr + (await host.must('cat /var/lib/slipway/logs/*'))).not.toContain(password);

@@ -8,16 +8,31 @@ import type { Settings } from '../../settings/table.ts';
 import { CLAIM_NAMES, ENDPOINTS, STACK } from './names.ts';
 import { queryTargets } from './verify.ts';
 
+/** 80 columns, less the backslash that continues a line. */
+const COMMAND_WIDTH = 78;
+
+/** A command, continued on further lines between its pieces where it is too long for one. */
+function pasteable([first, ...rest]: string[]): string {
+  const lines = [`  ${first}`];
+  for (const piece of rest) {
+    const longer = `${lines.at(-1)} ${piece}`;
+    if (longer.length > COMMAND_WIDTH) lines.push(`    ${piece}`);
+    else lines[lines.length - 1] = longer;
+  }
+  return lines.join(' \\\n');
+}
+
 /** What an install ends with: how to open Grafana, or that volumes have outlived monitoring. */
 export async function monitoringSummary(kube: Kube, cluster: Cluster, settings: Settings): Promise<string[]> {
   const namespace = settings.monitoringNamespace;
   const context = cluster.access.context && !cluster.offers.ours ? ['--context', cluster.access.context] : [];
-  const kubectl = commandLine(['kubectl', ...context, '-n', namespace]);
+  const kubectl = (...rest: string[]): string =>
+    pasteable([commandLine(['kubectl', ...context]), commandLine(['-n', namespace]), ...rest]);
   const release = await findRelease(kube, { name: STACK, namespace });
   if (!release) {
     const claims = await kube.list(CLAIMS, { namespace });
     if (!claims.some(({ metadata }) => Object.values(CLAIM_NAMES).includes(metadata.name))) return [];
-    return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again: ${kubectl} get pvc`];
+    return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again:\n${kubectl('get pvc')}`];
   }
   if (!release.scope) return [];
 
@@ -39,8 +54,8 @@ export async function monitoringSummary(kube: Kube, cluster: Cluster, settings: 
     const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
     const [secret, key] = [admin?.existingSecret || grafana.metadata.name, admin?.passwordKey];
     lines.push(
-      `Open Grafana at http://localhost:3000 after:\n  ${kubectl} port-forward svc/${grafana.metadata.name} 3000:${port}`,
-      `Log in as admin, with the password from:\n  ${kubectl} get secret ${secret} -o jsonpath='{.data.${key}}' | base64 -d`,
+      `Open Grafana at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.metadata.name} 3000:${port}`)}`,
+      `Log in as admin, with the password from:\n${kubectl(`get secret ${secret}`, `-o jsonpath='{.data.${key}}' | base64 -d`)}`,
     );
   }
   if (settings.agent && !settings.autoInstall) {

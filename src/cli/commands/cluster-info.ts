@@ -14,7 +14,7 @@ const HOW_TO_GROW = {
   k3d: 'To add a worker on this host, run `slipway add-worker`.',
   minikube: 'To add a worker on this host, run `slipway add-worker`.',
   kind: 'kind cannot add a node to a cluster: give --workers when you make one.',
-  existing: 'Workers are added the way this cluster was made. For k3s, run this command on a server.',
+  existing: 'Workers are added the way this cluster was made.\nFor k3s, run this command on a server.',
   k3s: 'This was a dry run: no join token was made.',
 };
 
@@ -24,7 +24,7 @@ export async function run(session: Session): Promise<void> {
   const { cluster, settings } = target;
   if (cluster.type === 'k3s' && target.local && installedRole() === 'worker') {
     session.result.cluster = { type: 'k3s', role: 'worker', server: settings.server };
-    return session.say(`This host is a worker of ${settings.server}. For a join line, run this command on a server.`);
+    return session.say(`This host is a worker of ${settings.server}.\nFor a join line, run this command on a server.`);
   }
   requireRunning(target);
 
@@ -42,11 +42,15 @@ export async function run(session: Session): Promise<void> {
         ['Cluster', describeCluster(target)],
         ['API', `${server} (${version})`],
         ['Nodes', `${ready} of ${nodes.length} Ready`],
-        ['Use it', `KUBECONFIG=${commandLine([file, 'kubectl', '--context', context, 'get', 'nodes'])}`],
       ],
       '',
     ),
   );
+  // Only the variable takes a list of files.
+  const kubectl = file.includes(':')
+    ? `KUBECONFIG=${commandLine([file])} kubectl`
+    : commandLine(['kubectl', '--kubeconfig', file]);
+  session.say(`\nUse the cluster:\n  ${kubectl} ${commandLine(['--context', context, 'get', 'nodes'])}`);
   if (isK3sServer(target) && !settings.dryRun) await showJoinLine(session, target);
   else session.say(`\n${HOW_TO_GROW[cluster.type]}`);
 }

@@ -3,6 +3,7 @@ import { isPublic, nodeAddresses } from '../../host/facts/addresses.ts';
 import { gatherFacts } from '../../host/facts/gather.ts';
 import type { ContainerRuntime, Disk, HostFacts } from '../../host/facts/types.ts';
 import { count, size } from '../../preflight/check.ts';
+import { fold } from '../output/streams.ts';
 import { table } from '../output/text.ts';
 import type { Session } from '../session.ts';
 
@@ -16,7 +17,8 @@ export async function run(session: Session): Promise<void> {
   const others = candidates.filter((candidate) => candidate !== won);
   session.say(`This host\n${table(describeHost(host))}\n`);
   session.say(`Choice: ${choice?.type ?? 'none'}`);
-  for (const reason of choice?.reasons ?? ['No kind of cluster can run here as it is.']) session.say(`  ${reason}`);
+  for (const reason of choice?.reasons ?? ['No kind of cluster can run here as it is.'])
+    session.say(`  ${fold('stdout', reason, 2)}`);
   const rows = others.flatMap(({ type, eligible, reasons }) =>
     reasons.map((reason, index) =>
       index === 0 ? [type, eligible ? 'can run' : 'cannot run', reason] : ['', '', reason],

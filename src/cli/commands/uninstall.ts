@@ -17,7 +17,7 @@ export async function run(session: Session): Promise<void> {
   const target = await findInstallation(session).catch((error) => {
     throw error.code?.startsWith?.('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
   });
-  if (!target) return session.say('Nothing to remove: there is no trace of Slipway or of a cluster here.');
+  if (!target) return session.say('Nothing to remove: Slipway knows of no cluster or agent here.');
   await uninstall(session, target);
 }
 

@@ -34,7 +34,7 @@ export function places(): Place[] {
     for (const { word, help } of offers) place.set(word, place.has(word) ? `${place.get(word)}; ${help}` : help);
     found.set(path, place);
   };
-  for (const command of COMMANDS) {
+  for (const command of COMMANDS.filter(({ internal }) => !internal)) {
     for (const name of [command.name, ...(command.aliases ?? [])]) {
       let path = 'slipway';
       for (const word of name.split(' ')) {

@@ -27,12 +27,14 @@ export const FLEET_COMMANDS: Command[] = [
   },
   {
     name: 'fleet inspect-host',
+    internal: true,
     summary: 'Describe this host as JSON; a fleet runs it on each host',
     settings: ['dataDir'],
     load: () => import('../commands/fleet-inspect-host.ts'),
   },
   {
     name: 'fleet leave-host',
+    internal: true,
     summary: 'Take k3s off this host without asking its cluster; a fleet runs it',
     settings: ['force', 'keepData', 'dryRun'],
     load: () => import('../commands/fleet-leave-host.ts'),

@@ -33,7 +33,7 @@ export async function showJoinLine(session: Session, target: Target): Promise<vo
   session.reveal(`  ${command}`);
   if (!settings.releaseUrl) session.say(`First copy Slipway (${process.execPath}) to /usr/local/bin there.`);
   if (settings.caFile) session.say(`First copy the CA file ${settings.caFile} to the same path there.`);
-  session.say(`\`slipway token revoke ${id}\` ends that token early, and \`slipway cluster-info\` makes another.`);
+  session.say(`\`slipway token revoke ${id}\` ends that token early.\n\`slipway cluster-info\` makes another.`);
 }
 
 /** The API of the k3s cluster that a command on tokens or nodes is about. */

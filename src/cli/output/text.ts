@@ -3,6 +3,8 @@ import type { Finding, Level } from '../../engine/findings.ts';
 import { fold, paint, type StreamName, type Style } from './streams.ts';
 
 const LEVEL_STYLES: Record<Level, Style> = { pass: 'green', warn: 'yellow', skip: 'dim', fail: 'red' };
+/** Further right, too little of the line is left to fold into. */
+const LATEST_FOLDED_COLUMN = 50;
 
 export function describeFinding(stream: StreamName, { id, level, message, fix }: Finding): string {
   const label = paint(stream, LEVEL_STYLES[level], level.toUpperCase());
@@ -21,11 +23,19 @@ export function describeError({ code, message, evidence, fix }: SlipwayError, lo
     .join('\n');
 }
 
-/** Rows as aligned columns. */
+/** Rows as aligned columns. On a terminal, the last cell of a row is folded within its column. */
 export function table(rows: string[][], indent = '  '): string {
   const widthOf = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
   const widths = (rows[0] ?? []).map((_, column) => widthOf(column));
-  return rows
-    .map((row) => `${indent}${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('  ')}`.trimEnd())
-    .join('\n');
+  const lineOf = (row: string[]): string => {
+    const start =
+      indent +
+      row
+        .slice(0, -1)
+        .map((cell, column) => `${cell.padEnd(widths[column] ?? 0)}  `)
+        .join('');
+    const last = row.at(-1) ?? '';
+    return `${start}${start.length > LATEST_FOLDED_COLUMN ? last : fold('stdout', last, start.length)}`.trimEnd();
+  };
+  return rows.map(lineOf).join('\n');
 }

@@ -45,6 +45,8 @@ export const diskSpace: Check = (situation) => {
 
 export const volumeSpace: Check = (situation) => {
   const { mount, path, freeMb } = situation.facts.disks.volumes;
+  // k3s keeps its volumes in root's state folder, which these facts describe only once Slipway is root.
+  if (situation.type === 'k3s' && situation.facts.privilege === 'sudo') return undefined;
   if (freeMb === undefined || mount === mainDisk(situation)?.mount) return undefined;
   const has = `The disk of ${path}, where volumes lie, has ${size(freeMb)} free.`;
   return freeMb < VOLUMES_MB ? warn('disk.volumes', has, 'Free some space there.') : pass('disk.volumes', has);

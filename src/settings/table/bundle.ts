@@ -9,7 +9,7 @@ export const BUNDLE_SETTINGS = {
     variables: ['SLIPWAY_BUNDLE'],
   },
   offline: {
-    help: 'Have pods use the images that the nodes hold, whatever their tag',
+    help: 'Make pods use the images that the nodes hold, whatever their tag',
     kind: boolean,
     otherwise: 'On with --bundle',
     remember: 'cluster',

@@ -14,7 +14,7 @@ const clusterType: kinds.Kind<ClusterType | 'auto'> = (value) => {
 
 export const CLUSTER_SETTINGS = {
   clusterType: {
-    help: 'auto, k3s, k3d, kind, minikube or existing',
+    help: 'The kind of cluster: auto, k3s, k3d, kind, minikube or existing',
     kind: clusterType,
     value: 'type',
     variables: ['CLUSTER_TYPE'],
@@ -48,7 +48,7 @@ export const CLUSTER_SETTINGS = {
     variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'],
   },
   environment: {
-    help: 'Size for dev, staging or production',
+    help: 'The size of monitoring and of minikube: dev, staging or production',
     kind: kinds.oneOf(['dev', 'staging', 'production'], { development: 'dev', stage: 'staging', prod: 'production' }),
     value: 'name',
     variables: ['PIPEOPS_ENVIRONMENT'],

@@ -25,7 +25,7 @@ const releaseAndFile: Kind<string> = (value) => {
 
 const essential = (what: string, variable: string) =>
   ({
-    help: `Have ${what}`,
+    help: `Include ${what}`,
     kind: boolean,
     variables: [variable],
     otherwise: 'On for a cluster that Slipway makes',

@@ -12,12 +12,12 @@ export const REMOVAL_SETTINGS = {
     default: false,
   },
   uninstallK3s: {
-    help: 'Also remove the cluster',
+    help: 'Also remove the cluster, of any distribution',
     kind: boolean,
     flag: 'uninstall-k3s',
     short: 'k',
     variables: ['UNINSTALL_K3S'],
     default: false,
   },
-  uninstallCluster: { help: 'The same as --uninstall-k3s, for every distribution', kind: boolean, default: false },
+  uninstallCluster: { help: 'Another name for --uninstall-k3s', kind: boolean, default: false },
 } as const satisfies Record<string, Setting>;
