@@ -68,6 +68,22 @@ test('the configuration page is what the settings table gives', () => {
   expect(read('docs/configuration.md').text, 'Run: npx bun scripts/configuration-doc.ts').toBe(generated());
 });
 
+test('every link to a section leads to its heading', () => {
+  const anchorsOf = (path: string) =>
+    [...read(path).text.matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
+      heading
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
+    );
+  const broken = pages.flatMap(({ path, text }) =>
+    [...text.matchAll(/\]\((?!https?:)([^)#]*)#([^)]+)/g)]
+      .filter(([, to, anchor]) => !anchorsOf(to ? join(dirname(path), to) : path).includes(anchor))
+      .map(([link]) => `${path}: ${link}`),
+  );
+  expect(broken).toEqual([]);
+});
+
 test('every link between pages leads somewhere', () => {
   const links = pages.flatMap(({ path, text }) =>
     [...text.matchAll(/\]\((?!https?:)([^)#]+)/g)].map(([, to]) => join(dirname(path), to)),
