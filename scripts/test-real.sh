@@ -4,7 +4,7 @@ set -eu
 
 usage() {
   echo 'usage: scripts/test-real.sh --disposable [k3s] [k3d] [kind] [minikube]' >&2
-  echo 'It installs and erases clusters on this machine. See docs/releasing.md.' >&2
+  echo 'It installs and erases clusters on this machine. See docs/testing.md.' >&2
   exit 64
 }
 fail() { echo "FAILED: $1" >&2 && exit 1; }
