@@ -3,7 +3,7 @@ import { closest, distance } from 'fastest-levenshtein';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 
 const MEGABYTE = 1_000_000;
-export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, aliases: 100 } as const;
+export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, aliases: 100, depth: 100 } as const;
 
 const UNREADABLE: Record<string, string> = {
   ENOENT: 'it does not exist',

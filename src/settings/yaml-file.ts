@@ -1,4 +1,4 @@
-import { type Document, type ErrorCode, isMap, LineCounter, parseDocument, visit } from 'yaml';
+import { type Document, isMap, isScalar, Lexer, LineCounter, Parser, parseDocument, visit } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import { LIMITS, readUserFile } from './input.ts';
 
@@ -17,22 +17,25 @@ export interface YamlOptions {
 
 type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayError;
 
-/** The parser's own words for these are meant for programmers. */
-const PLAINER: Partial<Record<ErrorCode, string>> = {
-  MULTIPLE_DOCS: 'a second document starts here, and the file may hold only one',
-  DUPLICATE_KEY: 'this key is given twice',
-};
-
 /** A user's YAML text as a document, or an error that gives the line and the cause. `source` is "config file PATH". */
 export function parseUserYaml(
   text: string,
   source: string,
   { asText }: YamlOptions = {},
 ): { document: Document; errorAtOffset: ErrorAtOffset } {
+  if (nestsTooDeep(text)) {
+    throw usageError(
+      'file-invalid',
+      `The ${source} is over the limit of ${LIMITS.depth} levels of nesting.`,
+      'Check that this is the file that you meant.',
+    );
+  }
   const lineCounter = new LineCounter();
   const document = parseDocument(text, {
     lineCounter,
     merge: true,
+    // The parser's own check compares every key with every other.
+    uniqueKeys: false,
     // The pretty form quotes the line, which may hold a secret.
     prettyErrors: false,
     schema: asText ? 'failsafe' : 'core',
@@ -49,9 +52,39 @@ export function parseUserYaml(
     throw errorAtOffset(space, problem, 'Type the spaces of such lines again.');
   }
   if (syntax) {
-    throw errorAtOffset(syntax.pos[0], `${PLAINER[syntax.code] ?? syntax.message}.`, 'Correct the YAML there.');
+    const problem =
+      syntax.code === 'MULTIPLE_DOCS'
+        ? 'a second document starts here, and the file may hold only one'
+        : syntax.message;
+    throw errorAtOffset(syntax.pos[0], `${problem}.`, 'Correct the YAML there.');
   }
+  const repeated = repeatedKeyIn(document);
+  if (repeated !== undefined) throw errorAtOffset(repeated, 'this key is given twice.', 'Remove one of the two.');
   return { document, errorAtOffset };
+}
+
+/** Found before the document is built, which for a megabyte of brackets would exhaust a small host's memory. */
+function nestsTooDeep(text: string): boolean {
+  const parser = new Parser();
+  for (const token of new Lexer().lex(text)) {
+    Array.from(parser.next(token));
+    if (parser.stack.length > LIMITS.depth) return true;
+  }
+  return false;
+}
+
+function repeatedKeyIn(document: Document): number | undefined {
+  let offset: number | undefined;
+  visit(document, {
+    Map(_, { items }) {
+      const seen = new Set<unknown>();
+      for (const key of items.map((pair) => pair.key).filter(isScalar)) {
+        if (seen.has(key.value)) offset ??= key.range?.[0];
+        seen.add(key.value);
+      }
+    },
+  });
+  return offset;
 }
 
 /** One that indents a line or follows a colon or a dash would silently become part of a key or a value. */

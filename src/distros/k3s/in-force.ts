@@ -34,7 +34,7 @@ export async function optionsInForce(role: Role | undefined = installedRole()): 
 
   const environment = (await readText(environmentFile(role))) ?? '';
   for (const [variable, name] of Object.entries(VARIABLES)) {
-    const value = new RegExp(`^${variable}=["']?([^"'\n]+)`, 'm').exec(environment)?.[1];
+    const value = new RegExp(`^${variable}=["']?([^"'\n]+)`, 'm').exec(environment)?.[1]?.trim();
     if (value) options.set(name, [value]);
   }
   for (const [name, values] of flagsOf((await readText(serviceFile(role))) ?? '')) options.set(name, values);
