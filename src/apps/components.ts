@@ -23,8 +23,8 @@ const SUMMARY_TIMEOUT_MS = 30_000;
 export interface ComponentPlan {
   findings: Finding[];
   steps: Step[];
-  /** For after the steps have run. */
-  summary(): Promise<string[]>;
+  /** For after the steps have run. `kubectl` is the command with which the user reaches this cluster. */
+  summary(kubectl: string): Promise<string[]>;
 }
 
 export function wantsMonitoring(settings: Settings, offers: Offers): boolean {
@@ -78,8 +78,8 @@ export async function planComponents(
       ...wanted.map((component) => componentStep(component, cluster, settings, given.get(component.name))),
       ...(wanted.includes(PROMETHEUS_STACK) ? [verifyStep(cluster, settings.monitoringNamespace)] : []),
     ],
-    summary: async () =>
-      monitoringSummary(await cluster.kube(AbortSignal.timeout(SUMMARY_TIMEOUT_MS)), cluster, settings),
+    summary: async (kubectl) =>
+      monitoringSummary(await cluster.kube(AbortSignal.timeout(SUMMARY_TIMEOUT_MS)), kubectl, settings),
   };
 }
 

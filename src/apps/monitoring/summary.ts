@@ -1,6 +1,5 @@
 import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import type { Cluster } from '../../kube/cluster.ts';
 import { valueAt } from '../../kube/helm/release.ts';
 import { findRelease, manifestOf, valuesOf } from '../../kube/helm/store.ts';
 import { CLAIMS } from '../../kube/resources.ts';
@@ -23,11 +22,9 @@ function pasteable([first, ...rest]: string[]): string {
 }
 
 /** What an install ends with: how to open Grafana, or that volumes have outlived monitoring. */
-export async function monitoringSummary(kube: Kube, cluster: Cluster, settings: Settings): Promise<string[]> {
+export async function monitoringSummary(kube: Kube, program: string, settings: Settings): Promise<string[]> {
   const namespace = settings.monitoringNamespace;
-  const context = cluster.access.context && !cluster.offers.ours ? ['--context', cluster.access.context] : [];
-  const kubectl = (...rest: string[]): string =>
-    pasteable([commandLine(['kubectl', ...context]), commandLine(['-n', namespace]), ...rest]);
+  const kubectl = (...rest: string[]): string => pasteable([program, commandLine(['-n', namespace]), ...rest]);
   const release = await findRelease(kube, { name: STACK, namespace });
   if (!release) {
     const claims = await kube.list(CLAIMS, { namespace });

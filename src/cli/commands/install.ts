@@ -47,7 +47,7 @@ export async function run(session: Session): Promise<void> {
     await apps?.install(target);
     return session.say('\nThis was a dry run: nothing was changed.');
   }
-  await summarize(session, target, await prepared.summary());
+  await summarize(session, target, prepared.summary);
   if (local?.distro.type === 'k3s' && isFirst)
     await (await import('../join/invitation.ts')).showJoinLine(session, target);
   await apps?.install(target);

@@ -91,7 +91,7 @@ export async function run(session: Session): Promise<void> {
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
   await receipt.finish(UPGRADING);
   if (nodeAlone) session.say(`\nThe node ${settings.nodeName} is Ready on k3s ${settings.kubernetesVersion}.`);
-  else await summarize(session, target, await prepared.summary());
+  else await summarize(session, target, prepared.summary);
   if (backup && isRerun)
     session.say(`\nThe state before this run is in ${backup}; the first try's backup is beside it.`);
   else if (backup) session.say(`\nThe state before the upgrade is in ${backup}.`);

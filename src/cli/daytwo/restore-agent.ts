@@ -42,5 +42,5 @@ export async function restoreAgent(session: Session, { settings: saved, identity
   if (session.interactive && !settings.yes && !settings.force && !settings.dryRun) await session.confirm('Go ahead?');
   await session.run([step, ...prepared.plan], { receipt, cluster });
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
-  await summarize(session, target, await prepared.summary());
+  await summarize(session, target, prepared.summary);
 }

@@ -17,7 +17,7 @@ export interface Prepared {
   /** The part of the plan that changes the host's own settings. */
   fixes: Step[];
   /** For after the plan has run. */
-  summary(): Promise<string[]>;
+  summary(kubectl: string): Promise<string[]>;
 }
 
 /** What install and upgrade share: the token, the checks, and the plan. */

@@ -5,9 +5,10 @@ import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
 import { describeCluster } from './overview.ts';
+import type { Prepared } from './prepare.ts';
 
 /** Says what was verified, and how to go on. */
-export async function summarize(session: Session, target: Target, componentLines: string[]): Promise<void> {
+export async function summarize(session: Session, target: Target, components: Prepared['summary']): Promise<void> {
   const { cluster, settings, local } = target;
   const kube = await cluster.kube(session.signal);
   const say = (text: string): void => session.say(fold('stdout', text, 0));
@@ -30,18 +31,21 @@ export async function summarize(session: Session, target: Target, componentLines
   } else {
     say(paint('stdout', 'bold', `Ready: ${describeCluster(target)}, with no PipeOps agent; --agent adds it.`));
   }
-  for (const line of componentLines) session.say(line);
-  if (!local) return;
 
-  const ports = settings.ingress === false ? undefined : local.distro.ingressPorts?.(local.site);
+  const entry = local && (await import('../../distros/user-kubeconfig.ts')).userEntries(target.receipt).at(-1);
+  // k3s's own kubectl reads its root-only file unless it is told another, and the current context may be another cluster.
+  const file = entry?.file ?? (local ? cluster.access.files[0] : settings.kubeconfig);
+  const context = entry?.context ?? cluster.access.context;
+  const kubectl = commandLine([
+    'kubectl',
+    ...(file ? ['--kubeconfig', file] : []),
+    ...(context ? ['--context', context] : []),
+  ]);
+  for (const line of await components(kubectl)) session.say(line);
+
+  const ports = settings.ingress === false ? undefined : local?.distro.ingressPorts?.(local.site);
   if (ports) say(`Ingress: http://localhost:${ports.http} and https://localhost:${ports.https}`);
-
-  const { userEntries } = await import('../../distros/user-kubeconfig.ts');
-  const entry = userEntries(target.receipt).at(-1);
   if (!entry) return;
   session.result.kubeconfig = entry;
-  // k3s's own kubectl reads its root-only file unless it is told another.
-  session.say(
-    `\nUse the cluster:\n  ${commandLine(['kubectl', '--kubeconfig', entry.file, '--context', entry.context, 'get', 'nodes'])}`,
-  );
+  session.say(`\nUse the cluster:\n  ${kubectl} get nodes`);
 }
