@@ -34,6 +34,8 @@ export async function mergeKubeconfigs(files: string[]): Promise<KubeConfig> {
       // Another cluster's broken entry is no reason to stop.
       one.loadFromString(text, { onInvalidEntry: 'filter' });
     } catch (error) {
+      // This parser names the usual slips, such as a no-break space, with their line.
+      (await import('../settings/yaml-file.ts')).parseUserYaml(text, `kubeconfig ${file}`);
       // Past its first line, the parser's message quotes the file, keys and all.
       const problem = messageOf(error).split('\n')[0];
       throw usageError('file-invalid', `The kubeconfig ${file} cannot be read: ${problem}`, 'Correct the YAML there.');
@@ -60,7 +62,7 @@ export async function loadKubeconfig({ files, context }: ClusterAccess): Promise
     throw usageError(
       'no-kubeconfig',
       `There is no cluster in ${where}.`,
-      'Give its kubeconfig with --kubeconfig or KUBECONFIG.',
+      'Run `slipway install` to make one, or give its kubeconfig with --kubeconfig or KUBECONFIG.',
     );
   }
   throw usageError(

@@ -25,9 +25,11 @@ function pasteable([first, ...rest]: string[]): string {
 export async function monitoringSummary(kube: Kube, program: string, settings: Settings): Promise<string[]> {
   const namespace = settings.monitoringNamespace;
   const kubectl = (...rest: string[]): string => pasteable([program, commandLine(['-n', namespace]), ...rest]);
-  const release = await findRelease(kube, { name: STACK, namespace });
+  const [release, claims] = await Promise.all([
+    findRelease(kube, { name: STACK, namespace }),
+    kube.list(CLAIMS, { namespace }),
+  ]);
   if (!release) {
-    const claims = await kube.list(CLAIMS, { namespace });
     if (!claims.some(({ metadata }) => Object.values(CLAIM_NAMES).includes(metadata.name))) return [];
     return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again:\n${kubectl('get pvc')}`];
   }
