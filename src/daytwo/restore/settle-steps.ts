@@ -2,6 +2,7 @@ import { noteIdentity, readIdentity } from '../../apps/pipeops/identity.ts';
 import { podSelection } from '../../apps/pipeops/link.ts';
 import { readAgent } from '../../apps/pipeops/live.ts';
 import { awaitRegistration } from '../../apps/pipeops/registration.ts';
+import { registrationStep } from '../../apps/pipeops/verify-step.ts';
 import type { Step } from '../../engine/step.ts';
 import { removeAll } from '../../kube/apply.ts';
 import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../../kube/cluster.ts';
@@ -38,12 +39,10 @@ export function settleSteps(cluster: Cluster, settings: Settings): Step[] {
       await waitFor(kube, PODS, dns, (pods) => pods.length === 0 || pods.some(runsAgain));
     },
   };
-  const agent: Step = {
+  const agent = registrationStep(settings, {
     id: AGENT_BACK,
-    title: 'Wait for the agent to register with PipeOps',
     needs: [CLUSTER_READY],
     async inspect({ signal }) {
-      if (!settings.verify) return { skip: 'turned off by --no-verify' };
       const { deployment } = await readAgent(await cluster.kube(signal), settings.namespace);
       return deployment ? 'needed' : { skip: 'the backup has no agent' };
     },
@@ -59,6 +58,6 @@ export function settleSteps(cluster: Cluster, settings: Settings): Step[] {
       await awaitRegistration(kube, deployment, context);
       await noteIdentity(context.receipt, await readIdentity(kube, settings.namespace));
     },
-  };
+  });
   return [node, agent];
 }

@@ -4,7 +4,7 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import type { Activity } from '../../../engine/step.ts';
 import { makeFolder } from '../../../host/files.ts';
 import { digestOf } from '../../../kube/apply.ts';
-import type { Chart, Release } from '../../../kube/helm/release.ts';
+import { type Chart, isMap, type Release } from '../../../kube/helm/release.ts';
 import { describe, type KubeObject } from '../../../kube/objects.ts';
 import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../../kube/resources.ts';
 import type { Settings } from '../../../settings/table.ts';
@@ -52,11 +52,21 @@ export function chartValues(spec: AgentSpec, release: string): object {
     },
     // With this on, the release owns its namespace, and removing it deletes the agent's identity.
     rbac: { create: false },
-    podAnnotations: { [REVISION]: digestOf([spec, release]), ...(spec.build && { [BUILD]: spec.build.digest }) },
+    podAnnotations: {
+      [REVISION]: digestOf([sorted(spec), release]),
+      ...(spec.build && { [BUILD]: spec.build.digest }),
+    },
     startupProbe: { enabled: false },
     readinessProbe: { initialDelaySeconds: 1, periodSeconds: 2 },
     slipway: { files, release, spec },
   };
+}
+
+/** Helm hands values back in its own order, and settings that were put back must keep their revision. */
+function sorted(value: unknown): unknown {
+  if (!isMap(value)) return Array.isArray(value) ? value.map(sorted) : value;
+  const keys = Object.keys(value).sort();
+  return Object.fromEntries(keys.map((key) => [key, sorted(value[key])]));
 }
 
 export function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {

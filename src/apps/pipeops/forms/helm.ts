@@ -29,7 +29,8 @@ import { readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
 import { findAgentParts } from '../parts.ts';
 import { awaitRegistration, replaceFailedPod } from '../registration.ts';
-import { AGENT_DEPLOYED, AGENT_VERIFIED, wantedSpec } from '../steps.ts';
+import { wantedSpec } from '../steps.ts';
+import { AGENT_DEPLOYED, registrationStep, withinTrial } from '../verify-step.ts';
 import { agentRelease, chartValues, isOurChart, prepareChart } from './chart.ts';
 import { foreignAgent, removeFromCluster, withOutcome } from './leaving.ts';
 import { releaseOf } from './release.ts';
@@ -50,16 +51,17 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     spec: AgentSpec,
     from: Settings,
     context: StepContext,
-    beforeChange?: () => Promise<void>,
+    around = (change: (context: StepContext) => Promise<void>): Promise<void> => change(context),
   ): Promise<void> => {
     const folder = await mkdtemp(join(tmpdir(), 'slipway-chart-'));
     try {
       const release = agentRelease(spec, releaseOf(from), await prepareChart(folder, spec, from, context));
-      await beforeChange?.();
-      const kube = await cluster.kube(context.signal);
-      await ensureNamespace(kube, namespace);
-      await applyAll(kube, rightsOf(spec));
-      await releaseStep(release, { id: AGENT_DEPLOYED, title: AGENT }, cluster, settings).apply(context);
+      await around(async (changing) => {
+        const kube = await cluster.kube(changing.signal);
+        await ensureNamespace(kube, namespace);
+        await applyAll(kube, rightsOf(spec));
+        await releaseStep(release, { id: AGENT_DEPLOYED, title: AGENT }, cluster, settings).apply(changing);
+      });
     } finally {
       await rm(folder, { recursive: true, force: true });
     }
@@ -84,6 +86,14 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     });
   };
 
+  /** Where there is an agent to go back to, time is kept for that. */
+  const orFallBack = async (context: StepContext, work: (context: StepContext) => Promise<void>): Promise<void> => {
+    const isOnTrial = !!(await readFallback(await cluster.kube(context.signal), namespace));
+    await (isOnTrial ? withinTrial(settings, context, work) : work(context)).catch(async (error) => {
+      throw await afterFallingBack(error, context);
+    });
+  };
+
   const deploy: Step = {
     id: AGENT_DEPLOYED,
     title: "Install the PipeOps agent's chart",
@@ -102,7 +112,7 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const spec = await wantedSpec(kube, cluster, settings);
-      await install(spec, settings, context, async () => {
+      await install(spec, settings, context, async (change) => {
         const live = await kube.get(DEPLOYMENTS, AGENT, namespace);
         const installed = await findRelease(kube, name);
         const { spec: previous, release } = ((installed && valuesOf(installed).slipway) ?? {}) as Installed;
@@ -118,19 +128,14 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
           await removeFromCluster(cluster, settings, context, AGENT_REPLACED);
         }
         rolled = true;
-      }).catch(async (error) => {
-        throw rolled ? await afterFallingBack(error, context) : error;
+        await orFallBack(context, change);
       });
       await kube.remove(named(SECRETS, AGENT_REPLACED, namespace));
     },
   };
 
-  const verify: Step = {
-    id: AGENT_VERIFIED,
-    title: 'Wait for the agent to register with PipeOps',
-    needs: [AGENT_DEPLOYED],
+  const verify = registrationStep(settings, {
     async inspect({ signal }) {
-      if (!settings.verify) return { skip: 'turned off by --no-verify' };
       const kube = await cluster.kube(signal);
       const link = await linkOf(kube, await deploymentOf(kube, namespace));
       return doneIf(!rolled && link.state === 'registered' && !(await readFallback(kube, namespace)));
@@ -139,13 +144,11 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
       const kube = await cluster.kube(context.signal);
       const deployment = await deploymentOf(kube, namespace);
       if (!rolled) await replaceFailedPod(kube, deployment);
-      await awaitRegistration(kube, deployment, context).catch(async (error) => {
-        throw await afterFallingBack(error, context);
-      });
+      await orFallBack(context, (trial) => awaitRegistration(kube.until(trial.signal), deployment, trial));
       await dropFallback(kube, namespace);
       await noteIdentity(context.receipt, await readIdentity(kube, namespace));
     },
-  };
+  });
   return [deploy, verify];
 }
 

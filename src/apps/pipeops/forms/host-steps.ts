@@ -6,7 +6,7 @@ import { writeAtomically } from '../../../host/files.ts';
 import { digestOf } from '../../../kube/apply.ts';
 import { resolveSettings, toRemember } from '../../../settings/resolve.ts';
 import type { Settings } from '../../../settings/table.ts';
-import { AGENT_DEPLOYED, AGENT_VERIFIED } from '../steps.ts';
+import { AGENT_DEPLOYED, AGENT_VERIFIED, registrationStep, withinTrial } from '../verify-step.ts';
 import { type HostAgent, IDENTITY, linkOnHost, stopOnHost } from './host-agent.ts';
 import { CA_FILE, type HostForm, type HostSpec } from './host-form.ts';
 import { withOutcome } from './leaving.ts';
@@ -97,19 +97,15 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
       });
     },
   };
-  const verify: Step = {
-    id: AGENT_VERIFIED,
-    title: 'Wait for the agent to register with PipeOps',
-    needs: [AGENT_DEPLOYED],
-    async inspect({ signal }) {
-      if (!settings.verify) return { skip: 'turned off by --no-verify' };
-      return doneIf(!artifact && (await linkOnHost(form, spec, signal)).state === 'registered');
-    },
-    apply: (context) =>
-      awaitLink(form, spec, context).catch(async (error) => {
+  const verify = registrationStep(settings, {
+    inspect: async ({ signal }) => doneIf(!artifact && (await linkOnHost(form, spec, signal)).state === 'registered'),
+    async apply(context) {
+      const wait = (activity: Activity): Promise<void> => awaitLink(form, spec, activity);
+      await (oldArtifact ? withinTrial(settings, context, wait) : wait(context)).catch(async (error) => {
         throw await afterFallingBack(error, context);
-      }),
-  };
+      });
+    },
+  });
   const remember: Step = {
     id: 'settings.remember',
     title: 'Remember the settings',

@@ -4,7 +4,8 @@ import type { Cluster } from '../../../kube/cluster.ts';
 import { findRelease } from '../../../kube/helm/store.ts';
 import type { Settings } from '../../../settings/table.ts';
 import { AGENT, agentObjects } from '../manifests.ts';
-import { AGENT_DEPLOYED, agentSteps, wantedSpec } from '../steps.ts';
+import { agentSteps, wantedSpec } from '../steps.ts';
+import { AGENT_DEPLOYED } from '../verify-step.ts';
 import { helmSteps } from './helm.ts';
 import { removeFromCluster } from './leaving.ts';
 
