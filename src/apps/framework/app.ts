@@ -3,6 +3,7 @@ import type { Finding } from '../../engine/findings.ts';
 import type { Inspection, StepContext } from '../../engine/step.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
+import type { KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Inputs, Values, ValuesOf } from './inputs.ts';
 import type { AppRecord } from './record.ts';
@@ -28,6 +29,8 @@ export interface App<I extends Inputs = Inputs> {
   parts(values: ValuesOf<I>, purpose: Purpose): Part[];
   /** Checks and actions that come before the inventory is removed. */
   beforeRemoval?(values: Partial<ValuesOf<I>>, options: { purge: boolean }): Part[];
+  /** What its operator makes and never removes. A purge takes these for the app's own. */
+  leaves?(values: Partial<ValuesOf<I>>): KubeObject[];
   /** Lines for the user after an install. */
   nextSteps?(values: ValuesOf<I>): string[];
 }

@@ -9,8 +9,10 @@ import { entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/helm.ts';
 import { recorded } from './record.ts';
 import type { Entry } from './record-format.ts';
-import { type Neighbour, resourceOfCrd, tenantOf, userOfCrd } from './sharing.ts';
+import { type Neighbour, residentsOf, resourceOfCrd, userOfCrd } from './sharing.ts';
 import type { Installation } from './steps.ts';
+
+const NAMED_TENANTS = 3;
 
 /** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */
 export async function removeEntries(entries: Entry[], installation: Installation, context: StepContext): Promise<void> {
@@ -66,9 +68,20 @@ export async function removeData(installation: Installation, context: StepContex
 
   for (const entry of inventory.filter(isNamespace)) {
     const app = others.find((other) => other.inventory.some(({ namespace }) => namespace === entry.name));
-    const tenant = app?.name ?? (await tenantOf(kube, entry.name, record.owner));
-    if (tenant) context.warn(`The namespace ${entry.name} stays, since ${tenant} is in it.`);
-    await (tenant ? record.untrack([entry]) : removeEntries([entry], installation, context));
+    const isOurs = (await ownedAmong(kube, [entry], record.owner)).length > 0;
+    const { own = [], foreign = [] } = isOurs ? await residentsOf(kube, entry.name, record.owner) : {};
+    const tenants = app ? [`the app ${app.name}`] : foreign.map(describe);
+    if (!isOurs || tenants.length === 0) {
+      await removeEntries([entry], installation, context);
+      continue;
+    }
+    const more = tenants.length > NAMED_TENANTS ? ` and ${tenants.length - NAMED_TENANTS} more` : '';
+    context.warn(
+      `The namespace ${entry.name} stays, since it holds what is not known to be ${record.name}'s: ` +
+        `${tenants.slice(0, NAMED_TENANTS).join(', ')}${more}. \`kubectl delete namespace ${entry.name}\` deletes all in it.`,
+    );
+    await removeObjects(kube, own, context);
+    await record.untrack([entry]);
   }
 }
 

@@ -1,14 +1,15 @@
 // Who else lives in a namespace, or uses a CRD, that a purge would delete.
 import { sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
+import { contentsOf } from '../../kube/contents.ts';
 import { valueAt } from '../../kube/helm/release.ts';
 import { describe, type KubeObject, type Resource } from '../../kube/objects.ts';
-import { CLAIMS, CRDS, CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, PODS, STATEFUL_SETS } from '../../kube/resources.ts';
+import { CLAIMS, DEPLOYMENTS, STATEFUL_SETS } from '../../kube/resources.ts';
 import { APP_LABEL, isOwned, isRelease } from './inventory.ts';
 import type { AppRecord } from './record.ts';
 import type { AppDetails } from './record-format.ts';
 
-type Owner = Pick<AppRecord, 'owner' | 'details'>;
+export type Owner = Pick<AppRecord, 'owner' | 'details'>;
 export type Neighbour = AppDetails & { name: string };
 
 /** A chart may bundle these, and its CRDs then serve whichever installation comes later. */
@@ -17,7 +18,7 @@ const CONTROLLERS = [
   { group: /(^|\.)cert-manager\.io$/, deployment: /cert-?manager/ },
 ];
 
-function isOwn(object: KubeObject, { owner, details }: Owner): boolean {
+export function isOwn(object: KubeObject, { owner, details }: Owner): boolean {
   const releases = details.inventory.filter(isRelease);
   return (
     isOwned(object, owner) ||
@@ -53,20 +54,17 @@ export async function userOfCrd(
   return running && describe(running);
 }
 
-/** A workload, or a claim or custom resource of someone else's. Not a Secret: operators leave theirs unmarked. */
-export async function tenantOf(kube: Kube, namespace: string, owner: string): Promise<string | undefined> {
-  const standing = async (kinds: Resource[]): Promise<KubeObject[]> =>
-    (await sideBySide(kinds, (kind) => kube.list<KubeObject>(kind, { namespace })))
-      .flat()
-      .filter(({ metadata }) => !metadata.deletionTimestamp && !metadata.ownerReferences?.length);
-  const [workload] = await standing([DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS, PODS]);
-  if (workload) return describe(workload);
-  const crds = (await kube.list<KubeObject>(CRDS)).filter((crd) => valueAt(crd, 'spec', 'scope') === 'Namespaced');
-  const data = (await standing([CLAIMS, ...crds.map(resourceOfCrd)])).find(
+/** All that would go with a namespace: what is the app's, and what is someone else's. */
+export async function residentsOf(
+  kube: Kube,
+  namespace: string,
+  owner: string,
+): Promise<{ own?: KubeObject[]; foreign?: KubeObject[] }> {
+  const contents = (await contentsOf(kube, namespace)).filter(
     // OLM copies a cluster-wide operator's description into every namespace.
-    (object) => !isOwned(object, owner) && !object.metadata.labels?.['olm.copiedFrom'],
+    ({ metadata }) => !metadata.labels?.['olm.copiedFrom'],
   );
-  return data && describe(data);
+  return Object.groupBy(contents, (object) => (isOwned(object, owner) ? 'own' : 'foreign'));
 }
 
 /** Once a StatefulSet is gone, nothing else tells its claims from someone else's. */

@@ -1,8 +1,9 @@
 import type { Finding } from '../../engine/findings.ts';
-import type { Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/step.ts';
 import { whyStillNeeded } from '../prerequisites.ts';
 import { type App, isAction } from './app.ts';
 import { withDefaults } from './inputs.ts';
+import { markLeavings } from './leavings.ts';
 import { AppRecord, recorded } from './record.ts';
 import { removeCustomResources, removeData, removeEntries } from './removal.ts';
 import { markClaims } from './sharing.ts';
@@ -16,7 +17,8 @@ export async function planRemoval(
 ): Promise<{ findings: Finding[]; steps: Step[] }> {
   const { record, settings } = installation;
   const { purge } = settings;
-  const parts = app?.beforeRemoval?.(withDefaults(app.inputs, record.inputs), { purge }) ?? [];
+  const values = app ? withDefaults(app.inputs, record.inputs) : {};
+  const parts = app?.beforeRemoval?.(values, { purge }) ?? [];
   const step = (id: string, title: string, apply: Step['apply']): Step => ({
     id: stepId(record, id),
     title,
@@ -31,11 +33,18 @@ export async function planRemoval(
       removeData(installation, context),
     ),
   ] as const;
+  const marking: Step = {
+    ...step('mark', `Mark what ${record.name} itself has made`, async (context) =>
+      markLeavings(await installation.cluster.kube(context.signal), record, app?.leaves?.(values) ?? []),
+    ),
+    inspect: async () => doneIf(record.details.state === 'removed' && !purge),
+  };
   const removal = removalStep(installation);
   return {
     findings: await findingsOf(parts, installation, signal),
     steps: inTurn([
       ...parts.filter(isAction).map((action) => toStep(action, installation)),
+      marking,
       ...(purge ? [purging[0], removal, purging[1]] : [removal]),
       ...(await sharedRemovals(installation, signal)),
       ...(purge ? [step('forget', `Forget the inputs of ${record.name}`, () => record.discard())] : []),

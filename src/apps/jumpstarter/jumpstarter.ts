@@ -1,4 +1,5 @@
-import type { KubeObject } from '../../kube/objects.ts';
+import { type KubeObject, named } from '../../kube/objects.ts';
+import { SECRETS } from '../../kube/resources.ts';
 import {
   type Action,
   apply,
@@ -60,6 +61,9 @@ export const JUMPSTARTER = defineApp({
   },
 
   beforeRemoval: ({ operator, olmNamespace }) => (operator === 'olm' ? [trackOlmOperator(olmNamespace)] : []),
+
+  leaves: ({ namespace }) =>
+    ['jumpstarter-controller-secret', 'jumpstarter-router-secret'].map((name) => named(SECRETS, name, namespace)),
 
   nextSteps: (values) =>
     values.baseDomain

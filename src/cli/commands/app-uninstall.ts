@@ -1,7 +1,10 @@
 import { describeEntry } from '../../apps/framework/inventory.ts';
 import { AppRecord, recorded } from '../../apps/framework/record.ts';
+import { ownedAmong } from '../../apps/framework/removal.ts';
 import { planRemoval } from '../../apps/framework/uninstall.ts';
 import { builtInApp, findApp, isRecipePath } from '../../apps/list.ts';
+import { describe } from '../../kube/objects.ts';
+import { NAMESPACES } from '../../kube/resources.ts';
 import { waive } from '../../preflight/check.ts';
 import { suggest, unwrap } from '../../settings/input.ts';
 import { runningTarget } from '../apps/target.ts';
@@ -26,14 +29,19 @@ export async function run(session: Session): Promise<void> {
   requirePassed({ findings, fixes: [] }, []);
   session.note(`Using the cluster of context ${(await cluster.kube(session.signal)).connection.context}.`);
   await confirmRemoval(session, outline(record, settings.purge));
+  const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind);
   await session.run(plan.steps, { cluster });
   if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
 
-  const kept = record.exists ? record.details.inventory.map(describeEntry) : [];
+  const kube = await cluster.kube(session.signal);
+  const kept = settings.purge
+    ? (await ownedAmong(kube, namespaces, record.owner)).map(describe)
+    : record.details.inventory.map(describeEntry);
   session.result.kept = kept;
   session.say(`\n${name} is removed${settings.purge ? ', with its data' : ''}.`);
+  const lines = settings.purge ? kept.map((line) => `${line}, for what else is in it`) : [...kept, 'its inputs'];
+  if (lines.length > 0) session.say(`Kept:\n${lines.map((line) => `  ${line}`).join('\n')}`);
   if (settings.purge) return;
-  session.say(`Kept:\n${[...kept, 'its inputs'].map((line) => `  ${line}`).join('\n')}`);
   session.say(`To delete those too: slipway app uninstall ${name} --purge`);
 }
 
@@ -41,6 +49,7 @@ function outline({ details: { inventory } }: AppRecord, purge: boolean): { goes:
   const [goes, stays] = [false, true].map((kept) =>
     inventory.filter(({ keep }) => (!!keep && !purge) === kept).map(describeEntry),
   ) as [string[], string[]];
-  const more = ['All that its releases kept, and every object of those CRDs and in those namespaces', 'Its inputs'];
-  return { goes: purge ? [...goes, ...more] : goes, stays };
+  const more = ['All that its releases and its operator left, and every object of those CRDs', 'Its inputs'];
+  if (!purge) return { goes, stays };
+  return { goes: [...goes, ...more], stays: ["Any of those namespaces that holds something of someone else's"] };
 }

@@ -22,6 +22,7 @@ export interface ReleaseRecord {
   chart: { metadata: { name: string; version: string; appVersion?: string } };
   config?: Values;
   manifest?: string;
+  hooks?: { manifest: string; last_run?: { phase?: string } }[];
 }
 
 export function listReleases(kube: Kube, namespace?: string, names?: string[]): Promise<InstalledRelease[]> {

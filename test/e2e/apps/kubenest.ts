@@ -107,6 +107,7 @@ export function kubenestTests(bench: Bench) {
       code: 'kubenest-secret-incomplete',
       evidence: expect.stringContaining('cluster-id'),
     });
+    await bench.kubectl('-n kubenest-system delete secret half');
   });
 
   test('renders with no secret in any format', async () => {

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { markClaims, tenantOf, userOfCrd } from '../../../src/apps/framework/sharing.ts';
+import { markLeavings } from '../../../src/apps/framework/leavings.ts';
+import { markClaims, userOfCrd } from '../../../src/apps/framework/sharing.ts';
 import { KUBENEST } from '../../../src/apps/kubenest/kubenest.ts';
 import { renderApp, toYaml } from '../../../src/apps/render/render.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
@@ -18,22 +19,52 @@ const crd = (group: string, kind: string) =>
   );
 const holding = (...objects) => ({
   list: async ({ kind }) => objects.filter((each) => each.kind === kind),
+  get: async ({ kind }, name) => objects.find((each) => each.kind === kind && each.metadata.name === name),
+  read: async (wanted) => wanted,
   patch: async (target, { metadata }) => Object.assign(target.metadata, metadata),
 });
+const marked = (objects) => objects.flatMap(({ metadata }) => (metadata.labels ? metadata.name : []));
 const RECORD = {
   owner: 'demo',
   details: { inventory: [{ apiVersion: 'helm', kind: 'Release', name: 'demo', namespace: 'ns' }] },
 };
 const OF_RELEASE = { annotations: { 'meta.helm.sh/release-name': 'demo' } };
 
-test("someone's claim or custom resource keeps a namespace, and the claim of the app's StatefulSet does not", async () => {
+test("the claim of the app's StatefulSet is marked, and someone else's is not", async () => {
   const claim = object('PersistentVolumeClaim', 'data-db-0');
   const theirs = object('PersistentVolumeClaim', 'data-other-0');
   const set = object('StatefulSet', 'db', OF_RELEASE, { volumeClaimTemplates: [{ metadata: { name: 'data' } }] });
   await markClaims(holding(set, claim, theirs), RECORD);
-  expect(await tenantOf(holding(claim), 'ns', 'demo')).toBeUndefined();
-  expect(await tenantOf(holding(claim, theirs), 'ns', 'demo')).toContain('data-other-0');
-  expect(await tenantOf(holding(crd('db.io', 'Cluster'), object('Cluster', 'pg')), 'ns', 'demo')).toContain('ns/pg');
+  expect(marked([claim, theirs])).toEqual(['data-db-0']);
+});
+
+test("a Secret is the app's if only its own programs wrote it, or cert-manager did for its Certificate", async () => {
+  const ours = { labels: { 'slipway/app': 'demo' } };
+  const running = (name: string, metadata: object, ...containers: object[]) =>
+    object('Deployment', name, metadata, { template: { spec: { containers } } });
+  const secret = (name: string, ...managers: string[]) =>
+    object('Secret', name, {
+      managedFields: managers.map((manager) => ({ manager })),
+      annotations: { 'cert-manager.io/certificate-name': name },
+    });
+  const secrets = [
+    secret('made', 'demo-operator'),
+    secret('edited', 'demo-operator', 'kubectl-edit'),
+    secret('by-a-common-name', 'manager'),
+    secret('by-a-tool', 'kubectl'),
+    secret('issued', 'cert-manager'),
+    secret('issued-for-another', 'cert-manager'),
+  ];
+  const cluster = holding(
+    ...secrets,
+    running('demo', ours, ...['/demo-operator', '/manager', 'kubectl'].map((program) => ({ command: [program] }))),
+    running('another', {}, { name: 'manager' }),
+    object('Certificate', 'issued', ours, { secretName: 'issued' }),
+    object('Certificate', 'issued-for-another', {}, { secretName: 'issued-for-another' }),
+  );
+  const inventory = [{ apiVersion: 'v1', kind: 'Namespace', name: 'ns' }];
+  await markLeavings(cluster, { owner: 'demo', details: { inventory } }, []);
+  expect(marked(secrets)).toEqual(['made', 'issued']);
 });
 
 test('a CRD is in use by a separate Argo CD or another app, and not by the bundled one', async () => {

@@ -1,0 +1,110 @@
+// What an app's operator or chart makes without Slipway's mark. It is marked while there is still proof of whose it is.
+import { basename } from 'node:path';
+import { sideBySide } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
+import { valueAt } from '../../kube/helm/release.ts';
+import { findRelease, recordOf } from '../../kube/helm/store.ts';
+import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
+import {
+  CONFIG_MAPS,
+  CRON_JOBS,
+  DAEMON_SETS,
+  DEPLOYMENTS,
+  NAMESPACES,
+  SECRETS,
+  STATEFUL_SETS,
+} from '../../kube/resources.ts';
+import { APP_LABEL, isRelease } from './inventory.ts';
+import { isOwn, type Owner } from './sharing.ts';
+
+const CERTIFICATES = { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' };
+/** People run these too, so their names say nothing of who wrote an object. */
+const ANYONES = /^(kubectl|oc|helm|curl|wget|node|python|slipway|unknown)\b/i;
+
+interface Container {
+  name: string;
+  image?: string;
+  command?: string[];
+  args?: string[];
+}
+
+/** Only in the namespaces that the app made. `known` are those that the app itself names. */
+export async function markLeavings(kube: Kube, record: Owner, known: KubeObject[]): Promise<void> {
+  const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind).map(({ name }) => name);
+  if (namespaces.length === 0) return;
+  const listed = async (kinds: Resource[]): Promise<KubeObject[]> => {
+    const places = namespaces.flatMap((namespace) => kinds.map((kind) => ({ namespace, kind })));
+    return (await sideBySide(places, ({ kind, namespace }) => kube.list<KubeObject>(kind, { namespace }))).flat();
+  };
+  const hooks = await hooksOf(kube, record);
+  const [programs, loose, issued] = await Promise.all([
+    programsOnlyOf(kube, record, hooks),
+    listed([SECRETS, CONFIG_MAPS]),
+    listed([CERTIFICATES]).then((certificates) => secretsOfOwn(kube, record, certificates)),
+  ]);
+  const isWrittenByApp = (object: KubeObject): boolean => {
+    const writers = (valueAt(object, 'metadata', 'managedFields') ?? []) as { manager: string }[];
+    return writers.length > 0 && writers.every(({ manager }) => programs.has(manager));
+  };
+  const found = [
+    ...(await sideBySide([...known, ...hooks, ...issued], (object) => kube.read(object))).filter((live) => !!live),
+    ...loose.filter(isWrittenByApp),
+  ].filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '') && !metadata.labels?.[APP_LABEL]);
+  await sideBySide(found, (object) =>
+    kube.patch(object, { metadata: { labels: { [APP_LABEL]: record.owner } } }).catch((error) => {
+      if (error.status !== 404) throw error;
+    }),
+  );
+}
+
+/** Helm neither marks nor removes what a hook makes. */
+async function hooksOf(kube: Kube, { details }: Owner): Promise<KubeObject[]> {
+  const lists = await sideBySide(details.inventory.filter(isRelease), async ({ name, namespace = '' }) => {
+    const installed = await findRelease(kube, { name, namespace });
+    const hooks = (installed?.scope && recordOf(installed).hooks) || [];
+    const ran = hooks.filter((hook) => hook.last_run?.phase);
+    return inNamespace(
+      ran.flatMap(({ manifest }) => parseManifest(manifest)),
+      namespace,
+    );
+  });
+  return lists.flat().filter(({ metadata }) => metadata.name);
+}
+
+/** The API server notes a writer by its program's name. That tells only if no other workload has that name. */
+async function programsOnlyOf(kube: Kube, record: Owner, hooks: KubeObject[]): Promise<Set<string>> {
+  const kinds: Resource[] = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS];
+  const workloads = (await sideBySide(kinds, (kind) => kube.list<KubeObject>(kind))).flat();
+  const { own = [], others = [] } = Object.groupBy(workloads, (each) => (isOwn(each, record) ? 'own' : 'others'));
+  // An image's own entry point does not show, but a container is usually named after it.
+  const theirs = others.flatMap(containersOf).flatMap((container) => [programOf(container), container.name]);
+  const ours = [...own, ...hooks].flatMap(containersOf).map(programOf);
+  return new Set(ours.filter((name) => name && !ANYONES.test(name) && !theirs.includes(name)));
+}
+
+/** Failing a command, the image's name counts if it is more than one common word, such as `controller`. */
+function programOf({ command, args: [first = ''] = [], image = '' }: Container): string {
+  const given = command?.[0] ?? (first.startsWith('/') ? first : undefined);
+  if (given) return basename(given);
+  const name = basename(image.replace(/@.*/, '')).replace(/:.*/, '');
+  return name.includes('-') ? name : '';
+}
+
+function containersOf(workload: KubeObject): Container[] {
+  const spec = valueAt(workload, 'spec', 'jobTemplate', 'spec') ?? workload.spec;
+  const pod = valueAt(spec, 'template', 'spec') as Record<string, Container[] | undefined> | undefined;
+  return [...(pod?.initContainers ?? []), ...(pod?.containers ?? [])];
+}
+
+/** cert-manager's Secrets outlive their Certificates. */
+async function secretsOfOwn(kube: Kube, record: Owner, certificates: KubeObject[]): Promise<KubeObject[]> {
+  const lists = await sideBySide(certificates, async (certificate) => {
+    const { name, namespace, ownerReferences: [owner] = [] } = certificate.metadata;
+    const maker = owner ? await kube.read(named(owner, owner.name, namespace)) : certificate;
+    if (!maker || !isOwn(maker, record)) return [];
+    const secret = await kube.get<KubeObject>(SECRETS, String(valueAt(certificate, 'spec', 'secretName')), namespace);
+    return secret?.metadata.annotations?.['cert-manager.io/certificate-name'] === name ? [secret] : [];
+  });
+  return lists.flat();
+}
