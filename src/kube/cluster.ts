@@ -6,6 +6,7 @@ import { Kube } from './client.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import { type Lease, takeLease } from './lease.ts';
 import { named, OURS } from './objects.ts';
+import { fromReceiptData, toReceiptData } from './receipt-data.ts';
 import { CONFIG_MAPS, NAMESPACES } from './resources.ts';
 
 /** The step after which the API answers. Every step that touches the cluster needs it. */
@@ -14,7 +15,6 @@ export const CLUSTER_UP = 'cluster.api';
 export const CLUSTER_READY = 'cluster.ready';
 
 export const CLUSTER_RECEIPT = named(CONFIG_MAPS, 'slipway-receipt', 'kube-system');
-const RECEIPT_KEY = 'receipt.json';
 
 /** What an app may know of the distribution. */
 export interface Offers {
@@ -91,12 +91,12 @@ function configMapStore(kube: Kube): ReceiptStore {
   const { name, namespace } = CLUSTER_RECEIPT.metadata;
   return {
     where: `ConfigMap ${namespace}/${name}`,
-    read: async () => (await kube.get(CONFIG_MAPS, name, namespace))?.data?.[RECEIPT_KEY],
+    read: async () => fromReceiptData(await kube.get(CONFIG_MAPS, name, namespace)),
     async write(text) {
       await kube.apply({
         ...CLUSTER_RECEIPT,
         metadata: { name, namespace, labels: OURS },
-        data: { [RECEIPT_KEY]: text },
+        ...toReceiptData(text),
       });
     },
     remove: () => kube.remove(CLUSTER_RECEIPT),

@@ -4,6 +4,7 @@ import type { Cluster } from '../../kube/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Action, type App, isAction, type Prerequisite } from './app.ts';
 import { type Values, withDefaults } from './inputs.ts';
+import { entriesAhead } from './parts/apply.ts';
 import { AppRecord } from './record.ts';
 import type { AppDetails } from './record-format.ts';
 import { removeEntries } from './removal.ts';
@@ -49,12 +50,15 @@ export async function planApp(
   const remember: Step = {
     id: stepId(record, 'remember'),
     title: `Remember the inputs of ${app.name}`,
-    inspect: async () =>
-      doneIf(
+    async inspect(context) {
+      const ahead = { ...context, ...installation, kube: await cluster.kube(context.signal) };
+      record.requireRoom(await entriesAhead(actions, ahead), 'Nothing was changed.');
+      return doneIf(
         record.remembers(chosen) &&
           record.holds({ prerequisites: outline.prerequisites }) &&
           record.details.state !== 'removed',
-      ),
+      );
+    },
     async apply() {
       await record.remember(app.inputs, chosen);
       await record.update({ ...outline, state: 'installing' });

@@ -5,6 +5,7 @@ import { digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { CLUSTER_RECEIPT, type Cluster } from '../../kube/cluster.ts';
 import { decodeSecret, describe, encodeSecret, type KubeObject, named } from '../../kube/objects.ts';
+import { packedSize, RECEIPT_BYTES, receiptFull } from '../../kube/receipt-data.ts';
 import { SECRETS } from '../../kube/resources.ts';
 import { type Inputs, isHidden, type Values } from './inputs.ts';
 import { APP_LABEL, keyOf } from './inventory.ts';
@@ -21,6 +22,8 @@ import {
 export type RecordKind = 'app' | 'prerequisite';
 
 const SECRET_KEY = 'app.json';
+/** Of the receipt, for the settings and the inputs, so that a full one still takes those. */
+const SPARE_BYTES = 32 * 1024;
 
 /** Every app, or every prerequisite, that the cluster's receipt knows. */
 export function recorded(receipt: Receipt, kind: RecordKind): (AppDetails & { name: string })[] {
@@ -112,8 +115,17 @@ export class AppRecord {
   /** Puts things in the inventory. Call it before making them. */
   async track(entries: Entry[]): Promise<void> {
     if (this.claim(entries)) return;
-    const all = new Map([...this.details.inventory, ...entries].map((entry) => [keyOf(entry), entry]));
-    await this.update({ inventory: [...all.values()] });
+    await this.update({ inventory: this.inventoryWith(entries) });
+  }
+
+  /** Throws if the receipt could not list these too. `outcome` says what that leaves. */
+  requireRoom(entries: Entry[], outcome: string): void {
+    const inventory = this.inventoryWith(entries);
+    if (inventory.length === this.details.inventory.length) return;
+    const others = this.receipt.made().filter(({ kind, id }) => kind !== this.kind || id !== this.name);
+    if (packedSize([others, { ...this.details, inventory }]) <= RECEIPT_BYTES - SPARE_BYTES) return;
+    const count = inventory.length.toLocaleString('en');
+    throw receiptFull(`The cluster's receipt, of 1 MiB, cannot list the ${count} objects of ${this.name}. ${outcome}`);
   }
 
   untrack(entries: Entry[]): Promise<void> {
@@ -142,6 +154,10 @@ export class AppRecord {
   async discard(): Promise<void> {
     await this.kube.remove(secretOf(this.kind, this.name));
     await this.receipt.forget(this.kind, this.name);
+  }
+
+  private inventoryWith(entries: Entry[]): Entry[] {
+    return [...new Map([...this.details.inventory, ...entries].map((entry) => [keyOf(entry), entry])).values()];
   }
 
   private async updateSecrets(change: Partial<AppSecrets>): Promise<void> {

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
@@ -155,6 +156,77 @@ export function recipeTests(bench: Bench) {
     await bench.kubectl('create configmap taken');
     await app('uninstall take --force --purge');
     expect(await get('configmap/taken')).toBeDefined();
+  });
+
+  test("a purge leaves a namespace that holds someone's Secret, and not one with only the app's leavings", async () => {
+    const hook = 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: hooked, annotations: {helm.sh/hook: pre-install}}';
+    await publishChartRepository(bench.lab, 'hooks.example.com', [['hooked', '1.0.0', hook]]);
+    const labels = { app: 'operator' };
+    const containers = [{ name: 'main', image: 'example.com/operator', command: ['/bin/shop-operator'] }];
+    const operator = {
+      apiVersion: 'apps/v1',
+      kind: 'Deployment',
+      metadata: { name: 'operator' },
+      spec: {
+        replicas: 0,
+        selector: { matchLabels: labels },
+        template: { metadata: { labels }, spec: { containers } },
+      },
+    };
+    const steps = [
+      { apply: { namespace: 'shop-own', objects: [operator] } },
+      { helm: { release: 'hooked', namespace: 'shop-own', chart: 'https://hooks.example.com/hooked' } },
+      { apply: { namespace: 'shop-secret', objects: [configMap('ours')] } },
+      { apply: { namespace: 'shop-map', objects: [configMap('ours')] } },
+    ];
+    await bench.write('shop.yaml', stringify({ name: 'shop', steps }));
+    await app('install ./shop.yaml');
+    for (const namespace of ['shop-own', 'shop-secret'])
+      await bench.kubectl(`-n ${namespace} create secret generic signing-key --field-manager=shop-operator`);
+    await bench.kubectl('-n shop-secret create secret generic theirs');
+    await bench.kubectl('-n shop-map create configmap theirs');
+    const held = async (namespace: string) =>
+      (await bench.kubectl(`-n ${namespace} get secrets,configmaps -o name`)).split('\n').filter(Boolean).sort();
+    const ROOT_CA = 'configmap/kube-root-ca.crt';
+
+    await app('uninstall shop --force');
+    expect(await held('shop-secret')).toEqual([ROOT_CA, 'secret/signing-key', 'secret/theirs']);
+    const { kept, stderr } = await app('uninstall shop --force --purge');
+    expect(await held('shop-secret')).toEqual([ROOT_CA, 'secret/theirs']);
+    expect(await held('shop-map')).toEqual([ROOT_CA, 'configmap/theirs']);
+    expect(await get('namespace/shop-own')).toBeUndefined();
+    expect(kept).toEqual(['Namespace shop-secret', 'Namespace shop-map']);
+    expect(stderr).toContain('shop-secret/theirs');
+  });
+
+  /** A recipe whose last step has a ConfigMap for each name. */
+  async function writeCrowd(names: string[]) {
+    await bench.write(
+      'crowd.json',
+      JSON.stringify({ apiVersion: 'v1', kind: 'List', items: names.map((name) => configMap(name)) }),
+    );
+    const steps = [
+      { apply: { namespace: 'crowd', objects: [configMap('first')] } },
+      { apply: { namespace: 'crowd', file: 'crowd.json' } },
+    ];
+    await bench.write('crowd.yaml', stringify({ name: 'crowd', steps }));
+  }
+
+  test('more objects than the receipt can list are refused before any change', async () => {
+    await writeCrowd(Array.from({ length: 9_000 }, () => randomBytes(125).toString('hex')));
+    const before = await bench.footprint();
+    const { error } = await attempt('install ./crowd.yaml');
+    expect(error).toMatchObject({ code: 'receipt-full', message: expect.stringMatching(/9,002.*Nothing was changed/) });
+    expect(await bench.footprint()).toEqual(before);
+  });
+
+  test.runIf(fullRun)('an inventory of more than 1 MiB is stored, and read back', async () => {
+    await writeCrowd(Array.from({ length: 3_200 }, (_, index) => `${'long-'.repeat(49)}${index}`));
+    await app('install ./crowd.yaml');
+    expect(changed(await app('install ./crowd.yaml'))).toEqual([]);
+    await app('uninstall crowd --force --purge', { user: 'dev' });
+    expect(await get('namespace/crowd')).toBeUndefined();
+    expect(Object.keys((await get('-n kube-system configmap/slipway-receipt')).data)).toEqual(['receipt.json']);
   });
 
   test("install --app checks first, then makes the cluster and carries the vendor's variable through sudo", async () => {

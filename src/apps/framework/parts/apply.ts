@@ -55,10 +55,29 @@ function applying(name: ActionName, source: Source): Action {
 /** Notes the objects in the inventory, then applies those that differ. */
 export async function applyObjects(part: string, source: Source, context: ActionContext): Promise<KubeObject[]> {
   const { objects, stale, entries, leaving } = await survey(part, source, context);
+  context.record.requireRoom(entries, 'This step made none of its own.');
   await sideBySide(leaving, (object) => waitUntilGone(context.kube, object));
   await context.record.track(entries);
   await applyAll(context.kube, stale);
   return objects;
+}
+
+/** What these parts will put in the inventory, as far as that can be known before any of them has run. */
+export async function entriesAhead(actions: Action[], context: ActionContext): Promise<Entry[]> {
+  const lists: Entry[][] = [];
+  let mayBeRewritten = false;
+  for (const { id, source } of actions) {
+    // A command or a call may make the file, or give the address, that a later part reads.
+    mayBeRewritten ||= !source;
+    if (!source || source === 'nothing' || source.kind === 'helm') continue;
+    if (mayBeRewritten && source.kind !== 'objects') continue;
+    if (isOffline(context.settings) && (await needsNetwork(source, context.settings))) continue;
+    const namespace = namespaceOf(source);
+    const objects = await placed(context.kube, await loadOnce(source, context), namespace);
+    lists.push(objects.map((object) => entryOf(id, object)));
+    if (namespace) lists.push([entryOf(IMPLIED, named(NAMESPACES, namespace))]);
+  }
+  return lists.flat();
 }
 
 interface Survey {
