@@ -16,8 +16,14 @@ const file = z.discriminatedUnion('kind', [
   z.object({ ...listed, kind: z.literal('download'), address: z.url() }),
   // k3s's own archive of its system images.
   z.object({ ...listed, kind: z.literal('system-images') }),
-  // An OCI archive of one image, with the digest of its manifest.
-  z.object({ ...listed, kind: z.literal('image'), image: z.string(), digest: z.string() }),
+  // An OCI archive of one image, with the digest of its manifest, and the others by which a node may name it.
+  z.object({
+    ...listed,
+    kind: z.literal('image'),
+    image: z.string(),
+    digest: z.string(),
+    aliases: z.array(z.string()),
+  }),
 ]);
 
 const manifest = z.object({

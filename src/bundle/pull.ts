@@ -15,6 +15,8 @@ export interface Pulled {
   file: string;
   /** Of the image's manifest for this CPU. */
   digest: string;
+  /** Its configuration's digest, and the registry's for all CPUs, by which a node that pulled it knows it. */
+  aliases: string[];
 }
 
 interface Descriptor {
@@ -36,27 +38,34 @@ export async function openPuller(
   await writeFile(roots, trustWith(caFile).ca?.join('\n') ?? '');
   const env = { ...proxyEnvironment(), ...(caFile && { SSL_CERT_FILE: roots }) };
   const mirror = registryMirror && mirrorEndpoint(registryMirror).replace(/^https?:\/\/([^/]+)\/v2/, '$1');
-  const options = [
-    '--format=oci',
-    `--platform=linux/${arch}`,
-    ...(registryMirror?.startsWith('http:') ? ['--insecure'] : []),
-  ];
+  const insecure = registryMirror?.startsWith('http:') ? ['--insecure'] : [];
   let count = 0;
 
   return async (image) => {
     const layout = join(folder, `image-${count++}`);
     const source = mirror ? image.replace(/^[^/]+/, () => mirror) : image;
     activity.progress(`Pulling ${image}`);
-    const result = await exec([crane, 'pull', ...options, '--', source, layout], { env, signal: activity.signal });
-    if (result.code !== 0) {
-      const failure = commandFailed(['crane', 'pull'], result);
+    const ask = async (command: string, options: string[], ...operands: string[]): Promise<string> => {
+      const argv = [crane, command, ...options, ...insecure, '--', ...operands];
+      const result = await exec(argv, { env, signal: activity.signal });
+      if (result.code === 0) return result.stdout.trim();
+      const failure = commandFailed(['crane', command], result);
       throw failure.code === 'disk-full' ? failure : unavailable(image, arch, lastLines(result.stderr, 3));
-    }
+    };
+    // Then by that digest, since the tag may move meanwhile.
+    const published = await ask('digest', [], source);
+    await ask(
+      'pull',
+      ['--format=oci', `--platform=linux/${arch}`],
+      `${source.replace(/@.*/, '')}@${published}`,
+      layout,
+    );
     const readJson = async (path: string) => JSON.parse(await readFile(join(layout, path), 'utf8'));
     const readBlob = ({ digest }: Descriptor) => readJson(`blobs/${digest.replace(':', '/')}`);
     const [manifest] = (await readJson('index.json')).manifests as [Descriptor];
     // crane chooses among an image's platforms, but hands over one that has a single platform, whichever it is.
-    const { architecture } = await readBlob((await readBlob(manifest)).config);
+    const { config } = (await readBlob(manifest)) as { config: Descriptor };
+    const { architecture } = await readBlob(config);
     if (architecture !== arch) throw unavailable(image, arch, `It is built only for ${architecture}.`);
 
     const { mediaType, size, digest } = manifest;
@@ -71,7 +80,7 @@ export async function openPuller(
       ...blobs,
     ]);
     await rm(layout, { recursive: true });
-    return { file, digest };
+    return { file, digest, aliases: [config.digest, published].filter((each) => each !== digest) };
   };
 }
 

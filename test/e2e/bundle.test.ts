@@ -127,6 +127,22 @@ test('it joins a worker, which runs monitoring and an image that is named by dig
   expect(changed(await succeed(worker, ['join-worker', ...FROM_BUNDLE], { env: joining }))).toEqual([]);
 });
 
+test('an upgrade fails while the agent runs the old build on a worker, and mends that once it can', async () => {
+  const upgrade = ['upgrade', '--bundle', '/mnt/stick/newer.tar.gz', '--no-backup'];
+  const imageId = async () => (await agentPod()).status.containerStatuses?.[0].imageID;
+  const wanted = await imageId();
+  // The worker joined with the older bundle.
+  await server.kubectl(['cordon', 'server']);
+  await server.kubectl(['-n', 'pipeops-system', 'delete', 'pods', '--all']);
+  expect(await waitFor(imageId)).not.toBe(wanted);
+
+  const { error } = await slipwayJson(server, upgrade, { env });
+  expect(error).toMatchObject({ code: 'bundle-not-on-node', fix: expect.stringMatching(/worker.*upgrade --bundle/) });
+  await succeed(worker, upgrade, { env });
+  expect((await succeed(server, upgrade, { env })).agent.registered).toBe(true);
+  expect([(await agentPod()).spec.nodeName, await imageId()]).toEqual(['worker', wanted]);
+});
+
 test.runIf(fullRun)('a fleet is made from a bundle that has no monitoring, and takes its app', async () => {
   await worker.destroy();
   await server.must('systemctl stop k3s; k3s-killall.sh');

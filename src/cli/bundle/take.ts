@@ -38,9 +38,12 @@ export async function takeBundle(session: Session): Promise<TakenBundle> {
     session.warn(`K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
   session.given = givenWith(bundle, session.given);
   session.settings = resolveSettings(session.given);
+  let checks: Step[] = [];
   return {
-    fit: ({ settings, local, cluster }) =>
-      fitCluster(bundle, settings, { isNew: local?.state === 'absent', ours: cluster.offers.ours }),
-    into: (plan, site) => (site ? withBundle(plan, path, bundle, site) : plan),
+    async fit({ settings, local, cluster }) {
+      await fitCluster(bundle, settings, { isNew: local?.state === 'absent', ours: cluster.offers.ours });
+      checks = (await import('../../bundle/agent-build.ts')).agentBuildSteps(bundle, cluster, settings);
+    },
+    into: (plan, site) => (site ? withBundle([...plan, ...checks], path, bundle, site) : plan),
   };
 }
