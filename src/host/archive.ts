@@ -50,17 +50,28 @@ export async function listMembers(members: Member[], signal: AbortSignal): Promi
   return listed;
 }
 
+export const partialOf = (path: string): string => `${path}.partial`;
+
+interface Writing {
+  signal: AbortSignal;
+  owner?: Owner;
+  level?: number;
+  /** Throws if the file that was written is not fit to get its name. */
+  check?(written: string): Promise<unknown>;
+}
+
 /** Streams a private .tar.gz, which appears under its name only once it is whole. */
 export async function writeArchive(
   path: string,
   members: Member[],
-  { signal, owner, level }: { signal: AbortSignal; owner?: Owner; level?: number },
+  { signal, owner, level, check }: Writing,
 ): Promise<void> {
-  const partial = `${path}.partial`;
+  const partial = partialOf(path);
   await removeFile(partial);
   try {
     const output = createWriteStream(partial, { flags: 'wx', mode: 0o600, flush: true });
     await pipeline(blocksOf(members), createGzip({ level }), output, { signal });
+    await check?.(partial);
     if (owner) await chown(partial, owner.uid, owner.gid);
     await rename(partial, path);
   } finally {

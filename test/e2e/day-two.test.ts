@@ -28,6 +28,18 @@ async function carry(from: Host, to: Host, path: string) {
   await to.write(path, Buffer.from(await from.must(['base64', path]), 'base64'), { mode: 0o600 });
 }
 
+/** Kills a run as soon as `moment`, a script that waits for something, ends. */
+async function killAt(host: Host, args: string[], moment: string) {
+  const running = host.spawnSlipway(args, { ...bare, input: '' });
+  // The run yields to the watcher, however busy the machine is.
+  await host.must(`pid=${await running.pid()}; renice -n 10 $(ls /proc/$pid/task) || true
+    await() { until eval "$1"; do kill -0 $pid; read -rt 0.005 <> <(:) || true; done; }
+    ${moment}
+    kill -KILL $pid`);
+  expect((await running.done).code, running.text).not.toBe(0);
+}
+const appears = (pattern: string) => `await 'compgen -G "${pattern}"'`;
+
 async function diagnose(host: Host, options = {}) {
   const result = await succeed(host, ['diagnostics', '--output', '/tmp/report.tar.gz', '--force'], {
     ...bare,
@@ -164,20 +176,50 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await server.must('stat -c "%U %a" /tmp/report.tar.gz')).toBe('dev 600\n');
   });
 
-  test('a restore on the same host undoes later changes, and keeps what it replaced', async () => {
-    await succeed(server, ['backup', '--with-volumes', '--output', '/root/backup.tar.gz'], bare);
+  test('a backup that is killed leaves nothing that passes for one, and the same command makes it', async () => {
+    const command = ['backup', '--with-volumes', '--output', '/root/backup.tar.gz'];
+    // Enough bytes that each stage lasts.
+    await server.must('head -c 30M /dev/urandom >/var/lib/slipway/volumes/k3s/ballast');
+    await killAt(server, command, appears('/var/cache/slipway/backing-up/0.tar'));
+    expect((await server.run('systemctl is-active k3s')).code).not.toBe(0);
+    // Written to its end, and being read back.
+    await killAt(server, command, `await 'ls -l /proc/$pid/fd | grep -q "^lr-.*/root/backup"'`);
+    expect(await server.exists('/root/backup.tar.gz')).toBe(false);
+
+    await succeed(server, command, bare);
+    expect(await server.must('ls -d /root/backup* /var/cache/slipway/back* || true')).toBe('/root/backup.tar.gz\n');
+    expect(await waitFor(() => workspace(server, 'shop').inPod('orders', DIGEST))).toBe(bytes);
+  });
+
+  test.runIf(fullRun)('half a backup is refused, and the next backup into that folder removes it', async () => {
+    await server.must('mkdir /root/nightly; touch /root/nightly/slipway-backup-of-another-host.tar.gz.partial');
+    const command = ['backup', '--with-volumes', '--output', '/root/nightly'];
+    await killAt(server, command, appears('/root/nightly/slipway-backup-2*.partial'));
+    const half = (await server.must('ls /root/nightly/slipway-backup-2*')).trim();
+    expect(await refusal(server, ['restore', half, '--force'])).toEqual([64, 'archive-damaged']);
+    const { backup } = await succeed(server, command, bare);
+    expect(await server.must('ls /root/nightly/*')).toBe(
+      `${backup.path}\n/root/nightly/slipway-backup-of-another-host.tar.gz.partial\n`,
+    );
+    await waitFor(() => workspace(server, 'shop').inPod('orders', DIGEST));
+  });
+
+  test('a restore on the same host, though killed, undoes later changes and keeps what it replaced', async () => {
     expect(await server.must('stat -c %a /root/backup.tar.gz')).toBe('600\n');
     expect(await refusal(server, ['backup', '-o', '/root/backup.tar.gz'])).toEqual([64, 'bad-output']);
     await server.kubectl(['create', 'configmap', 'later']);
     await server.must('echo later | tee /var/lib/slipway/volumes/k3s/*_orders/private/file');
 
     expect(await refusal(server, ['restore', '/root/backup.tar.gz'])).toEqual([1, 'not-confirmed']);
-    await succeed(server, ['restore', '/root/backup.tar.gz', '--force'], bare);
+    const command = ['restore', '/root/backup.tar.gz', '--force'];
+    // The host's datastore has been moved aside, and the backup's is not in place.
+    await killAt(server, command, appears(`${DATA}/server/before-restore-*/db/*`));
+    if (fullRun) await killAt(server, command, appears('/var/lib/slipway/volumes/k3s/before-restore-*/*'));
+    await succeed(server, command, bare);
+    await server.must(`grep -rqa /registry/configmaps/default/later ${DATA}/server/before-restore-*/db`);
     expect(await server.kubectl(['get', 'configmaps'])).not.toContain('later');
     expect(await waitFor(() => workspace(server, 'shop').inPod('orders', DIGEST))).toBe(bytes);
-    expect(await server.must('cat /var/lib/slipway/volumes/k3s/before-restore-*/*_orders/private/file')).toBe(
-      'later\n',
-    );
+    await server.must('grep -qx later /var/lib/slipway/volumes/k3s/before-restore-*/*_orders/private/file');
   });
 
   test('row 27: diagnostics of a dead cluster compares the recorded address with the present one', async () => {
@@ -191,7 +233,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(files).toContain('k3s/journal.log');
   });
 
-  test('row 49: a fresh host refuses a damaged backup and another token, and then becomes the same cluster', async () => {
+  test('row 49: a fresh host refuses a damaged backup and another token, and becomes the same cluster, though killed', async () => {
     const { agent_id, cluster_id } = (await lab.pipeops.registrations()).at(-1);
     const token = await serverToken(server);
     const fresh = await lab.host('second');
@@ -206,7 +248,10 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await refusal(fresh, ['restore', 'backup.tar.gz'], withOther)).toEqual([64, 'backup-token-mismatch']);
     await fresh.must('! ls -d /var/lib/slipway /var/cache/slipway /var/lib/rancher /etc/rancher | grep .');
 
-    await succeed(fresh, ['restore', 'backup.tar.gz', '--yes'], bare);
+    // A fresh host needs no --force, and so neither does the rerun, though it finds a k3s.
+    await killAt(fresh, ['restore', 'backup.tar.gz'], appears(`${DATA}/server/token`));
+    await succeed(fresh, ['restore', 'backup.tar.gz'], bare);
+    expect(await refusal(fresh, ['restore', 'backup.tar.gz'])).toEqual([1, 'not-confirmed']);
     expect(await serverToken(fresh)).toBe(token);
     expect(await fresh.kubectl(['get', 'nodes', '-owide', '--no-headers'])).toMatch(
       new RegExp(`^first +Ready .* ${fresh.address} .*\n$`),

@@ -1,7 +1,6 @@
 import { BACKUP_TIMEOUT_MS, createBackup, serverWithData } from '../../daytwo/backup/create.ts';
 import { datastoreKind } from '../../daytwo/backup/datastore.ts';
 import type { Backup } from '../../daytwo/backup/format.ts';
-import { verifyBackup } from '../../daytwo/backup/verify.ts';
 import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
@@ -25,25 +24,16 @@ export async function run(session: Session): Promise<void> {
 
   const target = (await isEtcdLeftStopped(found)) ? await awaken(session, found) : found;
   let backup: Backup | undefined;
-  const lengthy = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
-  const plan: Step[] = [
-    {
-      ...lengthy,
-      id: 'backup.write',
-      title: `Back up to ${path}`,
-      apply: async (context) => void (await createBackup(target, path, { withVolumes, owner }, context)),
+  const step: Step = {
+    id: 'backup.write',
+    title: `Back up to ${path}, and read it back`,
+    timeoutMs: BACKUP_TIMEOUT_MS,
+    inspect: async () => 'needed',
+    async apply(context) {
+      backup = await createBackup(target, path, { withVolumes, owner }, context);
     },
-    {
-      ...lengthy,
-      id: 'backup.verify',
-      title: 'Read the backup back',
-      needs: ['backup.write'],
-      async apply({ signal }) {
-        ({ backup } = await verifyBackup(path, signal));
-      },
-    },
-  ];
-  await session.run(plan);
+  };
+  await session.run([step]);
   if (!backup) return session.say('\nThis was a dry run: nothing was changed.');
 
   const { k3s, identity } = backup;

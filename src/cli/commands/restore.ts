@@ -43,7 +43,10 @@ export async function run(session: Session): Promise<void> {
   await requireRoot(session, 'k3s needs root');
   await session.lock();
   await requireFittingHost(verified, session.settings.joinToken);
-  await confirm(session, verified, k3s);
+  // Unfinished from the start of a restore onto a host with no k3s until its end: the k3s is then only that run's.
+  const ontoFresh = `restore.onto-fresh-host.${backup.createdAt}`;
+  const isFresh = !installedRole() || (await openRecord(K3S)).isUnfinished(ontoFresh);
+  await confirm(session, verified, k3s, !isFresh);
   session.given = { ...settingsToRestore(backup, k3s), caFile: await caFileFor(session, verified), ...session.given };
   session.settings = resolveSettings(session.given);
   const found = await openTarget(session, K3S);
@@ -54,12 +57,14 @@ export async function run(session: Session): Promise<void> {
   session.report(checked.findings);
   const fixes = permittedFixes(session, checked);
   requirePassed(checked, fixes);
+  if (isFresh && !session.settings.dryRun) await target.receipt.begin(ontoFresh);
   try {
     await session.run(await restorePlan(target, fixes, verified, k3s), { receipt: target.receipt });
   } finally {
     if (!session.settings.dryRun) await dropStaging(k3s);
   }
   if (session.settings.dryRun) return session.say('\nThe backup is sound. This was a dry run: nothing was changed.');
+  await target.receipt.finish(ontoFresh);
   await summarize(session, target, verified, k3s);
 }
 
@@ -71,9 +76,8 @@ async function readablePath(session: Session): Promise<string> {
   throw usageError('bad-usage', `There is no file ${path}.`, 'Give the archive that `slipway backup` wrote.');
 }
 
-async function confirm(session: Session, { backup }: VerifiedBackup, k3s: K3sBackup): Promise<void> {
+async function confirm(session: Session, { backup }: VerifiedBackup, k3s: K3sBackup, replaces: boolean): Promise<void> {
   const { yes, force, dryRun } = session.settings;
-  const replaces = !!installedRole();
   const lines = [
     `The backup is of ${backup.settings.nodeName}, made at ${backup.createdAt}, with k3s ${k3s.version}.`,
     k3s.volumeFolders?.length

@@ -15,7 +15,9 @@ import { toRemember } from '../../settings/resolve.ts';
 import { type Installation, k3sSite } from '../installation.ts';
 import { whileStopped } from '../pause.ts';
 import { copyLiveSqlite, copyStoppedSqlite, datastoreKind, snapshotEtcd } from './datastore.ts';
+import { replacingDraft } from './draft.ts';
 import { BACKUP_FORMAT, type Backup, type K3sBackup, MEMBERS } from './format.ts';
+import { verifyBackup } from './verify.ts';
 import { packVolumes, volumeFolders } from './volumes.ts';
 
 export const BACKUP_TIMEOUT_MS = 12 * 3_600_000;
@@ -35,7 +37,7 @@ export async function serverWithData(installation: Installation): Promise<Site |
   return site && (await datastoreKind(site.settings.dataDir)) ? site : undefined;
 }
 
-/** `installation.settings` are to be those in force, not those that this run asks for. */
+/** The file gets its name once it has been read back. `installation.settings` are to be those in force, not those that this run asks for. */
 export async function createBackup(
   installation: Installation,
   path: string,
@@ -65,7 +67,13 @@ export async function createBackup(
       files: await listMembers(members, signal),
     };
     const manifest = { name: MEMBERS.manifest, text: `${JSON.stringify(backup, null, 2)}\n` };
-    await writeArchive(path, [manifest, ...members], { signal, owner, level: LEVEL });
+    const check = (written: string): Promise<unknown> => {
+      activity.progress('Reading the backup back');
+      return verifyBackup(written, signal);
+    };
+    const write = (): Promise<void> =>
+      writeArchive(path, [manifest, ...members], { signal, owner, level: LEVEL, check });
+    await (site ? replacingDraft(path, write) : write());
     return backup;
   } finally {
     if (site) await removeTree(staging);

@@ -6,7 +6,6 @@ import type { Step } from '../../engine/step.ts';
 import { ifPresent, makeFolder, removeFile } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { BACKUP_TIMEOUT_MS, createBackup } from '../backup/create.ts';
-import { verifyBackup } from '../backup/verify.ts';
 import { type Installation, timeStamp } from '../installation.ts';
 import { K3S_FETCHED } from './k3s-steps.ts';
 
@@ -38,8 +37,6 @@ export function backupStep(inForce: Installation, path: string): Step {
       if (inForce.local) await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
       await makeFolder(dirname(path));
       await createBackup(inForce, path, {}, context);
-      context.progress('Reading the backup back');
-      await verifyBackup(path, context.signal);
       // Reruns must not crowd out the backup from before the first try.
       if (!receipt.isUnfinished(UPGRADING)) await dropOldest(receipt, join(dirname(path), PREFIX));
       await receipt.begin(UPGRADING);
