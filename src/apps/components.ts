@@ -5,16 +5,17 @@ import type { Kube } from '../kube/client.ts';
 import type { Cluster, Offers } from '../kube/cluster.ts';
 import type { Release } from '../kube/helm/release.ts';
 import { type InstalledRelease, listReleases } from '../kube/helm/store.ts';
+import { waive } from '../preflight/check.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Component, releaseOf } from './components/component.ts';
 import { checkAutoInstall, checkSize } from './components/findings.ts';
 import { COMPONENTS } from './components/list.ts';
 import { componentStep, removalStep, turnOffStep } from './components/steps.ts';
+import { checkStorage } from './components/storage-check.ts';
 import { EXISTING_CHECK, rivalOf } from './components/survey.ts';
 import { givenValues } from './components/users-values.ts';
 import { PROMETHEUS_STACK } from './monitoring/prometheus.ts';
 import { type Capacity, capacityOf, type Size } from './monitoring/sizes.ts';
-import { checkStorage } from './monitoring/storage.ts';
 import { monitoringSummary } from './monitoring/summary.ts';
 import { verifyStep } from './monitoring/verify.ts';
 
@@ -143,5 +144,5 @@ async function checkMonitoring(
     return { go: false, findings: [warn(EXISTING_CHECK, message, fix)] };
   }
   const { go, finding } = checkSize(settings, 'cpus' in target ? target : await capacityOf(target), installed);
-  return { go, findings: [finding, ...(go && kube ? await checkStorage(kube, settings) : [])] };
+  return { go, findings: [finding, ...(go && kube ? waive(await checkStorage(kube, settings), settings) : [])] };
 }

@@ -1,21 +1,16 @@
 import { codeOf, toSlipwayError } from '../engine/errors.ts';
-import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { type Finding, fail, pass } from '../engine/findings.ts';
 import { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
-import { STORAGE_CLASSES } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
-import { listed, waive } from './check.ts';
+import { waive } from './check.ts';
 
 const ANSWER_MS = 15_000;
 /** Server-side apply with strict field validation is on by default from here. */
 const OLDEST_MINOR = 25;
 const USE_ADMIN = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
 const RBAC = 'rbac.authorization.k8s.io';
-const DEFAULT_CLASS = [
-  'storageclass.kubernetes.io/is-default-class',
-  'storageclass.beta.kubernetes.io/is-default-class',
-];
 
 interface Right {
   verb: string;
@@ -25,17 +20,12 @@ interface Right {
 }
 
 /** The checks for a cluster that Slipway did not make, in one round of requests. */
-export async function checkCluster(
-  cluster: Cluster,
-  needs: { storage: boolean },
-  settings: Settings,
-  signal: AbortSignal,
-): Promise<Finding[]> {
+export async function checkCluster(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Finding[]> {
   const deadline = AbortSignal.any([signal, AbortSignal.timeout(ANSWER_MS)]);
   try {
     // Not cluster.kube(), which needs a right that is itself in question here.
     const kube = (await Kube.connect(cluster.access)).until(deadline);
-    const findings = await Promise.all([version(kube), rights(kube, settings), storage(kube, needs.storage)]);
+    const findings = await Promise.all([version(kube), rights(kube, settings)]);
     const { server, context } = kube.connection;
     return waive([pass('cluster.reachable', `Context ${context} answers at ${server}.`), ...findings], settings);
   } catch (error) {
@@ -105,24 +95,4 @@ async function rights(kube: Kube, settings: Settings): Promise<Finding> {
   if (denied.size === 0) return pass('cluster.rights', 'This user has the rights that the install needs.');
   const lacks = [...denied].map(([what, each]) => `${each.map(({ verb }) => verb).join(', ')} on ${what}`);
   return fail('cluster.rights', `This user lacks these rights: ${lacks.join('; ')}.`, USE_ADMIN);
-}
-
-async function storage(kube: Kube, needed: boolean): Promise<Finding> {
-  const id = 'cluster.storage';
-  if (!needed) return skip(id, 'Nothing in the plan needs a volume.');
-  const classes = await kube.list(STORAGE_CLASSES).catch((error) => {
-    if (!hasStatus(error, 403)) throw error;
-  });
-  if (!classes) return warn(id, 'This user may not list StorageClasses.', 'Make sure that there is a default one.');
-  const chosen = classes.find(({ metadata }) => DEFAULT_CLASS.some((key) => metadata.annotations?.[key] === 'true'));
-  if (chosen) return pass(id, `The default StorageClass is ${chosen.metadata.name}.`);
-  const names = classes.map(({ metadata }) => metadata.name);
-  const mend = names[0]
-    ? `Make one of ${listed(names)} the default: kubectl annotate storageclass ${names[0]} ${DEFAULT_CLASS[0]}=true`
-    : 'Install a storage provisioner with a default StorageClass';
-  return fail(
-    id,
-    'The plan needs a volume, and there is no default StorageClass.',
-    `${mend}; or use --monitoring-storage-class or --no-monitoring-persistence.`,
-  );
 }

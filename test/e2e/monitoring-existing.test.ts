@@ -36,7 +36,10 @@ test("someone else's monitoring is found, and neither changed nor removed", asyn
   await helm('install', STACK, '/root/stack.tgz', '--create-namespace');
   const before = await helm('history', STACK);
 
+  // What is left alone needs no volume.
+  await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}-`);
   const asked = await on.install(ASKED);
+  await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}=true`);
   expect(asked.finding('monitoring.existing').message).toContain(`Helm release ${NAMESPACE}/${STACK}`);
   const beside = await on.install([...ASKED, '--monitoring-namespace', 'other', '--dry-run']);
   expect(beside.finding('monitoring.existing').message).toContain(`prometheus-${STACK}-prometheus`);
@@ -58,7 +61,10 @@ test('row 40: with no default storage class, only an install that needs volumes 
   await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}-`);
   const refused = await on.slipway(['install', ...ASKED]);
   expect(refused).toMatchObject({ code: 1, changed: [] });
-  expect(refused.finding('monitoring.storage').fix).toMatch(/local-path.*--no-monitoring-persistence/);
+  expect(refused.findings.filter(({ level }) => level === 'fail')).toMatchObject([
+    { id: 'cluster.storage', fix: expect.stringMatching(/local-path.*--no-monitoring-persistence/) },
+  ]);
+  await on.install([...ASKED, '--skip-check', 'cluster.storage', '--dry-run']);
 
   await on.install([...ASKED, '--no-monitoring-persistence']);
   expect(await on.claims()).toEqual({});

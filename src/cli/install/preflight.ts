@@ -20,8 +20,7 @@ export async function checkTarget(
   online: boolean,
 ): Promise<Checked> {
   const monitoring = wantsMonitoring(settings, cluster.offers);
-  const storage = monitoring && settings.monitoringPersistence && !settings.monitoringStorageClass;
-  if (!local) return { findings: await checkCluster(cluster, { storage }, settings, session.signal), fixes: [] };
+  if (!local) return { findings: await checkCluster(cluster, settings, session.signal), fixes: [] };
   const { checkHost } = await import('../../preflight/host.ts');
   const { distro, site, state } = local;
   const subject = {
