@@ -1,6 +1,7 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { PINNED } from '../../src/download/versions.ts';
 import { pushAgentChart } from '../lab/agent/chart.ts';
+import { buildImage } from '../lab/images/build.ts';
 import { type Cluster, fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
 
@@ -117,6 +118,33 @@ test('a chart that would leak the token is refused before the agent is touched',
   expect(changed(await must(['install', '--unset', 'agent-release']))).toEqual(['settings.remember']);
 });
 
+async function pushSilentAgent() {
+  const entrypoint = ['/bin/sh', '-c', 'trap exit TERM; sleep 86400 & wait', 'sh'];
+  await lab.registry.push('example.com/agents/silent:1', await buildImage({ name: 'silent', entrypoint }));
+  return 'example.com/agents/silent:1';
+}
+
+async function expectRolledBackFrom(broken: string, flags: string[] = []) {
+  const latest = 'ghcr.io/pipeopshq/pipeops-k8-agent:latest';
+  const [working, { cluster_id }] = [lab.registry.digest(latest), await theOnlyAgent()];
+  lab.registry.tag(latest, `${latest}-that-works`);
+  lab.registry.tag(broken, latest);
+  onTestFinished(() => void lab.registry.tag(`${latest}-that-works`, latest));
+  const { error, stderr } = await slipway(['upgrade', '--no-backup', ...flags]);
+  expect(error?.message, stderr).toContain('the agent has registered again');
+  expect(await inNamespace('get', 'pods', '-o', 'jsonpath={..imageID}')).toContain(working);
+  expect(await theOnlyAgent()).toMatchObject({ cluster_id });
+  expect(changed(await must(['install']))).not.toContain('agent.deploy');
+}
+
+test.runIf(fullRun)('Helm goes back by digest when latest has moved to a build that cannot start', () =>
+  expectRolledBackFrom('docker.io/library/busybox:1.37'),
+);
+
+test.runIf(fullRun)('and when it has moved to one that runs and never registers', async () =>
+  expectRolledBackFrom(await pushSilentAgent(), ['--timeout', '90s']),
+);
+
 test.runIf(fullRun)('Helm upgrades the image, and puts back a token that worked', async () => {
   const image = 'ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e';
   await must(['upgrade', '--version', 'main-90d1e8e']);
@@ -156,6 +184,12 @@ test('an upgraded container keeps its ID, and a refused token is taken back', as
   expect((await theOnlyAgent()).token).toBe(lab.settings.PIPEOPS_TOKEN);
 });
 
+test.runIf(fullRun)('a container that never registers is taken back too', async () => {
+  const { error } = await slipway(['install', '--agent-image', await pushSilentAgent(), '--timeout', '40s']);
+  expect(error).toMatchObject({ code: 'timed-out', message: expect.stringContaining('registered again') });
+  await theOnlyAgent();
+});
+
 test('the bare program takes the place of the container, whatever its token holds', async () => {
   const before = await theOnlyAgent();
   await must(['install', '--agent-via', 'binary'], NO_TOKEN);
@@ -187,6 +221,21 @@ test('going back into the cluster removes the program, and uninstall removes the
   expect(await cluster.kubectl(['get', 'clusterroles,secrets', '-A', '-o', 'name'])).not.toContain('pipeops');
 });
 
+test('check looks at what an install in Docker or as a program needs, and at no cluster', async () => {
+  const host = await lab.host('plain');
+  const failures = async (...flags: string[]) => {
+    const { findings, code } = await slipwayJson(host, ['check', '--agent-via', ...flags], { user: 'dev' });
+    expect(findings.filter(({ id }) => !/^(agent|online)\./.test(id))).toEqual([]);
+    return [code, ...findings.filter(({ level }) => level === 'fail').map(({ id }) => id)];
+  };
+  expect(await failures('docker')).toEqual([1, 'agent.form']);
+  expect(await failures('binary')).toEqual([0]);
+  await host.write('/usr/local/bin/pipeops-agent', 'mine');
+  expect(await failures('binary', '--agent-port', '22')).toEqual([1, 'agent.other', 'agent.port']);
+  await host.must('! ls -d /etc/pipeops /var/lib/slipway | grep .');
+  await host.destroy();
+});
+
 test('a host with no cluster installs and uninstalls, and leaves alone an agent that is not its own', async () => {
   await box.write('/usr/local/bin/pipeops-agent', 'mine');
   expect((await slipway(['install', '--agent-via', 'binary'])).error.code).toBe('agent-not-ours');
@@ -197,6 +246,7 @@ test('a host with no cluster installs and uninstalls, and leaves alone an agent 
   expect(await box.exists('/etc/pipeops')).toBe(false);
   await must(['install', '--agent-via', 'binary'], {}, 'dev');
   await theOnlyAgent();
+  expect((await must(['check'])).findings).toContainEqual(expect.objectContaining({ id: 'agent.port', level: 'pass' }));
   expect((await must(['status'])).findings[0]).toMatchObject({ id: 'agent', level: 'pass' });
   expect((await must(['install', ...ON_CLUSTER, '--dry-run'])).settings.agent).toBe(false);
   await must(['uninstall', '--force'], {}, 'dev');

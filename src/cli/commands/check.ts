@@ -2,6 +2,7 @@ import { planComponents } from '../../apps/components.ts';
 import type { Finding } from '../../engine/findings.ts';
 import { accessFailure } from '../../preflight/cluster.ts';
 import { takeBundle } from '../bundle/take.ts';
+import { checkOnHost } from '../forms/on-host.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describePlan } from '../install/overview.ts';
 import { checkTarget, hostCapacity, permittedFixes, requirePassed } from '../install/preflight.ts';
@@ -11,6 +12,7 @@ export async function run(session: Session): Promise<void> {
   const { fix, dryRun, yes, online } = session.settings;
   if (!fix) session.readOnly();
   const bundle = await takeBundle(session);
+  if (!session.settings.bundle && (await checkOnHost(session))) return;
   const target = await chooseTarget(session, { changes: fix && !dryRun }).catch((error) => {
     const findings = [accessFindingOf(error)];
     session.report(findings, { asResult: true });

@@ -57,7 +57,7 @@ export async function install(session: Session, upgrade?: { version?: string }):
   session.say(`Its log: ${form.logCommand}`);
 }
 
-function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: boolean): HostForm {
+export function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: boolean): HostForm {
   if ((agentVia === 'docker' || agentVia === 'binary') && (ours[0] || !isUpgrade)) return HOST_FORMS[agentVia];
   throw new SlipwayError('agent-missing', 'No agent of Slipway runs on this host.', {
     fix: 'Run `slipway install --agent-via docker`, or give binary, manifest or helm.',
@@ -69,7 +69,7 @@ function atVersion({ name }: HostForm, { agentImage }: Settings, version: string
   return { agentImage: parseSetting('agentImage', withTag(agentImage, version), 'The image of that version') };
 }
 
-function refuseForeign({ foreign: [form] }: HostAgent): void {
+export function refuseForeign({ foreign: [form] }: HostAgent): void {
   if (!form) return;
   const [thing, removal] =
     form.name === 'docker'

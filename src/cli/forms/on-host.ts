@@ -21,6 +21,12 @@ export async function installOnHost(session: Session): Promise<boolean> {
   return true;
 }
 
+export async function checkOnHost(session: Session): Promise<boolean> {
+  if (!(await isAboutHost(session))) return false;
+  await (await import('./check.ts')).check(session);
+  return true;
+}
+
 /** `version` is a tag of the image, or a release of the program. */
 export async function upgradeOnHost(session: Session, version?: string): Promise<boolean> {
   if (!(await isAboutHost(session))) return false;

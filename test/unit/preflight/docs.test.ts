@@ -8,8 +8,17 @@ const manual = read('docs/checks.md');
 
 test('the manual lists every check, each with a fix, and no other', () => {
   const checks = readdirSync(new URL('src/preflight/checks', root)).map((name) => `checks/${name}`);
-  const source = [...checks, 'cluster.ts', 'occupied.ts'].map((file) => read(`src/preflight/${file}`)).join('\n');
-  const written = source.matchAll(/(?:\bid = |\b(?:pass|warn|skip|fail|mendable)\(\s*(?:'\w+', )?)['`](\w+\.[^'`]+)/g);
+  const files = [
+    ...checks,
+    'cluster.ts',
+    'occupied.ts',
+    '../apps/components/storage-check.ts',
+    '../cli/forms/check.ts',
+  ];
+  const source = files.map((file) => read(`src/preflight/${file}`)).join('\n');
+  const written = source.matchAll(
+    /(?:\b(?:id|CHECK) = |\b(?:pass|warn|skip|fail|mendable|attempt)\(\s*(?:'\w+', )?)['`](\w+\.[^'`]+)/g,
+  );
   const inCode = [...written].flatMap(([, id]) =>
     id.endsWith('-range') && id.includes('$')
       ? ['network.pod-range', 'network.service-range']
