@@ -17,7 +17,9 @@ export function readManifest(text: string, where: string): KubeObject[] {
       fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
     });
   const [fault] = parseAllDocuments(text, { uniqueKeys: false }).flatMap(({ errors }) => errors);
-  if (fault) throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}`);
+  // The message goes on to quote the line, which may hold a secret.
+  if (fault)
+    throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}: ${fault.message.split(' at line ')[0]}`);
   const objects = (parseDocuments(text) as (KubeObject | null)[])
     .filter((document) => document !== null)
     .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));

@@ -29,7 +29,7 @@ export const BUNDLE_COMMANDS: Command[] = [
   },
   {
     name: 'bundle filter',
-    summary: 'Have the manifests on standard input use the images that nodes hold; Helm runs it',
+    summary: 'Have the manifests on standard input use the images that nodes hold',
     settings: [],
     load: () => import('../commands/bundle-filter.ts'),
   },
