@@ -1,4 +1,15 @@
-import { type Document, isMap, isScalar, Lexer, LineCounter, Parser, parseDocument, visit } from 'yaml';
+import {
+  type Document,
+  type ErrorCode,
+  isAlias,
+  isMap,
+  isScalar,
+  Lexer,
+  LineCounter,
+  Parser,
+  parseDocument,
+  visit,
+} from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import { LIMITS, readUserFile } from './input.ts';
 
@@ -16,6 +27,14 @@ export interface YamlOptions {
 }
 
 type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayError;
+
+/** The parser's words for these quote the text, which may be a secret, or are meant for programmers. */
+const OWN_WORDS: Partial<Record<ErrorCode, string>> = {
+  MULTIPLE_DOCS: 'a second document starts here, and the file may hold only one',
+  UNEXPECTED_TOKEN: 'something is out of place, or a value that begins with a sign lacks quotes',
+  TAG_RESOLVE_FAILED: 'a value begins with ! and lacks quotes',
+  BAD_DQ_ESCAPE: 'a backslash within double quotes is no valid escape',
+};
 
 /** A user's YAML text as a document, or an error that gives the line and the cause. `source` is "config file PATH". */
 export function parseUserYaml(
@@ -51,12 +70,15 @@ export function parseUserYaml(
     const problem = 'it has a no-break space, as text from a web page may, which YAML does not take for a space.';
     throw errorAtOffset(space, problem, 'Type the spaces of such lines again.');
   }
-  if (syntax) {
-    const problem =
-      syntax.code === 'MULTIPLE_DOCS'
-        ? 'a second document starts here, and the file may hold only one'
-        : syntax.message;
-    throw errorAtOffset(syntax.pos[0], `${problem}.`, 'Correct the YAML there.');
+  if (syntax)
+    throw errorAtOffset(syntax.pos[0], `${OWN_WORDS[syntax.code] ?? syntax.message}.`, 'Correct the YAML there.');
+  const sign = straySignIn(document, text);
+  if (sign !== undefined) {
+    throw errorAtOffset(
+      sign,
+      `a value begins with ${text[sign]}, which has a meaning in YAML.`,
+      'Put it in single quotes.',
+    );
   }
   const repeated = repeatedKeyIn(document);
   if (repeated !== undefined) throw errorAtOffset(repeated, 'this key is given twice.', 'Remove one of the two.');
@@ -71,6 +93,21 @@ function nestsTooDeep(text: string): boolean {
     if (parser.stack.length > LIMITS.depth) return true;
   }
   return false;
+}
+
+/** A password such as `!abc` or `*abc` without quotes, which would be lost as a tag or an alias. */
+function straySignIn(document: Document, text: string): number | undefined {
+  const tags = document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED').map(({ pos }) => pos);
+  // When all is read as text, the standard tags are unresolved too.
+  let offset = tags.find((range) => !/^!!(int|float|bool|null)$/.test(text.slice(...range)))?.[0];
+  const anchors = new Set<string | undefined>();
+  visit(document, {
+    Node(_, node) {
+      if (!isAlias(node)) anchors.add(node.anchor);
+      else if (!anchors.has(node.source)) offset ??= node.range?.[0];
+    },
+  });
+  return offset;
 }
 
 function repeatedKeyIn(document: Document): number | undefined {

@@ -113,6 +113,22 @@ test.each([
   expect(() => readValuesFile(fileWith(text))).toThrow(cause);
 });
 
+test.each(['!hunter22', '!a!hunter22', '*hunter22', '|hunter22', '>hunter22', '"\\Uhunter22"'])(
+  'the unquoted secret %s is refused with its line, and not repeated',
+  async (token) => {
+    const path = fileWith(KUBECONFIG.replace('abc', token));
+    for (const read of [() => mergeKubeconfigs([path]), () => addEntry(path), async () => readValuesFile(path)]) {
+      const { message } = await read().catch((error) => error);
+      expect(message).toContain('line 11: ');
+      expect(message).not.toContain('hunter');
+    }
+  },
+);
+
+test('anchors, aliases and merge keys still work', () => {
+  expect(readValuesFile(fileWith('a: &a {b: 1}\nc: {<<: *a, d: !!str 2}\n')).c).toEqual({ b: 1, d: '2' });
+});
+
 test('a no-break space or a fence within a value is text', () => {
   const values = readValuesFile(fileWith('a: x\u00a0y\nb: "\u00a0"\nc: |\n  ```\n  Note:\u00a0z\n'));
   expect(values).toEqual({ a: 'x\u00a0y', b: '\u00a0', c: '```\nNote:\u00a0z\n' });
