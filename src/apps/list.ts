@@ -8,13 +8,7 @@ import { KLEYM } from './kleym/kleym.ts';
 import { KUBENEST } from './kubenest/kubenest.ts';
 import { NVKE } from './nvke/nvke.ts';
 
-export const APPS: App[] = [
-  // One a line.
-  KUBENEST,
-  JUMPSTARTER,
-  KLEYM,
-  NVKE,
-];
+export const APPS: App[] = [KUBENEST, JUMPSTARTER, KLEYM, NVKE];
 
 export const isRecipePath = (written: string): boolean => /[/\\]|\.(ya?ml|json)$/i.test(unwrap(written));
 

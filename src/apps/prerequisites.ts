@@ -1,6 +1,6 @@
 import { PINNED_APPS } from '../download/versions.ts';
 import type { Kube } from '../kube/client.ts';
-import { describe, type KubeObject, named, type Resource } from '../kube/objects.ts';
+import { describe, type KubeObject, named, type Resource, releaseOwning } from '../kube/objects.ts';
 import { CRDS, DEPLOYMENTS } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
 import { certManagerRelease } from './essentials/releases.ts';
@@ -98,7 +98,7 @@ export async function whyStillNeeded(name: string, kube: Kube, settings: Setting
   if (name === 'cert-manager' && settings.certManager) return 'it is turned on for the cluster';
   const uses = USES[name];
   for (const object of uses ? await kube.list(uses) : []) {
-    const isItsOwn = object.metadata.annotations?.['meta.helm.sh/release-name'] === name;
+    const isItsOwn = releaseOwning(object) === name;
     if (!isItsOwn && !(await isGoing(kube, object))) return `${describe(object)} uses it`;
   }
   return undefined;

@@ -1,6 +1,6 @@
 import { imagesIn, splitImage } from '../apps/framework/manifest.ts';
+import { isMap } from '../engine/values.ts';
 import { fullImageName } from '../host/image-archive.ts';
-import { isMap } from '../kube/helm/release.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import { CRDS } from '../kube/resources.ts';
 

@@ -1,6 +1,7 @@
 import { rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
+import { isVersionOf } from '../download/versions.ts';
 import { usageError } from '../engine/errors.ts';
 import { readArchive, unpackInto } from '../host/archive.ts';
 import { ifPresent } from '../host/files.ts';
@@ -30,7 +31,7 @@ export function requireArch({ arch }: Bundle, actual: string, host = 'this host'
 
 /** The bundle's k3s, unless the user insists on another. */
 export function versionOf({ k3s }: Bundle, { kubernetesVersion: asked }: Given): Given {
-  if (asked && asked !== k3s && !k3s.startsWith(`${asked}.`) && !k3s.startsWith(`${asked}+`)) {
+  if (asked && !isVersionOf(k3s, asked)) {
     throw lacking(`k3s ${asked}, only ${k3s}`, 'Leave --kubernetes-version out');
   }
   return { kubernetesVersion: k3s, k3sVersion: k3s };

@@ -1,13 +1,13 @@
 import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { create } from 'tar';
-import { mirrorEndpoint } from '../distros/containers/registries.ts';
-import { proxyEnvironment } from '../download/proxy.ts';
+import { imageInMirror } from '../download/registry.ts';
 import { ensureTool } from '../download/tools.ts';
 import { trustWith } from '../download/trust.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { commandFailed, exec, lastLines } from '../host/exec.ts';
+import { proxyEnvironment } from '../host/proxy.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Bundle } from './format.ts';
 
@@ -37,13 +37,12 @@ export async function openPuller(
   const roots = join(folder, 'roots.pem');
   await writeFile(roots, trustWith(caFile).ca?.join('\n') ?? '');
   const env = { ...proxyEnvironment(), ...(caFile && { SSL_CERT_FILE: roots }) };
-  const mirror = registryMirror && mirrorEndpoint(registryMirror).replace(/^https?:\/\/([^/]+)\/v2/, '$1');
   const insecure = registryMirror?.startsWith('http:') ? ['--insecure'] : [];
   let count = 0;
 
   return async (image) => {
     const layout = join(folder, `image-${count++}`);
-    const source = mirror ? image.replace(/^[^/]+/, () => mirror) : image;
+    const source = registryMirror ? imageInMirror(image, registryMirror) : image;
     activity.progress(`Pulling ${image}`);
     const ask = async (command: string, options: string[], ...operands: string[]): Promise<string> => {
       const argv = [crane, command, ...options, ...insecure, '--', ...operands];

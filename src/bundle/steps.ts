@@ -1,14 +1,14 @@
 import { copyFile, readdir, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
-import { binary, installedRole } from '../distros/k3s/layout.ts';
+import { k3s } from '../distros/k3s/k3s.ts';
+import { installedRole } from '../distros/k3s/layout.ts';
 import { K3S_CONFIGURED } from '../distros/k3s/node-steps.ts';
 import { serviceState } from '../distros/k3s/service.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { seedCache } from '../download/download.ts';
 import { codeOf, usageError } from '../engine/errors.ts';
 import { after, doneIf, type Step } from '../engine/step.ts';
-import { run } from '../host/exec.ts';
 import { makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { digestOf } from '../kube/apply.ts';
@@ -21,7 +21,8 @@ const IMAGES_PLACED = 'bundle.images';
 const TIMEOUT_MS = 60 * 60_000;
 
 /** The same plan for a k3s node, with all that it would download taken from the bundle first. */
-export function withBundle(plan: Step[], path: string, bundle: Bundle, { settings, facts }: Site): Step[] {
+export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Site): Step[] {
+  const { settings, facts } = site;
   requirePolicy(facts);
   const staging = join(cacheFolder(), 'bundle');
   const folder = join(settings.dataDir, 'agent/images');
@@ -57,7 +58,8 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, { setting
     needs: [UNPACKED, K3S_CONFIGURED],
     timeoutMs: TIMEOUT_MS,
     inspect: async () => doneIf((await unplaced()).length === 0),
-    async apply({ signal, progress }) {
+    async apply(context) {
+      const { signal, progress } = context;
       const role = installedRole();
       const isRunning = !!role && (await serviceState(role, signal)).active;
       await makeFolder(folder, { mode: 0o700 });
@@ -66,7 +68,7 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, { setting
         // A running k3s gets to the folder in its own time, and a pod that started first would run the old build.
         if (isRunning && file.kind === 'image') {
           progress(`Importing ${file.image}`);
-          await run([binary(), 'ctr', '--namespace', 'k8s.io', 'images', 'import', staged], { signal });
+          await k3s.importImage(site, staged, context);
         }
         await place(file, staged, folder);
       }

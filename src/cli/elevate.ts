@@ -37,14 +37,9 @@ export function startedUnderSudo(): boolean {
 
 /**
  * Returns only as root. Otherwise it runs the same command under sudo and throws `Elevated`.
- * `decided` adds what this run has worked out, and `variables` names more of the environment to carry.
+ * `decided` adds what this run has worked out.
  */
-export async function requireRoot(
-  session: Session,
-  why: string,
-  decided: Given = {},
-  variables: string[] = [],
-): Promise<void> {
+export async function requireRoot(session: Session, why: string, decided: Given = {}): Promise<void> {
   if (isRoot()) return;
   const sudo = which('sudo');
   const refusal = (evidence: string): SlipwayError =>
@@ -64,7 +59,7 @@ export async function requireRoot(
   const folder = mkdtempSync(join(tmpdir(), 'slipway-'));
   try {
     const file = join(folder, 'handoff.json');
-    const carried = Object.entries(process.env).filter(([name]) => CARRIED.test(name) || variables.includes(name));
+    const carried = Object.entries(process.env).filter(([name]) => CARRIED.test(name));
     const handoff = { given: { ...session.given, ...decided }, environment: Object.fromEntries(carried) };
     writeFileSync(file, JSON.stringify(handoff), { mode: 0o600 });
     throw new Elevated(

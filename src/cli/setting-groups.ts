@@ -19,7 +19,7 @@ export const TARGET: SettingKey[] = [
   ...keysOf(CONTAINER_SETTINGS).filter((key) => /ClusterName$|Profile$/.test(key)),
 ];
 export const DOWNLOADS: SettingKey[] = keysOf(DOWNLOAD_SETTINGS);
-export const AGENT: SettingKey[] = keysOf(AGENT_SETTINGS);
+const AGENT: SettingKey[] = keysOf(AGENT_SETTINGS);
 /** All that describes the cluster and what goes on it. */
 export const INSTALLATION: SettingKey[] = [
   ...AGENT,

@@ -4,13 +4,22 @@ import type { HostFacts } from '../host/facts/types.ts';
 import { nodeCgroupVersion } from '../preflight/checks/cgroups.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
+import { K3S_RANGES } from './k3s/layout.ts';
 
 const DEFAULT_RANGES: Record<DistroType, { pods: string; services: string }> = {
-  k3s: { pods: '10.42.0.0/16', services: '10.43.0.0/16' },
-  k3d: { pods: '10.42.0.0/16', services: '10.43.0.0/16' },
+  k3s: K3S_RANGES,
+  k3d: K3S_RANGES,
   kind: { pods: '10.244.0.0/16', services: '10.96.0.0/16' },
   minikube: { pods: '10.244.0.0/16', services: '10.96.0.0/12' },
 };
+
+/** Each distribution's own variable for the Kubernetes version. */
+export const VERSION_SETTINGS = {
+  k3s: 'k3sVersion',
+  k3d: 'k3dK3sVersion',
+  kind: 'kindKubernetesVersion',
+  minikube: 'minikubeKubernetesVersion',
+} as const satisfies Record<DistroType, keyof Settings>;
 
 const series = (first: number, count: number, step = 1): number[] =>
   Array.from({ length: count }, (_, index) => first + index * step);
@@ -26,27 +35,13 @@ const spareRanges = (): string[] => [
 export function completeSettings(type: DistroType, settings: Settings, facts: HostFacts): Settings {
   return {
     ...settings,
-    kubernetesVersion: settings.kubernetesVersion ?? ownVersion(type, settings) ?? pinnedVersion(type, facts),
+    kubernetesVersion: settings.kubernetesVersion ?? settings[VERSION_SETTINGS[type]] ?? pinnedVersion(type, facts),
     ...ranges(type, settings, facts),
     ...(type === 'k3s' && {
       nodeName: settings.nodeName ?? nodeNameOf(facts.hostname),
       nodeIp: settings.nodeIp ?? nodeIpOf(settings, facts),
     }),
   };
-}
-
-/** The interface that has this address. */
-export function interfaceOf(address: string | undefined, facts: HostFacts): string | undefined {
-  return addresses.addressEntry(address, facts)?.interface;
-}
-
-function ownVersion(type: DistroType, settings: Settings): string | undefined {
-  return {
-    k3s: settings.k3sVersion,
-    k3d: settings.k3dK3sVersion,
-    kind: settings.kindKubernetesVersion,
-    minikube: settings.minikubeKubernetesVersion,
-  }[type];
 }
 
 function pinnedVersion(type: DistroType, facts: HostFacts): string | undefined {

@@ -1,8 +1,7 @@
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Receipt } from '../engine/receipt.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
-import { ifPresent, readText, removeRecord, writeAtomically } from '../host/files.ts';
+import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
 import { stateFolder } from '../host/paths.ts';
 
 export const RECEIPT_FOLDER = 'receipts';
@@ -28,7 +27,7 @@ export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
 
 /** All of this user's records. The file's name alone tells the cluster, so a damaged one is still found. */
 export async function listRecords(): Promise<Receipt[]> {
-  const files = (await ifPresent(readdir(join(stateFolder(), RECEIPT_FOLDER)))) ?? [];
+  const files = await namesIn(join(stateFolder(), RECEIPT_FOLDER));
   const named = files.flatMap((file) => {
     const [, type, name] = /^(k3s|k3d|kind|minikube|existing)(?:-(.+))?\.json$/.exec(file) ?? [];
     return type ? [{ type, name: name ?? type }] : [];

@@ -8,8 +8,6 @@ import { badRedirect, isCertificateFault, proxyRefused, shown, unreachable, untr
 import { proxyCredentials, proxyFor } from './proxy.ts';
 import { describeCertificate, trustWith } from './trust.ts';
 
-export { proxyEnvironment } from './proxy.ts';
-
 const CONNECT_MS = 10_000;
 const STALL_MS = 30_000;
 const MOST_REDIRECTS = 10;

@@ -2,30 +2,8 @@ import { unescape as percentDecoded } from 'node:querystring';
 import ipaddr from 'ipaddr.js';
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
-import { unwrap } from '../settings/input.ts';
-
-type Environment = Record<string, string | undefined>;
-
-export interface ProxyEnvironment {
-  HTTP_PROXY?: string;
-  HTTPS_PROXY?: string;
-  NO_PROXY?: string;
-}
-
-/** The host's proxy variables that are set, in either case, under their upper-case names. */
-export function proxyEnvironment(environment: Environment = process.env): ProxyEnvironment {
-  const values = (name: string): string[] =>
-    [name.toLowerCase(), name].map((spelling) => unwrap(environment[spelling] ?? '')).filter(Boolean);
-  const found: ProxyEnvironment = {};
-  for (const name of ['HTTP_PROXY', 'HTTPS_PROXY'] as const) {
-    // Where both spellings are set, curl takes the lower-case one.
-    const [address] = values(name).map(withPasswordHidden);
-    if (address) found[name] = address.includes('://') ? address : `http://${address}`;
-  }
-  const exempt = new Set(values('NO_PROXY').flatMap(entriesOf));
-  if (exempt.size > 0) found.NO_PROXY = [...exempt].join(',');
-  return found;
-}
+import { noProxyEntries, proxyEnvironment } from '../host/proxy.ts';
+import type { Environment } from '../settings/given.ts';
 
 /** The proxy through which `url` is reached, or undefined for a direct connection. */
 export function proxyFor(url: URL, environment: Environment = process.env): URL | undefined {
@@ -52,7 +30,7 @@ export function proxyCredentials({ username, password }: URL): string | undefine
 export function bypassesProxy(url: URL, noProxy: string): boolean {
   const host = bareHost(url.hostname);
   const port = portOf(url);
-  return ['localhost', '127.0.0.0/8', '::1', ...entriesOf(noProxy)].some((entry) => {
+  return ['localhost', '127.0.0.0/8', '::1', ...noProxyEntries(noProxy)].some((entry) => {
     const [, name = entry, onlyPort] = /^(\[.*\]|[^:]*):(\d+)$/.exec(entry) ?? [];
     return (onlyPort === undefined || Number(onlyPort) === port) && covers(bareHost(name), host);
   });
@@ -78,14 +56,4 @@ function covers(entry: string, host: string): boolean {
   if (!ipaddr.isValidCIDR(range)) return false;
   const [network, bits] = ipaddr.parseCIDR(range);
   return network.kind() === address.kind() && address.match(network, bits);
-}
-
-function entriesOf(noProxy: string): string[] {
-  return noProxy.split(/[\s,]+/).filter(Boolean);
-}
-
-function withPasswordHidden(address: string): string {
-  const password = /^(?:\w+:\/\/)?[^:]*:(.+)@/.exec(address)?.[1];
-  if (password) secret(percentDecoded(secret(password)));
-  return address;
 }

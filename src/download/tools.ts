@@ -1,8 +1,10 @@
-import { chmod, mkdtemp, rm } from 'node:fs/promises';
+import { chmod } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Activity } from '../engine/step.ts';
 import { which } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
+import { inScratchFolder } from '../host/files.ts';
+import { thisArch, thisOs } from '../host/platform.ts';
 import type { Settings } from '../settings/table.ts';
 import { admit, cachePath, isIntact, withEntry } from './cache.ts';
 import { type Artifact, download, sha256OfFile } from './download.ts';
@@ -61,8 +63,8 @@ const RELEASES: Record<ToolName, (version: string, os: Os, arch: Arch) => Releas
 export function toolArtifact(
   name: ToolName,
   settings: ToolSettings,
-  os: Os = process.platform === 'darwin' ? 'darwin' : 'linux',
-  arch: Arch = process.arch === 'arm64' ? 'arm64' : 'amd64',
+  os: Os = thisOs(),
+  arch: Arch = thisArch(),
 ): Artifact & Pick<Release, 'member'> {
   const version = settings[`${name}Version`] ?? PINNED[name];
   const { url, checksums, member } = RELEASES[name](version, os, arch);
@@ -98,12 +100,9 @@ async function fromCache(name: ToolName, settings: ToolSettings): Promise<string
 async function unpack(archive: string, member: string, program: string): Promise<void> {
   if (await isIntact(program)) return;
   const { extract } = await import('tar');
-  const folder = await mkdtemp(`${program}.`);
-  try {
+  await inScratchFolder(async (folder) => {
     await extract({ file: archive, cwd: folder, strict: true, preserveOwner: false }, [member]);
     const draft = join(folder, member);
     await admit(draft, program, await sha256OfFile(draft));
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+  }, `${program}.`);
 }

@@ -15,15 +15,20 @@ export interface Trust {
   rejectUnauthorized: true;
 }
 
+/** The certificates in a PEM text; none if any of them is damaged. */
+export function certificatesIn(pem: string): X509Certificate[] {
+  try {
+    return (pem.match(PEM_CERTIFICATE) ?? []).map((block) => new X509Certificate(block));
+  } catch {
+    return [];
+  }
+}
+
 /** The certificates of a CA file as clean PEM, and nothing else that it holds, such as a key. */
 export function readCaFile(path: string): string {
   // PEM is ASCII, whatever stands around it.
-  const blocks = readUserBytes(path, 'CA file').toString('latin1').replace(/\r\n?/g, '\n').match(PEM_CERTIFICATE);
-  try {
-    if (blocks) return blocks.map((block) => new X509Certificate(block).toString()).join('');
-  } catch {
-    // A damaged certificate gets the same answer as none.
-  }
+  const certificates = certificatesIn(readUserBytes(path, 'CA file').toString('latin1').replace(/\r\n?/g, '\n'));
+  if (certificates.length > 0) return certificates.map(String).join('');
   throw usageError(
     'ca-file-invalid',
     `The CA file ${path} is not a PEM certificate.`,

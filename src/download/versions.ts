@@ -42,3 +42,13 @@ export const PINNED_APPS = {
   spire: '0.30.1',
   spireCrds: '0.5.0',
 } as const;
+
+/** The 34 of v1.34.3; NaN for a channel such as `stable`. */
+export function minorOf(version: string): number {
+  return Number.parseInt(version.split('.')[1] ?? '', 10);
+}
+
+/** Whether a full version is the one asked for, which may leave out its end: v1.34, or v1.34.3. */
+export function isVersionOf(full: string, asked: string): boolean {
+  return full === asked || full.startsWith(`${asked}.`) || full.startsWith(`${asked}+`);
+}

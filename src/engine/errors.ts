@@ -66,3 +66,8 @@ export function toSlipwayError(error: unknown): SlipwayError {
       });
   }
 }
+
+/** What happened and what was seen, as one text. */
+export function withEvidence({ message, evidence }: SlipwayError): string {
+  return [message, evidence].filter(Boolean).join(' ');
+}

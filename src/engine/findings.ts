@@ -12,3 +12,8 @@ export const pass = (id: string, message: string): Finding => ({ id, level: 'pas
 export const skip = (id: string, message: string): Finding => ({ id, level: 'skip', message });
 export const warn = (id: string, message: string, fix?: string): Finding => ({ id, level: 'warn', message, fix });
 export const fail = (id: string, message: string, fix: string): Finding => ({ id, level: 'fail', message, fix });
+
+/** Whether --skip-check names this check, in whatever case. */
+export function isWaived(id: string, { skipCheck }: { skipCheck: string[] }): boolean {
+  return skipCheck.some((name) => name.toLowerCase() === id);
+}

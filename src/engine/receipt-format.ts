@@ -1,6 +1,5 @@
 import * as z from 'zod/mini';
-import { SlipwayError } from './errors.ts';
-import { parseVersioned } from './stored.ts';
+import { parseVersioned, writtenByNewer } from './stored.ts';
 
 export const RECEIPT_FORMAT = 1;
 
@@ -44,13 +43,5 @@ export type ReceiptData = z.infer<typeof receipt>;
 
 /** Returns undefined for a damaged receipt, since the live state can stand in for it. */
 export function parseReceipt(text: string, where: string): ReceiptData | undefined {
-  return parseVersioned(
-    text,
-    receipt,
-    RECEIPT_FORMAT,
-    (format) =>
-      new SlipwayError('receipt-too-new', `${where} was written by a newer Slipway (format ${format}).`, {
-        fix: 'Install the newest Slipway and run the same command.',
-      }),
-  );
+  return parseVersioned(text, receipt, RECEIPT_FORMAT, writtenByNewer('receipt-too-new', where));
 }

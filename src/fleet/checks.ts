@@ -1,14 +1,14 @@
 import { quorumWarning } from '../distros/k3s/join/quorum.ts';
+import { minorOf } from '../download/versions.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import { listed, waive } from '../preflight/check.ts';
+import { clockGap, SET_EITHER_CLOCK } from '../preflight/clock.ts';
 import { report as judgeHost } from '../preflight/host.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet } from './file.ts';
 import type { FleetPlan, PlannedHost } from './plan.ts';
 import type { Survey, Surveyed } from './survey.ts';
 
-const MINUTE_MS = 60_000;
-const CLOCK_LIMIT_MS = 5 * MINUTE_MS;
 /** Kubernetes gives each node a /24 of the pod range. */
 const NODE_PREFIX = 24;
 
@@ -110,14 +110,10 @@ function repeated(hosts: PlannedHost[], key: string, valueOn: (host: PlannedHost
 
 function clocks({ hosts, primary }: FleetPlan): Finding[] {
   return hosts.flatMap(({ host, clockAheadMs }) => {
-    const aheadMs = clockAheadMs - primary.clockAheadMs;
-    if (!(Math.abs(aheadMs) >= MINUTE_MS)) return [];
-    const gap = `${Math.round(Math.abs(aheadMs) / MINUTE_MS)} min ${aheadMs > 0 ? 'ahead of' : 'behind'}`;
-    return (Math.abs(aheadMs) < CLOCK_LIMIT_MS ? warn : fail)(
-      'fleet.clock',
-      `The clock of ${host.id} is ${gap} that of ${primary.host.id}.`,
-      'On whichever is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.',
-    );
+    const gap = clockGap(clockAheadMs - primary.clockAheadMs);
+    if (!gap) return [];
+    const message = `The clock of ${host.id} is ${gap.words} that of ${primary.host.id}.`;
+    return (gap.isTooWide ? fail : warn)('fleet.clock', message, SET_EITHER_CLOCK);
   });
 }
 
@@ -131,7 +127,6 @@ function capacity({ hosts }: Fleet, { settings: { podCidr } }: PlannedHost): Fin
 
 function versionStep({ host, upgradeFrom, settings: { kubernetesVersion: to } }: PlannedHost): Finding[] {
   if (!upgradeFrom || !to) return [];
-  const minorOf = (version: string): number => Number(version.split('.')[1]);
   if (to.localeCompare(upgradeFrom, 'en', { numeric: true }) < 0) {
     const fix = `Set \`version\` to ${upgradeFrom} or later.`;
     return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and cannot go back to ${to}.`, fix)];

@@ -1,5 +1,6 @@
 import { dirname, resolve } from 'node:path';
 import type { SlipwayError } from '../engine/errors.ts';
+import { isMap } from '../engine/values.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import { InvalidValue, type Kind, path as pathKind } from '../settings/kinds.ts';
 import type { YamlFile } from '../settings/yaml-file.ts';
@@ -52,11 +53,8 @@ export class Entry {
 
   entries(): [string, Entry][] {
     if (this.isEmpty) return [];
-    if (typeof this.value !== 'object' || Array.isArray(this.value)) throw this.error('must be lines of `key: value`.');
-    return Object.entries(this.value as object).map(([key, item]) => [
-      key,
-      new Entry(this.file, item, [...this.at, key]),
-    ]);
+    if (!isMap(this.value)) throw this.error('must be lines of `key: value`.');
+    return Object.entries(this.value).map(([key, item]) => [key, new Entry(this.file, item, [...this.at, key])]);
   }
 
   /** The values of a map that may have only these keys, in any case and with any joiner. */

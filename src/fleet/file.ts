@@ -1,5 +1,5 @@
-import { withoutUnset } from '../distros/k3s/join/cluster-config.ts';
 import type { Role } from '../distros/k3s/layout.ts';
+import { withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
 import { type Given, parseSetting, settingNamed, suggestSetting } from '../settings/given.ts';
 import { readUserFile } from '../settings/input.ts';

@@ -12,7 +12,7 @@ export function recordOf({ role, ssh: { configFile: _local, ...ssh }, labels, ta
 }
 
 /** As kubectl's arguments. Only what an earlier file set is ever taken off. */
-export function markChanges(host: FleetHost, node: Node, earlier?: RecordedHost): Record<'label' | 'taint', string[]> {
+function markChanges(host: FleetHost, node: Node, earlier?: RecordedHost): Record<'label' | 'taint', string[]> {
   const labels = node.metadata.labels ?? {};
   const taints = (node.spec?.taints ?? []).map(
     ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,

@@ -1,5 +1,5 @@
 import * as z from 'zod/mini';
-import { SlipwayError } from '../engine/errors.ts';
+import { parseVersioned, writtenByNewer } from '../engine/stored.ts';
 
 const FORMAT = 1;
 
@@ -23,22 +23,8 @@ export type FleetRecord = Map<string, RecordedHost>;
 
 /** A missing or damaged record is an empty one, which only means that nothing is pruned. */
 export function parseRecord(text: string): FleetRecord {
-  let data: { format?: unknown } | null;
-  try {
-    data = JSON.parse(text);
-  } catch {
-    return new Map();
-  }
-  if (typeof data?.format === 'number' && data.format > FORMAT) {
-    throw new SlipwayError(
-      'receipt-too-new',
-      `The fleet's record was written by a newer Slipway (format ${data.format}).`,
-      {
-        fix: 'Install the newest Slipway and run the same command.',
-      },
-    );
-  }
-  return new Map(Object.entries(record.safeParse(data).data?.hosts ?? {}));
+  const stored = parseVersioned(text, record, FORMAT, writtenByNewer('receipt-too-new', "The fleet's record"));
+  return new Map(Object.entries(stored?.hosts ?? {}));
 }
 
 export function recordText(hosts: FleetRecord): string {

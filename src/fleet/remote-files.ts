@@ -3,11 +3,10 @@ import { stat } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import { cachePath } from '../download/cache.ts';
 import type { Activity } from '../engine/step.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheFolder, ROOT_CACHE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
 import type { Payload } from './payloads.ts';
 
-const ROOT_CACHE = '/var/cache/slipway';
 const PROGRESS_EVERY_MS = 200;
 
 /** Its arguments are the path, the digest, the mode and the program that unpacks. Only a verified file gets its name. */

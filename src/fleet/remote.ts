@@ -4,9 +4,11 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
 import type { Activity, StepResult } from '../engine/step.ts';
+import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { within } from '../engine/wait.ts';
 import { lastLines } from '../host/exec.ts';
+import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
 import { ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
 import type { Given } from '../settings/given.ts';
@@ -14,7 +16,6 @@ import type { HostReport } from './host-report.ts';
 import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
 import { DIGESTS_SCRIPT, digestsIn, send } from './remote-files.ts';
 
-const PROGRAM = '/usr/local/bin/slipway';
 /** Where things wait until the host is to be changed. Beside the program, since temporary folders may be noexec. */
 const STAGE = '/usr/local/bin/.slipway-fleet';
 const FILES = `${ROOT_STATE}/fleet`;
@@ -33,9 +34,9 @@ IFS= read -r line; printf %s "$line" >"$file"; exec 3<&0
 { read -r line <&3; kill "$pid"; } >/dev/null 2>&1 & watcher=$!
 wait "$pid"; status=$?; kill "$watcher" 2>/dev/null; rm -f "$file"; exit "$status"`;
 
-/** Every Slipway has that name in it, and another program of the same name is not ours to replace. */
-const ACTIVATE = `if [ -e ${STAGE}/slipway ] && [ -e ${PROGRAM} ] && ! grep -q SLIPWAY_RELEASE_URL ${PROGRAM}; then
-  echo '${PROGRAM} is some other program: move it away' >&2; exit 1
+/** Another program of the same name is not ours to replace. */
+const ACTIVATE = `if [ -e ${STAGE}/slipway ] && [ -e ${SYSTEM_COMMAND} ] && ! grep -q ${OWN_MARK} ${SYSTEM_COMMAND}; then
+  echo '${SYSTEM_COMMAND} is some other program: move it away' >&2; exit 1
 fi
 umask 022; while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; rm -rf ${STAGE}`;
 
@@ -73,19 +74,19 @@ export class Remote {
       }
     }
     const stageOf = (home: string): string => `${STAGE}/${basename(home)}`;
-    const places = [PROGRAM, ...this.homes.values()].flatMap((home) => [home, stageOf(home)]);
+    const places = [SYSTEM_COMMAND, ...this.homes.values()].flatMap((home) => [home, stageOf(home)]);
     const look = `${PLATFORM_SCRIPT}; ${DIGESTS_SCRIPT}; echo "time $(date +%s)"`;
     const seen = await this.ssh.run(['sh', '-c', look, 'sh', ...places], { asRoot: true, signal: activity.signal });
     this.clockAheadMs = Number(/^time (\d+)/m.exec(seen)?.[1]) * 1000 - Date.now();
 
     const there = digestsIn(seen);
-    const wanted: [string, Payload][] = [[PROGRAM, await payloads.program(platformOf(seen), activity)]];
+    const wanted: [string, Payload][] = [[SYSTEM_COMMAND, await payloads.program(platformOf(seen), activity)]];
     for (const [path, home] of this.homes) wanted.push([home, await payloads.file(path)]);
     for (const [home, payload] of wanted) {
       if (there.get(home) === payload.sha256) continue;
       this.staged.set(home, stageOf(home));
       if (there.get(stageOf(home)) === payload.sha256) continue;
-      await send(this.ssh, payload, stageOf(home), home === PROGRAM ? '755' : '600', activity);
+      await send(this.ssh, payload, stageOf(home), home === SYSTEM_COMMAND ? '755' : '600', activity);
     }
   }
 
@@ -138,12 +139,13 @@ export class Remote {
       if (lead === 'Warning: ') warn(`${this.ssh.target.host}: ${text}`);
       else if (lead && !text.startsWith('Fix: ')) progress(text);
     };
-    const argv = ['sh', '-c', CALL, 'sh', now(PROGRAM), ...command];
+    const argv = ['sh', '-c', CALL, 'sh', now(SYSTEM_COMMAND), ...command];
     const { code, stdout, stderr } = await this.ssh
       .exec(argv, { asRoot: true, input, signal, onLine })
       .finally(() => input.end());
 
-    const answer = parseAnswer(stdout);
+    // A login script may print ahead of the document.
+    const answer = parseJson<Answer>(stdout.slice(stdout.search(/^\{$/m)));
     if (answer && !answer.error) return answer;
     if (!answer?.error) {
       throw new SlipwayError('fleet-no-answer', `Slipway there ended with exit code ${code}, and gave no result.`, {
@@ -163,13 +165,4 @@ function filesOf(given: Given): [string, string | string[]][] {
   return Object.entries(given).flatMap(([key, value]) =>
     FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
   );
-}
-
-/** A login script may print ahead of the document. */
-function parseAnswer(stdout: string): Answer | undefined {
-  try {
-    return JSON.parse(stdout.slice(stdout.search(/^\{$/m)));
-  } catch {
-    return undefined;
-  }
 }

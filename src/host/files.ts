@@ -1,4 +1,5 @@
-import { chown, lstat, mkdir, readdir, readFile, rm, rmdir } from 'node:fs/promises';
+import { chmod, chown, copyFile, lstat, mkdir, mkdtemp, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 
@@ -30,6 +31,15 @@ export function readText(path: string): Promise<string | undefined> {
   return ifPresent(readFile(path, 'utf8'));
 }
 
+/** The names in a folder, of which one that does not exist has none. */
+export async function namesIn(folder: string): Promise<string[]> {
+  return (await ifPresent(readdir(folder))) ?? [];
+}
+
+export async function pathsIn(folder: string): Promise<string[]> {
+  return (await namesIn(folder)).map((name) => join(folder, name));
+}
+
 /** True for a dangling link too, and false for a path that this user may not look into. */
 export function exists(path: string): Promise<boolean> {
   return lstat(path).then(
@@ -55,6 +65,44 @@ export async function writeAtomically(
   await writeFileAtomic(path, content, { mode: options.mode ?? 0o600, chown: options.owner });
 }
 
+/** The text of each file by its path; undefined for one that must not be there. */
+export type Contents = Record<string, string | undefined>;
+
+export async function filesAre(contents: Contents): Promise<boolean> {
+  const same = Object.entries(contents).map(async ([path, text]) => (await readText(path)) === text);
+  return (await Promise.all(same)).every(Boolean);
+}
+
+export async function putFiles(contents: Contents, options?: WriteOptions): Promise<void> {
+  for (const [path, text] of Object.entries(contents)) {
+    await (text === undefined ? removeFile(path) : writeAtomically(path, text, options));
+  }
+}
+
+/** Where `placeProgram` leaves its copy if it is killed. */
+export const programDraft = (path: string): string => `${path}.slipway-new`;
+
+/** By a rename, so that there is never half a program, and one that runs keeps its old file. */
+export async function placeProgram(from: string, to: string): Promise<void> {
+  await makeFolder(dirname(to));
+  await copyFile(from, programDraft(to));
+  await chmod(programDraft(to), 0o755);
+  await rename(programDraft(to), to);
+}
+
+/** Calls `work` with a private folder, which goes when it ends. */
+export async function inScratchFolder<T>(
+  work: (folder: string) => Promise<T>,
+  prefix = join(tmpdir(), 'slipway-'),
+): Promise<T> {
+  const folder = await mkdtemp(prefix);
+  try {
+    return await work(folder);
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
 export function removeFile(path: string): Promise<void> {
   return rm(path, { force: true });
 }
@@ -62,7 +110,7 @@ export function removeFile(path: string): Promise<void> {
 /** Removes one of Slipway's own records, the drafts of it that killed runs left, and its folder if that is then empty. */
 export async function removeRecord(path: string): Promise<void> {
   const folder = dirname(path);
-  const names = (await ifPresent(readdir(folder))) ?? [];
+  const names = await namesIn(folder);
   for (const name of names) if (name.replace(/\.\d+$/, '') === basename(path)) await removeFile(join(folder, name));
   await removeIfEmpty(folder);
 }

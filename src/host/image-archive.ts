@@ -27,7 +27,7 @@ export function fullImageName(image: string): string {
 }
 
 /** The named images in an archive of `docker save`, or in an OCI one. */
-export async function readArchive(file: string): Promise<Archive> {
+export async function readImageArchive(file: string): Promise<Archive> {
   const images = await smallFilesIn(file)
     .then(imagesAmong)
     .catch((error) => {

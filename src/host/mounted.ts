@@ -36,7 +36,7 @@ export async function requireUnmounted(
   if (left.length > 0) throw stillMounted(left);
 }
 
-export function stillMounted(points: string[]): SlipwayError {
+function stillMounted(points: string[]): SlipwayError {
   return new SlipwayError(
     'still-mounted',
     'Something is still mounted in a folder that is to go, so nothing in it was deleted.',

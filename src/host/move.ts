@@ -6,7 +6,7 @@ import { exists, ifPresent, makeFolder, removeIfEmpty } from './files.ts';
 import { removeTree } from './mounted.ts';
 
 /** Whether there is anything at `from` that is not just a link to `to`. */
-export async function needsMoving(from: string, to: string): Promise<boolean> {
+async function needsMoving(from: string, to: string): Promise<boolean> {
   const [source, target] = await Promise.all([from, to].map((path) => ifPresent(realpath(path))));
   return !!source && source !== target;
 }

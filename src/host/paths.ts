@@ -2,6 +2,7 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 
 export const ROOT_STATE = '/var/lib/slipway';
+export const ROOT_CACHE = '/var/cache/slipway';
 
 export function isRoot(): boolean {
   return process.getuid?.() === 0;
@@ -14,7 +15,7 @@ export function stateFolder(): string {
 
 /** Downloads, which can always be fetched again. */
 export function cacheFolder(): string {
-  return isRoot() ? '/var/cache/slipway' : join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'slipway');
+  return isRoot() ? ROOT_CACHE : join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'slipway');
 }
 
 export function logFolder(): string {

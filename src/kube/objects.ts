@@ -40,7 +40,6 @@ export interface Condition {
   status: string;
   reason?: string;
   message?: string;
-  lastTransitionTime?: Date | string;
 }
 
 export const MANAGED_BY = 'app.kubernetes.io/managed-by';
@@ -49,6 +48,14 @@ export const OURS = { [MANAGED_BY]: 'slipway' } as const;
 
 export function isOurs(object: KubeObject): boolean {
   return object.metadata.labels?.[MANAGED_BY] === OURS[MANAGED_BY];
+}
+
+/** The annotations by which Helm knows a release's objects. */
+export const HELM_RELEASE = 'meta.helm.sh/release-name';
+export const HELM_NAMESPACE = 'meta.helm.sh/release-namespace';
+
+export function releaseOwning(object: KubeObject | undefined): string | undefined {
+  return object?.metadata.annotations?.[HELM_RELEASE];
 }
 
 export function describe({ kind, metadata: { namespace, name } }: KubeObject): string {

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isMap } from './helm/release.ts';
+import { isMap } from '../engine/values.ts';
 import type { KubeObject } from './objects.ts';
 import { CRDS } from './resources.ts';
 

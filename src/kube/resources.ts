@@ -58,3 +58,10 @@ export const CRDS = builtIn<Live<k8s.V1CustomResourceDefinition>>(
   'customresourcedefinitions',
   false,
 );
+
+export const DEFAULT_CLASS = 'storageclass.kubernetes.io/is-default-class';
+
+/** Kubernetes still honours the annotation's older name. */
+export function isDefaultClass({ metadata: { annotations = {} } }: KubeObject): boolean {
+  return [annotations[DEFAULT_CLASS], annotations['storageclass.beta.kubernetes.io/is-default-class']].includes('true');
+}

@@ -1,4 +1,5 @@
 import type { Finding } from '../engine/findings.ts';
+import { isWaived } from '../engine/findings.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
@@ -36,6 +37,11 @@ export function runsEtcd({ role, settings }: Situation): boolean {
   return role === 'server' && (!!settings.clusterInit || !!settings.server);
 }
 
+/** The runtime's virtual machine, where the nodes run in one and not on this host's kernel. */
+export function nodesVm(type: DistroType, { runtime }: HostFacts): HostFacts['runtime'] {
+  return type !== 'k3s' && runtime?.inVm ? runtime : undefined;
+}
+
 export function mendable(level: 'warn' | 'fail', id: string, message: string, remedy: Fix): Verdict {
   return { id, level, message, remedy };
 }
@@ -48,10 +54,9 @@ export function judge(checks: Check[], situation: Situation): Verdict[] {
   );
 }
 
-export function waive(verdicts: Verdict[], { skipCheck }: Settings): Verdict[] {
-  const waived = skipCheck.map((id) => id.toLowerCase());
+export function waive(verdicts: Verdict[], settings: Settings): Verdict[] {
   return verdicts.map((verdict) =>
-    waived.includes(verdict.id)
+    isWaived(verdict.id, settings)
       ? { id: verdict.id, level: 'skip', message: `Waived with --skip-check. ${verdict.message}` }
       : verdict,
   );

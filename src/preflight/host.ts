@@ -18,8 +18,6 @@ import { fixStep } from './fixes/fix.ts';
 import { checkOccupied } from './occupied.ts';
 import { probe } from './probes.ts';
 
-export type { Subject };
-
 const CHECKS: Check[] = [
   operatingSystem,
   init,

@@ -1,6 +1,6 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Finding, fail, skip } from '../engine/findings.ts';
+import { type Finding, fail, isWaived, skip } from '../engine/findings.ts';
 import type { Subject } from './check.ts';
 
 /** What k3s's manual has people put in its data folder before it is installed. */
@@ -17,7 +17,7 @@ export async function checkOccupied({ type, present, receipt, settings }: Subjec
   const contents = await Promise.all(folders.map((folder) => readdir(folder).catch(() => [])));
   const occupied = folders.filter((_, index) => contents[index]?.some((name) => !PREPARED.includes(name)));
   if (occupied.length === 0) return [];
-  if (settings.skipCheck.includes(id)) return [skip(id, 'Waived by --skip-check.')];
+  if (isWaived(id, settings)) return [skip(id, 'Waived by --skip-check.')];
   const message = `There are files in ${occupied.join(' and ')}, which k3s would take over, and erase when it is removed.`;
   return [fail(id, message, 'Remove the Kubernetes that left them, move them away, or choose an empty --data-dir.')];
 }

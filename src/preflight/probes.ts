@@ -1,8 +1,9 @@
 import { readdir } from 'node:fs/promises';
-import { connect } from 'node:net';
 import { httpRequest, mirrored } from '../download/http.ts';
-import { proxyFor } from '../download/proxy.ts';
+import { bareHost, portOf, proxyFor } from '../download/proxy.ts';
 import { SlipwayError } from '../engine/errors.ts';
+import { within } from '../engine/wait.ts';
+import { canConnect } from '../host/connect.ts';
 import { exec, which } from '../host/exec.ts';
 import { cacheFolder } from '../host/paths.ts';
 import type { Settings } from '../settings/table.ts';
@@ -45,7 +46,7 @@ export async function probe(subject: Subject, signal: AbortSignal): Promise<Prob
 
 async function contact(url: string, settings: Settings, signal: AbortSignal): Promise<Contact> {
   const { host } = new URL(url);
-  const deadline = AbortSignal.any([signal, AbortSignal.timeout(ANSWER_MS)]);
+  const deadline = within(ANSWER_MS, signal);
   try {
     const { headers } = await httpRequest(url, { method: 'HEAD', follow: false }, settings, deadline);
     return { host, clockAheadMs: aheadOf(headers.date) };
@@ -64,7 +65,9 @@ async function contactApi(settings: Settings, signal: AbortSignal): Promise<Cont
   const url = new URL(settings.apiUrl);
   const [answer, direct] = await Promise.all([
     contact(url.href, settings, signal),
-    proxyFor(url) ? connectsDirectly(url, signal) : undefined,
+    proxyFor(url)
+      ? canConnect({ host: bareHost(url.hostname), port: portOf(url) }, within(DIRECT_MS, signal))
+      : undefined,
   ]);
   return { ...answer, direct };
 }
@@ -84,20 +87,6 @@ async function unverifiedDate(url: string, signal: AbortSignal): Promise<unknown
   return answer?.headers.date;
 }
 
-function connectsDirectly({ hostname, port, protocol }: URL, signal: AbortSignal): Promise<boolean> {
-  const host = hostname.replace(/^\[|\]$/g, '');
-  const deadline = AbortSignal.any([signal, AbortSignal.timeout(DIRECT_MS)]);
-  return new Promise((resolve) => {
-    const socket = connect({ host, port: Number(port) || (protocol === 'http:' ? 80 : 443) });
-    const end = (connected: boolean) => (): void => {
-      socket.destroy();
-      resolve(connected);
-    };
-    socket.once('connect', end(true)).on('error', end(false));
-    deadline.addEventListener('abort', end(false), { once: true });
-  });
-}
-
 /** Undefined where there is no package manager to ask, or it does not answer. */
 async function isAvailable(name: string, signal: AbortSignal): Promise<boolean | undefined> {
   const query = [
@@ -106,7 +95,7 @@ async function isAvailable(name: string, signal: AbortSignal): Promise<boolean |
     ['zypper', '-n', '-q', 'search', '-x', name],
   ].find(([program = '']) => which(program));
   if (!query) return undefined;
-  return exec(query, { signal: AbortSignal.any([signal, AbortSignal.timeout(PACKAGES_MS)]) }).then(
+  return exec(query, { signal: within(PACKAGES_MS, signal) }).then(
     ({ code }) => code === 0,
     () => undefined,
   );

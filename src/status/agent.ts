@@ -4,6 +4,7 @@ import { isPublicInForce, readAgent } from '../apps/pipeops/live.ts';
 import { agentObjects } from '../apps/pipeops/manifests.ts';
 import { wantedSpec } from '../apps/pipeops/steps.ts';
 import { describeRouting, type RoutingMode } from '../apps/routing.ts';
+import { withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import { outOfDate } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
@@ -51,12 +52,7 @@ async function linkFinding(kube: Kube, deployment: Deployment): Promise<Finding>
   const link = await linkOf(kube, deployment);
   if (link.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
   if (link.state === 'failed') {
-    const { message, evidence, fix } = link.error;
-    return fail(
-      'agent',
-      [message, evidence].filter(Boolean).join(' '),
-      fix.replace('the same command', '`slipway install`'),
-    );
+    return fail('agent', withEvidence(link.error), link.error.fix.replace('the same command', '`slipway install`'));
   }
   const [cause = link.detail] = await unreadyWorkloads(kube, [deployment]);
   return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Mend that, or run `slipway install`.');

@@ -1,8 +1,8 @@
 // What Slipway and its docs say of the charts, checked against what the charts render.
 import { isDeepStrictEqual } from 'node:util';
-import { NODE_PORTS } from '../../src/apps/essentials/releases.ts';
 import { CLAIM_NAMES, ENDPOINTS, GRAFANA_SECRET, STACK } from '../../src/apps/monitoring/names.ts';
 import { SIZES, totalRequests } from '../../src/apps/monitoring/sizes.ts';
+import { INGRESS_NODE_PORTS } from '../../src/host/facts/ports.ts';
 import { parseDocuments } from '../../src/kube/helm/manifest.ts';
 import { MEBIBYTE, quantity } from '../../src/kube/quantity.ts';
 
@@ -116,7 +116,7 @@ function traefikClaims(objects, { offers }) {
       [type, ...ports.map(({ nodePort }) => nodePort)],
       offers.loadBalancer || !offers.ours
         ? ['LoadBalancer', undefined, undefined]
-        : ['NodePort', NODE_PORTS.http, NODE_PORTS.https],
+        : ['NodePort', INGRESS_NODE_PORTS.http, INGRESS_NODE_PORTS.https],
     ],
     ["Traefik's class", !!find(objects, 'IngressClass', 'traefik'), true],
     ['the CRD for TLS passthrough', !!find(objects, 'CustomResourceDefinition', 'ingressroutetcps.traefik.io'), true],

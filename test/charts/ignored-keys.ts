@@ -1,5 +1,5 @@
 import pLimit from 'p-limit';
-import { isMap, mergeValues } from '../../src/kube/helm/release.ts';
+import { isMap, mergeValues } from '../../src/engine/values.ts';
 
 const leavesOf = (values, path = []) =>
   Object.entries(values).flatMap(([key, value]) => {

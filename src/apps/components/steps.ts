@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Step, StepContext } from '../../engine/step.ts';
+import { mergeValues, type Values, valueAt } from '../../engine/values.ts';
 import { ensureNamespace, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../../kube/cluster.ts';
 import { releaseStep, type StepName } from '../../kube/helm/install.ts';
-import { mergeValues, type Release, type Values, valueAt } from '../../kube/helm/release.ts';
+import type { Release } from '../../kube/helm/release.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { findRelease } from '../../kube/helm/store.ts';
 import { named } from '../../kube/objects.ts';

@@ -1,9 +1,10 @@
 import * as z from 'zod/mini';
 import { SlipwayError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
+import { isMap, mergeValues, type Values } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
-import { isMap, mergeValues, type ReleaseName, type Values } from '../../kube/helm/release.ts';
+import type { ReleaseName } from '../../kube/helm/release.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
 import { SECRETS } from '../../kube/resources.ts';
 import { readUserFile } from '../../settings/input.ts';

@@ -1,9 +1,7 @@
 import { PINNED_CHARTS } from '../../download/versions.ts';
+import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
 import type { Release } from '../../kube/helm/release.ts';
 import { AGENT_NAMESPACES, type Component, requesting } from '../components/component.ts';
-
-/** Where a cluster with no load balancer is reached. kind maps the host's ports to these. */
-export const NODE_PORTS = { http: 30080, https: 30443 } as const;
 
 const BUNDLED = 'it comes with the cluster';
 
@@ -60,7 +58,7 @@ export const TRAEFIK: Component = {
     ...(offers.ours &&
       !offers.loadBalancer && {
         service: { spec: { type: 'NodePort' } },
-        ports: { web: { nodePort: NODE_PORTS.http }, websecure: { nodePort: NODE_PORTS.https } },
+        ports: { web: { nodePort: INGRESS_NODE_PORTS.http }, websecure: { nodePort: INGRESS_NODE_PORTS.https } },
       }),
   }),
 };

@@ -1,5 +1,5 @@
 import { secret } from '../../engine/redact.ts';
-import { isMap } from '../../kube/helm/release.ts';
+import { isMap } from '../../engine/values.ts';
 import type { Environment } from '../../settings/given.ts';
 import { readUserFile, suggest, unwrap } from '../../settings/input.ts';
 import { path } from '../../settings/kinds.ts';

@@ -1,4 +1,5 @@
-import type { Chart, Values } from '../../kube/helm/release.ts';
+import type { Values } from '../../engine/values.ts';
+import type { Chart } from '../../kube/helm/release.ts';
 import { InvalidValue, type Kind, matching, path } from '../../settings/kinds.ts';
 import { readValuesFile } from '../components/users-values.ts';
 

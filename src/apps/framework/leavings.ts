@@ -1,9 +1,9 @@
 // What an app's operator or chart makes without Slipway's mark. It is marked while there is still proof of whose it is.
 import { basename } from 'node:path';
+import { valueAt } from '../../engine/values.ts';
 import { sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { findRelease, recordOf } from '../../kube/helm/store.ts';
 import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
 import {

@@ -1,7 +1,7 @@
 import { parseAllDocuments } from 'yaml';
 import { SlipwayError } from '../../engine/errors.ts';
+import { isMap } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
-import { isMap } from '../../kube/helm/release.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { CRDS } from '../../kube/resources.ts';
 

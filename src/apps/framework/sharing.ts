@@ -1,8 +1,9 @@
 // Who else lives in a namespace, or uses a CRD, that a purge would delete.
+
+import { valueAt } from '../../engine/values.ts';
 import { sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { contentsOf } from '../../kube/contents.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { describe, type KubeObject, type Resource } from '../../kube/objects.ts';
 import { CLAIMS, DEPLOYMENTS, STATEFUL_SETS } from '../../kube/resources.ts';
 import { APP_LABEL, isOwned, isRelease } from './inventory.ts';

@@ -1,7 +1,7 @@
 import { fail, pass } from '../../engine/findings.ts';
 import { doneIf } from '../../engine/step.ts';
+import { valueAt } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { type KubeObject, named } from '../../kube/objects.ts';
 import { type Action, apply, check, type Part, wait } from '../framework/index.ts';
 import { APP_LABEL, entryOf, isOwned } from '../framework/inventory.ts';

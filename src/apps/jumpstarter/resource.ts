@@ -1,8 +1,8 @@
-import { mergeValues } from '../../kube/helm/release.ts';
+import { mergeValues } from '../../engine/values.ts';
 import { type KubeObject, named } from '../../kube/objects.ts';
 import type { Jumpstarter } from './inputs.ts';
 
-export const JUMPSTARTERS = { apiVersion: 'operator.jumpstarter.dev/v1alpha1', kind: 'Jumpstarter' };
+const JUMPSTARTERS = { apiVersion: 'operator.jumpstarter.dev/v1alpha1', kind: 'Jumpstarter' };
 export const TCP_ROUTES = { apiVersion: 'traefik.io/v1alpha1', kind: 'IngressRouteTCP' };
 
 export const imageOf = (part: 'operator' | 'controller', { version }: Jumpstarter): string =>
@@ -15,7 +15,7 @@ export const ingressClassOf = ({ ingressClass, expose }: Jumpstarter): string =>
 const routerLabel = ({ routers }: Jumpstarter): string => (routers > 1 ? 'router-$(replica)' : 'router');
 
 /** The gRPC host names, each with the Service that the operator makes for it. */
-export function grpcBackends(values: Jumpstarter): { host: string; service: string; port: number }[] {
+function grpcBackends(values: Jumpstarter): { host: string; service: string; port: number }[] {
   const routers = Array.from({ length: values.routers }, (_, index) => ({
     host: `${routerLabel(values).replace('$(replica)', String(index))}.${values.baseDomain}`,
     service: `${values.name}-router-${index}`,

@@ -1,6 +1,6 @@
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
+import { valueAt } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { type KubeObject, named } from '../../kube/objects.ts';
 import { CLUSTER_ROLE_BINDINGS, SERVICE_ACCOUNTS } from '../../kube/resources.ts';
 import type { Kleym } from './inputs.ts';

@@ -2,7 +2,7 @@ import { type HttpResponse, httpRequest } from '../../download/http.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
 import { doneIf } from '../../engine/step.ts';
-import { valueAt } from '../../kube/helm/release.ts';
+import { valueAt } from '../../engine/values.ts';
 import { type Action, jsonOf } from '../framework/index.ts';
 import type { Kubenest } from './inputs.ts';
 
@@ -37,7 +37,7 @@ export function fetchCredentials(values: Kubenest): Action {
 }
 
 /** From either call's answer. What the user gave wins, and the `command` in an answer is never looked at. */
-export function readCredentials(answer: unknown, values: Kubenest): Partial<Kubenest> {
+function readCredentials(answer: unknown, values: Kubenest): Partial<Kubenest> {
   const field = (...paths: string[]): string | undefined =>
     paths
       .map((path) => valueAt(answer, ...path.split('.')))

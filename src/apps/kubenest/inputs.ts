@@ -1,3 +1,4 @@
+import { parseJson } from '../../engine/values.ts';
 import { boolean, dnsLabel, InvalidValue, type Kind, matching, oneOf, text, token, url } from '../../settings/kinds.ts';
 import { chartLocation, gitRef, type Inputs, lines, type ValuesOf, yamlFile } from '../framework/index.ts';
 
@@ -7,12 +8,8 @@ const LONGEST_RELEASE = 8;
 /** The claims of a JWT. Only the hub can check its signature. */
 export function claimsOf(jwt: string): { exp?: unknown } | undefined {
   const [, payload] = /^[\w-]+\.([\w-]+)\.[\w-]+$/.exec(jwt) ?? [];
-  try {
-    const claims: unknown = JSON.parse(Buffer.from(payload ?? '', 'base64url').toString());
-    return typeof claims === 'object' && claims ? claims : undefined;
-  } catch {
-    return undefined;
-  }
+  const claims = parseJson(Buffer.from(payload ?? '', 'base64url').toString());
+  return typeof claims === 'object' && claims ? claims : undefined;
 }
 
 const withoutBearer = (value: string): string => value.replace(/^bearer\s+/i, '');

@@ -1,8 +1,8 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
+import { valueAt } from '../../engine/values.ts';
 import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { findRelease, valuesOf } from '../../kube/helm/store.ts';
 import { type Action, badInput, check, checkClusterAdmin, defineApp, http, waitForLog } from '../framework/index.ts';
 import { argoCd, certManager } from '../prerequisites.ts';

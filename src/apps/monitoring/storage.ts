@@ -1,5 +1,5 @@
+import { type Values, valueAt } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
-import { type Values, valueAt } from '../../kube/helm/release.ts';
 import { CLAIMS, STATEFUL_SETS } from '../../kube/resources.ts';
 import { waitUntilGone } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';

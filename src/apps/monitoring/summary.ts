@@ -1,6 +1,6 @@
+import { valueAt } from '../../engine/values.ts';
 import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { findRelease, manifestOf, valuesOf } from '../../kube/helm/store.ts';
 import { CLAIMS } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';

@@ -1,11 +1,11 @@
 import { messageOf } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
+import { valueAt } from '../../engine/values.ts';
 import { pollUntil, within } from '../../engine/wait.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { ApiError } from '../../kube/connection.ts';
 import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { findRelease, manifestOf } from '../../kube/helm/store.ts';
 import { type KubeObject, named } from '../../kube/objects.ts';
 import { STATEFUL_SETS } from '../../kube/resources.ts';

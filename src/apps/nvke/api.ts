@@ -9,7 +9,7 @@ import { kubeconfigOf, nodeAddresses, nvkectl, readSiteSpec, type Site } from '.
 const POD_PORT = 8080;
 export const NODE_PORT = 30080;
 const ANSWER_WITHIN_MS = 60_000;
-const DRY_RUN = { skip: 'a dry run contacts only the cluster' };
+export const DRY_RUN = { skip: 'a dry run contacts only the cluster' };
 
 /** The chart admits only pods to the API. */
 export function admitNetworks({ checkout: { controller }, values }: Site): Action {

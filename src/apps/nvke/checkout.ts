@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { type ReleaseName, valueAt } from '../../kube/helm/release.ts';
+import { valueAt } from '../../engine/values.ts';
+import type { ReleaseName } from '../../kube/helm/release.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import { badInput } from '../framework/inputs.ts';
 

@@ -1,12 +1,21 @@
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
+import { bareHost } from '../../download/proxy.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { type Finding, fail, type Level, pass, skip, warn } from '../../engine/findings.ts';
+import { type Finding, fail, isWaived, type Level, pass, skip, warn } from '../../engine/findings.ts';
 import { log } from '../../engine/log.ts';
 import { which } from '../../host/exec.ts';
 import { findRelease } from '../../kube/helm/store.ts';
 import { decodeSecret } from '../../kube/objects.ts';
-import { CLAIMS, NODES, type Node, SECRETS, STORAGE_CLASSES } from '../../kube/resources.ts';
+import {
+  CLAIMS,
+  DEFAULT_CLASS,
+  isDefaultClass,
+  NODES,
+  type Node,
+  SECRETS,
+  STORAGE_CLASSES,
+} from '../../kube/resources.ts';
 import { type ActionContext, type CheckContext, isOffline } from '../framework/app.ts';
 import { yamlFile } from '../framework/kinds.ts';
 import { CHECK_SCRIPT } from './checkout.ts';
@@ -32,8 +41,7 @@ export async function siteFindings(site: Site, context: CheckContext): Promise<F
       releaseFinding(site, context),
     ])),
   ];
-  const isWaived = ({ id }: Finding): boolean => settings.skipCheck.some((name) => name.toLowerCase() === `nvke.${id}`);
-  if (own.some((finding) => finding.level === 'fail' && !isWaived(finding))) return own;
+  if (own.some(({ id, level }) => level === 'fail' && !isWaived(`nvke.${id}`, settings))) return own;
   if (isOffline(settings)) return [...own, skip('site-check', `${CHECK_SCRIPT} probes the internet: give --online.`)];
   return [...own, ...(await vendorFindings(site, context))];
 }
@@ -56,7 +64,7 @@ async function managementFinding(site: Site, context: CheckContext, nodes: Node[
   if (!which(nvkectl())) return skip(id, 'Without nvkectl the site spec cannot be read.');
   try {
     const { name, address } = await readSiteSpec(site, signal);
-    const known = [new URL(kube.connection.server).hostname.replace(/[[\]]/g, ''), ...nodes.map(internalAddress)];
+    const known = [bareHost(new URL(kube.connection.server).hostname), ...nodes.map(internalAddress)];
     return (address ? known.includes(address) : nodes.length === 1)
       ? pass(id, `This is the management cluster of the site ${name}.`)
       : fail(id, `The site ${name} is at ${address ?? 'one node'}, but this cluster is at ${known[0]}.`, fix);
@@ -98,13 +106,12 @@ function nodeFindings(nodes: Node[]): Finding[] {
 }
 
 async function storageFinding({ kube }: CheckContext): Promise<Finding> {
-  const mark = 'storageclass.kubernetes.io/is-default-class';
-  const usual = (await kube.list(STORAGE_CLASSES)).filter(({ metadata }) => metadata.annotations?.[mark] === 'true');
+  const usual = (await kube.list(STORAGE_CLASSES)).filter(isDefaultClass);
   if (usual.length === 1) return pass('storage', `The default StorageClass is ${usual[0]?.metadata.name}.`);
   return fail(
     'storage',
     `The cluster has ${usual.length || 'no'} default StorageClasses, and the database's claim of 40 GiB needs just one.`,
-    `Annotate one class, and no other, with ${mark}=true.`,
+    `Annotate one class, and no other, with ${DEFAULT_CLASS}=true.`,
   );
 }
 

@@ -2,13 +2,14 @@ import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { doneIf } from '../../engine/step.ts';
 import { run, which } from '../../host/exec.ts';
-import { type Archive, fullImageName, readArchive } from '../../host/image-archive.ts';
+import { type Archive, fullImageName, readImageArchive } from '../../host/image-archive.ts';
 import { openSsh, type SshHost } from '../../host/ssh.ts';
 import { sideBySide } from '../../kube/apply.ts';
 import { NODES } from '../../kube/resources.ts';
 import { type Action, type ActionContext, isOffline } from '../framework/app.ts';
 import { inScratchFolder } from '../framework/fetch.ts';
 import { badInput } from '../framework/inputs.ts';
+import { DRY_RUN } from './api.ts';
 import { PROFILES } from './checkout.ts';
 import { nodeAddresses, type Site } from './site.ts';
 import { imagesToStage } from './stack-config.ts';
@@ -28,7 +29,7 @@ export function stageImages(site: Site): Action[] {
     return work(nodes.map((node) => ssh.host(sshTarget(node, values)))).finally(ssh.close);
   };
   const given = async (): Promise<Archive | undefined> => {
-    const archive = values.images ? await readArchive(values.images) : undefined;
+    const archive = values.images ? await readImageArchive(values.images) : undefined;
     const absent = archive && names.find((name) => !archive.images.some((image) => image.name === name));
     if (!absent) return archive;
     throw badInput(`${values.images} does not hold ${absent}.`, 'Name its images under `images` in the stack config.');
@@ -46,9 +47,7 @@ export function stageImages(site: Site): Action[] {
     async inspect(context) {
       const archive = await given();
       if (isOffline(context.settings)) {
-        return context.record.details.state === 'installed'
-          ? { skip: 'a dry run contacts only the cluster' }
-          : 'needed';
+        return context.record.details.state === 'installed' ? DRY_RUN : 'needed';
       }
       return doneIf((await onNodes(context, (nodes) => inNeed(nodes, archive, context.signal))).length === 0);
     },
@@ -57,7 +56,7 @@ export function stageImages(site: Site): Action[] {
         inScratchFolder(async (folder) => {
           const ready = await given();
           const needy = await inNeed(nodes, ready, context.signal);
-          const archive = ready ?? (await readArchive(await build(site, join(folder, 'images.tar'), context)));
+          const archive = ready ?? (await readImageArchive(await build(site, join(folder, 'images.tar'), context)));
           await sideBySide(needy, (node) => stageOn(node, archive, context));
         }),
       ),

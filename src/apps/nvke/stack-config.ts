@@ -1,4 +1,4 @@
-import { isMap, valueAt } from '../../kube/helm/release.ts';
+import { isMap, valueAt } from '../../engine/values.ts';
 import { readUserFile, suggest } from '../../settings/input.ts';
 import { InvalidValue, imageName, type Kind, matching, url } from '../../settings/kinds.ts';
 import { badInput } from '../framework/inputs.ts';

@@ -1,7 +1,7 @@
 import { secret } from '../../engine/redact.ts';
+import { valueAt } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
-import { valueAt } from '../../kube/helm/release.ts';
 import { decodeSecret } from '../../kube/objects.ts';
 import {
   CONFIG_MAPS,

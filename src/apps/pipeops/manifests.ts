@@ -1,6 +1,6 @@
 import { stringify } from 'yaml';
+import { mergeValues, type Values } from '../../engine/values.ts';
 import { digestOf } from '../../kube/apply.ts';
-import { mergeValues, type Values } from '../../kube/helm/release.ts';
 import { encodeSecret, type KubeObject, OURS, type Resource } from '../../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,

@@ -1,9 +1,8 @@
 import type { Kube } from '../../kube/client.ts';
 import { listReleases, recordOf } from '../../kube/helm/store.ts';
-import { type KubeObject, named } from '../../kube/objects.ts';
+import { type KubeObject, named, releaseOwning } from '../../kube/objects.ts';
 import * as resources from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { releaseOwning } from './adoption/origin.ts';
 import { AGENT_REPLACED } from './adoption/replaced.ts';
 import { AGENT_FALLBACK } from './fallback.ts';
 import { identityMaps, MADE_BY_AGENT } from './identity.ts';

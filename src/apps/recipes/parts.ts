@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { fail, pass } from '../../engine/findings.ts';
 import { doneIf } from '../../engine/step.ts';
-import { valueAt } from '../../kube/helm/release.ts';
+import { valueAt } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, type Kind, matching, text } from '../../settings/kinds.ts';
 import type { ActionName } from '../framework/app.ts';

@@ -16,7 +16,7 @@ const images = z
 const object = z.looseObject({ apiVersion: text, kind: text, metadata: z.looseObject({ name: text }) });
 const target = z.strictObject({ apiVersion: text, kind: text, name: text, namespace: text.optional() });
 
-export const INPUT_TYPES = ['text', 'lines', 'integer', 'boolean', 'url', 'dns-label', 'dns-name', 'image'] as const;
+const INPUT_TYPES = ['text', 'lines', 'integer', 'boolean', 'url', 'dns-label', 'dns-name', 'image'] as const;
 
 const input = z.strictObject({
   help: text.optional(),
@@ -29,7 +29,7 @@ const input = z.strictObject({
   variables: z.array(variable).optional().describe('Read besides SLIPWAY_<RECIPE>_<INPUT>'),
 });
 
-export const ACTIONS = {
+const ACTIONS = {
   check: z
     .strictObject({ program: text.optional(), crd: text.optional() })
     .describe('Before any change: a program is on PATH, or the cluster has a CRD'),

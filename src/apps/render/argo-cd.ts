@@ -1,4 +1,4 @@
-import { mergeValues } from '../../kube/helm/release.ts';
+import { mergeValues } from '../../engine/values.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { overlayOf } from '../framework/kustomization.ts';
 import { splitImage } from '../framework/manifest.ts';

@@ -1,4 +1,4 @@
-import { isMap, type Values } from '../../kube/helm/release.ts';
+import { isMap, type Values } from '../../engine/values.ts';
 import { decodeSecret, type KubeObject } from '../../kube/objects.ts';
 import { SECRETS, type Secret } from '../../kube/resources.ts';
 import type { App } from '../framework/app.ts';
@@ -27,7 +27,7 @@ export function withoutConfidential(app: App, given: Values, isForGit: boolean):
   return { open: Object.fromEntries(Object.entries(given).filter(([key]) => !isForGit || !keys.includes(key))), notes };
 }
 
-export const referenceTo = (key: string): string => `slipway-secret-reference.${inputName(key)}.`;
+const referenceTo = (key: string): string => `slipway-secret-reference.${inputName(key)}.`;
 
 /** The name of the first secret input that a value holds, at any depth. */
 export function referenceIn(value: unknown): string | undefined {

@@ -1,5 +1,5 @@
-import { stringify } from 'yaml';
 import type { Activity } from '../../engine/step.ts';
+import { yamlText } from '../../engine/yaml.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -54,8 +54,7 @@ export async function renderApp(app: App, given: Values, settings: Settings, act
 
 export function toYaml({ objects, notes }: Rendered): string {
   const comments = notes.flatMap((note) => note.split(/[\r\n\u0085\u2028\u2029]+/)).map((line) => `# ${line}\n`);
-  const options = { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
-  return comments.join('') + objects.map((object) => `---\n${stringify(object, options)}`).join('');
+  return comments.join('') + objects.map((object) => `---\n${yamlText(object)}`).join('');
 }
 
 /** The tool's own objects for a source that it can fetch by itself. */

@@ -1,6 +1,7 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { NODES } from '../../kube/resources.ts';
 import type { ClusterType } from '../../settings/table/cluster.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 import { CURRENT_CONTEXT, locate } from '../target/locate.ts';
 import { requireRunning } from '../target/running.ts';
@@ -34,7 +35,7 @@ export async function run(session: Session): Promise<void> {
   requireRunning(local);
 
   await session.run(target.local.distro.addWorker(local.site), { receipt, cluster });
-  if (session.settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (session.settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
   const nodes = (await (await cluster.kube(session.signal)).list(NODES)).map(({ metadata }) => metadata.name);
   session.result.nodes = nodes;
   session.say(`The new worker is Ready. The cluster's nodes are ${nodes.join(', ')}.`);

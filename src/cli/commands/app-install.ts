@@ -1,5 +1,6 @@
 import { installApp, readRequests } from '../apps/install.ts';
 import { runningTarget } from '../apps/target.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 
 export async function run(session: Session): Promise<void> {
@@ -7,5 +8,5 @@ export async function run(session: Session): Promise<void> {
   const target = await runningTarget(session);
   session.note(`Using the cluster of context ${(await target.cluster.kube(session.signal)).connection.context}.`);
   for (const request of requests) await installApp(session, target, request);
-  if (session.settings.dryRun) session.say('\nThis was a dry run: nothing was changed.');
+  if (session.settings.dryRun) session.say(`\n${DRY_RUN_OVER}`);
 }

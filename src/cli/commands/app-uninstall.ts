@@ -8,7 +8,8 @@ import { NAMESPACES } from '../../kube/resources.ts';
 import { waive } from '../../preflight/check.ts';
 import { suggest, unwrap } from '../../settings/input.ts';
 import { runningTarget } from '../apps/target.ts';
-import { requirePassed } from '../install/preflight.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
+import { passChecks } from '../install/gates.ts';
 import type { Session } from '../session.ts';
 import { confirmRemoval } from '../uninstall/removal.ts';
 
@@ -25,13 +26,12 @@ export async function run(session: Session): Promise<void> {
   const record = await AppRecord.open(cluster, 'app', name, session.signal);
   const plan = await planRemoval(app, { cluster, settings, record }, session.signal);
   const findings = waive(plan.findings, settings);
-  session.report(findings);
-  requirePassed({ findings, fixes: [] }, []);
+  passChecks(session, { findings });
   session.note(`Using the cluster of context ${(await cluster.kube(session.signal)).connection.context}.`);
   await confirmRemoval(session, outline(record, settings.purge));
   const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind);
   await session.run(plan.steps, { cluster });
-  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
 
   const kube = await cluster.kube(session.signal);
   const kept = settings.purge

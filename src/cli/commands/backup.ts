@@ -5,6 +5,7 @@ import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { outputFile } from '../daytwo/output-file.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { describeCluster } from '../install/overview.ts';
 import { awaken } from '../install/prepare.ts';
 import { fold } from '../output/streams.ts';
@@ -34,7 +35,7 @@ export async function run(session: Session): Promise<void> {
     },
   };
   await session.run([step]);
-  if (!backup) return session.say('\nThis was a dry run: nothing was changed.');
+  if (!backup) return session.say(`\n${DRY_RUN_OVER}`);
 
   const { k3s, identity } = backup;
   session.result.backup = { path, k3s: k3s?.version, datastore: k3s?.datastore, volumes: k3s?.volumeFolders ?? [] };

@@ -6,6 +6,7 @@ import { readRequests } from '../apps/install.ts';
 import { describeBundle } from '../bundle/describe.ts';
 import { thisArch } from '../bundle/take.ts';
 import { outputFile } from '../daytwo/output-file.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 
 export async function run(session: Session): Promise<void> {
@@ -21,7 +22,7 @@ export async function run(session: Session): Promise<void> {
   } finally {
     if (!settings.dryRun) await maker.cleanUp();
   }
-  if (!maker.made) return session.say('\nThis was a dry run: nothing was changed.');
+  if (!maker.made) return session.say(`\n${DRY_RUN_OVER}`);
 
   Object.assign(session.result, { file: output.path, bundle: maker.made });
   const name = output.path.split('/').at(-1) ?? '';

@@ -1,5 +1,5 @@
+import { isMap } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
-import { isMap } from '../../kube/helm/release.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { withoutPulls } from '../../kube/pull-policy.ts';
 import type { Session } from '../session.ts';

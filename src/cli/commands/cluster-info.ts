@@ -1,6 +1,5 @@
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { userEntries } from '../../distros/user-kubeconfig.ts';
-import { SlipwayError } from '../../engine/errors.ts';
 import { commandLine } from '../../host/exec.ts';
 import { isTrue } from '../../kube/objects.ts';
 import { NODES } from '../../kube/resources.ts';
@@ -8,7 +7,8 @@ import { describeCluster } from '../install/overview.ts';
 import { isK3sServer, ownServerUrl, showJoinLine } from '../join/invitation.ts';
 import { table } from '../output/text.ts';
 import type { Session } from '../session.ts';
-import { findTarget, type Target } from '../target/target.ts';
+import { requireRunning } from '../target/running.ts';
+import { findTarget } from '../target/target.ts';
 
 const HOW_TO_GROW = {
   k3d: 'To add a worker on this host, run `slipway add-worker`.',
@@ -26,7 +26,7 @@ export async function run(session: Session): Promise<void> {
     session.result.cluster = { type: 'k3s', role: 'worker', server: settings.server };
     return session.say(`This host is a worker of ${settings.server}.\nFor a join line, run this command on a server.`);
   }
-  requireRunning(target);
+  if (target.local) requireRunning(target.local);
 
   const kube = await cluster.kube(session.signal);
   const [version, nodes] = await Promise.all([kube.version(), kube.list(NODES)]);
@@ -53,13 +53,4 @@ export async function run(session: Session): Promise<void> {
   session.say(`\nUse the cluster:\n  ${kubectl} ${commandLine(['--context', context, 'get', 'nodes'])}`);
   if (isK3sServer(target) && !settings.dryRun) await showJoinLine(session, target);
   else session.say(`\n${HOW_TO_GROW[cluster.type]}`);
-}
-
-function requireRunning(target: Target): void {
-  const state = target.local?.state ?? 'running';
-  if (state === 'running') return;
-  const problem = state === 'absent' ? 'is not on this host' : 'is stopped';
-  throw new SlipwayError('cluster-not-running', `The ${target.cluster.type} cluster ${problem}.`, {
-    fix: 'Run `slipway install`.',
-  });
 }

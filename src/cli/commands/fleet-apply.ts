@@ -1,4 +1,5 @@
 import { knownK3sVersion, resolveK3sVersion } from '../../download/k3s.ts';
+import { isVersionOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
 import { applyFleet } from '../../fleet/apply.ts';
 import type { Applying } from '../../fleet/applying.ts';
@@ -13,6 +14,7 @@ import { type Surveyed, survey as surveyFleet } from '../../fleet/survey.ts';
 import { count } from '../../preflight/check.ts';
 import { parseSetting } from '../../settings/given.ts';
 import { takeFleetBundle } from '../bundle/fleet.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { saveKubeconfigStep } from '../fleet/save-kubeconfig.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
 import { table } from '../output/text.ts';
@@ -76,7 +78,7 @@ async function askedVersion({ given, settings, driver }: FleetRun, { report }: S
   const installed = report.facts.k3sRole && report.held.kubernetesVersion;
   const asked = given.kubernetesVersion ?? (installed ? undefined : given.k3sVersion);
   if (!asked) return undefined;
-  if (installed && (installed.startsWith(`${asked}.`) || installed.startsWith(`${asked}+`))) return installed;
+  if (installed && isVersionOf(installed, asked)) return installed;
   return knownK3sVersion(asked) ?? resolveK3sVersion(asked, settings, driver.activity.signal);
 }
 
@@ -114,7 +116,7 @@ function describeWork({ plan, fixes }: Applying, pruning: string[][]): string {
 
 function showPlans(session: Session, { plans }: FleetRun): void {
   for (const [id, titles] of plans) session.say(`\n${id}\n${titles.map((title) => `  + ${title}`).join('\n')}`);
-  session.say('\nThis was a dry run: nothing was changed.');
+  session.say(`\n${DRY_RUN_OVER}`);
 }
 
 function summarize(session: Session, { run: { settings }, plan }: Applying): void {

@@ -4,6 +4,7 @@ import type { FleetHost } from '../../fleet/file.ts';
 import { primaryOf } from '../../fleet/plan.ts';
 import { resetFleet, saverFindings } from '../../fleet/reset.ts';
 import { survey as surveyFleet } from '../../fleet/survey.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
 import type { Session } from '../session.ts';
 import { confirmRemoval } from '../uninstall/removal.ts';
@@ -35,7 +36,7 @@ export function run(session: Session): Promise<void> {
       stays: keepData ? data : [],
     });
     await resetFleet(fleetRun, survey);
-    if (dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+    if (dryRun) return session.say(`\n${DRY_RUN_OVER}`);
     if (fleetRun.failures.size > 0) return;
     const kept = keepData ? ' The data is kept, and the next `slipway fleet apply` takes it up again.' : '';
     session.say(ids.length > 0 ? `\nRemoved.${kept}` : '\nNothing to remove.');

@@ -1,7 +1,8 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
-import { readArchive } from '../../host/image-archive.ts';
+import { readImageArchive } from '../../host/image-archive.ts';
 import { path } from '../../settings/kinds.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 import { requireRunning } from '../target/running.ts';
 import { findTarget } from '../target/target.ts';
@@ -10,7 +11,7 @@ const IMPORT_WITHIN_MS = 20 * 60_000;
 
 export async function run(session: Session): Promise<void> {
   const archive = path(session.operands[0] ?? '');
-  const images = (await readArchive(archive)).images.map(({ name }) => name);
+  const images = (await readImageArchive(archive)).images.map(({ name }) => name);
   const { local } = await findTarget(session);
   if (!local) {
     throw new SlipwayError('no-local-nodes', "That cluster's nodes are not on this host, so no image can be put in.", {
@@ -28,7 +29,7 @@ export async function run(session: Session): Promise<void> {
   };
   await session.run([step]);
   session.result.images = images;
-  if (session.settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (session.settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
   session.say(`The nodes on this host now have ${images.join(', ')}.`);
   if (images.some((image) => image.endsWith(':latest'))) {
     session.say('A pod pulls a `latest` image anew, unless it sets imagePullPolicy: IfNotPresent.');

@@ -1,17 +1,18 @@
 import { nodeAddresses } from '../../apps/nvke/site.ts';
 import { lacking, sshTarget, stageOn } from '../../apps/nvke/staging.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
-import { readArchive } from '../../host/image-archive.ts';
+import { readImageArchive } from '../../host/image-archive.ts';
 import { openSsh } from '../../host/ssh.ts';
 import { path } from '../../settings/kinds.ts';
 import { runningTarget } from '../apps/target.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 
 const STAGE_WITHIN_MS = 30 * 60_000;
 
 export async function run(session: Session): Promise<void> {
   const { settings } = session;
-  const archive = await readArchive(path(session.operands[0] ?? ''));
+  const archive = await readImageArchive(path(session.operands[0] ?? ''));
   const names = archive.images.map(({ name }) => name);
   const nodes = settings.node.length > 0 ? [...new Set(settings.node)] : await clusterNodes(session);
   Object.assign(session.result, { images: names, nodes });
@@ -29,7 +30,7 @@ export async function run(session: Session): Promise<void> {
     };
   });
   await session.run(steps, { keepGoing: true }).finally(ssh.close);
-  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
   session.say(`\n${names.join(', ')}: in the k8s.io namespace of ${nodes.join(', ')}.`);
   if (names.some((name) => name.endsWith(':latest'))) {
     session.warn('A pod pulls a `latest` image anew, unless it sets imagePullPolicy: IfNotPresent.');

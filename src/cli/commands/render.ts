@@ -1,6 +1,6 @@
-import { stringify } from 'yaml';
 import { AGENT_CONFIG, agentObjects } from '../../apps/pipeops/manifests.ts';
 import { specOf, trustedCa } from '../../apps/pipeops/steps.ts';
+import { yamlText } from '../../engine/yaml.ts';
 import { decodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
 import { NAMESPACES, SECRETS, type Secret } from '../../kube/resources.ts';
 import type { Session } from '../session.ts';
@@ -14,9 +14,7 @@ export async function run(session: Session): Promise<void> {
   const namespace = { ...named(NAMESPACES, settings.namespace), metadata: { name: settings.namespace, labels: OURS } };
   const objects = [namespace, ...agentObjects({ ...specOf(settings), token: TOKEN_PLACEHOLDER, ca }).map(editable)];
   session.result.objects = objects;
-  const documents = objects.map((object) =>
-    stringify(object, { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false }),
-  );
+  const documents = objects.map(yamlText);
   session.say(documents.join('---\n').replace(`: ${TOKEN_PLACEHOLDER}`, `: "${TOKEN_PLACEHOLDER}"`).trimEnd());
 }
 

@@ -18,9 +18,11 @@ import { NODES } from '../../kube/resources.ts';
 import { parseSetting } from '../../settings/given.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { restoreAgent } from '../daytwo/restore-agent.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireRoot } from '../elevate.ts';
+import { passChecks } from '../install/gates.ts';
 import { installPlan } from '../install/plan.ts';
-import { checkTarget, permittedFixes, requirePassed } from '../install/preflight.ts';
+import { checkTarget } from '../install/preflight.ts';
 import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
 import { openTarget, type Target } from '../target/target.ts';
@@ -54,16 +56,14 @@ export async function run(session: Session): Promise<void> {
   const target = { ...found, answers: false, cluster: new Cluster('k3s', found.cluster.access, found.cluster.offers) };
 
   const checked = await checkTarget(session, target, false);
-  session.report(checked.findings);
-  const fixes = permittedFixes(session, checked);
-  requirePassed(checked, fixes);
+  const fixes = passChecks(session, checked);
   if (isFresh && !session.settings.dryRun) await target.receipt.begin(ontoFresh);
   try {
     await session.run(await restorePlan(target, fixes, verified, k3s), { receipt: target.receipt });
   } finally {
     if (!session.settings.dryRun) await dropStaging(k3s);
   }
-  if (session.settings.dryRun) return session.say('\nThe backup is sound. This was a dry run: nothing was changed.');
+  if (session.settings.dryRun) return session.say(`\nThe backup is sound. ${DRY_RUN_OVER}`);
   await target.receipt.finish(ontoFresh);
   await summarize(session, target, verified, k3s);
 }

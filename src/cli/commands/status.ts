@@ -4,6 +4,7 @@ import { within } from '../../engine/wait.ts';
 import { statusOf } from '../../status/status.ts';
 import { statusOnHost } from '../forms/on-host.ts';
 import type { Session } from '../session.ts';
+import { requireRunning } from '../target/running.ts';
 import { findTarget } from '../target/target.ts';
 
 const DEADLINE_MS = 60_000;
@@ -12,12 +13,7 @@ export async function run(session: Session): Promise<void> {
   session.readOnly();
   if (await statusOnHost(session)) return;
   const { cluster, settings, local } = await findTarget(session);
-  if (local && local.state !== 'running') {
-    const state = local.state === 'absent' ? 'does not exist' : 'is stopped';
-    throw new SlipwayError('cluster-not-running', `The ${cluster.type} cluster on this host ${state}.`, {
-      fix: 'Run `slipway install`.',
-    });
-  }
+  if (local) requireRunning(local);
 
   const deadlineMs = settings.timeout ?? DEADLINE_MS;
   const signal = within(deadlineMs, session.signal);

@@ -1,6 +1,7 @@
 import { CLUSTER_STARTED } from '../../distros/distro.ts';
-import { EXIT, SlipwayError, toSlipwayError } from '../../engine/errors.ts';
+import { EXIT, SlipwayError } from '../../engine/errors.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { uninstallOnHost } from '../forms/on-host.ts';
 import { describeCluster } from '../install/overview.ts';
 import { fold } from '../output/streams.ts';
@@ -8,7 +9,7 @@ import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
 import { appRemoval } from '../uninstall/app-removal.ts';
 import { findInstallation } from '../uninstall/find.ts';
-import { combine, confirmRemoval, type Removal } from '../uninstall/removal.ts';
+import { combine, confirmRemoval, type Removal, withExitCode } from '../uninstall/removal.ts';
 
 const WAKE_WITHIN_MS = 90_000;
 
@@ -40,11 +41,7 @@ export async function uninstall(session: Session, target: Target): Promise<void>
       failure.error,
       deletesCluster || failure.id.startsWith('undo.') ? EXIT.clusterRemoval : EXIT.appRemoval,
     );
-  session.say(
-    dryRun
-      ? '\nThis was a dry run: nothing was changed.'
-      : `\n${fold('stdout', outcome(target, removal, deletesCluster), 0)}`,
-  );
+  session.say(dryRun ? `\n${DRY_RUN_OVER}` : `\n${fold('stdout', outcome(target, removal, deletesCluster), 0)}`);
 }
 
 async function plan(session: Session, target: Target, deletesCluster: boolean): Promise<Removal> {
@@ -126,13 +123,4 @@ function outcome({ settings, receipt, before }: Target, { goes }: Removal, delet
   ]
     .filter(Boolean)
     .join(' ');
-}
-
-function withExitCode(error: unknown, exitCode: number): SlipwayError {
-  const { code, message, evidence, fix, exitCode: own } = toSlipwayError(error);
-  return new SlipwayError(code, message, {
-    evidence,
-    fix,
-    exitCode: own === EXIT.failed && code !== 'already-running' ? exitCode : own,
-  });
 }

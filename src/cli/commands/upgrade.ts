@@ -1,4 +1,5 @@
 import { withTag } from '../../apps/pipeops/image.ts';
+import { AGENT_VERIFIED } from '../../apps/pipeops/steps.ts';
 import { k3sSite } from '../../daytwo/installation.ts';
 import { automaticBackupPath, BACKED_UP, backupStep, UPGRADING } from '../../daytwo/upgrade/backup-step.ts';
 import {
@@ -10,18 +11,19 @@ import {
 } from '../../daytwo/upgrade/k3s-steps.ts';
 import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
 import { installedRole, type Role } from '../../distros/k3s/layout.ts';
-import { nodeSteps } from '../../distros/k3s/node-steps.ts';
+import { K3S_DOWNLOADED, nodeSteps } from '../../distros/k3s/node-steps.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import { after, type Step } from '../../engine/step.ts';
-import { CLUSTER_READY } from '../../kube/cluster.ts';
+import { CLUSTER_READY, CLUSTER_UP } from '../../kube/cluster.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { takeBundle } from '../bundle/take.ts';
 import { movedBuild } from '../daytwo/agent-build.ts';
 import { settleK3sVersion } from '../daytwo/k3s-version.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { upgradeOnHost } from '../forms/on-host.ts';
+import { passChecks } from '../install/gates.ts';
 import { describeChanges, describeCluster, describePlan } from '../install/overview.ts';
-import { requirePassed } from '../install/preflight.ts';
 import { awaken, type Prepared, prepareInstall } from '../install/prepare.ts';
 import { summarize } from '../install/summary.ts';
 import type { Session } from '../session.ts';
@@ -31,11 +33,11 @@ import { findTarget, type Target } from '../target/target.ts';
 const HARMLESS = [
   K3S_FETCHED,
   NODE_UPGRADED,
-  'cluster.api',
+  CLUSTER_UP,
   CLUSTER_READY,
   'cluster.kubeconfig',
   'slipway.command',
-  'agent.verify',
+  AGENT_VERIFIED,
 ];
 
 export async function run(session: Session): Promise<void> {
@@ -88,7 +90,7 @@ export async function run(session: Session): Promise<void> {
       session.warn(`To go back to k3s ${running}, run \`slipway restore ${backup}\`.`);
     throw failures[0].error;
   }
-  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
   await receipt.finish(UPGRADING);
   if (nodeAlone) session.say(`\nThe node ${settings.nodeName} is Ready on k3s ${settings.kubernetesVersion}.`);
   else await summarize(session, target, prepared.summary);
@@ -127,8 +129,7 @@ function refuseOtherVersion(target: Target): void {
 async function prepareNode(session: Session, site: Site, role: Role): Promise<Prepared> {
   const subject = { ...site, type: 'k3s' as const, present: true, monitoring: false, role };
   const findings = (await checkHost(subject, session.signal)).findings.filter(({ id }) => id === 'cgroup.version');
-  session.report(findings);
-  requirePassed({ findings, fixes: [] }, []);
+  passChecks(session, { findings });
   return {
     plan: nodeSteps(site, { role }).filter(({ id }) => id === CLUSTER_STARTED),
     fixes: [],
@@ -141,7 +142,7 @@ function withK3s(plan: Step[], site: Site, role: Role, running: string | undefin
   return [
     ...replaceK3sSteps(site, running),
     ...plan
-      .filter(({ id }) => id !== 'k3s.download')
+      .filter(({ id }) => id !== K3S_DOWNLOADED)
       .flatMap((step) => after([waitsFor[step.id] ?? []].flat(), [step])),
     upgradedStep(site, role),
   ];

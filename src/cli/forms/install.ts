@@ -7,7 +7,9 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { type Given, parseSetting, settingNamed } from '../../settings/given.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
-import { describeChanges, describePlan } from '../install/overview.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
+import { confirmPlan } from '../install/gates.ts';
+import { describeChanges } from '../install/overview.ts';
 import { obtainToken } from '../install/token.ts';
 import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
@@ -40,13 +42,10 @@ export async function install(session: Session, upgrade?: { version?: string }):
   if (changes) session.note(`\n${changes}\n`);
   if (agent.ours[0]?.form !== form) {
     session.warn(`${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
-    if (session.interactive && !settings.yes && !settings.dryRun) {
-      session.note(`${describePlan(await session.preview(plan, { receipt: agent.receipt }))}\n`);
-      await session.confirm('Go ahead?');
-    }
+    await confirmPlan(session, plan, agent.receipt);
   }
   await session.run(plan, { receipt: agent.receipt, cluster: leaving?.cluster });
-  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
 
   session.result.agent = { registered: settings.verify, via: form.name, clusterAccess: false };
   const state = settings.verify

@@ -3,6 +3,8 @@ import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
 import { exists } from '../../host/files.ts';
 import type { Session } from '../session.ts';
 
+export const WHY_ROOT = 'An agent on this host needs root';
+
 function namesCluster({ settings }: Session): boolean {
   return settings.clusterType !== 'auto' || !!settings.kubeconfig || !!settings.context;
 }

@@ -6,9 +6,10 @@ import { resolveSettings } from '../../settings/resolve.ts';
 import { requireRoot } from '../elevate.ts';
 import type { Session } from '../session.ts';
 import { NO_CLUSTER_ACCESS } from './install.ts';
+import { WHY_ROOT } from './on-host.ts';
 
 export async function status(session: Session): Promise<void> {
-  await requireRoot(session, 'An agent on this host needs root');
+  await requireRoot(session, WHY_ROOT);
   const agent = await readHostAgent(session.signal);
   const form = agent.ours[0]?.form;
   const spec = hostSpecOf(agent, resolveSettings({}, agent.before), agent.ca);

@@ -19,8 +19,8 @@ import { describeCluster } from '../install/overview.ts';
 import type { Session } from '../session.ts';
 import { locate } from '../target/locate.ts';
 import { openTarget, type Target } from '../target/target.ts';
+import { WHY_ROOT } from './on-host.ts';
 
-const WHY_ROOT = 'An agent on this host needs root';
 const CARRIED = ['token', 'clusterName', 'apiUrl', 'agentImage', 'logLevel', 'mirror', 'registryMirror', 'caFile'];
 
 /** The settings that go with the agent from one form to another. */

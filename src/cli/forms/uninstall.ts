@@ -1,16 +1,18 @@
 import { readHostAgent, removeFromHost } from '../../apps/pipeops/forms/host-agent.ts';
 import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
-import { EXIT, SlipwayError } from '../../engine/errors.ts';
+import { EXIT } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireRoot } from '../elevate.ts';
 import type { Session } from '../session.ts';
 import { locate } from '../target/locate.ts';
-import { confirmRemoval } from '../uninstall/removal.ts';
+import { confirmRemoval, withExitCode } from '../uninstall/removal.ts';
+import { WHY_ROOT } from './on-host.ts';
 
 /** Removes the agent in Docker or as a service. Returns false if this host also knows a cluster, which is next. */
 export async function uninstall(session: Session): Promise<boolean> {
-  await requireRoot(session, 'An agent on this host needs root');
+  await requireRoot(session, WHY_ROOT);
   await session.lock();
   const { keepData, dryRun } = session.settings;
   const { ours, foreign, receipt } = await readHostAgent(session.signal);
@@ -36,17 +38,10 @@ export async function uninstall(session: Session): Promise<boolean> {
     },
   };
   const [failure] = (await session.attempt([step])).failures;
-  if (failure) {
-    const { code, message, evidence, fix, exitCode } = failure.error;
-    throw new SlipwayError(code, message, {
-      evidence,
-      fix,
-      exitCode: exitCode === EXIT.failed ? EXIT.appRemoval : exitCode,
-    });
-  }
+  if (failure) throw withExitCode(failure.error, EXIT.appRemoval);
   if (!session.given.agentVia && (await locate(session.settings))) return false;
 
   const removed = `Removed.${keepData ? '' : ' The agent does not deregister: delete it in the PipeOps dashboard too.'}`;
-  session.say(`\n${dryRun ? 'This was a dry run: nothing was changed.' : goes[0] ? removed : 'Nothing to remove.'}`);
+  session.say(`\n${dryRun ? DRY_RUN_OVER : goes[0] ? removed : 'Nothing to remove.'}`);
   return true;
 }

@@ -15,9 +15,9 @@ import { commandStep } from '../../host/own-command.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { takeBundle } from '../bundle/take.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireRoot } from '../elevate.ts';
-import { describePlan } from '../install/overview.ts';
-import { permittedFixes, requirePassed } from '../install/preflight.ts';
+import { confirmPlan, passChecks } from '../install/gates.ts';
 import type { Session } from '../session.ts';
 import { heldByHost } from '../target/held-by-host.ts';
 import { requireJoinable, seekAdmission } from './admission.ts';
@@ -46,9 +46,7 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
 
   const subject = { ...site, settings: { ...settings, agent: false }, type: 'k3s' as const, role, present };
   const checked = await checkHost({ ...subject, monitoring: false }, signal);
-  session.report(checked.findings);
-  const fixes = permittedFixes(session, checked);
-  requirePassed(checked, fixes);
+  const fixes = passChecks(session, checked);
 
   const steps = [
     ...fixes,
@@ -57,16 +55,13 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
     ...after([NODE_JOINED], commandStep(facts.user)),
   ];
   const plan = bundle.into(steps, site);
-  const { nodeName, nodeIp, server, kubernetesVersion, yes, dryRun } = settings;
+  const { nodeName, nodeIp, server, kubernetesVersion, dryRun } = settings;
   if (admitted.admission) {
     session.note(`\nJoining ${server} as the ${role} ${nodeName} at ${nodeIp}, with k3s ${kubernetesVersion}.\n`);
   }
-  if ((!present || fixes.length > 0) && session.interactive && !yes && !dryRun) {
-    session.note(`${describePlan(await session.preview(plan, { receipt }))}\n`);
-    await session.confirm('Go ahead?');
-  }
+  if (!present || fixes.length > 0) await confirmPlan(session, plan, receipt);
   await runOrRollBack(session, site, role, plan);
-  if (dryRun) return void session.say('\nThis was a dry run: nothing was changed.');
+  if (dryRun) return void session.say(`\n${DRY_RUN_OVER}`);
 
   const skew = versionSkew(String(kubernetesVersion), (await serverVersion(role, settings, signal)) ?? '');
   if (skew) session.warn(`${skew} Run \`slipway upgrade\` on whichever is older.`);

@@ -1,7 +1,9 @@
 import { completeSettings } from '../../distros/complete.ts';
-import { settingsOfCluster, withoutUnset } from '../../distros/k3s/join/cluster-config.ts';
+import { settingsOfCluster } from '../../distros/k3s/join/cluster-config.ts';
 import type { Role } from '../../distros/k3s/layout.ts';
+import { isVersionOf, minorOf } from '../../download/versions.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
+import { withoutUnset } from '../../engine/values.ts';
 import { addressEntry, isIpv4, nodeAddresses, SHARED_NAT_ADDRESS } from '../../host/facts/addresses.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { type Given, parseSetting } from '../../settings/given.ts';
@@ -69,7 +71,7 @@ function chooseVersion(session: Session, { role, settings, facts, admitted }: Jo
     });
   }
   const asked = insisted ?? carried;
-  if (asked && asked !== onServer && !onServer.startsWith(`${asked}.`) && !onServer.startsWith(`${asked}+`)) {
+  if (asked && !isVersionOf(onServer, asked)) {
     session.warn(`The server runs k3s ${onServer}, so this worker gets that, and not ${asked}.`);
   }
   return onServer;
@@ -77,7 +79,7 @@ function chooseVersion(session: Session, { role, settings, facts, admitted }: Jo
 
 /** Why a node of this version cannot work with that server, if it cannot. */
 export function versionSkew(onNode: string, onServer: string): string | undefined {
-  const [node = 0, server = 0] = [onNode, onServer].map((version) => Number.parseInt(version.split('.')[1] ?? '', 10));
+  const [node, server] = [minorOf(onNode), minorOf(onServer)];
   if (node > server) return `k3s ${onNode} is newer than the server's ${onServer}, which Kubernetes does not support.`;
   return server - node > MINORS_BEHIND ? `k3s ${onNode} is too old for the server's ${onServer}.` : undefined;
 }

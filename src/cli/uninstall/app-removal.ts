@@ -1,14 +1,13 @@
 import { componentReleases, removeComponents } from '../../apps/components.ts';
-import { ADOPTED } from '../../apps/pipeops/adoption/origin.ts';
+import { ADOPTED, isForeign } from '../../apps/pipeops/adoption/origin.ts';
 import { noteIdentity } from '../../apps/pipeops/identity.ts';
-import { podSelection, revisionOf } from '../../apps/pipeops/link.ts';
+import { podSelection } from '../../apps/pipeops/link.ts';
 import { type AgentParts, findAgentParts } from '../../apps/pipeops/parts.ts';
 import { KEPT_IN_CLUSTER } from '../../data/in-cluster.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { removeAll } from '../../kube/apply.ts';
-import { removeReleaseStep } from '../../kube/helm/index.ts';
-import { isOurs } from '../../kube/objects.ts';
+import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { PODS } from '../../kube/resources.ts';
 import { waitFor } from '../../kube/watch.ts';
 import { AGENT_SETTINGS } from '../../settings/table/agent.ts';
@@ -25,8 +24,7 @@ export async function appRemoval(target: Target, scope: 'app' | 'cluster', signa
     cluster.receipt(),
     componentReleases(kube),
   ]);
-  // Helm puts its own label on an agent that Slipway installed through it, so there the revision tells.
-  const isVendors = agent.deployments.some((deployment) => !isOurs(deployment) && !revisionOf(deployment));
+  const isVendors = agent.deployments.some(isForeign);
   const adopted = isVendors || !!record.find(ADOPTED.kind, ADOPTED.id);
   const components = releases.length > 0 ? await removeComponents(cluster, settings, scope, signal, { adopted }) : [];
   const doomedReleases = releases.filter(({ name }) =>

@@ -1,8 +1,7 @@
-import { readdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { codeOf } from '../../engine/errors.ts';
 import { invokingUser } from '../../host/facts/user.ts';
-import { ifPresent } from '../../host/files.ts';
+import { namesIn } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { kubeconfigFiles, mergeKubeconfigs } from '../../kube/kubeconfig.ts';
 import type { Session } from '../session.ts';
@@ -25,7 +24,7 @@ export async function findInstallation(session: Session): Promise<Target | undef
 
 /** Container clusters whose receipt is lost, by the names that Slipway gave their folders and contexts. */
 async function unrecorded(): Promise<Located[]> {
-  const folders = (await ifPresent(readdir(dirname(clusterFolder('any'))))) ?? [];
+  const folders = await namesIn(dirname(clusterFolder('any')));
   const kubeconfig = await mergeKubeconfigs(kubeconfigFiles(invokingUser().home)).catch(() => undefined);
   const contexts = kubeconfig?.contexts.flatMap(({ name }) => /^slipway-(.+)$/.exec(name)?.[1] ?? []) ?? [];
   return [...new Set([...folders, ...contexts])].flatMap((key) => {

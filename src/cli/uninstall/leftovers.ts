@@ -7,7 +7,7 @@ import type { Kube } from '../../kube/client.ts';
 import { contentsOf } from '../../kube/contents.ts';
 import { SCOPE_LABEL } from '../../kube/helm/release.ts';
 import { type InstalledRelease, listReleases } from '../../kube/helm/store.ts';
-import { describe, isOurs, type KubeObject, named, selector } from '../../kube/objects.ts';
+import { describe, HELM_RELEASE, isOurs, type KubeObject, named, selector } from '../../kube/objects.ts';
 import { CLAIMS, CRDS, NAMESPACES, SECRETS, VOLUMES } from '../../kube/resources.ts';
 import { waitUntilGone } from '../../kube/watch.ts';
 import type { Target } from '../target/target.ts';
@@ -91,8 +91,7 @@ function isGoing({ metadata, kind }: KubeObject, { agent, releases }: Going, doo
     agent.release ?? [],
   ].flat();
   const owner =
-    metadata.annotations?.['meta.helm.sh/release-name'] ??
-    (metadata.labels?.owner === 'helm' ? metadata.labels.name : undefined);
+    metadata.annotations?.[HELM_RELEASE] ?? (metadata.labels?.owner === 'helm' ? metadata.labels.name : undefined);
   if ([...agent.deployments, ...agent.others, ...doomed].some((object) => object.metadata.uid === metadata.uid))
     return true;
   if (kind === CLAIMS.kind) return false;

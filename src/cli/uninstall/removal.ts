@@ -1,4 +1,4 @@
-import { SlipwayError } from '../../engine/errors.ts';
+import { EXIT, SlipwayError, toSlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { commandLine } from '../../host/exec.ts';
 import { fold } from '../output/streams.ts';
@@ -32,5 +32,15 @@ export async function confirmRemoval(
   if (session.interactive) return session.confirm('Remove it?', false);
   throw new SlipwayError('not-confirmed', 'There is no terminal to ask on, so nothing was removed.', {
     fix: `Run \`${commandLine(['slipway', ...session.argv, '--force'])}\`. Piped, that is \`curl … | bash -s -- --force\`: in \`FORCE=true curl … | bash\` only curl sees the variable.`,
+  });
+}
+
+/** A plain failure, with the exit code that tells which part of a removal failed. */
+export function withExitCode(error: unknown, exitCode: number): SlipwayError {
+  const { code, message, evidence, fix, exitCode: own } = toSlipwayError(error);
+  return new SlipwayError(code, message, {
+    evidence,
+    fix,
+    exitCode: own === EXIT.failed && code !== 'already-running' ? exitCode : own,
   });
 }

@@ -1,6 +1,6 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
-import { readArchive } from '../../host/image-archive.ts';
+import { readImageArchive } from '../../host/image-archive.ts';
 import type { Site } from '../distro.ts';
 import { runtime } from './runtime.ts';
 import type { ClusterTool } from './tool.ts';
@@ -9,7 +9,7 @@ import type { ClusterTool } from './tool.ts';
 export async function importImage(tool: ClusterTool, site: Site, archive: string, activity: Activity): Promise<void> {
   const { signal } = activity;
   await tool.importImage(site, archive, activity);
-  const [found, { images }] = await Promise.all([tool.find(site, signal), readArchive(archive)]);
+  const [found, { images }] = await Promise.all([tool.find(site, signal), readImageArchive(archive)]);
   for (const node of found?.marked ? found.containers : []) {
     const list = ['exec', node, 'ctr', '--namespace=k8s.io', 'images', 'list', '--quiet'];
     const present = (await runtime(site.facts, list, { signal })).split('\n');

@@ -1,9 +1,9 @@
+import { imageInMirror } from '../../download/registry.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import { fullImageName } from '../../host/image-archive.ts';
 import type { Site } from '../distro.ts';
-import { mirrorEndpoint } from './registries.ts';
 import { runtime, runtimeOf } from './runtime.ts';
 
 export async function hasImage({ facts }: Site, image: string, signal: AbortSignal): Promise<boolean> {
@@ -20,8 +20,7 @@ export async function pullFromMirror(site: Site, image: string, activity: Activi
   const name = fullImageName(image);
   // `tag` cannot give an image a name that holds a digest.
   if (!registryMirror || name.includes('@')) return '';
-  const prefix = mirrorEndpoint(registryMirror).replace(/^https?:\/\/([^/]+)\/v2/, '$1');
-  const source = `${prefix}${name.slice(name.indexOf('/'))}`;
+  const source = imageInMirror(name, registryMirror);
   const { code, stderr } = await pull(site, source, activity);
   if (code !== 0) return lastLines(stderr, 2);
   await runtime(site.facts, ['tag', source, name], { signal: activity.signal });

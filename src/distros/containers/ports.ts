@@ -1,11 +1,10 @@
 import { createServer } from 'node:net';
 import { SlipwayError } from '../../engine/errors.ts';
+import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { IngressPorts } from './tool.ts';
 
 export const LOOPBACK = '127.0.0.1';
-/** Where Traefik listens on the nodes of a kind cluster, and where the search for the host's ports begins. */
-export const INGRESS_NODE_PORTS: IngressPorts = { http: 30080, https: 30443 };
 const PORTS_TO_TRY = 100;
 
 /** Only a listener makes a port taken: the runtime may bind a low port that this user may not. */

@@ -1,15 +1,15 @@
-import { connect } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
-import { proxyEnvironment } from '../../download/http.ts';
+import { portOf } from '../../download/proxy.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { within } from '../../engine/wait.ts';
+import { canConnect } from '../../host/connect.ts';
 import { exec } from '../../host/exec.ts';
 import { removeFile, writeAtomically } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
+import { type ProxyEnvironment, proxyEnvironment } from '../../host/proxy.ts';
 import type { Site } from '../distro.ts';
 import { runtimeOf } from './runtime.ts';
-
-export type NodeProxy = Partial<Record<'HTTP_PROXY' | 'HTTPS_PROXY' | 'NO_PROXY', string>>;
 
 const PROXIES = ['HTTP_PROXY', 'HTTPS_PROXY'] as const;
 const CONNECT_MS = 2_000;
@@ -18,9 +18,9 @@ const LOOPBACK_HOST = /^(localhost|.+\.localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\]
 const NODE_RANGES = { docker: ['172.16.0.0/12', '192.168.0.0/16'], podman: ['10.88.0.0/15', '192.168.0.0/16'] };
 
 /** The host's proxies as a node can reach them, with all traffic inside the cluster exempt. Empty without a proxy. */
-export async function nodeProxy(site: Site, signal: AbortSignal, nodeNames: string[] = []): Promise<NodeProxy> {
+export async function nodeProxy(site: Site, signal: AbortSignal, nodeNames: string[] = []): Promise<ProxyEnvironment> {
   const host = proxyEnvironment();
-  const proxy: NodeProxy = {};
+  const proxy: ProxyEnvironment = {};
   for (const name of PROXIES) {
     const address = host[name];
     if (address) proxy[name] = await asSeenFromNodes(name, address, site, signal);
@@ -36,13 +36,8 @@ export async function nodeProxy(site: Site, signal: AbortSignal, nodeNames: stri
   return { ...proxy, NO_PROXY: [...new Set(exempt)].filter(Boolean).join(',') };
 }
 
-/** The same without user names and passwords, for a tool that puts its environment on a command line. */
-export function withoutCredentials(proxy: NodeProxy): NodeProxy {
-  return Object.fromEntries(Object.entries(proxy).map(([name, value]) => [name, value.replace(/(?<=:\/\/).*@/, '')]));
-}
-
 /** Both spellings, so that neither of the host's own gets through. */
-export function asEnvironment(proxy: NodeProxy): Record<string, string | undefined> {
+export function asEnvironment(proxy: ProxyEnvironment): Record<string, string | undefined> {
   const names = [...PROXIES, 'NO_PROXY'] as const;
   return Object.fromEntries(names.flatMap((name) => [name, name.toLowerCase()].map((each) => [each, proxy[name]])));
 }
@@ -52,13 +47,13 @@ export const PROXY_DROP_IN = '/etc/systemd/system/containerd.service.d/slipway-p
 export const proxyFile = (key: string): string => join(clusterFolder(key), 'proxy.conf');
 
 /** Writes the drop-in for the nodes' containerd, and says whether there is one. */
-export async function saveProxy(key: string, proxy: NodeProxy): Promise<boolean> {
+export async function saveProxy(key: string, proxy: ProxyEnvironment): Promise<boolean> {
   const hasProxy = Object.keys(proxy).length > 0;
   await (hasProxy ? writeAtomically(proxyFile(key), proxyDropIn(proxy)) : removeFile(proxyFile(key)));
   return hasProxy;
 }
 
-export function proxyDropIn(proxy: NodeProxy): string {
+export function proxyDropIn(proxy: ProxyEnvironment): string {
   const lines = Object.entries(proxy).map(([name, value]) => `Environment=${JSON.stringify(`${name}=${value}`)}`);
   return `[Service]\n${lines.join('\n').replaceAll('%', '%%')}\n`;
 }
@@ -66,7 +61,7 @@ export function proxyDropIn(proxy: NodeProxy): string {
 async function asSeenFromNodes(name: string, address: string, site: Site, signal: AbortSignal): Promise<string> {
   const url = URL.parse(address);
   if (!url || !LOOPBACK_HOST.test(url.hostname)) return address;
-  const port = Number(url.port || (url.protocol === 'https:' ? 443 : 80));
+  const port = portOf(url);
   const loopback = `${url.hostname}:${port}`;
   const reachable = await hostAddressWith(port, site, signal);
   if (reachable) {
@@ -96,19 +91,8 @@ async function hostAddressWith(port: number, { facts }: Site, signal: AbortSigna
   const format = '{{range .IPAM.Config}}{{.Gateway}} {{end}}';
   const bridge = await exec([program, 'network', 'inspect', 'bridge', '--format', format], { signal });
   for (const address of [...(bridge.stdout.match(/\d+(\.\d+){3}/g) ?? []), ...own]) {
-    if (await listensOn(address, port)) return address;
+    // From the same address, which fails at once if it is not this host's.
+    if (await canConnect({ host: address, port, localAddress: address }, within(CONNECT_MS))) return address;
   }
   return undefined;
-}
-
-/** Connects from the same address, which fails at once if it is not this host's. */
-function listensOn(address: string, port: number): Promise<boolean> {
-  return new Promise((resolve) => {
-    const socket = connect({ host: address, port, localAddress: address, timeout: CONNECT_MS });
-    const end = (answer: boolean) => (): void => {
-      socket.destroy();
-      resolve(answer);
-    };
-    socket.on('connect', end(true)).on('error', end(false)).on('timeout', end(false));
-  });
 }

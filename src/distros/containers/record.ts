@@ -1,9 +1,8 @@
 import { createHash } from 'node:crypto';
 import * as z from 'zod/mini';
-import { proxyEnvironment } from '../../download/http.ts';
+import { proxyEnvironment, withoutCredentials } from '../../host/proxy.ts';
 import { readUserFile } from '../../settings/input.ts';
 import { MADE_CLUSTER, type Site } from '../distro.ts';
-import { withoutCredentials } from './proxy.ts';
 import type { ClusterTool, Found, IngressPorts, Shape } from './tool.ts';
 
 /** The details of a container cluster's entry in the receipt. */

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
+import { mirrorEndpoint } from '../../download/registry.ts';
 import { readCaFile } from '../../download/trust.ts';
-import { makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { type Contents, filesAre, makeFolder, putFiles } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Site } from '../distro.ts';
@@ -13,12 +14,6 @@ export const HOSTS_FILE = 'hosts.toml';
 /** Holds what tells the nodes of the mirror and the CA. The CA is a copy, so the user's file may move. */
 export function registryFolder(key: string): string {
   return join(clusterFolder(key), 'registries');
-}
-
-/** A mirror's path is a prefix of the repositories, as in `docker pull HOST/PATH/library/busybox`. */
-export function mirrorEndpoint(mirror: string): string {
-  const { origin, pathname } = new URL(mirror);
-  return /^\/v2(\/|$)/.test(pathname) ? mirror : `${origin}/v2${pathname.replace(/\/$/, '')}`;
 }
 
 export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMirror' | 'caFile'>): string {
@@ -35,22 +30,19 @@ export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMi
   return `${[...trust, ...mirror].join('\n')}\n`;
 }
 
-function wantedFiles({ key, settings }: Site): [path: string, content: string | undefined][] {
+function wantedFiles({ key, settings }: Site): Contents {
   const { caFile, registryMirror } = settings;
-  return [
-    [join(registryFolder(key), CA_FILE), caFile && readCaFile(caFile)],
-    [join(registryFolder(key), HOSTS_FILE), (caFile || registryMirror) && hostsToml(settings)],
-  ];
+  return {
+    [join(registryFolder(key), CA_FILE)]: caFile && readCaFile(caFile),
+    [join(registryFolder(key), HOSTS_FILE)]: (caFile || registryMirror) && hostsToml(settings),
+  };
 }
 
-export async function registryFilesAreCurrent(site: Site): Promise<boolean> {
-  const same = await Promise.all(wantedFiles(site).map(async ([path, content]) => (await readText(path)) === content));
-  return same.every(Boolean);
+export function registryFilesAreCurrent(site: Site): Promise<boolean> {
+  return filesAre(wantedFiles(site));
 }
 
 export async function writeRegistryFiles(site: Site): Promise<void> {
   await makeFolder(registryFolder(site.key));
-  for (const [path, content] of wantedFiles(site)) {
-    await (content === undefined ? removeFile(path) : writeAtomically(path, content, { mode: 0o644 }));
-  }
+  await putFiles(wantedFiles(site), { mode: 0o644 });
 }

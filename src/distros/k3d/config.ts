@@ -1,14 +1,16 @@
 import { join } from 'node:path';
 import { stringify } from 'yaml';
+import { mirrorEndpoint } from '../../download/registry.ts';
+import { mergeConfig } from '../../engine/values.ts';
+import { yamlText } from '../../engine/yaml.ts';
 import { volumeFolder } from '../../host/paths.ts';
+import type { ProxyEnvironment } from '../../host/proxy.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Config, listAt, readDistroConfig } from '../containers/distro-config.ts';
 import { LOOPBACK } from '../containers/ports.ts';
-import type { NodeProxy } from '../containers/proxy.ts';
-import { CA_FILE, mirrorEndpoint, registryFolder } from '../containers/registries.ts';
+import { CA_FILE, registryFolder } from '../containers/registries.ts';
 import type { IngressPorts } from '../containers/tool.ts';
 import type { Site } from '../distro.ts';
-import { mergeConfig } from '../merge-config.ts';
 
 export const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
 export const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
@@ -21,8 +23,7 @@ const NODES = ['server:*', 'agent:*'];
 export const DOLLAR = { SLIPWAY_DOLLAR: '$' };
 
 export function asK3dText(config: Config): string {
-  const text = stringify(config, { aliasDuplicateObjects: false, lineWidth: 0, version: '1.1' });
-  return text.replaceAll('$', () => `\${SLIPWAY_DOLLAR}`);
+  return yamlText(config).replaceAll('$', () => `\${SLIPWAY_DOLLAR}`);
 }
 
 export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.k3dAgents;
@@ -41,7 +42,7 @@ export function userConfig(settings: Settings): Config {
 export interface Chosen {
   apiPort: number;
   ports?: IngressPorts;
-  proxy: NodeProxy;
+  proxy: ProxyEnvironment;
 }
 
 export function k3dConfig({ name, key, settings, facts }: Site, { apiPort, ports, proxy }: Chosen): Config {

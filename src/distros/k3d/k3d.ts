@@ -2,10 +2,10 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
+import { valueAt } from '../../engine/values.ts';
 import { makeFolder } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { containerDistro } from '../containers/container-distro.ts';
-import { valueAt } from '../containers/distro-config.ts';
 import { hasImage, pullFromMirror } from '../containers/node-image.ts';
 import { firstFreePort, freeIngressPorts, isFree } from '../containers/ports.ts';
 import { nodeProxy } from '../containers/proxy.ts';
@@ -96,7 +96,7 @@ export const k3d: Distro = containerDistro({
   },
 
   async cautions({ settings }) {
-    if (!settings.registryMirror || !valueAt(userConfig(settings), ['registries', 'config'])) return [];
+    if (!settings.registryMirror || !valueAt(userConfig(settings), 'registries', 'config')) return [];
     return [`registries.config in ${settings.distroConfig} takes the place of --registry-mirror in the nodes.`];
   },
 
@@ -115,7 +115,7 @@ export const k3d: Distro = containerDistro({
     const servers = Array.from({ length: site.settings.k3dServers ?? 1 }, (_, index) => `server-${index}`);
     const names = [...servers, 'serverlb'].map((node) => `k3d-${site.name}-${node}`);
     const proxy = await nodeProxy(site, activity.signal, names);
-    const hasBalancer = !valueAt(userConfig(site.settings), ['options', 'k3d', 'disableLoadbalancer']);
+    const hasBalancer = !valueAt(userConfig(site.settings), 'options', 'k3d', 'disableLoadbalancer');
     const ports = hasBalancer ? await freeIngressPorts(site.settings) : undefined;
     const input = asK3dText(k3dConfig(site, { apiPort: await apiPortOf(site), ports, proxy }));
     await fetchFromMirror(site, activity);

@@ -1,14 +1,15 @@
 import { existsSync } from 'node:fs';
 import ipaddr from 'ipaddr.js';
-import { stringify } from 'yaml';
+import { mirrorEndpoint } from '../../download/registry.ts';
 import { readCaFile } from '../../download/trust.ts';
+import { mergeConfig } from '../../engine/values.ts';
+import { yamlText } from '../../engine/yaml.ts';
+import { addressEntry } from '../../host/facts/addresses.ts';
+import type { Contents } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
-import { interfaceOf } from '../complete.ts';
-import { mirrorEndpoint } from '../containers/registries.ts';
 import type { Site } from '../distro.ts';
-import { mergeConfig } from '../merge-config.ts';
 import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role } from './layout.ts';
 
 export type K3sConfig = Record<string, unknown>;
@@ -27,8 +28,8 @@ export interface NodeSpec {
 const HEADER =
   '# Written by Slipway, which replaces it. Put your own options in another file, or use --distro-config.\n';
 
-/** Every file through which Slipway configures k3s, by path; undefined for one that must not be there. */
-export function configFiles(site: Site, node: NodeSpec): Record<string, string | undefined> {
+/** Every file through which Slipway configures k3s. */
+export function configFiles(site: Site, node: NodeSpec): Contents {
   const { caFile, distroConfig } = site.settings;
   const registries = registriesOf(site.settings);
   const layers = [
@@ -44,13 +45,13 @@ export function configFiles(site: Site, node: NodeSpec): Record<string, string |
   return {
     ...node.files,
     [REGISTRY_CA]: caFile && readCaFile(caFile),
-    [REGISTRIES]: registries && HEADER + toYaml(registries),
+    [REGISTRIES]: registries && HEADER + yamlText(registries),
     [DROP_IN]: dropInText(layers.reduce(addOptions, addOptions({}, own))),
   };
 }
 
 export function dropInText(config: K3sConfig): string {
-  return HEADER + toYaml(config);
+  return HEADER + yamlText(config);
 }
 
 function nodeOptions({ settings, facts }: Site): K3sConfig {
@@ -61,7 +62,7 @@ function nodeOptions({ settings, facts }: Site): K3sConfig {
     'node-label': settings.nodeLabel,
     'node-taint': settings.nodeTaint,
     // The address alone does not move flannel off the default route's interface.
-    'flannel-iface': settings.nodeIp && interfaceOf(settings.nodeIp, facts),
+    'flannel-iface': settings.nodeIp && addressEntry(settings.nodeIp, facts)?.interface,
   };
 }
 
@@ -110,9 +111,4 @@ function registriesOf({ registryMirror, caFile }: Settings): K3sConfig | undefin
 function tenthAddress(range: string): string {
   const [a, b, c] = ipaddr.IPv4.networkAddressFromCIDR(range).octets;
   return `${a}.${b}.${c}.10`;
-}
-
-/** k3s reads YAML 1.1, in which a bare `no` or `0600` is not text. */
-function toYaml(config: K3sConfig): string {
-  return stringify(config, { version: '1.1', lineWidth: 0 });
 }

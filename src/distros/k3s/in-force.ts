@@ -1,8 +1,8 @@
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { exec } from '../../host/exec.ts';
-import { exists, ifPresent, readText } from '../../host/files.ts';
+import { exists, namesIn, readText } from '../../host/files.ts';
 import type { Given } from '../../settings/given.ts';
+import { NODE_SETTINGS } from '../../settings/table/node.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import {
   binary,
@@ -10,6 +10,7 @@ import {
   DROP_IN_FOLDER,
   environmentFile,
   installedRole,
+  K3S_RANGES,
   type Role,
   serviceFile,
 } from './layout.ts';
@@ -22,7 +23,7 @@ const VARIABLES = { K3S_URL: 'server', K3S_NODE_NAME: 'node-name', K3S_DATA_DIR:
 /** What k3s on this host runs with, from its files, its variables and its command line, whoever wrote them. */
 export async function optionsInForce(role: Role | undefined = installedRole()): Promise<K3sOptions> {
   const options: K3sOptions = new Map();
-  const dropIns = ((await ifPresent(readdir(DROP_IN_FOLDER))) ?? []).filter((name) => /\.ya?ml$/.test(name)).sort();
+  const dropIns = (await namesIn(DROP_IN_FOLDER)).filter((name) => /\.ya?ml$/.test(name)).sort();
   for (const file of [join(CONFIG_FOLDER, 'config.yaml'), ...dropIns.map((name) => join(DROP_IN_FOLDER, name))]) {
     if (!(await exists(file))) continue;
     for (const [key, value] of Object.entries(readYamlMap(file, 'k3s configuration', { asText: true }).data)) {
@@ -67,15 +68,15 @@ export async function settingsInForce(signal: AbortSignal): Promise<Given> {
   const first = (name: string): string | undefined => options.get(name)?.at(-1)?.split(',')[0];
   return {
     kubernetesVersion: version,
-    dataDir: options.get('data-dir')?.at(-1) ?? (role && '/var/lib/rancher/k3s'),
+    dataDir: options.get('data-dir')?.at(-1) ?? (role && NODE_SETTINGS.dataDir.default),
     nodeName: first('node-name'),
     nodeIp: first('node-ip'),
     server: first('server'),
     // Before k3s is installed, a config.yaml that the user has prepared counts all the same.
     ...(!role && { podCidr: first('cluster-cidr'), serviceCidr: first('service-cidr') }),
     ...(role === 'server' && {
-      podCidr: first('cluster-cidr') ?? '10.42.0.0/16',
-      serviceCidr: first('service-cidr') ?? '10.43.0.0/16',
+      podCidr: first('cluster-cidr') ?? K3S_RANGES.pods,
+      serviceCidr: first('service-cidr') ?? K3S_RANGES.services,
       wireguard: first('flannel-backend') === 'wireguard-native',
     }),
   };

@@ -1,4 +1,5 @@
 import { SlipwayError } from '../../engine/errors.ts';
+import { NEW_JOIN_LINE } from './join/token.ts';
 
 interface KnownFault {
   /** What k3s logs. It often goes on retrying after it, so the line is the only sign. */
@@ -7,8 +8,6 @@ interface KnownFault {
   fix: string;
   code?: string;
 }
-
-const NEW_JOIN_LINE = 'Get a new join line with `slipway cluster-info` on the server.';
 
 const KNOWN_FAULTS: KnownFault[] = [
   {

@@ -13,8 +13,9 @@ export const JOIN_TOKEN_FILE = `${CONFIG_FOLDER}/slipway-join-token`;
 /** k3s's own uninstall leaves this behind. */
 export const NODE_IDENTITY_FOLDER = '/etc/rancher/node';
 export const API_PORT = 6443;
+export const K3S_RANGES = { pods: '10.42.0.0/16', services: '10.43.0.0/16' };
 
-const BIN_FOLDERS = ['/usr/local/bin', '/opt/bin'];
+export const BIN_FOLDERS = ['/usr/local/bin', '/opt/bin'];
 
 export function serviceName(role: Role): string {
   return role === 'server' ? 'k3s' : 'k3s-agent';
@@ -43,6 +44,10 @@ export function usesOpenRc(): boolean {
 
 export function serviceFile(role: Role): string {
   return usesOpenRc() ? `/etc/init.d/${serviceName(role)}` : `/etc/systemd/system/${serviceName(role)}.service`;
+}
+
+export function serviceDropIn(role: Role): string {
+  return `${serviceFile(role)}.d/slipway.conf`;
 }
 
 export function environmentFile(role: Role): string {

@@ -1,4 +1,3 @@
-import { chmod, copyFile, rename } from 'node:fs/promises';
 import { download } from '../../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
 import { SlipwayError } from '../../engine/errors.ts';
@@ -6,13 +5,13 @@ import { once } from '../../engine/once.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
 import { lastLines, run } from '../../host/exec.ts';
-import { makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { configFiles, type NodeSpec } from './config.ts';
 import { singleServerFault } from './join/faults.ts';
 import { knownFault } from './known-faults.ts';
-import { binary, binFolder, installedRole, type Role, serviceFile, usesOpenRc } from './layout.ts';
+import { binary, binFolder, installedRole, type Role, serviceDropIn, usesOpenRc } from './layout.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
@@ -90,18 +89,13 @@ export async function downloadK3s({ settings, facts }: Site, activity: Activity)
   return { version, binary: program, script };
 }
 
-/** By a rename, so that there is never half a binary, and a running k3s keeps its old one. */
-export async function placeBinary(downloaded: string): Promise<void> {
-  const beside = `${binary()}.slipway-new`;
-  await makeFolder(binFolder());
-  await copyFile(downloaded, beside);
-  await chmod(beside, 0o755);
-  await rename(beside, binary());
+export function placeBinary(downloaded: string): Promise<void> {
+  return placeProgram(downloaded, binary());
 }
 
 /** Certificates that are made or checked before the clock is set at boot are not yet valid. */
 async function orderAfterTimeSync({ receipt }: Site, role: Role): Promise<void> {
-  const path = `${serviceFile(role)}.d/slipway.conf`;
+  const path = serviceDropIn(role);
   await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
   await writeAtomically(path, '[Unit]\nAfter=time-sync.target\n', { mode: 0o644 });
 }
@@ -132,7 +126,7 @@ export async function restartK3s(role: Role, { signal, progress }: Activity): Pr
 
 function configStep(site: Site, node: NodeSpec): Step {
   const { receipt, key } = site;
-  const files = Object.entries(configFiles(site, node));
+  const files = configFiles(site, node);
   return {
     id: K3S_CONFIGURED,
     title: 'Configure k3s',
@@ -140,16 +134,14 @@ function configStep(site: Site, node: NodeSpec): Step {
     needs: [K3S_DOWNLOADED],
     async inspect() {
       if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
-      const same = await Promise.all(files.map(async ([path, content]) => (await readText(path)) === content));
-      return doneIf(same.every(Boolean));
+      return doneIf(await filesAre(files));
     },
     async apply() {
       if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, node.role);
       // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
       await receipt.begin(CLUSTER_STARTED);
       await makeFolder(volumeFolder(key), { mode: 0o700 });
-      for (const [path, content] of files)
-        await (content === undefined ? removeFile(path) : writeAtomically(path, content));
+      await putFiles(files);
     },
   };
 }

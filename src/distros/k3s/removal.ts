@@ -4,7 +4,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { exec } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/mounts.ts';
-import { exists, ifPresent, removeIfEmpty } from '../../host/files.ts';
+import { exists, ifPresent, pathsIn, programDraft, removeIfEmpty } from '../../host/files.ts';
 import { removeTree, requireUnmounted } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
@@ -57,7 +57,7 @@ export function removalSteps(site: Site): Step[] {
       for (const path of await usersOwn()) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
       if (await exists(layout.uninstallScript(role))) {
         // It erases its data folder whole, so one that holds anything else is kept from it.
-        const isShared = (await entriesOf(settings.dataDir)).some((path) => !DATA_ENTRIES.includes(basename(path)));
+        const isShared = (await pathsIn(settings.dataDir)).some((path) => !DATA_ENTRIES.includes(basename(path)));
         await exec([layout.uninstallScript(role)], {
           signal,
           env: withData(isShared ? join(clusterFolder(key), 'none') : settings.dataDir),
@@ -87,10 +87,6 @@ export function removalSteps(site: Site): Step[] {
   return [stop, remove];
 }
 
-async function entriesOf(folder: string): Promise<string[]> {
-  return ((await ifPresent(readdir(folder))) ?? []).map((name) => join(folder, name));
-}
-
 function isOurConfig(path: string): boolean {
   const ours = [layout.REGISTRIES, layout.REGISTRY_CA, layout.JOIN_TOKEN_FILE, layout.ADMIN_KUBECONFIG];
   // A killed run's draft ends in a number.
@@ -99,7 +95,7 @@ function isOurConfig(path: string): boolean {
 }
 
 async function configEntries(): Promise<string[]> {
-  const entries = [...(await entriesOf(layout.CONFIG_FOLDER)), ...(await entriesOf(layout.DROP_IN_FOLDER))];
+  const entries = [...(await pathsIn(layout.CONFIG_FOLDER)), ...(await pathsIn(layout.DROP_IN_FOLDER))];
   return entries.filter((path) => path !== layout.DROP_IN_FOLDER);
 }
 
@@ -109,8 +105,8 @@ async function usersOwn(): Promise<string[]> {
 }
 
 async function restore(spared: string): Promise<void> {
-  for (const folder of [layout.CONFIG_FOLDER, '/usr/local/bin', '/opt/bin']) {
-    for (const copy of await entriesOf(join(spared, folder))) {
+  for (const folder of [layout.CONFIG_FOLDER, ...layout.BIN_FOLDERS]) {
+    for (const copy of await pathsIn(join(spared, folder))) {
       const original = join(folder, basename(copy));
       if (original === layout.DROP_IN_FOLDER || !(await exists(original)))
         await cp(copy, original, { ...COPY_AS_IS, force: false });
@@ -130,14 +126,14 @@ async function leftovers({ settings }: Site, role: layout.Role): Promise<string[
       .filter((path) => !(path in foreign)),
     layout.serviceFile(role),
     layout.environmentFile(role),
-    `${layout.serviceFile(role)}.d/slipway.conf`,
+    layout.serviceDropIn(role),
     `/etc/systemd/system/multi-user.target.wants/${layout.serviceName(role)}.service`,
     layout.killallScript(),
     layout.uninstallScript(role),
-    `${layout.binary()}.slipway-new`,
+    programDraft(layout.binary()),
     layout.binary(),
     ...DATA_ENTRIES.map((name) => join(settings.dataDir, name)),
-    ...(await Promise.all(RUNTIME_FOLDERS.map(entriesOf))).flat(),
+    ...(await Promise.all(RUNTIME_FOLDERS.map(pathsIn))).flat(),
     ...(await configEntries()).filter(isOurConfig),
     // A worker keeps its password, without which the server would refuse it if it came back.
     ...(role === 'server' ? [layout.NODE_IDENTITY_FOLDER] : []),

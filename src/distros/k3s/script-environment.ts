@@ -1,4 +1,4 @@
-import { proxyEnvironment } from '../../download/http.ts';
+import { proxyEnvironment } from '../../host/proxy.ts';
 import type { Site } from '../distro.ts';
 
 const PRIVATE_RANGES = ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16'];
@@ -15,9 +15,7 @@ export function scriptEnvironment({ settings }: Site): Record<string, string | u
     ...Object.fromEntries(inherited.map((name) => [name, undefined])),
     ...(settings.bundle && { INSTALL_K3S_SKIP_SELINUX_RPM: 'true' }),
   };
-  const proxies = Object.fromEntries(
-    Object.entries(proxyEnvironment()).map(([name, value]) => [name.toUpperCase(), value]),
-  );
+  const proxies = proxyEnvironment();
   if (!proxies.HTTP_PROXY && !proxies.HTTPS_PROXY) return cleared;
 
   // Other nodes' addresses are not known yet, and through a proxy their pods' logs could not be read.

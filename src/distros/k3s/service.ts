@@ -1,5 +1,6 @@
 import { exec, lastLines, run } from '../../host/exec.ts';
 import { readText } from '../../host/files.ts';
+import { unitProperties } from '../../host/systemd.ts';
 import { type Role, serviceName, usesOpenRc } from './layout.ts';
 
 const LOG_LINES = 400;
@@ -16,9 +17,7 @@ export async function serviceState(role: Role, signal: AbortSignal): Promise<Ser
   if (usesOpenRc()) {
     return { active: (await exec(['rc-service', serviceName(role), 'status'], { signal })).code === 0, restarts: 0 };
   }
-  const properties = '--property=ActiveState,NRestarts,MainPID';
-  const { stdout } = await exec(['systemctl', 'show', properties, serviceName(role)], { signal });
-  const shown = Object.fromEntries(stdout.split('\n').map((line) => line.split('=')));
+  const shown = await unitProperties(serviceName(role), ['ActiveState', 'NRestarts', 'MainPID'], signal);
   return {
     active: shown.ActiveState === 'active',
     pid: Number(shown.MainPID) || undefined,

@@ -1,14 +1,15 @@
 import { PINNED } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
+import { mergeConfig } from '../../engine/values.ts';
+import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Config, listAt, readDistroConfig } from '../containers/distro-config.ts';
-import { INGRESS_NODE_PORTS, LOOPBACK } from '../containers/ports.ts';
+import { LOOPBACK } from '../containers/ports.ts';
 import { PROXY_DROP_IN, proxyFile } from '../containers/proxy.ts';
 import { DEFAULT_HOSTS_IN_NODES, registryFolder } from '../containers/registries.ts';
 import type { IngressPorts } from '../containers/tool.ts';
 import type { Site } from '../distro.ts';
-import { mergeConfig } from '../merge-config.ts';
 
 export const VOLUME_PATH = '/var/local-path-provisioner';
 

@@ -1,9 +1,10 @@
 import type { Activity } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
 import { fullImageName } from '../../host/image-archive.ts';
+import { withoutCredentials } from '../../host/proxy.ts';
 import { containerDistro } from '../containers/container-distro.ts';
 import { freeIngressPorts } from '../containers/ports.ts';
-import { asEnvironment, nodeProxy, saveProxy, withoutCredentials } from '../containers/proxy.ts';
+import { asEnvironment, nodeProxy, saveProxy } from '../containers/proxy.ts';
 import { digestOf, overruled } from '../containers/record.ts';
 import { runTool, type ToolOptions } from '../containers/run-tool.ts';
 import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';

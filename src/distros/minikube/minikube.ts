@@ -1,9 +1,8 @@
-import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
-import { readText } from '../../host/files.ts';
+import { inScratchFolder, readText } from '../../host/files.ts';
 import { containerDistro } from '../containers/container-distro.ts';
 import { nodeProxy, saveProxy } from '../containers/proxy.ts';
 import { kubeconfigPath } from '../containers/tool.ts';
@@ -27,16 +26,13 @@ function availableSize(site: Site): Size {
 }
 
 /** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
-async function kubeconfig(site: Site, activity: Activity): Promise<string> {
-  const folder = await mkdtemp(join(tmpdir(), 'slipway-'));
-  try {
+function kubeconfig(site: Site, activity: Activity): Promise<string> {
+  return inScratchFolder(async (folder) => {
     const copy = join(folder, 'kubeconfig');
     await writeFile(copy, (await readText(kubeconfigPath(site.key))) ?? '', { mode: 0o600 });
     await runMinikube(site, ['update-context'], activity, { quiet: true, env: { KUBECONFIG: copy } });
-    return await readFile(copy, 'utf8');
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+    return readFile(copy, 'utf8');
+  });
 }
 
 export const minikube: Distro = containerDistro({

@@ -1,7 +1,8 @@
 import * as fs from 'node:fs';
 import * as os from 'node:os';
 import { type ExecResult, exec, which } from '../exec.ts';
-import { stateFolder } from '../paths.ts';
+import { isRoot, stateFolder } from '../paths.ts';
+import { thisArch, thisOs } from '../platform.ts';
 import type { Address, User } from './types.ts';
 import { invokingUser } from './user.ts';
 
@@ -36,12 +37,12 @@ export interface Machine {
 
 export function thisMachine(): Machine {
   return {
-    os: process.platform === 'darwin' ? 'darwin' : 'linux',
-    arch: process.arch === 'arm64' ? 'arm64' : 'amd64',
+    os: thisOs(),
+    arch: thisArch(),
     hostname: os.hostname(),
     kernelRelease: os.release(),
     env: process.env,
-    isRoot: process.getuid?.() === 0,
+    isRoot: isRoot(),
     groups: process.getgroups?.() ?? [],
     user: invokingUser(),
     stateFolder: stateFolder(),

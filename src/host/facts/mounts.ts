@@ -3,11 +3,7 @@ import { readText } from '../files.ts';
 export interface Mount {
   /** Where it is mounted. */
   path: string;
-  /** The folder of the file system that is mounted: `/`, unless it is a bind mount. */
-  root: string;
   fsType: string;
-  source: string;
-  options: string[];
 }
 
 /** The text of /proc/PID/mountinfo, in its order: of two mounts on one path, the later is on top. */
@@ -18,8 +14,7 @@ export function parseMounts(text: string): Mount[] {
     if (separator < 0) return [];
     const field = (index: number): string =>
       (fields[index] ?? '').replace(/\\([0-3][0-7]{2})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));
-    const options = field(5).split(',');
-    return [{ path: field(4), root: field(3), fsType: field(separator + 1), source: field(separator + 2), options }];
+    return [{ path: field(4), fsType: field(separator + 1) }];
   });
 }
 

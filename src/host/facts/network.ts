@@ -1,3 +1,4 @@
+import { proxyEnvironment, withoutCredentials } from '../proxy.ts';
 import { type Machine, rows } from './machine.ts';
 import type { Network, Route } from './types.ts';
 
@@ -49,6 +50,6 @@ function policyRoutes(listing = ''): Route[] {
 }
 
 function proxyOf(env: Machine['env']): string | undefined {
-  const proxy = (env.https_proxy || env.HTTPS_PROXY || env.http_proxy || env.HTTP_PROXY)?.trim();
-  return proxy?.replace(/^(\w+:\/\/)?.*@/s, '$1') || undefined;
+  const { HTTPS_PROXY, HTTP_PROXY } = withoutCredentials(proxyEnvironment(env));
+  return HTTPS_PROXY ?? HTTP_PROXY;
 }

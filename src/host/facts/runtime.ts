@@ -1,3 +1,4 @@
+import { parseJson } from '../../engine/values.ts';
 import { lastLines } from '../exec.ts';
 import { type Machine, MB } from './machine.ts';
 import type { ContainerRuntime } from './types.ts';
@@ -31,7 +32,7 @@ export async function readRuntime(machine: Machine): Promise<ContainerRuntime | 
 async function ask(machine: Machine, program: ContainerRuntime['program']): Promise<ContainerRuntime | undefined> {
   if (!machine.has(program)) return undefined;
   const answer = await machine.run([program, 'info', '--format', '{{json .}}'], DEADLINE_MS);
-  const info = parse(answer?.stdout ?? '');
+  const info = parseJson<Info>(answer?.stdout) ?? {};
   if (answer?.code !== 0 || info.ServerErrors?.length) {
     const said = answer ? info.ServerErrors?.join('\n') || answer.stderr || answer.stdout : 'no answer in time';
     const state = /permission denied/i.test(said) ? 'forbidden' : 'stopped';
@@ -55,12 +56,4 @@ async function ask(machine: Machine, program: ContainerRuntime['program']): Prom
     cgroupVersion: cgroups ? (cgroups.endsWith('1') ? 1 : 2) : undefined,
     dataRoot: info.store?.graphRoot ?? info.DockerRootDir,
   };
-}
-
-function parse(text: string): Info {
-  try {
-    return JSON.parse(text) ?? {};
-  } catch {
-    return {};
-  }
 }

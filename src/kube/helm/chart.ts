@@ -1,11 +1,11 @@
-import { mkdtemp, readdir, rm, stat } from 'node:fs/promises';
+import { readdir, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { maxSatisfying } from 'semver';
 import { cachePath, isIntact } from '../../download/cache.ts';
 import { download, fetchText, seedCache, sha256OfFile } from '../../download/download.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
-import { ifPresent, makeFolder } from '../../host/files.ts';
+import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { openHelm } from './helm.ts';
@@ -94,8 +94,7 @@ async function fromRegistry(
   const helm = await openHelm(settings, activity);
   const mirror = settings.registryMirror?.replace(/^https?:/, 'oci:');
   await makeFolder(cacheFolder());
-  const folder = await mkdtemp(join(cacheFolder(), 'chart-'));
-  try {
+  const pull = async (folder: string): Promise<string> => {
     await helm.run([
       ...['pull', mirror ? reference.replace(/^oci:\/\/[^/]+/, () => mirror) : reference, `--destination=${folder}`],
       ...(chart.version ? [`--version=${chart.version}`] : []),
@@ -104,8 +103,7 @@ async function fromRegistry(
     ]);
     const archive = join(folder, (await readdir(folder))[0] ?? '');
     const sha256 = await sha256OfFile(archive);
-    return await seedCache(chartAddress({ ...chart, version: chart.version ?? sha256 }), archive, sha256);
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+    return seedCache(chartAddress({ ...chart, version: chart.version ?? sha256 }), archive, sha256);
+  };
+  return inScratchFolder(pull, join(cacheFolder(), 'chart-'));
 }

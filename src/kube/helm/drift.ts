@@ -1,8 +1,8 @@
+import { valueAt } from '../../engine/values.ts';
 import { sideBySide } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import { describe, type KubeObject } from '../objects.ts';
 import { isWorkload } from '../rollout.ts';
-import { valueAt } from './release.ts';
 
 /**
  * How the cluster departs from a release's objects: one is gone, or a workload was stopped or given another image.

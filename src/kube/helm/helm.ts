@@ -3,11 +3,11 @@ import { coerce, lt } from 'semver';
 import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
+import { mergeValues } from '../../engine/values.ts';
 import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../host/exec.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { accessEnvironment, type ClusterAccess } from '../kubeconfig.ts';
-import { mergeValues } from './release.ts';
 
 /** The first with release labels. */
 const OLDEST_HELM = '3.13.0';

@@ -1,11 +1,12 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step, type StepContext } from '../../engine/step.ts';
+import { mergeValues } from '../../engine/values.ts';
 import { within } from '../../engine/wait.ts';
 import type { Settings } from '../../settings/table.ts';
 import { applyAll, digestOf, ensureNamespace, sideBySide } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
-import { isOurs, type KubeObject, OURS } from '../objects.ts';
+import { isOurs, type KubeObject, OURS, releaseOwning } from '../objects.ts';
 import { troubleWatcher } from '../pod-trouble.ts';
 import { pullFilter } from '../post-render.ts';
 import { alwaysPulls } from '../pull-policy.ts';
@@ -16,15 +17,7 @@ import { chartIdentity } from './chart.ts';
 import { driftOf } from './drift.ts';
 import { openHelm } from './helm.ts';
 import { crdsIn, parseManifest } from './manifest.ts';
-import {
-  INPUTS_LABEL,
-  mergeValues,
-  RELEASE_LABEL,
-  REVISION_LABEL,
-  type Release,
-  type ReleaseName,
-  SCOPE_LABEL,
-} from './release.ts';
+import { INPUTS_LABEL, RELEASE_LABEL, REVISION_LABEL, type Release, type ReleaseName, SCOPE_LABEL } from './release.ts';
 import { templateOf } from './render.ts';
 import { findRelease, type InstalledRelease, manifestOf, recordOf, rewriteRecord } from './store.ts';
 
@@ -163,7 +156,7 @@ async function applyCrds(kube: Kube, release: Release, crds: KubeObject[], activ
   if (crds.length > 0) activity.progress(`Applying the CRDs of ${release.name}`);
   const wanted = await sideBySide(crds, async (crd) => {
     const live = await kube.read(crd);
-    if (live?.metadata.annotations?.['meta.helm.sh/release-name']) return [];
+    if (releaseOwning(live)) return [];
     if (live && !isOurs(live)) return [crd];
     const labels = { ...crd.metadata.labels, ...OURS, [RELEASE_LABEL]: release.name, [SCOPE_LABEL]: release.scope };
     return [{ ...crd, metadata: { ...crd.metadata, labels } }];

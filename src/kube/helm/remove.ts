@@ -4,6 +4,7 @@ import { sideBySide } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
 import type { KubeObject } from '../objects.ts';
+import { releaseOwning } from '../objects.ts';
 import { CLAIMS, CRDS, NAMESPACES, STATEFUL_SETS } from '../resources.ts';
 import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
@@ -72,7 +73,7 @@ async function spareData(kube: Kube, installed: InstalledRelease): Promise<KubeO
 /** A StatefulSet may own its claims, which then go with it. */
 async function retainClaims(kube: Kube, { name, namespace }: ReleaseName): Promise<void> {
   for (const set of await kube.list(STATEFUL_SETS, { namespace })) {
-    if (set.metadata.annotations?.['meta.helm.sh/release-name'] !== name) continue;
+    if (releaseOwning(set) !== name) continue;
     if (set.spec?.persistentVolumeClaimRetentionPolicy?.whenDeleted !== 'Delete') continue;
     const persistentVolumeClaimRetentionPolicy = { whenDeleted: 'Retain', whenScaled: 'Retain' };
     await kube.patch(set, { spec: { persistentVolumeClaimRetentionPolicy } });

@@ -1,9 +1,10 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
+import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../client.ts';
 import { decodeSecret, encodeSecret, type KubeObject } from '../objects.ts';
 import { SECRETS, type Secret } from '../resources.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
-import { REVISION_LABEL, type Release, type ReleaseName, SCOPE_LABEL, type Values } from './release.ts';
+import { REVISION_LABEL, type Release, type ReleaseName, SCOPE_LABEL } from './release.ts';
 
 /** The newest revision of a release, as Helm keeps it in a Secret. */
 export interface InstalledRelease extends ReleaseName {

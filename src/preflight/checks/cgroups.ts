@@ -1,14 +1,15 @@
+import { minorOf } from '../../download/versions.ts';
 import { fail, pass } from '../../engine/findings.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
-import { type Check, isFirstServer, listed, mendable } from '../check.ts';
+import { type Check, isFirstServer, listed, mendable, nodesVm } from '../check.ts';
 import { enableMemoryCgroup, missingBootOptions, REBOOT } from '../fixes/boot-line.ts';
 
 const CONTROLLERS = ['cpu', 'cpuset', 'memory'];
 
 /** From 1.35 the kubelet refuses cgroup v1, and `stable` and `latest` are past that. */
 export function refusesCgroupV1(version: string | undefined): boolean {
-  return version !== undefined && !(Number(version.split('.')[1]) < 35);
+  return version !== undefined && !(minorOf(version) < 35);
 }
 
 /** Of the kernel under which the nodes run. */
@@ -16,9 +17,10 @@ export function nodeCgroupVersion(type: DistroType, facts: HostFacts): 1 | 2 | u
   return (type === 'k3s' ? undefined : facts.runtime?.cgroupVersion) ?? facts.cgroupVersion;
 }
 
-export const cgroupControllers: Check = ({ type, facts: { kernel, container, runtime } }) => {
+export const cgroupControllers: Check = ({ type, facts }) => {
+  const { kernel, container } = facts;
   const id = 'cgroup.controllers';
-  if (!kernel || (type !== 'k3s' && runtime?.inVm)) return undefined;
+  if (!kernel || nodesVm(type, facts)) return undefined;
   const missing = CONTROLLERS.filter((name) => !kernel.controllers.includes(name));
   if (missing.length === 0) return pass(id, `The ${listed(CONTROLLERS)} cgroups are on.`);
 

@@ -1,6 +1,6 @@
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import type { HostFacts, ModuleName } from '../../host/facts/types.ts';
-import { type Check, isFirstServer, listed, mendable, type Situation, type Verdict } from '../check.ts';
+import { type Check, isFirstServer, listed, mendable, nodesVm, type Situation, type Verdict } from '../check.ts';
 import { loadModule, raiseSysctls } from '../fixes/kernel.ts';
 
 const INSTANCES = 'fs.inotify.max_user_instances';
@@ -57,14 +57,14 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
 
 export const modules: Check = (situation) => {
   const { type, facts, settings } = situation;
-  if (!facts.kernel || (type !== 'k3s' && facts.runtime?.inVm)) return undefined;
+  if (!facts.kernel || nodesVm(type, facts)) return undefined;
   const backend: ModuleName[] = type !== 'k3s' ? [] : settings.wireguard ? ['wireguard'] : ['vxlan'];
   return (['overlay', 'br_netfilter', ...backend] as const).map((name) => moduleVerdict(name, situation));
 };
 
 export const inotify: Check = ({ type, facts, settings, monitoring }) => {
   const id = 'kernel.inotify';
-  if (!facts.kernel || (type !== 'k3s' && facts.runtime?.inVm)) return undefined;
+  if (!facts.kernel || nodesVm(type, facts)) return undefined;
   const { sysctls } = facts.kernel;
   const severalNodes = type !== 'k3s' && workersOf(type, settings) > 0;
   const low = Object.entries(severalNodes ? AMPLE : monitoring ? WITH_LOG_COLLECTOR : PLAIN).filter(

@@ -1,16 +1,8 @@
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
-import { type Check, count, isFirstServer } from '../check.ts';
+import { type Check, isFirstServer } from '../check.ts';
+import { clockGap } from '../clock.ts';
 
 const NOT_ASKED = 'is tested only with --online.';
-const MINUTE_MS = 60_000;
-/** Past this, other machines refuse this one's tokens and new certificates. */
-const CLOCK_LIMIT_MS = 5 * MINUTE_MS;
-
-function span(ms: number): string {
-  const minutes = Math.round(ms / MINUTE_MS);
-  if (minutes < 120) return count(minutes, 'minute');
-  return minutes < 48 * 60 ? count(Math.round(minutes / 60), 'hour') : count(Math.round(minutes / 1440), 'day');
-}
 
 export const clock: Check = ({ facts, settings, probes }) => {
   const id = 'host.clock';
@@ -21,15 +13,15 @@ export const clock: Check = ({ facts, settings, probes }) => {
     .sort((a, b) => Math.abs(a.aheadMs) - Math.abs(b.aheadMs));
   if (!nearest) return skip(id, 'No server told the time.');
   const { host, aheadMs } = nearest;
-  const gapMs = Math.abs(aheadMs);
-  if (gapMs < MINUTE_MS) return pass(id, `The clock agrees with ${host}.`);
+  const gap = clockGap(aheadMs);
+  if (!gap) return pass(id, `The clock agrees with ${host}.`);
   const fix = facts.container
     ? "Ask the owner of this container's host to set its clock."
     : facts.init === 'systemd'
       ? 'Run `sudo timedatectl set-ntp true`, and wait until `timedatectl` says that it is synchronized.'
       : 'Set the clock, and turn on time synchronization.';
-  const message = `The clock is ${span(gapMs)} ${aheadMs > 0 ? 'ahead of' : 'behind'} ${host}, so certificates made now would carry the wrong dates.`;
-  return (gapMs < CLOCK_LIMIT_MS ? warn : fail)(id, message, fix);
+  const message = `The clock is ${gap.words} ${host}, so certificates made now would carry the wrong dates.`;
+  return (gap.isTooWide ? fail : warn)(id, message, fix);
 };
 
 export const downloads: Check = ({ probes: { downloads }, present }) => {

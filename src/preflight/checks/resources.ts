@@ -1,10 +1,10 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
-import { type Check, count, type Situation, size } from '../check.ts';
+import { type Check, count, nodesVm, type Situation, size } from '../check.ts';
 import { MINIMUM, MONITORING, SERVER_MEMORY_MB } from '../minimums.ts';
 
 /** What the nodes get: the runtime's VM where there is one, else this host. */
 function available({ type, facts }: Situation): { cpus: number; memoryMb: number; holder: string; more: string } {
-  const vm = type !== 'k3s' && facts.runtime?.inVm ? facts.runtime : undefined;
+  const vm = nodesVm(type, facts);
   return {
     cpus: vm?.cpus ?? facts.cpus,
     memoryMb: vm?.memoryMb ?? facts.memoryMb,

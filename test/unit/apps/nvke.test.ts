@@ -6,7 +6,7 @@ import { readCheckout } from '../../../src/apps/nvke/checkout.ts';
 import { INPUTS } from '../../../src/apps/nvke/inputs.ts';
 import { readStackConfig } from '../../../src/apps/nvke/stack-config.ts';
 import { sshTarget } from '../../../src/apps/nvke/staging.ts';
-import { readArchive } from '../../../src/host/image-archive.ts';
+import { readImageArchive } from '../../../src/host/image-archive.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'nvke-'));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -68,5 +68,5 @@ test('a node is read as ssh would, and can never be an option of it', () => {
 
 test('a folder that is no checkout, and a file that is no archive, are named', async () => {
   expect(() => readCheckout(folder)).toThrow('it has no deploy/check-site.sh');
-  await expect(readArchive(join(folder, 'absent.tar'))).rejects.toThrow('it does not exist');
+  await expect(readImageArchive(join(folder, 'absent.tar'))).rejects.toThrow('it does not exist');
 });

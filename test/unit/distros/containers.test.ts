@@ -6,7 +6,7 @@ import { create } from 'tar';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { parse } from 'yaml';
 import { toolFailed } from '../../../src/distros/containers/failures.ts';
-import { nodeProxy, withoutCredentials } from '../../../src/distros/containers/proxy.ts';
+import { nodeProxy } from '../../../src/distros/containers/proxy.ts';
 import { isHalfMade, isOurs } from '../../../src/distros/containers/record.ts';
 import { hostsToml } from '../../../src/distros/containers/registries.ts';
 import { asK3dText, DOLLAR, imageOf, k3dConfig } from '../../../src/distros/k3d/config.ts';
@@ -14,7 +14,8 @@ import { kindConfig, nodeImageOf } from '../../../src/distros/kind/config.ts';
 import { minikube } from '../../../src/distros/minikube/minikube.ts';
 import { nodeSize } from '../../../src/distros/minikube/size.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
-import { fullImageName, readArchive } from '../../../src/host/image-archive.ts';
+import { fullImageName, readImageArchive } from '../../../src/host/image-archive.ts';
+import { withoutCredentials } from '../../../src/host/proxy.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const signal = new AbortController().signal;
@@ -190,7 +191,7 @@ describe('proxies and registries', () => {
 });
 
 describe('image archives', () => {
-  const imagesInArchive = async (path: string) => (await readArchive(path)).images.map(({ name }) => name);
+  const imagesInArchive = async (path: string) => (await readImageArchive(path)).images.map(({ name }) => name);
 
   function archive(name: string, content: unknown, gzip = false) {
     const cwd = scratchFolder();

@@ -2,8 +2,9 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { checksumIn } from '../../../src/download/checksums.ts';
 import { mirrored } from '../../../src/download/http.ts';
-import { bypassesProxy, proxyEnvironment, proxyFor } from '../../../src/download/proxy.ts';
+import { bypassesProxy, proxyFor } from '../../../src/download/proxy.ts';
 import { redact } from '../../../src/engine/redact.ts';
+import { proxyEnvironment } from '../../../src/host/proxy.ts';
 
 const seeded = { seed: 2026, numRuns: 300 };
 const digest = fc.stringMatching(/^[0-9a-f]{64}$/);

@@ -43,7 +43,9 @@ test("a new worker whose network overlaps a running cluster's range fails", () =
 
 test('row 13: a clock that differs from the first server fails, and can be waived', () => {
   const late = onLast((surveyed) => Object.assign(surveyed, { clockAheadMs: -600_000 }));
-  expect(plan(late).failed).toMatchObject([{ id: 'fleet.clock', message: expect.stringContaining('10 min behind') }]);
+  expect(plan(late).failed).toMatchObject([
+    { id: 'fleet.clock', message: expect.stringContaining('10 minutes behind') },
+  ]);
   expect(plan(late, { settings: { 'skip-check': 'fleet.clock' } }).failed).toEqual([]);
 });
 

@@ -8,9 +8,9 @@ import { chooseSize, neededFor, SIZE_NAMES, SIZES, totalRequests } from '../../.
 import { isPublicAddress } from '../../../src/apps/routing.ts';
 import { DISTROS } from '../../../src/distros/list.ts';
 import { redact } from '../../../src/engine/redact.ts';
+import { mergeValues } from '../../../src/engine/values.ts';
 import { Cluster } from '../../../src/kube/cluster.ts';
 import { crdsIn, parseManifest } from '../../../src/kube/helm/manifest.ts';
-import { mergeValues } from '../../../src/kube/helm/release.ts';
 import { quantity } from '../../../src/kube/quantity.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { SETTINGS } from '../../../src/settings/table.ts';

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { completeSettings, interfaceOf } from '../../../src/distros/complete.ts';
+import { completeSettings } from '../../../src/distros/complete.ts';
+import { addressEntry } from '../../../src/host/facts/addresses.ts';
 import { k3sQuirks } from '../../../src/preflight/k3s-quirks.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { file, HOSTS, server } from './hosts.ts';
@@ -77,7 +78,7 @@ test.each([
   ['IPv6 alone', ['eth0 fe80::1/64', 'eth0 2001:db8::5/64'], '2001:db8::5', 'eth0'],
 ])("row 23: the node's address on %s", async (_, addresses, nodeIp, name) => {
   const { settings, facts } = await check(merge(server, { addresses }));
-  expect([settings.nodeIp, interfaceOf(settings.nodeIp, facts)]).toEqual([nodeIp, name]);
+  expect([settings.nodeIp, addressEntry(settings.nodeIp, facts)?.interface]).toEqual([nodeIp, name]);
 });
 
 test('row 23: a worker takes the interface that reaches its server', async () => {

@@ -1,9 +1,9 @@
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
+import { valueAt } from '../../../engine/values.ts';
 import { pollUntil } from '../../../engine/wait.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { hasStatus } from '../../../kube/connection.ts';
-import { valueAt } from '../../../kube/helm/release.ts';
 import { type Condition, condition, describe, type KubeObject } from '../../../kube/objects.ts';
 import { PODS, type Pod } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';

@@ -1,9 +1,7 @@
 import { type Finding, warn } from '../../../engine/findings.ts';
-import { describe, isOurs, type KubeObject } from '../../../kube/objects.ts';
+import { describe, isOurs, releaseOwning } from '../../../kube/objects.ts';
 import type { Deployment } from '../../../kube/resources.ts';
 import { revisionOf } from '../link.ts';
-
-export const HELM_RELEASE = 'meta.helm.sh/release-name';
 
 /** In the cluster's receipt, so that an uninstall knows whose the namespaces and the auto-installed releases are. */
 export const ADOPTED = { kind: 'vendor-install', id: 'app', scope: 'app' } as const;
@@ -11,10 +9,6 @@ export const ADOPTED = { kind: 'vendor-install', id: 'app', scope: 'app' } as co
 /** Slipway's chart bears Helm's label and not ours, but its pod has a revision. */
 export function isForeign(deployment: Deployment): boolean {
   return !isOurs(deployment) && !revisionOf(deployment);
-}
-
-export function releaseOwning(object: KubeObject): string | undefined {
-  return object.metadata.annotations?.[HELM_RELEASE];
 }
 
 export function adoptionFinding(deployment: Deployment): Finding {

@@ -1,10 +1,16 @@
 import { removeAll, sideBySide } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { findRelease, manifestOf } from '../../../kube/helm/store.ts';
-import { isOurs, type KubeObject, MANAGED_BY } from '../../../kube/objects.ts';
+import {
+  HELM_NAMESPACE,
+  HELM_RELEASE,
+  isOurs,
+  type KubeObject,
+  MANAGED_BY,
+  releaseOwning,
+} from '../../../kube/objects.ts';
 import * as resources from '../../../kube/resources.ts';
 import { AGENT } from '../manifests.ts';
-import { HELM_RELEASE, releaseOwning } from './origin.ts';
 import { dropReplaced, readReplaced } from './replaced.ts';
 import { isStateElsewhere, stateOf } from './take-over.ts';
 
@@ -45,7 +51,7 @@ async function forgetRelease(kube: Kube, name: string, namespace: string): Promi
     (object) =>
       kube.patch(object, {
         metadata: {
-          annotations: { [HELM_RELEASE]: null, 'meta.helm.sh/release-namespace': null },
+          annotations: { [HELM_RELEASE]: null, [HELM_NAMESPACE]: null },
           labels: { 'helm.sh/chart': null, ...(!isOurs(object) && { [MANAGED_BY]: null }) },
         },
       }),

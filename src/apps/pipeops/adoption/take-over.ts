@@ -1,7 +1,7 @@
 import type { Activity } from '../../../engine/step.ts';
+import { valueAt } from '../../../engine/values.ts';
 import { removeAll } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { valueAt } from '../../../kube/helm/release.ts';
 import { type KubeObject, named } from '../../../kube/objects.ts';
 import { CONFIG_MAPS, DEPLOYMENTS, type Deployment, PODS, REPLICA_SETS, SECRETS } from '../../../kube/resources.ts';
 import { waitFor } from '../../../kube/watch.ts';

@@ -1,3 +1,4 @@
+import { parseJson } from '../../../engine/values.ts';
 import { within } from '../../../engine/wait.ts';
 
 /** For each question that a join asks before it installs anything. */
@@ -43,9 +44,5 @@ export async function ask(
 }
 
 export function jsonOf<T>(answer: Answer | undefined): T | undefined {
-  try {
-    return answer?.status === 200 ? (JSON.parse(answer.text) as T) : undefined;
-  } catch {
-    return undefined;
-  }
+  return answer?.status === 200 ? parseJson<T>(answer.text) : undefined;
 }

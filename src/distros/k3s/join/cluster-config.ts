@@ -1,3 +1,4 @@
+import { withoutUnset } from '../../../engine/values.ts';
 import type { Given } from '../../../settings/given.ts';
 import type { K3sConfig } from '../config.ts';
 
@@ -62,8 +63,4 @@ function cidrsOf(ranges: Range[] | undefined): string[] {
   const ones = (mask: string): number =>
     Buffer.from(mask, 'base64').reduce((sum, byte) => sum + byte.toString(2).replaceAll('0', '').length, 0);
   return (ranges ?? []).map(({ IP, Mask }) => `${IP}/${ones(Mask)}`);
-}
-
-export function withoutUnset(settings: Given): Given {
-  return Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined));
 }

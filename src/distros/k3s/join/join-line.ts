@@ -1,9 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { commandLine, shellQuote } from '../../../host/exec.ts';
 import type { Settings } from '../../../settings/table.ts';
-import { API_PORT } from '../layout.ts';
-
-const DEFAULT_RANGES = ['10.42.0.0/16', '10.43.0.0/16'];
+import { API_PORT, K3S_RANGES } from '../layout.ts';
 
 export type LineSettings = Pick<
   Settings,
@@ -26,9 +24,12 @@ export function joinLine(server: string, token: string, settings: LineSettings):
     SLIPWAY_REGISTRY_MIRROR: settings.registryMirror,
     SLIPWAY_CA_FILE: caFile,
   }).flatMap(([name, value]) => (value ? `${name}=${shellQuote(value)}` : []));
-  const ranges = Object.entries({ '--pod-cidr': settings.podCidr, '--service-cidr': settings.serviceCidr }).flatMap(
-    ([flag, range], index) => (range && range !== DEFAULT_RANGES[index] ? [flag, range] : []),
-  );
+  const unusual = (flag: string, range: string | undefined, usual: string): string[] =>
+    range && range !== usual ? [flag, range] : [];
+  const ranges = [
+    ...unusual('--pod-cidr', settings.podCidr, K3S_RANGES.pods),
+    ...unusual('--service-cidr', settings.serviceCidr, K3S_RANGES.services),
+  ];
   const run = (...program: string[]): string =>
     [...variables, commandLine([...program, 'join-worker', ...ranges])].join(' ');
   if (!releaseUrl) return run('slipway');

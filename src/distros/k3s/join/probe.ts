@@ -1,15 +1,13 @@
 import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
-import { type Finding, pass, skip, warn } from '../../../engine/findings.ts';
+import { type Finding, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
 import { pollUntil, within } from '../../../engine/wait.ts';
+import { clockGap, SET_EITHER_CLOCK } from '../../../preflight/clock.ts';
 import type { Role } from '../layout.ts';
 import { type Answer, ask, jsonOf } from './ask.ts';
 import type { ClusterConfig } from './cluster-config.ts';
 import { type Reached, reach } from './reach.ts';
 import { authorization, type JoinToken, NEW_JOIN_LINE } from './token.ts';
 
-const MINUTE_MS = 60_000;
-/** Past this, the node and the server refuse each other's tokens and new certificates. */
-const CLOCK_LIMIT_MS = 5 * MINUTE_MS;
 const STARTING_PATIENCE_MS = 30_000;
 const SERVER_TOKEN = 'It is in /var/lib/rancher/k3s/server/token on a server.';
 
@@ -85,15 +83,14 @@ function judgeCa(server: string, { caHash }: JoinToken, { ca }: Reached): Findin
 function judgeClock({ clockAheadMs }: Reached, waived: string[]): Finding {
   const id = 'join.clock';
   if (clockAheadMs === undefined) return skip(id, 'The server did not tell the time.');
-  const gapMs = Math.abs(clockAheadMs);
-  if (gapMs < MINUTE_MS) return pass(id, "The clock agrees with the server's.");
-  const minutes = Math.round(gapMs / MINUTE_MS);
-  const gap = minutes < 2 * 1440 ? `${minutes} min` : `${Math.round(minutes / 1440)} days`;
-  const message = `This host's clock is ${gap} ${clockAheadMs > 0 ? 'ahead of' : 'behind'} the server's.`;
-  const fix = 'On whichever is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.';
-  if (waived.some((each) => each.toLowerCase() === id)) return skip(id, `Waived with --skip-check. ${message}`);
-  if (gapMs < CLOCK_LIMIT_MS) return warn(id, message, fix);
-  throw new SlipwayError('join-clock-wrong', `${message} They would refuse each other's certificates.`, { fix });
+  const gap = clockGap(clockAheadMs);
+  if (!gap) return pass(id, "The clock agrees with the server's.");
+  const message = `This host's clock is ${gap.words} the server's.`;
+  if (isWaived(id, { skipCheck: waived })) return skip(id, `Waived with --skip-check. ${message}`);
+  if (!gap.isTooWide) return warn(id, message, SET_EITHER_CLOCK);
+  throw new SlipwayError('join-clock-wrong', `${message} They would refuse each other's certificates.`, {
+    fix: SET_EITHER_CLOCK,
+  });
 }
 
 function judgeToken({ kind, user }: JoinToken, role: Role): Finding {

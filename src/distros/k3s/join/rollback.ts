@@ -1,7 +1,6 @@
-import { readdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { after, type Step } from '../../../engine/step.ts';
-import { exists, ifPresent, removeFile, removeIfEmpty } from '../../../host/files.ts';
+import { exists, namesIn, removeFile, removeIfEmpty } from '../../../host/files.ts';
 import { removeTree } from '../../../host/mounted.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
@@ -25,7 +24,7 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
   const { receipt, key, settings } = site;
   const traces = [NODE_IDENTITY_FOLDER, logFolder(), cacheFolder(), ...LEFT_BY_K3S];
   const present = await Promise.all(traces.map(exists));
-  const data = (await ifPresent(readdir(settings.dataDir))) ?? [];
+  const data = await namesIn(settings.dataDir);
   const removeFiles: Step = {
     id: 'undo.files',
     title: 'Remove the files that the join wrote',

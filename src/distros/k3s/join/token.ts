@@ -1,12 +1,11 @@
-import { createHash, X509Certificate } from 'node:crypto';
+import { createHash, type X509Certificate } from 'node:crypto';
+import { certificatesIn } from '../../../download/trust.ts';
 import { usageError } from '../../../engine/errors.ts';
 import { secret } from '../../../engine/redact.ts';
 import { unwrap } from '../../../settings/input.ts';
 
-export const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
+const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
 export const NEW_JOIN_LINE = 'Get a new join line with `slipway cluster-info` on the server.';
-
-const PEM_CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 
 export interface JoinToken {
   /** As k3s takes it. */
@@ -57,12 +56,7 @@ export interface ClusterCa {
  * The hash then says nothing of the bundle's other members, so they are dropped.
  */
 export function clusterCa(bundle: string): ClusterCa | undefined {
-  let certificates: X509Certificate[];
-  try {
-    certificates = (bundle.match(PEM_CERTIFICATE) ?? []).map((block) => new X509Certificate(block));
-  } catch {
-    return undefined;
-  }
+  const certificates = certificatesIn(bundle);
   if (certificates.length === 0) return undefined;
   const chain = certificates.length > 1 ? chainToRoot(certificates) : undefined;
   const root = chain?.at(-1);

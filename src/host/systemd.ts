@@ -1,0 +1,11 @@
+import { exec } from './exec.ts';
+
+/** What systemd says of a unit. A property that it does not give is left out. */
+export async function unitProperties(
+  unit: string,
+  names: string[],
+  signal: AbortSignal,
+): Promise<Record<string, string>> {
+  const { stdout } = await exec(['systemctl', 'show', `--property=${names.join(',')}`, unit], { signal });
+  return Object.fromEntries(stdout.split('\n').map((line) => line.split('=')));
+}
