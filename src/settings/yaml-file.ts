@@ -9,6 +9,7 @@ import {
   Parser,
   parseDocument,
   visit,
+  type YAMLError,
 } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import { LIMITS, readUserFile } from './input.ts';
@@ -35,6 +36,11 @@ const OWN_WORDS: Partial<Record<ErrorCode, string>> = {
   TAG_RESOLVE_FAILED: 'a value begins with ! and lacks quotes',
   BAD_DQ_ESCAPE: 'a backslash within double quotes is no valid escape',
 };
+
+/** What is wrong, in words that quote nothing of the file. */
+export function describeFault({ code, message }: YAMLError): string {
+  return OWN_WORDS[code] ?? message.replace(/ at line .*/s, '');
+}
 
 /** A user's YAML text as a document, or an error that gives the line and the cause. `source` is "config file PATH". */
 export function parseUserYaml(
@@ -70,8 +76,7 @@ export function parseUserYaml(
     const problem = 'it has a no-break space, as text from a web page may, which YAML does not take for a space.';
     throw errorAtOffset(space, problem, 'Type the spaces of such lines again.');
   }
-  if (syntax)
-    throw errorAtOffset(syntax.pos[0], `${OWN_WORDS[syntax.code] ?? syntax.message}.`, 'Correct the YAML there.');
+  if (syntax) throw errorAtOffset(syntax.pos[0], `${describeFault(syntax)}.`, 'Correct the YAML there.');
   const sign = straySignIn(document, text);
   if (sign !== undefined) {
     throw errorAtOffset(
