@@ -231,7 +231,8 @@ test('check looks at what an install in Docker or as a program needs, and at no 
   expect(await failures('docker')).toEqual([1, 'agent.form']);
   expect(await failures('binary')).toEqual([0]);
   await host.write('/usr/local/bin/pipeops-agent', 'mine');
-  expect(await failures('binary', '--agent-port', '22')).toEqual([1, 'agent.other', 'agent.port']);
+  await host.must('systemd-run --unit taken --socket-property ListenStream=8099 true');
+  expect(await failures('binary', '--agent-port', '8099')).toEqual([1, 'agent.other', 'agent.port']);
   await host.must('! ls -d /etc/pipeops /var/lib/slipway | grep .');
   await host.destroy();
 });
