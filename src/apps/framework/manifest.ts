@@ -4,6 +4,7 @@ import { isMap } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { CRDS } from '../../kube/resources.ts';
+import { describeFault } from '../../settings/yaml-file.ts';
 
 /** The image to run in place of each one that is named, whatever its tag. */
 export type ImageOverrides = Record<string, string>;
@@ -17,9 +18,7 @@ export function readManifest(text: string, where: string): KubeObject[] {
       fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
     });
   const [fault] = parseAllDocuments(text, { uniqueKeys: false }).flatMap(({ errors }) => errors);
-  // The message goes on to quote the line, which may hold a secret.
-  if (fault)
-    throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}: ${fault.message.split(' at line ')[0]}`);
+  if (fault) throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}: ${describeFault(fault)}`);
   const objects = (parseDocuments(text) as (KubeObject | null)[])
     .filter((document) => document !== null)
     .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));
