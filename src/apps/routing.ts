@@ -12,7 +12,7 @@ export function isPublicAddress(address: string): boolean {
 }
 
 /** A load balancer's address that the internet can reach, if the cluster has one. It contacts only the cluster. */
-export async function publicAddress(kube: Kube, offers?: Offers): Promise<string | undefined> {
+async function publicAddress(kube: Kube, offers?: Offers): Promise<string | undefined> {
   const balanced = (await kube.list(SERVICES)).filter(({ spec }) => spec?.type === 'LoadBalancer');
   const given = balanced.flatMap(({ status }) => status?.loadBalancer?.ingress ?? []).map((at) => at.ip ?? at.hostname);
   // A new cluster's own balancer has yet to give its ingress an address, which will be a node's.

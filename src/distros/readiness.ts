@@ -7,7 +7,7 @@ import { condition, isTrue } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { NODES, type Node, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
-import { CLUSTER_STARTED, type Site } from './distro.ts';
+import { CLUSTER_STARTED, type Distro, type Site } from './distro.ts';
 
 const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
 const PROBE_MS = 5_000;
@@ -60,6 +60,13 @@ export function readinessSteps(site: Site, cluster: Cluster): Step[] {
       },
     },
   ];
+}
+
+/** Only as far as an API that answers, for a cluster that is stopped. */
+export function wakingSteps(distro: Distro, site: Site, cluster: Cluster): Step[] {
+  return [...distro.create(site), ...readinessSteps(site, cluster)].filter(
+    ({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP,
+  );
 }
 
 async function waitForDns(

@@ -1,4 +1,4 @@
-import { copyFile, readFile, writeFile } from 'node:fs/promises';
+import { copyFile, readFile } from 'node:fs/promises';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { removeFile } from '../host/files.ts';
@@ -21,7 +21,7 @@ export interface Artifact {
 }
 
 /** The artifact's path in the cache, if it is there and intact. It contacts nothing. */
-export async function cached({ url, checksum }: Artifact): Promise<string | undefined> {
+async function cached({ url, checksum }: Artifact): Promise<string | undefined> {
   const path = cachePath(url);
   return (await isIntact(path, 'sha256' in checksum ? checksum.sha256.toLowerCase() : undefined)) ? path : undefined;
 }
@@ -78,21 +78,11 @@ export async function publishedChecksum(
   });
 }
 
-/**
- * A text that has no published checksum, such as a manifest: from the cache if it is there, else mirrored and retried.
- * `keep` caches it, which suits an address that names a release.
- */
-export async function fetchText(
-  url: string,
-  settings: NetworkSettings,
-  signal?: AbortSignal,
-  { keep = false }: { keep?: boolean } = {},
-): Promise<string> {
+/** A text that has no published checksum, such as a chart index: from the cache if it is there, else mirrored and retried. */
+export async function fetchText(url: string, settings: NetworkSettings, signal?: AbortSignal): Promise<string> {
   const path = cachePath(url);
   if (await isIntact(path)) return new TextDecoder().decode(await readFile(path));
-  const text = await getText(fileNameOf(url), url, settings, signal, PATIENCE);
-  if (keep) await store(path, (draft) => writeFile(draft, text));
-  return text;
+  return getText(fileNameOf(url), url, settings, signal, PATIENCE);
 }
 
 /** Copies `file` into the cache as that artifact or address, so that `download` and `fetchText` contact nothing. */
@@ -100,25 +90,18 @@ export async function seedCache(target: Artifact | string, file: string, sha256:
   const { name, url } = typeof target === 'string' ? { name: fileNameOf(target), url: target } : target;
   const path = cachePath(url);
   const expected = sha256.toLowerCase();
-  const check = (actual: string): void => {
-    if (actual !== expected) throw mismatch(name, file, expected, actual);
-  };
-  await store(path, (draft) => copyFile(file, draft), check);
-  return path;
-}
-
-function store(path: string, write: (draft: string) => Promise<void>, check?: (sha256: string) => void): Promise<void> {
   const draft = `${path}.new`;
-  return withEntry(path, async () => {
+  await withEntry(path, async () => {
     try {
-      await write(draft);
-      const sha256 = await sha256OfFile(draft);
-      check?.(sha256);
-      await admit(draft, path, sha256);
+      await copyFile(file, draft);
+      const actual = await sha256OfFile(draft);
+      if (actual !== expected) throw mismatch(name, file, expected, actual);
+      await admit(draft, path, actual);
     } finally {
       await removeFile(draft);
     }
   });
+  return path;
 }
 
 function getText(

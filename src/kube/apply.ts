@@ -8,7 +8,7 @@ import { CRDS, NAMESPACES } from './resources.ts';
 import { waitForObject, waitUntilGone } from './watch.ts';
 
 /** The digest of what was applied. It shows a field that is no longer wanted, which the live object cannot. */
-export const APPLIED = 'slipway/applied';
+const APPLIED = 'slipway/applied';
 const SIDE_BY_SIDE = 16;
 const WORKLOADS = ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'Job', 'CronJob', 'Pod'];
 

@@ -25,8 +25,6 @@ export interface Offers {
   metricsServer: boolean;
   /** LoadBalancer Services get an address. */
   loadBalancer: boolean;
-  /** The scheduler, controller manager, etcd and kube-proxy serve metrics where a pod can reach them. */
-  controlPlaneMetrics: boolean;
 }
 
 /** The cluster that a plan is for. It may not exist yet, so nothing is contacted until a step asks. */

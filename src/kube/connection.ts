@@ -5,6 +5,7 @@ import type { Dispatcher } from 'undici/index.js';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import { secret } from '../engine/redact.ts';
+import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { type ClusterAccess, loadKubeconfig } from './kubeconfig.ts';
 import { RecentAnswers } from './recent-answers.ts';
@@ -170,9 +171,5 @@ export class Connection {
 }
 
 function statusMessage(body: string): string {
-  try {
-    return (JSON.parse(body) as { message?: string }).message ?? body;
-  } catch {
-    return body.slice(0, 500);
-  }
+  return parseJson<{ message?: string }>(body)?.message ?? body.slice(0, 500);
 }

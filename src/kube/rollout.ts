@@ -1,7 +1,7 @@
-import { SlipwayError } from '../engine/errors.ts';
+import { SlipwayError, withEvidence } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { type Kube, resourceOf } from './client.ts';
-import { condition, describe, isTrue, type KubeObject } from './objects.ts';
+import { condition, describe, isTrue, type KubeObject, selector } from './objects.ts';
 import { lastWarning, troubleWatcher } from './pod-trouble.ts';
 import { CLAIMS, EVENTS, NODES, PODS, type Pod, REPLICA_SETS } from './resources.ts';
 import { waitForObject } from './watch.ts';
@@ -67,7 +67,7 @@ export async function unreadyWorkloads(kube: Kube, objects: KubeObject[]): Promi
   const judge = troubleWatcher(kube);
   const tell = (pod: Pod): Promise<string | undefined> =>
     judge(pod).catch((error) => {
-      if (error instanceof SlipwayError) return [error.message, error.evidence].filter(Boolean).join(' ');
+      if (error instanceof SlipwayError) return withEvidence(error);
       throw error;
     });
   const blockers = await Promise.all(
@@ -142,8 +142,7 @@ async function countDeadNodes(kube: Kube): Promise<number> {
 }
 
 function selectionOf({ metadata, spec }: Workload): { namespace?: string; labels: string } {
-  const labels = Object.entries(spec?.selector?.matchLabels ?? {}).map(([key, value]) => `${key}=${value}`);
-  return { namespace: metadata.namespace, labels: labels.join(',') };
+  return { namespace: metadata.namespace, labels: selector(spec?.selector?.matchLabels ?? {}) };
 }
 
 function isOwnedBy(object: KubeObject, owner: KubeObject): boolean {

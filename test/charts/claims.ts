@@ -46,7 +46,7 @@ function claimsOf(objects) {
   );
 }
 
-function monitoringClaims(objects, { settings, offers, size }) {
+function monitoringClaims(objects, { settings, size }) {
   const { volumes, retentionDays } = SIZES[size];
   const persistent = settings.monitoringPersistence;
   const wantedClaims = Object.entries(persistent ? volumes : {}).map(([volume, storage]) => [
@@ -103,7 +103,7 @@ function monitoringClaims(objects, { settings, offers, size }) {
     [
       'alerts on a control plane that cannot be scraped',
       rules.some(({ alert }) => /^(Kube(Scheduler|ControllerManager|Proxy)Down|etcd)/.test(alert ?? '')),
-      offers.controlPlaneMetrics,
+      false,
     ],
   ];
 }

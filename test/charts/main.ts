@@ -27,7 +27,7 @@ const capabilities = { kubeVersion: await kube?.version() };
 const helm = await openHelm(network, activity);
 
 const everything = { monitoring: true, ingress: true, metricsServer: true, vpa: true, certManager: true };
-const foreign = { ours: false, ingress: false, metricsServer: false, loadBalancer: false, controlPlaneMetrics: false };
+const foreign = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
 const targets = [
   ...Object.values(DISTROS).map(({ type, offers }) => [type, { ...offers, ours: true }, {}]),
   ['existing', foreign, everything],

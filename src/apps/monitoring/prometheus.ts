@@ -21,8 +21,8 @@ export const PROMETHEUS_STACK: Component = {
   agentNamespace: AGENT_NAMESPACES.monitoring,
   values(profile) {
     const { requests } = SIZES[profile.size];
-    // Where these cannot be scraped, the chart's rules would report them down for ever.
-    const controlPlane = { enabled: profile.offers.controlPlaneMetrics };
+    // A pod can seldom scrape these, and the chart's rules would report them down for ever.
+    const controlPlane = { enabled: false };
     return {
       kubeControllerManager: controlPlane,
       kubeScheduler: controlPlane,

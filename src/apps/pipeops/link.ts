@@ -1,4 +1,5 @@
 import { SlipwayError } from '../../engine/errors.ts';
+import { parseJson } from '../../engine/values.ts';
 import { within } from '../../engine/wait.ts';
 import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
@@ -122,12 +123,4 @@ function stopped(log: string): SlipwayError {
     evidence: lastLines(log, 3),
     fix: 'Check that --agent-image is the PipeOps agent, mend what it reports, and run the same command.',
   });
-}
-
-function parseJson<T>(text: string | undefined): T | undefined {
-  try {
-    return JSON.parse(text ?? '') as T;
-  } catch {
-    return undefined;
-  }
 }

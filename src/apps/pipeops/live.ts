@@ -18,8 +18,8 @@ import { imageOf } from './image.ts';
 import { AGENT, AGENT_CONFIG, AGENT_STATE } from './manifests.ts';
 import { configOf, fileOf, flagOf, type PodInputs, sourcesNamedBy, variablesOf } from './pod-inputs.ts';
 
-/** What the vendor's manifest has wherever the user did not put a token. */
-const PLACEHOLDER = 'your-token-here';
+/** What the vendor's manifest has wherever the user did not put a token, and their `sed` recipe replaces. */
+export const TOKEN_PLACEHOLDER = 'your-token-here';
 
 /** The agent as it is in a cluster, whoever put it there. Any part may be missing. */
 export interface LiveAgent extends PodInputs {
@@ -75,7 +75,7 @@ export function agentSettingsInForce(live: LiveAgent): Given {
     [flagOf(live, flag), variables[variable], valueAt(config, ...key)].flatMap((value) =>
       (value ?? '') === '' ? [] : String(value),
     );
-  const tokens = valuesOf('token', 'PIPEOPS_TOKEN', 'pipeops', 'token').filter((token) => token !== PLACEHOLDER);
+  const tokens = valuesOf('token', 'PIPEOPS_TOKEN', 'pipeops', 'token').filter((token) => token !== TOKEN_PLACEHOLDER);
   const [sync = 'true'] = valuesOf('', 'ENABLE_INGRESS_SYNC', 'agent', 'enable_ingress_sync');
   return {
     token: tokens.map((token) => secret(token.trim()))[0],

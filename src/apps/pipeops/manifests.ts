@@ -25,7 +25,7 @@ export const AGENT_PORT = 8080;
 export const REVISION = 'slipway/revision';
 
 /** That of the vendor's manifest, so that their `--selector` recipes work. It can never change. */
-export const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
+const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
 export const CONFIG_FOLDER = '/etc/pipeops';
 /** In the agent's ConfigMap: all that is carried but the variables, which are in its Secret. */
 export const CARRIED_KEY = 'adopted.json';
@@ -40,10 +40,17 @@ export interface Carried {
   mounts?: object[];
 }
 
-export type AgentSpec = Pick<
-  Settings,
-  'namespace' | 'clusterName' | 'apiUrl' | 'agentImage' | 'logLevel' | 'ingressSync' | 'autoInstall'
-> & {
+export const SPEC_SETTINGS = [
+  'namespace',
+  'clusterName',
+  'apiUrl',
+  'agentImage',
+  'logLevel',
+  'ingressSync',
+  'autoInstall',
+] as const;
+
+export type AgentSpec = Pick<Settings, (typeof SPEC_SETTINGS)[number]> & {
   token: string;
   /** The text of a private CA's certificate. */
   ca?: string;

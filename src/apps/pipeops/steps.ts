@@ -1,6 +1,7 @@
 import { readCaFile } from '../../download/trust.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
+import { withoutUnset } from '../../engine/values.ts';
 import { applyAll, ensureNamespace, outOfDate } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../../kube/cluster.ts';
@@ -17,12 +18,10 @@ import { gatherIdentity, noteIdentity, readIdentity } from './identity.ts';
 import { digestRunBy, imageOf } from './image.ts';
 import { agentPod, linkOf, revisionOf } from './link.ts';
 import { agentSettingsInForce, caInForce, isPublicInForce, type LiveAgent, readAgent } from './live.ts';
-import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
+import { AGENT, type AgentSpec, agentObjects, SPEC_SETTINGS } from './manifests.ts';
 import { replaceFailedPod } from './registration.ts';
 import { isOnTrial, tryAgent } from './trial.ts';
-
-export const AGENT_DEPLOYED = 'agent.deploy';
-export const AGENT_VERIFIED = 'agent.verify';
+import { AGENT_DEPLOYED, registrationStep } from './verify-step.ts';
 
 /** In the cluster's receipt: the agent's revision that was last seen to register. */
 const VERIFIED = 'agent';
@@ -70,12 +69,8 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
     },
   };
 
-  const verify: Step = {
-    id: AGENT_VERIFIED,
-    title: 'Wait for the agent to register with PipeOps',
-    needs: [AGENT_DEPLOYED],
+  const verify = registrationStep(settings, {
     async inspect({ signal }) {
-      if (!settings.verify) return { skip: 'turned off by --no-verify' };
       const kube = await cluster.kube(signal);
       const deployment = await liveDeployment(kube);
       const [link, onTrial, noted] = await Promise.all([
@@ -98,7 +93,7 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
         readIdentity(kube, namespace).then((identity) => noteIdentity(context.receipt, identity)),
       ]);
     },
-  };
+  });
   return [deploy, verify];
 }
 
@@ -117,45 +112,30 @@ export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Sett
     ...specOf({ ...settings, token }),
     build: settings.agentDigest ? { digest: settings.agentDigest } : sameBuild,
     carried: carriedInForce(live),
-    ca: trustedCa(settings, live),
+    ca: trustedCa(settings, caInForce(live)),
     isPublic: routing === 'public',
   };
 }
 
-export function specOf({
-  namespace,
-  clusterName,
-  apiUrl,
-  agentImage,
-  logLevel,
-  ingressSync,
-  autoInstall,
-  token,
-  offline,
-}: Settings): AgentSpec {
-  return {
-    namespace,
-    clusterName,
-    apiUrl,
-    agentImage,
-    logLevel,
-    ingressSync,
-    autoInstall,
-    offline,
-    token: token ?? '',
-  };
+export function specOf(settings: Settings): AgentSpec {
+  const picked = Object.fromEntries(SPEC_SETTINGS.map((key) => [key, settings[key]])) as Pick<
+    Settings,
+    (typeof SPEC_SETTINGS)[number]
+  >;
+  return { ...picked, offline: settings.offline, token: settings.token ?? '' };
 }
 
-export function trustedCa({ caFile, unset }: Settings, live: LiveAgent = {}): string | undefined {
+/** The CA that was given, else the one in force unless it is to be forgotten. */
+export function trustedCa({ caFile, unset }: Settings, inForce?: string): string | undefined {
   if (caFile) return readCaFile(caFile);
-  return unset.some((name) => settingNamed(name) === 'caFile') ? undefined : caInForce(live);
+  return unset.some((name) => settingNamed(name) === 'caFile') ? undefined : inForce;
 }
 
 function specInForce(live: LiveAgent, settings: Settings): AgentSpec | undefined {
-  const inForce = Object.entries(agentSettingsInForce(live)).filter(([, value]) => value !== undefined);
+  const inForce = withoutUnset(agentSettingsInForce(live));
   if (!live.deployment || !live.secret) return undefined;
   return {
-    ...specOf({ ...settings, ...Object.fromEntries(inForce) }),
+    ...specOf({ ...settings, ...inForce }),
     carried: carriedInForce(live),
     ca: caInForce(live),
     isPublic: isPublicInForce(live),

@@ -1,7 +1,6 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
 import type { Activity } from '../../engine/step.ts';
-import { within } from '../../engine/wait.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Deployment } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -10,10 +9,7 @@ import { putBack } from './adoption/take-over.ts';
 import { fallBack, readFallback } from './fallback.ts';
 import { agentObjects } from './manifests.ts';
 import { awaitRegistration } from './registration.ts';
-
-const STEP_MS = 300_000;
-/** Of the step's time. The rest is for the way back, since nothing can be done once the deadline has passed. */
-const TRIAL_SHARE = 0.6;
+import { withinTrial } from './verify-step.ts';
 
 /** Whether the agent in this namespace has yet to prove itself, with an earlier one ready to take its place. */
 export async function isOnTrial(kube: Kube, namespace: string): Promise<boolean> {
@@ -28,25 +24,11 @@ export async function tryAgent(
   activity: Activity,
 ): Promise<void> {
   if (!(await isOnTrial(kube, settings.namespace))) return awaitRegistration(kube, deployment, activity);
-  const trialMs = Math.round((settings.timeout ?? STEP_MS) * TRIAL_SHARE);
-  const signal = within(trialMs, activity.signal);
-  let lastSeen: string | undefined;
-  const progress = (text: string): void => {
-    lastSeen = text;
-    activity.progress(text);
-  };
   try {
-    await awaitRegistration(kube.until(signal), deployment, { ...activity, signal, progress });
+    await withinTrial(settings, activity, (trial) => awaitRegistration(kube.until(trial.signal), deployment, trial));
   } catch (error) {
-    if (activity.signal.aborted || !(signal.aborted || error instanceof SlipwayError)) throw error;
-    const failure =
-      error instanceof SlipwayError && !signal.aborted
-        ? error
-        : new SlipwayError('timed-out', `The agent did not register within ${trialMs / 1000} s.`, {
-            evidence: lastSeen,
-            fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
-          });
-    throw await goBack(kube, deployment, settings, failure, activity);
+    if (activity.signal.aborted || !(error instanceof SlipwayError)) throw error;
+    throw await goBack(kube, deployment, settings, error, activity);
   }
 }
 

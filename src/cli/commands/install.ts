@@ -1,10 +1,13 @@
+import { isVersionOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { AppsWithInstall } from '../apps/with-install.ts';
 import { takeBundle } from '../bundle/take.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { installOnHost } from '../forms/on-host.ts';
 import { keepOneAgent, leaveHost } from '../forms/switching.ts';
 import { chooseTarget } from '../install/choose-target.ts';
-import { describeChanges, describePlan, describeSettings } from '../install/overview.ts';
+import { confirmPlan } from '../install/gates.ts';
+import { describeChanges, describeSettings } from '../install/overview.ts';
 import { awaken, prepareInstall } from '../install/prepare.ts';
 import { summarize } from '../install/summary.ts';
 import type { Session } from '../session.ts';
@@ -37,15 +40,12 @@ export async function run(session: Session): Promise<void> {
   const isFirst = target.before.agent === undefined;
   const overview = isFirst || settings.dryRun ? describeSettings(target) : undefined;
   for (const text of [overview, describeChanges(target)]) if (text) session.note(`\n${text}\n`);
-  if ((isFirst || prepared.fixes.length > 0) && session.interactive && !settings.yes && !settings.dryRun) {
-    session.note(`${describePlan(await session.preview([...plan, ...(apps?.outline ?? [])], { receipt }))}\n`);
-    await session.confirm('Go ahead?');
-  }
+  if (isFirst || prepared.fixes.length > 0) await confirmPlan(session, [...plan, ...(apps?.outline ?? [])], receipt);
 
   await session.run(plan, { receipt, cluster });
   if (settings.dryRun) {
     await apps?.install(target);
-    return session.say('\nThis was a dry run: nothing was changed.');
+    return session.say(`\n${DRY_RUN_OVER}`);
   }
   await summarize(session, target, prepared.summary);
   if (local?.distro.type === 'k3s' && isFirst)
@@ -63,7 +63,7 @@ async function appsOf(session: Session): Promise<AppsWithInstall | undefined> {
 function keepK3sVersion(session: Session, { settings, before, local }: Target): void {
   const installed = local?.distro.type === 'k3s' && local.state !== 'absent' ? before.kubernetesVersion : undefined;
   if (!installed || installed === settings.kubernetesVersion) return;
-  if (!new RegExp(`^${settings.kubernetesVersion}[.+]`).test(installed)) {
+  if (!isVersionOf(installed, String(settings.kubernetesVersion))) {
     session.warn(`k3s ${installed} is installed, and stays. To change its version, run \`slipway upgrade\`.`);
   }
   settings.kubernetesVersion = installed;

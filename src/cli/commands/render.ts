@@ -1,12 +1,10 @@
+import { TOKEN_PLACEHOLDER } from '../../apps/pipeops/live.ts';
 import { AGENT_CONFIG, agentObjects } from '../../apps/pipeops/manifests.ts';
 import { specOf, trustedCa } from '../../apps/pipeops/steps.ts';
 import { yamlText } from '../../engine/yaml.ts';
 import { decodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
 import { NAMESPACES, SECRETS, type Secret } from '../../kube/resources.ts';
 import type { Session } from '../session.ts';
-
-/** The very text that the vendor's `sed` recipe replaces. */
-const TOKEN_PLACEHOLDER = 'your-token-here';
 
 export async function run(session: Session): Promise<void> {
   const { settings } = session;

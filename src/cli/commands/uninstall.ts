@@ -1,6 +1,4 @@
-import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { EXIT, SlipwayError } from '../../engine/errors.ts';
-import { CLUSTER_UP } from '../../kube/cluster.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { uninstallOnHost } from '../forms/on-host.ts';
 import { describeCluster } from '../install/overview.ts';
@@ -100,10 +98,11 @@ async function wake(session: Session, target: Target): Promise<boolean> {
     cluster.type === 'k3s'
       ? { ...local.site.settings, caFile: undefined, distroConfig: undefined }
       : local.site.settings;
-  const { readinessSteps } = await import('../../distros/readiness.ts');
-  const steps = [...local.distro.create({ ...local.site, settings: asItIs }), ...readinessSteps(local.site, cluster)]
-    .filter(({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP)
-    .map((step) => ({ ...step, timeoutMs: WAKE_WITHIN_MS }));
+  const { wakingSteps } = await import('../../distros/readiness.ts');
+  const steps = wakingSteps(local.distro, { ...local.site, settings: asItIs }, cluster).map((step) => ({
+    ...step,
+    timeoutMs: WAKE_WITHIN_MS,
+  }));
   target.answers = (await session.attempt(steps, { receipt })).failures.length === 0;
   return target.answers;
 }

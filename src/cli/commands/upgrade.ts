@@ -1,5 +1,5 @@
 import { withTag } from '../../apps/pipeops/image.ts';
-import { AGENT_VERIFIED } from '../../apps/pipeops/steps.ts';
+import { AGENT_VERIFIED } from '../../apps/pipeops/verify-step.ts';
 import { k3sSite } from '../../daytwo/installation.ts';
 import { automaticBackupPath, BACKED_UP, backupStep, UPGRADING } from '../../daytwo/upgrade/backup-step.ts';
 import {

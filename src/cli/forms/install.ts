@@ -4,7 +4,7 @@ import { hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
 import { withTag } from '../../apps/pipeops/image.ts';
 import { trustedCa } from '../../apps/pipeops/steps.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { type Given, parseSetting, settingNamed } from '../../settings/given.ts';
+import { type Given, parseSetting } from '../../settings/given.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
@@ -34,8 +34,7 @@ export async function install(session: Session, upgrade?: { version?: string }):
   await form.requireSupport(session.signal);
   refuseForeign(agent);
   settings.token = await obtainToken(session, { settings, before });
-  const forgetsCa = settings.unset.some((name) => settingNamed(name) === 'caFile');
-  const ca = trustedCa(settings) ?? (forgetsCa ? undefined : (agent.ca ?? leaving?.ca));
+  const ca = trustedCa(settings, agent.ca ?? leaving?.ca);
   const plan = hostSteps({ form, agent, settings, ca, refresh: !!upgrade, makeWay: leaving?.step });
 
   const changes = describeChanges({ settings, before });

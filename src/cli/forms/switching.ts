@@ -5,7 +5,7 @@ import { foreignAgent, removeFromCluster } from '../../apps/pipeops/forms/leavin
 import { LEFT_HOST } from '../../apps/pipeops/forms/steps.ts';
 import { caInForce, readAgent } from '../../apps/pipeops/live.ts';
 import { findAgentParts } from '../../apps/pipeops/parts.ts';
-import { AGENT_DEPLOYED } from '../../apps/pipeops/steps.ts';
+import { AGENT_DEPLOYED } from '../../apps/pipeops/verify-step.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';

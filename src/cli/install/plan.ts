@@ -72,7 +72,7 @@ function prefetchStep({ pullImage }: Distro, site: Site, creation: Step[]): Step
 }
 
 /** Only once the cluster answers, so that a setting which kept it from starting is not carried into the next run. */
-export function rememberStep({ cluster, receipt, settings }: Target): Step {
+function rememberStep({ cluster, receipt, settings }: Target): Step {
   // k3s tells its own version, which may be spelt otherwise than the one that was asked for.
   const onHost = toRemember(cluster.type === 'k3s' ? { ...settings, kubernetesVersion: undefined } : settings, 'host');
   const inCluster = toRemember(settings, 'cluster');

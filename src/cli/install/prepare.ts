@@ -1,15 +1,14 @@
 import { planComponents } from '../../apps/components.ts';
 import { adoptionFinding, isForeign } from '../../apps/pipeops/adoption/origin.ts';
 import { readAgent } from '../../apps/pipeops/live.ts';
-import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
-import { CLUSTER_UP } from '../../kube/cluster.ts';
 import type { Session } from '../session.ts';
 import { openTarget, type Target } from '../target/target.ts';
+import { passChecks } from './gates.ts';
 import { installPlan } from './plan.ts';
-import { checkTarget, hostCapacity, permittedFixes, requirePassed } from './preflight.ts';
+import { checkTarget, hostCapacity } from './preflight.ts';
 import { obtainToken } from './token.ts';
 
 export interface Prepared {
@@ -34,9 +33,7 @@ export async function prepareInstall(session: Session, target: Target): Promise<
     adoptionFindings(target, session.signal),
   ]);
   checked.findings.push(...components.findings, ...adoption);
-  session.report(checked.findings);
-  const fixes = permittedFixes(session, checked);
-  requirePassed(checked, fixes);
+  const fixes = passChecks(session, checked);
   return { plan: await installPlan(target, fixes, components.steps), fixes, summary: components.summary };
 }
 
@@ -45,12 +42,8 @@ export async function awaken(session: Session, target: Target): Promise<Target> 
   const { local, answers, receipt, cluster, settings } = target;
   if (!local || answers || local.state === 'absent' || receipt.cluster.role === 'worker' || settings.dryRun)
     return target;
-  const { readinessSteps } = await import('../../distros/readiness.ts');
-  const steps = [...local.distro.create(local.site), ...readinessSteps(local.site, cluster)];
-  await session.run(
-    steps.filter(({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP),
-    { receipt },
-  );
+  const { wakingSteps } = await import('../../distros/readiness.ts');
+  await session.run(wakingSteps(local.distro, local.site, cluster), { receipt });
   return openTarget(session, { type: local.distro.type, name: local.site.name }, local.site.facts);
 }
 

@@ -1,22 +1,17 @@
 import { type KeptSet, readKept } from '../../data/kept-store.ts';
+import { VERSION_SETTINGS } from '../../distros/complete.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
 import { settingsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
+import { withoutUnset } from '../../engine/values.ts';
 import type { Given } from '../../settings/given.ts';
 import { nameOf } from '../../settings/setting.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
-import { SETTINGS, type SettingKey } from '../../settings/table.ts';
+import { SETTINGS } from '../../settings/table.ts';
 import type { Session } from '../session.ts';
-
-const VERSION_VARIABLES = {
-  k3s: 'k3sVersion',
-  k3d: 'k3dK3sVersion',
-  kind: 'kindKubernetesVersion',
-  minikube: 'minikubeKubernetesVersion',
-} as const satisfies Record<DistroType, SettingKey>;
 
 /** Changing one of these under a k3s that has data would orphan the node, its pods or the data. */
 const FIXED_FOR_LIFE = ['dataDir', 'nodeName', 'podCidr', 'serviceCidr'] as const;
@@ -31,14 +26,13 @@ export interface HeldByHost {
 
 /** The settings that this host holds for a cluster: its receipt's, and over them those that k3s runs with. */
 export async function heldByHost(session: Session, type: DistroType, receipt: Receipt): Promise<HeldByHost> {
-  const version = session.given.kubernetesVersion ?? session.given[VERSION_VARIABLES[type]];
+  const version = session.given.kubernetesVersion ?? session.given[VERSION_SETTINGS[type]];
   const given = { ...session.given, ...(version && { kubernetesVersion: version }) };
   const set = await readKept(keyOf(receipt.cluster));
   const kept = set && { set, settings: given.fresh ? {} : settingsToResume(set) };
   if (type !== 'k3s') return { given, before: receipt.settings, kept };
 
-  const inForce = Object.entries(await settingsInForce(session.signal)).filter(([, value]) => value !== undefined);
-  const live: Given = Object.fromEntries(inForce);
+  const live = withoutUnset(await settingsInForce(session.signal));
   for (const key of installedRole() ? FIXED_FOR_LIFE : []) {
     if (!given[key] || !live[key] || given[key] === live[key]) continue;
     throw usageError(

@@ -6,6 +6,7 @@ import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf, listRecords, openRecord } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
+import { withoutUnset } from '../../engine/values.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { invokingUser } from '../../host/facts/user.ts';
 import { isRoot } from '../../host/paths.ts';
@@ -24,7 +25,6 @@ const NOTHING_KNOWN: Offers = {
   ingress: false,
   metricsServer: false,
   loadBalancer: false,
-  controlPlaneMetrics: false,
 };
 const ANSWER_WITHIN_MS = 10_000;
 
@@ -163,7 +163,7 @@ function recall(session: Session, cluster: Cluster): Promise<Given> {
     const inForce = agentSettingsInForce(
       namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace),
     );
-    return { ...settings, ...Object.fromEntries(Object.entries(inForce).filter(([, value]) => value !== undefined)) };
+    return { ...settings, ...withoutUnset(inForce) };
   });
 }
 

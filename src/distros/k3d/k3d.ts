@@ -77,7 +77,7 @@ async function fetchFromMirror(site: Site, activity: Activity): Promise<void> {
 
 export const k3d: Distro = containerDistro({
   type: 'k3d',
-  offers: { ingress: true, metricsServer: true, loadBalancer: true, controlPlaneMetrics: false },
+  offers: { ingress: true, metricsServer: true, loadBalancer: true },
   volumePathInNodes: VOLUME_PATH,
   requestedName: (settings) => settings.k3dClusterName,
   workers: ({ settings }) => workersOf(settings),

@@ -9,7 +9,7 @@ import { serviceState } from './service.ts';
 
 export const k3s: Distro = {
   type: 'k3s',
-  offers: { ingress: true, metricsServer: true, loadBalancer: true, controlPlaneMetrics: false },
+  offers: { ingress: true, metricsServer: true, loadBalancer: true },
   requestedName: () => 'k3s',
   kubeconfigPath: () => ADMIN_KUBECONFIG,
 

@@ -49,7 +49,7 @@ async function pullImage(site: Site, image: string, { signal, progress }: Activi
 
 export const kind: Distro = containerDistro({
   type: 'kind',
-  offers: { ingress: false, metricsServer: false, loadBalancer: false, controlPlaneMetrics: false },
+  offers: { ingress: false, metricsServer: false, loadBalancer: false },
   volumePathInNodes: VOLUME_PATH,
   followsRegistryFiles: true,
   requestedName: (settings) => settings.kindClusterName,

@@ -37,7 +37,7 @@ function kubeconfig(site: Site, activity: Activity): Promise<string> {
 
 export const minikube: Distro = containerDistro({
   type: 'minikube',
-  offers: { ingress: false, metricsServer: false, loadBalancer: false, controlPlaneMetrics: false },
+  offers: { ingress: false, metricsServer: false, loadBalancer: false },
   volumePathInNodes: VOLUME_PATH,
   requestedName: (settings) => settings.minikubeProfile,
   workers: ({ settings }) => settings.workers,

@@ -70,11 +70,12 @@ describe('the cache', () => {
     expect(requests).toEqual([]);
   });
 
-  test('a text is kept only when asked', async () => {
+  test('a text is fetched anew each time', async () => {
     const { settings } = await mirror((_, response, nth) => response.end(`text ${nth}`));
-    const texts = [];
-    for (const keep of [false, true, true]) texts.push(await fetchText(artifact.url, settings, undefined, { keep }));
-    expect(texts).toEqual(['text 1', 'text 2', 'text 2']);
+    expect([await fetchText(artifact.url, settings), await fetchText(artifact.url, settings)]).toEqual([
+      'text 1',
+      'text 2',
+    ]);
   });
 });
 
