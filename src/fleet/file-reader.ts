@@ -2,10 +2,9 @@ import { dirname, resolve } from 'node:path';
 import type { SlipwayError } from '../engine/errors.ts';
 import { isMap } from '../engine/values.ts';
 import { suggest, unwrap } from '../settings/input.ts';
-import { InvalidValue, type Kind, path as pathKind } from '../settings/kinds.ts';
+import { type Kind, path as pathKind } from '../settings/kinds.ts';
+import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/typed.ts';
 import type { YamlFile } from '../settings/yaml-file.ts';
-
-const EMPTY = ['', '~', 'null'];
 
 /** One value of a YAML file that was read as text, which knows where it stands and so can say what is wrong with it. */
 export class Entry {
@@ -20,17 +19,13 @@ export class Entry {
   }
 
   get isEmpty(): boolean {
-    return this.value == null || EMPTY.includes(this.value as string);
+    return isBlank(this.value);
   }
 
   error(problem: string): SlipwayError {
     const name = this.at.findLast((part) => typeof part === 'string') ?? 'it';
     const subject = typeof this.at.at(-1) === 'number' ? `an entry of ${name}` : name;
-    return this.file.errorAt(
-      this.at,
-      `${subject} ${problem}`,
-      'Correct it and run the same command. Nothing was changed.',
-    );
+    return this.file.errorAt(this.at, `${subject} ${problem}`, CORRECT_IT);
   }
 
   as<T>(kind: Kind<T>, text = this.value): T | undefined {
@@ -39,8 +34,7 @@ export class Entry {
     try {
       return kind === pathKind ? (this.pathOf(unwrap(text)) as T) : kind(unwrap(text));
     } catch (error) {
-      if (!(error instanceof InvalidValue)) throw error;
-      throw this.error(`is ${JSON.stringify(text)}, but ${error.message.replace(/([^.?])$/, '$1.')}`);
+      throw this.error(refusalOf(error, text));
     }
   }
 
@@ -59,10 +53,9 @@ export class Entry {
 
   /** The values of a map that may have only these keys, in any case and with any joiner. */
   fields<const Key extends string>(keys: readonly Key[]): Record<Key, Entry> {
-    const plain = (word: string): string => word.toLowerCase().replace(/[-_\s]/g, '');
     const found = new Map<string, Entry>();
     for (const [written, entry] of this.entries()) {
-      const key = keys.find((known) => plain(known) === plain(written));
+      const key = keys.find((known) => plainName(known) === plainName(written));
       if (!key) throw entry.error(`is not known here.${suggest(written, keys) || ` The keys are ${keys.join(', ')}.`}`);
       if (found.has(key)) throw entry.error('is given twice.');
       found.set(key, entry);

@@ -1,16 +1,14 @@
-import { type SlipwayError, usageError } from '../engine/errors.ts';
-import { secret } from '../engine/redact.ts';
+import { usageError } from '../engine/errors.ts';
+import { withoutUnset } from '../engine/values.ts';
 import { readUserFile, suggest, unwrap } from './input.ts';
-import { InvalidValue, path } from './kinds.ts';
+import { path } from './kinds.ts';
 import { nameOf } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
+import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from './typed.ts';
 
 /** What the user said for this run, as opposed to what is remembered or a default. */
 export type Given = Partial<Settings>;
 export type Environment = Record<string, string | undefined>;
-type Complaint = (problem: string) => SlipwayError;
-
-const CORRECT_IT = 'Correct it and run the same command. Nothing was changed.';
 
 /** Flags, then variables, then the config file. Only `keys` are read, so another command's variable does no harm. */
 export async function readGiven(
@@ -24,16 +22,15 @@ export async function readGiven(
     const inFile = await fromConfigFile(given.config);
     for (const key of keys) given[key] ??= inFile[key];
   }
-  return Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
+  return withoutUnset(given);
 }
 
 /** The setting that a flag name, config key or variable names, however it is cased. */
 export function settingNamed(name: string): SettingKey | undefined {
-  const plain = (word: string): string => word.toLowerCase().replace(/[-_\s]/g, '');
   return keysOf(SETTINGS).find((key) =>
     [nameOf(key, SETTINGS[key]), ...(SETTINGS[key].secret ? [] : (SETTINGS[key].variables ?? []))]
-      .map(plain)
-      .includes(plain(name)),
+      .map(plainName)
+      .includes(plainName(name)),
   );
 }
 
@@ -51,7 +48,7 @@ export function suggestSetting(name: string): string {
 
 /** Checks and converts one value, as typed at a prompt, say. `source` names it in the error. */
 export function parseSetting<Key extends SettingKey>(key: Key, raw: string, source: string): Settings[Key] {
-  return parse(key, [raw], complaintAbout(source)) as Settings[Key];
+  return parseTyped(SETTINGS[key], [raw], complaintAbout(source)) as Settings[Key];
 }
 
 function complaintAbout(source: string): Complaint {
@@ -68,7 +65,7 @@ function fromVariables(key: SettingKey, environment: Environment): unknown {
   for (const name of [...variables, ...sharedVariables]) {
     const raw = environment[name] ?? '';
     try {
-      if (unwrap(raw) !== '') return parse(key, [raw], complaintAbout(name));
+      if (unwrap(raw) !== '') return parseTyped(SETTINGS[key], [raw], complaintAbout(name));
     } catch (error) {
       if (variables.includes(name)) throw error;
     }
@@ -85,39 +82,16 @@ async function fromConfigFile(file: string): Promise<Record<string, unknown>> {
     const key = settingNamed(name);
     if (!key) throw complain(`is not a setting.${suggestSetting(name)}`);
     if (key in values) throw complain('is given twice.');
-    const texts = [raw ?? []].flat();
-    if (texts.some((item) => typeof item !== 'string') || (texts.length > 1 && !SETTINGS[key].repeats)) {
-      throw complain('takes one plain value.');
-    }
-    if (texts.some((item) => !['', '~', 'null'].includes(item as string))) {
-      values[key] = parseWritten(key, texts as string[], complain);
-    }
+    const texts = textsOf(raw, SETTINGS[key], complain);
+    if (texts) values[key] = parseWritten(key, texts, complain);
   }
   return values;
 }
 
 /** In a flag or a config file, a secret is the path of a file that holds it. */
 function parseWritten(key: SettingKey, texts: string[], complain: Complaint): unknown {
-  if (!SETTINGS[key].secret) return parse(key, texts, complain);
+  if (!SETTINGS[key].secret) return parseTyped(SETTINGS[key], texts, complain);
   const file = path(unwrap(texts[0] ?? ''));
   const what = nameOf(key, SETTINGS[key]).replaceAll('-', ' ');
-  return parse(key, [readUserFile(file, what)], complaintAbout(`The text in the ${what} ${file}`));
-}
-
-function parse(key: SettingKey, texts: string[], complain: Complaint): unknown {
-  const setting = SETTINGS[key];
-  const items = texts
-    .map(unwrap)
-    .flatMap((item) => (setting.repeats === 'commas' ? item.split(',').map(unwrap) : item));
-  const values = items.map((item) => {
-    if (item === '') throw complain('is empty.');
-    try {
-      return setting.kind(setting.secret ? secret(item) : item);
-    } catch (error) {
-      if (!(error instanceof InvalidValue)) throw error;
-      const shown = setting.secret ? '' : `is ${JSON.stringify(item)}, but `;
-      throw complain(`${shown}${error.message}${/[.?]$/.test(error.message) ? '' : '.'}`);
-    }
-  });
-  return setting.repeats ? values : values[0];
+  return parseTyped(SETTINGS[key], [readUserFile(file, what)], complaintAbout(`The text in the ${what} ${file}`));
 }

@@ -5,6 +5,7 @@ import { doneIf } from '../../engine/step.ts';
 import { valueAt } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, type Kind, matching, text } from '../../settings/kinds.ts';
+import { refusalOf } from '../../settings/typed.ts';
 import type { ActionName } from '../framework/app.ts';
 import * as build from '../framework/index.ts';
 import { type Inputs, parseInput, type Values } from '../framework/inputs.ts';
@@ -37,8 +38,7 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
       if (filled === '') throw new InvalidValue('needs a value: is an input unset?');
       return kind(filled);
     } catch (error) {
-      if (!(error instanceof InvalidValue)) throw error;
-      throw complain(at, `is ${JSON.stringify(filled)}, but ${error.message}${error.message.endsWith('?') ? '' : '.'}`);
+      throw complain(at, refusalOf(error, filled));
     }
   };
   const optional = (template: string | undefined): string | undefined =>

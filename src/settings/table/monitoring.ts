@@ -3,7 +3,7 @@ import { boolean, dnsLabel, dnsName, InvalidValue, type Kind, oneOf, path } from
 import type { Setting } from '../setting.ts';
 
 /** The Helm releases of monitoring and of the essentials. */
-export const COMPONENT_NAMES = [
+const COMPONENT_NAMES = [
   'kube-prometheus-stack',
   'loki',
   'alloy',

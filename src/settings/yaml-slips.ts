@@ -1,0 +1,54 @@
+// Slips in a user's YAML that the parser lets through, or explains badly. Each `…In` gives the offset of the first.
+import { type Document, isAlias, isScalar, Lexer, Parser, visit } from 'yaml';
+import { LIMITS } from './input.ts';
+
+/** Found before the document is built, which for a megabyte of brackets would exhaust a small host's memory. */
+export function nestsTooDeep(text: string): boolean {
+  const parser = new Parser();
+  for (const token of new Lexer().lex(text)) {
+    Array.from(parser.next(token));
+    if (parser.stack.length > LIMITS.depth) return true;
+  }
+  return false;
+}
+
+/** A password such as `!abc` or `*abc` without quotes, which would be lost as a tag or an alias. */
+export function straySignIn(document: Document, text: string): number | undefined {
+  const tags = document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED').map(({ pos }) => pos);
+  // When all is read as text, the standard tags are unresolved too.
+  let offset = tags.find((range) => !/^!!(int|float|bool|null)$/.test(text.slice(...range)))?.[0];
+  const anchors = new Set<string | undefined>();
+  visit(document, {
+    Node(_, node) {
+      if (!isAlias(node)) anchors.add(node.anchor);
+      else if (!anchors.has(node.source)) offset ??= node.range?.[0];
+    },
+  });
+  return offset;
+}
+
+export function repeatedKeyIn(document: Document): number | undefined {
+  let offset: number | undefined;
+  visit(document, {
+    Map(_, { items }) {
+      const seen = new Set<unknown>();
+      for (const key of items.map((pair) => pair.key).filter(isScalar)) {
+        if (seen.has(key.value)) offset ??= key.range?.[0];
+        seen.add(key.value);
+      }
+    },
+  });
+  return offset;
+}
+
+/** One that indents a line or follows a colon or a dash would silently become part of a key or a value. */
+export function noBreakSpaceIn(document: Document, text: string): number | undefined {
+  let offset: number | undefined;
+  visit(document, {
+    Scalar(_, { type, range }) {
+      const at = type === 'PLAIN' && range ? text.slice(range[0], range[1]).search(/(?<=^[ -]*|:)\u00a0/m) : -1;
+      if (range && at >= 0) offset ??= range[0] + at;
+    },
+  });
+  return offset;
+}
