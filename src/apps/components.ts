@@ -85,31 +85,27 @@ export async function planComponents(
 }
 
 /**
- * The steps that remove Slipway's releases: monitoring for `app`, and the essentials too for `cluster`.
- * `adopted` adds those of the same names that the agent's auto-install made. No claim, Secret or CRD is deleted.
+ * Slipway's releases among those installed, each with the step that removes it: monitoring for `app`, and the essentials
+ * too for `cluster`. `adopted` adds those that the agent's auto-install made. No claim, Secret or CRD is deleted.
  */
-export async function removeComponents(
+export function componentRemovals(
+  installed: InstalledRelease[],
   cluster: Cluster,
   settings: Settings,
   scope: Release['scope'],
-  signal: AbortSignal,
-  { adopted = false }: { adopted?: boolean } = {},
-): Promise<Step[]> {
-  const releases = await componentReleases(await cluster.kube(signal));
+  adopted: boolean,
+): { release: InstalledRelease; step: Step }[] {
   return COMPONENTS.filter((component) => scope === 'cluster' || component.scope === 'app').flatMap((component) =>
-    releases
+    installed
       .filter(({ name }) => name === component.name)
       .filter((release) => release.scope || (adopted && release.namespace === component.agentNamespace))
-      .map(({ name, namespace }, index) => {
-        const id = `remove.component.${name}${index > 0 ? `.${namespace}` : ''}`;
-        return removalStep(
-          component,
-          namespace,
-          { id, title: `Remove ${component.title}` },
-          cluster,
-          settings,
-          adopted,
-        );
+      .map((release, index) => {
+        const { name, namespace } = release;
+        const step = {
+          id: `remove.component.${name}${index > 0 ? `.${namespace}` : ''}`,
+          title: `Remove ${component.title}`,
+        };
+        return { release, step: removalStep(component, namespace, step, cluster, settings, adopted) };
       }),
   );
 }

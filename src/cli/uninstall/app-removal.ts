@@ -1,4 +1,4 @@
-import { componentReleases, removeComponents } from '../../apps/components.ts';
+import { componentReleases, componentRemovals } from '../../apps/components.ts';
 import { ADOPTED, isForeign } from '../../apps/pipeops/adoption/origin.ts';
 import { noteIdentity } from '../../apps/pipeops/identity.ts';
 import { podSelection } from '../../apps/pipeops/link.ts';
@@ -26,13 +26,15 @@ export async function appRemoval(target: Target, scope: 'app' | 'cluster', signa
   ]);
   const isVendors = agent.deployments.some(isForeign);
   const adopted = isVendors || !!record.find(ADOPTED.kind, ADOPTED.id);
-  const components = releases.length > 0 ? await removeComponents(cluster, settings, scope, signal, { adopted }) : [];
-  const doomedReleases = releases.filter(({ name }) =>
-    components.some(({ id }) => id.startsWith(`remove.component.${name}`)),
-  );
+  const removals = componentRemovals(releases, cluster, settings, scope, adopted);
+  const components = removals.map(({ step }) => step);
 
   const hasAgent = agent.deployments.length + agent.others.length > 0;
-  const leftovers = await leftoverRemoval(target, kube, { agent, adopted, releases: doomedReleases });
+  const leftovers = await leftoverRemoval(target, kube, {
+    agent,
+    adopted,
+    releases: removals.map(({ release }) => release),
+  });
   const removal = combine(
     {
       goes: hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : [],

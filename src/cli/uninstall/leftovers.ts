@@ -64,7 +64,8 @@ async function ourClaims({ cluster, settings }: Target, kube: Kube, going: Going
     kube.list(SECRETS, { namespace, labels: selector(KEEP) }),
     hasKeptData(cluster),
   ]);
-  const staying = releases.filter(({ name }) => !going.releases.some((release) => release.name === name));
+  const leaving = going.releases.filter((release) => release.namespace === namespace);
+  const staying = releases.filter(({ name }) => !leaving.some((release) => release.name === name));
   const areOurs = going.adopted || wasKept || going.releases.length > 0 || secrets.length > 0;
   return areOurs ? claims.filter(({ metadata }) => !staying.some(({ name }) => metadata.name.includes(name))) : [];
 }
