@@ -1,7 +1,7 @@
 import { PINNED_APPS } from '../download/versions.ts';
 import type { Kube } from '../kube/client.ts';
 import { describe, type KubeObject, named, type Resource, releaseOwning } from '../kube/objects.ts';
-import { CRDS, DEPLOYMENTS } from '../kube/resources.ts';
+import { CERTIFICATES, CRDS, DEPLOYMENTS } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
 import { certManagerRelease } from './essentials/releases.ts';
 import type { Prerequisite } from './framework/app.ts';
@@ -88,7 +88,7 @@ export const PREREQUISITES = {
 
 /** The objects that show that someone uses a prerequisite, apart from any app. */
 const USES: Record<string, Resource> = {
-  'cert-manager': { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' },
+  'cert-manager': CERTIFICATES,
   'argo-cd': { apiVersion: 'argoproj.io/v1alpha1', kind: 'Application' },
   spire: { apiVersion: 'spire.spiffe.io/v1alpha1', kind: 'ClusterSPIFFEID' },
 };

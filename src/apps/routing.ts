@@ -7,6 +7,7 @@ export type RoutingMode = 'private' | 'public';
 
 const PRIVATE_NAME = /^(internal-|localhost$)|\.(local|localhost|internal|lan|home\.arpa)$/i;
 
+/** Only what is known to be routed, since an agent that wrongly does without its tunnel cannot be reached. */
 export function isPublicAddress(address: string): boolean {
   return ipaddr.isValid(address) ? ipaddr.process(address).range() === 'unicast' : !PRIVATE_NAME.test(address);
 }

@@ -1,7 +1,6 @@
 import { releasesFor } from '../apps/components.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
-import type { Values } from '../apps/framework/inputs.ts';
 import { chooseValues } from '../apps/framework/resolve.ts';
 import { remoteOf, type Source } from '../apps/framework/sources.ts';
 import { vendorsChart } from '../apps/pipeops/forms/chart.ts';
@@ -9,6 +8,7 @@ import { releaseOf } from '../apps/pipeops/forms/release.ts';
 import { withReferences } from '../apps/render/references.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { usageError } from '../engine/errors.ts';
+import type { Values } from '../engine/values.ts';
 import type { Chart, Release } from '../kube/helm/release.ts';
 import type { Settings } from '../settings/table.ts';
 

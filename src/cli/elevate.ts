@@ -1,11 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { EXIT, SlipwayError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { exec, which } from '../host/exec.ts';
+import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import type { Given } from '../settings/given.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
@@ -56,18 +56,14 @@ export async function requireRoot(session: Session, why: string, decided: Given 
   }
 
   // A private file, since sudo clears the environment and a command line is public.
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-'));
-  try {
+  const exitCode = await inScratchFolder((folder) => {
     const file = join(folder, 'handoff.json');
     const carried = Object.entries(process.env).filter(([name]) => CARRIED.test(name));
     const handoff = { given: { ...session.given, ...decided }, environment: Object.fromEntries(carried) };
     writeFileSync(file, JSON.stringify(handoff), { mode: 0o600 });
-    throw new Elevated(
-      await runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...session.argv], session.signal),
-    );
-  } finally {
-    rmSync(folder, { recursive: true, force: true });
-  }
+    return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...session.argv], session.signal);
+  });
+  throw new Elevated(exitCode);
 }
 
 /** In the run that `requireRoot` started, takes over the settings and the environment. */

@@ -1,10 +1,10 @@
-import { CLAIM_NAMES } from '../apps/monitoring/names.ts';
+import { monitoringClaims } from '../apps/monitoring/claims.ts';
 import { identityMaps } from '../apps/pipeops/identity.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
-import { CLAIMS, type Claim, VOLUMES } from '../kube/resources.ts';
+import { VOLUMES } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
 import { portable, retain } from './volumes.ts';
 
@@ -13,11 +13,6 @@ export const KEPT_IN_CLUSTER = { kind: 'kept-data', id: 'app', scope: 'app' } as
 
 export async function hasKeptData(cluster: Cluster): Promise<boolean> {
   return !!(await cluster.receipt()).find(KEPT_IN_CLUSTER.kind, KEPT_IN_CLUSTER.id);
-}
-
-export async function monitoringClaims(kube: Kube, namespace: string): Promise<Claim[]> {
-  const names = Object.values(CLAIM_NAMES);
-  return (await kube.list(CLAIMS, { namespace })).filter(({ metadata }) => names.includes(metadata.name));
 }
 
 /** Data that was kept in the cluster is found by its names. With --fresh it gives those up, and nothing is erased. */

@@ -6,6 +6,7 @@ import { sideBySide } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { toRemember } from '../settings/resolve.ts';
+import { KEPT_FORMAT } from './kept-format.ts';
 import { entriesBeside, listKept, readKept, writeKept } from './kept-store.ts';
 import { rescueFromK3s, rescueFromNodes } from './rescue.ts';
 import { type Holdings, holdingsOf, holdingsOnDisk, type Place } from './survey.ts';
@@ -75,7 +76,7 @@ async function writeSet(place: Place, holdings: Holdings): Promise<void> {
   const inUse = volumes.flatMap(({ folder }) => folder?.split('/')[0] || []);
   await writeKept({
     name: site.key,
-    format: 1,
+    format: KEPT_FORMAT,
     slipway: VERSION,
     keptAt: new Date().toISOString(),
     cluster: { type: distro.type, name: site.name, role: site.receipt.cluster.role },

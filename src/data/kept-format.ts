@@ -1,6 +1,6 @@
 import * as z from 'zod/mini';
 import { SlipwayError } from '../engine/errors.ts';
-import { parseVersioned } from '../engine/stored.ts';
+import { parseVersioned, writtenByNewer } from '../engine/stored.ts';
 
 export const KEPT_FORMAT = 1;
 
@@ -50,15 +50,7 @@ export type Kept = z.infer<typeof kept>;
 
 /** Unlike a receipt, this cannot be worked out again, and without it kept folders would pass for disposable. */
 export function parseKept(text: string, where: string): Kept {
-  const parsed = parseVersioned(
-    text,
-    kept,
-    KEPT_FORMAT,
-    (format) =>
-      new SlipwayError('kept-data-unreadable', `${where} was written by a newer Slipway (format ${format}).`, {
-        fix: 'Install the newest Slipway and run the same command.',
-      }),
-  );
+  const parsed = parseVersioned(text, kept, KEPT_FORMAT, writtenByNewer('kept-data-unreadable', where));
   if (parsed) return parsed;
   throw new SlipwayError('kept-data-unreadable', `${where}, the list of kept data, is damaged.`, {
     fix: 'Restore the file; or copy what you need from the volumes folder beside it, and then delete the file.',

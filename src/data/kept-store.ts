@@ -1,7 +1,6 @@
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { keyOf } from '../distros/records.ts';
-import { ifPresent, readText, removeRecord, writeAtomically } from '../host/files.ts';
+import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
 import { stateFolder, volumeFolder } from '../host/paths.ts';
 import { type Kept, parseKept } from './kept-format.ts';
 
@@ -21,7 +20,7 @@ export async function readKept(name: string): Promise<KeptSet | undefined> {
 }
 
 export async function listKept(): Promise<KeptSet[]> {
-  const files = (await ifPresent(readdir(join(stateFolder(), KEPT_FOLDER)))) ?? [];
+  const files = await namesIn(join(stateFolder(), KEPT_FOLDER));
   const names = files.filter((file) => file.endsWith('.json')).map((file) => file.slice(0, -'.json'.length));
   return (await Promise.all(names.sort().map(readKept))).flatMap((set) => set ?? []);
 }
@@ -41,6 +40,6 @@ export function folderOf({ cluster }: Kept): string {
 /** The entries of a cluster's volume folder, less those that belong to any of `sets`. */
 export async function entriesBeside(key: string, sets: KeptSet[]): Promise<string[]> {
   const owned = sets.filter(({ cluster }) => keyOf(cluster) === key).flatMap(({ entries }) => entries);
-  const entries = (await ifPresent(readdir(volumeFolder(key)))) ?? [];
+  const entries = await namesIn(volumeFolder(key));
   return entries.filter((entry) => !owned.includes(entry) && entry !== 'lost+found').sort();
 }

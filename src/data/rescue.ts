@@ -1,9 +1,8 @@
-import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { copyInNode } from '../distros/containers/copy-out.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
-import { exists, ifPresent, makeFolder } from '../host/files.ts';
+import { exists, makeFolder, namesIn } from '../host/files.ts';
 import { moveFolder } from '../host/move.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { NODES, type Volume } from '../kube/resources.ts';
@@ -15,7 +14,7 @@ import { pathOf } from './volumes.ts';
 export async function rescueFromK3s(saved: KeptSet, { site }: Place, { signal, progress }: Activity): Promise<void> {
   const storage = join(site.settings.dataDir, 'storage');
   const inStorage = async (): Promise<string[]> =>
-    ((await ifPresent(readdir(storage))) ?? []).filter((name) => name !== 'lost+found' && !name.endsWith('.moved'));
+    (await namesIn(storage)).filter((name) => name !== 'lost+found' && !name.endsWith('.moved'));
   const found = await inStorage();
   const volumes = saved.volumes.map((each) => {
     const path = pathOf(each.volume as Volume) ?? '';

@@ -4,11 +4,11 @@ import { CLAIM_NAMES, KEEP, STACK } from '../apps/monitoring/names.ts';
 import { identityObject, notedIdentity, readIdentity } from '../apps/pipeops/identity.ts';
 import type { Distro, Site } from '../distros/distro.ts';
 import { isWithin } from '../host/facts/mounts.ts';
-import { ifPresent } from '../host/files.ts';
+import { pathsIn } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
 import { sideBySide } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { type KubeObject, MANAGED_BY, named, selector } from '../kube/objects.ts';
+import { HELM_NAMESPACE, HELM_RELEASE, type KubeObject, MANAGED_BY, named, selector } from '../kube/objects.ts';
 import { CLAIMS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
 import type { Kept, KeptVolume } from './kept-format.ts';
 import { entriesBeside, listKept } from './kept-store.ts';
@@ -62,7 +62,7 @@ export async function holdingsOnDisk(place: Place): Promise<Holdings> {
     distro.type === 'minikube'
       ? await byNamespace(place, entries)
       : entries.map((entry) => byName(place, join(storageRoot(place), entry)));
-  const inDataFolder = distro.type === 'k3s' ? await foldersIn(join(site.settings.dataDir, 'storage')) : [];
+  const inDataFolder = distro.type === 'k3s' ? await pathsIn(join(site.settings.dataDir, 'storage')) : [];
   const identity = notedIdentity(site.receipt);
   return {
     volumes: [...found, ...inDataFolder.map((path) => byName(place, path))].flatMap((each) =>
@@ -85,10 +85,6 @@ function keptVolume(place: Place, { volume, claim }: ClaimedVolume): KeptVolume 
     folder: PROVISIONED.test(basename(path)) ? basename(path) : volume.metadata.name,
     movedFrom: path,
   };
-}
-
-async function foldersIn(folder: string): Promise<string[]> {
-  return ((await ifPresent(readdir(folder))) ?? []).map((name) => join(folder, name));
 }
 
 function byName(place: Place, path: string): ClaimedVolume | undefined {
@@ -118,7 +114,7 @@ function reconstruct({ distro, site }: Place, path: string, name: string, { meta
   const provisioner = distro.type === 'minikube' ? 'k8s.io/minikube-hostpath' : 'rancher.io/local-path';
   const helmOwned = metadata.name === CLAIM_NAMES.grafana && {
     labels: { [MANAGED_BY]: 'Helm' },
-    annotations: { 'meta.helm.sh/release-name': STACK, 'meta.helm.sh/release-namespace': metadata.namespace ?? '' },
+    annotations: { [HELM_RELEASE]: STACK, [HELM_NAMESPACE]: metadata.namespace ?? '' },
   };
   return {
     volume: {

@@ -3,7 +3,7 @@ import { isMap } from '../engine/values.ts';
 import type { KubeObject } from './objects.ts';
 import { CRDS } from './resources.ts';
 
-const CONTAINER_LISTS = ['containers', 'initContainers'];
+export const CONTAINER_LISTS = ['containers', 'initContainers'];
 
 /** The same objects, with pods that start from the image that their node holds and ask no registry about it. */
 export function withoutPulls(objects: KubeObject[]): KubeObject[] {

@@ -59,6 +59,8 @@ export const CRDS = builtIn<Live<k8s.V1CustomResourceDefinition>>(
   false,
 );
 
+export const CERTIFICATES: Resource = { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' };
+
 export const DEFAULT_CLASS = 'storageclass.kubernetes.io/is-default-class';
 
 /** Kubernetes still honours the annotation's older name. */

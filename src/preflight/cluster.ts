@@ -1,5 +1,8 @@
-import { codeOf, toSlipwayError } from '../engine/errors.ts';
+import { minorOf } from '../download/versions.ts';
+import { codeOf, toSlipwayError, withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass } from '../engine/findings.ts';
+import { within } from '../engine/wait.ts';
+import { isAllowed, type Right, USE_ADMIN } from '../kube/access.ts';
 import { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
@@ -9,19 +12,11 @@ import { waive } from './check.ts';
 const ANSWER_MS = 15_000;
 /** Server-side apply with strict field validation is on by default from here. */
 const OLDEST_MINOR = 25;
-const USE_ADMIN = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
 const RBAC = 'rbac.authorization.k8s.io';
-
-interface Right {
-  verb: string;
-  resource: string;
-  group?: string;
-  namespace?: string;
-}
 
 /** The checks for a cluster that Slipway did not make, in one round of requests. */
 export async function checkCluster(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Finding[]> {
-  const deadline = AbortSignal.any([signal, AbortSignal.timeout(ANSWER_MS)]);
+  const deadline = within(ANSWER_MS, signal);
   try {
     // Not cluster.kube(), which needs a right that is itself in question here.
     const kube = (await Kube.connect(cluster.access)).until(deadline);
@@ -46,13 +41,13 @@ export function accessFailure(error: unknown): Finding | undefined {
 }
 
 function failureOf(id: string, error: unknown): Finding {
-  const { message, evidence, fix } = toSlipwayError(error);
-  return fail(id, [message, evidence].filter(Boolean).join(' '), fix);
+  const failure = toSlipwayError(error);
+  return fail(id, withEvidence(failure), failure.fix);
 }
 
 async function version(kube: Kube): Promise<Finding> {
   const found = await kube.version();
-  return Number(found.split('.')[1]) < OLDEST_MINOR
+  return minorOf(found) < OLDEST_MINOR
     ? fail('cluster.version', `Kubernetes ${found} is older than 1.${OLDEST_MINOR}.`, 'Upgrade the cluster.')
     : pass('cluster.version', `Kubernetes ${found}.`);
 }
@@ -77,17 +72,9 @@ function neededRights({ agent, namespace }: Settings): Right[] {
 }
 
 async function rights(kube: Kube, settings: Settings): Promise<Finding> {
-  const isAllowed = async (resourceAttributes: Right): Promise<boolean> => {
-    const review = await kube.request<{ status: { allowed: boolean } }>({
-      method: 'POST',
-      path: '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews',
-      body: { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview', spec: { resourceAttributes } },
-    });
-    return review.status.allowed;
-  };
   // One question settles it for an administrator.
-  const needed = (await isAllowed({ verb: '*', resource: '*', group: '*' })) ? [] : neededRights(settings);
-  const answers = await Promise.all(needed.map(isAllowed));
+  const needed = (await isAllowed(kube, { verb: '*', resource: '*', group: '*' })) ? [] : neededRights(settings);
+  const answers = await Promise.all(needed.map((right) => isAllowed(kube, right)));
   const denied = Map.groupBy(
     needed.filter((_, index) => !answers[index]),
     ({ resource, namespace }) => (namespace ? `${resource} in ${namespace}` : resource),

@@ -1,12 +1,12 @@
 import { usageError } from '../../engine/errors.ts';
-import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
+import { type Finding, fail, isWaived, pass, warn } from '../../engine/findings.ts';
 import { nameOf } from '../../settings/setting.ts';
 import { SETTINGS, type Settings } from '../../settings/table.ts';
 import { askedSize, type Capacity, chooseSize, fits, neededFor, SIZES } from '../monitoring/sizes.ts';
 import { AGENT_NAMESPACES } from './component.ts';
 import { COMPONENTS } from './list.ts';
 
-export const SIZE_CHECK = 'monitoring.size';
+const SIZE_CHECK = 'monitoring.size';
 
 /** Throws for settings that auto-install would overrule, and warns of what it does. */
 export function checkAutoInstall(settings: Settings): Finding[] {
@@ -53,7 +53,7 @@ export function checkSize(
   if (!fits(size, capacity)) {
     const tooSmall = `This is too small for monitoring, which with Kubernetes ${shortOf(size)}.`;
     const anyway = `--monitoring --skip-check ${SIZE_CHECK}`;
-    if (installed || settings.skipCheck.includes(SIZE_CHECK)) return { go: true, finding: warn(SIZE_CHECK, tooSmall) };
+    if (installed || isWaived(SIZE_CHECK, settings)) return { go: true, finding: warn(SIZE_CHECK, tooSmall) };
     if (settings.monitoring || settings.autoInstall) {
       const fix = `Use a larger machine, give --no-monitoring, or try anyway with ${anyway}.`;
       return { go: true, finding: fail(SIZE_CHECK, tooSmall, fix) };

@@ -9,7 +9,7 @@ import type { Release } from '../../kube/helm/release.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { findRelease } from '../../kube/helm/store.ts';
 import { named } from '../../kube/objects.ts';
-import { SERVICES } from '../../kube/resources.ts';
+import { CERTIFICATES, SERVICES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { recorded } from '../framework/record.ts';
 import { STACK } from '../monitoring/names.ts';
@@ -22,7 +22,6 @@ import { rememberedValues, rememberValues } from './users-values.ts';
 
 /** node-exporter reads the host, which a cluster that enforces Pod Security forbids unless the namespace says so. */
 const MONITORING_LABELS = { 'pod-security.kubernetes.io/enforce': 'privileged' };
-const CERTIFICATES = { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' };
 
 /** Installs one component, unless someone else's is there. `given` replaces the user's values that are remembered. */
 export function componentStep(component: Component, cluster: Cluster, settings: Settings, given?: Values): Step {

@@ -1,22 +1,17 @@
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
-import { CLAIMS, STORAGE_CLASSES } from '../../kube/resources.ts';
+import { isDefaultClass, STORAGE_CLASSES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { CLAIM_NAMES } from '../monitoring/names.ts';
+import { monitoringClaims } from '../monitoring/claims.ts';
 
 const CHECK = 'cluster.storage';
-const DEFAULT_CLASS = [
-  'storageclass.kubernetes.io/is-default-class',
-  'storageclass.beta.kubernetes.io/is-default-class',
-];
 
 /** Whether the monitoring that is about to be installed will get its volumes. */
 export async function checkStorage(kube: Kube, settings: Settings): Promise<Finding[]> {
   if (!settings.monitoringPersistence) return [];
   const { monitoringNamespace: namespace, monitoringStorageClass: wanted } = settings;
-  const names = Object.values(CLAIM_NAMES);
-  const claims = (await kube.list(CLAIMS, { namespace })).filter(({ metadata }) => names.includes(metadata.name));
+  const claims = await monitoringClaims(kube, namespace);
   const other = wanted && claims.find(({ spec }) => spec?.storageClassName && spec.storageClassName !== wanted);
   if (other) {
     const message = `Claim ${other.metadata.name} is of class ${other.spec?.storageClassName}, and cannot become ${wanted}.`;
@@ -33,14 +28,11 @@ async function checkClass(kube: Kube, wanted: string | undefined): Promise<Findi
     if (!hasStatus(error, 403)) throw error;
   });
   if (!listed) return warn(CHECK, 'This user may not list storage classes.', `Make sure that there is a ${what}.`);
-  const classes = listed.map(({ metadata }) => metadata);
-  const usable = classes.find(({ name, annotations }) =>
-    wanted ? name === wanted : DEFAULT_CLASS.some((key) => annotations?.[key] === 'true'),
-  );
-  if (usable) return pass(CHECK, `Monitoring's volumes come from the storage class ${usable.name}.`);
+  const usable = listed.find((each) => (wanted ? each.metadata.name === wanted : isDefaultClass(each)));
+  if (usable) return pass(CHECK, `Monitoring's volumes come from the storage class ${usable.metadata.name}.`);
   const choice =
-    classes.length > 0
-      ? `Choose one with --monitoring-storage-class (${classes.map(({ name }) => name).join(', ')})`
+    listed.length > 0
+      ? `Choose one with --monitoring-storage-class (${listed.map(({ metadata }) => metadata.name).join(', ')})`
       : 'Install a volume provisioner';
   return fail(
     CHECK,

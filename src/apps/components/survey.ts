@@ -1,6 +1,7 @@
+import { isWaived } from '../../engine/findings.ts';
 import type { Kube } from '../../kube/client.ts';
 import { findRelease, type InstalledRelease } from '../../kube/helm/store.ts';
-import { describe, type KubeObject } from '../../kube/objects.ts';
+import { describe, HELM_NAMESPACE, HELM_RELEASE, type KubeObject } from '../../kube/objects.ts';
 import { DEPLOYMENTS, type Deployment, INGRESS_CLASSES, STATEFUL_SETS } from '../../kube/resources.ts';
 import type { ComponentName } from '../../settings/table/monitoring.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -34,7 +35,7 @@ export async function rivalOf(kube: Kube, component: Component, settings: Settin
   if (component.setting === 'monitoring') {
     const stack = await named(STACK);
     if (stack) return stack.scope ? undefined : `Helm release ${namespace}/${STACK}`;
-    if (settings.skipCheck.includes(EXISTING_CHECK)) return undefined;
+    if (isWaived(EXISTING_CHECK, settings)) return undefined;
   }
   const rival = await RIVALS[component.setting === 'monitoring' ? STACK : component.name]?.(kube);
   return rival && !(await isFromOurRelease(kube, rival)) ? describe(rival) : undefined;
@@ -42,7 +43,7 @@ export async function rivalOf(kube: Kube, component: Component, settings: Settin
 
 /** Ours may lie in another namespace, from which it is about to be moved. */
 async function isFromOurRelease(kube: Kube, { metadata }: KubeObject): Promise<boolean> {
-  const { 'meta.helm.sh/release-name': name, 'meta.helm.sh/release-namespace': namespace } = metadata.annotations ?? {};
+  const { [HELM_RELEASE]: name, [HELM_NAMESPACE]: namespace } = metadata.annotations ?? {};
   return !!name && !!namespace && !!(await findRelease(kube, { name, namespace }))?.scope;
 }
 

@@ -1,11 +1,12 @@
 import type { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Inspection, StepContext } from '../../engine/step.ts';
+import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
-import type { Inputs, Values, ValuesOf } from './inputs.ts';
+import type { Inputs, ValuesOf } from './inputs.ts';
 import type { AppRecord } from './record.ts';
 import type { Source } from './sources.ts';
 

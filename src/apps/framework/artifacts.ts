@@ -1,11 +1,12 @@
 import type { ToolName } from '../../download/tools.ts';
 import type { Activity } from '../../engine/step.ts';
+import type { Values } from '../../engine/values.ts';
 import { chartAddress, fetchChart } from '../../kube/helm/chart.ts';
 import type { Chart } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isAction } from './app.ts';
 import { fetchRemote, type Remote } from './fetch.ts';
-import { type Values, withDefaults } from './inputs.ts';
+import { withDefaults } from './inputs.ts';
 import { imagesIn } from './manifest.ts';
 import { objectsOf, remoteOf, type Source } from './sources.ts';
 

@@ -1,6 +1,4 @@
 import { createWriteStream } from 'node:fs';
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { cachePath, fileNameOf, isIntact } from '../../download/cache.ts';
@@ -10,6 +8,7 @@ import { chunksOf, httpClient, mirrored, type NetworkSettings } from '../../down
 import { PATIENCE, retried } from '../../download/transfer.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
+import { inScratchFolder } from '../../host/files.ts';
 import { LIMITS } from '../../settings/input.ts';
 
 /** A manifest or an archive, for which publishers give no checksum file. */
@@ -43,15 +42,6 @@ export async function fetchRemote(remote: Remote, settings: NetworkSettings, act
   });
   fetched.set(url, entry);
   return entry;
-}
-
-export async function inScratchFolder<T>(work: (folder: string) => Promise<T>): Promise<T> {
-  const folder = await mkdtemp(join(tmpdir(), 'slipway-'));
-  try {
-    return await work(folder);
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
 }
 
 async function save(url: string, file: string, settings: NetworkSettings, signal: AbortSignal): Promise<void> {

@@ -1,23 +1,13 @@
 import { secret } from '../../engine/redact.ts';
-import { isMap } from '../../engine/values.ts';
+import { isMap, type Values } from '../../engine/values.ts';
 import type { Environment } from '../../settings/given.ts';
 import { readUserFile, suggest, unwrap } from '../../settings/input.ts';
 import { path } from '../../settings/kinds.ts';
 import type { Settings } from '../../settings/table.ts';
+import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from '../../settings/typed.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import type { App } from './app.ts';
-import {
-  badInput,
-  CORRECT_IT,
-  type Input,
-  inputName,
-  parseInput,
-  plainName,
-  type Values,
-  variablesOf,
-} from './inputs.ts';
-
-type Complaint = (problem: string) => Error;
+import { badInput, type Input, inputName, variablesOf } from './inputs.ts';
 
 /** The input that a name means. For a secret one, `NAME-file` means a file that holds it. */
 interface Slot {
@@ -41,7 +31,7 @@ export function readInputs(
   for (const app of apps) {
     for (const [key, input] of Object.entries(app.inputs)) {
       const name = variablesOf(app.name, key, input).find((each) => unwrap(environment[each] ?? '') !== '');
-      if (name) put({ app, key }, parseInput(input, [environment[name] ?? ''], complaintAbout(name)));
+      if (name) put({ app, key }, parseTyped(input, [environment[name] ?? ''], complaintAbout(name)));
     }
   }
   fromFlags(apps, settings.set, put);
@@ -102,20 +92,15 @@ function fromFile(apps: App[], file: string, put: (slot: Slot, value: unknown) =
     const id = `${slot.app.name}.${slot.key}`;
     if (seen.has(id)) throw complain('is given twice.');
     seen.add(id);
-    const texts = [raw ?? []].flat();
-    if (texts.some((text) => typeof text !== 'string') || (texts.length > 1 && !slot.input.repeats)) {
-      throw complain('takes one plain value.');
-    }
-    if (texts.some((text) => !['', '~', 'null'].includes(text as string))) {
-      put(slot, parseSlot(slot, texts as string[], complain));
-    }
+    const texts = textsOf(raw, slot.input, complain);
+    if (texts) put(slot, parseSlot(slot, texts, complain));
   }
 }
 
 function parseSlot({ key, input, inFile }: Slot, texts: string[], complain: Complaint): unknown {
-  if (!inFile) return parseInput(input, texts, complain);
+  if (!inFile) return parseTyped(input, texts, complain);
   const file = path(unwrap(texts[0] ?? ''));
-  return parseInput(input, [readUserFile(file, `${inputName(key)} file`)], complaintAbout(`The text in ${file}`));
+  return parseTyped(input, [readUserFile(file, `${inputName(key)} file`)], complaintAbout(`The text in ${file}`));
 }
 
 function slotOf(apps: App[], written: string, complain: Complaint): Slot {

@@ -1,18 +1,15 @@
 export {
   type Action,
-  type App,
-  type Check,
   defineApp,
   isOffline,
   type Part,
-  type Prerequisite,
   type Purpose,
 } from './app.ts';
 export { badInput, type Inputs, type ValuesOf } from './inputs.ts';
 export { chartAt, chartLocation, gitRef, lines, location, yamlFile } from './kinds.ts';
 export { apply, kustomize } from './parts/apply.ts';
 export { check, checkClusterAdmin, checkProgram, hasCrd } from './parts/check.ts';
-export { exec, runCommand } from './parts/exec.ts';
+export { exec } from './parts/exec.ts';
 export { helm } from './parts/helm.ts';
 export { http, jsonOf } from './parts/http.ts';
 export { patch } from './parts/patch.ts';

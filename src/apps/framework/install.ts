@@ -1,9 +1,10 @@
 import { type Finding, fail, pass } from '../../engine/findings.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
+import type { Values } from '../../engine/values.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Action, type App, isAction, type Prerequisite } from './app.ts';
-import { type Values, withDefaults } from './inputs.ts';
+import { withDefaults } from './inputs.ts';
 import { entriesAhead } from './parts/apply.ts';
 import { AppRecord } from './record.ts';
 import type { AppDetails } from './record-format.ts';

@@ -1,13 +1,12 @@
 import { RELEASE_LABEL, type ReleaseName } from '../../kube/helm/release.ts';
-import { describe, type KubeObject, named } from '../../kube/objects.ts';
+import { describe, HELM_RELEASE, type KubeObject, named } from '../../kube/objects.ts';
 import { CLAIMS, CRDS, NAMESPACES, VOLUMES } from '../../kube/resources.ts';
 import type { Entry } from './record-format.ts';
 
 /** On every object that an app made. Nothing without it is deleted, whatever the inventory says. */
 export const APP_LABEL = 'slipway/app';
 /** Set to "true" on an object that only a purge may delete. */
-export const KEEP_ANNOTATION = 'slipway/keep';
-export const HELM_OWNER = 'meta.helm.sh/release-name';
+const KEEP_ANNOTATION = 'slipway/keep';
 
 /** How a Helm release is written in the inventory. */
 const RELEASES = { apiVersion: 'helm', kind: 'Release' };
@@ -46,7 +45,7 @@ export function keyOf({ apiVersion, kind, namespace = '', name }: Entry): string
 
 export function isOwned({ metadata }: KubeObject, owner: string, release?: string): boolean {
   if (metadata.labels?.[APP_LABEL] === owner) return true;
-  return !!release && [metadata.annotations?.[HELM_OWNER], metadata.labels?.[RELEASE_LABEL]].includes(release);
+  return !!release && [metadata.annotations?.[HELM_RELEASE], metadata.labels?.[RELEASE_LABEL]].includes(release);
 }
 
 export function labelled(object: KubeObject, owner: string): KubeObject {

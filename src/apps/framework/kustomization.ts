@@ -4,10 +4,10 @@ import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { exec, lastLines } from '../../host/exec.ts';
-import { exists } from '../../host/files.ts';
+import { exists, inScratchFolder } from '../../host/files.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
-import { fetchRemote, inScratchFolder, type Remote } from './fetch.ts';
+import { fetchRemote, type Remote } from './fetch.ts';
 import { type ImageOverrides, readManifest, splitImage } from './manifest.ts';
 
 export interface Kustomization {

@@ -7,6 +7,7 @@ import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
 import { findRelease, recordOf } from '../../kube/helm/store.ts';
 import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
 import {
+  CERTIFICATES,
   CONFIG_MAPS,
   CRON_JOBS,
   DAEMON_SETS,
@@ -18,7 +19,6 @@ import {
 import { APP_LABEL, isRelease } from './inventory.ts';
 import { isOwn, type Owner } from './sharing.ts';
 
-const CERTIFICATES = { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' };
 /** People run these too, so their names say nothing of who wrote an object. */
 const ANYONES = /^(kubectl|oc|helm|curl|wget|node|python|slipway|unknown)\b/i;
 

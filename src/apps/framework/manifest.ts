@@ -3,13 +3,12 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { isMap } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
 import type { KubeObject } from '../../kube/objects.ts';
+import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
 import { CRDS } from '../../kube/resources.ts';
 import { describeFault } from '../../settings/yaml-file.ts';
 
 /** The image to run in place of each one that is named, whatever its tag. */
 export type ImageOverrides = Record<string, string>;
-
-const CONTAINER_LISTS = ['containers', 'initContainers'];
 
 /** The objects in a vendor's or a user's manifest. Anything else in it is an error, so that nothing is half applied. */
 export function readManifest(text: string, where: string): KubeObject[] {

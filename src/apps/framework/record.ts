@@ -1,13 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Receipt } from '../../engine/receipt.ts';
 import { secret } from '../../engine/redact.ts';
+import type { Values } from '../../engine/values.ts';
 import { digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { CLUSTER_RECEIPT, type Cluster } from '../../kube/cluster.ts';
 import { decodeSecret, describe, encodeSecret, type KubeObject, named } from '../../kube/objects.ts';
 import { packedSize, RECEIPT_BYTES, receiptFull } from '../../kube/receipt-data.ts';
 import { SECRETS } from '../../kube/resources.ts';
-import { type Inputs, isHidden, type Values } from './inputs.ts';
+import { type Inputs, isHidden } from './inputs.ts';
 import { APP_LABEL, keyOf } from './inventory.ts';
 import {
   APP_DETAILS,

@@ -1,5 +1,6 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { StepContext } from '../../engine/step.ts';
+import { within } from '../../engine/wait.ts';
 import { removeAll, sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
@@ -113,7 +114,7 @@ async function removeObjects(kube: Kube, objects: KubeObject[], context: StepCon
     );
   } catch (error) {
     if (!context.signal.aborted) throw error;
-    const lingering = await sideBySide(objects, (object) => kube.until(AbortSignal.timeout(3_000)).read(object));
+    const lingering = await sideBySide(objects, (object) => kube.until(within(3_000)).read(object));
     const held = lingering.find((object) => object?.metadata.finalizers?.length);
     if (!held) throw error;
     throw new SlipwayError('app-removal-blocked', `${describe(held)} does not go away.`, {

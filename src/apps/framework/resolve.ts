@@ -1,8 +1,10 @@
 import { usageError } from '../../engine/errors.ts';
+import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
+import { parseTyped } from '../../settings/typed.ts';
 import type { App, Purpose } from './app.ts';
 import { complaintAbout } from './given.ts';
-import { type Input, inputName, parseInput, type Values, variablesOf, withDefaults } from './inputs.ts';
+import { type Input, inputName, variablesOf, withDefaults } from './inputs.ts';
 
 export interface Origins {
   given: Values;
@@ -25,7 +27,7 @@ export async function chooseValues(app: App, origins: Origins, purpose: Purpose 
     if (!ask) throw missingInputs(app, missing);
     const [key, input] = missing[0];
     const answer = await ask(`${input.help} (${app.name}: ${inputName(key)})`, input);
-    chosen[key] = parseInput(input, [answer], complaintAbout(inputName(key)));
+    chosen[key] = parseTyped(input, [answer], complaintAbout(inputName(key)));
   }
   app.validate?.(withDefaults(app.inputs, chosen), remembered);
   return chosen;

@@ -1,11 +1,11 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step, StepContext } from '../../engine/step.ts';
+import type { Values } from '../../engine/values.ts';
 import { within } from '../../engine/wait.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Action, type ActionContext, isAction, type Part } from './app.ts';
-import type { Values } from './inputs.ts';
 import type { AppRecord } from './record.ts';
 
 /** Less than the runner gives a step to wind down. */

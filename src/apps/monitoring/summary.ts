@@ -2,9 +2,9 @@ import { valueAt } from '../../engine/values.ts';
 import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import { findRelease, manifestOf, valuesOf } from '../../kube/helm/store.ts';
-import { CLAIMS } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { CLAIM_NAMES, ENDPOINTS, STACK } from './names.ts';
+import { monitoringClaims } from './claims.ts';
+import { ENDPOINTS, STACK } from './names.ts';
 import { queryTargets } from './verify.ts';
 
 /** 80 columns, less the backslash that continues a line. */
@@ -27,10 +27,10 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
   const kubectl = (...rest: string[]): string => pasteable([program, commandLine(['-n', namespace]), ...rest]);
   const [release, claims] = await Promise.all([
     findRelease(kube, { name: STACK, namespace }),
-    kube.list(CLAIMS, { namespace }),
+    monitoringClaims(kube, namespace),
   ]);
   if (!release) {
-    if (!claims.some(({ metadata }) => Object.values(CLAIM_NAMES).includes(metadata.name))) return [];
+    if (claims.length === 0) return [];
     return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again:\n${kubectl('get pvc')}`];
   }
   if (!release.scope) return [];

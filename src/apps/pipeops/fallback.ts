@@ -3,7 +3,7 @@ import type { Activity } from '../../engine/step.ts';
 import { applyAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
-import { DEPLOYMENTS, type Deployment, SECRETS } from '../../kube/resources.ts';
+import { DEPLOYMENTS, type Deployment, type Pod, SECRETS } from '../../kube/resources.ts';
 import { digestRunBy, isLatest } from './image.ts';
 import { agentPod } from './link.ts';
 import { type AgentSpec, agentObjects } from './manifests.ts';
@@ -29,18 +29,23 @@ export function dropFallback(kube: Kube, namespace: string): Promise<void> {
   return kube.remove(named(SECRETS, AGENT_FALLBACK, namespace));
 }
 
+/** If the pod that failed ran another build of `latest`, that may be just what failed, so the old one is pinned. */
+export function specToGoBackTo({ ranAs, ...previous }: Fallback, failed: Pod | undefined): AgentSpec {
+  const mayHaveMoved = !!ranAs && isLatest(previous.agentImage) && digestRunBy(failed) !== ranAs;
+  return { ...previous, build: mayHaveMoved ? { digest: ranAs, pinned: true } : previous.build };
+}
+
 /** Puts back the settings that worked, and returns the failure with a word on how that went. */
 export async function fallBack(
   kube: Kube,
-  { ranAs, ...previous }: Fallback,
+  previous: Fallback,
   failed: Deployment,
   failure: SlipwayError,
   activity: Activity,
 ): Promise<SlipwayError> {
   activity.progress('Putting back the settings that worked');
-  const mayHaveMoved = !!ranAs && isLatest(previous.agentImage) && digestRunBy(await agentPod(kube, failed)) !== ranAs;
-  const build = mayHaveMoved ? { digest: ranAs, pinned: true } : previous.build;
-  const deployment = deploymentIn(await applyAll(kube, agentObjects({ ...previous, build })));
+  const spec = specToGoBackTo(previous, await agentPod(kube, failed));
+  const deployment = deploymentIn(await applyAll(kube, agentObjects(spec)));
   await dropFallback(kube, previous.namespace);
   const outcome = await awaitRegistration(kube, deployment, activity).then(
     () => 'and the agent has registered again',

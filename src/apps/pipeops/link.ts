@@ -14,10 +14,14 @@ const LOG_BYTES = 512_000;
 export type Link =
   { state: 'registered' } | { state: 'pending'; detail: string } | { state: 'failed'; error: SlipwayError };
 
-interface Health {
+export interface Health {
   connected?: boolean;
   registered?: boolean;
   connection_state?: string;
+}
+
+export function isRegistered(health: Health | undefined): boolean {
+  return !!health?.connected && !!health.registered && health.connection_state === 'connected';
 }
 
 export function podSelection({ metadata, spec }: Deployment): { namespace?: string; labels: string } {
@@ -60,7 +64,7 @@ export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
   const health = container?.state?.running
     ? parseJson<Health>(await ask(`${base}:${AGENT_PORT}/proxy/health`))
     : undefined;
-  if (health?.connected && health.registered && health.connection_state === 'connected') return { state: 'registered' };
+  if (isRegistered(health)) return { state: 'registered' };
 
   const log = (await ask(`${base}/log`, { container: container?.name ?? '', limitBytes: String(LOG_BYTES) })) ?? '';
   const error = failureIn(log);

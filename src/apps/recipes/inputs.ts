@@ -1,5 +1,6 @@
 import * as kinds from '../../settings/kinds.ts';
-import { type Input, parseInput } from '../framework/inputs.ts';
+import { parseTyped } from '../../settings/typed.ts';
+import type { Input } from '../framework/inputs.ts';
 import { lines } from '../framework/kinds.ts';
 import type { RecipeInput } from './schema.ts';
 import type { Path } from './substitute.ts';
@@ -51,6 +52,6 @@ export function toInput(name: string, declared: RecipeInput, complain: Complain)
   }
   return {
     ...input,
-    default: parseInput(input, [String(declared.default)], (problem) => complain(at('default'), problem)),
+    default: parseTyped(input, [String(declared.default)], (problem) => complain(at('default'), problem)),
   };
 }

@@ -1,10 +1,12 @@
 import { dirname } from 'node:path';
 import type * as z from 'zod';
+import type { Values } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
 import { readUserFile, suggest } from '../../settings/input.ts';
+import { parseTyped } from '../../settings/typed.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import { type App, isAction, type Part } from '../framework/app.ts';
-import { type Inputs, parseInput, type Values } from '../framework/inputs.ts';
+import type { Inputs } from '../framework/inputs.ts';
 import { PREREQUISITES } from '../prerequisites.ts';
 import { type Complain, toInput } from './inputs.ts';
 import { toPart } from './parts.ts';
@@ -91,7 +93,7 @@ function conditionOf({ when }: RecipeStep, inputs: Inputs, complain: Complain): 
     .filter(([key]) => when && Object.hasOwn(when, key))
     .map(
       ([key, input]) =>
-        [key, parseInput(input, [String(when?.[key])], (problem) => complain(['when', key], problem))] as const,
+        [key, parseTyped(input, [String(when?.[key])], (problem) => complain(['when', key], problem))] as const,
     );
   return (values) => wanted.every(([key, value]) => (values[key] ?? false) === value);
 }

@@ -2,13 +2,13 @@ import { resolve } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { fail, pass } from '../../engine/findings.ts';
 import { doneIf } from '../../engine/step.ts';
-import { valueAt } from '../../engine/values.ts';
+import { type Values, valueAt } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, type Kind, matching, text } from '../../settings/kinds.ts';
-import { refusalOf } from '../../settings/typed.ts';
+import { parseTyped, refusalOf } from '../../settings/typed.ts';
 import type { ActionName } from '../framework/app.ts';
 import * as build from '../framework/index.ts';
-import { type Inputs, parseInput, type Values } from '../framework/inputs.ts';
+import type { Inputs } from '../framework/inputs.ts';
 import type { Complain } from './inputs.ts';
 import type { RecipeStep } from './schema.ts';
 import { fillText, fillUrl, type Path, placeholdersIn, substitute } from './substitute.ts';
@@ -171,7 +171,7 @@ function captured(answer: unknown, capture: Record<string, string>, inputs: Inpu
         fix: `Check the path, or give ${key} yourself.`,
       });
     if (found === undefined || typeof found === 'object') throw complain('is missing, or not a plain value.');
-    return [[key, parseInput(input, [String(found)], complain)]];
+    return [[key, parseTyped(input, [String(found)], complain)]];
   });
   return Object.fromEntries(entries);
 }

@@ -1,5 +1,5 @@
 import { suggest } from '../../settings/input.ts';
-import { plainName } from '../framework/inputs.ts';
+import { plainName } from '../../settings/typed.ts';
 import { keepOutOfCode } from './commands.ts';
 import type { Complain } from './inputs.ts';
 import { ACTION_KINDS, type Recipe, type RecipeStep } from './schema.ts';

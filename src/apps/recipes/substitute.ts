@@ -1,4 +1,4 @@
-import type { Values } from '../framework/inputs.ts';
+import type { Values } from '../../engine/values.ts';
 
 export type Path = (string | number)[];
 

@@ -1,10 +1,11 @@
 import type { Activity } from '../../engine/step.ts';
+import type { Values } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isAction } from '../framework/app.ts';
-import { type Values, withDefaults } from '../framework/inputs.ts';
+import { withDefaults } from '../framework/inputs.ts';
 import { chooseValues } from '../framework/resolve.ts';
 import { namespaceOf, objectsOf, type Source } from '../framework/sources.ts';
 import { ARGO_CD } from './argo-cd.ts';

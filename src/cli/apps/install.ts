@@ -1,13 +1,14 @@
 import type { App } from '../../apps/framework/app.ts';
 import { carryVariables, readInputs } from '../../apps/framework/given.ts';
-import { shownValues, type Values } from '../../apps/framework/inputs.ts';
+import { shownValues } from '../../apps/framework/inputs.ts';
 import { planApp } from '../../apps/framework/install.ts';
 import { AppRecord } from '../../apps/framework/record.ts';
 import { chooseValues, type Origins } from '../../apps/framework/resolve.ts';
 import { findApp } from '../../apps/list.ts';
 import { usageError } from '../../engine/errors.ts';
+import type { Values } from '../../engine/values.ts';
 import { waive } from '../../preflight/check.ts';
-import { requirePassed } from '../install/preflight.ts';
+import { passChecks } from '../install/gates.ts';
 import { fold, paint } from '../output/streams.ts';
 import { table } from '../output/text.ts';
 import { askText, askUnseen } from '../prompts.ts';
@@ -52,9 +53,7 @@ export async function installApp(session: Session, { cluster, settings }: Target
     const rows = Object.entries(inputs()).map(([name, value]) => [name, String(value)]);
     if (rows.length > 0) session.note(`\nInputs of ${app.name}\n${table(rows)}\n`);
   }
-  const findings = waive(plan.findings, settings);
-  session.report(findings);
-  requirePassed({ findings, fixes: [] }, []);
+  passChecks(session, { findings: waive(plan.findings, settings) });
 
   if (app.recipe && plan.commands.size > 0 && !request.approved) {
     const planned = (await session.preview(plan.steps)).filter((step) => step.outcome === 'planned');

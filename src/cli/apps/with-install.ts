@@ -8,7 +8,7 @@ import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
 import { waive } from '../../preflight/check.ts';
-import { requirePassed } from '../install/preflight.ts';
+import { passChecks } from '../install/gates.ts';
 import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
 import { approveCommands, asker, installApp, type Request, readRequests } from './install.ts';
@@ -69,9 +69,7 @@ export class AppsWithInstall {
       );
       request.approved = true;
     }
-    const weighed = waive(findings, settings);
-    session.report(weighed.filter(({ level }) => level === 'fail'));
-    requirePassed({ findings: weighed, fixes: [] }, []);
+    passChecks(session, { findings: waive(findings, settings).filter(({ level }) => level === 'fail') });
   }
 
   async install(target: Target): Promise<void> {

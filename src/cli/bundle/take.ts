@@ -1,5 +1,6 @@
 import type { Site } from '../../distros/distro.ts';
 import type { Step } from '../../engine/step.ts';
+import { thisArch } from '../../host/platform.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { requireRoot } from '../elevate.ts';
 import type { Session } from '../session.ts';
@@ -13,8 +14,6 @@ export interface TakenBundle {
 }
 
 const NONE: TakenBundle = { fit: async () => {}, into: (plan) => plan };
-
-export const thisArch = (): 'amd64' | 'arm64' => (process.arch === 'arm64' ? 'arm64' : 'amd64');
 
 /** Verifies the bundle, if one was given, and puts its versions in the session. Call it before the target is chosen. */
 export async function takeBundle(session: Session): Promise<TakenBundle> {

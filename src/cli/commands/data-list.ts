@@ -1,7 +1,7 @@
 import { join } from 'node:path';
+import { monitoringClaims } from '../../apps/monitoring/claims.ts';
 import { readIdentity } from '../../apps/pipeops/identity.ts';
 import { AGENT_STATE } from '../../apps/pipeops/manifests.ts';
-import { monitoringClaims } from '../../data/in-cluster.ts';
 import { folderOf, type KeptSet } from '../../data/kept-store.ts';
 import { pathOf } from '../../data/volumes.ts';
 import type { Volume } from '../../kube/resources.ts';

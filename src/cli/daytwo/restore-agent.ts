@@ -5,6 +5,7 @@ import { doneIf, type Step } from '../../engine/step.ts';
 import { ensureNamespace } from '../../kube/apply.ts';
 import { CLUSTER_READY } from '../../kube/cluster.ts';
 import { resolveSettings, toRemember } from '../../settings/resolve.ts';
+import { DRY_RUN_OVER } from '../dry-run.ts';
 import { chooseTarget } from '../install/choose-target.ts';
 import { describeChanges, describeCluster, describeSettings } from '../install/overview.ts';
 import { awaken, prepareInstall } from '../install/prepare.ts';
@@ -41,6 +42,6 @@ export async function restoreAgent(session: Session, { settings: saved, identity
   for (const text of [describeSettings(target), describeChanges(target)]) if (text) session.note(`\n${text}\n`);
   if (session.interactive && !settings.yes && !settings.force && !settings.dryRun) await session.confirm('Go ahead?');
   await session.run([step, ...prepared.plan], { receipt, cluster });
-  if (settings.dryRun) return session.say('\nThis was a dry run: nothing was changed.');
+  if (settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
   await summarize(session, target, prepared.summary);
 }

@@ -1,6 +1,6 @@
 import { readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
 import { hostSpecOf } from '../../apps/pipeops/forms/host-steps.ts';
-import { SlipwayError } from '../../engine/errors.ts';
+import { SlipwayError, withEvidence } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip } from '../../engine/findings.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Session } from '../session.ts';
@@ -18,7 +18,7 @@ export async function check(session: Session): Promise<void> {
     (id: string) =>
     (error: unknown): undefined => {
       if (!(error instanceof SlipwayError) || signal.aborted) throw error;
-      findings.push(fail(id, [error.message, error.evidence].filter(Boolean).join(' '), error.fix));
+      findings.push(fail(id, withEvidence(error), error.fix));
     };
   const attempt = (id: string, test: () => Promise<string>): Promise<unknown> =>
     test().then((message) => findings.push(pass(id, message)), noteFailure(id));

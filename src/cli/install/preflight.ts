@@ -4,6 +4,7 @@ import type { Capacity } from '../../apps/monitoring/sizes.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
+import { nodesVm } from '../../preflight/check.ts';
 import { checkCluster } from '../../preflight/cluster.ts';
 import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
@@ -36,7 +37,7 @@ export async function checkTarget(
 
 /** What a cluster on this host will have. A container cluster has only its runtime's, which on a Mac is a VM's. */
 export function hostCapacity({ distro, site: { facts } }: NonNullable<Target['local']>): Capacity {
-  const vm = distro.type !== 'k3s' && facts.runtime?.inVm ? facts.runtime : undefined;
+  const vm = nodesVm(distro.type, facts);
   return { cpus: vm?.cpus ?? facts.cpus, memoryMb: vm?.memoryMb ?? facts.memoryMb };
 }
 

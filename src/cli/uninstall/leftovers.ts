@@ -1,6 +1,7 @@
+import { monitoringClaims } from '../../apps/monitoring/claims.ts';
 import { KEEP } from '../../apps/monitoring/names.ts';
 import type { AgentParts } from '../../apps/pipeops/parts.ts';
-import { hasKeptData, monitoringClaims } from '../../data/in-cluster.ts';
+import { hasKeptData } from '../../data/in-cluster.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { removeAll, sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';

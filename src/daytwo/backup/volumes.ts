@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import type { Site } from '../../distros/distro.ts';
 import type { K3sOptions } from '../../distros/k3s/in-force.ts';
 import { run } from '../../host/exec.ts';
-import { exists, ifPresent, makeFolder } from '../../host/files.ts';
+import { exists, makeFolder, namesIn } from '../../host/files.ts';
 import { removeTree } from '../../host/mounted.ts';
 import { volumeFolder } from '../../host/paths.ts';
 
@@ -62,7 +62,7 @@ export function dropUnpacked(folder: string): Promise<void> {
 }
 
 async function volumesIn(folder: string): Promise<string[]> {
-  const entries = (await ifPresent(readdir(folder))) ?? [];
+  const entries = await namesIn(folder);
   return entries.filter((entry) => !['lost+found', UNPACKING].includes(entry) && !entry.startsWith(SET_ASIDE));
 }
 

@@ -1,11 +1,10 @@
-import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { type K3sOptions, optionsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole, JOIN_TOKEN_FILE, serviceName, usesOpenRc } from '../../distros/k3s/layout.ts';
 import { listRecords } from '../../distros/records.ts';
 import { secret } from '../../engine/redact.ts';
 import { run } from '../../host/exec.ts';
-import { ifPresent, readText } from '../../host/files.ts';
+import { namesIn, readText } from '../../host/files.ts';
 import { logFolder } from '../../host/paths.ts';
 import { NODE_PASSWORD } from '../backup/create.ts';
 import { passwordOf } from '../backup/verify.ts';
@@ -22,7 +21,7 @@ export async function reportHost(report: Report, dataDir: string): Promise<void>
   const tail = (file: string) => (signal: AbortSignal) => run(['tail', '-n', LOG_LINES, file], { signal });
   const journal = (service: string) => (signal: AbortSignal) =>
     run(['journalctl', '--unit', service, '--lines', LOG_LINES, '--no-pager', '--output=short-iso'], { signal });
-  const ownLogs = (await report.attempt('slipway', () => ifPresent(readdir(logFolder())))) ?? [];
+  const ownLogs = (await report.attempt('slipway', () => namesIn(logFolder()))) ?? [];
   await Promise.all([
     report.add('slipway/receipts.json', async () =>
       (await listRecords()).map((receipt) => ({

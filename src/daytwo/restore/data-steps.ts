@@ -24,7 +24,7 @@ import { K3S_FETCHED, K3S_REPLACED } from '../upgrade/k3s-steps.ts';
 import { restoredOptions } from './options.ts';
 import { replaceDatastore } from './replace.ts';
 
-export const RESTORE_STOPPED = 'restore.stop';
+const RESTORE_STOPPED = 'restore.stop';
 export const RESTORE_PLACED = 'restore.data';
 const UNPACKED = 'restore.unpack';
 const CONFIGURED = 'restore.config';

@@ -3,9 +3,9 @@ import type { Settings } from '../../settings/table.ts';
 import type { K3sBackup } from '../backup/format.ts';
 
 /** Read before Slipway's own drop-in, which therefore wins. */
-export const RESTORED_DROP_IN = `${DROP_IN_FOLDER}/40-slipway-restored.yaml`;
+const RESTORED_DROP_IN = `${DROP_IN_FOLDER}/40-slipway-restored.yaml`;
 /** These are dual-stack or chosen by hand at times, and k3s must get them back just so: read after it. */
-export const RESTORED_RANGES = `${DROP_IN_FOLDER}/52-slipway-restored.yaml`;
+const RESTORED_RANGES = `${DROP_IN_FOLDER}/52-slipway-restored.yaml`;
 
 const RANGES = ['cluster-cidr', 'service-cidr', 'cluster-dns'];
 /** True only of the old host, or of how it joined; or set by Slipway from settings that the backup also holds. */

@@ -2,7 +2,7 @@ import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
 import { installedVersion } from '../../distros/k3s/in-force.ts';
 import { ownNode } from '../../distros/k3s/join/membership.ts';
 import type { Role } from '../../distros/k3s/layout.ts';
-import { downloadK3s, K3S_CONFIGURED, placeBinary } from '../../distros/k3s/node-steps.ts';
+import { DOWNLOAD_TIMEOUT_MS, downloadK3s, K3S_CONFIGURED, placeBinary } from '../../distros/k3s/node-steps.ts';
 import { once } from '../../engine/once.ts';
 import { type Activity, doneIf, type Inspection, type Step, type StepContext } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
@@ -11,8 +11,6 @@ import { isTrue } from '../../kube/objects.ts';
 export const K3S_FETCHED = 'k3s.fetch';
 export const K3S_REPLACED = 'k3s.replace';
 export const NODE_UPGRADED = 'k3s.upgraded';
-
-const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 
 /**
  * Puts the version that the settings name in place of the installed one. Like a change of configuration, it leaves

@@ -1,14 +1,14 @@
 import semver from 'semver';
+import { minorOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Node } from '../../kube/resources.ts';
 
 /** How many minor versions Kubernetes lets a kubelet, and another API server, lag behind. */
 const LAG_ALLOWED = { worker: 3, server: 1 };
 
-const minorOf = (version: string): number => semver.coerce(version)?.minor ?? 0;
 const k3sBuild = (version: string): number => Number(/\+k3s(\d+)$/.exec(version)?.[1] ?? 0);
 
-export function compareVersions(a: string, b: string): number {
+function compareVersions(a: string, b: string): number {
   return semver.compare(a, b) || k3sBuild(a) - k3sBuild(b);
 }
 

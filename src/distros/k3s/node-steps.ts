@@ -22,7 +22,7 @@ export const K3S_INSTALLED = 'k3s.install';
 /** Before the start, or the kubelet would make empty folders in their place. */
 export const VOLUMES_PUT_BACK = 'data.put-back';
 
-const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
+export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 const RESTARTS_THAT_MEAN_A_LOOP = 3;
 
 export interface K3sFiles {

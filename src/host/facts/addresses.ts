@@ -33,6 +33,7 @@ export function networkOf(range: string): string {
 
 const kindOf = (address: string): string => (ipaddr.isValid(address) ? ipaddr.parse(address).range() : 'invalid');
 
+/** Whatever is not known to be private, since this decides what is warned of and left closed. */
 export function isPublic(address: string): boolean {
   return !['private', 'carrierGradeNat', 'uniqueLocal', 'linkLocal', 'loopback'].includes(kindOf(address));
 }

@@ -2,13 +2,13 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { applyAll, isCurrent, sideBySide } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { describe, type KubeObject, named } from '../../../kube/objects.ts';
+import { describe, HELM_RELEASE, type KubeObject, named } from '../../../kube/objects.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
 import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
 import { waitUntilGone } from '../../../kube/watch.ts';
 import { type Action, type ActionContext, type ActionName, isOffline, nameOfAction } from '../app.ts';
-import { APP_LABEL, entryOf, HELM_OWNER, isOwned, labelled } from '../inventory.ts';
+import { APP_LABEL, entryOf, isOwned, labelled } from '../inventory.ts';
 import type { Kustomization } from '../kustomization.ts';
 import type { Entry } from '../record-format.ts';
 import { type ManifestSource, namespaceOf, needsNetwork, objectsOf, type Source } from '../sources.ts';
@@ -106,7 +106,7 @@ async function survey(part: string, source: Source, context: ActionContext): Pro
     const isForeign = !!live && !live.metadata.deletionTimestamp && !isOwned(live, record.owner);
     if (isForeign && SHARED_KINDS.includes(object.kind)) {
       // A CRD has to fit the operator that is being installed, unless something else keeps it up.
-      const isKeptUp = live.metadata.annotations?.[HELM_OWNER] || live.metadata.labels?.[APP_LABEL];
+      const isKeptUp = live.metadata.annotations?.[HELM_RELEASE] || live.metadata.labels?.[APP_LABEL];
       return object.kind === CRDS.kind && !isKeptUp ? [{ object, live }] : [];
     }
     if (isForeign && !settings.adopt) throw notOurs(live);

@@ -1,10 +1,11 @@
 import { type Finding, fail, pass } from '../../../engine/findings.ts';
 import { which } from '../../../host/exec.ts';
+import { isAllowed, USE_ADMIN } from '../../../kube/access.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { findRelease } from '../../../kube/helm/store.ts';
+import { HELM_NAMESPACE, HELM_RELEASE } from '../../../kube/objects.ts';
 import { CRDS } from '../../../kube/resources.ts';
 import type { Check, CheckContext } from '../app.ts';
-import { HELM_OWNER } from '../inventory.ts';
 
 /** Looks before anything is changed. A failure stops the run, unless it is waived with --skip-check. */
 export function check(look: (context: CheckContext) => Promise<Finding | Finding[]>): Check {
@@ -15,7 +16,7 @@ export function check(look: (context: CheckContext) => Promise<Finding | Finding
 export async function hasCrd(kube: Kube, name: string): Promise<boolean> {
   const crd = await kube.get(CRDS, name);
   if (!crd || crd.metadata.deletionTimestamp) return false;
-  const { [HELM_OWNER]: release, 'meta.helm.sh/release-namespace': namespace } = crd.metadata.annotations ?? {};
+  const { [HELM_RELEASE]: release, [HELM_NAMESPACE]: namespace } = crd.metadata.annotations ?? {};
   return !release || !namespace || !!(await findRelease(kube, { name: release, namespace }));
 }
 
@@ -28,17 +29,13 @@ export function checkProgram(program: string, fix = `Install ${program}, or put 
 
 export const checkClusterAdmin: Check = {
   async findings({ kube }) {
-    const resourceAttributes = { verb: 'create', group: 'apiextensions.k8s.io', resource: 'customresourcedefinitions' };
-    const { status } = await kube.request<{ status: { allowed: boolean } }>({
-      method: 'POST',
-      path: '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews',
-      body: { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview', spec: { resourceAttributes } },
+    const may = await isAllowed(kube, {
+      verb: 'create',
+      group: 'apiextensions.k8s.io',
+      resource: 'customresourcedefinitions',
     });
-    const fix = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
     return [
-      status.allowed
-        ? pass('rights', 'This user may create CRDs.')
-        : fail('rights', 'This user may not create CRDs.', fix),
+      may ? pass('rights', 'This user may create CRDs.') : fail('rights', 'This user may not create CRDs.', USE_ADMIN),
     ];
   },
 };

@@ -4,8 +4,8 @@ import { ensureTool, type ToolName } from '../../../download/tools.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
+import { inScratchFolder } from '../../../host/files.ts';
 import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
-import { inScratchFolder } from '../fetch.ts';
 
 export interface CommandSpec {
   /** No shell reads it, and it is logged: secrets go in `env` or `input`. */
@@ -20,8 +20,6 @@ export interface CommandSpec {
 export interface ExecSpec extends ActionName, CommandSpec {
   /** Text that its standard output must hold. */
   expect?: string;
-  /** Whether its effect is still there. Without this it runs again only when the command has changed. */
-  isDone?(context: ActionContext): Promise<boolean>;
 }
 
 /** Runs a program on this machine, pointed at the app's cluster. An uninstall does not take back what it does. */
@@ -32,8 +30,7 @@ export function exec(spec: ExecSpec): Action {
   return {
     ...nameOfAction(spec),
     command: [...variables, commandLine(argv), ...(input ? ['<<<', commandLine([input])] : [])].join(' '),
-    inspect: async (context) =>
-      doneIf(context.record.isMarked(id, particulars) && ((await spec.isDone?.(context)) ?? true)),
+    inspect: async ({ record }) => doneIf(record.isMarked(id, particulars)),
     async apply(context) {
       const output = await runCommand({ argv, env, cwd, input, tools: spec.tools }, context);
       if (spec.expect && !output.includes(spec.expect)) {

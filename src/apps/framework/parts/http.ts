@@ -2,9 +2,9 @@ import { shown } from '../../../download/failures.ts';
 import { type HttpResponse, httpRequest } from '../../../download/http.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
-import { valueAt } from '../../../engine/values.ts';
+import type { Values } from '../../../engine/values.ts';
+import { parseJson, valueAt } from '../../../engine/values.ts';
 import { type Action, type ActionName, isOffline, nameOfAction } from '../app.ts';
-import type { Values } from '../inputs.ts';
 import { type Probe, wait } from './wait.ts';
 
 const ANSWER_MS = 10_000;
@@ -69,11 +69,7 @@ export function http(spec: HttpSpec): Action {
 }
 
 export function jsonOf({ text }: HttpResponse): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return parseJson(text);
 }
 
 function problemWith(response: HttpResponse, { expect = {} }: HttpSpec): string | undefined {

@@ -18,8 +18,6 @@ export interface Blocker {
   code?: string;
   evidence?: string;
   fix?: string;
-  /** Waiting cannot help. */
-  final?: boolean;
 }
 
 export type Probe = (context: ActionContext) => Promise<Blocker | undefined>;
@@ -39,7 +37,7 @@ export async function waitOut(probe: Probe, context: ActionContext): Promise<voi
   const look = async (): Promise<boolean> => {
     last = await probe(context);
     if (last) context.progress(last.message);
-    return !last || !!last.final;
+    return !last;
   };
   await pollUntil(look, context.signal, POLL_MS).catch((error) => {
     if (!context.signal.aborted || !last) throw error;

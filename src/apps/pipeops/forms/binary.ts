@@ -7,6 +7,8 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { exec, run } from '../../../host/exec.ts';
 import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../../host/files.ts';
 import { cacheFolder } from '../../../host/paths.ts';
+import { thisArch } from '../../../host/platform.ts';
+import { unitProperties } from '../../../host/systemd.ts';
 import { AGENT } from '../manifests.ts';
 import {
   agentArguments,
@@ -46,10 +48,8 @@ WantedBy=multi-user.target
 `;
 }
 
-async function shown(signal: AbortSignal): Promise<Record<string, string>> {
-  const properties = '--property=ActiveState,SubState,NRestarts,InvocationID,FragmentPath';
-  const { stdout } = await exec(['systemctl', 'show', properties, UNIT], { signal });
-  return Object.fromEntries(stdout.split('\n').map((line) => line.split('=')));
+function shown(signal: AbortSignal): Promise<Record<string, string>> {
+  return unitProperties(UNIT, ['ActiveState', 'SubState', 'NRestarts', 'InvocationID', 'FragmentPath'], signal);
 }
 
 /** Another program on the port would also answer the health check in the agent's place. */
@@ -91,7 +91,7 @@ export const BINARY: HostForm = {
     const folder = `${RELEASES}/${agentRelease === 'latest' ? 'latest/download' : `download/${agentRelease}`}`;
     const artifact = {
       name: `the PipeOps agent ${agentRelease}`,
-      url: `${folder}/${AGENT}-linux-${process.arch === 'arm64' ? 'arm64' : 'amd64'}`,
+      url: `${folder}/${AGENT}-linux-${thisArch()}`,
       checksum: { url: `${folder}/checksums.txt` },
     };
     if (!refresh) return download(artifact, settings, activity);

@@ -6,7 +6,7 @@ import { isMap } from '../../../engine/values.ts';
 import { makeFolder } from '../../../host/files.ts';
 import { digestOf } from '../../../kube/apply.ts';
 import type { Chart, Release } from '../../../kube/helm/release.ts';
-import { describe, type KubeObject } from '../../../kube/objects.ts';
+import { describe, type KubeObject, releaseOwning } from '../../../kube/objects.ts';
 import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../../kube/resources.ts';
 import type { Settings } from '../../../settings/table.ts';
 import { BUILD, isLatest } from '../image.ts';
@@ -28,7 +28,7 @@ const TRIAL_TOKEN = 'a-token-that-only-a-secret-may-hold';
 
 /** Whether Slipway installed this agent through Helm, which labels it as Helm's own. */
 export function isOurChart(deployment: Deployment | undefined): boolean {
-  return !!deployment?.metadata.annotations?.['meta.helm.sh/release-name'] && !!revisionOf(deployment);
+  return !!releaseOwning(deployment) && !!revisionOf(deployment);
 }
 
 export function vendorsChart(release: string): Chart {
@@ -82,9 +82,10 @@ export async function prepareChart(
   settings: Settings,
   activity: Activity,
 ): Promise<string> {
-  const [{ extract }, { fetchChart, renderChart }] = await Promise.all([
+  const [{ extract }, { fetchChart }, { renderChart }] = await Promise.all([
     import('tar'),
-    import('../../../kube/helm/index.ts'),
+    import('../../../kube/helm/chart.ts'),
+    import('../../../kube/helm/render.ts'),
   ]);
   const file = await fetchChart(vendorsChart(releaseOf(settings)), settings, activity);
   const chart = join(folder, AGENT);

@@ -1,4 +1,5 @@
 import { parse } from 'yaml';
+import { imageInMirror } from '../../../download/registry.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { exec, lastLines, run, which } from '../../../host/exec.ts';
 import { readText, removeFile } from '../../../host/files.ts';
@@ -33,13 +34,6 @@ async function inspect(signal: AbortSignal): Promise<Container | undefined> {
   throw unsupported('docker', lastLines(stderr), 'Start Docker, then run the same command.');
 }
 
-/** The name under which a registry that mirrors all others has the image. */
-function mirroredImage(image: string, mirror: string | undefined): string {
-  if (!mirror) return image;
-  const path = image.replace(/^([^/]*[.:][^/]*|localhost)\//, '');
-  return `${mirror.replace(/^https?:\/\//, '')}/${path.includes('/') ? path : `library/${path}`}`;
-}
-
 export const DOCKER: HostForm = {
   name: 'docker',
   description: `the Docker container ${AGENT}`,
@@ -61,7 +55,7 @@ export const DOCKER: HostForm = {
   },
 
   async fetch({ agentImage, registryMirror }, { signal, progress }, refresh) {
-    const image = mirroredImage(agentImage, registryMirror);
+    const image = registryMirror ? imageInMirror(agentImage, registryMirror) : agentImage;
     for (const name of refresh ? [] : [agentImage, image]) {
       if ((await exec(['docker', 'image', 'inspect', name], { signal })).code === 0) return name;
     }

@@ -1,15 +1,15 @@
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { secret } from '../../../engine/redact.ts';
 import { doneIf, type Step, type StepContext } from '../../../engine/step.ts';
 import { within } from '../../../engine/wait.ts';
+import { inScratchFolder } from '../../../host/files.ts';
 import { applyAll, ensureNamespace, outOfDate } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { CLUSTER_READY, type Cluster } from '../../../kube/cluster.ts';
-import { driftOf, findRelease, manifestOf, releaseStep, valuesOf } from '../../../kube/helm/index.ts';
+import { driftOf } from '../../../kube/helm/drift.ts';
+import { releaseStep } from '../../../kube/helm/install.ts';
+import { findRelease, manifestOf, valuesOf } from '../../../kube/helm/store.ts';
 import { isOurs, type KubeObject, named } from '../../../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
@@ -21,9 +21,9 @@ import {
 import type { Settings } from '../../../settings/table.ts';
 import { AGENT_REPLACED } from '../adoption/replaced.ts';
 import { makeWay } from '../adoption/take-over.ts';
-import { dropFallback, type Fallback, readFallback, saveFallback } from '../fallback.ts';
+import { dropFallback, type Fallback, readFallback, saveFallback, specToGoBackTo } from '../fallback.ts';
 import { noteIdentity, readIdentity } from '../identity.ts';
-import { digestRunBy, isLatest } from '../image.ts';
+import { digestRunBy } from '../image.ts';
 import { agentPod, linkOf } from '../link.ts';
 import { readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
@@ -53,8 +53,7 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     context: StepContext,
     around = (change: (context: StepContext) => Promise<void>): Promise<void> => change(context),
   ): Promise<void> => {
-    const folder = await mkdtemp(join(tmpdir(), 'slipway-chart-'));
-    try {
+    await inScratchFolder(async (folder) => {
       const release = agentRelease(spec, releaseOf(from), await prepareChart(folder, spec, from, context));
       await around(async (changing) => {
         const kube = await cluster.kube(changing.signal);
@@ -62,9 +61,7 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
         await applyAll(kube, rightsOf(spec));
         await releaseStep(release, { id: AGENT_DEPLOYED, title: AGENT }, cluster, settings).apply(changing);
       });
-    } finally {
-      await rm(folder, { recursive: true, force: true });
-    }
+    });
   };
 
   const afterFallingBack = async (error: unknown, outer: StepContext): Promise<unknown> => {
@@ -73,14 +70,12 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     const kube = await cluster.kube(context.signal);
     const saved: HelmFallback | undefined = await readFallback(kube, namespace);
     if (!saved) return error;
-    const { ranAs, release, ...previous } = saved;
+    const { release, ...previous } = saved;
     secret(previous.token);
     context.progress('Putting back the settings that worked');
     return withOutcome(error, async () => {
       const failed = await agentPod(kube, await deploymentOf(kube, namespace));
-      const mayHaveMoved = !!ranAs && isLatest(previous.agentImage) && digestRunBy(failed) !== ranAs;
-      const build = mayHaveMoved ? { digest: ranAs, pinned: true } : previous.build;
-      await install({ ...previous, build }, { ...settings, agentRelease: release }, context);
+      await install(specToGoBackTo(previous, failed), { ...settings, agentRelease: release }, context);
       await dropFallback(kube, namespace);
       await awaitRegistration(kube, await deploymentOf(kube, namespace), context);
     });

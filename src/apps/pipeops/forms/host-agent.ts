@@ -8,7 +8,7 @@ import { lastLines } from '../../../host/exec.ts';
 import { readText, removeFile, removeIfEmpty, writeAtomically } from '../../../host/files.ts';
 import { ROOT_STATE } from '../../../host/paths.ts';
 import type { Given } from '../../../settings/given.ts';
-import { failureIn, type Link } from '../link.ts';
+import { failureIn, type Health, isRegistered, type Link } from '../link.ts';
 import { BINARY } from './binary.ts';
 import { DOCKER } from './docker.ts';
 import { CA_FILE, type Found, HOST_CONFIG, type HostForm, type HostSpec } from './host-form.ts';
@@ -65,7 +65,7 @@ export async function linkOnHost(form: HostForm, spec: HostSpec, signal: AbortSi
   const found = await form.find(signal);
   if (typeof found !== 'object') return { state: 'pending', detail: `There is no ${form.description}` };
   const health = found.running ? await healthAt(await form.port(spec, signal), signal) : undefined;
-  if (health?.connected && health.registered && health.connection_state === 'connected') return { state: 'registered' };
+  if (isRegistered(health)) return { state: 'registered' };
 
   const log = await form.log(signal);
   const error = failureIn(log) ?? (found.crashed && !health ? crashed(form, log) : undefined);
@@ -74,12 +74,12 @@ export async function linkOnHost(form: HostForm, spec: HostSpec, signal: AbortSi
   return { state: 'pending', detail: `The agent is ${state}` };
 }
 
-async function healthAt(port: number | undefined, signal: AbortSignal): Promise<Record<string, unknown> | undefined> {
+async function healthAt(port: number | undefined, signal: AbortSignal): Promise<Health | undefined> {
   if (!port) return undefined;
   // Not Bun's fetch, which would send this through the user's proxy.
   const { request } = await import('undici/index.js');
   return request(`http://127.0.0.1:${port}/health`, { signal: within(PROBE_MS, signal), reset: true })
-    .then(({ body }) => body.json() as Promise<Record<string, unknown>>)
+    .then(({ body }) => body.json() as Promise<Health>)
     .catch(() => undefined);
 }
 
