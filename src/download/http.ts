@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import type { Dispatcher } from 'undici/index.js';
 import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
@@ -77,11 +78,14 @@ export async function httpRequest(
 }
 
 /** A body's bytes. A connection that breaks or stalls throws `download-unreachable`. */
-export async function* chunksOf(body: AsyncIterable<Buffer>, url: string, signal?: AbortSignal): AsyncIterable<Buffer> {
+export async function* chunksOf(body: Readable, url: string, signal?: AbortSignal): AsyncIterable<Buffer> {
   try {
     for await (const chunk of body) yield chunk;
   } catch (error) {
     signal?.throwIfAborted();
+    // The loop leaves what was still buffered, without which a line that breaks early would never advance.
+    const rest: Buffer | null = body.read();
+    if (rest) yield rest;
     throw unreachable(url, error);
   }
 }

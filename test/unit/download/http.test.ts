@@ -3,13 +3,27 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { promisify } from 'node:util';
 import { describe, expect, test, vi } from 'vitest';
-import { httpRequest } from '../../../src/download/http.ts';
+import { chunksOf, httpClient, httpRequest } from '../../../src/download/http.ts';
 import { resolveK3sVersion } from '../../../src/download/k3s.ts';
 import { PINNED } from '../../../src/download/versions.ts';
 import { caFile, scratch, serve, serveProxy } from './servers.ts';
 
 const hello = (_, response) => response.end('hello');
 const get = (url, settings = { caFile }) => httpRequest(url, {}, settings);
+
+test('what came before a connection broke is handed over, however late it is read', async () => {
+  const server = await serve((_, response) =>
+    response.writeHead(200, { 'content-length': 2000 }).write('x'.repeat(1000), () => response.socket.end()),
+  );
+  const { body } = await httpClient({ caFile }).request(server.url, {});
+  await new Promise((resolve) => (body.errored ? resolve() : body.on('error', resolve)));
+  const chunks = [];
+  const reading = async () => {
+    for await (const chunk of chunksOf(body, server.url)) chunks.push(chunk);
+  };
+  await expect(reading()).rejects.toMatchObject({ code: 'download-unreachable' });
+  expect(Buffer.concat(chunks)).toHaveLength(1000);
+});
 
 describe('trust', () => {
   test('an unknown issuer is refused and shown, even with NODE_TLS_REJECT_UNAUTHORIZED=0', async () => {
@@ -30,7 +44,7 @@ describe('trust', () => {
 
   test.each(['SSL_CERT_FILE', 'NODE_EXTRA_CA_CERTS'])('a CA file adds to the roots of %s', async (variable) => {
     const { url } = await serve(hello);
-    const program = `import { httpRequest } from './src/download/http.ts';
+    const program = `import { chunksOf, httpClient, httpRequest } from './src/download/http.ts';
       console.log((await httpRequest('${url}', {}, { caFile: '${scratch('other.crt')}' })).text); process.exit()`;
     const env = { ...process.env, [variable]: caFile };
     const { stdout } = await promisify(execFile)('node_modules/.bin/bun', ['--use-system-ca', '-e', program], { env });
