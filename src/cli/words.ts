@@ -29,7 +29,7 @@ export function badUsage(error: CommanderError, [command = '', ...rest]: string[
   // An unknown flag's value may be a secret.
   const text = error.message
     .replace(/^error: /, '')
-    .replace(/('--[\w-]+)=.*'/, "$1'")
+    .replace(/('-[\w-]+)=.*'/s, "$1'")
     .replace(/\.?\n\((.*)\)/, '. $1');
   const sentence = `${text.charAt(0).toUpperCase()}${text.slice(1)}${/[.?]$/.test(text) ? '' : '.'}`;
   return usageError('bad-usage', sentence, help);
@@ -73,9 +73,13 @@ function withCommandFirst(words: string[]): string[] {
   if (first && commandNames().includes(first)) return [first, ...rest, ...words.slice(0, start)];
   if (first && ['-h', '--help', '-V', '--version'].includes(first)) return [first];
   if (!first || first.startsWith('-')) return [DEFAULT_COMMAND, ...words];
+  // What follows an equals sign may be a secret.
+  const [name = ''] = first.split('=');
+  if (name !== first && /^[A-Z][A-Z\d_]+$/.test(name))
+    throw usageError('bad-usage', `${name} is a variable, not an argument.`, `Run \`export ${name}=…\` first.`);
   throw usageError(
     'bad-usage',
-    `There is no command ${first}.${suggest(first, commandNames())}`,
+    `There is no command ${name}.${suggest(name, commandNames())}`,
     'See `slipway --help`.',
   );
 }

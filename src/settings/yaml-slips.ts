@@ -12,19 +12,26 @@ export function nestsTooDeep(text: string): boolean {
   return false;
 }
 
-/** A password such as `!abc` or `*abc` without quotes, which would be lost as a tag or an alias. */
+/** A password such as `!abc`, `*abc` or `&abc` without quotes, which would be lost as a tag, an alias or an anchor. */
 export function straySignIn(document: Document, text: string): number | undefined {
   const tags = document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED').map(({ pos }) => pos);
   // When all is read as text, the standard tags are unresolved too.
   let offset = tags.find((range) => !/^!!(int|float|bool|null)$/.test(text.slice(...range)))?.[0];
   const anchors = new Set<string | undefined>();
+  const unusedOnNothing = new Map<string, number>();
   visit(document, {
     Node(_, node) {
-      if (!isAlias(node)) anchors.add(node.anchor);
-      else if (!anchors.has(node.source)) offset ??= node.range?.[0];
+      if (isAlias(node)) {
+        if (!anchors.has(node.source)) offset ??= node.range?.[0];
+        unusedOnNothing.delete(node.source);
+        return;
+      }
+      anchors.add(node.anchor);
+      if (node.anchor && isScalar(node) && node.type === 'PLAIN' && !node.source)
+        unusedOnNothing.set(node.anchor, text.lastIndexOf(`&${node.anchor}`, node.range?.[0]));
     },
   });
-  return offset;
+  return offset ?? [...unusedOnNothing.values()][0];
 }
 
 export function repeatedKeyIn(document: Document): number | undefined {

@@ -1,4 +1,4 @@
-import { parseAllDocuments } from 'yaml';
+import { LineCounter, parseAllDocuments } from 'yaml';
 import { SlipwayError } from '../../engine/errors.ts';
 import { isMap } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
@@ -6,6 +6,7 @@ import type { KubeObject } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
 import { CRDS } from '../../kube/resources.ts';
 import { describeFault } from '../../settings/yaml-file.ts';
+import { straySignIn } from '../../settings/yaml-slips.ts';
 
 /** The image to run in place of each one that is named, whatever its tag. */
 export type ImageOverrides = Record<string, string>;
@@ -16,8 +17,15 @@ export function readManifest(text: string, where: string): KubeObject[] {
     new SlipwayError('manifest-invalid', `The manifest ${where} ${problem}.`, {
       fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
     });
-  const [fault] = parseAllDocuments(text, { uniqueKeys: false }).flatMap(({ errors }) => errors);
+  const lineCounter = new LineCounter();
+  const documents = parseAllDocuments(text, { uniqueKeys: false, lineCounter });
+  const [fault] = documents.flatMap(({ errors }) => errors);
   if (fault) throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}: ${describeFault(fault)}`);
+  const [sign] = documents.flatMap((document) => straySignIn(document, text) ?? []);
+  if (sign !== undefined)
+    throw invalid(
+      `has a value at line ${lineCounter.linePos(sign).line} that begins with ${text[sign]} and lacks quotes`,
+    );
   const objects = (parseDocuments(text) as (KubeObject | null)[])
     .filter((document) => document !== null)
     .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));

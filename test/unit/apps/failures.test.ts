@@ -46,6 +46,9 @@ test.for([
   ['a: [', 'not valid YAML at line 1'],
   ['Not Found', 'without apiVersion, kind or metadata.name'],
   ['# nothing', 'holds no objects'],
+  ['a: b\n---\nstringData: {p: *hunter2}', 'line 3 that begins with * and'],
+  ['p: !hunter2', 'begins with ! and'],
+  ['p: &hunter2', 'begins with & and'],
 ])('a manifest that is none is refused: %s', ([text, problem]) => {
   expect(() => readManifest(text, 'x')).toThrow(problem);
 });

@@ -105,6 +105,9 @@ describe('bad input names its cause', () => {
     for (const argv of [
       ['--token=hunter22'],
       ['--tokn=hunter22'],
+      ['-token=hunter22'],
+      ['—token=hunter22'],
+      ['PIPEOPS_TOKEN=hunter22', 'install'],
       ['--config', file('token: hunter22\n')],
       ['--config', file('a: "hunter22\nb: [')],
     ]) {
