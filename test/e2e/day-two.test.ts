@@ -28,17 +28,26 @@ async function carry(from: Host, to: Host, path: string) {
   await to.write(path, Buffer.from(await from.must(['base64', path]), 'base64'), { mode: 0o600 });
 }
 
-/** Kills a run as soon as `moment`, a script that waits for something, ends. */
-async function killAt(host: Host, args: string[], moment: string) {
-  const running = host.spawnSlipway(args, { ...bare, input: '' });
-  // The run yields to the watcher, however busy the machine is.
-  await host.must(`pid=${await running.pid()}; renice -n 10 $(ls /proc/$pid/task) || true
-    await() { until eval "$1"; do kill -0 $pid; read -rt 0.005 <> <(:) || true; done; }
-    ${moment}
-    kill -KILL $pid`);
-  expect((await running.done).code, running.text).not.toBe(0);
+/** Kills a run while `state`, a shell test, holds with the run frozen. One that got past it is undone and run again. */
+async function killWhile(host: Host, args: string[], state: string, undo = 'true') {
+  for (let tries = 0; tries < 5; tries++) {
+    const running = host.spawnSlipway(args, { ...bare, input: '' });
+    // The run yields to the watcher, however busy the machine is.
+    const { code } = await host.run(`pid=${await running.pid()}; renice -n 10 $(ls /proc/$pid/task) || true
+      holds() { ${state}; }
+      until holds; do kill -0 $pid; read -rt 0.005 <> <(:) || true; done
+      kill -STOP $pid
+      while grep -q '^State:.[RSD]' /proc/$pid/task/*/status; do :; done
+      if holds; then kill -KILL $pid; else kill -CONT $pid; false; fi`);
+    const ended = await running.done;
+    if (code === 0) return;
+    expect(ended.code, running.text).toBe(0);
+    await host.must(undo);
+  }
+  throw new Error(`slipway ${args.join(' ')} was never caught while: ${state}`);
 }
-const appears = (pattern: string) => `await 'compgen -G "${pattern}"'`;
+const there = (pattern: string) => `compgen -G "${pattern}"`;
+const K3S_DOWN = '! systemctl is-active --quiet k3s';
 
 async function diagnose(host: Host, options = {}) {
   const result = await succeed(host, ['diagnostics', '--output', '/tmp/report.tar.gz', '--force'], {
@@ -180,10 +189,10 @@ describe('one server, from its install to its restore on another host', () => {
     const command = ['backup', '--with-volumes', '--output', '/root/backup.tar.gz'];
     // Enough bytes that each stage lasts.
     await server.must('head -c 30M /dev/urandom >/var/lib/slipway/volumes/k3s/ballast');
-    await killAt(server, command, appears('/var/cache/slipway/backing-up/0.tar'));
-    expect((await server.run('systemctl is-active k3s')).code).not.toBe(0);
+    const undo = 'rm /root/backup.tar.gz';
+    await killWhile(server, command, `${there('/var/cache/slipway/backing-up/0.tar')} && ${K3S_DOWN}`, undo);
     // Written to its end, and being read back.
-    await killAt(server, command, `await 'ls -l /proc/$pid/fd | grep -q "^lr-.*/root/backup"'`);
+    await killWhile(server, command, 'ls -l /proc/$pid/fd | grep -q "^lr-.*/root/backup"', undo);
     expect(await server.exists('/root/backup.tar.gz')).toBe(false);
 
     await succeed(server, command, bare);
@@ -194,7 +203,7 @@ describe('one server, from its install to its restore on another host', () => {
   test.runIf(fullRun)('half a backup is refused, and the next backup into that folder removes it', async () => {
     await server.must('mkdir /root/nightly; touch /root/nightly/slipway-backup-of-another-host.tar.gz.partial');
     const command = ['backup', '--with-volumes', '--output', '/root/nightly'];
-    await killAt(server, command, appears('/root/nightly/slipway-backup-2*.partial'));
+    await killWhile(server, command, there('/root/nightly/slipway-backup-2*.partial'), 'rm /root/nightly/*.gz');
     const half = (await server.must('ls /root/nightly/slipway-backup-2*')).trim();
     expect(await refusal(server, ['restore', half, '--force'])).toEqual([64, 'archive-damaged']);
     const { backup } = await succeed(server, command, bare);
@@ -212,9 +221,10 @@ describe('one server, from its install to its restore on another host', () => {
 
     expect(await refusal(server, ['restore', '/root/backup.tar.gz'])).toEqual([1, 'not-confirmed']);
     const command = ['restore', '/root/backup.tar.gz', '--force'];
-    // The host's datastore has been moved aside, and the backup's is not in place.
-    await killAt(server, command, appears(`${DATA}/server/before-restore-*/db/*`));
-    if (fullRun) await killAt(server, command, appears('/var/lib/slipway/volumes/k3s/before-restore-*/*'));
+    // The host's datastore has been moved aside, and k3s has not come up on the backup's.
+    await killWhile(server, command, `${there(`${DATA}/server/before-restore-*/db/*`)} && ${K3S_DOWN}`);
+    if (fullRun)
+      await killWhile(server, command, `${there('/var/lib/slipway/volumes/k3s/before-restore-*/*')} && ${K3S_DOWN}`);
     await succeed(server, command, bare);
     await server.must(`grep -rqa /registry/configmaps/default/later ${DATA}/server/before-restore-*/db`);
     expect(await server.kubectl(['get', 'configmaps'])).not.toContain('later');
@@ -249,7 +259,9 @@ describe('one server, from its install to its restore on another host', () => {
     await fresh.must('! ls -d /var/lib/slipway /var/cache/slipway /var/lib/rancher /etc/rancher | grep .');
 
     // A fresh host needs no --force, and so neither does the rerun, though it finds a k3s.
-    await killAt(fresh, ['restore', 'backup.tar.gz'], appears(`${DATA}/server/token`));
+    const beforeItsStart = `${there(`${DATA}/server/token`)} && ${K3S_DOWN}`;
+    const undo = `${fresh.slipwayPath} uninstall --force --uninstall-k3s`;
+    await killWhile(fresh, ['restore', 'backup.tar.gz'], beforeItsStart, undo);
     await succeed(fresh, ['restore', 'backup.tar.gz'], bare);
     expect(await refusal(fresh, ['restore', 'backup.tar.gz'])).toEqual([1, 'not-confirmed']);
     expect(await serverToken(fresh)).toBe(token);

@@ -4,7 +4,7 @@ import type { K3sBackup } from '../../daytwo/backup/format.ts';
 import { type VerifiedBackup, verifyBackup } from '../../daytwo/backup/verify.ts';
 import { requireFittingHost, settingsToRestore } from '../../daytwo/restore/admission.ts';
 import { dataSteps, dropStaging, WAITS_FOR_DATA } from '../../daytwo/restore/data-steps.ts';
-import { AGENT_BACK, NODE_BACK, settleSteps } from '../../daytwo/restore/settle-steps.ts';
+import { AGENT_BACK, NODE_BACK, ontoFreshHost, settleSteps } from '../../daytwo/restore/settle-steps.ts';
 import { replaceK3sSteps } from '../../daytwo/upgrade/k3s-steps.ts';
 import type { Site } from '../../distros/distro.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
@@ -45,8 +45,7 @@ export async function run(session: Session): Promise<void> {
   await requireRoot(session, 'k3s needs root');
   await session.lock();
   await requireFittingHost(verified, session.settings.joinToken);
-  // Unfinished from the start of a restore onto a host with no k3s until its end: the k3s is then only that run's.
-  const ontoFresh = `restore.onto-fresh-host.${backup.createdAt}`;
+  const ontoFresh = ontoFreshHost(backup);
   const isFresh = !installedRole() || (await openRecord(K3S)).isUnfinished(ontoFresh);
   await confirm(session, verified, k3s, !isFresh);
   session.given = { ...settingsToRestore(backup, k3s), caFile: await caFileFor(session, verified), ...session.given };
@@ -64,7 +63,6 @@ export async function run(session: Session): Promise<void> {
     if (!session.settings.dryRun) await dropStaging(k3s);
   }
   if (session.settings.dryRun) return session.say(`\nThe backup is sound. ${DRY_RUN_OVER}`);
-  await target.receipt.finish(ontoFresh);
   await summarize(session, target, verified, k3s);
 }
 
@@ -120,7 +118,7 @@ async function restorePlan(target: Target, fixes: Step[], verified: VerifiedBack
       after(waits[step.id] ?? [], [step]),
     ),
     ...dataSteps(site, verified, k3s),
-    ...settleSteps(target.cluster, target.settings),
+    ...settleSteps(target.cluster, target.settings, verified.backup),
   ];
 }
 

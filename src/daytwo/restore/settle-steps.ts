@@ -10,12 +10,16 @@ import { isTrue } from '../../kube/objects.ts';
 import { LEASES, PODS, type Pod } from '../../kube/resources.ts';
 import { waitFor, waitForObject } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
+import type { Backup } from '../backup/format.ts';
 
 export const NODE_BACK = 'restore.node';
 export const AGENT_BACK = 'restore.agent';
 
+/** Unfinished in the receipt from the start of a restore onto a host with no k3s until its API answers. */
+export const ontoFreshHost = ({ createdAt }: Backup): string => `restore.onto-fresh-host.${createdAt}`;
+
 /** A restored datastore calls everything Ready, as it was. Only what is reported after this moment counts. */
-export function settleSteps(cluster: Cluster, settings: Settings): Step[] {
+export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup): Step[] {
   const began = Math.floor(Date.now() / 1000) * 1000;
   const isFresh = (time: unknown): boolean => Date.parse(String(time)) >= began;
   const runsAgain = (pod: Pod): boolean =>
@@ -25,7 +29,9 @@ export function settleSteps(cluster: Cluster, settings: Settings): Step[] {
     title: `Wait for ${settings.nodeName} to report in`,
     needs: [CLUSTER_UP],
     inspect: async () => 'needed',
-    async apply({ signal, progress }) {
+    async apply({ signal, progress, receipt }) {
+      // The cluster is live from here on, so another restore would undo something.
+      await receipt.finish(ontoFreshHost(backup));
       const kube = await cluster.kube(signal);
       progress('The kubelet has not renewed its lease');
       const lease = { name: settings.nodeName ?? '', namespace: 'kube-node-lease' };
