@@ -39,6 +39,8 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
       if (!deployment) throw new Error("The agent's Deployment has gone");
       const first = await startedPod(kube, deployment, context);
       if (runsIt(first)) return;
+      if (held.aliases.length === 0)
+        return context.warn("This bundle does not list its images' IDs, so the agent's build was not verified.");
       const arch = (await kube.get(NODES, first.spec?.nodeName ?? ''))?.status?.nodeInfo?.architecture;
       if (arch && arch !== bundle.arch)
         return context.warn(`The agent runs on ${arch}, so a bundle for ${bundle.arch} cannot tell which build it is.`);

@@ -22,7 +22,7 @@ const file = z.discriminatedUnion('kind', [
     kind: z.literal('image'),
     image: z.string(),
     digest: z.string(),
-    aliases: z.array(z.string()),
+    aliases: z._default(z.array(z.string()), []),
   }),
 ]);
 
