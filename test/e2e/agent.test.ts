@@ -23,7 +23,7 @@ const versions = () =>
     `${KINDS},clusterroles,clusterrolebindings,namespaces`,
     '-A',
     '-o',
-    'jsonpath={..resourceVersion}',
+    'jsonpath={.items[*].metadata.resourceVersion}',
   ]);
 const LEASE = ['-n', 'kube-system', 'get', 'lease', 'slipway', '--ignore-not-found', '-o', 'name'];
 
