@@ -81,8 +81,9 @@ function startStep(tool: ClusterTool, site: Site, shape: Shape): Step {
     async apply(context) {
       await makeFolder(clusterFolder(site.key), { mode: 0o700 });
       const found = await tool.find(site, context.signal);
-      if (found && !isHalfMade(site, found)) await reuse(tool, site, found, context);
-      else await make(tool, site, shape, context);
+      const reuses = found && !isHalfMade(site, found);
+      await (reuses ? reuse(tool, site, found, context) : make(tool, site, shape, context));
+      if (!reuses && tool.makeWritesKubeconfig) return;
       await writeAtomically(kubeconfigPath(site.key), await tool.kubeconfig(site, context));
     },
   };

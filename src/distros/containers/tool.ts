@@ -39,6 +39,8 @@ export interface ClusterTool extends Pick<Distro, 'offers' | 'requestedName' | '
   /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
   configureNodes?(site: Site, activity: Activity, except?: string[]): Promise<void>;
   kubeconfig(site: Site, activity: Activity): Promise<string>;
+  /** `make` leaves the same at `kubeconfigPath`, so that it need not be asked for. */
+  makeWritesKubeconfig?: boolean;
   addWorker?(site: Site, activity: Activity): Promise<void>;
   delete(site: Site, activity: Activity): Promise<void>;
 }

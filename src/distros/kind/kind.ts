@@ -52,6 +52,7 @@ export const kind: Distro = containerDistro({
   offers: { ingress: false, metricsServer: false, loadBalancer: false },
   volumePathInNodes: VOLUME_PATH,
   followsRegistryFiles: true,
+  makeWritesKubeconfig: true,
   requestedName: (settings) => settings.kindClusterName,
   workers: ({ settings }) => workersOf(settings),
   nodeImage: ({ settings }) => nodeImageOf(settings),
