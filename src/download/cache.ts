@@ -1,11 +1,11 @@
 import { createHash } from 'node:crypto';
-import { chmod, rename } from 'node:fs/promises';
+import { chmod, rename, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import { type Lock, takeLock } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
 import { pollUntil } from '../engine/wait.ts';
-import { ifPresent, makeFolder, readText, writeAtomically } from '../host/files.ts';
+import { ifPresent, makeFolder, readText } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { sha256OfFile } from './checksums.ts';
 
@@ -32,7 +32,8 @@ export async function isIntact(path: string, sha256?: string): Promise<boolean> 
 /** Makes a verified file the entry at `path`. */
 export async function admit(draft: string, path: string, sha256: string): Promise<void> {
   await chmod(draft, 0o644);
-  await writeAtomically(`${path}.sha256`, `${sha256}\n`, { mode: 0o644 });
+  // Not flushed to the disk, which could take as long as the download: a torn entry fails its next check.
+  await writeFile(`${path}.sha256`, `${sha256}\n`);
   await rename(draft, path);
 }
 
