@@ -1,6 +1,6 @@
 // What an agent's container is given, however its Deployment was written.
 import { posix } from 'node:path';
-import { parse } from 'yaml';
+import { isMap } from '../../engine/values.ts';
 import { decodeSecret, type KubeObject, named } from '../../kube/objects.ts';
 import { CONFIG_MAPS, type ConfigMap, type Deployment, SECRETS } from '../../kube/resources.ts';
 
@@ -71,8 +71,9 @@ export function fileOf(inputs: PodInputs, path: string | undefined): string | un
 /** Empty for a file that is missing or malformed, which is how the agent takes it. */
 export function configOf(inputs: PodInputs): AgentConfig {
   try {
-    const config = parse(fileOf(inputs, flagOf(inputs, 'config')) ?? '', { logLevel: 'error' });
-    return config?.constructor === Object ? config : {};
+    // Bun's own parser, since warming up the library's is a twentieth of a rerun.
+    const config = Bun.YAML.parse(fileOf(inputs, flagOf(inputs, 'config')) ?? '');
+    return isMap(config) ? config : {};
   } catch {
     return {};
   }

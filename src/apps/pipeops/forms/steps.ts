@@ -28,7 +28,10 @@ function inPlaceOfHelm(deploy: Step, cluster: Cluster, settings: Settings): Step
     !!(await findRelease(await cluster.kube(signal), { name: AGENT, namespace: settings.namespace }))?.scope;
   return {
     ...deploy,
-    inspect: async (context) => ((await hasRelease(context.signal)) ? 'needed' : deploy.inspect(context)),
+    async inspect(context) {
+      const [isHelms, state] = await Promise.all([hasRelease(context.signal), deploy.inspect(context)]);
+      return isHelms ? 'needed' : state;
+    },
     async apply(context) {
       if (!(await hasRelease(context.signal))) return deploy.apply(context);
       const kube = await cluster.kube(context.signal);
