@@ -33,7 +33,7 @@ export async function agent(lab: Lab): Promise<Row[]> {
   const contenders = Object.fromEntries(Object.entries(scripts).map(([name, script]) => [name, () => time(script)]));
   // The first round pulls the image and fills kubectl's cache.
   await inTurn(1, contenders);
-  const took = await inTurn(7, contenders);
+  const took = await inTurn(11, contenders);
   await host.destroy();
   return [
     { work: 'Agent onto an existing cluster', slipway: took.install, baseline: took.apply, target: 1.1 },
@@ -68,7 +68,7 @@ export async function kind(lab: Lab): Promise<Row[]> {
     await host.must(cleanUp, dev);
     return took;
   };
-  const took = await inTurn(3, {
+  const took = await inTurn(5, {
     slipway: thenCleanUp(host.slipwayPath, `${host.slipwayPath} uninstall --force --uninstall-cluster`),
     baseline: thenCleanUp(
       `/opt/lab/bin/kind create cluster --image ${image} --config /srv/kind.yaml --wait 5m && ${APPLY}`,

@@ -15,6 +15,9 @@ export async function detect(lab: Lab): Promise<Row[]> {
   return [{ work: 'detect', ...took, target: 2 }];
 }
 
+/** With `sync`, so that neither contender waits for the disk to take what the other wrote. */
+const WIPE = 'rm -rf /var/cache/slipway /srv/file /usr/local/bin/k3s; sync -f /srv';
+
 /** The file is served as a k3s release, whose install script only reports Slipway's peak memory, and fails. */
 export async function download(lab: Lab): Promise<Row[]> {
   const version = 'v1.34.999+k3s1';
@@ -33,17 +36,19 @@ export async function download(lab: Lab): Promise<Row[]> {
   let peakMb = 0;
   const took = await inTurn(7, {
     async slipway() {
-      await host.must('rm -rf /var/cache/slipway /srv/file');
+      await host.must(WIPE);
       const { stdout } = await host.slipway(['--no-agent', '--json'], { env: { K3S_VERSION: version } });
       const step = JSON.parse(stdout).steps.find(({ id, outcome }) => id === 'k3s.download' && outcome === 'changed');
       peakMb = Math.max(peakMb, (Number(/\d+/.exec(await host.read('/run/peak'))[0]) * 1024) / 1e6);
       return step.ms / 1000;
     },
-    baseline: () =>
-      seconds(
+    async baseline() {
+      await host.must(WIPE);
+      return seconds(
         host,
         `curl -fsS --cacert /opt/lab/ca.crt -o /srv/file ${lab.mirror.url}/${release}/k3s && sha256sum /srv/file`,
-      ),
+      );
+    },
   });
   await host.destroy();
   return [
