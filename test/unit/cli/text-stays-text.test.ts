@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { hostConfigText, tokenFileText, tokenInFile } from '../../../src/apps/pipeops/forms/host-form.ts';
 import { AGENT_CONFIG, agentObjects } from '../../../src/apps/pipeops/manifests.ts';
 import { specOf } from '../../../src/apps/pipeops/steps.ts';
 import { proxyDropIn } from '../../../src/distros/containers/proxy.ts';
@@ -31,6 +32,24 @@ test("any cluster name is one value in the agent's configuration", () => {
     expect(parse(data['config.yaml'], { version: '1.1' }).agent.cluster_name).toBe(clusterName);
   };
   fc.assert(fc.property(awkward, stored), { seed: 1 });
+});
+
+test('any name and token are one value each in the configuration of an agent on the host', () => {
+  const stored = (clusterName: string, token: string) => {
+    const { agent, pipeops } = parse(hostConfigText({ clusterName }, { port: 1, token }), { version: '1.1' });
+    expect([agent.cluster_name, pipeops.token]).toEqual([clusterName, token]);
+  };
+  fc.assert(fc.property(awkward, awkward, stored), { seed: 1 });
+});
+
+test("any token is one value in its unit's environment file, and is read back", async () => {
+  const stored = async (token: string) => {
+    expect(await run(['sh', '-c', `${tokenFileText(token)}printf %s "$PIPEOPS_TOKEN"`])).toBe(token);
+    expect(tokenInFile(tokenFileText(token))).toBe(token);
+  };
+  // A token is one line.
+  const tokens = awkward.filter((text) => /^[^\p{Cc}\p{Zl}\p{Zp}]+$/u.test(text));
+  await fc.assert(fc.asyncProperty(tokens, stored), { seed: 1, numRuns: 60 });
 });
 
 test("the options in a unit that k3s's script wrote are read back", () => {

@@ -17,6 +17,8 @@ import {
   type HostForm,
   type HostSpec,
   TOKEN_FILE,
+  tokenFileText,
+  tokenInFile,
   unsupported,
   writeConfig,
 } from './host-form.ts';
@@ -115,7 +117,7 @@ export const BINARY: HostForm = {
 
   async storeToken(spec) {
     await makeFolder(HOST_CONFIG);
-    await writeAtomically(TOKEN_FILE, `PIPEOPS_TOKEN="${spec.token.replace(/["\\$`]/g, '\\$&')}"\n`);
+    await writeAtomically(TOKEN_FILE, tokenFileText(spec.token));
   },
 
   async start(spec, program, revision, signal) {
@@ -136,8 +138,7 @@ export const BINARY: HostForm = {
     await run(['systemctl', 'daemon-reload'], { signal });
   },
 
-  storedToken: async () =>
-    /^PIPEOPS_TOKEN="(.+)"$/m.exec((await readText(TOKEN_FILE)) ?? '')?.[1]?.replace(/\\(.)/g, '$1'),
+  storedToken: async () => tokenInFile((await readText(TOKEN_FILE)) ?? ''),
 
   port: async ({ agentPort }) => agentPort,
 

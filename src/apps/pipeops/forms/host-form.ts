@@ -62,20 +62,35 @@ export function agentArguments({ logLevel }: HostSpec): string[] {
 }
 
 /** `token` is left out where the agent gets it from its environment. */
-export async function writeConfig(
-  { agentId, clusterName, apiUrl, ca }: HostSpec,
-  { port, token }: { port: number; token?: string },
-  options: WriteOptions,
-): Promise<void> {
+type FormOwn = { port: number; token?: string };
+
+export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, { port, token }: FormOwn): string {
   const config = {
     agent: { id: agentId, cluster_name: clusterName, port, enable_ingress_sync: false },
     pipeops: { api_url: apiUrl, token, ...(ca && { tls: { ca_file: CA_FILE } }) },
   };
-  const style = { defaultStringType: 'QUOTE_DOUBLE', defaultKeyType: 'PLAIN', doubleQuotedAsJSON: true } as const;
+  return stringify(config, {
+    defaultStringType: 'QUOTE_DOUBLE',
+    defaultKeyType: 'PLAIN',
+    doubleQuotedAsJSON: true,
+    lineWidth: 0,
+  });
+}
+
+export async function writeConfig(spec: HostSpec, own: FormOwn, options: WriteOptions): Promise<void> {
   // First, or the folders would get the file's owner.
   await makeFolder(HOST_CONFIG);
-  await (ca ? writeAtomically(CA_FILE, ca, { mode: 0o644 }) : removeFile(CA_FILE));
-  await writeAtomically(CONFIG_FILE, stringify(config, { ...style, lineWidth: 0 }), options);
+  await (spec.ca ? writeAtomically(CA_FILE, spec.ca, { mode: 0o644 }) : removeFile(CA_FILE));
+  await writeAtomically(CONFIG_FILE, hostConfigText(spec, own), options);
+}
+
+/** Within double quotes, systemd's environment files have the shell's escapes. */
+export function tokenFileText(token: string): string {
+  return `PIPEOPS_TOKEN="${token.replace(/["\\$`]/g, '\\$&')}"\n`;
+}
+
+export function tokenInFile(text: string): string | undefined {
+  return /^PIPEOPS_TOKEN="(.+)"$/m.exec(text)?.[1]?.replace(/\\(.)/g, '$1');
 }
 
 export function unsupported(name: HostFormName, evidence: string, fix: string): SlipwayError {
