@@ -1,5 +1,6 @@
 import { type Finding, warn } from '../engine/findings.ts';
 import type { Step } from '../engine/step.ts';
+import { within } from '../engine/wait.ts';
 import { exists } from '../host/files.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster, Offers } from '../kube/cluster.ts';
@@ -79,8 +80,7 @@ export async function planComponents(
       ...wanted.map((component) => componentStep(component, cluster, settings, given.get(component.name))),
       ...(wanted.includes(PROMETHEUS_STACK) ? [verifyStep(cluster, settings.monitoringNamespace)] : []),
     ],
-    summary: async (kubectl) =>
-      monitoringSummary(await cluster.kube(AbortSignal.timeout(SUMMARY_TIMEOUT_MS)), kubectl, settings),
+    summary: async (kubectl) => monitoringSummary(await cluster.kube(within(SUMMARY_TIMEOUT_MS)), kubectl, settings),
   };
 }
 

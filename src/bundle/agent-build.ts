@@ -1,4 +1,4 @@
-import { currentPod, podSelection } from '../apps/pipeops/link.ts';
+import { agentPod, currentPod, podSelection } from '../apps/pipeops/link.ts';
 import { readAgent } from '../apps/pipeops/live.ts';
 import { awaitRegistration } from '../apps/pipeops/registration.ts';
 import { AGENT_VERIFIED } from '../apps/pipeops/verify-step.ts';
@@ -31,7 +31,7 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       const { deployment } = await readAgent(kube, namespace);
-      return doneIf(!!deployment && runsIt(currentPod(deployment, await kube.list(PODS, podSelection(deployment)))));
+      return doneIf(!!deployment && runsIt(await agentPod(kube, deployment)));
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);

@@ -4,7 +4,7 @@ import { order } from './order.ts';
 import type { Receipt } from './receipt.ts';
 import type { Outcome, RunEvent, Step, StepContext, StepResult } from './step.ts';
 
-const DEFAULT_TIMEOUT_MS = 300_000;
+export const DEFAULT_TIMEOUT_MS = 300_000;
 /** How long a stopped step may take to end its child processes before the runner gives up on it. */
 const WIND_DOWN_MS = 5_000;
 

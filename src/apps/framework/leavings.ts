@@ -3,6 +3,7 @@ import { basename } from 'node:path';
 import { valueAt } from '../../engine/values.ts';
 import { sideBySide } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
+import { hasStatus } from '../../kube/connection.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
 import { findRelease, recordOf } from '../../kube/helm/store.ts';
 import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
@@ -53,7 +54,7 @@ export async function markLeavings(kube: Kube, record: Owner, known: KubeObject[
   ].filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '') && !metadata.labels?.[APP_LABEL]);
   await sideBySide(found, (object) =>
     kube.patch(object, { metadata: { labels: { [APP_LABEL]: record.owner } } }).catch((error) => {
-      if (error.status !== 404) throw error;
+      if (!hasStatus(error, 404)) throw error;
     }),
   );
 }

@@ -1,4 +1,5 @@
 import { SlipwayError } from '../../engine/errors.ts';
+import { DEFAULT_TIMEOUT_MS } from '../../engine/runner.ts';
 import type { Activity, Step } from '../../engine/step.ts';
 import { within } from '../../engine/wait.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -6,7 +7,6 @@ import type { Settings } from '../../settings/table.ts';
 export const AGENT_DEPLOYED = 'agent.deploy';
 export const AGENT_VERIFIED = 'agent.verify';
 
-const STEP_MS = 300_000;
 /** Of the step's time. The rest is for the way back, since nothing can be done once the deadline has passed. */
 const TRIAL_SHARE = 0.6;
 
@@ -30,7 +30,7 @@ export async function withinTrial<A extends Activity>(
   activity: A,
   work: (activity: A) => Promise<void>,
 ): Promise<void> {
-  const trialMs = Math.round((timeout ?? STEP_MS) * TRIAL_SHARE);
+  const trialMs = Math.round((timeout ?? DEFAULT_TIMEOUT_MS) * TRIAL_SHARE);
   const signal = within(trialMs, activity.signal);
   let lastSeen: string | undefined;
   const progress: Activity['progress'] = (text, transfer) => {

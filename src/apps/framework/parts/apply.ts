@@ -2,7 +2,7 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { applyAll, isCurrent, sideBySide } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { describe, HELM_RELEASE, type KubeObject, named } from '../../../kube/objects.ts';
+import { describe, type KubeObject, named, releaseOwning } from '../../../kube/objects.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
 import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
@@ -106,7 +106,7 @@ async function survey(part: string, source: Source, context: ActionContext): Pro
     const isForeign = !!live && !live.metadata.deletionTimestamp && !isOwned(live, record.owner);
     if (isForeign && SHARED_KINDS.includes(object.kind)) {
       // A CRD has to fit the operator that is being installed, unless something else keeps it up.
-      const isKeptUp = live.metadata.annotations?.[HELM_RELEASE] || live.metadata.labels?.[APP_LABEL];
+      const isKeptUp = releaseOwning(live) || live.metadata.labels?.[APP_LABEL];
       return object.kind === CRDS.kind && !isKeptUp ? [{ object, live }] : [];
     }
     if (isForeign && !settings.adopt) throw notOurs(live);
