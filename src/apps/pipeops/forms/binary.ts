@@ -7,9 +7,9 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { exec, run } from '../../../host/exec.ts';
 import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../../host/files.ts';
 import { cacheFolder } from '../../../host/paths.ts';
-import { thisArch } from '../../../host/platform.ts';
 import { unitProperties } from '../../../host/systemd.ts';
 import { AGENT } from '../manifests.ts';
+import { fetchBinary } from './binary-download.ts';
 import {
   agentArguments,
   CONFIG_FILE,
@@ -22,9 +22,7 @@ import {
   unsupported,
   writeConfig,
 } from './host-form.ts';
-import { releaseOf } from './release.ts';
 
-const RELEASES = 'https://github.com/PipeOpsHQ/pipeops-k8-agent/releases';
 const PROGRAM = `/usr/local/bin/${AGENT}`;
 const UNIT = `${AGENT}.service`;
 const UNIT_FILE = `/etc/systemd/system/${UNIT}`;
@@ -87,19 +85,7 @@ export const BINARY: HostForm = {
     };
   },
 
-  async fetch(settings, activity, refresh) {
-    const { download, publishedChecksum } = await import('../../../download/download.ts');
-    const agentRelease = releaseOf(settings);
-    const folder = `${RELEASES}/${agentRelease === 'latest' ? 'latest/download' : `download/${agentRelease}`}`;
-    const artifact = {
-      name: `the PipeOps agent ${agentRelease}`,
-      url: `${folder}/${AGENT}-linux-${thisArch()}`,
-      checksum: { url: `${folder}/checksums.txt` },
-    };
-    if (!refresh) return download(artifact, settings, activity);
-    const sha256 = await publishedChecksum(artifact, settings, activity.signal);
-    return download({ ...artifact, checksum: { sha256 } }, settings, activity);
-  },
+  fetch: fetchBinary,
 
   async setAside() {
     const copy = join(cacheFolder(), `${AGENT}.previous`);
