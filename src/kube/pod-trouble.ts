@@ -1,12 +1,14 @@
 import { SlipwayError } from '../engine/errors.ts';
 import type { Kube } from './client.ts';
+import { hasStatus } from './connection.ts';
 import { condition } from './objects.ts';
-import { EVENTS, type Pod } from './resources.ts';
+import { EVENTS, NODES, type Node, type Pod } from './resources.ts';
+import { passingTaint } from './taints.ts';
 
 /** Long enough for the scheduler and the kubelet to try again, and for an autoscaler to speak up. */
 const PATIENCE_MS = 12_000;
-const NODES_STARTING =
-  /not-ready|uninitialized|network-unavailable|no nodes available|PersistentVolumeClaim|persistentvolumeclaim/;
+const AWAITS_VOLUME = /PersistentVolumeClaim/i;
+const NODES_EVERY_MS = 2_000;
 const PULL_FAULTS = ['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName', 'ErrImageNeverPull'];
 const PULL_REFUSED = /not found|unknown|denied|unauthorized|forbidden|invalid|x509|no match for platform/i;
 const PULL_LIMITED = /toomanyrequests|429 Too Many Requests|rate limit/i;
@@ -39,7 +41,7 @@ export function troubleOf(pod: Pod): Trouble | undefined {
       `No node can take pod ${name}`,
       scheduled.message,
       'Make room on a node, or lift its cordon or taint, then run the same command.',
-      NODES_STARTING.test(scheduled.message ?? '') ? Number.POSITIVE_INFINITY : PATIENCE_MS,
+      AWAITS_VOLUME.test(scheduled.message ?? '') ? Number.POSITIVE_INFINITY : PATIENCE_MS,
     );
   }
   for (const { image, state } of [
@@ -77,14 +79,39 @@ export function troubleOf(pod: Pod): Trouble | undefined {
 /** Returns a function that says what blocks a pod, and throws once that has lasted too long to be passing. */
 export function troubleWatcher(kube: Kube): (pod: Pod) => Promise<string | undefined> {
   const firstSeen = new Map<string, number>();
+  const nodes = recentNodes(kube);
   return async (pod) => {
     const trouble = troubleOf(pod);
     if (!trouble) return undefined;
     const key = `${pod.metadata.uid}/${trouble.error.code}`;
-    if (!firstSeen.has(key)) firstSeen.set(key, Date.now());
+    const starting = trouble.error.code === 'pod-unschedulable' && startingNode(await nodes(), pod);
+    // The scheduler gets its full time once the node is free.
+    if (starting || !firstSeen.has(key)) firstSeen.set(key, Date.now());
+    if (starting) return starting;
     if (Date.now() - (firstSeen.get(key) ?? 0) < trouble.patienceMs) return trouble.text;
     if (trouble.error.code === 'pod-unschedulable' && (await isScalingUp(kube, pod))) return 'A node is being added';
     throw trouble.error;
+  };
+}
+
+/** The scheduler's message does not name taints, so only the Nodes tell one that will pass from one that stays. */
+function startingNode(nodes: Node[] | undefined, pod: Pod): string | undefined {
+  if (nodes?.length === 0) return 'No node has registered';
+  for (const node of nodes ?? []) {
+    const taint = passingTaint(node, pod);
+    if (taint) return `The node ${node.metadata.name} still has the taint ${taint}`;
+  }
+  return undefined;
+}
+
+/** The Nodes, read seldom however often they are asked for. Undefined for a user who may not list them. */
+function recentNodes(kube: Kube): () => Promise<Node[] | undefined> {
+  let last: { at: number; nodes: Promise<Node[] | undefined> } | undefined;
+  const read = (): Promise<Node[] | undefined> =>
+    kube.list(NODES).catch((error) => (hasStatus(error, 403) ? undefined : Promise.reject(error)));
+  return () => {
+    if (!last || Date.now() - last.at > NODES_EVERY_MS) last = { at: Date.now(), nodes: read() };
+    return last.nodes;
   };
 }
 

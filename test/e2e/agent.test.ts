@@ -148,7 +148,7 @@ describe('once it works', () => {
   });
 
   test('a second run is refused, here and from another machine; Ctrl-C ends the first, and the token is not lost', async () => {
-    await cluster.kubectl(['taint', 'node', 'cluster', 'example.com/not-ready=1:NoSchedule']);
+    await cluster.kubectl(['taint', 'node', 'cluster', 'node.cloudprovider.kubernetes.io/uninitialized=1:NoSchedule']);
     const running = laptop.spawnSlipway(['install'], as({ PIPEOPS_TOKEN: 'a-token-nobody-issued' }));
     await running.waitForText('Wait for the agent to register');
     const named = expect.stringContaining(`slipway install, process ${await running.pid()} on laptop`);
@@ -162,7 +162,7 @@ describe('once it works', () => {
     await running.signal('SIGINT');
     expect(await running.done).toMatchObject({ code: 130, stderr: expect.stringContaining('Run the same command') });
     expect(await cluster.kubectl(LEASE)).toBe('');
-    await cluster.kubectl(['taint', 'node', 'cluster', 'example.com/not-ready-']);
+    await cluster.kubectl(['taint', 'node', 'cluster', 'node.cloudprovider.kubernetes.io/uninitialized-']);
     expect((await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' })).error.message).toContain('put back');
     expect(await storedToken()).toBe('the-second-good-token');
   });

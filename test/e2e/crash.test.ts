@@ -53,13 +53,13 @@ test('row 44: an install that is killed in each step in turn converges', async (
 });
 
 test('an API that goes away is named, and the same command goes on once it is back', async () => {
-  await host.kubectl(['taint', 'node', 'server', 'example.com/not-ready=1:NoSchedule']);
+  await host.kubectl(['taint', 'node', 'server', 'node.cloudprovider.kubernetes.io/uninitialized=1:NoSchedule']);
   const running = host.spawnSlipway(['install', '--log-level', 'debug', '--json']);
   await running.waitForText('Wait for the agent to register');
   await host.must('systemctl stop k3s');
   expect(JSON.parse((await running.done).stdout).error).toMatchObject({ code: 'cluster-unreachable' });
   await host.must('systemctl start k3s');
-  await waitFor(() => host.kubectl(['taint', 'node', 'server', 'example.com/not-ready-']));
+  await waitFor(() => host.kubectl(['taint', 'node', 'server', 'node.cloudprovider.kubernetes.io/uninitialized-']));
   await succeed(host, ['install', '--log-level', 'debug']);
 });
 
