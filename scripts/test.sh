@@ -1,15 +1,18 @@
 #!/bin/sh
-# Installs what it needs, then runs lint, types, the build, and the unit and e2e tests. See docs/testing.md.
+# Installs what it needs, then runs lint, types, the build, and the tests. See docs/testing.md.
 set -eu
 cd "$(dirname "$0")/.."
 
-case "$*" in
-  '') ;;
-  --full) export SLIPWAY_TEST_FULL=1 ;;
-  *) echo 'usage: scripts/test.sh [--full]' >&2 && exit 64 ;;
-esac
+full='' vm=''
+for option; do
+  case $option in
+    --full) full=1 && export SLIPWAY_TEST_FULL=1 ;;
+    --vm) vm=1 ;;
+    *) echo 'usage: scripts/test.sh [--full] [--vm]' >&2 && exit 64 ;;
+  esac
+done
 
-sh test/lab/install-tools.sh
+sh test/lab/install-tools.sh ${vm:+--vm}
 PATH=$PWD/node_modules/.bin:$PATH
 scratch=$(mktemp -d)
 trap 'bun test/lab/cli.ts clean >/dev/null 2>&1 || true; rm -rf "$scratch"' EXIT
@@ -57,9 +60,12 @@ check Biome biome check --error-on-warnings .
 if command -v shellcheck >/dev/null; then check shellcheck lint_shell; else cannot_run 'shellcheck, which is not installed'; fi
 check types tsc --noEmit
 check build sh scripts/build
-run_tests unit bun --bun vitest
-reason=$(bun test/lab/cli.ts check 2>&1) || cannot_run "the e2e tests that need the lab: $reason"
-run_tests e2e vitest
+if [ -z "$vm" ] || [ -n "$full" ]; then
+  run_tests unit bun --bun vitest
+  reason=$(bun test/lab/cli.ts check 2>&1) || cannot_run "the e2e tests that need the lab: $reason"
+  run_tests e2e vitest
+fi
+if [ -n "$vm" ]; then run_tests vm vitest; fi
 
 echo
 [ ! -e "$scratch/notes" ] || cat "$scratch/notes"

@@ -3,14 +3,22 @@ import { spawnSync } from 'node:child_process';
 const programs = ['runc', 'debootstrap', 'ip', 'unshare', 'nsenter', 'flock', 'openssl'];
 const succeeds = (script: string) => spawnSync('sh', ['-c', script]).status === 0;
 
+function lacking(who: string, needed: string[], installer: string) {
+  const missing = needed.filter((program) => !succeeds(`command -v ${program}`));
+  return missing.length > 0 ? `${who} needs ${missing.join(', ')}, which ${installer} installs` : undefined;
+}
+
 export function whyNoLab() {
   if (process.platform !== 'linux' || process.arch !== 'x64') return 'the lab needs Linux on x86-64';
   if (process.getuid?.() !== 0) return 'the lab needs root';
-  const missing = programs.filter((program) => !succeeds(`command -v ${program}`));
-  if (missing.length > 0) return `the lab needs ${missing.join(', ')}, which scripts/test.sh installs`;
+  const missing = lacking('the lab', programs, 'scripts/test.sh');
+  if (missing) return missing;
   if (!succeeds('unshare --pid --fork --mount --net true')) return 'the lab needs to create namespaces';
   return undefined;
 }
+
+export const whyNoVm = () =>
+  whyNoLab() ?? lacking('a VM', ['qemu-system-x86_64', 'mkfs.ext4', 'ssh'], 'scripts/test.sh --vm');
 
 /** Why the lab cannot run here, if it cannot. Under CI=true that is an error, so that CI never passes by skipping. */
 export function labUnavailable() {

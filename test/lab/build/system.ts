@@ -9,7 +9,7 @@ const packages = `
   .trim()
   .split(/\s+/);
 
-const debianLayer = () =>
+export const debianLayer = () =>
   layer('debian', packages, (folder) =>
     must(['unshare', '--mount', 'debootstrap', '--variant=minbase', `--include=${packages}`, 'trixie', folder]),
   );

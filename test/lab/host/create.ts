@@ -11,7 +11,7 @@ import { Host, type HostRecord } from './host.ts';
 import { type HostOptions, realFolders, runtimeSpec } from './spec.ts';
 
 /** The next unused last byte of an address. Making a folder claims it, even against another process. */
-function claimNumber(sandbox: Sandbox) {
+export function claimNumber(sandbox: Sandbox) {
   for (let number = 11; number < 255; number++) {
     if (mkdirSync(join(sandbox.folder, 'addresses', String(number)), { recursive: true })) return number;
   }

@@ -32,8 +32,8 @@ export class Host {
   readonly slipwayPath = `/opt/lab/dist/${basename(slipwayBinary)}`;
 
   constructor(
-    private readonly sandbox: Sandbox,
-    private readonly record: HostRecord,
+    protected readonly sandbox: Sandbox,
+    protected readonly record: HostRecord,
     private readonly settings: Record<string, string>,
   ) {
     this.name = record.name;
@@ -41,17 +41,23 @@ export class Host {
     this.folder = join(sandbox.folder, 'hosts', record.name);
   }
 
-  /** The command line, for this machine, that runs `command` in the host. */
-  commandLine(command: Command, { user = 'root', env, cwd }: RunOptions = {}, runcFlags: string[] = []) {
+  /** How `command` starts inside the host. */
+  protected invocation(command: Command, { user = 'root', env, cwd }: RunOptions) {
     const home = user === 'root' ? '/root' : `/home/${user}`;
     const variables = Object.entries({ HOME: home, USER: user, LOGNAME: user, SHELL: '/bin/bash', ...env });
-    return this.sandbox.enter([
-      ...['runc', 'exec', `--cwd=${cwd ?? home}`, ...runcFlags],
-      ...variables.flatMap(([key, value]) => (value === undefined ? [] : ['--env', `${key}=${value}`])),
-      this.name,
-      ...(user === 'root' ? [] : ['/usr/bin/setpriv', `--reuid=${user}`, `--regid=${user}`, '--init-groups']),
-      ...toArgv(command),
-    ]);
+    const asUser = user === 'root' ? [] : ['/usr/bin/setpriv', `--reuid=${user}`, `--regid=${user}`, '--init-groups'];
+    return {
+      cwd: cwd ?? home,
+      variables: variables.flatMap(([key, value]) => (value === undefined ? [] : [`${key}=${value}`])),
+      argv: [...asUser, ...toArgv(command)],
+    };
+  }
+
+  /** The command line, for this machine, that runs `command` in the host. */
+  commandLine(command: Command, options: RunOptions = {}, runcFlags: string[] = []) {
+    const { cwd, variables, argv } = this.invocation(command, options);
+    const flags = [`--cwd=${cwd}`, ...runcFlags, ...variables.flatMap((variable) => ['--env', variable])];
+    return this.sandbox.enter(['runc', 'exec', ...flags, this.name, ...argv]);
   }
 
   /** Starts a command and returns at once. Without `input`, its standard input stays open for `type`. */

@@ -20,6 +20,8 @@ export type HostOptions = {
 /** overlayfs cannot stack on a host's overlay root, so wherever data goes is a real folder. */
 export const realFolders = ['var', 'home', 'root', 'srv', 'mnt'];
 
+export const searchPath = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+
 // No SYS_BOOT, SYS_MODULE, SYS_RAWIO or SYS_TIME: the kernel is shared with this machine.
 const capabilities = `CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE
   NET_ADMIN NET_RAW IPC_LOCK SYS_CHROOT SYS_PTRACE SYS_ADMIN SYS_NICE MKNOD AUDIT_WRITE SETFCAP`
@@ -49,7 +51,7 @@ export function runtimeSpec(lab: string, name: string, folder: string, options: 
       cwd: '/',
       // Not in `env`, which every command run in the host inherits.
       args: ['env', 'container=lab', '/sbin/init'],
-      env: ['PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'],
+      env: [`PATH=${searchPath}`],
       capabilities: { bounding: capabilities, effective: capabilities, permitted: capabilities },
     },
     mounts: [

@@ -1,0 +1,2 @@
+export { startVm } from './create.ts';
+export type { Vm, VmOptions } from './vm.ts';
