@@ -1,6 +1,8 @@
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
+import { writeFile } from 'node:fs/promises';
 import { isIP, type Socket } from 'node:net';
+import { join } from 'node:path';
 import tls from 'node:tls';
 import { usageError } from '../engine/errors.ts';
 import { within } from '../engine/wait.ts';
@@ -41,6 +43,13 @@ export function trustWith(caFile: string | undefined): Trust {
   if (!caFile) return { rejectUnauthorized: true };
   const roots = (['default', 'system', 'extra'] as const).flatMap((store) => tls.getCACertificates(store));
   return { ca: [...new Set(roots), readCaFile(caFile)], rejectUnauthorized: true };
+}
+
+/** Writes the system's CAs and the user's to one file, for a tool that trusts only the file that it is given. */
+export async function writeCaBundle(caFile: string, directory: string): Promise<string> {
+  const path = join(directory, 'roots.pem');
+  await writeFile(path, trustWith(caFile).ca?.join('\n') ?? '');
+  return path;
 }
 
 /** Who signed the certificate that `url` shows, and for when. It shakes hands to see, and sends no request. */

@@ -1,5 +1,7 @@
 // What only the compiled binary can show: Bun's own habits, and downloads on a real host.
 import { afterEach, expect, test } from 'vitest';
+import { pushAgentChart } from '../lab/agent/chart.ts';
+import { versions } from '../lab/build/tools.ts';
 import { type Host, useLab } from '../lab/index.ts';
 import { slipwayJson } from './support/slipway.ts';
 
@@ -56,3 +58,22 @@ test("row 5: a CA in the system's store is trusted, also beside a CA file, and t
   }
   expect(JSON.stringify(await lab.proxy.requests())).toContain('mirror.lab.test');
 });
+
+test.each([versions.helm, versions.helm3])(
+  "Helm %s trusts a registry by the system's store beside a CA file, and by a CA file alone",
+  async (helm) => {
+    await pushAgentChart(host, '1.0.0');
+    const chart = 'oci://ghcr.io/pipeopshq/pipeops-agent/pipeops-agent';
+    await host.write('/srv/oci.yaml', `name: oci\nsteps: [{helm: {release: oci, namespace: oci, chart: '${chart}'}}]`);
+    await host.must('cp "$(ls /usr/share/ca-certificates/mozilla/* | head -n 1)" /opt/other.crt');
+    const render = (caFile: string) =>
+      host.slipway(['app', 'render', '/srv/oci.yaml', '--ca-file', caFile], { env: { HELM_VERSION: helm } });
+    const rendered = { code: 0, stdout: expect.stringContaining('kind: Deployment') };
+
+    await host.must('rm -f /usr/local/share/ca-certificates/ca.crt; update-ca-certificates');
+    expect(await render('/opt/lab/ca.crt')).toMatchObject(rendered);
+    expect((await render('/opt/other.crt')).stderr).toContain('unknown authority');
+    await host.must('cp /opt/lab/ca.crt /usr/local/share/ca-certificates/; update-ca-certificates');
+    expect(await render('/opt/other.crt')).toMatchObject(rendered);
+  },
+);

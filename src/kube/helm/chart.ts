@@ -3,6 +3,7 @@ import { join, resolve } from 'node:path';
 import { maxSatisfying } from 'semver';
 import { cachePath, isIntact } from '../../download/cache.ts';
 import { download, fetchText, seedCache, sha256OfFile } from '../../download/download.ts';
+import { writeCaBundle } from '../../download/trust.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
@@ -94,16 +95,23 @@ async function fromRegistry(
   const helm = await openHelm(settings, activity);
   const mirror = settings.registryMirror?.replace(/^https?:/, 'oci:');
   await makeFolder(cacheFolder());
-  const pull = async (folder: string): Promise<string> => {
+  const pull = async (scratch: string): Promise<string> => {
+    const folder = join(scratch, 'pulled');
+    await makeFolder(folder);
     await helm.run([
       ...['pull', mirror ? reference.replace(/^oci:\/\/[^/]+/, () => mirror) : reference, `--destination=${folder}`],
       ...(chart.version ? [`--version=${chart.version}`] : []),
-      ...(settings.caFile ? [`--ca-file=${settings.caFile}`] : []),
-      ...(settings.registryMirror?.startsWith('http:') ? ['--plain-http'] : []),
+      ...(await transportFlags(settings, scratch)),
     ]);
     const archive = join(folder, (await readdir(folder))[0] ?? '');
     const sha256 = await sha256OfFile(archive);
     return seedCache(chartAddress({ ...chart, version: chart.version ?? sha256 }), archive, sha256);
   };
   return inScratchFolder(pull, join(cacheFolder(), 'chart-'));
+}
+
+/** Helm trusts nothing but its --ca-file, and ignores --plain-http when it is given both. */
+async function transportFlags({ registryMirror, caFile }: Settings, scratch: string): Promise<string[]> {
+  if (registryMirror?.startsWith('http:')) return ['--plain-http'];
+  return caFile ? [`--ca-file=${await writeCaBundle(caFile, scratch)}`] : [];
 }
