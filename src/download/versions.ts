@@ -15,7 +15,7 @@ export const PINNED = {
   helm: 'v4.2.4',
   /** Within one minor of every pinned cluster. */
   kubectl: 'v1.35.0',
-  /** The PipeOps agent's chart and bare program. */
+  /** The PipeOps agent's chart. */
   agent: 'v0.0.238',
   crane: 'v0.22.1',
 } as const;

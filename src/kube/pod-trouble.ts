@@ -1,3 +1,4 @@
+import { pullFix } from '../download/registry.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Kube } from './client.ts';
 import { hasStatus } from './connection.ts';
@@ -54,7 +55,10 @@ export function troubleOf(pod: Pod): Trouble | undefined {
       return trouble('image-rate-limited', `The registry is limiting pulls of ${image}`, message, fix, 0);
     }
     if (PULL_FAULTS.includes(reason)) {
-      const fix = "Check the image's name and that nodes can reach its registry (--registry-mirror, --ca-file).";
+      const fix = pullFix(
+        image ?? '',
+        "Check the image's name and that nodes can reach its registry (--registry-mirror, --ca-file).",
+      );
       const final = PULL_REFUSED.test(message) || reason.endsWith('Name') || reason.endsWith('NeverPull');
       return trouble(
         'image-pull-failed',

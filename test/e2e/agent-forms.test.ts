@@ -203,10 +203,56 @@ test('the bare program takes the place of the container, whatever its token hold
   await must(['upgrade', '--version', 'latest'], { PIPEOPS_TOKEN: odd });
   expect((await theOnlyAgent()).token).toBe(odd);
   expect(changed(await must(['install'], NO_TOKEN))).toEqual([]);
+});
 
-  const { error } = await slipway(['install', '--agent-release', 'v9.9.9']);
-  expect(error.code).toBe('download-not-found');
-  expect((await theOnlyAgent()).token).toBe(odd);
+const BINARY = '/usr/local/bin/pipeops-agent';
+const lastLineOfBinary = async () => (await box.must(`tail -n 1 ${BINARY}`)).trim();
+
+/** The installed agent with one more line, in a layer above an older file. */
+async function markedImage(mark: string) {
+  const older = await buildImage({ name: 'older', busybox: false, files: { [BINARY]: '#!/bin/false' } });
+  const files = { [BINARY]: `${await box.read(BINARY)}\n// ${mark}\n` };
+  return buildImage({ name: mark, busybox: false, layers: older.layers, files });
+}
+
+test('the binary comes from the image, or from a release that has one', async () => {
+  await must(['upgrade', '--version', '0.0.55'], NO_TOKEN);
+  expect(await lastLineOfBinary()).toBe('// Release v0.0.55');
+
+  await lab.registry.push('example.com/own/agent:1.0.0', await markedImage('first'));
+  await must(['install', '--agent-image', 'example.com/own/agent:1.0.0'], NO_TOKEN);
+  expect(await lastLineOfBinary()).toBe('// first');
+
+  await lab.registry.push('example.com/own/agent:1.0.0', await markedImage('moved'));
+  await must(['install', '--log-level', 'debug'], NO_TOKEN);
+  expect(await lastLineOfBinary()).toBe('// first');
+  await must(['upgrade', '--version', '1.0.0'], NO_TOKEN);
+  expect(await lastLineOfBinary()).toBe('// moved');
+  await must(['install', '--unset', 'agent-image', '--unset', 'log-level'], NO_TOKEN);
+});
+
+test('a release without a binary, a missing tag, an altered layer and another image leave the agent alone', async () => {
+  const [signed, altered] = [await markedImage('signed'), await markedImage('forged')];
+  signed.layers[1].file = altered.layers[1].file;
+  await lab.registry.push('example.com/own/agent:altered', signed);
+  const before = [await theOnlyAgent(), await box.must('systemctl show -P MainPID pipeops-agent')];
+  const refusal = async (...args: string[]) => (await slipway(args, NO_TOKEN)).error;
+
+  expect(await refusal('upgrade', '--version', PINNED.agent)).toMatchObject({
+    code: 'download-not-found',
+    fix: expect.stringContaining('after v0.0.55'),
+  });
+  expect(await refusal('upgrade', '--version', 'stable')).toMatchObject({
+    code: 'image-pull-failed',
+    fix: expect.stringContaining('latest, main or main-SHA7'),
+  });
+  expect(await refusal('install', '--agent-image', 'example.com/own/agent:altered')).toMatchObject({
+    code: 'image-pull-failed',
+    evidence: expect.stringContaining('checksum'),
+  });
+  expect(await refusal('install', '--agent-image', 'busybox')).toMatchObject({ code: 'download-not-found' });
+  expect([await theOnlyAgent(), await box.must('systemctl show -P MainPID pipeops-agent')]).toEqual(before);
+  expect(await box.must('ls /var/cache/slipway')).not.toContain('image-');
 });
 
 test('going back into the cluster removes the program, and uninstall removes the release', async () => {

@@ -68,6 +68,7 @@ describe('each failure has its own message', () => {
     const result = await install(['--agent-image', 'ghcr.io/pipeopshq/pipeops-k8-agent:no-such-tag']);
     expect(result).toMatchObject({ code: 1, error: { code: 'image-pull-failed' } });
     expect(result.error.message).toContain('no-such-tag');
+    expect(result.error.fix).toContain('latest, main or main-SHA7');
   });
 
   test('a pod that cannot be scheduled', async () => {

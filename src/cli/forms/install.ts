@@ -1,3 +1,4 @@
+import { namesRelease } from '../../apps/pipeops/forms/binary-download.ts';
 import { HOST_FORMS, type HostAgent, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
 import type { HostForm } from '../../apps/pipeops/forms/host-form.ts';
 import { hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
@@ -28,6 +29,8 @@ export async function install(session: Session, upgrade?: { version?: string }):
   const before = { ...leaving?.before, ...agent.before, token: agent.before.token ?? leaving?.before.token };
   const settings = resolveSettings(session.given, before);
   const form = formOf(settings, agent, !!upgrade);
+  // For the binary a release outranks the image, so an image that is named now ends a remembered release.
+  if (form.name === 'binary' && session.given.agentImage) settings.agentRelease = session.given.agentRelease;
   if (upgrade?.version) Object.assign(settings, atVersion(form, settings, upgrade.version));
   session.settings = settings;
 
@@ -62,9 +65,12 @@ export function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: b
   });
 }
 
-function atVersion({ name }: HostForm, { agentImage }: Settings, version: string): Given {
-  if (name === 'binary') return { agentRelease: parseSetting('agentRelease', version, 'The version') };
-  return { agentImage: parseSetting('agentImage', withTag(agentImage, version), 'The image of that version') };
+function atVersion({ name }: HostForm, settings: Settings, version: string): Given {
+  if (name === 'binary' && namesRelease(version, settings))
+    return { agentRelease: parseSetting('agentRelease', version, 'The version') };
+  const tag = version.replace(/^latest$/i, 'latest');
+  const agentImage = parseSetting('agentImage', withTag(settings.agentImage, tag), 'The image of that version');
+  return { agentImage, ...(name === 'binary' && { agentRelease: undefined }) };
 }
 
 export function refuseForeign({ foreign: [form] }: HostAgent): void {

@@ -29,7 +29,7 @@ export const AGENT_SETTINGS = {
     remember: 'cluster',
   },
   agentImage: {
-    help: "The agent's image",
+    help: "The agent's image; PipeOps' tags are latest, main and main-SHA7",
     kind: imageName,
     value: 'image',
     variables: ['AGENT_IMAGE'],
@@ -45,10 +45,10 @@ export const AGENT_SETTINGS = {
     remember: 'cluster',
   },
   agentRelease: {
-    help: "The release of the agent's chart or bare program",
+    help: "The release of the agent's chart, or of its binary up to v0.0.55",
     kind: (value: string) => (value.toLowerCase() === 'latest' ? 'latest' : release(value)),
     value: 'version',
-    otherwise: 'Pinned',
+    otherwise: "Pinned; the image's binary",
     remember: 'cluster',
   },
   agentPort: {

@@ -4,7 +4,7 @@ import type { Setting } from '../setting.ts';
 /** None of these is remembered. */
 export const DAY_TWO_SETTINGS = {
   agentVersion: {
-    help: "The tag of the agent's image",
+    help: "The tag of the agent's image: latest, main or main-SHA7",
     kind: matching(/^\w[\w.-]{0,127}$/, "an image's tag, such as latest"),
     flag: 'version',
     short: 'v',

@@ -21,15 +21,12 @@ export const agentImage = async (build: string) =>
     cmd: ['--help'],
   });
 
+/** The last release that has binaries. Later ones hold only the chart's archive. */
 export const publishAgent: Publisher = async () => {
-  const binary = await program();
-  const folders = ['download/v0.0.238', 'latest/download'].map(
-    (release) => `github.com/PipeOpsHQ/pipeops-k8-agent/releases/${release}`,
-  );
-  return Object.fromEntries(
-    folders.flatMap((folder) => [
-      [`${folder}/pipeops-agent-linux-amd64`, binary],
-      [`${folder}/checksums.txt`, `${sha256(binary)}  pipeops-agent-linux-amd64\n`],
-    ]),
-  );
+  const binary = `${await program()}\n// Release v0.0.55\n`;
+  const assets = 'github.com/PipeOpsHQ/pipeops-k8-agent/releases/download/v0.0.55';
+  return {
+    [`${assets}/pipeops-agent-linux-amd64`]: binary,
+    [`${assets}/checksums.txt`]: `${sha256(binary)}  pipeops-agent-linux-amd64\n`,
+  };
 };

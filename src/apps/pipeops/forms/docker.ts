@@ -1,5 +1,5 @@
 import { parse } from 'yaml';
-import { imageInMirror } from '../../../download/registry.ts';
+import { imageInMirror, pullFix } from '../../../download/registry.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { exec, lastLines, run, which } from '../../../host/exec.ts';
 import { readText, removeFile } from '../../../host/files.ts';
@@ -63,7 +63,7 @@ export const DOCKER: HostForm = {
     if (code === 0) return image;
     throw new SlipwayError('image-pull-failed', `The image ${image} cannot be pulled.`, {
       evidence: lastLines(stderr),
-      fix: "Check the image's name, and that Docker reaches and trusts its registry.",
+      fix: pullFix(image, "Check the image's name, and that Docker reaches and trusts its registry."),
     });
   },
 

@@ -1,0 +1,74 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { SlipwayError } from '../engine/errors.ts';
+import type { Activity } from '../engine/step.ts';
+import { commandFailed, exec, lastLines } from '../host/exec.ts';
+import type { HostFacts } from '../host/facts/types.ts';
+import { proxyEnvironment } from '../host/proxy.ts';
+import type { Settings } from '../settings/table.ts';
+import { imageInMirror } from './registry.ts';
+import { ensureTool } from './tools.ts';
+import { writeCaBundle } from './trust.ts';
+
+export interface Descriptor {
+  mediaType: string;
+  size: number;
+  digest: string;
+}
+
+/** An image in an OCI layout on disk. crane has checked every blob against its digest. */
+export interface Layout {
+  directory: string;
+  /** The registry's digest, which covers all CPUs. */
+  published: string;
+  manifest: Descriptor;
+  config: Descriptor;
+  /** The paths of the layers, lowest first. */
+  layers: string[];
+}
+
+interface PullOptions {
+  arch: HostFacts['arch'];
+  /** Where the layouts go. The caller removes it. */
+  scratch: string;
+  unavailable(image: string, evidence: string): SlipwayError;
+}
+
+/** Gives a function that pulls one image, through the registry mirror, the proxy and the CA file. */
+export async function openCrane(
+  { arch, scratch, unavailable }: PullOptions,
+  settings: Settings,
+  activity: Activity,
+): Promise<(image: string) => Promise<Layout>> {
+  const { registryMirror, caFile } = settings;
+  const crane = await ensureTool('crane', settings, activity);
+  const env = { ...proxyEnvironment(), ...(caFile && { SSL_CERT_FILE: await writeCaBundle(caFile, scratch) }) };
+  const insecure = registryMirror?.startsWith('http:') ? ['--insecure'] : [];
+  let count = 0;
+
+  return async (image) => {
+    const directory = join(scratch, `image-${count++}`);
+    const source = registryMirror ? imageInMirror(image, registryMirror) : image;
+    activity.progress(`Pulling ${image}`);
+    const ask = async (command: string, options: string[], ...operands: string[]): Promise<string> => {
+      const argv = [crane, command, ...options, ...insecure, '--', ...operands];
+      const result = await exec(argv, { env, signal: activity.signal });
+      if (result.code === 0) return result.stdout.trim();
+      const failure = commandFailed(['crane', command], result);
+      throw failure.code === 'disk-full' ? failure : unavailable(image, lastLines(result.stderr, 3));
+    };
+    // Then by that digest, since the tag may move meanwhile.
+    const published = await ask('digest', [], source);
+    const pinned = `${source.replace(/@.*/, '')}@${published}`;
+    await ask('pull', ['--format=oci', `--platform=linux/${arch}`], pinned, directory);
+
+    const pathOf = ({ digest }: Descriptor): string => join(directory, 'blobs', digest.replace(':', '/'));
+    const readJson = async <T>(path: string): Promise<T> => JSON.parse(await readFile(path, 'utf8'));
+    const [manifest] = (await readJson<{ manifests: [Descriptor] }>(join(directory, 'index.json'))).manifests;
+    const { config, layers } = await readJson<{ config: Descriptor; layers: Descriptor[] }>(pathOf(manifest));
+    // crane chooses among an image's platforms, but hands over one that has a single platform, whichever it is.
+    const { architecture } = await readJson<{ architecture: string }>(pathOf(config));
+    if (architecture !== arch) throw unavailable(image, `It is built only for ${architecture}.`);
+    return { directory, published, manifest, config, layers: layers.map(pathOf) };
+  };
+}
