@@ -62,6 +62,8 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Sit
       const { signal, progress } = context;
       const role = installedRole();
       const isRunning = !!role && (await serviceState(role, signal)).active;
+      // Every user's kubectl runs from the data directory.
+      await makeFolder(settings.dataDir);
       await makeFolder(folder, { mode: 0o700 });
       for (const file of await unplaced()) {
         const staged = join(staging, file.name);

@@ -1,8 +1,9 @@
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
+import { SlipwayError } from '../engine/errors.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import { doneIf, type Step } from '../engine/step.ts';
-import { readText, removeFile, removeIfEmpty } from '../host/files.ts';
-import { isRoot } from '../host/paths.ts';
+import { readText } from '../host/files.ts';
+import { NOT_THE_USERS } from '../host/users-files.ts';
 import { CLUSTER_UP } from '../kube/cluster.ts';
 import { kubeconfigFiles } from '../kube/kubeconfig.ts';
 import { entryFrom, KubeconfigFile } from '../kube/kubeconfig-entry.ts';
@@ -33,22 +34,28 @@ export function addEntryStep(site: Site, adminFile: string): Step {
     }
     return { file, name, entry: entryFrom(admin, name), makeCurrent: files.every((each) => !each.currentContext) };
   };
+  const add = async (): Promise<void> => {
+    const { receipt } = site;
+    const { file, name, entry, makeCurrent } = await plan();
+    const earlier = receipt.find(ENTRY, file.path);
+    const madeFile = earlier?.details?.madeFile ?? !file.exists;
+    await receipt.record({ kind: ENTRY, id: file.path, scope: 'host', details: { context: name, madeFile } });
+    const backUp = !file.uses(name);
+    file.put(entry, makeCurrent);
+    await file.save({ backUp }).catch(async (error) => {
+      if (!earlier) await receipt.forget(ENTRY, file.path);
+      throw error;
+    });
+  };
   return {
     id: 'cluster.kubeconfig',
     title: `Add the cluster to ${site.facts.user.name}'s kubeconfig`,
     needs: [CLUSTER_UP],
     async inspect() {
-      const { file, entry } = await plan();
-      return doneIf(file.holds(entry) && !!site.receipt.find(ENTRY, file.path));
+      const planned = await plan().catch(unlessForbidden(() => {}));
+      return doneIf(!!planned?.file.holds(planned.entry) && !!site.receipt.find(ENTRY, planned.file.path));
     },
-    async apply({ receipt }) {
-      const { file, name, entry, makeCurrent } = await plan();
-      const madeFile = receipt.find(ENTRY, file.path)?.details?.madeFile ?? !file.exists;
-      await receipt.record({ kind: ENTRY, id: file.path, scope: 'host', details: { context: name, madeFile } });
-      const backUp = !file.uses(name);
-      file.put(entry, makeCurrent);
-      await file.save(ownerOf(site), { backUp });
-    },
+    apply: ({ warn }) => add().catch(unlessForbidden(warn)),
   };
 }
 
@@ -65,21 +72,21 @@ export async function removeEntrySteps(site: Site, adminFile: string): Promise<S
       entries.push(...ours.map((context) => ({ file: file.path, context })));
     }
   }
-  return entries.map(({ file: path, context }, index) => ({
+  const open = (path: string): Promise<KubeconfigFile> => KubeconfigFile.open(path, site.facts.user);
+  const drop = async ({ file: path, context }: UserEntry): Promise<void> => {
+    const file = await open(path);
+    file.drop(context);
+    await (file.isEmpty && site.receipt.find(ENTRY, path)?.details?.madeFile
+      ? file.remove()
+      : file.save({ backUp: false }));
+    await site.receipt.forget(ENTRY, path);
+  };
+  return entries.map((entry, index) => ({
     id: `undo.kubeconfig${index > 0 ? `-${index + 1}` : ''}`,
-    title: `Remove context ${context} from ${path}`,
-    inspect: async () => doneIf(!(await KubeconfigFile.open(path)).uses(context)),
-    async apply({ receipt }) {
-      const file = await KubeconfigFile.open(path);
-      file.drop(context);
-      if (file.isEmpty && receipt.find(ENTRY, path)?.details?.madeFile) {
-        await removeFile(path);
-        await removeIfEmpty(dirname(path));
-      } else {
-        await file.save(ownerOf(site), { backUp: false });
-      }
-      await receipt.forget(ENTRY, path);
-    },
+    title: `Remove context ${entry.context} from ${entry.file}`,
+    inspect: async () =>
+      doneIf((await open(entry.file).catch(unlessForbidden(() => {})))?.uses(entry.context) === false),
+    apply: ({ warn }) => drop(entry).catch(unlessForbidden(warn)),
   }));
 }
 
@@ -92,11 +99,15 @@ async function userFiles(
     (path) => path !== adminFile,
   );
   const [first = join(facts.user.home, '.kube/config'), ...others] = listed;
-  const fallback = await KubeconfigFile.open(first);
-  const files = [fallback, ...(await Promise.all(others.map(KubeconfigFile.open)))];
+  const fallback = await KubeconfigFile.open(first, facts.user);
+  const files = [fallback, ...(await Promise.all(others.map((path) => KubeconfigFile.open(path, facts.user))))];
   return { files, file: files.find((each) => each.exists) ?? fallback };
 }
 
-function ownerOf({ facts: { user } }: Site): { uid: number; gid: number } | undefined {
-  return isRoot() ? { uid: user.uid, gid: user.gid } : undefined;
+/** A kubeconfig that its user cannot change is no reason to leave a cluster half made, or half removed. */
+function unlessForbidden(warn: (text: string) => void): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof SlipwayError) || error.code !== NOT_THE_USERS) throw error;
+    warn([error.message, error.evidence, error.fix].filter(Boolean).join(' '));
+  };
 }

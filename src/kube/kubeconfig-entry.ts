@@ -1,8 +1,12 @@
-import { readFile, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { type Document, isMap, isSeq, parse } from 'yaml';
-import { ifPresent, type Owner, writeAtomically } from '../host/files.ts';
-import { LIMITS, readUserFile } from '../settings/input.ts';
+import type { User } from '../host/facts/types.ts';
+import { ifPresent, removeFile, removeIfEmpty, writeAtomically } from '../host/files.ts';
+import { isRoot } from '../host/paths.ts';
+import { UsersFile } from '../host/users-files.ts';
+import { LIMITS, readUserBytes, userText } from '../settings/input.ts';
 import { parseUserYaml } from '../settings/yaml-file.ts';
 
 const SECTIONS = { clusters: 'cluster', users: 'user', contexts: 'context' } as const;
@@ -29,19 +33,28 @@ export function entryFrom(adminKubeconfig: string, name: string): Entry {
 export class KubeconfigFile {
   private constructor(
     readonly path: string,
-    readonly exists: boolean,
+    private readonly original: Buffer | undefined,
     private readonly document: Document,
+    private readonly user: User | undefined,
   ) {}
 
-  static async open(path: string): Promise<KubeconfigFile> {
-    const exists = !!(await ifPresent(stat(path)));
-    const text = exists ? readUserFile(path, 'kubeconfig', LIMITS.manifestBytes) : '';
+  /** `user` is the one for whom root acts. */
+  static async open(path: string, user?: User): Promise<KubeconfigFile> {
+    const theirs = await UsersFile.at(path, user);
+    const original = theirs
+      ? theirs.read(LIMITS.manifestBytes)
+      : (await ifPresent(stat(path))) && readUserBytes(path, 'kubeconfig', LIMITS.manifestBytes);
+    const text = original ? userText(original, path, 'kubeconfig') : '';
     const { document, errorAtOffset } = parseUserYaml(text, `kubeconfig ${path}`);
     document.contents ??= document.createNode({ apiVersion: 'v1', kind: 'Config' });
     if (!isMap(document.contents)) {
       throw errorAtOffset(0, 'it is not a map of keys and values.', 'Correct it, or move it away.');
     }
-    return new KubeconfigFile(path, exists, document);
+    return new KubeconfigFile(path, original, document, user);
+  }
+
+  get exists(): boolean {
+    return !!this.original;
   }
 
   get currentContext(): string | undefined {
@@ -100,14 +113,25 @@ export class KubeconfigFile {
     if (this.currentContext === name) this.document.set('current-context', '');
   }
 
-  /** Returns the backup's path, if there was anything to back up. A file that exists keeps its owner. */
-  async save(newOwner: Owner | undefined, { backUp }: { backUp: boolean }): Promise<string | undefined> {
-    const status = await ifPresent(stat(this.path));
-    const owner = newOwner && status ? { uid: status.uid, gid: status.gid } : newOwner;
-    const backup = backUp && status?.size ? `${this.path}.slipway-backup` : undefined;
-    if (backup) await writeAtomically(backup, await readFile(this.path), { owner });
-    await writeAtomically(this.path, this.document.toString({ lineWidth: 0, indentSeq: false }), { owner });
-    return backup;
+  async save({ backUp }: { backUp: boolean }): Promise<void> {
+    if (backUp && this.original?.length) await this.write(`${this.path}.slipway-backup`, this.original);
+    await this.write(this.path, this.document.toString({ lineWidth: 0, indentSeq: false }));
+  }
+
+  /** With its directory, if that is then empty. */
+  async remove(): Promise<void> {
+    const theirs = await UsersFile.at(this.path, this.user);
+    if (theirs) return theirs.remove();
+    await removeFile(this.path);
+    await removeIfEmpty(dirname(this.path));
+  }
+
+  /** A file that exists keeps its owner, and a new one is the user's. */
+  private async write(path: string, content: string | Buffer): Promise<void> {
+    const theirs = await UsersFile.at(path, this.user);
+    if (theirs) return theirs.write(content);
+    const owner = isRoot() ? ((await ifPresent(stat(this.path))) ?? this.user) : undefined;
+    await writeAtomically(path, content, { owner: owner && { uid: owner.uid, gid: owner.gid } });
   }
 
   private get data(): Kubeconfig {

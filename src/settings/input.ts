@@ -13,7 +13,10 @@ const UNREADABLE: Record<string, string> = {
 
 /** A user's file as text, with no byte order mark and with Unix line ends. `what` names it in errors: "config file". */
 export function readUserFile(path: string, what: string, maxBytes?: number): string {
-  const bytes = readUserBytes(path, what, maxBytes);
+  return userText(readUserBytes(path, what, maxBytes), path, what);
+}
+
+export function userText(bytes: Buffer, path: string, what: string): string {
   try {
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n');
   } catch {

@@ -91,6 +91,16 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     if (docker) expect(await host.must("docker ps --format '{{.Ports}}'")).not.toMatch(/0\.0\.0\.0:|:::/);
   });
 
+  test("the summary's one line makes plain kubectl work, with no warnings", async () => {
+    const { kubectl } = await slipway('install');
+    const path = type === 'k3s' ? '' : 'export PATH=/home/dev/.local/bin:"$PATH" && ';
+    expect(kubectl.setUp).toBe(`${path}kubectl config use-context ${context}`);
+    const before = await host.read(KUBECONFIG);
+    const { stdout, stderr } = await host.run(`${kubectl.setUp}; kubectl get nodes`, { user });
+    await host.write(KUBECONFIG, before, { user, mode: 0o600 });
+    expect([stdout, stderr]).toEqual([expect.stringContaining(' Ready '), '']);
+  });
+
   test('a rerun changes nothing and warns of nothing new', async () => {
     const before = await host.read(KUBECONFIG);
     const rerun = await slipway('install');
@@ -136,6 +146,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     await slipway('uninstall', '--force', '--uninstall-cluster');
     expect(parse(await host.read(KUBECONFIG))).toEqual(THEIR_KUBECONFIG);
     expect(await host.must(`[ ! -e ${state} ] || find ${state} -path '*/${key}*'`)).toBe('');
+    expect(await host.must('find /usr/local/bin /home/dev -name kubectl')).toBe('');
     expect((await host.run(['pgrep', '-l', 'kube-apiserver|kubelet'])).stdout).toBe('');
     if (docker) {
       // kind shares its network among all its clusters, and never removes it.

@@ -118,6 +118,7 @@ test('rows 36, 37: the user has a private entry of a new name, and nothing of th
     contexts: [...theirs.contexts, ours],
   });
   expect(await host.read('/home/dev/.kube/config.slipway-backup')).toBe(THEIR_KUBECONFIG);
+  expect(await host.must('readlink /usr/local/bin/kubectl')).toBe('/opt/lab/kubernetes/1.34.3/kubectl\n');
 });
 
 test("row 26: a public address goes into the certificate beside the user's own, and the pods run on", async () => {

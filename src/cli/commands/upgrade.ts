@@ -31,6 +31,8 @@ import { findTarget, type Target } from '../target/target.ts';
 
 /** Steps that only wait or take notes are no reason for a backup, or for a question. */
 const HARMLESS = [
+  'k3s.kubectl',
+  'kubectl.install',
   K3S_FETCHED,
   NODE_UPGRADED,
   CLUSTER_UP,

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
 import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
+import { kubectlSteps } from '../../distros/user-kubectl.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
@@ -15,6 +16,8 @@ export async function installPlan(target: Target, fixes: Step[], components: Ste
     ...fixes,
     ...(await clusterSteps(target)),
     rememberStep(target),
+    // A k3s of ours brings its own.
+    ...(cluster.type === 'k3s' && cluster.offers.ours ? [] : kubectlSteps(settings, ['settings.remember'])),
     ...(await keptDataSteps(target)),
     ...after(['data.*'], [...components, ...(settings.agent ? agentStepsVia(cluster, settings) : [])]),
   ];

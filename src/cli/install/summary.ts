@@ -1,9 +1,11 @@
 import { readAgent } from '../../apps/pipeops/live.ts';
 import { describeRouting, routingMode } from '../../apps/routing.ts';
+import { usersKubectl } from '../../distros/user-kubectl.ts';
 import { commandLine } from '../../host/exec.ts';
 import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
+import { isOnPath, kubectlLine } from './kubectl-line.ts';
 import { describeCluster } from './overview.ts';
 import type { Prepared } from './prepare.ts';
 
@@ -33,11 +35,12 @@ export async function summarize(session: Session, target: Target, components: Pr
   }
 
   const entry = local && (await import('../../distros/user-kubeconfig.ts')).userEntries(target.receipt).at(-1);
-  // k3s's own kubectl reads its root-only file unless it is told another, and the current context may be another cluster.
+  const program = usersKubectl();
+  // The current context may be another cluster.
   const file = entry?.file ?? (local ? cluster.access.files[0] : settings.kubeconfig);
   const context = entry?.context ?? cluster.access.context;
   const kubectl = commandLine([
-    'kubectl',
+    program && !isOnPath(program) ? program : 'kubectl',
     ...(file ? ['--kubeconfig', file] : []),
     ...(context ? ['--context', context] : []),
   ]);
@@ -45,7 +48,12 @@ export async function summarize(session: Session, target: Target, components: Pr
 
   const ports = settings.ingress === false ? undefined : local?.distro.ingressPorts?.(local.site);
   if (ports) say(`Ingress: http://localhost:${ports.http} and https://localhost:${ports.https}`);
-  if (!entry) return;
+  if (local && !entry) return;
   session.result.kubeconfig = entry;
-  session.say(`\nUse the cluster:\n  ${kubectl} get nodes`);
+  const access = entry ? { files: [entry.file], context } : cluster.access;
+  const setUp = program && (await kubectlLine(program, access, cluster.type === 'k3s'));
+  session.result.kubectl = { path: program, setUp };
+  if (!program) say('\nThis machine has no kubectl, and none could be downloaded. Install one, or run this again.');
+  session.say(`\nUse the cluster:\n  ${program && !setUp ? 'kubectl' : kubectl} get nodes`);
+  if (setUp) session.say(`For plain \`kubectl\` to use it, run:\n  ${setUp}`);
 }

@@ -5,7 +5,8 @@ import { podSelection } from '../../apps/pipeops/link.ts';
 import { type AgentParts, findAgentParts } from '../../apps/pipeops/parts.ts';
 import { KEPT_IN_CLUSTER } from '../../data/in-cluster.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
-import { doneIf, type Step } from '../../engine/step.ts';
+import { removeKubectlSteps } from '../../distros/user-kubectl.ts';
+import { after, doneIf, type Step } from '../../engine/step.ts';
 import { removeAll } from '../../kube/apply.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { PODS } from '../../kube/resources.ts';
@@ -43,7 +44,12 @@ export async function appRemoval(target: Target, scope: 'app' | 'cluster', signa
     { goes: components.map(({ title }) => title.replace(/^Remove /, '')), steps: components },
     leftovers,
   );
-  return combine(removal, { steps: [recordStep(target)] });
+  // A cluster on this host keeps its kubectl for as long as it stays.
+  const kubectl = target.local ? [] : after(['remove.*'], await removeKubectlSteps(target.receipt));
+  return combine(removal, {
+    goes: kubectl.map(({ title }) => title.replace(/^Remove /, '')),
+    steps: [...kubectl, recordStep(target)],
+  });
 }
 
 function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Step[] {

@@ -8,6 +8,7 @@ import { claimedVolumes, describeVolume, nodeOf, pathOf } from '../../data/volum
 import { CLUSTER_DELETED, MADE_CLUSTER } from '../../distros/distro.ts';
 import { collateralOf } from '../../distros/k3s/collateral.ts';
 import { removeEntrySteps } from '../../distros/user-kubeconfig.ts';
+import { removeKubectlSteps } from '../../distros/user-kubectl.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
 import { removeFile, removeIfEmpty } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
@@ -64,7 +65,11 @@ export async function clusterRemoval(target: Target, place: Place, signal: Abort
 
 /** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
 export async function hostRemoval({ receipt, cluster }: Target, { site }: Place): Promise<Removal> {
-  const undo = [...(await removeEntrySteps(site, cluster.access.files[0] ?? '')), ...undoFixes(receipt)];
+  const undo = [
+    ...(await removeEntrySteps(site, cluster.access.files[0] ?? '')),
+    ...(await removeKubectlSteps(receipt)),
+    ...undoFixes(receipt),
+  ];
   const files = (): string[] => receipt.made('file').map(({ id }) => id);
   const last: Step = {
     id: 'records.remove',

@@ -1,6 +1,7 @@
 import { exec, which } from '../../host/exec.ts';
 import { mountsBelow } from '../../host/mounted.ts';
 import type { Site } from '../distro.ts';
+import { isKubectlScript } from './kubectl-script.ts';
 import { foreignToolLinks } from './ownership.ts';
 
 /** What removing k3s does to other software on the host, and what is shielded from it. */
@@ -18,7 +19,9 @@ export async function collateralOf(
   const disks = (await mountsBelow([settings.dataDir])).filter((point) => !/\/agent\//.test(point));
   const kubectl = which('kubectl');
   const hasOwnKubectl =
-    !!kubectl && (kubectl in (await foreignToolLinks()) || !(await exec(['readlink', kubectl], { signal })).stdout);
+    !!kubectl &&
+    !(await isKubectlScript(kubectl)) &&
+    (kubectl in (await foreignToolLinks()) || !(await exec(['readlink', kubectl], { signal })).stdout);
   return {
     goes: [
       ...[...networks].map(

@@ -11,6 +11,7 @@ import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { configFiles, type NodeSpec } from './config.ts';
 import { singleServerFault } from './join/faults.ts';
 import { knownFault } from './known-faults.ts';
+import { kubectlScriptStep } from './kubectl-script.ts';
 import { binary, binFolder, installedRole, type Role, serviceDropIn, usesOpenRc } from './layout.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { scriptEnvironment } from './script-environment.ts';
@@ -68,6 +69,7 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
         });
       },
     },
+    ...(node.role === 'server' ? [kubectlScriptStep(site, [K3S_INSTALLED])] : []),
     {
       id: CLUSTER_STARTED,
       title: 'Start k3s',

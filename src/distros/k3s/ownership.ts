@@ -1,5 +1,5 @@
 import { readlink } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { exists } from '../../host/files.ts';
 import { MADE_CLUSTER, type Site } from '../distro.ts';
 import { optionsInForce } from './in-force.ts';
@@ -30,5 +30,9 @@ export async function foreignToolLinks(): Promise<Record<string, string>> {
   const links = await Promise.all(
     TOOL_LINKS.map((name) => join(binFolder(), name)).map(async (path) => [path, await readlink(path).catch(() => '')]),
   );
-  return Object.fromEntries(links.filter(([, target]) => target && !/(^|\/)k3s$/.test(target)));
+  return Object.fromEntries(links.filter(([, target]) => target && !leadsToK3s(target)));
+}
+
+export function leadsToK3s(linkTarget: string): boolean {
+  return basename(linkTarget) === 'k3s';
 }

@@ -8,6 +8,7 @@ import { exists, ifPresent, pathsIn, programDraft, removeIfEmpty } from '../../h
 import { removeTree, requireUnmounted } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
+import { isKubectlScript, kubectlPath } from './kubectl-script.ts';
 import * as layout from './layout.ts';
 import { foreignToolLinks, isFromVendorsScript, notePriorState, TOOL_LINKS, VENDORS_RESOLVER } from './ownership.ts';
 import { stopPods } from './pod-processes.ts';
@@ -124,6 +125,8 @@ async function leftovers({ settings }: Site, role: layout.Role): Promise<string[
       .filter((entry) => entry.isSymbolicLink() && TOOL_LINKS.includes(entry.name))
       .map(({ name }) => join(layout.binFolder(), name))
       .filter((path) => !(path in foreign)),
+    ...((await isKubectlScript(kubectlPath())) ? [kubectlPath()] : []),
+    programDraft(kubectlPath()),
     layout.serviceFile(role),
     layout.environmentFile(role),
     layout.serviceDropIn(role),

@@ -46,13 +46,14 @@ current-context: prod
 async function addEntry(path: string) {
   const file = await KubeconfigFile.open(path);
   file.put(entryFrom(KUBECONFIG, 'slipway-k3s'), false);
-  return file.save(undefined, { backUp: true });
+  await file.save({ backUp: true });
+  return `${path}.slipway-backup`;
 }
 
 async function dropEntry(path: string) {
   const file = await KubeconfigFile.open(path);
   file.drop('slipway-k3s');
-  await file.save(undefined, { backUp: false });
+  await file.save({ backUp: false });
 }
 
 describe.each(Object.entries(SAVED))('saved with %s', (_, saved) => {

@@ -1,0 +1,83 @@
+// Plain kubectl after an install. One k3s serves as a cluster of Slipway's and, from a laptop, as an existing one.
+import { expect, test } from 'vitest';
+import { type Host, useLab } from '../lab/index.ts';
+import { changed, hostState, succeed } from './support/slipway.ts';
+
+const dev = { user: 'dev' };
+const INSTALL = ['install', '--yes', '--no-agent'];
+const KUBECTL = '/usr/local/bin/kubectl';
+
+let server: Host;
+let before: string;
+const lab = useLab(async (lab) => {
+  server = await lab.host('server');
+  before = await hostState(server);
+});
+
+async function expectNodes(host: Host, user: string, setUp = ':') {
+  expect(await host.run(`${setUp}; kubectl get nodes`, { user })).toMatchObject({
+    stdout: expect.stringMatching(/^server +Ready/m),
+    stderr: '',
+  });
+}
+
+test("on k3s it works unaided for the user and for root, and k3s's files stay private", async () => {
+  const { stdout, stderr } = await server.slipway(
+    [...INSTALL, '--cluster-type', 'k3s', '--data-dir', "/srv/it's data"],
+    dev,
+  );
+  expect(stdout, stderr).toContain('Use the cluster:\n  kubectl get nodes\n');
+  await expectNodes(server, 'dev');
+  await expectNodes(server, 'root');
+  expect((await server.run('kubectl get nodes', { user: 'guest' })).code).toBe(1);
+  expect(await server.must('find /etc/rancher -type f -perm /044')).toBe('');
+});
+
+test("where an earlier Slipway left k3s's link, a rerun replaces it and restarts nothing", async () => {
+  await server.must(`ln -sf k3s ${KUBECTL}`);
+  const { stderr } = await server.run('kubectl get nodes', dev);
+  expect(stderr).toContain('50-slipway.yaml: permission denied');
+  expect(stderr).toContain('Unable to read /etc/rancher/k3s/k3s.yaml');
+  await server.must('rm -r /home/dev/.rancher');
+  expect(changed(await succeed(server, INSTALL, dev))).toEqual(['k3s.kubectl']);
+  await expectNodes(server, 'dev');
+});
+
+test("root does not follow a link in the user's home to a file of its own", async () => {
+  await server.write('/srv/roots/config', 'kind: Config\n');
+  await server.must('mv .kube .kube.real && ln -s /srv/roots .kube', dev);
+  expect((await succeed(server, INSTALL, dev)).stderr).toContain('dev cannot read or change /home/dev/.kube/config');
+  expect(await server.must('cat /srv/roots/*')).toBe('kind: Config\n');
+  await server.must('rm .kube && mv .kube.real .kube && sudo rm -r /srv/roots', dev);
+});
+
+test('on an existing cluster, a machine with no kubectl gets one and the line to use it, until the uninstall', async () => {
+  const laptop = await lab.host('laptop');
+  const admin = await server.read('/etc/rancher/k3s/k3s.yaml');
+  await laptop.write('/home/dev/my cluster', admin.replace('127.0.0.1', server.address), dev);
+  const state = await hostState(laptop);
+  const named = ['--kubeconfig', '/home/dev/my cluster'];
+
+  await lab.mirror.fault('/kubectl', { corrupt: true });
+  const without = await laptop.slipway([...INSTALL, ...named], dev);
+  await lab.mirror.clearFaults();
+  expect(without).toMatchObject({ code: 0, stdout: expect.stringContaining('This machine has no kubectl') });
+
+  const { stdout } = await laptop.slipway([...INSTALL, ...named], dev);
+  await expectNodes(laptop, 'dev', /For plain `kubectl` to use it, run:\n(.*)/.exec(stdout)[1]);
+  expect((await succeed(laptop, ['uninstall', '--force', ...named], dev)).removes).toContain(
+    '/home/dev/.local/bin/kubectl',
+  );
+  await laptop.must('rm -r .cache .kube .local/state && rmdir .local', dev);
+  expect(await hostState(laptop)).toBe(state);
+});
+
+test('a kubectl that the user has put in its place is theirs, at a rerun and at the uninstall', async () => {
+  await server.must(`install /opt/lab/kubernetes/1.34.3/kubectl ${KUBECTL}`);
+  expect(changed(await succeed(server, INSTALL, dev))).not.toContain('k3s.kubectl');
+  await expectNodes(server, 'dev');
+  await server.must('rm -r /home/dev/.kube/cache /root/.kube /home/guest/.kube -f');
+  await succeed(server, ['uninstall', '--force', '--uninstall-k3s'], dev);
+  await server.must(`cmp /opt/lab/kubernetes/1.34.3/kubectl ${KUBECTL} && rm ${KUBECTL}`);
+  expect(await hostState(server)).toBe(before);
+});
