@@ -12,7 +12,16 @@ import { HELM_NAMESPACE, HELM_RELEASE, type KubeObject, MANAGED_BY, named, selec
 import { CLAIMS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
 import type { Kept, KeptVolume } from './kept-format.ts';
 import { entriesBeside, listKept } from './kept-store.ts';
-import { type ClaimedVolume, FORMER_POLICY, nodeOf, pathOf, pinnedTo, portable } from './volumes.ts';
+import {
+  type ClaimedVolume,
+  FORMER_POLICY,
+  LOCAL_PATH,
+  nodeOf,
+  PROVISIONED_BY,
+  pathOf,
+  pinnedTo,
+  portable,
+} from './volumes.ts';
 
 export interface Place {
   distro: Distro;
@@ -107,11 +116,12 @@ async function byNamespace(place: Place, namespaces: string[]): Promise<ClaimedV
 }
 
 function reconstruct({ distro, site }: Place, path: string, name: string, { metadata }: KubeObject): ClaimedVolume {
+  const isK3s = distro.type.startsWith('k3');
   const shared = {
     accessModes: ['ReadWriteOnce'],
-    storageClassName: distro.type.startsWith('k3') ? 'local-path' : 'standard',
+    storageClassName: isK3s ? 'local-path' : 'standard',
   };
-  const provisioner = distro.type === 'minikube' ? 'k8s.io/minikube-hostpath' : 'rancher.io/local-path';
+  const provisioner = distro.type === 'minikube' ? 'k8s.io/minikube-hostpath' : LOCAL_PATH;
   const helmOwned = metadata.name === CLAIM_NAMES.grafana && {
     labels: { [MANAGED_BY]: 'Helm' },
     annotations: { [HELM_RELEASE]: STACK, [HELM_NAMESPACE]: metadata.namespace ?? '' },
@@ -119,12 +129,13 @@ function reconstruct({ distro, site }: Place, path: string, name: string, { meta
   return {
     volume: {
       ...VOLUMES,
-      metadata: { name, annotations: { 'pv.kubernetes.io/provisioned-by': provisioner, [FORMER_POLICY]: 'Delete' } },
+      metadata: { name, annotations: { [PROVISIONED_BY]: provisioner, [FORMER_POLICY]: 'Delete' } },
       spec: {
         ...shared,
         capacity: { storage: UNKNOWN_SIZE },
         persistentVolumeReclaimPolicy: 'Retain',
-        hostPath: { path, type: 'DirectoryOrCreate' },
+        // As the provisioner made it: only a `local` volume gets its pod's fsGroup and SELinux label.
+        ...(isK3s ? { local: { path } } : { hostPath: { path, type: 'DirectoryOrCreate' } }),
         nodeAffinity: distro.type === 'minikube' ? undefined : pinnedTo(site.settings.nodeName ?? site.name),
       },
     },

@@ -3,6 +3,8 @@ import type { KubeObject } from '../kube/objects.ts';
 import { CLAIMS, type Claim, VOLUMES, type Volume } from '../kube/resources.ts';
 
 export const HOSTNAME = 'kubernetes.io/hostname';
+export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
+export const LOCAL_PATH = 'rancher.io/local-path';
 /** On a volume that Slipway has set to Retain: the policy that it had, and gets back when it is reattached. */
 export const FORMER_POLICY = 'slipway/reclaim-policy';
 /** Marks of one cluster's binding, which would make another refuse the claim. */

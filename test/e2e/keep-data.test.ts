@@ -155,9 +155,9 @@ describe("a worker's volume", () => {
     [server, worker] = await Promise.all([lab.host('server'), lab.host('worker')]);
   });
   const shop = () => workspace(server, 'shop');
-  const join = async () => {
+  const join = async (...flags: string[]) => {
     const { join } = await succeed(server, ['cluster-info']);
-    await succeed(worker, ['join-worker'], { env: { K3S_URL: join.server, K3S_TOKEN: join.token } });
+    return succeed(worker, ['join-worker', ...flags], { env: { K3S_URL: join.server, K3S_TOKEN: join.token } });
   };
 
   test('stays on the worker when it leaves, and returns when it rejoins', async () => {
@@ -183,5 +183,20 @@ describe("a worker's volume", () => {
       'volume shop/orders',
     );
     expect(await worker.exists('/var/lib/slipway/volumes')).toBe(false);
+  });
+
+  test('starts empty when the worker comes back without it, for a pod that was waiting for the node', async () => {
+    await shop().kubectl(['delete', 'pod/orders', '--force']);
+    await server.kubectl(['delete', 'node/worker']);
+    await shop().mount('orders');
+    expect((await join()).stderr).toMatch(/empty.*shop\/orders/);
+    expect(await shop().inPod('orders', `ls -A /data; stat -c %a /data; ${WRITE}`)).toBe('777\n');
+  });
+
+  test.runIf(fullRun)('starts empty after --fresh, which keeps the old bytes aside', async () => {
+    await succeed(worker, KEEP_ALL);
+    expect((await join('--fresh')).stderr).toMatch(/empty.*shop\/orders/);
+    expect(await waitFor(() => shop().inPod('orders', 'ls -A /data; echo end'))).toBe('end\n');
+    await worker.must('test -s /var/lib/slipway/volumes/k3s/*_orders.kept-*/private/file');
   });
 });

@@ -1,5 +1,7 @@
 import { access, constants, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { missingVolumesStep } from '../../data/missing.ts';
+import { serverVolumes } from '../../data/node-volumes.ts';
 import type { K3sBackup } from '../../daytwo/backup/format.ts';
 import { type VerifiedBackup, verifyBackup } from '../../daytwo/backup/verify.ts';
 import { requireFittingHost, settingsToRestore } from '../../daytwo/restore/admission.ts';
@@ -13,7 +15,7 @@ import { codeOf, SlipwayError, usageError } from '../../engine/errors.ts';
 import { after, type Step } from '../../engine/step.ts';
 import { exists, writeAtomically } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
-import { CLUSTER_READY, Cluster } from '../../kube/cluster.ts';
+import { CLUSTER_READY, CLUSTER_UP, Cluster } from '../../kube/cluster.ts';
 import { NODES } from '../../kube/resources.ts';
 import { parseSetting } from '../../settings/given.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
@@ -118,6 +120,7 @@ async function restorePlan(target: Target, fixes: Step[], verified: VerifiedBack
       after(waits[step.id] ?? [], [step]),
     ),
     ...dataSteps(site, verified, k3s),
+    missingVolumesStep(serverVolumes(site.settings), [CLUSTER_UP]),
     ...settleSteps(target.cluster, target.settings, verified.backup),
   ];
 }

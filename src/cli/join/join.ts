@@ -1,11 +1,13 @@
 import type { KeptSet } from '../../data/kept-store.ts';
+import { missingVolumesStep } from '../../data/missing.ts';
+import { serverVolumes, workerVolumes } from '../../data/node-volumes.ts';
 import { putBackStep, returnToWorkerStep, setAsideStep } from '../../data/reattach.ts';
 import type { Site } from '../../distros/distro.ts';
 import { isEnrolled, serverVersion } from '../../distros/k3s/join/membership.ts';
 import { prepareRollback } from '../../distros/k3s/join/rollback.ts';
 import { joinSteps, NODE_JOINED } from '../../distros/k3s/join/steps.ts';
 import { installedRole, type Role } from '../../distros/k3s/layout.ts';
-import { K3S_DOWNLOADED } from '../../distros/k3s/node-steps.ts';
+import { K3S_DOWNLOADED, VOLUMES_PUT_BACK } from '../../distros/k3s/node-steps.ts';
 import { isOurK3s } from '../../distros/k3s/ownership.ts';
 import { openRecord } from '../../distros/records.ts';
 import { SlipwayError } from '../../engine/errors.ts';
@@ -48,10 +50,13 @@ export async function joinCluster(session: Session, role: Role): Promise<Site | 
   const checked = await checkHost({ ...subject, monitoring: false }, signal);
   const fixes = passChecks(session, checked);
 
+  const hasJustJoined = !!admitted.admission;
+  const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined });
   const steps = [
     ...fixes,
     ...after(['fix.*', 'data.set-aside'], joinSteps(site, role, admitted.admission)),
     ...(kept && !(present && settings.fresh) ? keptDataSteps(kept.set, settings.fresh) : []),
+    missingVolumesStep(volumes, [NODE_JOINED, VOLUMES_PUT_BACK]),
     ...after([NODE_JOINED], commandStep(facts.user)),
   ];
   const plan = bundle.into(steps, site);

@@ -36,6 +36,7 @@ export function workspace(host: Host, namespace: string, options: RunOptions = {
     kubectl,
     apply,
     inPod,
+    mount,
     /** Returns the digest of the random bytes that it wrote. */
     async fill(claim: string, { node = '', spec = {} } = {}) {
       await apply('v1', 'Namespace', namespace);

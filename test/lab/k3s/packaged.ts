@@ -92,7 +92,10 @@ function localStorage({ flags, data }) {
     {
       apiVersion: 'storage.k8s.io/v1',
       kind: 'StorageClass',
-      metadata: { name: 'local-path', annotations: { 'storageclass.kubernetes.io/is-default-class': 'true' } },
+      metadata: {
+        name: 'local-path',
+        annotations: { defaultVolumeType: 'local', 'storageclass.kubernetes.io/is-default-class': 'true' },
+      },
       provisioner: 'rancher.io/local-path',
       volumeBindingMode: 'WaitForFirstConsumer',
       reclaimPolicy: 'Delete',
@@ -112,6 +115,7 @@ const traefik = () => [
 const rolebindings = () =>
   grant('system:k3s-controller', { apiGroup: RBAC, kind: 'User', name: 'system:k3s-controller' }, [
     { apiGroups: [''], resources: ['nodes', 'persistentvolumes'], verbs: ['*'] },
+    { apiGroups: [''], resources: ['pods'], verbs: ['get', 'list', 'watch'] },
     { apiGroups: [''], resources: ['configmaps'], resourceNames: ['local-path-config'], verbs: ['get'] },
     {
       apiGroups: ['', 'storage.k8s.io'],

@@ -21,8 +21,8 @@ export function localPath(node, root) {
       ),
     folder: async (volume, { namespace, name }) => join(await root(), `${volume}_${namespace}_${name}`),
     annotations: { 'local.path.provisioner/selected-node': node },
-    source: (path) => ({
-      hostPath: { path, type: 'DirectoryOrCreate' },
+    source: (path, type) => ({
+      ...(type === 'local' ? { local: { path } } : { hostPath: { path, type: 'DirectoryOrCreate' } }),
       nodeAffinity: {
         required: { nodeSelectorTerms: [{ matchExpressions: [{ key: HOSTNAME, operator: 'In', values: [node] }] }] },
       },
@@ -47,6 +47,7 @@ async function provision(kube, kind, { metadata, spec }) {
   await mkdir(folder, { recursive: true });
   await chmod(folder, 0o777);
   const { namespace, uid } = metadata;
+  const type = metadata.annotations.volumeType ?? storageClass.metadata.annotations?.defaultVolumeType;
   const volume = {
     metadata: { name, annotations: { [PROVISIONED_BY]: kind.name, ...kind.annotations } },
     spec: {
@@ -55,7 +56,7 @@ async function provision(kube, kind, { metadata, spec }) {
       claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', namespace, name: metadata.name, uid },
       persistentVolumeReclaimPolicy: storageClass.reclaimPolicy,
       storageClassName: spec.storageClassName,
-      ...kind.source(folder),
+      ...kind.source(folder, type?.toLowerCase()),
     },
   };
   await kube.create(VOLUMES, volume).catch(unless(409));
