@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { fullRun, type Host, type Lab, useLab, waitFor } from '../lab/index.ts';
 import { installK3s } from '../lab/k3s/install.ts';
 import { K3S_VERSIONS } from '../lab/k3s/launcher.ts';
+import { WANTS_SQLITE } from '../lab/k3s/sqlite.ts';
 import { settings } from '../lab/settings.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
 import { DIGEST, workspace } from './support/volumes.ts';
@@ -63,9 +64,11 @@ async function diagnose(host: Host, options = {}) {
 
 describe('one server, from its install to its restore on another host', () => {
   let server: Host;
+  let fresh: Host;
   let bytes: string;
   const lab = useLab(async (lab) => {
     server = await lab.host('first');
+    await server.write(WANTS_SQLITE, '');
     await server.write('/root/k3s.yaml', 'service-node-port-range: 20000-20100\n');
     const options = [
       '--pod-cidr=10.50.0.0/16',
@@ -246,7 +249,8 @@ describe('one server, from its install to its restore on another host', () => {
   test('row 49: a fresh host refuses a damaged backup and another token, and becomes the same cluster, though killed', async () => {
     const { agent_id, cluster_id } = (await lab.pipeops.registrations()).at(-1);
     const token = await serverToken(server);
-    const fresh = await lab.host('second');
+    fresh = await lab.host('second');
+    await fresh.write(WANTS_SQLITE, '');
     await carry(server, fresh, '/root/backup.tar.gz');
     await server.destroy();
 
@@ -276,6 +280,24 @@ describe('one server, from its install to its restore on another host', () => {
       /20000-20100[\s\S]*10\.50\.0\.0\/16[\s\S]*traefik/,
     );
     expect(changed(await succeed(fresh, ['install'], bare))).toEqual([]);
+  });
+
+  test('a backup of a running SQLite stops nothing, and restores with empty volumes where they are gone', async () => {
+    const shop = workspace(fresh, 'shop');
+    const pid = () => fresh.must('systemctl show --property MainPID k3s');
+    const before = await pid();
+    await shop.kubectl(['create', 'configmap', 'just-written']);
+    expect((await succeed(fresh, ['backup', '-o', 'live.tar.gz'], bare)).backup.datastore).toBe('sqlite');
+    expect(await pid()).toBe(before);
+    expect(await fresh.must('tar -xzOf live.tar.gz k3s/datastore/state.db | head -c 15')).toBe('SQLite format 3');
+    await shop.kubectl(['delete', 'configmap', 'just-written']);
+    await fresh.must('k3s-killall.sh; rm -r /var/lib/slipway/volumes/k3s/*_orders');
+
+    const { stderr } = await succeed(fresh, ['restore', 'live.tar.gz', '--force'], bare);
+    expect(await shop.kubectl(['get', 'configmaps'])).toContain('just-written');
+    expect(await shop.kubectl(['get', 'pv', '-ojsonpath={..local.path}'])).toMatch(/_shop_orders$/);
+    expect(stderr).toMatch(/empty.*shop\/orders/);
+    expect(await waitFor(() => shop.inPod('orders', 'ls -A /data; stat -c %a /data'))).toBe('777\n');
   });
 });
 

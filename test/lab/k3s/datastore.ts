@@ -1,10 +1,12 @@
-// Real etcd, in both of k3s's modes. Where k3s has SQLite, etcd's one database file poses as db/state.db.
+// Real etcd, in both of k3s's modes. Where k3s has SQLite, etcd's one database file poses as db/state.db,
+// unless the host asks for a real SQLite database there.
 import { randomBytes } from 'node:crypto';
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { disguise, run, supervise } from './children.ts';
 import { readIfThere, readOrCreate, save } from './files.ts';
 import { fatal, log, retry } from './log.ts';
+import { copyChanges, rowsOf, WANTS_SQLITE } from './sqlite.ts';
 
 export const LOCAL_ETCD = 'http://127.0.0.1:2379';
 const db = (config, name) => join(config.data, 'server/db', name);
@@ -58,10 +60,15 @@ export async function startSingleStore(config) {
   const [state, scratch] = [db(config, 'state.db'), join(config.data, 'server/kine')];
   rmSync(scratch, { recursive: true, force: true });
   mkdirSync(db(config, ''), { recursive: true, mode: 0o700 });
-  if (existsSync(state)) restore(state, scratch, 'kine', '127.0.0.1');
+  const isSqlite = existsSync(WANTS_SQLITE);
+  if (!isSqlite && existsSync(state)) restore(state, scratch, 'kine', '127.0.0.1');
   const quick = { 'heartbeat-interval': 30, 'election-timeout': 150, 'backend-batch-interval': '30ms' };
   launch(config, scratch, 'kine', '127.0.0.1', quick);
   await serving();
+  if (isSqlite) {
+    for (const row of rowsOf(state)) await etcd('kv/put', row);
+    return copyChanges(LOCAL_ETCD, state);
+  }
   rmSync(`${state}.new`, { force: true });
   linkSync(join(scratch, 'member/snap/db'), `${state}.new`);
   renameSync(`${state}.new`, state);
