@@ -146,7 +146,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     await slipway('uninstall', '--force', '--uninstall-cluster');
     expect(parse(await host.read(KUBECONFIG))).toEqual(THEIR_KUBECONFIG);
     expect(await host.must(`[ ! -e ${state} ] || find ${state} -path '*/${key}*'`)).toBe('');
-    expect(await host.must('find /usr/local/bin /home/dev -name kubectl')).toBe('');
+    expect(await host.must("find /usr/local /home/dev -path '*/bin/kubectl'")).toBe('');
     expect((await host.run(['pgrep', '-l', 'kube-apiserver|kubelet'])).stdout).toBe('');
     if (docker) {
       // kind shares its network among all its clusters, and never removes it.
