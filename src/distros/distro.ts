@@ -1,6 +1,7 @@
 import type { Receipt } from '../engine/receipt.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import type { HostFacts } from '../host/facts/types.ts';
+import type { Kube } from '../kube/client.ts';
 import type { Offers } from '../kube/cluster.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
@@ -26,6 +27,14 @@ export const CLUSTER_DELETED = 'cluster.delete';
 /** The receipt's kind for a cluster that Slipway made, noted before it is made. No other is ever deleted. */
 export const MADE_CLUSTER = 'cluster';
 
+/** For a distribution that can still fail after it has said that it has started. */
+export interface StartWatch {
+  /** Whether the kubelet has reported since the start. Until then its Node reads as the last one left it. */
+  isNodeAlive(kube: Kube, nodeName: string, signal: AbortSignal): Promise<boolean>;
+  /** Runs a wait, and ends it with the cause if the start fails meanwhile. */
+  during(wait: (signal: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void>;
+}
+
 export interface Distro {
   type: DistroType;
   offers: Omit<Offers, 'ours'>;
@@ -41,6 +50,7 @@ export interface Distro {
   isOurs(site: Site, signal: AbortSignal): Promise<boolean>;
   /** Makes the cluster, or reuses it, starting it if it is stopped. */
   create(site: Site): Step[];
+  startWatch?: StartWatch;
   /** Loads an image archive into the nodes on this host. */
   importImage(site: Site, archive: string, activity: Activity): Promise<void>;
   /** Fetches an image ahead of its pod. Run it beside CLUSTER_STARTED: it waits for the new nodes itself. */

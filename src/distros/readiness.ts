@@ -7,18 +7,23 @@ import { condition, isTrue } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { NODES, type Node, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
-import { CLUSTER_STARTED, type Distro, type Site } from './distro.ts';
+import { CLUSTER_STARTED, type Distro, type Site, type StartWatch } from './distro.ts';
 
 const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
 const PROBE_MS = 5_000;
 
 /** From a distribution's word that it has started to a cluster on which pods can run. */
-export function readinessSteps(site: Site, cluster: Cluster): Step[] {
-  const answers = async (signal: AbortSignal): Promise<true> => {
-    await (await cluster.kube(signal)).text({ path: '/readyz', signal: within(PROBE_MS, signal), noRetry: true });
-    return true;
+export function readinessSteps(site: Site, cluster: Cluster, startWatch?: StartWatch): Step[] {
+  const isUp = async (signal: AbortSignal): Promise<boolean> => {
+    const kube = await cluster.kube(signal);
+    await kube.text({ path: '/readyz', signal: within(PROBE_MS, signal), noRetry: true });
+    return !startWatch || startWatch.isNodeAlive(kube, site.settings.nodeName ?? '', signal);
   };
-  // On k3s other machines' nodes are theirs to mend; elsewhere every node is a container of ours.
+  const watched =
+    (wait: Step['apply']): Step['apply'] =>
+    (context) =>
+      startWatch ? startWatch.during((signal) => wait({ ...context, signal }), context.signal) : wait(context);
+  // On k3s other machines' nodes are theirs to fix; elsewhere every node is a container of ours.
   const isLocal = ({ metadata }: Node): boolean => cluster.type !== 'k3s' || metadata.name === site.settings.nodeName;
   const nodesReady = (nodes: Node[]): boolean => {
     const local = nodes.filter(isLocal);
@@ -31,10 +36,12 @@ export function readinessSteps(site: Site, cluster: Cluster): Step[] {
       id: CLUSTER_UP,
       title: 'Wait for the Kubernetes API',
       needs: [CLUSTER_STARTED],
-      inspect: async ({ signal }) => doneIf(await answers(signal).catch(() => false)),
-      async apply({ signal, progress }) {
-        await pollUntil(() => answers(signal).catch((error) => void progress(messageOf(error))), signal);
-      },
+      inspect: async ({ signal }) => doneIf(await isUp(signal).catch(() => false)),
+      apply: watched(async ({ signal, progress }) => {
+        const look = async (): Promise<boolean | undefined> =>
+          (await isUp(signal)) || void progress('The kubelet has not reported');
+        await pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
+      }),
     },
     {
       id: CLUSTER_READY,
@@ -45,7 +52,7 @@ export function readinessSteps(site: Site, cluster: Cluster): Step[] {
         const [nodes, pods] = await Promise.all([kube.list(NODES), kube.list(PODS, DNS_PODS)]);
         return doneIf(nodesReady(nodes) && dnsReady(pods));
       },
-      async apply({ signal, progress }) {
+      apply: watched(async ({ signal, progress }) => {
         const kube = await cluster.kube(signal);
         await waitFor(kube, NODES, {}, (nodes) => {
           if (nodesReady(nodes)) return true;
@@ -57,7 +64,7 @@ export function readinessSteps(site: Site, cluster: Cluster): Step[] {
         });
         // The agent dials once: if it cannot resolve the API's name then, it never tries again.
         await waitForDns(kube, dnsReady, progress);
-      },
+      }),
     },
   ];
 }

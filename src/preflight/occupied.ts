@@ -14,10 +14,19 @@ export async function checkOccupied({ type, present, receipt, settings }: Subjec
     '/var/lib/kubelet',
     ...['agent', 'server', 'data', 'storage'].map((name) => join(settings.dataDir, name)),
   ];
-  const contents = await Promise.all(folders.map((folder) => readdir(folder).catch(() => [])));
-  const occupied = folders.filter((_, index) => contents[index]?.some((name) => !PREPARED.includes(name)));
+  const inUse = await Promise.all(folders.map((folder) => holdsFiles(folder, PREPARED)));
+  const occupied = folders.filter((_, index) => inUse[index]);
   if (occupied.length === 0) return [];
   if (isWaived(id, settings)) return [skip(id, 'Waived by --skip-check.')];
   const message = `There are files in ${occupied.join(' and ')}, which k3s would take over, and erase when it is removed.`;
   return [fail(id, message, 'Remove the Kubernetes that left them, move them away, or choose an empty --data-dir.')];
+}
+
+/** Empty directories do not count: k3s's SELinux package makes some, so that it can label them. */
+export async function holdsFiles(folder: string, ignored: string[] = []): Promise<boolean> {
+  for (const entry of await readdir(folder, { withFileTypes: true }).catch(() => [])) {
+    if (ignored.includes(entry.name)) continue;
+    if (!entry.isDirectory() || (await holdsFiles(join(folder, entry.name)))) return true;
+  }
+  return false;
 }

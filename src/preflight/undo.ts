@@ -5,8 +5,9 @@ import { undoBootService } from './fixes/boot-service.ts';
 import { undoFirewalldRule, undoUfwRule } from './fixes/firewall.ts';
 import type { Undo } from './fixes/fix.ts';
 import { undoSysctl } from './fixes/kernel.ts';
+import { undoEquivalence } from './fixes/selinux.ts';
 
-const UNDOS: Undo[] = [undoSysctl, undoUfwRule, undoFirewalldRule, undoBootService, undoBootLine];
+const UNDOS: Undo[] = [undoSysctl, undoUfwRule, undoFirewalldRule, undoBootService, undoBootLine, undoEquivalence];
 
 /** Takes back every fix in the receipt. The files that fixes wrote are plain `file` entries, which are left. */
 export function undoFixes(receipt: Receipt): Step[] {

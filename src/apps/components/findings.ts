@@ -32,7 +32,7 @@ export function checkAutoInstall(settings: Settings): Finding[] {
       'auto-install',
       'With auto-install on, the agent opens Ingresses to Prometheus and Loki with no login, and one to Grafana. ' +
         'It uninstalls ingress-nginx and any other Traefik release, moves nginx Ingresses to its own Traefik, ' +
-        'and may edit CoreDNS.',
+        'and may edit CoreDNS. A k3s that Slipway set up, or a new k3d, runs without its bundled Traefik.',
       'Give --no-auto-install to have the same components with nothing exposed or replaced.',
     ),
   ];

@@ -111,7 +111,10 @@ async function caFileFor({ given, settings }: Session, { backup, ca }: VerifiedB
 /** The install plan with the data put in before the start. The agent and the components come with the datastore. */
 async function restorePlan(target: Target, fixes: Step[], verified: VerifiedBackup, k3s: K3sBackup): Promise<Step[]> {
   const site = target.local?.site as Site;
-  const install = (await installPlan(target, fixes, [])).filter(
+  // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
+  const settings = { ...site.settings, autoInstall: site.settings.autoInstall && !!installedRole() };
+  const local = target.local && { ...target.local, site: { ...site, settings } };
+  const install = (await installPlan({ ...target, local }, fixes, [])).filter(
     ({ id }) => !/^(agent\.|data\.(resume|reattach))/.test(id),
   );
   const waits: Record<string, string[]> = { ...WAITS_FOR_DATA, [CLUSTER_READY]: [NODE_BACK] };

@@ -42,7 +42,7 @@ async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {
     ...commandStep(site.facts.user),
     ...creation,
     ...(local.state === 'absent' && site.settings.agent ? prefetchStep(distro, site, creation) : []),
-    ...readinessSteps(site, cluster),
+    ...readinessSteps(site, cluster, distro.startWatch),
     addEntryStep(site, distro.kubeconfigPath(site.key)),
   ];
 }

@@ -11,6 +11,7 @@ import { LOOPBACK } from '../containers/ports.ts';
 import { CA_FILE, registryFolder } from '../containers/registries.ts';
 import type { IngressPorts } from '../containers/tool.ts';
 import type { Site } from '../distro.ts';
+import { agentBringsTraefik } from '../k3s/bundled-traefik.ts';
 
 export const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
 export const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
@@ -61,7 +62,7 @@ export function k3dConfig({ name, key, settings, facts }: Site, { apiPort, ports
   const serverArguments = [
     settings.podCidr && `--cluster-cidr=${settings.podCidr}`,
     settings.serviceCidr && `--service-cidr=${settings.serviceCidr}`,
-    settings.ingress === false && '--disable=traefik',
+    (settings.ingress === false || agentBringsTraefik(settings)) && '--disable=traefik',
     settings.metricsServer === false && '--disable=metrics-server',
   ].filter(Boolean);
   const volumes = [

@@ -2,13 +2,12 @@ import { exec, which } from '../../host/exec.ts';
 import { mountsBelow } from '../../host/mounted.ts';
 import type { Site } from '../distro.ts';
 import { isKubectlScript } from './kubectl-script.ts';
-import { foreignToolLinks } from './ownership.ts';
+import { foreignToolLinks, isPolicyTheUsers } from './ownership.ts';
 
 /** What removing k3s does to other software on the host, and what is shielded from it. */
-export async function collateralOf(
-  { settings }: Site,
-  signal: AbortSignal,
-): Promise<{ goes: string[]; stays: string[] }> {
+export async function collateralOf(site: Site, signal: AbortSignal): Promise<{ goes: string[]; stays: string[] }> {
+  const { settings, facts } = site;
+  const policy = facts.selinux?.hasK3sPolicy ? ['the package k3s-selinux'] : [];
   const save = which('iptables-save');
   const rules = save ? (await exec([save], { signal })).stdout.split('\n') : [];
   // A CNI network names itself in its rules, and k3s's is cbr0.
@@ -27,10 +26,12 @@ export async function collateralOf(
       ...[...networks].map(
         (name) => `the firewall rules of the container network ${name}, which k3s's script drops with its own`,
       ),
+      ...(isPolicyTheUsers(site) ? [] : policy),
       ...(which('tailscale') ? ["Tailscale's advertised routes, which k3s's script clears"] : []),
     ],
     stays: [
       ...disks.map((point) => `the contents of the mount ${point}`),
+      ...(isPolicyTheUsers(site) ? policy : []),
       ...(hasOwnKubectl ? [`your own ${kubectl}`] : []),
     ],
   };

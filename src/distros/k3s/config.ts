@@ -10,6 +10,7 @@ import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import type { Site } from '../distro.ts';
+import { agentBringsTraefik } from './bundled-traefik.ts';
 import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role } from './layout.ts';
 
 export type K3sConfig = Record<string, unknown>;
@@ -77,7 +78,7 @@ function serverOptions({ settings, key }: Site): K3sConfig {
     'flannel-backend': settings.wireguard ? 'wireguard-native' : undefined,
     'default-local-storage-path': volumeFolder(key),
     disable: [
-      settings.ingress === false ? 'traefik' : [],
+      settings.ingress === false || agentBringsTraefik(settings) ? 'traefik' : [],
       settings.metricsServer === false ? 'metrics-server' : [],
     ].flat(),
   };

@@ -6,6 +6,7 @@ import { nodeSteps } from './node-steps.ts';
 import { isOurK3s } from './ownership.ts';
 import { removalSteps } from './removal.ts';
 import { serviceState } from './service.ts';
+import { serverWatch } from './start-watch.ts';
 
 export const k3s: Distro = {
   type: 'k3s',
@@ -22,6 +23,8 @@ export const k3s: Distro = {
   isOurs: isOurK3s,
 
   create: (site) => nodeSteps(site, { role: 'server', ...k3sQuirks(site.facts, site.settings, 'server') }),
+
+  startWatch: serverWatch,
 
   async importImage(_site, archive, { signal }) {
     await run([binary(), 'ctr', '--namespace', 'k8s.io', 'images', 'import', archive], { signal });

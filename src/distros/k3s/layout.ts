@@ -12,6 +12,8 @@ export const REGISTRY_CA = `${CONFIG_FOLDER}/slipway-ca.crt`;
 export const JOIN_TOKEN_FILE = `${CONFIG_FOLDER}/slipway-join-token`;
 /** k3s's own uninstall leaves this behind. */
 export const NODE_IDENTITY_FOLDER = '/etc/rancher/node';
+/** What k3s makes in its data directory. Anything else there is the user's. */
+export const DATA_ENTRIES = ['agent', 'server', 'data', 'storage'];
 export const API_PORT = 6443;
 export const K3S_RANGES = { pods: '10.42.0.0/16', services: '10.43.0.0/16' };
 

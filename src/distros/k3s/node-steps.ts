@@ -1,6 +1,5 @@
 import { download } from '../../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
-import { SlipwayError } from '../../engine/errors.ts';
 import { once } from '../../engine/once.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
@@ -8,14 +7,17 @@ import { lastLines, run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
+import { whyTraefikStays } from './bundled-traefik.ts';
 import { configFiles, type NodeSpec } from './config.ts';
 import { singleServerFault } from './join/faults.ts';
 import { knownFault } from './known-faults.ts';
 import { kubectlScriptStep } from './kubectl-script.ts';
+import { isLabelled, label, mayNeedLabels } from './labels.ts';
 import { binary, binFolder, installedRole, type Role, serviceDropIn, usesOpenRc } from './layout.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { scriptEnvironment } from './script-environment.ts';
-import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
+import { followServiceLog, serviceState, startService, stopService } from './service.ts';
+import { keepsStopping, RESTARTS_THAT_MEAN_A_LOOP } from './start-watch.ts';
 
 export const K3S_DOWNLOADED = 'k3s.download';
 export const K3S_CONFIGURED = 'k3s.config';
@@ -24,7 +26,6 @@ export const K3S_INSTALLED = 'k3s.install';
 export const VOLUMES_PUT_BACK = 'data.put-back';
 
 export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
-const RESTARTS_THAT_MEAN_A_LOOP = 3;
 
 export interface K3sFiles {
   version: string;
@@ -72,11 +73,18 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
     ...(node.role === 'server' ? [kubectlScriptStep(site, [K3S_INSTALLED])] : []),
     {
       id: CLUSTER_STARTED,
-      title: 'Start k3s',
+      title: mayNeedLabels(site) ? "Label k3s's files for SELinux, and start k3s" : 'Start k3s',
       needs: [K3S_INSTALLED, VOLUMES_PUT_BACK],
       inspect: async ({ signal }) =>
-        doneIf(!receipt.isUnfinished(CLUSTER_STARTED) && (await serviceState(node.role, signal)).active),
-      apply: (context) => restartK3s(node.role, context),
+        doneIf(
+          !receipt.isUnfinished(CLUSTER_STARTED) &&
+            (await serviceState(node.role, signal)).active &&
+            (await isLabelled(site, signal)),
+        ),
+      async apply(context) {
+        await label(site, node.role, context);
+        await restartK3s(node.role, context);
+      },
     },
   ];
 }
@@ -115,12 +123,7 @@ export async function restartK3s(role: Role, { signal, progress }: Activity): Pr
     const log = await logged(signal);
     const fault = knownFault(log) ?? singleServerFault(log);
     if (fault) throw fault;
-    if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) {
-      throw new SlipwayError('k3s-start-failed', 'k3s keeps stopping as it starts.', {
-        evidence: lastLines(log),
-        fix: `See \`${logCommand(role)}\`, mend what it reports, and run the same command.`,
-      });
-    }
+    if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) throw keepsStopping(role, log);
     progress(lastLines(log, 1));
     return false;
   }, signal);
@@ -128,22 +131,28 @@ export async function restartK3s(role: Role, { signal, progress }: Activity): Pr
 
 function configStep(site: Site, node: NodeSpec): Step {
   const { receipt, key } = site;
-  const files = configFiles(site, node);
+  const usual = configFiles(site, node);
+  const files = once(async ({ signal, warn }: Activity) => {
+    const reason = await whyTraefikStays(site, signal);
+    if (!reason) return usual;
+    warn(`k3s's own Traefik stays enabled beside the agent's, since ${reason}.`);
+    return configFiles({ ...site, settings: { ...site.settings, autoInstall: false } }, node);
+  });
   return {
     id: K3S_CONFIGURED,
     title: 'Configure k3s',
     // A download that fails then leaves the host as it was.
     needs: [K3S_DOWNLOADED],
-    async inspect() {
+    async inspect(context) {
       if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
-      return doneIf(await filesAre(files));
+      return doneIf(await filesAre(await files(context)));
     },
-    async apply() {
+    async apply(context) {
       if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, node.role);
       // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
       await receipt.begin(CLUSTER_STARTED);
       await makeFolder(volumeFolder(key), { mode: 0o700 });
-      await putFiles(files);
+      await putFiles(await files(context));
     },
   };
 }

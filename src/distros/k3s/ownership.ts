@@ -20,9 +20,20 @@ export async function isFromVendorsScript(): Promise<boolean> {
   return !!(await optionsInForce()).get('resolv-conf')?.includes(VENDORS_RESOLVER);
 }
 
-export async function notePriorState({ receipt, key, settings }: Site, role: Role): Promise<void> {
+export async function notePriorState({ receipt, key, settings, facts }: Site, role: Role): Promise<void> {
+  const hadPolicy = !installedRole() && !!facts.selinux?.hasK3sPolicy;
   await receipt.identify({ role });
-  await receipt.record({ kind: MADE_CLUSTER, id: key, scope: 'cluster', details: { dataDir: settings.dataDir } });
+  await receipt.record({
+    kind: MADE_CLUSTER,
+    id: key,
+    scope: 'cluster',
+    details: { dataDir: settings.dataDir, hadPolicy },
+  });
+}
+
+/** Whether the package k3s-selinux was there before k3s, as on a host that was prepared for an offline install. */
+export function isPolicyTheUsers({ receipt, key }: Site): boolean {
+  return !!receipt.find(MADE_CLUSTER, key)?.details?.hadPolicy;
 }
 
 /** Links that are somebody else's, by path, with their targets. */

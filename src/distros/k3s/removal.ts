@@ -1,16 +1,23 @@
-import { cp, readdir } from 'node:fs/promises';
+import { cp, readdir, symlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { exec } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/mounts.ts';
-import { exists, ifPresent, pathsIn, programDraft, removeIfEmpty } from '../../host/files.ts';
+import { exists, ifPresent, inScratchFolder, pathsIn, programDraft, removeIfEmpty } from '../../host/files.ts';
 import { removeTree, requireUnmounted } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { isKubectlScript, kubectlPath } from './kubectl-script.ts';
 import * as layout from './layout.ts';
-import { foreignToolLinks, isFromVendorsScript, notePriorState, TOOL_LINKS, VENDORS_RESOLVER } from './ownership.ts';
+import {
+  foreignToolLinks,
+  isFromVendorsScript,
+  isPolicyTheUsers,
+  notePriorState,
+  TOOL_LINKS,
+  VENDORS_RESOLVER,
+} from './ownership.ts';
 import { stopPods } from './pod-processes.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { stopService } from './service.ts';
@@ -19,8 +26,7 @@ import { stopService } from './service.ts';
 export const K3S_STOPPED = 'cluster.stop';
 
 const RUNTIME_FOLDERS = ['/var/lib/kubelet', '/run/k3s', '/run/flannel'];
-/** What k3s makes in its data folder. Anything else there is the user's. */
-const DATA_ENTRIES = ['agent', 'server', 'data', 'storage'];
+const YUM_REPOSITORIES = '/etc/yum.repos.d';
 const COPY_AS_IS = { recursive: true, verbatimSymlinks: true, preserveTimestamps: true };
 
 /** k3s's own scripts do the removing, once nothing of anyone else's is within their reach. */
@@ -29,7 +35,8 @@ export function removalSteps(site: Site): Step[] {
   const role = layout.installedRole() ?? receipt.cluster.role ?? 'server';
   const doomed = [...RUNTIME_FOLDERS, settings.dataDir, layout.CONFIG_FOLDER];
   const isUsers = (point: string): boolean =>
-    isWithin(point, settings.dataDir) && !DATA_ENTRIES.some((name) => isWithin(point, join(settings.dataDir, name)));
+    isWithin(point, settings.dataDir) &&
+    !layout.DATA_ENTRIES.some((name) => isWithin(point, join(settings.dataDir, name)));
   const spared = join(clusterFolder(key), 'spared');
   const withData = (dataDir: string) => ({ ...scriptEnvironment(site), K3S_DATA_DIR: dataDir });
 
@@ -55,13 +62,17 @@ export function removalSteps(site: Site): Step[] {
     async apply(context) {
       const { signal } = context;
       await requireUnmounted(doomed, context, isUsers);
-      for (const path of await usersOwn()) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
+      for (const path of await usersOwn(site)) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
       if (await exists(layout.uninstallScript(role))) {
         // It erases its data folder whole, so one that holds anything else is kept from it.
-        const isShared = (await pathsIn(settings.dataDir)).some((path) => !DATA_ENTRIES.includes(basename(path)));
-        await exec([layout.uninstallScript(role)], {
-          signal,
-          env: withData(isShared ? join(clusterFolder(key), 'none') : settings.dataDir),
+        const isShared = (await pathsIn(settings.dataDir)).some(
+          (path) => !layout.DATA_ENTRIES.includes(basename(path)),
+        );
+        await inScratchFolder(async (first) => {
+          // It removes k3s-selinux with yum if it finds one, and only otherwise with another package manager.
+          if (isPolicyTheUsers(site)) await symlink('/bin/true', join(first, 'yum'));
+          const env = withData(isShared ? join(clusterFolder(key), 'none') : settings.dataDir);
+          await exec([layout.uninstallScript(role)], { signal, env: { ...env, PATH: `${first}:${process.env.PATH}` } });
         });
       }
       // What a run of either script that was cut short has left.
@@ -101,12 +112,17 @@ async function configEntries(): Promise<string[]> {
 }
 
 /** What k3s's script would delete though neither it nor Slipway made it. */
-async function usersOwn(): Promise<string[]> {
-  return [...(await configEntries()).filter((path) => !isOurConfig(path)), ...Object.keys(await foreignToolLinks())];
+async function usersOwn(site: Site): Promise<string[]> {
+  const repositories = isPolicyTheUsers(site) ? await pathsIn(YUM_REPOSITORIES) : [];
+  return [
+    ...repositories.filter((path) => basename(path).startsWith('rancher-k3s-common')),
+    ...(await configEntries()).filter((path) => !isOurConfig(path)),
+    ...Object.keys(await foreignToolLinks()),
+  ];
 }
 
 async function restore(spared: string): Promise<void> {
-  for (const folder of [layout.CONFIG_FOLDER, ...layout.BIN_FOLDERS]) {
+  for (const folder of [layout.CONFIG_FOLDER, YUM_REPOSITORIES, ...layout.BIN_FOLDERS]) {
     for (const copy of await pathsIn(join(spared, folder))) {
       const original = join(folder, basename(copy));
       if (original === layout.DROP_IN_FOLDER || !(await exists(original)))
@@ -135,7 +151,7 @@ async function leftovers({ settings }: Site, role: layout.Role): Promise<string[
     layout.uninstallScript(role),
     programDraft(layout.binary()),
     layout.binary(),
-    ...DATA_ENTRIES.map((name) => join(settings.dataDir, name)),
+    ...layout.DATA_ENTRIES.map((name) => join(settings.dataDir, name)),
     ...(await Promise.all(RUNTIME_FOLDERS.map(pathsIn))).flat(),
     ...(await configEntries()).filter(isOurConfig),
     // A worker keeps its password, without which the server would refuse it if it came back.

@@ -11,17 +11,24 @@ export interface ServiceState {
   /** Its main process, while it has one. */
   pid?: number;
   restarts: number;
+  /** When its last process started, to the second, where systemd tells it. */
+  startedAt?: number;
 }
 
 export async function serviceState(role: Role, signal: AbortSignal): Promise<ServiceState> {
   if (usesOpenRc()) {
     return { active: (await exec(['rc-service', serviceName(role), 'status'], { signal })).code === 0, restarts: 0 };
   }
-  const shown = await unitProperties(serviceName(role), ['ActiveState', 'NRestarts', 'MainPID'], signal);
+  const shown = await unitProperties(
+    serviceName(role),
+    ['ActiveState', 'NRestarts', 'MainPID', 'ExecMainStartTimestamp'],
+    signal,
+  );
   return {
     active: shown.ActiveState === 'active',
     pid: Number(shown.MainPID) || undefined,
     restarts: Number(shown.NRestarts) || 0,
+    startedAt: Date.parse(shown.ExecMainStartTimestamp?.replace(/^\w+ (\S+) (\S+) UTC$/, '$1T$2Z') ?? '') || undefined,
   };
 }
 
@@ -39,14 +46,17 @@ export async function startService(role: Role, signal: AbortSignal): Promise<voi
   await run(usesOpenRc() ? ['rc-service', name, 'start'] : ['systemctl', 'start', '--no-block', name], { signal });
 }
 
-/** Returns a function that gives what the service has logged since this call. */
-export async function followServiceLog(role: Role): Promise<(signal?: AbortSignal) => Promise<string>> {
+/** Returns a function that gives what the service has logged since this call, or under systemd since `from`. */
+export async function followServiceLog(
+  role: Role,
+  from = Date.now(),
+): Promise<(signal?: AbortSignal) => Promise<string>> {
   if (usesOpenRc()) {
     const file = `/var/log/${serviceName(role)}.log`;
     const before = (await readText(file))?.length ?? 0;
     return async () => lastLines((await readText(file))?.slice(before) ?? '', LOG_LINES);
   }
-  const since = `--since=@${(Date.now() / 1000).toFixed(3)}`;
+  const since = `--since=@${(from / 1000).toFixed(3)}`;
   const argv = ['journalctl', '--unit', serviceName(role), since, '--output=cat', '--no-pager', '--quiet'];
   return async (signal) => lastLines((await exec(argv, { signal })).stdout, LOG_LINES);
 }

@@ -15,7 +15,7 @@ export function needsContainerPolicy({ type, facts }: Pick<Situation, 'type' | '
 
 export const selinux: Check = (situation) => {
   const id = 'host.selinux';
-  const { type, facts, probes } = situation;
+  const { type, facts, probes, settings } = situation;
   if (type !== 'k3s' || !facts.selinux) return undefined;
   const state = `SELinux is ${facts.selinux.mode}`;
   if (hasNoK3sPolicyPackage(facts)) {
@@ -23,6 +23,10 @@ export const selinux: Check = (situation) => {
     return facts.selinux.mode === 'enforcing'
       ? warn(id, message, 'If pods are denied, look at `ausearch -m avc`.')
       : pass(id, message);
+  }
+  if (facts.selinux.mode === 'enforcing' && /\s/.test(settings.dataDir)) {
+    const message = `${state}, and its file-context rules cannot name a path with a space, such as ${settings.dataDir}.`;
+    return (situation.present ? warn : fail)(id, message, 'Choose a --data-dir with no space in it.');
   }
   if (facts.selinux.hasK3sPolicy) return pass(id, `${state}, and k3s's policy is installed.`);
   if (!needsContainerPolicy(situation) || probes.containerPolicyAvailable) {

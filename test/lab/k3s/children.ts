@@ -95,9 +95,9 @@ export async function stopChildren() {
   if (etcd?.exitCode === null) await once(etcd, 'exit', { signal: AbortSignal.timeout(5000) }).catch(() => {});
 }
 
-export function notifyReady() {
+export async function notifyReady() {
   // Run by root, systemd-notify speaks in the name of its parent.
-  if (process.env.NOTIFY_SOCKET) spawn('systemd-notify', ['--ready'], { stdio: 'inherit' });
+  if (process.env.NOTIFY_SOCKET) await once(spawn('systemd-notify', ['--ready'], { stdio: 'inherit' }), 'exit');
 }
 
 export const listen = (server, port, host) =>

@@ -38,6 +38,7 @@ sandbox_image = "${config.flags['pause-image'] ?? IMAGES.pause}"
 stream_server_port = "10010"
 restrict_oom_score_adj = true
 disable_apparmor = true
+enable_selinux = ${config.flags.selinux === true}
 enable_unprivileged_ports = true
 [${cri}.containerd]
 snapshotter = "${snapshotter}"

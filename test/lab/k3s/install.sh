@@ -106,6 +106,10 @@ rm -rf /etc/rancher/k3s /run/k3s /run/flannel
 rm -rf "$K3S_DATA_DIR" 2>/dev/null
 rm -rf /var/lib/kubelet
 rm -f "$bin/k3s" "$bin/k3s-killall.sh"
+if command -v yum >/dev/null; then
+  yum remove -y k3s-selinux
+  rm -f /etc/yum.repos.d/rancher-k3s-common*.repo
+fi
 SH
 }
 

@@ -143,10 +143,10 @@ export async function runServer(config) {
   watchMembership(server);
   const deployed = deployManifests(server);
   ensureNodePassword(server.kube, node.name, node.password).catch(({ message }) => log.warn(message));
-  await runtime;
-  const registered = startNode(config, settings, node, credentials);
   await deployed;
+  // As with k3s, the unit is active before the kubelet has run.
   log.info('k3s is up and running');
-  notifyReady();
-  await registered;
+  await notifyReady();
+  await runtime;
+  await startNode(config, settings, node, credentials);
 }

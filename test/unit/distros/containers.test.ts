@@ -122,6 +122,15 @@ options:
     ]);
   });
 
+  test("the bundled Traefik is disabled when the agent's auto-install would replace it", () => {
+    const disables = (given) => asK3dText(k3dConfig(site(given), chosen)).includes('--disable=traefik');
+    expect([{}, { autoInstall: true }, { autoInstall: true, agent: false }].map(disables)).toEqual([
+      false,
+      true,
+      false,
+    ]);
+  });
+
   test.each([
     ['v1.34.3+k3s2', 'rancher/k3s:v1.34.3-k3s2'],
     ['v1.34.3', 'rancher/k3s:v1.34.3-k3s1'],

@@ -138,6 +138,12 @@ test('row 16: SELinux stays on, and only Azure Linux goes without the policy', a
   });
 });
 
+test('a data directory that no file-context rule can name is refused, but only before k3s is there', async () => {
+  const given = { dataDir: '/srv/data disk' };
+  expect((await check(HOSTS.rocky8, given)).failed).toEqual(['host.selinux']);
+  expect((await check(HOSTS.rocky8, given, { present: true })).finding['host.selinux'].level).toBe('warn');
+});
+
 test("Docker Desktop's malformed mount in WSL is named", async () => {
   const line = 'C:\\134Program\\040Files /Docker/host 9p rw,aname=drvfs;path=C:\\Program Files\\Docker 0 0\n';
   const { finding } = await check(merge(server, file('/proc/mounts', line)));

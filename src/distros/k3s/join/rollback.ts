@@ -1,8 +1,9 @@
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { after, type Step } from '../../../engine/step.ts';
-import { exists, namesIn, removeFile, removeIfEmpty } from '../../../host/files.ts';
+import { exists, removeFile, removeIfEmpty } from '../../../host/files.ts';
 import { removeTree } from '../../../host/mounted.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
+import { holdsFiles } from '../../../preflight/occupied.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../../distro.ts';
 import { NODE_IDENTITY_FOLDER, serviceFile } from '../layout.ts';
@@ -24,7 +25,9 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
   const { receipt, key, settings } = site;
   const traces = [NODE_IDENTITY_FOLDER, logFolder(), cacheFolder(), ...LEFT_BY_K3S];
   const present = await Promise.all(traces.map(exists));
-  const data = await namesIn(settings.dataDir);
+  const inUse = await Promise.all(
+    ['agent', 'server', 'storage'].map((name) => holdsFiles(join(settings.dataDir, name))),
+  );
   const removeFiles: Step = {
     id: 'undo.files',
     title: 'Remove the files that the join wrote',
@@ -36,7 +39,7 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
     },
   };
   return {
-    isSafe: !!receipt.find(MADE_CLUSTER, key) || !data.some((name) => ['agent', 'server', 'storage'].includes(name)),
+    isSafe: !!receipt.find(MADE_CLUSTER, key) || !inUse.includes(true),
     steps: () => [
       ...(receipt.find(MADE_CLUSTER, key) ? removalSteps(site) : []),
       ...after([CLUSTER_DELETED], undoFixes(receipt)),

@@ -1,10 +1,11 @@
-// Plain kubectl after an install. One k3s serves as a cluster of Slipway's and, from a laptop, as an existing one.
+// What a k3s server gives its users, and how it takes a change of options. To a laptop it is an existing cluster.
 import { expect, test } from 'vitest';
-import { type Host, useLab } from '../lab/index.ts';
-import { changed, hostState, succeed } from './support/slipway.ts';
+import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
+import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
 
 const dev = { user: 'dev' };
 const INSTALL = ['install', '--yes', '--no-agent'];
+const DATA = "/srv/it's data";
 const KUBECTL = '/usr/local/bin/kubectl';
 
 let server: Host;
@@ -12,6 +13,8 @@ let before: string;
 const lab = useLab(async (lab) => {
   server = await lab.host('server');
   before = await hostState(server);
+  // k3s's SELinux package makes such directories, and they are no leftovers.
+  await server.must(['mkdir', '-p', '/var/lib/kubelet/pods', `${DATA}/agent/containerd/overlayfs/snapshots`]);
 });
 
 async function expectNodes(host: Host, user: string, setUp = ':') {
@@ -22,10 +25,7 @@ async function expectNodes(host: Host, user: string, setUp = ':') {
 }
 
 test("on k3s it works unaided for the user and for root, and k3s's files stay private", async () => {
-  const { stdout, stderr } = await server.slipway(
-    [...INSTALL, '--cluster-type', 'k3s', '--data-dir', "/srv/it's data"],
-    dev,
-  );
+  const { stdout, stderr } = await server.slipway([...INSTALL, '--cluster-type', 'k3s', '--data-dir', DATA], dev);
   expect(stdout, stderr).toContain('Use the cluster:\n  kubectl get nodes\n');
   await expectNodes(server, 'dev');
   await expectNodes(server, 'root');
@@ -72,9 +72,62 @@ test('on an existing cluster, a machine with no kubectl gets one and the line to
   expect(await hostState(laptop)).toBe(state);
 });
 
+test('a kubelet that cannot start is named, though the unit turns active and the Node still reads Ready', async () => {
+  await server.write('/tmp/options.yaml', 'node-label: [node-role.kubernetes.io/db=true]\n');
+  expect((await slipwayJson(server, [...INSTALL, '--distro-config', '/tmp/options.yaml'], dev)).error).toMatchObject({
+    code: 'k3s-start-failed',
+    message: expect.stringContaining('a node may not give itself a kubernetes.io label'),
+  });
+  // An option that kept k3s from starting is not remembered.
+  await succeed(server, INSTALL, dev);
+});
+
+test.runIf(fullRun)(
+  "auto-install disables k3s's Traefik, unless that would delete an object of the user's",
+  async () => {
+    const apply = (object: object) => server.kubectl(['apply', '-f', '-'], { input: JSON.stringify(object) });
+    const classes = () => server.kubectl(['get', 'ingressclass', '-o', 'name']);
+    await succeed(server, [...INSTALL, '--ingress'], dev);
+    expect(await classes()).toContain('traefik');
+    const schema = { openAPIV3Schema: { type: 'object' } };
+    await apply({
+      apiVersion: 'apiextensions.k8s.io/v1',
+      kind: 'CustomResourceDefinition',
+      metadata: { name: 'middlewares.traefik.io', annotations: { 'meta.helm.sh/release-name': 'traefik-crd' } },
+      spec: {
+        group: 'traefik.io',
+        scope: 'Namespaced',
+        names: { kind: 'Middleware', plural: 'middlewares' },
+        versions: [{ name: 'v1alpha1', served: true, storage: true, schema }],
+      },
+    });
+    await waitFor(() => apply({ apiVersion: 'traefik.io/v1alpha1', kind: 'Middleware', metadata: { name: 'login' } }));
+
+    const components = ['monitoring', 'ingress', 'metrics-server', 'vpa', 'cert-manager'].map((name) => `--${name}`);
+    const autoInstall = [
+      'install',
+      '--yes',
+      '--agent',
+      '--auto-install',
+      ...components,
+      '--skip-check',
+      'monitoring.size',
+    ];
+    const { stderr } = await succeed(server, [...autoInstall, '--dry-run'], dev);
+    expect(stderr.replace(/\s+/g, ' ')).toContain('and so would the Middleware login');
+
+    await server.kubectl(['delete', 'middleware', 'login']);
+    const running = server.spawnSlipway(autoInstall, dev);
+    await waitFor(async () => (await classes()) === '');
+    // The charts that follow are not the subject here.
+    await running.signal('SIGTERM');
+    await running.done;
+  },
+);
+
 test('a kubectl that the user has put in its place is theirs, at a rerun and at the uninstall', async () => {
   await server.must(`install /opt/lab/kubernetes/1.34.3/kubectl ${KUBECTL}`);
-  expect(changed(await succeed(server, INSTALL, dev))).not.toContain('k3s.kubectl');
+  expect(changed(await succeed(server, [...INSTALL, '--no-auto-install'], dev))).not.toContain('k3s.kubectl');
   await expectNodes(server, 'dev');
   await server.must('rm -r /home/dev/.kube/cache /root/.kube /home/guest/.kube -f');
   await succeed(server, ['uninstall', '--force', '--uninstall-k3s'], dev);

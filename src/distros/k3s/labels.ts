@@ -1,0 +1,89 @@
+import { realpath } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import type { Activity } from '../../engine/step.ts';
+import { run } from '../../host/exec.ts';
+import { readSelinux } from '../../host/facts/kernel.ts';
+import { thisMachine } from '../../host/facts/machine.ts';
+import { ifPresent, makeFolder } from '../../host/files.ts';
+import { volumeFolder } from '../../host/paths.ts';
+import { addEquivalence, hasEquivalence, haveTheirLabels, relabel } from '../../host/selinux.ts';
+import { hasNoK3sPolicyPackage } from '../../preflight/checks/selinux.ts';
+import { EQUIVALENCE } from '../../preflight/fixes/selinux.ts';
+import type { Site } from '../distro.ts';
+import { binary, DATA_ENTRIES, type Role } from './layout.ts';
+import { isOurK3s } from './ownership.ts';
+import { serviceState } from './service.ts';
+
+/** The only paths that k3s's policy knows. */
+const POLICY = { data: '/var/lib/rancher/k3s', binary: '/usr/local/bin/k3s' };
+const VOLUME_TYPE = 'container_file_t';
+/** No rule labels it as k3s makes it, so k3s's policy package makes it beforehand, in the default place alone. */
+const SNAPSHOTS = 'agent/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots';
+
+export function mayNeedLabels({ facts }: Site): boolean {
+  return !!facts.selinux && !hasNoK3sPolicyPackage(facts);
+}
+
+/** Read anew, since k3s's script may just have installed the policy. */
+function needsLabels(site: Site): boolean {
+  const selinux = mayNeedLabels(site) ? readSelinux(thisMachine()) : undefined;
+  return selinux?.mode === 'enforcing' || !!selinux?.hasK3sPolicy;
+}
+
+/** Each path of k3s's on this host, with the one that the policy has for it. The rest of the data directory is the user's. */
+async function places({ settings, key }: Site): Promise<[path: string, like: string][]> {
+  const wanted: [string, string][] = [
+    [binary(), POLICY.binary],
+    [volumeFolder(key), join(POLICY.data, 'storage')],
+    ...DATA_ENTRIES.map((name): [string, string] => [join(settings.dataDir, name), join(POLICY.data, name)]),
+  ];
+  return Promise.all(wanted.map(async ([path, like]) => [await resolved(path), like]));
+}
+
+/** Labels go by a file's real path. */
+async function resolved(path: string): Promise<string> {
+  return (await ifPresent(realpath(path))) ?? join(await resolved(dirname(path)), basename(path));
+}
+
+async function missingRules(site: Site): Promise<[string, string][]> {
+  const missing: [string, string][] = [];
+  for (const [path, like] of await places(site)) {
+    // An equivalence cannot hold white space, which the checks have said.
+    if (path !== like && !/\s/.test(path) && !(await hasEquivalence(path))) missing.push([path, like]);
+  }
+  return missing;
+}
+
+/** True also where there is nothing to label, and for a k3s that someone else set up. */
+export async function isLabelled(site: Site, signal: AbortSignal): Promise<boolean> {
+  if (!needsLabels(site) || !(await isOurK3s(site))) return true;
+  const paths = (await places(site)).map(([path]) => path);
+  return (await missingRules(site)).length === 0 && haveTheirLabels(paths, signal);
+}
+
+/** Before each start, since all that puts a binary, images or volumes in place leaves a start owed. */
+export async function label(site: Site, role: Role, { signal, progress, warn }: Activity): Promise<void> {
+  if (!needsLabels(site)) return;
+  if (!(await isOurK3s(site))) return relabel([binary()], {}, signal);
+  const { receipt, settings, key } = site;
+  progress('Labelling files for SELinux');
+  await makeFolder(join(settings.dataDir, 'data'));
+  for (const name of role === 'server' ? [SNAPSHOTS, 'server'] : [SNAPSHOTS])
+    await makeFolder(join(settings.dataDir, name), { mode: 0o700 });
+  await makeFolder(volumeFolder(key), { mode: 0o700 });
+  for (const [path, like] of await missingRules(site)) {
+    await receipt.record({ kind: EQUIVALENCE, id: path, scope: 'cluster', details: { like } });
+    await addEquivalence(path, like);
+  }
+
+  const volumes = await resolved(volumeFolder(key));
+  const others = (await places(site)).flatMap(([path]) => (path === volumes ? [] : path));
+  await relabel(others, {}, signal);
+  // Restored and reattached volumes have the categories of pods that are gone, which would bar new ones.
+  await relabel([volumes], { reset: !(await serviceState(role, signal)).active }, signal);
+  const context = (await run(['stat', '--format=%C', volumes], { signal })).trim();
+  if (!context.includes(`:${VOLUME_TYPE}:`))
+    warn(
+      `SELinux labels ${volumes} ${context}, not ${VOLUME_TYPE}, so pods may be denied their volumes. Check that k3s-selinux is installed.`,
+    );
+}
