@@ -8,16 +8,30 @@ import type { Config } from './config.ts';
 import { dial, send } from './link.ts';
 
 export const version = '1.0.0-dev';
+const inMonitoring = (service: string, port: number) => `http://${service}.pipeops-monitoring.svc.cluster.local:${port}`;
+const MONITORING_ADDRESSES = {
+  prometheus_url: inMonitoring('kube-prometheus-stack-prometheus', 9090),
+  loki_url: inMonitoring('loki', 3100),
+  grafana_url: inMonitoring('kube-prometheus-stack-grafana', 3000),
+};
 const levels = ['debug', 'info', 'warning', 'error', 'fatal'];
 
 export class Agent {
-  state: 'disconnected' | 'connecting' | 'connected' | 'reconnecting' = 'disconnected';
-  /** Whether a link to the control plane is open. `state` says "connected" without one, too. */
-  connected = false;
-  identity: Identity = {};
-  private readonly cluster = Cluster.find();
+  /** Once it is "connected" it stays so, whatever becomes of the link, and also if there never was one. */
+  state: 'disconnected' | 'connecting' | 'connected' = 'disconnected';
+  /** It is set by a registration, and never read from the stored identity in standalone mode. */
+  clusterId = '';
+  lastHeartbeat = 0;
+  readonly cluster = Cluster.find();
+  private identity: Identity = {};
+  private link?: WebSocket;
+  private monitoring = {};
 
   constructor(private readonly config: Config) {}
+
+  get connected() {
+    return this.link !== undefined && this.link.readyState === this.link.OPEN;
+  }
 
   log(level: string, msg: string, fields = {}) {
     if (levels.indexOf(level) < levels.findIndex((name) => name.startsWith(this.config.logLevel))) return;
@@ -40,7 +54,7 @@ export class Agent {
 
   private remember(change: Identity) {
     Object.assign(this.identity, change);
-    return this.inCluster((cluster) => cluster.saveIdentity(this.identity));
+    return this.inCluster((cluster) => cluster.saveIdentity(change));
   }
 
   async loadIdentity() {
@@ -51,8 +65,28 @@ export class Agent {
     await this.inCluster((cluster) => cluster.saveCredentials());
   }
 
+  private async eraseClusterId() {
+    this.clusterId = '';
+    await this.remember({ cluster_id: '' });
+  }
+
+  private async open(gateway?: string) {
+    const link = await dial(this.config, gateway);
+    link.on('message', (data) => {
+      const { type, payload } = JSON.parse(String(data));
+      if (type !== 'error') return;
+      // An error does not end the wait for a registration.
+      this.log('error', 'Error message from control plane', { error: payload.error });
+      if (/not registered|cluster not found/i.test(payload.error)) void this.eraseClusterId();
+    });
+    this.link = link;
+    return link;
+  }
+
+  /** Registers with the API, and moves to the gateway that the answer names. */
   private async register(link: WebSocket) {
-    const { agent_id, cluster_id: stored } = this.identity;
+    const { agent_id, cluster_id: stored = '' } = this.identity;
+    this.clusterId = stored;
     const payload = {
       agent_id,
       cluster_id: stored || undefined,
@@ -64,61 +98,85 @@ export class Agent {
       metadata: { registration_mode: stored ? 'resume' : 'fresh' },
     };
     const requestId = randomUUID();
-    const cluster_id = await new Promise<string>((resolve, reject) => {
-      setTimeout(() => reject(new Error('failed to register agent: registration timed out')), 30_000);
+    const { cluster_id, gateway_ws_url } = await new Promise<Identity>((resolve, reject) => {
+      setTimeout(() => reject(new Error('registration timed out')), 30_000);
       link.on('message', (data) => {
         const { type, request_id, payload } = JSON.parse(String(data));
-        // An error does not end the wait.
-        if (type === 'error') this.log('error', 'Error message from control plane', { error: payload.error });
-        if (type === 'register_success' && request_id === requestId && payload.cluster_id) resolve(payload.cluster_id);
+        if (type === 'register_success' && request_id === requestId) resolve(payload);
       });
       send(link, 'register', payload, requestId);
     });
-    this.log('info', 'Agent registered successfully via WebSocket', { cluster_id });
-    await this.remember({ cluster_id });
+    link.close();
+    const gateway = `${gateway_ws_url}?cluster_uuid=${cluster_id}`;
+    await this.open(gateway).catch((error) => {
+      throw new Error(`failed to connect to gateway: ${error.message}`);
+    });
+    if (stored && stored !== cluster_id) {
+      const ids = { old_cluster_id: stored, new_cluster_id: cluster_id };
+      this.log('warning', 'Control plane returned a different cluster_id - updating state', ids);
+    }
+    this.clusterId = cluster_id;
+    await this.remember({ cluster_id, gateway_ws_url });
     this.log('info', '✓ Cluster registered successfully', { cluster_id });
+    return gateway;
   }
 
-  private async redial() {
+  /** A 401 or a 403 ends this for good. */
+  private async stayOn(gateway: string) {
     for (let delay = 500; ; delay = Math.min(delay * 2, 15_000)) {
+      if (this.connected) await once(this.link, 'close').catch(() => {});
+      this.log('info', 'Attempting to reconnect to WebSocket');
       await pause(delay);
       try {
-        return await dial(this.config);
-      } catch (error) {
-        this.log('warning', 'Reconnection failed', { error: error.message });
-        if (/status 40[13]/.test(error.message)) await this.remember({ cluster_id: '' });
+        await this.open(gateway);
+        this.log('info', '✓ Reconnected successfully to WebSocket');
+        delay = 250;
+      } catch ({ message: error }) {
+        if (/status 40[13]/.test(error)) {
+          this.log('error', 'Non-retryable auth error during reconnect, triggering re-registration', { error });
+          return this.eraseClusterId();
+        }
+        this.log('warning', 'Reconnection failed, will retry with backoff', { error });
       }
     }
   }
 
-  private async serve(link: WebSocket, onRegistered = () => {}) {
-    const closed = once(link, 'close').catch(() => {});
-    this.connected = true;
-    await this.register(link);
-    this.setState('connected');
-    onRegistered();
-    const beat = () => send(link, 'heartbeat', { ...this.identity, status: 'healthy' });
-    const heart = setInterval(beat, 30_000);
-    beat();
-    await closed;
-    clearInterval(heart);
-    this.connected = false;
-    this.setState('reconnecting');
+  /** Without a link from the start, a heartbeat counts as a success. */
+  private beat() {
+    if (this.link && !this.connected) return;
+    this.lastHeartbeat = Date.now();
+    const { agent_id } = this.identity;
+    if (this.link) send(this.link, 'heartbeat', { agent_id, cluster_id: this.clusterId, ...this.monitoring });
   }
 
-  async run() {
-    const started = () => this.log('info', 'PipeOps agent started successfully');
-    const link = await dial(this.config).catch((error) =>
-      this.log('warning', 'Failed to create control plane client', { error: error.message }),
+  /** The addresses are reported from the start, whether or not the installing gets anywhere. */
+  private async autoInstall() {
+    if (process.env.PIPEOPS_AUTO_INSTALL_COMPONENTS !== 'true' || !this.cluster) return;
+    this.monitoring = MONITORING_ADDRESSES;
+    await this.cluster.openMonitoring().catch(({ message: error }) => {
+      this.log('warning', 'Monitoring stack setup failed; will retry (self-heal)', { error });
+    });
+  }
+
+  /** The first dial comes before the HTTP server, and is the only one if it fails. */
+  async run(listen: () => void) {
+    const link = await this.open().catch((error) =>
+      this.log('warning', 'Failed to create control plane client', {
+        error: `failed to connect via WebSocket: ${error.message}`,
+      }),
     );
-    this.setState('connecting');
-    if (!link) {
-      // The trap: it never dials again, yet calls itself connected and is Ready.
-      this.log('warning', 'Skipping registration - running in standalone mode');
-      this.setState('connected');
-      return started();
-    }
-    await this.serve(link, started);
-    for (;;) await this.serve(await this.redial());
+    listen();
+    if (link) {
+      this.setState('connecting');
+      const gateway = await this.register(link).catch((error) => {
+        throw new Error(`failed to register agent with control plane: failed to register agent: ${error.message}`);
+      });
+      void this.stayOn(gateway);
+    } else this.log('info', 'Skipping registration - running in standalone mode');
+    this.setState('connected');
+    void this.autoInstall();
+    this.beat();
+    setInterval(() => this.beat(), 30_000);
+    this.log('info', 'PipeOps agent started successfully');
   }
 }

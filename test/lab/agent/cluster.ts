@@ -1,4 +1,5 @@
 import { existsSync, readFileSync } from 'node:fs';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { request } from 'node:https';
 import { json } from 'node:stream/consumers';
 
@@ -28,7 +29,7 @@ export class Cluster {
   private async call(method: string, path: string, body?: object) {
     const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = process.env;
     const headers = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json' };
-    const response = await new Promise<import('node:http').IncomingMessage>((resolve, reject) =>
+    const response = await new Promise<IncomingMessage>((resolve, reject) =>
       request({ host, port, method, path, headers, ca: this.ca }, resolve)
         .on('error', reject)
         .end(body && JSON.stringify(body)),
@@ -58,7 +59,31 @@ export class Cluster {
   }
 
   saveIdentity(identity: Identity) {
-    return this.save('configmaps', this.stateName, { cluster_id: '', gateway_ws_url: '', ...identity });
+    return this.save('configmaps', this.stateName, identity);
+  }
+
+  /** Passes a request on to the API server, with the caller's own credentials. A caller that hangs up cancels it. */
+  proxy(from: IncomingMessage, to: ServerResponse) {
+    const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = process.env;
+    const { host: _, ...headers } = from.headers;
+    const onward = request({ host, port, method: from.method, path: from.url, headers, ca: this.ca }, (answer) =>
+      answer.pipe(to.writeHead(Number(answer.statusCode))),
+    );
+    from.pipe(onward.on('error', () => to.destroy()));
+    to.on('close', () => onward.destroy());
+  }
+
+  /** Of auto-install, only its first act and its worst: any error from the namespace but "exists" ends it. */
+  async openMonitoring() {
+    const namespace = 'pipeops-monitoring';
+    await this.call('POST', '/api/v1/namespaces', { metadata: { name: namespace } }).catch((error) => {
+      if (!error.message.includes('already exists')) throw error;
+    });
+    const service = { name: 'kube-prometheus-stack-prometheus', port: { number: 9090 } };
+    await this.call('POST', `/apis/networking.k8s.io/v1/namespaces/${namespace}/ingresses`, {
+      metadata: { name: 'prometheus-ingress' },
+      spec: { defaultBackend: { service } },
+    });
   }
 
   saveCredentials() {

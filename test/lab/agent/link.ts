@@ -22,20 +22,22 @@ function inGoWords({ code = '', message, hostname, address, port }: NetworkError
   return message.includes('timed out') ? 'dial tcp: i/o timeout' : message;
 }
 
-/** Opens the WebSocket. Like the real one, it ignores proxy variables and any path in the API's URL. */
-export function dial({ apiUrl, token, caFile, skipVerify }: Config) {
+/** Opens a WebSocket to the API, or to the gateway. Like the real one, it ignores proxy variables and any path in the API's URL. */
+export function dial({ apiUrl, token, caFile, skipVerify }: Config, gateway?: string) {
   return new Promise<WebSocket>((resolve, reject) => {
     const { protocol, host } = new URL(apiUrl);
-    const link = new WebSocket(`${protocol === 'https:' ? 'wss' : 'ws'}://${host}/api/v1/clusters/agent/ws`, {
+    const api = `${protocol === 'https:' ? 'wss' : 'ws'}://${host}/api/v1/clusters/agent/ws`;
+    const failed = `failed to connect to ${gateway ? 'gateway' : 'WebSocket'}`;
+    const link = new WebSocket(gateway ?? api, {
       headers: { authorization: `Bearer ${token}` },
       ca: caFile ? readFileSync(caFile) : undefined,
       rejectUnauthorized: !skipVerify,
       handshakeTimeout: 10_000,
     });
     link.on('open', () => resolve(link));
-    link.on('error', (error) => reject(new Error(`failed to connect to WebSocket: ${inGoWords(error)}`)));
+    link.on('error', (error) => reject(new Error(`${failed}: ${inGoWords(error)}`)));
     link.on('unexpected-response', (_, { statusCode }) => {
-      reject(new Error(`failed to connect to WebSocket (status ${statusCode}): websocket: bad handshake`));
+      reject(new Error(`${failed} (status ${statusCode}): websocket: bad handshake`));
       link.terminate();
     });
   });

@@ -5,5 +5,6 @@ export const addresses = {
   mirror: '10.77.0.2',
   registry: '10.77.0.3',
   api: '10.77.0.4',
+  gateway: '10.77.0.4',
   releases: '10.77.0.5',
 };

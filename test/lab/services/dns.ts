@@ -9,6 +9,12 @@ const nxdomain = 3;
 export class Dns {
   private readonly records = new Map(Object.entries(addresses).map(([name, ip]) => [`${name}.lab.test`, ip]));
   private readonly asked: { name: string; client: string }[] = [];
+  private down = false;
+
+  /** While it is down, no name exists. */
+  setDown(down: boolean) {
+    this.down = down;
+  }
 
   set(name: string, address: string) {
     this.records.set(name.toLowerCase(), address);
@@ -28,7 +34,7 @@ export class Dns {
     for (; query[at]; at += query[at] + 1) labels.push(query.toString('latin1', at + 1, at + 1 + query[at]));
     const name = labels.join('.').toLowerCase();
     this.asked.push({ name, client });
-    const address = this.lookup(name);
+    const address = this.down ? undefined : this.lookup(name);
     const found = address && query.readUInt16BE(at + 1) === typeA;
     const header = [query[0], query[1], 0x85, 0x80 | (address ? 0 : nxdomain), 0, 1, 0, found ? 1 : 0, 0, 0, 0, 0];
     // A pointer to the question's name, type A, class IN, one second to live, four bytes.

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
+import { json } from 'node:stream/consumers';
 import type { Duplex } from 'node:stream';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { addresses } from './addresses.ts';
@@ -15,15 +16,18 @@ export type Registration = {
   mode: 'fresh' | 'resume';
 };
 
-/** `outage` answers the handshake with 503. */
-export type PipeOpsMode = 'normal' | 'refuse-after-handshake' | 'outage';
+/** `outage` answers every handshake with 503, and `forbidden` with 403. */
+export type PipeOpsMode = 'normal' | 'refuse-after-handshake' | 'outage' | 'forbidden';
 
-/** A stand-in for the PipeOps control plane: the agent's registration and heartbeats, and nothing else. */
+/** A stand-in for PipeOps: registration at the API, heartbeats at the gateway, and a note of the routes. */
 export class PipeOps extends Site {
   private mode: PipeOpsMode = 'normal';
   private readonly registered: Registration[] = [];
   private readonly dialled: { token: string; status: number }[] = [];
   private readonly live = new Map<WebSocket, Registration>();
+  private readonly deleted = new Set<string>();
+  private readonly routeRequests: { path: string; body: unknown }[] = [];
+  private heartbeat?: Record<string, unknown>;
   private readonly upgrades = new WebSocketServer({ noServer: true });
 
   constructor(
@@ -57,39 +61,68 @@ export class PipeOps extends Site {
     return this.dialled;
   }
 
-  protected async respond(_: IncomingMessage, response: ServerResponse) {
-    response.writeHead(404).end();
+  lastHeartbeat() {
+    return this.heartbeat;
+  }
+
+  routes() {
+    return this.routeRequests;
+  }
+
+  /** Cuts every agent's link, as a restart of the gateway does. */
+  dropLinks() {
+    for (const link of this.upgrades.clients) link.terminate();
+    this.live.clear();
+  }
+
+  /** As the dashboard's button does. An agent that comes with this ID is told that there is no such cluster. */
+  deleteCluster(clusterId: string) {
+    this.deleted.add(clusterId);
+  }
+
+  protected async respond(request: IncomingMessage, response: ServerResponse) {
+    if (request.method !== 'POST' || !request.url.startsWith('/api/v1/gateway/routes/'))
+      return response.writeHead(404).end();
+    this.routeRequests.push({ path: request.url, body: await json(request) });
+    response.writeHead(200, { 'content-type': 'application/json' }).end('{}');
   }
 
   private handshakeStatus(path: string, token: string) {
     if (this.mode === 'outage') return 503;
-    if (path !== '/api/v1/clusters/agent/ws') return 404;
+    if (this.mode === 'forbidden') return 403;
+    if (path !== '/api/v1/clusters/agent/ws' && path !== '/ws') return 404;
     return this.tokens.includes(token) ? 101 : 401;
   }
 
   private upgrade(request: IncomingMessage, socket: Duplex, head: Buffer) {
     const token = /^Bearer (.*)$/.exec(request.headers.authorization ?? '')?.[1] ?? '';
-    const status = this.handshakeStatus(String(request.url), token);
+    const { pathname, searchParams } = new URL(request.url, 'http://api.lab.test');
+    const status = this.handshakeStatus(pathname, token);
     this.dialled.push({ token, status });
     socket.on('error', () => {});
     if (status !== 101) return socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nContent-Length: 0\r\n\r\n`);
+    const gateway = `${'encrypted' in socket ? 'wss' : 'ws'}://gateway.lab.test/ws`;
     this.upgrades.handleUpgrade(request, socket, head, (link) => {
-      link.on('message', (data) => this.receive(link, token, JSON.parse(String(data))));
+      const registration = this.registered.findLast(({ cluster_id }) => cluster_id === searchParams.get('cluster_uuid'));
+      if (registration) this.live.set(link, registration);
+      link.on('message', (data) => this.receive(link, token, gateway, JSON.parse(String(data))));
       link.on('close', () => this.live.delete(link)).on('error', () => {});
     });
   }
 
-  private receive(link: WebSocket, token: string, { type, request_id, payload }) {
+  private receive(link: WebSocket, token: string, gateway: string, { type, request_id, payload }) {
     const reply = (type: string, payload: object) =>
       link.send(JSON.stringify({ type, request_id, payload, timestamp: new Date().toISOString() }));
-    if (type === 'heartbeat') return reply('heartbeat_ack', {});
+    if (type === 'heartbeat') {
+      this.heartbeat = payload;
+      return reply('heartbeat_ack', {});
+    }
     if (type !== 'register') return;
     if (this.mode === 'refuse-after-handshake') return reply('error', { error: 'registration refused' });
+    if (this.deleted.has(payload.cluster_id)) return reply('error', { error: 'cluster not found' });
     const { agent_id, name, hostname, metadata } = payload;
     const cluster_id = payload.cluster_id || randomUUID();
-    const registration = { agent_id, cluster_id, name, token, hostname, mode: metadata?.registration_mode };
-    this.registered.push(registration);
-    this.live.set(link, registration);
-    reply('register_success', { cluster_id, name, status: 'connected' });
+    this.registered.push({ agent_id, cluster_id, name, token, hostname, mode: metadata?.registration_mode });
+    reply('register_success', { cluster_id, name, status: 'connected', gateway_ws_url: gateway });
   }
 }
