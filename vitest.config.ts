@@ -1,11 +1,17 @@
 import { defineConfig } from 'vitest/config';
 
+/** As Bun's bundler does. */
+const shellAsText = {
+  name: 'shell-as-text',
+  transform: (text: string, id: string) => (id.endsWith('.sh') ? `export default ${JSON.stringify(text)}` : undefined),
+};
+
 export default defineConfig({
   test: {
     // An e2e file runs whole clusters: three at once keep two cores busy, and more only slow each other down.
     maxWorkers: 3,
     projects: [
-      { test: { name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 30_000 } },
+      { plugins: [shellAsText], test: { name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 30_000 } },
       {
         test: {
           name: 'e2e',

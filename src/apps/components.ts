@@ -25,6 +25,8 @@ const SUMMARY_TIMEOUT_MS = 30_000;
 export interface ComponentPlan {
   findings: Finding[];
   steps: Step[];
+  /** Whether monitoring is among them. */
+  monitors: boolean;
   /** For after the steps have run. `kubectl` is the command with which the user reaches this cluster. */
   summary(kubectl: string): Promise<string[]>;
 }
@@ -75,6 +77,7 @@ export async function planComponents(
   });
   return {
     findings,
+    monitors: wanted.includes(PROMETHEUS_STACK),
     steps: [
       ...removals,
       ...wanted.map((component) => componentStep(component, cluster, settings, given.get(component.name))),

@@ -4,6 +4,7 @@ import pLimit from 'p-limit';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
 import { objectsOf } from '../apps/framework/sources.ts';
 import { releaseOf } from '../apps/pipeops/forms/release.ts';
+import { wantedBusybox } from '../apps/pipeops/supervisor.ts';
 import { fileNameOf } from '../download/cache.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';
@@ -124,7 +125,10 @@ export class BundleMaker {
           : objectsOf(source, settings, activity);
       objects.push(...(await rendering));
     }
-    const named = [...(settings.agent ? [settings.agentImage] : []), ...settings.extraImage].map(nameOnNode);
+    const named = [
+      ...(settings.agent ? [settings.agentImage, wantedBusybox(settings) ?? []].flat() : []),
+      ...settings.extraImage,
+    ].map(nameOnNode);
     const images = [...new Set([...named, ...imagesNeededBy(objects)])];
 
     await this.cleanUp();

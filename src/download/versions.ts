@@ -17,6 +17,8 @@ export const PINNED = {
   kubectl: 'v1.35.0',
   /** The PipeOps agent's chart. */
   agent: 'v0.0.238',
+  /** The one in k3s's airgap images, so that an offline node has it. */
+  busyboxImage: 'docker.io/rancher/mirrored-library-busybox:1.37.0',
   crane: 'v0.22.1',
 } as const;
 

@@ -7,6 +7,7 @@ import type { Outcome, RunEvent, Step, StepContext, StepResult } from './step.ts
 export const DEFAULT_TIMEOUT_MS = 300_000;
 /** How long a stopped step may take to end its child processes before the runner gives up on it. */
 const WIND_DOWN_MS = 5_000;
+const STOPPED = 'it was stopped because another step failed';
 
 export interface RunOptions {
   receipt: Receipt;
@@ -40,6 +41,7 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
   const running = new Map<Step, Promise<StepResult>>();
   const blocked = new Set<string>();
   const someStepFailed = new AbortController();
+  const stopped = new AbortController();
 
   const runAfter = async (step: Step, needs: Step[]): Promise<StepResult> => {
     const earlier = await Promise.all(needs.map((needed) => running.get(needed)));
@@ -47,7 +49,7 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
     const end = (outcome: Outcome, reason?: string): StepResult => {
       const result = { id: step.id, title: step.title, outcome, ms: Math.round(performance.now() - started), reason };
       log(`step ${step.id}: ${outcome}${reason ? ` (${reason})` : ''}`);
-      if (outcome === 'failed' || !blocked.has(step.id)) options.emit({ type: 'end', result });
+      if (outcome === 'failed' || reason === STOPPED || !blocked.has(step.id)) options.emit({ type: 'end', result });
       return result;
     };
 
@@ -56,16 +58,18 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
       return end('skipped', 'an earlier step failed');
     }
     const afterPlanned = earlier.some((result) => result?.outcome === 'planned');
-    const signal = step.optional ? AbortSignal.any([options.signal, someStepFailed.signal]) : options.signal;
+    const signal = AbortSignal.any([options.signal, (step.optional ? someStepFailed : stopped).signal]);
     try {
       const work = (context: StepContext) => carryOut(step, context, options, afterPlanned);
       return end(...(await withDeadline(step, { ...options, signal }, work)));
     } catch (error) {
       log(`step ${step.id}: ${error instanceof Error ? error.stack : error}`);
       if (step.optional && !options.signal.aborted) return end('skipped', 'it did not finish, and is not needed');
+      blocked.add(step.id);
+      if (stopped.signal.aborted && !options.signal.aborted) return end('skipped', STOPPED);
       failures.push({ id: step.id, error: toSlipwayError(error) });
       someStepFailed.abort();
-      blocked.add(step.id);
+      if (step.stopsOthers) stopped.abort();
       return end('failed');
     }
   };

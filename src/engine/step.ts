@@ -32,6 +32,8 @@ export interface Step {
   timeoutMs?: number;
   /** It only saves time: it is stopped when another step fails, and its own failure counts as a skip. */
   optional?: boolean;
+  /** Its failure stops the steps that are running, which otherwise get to finish. */
+  stopsOthers?: boolean;
   /** Looks and changes nothing, since a dry run calls it too. */
   inspect(context: StepContext): Promise<Inspection>;
   /** Safe to repeat from any point at which it was killed. */

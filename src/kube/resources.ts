@@ -22,6 +22,7 @@ function builtIn<T = KubeObject>(apiVersion: string, kind: string, plural: strin
 }
 
 const RBAC = 'rbac.authorization.k8s.io/v1';
+const ADMISSION = 'admissionregistration.k8s.io/v1';
 const NETWORKING = 'networking.k8s.io/v1';
 
 export const NAMESPACES = builtIn('v1', 'Namespace', 'namespaces', false);
@@ -44,6 +45,13 @@ export const ROLES = builtIn(RBAC, 'Role', 'roles');
 export const ROLE_BINDINGS = builtIn(RBAC, 'RoleBinding', 'rolebindings');
 export const CLUSTER_ROLES = builtIn(RBAC, 'ClusterRole', 'clusterroles', false);
 export const CLUSTER_ROLE_BINDINGS = builtIn(RBAC, 'ClusterRoleBinding', 'clusterrolebindings', false);
+export const ADMISSION_POLICIES = builtIn(ADMISSION, 'ValidatingAdmissionPolicy', 'validatingadmissionpolicies', false);
+export const ADMISSION_POLICY_BINDINGS = builtIn(
+  ADMISSION,
+  'ValidatingAdmissionPolicyBinding',
+  'validatingadmissionpolicybindings',
+  false,
+);
 export const INGRESSES = builtIn<Live<k8s.V1Ingress>>(NETWORKING, 'Ingress', 'ingresses');
 export const INGRESS_CLASSES = builtIn<Live<k8s.V1IngressClass>>(NETWORKING, 'IngressClass', 'ingressclasses', false);
 export const STORAGE_CLASSES = builtIn<Live<k8s.V1StorageClass>>(

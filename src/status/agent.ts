@@ -1,8 +1,12 @@
 import { isOurChart } from '../apps/pipeops/forms/chart.ts';
 import { linkOf } from '../apps/pipeops/link.ts';
-import { isPublicInForce, readAgent } from '../apps/pipeops/live.ts';
-import { agentObjects } from '../apps/pipeops/manifests.ts';
+import { afterWorking } from '../apps/pipeops/link-failure.ts';
+import { type LiveAgent, readAgent, reportsMonitoring } from '../apps/pipeops/live.ts';
+import { type AgentSpec, agentObjects, busyboxOf } from '../apps/pipeops/manifests.ts';
+import { GUARD, guardObjects } from '../apps/pipeops/monitoring-guard.ts';
 import { wantedSpec } from '../apps/pipeops/steps.ts';
+import { NOT_SUPERVISED } from '../apps/pipeops/supervisor.ts';
+import { clusterIdChange, hasRegistered, lastVerified, type Verified } from '../apps/pipeops/verified.ts';
 import { describeRouting, type RoutingMode } from '../apps/routing.ts';
 import { withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
@@ -16,7 +20,7 @@ import type { Settings } from '../settings/table.ts';
 
 const RERUN = 'Run `slipway install`.';
 
-/** The agent's link, the routing mode, and whether the agent is still as Slipway would deploy it. */
+/** The agent's link and identity, the routing, and whether the agent is still as Slipway would deploy it. */
 export async function agentFindings(
   kube: Kube,
   cluster: Cluster,
@@ -24,36 +28,67 @@ export async function agentFindings(
   routing: RoutingMode,
 ): Promise<Finding[]> {
   const live = await readAgent(kube, settings.namespace);
-  const routed = pass('routing', `Routing is ${describeRouting(routing)}.`);
   const { deployment } = live;
   if (!deployment) {
     const absent = settings.agent
       ? fail('agent', `There is no PipeOps agent in ${settings.namespace}.`, RERUN)
       : skip('agent', 'The PipeOps agent is turned off.');
-    return [absent, routed];
+    return [absent, skip('routing', 'Without the agent, PipeOps routes nothing to this cluster.')];
   }
-  const link = await linkFinding(kube, deployment);
-  if (isOurChart(deployment)) return [link, routed, skip('drift.agent', 'Helm manages this agent.')];
-  if (!isOurs(deployment)) return [link, routed, skip('drift.agent', 'Slipway did not deploy this agent.')];
-  if (isPublicInForce(live) !== (routing === 'public')) {
-    return [link, warn('routing', `${routed.message} The agent is still set up for the other mode.`, RERUN)];
-  }
+  const findings = [
+    await linkFinding(kube, cluster, deployment),
+    ...identityFindings(await lastVerified(cluster, settings.namespace), live),
+    pass('routing', `Routing is ${describeRouting(routing, settings.ingressSync)}.`),
+  ];
+  if (!isOurs(deployment) && !isOurChart(deployment))
+    return [...findings, skip('drift.agent', 'Slipway did not deploy this agent.')];
+
+  const busyboxImage = busyboxOf(deployment);
+  if (!busyboxImage) findings.push(warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix));
   // The CA file is one machine's, and may be gone; the one in the cluster is what counts.
-  const spec = await wantedSpec(kube, cluster, { ...settings, caFile: undefined, dryRun: true });
+  const inForce = { caFile: undefined, dryRun: true, reportMonitoring: reportsMonitoring(live) };
+  const spec = { ...(await wantedSpec(kube, { ...settings, ...inForce })), busyboxImage };
+  if (spec.reportsMonitoring) findings.push(await guardFinding(kube, spec));
+  if (isOurChart(deployment)) return [...findings, skip('drift.agent', 'Helm manages this agent.')];
   const drifted = (await outOfDate(kube, agentObjects(spec))).map(describe);
   const drift =
     drifted.length > 0
       ? warn('drift.agent', `These differ from what Slipway would deploy: ${drifted.join(', ')}.`, RERUN)
       : pass('drift.agent', 'The agent is as Slipway deployed it.');
-  return [link, routed, drift];
+  return [...findings, drift];
 }
 
-async function linkFinding(kube: Kube, deployment: Deployment): Promise<Finding> {
+async function linkFinding(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<Finding> {
   const link = await linkOf(kube, deployment);
   if (link.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
   if (link.state === 'failed') {
-    return fail('agent', withEvidence(link.error), link.error.fix.replace('the same command', '`slipway install`'));
+    const error = (await hasRegistered(cluster, deployment)) ? afterWorking(link.error) : link.error;
+    return fail('agent', withEvidence(error), error.fix.replace('the same command', '`slipway install`'));
   }
-  const [cause = link.detail] = await unreadyWorkloads(kube, [deployment]);
-  return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Mend that, or run `slipway install`.');
+  // A running agent is not Ready just because it is not registered, which says nothing new.
+  const [cause = link.detail] = link.isRunning ? [] : await unreadyWorkloads(kube, [deployment]);
+  return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Fix that, or run `slipway install`.');
+}
+
+function identityFindings(verified: Verified, { state }: LiveAgent): Finding[] {
+  const change = clusterIdChange(verified, state?.data);
+  if (change)
+    return [
+      warn('agent.identity', change, 'Check the dashboard. `slipway install` accepts the new ID, and keeps the old.'),
+    ];
+  const { clusterId, formerClusterIds } = verified;
+  return formerClusterIds
+    ? [pass('agent.identity', `The cluster ID is ${clusterId}. It was ${formerClusterIds} before.`)]
+    : [];
+}
+
+async function guardFinding(kube: Kube, spec: AgentSpec): Promise<Finding> {
+  const id = 'agent.monitoring';
+  if ((await outOfDate(kube, guardObjects(spec))).length === 0)
+    return pass(
+      id,
+      `The agent reports monitoring's addresses to PipeOps, and the policy ${GUARD} keeps it from installing.`,
+    );
+  const message = `The admission policy ${GUARD} is missing or changed, so the agent may open Prometheus and Loki to anyone.`;
+  return fail(id, message, RERUN);
 }

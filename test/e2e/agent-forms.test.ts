@@ -119,8 +119,12 @@ test('a chart that would leak the token is refused before the agent is touched',
 });
 
 async function pushSilentAgent() {
-  const entrypoint = ['/bin/sh', '-c', 'trap exit TERM; sleep 86400 & wait', 'sh'];
-  await lab.registry.push('example.com/agents/silent:1', await buildImage({ name: 'silent', entrypoint }));
+  const program = '/usr/local/bin/pipeops-agent';
+  const files = { [program]: '#!/bin/sh\ntrap exit TERM; sleep 86400 & wait\n' };
+  await lab.registry.push(
+    'example.com/agents/silent:1',
+    await buildImage({ name: 'silent', entrypoint: [program], files }),
+  );
   return 'example.com/agents/silent:1';
 }
 

@@ -52,11 +52,26 @@ describe('before anything is there', () => {
 });
 
 describe('each failure has its own message', () => {
-  test('a refused token, though the pod is running', async () => {
+  test('a refused token, whose pod is not Ready', async () => {
     const result = await install(['--cluster-name', 'a "b": #c $(d)'], { PIPEOPS_TOKEN: 'a-token-nobody-issued' });
     expect(result).toMatchObject({ code: 1, ok: false, error: { code: 'agent-token-refused' } });
-    await inNamespace(['wait', '--for=condition=Ready', 'pod', '--all', '--timeout=200s']);
+    await waitFor(async () =>
+      /Readiness probe failed: The agent is not registered/.test(await inNamespace(['get', 'events'])),
+    );
+    expect((await get('deployment/pipeops-agent')).status.readyReplicas).toBeUndefined();
     expect(await lab.pipeops.connected()).toEqual([]);
+  });
+
+  test('a rerun on a terminal asks for the token again, and names a refusal at the quietest log level', async () => {
+    const running = laptop.spawnSlipway(['install', '--log-level', 'error'], {
+      ...as({ PIPEOPS_TOKEN: undefined }),
+      tty: true,
+    });
+    await running.waitForText('PipeOps token');
+    running.type('mistyped-again\r');
+    expect((await running.done).code).toBe(1);
+    expect(running.text).toContain('PipeOps refused the token');
+    expect(await storedToken()).toBe('mistyped-again');
   });
 
   test('an API that cannot be reached', async () => {
@@ -112,11 +127,11 @@ describe('once it works', () => {
       'pod-security.kubernetes.io/enforce=restricted',
     ];
     expect(await cluster.kubectl([...label, '--warnings-as-errors'])).toContain('labeled');
-    expect((await get('pods')).items[0].spec.containers[0]).toMatchObject({
-      securityContext: { readOnlyRootFilesystem: true },
-      livenessProbe: { httpGet: { path: '/health' } },
-      readinessProbe: { httpGet: { path: '/ready' } },
-    });
+    const [pod] = JSON.parse(await inNamespace(['get', 'pods', '-l', 'app=pipeops-agent', '-o', 'json'])).items;
+    expect(pod.spec.containers[0].securityContext).toMatchObject({ readOnlyRootFilesystem: true });
+    expect(await cluster.kubectl(['-n', 'kube-system', 'get', 'configmaps', '-o', 'yaml'])).not.toContain(
+      'pipeops.internal',
+    );
   });
 
   test('a rerun with nothing changed, and no settings at all, writes nothing and restarts nothing', async () => {
@@ -166,6 +181,44 @@ describe('once it works', () => {
     await cluster.kubectl(['taint', 'node', 'cluster', 'node.cloudprovider.kubernetes.io/uninitialized-']);
     expect((await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' })).error.message).toContain('put back');
     expect(await storedToken()).toBe('the-second-good-token');
+  });
+
+  test('where the nodes cannot get BusyBox, the agent runs without its supervisor, and that is said', async () => {
+    const noToken = as({ PIPEOPS_TOKEN: undefined });
+    const { stderr } = await succeed(laptop, ['install', '--busybox-image', 'example.com/no/busybox:1'], noToken);
+    expect(stderr).toContain('The agent has no supervisor');
+    expect(await connected()).toMatchObject({ cluster_id: first.cluster_id });
+    const { findings } = await succeed(laptop, ['status'], noToken);
+    expect(findings.filter(({ level }) => level === 'warn').map(({ id }) => id)).toEqual(['agent.supervisor']);
+    await succeed(laptop, ['install', '--unset', 'busybox-image'], noToken);
+  });
+
+  test("ingress sync follows the vendor's edit of the ConfigMap, and the routing line follows that", async () => {
+    const routing = async () =>
+      (await succeed(laptop, ['status'], as())).findings.find(({ id }) => id === 'routing').message;
+    expect(await routing()).toMatch(/apps get no PipeOps address.*--ingress-sync/);
+    const config = (await get('configmap/pipeops-agent-config')).data['config.yaml'].replace(
+      'sync: false',
+      'sync: true',
+    );
+    await inNamespace([
+      'patch',
+      'configmap/pipeops-agent-config',
+      '-p',
+      JSON.stringify({ data: { 'config.yaml': config } }),
+    ]);
+    const balance = async (namespace: string, name: string) => {
+      await cluster.kubectl(['-n', namespace, 'create', 'service', 'loadbalancer', name, '--tcp=80']);
+      const status = JSON.stringify({ status: { loadBalancer: { ingress: [{ hostname: 'lb.example.com' }] } } });
+      await cluster.kubectl(['-n', namespace, 'patch', 'service', name, '--subresource=status', '-p', status]);
+    };
+    await balance('default', 'shop');
+    expect(await routing()).toContain('private (tunnel)');
+    await balance('kube-system', 'traefik');
+    expect(await routing()).toContain('public (direct)');
+    const { env } = (await get('deployment/pipeops-agent')).spec.template.spec.containers[0];
+    expect(env).toContainEqual({ name: 'SSL_CERT_DIR', value: '/etc/pipeops' });
+    expect(env.map(({ name }) => name)).not.toContain('ENABLE_INGRESS_SYNC');
   });
 
   test('what was changed by hand is put right', async () => {

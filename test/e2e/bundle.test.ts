@@ -99,8 +99,9 @@ test('it installs a server with the agent and monitoring, with PipeOps out of re
   expect(await server.must('k3s ctr -n k8s.io images list -q')).toContain('rancher/local-path-provisioner');
 });
 
-test('a rerun unpacks nothing, and one without the bundle asks no registry either', async () => {
+test('the agent registers once PipeOps is in reach, a rerun unpacks nothing, and one without the bundle asks no registry either', async () => {
   await lab.pipeops.start();
+  await waitFor(async () => (await lab.pipeops.connected()).length === 1, { what: 'the agent to register by itself' });
   const first = await succeed(server, ['install', ...FROM_BUNDLE], asDev);
   expect(first.agent.registered).toBe(true);
   expect(changed(first).filter((id) => id !== 'agent.verify')).toEqual([]);

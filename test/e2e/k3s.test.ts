@@ -51,7 +51,7 @@ test('row 3: under `sudo bash` with no terminal, the lost variables are named as
   expect(result.stderr).toContain('sudo drops the variables');
 });
 
-test('row 3: under `sudo bash` on a terminal, it asks for the token unseen, and shows the settings first', async () => {
+test('row 3: under `sudo bash` on a terminal, it asks for the token unseen and for the name, and shows the settings first', async () => {
   const kept = '--preserve-env=SLIPWAY_RELEASE_URL,SLIPWAY_MIRROR,SLIPWAY_CA_FILE';
   const running = host.spawn(`${PIPE} sudo ${kept} bash -s -- --cluster-type k3s`, {
     ...dev({ CLUSTER_NAME: 'lost' }),
@@ -59,7 +59,9 @@ test('row 3: under `sudo bash` on a terminal, it asks for the token unseen, and 
   });
   await running.waitForText('PipeOps token');
   running.type('typed-at-the-prompt\r');
-  await running.waitForText(/Name +default-cluster/);
+  await running.waitForText("The cluster's name");
+  running.type('typed-again\r');
+  await running.waitForText(/Name +typed-again/);
   await running.waitForText('Go ahead?');
   running.type('n');
   expect((await running.done).code).toBe(1);

@@ -37,6 +37,16 @@ async function killDuringHelm(args: string[], pending: string) {
   expect((await on.releases()).loki).toBe(pending);
 }
 
+test('a mistyped token ends the first run without waiting for the charts', async () => {
+  const hook = await on.values('loki', { standIn: { hook: { script: 'sleep 100000' } } });
+  const { error, steps } = await on.slipway(['install', '--environment', 'dev', ...hook], {
+    PIPEOPS_TOKEN: 'mistyped',
+  });
+  expect(error.code).toBe('agent-token-refused');
+  expect(steps.filter(({ outcome }) => outcome === 'failed').map(({ id }) => id)).toEqual(['agent.verify']);
+  await on.kubectl('delete', 'job', 'loki-hook', '--ignore-not-found');
+});
+
 test('a new cluster gets monitoring under the names that the agent looks for, and the essentials', async () => {
   const { code, stdout, stderr } = await host.slipway(['install', '--environment', 'dev'], { env: DEFAULTS });
   expect(code, stderr).toBe(0);
@@ -54,7 +64,8 @@ test('a new cluster gets monitoring under the names that the agent looks for, an
   const answer = JSON.parse(await on.kubectl('get', '--raw', `${proxy}/api/v1/query?query=up`));
   expect(answer.data.result[0].value[1]).toBe('1');
   expect(stdout).toContain('Prometheus has 1 live target.');
-  expect(stdout).toContain('Routing: private (tunnel)');
+  expect(stdout).toContain('Routing: off: apps get no PipeOps address');
+  expect(stdout, 'the first run that succeeds shows how to join').toContain('K3S_TOKEN');
 
   password = await readPassword();
   const [, kubectlArguments] = /password from:\s+kubectl (.*) \| base64 -d/.exec(stdout.replace(/\\\n +/g, '')) ?? [];
@@ -70,6 +81,23 @@ test('a new cluster gets monitoring under the names that the agent looks for, an
   ]);
   await on.kubectl('exec', 'loki-0', '--', 'sh', '-c', 'echo logs >/var/loki/mark');
   await on.kubectl('exec', GRAFANA, '--', 'sh', '-c', 'echo dashboards >/var/lib/grafana/mark');
+});
+
+test("the agent reports monitoring's addresses and exposes nothing, and PipeOps' internal names resolve", async () => {
+  const { prometheus_url } = await waitFor(async () => {
+    const heartbeat = await lab.pipeops.lastHeartbeat();
+    return heartbeat?.loki_url && heartbeat;
+  });
+  const inPod = (...command: string[]) => on.kubectl('exec', 'loki-0', '--', ...command);
+  expect(await inPod('wget', '-qO-', `${prometheus_url}/-/ready`)).toContain('Ready');
+  const agentLog = () => host.kubectl(['-n', 'pipeops-system', 'logs', 'deployment/pipeops-agent']);
+  await waitFor(async () => (await agentLog()).includes('the agent only reports it'));
+  expect((await on.get('ingresses')).items).toEqual([]);
+
+  // CoreDNS would reload by itself within two minutes.
+  await host.kubectl(['-n', 'kube-system', 'delete', 'pods', '-l', 'k8s-app=kube-dns']);
+  for (const name of [`${STACK}-prometheus.${NAMESPACE}`, `${STACK}-prometheus.${NAMESPACE}.svc`])
+    await waitFor(() => inPod('wget', '-qO-', `http://${name}.pipeops.internal:9090/-/ready`));
 });
 
 test('row 41: on k3s, what cannot be scraped is not watched', async () => {
@@ -93,7 +121,7 @@ test('status passes, names drift and an open Ingress, and a rerun repairs the dr
   const healthy = await on.slipway(['status']);
   expect(healthy).toMatchObject({ code: 0, routing: 'private' });
   expect(healthy.findings.filter(({ level }) => level === 'warn')).toEqual([]);
-  for (const id of ['nodes', 'agent', 'drift.agent', 'component.loki', 'monitoring.targets']) {
+  for (const id of ['nodes', 'agent', 'agent.monitoring', 'drift.agent', 'component.loki', 'monitoring.targets']) {
     expect(healthy.finding(id).level).toBe('pass');
   }
 
@@ -102,11 +130,13 @@ test('status passes, names drift and an open Ingress, and a rerun repairs the dr
   await on.kubectl('create', 'ingress', 'loki-ingress', '--rule=loki.local/*=loki:3100');
   await on.kubectl('create', 'ingress', 'grafana-ingress', `--rule=grafana.local/*=${STACK}-grafana:3000`);
   await on.kubectl('delete', 'clusterrolebinding', 'pipeops-agent');
+  await on.kubectl('delete', 'validatingadmissionpolicybinding', 'pipeops-agent-no-auto-install');
   const broken = await on.slipway(['status']);
   expect(broken).toMatchObject({ code: 1, error: { code: 'unhealthy' } });
   expect(broken.finding(`drift.${STACK}`).message).toContain('grafana was scaled to 0');
   expect(broken.finding('drift.loki').message).toContain(`Service ${NAMESPACE}/loki was deleted`);
   expect(broken.finding('drift.agent').message).toContain('ClusterRoleBinding pipeops-agent');
+  expect(broken.finding('agent.monitoring').level).toBe('fail');
   expect(broken.finding('exposed.loki-ingress').level).toBe('warn');
   expect(broken.finding('exposed.grafana-ingress')).toBeUndefined();
 
@@ -165,6 +195,7 @@ test('turning monitoring off removes its releases and keeps its volumes, even on
   const { code, stdout, stderr } = await host.slipway(['install', '--no-monitoring'], { env: DEFAULTS });
   expect(code, stderr).toBe(0);
   expect(stdout).toContain('Its volumes are kept');
+  expect((await on.get('validatingadmissionpolicies,ingresses')).items).toEqual([]);
   expect(await on.releases()).toEqual({});
   expect((await on.get('deployments,statefulsets,daemonsets,services')).items).toEqual([]);
   expect(await on.claims()).toEqual(claims);
@@ -211,6 +242,9 @@ test('a plain uninstall leaves nothing of monitoring, and all of the essentials'
   const { code, stderr } = await on.slipway(['uninstall', '--force']);
   expect(code, stderr).toBe(0);
   expect(await on.kubectl('get', 'namespaces,crds,pv', '-o', 'name')).not.toMatch(/monitoring|persistentvolume/);
+  expect(await on.kubectl('get', 'validatingadmissionpolicies,configmaps', '-A', '-o', 'name')).not.toMatch(
+    /pipeops|custom/,
+  );
   expect(await on.releases('kube-system')).toEqual({ vpa: 'deployed' });
   expect(await on.releases('cert-manager')).toEqual({ 'cert-manager': 'deployed' });
 });

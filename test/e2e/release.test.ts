@@ -105,6 +105,8 @@ test('curl k8-install.sh | sudo bash names sudo as the cause with no terminal, a
   const running = host.spawn(line, { user: 'dev', env: environment(), tty: true });
   await running.waitForText(/PipeOps token/);
   running.type(`${lab.settings.PIPEOPS_TOKEN}\r`);
+  await running.waitForText(/cluster's name/);
+  running.type('\r');
   await running.waitForText(/Yes/);
   running.type('y');
   await succeeds(running.done);

@@ -3,6 +3,7 @@ import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import { findRelease, manifestOf, valuesOf } from '../../kube/helm/store.ts';
 import type { Settings } from '../../settings/table.ts';
+import { readAgent, reportsMonitoring } from '../pipeops/live.ts';
 import { monitoringClaims } from './claims.ts';
 import { ENDPOINTS, STACK } from './names.ts';
 import { queryTargets } from './verify.ts';
@@ -57,8 +58,12 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
       `Log in as admin, with the password from:\n${kubectl(`get secret ${secret}`, `-o jsonpath='{.data.${key}}' | base64 -d`)}`,
     );
   }
-  if (settings.agent && !settings.autoInstall) {
-    lines.push('With auto-install off, the agent reports no monitoring addresses to PipeOps.');
-  }
+  if (settings.agent && !settings.autoInstall) lines.push(await whatPipeOpsGets(kube, settings));
   return lines;
+}
+
+async function whatPipeOpsGets(kube: Kube, { namespace }: Settings): Promise<string> {
+  return reportsMonitoring(await readAgent(kube, namespace))
+    ? "The agent gives PipeOps these addresses, but not Grafana's password."
+    : 'PipeOps is not told of this monitoring, so its dashboard has no metrics or logs from it.';
 }

@@ -3,7 +3,7 @@ import type { Deployment, Pod } from '../../kube/resources.ts';
 /** On the pod: which build of a moving tag it was rolled out for. */
 export const BUILD = 'slipway/image-digest';
 
-/** One build of `latest`. It is `pinned` after a rollback, when the tag has moved on to one that does not work. */
+/** One build of `latest`. It is `pinned` wherever a registry serves it, since a node may hold another build under that tag. */
 export interface Build {
   digest: string;
   pinned?: boolean;

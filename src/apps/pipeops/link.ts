@@ -1,18 +1,22 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { parseJson } from '../../engine/values.ts';
 import { within } from '../../engine/wait.ts';
-import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import { selector } from '../../kube/objects.ts';
+import { isTrue, selector } from '../../kube/objects.ts';
 import { type Deployment, PODS, type Pod } from '../../kube/resources.ts';
+import { crashed, refusalOf, storyIn } from './link-failure.ts';
 import { AGENT_PORT, REVISION } from './manifests.ts';
 
 const PROBE_MS = 3_000;
+const PATIENCE_MS = 20_000;
 const LOG_BYTES = 512_000;
+const LOG_LINES = 2_000;
 
-/** `failed` is final for that pod: the agent dials once, and never again. */
+/** `failures` counts the agent's failed tries since it was last registered. Only a supervisor makes it start again. */
 export type Link =
-  { state: 'registered' } | { state: 'pending'; detail: string } | { state: 'failed'; error: SlipwayError };
+  | { state: 'registered' }
+  | { state: 'pending'; detail: string; isRunning?: boolean }
+  | { state: 'failed'; error: SlipwayError; failures: number };
 
 export interface Health {
   connected?: boolean;
@@ -52,79 +56,74 @@ export async function linkOf(kube: Kube, deployment: Deployment): Promise<Link> 
   return pod ? linkOfPod(kube, pod) : { state: 'pending', detail: 'The agent has no pod' };
 }
 
-/** A Ready pod proves nothing: with its token refused, the agent still answers its probes with 200. */
+export function isSupervised(pod: Pod): boolean {
+  return !!pod.spec?.initContainers?.some(({ name }) => name === 'supervisor');
+}
+
+/** Without a supervisor a Ready pod proves nothing: with its token refused, the agent answers its probes with 200. */
 export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
   const container = pod.status?.containerStatuses?.[0];
-  const hasRun = !!(container?.state?.running ?? container?.state?.terminated ?? container?.lastState?.terminated);
-  if (!hasRun) return { state: 'pending', detail: container?.state?.waiting?.reason ?? pod.status?.phase ?? 'Pending' };
+  const isRunning = !!container?.state?.running;
+  if (!container || !(isRunning || container.state?.terminated || container.lastState?.terminated))
+    return { state: 'pending', detail: container?.state?.waiting?.reason ?? pod.status?.phase ?? 'Pending' };
 
   const base = `/api/v1/namespaces/${pod.metadata.namespace}/pods/${pod.metadata.name}`;
   const ask = (path: string, query?: Record<string, string>): Promise<string | undefined> =>
     kube.text({ path, query, noRetry: true, signal: within(PROBE_MS, kube.signal) }).catch(() => undefined);
-  const health = container?.state?.running
-    ? parseJson<Health>(await ask(`${base}:${AGENT_PORT}/proxy/health`))
-    : undefined;
+  const health = isRunning ? parseJson<Health>(await ask(`${base}:${AGENT_PORT}/proxy/health`)) : undefined;
   if (isRegistered(health)) return { state: 'registered' };
 
-  const log = (await ask(`${base}/log`, { container: container?.name ?? '', limitBytes: String(LOG_BYTES) })) ?? '';
-  const error = failureIn(log);
-  if (error) return { state: 'failed', error };
-  if (!container?.state?.running) return { state: 'failed', error: stopped(log) };
-  // Some clusters let the API server reach no pod. The log is then the only witness.
-  if (!health && log.includes('Cluster registered successfully')) {
-    const recent = await ask(`${base}/log`, { container: container.name, tailLines: '500' });
-    const lastState = [...(recent ?? '').matchAll(/"new_state":\s*"(\w+)"/g)].at(-1)?.[1] ?? 'connected';
-    if (recent !== undefined && lastState === 'connected') return { state: 'registered' };
+  const logPart = (limit: Record<string, string>): Promise<string | undefined> =>
+    ask(`${base}/log`, { container: container.name, ...limit });
+  const tail = (await logPart({ tailLines: String(LOG_LINES) })) ?? '';
+  // The one line about a first dial may be far back.
+  const head = tail.split('\n').length > LOG_LINES ? await logPart({ limitBytes: String(LOG_BYTES) }) : '';
+  const log = `${head}\n${tail}`;
+  // Some clusters let the API server reach no pod. The supervisor's probe is then the witness, or else the log.
+  if (!health && isRunning) {
+    const story = storyIn(log);
+    const isRegistered = isSupervised(pod) ? isTrue(pod, 'Ready') && !story.failure : story.isRegistered;
+    if (isRegistered) return { state: 'registered' };
   }
-  return {
-    state: 'pending',
-    detail: health ? `The agent is ${health.connection_state}, not registered` : 'The agent is starting',
-  };
+  // A supervisor exits to have the kubelet start it again.
+  return linkShownBy(health, log, !isRunning && !log.includes('"supervisor":'));
 }
 
-export function failureIn(log: string): SlipwayError | undefined {
-  const entries = log.split('\n').map((line) => parseJson<{ msg?: string; error?: string }>(line));
-  const errorOf = (text: string): string | undefined => {
-    const entry = entries.find((each) => each?.msg?.includes?.(text));
-    return entry && (entry.error ?? entry.msg);
-  };
-
-  const dial = errorOf('Failed to create control plane client');
-  const status = dial && /\(status (\d+)\)/.exec(dial)?.[1];
-  if (status === '401' || status === '403') {
-    return new SlipwayError('agent-token-refused', 'PipeOps refused the token.', {
-      evidence: dial,
-      fix: 'Get a new token from PipeOps, set PIPEOPS_TOKEN to it, and run the same command.',
-    });
+/** The link of an agent that is not registered, in any form. */
+export function linkShownBy(health: Health | undefined, log: string, hasCrashed: boolean): Link {
+  const story = storyIn(log);
+  const failed = (error: SlipwayError): Link => ({ state: 'failed', error, failures: story.failures });
+  const pending = (detail: string): Link => ({ state: 'pending', detail, isRunning: true });
+  if (health?.connected) {
+    const refusal = health.connection_state === 'connecting' && story.refusal && refusalOf(story.refusal);
+    if (refusal) return failed(refusal);
+    const isForgotten = health.connection_state !== 'connecting' && story.refusal && !health.registered;
+    if (isForgotten) return failed(gaveUp('PipeOps no longer knows this cluster.', story.refusal));
+    // An earlier run's failure says nothing of this one, which has reached the API.
+    return pending('The agent is registering');
   }
-  if (dial) {
-    return new SlipwayError(
-      'agent-api-unreachable',
-      status
-        ? `The PipeOps address answered the agent with status ${status}.`
-        : 'The agent cannot reach the PipeOps API.',
-      {
-        evidence: dial,
-        fix: 'Check --api-url, --ca-file, and that pods may connect out directly, since the agent uses no proxy. Then run the same command.',
-      },
-    );
-  }
-  const refusal = errorOf('Error message from control plane');
-  return refusal
-    ? new SlipwayError(
-        'agent-registration-refused',
-        'PipeOps accepted the connection but refused to register the cluster.',
-        {
-          evidence: refusal,
-          fix: "Check the token's workspace and the cluster's name in PipeOps, then run the same command.",
-        },
-      )
-    : undefined;
+  if (story.failure) return failed(story.failure);
+  if (hasCrashed) return failed(crashed(log));
+  if (health?.connection_state !== 'connected') return pending('The agent is starting');
+  if (health.registered) return pending('The agent has lost its connection, and is reconnecting');
+  return failed(gaveUp('The agent could not connect to PipeOps as it started, and its log level hides the cause.'));
 }
 
-function stopped(log: string): SlipwayError {
-  return new SlipwayError('agent-crashed', 'The agent stopped before it registered.', {
-    evidence: lastLines(log, 3),
-    fix: 'Check that --agent-image is the PipeOps agent, mend what it reports, and run the same command.',
+function gaveUp(message: string, evidence?: string): SlipwayError {
+  return new SlipwayError('agent-gave-up', message, {
+    evidence,
+    fix: 'Run the same command, which starts the agent again. With --log-level warn it logs the cause.',
   });
+}
+
+/** Returns a function that says whether a failure of an agent that is started again has lasted too long to be passing. */
+export function patience(): (link: Link & { state: 'failed' }) => boolean {
+  let since: number | undefined;
+  return ({ error, failures }) => {
+    since ??= Date.now();
+    if (error.code === 'agent-gave-up') return Date.now() - since > PATIENCE_MS;
+    // On a cluster that has only just started, the pod network may be a moment late.
+    if (!error.code.endsWith('-unreachable')) return true;
+    return failures > 2 || (failures > 1 && Date.now() - since > PATIENCE_MS);
+  };
 }

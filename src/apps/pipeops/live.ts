@@ -15,7 +15,7 @@ import type { Given } from '../../settings/given.ts';
 import { isForeign } from './adoption/origin.ts';
 import { readReplaced } from './adoption/replaced.ts';
 import { imageOf } from './image.ts';
-import { AGENT, AGENT_CONFIG, AGENT_STATE } from './manifests.ts';
+import { AGENT, AGENT_CONFIG, AGENT_STATE, REPORTS_MONITORING } from './manifests.ts';
 import { configOf, fileOf, flagOf, type PodInputs, sourcesNamedBy, variablesOf } from './pod-inputs.ts';
 
 /** What the vendor's manifest has wherever the user did not put a token, and their `sed` recipe replaces. */
@@ -86,7 +86,7 @@ export function agentSettingsInForce(live: LiveAgent): Given {
       agentImage: imageOf(deployment).image,
       logLevel: flagOf(live, 'log-level') as Given['logLevel'],
       ingressSync: /^(true|t|1)$/i.test(sync),
-      autoInstall: variables.PIPEOPS_AUTO_INSTALL_COMPONENTS === 'true',
+      autoInstall: variables.PIPEOPS_AUTO_INSTALL_COMPONENTS === 'true' && !reportsMonitoring(live),
     }),
   };
 }
@@ -97,8 +97,8 @@ export function caInForce(live: LiveAgent): string | undefined {
   return fileOf(live, path) ?? live.config?.data?.['ca.crt'];
 }
 
-export function isPublicInForce(live: LiveAgent): boolean {
-  return valueAt(configOf(live), 'tunnels', 'routing', 'force_tunnel_mode') === false;
+export function reportsMonitoring({ deployment }: LiveAgent): boolean {
+  return !!deployment?.spec?.template.metadata?.annotations?.[REPORTS_MONITORING];
 }
 
 /** The chart names its Deployment after the release. */

@@ -7,12 +7,14 @@ import {
   CLUSTER_ROLES,
   CONFIG_MAPS,
   DEPLOYMENTS,
+  type Deployment,
   SECRETS,
   SERVICE_ACCOUNTS,
 } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { BUILD, type Build, isLatest } from './image.ts';
+import { BUILD, type Build } from './image.ts';
 import { AGENT_RULES } from './rbac.ts';
+import { HARDENED, SCRIPT_FILE, SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from './supervisor.ts';
 
 export const AGENT = 'pipeops-agent';
 /** The name of both the Secret and the ConfigMap that configure the agent. */
@@ -23,6 +25,8 @@ export const AGENT_STATE_SECRET = 'pipeops-agent-secrets';
 export const AGENT_PORT = 8080;
 /** On the pod, the digest of all that the agent reads only as it starts. A change rolls the pod. */
 export const REVISION = 'slipway/revision';
+/** On a pod whose auto-install is on only so that it reports monitoring's addresses. */
+export const REPORTS_MONITORING = 'slipway/reports-monitoring';
 
 /** That of the vendor's manifest, so that their `--selector` recipes work. It can never change. */
 const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
@@ -54,10 +58,9 @@ export type AgentSpec = Pick<Settings, (typeof SPEC_SETTINGS)[number]> & {
   token: string;
   /** The text of a private CA's certificate. */
   ca?: string;
-  /** The cluster has a public load balancer, so traffic need not go through the tunnel. */
-  isPublic?: boolean;
-  /** No registry can be reached, so even `latest` is taken from the node. */
-  offline?: boolean;
+  /** Without it the agent has no supervisor. */
+  busyboxImage?: string;
+  reportsMonitoring?: boolean;
   build?: Build;
   carried?: Carried;
 };
@@ -91,6 +94,7 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
     ...(spec.ca && { 'ca.crt': spec.ca }),
     ...(spec.carried && { [CARRIED_KEY]: JSON.stringify(carried, null, 2) }),
   };
+  const script = spec.busyboxImage && { [SCRIPT_FILE]: SUPERVISOR_SCRIPT };
   const binding = {
     roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name: AGENT },
     subjects: [{ kind: 'ServiceAccount', name: AGENT, namespace }],
@@ -101,11 +105,41 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
     object(CLUSTER_ROLE_BINDINGS, AGENT, 'rbac', binding, false),
     object(SECRETS, AGENT_CONFIG, 'config', { type: 'Opaque', data: encodeSecret(environment) }),
     object(CONFIG_MAPS, AGENT_CONFIG, 'config', { data: files }),
-    object(DEPLOYMENTS, AGENT, 'agent', { spec: deploymentSpec(spec, digestOf([environment, files])) }),
+    // Not with the settings, which the vendor's selector recipe leaves to the user.
+    ...(script ? [object(CONFIG_MAPS, SUPERVISOR, 'supervisor', { data: script })] : []),
+    object(DEPLOYMENTS, AGENT, 'agent', { spec: deploymentSpec(spec, digestOf([environment, files, script])) }),
   ];
 }
 
-function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }: AgentSpec): string {
+/** The image that gives this Deployment's supervisor its shell, if it has one. */
+export function busyboxOf(deployment: Deployment | undefined): string | undefined {
+  return deployment?.spec?.template.spec?.initContainers?.find(({ name }) => name === 'supervisor')?.image;
+}
+
+export function imageToRun({ agentImage, build }: AgentSpec): string {
+  return build?.pinned ? `${agentImage}@${build.digest}` : agentImage;
+}
+
+export function agentVariables({ autoInstall, reportsMonitoring, ca }: AgentSpec): { name: string; value: string }[] {
+  const variables = {
+    PIPEOPS_AUTO_INSTALL_COMPONENTS: String(autoInstall || !!reportsMonitoring),
+    // Should the admission policy be deleted, the agent's Helm still reaches no cluster, and replaces nothing.
+    ...(reportsMonitoring && { HELM_KUBEAPISERVER: 'https://127.0.0.1:1' }),
+    // The CA in the settings serves only the WebSocket, and routes are registered over HTTPS.
+    ...(ca && { SSL_CERT_DIR: CONFIG_FOLDER }),
+  };
+  return Object.entries(variables).map(([name, value]) => ({ name, value }));
+}
+
+export function podAnnotations({ build, reportsMonitoring }: AgentSpec, revision: string): Record<string, string> {
+  return {
+    [REVISION]: revision,
+    ...(build && { [BUILD]: build.digest }),
+    ...(reportsMonitoring && { [REPORTS_MONITORING]: 'true' }),
+  };
+}
+
+function configFile({ clusterName, apiUrl, ingressSync, ca, carried }: AgentSpec): string {
   const config = {
     agent: {
       cluster_name: clusterName,
@@ -115,7 +149,6 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }:
       truthful_readiness_probe: true,
     },
     pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_FOLDER}/ca.crt` } }) },
-    tunnels: { routing: { force_tunnel_mode: !isPublic } },
   };
   return stringify(mergeValues([carried?.config ?? {}, config]), {
     defaultStringType: 'QUOTE_DOUBLE',
@@ -132,17 +165,15 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     ...timing,
   });
   const { build, carried } = spec;
-  const image = build?.pinned ? `${spec.agentImage}@${build.digest}` : spec.agentImage;
+  const supervised = spec.busyboxImage ? supervision(spec.busyboxImage, AGENT_PORT) : undefined;
   const container = {
     name: 'agent',
-    image,
-    imagePullPolicy: isLatest(image) && !spec.offline ? 'Always' : 'IfNotPresent',
+    image: imageToRun(spec),
+    // Even for `latest`: after a reboot, the agent must not have to wait for a registry too.
+    imagePullPolicy: 'IfNotPresent',
     args: [`--config=${CONFIG_FOLDER}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
     envFrom: [{ secretRef: { name: AGENT_CONFIG } }],
-    env: [
-      { name: 'ENABLE_INGRESS_SYNC', value: String(spec.ingressSync) },
-      { name: 'PIPEOPS_AUTO_INSTALL_COMPONENTS', value: String(spec.autoInstall) },
-    ],
+    env: agentVariables(spec),
     ports: [{ name: 'http', containerPort: AGENT_PORT }],
     resources: carried?.resources ?? {
       requests: { cpu: '100m', memory: '128Mi' },
@@ -150,10 +181,12 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     },
     livenessProbe: probe('/health', { initialDelaySeconds: 60, periodSeconds: 30 }),
     readinessProbe: probe('/ready', { periodSeconds: 5 }),
-    securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
+    ...supervised?.container,
+    securityContext: HARDENED,
     volumeMounts: [
       { name: 'config', mountPath: CONFIG_FOLDER, readOnly: true },
       { name: 'tmp', mountPath: '/tmp' },
+      ...(supervised?.volumeMounts ?? []),
       ...(carried?.mounts ?? []),
     ],
   };
@@ -164,10 +197,11 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     selector: { matchLabels: AGENT_SELECTOR },
     template: {
       metadata: {
-        labels: AGENT_SELECTOR,
+        // The vendor's guide finds the pod by `app`.
+        labels: { ...AGENT_SELECTOR, app: AGENT },
         annotations: {
-          [REVISION]: digestOf([revision, container, build?.digest]),
-          ...(build && { [BUILD]: build.digest }),
+          ...podAnnotations(spec, digestOf([revision, container, build?.digest, supervised])),
+          'kubectl.kubernetes.io/default-container': container.name,
         },
       },
       spec: {
@@ -187,10 +221,12 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
           fsGroup: 1000,
           seccompProfile: { type: 'RuntimeDefault' },
         },
+        initContainers: supervised?.initContainers,
         containers: [container],
         volumes: [
           { name: 'config', configMap: { name: AGENT_CONFIG } },
           { name: 'tmp', emptyDir: {} },
+          ...(supervised?.volumes ?? []),
           ...(carried?.volumes ?? []),
         ],
         ...carried?.pod,

@@ -6,8 +6,10 @@ import type { Settings } from '../../settings/table.ts';
 import { AGENT_REPLACED } from './adoption/replaced.ts';
 import { AGENT_FALLBACK } from './fallback.ts';
 import { identityMaps, MADE_BY_AGENT } from './identity.ts';
+import { PROBE_POD } from './image-check.ts';
 import { AGENT, AGENT_CONFIG, AGENT_STATE_SECRET } from './manifests.ts';
-import { PROBE_POD } from './newest-build.ts';
+import { guardInForce } from './monitoring-guard.ts';
+import { SUPERVISOR } from './supervisor.ts';
 
 const MONITORING_PROXY = `${AGENT}-monitoring-proxy`;
 
@@ -30,6 +32,7 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
     named(resources.PODS, PROBE_POD, namespace),
     named(resources.SECRETS, AGENT_STATE_SECRET, namespace),
     named(resources.CONFIG_MAPS, AGENT_CONFIG, namespace),
+    named(resources.CONFIG_MAPS, SUPERVISOR, namespace),
     named(resources.SERVICES, AGENT, namespace),
     named(resources.ROLES, MONITORING_PROXY, monitoringNamespace),
     named(resources.ROLE_BINDINGS, MONITORING_PROXY, monitoringNamespace),
@@ -60,10 +63,11 @@ async function chartRelease(kube: Kube, namespace: string): Promise<string | und
 
 /** Not those of an agent in another namespace, which goes on needing them. */
 async function clusterRights(kube: Kube, namespace: string): Promise<KubeObject[]> {
-  const [role, binding] = await Promise.all([
+  const [guard, role, binding] = await Promise.all([
+    guardInForce(kube),
     kube.get(resources.CLUSTER_ROLES, AGENT),
     kube.get(resources.CLUSTER_ROLE_BINDINGS, AGENT),
   ]);
   const subjects = (binding?.subjects ?? []) as { namespace?: string }[];
-  return subjects.every((subject) => subject.namespace === namespace) ? [role ?? [], binding ?? []].flat() : [];
+  return subjects.every((subject) => subject.namespace === namespace) ? [role ?? [], binding ?? [], guard].flat() : [];
 }

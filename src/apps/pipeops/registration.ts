@@ -5,7 +5,7 @@ import { condition } from '../../kube/objects.ts';
 import { troubleOf, troubleWatcher } from '../../kube/pod-trouble.ts';
 import { type Deployment, PODS, type Pod } from '../../kube/resources.ts';
 import { waitFor } from '../../kube/watch.ts';
-import { agentPod, currentPod, linkOfPod, podSelection } from './link.ts';
+import { agentPod, currentPod, isSupervised, linkOfPod, patience, podSelection } from './link.ts';
 
 const RECHECK_MS = 150;
 /** Longer than the pause between the Deployment's attempts, so that a refusal which passes is not reported. */
@@ -16,6 +16,7 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
   const troubleWith = troubleWatcher(kube);
   const started = Date.now();
   const replaced = new Set<string | undefined>();
+  const isLasting = patience();
   let redialled = false;
   const replace = async (pod: Pod): Promise<false> => {
     progress('Restarting the agent, which never dials twice');
@@ -40,8 +41,12 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
       progress((await troubleWith(pod)) ?? link.detail);
       return false;
     }
-    // On a cluster that has only just started, the pod network may have been a moment late.
-    if (link.error.code !== 'agent-api-unreachable' || redialled) throw link.error;
+    if (isSupervised(pod)) {
+      if (isLasting(link)) throw link.error;
+      progress(link.error.message);
+      return false;
+    }
+    if (!link.error.code.endsWith('-unreachable') || redialled) throw link.error;
     redialled = true;
     return replace(pod);
   };
@@ -49,9 +54,15 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
 }
 
 /** A pod that failed in an earlier run says nothing of now: the token, the network or the registry may be mended. */
-export async function replaceFailedPod(kube: Kube, deployment: Deployment): Promise<void> {
+export async function replaceFailedPod(
+  kube: Kube,
+  deployment: Deployment,
+  prepare: () => Promise<void>,
+): Promise<void> {
   const pod = await agentPod(kube, deployment);
-  if (pod && (troubleOf(pod) || (await linkOfPod(kube, pod)).state === 'failed')) await kube.remove(pod);
+  if (!pod || !(troubleOf(pod) || (await linkOfPod(kube, pod)).state === 'failed')) return;
+  await prepare();
+  await kube.remove(pod);
 }
 
 async function throwIfPodRefused(kube: Kube, deployment: Deployment): Promise<void> {

@@ -8,23 +8,23 @@ import { CLUSTER_READY, type Cluster } from '../../kube/cluster.ts';
 import { DEPLOYMENTS, type Deployment } from '../../kube/resources.ts';
 import { settingNamed } from '../../settings/given.ts';
 import type { Settings } from '../../settings/table.ts';
-import { routingMode } from '../routing.ts';
 import { carriedInForce } from './adoption/carried.ts';
 import { ADOPTED, isForeign } from './adoption/origin.ts';
 import { retireReplaced } from './adoption/retire.ts';
 import { makeWay } from './adoption/take-over.ts';
 import { deploymentIn, dropFallback, saveFallback } from './fallback.ts';
-import { gatherIdentity, noteIdentity, readIdentity } from './identity.ts';
+import { gatherIdentity } from './identity.ts';
 import { digestRunBy, imageOf } from './image.ts';
 import { agentPod, linkOf, revisionOf } from './link.ts';
-import { agentSettingsInForce, caInForce, isPublicInForce, type LiveAgent, readAgent } from './live.ts';
-import { AGENT, type AgentSpec, agentObjects, SPEC_SETTINGS } from './manifests.ts';
+import { agentSettingsInForce, caInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
+import { AGENT, type AgentSpec, agentObjects, busyboxOf, SPEC_SETTINGS } from './manifests.ts';
+import { canGuard, guardObjects, raiseGuard } from './monitoring-guard.ts';
 import { replaceFailedPod } from './registration.ts';
+import { wantedBusybox } from './supervisor.ts';
+import { runnableSpec } from './supervisor-image.ts';
 import { isOnTrial, tryAgent } from './trial.ts';
+import { hasRegistered, isNoted, noteRegistration, restoreClusterId } from './verified.ts';
 import { AGENT_DEPLOYED, registrationStep } from './verify-step.ts';
-
-/** In the cluster's receipt: the agent's revision that was last seen to register. */
-const VERIFIED = 'agent';
 
 export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
   const { namespace } = settings;
@@ -44,15 +44,17 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
     needs: [CLUSTER_READY, 'settings.remember', ...(settings.autoInstall ? ['component.*'] : [])],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
-      return doneIf((await outOfDate(kube, agentObjects(await wantedSpec(kube, cluster, settings)))).length === 0);
+      const spec = await wantedSpec(kube, settings);
+      return doneIf((await outOfDate(kube, [...agentObjects(spec), ...guardObjects(spec)])).length === 0);
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
-      const [spec, live] = await Promise.all([
-        wantedSpec(kube, cluster, settings),
+      const [wanted, live] = await Promise.all([
+        wantedSpec(kube, settings),
         readAgent(kube, namespace),
         ensureNamespace(kube, namespace),
       ]);
+      const [spec] = await Promise.all([runnableSpec(kube, wanted, context), raiseGuard(kube, wanted, context.signal)]);
       const objects = agentObjects(spec);
       rolled = revisionOf(live.deployment) !== revisionOf(deploymentIn(objects));
       const { deployment, sources } = live;
@@ -63,7 +65,7 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       } else if (rolled && previous && deployment && (await hasWorked(cluster, kube, live))) {
         await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, deployment)) });
       }
-      if (!live.state) await gatherIdentity(kube, namespace);
+      await (live.state ? restoreClusterId(cluster, namespace, context) : gatherIdentity(kube, namespace));
       await applyAll(kube, objects);
       if (!settings.verify) await retireReplaced(kube, namespace);
     },
@@ -76,30 +78,28 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       const [link, onTrial, noted] = await Promise.all([
         linkOf(kube, deployment),
         isOnTrial(kube, namespace),
-        isNoted(cluster, deployment),
+        isNoted(kube, cluster, deployment),
       ]);
       return doneIf(link.state === 'registered' && !onTrial && noted);
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const deployment = await liveDeployment(kube);
-      if (!rolled) await replaceFailedPod(kube, deployment);
+      if (!rolled) await replaceFailedPod(kube, deployment, () => restoreClusterId(cluster, namespace, context));
       await tryAgent(kube, deployment, settings, context);
       await retireReplaced(kube, namespace);
-      const details = { revision: revisionOf(deployment) ?? '' };
-      await (await cluster.receipt()).record({ kind: VERIFIED, id: namespace, scope: 'app', details });
-      await Promise.all([
-        dropFallback(kube, namespace),
-        readIdentity(kube, namespace).then((identity) => noteIdentity(context.receipt, identity)),
-      ]);
+      await Promise.all([noteRegistration(cluster, deployment, context), dropFallback(kube, namespace)]);
     },
   });
   return [deploy, verify];
 }
 
 /** The agent that the settings ask for, on this cluster. */
-export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Settings): Promise<AgentSpec> {
-  const [routing, live] = await Promise.all([routingMode(kube, offers), readAgent(kube, settings.namespace)]);
+export async function wantedSpec(kube: Kube, settings: Settings): Promise<AgentSpec> {
+  const [live, isGuarded] = await Promise.all([
+    readAgent(kube, settings.namespace),
+    settings.reportMonitoring && canGuard(kube),
+  ]);
   const token = settings.token ?? agentSettingsInForce(live).token;
   if (!token && !settings.dryRun) {
     throw new SlipwayError('token-missing', 'There is no PipeOps token, here or in the cluster.', {
@@ -110,10 +110,12 @@ export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Sett
   const sameBuild = inForce.image === settings.agentImage ? inForce.build : undefined;
   return {
     ...specOf({ ...settings, token }),
-    build: settings.agentDigest ? { digest: settings.agentDigest } : sameBuild,
+    build: settings.agentDigest
+      ? { digest: settings.agentDigest, ...(!settings.offline && { pinned: true }) }
+      : sameBuild,
     carried: carriedInForce(live),
     ca: trustedCa(settings, caInForce(live)),
-    isPublic: routing === 'public',
+    reportsMonitoring: isGuarded || undefined,
   };
 }
 
@@ -122,7 +124,7 @@ export function specOf(settings: Settings): AgentSpec {
     Settings,
     (typeof SPEC_SETTINGS)[number]
   >;
-  return { ...picked, offline: settings.offline, token: settings.token ?? '' };
+  return { ...picked, busyboxImage: wantedBusybox(settings), token: settings.token ?? '' };
 }
 
 /** The CA that was given, else the one in force unless it is to be forgotten. */
@@ -138,19 +140,16 @@ function specInForce(live: LiveAgent, settings: Settings): AgentSpec | undefined
     ...specOf({ ...settings, ...inForce }),
     carried: carriedInForce(live),
     ca: caInForce(live),
-    isPublic: isPublicInForce(live),
+    busyboxImage: busyboxOf(live.deployment),
+    reportsMonitoring: reportsMonitoring(live) || undefined,
     build: imageOf(live.deployment).build,
   };
-}
-
-async function isNoted(cluster: Cluster, deployment: Deployment): Promise<boolean> {
-  const noted = (await cluster.receipt()).find(VERIFIED, deployment.metadata.namespace ?? '');
-  return !!noted && noted.details?.revision === revisionOf(deployment);
 }
 
 /** Settings that registered once are worth keeping, even if an outage has the agent cut off just now. */
 async function hasWorked(cluster: Cluster, kube: Kube, { deployment }: LiveAgent): Promise<boolean> {
   return (
-    !!deployment && ((await isNoted(cluster, deployment)) || (await linkOf(kube, deployment)).state === 'registered')
+    !!deployment &&
+    ((await hasRegistered(cluster, deployment)) || (await linkOf(kube, deployment)).state === 'registered')
   );
 }

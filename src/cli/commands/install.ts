@@ -1,3 +1,4 @@
+import { notedIdentity } from '../../apps/pipeops/identity.ts';
 import { isVersionOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { AppsWithInstall } from '../apps/with-install.ts';
@@ -42,13 +43,15 @@ export async function run(session: Session): Promise<void> {
   for (const text of [overview, describeChanges(target)]) if (text) session.note(`\n${text}\n`);
   if (isFirst || prepared.fixes.length > 0) await confirmPlan(session, [...plan, ...(apps?.outline ?? [])], receipt);
 
+  // A first run that failed at the agent has not shown the join command yet.
+  const showsJoin = isFirst || (settings.agent && settings.verify && !notedIdentity(receipt));
   await session.run(plan, { receipt, cluster });
   if (settings.dryRun) {
     await apps?.install(target);
     return session.say(`\n${DRY_RUN_OVER}`);
   }
   await summarize(session, target, prepared.summary);
-  if (local?.distro.type === 'k3s' && isFirst)
+  if (local?.distro.type === 'k3s' && showsJoin)
     await (await import('../join/invitation.ts')).showJoinLine(session, target);
   await apps?.install(target);
 }

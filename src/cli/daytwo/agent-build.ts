@@ -1,7 +1,7 @@
 import { digestRunBy, isLatest } from '../../apps/pipeops/image.ts';
+import { pullOnNode } from '../../apps/pipeops/image-check.ts';
 import { agentPod } from '../../apps/pipeops/link.ts';
 import { readAgent } from '../../apps/pipeops/live.ts';
-import { newestDigest } from '../../apps/pipeops/newest-build.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import type { Session } from '../session.ts';
@@ -12,11 +12,10 @@ const shortened = (digest: string | undefined): string => digest?.slice(0, 'sha2
 /** The build to roll out, if `latest` has moved since the agent started, with that change in words. */
 export async function movedBuild(
   session: Session,
-  { cluster, settings, before, answers }: Target,
+  { cluster, settings, answers }: Target,
 ): Promise<{ digest: string; change: string } | undefined> {
   const image = settings.agentImage;
-  if (!settings.agent || settings.offline || !answers || !isLatest(image) || before.agentImage !== image)
-    return undefined;
+  if (!settings.agent || settings.offline || !answers || !isLatest(image)) return undefined;
   const kube = await cluster.kube(session.signal);
   const { deployment } = await readAgent(kube, settings.namespace);
   const pod = deployment && (await agentPod(kube, deployment));
@@ -28,7 +27,13 @@ export async function movedBuild(
     title: `See whether ${image} has moved`,
     inspect: async () => 'needed',
     async apply(context) {
-      newest = await newestDigest(kube.until(context.signal), deployment, image, context).catch((error) => {
+      const pulling = pullOnNode(
+        kube.until(context.signal),
+        deployment,
+        { image, imagePullPolicy: 'Always', args: ['--help'] },
+        context,
+      );
+      newest = await pulling.then(digestRunBy, (error) => {
         // The other upgrades need no registry, and a restart now would leave the agent without an image.
         if (!(error instanceof SlipwayError) || !/^(image|pod)-/.test(error.code)) throw error;
         context.warn(`The agent stays on its present build. ${error.message} ${error.evidence ?? ''}`);

@@ -1,7 +1,7 @@
 import { namesRelease } from '../../apps/pipeops/forms/binary-download.ts';
-import { HOST_FORMS, type HostAgent, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
+import { HOST_FORMS, type HostAgent, linkOnHost, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
 import type { HostForm } from '../../apps/pipeops/forms/host-form.ts';
-import { hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
+import { hostSpecOf, hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
 import { withTag } from '../../apps/pipeops/image.ts';
 import { trustedCa } from '../../apps/pipeops/steps.ts';
 import { SlipwayError } from '../../engine/errors.ts';
@@ -36,7 +36,10 @@ export async function install(session: Session, upgrade?: { version?: string }):
 
   await form.requireSupport(session.signal);
   refuseForeign(agent);
-  settings.token = await obtainToken(session, { settings, before });
+  settings.token = await obtainToken(session, { settings, before }, async () => {
+    const [old] = agent.ours;
+    return old && linkOnHost(old.form, hostSpecOf(agent, resolveSettings({}, agent.before), agent.ca), session.signal);
+  });
   const ca = trustedCa(settings, agent.ca ?? leaving?.ca);
   const plan = hostSteps({ form, agent, settings, ca, refresh: !!upgrade, makeWay: leaving?.step });
 

@@ -1,7 +1,9 @@
-import { linkOnHost, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
+import { linkOnHost, readHostAgent, VERIFIED } from '../../apps/pipeops/forms/host-agent.ts';
 import { hostSpecOf } from '../../apps/pipeops/forms/host-steps.ts';
-import { SlipwayError } from '../../engine/errors.ts';
-import { fail, pass, skip } from '../../engine/findings.ts';
+import { afterWorking } from '../../apps/pipeops/link-failure.ts';
+import { NOT_SUPERVISED } from '../../apps/pipeops/supervisor.ts';
+import { SlipwayError, withEvidence } from '../../engine/errors.ts';
+import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { requireRoot } from '../elevate.ts';
 import type { Session } from '../session.ts';
@@ -11,15 +13,20 @@ import { WHY_ROOT } from './on-host.ts';
 export async function status(session: Session): Promise<void> {
   await requireRoot(session, WHY_ROOT);
   const agent = await readHostAgent(session.signal);
-  const form = agent.ours[0]?.form;
+  const [found] = agent.ours;
+  const form = found?.form;
   const spec = hostSpecOf(agent, resolveSettings({}, agent.before), agent.ca);
   const link = form && (await linkOnHost(form, spec, session.signal));
-  const fix = 'Run `slipway install`.';
-  const trouble = link?.state === 'failed' ? link.error.message : link?.state === 'pending' ? `${link.detail}.` : '';
+  const hasWorked = agent.receipt.find(VERIFIED.kind, VERIFIED.id)?.details?.revision === found?.revision;
+  const error = link?.state === 'failed' && (hasWorked ? afterWorking(link.error) : link.error);
+  const fix = error ? error.fix.replace('the same command', '`slipway install`') : 'Run `slipway install`.';
+  const trouble = error ? withEvidence(error) : link?.state === 'pending' ? `${link.detail}.` : '';
   const finding =
     link?.state === 'registered'
       ? pass('agent', `The agent in ${form?.description} is registered with PipeOps.`)
       : fail('agent', `The agent on this host is not registered with PipeOps. ${trouble || 'It is gone.'}`, fix);
-  session.report([finding, skip('cluster', NO_CLUSTER_ACCESS)], { asResult: true });
+  const supervisor =
+    found?.supervised === false ? [warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix)] : [];
+  session.report([finding, ...supervisor, skip('cluster', NO_CLUSTER_ACCESS)], { asResult: true });
   if (finding.level === 'fail') throw new SlipwayError('unhealthy', finding.message, { fix });
 }

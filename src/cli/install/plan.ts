@@ -1,5 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { ComponentPlan } from '../../apps/components.ts';
 import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
+import { AGENT_VERIFIED } from '../../apps/pipeops/verify-step.ts';
 import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { kubectlSteps } from '../../distros/user-kubectl.ts';
@@ -10,8 +12,16 @@ import { toRemember } from '../../settings/resolve.ts';
 import type { Target } from '../target/target.ts';
 
 /** The whole of an install, a rerun and a resumed run. */
-export async function installPlan(target: Target, fixes: Step[], components: Step[]): Promise<Step[]> {
-  const { cluster, settings } = target;
+export async function installPlan(
+  target: Target,
+  fixes: Step[],
+  components: Pick<ComponentPlan, 'steps' | 'monitors'>,
+): Promise<Step[]> {
+  const { cluster, settings, before } = target;
+  // Until an agent has been there, a mistyped token is likely, and the charts have nothing running that a stop would upset.
+  const agent = (settings.agent ? agentStepsVia(cluster, settings, components.monitors) : []).map((step) =>
+    step.id === AGENT_VERIFIED && !before.token ? { ...step, stopsOthers: true } : step,
+  );
   return [
     ...fixes,
     ...(await clusterSteps(target)),
@@ -19,7 +29,7 @@ export async function installPlan(target: Target, fixes: Step[], components: Ste
     // A k3s of ours brings its own.
     ...(cluster.type === 'k3s' && cluster.offers.ours ? [] : kubectlSteps(settings, ['settings.remember'])),
     ...(await keptDataSteps(target)),
-    ...after(['data.*'], [...components, ...(settings.agent ? agentStepsVia(cluster, settings) : [])]),
+    ...after(['data.*'], [...components.steps, ...agent]),
   ];
 }
 

@@ -1,5 +1,6 @@
 import { planComponents } from '../../apps/components.ts';
 import { adoptionFinding, isForeign } from '../../apps/pipeops/adoption/origin.ts';
+import { type Link, linkOf } from '../../apps/pipeops/link.ts';
 import { readAgent } from '../../apps/pipeops/live.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
@@ -23,7 +24,7 @@ export interface Prepared {
 export async function prepareInstall(session: Session, target: Target): Promise<Prepared> {
   const { cluster, settings, local } = target;
   refuseSecondAgent(target);
-  settings.token = await obtainToken(session, target);
+  settings.token = await obtainToken(session, target, () => linkInForce(target, session.signal));
 
   const isNew = local?.state === 'absent';
   const capacity = target.answers ? undefined : local && hostCapacity(local);
@@ -34,7 +35,7 @@ export async function prepareInstall(session: Session, target: Target): Promise<
   ]);
   checked.findings.push(...components.findings, ...adoption);
   const fixes = passChecks(session, checked);
-  return { plan: await installPlan(target, fixes, components.steps), fixes, summary: components.summary };
+  return { plan: await installPlan(target, fixes, components), fixes, summary: components.summary };
 }
 
 /** Starts a cluster that does not answer, and looks again: only then are the settings in force known. */
@@ -45,6 +46,13 @@ export async function awaken(session: Session, target: Target): Promise<Target> 
   const { wakingSteps } = await import('../../distros/readiness.ts');
   await session.run(wakingSteps(local.distro, local.site, cluster), { receipt });
   return openTarget(session, { type: local.distro.type, name: local.site.name }, local.site.facts);
+}
+
+async function linkInForce({ cluster, settings, answers }: Target, signal: AbortSignal): Promise<Link | undefined> {
+  if (!answers) return undefined;
+  const kube = await cluster.kube(signal);
+  const { deployment } = await readAgent(kube, settings.namespace);
+  return deployment && linkOf(kube, deployment);
 }
 
 async function adoptionFindings({ cluster, settings, before }: Target, signal: AbortSignal): Promise<Finding[]> {

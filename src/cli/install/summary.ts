@@ -29,7 +29,7 @@ export async function summarize(session: Session, target: Target, components: Pr
       : `The agent on ${describeCluster(target)} is deployed, not registered: --no-verify was given.`;
     say(paint('stdout', 'bold', outcome));
     if (clusterId) say(`Cluster ID: ${clusterId}`);
-    say(`Routing: ${describeRouting(routing)}`);
+    say(`Routing: ${describeRouting(routing, settings.ingressSync)}`);
   } else {
     say(paint('stdout', 'bold', `Ready: ${describeCluster(target)}, with no PipeOps agent; --agent adds it.`));
   }

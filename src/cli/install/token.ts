@@ -1,26 +1,43 @@
+import type { Link } from '../../apps/pipeops/link.ts';
 import { usageError } from '../../engine/errors.ts';
 import { parseSetting } from '../../settings/given.ts';
 import { startedUnderSudo } from '../elevate.ts';
-import { askUnseen } from '../prompts.ts';
+import { askText, askUnseen } from '../prompts.ts';
 import type { Session } from '../session.ts';
 import type { Target } from '../target/target.ts';
 
 export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
 
-/** The token that was given, else the one in the cluster, else one typed now. A dry run goes on without. */
+/** The token that was given, else the one in force unless PipeOps refuses it, else one typed now. A dry run goes on without. */
 export async function obtainToken(
   session: Session,
   { settings, before, local }: Pick<Target, 'settings' | 'before' | 'local'>,
+  link: () => Promise<Link | undefined>,
 ): Promise<string | undefined> {
   const token = settings.token ?? before.token;
+  const mayAskAgain = token && !session.given.token && settings.agent && session.interactive && !settings.dryRun;
+  const found = mayAskAgain ? await link() : undefined;
+  if (found?.state === 'failed' && found.error.code === 'agent-token-refused') {
+    session.note('PipeOps refuses the token that the agent has.');
+    return askForToken(session);
+  }
   if (token || !settings.agent) return token;
   // A cluster that is only stopped still holds its token, which is read once it is up.
   if (local && local.state !== 'absent' && before.agent) return undefined;
   if (settings.dryRun) return void session.warn('There is no PipeOps token yet: the install will need one.');
   if (!session.interactive) throw missingToken();
-  if (startedUnderSudo())
-    session.note(`There is no PIPEOPS_TOKEN here: ${LOST_TO_SUDO}. Check the settings that follow.`);
-  return parseSetting('token', await askUnseen('PipeOps token', session.signal), 'The token');
+  if (!startedUnderSudo()) return askForToken(session);
+  session.note(`There is no PIPEOPS_TOKEN here: ${LOST_TO_SUDO}. Check the settings that follow.`);
+  const typed = await askForToken(session);
+  if (!session.given.clusterName && !before.clusterName) {
+    const name = await askText(`The cluster's name in PipeOps (Enter for ${settings.clusterName})`, session.signal);
+    if (name?.trim()) settings.clusterName = parseSetting('clusterName', name, "The cluster's name");
+  }
+  return typed;
+}
+
+async function askForToken({ signal }: Session): Promise<string | undefined> {
+  return parseSetting('token', await askUnseen('PipeOps token', signal), 'The token');
 }
 
 function missingToken(): Error {

@@ -1,6 +1,7 @@
 import { componentReleases, componentRemovals } from '../../apps/components.ts';
 import { ADOPTED, isForeign } from '../../apps/pipeops/adoption/origin.ts';
 import { noteIdentity } from '../../apps/pipeops/identity.ts';
+import { hasInternalNames, removeInternalNames } from '../../apps/pipeops/internal-names.ts';
 import { podSelection } from '../../apps/pipeops/link.ts';
 import { type AgentParts, findAgentParts } from '../../apps/pipeops/parts.ts';
 import { KEPT_IN_CLUSTER } from '../../data/in-cluster.ts';
@@ -20,10 +21,11 @@ import { combine, type Removal } from './removal.ts';
 export async function appRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {
   const { cluster, settings } = target;
   const kube = await cluster.kube(signal);
-  const [agent, record, releases] = await Promise.all([
+  const [agent, record, releases, hasNames] = await Promise.all([
     findAgentParts(kube, settings),
     cluster.receipt(),
     componentReleases(kube),
+    hasInternalNames(kube),
   ]);
   const isVendors = agent.deployments.some(isForeign);
   const adopted = isVendors || !!record.find(ADOPTED.kind, ADOPTED.id);
@@ -42,6 +44,7 @@ export async function appRemoval(target: Target, scope: 'app' | 'cluster', signa
       steps: agentSteps(target, agent, adopted),
     },
     { goes: components.map(({ title }) => title.replace(/^Remove /, '')), steps: components },
+    hasNames ? { goes: ["CoreDNS's rules for *.pipeops.internal"], steps: [namesStep(target)] } : {},
     leftovers,
   );
   // A cluster on this host keeps its kubectl for as long as it stays.
@@ -83,6 +86,15 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
     ...(release ? [removeReleaseStep(release, releaseName, cluster, settings, { adopted })] : []),
     objects,
   ];
+}
+
+function namesStep({ cluster }: Target): Step {
+  return {
+    id: 'remove.agent-names',
+    title: "Remove CoreDNS's rules for *.pipeops.internal",
+    inspect: async () => 'needed',
+    apply: async ({ signal }) => removeInternalNames(await cluster.kube(signal)),
+  };
 }
 
 /** Last, so that a run which is cut short leaves the records from which the next one continues. */

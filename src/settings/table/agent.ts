@@ -36,6 +36,13 @@ export const AGENT_SETTINGS = {
     default: 'ghcr.io/pipeopshq/pipeops-k8-agent:latest',
     remember: 'cluster',
   },
+  busyboxImage: {
+    help: "A copy of the BusyBox image, which gives the agent's supervisor its shell; or none",
+    kind: imageName,
+    value: 'image',
+    otherwise: 'Pinned',
+    remember: 'cluster',
+  },
   agentVia: {
     help: 'How the agent runs: manifest, helm, docker or binary',
     kind: oneOf(['manifest', 'helm', 'docker', 'binary']),
@@ -87,6 +94,12 @@ export const AGENT_SETTINGS = {
     kind: boolean,
     variables: ['PIPEOPS_AUTO_INSTALL_COMPONENTS'],
     default: false,
+    remember: 'cluster',
+  },
+  reportMonitoring: {
+    help: 'Have the agent tell PipeOps the addresses of the monitoring that Slipway installs',
+    kind: boolean,
+    otherwise: 'On in a cluster that Slipway made',
     remember: 'cluster',
   },
   verify: { help: 'Wait until the agent has registered', kind: boolean, default: true },

@@ -8,7 +8,8 @@ import type { Config } from './config.ts';
 import { dial, send } from './link.ts';
 
 export const version = '1.0.0-dev';
-const inMonitoring = (service: string, port: number) => `http://${service}.pipeops-monitoring.svc.cluster.local:${port}`;
+const inMonitoring = (service: string, port: number) =>
+  `http://${service}.pipeops-monitoring.svc.cluster.local:${port}`;
 const MONITORING_ADDRESSES = {
   prometheus_url: inMonitoring('kube-prometheus-stack-prometheus', 9090),
   loki_url: inMonitoring('loki', 3100),

@@ -1,15 +1,25 @@
 import { agentImage } from '../agent/publish.ts';
 import { once } from '../build/cache.ts';
+import { hostFile } from '../build/layers.ts';
 import { prometheusImage } from '../charts/publish.ts';
-import { archiveOf, buildImage, type Image } from './build.ts';
+import { must } from '../process.ts';
+import { archiveOf, buildImage, type Image, treeLayer } from './build.ts';
 
 const busybox = () => buildImage({ name: 'busybox' });
+/** Like the published image, with the loader and the C library directly in /lib. */
+async function busyboxWithLibraries() {
+  const libraries = ['ld-linux-x86-64.so.2', 'libc.so.6'];
+  const originals = await Promise.all(libraries.map((name) => hostFile(`/usr/lib/x86_64-linux-gnu/${name}`)));
+  const lib = await treeLayer('lib', originals, (tree) => must(['install', '-D', '-t', `${tree}/lib`, ...originals]));
+  return buildImage({ name: 'busybox', layers: [lib] });
+}
 export const pause = () => buildImage({ name: 'pause', user: '65535:65535' });
 
 /** What every lab's registry holds, by upstream name. */
 const images: [ref: string, build: () => Promise<Image>][] = [
   ['docker.io/library/busybox:latest', busybox],
   ['docker.io/library/busybox:1.37', busybox],
+  ['docker.io/rancher/mirrored-library-busybox:1.37.0', busyboxWithLibraries],
   ['registry.k8s.io/pause:3.10.1', pause],
   ['docker.io/rancher/mirrored-pause:3.6', pause],
   ['quay.io/prometheus/prometheus:debian', prometheusImage],

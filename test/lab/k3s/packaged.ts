@@ -25,6 +25,8 @@ function coredns({ ClusterDNS, ClusterDomain }) {
       pods insecure
       fallthrough in-addr.arpa ip6.arpa
     }
+    reload
+    import /etc/coredns/custom/*.override
     forward . /etc/resolv.conf
 }
 `;
@@ -34,6 +36,7 @@ function coredns({ ClusterDNS, ClusterDomain }) {
     command: ['/coredns', '-conf', '/etc/coredns/Corefile'],
     volumeMounts: [
       { name: 'config-volume', mountPath: '/etc/coredns', readOnly: true },
+      { name: 'custom-config-volume', mountPath: '/etc/coredns/custom', readOnly: true },
       { name: 'program', mountPath: '/coredns', readOnly: true },
     ],
     readinessProbe: { httpGet: { path: '/ready', port: 8181 }, periodSeconds: 2, timeoutSeconds: 5 },
@@ -50,6 +53,7 @@ function coredns({ ClusterDNS, ClusterDomain }) {
     containers: [container],
     volumes: [
       { name: 'config-volume', configMap: { name: 'coredns' } },
+      { name: 'custom-config-volume', configMap: { name: 'coredns-custom', optional: true } },
       { name: 'program', hostPath: { path: '/opt/lab/bin/coredns', type: 'File' } },
     ],
   };

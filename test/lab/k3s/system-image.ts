@@ -47,6 +47,8 @@ export const systemImageArchive = (root, names) =>
   inScratchFolder((work) => {
     const copy = addBusybox(root, join(work, 'fs'));
     copy('usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2', 'lib64/ld-linux-x86-64.so.2');
+    // The published busybox has its loader here.
+    copy('usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2', 'lib/ld-linux-x86-64.so.2');
     for (const name of LIBRARIES) copy(`usr/lib/x86_64-linux-gnu/${name}`, `lib/x86_64-linux-gnu/${name}`);
     writeFileSync(join(work, 'layer.tar'), tar(join(work, 'fs'), '.'));
     const config = {

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
-import { json } from 'node:stream/consumers';
 import type { Duplex } from 'node:stream';
+import { json } from 'node:stream/consumers';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { addresses } from './addresses.ts';
 import { type Certificate, Site } from './site.ts';
@@ -103,7 +103,9 @@ export class PipeOps extends Site {
     if (status !== 101) return socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nContent-Length: 0\r\n\r\n`);
     const gateway = `${'encrypted' in socket ? 'wss' : 'ws'}://gateway.lab.test/ws`;
     this.upgrades.handleUpgrade(request, socket, head, (link) => {
-      const registration = this.registered.findLast(({ cluster_id }) => cluster_id === searchParams.get('cluster_uuid'));
+      const registration = this.registered.findLast(
+        ({ cluster_id }) => cluster_id === searchParams.get('cluster_uuid'),
+      );
       if (registration) this.live.set(link, registration);
       link.on('message', (data) => this.receive(link, token, gateway, JSON.parse(String(data))));
       link.on('close', () => this.live.delete(link)).on('error', () => {});

@@ -32,6 +32,17 @@ const untilStopped = ({ signal }) =>
 const failing = { apply: () => Promise.reject(new SlipwayError('broken', 'It broke.', { fix: 'Mend it.' })) };
 
 describe('the runner', () => {
+  test('a failure that stops the others is the only one, and does not wait for them', async () => {
+    const { step } = world();
+    const { outcomes, failures } = await run([
+      step('slow', [], { apply: untilStopped }),
+      step('first'),
+      step('fatal', ['first'], { ...failing, stopsOthers: true }),
+    ]);
+    expect(outcomes).toEqual({ slow: 'skipped', first: 'changed', fatal: 'failed' });
+    expect(failures.map(({ id }) => id)).toEqual(['fatal']);
+  });
+
   test('applies only what is not so, in the order of needs', async () => {
     const { made, step } = world('b.one');
     const { outcomes } = await run([

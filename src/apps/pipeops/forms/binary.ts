@@ -9,11 +9,13 @@ import { exists, makeFolder, readText, removeFile, writeAtomically } from '../..
 import { cacheFolder } from '../../../host/paths.ts';
 import { unitProperties } from '../../../host/systemd.ts';
 import { AGENT } from '../manifests.ts';
+import { SCRIPT_FILE } from '../supervisor.ts';
 import { fetchBinary } from './binary-download.ts';
 import {
   agentArguments,
   CONFIG_FILE,
   HOST_CONFIG,
+  HOST_SUPERVISOR,
   type HostForm,
   type HostSpec,
   TOKEN_FILE,
@@ -21,23 +23,25 @@ import {
   tokenInFile,
   unsupported,
   writeConfig,
+  writeSupervisor,
 } from './host-form.ts';
 
 const PROGRAM = `/usr/local/bin/${AGENT}`;
 const UNIT = `${AGENT}.service`;
 const UNIT_FILE = `/etc/systemd/system/${UNIT}`;
+const SCRIPT = join(HOST_SUPERVISOR, SCRIPT_FILE);
 const MARK = '# Written by Slipway, revision ';
 
 function unit(spec: HostSpec, revision: string): string {
   return `${MARK}${revision}
 [Unit]
 Description=PipeOps agent
-# The agent dials once as it starts, and never again if that fails.
 Wants=network-online.target
 After=network-online.target
 
 [Service]
-ExecStart=${[PROGRAM, ...agentArguments(spec)].join(' ')}
+ExecStart=/bin/sh ${[SCRIPT, spec.agentPort, 'run', PROGRAM, ...agentArguments(spec)].join(' ')}
+SyslogIdentifier=${AGENT}
 EnvironmentFile=${TOKEN_FILE}
 DynamicUser=yes
 Restart=always
@@ -81,6 +85,7 @@ export const BINARY: HostForm = {
     return {
       revision: text.slice(MARK.length).split('\n')[0],
       running: state.ActiveState === 'active',
+      supervised: text.includes(SCRIPT),
       crashed: Number(state.NRestarts) > 0 || state.SubState === 'auto-restart' || state.ActiveState === 'failed',
     };
   },
@@ -113,6 +118,7 @@ export const BINARY: HostForm = {
     await writeAtomically(PROGRAM, await readFile(program), { mode: 0o755 });
     await BINARY.storeToken(spec);
     await writeConfig(spec, { port: spec.agentPort }, { mode: 0o644 });
+    await writeSupervisor();
     await run(['systemctl', 'daemon-reload'], { signal });
     await run(['systemctl', 'enable', '--now', UNIT], { signal });
   },

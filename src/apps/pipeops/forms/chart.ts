@@ -1,4 +1,4 @@
-import { readdir, rm, writeFile } from 'node:fs/promises';
+import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
 import type { Activity } from '../../../engine/step.ts';
@@ -9,13 +9,21 @@ import type { Chart, Release } from '../../../kube/helm/release.ts';
 import { describe, type KubeObject, releaseOwning } from '../../../kube/objects.ts';
 import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../../kube/resources.ts';
 import type { Settings } from '../../../settings/table.ts';
-import { BUILD, isLatest } from '../image.ts';
 import { revisionOf } from '../link.ts';
-import { AGENT, AGENT_CONFIG, type AgentSpec, agentObjects, REVISION } from '../manifests.ts';
+import {
+  AGENT,
+  AGENT_CONFIG,
+  AGENT_PORT,
+  type AgentSpec,
+  agentObjects,
+  agentVariables,
+  imageToRun,
+  podAnnotations,
+} from '../manifests.ts';
+import { SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
 import { releaseOf } from './release.ts';
 
 const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
-const REPLACED_TEMPLATE = 'configmap.yaml';
 /** The vendor's own template writes the token into the ConfigMap, and no value stops it or adds a CA. */
 const CONFIG_TEMPLATE = `apiVersion: v1
 kind: ConfigMap
@@ -24,6 +32,26 @@ metadata:
   namespace: {{ .Release.Namespace }}
 data: {{ toJson .Values.slipway.files }}
 `;
+/** The vendor's Deployment, with what its values have no place for: the supervisor and two variables. */
+const deploymentTemplate = (vendors: string): string => `{{- define "slipway.deployment" }}
+${vendors}
+{{- end }}
+{{- $deployment := include "slipway.deployment" . | fromYaml }}
+{{- $pod := $deployment.spec.template.spec }}
+{{- $agent := first $pod.containers }}
+{{- $_ := set $agent "env" (concat $agent.env .Values.slipway.env) }}
+{{- with .Values.slipway.supervision }}
+{{- $_ = set $pod "initContainers" .initContainers }}
+{{- $_ = set $pod "volumes" (concat $pod.volumes .volumes) }}
+{{- $_ = set $agent "volumeMounts" (concat $agent.volumeMounts .volumeMounts) }}
+{{- range $field, $value := .container }}{{ $_ = set $agent $field $value }}{{ end }}
+{{- end }}
+{{ toYaml $deployment }}
+`;
+const REWRITES: Record<string, (vendors: string) => string> = {
+  'configmap.yaml': () => CONFIG_TEMPLATE,
+  'deployment.yaml': deploymentTemplate,
+};
 const TRIAL_TOKEN = 'a-token-that-only-a-secret-may-hold';
 
 /** Whether Slipway installed this agent through Helm, which labels it as Helm's own. */
@@ -37,11 +65,11 @@ export function vendorsChart(release: string): Chart {
 
 export function chartValues(spec: AgentSpec, release: string): object {
   const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
-  const image = spec.build?.pinned ? `${spec.agentImage}@${spec.build.digest}` : spec.agentImage;
+  const image = imageToRun(spec);
   // The chart joins the two with a colon, which also spells a digest.
   const [, repository = image, tag = 'latest'] = /^(.+):([^/:]+)$/.exec(image) ?? [];
   return {
-    image: { repository, tag, pullPolicy: isLatest(image) ? 'Always' : 'IfNotPresent' },
+    image: { repository, tag, pullPolicy: 'IfNotPresent' },
     agent: {
       args: ['--config=/etc/pipeops/config.yaml', `--log-level=${spec.logLevel}`, '--in-cluster=true'],
       cluster: { name: spec.clusterName },
@@ -53,13 +81,17 @@ export function chartValues(spec: AgentSpec, release: string): object {
     },
     // With this on, the release owns its namespace, and removing it deletes the agent's identity.
     rbac: { create: false },
-    podAnnotations: {
-      [REVISION]: digestOf([sorted(spec), release]),
-      ...(spec.build && { [BUILD]: spec.build.digest }),
-    },
+    podAnnotations: podAnnotations(spec, digestOf([sorted(spec), release, SUPERVISOR_SCRIPT])),
     startupProbe: { enabled: false },
     readinessProbe: { initialDelaySeconds: 1, periodSeconds: 2 },
-    slipway: { files, release, spec },
+    slipway: {
+      files,
+      release,
+      spec,
+      // The chart sets the variable for auto-install itself, and a name may not be there twice.
+      env: agentVariables(spec).filter(({ name }) => !spec.autoInstall || !name.includes('AUTO_INSTALL')),
+      supervision: spec.busyboxImage && supervision(spec.busyboxImage, AGENT_PORT),
+    },
   };
 }
 
@@ -75,7 +107,7 @@ export function agentRelease(spec: AgentSpec, release: string, chartFolder: stri
   return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app' };
 }
 
-/** Unpacks the vendor's chart into `folder` with its ConfigMap replaced, and proves that this is enough. */
+/** Unpacks the vendor's chart into `folder` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
 export async function prepareChart(
   folder: string,
   spec: AgentSpec,
@@ -93,8 +125,11 @@ export async function prepareChart(
   await makeFolder(chart);
   await extract({ file, cwd: chart, strip: 1, strict: true, preserveOwner: false });
   const templates = await readdir(join(chart, 'templates')).catch((): string[] => []);
-  if (!templates.includes(REPLACED_TEMPLATE)) throw unsafeChart(settings, `It has no templates/${REPLACED_TEMPLATE}.`);
-  await writeFile(join(chart, 'templates', REPLACED_TEMPLATE), CONFIG_TEMPLATE);
+  for (const [name, rewrite] of Object.entries(REWRITES)) {
+    if (!templates.includes(name)) throw unsafeChart(settings, `It has no templates/${name}.`);
+    const path = join(chart, 'templates', name);
+    await writeFile(path, rewrite(await readFile(path, 'utf8')));
+  }
 
   const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, releaseOf(settings), chart);
   const [danger] = (await renderChart(trial, settings, activity)).flatMap(dangerIn);

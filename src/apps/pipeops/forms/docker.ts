@@ -1,17 +1,21 @@
 import { parse } from 'yaml';
 import { imageInMirror, pullFix } from '../../../download/registry.ts';
-import { SlipwayError } from '../../../engine/errors.ts';
+import { SlipwayError, withEvidence } from '../../../engine/errors.ts';
+import type { Activity } from '../../../engine/step.ts';
 import { exec, lastLines, run, which } from '../../../host/exec.ts';
 import { readText, removeFile } from '../../../host/files.ts';
 import { AGENT, AGENT_PORT, REVISION } from '../manifests.ts';
+import { COPY_BUSYBOX, NOT_SUPERVISED, SUPERVISOR_DIRECTORY, supervisorCommand, wantedBusybox } from '../supervisor.ts';
 import {
   agentArguments,
   CONFIG_FILE,
   HOST_CONFIG,
+  HOST_SUPERVISOR,
   type HostForm,
   TOKEN_FILE,
   unsupported,
   writeConfig,
+  writeSupervisor,
 } from './host-form.ts';
 
 /** By convention no account of a host has this number, so only root and the container can read the token. */
@@ -19,6 +23,7 @@ const USER = 65532;
 
 interface Container {
   Image: string;
+  Path: string;
   RestartCount: number;
   State: { Status: string; StartedAt: string };
   Config: { Labels: Record<string, string> | null };
@@ -32,6 +37,36 @@ async function inspect(signal: AbortSignal): Promise<Container | undefined> {
   // Only with Slipway's files here can a daemon that is down be hiding Slipway's container.
   if (/no such/i.test(stderr) || !(await DOCKER.storedToken())) return undefined;
   throw unsupported('docker', lastLines(stderr), 'Start Docker, then run the same command.');
+}
+
+async function isHeld(image: string, signal: AbortSignal): Promise<boolean> {
+  return (await exec(['docker', 'image', 'inspect', image], { signal })).code === 0;
+}
+
+/** Returns the name under which Docker has it. */
+async function pull(
+  wanted: string,
+  mirror: string | undefined,
+  { signal, progress }: Activity,
+  refresh: boolean,
+): Promise<string> {
+  const image = mirror ? imageInMirror(wanted, mirror) : wanted;
+  for (const name of refresh ? [] : [wanted, image]) if (await isHeld(name, signal)) return name;
+  const { code, stderr } = await exec(['docker', 'pull', image], { signal, onLine: (line) => progress(line) });
+  if (code === 0) return image;
+  throw new SlipwayError('image-pull-failed', `The image ${image} cannot be pulled.`, {
+    evidence: lastLines(stderr),
+    fix: pullFix(image, "Check the image's name, and that Docker reaches and trusts its registry."),
+  });
+}
+
+/** Puts the supervisor among the container's files, and returns the command that runs it; none if there is no BusyBox. */
+async function supervise(busybox: string | undefined, signal: AbortSignal): Promise<string[]> {
+  if (!busybox || !(await isHeld(busybox, signal))) return [];
+  await writeSupervisor();
+  const options = ['--rm', '--network=none', '--cap-drop=ALL', `--volume=${HOST_SUPERVISOR}:${SUPERVISOR_DIRECTORY}:Z`];
+  await run(['docker', 'run', ...options, busybox, 'sh', '-c', COPY_BUSYBOX], { signal });
+  return supervisorCommand(HOST_SUPERVISOR, AGENT_PORT, 'run');
 }
 
 export const DOCKER: HostForm = {
@@ -51,20 +86,26 @@ export const DOCKER: HostForm = {
     if (!container) return undefined;
     const revision = container.Config.Labels?.[REVISION];
     if (!revision) return 'foreign';
-    return { revision, running: container.State.Status === 'running', crashed: container.RestartCount > 0 };
+    return {
+      revision,
+      running: container.State.Status === 'running',
+      supervised: container.Path.startsWith(HOST_SUPERVISOR),
+      crashed: container.RestartCount > 0,
+    };
   },
 
-  async fetch({ agentImage, registryMirror }, { signal, progress }, refresh) {
-    const image = registryMirror ? imageInMirror(agentImage, registryMirror) : agentImage;
-    for (const name of refresh ? [] : [agentImage, image]) {
-      if ((await exec(['docker', 'image', 'inspect', name], { signal })).code === 0) return name;
-    }
-    const { code, stderr } = await exec(['docker', 'pull', image], { signal, onLine: (line) => progress(line) });
-    if (code === 0) return image;
-    throw new SlipwayError('image-pull-failed', `The image ${image} cannot be pulled.`, {
-      evidence: lastLines(stderr),
-      fix: pullFix(image, "Check the image's name, and that Docker reaches and trusts its registry."),
-    });
+  async fetch(settings, activity, refresh) {
+    const busybox = wantedBusybox(settings);
+    const image = await pull(settings.agentImage, settings.registryMirror, activity, refresh);
+    if (!busybox) return image;
+    await pull(busybox, settings.registryMirror, activity, false).then(
+      (name) => run(['docker', 'tag', name, busybox], { signal: activity.signal }),
+      (error) => {
+        if (!(error instanceof SlipwayError) || error.code !== 'image-pull-failed') throw error;
+        activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(error)} ${NOT_SUPERVISED.fix}`);
+      },
+    );
+    return image;
   },
 
   setAside: async (signal) => (await inspect(signal))?.Image ?? '',
@@ -76,6 +117,7 @@ export const DOCKER: HostForm = {
 
   async start(spec, image, revision, signal) {
     await DOCKER.storeToken(spec);
+    const [entrypoint, ...supervisor] = await supervise(spec.busyboxImage, signal);
     const argv = [
       ...[
         'docker',
@@ -95,8 +137,9 @@ export const DOCKER: HostForm = {
         '--tmpfs=/tmp',
       ],
       `--volume=${HOST_CONFIG}:${HOST_CONFIG}:ro,Z`,
+      ...(entrypoint ? [`--entrypoint=${entrypoint}`] : []),
     ];
-    await run([...argv, image, ...agentArguments(spec)], { signal });
+    await run([...argv, image, ...supervisor, ...agentArguments(spec)], { signal });
   },
 
   async remove(signal) {

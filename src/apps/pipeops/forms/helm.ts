@@ -22,14 +22,17 @@ import type { Settings } from '../../../settings/table.ts';
 import { AGENT_REPLACED } from '../adoption/replaced.ts';
 import { makeWay } from '../adoption/take-over.ts';
 import { dropFallback, type Fallback, readFallback, saveFallback, specToGoBackTo } from '../fallback.ts';
-import { noteIdentity, readIdentity } from '../identity.ts';
 import { digestRunBy } from '../image.ts';
 import { agentPod, linkOf } from '../link.ts';
 import { readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
+import { guardObjects, raiseGuard } from '../monitoring-guard.ts';
 import { findAgentParts } from '../parts.ts';
 import { awaitRegistration, replaceFailedPod } from '../registration.ts';
 import { wantedSpec } from '../steps.ts';
+import { SUPERVISOR } from '../supervisor.ts';
+import { runnableSpec } from '../supervisor-image.ts';
+import { isNoted, noteRegistration, restoreClusterId } from '../verified.ts';
 import { AGENT_DEPLOYED, registrationStep, withinTrial } from '../verify-step.ts';
 import { agentRelease, chartValues, isOurChart, prepareChart } from './chart.ts';
 import { foreignAgent, removeFromCluster, withOutcome } from './leaving.ts';
@@ -58,7 +61,11 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
       await around(async (changing) => {
         const kube = await cluster.kube(changing.signal);
         await ensureNamespace(kube, namespace);
-        await applyAll(kube, rightsOf(spec));
+        await Promise.all([
+          applyAll(kube, besideChart(spec)),
+          raiseGuard(kube, spec, changing.signal),
+          restoreClusterId(cluster, namespace, changing),
+        ]);
         await releaseStep(release, { id: AGENT_DEPLOYED, title: AGENT }, cluster, settings).apply(changing);
       });
     });
@@ -99,14 +106,18 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
       const foreign = deployments.find((each) => !isOurs(each) && !isOurChart(each));
       if (foreign) throw foreignAgent(foreign);
       if (installed?.status !== 'deployed' || installed.changedByHand) return 'needed';
-      const spec = await wantedSpec(kube, cluster, settings);
+      const spec = await wantedSpec(kube, settings);
       const wanted = JSON.parse(JSON.stringify(chartValues(spec, releaseOf(settings))));
-      const departures = [...(await driftOf(kube, manifestOf(installed))), ...(await outOfDate(kube, rightsOf(spec)))];
+      const departures = [
+        ...(await driftOf(kube, manifestOf(installed))),
+        ...(await outOfDate(kube, [...besideChart(spec), ...guardObjects(spec)])),
+      ];
       return doneIf(isDeepStrictEqual(valuesOf(installed), wanted) && departures.length === 0);
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
-      const spec = await wantedSpec(kube, cluster, settings);
+      await ensureNamespace(kube, namespace);
+      const spec = await runnableSpec(kube, await wantedSpec(kube, settings), context);
       await install(spec, settings, context, async (change) => {
         const live = await kube.get(DEPLOYMENTS, AGENT, namespace);
         const installed = await findRelease(kube, name);
@@ -132,23 +143,30 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
   const verify = registrationStep(settings, {
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
-      const link = await linkOf(kube, await deploymentOf(kube, namespace));
-      return doneIf(!rolled && link.state === 'registered' && !(await readFallback(kube, namespace)));
+      const deployment = await deploymentOf(kube, namespace);
+      const [link, fallback, noted] = await Promise.all([
+        linkOf(kube, deployment),
+        readFallback(kube, namespace),
+        isNoted(kube, cluster, deployment),
+      ]);
+      return doneIf(!rolled && link.state === 'registered' && !fallback && noted);
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const deployment = await deploymentOf(kube, namespace);
-      if (!rolled) await replaceFailedPod(kube, deployment);
+      if (!rolled) await replaceFailedPod(kube, deployment, () => restoreClusterId(cluster, namespace, context));
       await orFallBack(context, (trial) => awaitRegistration(kube.until(trial.signal), deployment, trial));
       await dropFallback(kube, namespace);
-      await noteIdentity(context.receipt, await readIdentity(kube, namespace));
+      await noteRegistration(cluster, deployment, context);
     },
   });
   return [deploy, verify];
 }
 
-function rightsOf(spec: AgentSpec): KubeObject[] {
-  return agentObjects(spec).filter(({ kind }) => kind === CLUSTER_ROLES.kind || kind === CLUSTER_ROLE_BINDINGS.kind);
+/** The agent's RBAC and its supervisor's script. */
+function besideChart(spec: AgentSpec): KubeObject[] {
+  const rbac = [CLUSTER_ROLES.kind, CLUSTER_ROLE_BINDINGS.kind];
+  return agentObjects(spec).filter(({ kind, metadata }) => rbac.includes(kind) || metadata.name === SUPERVISOR);
 }
 
 async function deploymentOf(kube: Kube, namespace: string): Promise<Deployment> {

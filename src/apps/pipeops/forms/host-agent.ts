@@ -1,20 +1,20 @@
 import { rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { SlipwayError } from '../../../engine/errors.ts';
 import { Receipt } from '../../../engine/receipt.ts';
 import { secret } from '../../../engine/redact.ts';
 import { within } from '../../../engine/wait.ts';
-import { lastLines } from '../../../host/exec.ts';
 import { readText, removeFile, removeIfEmpty, writeAtomically } from '../../../host/files.ts';
 import { ROOT_STATE } from '../../../host/paths.ts';
 import type { Given } from '../../../settings/given.ts';
-import { failureIn, type Health, isRegistered, type Link } from '../link.ts';
+import { type Health, isRegistered, type Link, linkShownBy } from '../link.ts';
 import { BINARY } from './binary.ts';
 import { DOCKER } from './docker.ts';
 import { CA_FILE, type Found, HOST_CONFIG, type HostForm, type HostSpec } from './host-form.ts';
 
 export const HOST_FORMS = { docker: DOCKER, binary: BINARY };
 export const IDENTITY = { kind: 'agent-identity', id: 'host', scope: 'app' } as const;
+/** Its details name the revision that was last seen to register. */
+export const VERIFIED = { kind: 'agent', id: 'host', scope: 'app' } as const;
 const RECORD = join(ROOT_STATE, 'agent.json');
 const PROBE_MS = 3_000;
 
@@ -68,10 +68,9 @@ export async function linkOnHost(form: HostForm, spec: HostSpec, signal: AbortSi
   if (isRegistered(health)) return { state: 'registered' };
 
   const log = await form.log(signal);
-  const error = failureIn(log) ?? (found.crashed && !health ? crashed(form, log) : undefined);
-  if (error) return { state: 'failed', error };
-  const state = health ? `${health.connection_state}, not registered` : found.running ? 'starting' : 'stopped';
-  return { state: 'pending', detail: `The agent is ${state}` };
+  // A supervisor exits to be started again, which is no crash.
+  const link = linkShownBy(health, log, found.crashed && !found.supervised && !health);
+  return link.state === 'pending' && !found.running ? { state: 'pending', detail: 'The agent is stopped' } : link;
 }
 
 async function healthAt(port: number | undefined, signal: AbortSignal): Promise<Health | undefined> {
@@ -81,11 +80,4 @@ async function healthAt(port: number | undefined, signal: AbortSignal): Promise<
   return request(`http://127.0.0.1:${port}/health`, { signal: within(PROBE_MS, signal), reset: true })
     .then(({ body }) => body.json() as Promise<Health>)
     .catch(() => undefined);
-}
-
-function crashed({ logCommand }: HostForm, log: string): SlipwayError {
-  return new SlipwayError('agent-crashed', 'The agent stopped before it registered.', {
-    evidence: lastLines(log, 3),
-    fix: `See \`${logCommand}\`, mend what it reports, and run the same command.`,
-  });
 }

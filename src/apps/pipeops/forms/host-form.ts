@@ -1,15 +1,18 @@
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { SlipwayError } from '../../../engine/errors.ts';
 import type { Activity } from '../../../engine/step.ts';
 import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../../host/files.ts';
 import type { Settings } from '../../../settings/table.ts';
+import { SCRIPT_FILE, SUPERVISOR_SCRIPT } from '../supervisor.ts';
 
 /** A folder of Slipway's own, so that the files of a hand-made install are never overwritten. */
 export const HOST_CONFIG = '/etc/pipeops/slipway';
 export const CONFIG_FILE = join(HOST_CONFIG, 'config.yaml');
 export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
 export const CA_FILE = join(HOST_CONFIG, 'ca.crt');
+export const HOST_SUPERVISOR = join(HOST_CONFIG, 'supervisor');
 
 export type HostFormName = 'docker' | 'binary';
 
@@ -19,6 +22,7 @@ export type HostSpec = Pick<
 > & {
   token: string;
   ca?: string;
+  busyboxImage?: string;
   /** Outside a cluster the agent stores nothing, and would make up a new one in each container. */
   agentId: string;
 };
@@ -27,6 +31,7 @@ export type HostSpec = Pick<
 export interface Found {
   revision?: string;
   running: boolean;
+  supervised: boolean;
   /** It has stopped at least once since it was set up. */
   crashed: boolean;
 }
@@ -82,6 +87,13 @@ export async function writeConfig(spec: HostSpec, own: FormOwn, options: WriteOp
   await makeFolder(HOST_CONFIG);
   await (spec.ca ? writeAtomically(CA_FILE, spec.ca, { mode: 0o644 }) : removeFile(CA_FILE));
   await writeAtomically(CONFIG_FILE, hostConfigText(spec, own), options);
+}
+
+/** Leaves the script alone in its directory. */
+export async function writeSupervisor(): Promise<void> {
+  await rm(HOST_SUPERVISOR, { recursive: true, force: true });
+  await makeFolder(HOST_SUPERVISOR);
+  await writeAtomically(join(HOST_SUPERVISOR, SCRIPT_FILE), SUPERVISOR_SCRIPT, { mode: 0o644 });
 }
 
 /** Within double quotes, systemd's environment files have the shell's escapes. */

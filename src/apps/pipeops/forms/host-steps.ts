@@ -6,8 +6,10 @@ import { writeAtomically } from '../../../host/files.ts';
 import { digestOf } from '../../../kube/apply.ts';
 import { resolveSettings, toRemember } from '../../../settings/resolve.ts';
 import type { Settings } from '../../../settings/table.ts';
+import { patience } from '../link.ts';
+import { SUPERVISOR_SCRIPT, wantedBusybox } from '../supervisor.ts';
 import { AGENT_DEPLOYED, AGENT_VERIFIED, registrationStep, withinTrial } from '../verify-step.ts';
-import { type HostAgent, IDENTITY, linkOnHost, stopOnHost } from './host-agent.ts';
+import { type HostAgent, IDENTITY, linkOnHost, stopOnHost, VERIFIED } from './host-agent.ts';
 import { CA_FILE, type HostForm, type HostSpec } from './host-form.ts';
 import { withOutcome } from './leaving.ts';
 import { releaseOf } from './release.ts';
@@ -38,14 +40,17 @@ export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: strin
     logLevel,
     token,
     ca,
+    busyboxImage: wantedBusybox(settings),
     agentId,
   };
 }
 
+const revisionFor = (spec: HostSpec): string => digestOf([spec, SUPERVISOR_SCRIPT]);
+
 /** Installs, changes or upgrades the agent on this host. One that was registered is put back if the new one fails. */
 export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay }: HostPlan): Step[] {
   const spec = hostSpecOf(agent, settings, ca);
-  const revision = digestOf(spec);
+  const revision = revisionFor(spec);
   const [old] = agent.ours;
   const oldSpec = hostSpecOf(agent, resolveSettings({ token: agent.before.token }, agent.before), agent.ca);
   let artifact: string | undefined;
@@ -57,7 +62,8 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
     old?.form === form &&
     old.revision === revision &&
     old.running &&
-    // An agent whose first dial failed never dials again.
+    (old.supervised || !spec.busyboxImage) &&
+    // An earlier failure says nothing of now, and the next try may be most of a minute away.
     (await linkOnHost(form, spec, signal)).state !== 'failed';
 
   const afterFallingBack = async (error: unknown, activity: Activity): Promise<unknown> => {
@@ -66,7 +72,7 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
     activity.progress('Putting back the settings that worked');
     return withOutcome(error, async () => {
       await stopOnHost(signal);
-      await old.form.start(oldSpec, kept, digestOf(oldSpec), signal);
+      await old.form.start(oldSpec, kept, revisionFor(oldSpec), signal);
       await awaitLink(old.form, oldSpec, { ...activity, signal });
     });
   };
@@ -104,6 +110,7 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
       await (oldArtifact ? withinTrial(settings, context, wait) : wait(context)).catch(async (error) => {
         throw await afterFallingBack(error, context);
       });
+      await context.receipt.record({ ...VERIFIED, details: { revision } });
     },
   });
   const remember: Step = {
@@ -128,10 +135,12 @@ export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay 
 }
 
 async function awaitLink(form: HostForm, spec: HostSpec, { signal, progress }: Activity): Promise<void> {
+  const found = await form.find(signal);
+  const isLasting = typeof found === 'object' && found.supervised ? patience() : () => true;
   await pollUntil(async () => {
     const link = await linkOnHost(form, spec, signal);
-    if (link.state === 'failed') throw link.error;
-    if (link.state === 'pending') progress(link.detail);
+    if (link.state === 'failed' && isLasting(link)) throw link.error;
+    if (link.state !== 'registered') progress(link.state === 'pending' ? link.detail : link.error.message);
     return link.state === 'registered';
   }, signal);
 }

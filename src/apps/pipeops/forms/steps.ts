@@ -3,8 +3,12 @@ import { applyAll } from '../../../kube/apply.ts';
 import type { Cluster } from '../../../kube/cluster.ts';
 import { findRelease } from '../../../kube/helm/store.ts';
 import type { Settings } from '../../../settings/table.ts';
+import { AGENT_NAMESPACES } from '../../components/component.ts';
+import { internalNamesStep } from '../internal-names.ts';
 import { AGENT, agentObjects } from '../manifests.ts';
+import { lowerGuardStep, raiseGuard } from '../monitoring-guard.ts';
 import { agentSteps, wantedSpec } from '../steps.ts';
+import { runnableSpec } from '../supervisor-image.ts';
 import { AGENT_DEPLOYED } from '../verify-step.ts';
 import { helmSteps } from './helm.ts';
 import { removeFromCluster } from './leaving.ts';
@@ -12,14 +16,23 @@ import { removeFromCluster } from './leaving.ts';
 /** Takes an agent off this host. An agent in a cluster starts only after it. */
 export const LEFT_HOST = 'agent.leave-host';
 
-/** Deploys and verifies the agent in a cluster, in the form that the settings name. */
-export function agentStepsVia(cluster: Cluster, settings: Settings): Step[] {
-  if (settings.agentVia === 'helm') return after([LEFT_HOST], helmSteps(cluster, settings));
-  const steps = agentSteps(cluster, settings);
-  return after(
-    [LEFT_HOST],
-    steps.map((step) => (step.id === AGENT_DEPLOYED ? inPlaceOfHelm(step, cluster, settings) : step)),
-  );
+/** Deploys and verifies the agent in a cluster, in the form that the settings name. `monitors`: this run installs monitoring. */
+export function agentStepsVia(cluster: Cluster, given: Settings, monitors: boolean): Step[] {
+  const { autoInstall, namespace, monitoringNamespace, reportMonitoring = cluster.offers.ours } = given;
+  const reports = reportMonitoring && monitors && !autoInstall && monitoringNamespace === AGENT_NAMESPACES.monitoring;
+  const settings = { ...given, reportMonitoring: reports };
+  const steps =
+    settings.agentVia === 'helm'
+      ? helmSteps(cluster, settings)
+      : agentSteps(cluster, settings).map((step) =>
+          step.id === AGENT_DEPLOYED ? inPlaceOfHelm(step, cluster, settings) : step,
+        );
+  return [
+    ...after([LEFT_HOST], steps),
+    ...(reports ? [] : [lowerGuardStep(cluster, namespace)]),
+    // Someone else's CoreDNS is changed only under auto-install, which is known to do so.
+    ...(cluster.offers.ours || autoInstall ? [internalNamesStep(cluster)] : []),
+  ];
 }
 
 /** The same step, which first removes a release of the agent that Slipway made. */
@@ -36,8 +49,9 @@ function inPlaceOfHelm(deploy: Step, cluster: Cluster, settings: Settings): Step
       if (!(await hasRelease(context.signal))) return deploy.apply(context);
       const kube = await cluster.kube(context.signal);
       // The token and the CA may be nowhere but in what is about to go.
-      const spec = await wantedSpec(kube, cluster, settings);
+      const spec = await runnableSpec(kube, await wantedSpec(kube, settings), context);
       await removeFromCluster(cluster, settings, context);
+      await raiseGuard(kube, spec, context.signal);
       await applyAll(kube, agentObjects(spec));
     },
   };

@@ -1,3 +1,4 @@
+// Only a node has the mirrors and logins that the agent's pod will use, so a short-lived pod is what asks a registry.
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { removeAll } from '../../kube/apply.ts';
@@ -5,37 +6,39 @@ import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
 import { named, OURS } from '../../kube/objects.ts';
 import { troubleWatcher } from '../../kube/pod-trouble.ts';
-import { type Deployment, PODS } from '../../kube/resources.ts';
+import { type Deployment, PODS, type Pod } from '../../kube/resources.ts';
 import { waitForObject } from '../../kube/watch.ts';
-import { digestRunBy } from './image.ts';
 import { AGENT } from './manifests.ts';
 
 export const PROBE_POD = `${AGENT}-image-check`;
 
-/**
- * The digest that the agent's tag has now, from a pod that pulls it and prints its help. Only a node has the
- * mirrors and logins that the agent's own pull will use, and that pull is then quick.
- */
-export async function newestDigest(
+export interface ImageCheck {
+  image: string;
+  imagePullPolicy: 'Always' | 'IfNotPresent';
+  args: string[];
+}
+
+/** Runs a pod of that image, placed like the agent's, until its node has the image. */
+export async function pullOnNode(
   kube: Kube,
   deployment: Deployment,
-  image: string,
+  check: ImageCheck,
   { progress }: Activity,
-): Promise<string | undefined> {
+): Promise<Pod> {
   const probe = named(PODS, PROBE_POD, deployment.metadata.namespace);
-  const { containers, volumes: _volumes, ...placement } = deployment.spec?.template.spec ?? { containers: [] };
+  const { containers, ...placement } = deployment.spec?.template.spec ?? { containers: [] };
   const { resources, securityContext } = containers[0] ?? {};
   const spec = {
     ...placement,
+    initContainers: undefined,
+    volumes: undefined,
     restartPolicy: 'Never',
     terminationGracePeriodSeconds: 1,
     automountServiceAccountToken: false,
     containers: [
       {
         name: 'check',
-        image,
-        imagePullPolicy: 'Always',
-        args: ['--help'],
+        ...check,
         // A full node must still take it.
         resources: { requests: { cpu: '1m', memory: '16Mi' }, limits: resources?.limits },
         securityContext,
@@ -44,27 +47,20 @@ export async function newestDigest(
   };
   await removeAll(kube, [probe]);
   await kube.create({ ...probe, metadata: { ...probe.metadata, labels: OURS }, spec }).catch((error) => {
-    if (!hasStatus(error, 403)) throw error;
+    if (!hasStatus(error, 400, 403, 422)) throw error;
     throw new SlipwayError('pod-refused', 'The cluster does not allow the pod that checks the image.', {
       evidence: error.message,
-      fix: 'Mend the quota or policy that it names, then run the same command.',
+      fix: 'Fix the quota or policy that it names, then run the same command.',
     });
   });
   const troubleWith = troubleWatcher(kube);
+  const isPulled = async (pod: Pod | undefined): Promise<Pod | undefined> => {
+    if (!pod || pod.status?.containerStatuses?.[0]?.imageID || pod.status?.phase === 'Failed') return pod;
+    progress((await troubleWith(pod)) ?? `Pulling ${check.image}`);
+    return undefined;
+  };
   try {
-    const pulled = await waitForObject(
-      kube,
-      PODS,
-      probe.metadata,
-      async (pod) => {
-        if (!pod) return undefined;
-        if (pod.status?.containerStatuses?.[0]?.imageID || pod.status?.phase === 'Failed') return pod;
-        progress((await troubleWith(pod)) ?? `Pulling ${image}`);
-        return undefined;
-      },
-      { recheckMs: 1_000 },
-    );
-    return digestRunBy(pulled);
+    return await waitForObject(kube, PODS, probe.metadata, isPulled, { recheckMs: 1_000 });
   } finally {
     await kube.remove(probe).catch(() => {});
   }

@@ -1,0 +1,19 @@
+// Slipway's first release, built from this repository's history, for tests of what it left on a host.
+import { layer } from './build/cache.ts';
+import { repoRoot } from './paths.ts';
+import { must, quote } from './process.ts';
+
+const COMMIT = 'b382fde';
+
+/** The directory that holds its dist/slipway. */
+export const releasedSlipway = () =>
+  layer('released', COMMIT, (folder) =>
+    must([
+      'sh',
+      '-ec',
+      `cd ${quote(folder)}
+      git -C ${quote(repoRoot)} archive ${COMMIT} | tar -x
+      ln -s ${quote(repoRoot)}/node_modules
+      sh scripts/build`,
+    ]),
+  );
