@@ -70,7 +70,7 @@ describe('each failure has its own message', () => {
     await running.waitForText('PipeOps token');
     running.type('mistyped-again\r');
     expect((await running.done).code).toBe(1);
-    expect(running.text).toContain('PipeOps refused the token');
+    expect(running.text.slice(-1000)).toContain('PipeOps refused the token');
     expect(await storedToken()).toBe('mistyped-again');
   });
 

@@ -111,5 +111,5 @@ while :; do
   [ $((now - started)) -lt $YOUNG_SECONDS ] || exit 1
   pause=$((pause * 2 < LONGEST_PAUSE ? pause * 2 : LONGEST_PAUSE))
   # The agent logs why it cannot connect as a warning.
-  case $* in *--log-level=error) set -- "$@" --log-level=warn ;; esac
+  case $* in *--log-level=warn) ;; *--log-level=error*) set -- "$@" --log-level=warn ;; esac
 done
