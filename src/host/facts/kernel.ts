@@ -4,6 +4,9 @@ import type { Kernel, ModuleName, ModuleState, Selinux } from './types.ts';
 
 const SYSCTLS = ['fs.inotify.max_user_instances', 'fs.inotify.max_user_watches'];
 
+/** Of two files with one name, only the one in the later directory is read. */
+const SYSCTL_DIRECTORIES = ['/usr/lib/sysctl.d', '/usr/local/lib/sysctl.d', '/run/sysctl.d', '/etc/sysctl.d'];
+
 /** Where both exist, the firmware reads the first. */
 const BOOT_LINES = ['/boot/firmware/cmdline.txt', '/boot/cmdline.txt'];
 
@@ -12,6 +15,7 @@ export const sysctlPath = (key: string): string => `/proc/sys/${key.replaceAll('
 export async function readKernel(machine: Machine, { controllers, delegated }: Cgroups): Promise<Kernel> {
   const iptables = machine.run(['iptables', '--version']);
   const bootLine = BOOT_LINES.find(machine.resolve);
+  const saved = readSavedSysctls(machine);
   return {
     release: machine.kernelRelease,
     controllers,
@@ -20,7 +24,8 @@ export async function readKernel(machine: Machine, { controllers, delegated }: C
     sysctls: Object.fromEntries(
       SYSCTLS.flatMap((key) => {
         const value = Number(machine.read(sysctlPath(key)));
-        return value ? [[key, { value, locked: machine.isRoot && !machine.isWritable(sysctlPath(key)) }]] : [];
+        const locked = machine.isRoot && !machine.isWritable(sysctlPath(key));
+        return value ? [[key, { value, locked, atBoot: saved.get(key) }]] : [];
       }),
     ),
     hasKmsg: !!machine.resolve('/dev/kmsg'),
@@ -29,6 +34,22 @@ export async function readKernel(machine: Machine, { controllers, delegated }: C
     zfsVersion: machine.read('/sys/module/zfs/version')?.trim(),
     iptablesVersion: /v(\d+\.\d+\.\d+)/.exec((await iptables)?.stdout ?? '')?.[1],
   };
+}
+
+/** The files are applied in the order of their names, whichever directory each is in. */
+function readSavedSysctls(machine: Machine): Map<string, { file: string; value: number }> {
+  const paths = new Map(
+    SYSCTL_DIRECTORIES.flatMap((directory) => machine.list(directory).map((file) => [file, `${directory}/${file}`])),
+  );
+  const files = [...paths].filter(([file]) => file.endsWith('.conf')).sort(([a], [b]) => (a < b ? -1 : 1));
+  return new Map(
+    files.flatMap(([file, path]) =>
+      [...(machine.read(path) ?? '').matchAll(/^\s*-?([\w./]+)\s*=\s*(\d+)/gm)].map(([, key = '', value]) => [
+        key.replaceAll('/', '.'),
+        { file, value: Number(value) },
+      ]),
+    ),
+  );
 }
 
 function readModules(machine: Machine): Kernel['modules'] {

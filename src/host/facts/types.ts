@@ -89,7 +89,8 @@ export interface Kernel {
   delegated?: string[];
   modules: Record<ModuleName, ModuleState>;
   /** `locked`: not even root can change it from here. */
-  sysctls: Record<string, { value: number; locked: boolean }>;
+  /** `atBoot` is the last of the files in sysctl.d to set it, by name. */
+  sysctls: Record<string, { value: number; locked: boolean; atBoot?: { file: string; value: number } }>;
   hasKmsg: boolean;
   /** The Raspberry Pi boot file that the firmware reads. */
   bootLine?: { path: string; text: string };

@@ -75,7 +75,7 @@ export const inotify: Check = ({ type, facts, settings, monitoring }) => {
   const values = listed(low.map(([key]) => `${key} is ${sysctls[key]?.value}`));
   const message = `${values}, so pods may fail with "too many open files".`;
   if (!facts.container && !low.some(([key]) => sysctls[key]?.locked)) {
-    return mendable('warn', id, message, raiseSysctls(Object.fromEntries(low)));
+    return mendable('warn', id, message, raiseSysctls(Object.fromEntries(low), sysctls));
   }
   const wanted = listed(low.map(([key, least]) => `${key}=${least}`));
   return warn(id, message, `This cannot be changed from here. Ask the owner of the kernel to set ${wanted}.`);

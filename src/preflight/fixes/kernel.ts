@@ -1,26 +1,38 @@
 import { writeFile } from 'node:fs/promises';
 import type { Receipt } from '../../engine/receipt.ts';
-import { run } from '../../host/exec.ts';
+import { run, shellQuote } from '../../host/exec.ts';
 import { sysctlPath } from '../../host/facts/kernel.ts';
+import type { Kernel } from '../../host/facts/types.ts';
 import { readText, writeAtomically } from '../../host/files.ts';
 import { listed } from '../check.ts';
 import type { Fix, Undo } from './fix.ts';
 
-const SYSCTL_FILE = '/etc/sysctl.d/90-slipway.conf';
+const USUAL_FILE = '90-slipway.conf';
 
 const readSysctl = async (key: string): Promise<number> => Number(await readText(sysctlPath(key)));
 
-export function raiseSysctls(wanted: Record<string, number>): Fix {
+/** At boot the last file by name wins, so ours goes right after any that would lower a limit again. */
+function sysctlFile(wanted: Record<string, number>, sysctls: Kernel['sysctls']): string {
+  const names = Object.entries(wanted).flatMap(([key, least]) => {
+    const atBoot = sysctls[key]?.atBoot;
+    const lowers = atBoot && atBoot.value < least && atBoot.file > USUAL_FILE;
+    return lowers ? atBoot.file.replace(/(\.slipway)?\.conf$/, '.slipway.conf') : [];
+  });
+  return `/etc/sysctl.d/${names.sort().at(-1) ?? USUAL_FILE}`;
+}
+
+export function raiseSysctls(wanted: Record<string, number>, sysctls: Kernel['sysctls']): Fix {
+  const file = sysctlFile(wanted, sysctls);
   const lines = Object.entries(wanted).map(([key, value]) => `${key}=${value}`);
   return {
-    does: `Set ${listed(lines)}, now and in ${SYSCTL_FILE}`,
-    command: `printf '%s\\n' ${lines.join(' ')} >> ${SYSCTL_FILE} && sysctl -p ${SYSCTL_FILE}`,
+    does: `Set ${listed(lines)}, now and in ${file}`,
+    command: `printf '%s\\n' ${lines.join(' ')} >> ${shellQuote(file)} && sysctl -p ${shellQuote(file)}`,
     async apply({ receipt }) {
       for (const [key, value] of Object.entries(wanted)) {
         const old = await readSysctl(key);
         if (old >= value) continue;
         await receipt.record({ kind: 'sysctl', id: key, scope: 'host', details: { old, value } });
-        await addLine(SYSCTL_FILE, `${key}=${value}`, receipt);
+        await addLine(file, `${key}=${value}`, receipt);
         await writeFile(sysctlPath(key), `${value}\n`);
       }
     },

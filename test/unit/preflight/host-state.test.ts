@@ -127,6 +127,20 @@ test('row 15: several nodes need more inotify instances, and a user without root
   expect(fixes).toEqual([]);
 });
 
+test.each([
+  ['/etc/sysctl.d/10-early.conf', 'fs.inotify.max_user_instances=128', '90-slipway.conf'],
+  ['/etc/sysctl.d/99-sysctl.conf', '# Ours\r\n fs.inotify.max_user_instances = 128\r\n', '99-sysctl.slipway.conf'],
+  ['/usr/lib/sysctl.d/vendor.conf', '-fs/inotify/max_user_instances=128', 'vendor.slipway.conf'],
+  ['/etc/sysctl.d/99-sysctl.conf', '#fs.inotify.max_user_instances=128', '90-slipway.conf'],
+  ['/etc/sysctl.d/99-old.conf.bak', 'fs.inotify.max_user_instances=128', '90-slipway.conf'],
+  ['/etc/sysctl.d/99-not-yet-applied.conf', 'fs.inotify.max_user_instances=8192', '90-slipway.conf'],
+])('a raised limit is saved where %s cannot lower it at boot', async (path, text, saved) => {
+  const { fixes } = await check(merge(server, file(path, text)), {}, { monitoring: true });
+  expect(fixes.map(({ title }) => title)).toEqual([
+    `Set fs.inotify.max_user_instances=512, now and in /etc/sysctl.d/${saved}`,
+  ]);
+});
+
 test('row 16: SELinux stays on, and only Azure Linux goes without the policy', async () => {
   const missing = await check(HOSTS.rocky8, {}, { probes: { containerPolicyAvailable: false } });
   expect(missing.failed).toEqual(['host.selinux']);
