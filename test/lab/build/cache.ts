@@ -24,9 +24,13 @@ async function locked(path: string, work: () => Promise<void>) {
   }
 }
 
+/** The folder of every layer that this process has asked for. */
+export const usedLayers = new Set<string>();
+
 /** A cached folder, built once for each value of `inputs` and never changed afterwards. */
 export async function layer(name: string, inputs: unknown, build: (folder: string) => Promise<unknown>) {
   const folder = join(cacheRoot, 'layers', `${name}-${sha256(JSON.stringify(inputs)).slice(0, 12)}`);
+  usedLayers.add(folder);
   if (existsSync(folder)) return folder;
   await mkdir(join(cacheRoot, 'layers'), { recursive: true });
   await locked(`${folder}.lock`, async () => {

@@ -77,10 +77,22 @@ async function fromConda(tools: Tool[], scratch: string) {
   return tools.map((tool) => join(scratch, 'bin', tool.program));
 }
 
+/** Serves https://HOST/PATH as /HOST/PATH. Giving one also turns conda-forge off. */
+const mirror = process.env.SLIPWAY_LAB_MIRROR;
+
 async function fromPublisher({ program, download: { url, checksums, member } }: Tool, scratch: string) {
   const file = join(scratch, `${program}.download`);
   const fetchTo = (path: string, from: string) =>
-    must(['curl', '-fsSL', '--retry', '3', '--create-dirs', '-o', path, from]);
+    must([
+      'curl',
+      '-fsSL',
+      '--retry',
+      '3',
+      '--create-dirs',
+      '-o',
+      path,
+      mirror ? from.replace('https:/', mirror) : from,
+    ]);
   await Promise.all([fetchTo(file, url), fetchTo(`${file}.sums`, checksums)]);
   if (!(await readFile(`${file}.sums`, 'utf8')).includes(await sha256File(file))) {
     throw new Error(`${url} does not match ${checksums}`);
@@ -93,7 +105,7 @@ function toolLayer(name: string, destination: string, tools: Tool[]) {
   return layer(name, [destination, tools], async (folder) => {
     const scratch = join(folder, 'scratch');
     const programs =
-      (await run('command -v micromamba')).code === 0
+      !mirror && (await run('command -v micromamba')).code === 0
         ? await fromConda(tools, scratch)
         : await Promise.all(tools.map((tool) => fromPublisher(tool, scratch)));
     await mkdir(join(folder, destination), { recursive: true });
