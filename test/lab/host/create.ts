@@ -18,6 +18,16 @@ export function claimNumber(sandbox: Sandbox) {
   throw new Error('This lab has used up its addresses');
 }
 
+/**
+ * The script that mounts `layers` at ./rootfs. From util-linux 2.39, mount prefers a system call that cuts an option off
+ * at 256 bytes. "volatile" keeps an unmount, and every fsync in a host, from flushing this machine's whole disk.
+ */
+export function mountRoot(layers: string[]) {
+  const options = `lowerdir=${layers.join(':')},upperdir=upper,workdir=work,volatile`;
+  return `mkdir upper work rootfs
+    LIBMOUNT_FORCE_MOUNT2=always mount -t overlay overlay -o ${quote(options)} rootfs`;
+}
+
 /** Makes a host's disk. The host is still powered off. */
 export async function createHost(sandbox: Sandbox, name: string, options: HostOptions, settings = {}) {
   const record: HostRecord = { name: checkName(name), number: claimNumber(sandbox), options };
@@ -32,10 +42,9 @@ export async function createHost(sandbox: Sandbox, name: string, options: HostOp
     join(host.folder, 'config.json'),
     JSON.stringify(runtimeSpec(sandbox.name, name, host.folder, options)),
   );
-  // "volatile" keeps an unmount, and every fsync in the host, from flushing this machine's whole disk.
   await sandbox.must(`cd ${quote(host.folder)}
-    mkdir upper work rootfs disk
-    mount -t overlay overlay -o ${quote(`lowerdir=${layers.join(':')},upperdir=upper,workdir=work,volatile`)} rootfs
+    ${mountRoot(layers)}
+    mkdir disk
     cd rootfs
     cp -a ${realFolders.join(' ')} ../disk/
     echo ${quote(hostname)} >etc/hostname

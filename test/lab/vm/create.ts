@@ -3,7 +3,7 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { hostLayers } from '../build/layers.ts';
 import { dockerLayer } from '../build/system.ts';
-import { claimNumber } from '../host/create.ts';
+import { claimNumber, mountRoot } from '../host/create.ts';
 import type { Lab } from '../lab.ts';
 import { slipwayBinary } from '../paths.ts';
 import { quote } from '../process.ts';
@@ -27,8 +27,7 @@ export async function startVm(lab: Lab, name: string, options: VmOptions = {}) {
       mount --bind -o ro ${quote(from)} ${target}`;
   });
   const script = `cd ${quote(vm.folder)}
-    mkdir upper work rootfs
-    mount -t overlay overlay -o ${quote(`lowerdir=${layers.join(':')},upperdir=upper,workdir=work,volatile`)} rootfs
+    ${mountRoot(layers)}
     echo ${name} >rootfs/etc/hostname
     printf '127.0.0.1 localhost\\n%s %s\\n' ${vm.address} ${name} >rootfs/etc/hosts
     echo ${randomUUID().replaceAll('-', '')} >rootfs/etc/machine-id
