@@ -1,4 +1,5 @@
 import { spawnSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
 
 const programs = ['runc', 'debootstrap', 'ip', 'unshare', 'nsenter', 'flock', 'openssl'];
 const succeeds = (script: string) => spawnSync('sh', ['-c', script]).status === 0;
@@ -14,6 +15,7 @@ export function whyNoLab() {
   const missing = lacking('the lab', programs, 'scripts/test.sh');
   if (missing) return missing;
   if (!succeeds('unshare --pid --fork --mount --net true')) return 'the lab needs to create namespaces';
+  if (!existsSync('/proc/sys/net/bridge')) return 'the lab needs the module br_netfilter, which scripts/test.sh loads';
   return undefined;
 }
 

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { kubernetesFolder } from '../build/tools.ts';
@@ -23,6 +24,12 @@ export type RunOptions = {
 };
 
 export type HostRecord = { name: string; number: number; options: HostOptions };
+
+/**
+ * With cgroup v2, a group that has processes cannot hand controllers to its subgroups. So no command may join a host's
+ * top group, as it would by default. It joins the one that systemd makes for itself.
+ */
+const runcExec = ['runc', 'exec', ...(existsSync('/sys/fs/cgroup/cgroup.controllers') ? ['--cgroup=init.scope'] : [])];
 
 export class Host {
   readonly name: string;
@@ -57,7 +64,7 @@ export class Host {
   commandLine(command: Command, options: RunOptions = {}, runcFlags: string[] = []) {
     const { cwd, variables, argv } = this.invocation(command, options);
     const flags = [`--cwd=${cwd}`, ...runcFlags, ...variables.flatMap((variable) => ['--env', variable])];
-    return this.sandbox.enter(['runc', 'exec', ...flags, this.name, ...argv]);
+    return this.sandbox.enter([...runcExec, ...flags, this.name, ...argv]);
   }
 
   /** Starts a command and returns at once. Without `input`, its standard input stays open for `type`. */
@@ -126,9 +133,9 @@ export class Host {
     await this.sandbox.must(`${plugIn(name, number, options)}
       cd ${quote(this.folder)}
       runc run --detach --no-new-keyring ${name} </dev/null >console.log 2>&1 || { cat console.log >&2; exit 1; }`);
-    await this.sandbox.must(
-      `runc exec ${name} sh -ec 'mkdir -p /run/lab; mkdir -m 1777 /run/lab/pids; /opt/lab/bin/prepare-for-kubelet'`,
-    );
+    await waitFor(() => this.sandbox.must([...runcExec, name, 'echo']), { what: `systemd to start in ${name}` });
+    const prepare = 'mkdir -p /run/lab; mkdir -m 1777 /run/lab/pids; /opt/lab/bin/prepare-for-kubelet';
+    await this.sandbox.must([...runcExec, name, 'sh', '-ec', prepare]);
     const units = options.docker ? 'ssh docker' : 'ssh';
     await waitFor(() => this.must(`for unit in ${units}; do systemctl is-active $unit; done`), {
       what: `${name} to boot`,

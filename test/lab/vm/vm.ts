@@ -18,6 +18,11 @@ export type VmOptions = {
 };
 
 const BOOT_MS = 900_000;
+const KERNEL_ARGUMENTS = [
+  'root=/dev/vda console=ttyS0 quiet net.ifnames=0 no_timer_check',
+  // These only spare the emulator work.
+  'mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests systemd.ssh_auto=no',
+];
 
 /** A host on a kernel of its own, under QEMU's software emulation. Commands reach it over SSH. */
 export class Vm extends Host {
@@ -55,12 +60,18 @@ export class Vm extends Host {
     const { number, options } = this.record;
     const tap = `tap${number}`;
     await this.sandbox.must(`ip link show ${tap} || ip tuntap add ${tap} mode tap; ip link set ${tap} master br0 up`);
-    const kernelLine = 'root=/dev/vda console=ttyS0 quiet net.ifnames=0 mitigations=off nokaslr no_timer_check';
     const qemu = new Running(
       this.sandbox.enter([
         ...['env', '-C', this.folder, 'qemu-system-x86_64', '-nodefaults', '-display', 'none', '-pidfile', 'qemu.pid'],
         ...['-accel', 'tcg,thread=multi', '-cpu', 'Westmere', '-smp', '2', '-m', '6144', '-serial', 'file:console.log'],
-        ...['-kernel', 'vmlinuz', '-initrd', 'initrd', '-append', [kernelLine, ...this.kernelArguments].join(' ')],
+        ...[
+          '-kernel',
+          'vmlinuz',
+          '-initrd',
+          'initrd',
+          '-append',
+          [...KERNEL_ARGUMENTS, ...this.kernelArguments].join(' '),
+        ],
         // A power cut loses the VM's memory and not this machine's, so nothing needs to reach this machine's disk.
         ...['-drive', 'file=disk.raw,format=raw,if=virtio,cache=unsafe', '-device', 'virtio-rng-pci'],
         ...['-netdev', `tap,id=net,ifname=${tap},script=no,downscript=no`],
