@@ -1,4 +1,4 @@
-import { chmod, chown, copyFile, lstat, mkdir, mkdtemp, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
+import { chmod, chown, copyFile, lstat, mkdir, mkdtemp, open, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
@@ -87,6 +87,9 @@ export async function placeProgram(from: string, to: string): Promise<void> {
   await makeFolder(dirname(to));
   await copyFile(from, programDraft(to));
   await chmod(programDraft(to), 0o755);
+  // A power cut could otherwise leave the name with an empty file.
+  const draft = await open(programDraft(to));
+  await draft.sync().finally(() => draft.close());
   await rename(programDraft(to), to);
 }
 

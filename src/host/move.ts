@@ -3,6 +3,7 @@ import { dirname } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import { run } from './exec.ts';
 import { exists, ifPresent, makeFolder, removeIfEmpty } from './files.ts';
+import { flushFileSystems } from './flush.ts';
 import { removeTree } from './mounted.ts';
 
 /** Whether there is anything at `from` that is not just a link to `to`. */
@@ -11,7 +12,7 @@ async function needsMoving(from: string, to: string): Promise<boolean> {
   return !!source && source !== target;
 }
 
-/** Moves a folder whole or not at all, so that neither a kill nor a full disk loses anything. Nothing is overwritten. */
+/** Moves a folder whole or not at all, so that no kill, power cut or full disk loses anything. Nothing is overwritten. */
 export async function moveFolder(from: string, to: string, signal: AbortSignal): Promise<void> {
   if (!(await needsMoving(from, to))) return;
   await makeFolder(dirname(to), { mode: 0o700 });
@@ -26,11 +27,13 @@ export async function moveFolder(from: string, to: string, signal: AbortSignal):
   try {
     // cp keeps owners, hard links and extended attributes, which databases rely on.
     await run(['cp', '-a', '--', from, partial], { signal });
+    await flushFileSystems([partial], signal);
   } catch (error) {
     await removeTree(partial);
     throw error;
   }
   await rename(partial, to);
+  await flushFileSystems([to], signal);
   // Renamed first, so that a half-deleted folder never passes for the data. A mount point cannot be, and stays.
   await rename(from, `${from}.moved`).then(
     () => removeTree(`${from}.moved`),

@@ -5,6 +5,7 @@ import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
 import { lastLines, run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
+import { flushFileSystems } from '../../host/flush.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { whyTraefikStays } from './bundled-traefik.ts';
@@ -13,7 +14,7 @@ import { singleServerFault } from './join/faults.ts';
 import { knownFault } from './known-faults.ts';
 import { kubectlScriptStep } from './kubectl-script.ts';
 import { isLabelled, label, mayNeedLabels } from './labels.ts';
-import { binary, binFolder, installedRole, type Role, serviceDropIn, usesOpenRc } from './layout.ts';
+import { binary, binFolder, installedRole, type Role, serviceDropIn, serviceFile, usesOpenRc } from './layout.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { followServiceLog, serviceState, startService, stopService } from './service.ts';
@@ -68,6 +69,8 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
             INSTALL_K3S_SKIP_START: 'true',
           },
         });
+        // The receipt is about to say that the script's files are there, and no later run writes them again.
+        await flushFileSystems([binFolder(), serviceFile(node.role)], context.signal);
       },
     },
     ...(node.role === 'server' ? [kubectlScriptStep(site, [K3S_INSTALLED])] : []),
