@@ -41,7 +41,7 @@ export async function run(session: Session): Promise<void> {
     await session.confirm('Apply these fixes?');
   }
   await session.run(fixes, { receipt });
-  requirePassed(checked, fixes, fix ? 'give --yes as well' : 'run `slipway check --fix`');
+  requirePassed(checked, fixes, fix ? 'give --yes as well' : 'run `slipway check --fix`', fixes.length > 0 && !dryRun);
 }
 
 /** A cluster that cannot be reached or read is what a check is meant to find. Any other error stays one. */

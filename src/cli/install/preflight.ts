@@ -47,14 +47,20 @@ export function permittedFixes(session: Session, { fixes }: Checked): Step[] {
 }
 
 /** Throws if a failure is left that none of `fixes` mends. */
-export function requirePassed({ findings, fixes: offered }: Checked, fixes: Step[], howToFix = 'give --yes'): void {
+export function requirePassed(
+  { findings, fixes: offered }: Checked,
+  fixes: Step[],
+  howToFix = 'give --yes',
+  fixesApplied = false,
+): void {
   const mends = (steps: Step[], { id }: Finding): boolean => steps.some((step) => step.id === `fix.${id}`);
   const failed = findings.filter((finding) => finding.level === 'fail' && !mends(fixes, finding));
   if (failed.length === 0) return;
   const ids = failed.map(({ id }) => id).join(', ');
+  const changes = fixesApplied ? 'The fixes for the other findings were applied.' : 'Nothing was changed.';
   throw new SlipwayError(
     'preflight-failed',
-    `${failed.length === 1 ? 'A check' : `${failed.length} checks`} failed: ${ids}. Nothing was changed.`,
+    `${failed.length === 1 ? 'A check' : `${failed.length} checks`} failed: ${ids}. ${changes}`,
     {
       fix: failed.every((finding) => mends(offered, finding))
         ? `Slipway can mend this itself: ${howToFix}.`

@@ -160,7 +160,8 @@ test('a module that node containers cannot load is loaded now and at boot', asyn
   await host.must(`mount -t tmpfs none /sys/module; mkdir -p /lib/modules/$(uname -r)
     printf 'kernel/%s.ko:\\n' overlay br_netfilter >/lib/modules/$(uname -r)/modules.dep`);
   const asKind = ['--cluster-type', 'kind', '--skip-check', 'host.privilege,runtime.state'];
-  await fix(host, ...asKind);
+  const { error } = await fix(host, '--cluster-type', 'kind');
+  expect(error.message).toMatch(/runtime\.state\. The fixes for the other findings were applied\.$/);
   expect(await host.read('/etc/modules-load.d/slipway-overlay.conf')).toBe('overlay\n');
   expect((await fix(host, ...asKind)).finding['module.overlay'].level).toBe('pass');
   expect(await recorded(host)).toContain('/etc/modules-load.d/slipway-overlay.conf');
