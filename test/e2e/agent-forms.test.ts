@@ -84,7 +84,7 @@ test("it registers after the vendor's selector recipe", async () => {
   await removeRendered();
 });
 
-test('Helm takes the place of the manifest, with the same identity, and the token in no ConfigMap', async () => {
+test('Helm takes the place of the manifest, with the same identity, the token in no ConfigMap, and a way back from a refused one', async () => {
   await must(['install', ...ON_CLUSTER, '--cluster-name', 'forms']);
   const first = await theOnlyAgent();
 
@@ -101,6 +101,9 @@ test('Helm takes the place of the manifest, with the same identity, and the toke
   );
   expect(manifest).toContain('kind: Deployment');
   expect(manifest).not.toContain('kind: Namespace');
+
+  const { error } = await slipway(['install'], { PIPEOPS_TOKEN: 'a-refused-token' });
+  expect(error).toMatchObject({ code: 'agent-token-refused', message: expect.stringContaining('registered again') });
 
   const rerun = await must(['install'], NO_TOKEN);
   expect(rerun.settings.agentVia).toBe('helm');
@@ -149,13 +152,10 @@ test.runIf(fullRun)('and when it has moved to one that runs and never registers'
   expectRolledBackFrom(await pushSilentAgent(), ['--timeout', '90s']),
 );
 
-test.runIf(fullRun)('Helm upgrades the image, and puts back a token that worked', async () => {
+test.runIf(fullRun)('Helm upgrades the image', async () => {
   const image = 'ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e';
   await must(['upgrade', '--version', 'main-90d1e8e']);
   expect(await inNamespace('get', 'pods', '-o', 'jsonpath={..spec.containers[0].image}')).toBe(image);
-  const { error } = await slipway(['install'], { PIPEOPS_TOKEN: 'a-refused-token' });
-  expect(error).toMatchObject({ code: 'agent-token-refused', message: expect.stringContaining('registered again') });
-  expect((await theOnlyAgent()).token).toBe(lab.settings.PIPEOPS_TOKEN);
 });
 
 test.runIf(fullRun)('the manifest takes the place of Helm, and the other way round', async () => {

@@ -55,7 +55,7 @@ export function releaseStep(
       if (installed && isInterrupted(installed)) await unlock(kube, installed, context);
       const deployed = objects ?? (await deploy(release, cluster, settings, context));
       await replaceStuckPods(kube, deployed);
-      await waitForWorkloads(kube, deployed, context);
+      if (!release.noWait) await waitForWorkloads(kube, deployed, context);
     },
   };
 }

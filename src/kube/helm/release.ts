@@ -16,6 +16,8 @@ export interface Release extends ReleaseName {
   /** Merged in order. They reach Helm on standard input. */
   values: object[];
   scope: 'app' | 'cluster';
+  /** Its pods are not waited for, since a later step judges them. */
+  noWait?: boolean;
 }
 
 /** Helm release labels. The first marks a release as Slipway's; it is also on the CRDs that Slipway made for one. */

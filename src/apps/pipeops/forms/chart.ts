@@ -104,7 +104,8 @@ function sorted(value: unknown): unknown {
 
 export function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {
   const values = [chartValues(spec, release)];
-  return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app' };
+  // Its pod is Ready only once it has registered, and the wait for that can name what is wrong.
+  return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app', noWait: true };
 }
 
 /** Unpacks the vendor's chart into `folder` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
