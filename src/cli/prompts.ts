@@ -31,8 +31,9 @@ export function askText(message: string, signal: AbortSignal): Promise<string> {
   return ask((clack, streams) => clack.text({ message, signal, ...streams }));
 }
 
-export function askUnseen(message: string, signal: AbortSignal): Promise<string> {
-  const validate = (value?: string): string | undefined => (value?.trim() ? undefined : 'Paste it, or press Ctrl-C.');
+export function askUnseen(message: string, signal: AbortSignal, { mayBeEmpty = false } = {}): Promise<string> {
+  const validate = (value?: string): string | undefined =>
+    mayBeEmpty || value?.trim() ? undefined : 'Paste it, or press Ctrl-C.';
   return ask((clack, streams) => clack.password({ message, validate, signal, ...streams }));
 }
 

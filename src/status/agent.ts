@@ -1,7 +1,7 @@
 import { isOurChart } from '../apps/pipeops/forms/chart.ts';
 import { linkOf } from '../apps/pipeops/link.ts';
 import { afterWorking } from '../apps/pipeops/link-failure.ts';
-import { type LiveAgent, readAgent, reportsMonitoring } from '../apps/pipeops/live.ts';
+import { isPublicInForce, type LiveAgent, readAgent, reportsMonitoring } from '../apps/pipeops/live.ts';
 import { type AgentSpec, agentObjects, busyboxOf } from '../apps/pipeops/manifests.ts';
 import { GUARD, guardObjects } from '../apps/pipeops/monitoring-guard.ts';
 import { wantedSpec } from '../apps/pipeops/steps.ts';
@@ -38,7 +38,7 @@ export async function agentFindings(
   const findings = [
     await linkFinding(kube, cluster, deployment),
     ...identityFindings(await lastVerified(cluster, settings.namespace), live),
-    pass('routing', `Routing is ${describeRouting(routing, settings.ingressSync)}.`),
+    routingFinding(routing, settings.ingressSync, live),
   ];
   if (!isOurs(deployment) && !isOurChart(deployment))
     return [...findings, skip('drift.agent', 'Slipway did not deploy this agent.')];
@@ -47,7 +47,7 @@ export async function agentFindings(
   if (!busyboxImage) findings.push(warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix));
   // The CA file is one machine's, and may be gone; the one in the cluster is what counts.
   const inForce = { caFile: undefined, dryRun: true, reportMonitoring: reportsMonitoring(live) };
-  const spec = { ...(await wantedSpec(kube, { ...settings, ...inForce })), busyboxImage };
+  const spec = { ...(await wantedSpec(kube, cluster, { ...settings, ...inForce })), busyboxImage };
   if (spec.reportsMonitoring) findings.push(await guardFinding(kube, spec));
   if (isOurChart(deployment)) return [...findings, skip('drift.agent', 'Helm manages this agent.')];
   const drifted = (await outOfDate(kube, agentObjects(spec))).map(describe);
@@ -68,6 +68,16 @@ async function linkFinding(kube: Kube, cluster: Cluster, deployment: Deployment)
   // A running agent is not Ready just because it is not registered, which says nothing new.
   const [cause = link.detail] = link.isRunning ? [] : await unreadyWorkloads(kube, [deployment]);
   return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Fix that, or run `slipway install`.');
+}
+
+function routingFinding(routing: RoutingMode, ingressSync: boolean, live: LiveAgent): Finding {
+  if (!ingressSync || isPublicInForce(live) || routing === 'private')
+    return pass('routing', `Routing is ${describeRouting(routing, ingressSync)}.`);
+  return warn(
+    'routing',
+    'The ingress controller has a public address, but the agent is still set to use its tunnel.',
+    RERUN,
+  );
 }
 
 function identityFindings(verified: Verified, { state }: LiveAgent): Finding[] {

@@ -215,7 +215,10 @@ describe('once it works', () => {
     await balance('default', 'shop');
     expect(await routing()).toContain('private (tunnel)');
     await balance('kube-system', 'traefik');
+    expect(await routing()).toContain('still set to use its tunnel');
+    await succeed(laptop, ['install'], as({ PIPEOPS_TOKEN: undefined }));
     expect(await routing()).toContain('public (direct)');
+    expect((await get('configmap/pipeops-agent-config')).data['config.yaml']).toContain('force_tunnel_mode: false');
     const { env } = (await get('deployment/pipeops-agent')).spec.template.spec.containers[0];
     expect(env).toContainEqual({ name: 'SSL_CERT_DIR', value: '/etc/pipeops' });
     expect(env.map(({ name }) => name)).not.toContain('ENABLE_INGRESS_SYNC');

@@ -7,6 +7,7 @@ import { DEPLOYMENTS, type Deployment, type Pod, SECRETS } from '../../kube/reso
 import { digestRunBy, isLatest } from './image.ts';
 import { agentPod } from './link.ts';
 import { type AgentSpec, agentObjects } from './manifests.ts';
+import { raiseGuard } from './monitoring-guard.ts';
 import { awaitRegistration } from './registration.ts';
 
 /** Holds the settings that worked while new ones are on trial. It is in the cluster so that a killed run loses nothing. */
@@ -45,6 +46,7 @@ export async function fallBack(
 ): Promise<SlipwayError> {
   activity.progress('Putting back the settings that worked');
   const spec = specToGoBackTo(previous, await agentPod(kube, failed));
+  await raiseGuard(kube, spec, activity.signal);
   const deployment = deploymentIn(await applyAll(kube, agentObjects(spec)));
   await dropFallback(kube, previous.namespace);
   const outcome = await awaitRegistration(kube, deployment, activity).then(

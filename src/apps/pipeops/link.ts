@@ -80,7 +80,7 @@ export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
   const head = tail.split('\n').length > LOG_LINES ? await logPart({ limitBytes: String(LOG_BYTES) }) : '';
   const log = `${head}\n${tail}`;
   // Some clusters let the API server reach no pod. The supervisor's probe is then the witness, or else the log.
-  if (!health && isRunning) {
+  if (!health && isRunning && tail) {
     const story = storyIn(log);
     const isRegistered = isSupervised(pod) ? isTrue(pod, 'Ready') && !story.failure : story.isRegistered;
     if (isRegistered) return { state: 'registered' };

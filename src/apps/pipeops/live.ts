@@ -86,7 +86,7 @@ export function agentSettingsInForce(live: LiveAgent): Given {
       agentImage: imageOf(deployment).image,
       logLevel: flagOf(live, 'log-level') as Given['logLevel'],
       ingressSync: /^(true|t|1)$/i.test(sync),
-      autoInstall: variables.PIPEOPS_AUTO_INSTALL_COMPONENTS === 'true' && !reportsMonitoring(live),
+      autoInstall: variables.PIPEOPS_AUTO_INSTALL_COMPONENTS === 'true',
     }),
   };
 }
@@ -95,6 +95,10 @@ export function agentSettingsInForce(live: LiveAgent): Given {
 export function caInForce(live: LiveAgent): string | undefined {
   const path = valueAt(configOf(live), 'pipeops', 'tls', 'ca_file') as string | undefined;
   return fileOf(live, path) ?? live.config?.data?.['ca.crt'];
+}
+
+export function isPublicInForce(live: LiveAgent): boolean {
+  return valueAt(configOf(live), 'tunnels', 'routing', 'force_tunnel_mode') === false;
 }
 
 export function reportsMonitoring({ deployment }: LiveAgent): boolean {

@@ -58,6 +58,8 @@ export type AgentSpec = Pick<Settings, (typeof SPEC_SETTINGS)[number]> & {
   token: string;
   /** The text of a private CA's certificate. */
   ca?: string;
+  /** Ingress sync is on and the ingress controller has a public address, so traffic need not go through the tunnel. */
+  isPublic?: boolean;
   /** Without it the agent has no supervisor. */
   busyboxImage?: string;
   reportsMonitoring?: boolean;
@@ -122,9 +124,13 @@ export function imageToRun({ agentImage, build }: AgentSpec): string {
 
 export function agentVariables({ autoInstall, reportsMonitoring, ca }: AgentSpec): { name: string; value: string }[] {
   const variables = {
-    PIPEOPS_AUTO_INSTALL_COMPONENTS: String(autoInstall || !!reportsMonitoring),
-    // Should the admission policy be deleted, the agent's Helm still reaches no cluster, and replaces nothing.
-    ...(reportsMonitoring && { HELM_KUBEAPISERVER: 'https://127.0.0.1:1' }),
+    ...(reportsMonitoring && {
+      SLIPWAY_REPORTS_MONITORING: 'true',
+      // Should the admission policy be deleted, the agent's Helm still reaches no cluster, and replaces nothing.
+      HELM_KUBEAPISERVER: 'https://127.0.0.1:1',
+    }),
+    // The kubelet expands the reference. Slipway, in any release, takes only a plain "true" for the user's choice.
+    PIPEOPS_AUTO_INSTALL_COMPONENTS: reportsMonitoring ? '$(SLIPWAY_REPORTS_MONITORING)' : String(autoInstall),
     // The CA in the settings serves only the WebSocket, and routes are registered over HTTPS.
     ...(ca && { SSL_CERT_DIR: CONFIG_FOLDER }),
   };
@@ -139,7 +145,7 @@ export function podAnnotations({ build, reportsMonitoring }: AgentSpec, revision
   };
 }
 
-function configFile({ clusterName, apiUrl, ingressSync, ca, carried }: AgentSpec): string {
+function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }: AgentSpec): string {
   const config = {
     agent: {
       cluster_name: clusterName,
@@ -149,6 +155,7 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, carried }: AgentSpec
       truthful_readiness_probe: true,
     },
     pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_FOLDER}/ca.crt` } }) },
+    tunnels: { routing: { force_tunnel_mode: !isPublic } },
   };
   return stringify(mergeValues([carried?.config ?? {}, config]), {
     defaultStringType: 'QUOTE_DOUBLE',

@@ -8,6 +8,7 @@ import { CLUSTER_READY, type Cluster } from '../../kube/cluster.ts';
 import { DEPLOYMENTS, type Deployment } from '../../kube/resources.ts';
 import { settingNamed } from '../../settings/given.ts';
 import type { Settings } from '../../settings/table.ts';
+import { routingMode } from '../routing.ts';
 import { carriedInForce } from './adoption/carried.ts';
 import { ADOPTED, isForeign } from './adoption/origin.ts';
 import { retireReplaced } from './adoption/retire.ts';
@@ -16,7 +17,14 @@ import { deploymentIn, dropFallback, saveFallback } from './fallback.ts';
 import { gatherIdentity } from './identity.ts';
 import { digestRunBy, imageOf } from './image.ts';
 import { agentPod, linkOf, revisionOf } from './link.ts';
-import { agentSettingsInForce, caInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
+import {
+  agentSettingsInForce,
+  caInForce,
+  isPublicInForce,
+  type LiveAgent,
+  readAgent,
+  reportsMonitoring,
+} from './live.ts';
 import { AGENT, type AgentSpec, agentObjects, busyboxOf, SPEC_SETTINGS } from './manifests.ts';
 import { canGuard, guardObjects, raiseGuard } from './monitoring-guard.ts';
 import { replaceFailedPod } from './registration.ts';
@@ -44,13 +52,13 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
     needs: [CLUSTER_READY, 'settings.remember', ...(settings.autoInstall ? ['component.*'] : [])],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
-      const spec = await wantedSpec(kube, settings);
+      const spec = await wantedSpec(kube, cluster, settings);
       return doneIf((await outOfDate(kube, [...agentObjects(spec), ...guardObjects(spec)])).length === 0);
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const [wanted, live] = await Promise.all([
-        wantedSpec(kube, settings),
+        wantedSpec(kube, cluster, settings),
         readAgent(kube, namespace),
         ensureNamespace(kube, namespace),
       ]);
@@ -95,9 +103,10 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
 }
 
 /** The agent that the settings ask for, on this cluster. */
-export async function wantedSpec(kube: Kube, settings: Settings): Promise<AgentSpec> {
-  const [live, isGuarded] = await Promise.all([
+export async function wantedSpec(kube: Kube, { offers }: Cluster, settings: Settings): Promise<AgentSpec> {
+  const [live, routing, isGuarded] = await Promise.all([
     readAgent(kube, settings.namespace),
+    settings.ingressSync && routingMode(kube, offers),
     settings.reportMonitoring && canGuard(kube),
   ]);
   const token = settings.token ?? agentSettingsInForce(live).token;
@@ -115,6 +124,7 @@ export async function wantedSpec(kube: Kube, settings: Settings): Promise<AgentS
       : sameBuild,
     carried: carriedInForce(live),
     ca: trustedCa(settings, caInForce(live)),
+    isPublic: routing === 'public',
     reportsMonitoring: isGuarded || undefined,
   };
 }
@@ -140,6 +150,7 @@ function specInForce(live: LiveAgent, settings: Settings): AgentSpec | undefined
     ...specOf({ ...settings, ...inForce }),
     carried: carriedInForce(live),
     ca: caInForce(live),
+    isPublic: isPublicInForce(live),
     busyboxImage: busyboxOf(live.deployment),
     reportsMonitoring: reportsMonitoring(live) || undefined,
     build: imageOf(live.deployment).build,

@@ -51,10 +51,9 @@ stop_agent() {
   agent=
 }
 
+account=/var/run/secrets/kubernetes.io/serviceaccount
 # state METHOD [BODY]: a request for the agent's own ConfigMap, through its proxy to the API server.
 state() {
-  account=/var/run/secrets/kubernetes.io/serviceaccount
-  [ -e $account/token ] || return
   path=/api/v1/namespaces/${PIPEOPS_STATE_NAMESPACE:-$($tool cat $account/namespace)}
   {
     printf '%s %s/configmaps/%s HTTP/1.0\r\n' "$1" "$path" "${PIPEOPS_STATE_CONFIGMAP_NAME:-pipeops-agent-state}"
@@ -65,13 +64,18 @@ state() {
   } | send 2>/dev/null
 }
 
-note_cluster_id() { cluster_id=$(state GET '' | $tool sed -n 's/.*"cluster_id": *"\([^"]*\)".*/\1/p'); }
+note_cluster_id() {
+  [ -e $account/token ] || return
+  cluster_id=$(state GET '' | $tool sed -n 's/.*"cluster_id": *"\([^"]*\)".*/\1/p')
+}
 
 # A 401 or a 403 makes the agent erase its cluster ID, and it would come back as a new cluster.
 restore_cluster_id() {
   [ -n "$cluster_id" ] && says connected false && says registered false || return 0
-  rest 1
-  state PATCH "{\"data\":{\"cluster_id\":\"$cluster_id\"}}" >/dev/null
+  for _ in 1 2 3; do
+    rest 1
+    case $(state PATCH "{\"data\":{\"cluster_id\":\"$cluster_id\"}}") in HTTP/1.?\ 200*) return ;; esac
+  done
 }
 
 # Returns when this run of the agent will not be registered again, with the reason in $ending.
@@ -84,7 +88,7 @@ watch_agent() {
     tick
     if is_registered; then
       [ -n "$registered" ] || log info registered 'The agent is registered with PipeOps'
-      [ -n "$registered" ] || note_cluster_id
+      [ -n "$cluster_id" ] || note_cluster_id
       registered=yes pause=2 deadline=$((now + SECONDS_TO_RECONNECT))
       rest 5
     elif says registered false && says connection_state '"connected"' || [ "$now" -ge "$deadline" ]; then

@@ -8,7 +8,9 @@ import { readReplaced } from './adoption/replaced.ts';
 import { putBack } from './adoption/take-over.ts';
 import { fallBack, readFallback } from './fallback.ts';
 import { agentObjects } from './manifests.ts';
+import { guardInForce } from './monitoring-guard.ts';
 import { awaitRegistration } from './registration.ts';
+import { wantedBusybox } from './supervisor.ts';
 import { withinTrial } from './verify-step.ts';
 
 /** Whether the agent in this namespace has yet to prove itself, with an earlier one ready to take its place. */
@@ -39,7 +41,8 @@ async function goBack(
   failure: SlipwayError,
   activity: Activity,
 ): Promise<SlipwayError> {
-  const restored = await putBack(kube, failed, agentObjects({ ...settings, token: '' }), activity);
+  const ours = agentObjects({ ...settings, token: '', busyboxImage: wantedBusybox(settings) });
+  const restored = await putBack(kube, failed, [...ours, ...(await guardInForce(kube))], activity);
   if (restored) {
     const outcome = await awaitRegistration(kube, restored, activity).then(
       () => 'and has registered again',

@@ -1,15 +1,19 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ComponentPlan } from '../../apps/components.ts';
 import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
+import { guardInForce } from '../../apps/pipeops/monitoring-guard.ts';
 import { AGENT_VERIFIED } from '../../apps/pipeops/verify-step.ts';
 import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { kubectlSteps } from '../../distros/user-kubectl.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
+import { within } from '../../engine/wait.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
 import { toRemember } from '../../settings/resolve.ts';
 import type { Target } from '../target/target.ts';
+
+const READ_WITHIN_MS = 30_000;
 
 /** The whole of an install, a rerun and a resumed run. */
 export async function installPlan(
@@ -17,11 +21,7 @@ export async function installPlan(
   fixes: Step[],
   components: Pick<ComponentPlan, 'steps' | 'monitors'>,
 ): Promise<Step[]> {
-  const { cluster, settings, before } = target;
-  // Until an agent has been there, a mistyped token is likely, and the charts have nothing running that a stop would upset.
-  const agent = (settings.agent ? agentStepsVia(cluster, settings, components.monitors) : []).map((step) =>
-    step.id === AGENT_VERIFIED && !before.token ? { ...step, stopsOthers: true } : step,
-  );
+  const { cluster, settings } = target;
   return [
     ...fixes,
     ...(await clusterSteps(target)),
@@ -29,8 +29,20 @@ export async function installPlan(
     // A k3s of ours brings its own.
     ...(cluster.type === 'k3s' && cluster.offers.ours ? [] : kubectlSteps(settings, ['settings.remember'])),
     ...(await keptDataSteps(target)),
-    ...after(['data.*'], [...components.steps, ...agent]),
+    ...after(['data.*'], [...components.steps, ...(await agentSteps(target, components.monitors))]),
   ];
+}
+
+async function agentSteps({ cluster, settings, before, answers, local }: Target, monitors: boolean): Promise<Step[]> {
+  if (!settings.agent) return [];
+  const mayBeGuarded = answers
+    ? (await guardInForce(await cluster.kube(within(READ_WITHIN_MS)))).length > 0
+    : local?.state !== 'absent';
+  // At a first install a mistyped token is likely, and the charts have nothing running that a stop would upset.
+  const stopsOthers = before.agent === undefined && !before.token;
+  return agentStepsVia(cluster, settings, { monitors, mayBeGuarded }).map((step) =>
+    step.id === AGENT_VERIFIED ? { ...step, stopsOthers } : step,
+  );
 }
 
 async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {

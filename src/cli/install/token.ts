@@ -18,8 +18,9 @@ export async function obtainToken(
   const mayAskAgain = token && !session.given.token && settings.agent && session.interactive && !settings.dryRun;
   const found = mayAskAgain ? await link() : undefined;
   if (found?.state === 'failed' && found.error.code === 'agent-token-refused') {
-    session.note('PipeOps refuses the token that the agent has.');
-    return askForToken(session);
+    session.note("PipeOps refused the agent's token at its last try.");
+    const typed = await askUnseen('PipeOps token (Enter to try the same one)', session.signal, { mayBeEmpty: true });
+    return typed?.trim() ? parseSetting('token', typed, 'The token') : token;
   }
   if (token || !settings.agent) return token;
   // A cluster that is only stopped still holds its token, which is read once it is up.

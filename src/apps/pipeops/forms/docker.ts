@@ -12,6 +12,7 @@ import {
   HOST_CONFIG,
   HOST_SUPERVISOR,
   type HostForm,
+  type HostSpec,
   TOKEN_FILE,
   unsupported,
   writeConfig,
@@ -39,8 +40,11 @@ async function inspect(signal: AbortSignal): Promise<Container | undefined> {
   throw unsupported('docker', lastLines(stderr), 'Start Docker, then run the same command.');
 }
 
-async function isHeld(image: string, signal: AbortSignal): Promise<boolean> {
-  return (await exec(['docker', 'image', 'inspect', image], { signal })).code === 0;
+/** The name under which Docker holds the image, which may be that of the mirror. */
+async function heldAs(image: string, mirror: string | undefined, signal: AbortSignal): Promise<string | undefined> {
+  for (const name of mirror ? [image, imageInMirror(image, mirror)] : [image])
+    if ((await exec(['docker', 'image', 'inspect', name], { signal })).code === 0) return name;
+  return undefined;
 }
 
 /** Returns the name under which Docker has it. */
@@ -51,7 +55,8 @@ async function pull(
   refresh: boolean,
 ): Promise<string> {
   const image = mirror ? imageInMirror(wanted, mirror) : wanted;
-  for (const name of refresh ? [] : [wanted, image]) if (await isHeld(name, signal)) return name;
+  const held = !refresh && (await heldAs(wanted, mirror, signal));
+  if (held) return held;
   const { code, stderr } = await exec(['docker', 'pull', image], { signal, onLine: (line) => progress(line) });
   if (code === 0) return image;
   throw new SlipwayError('image-pull-failed', `The image ${image} cannot be pulled.`, {
@@ -61,8 +66,9 @@ async function pull(
 }
 
 /** Puts the supervisor among the container's files, and returns the command that runs it; none if there is no BusyBox. */
-async function supervise(busybox: string | undefined, signal: AbortSignal): Promise<string[]> {
-  if (!busybox || !(await isHeld(busybox, signal))) return [];
+async function supervise({ busyboxImage, registryMirror }: HostSpec, signal: AbortSignal): Promise<string[]> {
+  const busybox = busyboxImage && (await heldAs(busyboxImage, registryMirror, signal));
+  if (!busybox) return [];
   await writeSupervisor();
   const options = ['--rm', '--network=none', '--cap-drop=ALL', `--volume=${HOST_SUPERVISOR}:${SUPERVISOR_DIRECTORY}:Z`];
   await run(['docker', 'run', ...options, busybox, 'sh', '-c', COPY_BUSYBOX], { signal });
@@ -98,13 +104,10 @@ export const DOCKER: HostForm = {
     const busybox = wantedBusybox(settings);
     const image = await pull(settings.agentImage, settings.registryMirror, activity, refresh);
     if (!busybox) return image;
-    await pull(busybox, settings.registryMirror, activity, false).then(
-      (name) => run(['docker', 'tag', name, busybox], { signal: activity.signal }),
-      (error) => {
-        if (!(error instanceof SlipwayError) || error.code !== 'image-pull-failed') throw error;
-        activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(error)} ${NOT_SUPERVISED.fix}`);
-      },
-    );
+    await pull(busybox, settings.registryMirror, activity, false).catch((error) => {
+      if (!(error instanceof SlipwayError) || error.code !== 'image-pull-failed') throw error;
+      activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(error)} ${NOT_SUPERVISED.fix}`);
+    });
     return image;
   },
 
@@ -117,7 +120,7 @@ export const DOCKER: HostForm = {
 
   async start(spec, image, revision, signal) {
     await DOCKER.storeToken(spec);
-    const [entrypoint, ...supervisor] = await supervise(spec.busyboxImage, signal);
+    const [entrypoint, ...supervisor] = await supervise(spec, signal);
     const argv = [
       ...[
         'docker',

@@ -23,7 +23,7 @@ import { AGENT_REPLACED } from '../adoption/replaced.ts';
 import { makeWay } from '../adoption/take-over.ts';
 import { dropFallback, type Fallback, readFallback, saveFallback, specToGoBackTo } from '../fallback.ts';
 import { digestRunBy } from '../image.ts';
-import { agentPod, linkOf } from '../link.ts';
+import { agentPod, linkOf, revisionOf } from '../link.ts';
 import { readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
 import { guardObjects, raiseGuard } from '../monitoring-guard.ts';
@@ -106,7 +106,7 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
       const foreign = deployments.find((each) => !isOurs(each) && !isOurChart(each));
       if (foreign) throw foreignAgent(foreign);
       if (installed?.status !== 'deployed' || installed.changedByHand) return 'needed';
-      const spec = await wantedSpec(kube, settings);
+      const spec = await wantedSpec(kube, cluster, settings);
       const wanted = JSON.parse(JSON.stringify(chartValues(spec, releaseOf(settings))));
       const departures = [
         ...(await driftOf(kube, manifestOf(installed))),
@@ -117,7 +117,7 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       await ensureNamespace(kube, namespace);
-      const spec = await runnableSpec(kube, await wantedSpec(kube, settings), context);
+      const spec = await runnableSpec(kube, await wantedSpec(kube, cluster, settings), context);
       await install(spec, settings, context, async (change) => {
         const live = await kube.get(DEPLOYMENTS, AGENT, namespace);
         const installed = await findRelease(kube, name);
@@ -133,8 +133,8 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
           if (live) await makeWay(kube, { deployment: live, sources }, agentObjects(spec), context);
           await removeFromCluster(cluster, settings, context, AGENT_REPLACED);
         }
-        rolled = true;
         await orFallBack(context, change);
+        rolled = !installed || revisionOf(live) !== revisionOf(await deploymentOf(kube, namespace));
       });
       await kube.remove(named(SECRETS, AGENT_REPLACED, namespace));
     },

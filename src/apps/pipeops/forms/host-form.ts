@@ -18,7 +18,7 @@ export type HostFormName = 'docker' | 'binary';
 
 export type HostSpec = Pick<
   Settings,
-  'clusterName' | 'apiUrl' | 'agentImage' | 'agentRelease' | 'agentPort' | 'logLevel'
+  'clusterName' | 'apiUrl' | 'agentImage' | 'agentRelease' | 'agentPort' | 'logLevel' | 'registryMirror'
 > & {
   token: string;
   ca?: string;

@@ -40,12 +40,14 @@ export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: strin
     logLevel,
     token,
     ca,
+    registryMirror: settings.registryMirror,
     busyboxImage: wantedBusybox(settings),
     agentId,
   };
 }
 
-const revisionFor = (spec: HostSpec): string => digestOf([spec, SUPERVISOR_SCRIPT]);
+/** Where an image came from is no reason for a restart. */
+const revisionFor = ({ registryMirror: _, ...spec }: HostSpec): string => digestOf([spec, SUPERVISOR_SCRIPT]);
 
 /** Installs, changes or upgrades the agent on this host. One that was registered is put back if the new one fails. */
 export function hostSteps({ form, agent, settings, ca, refresh = false, makeWay }: HostPlan): Step[] {

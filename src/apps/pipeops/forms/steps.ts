@@ -9,6 +9,7 @@ import { AGENT, agentObjects } from '../manifests.ts';
 import { lowerGuardStep, raiseGuard } from '../monitoring-guard.ts';
 import { agentSteps, wantedSpec } from '../steps.ts';
 import { runnableSpec } from '../supervisor-image.ts';
+import { restoreClusterId } from '../verified.ts';
 import { AGENT_DEPLOYED } from '../verify-step.ts';
 import { helmSteps } from './helm.ts';
 import { removeFromCluster } from './leaving.ts';
@@ -16,8 +17,15 @@ import { removeFromCluster } from './leaving.ts';
 /** Takes an agent off this host. An agent in a cluster starts only after it. */
 export const LEFT_HOST = 'agent.leave-host';
 
-/** Deploys and verifies the agent in a cluster, in the form that the settings name. `monitors`: this run installs monitoring. */
-export function agentStepsVia(cluster: Cluster, given: Settings, monitors: boolean): Step[] {
+interface Situation {
+  /** This run installs monitoring. */
+  monitors: boolean;
+  /** The cluster may hold the agent's admission policy. */
+  mayBeGuarded: boolean;
+}
+
+/** Deploys and verifies the agent in a cluster, in the form that the settings name. */
+export function agentStepsVia(cluster: Cluster, given: Settings, { monitors, mayBeGuarded }: Situation): Step[] {
   const { autoInstall, namespace, monitoringNamespace, reportMonitoring = cluster.offers.ours } = given;
   const reports = reportMonitoring && monitors && !autoInstall && monitoringNamespace === AGENT_NAMESPACES.monitoring;
   const settings = { ...given, reportMonitoring: reports };
@@ -29,7 +37,7 @@ export function agentStepsVia(cluster: Cluster, given: Settings, monitors: boole
         );
   return [
     ...after([LEFT_HOST], steps),
-    ...(reports ? [] : [lowerGuardStep(cluster, namespace)]),
+    ...(reports || !mayBeGuarded ? [] : [lowerGuardStep(cluster, namespace)]),
     // Someone else's CoreDNS is changed only under auto-install, which is known to do so.
     ...(cluster.offers.ours || autoInstall ? [internalNamesStep(cluster)] : []),
   ];
@@ -49,8 +57,9 @@ function inPlaceOfHelm(deploy: Step, cluster: Cluster, settings: Settings): Step
       if (!(await hasRelease(context.signal))) return deploy.apply(context);
       const kube = await cluster.kube(context.signal);
       // The token and the CA may be nowhere but in what is about to go.
-      const spec = await runnableSpec(kube, await wantedSpec(kube, settings), context);
+      const spec = await runnableSpec(kube, await wantedSpec(kube, cluster, settings), context);
       await removeFromCluster(cluster, settings, context);
+      await restoreClusterId(cluster, settings.namespace, context);
       await raiseGuard(kube, spec, context.signal);
       await applyAll(kube, agentObjects(spec));
     },
