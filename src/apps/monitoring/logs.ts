@@ -59,23 +59,37 @@ export const LOKI: Component = {
   }),
 };
 
-/** The labels of a log stream, each with the field of pod discovery that it comes from. */
-const STREAM_LABELS = {
-  namespace: 'namespace',
-  pod: 'pod_name',
-  container: 'pod_container_name',
-  node: 'pod_node_name',
-  app: 'pod_label_app_kubernetes_io_name',
-};
+const meta = (...fields: string[]): string[] => fields.map((field) => `__meta_kubernetes_${field}`);
+const podLabels = (name: string): string[] => meta(`pod_label_app_kubernetes_io_${name}`, `pod_label_${name}`);
+
+/** Sets a label to the first of the sources that has a value. */
+const firstOf = (label: string, sources: string[]): object => ({
+  source_labels: sources,
+  regex: ';*([^;]+).*',
+  target_label: label,
+});
+
+/** Promtail's labels, which queries written for PipeOps' own stack expect, and `node`. */
+const RELABELING = [
+  // A ReplicaSet's name ends in a hash, which changes with each rollout.
+  { source_labels: meta('pod_controller_name'), regex: '(.+?)(-[0-9a-f]{8,10})?', target_label: '__tmp_workload' },
+  firstOf('app', [...meta('pod_label_app_kubernetes_io_name', 'pod_label_app'), '__tmp_workload', ...meta('pod_name')]),
+  firstOf('instance', podLabels('instance')),
+  firstOf('component', podLabels('component')),
+  firstOf('namespace', meta('namespace')),
+  firstOf('pod', meta('pod_name')),
+  firstOf('container', meta('pod_container_name')),
+  firstOf('node', meta('pod_node_name')),
+  firstOf('node_name', meta('pod_node_name')),
+  { source_labels: ['namespace', 'app'], separator: '/', target_label: 'job' },
+];
 
 /** Logs are read through the API, which works with every container runtime and needs no host path. */
 function alloyConfig(): string {
-  const rules = Object.entries(STREAM_LABELS).map(
-    ([label, field]) => `  rule {
-    source_labels = ["__meta_kubernetes_${field}"]
-    target_label  = "${label}"
-  }`,
-  );
+  const rules = RELABELING.map((rule) => {
+    const attributes = Object.entries(rule).map(([name, value]) => `    ${name} = ${JSON.stringify(value)}\n`);
+    return `  rule {\n${attributes.join('')}  }`;
+  });
   return `discovery.kubernetes "pods" {
   role = "pod"
   selectors {
