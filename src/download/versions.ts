@@ -42,7 +42,8 @@ export const PINNED_APPS = {
   /** The last with InferenceObjective, which kleym used before v0.10.0. */
   inferenceExtension: 'v1.5.0',
   spire: '0.30.1',
-  spireCrds: '0.5.0',
+  /** SPIRE's upgrade notes pair each minor version of its chart with one of this. */
+  spireCrds: '0.6.0',
 } as const;
 
 /** The 34 of v1.34.3; NaN for a channel such as `stable`. */
