@@ -6,7 +6,7 @@ export {
   type Purpose,
 } from './app.ts';
 export { badInput, type Inputs, type ValuesOf } from './inputs.ts';
-export { chartAt, chartLocation, gitRef, lines, location, yamlFile } from './kinds.ts';
+export { chartAt, chartLocation, gitRef, lines, location, word, yamlFile } from './kinds.ts';
 export { apply, kustomize } from './parts/apply.ts';
 export { check, checkClusterAdmin, checkProgram, hasCrd } from './parts/check.ts';
 export { exec } from './parts/exec.ts';
@@ -19,6 +19,7 @@ export {
   hasCondition,
   hasField,
   hasRolledOut,
+  lastErrorIn,
   livePods,
   logsOf,
   wait,

@@ -1,6 +1,6 @@
 import type { Values } from '../../engine/values.ts';
 import type { Chart } from '../../kube/helm/release.ts';
-import { InvalidValue, type Kind, matching, path } from '../../settings/kinds.ts';
+import { InvalidValue, type Kind, matching, oneOf, path } from '../../settings/kinds.ts';
 import { readValuesFile } from '../components/users-values.ts';
 
 /** Text of any number of lines, such as a key in PEM form. */
@@ -31,4 +31,10 @@ export const chartLocation: Kind<string> = (value) => {
 export function chartAt(where: string, version?: string): Chart {
   const [, repository, name = where, tag] = /^(\w+:\/\/.+)\/([^/:]+)(?::(.+))?$/.exec(where) ?? [];
   return { repository, name, version: version ?? tag };
+}
+
+/** One of Kubernetes' own words, in whatever case it was typed. */
+export function word<const T extends string>(...choices: T[]): Kind<T> {
+  const plain = oneOf(choices.map((choice) => choice.toLowerCase()));
+  return (value) => choices.find((choice) => choice.toLowerCase() === plain(value)) as T;
 }

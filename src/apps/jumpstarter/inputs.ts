@@ -5,19 +5,12 @@ import {
   dnsName,
   imageName,
   integer,
-  type Kind,
   matching,
   oneOf,
   release,
   text,
 } from '../../settings/kinds.ts';
-import { type Inputs, location, type ValuesOf, yamlFile } from '../framework/index.ts';
-
-/** One of Kubernetes' own words, in whatever case it was typed. */
-function word<const T extends string>(...choices: T[]): Kind<T> {
-  const plain = oneOf(choices.map((choice) => choice.toLowerCase()));
-  return (value) => choices.find((choice) => choice.toLowerCase() === plain(value)) as T;
-}
+import { type Inputs, location, type ValuesOf, word, yamlFile } from '../framework/index.ts';
 
 /** Kept as typed, since it must equal the `iss` of tokens to the last slash. */
 const issuerUrl = matching(/^https:\/\/[^\s@?#]+$/, 'an https address, just as the provider writes it');

@@ -1,20 +1,11 @@
-import { type KubeObject, named } from '../../kube/objects.ts';
-import { SECRETS } from '../../kube/resources.ts';
-import {
-  type Action,
-  apply,
-  type Blocker,
-  badInput,
-  check,
-  checkClusterAdmin,
-  currentCondition,
-  defineApp,
-  wait,
-} from '../framework/index.ts';
+import { named } from '../../kube/objects.ts';
+import { SECRETS, SERVICE_ACCOUNTS } from '../../kube/resources.ts';
+import { type Action, apply, badInput, check, checkClusterAdmin, defineApp, wait } from '../framework/index.ts';
 import { certManager } from '../prerequisites.ts';
 import { checkDns, checkExposure, checkIssuers, detectExposure } from './checks.ts';
 import { INPUTS, type Jumpstarter } from './inputs.ts';
 import { operatorParts, trackOlmOperator } from './operator.ts';
+import { awaitReady } from './ready.ts';
 import { hostsOf, passthroughOf, resourceOf, TCP_ROUTES } from './resource.ts';
 
 export const JUMPSTARTER = defineApp({
@@ -52,18 +43,16 @@ export const JUMPSTARTER = defineApp({
         namespace: values.namespace,
       }),
       ...(values.expose === 'traefik' ? throughTraefik(values) : []),
-      wait({
-        id: 'ready',
-        title: 'Wait until Jumpstarter is ready',
-        until: async ({ kube }) => blockerOf(await kube.read(resource), values),
-      }),
+      awaitReady(resource, values),
     ];
   },
 
   beforeRemoval: ({ operator, olmNamespace }) => (operator === 'olm' ? [trackOlmOperator(olmNamespace)] : []),
 
-  leaves: ({ namespace }) =>
-    ['jumpstarter-controller-secret', 'jumpstarter-router-secret'].map((name) => named(SECRETS, name, namespace)),
+  leaves: ({ name, namespace }) => [
+    ...['jumpstarter-controller-secret', 'jumpstarter-router-secret'].map((each) => named(SECRETS, each, namespace)),
+    named(SERVICE_ACCOUNTS, `${name}-controller-manager`, namespace),
+  ],
 
   nextSteps: (values) =>
     values.baseDomain
@@ -81,37 +70,4 @@ function throughTraefik(values: Jumpstarter): Action[] {
     }),
     apply({ id: 'passthrough', title: 'Pass gRPC through Traefik', objects: [passthroughOf(values)] }),
   ];
-}
-
-/** The first false condition is the cause of those after it. */
-export function blockerOf(live: KubeObject | undefined, { name, namespace }: Jumpstarter): Blocker | undefined {
-  if (currentCondition(live, 'Ready')?.status === 'True') return undefined;
-  const see = (what: string): string => `See \`kubectl -n ${namespace} describe ${what}\`.`;
-  const causes = [
-    [
-      'CertManagerAvailable',
-      'The operator does not find cert-manager',
-      'Install it, or give --set cert-manager=false.',
-    ],
-    ['IssuerReady', 'The certificate issuer is not ready', see('issuers,clusterissuers')],
-    [
-      'ControllerCertificateReady',
-      "The controller's certificate is not issued",
-      see(`certificate ${name}-controller-tls`),
-    ],
-    ['RouterCertificatesReady', "A router's certificate is not issued", see('certificates')],
-    ['ControllerDeploymentReady', 'The controller does not run', see('pods')],
-    ['RouterDeploymentsReady', 'A router does not run', see('pods')],
-  ] as const;
-  const code = 'jumpstarter-not-ready';
-  for (const [type, message, fix] of causes) {
-    const found = currentCondition(live, type);
-    if (found?.status === 'False') return { code, message: `${message} (${type})`, evidence: found.message, fix };
-  }
-  return {
-    code,
-    message: 'The operator has not reported Jumpstarter ready',
-    evidence: currentCondition(live, 'Ready')?.message,
-    fix: "See the operator's log.",
-  };
 }

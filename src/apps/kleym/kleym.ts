@@ -4,7 +4,7 @@ import { doneIf } from '../../engine/step.ts';
 import { lastLines } from '../../host/exec.ts';
 import { removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
-import { named } from '../../kube/objects.ts';
+import { isTrue, named } from '../../kube/objects.ts';
 import { CRDS, DEPLOYMENTS, type Pod } from '../../kube/resources.ts';
 import { waitForWorkloads } from '../../kube/rollout.ts';
 import {
@@ -14,6 +14,7 @@ import {
   checkClusterAdmin,
   defineApp,
   kustomize,
+  lastErrorIn,
   livePods,
   logsOf,
 } from '../framework/index.ts';
@@ -63,6 +64,7 @@ export const KLEYM = defineApp({
     return [
       checkClusterAdmin,
       check(async ({ kube }) => [checkImage(values), await checkTrustDomain(values.trustDomain, kube)]),
+      retryWithNewApis,
       kustomize({
         id: 'operator',
         title: 'Install the kleym operator',
@@ -111,7 +113,10 @@ async function explainExit(error: SlipwayError, kube: Kube): Promise<SlipwayErro
   if (!['pod-crashing', 'timed-out'].includes(error.code)) return undefined;
   const log = await logsOf(kube, await livePods(kube, NAMESPACE, PODS));
   const exit = (code: string, cause: string, fix: string): SlipwayError =>
-    new SlipwayError(code, `The kleym operator exits at its start: ${cause}.`, { evidence: lastLines(log, 3), fix });
+    new SlipwayError(code, `The kleym operator exits at its start: ${cause}.`, {
+      evidence: lastErrorIn(log) ?? lastLines(log, 3),
+      fix,
+    });
   if (log.includes('no supported GAIE InferencePool')) {
     const fix = 'Install the InferencePool CRD of inference.networking.k8s.io/v1, or give --with-prerequisites.';
     return exit('kleym-no-inference-pool', 'the cluster serves no InferencePool API that it knows', fix);
@@ -130,6 +135,18 @@ async function podsOlderThanApis(kube: Kube): Promise<Pod[]> {
       .at(-1) ?? '';
   return (await livePods(kube, NAMESPACE, PODS)).filter(({ metadata }) => (metadata.creationTimestamp ?? '') < newest);
 }
+
+const failedBeforeApis = async (kube: Kube): Promise<Pod[]> =>
+  (await podsOlderThanApis(kube)).filter((pod) => !isTrue(pod, 'Ready'));
+
+/** The kubelet would wait up to five minutes before its next try, and meanwhile the old error would be reported. */
+const retryWithNewApis: Action = {
+  id: 'retry',
+  title: 'Replace an operator pod that failed before the CRDs were installed',
+  source: 'nothing',
+  inspect: async ({ kube }) => doneIf((await failedBeforeApis(kube)).length === 0),
+  apply: async ({ kube }) => removeAll(kube, await failedBeforeApis(kube)),
+};
 
 /** Until it is restarted, its bindings report ClusterSPIFFEIDCRDMissing. */
 const restartForNewApis: Action = {

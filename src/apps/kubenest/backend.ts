@@ -1,10 +1,12 @@
 import { type HttpResponse, httpRequest } from '../../download/http.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { isWaived } from '../../engine/findings.ts';
 import { secret } from '../../engine/redact.ts';
 import { doneIf } from '../../engine/step.ts';
 import { valueAt } from '../../engine/values.ts';
 import { type Action, jsonOf } from '../framework/index.ts';
 import type { Kubenest } from './inputs.ts';
+import { checkDeployKey } from './release.ts';
 
 export const clusterUrl = ({ apiUrl = '', clusterId }: Kubenest): string =>
   `${apiUrl.replace(/\/api\/v1$/, '')}/api/v1/clusters/${clusterId}`;
@@ -30,6 +32,11 @@ export function fetchCredentials(values: Kubenest): Action {
 
       const issued = readCredentials(jsonOf(response), values);
       await learn(issued);
+      // Only now are the key and the chart known. They are stored, so the rerun revokes nothing.
+      const gitSshKey = issued.gitSshKey ?? values.gitSshKey;
+      const { level, message, fix = '' } = checkDeployKey({ ...values, ...issued, gitSshKey });
+      if (level === 'fail' && !isWaived('kubenest.deploy-key', settings))
+        throw new SlipwayError('kubenest-backend', message, { fix });
       if (issued.hubUrl?.startsWith('ws:'))
         warn(`The backend gave ${issued.hubUrl}, over which the JWT travels unencrypted.`);
     },

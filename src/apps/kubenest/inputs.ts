@@ -1,6 +1,6 @@
 import { parseJson } from '../../engine/values.ts';
 import { boolean, dnsLabel, InvalidValue, type Kind, matching, oneOf, text, token, url } from '../../settings/kinds.ts';
-import { chartLocation, gitRef, type Inputs, lines, type ValuesOf, yamlFile } from '../framework/index.ts';
+import { chartLocation, gitRef, type Inputs, lines, type ValuesOf, word, yamlFile } from '../framework/index.ts';
 
 /** The chart adds 55 characters to the release's name for a Service, whose limit is 63. */
 const LONGEST_RELEASE = 8;
@@ -60,6 +60,11 @@ export const INPUTS = {
   gitSshKey: { help: 'An SSH key for a private repository', kind: lines, secret: true },
   gitKnownHosts: { help: "The Git server's lines of known_hosts", kind: lines },
   bundleArgoCd: { help: 'Install Argo CD with the release; on unless the cluster has it', kind: boolean },
+  argoCdService: {
+    help: "The type of the bundled Argo CD's Service",
+    kind: word('ClusterIP', 'NodePort', 'LoadBalancer'),
+    default: 'ClusterIP',
+  },
   bundleCertManager: { help: 'Install cert-manager with the release, unshared', kind: boolean, default: false },
   bundleGitea: { help: 'Install Gitea with the release; on unless there is a repository', kind: boolean },
   chart: { help: 'Another chart: oci://HOST/PATH/NAME, https://REPOSITORY/NAME or a path', kind: chartLocation },

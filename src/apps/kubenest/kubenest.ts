@@ -8,7 +8,15 @@ import { type Action, badInput, check, checkClusterAdmin, defineApp, http, waitF
 import { argoCd, certManager } from '../prerequisites.ts';
 import { authorization, clusterUrl, fetchCredentials } from './backend.ts';
 import { claimsOf, INPUTS, type Kubenest } from './inputs.ts';
-import { bundled, NEW_TOKEN, namespaceOf, operatorPods, releaseParts } from './release.ts';
+import {
+  argoCdServiceInForce,
+  bundled,
+  checkDeployKey,
+  NEW_TOKEN,
+  namespaceOf,
+  operatorPods,
+  releaseParts,
+} from './release.ts';
 
 const WEEK_MS = 7 * 86_400_000;
 const LINK_MS = 120_000;
@@ -19,7 +27,10 @@ export const KUBENEST = defineApp({
   summary: 'The kubenest operator, which joins this cluster to a kubenest hub',
   inputs: INPUTS,
 
-  detect: async (_, kube) => ({ bundleArgoCd: !(await argoCd().isPresent(kube)) }),
+  detect: async (values, kube) => ({
+    bundleArgoCd: !(await argoCd().isPresent(kube)),
+    argoCdService: await argoCdServiceInForce(values, kube),
+  }),
 
   assume: (format) => ({ bundleArgoCd: format !== 'argocd' }),
 
@@ -45,7 +56,7 @@ export const KUBENEST = defineApp({
 
   parts: (values, purpose) => [
     checkClusterAdmin,
-    check(async () => [checkHub(values), checkExpiry(values)]),
+    check(async () => [checkHub(values), checkExpiry(values), checkDeployKey(values)]),
     check(({ kube }) => checkBundles(values, kube)),
     ...(purpose === 'install' && values.apiUrl && values.apiToken ? [fetchCredentials(values)] : []),
     ...releaseParts(values, purpose),
@@ -130,6 +141,8 @@ function verifyLink(values: Kubenest): Action {
     namespace: namespaceOf(values),
     selector: operatorPods(values),
     texts: ['WebSocket connection established'],
+    // The guide's wording.
+    pattern: /(?<!\b(not|never|longer) (yet )?)\bconnected to hub/i,
     diagnose: (log) => ({ code, message, evidence: lastLines(log, 3), fix: /\b40[13]\b/.test(log) ? NEW_TOKEN : fix }),
   });
 }

@@ -1,20 +1,23 @@
+import { lt, valid } from 'semver';
 import { PINNED_APPS } from '../../download/versions.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { type Finding, fail, pass } from '../../engine/findings.ts';
 import { lastLines } from '../../host/exec.ts';
 import { digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { named } from '../../kube/objects.ts';
 import { troubleOf } from '../../kube/pod-trouble.ts';
-import { SECRETS } from '../../kube/resources.ts';
+import { SECRETS, SERVICES } from '../../kube/resources.ts';
 import { type Action, apply, chartAt, helm, livePods, logsOf, type Purpose } from '../framework/index.ts';
 import type { Kubenest } from './inputs.ts';
 
 const CHART = 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2';
+const FIRST_WITH_DEPLOY_KEY = '2.3.5';
 const CREDENTIALS = 'kubenest-credentials';
 
 export const NEW_TOKEN = 'Give a new one in SLIPWAY_KUBENEST_TOKEN, or have one fetched with --set token= and api-url.';
 
-export const namespaceOf = ({ namespace }: Kubenest): string => namespace ?? 'kubenest-system';
+export const namespaceOf = ({ namespace }: Partial<Kubenest>): string => namespace ?? 'kubenest-system';
 
 /** The bundled parts bear the release's instance label too. */
 export const operatorPods = ({ release }: Kubenest): string =>
@@ -26,6 +29,28 @@ export function bundled(values: Partial<Kubenest>): Record<'argocd' | 'certManag
     certManager: !!values.bundleCertManager,
     gitea: values.bundleGitea ?? !values.gitRepository,
   };
+}
+
+/** An Argo CD that is already published stays so. */
+export async function argoCdServiceInForce(
+  values: Partial<Kubenest>,
+  kube: Kube,
+): Promise<Kubenest['argoCdService'] | undefined> {
+  const labels = `app.kubernetes.io/instance=${values.release},app.kubernetes.io/name=argocd-server`;
+  const [service] = await kube.list(SERVICES, { namespace: namespaceOf(values), labels });
+  const type = service?.spec?.type;
+  return type === 'LoadBalancer' || type === 'NodePort' ? type : undefined;
+}
+
+/** An older chart drops the key without a word, and its operator then connects with no access to Git. */
+export function checkDeployKey({ gitSshKey, chart = CHART, version = '' }: Partial<Kubenest>): Finding {
+  const isTooOld = chart.endsWith('/kubenest-operator-2') && valid(version) && lt(version, FIRST_WITH_DEPLOY_KEY);
+  if (!gitSshKey || !isTooOld) return pass('deploy-key', 'No SSH key is given to a chart that would ignore it.');
+  return fail(
+    'deploy-key',
+    `Chart ${version} ignores the Git repository's SSH key, so the operator could not reach the repository.`,
+    `Give --set version=${PINNED_APPS.kubenest}, or any from ${FIRST_WITH_DEPLOY_KEY}.`,
+  );
 }
 
 export function releaseParts(values: Kubenest, purpose: Purpose): Action[] {
@@ -49,6 +74,12 @@ export function releaseParts(values: Kubenest, purpose: Purpose): Action[] {
       ...Object.fromEntries(Object.entries(bundled(values)).map(([name, enabled]) => [name, { enabled }])),
       // Chart 2.0.0 would bring a second ingress controller.
       ingressNginx: { enabled: false },
+    },
+    'argo-cd': {
+      // The chart's own LoadBalancer would publish the login page, and on k3s compete with Traefik for its ports.
+      server: { service: { type: values.argoCdService } },
+      // The chart's values hold a password that anyone can read. Without one, Argo CD generates its own.
+      configs: { secret: { argocdServerAdminPassword: '' } },
     },
     // The operator reads its JWT only when it starts.
     podAnnotations: isRendering ? undefined : { 'slipway/credentials': digestOf(values.token ?? '') },

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { crd, deployment, idle, toYaml, traefikCrd } from '../../lab/apps/manifests.ts';
-import { waitFor } from '../../lab/index.ts';
+import { fullRun, waitFor } from '../../lab/index.ts';
 import { type Bench, containerOf, failed, finding } from './bench.ts';
 
 const INSTALL = 'install jumpstarter --set base-domain=js.lab.test';
@@ -43,6 +43,11 @@ export function jumpstarterTests(bench: Bench) {
     await app(`${INSTALL} --set ingress-class=nginx --with-prerequisites --dry-run`);
   });
 
+  test.runIf(fullRun)("gives the operator's own error when that writes no condition", async () => {
+    const { error } = await attempt(`${INSTALL} --skip-check jumpstarter.prerequisite.cert-manager --timeout 40s`);
+    expect(error).toMatchObject({ code: 'jumpstarter-not-ready', evidence: expect.stringContaining('kind "Issuer"') });
+  });
+
   test('installs on Traefik with its image pinned and cert-manager first, and reruns unchanged', async () => {
     await app(`${INSTALL} --set routers=2 --with-prerequisites`);
     expect(containerOf(await get(OPERATOR)).image).toBe('quay.io/jumpstarter-dev/jumpstarter-operator:0.9.0');
@@ -57,6 +62,13 @@ export function jumpstarterTests(bench: Bench) {
       'HostSNI(`router-1.js.lab.test`) jumpstarter-router-1:8083',
     ]);
     await bench.expectIdleRerun('jumpstarter');
+  });
+
+  test('an image that cannot be pulled fails at once, although the resource stays Ready on the old pod', async () => {
+    const { error } = await attempt('install jumpstarter --set image=registry.lab.test/no/such:1');
+    expect(error).toMatchObject({ code: 'jumpstarter-not-ready', message: expect.stringContaining('no/such:1') });
+    expect((await get(RESOURCE)).status.conditions.at(-1)).toMatchObject({ type: 'Ready', status: 'True' });
+    await app('install jumpstarter --set image=');
   });
 
   test("a failure is read from the resource's conditions, and the same command continues", async () => {

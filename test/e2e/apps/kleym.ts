@@ -24,13 +24,13 @@ export function kleymTests(bench: Bench) {
     const { error } = await attempt(
       `${INSTALL} --skip-check kleym.prerequisite.inference-pool,kleym.prerequisite.spire`,
     );
-    expect(error.code).toBe('kleym-no-inference-pool');
-    await bench.kubectl(`delete ${OPERATOR}`);
+    expect(error).toMatchObject({ code: 'kleym-no-inference-pool', evidence: expect.stringMatching(/^no supported/) });
   });
 
   test('installs at a tag with its prerequisites, image, trust domain, class and metrics, and reruns unchanged', async () => {
     await bench.apply(toYaml([crd('servicemonitors.monitoring.coreos.com', 'ServiceMonitor', 'v1')]));
     const done = await app(`${INSTALL} --set class-name=edge --set service-monitor=true --with-prerequisites`);
+    expect(changed(done).includes('app.kleym.retry')).toBe(fullRun);
     expect(finding(done, 'kleym.metrics')).toMatchObject({
       level: 'warn',
       message: expect.stringContaining('scrapes will be refused'),

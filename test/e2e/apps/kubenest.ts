@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { PINNED_APPS } from '../../../src/download/versions.ts';
 import { startKubenest } from '../../lab/apps/publish.ts';
 import { fullRun, type HostProcess } from '../../lab/index.ts';
 import { type Bench, failed, finding } from './bench.ts';
@@ -8,6 +9,8 @@ const API_TOKEN = 'kubenest-api-token';
 const INSTALL = `install kubenest --set cluster-id=${ID}`;
 const HUB = 'wss://kubenest.lab.test:8443/ws/operator';
 const OPERATOR = '-n kubenest-system deployment/operator-kubenest-operator-2-controller-manager';
+
+const ARGO_CD = '-n kubenest-system service/operator-argocd-server';
 
 const jwt = (claims: object) =>
   [{ alg: 'HS256' }, claims, 'signature']
@@ -48,7 +51,12 @@ export function kubenestTests(bench: Bench) {
     const refused = await attempt(install, { env: { SLIPWAY_KUBENEST_API_TOKEN: 'a-wrong-token' } });
     expect(refused.error).toMatchObject({ code: 'kubenest-backend', message: expect.stringContaining('401') });
 
-    const done = await app(install, { env });
+    const tooOld = await attempt(install, { env });
+    expect(tooOld.error).toMatchObject({ code: 'kubenest-backend', message: expect.stringContaining('2.3.4 ignores') });
+    expect(failed(await attempt(install, { env }))).toEqual(['kubenest.deploy-key']);
+
+    const done = await app(`${install} --set version=2.3.5`, { env });
+    expect((await get(ARGO_CD)).spec.type).toBe('ClusterIP');
     const values = await helm('get values operator');
     expect(values).toMatchObject({
       kubenest: {
@@ -69,7 +77,9 @@ export function kubenestTests(bench: Bench) {
   });
 
   test("falls back to the guide's API, restarts the operator with the new JWT, and runs no returned command", async () => {
+    await bench.kubectl(`patch ${ARGO_CD} -p {"spec":{"type":"NodePort"}}`);
     await app('install kubenest --set token= --set api-url=https://kubenest.lab.test:8444');
+    expect((await get(ARGO_CD)).spec.type).toBe('NodePort');
     expect(backend.stdout).toContain('POST /agent-credentials 404\nGET /install-command 200');
     expect(await bench.host.exists('/tmp/the-returned-command-ran')).toBe(false);
   });
@@ -94,6 +104,9 @@ export function kubenestTests(bench: Bench) {
 
     await bench.write('jwt.txt', `\uFEFF${good}\r\n`);
     await app('install kubenest --set token-file=jwt.txt');
+    expect(await bench.kubectl(`logs ${OPERATOR}`)).toMatch(/^connected to hub/m);
+    await app(`install kubenest --set version=${PINNED_APPS.kubenest}`);
+    expect(await bench.kubectl(`logs ${OPERATOR}`)).toContain('WebSocket connection established');
     expect(rotations()).toBe(2);
   });
 

@@ -31,7 +31,7 @@ const calls = {
       },
       operator: {
         namespace: 'kubenest-system',
-        chart_ref: 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2:2.3.5',
+        chart_ref: 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2:2.3.4',
       },
     }),
   },

@@ -40,5 +40,17 @@ spec:
           readinessProbe: { httpGet: { path: /readyz, port: 8081 }, periodSeconds: 1 }
           env:
             - { name: KUBENEST_BACKEND_URL, value: {{ quote .Values.kubenest.backendURL }} }
+            - { name: CHART_VERSION, value: {{ quote .Chart.Version }} }
             - { name: KUBENEST_JWT_TOKEN, valueFrom: { secretKeyRef: { name: {{ $secret }}, key: token } } }
             - { name: CLUSTER_ID, valueFrom: { secretKeyRef: { name: {{ $secret }}, key: cluster-id } } }
+{{- if .Values.bootstrap.argocd.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}-argocd-server
+  labels: { app.kubernetes.io/instance: {{ .Release.Name }}, app.kubernetes.io/name: argocd-server }
+spec:
+  type: {{ (index .Values "argo-cd").server.service.type }}
+  ports: [{ port: 443 }]
+{{- end }}

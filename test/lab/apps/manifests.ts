@@ -56,7 +56,7 @@ export const jumpstarterInstaller = toYaml([
   ...operator(
     'jumpstarter-operator-controller-manager',
     'jumpstarter-operator-system',
-    { app: 'operator' },
+    { 'app.kubernetes.io/name': 'jumpstarter-operator' },
     {
       name: 'manager',
       image: 'quay.io/jumpstarter-dev/jumpstarter-operator:latest',

@@ -26,8 +26,16 @@ function kube(path: string, method = 'GET', body?: object) {
   });
 }
 
+/** As controller-runtime does it: the error, then a stack trace. */
+function logError(error: string) {
+  const stack = ['main.main', '\t/workspace/main.go:184', 'runtime.main', '\t/usr/local/go/src/runtime/proc.go:290'];
+  console.error(
+    [`${new Date().toISOString()}\tERROR\tfailed\t{"error": ${JSON.stringify(error)}}`, ...stack].join('\n'),
+  );
+}
+
 function exit(message: string): never {
-  console.error(message);
+  logError(message);
   process.exit(1);
 }
 
@@ -39,18 +47,38 @@ async function serve(reconcile: () => Promise<unknown>) {
   }
 }
 
+/** Whether the controller is Available, as it still is while its old pod serves. */
+async function deployController(owner, namespace: string, image: string) {
+  const [path, name] = [`/apis/apps/v1/namespaces/${namespace}/deployments`, `${owner.name}-controller`];
+  const labels = { app: 'jumpstarter-controller' };
+  const pod = { terminationGracePeriodSeconds: 1, containers: [{ name: 'manager', image }] };
+  const wanted = {
+    metadata: { name, ownerReferences: [owner] },
+    spec: { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } },
+  };
+  const live = (await kube(`${path}/${name}`)) ?? (await kube(path, 'POST', wanted));
+  if (live?.spec.template.spec.containers[0].image !== image) await kube(`${path}/${name}`, 'PATCH', wanted);
+  return !!live?.status.conditions?.some(({ type, status }) => type === 'Available' && status === 'True');
+}
+
 async function jumpstarter() {
   const api = '/apis/operator.jumpstarter.dev/v1alpha1';
   const certificates = '/apis/cert-manager.io/v1';
   for (const { apiVersion, kind, metadata, spec } of (await kube(`${api}/jumpstarters`))?.items ?? []) {
     const { name, namespace, uid, generation } = metadata;
-    // It outlives the resource, as the real one does.
+    const owner = { apiVersion, kind, name, uid };
+    // These outlive the resource, as the real ones do.
+    await kube(`/api/v1/namespaces/${namespace}/serviceaccounts`, 'POST', {
+      metadata: { name: `${name}-controller-manager` },
+    });
     await kube(`/api/v1/namespaces/${namespace}/secrets`, 'POST', {
       metadata: { name: 'jumpstarter-controller-secret' },
     });
     const found = {};
     if (spec.certManager?.enabled) {
-      found.CertManagerAvailable = !!(await kube(certificates));
+      // The real one gives up before it writes any condition.
+      if (!(await kube(certificates))) return logError('no matches for kind "Issuer" in version "cert-manager.io/v1"');
+      found.CertManagerAvailable = true;
       const ref = spec.certManager.server?.issuerRef;
       const issuers = ref?.kind === 'ClusterIssuer' ? 'clusterissuers' : `namespaces/${namespace}/issuers`;
       const issuer = ref && (await kube(`${certificates}/${issuers}/${ref.name}`));
@@ -58,10 +86,11 @@ async function jumpstarter() {
       await kube(`${certificates}/namespaces/${namespace}/certificates`, 'POST', {
         apiVersion: 'cert-manager.io/v1',
         kind: 'Certificate',
-        metadata: { name: `${name}-controller-tls`, ownerReferences: [{ apiVersion, kind, name, uid }] },
+        metadata: { name: `${name}-controller-tls`, ownerReferences: [owner] },
         spec: { secretName: `${name}-controller-tls`, issuerRef: { name: ref?.name ?? `${name}-ca-issuer` } },
       });
     }
+    found.ControllerDeploymentReady = await deployController(owner, namespace, spec.controller.image);
     found.Ready = Object.values(found).every(Boolean);
     const conditions = Object.entries(found).map(([type, holds]) => ({
       type,
@@ -107,7 +136,9 @@ async function kubenest() {
         .end();
     });
     isConnected = !outcome;
-    console.log(outcome ? `failed to connect to the hub: ${outcome}` : 'WebSocket connection established');
+    // The vendor's guide and its other documentation each give one of these.
+    const success = process.env.CHART_VERSION === '2.3.5' ? 'connected to hub' : 'WebSocket connection established';
+    console.log(outcome ? `not connected to hub: ${outcome}` : success);
   });
 }
 

@@ -64,8 +64,11 @@ export async function publishApps(lab: Lab, host: Host) {
     },
     user: '65532:65532',
   });
+  const jumpstarterTags = ['0.8.1', PINNED_APPS.jumpstarter.slice(1)];
+  for (const tag of jumpstarterTags)
+    lab.registry.tag('busybox', `quay.io/jumpstarter-dev/jumpstarter-controller:${tag}`);
   for (const ref of [
-    ...['0.8.1', PINNED_APPS.jumpstarter.slice(1)].map((tag) => `quay.io/jumpstarter-dev/jumpstarter-operator:${tag}`),
+    ...jumpstarterTags.map((tag) => `quay.io/jumpstarter-dev/jumpstarter-operator:${tag}`),
     ...['v0.8.0', 'v0.11.0', PINNED_APPS.kleym].map((tag) => `ghcr.io/sonda-red/kleym-operator:${tag}`),
     'ghcr.io/kubenesthq/operator:lab',
   ]) {
@@ -87,6 +90,7 @@ export async function publishApps(lab: Lab, host: Host) {
   for (const version of ['2.3.5', PINNED_APPS.kubenest]) {
     const file = await chart('kubenest-operator-2', version, {
       'templates/operator.yaml': await source('apps/kubenest-chart.tpl'),
+      'values.yaml': 'argo-cd: { server: { service: { type: LoadBalancer } } }',
       'crds/stackdeploys.yaml': own.toYaml([own.crd('stackdeploys.apps.kubenest.io', 'StackDeploy', 'v1')]),
     });
     await host.write('/tmp/chart.tgz', await readFile(file));

@@ -87,6 +87,8 @@ export interface LogSpec extends ActionName {
   selector: string;
   /** Any one of these will do. */
   texts: string[];
+  /** So will a match of this. */
+  pattern?: RegExp;
   /** The cause, read from the log. */
   diagnose?(log: string): Blocker;
 }
@@ -99,7 +101,7 @@ export function waitForLog(spec: LogSpec): Action {
     const pods = await livePods(kube, spec.namespace, spec.selector);
     if (pods.length > 0 && record.isMarked(spec.id, [spec.texts, runsOf(pods)])) return undefined;
     const log = await logsOf(kube, pods);
-    if (spec.texts.some((text) => log.includes(text))) return undefined;
+    if (spec.texts.some((text) => log.includes(text)) || spec.pattern?.test(log)) return undefined;
     return spec.diagnose?.(log) ?? { message: `No pod with ${spec.selector} has logged "${spec.texts[0]}"` };
   };
   return {
@@ -129,4 +131,9 @@ export async function logsOf(kube: Kube, pods: Pod[]): Promise<string> {
     }),
   );
   return (await Promise.all(logs)).join('\n');
+}
+
+/** An operator built on controller-runtime follows each error with a stack trace, so the last lines do not tell. */
+export function lastErrorIn(log: string): string | undefined {
+  return [...log.matchAll(/"error": ?"((?:[^"\\]|\\.)*)"/g)].at(-1)?.[1]?.replaceAll('\\"', '"');
 }
