@@ -22,6 +22,8 @@ export function kubenestTests(bench: Bench) {
   const { app, attempt, get } = bench;
   let backend: HostProcess;
   const rotations = () => backend.stdout.match(/(agent-credentials|install-command) 200/g)?.length ?? 0;
+  const operatorLogs = () =>
+    bench.kubectl('-n kubenest-system logs -l control-plane=controller-manager --ignore-errors');
   const helm = async (command: string) =>
     JSON.parse(await bench.host.must(`/opt/lab/bin/helm -n kubenest-system ${command} -o json`, { user: 'dev' }));
 
@@ -104,9 +106,9 @@ export function kubenestTests(bench: Bench) {
 
     await bench.write('jwt.txt', `\uFEFF${good}\r\n`);
     await app('install kubenest --set token-file=jwt.txt');
-    expect(await bench.kubectl(`logs ${OPERATOR}`)).toMatch(/^connected to hub/m);
+    expect(await operatorLogs()).toMatch(/^connected to hub/m);
     await app(`install kubenest --set version=${PINNED_APPS.kubenest}`);
-    expect(await bench.kubectl(`logs ${OPERATOR}`)).toContain('WebSocket connection established');
+    expect(await operatorLogs()).toContain('WebSocket connection established');
     expect(rotations()).toBe(2);
   });
 
