@@ -144,6 +144,14 @@ describe('app install nvke', () => {
     expect(await calls()).toEqual(['check']);
   });
 
+  test("with --online, a dry run lists the deploy script's commands", async () => {
+    const { findings } = await succeed(host, [...FIRST, '--dry-run', '--online'], { env });
+    expect(await calls()).toEqual(['check', 'deploy --dry-run']);
+    expect(findings.filter(({ id }) => id === 'nvke.deploy-command').map(({ message }) => message)).toContain(
+      'helm upgrade --install controller --labels=slipway/scope=cluster',
+    );
+  });
+
   test("stages the images, and explains clusterctl's failures", async () => {
     await host.write('/srv/nvke/fault', 'rate-limit');
     expect((await slipwayJson(host, FIRST, { env })).error).toMatchObject({

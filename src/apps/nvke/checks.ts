@@ -18,8 +18,9 @@ import {
 } from '../../kube/resources.ts';
 import { type ActionContext, type CheckContext, isOffline } from '../framework/app.ts';
 import { yamlFile } from '../framework/kinds.ts';
-import { CHECK_SCRIPT } from './checkout.ts';
+import { CHECK_SCRIPT, DEPLOY_SCRIPT } from './checkout.ts';
 import { clusterApiFinding } from './cluster-api.ts';
+import { withDeployCommand } from './deploy.ts';
 import { internalAddress, nvkectl, readSiteSpec, runVendor, type Site, withSiteFlags } from './site.ts';
 import { imagesToStage } from './stack-config.ts';
 
@@ -43,7 +44,8 @@ export async function siteFindings(site: Site, context: CheckContext): Promise<F
   ];
   if (own.some(({ id, level }) => level === 'fail' && !isWaived(`nvke.${id}`, settings))) return own;
   if (isOffline(settings)) return [...own, skip('site-check', `${CHECK_SCRIPT} probes the internet: give --online.`)];
-  return [...own, ...(await vendorFindings(site, context))];
+  const vendors = await vendorFindings(site, context);
+  return [...own, ...vendors, ...(settings.dryRun ? await plannedCommands(site, context) : [])];
 }
 
 function programFindings({ stack, values }: Site): Finding[] {
@@ -189,4 +191,19 @@ async function vendorFindings(site: Site, context: CheckContext): Promise<Findin
   });
   const isExplained = !failure || findings.some(({ level }) => level === 'fail');
   return isExplained ? findings : [...findings, fail('site-check', `${CHECK_SCRIPT} failed. ${failure.evidence}`, fix)];
+}
+
+/** The kubectl and Helm commands that the deploy script prints in its own dry run. */
+async function plannedCommands(site: Site, context: CheckContext): Promise<Finding[]> {
+  const id = 'deploy-command';
+  const quiet = { ...context, progress: log, warn: log } as unknown as ActionContext;
+  try {
+    const output = await withDeployCommand(site, context, ['--dry-run'], (argv) => runVendor(site, argv, quiet));
+    return output.split('\n').flatMap((line) => (line.trim() ? pass(id, line.trim()) : []));
+  } catch (error) {
+    if (!(error instanceof SlipwayError) || error.code !== 'command-failed') throw error;
+    return [
+      warn(id, `${DEPLOY_SCRIPT} --dry-run failed. ${error.evidence}`, 'Fix what it reports before you install.'),
+    ];
+  }
 }

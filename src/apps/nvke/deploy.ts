@@ -9,7 +9,7 @@ import { SCOPE_LABEL } from '../../kube/helm/release.ts';
 import { findRelease, manifestOf } from '../../kube/helm/store.ts';
 import { CLAIMS } from '../../kube/resources.ts';
 import { unreadyWorkloads } from '../../kube/rollout.ts';
-import type { Action, ActionContext } from '../framework/app.ts';
+import type { Action, ActionContext, CheckContext } from '../framework/app.ts';
 import { APP_LABEL, entryOf, releaseEntry } from '../framework/inventory.ts';
 import { CHECK_SCRIPT, DEPLOY_PATH, DEPLOY_SCRIPT, fingerprint } from './checkout.ts';
 import { ailingPods, explainDeploy, faultIn } from './diagnose.ts';
@@ -44,20 +44,12 @@ export function deploy(site: Site): Action {
         context.record.claim(entries) && context.record.isMarked(ID, particulars()) && (await isSound(site, context)),
       ),
     async apply(context) {
-      const { record, settings } = context;
+      const { record } = context;
       await record.mark(ID, 'begun');
       await record.track(entries);
-      await withSiteFlags(site, context, async (flags, folder) => {
-        for (const [index, { item, values: content }] of valuesFiles.entries()) {
-          const file = join(folder, `${index}-${item}.yaml`);
-          await writeFile(file, stringify(content, { version: '1.1' }), { mode: 0o600 });
-          flags.push('--values-for', `${item}=${file}`);
-        }
-        if (settings.timeout) flags.push('--timeout', `${Math.ceil(settings.timeout / 1000)}s`);
-        const script = [join(values.checkout, DEPLOY_SCRIPT), 'install', '--deploy-path', DEPLOY_PATH];
-        // What follows `--` goes to Helm. The label is what lets an uninstall tell that a release is Slipway's.
-        await runWatched(site, [...script, ...flags, '--', `--labels=${SCOPE_LABEL}=cluster`], context);
-      }).finally(() => trackDatabase(site, context).catch(() => {}));
+      await withDeployCommand(site, context, [], (argv) => runWatched(site, argv, context)).finally(() =>
+        trackDatabase(site, context).catch(() => {}),
+      );
       await record.mark(ID, particulars());
     },
     async explain(error, kube) {
@@ -72,6 +64,28 @@ export function deploy(site: Site): Action {
       );
     },
   };
+}
+
+/** Calls `work` with the deploy script's command line, whose files last as long as that call. */
+export function withDeployCommand<T>(
+  site: Site,
+  context: CheckContext,
+  more: string[],
+  work: (argv: string[]) => Promise<T>,
+): Promise<T> {
+  const { checkout, valuesFor } = site.values;
+  const { timeout } = context.settings;
+  return withSiteFlags(site, context, async (flags, folder) => {
+    for (const [index, { item, values }] of valuesFor.filter((each) => each.values).entries()) {
+      const file = join(folder, `${index}-${item}.yaml`);
+      await writeFile(file, stringify(values, { version: '1.1' }), { mode: 0o600 });
+      flags.push('--values-for', `${item}=${file}`);
+    }
+    if (timeout) flags.push('--timeout', `${Math.ceil(timeout / 1000)}s`);
+    const script = [join(checkout, DEPLOY_SCRIPT), 'install', '--deploy-path', DEPLOY_PATH];
+    // What follows `--` goes to Helm. The label is what lets an uninstall tell that a release is Slipway's.
+    return work([...script, ...flags, ...more, '--', `--labels=${SCOPE_LABEL}=cluster`]);
+  });
 }
 
 async function isSound({ checkout }: Site, { kube }: ActionContext): Promise<boolean> {

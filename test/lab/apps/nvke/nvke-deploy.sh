@@ -4,7 +4,7 @@
 . /srv/nvke/common.sh
 [[ "$1 $2 $3" == 'install --deploy-path deploy/nico' ]] || die "bad arguments: $*"
 shift 3
-timeout=15m values_for=() release=''
+timeout=15m values_for=() release='' dry_run=''
 while (($#)); do
   case $1 in
   --sitespec) sitespec=$2 ;;
@@ -13,12 +13,18 @@ while (($#)); do
   --release) release=$2 ;;
   --timeout) timeout=$2 ;;
   --values-for) values_for+=("$2") ;;
+  --dry-run) dry_run=1 && shift && continue ;;
   --) shift && break ;;
   *) die "unknown argument: $1" ;;
   esac
   shift 2
 done
 require_inputs
+if [[ $dry_run ]]; then
+  called 'deploy --dry-run'
+  sed -n "s|.*name: \(.*\), type: helm.*|helm upgrade --install \1 $*|p" <deploy/nico/nvke-deploy.yaml
+  exit
+fi
 called deploy
 kube -n cert-manager get deployment cert-manager-webhook >/dev/null || die 'Cluster API must come first'
 if [[ -n $release && $(json "$release" it.platform) != linux/amd64 ]]; then
