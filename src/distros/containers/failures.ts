@@ -90,6 +90,12 @@ const KNOWN: KnownFailure[] = [
     cause: 'it cannot run that Kubernetes version',
     fix: 'Choose another with --kubernetes-version.',
   },
+  {
+    text: /error execution phase wait-control-plane/,
+    code: 'control-plane-not-healthy',
+    cause: 'the control plane was not healthy within the time that kubeadm gives it',
+    fix: 'Free some CPU and memory, check any kubeadm patch in --distro-config, then run the same command.',
+  },
 ];
 
 /** Why kind, k3d, minikube or the runtime failed, in the user's terms where its words are known. */

@@ -228,6 +228,7 @@ describe('image archives', () => {
 test.each([
   ['ERROR: failed to create cluster: could not find a log line that matches "Reached target"', 'node-did-not-boot'],
   ['Bind for 127.0.0.1:6443 failed: port is already allocated\nCluster creation FAILED', 'port-taken'],
+  ['error: error execution phase wait-control-plane: failed while waiting', 'control-plane-not-healthy'],
   ['FATA runtime failed to list nodes', 'runtime-unreachable'],
   ['running kind with rootless provider requires cgroup v2', 'rootless-cgroups'],
   ['X Exiting due to K8S_DOWNGRADE_UNSUPPORTED: Unable to safely downgrade', 'version-unsupported'],
