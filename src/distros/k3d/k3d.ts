@@ -1,8 +1,10 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { SlipwayError } from '../../engine/errors.ts';
+import { messageOf, SlipwayError } from '../../engine/errors.ts';
+import { log } from '../../engine/log.ts';
 import type { Activity } from '../../engine/step.ts';
 import { valueAt } from '../../engine/values.ts';
+import { pollUntil } from '../../engine/wait.ts';
 import { makeFolder } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { containerDistro } from '../containers/container-distro.ts';
@@ -11,7 +13,7 @@ import { firstFreePort, freeIngressPorts, isFree } from '../containers/ports.ts'
 import { nodeProxy } from '../containers/proxy.ts';
 import { digestOf, overruled } from '../containers/record.ts';
 import { runTool, type ToolOptions } from '../containers/run-tool.ts';
-import { type Container, clusterOf, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
+import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../containers/runtime.ts';
 import type { Distro, Site } from '../distro.ts';
 import {
   asK3dText,
@@ -25,6 +27,7 @@ import {
 } from './config.ts';
 
 const DEFAULT_API_PORT = 6443;
+const NODE_POLL_MS = 2_000;
 
 async function runK3d(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
   const env = {
@@ -53,6 +56,39 @@ async function socketEnvironment({ facts }: Site, signal: AbortSignal): Promise<
 
 function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<Container[]> {
   return listContainers(facts, `k3d.cluster=${name}`, signal);
+}
+
+function withRole(containers: Container[], ...roles: string[]): Container[] {
+  return containers.filter(({ labels }) => roles.includes(labels['k3d.role'] ?? ''));
+}
+
+/**
+ * A worker that was added later may know its server only through the load balancer, which k3d starts only once every
+ * worker has registered. It still starts last here, so that it takes no node's address.
+ */
+async function startBalancerEarly(site: Site, signal: AbortSignal): Promise<void> {
+  const containers = await pollUntil(
+    async () => {
+      const found = await containersOf(site, signal);
+      return withRole(found, 'server', 'agent').every(isRunning) && found;
+    },
+    signal,
+    NODE_POLL_MS,
+  );
+  for (const { name } of withRole(containers, 'loadbalancer')) await runtime(site.facts, ['start', name], { signal });
+}
+
+async function start(site: Site, activity: Activity): Promise<void> {
+  const ended = new AbortController();
+  const balancer = startBalancerEarly(site, AbortSignal.any([activity.signal, ended.signal])).catch((error) =>
+    log(`starting the load balancer early: ${messageOf(error)}`),
+  );
+  try {
+    await runK3d(site, ['cluster', 'start', site.name], activity);
+  } finally {
+    ended.abort();
+    await balancer;
+  }
 }
 
 async function apiPortOf({ settings: { k3dApiPort } }: Site): Promise<number> {
@@ -102,11 +138,10 @@ export const k3d: Distro = containerDistro({
 
   async find(site, signal) {
     const containers = await containersOf(site, signal);
-    const withRole = (role: string): Container[] => containers.filter(({ labels }) => labels['k3d.role'] === role);
     return clusterOf(site, {
-      servers: withRole('server'),
-      workers: withRole('agent'),
-      helpers: withRole('loadbalancer'),
+      servers: withRole(containers, 'server'),
+      workers: withRole(containers, 'agent'),
+      helpers: withRole(containers, 'loadbalancer'),
     });
   },
 
@@ -152,6 +187,6 @@ export const k3d: Distro = containerDistro({
   },
 
   kubeconfig: (site, activity) => runK3d(site, ['kubeconfig', 'get', site.name], activity, { quiet: true }),
-  start: async (site, activity) => void (await runK3d(site, ['cluster', 'start', site.name], activity)),
+  start,
   delete: async (site, activity) => void (await runK3d(site, ['cluster', 'delete', site.name], activity)),
 });
