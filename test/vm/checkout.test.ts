@@ -36,10 +36,11 @@ test('the lab boots a host that runs a pod, and leaves no cgroup behind', async 
   await cli(['up', 'inner']);
   await cli(['cluster', 'inner', 'node']);
   // The cluster's DNS is a Service on the pod's own node, which takes br_netfilter.
-  const script = 'until nslookup kubernetes.default.svc.cluster.local >/data/answer; do sleep 1; done';
-  await kubectl('apply -f -', podWithClaim('hello', { script }));
+  const script = 'until nslookup -type=a kubernetes.default.svc.cluster.local >/data/answer; do sleep 1; done';
+  // An emulated API server can take longer over its schema than kubectl waits.
+  await waitFor(() => kubectl('apply --validate=false -f -', podWithClaim('hello', { script })));
   await waitFor(() => kubectl('wait --for=condition=Ready pod/hello --timeout=5m'), { timeoutMs: 900_000 });
-  expect(await kubectl('exec hello -- cat /data/answer')).toContain('10.43.0.1\n');
+  expect(await waitFor(() => kubectl('exec hello -- cat /data/answer'))).toContain('10.43.0.1\n');
   expect(await cgroups()).toContain('/kubepods/');
 
   await cli(['down', 'inner']);
