@@ -40,6 +40,14 @@ if [ "$previous" != "$address" ]; then
   fi
 fi
 
+# With cgroup v2, a group that has processes cannot hand controllers on, so kind's commands must not join the top one.
+# Once it hands them on, Docker puts those commands beside this process.
+if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+  mkdir -p /sys/fs/cgroup/init.scope
+  echo $$ >/sys/fs/cgroup/init.scope/cgroup.procs
+  sed 's/[a-z_]*/+&/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control
+fi
+
 # kind waits for this line, or for one that systemd prints only to a console.
 echo 'detected cgroup v1'
 exec /sbin/init
