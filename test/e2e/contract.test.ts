@@ -35,7 +35,8 @@ const inContainers = {
 const DISTRIBUTIONS = [
   { type: 'k3s', docker: false, workers: 0, state: '/var/lib/slipway', stop: 'sudo systemctl stop k3s' },
   { type: 'kind', ...inContainers },
-  { type: 'k3d', ...inContainers },
+  // With no worker to copy, the one that is added joins through the load balancer.
+  { type: 'k3d', ...inContainers, workers: 0 },
   { type: 'minikube', ...inContainers },
 ];
 
@@ -109,6 +110,12 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     expect(await host.read(KUBECONFIG)).toBe(before);
   });
 
+  const adds = type === 'k3d' || type === 'minikube';
+  test.runIf(adds && (fullRun || type === 'k3d'))('add-worker ends with one more Ready node', async () => {
+    await slipway('add-worker');
+    expect((await nodes()).map(isReady)).toEqual(Array(2 + workers).fill(true));
+  });
+
   test('runs a pod from an imported image, with its volume on the host', async () => {
     expect(await slipway('image', 'import', '/opt/image.tar')).toMatchObject({ images: [IMAGE] });
     const workload = JSON.parse(
@@ -124,16 +131,17 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     const uid = () => kubectl(['get', 'namespace', 'kube-system', '-o', 'jsonpath={.metadata.uid}']);
     const before = await uid();
     await host.must(stop, { user });
+    // Another container takes the server's address, which is all that the added worker remembers of it.
+    const other = '--name other --network k3d-pipeops --entrypoint sleep rancher/k3s:v1.34.3-k3s1 86400';
+    if (type === 'k3d') await host.must(`docker run --detach ${other}`);
     expect(changed(await slipway('install'))).toContain('cluster.start');
+    if (type === 'k3d') {
+      await host.must('docker rm --force other');
+      await waitFor(async () => (await nodes()).every((node) => isReady(node) && !node.spec.unschedulable));
+    }
     expect(await uid()).toBe(before);
     await waitFor(async () => (await ownRegistrations()).length > 0, { what: 'the agent to connect again' });
     expect(await withoutOurEntry()).toEqual(THEIR_KUBECONFIG);
-  });
-
-  const adds = type === 'k3d' || type === 'minikube';
-  test.runIf(adds && (fullRun || type === 'k3d'))('add-worker ends with one more Ready node', async () => {
-    await slipway('add-worker');
-    expect((await nodes()).map(isReady)).toEqual(Array(2 + workers).fill(true));
   });
 
   test.skipIf(adds)('add-worker says what to do instead', async () => {

@@ -50,11 +50,27 @@ for (const port of ports) {
   net.createServer({ noDelay: true }, (client) => forward(client.on('error', () => {}), port, nodes)).listen(port);
 }`;
 
+/** k3d has a server drain its node when it is told to stop, and lift the cordon when it starts. */
+const RUN_NODE = `[ "$1" = server ] || exec /bin/k3s "$@"
+set +e
+/bin/k3s "$@" &
+k3s=$!
+node=$(hostname)
+stop() {
+  kubectl drain "$node" --disable-eviction --ignore-daemonsets --delete-emptydir-data --force
+  kill $k3s
+  wait $k3s
+}
+while kill -0 $k3s && ! kubectl uncordon "$node" >/dev/null 2>&1; do sleep 3; done
+trap stop TERM
+wait $k3s
+`;
+
 function pullImage(image) {
   const version = K3S_VERSIONS.find((candidate) => image.endsWith(`:${candidate.replace('+', '-')}`));
   if (!version)
     throw new Error(`docker failed to pull image '${image}': manifest unknown (the lab has ${K3S_VERSIONS})`);
-  ensureImage(image, '/bin/k3s', { ...k3sFiles(version), [ENTRYPOINT]: `${PREPARE_NODE}exec /bin/k3s "$@"\n` });
+  ensureImage(image, '/bin/k3s', { ...k3sFiles(version), [ENTRYPOINT]: PREPARE_NODE + RUN_NODE });
 }
 
 function createNode({ name, image, network, labels, volumes, env, command, registries, extra = [] }) {
@@ -135,7 +151,6 @@ async function createContainers(config) {
         `K3S_TOKEN=${token}`,
         'K3S_KUBECONFIG_OUTPUT=/output/kubeconfig.yaml',
         ...(first ? [] : [`K3S_URL=${url}`]),
-        'KUBECONFIG=/output/kubeconfig.yaml',
         ...own(config.env),
       ],
       command: [
@@ -195,7 +210,7 @@ export async function createCluster({ flags, operands }) {
   if (config.updateKubeconfig) mergeEntry(defaultKubeconfig(), kubeconfigOf(config.name), config.switchContext);
 }
 
-/** A new node copies one of its role, else a server. */
+/** A new node copies one of its role, else a server. With no server's address to copy, it joins through the balancer. */
 export async function addNodes({ flags, operands: [base] }) {
   if (!base) throw new Error('accepts 1 arg(s), received 0');
   const role = flags.role ?? 'agent';
@@ -203,6 +218,8 @@ export async function addNodes({ flags, operands: [base] }) {
   const nodes = nodesOf(flags.cluster);
   const [model] = [...withRole(nodes, role), ...withRole(nodes, 'server')];
   const { labels, Config, HostConfig } = model;
+  const [entrance] = [...withRole(nodes, 'loadbalancer'), ...withRole(nodes, 'server')];
+  const hasUrl = Config.Env.some((variable) => variable.startsWith('K3S_URL='));
   const registries = docker(['exec', model.name, 'sh', '-c', `cat ${REGISTRIES} 2>/dev/null || true`]);
   for (let index = 0; index < Number(flags.replicas ?? 1); index++) {
     const name = `k3d-${base}-${index}`;
@@ -212,7 +229,7 @@ export async function addNodes({ flags, operands: [base] }) {
       network: labels['k3d.cluster.network'],
       labels: { ...labels, 'k3d.role': role },
       volumes: HostConfig.Binds.filter((bind) => !BORROWED.includes(bind)),
-      env: [...Config.Env, `K3S_URL=${labels['k3d.cluster.url']}`],
+      env: [...Config.Env, ...(hasUrl ? [] : [`K3S_URL=https://${entrance.name}:6443`])],
       command: [
         ...(labels['k3d.role'] === role ? Config.Cmd.filter((arg) => arg !== '--cluster-init') : [role]),
         ...[...(flags['k3s-arg'] ?? []), ...repeat('--node-label', flags['k3s-node-label'])],

@@ -6,7 +6,8 @@ import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fatal, log } from './log.ts';
 
-const CHATTER = /^I\d{4} |addrConn.createTransport|Skipping API/;
+// k3d waits for the kubelet's word that it has registered.
+const CHATTER = /^I\d{4} (?!.*Successfully registered node)|addrConn.createTransport|Skipping API/;
 const children = new Map();
 let stopping = false;
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { connect } from '../provisioner/kube.ts';
 import { authorization, get, parseToken, trustedCa } from './access.ts';
 import { bootstrap, passwords } from './bootstrap.ts';
-import { extendNoProxy, notifyReady, run, stopChildren } from './children.ts';
+import { extendNoProxy, link, notifyReady, run, stopChildren } from './children.ts';
 import { ADMIN_KUBECONFIG, commaList } from './config.ts';
 import { startContainerd } from './containerd.ts';
 import { adminKubeconfig, apiserverUrl, startApiserver, startControllers } from './control-plane.ts';
@@ -87,6 +87,7 @@ function writeKubeconfig({ config, settings, admin }) {
   const host = [undefined, '0.0.0.0'].includes(flags['bind-address']) ? '127.0.0.1' : flags['bind-address'];
   const content = kubeconfig(`https://${host}:${settings.HTTPSPort}`, readTls(config, 'server-ca.crt'), admin);
   const path = save(flags['write-kubeconfig'] || ADMIN_KUBECONFIG, content);
+  if (path !== ADMIN_KUBECONFIG) link(path, ADMIN_KUBECONFIG);
   const mode = flags['write-kubeconfig-mode'] || '600';
   if (/^[0-7]+$/.test(mode)) chmodSync(path, Number.parseInt(mode, 8));
   else log.error(`Failed to set ${path} to mode ${mode}: invalid syntax`);
@@ -144,6 +145,8 @@ export async function runServer(config) {
   const deployed = deployManifests(server);
   ensureNodePassword(server.kube, node.name, node.password).catch(({ message }) => log.warn(message));
   await deployed;
+  // k3d waits for this line.
+  log.info('Cluster dns configmap has been set successfully');
   // As with k3s, the unit is active before the kubelet has run.
   log.info('k3s is up and running');
   await notifyReady();
