@@ -22,6 +22,7 @@ jobs:
         run: test "$GITHUB_REF_NAME" = "v$(node -p 'require("./package.json").version')"
       - run: npm ci
       - run: scripts/release --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+      - run: sudo modprobe br_netfilter && sudo sysctl fs.inotify.max_user_instances=1024
       - name: Test the very files that will be published
         run: sudo env "PATH=$PATH" SLIPWAY_TEST_RELEASE=dist/release .ci/run
       - uses: actions/upload-artifact@v7

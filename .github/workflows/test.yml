@@ -22,6 +22,7 @@ jobs:
       - name: Install the shells whose completion is tested
         run: sudo apt-get update -q && sudo apt-get install -qy zsh fish
       # The lab needs root.
+      - run: sudo modprobe br_netfilter && sudo sysctl fs.inotify.max_user_instances=1024
       - run: sudo env "PATH=$PATH" .ci/run
 
   macos:

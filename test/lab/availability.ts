@@ -15,7 +15,8 @@ export function whyNoLab() {
   const missing = lacking('the lab', programs, 'scripts/test.sh');
   if (missing) return missing;
   if (!succeeds('unshare --pid --fork --mount --net true')) return 'the lab needs to create namespaces';
-  if (!existsSync('/proc/sys/net/bridge')) return 'the lab needs the module br_netfilter, which scripts/test.sh loads';
+  // The kernel loads every other module on demand. Without this one, a pod cannot reach a Service on its own node.
+  if (!existsSync('/proc/sys/net/bridge')) return 'the lab needs a kernel module: run `modprobe br_netfilter`';
   return undefined;
 }
 

@@ -7,7 +7,9 @@ cd "$(dirname "$0")/../.."
 { npm ls --depth=0 && node_modules/.bin/bun --version; } >/dev/null 2>&1 || npm ci --no-progress
 
 [ "$(id -u)" = 0 ] && [ "$(uname)" = Linux ] || exit 0
-sh test/lab/prepare-kernel.sh
+if [ "$(cat /proc/sys/fs/inotify/max_user_instances)" -lt 512 ]; then
+  echo 'If a host reports "too many open files", run: sysctl fs.inotify.max_user_instances=1024'
+fi
 command -v apt-get >/dev/null || exit 0
 needs='runc:runc debootstrap:debootstrap ip:iproute2 shellcheck:shellcheck openssl:openssl curl:curl git:git zsh:zsh fish:fish'
 [ "${1:-}" != --vm ] || needs="$needs qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs ssh:openssh-client"

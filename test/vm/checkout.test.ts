@@ -32,7 +32,7 @@ test('the lab boots a host that runs a pod, and leaves no cgroup behind', async 
     vm.must('find /sys/fs/cgroup -path "*/slipway-lab.inner.*" -name "pod*" -o -name "slipway-lab.*"');
   expect(await vm.must('stat -fc %T /sys/fs/cgroup; command -v micromamba || true')).toBe('cgroup2fs\n');
 
-  await vm.must(['sh', `${labSource}/prepare-kernel.sh`]);
+  await vm.must('modprobe br_netfilter');
   await cli(['up', 'inner']);
   await cli(['cluster', 'inner', 'node']);
   // The cluster's DNS is a Service on the pod's own node, which takes br_netfilter.
