@@ -1,4 +1,5 @@
 import { versions } from './build/tools.ts';
+import { kindVersion } from './kind/program.ts';
 
 export const nodeImage = `registry.lab.test/kindest/node:v${versions.kubernetes}`;
 
@@ -11,7 +12,7 @@ export const settings = {
   SLIPWAY_NODE_IMAGE: nodeImage,
   PIPEOPS_API_URL: 'https://api.lab.test',
   PIPEOPS_TOKEN: 'lab-token-that-pipeops-accepts',
-  KIND_VERSION: `v${versions.kind}`,
+  KIND_VERSION: kindVersion,
   HELM_VERSION: `v${versions.helm}`,
   KUBECTL_VERSION: `v${versions.kubernetes}`,
   CRANE_VERSION: `v${versions.crane}`,

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { kindLayers } from '../kind/program.ts';
 import { once } from './cache.ts';
 import { standinsLayer } from './standins.ts';
 import { baseLayer, certificatesLayer } from './system.ts';
@@ -7,13 +8,14 @@ import { toolLayers } from './tools.ts';
 
 /** The layers of a plain host's root file system, topmost first. */
 export const hostLayers = once(async () => {
-  const [standins, certificates, tools, base] = await Promise.all([
+  const [standins, certificates, tools, kind, base] = await Promise.all([
     standinsLayer(),
     certificatesLayer(),
     toolLayers(),
+    kindLayers(),
     baseLayer(),
   ]);
-  return [standins, join(certificates, 'public'), ...tools, base];
+  return [standins, join(certificates, 'public'), ...tools, ...kind, base];
 });
 
 /** Where a host's file, such as /opt/lab/bin/helm, lies on this machine. */

@@ -11,7 +11,6 @@ export const versions = {
   minikube: '1.38.1',
   coredns: '1.8.4',
   crane: '0.21.6',
-  kind: '0.27.0',
 };
 
 /** A publisher's own download. `member` names the program inside an archive. */

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { layer, sha256File } from '../build/cache.ts';
 import { hostFile } from '../build/layers.ts';
 import { kubernetesFolder, versions } from '../build/tools.ts';
+import { kindVersion } from '../kind/program.ts';
 import { must, quote } from '../process.ts';
 import type { Publisher } from './publisher.ts';
 
@@ -25,8 +26,8 @@ export const publishKind: Publisher = async () => {
   const folders = ['github.com/kubernetes-sigs/kind/releases/download', 'kind.sigs.k8s.io/dl'];
   return Object.fromEntries(
     folders.flatMap((folder) => [
-      [`${folder}/v${versions.kind}/kind-linux-amd64`, { file }],
-      [`${folder}/v${versions.kind}/kind-linux-amd64.sha256sum`, `${hex}  kind-linux-amd64\n`],
+      [`${folder}/${kindVersion}/kind-linux-amd64`, { file }],
+      [`${folder}/${kindVersion}/kind-linux-amd64.sha256sum`, `${hex}  kind-linux-amd64\n`],
     ]),
   );
 };
