@@ -1,8 +1,10 @@
+import { readFile } from 'node:fs/promises';
 import { describe, expect, test } from 'vitest';
+import { hasGo, kineProgram } from '../lab/build/go-programs.ts';
 import { fullRun, type Host, type Lab, useLab, waitFor } from '../lab/index.ts';
+import { KINE } from '../lab/k3s/datastore.ts';
 import { installK3s } from '../lab/k3s/install.ts';
 import { K3S_VERSIONS } from '../lab/k3s/launcher.ts';
-import { WANTS_SQLITE } from '../lab/k3s/sqlite.ts';
 import { settings } from '../lab/settings.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
 import { DIGEST, workspace } from './support/volumes.ts';
@@ -62,13 +64,20 @@ async function diagnose(host: Host, options = {}) {
   };
 }
 
+/** It takes minutes to build. */
+const onKine = fullRun && hasGo;
+
+async function giveKine(host: Host) {
+  if (onKine) await host.write(KINE, await readFile(await kineProgram()), { mode: 0o755 });
+}
+
 describe('one server, from its install to its restore on another host', () => {
   let server: Host;
   let fresh: Host;
   let bytes: string;
   const lab = useLab(async (lab) => {
     server = await lab.host('first');
-    await server.write(WANTS_SQLITE, '');
+    await giveKine(server);
     await server.write('/root/k3s.yaml', 'service-node-port-range: 20000-20100\n');
     const options = [
       '--pod-cidr=10.50.0.0/16',
@@ -250,7 +259,7 @@ describe('one server, from its install to its restore on another host', () => {
     const { agent_id, cluster_id } = (await lab.pipeops.registrations()).at(-1);
     const token = await serverToken(server);
     fresh = await lab.host('second');
-    await fresh.write(WANTS_SQLITE, '');
+    await giveKine(fresh);
     await carry(server, fresh, '/root/backup.tar.gz');
     await server.destroy();
 
@@ -282,14 +291,16 @@ describe('one server, from its install to its restore on another host', () => {
     expect(changed(await succeed(fresh, ['install'], bare))).toEqual([]);
   });
 
-  test('a backup of a running SQLite stops nothing, and restores with empty volumes where they are gone', async () => {
+  test('a backup of a running server, which on kine stops nothing, restores with empty volumes where they are gone', async () => {
     const shop = workspace(fresh, 'shop');
     const pid = () => fresh.must('systemctl show --property MainPID k3s');
     const before = await pid();
     await shop.kubectl(['create', 'configmap', 'just-written']);
     expect((await succeed(fresh, ['backup', '-o', 'live.tar.gz'], bare)).backup.datastore).toBe('sqlite');
-    expect(await pid()).toBe(before);
-    expect(await fresh.must('tar -xzOf live.tar.gz k3s/datastore/state.db | head -c 15')).toBe('SQLite format 3');
+    if (onKine) {
+      expect(await pid()).toBe(before);
+      expect(await fresh.must('tar -xzOf live.tar.gz k3s/datastore/state.db | head -c 15')).toBe('SQLite format 3');
+    }
     await shop.kubectl(['delete', 'configmap', 'just-written']);
     await fresh.must('k3s-killall.sh; rm -r /var/lib/slipway/volumes/k3s/*_orders');
 

@@ -1,5 +1,5 @@
+import { kindVersion } from './build/go-programs.ts';
 import { versions } from './build/tools.ts';
-import { kindVersion } from './kind/program.ts';
 
 export const nodeImage = `registry.lab.test/kindest/node:v${versions.kubernetes}`;
 

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { kindLayers } from '../kind/program.ts';
 import { once } from './cache.ts';
+import { kindLayers } from './go-programs.ts';
 import { standinsLayer } from './standins.ts';
 import { baseLayer, certificatesLayer } from './system.ts';
 import { toolLayers } from './tools.ts';

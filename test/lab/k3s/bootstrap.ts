@@ -4,7 +4,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseToken } from './access.ts';
 import { link } from './children.ts';
-import { etcd } from './datastore.ts';
+import { entriesUnder, putEntry } from './datastore.ts';
 import { readIfThere, save } from './files.ts';
 import { fatal } from './log.ts';
 import { newAuthorities, readTls, sha256, tlsFile } from './pki.ts';
@@ -27,9 +27,9 @@ export function passwords(config) {
 }
 
 async function loadOrCreate(config, password) {
-  const key = btoa(`/bootstrap/${sha256(password).slice(0, 12)}`);
-  const { kvs = [] } = await etcd('kv/range', { key: btoa('/bootstrap/'), range_end: btoa('/bootstrap0') });
-  const stored = kvs.find((entry) => entry.key === key);
+  const key = `/bootstrap/${sha256(password).slice(0, 12)}`;
+  const kvs = await entriesUnder('/bootstrap');
+  const stored = kvs.find((entry) => atob(entry.key) === key);
   if (stored) {
     const bytes = Buffer.from(stored.value, 'base64');
     return JSON.parse(createDecipheriv(CIPHER, cipherKey(password), bytes.subarray(0, 16)).update(bytes.subarray(16)));
@@ -43,7 +43,7 @@ async function loadOrCreate(config, password) {
   const sealed = createCipheriv(CIPHER, cipherKey(password), vector).update(JSON.stringify(created));
   // The token goes to disk first: a kill between the two must not lock the datastore.
   save(join(config.data, 'server/token'), `K10${sha256(files['server-ca.crt'])}::server:${password}\n`);
-  await etcd('kv/put', { key, value: Buffer.concat([vector, sealed]).toString('base64') });
+  await putEntry(key, Buffer.concat([vector, sealed]));
   return created;
 }
 

@@ -12,7 +12,7 @@ const children = new Map();
 let stopping = false;
 
 export const run = (program, args, input?) =>
-  execFileSync(program, args, { input, encoding: 'utf8', maxBuffer: 2 ** 28, stdio: 'pipe', env: childEnvironment() });
+  execFileSync(program, args, { input, encoding: 'utf8', stdio: 'pipe', env: childEnvironment() });
 
 export function childEnvironment(extra = {}) {
   const { NOTIFY_SOCKET: _socket, ...inherited } = process.env;

@@ -1,14 +1,14 @@
 // Real etcd, in both of k3s's modes. Where k3s has SQLite, etcd's one database file poses as db/state.db,
-// unless the host asks for a real SQLite database there.
+// unless the host has kine, which is what the real k3s runs there.
 import { randomBytes } from 'node:crypto';
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { disguise, run, supervise } from './children.ts';
 import { readIfThere, readOrCreate, save } from './files.ts';
 import { fatal, log, retry } from './log.ts';
-import { copyChanges, rowsOf, WANTS_SQLITE } from './sqlite.ts';
 
 export const LOCAL_ETCD = 'http://127.0.0.1:2379';
+export const KINE = '/opt/lab/bin/kine';
 const db = (config, name) => join(config.data, 'server/db', name);
 const peerUrl = (address) => `http://${address}:2380`;
 export const hasEtcdData = (config) => existsSync(db(config, 'etcd/member/wal'));
@@ -55,20 +55,40 @@ function launch(config, folder, name, address, flags) {
   supervise('etcd', disguise(config, 'etcd', '/usr/bin/etcd'), args, { onExit, env });
 }
 
+const etcdctl = (args, input?) =>
+  run('etcdctl', [`--endpoints=${LOCAL_ETCD}`, '--command-timeout=30s', ...args], input);
+
+/** Keys and values in base64. kine has no JSON gateway, so it is asked through etcdctl. */
+export async function entriesUnder(prefix) {
+  const range = { key: btoa(`${prefix}/`), range_end: btoa(`${prefix}0`) };
+  const reply = existsSync(KINE)
+    ? JSON.parse(etcdctl(['get', '--prefix', `${prefix}/`, '-w', 'json']))
+    : await etcd('kv/range', range);
+  return reply.kvs ?? [];
+}
+
+export async function putEntry(key, value) {
+  if (existsSync(KINE)) etcdctl(['put', key], value);
+  else await etcd('kv/put', { key: btoa(key), value: value.toString('base64') });
+}
+
+async function startKine(config, state) {
+  const database = `sqlite://${state}?_journal_mode=WAL&_busy_timeout=30000&_txlock=immediate&cache=shared`;
+  const args = [`--endpoint=${database}`, '--listen-address=127.0.0.1:2379', '--metrics-bind-address=0'];
+  supervise('kine', disguise(config, 'kine', KINE), args);
+  await retry(() => entriesUnder('/health'), 100);
+}
+
 /** state.db is all that lasts from one start to the next, so copying it in or out works as with SQLite. */
 export async function startSingleStore(config) {
   const [state, scratch] = [db(config, 'state.db'), join(config.data, 'server/kine')];
   rmSync(scratch, { recursive: true, force: true });
   mkdirSync(db(config, ''), { recursive: true, mode: 0o700 });
-  const isSqlite = existsSync(WANTS_SQLITE);
-  if (!isSqlite && existsSync(state)) restore(state, scratch, 'kine', '127.0.0.1');
+  if (existsSync(KINE)) return startKine(config, state);
+  if (existsSync(state)) restore(state, scratch, 'kine', '127.0.0.1');
   const quick = { 'heartbeat-interval': 30, 'election-timeout': 150, 'backend-batch-interval': '30ms' };
   launch(config, scratch, 'kine', '127.0.0.1', quick);
   await serving();
-  if (isSqlite) {
-    for (const row of rowsOf(state)) await etcd('kv/put', row);
-    return copyChanges(LOCAL_ETCD, state);
-  }
   rmSync(`${state}.new`, { force: true });
   linkSync(join(scratch, 'member/snap/db'), `${state}.new`);
   renameSync(`${state}.new`, state);

@@ -1,9 +1,9 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { layer, sha256File } from '../build/cache.ts';
+import { kindVersion } from '../build/go-programs.ts';
 import { hostFile } from '../build/layers.ts';
 import { kubernetesFolder, versions } from '../build/tools.ts';
-import { kindVersion } from '../kind/program.ts';
 import { must, quote } from '../process.ts';
 import type { Publisher } from './publisher.ts';
 
