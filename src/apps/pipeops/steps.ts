@@ -27,9 +27,9 @@ import {
 } from './live.ts';
 import { AGENT, type AgentSpec, agentObjects, busyboxOf, SPEC_SETTINGS } from './manifests.ts';
 import { canGuard, guardObjects, raiseGuard } from './monitoring-guard.ts';
+import { runnableSpec } from './node-images.ts';
 import { replaceFailedPod } from './registration.ts';
 import { wantedBusybox } from './supervisor.ts';
-import { runnableSpec } from './supervisor-image.ts';
 import { isOnTrial, tryAgent } from './trial.ts';
 import { hasRegistered, isNoted, noteRegistration, restoreClusterId } from './verified.ts';
 import { AGENT_DEPLOYED, registrationStep } from './verify-step.ts';
@@ -62,7 +62,10 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
         readAgent(kube, namespace),
         ensureNamespace(kube, namespace),
       ]);
-      const [spec] = await Promise.all([runnableSpec(kube, wanted, context), raiseGuard(kube, wanted, context.signal)]);
+      const [spec] = await Promise.all([
+        runnableSpec(kube, wanted, settings, context),
+        raiseGuard(kube, wanted, context.signal),
+      ]);
       const objects = agentObjects(spec);
       rolled = revisionOf(live.deployment) !== revisionOf(deploymentIn(objects));
       const { deployment, sources } = live;

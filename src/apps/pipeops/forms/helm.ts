@@ -27,11 +27,11 @@ import { agentPod, linkOf, revisionOf } from '../link.ts';
 import { readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects } from '../manifests.ts';
 import { guardObjects, raiseGuard } from '../monitoring-guard.ts';
+import { runnableSpec } from '../node-images.ts';
 import { findAgentParts } from '../parts.ts';
 import { awaitRegistration, replaceFailedPod } from '../registration.ts';
 import { wantedSpec } from '../steps.ts';
 import { SUPERVISOR } from '../supervisor.ts';
-import { runnableSpec } from '../supervisor-image.ts';
 import { isNoted, noteRegistration, restoreClusterId } from '../verified.ts';
 import { AGENT_DEPLOYED, registrationStep, withinTrial } from '../verify-step.ts';
 import { agentRelease, chartValues, isOurChart, prepareChart } from './chart.ts';
@@ -117,7 +117,7 @@ export function helmSteps(cluster: Cluster, settings: Settings): Step[] {
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       await ensureNamespace(kube, namespace);
-      const spec = await runnableSpec(kube, await wantedSpec(kube, cluster, settings), context);
+      const spec = await runnableSpec(kube, await wantedSpec(kube, cluster, settings), settings, context);
       await install(spec, settings, context, async (change) => {
         const live = await kube.get(DEPLOYMENTS, AGENT, namespace);
         const installed = await findRelease(kube, name);

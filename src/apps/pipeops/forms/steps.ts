@@ -7,8 +7,8 @@ import { AGENT_NAMESPACES } from '../../components/component.ts';
 import { internalNamesStep } from '../internal-names.ts';
 import { AGENT, agentObjects } from '../manifests.ts';
 import { lowerGuardStep, raiseGuard } from '../monitoring-guard.ts';
+import { runnableSpec } from '../node-images.ts';
 import { agentSteps, wantedSpec } from '../steps.ts';
-import { runnableSpec } from '../supervisor-image.ts';
 import { restoreClusterId } from '../verified.ts';
 import { AGENT_DEPLOYED } from '../verify-step.ts';
 import { helmSteps } from './helm.ts';
@@ -57,7 +57,7 @@ function inPlaceOfHelm(deploy: Step, cluster: Cluster, settings: Settings): Step
       if (!(await hasRelease(context.signal))) return deploy.apply(context);
       const kube = await cluster.kube(context.signal);
       // The token and the CA may be nowhere but in what is about to go.
-      const spec = await runnableSpec(kube, await wantedSpec(kube, cluster, settings), context);
+      const spec = await runnableSpec(kube, await wantedSpec(kube, cluster, settings), settings, context);
       await removeFromCluster(cluster, settings, context);
       await restoreClusterId(cluster, settings.namespace, context);
       await raiseGuard(kube, spec, context.signal);
