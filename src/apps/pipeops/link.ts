@@ -64,7 +64,10 @@ export function isSupervised(pod: Pod): boolean {
 export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
   const container = pod.status?.containerStatuses?.[0];
   const isRunning = !!container?.state?.running;
-  if (!container || !(isRunning || container.state?.terminated || container.lastState?.terminated))
+  // A supervisor outlives the agent's crashes, so its container stops only for a restart, as after a reboot.
+  const hasCrashed =
+    !isRunning && !isSupervised(pod) && !!(container?.state?.terminated ?? container?.lastState?.terminated);
+  if (!container || !(isRunning || hasCrashed))
     return { state: 'pending', detail: container?.state?.waiting?.reason ?? pod.status?.phase ?? 'Pending' };
 
   const base = `/api/v1/namespaces/${pod.metadata.namespace}/pods/${pod.metadata.name}`;
@@ -85,8 +88,7 @@ export async function linkOfPod(kube: Kube, pod: Pod): Promise<Link> {
     const isRegistered = isSupervised(pod) ? isTrue(pod, 'Ready') && !story.failure : story.isRegistered;
     if (isRegistered) return { state: 'registered' };
   }
-  // A supervisor exits to have the kubelet start it again.
-  return linkShownBy(health, log, !isRunning && !log.includes('"supervisor":'));
+  return linkShownBy(health, log, hasCrashed);
 }
 
 /** The link of an agent that is not registered, in any form. */
