@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import { doneIf, type Step } from '../engine/step.ts';
-import { readText } from '../host/files.ts';
+import { draftOf, exists, readText } from '../host/files.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
 import { CLUSTER_UP } from '../kube/cluster.ts';
 import { kubeconfigFiles } from '../kube/kubeconfig.ts';
@@ -84,8 +84,10 @@ export async function removeEntrySteps(site: Site, adminFile: string): Promise<S
   return entries.map((entry, index) => ({
     id: `undo.kubeconfig${index > 0 ? `-${index + 1}` : ''}`,
     title: `Remove context ${entry.context} from ${entry.file}`,
-    inspect: async () =>
-      doneIf((await open(entry.file).catch(unlessForbidden(() => {})))?.uses(entry.context) === false),
+    async inspect() {
+      const file = await open(entry.file).catch(unlessForbidden(() => {}));
+      return doneIf(file?.uses(entry.context) === false && !(await exists(draftOf(entry.file))));
+    },
     apply: ({ warn }) => drop(entry).catch(unlessForbidden(warn)),
   }));
 }

@@ -7,7 +7,7 @@ import type { Made } from '../engine/receipt-format.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { which } from '../host/exec.ts';
 import { invokingUser } from '../host/facts/user.ts';
-import { exists, ifPresent, placeProgram, programDraft, removeFile, removeIfEmpty } from '../host/files.ts';
+import { draftOf, exists, ifPresent, placeProgram, removeFile, removeIfEmpty } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import type { Settings } from '../settings/table.ts';
 import { BIN_FOLDERS } from './k3s/layout.ts';
@@ -68,7 +68,7 @@ export async function removeKubectlSteps(receipt: Receipt): Promise<Step[]> {
       inspect: async () => 'needed',
       async apply() {
         if (await isOursAlone()) await removeFile(path);
-        await removeFile(programDraft(path));
+        await removeFile(draftOf(path));
         for (const folder of (details?.madeFolders ?? []) as string[]) await removeIfEmpty(folder);
         await receipt.forget(KUBECTL, path);
       },

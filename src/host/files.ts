@@ -92,18 +92,25 @@ export async function putFiles(contents: Contents, options?: WriteOptions): Prom
   }
 }
 
-/** Where `placeProgram` leaves its copy if it is killed. */
-export const programDraft = (path: string): string => `${path}.slipway-new`;
+/** Where a killed run leaves its copy of a file outside Slipway's own directories. The name can only be Slipway's. */
+export const draftOf = (path: string): string => `${path}.slipway-new`;
 
-/** By a rename, so that there is never half a program, and one that runs keeps its old file. */
+/** By a rename, so that there is never half a file, and a program that runs keeps its old one. */
+export async function placeFile(path: string, write: (draft: string) => Promise<void>): Promise<void> {
+  await removeFile(draftOf(path));
+  await write(draftOf(path));
+  // A power cut could otherwise leave the name with an empty file.
+  const draft = await open(draftOf(path));
+  await draft.sync().finally(() => draft.close());
+  await rename(draftOf(path), path);
+}
+
 export async function placeProgram(from: string, to: string): Promise<void> {
   await makeFolder(dirname(to));
-  await copyFile(from, programDraft(to));
-  await chmod(programDraft(to), 0o755);
-  // A power cut could otherwise leave the name with an empty file.
-  const draft = await open(programDraft(to));
-  await draft.sync().finally(() => draft.close());
-  await rename(programDraft(to), to);
+  await placeFile(to, async (draft) => {
+    await copyFile(from, draft);
+    await chmod(draft, 0o755);
+  });
 }
 
 /** Calls `work` with a private folder, which goes when it ends. */

@@ -4,14 +4,14 @@ import { dirname } from 'node:path';
 import { SlipwayError } from '../engine/errors.ts';
 import { shellQuote } from './exec.ts';
 import type { User } from './facts/types.ts';
-import { ifPresent } from './files.ts';
+import { draftOf, ifPresent } from './files.ts';
 import { isRoot } from './paths.ts';
 
 export const NOT_THE_USERS = 'file-not-the-users';
 const TIMEOUT_MS = 30_000;
 
-const REPLACE = `mkdir -p "\${1%/*}"; draft=$(mktemp "$1.XXXXXX"); trap 'rm -f "$draft"' EXIT
-cat >"$draft"; sync "$draft"; mv -f "$draft" "$1"`;
+const REPLACE = `mkdir -p "\${1%/*}"; rm -f "$2"; trap 'rm -f "$2"' EXIT
+umask 077; cat >"$2"; sync "$2"; mv -f "$2" "$1"`;
 
 /**
  * One file, reached with a user's permissions in place of root's, since that user could point any part of its path
@@ -39,16 +39,19 @@ export class UsersFile {
     this.shell(REPLACE, await realpath(this.path).catch(() => this.path), content);
   }
 
-  /** With its directory, if that is then empty. */
+  /** With a killed run's draft, and with its directory if that is then empty. */
   remove(): void {
-    this.shell(`rm -f "$1"; rmdir "\${1%/*}" 2>/dev/null || :`, this.path);
+    this.shell(`rm -f "$1" "$2"; rmdir "\${1%/*}" 2>/dev/null || :`, this.path);
   }
 
   private shell(script: string, path: string, input?: string | Buffer, maxBuffer?: number): Buffer {
     const { uid, gid, name } = this.user;
     const options = { uid, gid, input, cwd: '/', timeout: TIMEOUT_MS, ...(maxBuffer && { maxBuffer }) };
     const env = { PATH: process.env.PATH, LC_ALL: 'C' };
-    const { status, stdout, stderr, error } = spawnSync('/bin/sh', ['-ec', script, 'sh', path], { ...options, env });
+    const { status, stdout, stderr, error } = spawnSync('/bin/sh', ['-ec', script, 'sh', path, draftOf(path)], {
+      ...options,
+      env,
+    });
     if (status === 0) return stdout;
     throw new SlipwayError(NOT_THE_USERS, `${name} cannot read or change ${this.path}.`, {
       evidence: String(stderr ?? '').trim() || error?.message,

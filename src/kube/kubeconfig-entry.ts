@@ -1,9 +1,9 @@
-import { stat } from 'node:fs/promises';
+import { chown, realpath, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { type Document, isMap, isSeq, parse } from 'yaml';
 import type { User } from '../host/facts/types.ts';
-import { ifPresent, removeFile, removeIfEmpty, writeAtomically } from '../host/files.ts';
+import { draftOf, ifPresent, makeFolder, placeFile, removeFile, removeIfEmpty } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { UsersFile } from '../host/users-files.ts';
 import { LIMITS, readUserBytes, userText } from '../settings/input.ts';
@@ -118,11 +118,11 @@ export class KubeconfigFile {
     await this.write(this.path, this.document.toString({ lineWidth: 0, indentSeq: false }));
   }
 
-  /** With its directory, if that is then empty. */
+  /** With a killed run's draft, and with its directory if that is then empty. */
   async remove(): Promise<void> {
     const theirs = await UsersFile.at(this.path, this.user);
     if (theirs) return theirs.remove();
-    await removeFile(this.path);
+    for (const path of [this.path, draftOf(this.path)]) await removeFile(path);
     await removeIfEmpty(dirname(this.path));
   }
 
@@ -131,7 +131,11 @@ export class KubeconfigFile {
     const theirs = await UsersFile.at(path, this.user);
     if (theirs) return theirs.write(content);
     const owner = isRoot() ? ((await ifPresent(stat(this.path))) ?? this.user) : undefined;
-    await writeAtomically(path, content, { owner: owner && { uid: owner.uid, gid: owner.gid } });
+    await makeFolder(dirname(path), { owner });
+    await placeFile(await realpath(path).catch(() => path), async (draft) => {
+      await writeFile(draft, content, { mode: 0o600, flag: 'wx' });
+      if (owner) await chown(draft, owner.uid, owner.gid);
+    });
   }
 
   private get data(): Kubeconfig {

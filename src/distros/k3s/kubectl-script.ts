@@ -2,7 +2,7 @@ import { lstat, readlink, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { shellQuote, which } from '../../host/exec.ts';
-import { exists, ifPresent, programDraft, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { draftOf, exists, ifPresent, readText, removeFile, writeAtomically } from '../../host/files.ts';
 import type { Site } from '../distro.ts';
 import { noteKubectl } from '../user-kubectl.ts';
 import { ADMIN_KUBECONFIG, binary, binFolder, DROP_IN } from './layout.ts';
@@ -49,7 +49,7 @@ export function kubectlScriptStep(site: Site, needs: string[]): Step {
       return isTaken ? { skip: 'this host has a kubectl of its own' } : 'needed';
     },
     async apply({ receipt }) {
-      const draft = programDraft(path);
+      const draft = draftOf(path);
       await removeFile(draft);
       await writeAtomically(draft, text, { mode: 0o755 });
       await noteKubectl(receipt, path, draft);

@@ -4,7 +4,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { exec } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/mounts.ts';
-import { exists, ifPresent, inScratchFolder, pathsIn, programDraft, removeIfEmpty } from '../../host/files.ts';
+import { draftOf, exists, ifPresent, inScratchFolder, pathsIn, removeIfEmpty } from '../../host/files.ts';
 import { removeTree, requireUnmounted } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
@@ -142,14 +142,14 @@ async function leftovers({ settings }: Site, role: layout.Role): Promise<string[
       .map(({ name }) => join(layout.binFolder(), name))
       .filter((path) => !(path in foreign)),
     ...((await isKubectlScript(kubectlPath())) ? [kubectlPath()] : []),
-    programDraft(kubectlPath()),
+    draftOf(kubectlPath()),
     layout.serviceFile(role),
     layout.environmentFile(role),
     layout.serviceDropIn(role),
     `/etc/systemd/system/multi-user.target.wants/${layout.serviceName(role)}.service`,
     layout.killallScript(),
     layout.uninstallScript(role),
-    programDraft(layout.binary()),
+    draftOf(layout.binary()),
     layout.binary(),
     ...layout.DATA_ENTRIES.map((name) => join(settings.dataDir, name)),
     ...(await Promise.all(RUNTIME_FOLDERS.map(pathsIn))).flat(),
