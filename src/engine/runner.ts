@@ -47,7 +47,8 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
     const earlier = await Promise.all(needs.map((needed) => running.get(needed)));
     const started = performance.now();
     const end = (outcome: Outcome, reason?: string): StepResult => {
-      const result = { id: step.id, title: step.title, outcome, ms: Math.round(performance.now() - started), reason };
+      const ms = Math.round(performance.now() - started);
+      const result = { id: step.id, title: step.title, needs: needs.map(({ id }) => id), outcome, ms, reason };
       log(`step ${step.id}: ${outcome}${reason ? ` (${reason})` : ''}`);
       if (outcome === 'failed' || reason === STOPPED || !blocked.has(step.id)) options.emit({ type: 'end', result });
       return result;

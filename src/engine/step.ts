@@ -45,6 +45,8 @@ export type Outcome = 'planned' | 'changed' | 'unchanged' | 'skipped' | 'failed'
 export interface StepResult {
   id: string;
   title: string;
+  /** The steps that it waited for. */
+  needs: string[];
   outcome: Outcome;
   ms: number;
   /** Why it was skipped. */
