@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs';
 import { usageError } from '../engine/errors.ts';
 import { suggest, unwrap } from '../settings/input.ts';
-import { path } from '../settings/kinds.ts';
+import { path } from '../settings/parsers.ts';
+import { JUMPSTARTER } from './catalog/jumpstarter/jumpstarter.ts';
+import { KLEYM } from './catalog/kleym/kleym.ts';
+import { KUBENEST } from './catalog/kubenest/kubenest.ts';
+import { NVKE } from './catalog/nvke/nvke.ts';
 import type { App } from './framework/app.ts';
-import { JUMPSTARTER } from './jumpstarter/jumpstarter.ts';
-import { KLEYM } from './kleym/kleym.ts';
-import { KUBENEST } from './kubenest/kubenest.ts';
-import { NVKE } from './nvke/nvke.ts';
 
 export const APPS: App[] = [KUBENEST, JUMPSTARTER, KLEYM, NVKE];
 

@@ -1,9 +1,9 @@
+import { certManagerRelease } from '../addons/essentials.ts';
 import { PINNED_APPS } from '../download/versions.ts';
 import type { Kube } from '../kube/client.ts';
 import { describe, type KubeObject, named, type Resource, releaseOwning } from '../kube/objects.ts';
 import { CERTIFICATES, CRDS, DEPLOYMENTS } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
-import { certManagerRelease } from './essentials/releases.ts';
 import type { Prerequisite } from './framework/app.ts';
 import { apply } from './framework/parts/apply.ts';
 import { hasCrd } from './framework/parts/check.ts';

@@ -1,7 +1,7 @@
-import { agentPod, currentPod, podSelection } from '../apps/pipeops/link.ts';
-import { readAgent } from '../apps/pipeops/live.ts';
-import { awaitRegistration } from '../apps/pipeops/registration.ts';
-import { AGENT_VERIFIED } from '../apps/pipeops/verify-step.ts';
+import { agentPod, currentPod, podSelection } from '../agent/link.ts';
+import { readAgent } from '../agent/live.ts';
+import { awaitRegistration } from '../agent/registration.ts';
+import { AGENT_VERIFIED } from '../agent/verify-step.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
 import { removeAll } from '../kube/apply.ts';

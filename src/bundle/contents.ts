@@ -1,10 +1,10 @@
-import { releasesFor } from '../apps/components.ts';
+import { releasesFor } from '../addons/plan.ts';
+import { vendorsChart } from '../agent/runtimes/chart.ts';
+import { releaseOf } from '../agent/runtimes/release.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
 import { chooseValues } from '../apps/framework/resolve.ts';
 import { remoteOf, type Source } from '../apps/framework/sources.ts';
-import { vendorsChart } from '../apps/pipeops/forms/chart.ts';
-import { releaseOf } from '../apps/pipeops/forms/release.ts';
 import { withReferences } from '../apps/render/references.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { usageError } from '../engine/errors.ts';
@@ -14,7 +14,7 @@ import type { Settings } from '../settings/table.ts';
 
 /** The releases of monitoring and the essentials on k3s. The size changes none of their charts or images. */
 export function componentsFor(settings: Settings, ours = true): Release[] {
-  return releasesFor(settings, { ...k3s.offers, ours }, 'small');
+  return releasesFor(settings, { ...k3s.capabilities, ours }, 'small');
 }
 
 export function agentChartFor(settings: Settings): Chart | undefined {

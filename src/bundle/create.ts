@@ -1,10 +1,10 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
+import { releaseOf } from '../agent/runtimes/release.ts';
+import { wantedBusybox } from '../agent/supervisor.ts';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
 import { objectsOf } from '../apps/framework/sources.ts';
-import { releaseOf } from '../apps/pipeops/forms/release.ts';
-import { wantedBusybox } from '../apps/pipeops/supervisor.ts';
 import { fileNameOf } from '../download/cache.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';

@@ -1,11 +1,11 @@
-import { COMPONENTS } from '../apps/components/list.ts';
+import { COMPONENTS } from '../addons/list.ts';
 import { findApp } from '../apps/list.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
 import { chartAddress } from '../kube/helm/chart.ts';
 import type { Chart } from '../kube/helm/release.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';
@@ -27,7 +27,7 @@ export function requireK3s({ clusterType, kubeconfig, context, agentVia }: Setti
 }
 
 /** What was given, with the versions that the bundle holds. */
-export function givenWith(bundle: Bundle, given: Given): Given {
+export function givenWith(bundle: Bundle, given: Overrides): Overrides {
   const { agent, helm, kubectl } = bundle;
   return {
     offline: true,

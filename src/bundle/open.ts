@@ -6,7 +6,7 @@ import { usageError } from '../engine/errors.ts';
 import { readArchive, unpackInto } from '../host/archive.ts';
 import { ifPresent } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { BUNDLE, type Bundle, type BundleFile, filesOf } from './format.ts';
 
 /** Reads all of it against its digests, writing nothing. */
@@ -30,7 +30,7 @@ export function requireArch({ arch }: Bundle, actual: string, host = 'this host'
 }
 
 /** The bundle's k3s, unless the user insists on another. */
-export function versionOf({ k3s }: Bundle, { kubernetesVersion: asked }: Given): Given {
+export function versionOf({ k3s }: Bundle, { kubernetesVersion: asked }: Overrides): Overrides {
   if (asked && !isVersionOf(k3s, asked)) {
     throw lacking(`k3s ${asked}, only ${k3s}`, 'Leave --kubernetes-version out');
   }

@@ -7,7 +7,7 @@ import { secret } from '../engine/redact.ts';
 import { exec, which } from '../host/exec.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
 import type { Session } from './session.ts';
 
@@ -17,7 +17,7 @@ const CARRIED =
   /^((https?|no|all)_proxy|KUBECONFIG|NO_COLOR|CI|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|WSL_DISTRO_NAME|SLIPWAY_\w+)$/i;
 
 interface Handoff {
-  given: Given;
+  given: Overrides;
   environment: Record<string, string>;
 }
 
@@ -39,7 +39,7 @@ export function startedUnderSudo(): boolean {
  * Returns only as root. Otherwise it runs the same command under sudo and throws `Elevated`.
  * `decided` adds what this run has worked out.
  */
-export async function requireRoot(session: Session, why: string, decided: Given = {}): Promise<void> {
+export async function requireRoot(session: Session, why: string, decided: Overrides = {}): Promise<void> {
   if (isRoot()) return;
   const sudo = which('sudo');
   const refusal = (evidence: string): SlipwayError =>
@@ -59,7 +59,7 @@ export async function requireRoot(session: Session, why: string, decided: Given 
   const exitCode = await inScratchFolder((folder) => {
     const file = join(folder, 'handoff.json');
     const carried = Object.entries(process.env).filter(([name]) => CARRIED.test(name));
-    const handoff = { given: { ...session.given, ...decided }, environment: Object.fromEntries(carried) };
+    const handoff = { given: { ...session.overrides, ...decided }, environment: Object.fromEntries(carried) };
     writeFileSync(file, JSON.stringify(handoff), { mode: 0o600 });
     return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...session.argv], session.signal);
   });
@@ -67,7 +67,7 @@ export async function requireRoot(session: Session, why: string, decided: Given 
 }
 
 /** In the run that `requireRoot` started, takes over the settings and the environment. */
-export function takeHandoff(commandLine: string[]): { argv: string[]; given?: Given } {
+export function takeHandoff(commandLine: string[]): { argv: string[]; given?: Overrides } {
   const [flag, file, ...argv] = commandLine;
   if (flag !== HANDOFF_FLAG || !file) return { argv: commandLine };
   const { given, environment } = JSON.parse(readFileSync(file, 'utf8')) as Handoff;

@@ -1,11 +1,12 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasKeptData } from '../data/in-cluster.ts';
-import { KEPT_FOLDER, type KeptSet, listKept } from '../data/kept-store.ts';
 import { isRoot, ROOT_STATE } from '../host/paths.ts';
+import { hasKeptData } from '../kept-data/in-cluster.ts';
+import { KEPT_FOLDER, type KeptSet, listKept } from '../kept-data/kept-store.ts';
+import type { Target } from '../target/target.ts';
 import { Elevated, requireRoot } from './elevate.ts';
 import type { Session } from './session.ts';
-import { findTarget, type Target } from './target/target.ts';
+import { findTarget } from './target/target.ts';
 
 /** The name under which data that was kept in a running cluster is listed. */
 export const IN_CLUSTER = 'in-cluster';
@@ -26,5 +27,5 @@ export async function clusterWithKeptData(session: Session): Promise<Target | un
   const target = await findTarget(session).catch((error) => {
     if (error instanceof Elevated || error.code === 'already-running') throw error;
   });
-  return target?.answers && (await hasKeptData(target.cluster)) ? target : undefined;
+  return target?.apiReachable && (await hasKeptData(target.cluster)) ? target : undefined;
 }

@@ -2,7 +2,7 @@ import { messageOf, toSlipwayError } from '../engine/errors.ts';
 import { echoLog, log } from '../engine/log.ts';
 import { interruption } from '../engine/runner.ts';
 import { VERSION } from '../engine/version.ts';
-import { readGiven } from '../settings/given.ts';
+import { readOverrides } from '../settings/overrides.ts';
 import { Elevated, takeHandoff } from './elevate.ts';
 import { flushOutput, write } from './output/streams.ts';
 import { parseArguments, settingsOf } from './parse.ts';
@@ -29,7 +29,7 @@ export async function main(commandLine: string[]): Promise<number> {
       const keys = settingsOf(command);
       session.begin(
         { command: command.name, argv, operands, keys },
-        handedOver ?? (await readGiven(keys, flags, process.env)),
+        handedOver ?? (await readOverrides(keys, flags, process.env)),
       );
       if (session.settings.verbose) echoLog((line) => session.note(line));
       log(`slipway ${VERSION} ${command.name}`);

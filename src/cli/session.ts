@@ -9,7 +9,7 @@ import type { Activity, Step, StepResult } from '../engine/step.ts';
 import { makeFolder } from '../host/files.ts';
 import { isRoot, logFolder, stateFolder } from '../host/paths.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { resolveSettings, toShow } from '../settings/resolve.ts';
 import type { SettingKey, Settings } from '../settings/table.ts';
 import { Progress } from './output/progress.ts';
@@ -31,7 +31,7 @@ export class Session {
   argv: string[] = [];
   operands: string[] = [];
   /** What the user said for this run. */
-  given: Given = {};
+  overrides: Overrides = {};
   /** What was given over the defaults, until a command adds what is remembered. */
   settings: Settings = resolveSettings();
   /** Further fields of the --json document. */
@@ -52,7 +52,7 @@ export class Session {
     private json: boolean,
   ) {}
 
-  begin(invocation: Pick<Session, 'command' | 'argv' | 'operands'> & { keys: SettingKey[] }, given: Given): void {
+  begin(invocation: Pick<Session, 'command' | 'argv' | 'operands'> & { keys: SettingKey[] }, given: Overrides): void {
     Object.assign(this, invocation, { given, json: given.json ?? false });
     this.settings = resolveSettings(given);
   }

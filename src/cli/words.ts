@@ -1,7 +1,7 @@
 import type { CommanderError } from 'commander';
 import { usageError } from '../engine/errors.ts';
-import { parseSetting } from '../settings/given.ts';
 import { suggest } from '../settings/input.ts';
+import { parseSetting } from '../settings/overrides.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type SettingKey } from '../settings/table.ts';
 import { COMMANDS, DEFAULT_COMMAND } from './commands.ts';

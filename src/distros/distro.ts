@@ -2,7 +2,7 @@ import type { Receipt } from '../engine/receipt.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { Kube } from '../kube/client.ts';
-import type { Offers } from '../kube/cluster.ts';
+import type { Capabilities } from '../kube/cluster.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 
@@ -37,7 +37,7 @@ export interface StartWatch {
 
 export interface Distro {
   type: DistroType;
-  offers: Omit<Offers, 'ours'>;
+  capabilities: Omit<Capabilities, 'ours'>;
   /** Where a node sees `volumeFolder(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
   volumePathInNodes?: string;
   /** The cluster name that the settings ask for; undefined leaves it to the record, or else to the default. */

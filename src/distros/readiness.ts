@@ -1,6 +1,6 @@
 import { messageOf } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/step.ts';
-import { pollUntil, within } from '../engine/wait.ts';
+import { pollUntil, withTimeout } from '../engine/wait.ts';
 import type { Kube } from '../kube/client.ts';
 import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../kube/cluster.ts';
 import { condition, isTrue } from '../kube/objects.ts';
@@ -16,7 +16,7 @@ const PROBE_MS = 5_000;
 export function readinessSteps(site: Site, cluster: Cluster, startWatch?: StartWatch): Step[] {
   const isUp = async (signal: AbortSignal): Promise<boolean> => {
     const kube = await cluster.kube(signal);
-    await kube.text({ path: '/readyz', signal: within(PROBE_MS, signal), noRetry: true });
+    await kube.text({ path: '/readyz', signal: withTimeout(PROBE_MS, signal), noRetry: true });
     return !startWatch || startWatch.isNodeAlive(kube, site.settings.nodeName ?? '', signal);
   };
   const watched =

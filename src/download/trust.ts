@@ -5,7 +5,7 @@ import { isIP, type Socket } from 'node:net';
 import { join } from 'node:path';
 import tls from 'node:tls';
 import { usageError } from '../engine/errors.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import { readUserBytes } from '../settings/input.ts';
 import { bareHost, portOf, proxyCredentials } from './proxy.ts';
 
@@ -54,7 +54,7 @@ export async function writeCaBundle(caFile: string, directory: string): Promise<
 
 /** Who signed the certificate that `url` shows, and for when. It shakes hands to see, and sends no request. */
 export async function describeCertificate(url: URL, proxy: URL | undefined, trust: Trust): Promise<string | undefined> {
-  const signal = within(LOOK_MS);
+  const signal = withTimeout(LOOK_MS);
   const host = bareHost(url.hostname);
   let connection: tls.TLSSocket | undefined;
   try {

@@ -34,6 +34,8 @@ export interface Step {
   optional?: boolean;
   /** Its failure stops the steps that are running, which otherwise get to finish. */
   stopsOthers?: boolean;
+  /** It only waits, downloads or takes notes, so it is no reason for a backup or a question. */
+  bookkeeping?: boolean;
   /** Looks and changes nothing, since a dry run calls it too. */
   inspect(context: StepContext): Promise<Inspection>;
   /** Safe to repeat from any point at which it was killed. */

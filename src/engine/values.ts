@@ -36,3 +36,8 @@ export function parseJson<T>(text = ''): T | undefined {
     return undefined;
   }
 }
+
+/** For file names: 20261225-120000, in UTC. */
+export function timeStamp(): string {
+  return new Date().toISOString().replace(/[-:]/g, '').replace('T', '-').slice(0, 15);
+}

@@ -14,6 +14,6 @@ export async function pollUntil<T>(
 }
 
 /** The signal, with a deadline of its own added. */
-export function within(ms: number, signal?: AbortSignal): AbortSignal {
+export function withTimeout(ms: number, signal?: AbortSignal): AbortSignal {
   return signal ? AbortSignal.any([signal, AbortSignal.timeout(ms)]) : AbortSignal.timeout(ms);
 }

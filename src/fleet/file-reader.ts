@@ -2,7 +2,7 @@ import { dirname, resolve } from 'node:path';
 import type { SlipwayError } from '../engine/errors.ts';
 import { isMap } from '../engine/values.ts';
 import { suggest, unwrap } from '../settings/input.ts';
-import { type Kind, path as pathKind } from '../settings/kinds.ts';
+import { type Parser, path as pathKind } from '../settings/parsers.ts';
 import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/typed.ts';
 import type { YamlFile } from '../settings/yaml-file.ts';
 
@@ -28,7 +28,7 @@ export class Entry {
     return this.file.errorAt(this.at, `${subject} ${problem}`, CORRECT_IT);
   }
 
-  as<T>(kind: Kind<T>, text = this.value): T | undefined {
+  as<T>(kind: Parser<T>, text = this.value): T | undefined {
     if (this.isEmpty) return undefined;
     if (typeof text !== 'string') throw this.error('takes one plain value.');
     try {

@@ -1,9 +1,9 @@
 import type { Role } from '../distros/k3s/layout.ts';
 import { withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
-import { type Given, parseSetting, settingNamed, suggestSetting } from '../settings/given.ts';
 import { readUserFile } from '../settings/input.ts';
-import * as kinds from '../settings/kinds.ts';
+import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/overrides.ts';
+import * as kinds from '../settings/parsers.ts';
 import { label, taint } from '../settings/table/join.ts';
 import { SETTINGS, type SettingKey } from '../settings/table.ts';
 import { readYamlMap } from '../settings/yaml-file.ts';
@@ -22,7 +22,7 @@ export interface FleetHost {
   role: Role;
   ssh: SshTarget;
   /** Settings for this host alone. */
-  given: Given;
+  given: Overrides;
   labels: Record<string, string>;
   /** As `key=value:Effect`. */
   taints: string[];
@@ -33,7 +33,7 @@ export interface Fleet {
   hosts: FleetHost[];
   ssh: Omit<SshTarget, 'host'>;
   /** The settings of the whole cluster, with its version and shared address. */
-  given: Given;
+  given: Overrides;
   /** Proxy variables for Slipway on the hosts. */
   environment: Record<string, string>;
 }
@@ -84,7 +84,7 @@ function readSsh(fields: Record<(typeof SSH_KEYS)[number], Entry>, usual: Fleet[
 }
 
 /** `[user@]host[:port]`. An IPv6 address needs brackets only when it has a port. */
-const destination: kinds.Kind<SshTarget> = (text) => {
+const destination: kinds.Parser<SshTarget> = (text) => {
   const [, user, bracketed, plain, port] =
     /^(?:(.+)@)?(?:\[([\da-f:]+)\]|(\w[\w.-]*|[\da-f]*:[\da-f]*:[\da-f:]*))(?::(\d+))?$/i.exec(text) ?? [];
   const host = bracketed ?? plain;
@@ -117,7 +117,7 @@ function readHost(entry: Entry, role: Role, usual: Fleet['ssh']): FleetHost {
   };
 }
 
-function readSettings(settings: Entry, allowed: SettingKey[]): Given {
+function readSettings(settings: Entry, allowed: SettingKey[]): Overrides {
   const given: Record<string, unknown> = {};
   for (const [name, entry] of settings.entries()) {
     const key = settingNamed(name);
@@ -125,12 +125,12 @@ function readSettings(settings: Entry, allowed: SettingKey[]): Given {
       throw entry.error(`is not a setting.${name === 'token' ? ' Did you mean token-file?' : suggestSetting(name)}`);
     if (!allowed.includes(key)) throw entry.error('is not a setting of a whole fleet.');
     if (key in given) throw entry.error('is given twice.');
-    const { kind, repeats, secret } = SETTINGS[key];
+    const { parser, repeats, secret } = SETTINGS[key];
     if (entry.isEmpty) continue;
     if (secret) {
       const path = String(entry.as(kinds.path));
       given[key] = parseSetting(key, readUserFile(path, 'token file'), `The text in ${path}`);
-    } else given[key] = repeats ? entry.list().flatMap((each) => each.as(kind) ?? []) : entry.as(kind);
+    } else given[key] = repeats ? entry.list().flatMap((each) => each.as(parser) ?? []) : entry.as(parser);
   }
   return given;
 }

@@ -1,4 +1,4 @@
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { DOWNLOAD_SETTINGS } from '../settings/table/download.ts';
 import { FLEET_SETTINGS } from '../settings/table/fleet.ts';
 import type { FleetHost } from './file.ts';
@@ -27,13 +27,13 @@ const FOR_NO_HOST = [
 ];
 
 /** The settings that concern a host as a node. */
-export function nodeGiven(host: Pick<FleetHost, 'role' | 'given'>, given: Given): Given {
+export function nodeGiven(host: Pick<FleetHost, 'role' | 'given'>, given: Overrides): Overrides {
   const keys = host.role === 'server' ? [...FOR_EVERY_HOST, ...FOR_SERVERS] : FOR_EVERY_HOST;
   return { ...Object.fromEntries(Object.entries(given).filter(([key]) => keys.includes(key))), ...host.given };
 }
 
 /** All that the server needs which deploys the agent and monitoring. No other host is sent the PipeOps token. */
-export function clusterGiven(host: FleetHost, given: Given): Given {
+export function clusterGiven(host: FleetHost, given: Overrides): Overrides {
   const shared = Object.entries(given).filter(([key]) => !FOR_NO_HOST.includes(key));
   return { ...Object.fromEntries(shared), ...host.given, clusterType: 'k3s' };
 }

@@ -3,8 +3,8 @@ import type { TokenEntry } from '../distros/k3s/join/bootstrap-tokens.ts';
 import { serverUrl } from '../distros/k3s/join/join-line.ts';
 import { secret } from '../engine/redact.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
-import { within } from '../engine/wait.ts';
-import type { Given } from '../settings/given.ts';
+import { withTimeout } from '../engine/wait.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { type Applying, equip } from './applying.ts';
 import { clusterGiven, nodeGiven } from './host-settings.ts';
 import type { PlannedHost } from './plan.ts';
@@ -19,9 +19,9 @@ const REVOKE_WITHIN_MS = 60_000;
 interface HostCommand {
   title: string;
   command: string;
-  given: Given;
+  given: Overrides;
   /** The secrets with which it joins. Left out for a host that the cluster has already. */
-  admit?(activity: Activity): Promise<Given>;
+  admit?(activity: Activity): Promise<Overrides>;
   onAnswer?(answer: Answer): void;
 }
 
@@ -30,7 +30,7 @@ export function primaryStep(applying: Applying, onAnswer: (answer: Answer) => vo
   const { run, plan } = applying;
   const { host, settings, isMember, report } = plan.primary;
   const { podCidr, serviceCidr, kubernetesVersion } = settings;
-  const given: Given = {
+  const given: Overrides = {
     ...clusterGiven(host, run.given),
     ...(!report.facts.k3sRole && { podCidr, serviceCidr, kubernetesVersion }),
     ...(run.fleet.hosts.filter(({ role }) => role === 'server').length > 1 && { clusterInit: true }),
@@ -126,7 +126,7 @@ async function tokenFor(role: string, { run, plan, survey }: Applying, activity:
 
 /** Also after a failure or Ctrl-C, so it has a deadline of its own in place of the run's signal. */
 export async function revokeTokens({ run, plan, survey }: Applying): Promise<void> {
-  const activity = { ...run.driver.activity, signal: within(REVOKE_WITHIN_MS) };
+  const activity = { ...run.driver.activity, signal: withTimeout(REVOKE_WITHIN_MS) };
   const call = (...words: string[]): Promise<Answer> =>
     survey.remoteOf(plan.primary.host).call(['token', ...words], { clusterType: 'k3s' }, activity);
   for (const { id, description } of (await call('list')).tokens as TokenEntry[]) {

@@ -1,7 +1,7 @@
 import { completeSettings } from '../distros/complete.ts';
 import { serverUrl } from '../distros/k3s/join/join-line.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import { resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import { clusterGiven, nodeGiven } from './host-settings.ts';
@@ -32,7 +32,7 @@ export function primaryOf(reached: Surveyed[]): Surveyed | undefined {
 }
 
 /** Pure, and linear in the number of hosts. `asked` is the full version that every node is to have, if one is named. */
-export function planFleet(reached: Surveyed[], first: Surveyed, given: Given, asked?: string): FleetPlan {
+export function planFleet(reached: Surveyed[], first: Surveyed, given: Overrides, asked?: string): FleetPlan {
   const own = resolveSettings({ ...clusterGiven(first.host, given), k3sVersion: given.k3sVersion }, first.report.held);
   const facts = first.report.facts.k3sRole ? first.report.facts : asOneHost(first, reached);
   const cluster = completeSettings('k3s', own, facts);

@@ -6,12 +6,12 @@ import type { Finding } from '../engine/findings.ts';
 import type { Activity, StepResult } from '../engine/step.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import { lastLines } from '../host/exec.ts';
 import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
 import { ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import type { HostReport } from './host-report.ts';
 import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
 import { DIGESTS_SCRIPT, digestsIn, send } from './remote-files.ts';
@@ -67,7 +67,7 @@ export class Remote {
   }
 
   /** Sends the program, and the files that the settings name, unless the host has them already. */
-  async stage(payloads: Payloads, given: Given, activity: Activity): Promise<void> {
+  async stage(payloads: Payloads, given: Overrides, activity: Activity): Promise<void> {
     for (const [key, paths] of filesOf(given)) {
       for (const [index, path] of [paths].flat().entries()) {
         this.homes.set(path, `${FILES}/${key}-${index}-${basename(path).replace(/[^\w.-]/g, '_')}`);
@@ -90,7 +90,7 @@ export class Remote {
     }
   }
 
-  async inspect(given: Given, activity: Activity): Promise<HostReport> {
+  async inspect(given: Overrides, activity: Activity): Promise<HostReport> {
     const report = (await this.call(['fleet', 'inspect-host'], given, activity)).host as HostReport;
     if (report.slipway === VERSION) return report;
     throw new SlipwayError('fleet-platform', `The release has Slipway ${report.slipway}, and this is ${VERSION}.`, {
@@ -107,8 +107,8 @@ export class Remote {
   }
 
   /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
-  async call(command: string[], given: Given, activity: Activity): Promise<Answer> {
-    for (const patience = within(BUSY_PATIENCE_MS); ; await delay(1_000, undefined, { signal: activity.signal })) {
+  async call(command: string[], given: Overrides, activity: Activity): Promise<Answer> {
+    for (const patience = withTimeout(BUSY_PATIENCE_MS); ; await delay(1_000, undefined, { signal: activity.signal })) {
       try {
         return await this.callOnce(command, given, activity);
       } catch (error) {
@@ -124,10 +124,10 @@ export class Remote {
 
   async close(): Promise<void> {
     if (!this.hasNews) return;
-    await this.ssh.exec(['rm', '-rf', STAGE], { asRoot: true, signal: within(CLEAN_UP_MS) }).catch(() => {});
+    await this.ssh.exec(['rm', '-rf', STAGE], { asRoot: true, signal: withTimeout(CLEAN_UP_MS) }).catch(() => {});
   }
 
-  private async callOnce(command: string[], given: Given, { signal, progress, warn }: Activity): Promise<Answer> {
+  private async callOnce(command: string[], given: Overrides, { signal, progress, warn }: Activity): Promise<Answer> {
     const now = (home: string): string => this.staged.get(home) ?? home;
     const copyOf = (path: string): string => now(this.homes.get(path) ?? path);
     const files = filesOf(given).map(([key, paths]) => [key, Array.isArray(paths) ? paths.map(copyOf) : copyOf(paths)]);
@@ -161,7 +161,7 @@ export class Remote {
   }
 }
 
-function filesOf(given: Given): [string, string | string[]][] {
+function filesOf(given: Overrides): [string, string | string[]][] {
   return Object.entries(given).flatMap(([key, value]) =>
     FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
   );

@@ -1,14 +1,19 @@
 import { SlipwayError } from '../engine/errors.ts';
 import { type Finding, fail } from '../engine/findings.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import type { FleetHost } from './file.ts';
 import type { Remote } from './remote.ts';
 import type { FleetRun } from './run.ts';
 import type { Survey, Surveyed } from './survey.ts';
 
 /** Takes k3s off a host, and sees that it has gone. */
-export async function removeK3s(remote: Remote, command: string[], given: Given, activity: Activity): Promise<void> {
+export async function removeK3s(
+  remote: Remote,
+  command: string[],
+  given: Overrides,
+  activity: Activity,
+): Promise<void> {
   await remote.call(command, { ...given, clusterType: 'k3s', force: true, uninstallCluster: true }, activity);
   if ((await remote.inspect({}, activity)).facts.k3sRole) {
     throw new SlipwayError('not-removed', 'k3s there was not set up by Slipway, and stays.', {

@@ -3,7 +3,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { RunResult } from '../engine/runner.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import type { Ssh, SshTarget } from '../host/ssh.ts';
-import type { Given } from '../settings/given.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet } from './file.ts';
 import { Payloads } from './payloads.ts';
@@ -32,7 +32,7 @@ export class FleetRun {
   constructor(
     readonly fleet: Fleet,
     /** What the command line and the variables say, over the file. */
-    readonly given: Given,
+    readonly given: Overrides,
     readonly settings: Settings,
     readonly driver: Driver,
     private readonly ssh: Ssh,

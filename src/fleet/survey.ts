@@ -1,8 +1,8 @@
 import { EXIT, type SlipwayError, toSlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import type { Activity } from '../engine/step.ts';
-import { within } from '../engine/wait.ts';
-import type { Given } from '../settings/given.ts';
+import { withTimeout } from '../engine/wait.ts';
+import type { Overrides } from '../settings/overrides.ts';
 import type { FleetHost } from './file.ts';
 import type { HostReport } from './host-report.ts';
 import type { Remote } from './remote.ts';
@@ -23,7 +23,7 @@ export interface Survey {
 }
 
 /** Asks every host what it is and what it has. It changes none of them. */
-export async function survey(run: FleetRun, givenFor: (host: FleetHost) => Given): Promise<Survey> {
+export async function survey(run: FleetRun, givenFor: (host: FleetHost) => Overrides): Promise<Survey> {
   const { hosts } = run.fleet;
   const { signal, warn } = run.driver.activity;
   const remotes = new Map(hosts.map((host) => [host, run.connect(host.ssh)]));
@@ -41,7 +41,7 @@ export async function survey(run: FleetRun, givenFor: (host: FleetHost) => Given
     try {
       await remote.stage(run.payloads, givenFor(host), activity);
       const { token: _notYet, ...given } = givenFor(host);
-      const report = await remote.inspect(given, { ...activity, signal: within(INSPECT_WITHIN_MS, signal) });
+      const report = await remote.inspect(given, { ...activity, signal: withTimeout(INSPECT_WITHIN_MS, signal) });
       return { host, report, clockAheadMs: remote.clockAheadMs };
     } catch (thrown) {
       signal.throwIfAborted();

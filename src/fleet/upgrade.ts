@@ -1,7 +1,7 @@
 import { etcdMembers } from '../distros/k3s/join/quorum.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
-import { pollUntil, within } from '../engine/wait.ts';
+import { pollUntil, withTimeout } from '../engine/wait.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Node } from '../kube/resources.ts';
 import { type Applying, DRAIN_WITHIN_MS, equip } from './applying.ts';
@@ -92,7 +92,7 @@ async function waitUntilBack(
   version: string,
   activity: Activity,
 ): Promise<void> {
-  const patience = within(run.given.timeout ?? BACK_WITHIN_MS, activity.signal);
+  const patience = withTimeout(run.given.timeout ?? BACK_WITHIN_MS, activity.signal);
   const release = (full = ''): string => full.replace(/\+.*/, '');
   const isBack = async (): Promise<boolean> => {
     const node = (await control.nodes(patience, name).catch(() => undefined))?.get(name);

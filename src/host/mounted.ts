@@ -1,7 +1,7 @@
 import { realpath, rm } from 'node:fs/promises';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import { exec } from './exec.ts';
 import { readMounts } from './facts/mounts.ts';
 
@@ -26,7 +26,7 @@ export async function requireUnmounted(
   const mounted = async (): Promise<string[]> => (await mountsBelow(folders)).filter((point) => !spare?.(point));
   for (const point of await mounted()) {
     progress(`Unmounting ${point}`);
-    const deadline = within(UNMOUNT_WITHIN_MS, signal);
+    const deadline = withTimeout(UNMOUNT_WITHIN_MS, signal);
     // A process stuck in the kernel outlives SIGKILL, so its end is not waited for.
     const gaveUp = new Promise((resolve) => deadline.addEventListener('abort', resolve, { once: true }));
     await Promise.race([exec(['umount', point], { signal: deadline }).catch(() => {}), gaveUp]);

@@ -17,13 +17,13 @@ export function digestOf(value: unknown): string {
 }
 
 /** `work` on every item, a bounded number at a time. */
-export function sideBySide<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+export function mapConcurrent<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
   return pLimit(SIDE_BY_SIDE).map(items, work);
 }
 
 /** Those of the objects that are missing, were applied in another form, or have drifted. It changes nothing. */
 export async function outOfDate(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
-  const current = await sideBySide(objects, async (object) => isCurrent(kube, object, await kube.read(object)));
+  const current = await mapConcurrent(objects, async (object) => isCurrent(kube, object, await kube.read(object)));
   return objects.filter((_, index) => !current[index]);
 }
 
@@ -41,7 +41,7 @@ export async function applyAll(kube: Kube, objects: KubeObject[]): Promise<KubeO
   const applied: KubeObject[] = [];
   for (const wave of waves(objects)) {
     applied.push(
-      ...(await sideBySide(wave, async (object) => {
+      ...(await mapConcurrent(wave, async (object) => {
         const live = await kube.apply(stamped(object));
         if (live.kind === CRDS.kind)
           await waitForObject(kube, CRDS, live.metadata, (crd) => isTrue(crd, 'Established'));
@@ -55,7 +55,7 @@ export async function applyAll(kube: Kube, objects: KubeObject[]): Promise<KubeO
 /** Deletes in the reverse order, and returns only when every object is really gone. */
 export async function removeAll(kube: Kube, objects: KubeObject[]): Promise<void> {
   for (const wave of waves(objects).reverse()) {
-    await sideBySide(wave, async (object) => {
+    await mapConcurrent(wave, async (object) => {
       await kube.remove(object);
       await waitUntilGone(kube, object);
     });

@@ -1,6 +1,6 @@
 import { once } from '../engine/once.ts';
 import { Receipt, type ReceiptStore } from '../engine/receipt.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import type { ClusterType } from '../settings/table/cluster.ts';
 import { Kube } from './client.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
@@ -17,7 +17,7 @@ export const CLUSTER_READY = 'cluster.ready';
 export const CLUSTER_RECEIPT = named(CONFIG_MAPS, 'slipway-receipt', 'kube-system');
 
 /** What an app may know of the distribution. */
-export interface Offers {
+export interface Capabilities {
   /** Slipway made the cluster, or is about to. */
   ours: boolean;
   /** Traefik comes with it. */
@@ -35,7 +35,7 @@ export class Cluster {
   constructor(
     readonly type: ClusterType,
     readonly access: ClusterAccess,
-    public offers: Offers,
+    public capabilities: Capabilities,
   ) {}
 
   private readonly connect = once(async () => {
@@ -52,7 +52,7 @@ export class Cluster {
 
   /** For reading outside a plan, where no step's deadline would end the wait or explain it. */
   async readWithin<T>(ms: number, signal: AbortSignal, read: (kube: Kube) => Promise<T>): Promise<T> {
-    const deadline = within(ms, signal);
+    const deadline = withTimeout(ms, signal);
     const kube = await this.kube(deadline);
     return read(kube).catch((error) => {
       throw deadline.aborted && !signal.aborted ? kube.connection.tooSlow(ms) : error;

@@ -1,4 +1,4 @@
-import { sideBySide } from './apply.ts';
+import { mapConcurrent } from './apply.ts';
 import type { Kube } from './client.ts';
 import type { KubeObject, Resource } from './objects.ts';
 
@@ -19,7 +19,7 @@ const IN_EVERY_NAMESPACE = [
 
 /** Everything of any kind that someone put in a namespace, and that deleting it would take along. */
 export async function contentsOf(kube: Kube, namespace: string): Promise<KubeObject[]> {
-  const lists = await sideBySide(await deletableKinds(kube), (resource) => kube.list(resource, { namespace }));
+  const lists = await mapConcurrent(await deletableKinds(kube), (resource) => kube.list(resource, { namespace }));
   return lists
     .flat()
     .filter(({ kind, metadata }) => !IN_EVERY_NAMESPACE.includes(`${kind}/${metadata.name}`))
@@ -29,7 +29,7 @@ export async function contentsOf(kube: Kube, namespace: string): Promise<KubeObj
 async function deletableKinds(kube: Kube): Promise<Resource[]> {
   const { groups } = await kube.request<Groups>({ path: '/apis' });
   const versions = ['v1', ...groups.map(({ preferredVersion }) => preferredVersion.groupVersion)];
-  const kinds = await sideBySide(versions, async (apiVersion) => {
+  const kinds = await mapConcurrent(versions, async (apiVersion) => {
     const path = apiVersion === 'v1' ? '/api/v1' : `/apis/${apiVersion}`;
     // An aggregated API that is down, such as metrics, stores nothing here.
     const served = await kube.request<Kinds>({ path, noRetry: true }).catch((error) => {

@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import { codeOf, messageOf } from '../engine/errors.ts';
 import { alreadyRunning, describeRun } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import type { Kube } from './client.ts';
 import { hasStatus } from './connection.ts';
 import { type KubeObject, named, OURS } from './objects.ts';
@@ -51,7 +51,7 @@ export async function takeLease(kube: Kube, signal: AbortSignal, command: string
         { op: 'test', path: '/spec/holderIdentity', value: holderIdentity },
         { op: 'replace', path: '/spec/renewTime', value: renewTime },
       ];
-      await kube.until(within(RENEW_EVERY_MS)).patch(LEASE, patch, 'json');
+      await kube.until(withTimeout(RENEW_EVERY_MS)).patch(LEASE, patch, 'json');
     } catch (error) {
       log(`renewing the lease: ${messageOf(error)}`);
     }
@@ -62,7 +62,7 @@ export async function takeLease(kube: Kube, signal: AbortSignal, command: string
       const path = await kube.pathOf(LEASES, LEASE.metadata.namespace, LEASE.metadata.name);
       // The cluster may be gone by now, and a lease that is left expires by itself.
       await kube
-        .request({ method: 'DELETE', path: path ?? '', signal: within(RELEASE_WITHIN_MS), noRetry: true })
+        .request({ method: 'DELETE', path: path ?? '', signal: withTimeout(RELEASE_WITHIN_MS), noRetry: true })
         .catch(() => {});
     },
   };

@@ -1,5 +1,4 @@
-import type { Finding } from '../engine/findings.ts';
-import { isWaived } from '../engine/findings.ts';
+import { type Finding, isWaived } from '../engine/findings.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { DistroType } from '../settings/table/cluster.ts';

@@ -1,7 +1,7 @@
 import { minorOf } from '../download/versions.ts';
 import { codeOf, toSlipwayError, withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass } from '../engine/findings.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import { isAllowed, type Right, USE_ADMIN } from '../kube/access.ts';
 import { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -16,7 +16,7 @@ const RBAC = 'rbac.authorization.k8s.io';
 
 /** The checks for a cluster that Slipway did not make, in one round of requests. */
 export async function checkCluster(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Finding[]> {
-  const deadline = within(ANSWER_MS, signal);
+  const deadline = withTimeout(ANSWER_MS, signal);
   try {
     // Not cluster.kube(), which needs a right that is itself in question here.
     const kube = (await Kube.connect(cluster.access)).until(deadline);

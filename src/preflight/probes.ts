@@ -2,7 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { httpRequest, mirrored } from '../download/http.ts';
 import { bareHost, portOf, proxyFor } from '../download/proxy.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { within } from '../engine/wait.ts';
+import { withTimeout } from '../engine/wait.ts';
 import { canConnect } from '../host/connect.ts';
 import { exec, which } from '../host/exec.ts';
 import { cacheFolder } from '../host/paths.ts';
@@ -46,7 +46,7 @@ export async function probe(subject: Subject, signal: AbortSignal): Promise<Prob
 
 async function contact(url: string, settings: Settings, signal: AbortSignal): Promise<Contact> {
   const { host } = new URL(url);
-  const deadline = within(ANSWER_MS, signal);
+  const deadline = withTimeout(ANSWER_MS, signal);
   try {
     const { headers } = await httpRequest(url, { method: 'HEAD', follow: false }, settings, deadline);
     return { host, clockAheadMs: aheadOf(headers.date) };
@@ -66,7 +66,7 @@ async function contactApi(settings: Settings, signal: AbortSignal): Promise<Cont
   const [answer, direct] = await Promise.all([
     contact(url.href, settings, signal),
     proxyFor(url)
-      ? canConnect({ host: bareHost(url.hostname), port: portOf(url) }, within(DIRECT_MS, signal))
+      ? canConnect({ host: bareHost(url.hostname), port: portOf(url) }, withTimeout(DIRECT_MS, signal))
       : undefined,
   ]);
   return { ...answer, direct };
@@ -95,7 +95,7 @@ async function isAvailable(name: string, signal: AbortSignal): Promise<boolean |
     ['zypper', '-n', '-q', 'search', '-x', name],
   ].find(([program = '']) => which(program));
   if (!query) return undefined;
-  return exec(query, { signal: within(PACKAGES_MS, signal) }).then(
+  return exec(query, { signal: withTimeout(PACKAGES_MS, signal) }).then(
     ({ code }) => code === 0,
     () => undefined,
   );

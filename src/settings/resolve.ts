@@ -1,12 +1,12 @@
 import { usageError } from '../engine/errors.ts';
 import type { ReceiptData } from '../engine/receipt-format.ts';
-import { type Given, settingNamed, suggestSetting } from './given.ts';
+import { type Overrides, settingNamed, suggestSetting } from './overrides.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
 
 export type Remembered = ReceiptData['settings'];
 
 /** What was given, then what earlier runs used, then the default. */
-export function resolveSettings(given: Given = {}, remembered: Remembered | Given = {}): Settings {
+export function resolveSettings(given: Overrides = {}, remembered: Remembered | Overrides = {}): Settings {
   const forgotten = new Set(given.unset?.map(forgettable));
   const recalled = (key: SettingKey): unknown =>
     SETTINGS[key].remember && !forgotten.has(key) ? remembered[key] : undefined;

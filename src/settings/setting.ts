@@ -1,8 +1,8 @@
-import type { Kind } from './kinds.ts';
+import type { Parser } from './parsers.ts';
 
 export interface Setting<T = unknown> {
   help: string;
-  kind: Kind<T>;
+  parser: Parser<T>;
   /** The placeholder of its flag's value. Without one the flag is a switch, and `--no-…` turns it off. */
   value?: string;
   /** Its flag, where that is not its own name in kebab case; false for none. */
@@ -24,10 +24,10 @@ export interface Setting<T = unknown> {
 }
 
 type ValueOf<S extends Setting> = S extends { repeats: unknown }
-  ? ReturnType<S['kind']>[]
+  ? ReturnType<S['parser']>[]
   : S extends { default: unknown }
-    ? ReturnType<S['kind']>
-    : ReturnType<S['kind']> | undefined;
+    ? ReturnType<S['parser']>
+    : ReturnType<S['parser']> | undefined;
 
 export type ValuesOf<Table extends Record<string, Setting>> = { [Key in keyof Table]: ValueOf<Table[Key]> };
 

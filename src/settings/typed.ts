@@ -1,7 +1,7 @@
 // From what a user typed to a value, alike for settings, apps' inputs and fleet files.
 import { secret } from '../engine/redact.ts';
 import { unwrap } from './input.ts';
-import { InvalidValue } from './kinds.ts';
+import { InvalidValue } from './parsers.ts';
 import type { Setting } from './setting.ts';
 
 /** Makes the error from the end of a sentence. */
@@ -40,7 +40,7 @@ export function refusalOf(error: unknown, text?: string): string {
 
 /** Checks and converts what was typed. */
 export function parseTyped(
-  rule: Pick<Setting, 'kind' | 'repeats' | 'secret'>,
+  rule: Pick<Setting, 'parser' | 'repeats' | 'secret'>,
   texts: string[],
   complain: Complaint,
 ): unknown {
@@ -48,7 +48,7 @@ export function parseTyped(
   const values = items.map((item) => {
     if (item === '') throw complain('is empty.');
     try {
-      const value = rule.kind(rule.secret ? secret(item) : item);
+      const value = rule.parser(rule.secret ? secret(item) : item);
       return rule.secret && typeof value === 'string' ? secret(value) : value;
     } catch (error) {
       throw complain(refusalOf(error, rule.secret ? undefined : item));

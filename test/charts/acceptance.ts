@@ -1,4 +1,4 @@
-import { applyAll, removeAll, sideBySide } from '../../src/kube/apply.ts';
+import { applyAll, mapConcurrent, removeAll } from '../../src/kube/apply.ts';
 import { describe, named } from '../../src/kube/objects.ts';
 import { NAMESPACES } from '../../src/kube/resources.ts';
 
@@ -17,7 +17,7 @@ export async function refusals(kube, objects) {
   }
   try {
     await applyAll(kube, missing);
-    const answers = await sideBySide(unique, (object) =>
+    const answers = await mapConcurrent(unique, (object) =>
       kube.apply(object, { dryRun: true }).then(
         () => [],
         (error) => [`${describe(object)}: ${error.evidence ?? error.message}`],

@@ -1,7 +1,7 @@
 // What Slipway and its docs say of the charts, checked against what the charts render.
 import { isDeepStrictEqual } from 'node:util';
-import { CLAIM_NAMES, ENDPOINTS, GRAFANA_SECRET, STACK } from '../../src/apps/monitoring/names.ts';
-import { SIZES, totalRequests } from '../../src/apps/monitoring/sizes.ts';
+import { CLAIM_NAMES, ENDPOINTS, GRAFANA_SECRET, STACK } from '../../src/addons/monitoring/names.ts';
+import { SIZES, totalRequests } from '../../src/addons/monitoring/sizes.ts';
 import { INGRESS_NODE_PORTS } from '../../src/host/facts/ports.ts';
 import { parseDocuments } from '../../src/kube/helm/manifest.ts';
 import { MEBIBYTE, quantity } from '../../src/kube/quantity.ts';

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { Command } from 'commander';
-import { releasesFor } from '../../src/apps/components.ts';
-import { SIZE_NAMES } from '../../src/apps/monitoring/sizes.ts';
+import { SIZE_NAMES } from '../../src/addons/monitoring/sizes.ts';
+import { releasesFor } from '../../src/addons/plan.ts';
 import { DISTROS } from '../../src/distros/list.ts';
 import { Kube } from '../../src/kube/client.ts';
 import { openHelm } from '../../src/kube/helm/helm.ts';

@@ -1,8 +1,8 @@
 import { secret } from '../../engine/redact.ts';
 import { isMap, type Values } from '../../engine/values.ts';
-import type { Environment } from '../../settings/given.ts';
 import { readUserFile, suggest, unwrap } from '../../settings/input.ts';
-import { path } from '../../settings/kinds.ts';
+import type { Environment } from '../../settings/overrides.ts';
+import { path } from '../../settings/parsers.ts';
 import type { Settings } from '../../settings/table.ts';
 import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from '../../settings/typed.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';

@@ -1,11 +1,11 @@
 import { usageError } from '../../engine/errors.ts';
 import type { Values } from '../../engine/values.ts';
-import type { Kind } from '../../settings/kinds.ts';
+import type { Parser } from '../../settings/parsers.ts';
 import { CORRECT_IT } from '../../settings/typed.ts';
 
 export interface Input<T = unknown> {
   help: string;
-  kind: Kind<T>;
+  parser: Parser<T>;
   default?: T;
   required?: true;
   /** Its value is a list. `commas` also splits each value. */
@@ -21,10 +21,10 @@ export interface Input<T = unknown> {
 export type Inputs = Record<string, Input>;
 
 type ValueOf<I extends Input> = I extends { repeats: unknown }
-  ? ReturnType<I['kind']>[]
+  ? ReturnType<I['parser']>[]
   : I extends { default: unknown } | { required: true }
-    ? ReturnType<I['kind']>
-    : ReturnType<I['kind']> | undefined;
+    ? ReturnType<I['parser']>
+    : ReturnType<I['parser']> | undefined;
 
 export type ValuesOf<I extends Inputs> = { -readonly [Key in keyof I]: ValueOf<I[Key]> };
 

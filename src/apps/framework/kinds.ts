@@ -1,18 +1,18 @@
+import { readValuesFile } from '../../addons/users-values.ts';
 import type { Values } from '../../engine/values.ts';
 import type { Chart } from '../../kube/helm/release.ts';
-import { InvalidValue, type Kind, matching, oneOf, path } from '../../settings/kinds.ts';
-import { readValuesFile } from '../components/users-values.ts';
+import { InvalidValue, matching, oneOf, type Parser, path } from '../../settings/parsers.ts';
 
 /** Text of any number of lines, such as a key in PEM form. */
-export const lines: Kind<string> = (value) => value.replaceAll('\r\n', '\n');
+export const lines: Parser<string> = (value) => value.replaceAll('\r\n', '\n');
 
 /** The path of a YAML file, whose content becomes the value, so that a rerun needs no file. */
-export const yamlFile: Kind<Values> = (value) => readValuesFile(path(value));
+export const yamlFile: Parser<Values> = (value) => readValuesFile(path(value));
 
-export const gitRef: Kind<string> = matching(/^(?!.*\.\.)\w[\w.+/-]*$/, 'a branch, a tag or a commit');
+export const gitRef: Parser<string> = matching(/^(?!.*\.\.)\w[\w.+/-]*$/, 'a branch, a tag or a commit');
 
 /** An address without credentials, or a path on this machine. */
-export const location: Kind<string> = (value) => {
+export const location: Parser<string> = (value) => {
   if (!value.includes('://')) return path(value);
   const parsed = /\s/.test(value) ? null : URL.parse(value);
   if (!parsed || !['https:', 'http:', 'oci:'].includes(parsed.protocol) || parsed.username || parsed.password) {
@@ -21,7 +21,7 @@ export const location: Kind<string> = (value) => {
   return parsed.href.replace(/\/+$/, '');
 };
 
-export const chartLocation: Kind<string> = (value) => {
+export const chartLocation: Parser<string> = (value) => {
   if (!/^((oci|https?):\/\/[^/]+\/.*\w|(?!.*:\/\/).+)/i.test(value))
     throw new InvalidValue("must end in the chart's name");
   return location(value);
@@ -34,7 +34,7 @@ export function chartAt(where: string, version?: string): Chart {
 }
 
 /** One of Kubernetes' own words, in whatever case it was typed. */
-export function word<const T extends string>(...choices: T[]): Kind<T> {
+export function word<const T extends string>(...choices: T[]): Parser<T> {
   const plain = oneOf(choices.map((choice) => choice.toLowerCase()));
   return (value) => choices.find((choice) => choice.toLowerCase() === plain(value)) as T;
 }

@@ -1,7 +1,7 @@
 // What an app's operator or chart makes without Slipway's mark. It is marked while there is still proof of whose it is.
 import { basename } from 'node:path';
 import { valueAt } from '../../engine/values.ts';
-import { sideBySide } from '../../kube/apply.ts';
+import { mapConcurrent } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
@@ -36,7 +36,7 @@ export async function markLeavings(kube: Kube, record: Owner, known: KubeObject[
   if (namespaces.length === 0) return;
   const listed = async (kinds: Resource[]): Promise<KubeObject[]> => {
     const places = namespaces.flatMap((namespace) => kinds.map((kind) => ({ namespace, kind })));
-    return (await sideBySide(places, ({ kind, namespace }) => kube.list<KubeObject>(kind, { namespace }))).flat();
+    return (await mapConcurrent(places, ({ kind, namespace }) => kube.list<KubeObject>(kind, { namespace }))).flat();
   };
   const hooks = await hooksOf(kube, record);
   const [programs, loose, issued] = await Promise.all([
@@ -49,10 +49,10 @@ export async function markLeavings(kube: Kube, record: Owner, known: KubeObject[
     return writers.length > 0 && writers.every(({ manager }) => programs.has(manager));
   };
   const found = [
-    ...(await sideBySide([...known, ...hooks, ...issued], (object) => kube.read(object))).filter((live) => !!live),
+    ...(await mapConcurrent([...known, ...hooks, ...issued], (object) => kube.read(object))).filter((live) => !!live),
     ...loose.filter(isWrittenByApp),
   ].filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '') && !metadata.labels?.[APP_LABEL]);
-  await sideBySide(found, (object) =>
+  await mapConcurrent(found, (object) =>
     kube.patch(object, { metadata: { labels: { [APP_LABEL]: record.owner } } }).catch((error) => {
       if (!hasStatus(error, 404)) throw error;
     }),
@@ -61,7 +61,7 @@ export async function markLeavings(kube: Kube, record: Owner, known: KubeObject[
 
 /** Helm neither marks nor removes what a hook makes. */
 async function hooksOf(kube: Kube, { details }: Owner): Promise<KubeObject[]> {
-  const lists = await sideBySide(details.inventory.filter(isRelease), async ({ name, namespace = '' }) => {
+  const lists = await mapConcurrent(details.inventory.filter(isRelease), async ({ name, namespace = '' }) => {
     const installed = await findRelease(kube, { name, namespace });
     const hooks = (installed?.scope && recordOf(installed).hooks) || [];
     const ran = hooks.filter((hook) => hook.last_run?.phase);
@@ -76,7 +76,7 @@ async function hooksOf(kube: Kube, { details }: Owner): Promise<KubeObject[]> {
 /** The API server notes a writer by its program's name. That tells only if no other workload has that name. */
 async function programsOnlyOf(kube: Kube, record: Owner, hooks: KubeObject[]): Promise<Set<string>> {
   const kinds: Resource[] = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS];
-  const workloads = (await sideBySide(kinds, (kind) => kube.list<KubeObject>(kind))).flat();
+  const workloads = (await mapConcurrent(kinds, (kind) => kube.list<KubeObject>(kind))).flat();
   const { own = [], others = [] } = Object.groupBy(workloads, (each) => (isOwn(each, record) ? 'own' : 'others'));
   // An image's own entry point does not show, but a container is usually named after it.
   const theirs = others.flatMap(containersOf).flatMap((container) => [programOf(container), container.name]);
@@ -100,7 +100,7 @@ function containersOf(workload: KubeObject): Container[] {
 
 /** cert-manager's Secrets outlive their Certificates. */
 async function secretsOfOwn(kube: Kube, record: Owner, certificates: KubeObject[]): Promise<KubeObject[]> {
-  const lists = await sideBySide(certificates, async (certificate) => {
+  const lists = await mapConcurrent(certificates, async (certificate) => {
     const { name, namespace, ownerReferences: [owner] = [] } = certificate.metadata;
     const maker = owner ? await kube.read(named(owner, owner.name, namespace)) : certificate;
     if (!maker || !isOwn(maker, record)) return [];

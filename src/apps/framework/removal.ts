@@ -1,7 +1,7 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { StepContext } from '../../engine/step.ts';
-import { within } from '../../engine/wait.ts';
-import { removeAll, sideBySide } from '../../kube/apply.ts';
+import { withTimeout } from '../../engine/wait.ts';
+import { mapConcurrent, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { describe, type KubeObject } from '../../kube/objects.ts';
@@ -37,13 +37,13 @@ export async function removeCustomResources(installation: Installation, context:
     await trackReleaseData(part, { name, namespace }, { kube, record });
   }
   const others = await neighboursOf(installation);
-  const lists = await sideBySide(await ownCrds(kube, installation), async (crd) =>
+  const lists = await mapConcurrent(await ownCrds(kube, installation), async (crd) =>
     (await userOfCrd(kube, crd, record, others)) ? [] : kube.list<KubeObject>(resourceOfCrd(crd)),
   );
   if (record.details.state === 'removed') {
     // The operator is gone, so nothing else ever would.
     const held = lists.flat().filter(({ metadata }) => metadata.finalizers?.length);
-    await sideBySide(held, (object) => kube.patch(object, { metadata: { finalizers: null } }));
+    await mapConcurrent(held, (object) => kube.patch(object, { metadata: { finalizers: null } }));
   }
   await removeObjects(kube, lists.flat(), context);
 }
@@ -88,7 +88,7 @@ export async function removeData(installation: Installation, context: StepContex
 
 /** The live objects, among those entered, that still bear the app's mark. */
 export async function ownedAmong(kube: Kube, entries: Entry[], owner: string): Promise<KubeObject[]> {
-  const live = await sideBySide(entries, async (entry) => {
+  const live = await mapConcurrent(entries, async (entry) => {
     const object = await kube.read(objectOf(entry));
     return object && isOwned(object, owner, entry.release) ? [object] : [];
   });
@@ -114,7 +114,7 @@ async function removeObjects(kube: Kube, objects: KubeObject[], context: StepCon
     );
   } catch (error) {
     if (!context.signal.aborted) throw error;
-    const lingering = await sideBySide(objects, (object) => kube.until(within(3_000)).read(object));
+    const lingering = await mapConcurrent(objects, (object) => kube.until(withTimeout(3_000)).read(object));
     const held = lingering.find((object) => object?.metadata.finalizers?.length);
     if (!held) throw error;
     throw new SlipwayError('app-removal-blocked', `${describe(held)} does not go away.`, {

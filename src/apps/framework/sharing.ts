@@ -1,7 +1,7 @@
 // Who else lives in a namespace, or uses a CRD, that a purge would delete.
 
 import { valueAt } from '../../engine/values.ts';
-import { sideBySide } from '../../kube/apply.ts';
+import { mapConcurrent } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { contentsOf } from '../../kube/contents.ts';
 import { describe, type KubeObject, type Resource } from '../../kube/objects.ts';
@@ -81,6 +81,6 @@ export async function markClaims(kube: Kube, record: Owner): Promise<void> {
     const claims = (await kube.list<KubeObject>(CLAIMS, { namespace })).filter(
       ({ metadata }) => stems.includes(metadata.name.replace(/-\d+$/, '')) && !metadata.labels?.[APP_LABEL],
     );
-    await sideBySide(claims, (claim) => kube.patch(claim, { metadata: { labels: { [APP_LABEL]: record.owner } } }));
+    await mapConcurrent(claims, (claim) => kube.patch(claim, { metadata: { labels: { [APP_LABEL]: record.owner } } }));
   }
 }

@@ -2,7 +2,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step, StepContext } from '../../engine/step.ts';
 import type { Values } from '../../engine/values.ts';
-import { within } from '../../engine/wait.ts';
+import { withTimeout } from '../../engine/wait.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Action, type ActionContext, isAction, type Part } from './app.ts';
@@ -45,7 +45,7 @@ export function toStep(action: Action, installation: Installation, current: () =
       } catch (error) {
         if (!(error instanceof SlipwayError) && !context.signal.aborted) throw error;
         const failure = error instanceof SlipwayError ? error : timedOut(action, waitingFor);
-        const kube = await cluster.kube(within(EXPLAIN_MS));
+        const kube = await cluster.kube(withTimeout(EXPLAIN_MS));
         throw (
           (await current()
             .explain?.(failure, kube)

@@ -1,4 +1,4 @@
-import * as kinds from '../../settings/kinds.ts';
+import * as kinds from '../../settings/parsers.ts';
 import { parseTyped } from '../../settings/typed.ts';
 import type { Input } from '../framework/inputs.ts';
 import { lines } from '../framework/kinds.ts';
@@ -8,7 +8,7 @@ import type { Path } from './substitute.ts';
 /** An error about the place in the recipe at `at`, which gives the line. */
 export type Complain = (at: Path, problem: string, fix?: string) => Error;
 
-const KINDS: Record<NonNullable<RecipeInput['type']>, kinds.Kind<unknown>> = {
+const KINDS: Record<NonNullable<RecipeInput['type']>, kinds.Parser<unknown>> = {
   text: kinds.text,
   lines,
   integer: kinds.integer(0, Number.MAX_SAFE_INTEGER),
@@ -33,7 +33,7 @@ export function toInput(name: string, declared: RecipeInput, complain: Complain)
     required: declared.required || undefined,
     secret: declared.secret || undefined,
     variables: declared.variables,
-    kind(typed) {
+    parser(typed) {
       const value = choices ? choices.find((choice) => choice.toLowerCase() === typed.toLowerCase()) : typed;
       if (value === undefined) throw new kinds.InvalidValue(`must be one of ${choices?.join(', ')}`);
       if (shape && !shape.test(value)) throw new kinds.InvalidValue(`must match ${pattern}`);

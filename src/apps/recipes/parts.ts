@@ -4,7 +4,7 @@ import { fail, pass } from '../../engine/findings.ts';
 import { doneIf } from '../../engine/step.ts';
 import { type Values, valueAt } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
-import { dnsLabel, duration, InvalidValue, type Kind, matching, text } from '../../settings/kinds.ts';
+import { dnsLabel, duration, InvalidValue, matching, type Parser, text } from '../../settings/parsers.ts';
 import { parseTyped, refusalOf } from '../../settings/typed.ts';
 import type { ActionName } from '../framework/app.ts';
 import * as build from '../framework/index.ts';
@@ -26,13 +26,13 @@ export interface Filling {
 type Target = NonNullable<RecipeStep['patch']>['target'];
 
 const address = matching(/^https?:\/\/[^\s/@]+(\/\S*)?$/, 'an http or https address with no user name or password');
-const digest: Kind<string> = (value) => matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits')(value.toLowerCase());
+const digest: Parser<string> = (value) => matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits')(value.toLowerCase());
 
 /** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
 export function toPart(step: RecipeStep, filling: Filling): build.Part {
   const { id, folder, values, complain } = filling;
   /** The text at a place in the step, which has to be of this kind once it is filled in. */
-  const read = <T = string>(at: Path, kind: Kind<T> = text as Kind<T>, fill = fillText): T => {
+  const read = <T = string>(at: Path, kind: Parser<T> = text as Parser<T>, fill = fillText): T => {
     const filled = fill(String(at.reduce<unknown>((inner, key) => (inner as Values)[key], step)), values);
     try {
       if (filled === '') throw new InvalidValue('needs a value: is an input unset?');

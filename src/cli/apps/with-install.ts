@@ -8,9 +8,9 @@ import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
 import { waive } from '../../preflight/check.ts';
+import type { Target } from '../../target/target.ts';
 import { passChecks } from '../install/gates.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 import { approveCommands, asker, installApp, type Request, readRequests } from './install.ts';
 
 /** The part that `install --app` adds to an install. */
@@ -24,7 +24,7 @@ export class AppsWithInstall {
   ) {}
 
   static async read(session: Session): Promise<AppsWithInstall> {
-    const { agentVia } = session.given;
+    const { agentVia } = session.overrides;
     if (agentVia === 'docker' || agentVia === 'binary') {
       const message = `An app needs a cluster, and --agent-via ${agentVia} makes none.`;
       throw usageError('bad-usage', message, 'Install the app on a cluster with `slipway app install`.');
@@ -33,11 +33,11 @@ export class AppsWithInstall {
   }
 
   /** Before any change: inputs, prerequisites and commands. An app's other checks need the finished cluster. */
-  async check({ cluster, answers, local, settings }: Target, plan: Step[]): Promise<void> {
+  async check({ cluster, apiReachable, local, settings }: Target, plan: Step[]): Promise<void> {
     const { session } = this;
     // A stopped cluster may remember the inputs, and hold the prerequisites.
-    if (!answers && local?.state !== 'absent') return;
-    const kube = answers ? await cluster.kube(session.signal) : undefined;
+    if (!apiReachable && local?.state !== 'absent') return;
+    const kube = apiReachable ? await cluster.kube(session.signal) : undefined;
     const findings: Finding[] = [];
     for (const request of this.requests) {
       const { app, given } = request;

@@ -2,9 +2,9 @@ import type { Site } from '../../distros/distro.ts';
 import type { Step } from '../../engine/step.ts';
 import { thisArch } from '../../host/platform.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
+import type { Target } from '../../target/target.ts';
 import { requireRoot } from '../elevate.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 /** The part that --bundle adds to a command. */
 export interface TakenBundle {
@@ -32,15 +32,15 @@ export async function takeBundle(session: Session): Promise<TakenBundle> {
   const bundle = await verifyBundle(path, session.signal);
   requireArch(bundle, thisArch());
 
-  const { k3sVersion } = session.given;
+  const { k3sVersion } = session.overrides;
   if (k3sVersion && !bundle.k3s.startsWith(k3sVersion))
     session.warn(`K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
-  session.given = givenWith(bundle, session.given);
-  session.settings = resolveSettings(session.given);
+  session.overrides = givenWith(bundle, session.overrides);
+  session.settings = resolveSettings(session.overrides);
   let checks: Step[] = [];
   return {
     async fit({ settings, local, cluster }) {
-      await fitCluster(bundle, settings, { isNew: local?.state === 'absent', ours: cluster.offers.ours });
+      await fitCluster(bundle, settings, { isNew: local?.state === 'absent', ours: cluster.capabilities.ours });
       checks = (await import('../../bundle/agent-build.ts')).agentBuildSteps(bundle, cluster, settings);
     },
     into: (plan, site) => (site ? withBundle([...plan, ...checks], path, bundle, site) : plan),

@@ -34,7 +34,7 @@ export async function run(session: Session): Promise<void> {
 /** The list is of use with no cluster too, and is not worth asking for root. */
 async function statesInCluster(session: Session): Promise<Map<string, string> | undefined> {
   session.settings.dryRun = true;
-  session.given.dryRun = true;
+  session.overrides.dryRun = true;
   try {
     if ((await locate(session.settings))?.type === 'k3s' && !isRoot()) {
       session.note('Run it as root to see which are installed on k3s.');
@@ -43,7 +43,7 @@ async function statesInCluster(session: Session): Promise<Map<string, string> | 
     const receipt = await (await runningTarget(session)).cluster.receipt();
     return new Map(recorded(receipt, 'app').map(({ name, state }) => [name, STATES[state]]));
   } catch (error) {
-    if (!(error instanceof SlipwayError) || session.given.kubeconfig || session.given.context) throw error;
+    if (!(error instanceof SlipwayError) || session.overrides.kubeconfig || session.overrides.context) throw error;
     session.note(`Which are installed is not shown. ${error.message}`);
     return undefined;
   }

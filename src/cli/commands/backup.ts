@@ -1,16 +1,16 @@
-import { BACKUP_TIMEOUT_MS, createBackup, serverWithData } from '../../daytwo/backup/create.ts';
-import { datastoreKind } from '../../daytwo/backup/datastore.ts';
-import type { Backup } from '../../daytwo/backup/format.ts';
+import { BACKUP_TIMEOUT_MS, createBackup, serverWithData } from '../../backup/create.ts';
+import { datastoreKind } from '../../backup/datastore.ts';
+import type { Backup } from '../../backup/format.ts';
 import { CLUSTER_STARTED } from '../../distros/distro.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
-import { outputFile } from '../daytwo/output-file.ts';
+import { outputFile } from '../../host/output-file.ts';
+import { describeCluster, type Target } from '../../target/target.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
-import { describeCluster } from '../install/overview.ts';
 import { awaken } from '../install/prepare.ts';
 import { fold } from '../output/streams.ts';
 import type { Session } from '../session.ts';
-import { findTarget, type Target } from '../target/target.ts';
+import { findTarget } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
   const found = await findTarget(session);
@@ -57,8 +57,8 @@ async function isEtcdLeftStopped(target: Target): Promise<boolean> {
 }
 
 function acceptAgentOnly(session: Session, target: Target): void {
-  const { local, receipt, before, settings } = target;
-  if (receipt.cluster.role === 'worker' || (local ? local.state === 'absent' : !before.agentImage)) {
+  const { local, receipt, previous, settings } = target;
+  if (receipt.cluster.role === 'worker' || (local ? local.state === 'absent' : !previous.agentImage)) {
     throw new SlipwayError('nothing-to-back-up', 'Neither a server nor a PipeOps agent is here.', {
       fix: 'Run it on a k3s server, or name the cluster with --context.',
     });

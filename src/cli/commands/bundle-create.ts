@@ -2,10 +2,10 @@ import { contentsFor } from '../../bundle/contents.ts';
 import { BundleMaker } from '../../bundle/create.ts';
 import { requireK3s } from '../../bundle/fit.ts';
 import { commandLine } from '../../host/exec.ts';
+import { outputFile } from '../../host/output-file.ts';
 import { thisArch } from '../../host/platform.ts';
 import { readRequests } from '../apps/install.ts';
 import { describeBundle } from '../bundle/describe.ts';
-import { outputFile } from '../daytwo/output-file.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 

@@ -1,6 +1,6 @@
 import type { BundleFile } from '../../bundle/format.ts';
 import { verifyBundle } from '../../bundle/open.ts';
-import { path } from '../../settings/kinds.ts';
+import { path } from '../../settings/parsers.ts';
 import { describeBundle, megabytes } from '../bundle/describe.ts';
 import { table } from '../output/text.ts';
 import type { Session } from '../session.ts';

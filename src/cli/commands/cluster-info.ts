@@ -3,7 +3,7 @@ import { userEntries } from '../../distros/user-kubeconfig.ts';
 import { commandLine } from '../../host/exec.ts';
 import { isTrue } from '../../kube/objects.ts';
 import { NODES } from '../../kube/resources.ts';
-import { describeCluster } from '../install/overview.ts';
+import { describeCluster } from '../../target/target.ts';
 import { isK3sServer, ownServerUrl, showJoinLine } from '../join/invitation.ts';
 import { table } from '../output/text.ts';
 import type { Session } from '../session.ts';

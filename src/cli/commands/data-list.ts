@@ -1,13 +1,13 @@
 import { join } from 'node:path';
-import { monitoringClaims } from '../../apps/monitoring/claims.ts';
-import { readIdentity } from '../../apps/pipeops/identity.ts';
-import { AGENT_STATE } from '../../apps/pipeops/manifests.ts';
-import { folderOf, type KeptSet } from '../../data/kept-store.ts';
-import { pathOf } from '../../data/volumes.ts';
+import { monitoringClaims } from '../../addons/monitoring/claims.ts';
+import { readIdentity } from '../../agent/identity.ts';
+import { AGENT_STATE } from '../../agent/manifests.ts';
+import { folderOf, type KeptSet } from '../../kept-data/kept-store.ts';
+import { pathOf } from '../../kept-data/volumes.ts';
 import type { Volume } from '../../kube/resources.ts';
+import type { Target } from '../../target/target.ts';
 import { clusterWithKeptData, IN_CLUSTER, keptOnHost } from '../kept-data.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 interface Listed {
   name: string;

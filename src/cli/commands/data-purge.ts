@@ -1,10 +1,10 @@
-import { eraseEntries } from '../../data/erase.ts';
-import { forgetKept, type KeptSet } from '../../data/kept-store.ts';
-import { describeVolume } from '../../data/volumes.ts';
 import { keyOf, listRecords } from '../../distros/records.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { gatherFacts } from '../../host/facts/gather.ts';
+import { eraseEntries } from '../../kept-data/erase.ts';
+import { forgetKept, type KeptSet } from '../../kept-data/kept-store.ts';
+import { describeVolume } from '../../kept-data/volumes.ts';
 import { clusterWithKeptData, IN_CLUSTER, keptOnHost } from '../kept-data.ts';
 import type { Session } from '../session.ts';
 import { confirmRemoval } from '../uninstall/removal.ts';

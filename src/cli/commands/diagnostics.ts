@@ -1,25 +1,25 @@
-import { compareAddress } from '../../daytwo/diagnostics/address.ts';
-import { reportCluster } from '../../daytwo/diagnostics/cluster.ts';
-import { reportHost } from '../../daytwo/diagnostics/host.ts';
-import { Report } from '../../daytwo/diagnostics/report.ts';
-import { k3sSite } from '../../daytwo/installation.ts';
+import { compareAddress } from '../../diagnostics/address.ts';
+import { reportCluster } from '../../diagnostics/cluster.ts';
+import { reportHost } from '../../diagnostics/host.ts';
+import { Report } from '../../diagnostics/report.ts';
+import { statusOf } from '../../diagnostics/status.ts';
 import { codeOf } from '../../engine/errors.ts';
 import { type Finding, fail, skip } from '../../engine/findings.ts';
 import { secret } from '../../engine/redact.ts';
 import { VERSION } from '../../engine/version.ts';
 import { writeArchive } from '../../host/archive.ts';
 import { gatherFacts } from '../../host/facts/gather.ts';
+import { outputFile } from '../../host/output-file.ts';
 import type { Node } from '../../kube/resources.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { toRemember } from '../../settings/resolve.ts';
 import { keysOf, SETTINGS } from '../../settings/table.ts';
-import { statusOf } from '../../status/status.ts';
-import { outputFile } from '../daytwo/output-file.ts';
+import { k3sSite, type Target } from '../../target/target.ts';
 import { requireRoot } from '../elevate.ts';
 import { fold } from '../output/streams.ts';
 import type { Session } from '../session.ts';
 import { hasK3s } from '../target/locate.ts';
-import { findTarget, type Target } from '../target/target.ts';
+import { findTarget } from '../target/target.ts';
 
 const PART_WITHIN_MS = 30_000;
 
@@ -35,7 +35,7 @@ export async function run(session: Session): Promise<void> {
   const { settings } = session;
   const [facts, nodes, ofHost, ofCluster] = await Promise.all([
     report.add('host.json', async () => target?.local?.site.facts ?? gatherFacts(settings)),
-    target?.answers
+    target?.apiReachable
       ? target.cluster.kube(session.signal).then((kube) => reportCluster(report, kube, settings))
       : undefined,
     report.attempt('host checks', (signal) => hostFindings(target, signal)),
@@ -83,7 +83,7 @@ async function hostFindings(target: Target | undefined, signal: AbortSignal): Pr
 
 async function clusterFindings(target: Target | undefined, report: Report, signal: AbortSignal): Promise<Finding[]> {
   if (!target) return [skip('cluster', `No cluster could be asked. ${report.missing.cluster}`)];
-  if (target.answers) return (await statusOf(target.cluster, target.settings, signal)).findings;
+  if (target.apiReachable) return (await statusOf(target.cluster, target.settings, signal)).findings;
   const isRunning = target.local?.state === 'running';
   if (isRunning && target.receipt.cluster.role === 'worker')
     return [skip('cluster', 'A worker cannot read its cluster.')];
@@ -95,7 +95,7 @@ async function clusterFindings(target: Target | undefined, report: Report, signa
 }
 
 /** For a k3s that chose its own address, only its Node records it. */
-function recordedAddress({ before, settings }: Target, nodes: Node[] = []): string | undefined {
+function recordedAddress({ previous, settings }: Target, nodes: Node[] = []): string | undefined {
   const node = nodes.find(({ metadata }) => metadata.name === settings.nodeName);
-  return before.nodeIp ?? node?.status?.addresses?.find(({ type }) => type === 'InternalIP')?.address;
+  return previous.nodeIp ?? node?.status?.addresses?.find(({ type }) => type === 'InternalIP')?.address;
 }

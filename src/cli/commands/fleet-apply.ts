@@ -12,7 +12,7 @@ import { droppedHosts, unknownMissed } from '../../fleet/prune.ts';
 import type { FleetRun } from '../../fleet/run.ts';
 import { type Surveyed, survey as surveyFleet } from '../../fleet/survey.ts';
 import { count } from '../../preflight/check.ts';
-import { parseSetting } from '../../settings/given.ts';
+import { parseSetting } from '../../settings/overrides.ts';
 import { takeFleetBundle } from '../bundle/fleet.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { saveKubeconfigStep } from '../fleet/save-kubeconfig.ts';

@@ -7,7 +7,7 @@ import { uninstall } from './uninstall.ts';
  * cluster which lives on, or bring back a member that was just removed.
  */
 export async function run(session: Session): Promise<void> {
-  session.given.uninstallCluster = true;
+  session.overrides.uninstallCluster = true;
   const target = await openTarget(session, { type: 'k3s', name: 'k3s' });
-  await uninstall(session, { ...target, answers: false });
+  await uninstall(session, { ...target, apiReachable: false });
 }

@@ -1,7 +1,7 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { readImageArchive } from '../../host/image-archive.ts';
-import { path } from '../../settings/kinds.ts';
+import { path } from '../../settings/parsers.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';
 import { requireRunning } from '../target/running.ts';

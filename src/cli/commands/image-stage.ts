@@ -1,9 +1,9 @@
-import { nodeAddresses } from '../../apps/nvke/site.ts';
-import { lacking, sshTarget, stageOn } from '../../apps/nvke/staging.ts';
+import { nodeAddresses } from '../../apps/catalog/nvke/site.ts';
+import { lacking, sshTarget, stageOn } from '../../apps/catalog/nvke/staging.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { readImageArchive } from '../../host/image-archive.ts';
 import { openSsh } from '../../host/ssh.ts';
-import { path } from '../../settings/kinds.ts';
+import { path } from '../../settings/parsers.ts';
 import { runningTarget } from '../apps/target.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import type { Session } from '../session.ts';

@@ -1,6 +1,7 @@
-import { notedIdentity } from '../../apps/pipeops/identity.ts';
+import { notedIdentity } from '../../agent/identity.ts';
 import { isVersionOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
+import type { Target } from '../../target/target.ts';
 import type { AppsWithInstall } from '../apps/with-install.ts';
 import { takeBundle } from '../bundle/take.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
@@ -12,7 +13,6 @@ import { describeChanges, describeSettings } from '../install/overview.ts';
 import { awaken, prepareInstall } from '../install/prepare.ts';
 import { summarize } from '../install/summary.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 export async function run(session: Session): Promise<void> {
   if (session.settings.nodeType === 'agent') return (await import('./join-worker.ts')).run(session);
@@ -22,13 +22,14 @@ export async function run(session: Session): Promise<void> {
   const leaving = await leaveHost(session);
   const chosen = await chooseTarget(session, { changes: !session.settings.dryRun });
   // Of a k3s that someone else set up, nothing but the cluster itself knows the agent's settings.
-  const isUnknown = chosen.cluster.type === 'k3s' && !chosen.cluster.offers.ours && chosen.before.agent === undefined;
+  const isUnknown =
+    chosen.cluster.type === 'k3s' && !chosen.cluster.capabilities.ours && chosen.previous.agent === undefined;
   const target = isUnknown ? await awaken(session, chosen) : chosen;
   const { cluster, settings, local, receipt } = target;
-  if (local?.distro.type === 'k3s' && local.state === 'absent' && session.given.server) {
+  if (local?.distro.type === 'k3s' && local.state === 'absent' && session.overrides.server) {
     throw usageError(
       'bad-setting',
-      `K3S_URL or --server names ${session.given.server}, but install makes a new cluster.`,
+      `K3S_URL or --server names ${session.overrides.server}, but install makes a new cluster.`,
       'To join that one, run `slipway join-worker` or `slipway join-server`. Otherwise unset K3S_URL.',
     );
   }
@@ -38,7 +39,7 @@ export async function run(session: Session): Promise<void> {
   const prepared = await prepareInstall(session, target);
   const plan = bundle.into([...prepared.plan, ...leaving], local?.site);
   await apps?.check(target, plan);
-  const isFirst = target.before.agent === undefined;
+  const isFirst = target.previous.agent === undefined;
   const overview = isFirst || settings.dryRun ? describeSettings(target) : undefined;
   for (const text of [overview, describeChanges(target)]) if (text) session.note(`\n${text}\n`);
   if (isFirst || prepared.fixes.length > 0) await confirmPlan(session, [...plan, ...(apps?.outline ?? [])], receipt);
@@ -63,8 +64,8 @@ async function appsOf(session: Session): Promise<AppsWithInstall | undefined> {
   return (await import('../apps/with-install.ts')).AppsWithInstall.read(session);
 }
 
-function keepK3sVersion(session: Session, { settings, before, local }: Target): void {
-  const installed = local?.distro.type === 'k3s' && local.state !== 'absent' ? before.kubernetesVersion : undefined;
+function keepK3sVersion(session: Session, { settings, previous, local }: Target): void {
+  const installed = local?.distro.type === 'k3s' && local.state !== 'absent' ? previous.kubernetesVersion : undefined;
   if (!installed || installed === settings.kubernetesVersion) return;
   if (!isVersionOf(installed, String(settings.kubernetesVersion))) {
     session.warn(`k3s ${installed} is installed, and stays. To change its version, run \`slipway upgrade\`.`);

@@ -1,24 +1,25 @@
 import { access, constants, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { missingVolumesStep } from '../../data/missing.ts';
-import { serverVolumes } from '../../data/node-volumes.ts';
-import type { K3sBackup } from '../../daytwo/backup/format.ts';
-import { type VerifiedBackup, verifyBackup } from '../../daytwo/backup/verify.ts';
-import { requireFittingHost, settingsToRestore } from '../../daytwo/restore/admission.ts';
-import { dataSteps, dropStaging, WAITS_FOR_DATA } from '../../daytwo/restore/data-steps.ts';
-import { AGENT_BACK, NODE_BACK, ontoFreshHost, settleSteps } from '../../daytwo/restore/settle-steps.ts';
-import { replaceK3sSteps } from '../../daytwo/upgrade/k3s-steps.ts';
+import type { K3sBackup } from '../../backup/format.ts';
+import { requireFittingHost, settingsToRestore } from '../../backup/restore/admission.ts';
+import { dataSteps, dropStaging, WAITS_FOR_DATA } from '../../backup/restore/data-steps.ts';
+import { AGENT_BACK, NODE_BACK, ontoFreshHost, settleSteps } from '../../backup/restore/settle-steps.ts';
+import { type VerifiedBackup, verifyBackup } from '../../backup/verify.ts';
 import type { Site } from '../../distros/distro.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
+import { replaceK3sSteps } from '../../distros/k3s/upgrade.ts';
 import { openRecord } from '../../distros/records.ts';
 import { codeOf, SlipwayError, usageError } from '../../engine/errors.ts';
 import { after, type Step } from '../../engine/step.ts';
 import { exists, writeAtomically } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
+import { missingVolumesStep } from '../../kept-data/missing.ts';
+import { serverVolumes } from '../../kept-data/node-volumes.ts';
 import { CLUSTER_READY, CLUSTER_UP, Cluster } from '../../kube/cluster.ts';
 import { NODES } from '../../kube/resources.ts';
-import { parseSetting } from '../../settings/given.ts';
+import { parseSetting } from '../../settings/overrides.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
+import type { Target } from '../../target/target.ts';
 import { restoreAgent } from '../daytwo/restore-agent.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireRoot } from '../elevate.ts';
@@ -27,7 +28,7 @@ import { installPlan } from '../install/plan.ts';
 import { checkTarget } from '../install/preflight.ts';
 import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
-import { openTarget, type Target } from '../target/target.ts';
+import { openTarget } from '../target/target.ts';
 
 const K3S = { type: 'k3s', name: 'k3s' } as const;
 
@@ -50,11 +51,19 @@ export async function run(session: Session): Promise<void> {
   const ontoFresh = ontoFreshHost(backup);
   const isFresh = !installedRole() || (await openRecord(K3S)).isUnfinished(ontoFresh);
   await confirm(session, verified, k3s, !isFresh);
-  session.given = { ...settingsToRestore(backup, k3s), caFile: await caFileFor(session, verified), ...session.given };
-  session.settings = resolveSettings(session.given);
+  session.overrides = {
+    ...settingsToRestore(backup, k3s),
+    caFile: await caFileFor(session, verified),
+    ...session.overrides,
+  };
+  session.settings = resolveSettings(session.overrides);
   const found = await openTarget(session, K3S);
   // Nothing that was read from the cluster so far will hold once its datastore is replaced.
-  const target = { ...found, answers: false, cluster: new Cluster('k3s', found.cluster.access, found.cluster.offers) };
+  const target = {
+    ...found,
+    answers: false,
+    cluster: new Cluster('k3s', found.cluster.access, found.cluster.capabilities),
+  };
 
   const checked = await checkTarget(session, target, false);
   const fixes = passChecks(session, checked);
@@ -98,9 +107,12 @@ async function confirm(session: Session, { backup }: VerifiedBackup, k3s: K3sBac
 }
 
 /** The private CA that the old host had, where this one has none at that path. */
-async function caFileFor({ given, settings }: Session, { backup, ca }: VerifiedBackup): Promise<string | undefined> {
+async function caFileFor(
+  { overrides, settings }: Session,
+  { backup, ca }: VerifiedBackup,
+): Promise<string | undefined> {
   const saved = backup.settings.caFile as string | undefined;
-  if (given.caFile || !saved || (await exists(saved))) return saved;
+  if (overrides.caFile || !saved || (await exists(saved))) return saved;
   if (!ca || settings.dryRun) return undefined;
   const path = join(clusterFolder(K3S.name), 'ca.crt');
   await (await openRecord(K3S)).record({ kind: 'file', id: path, scope: 'cluster' });

@@ -1,7 +1,7 @@
+import { statusOf } from '../../diagnostics/status.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { interruption } from '../../engine/runner.ts';
-import { within } from '../../engine/wait.ts';
-import { statusOf } from '../../status/status.ts';
+import { withTimeout } from '../../engine/wait.ts';
 import { statusOnHost } from '../forms/on-host.ts';
 import type { Session } from '../session.ts';
 import { requireRunning } from '../target/running.ts';
@@ -16,7 +16,7 @@ export async function run(session: Session): Promise<void> {
   if (local) requireRunning(local);
 
   const deadlineMs = settings.timeout ?? DEADLINE_MS;
-  const signal = within(deadlineMs, session.signal);
+  const signal = withTimeout(deadlineMs, session.signal);
   const { routing, findings } = await statusOf(cluster, settings, signal).catch((error) => {
     if (session.signal.aborted) throw interruption();
     if (!signal.aborted) throw error;

@@ -1,11 +1,10 @@
 import { EXIT, SlipwayError } from '../../engine/errors.ts';
+import { describeCluster, type Target } from '../../target/target.ts';
+import { appRemoval } from '../../uninstall/workloads.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { uninstallOnHost } from '../forms/on-host.ts';
-import { describeCluster } from '../install/overview.ts';
 import { fold } from '../output/streams.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
-import { appRemoval } from '../uninstall/app-removal.ts';
 import { findInstallation } from '../uninstall/find.ts';
 import { combine, confirmRemoval, type Removal, withExitCode } from '../uninstall/removal.ts';
 
@@ -43,9 +42,9 @@ export async function uninstall(session: Session, target: Target): Promise<void>
 }
 
 async function plan(session: Session, target: Target, deletesCluster: boolean): Promise<Removal> {
-  const { local, settings, answers, receipt } = target;
+  const { local, settings, apiReachable, receipt } = target;
   const { signal } = session;
-  const onHost = () => import('../uninstall/cluster-removal.ts');
+  const onHost = () => import('../../uninstall/cluster.ts');
   if (local && deletesCluster) {
     const { clusterRemoval, hostRemoval } = await onHost();
     return combine(await clusterRemoval(target, local, signal), await hostRemoval(target, local));
@@ -60,7 +59,7 @@ async function plan(session: Session, target: Target, deletesCluster: boolean): 
       stays: settings.uninstallCluster ? [] : ['k3s on this worker; --uninstall-k3s removes it'],
     });
   }
-  if (!answers) {
+  if (!apiReachable) {
     throw new SlipwayError(
       'cluster-unreachable',
       `The agent cannot be removed, since ${describeCluster(target)} does not answer.`,
@@ -80,7 +79,7 @@ async function plan(session: Session, target: Target, deletesCluster: boolean): 
 
 /** Where no k3s is installed, its folders may be another Kubernetes'. */
 async function mayDelete({ cluster, local }: Target, signal: AbortSignal): Promise<boolean> {
-  if (!local || cluster.type !== 'k3s') return !!local && cluster.offers.ours;
+  if (!local || cluster.type !== 'k3s') return !!local && cluster.capabilities.ours;
   const { isFromVendorsScript } = await import('../../distros/k3s/ownership.ts');
   return (await local.distro.isOurs(local.site, signal)) || (local.state !== 'absent' && isFromVendorsScript());
 }
@@ -88,10 +87,10 @@ async function mayDelete({ cluster, local }: Target, signal: AbortSignal): Promi
 /** A cluster that is only stopped, or slow, knows more of its volumes than their folders tell. */
 async function wake(session: Session, target: Target): Promise<boolean> {
   const { local, receipt, cluster } = target;
-  const { readKept } = await import('../../data/kept-store.ts');
-  if (!local || local.state === 'absent' || target.answers || receipt.cluster.role === 'worker') return false;
+  const { readKept } = await import('../../kept-data/kept-store.ts');
+  if (!local || local.state === 'absent' || target.apiReachable || receipt.cluster.role === 'worker') return false;
   // One of several servers that is started joins etcd again, and its removal could then cost the others their quorum.
-  const isOneOfSeveral = !!target.before.server || session.command.startsWith('fleet');
+  const isOneOfSeveral = !!target.previous.server || session.command.startsWith('fleet');
   if (isOneOfSeveral || (await readKept(local.site.key))) return false;
   // k3s starts from the files that it has, and those that were given for them may be gone.
   const asItIs =
@@ -103,14 +102,14 @@ async function wake(session: Session, target: Target): Promise<boolean> {
     ...step,
     timeoutMs: WAKE_WITHIN_MS,
   }));
-  target.answers = (await session.attempt(steps, { receipt })).failures.length === 0;
-  return target.answers;
+  target.apiReachable = (await session.attempt(steps, { receipt })).failures.length === 0;
+  return target.apiReachable;
 }
 
-function outcome({ settings, receipt, before }: Target, { goes }: Removal, deletesCluster: boolean): string {
+function outcome({ settings, receipt, previous }: Target, { goes }: Removal, deletesCluster: boolean): string {
   if (goes.length === 0) return 'Nothing to remove.';
   const worker = deletesCluster && receipt.cluster.role === 'worker';
-  const hadJoined = worker || (deletesCluster && !!before.server);
+  const hadJoined = worker || (deletesCluster && !!previous.server);
   return [
     'Removed.',
     settings.keepData &&

@@ -1,33 +1,27 @@
-import { withTag } from '../../apps/pipeops/image.ts';
-import { AGENT_VERIFIED } from '../../apps/pipeops/verify-step.ts';
-import { k3sSite } from '../../daytwo/installation.ts';
-import { automaticBackupPath, BACKED_UP, backupStep, UPGRADING } from '../../daytwo/upgrade/backup-step.ts';
-import {
-  K3S_FETCHED,
-  K3S_REPLACED,
-  NODE_UPGRADED,
-  replaceK3sSteps,
-  upgradedStep,
-} from '../../daytwo/upgrade/k3s-steps.ts';
+import { withTag } from '../../agent/image.ts';
+import { AGENT_VERIFIED } from '../../agent/verify-step.ts';
+import { automaticBackupPath, BACKED_UP, backupStep, UPGRADING } from '../../backup/before-upgrade.ts';
 import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
 import { installedRole, type Role } from '../../distros/k3s/layout.ts';
 import { K3S_DOWNLOADED, nodeSteps } from '../../distros/k3s/node-steps.ts';
+import { K3S_FETCHED, K3S_REPLACED, NODE_UPGRADED, replaceK3sSteps, upgradedStep } from '../../distros/k3s/upgrade.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import { after, type Step } from '../../engine/step.ts';
 import { CLUSTER_READY, CLUSTER_UP } from '../../kube/cluster.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
+import { describeCluster, k3sSite, type Target } from '../../target/target.ts';
 import { takeBundle } from '../bundle/take.ts';
 import { movedBuild } from '../daytwo/agent-build.ts';
 import { settleK3sVersion } from '../daytwo/k3s-version.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { upgradeOnHost } from '../forms/on-host.ts';
 import { passChecks } from '../install/gates.ts';
-import { describeChanges, describeCluster, describePlan } from '../install/overview.ts';
+import { describeChanges, describePlan } from '../install/overview.ts';
 import { awaken, type Prepared, prepareInstall } from '../install/prepare.ts';
 import { summarize } from '../install/summary.ts';
 import type { Session } from '../session.ts';
-import { findTarget, type Target } from '../target/target.ts';
+import { findTarget } from '../target/target.ts';
 
 /** Steps that only wait or take notes are no reason for a backup, or for a question. */
 const HARMLESS = [
@@ -66,8 +60,8 @@ export async function run(session: Session): Promise<void> {
   let plan = site ? withK3s(prepared.plan, site, role, running) : prepared.plan;
 
   const changes = nodeAlone
-    ? { settings, before: { kubernetesVersion: running } }
-    : { settings, before: { ...target.before, ...(running && { kubernetesVersion: running }) } };
+    ? { settings, previous: { kubernetesVersion: running } }
+    : { settings, previous: { ...target.previous, ...(running && { kubernetesVersion: running }) } };
   for (const text of [describeChanges(changes), moved && `${settings.agentImage} has moved: ${moved.change}`])
     if (text) session.note(`\n${text}\n`);
   const preview = await session.preview(bundle.into(plan, site), { receipt });
@@ -103,8 +97,8 @@ export async function run(session: Session): Promise<void> {
 }
 
 function requireInstalled(target: Target): void {
-  const { local, before } = target;
-  if (local ? local.state !== 'absent' : before.agentImage || before.agent !== undefined) return;
+  const { local, previous } = target;
+  if (local ? local.state !== 'absent' : previous.agentImage || previous.agent !== undefined) return;
   throw new SlipwayError(
     'nothing-to-upgrade',
     `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`,
@@ -115,9 +109,9 @@ function requireInstalled(target: Target): void {
 }
 
 function refuseOtherVersion(target: Target): void {
-  const { settings, before, local } = target;
+  const { settings, previous, local } = target;
   const wanted = settings.kubernetesVersion;
-  if (!settings.k3sOnly && (local ? wanted === (before.kubernetesVersion ?? wanted) : !wanted)) return;
+  if (!settings.k3sOnly && (local ? wanted === (previous.kubernetesVersion ?? wanted) : !wanted)) return;
   throw usageError(
     'upgrade-not-k3s',
     `Slipway upgrades Kubernetes only on a k3s host, and this is ${describeCluster(target)}. Nothing was changed.`,
@@ -154,7 +148,7 @@ function withBackup(plan: Step[], target: Target, path: string): Step[] {
   const { nodeName, nodeIp, podCidr, serviceCidr } = target.settings;
   const inForce = {
     ...target,
-    settings: resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.before }),
+    settings: resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.previous }),
   };
   // A dry run calls every step planned that waits for a planned one.
   if (target.settings.dryRun) return [backupStep(inForce, path), ...plan];

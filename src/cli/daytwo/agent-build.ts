@@ -1,21 +1,21 @@
-import { digestRunBy, isLatest } from '../../apps/pipeops/image.ts';
-import { pullOnNode } from '../../apps/pipeops/image-check.ts';
-import { agentPod } from '../../apps/pipeops/link.ts';
-import { readAgent } from '../../apps/pipeops/live.ts';
+import { digestRunBy, isLatest } from '../../agent/image.ts';
+import { pullOnNode } from '../../agent/image-check.ts';
+import { agentPod } from '../../agent/link.ts';
+import { readAgent } from '../../agent/live.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
+import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 const shortened = (digest: string | undefined): string => digest?.slice(0, 'sha256:'.length + 12) ?? 'unknown';
 
 /** The build to roll out, if `latest` has moved since the agent started, with that change in words. */
 export async function movedBuild(
   session: Session,
-  { cluster, settings, answers }: Target,
+  { cluster, settings, apiReachable }: Target,
 ): Promise<{ digest: string; change: string } | undefined> {
   const image = settings.agentImage;
-  if (!settings.agent || settings.offline || !answers || !isLatest(image)) return undefined;
+  if (!settings.agent || settings.offline || !apiReachable || !isLatest(image)) return undefined;
   const kube = await cluster.kube(session.signal);
   const { deployment } = await readAgent(kube, settings.namespace);
   const pod = deployment && (await agentPod(kube, deployment));

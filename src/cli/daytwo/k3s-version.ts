@@ -1,17 +1,17 @@
-import { requireNextVersion, requireNoneLeftBehind, requireServerFirst } from '../../daytwo/upgrade/versions.ts';
 import { ownNode, serverVersion } from '../../distros/k3s/join/membership.ts';
 import type { Role } from '../../distros/k3s/layout.ts';
+import { requireNextVersion, requireNoneLeftBehind, requireServerFirst } from '../../distros/k3s/version-skew.ts';
 import { resolveK3sVersion } from '../../download/k3s.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { NODES } from '../../kube/resources.ts';
+import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 /** Puts the full k3s version to go to in the settings, unless Kubernetes forbids it. Returns the one that runs. */
 export async function settleK3sVersion(session: Session, target: Target, role: Role): Promise<string> {
-  const { settings, before, cluster, answers } = target;
+  const { settings, previous, cluster, apiReachable } = target;
   const { signal } = session;
-  const installed = before.kubernetesVersion;
+  const installed = previous.kubernetesVersion;
   if (!installed) {
     throw new SlipwayError('nothing-to-upgrade', "k3s's service is here, but its binary is not.", {
       fix: 'Run `slipway restore` with a backup, which brings back the version that it names.',
@@ -36,7 +36,7 @@ export async function settleK3sVersion(session: Session, target: Target, role: R
       fix: 'Start the server and k3s on this worker, then run the same command.',
     });
   }
-  const nodes = answers ? await (await cluster.kube(signal)).list(NODES) : [];
+  const nodes = apiReachable ? await (await cluster.kube(signal)).list(NODES) : [];
   requireNoneLeftBehind(
     nodes.filter(({ metadata }) => metadata.name !== settings.nodeName),
     resolved,

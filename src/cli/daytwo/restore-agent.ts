@@ -1,24 +1,25 @@
-import { identityObject, readIdentity } from '../../apps/pipeops/identity.ts';
-import type { Backup } from '../../daytwo/backup/format.ts';
+import { identityObject, readIdentity } from '../../agent/identity.ts';
+import type { Backup } from '../../backup/format.ts';
 import { usageError } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { ensureNamespace } from '../../kube/apply.ts';
 import { CLUSTER_READY } from '../../kube/cluster.ts';
 import { resolveSettings, toRemember } from '../../settings/resolve.ts';
+import { describeCluster } from '../../target/target.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { chooseTarget } from '../install/choose-target.ts';
-import { describeChanges, describeCluster, describeSettings } from '../install/overview.ts';
+import { describeChanges, describeSettings } from '../install/overview.ts';
 import { awaken, prepareInstall } from '../install/prepare.ts';
 import { summarize } from '../install/summary.ts';
 import type { Session } from '../session.ts';
 
 /** A backup without a datastore: an install with its settings, which starts from its identity. */
 export async function restoreAgent(session: Session, { settings: saved, identity }: Backup): Promise<void> {
-  session.given = { ...toRemember(resolveSettings({}, saved), 'cluster'), ...session.given };
-  session.settings = resolveSettings(session.given);
+  session.overrides = { ...toRemember(resolveSettings({}, saved), 'cluster'), ...session.overrides };
+  session.settings = resolveSettings(session.overrides);
   const target = await awaken(session, await chooseTarget(session, { changes: !session.settings.dryRun }));
-  const { cluster, settings, receipt, answers } = target;
-  const present = answers ? await readIdentity(await cluster.kube(session.signal), settings.namespace) : undefined;
+  const { cluster, settings, receipt, apiReachable } = target;
+  const present = apiReachable ? await readIdentity(await cluster.kube(session.signal), settings.namespace) : undefined;
   if (identity && present?.data.cluster_id && present.data.cluster_id !== identity.data.cluster_id) {
     throw usageError(
       'restore-wrong-host',

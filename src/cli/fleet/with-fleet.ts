@@ -12,7 +12,7 @@ import { FLEET_INSTALLATION } from './commands.ts';
 /** Reads the fleet file, does the work, and ends with one error for all the hosts that failed. */
 export async function withFleet(session: Session, work: (run: FleetRun) => Promise<void>): Promise<void> {
   const fleet = readFleet(session.settings.fleetFile ?? resolve('fleet.yaml'), FLEET_INSTALLATION);
-  const given = { ...fleet.given, ...session.given };
+  const given = { ...fleet.given, ...session.overrides };
   // --timeout is for the steps on each host, not for all that a host does.
   session.settings = { ...resolveSettings(given), timeout: undefined };
   const { acceptNewHostKeys, sudoPassword } = session.settings;

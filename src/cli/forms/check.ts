@@ -1,5 +1,5 @@
-import { readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
-import { hostSpecOf } from '../../apps/pipeops/forms/host-steps.ts';
+import { readHostAgent } from '../../agent/runtimes/host-agent.ts';
+import { hostSpecOf } from '../../agent/runtimes/host-steps.ts';
 import { SlipwayError, withEvidence } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip } from '../../engine/findings.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
@@ -11,7 +11,7 @@ import { becomeRoot, clusterAgent, refuseClusterWork } from './switching.ts';
 export async function check(session: Session): Promise<void> {
   const { signal } = session;
   session.readOnly();
-  refuseClusterWork(session.given);
+  refuseClusterWork(session.overrides);
   await becomeRoot(session);
   const findings: Finding[] = [];
   const noteFailure =
@@ -26,7 +26,7 @@ export async function check(session: Session): Promise<void> {
   // With Docker down, not even what is on the host can be read.
   const agent = await readHostAgent(signal).catch(noteFailure('agent.form'));
   if (agent) {
-    const settings = resolveSettings(session.given, agent.before);
+    const settings = resolveSettings(session.overrides, agent.before);
     const form = formOf(settings, agent, false);
     await attempt('agent.form', async () => {
       await form.requireSupport(signal);

@@ -1,11 +1,11 @@
-import { namesRelease } from '../../apps/pipeops/forms/binary-download.ts';
-import { HOST_FORMS, type HostAgent, linkOnHost, readHostAgent } from '../../apps/pipeops/forms/host-agent.ts';
-import type { HostForm } from '../../apps/pipeops/forms/host-form.ts';
-import { hostSpecOf, hostSteps } from '../../apps/pipeops/forms/host-steps.ts';
-import { withTag } from '../../apps/pipeops/image.ts';
-import { trustedCa } from '../../apps/pipeops/steps.ts';
+import { withTag } from '../../agent/image.ts';
+import { namesRelease } from '../../agent/runtimes/binary-download.ts';
+import { HOST_FORMS, type HostAgent, linkOnHost, readHostAgent } from '../../agent/runtimes/host-agent.ts';
+import type { HostForm } from '../../agent/runtimes/host-form.ts';
+import { hostSpecOf, hostSteps } from '../../agent/runtimes/host-steps.ts';
+import { trustedCa } from '../../agent/steps.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { type Given, parseSetting } from '../../settings/given.ts';
+import { type Overrides, parseSetting } from '../../settings/overrides.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
@@ -21,29 +21,29 @@ export const NO_CLUSTER_ACCESS =
 
 /** Installs the agent in Docker or as a service; with `upgrade`, fetches it anew. */
 export async function install(session: Session, upgrade?: { version?: string }): Promise<void> {
-  refuseClusterWork(session.given);
+  refuseClusterWork(session.overrides);
   await becomeRoot(session);
   await session.lock();
   const agent = await readHostAgent(session.signal);
   const leaving = agent.ours.length === 0 && !upgrade ? await clusterAgent(session) : undefined;
-  const before = { ...leaving?.before, ...agent.before, token: agent.before.token ?? leaving?.before.token };
-  const settings = resolveSettings(session.given, before);
+  const previous = { ...leaving?.before, ...agent.before, token: agent.before.token ?? leaving?.before.token };
+  const settings = resolveSettings(session.overrides, previous);
   const form = formOf(settings, agent, !!upgrade);
   // For the binary a release outranks the image, so an image that is named now ends a remembered release.
-  if (form.name === 'binary' && session.given.agentImage) settings.agentRelease = session.given.agentRelease;
+  if (form.name === 'binary' && session.overrides.agentImage) settings.agentRelease = session.overrides.agentRelease;
   if (upgrade?.version) Object.assign(settings, atVersion(form, settings, upgrade.version));
   session.settings = settings;
 
   await form.requireSupport(session.signal);
   refuseForeign(agent);
-  settings.token = await obtainToken(session, { settings, before }, async () => {
+  settings.token = await obtainToken(session, { settings, previous }, async () => {
     const [old] = agent.ours;
     return old && linkOnHost(old.form, hostSpecOf(agent, resolveSettings({}, agent.before), agent.ca), session.signal);
   });
   const ca = trustedCa(settings, agent.ca ?? leaving?.ca);
   const plan = hostSteps({ form, agent, settings, ca, refresh: !!upgrade, makeWay: leaving?.step });
 
-  const changes = describeChanges({ settings, before });
+  const changes = describeChanges({ settings, previous });
   if (changes) session.note(`\n${changes}\n`);
   if (agent.ours[0]?.form !== form) {
     session.warn(`${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
@@ -68,7 +68,7 @@ export function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: b
   });
 }
 
-function atVersion({ name }: HostForm, settings: Settings, version: string): Given {
+function atVersion({ name }: HostForm, settings: Settings, version: string): Overrides {
   if (name === 'binary' && namesRelease(version, settings))
     return { agentRelease: parseSetting('agentRelease', version, 'The version') };
   const tag = version.replace(/^latest$/i, 'latest');

@@ -1,5 +1,5 @@
 // The commands' way in to an agent that runs outside any cluster. Each returns false when it is about a cluster.
-import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
+import { HOST_CONFIG } from '../../agent/runtimes/host-form.ts';
 import { exists } from '../../host/files.ts';
 import type { Session } from '../session.ts';
 
@@ -11,7 +11,7 @@ function namesCluster({ settings }: Session): boolean {
 
 /** The form that was given decides; else an agent on this host is meant, unless a cluster is named. */
 async function isAboutHost(session: Session): Promise<boolean> {
-  const { agentVia, agent } = session.given;
+  const { agentVia, agent } = session.overrides;
   if (agent === false) return false;
   if (agentVia) return agentVia === 'docker' || agentVia === 'binary';
   return !namesCluster(session) && (await exists(HOST_CONFIG));

@@ -1,7 +1,7 @@
-import { linkOnHost, readHostAgent, VERIFIED } from '../../apps/pipeops/forms/host-agent.ts';
-import { hostSpecOf } from '../../apps/pipeops/forms/host-steps.ts';
-import { afterWorking } from '../../apps/pipeops/link-failure.ts';
-import { NOT_SUPERVISED } from '../../apps/pipeops/supervisor.ts';
+import { afterWorking } from '../../agent/link-failure.ts';
+import { linkOnHost, readHostAgent, VERIFIED } from '../../agent/runtimes/host-agent.ts';
+import { hostSpecOf } from '../../agent/runtimes/host-steps.ts';
+import { NOT_SUPERVISED } from '../../agent/supervisor.ts';
 import { SlipwayError, withEvidence } from '../../engine/errors.ts';
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import { resolveSettings } from '../../settings/resolve.ts';

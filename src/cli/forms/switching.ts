@@ -1,30 +1,31 @@
 // Moving the agent between a cluster and this host. The old one always stops before the new one starts.
-import { isOurChart } from '../../apps/pipeops/forms/chart.ts';
-import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
-import { foreignAgent, removeFromCluster } from '../../apps/pipeops/forms/leaving.ts';
-import { LEFT_HOST } from '../../apps/pipeops/forms/steps.ts';
-import { caInForce, readAgent } from '../../apps/pipeops/live.ts';
-import { findAgentParts } from '../../apps/pipeops/parts.ts';
-import { AGENT_DEPLOYED } from '../../apps/pipeops/verify-step.ts';
+
+import { caInForce, readAgent } from '../../agent/live.ts';
+import { findAgentParts } from '../../agent/parts.ts';
+import { isOurChart } from '../../agent/runtimes/chart.ts';
+import { HOST_CONFIG } from '../../agent/runtimes/host-form.ts';
+import { foreignAgent, removeFromCluster } from '../../agent/runtimes/leaving.ts';
+import { LEFT_HOST } from '../../agent/runtimes/steps.ts';
+import { AGENT_DEPLOYED } from '../../agent/verify-step.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';
 import { isRoot } from '../../host/paths.ts';
 import { CLUSTER_READY, type Cluster } from '../../kube/cluster.ts';
 import { isOurs } from '../../kube/objects.ts';
-import type { Given } from '../../settings/given.ts';
+import type { Overrides } from '../../settings/overrides.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
+import { describeCluster, type Target } from '../../target/target.ts';
 import { requireRoot } from '../elevate.ts';
-import { describeCluster } from '../install/overview.ts';
 import type { Session } from '../session.ts';
 import { locate } from '../target/locate.ts';
-import { openTarget, type Target } from '../target/target.ts';
+import { openTarget } from '../target/target.ts';
 import { WHY_ROOT } from './on-host.ts';
 
 const CARRIED = ['token', 'clusterName', 'apiUrl', 'agentImage', 'logLevel', 'mirror', 'registryMirror', 'caFile'];
 
 /** The settings that go with the agent from one form to another. */
-function carried(before: Given): Given {
+function carried(before: Overrides): Overrides {
   return Object.fromEntries(Object.entries(before).filter(([key, value]) => CARRIED.includes(key) && value));
 }
 
@@ -33,13 +34,13 @@ export async function becomeRoot(session: Session): Promise<void> {
   if (isRoot()) return;
   const located = (await exists(HOST_CONFIG)) ? undefined : await locate(session.settings);
   const target = located && located.type !== 'k3s' ? await openTarget(session, located) : undefined;
-  if (!target?.answers) return requireRoot(session, WHY_ROOT);
+  if (!target?.apiReachable) return requireRoot(session, WHY_ROOT);
   const { files, context } = target.cluster.access;
   process.env.KUBECONFIG = files.join(':');
   await requireRoot(session, WHY_ROOT, { clusterType: 'existing', context });
 }
 
-export function refuseClusterWork({ monitoring, app, autoInstall }: Given): void {
+export function refuseClusterWork({ monitoring, app, autoInstall }: Overrides): void {
   const wish = (monitoring && 'Monitoring') || (app?.length && '--app') || (autoInstall && '--auto-install');
   if (!wish) return;
   throw usageError(
@@ -51,7 +52,7 @@ export function refuseClusterWork({ monitoring, app, autoInstall }: Given): void
 
 export interface ClusterAgent {
   cluster: Cluster;
-  before: Given;
+  before: Overrides;
   ca?: string;
   step: Step;
 }
@@ -61,10 +62,10 @@ export async function clusterAgent(session: Session): Promise<ClusterAgent | und
   const located = await locate(session.settings);
   if (!located) return undefined;
   const target = await openTarget(session, located);
-  const { cluster, settings, before, local } = target;
+  const { cluster, settings, previous, local } = target;
   if (local?.state === 'absent' || target.receipt.cluster.role === 'worker') return undefined;
-  if (!target.answers) {
-    if (before.agent === false) return undefined;
+  if (!target.apiReachable) {
+    if (previous.agent === false) return undefined;
     throw new SlipwayError(
       'cluster-unreachable',
       `The agent may still be in ${describeCluster(target)}, which is down.`,
@@ -92,7 +93,7 @@ export async function clusterAgent(session: Session): Promise<ClusterAgent | und
   };
   return {
     cluster,
-    before: carried(before),
+    before: carried(previous),
     ca: caInForce(await readAgent(kube, settings.namespace)),
     step,
   };
@@ -100,10 +101,10 @@ export async function clusterAgent(session: Session): Promise<ClusterAgent | und
 
 /** For an install that names a form in a cluster: takes over a host agent's settings, and gives the steps that remove it. */
 export async function leaveHost(session: Session): Promise<Step[]> {
-  const { agentVia, agent: wanted } = session.given;
+  const { agentVia, agent: wanted } = session.overrides;
   if (!agentVia || wanted === false) return [];
-  if (agentVia === 'docker' || agentVia === 'binary') refuseClusterWork(session.given);
-  session.given.agent = true;
+  if (agentVia === 'docker' || agentVia === 'binary') refuseClusterWork(session.overrides);
+  session.overrides.agent = true;
   if (!(await exists(HOST_CONFIG))) return [];
 
   const located = await locate(session.settings);
@@ -115,10 +116,10 @@ export async function leaveHost(session: Session): Promise<Step[]> {
     );
   }
   await requireRoot(session, WHY_ROOT);
-  const { readHostAgent, removeFromHost, stopOnHost } = await import('../../apps/pipeops/forms/host-agent.ts');
+  const { readHostAgent, removeFromHost, stopOnHost } = await import('../../agent/runtimes/host-agent.ts');
   const { before, receipt, ours } = await readHostAgent(session.signal);
-  session.given = { ...carried(before), ...session.given };
-  session.settings = resolveSettings(session.given);
+  session.overrides = { ...carried(before), ...session.overrides };
+  session.settings = resolveSettings(session.overrides);
   const step: Step = {
     id: LEFT_HOST,
     title: `Remove the agent in ${ours[0]?.form.description ?? 'this host'}`,
@@ -141,9 +142,9 @@ export async function leaveHost(session: Session): Promise<Step[]> {
 }
 
 /** A cluster that is new to Slipway gets no second agent beside this host's, unless the user asks for one. */
-export async function keepOneAgent(session: Session, { settings, before }: Target): Promise<void> {
-  const { agent, agentVia } = session.given;
-  if (agent !== undefined || agentVia || before.agent !== undefined || before.agentImage) return;
+export async function keepOneAgent(session: Session, { settings, previous }: Target): Promise<void> {
+  const { agent, agentVia } = session.overrides;
+  if (agent !== undefined || agentVia || previous.agent !== undefined || previous.agentImage) return;
   if (!(await exists(HOST_CONFIG))) return;
   settings.agent = false;
   session.warn('An agent runs on this host, so the cluster gets none. To move it there, give --agent-via manifest.');

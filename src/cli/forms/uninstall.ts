@@ -1,5 +1,5 @@
-import { readHostAgent, removeFromHost } from '../../apps/pipeops/forms/host-agent.ts';
-import { HOST_CONFIG } from '../../apps/pipeops/forms/host-form.ts';
+import { readHostAgent, removeFromHost } from '../../agent/runtimes/host-agent.ts';
+import { HOST_CONFIG } from '../../agent/runtimes/host-form.ts';
 import { EXIT } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';
@@ -39,7 +39,7 @@ export async function uninstall(session: Session): Promise<boolean> {
   };
   const [failure] = (await session.attempt([step])).failures;
   if (failure) throw withExitCode(failure.error, EXIT.appRemoval);
-  if (!session.given.agentVia && (await locate(session.settings))) return false;
+  if (!session.overrides.agentVia && (await locate(session.settings))) return false;
 
   const removed = `Removed.${keepData ? '' : ' The agent does not deregister: delete it in the PipeOps dashboard too.'}`;
   session.say(`\n${dryRun ? DRY_RUN_OVER : goes[0] ? removed : 'Nothing to remove.'}`);

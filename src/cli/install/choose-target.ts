@@ -1,16 +1,17 @@
 import { join } from 'node:path';
-import { KEPT_FOLDER, listKept } from '../../data/kept-store.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { exists } from '../../host/files.ts';
 import { isRoot, ROOT_STATE } from '../../host/paths.ts';
+import { KEPT_FOLDER, listKept } from '../../kept-data/kept-store.ts';
 import { kubeconfigFiles, mergeKubeconfigs } from '../../kube/kubeconfig.ts';
+import type { Target } from '../../target/target.ts';
 import { requireRoot } from '../elevate.ts';
 import { fold } from '../output/streams.ts';
 import { askYesOrNo } from '../prompts.ts';
 import type { Session } from '../session.ts';
 import { CURRENT_CONTEXT, type Located, locate, locateOfType, theOnly } from '../target/locate.ts';
-import { openTarget, type Target } from '../target/target.ts';
+import { openTarget } from '../target/target.ts';
 
 /** The cluster that this host already has, or else the one that suits it. `changes` says whether root will be needed. */
 export async function chooseTarget(session: Session, { changes }: { changes: boolean }): Promise<Target> {

@@ -1,20 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
-import { wantsMonitoring } from '../../apps/components.ts';
+import { wantsMonitoring } from '../../addons/plan.ts';
 import type { StepResult } from '../../engine/step.ts';
 import { nameOf } from '../../settings/setting.ts';
 import { keysOf, SETTINGS } from '../../settings/table.ts';
+import { describeCluster, type Target } from '../../target/target.ts';
 import { describeResult } from '../output/progress.ts';
 import { table } from '../output/text.ts';
-import type { Target } from '../target/target.ts';
 
 const onOrOff = (value: boolean): string => (value ? 'on' : 'off');
-
-export function describeCluster({ cluster, local, settings }: Target): string {
-  if (!local) return `the existing cluster of context ${cluster.access.context}`;
-  return local.distro.type === 'k3s'
-    ? `k3s ${settings.kubernetesVersion}`
-    : `the ${local.distro.type} cluster ${local.site.name}`;
-}
 
 export function describeSettings(target: Target): string {
   const { settings, cluster, local } = target;
@@ -26,7 +19,7 @@ export function describeSettings(target: Target): string {
     ['PipeOps API', settings.agent && settings.apiUrl],
     ['Agent', settings.agent ? settings.agentImage : 'none'],
     ['Ingress sync', settings.agent && onOrOff(settings.ingressSync)],
-    ['Monitoring', onOrOff(wantsMonitoring(settings, cluster.offers))],
+    ['Monitoring', onOrOff(wantsMonitoring(settings, cluster.capabilities))],
     ['Mirror', settings.mirror],
     ['Registry', settings.registryMirror],
   ];
@@ -41,12 +34,12 @@ export function describePlan(steps: StepResult[]): string {
 }
 
 /** The settings that this run changes, or undefined if there are none. */
-export function describeChanges({ settings, before }: Pick<Target, 'settings' | 'before'>): string | undefined {
+export function describeChanges({ settings, previous }: Pick<Target, 'settings' | 'previous'>): string | undefined {
   const rows = keysOf(SETTINGS)
-    .filter((key) => before[key] !== undefined && !isDeepStrictEqual(before[key], settings[key]))
+    .filter((key) => previous[key] !== undefined && !isDeepStrictEqual(previous[key], settings[key]))
     .map((key) => [
       nameOf(key, SETTINGS[key]),
-      SETTINGS[key].secret ? 'changed' : `${before[key]} -> ${settings[key] ?? 'unset'}`,
+      SETTINGS[key].secret ? 'changed' : `${previous[key]} -> ${settings[key] ?? 'unset'}`,
     ]);
   return rows.length > 0 ? `Changed since the last run\n${table(rows)}` : undefined;
 }

@@ -1,17 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { ComponentPlan } from '../../apps/components.ts';
-import { agentStepsVia } from '../../apps/pipeops/forms/steps.ts';
-import { guardInForce } from '../../apps/pipeops/monitoring-guard.ts';
-import { AGENT_VERIFIED } from '../../apps/pipeops/verify-step.ts';
-import { hasKeptData, resumeInClusterStep } from '../../data/in-cluster.ts';
+import type { ComponentPlan } from '../../addons/plan.ts';
+import { guardInForce } from '../../agent/monitoring-guard.ts';
+import { agentStepsVia } from '../../agent/runtimes/steps.ts';
+import { AGENT_VERIFIED } from '../../agent/verify-step.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { kubectlSteps } from '../../distros/user-kubectl.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
-import { within } from '../../engine/wait.ts';
+import { withTimeout } from '../../engine/wait.ts';
+import { hasKeptData, resumeInClusterStep } from '../../kept-data/in-cluster.ts';
 import { CLUSTER_UP } from '../../kube/cluster.ts';
 import { toRemember } from '../../settings/resolve.ts';
-import type { Target } from '../target/target.ts';
+import type { Target } from '../../target/target.ts';
 
 const READ_WITHIN_MS = 30_000;
 
@@ -27,19 +27,22 @@ export async function installPlan(
     ...(await clusterSteps(target)),
     rememberStep(target),
     // A k3s of ours brings its own.
-    ...(cluster.type === 'k3s' && cluster.offers.ours ? [] : kubectlSteps(settings, ['settings.remember'])),
+    ...(cluster.type === 'k3s' && cluster.capabilities.ours ? [] : kubectlSteps(settings, ['settings.remember'])),
     ...(await keptDataSteps(target)),
     ...after(['data.*'], [...components.steps, ...(await agentSteps(target, components.monitors))]),
   ];
 }
 
-async function agentSteps({ cluster, settings, before, answers, local }: Target, monitors: boolean): Promise<Step[]> {
+async function agentSteps(
+  { cluster, settings, previous, apiReachable, local }: Target,
+  monitors: boolean,
+): Promise<Step[]> {
   if (!settings.agent) return [];
-  const mayBeGuarded = answers
-    ? (await guardInForce(await cluster.kube(within(READ_WITHIN_MS)))).length > 0
+  const mayBeGuarded = apiReachable
+    ? (await guardInForce(await cluster.kube(withTimeout(READ_WITHIN_MS)))).length > 0
     : local?.state !== 'absent';
   // At a first install a mistyped token is likely, and the charts have nothing running that a stop would upset.
-  const stopsOthers = before.agent === undefined && !before.token;
+  const stopsOthers = previous.agent === undefined && !previous.token;
   return agentStepsVia(cluster, settings, { monitors, mayBeGuarded }).map((step) =>
     step.id === AGENT_VERIFIED ? { ...step, stopsOthers } : step,
   );
@@ -70,11 +73,11 @@ async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {
 }
 
 /** Takes up what an uninstall with --keep-data left, on this host or in the cluster. */
-async function keptDataSteps({ local, cluster, settings, answers }: Target): Promise<Step[]> {
-  const inCluster = answers ? await hasKeptData(cluster) : local?.state === 'stopped';
+async function keptDataSteps({ local, cluster, settings, apiReachable }: Target): Promise<Step[]> {
+  const inCluster = apiReachable ? await hasKeptData(cluster) : local?.state === 'stopped';
   const steps = inCluster ? [resumeInClusterStep(cluster, settings)] : [];
   if (!local?.kept) return steps;
-  const { putBackStep, reattachStep, setAsideStep } = await import('../../data/reattach.ts');
+  const { putBackStep, reattachStep, setAsideStep } = await import('../../kept-data/reattach.ts');
   const { kept, state } = local;
   // Under a cluster that is there already, pods may be using those folders.
   if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker')) return [setAsideStep(kept)];
@@ -118,7 +121,8 @@ function rememberStep({ cluster, receipt, settings }: Target): Step {
     async apply() {
       const record = await cluster.receipt();
       await Promise.all([receipt.identify(await whereItIs()), receipt.remember(onHost), record.remember(inCluster)]);
-      if (cluster.offers.ours) await record.record({ kind: MADE_CLUSTER, id: record.cluster.type, scope: 'cluster' });
+      if (cluster.capabilities.ours)
+        await record.record({ kind: MADE_CLUSTER, id: record.cluster.type, scope: 'cluster' });
     },
   };
 }

@@ -1,13 +1,13 @@
-import { checkSize } from '../../apps/components/findings.ts';
-import { wantsMonitoring } from '../../apps/components.ts';
-import type { Capacity } from '../../apps/monitoring/sizes.ts';
+import { checkSize } from '../../addons/findings.ts';
+import type { Capacity } from '../../addons/monitoring/sizes.ts';
+import { wantsMonitoring } from '../../addons/plan.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
 import { nodesVm } from '../../preflight/check.ts';
 import { checkCluster } from '../../preflight/cluster.ts';
+import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 export interface Checked {
   findings: Finding[];
@@ -20,7 +20,7 @@ export async function checkTarget(
   { cluster, local, settings }: Target,
   online: boolean,
 ): Promise<Checked> {
-  const monitoring = wantsMonitoring(settings, cluster.offers);
+  const monitoring = wantsMonitoring(settings, cluster.capabilities);
   if (!local) return { findings: await checkCluster(cluster, settings, session.signal), fixes: [] };
   const { checkHost } = await import('../../preflight/host.ts');
   const { distro, site, state } = local;

@@ -1,12 +1,13 @@
-import { planComponents } from '../../apps/components.ts';
-import { adoptionFinding, isForeign } from '../../apps/pipeops/adoption/origin.ts';
-import { type Link, linkOf } from '../../apps/pipeops/link.ts';
-import { readAgent } from '../../apps/pipeops/live.ts';
+import { planComponents } from '../../addons/plan.ts';
+import { adoptionFinding, isForeign } from '../../agent/adoption/origin.ts';
+import { type Link, linkOf } from '../../agent/link.ts';
+import { readAgent } from '../../agent/live.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
+import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
-import { openTarget, type Target } from '../target/target.ts';
+import { openTarget } from '../target/target.ts';
 import { passChecks } from './gates.ts';
 import { installPlan } from './plan.ts';
 import { checkTarget, hostCapacity } from './preflight.ts';
@@ -27,7 +28,7 @@ export async function prepareInstall(session: Session, target: Target): Promise<
   settings.token = await obtainToken(session, target, () => linkInForce(target, session.signal));
 
   const isNew = local?.state === 'absent';
-  const capacity = target.answers ? undefined : local && hostCapacity(local);
+  const capacity = target.apiReachable ? undefined : local && hostCapacity(local);
   const [checked, components, adoption] = await Promise.all([
     checkTarget(session, target, settings.online || (isNew && !settings.dryRun && !settings.bundle)),
     planComponents(cluster, settings, capacity, session.signal),
@@ -40,32 +41,36 @@ export async function prepareInstall(session: Session, target: Target): Promise<
 
 /** Starts a cluster that does not answer, and looks again: only then are the settings in force known. */
 export async function awaken(session: Session, target: Target): Promise<Target> {
-  const { local, answers, receipt, cluster, settings } = target;
-  if (!local || answers || local.state === 'absent' || receipt.cluster.role === 'worker' || settings.dryRun)
+  const { local, apiReachable, receipt, cluster, settings } = target;
+  if (!local || apiReachable || local.state === 'absent' || receipt.cluster.role === 'worker' || settings.dryRun)
     return target;
   const { wakingSteps } = await import('../../distros/readiness.ts');
   await session.run(wakingSteps(local.distro, local.site, cluster), { receipt });
   return openTarget(session, { type: local.distro.type, name: local.site.name }, local.site.facts);
 }
 
-async function linkInForce({ cluster, settings, answers }: Target, signal: AbortSignal): Promise<Link | undefined> {
-  if (!answers) return undefined;
+async function linkInForce(
+  { cluster, settings, apiReachable }: Target,
+  signal: AbortSignal,
+): Promise<Link | undefined> {
+  if (!apiReachable) return undefined;
   const kube = await cluster.kube(signal);
   const { deployment } = await readAgent(kube, settings.namespace);
   return deployment && linkOf(kube, deployment);
 }
 
-async function adoptionFindings({ cluster, settings, before }: Target, signal: AbortSignal): Promise<Finding[]> {
-  if (!before.token || !settings.agent || settings.agentVia !== 'manifest') return [];
+async function adoptionFindings({ cluster, settings, previous }: Target, signal: AbortSignal): Promise<Finding[]> {
+  if (!previous.token || !settings.agent || settings.agentVia !== 'manifest') return [];
   const { deployment } = await readAgent(await cluster.kube(signal), settings.namespace);
   return deployment && isForeign(deployment) ? [adoptionFinding(deployment)] : [];
 }
 
-function refuseSecondAgent({ settings, before }: Target): void {
-  if (!before.agentImage || !before.token || !before.namespace || before.namespace === settings.namespace) return;
+function refuseSecondAgent({ settings, previous }: Target): void {
+  if (!previous.agentImage || !previous.token || !previous.namespace || previous.namespace === settings.namespace)
+    return;
   throw usageError(
     'bad-setting',
-    `The agent is in the namespace ${before.namespace}, and a second one in ${settings.namespace} would take its rights.`,
+    `The agent is in the namespace ${previous.namespace}, and a second one in ${settings.namespace} would take its rights.`,
     'Leave the namespace out, or run `slipway uninstall` first.',
   );
 }

@@ -1,12 +1,11 @@
-import { readAgent } from '../../apps/pipeops/live.ts';
-import { describeRouting, routingMode } from '../../apps/routing.ts';
+import { readAgent } from '../../agent/live.ts';
+import { describeRouting, routingMode } from '../../agent/routing.ts';
 import { usersKubectl } from '../../distros/user-kubectl.ts';
 import { commandLine } from '../../host/exec.ts';
+import { describeCluster, type Target } from '../../target/target.ts';
 import { fold, paint } from '../output/streams.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 import { isOnPath, kubectlLine } from './kubectl-line.ts';
-import { describeCluster } from './overview.ts';
 import type { Prepared } from './prepare.ts';
 
 /** Says what was verified, and how to go on. */
@@ -19,7 +18,7 @@ export async function summarize(session: Session, target: Target, components: Pr
   if (settings.agent) {
     const [{ state }, routing] = await Promise.all([
       readAgent(kube, settings.namespace),
-      routingMode(kube, cluster.offers),
+      routingMode(kube, cluster.capabilities),
     ]);
     const clusterId = settings.verify ? state?.data?.cluster_id : undefined;
     session.result.agent = { registered: settings.verify, clusterId, namespace: settings.namespace };

@@ -1,21 +1,21 @@
-import type { Link } from '../../apps/pipeops/link.ts';
+import type { Link } from '../../agent/link.ts';
 import { usageError } from '../../engine/errors.ts';
-import { parseSetting } from '../../settings/given.ts';
+import { parseSetting } from '../../settings/overrides.ts';
+import type { Target } from '../../target/target.ts';
 import { startedUnderSudo } from '../elevate.ts';
 import { askText, askUnseen } from '../prompts.ts';
 import type { Session } from '../session.ts';
-import type { Target } from '../target/target.ts';
 
 export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
 
 /** The token that was given, else the one in force unless PipeOps refuses it, else one typed now. A dry run goes on without. */
 export async function obtainToken(
   session: Session,
-  { settings, before, local }: Pick<Target, 'settings' | 'before' | 'local'>,
+  { settings, previous, local }: Pick<Target, 'settings' | 'previous' | 'local'>,
   link: () => Promise<Link | undefined>,
 ): Promise<string | undefined> {
-  const token = settings.token ?? before.token;
-  const mayAskAgain = token && !session.given.token && settings.agent && session.interactive && !settings.dryRun;
+  const token = settings.token ?? previous.token;
+  const mayAskAgain = token && !session.overrides.token && settings.agent && session.interactive && !settings.dryRun;
   const found = mayAskAgain ? await link() : undefined;
   if (found?.state === 'failed' && found.error.code === 'agent-token-refused') {
     session.note("PipeOps refused the agent's token at its last try.");
@@ -24,13 +24,13 @@ export async function obtainToken(
   }
   if (token || !settings.agent) return token;
   // A cluster that is only stopped still holds its token, which is read once it is up.
-  if (local && local.state !== 'absent' && before.agent) return undefined;
+  if (local && local.state !== 'absent' && previous.agent) return undefined;
   if (settings.dryRun) return void session.warn('There is no PipeOps token yet: the install will need one.');
   if (!session.interactive) throw missingToken();
   if (!startedUnderSudo()) return askForToken(session);
   session.note(`There is no PIPEOPS_TOKEN here: ${LOST_TO_SUDO}. Check the settings that follow.`);
   const typed = await askForToken(session);
-  if (!session.given.clusterName && !before.clusterName) {
+  if (!session.overrides.clusterName && !previous.clusterName) {
     const name = await askText(`The cluster's name in PipeOps (Enter for ${settings.clusterName})`, session.signal);
     if (name?.trim()) settings.clusterName = parseSetting('clusterName', name, "The cluster's name");
   }

@@ -8,7 +8,7 @@ import { installedRole, JOIN_TOKEN_FILE, type Role } from '../../distros/k3s/lay
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import { readText } from '../../host/files.ts';
 import { isRoot } from '../../host/paths.ts';
-import type { Given } from '../../settings/given.ts';
+import type { Overrides } from '../../settings/overrides.ts';
 import type { Settings } from '../../settings/table.ts';
 import { startedUnderSudo } from '../elevate.ts';
 import { LOST_TO_SUDO } from '../install/token.ts';
@@ -22,7 +22,7 @@ export interface Admitted extends Probed {
 }
 
 /** Refuses what can be refused without root and without the network. */
-export function requireJoinable({ given }: Session, role: Role): void {
+export function requireJoinable({ overrides }: Session, role: Role): void {
   const installed = installedRole();
   if (installed && installed !== role) {
     throw new SlipwayError(
@@ -33,9 +33,9 @@ export function requireJoinable({ given }: Session, role: Role): void {
       },
     );
   }
-  if (given.server) serverOrigin(given.server);
+  if (overrides.server) serverOrigin(overrides.server);
   else if (!installed) throw missing('server to join (K3S_URL or --server)');
-  if (given.joinToken) parseJoinToken(given.joinToken);
+  if (overrides.joinToken) parseJoinToken(overrides.joinToken);
 }
 
 /** Finds out whether the cluster will take this host, changing nothing. One that it already has needs no token. */
@@ -43,7 +43,7 @@ export async function seekAdmission(
   session: Session,
   role: Role,
   settings: Settings,
-  before: Given,
+  before: Overrides,
 ): Promise<Admitted> {
   const { signal } = session;
   if (!settings.server) throw missing('server to join (K3S_URL or --server)');
@@ -59,11 +59,17 @@ export async function seekAdmission(
   return { ...probed, server, admission: { token: token.text, options, again } };
 }
 
-async function requireSameCluster({ given, signal }: Session, settings: Settings, before: Given): Promise<void> {
+async function requireSameCluster(
+  { overrides, signal }: Session,
+  settings: Settings,
+  before: Overrides,
+): Promise<void> {
   const own = await ownCaHash(settings);
   const named =
-    (given.joinToken && parseJoinToken(given.joinToken).caHash) ||
-    (given.server && given.server !== before.server && (await reach(serverOrigin(given.server), signal)).ca.hash);
+    (overrides.joinToken && parseJoinToken(overrides.joinToken).caHash) ||
+    (overrides.server &&
+      overrides.server !== before.server &&
+      (await reach(serverOrigin(overrides.server), signal)).ca.hash);
   if (!own || !named || named === own) return;
   throw new SlipwayError(
     'join-other-cluster',

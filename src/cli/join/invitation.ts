@@ -4,8 +4,9 @@ import { joinLine, serverUrl } from '../../distros/k3s/join/join-line.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Kube } from '../../kube/client.ts';
+import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
-import { findTarget, type Target } from '../target/target.ts';
+import { findTarget } from '../target/target.ts';
 
 const DEFAULT_TTL_MS = 3_600_000;
 

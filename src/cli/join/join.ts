@@ -1,7 +1,3 @@
-import type { KeptSet } from '../../data/kept-store.ts';
-import { missingVolumesStep } from '../../data/missing.ts';
-import { serverVolumes, workerVolumes } from '../../data/node-volumes.ts';
-import { putBackStep, returnToWorkerStep, setAsideStep } from '../../data/reattach.ts';
 import type { Site } from '../../distros/distro.ts';
 import { isEnrolled, serverVersion } from '../../distros/k3s/join/membership.ts';
 import { prepareRollback } from '../../distros/k3s/join/rollback.ts';
@@ -14,6 +10,10 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { after, type Step } from '../../engine/step.ts';
 import { gatherFacts } from '../../host/facts/gather.ts';
 import { commandStep } from '../../host/own-command.ts';
+import type { KeptSet } from '../../kept-data/kept-store.ts';
+import { missingVolumesStep } from '../../kept-data/missing.ts';
+import { serverVolumes, workerVolumes } from '../../kept-data/node-volumes.ts';
+import { putBackStep, returnToWorkerStep, setAsideStep } from '../../kept-data/reattach.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { takeBundle } from '../bundle/take.ts';

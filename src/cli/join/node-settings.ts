@@ -6,7 +6,7 @@ import { SlipwayError, usageError } from '../../engine/errors.ts';
 import { withoutUnset } from '../../engine/values.ts';
 import { addressEntry, isIpv4, nodeAddresses, SHARED_NAT_ADDRESS } from '../../host/facts/addresses.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
-import { type Given, parseSetting } from '../../settings/given.ts';
+import { type Overrides, parseSetting } from '../../settings/overrides.ts';
 import { nameOf } from '../../settings/setting.ts';
 import { keysOf, SETTINGS, type Settings } from '../../settings/table.ts';
 import { askText } from '../prompts.ts';
@@ -38,10 +38,10 @@ export async function nodeSettings(session: Session, joining: Joining): Promise<
   return completeSettings('k3s', { ...settings, ...decided, clusterType: 'k3s' }, facts);
 }
 
-function decidedByCluster(session: Session, { role, admitted }: Joining): Given {
+function decidedByCluster(session: Session, { role, admitted }: Joining): Overrides {
   const decided = admitted.config ? settingsOfCluster(admitted.config) : {};
   for (const key of keysOf(decided as Record<string, never>)) {
-    const given = session.given[key];
+    const given = session.overrides[key];
     if (given === undefined || given === decided[key]) continue;
     const message = `--${nameOf(key, SETTINGS[key])} is ${given}, but the cluster has ${decided[key]}.`;
     if (role === 'server')
@@ -53,7 +53,7 @@ function decidedByCluster(session: Session, { role, admitted }: Joining): Given 
 
 function chooseVersion(session: Session, { role, settings, facts, admitted }: Joining): string | undefined {
   const { version: onServer } = admitted;
-  const { kubernetesVersion: insisted, k3sVersion: carried } = session.given;
+  const { kubernetesVersion: insisted, k3sVersion: carried } = session.overrides;
   if (!onServer) {
     const version = completeSettings('k3s', settings, facts).kubernetesVersion;
     if (!insisted && !carried) {

@@ -1,4 +1,3 @@
-import { type KeptSet, readKept } from '../../data/kept-store.ts';
 import { VERSION_SETTINGS } from '../../distros/complete.ts';
 import { MADE_CLUSTER } from '../../distros/distro.ts';
 import { settingsInForce } from '../../distros/k3s/in-force.ts';
@@ -7,7 +6,8 @@ import { keyOf } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Receipt } from '../../engine/receipt.ts';
 import { withoutUnset } from '../../engine/values.ts';
-import type { Given } from '../../settings/given.ts';
+import { type KeptSet, readKept } from '../../kept-data/kept-store.ts';
+import type { Overrides } from '../../settings/overrides.ts';
 import { nameOf } from '../../settings/setting.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
 import { SETTINGS } from '../../settings/table.ts';
@@ -18,16 +18,16 @@ const FIXED_FOR_LIFE = ['dataDir', 'nodeName', 'podCidr', 'serviceCidr'] as cons
 
 export interface HeldByHost {
   /** What was given, with the distribution's own version variable taken as the version. */
-  given: Given;
-  before: Given;
+  given: Overrides;
+  before: Overrides;
   /** Data that an uninstall kept, and the settings that come back with it. */
-  kept?: { set: KeptSet; settings: Given };
+  kept?: { set: KeptSet; settings: Overrides };
 }
 
 /** The settings that this host holds for a cluster: its receipt's, and over them those that k3s runs with. */
 export async function heldByHost(session: Session, type: DistroType, receipt: Receipt): Promise<HeldByHost> {
-  const version = session.given.kubernetesVersion ?? session.given[VERSION_SETTINGS[type]];
-  const given = { ...session.given, ...(version && { kubernetesVersion: version }) };
+  const version = session.overrides.kubernetesVersion ?? session.overrides[VERSION_SETTINGS[type]];
+  const given = { ...session.overrides, ...(version && { kubernetesVersion: version }) };
   const set = await readKept(keyOf(receipt.cluster));
   const kept = set && { set, settings: given.fresh ? {} : settingsToResume(set) };
   if (type !== 'k3s') return { given, before: receipt.settings, kept };
@@ -50,7 +50,13 @@ export async function heldByHost(session: Session, type: DistroType, receipt: Re
 }
 
 /** The host may have another name and address by now. A worker keeps its name, to which its volumes are tied. */
-function settingsToResume({ settings, cluster }: KeptSet): Given {
-  const { nodeName, nodeIp: _address, kubernetesVersion: _version, server: _server, ...lasting } = settings as Given;
+function settingsToResume({ settings, cluster }: KeptSet): Overrides {
+  const {
+    nodeName,
+    nodeIp: _address,
+    kubernetesVersion: _version,
+    server: _server,
+    ...lasting
+  } = settings as Overrides;
   return cluster.role === 'worker' ? { ...lasting, nodeName } : lasting;
 }

@@ -1,5 +1,5 @@
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Target } from './target.ts';
+import type { Target } from '../../target/target.ts';
 
 /** For commands that work on the nodes themselves. */
 export function requireRunning({ distro, site, state }: NonNullable<Target['local']>): void {

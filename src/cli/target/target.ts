@@ -1,47 +1,30 @@
 import { homedir } from 'node:os';
-import { agentSettingsInForce, findAgent, readAgent } from '../../apps/pipeops/live.ts';
-import type { KeptSet } from '../../data/kept-store.ts';
-import { type ClusterState, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
+import { agentSettingsInForce, findAgent, readAgent } from '../../agent/live.ts';
+import { type ClusterState, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf, listRecords, openRecord } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';
-import type { Receipt } from '../../engine/receipt.ts';
 import { withoutUnset } from '../../engine/values.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { invokingUser } from '../../host/facts/user.ts';
 import { isRoot } from '../../host/paths.ts';
-import { Cluster, type Offers } from '../../kube/cluster.ts';
+import { type Capabilities, Cluster } from '../../kube/cluster.ts';
 import { kubeconfigFiles } from '../../kube/kubeconfig.ts';
-import type { Given } from '../../settings/given.ts';
+import type { Overrides } from '../../settings/overrides.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
-import type { Settings } from '../../settings/table.ts';
+import type { Target } from '../../target/target.ts';
 import { requireRoot } from '../elevate.ts';
 import type { Session } from '../session.ts';
 import { CURRENT_CONTEXT, hasK3s, type Located, locate } from './locate.ts';
 
-const NOTHING_KNOWN: Offers = {
+const NOTHING_KNOWN: Capabilities = {
   ours: false,
   ingress: false,
   metricsServer: false,
   loadBalancer: false,
 };
 const ANSWER_WITHIN_MS = 10_000;
-
-/** The cluster that a command is about, with all that this host and the cluster remember of it. */
-export interface Target {
-  cluster: Cluster;
-  /** This host's record of it. */
-  receipt: Receipt;
-  /** What was given, over what is in force, over what is remembered, over the defaults. Also in `session.settings`. */
-  settings: Settings;
-  /** The same without what was given. */
-  before: Given;
-  /** Whether its API answered. An existing cluster that does not is an error. */
-  answers: boolean;
-  /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
-  local?: { distro: Distro; site: Site; state: ClusterState; kept?: KeptSet };
-}
 
 /** The cluster that this host knows, or else the one that kubectl would use. For k3s it becomes root first. */
 export async function findTarget(session: Session): Promise<Target> {
@@ -88,15 +71,15 @@ async function openExisting(session: Session, located: Located): Promise<Target>
   const { type: madeAs } = (await cluster.receipt()).cluster;
   if ((await cluster.receipt()).made(MADE_CLUSTER).length > 0 && madeAs !== 'existing') {
     const { DISTROS } = await import('../../distros/list.ts');
-    cluster.offers = { ...DISTROS[madeAs as DistroType].offers, ours: true };
+    cluster.capabilities = { ...DISTROS[madeAs as DistroType].capabilities, ours: true };
   }
-  const before = { ...receipt.settings, ...inCluster };
+  const previous = { ...receipt.settings, ...inCluster };
   return {
     cluster,
     receipt,
-    before,
-    answers: true,
-    settings: { ...resolveSettings(session.given, before), clusterType: 'existing' },
+    previous,
+    apiReachable: true,
+    settings: { ...resolveSettings(session.overrides, previous), clusterType: 'existing' },
   };
 }
 
@@ -131,35 +114,35 @@ async function openLocal(
     throw error;
   });
   const ours = state === 'absent' || (await distro.isOurs(site, session.signal));
-  const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.offers, ours });
+  const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.capabilities, ours });
 
   const inCluster =
     state === 'running' && receipt.cluster.role !== 'worker'
       ? await recall(session, cluster).catch(() => undefined)
       : undefined;
-  const before = { ...onHost.before, ...inCluster };
+  const previous = { ...onHost.before, ...inCluster };
   site.settings = completeSettings(
     type,
-    { ...resolveSettings(onHost.given, { ...onHost.kept?.settings, ...before }), clusterType: type },
+    { ...resolveSettings(onHost.given, { ...onHost.kept?.settings, ...previous }), clusterType: type },
     facts,
   );
   return {
     cluster,
     receipt,
-    before,
+    previous,
     settings: site.settings,
-    answers: !!inCluster,
+    apiReachable: !!inCluster,
     local: { distro, site, state, kept: onHost.kept?.set },
   };
 }
 
 /** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */
-function recall(session: Session, cluster: Cluster): Promise<Given> {
+function recall(session: Session, cluster: Cluster): Promise<Overrides> {
   return cluster.readWithin(ANSWER_WITHIN_MS, session.signal, async (kube) => {
     if (session.command === 'install') kube.connection.reuseAnswersUntil(session.firstChange);
     const guess = session.settings.namespace;
     const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
-    const namespace = session.given.namespace ?? (settings as Given).namespace ?? guess;
+    const namespace = session.overrides.namespace ?? (settings as Overrides).namespace ?? guess;
     const inForce = agentSettingsInForce(
       namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace),
     );

@@ -4,9 +4,10 @@ import { invokingUser } from '../../host/facts/user.ts';
 import { namesIn } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { kubeconfigFiles, mergeKubeconfigs } from '../../kube/kubeconfig.ts';
+import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
 import { CURRENT_CONTEXT, type Located, locate, theOnly } from '../target/locate.ts';
-import { openTarget, type Target } from '../target/target.ts';
+import { openTarget } from '../target/target.ts';
 
 /** The cluster to uninstall from; undefined if there is no trace of one. */
 export async function findInstallation(session: Session): Promise<Target | undefined> {

@@ -1,4 +1,6 @@
 import { EXIT, SlipwayError, toSlipwayError } from '../../engine/errors.ts';
+import { stepsOf } from '../../engine/plan.ts';
+import type { Removal as PlannedRemoval } from '../../engine/removal.ts';
 import type { Step } from '../../engine/step.ts';
 import { commandLine } from '../../host/exec.ts';
 import { fold } from '../output/streams.ts';
@@ -44,3 +46,9 @@ export function withExitCode(error: unknown, exitCode: number): SlipwayError {
     exitCode: own === EXIT.failed && code !== 'already-running' ? exitCode : own,
   });
 }
+
+export const fromPlan = ({ removes, keeps, plan }: PlannedRemoval): Removal => ({
+  goes: removes,
+  stays: keeps,
+  steps: stepsOf(plan),
+});

@@ -13,10 +13,10 @@ import { type ClusterTool, kubeconfigPath } from './tool.ts';
 
 /** The life of a cluster, which is the same whichever tool makes its nodes. */
 export function containerDistro(tool: ClusterTool): Distro {
-  const { type, offers, requestedName, volumePathInNodes, pullImage } = tool;
+  const { type, capabilities, requestedName, volumePathInNodes, pullImage } = tool;
   return {
     type,
-    offers,
+    capabilities,
     requestedName,
     volumePathInNodes,
     pullImage,

@@ -2,7 +2,7 @@ import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { portOf } from '../../download/proxy.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { within } from '../../engine/wait.ts';
+import { withTimeout } from '../../engine/wait.ts';
 import { canConnect } from '../../host/connect.ts';
 import { exec } from '../../host/exec.ts';
 import { removeFile, writeAtomically } from '../../host/files.ts';
@@ -92,7 +92,7 @@ async function hostAddressWith(port: number, { facts }: Site, signal: AbortSigna
   const bridge = await exec([program, 'network', 'inspect', 'bridge', '--format', format], { signal });
   for (const address of [...(bridge.stdout.match(/\d+(\.\d+){3}/g) ?? []), ...own]) {
     // From the same address, which fails at once if it is not this host's.
-    if (await canConnect({ host: address, port, localAddress: address }, within(CONNECT_MS))) return address;
+    if (await canConnect({ host: address, port, localAddress: address }, withTimeout(CONNECT_MS))) return address;
   }
   return undefined;
 }

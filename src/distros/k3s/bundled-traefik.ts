@@ -1,5 +1,5 @@
 import { log } from '../../engine/log.ts';
-import { within } from '../../engine/wait.ts';
+import { withTimeout } from '../../engine/wait.ts';
 import { Kube } from '../../kube/client.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { CRDS } from '../../kube/resources.ts';
@@ -21,7 +21,7 @@ export async function whyTraefikStays({ settings, receipt }: Site, signal: Abort
   const disabled = (await optionsInForce()).get('disable')?.flatMap((names) => names.split(','));
   if (disabled?.includes('traefik')) return undefined;
   try {
-    const kube = (await Kube.connect({ files: [ADMIN_KUBECONFIG] })).until(within(ANSWER_WITHIN_MS, signal));
+    const kube = (await Kube.connect({ files: [ADMIN_KUBECONFIG] })).until(withTimeout(ANSWER_WITHIN_MS, signal));
     const crds = (await kube.list(CRDS)).filter(
       ({ metadata }) => metadata.annotations?.['meta.helm.sh/release-name'] === 'traefik-crd',
     );

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { exec } from '../../host/exec.ts';
 import { exists, namesIn, readText } from '../../host/files.ts';
-import type { Given } from '../../settings/given.ts';
+import type { Overrides } from '../../settings/overrides.ts';
 import { NODE_SETTINGS } from '../../settings/table/node.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import {
@@ -62,7 +62,7 @@ export async function installedVersion(signal: AbortSignal): Promise<string | un
 }
 
 /** The same as Slipway's settings. They outrank the receipt, and stand in for one that is lost. */
-export async function settingsInForce(signal: AbortSignal): Promise<Given> {
+export async function settingsInForce(signal: AbortSignal): Promise<Overrides> {
   const role = installedRole();
   const [options, version] = await Promise.all([optionsInForce(role), role && installedVersion(signal)]);
   const first = (name: string): string | undefined => options.get(name)?.at(-1)?.split(',')[0];

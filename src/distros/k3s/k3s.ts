@@ -10,7 +10,7 @@ import { serverWatch } from './start-watch.ts';
 
 export const k3s: Distro = {
   type: 'k3s',
-  offers: { ingress: true, metricsServer: true, loadBalancer: true },
+  capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
   requestedName: () => 'k3s',
   kubeconfigPath: () => ADMIN_KUBECONFIG,
 

@@ -1,5 +1,5 @@
 import { SlipwayError } from '../../engine/errors.ts';
-import { pollUntil, within } from '../../engine/wait.ts';
+import { pollUntil, withTimeout } from '../../engine/wait.ts';
 import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import { LEASES } from '../../kube/resources.ts';
@@ -53,7 +53,7 @@ export const serverWatch: StartWatch = {
     const waiting = wait(both).catch(async (error) => {
       const namesCause = error instanceof SlipwayError && !error.code.startsWith('cluster-');
       if (namesCause || over.signal.aborted) throw error;
-      throw (await fault(within(EXPLAIN_WITHIN_MS), true).catch(() => undefined)) ?? error;
+      throw (await fault(withTimeout(EXPLAIN_WITHIN_MS), true).catch(() => undefined)) ?? error;
     });
     // When the watch itself is ended, the wait says why.
     const watching = pollUntil(() => fault(both, false), both, LOOK_EVERY_MS).then(

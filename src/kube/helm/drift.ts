@@ -1,5 +1,5 @@
 import { valueAt } from '../../engine/values.ts';
-import { sideBySide } from '../apply.ts';
+import { mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import { describe, type KubeObject } from '../objects.ts';
 import { isWorkload } from '../rollout.ts';
@@ -11,7 +11,7 @@ import { isWorkload } from '../rollout.ts';
 export async function driftOf(kube: Kube, objects: KubeObject[]): Promise<string[]> {
   // A finished Job may delete itself.
   const lasting = objects.filter(({ kind }) => kind !== 'Job');
-  return (await sideBySide(lasting, async (object) => departures(object, await kube.read(object)))).flat();
+  return (await mapConcurrent(lasting, async (object) => departures(object, await kube.read(object)))).flat();
 }
 
 function departures(wanted: KubeObject, live: KubeObject | undefined): string[] {

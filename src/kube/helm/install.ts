@@ -1,9 +1,9 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step, type StepContext } from '../../engine/step.ts';
 import { mergeValues } from '../../engine/values.ts';
-import { within } from '../../engine/wait.ts';
+import { withTimeout } from '../../engine/wait.ts';
 import type { Settings } from '../../settings/table.ts';
-import { applyAll, digestOf, ensureNamespace, sideBySide } from '../apply.ts';
+import { applyAll, digestOf, ensureNamespace, mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
 import { isOurs, type KubeObject, OURS, releaseOwning } from '../objects.ts';
@@ -81,7 +81,7 @@ async function intactObjects(
   const objects = manifestOf(installed);
   if ((await driftOf(kube, objects)).length > 0) return undefined;
   const jobs = objects.filter(({ kind }) => kind === 'Job');
-  const liveJobs = await sideBySide(jobs, (job) => kube.read(job));
+  const liveJobs = await mapConcurrent(jobs, (job) => kube.read(job));
   return [...objects.filter(({ kind }) => kind !== 'Job'), ...liveJobs.filter((job) => !!job)];
 }
 
@@ -92,7 +92,7 @@ function isInterrupted({ status }: InstalledRelease): boolean {
 /** Marks an interrupted revision as failed, from which Helm can upgrade. No object is deleted, so no volume is. */
 async function unlock(kube: Kube, stuck: InstalledRelease, activity: Activity): Promise<void> {
   activity.progress(`Recovering ${stuck.name}, which an earlier run left ${stuck.status}`);
-  const patience = within(SETTLE_MS, activity.signal);
+  const patience = withTimeout(SETTLE_MS, activity.signal);
   await waitForObject(
     kube.until(patience),
     SECRETS,
@@ -154,7 +154,7 @@ async function capabilitiesOf(kube: Kube): Promise<{ kubeVersion: string; apiVer
 /** Server-side, since some are too big for anything else. One that another Helm release owns is left to it. */
 async function applyCrds(kube: Kube, release: Release, crds: KubeObject[], activity: Activity): Promise<void> {
   if (crds.length > 0) activity.progress(`Applying the CRDs of ${release.name}`);
-  const wanted = await sideBySide(crds, async (crd) => {
+  const wanted = await mapConcurrent(crds, async (crd) => {
     const live = await kube.read(crd);
     if (releaseOwning(live)) return [];
     if (live && !isOurs(live)) return [crd];

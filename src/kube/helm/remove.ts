@@ -1,10 +1,9 @@
 import { doneIf, type Step } from '../../engine/step.ts';
 import type { Settings } from '../../settings/table.ts';
-import { sideBySide } from '../apply.ts';
+import { mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
-import type { KubeObject } from '../objects.ts';
-import { releaseOwning } from '../objects.ts';
+import { type KubeObject, releaseOwning } from '../objects.ts';
 import { CLAIMS, CRDS, NAMESPACES, STATEFUL_SETS } from '../resources.ts';
 import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
@@ -45,7 +44,7 @@ export function removeReleaseStep(
       const doomed = await spareData(kube, installed);
       context.progress(`Helm is removing ${release.name}`);
       await helm.run(['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found']);
-      await sideBySide(doomed, async (object) => {
+      await mapConcurrent(doomed, async (object) => {
         const live = await kube.read(object);
         if (!live?.metadata.deletionTimestamp) return;
         context.progress(`Waiting for ${object.kind} ${object.metadata.name} to go`);

@@ -1,11 +1,11 @@
-import { boolean, dnsLabel, imageName, integer, matching, oneOf, release, token, url } from '../kinds.ts';
+import { boolean, dnsLabel, imageName, integer, matching, oneOf, release, token, url } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 export const AGENT_SETTINGS = {
-  agent: { help: 'Deploy the PipeOps agent', kind: boolean, default: true, remember: 'cluster' },
+  agent: { help: 'Deploy the PipeOps agent', parser: boolean, default: true, remember: 'cluster' },
   token: {
     help: 'A file that holds the PipeOps token',
-    kind: token,
+    parser: token,
     flag: 'token-file',
     value: 'file',
     variables: ['PIPEOPS_TOKEN', 'AGENT_TOKEN'],
@@ -14,7 +14,7 @@ export const AGENT_SETTINGS = {
   },
   clusterName: {
     help: "The cluster's name in PipeOps",
-    kind: matching(/^\P{Cc}{1,200}$/u, 'one line of at most 200 characters'),
+    parser: matching(/^\P{Cc}{1,200}$/u, 'one line of at most 200 characters'),
     value: 'name',
     variables: ['PIPEOPS_CLUSTER_NAME', 'CLUSTER_NAME'],
     default: 'default-cluster',
@@ -22,7 +22,7 @@ export const AGENT_SETTINGS = {
   },
   apiUrl: {
     help: 'The PipeOps API',
-    kind: url,
+    parser: url,
     value: 'url',
     variables: ['PIPEOPS_API_URL'],
     default: 'https://api.pipeops.io',
@@ -30,7 +30,7 @@ export const AGENT_SETTINGS = {
   },
   agentImage: {
     help: "The agent's image; PipeOps' tags are latest, main and main-SHA7",
-    kind: imageName,
+    parser: imageName,
     value: 'image',
     variables: ['AGENT_IMAGE'],
     default: 'ghcr.io/pipeopshq/pipeops-k8-agent:latest',
@@ -38,14 +38,14 @@ export const AGENT_SETTINGS = {
   },
   busyboxImage: {
     help: "A copy of the BusyBox image, which gives the agent's supervisor its shell; or none",
-    kind: imageName,
+    parser: imageName,
     value: 'image',
     otherwise: 'Pinned',
     remember: 'cluster',
   },
   agentVia: {
     help: 'How the agent runs: manifest, helm, docker or binary',
-    kind: oneOf(['manifest', 'helm', 'docker', 'binary']),
+    parser: oneOf(['manifest', 'helm', 'docker', 'binary']),
     value: 'form',
     variables: ['SLIPWAY_AGENT_VIA'],
     default: 'manifest',
@@ -53,21 +53,21 @@ export const AGENT_SETTINGS = {
   },
   agentRelease: {
     help: "The release of the agent's chart, or of its binary up to v0.0.55",
-    kind: (value: string) => (value.toLowerCase() === 'latest' ? 'latest' : release(value)),
+    parser: (value: string) => (value.toLowerCase() === 'latest' ? 'latest' : release(value)),
     value: 'version',
     otherwise: "Pinned; the image's binary",
     remember: 'cluster',
   },
   agentPort: {
     help: "The port of the agent's bare program",
-    kind: integer(1024, 65535),
+    parser: integer(1024, 65535),
     value: 'port',
     default: 8080,
     remember: 'host',
   },
   namespace: {
     help: "The agent's namespace",
-    kind: dnsLabel,
+    parser: dnsLabel,
     value: 'name',
     short: 'n',
     variables: ['NAMESPACE'],
@@ -76,7 +76,7 @@ export const AGENT_SETTINGS = {
   },
   logLevel: {
     help: "The agent's log level: debug, info, warn or error",
-    kind: oneOf(['debug', 'info', 'warn', 'error'], { warning: 'warn' }),
+    parser: oneOf(['debug', 'info', 'warn', 'error'], { warning: 'warn' }),
     value: 'level',
     variables: ['PIPEOPS_LOG_LEVEL'],
     default: 'info',
@@ -84,23 +84,23 @@ export const AGENT_SETTINGS = {
   },
   ingressSync: {
     help: 'Let the agent publish PipeOps-managed Ingresses through its gateway',
-    kind: boolean,
+    parser: boolean,
     variables: ['ENABLE_INGRESS_SYNC'],
     default: false,
     remember: 'cluster',
   },
   autoInstall: {
     help: 'Let the agent install monitoring and ingress itself',
-    kind: boolean,
+    parser: boolean,
     variables: ['PIPEOPS_AUTO_INSTALL_COMPONENTS'],
     default: false,
     remember: 'cluster',
   },
   reportMonitoring: {
     help: 'Have the agent tell PipeOps the addresses of the monitoring that Slipway installs',
-    kind: boolean,
+    parser: boolean,
     otherwise: 'On in a cluster that Slipway made',
     remember: 'cluster',
   },
-  verify: { help: 'Wait until the agent has registered', kind: boolean, default: true },
+  verify: { help: 'Wait until the agent has registered', parser: boolean, default: true },
 } as const satisfies Record<string, Setting>;

@@ -1,11 +1,11 @@
-import * as kinds from '../kinds.ts';
+import * as kinds from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 export const DISTRO_TYPES = ['k3s', 'k3d', 'kind', 'minikube'] as const;
 export type DistroType = (typeof DISTRO_TYPES)[number];
 export type ClusterType = DistroType | 'existing';
 
-const clusterType: kinds.Kind<ClusterType | 'auto'> = (value) => {
+const clusterType: kinds.Parser<ClusterType | 'auto'> = (value) => {
   if (value.toLowerCase() === 'talos') {
     throw new kinds.InvalidValue('cannot be talos: make that cluster with talosctl, then use --cluster-type existing');
   }
@@ -15,41 +15,41 @@ const clusterType: kinds.Kind<ClusterType | 'auto'> = (value) => {
 export const CLUSTER_SETTINGS = {
   clusterType: {
     help: 'The kind of cluster: auto, k3s, k3d, kind, minikube or existing',
-    kind: clusterType,
+    parser: clusterType,
     value: 'type',
     variables: ['CLUSTER_TYPE'],
     default: 'auto',
   },
   useExistingCluster: {
     help: 'The same as cluster type existing',
-    kind: kinds.boolean,
+    parser: kinds.boolean,
     flag: false,
     variables: ['USE_EXISTING_CLUSTER'],
     default: false,
   },
   autoDetect: {
     help: 'When false, cluster type auto means k3s',
-    kind: kinds.boolean,
+    parser: kinds.boolean,
     flag: false,
     variables: ['AUTO_DETECT'],
     default: true,
   },
   kubernetesVersion: {
     help: 'The Kubernetes version, such as v1.34.3',
-    kind: kinds.kubernetesVersion,
+    parser: kinds.kubernetesVersion,
     value: 'version',
     otherwise: "The distribution's own variable; else pinned, to suit the host",
     remember: 'host',
   },
   k3sVersion: {
     help: 'The Kubernetes version, on k3s',
-    kind: kinds.kubernetesVersion,
+    parser: kinds.kubernetesVersion,
     flag: false,
     variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'],
   },
   environment: {
     help: 'The size of monitoring and of minikube: dev, staging or production',
-    kind: kinds.oneOf(['dev', 'staging', 'production'], { development: 'dev', stage: 'staging', prod: 'production' }),
+    parser: kinds.oneOf(['dev', 'staging', 'production'], { development: 'dev', stage: 'staging', prod: 'production' }),
     value: 'name',
     variables: ['PIPEOPS_ENVIRONMENT'],
     sharedVariables: ['CLUSTER_ENVIRONMENT', 'ENVIRONMENT'],
@@ -58,22 +58,22 @@ export const CLUSTER_SETTINGS = {
   },
   podCidr: {
     help: "The pods' address range",
-    kind: kinds.cidr,
+    parser: kinds.cidr,
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
   },
   serviceCidr: {
     help: "The Services' address range",
-    kind: kinds.cidr,
+    parser: kinds.cidr,
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
   },
-  fresh: { help: 'Start anew, leaving kept data aside', kind: kinds.boolean, default: false },
+  fresh: { help: 'Start anew, leaving kept data aside', parser: kinds.boolean, default: false },
   distroConfig: {
     help: 'A YAML file merged into the configuration of k3s, k3d or kind',
-    kind: kinds.path,
+    parser: kinds.path,
     value: 'file',
     remember: 'host',
   },

@@ -1,16 +1,16 @@
-import * as kinds from '../kinds.ts';
+import * as kinds from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 const workers = kinds.integer(0, 50);
 
-const k3dName: kinds.Kind<string> = (value) => {
+const k3dName: kinds.Parser<string> = (value) => {
   if (value.length > 32) throw new kinds.InvalidValue('must be at most 32 characters, as k3d requires');
   return kinds.dnsLabel(value);
 };
 
 const MINIKUBE_KEYWORDS = 'start stop status delete config open profile addons cache logs'.split(' ');
 
-const minikubeProfile: kinds.Kind<string> = (value) => {
+const minikubeProfile: kinds.Parser<string> = (value) => {
   // minikube tells profiles apart by case, so it is kept.
   if (value.length < 2 || MINIKUBE_KEYWORDS.includes(kinds.dnsLabel(value))) {
     throw new kinds.InvalidValue("must have two characters or more, and not be one of minikube's commands");
@@ -19,11 +19,11 @@ const minikubeProfile: kinds.Kind<string> = (value) => {
 };
 
 const orMax =
-  (kind: kinds.Kind<number>): kinds.Kind<number | 'max'> =>
+  (kind: kinds.Parser<number>): kinds.Parser<number | 'max'> =>
   (value) =>
     value.toLowerCase() === 'max' ? 'max' : kind(value);
 
-const minikubeMemory: kinds.Kind<number> = (value) => {
+const minikubeMemory: kinds.Parser<number> = (value) => {
   const memory = kinds.mebibytes(value);
   if (memory < 1800) throw new kinds.InvalidValue('must be at least 1800 (MiB), as minikube requires; 4 GiB is 4g');
   return memory;
@@ -33,14 +33,14 @@ const minikubeMemory: kinds.Kind<number> = (value) => {
 export const CONTAINER_SETTINGS = {
   workers: {
     help: 'Worker nodes on k3d, kind or minikube',
-    kind: workers,
+    parser: workers,
     value: 'count',
     otherwise: '0',
     remember: 'host',
   },
   nodeImage: {
     help: "The nodes' container image",
-    kind: kinds.imageName,
+    parser: kinds.imageName,
     value: 'image',
     variables: ['SLIPWAY_NODE_IMAGE'],
     otherwise: "The distribution's own",
@@ -48,43 +48,43 @@ export const CONTAINER_SETTINGS = {
   },
   kindClusterName: {
     help: "The kind cluster's name",
-    kind: kinds.dnsLabel,
+    parser: kinds.dnsLabel,
     flag: false,
     variables: ['KIND_CLUSTER_NAME'],
     otherwise: 'pipeops',
   },
   kindKubernetesVersion: {
     help: 'The Kubernetes version, on kind',
-    kind: kinds.kubernetesVersion,
+    parser: kinds.kubernetesVersion,
     flag: false,
     variables: ['KIND_K8S_VERSION'],
   },
-  kindWorkers: { help: 'Worker nodes, on kind', kind: workers, flag: false, variables: ['KIND_WORKERS'] },
+  kindWorkers: { help: 'Worker nodes, on kind', parser: workers, flag: false, variables: ['KIND_WORKERS'] },
   k3dClusterName: {
     help: "The k3d cluster's name",
-    kind: k3dName,
+    parser: k3dName,
     flag: false,
     variables: ['K3D_CLUSTER_NAME'],
     otherwise: 'pipeops',
   },
   k3dK3sVersion: {
     help: 'The Kubernetes version, on k3d',
-    kind: kinds.kubernetesVersion,
+    parser: kinds.kubernetesVersion,
     flag: false,
     variables: ['K3D_K3S_VERSION'],
   },
   k3dServers: {
     help: 'Server nodes, on k3d',
-    kind: kinds.integer(1, 9),
+    parser: kinds.integer(1, 9),
     flag: false,
     variables: ['K3D_SERVERS'],
     otherwise: '1',
     remember: 'host',
   },
-  k3dAgents: { help: 'Worker nodes, on k3d', kind: workers, flag: false, variables: ['K3D_AGENTS'] },
+  k3dAgents: { help: 'Worker nodes, on k3d', parser: workers, flag: false, variables: ['K3D_AGENTS'] },
   k3dApiPort: {
     help: "The API's port on loopback, on k3d",
-    kind: kinds.integer(1, 65535),
+    parser: kinds.integer(1, 65535),
     flag: false,
     variables: ['K3D_API_PORT'],
     otherwise: 'The first free one from 6443',
@@ -92,21 +92,21 @@ export const CONTAINER_SETTINGS = {
   },
   minikubeProfile: {
     help: "The minikube profile's name",
-    kind: minikubeProfile,
+    parser: minikubeProfile,
     flag: false,
     variables: ['MINIKUBE_PROFILE'],
     otherwise: 'pipeops',
   },
   minikubeKubernetesVersion: {
     help: 'The Kubernetes version, on minikube',
-    kind: kinds.kubernetesVersion,
+    parser: kinds.kubernetesVersion,
     flag: false,
     sharedVariables: ['KUBERNETES_VERSION'],
   },
   minikubeDriver: {
     help: "minikube's driver",
     // `none` and `ssh` are left out: they install Kubernetes onto a machine itself, which is what k3s is for.
-    kind: kinds.oneOf(
+    parser: kinds.oneOf(
       ['docker', 'podman', 'kvm2', 'qemu2', 'vfkit', 'krunkit', 'hyperkit', 'virtualbox', 'vmware', 'parallels'],
       { kvm: 'kvm2', qemu: 'qemu2' },
     ),
@@ -117,7 +117,7 @@ export const CONTAINER_SETTINGS = {
   },
   minikubeCpus: {
     help: 'CPUs for each minikube node',
-    kind: orMax(kinds.integer(2, 1024)),
+    parser: orMax(kinds.integer(2, 1024)),
     flag: false,
     variables: ['MINIKUBE_CPUS'],
     otherwise: 'By the environment',
@@ -125,7 +125,7 @@ export const CONTAINER_SETTINGS = {
   },
   minikubeMemory: {
     help: 'Memory for each minikube node, such as 4096 or 4g',
-    kind: orMax(minikubeMemory),
+    parser: orMax(minikubeMemory),
     flag: false,
     variables: ['MINIKUBE_MEMORY'],
     otherwise: 'By the environment',
@@ -133,14 +133,14 @@ export const CONTAINER_SETTINGS = {
   },
   macosClusterDefault: {
     help: 'What auto prefers on macOS',
-    kind: kinds.oneOf(['k3d', 'kind', 'minikube']),
+    parser: kinds.oneOf(['k3d', 'kind', 'minikube']),
     flag: false,
     variables: ['MACOS_CLUSTER_DEFAULT'],
     default: 'minikube',
   },
   allowDevClustersAsRoot: {
     help: 'Let root make a k3d, kind or minikube cluster',
-    kind: kinds.boolean,
+    parser: kinds.boolean,
     flag: false,
     variables: ['ALLOW_DEV_CLUSTERS_AS_ROOT'],
     default: false,

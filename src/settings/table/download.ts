@@ -1,10 +1,10 @@
-import { path, release, url } from '../kinds.ts';
+import { path, release, url } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 const toolVersion = (tool: string) =>
   ({
     help: `The ${tool} to download when there is none`,
-    kind: release,
+    parser: release,
     flag: false,
     variables: [`${tool.toUpperCase()}_VERSION`],
     otherwise: 'Pinned',
@@ -14,28 +14,28 @@ const toolVersion = (tool: string) =>
 export const DOWNLOAD_SETTINGS = {
   mirror: {
     help: 'A server that has https://HOST/PATH at MIRROR/HOST/PATH',
-    kind: url,
+    parser: url,
     value: 'url',
     variables: ['SLIPWAY_MIRROR'],
     remember: 'host',
   },
   registryMirror: {
     help: 'A registry that serves the images of all others',
-    kind: url,
+    parser: url,
     value: 'url',
     variables: ['SLIPWAY_REGISTRY_MIRROR'],
     remember: 'host',
   },
   caFile: {
     help: 'A private CA for Slipway, the nodes and the agent to trust',
-    kind: path,
+    parser: path,
     value: 'file',
     variables: ['SLIPWAY_CA_FILE'],
     remember: 'host',
   },
   releaseUrl: {
     help: 'Where Slipway itself is served, for the join line',
-    kind: url,
+    parser: url,
     flag: false,
     variables: ['SLIPWAY_RELEASE_URL'],
     remember: 'host',

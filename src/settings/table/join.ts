@@ -1,4 +1,4 @@
-import * as kinds from '../kinds.ts';
+import * as kinds from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 const NAME = '[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?';
@@ -11,10 +11,10 @@ export const taint = kinds.matching(
 );
 
 export const JOIN_SETTINGS = {
-  server: { help: 'The k3s server to join', kind: kinds.url, value: 'url', variables: ['K3S_URL'], remember: 'host' },
+  server: { help: 'The k3s server to join', parser: kinds.url, value: 'url', variables: ['K3S_URL'], remember: 'host' },
   joinToken: {
     help: 'A file that holds the join token',
-    kind: kinds.token,
+    parser: kinds.token,
     flag: 'join-token-file',
     value: 'file',
     variables: ['K3S_TOKEN'],
@@ -22,30 +22,30 @@ export const JOIN_SETTINGS = {
   },
   nodeType: {
     help: 'When agent, install joins as a worker',
-    kind: kinds.oneOf(['server', 'agent'], { worker: 'agent' }),
+    parser: kinds.oneOf(['server', 'agent'], { worker: 'agent' }),
     flag: false,
     variables: ['NODE_TYPE'],
     default: 'server',
   },
-  ttl: { help: 'How long the join token lasts', kind: kinds.duration, value: 'time', otherwise: '1h' },
-  tokenDescription: { help: 'What `token list` says of the join token', kind: kinds.text, value: 'text' },
+  ttl: { help: 'How long the join token lasts', parser: kinds.duration, value: 'time', otherwise: '1h' },
+  tokenDescription: { help: 'What `token list` says of the join token', parser: kinds.text, value: 'text' },
   clusterInit: {
     help: "Keep k3s's data in etcd, so that more servers can join",
-    kind: kinds.boolean,
+    parser: kinds.boolean,
     variables: ['K3S_CLUSTER_INIT'],
     default: false,
     remember: 'host',
   },
   nodeLabel: {
     help: 'A label that this k3s node starts with',
-    kind: label,
+    parser: label,
     value: 'key=value',
     repeats: 'commas',
     remember: 'host',
   },
   nodeTaint: {
     help: 'A taint that this k3s node starts with',
-    kind: taint,
+    parser: taint,
     value: 'key=value:effect',
     repeats: 'commas',
     remember: 'host',

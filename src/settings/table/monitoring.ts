@@ -1,5 +1,5 @@
 import { unwrap } from '../input.ts';
-import { boolean, dnsLabel, dnsName, InvalidValue, type Kind, oneOf, path } from '../kinds.ts';
+import { boolean, dnsLabel, dnsName, InvalidValue, oneOf, type Parser, path } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 /** The Helm releases of monitoring and of the essentials. */
@@ -17,7 +17,7 @@ export type ComponentName = (typeof COMPONENT_NAMES)[number];
 /** In place of a file, it forgets the values that were given before. */
 export const NO_VALUES = 'none';
 
-const releaseAndFile: Kind<string> = (value) => {
+const releaseAndFile: Parser<string> = (value) => {
   const [, release, file] = /^([^=]+)=(.*\S.*)$/.exec(value)?.map(unwrap) ?? [];
   if (!release || !file) throw new InvalidValue('must be RELEASE=FILE, such as loki=values.yaml');
   return `${oneOf(COMPONENT_NAMES)(release)}=${file.toLowerCase() === NO_VALUES ? NO_VALUES : path(file)}`;
@@ -26,7 +26,7 @@ const releaseAndFile: Kind<string> = (value) => {
 const essential = (what: string, variable: string) =>
   ({
     help: `Include ${what}`,
-    kind: boolean,
+    parser: boolean,
     variables: [variable],
     otherwise: 'On for a cluster that Slipway makes',
     remember: 'cluster',
@@ -35,14 +35,14 @@ const essential = (what: string, variable: string) =>
 export const MONITORING_SETTINGS = {
   monitoring: {
     help: 'Install Prometheus, Loki and Grafana',
-    kind: boolean,
+    parser: boolean,
     variables: ['INSTALL_MONITORING'],
     otherwise: 'On for a cluster that Slipway makes, off for an existing one',
     remember: 'cluster',
   },
   monitoringNamespace: {
     help: "Monitoring's namespace",
-    kind: dnsLabel,
+    parser: dnsLabel,
     value: 'name',
     variables: ['MONITORING_NAMESPACE'],
     default: 'pipeops-monitoring',
@@ -50,14 +50,14 @@ export const MONITORING_SETTINGS = {
   },
   monitoringPersistence: {
     help: 'Keep metrics, logs and dashboards on volumes',
-    kind: boolean,
+    parser: boolean,
     variables: ['SLIPWAY_MONITORING_PERSISTENCE'],
     default: true,
     remember: 'cluster',
   },
   monitoringStorageClass: {
     help: "The storage class of monitoring's volumes",
-    kind: dnsName,
+    parser: dnsName,
     value: 'name',
     variables: ['SLIPWAY_MONITORING_STORAGE_CLASS'],
     otherwise: "The cluster's default",
@@ -69,7 +69,7 @@ export const MONITORING_SETTINGS = {
   certManager: essential('cert-manager', 'SLIPWAY_CERT_MANAGER'),
   componentValues: {
     help: 'Your Helm values for one release, which the cluster remembers; RELEASE=none forgets them',
-    kind: releaseAndFile,
+    parser: releaseAndFile,
     value: 'release=file',
     repeats: true,
   },

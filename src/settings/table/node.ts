@@ -1,11 +1,11 @@
-import * as kinds from '../kinds.ts';
+import * as kinds from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 /** This machine as a node of a k3s cluster. */
 export const NODE_SETTINGS = {
   nodeName: {
     help: "This node's name",
-    kind: kinds.dnsName,
+    parser: kinds.dnsName,
     value: 'name',
     variables: ['K3S_NODE_NAME'],
     otherwise: 'The host name',
@@ -13,14 +13,14 @@ export const NODE_SETTINGS = {
   },
   nodeIp: {
     help: 'The address at which other nodes reach this one',
-    kind: kinds.ipAddress,
+    parser: kinds.ipAddress,
     value: 'address',
     otherwise: 'From the host',
     remember: 'host',
   },
   dataDir: {
     help: "k3s's data folder",
-    kind: kinds.path,
+    parser: kinds.path,
     value: 'folder',
     variables: ['K3S_DATA_DIR'],
     default: '/var/lib/rancher/k3s',
@@ -28,7 +28,7 @@ export const NODE_SETTINGS = {
   },
   publicAddress: {
     help: 'The address for the certificate and the join line',
-    kind: kinds.hostOrAddress,
+    parser: kinds.hostOrAddress,
     value: 'address',
     variables: ['SERVER_IP'],
     otherwise: "The node's address",
@@ -36,7 +36,7 @@ export const NODE_SETTINGS = {
   },
   wireguard: {
     help: 'Encrypt traffic between nodes with WireGuard',
-    kind: kinds.boolean,
+    parser: kinds.boolean,
     default: false,
     remember: 'host',
   },

@@ -1,23 +1,23 @@
-import { boolean } from '../kinds.ts';
+import { boolean } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 /** None of these is ever remembered. */
 export const REMOVAL_SETTINGS = {
-  force: { help: 'Do it without asking', kind: boolean, short: 'f', variables: ['FORCE'], default: false },
+  force: { help: 'Do it without asking', parser: boolean, short: 'f', variables: ['FORCE'], default: false },
   keepData: {
     help: "Keep volumes, claims and the agent's identity",
-    kind: boolean,
+    parser: boolean,
     short: 'd',
     variables: ['KEEP_DATA'],
     default: false,
   },
   uninstallK3s: {
     help: 'Also remove the cluster, of any distribution',
-    kind: boolean,
+    parser: boolean,
     flag: 'uninstall-k3s',
     short: 'k',
     variables: ['UNINSTALL_K3S'],
     default: false,
   },
-  uninstallCluster: { help: 'Another name for --uninstall-k3s', kind: boolean, default: false },
+  uninstallCluster: { help: 'Another name for --uninstall-k3s', parser: boolean, default: false },
 } as const satisfies Record<string, Setting>;

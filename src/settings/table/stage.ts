@@ -1,4 +1,4 @@
-import { matching, path } from '../kinds.ts';
+import { matching, path } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 export const sshUser = matching(/^\w[\w.-]*$/, "a user's name");
@@ -10,11 +10,11 @@ export const sshNode = matching(
 export const STAGE_SETTINGS = {
   node: {
     help: 'A node to stage on, as [USER@]HOST[:PORT]',
-    kind: sshNode,
+    parser: sshNode,
     value: 'node',
     repeats: 'commas',
     otherwise: "Every node's InternalIP",
   },
-  sshUser: { help: 'The user on the nodes', kind: sshUser, value: 'name', otherwise: "From ssh's configuration" },
-  sshKey: { help: "That user's private key", kind: path, value: 'file', otherwise: "From ssh's configuration" },
+  sshUser: { help: 'The user on the nodes', parser: sshUser, value: 'name', otherwise: "From ssh's configuration" },
+  sshKey: { help: "That user's private key", parser: path, value: 'file', otherwise: "From ssh's configuration" },
 } as const satisfies Record<string, Setting>;

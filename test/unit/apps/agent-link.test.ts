@@ -1,7 +1,7 @@
 // The lines are those that the agent and its supervisor write.
 import { expect, test } from 'vitest';
-import { linkShownBy } from '../../../src/apps/pipeops/link.ts';
-import { storyIn } from '../../../src/apps/pipeops/link-failure.ts';
+import { linkShownBy } from '../../../src/agent/link.ts';
+import { storyIn } from '../../../src/agent/link-failure.ts';
 
 const line = (msg: string, error?: string) => JSON.stringify({ error, level: 'warning', msg });
 const supervisor = (event: string) => JSON.stringify({ level: 'warning', msg: 'a note', supervisor: event });

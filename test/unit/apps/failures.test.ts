@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
+import { JUMPSTARTER } from '../../../src/apps/catalog/jumpstarter/jumpstarter.ts';
+import { operatorParts } from '../../../src/apps/catalog/jumpstarter/operator.ts';
+import { blockerOf } from '../../../src/apps/catalog/jumpstarter/ready.ts';
+import { KLEYM } from '../../../src/apps/catalog/kleym/kleym.ts';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
 import { imagesIn, readManifest } from '../../../src/apps/framework/manifest.ts';
 import { waitOut } from '../../../src/apps/framework/parts/wait.ts';
 import { removeEntries } from '../../../src/apps/framework/removal.ts';
-import { JUMPSTARTER } from '../../../src/apps/jumpstarter/jumpstarter.ts';
-import { operatorParts } from '../../../src/apps/jumpstarter/operator.ts';
-import { blockerOf } from '../../../src/apps/jumpstarter/ready.ts';
-import { KLEYM } from '../../../src/apps/kleym/kleym.ts';
 
 const NAMES = { name: 'jumpstarter', namespace: 'lab' };
 const CONDITIONS = [

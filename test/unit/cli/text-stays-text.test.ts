@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { hostConfigText, tokenFileText, tokenInFile } from '../../../src/apps/pipeops/forms/host-form.ts';
-import { AGENT_CONFIG, agentObjects } from '../../../src/apps/pipeops/manifests.ts';
-import { specOf } from '../../../src/apps/pipeops/steps.ts';
+import { AGENT_CONFIG, agentObjects } from '../../../src/agent/manifests.ts';
+import { hostConfigText, tokenFileText, tokenInFile } from '../../../src/agent/runtimes/host-form.ts';
+import { specOf } from '../../../src/agent/steps.ts';
 import { proxyDropIn } from '../../../src/distros/containers/proxy.ts';
 import { dropInText } from '../../../src/distros/k3s/config.ts';
 import { flagsOf } from '../../../src/distros/k3s/in-force.ts';

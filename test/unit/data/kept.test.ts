@@ -2,8 +2,8 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSyn
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { parseKept } from '../../../src/data/kept-format.ts';
 import { linkBack, moveFolder } from '../../../src/host/move.ts';
+import { parseKept } from '../../../src/kept-data/kept-format.ts';
 
 const FORMAT_1 = readFileSync(new URL('../../fixtures/kept/format-1.json', import.meta.url), 'utf8');
 

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, mkdtempSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { missingVolumesStep } from '../../../src/data/missing.ts';
+import { missingVolumesStep } from '../../../src/kept-data/missing.ts';
 
 function setUp() {
   const root = mkdtempSync(join(tmpdir(), 'slipway-test-'));

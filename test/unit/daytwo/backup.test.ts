@@ -5,10 +5,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterEach, beforeEach, expect, test } from 'vitest';
-import { copyLiveSqlite } from '../../../src/daytwo/backup/datastore.ts';
-import { BACKUP } from '../../../src/daytwo/backup/format.ts';
-import { verifyBackup } from '../../../src/daytwo/backup/verify.ts';
-import { restoredOptions } from '../../../src/daytwo/restore/options.ts';
+import { copyLiveSqlite } from '../../../src/backup/datastore.ts';
+import { BACKUP } from '../../../src/backup/format.ts';
+import { restoredOptions } from '../../../src/backup/restore/options.ts';
+import { verifyBackup } from '../../../src/backup/verify.ts';
 import { listMembers, readArchive, unpackInto, writeArchive } from '../../../src/host/archive.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 

@@ -1,6 +1,10 @@
 import { expect, test } from 'vitest';
-import { withTag } from '../../../src/apps/pipeops/image.ts';
-import { requireNextVersion, requireNoneLeftBehind, requireServerFirst } from '../../../src/daytwo/upgrade/versions.ts';
+import { withTag } from '../../../src/agent/image.ts';
+import {
+  requireNextVersion,
+  requireNoneLeftBehind,
+  requireServerFirst,
+} from '../../../src/distros/k3s/version-skew.ts';
 
 function verdict(check: () => void) {
   try {

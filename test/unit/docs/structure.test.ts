@@ -10,7 +10,7 @@ const layers = [
     .text.split('## Layout')[1]
     .split('\n## ')[0]
     .matchAll(/^\| (`.*?) \|/gm),
-].map(([, cell]) => cell.match(/\w+/g));
+].map(([, cell]) => cell.match(/[\w-]+/g));
 const folderOf = (path: string) => path.split('/')[1];
 const depthOf = (path: string) => layers.findIndex((folders) => folders.includes(folderOf(path)));
 

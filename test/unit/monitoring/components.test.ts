@@ -2,10 +2,10 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
-import { givenValues, parseStoredValues } from '../../../src/apps/components/users-values.ts';
-import { planComponents, releasesFor, wantsMonitoring } from '../../../src/apps/components.ts';
-import { chooseSize, neededFor, SIZE_NAMES, SIZES, totalRequests } from '../../../src/apps/monitoring/sizes.ts';
-import { isPublicAddress } from '../../../src/apps/routing.ts';
+import { chooseSize, neededFor, SIZE_NAMES, SIZES, totalRequests } from '../../../src/addons/monitoring/sizes.ts';
+import { planComponents, releasesFor, wantsMonitoring } from '../../../src/addons/plan.ts';
+import { givenValues, parseStoredValues } from '../../../src/addons/users-values.ts';
+import { isPublicAddress } from '../../../src/agent/routing.ts';
 import { DISTROS } from '../../../src/distros/list.ts';
 import { redact } from '../../../src/engine/redact.ts';
 import { mergeValues } from '../../../src/engine/values.ts';
@@ -19,7 +19,7 @@ const folder = mkdtempSync(join(tmpdir(), 'slipway-components-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 
 const ours = (type) => ({ ...DISTROS[type].offers, ours: true });
-const existing = { ...DISTROS.kind.offers, ours: false };
+const existing = { ...DISTROS.kind.capabilities, ours: false };
 const names = (given, offers) => releasesFor(resolveSettings(given), offers, 'small').map(({ name }) => name);
 const plan = (given, capacity = { cpus: 2, memoryMb: 4000 }) =>
   planComponents(
@@ -95,7 +95,7 @@ describe('sizes', () => {
 
 describe("users' values", () => {
   const given = (...entries) =>
-    givenValues(resolveSettings({ componentValues: entries.map(SETTINGS.componentValues.kind) }));
+    givenValues(resolveSettings({ componentValues: entries.map(SETTINGS.componentValues.parser) }));
   const file = (name, text) => {
     writeFileSync(join(folder, name), text);
     return join(folder, name);

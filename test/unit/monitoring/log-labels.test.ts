@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { releasesFor } from '../../../src/apps/components.ts';
+import { releasesFor } from '../../../src/addons/plan.ts';
 import { DISTROS } from '../../../src/distros/list.ts';
 import { mergeValues } from '../../../src/engine/values.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
-const releases = releasesFor(resolveSettings(), { ...DISTROS.k3s.offers, ours: true }, 'small');
+const releases = releasesFor(resolveSettings(), { ...DISTROS.k3s.capabilities, ours: true }, 'small');
 const config: string = mergeValues(releases.find(({ name }) => name === 'alloy').values).alloy.configMap.content;
 
 /** Applies the configuration's rules as Prometheus's `replace` action does. */

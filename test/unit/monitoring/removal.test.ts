@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { componentRemovals } from '../../../src/apps/components.ts';
-import { leftoverRemoval } from '../../../src/cli/uninstall/leftovers.ts';
+import { componentRemovals } from '../../../src/addons/plan.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
+import { leftoverRemoval } from '../../../src/uninstall/cleanup.ts';
 
 test("someone else's Loki keeps its volume when Slipway's, in another namespace, goes", async () => {
   const ours = { name: 'loki', namespace: 'pipeops-monitoring', scope: 'app' };

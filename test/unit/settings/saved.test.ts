@@ -4,7 +4,7 @@ import { rootCertificates } from 'node:tls';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
-import { readValuesFile } from '../../../src/apps/components/users-values.ts';
+import { readValuesFile } from '../../../src/addons/users-values.ts';
 import { loadRecipe } from '../../../src/apps/recipes/load.ts';
 import { configFiles } from '../../../src/distros/k3s/config.ts';
 import { DROP_IN } from '../../../src/distros/k3s/layout.ts';
@@ -12,12 +12,12 @@ import { readCaFile } from '../../../src/download/trust.ts';
 import { readFleet } from '../../../src/fleet/file.ts';
 import { mergeKubeconfigs } from '../../../src/kube/kubeconfig.ts';
 import { entryFrom, KubeconfigFile } from '../../../src/kube/kubeconfig-entry.ts';
-import { readGiven } from '../../../src/settings/given.ts';
+import { readOverrides } from '../../../src/settings/overrides.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { fileWith, fixture } from '../apps/files.ts';
 
 const SEEDED = { seed: 8, numRuns: 150 };
-const config = (content) => readGiven(['config', 'clusterName', 'token'], { config: fileWith(content) }, {});
+const config = (content) => readOverrides(['config', 'clusterName', 'token'], { config: fileWith(content) }, {});
 
 const SAVED = {
   'CRLF and a BOM': (text: string) => `\uFEFF${text.replaceAll('\n', '\r\n')}\r\n\r\n`,

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { parseArguments, settingsOf } from '../../../src/cli/parse.ts';
-import { readGiven } from '../../../src/settings/given.ts';
+import { readOverrides } from '../../../src/settings/overrides.ts';
 import { resolveSettings, toRemember } from '../../../src/settings/resolve.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
@@ -16,7 +16,7 @@ function file(content: string | Buffer) {
 
 async function settingsFor(argv: string[], env = {}, remembered = {}) {
   const { command, flags } = parseArguments(argv);
-  return resolveSettings(await readGiven(settingsOf(command), flags, env), remembered);
+  return resolveSettings(await readOverrides(settingsOf(command), flags, env), remembered);
 }
 const refusal = (argv: string[], env = {}) =>
   settingsFor(argv, env).then(

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
 import { parseArguments, settingsOf } from '../../../src/cli/parse.ts';
-import { readGiven } from '../../../src/settings/given.ts';
+import { readOverrides } from '../../../src/settings/overrides.ts';
 
 async function given(line: string, env = {}) {
   const { command, flags } = parseArguments(line.split(' '));
-  return readGiven(settingsOf(command), flags, env);
+  return readOverrides(settingsOf(command), flags, env);
 }
 
 test.each([

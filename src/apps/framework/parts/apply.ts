@@ -1,6 +1,6 @@
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
-import { applyAll, isCurrent, sideBySide } from '../../../kube/apply.ts';
+import { applyAll, isCurrent, mapConcurrent } from '../../../kube/apply.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { describe, type KubeObject, named, releaseOwning } from '../../../kube/objects.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
@@ -56,7 +56,7 @@ function applying(name: ActionName, source: Source): Action {
 export async function applyObjects(part: string, source: Source, context: ActionContext): Promise<KubeObject[]> {
   const { objects, stale, entries, leaving } = await survey(part, source, context);
   context.record.requireRoom(entries, 'This step made none of its own.');
-  await sideBySide(leaving, (object) => waitUntilGone(context.kube, object));
+  await mapConcurrent(leaving, (object) => waitUntilGone(context.kube, object));
   await context.record.track(entries);
   await applyAll(context.kube, stale);
   return objects;
@@ -95,7 +95,7 @@ async function survey(part: string, source: Source, context: ActionContext): Pro
   const implied = namespace && !isListed ? named(NAMESPACES, namespace) : undefined;
   const objects = implied ? [implied, ...listed] : listed;
   const found: Survey = { objects, stale: [], leaving: [], entries: [] };
-  const lives = await sideBySide(objects, (object) => kube.read(object));
+  const lives = await mapConcurrent(objects, (object) => kube.read(object));
   const wanted = objects.flatMap((object, index) => {
     const live = lives[index];
     const entry = entryOf(object === implied ? IMPLIED : part, object);
@@ -113,7 +113,7 @@ async function survey(part: string, source: Source, context: ActionContext): Pro
     found.entries.push(entry);
     return [{ object: labelled(object, record.owner), live }];
   });
-  const current = await sideBySide(wanted, ({ object, live }) => isCurrent(kube, object, live));
+  const current = await mapConcurrent(wanted, ({ object, live }) => isCurrent(kube, object, live));
   return { ...found, stale: wanted.filter((_, index) => !current[index]).map(({ object }) => object) };
 }
 
@@ -134,7 +134,7 @@ async function placed(kube: Kube, objects: KubeObject[], namespace: string | und
     const spec = specs.find(({ group, names }) => names.kind === kind && apiVersion.startsWith(`${group}/`));
     return spec && spec.scope === 'Namespaced';
   };
-  return sideBySide(objects, async ({ status: _status, ...object }) => {
+  return mapConcurrent(objects, async ({ status: _status, ...object }) => {
     const namespaced = scopeByCrd(object) ?? (await kube.endpoint(object))?.namespaced ?? true;
     const within = namespaced ? object.metadata.namespace || namespace || 'default' : undefined;
     return { ...object, metadata: { ...object.metadata, namespace: within, creationTimestamp: undefined } };

@@ -2,8 +2,7 @@ import { shown } from '../../../download/failures.ts';
 import { type HttpResponse, httpRequest } from '../../../download/http.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
-import type { Values } from '../../../engine/values.ts';
-import { parseJson, valueAt } from '../../../engine/values.ts';
+import { parseJson, type Values, valueAt } from '../../../engine/values.ts';
 import { type Action, type ActionName, isOffline, nameOfAction } from '../app.ts';
 import { type Probe, wait } from './wait.ts';
 

@@ -1,5 +1,5 @@
 import { parseJson } from '../../../engine/values.ts';
-import { within } from '../../../engine/wait.ts';
+import { withTimeout } from '../../../engine/wait.ts';
 
 /** For each question that a join asks before it installs anything. */
 export const ANSWER_WITHIN_MS = 8_000;
@@ -30,7 +30,7 @@ export async function ask(
   const { Client } = await import('undici/index.js');
   const connect = { ...tls, rejectUnauthorized: tls.ca !== undefined, timeout: ANSWER_WITHIN_MS };
   const client = new Client(server, { connect, maxResponseSize: LARGEST_ANSWER_BYTES });
-  const deadline = within(ANSWER_WITHIN_MS, signal);
+  const deadline = withTimeout(ANSWER_WITHIN_MS, signal);
   // A request that is still connecting does not heed its signal.
   const giveUp = (): void => client.destroy(deadline.reason ?? null, () => {});
   deadline.addEventListener('abort', giveUp);

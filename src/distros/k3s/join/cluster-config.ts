@@ -1,5 +1,5 @@
 import { withoutUnset } from '../../../engine/values.ts';
-import type { Given } from '../../../settings/given.ts';
+import type { Overrides } from '../../../settings/overrides.ts';
 import type { K3sConfig } from '../config.ts';
 
 /** As Go writes a network: the mask's bytes are in base64. */
@@ -34,7 +34,7 @@ const SHARED_FIELDS = {
 };
 
 /** The settings that the cluster has already decided for every node. */
-export function settingsOfCluster(config: ClusterConfig): Given {
+export function settingsOfCluster(config: ClusterConfig): Overrides {
   const ipv4 = (ranges: Range[] | undefined): string | undefined => cidrsOf(ranges).find((cidr) => !cidr.includes(':'));
   return withoutUnset({
     podCidr: ipv4(config.ClusterIPRanges),

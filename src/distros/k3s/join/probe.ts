@@ -1,6 +1,6 @@
 import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
 import { type Finding, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
-import { pollUntil, within } from '../../../engine/wait.ts';
+import { pollUntil, withTimeout } from '../../../engine/wait.ts';
 import { clockGap, SET_EITHER_CLOCK } from '../../../preflight/clock.ts';
 import type { Role } from '../layout.ts';
 import { type Answer, ask, jsonOf } from './ask.ts';
@@ -100,7 +100,7 @@ function judgeToken({ kind, user }: JoinToken, role: Role): Finding {
 }
 
 async function onceStarted(server: string, question: () => Promise<Answer>, signal: AbortSignal): Promise<Answer> {
-  const patience = within(STARTING_PATIENCE_MS, signal);
+  const patience = withTimeout(STARTING_PATIENCE_MS, signal);
   const unlessStarting = async (): Promise<Answer | false> => {
     const answer = await question();
     return answer.status < 500 && answer;

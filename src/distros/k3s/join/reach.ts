@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect, isIP } from 'node:net';
 import { bareHost, portOf } from '../../../download/proxy.ts';
 import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
-import { within } from '../../../engine/wait.ts';
+import { withTimeout } from '../../../engine/wait.ts';
 import { readText } from '../../../host/files.ts';
 import { API_PORT } from '../layout.ts';
 import { ANSWER_WITHIN_MS, ask } from './ask.ts';
@@ -47,7 +47,7 @@ async function requireName(name: string, signal: AbortSignal): Promise<void> {
   const answered = (looking: Promise<unknown>): Promise<unknown> =>
     Promise.race([
       looking,
-      once(within(ANSWER_WITHIN_MS, signal), 'abort').then(() => {
+      once(withTimeout(ANSWER_WITHIN_MS, signal), 'abort').then(() => {
         throw new Error(`No name server answered within ${SECONDS} s`);
       }),
     ]);
@@ -76,7 +76,7 @@ async function requireTcp(url: URL, signal: AbortSignal): Promise<string | undef
   const where = `${url.hostname}:${port}`;
   const socket = connect({ host: bareHost(url.hostname), port });
   try {
-    await once(socket, 'connect', { signal: within(ANSWER_WITHIN_MS, signal) });
+    await once(socket, 'connect', { signal: withTimeout(ANSWER_WITHIN_MS, signal) });
     return socket.localAddress?.replace(/^::ffff:/, '');
   } catch (error) {
     if (codeOf(error) === 'ECONNREFUSED') {

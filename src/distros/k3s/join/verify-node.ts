@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { messageOf, SlipwayError } from '../../../engine/errors.ts';
 import type { Activity } from '../../../engine/step.ts';
-import { within } from '../../../engine/wait.ts';
+import { withTimeout } from '../../../engine/wait.ts';
 import { lastLines } from '../../../host/exec.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { condition, isTrue, type KubeObject, OURS } from '../../../kube/objects.ts';
@@ -54,7 +54,7 @@ export async function verifyNode(kube: Kube, node: Node, { progress }: Activity)
       fix: "Open UDP port 8472 (with --wireguard, 51820) between all nodes, in their firewalls and the provider's.",
     });
   } finally {
-    await kube.until(within(CLEAN_UP_MS)).remove(pod);
+    await kube.until(withTimeout(CLEAN_UP_MS)).remove(pod);
   }
 }
 

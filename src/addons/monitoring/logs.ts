@@ -1,0 +1,132 @@
+import { PINNED_CHARTS } from '../../download/versions.ts';
+import { AGENT_NAMESPACES, type Component, requesting } from '../component.ts';
+import { ENDPOINTS } from './names.ts';
+import { RELOADER, SIZES } from './sizes.ts';
+
+const OFF = { enabled: false };
+const NONE = { replicas: 0 };
+
+export const LOKI: Component = {
+  name: 'loki',
+  title: 'Loki',
+  setting: 'monitoring',
+  scope: 'app',
+  chart: { repository: 'https://grafana-community.github.io/helm-charts', name: 'loki', version: PINNED_CHARTS.loki },
+  namespace: (settings) => settings.monitoringNamespace,
+  agentNamespace: AGENT_NAMESPACES.monitoring,
+  values: ({ settings, size, volumes, retentionDays = SIZES[size].retentionDays }) => ({
+    deploymentMode: 'Monolithic',
+    loki: {
+      auth_enabled: false,
+      commonConfig: { replication_factor: 1 },
+      storage: { type: 'filesystem' },
+      // Stored logs are read by this schema: a change must be a new entry with a later date.
+      schemaConfig: {
+        configs: [
+          {
+            from: '2024-04-01',
+            store: 'tsdb',
+            object_store: 'filesystem',
+            schema: 'v13',
+            index: { prefix: 'index_', period: '24h' },
+          },
+        ],
+      },
+      limits_config: { retention_period: `${retentionDays * 24}h` },
+      compactor: { retention_enabled: true, delete_request_store: 'filesystem' },
+      analytics: { reporting_enabled: false },
+    },
+    singleBinary: {
+      replicas: 1,
+      ...requesting(SIZES[size].requests.loki),
+      persistence: settings.monitoringPersistence
+        ? {
+            size: volumes?.loki ?? SIZES[size].volumes.loki,
+            storageClass: settings.monitoringStorageClass,
+            enableStatefulSetAutoDeletePVC: false,
+          }
+        : OFF,
+    },
+    read: NONE,
+    write: NONE,
+    backend: NONE,
+    gateway: OFF,
+    chunksCache: OFF,
+    resultsCache: OFF,
+    lokiCanary: OFF,
+    test: OFF,
+    sidecar: { rules: OFF },
+  }),
+};
+
+const meta = (...fields: string[]): string[] => fields.map((field) => `__meta_kubernetes_${field}`);
+const podLabels = (name: string): string[] => meta(`pod_label_app_kubernetes_io_${name}`, `pod_label_${name}`);
+
+/** Sets a label to the first of the sources that has a value. */
+const firstOf = (label: string, sources: string[]): object => ({
+  source_labels: sources,
+  regex: ';*([^;]+).*',
+  target_label: label,
+});
+
+/** Promtail's labels, which queries written for PipeOps' own stack expect, and `node`. */
+const RELABELING = [
+  // A ReplicaSet's name ends in a hash, which changes with each rollout.
+  { source_labels: meta('pod_controller_name'), regex: '(.+?)(-[0-9a-f]{8,10})?', target_label: '__tmp_workload' },
+  firstOf('app', [...meta('pod_label_app_kubernetes_io_name', 'pod_label_app'), '__tmp_workload', ...meta('pod_name')]),
+  firstOf('instance', podLabels('instance')),
+  firstOf('component', podLabels('component')),
+  firstOf('namespace', meta('namespace')),
+  firstOf('pod', meta('pod_name')),
+  firstOf('container', meta('pod_container_name')),
+  firstOf('node', meta('pod_node_name')),
+  firstOf('node_name', meta('pod_node_name')),
+  { source_labels: ['namespace', 'app'], separator: '/', target_label: 'job' },
+];
+
+/** Logs are read through the API, which works with every container runtime and needs no host path. */
+function alloyConfig(): string {
+  const rules = RELABELING.map((rule) => {
+    const attributes = Object.entries(rule).map(([name, value]) => `    ${name} = ${JSON.stringify(value)}\n`);
+    return `  rule {\n${attributes.join('')}  }`;
+  });
+  return `discovery.kubernetes "pods" {
+  role = "pod"
+  selectors {
+    role  = "pod"
+    field = "spec.nodeName=" + sys.env("K8S_NODE_NAME")
+  }
+}
+
+discovery.relabel "pods" {
+  targets = discovery.kubernetes.pods.targets
+${rules.join('\n')}
+}
+
+loki.source.kubernetes "pods" {
+  targets    = discovery.relabel.pods.output
+  forward_to = [loki.write.local.receiver]
+}
+
+loki.write "local" {
+  endpoint {
+    url = "http://${ENDPOINTS.loki.service}:${ENDPOINTS.loki.port}/loki/api/v1/push"
+  }
+}
+`;
+}
+
+export const ALLOY: Component = {
+  name: 'alloy',
+  title: 'Alloy, which collects logs',
+  setting: 'monitoring',
+  scope: 'app',
+  chart: { repository: 'https://grafana.github.io/helm-charts', name: 'alloy', version: PINNED_CHARTS.alloy },
+  namespace: (settings) => settings.monitoringNamespace,
+  values: ({ size }) => ({
+    crds: { create: false },
+    alloy: { ...requesting(SIZES[size].requests.alloy), enableReporting: false, configMap: { content: alloyConfig() } },
+    configReloader: requesting(RELOADER),
+    controller: { tolerations: [{ operator: 'Exists', effect: 'NoSchedule' }] },
+  }),
+};

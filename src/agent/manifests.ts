@@ -1,0 +1,243 @@
+import { stringify } from 'yaml';
+import { mergeValues, type Values } from '../engine/values.ts';
+import { digestOf } from '../kube/apply.ts';
+import { encodeSecret, type KubeObject, OURS, type Resource } from '../kube/objects.ts';
+import {
+  CLUSTER_ROLE_BINDINGS,
+  CLUSTER_ROLES,
+  CONFIG_MAPS,
+  DEPLOYMENTS,
+  type Deployment,
+  SECRETS,
+  SERVICE_ACCOUNTS,
+} from '../kube/resources.ts';
+import type { Settings } from '../settings/table.ts';
+import { BUILD, type Build } from './image.ts';
+import { AGENT_RULES } from './rbac.ts';
+import { HARDENED, SCRIPT_FILE, SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from './supervisor.ts';
+
+export const AGENT = 'pipeops-agent';
+/** The name of both the Secret and the ConfigMap that configure the agent. */
+export const AGENT_CONFIG = 'pipeops-agent-config';
+/** The agent's identity. It makes this ConfigMap itself, and Slipway never applies one over it. */
+export const AGENT_STATE = 'pipeops-agent-state';
+export const AGENT_STATE_SECRET = 'pipeops-agent-secrets';
+export const AGENT_PORT = 8080;
+/** On the pod, the digest of all that the agent reads only as it starts. A change rolls the pod. */
+export const REVISION = 'slipway/revision';
+/** On a pod whose auto-install is on only so that it reports monitoring's addresses. */
+export const REPORTS_MONITORING = 'slipway/reports-monitoring';
+
+/** That of the vendor's manifest, so that their `--selector` recipes work. It can never change. */
+const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
+export const CONFIG_FOLDER = '/etc/pipeops';
+/** In the agent's ConfigMap: all that is carried but the variables, which are in its Secret. */
+export const CARRIED_KEY = 'adopted.json';
+
+/** What an adopted agent had, and Slipway has no setting for. */
+export interface Carried {
+  variables: Record<string, string>;
+  config?: Values;
+  pod?: object;
+  resources?: object;
+  volumes?: object[];
+  mounts?: object[];
+}
+
+export const SPEC_SETTINGS = [
+  'namespace',
+  'clusterName',
+  'apiUrl',
+  'agentImage',
+  'logLevel',
+  'ingressSync',
+  'autoInstall',
+] as const;
+
+export type AgentSpec = Pick<Settings, (typeof SPEC_SETTINGS)[number]> & {
+  token: string;
+  /** The text of a private CA's certificate. */
+  ca?: string;
+  /** Ingress sync is on and the ingress controller has a public address, so traffic need not go through the tunnel. */
+  isPublic?: boolean;
+  /** Without it the agent has no supervisor. */
+  busyboxImage?: string;
+  reportsMonitoring?: boolean;
+  build?: Build;
+  carried?: Carried;
+};
+
+export function agentObjects(spec: AgentSpec): KubeObject[] {
+  const { namespace } = spec;
+  const object = (
+    resource: Resource<unknown>,
+    name: string,
+    component: string,
+    fields: object,
+    namespaced = true,
+  ): KubeObject => ({
+    ...resource,
+    metadata: {
+      name,
+      ...(namespaced && { namespace }),
+      labels: { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': component, ...OURS },
+    },
+    ...fields,
+  });
+  const { variables, ...carried } = spec.carried ?? {};
+  const environment = {
+    ...variables,
+    PIPEOPS_TOKEN: spec.token,
+    PIPEOPS_API_URL: spec.apiUrl,
+    PIPEOPS_CLUSTER_NAME: spec.clusterName,
+  };
+  const files = {
+    'config.yaml': configFile(spec),
+    ...(spec.ca && { 'ca.crt': spec.ca }),
+    ...(spec.carried && { [CARRIED_KEY]: JSON.stringify(carried, null, 2) }),
+  };
+  const script = spec.busyboxImage && { [SCRIPT_FILE]: SUPERVISOR_SCRIPT };
+  const binding = {
+    roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name: AGENT },
+    subjects: [{ kind: 'ServiceAccount', name: AGENT, namespace }],
+  };
+  return [
+    object(SERVICE_ACCOUNTS, AGENT, 'rbac', {}),
+    object(CLUSTER_ROLES, AGENT, 'rbac', { rules: AGENT_RULES }, false),
+    object(CLUSTER_ROLE_BINDINGS, AGENT, 'rbac', binding, false),
+    object(SECRETS, AGENT_CONFIG, 'config', { type: 'Opaque', data: encodeSecret(environment) }),
+    object(CONFIG_MAPS, AGENT_CONFIG, 'config', { data: files }),
+    // Not with the settings, which the vendor's selector recipe leaves to the user.
+    ...(script ? [object(CONFIG_MAPS, SUPERVISOR, 'supervisor', { data: script })] : []),
+    object(DEPLOYMENTS, AGENT, 'agent', { spec: deploymentSpec(spec, digestOf([environment, files, script])) }),
+  ];
+}
+
+/** The image that gives this Deployment's supervisor its shell, if it has one. */
+export function busyboxOf(deployment: Deployment | undefined): string | undefined {
+  return deployment?.spec?.template.spec?.initContainers?.find(({ name }) => name === 'supervisor')?.image;
+}
+
+export function imageToRun({ agentImage, build }: AgentSpec): string {
+  return build?.pinned ? `${agentImage}@${build.digest}` : agentImage;
+}
+
+export function agentVariables({ autoInstall, reportsMonitoring, ca }: AgentSpec): { name: string; value: string }[] {
+  const variables = {
+    ...(reportsMonitoring && {
+      SLIPWAY_REPORTS_MONITORING: 'true',
+      // Should the admission policy be deleted, the agent's Helm still reaches no cluster, and replaces nothing.
+      HELM_KUBEAPISERVER: 'https://127.0.0.1:1',
+    }),
+    // The kubelet expands the reference. Slipway, in any release, takes only a plain "true" for the user's choice.
+    PIPEOPS_AUTO_INSTALL_COMPONENTS: reportsMonitoring ? '$(SLIPWAY_REPORTS_MONITORING)' : String(autoInstall),
+    // The CA in the settings serves only the WebSocket, and routes are registered over HTTPS.
+    ...(ca && { SSL_CERT_DIR: CONFIG_FOLDER }),
+  };
+  return Object.entries(variables).map(([name, value]) => ({ name, value }));
+}
+
+export function podAnnotations({ build, reportsMonitoring }: AgentSpec, revision: string): Record<string, string> {
+  return {
+    [REVISION]: revision,
+    ...(build && { [BUILD]: build.digest }),
+    ...(reportsMonitoring && { [REPORTS_MONITORING]: 'true' }),
+  };
+}
+
+function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }: AgentSpec): string {
+  const config = {
+    agent: {
+      cluster_name: clusterName,
+      // Both are on unless said otherwise, and the second rewrites the class of every Ingress in the cluster.
+      enable_ingress_sync: ingressSync,
+      compatibility: { ingress: { switch_existing_to_traefik: false } },
+      truthful_readiness_probe: true,
+    },
+    pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_FOLDER}/ca.crt` } }) },
+    tunnels: { routing: { force_tunnel_mode: !isPublic } },
+  };
+  return stringify(mergeValues([carried?.config ?? {}, config]), {
+    defaultStringType: 'QUOTE_DOUBLE',
+    defaultKeyType: 'PLAIN',
+    lineWidth: 0,
+    doubleQuotedAsJSON: true,
+  });
+}
+
+function deploymentSpec(spec: AgentSpec, revision: string): object {
+  const probe = (path: string, timing: object): object => ({
+    httpGet: { path, port: 'http' },
+    timeoutSeconds: 5,
+    ...timing,
+  });
+  const { build, carried } = spec;
+  const supervised = spec.busyboxImage ? supervision(spec.busyboxImage, AGENT_PORT) : undefined;
+  const container = {
+    name: 'agent',
+    image: imageToRun(spec),
+    // Even for `latest`: after a reboot, the agent must not have to wait for a registry too.
+    imagePullPolicy: 'IfNotPresent',
+    args: [`--config=${CONFIG_FOLDER}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
+    envFrom: [{ secretRef: { name: AGENT_CONFIG } }],
+    env: agentVariables(spec),
+    ports: [{ name: 'http', containerPort: AGENT_PORT }],
+    resources: carried?.resources ?? {
+      requests: { cpu: '100m', memory: '128Mi' },
+      limits: { cpu: '500m', memory: '512Mi' },
+    },
+    livenessProbe: probe('/health', { initialDelaySeconds: 60, periodSeconds: 30 }),
+    readinessProbe: probe('/ready', { periodSeconds: 5 }),
+    ...supervised?.container,
+    securityContext: HARDENED,
+    volumeMounts: [
+      { name: 'config', mountPath: CONFIG_FOLDER, readOnly: true },
+      { name: 'tmp', mountPath: '/tmp' },
+      ...(supervised?.volumeMounts ?? []),
+      ...(carried?.mounts ?? []),
+    ],
+  };
+  return {
+    replicas: 1,
+    // Two pods would register under one identity.
+    strategy: { type: 'Recreate' },
+    selector: { matchLabels: AGENT_SELECTOR },
+    template: {
+      metadata: {
+        // The vendor's guide finds the pod by `app`.
+        labels: { ...AGENT_SELECTOR, app: AGENT },
+        annotations: {
+          ...podAnnotations(spec, digestOf([revision, container, build?.digest, supervised])),
+          'kubectl.kubernetes.io/default-container': container.name,
+        },
+      },
+      spec: {
+        serviceAccountName: AGENT,
+        // A Service named `agent` would otherwise set AGENT_PORT, which the agent reads.
+        enableServiceLinks: false,
+        nodeSelector: { 'kubernetes.io/os': 'linux' },
+        tolerations: ['control-plane', 'master'].map((role) => ({
+          key: `node-role.kubernetes.io/${role}`,
+          operator: 'Exists',
+          effect: 'NoSchedule',
+        })),
+        securityContext: {
+          runAsNonRoot: true,
+          runAsUser: 1000,
+          runAsGroup: 1000,
+          fsGroup: 1000,
+          seccompProfile: { type: 'RuntimeDefault' },
+        },
+        initContainers: supervised?.initContainers,
+        containers: [container],
+        volumes: [
+          { name: 'config', configMap: { name: AGENT_CONFIG } },
+          { name: 'tmp', emptyDir: {} },
+          ...(supervised?.volumes ?? []),
+          ...(carried?.volumes ?? []),
+        ],
+        ...carried?.pod,
+      },
+    },
+  };
+}

@@ -1,0 +1,103 @@
+// The agent tells PipeOps where monitoring is only while its auto-install is on, and auto-install exposes and replaces
+// things. Its first act is to create the monitoring namespace, and it stops if that is denied. This policy denies it.
+
+import { AGENT_NAMESPACES } from '../addons/component.ts';
+import { doneIf, type Step } from '../engine/step.ts';
+import { pollUntil } from '../engine/wait.ts';
+import { applyAll, removeAll } from '../kube/apply.ts';
+import type { Kube } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { hasStatus } from '../kube/connection.ts';
+import { type KubeObject, named, OURS } from '../kube/objects.ts';
+import { ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, NAMESPACES, PODS } from '../kube/resources.ts';
+import { waitFor } from '../kube/watch.ts';
+import { AGENT, type AgentSpec, REPORTS_MONITORING } from './manifests.ts';
+import { AGENT_VERIFIED } from './verify-step.ts';
+
+export const GUARD = `${AGENT}-no-auto-install`;
+export const GUARD_NAMES = [named(ADMISSION_POLICY_BINDINGS, GUARD), named(ADMISSION_POLICIES, GUARD)];
+/** A dry run with this label is denied too, which shows that the policy is in force. */
+const PROBE = 'slipway/policy-check';
+const { monitoring } = AGENT_NAMESPACES;
+
+export function guardObjects({ namespace, reportsMonitoring }: AgentSpec): KubeObject[] {
+  if (!reportsMonitoring) return [];
+  const metadata = { name: GUARD, labels: OURS };
+  const creating = (group: string, resource: string): object => ({
+    apiGroups: [group],
+    apiVersions: ['*'],
+    operations: ['CREATE'],
+    resources: [resource],
+  });
+  const isAgent = `request.userInfo.username == 'system:serviceaccount:${namespace}:${AGENT}'`;
+  const isProbe = `has(object.metadata.labels) && '${PROBE}' in object.metadata.labels`;
+  const policy = {
+    failurePolicy: 'Fail',
+    // Ingresses too, in case a later agent does things in another order.
+    matchConstraints: { resourceRules: [creating('', 'namespaces'), creating('networking.k8s.io', 'ingresses')] },
+    matchConditions: [{ name: 'agent', expression: `${isAgent} || ${isProbe}` }],
+    validations: [
+      {
+        expression: `(request.kind.kind == 'Namespace' ? request.name : request.namespace) != '${monitoring}'`,
+        message: 'Slipway installs monitoring in this cluster, and the agent only reports it',
+        reason: 'Forbidden',
+      },
+    ],
+  };
+  return [
+    { ...ADMISSION_POLICIES, metadata, spec: policy },
+    { ...ADMISSION_POLICY_BINDINGS, metadata, spec: { policyName: GUARD, validationActions: ['Deny'] } },
+  ];
+}
+
+/** Admission policies came with Kubernetes 1.30. */
+export async function canGuard(kube: Kube): Promise<boolean> {
+  return Bun.semver.order((await kube.version()).replace(/[-+].*/, ''), '1.30.0') >= 0;
+}
+
+/** Returns only once the API server enforces the policy, which is a moment after it has stored it. */
+export async function raiseGuard(kube: Kube, spec: AgentSpec, signal: AbortSignal): Promise<void> {
+  if (!spec.reportsMonitoring) return;
+  await applyAll(kube, guardObjects(spec));
+  const body = { ...NAMESPACES, metadata: { name: monitoring, labels: { [PROBE]: 'true' } } };
+  const isDenied = (): Promise<boolean> =>
+    kube.request({ method: 'POST', path: '/api/v1/namespaces', query: { dryRun: 'All' }, body }).then(
+      () => false,
+      (error) => {
+        if (hasStatus(error, 409)) return false;
+        if (hasStatus(error, 403) && error.detail.includes(GUARD)) return true;
+        throw error;
+      },
+    );
+  await pollUntil(isDenied, signal);
+}
+
+/** For an agent that is not to report: the policy goes, but only after the last pod that it holds back. */
+export function lowerGuardStep(cluster: Cluster, namespace: string): Step {
+  return {
+    id: 'agent.policy',
+    title: `Remove the admission policy ${GUARD}`,
+    needs: [AGENT_VERIFIED],
+    inspect: async ({ signal }) => doneIf((await guardInForce(await cluster.kube(signal))).length === 0),
+    async apply({ signal }) {
+      const kube = await cluster.kube(signal);
+      await waitFor(
+        kube,
+        PODS,
+        { namespace },
+        (pods) => !pods.some((pod) => pod.metadata.annotations?.[REPORTS_MONITORING]),
+      );
+      await removeAll(kube, GUARD_NAMES);
+    },
+  };
+}
+
+/** A user who may not read policies has made none. */
+export async function guardInForce(kube: Kube): Promise<KubeObject[]> {
+  const read = (object: KubeObject): Promise<KubeObject | undefined> =>
+    kube.read(object).catch((error) => {
+      if (!hasStatus(error, 403)) throw error;
+      return undefined;
+    });
+  return (await Promise.all(GUARD_NAMES.map(read))).flatMap((object) => object ?? []);
+}

@@ -1,0 +1,73 @@
+import type { Kube } from '../kube/client.ts';
+import { listReleases, recordOf } from '../kube/helm/store.ts';
+import { type KubeObject, named, releaseOwning } from '../kube/objects.ts';
+import * as resources from '../kube/resources.ts';
+import type { Settings } from '../settings/table.ts';
+import { AGENT_REPLACED } from './adoption/replaced.ts';
+import { AGENT_FALLBACK } from './fallback.ts';
+import { identityMaps, MADE_BY_AGENT } from './identity.ts';
+import { PROBE_POD } from './image-check.ts';
+import { AGENT, AGENT_CONFIG, AGENT_STATE_SECRET } from './manifests.ts';
+import { guardInForce } from './monitoring-guard.ts';
+import { SUPERVISOR } from './supervisor.ts';
+
+const MONITORING_PROXY = `${AGENT}-monitoring-proxy`;
+
+/** What there is of the agent in a cluster, whether Slipway or the vendor's script, manifest or chart put it there. */
+export interface AgentParts {
+  deployments: resources.Deployment[];
+  /** The Helm release that owns it, if one does. */
+  release?: string;
+  /** Its rights, its configuration and its tokens. */
+  others: KubeObject[];
+  identity: KubeObject[];
+}
+
+export async function findAgentParts(kube: Kube, { namespace, monitoringNamespace }: Settings): Promise<AgentParts> {
+  const byName = [
+    named(resources.SERVICE_ACCOUNTS, AGENT, namespace),
+    named(resources.SECRETS, AGENT_CONFIG, namespace),
+    named(resources.SECRETS, AGENT_FALLBACK, namespace),
+    named(resources.SECRETS, AGENT_REPLACED, namespace),
+    named(resources.PODS, PROBE_POD, namespace),
+    named(resources.SECRETS, AGENT_STATE_SECRET, namespace),
+    named(resources.CONFIG_MAPS, AGENT_CONFIG, namespace),
+    named(resources.CONFIG_MAPS, SUPERVISOR, namespace),
+    named(resources.SERVICES, AGENT, namespace),
+    named(resources.ROLES, MONITORING_PROXY, monitoringNamespace),
+    named(resources.ROLE_BINDINGS, MONITORING_PROXY, monitoringNamespace),
+  ];
+  const [all, identity, ownSecrets, rights, ...found] = await Promise.all([
+    kube.list(resources.DEPLOYMENTS, { namespace }),
+    identityMaps(kube, namespace),
+    kube.list(resources.SECRETS, { namespace, labels: MADE_BY_AGENT }),
+    clusterRights(kube, namespace),
+    ...byName.map((object) => kube.read(object)),
+  ]);
+  const deployments = all.filter(
+    ({ metadata, spec }) => metadata.name === AGENT || spec?.selector.matchLabels?.['app.kubernetes.io/name'] === AGENT,
+  );
+  const others = [...found.flatMap((object) => object ?? []), ...ownSecrets, ...rights];
+  return {
+    deployments,
+    release: deployments.map(releaseOwning).find(Boolean) ?? (await chartRelease(kube, namespace)),
+    others: [...new Map(others.map((object) => [object.metadata.uid, object])).values()],
+    identity,
+  };
+}
+
+/** A takeover or an uninstall that was cut short leaves a release without its Deployment. */
+async function chartRelease(kube: Kube, namespace: string): Promise<string | undefined> {
+  return (await listReleases(kube, namespace)).find((release) => recordOf(release).chart.metadata.name === AGENT)?.name;
+}
+
+/** Not those of an agent in another namespace, which goes on needing them. */
+async function clusterRights(kube: Kube, namespace: string): Promise<KubeObject[]> {
+  const [guard, role, binding] = await Promise.all([
+    guardInForce(kube),
+    kube.get(resources.CLUSTER_ROLES, AGENT),
+    kube.get(resources.CLUSTER_ROLE_BINDINGS, AGENT),
+  ]);
+  const subjects = (binding?.subjects ?? []) as { namespace?: string }[];
+  return subjects.every((subject) => subject.namespace === namespace) ? [role ?? [], binding ?? [], guard].flat() : [];
+}

@@ -1,0 +1,51 @@
+import ipaddr from 'ipaddr.js';
+import type { Kube } from '../kube/client.ts';
+import type { Capabilities } from '../kube/cluster.ts';
+import { NODES, SERVICES } from '../kube/resources.ts';
+
+export type RoutingMode = 'private' | 'public';
+
+/** The agent looks at the first of these that exists, and at no other Service. */
+const INGRESS_SERVICES = [
+  'pipeops-system/traefik',
+  'ingress-nginx/ingress-nginx-controller',
+  'kube-system/traefik',
+  'traefik/traefik',
+  'kube-system/rke2-ingress-nginx-controller',
+];
+const PRIVATE_NAME = /^(internal-|localhost$)|\.(local|localhost|internal|lan|home\.arpa)$/i;
+
+/** Only what is known to be routed, since an agent that wrongly does without its tunnel cannot be reached. */
+export function isPublicAddress(address: string): boolean {
+  return ipaddr.isValid(address) ? ipaddr.process(address).range() === 'unicast' : !PRIVATE_NAME.test(address);
+}
+
+/** The ingress controller's address, if the internet can reach it. It contacts only the cluster. */
+async function publicAddress(kube: Kube, offers?: Capabilities): Promise<string | undefined> {
+  const services = await kube.list(SERVICES);
+  const [ingress] = INGRESS_SERVICES.flatMap((name) =>
+    services.filter(({ metadata }) => `${metadata.namespace}/${metadata.name}` === name),
+  );
+  const given = (ingress?.status?.loadBalancer?.ingress ?? []).slice(0, 1).map((at) => at.ip ?? at.hostname);
+  // A new cluster's own balancer has yet to give its ingress an address, which will be a node's.
+  const isStarting = given.length === 0 && offers?.ours && offers.ingress && offers.loadBalancer;
+  const addresses = isStarting ? await nodeAddresses(kube) : given;
+  return addresses.find((address) => address && isPublicAddress(address));
+}
+
+/** Private clusters are reached through the agent's tunnel, and public ones directly. */
+export async function routingMode(kube: Kube, offers?: Capabilities): Promise<RoutingMode> {
+  return (await publicAddress(kube, offers)) ? 'public' : 'private';
+}
+
+export function describeRouting(mode: RoutingMode, ingressSync: boolean): string {
+  if (!ingressSync) return 'off: apps get no PipeOps address, because ingress sync is off. --ingress-sync turns it on';
+  return mode === 'public'
+    ? "public (direct): traffic goes straight to the ingress controller's load balancer"
+    : "private (tunnel): the ingress controller has no public address, so traffic goes through the agent's tunnel";
+}
+
+async function nodeAddresses(kube: Kube): Promise<string[]> {
+  const addresses = (await kube.list(NODES)).flatMap(({ status }) => status?.addresses ?? []);
+  return addresses.filter(({ type }) => type.endsWith('IP')).map(({ address }) => address);
+}

@@ -1,0 +1,142 @@
+import { once } from 'node:events';
+import { copyFile, readFile } from 'node:fs/promises';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { parse } from 'yaml';
+import { SlipwayError } from '../../engine/errors.ts';
+import { exec, run } from '../../host/exec.ts';
+import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { cacheFolder } from '../../host/paths.ts';
+import { unitProperties } from '../../host/systemd.ts';
+import { AGENT } from '../manifests.ts';
+import { SCRIPT_FILE } from '../supervisor.ts';
+import { fetchBinary } from './binary-download.ts';
+import {
+  agentArguments,
+  CONFIG_FILE,
+  HOST_CONFIG,
+  HOST_SUPERVISOR,
+  type HostForm,
+  type HostSpec,
+  TOKEN_FILE,
+  tokenFileText,
+  tokenInFile,
+  unsupported,
+  writeConfig,
+  writeSupervisor,
+} from './host-form.ts';
+
+const PROGRAM = `/usr/local/bin/${AGENT}`;
+const UNIT = `${AGENT}.service`;
+const UNIT_FILE = `/etc/systemd/system/${UNIT}`;
+const SCRIPT = join(HOST_SUPERVISOR, SCRIPT_FILE);
+const MARK = '# Written by Slipway, revision ';
+
+function unit(spec: HostSpec, revision: string): string {
+  return `${MARK}${revision}
+[Unit]
+Description=PipeOps agent
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+ExecStart=/bin/sh ${[SCRIPT, spec.agentPort, 'run', PROGRAM, ...agentArguments(spec)].join(' ')}
+SyslogIdentifier=${AGENT}
+EnvironmentFile=${TOKEN_FILE}
+DynamicUser=yes
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
+`;
+}
+
+function shown(signal: AbortSignal): Promise<Record<string, string>> {
+  return unitProperties(UNIT, ['ActiveState', 'SubState', 'NRestarts', 'InvocationID', 'FragmentPath'], signal);
+}
+
+/** Another program on the port would also answer the health check in the agent's place. */
+async function requireFreePort(port: number): Promise<void> {
+  const server = createServer().listen(port);
+  try {
+    await once(server, 'listening');
+  } catch {
+    throw new SlipwayError('agent-port-taken', `Port ${port}, on which the agent listens, is in use.`, {
+      fix: 'Choose another with --agent-port.',
+    });
+  }
+  await once(server.close(), 'close');
+}
+
+export const BINARY: HostForm = {
+  name: 'binary',
+  description: `the service ${UNIT}`,
+  logCommand: `journalctl -u ${AGENT}`,
+
+  async requireSupport() {
+    if (await exists('/run/systemd/system')) return;
+    throw unsupported('binary', 'systemd is not running here.', 'Give --agent-via docker.');
+  },
+
+  async find(signal) {
+    const [text, state] = await Promise.all([readText(UNIT_FILE), shown(signal)]);
+    if (!text?.startsWith(MARK)) return text || state.FragmentPath || (await exists(PROGRAM)) ? 'foreign' : undefined;
+    return {
+      revision: text.slice(MARK.length).split('\n')[0],
+      running: state.ActiveState === 'active',
+      supervised: text.includes(SCRIPT),
+      crashed: Number(state.NRestarts) > 0 || state.SubState === 'auto-restart' || state.ActiveState === 'failed',
+    };
+  },
+
+  fetch: fetchBinary,
+
+  async setAside() {
+    const copy = join(cacheFolder(), `${AGENT}.previous`);
+    await makeFolder(cacheFolder());
+    await copyFile(PROGRAM, copy);
+    return copy;
+  },
+
+  async requireRoom({ agentPort }, signal) {
+    const found = await BINARY.find(signal);
+    const config = parse((await readText(CONFIG_FILE)) ?? '', { logLevel: 'silent' });
+    const isOwnPort = typeof found === 'object' && found.running && config?.agent?.port === agentPort;
+    if (!isOwnPort) await requireFreePort(agentPort);
+  },
+
+  async storeToken(spec) {
+    await makeFolder(HOST_CONFIG);
+    await writeAtomically(TOKEN_FILE, tokenFileText(spec.token));
+  },
+
+  async start(spec, program, revision, signal) {
+    await requireFreePort(spec.agentPort);
+    // The unit comes first and goes last, since its mark is what shows the program to be Slipway's.
+    await writeAtomically(UNIT_FILE, unit(spec, revision), { mode: 0o644 });
+    await writeAtomically(PROGRAM, await readFile(program), { mode: 0o755 });
+    await BINARY.storeToken(spec);
+    await writeConfig(spec, { port: spec.agentPort }, { mode: 0o644 });
+    await writeSupervisor();
+    await run(['systemctl', 'daemon-reload'], { signal });
+    await run(['systemctl', 'enable', '--now', UNIT], { signal });
+  },
+
+  async remove(signal) {
+    await run(['systemctl', 'disable', '--now', UNIT], { signal });
+    await exec(['systemctl', 'reset-failed', UNIT], { signal });
+    for (const file of [PROGRAM, UNIT_FILE]) await removeFile(file);
+    await run(['systemctl', 'daemon-reload'], { signal });
+  },
+
+  storedToken: async () => tokenInFile((await readText(TOKEN_FILE)) ?? ''),
+
+  port: async ({ agentPort }) => agentPort,
+
+  async log(signal) {
+    const match = `_SYSTEMD_INVOCATION_ID=${(await shown(signal)).InvocationID}`;
+    return (await exec(['journalctl', match, '--output=cat', '--lines=2000', '--no-pager', '--quiet'], { signal }))
+      .stdout;
+  },
+};

@@ -1,0 +1,156 @@
+import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { SlipwayError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/step.ts';
+import { isMap } from '../../engine/values.ts';
+import { makeFolder } from '../../host/files.ts';
+import { digestOf } from '../../kube/apply.ts';
+import type { Chart, Release } from '../../kube/helm/release.ts';
+import { describe, type KubeObject, releaseOwning } from '../../kube/objects.ts';
+import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../kube/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+import { revisionOf } from '../link.ts';
+import {
+  AGENT,
+  AGENT_CONFIG,
+  AGENT_PORT,
+  type AgentSpec,
+  agentObjects,
+  agentVariables,
+  imageToRun,
+  podAnnotations,
+} from '../manifests.ts';
+import { SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
+import { releaseOf } from './release.ts';
+
+const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
+/** The vendor's own template writes the token into the ConfigMap, and no value stops it or adds a CA. */
+const CONFIG_TEMPLATE = `apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ${AGENT_CONFIG}
+  namespace: {{ .Release.Namespace }}
+data: {{ toJson .Values.slipway.files }}
+`;
+/** The vendor's Deployment, with what its values have no place for: the supervisor and two variables. */
+const deploymentTemplate = (vendors: string): string => `{{- define "slipway.deployment" }}
+${vendors}
+{{- end }}
+{{- $deployment := include "slipway.deployment" . | fromYaml }}
+{{- $pod := $deployment.spec.template.spec }}
+{{- $agent := first $pod.containers }}
+{{- $_ := set $agent "env" (concat $agent.env .Values.slipway.env) }}
+{{- with .Values.slipway.supervision }}
+{{- $_ = set $pod "initContainers" .initContainers }}
+{{- $_ = set $pod "volumes" (concat $pod.volumes .volumes) }}
+{{- $_ = set $agent "volumeMounts" (concat $agent.volumeMounts .volumeMounts) }}
+{{- range $field, $value := .container }}{{ $_ = set $agent $field $value }}{{ end }}
+{{- end }}
+{{ toYaml $deployment }}
+`;
+const REWRITES: Record<string, (vendors: string) => string> = {
+  'configmap.yaml': () => CONFIG_TEMPLATE,
+  'deployment.yaml': deploymentTemplate,
+};
+const TRIAL_TOKEN = 'a-token-that-only-a-secret-may-hold';
+
+/** Whether Slipway installed this agent through Helm, which labels it as Helm's own. */
+export function isOurChart(deployment: Deployment | undefined): boolean {
+  return !!releaseOwning(deployment) && !!revisionOf(deployment);
+}
+
+export function vendorsChart(release: string): Chart {
+  return { repository: REPOSITORY, name: AGENT, version: release === 'latest' ? undefined : release.slice(1) };
+}
+
+export function chartValues(spec: AgentSpec, release: string): object {
+  const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
+  const image = imageToRun(spec);
+  // The chart joins the two with a colon, which also spells a digest.
+  const [, repository = image, tag = 'latest'] = /^(.+):([^/:]+)$/.exec(image) ?? [];
+  return {
+    image: { repository, tag, pullPolicy: 'IfNotPresent' },
+    agent: {
+      args: ['--config=/etc/pipeops/config.yaml', `--log-level=${spec.logLevel}`, '--in-cluster=true'],
+      cluster: { name: spec.clusterName },
+      pipeops: { apiUrl: spec.apiUrl, token: spec.token },
+      autoInstallComponents: spec.autoInstall,
+      // For whoever upgrades by hand to the vendor's own template, which takes a false for unset.
+      enableIngressSync: String(spec.ingressSync),
+      compatibility: { ingress: { switchExistingToTraefik: false } },
+    },
+    // With this on, the release owns its namespace, and removing it deletes the agent's identity.
+    rbac: { create: false },
+    podAnnotations: podAnnotations(spec, digestOf([sorted(spec), release, SUPERVISOR_SCRIPT])),
+    startupProbe: { enabled: false },
+    readinessProbe: { initialDelaySeconds: 1, periodSeconds: 2 },
+    slipway: {
+      files,
+      release,
+      spec,
+      // The chart sets the variable for auto-install itself, and a name may not be there twice.
+      env: agentVariables(spec).filter(({ name }) => !spec.autoInstall || !name.includes('AUTO_INSTALL')),
+      supervision: spec.busyboxImage && supervision(spec.busyboxImage, AGENT_PORT),
+    },
+  };
+}
+
+/** Helm hands values back in its own order, and settings that were put back must keep their revision. */
+function sorted(value: unknown): unknown {
+  if (!isMap(value)) return Array.isArray(value) ? value.map(sorted) : value;
+  const keys = Object.keys(value).sort();
+  return Object.fromEntries(keys.map((key) => [key, sorted(value[key])]));
+}
+
+export function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {
+  const values = [chartValues(spec, release)];
+  // Its pod is Ready only once it has registered, and the wait for that can name what is wrong.
+  return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app', noWait: true };
+}
+
+/** Unpacks the vendor's chart into `folder` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
+export async function prepareChart(
+  folder: string,
+  spec: AgentSpec,
+  settings: Settings,
+  activity: Activity,
+): Promise<string> {
+  const [{ extract }, { fetchChart }, { renderChart }] = await Promise.all([
+    import('tar'),
+    import('../../kube/helm/chart.ts'),
+    import('../../kube/helm/render.ts'),
+  ]);
+  const file = await fetchChart(vendorsChart(releaseOf(settings)), settings, activity);
+  const chart = join(folder, AGENT);
+  await rm(chart, { recursive: true, force: true });
+  await makeFolder(chart);
+  await extract({ file, cwd: chart, strip: 1, strict: true, preserveOwner: false });
+  const templates = await readdir(join(chart, 'templates')).catch((): string[] => []);
+  for (const [name, rewrite] of Object.entries(REWRITES)) {
+    if (!templates.includes(name)) throw unsafeChart(settings, `It has no templates/${name}.`);
+    const path = join(chart, 'templates', name);
+    await writeFile(path, rewrite(await readFile(path, 'utf8')));
+  }
+
+  const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, releaseOf(settings), chart);
+  const [danger] = (await renderChart(trial, settings, activity)).flatMap(dangerIn);
+  if (danger) throw unsafeChart(settings, danger);
+  return chart;
+}
+
+function dangerIn(object: KubeObject): string[] {
+  if (object.kind === NAMESPACES.kind) return [`It would own ${describe(object)}.`];
+  const leaks = object.kind !== SECRETS.kind && JSON.stringify(object).includes(TRIAL_TOKEN);
+  return leaks ? [`It would put the token in ${describe(object)}.`] : [];
+}
+
+function unsafeChart(settings: Settings, evidence: string): SlipwayError {
+  return new SlipwayError(
+    'agent-chart-unsafe',
+    `The agent's chart ${releaseOf(settings)} cannot be installed safely.`,
+    {
+      evidence,
+      fix: 'Choose another with --agent-release, or give --agent-via manifest. The agent was not touched.',
+    },
+  );
+}

@@ -1,0 +1,113 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { stringify } from 'yaml';
+import { SlipwayError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/step.ts';
+import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../host/files.ts';
+import type { Settings } from '../../settings/table.ts';
+import { SCRIPT_FILE, SUPERVISOR_SCRIPT } from '../supervisor.ts';
+
+/** A folder of Slipway's own, so that the files of a hand-made install are never overwritten. */
+export const HOST_CONFIG = '/etc/pipeops/slipway';
+export const CONFIG_FILE = join(HOST_CONFIG, 'config.yaml');
+export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
+export const CA_FILE = join(HOST_CONFIG, 'ca.crt');
+export const HOST_SUPERVISOR = join(HOST_CONFIG, 'supervisor');
+
+export type HostFormName = 'docker' | 'binary';
+
+export type HostSpec = Pick<
+  Settings,
+  'clusterName' | 'apiUrl' | 'agentImage' | 'agentRelease' | 'agentPort' | 'logLevel' | 'registryMirror'
+> & {
+  token: string;
+  ca?: string;
+  busyboxImage?: string;
+  /** Outside a cluster the agent stores nothing, and would make up a new one in each container. */
+  agentId: string;
+};
+
+/** Slipway's agent as it is on this host. */
+export interface Found {
+  revision?: string;
+  running: boolean;
+  supervised: boolean;
+  /** It has stopped at least once since it was set up. */
+  crashed: boolean;
+}
+
+/** One way to run the agent outside a cluster. */
+export interface HostForm {
+  name: HostFormName;
+  /** "the Docker container pipeops-agent". */
+  description: string;
+  logCommand: string;
+  /** Throws if this host cannot run it. */
+  requireSupport(signal: AbortSignal): Promise<void>;
+  find(signal: AbortSignal): Promise<Found | 'foreign' | undefined>;
+  /** Gets the image or the program, and returns what `start` takes. `refresh` asks again what `latest` is. */
+  fetch(settings: Settings, activity: Activity, refresh: boolean): Promise<string>;
+  /** What runs now, in a form that `start` takes even once it has been removed. */
+  setAside(signal: AbortSignal): Promise<string>;
+  /** Throws if the agent could not start, while the old one still runs. */
+  requireRoom?(spec: HostSpec, signal: AbortSignal): Promise<void>;
+  storeToken(spec: HostSpec): Promise<void>;
+  start(spec: HostSpec, artifact: string, revision: string, signal: AbortSignal): Promise<void>;
+  /** The token stays. */
+  remove(signal: AbortSignal): Promise<void>;
+  storedToken(): Promise<string | undefined>;
+  /** Where its HTTP port is on the loopback address. */
+  port(spec: HostSpec, signal: AbortSignal): Promise<number | undefined>;
+  /** What it has logged since it last started. */
+  log(signal: AbortSignal): Promise<string>;
+}
+
+export function agentArguments({ logLevel }: HostSpec): string[] {
+  return [`--config=${CONFIG_FILE}`, `--log-level=${logLevel}`];
+}
+
+/** `token` is left out where the agent gets it from its environment. */
+type FormOwn = { port: number; token?: string };
+
+export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, { port, token }: FormOwn): string {
+  const config = {
+    agent: { id: agentId, cluster_name: clusterName, port, enable_ingress_sync: false },
+    pipeops: { api_url: apiUrl, token, ...(ca && { tls: { ca_file: CA_FILE } }) },
+  };
+  return stringify(config, {
+    defaultStringType: 'QUOTE_DOUBLE',
+    defaultKeyType: 'PLAIN',
+    doubleQuotedAsJSON: true,
+    lineWidth: 0,
+  });
+}
+
+export async function writeConfig(spec: HostSpec, own: FormOwn, options: WriteOptions): Promise<void> {
+  // First, or the folders would get the file's owner.
+  await makeFolder(HOST_CONFIG);
+  await (spec.ca ? writeAtomically(CA_FILE, spec.ca, { mode: 0o644 }) : removeFile(CA_FILE));
+  await writeAtomically(CONFIG_FILE, hostConfigText(spec, own), options);
+}
+
+/** Leaves the script alone in its directory. */
+export async function writeSupervisor(): Promise<void> {
+  await rm(HOST_SUPERVISOR, { recursive: true, force: true });
+  await makeFolder(HOST_SUPERVISOR);
+  await writeAtomically(join(HOST_SUPERVISOR, SCRIPT_FILE), SUPERVISOR_SCRIPT, { mode: 0o644 });
+}
+
+/** Within double quotes, systemd's environment files have the shell's escapes. */
+export function tokenFileText(token: string): string {
+  return `PIPEOPS_TOKEN="${token.replace(/["\\$`]/g, '\\$&')}"\n`;
+}
+
+export function tokenInFile(text: string): string | undefined {
+  return /^PIPEOPS_TOKEN="(.+)"$/m.exec(text)?.[1]?.replace(/\\(.)/g, '$1');
+}
+
+export function unsupported(name: HostFormName, evidence: string, fix: string): SlipwayError {
+  return new SlipwayError('agent-form-unsupported', `This host cannot run the agent with --agent-via ${name}.`, {
+    evidence,
+    fix,
+  });
+}

@@ -1,0 +1,104 @@
+import { withEvidence } from '../engine/errors.ts';
+import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { outOfDate } from '../kube/apply.ts';
+import type { Kube } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { describe, isOurs } from '../kube/objects.ts';
+import type { Deployment } from '../kube/resources.ts';
+import { unreadyWorkloads } from '../kube/rollout.ts';
+import type { Settings } from '../settings/table.ts';
+import { linkOf } from './link.ts';
+import { afterWorking } from './link-failure.ts';
+import { isPublicInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
+import { type AgentSpec, agentObjects, busyboxOf } from './manifests.ts';
+import { GUARD, guardObjects } from './monitoring-guard.ts';
+import { describeRouting, type RoutingMode } from './routing.ts';
+import { isOurChart } from './runtimes/chart.ts';
+import { wantedSpec } from './steps.ts';
+import { NOT_SUPERVISED } from './supervisor.ts';
+import { clusterIdChange, hasRegistered, lastVerified, type Verified } from './verified.ts';
+
+const RERUN = 'Run `slipway install`.';
+
+/** The agent's link and identity, the routing, and whether the agent is still as Slipway would deploy it. */
+export async function agentFindings(
+  kube: Kube,
+  cluster: Cluster,
+  settings: Settings,
+  routing: RoutingMode,
+): Promise<Finding[]> {
+  const live = await readAgent(kube, settings.namespace);
+  const { deployment } = live;
+  if (!deployment) {
+    const absent = settings.agent
+      ? fail('agent', `There is no PipeOps agent in ${settings.namespace}.`, RERUN)
+      : skip('agent', 'The PipeOps agent is turned off.');
+    return [absent, skip('routing', 'Without the agent, PipeOps routes nothing to this cluster.')];
+  }
+  const findings = [
+    await linkFinding(kube, cluster, deployment),
+    ...identityFindings(await lastVerified(cluster, settings.namespace), live),
+    routingFinding(routing, settings.ingressSync, live),
+  ];
+  if (!isOurs(deployment) && !isOurChart(deployment))
+    return [...findings, skip('drift.agent', 'Slipway did not deploy this agent.')];
+
+  const busyboxImage = busyboxOf(deployment);
+  if (!busyboxImage) findings.push(warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix));
+  // The CA file is one machine's, and may be gone; the one in the cluster is what counts.
+  const inForce = { caFile: undefined, dryRun: true, reportMonitoring: reportsMonitoring(live) };
+  const spec = { ...(await wantedSpec(kube, cluster, { ...settings, ...inForce })), busyboxImage };
+  if (spec.reportsMonitoring) findings.push(await guardFinding(kube, spec));
+  if (isOurChart(deployment)) return [...findings, skip('drift.agent', 'Helm manages this agent.')];
+  const drifted = (await outOfDate(kube, agentObjects(spec))).map(describe);
+  const drift =
+    drifted.length > 0
+      ? warn('drift.agent', `These differ from what Slipway would deploy: ${drifted.join(', ')}.`, RERUN)
+      : pass('drift.agent', 'The agent is as Slipway deployed it.');
+  return [...findings, drift];
+}
+
+async function linkFinding(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<Finding> {
+  const link = await linkOf(kube, deployment);
+  if (link.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
+  if (link.state === 'failed') {
+    const error = (await hasRegistered(cluster, deployment)) ? afterWorking(link.error) : link.error;
+    return fail('agent', withEvidence(error), error.fix.replace('the same command', '`slipway install`'));
+  }
+  // A running agent is not Ready just because it is not registered, which says nothing new.
+  const [cause = link.detail] = link.isRunning ? [] : await unreadyWorkloads(kube, [deployment]);
+  return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Fix that, or run `slipway install`.');
+}
+
+function routingFinding(routing: RoutingMode, ingressSync: boolean, live: LiveAgent): Finding {
+  if (!ingressSync || isPublicInForce(live) || routing === 'private')
+    return pass('routing', `Routing is ${describeRouting(routing, ingressSync)}.`);
+  return warn(
+    'routing',
+    'The ingress controller has a public address, but the agent is still set to use its tunnel.',
+    RERUN,
+  );
+}
+
+function identityFindings(verified: Verified, { state }: LiveAgent): Finding[] {
+  const change = clusterIdChange(verified, state?.data);
+  if (change)
+    return [
+      warn('agent.identity', change, 'Check the dashboard. `slipway install` accepts the new ID, and keeps the old.'),
+    ];
+  const { clusterId, formerClusterIds } = verified;
+  return formerClusterIds
+    ? [pass('agent.identity', `The cluster ID is ${clusterId}. It was ${formerClusterIds} before.`)]
+    : [];
+}
+
+async function guardFinding(kube: Kube, spec: AgentSpec): Promise<Finding> {
+  const id = 'agent.monitoring';
+  if ((await outOfDate(kube, guardObjects(spec))).length === 0)
+    return pass(
+      id,
+      `The agent reports monitoring's addresses to PipeOps, and the policy ${GUARD} keeps it from installing.`,
+    );
+  const message = `The admission policy ${GUARD} is missing or changed, so the agent may open Prometheus and Loki to anyone.`;
+  return fail(id, message, RERUN);
+}

@@ -1,0 +1,87 @@
+import { parseJson } from '../../../engine/values.ts';
+import {
+  boolean,
+  dnsLabel,
+  InvalidValue,
+  matching,
+  oneOf,
+  type Parser,
+  text,
+  token,
+  url,
+} from '../../../settings/parsers.ts';
+import { chartLocation, gitRef, type Inputs, lines, type ValuesOf, word, yamlFile } from '../../framework/index.ts';
+
+/** The chart adds 55 characters to the release's name for a Service, whose limit is 63. */
+const LONGEST_RELEASE = 8;
+
+/** The claims of a JWT. Only the hub can check its signature. */
+export function claimsOf(jwt: string): { exp?: unknown } | undefined {
+  const [, payload] = /^[\w-]+\.([\w-]+)\.[\w-]+$/.exec(jwt) ?? [];
+  const claims = parseJson(Buffer.from(payload ?? '', 'base64url').toString());
+  return typeof claims === 'object' && claims ? claims : undefined;
+}
+
+const withoutBearer = (value: string): string => value.replace(/^bearer\s+/i, '');
+
+const jwt: Parser<string> = (value) => {
+  if (!claimsOf(withoutBearer(value))) throw new InvalidValue('must be a whole JWT: three parts joined by dots');
+  return withoutBearer(value);
+};
+
+const hubUrl: Parser<string> = (value) => {
+  const parsed = /\s/.test(value) ? null : URL.parse(value);
+  if (!parsed || !['ws:', 'wss:'].includes(parsed.protocol) || parsed.username || parsed.password) {
+    throw new InvalidValue('must be an address such as wss://hub.example.com/ws/operator');
+  }
+  return parsed.href;
+};
+
+const uuid: Parser<string> = (value) =>
+  matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID')(value.toLowerCase());
+
+const release: Parser<string> = (value) => {
+  if (value.length <= LONGEST_RELEASE) return dnsLabel(value);
+  throw new InvalidValue(`may have ${LONGEST_RELEASE} characters at most, or the chart's Service gets too long a name`);
+};
+
+const gitRepository: Parser<string> = (value) => {
+  const parsed = URL.parse(value);
+  if (parsed?.password || (parsed?.username && parsed.protocol.startsWith('http'))) {
+    throw new InvalidValue('must not hold credentials: give git-token');
+  }
+  return matching(/^(https?:\/\/|ssh:\/\/|[\w.-]+@)\S+$/, 'an https or SSH address of a Git repository')(value);
+};
+
+export const INPUTS = {
+  clusterId: { help: "The cluster's ID in kubenest", parser: uuid, required: true },
+  hubUrl: { help: "The hub's address, with its path", parser: hubUrl },
+  token: { help: "The cluster's JWT", parser: jwt, secret: true },
+  apiUrl: { help: 'The backend, to fetch the hub and the JWT from', parser: url },
+  apiToken: { help: 'A token for the backend', parser: (value) => token(withoutBearer(value)), secret: true },
+  api: {
+    help: "Which of the backend's calls to use: auto, agent-credentials or install-command",
+    parser: oneOf(['auto', 'agent-credentials', 'install-command']),
+    default: 'auto',
+  },
+  gitRepository: { help: 'The GitOps repository', parser: gitRepository },
+  gitBranch: { help: 'Its branch; main unless the backend names another', parser: gitRef },
+  gitToken: { help: 'A token for a private repository', parser: token, secret: true },
+  gitSshKey: { help: 'An SSH key for a private repository', parser: lines, secret: true },
+  gitKnownHosts: { help: "The Git server's lines of known_hosts", parser: lines },
+  bundleArgoCd: { help: 'Install Argo CD with the release; on unless the cluster has it', parser: boolean },
+  argoCdService: {
+    help: "The type of the bundled Argo CD's Service",
+    parser: word('ClusterIP', 'NodePort', 'LoadBalancer'),
+    default: 'ClusterIP',
+  },
+  bundleCertManager: { help: 'Install cert-manager with the release, unshared', parser: boolean, default: false },
+  bundleGitea: { help: 'Install Gitea with the release; on unless there is a repository', parser: boolean },
+  chart: { help: 'Another chart: oci://HOST/PATH/NAME, https://REPOSITORY/NAME or a path', parser: chartLocation },
+  version: { help: "The chart's version", parser: text },
+  chartValues: { help: 'A file of further Helm values', parser: yamlFile, confidential: true },
+  release: { help: "The Helm release's name", parser: release, default: 'operator' },
+  namespace: { help: 'Its namespace; kubenest-system unless the backend names another', parser: dnsLabel },
+} as const satisfies Inputs;
+
+export type Kubenest = ValuesOf<typeof INPUTS>;

@@ -1,0 +1,126 @@
+import { lt, valid } from 'semver';
+import { PINNED_APPS } from '../../../download/versions.ts';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { type Finding, fail, pass } from '../../../engine/findings.ts';
+import { lastLines } from '../../../host/exec.ts';
+import { digestOf } from '../../../kube/apply.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { named } from '../../../kube/objects.ts';
+import { troubleOf } from '../../../kube/pod-trouble.ts';
+import { SECRETS, SERVICES } from '../../../kube/resources.ts';
+import { type Action, apply, chartAt, helm, livePods, logsOf, type Purpose } from '../../framework/index.ts';
+import type { Kubenest } from './inputs.ts';
+
+const CHART = 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2';
+const FIRST_WITH_DEPLOY_KEY = '2.3.5';
+const CREDENTIALS = 'kubenest-credentials';
+
+export const NEW_TOKEN = 'Give a new one in SLIPWAY_KUBENEST_TOKEN, or have one fetched with --set token= and api-url.';
+
+export const namespaceOf = ({ namespace }: Partial<Kubenest>): string => namespace ?? 'kubenest-system';
+
+/** The bundled parts bear the release's instance label too. */
+export const operatorPods = ({ release }: Kubenest): string =>
+  `app.kubernetes.io/instance=${release},control-plane=controller-manager`;
+
+export function bundled(values: Partial<Kubenest>): Record<'argocd' | 'certManager' | 'gitea', boolean> {
+  return {
+    argocd: values.bundleArgoCd ?? true,
+    certManager: !!values.bundleCertManager,
+    gitea: values.bundleGitea ?? !values.gitRepository,
+  };
+}
+
+/** An Argo CD that is already published stays so. */
+export async function argoCdServiceInForce(
+  values: Partial<Kubenest>,
+  kube: Kube,
+): Promise<Kubenest['argoCdService'] | undefined> {
+  const labels = `app.kubernetes.io/instance=${values.release},app.kubernetes.io/name=argocd-server`;
+  const [service] = await kube.list(SERVICES, { namespace: namespaceOf(values), labels });
+  const type = service?.spec?.type;
+  return type === 'LoadBalancer' || type === 'NodePort' ? type : undefined;
+}
+
+/** An older chart drops the key without a word, and its operator then connects with no access to Git. */
+export function checkDeployKey({ gitSshKey, chart = CHART, version = '' }: Partial<Kubenest>): Finding {
+  const isTooOld = chart.endsWith('/kubenest-operator-2') && valid(version) && lt(version, FIRST_WITH_DEPLOY_KEY);
+  if (!gitSshKey || !isTooOld) return pass('deploy-key', 'No SSH key is given to a chart that would ignore it.');
+  return fail(
+    'deploy-key',
+    `Chart ${version} ignores the Git repository's SSH key, so the operator could not reach the repository.`,
+    `Give --set version=${PINNED_APPS.kubenest}, or any from ${FIRST_WITH_DEPLOY_KEY}.`,
+  );
+}
+
+export function releaseParts(values: Kubenest, purpose: Purpose): Action[] {
+  const namespace = namespaceOf(values);
+  const isRendering = purpose === 'render';
+  const ours = {
+    kubenest: {
+      backendURL: values.hubUrl,
+      clusterID: values.clusterId,
+      ...(isRendering ? { operatorTokenSecret: CREDENTIALS } : { jwtSecret: values.token }),
+      bootstrapController: {
+        gitRepoURL: values.gitRepository,
+        gitRepoBranch: values.gitBranch ?? 'main',
+        gitToken: values.gitToken,
+        // OpenSSH refuses a key whose last line is not ended.
+        gitSSHPrivateKey: values.gitSshKey && (isRendering ? values.gitSshKey : `${values.gitSshKey.trimEnd()}\n`),
+        gitSSHKnownHosts: values.gitKnownHosts,
+      },
+    },
+    bootstrap: {
+      ...Object.fromEntries(Object.entries(bundled(values)).map(([name, enabled]) => [name, { enabled }])),
+      // Chart 2.0.0 would bring a second ingress controller.
+      ingressNginx: { enabled: false },
+    },
+    'argo-cd': {
+      // The chart's own LoadBalancer would publish the login page, and on k3s compete with Traefik for its ports.
+      server: { service: { type: values.argoCdService } },
+      // The chart's values hold a password that anyone can read. Without one, Argo CD generates its own.
+      configs: { secret: { argocdServerAdminPassword: '' } },
+    },
+    // The operator reads its JWT only when it starts.
+    podAnnotations: isRendering ? undefined : { 'slipway/credentials': digestOf(values.token ?? '') },
+  };
+  const chart = chartAt(
+    values.chart ?? CHART,
+    values.version ?? (isVendors(values) ? PINNED_APPS.kubenest : undefined),
+  );
+  const release = helm({
+    id: 'release',
+    title: 'Install the kubenest operator',
+    release: { name: values.release, namespace, chart, values: [ours, values.chartValues ?? {}] },
+    explain: (error, kube) => explainPods(values, error, kube),
+  });
+  if (!isRendering) return [release];
+  const secret = { ...named(SECRETS, CREDENTIALS), stringData: { token: 'the JWT', 'cluster-id': values.clusterId } };
+  return [apply({ id: 'secret', title: "Store the cluster's JWT", objects: [secret], namespace }), release];
+}
+
+const isVendors = ({ chart = CHART }: Kubenest): boolean => chart === CHART;
+
+async function explainPods(values: Kubenest, error: SlipwayError, kube: Kube): Promise<SlipwayError | undefined> {
+  if (!['pod-crashing', 'pod-cannot-start', 'timed-out'].includes(error.code)) return undefined;
+  const pods = await livePods(kube, namespaceOf(values), operatorPods(values));
+  const stuck = pods.map(troubleOf).find((trouble) => trouble?.error.code === 'pod-cannot-start');
+  if (stuck && /secret/i.test(stuck.text)) {
+    return new SlipwayError('kubenest-secret-incomplete', "The operator's Secret lacks token or cluster-id.", {
+      evidence: stuck.error.evidence,
+      fix: 'Give that Secret both keys, or take kubenest.operatorTokenSecret out of chart-values.',
+    });
+  }
+  const crashing = pods.filter(({ status }) =>
+    status?.containerStatuses?.some((each) => each.restartCount > 0 && !each.ready),
+  );
+  if (crashing.length === 0) return undefined;
+  return new SlipwayError(
+    'kubenest-operator-crashing',
+    'The operator keeps crashing, as it does with a bad or expired JWT.',
+    {
+      evidence: lastLines(await logsOf(kube, crashing), 3),
+      fix: NEW_TOKEN,
+    },
+  );
+}

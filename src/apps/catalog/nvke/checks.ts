@@ -1,0 +1,209 @@
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { bareHost } from '../../../download/proxy.ts';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { type Finding, fail, isWaived, type Level, pass, skip, warn } from '../../../engine/findings.ts';
+import { log } from '../../../engine/log.ts';
+import { which } from '../../../host/exec.ts';
+import { findRelease } from '../../../kube/helm/store.ts';
+import { decodeSecret } from '../../../kube/objects.ts';
+import {
+  CLAIMS,
+  DEFAULT_CLASS,
+  isDefaultClass,
+  NODES,
+  type Node,
+  SECRETS,
+  STORAGE_CLASSES,
+} from '../../../kube/resources.ts';
+import { type ActionContext, type CheckContext, isOffline } from '../../framework/app.ts';
+import { yamlFile } from '../../framework/kinds.ts';
+import { CHECK_SCRIPT, DEPLOY_SCRIPT } from './checkout.ts';
+import { clusterApiFinding } from './cluster-api.ts';
+import { withDeployCommand } from './deploy.ts';
+import { internalAddress, nvkectl, readSiteSpec, runVendor, type Site, withSiteFlags } from './site.ts';
+import { imagesToStage } from './stack-config.ts';
+
+const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
+
+/** Slipway's own checks, which a dry run can make too, and then the vendor's. */
+export async function siteFindings(site: Site, context: CheckContext): Promise<Finding[]> {
+  const { kube, settings } = context;
+  const nodes = await kube.list(NODES);
+  const own = [
+    ...programFindings(site),
+    ...nodeFindings(nodes),
+    ...editedValues(site),
+    ...(await Promise.all([
+      managementFinding(site, context, nodes),
+      storageFinding(context),
+      clusterApiFinding(kube, site),
+      passwordFinding(site, context),
+      releaseFinding(site, context),
+    ])),
+  ];
+  if (own.some(({ id, level }) => level === 'fail' && !isWaived(`nvke.${id}`, settings))) return own;
+  if (isOffline(settings)) return [...own, skip('site-check', `${CHECK_SCRIPT} probes the internet: give --online.`)];
+  const vendors = await vendorFindings(site, context);
+  return [...own, ...vendors, ...(settings.dryRun ? await plannedCommands(site, context) : [])];
+}
+
+function programFindings({ stack, values }: Site): Finding[] {
+  const stages = Object.keys(imagesToStage(stack, values)).length > 0;
+  return [nvkectl(), 'clusterctl', 'curl', 'python3', ...(stages ? ['ssh'] : [])].map((program, index) => {
+    const id = `program.${index === 0 ? 'nvkectl' : program}`;
+    return which(program)
+      ? pass(id, `${program} is there.`)
+      : fail(id, `${program} is not on PATH.`, 'Run this on the host of the bootstrap, or install it.');
+  });
+}
+
+async function managementFinding(site: Site, context: CheckContext, nodes: Node[]): Promise<Finding> {
+  const { cluster, kube, signal } = context;
+  const id = 'management-cluster';
+  const fix = 'NVKE goes only onto the cluster of `nvkectl bootstrap site`. Give its kubeconfig with --kubeconfig.';
+  if (cluster.capabilities.ours) return fail(id, 'Slipway made this cluster, not nvkectl.', fix);
+  if (!which(nvkectl())) return skip(id, 'Without nvkectl the site spec cannot be read.');
+  try {
+    const { name, address } = await readSiteSpec(site, signal);
+    const known = [bareHost(new URL(kube.connection.server).hostname), ...nodes.map(internalAddress)];
+    return (address ? known.includes(address) : nodes.length === 1)
+      ? pass(id, `This is the management cluster of the site ${name}.`)
+      : fail(id, `The site ${name} is at ${address ?? 'one node'}, but this cluster is at ${known[0]}.`, fix);
+  } catch (error) {
+    if (!(error instanceof SlipwayError)) throw error;
+    const message = `nvkectl cannot read the site spec. ${error.evidence ?? ''}`;
+    return fail(id, message, 'Give the file that the bootstrap ran with, by --set sitespec=FILE.');
+  }
+}
+
+function nodeFindings(nodes: Node[]): Finding[] {
+  const kinds = [...new Set(nodes.map(({ metadata }) => metadata.labels?.['kubernetes.io/arch'] ?? 'unlabelled'))];
+  const tainted = nodes
+    .filter(({ spec }) => spec?.taints?.some(({ key, effect }) => key === CONTROL_PLANE && effect === 'NoSchedule'))
+    .map(({ metadata }) => metadata.name);
+  return [
+    nodes.length % 2 === 1
+      ? pass('node-count', `The cluster has ${nodes.length} nodes, an odd number.`)
+      : fail(
+          'node-count',
+          `The cluster has ${nodes.length} nodes, and NVKE needs an odd number.`,
+          'Add or remove one.',
+        ),
+    kinds.length === 1 && ['amd64', 'arm64'].includes(kinds[0] ?? '')
+      ? pass('architecture', `The nodes are ${kinds[0]}.`)
+      : fail(
+          'architecture',
+          `The nodes are ${kinds.join(' and ')}. SPIRE's attestor is checked against the checksum of one architecture.`,
+          'Use only amd64 nodes, or only arm64 nodes.',
+        ),
+    tainted.length === 0
+      ? pass('taint', 'No node has the control-plane taint.')
+      : fail(
+          'taint',
+          `The control-plane taint keeps pods off ${tainted.join(', ')}, so clusterctl would time out on cert-manager.`,
+          `Run \`kubectl taint nodes ${tainted.join(' ')} ${CONTROL_PLANE}:NoSchedule-\`.`,
+        ),
+  ];
+}
+
+async function storageFinding({ kube }: CheckContext): Promise<Finding> {
+  const usual = (await kube.list(STORAGE_CLASSES)).filter(isDefaultClass);
+  if (usual.length === 1) return pass('storage', `The default StorageClass is ${usual[0]?.metadata.name}.`);
+  return fail(
+    'storage',
+    `The cluster has ${usual.length || 'no'} default StorageClasses, and the database's claim of 40 GiB needs just one.`,
+    `Annotate one class, and no other, with ${DEFAULT_CLASS}=true.`,
+  );
+}
+
+/** PostgreSQL takes its password only with an empty volume, and the deploy would overwrite the only record of it. */
+async function passwordFinding({ checkout, values }: Site, { kube, record }: CheckContext): Promise<Finding> {
+  const { namespace } = checkout.database;
+  const id = 'database-password';
+  if ((await kube.list(CLAIMS, { namespace })).length === 0) return pass(id, 'There is no database yet.');
+  const stored = decodeSecret(await kube.get(SECRETS, 'nvke-database', namespace))['postgres-password'];
+  const original = stored ?? record.inputs.databasePassword;
+  if (original === undefined)
+    return warn(id, 'A database is there, and nothing tells which password it was made with.');
+  if (original === values.databasePassword)
+    return pass(id, "The database's password is the one that it was made with.");
+  return fail(
+    id,
+    'The database password is not the one that the database was made with, so Temporal and the controller would be locked out.',
+    stored
+      ? `Give the original. It is in the Secret ${namespace}/nvke-database, under postgres-password.`
+      : 'Unset NVKECTL_DATABASE_PASSWORD: Slipway remembers the original.',
+  );
+}
+
+async function releaseFinding({ checkout }: Site, { kube, settings }: CheckContext): Promise<Finding> {
+  const installed = await Promise.all(checkout.releases.map((release) => findRelease(kube, release)));
+  const foreign = installed.flatMap((each) => (each && !each.scope ? [`${each.namespace}/${each.name}`] : []));
+  if (foreign.length === 0 || settings.adopt) return pass('releases', "No one else's Helm release is in the way.");
+  return fail(
+    'releases',
+    `Slipway did not install these Helm releases: ${foreign.join(', ')}.`,
+    'Give --adopt to take them over, with every values file that they were installed with.',
+  );
+}
+
+function editedValues({ values }: Site): Finding[] {
+  const isEdited = (file: string, remembered: unknown): boolean => {
+    try {
+      return !isDeepStrictEqual(JSON.parse(JSON.stringify(yamlFile(file))), JSON.parse(JSON.stringify(remembered)));
+    } catch {
+      // Gone or unreadable: the remembered copy is all that there is.
+      return false;
+    }
+  };
+  return values.valuesFor.flatMap(({ item, file, values: remembered }) =>
+    file && isEdited(file, remembered)
+      ? [
+          warn(
+            'values-for',
+            `${file} has changed, and the remembered copy is used.`,
+            `Give --set values-for=${item}=${file}.`,
+          ),
+        ]
+      : [],
+  );
+}
+
+async function vendorFindings(site: Site, context: CheckContext): Promise<Finding[]> {
+  const lines: string[] = [];
+  const listening = { ...context, progress: (line: string) => lines.push(line), warn: log } as unknown as ActionContext;
+  const script = join(site.values.checkout, CHECK_SCRIPT);
+  const failure = await withSiteFlags(site, context, (flags) =>
+    runVendor(site, [script, ...flags], listening).then(
+      () => undefined,
+      (error: unknown) => {
+        if (error instanceof SlipwayError && error.code === 'command-failed') return error;
+        throw error;
+      },
+    ),
+  );
+  const fix = 'Do as that line of the site check says.';
+  const findings = lines.flatMap((line): Finding[] => {
+    const [, word, message = ''] = /^(PASS|WARN|SKIP|FAIL)\s+(.*)$/.exec(line) ?? [];
+    const level = word?.toLowerCase() as Level | undefined;
+    return level ? [{ id: 'site-check', level, message, fix: level === 'fail' ? fix : undefined }] : [];
+  });
+  const isExplained = !failure || findings.some(({ level }) => level === 'fail');
+  return isExplained ? findings : [...findings, fail('site-check', `${CHECK_SCRIPT} failed. ${failure.evidence}`, fix)];
+}
+
+/** The kubectl and Helm commands that the deploy script prints in its own dry run. */
+async function plannedCommands(site: Site, context: CheckContext): Promise<Finding[]> {
+  const id = 'deploy-command';
+  const quiet = { ...context, progress: log, warn: log } as unknown as ActionContext;
+  try {
+    const output = await withDeployCommand(site, context, ['--dry-run'], (argv) => runVendor(site, argv, quiet));
+    return output.split('\n').flatMap((line) => (line.trim() ? pass(id, line.trim()) : []));
+  } catch (error) {
+    if (!(error instanceof SlipwayError) || error.code !== 'command-failed') throw error;
+    return [
+      warn(id, `${DEPLOY_SCRIPT} --dry-run failed. ${error.evidence}`, 'Fix what it reports before you install.'),
+    ];
+  }
+}

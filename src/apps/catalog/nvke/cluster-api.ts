@@ -1,0 +1,110 @@
+import { join } from 'node:path';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { type Finding, fail, pass } from '../../../engine/findings.ts';
+import { doneIf } from '../../../engine/step.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { named } from '../../../kube/objects.ts';
+import { DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
+import { unreadyWorkloads } from '../../../kube/rollout.ts';
+import { type Action, hasRolledOut, wait } from '../../framework/index.ts';
+import { PATCH_SCRIPT } from './checkout.ts';
+import { kubeconfigOf, runVendor, type Site } from './site.ts';
+
+const CONTROLLERS = ['capi', 'capi-kubeadm-bootstrap', 'capi-kubeadm-control-plane'].map((provider) =>
+  named(DEPLOYMENTS, `${provider}-controller-manager`, `${provider}-system`),
+);
+const INIT_WITHIN_MS = 20 * 60_000;
+const PATCH_WITHIN_MS = 12 * 60_000;
+
+function liveControllers(kube: Kube): Promise<(Deployment | undefined)[]> {
+  return Promise.all(CONTROLLERS.map(({ metadata }) => kube.get(DEPLOYMENTS, metadata.name, metadata.namespace)));
+}
+
+const providerFlags = (version: string): string[] => [
+  ...['--core', `cluster-api:${version}`],
+  ...['--bootstrap', `kubeadm:${version}`, '--control-plane', `kubeadm:${version}`],
+];
+
+/** `clusterctl init` never upgrades, so any other version is in the way. */
+export async function clusterApiFinding(kube: Kube, { capiVersion }: Site): Promise<Finding> {
+  const [core, ...providers] = await liveControllers(kube);
+  if (!core) return pass('cluster-api', `Cluster API ${capiVersion} is yet to be installed.`);
+  const image = core.spec?.template.spec?.containers[0]?.image ?? '';
+  const version = /:([^/:]+)$/.exec(image.replace(/@.*/, ''))?.[1];
+  const flags = providerFlags(capiVersion).join(' ');
+  if (version !== capiVersion) {
+    const message = `The cluster has Cluster API ${version ?? 'of an unknown version'}, and NVKE needs ${capiVersion}.`;
+    return fail('cluster-api', message, `Run \`clusterctl upgrade apply ${flags}\` on it.`);
+  }
+  return providers.every(Boolean)
+    ? pass('cluster-api', `The cluster has Cluster API ${capiVersion}.`)
+    : fail('cluster-api', 'Cluster API lacks a kubeadm provider.', `Run \`clusterctl init ${flags}\` on it.`);
+}
+
+export function installClusterApi(site: Site): Action[] {
+  const init: Action = {
+    id: 'cluster-api',
+    title: `Install Cluster API ${site.capiVersion}`,
+    timeoutMs: INIT_WITHIN_MS,
+    inspect: async ({ kube }) => doneIf((await liveControllers(kube)).every(Boolean)),
+    async apply(context) {
+      const where = ['--kubeconfig', await kubeconfigOf(context)];
+      const argv = ['clusterctl', 'init', ...where, ...providerFlags(site.capiVersion), '--wait-providers'];
+      await runVendor(site, argv, context);
+    },
+    explain: async (error) => explainInit(error),
+  };
+  const webhook = wait({
+    id: 'cert-manager',
+    title: "Wait for cert-manager's webhook",
+    until: hasRolledOut(named(DEPLOYMENTS, 'cert-manager-webhook', 'cert-manager')),
+  });
+  return [init, webhook];
+}
+
+function explainInit({ evidence = '' }: SlipwayError): SlipwayError | undefined {
+  if (/rate limit/i.test(evidence)) {
+    return new SlipwayError('nvke-github-rate-limit', "GitHub's limit on anonymous calls has stopped clusterctl.", {
+      evidence,
+      fix: 'Export a token in GITHUB_TOKEN, or wait an hour, then run the same command.',
+    });
+  }
+  if (!/cert-manager/i.test(evidence) || !/timed out|deadline|waiting for/i.test(evidence)) return undefined;
+  return new SlipwayError('nvke-cert-manager-stuck', 'clusterctl gave up waiting for cert-manager.', {
+    evidence,
+    fix: 'See `kubectl -n cert-manager get pods`. A control-plane taint keeps them Pending: remove it, then run the same command.',
+  });
+}
+
+/** Judged by the controllers themselves, since any later init or upgrade of Cluster API drops the patch. */
+export function patchClusterApi(site: Site): Action {
+  const isPatched = (live: Deployment | undefined): boolean =>
+    !!live?.spec?.template.spec?.volumes?.some(({ csi }) => csi?.driver === 'csi.spiffe.io');
+  return {
+    id: 'patch',
+    title: "Give Cluster API's controllers a SPIRE identity",
+    timeoutMs: PATCH_WITHIN_MS,
+    inspect: async ({ kube }) =>
+      doneIf(
+        (await liveControllers(kube)).every(isPatched) && (await unreadyWorkloads(kube, CONTROLLERS)).length === 0,
+      ),
+    async apply(context) {
+      const script = join(site.values.checkout, PATCH_SCRIPT);
+      await runVendor(site, [script, '--kubeconfig', await kubeconfigOf(context)], context);
+    },
+  };
+}
+
+/** NVKE's controller is what manages workload clusters, so it does not go while there are any. */
+export async function workloadClusterFinding(kube: Kube): Promise<Finding> {
+  const served = await Promise.all(
+    ['v1beta2', 'v1beta1'].map((version) => kube.list({ apiVersion: `cluster.x-k8s.io/${version}`, kind: 'Cluster' })),
+  );
+  const names = [...new Set(served.flat().map((cluster) => (cluster as Deployment).metadata.name))];
+  if (names.length === 0) return pass('workload-clusters', 'There is no workload cluster.');
+  return fail(
+    'workload-clusters',
+    `NVKE manages workload clusters: ${names.join(', ')}.`,
+    'Delete them with nvkectl. Or give --skip-check nvke.workload-clusters: they keep running, with no API to manage them.',
+  );
+}

@@ -1,0 +1,136 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { stringify } from 'yaml';
+import { SlipwayError } from '../../../engine/errors.ts';
+import { doneIf } from '../../../engine/step.ts';
+import { pollUntil } from '../../../engine/wait.ts';
+import { driftOf } from '../../../kube/helm/drift.ts';
+import { SCOPE_LABEL } from '../../../kube/helm/release.ts';
+import { findRelease, manifestOf } from '../../../kube/helm/store.ts';
+import { CLAIMS } from '../../../kube/resources.ts';
+import { unreadyWorkloads } from '../../../kube/rollout.ts';
+import type { Action, ActionContext, CheckContext } from '../../framework/app.ts';
+import { APP_LABEL, entryOf, releaseEntry } from '../../framework/inventory.ts';
+import { CHECK_SCRIPT, DEPLOY_PATH, DEPLOY_SCRIPT, fingerprint } from './checkout.ts';
+import { ailingPods, explainDeploy, faultIn } from './diagnose.ts';
+import { environmentOf, runVendor, type Site, withSiteFlags } from './site.ts';
+
+const ID = 'deploy';
+/** The vendor's script allows each of its Helm items a quarter of an hour. */
+const DEPLOY_WITHIN_MS = 2 * 3_600_000;
+const LOOK_EVERY_MS = 2_000;
+
+/** Runs the vendor's deploy script, when its inputs have changed or one of its releases is unwell. */
+export function deploy(site: Site): Action {
+  const { values, checkout } = site;
+  const valuesFiles = values.valuesFor.filter((each) => each.values);
+  const particulars = (): unknown => [
+    environmentOf(site),
+    site.stack,
+    valuesFiles.map((each) => [each.item, each.values]),
+    fingerprint(values.checkout, [values.sitespec, values.release, values.spireCaCert, values.spireCaKey]),
+  ];
+  // SPIRE is never the uninstall's to take: Cluster API's patched controllers cannot start without it.
+  const entries = checkout.releases
+    .filter(({ item }) => !item.startsWith('spire'))
+    .map((each) => releaseEntry(ID, each));
+
+  return {
+    id: ID,
+    title: 'Deploy the management plane',
+    timeoutMs: DEPLOY_WITHIN_MS,
+    inspect: async (context) =>
+      doneIf(
+        context.record.claim(entries) && context.record.isMarked(ID, particulars()) && (await isSound(site, context)),
+      ),
+    async apply(context) {
+      const { record } = context;
+      await record.mark(ID, 'begun');
+      await record.track(entries);
+      await withDeployCommand(site, context, [], (argv) => runWatched(site, argv, context)).finally(() =>
+        trackDatabase(site, context).catch(() => {}),
+      );
+      await record.mark(ID, particulars());
+    },
+    async explain(error, kube) {
+      if (error.code !== 'command-failed' && error.code !== 'timed-out') return undefined;
+      const collect = `${CHECK_SCRIPT} --kubeconfig FILE --diagnostics`;
+      return (
+        (await explainDeploy(kube, site, error)) ??
+        new SlipwayError('nvke-deploy-failed', `${DEPLOY_SCRIPT} did not finish.`, {
+          evidence: error.evidence,
+          fix: `Mend what it reports, then run the same command. \`${collect}\` collects events and logs.`,
+        })
+      );
+    },
+  };
+}
+
+/** Calls `work` with the deploy script's command line, whose files last as long as that call. */
+export function withDeployCommand<T>(
+  site: Site,
+  context: CheckContext,
+  more: string[],
+  work: (argv: string[]) => Promise<T>,
+): Promise<T> {
+  const { checkout, valuesFor } = site.values;
+  const { timeout } = context.settings;
+  return withSiteFlags(site, context, async (flags, folder) => {
+    for (const [index, { item, values }] of valuesFor.filter((each) => each.values).entries()) {
+      const file = join(folder, `${index}-${item}.yaml`);
+      await writeFile(file, stringify(values, { version: '1.1' }), { mode: 0o600 });
+      flags.push('--values-for', `${item}=${file}`);
+    }
+    if (timeout) flags.push('--timeout', `${Math.ceil(timeout / 1000)}s`);
+    const script = [join(checkout, DEPLOY_SCRIPT), 'install', '--deploy-path', DEPLOY_PATH];
+    // What follows `--` goes to Helm. The label is what lets an uninstall tell that a release is Slipway's.
+    return work([...script, ...flags, ...more, '--', `--labels=${SCOPE_LABEL}=cluster`]);
+  });
+}
+
+async function isSound({ checkout }: Site, { kube }: ActionContext): Promise<boolean> {
+  const states = checkout.releases.map(async (release) => {
+    const installed = await findRelease(kube, release);
+    if (installed?.status !== 'deployed') return false;
+    const objects = manifestOf(installed).filter(({ kind }) => kind !== 'Job');
+    return [...(await driftOf(kube, objects)), ...(await unreadyWorkloads(kube, objects))].length === 0;
+  });
+  return (await Promise.all(states)).every(Boolean);
+}
+
+/** Stops the script at a fault that Helm would wait a quarter of an hour on. Older pods may be what it is mending. */
+async function runWatched(site: Site, argv: string[], context: ActionContext): Promise<void> {
+  const { kube } = context;
+  const older = new Set((await ailingPods(kube, site)).map(({ metadata }) => metadata.uid));
+  const over = new AbortController();
+  const signal = AbortSignal.any([context.signal, over.signal]);
+  const look = async (): Promise<SlipwayError | undefined> =>
+    faultIn(
+      kube,
+      site,
+      (await ailingPods(kube, site)).filter(({ metadata }) => !older.has(metadata.uid)),
+    );
+  let fault: SlipwayError | undefined;
+  pollUntil(() => look().catch(() => undefined), signal, LOOK_EVERY_MS).then(
+    (found) => {
+      fault = found;
+      over.abort();
+    },
+    () => {},
+  );
+  try {
+    await runVendor(site, argv, { ...context, signal });
+  } catch (error) {
+    throw fault ?? error;
+  } finally {
+    over.abort();
+  }
+}
+
+/** A StatefulSet's claims are in no manifest. Noted here, they are listed as kept, and only a purge deletes them. */
+async function trackDatabase({ checkout: { database } }: Site, { kube, record }: ActionContext): Promise<void> {
+  const labels = `app.kubernetes.io/instance=${database.name}`;
+  const claims = await kube.list(CLAIMS, { namespace: database.namespace, labels });
+  await record.track(claims.map((claim) => entryOf(ID, claim)));
+  for (const claim of claims) await kube.patch(claim, { metadata: { labels: { [APP_LABEL]: record.owner } } });
+}

@@ -1,0 +1,57 @@
+import { stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { K3S_FETCHED } from '../distros/k3s/upgrade.ts';
+import { keyOf } from '../distros/records.ts';
+import type { Receipt } from '../engine/receipt.ts';
+import type { Step } from '../engine/step.ts';
+import { timeStamp } from '../engine/values.ts';
+import { ifPresent, makeFolder, removeFile } from '../host/files.ts';
+import { clusterFolder } from '../host/paths.ts';
+import type { Target } from '../target/target.ts';
+import { BACKUP_TIMEOUT_MS, createBackup } from './create.ts';
+
+export const BACKED_UP = 'upgrade.backup';
+/** Unfinished in the receipt from an upgrade's backup until an upgrade succeeds. */
+export const UPGRADING = 'upgrade';
+const PREFIX = 'before-upgrade';
+const KEPT = 3;
+
+/** One for each run, so that the rerun of an upgrade cannot replace the backup from before it. */
+export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undefined): string {
+  return join(
+    clusterFolder(keyOf(receipt.cluster)),
+    `${[PREFIX, k3sVersion, timeStamp()].filter(Boolean).join('-')}.tar.gz`,
+  );
+}
+
+export function backupStep(inForce: Target, path: string): Step {
+  return {
+    id: BACKED_UP,
+    title: `Back up to ${path}`,
+    // A version that does not exist then costs nothing, and the backup is as late as it can be.
+    needs: [K3S_FETCHED],
+    timeoutMs: BACKUP_TIMEOUT_MS,
+    inspect: async () => 'needed',
+    async apply(context) {
+      const { receipt } = context;
+      // It holds the cluster's secrets, so it goes when the cluster does.
+      if (inForce.local) await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
+      await makeFolder(dirname(path));
+      await createBackup(inForce, path, {}, context);
+      // Reruns must not crowd out the backup from before the first try.
+      if (!receipt.isUnfinished(UPGRADING)) await dropOldest(receipt, join(dirname(path), PREFIX));
+      await receipt.begin(UPGRADING);
+    },
+  };
+}
+
+async function dropOldest(receipt: Receipt, prefix: string): Promise<void> {
+  const paths = receipt.made('file').flatMap(({ id }) => (id.startsWith(prefix) ? id : []));
+  const dated = await Promise.all(
+    paths.map(async (path) => ({ path, at: (await ifPresent(stat(path)))?.mtimeMs ?? 0 })),
+  );
+  for (const { path } of dated.sort((a, b) => b.at - a.at).slice(KEPT)) {
+    await removeFile(path);
+    await receipt.forget('file', path);
+  }
+}

@@ -1,0 +1,68 @@
+import { isIP } from 'node:net';
+import { join } from 'node:path';
+import { configuredTokens } from '../../distros/k3s/host-tokens.ts';
+import { optionsInForce } from '../../distros/k3s/in-force.ts';
+import { installedRole } from '../../distros/k3s/layout.ts';
+import { openRecord } from '../../distros/records.ts';
+import { usageError } from '../../engine/errors.ts';
+import { readText } from '../../host/files.ts';
+import type { Overrides } from '../../settings/overrides.ts';
+import { resolveSettings, toRemember } from '../../settings/resolve.ts';
+import type { Backup, K3sBackup } from '../format.ts';
+import { caHashOf, passwordOf, type VerifiedBackup } from '../verify.ts';
+import { RESTORE_PLACED } from './data-steps.ts';
+
+const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
+
+/** Refuses a host on which the backup could not start, or would take the place of another cluster. */
+export async function requireFittingHost({ backup, token = '' }: VerifiedBackup, givenToken?: string): Promise<void> {
+  const options = await optionsInForce();
+  if (
+    installedRole() === 'worker' ||
+    options.has('datastore-endpoint') ||
+    (options.has('server') && backup.k3s?.datastore === 'sqlite')
+  ) {
+    throw usageError(
+      'restore-wrong-host',
+      "k3s on this host keeps its data elsewhere, so it cannot take a backup's. Nothing was changed.",
+      MAKE_ROOM,
+    );
+  }
+  const dataDir =
+    options.get('data-dir')?.at(-1) ?? resolveSettings({}, installedRole() ? {} : backup.settings).dataDir;
+  const own = await readText(join(dataDir, 'server/token'));
+  // A k3s that started amid a restore found no datastore, and made itself a new CA.
+  const isHalfDone = (await openRecord({ type: 'k3s', name: 'k3s' })).isUnfinished(RESTORE_PLACED);
+  // A token can be rotated; the CA, whose hash it begins with, is what tells clusters apart.
+  if (own && !isHalfDone && caHashOf(own) !== caHashOf(token)) {
+    throw usageError(
+      'backup-token-mismatch',
+      'This host has another cluster, with another token than the backup. Nothing was changed.',
+      MAKE_ROOM,
+    );
+  }
+  const demanded = [givenToken ?? [], await configuredTokens(options)].flat();
+  if (demanded.every((each) => passwordOf(each) === passwordOf(token))) return;
+  throw usageError(
+    'backup-token-mismatch',
+    "K3S_TOKEN or k3s's configuration gives another token than the backup's, which alone opens its datastore. Nothing was changed.",
+    'Unset K3S_TOKEN, and take `token` out of /etc/rancher/k3s/config.yaml: the backup brings its own.',
+  );
+}
+
+/** The backup's settings, less what was true only of the host that it was made on. */
+export function settingsToRestore(backup: Backup, k3s: K3sBackup): Overrides {
+  const saved = toRemember(resolveSettings({}, backup.settings), 'host') as Overrides;
+  const { nodeIp: _address, server: _server, distroConfig: _file, publicAddress, ...lasting } = saved;
+  const { nodeName, dataDir, podCidr, serviceCidr, ...changeable } = lasting;
+  return {
+    ...changeable,
+    // The node keeps its name on a new host, since its volumes and pods are tied to that.
+    ...(!installedRole() && { nodeName, dataDir, podCidr, serviceCidr }),
+    ...(publicAddress && !isIP(publicAddress) && { publicAddress }),
+    kubernetesVersion: k3s.version,
+    clusterInit: k3s.datastore === 'etcd',
+    // What an uninstall kept may be another cluster's.
+    fresh: true,
+  };
+}

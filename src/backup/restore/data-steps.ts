@@ -1,0 +1,147 @@
+import { copyFile, readdir, readFile, rename } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
+import { dropInText } from '../../distros/k3s/config.ts';
+import { flagsOf, optionsInForce } from '../../distros/k3s/in-force.ts';
+import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
+import { K3S_CONFIGURED, K3S_DOWNLOADED, K3S_INSTALLED } from '../../distros/k3s/node-steps.ts';
+import { stopServer } from '../../distros/k3s/pause.ts';
+import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
+import { secretIn } from '../../distros/k3s/secret-options.ts';
+import { K3S_FETCHED, K3S_REPLACED } from '../../distros/k3s/upgrade.ts';
+import type { Activity, Step } from '../../engine/step.ts';
+import { timeStamp } from '../../engine/values.ts';
+import { readArchive, unpackInto } from '../../host/archive.ts';
+import { run } from '../../host/exec.ts';
+import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
+import { removeTree } from '../../host/mounted.ts';
+import { cacheFolder } from '../../host/paths.ts';
+import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../create.ts';
+import { datastoreFolder, SQLITE_FILES } from '../datastore.ts';
+import { BACKUP, type K3sBackup, MEMBERS } from '../format.ts';
+import type { VerifiedBackup } from '../verify.ts';
+import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
+import { restoredOptions } from './options.ts';
+import { replaceDatastore } from './replace.ts';
+
+const RESTORE_STOPPED = 'restore.stop';
+export const RESTORE_PLACED = 'restore.data';
+const UNPACKED = 'restore.unpack';
+const CONFIGURED = 'restore.config';
+
+const staging = (member = ''): string => join(cacheFolder(), 'restoring', member);
+
+/** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
+export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBackup, k3s: K3sBackup): Step[] {
+  const { receipt, settings } = site;
+  const folders = k3s.volumeFolders ?? [];
+  const isNewHost = !installedRole();
+  const stamp = timeStamp();
+  const wasHalfDone = receipt.isUnfinished(RESTORE_PLACED);
+  const always = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
+  return [
+    {
+      ...always,
+      id: UNPACKED,
+      title: 'Unpack the backup',
+      needs: [K3S_DOWNLOADED, K3S_FETCHED],
+      async apply({ signal }) {
+        await removeTree(staging());
+        await makeFolder(cacheFolder());
+        await readArchive(path, BACKUP, signal, unpackInto(staging()));
+        for (const [index, folder] of folders.entries())
+          await unpackVolumes(staging(MEMBERS.volumes(index)), folder, signal);
+      },
+    },
+    {
+      id: RESTORE_STOPPED,
+      title: 'Stop k3s and its pods',
+      needs: [UNPACKED],
+      inspect: async () => (isNewHost ? 'done' : 'needed'),
+      apply: (context) => stopServer(site, { pods: true }, context),
+    },
+    {
+      id: CONFIGURED,
+      title: "Put back k3s's options",
+      needs: [RESTORE_STOPPED, K3S_CONFIGURED],
+      inspect: async () => (isNewHost ? 'needed' : { skip: 'this host keeps its own' }),
+      async apply() {
+        for (const [file, options] of Object.entries(restoredOptions(k3s, settings)))
+          if (Object.keys(options).length > 0) await writeAtomically(file, dropInText(options));
+        if (!(await exists(USERS_REGISTRIES))) await placeIfThere(MEMBERS.registries, USERS_REGISTRIES);
+      },
+    },
+    {
+      ...always,
+      id: RESTORE_PLACED,
+      title: `Put back the datastore${folders.length > 0 ? ' and the volumes' : ''}`,
+      needs: [CONFIGURED, K3S_INSTALLED, K3S_REPLACED],
+      async apply(context) {
+        await receipt.begin(CLUSTER_STARTED);
+        const server = join(settings.dataDir, 'server');
+        const password = await readText(NODE_PASSWORD);
+        const place = async (): Promise<void> => {
+          await writeAtomically(join(server, 'token'), `${token}\n`);
+          // The datastore knows the node's name by this password.
+          if (backup.settings.nodeName === settings.nodeName) await placeIfThere(MEMBERS.nodePassword, NODE_PASSWORD);
+          await (k3s.datastore === 'etcd' ? resetEtcd(site, token, context) : placeSqlite(settings.dataDir));
+        };
+        const onPutBack = async (): Promise<void> => {
+          if (password && password !== (await readText(NODE_PASSWORD))) await writeAtomically(NODE_PASSWORD, password);
+          // The host has its own cluster again, which another cluster's backup may not replace.
+          if (!wasHalfDone) await receipt.finish(RESTORE_PLACED);
+        };
+        await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onPutBack }, context);
+        for (const folder of folders) await moveVolumesIn(folder, stamp, context.warn);
+      },
+    },
+  ];
+}
+
+/** The needs that fit `dataSteps` into an install plan, by the id of the step that waits. */
+export const WAITS_FOR_DATA: Record<string, string[]> = {
+  [K3S_CONFIGURED]: [RESTORE_STOPPED],
+  [K3S_REPLACED]: [RESTORE_STOPPED],
+  [K3S_INSTALLED]: [CONFIGURED],
+  [CLUSTER_STARTED]: [RESTORE_PLACED],
+};
+
+export async function dropStaging(k3s: K3sBackup): Promise<void> {
+  await removeTree(staging());
+  for (const folder of k3s.volumeFolders ?? []) await dropUnpacked(folder);
+}
+
+async function placeIfThere(member: string, path: string): Promise<void> {
+  const content = await ifPresent(readFile(staging(member)));
+  if (content) await writeAtomically(path, content);
+}
+
+/** The log first and the database by a rename, so that k3s never finds half of it. */
+async function placeSqlite(dataDir: string): Promise<void> {
+  for (const name of SQLITE_FILES.toReversed()) {
+    const [copy, file] = [staging(join(MEMBERS.datastore, name)), join(datastoreFolder(dataDir), name)];
+    if (!(await exists(copy))) continue;
+    await copyFile(copy, `${file}.new`);
+    await rename(`${file}.new`, file);
+  }
+}
+
+/** Options that are only in the service's command line would otherwise be lost on the run that resets etcd. */
+export function flagsForReset(service: string): string[] {
+  return [...flagsOf(service)].flatMap(([name, values]) =>
+    values.filter((value) => name !== 'server' && !secretIn(name, value)).map((value) => `--${name}=${value}`),
+  );
+}
+
+async function resetEtcd(site: Site, token: string, { signal, progress }: Activity): Promise<void> {
+  const [snapshot = ''] = await readdir(staging(MEMBERS.datastore));
+  const options = await optionsInForce();
+  const argv = [
+    ...[binary(), 'server', '--cluster-reset', `--data-dir=${site.settings.dataDir}`],
+    `--cluster-reset-restore-path=${staging(join(MEMBERS.datastore, basename(snapshot)))}`,
+    ...flagsForReset((await readText(serviceFile('server'))) ?? ''),
+    ...(options.has('server') ? ['--server='] : []),
+    ...(options.has('etcd-s3') ? ['--etcd-s3=false'] : []),
+  ];
+  await run(argv, { signal, onLine: progress, env: { ...scriptEnvironment(site), K3S_TOKEN: token } });
+}

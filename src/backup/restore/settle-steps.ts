@@ -1,0 +1,69 @@
+import { noteIdentity, readIdentity } from '../../agent/identity.ts';
+import { podSelection } from '../../agent/link.ts';
+import { readAgent } from '../../agent/live.ts';
+import { awaitRegistration } from '../../agent/registration.ts';
+import { registrationStep } from '../../agent/verify-step.ts';
+import type { Step } from '../../engine/step.ts';
+import { removeAll } from '../../kube/apply.ts';
+import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../../kube/cluster.ts';
+import { isTrue } from '../../kube/objects.ts';
+import { LEASES, PODS, type Pod } from '../../kube/resources.ts';
+import { waitFor, waitForObject } from '../../kube/watch.ts';
+import type { Settings } from '../../settings/table.ts';
+import type { Backup } from '../format.ts';
+
+export const NODE_BACK = 'restore.node';
+export const AGENT_BACK = 'restore.agent';
+
+/** Unfinished in the receipt from the start of a restore onto a host with no k3s until its API answers. */
+export const ontoFreshHost = ({ createdAt }: Backup): string => `restore.onto-fresh-host.${createdAt}`;
+
+/** A restored datastore calls everything Ready, as it was. Only what is reported after this moment counts. */
+export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup): Step[] {
+  const began = Math.floor(Date.now() / 1000) * 1000;
+  const isFresh = (time: unknown): boolean => Date.parse(String(time)) >= began;
+  const runsAgain = (pod: Pod): boolean =>
+    isTrue(pod, 'Ready') && !!pod.status?.containerStatuses?.every(({ state }) => isFresh(state?.running?.startedAt));
+  const node: Step = {
+    id: NODE_BACK,
+    title: `Wait for ${settings.nodeName} to report in`,
+    needs: [CLUSTER_UP],
+    inspect: async () => 'needed',
+    async apply({ signal, progress, receipt }) {
+      // The cluster is live from here on, so another restore would undo something.
+      await receipt.finish(ontoFreshHost(backup));
+      const kube = await cluster.kube(signal);
+      progress('The kubelet has not renewed its lease');
+      const lease = { name: settings.nodeName ?? '', namespace: 'kube-node-lease' };
+      await waitForObject(kube, LEASES, lease, (live) => isFresh((live?.spec as { renewTime?: string })?.renewTime));
+      progress('Cluster DNS is starting');
+      const dns = {
+        namespace: 'kube-system',
+        labels: 'k8s-app=kube-dns',
+        fields: `spec.nodeName=${settings.nodeName}`,
+      };
+      await waitFor(kube, PODS, dns, (pods) => pods.length === 0 || pods.some(runsAgain));
+    },
+  };
+  const agent = registrationStep(settings, {
+    id: AGENT_BACK,
+    needs: [CLUSTER_READY],
+    async inspect({ signal }) {
+      const { deployment } = await readAgent(await cluster.kube(signal), settings.namespace);
+      return deployment ? 'needed' : { skip: 'the backup has no agent' };
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const { deployment } = await readAgent(kube, settings.namespace);
+      if (!deployment) return;
+      // It dials once, and may have done so before there was DNS.
+      await removeAll(
+        kube,
+        await kube.list(PODS, { ...podSelection(deployment), fields: `spec.nodeName=${settings.nodeName}` }),
+      );
+      await awaitRegistration(kube, deployment, context);
+      await noteIdentity(context.receipt, await readIdentity(kube, settings.namespace));
+    },
+  });
+  return [node, agent];
+}

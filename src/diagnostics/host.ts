@@ -1,0 +1,66 @@
+import { basename, join } from 'node:path';
+import { NODE_PASSWORD } from '../backup/create.ts';
+import { passwordOf } from '../backup/verify.ts';
+import { configuredTokens } from '../distros/k3s/host-tokens.ts';
+import { type K3sOptions, optionsInForce } from '../distros/k3s/in-force.ts';
+import { installedRole, JOIN_TOKEN_FILE, serviceName, usesOpenRc } from '../distros/k3s/layout.ts';
+import { secretIn } from '../distros/k3s/secret-options.ts';
+import { listRecords } from '../distros/records.ts';
+import { secret } from '../engine/redact.ts';
+import { run } from '../host/exec.ts';
+import { namesIn, readText } from '../host/files.ts';
+import { logFolder } from '../host/paths.ts';
+import type { Report } from './report.ts';
+
+const LOG_LINES = '3000';
+const OWN_LOGS = 5;
+
+/** What the host itself can tell, with or without a cluster. */
+export async function reportHost(report: Report, dataDir: string): Promise<void> {
+  const role = installedRole();
+  const tail = (file: string) => (signal: AbortSignal) => run(['tail', '-n', LOG_LINES, file], { signal });
+  const journal = (service: string) => (signal: AbortSignal) =>
+    run(['journalctl', '--unit', service, '--lines', LOG_LINES, '--no-pager', '--output=short-iso'], { signal });
+  const ownLogs = (await report.attempt('slipway', () => namesIn(logFolder()))) ?? [];
+  await Promise.all([
+    report.add('slipway/receipts.json', async () =>
+      (await listRecords()).map((receipt) => ({
+        state: receipt.state,
+        cluster: receipt.cluster,
+        settings: receipt.settings,
+        made: receipt.made(),
+      })),
+    ),
+    ...ownLogs
+      .sort()
+      .slice(-OWN_LOGS)
+      .map((name) => report.add(`slipway/${basename(name)}`, tail(join(logFolder(), name)))),
+    ...(role
+      ? [
+          report.add('k3s/options.json', async () => markedOptions(await optionsInForce(), dataDir)),
+          report.add(
+            'k3s/journal.log',
+            usesOpenRc() ? tail(`/var/log/${serviceName(role)}.log`) : journal(serviceName(role)),
+          ),
+          report.add('k3s/containerd.log', tail(join(dataDir, 'agent/containerd/containerd.log'))),
+        ]
+      : []),
+  ]);
+}
+
+/** Marks every secret of k3s's for the redactor, and leaves out those too short for it. */
+async function markedOptions(options: K3sOptions, dataDir: string): Promise<object> {
+  const files = [
+    ...['server/token', 'server/agent-token'].map((name) => join(dataDir, name)),
+    ...(options.get('agent-token-file') ?? []),
+    JOIN_TOKEN_FILE,
+    NODE_PASSWORD,
+  ];
+  const tokens = [...(await Promise.all(files.map(readText))), ...(await configuredTokens(options))];
+  for (const token of tokens) if (token) passwordOf(token.replace(/^K10\w*::(?=[^:]*$)/, ''));
+  const shown = (name: string, value: string): string => {
+    const hidden = secretIn(name, value);
+    return hidden ? value.replace(secret(hidden), '[redacted]') : value;
+  };
+  return Object.fromEntries([...options].map(([name, values]) => [name, values.map((value) => shown(name, value))]));
+}

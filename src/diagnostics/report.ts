@@ -1,0 +1,55 @@
+import { messageOf, SlipwayError } from '../engine/errors.ts';
+import { redact } from '../engine/redact.ts';
+import { withTimeout } from '../engine/wait.ts';
+import type { Member } from '../host/archive.ts';
+
+/** Collects the parts of a report. One that fails or hangs is noted, and holds up no other. */
+export class Report {
+  /** Why each missing part is missing, by its name. */
+  readonly missing: Record<string, string> = {};
+  private readonly parts = new Map<string, unknown>();
+
+  constructor(
+    private readonly signal: AbortSignal,
+    private readonly deadlineMs: number,
+  ) {}
+
+  async attempt<T>(name: string, work: (signal: AbortSignal) => Promise<T>): Promise<T | undefined> {
+    const signal = withTimeout(this.deadlineMs, this.signal);
+    // Not all work heeds its signal, least of all a connection that is never answered.
+    const gaveUp = new Promise<never>((_, reject) => signal.addEventListener('abort', reject, { once: true }));
+    gaveUp.catch(() => {});
+    try {
+      return await Promise.race([work(signal), gaveUp]);
+    } catch (error) {
+      this.signal.throwIfAborted();
+      const evidence = error instanceof SlipwayError && error.evidence ? ` ${error.evidence}` : '';
+      this.missing[name] = signal.aborted
+        ? `No answer within ${this.deadlineMs / 1000} s.`
+        : messageOf(error) + evidence;
+      return undefined;
+    }
+  }
+
+  /** Text is stored as it is, and anything else as JSON. */
+  async add<T>(name: string, work: (signal: AbortSignal) => Promise<T>): Promise<T | undefined> {
+    const part = await this.attempt(name, work);
+    if (part !== undefined) this.parts.set(name, part);
+    return part;
+  }
+
+  /** Redacted only now, when every secret that any part came across is known. */
+  members(folder: string): Member[] {
+    return [...this.parts]
+      .sort(([a], [b]) => a.localeCompare(b))
+      .map(([name, part]) => ({
+        name: `${folder}/${name}`,
+        text: redact(typeof part === 'string' ? part : `${JSON.stringify(part, redactTexts, 2)}\n`),
+      }));
+  }
+}
+
+/** Before they are escaped, which would hide a secret's shape. */
+function redactTexts(_key: string, value: unknown): unknown {
+  return typeof value === 'string' ? redact(value) : value;
+}

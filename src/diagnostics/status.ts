@@ -1,0 +1,56 @@
+import { componentFindings, exposureFindings } from '../addons/status.ts';
+import { type RoutingMode, routingMode } from '../agent/routing.ts';
+import { agentFindings } from '../agent/status.ts';
+import { type Finding, fail, pass, warn } from '../engine/findings.ts';
+import type { Kube } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { condition, isTrue } from '../kube/objects.ts';
+import { NODES, type Node } from '../kube/resources.ts';
+import type { Settings } from '../settings/table.ts';
+
+export interface Status {
+  routing: RoutingMode;
+  findings: Finding[];
+}
+
+/** How a cluster is at this moment. It changes nothing, runs no program and contacts only the cluster. */
+export async function statusOf(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Status> {
+  const kube = await cluster.kube(signal);
+  const [version, routing] = await Promise.all([kube.version(), routingMode(kube, cluster.capabilities)]);
+  const parts = await Promise.all([
+    nodeFindings(kube),
+    agentFindings(kube, cluster, settings, routing),
+    componentFindings(kube, cluster.capabilities, settings),
+    exposureFindings(kube, settings.monitoringNamespace),
+  ]);
+  const answers = pass('cluster', `The ${cluster.type} cluster answers at ${kube.connection.server}, with ${version}.`);
+  return { routing, findings: [answers, ...parts.flat()] };
+}
+
+const STRAINS = ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable'];
+const MOST_NAMED = 5;
+
+/** One line for all the nodes that are well, and one for each that is not. */
+export async function nodeFindings(kube: Kube): Promise<Finding[]> {
+  const nodes = await kube.list(NODES);
+  if (nodes.length === 0) return [fail('nodes', 'The cluster has no nodes.', 'Start or join one.')];
+  const ready = nodes.filter((node) => isTrue(node, 'Ready')).map(({ metadata }) => metadata.name);
+  const names = ready.length <= MOST_NAMED ? `: ${ready.join(', ')}` : '';
+  return [
+    ...(ready.length > 0 ? [pass('nodes', `Nodes ready, ${ready.length} of ${nodes.length}${names}.`)] : []),
+    ...nodes.flatMap(troubles),
+  ];
+}
+
+function troubles(node: Node): Finding[] {
+  const { name } = node.metadata;
+  const id = `node.${name}`;
+  const look = `See \`kubectl describe node ${name}\``;
+  if (!isTrue(node, 'Ready')) {
+    const cause = condition(node, 'Ready')?.message ?? 'it has not reported yet';
+    return [fail(id, `Node ${name} is not ready: ${cause}`, `${look}, and check that its machine and kubelet run.`)];
+  }
+  const strains = STRAINS.filter((type) => isTrue(node, type));
+  if (strains.length > 0) return [fail(id, `Node ${name} has ${strains.join(' and ')}.`, `${look}.`)];
+  return node.spec?.unschedulable ? [warn(id, `Node ${name} is cordoned.`, `Run \`kubectl uncordon ${name}\`.`)] : [];
+}

@@ -1,0 +1,192 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { messageOf, SlipwayError } from '../../../engine/errors.ts';
+import { log } from '../../../engine/log.ts';
+import type { Activity } from '../../../engine/step.ts';
+import { valueAt } from '../../../engine/values.ts';
+import { pollUntil } from '../../../engine/wait.ts';
+import { makeFolder } from '../../../host/files.ts';
+import { clusterFolder } from '../../../host/paths.ts';
+import type { Distro, Site } from '../../distro.ts';
+import { containerDistro } from '../container-distro.ts';
+import { hasImage, pullFromMirror } from '../node-image.ts';
+import { firstFreePort, freeIngressPorts, isFree } from '../ports.ts';
+import { nodeProxy } from '../proxy.ts';
+import { digestOf, overruled } from '../record.ts';
+import { runTool, type ToolOptions } from '../run-tool.ts';
+import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../runtime.ts';
+import {
+  asK3dText,
+  DOLLAR,
+  imageOf,
+  k3dConfig,
+  ROOTLESS_ARGUMENT,
+  userConfig,
+  VOLUME_PATH,
+  workersOf,
+} from './config.ts';
+
+const DEFAULT_API_PORT = 6443;
+const NODE_POLL_MS = 2_000;
+
+async function runK3d(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
+  const env = {
+    // k3d reads these two itself, as they were typed, and lets them beat its configuration.
+    K3D_SERVERS: undefined,
+    K3D_AGENTS: undefined,
+    ...(await socketEnvironment(site, activity.signal)),
+    ...options.env,
+  };
+  return runTool('k3d', site, args, activity, { ...options, env });
+}
+
+/** k3d speaks only Docker's API, which Podman serves on a socket of its own. */
+async function socketEnvironment({ facts }: Site, signal: AbortSignal): Promise<Record<string, string>> {
+  if (runtimeOf(facts) !== 'podman') return {};
+  const ask = async (...args: string[]): Promise<string> =>
+    (await runtime(facts, args, { signal })).trim().replace(/^unix:\/\//, '');
+  const inside = await ask('info', '--format', '{{.Host.RemoteSocket.Path}}');
+  if (process.env.DOCKER_HOST) return { DOCKER_SOCK: inside };
+  const outside =
+    facts.os === 'darwin'
+      ? await ask('machine', 'inspect', '--format', '{{.ConnectionInfo.PodmanSocket.Path}}')
+      : inside;
+  return { DOCKER_HOST: `unix://${outside}`, DOCKER_SOCK: inside };
+}
+
+function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<Container[]> {
+  return listContainers(facts, `k3d.cluster=${name}`, signal);
+}
+
+function withRole(containers: Container[], ...roles: string[]): Container[] {
+  return containers.filter(({ labels }) => roles.includes(labels['k3d.role'] ?? ''));
+}
+
+/**
+ * A worker that was added later may know its server only through the load balancer, which k3d starts only once every
+ * worker has registered. It still starts last here, so that it takes no node's address.
+ */
+async function startBalancerEarly(site: Site, signal: AbortSignal): Promise<void> {
+  const containers = await pollUntil(
+    async () => {
+      const found = await containersOf(site, signal);
+      return withRole(found, 'server', 'agent').every(isRunning) && found;
+    },
+    signal,
+    NODE_POLL_MS,
+  );
+  for (const { name } of withRole(containers, 'loadbalancer')) await runtime(site.facts, ['start', name], { signal });
+}
+
+async function start(site: Site, activity: Activity): Promise<void> {
+  const ended = new AbortController();
+  const balancer = startBalancerEarly(site, AbortSignal.any([activity.signal, ended.signal])).catch((error) =>
+    log(`starting the load balancer early: ${messageOf(error)}`),
+  );
+  try {
+    await runK3d(site, ['cluster', 'start', site.name], activity);
+  } finally {
+    ended.abort();
+    await balancer;
+  }
+}
+
+async function apiPortOf({ settings: { k3dApiPort } }: Site): Promise<number> {
+  if (k3dApiPort === undefined) return firstFreePort(DEFAULT_API_PORT);
+  if (await isFree(k3dApiPort)) return k3dApiPort;
+  throw new SlipwayError('port-taken', `K3D_API_PORT is ${k3dApiPort}, and another program listens there.`, {
+    fix: 'Stop that program, or set K3D_API_PORT to a free port.',
+  });
+}
+
+/** k3d has the host's runtime pull what is missing, which knows nothing of the mirror. */
+async function fetchFromMirror(site: Site, activity: Activity): Promise<void> {
+  if (!site.settings.registryMirror) return;
+  const [, version] = /k3d version v?(\S+)/.exec(await runK3d(site, ['version'], activity, { quiet: true })) ?? [];
+  const helpers = version ? ['proxy', 'tools'].map((helper) => `ghcr.io/k3d-io/k3d-${helper}:${version}`) : [];
+  const node = String(userConfig(site.settings).image ?? imageOf(site.settings) ?? '');
+  const fetch = async (image: string): Promise<void> => {
+    if (!(await hasImage(site, image, activity.signal))) await pullFromMirror(site, image, activity);
+  };
+  await Promise.all([...(node.includes(':') ? [node] : []), ...helpers].map(fetch));
+}
+
+export const k3d: Distro = containerDistro({
+  type: 'k3d',
+  capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
+  volumePathInNodes: VOLUME_PATH,
+  requestedName: (settings) => settings.k3dClusterName,
+  workers: ({ settings }) => workersOf(settings),
+
+  shape(site) {
+    const { settings } = site;
+    userConfig(settings);
+    return {
+      '--distro-config': digestOf(settings.distroConfig, 'distribution config'),
+      '--ingress': settings.ingress !== false,
+      '--metrics-server': settings.metricsServer !== false,
+      K3D_SERVERS: settings.k3dServers ?? 1,
+      K3D_AGENTS: overruled(settings.k3dAgents, site),
+      K3D_API_PORT: settings.k3dApiPort,
+    };
+  },
+
+  async cautions({ settings }) {
+    if (!settings.registryMirror || !valueAt(userConfig(settings), 'registries', 'config')) return [];
+    return [`registries.config in ${settings.distroConfig} takes the place of --registry-mirror in the nodes.`];
+  },
+
+  async find(site, signal) {
+    const containers = await containersOf(site, signal);
+    return clusterOf(site, {
+      servers: withRole(containers, 'server'),
+      workers: withRole(containers, 'agent'),
+      helpers: withRole(containers, 'loadbalancer'),
+    });
+  },
+
+  async make(site, activity) {
+    // Agents reach the servers by these names.
+    const servers = Array.from({ length: site.settings.k3dServers ?? 1 }, (_, index) => `server-${index}`);
+    const names = [...servers, 'serverlb'].map((node) => `k3d-${site.name}-${node}`);
+    const proxy = await nodeProxy(site, activity.signal, names);
+    const hasBalancer = !valueAt(userConfig(site.settings), 'options', 'k3d', 'disableLoadbalancer');
+    const ports = hasBalancer ? await freeIngressPorts(site.settings) : undefined;
+    const input = asK3dText(k3dConfig(site, { apiPort: await apiPortOf(site), ports, proxy }));
+    await fetchFromMirror(site, activity);
+    // k3d leaves a copy of its configuration, with any proxy password, in the temporary folder.
+    const scratch = join(clusterFolder(site.key), 'tmp');
+    await makeFolder(scratch, { mode: 0o700 });
+    try {
+      await runK3d(site, ['cluster', 'create', '--config', '-'], activity, {
+        input,
+        env: { ...DOLLAR, TMPDIR: scratch },
+      });
+    } finally {
+      await rm(scratch, { recursive: true, force: true });
+    }
+    return ports;
+  },
+
+  async addWorker(site, activity) {
+    const taken = (await containersOf(site, activity.signal)).map(({ name }) => `${name}-`);
+    // Node names are shared by all clusters, so the cluster's own goes in.
+    const nameOf = (index: number): string => `${site.name}-agent-${index}`;
+    let index = 0;
+    while (taken.some((name) => name.startsWith(`k3d-${nameOf(index)}-`))) index++;
+    const rootless = site.facts.runtime?.rootless ? [`--k3s-arg=${ROOTLESS_ARGUMENT}`] : [];
+    await runK3d(
+      site,
+      ['node', 'create', nameOf(index), '--cluster', site.name, '--role', 'agent', ...rootless],
+      activity,
+    );
+  },
+
+  async importImage(site, archive, activity) {
+    await runK3d(site, ['image', 'import', archive, '--cluster', site.name, '--mode', 'direct'], activity);
+  },
+
+  kubeconfig: (site, activity) => runK3d(site, ['kubeconfig', 'get', site.name], activity, { quiet: true }),
+  start,
+  delete: async (site, activity) => void (await runK3d(site, ['cluster', 'delete', site.name], activity)),
+});

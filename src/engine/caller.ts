@@ -1,0 +1,37 @@
+import type { Overrides } from '../settings/overrides.ts';
+import { resolveSettings } from '../settings/resolve.ts';
+import type { Settings } from '../settings/table.ts';
+import type { Activity } from './step.ts';
+
+export interface Prompts {
+  yesOrNo(question: string, usualAnswer: boolean): Promise<boolean>;
+  text(question: string): Promise<string>;
+  secret(question: string, options?: { mayBeEmpty?: boolean }): Promise<string>;
+}
+
+/** What may be asked of the user while a command is planned. It offers no way to run a step. */
+export interface Caller extends Activity {
+  readonly overrides: Overrides;
+  /** The overrides over the defaults, with nothing that is remembered. */
+  readonly settings: Settings;
+  /** Absent where there is no terminal. */
+  readonly prompts?: Prompts;
+  /** The user put sudo in front, which dropped their variables. */
+  readonly startedUnderSudo: boolean;
+  /** Fires just before this run's first change. */
+  readonly firstChange: AbortSignal;
+  note(text: string): void;
+  /** Returns only as root. Otherwise the command runs again under sudo, with `decided` added, and this one ends. */
+  requireRoot(why: string, decided?: Overrides): Promise<void>;
+  /** Keeps other runs off the host, or off one cluster, until this one ends. Take it before reading what may change. */
+  lock(name?: string): Promise<void>;
+}
+
+export function withOverrides(caller: Caller, overrides: Overrides): Caller {
+  return { ...caller, overrides, settings: resolveSettings(overrides) };
+}
+
+/** For a command that only looks, and so also works while another run is changing things. */
+export function withoutLocks(caller: Caller): Caller {
+  return { ...caller, lock: async () => {} };
+}

@@ -1,0 +1,24 @@
+import { stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { usageError } from '../engine/errors.ts';
+import { timeStamp } from '../engine/values.ts';
+import type { Settings } from '../settings/table.ts';
+import { invokingUser } from './facts/user.ts';
+import { ifPresent, type Owner } from './files.ts';
+import { isRoot } from './paths.ts';
+
+/** Where an archive goes, and whose it is: under sudo, the user's who asked for it. */
+export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: Owner }> {
+  const given = output ?? process.cwd();
+  const isFolder = async (path: string): Promise<boolean> => !!(await ifPresent(stat(path)))?.isDirectory();
+  const path = (await isFolder(given)) ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
+  const there = await ifPresent(stat(path));
+  if (!(await isFolder(dirname(path))))
+    throw usageError('bad-output', `There is no folder ${dirname(path)}.`, 'Make it, or give another --output.');
+  if (there && !there.isFile())
+    throw usageError('bad-output', `${path} is not a plain file.`, 'Give another --output.');
+  if (there && !force)
+    throw usageError('bad-output', `${path} exists already.`, 'Give another --output, or --force to replace it.');
+  const user = invokingUser();
+  return { path, owner: isRoot() && user.uid !== 0 ? user : undefined };
+}

@@ -1,0 +1,152 @@
+import { rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { CLUSTER_STARTED } from '../distros/distro.ts';
+import { K3S_CONFIGURED, VOLUMES_PUT_BACK } from '../distros/k3s/node-steps.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import type { Activity, Step } from '../engine/step.ts';
+import { exists } from '../host/files.ts';
+import { linkBack } from '../host/move.ts';
+import { ensureNamespace, mapConcurrent } from '../kube/apply.ts';
+import type { Kube } from '../kube/client.ts';
+import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
+import { hasStatus } from '../kube/connection.ts';
+import type { KubeObject } from '../kube/objects.ts';
+import { CLAIMS, NAMESPACES, NODES, type Volume } from '../kube/resources.ts';
+import { waitForObject } from '../kube/watch.ts';
+import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
+import type { KeptVolume } from './kept-format.ts';
+import { folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
+import { type Place, storageRoot } from './survey.ts';
+import { FORMER_POLICY, HOSTNAME, pinnedTo } from './volumes.ts';
+
+/** Binds the same claims to the same bytes, and gives the agent its identity back. */
+export function reattachStep(kept: KeptSet, place: Place, cluster: Cluster): Step {
+  return {
+    id: 'data.reattach',
+    title: `Reattach the data kept on ${kept.keptAt.slice(0, 10)}`,
+    needs: [CLUSTER_READY],
+    inspect: async () => 'needed',
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const namespaces = kept.objects.filter(({ kind }) => kind === NAMESPACES.kind);
+      await mapConcurrent(namespaces, (namespace) => createUnlessThere(kube, namespace));
+      await mapConcurrent(
+        kept.objects.filter((object) => !namespaces.includes(object)),
+        async (object) => {
+          await ensureNamespace(kube, object.metadata.namespace ?? 'default');
+          await createUnlessThere(kube, object);
+        },
+      );
+      const hostnames = (await kube.list(NODES)).map(({ metadata }) => metadata.labels?.[HOSTNAME] ?? metadata.name);
+      await mapConcurrent(kept.volumes, (each) => bind(kube, each, volumeFor(each, kept, place, hostnames), context));
+      await forgetKept(kept.name);
+      await context.receipt.forget(SAVED_FROM_THIS_CLUSTER.kind, SAVED_FROM_THIS_CLUSTER.id);
+    },
+  };
+}
+
+/** For a cluster that still knows its volumes by the paths that they had. Links, so that no removal can reach the bytes. */
+export function putBackStep(kept: KeptSet): Step {
+  return {
+    id: VOLUMES_PUT_BACK,
+    title: `Put back the volumes kept on ${kept.keptAt.slice(0, 10)}`,
+    needs: [K3S_CONFIGURED],
+    inspect: async () => 'needed',
+    async apply() {
+      for (const { folder = '', movedFrom } of kept.volumes)
+        if (movedFrom) await linkBack(movedFrom, join(folderOf(kept), folder));
+    },
+  };
+}
+
+/** A worker's claims never left its cluster. */
+export function returnToWorkerStep(kept: KeptSet): Step {
+  return {
+    id: 'data.reattach',
+    title: 'Hand the kept volumes back to the cluster',
+    needs: [CLUSTER_STARTED],
+    inspect: async () => 'needed',
+    apply: () => forgetKept(kept.name),
+  };
+}
+
+/** For --fresh. The folders are renamed, since minikube would hand a new claim of the same name the old one. */
+export function setAsideStep(kept: KeptSet): Step {
+  const stamp = kept.keptAt.replace(/\D/g, '').slice(0, 14);
+  const aside = (entry: string): string => entry.replace(/^[^/]+/, `$&.kept-${stamp}`);
+  return {
+    id: 'data.set-aside',
+    title: `Set aside the data kept on ${kept.keptAt.slice(0, 10)}`,
+    inspect: async () => 'needed',
+    async apply() {
+      const volumes = kept.volumes.map((each) => ({ ...each, folder: each.folder && aside(each.folder) }));
+      await writeKept({
+        ...kept,
+        name: `${kept.name}.${stamp}`,
+        reattach: false,
+        entries: kept.entries.map(aside),
+        volumes,
+      });
+      for (const entry of kept.entries) {
+        const path = join(folderOf(kept), entry);
+        if (await exists(path)) await rename(path, join(folderOf(kept), aside(entry)));
+      }
+      await forgetKept(kept.name);
+    },
+  };
+}
+
+/** The volume for the new cluster: its bytes may have moved, and its node may have another name. */
+function volumeFor(
+  { volume, claim, node, folder }: KeptVolume,
+  kept: KeptSet,
+  place: Place,
+  hostnames: string[],
+): Volume {
+  const spec = { ...(volume as Volume).spec };
+  // A released volume keeps its old reference, without which any new claim could take it.
+  if (claim) spec.claimRef = { namespace: claim.metadata.namespace, name: claim.metadata.name };
+  if (folder !== undefined) {
+    const path = join(storageRoot(place), folder);
+    Object.assign(spec, spec.local ? { local: { ...spec.local, path } } : { hostPath: { ...spec.hostPath, path } });
+  }
+  const wasThisHost = folder !== undefined || node === kept.settings.nodeName;
+  const home =
+    place.distro.type === 'k3s'
+      ? place.site.settings.nodeName
+      : (hostnames.find((each) => each === node) ?? hostnames[0]);
+  if (node && home && wasThisHost) spec.nodeAffinity = pinnedTo(home);
+  return { ...volume, spec } as Volume;
+}
+
+async function bind(kube: Kube, { claim }: KeptVolume, volume: Volume, { progress }: Activity): Promise<void> {
+  await createUnlessThere(kube, volume);
+  if (!claim) return;
+  const { namespace = 'default', name } = claim.metadata;
+  // Not labelled as Slipway's: whatever the user had in it is theirs.
+  await createUnlessThere(kube, { ...NAMESPACES, metadata: { name: namespace } });
+  await createUnlessThere(kube, claim);
+  progress(`Binding ${namespace}/${name}`);
+  await waitForObject(kube, CLAIMS, claim.metadata, (live) => {
+    if (live?.spec?.volumeName === volume.metadata.name) return live.status?.phase === 'Bound';
+    throw new SlipwayError(
+      'claim-in-the-way',
+      `The claim ${namespace}/${name} exists already, without the kept volume.`,
+      {
+        fix: 'Save what you need of that claim, delete it, and run the same command.',
+      },
+    );
+  });
+  const former = volume.metadata.annotations?.[FORMER_POLICY];
+  if (former)
+    await kube.patch(volume, {
+      metadata: { annotations: { [FORMER_POLICY]: null } },
+      spec: { persistentVolumeReclaimPolicy: former },
+    });
+}
+
+async function createUnlessThere(kube: Kube, object: KubeObject): Promise<void> {
+  await kube.create(object).catch((error) => {
+    if (!hasStatus(error, 409)) throw error;
+  });
+}

@@ -1,0 +1,124 @@
+import { componentReleases, componentRemovals } from '../addons/plan.ts';
+import { ADOPTED, isForeign } from '../agent/adoption/origin.ts';
+import { noteIdentity } from '../agent/identity.ts';
+import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
+import { podSelection } from '../agent/link.ts';
+import { type AgentParts, findAgentParts } from '../agent/parts.ts';
+import { combine, type Removal } from '../cli/uninstall/removal.ts';
+import { MADE_CLUSTER } from '../distros/distro.ts';
+import { removeKubectlSteps } from '../distros/user-kubectl.ts';
+import { after, doneIf, type Step } from '../engine/step.ts';
+import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
+import { removeAll } from '../kube/apply.ts';
+import { removeReleaseStep } from '../kube/helm/remove.ts';
+import { PODS } from '../kube/resources.ts';
+import { waitFor } from '../kube/watch.ts';
+import { AGENT_SETTINGS } from '../settings/table/agent.ts';
+import type { Target } from '../target/target.ts';
+import { leftoverRemoval } from './cleanup.ts';
+
+/** Takes the agent and monitoring off a cluster that stays. With scope `cluster`, the essentials go too. */
+export async function appRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {
+  const { cluster, settings } = target;
+  const kube = await cluster.kube(signal);
+  const [agent, record, releases, hasNames] = await Promise.all([
+    findAgentParts(kube, settings),
+    cluster.receipt(),
+    componentReleases(kube),
+    hasInternalNames(kube),
+  ]);
+  const isVendors = agent.deployments.some(isForeign);
+  const adopted = isVendors || !!record.find(ADOPTED.kind, ADOPTED.id);
+  const removals = componentRemovals(releases, cluster, settings, scope, adopted);
+  const components = removals.map(({ step }) => step);
+
+  const hasAgent = agent.deployments.length + agent.others.length > 0;
+  const leftovers = await leftoverRemoval(target, kube, {
+    agent,
+    adopted,
+    releases: removals.map(({ release }) => release),
+  });
+  const removal = combine(
+    {
+      goes: hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : [],
+      steps: agentSteps(target, agent, adopted),
+    },
+    { goes: components.map(({ title }) => title.replace(/^Remove /, '')), steps: components },
+    hasNames ? { goes: ["CoreDNS's rules for *.pipeops.internal"], steps: [namesStep(target)] } : {},
+    leftovers,
+  );
+  // A cluster on this host keeps its kubectl for as long as it stays.
+  const kubectl = target.local ? [] : after(['remove.*'], await removeKubectlSteps(target.receipt));
+  return combine(removal, {
+    goes: kubectl.map(({ title }) => title.replace(/^Remove /, '')),
+    steps: [...kubectl, recordStep(target)],
+  });
+}
+
+function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Step[] {
+  const note: Step = {
+    id: 'remove.note',
+    title: "Note that the vendor's installer set this up",
+    inspect: async () => 'needed',
+    apply: async () => (await cluster.receipt()).record(ADOPTED),
+  };
+  const release = agent.release && { name: agent.release, namespace: settings.namespace };
+  const releaseName = {
+    id: 'remove.agent-release',
+    title: `Remove the Helm release ${agent.release}`,
+    needs: [note.id],
+  };
+  const objects: Step = {
+    id: 'remove.agent',
+    title: 'Remove the PipeOps agent',
+    needs: [note.id, releaseName.id],
+    inspect: async () => doneIf(agent.deployments.length + agent.others.length === 0),
+    async apply({ signal, progress }) {
+      const kube = await cluster.kube(signal);
+      await removeAll(kube, [...agent.deployments, ...agent.others]);
+      progress('Waiting for its pod to stop');
+      for (const deployment of agent.deployments)
+        await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
+    },
+  };
+  return [
+    ...(adopted ? [note] : []),
+    ...(release ? [removeReleaseStep(release, releaseName, cluster, settings, { adopted })] : []),
+    objects,
+  ];
+}
+
+function namesStep({ cluster }: Target): Step {
+  return {
+    id: 'remove.agent-names',
+    title: "Remove CoreDNS's rules for *.pipeops.internal",
+    inspect: async () => 'needed',
+    apply: async ({ signal }) => removeInternalNames(await cluster.kube(signal)),
+  };
+}
+
+/** Last, so that a run which is cut short leaves the records from which the next one continues. */
+function recordStep({ cluster, receipt, settings, local }: Target): Step {
+  const withoutAgent = (remembered: typeof receipt.settings): typeof receipt.settings =>
+    Object.fromEntries(Object.entries(remembered).filter(([key]) => !(key in AGENT_SETTINGS) && key !== 'monitoring'));
+  return {
+    id: 'records.update',
+    title: "Update Slipway's records",
+    needs: ['remove.*', 'undo.*'],
+    inspect: async () =>
+      doneIf((await cluster.receipt()).state === 'new' && receipt.state === 'new' && !settings.keepData && !local),
+    async apply() {
+      const record = await cluster.receipt();
+      if (settings.keepData) return record.record(KEPT_IN_CLUSTER);
+      const others = record.made().filter(({ kind }) => !['agent', ADOPTED.kind, KEPT_IN_CLUSTER.kind].includes(kind));
+      if (others.length === 0) await record.discard();
+      for (const { kind, id } of record.made())
+        if (!others.some((other) => other.kind === kind)) await record.forget(kind, id);
+      await record.remember(withoutAgent(record.settings));
+      await noteIdentity(receipt, undefined);
+      await (receipt.made().length > 0 || record.made(MADE_CLUSTER).length > 0
+        ? receipt.remember(withoutAgent(receipt.settings))
+        : receipt.discard());
+    },
+  };
+}
