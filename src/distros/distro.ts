@@ -59,6 +59,6 @@ export interface Distro {
   ingressPorts?(site: Site): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */
   addWorker?(site: Site): Step[];
-  /** Deletes the cluster, with its API up or down. Its volume folder is not touched. */
-  remove(site: Site): Step[];
+  /** Deletes the cluster, with its API up or down. After `stop` no pod writes to a volume. Its volume folder is not touched. */
+  remove(site: Site): { stop?: Step; delete: Step };
 }

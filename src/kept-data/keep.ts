@@ -1,4 +1,3 @@
-import { K3S_STOPPED } from '../distros/k3s/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
 import { volumeFolder } from '../host/paths.ts';
@@ -12,16 +11,14 @@ import { rescueFromK3s, rescueFromNodes } from './rescue.ts';
 import { type Holdings, holdingsOf, holdingsOnDisk, type Place } from './survey.ts';
 import { claimedVolumes, retain } from './volumes.ts';
 
-export const DATA_SAVED = 'data.save';
-export const DATA_RESCUED = 'data.rescue';
 /** In the host's receipt, which goes with the cluster. While it is there, the uninstall has not finished. */
 export const SAVED_FROM_THIS_CLUSTER = { kind: 'kept-data', id: 'cluster', scope: 'cluster' } as const;
 
 /** First Retain, then the list of what is where, then the bytes out of harm's way. Only then may the cluster go. */
-export function keepSteps(place: Place, cluster: Cluster | undefined): Step[] {
+export function keepSteps(place: Place, cluster: Cluster | undefined): { save: Step; rescue: Step } {
   const { distro, site } = place;
   const save: Step = {
-    id: DATA_SAVED,
+    id: 'data.save',
     title: "Save the volumes' claims and the agent's identity",
     // With no API to ask, what an interrupted run has saved is better than anything that can be told now.
     inspect: async () => doneIf(!cluster && (await unlisted(place)).length === 0 && !!(await readKept(site.key))),
@@ -33,9 +30,8 @@ export function keepSteps(place: Place, cluster: Cluster | undefined): Step[] {
   };
 
   const rescue: Step = {
-    id: DATA_RESCUED,
+    id: 'data.rescue',
     title: `Gather the volumes in ${volumeFolder(site.key)}`,
-    needs: [DATA_SAVED, K3S_STOPPED],
     timeoutMs: 6 * 3_600_000,
     inspect: async () => 'needed',
     async apply(context) {
@@ -46,7 +42,7 @@ export function keepSteps(place: Place, cluster: Cluster | undefined): Step[] {
           : rescueFromNodes(saved, place, cluster, context));
     },
   };
-  return [save, rescue];
+  return { save, rescue };
 }
 
 async function retainAndRead(kube: Kube, place: Place): Promise<Holdings> {

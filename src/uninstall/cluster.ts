@@ -1,15 +1,17 @@
 import { dirname } from 'node:path';
 import { notedIdentity } from '../agent/identity.ts';
-import { combine, type Removal } from '../cli/uninstall/removal.ts';
-import { CLUSTER_DELETED, MADE_CLUSTER } from '../distros/distro.ts';
+import { MADE_CLUSTER } from '../distros/distro.ts';
 import { collateralOf } from '../distros/k3s/collateral.ts';
+import { isFromVendorsScript } from '../distros/k3s/ownership.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
-import { after, doneIf, type Step } from '../engine/step.ts';
+import { parallel } from '../engine/plan.ts';
+import { combine, type Removal } from '../engine/removal.ts';
+import { doneIf, type Step } from '../engine/step.ts';
 import { removeFile, removeIfEmpty } from '../host/files.ts';
 import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
-import { DATA_RESCUED, DATA_SAVED, keepSteps } from '../kept-data/keep.ts';
+import { keepSteps } from '../kept-data/keep.ts';
 import { entriesBeside, listKept, readKept } from '../kept-data/kept-store.ts';
 import { holdingsOnDisk, isErased, type Place } from '../kept-data/survey.ts';
 import { claimedVolumes, describeVolume, nodeOf, pathOf } from '../kept-data/volumes.ts';
@@ -19,11 +21,18 @@ import { describeCluster, type Target } from '../target/target.ts';
 const UNASKED =
   "unless the cluster can be started: generated passwords, the sizes and labels of claims (they are told from their folders' names), and the record of volumes that lie elsewhere";
 
+/** Where no k3s is installed, its directories may be another Kubernetes'. */
+export async function mayDeleteCluster({ cluster, local }: Target, signal: AbortSignal): Promise<boolean> {
+  if (!local || cluster.type !== 'k3s') return !!local && cluster.capabilities.ours;
+  return (await local.distro.isOurs(local.site, signal)) || (local.state !== 'absent' && isFromVendorsScript());
+}
+
 /** Removes a cluster that Slipway made, with its API up or down. */
-export async function clusterRemoval(target: Target, place: Place, signal: AbortSignal): Promise<Removal> {
-  const { cluster, settings, apiReachable, local } = target;
+export async function clusterRemoval(target: Target, signal: AbortSignal): Promise<Removal> {
+  const { cluster, settings, apiReachable, local: place } = target;
+  if (!place) return combine();
   const { distro, site } = place;
-  const isThere = local?.state !== 'absent';
+  const isThere = place.state !== 'absent';
   const volumes = await volumeNames(target, place, signal);
   const worker = site.receipt.cluster.role === 'worker';
   const identity =
@@ -34,36 +43,39 @@ export async function clusterRemoval(target: Target, place: Place, signal: Abort
       : [];
   const deletion = distro.remove(site);
   const itself = {
-    goes: isThere
+    removes: isThere
       ? [worker ? 'k3s, which makes this machine a worker' : `${describeCluster(target)}, and all that runs on it`]
       : site.receipt.find(MADE_CLUSTER, site.key)
         ? [`what is left of ${describeCluster(target)}`]
         : [],
-    stays: volumes.elsewhere,
+    keeps: volumes.elsewhere,
   };
   const warnings = distro.type === 'k3s' && isThere ? await collateralOf(site, signal) : {};
 
-  if (settings.keepData && (isThere || volumes.here.length > 0)) {
-    const ordered = after([DATA_SAVED], deletion).flatMap((step) =>
-      step.id === CLUSTER_DELETED ? after([DATA_RESCUED], [step]) : step,
-    );
-    const kept = [...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`), ...identity];
-    return combine(itself, warnings, {
-      goes: isThere && !apiReachable && !worker ? [UNASKED] : [],
-      stays: kept,
-      steps: [...keepSteps(place, apiReachable ? cluster : undefined), ...ordered],
-    });
-  }
+  const keeping =
+    settings.keepData && (isThere || volumes.here.length > 0)
+      ? keepSteps(place, apiReachable ? cluster : undefined)
+      : undefined;
   const earlier = (await listKept()).filter(({ name }) => name.split('.')[0] === site.key);
-  return combine(itself, warnings, {
-    goes: [...volumes.here, ...identity],
-    stays: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
-    steps: [...deletion, ...(settings.keepData ? [] : [eraseStep(place)])],
-  });
+  const data = keeping
+    ? {
+        removes: isThere && !apiReachable && !worker ? [UNASKED] : [],
+        keeps: [...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`), ...identity],
+      }
+    : {
+        removes: [...volumes.here, ...identity],
+        keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
+      };
+  return {
+    ...combine(itself, warnings, data),
+    plan: [keeping?.save, deletion.stop, keeping?.rescue, deletion.delete, !settings.keepData && eraseStep(place)],
+  };
 }
 
 /** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
-export async function hostRemoval({ receipt, cluster }: Target, { site }: Place): Promise<Removal> {
+export async function hostRemoval({ receipt, cluster, local }: Target): Promise<Removal> {
+  if (!local) return combine();
+  const { site } = local;
   const undo = [
     ...(await removeEntrySteps(site, cluster.access.files[0] ?? '')),
     ...(await removeKubectlSteps(receipt)),
@@ -73,7 +85,6 @@ export async function hostRemoval({ receipt, cluster }: Target, { site }: Place)
   const last: Step = {
     id: 'records.remove',
     title: "Remove Slipway's files and its record of the cluster",
-    needs: [CLUSTER_DELETED, 'data.*', 'undo.*', 'remove.*', 'records.update'],
     inspect: async () => 'needed',
     async apply() {
       for (const file of files()) await removeFile(file);
@@ -85,9 +96,9 @@ export async function hostRemoval({ receipt, cluster }: Target, { site }: Place)
     },
   };
   return {
-    goes: [...undo.map(({ title }) => title.replace(/^Remove /, '')), ...files()],
-    stays: [],
-    steps: [...after([CLUSTER_DELETED], undo), last],
+    removes: [...undo.map(({ title }) => title.replace(/^Remove /, '')), ...files()],
+    keeps: [],
+    plan: [parallel(...undo), last],
   };
 }
 
@@ -96,7 +107,6 @@ function eraseStep({ site }: Place): Step {
   return {
     id: 'data.erase',
     title: 'Erase the volumes',
-    needs: [CLUSTER_DELETED],
     timeoutMs: 3_600_000,
     inspect: async () => doneIf((await doomed()).length === 0),
     apply: async ({ signal }) => eraseEntries(site.key, await doomed(), site.facts, signal, site.settings.nodeImage),

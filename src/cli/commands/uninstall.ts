@@ -1,12 +1,15 @@
 import { EXIT, SlipwayError } from '../../engine/errors.ts';
+import { combine as inOrder } from '../../engine/removal.ts';
+import { after } from '../../engine/step.ts';
 import { describeCluster, type Target } from '../../target/target.ts';
+import { clusterRemoval, hostRemoval, mayDeleteCluster } from '../../uninstall/cluster.ts';
 import { appRemoval } from '../../uninstall/workloads.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { uninstallOnHost } from '../forms/on-host.ts';
 import { fold } from '../output/streams.ts';
 import type { Session } from '../session.ts';
 import { findInstallation } from '../uninstall/find.ts';
-import { combine, confirmRemoval, type Removal, withExitCode } from '../uninstall/removal.ts';
+import { combine, confirmRemoval, fromPlan, type Removal, withExitCode } from '../uninstall/removal.ts';
 
 const WAKE_WITHIN_MS = 90_000;
 
@@ -21,7 +24,7 @@ export async function run(session: Session): Promise<void> {
 
 export async function uninstall(session: Session, target: Target): Promise<void> {
   const { dryRun, keepData, uninstallCluster } = target.settings;
-  const deletesCluster = uninstallCluster && (await mayDelete(target, session.signal));
+  const deletesCluster = uninstallCluster && (await mayDeleteCluster(target, session.signal));
   let removal = await plan(session, target, deletesCluster);
   await confirmRemoval(session, removal);
   if (deletesCluster && keepData && !dryRun && (await wake(session, target)))
@@ -44,13 +47,8 @@ export async function uninstall(session: Session, target: Target): Promise<void>
 async function plan(session: Session, target: Target, deletesCluster: boolean): Promise<Removal> {
   const { local, settings, apiReachable, receipt } = target;
   const { signal } = session;
-  const onHost = () => import('../../uninstall/cluster.ts');
-  if (local && deletesCluster) {
-    const { clusterRemoval, hostRemoval } = await onHost();
-    return combine(await clusterRemoval(target, local, signal), await hostRemoval(target, local));
-  }
-  if (local?.state === 'absent')
-    return settings.uninstallCluster ? (await onHost()).hostRemoval(target, local) : combine();
+  if (deletesCluster) return fromPlan(inOrder(await clusterRemoval(target, signal), await hostRemoval(target)));
+  if (local?.state === 'absent') return settings.uninstallCluster ? fromPlan(await hostRemoval(target)) : combine();
   const notOurs = {
     stays: settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not make`] : [],
   };
@@ -70,18 +68,8 @@ async function plan(session: Session, target: Target, deletesCluster: boolean): 
     );
   }
   const apps = await appRemoval(target, settings.uninstallCluster ? 'cluster' : 'app', signal);
-  return combine(
-    apps,
-    notOurs,
-    local && settings.uninstallCluster ? await (await onHost()).hostRemoval(target, local) : {},
-  );
-}
-
-/** Where no k3s is installed, its folders may be another Kubernetes'. */
-async function mayDelete({ cluster, local }: Target, signal: AbortSignal): Promise<boolean> {
-  if (!local || cluster.type !== 'k3s') return !!local && cluster.capabilities.ours;
-  const { isFromVendorsScript } = await import('../../distros/k3s/ownership.ts');
-  return (await local.distro.isOurs(local.site, signal)) || (local.state !== 'absent' && isFromVendorsScript());
+  const host = fromPlan(settings.uninstallCluster ? await hostRemoval(target) : inOrder());
+  return combine(apps, notOurs, { ...host, steps: after(['remove.*', 'records.update'], host.steps) });
 }
 
 /** A cluster that is only stopped, or slow, knows more of its volumes than their folders tell. */

@@ -7,6 +7,7 @@ import { K3S_DOWNLOADED, VOLUMES_PUT_BACK } from '../../distros/k3s/node-steps.t
 import { isOurK3s } from '../../distros/k3s/ownership.ts';
 import { openRecord } from '../../distros/records.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { stepsOf } from '../../engine/plan.ts';
 import { after, type Step } from '../../engine/step.ts';
 import { gatherFacts } from '../../host/facts/gather.ts';
 import { commandStep } from '../../host/own-command.ts';
@@ -93,7 +94,7 @@ async function runOrRollBack(session: Session, site: Site, role: Role, plan: Ste
   if (continues || !rollback?.isSafe || (await isEnrolled(role, settings))) throw error;
 
   session.note('The join failed, so what it did is being taken back.');
-  const [undoFailure] = (await session.attempt(rollback.steps(), { receipt })).failures;
+  const [undoFailure] = (await session.attempt(stepsOf(rollback.steps()), { receipt })).failures;
   if (undoFailure) {
     session.warn(`${undoFailure.error.message} Run \`slipway uninstall --uninstall-k3s\` to remove the rest.`);
     throw error;

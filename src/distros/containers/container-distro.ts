@@ -34,7 +34,7 @@ export function containerDistro(tool: ClusterTool): Distro {
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
-    remove: (site) => [deleteStep(tool, site)],
+    remove: (site) => ({ delete: deleteStep(tool, site) }),
   };
 }
 

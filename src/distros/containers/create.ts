@@ -106,7 +106,7 @@ async function make(tool: ClusterTool, site: Site, shape: Shape, activity: Activ
     await tool.configureNodes?.(site, activity);
     await record(site, { finished: true, shape, ingressPorts });
   } catch (error) {
-    // Left standing, it might be mended by hand and put to use, only for the next install to delete it.
+    // If it stayed, it might be fixed by hand and put to use, only for the next install to delete it.
     await removeHalfMade(tool, site, { ...activity, progress: log }).catch((failure) => log(messageOf(failure)));
     throw error;
   }

@@ -5,7 +5,7 @@ import { isKubectlScript } from './kubectl-script.ts';
 import { foreignToolLinks, isPolicyTheUsers } from './ownership.ts';
 
 /** What removing k3s does to other software on the host, and what is shielded from it. */
-export async function collateralOf(site: Site, signal: AbortSignal): Promise<{ goes: string[]; stays: string[] }> {
+export async function collateralOf(site: Site, signal: AbortSignal): Promise<{ removes: string[]; keeps: string[] }> {
   const { settings, facts } = site;
   const policy = facts.selinux?.hasK3sPolicy ? ['the package k3s-selinux'] : [];
   const save = which('iptables-save');
@@ -22,14 +22,14 @@ export async function collateralOf(site: Site, signal: AbortSignal): Promise<{ g
     !(await isKubectlScript(kubectl)) &&
     (kubectl in (await foreignToolLinks()) || !(await exec(['readlink', kubectl], { signal })).stdout);
   return {
-    goes: [
+    removes: [
       ...[...networks].map(
         (name) => `the firewall rules of the container network ${name}, which k3s's script drops with its own`,
       ),
       ...(isPolicyTheUsers(site) ? [] : policy),
       ...(which('tailscale') ? ["Tailscale's advertised routes, which k3s's script clears"] : []),
     ],
-    stays: [
+    keeps: [
       ...disks.map((point) => `the contents of the mount ${point}`),
       ...(isPolicyTheUsers(site) ? policy : []),
       ...(hasOwnKubectl ? [`your own ${kubectl}`] : []),

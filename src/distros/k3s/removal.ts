@@ -22,15 +22,12 @@ import { stopPods } from './pod-processes.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { stopService } from './service.ts';
 
-/** After it no pod writes to a volume. */
-export const K3S_STOPPED = 'cluster.stop';
-
 const RUNTIME_FOLDERS = ['/var/lib/kubelet', '/run/k3s', '/run/flannel'];
 const YUM_REPOSITORIES = '/etc/yum.repos.d';
 const COPY_AS_IS = { recursive: true, verbatimSymlinks: true, preserveTimestamps: true };
 
 /** k3s's own scripts do the removing, once nothing of anyone else's is within their reach. */
-export function removalSteps(site: Site): Step[] {
+export function removalSteps(site: Site): { stop: Step; delete: Step } {
   const { receipt, key, settings } = site;
   const role = layout.installedRole() ?? receipt.cluster.role ?? 'server';
   const doomed = [...RUNTIME_FOLDERS, settings.dataDir, layout.CONFIG_FOLDER];
@@ -41,7 +38,7 @@ export function removalSteps(site: Site): Step[] {
   const withData = (dataDir: string) => ({ ...scriptEnvironment(site), K3S_DATA_DIR: dataDir });
 
   const stop: Step = {
-    id: K3S_STOPPED,
+    id: 'cluster.stop',
     title: 'Stop k3s and its pods',
     inspect: async () => doneIf((await leftovers(site, role)).length === 0),
     async apply(context) {
@@ -57,7 +54,6 @@ export function removalSteps(site: Site): Step[] {
   const remove: Step = {
     id: CLUSTER_DELETED,
     title: 'Remove k3s with its own script',
-    needs: [K3S_STOPPED],
     inspect: async () => doneIf((await leftovers(site, role)).length === 0 && !(await exists(spared))),
     async apply(context) {
       const { signal } = context;
@@ -96,7 +92,7 @@ export function removalSteps(site: Site): Step[] {
       });
     },
   };
-  return [stop, remove];
+  return { stop, delete: remove };
 }
 
 function isOurConfig(path: string): boolean {

@@ -1,11 +1,12 @@
 import { dirname, join } from 'node:path';
-import { after, type Step } from '../../../engine/step.ts';
+import { type Plan, parallel } from '../../../engine/plan.ts';
+import type { Step } from '../../../engine/step.ts';
 import { exists, removeFile, removeIfEmpty } from '../../../host/files.ts';
 import { removeTree } from '../../../host/mounted.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
 import { holdsFiles } from '../../../preflight/occupied.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
-import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../../distro.ts';
+import { MADE_CLUSTER, type Site } from '../../distro.ts';
 import { NODE_IDENTITY_FOLDER, serviceFile } from '../layout.ts';
 import { removalSteps } from '../removal.ts';
 
@@ -15,7 +16,7 @@ const LEFT_BY_K3S = ['/var/lib/cni', '/var/log/pods', '/var/log/containers', '/u
 export interface Rollback {
   /** False where the data folder holds something from before, which removing k3s would erase. */
   isSafe: boolean;
-  steps(): Step[];
+  steps(): Plan;
   /** Removes Slipway's own traces, after the steps. A download that broke off can be kept, to be resumed. */
   finish(options: { keepDownloads: boolean }): Promise<void>;
 }
@@ -31,7 +32,6 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
   const removeFiles: Step = {
     id: 'undo.files',
     title: 'Remove the files that the join wrote',
-    needs: [CLUSTER_DELETED, 'undo.*'],
     inspect: async () => 'needed',
     async apply() {
       for (const { id } of receipt.made('file')) await removeFile(id);
@@ -40,11 +40,10 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
   };
   return {
     isSafe: !!receipt.find(MADE_CLUSTER, key) || !inUse.includes(true),
-    steps: () => [
-      ...(receipt.find(MADE_CLUSTER, key) ? removalSteps(site) : []),
-      ...after([CLUSTER_DELETED], undoFixes(receipt)),
-      removeFiles,
-    ],
+    steps() {
+      const k3s = receipt.find(MADE_CLUSTER, key) && removalSteps(site);
+      return [k3s?.stop, k3s?.delete, parallel(...undoFixes(receipt)), removeFiles];
+    },
     async finish({ keepDownloads }) {
       await receipt.discard();
       for (const path of traces.filter((_, index) => !present[index])) {
