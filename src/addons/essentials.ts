@@ -1,11 +1,11 @@
 import { PINNED_CHARTS } from '../download/versions.ts';
 import { INGRESS_NODE_PORTS } from '../host/facts/ports.ts';
 import type { Release } from '../kube/helm/release.ts';
-import { AGENT_NAMESPACES, type Component, requesting } from './component.ts';
+import { type Addon, AGENT_NAMESPACES, requesting } from './addon.ts';
 
 const BUNDLED = 'it comes with the cluster';
 
-export const METRICS_SERVER: Component = {
+export const METRICS_SERVER: Addon = {
   name: 'metrics-server',
   title: 'metrics-server',
   setting: 'metricsServer',
@@ -25,7 +25,7 @@ export const METRICS_SERVER: Component = {
 /** The chart would pull at every start, which fails with no registry in reach. */
 const VPA_PART = { ...requesting([10, 64]), image: { pullPolicy: 'IfNotPresent' } };
 
-export const VPA: Component = {
+export const VPA: Addon = {
   name: 'vpa',
   title: 'the Vertical Pod Autoscaler',
   setting: 'vpa',
@@ -37,7 +37,7 @@ export const VPA: Component = {
   values: () => ({ recommender: VPA_PART, updater: VPA_PART, admissionController: { enabled: false } }),
 };
 
-export const TRAEFIK: Component = {
+export const TRAEFIK: Addon = {
   name: 'traefik',
   title: 'Traefik',
   setting: 'ingress',
@@ -77,7 +77,7 @@ export const CERT_MANAGER = {
     webhook: requesting([10, 32]),
     cainjector: requesting([10, 64]),
   }),
-} satisfies Component;
+} satisfies Addon;
 
 /** For the apps that need it. It is the same at every size, so that they and `install` never undo each other. */
 export function certManagerRelease(): Release {

@@ -1,27 +1,25 @@
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
-import { driftOf } from '../kube/helm/drift.ts';
-import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/store.ts';
+import { driftOf } from '../kube/helm/manifest.ts';
+import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import { INGRESSES } from '../kube/resources.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Component } from './component.ts';
-import { checkSize } from './findings.ts';
-import { COMPONENTS } from './list.ts';
+import type { Addon } from './addon.ts';
 import { STACK } from './monitoring/names.ts';
-import { capacityOf } from './monitoring/sizes.ts';
+import { capacityOf, checkSize } from './monitoring/sizes.ts';
 import { operatorWorkloads, queryTargets } from './monitoring/verify.ts';
-import { componentReleases, isAskedFor } from './plan.ts';
+import { ADDONS, componentReleases, isAskedFor } from './plan.ts';
 import { rivalOf } from './survey.ts';
 
 const REPAIR = 'Run `slipway install`, which puts it right or shows what blocks it.';
 
 /** At least one line for monitoring and for each of the essentials. */
-export async function componentFindings(kube: Kube, offers: Capabilities, settings: Settings): Promise<Finding[]> {
+export async function addonFindings(kube: Kube, offers: Capabilities, settings: Settings): Promise<Finding[]> {
   const ours = (await componentReleases(kube)).filter(({ scope }) => scope);
-  const findings = COMPONENTS.map(async (component) => {
+  const findings = ADDONS.map(async (component) => {
     const release = ours.find(({ name }) => name === component.name);
     return release ? releaseFindings(kube, component, release) : [await absence(kube, component, offers, settings)];
   });
@@ -44,7 +42,7 @@ export async function exposureFindings(kube: Kube, namespace: string): Promise<F
   });
 }
 
-async function absence(kube: Kube, component: Component, offers: Capabilities, settings: Settings): Promise<Finding> {
+async function absence(kube: Kube, component: Addon, offers: Capabilities, settings: Settings): Promise<Finding> {
   const { name, setting } = component;
   const id = `component.${name}`;
   if (!isAskedFor(component, settings, offers)) return skip(id, `${name} is off.`);
@@ -58,7 +56,7 @@ async function absence(kube: Kube, component: Component, offers: Capabilities, s
   return fail(id, `${name} is not installed.`, 'Run `slipway install`.');
 }
 
-async function releaseFindings(kube: Kube, { name, chart }: Component, release: InstalledRelease): Promise<Finding[]> {
+async function releaseFindings(kube: Kube, { name, chart }: Addon, release: InstalledRelease): Promise<Finding[]> {
   const id = `component.${name}`;
   const record = recordOf(release);
   if (release.status !== 'deployed') {

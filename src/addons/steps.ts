@@ -4,15 +4,14 @@ import type { Step, StepContext } from '../engine/step.ts';
 import { mergeValues, type Values, valueAt } from '../engine/values.ts';
 import { ensureNamespace, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../kube/cluster.ts';
+import type { Cluster } from '../kube/cluster.ts';
 import { releaseStep, type StepName } from '../kube/helm/install.ts';
-import type { Release } from '../kube/helm/release.ts';
+import { findRelease, type Release } from '../kube/helm/release.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
-import { findRelease } from '../kube/helm/store.ts';
 import { named } from '../kube/objects.ts';
 import { CERTIFICATES, SERVICES } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
-import { type Component, releaseOf } from './component.ts';
+import { type Addon, releaseOf } from './addon.ts';
 import { STACK } from './monitoring/names.ts';
 import { ensureGrafanaPassword, hasGrafanaPassword, rescueGrafanaPassword } from './monitoring/password.ts';
 import { capacityOf, chooseSize } from './monitoring/sizes.ts';
@@ -24,7 +23,7 @@ import { rememberedValues, rememberValues } from './users-values.ts';
 const MONITORING_LABELS = { 'pod-security.kubernetes.io/enforce': 'privileged' };
 
 /** Installs one component, unless someone else's is there. `given` replaces the user's values that are remembered. */
-export function componentStep(component: Component, cluster: Cluster, settings: Settings, given?: Values): Step {
+export function componentStep(component: Addon, cluster: Cluster, settings: Settings, given?: Values): Step {
   const { name, title } = component;
   const namespace = component.namespace(settings);
   const isMonitoring = component.setting === 'monitoring';
@@ -37,8 +36,7 @@ export function componentStep(component: Component, cluster: Cluster, settings: 
     const storage = isMonitoring && (await storageProfile(kube, settings, size, usersValues));
     return releaseOf(component, { settings, offers: cluster.capabilities, size, ...storage }, usersValues);
   };
-  const needs = [CLUSTER_READY, 'component.remove.*'];
-  const helm = releaseStep(wanted, { id: `component.${name}`, title: `Install ${title}`, needs }, cluster, settings);
+  const helm = releaseStep(wanted, { id: `component.${name}`, title: `Install ${title}` }, cluster, settings);
 
   const isPrepared = async (kube: Kube): Promise<boolean> => {
     if (name === STACK && !(await hasGrafanaPassword(kube, namespace))) return false;
@@ -70,14 +68,14 @@ export function componentStep(component: Component, cluster: Cluster, settings: 
 
 /** Removes a component's release from one namespace. Its claims, Secrets and CRDs stay. */
 export function removalStep(
-  { name }: Component,
+  { name }: Addon,
   namespace: string,
   step: StepName,
   cluster: Cluster,
   settings: Settings,
   adopted = false,
 ): Step {
-  const helm = removeReleaseStep({ name, namespace }, { needs: [CLUSTER_UP], ...step }, cluster, settings, { adopted });
+  const helm = removeReleaseStep({ name, namespace }, step, cluster, settings, { adopted });
   return {
     ...helm,
     async apply(context) {
@@ -92,7 +90,7 @@ export function removalStep(
 }
 
 /** The removal, during an install, of a component that is now off or belongs in another namespace. */
-export function turnOffStep(component: Component, namespace: string, cluster: Cluster, settings: Settings): Step {
+export function turnOffStep(component: Addon, namespace: string, cluster: Cluster, settings: Settings): Step {
   const keeping = component.setting === 'monitoring' ? ', keeping any volumes' : '';
   const id = `component.remove.${component.name}.${namespace}`;
   const title = `Remove ${component.title} from ${namespace}${keeping}`;

@@ -1,11 +1,11 @@
 import { isWaived } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
-import { findRelease, type InstalledRelease } from '../kube/helm/store.ts';
+import { findRelease, type InstalledRelease } from '../kube/helm/release.ts';
 import { describe, HELM_NAMESPACE, HELM_RELEASE, type KubeObject } from '../kube/objects.ts';
 import { DEPLOYMENTS, type Deployment, INGRESS_CLASSES, STATEFUL_SETS } from '../kube/resources.ts';
 import type { ComponentName } from '../settings/table/monitoring.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Component } from './component.ts';
+import type { Addon } from './addon.ts';
 import { STACK } from './monitoring/names.ts';
 
 export const EXISTING_CHECK = 'monitoring.existing';
@@ -22,7 +22,7 @@ const RIVALS: Partial<Record<ComponentName, (kube: Kube) => Promise<KubeObject |
 };
 
 /** What someone else has installed in a component's place, in words; undefined if the place is free or ours. */
-export async function rivalOf(kube: Kube, component: Component, settings: Settings): Promise<string | undefined> {
+export async function rivalOf(kube: Kube, component: Addon, settings: Settings): Promise<string | undefined> {
   const namespace = component.namespace(settings);
   const named = async (name: string): Promise<InstalledRelease | undefined> => findRelease(kube, { name, namespace });
   const installed = await named(component.name);

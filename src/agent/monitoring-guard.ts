@@ -1,7 +1,7 @@
 // The agent tells PipeOps where monitoring is only while its auto-install is on, and auto-install exposes and replaces
 // things. Its first act is to create the monitoring namespace, and it stops if that is denied. This policy denies it.
 
-import { AGENT_NAMESPACES } from '../addons/component.ts';
+import { AGENT_NAMESPACES } from '../addons/addon.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { pollUntil } from '../engine/wait.ts';
 import { applyAll, removeAll } from '../kube/apply.ts';

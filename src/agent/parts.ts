@@ -1,5 +1,5 @@
 import type { Kube } from '../kube/client.ts';
-import { listReleases, recordOf } from '../kube/helm/store.ts';
+import { listReleases, recordOf } from '../kube/helm/release.ts';
 import { type KubeObject, named, releaseOwning } from '../kube/objects.ts';
 import * as resources from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';

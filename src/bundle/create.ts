@@ -18,7 +18,7 @@ import { type Listed, listMembers, writeArchive } from '../host/archive.ts';
 import { run } from '../host/exec.ts';
 import { makeFolder, type Owner } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
-import { renderChart } from '../kube/helm/render.ts';
+import { renderChart } from '../kube/helm/chart.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';

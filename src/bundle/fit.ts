@@ -1,4 +1,4 @@
-import { COMPONENTS } from '../addons/list.ts';
+import { ADDONS } from '../addons/plan.ts';
 import { findApp } from '../apps/list.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { usageError } from '../engine/errors.ts';
@@ -52,7 +52,7 @@ export async function fitCluster(
   const isAtHand = async (chart: Chart): Promise<boolean> =>
     addresses.includes(chartAddress(chart)) || (!isNew && isIntact(cachePath(chartAddress(chart))));
   const wanted = componentsFor(settings, ours).map(({ name }) => name);
-  for (const { name, chart, setting } of COMPONENTS) {
+  for (const { name, chart, setting } of ADDONS) {
     if (!wanted.includes(name) || settings[setting] === false || (await isAtHand(chart))) continue;
     const what = `the chart ${name} ${chart.version}`;
     if (bundle.components.includes(name)) {

@@ -4,7 +4,7 @@ import { agentSettingsInForce, readAgent } from '../agent/live.ts';
 import { secret } from '../engine/redact.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { listReleases, recordOf } from '../kube/helm/store.ts';
+import { listReleases, recordOf } from '../kube/helm/release.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import * as resources from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';

@@ -1,4 +1,4 @@
-import { componentFindings, exposureFindings } from '../addons/status.ts';
+import { addonFindings, exposureFindings } from '../addons/status.ts';
 import { type RoutingMode, routingMode } from '../agent/routing.ts';
 import { agentFindings } from '../agent/status.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
@@ -20,7 +20,7 @@ export async function statusOf(cluster: Cluster, settings: Settings, signal: Abo
   const parts = await Promise.all([
     nodeFindings(kube),
     agentFindings(kube, cluster, settings, routing),
-    componentFindings(kube, cluster.capabilities, settings),
+    addonFindings(kube, cluster.capabilities, settings),
     exposureFindings(kube, settings.monitoringNamespace),
   ]);
   const answers = pass('cluster', `The ${cluster.type} cluster answers at ${kube.connection.server}, with ${version}.`);

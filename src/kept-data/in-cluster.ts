@@ -1,4 +1,4 @@
-import { monitoringClaims } from '../addons/monitoring/claims.ts';
+import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import { identityMaps } from '../agent/identity.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { removeAll } from '../kube/apply.ts';

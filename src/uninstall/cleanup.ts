@@ -1,14 +1,13 @@
-import { monitoringClaims } from '../addons/monitoring/claims.ts';
 import { KEEP } from '../addons/monitoring/names.ts';
+import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import type { AgentParts } from '../agent/parts.ts';
-import { combine, type Removal } from '../cli/uninstall/removal.ts';
+import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { mapConcurrent, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { contentsOf } from '../kube/contents.ts';
-import { SCOPE_LABEL } from '../kube/helm/release.ts';
-import { type InstalledRelease, listReleases } from '../kube/helm/store.ts';
+import { type InstalledRelease, listReleases, SCOPE_LABEL } from '../kube/helm/release.ts';
 import { describe, HELM_RELEASE, isOurs, type KubeObject, named, selector } from '../kube/objects.ts';
 import { CLAIMS, CRDS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
 import { waitUntilGone } from '../kube/watch.ts';
@@ -36,20 +35,19 @@ export async function leftoverRemoval(target: Target, kube: Kube, going: Going):
     ...(going.agent.identity.length > 0 ? ["the agent's identity"] : []),
     ...claims.map(({ metadata }) => `volume ${metadata.namespace}/${metadata.name}`),
   ];
-  if (settings.keepData) return combine({ stays: data }, await crdRemoval(target, kube, crds, going));
+  if (settings.keepData) return combine({ keeps: data }, await crdRemoval(target, kube, crds, going));
 
   const secrets = await kube.list(SECRETS, { namespace: settings.monitoringNamespace, labels: selector(KEEP) });
   const doomed = [...going.agent.identity, ...claims, ...secrets];
   const dataStep: Step = {
     id: 'remove.data',
     title: "Erase the agent's identity and monitoring's volumes",
-    needs: ['remove.agent', 'remove.component.*'],
     inspect: async () => doneIf(doomed.length === 0),
     apply: async ({ signal }) => eraseData(kube.until(signal), doomed),
   };
   const namespaces = [...new Set([settings.namespace, settings.monitoringNamespace])];
   return combine(
-    { goes: data, steps: [dataStep] },
+    { removes: data, plan: [dataStep] },
     await crdRemoval(target, kube, crds, going),
     ...(await Promise.all(namespaces.map((name) => namespaceRemoval(target, kube, name, going, doomed)))),
   );
@@ -124,7 +122,6 @@ async function crdRemoval({ cluster }: Target, kube: Kube, crds: KubeObject[], g
   const step: Step = {
     id: 'remove.crds',
     title: "Remove monitoring's CRDs",
-    needs: ['remove.component.*'],
     inspect: async () => 'needed',
     async apply({ signal, warn }) {
       const asking = await cluster.kube(signal);
@@ -136,11 +133,11 @@ async function crdRemoval({ cluster }: Target, kube: Kube, crds: KubeObject[], g
     },
   };
   return {
-    goes: unused.length > 0 ? [`monitoring's unused CRDs (${unused.length})`] : [],
-    stays: crds.flatMap((crd, index) =>
+    removes: unused.length > 0 ? [`monitoring's unused CRDs (${unused.length})`] : [],
+    keeps: crds.flatMap((crd, index) =>
       users[index]?.length ? `CRD ${crd.metadata.name}, in use by ${listOf(users[index])}` : [],
     ),
-    steps: unused.length > 0 ? [step] : [],
+    plan: unused.length > 0 ? [step] : [],
   };
 }
 
@@ -154,16 +151,15 @@ async function namespaceRemoval(
   const namespace = await kube.get(NAMESPACES, name);
   if (!namespace || SYSTEM_NAMESPACE.test(name)) return {};
   if (!isOurs(namespace) && !(going.adopted && name.startsWith('pipeops-')))
-    return { stays: [`namespace ${name}, which Slipway did not make`] };
+    return { keeps: [`namespace ${name}, which Slipway did not make`] };
   const othersIn = async (asking: Kube): Promise<KubeObject[]> =>
     (await contentsOf(asking, name)).filter((object) => !isGoing(object, going, doomed));
   const others = await othersIn(kube);
-  if (others.length > 0) return { stays: [`namespace ${name}, which also holds ${listOf(others)}`] };
+  if (others.length > 0) return { keeps: [`namespace ${name}, which also holds ${listOf(others)}`] };
 
   const step: Step = {
     id: `remove.namespace.${name}`,
     title: `Remove the namespace ${name}`,
-    needs: ['remove.data', 'remove.crds'],
     inspect: async () => 'needed',
     async apply({ signal, warn, progress }) {
       const asking = await cluster.kube(signal);
@@ -174,5 +170,5 @@ async function namespaceRemoval(
       await removeAll(asking, [named(NAMESPACES, name)]);
     },
   };
-  return { goes: [`namespace ${name}`], steps: [step] };
+  return { removes: [`namespace ${name}`], plan: [step] };
 }

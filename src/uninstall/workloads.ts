@@ -4,10 +4,10 @@ import { noteIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
 import { podSelection } from '../agent/link.ts';
 import { type AgentParts, findAgentParts } from '../agent/parts.ts';
-import { combine, type Removal } from '../cli/uninstall/removal.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
-import { removeKubectlSteps } from '../distros/user-kubectl.ts';
-import { after, doneIf, type Step } from '../engine/step.ts';
+import { type Plan, parallel } from '../engine/plan.ts';
+import { combine, type Removal } from '../engine/removal.ts';
+import { doneIf, type Step } from '../engine/step.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
@@ -18,7 +18,7 @@ import type { Target } from '../target/target.ts';
 import { leftoverRemoval } from './cleanup.ts';
 
 /** Takes the agent and monitoring off a cluster that stays. With scope `cluster`, the essentials go too. */
-export async function appRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {
+export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {
   const { cluster, settings } = target;
   const kube = await cluster.kube(signal);
   const [agent, record, releases, hasNames] = await Promise.all([
@@ -38,24 +38,16 @@ export async function appRemoval(target: Target, scope: 'app' | 'cluster', signa
     adopted,
     releases: removals.map(({ release }) => release),
   });
-  const removal = combine(
-    {
-      goes: hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : [],
-      steps: agentSteps(target, agent, adopted),
-    },
-    { goes: components.map(({ title }) => title.replace(/^Remove /, '')), steps: components },
-    hasNames ? { goes: ["CoreDNS's rules for *.pipeops.internal"], steps: [namesStep(target)] } : {},
+  const workloads = parallel(agentSteps(target, agent, adopted), ...components, hasNames && namesStep(target));
+  return combine(
+    { removes: hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : [] },
+    { removes: components.map(({ title }) => title.replace(/^Remove /, '')) },
+    { removes: hasNames ? ["CoreDNS's rules for *.pipeops.internal"] : [], plan: workloads },
     leftovers,
   );
-  // A cluster on this host keeps its kubectl for as long as it stays.
-  const kubectl = target.local ? [] : after(['remove.*'], await removeKubectlSteps(target.receipt));
-  return combine(removal, {
-    goes: kubectl.map(({ title }) => title.replace(/^Remove /, '')),
-    steps: [...kubectl, recordStep(target)],
-  });
 }
 
-function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Step[] {
+function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Plan {
   const note: Step = {
     id: 'remove.note',
     title: "Note that the vendor's installer set this up",
@@ -66,12 +58,10 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
   const releaseName = {
     id: 'remove.agent-release',
     title: `Remove the Helm release ${agent.release}`,
-    needs: [note.id],
   };
   const objects: Step = {
     id: 'remove.agent',
     title: 'Remove the PipeOps agent',
-    needs: [note.id, releaseName.id],
     inspect: async () => doneIf(agent.deployments.length + agent.others.length === 0),
     async apply({ signal, progress }) {
       const kube = await cluster.kube(signal);
@@ -82,8 +72,8 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
     },
   };
   return [
-    ...(adopted ? [note] : []),
-    ...(release ? [removeReleaseStep(release, releaseName, cluster, settings, { adopted })] : []),
+    adopted && note,
+    !!release && removeReleaseStep(release, releaseName, cluster, settings, { adopted }),
     objects,
   ];
 }
@@ -98,15 +88,18 @@ function namesStep({ cluster }: Target): Step {
 }
 
 /** Last, so that a run which is cut short leaves the records from which the next one continues. */
-function recordStep({ cluster, receipt, settings, local }: Target): Step {
+export function updateRecordsStep({ cluster, receipt, settings, local }: Target): Step {
   const withoutAgent = (remembered: typeof receipt.settings): typeof receipt.settings =>
     Object.fromEntries(Object.entries(remembered).filter(([key]) => !(key in AGENT_SETTINGS) && key !== 'monitoring'));
   return {
     id: 'records.update',
     title: "Update Slipway's records",
-    needs: ['remove.*', 'undo.*'],
-    inspect: async () =>
-      doneIf((await cluster.receipt()).state === 'new' && receipt.state === 'new' && !settings.keepData && !local),
+    async inspect() {
+      const record = await cluster.receipt();
+      // An earlier step of this run may have made the record.
+      const hasRecord = record.state !== 'new' || record.made().length > 0;
+      return doneIf(!hasRecord && receipt.state === 'new' && !settings.keepData && !local);
+    },
     async apply() {
       const record = await cluster.receipt();
       if (settings.keepData) return record.record(KEPT_IN_CLUSTER);

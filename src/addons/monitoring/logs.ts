@@ -1,12 +1,12 @@
 import { PINNED_CHARTS } from '../../download/versions.ts';
-import { AGENT_NAMESPACES, type Component, requesting } from '../component.ts';
+import { type Addon, AGENT_NAMESPACES, requesting } from '../addon.ts';
 import { ENDPOINTS } from './names.ts';
 import { RELOADER, SIZES } from './sizes.ts';
 
 const OFF = { enabled: false };
 const NONE = { replicas: 0 };
 
-export const LOKI: Component = {
+export const LOKI: Addon = {
   name: 'loki',
   title: 'Loki',
   setting: 'monitoring',
@@ -116,7 +116,7 @@ loki.write "local" {
 `;
 }
 
-export const ALLOY: Component = {
+export const ALLOY: Addon = {
   name: 'alloy',
   title: 'Alloy, which collects logs',
   setting: 'monitoring',

@@ -1,13 +1,13 @@
 import { PINNED_CHARTS } from '../../download/versions.ts';
 import { MEBIBYTE, quantity } from '../../kube/quantity.ts';
-import { AGENT_NAMESPACES, type Component, type Profile, requesting } from '../component.ts';
+import { type Addon, type AddonContext, AGENT_NAMESPACES, requesting } from '../addon.ts';
 import { ENDPOINTS, GRAFANA_SECRET, STACK } from './names.ts';
 import { GRAFANA_SIDECAR, RELOADER, SIZES } from './sizes.ts';
 
 /** Local volumes do not enforce their size, so Prometheus must; the rest is room for compaction. */
 const SHARE_OF_VOLUME = 0.8;
 
-export const PROMETHEUS_STACK: Component = {
+export const PROMETHEUS_STACK: Addon = {
   name: STACK,
   title: 'Prometheus and Grafana',
   setting: 'monitoring',
@@ -47,11 +47,11 @@ export const PROMETHEUS_STACK: Component = {
   },
 };
 
-function volumeSize(volume: 'prometheus' | 'alertmanager' | 'grafana', { size, volumes }: Profile): string {
+function volumeSize(volume: 'prometheus' | 'alertmanager' | 'grafana', { size, volumes }: AddonContext): string {
   return volumes?.[volume] ?? SIZES[size].volumes[volume];
 }
 
-function claimed(key: string, volume: 'prometheus' | 'alertmanager', profile: Profile): object {
+function claimed(key: string, volume: 'prometheus' | 'alertmanager', profile: AddonContext): object {
   if (!profile.settings.monitoringPersistence) return {};
   const spec = {
     accessModes: ['ReadWriteOnce'],
@@ -61,7 +61,7 @@ function claimed(key: string, volume: 'prometheus' | 'alertmanager', profile: Pr
   return { [key]: { volumeClaimTemplate: { spec } } };
 }
 
-function prometheusSpec(profile: Profile): object {
+function prometheusSpec(profile: AddonContext): object {
   const sizing = SIZES[profile.size];
   return {
     ...requesting(sizing.requests.prometheus),
@@ -78,7 +78,7 @@ function prometheusSpec(profile: Profile): object {
   };
 }
 
-function grafana(profile: Profile): object {
+function grafana(profile: AddonContext): object {
   const { settings, size } = profile;
   const { name: existingSecret, ...keys } = GRAFANA_SECRET;
   const { service, port } = ENDPOINTS.loki;

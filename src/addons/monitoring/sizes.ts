@@ -1,10 +1,11 @@
+import { type Finding, fail, isWaived, pass, warn } from '../../engine/findings.ts';
 import type { Kube } from '../../kube/client.ts';
 import { MEBIBYTE, quantity } from '../../kube/quantity.ts';
 import { NODES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 
 export const SIZE_NAMES = ['small', 'medium', 'large'] as const;
-export type Size = (typeof SIZE_NAMES)[number];
+export type MonitoringSize = (typeof SIZE_NAMES)[number];
 
 export interface Capacity {
   cpus: number;
@@ -28,7 +29,7 @@ interface Sizing {
   >;
 }
 
-export const SIZES: Record<Size, Sizing> = {
+export const SIZES: Record<MonitoringSize, Sizing> = {
   small: {
     from: { cpus: 0, memoryMb: 0 },
     retentionDays: 3,
@@ -89,7 +90,7 @@ const RESERVE: Capacity = { cpus: 0.6, memoryMb: 1_536 };
 const BY_ENVIRONMENT = { dev: 'small', staging: 'medium', production: 'large' } as const;
 
 /** What monitoring requests in all, on one node. */
-export function totalRequests(size: Size): { millicores: number; mebibytes: number } {
+export function totalRequests(size: MonitoringSize): { millicores: number; mebibytes: number } {
   const all = [...Object.values(SIZES[size].requests), RELOADER, RELOADER, RELOADER, GRAFANA_SIDECAR, GRAFANA_SIDECAR];
   return {
     millicores: all.reduce((sum, [cpu]) => sum + cpu, 0),
@@ -97,23 +98,23 @@ export function totalRequests(size: Size): { millicores: number; mebibytes: numb
   };
 }
 
-export function neededFor(size: Size): Capacity {
+export function neededFor(size: MonitoringSize): Capacity {
   const { millicores, mebibytes } = totalRequests(size);
   return { cpus: Math.ceil(RESERVE.cpus + millicores / 1000), memoryMb: RESERVE.memoryMb + mebibytes };
 }
 
-export function fits(size: Size, capacity: Capacity): boolean {
+export function fits(size: MonitoringSize, capacity: Capacity): boolean {
   return isAtLeast(capacity, neededFor(size));
 }
 
-export function askedSize({ environment }: Pick<Settings, 'environment'>): Size | undefined {
+export function askedSize({ environment }: Pick<Settings, 'environment'>): MonitoringSize | undefined {
   return environment && BY_ENVIRONMENT[environment];
 }
 
 /** The environment's size, or the largest below it that fits; with no environment, the one that suits the capacity. */
-export function chooseSize(settings: Pick<Settings, 'environment'>, capacity: Capacity): Size {
+export function chooseSize(settings: Pick<Settings, 'environment'>, capacity: Capacity): MonitoringSize {
   const asked = askedSize(settings);
-  const suits = (size: Size): boolean =>
+  const suits = (size: MonitoringSize): boolean =>
     asked
       ? SIZE_NAMES.indexOf(size) <= SIZE_NAMES.indexOf(asked) && fits(size, capacity)
       : isAtLeast(capacity, SIZES[size].from);
@@ -131,4 +132,37 @@ export async function capacityOf(kube: Kube): Promise<Capacity> {
 
 function isAtLeast(capacity: Capacity, least: Capacity): boolean {
   return capacity.cpus >= least.cpus && capacity.memoryMb >= least.memoryMb;
+}
+
+const SIZE_CHECK = 'monitoring.size';
+
+const shown = ({ cpus, memoryMb }: Capacity): string =>
+  `${cpus} CPU${cpus === 1 ? '' : 's'} and ${Math.round(memoryMb)} MiB`;
+
+/** Whether monitoring goes ahead on this capacity, and what to say of it. */
+export function checkSize(
+  settings: Settings,
+  capacity: Capacity,
+  installed: boolean,
+): { go: boolean; finding: Finding } {
+  const size = chooseSize(settings, capacity);
+  const shortOf = (wanted: typeof size): string =>
+    `needs ${shown(neededFor(wanted))}, and there are ${shown(capacity)}`;
+  if (!fits(size, capacity)) {
+    const tooSmall = `This is too small for monitoring, which with Kubernetes ${shortOf(size)}.`;
+    const anyway = `--monitoring --skip-check ${SIZE_CHECK}`;
+    if (installed || isWaived(SIZE_CHECK, settings)) return { go: true, finding: warn(SIZE_CHECK, tooSmall) };
+    if (settings.monitoring || settings.autoInstall) {
+      const fix = `Use a larger machine, give --no-monitoring, or try anyway with ${anyway}.`;
+      return { go: true, finding: fail(SIZE_CHECK, tooSmall, fix) };
+    }
+    const fix = `Rerun on a larger machine or with more workers, or try anyway with ${anyway}.`;
+    return { go: false, finding: warn(SIZE_CHECK, `${tooSmall} Going on without it.`, fix) };
+  }
+  const asked = askedSize(settings) ?? size;
+  const finding =
+    asked === size
+      ? pass(SIZE_CHECK, `Monitoring is sized ${size}, and keeps ${SIZES[size].retentionDays} days of data.`)
+      : warn(SIZE_CHECK, `Monitoring is sized ${size}, since ${settings.environment} ${shortOf(asked)}.`);
+  return { go: true, finding };
 }

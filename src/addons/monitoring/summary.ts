@@ -2,10 +2,10 @@ import { readAgent, reportsMonitoring } from '../../agent/live.ts';
 import { valueAt } from '../../engine/values.ts';
 import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import { findRelease, manifestOf, valuesOf } from '../../kube/helm/store.ts';
+import { findRelease, manifestOf, valuesOf } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
-import { monitoringClaims } from './claims.ts';
 import { ENDPOINTS, STACK } from './names.ts';
+import { monitoringClaims } from './storage.ts';
 import { queryTargets } from './verify.ts';
 
 /** 80 columns, less the backslash that continues a line. */

@@ -6,7 +6,7 @@ import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { ApiError } from '../../kube/connection.ts';
 import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
-import { findRelease, manifestOf } from '../../kube/helm/store.ts';
+import { findRelease, manifestOf } from '../../kube/helm/release.ts';
 import { type KubeObject, named } from '../../kube/objects.ts';
 import { STATEFUL_SETS } from '../../kube/resources.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../kube/rollout.ts';
@@ -61,7 +61,6 @@ export function verifyStep(cluster: Cluster, namespace: string): Step {
   return {
     id: 'component.verify',
     title: 'Check that Prometheus collects metrics',
-    needs: [`component.${STACK}`],
     timeoutMs: RELEASE_TIMEOUT_MS,
     async inspect({ signal }) {
       const { kube, objects } = await look(signal);

@@ -1,6 +1,6 @@
 import { mapConcurrent, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
-import { findRelease, manifestOf } from '../../kube/helm/store.ts';
+import { findRelease, manifestOf } from '../../kube/helm/release.ts';
 import {
   HELM_NAMESPACE,
   HELM_RELEASE,

@@ -115,10 +115,9 @@ export async function prepareChart(
   settings: Settings,
   activity: Activity,
 ): Promise<string> {
-  const [{ extract }, { fetchChart }, { renderChart }] = await Promise.all([
+  const [{ extract }, { fetchChart, renderChart }] = await Promise.all([
     import('tar'),
     import('../../kube/helm/chart.ts'),
-    import('../../kube/helm/render.ts'),
   ]);
   const file = await fetchChart(vendorsChart(releaseOf(settings)), settings, activity);
   const chart = join(folder, AGENT);

@@ -1,8 +1,8 @@
-import { AGENT_NAMESPACES } from '../../addons/component.ts';
+import { AGENT_NAMESPACES } from '../../addons/addon.ts';
 import { after, type Step } from '../../engine/step.ts';
 import { applyAll } from '../../kube/apply.ts';
 import type { Cluster } from '../../kube/cluster.ts';
-import { findRelease } from '../../kube/helm/store.ts';
+import { findRelease } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { internalNamesStep } from '../internal-names.ts';
 import { AGENT, agentObjects } from '../manifests.ts';

@@ -1,7 +1,7 @@
 import { findTool } from '../../download/tools.ts';
 import type { Activity } from '../../engine/step.ts';
+import { renderChart } from '../../kube/helm/chart.ts';
 import type { Release } from '../../kube/helm/release.ts';
-import { renderChart } from '../../kube/helm/render.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { LIMITS, readUserFile } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';

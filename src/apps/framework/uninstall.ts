@@ -3,14 +3,14 @@ import { doneIf, type Step } from '../../engine/step.ts';
 import { whyStillNeeded } from '../prerequisites.ts';
 import { type App, isAction } from './app.ts';
 import { withDefaults } from './inputs.ts';
-import { markLeavings } from './leavings.ts';
 import { AppRecord, recorded } from './record.ts';
 import { removeCustomResources, removeData, removeEntries } from './removal.ts';
 import { markClaims } from './sharing.ts';
 import { findingsOf, type Installation, inTurn, stepId, toStep } from './steps.ts';
+import { markLeavings } from './unlabelled-objects.ts';
 
 /** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
-export async function planRemoval(
+export async function planAppRemoval(
   app: App | undefined,
   installation: Installation,
   signal: AbortSignal,

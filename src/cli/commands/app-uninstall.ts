@@ -1,7 +1,7 @@
 import { describeEntry } from '../../apps/framework/inventory.ts';
 import { AppRecord, recorded } from '../../apps/framework/record.ts';
 import { ownedAmong } from '../../apps/framework/removal.ts';
-import { planRemoval } from '../../apps/framework/uninstall.ts';
+import { planAppRemoval } from '../../apps/framework/uninstall.ts';
 import { builtInApp, findApp, isRecipePath } from '../../apps/list.ts';
 import { describe } from '../../kube/objects.ts';
 import { NAMESPACES } from '../../kube/resources.ts';
@@ -24,7 +24,7 @@ export async function run(session: Session): Promise<void> {
   }
 
   const record = await AppRecord.open(cluster, 'app', name, session.signal);
-  const plan = await planRemoval(app, { cluster, settings, record }, session.signal);
+  const plan = await planAppRemoval(app, { cluster, settings, record }, session.signal);
   const findings = waive(plan.findings, settings);
   passChecks(session, { findings });
   session.note(`Using the cluster of context ${(await cluster.kube(session.signal)).connection.context}.`);

@@ -1,4 +1,4 @@
-import { planComponents } from '../../addons/plan.ts';
+import { planAddons } from '../../addons/plan.ts';
 import type { Finding } from '../../engine/findings.ts';
 import { accessFailure } from '../../preflight/cluster.ts';
 import { takeBundle } from '../bundle/take.ts';
@@ -23,12 +23,9 @@ export async function run(session: Session): Promise<void> {
   await bundle.fit(target);
   const [checked, components] = await Promise.all([
     checkTarget(session, target, online),
-    planComponents(
-      cluster,
-      settings,
-      target.apiReachable ? undefined : local && hostCapacity(local),
-      session.signal,
-    ).catch((error) => ({ findings: [accessFindingOf(error)] })),
+    planAddons(cluster, settings, target.apiReachable ? undefined : local && hostCapacity(local), session.signal).catch(
+      (error) => ({ findings: [accessFindingOf(error)] }),
+    ),
   ]);
   checked.findings = [
     ...checked.findings.filter(

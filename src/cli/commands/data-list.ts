@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { monitoringClaims } from '../../addons/monitoring/claims.ts';
+import { monitoringClaims } from '../../addons/monitoring/storage.ts';
 import { readIdentity } from '../../agent/identity.ts';
 import { AGENT_STATE } from '../../agent/manifests.ts';
 import { folderOf, type KeptSet } from '../../kept-data/kept-store.ts';

@@ -126,7 +126,7 @@ async function restorePlan(target: Target, fixes: Step[], verified: VerifiedBack
   // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
   const settings = { ...site.settings, autoInstall: site.settings.autoInstall && !!installedRole() };
   const local = target.local && { ...target.local, site: { ...site, settings } };
-  const install = (await installPlan({ ...target, local }, fixes, { steps: [], monitors: false })).filter(
+  const install = (await installPlan({ ...target, local }, fixes, { plan: [], monitors: false })).filter(
     ({ id }) => !/^(agent\.|data\.(resume|reattach))/.test(id),
   );
   const waits: Record<string, string[]> = { ...WAITS_FOR_DATA, [CLUSTER_READY]: [NODE_BACK] };

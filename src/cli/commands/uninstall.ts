@@ -1,9 +1,10 @@
+import { removeKubectlSteps } from '../../distros/user-kubectl.ts';
 import { EXIT, SlipwayError } from '../../engine/errors.ts';
 import { combine as inOrder } from '../../engine/removal.ts';
 import { after } from '../../engine/step.ts';
 import { describeCluster, type Target } from '../../target/target.ts';
 import { clusterRemoval, hostRemoval, mayDeleteCluster } from '../../uninstall/cluster.ts';
-import { appRemoval } from '../../uninstall/workloads.ts';
+import { updateRecordsStep, workloadRemoval } from '../../uninstall/workloads.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { uninstallOnHost } from '../forms/on-host.ts';
 import { fold } from '../output/streams.ts';
@@ -67,7 +68,11 @@ async function plan(session: Session, target: Target, deletesCluster: boolean): 
       },
     );
   }
-  const apps = await appRemoval(target, settings.uninstallCluster ? 'cluster' : 'app', signal);
+  const workloads = await workloadRemoval(target, settings.uninstallCluster ? 'cluster' : 'app', signal);
+  // A cluster on this host keeps its kubectl for as long as it stays.
+  const kubectl = target.local ? [] : await removeKubectlSteps(receipt);
+  const removes = kubectl.map(({ title }) => title.replace(/^Remove /, ''));
+  const apps = fromPlan(inOrder(workloads, { removes, plan: [kubectl, updateRecordsStep(target)] }));
   const host = fromPlan(settings.uninstallCluster ? await hostRemoval(target) : inOrder());
   return combine(apps, notOurs, { ...host, steps: after(['remove.*', 'records.update'], host.steps) });
 }

@@ -1,15 +1,16 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { ComponentPlan } from '../../addons/plan.ts';
+import type { AddonPlan } from '../../addons/plan.ts';
 import { guardInForce } from '../../agent/monitoring-guard.ts';
 import { agentStepsVia } from '../../agent/runtimes/steps.ts';
 import { AGENT_VERIFIED } from '../../agent/verify-step.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { kubectlSteps } from '../../distros/user-kubectl.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { stepsOf } from '../../engine/plan.ts';
 import { after, doneIf, type Step } from '../../engine/step.ts';
 import { withTimeout } from '../../engine/wait.ts';
 import { hasKeptData, resumeInClusterStep } from '../../kept-data/in-cluster.ts';
-import { CLUSTER_UP } from '../../kube/cluster.ts';
+import { CLUSTER_READY, CLUSTER_UP } from '../../kube/cluster.ts';
 import { toRemember } from '../../settings/resolve.ts';
 import type { Target } from '../../target/target.ts';
 
@@ -19,7 +20,7 @@ const READ_WITHIN_MS = 30_000;
 export async function installPlan(
   target: Target,
   fixes: Step[],
-  components: Pick<ComponentPlan, 'steps' | 'monitors'>,
+  components: Pick<AddonPlan, 'plan' | 'monitors'>,
 ): Promise<Step[]> {
   const { cluster, settings } = target;
   return [
@@ -29,7 +30,10 @@ export async function installPlan(
     // A k3s of ours brings its own.
     ...(cluster.type === 'k3s' && cluster.capabilities.ours ? [] : kubectlSteps(settings, ['settings.remember'])),
     ...(await keptDataSteps(target)),
-    ...after(['data.*'], [...components.steps, ...(await agentSteps(target, components.monitors))]),
+    ...after(
+      ['data.*'],
+      [...after([CLUSTER_READY], stepsOf(components.plan)), ...(await agentSteps(target, components.monitors))],
+    ),
   ];
 }
 

@@ -1,5 +1,4 @@
-import { checkSize } from '../../addons/findings.ts';
-import type { Capacity } from '../../addons/monitoring/sizes.ts';
+import { type Capacity, checkSize } from '../../addons/monitoring/sizes.ts';
 import { wantsMonitoring } from '../../addons/plan.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';

@@ -1,4 +1,4 @@
-import { planComponents } from '../../addons/plan.ts';
+import { planAddons } from '../../addons/plan.ts';
 import { adoptionFinding, isForeign } from '../../agent/adoption/origin.ts';
 import { type Link, linkOf } from '../../agent/link.ts';
 import { readAgent } from '../../agent/live.ts';
@@ -31,7 +31,7 @@ export async function prepareInstall(session: Session, target: Target): Promise<
   const capacity = target.apiReachable ? undefined : local && hostCapacity(local);
   const [checked, components, adoption] = await Promise.all([
     checkTarget(session, target, settings.online || (isNew && !settings.dryRun && !settings.bundle)),
-    planComponents(cluster, settings, capacity, session.signal),
+    planAddons(cluster, settings, capacity, session.signal),
     adoptionFindings(target, session.signal),
   ]);
   checked.findings.push(...components.findings, ...adoption);

@@ -4,13 +4,16 @@ import { maxSatisfying } from 'semver';
 import { cachePath, isIntact } from '../../download/cache.ts';
 import { download, fetchText, seedCache, sha256OfFile } from '../../download/download.ts';
 import { writeCaBundle } from '../../download/trust.ts';
+import { PINNED } from '../../download/versions.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
+import type { KubeObject } from '../objects.ts';
 import { openHelm } from './helm.ts';
-import type { Chart } from './release.ts';
+import { parseManifest } from './manifest.ts';
+import type { Chart, Release } from './release.ts';
 
 interface Index {
   entries?: Record<string, { version: string; digest?: string; urls?: string[] }[] | undefined>;
@@ -114,4 +117,41 @@ async function fromRegistry(
 async function transportFlags({ registryMirror, caFile }: Settings, scratch: string): Promise<string[]> {
   if (registryMirror?.startsWith('http:')) return ['--plain-http'];
   return caFile ? [`--ca-file=${await writeCaBundle(caFile, scratch)}`] : [];
+}
+
+/** What a chart is told of the cluster. */
+export interface ChartCapabilities {
+  kubeVersion?: string;
+  apiVersions?: string[];
+}
+
+/** Every object of a release, with its CRDs and hooks but not its tests. It needs no cluster. */
+export async function renderChart(
+  release: Release,
+  settings: Settings,
+  activity: Activity,
+  capabilities?: ChartCapabilities,
+): Promise<KubeObject[]> {
+  return parseManifest((await templateOf(release, settings, activity, capabilities)).rendered);
+}
+
+export async function templateOf(
+  { name, namespace, chart, values }: Release,
+  settings: Settings,
+  activity: Activity,
+  { kubeVersion = PINNED.k3s, apiVersions = [] }: ChartCapabilities = {},
+): Promise<{ chartPath: string; rendered: string }> {
+  const helm = await openHelm(settings, activity);
+  const chartPath = await fetchChart(chart, settings, activity);
+  const argv = [
+    'template',
+    name,
+    chartPath,
+    `--namespace=${namespace}`,
+    '--values=-',
+    '--include-crds',
+    '--skip-tests',
+  ];
+  const told = [`--kube-version=${kubeVersion}`, ...apiVersions.map((version) => `--api-versions=${version}`)];
+  return { chartPath, rendered: await helm.run([...argv, ...told], { values }) };
 }

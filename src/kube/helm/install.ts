@@ -13,13 +13,22 @@ import { alwaysPulls } from '../pull-policy.ts';
 import { PODS, SECRETS } from '../resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
 import { waitFor, waitForObject } from '../watch.ts';
-import { chartIdentity } from './chart.ts';
-import { driftOf } from './drift.ts';
+import { chartIdentity, templateOf } from './chart.ts';
 import { openHelm } from './helm.ts';
-import { crdsIn, parseManifest } from './manifest.ts';
-import { INPUTS_LABEL, RELEASE_LABEL, REVISION_LABEL, type Release, type ReleaseName, SCOPE_LABEL } from './release.ts';
-import { templateOf } from './render.ts';
-import { findRelease, type InstalledRelease, manifestOf, recordOf, rewriteRecord } from './store.ts';
+import { crdsIn, driftOf, parseManifest } from './manifest.ts';
+import {
+  findRelease,
+  INPUTS_LABEL,
+  type InstalledRelease,
+  manifestOf,
+  RELEASE_LABEL,
+  REVISION_LABEL,
+  type Release,
+  type ReleaseName,
+  recordOf,
+  rewriteRecord,
+  SCOPE_LABEL,
+} from './release.ts';
 
 export const RELEASE_TIMEOUT_MS = 900_000;
 const REVISIONS_KEPT = 5;

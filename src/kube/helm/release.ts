@@ -1,3 +1,10 @@
+import { gunzipSync, gzipSync } from 'node:zlib';
+import type { Values } from '../../engine/values.ts';
+import type { Kube } from '../client.ts';
+import { decodeSecret, encodeSecret, type KubeObject } from '../objects.ts';
+import { SECRETS, type Secret } from '../resources.ts';
+import { inNamespace, parseManifest } from './manifest.ts';
+
 export interface Chart {
   /** An `https://` repository or an `oci://` registry path. Without one, `name` is a local archive or folder. */
   repository?: string;
@@ -27,3 +34,73 @@ export const INPUTS_LABEL = 'slipway/inputs';
 export const REVISION_LABEL = 'slipway/revision';
 /** On the CRDs that Slipway made for a release. */
 export const RELEASE_LABEL = 'slipway/release';
+
+/** The newest revision of a release, as Helm keeps it in a Secret. */
+export interface InstalledRelease extends ReleaseName {
+  revision: number;
+  /** Helm's word: `deployed`, `failed`, `pending-install` and so on. */
+  status: string;
+  /** Set only on a release that Slipway made. */
+  scope?: Release['scope'];
+  /** Slipway made it, but its newest revision is someone else's work. */
+  changedByHand: boolean;
+  secret: Secret;
+}
+
+export interface ReleaseRecord {
+  info: { status: string; description?: string };
+  chart: { metadata: { name: string; version: string; appVersion?: string } };
+  config?: Values;
+  manifest?: string;
+  hooks?: { manifest: string; last_run?: { phase?: string } }[];
+}
+
+export function listReleases(kube: Kube, namespace?: string, names?: string[]): Promise<InstalledRelease[]> {
+  return newestRevisions(kube, namespace, names ? `owner=helm,name in (${names.join(',')})` : 'owner=helm');
+}
+
+export async function findRelease(kube: Kube, { name, namespace }: ReleaseName): Promise<InstalledRelease | undefined> {
+  return (await newestRevisions(kube, namespace, `owner=helm,name=${name}`))[0];
+}
+
+export function recordOf({ secret }: InstalledRelease): ReleaseRecord {
+  return JSON.parse(gunzipSync(Buffer.from(decodeSecret(secret).release ?? '', 'base64')).toString());
+}
+
+export function manifestOf(release: InstalledRelease): KubeObject[] {
+  return inNamespace(parseManifest(recordOf(release).manifest ?? ''), release.namespace);
+}
+
+/** The values that it was given, without the chart's defaults. They may hold passwords. */
+export function valuesOf(release: InstalledRelease): Values {
+  return recordOf(release).config ?? {};
+}
+
+/** Changes what Helm remembers of a revision, and nothing that runs. */
+export async function rewriteRecord(kube: Kube, { secret }: InstalledRelease, record: ReleaseRecord): Promise<void> {
+  await kube.replace({
+    ...secret,
+    metadata: { ...secret.metadata, labels: { ...secret.metadata.labels, status: record.info.status } },
+    data: encodeSecret({ release: gzipSync(JSON.stringify(record)).toString('base64') }),
+  });
+}
+
+async function newestRevisions(kube: Kube, namespace: string | undefined, labels: string): Promise<InstalledRelease[]> {
+  const secrets = await kube.list(SECRETS, { namespace, labels: `${labels},status!=superseded` });
+  const oldestFirst = secrets.map(fromSecret).sort((a, b) => a.revision - b.revision);
+  return [...new Map(oldestFirst.map((release) => [`${release.namespace}/${release.name}`, release])).values()];
+}
+
+function fromSecret(secret: Secret): InstalledRelease {
+  const labels = secret.metadata.labels ?? {};
+  const scope = (['app', 'cluster'] as const).find((known) => known === labels[SCOPE_LABEL]);
+  return {
+    name: labels.name ?? '',
+    namespace: secret.metadata.namespace ?? '',
+    revision: Number(labels.version),
+    status: labels.status ?? 'unknown',
+    scope,
+    changedByHand: !!scope && labels[REVISION_LABEL] !== labels.version,
+    secret,
+  };
+}

@@ -9,8 +9,7 @@ import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
 import type { StepName } from './install.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
-import type { ReleaseName } from './release.ts';
-import { findRelease, type InstalledRelease, recordOf, rewriteRecord } from './store.ts';
+import { findRelease, type InstalledRelease, type ReleaseName, recordOf, rewriteRecord } from './release.ts';
 
 /** Deleting one of these deletes users' data with it, so that is never Helm's to decide. */
 const HOLD_DATA = [CLAIMS.kind, NAMESPACES.kind, CRDS.kind];

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { KUBENEST } from '../../../src/apps/catalog/kubenest/kubenest.ts';
-import { markLeavings } from '../../../src/apps/framework/leavings.ts';
 import { markClaims, userOfCrd } from '../../../src/apps/framework/sharing.ts';
+import { markLeavings } from '../../../src/apps/framework/unlabelled-objects.ts';
 import { renderApp, toYaml } from '../../../src/apps/render/render.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { chooseSize, neededFor, SIZE_NAMES, SIZES, totalRequests } from '../../../src/addons/monitoring/sizes.ts';
-import { planComponents, releasesFor, wantsMonitoring } from '../../../src/addons/plan.ts';
+import { planAddons, releasesFor, wantsMonitoring } from '../../../src/addons/plan.ts';
 import { givenValues, parseStoredValues } from '../../../src/addons/users-values.ts';
 import { isPublicAddress } from '../../../src/agent/routing.ts';
 import { DISTROS } from '../../../src/distros/list.ts';
@@ -22,7 +22,7 @@ const ours = (type) => ({ ...DISTROS[type].offers, ours: true });
 const existing = { ...DISTROS.kind.capabilities, ours: false };
 const names = (given, offers) => releasesFor(resolveSettings(given), offers, 'small').map(({ name }) => name);
 const plan = (given, capacity = { cpus: 2, memoryMb: 4000 }) =>
-  planComponents(
+  planAddons(
     new Cluster('kind', { files: [join(folder, 'absent')] }, ours('kind')),
     resolveSettings(given),
     capacity,
@@ -53,8 +53,8 @@ describe('what is installed', () => {
   });
 
   test('auto-install is left the ingress controller, and warned of', async () => {
-    const { steps, findings } = await plan({ autoInstall: true });
-    expect(steps.map(({ id }) => id)).not.toContain('component.traefik');
+    const { names, findings } = await plan({ autoInstall: true });
+    expect(names).not.toContain('traefik');
     expect(findings).toContainEqual(expect.objectContaining({ id: 'auto-install', level: 'warn' }));
   });
 });
@@ -73,9 +73,9 @@ describe('sizes', () => {
   });
 
   test('a host too small can be overruled', async () => {
-    const { steps, findings } = await plan({ skipCheck: ['monitoring.size'] }, { cpus: 1, memoryMb: 2000 });
+    const { names, findings } = await plan({ skipCheck: ['monitoring.size'] }, { cpus: 1, memoryMb: 2000 });
     expect(findings).toMatchObject([{ id: 'monitoring.size', level: 'warn' }]);
-    expect(steps.map(({ id }) => id)).toContain('component.loki');
+    expect(names).toContain('loki');
   });
 
   test.each(SIZE_NAMES)('the docs give the figures of %s', (size) => {

@@ -16,7 +16,7 @@ test("someone else's Loki keeps its volume when Slipway's, in another namespace,
     const list = async ({ kind }, { labels = '' }) =>
       kind === claim.kind ? [claim] : labels.startsWith('owner=helm') ? helmRecords : [];
     const going = { agent: { identity: [] }, adopted: false, releases };
-    return (await leftoverRemoval({ cluster, settings }, { list, get: async () => undefined }, going)).goes;
+    return (await leftoverRemoval({ cluster, settings }, { list, get: async () => undefined }, going)).removes;
   };
   expect(await goesWith([{ metadata: { namespace: 'logging', labels: { name: 'loki', version: '1' } } }])).toEqual([]);
   expect(await goesWith([])).toEqual(['volume logging/storage-loki-0']);

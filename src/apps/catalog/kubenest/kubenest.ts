@@ -3,7 +3,7 @@ import { type Finding, fail, pass, skip, warn } from '../../../engine/findings.t
 import { valueAt } from '../../../engine/values.ts';
 import { lastLines } from '../../../host/exec.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { findRelease, valuesOf } from '../../../kube/helm/store.ts';
+import { findRelease, valuesOf } from '../../../kube/helm/release.ts';
 import { type Action, badInput, check, checkClusterAdmin, defineApp, http, waitForLog } from '../../framework/index.ts';
 import { argoCd, certManager } from '../../prerequisites.ts';
 import { authorization, clusterUrl, fetchCredentials } from './backend.ts';

@@ -5,7 +5,7 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { type Finding, fail, isWaived, type Level, pass, skip, warn } from '../../../engine/findings.ts';
 import { log } from '../../../engine/log.ts';
 import { which } from '../../../host/exec.ts';
-import { findRelease } from '../../../kube/helm/store.ts';
+import { findRelease } from '../../../kube/helm/release.ts';
 import { decodeSecret } from '../../../kube/objects.ts';
 import {
   CLAIMS,

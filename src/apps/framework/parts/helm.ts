@@ -1,8 +1,7 @@
 import { SlipwayError } from '../../../engine/errors.ts';
 import type { Step } from '../../../engine/step.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
-import { RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
-import { findRelease, manifestOf } from '../../../kube/helm/store.ts';
+import { findRelease, manifestOf, RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
 import { CRDS } from '../../../kube/resources.ts';
 import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
 import { entryOf, holdsData, releaseEntry } from '../inventory.ts';

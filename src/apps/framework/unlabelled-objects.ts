@@ -5,7 +5,7 @@ import { mapConcurrent } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
-import { findRelease, recordOf } from '../../kube/helm/store.ts';
+import { findRelease, recordOf } from '../../kube/helm/release.ts';
 import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
 import {
   CERTIFICATES,

@@ -2,16 +2,16 @@ import type { Capabilities } from '../kube/cluster.ts';
 import type { Chart, Release } from '../kube/helm/release.ts';
 import type { ComponentName } from '../settings/table/monitoring.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Size, Volumes } from './monitoring/sizes.ts';
+import type { MonitoringSize, Volumes } from './monitoring/sizes.ts';
 
 /** Where the agent's auto-install puts things, whatever Slipway's settings say. */
 export const AGENT_NAMESPACES = { system: 'pipeops-system', monitoring: 'pipeops-monitoring' } as const;
 
 /** All that Slipway's values for a release depend on. */
-export interface Profile {
+export interface AddonContext {
   settings: Settings;
   offers: Capabilities;
-  size: Size;
+  size: MonitoringSize;
   /** The sizes of volumes that exist already, and cannot change. */
   volumes?: Partial<Volumes>;
   /** When it differs from the size's own. */
@@ -19,7 +19,7 @@ export interface Profile {
 }
 
 /** One Helm release of monitoring or of the essentials. */
-export interface Component {
+export interface Addon {
   name: ComponentName;
   /** What users call it. */
   title: string;
@@ -30,12 +30,12 @@ export interface Component {
   namespace(settings: Settings): string;
   /** Where the agent's auto-install puts its release of the same name. */
   agentNamespace?: string;
-  values(profile: Profile): object;
+  values(profile: AddonContext): object;
   /** Why Slipway need not install it though it is wanted. */
   providedBy?(settings: Settings, offers: Capabilities): string | undefined;
 }
 
-export function releaseOf(component: Component, profile: Profile, usersValues: object = {}): Release {
+export function releaseOf(component: Addon, profile: AddonContext, usersValues: object = {}): Release {
   const { name, chart, scope } = component;
   const values = [component.values(profile), usersValues];
   return { name, namespace: component.namespace(profile.settings), chart, scope, values };
