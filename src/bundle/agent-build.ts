@@ -11,8 +11,8 @@ import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { type Deployment, NODES, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
-import { type Bundle, filesOf } from './format.ts';
 import { nameOnNode } from './images.ts';
+import { type Bundle, filesOf } from './open.ts';
 
 const imageIdOf = (pod: Pod | undefined): string | undefined =>
   /sha256:\w+$/.exec(pod?.status?.containerStatuses?.[0]?.imageID ?? '')?.[0];

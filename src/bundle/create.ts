@@ -1,16 +1,19 @@
-import { rm } from 'node:fs/promises';
+import { readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
+import { create } from 'tar';
 import { releaseOf } from '../agent/runtimes/release.ts';
 import { wantedBusybox } from '../agent/supervisor.ts';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
 import { objectsOf } from '../apps/framework/sources.ts';
 import { fileNameOf } from '../download/cache.ts';
+import { openCrane } from '../download/crane.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';
+import { pullFix } from '../download/registry.ts';
 import { toolArtifact } from '../download/tools.ts';
 import { PINNED } from '../download/versions.ts';
-import { usageError } from '../engine/errors.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
 import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
@@ -22,9 +25,8 @@ import { renderChart } from '../kube/helm/chart.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';
-import { BUNDLE, BUNDLE_FORMAT, type Bundle, type BundleFile } from './format.ts';
 import { imagesNeededBy, nameOnNode } from './images.ts';
-import { openPuller } from './pull.ts';
+import { BUNDLE, BUNDLE_FORMAT, type Bundle, type BundleFile } from './open.ts';
 
 const TIMEOUT_MS = 120 * 60_000;
 const PULLS_AT_ONCE = 3;
@@ -175,4 +177,47 @@ export class BundleMaker {
     await writeArchive(path, [manifest, ...parts], { signal, owner, level: 0 });
     this.made = bundle;
   }
+}
+
+export interface Pulled {
+  file: string;
+  /** Of the image's manifest for this CPU. */
+  digest: string;
+  /** Its configuration's digest, and the registry's for all CPUs, by which a node that pulled it knows it. */
+  aliases: string[];
+}
+
+/** Gives a function that saves one image in `folder`, as an archive that containerd imports under that very name. */
+export async function openPuller(
+  arch: Bundle['arch'],
+  folder: string,
+  settings: Settings,
+  activity: Activity,
+): Promise<(image: string) => Promise<Pulled>> {
+  const unavailable = (image: string, evidence: string): SlipwayError =>
+    new SlipwayError('bundle-image-unavailable', `The image ${image} cannot be pulled for ${arch}.`, {
+      evidence,
+      fix: pullFix(
+        image,
+        'Check its name, --registry-mirror and --ca-file. For a private image, run `docker login` first.',
+      ),
+    });
+  const pull = await openCrane({ arch, scratch: folder, unavailable }, settings, activity);
+
+  return async (image) => {
+    const { directory: layout, published, manifest, config } = await pull(image);
+    const { mediaType, size, digest } = manifest;
+    const named = { mediaType, size, digest, annotations: { 'io.containerd.image.name': image } };
+    await writeFile(join(layout, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [named] }));
+    const blobs = (await readdir(join(layout, 'blobs/sha256'))).sort().map((name) => `blobs/sha256/${name}`);
+    // The same image gives the same bytes, so a node that has it from an earlier bundle keeps its file.
+    const file = `${layout}.tar`;
+    await create({ file, cwd: layout, portable: true, mtime: new Date(0), jobs: 1, maxReadSize: 2 ** 18 }, [
+      'oci-layout',
+      'index.json',
+      ...blobs,
+    ]);
+    await rm(layout, { recursive: true });
+    return { file, digest, aliases: [config.digest, published].filter((each) => each !== digest) };
+  };
 }

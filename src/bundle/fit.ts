@@ -9,9 +9,8 @@ import type { Overrides } from '../settings/overrides.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';
-import { type Bundle, filesOf } from './format.ts';
 import { nameOnNode } from './images.ts';
-import { lacking, versionOf } from './open.ts';
+import { type Bundle, filesOf, lacking, versionOf } from './open.ts';
 
 export function requireK3s({ clusterType, kubeconfig, context, agentVia }: Settings): void {
   const other =

@@ -13,8 +13,7 @@ import { makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { digestOf } from '../kube/apply.ts';
 import { hasNoK3sPolicyPackage } from '../preflight/checks/selinux.ts';
-import { type Bundle, type BundleFile, filesOf } from './format.ts';
-import { unpack } from './open.ts';
+import { type Bundle, type BundleFile, filesOf, unpack } from './open.ts';
 
 const UNPACKED = 'bundle.unpack';
 const IMAGES_PLACED = 'bundle.images';

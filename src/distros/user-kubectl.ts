@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { sha256OfFile } from '../download/download.ts';
+import { sha256OfFile } from '../download/cache.ts';
 import { ensureTool } from '../download/tools.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { Made } from '../engine/receipt-format.ts';

@@ -1,8 +1,7 @@
 import { SlipwayError } from '../engine/errors.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import type { Artifact } from './download.ts';
+import { type Artifact, PATIENCE, retried } from './download.ts';
 import { httpRequest, mirrored, type NetworkSettings } from './http.ts';
-import { PATIENCE, retried } from './transfer.ts';
 import { PINNED } from './versions.ts';
 
 const CHANNELS = 'https://update.k3s.io/v1-release/channels';

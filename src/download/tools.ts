@@ -6,8 +6,8 @@ import type { HostFacts } from '../host/facts/types.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { thisArch, thisOs } from '../host/platform.ts';
 import type { Settings } from '../settings/table.ts';
-import { admit, cachePath, isIntact, withEntry } from './cache.ts';
-import { type Artifact, download, sha256OfFile } from './download.ts';
+import { admit, cachePath, isIntact, sha256OfFile, withEntry } from './cache.ts';
+import { type Artifact, download } from './download.ts';
 import type { NetworkSettings } from './http.ts';
 import { PINNED } from './versions.ts';
 
@@ -16,7 +16,7 @@ export type ToolSettings = NetworkSettings & Partial<Pick<Settings, `${ToolName}
 type Os = HostFacts['os'];
 type Arch = HostFacts['arch'];
 
-interface Release {
+interface ToolRelease {
   url: string;
   /** A suffix of the file's own address, or the name of a file beside it. */
   checksums: `.${string}` | 'checksums.txt';
@@ -27,7 +27,7 @@ interface Release {
 const github = (repository: string, version: string): string =>
   `https://github.com/${repository}/releases/download/${version}`;
 
-const RELEASES: Record<ToolName, (version: string, os: Os, arch: Arch) => Release> = {
+const RELEASES: Record<ToolName, (version: string, os: Os, arch: Arch) => ToolRelease> = {
   kind: (version, os, arch) => ({
     url: `${github('kubernetes-sigs/kind', version)}/kind-${os}-${arch}`,
     checksums: '.sha256sum',
@@ -65,7 +65,7 @@ export function toolArtifact(
   settings: ToolSettings,
   os: Os = thisOs(),
   arch: Arch = thisArch(),
-): Artifact & Pick<Release, 'member'> {
+): Artifact & Pick<ToolRelease, 'member'> {
   const version = settings[`${name}Version`] ?? PINNED[name];
   const { url, checksums, member } = RELEASES[name](version, os, arch);
   const checksum = { url: checksums.startsWith('.') ? `${url}${checksums}` : new URL(checksums, url).href };

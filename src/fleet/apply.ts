@@ -1,33 +1,38 @@
 import { messageOf } from '../engine/errors.ts';
 import { doneIf } from '../engine/step.ts';
 import { listed } from '../preflight/check.ts';
-import type { Applying } from './applying.ts';
 import { hostId } from './file.ts';
-import { joinStep, primaryStep, revokeTokens } from './joining.ts';
-import { marksStep, recordOf } from './marks.ts';
+import {
+  type FleetApplyContext,
+  joinStep,
+  labelsAndTaintsStep,
+  primaryStep,
+  revokeTokens,
+  toRecordedHost,
+} from './host-steps.ts';
 import type { PlannedHost } from './plan.ts';
 import { droppedHosts, pruneStep, unknownMissed } from './prune.ts';
 import { type FleetRecord, recordText } from './record.ts';
-import type { Answer } from './remote.ts';
+import type { RemoteResult } from './remote.ts';
 import { upgradeFleet } from './upgrade.ts';
 
 /** Makes the hosts what the plan says. What fails is noted in the run. Returns what the first server's install said. */
-export async function applyFleet(applying: Applying): Promise<Answer | undefined> {
-  const { run, plan, control } = applying;
+export async function applyFleet(shared: FleetApplyContext): Promise<RemoteResult | undefined> {
+  const { run, plan, control } = shared;
   const { signal, warn } = run.driver.activity;
-  let installed: Answer | undefined;
+  let installed: RemoteResult | undefined;
   const install = (): Promise<boolean> =>
     run.attempt(
       plan.primary.host.id,
-      primaryStep(applying, (answer) => {
+      primaryStep(shared, (answer) => {
         installed = answer;
       }),
     );
-  const installsFirst = othersWaitForInstall(applying);
-  const missed = applying.survey.missed.find(({ host }) => host.role === 'server')?.host.id;
+  const installsFirst = othersWaitForInstall(shared);
+  const missed = shared.survey.missed.find(({ host }) => host.role === 'server')?.host.id;
   const others = plan.hosts.filter((planned) => planned !== plan.primary);
   const servers = others.filter(({ host }) => host.role === 'server');
-  const join = (planned: PlannedHost): Promise<boolean> => run.attempt(planned.host.id, joinStep(applying, planned));
+  const join = (planned: PlannedHost): Promise<boolean> => run.attempt(planned.host.id, joinStep(shared, planned));
   const { isMember, report } = plan.primary;
   if (installsFirst && isMember && report.running && (report.held.server || report.held.clusterInit)) {
     const away = missed ?? (await applyServers(servers.filter(isStopped), false, join));
@@ -39,20 +44,20 @@ export async function applyFleet(applying: Applying): Promise<Answer | undefined
   if (installsFirst && !(await install())) return undefined;
   const hasApi = !run.settings.dryRun || plan.primary.report.running;
   try {
-    if (hasApi) applying.nodes = await control.nodes(signal);
-    if (!(await upgradeFleet(applying))) return installed;
+    if (hasApi) shared.nodes = await control.nodes(signal);
+    if (!(await upgradeFleet(shared))) return installed;
 
     const failed = await applyServers(servers, !!missed, join);
     const workers = others.filter(({ host }) => host.role === 'worker');
     await Promise.all(workers.map(join));
-    if (hasApi) await prune(applying, await markAndRecord(applying));
+    if (hasApi) await prune(shared, await labelAndRecord(shared));
     const away = failed ?? missed;
     if (away) warn(`The running servers, the agent and monitoring get no further change until ${away} is back.`);
     else if (!installsFirst) await install();
     return installed;
   } finally {
     if (!run.settings.dryRun) {
-      await revokeTokens(applying).catch((error) =>
+      await revokeTokens(shared).catch((error) =>
         warn(`The join token was not revoked, and will expire: ${messageOf(error)}`),
       );
     }
@@ -78,26 +83,26 @@ export async function applyServers(
 }
 
 /** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
-function othersWaitForInstall({ run: { fleet, given }, plan }: Applying): boolean {
+function othersWaitForInstall({ run: { fleet, given }, plan }: FleetApplyContext): boolean {
   const { isMember, report } = plan.primary;
   const { server, clusterInit, publicAddress } = report.held;
   const needsEtcd = fleet.hosts[1]?.role === 'server' && !server && !clusterInit;
   return !isMember || !report.running || needsEtcd || (given.publicAddress ?? publicAddress) !== publicAddress;
 }
 
-async function markAndRecord(applying: Applying): Promise<FleetRecord> {
-  const { run, plan, control } = applying;
+async function labelAndRecord(shared: FleetApplyContext): Promise<FleetRecord> {
+  const { run, plan, control } = shared;
   const { signal } = run.driver.activity;
   const [nodes, earlier] = await Promise.all([control.nodes(signal), control.readRecord(signal)]);
-  applying.nodes = nodes;
+  shared.nodes = nodes;
   const record = new Map(earlier);
   await Promise.all(
     plan.hosts.map(async ({ host, name, isMember }) => {
       const node = nodes.get(name);
       // A host that failed to join may have failed because another machine has its name.
       if (!node || (!isMember && run.failures.has(host.id))) return;
-      const step = marksStep(control, host, node, earlier.get(name));
-      if (!step || (await run.attempt(host.id, step))) record.set(name, recordOf(host));
+      const step = labelsAndTaintsStep(control, host, node, earlier.get(name));
+      if (!step || (await run.attempt(host.id, step))) record.set(name, toRecordedHost(host));
     }),
   );
   await run.attempt(plan.primary.host.id, {
@@ -109,16 +114,16 @@ async function markAndRecord(applying: Applying): Promise<FleetRecord> {
   return record;
 }
 
-async function prune(applying: Applying, record: FleetRecord): Promise<void> {
-  const { run, plan, nodes } = applying;
+async function prune(shared: FleetApplyContext, record: FleetRecord): Promise<void> {
+  const { run, plan, nodes } = shared;
   const dropped = droppedHosts(run.fleet, plan, record, nodes);
   if (dropped.length === 0) return;
   const { warn } = run.driver.activity;
   const names = listed(dropped.map(([name]) => name));
-  const unknown = listed(unknownMissed(applying.survey, record));
+  const unknown = listed(unknownMissed(shared.survey, record));
   if (unknown) return warn(`Nothing is pruned while ${unknown} cannot be reached: that may be ${names}, misspelt.`);
   if (!run.settings.prune) {
     return warn(`No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
   }
-  for (const [name, { ssh }] of dropped) await run.attempt(hostId(ssh), pruneStep(applying, name, record));
+  for (const [name, { ssh }] of dropped) await run.attempt(hostId(ssh), pruneStep(shared, name, record));
 }

@@ -1,4 +1,5 @@
 import { quorumWarning } from '../distros/k3s/join/quorum.ts';
+import { upgradeObstacle } from '../distros/k3s/version-skew.ts';
 import { minorOf } from '../download/versions.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import { listed, waive } from '../preflight/check.ts';
@@ -7,7 +8,7 @@ import { report as judgeHost } from '../preflight/host.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet } from './file.ts';
 import type { FleetPlan, PlannedHost } from './plan.ts';
-import type { Survey, Surveyed } from './survey.ts';
+import type { FleetInspection, InspectedHost } from './run.ts';
 
 /** Kubernetes gives each node a /24 of the pod range. */
 const NODE_PREFIX = 24;
@@ -46,7 +47,7 @@ export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): F
 }
 
 /** A host that merely does not answer is left for a later run. Anything else about it needs a person first. */
-export function missedFindings({ missed }: Pick<Survey, 'missed'>, clusterExists: boolean): Finding[] {
+export function missedFindings({ missed }: Pick<FleetInspection, 'missed'>, clusterExists: boolean): Finding[] {
   return missed.map(({ host, error }) => {
     const message = [error.message.includes(host.ssh.host) ? '' : `${host.id}:`, error.message, error.evidence ?? '']
       .join(' ')
@@ -57,7 +58,7 @@ export function missedFindings({ missed }: Pick<Survey, 'missed'>, clusterExists
   });
 }
 
-export function oneCluster(hosts: Surveyed[], primary: Surveyed): Finding[] {
+export function oneCluster(hosts: InspectedHost[], primary: InspectedHost): Finding[] {
   const strangers = hosts.filter(({ report }) => report.cluster && report.cluster !== primary.report.cluster);
   return strangers.map(({ host }) =>
     fail(
@@ -127,11 +128,12 @@ function capacity({ hosts }: Fleet, { settings: { podCidr } }: PlannedHost): Fin
 
 function versionStep({ host, upgradeFrom, settings: { kubernetesVersion: to } }: PlannedHost): Finding[] {
   if (!upgradeFrom || !to) return [];
-  if (to.localeCompare(upgradeFrom, 'en', { numeric: true }) < 0) {
+  const obstacle = upgradeObstacle(upgradeFrom, to);
+  if (!obstacle) return [];
+  if (obstacle === 'downgrade') {
     const fix = `Set \`version\` to ${upgradeFrom} or later.`;
     return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and cannot go back to ${to}.`, fix)];
   }
-  if (minorOf(to) - minorOf(upgradeFrom) <= 1) return [];
   const fix = `Apply with \`version: v1.${minorOf(upgradeFrom) + 1}\` first.`;
   return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and ${to} would skip a minor version.`, fix)];
 }

@@ -1,13 +1,16 @@
+import { dirname, resolve } from 'node:path';
 import type { Role } from '../distros/k3s/layout.ts';
-import { withoutUnset } from '../engine/values.ts';
+import type { SlipwayError } from '../engine/errors.ts';
+import { isMap, withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
-import { readUserFile } from '../settings/input.ts';
+import { readUserFile, suggest, unwrap } from '../settings/input.ts';
 import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/overrides.ts';
 import * as kinds from '../settings/parsers.ts';
+import { type Parser, path as pathKind } from '../settings/parsers.ts';
 import { label, taint } from '../settings/table/join.ts';
 import { SETTINGS, type SettingKey } from '../settings/table.ts';
-import { readYamlMap } from '../settings/yaml-file.ts';
-import { Entry } from './file-reader.ts';
+import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/typed.ts';
+import { readYamlMap, type YamlFile } from '../settings/yaml-file.ts';
 
 const MOST_HOSTS = 1_000;
 const SSH_KEYS = ['user', 'port', 'identity-file'] as const;
@@ -41,7 +44,7 @@ export interface Fleet {
 /** `allowed` are the settings that may stand under `settings`. */
 export function readFleet(path: string, allowed: SettingKey[]): Fleet {
   const file = readYamlMap(path, 'fleet file', { asText: true });
-  const root = new Entry({ ...file, path }, file.data);
+  const root = new YamlValue({ ...file, path }, file.data);
   const top = root.fields(['version', 'address', 'ssh', 'settings', 'environment', 'servers', 'workers']);
   const [servers, workers] = [top.servers.list(), top.workers.list()];
   if (servers.length === 0) throw top.servers.error('must list at least one host.');
@@ -50,7 +53,7 @@ export function readFleet(path: string, allowed: SettingKey[]): Fleet {
   const shared = top.ssh.fields([...SSH_KEYS, 'config-file']);
   const ssh = { ...readSsh(shared, {}), configFile: shared['config-file'].as(kinds.path) };
   const seen = new Set<string>();
-  const readUnique = (entry: Entry, role: Role): FleetHost => {
+  const readUnique = (entry: YamlValue, role: Role): FleetHost => {
     const host = readHost(entry, role, ssh);
     if (seen.has(host.id.toLowerCase())) throw entry.error(`names ${host.id} a second time.`);
     seen.add(host.id.toLowerCase());
@@ -74,7 +77,7 @@ export function hostId({ host, port }: SshTarget): string {
   return port && port !== 22 ? `${host}:${port}` : host;
 }
 
-function readSsh(fields: Record<(typeof SSH_KEYS)[number], Entry>, usual: Fleet['ssh']): Fleet['ssh'] {
+function readSsh(fields: Record<(typeof SSH_KEYS)[number], YamlValue>, usual: Fleet['ssh']): Fleet['ssh'] {
   return {
     ...usual,
     user: fields.user.as(sshUser) ?? usual.user,
@@ -92,7 +95,7 @@ const destination: kinds.Parser<SshTarget> = (text) => {
   return { host, ...(user && { user: sshUser(user) }), ...(port && { port: sshPort(port) }) };
 };
 
-function readHost(entry: Entry, role: Role, usual: Fleet['ssh']): FleetHost {
+function readHost(entry: YamlValue, role: Role, usual: Fleet['ssh']): FleetHost {
   const fields = entry.isText ? undefined : entry.fields(HOST_KEYS);
   const written = (fields?.host ?? entry).as(destination);
   if (!written) throw entry.error('has no host.');
@@ -117,7 +120,7 @@ function readHost(entry: Entry, role: Role, usual: Fleet['ssh']): FleetHost {
   };
 }
 
-function readSettings(settings: Entry, allowed: SettingKey[]): Overrides {
+function readSettings(settings: YamlValue, allowed: SettingKey[]): Overrides {
   const given: Record<string, unknown> = {};
   for (const [name, entry] of settings.entries()) {
     const key = settingNamed(name);
@@ -135,7 +138,71 @@ function readSettings(settings: Entry, allowed: SettingKey[]): Overrides {
   return given;
 }
 
-function readProxyVariable([name, entry]: [string, Entry]): [string, string] {
+function readProxyVariable([name, entry]: [string, YamlValue]): [string, string] {
   if (!/^(https?|no)_proxy$/i.test(name)) throw entry.error('is not HTTP_PROXY, HTTPS_PROXY or NO_PROXY.');
   return [name, entry.as(kinds.text) ?? ''];
+}
+
+/** One value of a YAML file that was read as text, which knows where it stands and so can say what is wrong with it. */
+export class YamlValue {
+  constructor(
+    private readonly file: YamlFile & { path: string },
+    private readonly value: unknown,
+    private readonly at: (string | number)[] = [],
+  ) {}
+
+  get isText(): boolean {
+    return typeof this.value === 'string';
+  }
+
+  get isEmpty(): boolean {
+    return isBlank(this.value);
+  }
+
+  error(problem: string): SlipwayError {
+    const name = this.at.findLast((part) => typeof part === 'string') ?? 'it';
+    const subject = typeof this.at.at(-1) === 'number' ? `an entry of ${name}` : name;
+    return this.file.errorAt(this.at, `${subject} ${problem}`, CORRECT_IT);
+  }
+
+  as<T>(kind: Parser<T>, text = this.value): T | undefined {
+    if (this.isEmpty) return undefined;
+    if (typeof text !== 'string') throw this.error('takes one plain value.');
+    try {
+      return kind === pathKind ? (this.pathOf(unwrap(text)) as T) : kind(unwrap(text));
+    } catch (error) {
+      throw this.error(refusalOf(error, text));
+    }
+  }
+
+  /** A lone value counts as a list of one. */
+  list(): YamlValue[] {
+    if (this.isEmpty) return [];
+    if (!Array.isArray(this.value)) return [this];
+    return this.value.map((item, index) => new YamlValue(this.file, item, [...this.at, index]));
+  }
+
+  entries(): [string, YamlValue][] {
+    if (this.isEmpty) return [];
+    if (!isMap(this.value)) throw this.error('must be lines of `key: value`.');
+    return Object.entries(this.value).map(([key, item]) => [key, new YamlValue(this.file, item, [...this.at, key])]);
+  }
+
+  /** The values of a map that may have only these keys, in any case and with any joiner. */
+  fields<const Key extends string>(keys: readonly Key[]): Record<Key, YamlValue> {
+    const found = new Map<string, YamlValue>();
+    for (const [written, entry] of this.entries()) {
+      const key = keys.find((known) => plainName(known) === plainName(written));
+      if (!key) throw entry.error(`is not known here.${suggest(written, keys) || ` The keys are ${keys.join(', ')}.`}`);
+      if (found.has(key)) throw entry.error('is given twice.');
+      found.set(key, entry);
+    }
+    const fields = keys.map((key) => [key, found.get(key) ?? new YamlValue(this.file, undefined, [...this.at, key])]);
+    return Object.fromEntries(fields) as Record<Key, YamlValue>;
+  }
+
+  /** From the file's own folder, so that it means the same wherever the command is run. */
+  private pathOf(text: string): string {
+    return pathKind(text.startsWith('~') ? text : resolve(dirname(this.file.path), text));
+  }
 }

@@ -3,13 +3,13 @@ import { codeOf, SlipwayError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Node } from '../kube/resources.ts';
-import { type Applying, DRAIN_WITHIN_MS } from './applying.ts';
 import { type Fleet, hostId } from './file.ts';
+import { DRAIN_WITHIN_MS, type FleetApplyContext } from './host-steps.ts';
 import type { FleetPlan } from './plan.ts';
 import type { FleetRecord, RecordedHost } from './record.ts';
-import type { Remote } from './remote.ts';
+import type { RemoteSlipway } from './remote.ts';
 import { removeK3s } from './reset.ts';
-import type { Survey } from './survey.ts';
+import type { FleetInspection } from './run.ts';
 
 /** The nodes that an earlier file had and this one has not: workers first, and of the servers the dead ones first. */
 export function droppedHosts(
@@ -27,7 +27,7 @@ export function droppedHosts(
 }
 
 /** The hosts that did not answer and are not on record. Any node that seems dropped may be one of them. */
-export function unknownMissed({ missed }: Pick<Survey, 'missed'>, record: FleetRecord): string[] {
+export function unknownMissed({ missed }: Pick<FleetInspection, 'missed'>, record: FleetRecord): string[] {
   const recorded = new Set([...record.values()].map(({ ssh }) => hostId(ssh)));
   return missed.map(({ host }) => host.id).filter((id) => !recorded.has(id));
 }
@@ -44,12 +44,12 @@ export function quorumWithout(name: string, nodes: Node[], down: Set<string>): '
 }
 
 /** The host's volumes stay on it. */
-export function pruneStep(applying: Applying, name: string, record: FleetRecord): Step {
-  const { run, control } = applying;
+export function pruneStep(shared: FleetApplyContext, name: string, record: FleetRecord): Step {
+  const { run, control } = shared;
   const { role, ssh } = record.get(name) as RecordedHost;
   const judge = async (signal: AbortSignal) => {
     const nodes = await control.nodes(signal);
-    const quorum = quorumWithout(name, [...nodes.values()], serversKnownDown(applying, record));
+    const quorum = quorumWithout(name, [...nodes.values()], serversKnownDown(shared, record));
     if (quorum !== 'lost') return { node: nodes.get(name), quorum };
     throw new SlipwayError(
       'fleet-quorum',
@@ -67,7 +67,7 @@ export function pruneStep(applying: Applying, name: string, record: FleetRecord)
       const { signal } = context;
       const { node, quorum } = await judge(signal);
       const isUp = isTrue(node, 'Ready');
-      const remote = await reachDropped(applying, name, record, isUp, context);
+      const remote = await reachDropped(shared, name, record, isUp, context);
       const deleteNode = (): Promise<string> =>
         control.kubectl(['delete', 'node', name, '--ignore-not-found'], { signal });
       if (node && isUp) await control.drain(node, run.given.timeout ?? DRAIN_WITHIN_MS, context);
@@ -83,19 +83,19 @@ export function pruneStep(applying: Applying, name: string, record: FleetRecord)
 }
 
 /** A Node goes on reading Ready for most of a minute after its host has gone. */
-function serversKnownDown({ run }: Applying, record: FleetRecord): Set<string> {
+function serversKnownDown({ run }: FleetApplyContext, record: FleetRecord): Set<string> {
   const missed = new Set(run.failures.keys());
   return new Set([...record].filter(([, { ssh }]) => missed.has(hostId(ssh))).map(([name]) => name));
 }
 
 /** Undefined where there is nothing of this node's to remove, or no way to. */
 async function reachDropped(
-  { run, plan }: Applying,
+  { run, plan }: FleetApplyContext,
   name: string,
   record: FleetRecord,
   isUp: boolean,
   activity: Activity,
-): Promise<Remote | undefined> {
+): Promise<RemoteSlipway | undefined> {
   const { ssh } = record.get(name) as RecordedHost;
   const remote = run.connect({ ...run.fleet.ssh, ...ssh });
   try {

@@ -8,13 +8,21 @@ import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { withTimeout } from '../engine/wait.ts';
 import { lastLines } from '../host/exec.ts';
+import type { HostFacts } from '../host/facts/types.ts';
 import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
 import { ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
+import type { Probes } from '../preflight/probes.ts';
 import type { Overrides } from '../settings/overrides.ts';
-import type { HostReport } from './host-report.ts';
-import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
-import { DIGESTS_SCRIPT, digestsIn, send } from './remote-files.ts';
+import {
+  DIGESTS_SCRIPT,
+  digestsIn,
+  type Payload,
+  type Payloads,
+  PLATFORM_SCRIPT,
+  platformOf,
+  send,
+} from './payloads.ts';
 
 /** Where things wait until the host is to be changed. Beside the program, since temporary folders may be noexec. */
 const STAGE = '/usr/local/bin/.slipway-fleet';
@@ -41,7 +49,7 @@ fi
 umask 022; while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; rm -rf ${STAGE}`;
 
 /** What a command printed with --json. */
-export interface Answer {
+export interface RemoteResult {
   steps: StepResult[];
   findings: Finding[];
   error?: { code: string; message: string; evidence?: string; fix: string };
@@ -49,7 +57,7 @@ export interface Answer {
 }
 
 /** Slipway on another host, as root. Until `activate`, the host has gained nothing but a folder that `close` removes. */
-export class Remote {
+export class RemoteSlipway {
   /** How far its clock is ahead of this machine's. */
   clockAheadMs = 0;
   /** Where each file is to go on the host, by its path here. */
@@ -62,7 +70,7 @@ export class Remote {
     private readonly environment: Record<string, string>,
   ) {}
 
-  get hasNews(): boolean {
+  get hasStagedFiles(): boolean {
     return this.staged.size > 0;
   }
 
@@ -90,8 +98,8 @@ export class Remote {
     }
   }
 
-  async inspect(given: Overrides, activity: Activity): Promise<HostReport> {
-    const report = (await this.call(['fleet', 'inspect-host'], given, activity)).host as HostReport;
+  async inspect(given: Overrides, activity: Activity): Promise<HostInspection> {
+    const report = (await this.call(['fleet', 'inspect-host'], given, activity)).host as HostInspection;
     if (report.slipway === VERSION) return report;
     throw new SlipwayError('fleet-platform', `The release has Slipway ${report.slipway}, and this is ${VERSION}.`, {
       fix: 'Update Slipway here, or set SLIPWAY_RELEASE_URL to where this version is served.',
@@ -100,14 +108,14 @@ export class Remote {
 
   /** Moves what was staged to where it stays. */
   async activate(signal: AbortSignal): Promise<void> {
-    if (!this.hasNews) return;
+    if (!this.hasStagedFiles) return;
     const moves = [...this.staged].flatMap(([home, staged]) => [staged, home]);
     await this.ssh.run(['sh', '-ec', ACTIVATE, 'sh', ...moves], { asRoot: true, signal });
     this.staged.clear();
   }
 
   /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
-  async call(command: string[], given: Overrides, activity: Activity): Promise<Answer> {
+  async call(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
     for (const patience = withTimeout(BUSY_PATIENCE_MS); ; await delay(1_000, undefined, { signal: activity.signal })) {
       try {
         return await this.callOnce(command, given, activity);
@@ -123,11 +131,15 @@ export class Remote {
   }
 
   async close(): Promise<void> {
-    if (!this.hasNews) return;
+    if (!this.hasStagedFiles) return;
     await this.ssh.exec(['rm', '-rf', STAGE], { asRoot: true, signal: withTimeout(CLEAN_UP_MS) }).catch(() => {});
   }
 
-  private async callOnce(command: string[], given: Overrides, { signal, progress, warn }: Activity): Promise<Answer> {
+  private async callOnce(
+    command: string[],
+    given: Overrides,
+    { signal, progress, warn }: Activity,
+  ): Promise<RemoteResult> {
     const now = (home: string): string => this.staged.get(home) ?? home;
     const copyOf = (path: string): string => now(this.homes.get(path) ?? path);
     const files = filesOf(given).map(([key, paths]) => [key, Array.isArray(paths) ? paths.map(copyOf) : copyOf(paths)]);
@@ -145,7 +157,7 @@ export class Remote {
       .finally(() => input.end());
 
     // A login script may print ahead of the document.
-    const answer = parseJson<Answer>(stdout.slice(stdout.search(/^\{$/m)));
+    const answer = parseJson<RemoteResult>(stdout.slice(stdout.search(/^\{$/m)));
     if (answer && !answer.error) return answer;
     if (!answer?.error) {
       throw new SlipwayError('fleet-no-answer', `Slipway there ended with exit code ${code}, and gave no result.`, {
@@ -165,4 +177,20 @@ function filesOf(given: Overrides): [string, string | string[]][] {
   return Object.entries(given).flatMap(([key, value]) =>
     FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
   );
+}
+
+/** What Slipway on a host says of it. Plain data, from which the whole fleet is checked and planned in one place. */
+export interface HostInspection {
+  slipway: string;
+  facts: HostFacts;
+  probes: Probes;
+  /** The settings in force there, or else those that come back with kept data. */
+  held: Overrides;
+  /** Whether anything of a k3s, or of Slipway's record of one, is there. */
+  hasK3s: boolean;
+  /** The hash of the CA of the cluster that it belongs to, if it belongs to one. */
+  cluster?: string;
+  running: boolean;
+  /** Whether an uninstall has kept data there for the next install. */
+  hasKept: boolean;
 }

@@ -3,13 +3,12 @@ import { type Finding, fail } from '../engine/findings.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import type { FleetHost } from './file.ts';
-import type { Remote } from './remote.ts';
-import type { FleetRun } from './run.ts';
-import type { Survey, Surveyed } from './survey.ts';
+import type { RemoteSlipway } from './remote.ts';
+import type { FleetInspection, FleetRun, InspectedHost } from './run.ts';
 
 /** Takes k3s off a host, and sees that it has gone. */
 export async function removeK3s(
-  remote: Remote,
+  remote: RemoteSlipway,
   command: string[],
   given: Overrides,
   activity: Activity,
@@ -27,7 +26,7 @@ export async function removeK3s(
 /** No other server can save the claims in its place, since the next apply makes the cluster on the first. */
 export async function saverFindings(
   first: FleetHost,
-  reached: Surveyed[],
+  reached: InspectedHost[],
   apiAnswers: (host: FleetHost) => Promise<boolean>,
 ): Promise<Finding[]> {
   const saver = reached.find(({ host }) => host === first);
@@ -51,9 +50,9 @@ export async function saverFindings(
 }
 
 /** With --keep-data the first server goes first: it saves every claim while the API is up, and is the one to restore them. */
-export async function resetFleet(run: FleetRun, { reached, remoteOf }: Survey): Promise<void> {
+export async function resetFleet(run: FleetRun, { reached, remoteOf }: FleetInspection): Promise<void> {
   const { keepData } = run.settings;
-  const step = ({ host, report }: Surveyed, command: string[]): Step => ({
+  const step = ({ host, report }: InspectedHost, command: string[]): Step => ({
     id: `reset.${host.id}`,
     title: `${host.id}: remove k3s${keepData ? ', keeping the data' : ' and its volumes'}`,
     inspect: async () => doneIf(!report.hasK3s),

@@ -1,13 +1,15 @@
 import pLimit, { type LimitFunction } from 'p-limit';
-import { SlipwayError } from '../engine/errors.ts';
+import { EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
+import { log } from '../engine/log.ts';
 import type { RunResult } from '../engine/runner.ts';
 import type { Activity, Step } from '../engine/step.ts';
+import { withTimeout } from '../engine/wait.ts';
 import type { Ssh, SshTarget } from '../host/ssh.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Fleet } from './file.ts';
+import type { Fleet, FleetHost } from './file.ts';
 import { Payloads } from './payloads.ts';
-import { Remote } from './remote.ts';
+import { type HostInspection, RemoteSlipway } from './remote.ts';
 
 /** A host's own steps have their deadlines, so this one is only for a host that has gone silent. */
 const HOST_STEP_MS = 6 * 3_600_000;
@@ -27,7 +29,7 @@ export class FleetRun {
   /** For a dry run: what each host would do. */
   readonly plans = new Map<string, string[]>();
   readonly limit: LimitFunction;
-  private readonly remotes: Remote[] = [];
+  private readonly remotes: RemoteSlipway[] = [];
 
   constructor(
     readonly fleet: Fleet,
@@ -41,8 +43,8 @@ export class FleetRun {
     this.limit = pLimit(settings.concurrency);
   }
 
-  connect(target: SshTarget): Remote {
-    const remote = new Remote(this.ssh.host(target), this.fleet.environment);
+  connect(target: SshTarget): RemoteSlipway {
+    const remote = new RemoteSlipway(this.ssh.host(target), this.fleet.environment);
     this.remotes.push(remote);
     return remote;
   }
@@ -86,4 +88,53 @@ export class FleetRun {
     await pLimit(this.settings.concurrency).map(this.remotes, (remote) => remote.close());
     this.ssh.close();
   }
+}
+
+const INSPECT_WITHIN_MS = 300_000;
+
+export interface InspectedHost {
+  host: FleetHost;
+  report: HostInspection;
+  clockAheadMs: number;
+}
+
+export interface FleetInspection {
+  reached: InspectedHost[];
+  missed: { host: FleetHost; error: SlipwayError }[];
+  remoteOf(host: FleetHost): RemoteSlipway;
+}
+
+/** Asks every host what it is and what it has. It changes none of them. */
+export async function survey(run: FleetRun, givenFor: (host: FleetHost) => Overrides): Promise<FleetInspection> {
+  const { hosts } = run.fleet;
+  const { signal, warn } = run.driver.activity;
+  const remotes = new Map(hosts.map((host) => [host, run.connect(host.ssh)]));
+  const remoteOf = (host: FleetHost): RemoteSlipway => remotes.get(host) as RemoteSlipway;
+  run.driver.note(`Checking ${hosts.length === 1 ? 'the host' : `${hosts.length} hosts`}.`);
+
+  const results = await run.limit.map(hosts, async (host) => {
+    let said: string | undefined;
+    const progress = (text: string): void => {
+      if (text !== said) run.driver.note(`     ${host.id}: ${text}`);
+      said = text;
+    };
+    const activity: Activity = { signal, warn, progress };
+    const remote = remoteOf(host);
+    try {
+      await remote.stage(run.payloads, givenFor(host), activity);
+      const { token: _notYet, ...given } = givenFor(host);
+      const report = await remote.inspect(given, { ...activity, signal: withTimeout(INSPECT_WITHIN_MS, signal) });
+      return { host, report, clockAheadMs: remote.clockAheadMs };
+    } catch (thrown) {
+      signal.throwIfAborted();
+      const error = toSlipwayError(thrown);
+      log(`${host.id}: ${error.message}`);
+      return { host, error };
+    }
+  });
+  const missed = results.flatMap(({ host, error }) => (error ? [{ host, error }] : []));
+  // What is wrong on this machine is not to be told once for each host.
+  const local = missed.find(({ error }) => error.exitCode === EXIT.usage);
+  if (local) throw local.error;
+  return { reached: results.filter((each): each is InspectedHost => !!each.report), missed, remoteOf };
 }

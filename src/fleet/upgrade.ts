@@ -4,16 +4,15 @@ import type { Activity, Step } from '../engine/step.ts';
 import { pollUntil, withTimeout } from '../engine/wait.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Node } from '../kube/resources.ts';
-import { type Applying, DRAIN_WITHIN_MS, equip } from './applying.ts';
 import { CORDONED } from './control.ts';
-import { nodeGiven } from './host-settings.ts';
-import type { PlannedHost } from './plan.ts';
+import { DRAIN_WITHIN_MS, type FleetApplyContext, uploadArtifacts } from './host-steps.ts';
+import { nodeGiven, type PlannedHost } from './plan.ts';
 
 const BACK_WITHIN_MS = 300_000;
 
 /** Servers one by one, then workers in batches. Returns false, having stopped, at the first that does not come back. */
-export async function upgradeFleet(applying: Applying): Promise<boolean> {
-  const { run, plan, nodes, survey } = applying;
+export async function upgradeFleet(shared: FleetApplyContext): Promise<boolean> {
+  const { run, plan, nodes, survey } = shared;
   // A node that still bears our cordon is one at which an earlier run stopped.
   const due = plan.hosts.filter(
     ({ upgradeFrom, name }) => upgradeFrom || nodes.get(name)?.metadata.annotations?.[CORDONED],
@@ -35,15 +34,15 @@ export async function upgradeFleet(applying: Applying): Promise<boolean> {
   ];
   for (const batch of batches) {
     const cameBack = await Promise.all(
-      batch.map((planned) => run.attempt(planned.host.id, upgradeStep(applying, planned))),
+      batch.map((planned) => run.attempt(planned.host.id, upgradeStep(shared, planned))),
     );
     if (cameBack.includes(false)) return false;
   }
   return true;
 }
 
-function upgradeStep(applying: Applying, planned: PlannedHost): Step {
-  const { run, plan, survey, control } = applying;
+function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
+  const { run, plan, survey, control } = shared;
   const { host, name, upgradeFrom, report } = planned;
   // An earlier run may have stopped with the new binary in place and the old one running.
   const version = upgradeFrom ? plan.version : String(report.held.kubernetesVersion);
@@ -58,7 +57,7 @@ function upgradeStep(applying: Applying, planned: PlannedHost): Step {
     async apply(context) {
       const { signal } = context;
       // Whatever can fail without harm comes before the node is taken out of service.
-      await equip(applying, planned, !!upgradeFrom, context);
+      await uploadArtifacts(shared, planned, !!upgradeFrom, context);
       const nodes = await control.nodes(signal);
       const node = nodes.get(name);
       if (upgradeFrom && host.role === 'server') requireOtherServers(name, [...nodes.values()]);
@@ -67,7 +66,7 @@ function upgradeStep(applying: Applying, planned: PlannedHost): Step {
       }
       const given = { ...nodeGiven(host, run.given), kubernetesVersion: version, k3sOnly: true, yes: true };
       await survey.remoteOf(host).call(['upgrade'], { ...given, clusterType: 'k3s' }, context);
-      await waitUntilBack(applying, name, version, context);
+      await waitUntilBack(shared, name, version, context);
       await control.uncordon(name, signal);
     },
   };
@@ -87,7 +86,7 @@ function requireOtherServers(name: string, nodes: Node[]): void {
 
 /** As the cluster sees it, and not only the host. */
 async function waitUntilBack(
-  { run, control }: Applying,
+  { run, control }: FleetApplyContext,
   name: string,
   version: string,
   activity: Activity,

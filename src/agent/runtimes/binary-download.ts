@@ -23,7 +23,7 @@ export function namesRelease(version: string, settings: Settings): boolean {
 export async function fetchBinary(settings: Settings, activity: Activity, refresh: boolean): Promise<string> {
   const release = chosenRelease(settings);
   if (release) return fromRelease(release, settings, activity);
-  const { fileFromImage } = await import('../../download/image-file.ts');
+  const { fileFromImage } = await import('../../download/crane.ts');
   return fileFromImage({ image: settings.agentImage, path: `/usr/local/bin/${AGENT}`, refresh }, settings, activity);
 }
 

@@ -1,11 +1,10 @@
 import { createWriteStream } from 'node:fs';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { cachePath, fileNameOf, isIntact } from '../../download/cache.ts';
-import { download, seedCache, sha256OfFile } from '../../download/download.ts';
+import { cachePath, fileNameOf, isIntact, sha256OfFile } from '../../download/cache.ts';
+import { download, PATIENCE, retried, seedCache } from '../../download/download.ts';
 import { badStatus, shown } from '../../download/failures.ts';
 import { chunksOf, httpClient, mirrored, type NetworkSettings } from '../../download/http.ts';
-import { PATIENCE, retried } from '../../download/transfer.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { inScratchFolder } from '../../host/files.ts';

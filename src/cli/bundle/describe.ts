@@ -1,4 +1,4 @@
-import type { Bundle } from '../../bundle/format.ts';
+import type { Bundle } from '../../bundle/open.ts';
 import { table } from '../output/text.ts';
 
 export const megabytes = (bytes: number): string => `${(bytes / 1e6).toFixed(1)} MB`;

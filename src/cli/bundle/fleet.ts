@@ -1,9 +1,12 @@
 import { programIn, requireArch, verifyBundle, versionOf } from '../../bundle/open.ts';
-import type { FleetRun } from '../../fleet/run.ts';
-import type { Survey } from '../../fleet/survey.ts';
+import type { FleetInspection, FleetRun } from '../../fleet/run.ts';
 
 /** Verifies a fleet's bundle before it is sent anywhere, and takes its k3s. Returns the check of the hosts' CPUs. */
-export async function takeFleetBundle({ given, payloads, driver }: FleetRun): Promise<(survey: Survey) => void> {
+export async function takeFleetBundle({
+  given,
+  payloads,
+  driver,
+}: FleetRun): Promise<(survey: FleetInspection) => void> {
   const path = given.bundle;
   if (!path) return () => {};
   const { signal } = driver.activity;

@@ -1,5 +1,4 @@
-import type { BundleFile } from '../../bundle/format.ts';
-import { verifyBundle } from '../../bundle/open.ts';
+import { type BundleFile, verifyBundle } from '../../bundle/open.ts';
 import { path } from '../../settings/parsers.ts';
 import { describeBundle, megabytes } from '../bundle/describe.ts';
 import { table } from '../output/text.ts';

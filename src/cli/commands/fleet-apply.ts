@@ -2,20 +2,17 @@ import { knownK3sVersion, resolveK3sVersion } from '../../download/k3s.ts';
 import { isVersionOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
 import { applyFleet } from '../../fleet/apply.ts';
-import type { Applying } from '../../fleet/applying.ts';
 import { checkFleet, missedFindings } from '../../fleet/checks.ts';
 import { Control } from '../../fleet/control.ts';
 import { hostId } from '../../fleet/file.ts';
-import { clusterGiven, nodeGiven } from '../../fleet/host-settings.ts';
-import { type PlannedHost, planFleet, primaryOf } from '../../fleet/plan.ts';
+import { type FleetApplyContext, saveKubeconfigStep } from '../../fleet/host-steps.ts';
+import { clusterGiven, nodeGiven, type PlannedHost, planFleet, primaryOf } from '../../fleet/plan.ts';
 import { droppedHosts, unknownMissed } from '../../fleet/prune.ts';
-import type { FleetRun } from '../../fleet/run.ts';
-import { type Surveyed, survey as surveyFleet } from '../../fleet/survey.ts';
+import { type FleetRun, type InspectedHost, survey as surveyFleet } from '../../fleet/run.ts';
 import { count } from '../../preflight/check.ts';
 import { parseSetting } from '../../settings/overrides.ts';
 import { takeFleetBundle } from '../bundle/fleet.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
-import { saveKubeconfigStep } from '../fleet/save-kubeconfig.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
 import { table } from '../output/text.ts';
 import { askUnseen } from '../prompts.ts';
@@ -24,24 +21,24 @@ import type { Session } from '../session.ts';
 export function run(session: Session): Promise<void> {
   return withFleet(session, async (fleetRun) => {
     const { dryRun, yes, saveKubeconfig } = fleetRun.settings;
-    const applying = await prepare(session, fleetRun);
-    const work = describeWork(applying, await pruneRows(applying));
+    const shared = await prepare(session, fleetRun);
+    const work = describeWork(shared, await pruneRows(shared));
     if (work && !dryRun) {
       session.note(`\nPlan\n${work}\n`);
       if (session.interactive && !yes) await session.confirm('Go ahead?');
     }
-    const installed = await applyFleet(applying);
+    const installed = await applyFleet(shared);
     if (dryRun) return showPlans(session, fleetRun);
-    if (saveKubeconfig && !fleetRun.failures.has(applying.plan.primary.host.id)) {
-      await session.run([saveKubeconfigStep(applying, saveKubeconfig)]);
+    if (saveKubeconfig && !fleetRun.failures.has(shared.plan.primary.host.id)) {
+      await session.run([saveKubeconfigStep(shared, saveKubeconfig)]);
     }
     session.result.agent = installed?.agent;
-    if (fleetRun.failures.size === 0) summarize(session, applying);
+    if (fleetRun.failures.size === 0) summarize(session, shared);
   });
 }
 
 /** Looks at every host and plans the whole, changing none. */
-async function prepare(session: Session, fleetRun: FleetRun): Promise<Applying> {
+async function prepare(session: Session, fleetRun: FleetRun): Promise<FleetApplyContext> {
   const { fleet, given, settings } = fleetRun;
   const requireFit = await takeFleetBundle(fleetRun);
   // Any server may turn out to be the one that keeps the cluster's settings, so each gets the files that those name.
@@ -74,7 +71,10 @@ async function prepare(session: Session, fleetRun: FleetRun): Promise<Applying> 
 }
 
 /** K3S_VERSION chooses a new cluster's version. Only the file or the flag changes that of one which runs. */
-async function askedVersion({ given, settings, driver }: FleetRun, { report }: Surveyed): Promise<string | undefined> {
+async function askedVersion(
+  { given, settings, driver }: FleetRun,
+  { report }: InspectedHost,
+): Promise<string | undefined> {
   const installed = report.facts.k3sRole && report.held.kubernetesVersion;
   const asked = given.kubernetesVersion ?? (installed ? undefined : given.k3sVersion);
   if (!asked) return undefined;
@@ -91,7 +91,7 @@ async function askForToken(session: Session): Promise<string | undefined> {
   );
 }
 
-async function pruneRows({ run, plan, survey, control, nodes }: Applying): Promise<string[][]> {
+async function pruneRows({ run, plan, survey, control, nodes }: FleetApplyContext): Promise<string[][]> {
   if (!run.settings.prune || !plan.primary.isMember) return [];
   const record = await control.readRecord(run.driver.activity.signal).catch(() => undefined);
   if (!record) return [['others', 'Drain and remove any host dropped from the file; the cluster cannot name them yet']];
@@ -100,7 +100,7 @@ async function pruneRows({ run, plan, survey, control, nodes }: Applying): Promi
   return dropped.map(([name, { role, ssh }]) => [hostId(ssh), `Drain and remove the ${role} ${name}`]);
 }
 
-function describeWork({ plan, fixes }: Applying, pruning: string[][]): string {
+function describeWork({ plan, fixes }: FleetApplyContext, pruning: string[][]): string {
   const workOf = (planned: PlannedHost): string[] => [
     ...(fixes.get(planned.host.id) ?? []),
     ...(planned.isMember
@@ -119,7 +119,7 @@ function showPlans(session: Session, { plans }: FleetRun): void {
   session.say(`\n${DRY_RUN_OVER}`);
 }
 
-function summarize(session: Session, { run: { settings }, plan }: Applying): void {
+function summarize(session: Session, { run: { settings }, plan }: FleetApplyContext): void {
   const [servers, workers] = (['server', 'worker'] as const).map((role) =>
     count(plan.hosts.filter(({ host }) => host.role === role).length, role),
   );

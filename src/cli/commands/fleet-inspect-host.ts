@@ -3,7 +3,7 @@ import { installedRole } from '../../distros/k3s/layout.ts';
 import { serviceState } from '../../distros/k3s/service.ts';
 import { openRecord } from '../../distros/records.ts';
 import { VERSION } from '../../engine/version.ts';
-import type { HostReport } from '../../fleet/host-report.ts';
+import type { HostInspection } from '../../fleet/remote.ts';
 import { gatherFacts } from '../../host/facts/gather.ts';
 import { probe } from '../../preflight/probes.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
@@ -32,7 +32,7 @@ export async function run(session: Session): Promise<void> {
   } as const;
   // A server that keeps its data in SQLite was never enrolled anywhere.
   const belongs = role && ((role === 'server' && !held.server) || (await isEnrolled(role, settings)));
-  const report: HostReport = {
+  const report: HostInspection = {
     slipway: VERSION,
     facts,
     probes: await probe(subject, signal),

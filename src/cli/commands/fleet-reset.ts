@@ -3,7 +3,7 @@ import { Control } from '../../fleet/control.ts';
 import type { FleetHost } from '../../fleet/file.ts';
 import { primaryOf } from '../../fleet/plan.ts';
 import { resetFleet, saverFindings } from '../../fleet/reset.ts';
-import { survey as surveyFleet } from '../../fleet/survey.ts';
+import { survey as surveyFleet } from '../../fleet/run.ts';
 import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
 import type { Session } from '../session.ts';

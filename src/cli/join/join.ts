@@ -5,6 +5,7 @@ import { joinSteps, NODE_JOINED } from '../../distros/k3s/join/steps.ts';
 import { installedRole, type Role } from '../../distros/k3s/layout.ts';
 import { K3S_DOWNLOADED, VOLUMES_PUT_BACK } from '../../distros/k3s/node-steps.ts';
 import { isOurK3s } from '../../distros/k3s/ownership.ts';
+import { versionSkew } from '../../distros/k3s/version-skew.ts';
 import { openRecord } from '../../distros/records.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { stepsOf } from '../../engine/plan.ts';
@@ -24,7 +25,7 @@ import { confirmPlan, passChecks } from '../install/gates.ts';
 import type { Session } from '../session.ts';
 import { heldByHost } from '../target/held-by-host.ts';
 import { requireJoinable, seekAdmission } from './admission.ts';
-import { nodeSettings, versionSkew } from './node-settings.ts';
+import { nodeSettings } from './node-settings.ts';
 
 /** Adds this host to a k3s cluster. Returns the site once it has joined, and nothing after a dry run. */
 export async function joinCluster(session: Session, role: Role): Promise<Site | undefined> {

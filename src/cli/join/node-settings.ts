@@ -1,7 +1,8 @@
 import { completeSettings } from '../../distros/complete.ts';
 import { settingsOfCluster } from '../../distros/k3s/join/cluster-config.ts';
 import type { Role } from '../../distros/k3s/layout.ts';
-import { isVersionOf, minorOf } from '../../download/versions.ts';
+import { versionSkew } from '../../distros/k3s/version-skew.ts';
+import { isVersionOf } from '../../download/versions.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import { withoutUnset } from '../../engine/values.ts';
 import { addressEntry, isIpv4, nodeAddresses, SHARED_NAT_ADDRESS } from '../../host/facts/addresses.ts';
@@ -12,9 +13,6 @@ import { keysOf, SETTINGS, type Settings } from '../../settings/table.ts';
 import { askText } from '../prompts.ts';
 import type { Session } from '../session.ts';
 import type { Admitted } from './admission.ts';
-
-/** Kubernetes supports a kubelet this many minor versions behind its API server, and none ahead. */
-const MINORS_BEHIND = 3;
 
 interface Joining {
   role: Role;
@@ -75,13 +73,6 @@ function chooseVersion(session: Session, { role, settings, facts, admitted }: Jo
     session.warn(`The server runs k3s ${onServer}, so this worker gets that, and not ${asked}.`);
   }
   return onServer;
-}
-
-/** Why a node of this version cannot work with that server, if it cannot. */
-export function versionSkew(onNode: string, onServer: string): string | undefined {
-  const [node, server] = [minorOf(onNode), minorOf(onServer)];
-  if (node > server) return `k3s ${onNode} is newer than the server's ${onServer}, which Kubernetes does not support.`;
-  return server - node > MINORS_BEHIND ? `k3s ${onNode} is too old for the server's ${onServer}.` : undefined;
 }
 
 /** The kernel's own choice of source address, unless it is the one that every VM behind the same kind of NAT has. */

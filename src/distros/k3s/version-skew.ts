@@ -8,20 +8,30 @@ const LAG_ALLOWED = { worker: 3, server: 1 };
 
 const k3sBuild = (version: string): number => Number(/\+k3s(\d+)$/.exec(version)?.[1] ?? 0);
 
-function compareVersions(a: string, b: string): number {
-  return semver.compare(a, b) || k3sBuild(a) - k3sBuild(b);
+/** Why k3s cannot go from one version straight to another, if it cannot. */
+export function upgradeObstacle(from: string, to: string): 'downgrade' | 'skips-minor' | undefined {
+  if ((semver.compare(to, from) || k3sBuild(to) - k3sBuild(from)) < 0) return 'downgrade';
+  return minorOf(to) > minorOf(from) + 1 ? 'skips-minor' : undefined;
+}
+
+/** Why a node of this version cannot work with that server, if it cannot. */
+export function versionSkew(onNode: string, onServer: string): string | undefined {
+  const lag = minorOf(onServer) - minorOf(onNode);
+  if (lag < 0) return `k3s ${onNode} is newer than the server's ${onServer}, which Kubernetes does not support.`;
+  return lag > LAG_ALLOWED.worker ? `k3s ${onNode} is too old for the server's ${onServer}.` : undefined;
 }
 
 /** Neither k3s nor its script checks this, and a datastore that has gone either way may not come back. */
 export function requireNextVersion(from: string, to: string): void {
-  if (compareVersions(to, from) < 0) {
+  const obstacle = upgradeObstacle(from, to);
+  if (obstacle === 'downgrade') {
     throw usageError(
       'upgrade-downgrade',
       `k3s ${from} is installed, and Kubernetes cannot go back to ${to}. Nothing was changed.`,
       'Leave out --kubernetes-version and K3S_VERSION. To undo an upgrade, `slipway restore` the backup taken before it.',
     );
   }
-  if (minorOf(to) > minorOf(from) + 1) {
+  if (obstacle === 'skips-minor') {
     throw usageError(
       'upgrade-skips-minor',
       `k3s ${from} is installed, and going to ${to} would skip a minor version. Nothing was changed.`,

@@ -1,8 +1,8 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { maxSatisfying } from 'semver';
-import { cachePath, isIntact } from '../../download/cache.ts';
-import { download, fetchText, seedCache, sha256OfFile } from '../../download/download.ts';
+import { cachePath, isIntact, sha256OfFile } from '../../download/cache.ts';
+import { download, fetchText, seedCache } from '../../download/download.ts';
 import { writeCaBundle } from '../../download/trust.ts';
 import { PINNED } from '../../download/versions.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { checksumIn } from '../../../src/download/checksums.ts';
+import { checksumIn } from '../../../src/download/cache.ts';
 import { mirrored } from '../../../src/download/http.ts';
 import { bypassesProxy, proxyFor } from '../../../src/download/proxy.ts';
 import { redact } from '../../../src/engine/redact.ts';

@@ -1,0 +1,259 @@
+import { join } from 'node:path';
+import type { TokenEntry } from '../distros/k3s/join/bootstrap-tokens.ts';
+import { serverUrl } from '../distros/k3s/join/join-line.ts';
+import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
+import { download } from '../download/download.ts';
+import { k3sArtifacts } from '../download/k3s.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import { secret } from '../engine/redact.ts';
+import { type Activity, doneIf, type Step } from '../engine/step.ts';
+import { withTimeout } from '../engine/wait.ts';
+import { readText, writeAtomically } from '../host/files.ts';
+import type { Node } from '../kube/resources.ts';
+import type { Overrides } from '../settings/overrides.ts';
+import type { Control } from './control.ts';
+import type { FleetHost } from './file.ts';
+import { type Payload, seedRemoteCache } from './payloads.ts';
+import { clusterGiven, type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
+import type { RecordedHost } from './record.ts';
+import type { RemoteResult } from './remote.ts';
+import type { FleetInspection, FleetRun } from './run.ts';
+
+export const DRAIN_WITHIN_MS = 300_000;
+
+/** All that the steps of one `fleet apply` share. */
+export interface FleetApplyContext {
+  run: FleetRun;
+  plan: FleetPlan;
+  survey: FleetInspection;
+  control: Control;
+  /** As the cluster had them once its first server was up. */
+  nodes: Map<string, Node>;
+  /** Whether the hosts may apply the fixes that their checks offer. */
+  mayFix: boolean;
+  /** The titles of those fixes, by host. */
+  fixes: Map<string, string[]>;
+}
+
+/** Gives a host Slipway and its files for good, and with `withK3s` the plan's k3s, which is downloaded only here. */
+export async function uploadArtifacts(
+  { run, plan, survey }: FleetApplyContext,
+  planned: PlannedHost,
+  withK3s: boolean,
+  activity: Activity,
+): Promise<void> {
+  const remote = survey.remoteOf(planned.host);
+  await remote.activate(activity.signal);
+  if (!withK3s || 'bundle' in run.given) return;
+  const { binary, script } = k3sArtifacts(plan.version, planned.report.facts.arch);
+  const downloads = new Map<string, Payload>();
+  for (const artifact of [binary, script]) {
+    const fetchIt = (): Promise<string> => download(artifact, run.settings, activity);
+    downloads.set(artifact.url, await run.payloads.file(await run.payloads.once(artifact.url, fetchIt)));
+  }
+  await seedRemoteCache(remote.ssh, downloads, activity);
+}
+
+/** Marks the tokens that fleet runs make, so that one left by a killed run is revoked by the next. */
+const DESCRIPTION = 'slipway fleet apply';
+const TOKEN_MS_A_ROUND = 15 * 60_000;
+const LONGEST_TOKEN_MS = 24 * 3_600_000;
+const REVOKE_WITHIN_MS = 60_000;
+
+interface HostCommand {
+  title: string;
+  command: string;
+  given: Overrides;
+  /** The secrets with which it joins. Left out for a host that the cluster has already. */
+  admit?(activity: Activity): Promise<Overrides>;
+  onAnswer?(answer: RemoteResult): void;
+}
+
+/** Makes the cluster on the first server, or brings its settings, agent and monitoring up to date. */
+export function primaryStep(shared: FleetApplyContext, onAnswer: (answer: RemoteResult) => void): Step {
+  const { run, plan } = shared;
+  const { host, settings, isMember, report } = plan.primary;
+  const { podCidr, serviceCidr, kubernetesVersion } = settings;
+  const given: Overrides = {
+    ...clusterGiven(host, run.given),
+    ...(!report.facts.k3sRole && { podCidr, serviceCidr, kubernetesVersion }),
+    ...(run.fleet.hosts.filter(({ role }) => role === 'server').length > 1 && { clusterInit: true }),
+    tokenDescription: DESCRIPTION,
+    ttl: TOKEN_MS_A_ROUND,
+  };
+  const title = isMember ? 'keep the cluster as the file has it' : 'make the cluster';
+  return hostStep(shared, plan.primary, {
+    title,
+    command: 'install',
+    given,
+    onAnswer,
+    admit: isMember ? undefined : async () => ({}),
+  });
+}
+
+/** Joins any other host, or brings its own settings up to date. */
+export function joinStep(shared: FleetApplyContext, planned: PlannedHost): Step {
+  const { run, plan, nodes } = shared;
+  const { host, report, isMember, name } = planned;
+  const given = nodeGiven(host, run.given);
+  if (isMember && (host.role === 'server' || nodes.has(name))) {
+    // The server that made the cluster never joined one.
+    const command = report.held.server ? `join-${host.role}` : 'install';
+    return hostStep(shared, planned, { title: `keep the ${host.role} as the file has it`, command, given });
+  }
+  const { nodeIp, publicAddress } = plan.primary.settings;
+  const server = serverUrl(String(host.role === 'worker' ? (publicAddress ?? nodeIp) : nodeIp));
+  return hostStep(shared, planned, {
+    title: `join as the ${host.role} ${name}`,
+    command: `join-${host.role}`,
+    // Taints go with the first registration, so that no pod lands there meanwhile.
+    given: { ...given, server, kubernetesVersion: plan.version, nodeTaint: host.taints },
+    admit: async (activity) => ({
+      joinToken: await run.payloads.once(`${host.role} token`, () => tokenFor(host.role, shared, activity)),
+    }),
+  });
+}
+
+function hostStep(shared: FleetApplyContext, planned: PlannedHost, what: HostCommand): Step {
+  const { run, survey, plan, fixes, mayFix } = shared;
+  const { id } = planned.host;
+  const remote = survey.remoteOf(planned.host);
+  const given = { ...what.given, yes: mayFix };
+  const plannedSteps = async (activity: Activity): Promise<string[]> => {
+    // A host can tell its plan only once there is a server to ask.
+    if (what.admit && planned !== plan.primary) {
+      return [
+        ...(fixes.get(id) ?? []),
+        `Install k3s ${plan.version}`,
+        `Join ${what.given.server}, and wait until Ready`,
+      ];
+    }
+    const { steps } = await remote.call([what.command], { ...given, dryRun: true }, { ...activity, warn: () => {} });
+    return steps.filter(({ outcome }) => outcome === 'planned').map(({ title }) => title);
+  };
+  return {
+    id: `host.${id}`,
+    title: `${id}: ${what.title}`,
+    async inspect(context) {
+      if (!run.settings.dryRun && (what.admit || remote.hasStagedFiles)) return 'needed';
+      const titles = [
+        ...(remote.hasStagedFiles ? ['Receive Slipway and its files'] : []),
+        ...(await plannedSteps(context)),
+      ];
+      run.plan(id, titles);
+      return doneIf(titles.length === 0);
+    },
+    async apply(context) {
+      await uploadArtifacts(shared, planned, !!what.admit && !planned.isMember, context);
+      const answer = await remote.call([what.command], { ...given, ...(await what.admit?.(context)) }, context);
+      what.onAnswer?.(answer);
+    },
+  };
+}
+
+/** k3s admits a server only by the cluster's own token, which never expires. Workers share one that does. */
+async function tokenFor(role: string, { run, plan, survey }: FleetApplyContext, activity: Activity): Promise<string> {
+  const { host, settings } = plan.primary;
+  const remote = survey.remoteOf(host);
+  if (role === 'server') {
+    const read = await remote.ssh.run(['cat', join(settings.dataDir, 'server/token')], {
+      asRoot: true,
+      signal: activity.signal,
+    });
+    return secret(read.trim().split('\n').at(-1) ?? '');
+  }
+  const ttl = Math.min(TOKEN_MS_A_ROUND * Math.ceil(plan.hosts.length / run.settings.concurrency), LONGEST_TOKEN_MS);
+  const answer = await remote.call(
+    ['cluster-info'],
+    { clusterType: 'k3s', ttl, tokenDescription: DESCRIPTION },
+    activity,
+  );
+  return secret((answer.join as { token: string }).token);
+}
+
+/** Also after a failure or Ctrl-C, so it has a deadline of its own in place of the run's signal. */
+export async function revokeTokens({ run, plan, survey }: FleetApplyContext): Promise<void> {
+  const activity = { ...run.driver.activity, signal: withTimeout(REVOKE_WITHIN_MS) };
+  const call = (...words: string[]): Promise<RemoteResult> =>
+    survey.remoteOf(plan.primary.host).call(['token', ...words], { clusterType: 'k3s' }, activity);
+  for (const { id, description } of (await call('list')).tokens as TokenEntry[]) {
+    if (description === DESCRIPTION) await call('revoke', id);
+  }
+}
+
+/** What tells one taint from another: its key and its effect. */
+const taintId = (taint: string): string => taint.replace(/=[^:]*:/, ':');
+
+export function toRecordedHost({ role, ssh: { configFile: _local, ...ssh }, labels, taints }: FleetHost): RecordedHost {
+  return { role, ssh, labels: Object.keys(labels), taints: taints.map(taintId) };
+}
+
+/** As kubectl's arguments. Only what an earlier file set is ever taken off. */
+function labelAndTaintChanges(
+  host: FleetHost,
+  node: Node,
+  earlier?: RecordedHost,
+): Record<'label' | 'taint', string[]> {
+  const labels = node.metadata.labels ?? {};
+  const taints = (node.spec?.taints ?? []).map(
+    ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,
+  );
+  const now = toRecordedHost(host);
+  const dropped = (kind: 'labels' | 'taints', live: string[]): string[] =>
+    (earlier?.[kind] ?? []).filter((id) => !now[kind].includes(id) && live.includes(id)).map((id) => `${id}-`);
+  return {
+    label: [
+      ...Object.entries(host.labels).flatMap(([key, value]) => (labels[key] === value ? [] : `${key}=${value}`)),
+      ...dropped('labels', Object.keys(labels)),
+    ],
+    taint: [
+      ...host.taints.map((taint) => taint.replace('=:', ':')).filter((taint) => !taints.includes(taint)),
+      ...dropped('taints', taints.map(taintId)),
+    ],
+  };
+}
+
+/** Through the API, since k3s reads its own options for these only at a node's first start. */
+export function labelsAndTaintsStep(
+  control: Control,
+  host: FleetHost,
+  node: Node,
+  earlier?: RecordedHost,
+): Step | undefined {
+  const changes = Object.entries(labelAndTaintChanges(host, node, earlier)).filter(([, words]) => words.length > 0);
+  if (changes.length === 0) return undefined;
+  return {
+    id: `marks.${host.id}`,
+    title: `${host.id}: ${changes.map(([verb, words]) => `${verb} ${words.join(' ')}`).join(', ')}`,
+    inspect: async () => 'needed',
+    async apply({ signal }) {
+      for (const [verb, words] of changes) {
+        await control.kubectl([verb, '--overwrite', 'node', node.metadata.name, ...words], { signal });
+      }
+    },
+  };
+}
+
+/** A private file for this cluster alone. One that holds anything else is not written over. */
+export function saveKubeconfigStep({ plan, survey }: FleetApplyContext, path: string): Step {
+  const { host, settings } = plan.primary;
+  const fetchIt = async (signal: AbortSignal): Promise<string> => {
+    const text = await survey.remoteOf(host).ssh.run(['cat', ADMIN_KUBECONFIG], { asRoot: true, signal });
+    return text.replace('https://127.0.0.1:6443', serverUrl(String(settings.publicAddress ?? settings.nodeIp)));
+  };
+  const authorities = (text: string): string => String(text.match(/certificate-authority-data"?: *\S+/g));
+  return {
+    id: 'fleet.kubeconfig',
+    title: `Write the kubeconfig to ${path}`,
+    async inspect({ signal }) {
+      const there = await readText(path);
+      if (!there) return 'needed';
+      const wanted = await fetchIt(signal);
+      if (authorities(there) === authorities(wanted)) return doneIf(there === wanted);
+      throw new SlipwayError('fleet-kubeconfig-taken', `${path} holds something else, and was left alone.`, {
+        fix: 'Give --save-kubeconfig another path, or remove that file.',
+      });
+    },
+    apply: async ({ signal }) => writeAtomically(path, await fetchIt(signal)),
+  };
+}
