@@ -1,4 +1,6 @@
+import { PINNED } from '../download/versions.ts';
 import type { Deployment, Pod } from '../kube/resources.ts';
+import type { Settings } from '../settings/table.ts';
 
 /** On the pod: which build of a moving tag it was rolled out for. */
 export const BUILD = 'slipway/image-digest';
@@ -7,14 +9,6 @@ export const BUILD = 'slipway/image-digest';
 export interface Build {
   digest: string;
   pinned?: boolean;
-}
-
-export function isLatest(image: string): boolean {
-  return !image.includes('@') && (/:([^/]+)$/.exec(image)?.[1] ?? 'latest') === 'latest';
-}
-
-export function withTag(image: string, tag: string): string {
-  return `${image.replace(/@.*/, '').replace(/:[^/]+$/, '')}:${tag}`;
 }
 
 /** The image as the user named it, and the build that the Deployment is on, if it says. */
@@ -29,4 +23,9 @@ export function imageOf(deployment: Deployment | undefined): { image?: string; b
 /** The registry's digest of what a pod runs. An image that was loaded from an archive has none. */
 export function digestRunBy(pod: Pod | undefined): string | undefined {
   return /@(sha256:\w+)$/.exec(pod?.status?.containerStatuses?.[0]?.imageID ?? '')?.[1];
+}
+
+/** The vendor's release that the chart comes from: `v0.0.238`, or `latest`. */
+export function wantedRelease({ agentRelease }: Settings): string {
+  return agentRelease ?? PINNED.agent;
 }

@@ -1,8 +1,8 @@
 // PipeOps gives apps names such as db.shop.pipeops.internal, which CoreDNS has to map onto the cluster's own.
+
 import { doneIf, type Step } from '../engine/step.ts';
-import type { Kube } from '../kube/client.ts';
-import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
-import { hasStatus } from '../kube/connection.ts';
+import { type Kube, unlessForbidden } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
 import { isOurs, OURS } from '../kube/objects.ts';
 import { CONFIG_MAPS, type ConfigMap } from '../kube/resources.ts';
 
@@ -37,7 +37,6 @@ export function internalNamesStep(cluster: Cluster): Step {
   return {
     id: 'agent.names',
     title: `Make CoreDNS resolve *.${ZONE}`,
-    needs: [CLUSTER_READY],
     async inspect({ signal }) {
       const { custom, corefile } = await readCoreDns(await cluster.kube(signal));
       if (!KUBERNETES_LINE.test(corefile)) return { skip: 'the cluster has no CoreDNS ConfigMap' };
@@ -64,13 +63,8 @@ export function internalNamesStep(cluster: Cluster): Step {
 }
 
 export async function hasInternalNames(kube: Kube): Promise<boolean> {
-  try {
-    const { custom, corefile } = await readCoreDns(kube);
-    return corefile.includes(MARK) || !!custom?.data?.[CUSTOM.key];
-  } catch (error) {
-    if (hasStatus(error, 403)) return false;
-    throw error;
-  }
+  const { custom, corefile } = (await unlessForbidden(readCoreDns(kube))) ?? {};
+  return !!(corefile?.includes(MARK) || custom?.data?.[CUSTOM.key]);
 }
 
 /** Takes out Slipway's own rules, and leaves any others. */

@@ -1,15 +1,13 @@
+import { posix } from 'node:path';
 import { secret } from '../engine/redact.ts';
-import { valueAt } from '../engine/values.ts';
-import type { Kube } from '../kube/client.ts';
-import { hasStatus } from '../kube/connection.ts';
-import { decodeSecret } from '../kube/objects.ts';
+import { isMap, valueAt } from '../engine/values.ts';
+import { type Kube, unlessForbidden } from '../kube/client.ts';
+import { decodeSecret, type KubeObject, named } from '../kube/objects.ts';
 import { CONFIG_MAPS, type ConfigMap, DEPLOYMENTS, type Deployment, SECRETS, type Secret } from '../kube/resources.ts';
 import type { Overrides } from '../settings/overrides.ts';
-import { isForeign } from './adoption/origin.ts';
-import { readReplaced } from './adoption/replaced.ts';
 import { imageOf } from './image.ts';
-import { AGENT, AGENT_CONFIG, AGENT_STATE, REPORTS_MONITORING } from './manifests.ts';
-import { configOf, fileOf, flagOf, type PodInputs, sourcesNamedBy, variablesOf } from './pod-inputs.ts';
+import { AGENT, AGENT_CONFIG, AGENT_STATE, isForeign, REPORTS_MONITORING } from './manifests.ts';
+import { REPLACED } from './snapshots.ts';
 
 /** What the vendor's manifest has wherever the user did not put a token, and their `sed` recipe replaces. */
 export const TOKEN_PLACEHOLDER = 'your-token-here';
@@ -34,7 +32,7 @@ export async function readAgent(kube: Kube, namespace: string): Promise<LiveAgen
 
   const deployment = usual ?? (await labelledAgents(kube, namespace))[0];
   // A takeover that was cut short may have left no agent at all.
-  if (!deployment) return { ...found, ...(await readReplaced(kube, namespace)) };
+  if (!deployment) return { ...found, ...(await REPLACED.read(kube, namespace)) };
   const sources = await Promise.all(sourcesNamedBy(deployment).map((source) => kube.read(source)));
   return { ...found, deployment, sources: sources.flatMap((source) => source ?? []) };
 }
@@ -43,14 +41,8 @@ export async function readAgent(kube: Kube, namespace: string): Promise<LiveAgen
 export async function findAgent(kube: Kube, namespace: string): Promise<LiveAgent> {
   const here = await readAgent(kube, namespace);
   if (here.deployment) return here;
-  const lists = await Promise.all([
-    kube.list(DEPLOYMENTS, { fields: `metadata.name=${AGENT}` }),
-    labelledAgents(kube),
-  ]).catch((error) => {
-    if (!hasStatus(error, 403)) throw error;
-    return [];
-  });
-  const elsewhere = lists.flat()[0]?.metadata.namespace;
+  const lists = [kube.list(DEPLOYMENTS, { fields: `metadata.name=${AGENT}` }), labelledAgents(kube)];
+  const elsewhere = (await unlessForbidden(Promise.all(lists)))?.flat()[0]?.metadata.namespace;
   return elsewhere ? readAgent(kube, elsewhere) : here;
 }
 
@@ -101,4 +93,87 @@ export function reportsMonitoring({ deployment }: LiveAgent): boolean {
 /** The chart names its Deployment after the release. */
 function labelledAgents(kube: Kube, namespace?: string): Promise<Deployment[]> {
   return kube.list(DEPLOYMENTS, { namespace, labels: `app.kubernetes.io/name=${AGENT}` });
+}
+
+// What an agent's container is given, however its Deployment was written.
+
+/** A Deployment with the Secrets and ConfigMaps that it refers to. */
+export interface PodInputs {
+  deployment?: Deployment;
+  sources?: KubeObject[];
+}
+
+export type AgentConfig = Record<string, unknown>;
+
+const containerOf = (deployment: Deployment | undefined) => deployment?.spec?.template.spec?.containers[0];
+
+export function sourcesNamedBy(deployment: Deployment): KubeObject[] {
+  const { env = [], envFrom = [] } = containerOf(deployment) ?? {};
+  const volumes = deployment.spec?.template.spec?.volumes ?? [];
+  const secrets = [
+    ...envFrom.map(({ secretRef }) => secretRef?.name),
+    ...env.map(({ valueFrom }) => valueFrom?.secretKeyRef?.name),
+    ...volumes.map(({ secret }) => secret?.secretName),
+  ];
+  const maps = [
+    ...envFrom.map(({ configMapRef }) => configMapRef?.name),
+    ...env.map(({ valueFrom }) => valueFrom?.configMapKeyRef?.name),
+    ...volumes.map(({ configMap }) => configMap?.name),
+  ];
+  const { namespace } = deployment.metadata;
+  return [
+    ...[...new Set(secrets)].flatMap((name) => (name ? named(SECRETS, name, namespace) : [])),
+    ...[...new Set(maps)].flatMap((name) => (name ? named(CONFIG_MAPS, name, namespace) : [])),
+  ];
+}
+
+/** Without those that differ from pod to pod, and the empty ones, which the agent takes for unset. */
+export function variablesOf(inputs: PodInputs): Record<string, string> {
+  const { env = [], envFrom = [] } = containerOf(inputs.deployment) ?? {};
+  const whole = envFrom.flatMap(({ secretRef, configMapRef, prefix = '' }) =>
+    Object.entries(dataOf(inputs, secretRef?.name, configMapRef?.name)).map(([name, value]) => [prefix + name, value]),
+  );
+  const single = env.map(({ name, value, valueFrom: { secretKeyRef, configMapKeyRef } = {} }) => [
+    name,
+    value ?? dataOf(inputs, secretKeyRef?.name, configMapKeyRef?.name)[(secretKeyRef ?? configMapKeyRef)?.key ?? ''],
+  ]);
+  const all: Record<string, string> = Object.fromEntries([...whole, ...single]);
+  return Object.fromEntries(Object.entries(all).filter(([, value]) => value));
+}
+
+export function flagOf({ deployment }: PodInputs, name: string): string | undefined {
+  const { command = [], args = [] } = containerOf(deployment) ?? {};
+  const words = [...command, ...args];
+  const at = words.findLastIndex((word) => word === `--${name}` || word.startsWith(`--${name}=`));
+  return at < 0 ? undefined : words[at]?.slice(`--${name}=`.length) || words[at + 1];
+}
+
+/** The text at a path in the container, if a Secret or ConfigMap puts it there. */
+export function fileOf(inputs: PodInputs, path: string | undefined): string | undefined {
+  const volumes = inputs.deployment?.spec?.template.spec?.volumes ?? [];
+  for (const { name, mountPath, subPath = '' } of path ? (containerOf(inputs.deployment)?.volumeMounts ?? []) : []) {
+    const { secret, configMap } = volumes.find((volume) => volume.name === name) ?? {};
+    const inVolume = posix.join(subPath, posix.relative(mountPath, path ?? ''));
+    const key = (secret ?? configMap)?.items?.find((item) => item.path === inVolume)?.key ?? inVolume;
+    const text = dataOf(inputs, secret?.secretName, configMap?.name)[key];
+    if (text !== undefined) return text;
+  }
+  return undefined;
+}
+
+/** Empty for a file that is missing or malformed, which is how the agent takes it. */
+export function configOf(inputs: PodInputs): AgentConfig {
+  try {
+    // Bun's own parser, since warming up the library's is a twentieth of a rerun.
+    const config = Bun.YAML.parse(fileOf(inputs, flagOf(inputs, 'config')) ?? '');
+    return isMap(config) ? config : {};
+  } catch {
+    return {};
+  }
+}
+
+function dataOf({ sources = [] }: PodInputs, secretName?: string, mapName?: string): Record<string, string> {
+  const find = (kind: string, name?: string) =>
+    sources.find((each) => each.kind === kind && each.metadata.name === name) as ConfigMap | undefined;
+  return secretName ? decodeSecret(find(SECRETS.kind, secretName)) : (find(CONFIG_MAPS.kind, mapName)?.data ?? {});
 }

@@ -1,7 +1,7 @@
 import { stringify } from 'yaml';
 import { mergeValues, type Values } from '../engine/values.ts';
 import { digestOf } from '../kube/apply.ts';
-import { encodeSecret, type KubeObject, OURS, type Resource } from '../kube/objects.ts';
+import { encodeSecret, isOurs, type KubeObject, OURS, type Resource } from '../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
   CLUSTER_ROLES,
@@ -240,4 +240,13 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
       },
     },
   };
+}
+
+export function revisionOf(deployment: Deployment | undefined): string | undefined {
+  return deployment?.spec?.template.metadata?.annotations?.[REVISION];
+}
+
+/** Slipway's chart bears Helm's label and not ours, but its pod has a revision. */
+export function isForeign(deployment: Deployment): boolean {
+  return !isOurs(deployment) && !revisionOf(deployment);
 }

@@ -4,15 +4,14 @@
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { pollUntil } from '../engine/wait.ts';
-import { applyAll, removeAll } from '../kube/apply.ts';
-import type { Kube } from '../kube/client.ts';
+import { applyAll, readAll, removeAll } from '../kube/apply.ts';
+import { type Kube, unlessForbidden } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
 import { type KubeObject, named, OURS } from '../kube/objects.ts';
 import { ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, NAMESPACES, PODS } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import { AGENT, type AgentSpec, REPORTS_MONITORING } from './manifests.ts';
-import { AGENT_VERIFIED } from './verify-step.ts';
 
 export const GUARD = `${AGENT}-no-auto-install`;
 export const GUARD_NAMES = [named(ADMISSION_POLICY_BINDINGS, GUARD), named(ADMISSION_POLICIES, GUARD)];
@@ -77,7 +76,6 @@ export function lowerGuardStep(cluster: Cluster, namespace: string): Step {
   return {
     id: 'agent.policy',
     title: `Remove the admission policy ${GUARD}`,
-    needs: [AGENT_VERIFIED],
     inspect: async ({ signal }) => doneIf((await guardInForce(await cluster.kube(signal))).length === 0),
     async apply({ signal }) {
       const kube = await cluster.kube(signal);
@@ -94,10 +92,5 @@ export function lowerGuardStep(cluster: Cluster, namespace: string): Step {
 
 /** A user who may not read policies has made none. */
 export async function guardInForce(kube: Kube): Promise<KubeObject[]> {
-  const read = (object: KubeObject): Promise<KubeObject | undefined> =>
-    kube.read(object).catch((error) => {
-      if (!hasStatus(error, 403)) throw error;
-      return undefined;
-    });
-  return (await Promise.all(GUARD_NAMES.map(read))).flatMap((object) => object ?? []);
+  return (await unlessForbidden(readAll(kube, GUARD_NAMES))) ?? [];
 }

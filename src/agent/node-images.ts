@@ -1,14 +1,18 @@
 // The agent's pod takes its images from the node where it can, so they are seen to before it is deployed.
+
 import { SlipwayError, withEvidence } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
-import type { Kube } from '../kube/client.ts';
+import { isLatest, withTag } from '../host/image-name.ts';
+import { removeAll } from '../kube/apply.ts';
+import { type Kube, unlessForbidden } from '../kube/client.ts';
 import { hasStatus } from '../kube/connection.ts';
-import { DEPLOYMENTS, NODES, type Node, type Pod, SERVICE_ACCOUNTS } from '../kube/resources.ts';
+import { named, OURS } from '../kube/objects.ts';
+import { troubleWatcher } from '../kube/pod-trouble.ts';
+import { DEPLOYMENTS, type Deployment, NODES, type Node, PODS, type Pod, SERVICE_ACCOUNTS } from '../kube/resources.ts';
 import { waitForObject } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { deploymentIn } from './fallback.ts';
-import { digestRunBy, imageOf, isLatest, withTag } from './image.ts';
-import { type ImageCheck, pullOnNode } from './image-check.ts';
+import { digestRunBy, imageOf } from './image.ts';
 import { AGENT, type AgentSpec, agentObjects, busyboxOf } from './manifests.ts';
 import { NOT_SUPERVISED } from './supervisor.ts';
 
@@ -26,8 +30,7 @@ export async function runnableSpec(
   const { agentImage, busyboxImage } = spec;
   const [live, nodes] = await Promise.all([
     kube.get(DEPLOYMENTS, AGENT, spec.namespace),
-    // Undefined for a user who may not list them.
-    kube.list(NODES).catch((error) => (hasStatus(error, 403) ? undefined : Promise.reject(error))),
+    unlessForbidden(kube.list(NODES)),
   ]);
 
   // A node may still hold an earlier `latest`, even one that was rolled back.
@@ -78,4 +81,62 @@ async function accountIn(kube: Kube, namespace: string): Promise<string> {
   if (await kube.get(SERVICE_ACCOUNTS, AGENT, namespace)) return AGENT;
   await waitForObject(kube, SERVICE_ACCOUNTS, { name: 'default', namespace }, (account) => account);
   return 'default';
+}
+
+// Only a node has the mirrors and logins that the agent's pod will use, so a short-lived pod is what asks a registry.
+
+export const PROBE_POD = `${AGENT}-image-check`;
+
+export interface ImageCheck {
+  image: string;
+  imagePullPolicy: 'Always' | 'IfNotPresent';
+  args: string[];
+}
+
+/** Runs a pod of that image, placed like the agent's, until its node has the image. */
+export async function pullOnNode(
+  kube: Kube,
+  deployment: Deployment,
+  check: ImageCheck,
+  { progress }: Activity,
+): Promise<Pod> {
+  const probe = named(PODS, PROBE_POD, deployment.metadata.namespace);
+  const { containers, ...placement } = deployment.spec?.template.spec ?? { containers: [] };
+  const { resources, securityContext } = containers[0] ?? {};
+  const spec = {
+    ...placement,
+    initContainers: undefined,
+    volumes: undefined,
+    restartPolicy: 'Never',
+    terminationGracePeriodSeconds: 1,
+    automountServiceAccountToken: false,
+    containers: [
+      {
+        name: 'check',
+        ...check,
+        // A full node must still take it.
+        resources: { requests: { cpu: '1m', memory: '16Mi' }, limits: resources?.limits },
+        securityContext,
+      },
+    ],
+  };
+  await removeAll(kube, [probe]);
+  await kube.create({ ...probe, metadata: { ...probe.metadata, labels: OURS }, spec }).catch((error) => {
+    if (!hasStatus(error, 400, 403, 422)) throw error;
+    throw new SlipwayError('pod-refused', 'The cluster does not allow the pod that checks the image.', {
+      evidence: error.message,
+      fix: 'Fix the quota or policy that it names, then run the same command.',
+    });
+  });
+  const troubleWith = troubleWatcher(kube);
+  const isPulled = async (pod: Pod | undefined): Promise<Pod | undefined> => {
+    if (!pod || pod.status?.containerStatuses?.[0]?.imageID || pod.status?.phase === 'Failed') return pod;
+    progress((await troubleWith(pod)) ?? `Pulling ${check.image}`);
+    return undefined;
+  };
+  try {
+    return await waitForObject(kube, PODS, probe.metadata, isPulled, { recheckMs: 1_000 });
+  } finally {
+    await kube.remove(probe).catch(() => {});
+  }
 }

@@ -7,16 +7,16 @@ import { describe, isOurs } from '../kube/objects.ts';
 import type { Deployment } from '../kube/resources.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
-import { linkOf } from './link.ts';
-import { afterWorking } from './link-failure.ts';
+import { clusterIdChange, hasRegistered, lastVerified, type Verified } from './identity.ts';
 import { isPublicInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
+import { afterWorking } from './log.ts';
 import { type AgentSpec, agentObjects, busyboxOf } from './manifests.ts';
 import { GUARD, guardObjects } from './monitoring-guard.ts';
+import { getRegistration } from './registration.ts';
 import { describeRouting, type RoutingMode } from './routing.ts';
 import { isOurChart } from './runtimes/chart.ts';
-import { wantedSpec } from './steps.ts';
+import { wantedSpec } from './spec.ts';
 import { NOT_SUPERVISED } from './supervisor.ts';
-import { clusterIdChange, hasRegistered, lastVerified, type Verified } from './verified.ts';
 
 const RERUN = 'Run `slipway install`.';
 
@@ -59,7 +59,7 @@ export async function agentFindings(
 }
 
 async function linkFinding(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<Finding> {
-  const link = await linkOf(kube, deployment);
+  const link = await getRegistration(kube, deployment);
   if (link.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
   if (link.state === 'failed') {
     const error = (await hasRegistered(cluster, deployment)) ? afterWorking(link.error) : link.error;

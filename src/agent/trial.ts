@@ -4,18 +4,18 @@ import type { Activity } from '../engine/step.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Deployment } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
-import { readReplaced } from './adoption/replaced.ts';
-import { putBack } from './adoption/take-over.ts';
-import { fallBack, readFallback } from './fallback.ts';
+import { putBack } from './adoption.ts';
+import { fallBack } from './fallback.ts';
 import { agentObjects } from './manifests.ts';
 import { guardInForce } from './monitoring-guard.ts';
 import { awaitRegistration } from './registration.ts';
+import { withRollbackBudget } from './rollout.ts';
+import { PREVIOUS, REPLACED } from './snapshots.ts';
 import { wantedBusybox } from './supervisor.ts';
-import { withinTrial } from './verify-step.ts';
 
 /** Whether the agent in this namespace has yet to prove itself, with an earlier one ready to take its place. */
 export async function isOnTrial(kube: Kube, namespace: string): Promise<boolean> {
-  return (await Promise.all([readFallback(kube, namespace), readReplaced(kube, namespace)])).some(Boolean);
+  return (await Promise.all([PREVIOUS.read(kube, namespace), REPLACED.read(kube, namespace)])).some(Boolean);
 }
 
 /** Waits for the agent to register. If it does not, the one before it is put back, and the failure says so. */
@@ -27,7 +27,9 @@ export async function tryAgent(
 ): Promise<void> {
   if (!(await isOnTrial(kube, settings.namespace))) return awaitRegistration(kube, deployment, activity);
   try {
-    await withinTrial(settings, activity, (trial) => awaitRegistration(kube.until(trial.signal), deployment, trial));
+    await withRollbackBudget(settings, activity, (trial) =>
+      awaitRegistration(kube.until(trial.signal), deployment, trial),
+    );
   } catch (error) {
     if (activity.signal.aborted || !(error instanceof SlipwayError)) throw error;
     throw await goBack(kube, deployment, settings, error, activity);
@@ -54,7 +56,7 @@ async function goBack(
       failure,
     );
   }
-  const previous = await readFallback(kube, settings.namespace);
+  const previous = await PREVIOUS.read(kube, settings.namespace);
   if (!previous) return failure;
   secret(previous.token);
   return fallBack(kube, previous, failed, failure, activity);

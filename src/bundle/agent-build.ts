@@ -1,9 +1,8 @@
-import { agentPod, currentPod, podSelection } from '../agent/link.ts';
 import { readAgent } from '../agent/live.ts';
-import { awaitRegistration } from '../agent/registration.ts';
-import { AGENT_VERIFIED } from '../agent/verify-step.ts';
+import { awaitRegistration, currentPod, findAgentPod, podSelection } from '../agent/registration.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
+import { nameOnNode } from '../host/image-name.ts';
 import { removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -11,7 +10,6 @@ import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { type Deployment, NODES, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
-import { nameOnNode } from './images.ts';
 import { type Bundle, filesOf } from './open.ts';
 
 const imageIdOf = (pod: Pod | undefined): string | undefined =>
@@ -27,11 +25,10 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
   const step: Step = {
     id: 'agent.build',
     title: "See that the agent runs the bundle's build",
-    needs: [AGENT_VERIFIED],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       const { deployment } = await readAgent(kube, namespace);
-      return doneIf(!!deployment && runsIt(await agentPod(kube, deployment)));
+      return doneIf(!!deployment && runsIt(await findAgentPod(kube, deployment)));
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);

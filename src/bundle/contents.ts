@@ -1,6 +1,6 @@
 import { releasesFor } from '../addons/plan.ts';
+import { wantedRelease } from '../agent/image.ts';
 import { vendorsChart } from '../agent/runtimes/chart.ts';
-import { releaseOf } from '../agent/runtimes/release.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
 import { chooseValues } from '../apps/framework/resolve.ts';
@@ -18,7 +18,7 @@ export function componentsFor(settings: Settings, ours = true): Release[] {
 }
 
 export function agentChartFor(settings: Settings): Chart | undefined {
-  return settings.agent && settings.agentVia === 'helm' ? vendorsChart(releaseOf(settings)) : undefined;
+  return settings.agent && settings.agentVia === 'helm' ? vendorsChart(wantedRelease(settings)) : undefined;
 }
 
 /** All that an install with these settings and apps would download, beside k3s. It contacts nothing. */

@@ -2,7 +2,7 @@ import { readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { create } from 'tar';
-import { releaseOf } from '../agent/runtimes/release.ts';
+import { wantedRelease } from '../agent/image.ts';
 import { wantedBusybox } from '../agent/supervisor.ts';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
 import { objectsOf } from '../apps/framework/sources.ts';
@@ -20,12 +20,13 @@ import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
 import { type Listed, listMembers, writeArchive } from '../host/archive.ts';
 import { run } from '../host/exec.ts';
 import { makeFolder, type Owner } from '../host/files.ts';
+import { nameOnNode } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { renderChart } from '../kube/helm/chart.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';
-import { imagesNeededBy, nameOnNode } from './images.ts';
+import { imagesNeededBy } from './images.ts';
 import { BUNDLE, BUNDLE_FORMAT, type Bundle, type BundleFile } from './open.ts';
 
 const TIMEOUT_MS = 120 * 60_000;
@@ -166,7 +167,7 @@ export class BundleMaker {
       helm: settings.helmVersion ?? PINNED.helm,
       kubectl: this.contents.tools.includes('kubectl') ? (settings.kubectlVersion ?? PINNED.kubectl) : undefined,
       agent: settings.agent
-        ? { image: settings.agentImage, release: agentChartFor(settings) && releaseOf(settings) }
+        ? { image: settings.agentImage, release: agentChartFor(settings) && wantedRelease(settings) }
         : undefined,
       components: componentsFor(settings).map(({ name }) => name),
       apps,

@@ -3,13 +3,13 @@ import { findApp } from '../apps/list.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
+import { nameOnNode } from '../host/image-name.ts';
 import { chartAddress } from '../kube/helm/chart.ts';
 import type { Chart } from '../kube/helm/release.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';
-import { nameOnNode } from './images.ts';
 import { type Bundle, filesOf, lacking, versionOf } from './open.ts';
 
 export function requireK3s({ clusterType, kubeconfig, context, agentVia }: Settings): void {

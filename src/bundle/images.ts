@@ -1,6 +1,6 @@
-import { imagesIn, splitImage } from '../apps/framework/manifest.ts';
+import { imagesIn } from '../apps/framework/manifest.ts';
 import { isMap } from '../engine/values.ts';
-import { fullImageName } from '../host/image-archive.ts';
+import { nameOnNode } from '../host/image-name.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import { CRDS } from '../kube/resources.ts';
 
@@ -8,13 +8,6 @@ const NAMES_AN_IMAGE = /image|reloader/i;
 /** Prometheus' operator is told of Thanos, which runs only where a resource asks for it. */
 const ONLY_A_DEFAULT = /default-base-image/;
 const WITH_TAG_OR_DIGEST = /^[a-z0-9][\w.-]*(:\d+)?(\/[\w.-]+)+(:[\w.-]+|(:[\w.-]+)?@sha256:[0-9a-f]{64})$/;
-
-/** The name under which a node looks an image up: written in full, and without the tag if it has a digest. */
-export function nameOnNode(image: string): string {
-  const full = fullImageName(image.replace(/^index\.docker\.io\//, 'docker.io/'));
-  const { name, digest } = splitImage(full);
-  return digest ? `${name}@${digest}` : full;
-}
 
 /** Those of pods and custom resources, and those that an operator is told to start by a flag or a variable. */
 export function imagesNeededBy(objects: KubeObject[]): string[] {

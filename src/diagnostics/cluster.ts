@@ -1,6 +1,5 @@
-import { readReplaced } from '../agent/adoption/replaced.ts';
-import { readFallback } from '../agent/fallback.ts';
 import { agentSettingsInForce, readAgent } from '../agent/live.ts';
+import { PREVIOUS, REPLACED } from '../agent/snapshots.ts';
 import { secret } from '../engine/redact.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
@@ -68,8 +67,8 @@ function outline({
 
 async function markSecrets(kube: Kube, namespaces: string[], agents: string): Promise<true> {
   agentSettingsInForce(await readAgent(kube, agents));
-  agentSettingsInForce((await readReplaced(kube, agents)) ?? {});
-  secret((await readFallback(kube, agents))?.token ?? '');
+  agentSettingsInForce((await REPLACED.read(kube, agents)) ?? {});
+  secret((await PREVIOUS.read(kube, agents))?.token ?? '');
   for (const namespace of namespaces) {
     for (const stored of await kube.list(resources.SECRETS, { namespace, fields: 'type!=helm.sh/release.v1' }))
       markValues(stored);

@@ -6,7 +6,7 @@ import type { Activity } from '../engine/step.ts';
 import { commandFailed, exec, lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { ifPresent, inScratchFolder, makeFolder } from '../host/files.ts';
-import { fullImageName } from '../host/image-archive.ts';
+import { fullImageName } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { thisArch } from '../host/platform.ts';
 import { proxyEnvironment } from '../host/proxy.ts';

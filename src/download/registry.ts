@@ -1,4 +1,4 @@
-import { fullImageName } from '../host/image-archive.ts';
+import { fullImageName } from '../host/image-name.ts';
 
 /** A mirror's path is a prefix of the repositories, as in `docker pull HOST/PATH/library/busybox`. */
 export function mirrorEndpoint(mirror: string): string {

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import * as z from 'zod/mini';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
+import { fullImageName } from './image-name.ts';
 
 /** Manifests and configurations are a few kilobytes; layers are not wanted. */
 const SMALL_BYTES = 256_000;
@@ -15,15 +16,6 @@ export interface Archive {
   file: string;
   /** The ID and the architecture are known for an archive that has a manifest.json. */
   images: { name: string; id?: string; architecture?: string }[];
-}
-
-/** An image's name as containerd spells it. */
-export function fullImageName(image: string): string {
-  const [first = '', ...rest] = image.split('/');
-  const hasRegistry = rest.length > 0 && /[.:]|^localhost$/.test(first);
-  const [registry, path] = hasRegistry ? [first, rest.join('/')] : ['docker.io', image];
-  const library = registry === 'docker.io' && !path.includes('/') ? 'library/' : '';
-  return `${registry}/${library}${path}${/[:@]/.test(path) ? '' : ':latest'}`;
 }
 
 /** The named images in an archive of `docker save`, or in an OCI one. */

@@ -101,3 +101,8 @@ function holds(live: unknown, wanted: unknown): boolean {
 function withoutBookkeeping({ metadata, status: _status, ...fields }: KubeObject): unknown {
   return { ...fields, labels: metadata.labels, annotations: metadata.annotations };
 }
+
+/** Those of the objects that exist, as the cluster has them. */
+export async function readAll(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
+  return (await mapConcurrent(objects, (object) => kube.read(object))).flatMap((live) => live ?? []);
+}

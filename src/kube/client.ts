@@ -175,3 +175,8 @@ async function orAbsent<T>(answer: Promise<T>): Promise<T | undefined> {
     throw error;
   }
 }
+
+/** Undefined for a user who may not read it. */
+export function unlessForbidden<T>(answer: Promise<T>): Promise<T | undefined> {
+  return answer.catch((error) => (hasStatus(error, 403) ? undefined : Promise.reject(error)));
+}

@@ -1,7 +1,6 @@
 import { pullFix } from '../download/registry.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Kube } from './client.ts';
-import { hasStatus } from './connection.ts';
+import { type Kube, unlessForbidden } from './client.ts';
 import { condition } from './objects.ts';
 import { EVENTS, NODES, type Node, type Pod } from './resources.ts';
 import { passingTaint } from './taints.ts';
@@ -111,10 +110,9 @@ function startingNode(nodes: Node[] | undefined, pod: Pod): string | undefined {
 /** The Nodes, read seldom however often they are asked for. Undefined for a user who may not list them. */
 function recentNodes(kube: Kube): () => Promise<Node[] | undefined> {
   let last: { at: number; nodes: Promise<Node[] | undefined> } | undefined;
-  const read = (): Promise<Node[] | undefined> =>
-    kube.list(NODES).catch((error) => (hasStatus(error, 403) ? undefined : Promise.reject(error)));
   return () => {
-    if (!last || Date.now() - last.at > NODES_EVERY_MS) last = { at: Date.now(), nodes: read() };
+    if (!last || Date.now() - last.at > NODES_EVERY_MS)
+      last = { at: Date.now(), nodes: unlessForbidden(kube.list(NODES)) };
     return last.nodes;
   };
 }

@@ -1,6 +1,6 @@
 import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
-import type { AgentParts } from '../agent/parts.ts';
+import type { AgentParts } from '../agent/remove-agent.ts';
 import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';

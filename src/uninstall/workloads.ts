@@ -1,9 +1,10 @@
 import { componentReleases, componentRemovals } from '../addons/plan.ts';
-import { ADOPTED, isForeign } from '../agent/adoption/origin.ts';
+import { ADOPTED } from '../agent/adoption.ts';
 import { noteIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
-import { podSelection } from '../agent/link.ts';
-import { type AgentParts, findAgentParts } from '../agent/parts.ts';
+import { isForeign } from '../agent/manifests.ts';
+import { podSelection } from '../agent/registration.ts';
+import { type AgentParts, findAgentParts } from '../agent/remove-agent.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { type Plan, parallel } from '../engine/plan.ts';
 import { combine, type Removal } from '../engine/removal.ts';

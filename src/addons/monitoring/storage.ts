@@ -1,7 +1,6 @@
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import { type Values, valueAt } from '../../engine/values.ts';
-import type { Kube } from '../../kube/client.ts';
-import { hasStatus } from '../../kube/connection.ts';
+import { type Kube, unlessForbidden } from '../../kube/client.ts';
 import { CLAIMS, type Claim, isDefaultClass, STATEFUL_SETS, STORAGE_CLASSES } from '../../kube/resources.ts';
 import { waitUntilGone } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -73,9 +72,7 @@ export async function checkStorage(kube: Kube, settings: Settings): Promise<Find
 
 async function checkClass(kube: Kube, wanted: string | undefined): Promise<Finding> {
   const what = wanted ? `storage class ${wanted}` : 'default storage class';
-  const listed = await kube.list(STORAGE_CLASSES).catch((error) => {
-    if (!hasStatus(error, 403)) throw error;
-  });
+  const listed = await unlessForbidden(kube.list(STORAGE_CLASSES));
   if (!listed) return warn(CHECK, 'This user may not list storage classes.', `Make sure that there is a ${what}.`);
   const usable = listed.find((each) => (wanted ? each.metadata.name === wanted : isDefaultClass(each)));
   if (usable) return pass(CHECK, `Monitoring's volumes come from the storage class ${usable.metadata.name}.`);

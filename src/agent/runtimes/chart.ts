@@ -4,12 +4,13 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { isMap } from '../../engine/values.ts';
 import { makeFolder } from '../../host/files.ts';
+import { parseImage } from '../../host/image-name.ts';
 import { digestOf } from '../../kube/apply.ts';
 import type { Chart, Release } from '../../kube/helm/release.ts';
 import { describe, type KubeObject, releaseOwning } from '../../kube/objects.ts';
 import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { revisionOf } from '../link.ts';
+import { wantedRelease } from '../image.ts';
 import {
   AGENT,
   AGENT_CONFIG,
@@ -19,9 +20,9 @@ import {
   agentVariables,
   imageToRun,
   podAnnotations,
+  revisionOf,
 } from '../manifests.ts';
 import { SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
-import { releaseOf } from './release.ts';
 
 const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
 /** The vendor's own template writes the token into the ConfigMap, and no value stops it or adds a CA. */
@@ -67,9 +68,10 @@ export function chartValues(spec: AgentSpec, release: string): object {
   const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
   const image = imageToRun(spec);
   // The chart joins the two with a colon, which also spells a digest.
-  const [, repository = image, tag = 'latest'] = /^(.+):([^/:]+)$/.exec(image) ?? [];
+  const { name, tag = 'latest', digest } = parseImage(image);
+  const hash = digest?.split(':').at(-1);
   return {
-    image: { repository, tag, pullPolicy: 'IfNotPresent' },
+    image: { repository: hash ? image.replace(`:${hash}`, '') : name, tag: hash ?? tag, pullPolicy: 'IfNotPresent' },
     agent: {
       args: ['--config=/etc/pipeops/config.yaml', `--log-level=${spec.logLevel}`, '--in-cluster=true'],
       cluster: { name: spec.clusterName },
@@ -119,7 +121,7 @@ export async function prepareChart(
     import('tar'),
     import('../../kube/helm/chart.ts'),
   ]);
-  const file = await fetchChart(vendorsChart(releaseOf(settings)), settings, activity);
+  const file = await fetchChart(vendorsChart(wantedRelease(settings)), settings, activity);
   const chart = join(folder, AGENT);
   await rm(chart, { recursive: true, force: true });
   await makeFolder(chart);
@@ -131,7 +133,7 @@ export async function prepareChart(
     await writeFile(path, rewrite(await readFile(path, 'utf8')));
   }
 
-  const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, releaseOf(settings), chart);
+  const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, wantedRelease(settings), chart);
   const [danger] = (await renderChart(trial, settings, activity)).flatMap(dangerIn);
   if (danger) throw unsafeChart(settings, danger);
   return chart;
@@ -146,7 +148,7 @@ function dangerIn(object: KubeObject): string[] {
 function unsafeChart(settings: Settings, evidence: string): SlipwayError {
   return new SlipwayError(
     'agent-chart-unsafe',
-    `The agent's chart ${releaseOf(settings)} cannot be installed safely.`,
+    `The agent's chart ${wantedRelease(settings)} cannot be installed safely.`,
     {
       evidence,
       fix: 'Choose another with --agent-release, or give --agent-via manifest. The agent was not touched.',

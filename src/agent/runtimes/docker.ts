@@ -7,22 +7,22 @@ import { readText, removeFile } from '../../host/files.ts';
 import { AGENT, AGENT_PORT, REVISION } from '../manifests.ts';
 import { COPY_BUSYBOX, NOT_SUPERVISED, SUPERVISOR_DIRECTORY, supervisorCommand, wantedBusybox } from '../supervisor.ts';
 import {
+  type AgentRuntime,
   agentArguments,
   CONFIG_FILE,
   HOST_CONFIG,
   HOST_SUPERVISOR,
-  type HostForm,
   type HostSpec,
   TOKEN_FILE,
   unsupported,
   writeConfig,
   writeSupervisor,
-} from './host-form.ts';
+} from './runtime.ts';
 
 /** By convention no account of a host has this number, so only root and the container can read the token. */
 const USER = 65532;
 
-interface Container {
+interface DockerInspection {
   Image: string;
   Path: string;
   RestartCount: number;
@@ -31,10 +31,10 @@ interface Container {
   NetworkSettings: { Ports: Record<string, { HostPort: string }[] | null> | null };
 }
 
-async function inspect(signal: AbortSignal): Promise<Container | undefined> {
+async function inspect(signal: AbortSignal): Promise<DockerInspection | undefined> {
   if (!which('docker')) return undefined;
   const { code, stdout, stderr } = await exec(['docker', 'container', 'inspect', AGENT], { signal });
-  if (code === 0) return (JSON.parse(stdout) as Container[])[0];
+  if (code === 0) return (JSON.parse(stdout) as DockerInspection[])[0];
   // Only with Slipway's files here can a daemon that is down be hiding Slipway's container.
   if (/no such/i.test(stderr) || !(await DOCKER.storedToken())) return undefined;
   throw unsupported('docker', lastLines(stderr), 'Start Docker, then run the same command.');
@@ -75,7 +75,7 @@ async function supervise({ busyboxImage, registryMirror }: HostSpec, signal: Abo
   return supervisorCommand(HOST_SUPERVISOR, AGENT_PORT, 'run');
 }
 
-export const DOCKER: HostForm = {
+export const DOCKER: AgentRuntime = {
   name: 'docker',
   description: `the Docker container ${AGENT}`,
   logCommand: `docker logs ${AGENT}`,

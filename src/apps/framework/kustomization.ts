@@ -5,10 +5,11 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { exec, lastLines } from '../../host/exec.ts';
 import { exists, inScratchFolder } from '../../host/files.ts';
+import { parseImage } from '../../host/image-name.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import { fetchRemote, type Remote } from './fetch.ts';
-import { type ImageOverrides, readManifest, splitImage } from './manifest.ts';
+import { type ImageOverrides, readManifest } from './manifest.ts';
 
 export interface Kustomization {
   /** Without it, `path` is a folder on this machine. */
@@ -38,7 +39,7 @@ export function overlayOf({ images, patches }: Kustomization): { images?: object
     images:
       images &&
       Object.entries(images).map(([name, image]) => {
-        const { name: newName, tag, digest } = splitImage(image);
+        const { name: newName, tag, digest } = parseImage(image);
         return { name, newName: newName === name ? undefined : newName, newTag: tag, digest };
       }),
     patches: patches?.map(({ target, patch }) => ({ target, patch: JSON.stringify(patch) })),

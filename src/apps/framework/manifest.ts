@@ -1,6 +1,7 @@
 import { LineCounter, parseAllDocuments } from 'yaml';
 import { SlipwayError } from '../../engine/errors.ts';
 import { isMap } from '../../engine/values.ts';
+import { parseImage } from '../../host/image-name.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
@@ -35,16 +36,11 @@ export function readManifest(text: string, where: string): KubeObject[] {
   return objects;
 }
 
-export function splitImage(image: string): { name: string; tag?: string; digest?: string } {
-  const [, name = image, tag, digest] = /^(.+?)(?::([\w.-]+))?(?:@(.+))?$/.exec(image) ?? [];
-  return { name, tag, digest };
-}
-
 export function withImages(objects: KubeObject[], images: ImageOverrides = {}): KubeObject[] {
   const overrides = new Map(Object.entries(images));
   const copies = structuredClone(objects);
   for (const container of containersIn(copies)) {
-    container.image = overrides.get(splitImage(container.image).name) ?? container.image;
+    container.image = overrides.get(parseImage(container.image).name) ?? container.image;
   }
   return copies;
 }

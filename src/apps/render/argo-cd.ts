@@ -1,7 +1,7 @@
 import { mergeValues } from '../../engine/values.ts';
+import { parseImage } from '../../host/image-name.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { overlayOf } from '../framework/kustomization.ts';
-import { splitImage } from '../framework/manifest.ts';
 import { partValues } from './references.ts';
 import type { GitOpsTool } from './tool.ts';
 
@@ -31,7 +31,7 @@ export const ARGO_CD: GitOpsTool = {
     const { git, path, namespace } = source;
     const images =
       source.images &&
-      Object.entries(source.images).map(([old, image]) => (splitImage(image).name === old ? image : `${old}=${image}`));
+      Object.entries(source.images).map(([old, image]) => (parseImage(image).name === old ? image : `${old}=${image}`));
     const repoURL = git.repository.replace(/(\.git)?$/, '.git');
     const kustomize = { namespace, images, patches: overlayOf(source).patches };
     return {

@@ -1,9 +1,8 @@
 import { noteIdentity, readIdentity } from '../../agent/identity.ts';
-import { podSelection } from '../../agent/link.ts';
 import { readAgent } from '../../agent/live.ts';
-import { awaitRegistration } from '../../agent/registration.ts';
-import { registrationStep } from '../../agent/verify-step.ts';
-import type { Step } from '../../engine/step.ts';
+import { awaitRegistration, podSelection } from '../../agent/registration.ts';
+import { registrationStep } from '../../agent/rollout.ts';
+import { after, type Step } from '../../engine/step.ts';
 import { removeAll } from '../../kube/apply.ts';
 import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../../kube/cluster.ts';
 import { isTrue } from '../../kube/objects.ts';
@@ -47,7 +46,6 @@ export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup
   };
   const agent = registrationStep(settings, {
     id: AGENT_BACK,
-    needs: [CLUSTER_READY],
     async inspect({ signal }) {
       const { deployment } = await readAgent(await cluster.kube(signal), settings.namespace);
       return deployment ? 'needed' : { skip: 'the backup has no agent' };
@@ -65,5 +63,5 @@ export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup
       await noteIdentity(context.receipt, await readIdentity(kube, settings.namespace));
     },
   });
-  return [node, agent];
+  return [node, ...after([CLUSTER_READY], [agent])];
 }

@@ -1,5 +1,5 @@
 import type { Site } from '../../distros/distro.ts';
-import type { Step } from '../../engine/step.ts';
+import { after, type Step } from '../../engine/step.ts';
 import { thisArch } from '../../host/platform.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Target } from '../../target/target.ts';
@@ -41,7 +41,10 @@ export async function takeBundle(session: Session): Promise<TakenBundle> {
   return {
     async fit({ settings, local, cluster }) {
       await fitCluster(bundle, settings, { isNew: local?.state === 'absent', ours: cluster.capabilities.ours });
-      checks = (await import('../../bundle/agent-build.ts')).agentBuildSteps(bundle, cluster, settings);
+      checks = after(
+        ['agent.verify'],
+        (await import('../../bundle/agent-build.ts')).agentBuildSteps(bundle, cluster, settings),
+      );
     },
     into: (plan, site) => (site ? withBundle([...plan, ...checks], path, bundle, site) : plan),
   };

@@ -1,6 +1,6 @@
 import { TOKEN_PLACEHOLDER } from '../../agent/live.ts';
 import { AGENT_CONFIG, agentObjects } from '../../agent/manifests.ts';
-import { specOf, trustedCa } from '../../agent/steps.ts';
+import { specOf, trustedCa } from '../../agent/spec.ts';
 import { yamlText } from '../../engine/yaml.ts';
 import { decodeSecret, type KubeObject, named, OURS } from '../../kube/objects.ts';
 import { NAMESPACES, SECRETS, type Secret } from '../../kube/resources.ts';

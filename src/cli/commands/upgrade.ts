@@ -1,5 +1,4 @@
-import { withTag } from '../../agent/image.ts';
-import { AGENT_VERIFIED } from '../../agent/verify-step.ts';
+import { AGENT_VERIFIED } from '../../agent/rollout.ts';
 import { automaticBackupPath, BACKED_UP, backupStep, UPGRADING } from '../../backup/before-upgrade.ts';
 import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
 import { installedRole, type Role } from '../../distros/k3s/layout.ts';
@@ -7,6 +6,7 @@ import { K3S_DOWNLOADED, nodeSteps } from '../../distros/k3s/node-steps.ts';
 import { K3S_FETCHED, K3S_REPLACED, NODE_UPGRADED, replaceK3sSteps, upgradedStep } from '../../distros/k3s/upgrade.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import { after, type Step } from '../../engine/step.ts';
+import { withTag } from '../../host/image-name.ts';
 import { CLUSTER_READY, CLUSTER_UP } from '../../kube/cluster.ts';
 import { checkHost } from '../../preflight/host.ts';
 import { resolveSettings } from '../../settings/resolve.ts';

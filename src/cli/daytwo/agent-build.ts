@@ -1,9 +1,10 @@
-import { digestRunBy, isLatest } from '../../agent/image.ts';
-import { pullOnNode } from '../../agent/image-check.ts';
-import { agentPod } from '../../agent/link.ts';
+import { digestRunBy } from '../../agent/image.ts';
 import { readAgent } from '../../agent/live.ts';
+import { pullOnNode } from '../../agent/node-images.ts';
+import { findAgentPod } from '../../agent/registration.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
+import { isLatest } from '../../host/image-name.ts';
 import type { Target } from '../../target/target.ts';
 import type { Session } from '../session.ts';
 
@@ -18,7 +19,7 @@ export async function movedBuild(
   if (!settings.agent || settings.offline || !apiReachable || !isLatest(image)) return undefined;
   const kube = await cluster.kube(session.signal);
   const { deployment } = await readAgent(kube, settings.namespace);
-  const pod = deployment && (await agentPod(kube, deployment));
+  const pod = deployment && (await findAgentPod(kube, deployment));
   if (!deployment || !pod) return undefined;
 
   let newest: string | undefined;

@@ -1,5 +1,4 @@
-import { readHostAgent } from '../../agent/runtimes/host-agent.ts';
-import { hostSpecOf } from '../../agent/runtimes/host-steps.ts';
+import { hostSpecOf, readHostAgent } from '../../agent/runtimes/host.ts';
 import { SlipwayError, withEvidence } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip } from '../../engine/findings.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
@@ -26,7 +25,7 @@ export async function check(session: Session): Promise<void> {
   // With Docker down, not even what is on the host can be read.
   const agent = await readHostAgent(signal).catch(noteFailure('agent.form'));
   if (agent) {
-    const settings = resolveSettings(session.overrides, agent.before);
+    const settings = resolveSettings(session.overrides, agent.previous);
     const form = formOf(settings, agent, false);
     await attempt('agent.form', async () => {
       await form.requireSupport(signal);

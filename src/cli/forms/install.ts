@@ -1,10 +1,17 @@
-import { withTag } from '../../agent/image.ts';
-import { namesRelease } from '../../agent/runtimes/binary-download.ts';
-import { HOST_FORMS, type HostAgent, linkOnHost, readHostAgent } from '../../agent/runtimes/host-agent.ts';
-import type { HostForm } from '../../agent/runtimes/host-form.ts';
-import { hostSpecOf, hostSteps } from '../../agent/runtimes/host-steps.ts';
-import { trustedCa } from '../../agent/steps.ts';
+import { namesRelease } from '../../agent/runtimes/binary.ts';
+import {
+  getHostRegistration,
+  HOST_RUNTIMES,
+  type HostAgent,
+  hostAgentPlan,
+  hostSpecOf,
+  readHostAgent,
+} from '../../agent/runtimes/host.ts';
+import type { AgentRuntime } from '../../agent/runtimes/runtime.ts';
+import { trustedCa } from '../../agent/spec.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { stepsOf } from '../../engine/plan.ts';
+import { withTag } from '../../host/image-name.ts';
 import { type Overrides, parseSetting } from '../../settings/overrides.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -26,7 +33,7 @@ export async function install(session: Session, upgrade?: { version?: string }):
   await session.lock();
   const agent = await readHostAgent(session.signal);
   const leaving = agent.ours.length === 0 && !upgrade ? await clusterAgent(session) : undefined;
-  const previous = { ...leaving?.before, ...agent.before, token: agent.before.token ?? leaving?.before.token };
+  const previous = { ...leaving?.before, ...agent.previous, token: agent.previous.token ?? leaving?.before.token };
   const settings = resolveSettings(session.overrides, previous);
   const form = formOf(settings, agent, !!upgrade);
   // For the binary a release outranks the image, so an image that is named now ends a remembered release.
@@ -38,14 +45,19 @@ export async function install(session: Session, upgrade?: { version?: string }):
   refuseForeign(agent);
   settings.token = await obtainToken(session, { settings, previous }, async () => {
     const [old] = agent.ours;
-    return old && linkOnHost(old.form, hostSpecOf(agent, resolveSettings({}, agent.before), agent.ca), session.signal);
+    return (
+      old &&
+      getHostRegistration(old.runtime, hostSpecOf(agent, resolveSettings({}, agent.previous), agent.ca), session.signal)
+    );
   });
   const ca = trustedCa(settings, agent.ca ?? leaving?.ca);
-  const plan = hostSteps({ form, agent, settings, ca, refresh: !!upgrade, makeWay: leaving?.step });
+  const plan = stepsOf(
+    hostAgentPlan({ runtime: form, agent, settings, ca, refresh: !!upgrade, leaveCluster: leaving?.step }),
+  );
 
   const changes = describeChanges({ settings, previous });
   if (changes) session.note(`\n${changes}\n`);
-  if (agent.ours[0]?.form !== form) {
+  if (agent.ours[0]?.runtime !== form) {
     session.warn(`${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
     await confirmPlan(session, plan, agent.receipt);
   }
@@ -61,14 +73,14 @@ export async function install(session: Session, upgrade?: { version?: string }):
   session.say(`Its log: ${form.logCommand}`);
 }
 
-export function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: boolean): HostForm {
-  if ((agentVia === 'docker' || agentVia === 'binary') && (ours[0] || !isUpgrade)) return HOST_FORMS[agentVia];
+export function formOf({ agentVia }: Settings, { ours }: HostAgent, isUpgrade: boolean): AgentRuntime {
+  if ((agentVia === 'docker' || agentVia === 'binary') && (ours[0] || !isUpgrade)) return HOST_RUNTIMES[agentVia];
   throw new SlipwayError('agent-missing', 'No agent of Slipway runs on this host.', {
     fix: 'Run `slipway install --agent-via docker`, or give binary, manifest or helm.',
   });
 }
 
-function atVersion({ name }: HostForm, settings: Settings, version: string): Overrides {
+function atVersion({ name }: AgentRuntime, settings: Settings, version: string): Overrides {
   if (name === 'binary' && namesRelease(version, settings))
     return { agentRelease: parseSetting('agentRelease', version, 'The version') };
   const tag = version.replace(/^latest$/i, 'latest');

@@ -1,5 +1,5 @@
 // The commands' way in to an agent that runs outside any cluster. Each returns false when it is about a cluster.
-import { HOST_CONFIG } from '../../agent/runtimes/host-form.ts';
+import { HOST_CONFIG } from '../../agent/runtimes/runtime.ts';
 import { exists } from '../../host/files.ts';
 import type { Session } from '../session.ts';
 

@@ -1,6 +1,5 @@
-import { afterWorking } from '../../agent/link-failure.ts';
-import { linkOnHost, readHostAgent, VERIFIED } from '../../agent/runtimes/host-agent.ts';
-import { hostSpecOf } from '../../agent/runtimes/host-steps.ts';
+import { afterWorking } from '../../agent/log.ts';
+import { getHostRegistration, hostSpecOf, readHostAgent, VERIFIED } from '../../agent/runtimes/host.ts';
 import { NOT_SUPERVISED } from '../../agent/supervisor.ts';
 import { SlipwayError, withEvidence } from '../../engine/errors.ts';
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
@@ -14,9 +13,9 @@ export async function status(session: Session): Promise<void> {
   await requireRoot(session, WHY_ROOT);
   const agent = await readHostAgent(session.signal);
   const [found] = agent.ours;
-  const form = found?.form;
-  const spec = hostSpecOf(agent, resolveSettings({}, agent.before), agent.ca);
-  const link = form && (await linkOnHost(form, spec, session.signal));
+  const form = found?.runtime;
+  const spec = hostSpecOf(agent, resolveSettings({}, agent.previous), agent.ca);
+  const link = form && (await getHostRegistration(form, spec, session.signal));
   const hasWorked = agent.receipt.find(VERIFIED.kind, VERIFIED.id)?.details?.revision === found?.revision;
   const error = link?.state === 'failed' && (hasWorked ? afterWorking(link.error) : link.error);
   const fix = error ? error.fix.replace('the same command', '`slipway install`') : 'Run `slipway install`.';

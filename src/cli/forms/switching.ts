@@ -1,12 +1,10 @@
 // Moving the agent between a cluster and this host. The old one always stops before the new one starts.
 
 import { caInForce, readAgent } from '../../agent/live.ts';
-import { findAgentParts } from '../../agent/parts.ts';
+import { findAgentParts, foreignAgent, removeFromCluster } from '../../agent/remove-agent.ts';
+import { AGENT_DEPLOYED } from '../../agent/rollout.ts';
 import { isOurChart } from '../../agent/runtimes/chart.ts';
-import { HOST_CONFIG } from '../../agent/runtimes/host-form.ts';
-import { foreignAgent, removeFromCluster } from '../../agent/runtimes/leaving.ts';
-import { LEFT_HOST } from '../../agent/runtimes/steps.ts';
-import { AGENT_DEPLOYED } from '../../agent/verify-step.ts';
+import { HOST_CONFIG } from '../../agent/runtimes/runtime.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';
@@ -116,13 +114,13 @@ export async function leaveHost(session: Session): Promise<Step[]> {
     );
   }
   await requireRoot(session, WHY_ROOT);
-  const { readHostAgent, removeFromHost, stopOnHost } = await import('../../agent/runtimes/host-agent.ts');
-  const { before, receipt, ours } = await readHostAgent(session.signal);
-  session.overrides = { ...carried(before), ...session.overrides };
+  const { readHostAgent, removeFromHost, stopOnHost } = await import('../../agent/runtimes/host.ts');
+  const { previous, receipt, ours } = await readHostAgent(session.signal);
+  session.overrides = { ...carried(previous), ...session.overrides };
   session.settings = resolveSettings(session.overrides);
   const step: Step = {
-    id: LEFT_HOST,
-    title: `Remove the agent in ${ours[0]?.form.description ?? 'this host'}`,
+    id: 'agent.leave-host',
+    title: `Remove the agent in ${ours[0]?.runtime.description ?? 'this host'}`,
     needs: [CLUSTER_READY],
     inspect: async () => 'needed',
     apply: ({ signal }) => stopOnHost(signal),
@@ -131,7 +129,7 @@ export async function leaveHost(session: Session): Promise<Step[]> {
   const forget: Step = {
     id: 'agent.forget-host',
     title: "Delete the agent's token and settings from this host",
-    needs: [LEFT_HOST, AGENT_DEPLOYED],
+    needs: ['agent.leave-host', AGENT_DEPLOYED],
     inspect: async () => 'needed',
     async apply({ signal }) {
       await removeFromHost(signal);

@@ -1,5 +1,5 @@
-import { readHostAgent, removeFromHost } from '../../agent/runtimes/host-agent.ts';
-import { HOST_CONFIG } from '../../agent/runtimes/host-form.ts';
+import { readHostAgent, removeFromHost } from '../../agent/runtimes/host.ts';
+import { HOST_CONFIG } from '../../agent/runtimes/runtime.ts';
 import { EXIT } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
 import { exists } from '../../host/files.ts';
@@ -18,7 +18,7 @@ export async function uninstall(session: Session): Promise<boolean> {
   const { ours, foreign, receipt } = await readHostAgent(session.signal);
   const identity = receipt.state === 'new' ? [] : ["the agent's identity"];
   const goes = [
-    ...ours.map(({ form }) => `the PipeOps agent in ${form.description}`),
+    ...ours.map(({ runtime }) => `the PipeOps agent in ${runtime.description}`),
     ...((await exists(HOST_CONFIG)) ? [`its token and settings in ${HOST_CONFIG}`] : []),
     ...(keepData ? [] : identity),
   ];

@@ -1,8 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { AddonPlan } from '../../addons/plan.ts';
 import { guardInForce } from '../../agent/monitoring-guard.ts';
-import { agentStepsVia } from '../../agent/runtimes/steps.ts';
-import { AGENT_VERIFIED } from '../../agent/verify-step.ts';
+import { agentPlan } from '../../agent/plan.ts';
 import { CLUSTER_DELETED, CLUSTER_STARTED, type Distro, MADE_CLUSTER, type Site } from '../../distros/distro.ts';
 import { kubectlSteps } from '../../distros/user-kubectl.ts';
 import { SlipwayError } from '../../engine/errors.ts';
@@ -47,9 +46,14 @@ async function agentSteps(
     : local?.state !== 'absent';
   // At a first install a mistyped token is likely, and the charts have nothing running that a stop would upset.
   const stopsOthers = previous.agent === undefined && !previous.token;
-  return agentStepsVia(cluster, settings, { monitors, mayBeGuarded }).map((step) =>
-    step.id === AGENT_VERIFIED ? { ...step, stopsOthers } : step,
-  );
+  // With auto-install on, the agent replaces any release that it does not find deployed.
+  const needs = [
+    CLUSTER_READY,
+    'settings.remember',
+    'agent.leave-host',
+    ...(settings.autoInstall ? ['component.*'] : []),
+  ];
+  return after(needs, stepsOf(agentPlan(cluster, settings, { monitors, mayBeGuarded, stopsOthers })));
 }
 
 async function clusterSteps({ local, cluster }: Target): Promise<Step[]> {

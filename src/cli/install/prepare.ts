@@ -1,7 +1,8 @@
 import { planAddons } from '../../addons/plan.ts';
-import { adoptionFinding, isForeign } from '../../agent/adoption/origin.ts';
-import { type Link, linkOf } from '../../agent/link.ts';
+import { adoptionFinding } from '../../agent/adoption.ts';
 import { readAgent } from '../../agent/live.ts';
+import { isForeign } from '../../agent/manifests.ts';
+import { getRegistration, type RegistrationStatus } from '../../agent/registration.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
@@ -52,11 +53,11 @@ export async function awaken(session: Session, target: Target): Promise<Target> 
 async function linkInForce(
   { cluster, settings, apiReachable }: Target,
   signal: AbortSignal,
-): Promise<Link | undefined> {
+): Promise<RegistrationStatus | undefined> {
   if (!apiReachable) return undefined;
   const kube = await cluster.kube(signal);
   const { deployment } = await readAgent(kube, settings.namespace);
-  return deployment && linkOf(kube, deployment);
+  return deployment && getRegistration(kube, deployment);
 }
 
 async function adoptionFindings({ cluster, settings, previous }: Target, signal: AbortSignal): Promise<Finding[]> {

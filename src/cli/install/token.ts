@@ -1,4 +1,4 @@
-import type { Link } from '../../agent/link.ts';
+import type { RegistrationStatus } from '../../agent/registration.ts';
 import { usageError } from '../../engine/errors.ts';
 import { parseSetting } from '../../settings/overrides.ts';
 import type { Target } from '../../target/target.ts';
@@ -12,7 +12,7 @@ export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
 export async function obtainToken(
   session: Session,
   { settings, previous, local }: Pick<Target, 'settings' | 'previous' | 'local'>,
-  link: () => Promise<Link | undefined>,
+  link: () => Promise<RegistrationStatus | undefined>,
 ): Promise<string | undefined> {
   const token = settings.token ?? previous.token;
   const mayAskAgain = token && !session.overrides.token && settings.agent && session.interactive && !settings.dryRun;

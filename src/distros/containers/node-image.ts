@@ -2,7 +2,7 @@ import { imageInMirror } from '../../download/registry.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { type ExecResult, exec, lastLines } from '../../host/exec.ts';
-import { fullImageName } from '../../host/image-archive.ts';
+import { fullImageName } from '../../host/image-name.ts';
 import type { Site } from '../distro.ts';
 import { runtime, runtimeOf } from './runtime.ts';
 

@@ -1,7 +1,7 @@
 // The lines are those that the agent and its supervisor write.
 import { expect, test } from 'vitest';
-import { linkShownBy } from '../../../src/agent/link.ts';
-import { storyIn } from '../../../src/agent/link-failure.ts';
+import { storyIn } from '../../../src/agent/log.ts';
+import { registrationShownBy } from '../../../src/agent/registration.ts';
 
 const line = (msg: string, error?: string) => JSON.stringify({ error, level: 'warning', msg });
 const supervisor = (event: string) => JSON.stringify({ level: 'warning', msg: 'a note', supervisor: event });
@@ -20,7 +20,7 @@ const CUT_OFF = { ...STANDALONE, registered: true };
 const REGISTERING = { connected: true, registered: true, connection_state: 'connecting' };
 
 function shown(health: object | undefined, ...lines: string[]) {
-  const link = linkShownBy(health, lines.join('\n'), false);
+  const link = registrationShownBy(health, lines.join('\n'), false);
   return link.state === 'failed' ? `${link.error.code}: ${link.error.message}` : link.detail;
 }
 

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { withTag } from '../../../src/agent/image.ts';
 import {
   requireNextVersion,
   requireNoneLeftBehind,
   requireServerFirst,
 } from '../../../src/distros/k3s/version-skew.ts';
+import { withTag } from '../../../src/host/image-name.ts';
 
 function verdict(check: () => void) {
   try {

@@ -14,7 +14,8 @@ import { nodeProxy } from '../../../src/distros/containers/proxy.ts';
 import { isHalfMade, isOurs } from '../../../src/distros/containers/record.ts';
 import { hostsToml } from '../../../src/distros/containers/registries.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
-import { fullImageName, readImageArchive } from '../../../src/host/image-archive.ts';
+import { readImageArchive } from '../../../src/host/image-archive.ts';
+import { fullImageName } from '../../../src/host/image-name.ts';
 import { withoutCredentials } from '../../../src/host/proxy.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 

@@ -1,11 +1,11 @@
 import { fail, pass } from '../../../engine/findings.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { valueAt } from '../../../engine/values.ts';
+import { parseImage } from '../../../host/image-name.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { type KubeObject, named } from '../../../kube/objects.ts';
 import { type Action, apply, check, type Part, wait } from '../../framework/index.ts';
 import { APP_LABEL, entryOf, isOwned } from '../../framework/inventory.ts';
-import { splitImage } from '../../framework/manifest.ts';
 import type { Jumpstarter } from './inputs.ts';
 import { imageOf } from './resource.ts';
 
@@ -22,7 +22,7 @@ function byManifest(values: Jumpstarter): Action {
   const { version, manifest } = values;
   const released = imageOf('operator', values);
   // The installer of v0.8.1 would run `latest`.
-  const images = { [splitImage(released).name]: values.operatorImage ?? released };
+  const images = { [parseImage(released).name]: values.operatorImage ?? released };
   const step = { id: 'operator', title: 'Install the Jumpstarter operator', images };
   if (manifest) return apply({ ...step, from: manifest.includes('://') ? { url: manifest } : manifest });
   return apply({

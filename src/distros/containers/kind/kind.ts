@@ -1,6 +1,6 @@
 import type { Activity } from '../../../engine/step.ts';
 import { pollUntil } from '../../../engine/wait.ts';
-import { fullImageName } from '../../../host/image-archive.ts';
+import { fullImageName } from '../../../host/image-name.ts';
 import { withoutCredentials } from '../../../host/proxy.ts';
 import type { Distro, Site } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';

@@ -4,18 +4,15 @@ import { doneIf, type Step } from '../engine/step.ts';
 import { withoutUnset } from '../engine/values.ts';
 import { applyAll, ensureNamespace, outOfDate } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
+import type { Cluster } from '../kube/cluster.ts';
 import { DEPLOYMENTS, type Deployment } from '../kube/resources.ts';
 import { settingNamed } from '../settings/overrides.ts';
 import type { Settings } from '../settings/table.ts';
-import { carriedInForce } from './adoption/carried.ts';
-import { ADOPTED, isForeign } from './adoption/origin.ts';
-import { retireReplaced } from './adoption/retire.ts';
-import { makeWay } from './adoption/take-over.ts';
-import { deploymentIn, dropFallback, saveFallback } from './fallback.ts';
-import { gatherIdentity } from './identity.ts';
+import { ADOPTED, retireReplaced, stopAndSave } from './adoption.ts';
+import { carriedInForce } from './carried.ts';
+import { deploymentIn } from './fallback.ts';
+import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from './identity.ts';
 import { digestRunBy, imageOf } from './image.ts';
-import { agentPod, linkOf, revisionOf } from './link.ts';
 import {
   agentSettingsInForce,
   caInForce,
@@ -24,15 +21,15 @@ import {
   readAgent,
   reportsMonitoring,
 } from './live.ts';
-import { AGENT, type AgentSpec, agentObjects, busyboxOf, SPEC_SETTINGS } from './manifests.ts';
+import { AGENT, type AgentSpec, agentObjects, busyboxOf, isForeign, revisionOf, SPEC_SETTINGS } from './manifests.ts';
 import { canGuard, guardObjects, raiseGuard } from './monitoring-guard.ts';
 import { runnableSpec } from './node-images.ts';
-import { replaceFailedPod } from './registration.ts';
+import { findAgentPod, getRegistration, replaceFailedPod } from './registration.ts';
+import { AGENT_DEPLOYED, registrationStep } from './rollout.ts';
 import { routingMode } from './routing.ts';
+import { PREVIOUS } from './snapshots.ts';
 import { wantedBusybox } from './supervisor.ts';
 import { isOnTrial, tryAgent } from './trial.ts';
-import { hasRegistered, isNoted, noteRegistration, restoreClusterId } from './verified.ts';
-import { AGENT_DEPLOYED, registrationStep } from './verify-step.ts';
 
 export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
   const { namespace } = settings;
@@ -48,8 +45,6 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
   const deploy: Step = {
     id: AGENT_DEPLOYED,
     title: 'Deploy the PipeOps agent',
-    // With auto-install on, the agent replaces any release that it does not find deployed.
-    needs: [CLUSTER_READY, 'settings.remember', ...(settings.autoInstall ? ['component.*'] : [])],
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       const spec = await wantedSpec(kube, cluster, settings);
@@ -72,9 +67,9 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       const previous = specInForce(live, settings);
       if (deployment && isForeign(deployment)) {
         await (await cluster.receipt()).record(ADOPTED);
-        await makeWay(kube, { deployment, sources }, objects, context);
+        await stopAndSave(kube, { deployment, sources }, objects, context);
       } else if (rolled && previous && deployment && (await hasWorked(cluster, kube, live))) {
-        await saveFallback(kube, { ...previous, ranAs: digestRunBy(await agentPod(kube, deployment)) });
+        await PREVIOUS.save(kube, namespace, { ...previous, ranAs: digestRunBy(await findAgentPod(kube, deployment)) });
       }
       await (live.state ? restoreClusterId(cluster, namespace, context) : gatherIdentity(kube, namespace));
       await applyAll(kube, objects);
@@ -87,7 +82,7 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       const kube = await cluster.kube(signal);
       const deployment = await liveDeployment(kube);
       const [link, onTrial, noted] = await Promise.all([
-        linkOf(kube, deployment),
+        getRegistration(kube, deployment),
         isOnTrial(kube, namespace),
         isNoted(kube, cluster, deployment),
       ]);
@@ -99,7 +94,7 @@ export function agentSteps(cluster: Cluster, settings: Settings): Step[] {
       if (!rolled) await replaceFailedPod(kube, deployment, () => restoreClusterId(cluster, namespace, context));
       await tryAgent(kube, deployment, settings, context);
       await retireReplaced(kube, namespace);
-      await Promise.all([noteRegistration(cluster, deployment, context), dropFallback(kube, namespace)]);
+      await Promise.all([noteRegistration(cluster, deployment, context), PREVIOUS.drop(kube, namespace)]);
     },
   });
   return [deploy, verify];
@@ -164,6 +159,6 @@ function specInForce(live: LiveAgent, settings: Settings): AgentSpec | undefined
 async function hasWorked(cluster: Cluster, kube: Kube, { deployment }: LiveAgent): Promise<boolean> {
   return (
     !!deployment &&
-    ((await hasRegistered(cluster, deployment)) || (await linkOf(kube, deployment)).state === 'registered')
+    ((await hasRegistered(cluster, deployment)) || (await getRegistration(kube, deployment)).state === 'registered')
   );
 }

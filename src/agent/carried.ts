@@ -1,9 +1,7 @@
-import { secret } from '../../engine/redact.ts';
-import { decodeSecret } from '../../kube/objects.ts';
-import type { LiveAgent } from '../live.ts';
-import { CARRIED_KEY, type Carried, CONFIG_FOLDER } from '../manifests.ts';
-import { type AgentConfig, configOf, variablesOf } from '../pod-inputs.ts';
-import { isForeign } from './origin.ts';
+import { secret } from '../engine/redact.ts';
+import { decodeSecret } from '../kube/objects.ts';
+import { type AgentConfig, configOf, type LiveAgent, variablesOf } from './live.ts';
+import { CARRIED_KEY, type Carried, CONFIG_FOLDER, isForeign } from './manifests.ts';
 
 /** Slipway sets these itself, or they name the old agent's state, or they do nothing. */
 const VARIABLES_LEFT =

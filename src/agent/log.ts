@@ -6,7 +6,7 @@ import { lastLines } from '../host/exec.ts';
 /** The agent erases its cluster ID at these words, and registers as a new cluster at its next start. */
 const UNKNOWN_CLUSTER = /not registered|cluster not found/i;
 
-interface Entry {
+interface LogEntry {
   msg?: unknown;
   error?: string;
   supervisor?: string;
@@ -34,7 +34,7 @@ export function storyIn(log: string): Story {
     isExplained = true;
   };
   for (const line of log.split('\n')) {
-    const { msg, error = '', supervisor } = parseJson<Entry>(line) ?? {};
+    const { msg, error = '', supervisor } = parseJson<LogEntry>(line) ?? {};
     const says = (text: string): boolean => typeof msg === 'string' && msg.includes(text);
     if (supervisor === 'registered' || says('Cluster registered successfully') || says('Reconnected successfully')) {
       Object.assign(story, { wasRegistered: true, isRegistered: true, failures: 0 });

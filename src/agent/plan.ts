@@ -1,31 +1,35 @@
-import { AGENT_NAMESPACES } from '../../addons/addon.ts';
-import { after, type Step } from '../../engine/step.ts';
-import { applyAll } from '../../kube/apply.ts';
-import type { Cluster } from '../../kube/cluster.ts';
-import { findRelease } from '../../kube/helm/release.ts';
-import type { Settings } from '../../settings/table.ts';
-import { internalNamesStep } from '../internal-names.ts';
-import { AGENT, agentObjects } from '../manifests.ts';
-import { lowerGuardStep, raiseGuard } from '../monitoring-guard.ts';
-import { runnableSpec } from '../node-images.ts';
-import { agentSteps, wantedSpec } from '../steps.ts';
-import { restoreClusterId } from '../verified.ts';
-import { AGENT_DEPLOYED } from '../verify-step.ts';
-import { helmSteps } from './helm.ts';
-import { removeFromCluster } from './leaving.ts';
+import { AGENT_NAMESPACES } from '../addons/addon.ts';
+import { type Plan, parallel } from '../engine/plan.ts';
+import type { Step } from '../engine/step.ts';
+import { applyAll } from '../kube/apply.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { findRelease } from '../kube/helm/release.ts';
+import type { Settings } from '../settings/table.ts';
+import { restoreClusterId } from './identity.ts';
+import { internalNamesStep } from './internal-names.ts';
+import { AGENT, agentObjects } from './manifests.ts';
+import { lowerGuardStep, raiseGuard } from './monitoring-guard.ts';
+import { runnableSpec } from './node-images.ts';
+import { removeFromCluster } from './remove-agent.ts';
+import { AGENT_DEPLOYED } from './rollout.ts';
+import { helmSteps } from './runtimes/helm.ts';
+import { agentSteps, wantedSpec } from './spec.ts';
 
-/** Takes an agent off this host. An agent in a cluster starts only after it. */
-export const LEFT_HOST = 'agent.leave-host';
-
-interface Situation {
+interface AgentPlanOptions {
   /** This run installs monitoring. */
   monitors: boolean;
   /** The cluster may hold the agent's admission policy. */
   mayBeGuarded: boolean;
+  /** An agent that does not register stops the steps that run beside it. */
+  stopsOthers: boolean;
 }
 
 /** Deploys and verifies the agent in a cluster, in the form that the settings name. */
-export function agentStepsVia(cluster: Cluster, given: Settings, { monitors, mayBeGuarded }: Situation): Step[] {
+export function agentPlan(
+  cluster: Cluster,
+  given: Settings,
+  { monitors, mayBeGuarded, stopsOthers }: AgentPlanOptions,
+): Plan {
   const { autoInstall, namespace, monitoringNamespace, reportMonitoring = cluster.capabilities.ours } = given;
   const reports = reportMonitoring && monitors && !autoInstall && monitoringNamespace === AGENT_NAMESPACES.monitoring;
   const settings = { ...given, reportMonitoring: reports };
@@ -35,12 +39,15 @@ export function agentStepsVia(cluster: Cluster, given: Settings, { monitors, may
       : agentSteps(cluster, settings).map((step) =>
           step.id === AGENT_DEPLOYED ? inPlaceOfHelm(step, cluster, settings) : step,
         );
-  return [
-    ...after([LEFT_HOST], steps),
-    ...(reports || !mayBeGuarded ? [] : [lowerGuardStep(cluster, namespace)]),
+  return parallel(
+    [
+      steps[0],
+      steps[1] && { ...steps[1], stopsOthers },
+      !reports && mayBeGuarded && lowerGuardStep(cluster, namespace),
+    ],
     // Someone else's CoreDNS is changed only under auto-install, which is known to do so.
-    ...(cluster.capabilities.ours || autoInstall ? [internalNamesStep(cluster)] : []),
-  ];
+    (cluster.capabilities.ours || autoInstall) && internalNamesStep(cluster),
+  );
 }
 
 /** The same step, which first removes a release of the agent that Slipway made. */

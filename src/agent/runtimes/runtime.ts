@@ -14,7 +14,7 @@ export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
 export const CA_FILE = join(HOST_CONFIG, 'ca.crt');
 export const HOST_SUPERVISOR = join(HOST_CONFIG, 'supervisor');
 
-export type HostFormName = 'docker' | 'binary';
+export type RuntimeName = 'docker' | 'binary';
 
 export type HostSpec = Pick<
   Settings,
@@ -28,7 +28,7 @@ export type HostSpec = Pick<
 };
 
 /** Slipway's agent as it is on this host. */
-export interface Found {
+export interface RuntimeState {
   revision?: string;
   running: boolean;
   supervised: boolean;
@@ -37,14 +37,14 @@ export interface Found {
 }
 
 /** One way to run the agent outside a cluster. */
-export interface HostForm {
-  name: HostFormName;
+export interface AgentRuntime {
+  name: RuntimeName;
   /** "the Docker container pipeops-agent". */
   description: string;
   logCommand: string;
   /** Throws if this host cannot run it. */
   requireSupport(signal: AbortSignal): Promise<void>;
-  find(signal: AbortSignal): Promise<Found | 'foreign' | undefined>;
+  find(signal: AbortSignal): Promise<RuntimeState | 'foreign' | undefined>;
   /** Gets the image or the program, and returns what `start` takes. `refresh` asks again what `latest` is. */
   fetch(settings: Settings, activity: Activity, refresh: boolean): Promise<string>;
   /** What runs now, in a form that `start` takes even once it has been removed. */
@@ -67,9 +67,9 @@ export function agentArguments({ logLevel }: HostSpec): string[] {
 }
 
 /** `token` is left out where the agent gets it from its environment. */
-type FormOwn = { port: number; token?: string };
+type RuntimeConfig = { port: number; token?: string };
 
-export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, { port, token }: FormOwn): string {
+export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, { port, token }: RuntimeConfig): string {
   const config = {
     agent: { id: agentId, cluster_name: clusterName, port, enable_ingress_sync: false },
     pipeops: { api_url: apiUrl, token, ...(ca && { tls: { ca_file: CA_FILE } }) },
@@ -82,7 +82,7 @@ export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, {
   });
 }
 
-export async function writeConfig(spec: HostSpec, own: FormOwn, options: WriteOptions): Promise<void> {
+export async function writeConfig(spec: HostSpec, own: RuntimeConfig, options: WriteOptions): Promise<void> {
   // First, or the folders would get the file's owner.
   await makeFolder(HOST_CONFIG);
   await (spec.ca ? writeAtomically(CA_FILE, spec.ca, { mode: 0o644 }) : removeFile(CA_FILE));
@@ -105,7 +105,7 @@ export function tokenInFile(text: string): string | undefined {
   return /^PIPEOPS_TOKEN="(.+)"$/m.exec(text)?.[1]?.replace(/\\(.)/g, '$1');
 }
 
-export function unsupported(name: HostFormName, evidence: string, fix: string): SlipwayError {
+export function unsupported(name: RuntimeName, evidence: string, fix: string): SlipwayError {
   return new SlipwayError('agent-form-unsupported', `This host cannot run the agent with --agent-via ${name}.`, {
     evidence,
     fix,

@@ -13,19 +13,19 @@ const TRIAL_SHARE = 0.6;
 /** The wait for the agent to register, in any form. --no-verify skips it. */
 export function registrationStep(
   { verify }: Settings,
-  step: Pick<Step, 'inspect' | 'apply'> & Partial<Pick<Step, 'id' | 'needs'>>,
+  step: Pick<Step, 'inspect' | 'apply'> & Partial<Pick<Step, 'id' | 'stopsOthers'>>,
 ): Step {
   return {
     id: AGENT_VERIFIED,
     title: 'Wait for the agent to register with PipeOps',
-    needs: [AGENT_DEPLOYED],
+    bookkeeping: true,
     ...step,
     inspect: async (context) => (verify ? step.inspect(context) : { skip: 'turned off by --no-verify' }),
   };
 }
 
 /** Gives `work` a part of the step's time, so that an agent which hangs fails while it can still be taken back. */
-export async function withinTrial<A extends Activity>(
+export async function withRollbackBudget<A extends Activity>(
   { timeout }: Settings,
   activity: A,
   work: (activity: A) => Promise<void>,

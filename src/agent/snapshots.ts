@@ -1,0 +1,45 @@
+import type { Kube } from '../kube/client.ts';
+import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../kube/objects.ts';
+import { type Deployment, SECRETS } from '../kube/resources.ts';
+import type { AgentSpec } from './manifests.ts';
+
+// The agent to roll back to. It is kept in the cluster, so that a killed run loses nothing.
+
+/** `ranAs` is the digest of the image that worked, which its tag may no longer lead to. */
+export type PreviousSettings = AgentSpec & { ranAs?: string; release?: string };
+
+export interface Replaced {
+  deployment: Deployment;
+  sources: KubeObject[];
+  /** The other objects whose names Slipway's agent takes. */
+  displaced: KubeObject[];
+  /** The digest of the image that it ran. */
+  ranAs?: string;
+}
+
+interface SnapshotSecret<T> {
+  name: string;
+  read(kube: Kube, namespace: string): Promise<T | undefined>;
+  save(kube: Kube, namespace: string, snapshot: T): Promise<void>;
+  drop(kube: Kube, namespace: string): Promise<void>;
+}
+
+function snapshotSecret<T>(name: string, key: string): SnapshotSecret<T> {
+  return {
+    name,
+    async read(kube, namespace) {
+      const text = decodeSecret(await kube.get(SECRETS, name, namespace))[key];
+      return text ? JSON.parse(text) : undefined;
+    },
+    async save(kube, namespace, snapshot) {
+      const data = encodeSecret({ [key]: JSON.stringify(snapshot) });
+      await kube.apply({ ...SECRETS, metadata: { name, namespace, labels: OURS }, data });
+    },
+    drop: (kube, namespace) => kube.remove(named(SECRETS, name, namespace)),
+  };
+}
+
+/** The settings that worked, until new ones have registered. */
+export const PREVIOUS = snapshotSecret<PreviousSettings>('pipeops-agent-previous', 'settings');
+/** The objects of an agent that is taken over, from before the first change to the end. */
+export const REPLACED = snapshotSecret<Replaced>('pipeops-agent-replaced', 'objects');

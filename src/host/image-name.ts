@@ -1,0 +1,30 @@
+/** `name` has the registry and the path as they were written. */
+export function parseImage(image: string): { name: string; tag?: string; digest?: string } {
+  const [, name = image, tag, digest] = /^(.+?)(?::([^/:@]+))?(?:@(.+))?$/.exec(image) ?? [];
+  return { name, tag, digest };
+}
+
+/** An image's name as containerd spells it. */
+export function fullImageName(image: string): string {
+  const [first = '', ...rest] = image.replace(/^index\.docker\.io\//, 'docker.io/').split('/');
+  const hasRegistry = rest.length > 0 && /[.:]|^localhost$/.test(first);
+  const [registry, path] = hasRegistry ? [first, rest.join('/')] : ['docker.io', image];
+  const library = registry === 'docker.io' && !path.includes('/') ? 'library/' : '';
+  const { tag, digest } = parseImage(image);
+  return `${registry}/${library}${path}${tag || digest ? '' : ':latest'}`;
+}
+
+/** The name under which a node looks an image up: written in full, and without the tag if it has a digest. */
+export function nameOnNode(image: string): string {
+  const { name, digest } = parseImage(image);
+  return fullImageName(digest ? `${name}@${digest}` : image);
+}
+
+export function isLatest(image: string): boolean {
+  const { tag = 'latest', digest } = parseImage(image);
+  return tag === 'latest' && !digest;
+}
+
+export function withTag(image: string, tag: string): string {
+  return `${parseImage(image).name}:${tag}`;
+}
