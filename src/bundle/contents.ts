@@ -4,7 +4,7 @@ import { vendorsChart } from '../agent/runtimes/chart.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
 import { chooseValues } from '../apps/framework/resolve.ts';
-import { remoteOf, type Source } from '../apps/framework/sources.ts';
+import { type ObjectSource, remoteOf } from '../apps/framework/sources.ts';
 import { withReferences } from '../apps/render/references.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { usageError } from '../engine/errors.ts';
@@ -28,7 +28,7 @@ export async function contentsFor(settings: Settings, apps: { app: App; given: V
     manifests: [],
     charts: [...releases.map(({ chart }) => chart), ...[agentChartFor(settings) ?? []].flat()],
     tools: ['helm'],
-    sources: releases.map((release): Source => ({ kind: 'helm', release })),
+    sources: releases.map((release): ObjectSource => ({ kind: 'helm', release })),
   };
   const all = [own];
   for (const { app, given } of apps) {
@@ -49,7 +49,7 @@ export async function contentsFor(settings: Settings, apps: { app: App; given: V
   };
 }
 
-function requireArchive({ name }: App, source: Source): void {
+function requireArchive({ name }: App, source: ObjectSource): void {
   if (source.kind !== 'kustomize' || !source.git || remoteOf(source)) return;
   throw usageError(
     'bundle-unsuitable',

@@ -1,4 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { SlipwayError } from './errors.ts';
+import type { Activity } from './step.ts';
 
 /** Asks until `look` gives something, for things that cannot be watched. The signal ends it. */
 export async function pollUntil<T>(
@@ -16,4 +18,29 @@ export async function pollUntil<T>(
 /** The signal, with a deadline of its own added. */
 export function withTimeout(ms: number, signal?: AbortSignal): AbortSignal {
   return signal ? AbortSignal.any([signal, AbortSignal.timeout(ms)]) : AbortSignal.timeout(ms);
+}
+
+/**
+ * Runs `work` for `ms`, or else for as long as `activity` lasts. Running out of time is the error `timed-out`, with
+ * the last progress as its evidence, unless the work ends with a SlipwayError of its own.
+ */
+export async function withDeadline<A extends Activity, T>(
+  activity: A,
+  { ms, message }: { ms?: number; message: string },
+  work: (activity: A) => Promise<T>,
+): Promise<T> {
+  const signal = ms === undefined ? activity.signal : withTimeout(ms, activity.signal);
+  let evidence: string | undefined;
+  const progress: Activity['progress'] = (text, transfer) => {
+    evidence = text;
+    activity.progress(text, transfer);
+  };
+  try {
+    return await work({ ...activity, signal, progress });
+  } catch (error) {
+    const isLate = signal.aborted && (ms === undefined || !activity.signal.aborted);
+    if (!isLate || error instanceof SlipwayError) throw error;
+    const fix = 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.';
+    throw new SlipwayError('timed-out', message, { evidence, fix });
+  }
 }

@@ -1,7 +1,7 @@
 import { type Document, type ErrorCode, isMap, LineCounter, parseDocument, visit, type YAMLError } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import { LIMITS, readUserFile } from './input.ts';
-import { nestsTooDeep, noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-slips.ts';
+import { nestsTooDeep, noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-lint.ts';
 
 export interface YamlFile {
   data: unknown;

@@ -8,7 +8,7 @@ import type { KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Inputs, ValuesOf } from './inputs.ts';
 import type { AppRecord } from './record.ts';
-import type { Source } from './sources.ts';
+import type { ObjectSource } from './sources.ts';
 
 /** Something that Slipway installs on a cluster, of whatever distribution. */
 export interface App<I extends Inputs = Inputs> {
@@ -27,9 +27,9 @@ export interface App<I extends Inputs = Inputs> {
   validate?(values: ValuesOf<I>, before: Partial<ValuesOf<I>>): void;
   prerequisites?(values: ValuesOf<I>): Prerequisite[];
   /** Checks, then actions in order. Pure and cheap: it is called again for each step, with what was learnt since. */
-  parts(values: ValuesOf<I>, purpose: Purpose): Part[];
+  parts(values: ValuesOf<I>, purpose: Purpose): AppPart[];
   /** Checks and actions that come before the inventory is removed. */
-  beforeRemoval?(values: Partial<ValuesOf<I>>, options: { purge: boolean }): Part[];
+  beforeRemoval?(values: Partial<ValuesOf<I>>, options: { purge: boolean }): AppPart[];
   /** What its operator makes and never removes. A purge takes these for the app's own. */
   leaves?(values: Partial<ValuesOf<I>>): KubeObject[];
   /** Lines for the user after an install. */
@@ -49,10 +49,10 @@ export interface Prerequisite {
   name: string;
   title: string;
   isPresent(kube: Kube): Promise<boolean>;
-  parts: Action[];
+  parts: AppStep[];
 }
 
-export type Part = Check | Action;
+export type AppPart = AppCheck | AppStep;
 
 export interface CheckContext {
   kube: Kube;
@@ -63,17 +63,17 @@ export interface CheckContext {
 }
 
 /** Runs before any change. The ids of its findings get the app's name in front. */
-export interface Check {
+export interface AppCheck {
   findings(context: CheckContext): Promise<Finding[]>;
 }
 
-export interface ActionContext extends StepContext, CheckContext {
+export interface AppStepContext extends StepContext, CheckContext {
   /** Stores values of inputs at once, and hands them to the later parts. */
   learn(values: Values): Promise<void>;
 }
 
 /** What every builder takes. */
-export interface ActionName {
+export interface StepName {
   /** Unique within the app, and the same from run to run. */
   id: string;
   title: string;
@@ -82,18 +82,18 @@ export interface ActionName {
   explain?(error: SlipwayError, kube: Kube): Promise<SlipwayError | undefined>;
 }
 
-export interface Action extends ActionName {
-  inspect(context: ActionContext): Promise<Inspection>;
-  apply(context: ActionContext): Promise<void>;
+export interface AppStep extends StepName {
+  inspect(context: AppStepContext): Promise<Inspection>;
+  apply(context: AppStepContext): Promise<void>;
   /** What it puts in the cluster, for rendering and bundles; `nothing` for one that only looks. Unset: it cannot be said. */
-  source?: Source | 'nothing';
+  source?: ObjectSource | 'nothing';
   /** The program that it runs on this machine. */
   command?: string;
 }
 
-export const isAction = (part: Part): part is Action => 'apply' in part;
+export const isStep = (part: AppPart): part is AppStep => 'apply' in part;
 
-export function nameOfAction({ id, title, timeoutMs, explain }: ActionName): ActionName {
+export function nameOfStep({ id, title, timeoutMs, explain }: StepName): StepName {
   return { id, title, timeoutMs, explain };
 }
 

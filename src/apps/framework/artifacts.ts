@@ -4,18 +4,18 @@ import type { Values } from '../../engine/values.ts';
 import { chartAddress, fetchChart } from '../../kube/helm/chart.ts';
 import type { Chart } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type App, isAction } from './app.ts';
-import { fetchRemote, type Remote } from './fetch.ts';
+import { type App, isStep } from './app.ts';
+import { fetchRemote, type PublishedFile } from './fetch.ts';
 import { withDefaults } from './inputs.ts';
 import { imagesIn } from './manifest.ts';
-import { objectsOf, remoteOf, type Source } from './sources.ts';
+import { type ObjectSource, objectsOf, remoteOf } from './sources.ts';
 
 export interface Artifacts {
   /** Manifests, and archives of kustomizations. */
-  manifests: Remote[];
+  manifests: PublishedFile[];
   charts: Chart[];
   tools: ToolName[];
-  sources: Source[];
+  sources: ObjectSource[];
 }
 
 /** What an install downloads, with its prerequisites if asked. It contacts nothing. */
@@ -26,10 +26,10 @@ export function artifacts(
 ): Artifacts {
   const values = withDefaults(app.inputs, chosen);
   const shared = withPrerequisites ? (app.prerequisites?.(values) ?? []).flatMap(({ parts }) => parts) : [];
-  const sources = [...shared, ...app.parts(values, 'render').filter(isAction)].flatMap(({ source }) =>
+  const sources = [...shared, ...app.parts(values, 'render').filter(isStep)].flatMap(({ source }) =>
     typeof source === 'object' ? [source] : [],
   );
-  const uses = (kind: Source['kind']): boolean => sources.some((source) => source.kind === kind);
+  const uses = (kind: ObjectSource['kind']): boolean => sources.some((source) => source.kind === kind);
   return {
     sources,
     manifests: [...new Map(sources.flatMap((each) => remoteOf(each) ?? []).map((each) => [each.url, each])).values()],

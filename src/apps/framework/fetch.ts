@@ -11,7 +11,7 @@ import { inScratchFolder } from '../../host/files.ts';
 import { LIMITS } from '../../settings/input.ts';
 
 /** A manifest or an archive, for which publishers give no checksum file. */
-export interface Remote {
+export interface PublishedFile {
   url: string;
   sha256?: string;
   /** The address names a release or a commit, so the cache's copy stays good. */
@@ -21,10 +21,14 @@ export interface Remote {
 // What moves, such as a branch, is fetched once a run, so that every step sees the same.
 const fetched = new Map<string, string>();
 
-export const isCached = ({ url, sha256 }: Remote): Promise<boolean> => isIntact(cachePath(url), sha256);
+export const isCached = ({ url, sha256 }: PublishedFile): Promise<boolean> => isIntact(cachePath(url), sha256);
 
 /** Its path in the download cache. */
-export async function fetchRemote(remote: Remote, settings: NetworkSettings, activity: Activity): Promise<string> {
+export async function fetchRemote(
+  remote: PublishedFile,
+  settings: NetworkSettings,
+  activity: Activity,
+): Promise<string> {
   const { url, sha256, pinned } = remote;
   const name = fileNameOf(url);
   if (sha256) return download({ name, url, checksum: { sha256 } }, settings, activity);

@@ -1,12 +1,12 @@
 export {
-  type Action,
+  type AppPart,
+  type AppStep,
   defineApp,
   isOffline,
-  type Part,
   type Purpose,
 } from './app.ts';
 export { badInput, type Inputs, type ValuesOf } from './inputs.ts';
-export { chartAt, chartLocation, gitRef, lines, location, word, yamlFile } from './kinds.ts';
+export { chartAt, chartLocation, gitRef, lines, location, word, yamlFile } from './parsers.ts';
 export { apply, kustomize } from './parts/apply.ts';
 export { check, checkClusterAdmin, checkProgram, hasCrd } from './parts/check.ts';
 export { exec } from './parts/exec.ts';
@@ -14,7 +14,6 @@ export { helm } from './parts/helm.ts';
 export { http, jsonOf } from './parts/http.ts';
 export { patch } from './parts/patch.ts';
 export {
-  type Blocker,
   currentCondition,
   hasCondition,
   hasField,
@@ -22,6 +21,7 @@ export {
   lastErrorIn,
   livePods,
   logsOf,
+  type NotReady,
   wait,
   waitForLog,
 } from './parts/wait.ts';

@@ -3,13 +3,13 @@ import { doneIf, type Step } from '../../engine/step.ts';
 import type { Values } from '../../engine/values.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type Action, type App, isAction, type Prerequisite } from './app.ts';
+import { type App, type AppStep, isStep, type Prerequisite } from './app.ts';
 import { withDefaults } from './inputs.ts';
 import { entriesAhead } from './parts/apply.ts';
 import { AppRecord } from './record.ts';
 import type { AppDetails } from './record-format.ts';
 import { removeEntries } from './removal.ts';
-import { findingsOf, type Installation, inTurn, stepId, toStep } from './steps.ts';
+import { type AppInstallation, findingsOf, inTurn, stepId, toStep } from './steps.ts';
 
 export interface AppPlan {
   findings: Finding[];
@@ -24,7 +24,7 @@ export interface AppPlan {
 export async function planApp(
   app: App,
   chosen: Values,
-  { cluster, settings, record }: Installation,
+  { cluster, settings, record }: AppInstallation,
   signal: AbortSignal,
 ): Promise<AppPlan> {
   let known = chosen;
@@ -35,11 +35,11 @@ export async function planApp(
   };
   const installation = { cluster, settings, record, learn };
   const parts = app.parts(values(), 'install');
-  const actions = parts.filter(isAction);
-  const current = (action: Action) => (): Action =>
+  const actions = parts.filter(isStep);
+  const current = (action: AppStep) => (): AppStep =>
     app
       .parts(values(), 'install')
-      .filter(isAction)
+      .filter(isStep)
       .find(({ id }) => id === action.id) ?? action;
 
   const needed = app.prerequisites?.(values()) ?? [];
@@ -118,7 +118,7 @@ async function planPrerequisite(
 }
 
 /** Last, since only then is it known what the parts no longer want. */
-function finishStep(installation: Installation, order: string[]): Step {
+function finishStep(installation: AppInstallation, order: string[]): Step {
   const { record } = installation;
   return {
     id: stepId(record, 'finish'),

@@ -1,7 +1,7 @@
 import { RELEASE_LABEL, type ReleaseName } from '../../kube/helm/release.ts';
 import { describe, HELM_RELEASE, type KubeObject, named } from '../../kube/objects.ts';
 import { CLAIMS, CRDS, NAMESPACES, VOLUMES } from '../../kube/resources.ts';
-import type { Entry } from './record-format.ts';
+import type { InventoryEntry } from './record-format.ts';
 
 /** On every object that an app made. Nothing without it is deleted, whatever the inventory says. */
 export const APP_LABEL = 'slipway/app';
@@ -20,26 +20,26 @@ export function holdsData({ kind, metadata: { annotations = {} } }: KubeObject):
   );
 }
 
-export function entryOf(part: string, object: KubeObject): Entry {
+export function entryOf(part: string, object: KubeObject): InventoryEntry {
   const { apiVersion, kind, metadata } = object;
   const keep = holdsData(object) || undefined;
   return { part, apiVersion, kind, name: metadata.name, namespace: metadata.namespace, keep };
 }
 
-export function releaseEntry(part: string, { name, namespace }: ReleaseName): Entry {
+export function releaseEntry(part: string, { name, namespace }: ReleaseName): InventoryEntry {
   return { part, ...RELEASES, name, namespace };
 }
 
-export const isRelease = (entry: Entry): boolean => entry.apiVersion === RELEASES.apiVersion;
+export const isRelease = (entry: InventoryEntry): boolean => entry.apiVersion === RELEASES.apiVersion;
 
-export const objectOf = (entry: Entry): KubeObject => named(entry, entry.name, entry.namespace);
+export const objectOf = (entry: InventoryEntry): KubeObject => named(entry, entry.name, entry.namespace);
 
-export function describeEntry(entry: Entry): string {
+export function describeEntry(entry: InventoryEntry): string {
   return `${isRelease(entry) ? 'Helm ' : ''}${describe(objectOf(entry))}`;
 }
 
 /** Without the version, since one object is served under several. */
-export function keyOf({ apiVersion, kind, namespace = '', name }: Entry): string {
+export function keyOf({ apiVersion, kind, namespace = '', name }: InventoryEntry): string {
   return [apiVersion.includes('/') ? apiVersion.split('/')[0] : '', kind, namespace, name].join('/');
 }
 

@@ -8,7 +8,7 @@ import { exists, inScratchFolder } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
-import { fetchRemote, type Remote } from './fetch.ts';
+import { fetchRemote, type PublishedFile } from './fetch.ts';
 import { type ImageOverrides, readManifest } from './manifest.ts';
 
 export interface Kustomization {
@@ -27,7 +27,7 @@ export function kindOfRef(ref: string): 'commit' | 'tag' | 'branch' {
 }
 
 /** GitHub serves any ref as an archive, which needs no git and goes through the mirror and the cache. */
-export function archiveOf({ git }: Kustomization): Remote | undefined {
+export function archiveOf({ git }: Kustomization): PublishedFile | undefined {
   if (!git?.repository.startsWith('https://github.com/')) return undefined;
   const url = `${git.repository.replace(/\.git$/, '')}/archive/${git.ref}.tar.gz`;
   return { url, pinned: kindOfRef(git.ref) !== 'branch' };

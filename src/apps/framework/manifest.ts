@@ -7,7 +7,7 @@ import type { KubeObject } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
 import { CRDS } from '../../kube/resources.ts';
 import { describeFault } from '../../settings/yaml-file.ts';
-import { straySignIn } from '../../settings/yaml-slips.ts';
+import { straySignIn } from '../../settings/yaml-lint.ts';
 
 /** The image to run in place of each one that is named, whatever its tag. */
 export type ImageOverrides = Record<string, string>;

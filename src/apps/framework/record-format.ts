@@ -35,7 +35,7 @@ export const APP_SECRETS = z.object({
   marks: z.record(z.string(), z.string()),
 });
 
-export type Entry = z.infer<typeof entry>;
+export type InventoryEntry = z.infer<typeof entry>;
 export type AppDetails = z.infer<typeof APP_DETAILS>;
 export type AppSecrets = z.infer<typeof APP_SECRETS>;
 

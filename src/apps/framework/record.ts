@@ -16,7 +16,7 @@ import {
   APP_SECRETS,
   type AppDetails,
   type AppSecrets,
-  type Entry,
+  type InventoryEntry,
   parseStored,
 } from './record-format.ts';
 
@@ -98,29 +98,29 @@ export class AppRecord {
   }
 
   /** Says that a part wants these, and tells whether the inventory has them already. It writes nothing. */
-  claim(entries: Entry[]): boolean {
+  claim(entries: InventoryEntry[]): boolean {
     for (const entry of entries) this.wanted.set(keyOf(entry), entry.part);
     const known = new Map(this.details.inventory.map((entry) => [keyOf(entry), entry]));
     return entries.every((entry) => isDeepStrictEqual(known.get(keyOf(entry)), asJson(entry)));
   }
 
   /** The part of this run that has claimed it. */
-  claimant(entry: Entry): string | undefined {
+  claimant(entry: InventoryEntry): string | undefined {
     return this.wanted.get(keyOf(entry));
   }
 
-  lists(entry: Entry): boolean {
+  lists(entry: InventoryEntry): boolean {
     return this.details.inventory.some((each) => keyOf(each) === keyOf(entry));
   }
 
   /** Puts things in the inventory. Call it before making them. */
-  async track(entries: Entry[]): Promise<void> {
+  async track(entries: InventoryEntry[]): Promise<void> {
     if (this.claim(entries)) return;
     await this.update({ inventory: this.inventoryWith(entries) });
   }
 
   /** Throws if the receipt could not list these too. `outcome` says what that leaves. */
-  requireRoom(entries: Entry[], outcome: string): void {
+  requireRoom(entries: InventoryEntry[], outcome: string): void {
     const inventory = this.inventoryWith(entries);
     if (inventory.length === this.details.inventory.length) return;
     const others = this.receipt.made().filter(({ kind, id }) => kind !== this.kind || id !== this.name);
@@ -129,13 +129,13 @@ export class AppRecord {
     throw receiptFull(`The cluster's receipt, of 1 MiB, cannot list the ${count} objects of ${this.name}. ${outcome}`);
   }
 
-  untrack(entries: Entry[]): Promise<void> {
+  untrack(entries: InventoryEntry[]): Promise<void> {
     const gone = new Set(entries.map(keyOf));
     return this.update({ inventory: this.details.inventory.filter((entry) => !gone.has(keyOf(entry))) });
   }
 
   /** What no part of this run has claimed, less what holds data. */
-  get leftOver(): Entry[] {
+  get leftOver(): InventoryEntry[] {
     return this.details.inventory.filter((entry) => !entry.keep && !this.wanted.has(keyOf(entry)));
   }
 
@@ -157,7 +157,7 @@ export class AppRecord {
     await this.receipt.forget(this.kind, this.name);
   }
 
-  private inventoryWith(entries: Entry[]): Entry[] {
+  private inventoryWith(entries: InventoryEntry[]): InventoryEntry[] {
     return [...new Map([...this.details.inventory, ...entries].map((entry) => [keyOf(entry), entry])).values()];
   }
 

@@ -9,14 +9,18 @@ import { CRDS, NAMESPACES } from '../../kube/resources.ts';
 import { entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/helm.ts';
 import { recorded } from './record.ts';
-import type { Entry } from './record-format.ts';
+import type { InventoryEntry } from './record-format.ts';
 import { type Neighbour, residentsOf, resourceOfCrd, userOfCrd } from './sharing.ts';
-import type { Installation } from './steps.ts';
+import type { AppInstallation } from './steps.ts';
 
 const NAMED_TENANTS = 3;
 
 /** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */
-export async function removeEntries(entries: Entry[], installation: Installation, context: StepContext): Promise<void> {
+export async function removeEntries(
+  entries: InventoryEntry[],
+  installation: AppInstallation,
+  context: StepContext,
+): Promise<void> {
   const { cluster, settings, record } = installation;
   const kube = await cluster.kube(context.signal);
   const objects = entries.filter((entry) => !isRelease(entry));
@@ -30,7 +34,7 @@ export async function removeEntries(entries: Entry[], installation: Installation
 }
 
 /** Every object of the app's own CRDs. They go first, since only a running operator lifts their finalizers. */
-export async function removeCustomResources(installation: Installation, context: StepContext): Promise<void> {
+export async function removeCustomResources(installation: AppInstallation, context: StepContext): Promise<void> {
   const { cluster, record } = installation;
   const kube = await cluster.kube(context.signal);
   for (const { part, name, namespace = '' } of record.details.inventory.filter(isRelease)) {
@@ -49,7 +53,7 @@ export async function removeCustomResources(installation: Installation, context:
 }
 
 /** Deletes what an uninstall keeps. A namespace or CRD that something else uses stays. */
-export async function removeData(installation: Installation, context: StepContext): Promise<void> {
+export async function removeData(installation: AppInstallation, context: StepContext): Promise<void> {
   const { cluster, record } = installation;
   const kube = await cluster.kube(context.signal);
   const others = await neighboursOf(installation);
@@ -59,7 +63,7 @@ export async function removeData(installation: Installation, context: StepContex
     context.warn(`The CRD ${crd.metadata.name} stays with its objects, since ${user} uses it.`);
     await record.untrack([entryOf('', crd)]);
   }
-  const isNamespace = ({ kind }: Entry): boolean => kind === NAMESPACES.kind;
+  const isNamespace = ({ kind }: InventoryEntry): boolean => kind === NAMESPACES.kind;
   const { inventory } = record.details;
   await removeEntries(
     inventory.filter((entry) => !isNamespace(entry)),
@@ -87,7 +91,7 @@ export async function removeData(installation: Installation, context: StepContex
 }
 
 /** The live objects, among those entered, that still bear the app's mark. */
-export async function ownedAmong(kube: Kube, entries: Entry[], owner: string): Promise<KubeObject[]> {
+export async function ownedAmong(kube: Kube, entries: InventoryEntry[], owner: string): Promise<KubeObject[]> {
   const live = await mapConcurrent(entries, async (entry) => {
     const object = await kube.read(objectOf(entry));
     return object && isOwned(object, owner, entry.release) ? [object] : [];
@@ -95,12 +99,12 @@ export async function ownedAmong(kube: Kube, entries: Entry[], owner: string): P
   return live.flat();
 }
 
-function ownCrds(kube: Kube, { record }: Installation): Promise<KubeObject[]> {
+function ownCrds(kube: Kube, { record }: AppInstallation): Promise<KubeObject[]> {
   const entries = record.details.inventory.filter(({ kind }) => kind === CRDS.kind);
   return ownedAmong(kube, entries, record.owner);
 }
 
-async function neighboursOf({ cluster, record }: Installation): Promise<Neighbour[]> {
+async function neighboursOf({ cluster, record }: AppInstallation): Promise<Neighbour[]> {
   const receipt = await cluster.receipt();
   return [...recorded(receipt, 'app').filter(({ name }) => name !== record.name), ...recorded(receipt, 'prerequisite')];
 }

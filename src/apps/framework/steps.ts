@@ -2,17 +2,17 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
 import type { Step, StepContext } from '../../engine/step.ts';
 import type { Values } from '../../engine/values.ts';
-import { withTimeout } from '../../engine/wait.ts';
+import { withDeadline, withTimeout } from '../../engine/wait.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type Action, type ActionContext, isAction, type Part } from './app.ts';
+import { type AppPart, type AppStep, type AppStepContext, isStep } from './app.ts';
 import type { AppRecord } from './record.ts';
 
 /** Less than the runner gives a step to wind down. */
 const EXPLAIN_MS = 4_000;
 
 /** One app or prerequisite on one cluster. */
-export interface Installation {
+export interface AppInstallation {
   cluster: Cluster;
   settings: Settings;
   record: AppRecord;
@@ -22,9 +22,9 @@ export interface Installation {
 export const stepId = ({ kind, name }: Pick<AppRecord, 'kind' | 'name'>, id: string): string => `${kind}.${name}.${id}`;
 
 /** `current` gives the action as it is when its turn comes, which may depend on what earlier ones learnt. */
-export function toStep(action: Action, installation: Installation, current: () => Action = () => action): Step {
+export function toStep(action: AppStep, installation: AppInstallation, current: () => AppStep = () => action): Step {
   const { cluster, settings, record, learn = async () => {} } = installation;
-  const contextOf = async (context: StepContext): Promise<ActionContext> => ({
+  const contextOf = async (context: StepContext): Promise<AppStepContext> => ({
     ...context,
     ...{ cluster, settings, record, learn },
     kube: await cluster.kube(context.signal),
@@ -35,22 +35,13 @@ export function toStep(action: Action, installation: Installation, current: () =
     timeoutMs: action.timeoutMs,
     inspect: async (context) => current().inspect(await contextOf(context)),
     async apply(context) {
-      let waitingFor: string | undefined;
-      const progress: StepContext['progress'] = (text, transfer) => {
-        waitingFor = text;
-        context.progress(text, transfer);
-      };
+      const message = `"${action.title}" did not finish in time.`;
       try {
-        await current().apply(await contextOf({ ...context, progress }));
+        await withDeadline(context, { message }, async (within) => current().apply(await contextOf(within)));
       } catch (error) {
-        if (!(error instanceof SlipwayError) && !context.signal.aborted) throw error;
-        const failure = error instanceof SlipwayError ? error : timedOut(action, waitingFor);
-        const kube = await cluster.kube(withTimeout(EXPLAIN_MS));
-        throw (
-          (await current()
-            .explain?.(failure, kube)
-            .catch(() => undefined)) ?? error
-        );
+        if (!(error instanceof SlipwayError)) throw error;
+        const explanation = current().explain?.(error, await cluster.kube(withTimeout(EXPLAIN_MS)));
+        throw (await explanation?.catch(() => undefined)) ?? error;
       }
     },
   };
@@ -67,13 +58,12 @@ export function inTurn(steps: Step[]): Step[] {
   }));
 }
 
-export async function findingsOf(parts: Part[], installation: Installation, signal: AbortSignal): Promise<Finding[]> {
+export async function findingsOf(
+  parts: AppPart[],
+  installation: AppInstallation,
+  signal: AbortSignal,
+): Promise<Finding[]> {
   const context = { ...installation, signal, kube: await installation.cluster.kube(signal) };
-  const findings = await Promise.all(parts.map((part) => (isAction(part) ? [] : part.findings(context))));
+  const findings = await Promise.all(parts.map((part) => (isStep(part) ? [] : part.findings(context))));
   return findings.flat().map((finding) => ({ ...finding, id: `${installation.record.name}.${finding.id}` }));
-}
-
-function timedOut({ title }: Action, evidence: string | undefined): SlipwayError {
-  const fix = 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.';
-  return new SlipwayError('timed-out', `"${title}" did not finish in time.`, { evidence, fix });
 }

@@ -1,18 +1,18 @@
 import type { Finding } from '../../engine/findings.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { whyStillNeeded } from '../prerequisites.ts';
-import { type App, isAction } from './app.ts';
+import { type App, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
 import { AppRecord, recorded } from './record.ts';
 import { removeCustomResources, removeData, removeEntries } from './removal.ts';
 import { markClaims } from './sharing.ts';
-import { findingsOf, type Installation, inTurn, stepId, toStep } from './steps.ts';
+import { type AppInstallation, findingsOf, inTurn, stepId, toStep } from './steps.ts';
 import { markLeavings } from './unlabelled-objects.ts';
 
 /** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
 export async function planAppRemoval(
   app: App | undefined,
-  installation: Installation,
+  installation: AppInstallation,
   signal: AbortSignal,
 ): Promise<{ findings: Finding[]; steps: Step[] }> {
   const { record, settings } = installation;
@@ -43,7 +43,7 @@ export async function planAppRemoval(
   return {
     findings: await findingsOf(parts, installation, signal),
     steps: inTurn([
-      ...parts.filter(isAction).map((action) => toStep(action, installation)),
+      ...parts.filter(isStep).map((action) => toStep(action, installation)),
       marking,
       ...(purge ? [purging[0], removal, purging[1]] : [removal]),
       ...(await sharedRemovals(installation, signal)),
@@ -53,7 +53,7 @@ export async function planAppRemoval(
 }
 
 /** Part by part, last first: a resource must go while its operator is still there. */
-function removalStep(installation: Installation): Step {
+function removalStep(installation: AppInstallation): Step {
   const { cluster, record } = installation;
   return {
     id: stepId(record, 'remove'),
@@ -76,7 +76,7 @@ function removalStep(installation: Installation): Step {
 }
 
 /** The prerequisites that Slipway installed and that no other app needs. Their CRDs stay, even in a purge. */
-async function sharedRemovals({ cluster, settings, record }: Installation, signal: AbortSignal): Promise<Step[]> {
+async function sharedRemovals({ cluster, settings, record }: AppInstallation, signal: AbortSignal): Promise<Step[]> {
   const receipt = await cluster.receipt();
   const others = recorded(receipt, 'app').filter(({ name, state }) => name !== record.name && state !== 'removed');
   const ours = recorded(receipt, 'prerequisite').filter(

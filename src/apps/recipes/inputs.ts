@@ -1,7 +1,7 @@
 import * as kinds from '../../settings/parsers.ts';
 import { parseTyped } from '../../settings/typed.ts';
 import type { Input } from '../framework/inputs.ts';
-import { lines } from '../framework/kinds.ts';
+import { lines } from '../framework/parsers.ts';
 import type { RecipeInput } from './schema.ts';
 import type { Path } from './substitute.ts';
 

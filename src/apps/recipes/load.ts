@@ -5,7 +5,7 @@ import { parseDocuments } from '../../kube/helm/manifest.ts';
 import { readUserFile, suggest } from '../../settings/input.ts';
 import { parseTyped } from '../../settings/typed.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
-import { type App, isAction, type Part } from '../framework/app.ts';
+import { type App, type AppPart, isStep } from '../framework/app.ts';
 import type { Inputs } from '../framework/inputs.ts';
 import { PREREQUISITES } from '../prerequisites.ts';
 import { type Complain, toInput } from './inputs.ts';
@@ -47,7 +47,7 @@ export function loadRecipe(file: string, takenNames: string[]): App {
     return { step, id: ids[index] ?? '', complain: within, applies: conditionOf(step, inputs, within) };
   });
 
-  const parts = (given: Values): Part[] => {
+  const parts = (given: Values): AppPart[] => {
     const active = steps.filter(({ applies }) => applies(given));
     // The plan is made before these are known; each step is filled in again when its turn comes.
     const awaited = active
@@ -59,9 +59,9 @@ export function loadRecipe(file: string, takenNames: string[]): App {
     const secrets = Object.keys(inputs).filter((key) => inputs[key]?.secret && values[key] !== undefined);
     const masked = { ...values, ...Object.fromEntries(secrets.map((key) => [key, `<${key}>`])) };
     return active.map(({ step, ...rest }) => {
-      const filled = (each: Values): Part => toPart(step, { ...rest, folder: dirname(file), inputs, values: each });
+      const filled = (each: Values): AppPart => toPart(step, { ...rest, folder: dirname(file), inputs, values: each });
       const [part, shown] = [filled(values), step.exec && filled(masked)];
-      return shown && isAction(shown) ? { ...part, command: shown.command } : part;
+      return shown && isStep(shown) ? { ...part, command: shown.command } : part;
     });
   };
   return {

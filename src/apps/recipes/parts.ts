@@ -6,7 +6,7 @@ import { type Values, valueAt } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, matching, type Parser, text } from '../../settings/parsers.ts';
 import { parseTyped, refusalOf } from '../../settings/typed.ts';
-import type { ActionName } from '../framework/app.ts';
+import type { StepName } from '../framework/app.ts';
 import * as build from '../framework/index.ts';
 import type { Inputs } from '../framework/inputs.ts';
 import type { Complain } from './inputs.ts';
@@ -23,13 +23,13 @@ export interface Filling {
   complain: Complain;
 }
 
-type Target = NonNullable<RecipeStep['patch']>['target'];
+type ObjectName = NonNullable<RecipeStep['patch']>['target'];
 
 const address = matching(/^https?:\/\/[^\s/@]+(\/\S*)?$/, 'an http or https address with no user name or password');
 const digest: Parser<string> = (value) => matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits')(value.toLowerCase());
 
 /** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
-export function toPart(step: RecipeStep, filling: Filling): build.Part {
+export function toPart(step: RecipeStep, filling: Filling): build.AppPart {
   const { id, folder, values, complain } = filling;
   /** The text at a place in the step, which has to be of this kind once it is filled in. */
   const read = <T = string>(at: Path, kind: Parser<T> = text as Parser<T>, fill = fillText): T => {
@@ -45,10 +45,10 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
     (template && fillText(template, values)) || undefined;
   const texts = (map: object | undefined): Record<string, string> | undefined =>
     map && Object.fromEntries(Object.entries(substitute(map, values)).map(([key, value]) => [key, String(value)]));
-  const object = (target: Target, at: Path): KubeObject =>
+  const object = (target: ObjectName, at: Path): KubeObject =>
     named(target, read([...at, 'name']), optional(target.namespace));
   const hint = optional(step.hint);
-  const name = (title: string): ActionName => ({
+  const name = (title: string): StepName => ({
     id,
     title: optional(step.title) ?? title,
     timeoutMs: step.timeout === undefined ? undefined : read(['timeout'], duration),
@@ -115,7 +115,7 @@ export function toPart(step: RecipeStep, filling: Filling): build.Part {
     return build.waitForLog({ ...name(`Wait for "${field('text')}" in the log`), ...log });
   }
   if (step.wait) {
-    const [[kind, given]] = Object.entries(step.wait) as [[string, Target]];
+    const [[kind, given]] = Object.entries(step.wait) as [[string, ObjectName]];
     const target = object(given, ['wait', kind]);
     const field = (key: string): string => read(['wait', kind, key]);
     const until = step.wait.rollout

@@ -4,10 +4,10 @@ import { yamlText } from '../../engine/yaml.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type App, isAction } from '../framework/app.ts';
+import { type App, isStep } from '../framework/app.ts';
 import { withDefaults } from '../framework/inputs.ts';
 import { chooseValues } from '../framework/resolve.ts';
-import { namespaceOf, objectsOf, type Source } from '../framework/sources.ts';
+import { namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';
 import { ARGO_CD } from './argo-cd.ts';
 import { FLUX } from './flux.ts';
 import { noteForSecret, referenceIn, withoutConfidential, withReferences } from './references.ts';
@@ -23,7 +23,7 @@ export async function renderApp(app: App, given: Values, settings: Settings, act
   const values = withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
   const sources = app
     .parts(values, 'render')
-    .filter(isAction)
+    .filter(isStep)
     .flatMap(({ id, title, source }) => {
       if (source) return source === 'nothing' ? [] : [{ id, source }];
       const fix = `Use \`slipway app install ${app.recipe ?? app.name}\`.`;
@@ -59,7 +59,7 @@ export function toYaml({ objects, notes }: Rendered): string {
 }
 
 /** The tool's own objects for a source that it can fetch by itself. */
-function follow(tool: GitOpsTool, name: string, source: Source): Rendered | undefined {
+function follow(tool: GitOpsTool, name: string, source: ObjectSource): Rendered | undefined {
   if (source.kind === 'helm') {
     const { repository } = source.release.chart;
     return repository ? tool.release(name, source.release, repository) : undefined;
@@ -69,7 +69,7 @@ function follow(tool: GitOpsTool, name: string, source: Source): Rendered | unde
 }
 
 async function writeOut(
-  source: Source,
+  source: ObjectSource,
   tool: GitOpsTool | undefined,
   settings: Settings,
   activity: Activity,

@@ -1,4 +1,4 @@
-import { isAction } from '../../apps/framework/app.ts';
+import { isStep } from '../../apps/framework/app.ts';
 import { type Input, withDefaults } from '../../apps/framework/inputs.ts';
 import { missingPrerequisite } from '../../apps/framework/install.ts';
 import { AppRecord } from '../../apps/framework/record.ts';
@@ -59,7 +59,7 @@ export class AppsWithInstall {
         if (!isComing && !(kube && (await needed.isPresent(kube)))) findings.push(missingPrerequisite(app, needed));
       }
       if (record?.details.state === 'installed') continue;
-      const actions = app.parts(values, 'install').filter(isAction);
+      const actions = app.parts(values, 'install').filter(isStep);
       this.outline.push(...actions.map(({ id, title }) => planned(stepId({ kind: 'app', name: app.name }, id), title)));
       if (!app.recipe) continue;
       await approveCommands(

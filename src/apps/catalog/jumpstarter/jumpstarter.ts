@@ -1,6 +1,6 @@
 import { named } from '../../../kube/objects.ts';
 import { SECRETS, SERVICE_ACCOUNTS } from '../../../kube/resources.ts';
-import { type Action, apply, badInput, check, checkClusterAdmin, defineApp, wait } from '../../framework/index.ts';
+import { type AppStep, apply, badInput, check, checkClusterAdmin, defineApp, wait } from '../../framework/index.ts';
 import { certManager } from '../../prerequisites.ts';
 import { checkDns, checkExposure, checkIssuers, detectExposure } from './checks.ts';
 import { INPUTS, type Jumpstarter } from './inputs.ts';
@@ -60,7 +60,7 @@ export const JUMPSTARTER = defineApp({
       : [`\`oc -n ${values.namespace} get routes\` shows its addresses.`],
 });
 
-function throughTraefik(values: Jumpstarter): Action[] {
+function throughTraefik(values: Jumpstarter): AppStep[] {
   return [
     wait({
       id: 'traefik',

@@ -4,7 +4,7 @@ import { valueAt } from '../../../engine/values.ts';
 import { parseImage } from '../../../host/image-name.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { type KubeObject, named } from '../../../kube/objects.ts';
-import { type Action, apply, check, type Part, wait } from '../../framework/index.ts';
+import { type AppPart, type AppStep, apply, check, wait } from '../../framework/index.ts';
 import { APP_LABEL, entryOf, isOwned } from '../../framework/inventory.ts';
 import type { Jumpstarter } from './inputs.ts';
 import { imageOf } from './resource.ts';
@@ -14,11 +14,11 @@ const PACKAGE = 'jumpstarter-operator';
 const SUBSCRIPTIONS = { apiVersion: 'operators.coreos.com/v1alpha1', kind: 'Subscription' };
 const VERSIONS = { ...SUBSCRIPTIONS, kind: 'ClusterServiceVersion' };
 
-export function operatorParts(values: Jumpstarter): Part[] {
+export function operatorParts(values: Jumpstarter): AppPart[] {
   return values.operator === 'olm' ? byOlm(values) : [byManifest(values)];
 }
 
-function byManifest(values: Jumpstarter): Action {
+function byManifest(values: Jumpstarter): AppStep {
   const { version, manifest } = values;
   const released = imageOf('operator', values);
   // The installer of v0.8.1 would run `latest`.
@@ -32,7 +32,7 @@ function byManifest(values: Jumpstarter): Action {
   });
 }
 
-function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): Part[] {
+function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): AppPart[] {
   const [sourceNamespace, source] = olmCatalog.split('/');
   const subscription = {
     ...named(SUBSCRIPTIONS, PACKAGE, olmNamespace),
@@ -67,7 +67,7 @@ function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): Part[] {
 }
 
 /** The operator outlives its Subscription, and OLM may have upgraded it, so it is looked up only now. */
-export function trackOlmOperator(namespace: string | undefined): Action {
+export function trackOlmOperator(namespace: string | undefined): AppStep {
   const id = 'olm-version';
   const find = async (kube: Kube, owner: string): Promise<KubeObject | undefined> => {
     const subscription = await kube.read(named(SUBSCRIPTIONS, PACKAGE, namespace));

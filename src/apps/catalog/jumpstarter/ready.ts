@@ -4,7 +4,7 @@ import type { Kube } from '../../../kube/client.ts';
 import type { KubeObject } from '../../../kube/objects.ts';
 import { DEPLOYMENTS, PODS } from '../../../kube/resources.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
-import { type Action, type Blocker, currentCondition, lastErrorIn, logsOf } from '../../framework/index.ts';
+import { type AppStep, currentCondition, lastErrorIn, logsOf, type NotReady } from '../../framework/index.ts';
 import { waitOut } from '../../framework/parts/wait.ts';
 import type { Jumpstarter } from './inputs.ts';
 
@@ -12,7 +12,7 @@ const NOT_READY = 'jumpstarter-not-ready';
 const OPERATOR_PODS = 'app.kubernetes.io/name=jumpstarter-operator';
 
 /** The operator reports Ready while old pods still serve, so the rollouts of its Deployments are awaited too. */
-export function awaitReady(resource: KubeObject, values: Jumpstarter): Action {
+export function awaitReady(resource: KubeObject, values: Jumpstarter): AppStep {
   return {
     id: 'ready',
     title: 'Wait until Jumpstarter is ready',
@@ -23,7 +23,7 @@ export function awaitReady(resource: KubeObject, values: Jumpstarter): Action {
     },
     async apply(context) {
       const { kube } = context;
-      const untilPods = async (): Promise<Blocker | undefined> => {
+      const untilPods = async (): Promise<NotReady | undefined> => {
         const live = await kube.read(resource);
         const cause = falseCondition(live, values);
         return cause?.type.includes('Deployment') ? undefined : blockerOf(live, values);
@@ -52,7 +52,7 @@ async function deploymentsOf(kube: Kube, { kind, metadata: { name, namespace } }
 function falseCondition(
   live: KubeObject | undefined,
   { name, namespace }: Jumpstarter,
-): (Blocker & { type: string }) | undefined {
+): (NotReady & { type: string }) | undefined {
   const see = (what: string): string => `See \`kubectl -n ${namespace} describe ${what}\`.`;
   const causes = [
     [
@@ -78,7 +78,7 @@ function falseCondition(
   return undefined;
 }
 
-export function blockerOf(live: KubeObject | undefined, values: Jumpstarter): Blocker | undefined {
+export function blockerOf(live: KubeObject | undefined, values: Jumpstarter): NotReady | undefined {
   const ready = currentCondition(live, 'Ready');
   if (ready?.status === 'True') return undefined;
   return (

@@ -8,7 +8,7 @@ import { isTrue, named } from '../../../kube/objects.ts';
 import { CRDS, DEPLOYMENTS, type Pod } from '../../../kube/resources.ts';
 import { waitForWorkloads } from '../../../kube/rollout.ts';
 import {
-  type Action,
+  type AppStep,
   apply,
   check,
   checkClusterAdmin,
@@ -140,7 +140,7 @@ const failedBeforeApis = async (kube: Kube): Promise<Pod[]> =>
   (await podsOlderThanApis(kube)).filter((pod) => !isTrue(pod, 'Ready'));
 
 /** The kubelet would wait up to five minutes before its next try, and meanwhile the old error would be reported. */
-const retryWithNewApis: Action = {
+const retryWithNewApis: AppStep = {
   id: 'retry',
   title: 'Replace an operator pod that failed before the CRDs were installed',
   source: 'nothing',
@@ -149,7 +149,7 @@ const retryWithNewApis: Action = {
 };
 
 /** Until it is restarted, its bindings report ClusterSPIFFEIDCRDMissing. */
-const restartForNewApis: Action = {
+const restartForNewApis: AppStep = {
   id: 'restart',
   title: 'Restart the operator if it began before the CRDs that it needs',
   source: 'nothing',

@@ -4,7 +4,7 @@ import { isWaived } from '../../../engine/findings.ts';
 import { secret } from '../../../engine/redact.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { valueAt } from '../../../engine/values.ts';
-import { type Action, jsonOf } from '../../framework/index.ts';
+import { type AppStep, jsonOf } from '../../framework/index.ts';
 import type { Kubenest } from './inputs.ts';
 import { checkDeployKey } from './release.ts';
 
@@ -17,7 +17,7 @@ export const authorization = ({ apiToken }: Kubenest): Record<string, string> =>
 });
 
 /** Each call revokes the credentials that the last one gave, so it is made only while there is no JWT at all. */
-export function fetchCredentials(values: Kubenest): Action {
+export function fetchCredentials(values: Kubenest): AppStep {
   return {
     id: 'credentials',
     title: "Fetch the cluster's credentials from kubenest",

@@ -4,7 +4,12 @@ import { valueAt } from '../../../engine/values.ts';
 import { lastLines } from '../../../host/exec.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { findRelease, valuesOf } from '../../../kube/helm/release.ts';
-import { type Action, badInput, check, checkClusterAdmin, defineApp, http, waitForLog } from '../../framework/index.ts';
+import { type AppStep, defineApp } from '../../framework/app.ts';
+import { check } from '../../framework/index.ts';
+import { badInput } from '../../framework/inputs.ts';
+import { checkClusterAdmin } from '../../framework/parts/check.ts';
+import { http } from '../../framework/parts/http.ts';
+import { waitForLog } from '../../framework/parts/wait.ts';
 import { argoCd, certManager } from '../../prerequisites.ts';
 import { authorization, clusterUrl, fetchCredentials } from './backend.ts';
 import { claimsOf, INPUTS, type Kubenest } from './inputs.ts';
@@ -117,7 +122,7 @@ async function checkBundles(values: Kubenest, kube: Kube): Promise<Finding[]> {
   return findings;
 }
 
-function verifyLink(values: Kubenest): Action {
+function verifyLink(values: Kubenest): AppStep {
   const step = { id: 'link', title: 'Wait until the operator is connected to the hub', timeoutMs: LINK_MS };
   const code = 'kubenest-not-connected';
   const message = `The operator runs, but has not connected to ${values.hubUrl}`;

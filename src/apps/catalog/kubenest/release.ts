@@ -8,7 +8,7 @@ import type { Kube } from '../../../kube/client.ts';
 import { named } from '../../../kube/objects.ts';
 import { troubleOf } from '../../../kube/pod-trouble.ts';
 import { SECRETS, SERVICES } from '../../../kube/resources.ts';
-import { type Action, apply, chartAt, helm, livePods, logsOf, type Purpose } from '../../framework/index.ts';
+import { type AppStep, apply, chartAt, helm, livePods, logsOf, type Purpose } from '../../framework/index.ts';
 import type { Kubenest } from './inputs.ts';
 
 const CHART = 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2';
@@ -53,7 +53,7 @@ export function checkDeployKey({ gitSshKey, chart = CHART, version = '' }: Parti
   );
 }
 
-export function releaseParts(values: Kubenest, purpose: Purpose): Action[] {
+export function releaseParts(values: Kubenest, purpose: Purpose): AppStep[] {
   const namespace = namespaceOf(values);
   const isRendering = purpose === 'render';
   const ours = {

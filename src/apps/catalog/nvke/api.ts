@@ -2,9 +2,9 @@ import { isIPv6 } from 'node:net';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { type ExecResult, exec, lastLines, run } from '../../../host/exec.ts';
-import { type Action, type ActionContext, isOffline } from '../../framework/app.ts';
+import { type AppStep, type AppStepContext, isOffline } from '../../framework/app.ts';
 import { apply, http, wait } from '../../framework/index.ts';
-import { kubeconfigOf, nodeAddresses, nvkectl, readSiteSpec, type Site } from './site.ts';
+import { kubeconfigOf, type NvkeSite, nodeAddresses, nvkectl, readSiteSpec } from './site.ts';
 
 const POD_PORT = 8080;
 export const NODE_PORT = 30080;
@@ -12,7 +12,7 @@ const ANSWER_WITHIN_MS = 60_000;
 export const DRY_RUN = { skip: 'a dry run contacts only the cluster' };
 
 /** The chart admits only pods to the API. */
-export function admitNetworks({ checkout: { controller }, values }: Site): Action {
+export function admitNetworks({ checkout: { controller }, values }: NvkeSite): AppStep {
   const policy = {
     apiVersion: 'networking.k8s.io/v1',
     kind: 'NetworkPolicy',
@@ -28,16 +28,16 @@ export function admitNetworks({ checkout: { controller }, values }: Site): Actio
   return apply({ id: 'admit', title: `Admit ${values.admit.join(', ')} to the API`, objects: [policy] });
 }
 
-async function apiOf(site: Site, { kube, signal }: ActionContext): Promise<{ name: string; url: string }> {
+async function apiOf(site: NvkeSite, { kube, signal }: AppStepContext): Promise<{ name: string; url: string }> {
   const { name, address } = await readSiteSpec(site, signal);
   const host = site.values.address ?? address ?? (await nodeAddresses(kube))[0] ?? '';
   return { name, url: `http://${isIPv6(host) ? `[${host}]` : host}:${NODE_PORT}` };
 }
 
 /** `/healthz` says that the API can be reached; `/readyz` also covers the database and Temporal. */
-export function probeApi(site: Site): Action[] {
-  const probe = (id: string, title: string, json: Record<string, string>, explain?: Action['explain']): Action => {
-    const built = async (context: ActionContext): Promise<Action> =>
+export function probeApi(site: NvkeSite): AppStep[] {
+  const probe = (id: string, title: string, json: Record<string, string>, explain?: AppStep['explain']): AppStep => {
+    const built = async (context: AppStepContext): Promise<AppStep> =>
       http({ id, title, url: `${(await apiOf(site, context)).url}/${id}`, expect: { json } });
     return {
       ...{ id, title, explain, timeoutMs: ANSWER_WITHIN_MS },
@@ -45,7 +45,7 @@ export function probeApi(site: Site): Action[] {
       apply: async (context) => (await built(context)).apply(context),
     };
   };
-  const unreachable: Action['explain'] = async ({ message, evidence }) =>
+  const unreachable: AppStep['explain'] = async ({ message, evidence }) =>
     message.includes('does not answer')
       ? new SlipwayError('nvke-api-unreachable', message, {
           evidence,
@@ -61,8 +61,8 @@ export function probeApi(site: Site): Action[] {
 const get = (what: string, signal: AbortSignal): Promise<ExecResult> => exec([nvkectl(), 'get', what], { signal });
 
 /** nvkectl's configuration is this user's on this machine, so the cluster's record alone cannot tell that it is done. */
-export function registerSite(site: Site): Action {
-  const command = async (context: ActionContext): Promise<string[]> => {
+export function registerSite(site: NvkeSite): AppStep {
+  const command = async (context: AppStepContext): Promise<string[]> => {
     const [{ name, url }, kubeconfig] = await Promise.all([apiOf(site, context), kubeconfigOf(context)]);
     return [nvkectl(), 'config', 'set-site', '--name', name, '--url', url, '--kubeconfig', kubeconfig];
   };
@@ -81,7 +81,7 @@ export function registerSite(site: Site): Action {
   };
 }
 
-export function verifyProviders(): Action {
+export function verifyProviders(): AppStep {
   const action = wait({
     id: 'verify',
     title: 'Ask the API for its providers and clusters',

@@ -16,18 +16,18 @@ import {
   SECRETS,
   STORAGE_CLASSES,
 } from '../../../kube/resources.ts';
-import { type ActionContext, type CheckContext, isOffline } from '../../framework/app.ts';
-import { yamlFile } from '../../framework/kinds.ts';
+import { type AppStepContext, type CheckContext, isOffline } from '../../framework/app.ts';
+import { yamlFile } from '../../framework/parsers.ts';
 import { CHECK_SCRIPT, DEPLOY_SCRIPT } from './checkout.ts';
 import { clusterApiFinding } from './cluster-api.ts';
 import { withDeployCommand } from './deploy.ts';
-import { internalAddress, nvkectl, readSiteSpec, runVendor, type Site, withSiteFlags } from './site.ts';
+import { internalAddress, type NvkeSite, nvkectl, readSiteSpec, runVendor, withSiteFlags } from './site.ts';
 import { imagesToStage } from './stack-config.ts';
 
 const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 
 /** Slipway's own checks, which a dry run can make too, and then the vendor's. */
-export async function siteFindings(site: Site, context: CheckContext): Promise<Finding[]> {
+export async function siteFindings(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const { kube, settings } = context;
   const nodes = await kube.list(NODES);
   const own = [
@@ -48,7 +48,7 @@ export async function siteFindings(site: Site, context: CheckContext): Promise<F
   return [...own, ...vendors, ...(settings.dryRun ? await plannedCommands(site, context) : [])];
 }
 
-function programFindings({ stack, values }: Site): Finding[] {
+function programFindings({ stack, values }: NvkeSite): Finding[] {
   const stages = Object.keys(imagesToStage(stack, values)).length > 0;
   return [nvkectl(), 'clusterctl', 'curl', 'python3', ...(stages ? ['ssh'] : [])].map((program, index) => {
     const id = `program.${index === 0 ? 'nvkectl' : program}`;
@@ -58,7 +58,7 @@ function programFindings({ stack, values }: Site): Finding[] {
   });
 }
 
-async function managementFinding(site: Site, context: CheckContext, nodes: Node[]): Promise<Finding> {
+async function managementFinding(site: NvkeSite, context: CheckContext, nodes: Node[]): Promise<Finding> {
   const { cluster, kube, signal } = context;
   const id = 'management-cluster';
   const fix = 'NVKE goes only onto the cluster of `nvkectl bootstrap site`. Give its kubeconfig with --kubeconfig.';
@@ -118,7 +118,7 @@ async function storageFinding({ kube }: CheckContext): Promise<Finding> {
 }
 
 /** PostgreSQL takes its password only with an empty volume, and the deploy would overwrite the only record of it. */
-async function passwordFinding({ checkout, values }: Site, { kube, record }: CheckContext): Promise<Finding> {
+async function passwordFinding({ checkout, values }: NvkeSite, { kube, record }: CheckContext): Promise<Finding> {
   const { namespace } = checkout.database;
   const id = 'database-password';
   if ((await kube.list(CLAIMS, { namespace })).length === 0) return pass(id, 'There is no database yet.');
@@ -137,7 +137,7 @@ async function passwordFinding({ checkout, values }: Site, { kube, record }: Che
   );
 }
 
-async function releaseFinding({ checkout }: Site, { kube, settings }: CheckContext): Promise<Finding> {
+async function releaseFinding({ checkout }: NvkeSite, { kube, settings }: CheckContext): Promise<Finding> {
   const installed = await Promise.all(checkout.releases.map((release) => findRelease(kube, release)));
   const foreign = installed.flatMap((each) => (each && !each.scope ? [`${each.namespace}/${each.name}`] : []));
   if (foreign.length === 0 || settings.adopt) return pass('releases', "No one else's Helm release is in the way.");
@@ -148,7 +148,7 @@ async function releaseFinding({ checkout }: Site, { kube, settings }: CheckConte
   );
 }
 
-function editedValues({ values }: Site): Finding[] {
+function editedValues({ values }: NvkeSite): Finding[] {
   const isEdited = (file: string, remembered: unknown): boolean => {
     try {
       return !isDeepStrictEqual(JSON.parse(JSON.stringify(yamlFile(file))), JSON.parse(JSON.stringify(remembered)));
@@ -170,9 +170,13 @@ function editedValues({ values }: Site): Finding[] {
   );
 }
 
-async function vendorFindings(site: Site, context: CheckContext): Promise<Finding[]> {
+async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const lines: string[] = [];
-  const listening = { ...context, progress: (line: string) => lines.push(line), warn: log } as unknown as ActionContext;
+  const listening = {
+    ...context,
+    progress: (line: string) => lines.push(line),
+    warn: log,
+  } as unknown as AppStepContext;
   const script = join(site.values.checkout, CHECK_SCRIPT);
   const failure = await withSiteFlags(site, context, (flags) =>
     runVendor(site, [script, ...flags], listening).then(
@@ -194,9 +198,9 @@ async function vendorFindings(site: Site, context: CheckContext): Promise<Findin
 }
 
 /** The kubectl and Helm commands that the deploy script prints in its own dry run. */
-async function plannedCommands(site: Site, context: CheckContext): Promise<Finding[]> {
+async function plannedCommands(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const id = 'deploy-command';
-  const quiet = { ...context, progress: log, warn: log } as unknown as ActionContext;
+  const quiet = { ...context, progress: log, warn: log } as unknown as AppStepContext;
   try {
     const output = await withDeployCommand(site, context, ['--dry-run'], (argv) => runVendor(site, argv, quiet));
     return output.split('\n').flatMap((line) => (line.trim() ? pass(id, line.trim()) : []));

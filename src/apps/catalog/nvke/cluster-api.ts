@@ -6,9 +6,9 @@ import type { Kube } from '../../../kube/client.ts';
 import { named } from '../../../kube/objects.ts';
 import { DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
-import { type Action, hasRolledOut, wait } from '../../framework/index.ts';
+import { type AppStep, hasRolledOut, wait } from '../../framework/index.ts';
 import { PATCH_SCRIPT } from './checkout.ts';
-import { kubeconfigOf, runVendor, type Site } from './site.ts';
+import { kubeconfigOf, type NvkeSite, runVendor } from './site.ts';
 
 const CONTROLLERS = ['capi', 'capi-kubeadm-bootstrap', 'capi-kubeadm-control-plane'].map((provider) =>
   named(DEPLOYMENTS, `${provider}-controller-manager`, `${provider}-system`),
@@ -26,7 +26,7 @@ const providerFlags = (version: string): string[] => [
 ];
 
 /** `clusterctl init` never upgrades, so any other version is in the way. */
-export async function clusterApiFinding(kube: Kube, { capiVersion }: Site): Promise<Finding> {
+export async function clusterApiFinding(kube: Kube, { capiVersion }: NvkeSite): Promise<Finding> {
   const [core, ...providers] = await liveControllers(kube);
   if (!core) return pass('cluster-api', `Cluster API ${capiVersion} is yet to be installed.`);
   const image = core.spec?.template.spec?.containers[0]?.image ?? '';
@@ -41,8 +41,8 @@ export async function clusterApiFinding(kube: Kube, { capiVersion }: Site): Prom
     : fail('cluster-api', 'Cluster API lacks a kubeadm provider.', `Run \`clusterctl init ${flags}\` on it.`);
 }
 
-export function installClusterApi(site: Site): Action[] {
-  const init: Action = {
+export function installClusterApi(site: NvkeSite): AppStep[] {
+  const init: AppStep = {
     id: 'cluster-api',
     title: `Install Cluster API ${site.capiVersion}`,
     timeoutMs: INIT_WITHIN_MS,
@@ -77,7 +77,7 @@ function explainInit({ evidence = '' }: SlipwayError): SlipwayError | undefined 
 }
 
 /** Judged by the controllers themselves, since any later init or upgrade of Cluster API drops the patch. */
-export function patchClusterApi(site: Site): Action {
+export function patchClusterApi(site: NvkeSite): AppStep {
   const isPatched = (live: Deployment | undefined): boolean =>
     !!live?.spec?.template.spec?.volumes?.some(({ csi }) => csi?.driver === 'csi.spiffe.io');
   return {

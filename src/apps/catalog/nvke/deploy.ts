@@ -8,11 +8,11 @@ import { driftOf } from '../../../kube/helm/manifest.ts';
 import { findRelease, manifestOf, SCOPE_LABEL } from '../../../kube/helm/release.ts';
 import { CLAIMS } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
-import type { Action, ActionContext, CheckContext } from '../../framework/app.ts';
+import type { AppStep, AppStepContext, CheckContext } from '../../framework/app.ts';
 import { APP_LABEL, entryOf, releaseEntry } from '../../framework/inventory.ts';
 import { CHECK_SCRIPT, DEPLOY_PATH, DEPLOY_SCRIPT, fingerprint } from './checkout.ts';
 import { ailingPods, explainDeploy, faultIn } from './diagnose.ts';
-import { environmentOf, runVendor, type Site, withSiteFlags } from './site.ts';
+import { environmentOf, type NvkeSite, runVendor, withSiteFlags } from './site.ts';
 
 const ID = 'deploy';
 /** The vendor's script allows each of its Helm items a quarter of an hour. */
@@ -20,7 +20,7 @@ const DEPLOY_WITHIN_MS = 2 * 3_600_000;
 const LOOK_EVERY_MS = 2_000;
 
 /** Runs the vendor's deploy script, when its inputs have changed or one of its releases is unwell. */
-export function deploy(site: Site): Action {
+export function deploy(site: NvkeSite): AppStep {
   const { values, checkout } = site;
   const valuesFiles = values.valuesFor.filter((each) => each.values);
   const particulars = (): unknown => [
@@ -67,7 +67,7 @@ export function deploy(site: Site): Action {
 
 /** Calls `work` with the deploy script's command line, whose files last as long as that call. */
 export function withDeployCommand<T>(
-  site: Site,
+  site: NvkeSite,
   context: CheckContext,
   more: string[],
   work: (argv: string[]) => Promise<T>,
@@ -87,7 +87,7 @@ export function withDeployCommand<T>(
   });
 }
 
-async function isSound({ checkout }: Site, { kube }: ActionContext): Promise<boolean> {
+async function isSound({ checkout }: NvkeSite, { kube }: AppStepContext): Promise<boolean> {
   const states = checkout.releases.map(async (release) => {
     const installed = await findRelease(kube, release);
     if (installed?.status !== 'deployed') return false;
@@ -98,7 +98,7 @@ async function isSound({ checkout }: Site, { kube }: ActionContext): Promise<boo
 }
 
 /** Stops the script at a fault that Helm would wait a quarter of an hour on. Older pods may be what it is mending. */
-async function runWatched(site: Site, argv: string[], context: ActionContext): Promise<void> {
+async function runWatched(site: NvkeSite, argv: string[], context: AppStepContext): Promise<void> {
   const { kube } = context;
   const older = new Set((await ailingPods(kube, site)).map(({ metadata }) => metadata.uid));
   const over = new AbortController();
@@ -127,7 +127,7 @@ async function runWatched(site: Site, argv: string[], context: ActionContext): P
 }
 
 /** A StatefulSet's claims are in no manifest. Noted here, they are listed as kept, and only a purge deletes them. */
-async function trackDatabase({ checkout: { database } }: Site, { kube, record }: ActionContext): Promise<void> {
+async function trackDatabase({ checkout: { database } }: NvkeSite, { kube, record }: AppStepContext): Promise<void> {
   const labels = `app.kubernetes.io/instance=${database.name}`;
   const claims = await kube.list(CLAIMS, { namespace: database.namespace, labels });
   await record.track(claims.map((claim) => entryOf(ID, claim)));

@@ -4,11 +4,11 @@ import { isTrue } from '../../../kube/objects.ts';
 import { troubleOf } from '../../../kube/pod-trouble.ts';
 import { CLAIMS, PODS, type Pod } from '../../../kube/resources.ts';
 import { logsOf } from '../../framework/parts/wait.ts';
-import type { Site } from './site.ts';
+import type { NvkeSite } from './site.ts';
 import { imagesToStage } from './stack-config.ts';
 
 /** The pods of NVKE's releases that are neither ready nor finished. */
-export async function ailingPods(kube: Kube, { checkout }: Site): Promise<Pod[]> {
+export async function ailingPods(kube: Kube, { checkout }: NvkeSite): Promise<Pod[]> {
   const namespaces = [...new Set(checkout.releases.map(({ namespace }) => namespace))];
   const pods = (await Promise.all(namespaces.map((namespace) => kube.list(PODS, { namespace })))).flat();
   return pods.filter(
@@ -17,7 +17,7 @@ export async function ailingPods(kube: Kube, { checkout }: Site): Promise<Pod[]>
 }
 
 /** A fault among these pods that no waiting mends. */
-export async function faultIn(kube: Kube, site: Site, pods: Pod[]): Promise<SlipwayError | undefined> {
+export async function faultIn(kube: Kube, site: NvkeSite, pods: Pod[]): Promise<SlipwayError | undefined> {
   for (const pod of pods) {
     const fault = unstagedImage(site, pod) ?? faultInLog(pod, await logOf(kube, pod));
     if (fault) return fault;
@@ -25,7 +25,7 @@ export async function faultIn(kube: Kube, site: Site, pods: Pod[]): Promise<Slip
   return undefined;
 }
 
-function unstagedImage({ stack, values }: Site, pod: Pod): SlipwayError | undefined {
+function unstagedImage({ stack, values }: NvkeSite, pod: Pod): SlipwayError | undefined {
   const trouble = troubleOf(pod)?.error;
   const image = Object.values(imagesToStage(stack, values)).find((name) => trouble?.message.includes(name));
   if (trouble?.code !== 'image-pull-failed' || !image) return undefined;
@@ -63,7 +63,11 @@ function faultInLog({ metadata }: Pod, log: string): SlipwayError | undefined {
 }
 
 /** Why the deploy script failed, where its output or the cluster shows it. */
-export async function explainDeploy(kube: Kube, site: Site, error: SlipwayError): Promise<SlipwayError | undefined> {
+export async function explainDeploy(
+  kube: Kube,
+  site: NvkeSite,
+  error: SlipwayError,
+): Promise<SlipwayError | undefined> {
   const { evidence = '' } = error;
   if (site.values.release && /render failed/.test(evidence) && /linux\/(amd64|arm64)/.test(evidence)) {
     return new SlipwayError('nvke-release-refused', "The release lacks an artifact for the nodes' architecture.", {

@@ -8,23 +8,23 @@ import { fullImageName } from '../../../host/image-name.ts';
 import { openSsh, type SshHost } from '../../../host/ssh.ts';
 import { mapConcurrent } from '../../../kube/apply.ts';
 import { NODES } from '../../../kube/resources.ts';
-import { type Action, type ActionContext, isOffline } from '../../framework/app.ts';
+import { type AppStep, type AppStepContext, isOffline } from '../../framework/app.ts';
 import { badInput } from '../../framework/inputs.ts';
 import { DRY_RUN } from './api.ts';
 import { PROFILES } from './checkout.ts';
-import { nodeAddresses, type Site } from './site.ts';
+import { type NvkeSite, nodeAddresses } from './site.ts';
 import { imagesToStage } from './stack-config.ts';
 import { lacking, sshTarget, stageOn } from './staging.ts';
 
 const STAGE_WITHIN_MS = 30 * 60_000;
 
 /** Without a release, puts the two images that no registry serves on every node. */
-export function stageImages(site: Site): Action[] {
+export function stageImages(site: NvkeSite): AppStep[] {
   const { values } = site;
   const names = Object.values(imagesToStage(site.stack, values)).map(fullImageName);
   if (names.length === 0) return [];
 
-  const onNodes = async <T>(context: ActionContext, work: (nodes: SshHost[]) => Promise<T>): Promise<T> => {
+  const onNodes = async <T>(context: AppStepContext, work: (nodes: SshHost[]) => Promise<T>): Promise<T> => {
     const nodes = values.nodes.length > 0 ? values.nodes : await nodeAddresses(context.kube);
     const ssh = openSsh({ acceptNewHostKeys: context.settings.acceptNewHostKeys });
     return work(nodes.map((node) => ssh.host(sshTarget(node, values)))).finally(ssh.close);
@@ -41,7 +41,7 @@ export function stageImages(site: Site): Action[] {
     return nodes.filter((_, index) => missing[index]?.length);
   };
 
-  const action: Action = {
+  const action: AppStep = {
     id: 'images',
     title: 'Stage the controller images on every node',
     timeoutMs: STAGE_WITHIN_MS,
@@ -65,7 +65,7 @@ export function stageImages(site: Site): Action[] {
   return [action];
 }
 
-async function build(site: Site, file: string, { kube, signal, progress }: ActionContext): Promise<string> {
+async function build(site: NvkeSite, file: string, { kube, signal, progress }: AppStepContext): Promise<string> {
   const { controller, profiles } = imagesToStage(site.stack, site.values);
   if (!which('nerdctl')) {
     throw new SlipwayError(

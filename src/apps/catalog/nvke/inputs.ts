@@ -10,7 +10,7 @@ import {
 } from '../../../settings/parsers.ts';
 import { sshNode, sshUser } from '../../../settings/table/stage.ts';
 import type { Inputs, ValuesOf } from '../../framework/inputs.ts';
-import { yamlFile } from '../../framework/kinds.ts';
+import { yamlFile } from '../../framework/parsers.ts';
 
 /** A values file for one item of the deploy path, with its content. Without a file, it takes an earlier one back. */
 export interface ItemValues {

@@ -8,7 +8,7 @@ import { installClusterApi, patchClusterApi, workloadClusterFinding } from './cl
 import { deploy } from './deploy.ts';
 import { stageImages } from './images.ts';
 import { INPUTS, type ItemValues } from './inputs.ts';
-import { type Site, siteOf } from './site.ts';
+import { type NvkeSite, siteOf } from './site.ts';
 
 export const NVKE = defineApp({
   name: 'nvke',
@@ -63,7 +63,7 @@ export const NVKE = defineApp({
 });
 
 /** The vendor's script silently drops the settings of a file that a later run leaves out. */
-function checkValuesFiles({ values: { valuesFor }, checkout }: Site, before: ItemValues[]): void {
+function checkValuesFiles({ values: { valuesFor }, checkout }: NvkeSite, before: ItemValues[]): void {
   const items = checkout.releases.map(({ item }) => item);
   const unknown = valuesFor.find(({ item, file }) => file && !items.includes(item));
   if (unknown) {

@@ -7,21 +7,21 @@ import { inScratchFolder } from '../../../host/files.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { mergeKubeconfigs } from '../../../kube/kubeconfig.ts';
 import { NODES, type Node } from '../../../kube/resources.ts';
-import type { ActionContext, CheckContext } from '../../framework/app.ts';
+import type { AppStepContext, CheckContext } from '../../framework/app.ts';
 import { runCommand } from '../../framework/parts/exec.ts';
 import { type Checkout, readCheckout } from './checkout.ts';
 import type { NvkeValues } from './inputs.ts';
 import { readStackConfig, type StackConfig } from './stack-config.ts';
 
 /** The inputs of one install, with what their files say. */
-export interface Site {
+export interface NvkeSite {
   values: NvkeValues;
   checkout: Checkout;
   stack: StackConfig;
   capiVersion: string;
 }
 
-export function siteOf(values: NvkeValues): Site {
+export function siteOf(values: NvkeValues): NvkeSite {
   const checkout = readCheckout(values.checkout);
   return { values, checkout, stack: readStackConfig(values), capiVersion: values.capiVersion ?? checkout.capiVersion };
 }
@@ -29,7 +29,7 @@ export function siteOf(values: NvkeValues): Site {
 export const nvkectl = (): string => process.env.NVKECTL || 'nvkectl';
 
 /** The only way in which the vendor's tools take credentials. */
-export function environmentOf({ values, checkout, capiVersion }: Site): Record<string, string | undefined> {
+export function environmentOf({ values, checkout, capiVersion }: NvkeSite): Record<string, string | undefined> {
   if (process.env.GITHUB_TOKEN) secret(process.env.GITHUB_TOKEN);
   return {
     NVKECTL_NICO_TOKEN: values.nicoToken,
@@ -44,7 +44,7 @@ export function environmentOf({ values, checkout, capiVersion }: Site): Record<s
 }
 
 /** Runs one of the vendor's tools from the checkout's root. */
-export function runVendor(site: Site, argv: string[], context: ActionContext): Promise<string> {
+export function runVendor(site: NvkeSite, argv: string[], context: AppStepContext): Promise<string> {
   return runCommand({ argv, env: environmentOf(site), cwd: site.values.checkout, tools: ['kubectl', 'helm'] }, context);
 }
 
@@ -63,7 +63,7 @@ export async function kubeconfigOf({ cluster, kube }: Pick<CheckContext, 'cluste
 
 /** Calls `work` with the flags that the check and the deploy share, and a private folder for more files. */
 export function withSiteFlags<T>(
-  site: Site,
+  site: NvkeSite,
   context: CheckContext,
   work: (flags: string[], folder: string) => Promise<T>,
 ): Promise<T> {
@@ -77,7 +77,7 @@ export function withSiteFlags<T>(
 }
 
 /** The cluster's name and management address, as the vendor's tool reads them from the site spec. */
-export async function readSiteSpec(site: Site, signal: AbortSignal): Promise<{ name: string; address?: string }> {
+export async function readSiteSpec(site: NvkeSite, signal: AbortSignal): Promise<{ name: string; address?: string }> {
   const argv = [nvkectl(), 'inspect', 'sitespec', site.values.sitespec];
   const result = await exec(argv, { env: environmentOf(site), signal });
   const read = (variable: string): string | undefined =>

@@ -7,11 +7,11 @@ import { withoutPulls } from '../../../kube/pull-policy.ts';
 import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
 import { waitUntilGone } from '../../../kube/watch.ts';
-import { type Action, type ActionContext, type ActionName, isOffline, nameOfAction } from '../app.ts';
+import { type AppStep, type AppStepContext, isOffline, nameOfStep, type StepName } from '../app.ts';
 import { APP_LABEL, entryOf, isOwned, labelled } from '../inventory.ts';
 import type { Kustomization } from '../kustomization.ts';
-import type { Entry } from '../record-format.ts';
-import { type ManifestSource, namespaceOf, needsNetwork, objectsOf, type Source } from '../sources.ts';
+import type { InventoryEntry } from '../record-format.ts';
+import { type ManifestSource, namespaceOf, needsNetwork, type ObjectSource, objectsOf } from '../sources.ts';
 
 /** Nobody has these to themselves, so one that is there already is used, and never becomes the app's. */
 const SHARED_KINDS = [NAMESPACES.kind, CRDS.kind];
@@ -22,21 +22,21 @@ const IMPLIED = '(namespace)';
 type ObjectsSpec = { objects: KubeObject[]; namespace?: string };
 
 /** Applies objects or a manifest server-side, CRDs first, and waits until its workloads run. */
-export function apply(spec: ActionName & (ObjectsSpec | Omit<ManifestSource, 'kind'>)): Action {
+export function apply(spec: StepName & (ObjectsSpec | Omit<ManifestSource, 'kind'>)): AppStep {
   if ('objects' in spec) return applying(spec, { kind: 'objects', objects: spec.objects, namespace: spec.namespace });
   const { from, images, namespace, inGit } = spec;
   return applying(spec, { kind: 'manifest', from, images, namespace, inGit });
 }
 
 /** The same for what `kubectl kustomize` builds. */
-export function kustomize(spec: ActionName & Kustomization): Action {
+export function kustomize(spec: StepName & Kustomization): AppStep {
   const { git, path, namespace, images, patches } = spec;
   return applying(spec, { kind: 'kustomize', git, path, namespace, images, patches });
 }
 
-function applying(name: ActionName, source: Source): Action {
+function applying(name: StepName, source: ObjectSource): AppStep {
   return {
-    ...nameOfAction(name),
+    ...nameOfStep(name),
     source,
     async inspect(context) {
       if (isOffline(context.settings) && (await needsNetwork(source, context.settings))) return 'needed';
@@ -53,7 +53,7 @@ function applying(name: ActionName, source: Source): Action {
 }
 
 /** Notes the objects in the inventory, then applies those that differ. */
-export async function applyObjects(part: string, source: Source, context: ActionContext): Promise<KubeObject[]> {
+export async function applyObjects(part: string, source: ObjectSource, context: AppStepContext): Promise<KubeObject[]> {
   const { objects, stale, entries, leaving } = await survey(part, source, context);
   context.record.requireRoom(entries, 'This step made none of its own.');
   await mapConcurrent(leaving, (object) => waitUntilGone(context.kube, object));
@@ -63,8 +63,8 @@ export async function applyObjects(part: string, source: Source, context: Action
 }
 
 /** What these parts will put in the inventory, as far as that can be known before any of them has run. */
-export async function entriesAhead(actions: Action[], context: ActionContext): Promise<Entry[]> {
-  const lists: Entry[][] = [];
+export async function entriesAhead(actions: AppStep[], context: AppStepContext): Promise<InventoryEntry[]> {
+  const lists: InventoryEntry[][] = [];
   let mayBeRewritten = false;
   for (const { id, source } of actions) {
     // A command or a call may make the file, or give the address, that a later part reads.
@@ -80,21 +80,21 @@ export async function entriesAhead(actions: Action[], context: ActionContext): P
   return lists.flat();
 }
 
-interface Survey {
+interface Comparison {
   objects: KubeObject[];
   stale: KubeObject[];
   leaving: KubeObject[];
-  entries: Entry[];
+  entries: InventoryEntry[];
 }
 
-async function survey(part: string, source: Source, context: ActionContext): Promise<Survey> {
+async function survey(part: string, source: ObjectSource, context: AppStepContext): Promise<Comparison> {
   const { kube, record, settings } = context;
   const namespace = namespaceOf(source);
   const listed = await placed(kube, await loadOnce(source, context), namespace);
   const isListed = listed.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
   const implied = namespace && !isListed ? named(NAMESPACES, namespace) : undefined;
   const objects = implied ? [implied, ...listed] : listed;
-  const found: Survey = { objects, stale: [], leaving: [], entries: [] };
+  const found: Comparison = { objects, stale: [], leaving: [], entries: [] };
   const lives = await mapConcurrent(objects, (object) => kube.read(object));
   const wanted = objects.flatMap((object, index) => {
     const live = lives[index];
@@ -120,7 +120,7 @@ async function survey(part: string, source: Source, context: ActionContext): Pro
 // A step looks before it acts, and kustomize need not run twice for that.
 const loaded = new Map<string, KubeObject[]>();
 
-async function loadOnce(source: Source, context: ActionContext): Promise<KubeObject[]> {
+async function loadOnce(source: ObjectSource, context: AppStepContext): Promise<KubeObject[]> {
   const key = JSON.stringify(source);
   const objects = loaded.get(key) ?? (await objectsOf(source, context.settings, context));
   loaded.set(key, objects);

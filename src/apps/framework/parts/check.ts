@@ -5,10 +5,10 @@ import type { Kube } from '../../../kube/client.ts';
 import { findRelease } from '../../../kube/helm/release.ts';
 import { HELM_NAMESPACE, HELM_RELEASE } from '../../../kube/objects.ts';
 import { CRDS } from '../../../kube/resources.ts';
-import type { Check, CheckContext } from '../app.ts';
+import type { AppCheck, CheckContext } from '../app.ts';
 
 /** Looks before anything is changed. A failure stops the run, unless it is waived with --skip-check. */
-export function check(look: (context: CheckContext) => Promise<Finding | Finding[]>): Check {
+export function check(look: (context: CheckContext) => Promise<Finding | Finding[]>): AppCheck {
   return { findings: async (context) => [await look(context)].flat() };
 }
 
@@ -20,14 +20,14 @@ export async function hasCrd(kube: Kube, name: string): Promise<boolean> {
   return !release || !namespace || !!(await findRelease(kube, { name: release, namespace }));
 }
 
-export function checkProgram(program: string, fix = `Install ${program}, or put it on PATH.`): Check {
+export function checkProgram(program: string, fix = `Install ${program}, or put it on PATH.`): AppCheck {
   const id = `program.${program}`;
   return check(async () =>
     which(program) ? pass(id, `${program} is there.`) : fail(id, `${program} is not on PATH.`, fix),
   );
 }
 
-export const checkClusterAdmin: Check = {
+export const checkClusterAdmin: AppCheck = {
   async findings({ kube }) {
     const may = await isAllowed(kube, {
       verb: 'create',

@@ -5,7 +5,7 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
-import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
+import { type AppStep, type AppStepContext, nameOfStep, type StepName } from '../app.ts';
 
 export interface CommandSpec {
   /** No shell reads it, and it is logged: secrets go in `env` or `input`. */
@@ -17,18 +17,18 @@ export interface CommandSpec {
   tools?: ToolName[];
 }
 
-export interface ExecSpec extends ActionName, CommandSpec {
+export interface ExecSpec extends StepName, CommandSpec {
   /** Text that its standard output must hold. */
   expect?: string;
 }
 
 /** Runs a program on this machine, pointed at the app's cluster. An uninstall does not take back what it does. */
-export function exec(spec: ExecSpec): Action {
+export function exec(spec: ExecSpec): AppStep {
   const { id, argv, env, cwd, input } = spec;
   const particulars = [argv, env, input];
   const variables = Object.entries(env ?? {}).map(([name, value]) => `${name}=${commandLine([value ?? ''])}`);
   return {
-    ...nameOfAction(spec),
+    ...nameOfStep(spec),
     command: [...variables, commandLine(argv), ...(input ? ['<<<', commandLine([input])] : [])].join(' '),
     inspect: async ({ record }) => doneIf(record.isMarked(id, particulars)),
     async apply(context) {
@@ -47,7 +47,7 @@ export function exec(spec: ExecSpec): Action {
 /** Runs a program whose kubectl and Helm mean the app's cluster, whatever the user's current context is. */
 export function runCommand(
   { argv, env, cwd, input, tools = [] }: CommandSpec,
-  context: ActionContext,
+  context: AppStepContext,
 ): Promise<string> {
   const { cluster, settings, signal } = context;
   return inScratchFolder(async (folder) => {

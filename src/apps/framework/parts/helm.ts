@@ -3,17 +3,17 @@ import type { Step } from '../../../engine/step.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
 import { findRelease, manifestOf, RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
 import { CRDS } from '../../../kube/resources.ts';
-import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
+import { type AppStep, type AppStepContext, nameOfStep, type StepName } from '../app.ts';
 import { entryOf, holdsData, releaseEntry } from '../inventory.ts';
 import { applyObjects } from './apply.ts';
 
 /** Installs or upgrades a release with the real Helm, and waits until it runs. Values never reach a command line. */
-export function helm(spec: ActionName & { release: Omit<Release, 'scope'> }): Action {
+export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppStep {
   const release: Release = { ...spec.release, scope: 'cluster' };
   const entry = releaseEntry(spec.id, release);
-  const stepFor = ({ cluster, settings }: ActionContext): Step => releaseStep(release, spec, cluster, settings);
+  const stepFor = ({ cluster, settings }: AppStepContext): Step => releaseStep(release, spec, cluster, settings);
   return {
-    ...nameOfAction(spec),
+    ...nameOfStep(spec),
     timeoutMs: spec.timeoutMs ?? RELEASE_TIMEOUT_MS,
     source: { kind: 'helm', release },
     async inspect(context) {
@@ -40,7 +40,7 @@ export function helm(spec: ActionName & { release: Omit<Release, 'scope'> }): Ac
 export async function trackReleaseData(
   part: string,
   release: Pick<Release, 'name' | 'namespace'>,
-  { kube, record }: Pick<ActionContext, 'kube' | 'record'>,
+  { kube, record }: Pick<AppStepContext, 'kube' | 'record'>,
 ): Promise<void> {
   const installed = await findRelease(kube, release);
   if (!installed?.scope) return;

@@ -3,12 +3,12 @@ import { type HttpResponse, httpRequest } from '../../../download/http.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { parseJson, type Values, valueAt } from '../../../engine/values.ts';
-import { type Action, type ActionName, isOffline, nameOfAction } from '../app.ts';
+import { type AppStep, isOffline, nameOfStep, type StepName } from '../app.ts';
 import { type Probe, wait } from './wait.ts';
 
 const ANSWER_MS = 10_000;
 
-export interface HttpSpec extends ActionName {
+export interface HttpSpec extends StepName {
   url: string;
   /** GET unless given. Any other is taken to change something. */
   method?: string;
@@ -25,7 +25,7 @@ export interface HttpSpec extends ActionName {
  * A plain GET is a probe, repeated until it gets the expected answer. A call that captures or changes something is
  * made once, and again only when it is itself changed. A dry run makes neither.
  */
-export function http(spec: HttpSpec): Action {
+export function http(spec: HttpSpec): AppStep {
   const { url, method = 'GET', body } = spec;
   const headers = { ...(body !== undefined && { 'content-type': 'application/json' }), ...spec.headers };
   const options = { method, headers, body: body === undefined ? undefined : JSON.stringify(body), stallMs: ANSWER_MS };
@@ -50,7 +50,7 @@ export function http(spec: HttpSpec): Action {
 
   const particulars = [url, options];
   return {
-    ...nameOfAction(spec),
+    ...nameOfStep(spec),
     inspect: async ({ record }) => doneIf(record.isMarked(spec.id, particulars)),
     async apply({ settings, signal, record, learn }) {
       const response = await httpRequest(url, options, settings, signal);

@@ -4,9 +4,9 @@ import { doneIf } from '../../../engine/step.ts';
 import { FIELD_MANAGER } from '../../../kube/client.ts';
 import { describe, type KubeObject } from '../../../kube/objects.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
-import { type Action, type ActionName, nameOfAction } from '../app.ts';
+import { type AppStep, nameOfStep, type StepName } from '../app.ts';
 
-export interface PatchSpec extends ActionName {
+export interface PatchSpec extends StepName {
   target: KubeObject;
   patch: object;
   /** Custom resources take only `merge`. */
@@ -16,7 +16,7 @@ export interface PatchSpec extends ActionName {
 }
 
 /** Patches an object that the app does not own, and waits for its rollout. An uninstall does not take it back. */
-export function patch(spec: PatchSpec): Action {
+export function patch(spec: PatchSpec): AppStep {
   const { target, type = 'strategic' } = spec;
   const essence = ({ metadata: { labels, annotations }, status: _status, ...fields }: KubeObject): unknown => [
     fields,
@@ -24,7 +24,7 @@ export function patch(spec: PatchSpec): Action {
     annotations,
   ];
   return {
-    ...nameOfAction(spec),
+    ...nameOfStep(spec),
     async inspect({ kube }) {
       const live = await kube.read(target);
       if (!live && spec.optional) return { skip: `${describe(target)} does not exist` };

@@ -7,33 +7,33 @@ import { hasStatus } from '../../../kube/connection.ts';
 import { type Condition, condition, describe, type KubeObject } from '../../../kube/objects.ts';
 import { PODS, type Pod } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
-import { type Action, type ActionContext, type ActionName, nameOfAction } from '../app.ts';
+import { type AppStep, type AppStepContext, nameOfStep, type StepName } from '../app.ts';
 
 const POLL_MS = 500;
 const LOG_BYTES = 8_000_000;
 
 /** Why it is not so yet. At the deadline this becomes the error. */
-export interface Blocker {
+export interface NotReady {
   message: string;
   code?: string;
   evidence?: string;
   fix?: string;
 }
 
-export type Probe = (context: ActionContext) => Promise<Blocker | undefined>;
+export type Probe = (context: AppStepContext) => Promise<NotReady | undefined>;
 
 /** Waits until the probe finds nothing in the way. */
-export function wait(spec: ActionName & { until: Probe }): Action {
+export function wait(spec: StepName & { until: Probe }): AppStep {
   return {
-    ...nameOfAction(spec),
+    ...nameOfStep(spec),
     source: 'nothing',
     inspect: async (context) => doneIf(!(await spec.until(context))),
     apply: (context) => waitOut(spec.until, context),
   };
 }
 
-export async function waitOut(probe: Probe, context: ActionContext): Promise<void> {
-  let last: Blocker | undefined;
+export async function waitOut(probe: Probe, context: AppStepContext): Promise<void> {
+  let last: NotReady | undefined;
   const look = async (): Promise<boolean> => {
     last = await probe(context);
     if (last) context.progress(last.message);
@@ -81,7 +81,7 @@ export function hasRolledOut(...workloads: KubeObject[]): Probe {
   };
 }
 
-export interface LogSpec extends ActionName {
+export interface LogSpec extends StepName {
   namespace: string;
   /** A label selector. */
   selector: string;
@@ -90,11 +90,11 @@ export interface LogSpec extends ActionName {
   /** So will a match of this. */
   pattern?: RegExp;
   /** The cause, read from the log. */
-  diagnose?(log: string): Blocker;
+  diagnose?(log: string): NotReady;
 }
 
 /** Waits until a pod has logged a text. That holds for as long as the same containers run, since logs are rotated. */
-export function waitForLog(spec: LogSpec): Action {
+export function waitForLog(spec: LogSpec): AppStep {
   const runsOf = (pods: Pod[]): unknown =>
     pods.flatMap(({ status }) => status?.containerStatuses?.map(({ containerID }) => containerID) ?? []).sort();
   const probe: Probe = async ({ kube, record }) => {
