@@ -3,7 +3,7 @@ import { usageError } from '../engine/errors.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import { path } from '../settings/parsers.ts';
 import { JUMPSTARTER } from './catalog/jumpstarter/jumpstarter.ts';
-import { KLEYM } from './catalog/kleym/kleym.ts';
+import { KLEYM } from './catalog/kleym.ts';
 import { KUBENEST } from './catalog/kubenest/kubenest.ts';
 import { NVKE } from './catalog/nvke/nvke.ts';
 import type { App } from './framework/app.ts';

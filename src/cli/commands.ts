@@ -1,5 +1,5 @@
-import { JOIN_SETTINGS } from '../settings/table/join.ts';
-import { REMOVAL_SETTINGS } from '../settings/table/removal.ts';
+import { JOIN_SETTINGS } from '../settings/table/cluster.ts';
+import { REMOVAL_SETTINGS } from '../settings/table/run.ts';
 import { keysOf } from '../settings/table.ts';
 import { BUNDLE_COMMANDS } from './bundle/commands.ts';
 import type { Command } from './command.ts';

@@ -1,9 +1,8 @@
 import { AGENT_SETTINGS } from '../settings/table/agent.ts';
-import { CLUSTER_SETTINGS } from '../settings/table/cluster.ts';
+import { CLUSTER_SETTINGS, NODE_SETTINGS } from '../settings/table/cluster.ts';
 import { CONTAINER_SETTINGS } from '../settings/table/containers.ts';
 import { DOWNLOAD_SETTINGS } from '../settings/table/download.ts';
 import { MONITORING_SETTINGS } from '../settings/table/monitoring.ts';
-import { NODE_SETTINGS } from '../settings/table/node.ts';
 import { keysOf, type SettingKey } from '../settings/table.ts';
 
 /** Every command takes these. */

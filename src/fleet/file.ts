@@ -7,9 +7,9 @@ import { readUserFile, suggest, unwrap } from '../settings/input.ts';
 import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/overrides.ts';
 import * as kinds from '../settings/parsers.ts';
 import { type Parser, path as pathKind } from '../settings/parsers.ts';
-import { label, taint } from '../settings/table/join.ts';
+import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/setting.ts';
+import { label, taint } from '../settings/table/cluster.ts';
 import { SETTINGS, type SettingKey } from '../settings/table.ts';
-import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/typed.ts';
 import { readYamlMap, type YamlFile } from '../settings/yaml-file.ts';
 
 const MOST_HOSTS = 1_000;

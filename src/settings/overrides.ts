@@ -2,9 +2,8 @@ import { usageError } from '../engine/errors.ts';
 import { withoutUnset } from '../engine/values.ts';
 import { readUserFile, suggest, unwrap } from './input.ts';
 import { path } from './parsers.ts';
-import { nameOf } from './setting.ts';
+import { CORRECT_IT, type Complaint, nameOf, parseTyped, plainName, textsOf } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
-import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from './typed.ts';
 
 /** What the user said for this run, as opposed to what is remembered or a default. */
 export type Overrides = Partial<Settings>;

@@ -1,18 +1,11 @@
 import type { Setting, ValuesOf } from './setting.ts';
 import { AGENT_SETTINGS } from './table/agent.ts';
-import { APP_SETTINGS } from './table/apps.ts';
-import { BUNDLE_SETTINGS } from './table/bundle.ts';
-import { CLUSTER_SETTINGS } from './table/cluster.ts';
+import { CLUSTER_SETTINGS, JOIN_SETTINGS, NODE_SETTINGS } from './table/cluster.ts';
 import { CONTAINER_SETTINGS } from './table/containers.ts';
-import { DAY_TWO_SETTINGS } from './table/day-two.ts';
-import { DOWNLOAD_SETTINGS } from './table/download.ts';
-import { FLEET_SETTINGS } from './table/fleet.ts';
-import { JOIN_SETTINGS } from './table/join.ts';
+import { BUNDLE_SETTINGS, DOWNLOAD_SETTINGS } from './table/download.ts';
+import { FLEET_SETTINGS, STAGE_SETTINGS } from './table/fleet.ts';
 import { MONITORING_SETTINGS } from './table/monitoring.ts';
-import { NODE_SETTINGS } from './table/node.ts';
-import { REMOVAL_SETTINGS } from './table/removal.ts';
-import { RUN_SETTINGS } from './table/run.ts';
-import { STAGE_SETTINGS } from './table/stage.ts';
+import { APP_SETTINGS, MAINTENANCE_SETTINGS, REMOVAL_SETTINGS, RUN_SETTINGS } from './table/run.ts';
 
 /** The one table from which flags, variables, config keys, validation and help all come. */
 const TABLE = {
@@ -27,7 +20,7 @@ const TABLE = {
   ...STAGE_SETTINGS,
   ...DOWNLOAD_SETTINGS,
   ...BUNDLE_SETTINGS,
-  ...DAY_TWO_SETTINGS,
+  ...MAINTENANCE_SETTINGS,
   ...REMOVAL_SETTINGS,
   ...RUN_SETTINGS,
 };

@@ -5,10 +5,9 @@ import { chartAddress, fetchChart } from '../../kube/helm/chart.ts';
 import type { Chart } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from './app.ts';
-import { fetchRemote, type PublishedFile } from './fetch.ts';
 import { withDefaults } from './inputs.ts';
 import { imagesIn } from './manifest.ts';
-import { type ObjectSource, objectsOf, remoteOf } from './sources.ts';
+import { fetchRemote, type ObjectSource, objectsOf, type PublishedFile, remoteOf } from './sources.ts';
 
 export interface Artifacts {
   /** Manifests, and archives of kustomizations. */

@@ -1,12 +1,22 @@
-import { findTool } from '../../download/tools.ts';
+import { createWriteStream } from 'node:fs';
+import { mkdir, realpath, writeFile } from 'node:fs/promises';
+import { join, relative } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { cachePath, fileNameOf, isIntact, sha256OfFile } from '../../download/cache.ts';
+import { download, PATIENCE, retried, seedCache } from '../../download/download.ts';
+import { badStatus, shown } from '../../download/failures.ts';
+import { chunksOf, httpClient, mirrored, type NetworkSettings } from '../../download/http.ts';
+import { ensureTool, findTool } from '../../download/tools.ts';
+import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
+import { exec, lastLines } from '../../host/exec.ts';
+import { exists, inScratchFolder } from '../../host/files.ts';
+import { parseImage } from '../../host/image-name.ts';
 import { renderChart } from '../../kube/helm/chart.ts';
 import type { Release } from '../../kube/helm/release.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { LIMITS, readUserFile } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';
-import { fetchRemote, isCached, type PublishedFile } from './fetch.ts';
-import { archiveOf, buildKustomization, type Kustomization } from './kustomization.ts';
 import { type ImageOverrides, readManifest, withImages } from './manifest.ts';
 
 export interface ManifestSource {
@@ -60,4 +70,134 @@ export async function needsNetwork(source: ObjectSource, settings: Settings): Pr
   const remote = remoteOf(source);
   if (remote && !(await isCached(remote))) return true;
   return source.kind === 'kustomize' && ((!!source.git && !remote) || !(await findTool('kubectl', settings)));
+}
+
+/** A manifest or an archive, for which publishers give no checksum file. */
+export interface PublishedFile {
+  url: string;
+  sha256?: string;
+  /** The address names a release or a commit, so the cache's copy stays good. */
+  pinned?: boolean;
+}
+
+// What moves, such as a branch, is fetched once a run, so that every step sees the same.
+const fetched = new Map<string, string>();
+
+export const isCached = ({ url, sha256 }: PublishedFile): Promise<boolean> => isIntact(cachePath(url), sha256);
+
+/** Its path in the download cache. */
+export async function fetchRemote(
+  remote: PublishedFile,
+  settings: NetworkSettings,
+  activity: Activity,
+): Promise<string> {
+  const { url, sha256, pinned } = remote;
+  const name = fileNameOf(url);
+  if (sha256) return download({ name, url, checksum: { sha256 } }, settings, activity);
+  const known = (await isCached(remote)) ? cachePath(url) : fetched.get(url);
+  if (known) return known;
+
+  activity.progress(`Downloading ${shown(url)}`);
+  const entry = await inScratchFolder(async (folder) => {
+    const draft = join(folder, 'download');
+    await retried(() => save(mirrored(url, settings), draft, settings, activity.signal), PATIENCE, activity.signal);
+    const digest = await sha256OfFile(draft);
+    const address = pinned ? url : `${url}#${digest}`;
+    return (await isIntact(cachePath(address), digest)) ? cachePath(address) : seedCache(address, draft, digest);
+  });
+  fetched.set(url, entry);
+  return entry;
+}
+
+async function save(url: string, file: string, settings: NetworkSettings, signal: AbortSignal): Promise<void> {
+  const { statusCode, headers, body } = await httpClient(settings).request(url, {}, signal);
+  const refusal = (code: string, problem: string): SlipwayError =>
+    new SlipwayError(code, `${shown(url)} ${problem}.`, { fix: 'Check that this is the address that you meant.' });
+  if (statusCode !== 200 || String(headers['content-type']).startsWith('text/html')) {
+    await body.dump();
+    throw statusCode === 200
+      ? refusal('manifest-invalid', 'is a web page, not a file')
+      : badStatus(fileNameOf(url), url, statusCode);
+  }
+  async function* limited(): AsyncIterable<Buffer> {
+    let bytes = 0;
+    for await (const chunk of chunksOf(body, url, signal)) {
+      bytes += chunk.length;
+      if (bytes > LIMITS.manifestBytes) {
+        throw refusal('download-too-large', `is over the limit of ${LIMITS.manifestBytes / 1e6} MB`);
+      }
+      yield chunk;
+    }
+  }
+  await pipeline(limited(), createWriteStream(file));
+}
+
+export interface Kustomization {
+  /** Without it, `path` is a folder on this machine. */
+  git?: { repository: string; ref: string };
+  path: string;
+  namespace?: string;
+  images?: ImageOverrides;
+  /** Each is a strategic merge patch, or a list of JSON patch operations. */
+  patches?: { target: { kind: string; name?: string }; patch: unknown }[];
+}
+
+export function kindOfRef(ref: string): 'commit' | 'tag' | 'branch' {
+  if (/^[0-9a-f]{7,40}$/.test(ref)) return 'commit';
+  return /^v?\d+\.\d+\.\d+/.test(ref) ? 'tag' : 'branch';
+}
+
+/** GitHub serves any ref as an archive, which needs no git and goes through the mirror and the cache. */
+export function archiveOf({ git }: Kustomization): PublishedFile | undefined {
+  if (!git?.repository.startsWith('https://github.com/')) return undefined;
+  const url = `${git.repository.replace(/\.git$/, '')}/archive/${git.ref}.tar.gz`;
+  return { url, pinned: kindOfRef(git.ref) !== 'branch' };
+}
+
+/** The fields that a kustomization.yaml and Flux's Kustomization have in common. */
+export function overlayOf({ images, patches }: Kustomization): { images?: object[]; patches?: object[] } {
+  return {
+    images:
+      images &&
+      Object.entries(images).map(([name, image]) => {
+        const { name: newName, tag, digest } = parseImage(image);
+        return { name, newName: newName === name ? undefined : newName, newTag: tag, digest };
+      }),
+    patches: patches?.map(({ target, patch }) => ({ target, patch: JSON.stringify(patch) })),
+  };
+}
+
+export async function buildKustomization(
+  kustomization: Kustomization,
+  settings: Settings,
+  activity: Activity,
+): Promise<KubeObject[]> {
+  const { git, path, namespace } = kustomization;
+  const what = git ? `${git.repository}//${path}?ref=${git.ref}` : path;
+  const failure = (evidence: string): SlipwayError =>
+    new SlipwayError('kustomize-failed', `The kustomization ${what} cannot be built.`, {
+      evidence,
+      fix: 'Check the ref and the path, and that the patches fit that version.',
+    });
+  const kubectl = await ensureTool('kubectl', settings, activity);
+  const archive = archiveOf(kustomization);
+
+  return inScratchFolder(async (scratch) => {
+    const [checkout, overlay] = [join(scratch, 'checkout'), join(scratch, 'overlay')];
+    await Promise.all([mkdir(checkout), mkdir(overlay)]);
+    if (archive) {
+      const { extract } = await import('tar');
+      const file = await fetchRemote(archive, settings, activity);
+      await extract({ file, cwd: checkout, strip: 1, preserveOwner: false });
+    }
+    const folder = archive ? join(checkout, path) : git ? undefined : path;
+    if (folder && !(await exists(folder))) throw failure(`There is no folder ${path}.`);
+    // kustomize refuses an absolute path.
+    const base = folder ? relative(await realpath(overlay), await realpath(folder)) : what;
+    const content = { resources: [base], namespace, ...overlayOf(kustomization) };
+    await writeFile(join(overlay, 'kustomization.yaml'), JSON.stringify(content));
+    const { code, stdout, stderr } = await exec([kubectl, 'kustomize', overlay], { signal: activity.signal });
+    if (code !== 0) throw failure(lastLines(stderr));
+    return readManifest(stdout, what);
+  });
 }

@@ -1,22 +1,21 @@
-import * as kinds from '../../settings/parsers.ts';
-import { parseTyped } from '../../settings/typed.ts';
-import type { Input } from '../framework/inputs.ts';
-import { lines } from '../framework/parsers.ts';
+import * as parsers from '../../settings/parsers.ts';
+import { parseTyped } from '../../settings/setting.ts';
+import { type Input, lines } from '../framework/inputs.ts';
 import type { RecipeInput } from './schema.ts';
 import type { Path } from './substitute.ts';
 
 /** An error about the place in the recipe at `at`, which gives the line. */
 export type Complain = (at: Path, problem: string, fix?: string) => Error;
 
-const KINDS: Record<NonNullable<RecipeInput['type']>, kinds.Parser<unknown>> = {
-  text: kinds.text,
+const KINDS: Record<NonNullable<RecipeInput['type']>, parsers.Parser<unknown>> = {
+  text: parsers.text,
   lines,
-  integer: kinds.integer(0, Number.MAX_SAFE_INTEGER),
-  boolean: kinds.boolean,
-  url: kinds.url,
-  'dns-label': kinds.dnsLabel,
-  'dns-name': kinds.dnsName,
-  image: kinds.imageName,
+  integer: parsers.integer(0, Number.MAX_SAFE_INTEGER),
+  boolean: parsers.boolean,
+  url: parsers.url,
+  'dns-label': parsers.dnsLabel,
+  'dns-name': parsers.dnsName,
+  image: parsers.imageName,
 };
 
 export function toInput(name: string, declared: RecipeInput, complain: Complain): Input {
@@ -35,8 +34,8 @@ export function toInput(name: string, declared: RecipeInput, complain: Complain)
     variables: declared.variables,
     parser(typed) {
       const value = choices ? choices.find((choice) => choice.toLowerCase() === typed.toLowerCase()) : typed;
-      if (value === undefined) throw new kinds.InvalidValue(`must be one of ${choices?.join(', ')}`);
-      if (shape && !shape.test(value)) throw new kinds.InvalidValue(`must match ${pattern}`);
+      if (value === undefined) throw new parsers.InvalidValue(`must be one of ${choices?.join(', ')}`);
+      if (shape && !shape.test(value)) throw new parsers.InvalidValue(`must match ${pattern}`);
       return KINDS[type](value);
     },
   };

@@ -3,7 +3,7 @@ import type * as z from 'zod';
 import type { Values } from '../../engine/values.ts';
 import { parseDocuments } from '../../kube/helm/manifest.ts';
 import { readUserFile, suggest } from '../../settings/input.ts';
-import { parseTyped } from '../../settings/typed.ts';
+import { parseTyped } from '../../settings/setting.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import { type App, type AppPart, isStep } from '../framework/app.ts';
 import type { Inputs } from '../framework/inputs.ts';

@@ -5,10 +5,15 @@ import { doneIf } from '../../engine/step.ts';
 import { type Values, valueAt } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, matching, type Parser, text } from '../../settings/parsers.ts';
-import { parseTyped, refusalOf } from '../../settings/typed.ts';
-import type { StepName } from '../framework/app.ts';
-import * as build from '../framework/index.ts';
-import type { Inputs } from '../framework/inputs.ts';
+import { parseTyped, refusalOf } from '../../settings/setting.ts';
+import type { AppPart, StepName } from '../framework/app.ts';
+import { chartAt, chartLocation, gitRef, type Inputs } from '../framework/inputs.ts';
+import { apply, kustomize, patch } from '../framework/parts/apply.ts';
+import { check, checkProgram, hasCrd } from '../framework/parts/check.ts';
+import { exec } from '../framework/parts/exec.ts';
+import { helm } from '../framework/parts/helm.ts';
+import { http } from '../framework/parts/http.ts';
+import { hasCondition, hasField, hasRolledOut, wait, waitForLog } from '../framework/parts/wait.ts';
 import type { Complain } from './inputs.ts';
 import type { RecipeStep } from './schema.ts';
 import { fillText, fillUrl, type Path, placeholdersIn, substitute } from './substitute.ts';
@@ -29,7 +34,7 @@ const address = matching(/^https?:\/\/[^\s/@]+(\/\S*)?$/, 'an http or https addr
 const digest: Parser<string> = (value) => matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits')(value.toLowerCase());
 
 /** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
-export function toPart(step: RecipeStep, filling: Filling): build.AppPart {
+export function toPart(step: RecipeStep, filling: Filling): AppPart {
   const { id, folder, values, complain } = filling;
   /** The text at a place in the step, which has to be of this kind once it is filled in. */
   const read = <T = string>(at: Path, kind: Parser<T> = text as Parser<T>, fill = fillText): T => {
@@ -56,11 +61,11 @@ export function toPart(step: RecipeStep, filling: Filling): build.AppPart {
       hint ? new SlipwayError(code, message, { evidence, fix: hint }) : undefined,
   });
 
-  if (step.check?.program) return build.checkProgram(read(['check', 'program']), hint);
+  if (step.check?.program) return checkProgram(read(['check', 'program']), hint);
   if (step.check) {
     const crd = read(['check', 'crd']);
-    return build.check(async ({ kube }) =>
-      (await build.hasCrd(kube, crd))
+    return check(async ({ kube }) =>
+      (await hasCrd(kube, crd))
         ? pass(`crd.${crd}`, `The cluster has the CRD ${crd}.`)
         : fail(`crd.${crd}`, `The cluster lacks the CRD ${crd}.`, hint ?? 'Install what provides it.'),
     );
@@ -73,36 +78,36 @@ export function toPart(step: RecipeStep, filling: Filling): build.AppPart {
         ...each,
         metadata: { ...each.metadata, name: read(['apply', 'objects', index, 'metadata', 'name']) },
       }));
-      return build.apply({ ...name(`Apply ${filled.map(describe).join(', ')}`), objects: filled, namespace });
+      return apply({ ...name(`Apply ${filled.map(describe).join(', ')}`), objects: filled, namespace });
     }
     const where = url ? read(['apply', 'url'], address, fillUrl) : resolve(folder, read(['apply', 'file']));
     const from = url ? { url: where, sha256: optional(sha256) && read(['apply', 'sha256'], digest) } : where;
-    return build.apply({ ...name(`Apply ${where}`), from, namespace, images: texts(step.apply.images) });
+    return apply({ ...name(`Apply ${where}`), from, namespace, images: texts(step.apply.images) });
   }
   if (step.helm) {
     const where = read(['helm', 'chart'], (chart) =>
-      build.chartLocation(chart.includes('://') ? chart : resolve(folder, chart)),
+      chartLocation(chart.includes('://') ? chart : resolve(folder, chart)),
     );
     const release = {
       name: read(['helm', 'release'], dnsLabel),
       namespace: read(['helm', 'namespace'], dnsLabel),
-      chart: build.chartAt(where, optional(step.helm.version)),
+      chart: chartAt(where, optional(step.helm.version)),
       values: [substitute(step.helm.values ?? {}, values)],
     };
-    return build.helm({ ...name(`Install the Helm release ${release.name}`), release });
+    return helm({ ...name(`Install the Helm release ${release.name}`), release });
   }
   if (step.kustomize) {
     const { repository, namespace, images, patches } = step.kustomize;
     const git = repository
-      ? { repository: read(['kustomize', 'repository'], address), ref: read(['kustomize', 'ref'], build.gitRef) }
+      ? { repository: read(['kustomize', 'repository'], address), ref: read(['kustomize', 'ref'], gitRef) }
       : undefined;
     const path = git ? read(['kustomize', 'path']) : resolve(folder, read(['kustomize', 'path']));
     const overlay = { namespace: optional(namespace), images: texts(images), patches: substitute(patches, values) };
-    return build.kustomize({ ...name(`Apply the kustomization ${path}`), git, path, ...overlay });
+    return kustomize({ ...name(`Apply the kustomization ${path}`), git, path, ...overlay });
   }
   if (step.patch) {
     const target = object(step.patch.target, ['patch', 'target']);
-    return build.patch({
+    return patch({
       ...name(`Patch ${describe(target)}`),
       ...step.patch,
       target,
@@ -112,23 +117,23 @@ export function toPart(step: RecipeStep, filling: Filling): build.AppPart {
   if (step.wait?.log) {
     const field = (key: string): string => read(['wait', 'log', key]);
     const log = { namespace: field('namespace'), selector: field('selector'), texts: [field('text')] };
-    return build.waitForLog({ ...name(`Wait for "${field('text')}" in the log`), ...log });
+    return waitForLog({ ...name(`Wait for "${field('text')}" in the log`), ...log });
   }
   if (step.wait) {
     const [[kind, given]] = Object.entries(step.wait) as [[string, ObjectName]];
     const target = object(given, ['wait', kind]);
     const field = (key: string): string => read(['wait', kind, key]);
     const until = step.wait.rollout
-      ? build.hasRolledOut(target)
+      ? hasRolledOut(target)
       : step.wait.condition
-        ? build.hasCondition(target, field('type'))
-        : build.hasField(target, field('path'), field('equals'));
-    return build.wait({ ...name(`Wait for ${describe(target)}`), until });
+        ? hasCondition(target, field('type'))
+        : hasField(target, field('path'), field('equals'));
+    return wait({ ...name(`Wait for ${describe(target)}`), until });
   }
   if (step.http) {
     const { method = 'GET', headers, body, expect, capture } = step.http;
     const url = read(['http', 'url'], address, fillUrl);
-    const action = build.http({
+    const action = http({
       ...name(`${method} ${url}`),
       ...{ url, method, headers: texts(headers), body: substitute(body, values) },
       expect: expect && { ...substitute(expect, values), text: optional(expect.text) },
@@ -150,7 +155,7 @@ export function toPart(step: RecipeStep, filling: Filling): build.AppPart {
     }
   }
   const argv = substitute(command, values).map(String);
-  return build.exec({
+  return exec({
     ...name(`Run ${argv[0]}`),
     argv,
     env: texts(env),

@@ -6,12 +6,10 @@ import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from '../framework/app.ts';
 import { withDefaults } from '../framework/inputs.ts';
-import { chooseValues } from '../framework/resolve.ts';
 import { namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';
-import { ARGO_CD } from './argo-cd.ts';
-import { FLUX } from './flux.ts';
+import { chooseValues } from '../framework/values.ts';
+import { ARGO_CD, FLUX, type GitOpsTool, notRenderable, type Rendered } from './gitops.ts';
 import { noteForSecret, referenceIn, withoutConfidential, withReferences } from './references.ts';
-import { type GitOpsTool, notRenderable, type Rendered } from './tool.ts';
 
 const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
 

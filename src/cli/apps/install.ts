@@ -1,9 +1,8 @@
 import type { App } from '../../apps/framework/app.ts';
-import { carryVariables, readInputs } from '../../apps/framework/given.ts';
 import { shownValues } from '../../apps/framework/inputs.ts';
 import { planApp } from '../../apps/framework/install.ts';
 import { AppRecord } from '../../apps/framework/record.ts';
-import { chooseValues, type Origins } from '../../apps/framework/resolve.ts';
+import { carryVariables, chooseValues, type Origins, readInputs } from '../../apps/framework/values.ts';
 import { findApp } from '../../apps/list.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Values } from '../../engine/values.ts';

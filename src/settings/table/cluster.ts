@@ -1,15 +1,15 @@
-import * as kinds from '../parsers.ts';
+import * as parse from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 export const DISTRO_TYPES = ['k3s', 'k3d', 'kind', 'minikube'] as const;
 export type DistroType = (typeof DISTRO_TYPES)[number];
 export type ClusterType = DistroType | 'existing';
 
-const clusterType: kinds.Parser<ClusterType | 'auto'> = (value) => {
+const clusterType: parse.Parser<ClusterType | 'auto'> = (value) => {
   if (value.toLowerCase() === 'talos') {
-    throw new kinds.InvalidValue('cannot be talos: make that cluster with talosctl, then use --cluster-type existing');
+    throw new parse.InvalidValue('cannot be talos: make that cluster with talosctl, then use --cluster-type existing');
   }
-  return kinds.oneOf(['auto', ...DISTRO_TYPES, 'existing'])(value);
+  return parse.oneOf(['auto', ...DISTRO_TYPES, 'existing'])(value);
 };
 
 export const CLUSTER_SETTINGS = {
@@ -22,34 +22,38 @@ export const CLUSTER_SETTINGS = {
   },
   useExistingCluster: {
     help: 'The same as cluster type existing',
-    parser: kinds.boolean,
+    parser: parse.boolean,
     flag: false,
     variables: ['USE_EXISTING_CLUSTER'],
     default: false,
   },
   autoDetect: {
     help: 'When false, cluster type auto means k3s',
-    parser: kinds.boolean,
+    parser: parse.boolean,
     flag: false,
     variables: ['AUTO_DETECT'],
     default: true,
   },
   kubernetesVersion: {
     help: 'The Kubernetes version, such as v1.34.3',
-    parser: kinds.kubernetesVersion,
+    parser: parse.kubernetesVersion,
     value: 'version',
     otherwise: "The distribution's own variable; else pinned, to suit the host",
     remember: 'host',
   },
   k3sVersion: {
     help: 'The Kubernetes version, on k3s',
-    parser: kinds.kubernetesVersion,
+    parser: parse.kubernetesVersion,
     flag: false,
     variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'],
   },
   environment: {
     help: 'The size of monitoring and of minikube: dev, staging or production',
-    parser: kinds.oneOf(['dev', 'staging', 'production'], { development: 'dev', stage: 'staging', prod: 'production' }),
+    parser: parse.oneOf(['dev', 'staging', 'production'], {
+      development: 'dev',
+      stage: 'staging',
+      prod: 'production',
+    }),
     value: 'name',
     variables: ['PIPEOPS_ENVIRONMENT'],
     sharedVariables: ['CLUSTER_ENVIRONMENT', 'ENVIRONMENT'],
@@ -58,23 +62,121 @@ export const CLUSTER_SETTINGS = {
   },
   podCidr: {
     help: "The pods' address range",
-    parser: kinds.cidr,
+    parser: parse.cidr,
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
   },
   serviceCidr: {
     help: "The Services' address range",
-    parser: kinds.cidr,
+    parser: parse.cidr,
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
   },
-  fresh: { help: 'Start anew, leaving kept data aside', parser: kinds.boolean, default: false },
+  fresh: { help: 'Start anew, leaving kept data aside', parser: parse.boolean, default: false },
   distroConfig: {
     help: 'A YAML file merged into the configuration of k3s, k3d or kind',
-    parser: kinds.path,
+    parser: parse.path,
     value: 'file',
+    remember: 'host',
+  },
+} as const satisfies Record<string, Setting>;
+
+/** This machine as a node of a k3s cluster. */
+export const NODE_SETTINGS = {
+  nodeName: {
+    help: "This node's name",
+    parser: parse.dnsName,
+    value: 'name',
+    variables: ['K3S_NODE_NAME'],
+    otherwise: 'The host name',
+    remember: 'host',
+  },
+  nodeIp: {
+    help: 'The address at which other nodes reach this one',
+    parser: parse.ipAddress,
+    value: 'address',
+    otherwise: 'From the host',
+    remember: 'host',
+  },
+  dataDir: {
+    help: "k3s's data folder",
+    parser: parse.path,
+    value: 'folder',
+    variables: ['K3S_DATA_DIR'],
+    default: '/var/lib/rancher/k3s',
+    remember: 'host',
+  },
+  publicAddress: {
+    help: 'The address for the certificate and the join line',
+    parser: parse.hostOrAddress,
+    value: 'address',
+    variables: ['SERVER_IP'],
+    otherwise: "The node's address",
+    remember: 'host',
+  },
+  wireguard: {
+    help: 'Encrypt traffic between nodes with WireGuard',
+    parser: parse.boolean,
+    default: false,
+    remember: 'host',
+  },
+} as const satisfies Record<string, Setting>;
+
+const NAME = '[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?';
+const KEY = `([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?${NAME}`;
+
+export const label = parse.matching(new RegExp(`^${KEY}=(${NAME})?$`), 'a Kubernetes label such as disk=ssd');
+export const taint = parse.matching(
+  new RegExp(`^${KEY}(=(${NAME})?)?:(NoSchedule|PreferNoSchedule|NoExecute)$`),
+  'a taint such as gpu=true:NoSchedule (or PreferNoSchedule, or NoExecute)',
+);
+
+export const JOIN_SETTINGS = {
+  server: {
+    help: 'The k3s server to join',
+    parser: parse.url,
+    value: 'url',
+    variables: ['K3S_URL'],
+    remember: 'host',
+  },
+  joinToken: {
+    help: 'A file that holds the join token',
+    parser: parse.token,
+    flag: 'join-token-file',
+    value: 'file',
+    variables: ['K3S_TOKEN'],
+    secret: true,
+  },
+  nodeType: {
+    help: 'When agent, install joins as a worker',
+    parser: parse.oneOf(['server', 'agent'], { worker: 'agent' }),
+    flag: false,
+    variables: ['NODE_TYPE'],
+    default: 'server',
+  },
+  ttl: { help: 'How long the join token lasts', parser: parse.duration, value: 'time', otherwise: '1h' },
+  tokenDescription: { help: 'What `token list` says of the join token', parser: parse.text, value: 'text' },
+  clusterInit: {
+    help: "Keep k3s's data in etcd, so that more servers can join",
+    parser: parse.boolean,
+    variables: ['K3S_CLUSTER_INIT'],
+    default: false,
+    remember: 'host',
+  },
+  nodeLabel: {
+    help: 'A label that this k3s node starts with',
+    parser: label,
+    value: 'key=value',
+    repeats: 'commas',
+    remember: 'host',
+  },
+  nodeTaint: {
+    help: 'A taint that this k3s node starts with',
+    parser: taint,
+    value: 'key=value:effect',
+    repeats: 'commas',
     remember: 'host',
   },
 } as const satisfies Record<string, Setting>;

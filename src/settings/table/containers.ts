@@ -1,31 +1,31 @@
-import * as kinds from '../parsers.ts';
+import * as parse from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
-const workers = kinds.integer(0, 50);
+const workers = parse.integer(0, 50);
 
-const k3dName: kinds.Parser<string> = (value) => {
-  if (value.length > 32) throw new kinds.InvalidValue('must be at most 32 characters, as k3d requires');
-  return kinds.dnsLabel(value);
+const k3dName: parse.Parser<string> = (value) => {
+  if (value.length > 32) throw new parse.InvalidValue('must be at most 32 characters, as k3d requires');
+  return parse.dnsLabel(value);
 };
 
 const MINIKUBE_KEYWORDS = 'start stop status delete config open profile addons cache logs'.split(' ');
 
-const minikubeProfile: kinds.Parser<string> = (value) => {
+const minikubeProfile: parse.Parser<string> = (value) => {
   // minikube tells profiles apart by case, so it is kept.
-  if (value.length < 2 || MINIKUBE_KEYWORDS.includes(kinds.dnsLabel(value))) {
-    throw new kinds.InvalidValue("must have two characters or more, and not be one of minikube's commands");
+  if (value.length < 2 || MINIKUBE_KEYWORDS.includes(parse.dnsLabel(value))) {
+    throw new parse.InvalidValue("must have two characters or more, and not be one of minikube's commands");
   }
   return value;
 };
 
 const orMax =
-  (kind: kinds.Parser<number>): kinds.Parser<number | 'max'> =>
+  (kind: parse.Parser<number>): parse.Parser<number | 'max'> =>
   (value) =>
     value.toLowerCase() === 'max' ? 'max' : kind(value);
 
-const minikubeMemory: kinds.Parser<number> = (value) => {
-  const memory = kinds.mebibytes(value);
-  if (memory < 1800) throw new kinds.InvalidValue('must be at least 1800 (MiB), as minikube requires; 4 GiB is 4g');
+const minikubeMemory: parse.Parser<number> = (value) => {
+  const memory = parse.mebibytes(value);
+  if (memory < 1800) throw new parse.InvalidValue('must be at least 1800 (MiB), as minikube requires; 4 GiB is 4g');
   return memory;
 };
 
@@ -40,7 +40,7 @@ export const CONTAINER_SETTINGS = {
   },
   nodeImage: {
     help: "The nodes' container image",
-    parser: kinds.imageName,
+    parser: parse.imageName,
     value: 'image',
     variables: ['SLIPWAY_NODE_IMAGE'],
     otherwise: "The distribution's own",
@@ -48,14 +48,14 @@ export const CONTAINER_SETTINGS = {
   },
   kindClusterName: {
     help: "The kind cluster's name",
-    parser: kinds.dnsLabel,
+    parser: parse.dnsLabel,
     flag: false,
     variables: ['KIND_CLUSTER_NAME'],
     otherwise: 'pipeops',
   },
   kindKubernetesVersion: {
     help: 'The Kubernetes version, on kind',
-    parser: kinds.kubernetesVersion,
+    parser: parse.kubernetesVersion,
     flag: false,
     variables: ['KIND_K8S_VERSION'],
   },
@@ -69,13 +69,13 @@ export const CONTAINER_SETTINGS = {
   },
   k3dK3sVersion: {
     help: 'The Kubernetes version, on k3d',
-    parser: kinds.kubernetesVersion,
+    parser: parse.kubernetesVersion,
     flag: false,
     variables: ['K3D_K3S_VERSION'],
   },
   k3dServers: {
     help: 'Server nodes, on k3d',
-    parser: kinds.integer(1, 9),
+    parser: parse.integer(1, 9),
     flag: false,
     variables: ['K3D_SERVERS'],
     otherwise: '1',
@@ -84,7 +84,7 @@ export const CONTAINER_SETTINGS = {
   k3dAgents: { help: 'Worker nodes, on k3d', parser: workers, flag: false, variables: ['K3D_AGENTS'] },
   k3dApiPort: {
     help: "The API's port on loopback, on k3d",
-    parser: kinds.integer(1, 65535),
+    parser: parse.integer(1, 65535),
     flag: false,
     variables: ['K3D_API_PORT'],
     otherwise: 'The first free one from 6443',
@@ -99,14 +99,14 @@ export const CONTAINER_SETTINGS = {
   },
   minikubeKubernetesVersion: {
     help: 'The Kubernetes version, on minikube',
-    parser: kinds.kubernetesVersion,
+    parser: parse.kubernetesVersion,
     flag: false,
     sharedVariables: ['KUBERNETES_VERSION'],
   },
   minikubeDriver: {
     help: "minikube's driver",
     // `none` and `ssh` are left out: they install Kubernetes onto a machine itself, which is what k3s is for.
-    parser: kinds.oneOf(
+    parser: parse.oneOf(
       ['docker', 'podman', 'kvm2', 'qemu2', 'vfkit', 'krunkit', 'hyperkit', 'virtualbox', 'vmware', 'parallels'],
       { kvm: 'kvm2', qemu: 'qemu2' },
     ),
@@ -117,7 +117,7 @@ export const CONTAINER_SETTINGS = {
   },
   minikubeCpus: {
     help: 'CPUs for each minikube node',
-    parser: orMax(kinds.integer(2, 1024)),
+    parser: orMax(parse.integer(2, 1024)),
     flag: false,
     variables: ['MINIKUBE_CPUS'],
     otherwise: 'By the environment',
@@ -133,14 +133,14 @@ export const CONTAINER_SETTINGS = {
   },
   macosClusterDefault: {
     help: 'What auto prefers on macOS',
-    parser: kinds.oneOf(['k3d', 'kind', 'minikube']),
+    parser: parse.oneOf(['k3d', 'kind', 'minikube']),
     flag: false,
     variables: ['MACOS_CLUSTER_DEFAULT'],
     default: 'minikube',
   },
   allowDevClustersAsRoot: {
     help: 'Let root make a k3d, kind or minikube cluster',
-    parser: kinds.boolean,
+    parser: parse.boolean,
     flag: false,
     variables: ['ALLOW_DEV_CLUSTERS_AS_ROOT'],
     default: false,

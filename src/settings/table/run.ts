@@ -1,4 +1,4 @@
-import { boolean, duration, path, text } from '../parsers.ts';
+import { boolean, duration, matching, oneOf, path, text } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
 /** How one run behaves. None of these is remembered. */
@@ -37,4 +37,75 @@ export const RUN_SETTINGS = {
   skipCheck: { help: 'Waive one check', parser: text, value: 'id', repeats: 'commas' },
   online: { help: "Also test downloads and the agent's way out", parser: boolean, default: false },
   fix: { help: 'Apply the fixes that the checks offer', parser: boolean, default: false },
+} as const satisfies Record<string, Setting>;
+
+/** None of these is remembered as a setting: each app has a record of its own. */
+export const APP_SETTINGS = {
+  app: {
+    help: 'Also install this app, by name or recipe file',
+    parser: text,
+    value: 'name|file',
+    repeats: true,
+    variables: ['SLIPWAY_APP'],
+  },
+  set: { help: "Set an app's input; an empty value forgets it", parser: String, value: 'name=value', repeats: true },
+  values: { help: "A YAML file of an app's inputs", parser: path, value: 'file', repeats: true },
+  withPrerequisites: { help: 'Install what an app needs and the cluster lacks', parser: boolean, default: false },
+  adopt: { help: "Take over an app's objects that were applied by hand", parser: boolean, default: false },
+  purge: { help: "Also delete the app's CRDs, data and inputs", parser: boolean, default: false },
+  format: {
+    help: 'What to print: manifests, flux or argocd',
+    parser: oneOf(['manifests', 'flux', 'argocd'], { 'argo-cd': 'argocd', argo: 'argocd', yaml: 'manifests' }),
+    value: 'format',
+    default: 'manifests',
+  },
+} as const satisfies Record<string, Setting>;
+
+/** None of these is remembered. */
+export const MAINTENANCE_SETTINGS = {
+  agentVersion: {
+    help: "The tag of the agent's image: latest, main or main-SHA7",
+    parser: matching(/^\w[\w.-]{0,127}$/, "an image's tag, such as latest"),
+    flag: 'version',
+    short: 'v',
+    value: 'tag',
+    variables: ['VERSION'],
+    otherwise: 'The tag in force',
+  },
+  agentDigest: { help: "The build of the agent's tag to roll out, which upgrade finds", parser: text, flag: false },
+  k3sOnly: { help: 'Upgrade k3s on this host, and nothing that runs on it', parser: boolean, default: false },
+  backup: { help: 'Take a backup first', parser: boolean, default: true },
+  output: {
+    help: 'The file to write',
+    parser: path,
+    short: 'o',
+    value: 'file',
+    otherwise: 'A dated name in this folder',
+  },
+  withVolumes: {
+    help: "Include this host's volumes; pods stop while they are copied",
+    parser: boolean,
+    default: false,
+  },
+} as const satisfies Record<string, Setting>;
+
+/** None of these is ever remembered. */
+export const REMOVAL_SETTINGS = {
+  force: { help: 'Do it without asking', parser: boolean, short: 'f', variables: ['FORCE'], default: false },
+  keepData: {
+    help: "Keep volumes, claims and the agent's identity",
+    parser: boolean,
+    short: 'd',
+    variables: ['KEEP_DATA'],
+    default: false,
+  },
+  uninstallK3s: {
+    help: 'Also remove the cluster, of any distribution',
+    parser: boolean,
+    flag: 'uninstall-k3s',
+    short: 'k',
+    variables: ['UNINSTALL_K3S'],
+    default: false,
+  },
+  uninstallCluster: { help: 'Another name for --uninstall-k3s', parser: boolean, default: false },
 } as const satisfies Record<string, Setting>;

@@ -1,8 +1,7 @@
 import { expect, test } from 'vitest';
 import { JUMPSTARTER } from '../../../src/apps/catalog/jumpstarter/jumpstarter.ts';
-import { operatorParts } from '../../../src/apps/catalog/jumpstarter/operator.ts';
-import { blockerOf } from '../../../src/apps/catalog/jumpstarter/ready.ts';
-import { KLEYM } from '../../../src/apps/catalog/kleym/kleym.ts';
+import { blockerOf, operatorParts } from '../../../src/apps/catalog/jumpstarter/operator.ts';
+import { KLEYM } from '../../../src/apps/catalog/kleym.ts';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
 import { imagesIn, readManifest } from '../../../src/apps/framework/manifest.ts';
 import { waitOut } from '../../../src/apps/framework/parts/wait.ts';

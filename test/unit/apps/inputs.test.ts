@@ -1,11 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { JUMPSTARTER } from '../../../src/apps/catalog/jumpstarter/jumpstarter.ts';
-import { KLEYM } from '../../../src/apps/catalog/kleym/kleym.ts';
+import { KLEYM } from '../../../src/apps/catalog/kleym.ts';
 import { KUBENEST } from '../../../src/apps/catalog/kubenest/kubenest.ts';
-import { readInputs } from '../../../src/apps/framework/given.ts';
 import { APP_DETAILS, APP_SECRETS, parseStored } from '../../../src/apps/framework/record-format.ts';
-import { chooseValues } from '../../../src/apps/framework/resolve.ts';
+import { chooseValues, readInputs } from '../../../src/apps/framework/values.ts';
 import { redact } from '../../../src/engine/redact.ts';
 import { fileWith, fixture } from './files.ts';
 

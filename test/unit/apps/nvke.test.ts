@@ -2,9 +2,8 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { readCheckout } from '../../../src/apps/catalog/nvke/checkout.ts';
 import { INPUTS } from '../../../src/apps/catalog/nvke/inputs.ts';
-import { readStackConfig } from '../../../src/apps/catalog/nvke/stack-config.ts';
+import { readCheckout, readStackConfig } from '../../../src/apps/catalog/nvke/site.ts';
 import { sshTarget } from '../../../src/apps/catalog/nvke/staging.ts';
 import { readImageArchive } from '../../../src/host/image-archive.ts';
 

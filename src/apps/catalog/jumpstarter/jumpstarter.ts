@@ -1,12 +1,17 @@
-import { named } from '../../../kube/objects.ts';
-import { SECRETS, SERVICE_ACCOUNTS } from '../../../kube/resources.ts';
-import { type AppStep, apply, badInput, check, checkClusterAdmin, defineApp, wait } from '../../framework/index.ts';
+import { lookup } from 'node:dns/promises';
+import { type Finding, fail, pass, skip, warn } from '../../../engine/findings.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { describe, named } from '../../../kube/objects.ts';
+import { DAEMON_SETS, DEPLOYMENTS, INGRESS_CLASSES, SECRETS, SERVICE_ACCOUNTS } from '../../../kube/resources.ts';
+import { type AppStep, type CheckContext, defineApp, isOffline } from '../../framework/app.ts';
+import { badInput } from '../../framework/inputs.ts';
+import { apply } from '../../framework/parts/apply.ts';
+import { check, checkClusterAdmin } from '../../framework/parts/check.ts';
+import { wait } from '../../framework/parts/wait.ts';
 import { certManager } from '../../prerequisites.ts';
-import { checkDns, checkExposure, checkIssuers, detectExposure } from './checks.ts';
 import { INPUTS, type Jumpstarter } from './inputs.ts';
-import { operatorParts, trackOlmOperator } from './operator.ts';
-import { awaitReady } from './ready.ts';
-import { hostsOf, passthroughOf, resourceOf, TCP_ROUTES } from './resource.ts';
+import { awaitReady, operatorParts, trackOlmOperator } from './operator.ts';
+import { hostsOf, ingressClassOf, passthroughOf, resourceOf, TCP_ROUTES } from './resource.ts';
 
 export const JUMPSTARTER = defineApp({
   name: 'jumpstarter',
@@ -70,4 +75,133 @@ function throughTraefik(values: Jumpstarter): AppStep[] {
     }),
     apply({ id: 'passthrough', title: 'Pass gRPC through Traefik', objects: [passthroughOf(values)] }),
   ];
+}
+
+const ROUTES = { apiVersion: 'route.openshift.io/v1', kind: 'Route' };
+const TRAEFIK = 'traefik.io/ingress-controller';
+const NGINX = 'k8s.io/ingress-nginx';
+const PASSTHROUGH = '--enable-ssl-passthrough';
+
+export async function detectExposure(values: Partial<Jumpstarter>, kube: Kube): Promise<Partial<Jumpstarter>> {
+  if (values.expose === 'route') return {};
+  if (!values.expose && !values.ingressClass && (await kube.endpoint(ROUTES))) return { expose: 'route' };
+  const classes = await kube.list(INGRESS_CLASSES);
+  const fitting = classes.filter(
+    ({ spec }) => !values.expose || (spec?.controller === TRAEFIK) === (values.expose === 'traefik'),
+  );
+  const chosen = values.ingressClass
+    ? classes.find(({ metadata }) => metadata.name === values.ingressClass)
+    : (fitting.find(
+        ({ metadata }) => metadata.annotations?.['ingressclass.kubernetes.io/is-default-class'] === 'true',
+      ) ?? (fitting.length === 1 ? fitting[0] : undefined));
+  if (chosen)
+    return { ingressClass: chosen.metadata.name, expose: chosen.spec?.controller === TRAEFIK ? 'traefik' : 'ingress' };
+  // A new cluster's own Traefik may not have arrived yet.
+  return classes.length === 0 && (values.ingressClass ?? 'traefik') === 'traefik' ? { expose: 'traefik' } : {};
+}
+
+export async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: CheckContext): Promise<Finding> {
+  const id = 'passthrough';
+  if (values.expose === 'route') {
+    return (await kube.endpoint(ROUTES))
+      ? pass(id, 'OpenShift Routes pass TLS through.')
+      : fail('ingress', 'The cluster has no OpenShift Routes.', 'Give --set expose=ingress or expose=traefik.');
+  }
+  const name = ingressClassOf(values);
+  const classes = await kube.list(INGRESS_CLASSES);
+  const found = classes.find(({ metadata }) => metadata.name === name);
+  if (
+    !found &&
+    values.expose === 'traefik' &&
+    cluster.capabilities.ours &&
+    cluster.capabilities.ingress &&
+    settings.ingress !== false
+  ) {
+    return pass(id, "The cluster's own Traefik, which is still starting, will pass TLS through.");
+  }
+  if (!found) {
+    const names = classes.map(({ metadata }) => metadata.name).join(', ');
+    return names
+      ? fail('ingress', `There is no IngressClass ${name}.`, `Give --set ingress-class with one of ${names}.`)
+      : fail('ingress', 'The cluster has no ingress controller.', 'Install one, as `slipway install --ingress` does.');
+  }
+
+  const controller = found.spec?.controller;
+  if ((controller === TRAEFIK) !== (values.expose === 'traefik')) {
+    const right = controller === TRAEFIK ? 'traefik' : 'ingress';
+    return fail(
+      id,
+      `The class ${name} is served by ${controller}, so gRPC would not get through.`,
+      `Give --set expose=${right}.`,
+    );
+  }
+  if (controller === TRAEFIK) {
+    return (await kube.endpoint(TCP_ROUTES))
+      ? pass(id, 'Traefik passes TLS through by an IngressRouteTCP.')
+      : fail(
+          id,
+          'Traefik has no IngressRouteTCP CRD, which passthrough needs.',
+          "Turn on Traefik's kubernetesCRD provider.",
+        );
+  }
+  return controller === NGINX
+    ? checkNginx(kube)
+    : warn(
+        id,
+        `Whether ${controller} passes TLS through is not known.`,
+        'Set it up to, for the grpc. and router hosts.',
+      );
+}
+
+async function checkNginx(kube: Kube): Promise<Finding> {
+  const selection = { labels: 'app.kubernetes.io/name in (ingress-nginx,rke2-ingress-nginx)' };
+  const workloads = [...(await kube.list(DEPLOYMENTS, selection)), ...(await kube.list(DAEMON_SETS, selection))];
+  const args = workloads.flatMap(
+    ({ spec }) => spec?.template.spec?.containers.flatMap((each) => each.args ?? []) ?? [],
+  );
+  if (args.some((arg) => arg === PASSTHROUGH || arg === `${PASSTHROUGH}=true`)) {
+    return pass('passthrough', 'ingress-nginx passes TLS through.');
+  }
+  return workloads[0]
+    ? fail(
+        'passthrough',
+        'ingress-nginx does not pass TLS through, so gRPC would fail.',
+        `Add ${PASSTHROUGH} to the arguments of ${describe(workloads[0])}.`,
+      )
+    : warn('passthrough', 'The ingress-nginx controller was not found.', `Make sure that it runs with ${PASSTHROUGH}.`);
+}
+
+/** Only a warning: clients may use another resolver than this machine, and the records may follow. */
+export async function checkDns(values: Jumpstarter, { settings }: CheckContext): Promise<Finding> {
+  const hosts = hostsOf(values);
+  if (hosts.length === 0) return skip('dns', "The operator takes the host names from OpenShift's own domain.");
+  if (isOffline(settings)) return skip('dns', 'A dry run looks up names only with --online.');
+  const answers = await Promise.allSettled(hosts.map((host) => lookup(host)));
+  const unknown = hosts.filter((_, index) => answers[index]?.status === 'rejected');
+  if (unknown.length === 0) return pass('dns', `${hosts.join(', ')} resolve.`);
+  return warn(
+    'dns',
+    `No address is known here for ${unknown.join(', ')}.`,
+    `Point *.${values.baseDomain} at the ingress controller.`,
+  );
+}
+
+export async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promise<Finding[]> {
+  const issuer = (kind: string, name: string) =>
+    named({ apiVersion: 'cert-manager.io/v1', kind }, name, kind === 'Issuer' ? values.namespace : undefined);
+  const wanted = [
+    ...(values.issuer ? [{ id: 'issuer', object: issuer(values.issuerKind, values.issuer) }] : []),
+    ...(values.acmeIssuer ? [{ id: 'acme-issuer', object: issuer('ClusterIssuer', values.acmeIssuer) }] : []),
+  ];
+  return Promise.all(
+    wanted.map(async ({ id, object }) =>
+      (await kube.read(object))
+        ? pass(id, `${describe(object)} exists.`)
+        : fail(
+            id,
+            `${describe(object)} does not exist.`,
+            `Create it, or correct ${id}${id === 'issuer' ? ' and issuer-kind' : ''}.`,
+          ),
+    ),
+  );
 }

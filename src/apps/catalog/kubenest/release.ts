@@ -8,7 +8,11 @@ import type { Kube } from '../../../kube/client.ts';
 import { named } from '../../../kube/objects.ts';
 import { troubleOf } from '../../../kube/pod-trouble.ts';
 import { SECRETS, SERVICES } from '../../../kube/resources.ts';
-import { type AppStep, apply, chartAt, helm, livePods, logsOf, type Purpose } from '../../framework/index.ts';
+import type { AppStep, Purpose } from '../../framework/app.ts';
+import { chartAt } from '../../framework/inputs.ts';
+import { apply } from '../../framework/parts/apply.ts';
+import { helm } from '../../framework/parts/helm.ts';
+import { livePods, logsOf } from '../../framework/parts/wait.ts';
 import type { Kubenest } from './inputs.ts';
 
 const CHART = 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2';

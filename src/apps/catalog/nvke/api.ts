@@ -3,7 +3,9 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { type ExecResult, exec, lastLines, run } from '../../../host/exec.ts';
 import { type AppStep, type AppStepContext, isOffline } from '../../framework/app.ts';
-import { apply, http, wait } from '../../framework/index.ts';
+import { apply } from '../../framework/parts/apply.ts';
+import { http } from '../../framework/parts/http.ts';
+import { wait } from '../../framework/parts/wait.ts';
 import { kubeconfigOf, type NvkeSite, nodeAddresses, nvkectl, readSiteSpec } from './site.ts';
 
 const POD_PORT = 8080;

@@ -17,12 +17,20 @@ import {
   STORAGE_CLASSES,
 } from '../../../kube/resources.ts';
 import { type AppStepContext, type CheckContext, isOffline } from '../../framework/app.ts';
-import { yamlFile } from '../../framework/parsers.ts';
-import { CHECK_SCRIPT, DEPLOY_SCRIPT } from './checkout.ts';
+import { yamlFile } from '../../framework/inputs.ts';
 import { clusterApiFinding } from './cluster-api.ts';
 import { withDeployCommand } from './deploy.ts';
-import { internalAddress, type NvkeSite, nvkectl, readSiteSpec, runVendor, withSiteFlags } from './site.ts';
-import { imagesToStage } from './stack-config.ts';
+import {
+  CHECK_SCRIPT,
+  DEPLOY_SCRIPT,
+  imagesToStage,
+  internalAddress,
+  type NvkeSite,
+  nvkectl,
+  readSiteSpec,
+  runVendor,
+  withSiteFlags,
+} from './site.ts';
 
 const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 

@@ -6,9 +6,9 @@ import type { Kube } from '../../../kube/client.ts';
 import { named } from '../../../kube/objects.ts';
 import { DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
-import { type AppStep, hasRolledOut, wait } from '../../framework/index.ts';
-import { PATCH_SCRIPT } from './checkout.ts';
-import { kubeconfigOf, type NvkeSite, runVendor } from './site.ts';
+import type { AppStep } from '../../framework/app.ts';
+import { hasRolledOut, wait } from '../../framework/parts/wait.ts';
+import { kubeconfigOf, type NvkeSite, PATCH_SCRIPT, runVendor } from './site.ts';
 
 const CONTROLLERS = ['capi', 'capi-kubeadm-bootstrap', 'capi-kubeadm-control-plane'].map((provider) =>
   named(DEPLOYMENTS, `${provider}-controller-manager`, `${provider}-system`),

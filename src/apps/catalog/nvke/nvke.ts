@@ -1,14 +1,16 @@
 import { warn } from '../../../engine/findings.ts';
 import { suggest } from '../../../settings/input.ts';
-import { badInput, check, checkClusterAdmin, defineApp } from '../../framework/index.ts';
-import { notRenderable } from '../../render/tool.ts';
+import { defineApp } from '../../framework/app.ts';
+import { badInput } from '../../framework/inputs.ts';
+import { check, checkClusterAdmin } from '../../framework/parts/check.ts';
+import { notRenderable } from '../../render/gitops.ts';
 import { admitNetworks, NODE_PORT, probeApi, registerSite, verifyProviders } from './api.ts';
 import { siteFindings } from './checks.ts';
 import { installClusterApi, patchClusterApi, workloadClusterFinding } from './cluster-api.ts';
 import { deploy } from './deploy.ts';
-import { stageImages } from './images.ts';
 import { INPUTS, type ItemValues } from './inputs.ts';
 import { type NvkeSite, siteOf } from './site.ts';
+import { stageImages } from './staging.ts';
 
 export const NVKE = defineApp({
   name: 'nvke',

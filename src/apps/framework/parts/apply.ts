@@ -1,7 +1,8 @@
+import { isDeepStrictEqual } from 'node:util';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { applyAll, isCurrent, mapConcurrent } from '../../../kube/apply.ts';
-import type { Kube } from '../../../kube/client.ts';
+import { FIELD_MANAGER, type Kube } from '../../../kube/client.ts';
 import { describe, type KubeObject, named, releaseOwning } from '../../../kube/objects.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
 import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
@@ -9,9 +10,15 @@ import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../k
 import { waitUntilGone } from '../../../kube/watch.ts';
 import { type AppStep, type AppStepContext, isOffline, nameOfStep, type StepName } from '../app.ts';
 import { APP_LABEL, entryOf, isOwned, labelled } from '../inventory.ts';
-import type { Kustomization } from '../kustomization.ts';
 import type { InventoryEntry } from '../record-format.ts';
-import { type ManifestSource, namespaceOf, needsNetwork, type ObjectSource, objectsOf } from '../sources.ts';
+import {
+  type Kustomization,
+  type ManifestSource,
+  namespaceOf,
+  needsNetwork,
+  type ObjectSource,
+  objectsOf,
+} from '../sources.ts';
 
 /** Nobody has these to themselves, so one that is there already is used, and never becomes the app's. */
 const SHARED_KINDS = [NAMESPACES.kind, CRDS.kind];
@@ -149,4 +156,47 @@ function notOurs(live: KubeObject): SlipwayError {
   return new SlipwayError('app-object-not-ours', `${describe(live)} ${maker}.`, {
     fix: 'Remove that installation first, or give --adopt to take it over. An uninstall then deletes it.',
   });
+}
+
+export interface PatchSpec extends StepName {
+  target: KubeObject;
+  patch: object;
+  /** Custom resources take only `merge`. */
+  type?: 'strategic' | 'merge';
+  /** Skip it, and do not fail, when the target is absent. */
+  optional?: boolean;
+}
+
+/** Patches an object that the app does not own, and waits for its rollout. An uninstall does not take it back. */
+export function patch(spec: PatchSpec): AppStep {
+  const { target, type = 'strategic' } = spec;
+  const essence = ({ metadata: { labels, annotations }, status: _status, ...fields }: KubeObject): unknown => [
+    fields,
+    labels,
+    annotations,
+  ];
+  return {
+    ...nameOfStep(spec),
+    async inspect({ kube }) {
+      const live = await kube.read(target);
+      if (!live && spec.optional) return { skip: `${describe(target)} does not exist` };
+      if (!live) {
+        throw new SlipwayError('patch-target-missing', `${describe(target)} cannot be patched: it does not exist.`, {
+          fix: 'Install what provides it, then run the same command.',
+        });
+      }
+      const wouldBe = await kube.request<KubeObject>({
+        method: 'PATCH',
+        path: (await kube.pathOf(target, target.metadata.namespace, target.metadata.name)) ?? '',
+        query: { dryRun: 'All', fieldManager: FIELD_MANAGER, fieldValidation: 'Strict' },
+        contentType: `application/${type === 'strategic' ? 'strategic-merge' : 'merge'}-patch+json`,
+        body: spec.patch,
+      });
+      if (!isDeepStrictEqual(essence(wouldBe), essence(live))) return 'needed';
+      return doneIf((await unreadyWorkloads(kube, [live])).length === 0);
+    },
+    async apply(context) {
+      await waitForWorkloads(context.kube, [await context.kube.patch(target, spec.patch, type)], context);
+    },
+  };
 }

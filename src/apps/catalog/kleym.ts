@@ -1,28 +1,63 @@
-import { SlipwayError } from '../../../engine/errors.ts';
-import { type Finding, pass, warn } from '../../../engine/findings.ts';
-import { doneIf } from '../../../engine/step.ts';
-import { lastLines } from '../../../host/exec.ts';
-import { removeAll } from '../../../kube/apply.ts';
-import type { Kube } from '../../../kube/client.ts';
-import { isTrue, named } from '../../../kube/objects.ts';
-import { CRDS, DEPLOYMENTS, type Pod } from '../../../kube/resources.ts';
-import { waitForWorkloads } from '../../../kube/rollout.ts';
+import { lt, valid } from 'semver';
+import { PINNED_APPS } from '../../download/versions.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
+import { doneIf } from '../../engine/step.ts';
+import { valueAt } from '../../engine/values.ts';
+import { lastLines } from '../../host/exec.ts';
+import { removeAll } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { isTrue, type KubeObject, named } from '../../kube/objects.ts';
 import {
-  type AppStep,
-  apply,
-  check,
-  checkClusterAdmin,
-  defineApp,
-  kustomize,
-  lastErrorIn,
-  livePods,
-  logsOf,
-} from '../../framework/index.ts';
-import { kindOfRef } from '../../framework/kustomization.ts';
-import { inferencePool, spire } from '../../prerequisites.ts';
-import { INPUTS, isOlderThan, type Kleym } from './inputs.ts';
-import { checkMetrics, detectAccount, readerBinding } from './metrics.ts';
-import { checkTrustDomain, spireTrustDomains } from './spire.ts';
+  CLUSTER_ROLE_BINDINGS,
+  CONFIG_MAPS,
+  CRDS,
+  DEPLOYMENTS,
+  type Pod,
+  SERVICE_ACCOUNTS,
+} from '../../kube/resources.ts';
+import { waitForWorkloads } from '../../kube/rollout.ts';
+import { boolean, dnsName, InvalidValue, imageName, matching, type Parser, url } from '../../settings/parsers.ts';
+import { type AppStep, defineApp } from '../framework/app.ts';
+import { gitRef, type Inputs, type ValuesOf } from '../framework/inputs.ts';
+import { apply, kustomize } from '../framework/parts/apply.ts';
+import { check, checkClusterAdmin } from '../framework/parts/check.ts';
+import { lastErrorIn, livePods, logsOf } from '../framework/parts/wait.ts';
+import { kindOfRef } from '../framework/sources.ts';
+import { inferencePool, spire } from '../prerequisites.ts';
+
+/** The first whose trust domain can be set. */
+const OLDEST = 'v0.7.2';
+
+export const isOlderThan = (ref: string, version: string): boolean => !!valid(ref) && lt(ref, version);
+
+const ref: Parser<string> = (value) => {
+  const written = gitRef(value).replace(/^v?(?=\d+\.\d+\.\d+)/i, 'v');
+  if (isOlderThan(written, OLDEST))
+    throw new InvalidValue(`must be ${OLDEST} or later: earlier ones have a fixed trust domain`);
+  return written;
+};
+
+const trustDomain: Parser<string> = (value) =>
+  matching(
+    /^[a-z0-9._-]{1,255}$/,
+    'a bare name such as example.org, with no spiffe:// and no slash',
+  )(value.toLowerCase());
+
+export const INPUTS = {
+  trustDomain: { help: "SPIRE's trust domain; read from SPIRE where it runs", parser: trustDomain, required: true },
+  className: { help: "The class of SPIRE's controller manager, if it has one", parser: dnsName },
+  ref: { help: 'The branch, tag or commit', parser: ref, default: PINNED_APPS.kleym },
+  image: { help: "The operator's image, in place of the one that matches the ref", parser: imageName },
+  repository: { help: 'The Git repository', parser: url, default: 'https://github.com/sonda-red/kleym' },
+  serviceMonitor: { help: 'Have Prometheus scrape the operator', parser: boolean, default: false },
+  prometheusAccount: {
+    help: "Prometheus's ServiceAccount, as NAMESPACE/NAME; read from the cluster, else monitoring/prometheus",
+    parser: matching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'NAMESPACE/NAME'),
+  },
+} as const satisfies Inputs;
+
+export type Kleym = ValuesOf<typeof INPUTS>;
 
 const NAMESPACE = 'kleym-system';
 const OPERATOR = 'kleym-operator';
@@ -159,3 +194,61 @@ const restartForNewApis: AppStep = {
     await waitForWorkloads(context.kube, [named(DEPLOYMENTS, OPERATOR, NAMESPACE)], context);
   },
 };
+
+/** From SPIRE's own configuration, where its chart and its examples put it. */
+export async function spireTrustDomains(kube: Kube): Promise<string[]> {
+  const configs = await kube.list(CONFIG_MAPS, { fields: 'metadata.name=spire-server' });
+  const domains = configs.flatMap(
+    ({ data }) => /^\s*"?trust_domain"?\s*[:=]\s*"([^"]+)"/m.exec(data?.['server.conf'] ?? '')?.[1] ?? [],
+  );
+  return [...new Set(domains)];
+}
+
+export async function checkTrustDomain(wanted: string, kube: Kube): Promise<Finding> {
+  const id = 'trust-domain';
+  const domains = await spireTrustDomains(kube);
+  if (domains.length === 0)
+    return skip(id, "SPIRE's configuration was not found, so the trust domain is not compared.");
+  if (domains.includes(wanted)) return pass(id, `SPIRE's trust domain is ${wanted} too.`);
+  return fail(
+    id,
+    `SPIRE's trust domain is ${domains.join(' or ')}, not ${wanted}.`,
+    `Give --set trust-domain=${domains[0]}.`,
+  );
+}
+
+const MONITORING = 'monitoring.coreos.com/v1';
+
+function accountOf({ prometheusAccount = 'monitoring/prometheus' }: Kleym): { namespace: string; name: string } {
+  const [namespace = '', name = ''] = prometheusAccount.split('/');
+  return { namespace, name };
+}
+
+/** That of the cluster's Prometheus, if there is just one. */
+export async function detectAccount(kube: Kube): Promise<string | undefined> {
+  const [only, second] = await kube.list<KubeObject>({ apiVersion: MONITORING, kind: 'Prometheus' });
+  if (!only || second) return undefined;
+  return `${only.metadata.namespace}/${valueAt(only, 'spec', 'serviceAccountName') ?? 'default'}`;
+}
+
+/** The metrics endpoint refuses whoever lacks this role. */
+export function readerBinding(values: Kleym): KubeObject {
+  return {
+    ...named(CLUSTER_ROLE_BINDINGS, 'prometheus-kleym-metrics-reader'),
+    roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name: 'kleym-metrics-reader' },
+    subjects: [{ kind: 'ServiceAccount', ...accountOf(values) }],
+  };
+}
+
+export async function checkMetrics(values: Kleym, kube: Kube): Promise<Finding> {
+  const id = 'metrics';
+  if (!(await kube.endpoint({ apiVersion: MONITORING, kind: 'ServiceMonitor' }))) {
+    const fix =
+      'Install the Prometheus operator, as `slipway install --monitoring` does, or give --set service-monitor=false.';
+    return fail(id, 'The cluster has no ServiceMonitor CRD.', fix);
+  }
+  const { namespace, name } = accountOf(values);
+  if (await kube.get(SERVICE_ACCOUNTS, name, namespace)) return pass(id, `${namespace}/${name} may read the metrics.`);
+  const fix = "Give Prometheus's own with --set prometheus-account=NAMESPACE/NAME.";
+  return warn(id, `There is no ServiceAccount ${namespace}/${name}, so scrapes will be refused.`, fix);
+}

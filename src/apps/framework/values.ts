@@ -1,13 +1,15 @@
+import { usageError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
 import { isMap, type Values } from '../../engine/values.ts';
+import type { Kube } from '../../kube/client.ts';
 import { readUserFile, suggest, unwrap } from '../../settings/input.ts';
 import type { Environment } from '../../settings/overrides.ts';
 import { path } from '../../settings/parsers.ts';
+import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from '../../settings/setting.ts';
 import type { Settings } from '../../settings/table.ts';
-import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from '../../settings/typed.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
-import type { App } from './app.ts';
-import { badInput, type Input, inputName, variablesOf } from './inputs.ts';
+import type { App, Purpose } from './app.ts';
+import { badInput, type Input, inputName, variablesOf, withDefaults } from './inputs.ts';
 
 /** The input that a name means. For a secret one, `NAME-file` means a file that holds it. */
 interface Slot {
@@ -121,4 +123,51 @@ function slotOf(apps: App[], written: string, complain: Complaint): Slot {
   if (apps.length === 0) throw complain('is for an app, but no --app was given.');
   const known = candidates.flatMap((app) => Object.keys(app.inputs).map(inputName));
   throw complain(`is not an input of ${candidates.map((app) => app.name).join(' or ')}.${suggest(name, known)}`);
+}
+
+export interface Origins {
+  given: Values;
+  remembered?: Values;
+  /** Left out while there is no cluster. */
+  kube?: Kube;
+  /** Left out where there is nobody to ask. */
+  ask?(question: string, input: Input): Promise<string>;
+}
+
+/** What was given, then what is remembered, then what the cluster shows, then what the user answers. No defaults. */
+export async function chooseValues(app: App, origins: Origins, purpose: Purpose = 'install'): Promise<Values> {
+  const { given, remembered = {}, kube, ask } = origins;
+  const isSet = ([key, value]: [string, unknown]): boolean => Object.hasOwn(app.inputs, key) && value != null;
+  const stated = Object.fromEntries(Object.entries({ ...remembered, ...given }).filter(isSet));
+  const detected = (kube && (await app.detect?.(withDefaults(app.inputs, stated), kube))) ?? {};
+  const chosen = { ...Object.fromEntries(Object.entries(detected).filter(isSet)), ...stated };
+
+  for (let missing = missingFrom(app, chosen, purpose); missing[0]; missing = missingFrom(app, chosen, purpose)) {
+    if (!ask) throw missingInputs(app, missing);
+    const [key, input] = missing[0];
+    const answer = await ask(`${input.help} (${app.name}: ${inputName(key)})`, input);
+    chosen[key] = parseTyped(input, [answer], complaintAbout(inputName(key)));
+  }
+  app.validate?.(withDefaults(app.inputs, chosen), remembered);
+  return chosen;
+}
+
+function missingFrom(app: App, chosen: Values, purpose: Purpose): [string, Input][] {
+  const also = app.requires?.(withDefaults(app.inputs, chosen), purpose) ?? [];
+  return Object.entries(app.inputs).filter(
+    ([key, input]) => (input.required || also.includes(key)) && (chosen[key] ?? input.default) === undefined,
+  );
+}
+
+function missingInputs(app: App, missing: [string, Input][]): Error {
+  const ways = missing.map(([key, input]) =>
+    input.secret
+      ? `${variablesOf(app.name, key, input)[0]} or --set ${inputName(key)}-file=PATH`
+      : `--set ${inputName(key)}=VALUE`,
+  );
+  return usageError(
+    'input-missing',
+    `${app.name} needs ${missing.map(([key]) => inputName(key)).join(', ')}.`,
+    `Give ${ways.join('; ')}. \`slipway app list ${app.recipe ?? app.name}\` describes every input.`,
+  );
 }
