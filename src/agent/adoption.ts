@@ -16,13 +16,13 @@ import {
   releaseOwning,
 } from '../kube/objects.ts';
 import * as resources from '../kube/resources.ts';
-import { CONFIG_MAPS, DEPLOYMENTS, type Deployment, PODS, REPLICA_SETS, SECRETS } from '../kube/resources.ts';
-import { waitFor } from '../kube/watch.ts';
+import { CONFIG_MAPS, DEPLOYMENTS, type Deployment, SECRETS } from '../kube/resources.ts';
 import { identityObject } from './identity.ts';
 import { BUILD, digestRunBy, imageOf } from './image.ts';
 import { configOf, flagOf, type PodInputs, variablesOf } from './live.ts';
-import { AGENT, AGENT_STATE } from './manifests.ts';
-import { findAgentPod, podSelection } from './registration.ts';
+import { AGENT, AGENT_STATE, isForeign } from './manifests.ts';
+import { findAgentPod } from './registration.ts';
+import { stopAgent } from './remove-agent.ts';
 import { REPLACED, type Replaced } from './snapshots.ts';
 
 /** In the cluster's receipt, so that an uninstall knows whose the namespaces and the auto-installed releases are. */
@@ -38,7 +38,7 @@ export function adoptionFinding(deployment: Deployment): Finding {
   );
 }
 
-/** Saves someone else's agent and stops it, leaving the names of `ours` free and its identity where ours will look. */
+/** Saves an agent and stops it, leaving the names of `ours` free and its identity where ours will look. */
 export async function stopAndSave(
   kube: Kube,
   { deployment, sources = [] }: PodInputs & { deployment: Deployment },
@@ -49,7 +49,7 @@ export async function stopAndSave(
   const others = ours.filter(({ kind }) => kind !== DEPLOYMENTS.kind);
   // It goes first and comes back last, so while it is there, all the rest is as its owner left it.
   if (await kube.read(deployment)) {
-    const displaced = (await Promise.all(others.map((object) => kube.read(object)))).flatMap((each) => each ?? []);
+    const displaced = await readAll(kube, others);
     const ranAs = digestRunBy(await findAgentPod(kube, deployment));
     await REPLACED.save(kube, namespace, {
       deployment: anew(deployment),
@@ -58,7 +58,7 @@ export async function stopAndSave(
       ranAs,
     });
   }
-  await stop(kube, deployment, activity);
+  await stopAgent(kube, deployment, activity);
   await carryIdentity(kube, { deployment, sources }, namespace);
   // Applying over these would leave the token in their other keys, and in kubectl's copy in an annotation.
   await removeAll(
@@ -67,44 +67,28 @@ export async function stopAndSave(
   );
 }
 
-/** Removes Slipway's agent and brings back the one that it replaced, if there is one. */
-export async function putBack(
-  kube: Kube,
-  failed: Deployment,
-  ours: KubeObject[],
-  activity: Activity,
-): Promise<Deployment | undefined> {
-  const namespace = failed.metadata.namespace ?? '';
+/** Someone else's agent, while Slipway's has yet to register in its place. */
+export async function readAdopted(kube: Kube, namespace: string): Promise<Replaced | undefined> {
   const replaced = await REPLACED.read(kube, namespace);
-  if (!replaced) return undefined;
-  activity.progress('Putting back the agent that was there');
-  const failedAs = digestRunBy(await findAgentPod(kube, failed));
-  await stop(kube, failed, activity);
-  const copy = isStateElsewhere(replaced) ? [named(CONFIG_MAPS, AGENT_STATE, namespace)] : [];
-  await removeAll(kube, [...ours, ...copy]);
-  for (const object of replaced.displaced) await kube.create(object);
-  const restored = await kube.create(onItsBuild(replaced, failedAs));
-  await REPLACED.drop(kube, namespace);
-  return restored as Deployment;
+  return replaced && isForeign(replaced.deployment) ? replaced : undefined;
+}
+
+/** Slipway's objects must be gone. `failedAs` is the digest of the image that its agent ran. */
+export async function restoreAdopted(kube: Kube, adopted: Replaced, failedAs: string | undefined): Promise<void> {
+  const copy = named(CONFIG_MAPS, AGENT_STATE, adopted.deployment.metadata.namespace);
+  if (isStateElsewhere(adopted)) await removeAll(kube, [copy]);
+  for (const object of [...adopted.displaced, onItsBuild(adopted, failedAs)]) await kube.create(object);
 }
 
 /** Where an agent keeps its identity. */
-export function stateOf(inputs: PodInputs): KubeObject {
+function stateOf(inputs: PodInputs): KubeObject {
   const { PIPEOPS_STATE_CONFIGMAP_NAME: name = AGENT_STATE, PIPEOPS_STATE_NAMESPACE: namespace } = variablesOf(inputs);
   return named(CONFIG_MAPS, name, namespace ?? inputs.deployment?.metadata.namespace);
 }
 
-export function isStateElsewhere(inputs: PodInputs): boolean {
+function isStateElsewhere(inputs: PodInputs): boolean {
   const { name, namespace } = stateOf(inputs).metadata;
   return name !== AGENT_STATE || namespace !== inputs.deployment?.metadata.namespace;
-}
-
-/** Two pods would register under one identity; and a ReplicaSet that lingers would join the next Deployment. */
-async function stop(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<void> {
-  progress('Waiting for the old agent to stop');
-  await removeAll(kube, [deployment]);
-  await waitFor(kube, REPLICA_SETS, podSelection(deployment), (sets) => sets.length === 0);
-  await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
 }
 
 /** An ID that came from the pod's UID is stored like any other, and from now on it stays. */
@@ -147,8 +131,8 @@ const AGENTS_OWN = [
 
 /** Ends a takeover: removes what only the replaced agent used, with every copy of its token. */
 export async function retireReplaced(kube: Kube, namespace: string): Promise<void> {
-  const replaced = await REPLACED.read(kube, namespace);
-  if (!replaced) return;
+  const replaced = await readAdopted(kube, namespace);
+  if (!replaced) return REPLACED.drop(kube, namespace);
   const release = releaseOwning(replaced.deployment);
   if (release) await forgetRelease(kube, release, namespace);
 

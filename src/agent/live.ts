@@ -91,7 +91,7 @@ export function reportsMonitoring({ deployment }: LiveAgent): boolean {
 }
 
 /** The chart names its Deployment after the release. */
-function labelledAgents(kube: Kube, namespace?: string): Promise<Deployment[]> {
+export function labelledAgents(kube: Kube, namespace?: string): Promise<Deployment[]> {
   return kube.list(DEPLOYMENTS, { namespace, labels: `app.kubernetes.io/name=${AGENT}` });
 }
 

@@ -44,17 +44,10 @@ export interface Carried {
   mounts?: object[];
 }
 
-export const SPEC_SETTINGS = [
-  'namespace',
-  'clusterName',
-  'apiUrl',
-  'agentImage',
-  'logLevel',
-  'ingressSync',
-  'autoInstall',
-] as const;
-
-export type AgentSpec = Pick<Settings, (typeof SPEC_SETTINGS)[number]> & {
+export type AgentSpec = Pick<
+  Settings,
+  'namespace' | 'clusterName' | 'apiUrl' | 'agentImage' | 'logLevel' | 'ingressSync' | 'autoInstall'
+> & {
   token: string;
   /** The text of a private CA's certificate. */
   ca?: string;
@@ -111,11 +104,6 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
     ...(script ? [object(CONFIG_MAPS, SUPERVISOR, 'supervisor', { data: script })] : []),
     object(DEPLOYMENTS, AGENT, 'agent', { spec: deploymentSpec(spec, digestOf([environment, files, script])) }),
   ];
-}
-
-/** The image that gives this Deployment's supervisor its shell, if it has one. */
-export function busyboxOf(deployment: Deployment | undefined): string | undefined {
-  return deployment?.spec?.template.spec?.initContainers?.find(({ name }) => name === 'supervisor')?.image;
 }
 
 export function imageToRun({ agentImage, build }: AgentSpec): string {

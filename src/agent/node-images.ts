@@ -11,10 +11,9 @@ import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { DEPLOYMENTS, type Deployment, NODES, type Node, PODS, type Pod, SERVICE_ACCOUNTS } from '../kube/resources.ts';
 import { waitForObject } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
-import { deploymentIn } from './fallback.ts';
 import { digestRunBy, imageOf } from './image.ts';
-import { AGENT, type AgentSpec, agentObjects, busyboxOf } from './manifests.ts';
-import { NOT_SUPERVISED } from './supervisor.ts';
+import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
+import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
 
 const holds = ({ status }: Node, image: string): boolean =>
   !!status?.images?.some(({ names }) => names?.some((name) => name.endsWith(image)));
@@ -47,7 +46,7 @@ export async function runnableSpec(
     if (digest && nodes?.length !== 1) spec.build = { digest, pinned: true };
   }
 
-  if (!busyboxImage || busyboxOf(live) === busyboxImage) return spec;
+  if (!busyboxImage || busyboxOf(live?.spec?.template) === busyboxImage) return spec;
   if (nodes?.length && nodes.every((node) => holds(node, busyboxImage))) return spec;
   const pulled = await tryPull(
     kube,
@@ -68,7 +67,7 @@ async function tryPull(
   check: ImageCheck,
   activity: Activity,
 ): Promise<Pod | SlipwayError> {
-  const deployment = deploymentIn(agentObjects(spec));
+  const deployment = agentObjects(spec).find(({ kind }) => kind === DEPLOYMENTS.kind) as Deployment;
   Object.assign(deployment.spec?.template.spec ?? {}, { serviceAccountName: await accountIn(kube, spec.namespace) });
   return pullOnNode(kube, deployment, check, activity).catch((error) => {
     if (error instanceof SlipwayError && /^(image|pod)-/.test(error.code)) return error;

@@ -9,6 +9,7 @@ import { type Deployment, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import { crashed, refusalOf, storyIn } from './log.ts';
 import { AGENT_PORT, REVISION, revisionOf } from './manifests.ts';
+import { busyboxOf } from './supervisor.ts';
 
 const RECHECK_MS = 150;
 /** Longer than the pause between the Deployment's attempts, so that a refusal which passes is not reported. */
@@ -44,7 +45,7 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
       progress((await troubleWith(pod)) ?? link.detail);
       return false;
     }
-    if (isSupervised(pod)) {
+    if (busyboxOf(pod)) {
       if (isLasting(link)) throw link.error;
       progress(link.error.message);
       return false;
@@ -122,17 +123,13 @@ export async function getRegistration(kube: Kube, deployment: Deployment): Promi
   return pod ? getPodRegistration(kube, pod) : { state: 'pending', detail: 'The agent has no pod' };
 }
 
-export function isSupervised(pod: Pod): boolean {
-  return !!pod.spec?.initContainers?.some(({ name }) => name === 'supervisor');
-}
-
 /** Without a supervisor a Ready pod proves nothing: with its token refused, the agent answers its probes with 200. */
 export async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationStatus> {
   const container = pod.status?.containerStatuses?.[0];
   const isRunning = !!container?.state?.running;
   // A supervisor outlives the agent's crashes, so its container stops only for a restart, as after a reboot.
   const hasCrashed =
-    !isRunning && !isSupervised(pod) && !!(container?.state?.terminated ?? container?.lastState?.terminated);
+    !isRunning && !busyboxOf(pod) && !!(container?.state?.terminated ?? container?.lastState?.terminated);
   if (!container || !(isRunning || hasCrashed))
     return { state: 'pending', detail: container?.state?.waiting?.reason ?? pod.status?.phase ?? 'Pending' };
 
@@ -151,7 +148,7 @@ export async function getPodRegistration(kube: Kube, pod: Pod): Promise<Registra
   // Some clusters let the API server reach no pod. The supervisor's probe is then the witness, or else the log.
   if (!health && isRunning && tail) {
     const story = storyIn(log);
-    const isRegistered = isSupervised(pod) ? isTrue(pod, 'Ready') && !story.failure : story.isRegistered;
+    const isRegistered = busyboxOf(pod) ? isTrue(pod, 'Ready') && !story.failure : story.isRegistered;
     if (isRegistered) return { state: 'registered' };
   }
   return registrationShownBy(health, log, hasCrashed);

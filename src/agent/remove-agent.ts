@@ -1,12 +1,12 @@
 import { SlipwayError } from '../engine/errors.ts';
-import type { StepContext } from '../engine/step.ts';
-import { removeAll } from '../kube/apply.ts';
+import type { Activity, StepContext } from '../engine/step.ts';
+import { readAll, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { listReleases, recordOf } from '../kube/helm/release.ts';
+import { findRelease, listReleases, recordOf } from '../kube/helm/release.ts';
 import { describe, type KubeObject, named, releaseOwning } from '../kube/objects.ts';
 import * as resources from '../kube/resources.ts';
-import { PODS } from '../kube/resources.ts';
+import { type Deployment, PODS, REPLICA_SETS } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { identityMaps, MADE_BY_AGENT } from './identity.ts';
@@ -24,7 +24,7 @@ export interface AgentParts {
   deployments: resources.Deployment[];
   /** The Helm release that owns it, if one does. */
   release?: string;
-  /** Its rights, its configuration and its tokens. */
+  /** Its RBAC, its configuration and its tokens. */
   others: KubeObject[];
   identity: KubeObject[];
 }
@@ -43,21 +43,20 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
     named(resources.ROLES, MONITORING_PROXY, monitoringNamespace),
     named(resources.ROLE_BINDINGS, MONITORING_PROXY, monitoringNamespace),
   ];
-  const [all, identity, ownSecrets, rights, ...found] = await Promise.all([
+  const [all, identity, ...found] = await Promise.all([
     kube.list(resources.DEPLOYMENTS, { namespace }),
     identityMaps(kube, namespace),
+    readAll(kube, byName),
     kube.list(resources.SECRETS, { namespace, labels: MADE_BY_AGENT }),
-    clusterRights(kube, namespace),
-    ...byName.map((object) => kube.read(object)),
+    findClusterRbac(kube, namespace),
   ]);
   const deployments = all.filter(
     ({ metadata, spec }) => metadata.name === AGENT || spec?.selector.matchLabels?.['app.kubernetes.io/name'] === AGENT,
   );
-  const others = [...found.flatMap((object) => object ?? []), ...ownSecrets, ...rights];
   return {
     deployments,
     release: deployments.map(releaseOwning).find(Boolean) ?? (await chartRelease(kube, namespace)),
-    others: [...new Map(others.map((object) => [object.metadata.uid, object])).values()],
+    others: [...new Map(found.flat().map((object) => [object.metadata.uid, object])).values()],
     identity,
   };
 }
@@ -68,7 +67,7 @@ async function chartRelease(kube: Kube, namespace: string): Promise<string | und
 }
 
 /** Not those of an agent in another namespace, which goes on needing them. */
-async function clusterRights(kube: Kube, namespace: string): Promise<KubeObject[]> {
+async function findClusterRbac(kube: Kube, namespace: string): Promise<KubeObject[]> {
   const [guard, role, binding] = await Promise.all([
     guardInForce(kube),
     kube.get(resources.CLUSTER_ROLES, AGENT),
@@ -78,25 +77,22 @@ async function clusterRights(kube: Kube, namespace: string): Promise<KubeObject[
   return subjects.every((subject) => subject.namespace === namespace) ? [role ?? [], binding ?? [], guard].flat() : [];
 }
 
-/** Takes Slipway's agent out of a cluster, to make way for another form. Its identity and namespace stay, and `spared`. */
+/** Takes Slipway's agent out of a cluster, before it moves to another runtime. Its identity and namespace stay, and `spared`. */
 export async function removeFromCluster(
   cluster: Cluster,
   settings: Settings,
   context: StepContext,
-  spared?: string,
+  spared: string[] = [],
 ): Promise<void> {
-  const { removeReleaseStep } = await import('../kube/helm/remove.ts');
+  const { uninstallRelease } = await import('../kube/helm/remove.ts');
   const kube = await cluster.kube(context.signal);
   const { deployments, others } = await findAgentParts(kube, settings);
   const name = { name: AGENT, namespace: settings.namespace };
-  const release = removeReleaseStep(name, { id: AGENT, title: AGENT }, cluster, settings);
-  if ((await release.inspect(context)) === 'needed') await release.apply(context);
-  await removeAll(kube, deployments);
-  context.progress('Waiting for the old agent to stop');
-  for (const deployment of deployments) await waitFor(kube, PODS, podSelection(deployment), (pods) => !pods[0]);
+  if ((await findRelease(kube, name))?.scope) await uninstallRelease(name, cluster, settings, context);
+  for (const deployment of deployments) await stopAgent(kube, deployment, context);
   await removeAll(
     kube,
-    others.filter(({ metadata }) => metadata.name !== spared),
+    others.filter(({ metadata }) => !spared.includes(metadata.name)),
   );
 }
 
@@ -106,12 +102,10 @@ export function foreignAgent(deployment: KubeObject): SlipwayError {
   });
 }
 
-/** The failure, with a word on how putting back the earlier agent went. */
-export async function withOutcome(failure: SlipwayError, putBack: () => Promise<void>): Promise<SlipwayError> {
-  const outcome = await putBack().then(
-    () => 'The token and settings that worked before were put back, and the agent has registered again.',
-    () => 'The agent has not registered with the settings that worked before, either.',
-  );
-  const { code, message, evidence, fix } = failure;
-  return new SlipwayError(code, `${message} ${outcome}`, { evidence, fix });
+/** Two pods would register under one identity; and a ReplicaSet that lingers would join the next Deployment. */
+export async function stopAgent(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<void> {
+  progress('Waiting for the old agent to stop');
+  await removeAll(kube, [deployment]);
+  await waitFor(kube, REPLICA_SETS, podSelection(deployment), (sets) => sets.length === 0);
+  await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
 }

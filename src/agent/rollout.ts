@@ -1,16 +1,85 @@
-import { SlipwayError } from '../engine/errors.ts';
+// One rollout for every runtime: save what works, deploy, verify, and roll back if the new agent does not register.
+
+import { messageOf, SlipwayError } from '../engine/errors.ts';
+import type { Plan } from '../engine/plan.ts';
 import { DEFAULT_TIMEOUT_MS } from '../engine/runner.ts';
-import type { Activity, Step } from '../engine/step.ts';
-import { withTimeout } from '../engine/wait.ts';
+import { doneIf, type Step, type StepContext } from '../engine/step.ts';
+import { withDeadline } from '../engine/wait.ts';
 import type { Settings } from '../settings/table.ts';
 
 export const AGENT_DEPLOYED = 'agent.deploy';
 export const AGENT_VERIFIED = 'agent.verify';
+/** Of the step's time. The rest is for the rollback, since nothing can be done once the deadline has passed. */
+const ATTEMPT_SHARE = 0.6;
 
-/** Of the step's time. The rest is for the way back, since nothing can be done once the deadline has passed. */
-const TRIAL_SHARE = 0.6;
+/** What a rollout needs of the place where the agent runs. */
+export interface AgentDriver<Prepared> {
+  title: string;
+  isDeployed(context: StepContext): Promise<boolean>;
+  /** Gets all that the new agent needs, and leaves the running one alone. */
+  prepare(context: StepContext): Promise<Prepared>;
+  /** Saves the running agent, if it is worth going back to. */
+  snapshot(prepared: Prepared, context: StepContext): Promise<void>;
+  hasSnapshot(context: StepContext): Promise<boolean>;
+  /** Removes an agent of another runtime first. */
+  deploy(prepared: Prepared, context: StepContext): Promise<void>;
+  /** Returns once the agent that was last deployed or restored has registered, and throws as soon as it cannot. */
+  health(context: StepContext): Promise<void>;
+  restore(context: StepContext): Promise<void>;
+  /** Notes the registration, and drops the snapshot. */
+  commit(context: StepContext): Promise<void>;
+  /** The agent is registered, and there is nothing to commit. */
+  isCommitted(context: StepContext): Promise<boolean>;
+}
 
-/** The wait for the agent to register, in any form. --no-verify skips it. */
+export function rollout<Prepared>(driver: AgentDriver<Prepared>, settings: Settings, stopsOthers = false): Plan {
+  const orRollBack = async (context: StepContext, work: (context: StepContext) => Promise<void>): Promise<void> => {
+    if (!(await driver.hasSnapshot(context))) return work(context);
+    const ms = Math.round((settings.timeout ?? DEFAULT_TIMEOUT_MS) * ATTEMPT_SHARE);
+    try {
+      await withDeadline(context, { ms, message: `The agent did not register within ${ms / 1000} s.` }, work);
+    } catch (error) {
+      if (context.signal.aborted || !(error instanceof SlipwayError)) throw error;
+      throw new SlipwayError(error.code, `${error.message} ${await rollBack(driver, context)}`, error);
+    }
+  };
+  const deploy: Step = {
+    id: AGENT_DEPLOYED,
+    title: driver.title,
+    inspect: async (context) => doneIf(await driver.isDeployed(context)),
+    async apply(context) {
+      const prepared = await driver.prepare(context);
+      await driver.snapshot(prepared, context);
+      await orRollBack(context, (attempt) => driver.deploy(prepared, attempt));
+    },
+  };
+  const verify = registrationStep(settings, {
+    stopsOthers,
+    inspect: async (context) => doneIf(await driver.isCommitted(context)),
+    async apply(context) {
+      await orRollBack(context, driver.health);
+      await driver.commit(context);
+    },
+  });
+  return [deploy, verify];
+}
+
+/** Returns how it went, in words, since the failure that led to it is the one to report. */
+async function rollBack(driver: AgentDriver<unknown>, context: StepContext): Promise<string> {
+  context.progress('Putting back the previous deployment');
+  try {
+    await driver.restore(context);
+  } catch (error) {
+    return `The previous deployment could not be put back: ${messageOf(error)}`;
+  }
+  const outcome = await driver.health(context).then(
+    () => 'and the agent has registered again',
+    () => 'but the agent has not registered with them either',
+  );
+  return `The previous deployment and its token were put back, ${outcome}.`;
+}
+
+/** The wait for the agent to register, in any runtime. --no-verify skips it. */
 export function registrationStep(
   { verify }: Settings,
   step: Pick<Step, 'inspect' | 'apply'> & Partial<Pick<Step, 'id' | 'stopsOthers'>>,
@@ -22,28 +91,4 @@ export function registrationStep(
     ...step,
     inspect: async (context) => (verify ? step.inspect(context) : { skip: 'turned off by --no-verify' }),
   };
-}
-
-/** Gives `work` a part of the step's time, so that an agent which hangs fails while it can still be taken back. */
-export async function withRollbackBudget<A extends Activity>(
-  { timeout }: Settings,
-  activity: A,
-  work: (activity: A) => Promise<void>,
-): Promise<void> {
-  const trialMs = Math.round((timeout ?? DEFAULT_TIMEOUT_MS) * TRIAL_SHARE);
-  const signal = withTimeout(trialMs, activity.signal);
-  let lastSeen: string | undefined;
-  const progress: Activity['progress'] = (text, transfer) => {
-    lastSeen = text;
-    activity.progress(text, transfer);
-  };
-  try {
-    await work({ ...activity, signal, progress });
-  } catch (error) {
-    if (activity.signal.aborted || !signal.aborted) throw error;
-    throw new SlipwayError('timed-out', `The agent did not register within ${trialMs / 1000} s.`, {
-      evidence: lastSeen,
-      fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
-    });
-  }
 }

@@ -1,3 +1,4 @@
+import { isLatest } from '../host/image-name.ts';
 import type { Kube } from '../kube/client.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../kube/objects.ts';
 import { type Deployment, SECRETS } from '../kube/resources.ts';
@@ -5,8 +6,12 @@ import type { AgentSpec } from './manifests.ts';
 
 // The agent to roll back to. It is kept in the cluster, so that a killed run loses nothing.
 
-/** `ranAs` is the digest of the image that worked, which its tag may no longer lead to. */
-export type PreviousSettings = AgentSpec & { ranAs?: string; release?: string };
+export type PreviousSettings = AgentSpec & {
+  /** The digest of the image that worked, which its tag may no longer lead to. */
+  ranAs?: string;
+  /** The chart's, for an agent that Helm installed. */
+  release?: string;
+};
 
 export interface Replaced {
   deployment: Deployment;
@@ -41,5 +46,11 @@ function snapshotSecret<T>(name: string, key: string): SnapshotSecret<T> {
 
 /** The settings that worked, until new ones have registered. */
 export const PREVIOUS = snapshotSecret<PreviousSettings>('pipeops-agent-previous', 'settings');
-/** The objects of an agent that is taken over, from before the first change to the end. */
+/** The objects of an agent that is adopted or changes its runtime, from before the first change to the end. */
 export const REPLACED = snapshotSecret<Replaced>('pipeops-agent-replaced', 'objects');
+
+/** If the pod that failed ran another build of `latest`, that may be just what failed, so the old one is pinned. */
+export function specToRestore({ ranAs, release: _, ...spec }: PreviousSettings, failedAs?: string): AgentSpec {
+  const mayHaveMoved = !!ranAs && isLatest(spec.agentImage) && failedAs !== ranAs;
+  return mayHaveMoved ? { ...spec, build: { digest: ranAs, pinned: true } } : spec;
+}

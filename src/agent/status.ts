@@ -10,13 +10,13 @@ import type { Settings } from '../settings/table.ts';
 import { clusterIdChange, hasRegistered, lastVerified, type Verified } from './identity.ts';
 import { isPublicInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
 import { afterWorking } from './log.ts';
-import { type AgentSpec, agentObjects, busyboxOf } from './manifests.ts';
+import { type AgentSpec, agentObjects } from './manifests.ts';
 import { GUARD, guardObjects } from './monitoring-guard.ts';
 import { getRegistration } from './registration.ts';
 import { describeRouting, type RoutingMode } from './routing.ts';
 import { isOurChart } from './runtimes/chart.ts';
 import { wantedSpec } from './spec.ts';
-import { NOT_SUPERVISED } from './supervisor.ts';
+import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
 
 const RERUN = 'Run `slipway install`.';
 
@@ -43,10 +43,10 @@ export async function agentFindings(
   if (!isOurs(deployment) && !isOurChart(deployment))
     return [...findings, skip('drift.agent', 'Slipway did not deploy this agent.')];
 
-  const busyboxImage = busyboxOf(deployment);
+  const busyboxImage = busyboxOf(deployment.spec?.template);
   if (!busyboxImage) findings.push(warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix));
   // The CA file is one machine's, and may be gone; the one in the cluster is what counts.
-  const inForce = { caFile: undefined, dryRun: true, reportMonitoring: reportsMonitoring(live) };
+  const inForce = { caFile: undefined, reportMonitoring: reportsMonitoring(live) };
   const spec = { ...(await wantedSpec(kube, cluster, { ...settings, ...inForce })), busyboxImage };
   if (spec.reportsMonitoring) findings.push(await guardFinding(kube, spec));
   if (isOurChart(deployment)) return [...findings, skip('drift.agent', 'Helm manages this agent.')];

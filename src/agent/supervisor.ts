@@ -1,5 +1,7 @@
 // How supervisor.sh gets into the agent's container, whose image has no shell.
+
 import { PINNED } from '../download/versions.ts';
+import type { Pod } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
 import SCRIPT from './supervisor.sh' with { type: 'text' };
 
@@ -70,4 +72,9 @@ export function supervision(busyboxImage: string, port: number): Supervision {
       livenessProbe: { ...isRegistered, periodSeconds: 60, failureThreshold: 20 },
     },
   };
+}
+
+/** The image that gives a pod's supervisor its shell, if it has a supervisor. */
+export function busyboxOf(pod: Pick<Pod, 'spec'> | undefined): string | undefined {
+  return pod?.spec?.initContainers?.find(({ name }) => name === 'supervisor')?.image;
 }

@@ -166,6 +166,19 @@ test.runIf(fullRun)('the manifest takes the place of Helm, and the other way rou
   await must(['install', '--agent-via', 'helm'], NO_TOKEN);
 });
 
+test.runIf(fullRun)('a change between Helm and the manifest is rolled back if the new agent fails', async () => {
+  const { cluster_id, token } = await theOnlyAgent();
+  const releases = () => inNamespace('get', 'secrets', '-l', 'owner=helm', '-o', 'name');
+  for (const runtime of ['manifest', 'helm']) {
+    const { error } = await slipway(['install', '--agent-via', runtime], { PIPEOPS_TOKEN: 'a-refused-token' });
+    expect(error).toMatchObject({ code: 'agent-token-refused', message: expect.stringContaining('registered again') });
+    expect(await theOnlyAgent()).toMatchObject({ cluster_id, token });
+    expect((await releases()) !== '').toBe(runtime === 'manifest');
+    expect(await inNamespace('get', 'secrets', '-o', 'name')).not.toMatch(/previous|replaced/);
+    await must(['install', '--agent-via', runtime], NO_TOKEN);
+  }
+});
+
 test('Docker takes the agent out of the cluster, and says that it has no cluster access', async () => {
   const { stderr, agent } = await must(['install', '--agent-via', 'docker'], NO_TOKEN);
   expect(stderr).toContain('no cluster access');

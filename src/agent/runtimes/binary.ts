@@ -97,6 +97,7 @@ export const BINARY: AgentRuntime = {
   fetch: fetchBinary,
 
   async setAside() {
+    if (!(await exists(PROGRAM))) return undefined;
     const copy = join(cacheFolder(), `${AGENT}.previous`);
     await makeFolder(cacheFolder());
     await copyFile(PROGRAM, copy);

@@ -1,16 +1,26 @@
-import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { isMap } from '../../engine/values.ts';
-import { makeFolder } from '../../host/files.ts';
+import { inScratchFolder, makeFolder } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
-import { digestOf } from '../../kube/apply.ts';
-import type { Chart, Release } from '../../kube/helm/release.ts';
+import { applyAll, digestOf } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import type { Cluster } from '../../kube/cluster.ts';
+import { installRelease } from '../../kube/helm/install.ts';
+import { driftOf } from '../../kube/helm/manifest.ts';
+import { type Chart, type InstalledRelease, manifestOf, type Release, valuesOf } from '../../kube/helm/release.ts';
 import { describe, type KubeObject, releaseOwning } from '../../kube/objects.ts';
-import { CONFIG_MAPS, type Deployment, NAMESPACES, SECRETS } from '../../kube/resources.ts';
+import {
+  CLUSTER_ROLE_BINDINGS,
+  CLUSTER_ROLES,
+  CONFIG_MAPS,
+  type Deployment,
+  NAMESPACES,
+  SECRETS,
+} from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
-import { wantedRelease } from '../image.ts';
 import {
   AGENT,
   AGENT_CONFIG,
@@ -22,7 +32,8 @@ import {
   podAnnotations,
   revisionOf,
 } from '../manifests.ts';
-import { SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
+import type { PreviousSettings } from '../snapshots.ts';
+import { SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
 
 const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
 /** The vendor's own template writes the token into the ConfigMap, and no value stops it or adds a CA. */
@@ -64,7 +75,7 @@ export function vendorsChart(release: string): Chart {
   return { repository: REPOSITORY, name: AGENT, version: release === 'latest' ? undefined : release.slice(1) };
 }
 
-export function chartValues(spec: AgentSpec, release: string): object {
+function chartValues(spec: AgentSpec, release: string): object {
   const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
   const image = imageToRun(spec);
   // The chart joins the two with a colon, which also spells a digest.
@@ -104,16 +115,54 @@ function sorted(value: unknown): unknown {
   return Object.fromEntries(keys.map((key) => [key, sorted(value[key])]));
 }
 
-export function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {
+function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {
   const values = [chartValues(spec, release)];
   // Its pod is Ready only once it has registered, and the wait for that can name what is wrong.
   return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app', noWait: true };
+}
+
+/** The agent's RBAC and its supervisor's script, which Slipway applies itself. */
+export function besideChart(spec: AgentSpec): KubeObject[] {
+  const rbac = [CLUSTER_ROLES.kind, CLUSTER_ROLE_BINDINGS.kind];
+  return agentObjects(spec).filter(({ kind, metadata }) => rbac.includes(kind) || metadata.name === SUPERVISOR);
+}
+
+export async function isChartCurrent(
+  kube: Kube,
+  installed: InstalledRelease | undefined,
+  spec: AgentSpec,
+  release: string,
+): Promise<boolean> {
+  if (installed?.status !== 'deployed' || installed.changedByHand) return false;
+  const isSame = Bun.deepEquals(valuesOf(installed), chartValues(spec, release));
+  return isSame && (await driftOf(kube, manifestOf(installed))).length === 0;
+}
+
+/** The settings that Slipway noted in the release's values. */
+export function chartSettings(installed: InstalledRelease): PreviousSettings | undefined {
+  const { spec, release } = (valuesOf(installed).slipway ?? {}) as { spec?: AgentSpec; release?: string };
+  return spec && { ...spec, release };
+}
+
+export function installChart(
+  spec: AgentSpec,
+  release: string,
+  cluster: Cluster,
+  settings: Settings,
+  activity: Activity,
+): Promise<void> {
+  return inScratchFolder(async (folder) => {
+    const chart = await prepareChart(folder, spec, release, settings, activity);
+    await applyAll(await cluster.kube(activity.signal), besideChart(spec));
+    await installRelease(agentRelease(spec, release, chart), cluster, settings, activity);
+  });
 }
 
 /** Unpacks the vendor's chart into `folder` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
 export async function prepareChart(
   folder: string,
   spec: AgentSpec,
+  release: string,
   settings: Settings,
   activity: Activity,
 ): Promise<string> {
@@ -121,21 +170,20 @@ export async function prepareChart(
     import('tar'),
     import('../../kube/helm/chart.ts'),
   ]);
-  const file = await fetchChart(vendorsChart(wantedRelease(settings)), settings, activity);
+  const file = await fetchChart(vendorsChart(release), settings, activity);
   const chart = join(folder, AGENT);
-  await rm(chart, { recursive: true, force: true });
   await makeFolder(chart);
   await extract({ file, cwd: chart, strip: 1, strict: true, preserveOwner: false });
   const templates = await readdir(join(chart, 'templates')).catch((): string[] => []);
   for (const [name, rewrite] of Object.entries(REWRITES)) {
-    if (!templates.includes(name)) throw unsafeChart(settings, `It has no templates/${name}.`);
+    if (!templates.includes(name)) throw unsafeChart(release, `It has no templates/${name}.`);
     const path = join(chart, 'templates', name);
     await writeFile(path, rewrite(await readFile(path, 'utf8')));
   }
 
-  const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, wantedRelease(settings), chart);
+  const trial = agentRelease({ ...spec, token: TRIAL_TOKEN }, release, chart);
   const [danger] = (await renderChart(trial, settings, activity)).flatMap(dangerIn);
-  if (danger) throw unsafeChart(settings, danger);
+  if (danger) throw unsafeChart(release, danger);
   return chart;
 }
 
@@ -145,13 +193,9 @@ function dangerIn(object: KubeObject): string[] {
   return leaks ? [`It would put the token in ${describe(object)}.`] : [];
 }
 
-function unsafeChart(settings: Settings, evidence: string): SlipwayError {
-  return new SlipwayError(
-    'agent-chart-unsafe',
-    `The agent's chart ${wantedRelease(settings)} cannot be installed safely.`,
-    {
-      evidence,
-      fix: 'Choose another with --agent-release, or give --agent-via manifest. The agent was not touched.',
-    },
-  );
+function unsafeChart(release: string, evidence: string): SlipwayError {
+  return new SlipwayError('agent-chart-unsafe', `The agent's chart ${release} cannot be installed safely.`, {
+    evidence,
+    fix: 'Choose another with --agent-release, or give --agent-via manifest. The agent was not touched.',
+  });
 }

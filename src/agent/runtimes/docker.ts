@@ -111,7 +111,7 @@ export const DOCKER: AgentRuntime = {
     return image;
   },
 
-  setAside: async (signal) => (await inspect(signal))?.Image ?? '',
+  setAside: async (signal) => (await inspect(signal))?.Image,
 
   async storeToken(spec) {
     await writeConfig(spec, { port: AGENT_PORT, token: spec.token }, { owner: { uid: USER, gid: USER } });

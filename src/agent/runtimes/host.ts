@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { SlipwayError } from '../../engine/errors.ts';
 import type { Plan } from '../../engine/plan.ts';
 import { Receipt } from '../../engine/receipt.ts';
 import { secret } from '../../engine/redact.ts';
@@ -15,8 +14,7 @@ import { resolveSettings, toRemember } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { wantedRelease } from '../image.ts';
 import { type Health, isRegistered, patience, type RegistrationStatus, registrationShownBy } from '../registration.ts';
-import { withOutcome } from '../remove-agent.ts';
-import { AGENT_DEPLOYED, registrationStep, withRollbackBudget } from '../rollout.ts';
+import { type AgentDriver, rollout } from '../rollout.ts';
 import { SUPERVISOR_SCRIPT, wantedBusybox } from '../supervisor.ts';
 import { BINARY } from './binary.ts';
 import { DOCKER } from './docker.ts';
@@ -33,7 +31,7 @@ const PROBE_MS = 3_000;
 export interface HostAgent {
   receipt: Receipt;
   ours: (RuntimeState & { runtime: AgentRuntime })[];
-  /** Forms in which someone else has put an agent here. */
+  /** Runtimes in which someone else has put an agent here. */
   foreign: AgentRuntime[];
   /** The settings that last worked, with the token. */
   previous: Overrides;
@@ -66,7 +64,12 @@ export async function readHostAgent(signal: AbortSignal): Promise<HostAgent> {
   };
 }
 
-/** Stops and removes every runtime of Slipway's, with the token. */
+/** Whether the very settings that the agent runs with have registered. */
+export function hasHostRegistered({ receipt, ours: [found] }: HostAgent): boolean {
+  return !!found && receipt.find(VERIFIED.kind, VERIFIED.id)?.details?.revision === found.revision;
+}
+
+/** Stops and removes Slipway's agent in every runtime, with the token. */
 export async function removeFromHost(signal: AbortSignal): Promise<void> {
   await stopOnHost(signal);
   await rm(HOST_CONFIG, { recursive: true, force: true });
@@ -78,7 +81,7 @@ export async function stopOnHost(signal: AbortSignal): Promise<void> {
     if (typeof (await runtime.find(signal)) === 'object') await runtime.remove(signal);
 }
 
-/** The state of the link at this moment, by the same test as in a cluster. */
+/** By the same test as in a cluster. */
 export async function getHostRegistration(
   runtime: AgentRuntime,
   spec: HostSpec,
@@ -103,8 +106,6 @@ async function healthAt(port: number | undefined, signal: AbortSignal): Promise<
     .then(({ body }) => body.json() as Promise<Health>)
     .catch(() => undefined);
 }
-
-const FALL_BACK_WITHIN_MS = 120_000;
 
 export interface HostAgentOptions {
   runtime: AgentRuntime;
@@ -136,38 +137,39 @@ export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: strin
   };
 }
 
+interface HostDeployment {
+  runtime: AgentRuntime;
+  spec: HostSpec;
+  artifact: string;
+}
+
 /** Where an image came from is no reason for a restart. */
 const revisionFor = ({ registryMirror: _, ...spec }: HostSpec): string => digestOf([spec, SUPERVISOR_SCRIPT]);
 
-/** Installs, changes or upgrades the agent on this host. One that was registered is put back if the new one fails. */
+/** Installs, changes or upgrades the agent on this host. One that has worked is put back if the new one fails. */
 export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, leaveCluster }: HostAgentOptions): Plan {
   const spec = hostSpecOf(agent, settings, ca);
   const revision = revisionFor(spec);
   const [old] = agent.ours;
   const oldSpec = hostSpecOf(agent, resolveSettings({ token: agent.previous.token }, agent.previous), agent.ca);
+  const remembered = toRemember(settings, 'host');
   let artifact: string | undefined;
-  let oldArtifact: string | undefined;
+  let snapshot: HostDeployment | undefined;
+  let current: Omit<HostDeployment, 'artifact'> = { runtime, spec };
+  const start = async (deployment: HostDeployment, { signal }: Activity): Promise<void> => {
+    current = deployment;
+    await stopOnHost(signal);
+    await deployment.runtime.start(deployment.spec, deployment.artifact, revisionFor(deployment.spec), signal);
+  };
 
+  const isSame = !refresh && old?.runtime === runtime && old.revision === revision;
   const isSound = async (signal: AbortSignal): Promise<boolean> =>
-    !refresh &&
+    isSame &&
     agent.ours.length === 1 &&
-    old?.runtime === runtime &&
-    old.revision === revision &&
     old.running &&
     (old.supervised || !spec.busyboxImage) &&
     // An earlier failure says nothing of now, and the next try may be most of a minute away.
     (await getHostRegistration(runtime, spec, signal)).state !== 'failed';
-
-  const afterFallingBack = async (error: unknown, activity: Activity): Promise<unknown> => {
-    if (!old || !oldArtifact || !(error instanceof SlipwayError) || activity.signal.aborted) return error;
-    const [signal, kept] = [withTimeout(FALL_BACK_WITHIN_MS, activity.signal), oldArtifact];
-    activity.progress('Putting back the settings that worked');
-    return withOutcome(error, async () => {
-      await stopOnHost(signal);
-      await old.runtime.start(oldSpec, kept, revisionFor(oldSpec), signal);
-      await awaitLink(old.runtime, oldSpec, { ...activity, signal });
-    });
-  };
 
   const fetch: Step = {
     id: 'agent.fetch',
@@ -178,38 +180,36 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
       artifact = await runtime.fetch(settings, context, refresh);
     },
   };
-  const deploy: Step = {
-    id: AGENT_DEPLOYED,
+  const driver: AgentDriver<string> = {
     title: `Run the PipeOps agent as ${runtime.description}`,
-    inspect: async () => doneIf(!artifact),
-    async apply(context) {
-      const { signal, receipt } = context;
-      const worked = old && (await getHostRegistration(old.runtime, oldSpec, signal)).state === 'registered';
-      if (worked) oldArtifact = await old.runtime.setAside(signal);
-      await receipt.record({ ...IDENTITY, details: { agentId: spec.agentId } });
-      if (!worked) await receipt.remember(toRemember(settings, 'host'));
-      await stopOnHost(signal);
-      await runtime.start(spec, artifact ?? '', revision, signal).catch(async (error) => {
-        throw await afterFallingBack(error, context);
-      });
+    isDeployed: async () => !artifact,
+    prepare: async () => artifact ?? '',
+    async snapshot(_, { signal }) {
+      if (!old || isSame) return;
+      const worked =
+        hasHostRegistered(agent) || (await getHostRegistration(old.runtime, oldSpec, signal)).state === 'registered';
+      const kept = worked && (await old.runtime.setAside(signal));
+      if (kept) snapshot = { runtime: old.runtime, spec: oldSpec, artifact: kept };
     },
+    hasSnapshot: async () => !!snapshot,
+    async deploy(artifact, context) {
+      await context.receipt.record({ ...IDENTITY, details: { agentId: spec.agentId } });
+      if (!snapshot) await context.receipt.remember(remembered);
+      await start({ runtime, spec, artifact }, context);
+    },
+    health: (context) => awaitHostRegistration(current.runtime, current.spec, context),
+    restore: async (context) => snapshot && start(snapshot, context),
+    commit: ({ receipt }) => receipt.record({ ...VERIFIED, details: { revision } }),
+    isCommitted: async ({ signal }) =>
+      !artifact &&
+      hasHostRegistered(agent) &&
+      (await getHostRegistration(runtime, spec, signal)).state === 'registered',
   };
-  const verify = registrationStep(settings, {
-    inspect: async ({ signal }) =>
-      doneIf(!artifact && (await getHostRegistration(runtime, spec, signal)).state === 'registered'),
-    async apply(context) {
-      const wait = (activity: Activity): Promise<void> => awaitLink(runtime, spec, activity);
-      await (oldArtifact ? withRollbackBudget(settings, context, wait) : wait(context)).catch(async (error) => {
-        throw await afterFallingBack(error, context);
-      });
-      await context.receipt.record({ ...VERIFIED, details: { revision } });
-    },
-  });
   const remember: Step = {
     id: 'settings.remember',
     title: 'Remember the settings',
-    inspect: async ({ receipt }) => doneIf(digestOf(receipt.settings) === digestOf(toRemember(settings, 'host'))),
-    apply: ({ receipt }) => receipt.remember(toRemember(settings, 'host')),
+    inspect: async ({ receipt }) => doneIf(digestOf(receipt.settings) === digestOf(remembered)),
+    apply: ({ receipt }) => receipt.remember(remembered),
   };
   const leave: Step | undefined = leaveCluster && {
     id: 'agent.leave-cluster',
@@ -217,16 +217,20 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
     inspect: async () => 'needed',
     async apply(context) {
       // The token, the CA and the settings may be nowhere but in what is about to go.
-      await context.receipt.remember(toRemember(settings, 'host'));
+      await context.receipt.remember(remembered);
       await runtime.storeToken(spec);
       if (ca) await writeAtomically(CA_FILE, ca, { mode: 0o644 });
       await leaveCluster.apply(context);
     },
   };
-  return [fetch, leave, deploy, verify, remember];
+  return [fetch, leave, rollout(driver, settings), remember];
 }
 
-async function awaitLink(runtime: AgentRuntime, spec: HostSpec, { signal, progress }: Activity): Promise<void> {
+async function awaitHostRegistration(
+  runtime: AgentRuntime,
+  spec: HostSpec,
+  { signal, progress }: Activity,
+): Promise<void> {
   const found = await runtime.find(signal);
   const isLasting = typeof found === 'object' && found.supervised ? patience() : () => true;
   await pollUntil(async () => {

@@ -48,7 +48,7 @@ export interface AgentRuntime {
   /** Gets the image or the program, and returns what `start` takes. `refresh` asks again what `latest` is. */
   fetch(settings: Settings, activity: Activity, refresh: boolean): Promise<string>;
   /** What runs now, in a form that `start` takes even once it has been removed. */
-  setAside(signal: AbortSignal): Promise<string>;
+  setAside(signal: AbortSignal): Promise<string | undefined>;
   /** Throws if the agent could not start, while the old one still runs. */
   requireRoom?(spec: HostSpec, signal: AbortSignal): Promise<void>;
   storeToken(spec: HostSpec): Promise<void>;

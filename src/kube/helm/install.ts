@@ -44,29 +44,39 @@ export function releaseStep(
   cluster: Cluster,
   settings: Settings,
 ): Step {
-  const look = async (context: StepContext) => {
-    const release = typeof wanted === 'function' ? await wanted(context) : wanted;
-    const kube = await cluster.kube(context.signal);
-    const installed = await findRelease(kube, release);
-    if (installed && !installed.scope) throw notOurs(release);
-    const intact = await intactObjects(kube, release, installed);
-    return { release, kube, installed, objects: settings.offline && alwaysPulls(intact ?? []) ? undefined : intact };
-  };
+  const releaseFor = async (context: StepContext): Promise<Release> =>
+    typeof wanted === 'function' ? wanted(context) : wanted;
   return {
     timeoutMs: RELEASE_TIMEOUT_MS,
     ...step,
     async inspect(context) {
-      const { kube, objects } = await look(context);
+      const kube = await cluster.kube(context.signal);
+      const { objects } = await examine(kube, await releaseFor(context), settings);
       return doneIf(!!objects && (await unreadyWorkloads(kube, objects)).length === 0);
     },
-    async apply(context) {
-      const { release, kube, installed, objects } = await look(context);
-      if (installed && isInterrupted(installed)) await unlock(kube, installed, context);
-      const deployed = objects ?? (await deploy(release, cluster, settings, context));
-      await replaceStuckPods(kube, deployed);
-      if (!release.noWait) await waitForWorkloads(kube, deployed, context);
-    },
+    apply: async (context) => installRelease(await releaseFor(context), cluster, settings, context),
   };
+}
+
+export async function installRelease(
+  release: Release,
+  cluster: Cluster,
+  settings: Settings,
+  activity: Activity,
+): Promise<void> {
+  const kube = await cluster.kube(activity.signal);
+  const { installed, objects } = await examine(kube, release, settings);
+  if (installed && isInterrupted(installed)) await unlock(kube, installed, activity);
+  const deployed = objects ?? (await deploy(release, cluster, settings, activity));
+  await replaceStuckPods(kube, deployed);
+  if (!release.noWait) await waitForWorkloads(kube, deployed, activity);
+}
+
+async function examine(kube: Kube, release: Release, { offline }: Settings) {
+  const installed = await findRelease(kube, release);
+  if (installed && !installed.scope) throw notOurs(release);
+  const intact = await intactObjects(kube, release, installed);
+  return { installed, objects: offline && alwaysPulls(intact ?? []) ? undefined : intact };
 }
 
 function notOurs({ name, namespace }: ReleaseName): SlipwayError {

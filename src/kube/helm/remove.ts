@@ -1,4 +1,4 @@
-import { doneIf, type Step } from '../../engine/step.ts';
+import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import type { Settings } from '../../settings/table.ts';
 import { mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
@@ -35,22 +35,29 @@ export function removeReleaseStep(
       if (installed && !installed.scope && !adopted) return { skip: 'someone else installed it' };
       return doneIf(!installed);
     },
-    async apply(context) {
-      const kube = await cluster.kube(context.signal);
-      const helm = await openHelm(settings, context, cluster.access);
-      const installed = await findRelease(kube, release);
-      if (!installed) return;
-      const doomed = await spareData(kube, installed);
-      context.progress(`Helm is removing ${release.name}`);
-      await helm.run(['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found']);
-      await mapConcurrent(doomed, async (object) => {
-        const live = await kube.read(object);
-        if (!live?.metadata.deletionTimestamp) return;
-        context.progress(`Waiting for ${object.kind} ${object.metadata.name} to go`);
-        await waitUntilGone(kube, live);
-      });
-    },
+    apply: (context) => uninstallRelease(release, cluster, settings, context),
   };
+}
+
+export async function uninstallRelease(
+  release: ReleaseName,
+  cluster: Cluster,
+  settings: Settings,
+  activity: Activity,
+): Promise<void> {
+  const kube = await cluster.kube(activity.signal);
+  const helm = await openHelm(settings, activity, cluster.access);
+  const installed = await findRelease(kube, release);
+  if (!installed) return;
+  const doomed = await spareData(kube, installed);
+  activity.progress(`Helm is removing ${release.name}`);
+  await helm.run(['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found']);
+  await mapConcurrent(doomed, async (object) => {
+    const live = await kube.read(object);
+    if (!live?.metadata.deletionTimestamp) return;
+    activity.progress(`Waiting for ${object.kind} ${object.metadata.name} to go`);
+    await waitUntilGone(kube, live);
+  });
 }
 
 /** Takes what holds data out of the uninstall's reach, and returns the objects that will go. */

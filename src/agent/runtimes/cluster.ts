@@ -1,0 +1,175 @@
+// The rollout's driver for an agent in a cluster, as a manifest or as a release of the vendor's chart.
+
+import { SlipwayError } from '../../engine/errors.ts';
+import { secret } from '../../engine/redact.ts';
+import type { StepContext } from '../../engine/step.ts';
+import { inScratchFolder } from '../../host/files.ts';
+import { applyAll, ensureNamespace, outOfDate, removeAll } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import type { Cluster } from '../../kube/cluster.ts';
+import { findRelease, type InstalledRelease } from '../../kube/helm/release.ts';
+import { isOurs } from '../../kube/objects.ts';
+import { DEPLOYMENTS, type Deployment } from '../../kube/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+import { ADOPTED, readAdopted, restoreAdopted, retireReplaced, stopAndSave } from '../adoption.ts';
+import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from '../identity.ts';
+import { digestRunBy, wantedRelease } from '../image.ts';
+import { labelledAgents, readAgent } from '../live.ts';
+import { AGENT, type AgentSpec, agentObjects, isForeign, revisionOf } from '../manifests.ts';
+import { guardInForce, guardObjects, raiseGuard } from '../monitoring-guard.ts';
+import { runnableSpec } from '../node-images.ts';
+import { awaitRegistration, findAgentPod, getRegistration, replaceFailedPod } from '../registration.ts';
+import { findAgentParts, foreignAgent, removeFromCluster, stopAgent } from '../remove-agent.ts';
+import type { AgentDriver } from '../rollout.ts';
+import { PREVIOUS, REPLACED, specToRestore } from '../snapshots.ts';
+import { specInForce, specOf, wantedSpec } from '../spec.ts';
+import { besideChart, chartSettings, installChart, isChartCurrent, isOurChart, prepareChart } from './chart.ts';
+
+export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver<AgentSpec> {
+  const { namespace } = settings;
+  const release = settings.agentVia === 'helm' ? wantedRelease(settings) : undefined;
+  const findAgentRelease = (kube: Kube) => findRelease(kube, { name: AGENT, namespace });
+  /** The pod is one that this run started, so its failure is no leftover of an earlier run. */
+  let isNewPod = false;
+
+  const install = async (spec: AgentSpec, release: string | undefined, context: StepContext): Promise<void> => {
+    const kube = await cluster.kube(context.signal);
+    const { deployment, sources } = await readAgent(kube, namespace);
+    // Helm takes over no object of another's, and a Deployment's selector cannot change.
+    if (isOtherRuntime(await findAgentRelease(kube), release)) {
+      // The token and the CA may be nowhere but in what is about to go, so that is saved first.
+      if (deployment) await stopAndSave(kube, { deployment, sources }, agentObjects(spec), context);
+      await removeFromCluster(cluster, settings, context, [PREVIOUS.name, REPLACED.name]);
+    }
+    await gatherIdentity(kube, namespace);
+    await Promise.all([raiseGuard(kube, spec, context.signal), restoreClusterId(cluster, namespace, context)]);
+    await (release ? installChart(spec, release, cluster, settings, context) : applyAll(kube, agentObjects(spec)));
+    const installed = await requireDeployment(kube, namespace);
+    isNewPod = installed.metadata.uid !== deployment?.metadata.uid || revisionOf(installed) !== revisionOf(deployment);
+  };
+
+  return {
+    title: release ? "Install the PipeOps agent's chart" : 'Deploy the PipeOps agent',
+
+    async isDeployed({ signal }) {
+      const kube = await cluster.kube(signal);
+      const [spec, installed] = await Promise.all([wantedSpec(kube, cluster, settings), findAgentRelease(kube)]);
+      if (release) await refuseAdoption(kube, settings);
+      const objects = [...(release ? besideChart(spec) : agentObjects(spec)), ...guardObjects(spec)];
+      if (isOtherRuntime(installed, release) || (await outOfDate(kube, objects)).length > 0) return false;
+      return !release || isChartCurrent(kube, installed, spec, release);
+    },
+
+    async prepare(context) {
+      const kube = await cluster.kube(context.signal);
+      const wanted = await wantedSpec(kube, cluster, settings);
+      if (!wanted.token) {
+        throw new SlipwayError('token-missing', 'There is no PipeOps token, here or in the cluster.', {
+          fix: 'Export PIPEOPS_TOKEN, or give --token-file, and run the same command.',
+        });
+      }
+      await ensureNamespace(kube, namespace);
+      const spec = await runnableSpec(kube, wanted, settings, context);
+      if (release) await inScratchFolder((folder) => prepareChart(folder, spec, release, settings, context));
+      return spec;
+    },
+
+    async snapshot(spec, context) {
+      const kube = await cluster.kube(context.signal);
+      const [live, installed] = await Promise.all([readAgent(kube, namespace), findAgentRelease(kube)]);
+      const { deployment, sources } = live;
+      // A release that was upgraded by hand is still Slipway's.
+      if (deployment && isForeign(deployment) && !installed?.scope) {
+        await (await cluster.receipt()).record(ADOPTED);
+        return stopAndSave(kube, { deployment, sources }, agentObjects(spec), context);
+      }
+      // One without a UID is the saved copy of an agent that has already been stopped.
+      if (!deployment?.metadata.uid) return;
+      const previous = installed?.scope ? chartSettings(installed) : specInForce(live, settings);
+      if (!previous || Bun.deepEquals(previous, { ...spec, release })) return;
+      // Settings that registered once are worth keeping, even if an outage has the agent cut off just now.
+      if (
+        (await hasRegistered(cluster, deployment)) ||
+        (await getRegistration(kube, deployment)).state === 'registered'
+      )
+        await PREVIOUS.save(kube, namespace, { ...previous, ranAs: digestRunBy(await findAgentPod(kube, deployment)) });
+    },
+
+    async hasSnapshot({ signal }) {
+      const kube = await cluster.kube(signal);
+      return !!((await readAdopted(kube, namespace)) ?? (await PREVIOUS.read(kube, namespace)));
+    },
+
+    async deploy(spec, context) {
+      await install(spec, release, context);
+      if (!settings.verify) await retireReplaced(await cluster.kube(context.signal), namespace);
+    },
+
+    async health(context) {
+      const kube = await cluster.kube(context.signal);
+      const deployment = await requireDeployment(kube, namespace);
+      if (!isNewPod) await replaceFailedPod(kube, deployment, () => restoreClusterId(cluster, namespace, context));
+      await awaitRegistration(kube, deployment, context);
+    },
+
+    async restore(context) {
+      const kube = await cluster.kube(context.signal);
+      const failed = await kube.get(DEPLOYMENTS, AGENT, namespace);
+      const failedAs = failed && digestRunBy(await findAgentPod(kube, failed));
+      const [adopted, previous] = await Promise.all([readAdopted(kube, namespace), PREVIOUS.read(kube, namespace)]);
+      if (adopted) {
+        if (failed) await stopAgent(kube, failed, context);
+        await removeAll(kube, [...agentObjects(specOf(settings)), ...(await guardInForce(kube))]);
+        await restoreAdopted(kube, adopted, failedAs);
+        isNewPod = true;
+      } else if (previous) {
+        secret(previous.token);
+        await install(specToRestore(previous, failedAs), previous.release, context);
+      }
+      await Promise.all([PREVIOUS.drop(kube, namespace), REPLACED.drop(kube, namespace)]);
+    },
+
+    async commit(context) {
+      const kube = await cluster.kube(context.signal);
+      await retireReplaced(kube, namespace);
+      await noteRegistration(cluster, await requireDeployment(kube, namespace), context);
+      await PREVIOUS.drop(kube, namespace);
+    },
+
+    async isCommitted({ signal }) {
+      const kube = await cluster.kube(signal);
+      const deployment = await requireDeployment(kube, namespace);
+      const [{ state }, noted, ...snapshots] = await Promise.all([
+        getRegistration(kube, deployment),
+        isNoted(kube, cluster, deployment),
+        PREVIOUS.read(kube, namespace),
+        REPLACED.read(kube, namespace),
+      ]);
+      return state === 'registered' && noted && !snapshots.some(Boolean);
+    },
+  };
+}
+
+/** Someone else's release is no runtime of Slipway's: the manifest adopts its agent, and Helm refuses it. */
+function isOtherRuntime(installed: InstalledRelease | undefined, release: string | undefined): boolean {
+  return release ? !installed : !!installed?.scope;
+}
+
+/** Only the manifest adopts an agent. */
+async function refuseAdoption(kube: Kube, settings: Settings): Promise<void> {
+  const [{ deployments }, live] = await Promise.all([
+    findAgentParts(kube, settings),
+    readAgent(kube, settings.namespace),
+  ]);
+  const foreign = deployments.concat(live.deployment ?? []).find((each) => !isOurs(each) && !isOurChart(each));
+  if (foreign) throw foreignAgent(foreign);
+}
+
+/** An adopted agent that was put back may have another name. */
+async function requireDeployment(kube: Kube, namespace: string): Promise<Deployment> {
+  const deployment = (await kube.get(DEPLOYMENTS, AGENT, namespace)) ?? (await labelledAgents(kube, namespace))[0];
+  if (deployment) return deployment;
+  throw new SlipwayError('agent-missing', "The agent's Deployment has been deleted.", {
+    fix: 'Run `slipway install`.',
+  });
+}
