@@ -9,8 +9,8 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
 import { listMembers, type Member, writeArchive } from '../host/archive.ts';
+import { removeTree } from '../host/delete.ts';
 import { exists, makeFolder, type Owner, readText } from '../host/files.ts';
-import { removeTree } from '../host/mounted.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
@@ -76,7 +76,7 @@ export async function createBackup(
     await (site ? replacingDraft(path, write) : write());
     return backup;
   } finally {
-    if (site) await removeTree(staging);
+    if (site) await removeTree(staging, 'own');
   }
 }
 
@@ -98,7 +98,7 @@ async function copyServer(
     throw cannotBackUp('k3s does not answer, and only a running etcd gives a snapshot.');
 
   const copies = join(staging, 'datastore');
-  await removeTree(staging);
+  await removeTree(staging, 'own');
   await makeFolder(cacheFolder());
   await makeFolder(copies, { mode: 0o700 });
   const folders = withVolumes ? await volumeFolders(site, options) : [];

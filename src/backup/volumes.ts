@@ -2,9 +2,9 @@ import { open, readdir, rename } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Site } from '../distros/distro.ts';
 import type { K3sOptions } from '../distros/k3s/in-force.ts';
+import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
 import { exists, makeFolder, namesIn } from '../host/files.ts';
-import { removeTree } from '../host/mounted.ts';
 import { volumeFolder } from '../host/paths.ts';
 
 /** In a volume folder: what a restore has replaced, and what it is unpacking. */
@@ -58,7 +58,7 @@ export async function moveVolumesIn(folder: string, stamp: string, say: (text: s
 }
 
 export function dropUnpacked(folder: string): Promise<void> {
-  return removeTree(join(folder, UNPACKING));
+  return removeTree(join(folder, UNPACKING), 'reserved');
 }
 
 async function volumesIn(folder: string): Promise<string[]> {

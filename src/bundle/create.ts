@@ -1,4 +1,4 @@
-import { readdir, rm, writeFile } from 'node:fs/promises';
+import { readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { create } from 'tar';
@@ -18,6 +18,7 @@ import type { Activity, Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
 import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
 import { type Listed, listMembers, writeArchive } from '../host/archive.ts';
+import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
 import { makeFolder, type Owner } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
@@ -74,7 +75,7 @@ export class BundleMaker {
   }
 
   cleanUp(): Promise<void> {
-    return rm(this.scratch, { recursive: true, force: true });
+    return removeTree(this.scratch, 'own');
   }
 
   private async addProgram(activity: Activity): Promise<void> {
@@ -218,7 +219,7 @@ export async function openPuller(
       'index.json',
       ...blobs,
     ]);
-    await rm(layout, { recursive: true });
+    await removeTree(layout, 'own');
     return { file, digest, aliases: [config.digest, published].filter((each) => each !== digest) };
   };
 }

@@ -1,4 +1,4 @@
-import { rm, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod/mini';
@@ -6,6 +6,7 @@ import { isVersionOf } from '../download/versions.ts';
 import { usageError } from '../engine/errors.ts';
 import { parseVersioned } from '../engine/stored.ts';
 import { type ArchiveKind, readArchive, unpackInto } from '../host/archive.ts';
+import { removeTree } from '../host/delete.ts';
 import { ifPresent } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import type { Overrides } from '../settings/overrides.ts';
@@ -54,7 +55,7 @@ export async function unpack(
   folder: string,
   signal: AbortSignal,
 ): Promise<void> {
-  const empty = (): Promise<void> => rm(folder, { recursive: true, force: true });
+  const empty = (): Promise<void> => removeTree(folder, 'own');
   const sinkFor = unpackInto(folder);
   await empty();
   try {

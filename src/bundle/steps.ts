@@ -1,4 +1,4 @@
-import { copyFile, readdir, rename, rm, stat } from 'node:fs/promises';
+import { copyFile, readdir, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
@@ -9,6 +9,7 @@ import { cachePath, isIntact } from '../download/cache.ts';
 import { seedCache } from '../download/download.ts';
 import { codeOf, usageError } from '../engine/errors.ts';
 import { after, doneIf, type Step } from '../engine/step.ts';
+import { removeTree } from '../host/delete.ts';
 import { makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { digestOf } from '../kube/apply.ts';
@@ -73,7 +74,7 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Sit
         }
         await place(file, staged, folder);
       }
-      await rm(staging, { recursive: true, force: true });
+      await removeTree(staging, 'own');
     },
   };
   const rest = plan.flatMap((step) => after([step.id === CLUSTER_STARTED ? IMAGES_PLACED : UNPACKED], [step]));

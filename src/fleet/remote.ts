@@ -7,6 +7,7 @@ import type { Activity, StepResult } from '../engine/step.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { withTimeout } from '../engine/wait.ts';
+import { removeCommand } from '../host/delete.ts';
 import { lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
@@ -46,7 +47,7 @@ wait "$pid"; status=$?; kill "$watcher" 2>/dev/null; rm -f "$file"; exit "$statu
 const ACTIVATE = `if [ -e ${STAGE}/slipway ] && [ -e ${SYSTEM_COMMAND} ] && ! grep -q ${OWN_MARK} ${SYSTEM_COMMAND}; then
   echo '${SYSTEM_COMMAND} is some other program: move it away' >&2; exit 1
 fi
-umask 022; while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; rm -rf ${STAGE}`;
+umask 022; while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; ${removeCommand(STAGE, 'reserved').join(' ')}`;
 
 /** What a command printed with --json. */
 export interface RemoteResult {
@@ -127,12 +128,14 @@ export class RemoteSlipway {
   }
 
   async removeFiles(signal: AbortSignal): Promise<void> {
-    await this.ssh.run(['rm', '-rf', FILES], { asRoot: true, signal });
+    await this.ssh.run(removeCommand(FILES, 'own'), { asRoot: true, signal });
   }
 
   async close(): Promise<void> {
     if (!this.hasStagedFiles) return;
-    await this.ssh.exec(['rm', '-rf', STAGE], { asRoot: true, signal: withTimeout(CLEAN_UP_MS) }).catch(() => {});
+    await this.ssh
+      .exec(removeCommand(STAGE, 'reserved'), { asRoot: true, signal: withTimeout(CLEAN_UP_MS) })
+      .catch(() => {});
   }
 
   private async callOnce(

@@ -1,20 +1,8 @@
-import {
-  chmod,
-  chown,
-  copyFile,
-  lstat,
-  mkdir,
-  mkdtemp,
-  open,
-  readdir,
-  readFile,
-  rename,
-  rm,
-  rmdir,
-} from 'node:fs/promises';
+import { chmod, chown, copyFile, lstat, mkdir, open, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
+import { makeScratch } from './delete.ts';
 
 export interface Owner {
   uid: number;
@@ -59,6 +47,11 @@ export function exists(path: string): Promise<boolean> {
     () => true,
     () => false,
   );
+}
+
+/** As `exists`, but a path that cannot be looked at is an error. Ownership may rest only on this. */
+export async function isPresent(path: string): Promise<boolean> {
+  return !!(await ifPresent(lstat(path)));
 }
 
 export async function makeFolder(path: string, { mode = 0o755, owner }: WriteOptions = {}): Promise<void> {
@@ -118,11 +111,11 @@ export async function inScratchFolder<T>(
   work: (folder: string) => Promise<T>,
   prefix = join(tmpdir(), 'slipway-'),
 ): Promise<T> {
-  const folder = await mkdtemp(prefix);
+  const scratch = makeScratch(prefix);
   try {
-    return await work(folder);
+    return await work(scratch.path);
   } finally {
-    await rm(folder, { recursive: true, force: true });
+    scratch.remove();
   }
 }
 

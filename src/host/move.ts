@@ -1,10 +1,10 @@
 import { realpath, rename, symlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
+import { removeTree } from './delete.ts';
 import { run } from './exec.ts';
 import { exists, ifPresent, makeFolder, removeIfEmpty } from './files.ts';
 import { flushFileSystems } from './flush.ts';
-import { removeTree } from './mounted.ts';
 
 /** Whether there is anything at `from` that is not just a link to `to`. */
 async function needsMoving(from: string, to: string): Promise<boolean> {
@@ -23,20 +23,21 @@ export async function moveFolder(from: string, to: string, signal: AbortSignal):
     if (!['EXDEV', 'EBUSY'].includes(codeOf(error) ?? '')) throw error;
   }
   const partial = `${to}.partial`;
-  await removeTree(partial);
+  const copies = { recorded: [partial, `${from}.moved`] };
+  await removeTree(partial, copies);
   try {
     // cp keeps owners, hard links and extended attributes, which databases rely on.
     await run(['cp', '-a', '--', from, partial], { signal });
     await flushFileSystems([partial], signal);
   } catch (error) {
-    await removeTree(partial);
+    await removeTree(partial, copies);
     throw error;
   }
   await rename(partial, to);
   await flushFileSystems([to], signal);
   // Renamed first, so that a half-deleted folder never passes for the data. A mount point cannot be, and stays.
   await rename(from, `${from}.moved`).then(
-    () => removeTree(`${from}.moved`),
+    () => removeTree(`${from}.moved`, copies),
     () => {},
   );
 }

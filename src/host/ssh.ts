@@ -1,8 +1,8 @@
-import { mkdtempSync, rmSync } from 'node:fs';
 import { PassThrough } from 'node:stream';
 import { SlipwayError } from '../engine/errors.ts';
 import { once } from '../engine/once.ts';
 import { secret } from '../engine/redact.ts';
+import { makeScratch } from './delete.ts';
 import { commandFailed, commandLine, type ExecOptions, type ExecResult, exec, lastLines, which } from './exec.ts';
 
 /** ssh's own exit code, as opposed to the remote command's. */
@@ -64,14 +64,14 @@ export function openSsh({ acceptNewHostKeys, sudoPassword }: SshOptions = {}): S
     throw new SlipwayError('ssh-missing', 'There is no ssh on this machine.', { fix: 'Install the OpenSSH client.' });
   }
   // Not in TMPDIR, which on macOS is too long for a socket's path.
-  const sockets = mkdtempSync('/tmp/slipway-ssh-');
+  const { path: sockets, remove: close } = makeScratch('/tmp/slipway-ssh-');
   const password = once(async (host: string) => {
     const typed = await sudoPassword?.(host);
     return typed && secret(typed);
   });
   return {
     host: (target) => sshHost(target, { sockets, acceptNewHostKeys, password }),
-    close: () => rmSync(sockets, { recursive: true, force: true }),
+    close,
   };
 }
 

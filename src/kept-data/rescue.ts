@@ -1,9 +1,12 @@
+import { rename } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { copyInNode } from '../distros/containers/copy-out.ts';
+import { removeAsRoot } from '../distros/containers/erase.ts';
+import { runtime } from '../distros/containers/runtime.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { exists, makeFolder, namesIn } from '../host/files.ts';
 import { moveFolder } from '../host/move.ts';
+import { volumeFolder } from '../host/paths.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { NODES, type Volume } from '../kube/resources.ts';
 import { entriesBeside, folderOf, type KeptSet, listKept, writeKept } from './kept-store.ts';
@@ -50,7 +53,7 @@ export async function rescueFromNodes(
       const nodes = node
         ? [node]
         : (await (await cluster.kube(signal)).list(NODES)).map(({ metadata }) => metadata.name);
-      const wasThere = await copyInNode(place.site.facts, nodes, movedFrom, join(storageRoot(place), folder), signal);
+      const wasThere = await copyOut(place, nodes, movedFrom, folder, signal);
       if (!wasThere) await makeFolder(copy);
     } else if (!(await exists(copy))) {
       throw new SlipwayError('volume-not-saved', `${movedFrom} lies inside a node, and the cluster does not answer.`, {
@@ -58,4 +61,25 @@ export async function rescueFromNodes(
       });
     }
   }
+}
+
+/** Copies within the first of these nodes that has the path, as root, so that files keep their owners. */
+async function copyOut(
+  place: Place,
+  nodes: string[],
+  from: string,
+  name: string,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { facts, key, settings } = place.site;
+  const copy = join(volumeFolder(key), name);
+  const script = ['sh', '-c', 'test -e "$1" || exit 0; cp -a "$1" "$2.partial" && echo copied', 'copy'];
+  await removeAsRoot(`${copy}.partial`, facts, signal, settings.nodeImage);
+  for (const node of nodes) {
+    if (!(await runtime(facts, ['exec', node, ...script, from, join(storageRoot(place), name)], { signal }))) continue;
+    await removeAsRoot(copy, facts, signal, settings.nodeImage);
+    await rename(`${copy}.partial`, copy);
+    return true;
+  }
+  return false;
 }

@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto';
-import { rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Plan } from '../../engine/plan.ts';
 import { Receipt } from '../../engine/receipt.ts';
 import { secret } from '../../engine/redact.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { pollUntil, withTimeout } from '../../engine/wait.ts';
+import { removeTree } from '../../host/delete.ts';
 import { readText, removeFile, removeIfEmpty, writeAtomically } from '../../host/files.ts';
 import { ROOT_STATE } from '../../host/paths.ts';
 import { digestOf } from '../../kube/apply.ts';
@@ -72,7 +72,7 @@ export function hasHostRegistered({ receipt, ours: [found] }: HostAgent): boolea
 /** Stops and removes Slipway's agent in every runtime, with the token. */
 export async function removeFromHost(signal: AbortSignal): Promise<void> {
   await stopOnHost(signal);
-  await rm(HOST_CONFIG, { recursive: true, force: true });
+  await removeTree(HOST_CONFIG, 'reserved');
   await removeIfEmpty(dirname(HOST_CONFIG));
 }
 

@@ -1,8 +1,8 @@
-import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
+import { removeTree } from '../../host/delete.ts';
 import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../host/files.ts';
 import type { Settings } from '../../settings/table.ts';
 import { SCRIPT_FILE, SUPERVISOR_SCRIPT } from '../supervisor.ts';
@@ -91,7 +91,7 @@ export async function writeConfig(spec: HostSpec, own: RuntimeConfig, options: W
 
 /** Leaves the script alone in its directory. */
 export async function writeSupervisor(): Promise<void> {
-  await rm(HOST_SUPERVISOR, { recursive: true, force: true });
+  await removeTree(HOST_SUPERVISOR, 'reserved');
   await makeFolder(HOST_SUPERVISOR);
   await writeAtomically(join(HOST_SUPERVISOR, SCRIPT_FILE), SUPERVISOR_SCRIPT, { mode: 0o644 });
 }

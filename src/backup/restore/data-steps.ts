@@ -12,9 +12,9 @@ import { K3S_FETCHED, K3S_REPLACED } from '../../distros/k3s/upgrade.ts';
 import type { Activity, Step } from '../../engine/step.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { readArchive, unpackInto } from '../../host/archive.ts';
+import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
 import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
-import { removeTree } from '../../host/mounted.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../create.ts';
 import { datastoreFolder, SQLITE_FILES } from '../datastore.ts';
@@ -46,7 +46,7 @@ export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBack
       title: 'Unpack the backup',
       needs: [K3S_DOWNLOADED, K3S_FETCHED],
       async apply({ signal }) {
-        await removeTree(staging());
+        await removeTree(staging(), 'own');
         await makeFolder(cacheFolder());
         await readArchive(path, BACKUP, signal, unpackInto(staging()));
         for (const [index, folder] of folders.entries())
@@ -107,7 +107,7 @@ export const WAITS_FOR_DATA: Record<string, string[]> = {
 };
 
 export async function dropStaging(k3s: K3sBackup): Promise<void> {
-  await removeTree(staging());
+  await removeTree(staging(), 'own');
   for (const folder of k3s.volumeFolders ?? []) await dropUnpacked(folder);
 }
 

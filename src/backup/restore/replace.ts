@@ -2,8 +2,8 @@ import { copyFile, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf } from '../../engine/errors.ts';
 import type { StepContext } from '../../engine/step.ts';
+import { removeTree } from '../../host/delete.ts';
 import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../../host/files.ts';
-import { removeTree } from '../../host/mounted.ts';
 import { SQLITE_FILE, SQLITE_FILES } from '../datastore.ts';
 
 /** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
@@ -54,7 +54,8 @@ async function putBack(server: string, aside: string, present: string[]): Promis
   for (const name of SQLITE_FILES) await removeFile(join(server, 'db', `${name}.new`));
   for (const name of REPLACED) {
     const wasMoved = await exists(join(aside, name));
-    if (wasMoved || !present.includes(name)) await removeTree(join(server, name));
+    const path = join(server, name);
+    if (wasMoved || !present.includes(name)) await removeTree(path, { recorded: [path] });
     if (wasMoved) await rename(join(aside, name), join(server, name));
   }
   await ifPresent(rename(join(aside, 'token'), join(server, 'token')));

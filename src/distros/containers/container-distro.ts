@@ -1,7 +1,7 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Step } from '../../engine/step.ts';
+import { removeTree } from '../../host/delete.ts';
 import { exists, makeFolder } from '../../host/files.ts';
-import { removeTree } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type Distro, type Site } from '../distro.ts';
 import { addWorkerStep } from './add-worker.ts';
@@ -63,7 +63,7 @@ function deleteStep(tool: ClusterTool, site: Site): Step {
           },
         );
       }
-      await removeTree(clusterFolder(site.key));
+      await removeTree(clusterFolder(site.key), 'own');
     },
   };
 }

@@ -1,28 +1,21 @@
 import { lstat } from 'node:fs/promises';
-import { resolve } from 'node:path';
 import { codeOf, SlipwayError } from '../../engine/errors.ts';
+import { emptyingContainer, removeTree } from '../../host/delete.ts';
 import { exec, lastLines, shellQuote } from '../../host/exec.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
-import { removeTree } from '../../host/mounted.ts';
-import { stateFolder } from '../../host/paths.ts';
 import { runtime, runtimeOf } from './runtime.ts';
 
 /** Only images that are known to hold `find` are given the user's data, as root. */
 const TRUSTED_IMAGE = /(^|\/)(kindest\/node|rancher\/k3s|kicbase(\/stable)?|busybox|alpine|debian|ubuntu):/;
-const TARGET = '/slipway-erase';
-
-/** Follows no link, and enters no other file system. */
-const FIND_ARGUMENTS = [TARGET, '-xdev', '-mindepth', '1', '-delete'];
 
 /**
  * Removes a folder under Slipway's state folder, also where pods have left files that belong to root. Those go through
  * a throwaway container of an image that is here already: `image`, or else a node image or a common base image.
  */
 export async function removeAsRoot(path: string, facts: HostFacts, signal: AbortSignal, image?: string): Promise<void> {
-  if (!resolve(path).startsWith(`${stateFolder()}/`)) throw new Error(`${path} is not in Slipway's state folder`);
   try {
     // It refuses a folder with a mount in it, which `-xdev` alone could not tell from a folder if it is a bind mount.
-    return await removeTree(path);
+    return await removeTree(path, 'own');
   } catch (error) {
     if (!['EACCES', 'EPERM', 'ENOTEMPTY'].includes(codeOf(error) ?? '')) throw error;
     // The runtime would follow a link, and empty what it leads to.
@@ -31,10 +24,8 @@ export async function removeAsRoot(path: string, facts: HostFacts, signal: Abort
 
   let evidence = 'No container runtime with a node image or a base image is at hand.';
   for (const candidate of await localImages(facts, signal, image)) {
-    const confined = ['--rm', '--pull=never', '--network=none', '--user=0', '--security-opt=label=disable'];
-    const argv = ['run', ...confined, `--volume=${path}:${TARGET}`, '--entrypoint=find', candidate];
-    const { code, stderr } = await exec([runtimeOf(facts), ...argv, ...FIND_ARGUMENTS], { signal });
-    if (code === 0) return removeTree(path);
+    const { code, stderr } = await exec([runtimeOf(facts), ...emptyingContainer(path, 'own', candidate)], { signal });
+    if (code === 0) return removeTree(path, 'own');
     evidence = lastLines(stderr);
   }
   throw new SlipwayError('erase-needs-root', `${path} holds files of another user, which could not be erased.`, {

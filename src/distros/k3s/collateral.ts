@@ -1,5 +1,5 @@
+import { mountsIn } from '../../host/delete.ts';
 import { exec, which } from '../../host/exec.ts';
-import { mountsBelow } from '../../host/mounted.ts';
 import type { Site } from '../distro.ts';
 import { isKubectlScript } from './kubectl-script.ts';
 import { foreignToolLinks, isPolicyTheUsers } from './ownership.ts';
@@ -15,7 +15,7 @@ export async function collateralOf(site: Site, signal: AbortSignal): Promise<{ r
     rules.filter((rule) => rule.includes('CNI-')).flatMap((rule) => /name: \\?"([^"\\]+)/.exec(rule)?.[1] ?? []),
   );
   networks.delete('cbr0');
-  const disks = (await mountsBelow([settings.dataDir])).filter((point) => !/\/agent\//.test(point));
+  const disks = (await mountsIn([settings.dataDir])).filter((point) => !/\/agent\//.test(point));
   const kubectl = which('kubectl');
   const hasOwnKubectl =
     !!kubectl &&

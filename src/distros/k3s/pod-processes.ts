@@ -1,9 +1,9 @@
 import { readdir, readFile } from 'node:fs/promises';
 import type { Activity } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
+import { requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
-import { exists } from '../../host/files.ts';
-import { requireUnmounted } from '../../host/mounted.ts';
+import { exists, pathsIn } from '../../host/files.ts';
 import type { Site } from '../distro.ts';
 import { killallScript } from './layout.ts';
 import { scriptEnvironment } from './script-environment.ts';
@@ -19,7 +19,7 @@ export async function stopPods(site: Site, activity: Activity): Promise<void> {
   const { signal } = activity;
   const { dataDir } = site.settings;
   // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
-  await requireUnmounted(['/var/lib/kubelet'], activity);
+  await requireUnmounted(await pathsIn('/var/lib/kubelet'), activity);
   await endShims(dataDir, signal);
   const env = { ...scriptEnvironment(site), K3S_DATA_DIR: dataDir };
   // Its exit code is only that of its last line, which fails on a host without ip6tables.

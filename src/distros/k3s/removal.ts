@@ -2,10 +2,9 @@ import { cp, readdir, symlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
+import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
-import { isWithin } from '../../host/facts/mounts.ts';
 import { draftOf, exists, ifPresent, inScratchFolder, pathsIn, removeIfEmpty } from '../../host/files.ts';
-import { removeTree, requireUnmounted } from '../../host/mounted.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, MADE_CLUSTER, type Site } from '../distro.ts';
 import { isKubectlScript, kubectlPath } from './kubectl-script.ts';
@@ -30,10 +29,6 @@ const COPY_AS_IS = { recursive: true, verbatimSymlinks: true, preserveTimestamps
 export function removalSteps(site: Site): { stop: Step; delete: Step } {
   const { receipt, key, settings } = site;
   const role = layout.installedRole() ?? receipt.cluster.role ?? 'server';
-  const doomed = [...RUNTIME_FOLDERS, settings.dataDir, layout.CONFIG_FOLDER];
-  const isUsers = (point: string): boolean =>
-    isWithin(point, settings.dataDir) &&
-    !layout.DATA_ENTRIES.some((name) => isWithin(point, join(settings.dataDir, name)));
   const spared = join(clusterFolder(key), 'spared');
   const withData = (dataDir: string) => ({ ...scriptEnvironment(site), K3S_DATA_DIR: dataDir });
 
@@ -57,7 +52,7 @@ export function removalSteps(site: Site): { stop: Step; delete: Step } {
     inspect: async () => doneIf((await leftovers(site, role)).length === 0 && !(await exists(spared))),
     async apply(context) {
       const { signal } = context;
-      await requireUnmounted(doomed, context, isUsers);
+      await requireUnmounted(await leftovers(site, role), context);
       for (const path of await usersOwn(site)) await cp(path, join(spared, path), { ...COPY_AS_IS, force: false });
       if (await exists(layout.uninstallScript(role))) {
         // It erases its data folder whole, so one that holds anything else is kept from it.
@@ -72,7 +67,7 @@ export function removalSteps(site: Site): { stop: Step; delete: Step } {
         });
       }
       // What a run of either script that was cut short has left.
-      for (const path of await leftovers(site, role)) await removeTree(path);
+      for (const path of await leftovers(site, role)) await removeTree(path, { recorded: [path] });
       if (!layout.usesOpenRc()) await exec(['systemctl', 'daemon-reload'], { signal });
       for (const folder of [
         layout.DROP_IN_FOLDER,
@@ -125,7 +120,7 @@ async function restore(spared: string): Promise<void> {
         await cp(copy, original, { ...COPY_AS_IS, force: false });
     }
   }
-  await removeTree(spared);
+  await removeTree(spared, 'own');
   await removeIfEmpty(dirname(spared));
 }
 

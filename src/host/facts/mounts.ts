@@ -1,4 +1,4 @@
-import { readText } from '../files.ts';
+import { readFile } from 'node:fs/promises';
 
 export interface Mount {
   /** Where it is mounted. */
@@ -20,7 +20,7 @@ export function parseMounts(text: string): Mount[] {
 
 /** Empty on macOS. */
 export async function readMounts(): Promise<Mount[]> {
-  return parseMounts((await readText('/proc/self/mountinfo')) ?? '');
+  return process.platform === 'linux' ? parseMounts(await readFile('/proc/self/mountinfo', 'utf8')) : [];
 }
 
 export function isWithin(path: string, folder: string): boolean {

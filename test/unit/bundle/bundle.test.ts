@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
@@ -7,14 +7,15 @@ import { fitCluster, givenWith, requireK3s } from '../../../src/bundle/fit.ts';
 import { imagesNeededBy } from '../../../src/bundle/images.ts';
 import { requireArch, unpack, verifyBundle } from '../../../src/bundle/open.ts';
 import { writeArchive } from '../../../src/host/archive.ts';
+import { makeScratch } from '../../../src/host/delete.ts';
 import { alwaysPulls, withoutPulls } from '../../../src/kube/pull-policy.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const FIXTURE = join(import.meta.dirname, '../../fixtures/bundle/format-1.tar.gz');
 const { signal } = new AbortController();
 const bundle = await verifyBundle(FIXTURE, signal);
-const folder = mkdtempSync(join(tmpdir(), 'bundle-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const { path: folder, remove } = makeScratch(join(tmpdir(), 'bundle-'));
+afterAll(remove);
 
 const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
 const coded = (code: string, text = '') => expect.objectContaining({ code, message: expect.stringContaining(text) });

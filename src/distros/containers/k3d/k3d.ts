@@ -1,10 +1,10 @@
-import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, SlipwayError } from '../../../engine/errors.ts';
 import { log } from '../../../engine/log.ts';
 import type { Activity } from '../../../engine/step.ts';
 import { valueAt } from '../../../engine/values.ts';
 import { pollUntil } from '../../../engine/wait.ts';
+import { removeTree } from '../../../host/delete.ts';
 import { makeFolder } from '../../../host/files.ts';
 import { clusterFolder } from '../../../host/paths.ts';
 import type { Distro, Site } from '../../distro.ts';
@@ -163,7 +163,7 @@ export const k3d: Distro = containerDistro({
         env: { ...DOLLAR, TMPDIR: scratch },
       });
     } finally {
-      await rm(scratch, { recursive: true, force: true });
+      await removeTree(scratch, 'own');
     }
     return ports;
   },

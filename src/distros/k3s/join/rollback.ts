@@ -1,8 +1,8 @@
 import { dirname, join } from 'node:path';
 import { type Plan, parallel } from '../../../engine/plan.ts';
 import type { Step } from '../../../engine/step.ts';
+import { removeTree } from '../../../host/delete.ts';
 import { exists, removeFile, removeIfEmpty } from '../../../host/files.ts';
-import { removeTree } from '../../../host/mounted.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
 import { holdsFiles } from '../../../preflight/occupied.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
@@ -47,7 +47,7 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
     async finish({ keepDownloads }) {
       await receipt.discard();
       for (const path of traces.filter((_, index) => !present[index])) {
-        if (path !== cacheFolder() || !keepDownloads) await removeTree(path);
+        if (path !== cacheFolder() || !keepDownloads) await removeTree(path, { recorded: traces });
       }
       const volumes = volumeFolder(key);
       for (const folder of [volumes, dirname(volumes), stateFolder(), dirname(NODE_IDENTITY_FOLDER)]) {

@@ -1,0 +1,104 @@
+// Every recursive delete is made here, and only on evidence that the tree is Slipway's to delete.
+import { mkdtempSync, rmSync } from 'node:fs';
+import { realpath, rm } from 'node:fs/promises';
+import { basename, dirname, join, resolve } from 'node:path';
+import { SlipwayError } from '../engine/errors.ts';
+import type { Activity } from '../engine/step.ts';
+import { withTimeout } from '../engine/wait.ts';
+import { exec } from './exec.ts';
+import { isWithin, readMounts } from './facts/mounts.ts';
+import { cacheFolder, ROOT_STATE, stateFolder } from './paths.ts';
+
+/**
+ * `own`: it lies in Slipway's state or cache, or in scratch space that this run made.
+ * `reserved`: it, or its parent, has a fixed name that only Slipway gives, such as `.slipway-restoring`.
+ * `recorded`: it lies in a set that was worked out from a note of what was there before.
+ */
+export type Evidence = 'own' | 'reserved' | { recorded: string[] };
+
+const RESERVED = /\/(\.slipway-[a-z]+|slipway(\/[^/]+)?)$/;
+const UNMOUNT_WITHIN_MS = 10_000;
+const scratchInUse = new Set<string>();
+
+function requireEvidence(path: string, evidence: Evidence): void {
+  const own = [stateFolder(), ROOT_STATE, cacheFolder(), ...scratchInUse];
+  const holds =
+    evidence === 'reserved'
+      ? RESERVED.test(resolve(path))
+      : (evidence === 'own' ? own : evidence.recorded).some((root) => isWithin(resolve(path), resolve(root)));
+  if (!holds) throw new Error(`Nothing shows that ${path} is Slipway's to delete`);
+}
+
+/** Deletes a tree, unless it is a mount or holds one. It follows no link. */
+export async function removeTree(path: string, evidence: Evidence): Promise<void> {
+  requireEvidence(path, evidence);
+  const points = await mountsIn([path]);
+  if (points.length > 0) throw stillMounted(points);
+  await rm(path, { recursive: true, force: true });
+}
+
+/** The command that deletes a tree on another host. */
+export function removeCommand(path: string, evidence: Evidence): string[] {
+  requireEvidence(path, evidence);
+  return ['rm', '-rf', path];
+}
+
+/** The arguments with which a container of `image` empties a directory. It enters no other file system. */
+export function emptyingContainer(path: string, evidence: Evidence, image: string): string[] {
+  requireEvidence(path, evidence);
+  const target = '/slipway-erase';
+  const confined = ['--rm', '--pull=never', '--network=none', '--user=0', '--security-opt=label=disable'];
+  const find = [target, '-xdev', '-mindepth', '1', '-delete'];
+  return ['run', ...confined, `--volume=${path}:${target}`, '--entrypoint=find', image, ...find];
+}
+
+/** A new private directory, and the way to delete it. */
+export function makeScratch(prefix: string): { path: string; remove(): void } {
+  const path = mkdtempSync(prefix);
+  scratchInUse.add(path);
+  return {
+    path,
+    remove() {
+      scratchInUse.delete(path);
+      rmSync(path, { recursive: true, force: true });
+    },
+  };
+}
+
+/** The mount points at or below these paths, the deepest first. */
+export async function mountsIn(paths: string[]): Promise<string[]> {
+  // Only the parent is resolved: a link is deleted as a link, and a dead mount would never answer.
+  const real = await Promise.all(
+    paths.map(async (path) => join(await realpath(dirname(path)).catch(() => dirname(path)), basename(path))),
+  );
+  const points = (await readMounts()).map(({ path }) => path);
+  return points
+    .filter((point) => real.some((path) => isWithin(point, path)))
+    .sort()
+    .reverse();
+}
+
+/** Tries each with a deadline, since a dead NFS server never answers. Throws if any is still mounted. */
+export async function requireUnmounted(paths: string[], { signal, progress }: Activity): Promise<void> {
+  for (const point of await mountsIn(paths)) {
+    progress(`Unmounting ${point}`);
+    const deadline = withTimeout(UNMOUNT_WITHIN_MS, signal);
+    // A process stuck in the kernel outlives SIGKILL, so its end is not waited for.
+    const gaveUp = new Promise((resolve) => deadline.addEventListener('abort', resolve, { once: true }));
+    await Promise.race([exec(['umount', point], { signal: deadline }).catch(() => {}), gaveUp]);
+    signal.throwIfAborted();
+  }
+  const left = await mountsIn(paths);
+  if (left.length > 0) throw stillMounted(left);
+}
+
+function stillMounted(points: string[]): SlipwayError {
+  return new SlipwayError(
+    'still-mounted',
+    'Something is still mounted in a folder that is to go, so nothing in it was deleted.',
+    {
+      evidence: points.join('\n'),
+      fix: 'Unmount it (`umount PATH`; `umount -l PATH` if its server is gone), then run the same command.',
+    },
+  );
+}
