@@ -8,16 +8,14 @@ import { whileStopped } from '../distros/k3s/pause.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
-import { listMembers, type Member, writeArchive } from '../host/archive.ts';
+import { listMembers, type Member, partialOf, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
-import { exists, makeFolder, type Owner, readText } from '../host/files.ts';
+import { exists, type FileOwner, makeFolder, readText, removeFile, writeAtomically } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
 import { copyLiveSqlite, copyStoppedSqlite, datastoreKind, snapshotEtcd } from './datastore.ts';
-import { replacingDraft } from './draft.ts';
-import { BACKUP_FORMAT, type Backup, type K3sBackup, MEMBERS } from './format.ts';
-import { verifyBackup } from './verify.ts';
+import { BACKUP_FORMAT, type Backup, type K3sBackup, MEMBERS, verifyBackup } from './format.ts';
 import { packVolumes, volumeFolders } from './volumes.ts';
 
 export const BACKUP_TIMEOUT_MS = 12 * 3_600_000;
@@ -28,7 +26,7 @@ const LEVEL = 1;
 
 export interface BackupOptions {
   withVolumes?: boolean;
-  owner?: Owner;
+  owner?: FileOwner;
 }
 
 /** The server whose datastore lies on this host. Of any other cluster only the settings and the identity are saved. */
@@ -143,4 +141,21 @@ function cannotBackUp(reason: string): SlipwayError {
   return new SlipwayError('backup-failed', `No backup was made: ${reason}`, {
     fix: 'Bring k3s up with `slipway install`, then run the same command.',
   });
+}
+
+/**
+ * Notes where `write` puts its archive, and removes the unfinished one of a run that was killed. That one is large,
+ * holds secrets, and has a name with a date that no later run would write to.
+ */
+export async function replacingDraft(path: string, write: () => Promise<void>): Promise<void> {
+  const note = join(cacheFolder(), 'backup-draft');
+  const earlier = await readText(note);
+  // Its disk may be gone or read-only by now, which must not stop this backup.
+  if (earlier) await removeFile(partialOf(earlier)).catch(() => {});
+  await writeAtomically(note, path);
+  try {
+    await write();
+  } finally {
+    await removeFile(note);
+  }
 }

@@ -1,11 +1,13 @@
 import { Database } from 'bun:sqlite';
-import { copyFile } from 'node:fs/promises';
+import { copyFile, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { binary } from '../distros/k3s/layout.ts';
 import { codeOf, messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import type { StepContext } from '../engine/step.ts';
+import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
-import { exists, ifPresent, removeFile } from '../host/files.ts';
+import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../host/files.ts';
 import type { K3sBackup } from './format.ts';
 
 export const SQLITE_FILE = 'state.db';
@@ -52,4 +54,61 @@ export async function snapshotEtcd(dataDir: string, into: string, signal: AbortS
   await run([binary(), 'etcd-snapshot', 'save', '--name=slipway', `--data-dir=${dataDir}`, `--dir=${into}`], {
     signal,
   });
+}
+
+/** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
+const REPLACED = ['tls', 'cred', 'db/etcd', ...[...SQLITE_FILES, `${SQLITE_FILE}-shm`].map((name) => `db/${name}`)];
+
+export interface Replacement {
+  /** k3s's `server` folder. */
+  server: string;
+  aside: string;
+  place(): Promise<void>;
+  /** Called when `place` has failed and the host's own datastore is where it was. */
+  onPutBack(): Promise<void>;
+}
+
+/** Moves a stopped server's datastore and keys aside for `place`, and back if that fails. */
+export async function replaceDatastore(
+  { server, aside, place, onPutBack }: Replacement,
+  { warn }: Pick<StepContext, 'warn'>,
+): Promise<void> {
+  await makeFolder(join(server, '..'));
+  await makeFolder(join(server, 'db'), { mode: 0o700 });
+  const present: string[] = [];
+  for (const name of REPLACED) if (await exists(join(server, name))) present.push(name);
+  if (present.length > 0) {
+    warn(`The datastore that is replaced is kept in ${aside}.`);
+    await makeFolder(join(aside, 'db'), { mode: 0o700 });
+    await ifPresent(copyFile(join(server, 'token'), join(aside, 'token')));
+  }
+  try {
+    for (const name of present) await rename(join(server, name), join(aside, name));
+    await place();
+  } catch (error) {
+    try {
+      await putBack(server, aside, present);
+      if (present.length > 0) {
+        await onPutBack();
+        warn(`The earlier datastore is back in ${server}, and k3s is stopped.`);
+      }
+    } catch (second) {
+      warn(`Not all could be moved back from ${aside} to ${server}: ${messageOf(second)}`);
+    }
+    throw error;
+  }
+}
+
+/** By removals and renames alone, which a full disk allows. */
+async function putBack(server: string, aside: string, present: string[]): Promise<void> {
+  for (const name of SQLITE_FILES) await removeFile(join(server, 'db', `${name}.new`));
+  for (const name of REPLACED) {
+    const wasMoved = await exists(join(aside, name));
+    const path = join(server, name);
+    if (wasMoved || !present.includes(name)) await removeTree(path, { recorded: [path] });
+    if (wasMoved) await rename(join(aside, name), join(server, name));
+  }
+  await ifPresent(rename(join(aside, 'token'), join(server, 'token')));
+  await removeIfEmpty(join(aside, 'db'));
+  await removeIfEmpty(aside);
 }

@@ -17,10 +17,10 @@ import { SlipwayError, usageError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
 import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
-import { type Listed, listMembers, writeArchive } from '../host/archive.ts';
+import { listMembers, type MemberDigest, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
-import { makeFolder, type Owner } from '../host/files.ts';
+import { type FileOwner, makeFolder } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { renderChart } from '../kube/helm/chart.ts';
@@ -53,7 +53,7 @@ export class BundleMaker {
     private readonly apps: string[],
   ) {}
 
-  steps({ path, owner }: { path: string; owner?: Owner }): Step[] {
+  steps({ path, owner }: { path: string; owner?: FileOwner }): Step[] {
     const step = (id: string, title: string, needs: string[], apply: Step['apply']): Step => ({
       id,
       title,
@@ -154,7 +154,7 @@ export class BundleMaker {
     }
   }
 
-  private async write(path: string, owner: Owner | undefined, signal: AbortSignal): Promise<void> {
+  private async write(path: string, owner: FileOwner | undefined, signal: AbortSignal): Promise<void> {
     const { settings, arch, k3s, platform, apps } = this;
     const parts = [...this.parts.values()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
     const listed = await listMembers(parts, signal);
@@ -172,7 +172,7 @@ export class BundleMaker {
         : undefined,
       components: componentsFor(settings).map(({ name }) => name),
       apps,
-      files: parts.map(({ file: _file, ...part }, index) => ({ ...part, ...(listed[index] as Listed) })),
+      files: parts.map(({ file: _file, ...part }, index) => ({ ...part, ...(listed[index] as MemberDigest) })),
     };
     const manifest = { name: BUNDLE.manifestName, text: `${JSON.stringify(bundle, null, 2)}\n` };
     // Nearly all that it holds is compressed already.

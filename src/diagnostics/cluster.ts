@@ -4,11 +4,10 @@ import { secret } from '../engine/redact.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { listReleases, recordOf } from '../kube/helm/release.ts';
-import type { KubeObject } from '../kube/objects.ts';
+import { decodeSecret, type KubeObject } from '../kube/objects.ts';
 import * as resources from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
-import { markValues, withoutLastMessages } from './private.ts';
-import type { Report } from './report.ts';
+import type { Collector } from './collector.ts';
 
 const LOG_QUERY = { tailLines: '1000', limitBytes: '1000000', timestamps: 'true' };
 const MOST_LOGS = 200;
@@ -16,7 +15,7 @@ const MOST_EVENTS = 2_000;
 
 /** The state of the cluster. Of the users' own workloads it takes neither logs, variables nor arguments. */
 export async function reportCluster(
-  report: Report,
+  report: Collector,
   kube: Kube,
   settings: Settings,
 ): Promise<resources.Node[] | undefined> {
@@ -95,7 +94,7 @@ async function releases(kube: Kube): Promise<object[]> {
   });
 }
 
-async function reportLogs(report: Report, kube: Kube, pods: resources.Pod[], order: string[]): Promise<void> {
+async function reportLogs(report: Collector, kube: Kube, pods: resources.Pod[], order: string[]): Promise<void> {
   const rank = ({ metadata }: resources.Pod): number => order.indexOf(metadata.namespace ?? '');
   const logs = pods
     .toSorted((a, b) => rank(a) - rank(b))
@@ -117,5 +116,36 @@ async function reportLogs(report: Report, kube: Kube, pods: resources.Pod[], ord
         noRetry: true,
       }),
     ),
+  );
+}
+
+/** Keys of Secrets whose values are names and addresses, which a report would be useless without. */
+const PLAIN_KEY =
+  /^(PIPEOPS_(API_URL|CLUSTER_NAME)|ENABLE_INGRESS_SYNC|namespace|description|expiration|token-id|auth-extra-groups|usage-.*|.*user(name)?)$/;
+/** Within Helm values, most of which are ordinary words. */
+const CREDENTIAL_KEY = /(password|token|secret|(secret|access|api|private)_?key)$/i;
+
+/** Marks a Secret's values for the redactor. Slipway's own hold many in one JSON text, and a log echoes them singly. */
+export function markValues(stored: resources.Secret): void {
+  for (const [key, value] of Object.entries(decodeSecret(stored))) {
+    if (!PLAIN_KEY.test(key)) secret(value.trim());
+    if (!stored.metadata.name.startsWith('slipway-') || !key.endsWith('.json')) continue;
+    const { inputs = {}, values } = JSON.parse(value);
+    markTexts(Object.values(inputs), true);
+    markTexts(values, false);
+  }
+}
+
+function markTexts(value: unknown, isSecret: boolean): void {
+  if (typeof value === 'string' && isSecret) secret(value.trim());
+  if (typeof value !== 'object' || !value) return;
+  for (const [key, inner] of Object.entries(value))
+    markTexts(inner, Array.isArray(value) ? isSecret : CREDENTIAL_KEY.test(key));
+}
+
+/** A container's last message is whatever it wrote, and may be the end of its log. */
+export function withoutLastMessages(pod: object): object {
+  return JSON.parse(
+    JSON.stringify(pod, (key, value) => (key === 'terminated' ? { ...value, message: undefined } : value)),
   );
 }

@@ -1,22 +1,25 @@
 import { basename, join } from 'node:path';
 import { NODE_PASSWORD } from '../backup/create.ts';
-import { passwordOf } from '../backup/verify.ts';
+import { passwordOf } from '../backup/format.ts';
 import { configuredTokens } from '../distros/k3s/host-tokens.ts';
 import { type K3sOptions, optionsInForce } from '../distros/k3s/in-force.ts';
 import { installedRole, JOIN_TOKEN_FILE, serviceName, usesOpenRc } from '../distros/k3s/layout.ts';
 import { secretIn } from '../distros/k3s/secret-options.ts';
 import { listRecords } from '../distros/records.ts';
+import { type Finding, fail, pass } from '../engine/findings.ts';
 import { secret } from '../engine/redact.ts';
 import { run } from '../host/exec.ts';
+import { addressEntry, nodeAddresses } from '../host/facts/addresses.ts';
+import type { HostFacts } from '../host/facts/types.ts';
 import { namesIn, readText } from '../host/files.ts';
 import { logFolder } from '../host/paths.ts';
-import type { Report } from './report.ts';
+import type { Collector } from './collector.ts';
 
 const LOG_LINES = '3000';
 const OWN_LOGS = 5;
 
 /** What the host itself can tell, with or without a cluster. */
-export async function reportHost(report: Report, dataDir: string): Promise<void> {
+export async function reportHost(report: Collector, dataDir: string): Promise<void> {
   const role = installedRole();
   const tail = (file: string) => (signal: AbortSignal) => run(['tail', '-n', LOG_LINES, file], { signal });
   const journal = (service: string) => (signal: AbortSignal) =>
@@ -63,4 +66,17 @@ async function markedOptions(options: K3sOptions, dataDir: string): Promise<obje
     return hidden ? value.replace(secret(hidden), '[redacted]') : value;
   };
   return Object.fromEntries([...options].map(([name, values]) => [name, values.map((value) => shown(name, value))]));
+}
+
+const ID = 'node.recorded-address';
+
+/** After DHCP has moved a server, etcd no longer knows it, and nothing that k3s logs names the cause. */
+export function compareAddress(recorded: string, facts: HostFacts): Finding {
+  if (addressEntry(recorded, facts)) return pass(ID, `The host still has the node's recorded address, ${recorded}.`);
+  const present = nodeAddresses(facts).map(({ address }) => address);
+  return fail(
+    ID,
+    `The node's recorded address is ${recorded}, but the host now has ${present.join(', ') || 'none'}.`,
+    `Give the host ${recorded} again, as a static address or a DHCP reservation; or restore a backup with --node-ip.`,
+  );
 }

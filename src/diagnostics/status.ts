@@ -14,7 +14,7 @@ export interface Status {
 }
 
 /** How a cluster is at this moment. It changes nothing, runs no program and contacts only the cluster. */
-export async function statusOf(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Status> {
+export async function readStatus(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Status> {
   const kube = await cluster.kube(signal);
   const [version, routing] = await Promise.all([kube.version(), routingMode(kube, cluster.capabilities)]);
   const parts = await Promise.all([

@@ -6,7 +6,7 @@ import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
 import { Header, Parser, Pax, type ReadEntry } from 'tar';
 import { codeOf, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
-import { type Owner, removeFile } from './files.ts';
+import { type FileOwner, removeFile } from './files.ts';
 
 const BLOCK = 512;
 const LARGEST_MANIFEST = 16 * 1024 * 1024;
@@ -14,7 +14,7 @@ const LARGEST_MANIFEST = 16 * 1024 * 1024;
 /** A plain file in an archive, from memory or from a file that does not change meanwhile. */
 export type Member = { name: string; text: string } | { name: string; file: string };
 
-export interface Listed {
+export interface MemberDigest {
   name: string;
   size: number;
   sha256: string;
@@ -27,7 +27,7 @@ export interface Sink {
 }
 
 /** How one kind of archive is read. Its first member is a manifest that lists all the others. */
-export interface ArchiveKind<Manifest extends { files: Listed[] }> {
+export interface ArchiveKind<Manifest extends { files: MemberDigest[] }> {
   /** For errors: "backup". */
   what: string;
   manifestName: string;
@@ -35,8 +35,8 @@ export interface ArchiveKind<Manifest extends { files: Listed[] }> {
   parse(text: string): Manifest | undefined;
 }
 
-export async function listMembers(members: Member[], signal: AbortSignal): Promise<Listed[]> {
-  const listed: Listed[] = [];
+export async function listMembers(members: Member[], signal: AbortSignal): Promise<MemberDigest[]> {
+  const listed: MemberDigest[] = [];
   for (const member of members) {
     const hash = createHash('sha256');
     let size = 0;
@@ -54,7 +54,7 @@ export const partialOf = (path: string): string => `${path}.partial`;
 
 interface Writing {
   signal: AbortSignal;
-  owner?: Owner;
+  owner?: FileOwner;
   level?: number;
   /** Throws if the file that was written is not fit to get its name. */
   check?(written: string): Promise<unknown>;
@@ -80,7 +80,7 @@ export async function writeArchive(
 }
 
 /** Reads a whole archive, and returns only if it holds just what its manifest lists, with those digests. */
-export async function readArchive<Manifest extends { files: Listed[] }>(
+export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   path: string,
   kind: ArchiveKind<Manifest>,
   signal: AbortSignal,
@@ -93,7 +93,7 @@ export async function readArchive<Manifest extends { files: Listed[] }>(
       'Copy it again from where it was made, or use another.',
     );
   let manifest: Manifest | undefined;
-  const awaited = new Map<string, Listed>();
+  const awaited = new Map<string, MemberDigest>();
 
   const manifestSink = (): Sink =>
     textSink((text) => {
@@ -101,7 +101,7 @@ export async function readArchive<Manifest extends { files: Listed[] }>(
       if (!manifest) throw damaged(`its ${kind.manifestName} cannot be read`);
       for (const file of manifest.files) awaited.set(file.name, file);
     });
-  const checkedSink = ({ name, sha256 }: Listed): Sink => {
+  const checkedSink = ({ name, sha256 }: MemberDigest): Sink => {
     const [hash, sink] = [createHash('sha256'), sinkFor(name)];
     return {
       write(bytes) {

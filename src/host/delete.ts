@@ -6,7 +6,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { withTimeout } from '../engine/wait.ts';
 import { exec } from './exec.ts';
-import { isWithin, readMounts } from './facts/mounts.ts';
+import { isWithin, readMounts } from './facts/disks.ts';
 import { cacheFolder, ROOT_STATE, stateFolder } from './paths.ts';
 
 /**

@@ -4,7 +4,7 @@ import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import { makeScratch } from './delete.ts';
 
-export interface Owner {
+export interface FileOwner {
   uid: number;
   gid: number;
 }
@@ -13,7 +13,7 @@ export interface WriteOptions {
   /** Private unless said otherwise. */
   mode?: number;
   /** Also of the folders that have to be made. */
-  owner?: Owner;
+  owner?: FileOwner;
 }
 
 const ABSENT = ['ENOENT', 'ENOTDIR'];

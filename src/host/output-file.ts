@@ -4,11 +4,14 @@ import { usageError } from '../engine/errors.ts';
 import { timeStamp } from '../engine/values.ts';
 import type { Settings } from '../settings/table.ts';
 import { invokingUser } from './facts/user.ts';
-import { ifPresent, type Owner } from './files.ts';
+import { type FileOwner, ifPresent } from './files.ts';
 import { isRoot } from './paths.ts';
 
 /** Where an archive goes, and whose it is: under sudo, the user's who asked for it. */
-export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: Owner }> {
+export async function outputFile(
+  { output, force }: Settings,
+  what: string,
+): Promise<{ path: string; owner?: FileOwner }> {
   const given = output ?? process.cwd();
   const isFolder = async (path: string): Promise<boolean> => !!(await ifPresent(stat(path)))?.isDirectory();
   const path = (await isFolder(given)) ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;

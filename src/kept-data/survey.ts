@@ -3,7 +3,7 @@ import { basename, join, relative } from 'node:path';
 import { CLAIM_NAMES, KEEP, STACK } from '../addons/monitoring/names.ts';
 import { identityObject, notedIdentity, readIdentity } from '../agent/identity.ts';
 import type { Distro, Site } from '../distros/distro.ts';
-import { isWithin } from '../host/facts/mounts.ts';
+import { isWithin } from '../host/facts/disks.ts';
 import { pathsIn } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
 import { mapConcurrent } from '../kube/apply.ts';

@@ -9,7 +9,7 @@ import { waitForObject, waitUntilGone } from './watch.ts';
 
 /** The digest of what was applied. It shows a field that is no longer wanted, which the live object cannot. */
 const APPLIED = 'slipway/applied';
-const SIDE_BY_SIDE = 16;
+const CONCURRENCY = 16;
 const WORKLOADS = ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'Job', 'CronJob', 'Pod'];
 
 export function digestOf(value: unknown): string {
@@ -18,7 +18,7 @@ export function digestOf(value: unknown): string {
 
 /** `work` on every item, a bounded number at a time. */
 export function mapConcurrent<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
-  return pLimit(SIDE_BY_SIDE).map(items, work);
+  return pLimit(CONCURRENCY).map(items, work);
 }
 
 /** Those of the objects that are missing, were applied in another form, or have drifted. It changes nothing. */

@@ -180,3 +180,22 @@ async function orAbsent<T>(answer: Promise<T>): Promise<T | undefined> {
 export function unlessForbidden<T>(answer: Promise<T>): Promise<T | undefined> {
   return answer.catch((error) => (hasStatus(error, 403) ? undefined : Promise.reject(error)));
 }
+
+export const USE_ADMIN = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
+
+export interface Right {
+  verb: string;
+  resource: string;
+  group?: string;
+  namespace?: string;
+}
+
+/** Whether this connection's user has a right. */
+export async function isAllowed(kube: Kube, resourceAttributes: Right): Promise<boolean> {
+  const { status } = await kube.request<{ status: { allowed: boolean } }>({
+    method: 'POST',
+    path: '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews',
+    body: { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview', spec: { resourceAttributes } },
+  });
+  return status.allowed;
+}

@@ -8,7 +8,6 @@ import { secret } from '../engine/redact.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { type ClusterAccess, loadKubeconfig } from './kubeconfig.ts';
-import { RecentAnswers } from './recent-answers.ts';
 
 const CONNECT_TIMEOUT_MS = 5_000;
 const ANSWER_TIMEOUT_MS = 30_000;
@@ -172,4 +171,24 @@ export class Connection {
 
 function statusMessage(body: string): string {
   return parseJson<{ message?: string }>(body)?.message ?? body.slice(0, 500);
+}
+
+/** Short enough that nothing is reused across a prompt, and that a poll still sees what changes. */
+const FRESH_MS = 2_000;
+
+/** Lets the parts of a run that only looks each ask for what they need, at the cost of one request. */
+export class RecentAnswers {
+  private readonly answers = new Map<string, { text: string; askedAt: number }>();
+
+  constructor(private readonly firstChange: AbortSignal) {}
+
+  async answer(question: string, ask: () => Promise<string>): Promise<string> {
+    if (this.firstChange.aborted) return ask();
+    const askedAt = performance.now();
+    const known = this.answers.get(question);
+    if (known && askedAt - known.askedAt < FRESH_MS) return known.text;
+    const text = await ask();
+    this.answers.set(question, { text, askedAt });
+    return text;
+  }
 }

@@ -15,12 +15,12 @@ type Item = Record<string, unknown> & { name: string };
 type Kubeconfig = Partial<Record<Section, Item[] | null>> & { 'current-context'?: string };
 
 /** One cluster, user and context, all under one name. */
-export type Entry = Record<Section, Item>;
+export type KubeconfigEntry = Record<Section, Item>;
 
 const sections = Object.keys(SECTIONS) as Section[];
 
 /** The first cluster and user of a distribution's own kubeconfig, renamed. */
-export function entryFrom(adminKubeconfig: string, name: string): Entry {
+export function entryFrom(adminKubeconfig: string, name: string): KubeconfigEntry {
   const { clusters, users } = parse(adminKubeconfig) as Kubeconfig;
   return {
     clusters: { name, cluster: clusters?.[0]?.cluster },
@@ -74,7 +74,7 @@ export class KubeconfigFile {
   }
 
   /** The user may have set a namespace in the context, which is theirs to keep. */
-  holds(entry: Entry): boolean {
+  holds(entry: KubeconfigEntry): boolean {
     const found = (section: Section): Item | undefined =>
       this.items(section).find(({ name }) => name === entry[section].name);
     return (
@@ -84,7 +84,7 @@ export class KubeconfigFile {
   }
 
   /** Whether the entry of this name is for the same cluster, told by its CA. */
-  isSameCluster({ clusters: { name, cluster } }: Entry): boolean {
+  isSameCluster({ clusters: { name, cluster } }: KubeconfigEntry): boolean {
     const caOf = (fields: unknown): unknown =>
       (fields as Record<string, unknown> | undefined)?.['certificate-authority-data'];
     return (
@@ -92,7 +92,7 @@ export class KubeconfigFile {
     );
   }
 
-  put(entry: Entry, makeCurrent: boolean): void {
+  put(entry: KubeconfigEntry, makeCurrent: boolean): void {
     for (const section of sections) {
       const index = this.items(section).findIndex(({ name }) => name === entry[section].name);
       if (index >= 0 && section === 'contexts') continue;

@@ -9,21 +9,21 @@ const PLAIN_BYTES = 64 * 1024;
 /** What Kubernetes lets a ConfigMap hold. */
 export const RECEIPT_BYTES = 1024 * 1024;
 
-type ReceiptData = Pick<ConfigMap, 'data' | 'binaryData'>;
+type ReceiptFields = Pick<ConfigMap, 'data' | 'binaryData'>;
 
 export function packedSize(receipt: unknown): number {
   return pack(receipt).length;
 }
 
 /** The fields of the ConfigMap that holds this receipt. */
-export function toReceiptData(text: string): ReceiptData {
+export function toReceiptData(text: string): ReceiptFields {
   if (text.length <= PLAIN_BYTES) return { data: { [PLAIN]: text } };
   const packed = pack(JSON.parse(text));
   if (packed.length > RECEIPT_BYTES) throw receiptFull("The cluster's receipt is full: it may hold 1 MiB, compressed.");
   return { binaryData: { [PACKED]: packed.toString('base64') } };
 }
 
-export function fromReceiptData(stored: ReceiptData | undefined): string | undefined {
+export function fromReceiptData(stored: ReceiptFields | undefined): string | undefined {
   const packed = stored?.binaryData?.[PACKED];
   if (packed === undefined) return stored?.data?.[PLAIN];
   try {

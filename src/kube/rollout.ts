@@ -38,7 +38,7 @@ export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activi
   const finished = new AbortController();
   const waiting = kube.until(AbortSignal.any([activity.signal, finished.signal]));
   const judge = troubleWatcher(waiting);
-  const blockers = new Map<KubeObject, Blocker>();
+  const blockers = new Map<KubeObject, RolloutBlocker>();
   const show = (): void => {
     const all = [...blockers.values()];
     const worst = all.find(({ cause }) => cause) ?? all[0];
@@ -87,19 +87,19 @@ export async function replaceStuckPods(kube: Kube, objects: KubeObject[]): Promi
   }
 }
 
-interface Blocker {
+interface RolloutBlocker {
   state: string;
   cause?: string;
 }
 
-const textOf = ({ state, cause }: Blocker): string => (cause ? `${state}: ${cause}` : state);
+const textOf = ({ state, cause }: RolloutBlocker): string => (cause ? `${state}: ${cause}` : state);
 
 async function blockerOf(
   kube: Kube,
   object: KubeObject,
   live: Workload | undefined,
   judge: (pod: Pod) => Promise<string | undefined>,
-): Promise<Blocker | undefined> {
+): Promise<RolloutBlocker | undefined> {
   if (!live) return { state: `${describe(object)} does not exist` };
   const shortfall = await shortfallOf(kube, live);
   if (!shortfall) return undefined;

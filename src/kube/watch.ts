@@ -12,14 +12,14 @@ export interface WaitOptions {
   recheckMs?: number;
 }
 
-type Answer<R> = R | undefined | false;
+type Decision<R> = R | undefined | false;
 
 /** Watches some objects until `decide` gives an answer or throws. The client's signal ends the wait. */
 export async function waitFor<T extends KubeObject, R>(
   kube: Kube,
   resource: Resource<T>,
   selection: Selection,
-  decide: (objects: T[]) => Answer<R> | Promise<Answer<R>>,
+  decide: (objects: T[]) => Decision<R> | Promise<Decision<R>>,
   { recheckMs }: WaitOptions = {},
 ): Promise<R> {
   const finished = new AbortController();
@@ -62,7 +62,7 @@ export function waitForObject<T extends KubeObject, R>(
   kube: Kube,
   resource: Resource<T>,
   { name, namespace }: { name: string; namespace?: string },
-  decide: (object: T | undefined) => Answer<R> | Promise<Answer<R>>,
+  decide: (object: T | undefined) => Decision<R> | Promise<Decision<R>>,
   options?: WaitOptions,
 ): Promise<R> {
   return waitFor(kube, resource, { namespace, fields: `metadata.name=${name}` }, ([object]) => decide(object), options);

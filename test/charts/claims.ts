@@ -4,7 +4,7 @@ import { CLAIM_NAMES, ENDPOINTS, GRAFANA_SECRET, STACK } from '../../src/addons/
 import { SIZES, totalRequests } from '../../src/addons/monitoring/sizes.ts';
 import { INGRESS_NODE_PORTS } from '../../src/host/facts/ports.ts';
 import { parseDocuments } from '../../src/kube/helm/manifest.ts';
-import { MEBIBYTE, quantity } from '../../src/kube/quantity.ts';
+import { MEBIBYTE, quantity } from '../../src/kube/objects.ts';
 
 const ofKind = (objects, ...kinds) => objects.filter(({ kind }) => kinds.includes(kind));
 const find = (objects, kind, name) => ofKind(objects, kind).find(({ metadata }) => metadata.name === name);

@@ -1,5 +1,5 @@
 import { PINNED_CHARTS } from '../../download/versions.ts';
-import { MEBIBYTE, quantity } from '../../kube/quantity.ts';
+import { MEBIBYTE, quantity } from '../../kube/objects.ts';
 import { type Addon, type AddonContext, AGENT_NAMESPACES, requesting } from '../addon.ts';
 import { ENDPOINTS, GRAFANA_SECRET, STACK } from './names.ts';
 import { GRAFANA_SIDECAR, RELOADER, SIZES } from './sizes.ts';

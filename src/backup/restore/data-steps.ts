@@ -17,12 +17,10 @@ import { run } from '../../host/exec.ts';
 import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../create.ts';
-import { datastoreFolder, SQLITE_FILES } from '../datastore.ts';
-import { BACKUP, type K3sBackup, MEMBERS } from '../format.ts';
-import type { VerifiedBackup } from '../verify.ts';
+import { datastoreFolder, replaceDatastore, SQLITE_FILES } from '../datastore.ts';
+import { BACKUP, type K3sBackup, MEMBERS, type VerifiedBackup } from '../format.ts';
 import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
 import { restoredOptions } from './options.ts';
-import { replaceDatastore } from './replace.ts';
 
 const RESTORE_STOPPED = 'restore.stop';
 export const RESTORE_PLACED = 'restore.data';

@@ -1,8 +1,7 @@
-import { compareAddress } from '../../diagnostics/address.ts';
 import { reportCluster } from '../../diagnostics/cluster.ts';
-import { reportHost } from '../../diagnostics/host.ts';
-import { Report } from '../../diagnostics/report.ts';
-import { statusOf } from '../../diagnostics/status.ts';
+import { Collector } from '../../diagnostics/collector.ts';
+import { compareAddress, reportHost } from '../../diagnostics/host.ts';
+import { readStatus } from '../../diagnostics/status.ts';
 import { codeOf } from '../../engine/errors.ts';
 import { type Finding, fail, skip } from '../../engine/findings.ts';
 import { secret } from '../../engine/redact.ts';
@@ -30,7 +29,7 @@ export async function run(session: Session): Promise<void> {
   for (const key of keysOf(SETTINGS))
     for (const name of (SETTINGS[key].secret && SETTINGS[key].variables) || []) secret(process.env[name]?.trim() ?? '');
 
-  const report = new Report(session.signal, session.settings.timeout ?? PART_WITHIN_MS);
+  const report = new Collector(session.signal, session.settings.timeout ?? PART_WITHIN_MS);
   const target = await report.attempt('cluster', () => findTarget(session));
   const { settings } = session;
   const [facts, nodes, ofHost, ofCluster] = await Promise.all([
@@ -81,9 +80,9 @@ async function hostFindings(target: Target | undefined, signal: AbortSignal): Pr
     .findings;
 }
 
-async function clusterFindings(target: Target | undefined, report: Report, signal: AbortSignal): Promise<Finding[]> {
+async function clusterFindings(target: Target | undefined, report: Collector, signal: AbortSignal): Promise<Finding[]> {
   if (!target) return [skip('cluster', `No cluster could be asked. ${report.missing.cluster}`)];
-  if (target.apiReachable) return (await statusOf(target.cluster, target.settings, signal)).findings;
+  if (target.apiReachable) return (await readStatus(target.cluster, target.settings, signal)).findings;
   const isRunning = target.local?.state === 'running';
   if (isRunning && target.receipt.cluster.role === 'worker')
     return [skip('cluster', 'A worker cannot read its cluster.')];

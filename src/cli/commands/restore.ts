@@ -1,10 +1,9 @@
 import { access, constants, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { K3sBackup } from '../../backup/format.ts';
-import { requireFittingHost, settingsToRestore } from '../../backup/restore/admission.ts';
+import { type K3sBackup, type VerifiedBackup, verifyBackup } from '../../backup/format.ts';
 import { dataSteps, dropStaging, WAITS_FOR_DATA } from '../../backup/restore/data-steps.ts';
+import { requireFittingHost, settingsToRestore } from '../../backup/restore/restore-check.ts';
 import { AGENT_BACK, NODE_BACK, ontoFreshHost, settleSteps } from '../../backup/restore/settle-steps.ts';
-import { type VerifiedBackup, verifyBackup } from '../../backup/verify.ts';
 import type { Site } from '../../distros/distro.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { replaceK3sSteps } from '../../distros/k3s/upgrade.ts';

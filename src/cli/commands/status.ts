@@ -1,4 +1,4 @@
-import { statusOf } from '../../diagnostics/status.ts';
+import { readStatus } from '../../diagnostics/status.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { interruption } from '../../engine/runner.ts';
 import { withTimeout } from '../../engine/wait.ts';
@@ -17,7 +17,7 @@ export async function run(session: Session): Promise<void> {
 
   const deadlineMs = settings.timeout ?? DEADLINE_MS;
   const signal = withTimeout(deadlineMs, session.signal);
-  const { routing, findings } = await statusOf(cluster, settings, signal).catch((error) => {
+  const { routing, findings } = await readStatus(cluster, settings, signal).catch((error) => {
     if (session.signal.aborted) throw interruption();
     if (!signal.aborted) throw error;
     throw new SlipwayError('timed-out', `The cluster did not answer within ${deadlineMs / 1000} s.`, {

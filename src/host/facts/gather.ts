@@ -1,14 +1,11 @@
 import type { Settings } from '../../settings/table.ts';
-import { readCgroups } from './cgroups.ts';
 import { readDisks } from './disks.ts';
 import { readFirewall } from './firewall.ts';
-import { readKernel, readSelinux } from './kernel.ts';
-import { readListeners } from './listeners.ts';
+import { readCgroups, readKernel, readSelinux } from './kernel.ts';
 import { type Machine, thisMachine } from './machine.ts';
 import { readNetwork } from './network.ts';
-import { readPlatform } from './platform.ts';
-import { ETCD_PORTS, INGRESS_PORTS, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT } from './ports.ts';
-import { readPrivilege } from './privilege.ts';
+import { readPlatform, readPrivilege } from './platform.ts';
+import { ETCD_PORTS, INGRESS_PORTS, readListeners, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT } from './ports.ts';
 import { readRuntime } from './runtime.ts';
 import type { HostFacts } from './types.ts';
 

@@ -1,5 +1,5 @@
 import { type Machine, rows, words } from './machine.ts';
-import type { Container, HostFacts } from './types.ts';
+import type { EnclosingContainer, HostFacts } from './types.ts';
 
 const CLOUDS: [RegExp, string][] = [
   [/amazon/i, 'AWS'],
@@ -70,7 +70,7 @@ function wslVersion({ kernelRelease, env }: Machine): 1 | 2 | undefined {
   return /microsoft/i.test(kernelRelease) || env.WSL_DISTRO_NAME ? 2 : undefined;
 }
 
-async function readContainer(machine: Machine): Promise<Container | undefined> {
+async function readContainer(machine: Machine): Promise<EnclosingContainer | undefined> {
   const declared =
     machine.read('/run/systemd/container')?.trim() ||
     /(?:^|\0)container=([^\0]+)/.exec(machine.read('/proc/1/environ') ?? '')?.[1] ||
@@ -100,4 +100,17 @@ function macRelease(machine: Machine): HostFacts['release'] {
   const plist = machine.read('/System/Library/CoreServices/SystemVersion.plist') ?? '';
   const version = /<key>ProductVersion<\/key>\s*<string>([^<]+)/.exec(plist)?.[1] ?? '';
   return { id: 'macos', like: [], version, name: `macOS ${version}`.trim() };
+}
+
+const ADMIN_GROUP = /^(?:sudo|wheel|admin):[^:]*:(\d+):/gm;
+
+/** Never prompts. */
+export async function readPrivilege(machine: Machine): Promise<HostFacts['privilege']> {
+  if (machine.isRoot) return 'root';
+  if (!machine.has('sudo')) return 'none';
+  const adminGroups = [...(machine.read('/etc/group') ?? '').matchAll(ADMIN_GROUP)].map(([, gid]) => Number(gid));
+  if (adminGroups.some((gid) => machine.groups.includes(gid))) return 'sudo';
+  // Unlike running a command, -v turns away a user without rights before it would ask for a password.
+  const answer = await machine.run(['sudo', '-n', '-v'], 10_000);
+  return answer?.code === 0 || /(password|authentication) is required/.test(answer?.stderr ?? '') ? 'sudo' : 'none';
 }

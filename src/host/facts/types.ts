@@ -106,7 +106,7 @@ export interface Selinux {
   hasContainerPolicy: boolean;
 }
 
-export interface Container {
+export interface EnclosingContainer {
   /** `lxc`, `docker`, `podman`, or what its manager calls itself. */
   type: string;
   unprivileged: boolean;
@@ -135,7 +135,7 @@ export interface HostFacts {
   personal?: 'laptop' | 'desktop';
   hypervisor?: string;
   cloud?: string;
-  container?: Container;
+  container?: EnclosingContainer;
   wsl?: 1 | 2;
   ci?: string;
   /** The model of a Raspberry Pi. */

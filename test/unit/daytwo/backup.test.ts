@@ -6,9 +6,8 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { copyLiveSqlite } from '../../../src/backup/datastore.ts';
-import { BACKUP } from '../../../src/backup/format.ts';
+import { BACKUP, verifyBackup } from '../../../src/backup/format.ts';
 import { restoredOptions } from '../../../src/backup/restore/options.ts';
-import { verifyBackup } from '../../../src/backup/verify.ts';
 import { listMembers, readArchive, unpackInto, writeArchive } from '../../../src/host/archive.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { markValues, withoutLastMessages } from '../../../src/diagnostics/private.ts';
+import { markValues, withoutLastMessages } from '../../../src/diagnostics/cluster.ts';
 import { redact } from '../../../src/engine/redact.ts';
 import { encodeSecret } from '../../../src/kube/objects.ts';
 

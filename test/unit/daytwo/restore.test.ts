@@ -2,8 +2,8 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, wr
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
+import { replaceDatastore } from '../../../src/backup/datastore.ts';
 import { flagsForReset } from '../../../src/backup/restore/data-steps.ts';
-import { replaceDatastore } from '../../../src/backup/restore/replace.ts';
 
 const OWN = { token: 'own', 'tls/ca.crt': 'own', 'cred/passwd': 'own', 'db/state.db': 'own' };
 const RESTORED = { token: 'new', 'tls/other.crt': 'new', 'db/etcd/member': 'new', 'db/state.db-wal': 'new' };

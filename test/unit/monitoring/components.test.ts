@@ -11,7 +11,7 @@ import { redact } from '../../../src/engine/redact.ts';
 import { mergeValues } from '../../../src/engine/values.ts';
 import { Cluster } from '../../../src/kube/cluster.ts';
 import { crdsIn, parseManifest } from '../../../src/kube/helm/manifest.ts';
-import { quantity } from '../../../src/kube/quantity.ts';
+import { quantity } from '../../../src/kube/objects.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { SETTINGS } from '../../../src/settings/table.ts';
 

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { mountOf, parseMounts } from '../../../src/host/facts/mounts.ts';
+import { mountOf, parseMounts } from '../../../src/host/facts/disks.ts';
 
 const asKernelWrites = (text: string) =>
   text.replace(/[ \t\n\\]/g, (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, '0')}`);

@@ -1,7 +1,6 @@
 import { type Finding, fail, pass } from '../../../engine/findings.ts';
 import { which } from '../../../host/exec.ts';
-import { isAllowed, USE_ADMIN } from '../../../kube/access.ts';
-import type { Kube } from '../../../kube/client.ts';
+import { isAllowed, type Kube, USE_ADMIN } from '../../../kube/client.ts';
 import { findRelease } from '../../../kube/helm/release.ts';
 import { HELM_NAMESPACE, HELM_RELEASE } from '../../../kube/objects.ts';
 import { CRDS } from '../../../kube/resources.ts';

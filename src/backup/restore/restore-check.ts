@@ -8,8 +8,7 @@ import { usageError } from '../../engine/errors.ts';
 import { readText } from '../../host/files.ts';
 import type { Overrides } from '../../settings/overrides.ts';
 import { resolveSettings, toRemember } from '../../settings/resolve.ts';
-import type { Backup, K3sBackup } from '../format.ts';
-import { caHashOf, passwordOf, type VerifiedBackup } from '../verify.ts';
+import { type Backup, caHashOf, type K3sBackup, passwordOf, type VerifiedBackup } from '../format.ts';
 import { RESTORE_PLACED } from './data-steps.ts';
 
 const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';

@@ -4,7 +4,7 @@ import { withTimeout } from '../engine/wait.ts';
 import type { Member } from '../host/archive.ts';
 
 /** Collects the parts of a report. One that fails or hangs is noted, and holds up no other. */
-export class Report {
+export class Collector {
   /** Why each missing part is missing, by its name. */
   readonly missing: Record<string, string> = {};
   private readonly parts = new Map<string, unknown>();
