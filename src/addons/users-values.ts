@@ -1,13 +1,11 @@
 import * as z from 'zod/mini';
 import { SlipwayError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
-import { isMap, mergeValues, type Values } from '../engine/values.ts';
+import { mergeValues, type Values } from '../engine/values.ts';
 import type { Kube } from '../kube/client.ts';
-import { parseDocuments } from '../kube/helm/manifest.ts';
 import type { ReleaseName } from '../kube/helm/release.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../kube/objects.ts';
 import { SECRETS } from '../kube/resources.ts';
-import { readUserFile } from '../settings/input.ts';
 import { NO_VALUES } from '../settings/table/monitoring.ts';
 import type { Settings } from '../settings/table.ts';
 import { readYamlMap } from '../settings/yaml-file.ts';
@@ -63,10 +61,7 @@ function valuesSecret({ name, namespace }: ReleaseName): KubeObject {
 }
 
 export function readValuesFile(path: string): Values {
-  // This reports faults by line and enforces the limits, but reads `no` as a word where Helm reads false.
-  readYamlMap(path, 'values file');
-  const [values] = parseDocuments(readUserFile(path, 'values file'));
-  return hideCredentials(isMap(values) ? values : {});
+  return hideCredentials(readYamlMap(path, 'values file', { asKubernetes: true }).data);
 }
 
 /** Helm quotes values in its errors. */

@@ -3,7 +3,7 @@ import ipaddr from 'ipaddr.js';
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { noProxyEntries, proxyEnvironment } from '../host/proxy.ts';
-import type { Environment } from '../settings/overrides.ts';
+import type { Environment } from '../settings/read.ts';
 
 /** The proxy through which `url` is reached, or undefined for a direct connection. */
 export function proxyFor(url: URL, environment: Environment = process.env): URL | undefined {

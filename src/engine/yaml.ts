@@ -1,6 +1,19 @@
-import { stringify } from 'yaml';
+import { parseAllDocuments, stringify, type Tags } from 'yaml';
 
-/** Kubernetes, k3s and their tools read YAML 1.1, in which a bare `no` or `0600` is not text. */
+/** Kubernetes, Helm and k3s read YAML 1.1, in which a bare `no` or `0600` is not text, less its dates and times. */
+export const KUBE_YAML = {
+  version: '1.1',
+  uniqueKeys: false,
+  logLevel: 'error',
+  customTags: (tags: Tags): Tags =>
+    tags.filter((tag) => typeof tag === 'string' || !(tag.format === 'TIME' || tag.tag.endsWith(':timestamp'))),
+} as const;
+
+/** The documents in a program's output. A user's file goes through `readYamlMap`, which checks it. */
+export function readKubeYaml(text: string): unknown[] {
+  return parseAllDocuments(text, KUBE_YAML).map((document) => document.toJS({ maxAliasCount: -1 }));
+}
+
 export function yamlText(value: unknown): string {
-  return stringify(value, { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false });
+  return stringify(value, { version: KUBE_YAML.version, lineWidth: 0, aliasDuplicateObjects: false });
 }

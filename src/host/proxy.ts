@@ -1,7 +1,7 @@
 import { unescape as percentDecoded } from 'node:querystring';
 import { secret } from '../engine/redact.ts';
 import { unwrap } from '../settings/input.ts';
-import type { Environment } from '../settings/overrides.ts';
+import type { Environment } from '../settings/read.ts';
 
 export interface ProxyEnvironment {
   HTTP_PROXY?: string;

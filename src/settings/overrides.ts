@@ -1,13 +1,13 @@
-import { usageError } from '../engine/errors.ts';
-import { withoutUnset } from '../engine/values.ts';
-import { readUserFile, suggest, unwrap } from './input.ts';
-import { path } from './parsers.ts';
-import { CORRECT_IT, type Complaint, nameOf, parseTyped, plainName, textsOf } from './setting.ts';
+import { type Values, withoutUnset } from '../engine/values.ts';
+import { suggest } from './input.ts';
+import { type Environment, readKeys, readVariables, readWritten, type Slot } from './read.ts';
+import { complaintAbout, nameOf, parseTyped, plainName } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
 
 /** What the user said for this run, as opposed to what is remembered or a default. */
 export type Overrides = Partial<Settings>;
-export type Environment = Record<string, string | undefined>;
+
+const CODE = 'bad-setting';
 
 /** Flags, then variables, then the config file. Only `keys` are read, so another command's variable does no harm. */
 export async function readOverrides(
@@ -16,7 +16,7 @@ export async function readOverrides(
   environment: Environment,
 ): Promise<Overrides> {
   const given: Record<string, unknown> = {};
-  for (const key of keys) given[key] = fromFlag(key, flags[key]) ?? fromVariables(key, environment);
+  for (const key of keys) given[key] = fromFlag(key, flags[key]) ?? readVariables(slotOf(key), environment);
   if (typeof given.config === 'string') {
     const inFile = await fromConfigFile(given.config);
     for (const key of keys) given[key] ??= inFile[key];
@@ -47,50 +47,26 @@ export function suggestSetting(name: string): string {
 
 /** Checks and converts one value, as typed at a prompt, say. `source` names it in the error. */
 export function parseSetting<Key extends SettingKey>(key: Key, raw: string, source: string): Settings[Key] {
-  return parseTyped(SETTINGS[key], [raw], complaintAbout(source)) as Settings[Key];
+  return parseTyped(SETTINGS[key], [raw], complaintAbout(CODE, source)) as Settings[Key];
 }
 
-function complaintAbout(source: string): Complaint {
-  return (problem) => usageError('bad-setting', `${source} ${problem}`, CORRECT_IT);
+/** In a flag or a config file, a secret is the path of a file that holds it. */
+function slotOf(key: SettingKey): Slot {
+  const setting = SETTINGS[key];
+  return { id: key, setting, code: CODE, file: setting.secret && nameOf(key, setting).replaceAll('-', ' ') };
 }
 
 function fromFlag(key: SettingKey, raw: string | string[] | boolean | undefined): unknown {
   if (raw === undefined || typeof raw === 'boolean') return raw;
-  return parseWritten(key, [raw].flat(), complaintAbout(`--${nameOf(key, SETTINGS[key])}`));
+  return readWritten(slotOf(key), [raw].flat(), complaintAbout(CODE, `--${nameOf(key, SETTINGS[key])}`));
 }
 
-function fromVariables(key: SettingKey, environment: Environment): unknown {
-  const { variables = [], sharedVariables = [] } = SETTINGS[key];
-  for (const name of [...variables, ...sharedVariables]) {
-    const raw = environment[name] ?? '';
-    try {
-      if (unwrap(raw) !== '') return parseTyped(SETTINGS[key], [raw], complaintAbout(name));
-    } catch (error) {
-      if (variables.includes(name)) throw error;
-    }
-  }
-  return undefined;
-}
-
-async function fromConfigFile(file: string): Promise<Record<string, unknown>> {
-  const { readYamlMap } = await import('./yaml-file.ts');
-  const { data, errorAt } = readYamlMap(file, 'config file', { asText: true });
-  const values: Record<string, unknown> = {};
-  for (const [name, raw] of Object.entries(data)) {
-    const complain: Complaint = (problem) => errorAt([name], `${name} ${problem}`, CORRECT_IT);
+async function fromConfigFile(path: string): Promise<Values> {
+  const file = (await import('./yaml-file.ts')).readYamlMap(path, 'config file', { asText: true });
+  const places = Object.keys(file.data).map((name) => [name]);
+  return readKeys(file, places, (name, complain) => {
     const key = settingNamed(name);
     if (!key) throw complain(`is not a setting.${suggestSetting(name)}`);
-    if (key in values) throw complain('is given twice.');
-    const texts = textsOf(raw, SETTINGS[key], complain);
-    if (texts) values[key] = parseWritten(key, texts, complain);
-  }
-  return values;
-}
-
-/** In a flag or a config file, a secret is the path of a file that holds it. */
-function parseWritten(key: SettingKey, texts: string[], complain: Complaint): unknown {
-  if (!SETTINGS[key].secret) return parseTyped(SETTINGS[key], texts, complain);
-  const file = path(unwrap(texts[0] ?? ''));
-  const what = nameOf(key, SETTINGS[key]).replaceAll('-', ' ');
-  return parseTyped(SETTINGS[key], [readUserFile(file, what)], complaintAbout(`The text in the ${what} ${file}`));
+    return slotOf(key);
+  });
 }

@@ -1,3 +1,5 @@
+// A setting, and the way from what a user typed to its value, alike for flags, apps' inputs and fleet files.
+import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { unwrap } from './input.ts';
 import { InvalidValue, type Parser } from './parsers.ts';
@@ -27,7 +29,7 @@ export interface Setting<T = unknown> {
 
 type ValueOf<S extends Setting> = S extends { repeats: unknown }
   ? ReturnType<S['parser']>[]
-  : S extends { default: unknown }
+  : S extends { default: unknown } | { required: true }
     ? ReturnType<S['parser']>
     : ReturnType<S['parser']> | undefined;
 
@@ -38,12 +40,15 @@ export function nameOf(key: string, setting: Setting): string {
   return setting.flag || key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
 }
 
-// From what a user typed to a value, alike for settings, apps' inputs and fleet files.
-
 /** Makes the error from the end of a sentence. */
 export type Complaint = (problem: string) => Error;
 
 export const CORRECT_IT = 'Correct it and run the same command. Nothing was changed.';
+
+/** `code` is that of the error, and `source` names the flag, variable or file. */
+export function complaintAbout(code: string, source: string): Complaint {
+  return (problem) => usageError(code, `${source} ${problem}`, CORRECT_IT);
+}
 
 /** The same for every way of casing and joining its words. */
 export function plainName(name: string): string {

@@ -1,19 +1,23 @@
 import { type Document, type ErrorCode, isMap, LineCounter, parseDocument, visit, type YAMLError } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
+import type { Values } from '../engine/values.ts';
+import { KUBE_YAML } from '../engine/yaml.ts';
 import { LIMITS, readUserFile } from './input.ts';
 import { nestsTooDeep, noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-lint.ts';
 
 export interface YamlFile {
-  data: unknown;
+  data: Values;
   /** An error about the value at `path`, which gives the line. */
   errorAt(path: PropertyKey[], problem: string, fix: string): SlipwayError;
 }
 
-export interface YamlOptions {
+interface YamlOptions {
   /** Leave every scalar as it was typed, so that `1.30` stays a version and `no` a word. */
   asText?: boolean;
   /** With `asText`, a bare `yes`, `On` or `FALSE` as a key's value becomes the text `true` or `false`. */
   switches?: boolean;
+  /** For what goes to Kubernetes or Helm, so that it means what it does there: `no` is false, and 0644 is octal. */
+  asKubernetes?: boolean;
 }
 
 type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayError;
@@ -35,7 +39,7 @@ export function describeFault({ code, message }: YAMLError): string {
 export function parseUserYaml(
   text: string,
   source: string,
-  { asText }: YamlOptions = {},
+  { asText, asKubernetes }: YamlOptions = {},
 ): { document: Document; errorAtOffset: ErrorAtOffset } {
   if (nestsTooDeep(text)) {
     throw usageError(
@@ -52,7 +56,7 @@ export function parseUserYaml(
     uniqueKeys: false,
     // The pretty form quotes the line, which may hold a secret.
     prettyErrors: false,
-    schema: asText ? 'failsafe' : 'core',
+    ...(asKubernetes ? KUBE_YAML : { schema: asText ? 'failsafe' : 'core' }),
   });
   const errorAtOffset: ErrorAtOffset = (offset, problem, fix) =>
     usageError('file-invalid', `The ${source}, line ${lineCounter.linePos(offset).line || 1}: ${problem}`, fix);
@@ -90,38 +94,22 @@ function spellSwitches(document: Document): void {
   });
 }
 
-/** A user's YAML file, within the limits on size and aliases. */
-function readYamlFile(path: string, what: string, options: YamlOptions = {}): YamlFile {
+/** A user's YAML file, which must be a map, within the limits on size and aliases. An empty file is an empty map. */
+export function readYamlMap(path: string, what: string, options: YamlOptions = {}): YamlFile {
   const { document, errorAtOffset } = parseUserYaml(readUserFile(path, what), `${what} ${path}`, options);
+  const errorAt: YamlFile['errorAt'] = (at, problem, fix) => errorAtOffset(offsetOf(document, at), problem, fix);
   if (options.switches) spellSwitches(document);
+  let data: unknown;
   try {
-    return {
-      data: document.toJS({ maxAliasCount: LIMITS.aliases }),
-      errorAt: (at, problem, fix) => errorAtOffset(offsetOf(document, at), problem, fix),
-    };
+    data = document.toJS({ maxAliasCount: LIMITS.aliases }) || {};
   } catch (error) {
     const excessive = /excessive alias/i.test(messageOf(error));
     const problem = excessive ? `it is over the limit of ${LIMITS.aliases} YAML aliases.` : `${messageOf(error)}.`;
     throw errorAtOffset(0, problem, 'Write the repeated parts out.');
   }
-}
-
-/** A user's YAML file that must be a map. An empty file is an empty map. */
-export function readYamlMap(
-  path: string,
-  what: string,
-  options?: YamlOptions,
-): YamlFile & { data: Record<string, unknown> } {
-  const file = readYamlFile(path, what, options);
-  const data = file.data || {};
-  if (typeof data !== 'object' || Array.isArray(data)) {
-    throw file.errorAt(
-      [],
-      'it is not a map of keys and values.',
-      'Write it as lines of `key: value`, with a space after each colon.',
-    );
-  }
-  return { ...file, data: data as Record<string, unknown> };
+  if (typeof data === 'object' && !Array.isArray(data)) return { data: data as Values, errorAt };
+  const fix = 'Write it as lines of `key: value`, with a space after each colon.';
+  throw errorAt([], 'it is not a map of keys and values.', fix);
 }
 
 /** Where the key or item is, or the nearest thing that holds it. */

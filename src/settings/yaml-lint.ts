@@ -15,8 +15,8 @@ export function nestsTooDeep(text: string): boolean {
 /** A password such as `!abc`, `*abc` or `&abc` without quotes, which would be lost as a tag, an alias or an anchor. */
 export function straySignIn(document: Document, text: string): number | undefined {
   const tags = document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED').map(({ pos }) => pos);
-  // When all is read as text, the standard tags are unresolved too.
-  let offset = tags.find((range) => !/^!!(int|float|bool|null)$/.test(text.slice(...range)))?.[0];
+  // Standard tags are unresolved too when all is read as text, and so is that of dates when read as Kubernetes does.
+  let offset = tags.find((range) => !/^!!(int|float|bool|null|timestamp)$/.test(text.slice(...range)))?.[0];
   const anchors = new Set<string | undefined>();
   const unusedOnNothing = new Map<string, number>();
   visit(document, {
@@ -40,8 +40,10 @@ export function repeatedKeyIn(document: Document): number | undefined {
     Map(_, { items }) {
       const seen = new Set<unknown>();
       for (const key of items.map((pair) => pair.key).filter(isScalar)) {
-        if (seen.has(key.value)) offset ??= key.range?.[0];
-        seen.add(key.value);
+        // In YAML 1.1 `y` and `on` are both true, but nobody means them as one key.
+        const name = typeof key.value === 'boolean' ? key.source : key.value;
+        if (seen.has(name)) offset ??= key.range?.[0];
+        seen.add(name);
       }
     },
   });

@@ -2,8 +2,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { CLAIM_NAMES, ENDPOINTS, GRAFANA_SECRET, STACK } from '../../src/addons/monitoring/names.ts';
 import { SIZES, totalRequests } from '../../src/addons/monitoring/sizes.ts';
+import { readKubeYaml, readKubeYaml } from '../../src/engine/yaml.ts';
 import { INGRESS_NODE_PORTS } from '../../src/host/facts/ports.ts';
-import { parseDocuments } from '../../src/kube/helm/manifest.ts';
 import { MEBIBYTE, quantity } from '../../src/kube/objects.ts';
 
 const ofKind = (objects, ...kinds) => objects.filter(({ kind }) => kinds.includes(kind));
@@ -53,7 +53,7 @@ function monitoringClaims(objects, { settings, size }) {
     CLAIM_NAMES[volume],
     [storage, settings.monitoringStorageClass],
   ]);
-  const yamlIn = (name, key) => parseDocuments(find(objects, 'ConfigMap', name).data[key])[0];
+  const yamlIn = (name, key) => readKubeYaml(find(objects, 'ConfigMap', name).data[key])[0];
   const { datasources } = yamlIn(`${STACK}-grafana-datasource`, 'datasource.yaml');
   const sourceOf = (type) => datasources.find((source) => source.type === type)?.url;
   const loki = yamlIn('loki', 'config.yaml');

@@ -3,10 +3,11 @@ import { Command } from 'commander';
 import { SIZE_NAMES } from '../../src/addons/monitoring/sizes.ts';
 import { releasesFor } from '../../src/addons/plan.ts';
 import { DISTROS } from '../../src/distros/list.ts';
+import { readKubeYaml } from '../../src/engine/yaml.ts';
 import { Kube } from '../../src/kube/client.ts';
 import { templateOf } from '../../src/kube/helm/chart.ts';
 import { openHelm } from '../../src/kube/helm/helm.ts';
-import { inNamespace, parseDocuments, parseManifest } from '../../src/kube/helm/manifest.ts';
+import { inNamespace, parseManifest } from '../../src/kube/helm/manifest.ts';
 import { resolveSettings } from '../../src/settings/resolve.ts';
 import { refusals } from './acceptance.ts';
 import { brokenClaims, requestsOf } from './claims.ts';
@@ -76,7 +77,7 @@ for (const [name, renderings] of Map.groupBy(distinct.values(), ({ release }) =>
   const releases = renderings.map(({ release }) => release);
   const pinned = releases[0].chart.version;
   if (charts) {
-    const [{ version }] = parseDocuments(await helm.run(['show', 'chart', located(releases[0]).chart.name]));
+    const [{ version }] = readKubeYaml(await helm.run(['show', 'chart', located(releases[0]).chart.name]));
     if (version !== pinned) report(name, [`the folder has version ${version}, and ${pinned} is pinned`]);
   }
   const { tried, ignored } = await ignoredKeys(releases.map(located), render);

@@ -18,8 +18,9 @@ import {
 } from '../../kube/resources.ts';
 import { waitForWorkloads } from '../../kube/rollout.ts';
 import { boolean, dnsName, InvalidValue, imageName, matching, type Parser, url } from '../../settings/parsers.ts';
+import type { ValuesOf } from '../../settings/setting.ts';
 import { type AppStep, defineApp } from '../framework/app.ts';
-import { gitRef, type Inputs, type ValuesOf } from '../framework/inputs.ts';
+import { gitRef, type Inputs } from '../framework/inputs.ts';
 import { apply, kustomize } from '../framework/parts/apply.ts';
 import { check, checkClusterAdmin } from '../framework/parts/check.ts';
 import { lastErrorIn, livePods, logsOf } from '../framework/parts/wait.ts';

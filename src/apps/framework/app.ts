@@ -5,9 +5,11 @@ import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import type { KubeObject } from '../../kube/objects.ts';
+import type { ValuesOf } from '../../settings/setting.ts';
 import type { Settings } from '../../settings/table.ts';
-import type { Inputs, ValuesOf } from './inputs.ts';
+import type { Inputs } from './inputs.ts';
 import type { AppRecord } from './record.ts';
+import type { InventoryEntry } from './record-format.ts';
 import type { ObjectSource } from './sources.ts';
 
 /** Something that Slipway installs on a cluster, of whatever distribution. */
@@ -15,7 +17,7 @@ export interface App<I extends Inputs = Inputs> {
   name: string;
   summary: string;
   inputs: I;
-  /** The file that it was read from, for a user's recipe. Its commands run only once the user has seen them. */
+  /** The file that it was read from, for a user's recipe. Its commands and calls need the user's consent. */
   recipe?: string;
   /** Values for inputs that are still unset, read from the cluster. They are remembered like given ones. */
   detect?(values: Partial<ValuesOf<I>>, kube: Kube): Promise<Partial<ValuesOf<I>>>;
@@ -26,9 +28,9 @@ export interface App<I extends Inputs = Inputs> {
   /** Throws a usage error for values that do not go together, or do not follow from those of the last run. */
   validate?(values: ValuesOf<I>, before: Partial<ValuesOf<I>>): void;
   prerequisites?(values: ValuesOf<I>): Prerequisite[];
-  /** Checks, then actions in order. Pure and cheap: it is called again for each step, with what was learnt since. */
+  /** Checks, then steps in order. Pure and cheap: it is called again for each step, with what was learnt since. */
   parts(values: ValuesOf<I>, purpose: Purpose): AppPart[];
-  /** Checks and actions that come before the inventory is removed. */
+  /** Checks and steps that come before the inventory is removed. */
   beforeRemoval?(values: Partial<ValuesOf<I>>, options: { purge: boolean }): AppPart[];
   /** What its operator makes and never removes. A purge takes these for the app's own. */
   leaves?(values: Partial<ValuesOf<I>>): KubeObject[];
@@ -54,12 +56,16 @@ export interface Prerequisite {
 
 export type AppPart = AppCheck | AppStep;
 
-export interface CheckContext {
-  kube: Kube;
+/** One app or prerequisite on one cluster. */
+export interface AppInstallation {
   cluster: Cluster;
   settings: Settings;
-  signal: AbortSignal;
   record: AppRecord;
+}
+
+export interface CheckContext extends AppInstallation {
+  kube: Kube;
+  signal: AbortSignal;
 }
 
 /** Runs before any change. The ids of its findings get the app's name in front. */
@@ -70,6 +76,8 @@ export interface AppCheck {
 export interface AppStepContext extends StepContext, CheckContext {
   /** Stores values of inputs at once, and hands them to the later parts. */
   learn(values: Values): Promise<void>;
+  /** The app's steps that come before this one. */
+  earlier: AppStep[];
 }
 
 /** What every builder takes. */
@@ -87,8 +95,12 @@ export interface AppStep extends StepName {
   apply(context: AppStepContext): Promise<void>;
   /** What it puts in the cluster, for rendering and bundles; `nothing` for one that only looks. Unset: it cannot be said. */
   source?: ObjectSource | 'nothing';
+  /** Its lines of the inventory. What an earlier run left there and no step lists is deleted, unless it holds data. */
+  entries?(context: AppStepContext): Promise<InventoryEntry[]>;
   /** The program that it runs on this machine. */
   command?: string;
+  /** For a recipe: the host that this machine calls, and the inputs that go there. */
+  call?: { host: string; inputs: string[] };
 }
 
 export const isStep = (part: AppPart): part is AppStep => 'apply' in part;
@@ -99,3 +111,7 @@ export function nameOfStep({ id, title, timeoutMs, explain }: StepName): StepNam
 
 /** A dry run contacts nothing but the cluster, unless it is given --online. */
 export const isOffline = ({ dryRun, online }: Settings): boolean => dryRun && !online;
+
+export async function entriesOfSteps(steps: AppStep[], context: AppStepContext): Promise<InventoryEntry[]> {
+  return (await Promise.all(steps.map((step) => step.entries?.(context) ?? []))).flat();
+}

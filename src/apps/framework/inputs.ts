@@ -3,32 +3,16 @@ import { usageError } from '../../engine/errors.ts';
 import type { Values } from '../../engine/values.ts';
 import type { Chart } from '../../kube/helm/release.ts';
 import { InvalidValue, matching, oneOf, type Parser, path } from '../../settings/parsers.ts';
-import { CORRECT_IT } from '../../settings/setting.ts';
+import { CORRECT_IT, type Setting } from '../../settings/setting.ts';
 
-export interface Input<T = unknown> {
-  help: string;
-  parser: Parser<T>;
-  default?: T;
+/** A secret one is remembered, but only in a Secret. Its `variables` are read after SLIPWAY_APP_INPUT. */
+export interface Input extends Setting {
   required?: true;
-  /** Its value is a list. `commas` also splits each value. */
-  repeats?: true | 'commas';
-  /** Never on a command line, never shown, and remembered only in a Secret. */
-  secret?: true;
   /** Given like any other, but remembered in the Secret and not shown: the content of a values file, say. */
   confidential?: true;
-  /** Read after SLIPWAY_APP_INPUT. */
-  variables?: readonly string[];
 }
 
 export type Inputs = Record<string, Input>;
-
-type ValueOf<I extends Input> = I extends { repeats: unknown }
-  ? ReturnType<I['parser']>[]
-  : I extends { default: unknown } | { required: true }
-    ? ReturnType<I['parser']>
-    : ReturnType<I['parser']> | undefined;
-
-export type ValuesOf<I extends Inputs> = { -readonly [Key in keyof I]: ValueOf<I[Key]> };
 
 /** An input's name as users write it. */
 export function inputName(key: string): string {
@@ -41,9 +25,9 @@ export function variablesOf(app: string, key: string, input: Input): [own: strin
 
 export const isHidden = (input: Input | undefined): boolean => !input || !!input.secret || !!input.confidential;
 
-export function badInput(message: string, fix = CORRECT_IT): Error {
-  return usageError('bad-input', message, fix);
-}
+export const BAD_INPUT = 'bad-input';
+
+export const badInput = (message: string, fix = CORRECT_IT): Error => usageError(BAD_INPUT, message, fix);
 
 export function withDefaults(inputs: Inputs, values: Values): Values {
   return Object.fromEntries(

@@ -1,21 +1,27 @@
 import { type Finding, fail, pass } from '../../engine/findings.ts';
+import type { Plan } from '../../engine/plan.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
-import type { Values } from '../../engine/values.ts';
-import type { Cluster } from '../../kube/cluster.ts';
-import type { Settings } from '../../settings/table.ts';
-import { type App, type AppStep, isStep, type Prerequisite } from './app.ts';
+import { type Values, withoutUnset } from '../../engine/values.ts';
+import {
+  type App,
+  type AppInstallation,
+  type AppStep,
+  type AppStepContext,
+  entriesOfSteps,
+  isStep,
+  type Prerequisite,
+} from './app.ts';
 import { withDefaults } from './inputs.ts';
+import { keyOf } from './inventory.ts';
 import { entriesAhead } from './parts/apply.ts';
 import { AppRecord } from './record.ts';
-import type { AppDetails } from './record-format.ts';
+import type { AppDetails, InventoryEntry } from './record-format.ts';
 import { removeEntries } from './removal.ts';
-import { type AppInstallation, findingsOf, inTurn, stepId, toStep } from './steps.ts';
+import { type AppRun, findingsOf, stepId, toStep } from './steps.ts';
 
 export interface AppPlan {
   findings: Finding[];
-  steps: Step[];
-  /** The programs that it runs on this machine, by step id. */
-  commands: Map<string, string>;
+  plan: Plan;
   /** With the defaults, and with what the steps have learnt so far. */
   values(): Values;
 }
@@ -24,57 +30,44 @@ export interface AppPlan {
 export async function planApp(
   app: App,
   chosen: Values,
-  { cluster, settings, record }: AppInstallation,
+  installation: AppInstallation,
   signal: AbortSignal,
 ): Promise<AppPlan> {
+  const { record } = installation;
   let known = chosen;
   const values = (): Values => withDefaults(app.inputs, known);
+  const steps = (): AppStep[] => app.parts(values(), 'install').filter(isStep);
   const learn = (more: Values): Promise<void> => {
-    known = { ...known, ...Object.fromEntries(Object.entries(more).filter(([, value]) => value !== undefined)) };
+    known = { ...known, ...withoutUnset(more) };
     return record.remember(app.inputs, known);
   };
-  const installation = { cluster, settings, record, learn };
-  const parts = app.parts(values(), 'install');
-  const actions = parts.filter(isStep);
-  const current = (action: AppStep) => (): AppStep =>
-    app
-      .parts(values(), 'install')
-      .filter(isStep)
-      .find(({ id }) => id === action.id) ?? action;
 
   const needed = app.prerequisites?.(values()) ?? [];
-  const [findings, prerequisites] = await Promise.all([
-    findingsOf(parts, installation, signal),
-    Promise.all(needed.map((each) => planPrerequisite(app, each, cluster, settings, signal))),
+  const [findings, shared] = await Promise.all([
+    findingsOf(app.parts(values(), 'install'), installation, signal),
+    Promise.all(needed.map((each) => planPrerequisite(app, each, installation, signal))),
   ]);
-  const outline = { prerequisites: needed.map(({ name }) => name), parts: actions.map(({ id }) => id) };
-  const remember: Step = {
-    id: stepId(record, 'remember'),
+  const prerequisites = needed.map(({ name }) => name);
+  const remember: AppStep = {
+    id: 'remember',
     title: `Remember the inputs of ${app.name}`,
     async inspect(context) {
-      const ahead = { ...context, ...installation, kube: await cluster.kube(context.signal) };
-      record.requireRoom(await entriesAhead(actions, ahead), 'Nothing was changed.');
-      return doneIf(
-        record.remembers(chosen) &&
-          record.holds({ prerequisites: outline.prerequisites }) &&
-          record.details.state !== 'removed',
-      );
+      record.requireRoom(await entriesAhead(steps(), context), 'Nothing was changed.');
+      return doneIf(record.remembers(chosen) && record.holds({ prerequisites }) && record.details.state !== 'removed');
     },
     async apply() {
       await record.remember(app.inputs, chosen);
-      await record.update({ ...outline, state: 'installing' });
+      await record.update({ prerequisites, parts: steps().map(({ id }) => id), state: 'installing' });
     },
   };
   return {
     values,
-    findings: [...prerequisites.map(({ finding }) => finding), ...findings],
-    commands: new Map(actions.flatMap(({ id, command }) => (command ? [[stepId(record, id), command]] : []))),
-    steps: inTurn([
-      remember,
-      ...prerequisites.flatMap(({ steps }) => steps),
-      ...actions.map((action) => toStep(action, installation, current(action))),
-      finishStep(installation, outline.parts),
-    ]),
+    findings: [...shared.map(({ finding }) => finding), ...findings],
+    plan: [
+      toStep(remember, installation),
+      shared.map(({ plan }) => plan),
+      installSteps(steps, { ...installation, learn }),
+    ],
   };
 }
 
@@ -89,22 +82,19 @@ export function missingPrerequisite(app: App, { name, title }: Prerequisite): Fi
 async function planPrerequisite(
   app: App,
   prerequisite: Prerequisite,
-  cluster: Cluster,
-  settings: Settings,
+  { cluster, settings }: AppInstallation,
   signal: AbortSignal,
-): Promise<{ finding: Finding; steps: Step[] }> {
+): Promise<{ finding: Finding; plan?: Plan }> {
   const { name, title, parts } = prerequisite;
   const missing = missingPrerequisite(app, prerequisite);
   const record = await AppRecord.open(cluster, 'prerequisite', name, signal);
   const isHalfMade = record.exists && record.details.state === 'installing';
   if (!isHalfMade && (await prerequisite.isPresent(await cluster.kube(signal)))) {
-    return { finding: pass(missing.id, `The cluster has ${title}.`), steps: [] };
+    return { finding: pass(missing.id, `The cluster has ${title}.`) };
   }
-  if (!isHalfMade && !settings.withPrerequisites) return { finding: missing, steps: [] };
+  if (!isHalfMade && !settings.withPrerequisites) return { finding: missing };
 
-  const installation = { cluster, settings, record };
-  const order = parts.map(({ id }) => id);
-  const begun: Partial<AppDetails> = { state: 'installing', parts: order };
+  const begun: Partial<AppDetails> = { state: 'installing', parts: parts.map(({ id }) => id) };
   const begin: Step = {
     id: stepId(record, 'remember'),
     title: `Note ${title} as shared`,
@@ -113,20 +103,25 @@ async function planPrerequisite(
   };
   return {
     finding: pass(missing.id, `Slipway installs ${title} first.`),
-    steps: [begin, ...parts.map((part) => toStep(part, installation)), finishStep(installation, order)],
+    plan: [begin, installSteps(() => parts, { cluster, settings, record })],
   };
 }
 
-/** Last, since only then is it known what the parts no longer want. */
-function finishStep(installation: AppInstallation, order: string[]): Step {
-  const { record } = installation;
-  return {
-    id: stepId(record, 'finish'),
+/** The steps, and last the removal of what an earlier run made and none of them lists. */
+function installSteps(steps: () => AppStep[], run: AppRun): Plan {
+  const { record } = run;
+  const findLeftOver = async (context: AppStepContext): Promise<InventoryEntry[]> => {
+    const wanted = new Set((await entriesOfSteps(steps(), context)).map(keyOf));
+    return record.details.inventory.filter((entry) => !entry.keep && !wanted.has(keyOf(entry)));
+  };
+  const finish: AppStep = {
+    id: 'finish',
     title: `Record ${record.name}, and remove what it no longer has`,
-    inspect: async () => doneIf(record.leftOver.length === 0 && record.holds({ state: 'installed' })),
+    inspect: async (context) => doneIf(record.holds({ state: 'installed' }) && !(await findLeftOver(context))[0]),
     async apply(context) {
-      await removeEntries(record.leftOver, installation, context);
-      await record.update({ state: 'installed', parts: order });
+      await removeEntries(await findLeftOver(context), run, context);
+      await record.update({ state: 'installed', parts: steps().map(({ id }) => id) });
     },
   };
+  return [...steps(), finish].map((step) => toStep(step, { ...run, steps }));
 }

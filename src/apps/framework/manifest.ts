@@ -1,8 +1,8 @@
 import { LineCounter, parseAllDocuments } from 'yaml';
 import { SlipwayError } from '../../engine/errors.ts';
 import { isMap } from '../../engine/values.ts';
+import { KUBE_YAML } from '../../engine/yaml.ts';
 import { parseImage } from '../../host/image-name.ts';
-import { parseDocuments } from '../../kube/helm/manifest.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
 import { CRDS } from '../../kube/resources.ts';
@@ -19,7 +19,7 @@ export function readManifest(text: string, where: string): KubeObject[] {
       fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
     });
   const lineCounter = new LineCounter();
-  const documents = parseAllDocuments(text, { uniqueKeys: false, lineCounter });
+  const documents = parseAllDocuments(text, { ...KUBE_YAML, lineCounter });
   const [fault] = documents.flatMap(({ errors }) => errors);
   if (fault) throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}: ${describeFault(fault)}`);
   const [sign] = documents.flatMap((document) => straySignIn(document, text) ?? []);
@@ -27,7 +27,8 @@ export function readManifest(text: string, where: string): KubeObject[] {
     throw invalid(
       `has a value at line ${lineCounter.linePos(sign).line} that begins with ${text[sign]} and lacks quotes`,
     );
-  const objects = (parseDocuments(text) as (KubeObject | null)[])
+  const objects = documents
+    .map((document) => document.toJS({ maxAliasCount: -1 }) as KubeObject | null)
     .filter((document) => document !== null)
     .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));
   const odd = objects.findIndex((object) => !object?.apiVersion || !object.kind || !object.metadata?.name);

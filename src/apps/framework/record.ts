@@ -36,9 +36,6 @@ export function recorded(receipt: Receipt, kind: RecordKind): (AppDetails & { na
 
 /** What the cluster remembers of one app: a line in its receipt, and a Secret for what may not be seen. */
 export class AppRecord {
-  /** What this run wants, with the part that does. Whatever else is in the inventory is left over from an earlier one. */
-  private readonly wanted = new Map<string, string>();
-
   private constructor(
     readonly name: string,
     readonly kind: RecordKind,
@@ -97,16 +94,10 @@ export class AppRecord {
     await this.update({ inputs: where(false) });
   }
 
-  /** Says that a part wants these, and tells whether the inventory has them already. It writes nothing. */
-  claim(entries: InventoryEntry[]): boolean {
-    for (const entry of entries) this.wanted.set(keyOf(entry), entry.part);
+  /** Whether the inventory has these, just as they are. */
+  tracks(entries: InventoryEntry[]): boolean {
     const known = new Map(this.details.inventory.map((entry) => [keyOf(entry), entry]));
     return entries.every((entry) => isDeepStrictEqual(known.get(keyOf(entry)), asJson(entry)));
-  }
-
-  /** The part of this run that has claimed it. */
-  claimant(entry: InventoryEntry): string | undefined {
-    return this.wanted.get(keyOf(entry));
   }
 
   lists(entry: InventoryEntry): boolean {
@@ -115,7 +106,7 @@ export class AppRecord {
 
   /** Puts things in the inventory. Call it before making them. */
   async track(entries: InventoryEntry[]): Promise<void> {
-    if (this.claim(entries)) return;
+    if (this.tracks(entries)) return;
     await this.update({ inventory: this.inventoryWith(entries) });
   }
 
@@ -132,11 +123,6 @@ export class AppRecord {
   untrack(entries: InventoryEntry[]): Promise<void> {
     const gone = new Set(entries.map(keyOf));
     return this.update({ inventory: this.details.inventory.filter((entry) => !gone.has(keyOf(entry))) });
-  }
-
-  /** What no part of this run has claimed, less what holds data. */
-  get leftOver(): InventoryEntry[] {
-    return this.details.inventory.filter((entry) => !entry.keep && !this.wanted.has(keyOf(entry)));
   }
 
   /** Whether a part whose effect cannot be inspected was last carried out with just these particulars. */

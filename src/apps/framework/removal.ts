@@ -6,12 +6,12 @@ import type { Kube } from '../../kube/client.ts';
 import { removeReleaseStep } from '../../kube/helm/remove.ts';
 import { describe, type KubeObject } from '../../kube/objects.ts';
 import { CRDS, NAMESPACES } from '../../kube/resources.ts';
+import type { AppInstallation } from './app.ts';
 import { entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/helm.ts';
 import { recorded } from './record.ts';
 import type { InventoryEntry } from './record-format.ts';
 import { type Neighbour, residentsOf, resourceOfCrd, userOfCrd } from './sharing.ts';
-import type { AppInstallation } from './steps.ts';
 
 const NAMED_TENANTS = 3;
 

@@ -14,7 +14,8 @@ import { exists, inScratchFolder } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
 import { renderChart } from '../../kube/helm/chart.ts';
 import type { Release } from '../../kube/helm/release.ts';
-import type { KubeObject } from '../../kube/objects.ts';
+import { type KubeObject, named } from '../../kube/objects.ts';
+import { NAMESPACES } from '../../kube/resources.ts';
 import { LIMITS, readUserFile } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type ImageOverrides, readManifest, withImages } from './manifest.ts';
@@ -58,6 +59,13 @@ export async function objectsOf(source: ObjectSource, settings: Settings, activi
 /** The namespace of the objects that name none. */
 export function namespaceOf(source: ObjectSource): string | undefined {
   return source.kind === 'helm' ? source.release.namespace : source.namespace;
+}
+
+/** That namespace as an object, unless the source lists it itself. */
+export function impliedNamespace(source: ObjectSource, objects: KubeObject[]): KubeObject[] {
+  const namespace = namespaceOf(source);
+  const isListed = objects.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
+  return namespace && !isListed ? [named(NAMESPACES, namespace)] : [];
 }
 
 /** The file that has to be downloaded for it, other than a chart. */

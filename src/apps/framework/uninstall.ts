@@ -1,12 +1,13 @@
 import type { Finding } from '../../engine/findings.ts';
+import { stepsOf } from '../../engine/plan.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { whyStillNeeded } from '../prerequisites.ts';
-import { type App, isStep } from './app.ts';
+import { type App, type AppInstallation, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
 import { AppRecord, recorded } from './record.ts';
 import { removeCustomResources, removeData, removeEntries } from './removal.ts';
 import { markClaims } from './sharing.ts';
-import { type AppInstallation, findingsOf, inTurn, stepId, toStep } from './steps.ts';
+import { findingsOf, stepId, toStep } from './steps.ts';
 import { markLeavings } from './unlabelled-objects.ts';
 
 /** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
@@ -42,7 +43,7 @@ export async function planAppRemoval(
   const removal = removalStep(installation);
   return {
     findings: await findingsOf(parts, installation, signal),
-    steps: inTurn([
+    steps: stepsOf([
       ...parts.filter(isStep).map((action) => toStep(action, installation)),
       marking,
       ...(purge ? [purging[0], removal, purging[1]] : [removal]),

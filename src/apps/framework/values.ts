@@ -2,124 +2,110 @@ import { usageError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
 import { isMap, type Values } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
-import { readUserFile, suggest, unwrap } from '../../settings/input.ts';
-import type { Environment } from '../../settings/overrides.ts';
-import { path } from '../../settings/parsers.ts';
-import { CORRECT_IT, type Complaint, parseTyped, plainName, textsOf } from '../../settings/setting.ts';
+import { suggest, unwrap } from '../../settings/input.ts';
+import { type Environment, isSetIn, readKeys, readVariables, readWritten, type Slot } from '../../settings/read.ts';
+import { type Complaint, complaintAbout, parseTyped, plainName } from '../../settings/setting.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import type { App, Purpose } from './app.ts';
-import { badInput, type Input, inputName, variablesOf, withDefaults } from './inputs.ts';
+import { BAD_INPUT, badInput, type Input, inputName, variablesOf, withDefaults } from './inputs.ts';
 
-/** The input that a name means. For a secret one, `NAME-file` means a file that holds it. */
-interface Slot {
+/** An app that the user named, with the inputs given for it in this run. Null means "forget it". */
+export interface AppRequest {
   app: App;
-  key: string;
-  input: Input;
-  inFile: boolean;
+  given: Values;
+  /** The keys of those whose value is that of a variable. */
+  fromEnvironment: string[];
 }
 
-/** What the user said for each app: --set, then variables, then --values files. Null means "forget it". */
+/** --set, then variables, then --values files. */
 export function readInputs(
   apps: App[],
   settings: Pick<Settings, 'set' | 'values'>,
   environment: Environment,
-): Map<App, Values> {
-  const given = new Map(apps.map((app): [App, Values] => [app, {}]));
-  const put = ({ app, key }: Pick<Slot, 'app' | 'key'>, value: unknown): void => {
-    given.set(app, { ...given.get(app), [key]: value });
-  };
-  for (const file of settings.values) fromFile(apps, file, put);
-  for (const app of apps) {
+): AppRequest[] {
+  const inFiles: Values = Object.assign({}, ...settings.values.map((file) => fromFile(apps, file)));
+  const inFlags = fromFlags(apps, settings.set);
+  return apps.map((app) => {
+    const request: AppRequest = { app, given: {}, fromEnvironment: [] };
     for (const [key, input] of Object.entries(app.inputs)) {
-      const name = variablesOf(app.name, key, input).find((each) => unwrap(environment[each] ?? '') !== '');
-      if (name) put({ app, key }, parseTyped(input, [environment[name] ?? ''], complaintAbout(name)));
+      const slot = slotOf(app, key, input);
+      const inVariable = readVariables(slot, environment);
+      const value = slot.id in inFlags ? inFlags[slot.id] : (inVariable ?? inFiles[slot.id]);
+      if (value !== undefined) request.given[key] = value;
+      if (inVariable !== undefined && !(slot.id in inFlags)) request.fromEnvironment.push(key);
     }
-  }
-  fromFlags(apps, settings.set, put);
-  return given;
+    return request;
+  });
 }
 
 /** Copies the vendors' own variables to Slipway's names for them, which are carried through sudo. */
 export function carryVariables(apps: App[], environment: Environment): void {
   for (const { name, inputs } of apps) {
-    for (const [key, input] of Object.entries(inputs)) {
-      const names = variablesOf(name, key, input);
-      const value = names.map((each) => environment[each]).find((text) => unwrap(text ?? '') !== '');
-      if (value) environment[names[0]] = value;
+    for (const names of Object.entries(inputs).map(([key, input]) => variablesOf(name, key, input))) {
+      const set = names.find((each) => isSetIn(environment, each));
+      if (set) environment[names[0]] = environment[set];
     }
   }
 }
 
-export function complaintAbout(source: string): Complaint {
-  return (problem) => badInput(`${source} ${problem}`);
+function slotOf(app: App, key: string, input: Input, isInFile = false): Slot {
+  const setting = { ...input, variables: variablesOf(app.name, key, input) };
+  return { id: `${app.name}.${key}`, setting, code: BAD_INPUT, file: isInFile ? `${inputName(key)} file` : undefined };
 }
 
-function fromFlags(apps: App[], flags: string[], put: (slot: Slot, value: unknown) => void): void {
+function fromFlags(apps: App[], flags: string[]): Values {
+  const values: Values = {};
   const lists = new Map<string, string[]>();
   for (const flag of flags) {
     const [, name, text] = /^([^=]+?)\s*=(.*)$/s.exec(flag) ?? [];
     if (name === undefined || text === undefined) throw badInput('--set takes NAME=VALUE.');
-    const complain = complaintAbout(`--set ${name}`);
-    const slot = slotOf(apps, name, complain);
+    const complain = complaintAbout(BAD_INPUT, `--set ${name}`);
+    const slot = findSlot(apps, name, complain);
+    const { id, setting } = slot;
     if (unwrap(text) === '') {
-      put(slot, null);
+      values[id] = null;
       continue;
     }
-    if (slot.input.secret && !slot.inFile) {
+    if (setting.secret && !slot.file) {
       secret(unwrap(text));
-      throw badInput(
-        `${name} is secret, and other users can read command lines.`,
-        `Set ${variablesOf(slot.app.name, slot.key, slot.input)[0]}, or give --set ${name}-file=PATH.`,
-      );
+      const fix = `Set ${setting.variables?.[0]}, or give --set ${name}-file=PATH.`;
+      throw badInput(`${name} is secret, and other users can read command lines.`, fix);
     }
-    const id = `${slot.app.name}.${slot.key}`;
-    const texts = [...(slot.input.repeats ? (lists.get(id) ?? []) : []), text];
+    const texts = [...(setting.repeats ? (lists.get(id) ?? []) : []), text];
     lists.set(id, texts);
-    put(slot, parseSlot(slot, texts, complain));
+    values[id] = readWritten(slot, texts, complain);
   }
+  return values;
 }
 
-function fromFile(apps: App[], file: string, put: (slot: Slot, value: unknown) => void): void {
-  const { data, errorAt } = readYamlMap(file, 'values file', { asText: true });
-  const entries = Object.entries(data).flatMap(([name, raw]): [string[], unknown][] =>
-    isMap(raw) && apps.some((app) => plainName(app.name) === plainName(name))
-      ? Object.entries(raw).map(([inner, value]) => [[name, inner], value])
-      : [[[name], raw]],
+function fromFile(apps: App[], path: string): Values {
+  const file = readYamlMap(path, 'values file', { asText: true });
+  const places = Object.entries(file.data).flatMap(([name, raw]) =>
+    isMap(raw) && appNamed(apps, name) ? Object.keys(raw).map((inner) => [name, inner]) : [[name]],
   );
-  const seen = new Set<string>();
-  for (const [at, raw] of entries) {
-    const complain: Complaint = (problem) => errorAt(at, `${at.join('.')} ${problem}`, CORRECT_IT);
-    const slot = slotOf(apps, at.join('.'), complain);
-    const id = `${slot.app.name}.${slot.key}`;
-    if (seen.has(id)) throw complain('is given twice.');
-    seen.add(id);
-    const texts = textsOf(raw, slot.input, complain);
-    if (texts) put(slot, parseSlot(slot, texts, complain));
-  }
+  return readKeys(file, places, (name, complain) => findSlot(apps, name, complain));
 }
 
-function parseSlot({ key, input, inFile }: Slot, texts: string[], complain: Complaint): unknown {
-  if (!inFile) return parseTyped(input, texts, complain);
-  const file = path(unwrap(texts[0] ?? ''));
-  return parseTyped(input, [readUserFile(file, `${inputName(key)} file`)], complaintAbout(`The text in ${file}`));
-}
+const appNamed = (apps: App[], name: string): App | undefined =>
+  apps.find((app) => plainName(app.name) === plainName(name));
 
-function slotOf(apps: App[], written: string, complain: Complaint): Slot {
+/** The input that a name means. For a secret one, `NAME-file` means a file that holds it. */
+function findSlot(apps: App[], written: string, complain: Complaint): Slot {
   const [first = '', ...rest] = written.split('.');
-  const owner = rest.length > 0 ? apps.find((app) => plainName(app.name) === plainName(first)) : undefined;
+  const owner = rest.length > 0 ? appNamed(apps, first) : undefined;
   const name = owner ? rest.join('.') : written;
   const candidates = owner ? [owner] : apps;
   const slots = candidates.flatMap((app) => {
     const all = Object.entries(app.inputs);
     const exact = all.find(([key]) => plainName(key) === plainName(name));
     const found = exact ?? all.find(([key, input]) => input.secret && `${plainName(key)}file` === plainName(name));
-    return found ? [{ app, key: found[0], input: found[1], inFile: !exact }] : [];
+    return found ? [{ app, slot: slotOf(app, ...found, !exact) }] : [];
   });
   if (slots.length > 1) {
     throw complain(`is an input of several apps: write ${slots.map(({ app }) => `${app.name}.${name}`).join(' or ')}.`);
   }
-  if (slots[0]) return slots[0];
+  if (slots[0]) return slots[0].slot;
   if (apps.length === 0) throw complain('is for an app, but no --app was given.');
   const known = candidates.flatMap((app) => Object.keys(app.inputs).map(inputName));
   throw complain(`is not an input of ${candidates.map((app) => app.name).join(' or ')}.${suggest(name, known)}`);
@@ -146,7 +132,7 @@ export async function chooseValues(app: App, origins: Origins, purpose: Purpose 
     if (!ask) throw missingInputs(app, missing);
     const [key, input] = missing[0];
     const answer = await ask(`${input.help} (${app.name}: ${inputName(key)})`, input);
-    chosen[key] = parseTyped(input, [answer], complaintAbout(inputName(key)));
+    chosen[key] = parseTyped(input, [answer], complaintAbout(BAD_INPUT, inputName(key)));
   }
   app.validate?.(withDefaults(app.inputs, chosen), remembered);
   return chosen;

@@ -1,8 +1,7 @@
 import { dirname } from 'node:path';
 import type * as z from 'zod';
 import type { Values } from '../../engine/values.ts';
-import { parseDocuments } from '../../kube/helm/manifest.ts';
-import { readUserFile, suggest } from '../../settings/input.ts';
+import { suggest } from '../../settings/input.ts';
 import { parseTyped } from '../../settings/setting.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import { type App, type AppPart, isStep } from '../framework/app.ts';
@@ -26,11 +25,9 @@ const NOUNS: Record<string, string> = {
 
 /** A user's recipe, as an app like any other. */
 export function loadRecipe(file: string, takenNames: string[]): App {
-  const { errorAt } = readYamlMap(file, 'recipe');
+  const { data, errorAt } = readYamlMap(file, 'recipe', { asKubernetes: true });
   const complain: Complain = (at, problem, fix = 'Correct it. docs/apps/recipes.md describes every field.') =>
     errorAt(at, `${describePath(at)} ${problem}`, fix);
-  // As Kubernetes reads YAML, so that an object means here what it does in a manifest: 0644 is octal.
-  const data = (parseDocuments(readUserFile(file, 'recipe'))[0] ?? {}) as Values;
   if (typeof data.format === 'number' && data.format > RECIPE_FORMAT) {
     throw complain(['format'], `is ${data.format}, which needs a newer Slipway.`, 'Install the newest Slipway.');
   }

@@ -1,12 +1,12 @@
 import type { Activity } from '../../engine/step.ts';
 import type { Values } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
-import { describe, type KubeObject, named } from '../../kube/objects.ts';
+import { describe, type KubeObject } from '../../kube/objects.ts';
 import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from '../framework/app.ts';
 import { withDefaults } from '../framework/inputs.ts';
-import { namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';
+import { impliedNamespace, namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';
 import { chooseValues } from '../framework/values.ts';
 import { ARGO_CD, FLUX, type GitOpsTool, notRenderable, type Rendered } from './gitops.ts';
 import { noteForSecret, referenceIn, withoutConfidential, withReferences } from './references.ts';
@@ -74,8 +74,7 @@ async function writeOut(
 ): Promise<Rendered> {
   const namespace = namespaceOf(source);
   const listed = await objectsOf(source, settings, activity);
-  const isListed = listed.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
-  const objects = [...(namespace && !isListed ? [named(NAMESPACES, namespace)] : []), ...listed].map((object) => {
+  const objects = [...impliedNamespace(source, listed), ...listed].map((object) => {
     const { apiVersion, kind, metadata } = object;
     // Any other kind that has no namespace ignores the one given.
     const isClusterWide = BUILT_IN.get(`${apiVersion}/${kind}`)?.namespaced === false;

@@ -1,10 +1,12 @@
-import type { App } from '../../apps/framework/app.ts';
+import { type App, isStep } from '../../apps/framework/app.ts';
 import { shownValues } from '../../apps/framework/inputs.ts';
 import { planApp } from '../../apps/framework/install.ts';
 import { AppRecord } from '../../apps/framework/record.ts';
+import { stepId } from '../../apps/framework/steps.ts';
 import { carryVariables, chooseValues, type Origins, readInputs } from '../../apps/framework/values.ts';
 import { findApp } from '../../apps/list.ts';
 import { usageError } from '../../engine/errors.ts';
+import { stepsOf } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
 import { waive } from '../../preflight/check.ts';
 import type { Target } from '../../target/target.ts';
@@ -27,9 +29,9 @@ export async function readRequests(session: Session, names: string[]): Promise<R
   const apps = await Promise.all([...new Set(names)].map(findApp));
   const twice = apps.find((app, index) => apps.findIndex(({ name }) => name === app.name) !== index);
   if (twice) throw usageError('bad-usage', `Two of the apps are named ${twice.name}.`, 'Give each app once.');
-  const given = readInputs(apps, session.settings, process.env);
+  const requests = readInputs(apps, session.settings, process.env);
   carryVariables(apps, process.env);
-  return apps.map((app) => ({ app, given: given.get(app) ?? {} }));
+  return requests;
 }
 
 export function asker({ interactive, settings, signal }: Session): Origins['ask'] {
@@ -54,15 +56,21 @@ export async function installApp(session: Session, { cluster, settings }: Target
   }
   passChecks(session, { findings: waive(plan.findings, settings) });
 
-  if (app.recipe && plan.commands.size > 0 && !request.approved) {
-    const planned = (await session.preview(plan.steps)).filter((step) => step.outcome === 'planned');
+  const commands = new Map(
+    app
+      .parts(plan.values(), 'install')
+      .filter(isStep)
+      .flatMap(({ id, command }) => (command ? [[stepId(record, id), command]] : [])),
+  );
+  if (app.recipe && commands.size > 0 && !request.approved) {
+    const planned = (await session.preview(stepsOf(plan.plan))).filter((step) => step.outcome === 'planned');
     await approveCommands(
       session,
       app,
-      planned.flatMap(({ id }) => plan.commands.get(id) ?? []),
+      planned.flatMap(({ id }) => commands.get(id) ?? []),
     );
   }
-  const steps = await session.run(plan.steps, { cluster });
+  const steps = await session.run(stepsOf(plan.plan), { cluster });
   if (settings.dryRun) return;
 
   Object.assign(outcome, { verified: true, inputs: inputs() });

@@ -1,21 +1,13 @@
-import { parseAllDocuments, type Tags } from 'yaml';
 import { valueAt } from '../../engine/values.ts';
+import { readKubeYaml } from '../../engine/yaml.ts';
 import { mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import { describe, type KubeObject } from '../objects.ts';
 import { isWorkload } from '../rollout.ts';
 
-/** The documents in a text as Helm and Kubernetes read them: YAML 1.1, where `no` is false, less its dates and times. */
-export function parseDocuments(text: string): unknown[] {
-  const customTags = (tags: Tags): Tags =>
-    tags.filter((tag) => typeof tag === 'string' || !(tag.format === 'TIME' || tag.tag.endsWith(':timestamp')));
-  const documents = parseAllDocuments(text, { version: '1.1', uniqueKeys: false, logLevel: 'silent', customTags });
-  return documents.map((document) => document.toJS({ maxAliasCount: -1 }));
-}
-
 /** The objects in what Helm rendered. */
 export function parseManifest(text: string): KubeObject[] {
-  return (parseDocuments(text) as (KubeObject | null)[])
+  return (readKubeYaml(text) as (KubeObject | null)[])
     .flatMap((object) => (object?.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]))
     .filter((object): object is KubeObject => !!object?.kind && !!object.metadata?.name);
 }

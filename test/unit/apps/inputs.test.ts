@@ -8,7 +8,8 @@ import { chooseValues, readInputs } from '../../../src/apps/framework/values.ts'
 import { redact } from '../../../src/engine/redact.ts';
 import { fileWith, fixture } from './files.ts';
 
-const read = (apps, { set = [], values = [], env = {} }) => [...readInputs(apps, { set, values }, env).values()];
+const read = (apps, { set = [], values = [], env = {} }) =>
+  readInputs(apps, { set, values }, env).map(({ given }) => given);
 
 test('a flag wins over a variable, and that over a file, however they are typed', () => {
   const values = [

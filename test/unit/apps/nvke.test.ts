@@ -44,25 +44,25 @@ test.each([
 
 test.each(['a"b', "a'b", 'a\\b', 'a\tb'])('the credential %j cannot go into the templates', (value) => {
   for (const input of [INPUTS.nicoToken, INPUTS.nodeUser, INPUTS.nodePassword]) {
-    expect(() => input.kind(value)).toThrow('quotes, backslashes');
+    expect(() => input.parser(value)).toThrow('quotes, backslashes');
   }
 });
 
 test('only whole networks are admitted', () => {
-  expect(['10.0.0.0/8', '10.1.2.3/32', 'FD00::/64'].map(INPUTS.admit.kind)).toEqual([
+  expect(['10.0.0.0/8', '10.1.2.3/32', 'FD00::/64'].map(INPUTS.admit.parser)).toEqual([
     '10.0.0.0/8',
     '10.1.2.3/32',
     'fd00::/64',
   ]);
-  expect(() => INPUTS.admit.kind('10.1.2.3/16')).toThrow('write 10.1.0.0/16');
+  expect(() => INPUTS.admit.parser('10.1.2.3/16')).toThrow('write 10.1.0.0/16');
   for (const bad of ['10.1.2.3', '10.1/16', 'REPLACE_HOST_CIDR'])
-    expect(() => INPUTS.admit.kind(bad)).toThrow('a network');
+    expect(() => INPUTS.admit.parser(bad)).toThrow('a network');
 });
 
 test('a node is read as ssh would, and can never be an option of it', () => {
   expect(sshTarget('ops@[fd00::1]:2222', { sshUser: 'dev' })).toEqual({ user: 'ops', host: 'fd00::1', port: 2222 });
   expect(sshTarget('fd00::1', { sshUser: 'dev' })).toEqual({ user: 'dev', host: 'fd00::1' });
-  expect(() => INPUTS.nodes.kind('-oPort=1')).toThrow('[USER@]HOST[:PORT]');
+  expect(() => INPUTS.nodes.parser('-oPort=1')).toThrow('[USER@]HOST[:PORT]');
 });
 
 test('a folder that is no checkout, and a file that is no archive, are named', async () => {

@@ -10,7 +10,8 @@ import {
   release,
   text,
 } from '../../../settings/parsers.ts';
-import { type Inputs, location, type ValuesOf, word, yamlFile } from '../../framework/inputs.ts';
+import type { ValuesOf } from '../../../settings/setting.ts';
+import { type Inputs, location, word, yamlFile } from '../../framework/inputs.ts';
 
 /** Kept as typed, since it must equal the `iss` of tokens to the last slash. */
 const issuerUrl = matching(/^https:\/\/[^\s@?#]+$/, 'an https address, just as the provider writes it');

@@ -10,7 +10,8 @@ import {
   token,
   url,
 } from '../../../settings/parsers.ts';
-import { chartLocation, gitRef, type Inputs, lines, type ValuesOf, word, yamlFile } from '../../framework/inputs.ts';
+import type { ValuesOf } from '../../../settings/setting.ts';
+import { chartLocation, gitRef, type Inputs, lines, word, yamlFile } from '../../framework/inputs.ts';
 
 /** The chart adds 55 characters to the release's name for a Service, whose limit is 63. */
 const LONGEST_RELEASE = 8;

@@ -1,9 +1,9 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { stringify } from 'yaml';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { pollUntil } from '../../../engine/wait.ts';
+import { yamlText } from '../../../engine/yaml.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { driftOf } from '../../../kube/helm/manifest.ts';
 import { findRelease, manifestOf, SCOPE_LABEL } from '../../../kube/helm/release.ts';
@@ -50,9 +50,10 @@ export function deploy(site: NvkeSite): AppStep {
     id: ID,
     title: 'Deploy the management plane',
     timeoutMs: DEPLOY_WITHIN_MS,
+    entries: async () => entries,
     inspect: async (context) =>
       doneIf(
-        context.record.claim(entries) && context.record.isMarked(ID, particulars()) && (await isSound(site, context)),
+        context.record.tracks(entries) && context.record.isMarked(ID, particulars()) && (await isSound(site, context)),
       ),
     async apply(context) {
       const { record } = context;
@@ -89,7 +90,7 @@ export function withDeployCommand<T>(
   return withSiteFlags(site, context, async (flags, folder) => {
     for (const [index, { item, values }] of valuesFor.filter((each) => each.values).entries()) {
       const file = join(folder, `${index}-${item}.yaml`);
-      await writeFile(file, stringify(values, { version: '1.1' }), { mode: 0o600 });
+      await writeFile(file, yamlText(values), { mode: 0o600 });
       flags.push('--values-for', `${item}=${file}`);
     }
     if (timeout) flags.push('--timeout', `${Math.ceil(timeout / 1000)}s`);

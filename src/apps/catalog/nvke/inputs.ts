@@ -8,8 +8,9 @@ import {
   path,
   release,
 } from '../../../settings/parsers.ts';
+import type { ValuesOf } from '../../../settings/setting.ts';
 import { sshNode, sshUser } from '../../../settings/table/fleet.ts';
-import { type Inputs, type ValuesOf, yamlFile } from '../../framework/inputs.ts';
+import { type Inputs, yamlFile } from '../../framework/inputs.ts';
 
 /** A values file for one item of the deploy path, with its content. Without a file, it takes an earlier one back. */
 export interface ItemValues {

@@ -2,16 +2,17 @@ import { isDeepStrictEqual } from 'node:util';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { applyAll, isCurrent, mapConcurrent } from '../../../kube/apply.ts';
-import { FIELD_MANAGER, type Kube } from '../../../kube/client.ts';
-import { describe, type KubeObject, named, releaseOwning } from '../../../kube/objects.ts';
+import { FIELD_MANAGER } from '../../../kube/client.ts';
+import { describe, type KubeObject, releaseOwning } from '../../../kube/objects.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
 import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
 import { waitUntilGone } from '../../../kube/watch.ts';
-import { type AppStep, type AppStepContext, isOffline, nameOfStep, type StepName } from '../app.ts';
-import { APP_LABEL, entryOf, isOwned, labelled } from '../inventory.ts';
+import { type AppStep, type AppStepContext, entriesOfSteps, isOffline, nameOfStep, type StepName } from '../app.ts';
+import { APP_LABEL, entryOf, isOwned, keyOf, labelled } from '../inventory.ts';
 import type { InventoryEntry } from '../record-format.ts';
 import {
+  impliedNamespace,
   type Kustomization,
   type ManifestSource,
   namespaceOf,
@@ -45,11 +46,13 @@ function applying(name: StepName, source: ObjectSource): AppStep {
   return {
     ...nameOfStep(name),
     source,
+    entries: async (context) =>
+      (await placedObjects(source, context)).map(({ object, part = name.id }) => entryOf(part, object)),
     async inspect(context) {
       if (isOffline(context.settings) && (await needsNetwork(source, context.settings))) return 'needed';
-      const { objects, stale, entries } = await survey(name.id, source, context);
-      const isTracked = context.record.claim(entries);
-      return doneIf(isTracked && stale.length === 0 && (await unreadyWorkloads(context.kube, objects)).length === 0);
+      const { objects, stale, entries } = await compare(name.id, source, context);
+      if (!context.record.tracks(entries) || stale.length > 0) return 'needed';
+      return doneIf((await unreadyWorkloads(context.kube, objects)).length === 0);
     },
     async apply(context) {
       const objects = await applyObjects(name.id, source, context);
@@ -61,7 +64,7 @@ function applying(name: StepName, source: ObjectSource): AppStep {
 
 /** Notes the objects in the inventory, then applies those that differ. */
 export async function applyObjects(part: string, source: ObjectSource, context: AppStepContext): Promise<KubeObject[]> {
-  const { objects, stale, entries, leaving } = await survey(part, source, context);
+  const { objects, stale, entries, leaving } = await compare(part, source, context);
   context.record.requireRoom(entries, 'This step made none of its own.');
   await mapConcurrent(leaving, (object) => waitUntilGone(context.kube, object));
   await context.record.track(entries);
@@ -69,20 +72,16 @@ export async function applyObjects(part: string, source: ObjectSource, context: 
   return objects;
 }
 
-/** What these parts will put in the inventory, as far as that can be known before any of them has run. */
-export async function entriesAhead(actions: AppStep[], context: AppStepContext): Promise<InventoryEntry[]> {
+/** What these steps will put in the inventory, as far as that can be known before any of them has run. */
+export async function entriesAhead(steps: AppStep[], context: AppStepContext): Promise<InventoryEntry[]> {
   const lists: InventoryEntry[][] = [];
   let mayBeRewritten = false;
-  for (const { id, source } of actions) {
-    // A command or a call may make the file, or give the address, that a later part reads.
+  for (const { source, entries } of steps) {
+    // A command or a call may make the file, or give the address, that a later step reads.
     mayBeRewritten ||= !source;
-    if (!source || source === 'nothing' || source.kind === 'helm') continue;
-    if (mayBeRewritten && source.kind !== 'objects') continue;
+    if (!entries || typeof source !== 'object' || (mayBeRewritten && source.kind !== 'objects')) continue;
     if (isOffline(context.settings) && (await needsNetwork(source, context.settings))) continue;
-    const namespace = namespaceOf(source);
-    const objects = await placed(context.kube, await loadOnce(source, context), namespace);
-    lists.push(objects.map((object) => entryOf(id, object)));
-    if (namespace) lists.push([entryOf(IMPLIED, named(NAMESPACES, namespace))]);
+    lists.push(await entries(context));
   }
   return lists.flat();
 }
@@ -94,21 +93,19 @@ interface Comparison {
   entries: InventoryEntry[];
 }
 
-async function survey(part: string, source: ObjectSource, context: AppStepContext): Promise<Comparison> {
+async function compare(id: string, source: ObjectSource, context: AppStepContext): Promise<Comparison> {
   const { kube, record, settings } = context;
-  const namespace = namespaceOf(source);
-  const listed = await placed(kube, await loadOnce(source, context), namespace);
-  const isListed = listed.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
-  const implied = namespace && !isListed ? named(NAMESPACES, namespace) : undefined;
-  const objects = implied ? [implied, ...listed] : listed;
+  const placed = await placedObjects(source, context);
+  const objects = placed.map(({ object }) => object);
   const found: Comparison = { objects, stale: [], leaving: [], entries: [] };
   const lives = await mapConcurrent(objects, (object) => kube.read(object));
-  const wanted = objects.flatMap((object, index) => {
+  const taken = await sharedByEarlierSteps(context);
+  const wanted = placed.flatMap(({ object, part = id }, index) => {
     const live = lives[index];
-    const entry = entryOf(object === implied ? IMPLIED : part, object);
-    // Two parts that each applied their own form of one namespace or CRD would undo each other on every run.
-    if (object === implied && live && !live.metadata.deletionTimestamp && record.lists(entry)) return [];
-    if (SHARED_KINDS.includes(object.kind) && ![undefined, IMPLIED, part].includes(record.claimant(entry))) return [];
+    const entry = entryOf(part, object);
+    // Two steps that each applied their own form of one namespace or CRD would undo each other on every run.
+    if (part === IMPLIED && live && !live.metadata.deletionTimestamp && record.lists(entry)) return [];
+    if (taken.has(keyOf(entry))) return [];
     if (live?.metadata.deletionTimestamp) found.leaving.push(live);
     const isForeign = !!live && !live.metadata.deletionTimestamp && !isOwned(live, record.owner);
     if (isForeign && SHARED_KINDS.includes(object.kind)) {
@@ -134,18 +131,29 @@ async function loadOnce(source: ObjectSource, context: AppStepContext): Promise<
   return context.settings.offline ? withoutPulls(objects) : objects;
 }
 
-/** Gives a namespace to just those objects whose kind has one. */
-async function placed(kube: Kube, objects: KubeObject[], namespace: string | undefined): Promise<KubeObject[]> {
+/** The keys of the namespaces and CRDs that the steps before this one list. */
+async function sharedByEarlierSteps(context: AppStepContext): Promise<Set<string>> {
+  const entries = await entriesOfSteps(context.earlier, context);
+  return new Set(entries.filter(({ kind, part }) => SHARED_KINDS.includes(kind) && part !== IMPLIED).map(keyOf));
+}
+
+/** With a namespace on just those whose kind has one, and that namespace first if the source does not list it. */
+async function placedObjects(
+  source: ObjectSource,
+  context: AppStepContext,
+): Promise<{ object: KubeObject; part?: string }[]> {
+  const [namespace, objects] = [namespaceOf(source), await loadOnce(source, context)];
+  const specs = objects.filter(({ kind }) => kind === CRDS.kind).map(({ spec }) => spec as CrdSpec);
   const scopeByCrd = ({ apiVersion, kind }: KubeObject): boolean | undefined => {
-    const specs = objects.filter((each) => each.kind === CRDS.kind).map(({ spec }) => spec as CrdSpec);
     const spec = specs.find(({ group, names }) => names.kind === kind && apiVersion.startsWith(`${group}/`));
     return spec && spec.scope === 'Namespaced';
   };
-  return mapConcurrent(objects, async ({ status: _status, ...object }) => {
-    const namespaced = scopeByCrd(object) ?? (await kube.endpoint(object))?.namespaced ?? true;
+  const listed = await mapConcurrent(objects, async ({ status: _status, ...object }) => {
+    const namespaced = scopeByCrd(object) ?? (await context.kube.endpoint(object))?.namespaced ?? true;
     const within = namespaced ? object.metadata.namespace || namespace || 'default' : undefined;
-    return { ...object, metadata: { ...object.metadata, namespace: within, creationTimestamp: undefined } };
+    return { object: { ...object, metadata: { ...object.metadata, namespace: within, creationTimestamp: undefined } } };
   });
+  return [...impliedNamespace(source, objects).map((object) => ({ object, part: IMPLIED })), ...listed];
 }
 
 type CrdSpec = { group: string; scope: string; names: { kind: string } };

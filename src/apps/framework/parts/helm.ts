@@ -16,9 +16,9 @@ export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppS
     ...nameOfStep(spec),
     timeoutMs: spec.timeoutMs ?? RELEASE_TIMEOUT_MS,
     source: { kind: 'helm', release },
+    entries: async () => [entry],
     async inspect(context) {
       const { kube, record, settings } = context;
-      const isTracked = record.claim([entry]);
       if (!record.lists(entry) && !settings.adopt && (await findRelease(kube, release))?.scope) {
         const message = `Slipway installed the Helm release ${release.namespace}/${release.name} for something else.`;
         throw new SlipwayError('app-object-not-ours', message, {
@@ -26,7 +26,7 @@ export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppS
         });
       }
       const state = await stepFor(context).inspect(context);
-      return isTracked ? state : 'needed';
+      return record.tracks([entry]) ? state : 'needed';
     },
     async apply(context) {
       await applyObjects(spec.id, { kind: 'objects', objects: [], namespace: release.namespace }, context);

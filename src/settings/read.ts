@@ -1,0 +1,57 @@
+// Reads a setting, or an app's input, from a variable, a flag or a YAML file.
+
+import { type Values, valueAt } from '../engine/values.ts';
+import { readUserFile, unwrap } from './input.ts';
+import { path } from './parsers.ts';
+import { CORRECT_IT, type Complaint, complaintAbout, parseTyped, type Setting, textsOf } from './setting.ts';
+import type { YamlFile } from './yaml-file.ts';
+
+export type Environment = Record<string, string | undefined>;
+
+/** What a name that the user wrote means. */
+export interface Slot {
+  id: string;
+  setting: Setting;
+  /** The code of its errors. */
+  code: string;
+  /** For a secret whose text is the path of a file that holds it: "token file". */
+  file?: string;
+}
+
+export const isSetIn = (environment: Environment, name: string): boolean => unwrap(environment[name] ?? '') !== '';
+
+export function readVariables({ setting, code }: Slot, environment: Environment): unknown {
+  const { variables = [], sharedVariables = [] } = setting;
+  for (const name of [...variables, ...sharedVariables].filter((each) => isSetIn(environment, each))) {
+    try {
+      return parseTyped(setting, [environment[name] ?? ''], complaintAbout(code, name));
+    } catch (error) {
+      if (variables.includes(name)) throw error;
+    }
+  }
+  return undefined;
+}
+
+/** What stands after a flag, or under a key of a file. */
+export function readWritten({ setting, code, file }: Slot, texts: string[], complain: Complaint): unknown {
+  if (!file) return parseTyped(setting, texts, complain);
+  const where = path(unwrap(texts[0] ?? ''));
+  return parseTyped(setting, [readUserFile(where, file)], complaintAbout(code, `The text in the ${file} ${where}`));
+}
+
+/** The values at these places of a file that was read as text, by the ids of their slots. */
+export function readKeys(
+  { data, errorAt }: YamlFile,
+  places: string[][],
+  findSlot: (name: string, complain: Complaint) => Slot,
+): Values {
+  const values: Values = {};
+  for (const at of places) {
+    const complain: Complaint = (problem) => errorAt(at, `${at.join('.')} ${problem}`, CORRECT_IT);
+    const slot = findSlot(at.join('.'), complain);
+    if (slot.id in values) throw complain('is given twice.');
+    const texts = textsOf(valueAt(data, ...at), slot.setting, complain);
+    if (texts) values[slot.id] = readWritten(slot, texts, complain);
+  }
+  return values;
+}
