@@ -18,6 +18,13 @@ export function alreadyRunning(holder: string): SlipwayError {
   });
 }
 
+export function displaced(what: string): SlipwayError {
+  return new SlipwayError('lock-lost', `This run lost its lock on ${what}, and has stopped making changes.`, {
+    evidence: 'A lock lapses when this machine sleeps or loses its network, and another run may then take it.',
+    fix: 'Wait for any other run to end, then run the same command.',
+  });
+}
+
 /** SQLite's lock is the kernel's, on every platform, so it ends with the process however that dies. */
 export function takeLock(path: string, command: string): Lock {
   const holderFile = `${path}.holder`;

@@ -31,6 +31,9 @@ export interface Capabilities {
 export class Cluster {
   private connected?: Kube;
   private lease?: Lease;
+  private readonly losing = new AbortController();
+  /** Fires, with the error as its reason, once another run has taken the Lease. */
+  readonly leaseLost = this.losing.signal;
 
   constructor(
     readonly type: ClusterType,
@@ -71,12 +74,13 @@ export class Cluster {
   });
 
   private readonly hold = once(async (kube: Kube, signal: AbortSignal, command: string) => {
-    this.lease = await takeLease(kube, signal, command);
+    this.lease = await takeLease(kube, signal, command, this.losing);
   });
 
-  /** Takes the lease, once the cluster has answered. */
+  /** Takes the lease, once the cluster has answered, and throws if it has been lost since. */
   async guard(signal: AbortSignal, command: string): Promise<void> {
     if (this.connected) await this.hold(this.connected, signal, command);
+    await this.lease?.confirm();
   }
 
   async release(): Promise<void> {

@@ -48,6 +48,8 @@ export function hasStatus(error: unknown, ...statuses: number[]): boolean {
 
 /** Authenticated HTTP to one API server. client-node only supplies the credentials, since its requests drop fields. */
 export class Connection {
+  /** Set by the Lease, which refuses a write by throwing. */
+  beforeWrite?: (request: RequestSpec) => Promise<void>;
   private hasAnswered = false;
   private lastFailure?: unknown;
   private recent?: RecentAnswers;
@@ -112,6 +114,7 @@ export class Connection {
   async send(request: RequestSpec): Promise<Dispatcher.ResponseData['body']> {
     for (let attempt = 0; ; attempt++) {
       try {
+        if (request.method && request.method !== 'GET') await this.beforeWrite?.(request);
         return await this.sendOnce(request);
       } catch (error) {
         request.signal?.throwIfAborted();
