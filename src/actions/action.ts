@@ -7,6 +7,7 @@ import type { RunResult } from '../engine/runner.ts';
 import type { Step, StepResult } from '../engine/step.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Settings } from '../settings/table.ts';
+import { describeTarget, type Target } from '../target/target.ts';
 
 /** What every file in this directory exports as `run`. It reads and decides, and changes nothing. */
 export type Verb = (caller: Caller, operands: string[]) => Promise<Action | Report>;
@@ -33,6 +34,8 @@ interface Stage {
 /** A result, for standard output. */
 export interface Report extends Stage {
   findings?: Finding[];
+  /** Findings on the way to the result, of which only the troubling are shown. */
+  warnings?: Finding[];
   text?: Text[];
   unredactedJson?: object;
   /** The command fails with it, once the rest is shown. */
@@ -66,6 +69,8 @@ export interface Action extends Stage, Checks {
   keeps?: string[];
   /** Without it nothing is asked, unless the host needs fixes or something is removed. */
   consent?: Consent;
+  /** The user has agreed to all of it in an earlier stage. */
+  isAgreed?: boolean;
   /** A function is for many hosts, where what one does depends on how the others fared. */
   plan: Plan | ((run: PlanRunner) => Promise<void>);
   /** What `next` will do, as far as that is known. It is shown with the question. */
@@ -82,6 +87,12 @@ export interface Action extends Stage, Checks {
   report?(steps: StepResult[]): Promise<Report>;
   /** Called last, however this action and those after it end. */
   cleanUp?(): Promise<void>;
+}
+
+/** The fields of an action that changes one cluster. */
+export function changing(target: Target): Pick<Action, 'target' | 'settings' | 'receipt' | 'cluster'> {
+  const { settings, receipt, cluster } = target;
+  return { target: describeTarget(target), settings, receipt, cluster };
 }
 
 /** A host is not changed unless someone can see the fixes first, or has said --yes. */

@@ -1,5 +1,6 @@
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
 import { type Plan, parallel } from '../engine/plan.ts';
+import type { Step } from '../engine/step.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { internalNamesStep } from './internal-names.ts';
@@ -14,20 +15,22 @@ interface AgentPlanOptions {
   mayBeGuarded: boolean;
   /** An agent that does not register stops the steps that run beside it. */
   stopsOthers: boolean;
+  /** Runs beside the wait for the agent to register. */
+  onceDeployed?: Step;
 }
 
 /** Deploys and verifies the agent in a cluster, in the runtime that the settings name. */
 export function agentPlan(
   cluster: Cluster,
   given: Settings,
-  { monitors, mayBeGuarded, stopsOthers }: AgentPlanOptions,
+  { monitors, mayBeGuarded, ...options }: AgentPlanOptions,
 ): Plan {
   const { autoInstall, namespace, monitoringNamespace, reportMonitoring = cluster.capabilities.ours } = given;
   const reports = reportMonitoring && monitors && !autoInstall && monitoringNamespace === AGENT_NAMESPACES.monitoring;
   const settings = { ...given, reportMonitoring: reports };
   return parallel(
     [
-      rollout(clusterDriver(cluster, settings), settings, stopsOthers),
+      rollout(clusterDriver(cluster, settings), settings, options),
       !reports && mayBeGuarded && lowerGuardStep(cluster, namespace),
     ],
     // Someone else's CoreDNS is changed only under auto-install, which is known to do so.

@@ -1,7 +1,7 @@
 // One rollout for every runtime: save what works, deploy, verify, and roll back if the new agent does not register.
 
 import { messageOf, SlipwayError } from '../engine/errors.ts';
-import type { Plan } from '../engine/plan.ts';
+import { background, type Plan } from '../engine/plan.ts';
 import { DEFAULT_TIMEOUT_MS } from '../engine/runner.ts';
 import { doneIf, type Step, type StepContext } from '../engine/step.ts';
 import { withDeadline } from '../engine/wait.ts';
@@ -32,7 +32,11 @@ export interface AgentDriver<Prepared> {
   isCommitted(context: StepContext): Promise<boolean>;
 }
 
-export function rollout<Prepared>(driver: AgentDriver<Prepared>, settings: Settings, stopsOthers = false): Plan {
+export function rollout<Prepared>(
+  driver: AgentDriver<Prepared>,
+  settings: Settings,
+  { stopsOthers = false, onceDeployed }: { stopsOthers?: boolean; onceDeployed?: Step } = {},
+): Plan {
   const orRollBack = async (context: StepContext, work: (context: StepContext) => Promise<void>): Promise<void> => {
     if (!(await driver.hasSnapshot(context))) return work(context);
     const ms = Math.round((settings.timeout ?? DEFAULT_TIMEOUT_MS) * ATTEMPT_SHARE);
@@ -61,7 +65,7 @@ export function rollout<Prepared>(driver: AgentDriver<Prepared>, settings: Setti
       await driver.commit(context);
     },
   });
-  return [deploy, verify];
+  return [deploy, background(onceDeployed), verify];
 }
 
 /** Returns how it went, in words, since the failure that led to it is the one to report. */

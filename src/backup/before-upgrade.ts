@@ -1,16 +1,15 @@
 import { stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { K3S_FETCHED } from '../distros/k3s/upgrade.ts';
 import { keyOf } from '../distros/records.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { Step } from '../engine/step.ts';
 import { timeStamp } from '../engine/values.ts';
 import { ifPresent, makeFolder, removeFile } from '../host/files.ts';
 import { clusterFolder } from '../host/paths.ts';
+import { resolveSettings } from '../settings/resolve.ts';
 import type { Target } from '../target/target.ts';
 import { BACKUP_TIMEOUT_MS, createBackup } from './create.ts';
 
-export const BACKED_UP = 'upgrade.backup';
 /** Unfinished in the receipt from an upgrade's backup until an upgrade succeeds. */
 export const UPGRADING = 'upgrade';
 const PREFIX = 'before-upgrade';
@@ -24,12 +23,14 @@ export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undef
   );
 }
 
-export function backupStep(inForce: Target, path: string): Step {
+/** It is of the cluster as it is, with the settings from before this run. */
+export function backupStep(target: Target, path: string): Step {
+  const { nodeName, nodeIp, podCidr, serviceCidr } = target.settings;
+  const settings = resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.previous });
+  const inForce = { ...target, settings };
   return {
-    id: BACKED_UP,
+    id: 'upgrade.backup',
     title: `Back up to ${path}`,
-    // A version that does not exist then costs nothing, and the backup is as late as it can be.
-    needs: [K3S_FETCHED],
     timeoutMs: BACKUP_TIMEOUT_MS,
     inspect: async () => 'needed',
     async apply(context) {

@@ -45,14 +45,16 @@ export async function fitCluster(
   bundle: Bundle,
   settings: Settings,
   { isNew, ours }: { isNew: boolean; ours: boolean },
-): Promise<void> {
+): Promise<Overrides> {
+  const leftOut: Record<string, false> = {};
   const addresses = filesOf(bundle, 'download').map(({ address }) => address);
   // What an earlier bundle brought is still here.
   const isAtHand = async (chart: Chart): Promise<boolean> =>
     addresses.includes(chartAddress(chart)) || (!isNew && isIntact(cachePath(chartAddress(chart))));
   const wanted = componentsFor(settings, ours).map(({ name }) => name);
   for (const { name, chart, setting } of ADDONS) {
-    if (!wanted.includes(name) || settings[setting] === false || (await isAtHand(chart))) continue;
+    if (!wanted.includes(name) || settings[setting] === false || setting in leftOut || (await isAtHand(chart)))
+      continue;
     const what = `the chart ${name} ${chart.version}`;
     if (bundle.components.includes(name)) {
       throw lacking(`${what}, which Slipway ${VERSION} installs`, `Use the bundle's own Slipway ${bundle.slipway}`);
@@ -60,13 +62,13 @@ export async function fitCluster(
     if (!isNew || settings[setting]) {
       throw lacking(what, `Give --no-${nameOf(setting, SETTINGS[setting])} if the cluster is to do without it`);
     }
-    settings[setting] = false;
+    leftOut[setting] = false;
   }
   for (const given of settings.app) {
     const { name } = await findApp(given);
     if (!bundle.apps.includes(name)) throw lacking(`the app ${name}`, 'Leave that --app out');
   }
-  if (!settings.agent) return;
+  if (!settings.agent) return leftOut;
 
   const chart = agentChartFor(settings);
   if (chart && !(await isAtHand(chart))) throw lacking("the agent's chart", 'Give --agent-via manifest');
@@ -78,5 +80,5 @@ export async function fitCluster(
     throw lacking(`the agent's image ${settings.agentImage}`, otherwise);
   }
   // Another build under the same tag then rolls the agent. An image that is named by digest cannot have one.
-  if (!settings.agentImage.includes('@')) settings.agentDigest = held.digest;
+  return settings.agentImage.includes('@') ? leftOut : { ...leftOut, agentDigest: held.digest };
 }

@@ -1,14 +1,13 @@
 import { copyFile, readdir, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
+import type { Site } from '../distros/distro.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
-import { K3S_CONFIGURED } from '../distros/k3s/node-steps.ts';
 import { serviceState } from '../distros/k3s/service.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { seedCache } from '../download/download.ts';
 import { codeOf, usageError } from '../engine/errors.ts';
-import { after, doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/step.ts';
 import { removeTree } from '../host/delete.ts';
 import { makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
@@ -16,12 +15,10 @@ import { digestOf } from '../kube/apply.ts';
 import { hasNoK3sPolicyPackage } from '../preflight/checks/selinux.ts';
 import { type Bundle, type BundleFile, filesOf, unpack } from './open.ts';
 
-const UNPACKED = 'bundle.unpack';
-const IMAGES_PLACED = 'bundle.images';
 const TIMEOUT_MS = 60 * 60_000;
 
-/** The same plan for a k3s node, with all that it would download taken from the bundle first. */
-export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Site): Step[] {
+/** For a k3s node, which then takes from the bundle all that it would download. */
+export function bundleSteps(path: string, bundle: Bundle, site: Site): { unpack: Step; images: Step } {
   const { settings, facts } = site;
   requirePolicy(facts);
   const staging = join(cacheFolder(), 'bundle');
@@ -38,7 +35,7 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Sit
     );
 
   const unpacking: Step = {
-    id: UNPACKED,
+    id: 'bundle.unpack',
     title: 'Unpack the bundle',
     timeoutMs: TIMEOUT_MS,
     inspect: async () => doneIf((await unplaced()).length === 0 && (await uncached()).length === 0),
@@ -52,10 +49,8 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Sit
     },
   };
   const placing: Step = {
-    id: IMAGES_PLACED,
+    id: 'bundle.images',
     title: "Give k3s the bundle's images",
-    // Only then does the receipt say that the data folder is ours.
-    needs: [UNPACKED, K3S_CONFIGURED],
     timeoutMs: TIMEOUT_MS,
     inspect: async () => doneIf((await unplaced()).length === 0),
     async apply(context) {
@@ -77,8 +72,7 @@ export function withBundle(plan: Step[], path: string, bundle: Bundle, site: Sit
       await removeTree(staging, 'own');
     },
   };
-  const rest = plan.flatMap((step) => after([step.id === CLUSTER_STARTED ? IMAGES_PLACED : UNPACKED], [step]));
-  return [unpacking, placing, ...rest];
+  return { unpack: unpacking, images: placing };
 }
 
 /** k3s's script would fetch the package, which differs by distribution and so is in no bundle. */

@@ -1,5 +1,5 @@
+import type { Verb } from '../actions/action.ts';
 import type { SettingKey } from '../settings/table.ts';
-import type { Session } from './session.ts';
 
 export interface Command {
   /** One word, or two for a command in a group: `app install`. */
@@ -13,5 +13,6 @@ export interface Command {
   /** The settings that it reads, as flags, variables and config keys. */
   settings: SettingKey[];
   /** Loaded only when it is the command asked for, which keeps start-up fast. */
-  load(): Promise<{ run(session: Session): Promise<void> }>;
+  load(): Promise<Verb | ((session: any) => Promise<void>)>;
+  legacy?: true;
 }

@@ -1,24 +1,28 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { closeSync, constants, fstatSync, ftruncateSync, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { EXIT, SlipwayError } from '../engine/errors.ts';
-import { secret } from '../engine/redact.ts';
+import type { Caller } from '../engine/caller.ts';
+import { EXIT, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
+import { isMap, parseJson } from '../engine/values.ts';
 import { exec, which } from '../host/exec.ts';
+import { invokingUser } from '../host/facts/user.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import type { Overrides } from '../settings/overrides.ts';
+import { duration } from '../settings/parsers.ts';
+import type { Environment } from '../settings/read.ts';
+import { parseTyped } from '../settings/setting.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
-import type { Session } from './session.ts';
 
 const HANDOFF_FLAG = '--handoff';
 /** What sudo drops, beyond the settings, that the work depends on. */
 const CARRIED =
   /^((https?|no|all)_proxy|KUBECONFIG|NO_COLOR|CI|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|WSL_DISTRO_NAME|SLIPWAY_\w+)$/i;
 
-interface Handoff {
-  given: Overrides;
-  environment: Record<string, string>;
+export interface Handoff {
+  overrides: Overrides;
+  environment: Environment;
 }
 
 /** Thrown once the command has been run as root, which has said all that there is to say. */
@@ -28,19 +32,13 @@ export class Elevated extends Error {
   }
 }
 
-let wasHandedOver = false;
-
-/** Whether the user put sudo in front, which drops their variables, as opposed to Slipway elevating itself. */
-export function startedUnderSudo(): boolean {
-  return isRoot() && !!process.env.SUDO_USER && !wasHandedOver;
-}
-
-/**
- * Returns only as root. Otherwise it runs the same command under sudo and throws `Elevated`.
- * `decided` adds what this run has worked out.
- */
-export async function requireRoot(session: Session, why: string, decided: Overrides = {}): Promise<void> {
-  if (isRoot()) return;
+/** Runs a command line under sudo, and throws `Elevated`. */
+export async function elevate(
+  { note, prompts, signal }: Caller,
+  why: string,
+  argv: string[],
+  { overrides, environment }: Handoff,
+): Promise<never> {
   const sudo = which('sudo');
   const refusal = (evidence: string): SlipwayError =>
     new SlipwayError('needs-root', `${why}, and Slipway cannot become root.`, {
@@ -49,33 +47,65 @@ export async function requireRoot(session: Session, why: string, decided: Overri
     });
   if (!sudo) throw refusal('sudo is not installed');
   const attempt = await exec([sudo, '-n', 'true']);
-  session.note(`${why}: continuing under sudo.`);
+  note(`${why}: continuing under sudo.`);
   if (attempt.code !== 0) {
-    if (!session.interactive) throw refusal(attempt.stderr.trim());
-    if ((await runOnTerminal([sudo, '-v'], session.signal)) !== 0) throw refusal('sudo refused');
+    if (!prompts) throw refusal(attempt.stderr.trim());
+    if ((await runOnTerminal([sudo, '-v'], signal)) !== 0) throw refusal('sudo refused');
   }
-
   // A private file, since sudo clears the environment and a command line is public.
   const exitCode = await inScratchFolder((folder) => {
     const file = join(folder, 'handoff.json');
-    const carried = Object.entries(process.env).filter(([name]) => CARRIED.test(name));
-    const handoff = { given: { ...session.overrides, ...decided }, environment: Object.fromEntries(carried) };
-    writeFileSync(file, JSON.stringify(handoff), { mode: 0o600 });
-    return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...session.argv], session.signal);
+    writeFileSync(file, JSON.stringify({ overrides, environment: carried(environment) }), { mode: 0o600 });
+    return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...argv], signal);
   });
   throw new Elevated(exitCode);
 }
 
-/** In the run that `requireRoot` started, takes over the settings and the environment. */
-export function takeHandoff(commandLine: string[]): { argv: string[]; given?: Overrides } {
+/** In the run that `elevate` started, takes over the settings and the environment. Root checks both again. */
+export function takeHandoff(commandLine: string[]): { argv: string[]; overrides?: Overrides } {
   const [flag, file, ...argv] = commandLine;
   if (flag !== HANDOFF_FLAG || !file) return { argv: commandLine };
-  const { given, environment } = JSON.parse(readFileSync(file, 'utf8')) as Handoff;
-  rmSync(file);
-  Object.assign(process.env, environment);
-  for (const key of keysOf(SETTINGS)) if (SETTINGS[key].secret && given[key]) secret(String(given[key]));
-  wasHandedOver = true;
-  return { argv, given };
+  const { overrides, environment } = readHandoff(file);
+  const checked = keysOf(SETTINGS).flatMap((key) => {
+    if (overrides[key] === undefined) return [];
+    const texts = [overrides[key]]
+      .flat()
+      .map((value) => (SETTINGS[key].parser === duration ? `${value}ms` : `${value}`));
+    return [[key, parseTyped(SETTINGS[key], texts, (problem) => badHandoff(`${key} ${problem}`))]];
+  });
+  Object.assign(process.env, carried(environment));
+  return { argv, overrides: Object.fromEntries(checked) };
+}
+
+/** It is emptied through its descriptor, since its directory is the user's. The run that wrote it deletes it. */
+function readHandoff(file: string): Handoff {
+  let descriptor: number | undefined;
+  try {
+    if (!isRoot()) throw new Error('this is not root');
+    descriptor = openSync(file, constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+    const status = fstatSync(descriptor);
+    const isPrivate = status.isFile() && status.uid === invokingUser().uid && (status.mode & 0o077) === 0;
+    const handoff = isPrivate ? parseJson<Handoff | null>(readFileSync(descriptor, 'utf8')) : undefined;
+    if (!isMap(handoff?.overrides) || !isMap(handoff.environment)) throw new Error(`Slipway did not write ${file}`);
+    ftruncateSync(descriptor);
+    return handoff;
+  } catch (error) {
+    throw badHandoff(`${messageOf(error)}.`);
+  } finally {
+    if (descriptor !== undefined) closeSync(descriptor);
+  }
+}
+
+function badHandoff(problem: string): SlipwayError {
+  return usageError(
+    'bad-usage',
+    `${HANDOFF_FLAG} is for Slipway's own use under sudo, and ${problem}`,
+    'Leave it out.',
+  );
+}
+
+function carried(environment: Environment): Environment {
+  return Object.fromEntries(Object.entries(environment).filter(([name]) => CARRIED.test(name)));
 }
 
 /** Not through `exec`, whose children have no terminal to ask for a password on. */

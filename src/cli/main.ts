@@ -1,9 +1,11 @@
+import type { Verb } from '../actions/action.ts';
 import { messageOf, toSlipwayError } from '../engine/errors.ts';
 import { echoLog, log } from '../engine/log.ts';
 import { interruption } from '../engine/runner.ts';
 import { VERSION } from '../engine/version.ts';
 import { readOverrides } from '../settings/overrides.ts';
 import { Elevated, takeHandoff } from './elevate.ts';
+import { execute } from './execute.ts';
 import { flushOutput, write } from './output/streams.ts';
 import { parseArguments, settingsOf } from './parse.ts';
 import { Session } from './session.ts';
@@ -20,20 +22,21 @@ export async function main(commandLine: string[]): Promise<number> {
   const session = new Session(stop.signal, commandLine.includes('--json'));
   let exitCode = 0;
   try {
-    const { argv, given: handedOver } = takeHandoff(commandLine);
+    const { argv, overrides: handedOver } = takeHandoff(commandLine);
     const invocation = parseArguments(argv);
     if (typeof invocation === 'string') {
       write('stdout', invocation);
     } else {
       const { command, operands, flags } = invocation;
       const keys = settingsOf(command);
-      session.begin(
-        { command: command.name, argv, operands, keys },
-        handedOver ?? (await readOverrides(keys, flags, process.env)),
-      );
-      if (session.settings.verbose) echoLog((line) => session.note(line));
+      const overrides = handedOver ?? (await readOverrides(keys, flags, process.env));
+      const caller = session.begin({ command: command.name, argv, keys }, overrides, !!handedOver);
+      if (overrides.verbose) echoLog((line) => session.note(line));
       log(`slipway ${VERSION} ${command.name}`);
-      await (await command.load()).run(session);
+      session.operands = operands;
+      const run = await command.load();
+      if (command.legacy) await (run as any)(session);
+      else await execute(session, caller, await (run as Verb)(caller, operands));
       await session.end();
     }
   } catch (error) {

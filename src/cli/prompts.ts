@@ -1,14 +1,14 @@
 import { closeSync, constants, openSync, readSync } from 'node:fs';
 import { PassThrough, type Readable, type Writable } from 'node:stream';
 import { ReadStream, WriteStream } from 'node:tty';
-import { SlipwayError } from '../engine/errors.ts';
+import type { Prompts } from '../engine/caller.ts';
 import { interruption } from '../engine/runner.ts';
 
 const TERMINAL = '/dev/tty';
 const KEYS_EVERY_MS = 15;
 
 /** Whether there is someone to ask, though standard input may be a pipe. */
-export function hasTerminal(): boolean {
+function hasTerminal(): boolean {
   try {
     closeSync(openSync(TERMINAL, 'r'));
     return true;
@@ -17,24 +17,18 @@ export function hasTerminal(): boolean {
   }
 }
 
-export function cancelled(): SlipwayError {
-  return new SlipwayError('cancelled', 'Cancelled. Nothing was changed.', {
-    fix: 'Run the same command when you are ready.',
-  });
-}
-
-export function askYesOrNo(message: string, initialValue: boolean, signal: AbortSignal): Promise<boolean> {
-  return ask((clack, streams) => clack.confirm({ message, initialValue, signal, ...streams }));
-}
-
-export function askText(message: string, signal: AbortSignal): Promise<string> {
-  return ask((clack, streams) => clack.text({ message, signal, ...streams }));
-}
-
-export function askUnseen(message: string, signal: AbortSignal, { mayBeEmpty = false } = {}): Promise<string> {
-  const validate = (value?: string): string | undefined =>
-    mayBeEmpty || value?.trim() ? undefined : 'Paste it, or press Ctrl-C.';
-  return ask((clack, streams) => clack.password({ message, validate, signal, ...streams }));
+export function terminalPrompts(signal: AbortSignal): Prompts | undefined {
+  if (!hasTerminal()) return undefined;
+  return {
+    yesOrNo: (message, initialValue) =>
+      ask((clack, streams) => clack.confirm({ message, initialValue, signal, ...streams })),
+    text: (message) => ask((clack, streams) => clack.text({ message, signal, ...streams })),
+    secret(message, { mayBeEmpty = false } = {}) {
+      const validate = (value?: string): string | undefined =>
+        mayBeEmpty || value?.trim() ? undefined : 'Paste it, or press Ctrl-C.';
+      return ask((clack, streams) => clack.password({ message, validate, signal, ...streams }));
+    },
+  };
 }
 
 type Clack = typeof import('@clack/prompts');

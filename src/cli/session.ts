@@ -1,84 +1,115 @@
+import { existsSync } from 'node:fs';
+import { chmod } from 'node:fs/promises';
 import { join } from 'node:path';
-import { EXIT, type SlipwayError } from '../engine/errors.ts';
+import { isDeepStrictEqual } from 'node:util';
+import type { Action, Text } from '../actions/action.ts';
+import type { Caller } from '../engine/caller.ts';
+import { EXIT, NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
 import { log, openLog } from '../engine/log.ts';
+import { type Plan, parallel, stepsOf } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { redact } from '../engine/redact.ts';
-import { type RunResult, runPlan } from '../engine/runner.ts';
+import { previewPlan, type RunResult, runPlan } from '../engine/runner.ts';
 import type { Activity, Step, StepResult } from '../engine/step.ts';
 import { makeFolder } from '../host/files.ts';
 import { isRoot, logFolder, stateFolder } from '../host/paths.ts';
-import type { Cluster } from '../kube/cluster.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import { resolveSettings, toShow } from '../settings/resolve.ts';
 import type { SettingKey, Settings } from '../settings/table.ts';
+import { elevate } from './elevate.ts';
 import { Progress } from './output/progress.ts';
 import { write, writeUnredacted } from './output/streams.ts';
-import { describeError, describeFinding } from './output/text.ts';
-import { askYesOrNo, cancelled, hasTerminal } from './prompts.ts';
+import { describeError, describeFinding, describeText } from './output/text.ts';
+import { terminalPrompts } from './prompts.ts';
 
-export interface PlanOptions {
-  /** The host's record of the cluster. Left out for a plan that leaves nothing on this host. */
-  receipt?: Receipt;
-  /** Its lease is taken before the first change. */
-  cluster?: Cluster;
-  keepGoing?: boolean;
-}
-
-/** One run of one command: its settings, its way of talking to the user, and its way of running plans. */
+/** One run of one command: what it has said and done so far, and what it holds until it ends. */
 export class Session {
   command = '';
   argv: string[] = [];
-  operands: string[] = [];
-  /** What the user said for this run. */
-  overrides: Overrides = {};
-  /** What was given over the defaults, until a command adds what is remembered. */
+  /** Those in force, as far as they are known. */
   settings: Settings = resolveSettings();
   /** Further fields of the --json document. */
   readonly result: Record<string, unknown> = {};
-  /** The same, for the join line, which the redactor must let through. */
-  readonly revealed: Record<string, unknown> = {};
+  /** The same, for the join command, which the redactor must let through. */
+  readonly unredacted: Record<string, unknown> = {};
   readonly findings: Finding[] = [];
   readonly steps: StepResult[] = [];
-
-  private onlyLooks = false;
   private keys: SettingKey[] = [];
   private readonly changing = new AbortController();
   private readonly progress = new Progress();
   private readonly cleanUps = new Map<unknown, () => unknown>();
+  // LEGACY
+  operands: string[] = [];
+  caller!: Caller;
+  overrides: Overrides = {};
+  get interactive(): boolean {
+    return !!this.caller.prompts;
+  }
+  get activity(): Activity {
+    return this.caller;
+  }
+  reveal(text: string): void {
+    this.say({ unredacted: text });
+  }
+  async confirm(question: string, usual = true): Promise<void> {
+    if (!(await this.caller.prompts?.yesOrNo(question, usual)))
+      throw new SlipwayError('cancelled', 'Cancelled.', { fix: '' });
+  }
+  preview(plan: Step[]): Promise<StepResult[]> {
+    return previewPlan(parallel(...plan), Receipt.unsaved(), this.signal);
+  }
+  attempt(plan: Step[], options: Pick<Action, 'receipt' | 'cluster' | 'keepGoing'> = {}): Promise<RunResult> {
+    return this.runPlan(parallel(...plan), options);
+  }
+  async run(plan: Step[], options: Pick<Action, 'receipt' | 'cluster' | 'keepGoing'> = {}): Promise<StepResult[]> {
+    const { steps, failures } = await this.attempt(plan, options);
+    if (failures[0]) throw failures[0].error;
+    return steps;
+  }
+  readOnly(): void {}
+  // END LEGACY
 
   constructor(
     readonly signal: AbortSignal,
     private json: boolean,
   ) {}
 
-  begin(invocation: Pick<Session, 'command' | 'argv' | 'operands'> & { keys: SettingKey[] }, given: Overrides): void {
-    Object.assign(this, invocation, { given, json: given.json ?? false });
-    this.settings = resolveSettings(given);
-  }
-
-  get interactive(): boolean {
-    return hasTerminal();
-  }
-
-  /** Fires just before a plan makes this run's first change. */
-  get firstChange(): AbortSignal {
-    return this.changing.signal;
-  }
-
-  /** For work outside a plan. */
-  get activity(): Activity {
-    return { signal: this.signal, progress: log, warn: (text) => this.warn(text) };
+  /** Returns all that the code below the command line gets to see of this run. */
+  begin(
+    invocation: { command: string; argv: string[]; keys: SettingKey[] },
+    overrides: Overrides,
+    isElevated: boolean,
+  ): Caller {
+    Object.assign(this, invocation, { json: overrides.json ?? false, settings: resolveSettings(overrides) });
+    const warned = new Set<string>();
+    const caller: Caller = {
+      overrides,
+      settings: this.settings,
+      signal: this.signal,
+      firstChange: this.changing.signal,
+      prompts: terminalPrompts(this.signal),
+      startedUnderSudo: isRoot() && !!process.env.SUDO_USER && !isElevated,
+      progress: log,
+      note: (text) => this.note(describeText('stderr', text)),
+      // A later stage may come to the same warning.
+      warn: (text) => warned.has(text) || (warned.add(text) && this.warn(text)),
+      lock: (name) => this.lock(name),
+      requireRoot: async (why, decided, environment) => {
+        const handoff = { overrides: { ...overrides, ...decided }, environment: { ...process.env, ...environment } };
+        if (!isRoot()) await elevate(caller, why, this.argv, handoff);
+      },
+    };
+    Object.assign(this, { caller, overrides }); // LEGACY
+    Object.assign(caller, { session: this }); // LEGACY
+    return caller;
   }
 
   /** A result, on standard output. With --json, the document takes its place. */
-  say(text = ''): void {
-    if (!this.json) write('stdout', `${text}\n`);
-  }
-
-  /** The same without redaction, for the join line and for manifests that the user asked for. */
-  reveal(text: string): void {
-    if (!this.json) writeUnredacted('stdout', `${text}\n`);
+  say(text: Text): void {
+    if (this.json || text === false || text === undefined) return;
+    const out = typeof text === 'object' && 'unredacted' in text ? writeUnredacted : write;
+    out('stdout', `${describeText('stdout', text)}\n`);
   }
 
   /** Progress, on standard error. */
@@ -93,54 +124,21 @@ export class Session {
 
   /** Adds findings to the result. As the result of the command all are shown; on the way to more, only the troubling. */
   report(findings: Finding[], { asResult = false } = {}): void {
-    this.findings.push(...findings);
-    for (const finding of findings) {
+    for (const finding of findings.filter((each) => !this.findings.some((seen) => isDeepStrictEqual(seen, each)))) {
+      this.findings.push(finding);
       log(`${finding.level} ${finding.id}: ${finding.message}`);
-      if (asResult) this.say(describeFinding('stdout', finding));
+      if (asResult) this.say({ verbatim: describeFinding('stdout', finding) });
       else if (finding.level === 'warn' || finding.level === 'fail') this.note(describeFinding('stderr', finding));
     }
   }
 
-  /** Asks on the terminal, and throws on a no. */
-  async confirm(question: string, usualAnswer = true): Promise<void> {
-    if (!(await askYesOrNo(question, usualAnswer, this.signal))) throw cancelled();
-  }
-
-  /** For a command that only looks: it takes no lock, so it also works while another run is at work. */
-  readOnly(): void {
-    this.onlyLooks = true;
-  }
-
-  /** Keeps other runs off `name` (the host, or one cluster) until this one ends. A dry run needs no lock. */
-  async lock(name = 'host'): Promise<void> {
-    if (this.onlyLooks || this.settings.dryRun || this.cleanUps.has(name)) return;
-    const { takeLock } = await import('../engine/lock.ts');
-    const folder = isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks');
-    await makeFolder(folder);
-    this.cleanUps.set(name, takeLock(join(folder, `${name}.lock`), this.command).release);
-  }
-
-  /** What a plan would do, found quietly. */
-  async preview(plan: Step[], { receipt = Receipt.unsaved() }: PlanOptions = {}): Promise<StepResult[]> {
-    const { steps, failures } = await runPlan(plan, { receipt, signal: this.signal, emit: () => {}, dryRun: true });
-    if (failures[0]) throw failures[0].error;
-    return steps;
-  }
-
-  /** Runs a plan, or with --dry-run shows it, and throws its first failure. */
-  async run(plan: Step[], options: PlanOptions = {}): Promise<StepResult[]> {
-    const { steps, failures } = await this.attempt(plan, options);
-    if (failures[0]) throw failures[0].error;
-    return steps;
-  }
-
-  /** The same, for a caller that weighs the failures itself. */
-  async attempt(
-    plan: Step[],
-    { receipt = Receipt.unsaved(), cluster, keepGoing }: PlanOptions = {},
+  /** Runs a plan, or with --dry-run shows it. */
+  async runPlan(
+    plan: Plan,
+    { receipt = Receipt.unsaved(), cluster, keepGoing }: Pick<Action, 'receipt' | 'cluster' | 'keepGoing'>,
   ): Promise<RunResult> {
     if (cluster) this.cleanUps.set(cluster, () => cluster.release());
-    const result = await runPlan(plan, {
+    const result = await runPlan(stepsOf(plan), {
       receipt,
       keepGoing,
       signal: this.signal,
@@ -161,16 +159,30 @@ export class Session {
     for (const cleanUp of [...this.cleanUps.values()].reverse()) await cleanUp();
     this.cleanUps.clear();
     if (error) {
+      const hasChanged = this.steps.some(({ outcome }) => outcome === 'changed');
+      // A refusal does not know of the stages before its own.
+      if (hasChanged) error.message = error.message.replace(NOTHING_CHANGED, 'Only the steps above were done.');
       log(`${error.code}: ${error.message} ${error.evidence ?? ''}`);
       // A run that has changed nothing leaves nothing, not even a log.
       const worthALog =
-        this.steps.some(({ outcome }) => outcome === 'changed' || outcome === 'failed') ||
-        error.code === 'internal-error';
+        hasChanged || this.steps.some(({ outcome }) => outcome === 'failed') || error.code === 'internal-error';
       const logFile = worthALog && !this.settings.dryRun && error.exitCode !== EXIT.usage ? this.openLog() : undefined;
-      this.note(describeError(error, logFile));
+      // A rollback may have taken the log with it.
+      this.note(describeError(error, logFile && existsSync(logFile) ? logFile : undefined));
     }
     if (this.json)
-      writeUnredacted('stdout', `${JSON.stringify({ ...this.document(error), ...this.revealed }, null, 2)}\n`);
+      writeUnredacted('stdout', `${JSON.stringify({ ...this.document(error), ...this.unredacted }, null, 2)}\n`);
+  }
+
+  /** A dry run needs no lock. */
+  async lock(name = 'host'): Promise<void> {
+    if (this.settings.dryRun || this.cleanUps.has(name)) return;
+    const { takeLock } = await import('../engine/lock.ts');
+    const folder = isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks');
+    await makeFolder(folder);
+    // Whoever can read a lock's file can hold it.
+    await chmod(folder, 0o700);
+    this.cleanUps.set(name, takeLock(join(folder, `${name}.lock`), this.command).release);
   }
 
   private openLog(): string | undefined {

@@ -34,3 +34,25 @@ export const INSTALLATION: SettingKey[] = [
   'offline',
   'unset',
 ];
+
+export const JOINING: SettingKey[] = [
+  'server',
+  'joinToken',
+  'nodeName',
+  'nodeIp',
+  'nodeLabel',
+  'nodeTaint',
+  'dataDir',
+  'kubernetesVersion',
+  'k3sVersion',
+  'podCidr',
+  'serviceCidr',
+  'distroConfig',
+  'fresh',
+  'skipCheck',
+  'online',
+  'bundle',
+  'unset',
+  ...DOWNLOADS,
+  ...CHANGING,
+];

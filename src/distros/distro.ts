@@ -1,3 +1,4 @@
+import type { Plan } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import type { HostFacts } from '../host/facts/types.ts';
@@ -20,7 +21,6 @@ export interface Site {
 
 export type ClusterState = 'absent' | 'stopped' | 'running';
 
-/** The last of a distribution's `create` steps. After it, its kubeconfig is in place. */
 export const CLUSTER_STARTED = 'cluster.start';
 /** The last of its `remove` steps. */
 export const CLUSTER_DELETED = 'cluster.delete';
@@ -35,13 +35,22 @@ export interface StartWatch {
   during(wait: (signal: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void>;
 }
 
+/** In the order in which they run. */
+export interface CreateSteps {
+  download: Plan;
+  configure?: Step;
+  install?: Step;
+  /** Gives the user a kubectl. Nothing waits for it. */
+  kubectl?: Step;
+  /** After it, the cluster's kubeconfig is in place. */
+  start: Step;
+}
+
 export interface Distro {
   type: DistroType;
   capabilities: Omit<Capabilities, 'ours'>;
   /** Where a node sees `volumeFolder(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
   volumePathInNodes?: string;
-  /** The cluster name that the settings ask for; undefined leaves it to the record, or else to the default. */
-  requestedName(settings: Settings): string | undefined;
   /** The file with the administrator's kubeconfig. It is never the user's own. */
   kubeconfigPath(key: string): string;
   /** Asks nothing of the Kubernetes API, and downloads nothing. */
@@ -49,7 +58,7 @@ export interface Distro {
   /** Whether Slipway made the cluster that is there, told by its marks, since the receipt may be lost or out of date. */
   isOurs(site: Site, signal: AbortSignal): Promise<boolean>;
   /** Makes the cluster, or reuses it, starting it if it is stopped. */
-  create(site: Site): Step[];
+  create(site: Site): CreateSteps;
   startWatch?: StartWatch;
   /** Loads an image archive into the nodes on this host. */
   importImage(site: Site, archive: string, activity: Activity): Promise<void>;

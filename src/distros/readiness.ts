@@ -2,27 +2,38 @@ import { messageOf } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { pollUntil, withTimeout } from '../engine/wait.ts';
 import type { Kube } from '../kube/client.ts';
-import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../kube/cluster.ts';
+import type { Cluster } from '../kube/cluster.ts';
 import { condition, isTrue } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { NODES, type Node, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
-import { CLUSTER_STARTED, type Distro, type Site, type StartWatch } from './distro.ts';
+import type { Site, StartWatch } from './distro.ts';
 
 const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
 const PROBE_MS = 5_000;
 
-/** From a distribution's word that it has started to a cluster on which pods can run. */
-export function readinessSteps(site: Site, cluster: Cluster, startWatch?: StartWatch): Step[] {
+/** From a distribution's word that it has started to an API that answers. */
+export function apiStep(site: Site, cluster: Cluster, startWatch?: StartWatch): Step {
   const isUp = async (signal: AbortSignal): Promise<boolean> => {
     const kube = await cluster.kube(signal);
     await kube.text({ path: '/readyz', signal: withTimeout(PROBE_MS, signal), noRetry: true });
     return !startWatch || startWatch.isNodeAlive(kube, site.settings.nodeName ?? '', signal);
   };
-  const watched =
-    (wait: Step['apply']): Step['apply'] =>
-    (context) =>
-      startWatch ? startWatch.during((signal) => wait({ ...context, signal }), context.signal) : wait(context);
+  return {
+    id: 'cluster.api',
+    title: 'Wait for the Kubernetes API',
+    bookkeeping: true,
+    inspect: async ({ signal }) => doneIf(await isUp(signal).catch(() => false)),
+    apply: watched(startWatch, async ({ signal, progress }) => {
+      const look = async (): Promise<boolean | undefined> =>
+        (await isUp(signal)) || void progress('The kubelet has not reported');
+      await pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
+    }),
+  };
+}
+
+/** From there to a cluster on which pods can run and resolve names. */
+export function readyStep(site: Site, cluster: Cluster, startWatch?: StartWatch): Step {
   // On k3s other machines' nodes are theirs to fix; elsewhere every node is a container of ours.
   const isLocal = ({ metadata }: Node): boolean => cluster.type !== 'k3s' || metadata.name === site.settings.nodeName;
   const nodesReady = (nodes: Node[]): boolean => {
@@ -30,50 +41,31 @@ export function readinessSteps(site: Site, cluster: Cluster, startWatch?: StartW
     return local.length > 0 ? local.every((node) => isTrue(node, 'Ready')) : false;
   };
   const dnsReady = (pods: Pod[]): boolean => pods.some((pod) => isTrue(pod, 'Ready'));
-
-  return [
-    {
-      id: CLUSTER_UP,
-      title: 'Wait for the Kubernetes API',
-      needs: [CLUSTER_STARTED],
-      inspect: async ({ signal }) => doneIf(await isUp(signal).catch(() => false)),
-      apply: watched(async ({ signal, progress }) => {
-        const look = async (): Promise<boolean | undefined> =>
-          (await isUp(signal)) || void progress('The kubelet has not reported');
-        await pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
-      }),
+  return {
+    id: 'cluster.ready',
+    title: 'Wait for the nodes and cluster DNS',
+    bookkeeping: true,
+    async inspect({ signal }) {
+      const kube = await cluster.kube(signal);
+      const [nodes, pods] = await Promise.all([kube.list(NODES), kube.list(PODS, DNS_PODS)]);
+      return doneIf(nodesReady(nodes) && dnsReady(pods));
     },
-    {
-      id: CLUSTER_READY,
-      title: 'Wait for the nodes and cluster DNS',
-      needs: [CLUSTER_UP],
-      async inspect({ signal }) {
-        const kube = await cluster.kube(signal);
-        const [nodes, pods] = await Promise.all([kube.list(NODES), kube.list(PODS, DNS_PODS)]);
-        return doneIf(nodesReady(nodes) && dnsReady(pods));
-      },
-      apply: watched(async ({ signal, progress }) => {
-        const kube = await cluster.kube(signal);
-        await waitFor(kube, NODES, {}, (nodes) => {
-          if (nodesReady(nodes)) return true;
-          const late = nodes.filter(isLocal).find((node) => !isTrue(node, 'Ready'));
-          progress(
-            late ? `${late.metadata.name}: ${condition(late, 'Ready')?.message}` : 'The node has not registered',
-          );
-          return false;
-        });
-        // The agent dials once: if it cannot resolve the API's name then, it never tries again.
-        await waitForDns(kube, dnsReady, progress);
-      }),
-    },
-  ];
+    apply: watched(startWatch, async ({ signal, progress }) => {
+      const kube = await cluster.kube(signal);
+      await waitFor(kube, NODES, {}, (nodes) => {
+        if (nodesReady(nodes)) return true;
+        const late = nodes.filter(isLocal).find((node) => !isTrue(node, 'Ready'));
+        progress(late ? `${late.metadata.name}: ${condition(late, 'Ready')?.message}` : 'The node has not registered');
+        return false;
+      });
+      // The agent dials once: if it cannot resolve the API's name then, it never tries again.
+      await waitForDns(kube, dnsReady, progress);
+    }),
+  };
 }
 
-/** Only as far as an API that answers, for a cluster that is stopped. */
-export function wakingSteps(distro: Distro, site: Site, cluster: Cluster): Step[] {
-  return [...distro.create(site), ...readinessSteps(site, cluster)].filter(
-    ({ id }) => id === CLUSTER_STARTED || id === CLUSTER_UP,
-  );
+function watched(startWatch: StartWatch | undefined, wait: Step['apply']): Step['apply'] {
+  return (context) => startWatch?.during((signal) => wait({ ...context, signal }), context.signal) ?? wait(context);
 }
 
 async function waitForDns(

@@ -4,7 +4,6 @@ import type { Receipt } from '../engine/receipt.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { draftOf, exists, readText } from '../host/files.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
-import { CLUSTER_UP } from '../kube/cluster.ts';
 import { kubeconfigFiles } from '../kube/kubeconfig.ts';
 import { entryFrom, KubeconfigFile } from '../kube/kubeconfig-entry.ts';
 import type { Site } from './distro.ts';
@@ -50,7 +49,7 @@ export function addEntryStep(site: Site, adminFile: string): Step {
   return {
     id: 'cluster.kubeconfig',
     title: `Add the cluster to ${site.facts.user.name}'s kubeconfig`,
-    needs: [CLUSTER_UP],
+    bookkeeping: true,
     async inspect() {
       const planned = await plan().catch(unlessForbidden(() => {}));
       return doneIf(!!planned?.file.holds(planned.entry) && !!site.receipt.find(ENTRY, planned.file.path));

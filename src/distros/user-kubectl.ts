@@ -31,14 +31,14 @@ export async function noteKubectl(receipt: Receipt, path: string, copy: string):
 }
 
 /** Gives a machine that has no kubectl one. The cluster is sound without it, so a failed download stops nothing. */
-export function kubectlSteps(settings: Settings, needs: string[]): Step[] {
+export function kubectlSteps(settings: Settings): Step[] {
   // Root never writes in a user's home.
   const path = join(isRoot() ? '/usr/local/bin' : join(invokingUser().home, '.local/bin'), KUBECTL);
   if (settings.bundle || (usersKubectl() ?? path) !== path) return [];
   const step: Step = {
     id: 'kubectl.install',
     title: `Put kubectl in ${dirname(path)}`,
-    needs,
+    bookkeeping: true,
     optional: true,
     timeoutMs: DOWNLOAD_TIMEOUT_MS,
     async inspect({ receipt }) {

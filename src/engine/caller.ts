@@ -22,7 +22,7 @@ export interface Caller extends Activity {
   readonly firstChange: AbortSignal;
   note(text: string): void;
   /** Returns only as root. Otherwise the command runs again under sudo, with `decided` added, and this one ends. */
-  requireRoot(why: string, decided?: Overrides): Promise<void>;
+  requireRoot(why: string, decided?: Overrides, environment?: Record<string, string>): Promise<void>;
   /** Keeps other runs off the host, or off one cluster, until this one ends. Take it before reading what may change. */
   lock(name?: string): Promise<void>;
 }

@@ -71,3 +71,13 @@ export function toSlipwayError(error: unknown): SlipwayError {
 export function withEvidence({ message, evidence }: SlipwayError): string {
   return [message, evidence].filter(Boolean).join(' ');
 }
+
+/** The end of a refusal's message. It is corrected where an earlier stage of the run did change something. */
+export const NOTHING_CHANGED = 'Nothing was changed.';
+
+/** A plain failure, with the exit code that tells which part of a removal failed. */
+export function withExitCode(error: unknown, exitCode: number): SlipwayError {
+  const { code, message, evidence, fix, exitCode: own } = toSlipwayError(error);
+  const isPlain = own === EXIT.failed && code !== 'already-running';
+  return new SlipwayError(code, message, { evidence, fix, exitCode: isPlain ? exitCode : own });
+}

@@ -1,6 +1,7 @@
 import { EXIT, SlipwayError, toSlipwayError } from './errors.ts';
 import { log } from './log.ts';
 import { order } from './order.ts';
+import { type Plan, stepsOf } from './plan.ts';
 import type { Receipt } from './receipt.ts';
 import type { Outcome, RunEvent, Step, StepContext, StepResult } from './step.ts';
 
@@ -145,4 +146,18 @@ async function withDeadline<T>(
   } finally {
     timers.forEach(clearTimeout);
   }
+}
+
+/** What a plan would do, found quietly. */
+export async function previewPlan(plan: Plan, receipt: Receipt, signal: AbortSignal): Promise<StepResult[]> {
+  const { steps, failures } = await runPlan(stepsOf(plan), { receipt, signal, emit: () => {}, dryRun: true });
+  if (failures[0]) throw failures[0].error;
+  return steps;
+}
+
+/** Whether a plan would do more than wait, download and take notes. */
+export async function wouldChange(plan: Plan, receipt: Receipt, signal: AbortSignal): Promise<boolean> {
+  const bookkeeping = stepsOf(plan).flatMap((step) => (step.bookkeeping ? step.id : []));
+  const steps = await previewPlan(plan, receipt, signal);
+  return steps.some(({ id, outcome }) => outcome === 'planned' && !bookkeeping.includes(id));
 }

@@ -10,10 +10,11 @@ export const SYSTEM_COMMAND = '/usr/local/bin/slipway';
 export const OWN_MARK = 'SLIPWAY_RELEASE_URL';
 
 /** An ordinary user's install.sh can write only their own bin folder, which sudo's PATH, and often their own, lacks. */
-export function commandStep(user: User): Step[] {
-  if (!isRoot() || process.execPath !== join(user.home, '.local/bin/slipway')) return [];
-  const step: Step = {
+export function installCommandStep(user: User): Step | undefined {
+  if (!isRoot() || process.execPath !== join(user.home, '.local/bin/slipway')) return undefined;
+  return {
     id: 'slipway.command',
+    bookkeeping: true,
     title: `Put Slipway in ${SYSTEM_COMMAND}`,
     async inspect({ signal }) {
       if ((await exec(['cmp', '-s', process.execPath, SYSTEM_COMMAND], { signal })).code === 0) return 'done';
@@ -23,5 +24,4 @@ export function commandStep(user: User): Step[] {
     },
     apply: () => placeProgram(process.execPath, SYSTEM_COMMAND),
   };
-  return [step];
 }

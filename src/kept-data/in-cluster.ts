@@ -3,7 +3,7 @@ import { identityMaps } from '../agent/identity.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
+import type { Cluster } from '../kube/cluster.ts';
 import { VOLUMES } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
 import { portable, retain } from './volumes.ts';
@@ -20,7 +20,6 @@ export function resumeInClusterStep(cluster: Cluster, settings: Settings): Step 
   return {
     id: 'data.resume',
     title: settings.fresh ? 'Set aside the kept volumes and identity' : 'Take up the kept volumes and identity',
-    needs: [CLUSTER_READY],
     inspect: async () => doneIf(!(await hasKeptData(cluster))),
     async apply({ signal, warn }) {
       if (settings.fresh) await setAside(await cluster.kube(signal), settings, warn);

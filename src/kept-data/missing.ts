@@ -24,7 +24,7 @@ interface Missing {
  * The kubelet never creates the path of a `local` volume, so its pods would wait for ever. An install leaves this
  * step out: on a host that has lost nothing, a missing directory is more likely a disk that is not mounted.
  */
-export function missingVolumesStep(volumes: NodeVolumes, needs: string[]): Step {
+export function missingVolumesStep(volumes: NodeVolumes): Step {
   const look = async ({ signal, warn }: Activity): Promise<Missing[]> => {
     try {
       return await missingAmong(await volumes.list(signal));
@@ -37,7 +37,6 @@ export function missingVolumesStep(volumes: NodeVolumes, needs: string[]): Step 
   return {
     id: 'data.missing',
     title: 'Create the directories of volumes that have no data here',
-    needs,
     async inspect(context) {
       if (await volumes.isUnsettled?.(context.signal)) return 'needed';
       const missing = await look(context);

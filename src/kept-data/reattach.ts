@@ -1,14 +1,12 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { CLUSTER_STARTED } from '../distros/distro.ts';
-import { K3S_CONFIGURED, VOLUMES_PUT_BACK } from '../distros/k3s/node-steps.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { exists } from '../host/files.ts';
 import { linkBack } from '../host/move.ts';
 import { ensureNamespace, mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { CLUSTER_READY, type Cluster } from '../kube/cluster.ts';
+import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import { CLAIMS, NAMESPACES, NODES, type Volume } from '../kube/resources.ts';
@@ -24,7 +22,6 @@ export function reattachStep(kept: KeptSet, place: Place, cluster: Cluster): Ste
   return {
     id: 'data.reattach',
     title: `Reattach the data kept on ${kept.keptAt.slice(0, 10)}`,
-    needs: [CLUSTER_READY],
     inspect: async () => 'needed',
     async apply(context) {
       const kube = await cluster.kube(context.signal);
@@ -45,12 +42,14 @@ export function reattachStep(kept: KeptSet, place: Place, cluster: Cluster): Ste
   };
 }
 
-/** For a cluster that still knows its volumes by the paths that they had. Links, so that no removal can reach the bytes. */
+/**
+ * For a cluster that still knows its volumes by their old paths: links, which no removal follows. It comes before the
+ * start, or the kubelet would make empty directories in their place.
+ */
 export function putBackStep(kept: KeptSet): Step {
   return {
-    id: VOLUMES_PUT_BACK,
+    id: 'data.put-back',
     title: `Put back the volumes kept on ${kept.keptAt.slice(0, 10)}`,
-    needs: [K3S_CONFIGURED],
     inspect: async () => 'needed',
     async apply() {
       for (const { folder = '', movedFrom } of kept.volumes)
@@ -64,7 +63,6 @@ export function returnToWorkerStep(kept: KeptSet): Step {
   return {
     id: 'data.reattach',
     title: 'Hand the kept volumes back to the cluster',
-    needs: [CLUSTER_STARTED],
     inspect: async () => 'needed',
     apply: () => forgetKept(kept.name),
   };

@@ -73,12 +73,10 @@ export function report(situation: Situation): HostReport {
   const asRoot = situation.facts.privilege === 'root';
   const toFinding = ({ remedy, ...finding }: Verdict): Finding =>
     remedy ? { ...finding, fix: asRoot ? `${remedy.does}.` : `As root, run: ${remedy.command}` } : finding;
-  const fixes = verdicts.flatMap(({ id, remedy }) => (remedy && asRoot ? [fixStep(id, remedy)] : []));
   // A fix that ends in a reboot stops the run, so it goes after the others.
-  const rebooting = verdicts.filter(({ remedy }) => remedy?.needsReboot).map(({ id }) => `fix.${id}`);
-  const others = fixes.map(({ id }) => id).filter((id) => !rebooting.includes(id));
+  const inOrder = verdicts.toSorted((a, b) => Number(!!a.remedy?.needsReboot) - Number(!!b.remedy?.needsReboot));
   return {
     findings: verdicts.map(toFinding),
-    fixes: fixes.map((step) => (rebooting.includes(step.id) ? { ...step, needs: others } : step)),
+    fixes: inOrder.flatMap(({ id, remedy }) => (remedy && asRoot ? [fixStep(id, remedy)] : [])),
   };
 }

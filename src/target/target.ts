@@ -1,23 +1,51 @@
+import { hostname } from 'node:os';
 import type { ClusterState, Distro, Site } from '../distros/distro.ts';
+import { SlipwayError } from '../engine/errors.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import type { Settings } from '../settings/table.ts';
 
-/** The cluster that a command is about, with all that this host and the cluster remember of it. */
+/** The cluster that a command is about, with all that this host and the cluster remember of it. It is frozen. */
 export interface Target {
-  cluster: Cluster;
+  readonly cluster: Cluster;
+  /** The address of the API, for a cluster that is reached through a context. */
+  readonly server?: string;
   /** This host's record of it. */
-  receipt: Receipt;
+  readonly receipt: Receipt;
   /** The overrides, over what is in force, over what is remembered, over the defaults. */
-  settings: Settings;
+  readonly settings: Settings;
   /** The same without the overrides and the defaults. */
-  previous: Overrides;
+  readonly previous: Overrides;
   /** An existing cluster whose API does not answer is an error. */
-  apiReachable: boolean;
+  readonly apiReachable: boolean;
+  /** Why a cluster that is running could not be read. */
+  readonly apiError?: SlipwayError;
   /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
-  local?: { distro: Distro; site: Site; state: ClusterState; kept?: KeptSet };
+  readonly local?: { distro: Distro; site: Site; state: ClusterState; kept?: KeptSet };
+}
+
+/** The same cluster, with settings that a command has worked out. */
+export function withSettings(target: Target, changes: Overrides): Target {
+  const settings = Object.freeze({ ...target.settings, ...changes });
+  const local = target.local && { ...target.local, site: { ...target.local.site, settings } };
+  return Object.freeze({ ...target, settings, local });
+}
+
+/** A cluster on this host whose own settings cannot be read until it has been started. */
+export function needsStarting({ local, apiReachable, receipt }: Target): boolean {
+  return !!local && local.state !== 'absent' && !apiReachable && receipt.cluster.role !== 'worker';
+}
+
+/** For commands that work on the nodes themselves. */
+export function requireRunning({ distro, site, state }: NonNullable<Target['local']>): void {
+  if (state === 'running') return;
+  const cluster = distro.type === 'k3s' ? 'k3s' : `The ${distro.type} cluster ${site.name}`;
+  const [problem, remedy] = state === 'stopped' ? ['is not running', 'start'] : ['is not on this host', 'make'];
+  throw new SlipwayError('cluster-not-running', `${cluster} ${problem}.`, {
+    fix: `Run \`slipway install\` to ${remedy} it, then the same command.`,
+  });
 }
 
 /** The site of a k3s that is installed on this host, in either role. */
@@ -30,4 +58,11 @@ export function describeCluster({ cluster, local, settings }: Target): string {
   return local.distro.type === 'k3s'
     ? `k3s ${settings.kubernetesVersion}`
     : `the ${local.distro.type} cluster ${local.site.name}`;
+}
+
+export const describeHost = (): string => `this host (${hostname()})`;
+
+/** With where it is, for the heading of a change. */
+export function describeTarget(target: Target): string {
+  return `${describeCluster(target)} ${target.local ? `on ${describeHost()}` : `at ${target.server}`}`;
 }

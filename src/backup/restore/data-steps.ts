@@ -4,11 +4,9 @@ import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
 import { dropInText } from '../../distros/k3s/config.ts';
 import { flagsOf, optionsInForce } from '../../distros/k3s/in-force.ts';
 import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
-import { K3S_CONFIGURED, K3S_DOWNLOADED, K3S_INSTALLED } from '../../distros/k3s/node-steps.ts';
 import { stopServer } from '../../distros/k3s/pause.ts';
 import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
 import { secretIn } from '../../distros/k3s/secret-options.ts';
-import { K3S_FETCHED, K3S_REPLACED } from '../../distros/k3s/upgrade.ts';
 import type { Activity, Step } from '../../engine/step.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { readArchive, unpackInto } from '../../host/archive.ts';
@@ -22,27 +20,27 @@ import { BACKUP, type K3sBackup, MEMBERS, type VerifiedBackup } from '../format.
 import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
 import { restoredOptions } from './options.ts';
 
-const RESTORE_STOPPED = 'restore.stop';
 export const RESTORE_PLACED = 'restore.data';
-const UNPACKED = 'restore.unpack';
-const CONFIGURED = 'restore.config';
 
 const staging = (member = ''): string => join(cacheFolder(), 'restoring', member);
 
 /** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
-export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBackup, k3s: K3sBackup): Step[] {
+export function dataSteps(
+  site: Site,
+  { path, backup, token = '' }: VerifiedBackup,
+  k3s: K3sBackup,
+): Record<'unpack' | 'stop' | 'configure' | 'place', Step> {
   const { receipt, settings } = site;
   const folders = k3s.volumeFolders ?? [];
   const isNewHost = !installedRole();
   const stamp = timeStamp();
   const wasHalfDone = receipt.isUnfinished(RESTORE_PLACED);
   const always = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
-  return [
-    {
+  return {
+    unpack: {
       ...always,
-      id: UNPACKED,
+      id: 'restore.unpack',
       title: 'Unpack the backup',
-      needs: [K3S_DOWNLOADED, K3S_FETCHED],
       async apply({ signal }) {
         await removeTree(staging(), 'own');
         await makeFolder(cacheFolder());
@@ -51,17 +49,15 @@ export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBack
           await unpackVolumes(staging(MEMBERS.volumes(index)), folder, signal);
       },
     },
-    {
-      id: RESTORE_STOPPED,
+    stop: {
+      id: 'restore.stop',
       title: 'Stop k3s and its pods',
-      needs: [UNPACKED],
       inspect: async () => (isNewHost ? 'done' : 'needed'),
       apply: (context) => stopServer(site, { pods: true }, context),
     },
-    {
-      id: CONFIGURED,
+    configure: {
+      id: 'restore.config',
       title: "Put back k3s's options",
-      needs: [RESTORE_STOPPED, K3S_CONFIGURED],
       inspect: async () => (isNewHost ? 'needed' : { skip: 'this host keeps its own' }),
       async apply() {
         for (const [file, options] of Object.entries(restoredOptions(k3s, settings)))
@@ -69,11 +65,10 @@ export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBack
         if (!(await exists(USERS_REGISTRIES))) await placeIfThere(MEMBERS.registries, USERS_REGISTRIES);
       },
     },
-    {
+    place: {
       ...always,
       id: RESTORE_PLACED,
       title: `Put back the datastore${folders.length > 0 ? ' and the volumes' : ''}`,
-      needs: [CONFIGURED, K3S_INSTALLED, K3S_REPLACED],
       async apply(context) {
         await receipt.begin(CLUSTER_STARTED);
         const server = join(settings.dataDir, 'server');
@@ -93,16 +88,8 @@ export function dataSteps(site: Site, { path, backup, token = '' }: VerifiedBack
         for (const folder of folders) await moveVolumesIn(folder, stamp, context.warn);
       },
     },
-  ];
+  };
 }
-
-/** The needs that fit `dataSteps` into an install plan, by the id of the step that waits. */
-export const WAITS_FOR_DATA: Record<string, string[]> = {
-  [K3S_CONFIGURED]: [RESTORE_STOPPED],
-  [K3S_REPLACED]: [RESTORE_STOPPED],
-  [K3S_INSTALLED]: [CONFIGURED],
-  [CLUSTER_STARTED]: [RESTORE_PLACED],
-};
 
 export async function dropStaging(k3s: K3sBackup): Promise<void> {
   await removeTree(staging(), 'own');

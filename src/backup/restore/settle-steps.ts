@@ -2,31 +2,38 @@ import { noteIdentity, readIdentity } from '../../agent/identity.ts';
 import { readAgent } from '../../agent/live.ts';
 import { awaitRegistration, podSelection } from '../../agent/registration.ts';
 import { registrationStep } from '../../agent/rollout.ts';
-import { after, type Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/step.ts';
 import { removeAll } from '../../kube/apply.ts';
-import { CLUSTER_READY, CLUSTER_UP, type Cluster } from '../../kube/cluster.ts';
+import type { Cluster } from '../../kube/cluster.ts';
 import { isTrue } from '../../kube/objects.ts';
 import { LEASES, PODS, type Pod } from '../../kube/resources.ts';
 import { waitFor, waitForObject } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Backup } from '../format.ts';
 
-export const NODE_BACK = 'restore.node';
 export const AGENT_BACK = 'restore.agent';
 
 /** Unfinished in the receipt from the start of a restore onto a host with no k3s until its API answers. */
 export const ontoFreshHost = ({ createdAt }: Backup): string => `restore.onto-fresh-host.${createdAt}`;
 
+export function noteFreshHostStep(backup: Backup): Step {
+  return {
+    id: 'restore.note',
+    title: 'Note that this host had no cluster',
+    inspect: async ({ receipt }) => doneIf(receipt.isUnfinished(ontoFreshHost(backup))),
+    apply: ({ receipt }) => receipt.begin(ontoFreshHost(backup)),
+  };
+}
+
 /** A restored datastore calls everything Ready, as it was. Only what is reported after this moment counts. */
-export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup): Step[] {
+export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup): { node: Step; agent: Step } {
   const began = Math.floor(Date.now() / 1000) * 1000;
   const isFresh = (time: unknown): boolean => Date.parse(String(time)) >= began;
   const runsAgain = (pod: Pod): boolean =>
     isTrue(pod, 'Ready') && !!pod.status?.containerStatuses?.every(({ state }) => isFresh(state?.running?.startedAt));
   const node: Step = {
-    id: NODE_BACK,
+    id: 'restore.node',
     title: `Wait for ${settings.nodeName} to report in`,
-    needs: [CLUSTER_UP],
     inspect: async () => 'needed',
     async apply({ signal, progress, receipt }) {
       // The cluster is live from here on, so another restore would undo something.
@@ -63,5 +70,5 @@ export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup
       await noteIdentity(context.receipt, await readIdentity(kube, settings.namespace));
     },
   });
-  return [node, ...after([CLUSTER_READY], [agent])];
+  return { node, agent };
 }

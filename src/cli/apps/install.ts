@@ -10,10 +10,9 @@ import { stepsOf } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
 import { waive } from '../../preflight/check.ts';
 import type { Target } from '../../target/target.ts';
-import { passChecks } from '../install/gates.ts';
+import { askText, askUnseen, passChecks } from '../legacy.ts';
 import { fold, paint } from '../output/streams.ts';
 import { table } from '../output/text.ts';
-import { askText, askUnseen } from '../prompts.ts';
 import type { Session } from '../session.ts';
 
 /** An app that the user named, with the inputs given for it in this run. */

@@ -9,7 +9,7 @@ import type { Finding } from '../../engine/findings.ts';
 import type { Step } from '../../engine/step.ts';
 import { waive } from '../../preflight/check.ts';
 import type { Target } from '../../target/target.ts';
-import { passChecks } from '../install/gates.ts';
+import { passChecks } from '../legacy.ts';
 import type { Session } from '../session.ts';
 import { approveCommands, asker, installApp, type Request, readRequests } from './install.ts';
 

@@ -1,6 +1,5 @@
 import { installApp, readRequests } from '../apps/install.ts';
-import { runningTarget } from '../apps/target.ts';
-import { DRY_RUN_OVER } from '../dry-run.ts';
+import { DRY_RUN_OVER, runningTarget } from '../legacy.ts';
 import type { Session } from '../session.ts';
 
 export async function run(session: Session): Promise<void> {

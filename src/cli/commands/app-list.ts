@@ -4,10 +4,10 @@ import { recorded } from '../../apps/framework/record.ts';
 import { APPS, findApp } from '../../apps/list.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { isRoot } from '../../host/paths.ts';
-import { runningTarget } from '../apps/target.ts';
+import { locate } from '../../target/known.ts';
+import { runningTarget } from '../legacy.ts';
 import { table } from '../output/text.ts';
 import type { Session } from '../session.ts';
-import { locate } from '../target/locate.ts';
 
 const STATES = { installing: 'unfinished', installed: 'installed', removed: 'removed, data kept' };
 

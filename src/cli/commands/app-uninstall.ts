@@ -7,11 +7,8 @@ import { describe } from '../../kube/objects.ts';
 import { NAMESPACES } from '../../kube/resources.ts';
 import { waive } from '../../preflight/check.ts';
 import { suggest, unwrap } from '../../settings/input.ts';
-import { runningTarget } from '../apps/target.ts';
-import { DRY_RUN_OVER } from '../dry-run.ts';
-import { passChecks } from '../install/gates.ts';
+import { confirmRemoval, DRY_RUN_OVER, passChecks, runningTarget } from '../legacy.ts';
 import type { Session } from '../session.ts';
-import { confirmRemoval } from '../uninstall/removal.ts';
 
 export async function run(session: Session): Promise<void> {
   const [written = ''] = session.operands;

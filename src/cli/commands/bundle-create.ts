@@ -6,7 +6,7 @@ import { outputFile } from '../../host/output-file.ts';
 import { thisArch } from '../../host/platform.ts';
 import { readRequests } from '../apps/install.ts';
 import { describeBundle } from '../bundle/describe.ts';
-import { DRY_RUN_OVER } from '../dry-run.ts';
+import { DRY_RUN_OVER } from '../legacy.ts';
 import type { Session } from '../session.ts';
 
 export async function run(session: Session): Promise<void> {

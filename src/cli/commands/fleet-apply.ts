@@ -12,10 +12,9 @@ import { type FleetRun, type InspectedHost, survey as surveyFleet } from '../../
 import { count } from '../../preflight/check.ts';
 import { parseSetting } from '../../settings/overrides.ts';
 import { takeFleetBundle } from '../bundle/fleet.ts';
-import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
+import { askUnseen, DRY_RUN_OVER } from '../legacy.ts';
 import { table } from '../output/text.ts';
-import { askUnseen } from '../prompts.ts';
 import type { Session } from '../session.ts';
 
 export function run(session: Session): Promise<void> {

@@ -4,10 +4,9 @@ import type { FleetHost } from '../../fleet/file.ts';
 import { primaryOf } from '../../fleet/plan.ts';
 import { resetFleet, saverFindings } from '../../fleet/reset.ts';
 import { survey as surveyFleet } from '../../fleet/run.ts';
-import { DRY_RUN_OVER } from '../dry-run.ts';
 import { requireFleetPassed, withFleet } from '../fleet/with-fleet.ts';
+import { confirmRemoval, DRY_RUN_OVER } from '../legacy.ts';
 import type { Session } from '../session.ts';
-import { confirmRemoval } from '../uninstall/removal.ts';
 
 export function run(session: Session): Promise<void> {
   return withFleet(session, async (fleetRun) => {

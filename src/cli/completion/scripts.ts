@@ -1,5 +1,8 @@
+import type { Report } from '../../actions/action.ts';
+import type { Caller } from '../../engine/caller.ts';
+import { usageError } from '../../engine/errors.ts';
 import { commandLine, shellQuote } from '../../host/exec.ts';
-import type { Place, Shell, ValueFlag } from './model.ts';
+import { type Place, places, SHELLS, type Shell, type ValueFlag, valueFlags } from './model.ts';
 
 // Each script does the same: it finds the command among the words so far, then offers a value or what may follow.
 export const SCRIPTS: Record<Shell, (places: Place[], flags: ValueFlag[]) => string> = {
@@ -61,4 +64,12 @@ function lines<T>(items: T[], line: (item: T) => string): string {
 
 function anyOf(places: Place[]): string {
   return places.map(({ path }) => shellQuote(path)).join('|');
+}
+
+export async function run(_caller: Caller, [asked = '']: string[]): Promise<Report> {
+  const shell = SHELLS.find((known) => known === asked.toLowerCase());
+  if (!shell)
+    throw usageError('bad-usage', `There is no completion for ${asked}.`, `Name one of ${SHELLS.join(', ')}.`);
+  const script = SCRIPTS[shell](places(), valueFlags());
+  return { json: { script }, text: [{ verbatim: script }] };
 }

@@ -5,7 +5,7 @@ import { readFleet } from '../../fleet/file.ts';
 import { FleetRun } from '../../fleet/run.ts';
 import { openSsh } from '../../host/ssh.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
-import { askUnseen } from '../prompts.ts';
+import { askUnseen } from '../legacy.ts';
 import type { Session } from '../session.ts';
 import { FLEET_INSTALLATION } from './commands.ts';
 

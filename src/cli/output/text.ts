@@ -1,3 +1,4 @@
+import type { Text } from '../../actions/action.ts';
 import type { SlipwayError } from '../../engine/errors.ts';
 import type { Finding, Level } from '../../engine/findings.ts';
 import { fold, paint, type StreamName, type Style } from './streams.ts';
@@ -38,4 +39,12 @@ export function table(rows: string[][], indent = '  '): string {
     return `${start}${start.length > LATEST_FOLDED_COLUMN ? last : fold('stdout', last, start.length)}`.trimEnd();
   };
   return rows.map(lineOf).join('\n');
+}
+
+/** An indented line is a command or an item of a list, which stays on one line. */
+export function describeText(stream: StreamName, text: Exclude<Text, false | undefined>): string {
+  if (typeof text === 'string') return text.replace(/^\S.*/gm, (line) => fold(stream, line, 0));
+  if ('headline' in text) return `\n${fold(stream, paint(stream, 'bold', text.headline), 0)}`;
+  if ('table' in text) return text.title ? `${text.title}\n${table(text.table)}` : table(text.table, '');
+  return 'verbatim' in text ? text.verbatim : text.unredacted;
 }

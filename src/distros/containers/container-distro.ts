@@ -13,11 +13,11 @@ import { type ClusterTool, kubeconfigPath } from './tool.ts';
 
 /** The life of a cluster, which is the same whichever tool makes its nodes. */
 export function containerDistro(tool: ClusterTool): Distro {
-  const { type, capabilities, requestedName, volumePathInNodes, pullImage } = tool;
+  const { type, capabilities, volumePathInNodes, pullImage } = tool;
   return {
     type,
     capabilities,
-    requestedName,
+
     volumePathInNodes,
     pullImage,
     kubeconfigPath,

@@ -2,22 +2,21 @@ import { dirname } from 'node:path';
 import { ensureTool, findTool } from '../../download/tools.ts';
 import { messageOf, usageError } from '../../engine/errors.ts';
 import { log } from '../../engine/log.ts';
+import { parallel } from '../../engine/plan.ts';
 import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { makeFolder, readText, writeAtomically } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
-import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
+import { CLUSTER_STARTED, type CreateSteps, MADE_CLUSTER, type Site } from '../distro.ts';
 import { hasImage, pullNodeImage } from './node-image.ts';
 import { nodeProxy } from './proxy.ts';
 import { isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
 import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
 import { type ClusterTool, type Found, kubeconfigPath, type Shape } from './tool.ts';
 
-const TOOL_READY = 'cluster.tool';
-const IMAGE_READY = 'cluster.image';
 /** Each of these may download a gigabyte. */
 export const SLOW_STEP_MS = 20 * 60_000;
 
-export function createSteps(tool: ClusterTool, site: Site): Step[] {
+export function createSteps(tool: ClusterTool, site: Site): CreateSteps {
   // Worked out now, so that a bad setting is refused before any step runs.
   const shape = shapeOf(tool, site);
   if (volumeFolder(site.key).includes(':')) {
@@ -28,12 +27,13 @@ export function createSteps(tool: ClusterTool, site: Site): Step[] {
     );
   }
   const image = tool.nodeImage?.(site);
-  return [toolStep(tool, site), ...(image ? [imageStep(tool, site, image)] : []), startStep(tool, site, shape)];
+  const download = parallel(toolStep(tool, site), !!image && imageStep(tool, site, image));
+  return { download, start: startStep(tool, site, shape) };
 }
 
 function toolStep({ type }: ClusterTool, { settings }: Site): Step {
   return {
-    id: TOOL_READY,
+    id: 'cluster.tool',
     title: `Download ${type}`,
     timeoutMs: SLOW_STEP_MS,
     inspect: async () => doneIf((await findTool(type, settings)) !== undefined),
@@ -43,7 +43,7 @@ function toolStep({ type }: ClusterTool, { settings }: Site): Step {
 
 function imageStep(tool: ClusterTool, site: Site, image: string): Step {
   return {
-    id: IMAGE_READY,
+    id: 'cluster.image',
     title: `Pull the node image ${image}`,
     timeoutMs: SLOW_STEP_MS,
     async inspect({ signal }) {
@@ -61,7 +61,6 @@ function startStep(tool: ClusterTool, site: Site, shape: Shape): Step {
   return {
     id: CLUSTER_STARTED,
     title: `Start the ${tool.type} cluster ${site.name}`,
-    needs: [TOOL_READY, IMAGE_READY],
     timeoutMs: SLOW_STEP_MS,
     async inspect(context) {
       const found = await tool.find(site, context.signal);

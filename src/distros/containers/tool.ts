@@ -21,7 +21,7 @@ export type Shape = Record<string, string | number | boolean | undefined>;
 export type IngressPorts = { http: number; https: number };
 
 /** What differs between kind, k3d and minikube. `containerDistro` makes a distribution of it. */
-export interface ClusterTool extends Pick<Distro, 'capabilities' | 'requestedName' | 'importImage' | 'pullImage'> {
+export interface ClusterTool extends Pick<Distro, 'capabilities' | 'importImage' | 'pullImage'> {
   type: ToolType;
   volumePathInNodes: string;
   find(site: Site, signal: AbortSignal): Promise<Found | undefined>;

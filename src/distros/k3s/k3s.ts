@@ -11,7 +11,6 @@ import { serverWatch } from './start-watch.ts';
 export const k3s: Distro = {
   type: 'k3s',
   capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
-  requestedName: () => 'k3s',
   kubeconfigPath: () => ADMIN_KUBECONFIG,
 
   async state(_site, signal) {

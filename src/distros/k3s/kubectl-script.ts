@@ -35,13 +35,13 @@ export async function isKubectlScript(path: string): Promise<boolean> {
 }
 
 /** Only in place of the link that k3s's script made for a k3s of ours. */
-export function kubectlScriptStep(site: Site, needs: string[]): Step {
+export function kubectlScriptStep(site: Site): Step {
   const path = kubectlPath();
   const text = scriptText(site.settings.dataDir);
   return {
     id: 'k3s.kubectl',
     title: `Make ${path} use each user's own kubeconfig`,
-    needs,
+    bookkeeping: true,
     async inspect() {
       if (!(await isOurK3s(site))) return { skip: 'k3s was there before' };
       if (await isKubectlScript(path)) return doneIf((await readText(path)) === text);

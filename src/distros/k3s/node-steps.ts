@@ -7,7 +7,7 @@ import { lastLines, run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/flush.ts';
 import { volumeFolder } from '../../host/paths.ts';
-import { CLUSTER_STARTED, MADE_CLUSTER, type Site } from '../distro.ts';
+import { CLUSTER_STARTED, type CreateSteps, MADE_CLUSTER, type Site } from '../distro.ts';
 import { whyTraefikStays } from './bundled-traefik.ts';
 import { configFiles, type NodeSpec } from './config.ts';
 import { singleServerFault } from './join/faults.ts';
@@ -21,10 +21,7 @@ import { followServiceLog, serviceState, startService, stopService } from './ser
 import { keepsStopping, RESTARTS_THAT_MEAN_A_LOOP } from './start-watch.ts';
 
 export const K3S_DOWNLOADED = 'k3s.download';
-export const K3S_CONFIGURED = 'k3s.config';
-export const K3S_INSTALLED = 'k3s.install';
-/** Before the start, or the kubelet would make empty folders in their place. */
-export const VOLUMES_PUT_BACK = 'data.put-back';
+const K3S_INSTALLED = 'k3s.install';
 
 export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 
@@ -35,23 +32,22 @@ export interface K3sFiles {
 }
 
 /** Sets k3s up on this host in either role, and starts it. A k3s that someone else set up is only started. */
-export function nodeSteps(site: Site, node: NodeSpec): Step[] {
+export function nodeSteps(site: Site, node: NodeSpec): CreateSteps {
   const { receipt, settings } = site;
   const files = once((activity: Activity) => downloadK3s(site, activity));
   const isInstalled = (): boolean => installedRole() === node.role && !receipt.isUnfinished(K3S_INSTALLED);
-  return [
-    {
+  return {
+    download: {
       id: K3S_DOWNLOADED,
       title: `Download k3s ${settings.kubernetesVersion}`,
       timeoutMs: DOWNLOAD_TIMEOUT_MS,
       inspect: async () => doneIf(isInstalled()),
       apply: async (context) => void (await files(context)),
     },
-    configStep(site, node),
-    {
+    configure: configStep(site, node),
+    install: {
       id: K3S_INSTALLED,
       title: 'Install k3s with its own script',
-      needs: [K3S_CONFIGURED],
       inspect: async () => doneIf(isInstalled()),
       async apply(context) {
         const downloaded = await files(context);
@@ -73,11 +69,10 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
         await flushFileSystems([binFolder(), serviceFile(node.role)], context.signal);
       },
     },
-    ...(node.role === 'server' ? [kubectlScriptStep(site, [K3S_INSTALLED])] : []),
-    {
+    kubectl: node.role === 'server' ? kubectlScriptStep(site) : undefined,
+    start: {
       id: CLUSTER_STARTED,
       title: mayNeedLabels(site) ? "Label k3s's files for SELinux, and start k3s" : 'Start k3s',
-      needs: [K3S_INSTALLED, VOLUMES_PUT_BACK],
       inspect: async ({ signal }) =>
         doneIf(
           !receipt.isUnfinished(CLUSTER_STARTED) &&
@@ -89,7 +84,7 @@ export function nodeSteps(site: Site, node: NodeSpec): Step[] {
         await restartK3s(node.role, context);
       },
     },
-  ];
+  };
 }
 
 export async function downloadK3s({ settings, facts }: Site, activity: Activity): Promise<K3sFiles> {
@@ -142,10 +137,8 @@ function configStep(site: Site, node: NodeSpec): Step {
     return configFiles({ ...site, settings: { ...site.settings, autoInstall: false } }, node);
   });
   return {
-    id: K3S_CONFIGURED,
+    id: 'k3s.config',
     title: 'Configure k3s',
-    // A download that fails then leaves the host as it was.
-    needs: [K3S_DOWNLOADED],
     async inspect(context) {
       if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
       return doneIf(await filesAre(await files(context)));

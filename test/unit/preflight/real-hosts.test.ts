@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { checkTarget } from '../../../src/cli/install/preflight.ts';
+import { checkTarget } from '../../../src/actions/install-checks.ts';
 import { completeSettings } from '../../../src/distros/complete.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
 import { Cluster } from '../../../src/kube/cluster.ts';

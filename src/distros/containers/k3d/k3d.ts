@@ -115,7 +115,6 @@ export const k3d: Distro = containerDistro({
   type: 'k3d',
   capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
   volumePathInNodes: VOLUME_PATH,
-  requestedName: (settings) => settings.k3dClusterName,
   workers: ({ settings }) => workersOf(settings),
 
   shape(site) {

@@ -53,7 +53,6 @@ export const kind: Distro = containerDistro({
   volumePathInNodes: VOLUME_PATH,
   followsRegistryFiles: true,
   makeWritesKubeconfig: true,
-  requestedName: (settings) => settings.kindClusterName,
   workers: ({ settings }) => workersOf(settings),
   nodeImage: ({ settings }) => nodeImageOf(settings),
   pullImage,

@@ -39,7 +39,6 @@ export const minikube: Distro = containerDistro({
   type: 'minikube',
   capabilities: { ingress: false, metricsServer: false, loadBalancer: false },
   volumePathInNodes: VOLUME_PATH,
-  requestedName: (settings) => settings.minikubeProfile,
   workers: ({ settings }) => settings.workers,
   configureNodes,
   kubeconfig,

@@ -6,19 +6,16 @@ import { condition, isTrue } from '../../../kube/objects.ts';
 import type { Node } from '../../../kube/resources.ts';
 import { k3sQuirks } from '../../../preflight/k3s-quirks.ts';
 import { toRemember } from '../../../settings/resolve.ts';
-import { CLUSTER_STARTED, type Site } from '../../distro.ts';
+import type { CreateSteps, Site } from '../../distro.ts';
 import { dropInText, type K3sConfig } from '../config.ts';
 import { knownFault } from '../known-faults.ts';
 import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role } from '../layout.ts';
-import { K3S_INSTALLED, nodeSteps } from '../node-steps.ts';
+import { nodeSteps } from '../node-steps.ts';
 import { followServiceLog, stopService } from '../service.ts';
 import { kubeletCertificate, ownNode } from './membership.ts';
 
-export const NODE_JOINED = 'node.ready';
-
 /** Apart from Slipway's main drop-in, so that an install or upgrade on this host leaves it as it is. */
 const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;
-const FORGET_ENROLMENT = 'node.forget';
 
 /** What a host needs to be taken in. One that already belongs to the cluster has none. */
 export interface Admission {
@@ -29,27 +26,25 @@ export interface Admission {
   again: boolean;
 }
 
-export function joinSteps(site: Site, role: Role, admission?: Admission): Step[] {
+type JoinSteps = CreateSteps & { forget?: Step; ready: Step; remember: Step };
+
+export function joinSteps(site: Site, role: Role, admission?: Admission): JoinSteps {
   const files = admission && {
     [JOIN_TOKEN_FILE]: `${admission.token}\n`,
     [JOIN_DROP_IN]: dropInText({ server: site.settings.server, 'token-file': JOIN_TOKEN_FILE, ...admission.options }),
   };
-  const steps = nodeSteps(site, { role, files, ...k3sQuirks(site.facts, site.settings, role) }).map((step) =>
-    step.id === CLUSTER_STARTED ? { ...step, needs: [K3S_INSTALLED, FORGET_ENROLMENT] } : step,
-  );
-  return [
-    ...(admission?.again ? [forgetStep(site, role)] : []),
-    ...steps,
-    readyStep(site, role, admission ? Date.now() : 0),
-    rememberStep(site, role),
-  ];
+  return {
+    ...nodeSteps(site, { role, files, ...k3sQuirks(site.facts, site.settings, role) }),
+    forget: admission?.again ? forgetStep(site, role) : undefined,
+    ready: nodeReadyStep(site, role, admission ? Date.now() : 0),
+    remember: rememberJoinStep(site, role),
+  };
 }
 
 function forgetStep({ settings }: Site, role: Role): Step {
   return {
-    id: FORGET_ENROLMENT,
+    id: 'node.forget',
     title: 'Drop the certificate of the Node that was deleted',
-    needs: [K3S_INSTALLED],
     inspect: async () => 'needed',
     async apply({ signal }) {
       await stopService(role, signal);
@@ -59,16 +54,15 @@ function forgetStep({ settings }: Site, role: Role): Step {
 }
 
 /** A Node left by an earlier join still reads Ready for a while, so only a report made since `since` counts. */
-function readyStep({ settings }: Site, role: Role, since: number): Step {
+function nodeReadyStep({ settings }: Site, role: Role, since: number): Step {
   const isReady = (node: Node | 'absent' | undefined): boolean => {
     if (typeof node !== 'object' || !isTrue(node, 'Ready')) return false;
     const reported = node.status?.conditions?.find(({ type }) => type === 'Ready')?.lastHeartbeatTime;
     return Date.parse(String(reported)) + 1_000 > since;
   };
   return {
-    id: NODE_JOINED,
+    id: 'node.ready',
     title: `Wait until the cluster has ${settings.nodeName} as Ready`,
-    needs: [CLUSTER_STARTED],
     inspect: async ({ signal }) => doneIf(isReady(await ownNode(role, settings, signal))),
     async apply({ signal, progress }) {
       const logged = await followServiceLog(role);
@@ -85,12 +79,11 @@ function readyStep({ settings }: Site, role: Role, since: number): Step {
   };
 }
 
-function rememberStep({ receipt, settings }: Site, role: Role): Step {
+function rememberJoinStep({ receipt, settings }: Site, role: Role): Step {
   const remembered = toRemember(settings, 'host');
   return {
     id: 'settings.remember',
     title: 'Remember the settings',
-    needs: [NODE_JOINED],
     inspect: async () => doneIf(isDeepStrictEqual(receipt.settings, remembered)),
     apply: async () => void (await Promise.all([receipt.identify({ role }), receipt.remember(remembered)])),
   };

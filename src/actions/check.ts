@@ -1,0 +1,49 @@
+import { takeBundle } from '../bundle/take.ts';
+import { type Caller, withoutLocks } from '../engine/caller.ts';
+import type { Finding } from '../engine/findings.ts';
+import { accessFailure } from '../preflight/cluster.ts';
+import { chooseTarget } from '../target/choose.ts';
+import { isAboutHostAgent } from '../target/known.ts';
+import { describeHost, type Target } from '../target/target.ts';
+import { type Action, mayFixHost, preflightError, type Report } from './action.ts';
+import { checkTarget, planAddonsFor } from './install-checks.ts';
+
+/** Makes the checks of an install, and with --fix applies the fixes that they offer. */
+export async function run(given: Caller): Promise<Report> {
+  const { fix, dryRun, online } = given.settings;
+  const { caller, bundle } = await takeBundle(fix ? given : withoutLocks(given), { changes: false });
+  if (!bundle && (await isAboutHostAgent(caller))) return (await import('./host-agent.ts')).check(withoutLocks(caller));
+  let found: Target;
+  try {
+    found = await chooseTarget(caller, { changes: fix && !dryRun, isCheck: true });
+  } catch (error) {
+    const findings = [accessFinding(error)];
+    return { findings, error: preflightError({ findings }, []) };
+  }
+  const target = (await bundle?.fit(found)) ?? found;
+  const [host, addons] = await Promise.all([
+    checkTarget(caller, target, online),
+    planAddonsFor(caller, target).catch((error) => ({ findings: [accessFinding(error)] })),
+  ]);
+  const isRepeated = ({ id, level }: Finding): boolean =>
+    level !== 'fail' && addons.findings.some((each) => each.id === id);
+  const findings = [...host.findings.filter((finding) => !isRepeated(finding)), ...addons.findings];
+  const fixes = fix && mayFixHost(caller) ? host.fixes : [];
+  const error = preflightError({ ...host, findings }, fixes, fix ? 'give --yes as well' : 'run `slipway check --fix`');
+  const fixing: Action = {
+    target: describeHost(),
+    receipt: target.receipt,
+    fixes,
+    consent: { question: 'Apply these fixes?' },
+    plan: [],
+    next: async () => ({ error }),
+  };
+  return { settings: target.settings, findings, next: async () => (fixes.length > 0 ? fixing : { error }) };
+}
+
+/** A cluster that cannot be reached or read is what a check is meant to find. Any other error stays one. */
+function accessFinding(error: unknown): Finding {
+  const finding = accessFailure(error);
+  if (!finding) throw error;
+  return finding;
+}

@@ -1,0 +1,45 @@
+import { isEnrolled, ownCaHash } from '../distros/k3s/join/membership.ts';
+import { installedRole } from '../distros/k3s/layout.ts';
+import { serviceState } from '../distros/k3s/service.ts';
+import { openRecord } from '../distros/records.ts';
+import type { Caller } from '../engine/caller.ts';
+import { VERSION } from '../engine/version.ts';
+import type { HostInspection } from '../fleet/remote.ts';
+import { gatherFacts } from '../host/facts/gather.ts';
+import { probe } from '../preflight/probes.ts';
+import { layerSettings, readHostSettings, rememberedOnHost } from '../target/host-settings.ts';
+import { hasK3s } from '../target/known.ts';
+import type { Report } from './action.ts';
+
+export async function run(caller: Caller): Promise<Report> {
+  const { signal } = caller;
+  await caller.requireRoot("k3s's files need root");
+  const role = installedRole();
+  const receipt = await openRecord({ type: 'k3s', name: 'k3s', role });
+  const onHost = await readHostSettings(caller, 'k3s', receipt);
+  const held = rememberedOnHost(onHost);
+  const settings = layerSettings(onHost);
+  const facts = await gatherFacts(settings);
+  const subject = {
+    type: 'k3s',
+    role: 'server',
+    settings,
+    facts,
+    receipt,
+    present: !!role,
+    monitoring: false,
+  } as const;
+  // A server that keeps its data in SQLite was never enrolled anywhere.
+  const belongs = role && ((role === 'server' && !held.server) || (await isEnrolled(role, settings)));
+  const report: HostInspection = {
+    slipway: VERSION,
+    facts,
+    probes: await probe(subject, signal),
+    held,
+    hasK3s: await hasK3s(),
+    cluster: belongs ? await ownCaHash(settings) : undefined,
+    running: !!role && (await serviceState(role, signal)).active,
+    hasKept: !!onHost.kept?.reattach,
+  };
+  return { json: { host: report }, text: [{ verbatim: JSON.stringify(report, null, 2) }] };
+}

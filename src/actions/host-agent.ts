@@ -1,0 +1,212 @@
+// Install, upgrade, check, status and uninstall, for the agent in Docker or as a service.
+
+import { afterWorking } from '../agent/log.ts';
+import type { RegistrationStatus } from '../agent/registration.ts';
+import { namesRelease } from '../agent/runtimes/binary.ts';
+import {
+  getHostRegistration,
+  HOST_RUNTIMES,
+  type HostAgent,
+  hostAgentPlan,
+  hostSpecOf,
+  readHostAgent,
+  removeFromHost,
+  VERIFIED,
+} from '../agent/runtimes/host.ts';
+import { type AgentRuntime, HOST_CONFIG } from '../agent/runtimes/runtime.ts';
+import { trustedCa } from '../agent/spec.ts';
+import { NOT_SUPERVISED } from '../agent/supervisor.ts';
+import type { Caller } from '../engine/caller.ts';
+import { EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
+import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { doneIf, type Step } from '../engine/step.ts';
+import { exists } from '../host/files.ts';
+import { withTag } from '../host/image-name.ts';
+import { type Overrides, parseSetting } from '../settings/overrides.ts';
+import { resolveSettings } from '../settings/resolve.ts';
+import type { Settings } from '../settings/table.ts';
+import { becomeRootForHostAgent, findClusterAgent, WHY_ROOT } from '../target/host-agent.ts';
+import { noteUninstallStep } from '../target/known.ts';
+import { describeHost, describeTarget } from '../target/target.ts';
+import { type Action, preflightError, type Report } from './action.ts';
+import { obtainToken } from './install-checks.ts';
+import { describeChanges, describeRegistration } from './install-report.ts';
+
+const NO_CLUSTER_ACCESS =
+  'Outside a cluster the agent has no cluster access: PipeOps sees it, and can deploy and manage nothing through it.';
+
+/** An upgrade fetches the agent anew. Its `version` is a tag of the image, or a release of the binary. */
+export async function install(caller: Caller, upgrade?: { version?: string }): Promise<Action> {
+  const { overrides, signal } = caller;
+  await becomeRootForHostAgent(caller);
+  await caller.lock();
+  const agent = await readHostAgent(signal);
+  const [old] = agent.ours;
+  const inCluster = old || upgrade ? undefined : await findClusterAgent(caller);
+  const previous = {
+    ...inCluster?.previous,
+    ...agent.previous,
+    token: agent.previous.token ?? inCluster?.previous.token,
+  };
+  const resolved = resolveSettings(overrides, previous);
+  const runtime = chooseRuntime(resolved, !!upgrade && !old);
+  await runtime.requireSupport(signal);
+  refuseForeign(agent);
+  const settings = {
+    ...resolved,
+    // For the binary a release outranks the image, so an image that is named now ends a remembered release.
+    ...(runtime.name === 'binary' && overrides.agentImage && { agentRelease: overrides.agentRelease }),
+    ...(upgrade?.version && atVersion(runtime, resolved, upgrade.version)),
+    ...(await obtainToken(caller, { settings: resolved, previous }, () => registrationOf(agent, signal))),
+  };
+  const ca = trustedCa(settings, agent.ca ?? inCluster?.ca);
+  const isNew = old?.runtime !== runtime;
+  if (isNew) caller.warn(`${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
+  return {
+    target: `the agent on ${describeHost()}${inCluster ? `, and ${describeTarget(inCluster.target)}` : ''}`,
+    settings,
+    receipt: agent.receipt,
+    cluster: inCluster?.target.cluster,
+    overview: [describeChanges({ settings, previous })],
+    consent: isNew ? {} : undefined,
+    plan: hostAgentPlan({ runtime, agent, settings, ca, refresh: !!upgrade, leaveCluster: inCluster?.remove }),
+    report: async () => ({
+      json: { agent: { registered: settings.verify, via: runtime.name, clusterAccess: false } },
+      text: [
+        { headline: `The agent in ${runtime.description} is ${describeRegistration(settings)}.` },
+        NO_CLUSTER_ACCESS,
+        `Its log: ${runtime.logCommand}`,
+      ],
+    }),
+  };
+}
+
+/** Makes the tests that an install makes, and reports them all. */
+export async function check(caller: Caller): Promise<Report> {
+  const { signal } = caller;
+  await becomeRootForHostAgent(caller);
+  const findings: Finding[] = [];
+  const noteFailure = (id: string, error: unknown): undefined => {
+    if (!(error instanceof SlipwayError) || signal.aborted) throw error;
+    findings.push(fail(id, withEvidence(error), error.fix));
+  };
+  const attempt = (id: string, test: () => Promise<string>): Promise<unknown> =>
+    test().then(
+      (message) => findings.push(pass(id, message)),
+      (error) => noteFailure(id, error),
+    );
+
+  // With Docker down, not even what is on the host can be read.
+  const agent = await readHostAgent(signal).catch((error) => noteFailure('agent.form', error));
+  const settings = resolveSettings(caller.overrides, agent?.previous);
+  if (agent) {
+    const runtime = chooseRuntime(settings, false);
+    await attempt('agent.form', async () => {
+      await runtime.requireSupport(signal);
+      return `This host can run the agent as ${runtime.description}.`;
+    });
+    await attempt('agent.other', async () => {
+      refuseForeign(agent);
+      const inCluster = agent.ours.length === 0 && (await findClusterAgent(caller));
+      return inCluster ? "Slipway's agent in the cluster would make way for it." : 'No other agent is in its way.';
+    });
+    if (runtime.requireRoom) {
+      await attempt('agent.port', async () => {
+        await runtime.requireRoom?.(hostSpecOf(agent, settings, undefined), signal);
+        return `The agent can have port ${settings.agentPort}.`;
+      });
+    }
+  }
+  if (settings.online)
+    findings.push(skip('online.agent', 'Outside a cluster, the way out is tested only by the install itself.'));
+  return { settings, findings, error: preflightError({ findings }, []) };
+}
+
+export async function status({ requireRoot, signal }: Caller): Promise<Report> {
+  await requireRoot(WHY_ROOT);
+  const agent = await readHostAgent(signal);
+  const [found] = agent.ours;
+  const registration = await registrationOf(agent, signal);
+  const hasWorked = agent.receipt.find(VERIFIED.kind, VERIFIED.id)?.details?.revision === found?.revision;
+  const error = registration?.state === 'failed' && (hasWorked ? afterWorking(registration.error) : registration.error);
+  const fix = error ? error.fix.replace('the same command', '`slipway install`') : 'Run `slipway install`.';
+  const trouble = error
+    ? withEvidence(error)
+    : registration?.state === 'pending'
+      ? `${registration.detail}.`
+      : 'It is gone.';
+  const finding =
+    registration?.state === 'registered'
+      ? pass('agent', `The agent in ${found?.runtime.description} is registered with PipeOps.`)
+      : fail('agent', `The agent on this host is not registered with PipeOps. ${trouble}`, fix);
+  const supervisor =
+    found?.supervised === false ? [warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix)] : [];
+  return { findings: [finding, ...supervisor, skip('cluster', NO_CLUSTER_ACCESS)] };
+}
+
+export async function uninstall(caller: Caller): Promise<Action> {
+  await caller.requireRoot(WHY_ROOT);
+  await caller.lock();
+  const { keepData } = caller.settings;
+  const { ours, foreign, receipt } = await readHostAgent(caller.signal);
+  const identity = receipt.state === 'new' ? [] : ["the agent's identity"];
+  const removes = [
+    ...ours.map(({ runtime }) => `the PipeOps agent in ${runtime.description}`),
+    ...((await exists(HOST_CONFIG)) ? [`its token and settings in ${HOST_CONFIG}`] : []),
+    ...(keepData ? [] : identity),
+  ];
+  const remove: Step = {
+    id: 'remove.agent',
+    title: 'Remove the PipeOps agent',
+    inspect: async () => doneIf(removes.length === 0),
+    async apply({ signal }) {
+      await removeFromHost(signal);
+      if (!keepData) await receipt.discard();
+    },
+  };
+  const removed = `Removed.${keepData ? '' : ' The agent does not deregister: delete it in the PipeOps dashboard too.'}`;
+  return {
+    target: `the agent on ${describeHost()}`,
+    removes,
+    keeps: [
+      ...foreign.map(({ description }) => `${description}, which Slipway did not make`),
+      ...(keepData ? identity : []),
+    ],
+    plan: [removes.length > 0 && noteUninstallStep(receipt.cluster), remove],
+    onFailure: async (error) => withExitCode(error, EXIT.appRemoval),
+    report: async () => ({ text: [`\n${removes.length > 0 ? removed : 'Nothing to remove.'}`] }),
+  };
+}
+
+async function registrationOf(agent: HostAgent, signal: AbortSignal): Promise<RegistrationStatus | undefined> {
+  const runtime = agent.ours[0]?.runtime;
+  return (
+    runtime && getHostRegistration(runtime, hostSpecOf(agent, resolveSettings({}, agent.previous), agent.ca), signal)
+  );
+}
+
+function chooseRuntime({ agentVia }: Settings, isMissing: boolean): AgentRuntime {
+  if ((agentVia === 'docker' || agentVia === 'binary') && !isMissing) return HOST_RUNTIMES[agentVia];
+  throw new SlipwayError('agent-missing', 'No agent of Slipway runs on this host.', {
+    fix: 'Run `slipway install --agent-via docker`, or give binary, manifest or helm.',
+  });
+}
+
+function atVersion({ name }: AgentRuntime, settings: Settings, version: string): Overrides {
+  if (name === 'binary' && namesRelease(version, settings))
+    return { agentRelease: parseSetting('agentRelease', version, 'The version') };
+  const tag = version.replace(/^latest$/i, 'latest');
+  const agentImage = parseSetting('agentImage', withTag(settings.agentImage, tag), 'The image of that version');
+  return { agentImage, ...(name === 'binary' && { agentRelease: undefined }) };
+}
+
+function refuseForeign({ foreign: [runtime] }: HostAgent): void {
+  if (!runtime) return;
+  const [thing, removal] =
+    runtime.name === 'docker'
+      ? [runtime.description, '`docker rm --force pipeops-agent`']
+      : [`${runtime.description} or its program`, 'its unit and /usr/local/bin/pipeops-agent deleted'];
+  throw new SlipwayError('agent-not-ours', `This host has an agent that Slipway did not install: ${thing}.`, {
+    fix: `Keep that one, or remove it (${removal}) and run the same command.`,
+  });
+}

@@ -1,0 +1,124 @@
+// The steps of an install that belong to no one feature.
+
+import { isDeepStrictEqual } from 'node:util';
+import type { AddonPlan } from '../addons/plan.ts';
+import { guardInForce } from '../agent/monitoring-guard.ts';
+import { agentPlan } from '../agent/plan.ts';
+import { MADE_CLUSTER } from '../distros/distro.ts';
+import { apiStep } from '../distros/readiness.ts';
+import { kubectlSteps } from '../distros/user-kubectl.ts';
+import type { Caller } from '../engine/caller.ts';
+import type { Plan } from '../engine/plan.ts';
+import { doneIf, type Step } from '../engine/step.ts';
+import { withTimeout } from '../engine/wait.ts';
+import { hasKeptData, resumeInClusterStep } from '../kept-data/in-cluster.ts';
+import { putBackStep, reattachStep, setAsideStep } from '../kept-data/reattach.ts';
+import { toRemember } from '../settings/resolve.ts';
+import { forgetUninstall } from '../target/known.ts';
+import { reopenTarget } from '../target/open.ts';
+import type { Target } from '../target/target.ts';
+import { type Action, changing, type Report } from './action.ts';
+
+const READ_WITHIN_MS = 30_000;
+
+/** Only once the cluster answers, so that a setting which kept it from starting is not carried into the next run. */
+export function rememberStep({ cluster, receipt, settings }: Target): Step {
+  // k3s tells its own version, which may be spelt otherwise than the one that was asked for.
+  const onHost = toRemember(cluster.type === 'k3s' ? { ...settings, kubernetesVersion: undefined } : settings, 'host');
+  const inCluster = toRemember(settings, 'cluster');
+  const whereItIs = async () => ({
+    uid: await cluster.uid(),
+    ...(cluster.type === 'existing' && { kubeconfig: cluster.access.files, context: cluster.access.context }),
+  });
+  return {
+    id: 'settings.remember',
+    title: 'Remember the settings',
+    inspect: async () =>
+      doneIf(
+        isDeepStrictEqual(receipt.cluster, { ...receipt.cluster, ...(await whereItIs()) }) &&
+          isDeepStrictEqual(receipt.settings, onHost) &&
+          isDeepStrictEqual((await cluster.receipt()).settings, inCluster),
+      ),
+    async apply() {
+      const record = await cluster.receipt();
+      await Promise.all([receipt.identify(await whereItIs()), receipt.remember(onHost), record.remember(inCluster)]);
+      if (cluster.capabilities.ours)
+        await record.record({ kind: MADE_CLUSTER, id: record.cluster.type, scope: 'cluster' });
+      await forgetUninstall();
+    },
+  };
+}
+
+/** A k3s of ours brings its own. */
+export function kubectlStep({ cluster, settings }: Target): Plan {
+  return !(cluster.type === 'k3s' && cluster.capabilities.ours) && kubectlSteps(settings);
+}
+
+/** The pull then overlaps the nodes' start, where it would otherwise follow it. */
+export function prefetchStep({ local, settings }: Target): Step | undefined {
+  const pullImage = local?.distro.pullImage;
+  if (!pullImage || local.state !== 'absent' || !settings.agent) return undefined;
+  return {
+    id: 'agent.prefetch',
+    title: "Fetch the agent's image",
+    optional: true,
+    inspect: async () => 'needed',
+    apply: (context) => pullImage(local.site, settings.agentImage, context),
+  };
+}
+
+/** For what an uninstall with --keep-data left on this host. */
+export function keptDataSteps({ local, cluster, settings }: Target): {
+  setAside?: Step;
+  putBack?: Step;
+  reattach?: Step;
+} {
+  if (!local?.kept) return {};
+  const { kept, state, site } = local;
+  // Under a cluster that is there already, pods may be using those directories.
+  if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker')) return { setAside: setAsideStep(kept) };
+  const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && site.receipt.made('kept-data').length > 0;
+  return { putBack: isOldK3s ? putBackStep(kept) : undefined, reattach: reattachStep(kept, local, cluster) };
+}
+
+/** For what it left in the cluster. */
+export async function resumeStep({ local, cluster, settings, apiReachable }: Target): Promise<Step | false> {
+  return (
+    (apiReachable ? await hasKeptData(cluster) : local?.state === 'stopped') && resumeInClusterStep(cluster, settings)
+  );
+}
+
+export async function agentOf(
+  caller: Caller,
+  target: Target,
+  { monitors }: AddonPlan,
+  onceDeployed?: Step,
+): Promise<Plan> {
+  const { cluster, settings, previous, apiReachable, local } = target;
+  if (!settings.agent) return [];
+  const mayBeGuarded = apiReachable
+    ? (await guardInForce(await cluster.kube(withTimeout(READ_WITHIN_MS, caller.signal)))).length > 0
+    : local?.state !== 'absent';
+  // At a first install a mistyped token is likely, and the charts have nothing running that a stop would upset.
+  const stopsOthers = previous.agent === undefined && !previous.token;
+  return agentPlan(cluster, settings, { monitors, mayBeGuarded, stopsOthers, onceDeployed });
+}
+
+/** Starts a cluster as it is, and goes on with `then` once its own settings can be read. */
+export function startFirst(
+  caller: Caller,
+  target: Target,
+  then: (started: Target) => Promise<Action | Report>,
+): Action {
+  const { cluster, apiError } = target;
+  const local = target.local as NonNullable<Target['local']>;
+  return {
+    ...changing(target),
+    // Its Lease cannot be taken before it answers.
+    cluster: undefined,
+    overview: [`It has to be started first. ${apiError?.message ?? 'It is stopped.'}`],
+    consent: { question: 'Start it?' },
+    plan: [local.distro.create(local.site).start, apiStep(local.site, cluster)],
+    next: async () => then(await reopenTarget(caller, local)),
+  };
+}

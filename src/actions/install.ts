@@ -1,0 +1,124 @@
+import type { AddonPlan } from '../addons/plan.ts';
+import { notedIdentity } from '../agent/identity.ts';
+import { type OpenBundle, takeBundle } from '../bundle/take.ts';
+import { apiStep, readyStep } from '../distros/readiness.ts';
+import { addEntryStep } from '../distros/user-kubeconfig.ts';
+import type { Caller } from '../engine/caller.ts';
+import { background, following, type Plan, parallel } from '../engine/plan.ts';
+import type { Step } from '../engine/step.ts';
+import { installCommandStep } from '../host/own-command.ts';
+import { chooseTarget } from '../target/choose.ts';
+import { type HostAgentHandover, takeOverHostAgent } from '../target/host-agent.ts';
+import { isAboutHostAgent } from '../target/known.ts';
+import { needsStarting, type Target } from '../target/target.ts';
+import { type Action, changing, type Report } from './action.ts';
+import { isK3sServer, joinCommandReport } from './cluster-info.ts';
+import { readApps } from './install-apps.ts';
+import { checkTarget, fitToHost, prepareInstall } from './install-checks.ts';
+import { describeChanges, describeSettings, installReport } from './install-report.ts';
+import {
+  agentOf,
+  keptDataSteps,
+  kubectlStep,
+  prefetchStep,
+  rememberStep,
+  resumeStep,
+  startFirst,
+} from './install-steps.ts';
+
+/** Makes or reuses a cluster and deploys what goes on it. A rerun, a resumed run and a dry run are the same plan. */
+export async function run(given: Caller): Promise<Action | Report> {
+  if (given.settings.nodeType === 'agent') return (await import('./join.ts')).joinWorker(given);
+  // First, since a bad input must stop the run before it becomes root.
+  const apps = await readApps(given);
+  const { caller: withBundle, bundle } = await takeBundle(given, { changes: true });
+  if (!apps && !bundle && (await isAboutHostAgent(given))) return (await import('./host-agent.ts')).install(given);
+  const { caller, hostAgent } = await takeOverHostAgent(withBundle);
+  const { dryRun } = caller.settings;
+
+  const install = async (found: Target): Promise<Action> => {
+    const chosen = await fitToHost(caller, found, bundle);
+    const isFirst = chosen.previous.agent === undefined;
+    if (needsStarting(chosen) && !dryRun) {
+      // The cluster holds settings of its own, and a plan that was made without them would overwrite them.
+      const checks = await checkTarget(caller, chosen, chosen.settings.online);
+      const start = { ...checks, consent: isFirst ? {} : undefined, plan: clusterPlan(chosen, bundle) };
+      return { ...startFirst(caller, chosen, install), ...start, overview: [] };
+    }
+
+    const { target, checks, addons } = await prepareInstall(caller, chosen);
+    const { settings, receipt } = target;
+    const appChecks = await apps?.check(target, addons.names);
+    // A first run that failed at the agent has not shown the join command yet.
+    const showsJoin = isFirst || (settings.agent && settings.verify && !notedIdentity(receipt));
+    return {
+      ...changing(target),
+      findings: [...checks.findings, ...(appChecks?.findings ?? [])],
+      fixes: checks.fixes,
+      overview: [
+        (isFirst || dryRun) && describeSettings(target),
+        describeChanges(target),
+        ...(appChecks?.overview ?? []),
+      ],
+      consent: appChecks?.consent ?? (isFirst ? {} : undefined),
+      plan: [clusterPlan(target, bundle), await workloadPlan(caller, target, { addons, bundle, hostAgent })],
+      outline: appChecks?.outline,
+      report: () => installReport(target, addons, caller.signal),
+      next: async () => ({
+        ...(showsJoin && !dryRun && isK3sServer(target) && (await joinCommandReport(caller, target, 'install'))),
+        next: async () => apps?.install(target),
+      }),
+    };
+  };
+  return install(await chooseTarget(caller, { changes: !dryRun }));
+}
+
+/** From this host as it is to an API that answers. A cluster elsewhere needs none of it. */
+export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
+  const { local, cluster } = target;
+  if (!local) return [];
+  const node = local.distro.create(local.site);
+  const offline = bundle?.steps(local.site);
+  const kept = keptDataSteps(target);
+  return [
+    offline?.unpack,
+    background(installCommandStep(local.site.facts.user)),
+    kept.setAside,
+    node.download,
+    node.configure,
+    parallel(node.install, kept.putBack, offline?.images),
+    background(node.kubectl),
+    background(prefetchStep(target)),
+    node.start,
+    apiStep(local.site, cluster, local.distro.startWatch),
+  ];
+}
+
+export interface Workloads {
+  addons: AddonPlan;
+  bundle?: OpenBundle;
+  /** An agent on this host, which makes way for the cluster's. */
+  hostAgent?: HostAgentHandover;
+  /** Data from a backup, which must be there before the workloads are. */
+  restored?: Step;
+}
+
+/** From an API that answers to a registered agent. */
+export async function workloadPlan(caller: Caller, target: Target, workloads: Workloads): Promise<Plan> {
+  const { local, cluster, settings } = target;
+  const { addons, bundle, hostAgent, restored } = workloads;
+  const remember = rememberStep(target);
+  return [
+    background(local && addEntryStep(local.site, local.distro.kubeconfigPath(local.site.key))),
+    background([remember, kubectlStep(target)]),
+    local && readyStep(local.site, cluster, local.distro.startWatch),
+    parallel(await resumeStep(target), keptDataSteps(target).reattach, restored),
+    background(addons.plan),
+    following(remember),
+    // With auto-install on, the agent replaces any release that it does not find deployed.
+    settings.autoInstall && following(addons.plan),
+    hostAgent?.stop,
+    await agentOf(caller, target, addons, hostAgent?.forget),
+    bundle?.verifyAgent(target),
+  ];
+}

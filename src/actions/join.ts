@@ -1,0 +1,146 @@
+// `join-worker` and `join-server`.
+
+import { takeBundle } from '../bundle/take.ts';
+import type { Site } from '../distros/distro.ts';
+import { isEnrolled, serverVersion } from '../distros/k3s/join/membership.ts';
+import { etcdMembers, quorumWarning } from '../distros/k3s/join/quorum.ts';
+import { prepareRollback } from '../distros/k3s/join/rollback.ts';
+import { joinSteps } from '../distros/k3s/join/steps.ts';
+import { ADMIN_KUBECONFIG, installedRole, type Role } from '../distros/k3s/layout.ts';
+import { K3S_DOWNLOADED } from '../distros/k3s/node-steps.ts';
+import { isOurK3s } from '../distros/k3s/ownership.ts';
+import { versionSkew } from '../distros/k3s/version-skew.ts';
+import { openRecord } from '../distros/records.ts';
+import { addEntryStep } from '../distros/user-kubeconfig.ts';
+import type { Caller } from '../engine/caller.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import { background, parallel } from '../engine/plan.ts';
+import type { Step } from '../engine/step.ts';
+import { installCommandStep } from '../host/own-command.ts';
+import type { KeptSet } from '../kept-data/kept-store.ts';
+import { missingVolumesStep } from '../kept-data/missing.ts';
+import { serverVolumes, workerVolumes } from '../kept-data/node-volumes.ts';
+import { putBackStep, returnToWorkerStep, setAsideStep } from '../kept-data/reattach.ts';
+import { Kube } from '../kube/client.ts';
+import { NODES } from '../kube/resources.ts';
+import { checkHost } from '../preflight/host.ts';
+import { readHostSettings } from '../target/host-settings.ts';
+import { K3S } from '../target/select.ts';
+import { describeHost } from '../target/target.ts';
+import type { Action, Report } from './action.ts';
+import { requireJoinable, settleJoin } from './join-checks.ts';
+
+export const joinWorker = (caller: Caller): Promise<Action> => joinCluster(caller, 'worker');
+export const joinServer = (caller: Caller): Promise<Action> => joinCluster(caller, 'server');
+
+async function joinCluster(given: Caller, role: Role): Promise<Action> {
+  requireJoinable(given, role);
+  const present = !!installedRole();
+  if (process.platform === 'linux' && (present || !given.settings.dryRun)) await given.requireRoot('k3s needs root');
+  const { caller, bundle } = await takeBundle(given, { changes: true });
+  await caller.lock();
+  const receipt = await openRecord({ ...K3S, role });
+  const onHost = await readHostSettings(caller, 'k3s', receipt);
+  const { settings, facts, admitted } = await settleJoin(caller, role, onHost);
+  const { admission } = admitted;
+  const site: Site = { name: 'k3s', key: 'k3s', settings, facts, receipt };
+  if (present && admission && !(await isOurK3s(site))) {
+    throw new SlipwayError(
+      'join-role-taken',
+      `This host has a k3s ${role} that Slipway did not set up, and it has not joined.`,
+      {
+        fix: 'Remove it with `slipway uninstall --uninstall-k3s`, then run the same command.',
+      },
+    );
+  }
+
+  const subject = { ...site, settings: { ...settings, agent: false }, role, present, monitoring: false };
+  const { findings, fixes } = await checkHost({ ...subject, type: 'k3s' }, caller.signal);
+  const { nodeName, nodeIp, server, kubernetesVersion, dryRun, fresh } = settings;
+  const node = joinSteps(site, role, admission);
+  const offline = bundle?.steps(site);
+  const kept = onHost.kept && !(present && fresh) ? keptSteps(onHost.kept, fresh) : {};
+  const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined: !!admission });
+  return {
+    target: `${describeHost()}, as a ${role} of ${server}`,
+    settings,
+    receipt,
+    findings: [...admitted.findings, ...findings],
+    fixes,
+    overview: [
+      admission && `Joining ${server} as the ${role} ${nodeName} at ${nodeIp}, with k3s ${kubernetesVersion}.`,
+    ],
+    consent: present ? undefined : {},
+    plan: [
+      offline?.unpack,
+      kept.setAside,
+      node.download,
+      node.configure,
+      parallel([node.install, background(node.kubectl), node.forget], kept.putBack, offline?.images),
+      node.start,
+      background(kept.handBack),
+      node.ready,
+      parallel(node.remember, missingVolumesStep(volumes), installCommandStep(facts.user)),
+    ],
+    onFailure: dryRun ? undefined : await rollBackOnFailure(caller, site, role),
+    report: () => joinReport(caller, site, role),
+    // After the join, so that a fault in the user's kubeconfig takes nothing back.
+    next: async () =>
+      role === 'server' && !dryRun
+        ? {
+            target: `${describeHost()}, as a ${role} of ${server}`,
+            receipt,
+            plan: addEntryStep(site, ADMIN_KUBECONFIG),
+          }
+        : undefined,
+  };
+}
+
+/** What a first server kept describes a whole cluster, which only an install can bring back. */
+function keptSteps(kept: KeptSet, fresh: boolean): { setAside?: Step; putBack?: Step; handBack?: Step } {
+  const hadJoined = kept.cluster.role === 'worker' || !!kept.settings.server;
+  return hadJoined && !fresh
+    ? { putBack: putBackStep(kept), handBack: returnToWorkerStep(kept) }
+    : { setAside: setAsideStep(kept) };
+}
+
+/** A host that the cluster has taken in is left as it is, for the same command to continue. */
+async function rollBackOnFailure({ note, warn }: Caller, site: Site, role: Role): Promise<Action['onFailure']> {
+  const { receipt, settings } = site;
+  const rollback = await prepareRollback(site);
+  const wasMember = Object.keys(receipt.settings).length > 0;
+  return async (error, { failures }, run) => {
+    const continues = wasMember || ['interrupted', 'reboot-needed'].includes(error.code);
+    if (continues || !rollback.isSafe || (await isEnrolled(role, settings))) return error;
+    note('The join failed, so what it did is being taken back.');
+    const [undoFailure] = (await run(rollback.steps())).failures;
+    if (undoFailure) {
+      warn(`${undoFailure.error.message} Run \`slipway uninstall --uninstall-k3s\` to remove the rest.`);
+      return error;
+    }
+    await rollback.finish({ keepDownloads: failures[0]?.id === K3S_DOWNLOADED });
+    const { code, message, evidence, fix, exitCode } = error;
+    const details = { evidence, exitCode, fix: fix.replace('node NAME', `node ${settings.nodeName}`) };
+    return new SlipwayError(code, `${message} The join was taken back.`, details);
+  };
+}
+
+async function joinReport({ signal, warn }: Caller, { settings }: Site, role: Role): Promise<Report> {
+  const { nodeName: name, nodeIp: address, server, kubernetesVersion: version } = settings;
+  const skew = versionSkew(String(version), (await serverVersion(role, settings, signal)) ?? '');
+  if (skew) warn(`${skew} Run \`slipway upgrade\` on whichever is older.`);
+  const node = { name, address, role, server, version };
+  const outcome = `\n${name} is a Ready ${role} of ${server}.`;
+  if (role === 'worker')
+    return {
+      json: { node },
+      text: [outcome, `To test its pod network, run \`slipway verify-node ${name}\` on a server.`],
+    };
+
+  const kube = (await Kube.connect({ files: [ADMIN_KUBECONFIG] })).until(signal);
+  // k3s labels a server a moment after it is Ready.
+  const servers = new Set([...etcdMembers(await kube.list(NODES)).map(({ metadata }) => metadata.name), name]).size;
+  const warning = quorumWarning(servers);
+  if (warning) warn(warning);
+  return { json: { node, servers }, text: [outcome] };
+}

@@ -1,0 +1,217 @@
+import { constants } from 'node:fs';
+import { access, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { identityObject, readIdentity } from '../agent/identity.ts';
+import { type Backup, type K3sBackup, type VerifiedBackup, verifyBackup } from '../backup/format.ts';
+import { dataSteps, dropStaging } from '../backup/restore/data-steps.ts';
+import { requireFittingHost, settingsToRestore } from '../backup/restore/restore-check.ts';
+import { AGENT_BACK, noteFreshHostStep, ontoFreshHost, settleSteps } from '../backup/restore/settle-steps.ts';
+import type { Site } from '../distros/distro.ts';
+import { ADMIN_KUBECONFIG, installedRole } from '../distros/k3s/layout.ts';
+import { replaceK3sSteps } from '../distros/k3s/upgrade.ts';
+import { DISTROS } from '../distros/list.ts';
+import { apiStep, readyStep } from '../distros/readiness.ts';
+import { addEntryStep } from '../distros/user-kubeconfig.ts';
+import { type Caller, withOverrides } from '../engine/caller.ts';
+import { codeOf, usageError } from '../engine/errors.ts';
+import { background, type Plan, parallel } from '../engine/plan.ts';
+import { doneIf, type Step, type StepResult } from '../engine/step.ts';
+import { exists, writeAtomically } from '../host/files.ts';
+import { installCommandStep } from '../host/own-command.ts';
+import { clusterFolder } from '../host/paths.ts';
+import { missingVolumesStep } from '../kept-data/missing.ts';
+import { serverVolumes } from '../kept-data/node-volumes.ts';
+import { ensureNamespace } from '../kube/apply.ts';
+import { Cluster } from '../kube/cluster.ts';
+import { NODES } from '../kube/resources.ts';
+import { parseSetting } from '../settings/overrides.ts';
+import { resolveSettings, toRemember } from '../settings/resolve.ts';
+import { chooseTarget } from '../target/choose.ts';
+import { openTarget } from '../target/open.ts';
+import { K3S } from '../target/select.ts';
+import { describeCluster, describeHost, needsStarting, type Target, withSettings } from '../target/target.ts';
+import { type Action, changing, type Report } from './action.ts';
+import { clusterPlan, workloadPlan } from './install.ts';
+import { checkTarget, prepareInstall, refuseUnfinishedUninstall } from './install-checks.ts';
+import { describeChanges, describeSettings, installReport } from './install-report.ts';
+import { keptDataSteps, kubectlStep, rememberStep, startFirst } from './install-steps.ts';
+
+export async function run(given: Caller, [file = '']: string[]): Promise<Action | Report> {
+  const verified = await verifyBackup(await readablePath(given, file), given.signal);
+  const { backup, ca } = verified;
+  const { k3s } = backup;
+  if (!k3s) return restoreAgent(given, backup);
+  const { clusterType, context, joinToken, dryRun } = given.settings;
+  if (context || (clusterType !== 'auto' && clusterType !== 'k3s'))
+    throw usageError(
+      'bad-setting',
+      'This is a backup of k3s, which goes back only onto a host.',
+      'Name no other cluster.',
+    );
+  await given.requireRoot('k3s needs root');
+  await given.lock();
+  await requireFittingHost(verified, joinToken);
+
+  const savedCa = backup.settings.caFile as string | undefined;
+  const lacksCa = !given.overrides.caFile && !!savedCa && !(await exists(savedCa));
+  const restored = { ...settingsToRestore(backup, k3s), caFile: lacksCa ? undefined : savedCa };
+  const caller = withOverrides(given, { ...restored, ...given.overrides });
+  const found = await openTarget(caller, K3S);
+  refuseUnfinishedUninstall(found);
+  // Nothing that was read from the cluster so far will hold once its datastore is replaced.
+  const cluster = new Cluster('k3s', found.cluster.access, found.cluster.capabilities);
+  const target = { ...found, apiReachable: false, cluster };
+  const replaces = !!installedRole() && !target.receipt.isUnfinished(ontoFreshHost(backup));
+
+  const restore = (wanted: Target): Action => ({
+    target: `k3s on ${describeHost()}`,
+    settings: wanted.settings,
+    receipt: wanted.receipt,
+    plan: restorePlan(wanted, verified, k3s, replaces),
+    report: (steps) => restoreReport(wanted, backup, k3s, steps, caller.signal),
+    next: async () => ({ text: [dryRun && '\nThe backup is valid.'] }),
+    cleanUp: async () => (dryRun ? undefined : dropStaging(k3s)),
+  });
+  const action: Action = {
+    ...restore(target),
+    ...(await checkTarget(caller, target, false)),
+    overview: [describeBackup(backup, k3s, replaces)],
+    consent: { question: 'Restore it?', destructive: replaces },
+  };
+  if (!lacksCa || !ca || dryRun) return action;
+
+  // The plan reads the old host's private CA, so that is put in place first.
+  const caFile = join(clusterFolder(K3S.name), 'ca.crt');
+  const writeCa: Step = {
+    id: 'restore.ca',
+    title: `Put the private CA in ${caFile}`,
+    inspect: async () => 'needed',
+    async apply({ receipt }) {
+      await receipt.record({ kind: 'file', id: caFile, scope: 'cluster' });
+      await writeAtomically(caFile, ca, { mode: 0o644 });
+    },
+  };
+  const next = async (): Promise<Action> => restore(withSettings(target, { caFile }));
+  return { ...action, plan: writeCa, outline: action.plan as Plan, report: undefined, next };
+}
+
+/** The data goes in before k3s starts. The agent and the add-ons come with the datastore. */
+function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, replaces: boolean): Plan {
+  const { cluster, settings } = target;
+  // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
+  const site = withSettings(target, { autoInstall: settings.autoInstall && !!installedRole() }).local?.site as Site;
+  const { startWatch } = DISTROS.k3s;
+  const node = DISTROS.k3s.create(site);
+  const binary = installedRole() && replaceK3sSteps(site);
+  const data = dataSteps(site, verified, k3s);
+  const kept = keptDataSteps(target);
+  const back = settleSteps(cluster, settings, verified.backup);
+  return [
+    !replaces && noteFreshHostStep(verified.backup),
+    background(installCommandStep(site.facts.user)),
+    kept.setAside,
+    parallel(node.download, binary?.fetch),
+    data.unpack,
+    data.stop,
+    parallel(binary?.replace, [node.configure, parallel(kept.putBack, [data.configure, node.install])]),
+    background(node.kubectl),
+    data.place,
+    node.start,
+    apiStep(site, cluster, startWatch),
+    background(addEntryStep(site, ADMIN_KUBECONFIG)),
+    background([rememberStep(target), kubectlStep(target)]),
+    background(missingVolumesStep(serverVolumes(settings))),
+    back.node,
+    readyStep(site, cluster, startWatch),
+    back.agent,
+  ];
+}
+
+/** A backup without a datastore: an install with its settings, which starts from its identity. */
+async function restoreAgent(given: Caller, { settings: saved, identity }: Backup): Promise<Action> {
+  const caller = withOverrides(given, { ...toRemember(resolveSettings({}, saved), 'cluster'), ...given.overrides });
+  const restore = async (found: Target): Promise<Action> => {
+    const { cluster, settings, apiReachable } = found;
+    const { namespace } = settings;
+    const present = apiReachable
+      ? (await readIdentity(await cluster.kube(caller.signal), namespace))?.data.cluster_id
+      : undefined;
+    if (identity && present && present !== identity.data.cluster_id) {
+      throw usageError(
+        'restore-wrong-host',
+        `The agent on ${describeCluster(found)} has another identity than the backup. Nothing was changed.`,
+        'Name another cluster with --context, or first remove that agent with `slipway uninstall`.',
+      );
+    }
+    const restored: Step = {
+      id: 'data.restore',
+      title: "Put back the agent's identity",
+      inspect: async () => doneIf(!identity || !!present),
+      async apply({ signal }) {
+        const kube = await cluster.kube(signal);
+        await ensureNamespace(kube, namespace);
+        await kube.apply(identityObject({ namespace, data: identity?.data ?? {} }));
+      },
+    };
+    const { target, checks, addons } = await prepareInstall(caller, found);
+    return {
+      ...changing(target),
+      ...checks,
+      overview: [describeSettings(target), describeChanges(target)],
+      consent: {},
+      plan: [clusterPlan(target), await workloadPlan(caller, target, { addons, restored })],
+      report: () => installReport(target, addons, caller.signal),
+    };
+  };
+  const { dryRun } = caller.settings;
+  const found = await chooseTarget(caller, { changes: !dryRun });
+  return needsStarting(found) && !dryRun ? startFirst(caller, found, restore) : restore(found);
+}
+
+async function readablePath({ requireRoot }: Caller, file: string): Promise<string> {
+  const path = parseSetting('output', file, 'The backup') as string;
+  const problem = await access(path, constants.R_OK).then(() => undefined, codeOf);
+  if (problem === 'EACCES') await requireRoot(`Only root can read ${path}`);
+  if (!problem && (await stat(path)).isFile()) return path;
+  throw usageError('bad-usage', `There is no file ${path}.`, 'Give the archive that `slipway backup` wrote.');
+}
+
+function describeBackup({ settings, createdAt }: Backup, k3s: K3sBackup, replaces: boolean): string {
+  return [
+    `The backup is of ${settings.nodeName}, made at ${createdAt}, with k3s ${k3s.version}.`,
+    k3s.volumeFolders?.length
+      ? `It brings back the volumes in ${k3s.volumeFolders.join(' and ')}.`
+      : 'It holds no volumes.',
+    replaces
+      ? "This host's pods stop, and every change to the cluster since then is undone."
+      : 'The host that it was made on must be off, or two agents will claim one identity.',
+    replaces && k3s.datastore === 'etcd' && 'Any other servers must be stopped first, and join again afterwards.',
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
+async function restoreReport(
+  { cluster, settings }: Target,
+  backup: Backup,
+  k3s: K3sBackup,
+  steps: StepResult[],
+  signal: AbortSignal,
+): Promise<Report> {
+  const nodes = await (await cluster.kube(signal)).list(NODES);
+  const others = nodes.map(({ metadata }) => metadata.name).filter((name) => name !== settings.nodeName);
+  const registered = steps.some(({ id, outcome }) => id === AGENT_BACK && outcome === 'changed');
+  const moved =
+    backup.settings.nodeIp === settings.nodeIp
+      ? ''
+      : ' They, and any kubeconfig elsewhere, may still name the old address.';
+  return {
+    json: { restored: { createdAt: backup.createdAt, k3s: k3s.version, volumes: k3s.volumeFolders ?? [], registered } },
+    text: [
+      { headline: `Restored: k3s ${k3s.version} runs as the node ${settings.nodeName} at ${settings.nodeIp}.` },
+      registered && `The agent is registered with PipeOps as ${settings.clusterName}.`,
+      !k3s.volumeFolders && 'The backup held no volumes, so claims have only what is on this host.',
+      others.length > 0 && `These nodes were not checked: ${others.join(', ')}.${moved}`,
+    ],
+  };
+}

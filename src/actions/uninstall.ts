@@ -1,0 +1,151 @@
+import { apiStep } from '../distros/readiness.ts';
+import { removeKubectlSteps } from '../distros/user-kubectl.ts';
+import { type Caller, withOverrides } from '../engine/caller.ts';
+import { codeOf, EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
+import { background, stepsOf } from '../engine/plan.ts';
+import { combine, type Removal } from '../engine/removal.ts';
+import { gatherTraces, isAboutHostAgent, locate, noteUninstallStep } from '../target/known.ts';
+import { openTarget, reopenTarget } from '../target/open.ts';
+import { K3S, selectFromTraces } from '../target/select.ts';
+import { describeCluster, needsStarting, type Target } from '../target/target.ts';
+import { clusterRemoval, hostRemoval, mayDeleteCluster } from '../uninstall/cluster.ts';
+import { updateRecordsStep, workloadRemoval } from '../uninstall/workloads.ts';
+import { type Action, changing, type Report } from './action.ts';
+
+const START_WITHIN_MS = 90_000;
+
+export async function run(caller: Caller): Promise<Action | Report> {
+  if (!(await isAboutHostAgent(caller))) return uninstallFound(caller);
+  const action = await (await import('./host-agent.ts')).uninstall(caller);
+  // A cluster that this host also knows is next.
+  if (caller.overrides.agentVia || !(await locate(caller.settings))) return action;
+  return { ...action, report: undefined, next: () => uninstallFound(caller) };
+}
+
+/** For a fleet. Asking the API of one server of several would change the volumes of a cluster which lives on. */
+export async function leaveFleet(given: Caller): Promise<Action> {
+  const caller = withOverrides(given, { ...given.overrides, uninstallCluster: true });
+  return removalAction(caller, { ...(await openTarget(caller, K3S)), apiReachable: false });
+}
+
+async function uninstallFound(caller: Caller): Promise<Action | Report> {
+  const located = await locate(caller.settings);
+  const traces = located ? undefined : await gatherTraces(caller.settings);
+  const ref = traces ? selectFromTraces(caller.settings, traces) : located;
+  const target =
+    ref &&
+    (await openTarget(caller, ref).catch((error) => {
+      if (traces && codeOf(error) === 'no-kubeconfig') return undefined;
+      throw codeOf(error)?.startsWith('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
+    }));
+  if (target) return uninstall(caller, target);
+  const context = traces?.currentContext;
+  return {
+    text: [
+      'Nothing to remove: Slipway knows of no cluster or agent here.',
+      context && `Your kubectl context ${context} is left alone. To uninstall from it, give --context ${context}.`,
+    ],
+  };
+}
+
+/** With --keep-data a cluster that is only stopped is started, since it knows more of its volumes than their directories tell. */
+export async function uninstall(caller: Caller, target: Target): Promise<Action> {
+  const { local, settings, cluster, previous } = target;
+  const action = await removalAction(caller, target);
+  const savesClaims = settings.keepData && settings.uninstallCluster && !settings.dryRun && needsStarting(target);
+  // One of several servers that is started joins etcd again, and its removal could then cost the others their quorum.
+  if (!local || !savesClaims || previous.server || local.kept || !(await mayDeleteCluster(target, caller.signal)))
+    return action;
+
+  // k3s starts from the files that it has, and those that were given for them may be gone.
+  const asItIs = cluster.type === 'k3s' ? { ...settings, caFile: undefined, distroConfig: undefined } : settings;
+  const start = [local.distro.create({ ...local.site, settings: asItIs }).start, apiStep(local.site, cluster)];
+  let hasStarted = true;
+  return {
+    ...action,
+    plan: start.map((step) => ({ ...step, timeoutMs: START_WITHIN_MS })),
+    report: undefined,
+    async onFailure(error) {
+      hasStarted = false;
+      return caller.signal.aborted ? error : undefined;
+    },
+    async next() {
+      const rest = hasStarted ? await removalAction(caller, await reopenTarget(caller, local)) : action;
+      return { ...rest, isAgreed: rest.removes?.every((item) => action.removes?.includes(item)) };
+    },
+  };
+}
+
+async function removalAction(caller: Caller, target: Target): Promise<Action> {
+  const { local, settings, cluster, receipt } = target;
+  const { uninstallCluster } = settings;
+  const deletesCluster = uninstallCluster && (await mayDeleteCluster(target, caller.signal));
+  const inCluster = await (deletesCluster ? clusterRemoval(target, caller.signal) : fromCluster(target, caller.signal));
+  const isForeignWorker = receipt.cluster.role === 'worker' && !deletesCluster && local?.state !== 'absent';
+  const onHost = local && uninstallCluster && !isForeignWorker ? await hostRemoval(target) : combine();
+  const { removes, keeps } = combine(inCluster, onHost);
+  const keepsRecord = local && cluster.capabilities.ours && !uninstallCluster;
+  const isNoted = !keepsRecord && (removes.length > 0 || receipt.state !== 'new');
+  const note = noteUninstallStep({ ...receipt.cluster, context: cluster.access.context });
+  const hostSteps = stepsOf(onHost.plan).map(({ id }) => id);
+  return {
+    ...changing(target),
+    // A cluster that is about to go needs no Lease, and could not give it back.
+    cluster: deletesCluster ? undefined : cluster,
+    removes,
+    keeps,
+    // A dry run would call every step after the note planned.
+    plan: [isNoted && (settings.dryRun ? background(note) : note), inCluster.plan, onHost.plan],
+    async onFailure(error, { failures }) {
+      const isOfCluster = deletesCluster || hostSteps.includes(failures[0]?.id ?? '');
+      return withExitCode(error, isOfCluster ? EXIT.clusterRemoval : EXIT.appRemoval);
+    },
+    report: async () => ({
+      text: [`\n${removes.length > 0 ? describeOutcome(target, deletesCluster) : 'Nothing to remove.'}`],
+    }),
+  };
+}
+
+/** What goes from a cluster that stays. */
+async function fromCluster(target: Target, signal: AbortSignal): Promise<Removal> {
+  const { local, settings, receipt, apiReachable, apiError } = target;
+  if (local?.state === 'absent') return combine();
+  const keeps = settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not make`] : [];
+  if (receipt.cluster.role === 'worker')
+    return combine({ keeps: settings.uninstallCluster ? keeps : ['k3s on this worker; --uninstall-k3s removes it'] });
+  if (!apiReachable) {
+    const isDown = !apiError || apiError.code === 'cluster-unreachable';
+    if (!isDown) throw withExitCode(apiError, EXIT.appRemoval);
+    throw new SlipwayError(
+      'cluster-unreachable',
+      `The agent cannot be removed, since ${describeCluster(target)} does not answer.`,
+      {
+        evidence: apiError && withEvidence(apiError),
+        fix: 'Start the cluster with `slipway install` and run the same command; or remove it all with --uninstall-cluster.',
+        exitCode: EXIT.appRemoval,
+      },
+    );
+  }
+  // A cluster on this host keeps its kubectl for as long as it stays.
+  const kubectl = local ? [] : await removeKubectlSteps(receipt);
+  return combine(
+    await workloadRemoval(target, settings.uninstallCluster ? 'cluster' : 'app', signal),
+    { removes: kubectl.map(({ title }) => title.replace(/^Remove /, '')), plan: kubectl },
+    { keeps, plan: updateRecordsStep(target) },
+  );
+}
+
+function describeOutcome({ settings, receipt, previous }: Target, deletesCluster: boolean): string {
+  const { keepData, nodeName } = settings;
+  const wasWorker = deletesCluster && receipt.cluster.role === 'worker';
+  const hadJoined = wasWorker || (deletesCluster && !!previous.server);
+  return [
+    'Removed.',
+    keepData &&
+      `The data is kept, and the next ${wasWorker ? 'join' : 'install'} takes it up again. See \`slipway data list\`.`,
+    hadJoined && `If this machine is not coming back, run \`kubectl delete node ${nodeName}\` on a server.`,
+    !hadJoined && !keepData && 'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
+  ]
+    .filter(Boolean)
+    .join(' ');
+}

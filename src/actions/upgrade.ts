@@ -1,0 +1,182 @@
+import { automaticBackupPath, backupStep, UPGRADING } from '../backup/before-upgrade.ts';
+import { type OpenBundle, takeBundle } from '../bundle/take.ts';
+import type { Site } from '../distros/distro.ts';
+import { nodeSteps } from '../distros/k3s/node-steps.ts';
+import { K3S_REPLACED, replaceK3sSteps, upgradedStep } from '../distros/k3s/upgrade.ts';
+import { DISTROS } from '../distros/list.ts';
+import { apiStep } from '../distros/readiness.ts';
+import type { Caller } from '../engine/caller.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
+import { background, type Plan, parallel } from '../engine/plan.ts';
+import { wouldChange } from '../engine/runner.ts';
+import { withTag } from '../host/image-name.ts';
+import { installCommandStep } from '../host/own-command.ts';
+import { checkHost } from '../preflight/host.ts';
+import { isAboutHostAgent } from '../target/known.ts';
+import { findTarget } from '../target/open.ts';
+import { describeCluster, k3sSite, needsStarting, type Target, withSettings } from '../target/target.ts';
+import { type Action, changing, type Report } from './action.ts';
+import { clusterPlan, workloadPlan } from './install.ts';
+import { prepareInstall } from './install-checks.ts';
+import { describeChanges, installReport } from './install-report.ts';
+import { keptDataSteps, startFirst } from './install-steps.ts';
+import { type K3sUpgrade, latestBuildCheck, resolveUpgrade } from './upgrade-versions.ts';
+
+/** Brings k3s, the add-ons and the agent to the versions that the settings name, after a backup. */
+export async function run(given: Caller): Promise<Action | Report> {
+  const { caller, bundle } = await takeBundle(given, { changes: true });
+  const { k3sOnly, agentVersion, dryRun } = caller.settings;
+  if (!k3sOnly && !bundle && (await isAboutHostAgent(caller)))
+    return (await import('./host-agent.ts')).install(caller, { version: agentVersion });
+  const found = await findTarget(caller);
+  requireUpgradable(found);
+
+  const upgrade = async (started: Target): Promise<Action> => {
+    const k3s = k3sSite(started) && (await resolveUpgrade(started, caller.signal));
+    const versioned = withSettings(started, {
+      ...(k3s && { kubernetesVersion: k3s.to }),
+      ...(agentVersion && { agentImage: withTag(started.settings.agentImage, agentVersion) }),
+    });
+    if (k3s && (k3s.role === 'worker' || k3sOnly)) return upgradeNode(caller, versioned, k3s, bundle);
+
+    const { target, checks, addons } = await prepareInstall(caller, (await bundle?.fit(versioned)) ?? versioned);
+    const planFor = async (wanted: Target, backup?: Plan): Promise<Plan> => [
+      upgradeClusterPlan(wanted, k3s, bundle, backup),
+      await workloadPlan(caller, wanted, { addons, bundle }),
+    ];
+    const action = (wanted: Target): Promise<Action> =>
+      withBackup(
+        caller,
+        wanted,
+        k3s,
+        (backup) => planFor(wanted, backup),
+        () => installReport(wanted, addons, caller.signal),
+      );
+    const overview = [
+      describeChanges({ ...target, previous: { ...target.previous, ...(k3s && { kubernetesVersion: k3s.from }) } }),
+    ];
+
+    const latest = await latestBuildCheck(target, caller.signal);
+    if (!latest) return { ...(await action(target)), ...checks, overview };
+    // Only a pod can tell whether `latest` has moved, so the question comes before that, for all that may follow.
+    return {
+      ...changing(target),
+      ...checks,
+      overview,
+      consent: { question: target.settings.backup ? 'Go ahead, with a backup before any change?' : undefined },
+      plan: latest.step,
+      outline: await planFor(target),
+      async next() {
+        const { moved, isUnchecked } = latest.result();
+        const rest = await action(moved ? withSettings(target, { agentDigest: moved.digest }) : target);
+        const report = isUnchecked && !rest.consent ? () => installReport(target, addons, caller.signal) : rest.report;
+        const json = { ...rest.json, agentUnchecked: isUnchecked || undefined };
+        return { ...rest, json, report, consent: undefined, overview: [moved?.description] };
+      },
+    };
+  };
+  return needsStarting(found) && !dryRun ? startFirst(caller, found, upgrade) : upgrade(found);
+}
+
+/** As far as an API that answers. A version that does not exist costs nothing, and the backup is as late as it can be. */
+function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?: OpenBundle, backup?: Plan): Plan {
+  const site = k3sSite(target);
+  if (!k3s || !site) return [backup, clusterPlan(target)];
+  const node = DISTROS.k3s.create(site);
+  const binary = replaceK3sSteps(site, k3s.from);
+  const offline = bundle?.steps(site);
+  return [
+    offline?.unpack,
+    binary.fetch,
+    backup,
+    background(installCommandStep(site.facts.user)),
+    parallel(binary.replace, [node.configure, parallel(node.install, keptDataSteps(target).putBack, offline?.images)]),
+    background(node.kubectl),
+    node.start,
+    parallel(apiStep(site, target.cluster, DISTROS.k3s.startWatch), upgradedStep(site, k3s.role)),
+  ];
+}
+
+/** k3s alone: its configuration, and all that runs on it, stay as they are. */
+async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bundle?: OpenBundle): Promise<Action> {
+  const { role, from, to } = k3s;
+  const site = k3sSite(target) as Site;
+  const binary = replaceK3sSteps(site, from);
+  const offline = bundle?.steps(site);
+  const planFor = async (backup?: Plan): Promise<Plan> => [
+    offline?.unpack,
+    binary.fetch,
+    backup,
+    parallel(binary.replace, offline?.images),
+    nodeSteps(site, { role }).start,
+    upgradedStep(site, role),
+  ];
+  const report = async (): Promise<Report> => ({
+    text: [`\nThe node ${site.settings.nodeName} is Ready on k3s ${to}.`],
+  });
+  const { findings } = await checkHost({ ...site, type: 'k3s', present: true, monitoring: false, role }, caller.signal);
+  return {
+    ...(await withBackup(caller, target, k3s, planFor, report)),
+    findings: findings.filter(({ id }) => id === 'cgroup.version'),
+    overview: [describeChanges({ settings: site.settings, previous: { kubernetesVersion: from } })],
+  };
+}
+
+/** Only an upgrade that changes something asks, and takes a backup. */
+async function withBackup(
+  caller: Caller,
+  target: Target,
+  k3s: K3sUpgrade | undefined,
+  planFor: (backup?: Plan) => Promise<Plan>,
+  report: () => Promise<Report>,
+): Promise<Action> {
+  const { settings, receipt } = target;
+  const plan = await planFor();
+  const changed = await wouldChange(plan, receipt, caller.signal);
+  const path =
+    changed && settings.backup && k3s?.role !== 'worker' ? automaticBackupPath(receipt, k3s?.from) : undefined;
+  const backup = path && backupStep(target, path);
+  const outcome = receipt.isUnfinished(UPGRADING)
+    ? `\nThe state before this run is in ${path}; the first try's backup is beside it.`
+    : `\nThe state before the upgrade is in ${path}.`;
+  return {
+    ...changing(target),
+    json: { changed, backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
+    consent: changed ? { question: path && 'Take a backup and go ahead?' } : undefined,
+    // A dry run calls every step planned that waits for a planned one.
+    plan: backup ? await planFor(settings.dryRun ? background(backup) : backup) : plan,
+    async onFailure(error, { steps }) {
+      if (path && steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed'))
+        caller.warn(`To go back to k3s ${k3s?.from}, run \`slipway restore ${path}\`.`);
+      return error;
+    },
+    async report() {
+      await receipt.finish(UPGRADING);
+      const { text = [], json } = await report();
+      return { json, text: [...text, path ? outcome : !changed && '\nThere was nothing to upgrade.'] };
+    },
+  };
+}
+
+function requireUpgradable(target: Target): void {
+  const { settings, previous, local } = target;
+  if (local ? local.state === 'absent' : !previous.agentImage && previous.agent === undefined) {
+    throw new SlipwayError(
+      'nothing-to-upgrade',
+      `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`,
+      {
+        fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
+      },
+    );
+  }
+  const wanted = settings.kubernetesVersion;
+  const keepsVersion = local ? wanted === (previous.kubernetesVersion ?? wanted) : !wanted;
+  if (k3sSite(target) || (keepsVersion && !settings.k3sOnly)) return;
+  throw usageError(
+    'upgrade-not-k3s',
+    `Slipway upgrades Kubernetes only on a k3s host, and this is ${describeCluster(target)}. Nothing was changed.`,
+    local
+      ? 'Run `slipway uninstall --keep-data --uninstall-cluster`, then install with that version: the data comes back.'
+      : "Leave the version out, and upgrade Kubernetes with the cluster's own tools.",
+  );
+}

@@ -1,0 +1,45 @@
+import type { Site } from '../distros/distro.ts';
+import { type Caller, withOverrides } from '../engine/caller.ts';
+import type { Plan } from '../engine/plan.ts';
+import type { Step } from '../engine/step.ts';
+import { thisArch } from '../host/platform.ts';
+import { type Target, withSettings } from '../target/target.ts';
+
+/** The part that --bundle adds to a command. */
+export interface OpenBundle {
+  /** The target with its settings fitted to what the bundle holds. It refuses where they cannot be. */
+  fit(target: Target): Promise<Target>;
+  /** `unpack` comes before any download, and `images` between k3s's configuration and its start. */
+  steps(site: Site): { unpack: Step; images: Step };
+  verifyAgent(target: Target): Plan;
+}
+
+/** Verifies the bundle, if one was given, and adds its versions to the overrides. Call it before the target is chosen. */
+export async function takeBundle(
+  caller: Caller,
+  { changes }: { changes: boolean },
+): Promise<{ caller: Caller; bundle?: OpenBundle }> {
+  const { bundle: path, dryRun, k3sVersion } = caller.settings;
+  if (!path) return { caller };
+  const [{ requireArch, verifyBundle }, { fitCluster, givenWith, requireK3s }, { bundleSteps }, { agentBuildSteps }] =
+    await Promise.all([import('./open.ts'), import('./fit.ts'), import('./steps.ts'), import('./agent-build.ts')]);
+  requireK3s(caller.settings);
+  // First, or gigabytes would be read twice.
+  if (changes && !dryRun && process.platform === 'linux') await caller.requireRoot('k3s needs root');
+  caller.note(`Verifying ${path}`);
+  const bundle = await verifyBundle(path, caller.signal);
+  requireArch(bundle, thisArch());
+  if (k3sVersion && !bundle.k3s.startsWith(k3sVersion))
+    caller.warn(`K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
+  return {
+    caller: withOverrides(caller, givenWith(bundle, caller.overrides)),
+    bundle: {
+      async fit(target) {
+        const situation = { isNew: target.local?.state === 'absent', ours: target.cluster.capabilities.ours };
+        return withSettings(target, await fitCluster(bundle, target.settings, situation));
+      },
+      steps: (site) => bundleSteps(path, bundle, site),
+      verifyAgent: ({ cluster, settings }) => agentBuildSteps(bundle, cluster, settings),
+    },
+  };
+}

@@ -1,0 +1,92 @@
+// The only door to a change: it names the target, shows the checks and the lists, gets consent, and runs the plan.
+import { type Action, mayFixHost, type PlanRunner, preflightError, type Report } from '../actions/action.ts';
+import type { Caller } from '../engine/caller.ts';
+import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
+import { parallel } from '../engine/plan.ts';
+import { Receipt } from '../engine/receipt.ts';
+import { previewPlan } from '../engine/runner.ts';
+import type { Step } from '../engine/step.ts';
+import { commandLine } from '../host/exec.ts';
+import { describeResult } from './output/progress.ts';
+import { fold } from './output/streams.ts';
+import { describeText } from './output/text.ts';
+import type { Session } from './session.ts';
+
+/** Carries out each stage in turn, and shows what it reports. */
+export async function execute(session: Session, caller: Caller, first: Action | Report): Promise<void> {
+  const actions: Action[] = [];
+  try {
+    for (let stage: Action | Report | undefined = first; stage; stage = await stage.next?.()) {
+      if ('plan' in stage) {
+        actions.push(stage);
+        await act(session, caller, stage);
+      } else show(session, stage);
+    }
+  } finally {
+    for (const action of actions.reverse()) await action.cleanUp?.();
+  }
+  if (actions.length > 0 && caller.settings.dryRun) session.say('\nThis was a dry run: nothing was changed.');
+}
+
+function show(session: Session, report: Report): void {
+  const { settings, findings = [], warnings = [], text = [], json, unredactedJson, error } = report;
+  session.settings = settings ?? session.settings;
+  Object.assign(session.result, json);
+  Object.assign(session.unredacted, unredactedJson);
+  session.report(warnings);
+  session.report(findings, { asResult: true });
+  for (const each of text) session.say(each);
+  if (error) throw error;
+}
+
+async function act(session: Session, caller: Caller, action: Action): Promise<void> {
+  const { target, removes, keeps, plan } = action;
+  if (session.result.target !== target) caller.note(`Target: ${target}`);
+  show(session, { settings: action.settings, json: { target, ...action.json, ...(removes && { removes, keeps }) } });
+
+  session.report(action.findings ?? []);
+  const fixes = mayFixHost(caller) ? (action.fixes ?? []) : [];
+  const refusal = preflightError(action, fixes);
+  if (refusal) throw refusal;
+
+  for (const text of action.overview ?? []) if (text) session.note(`\n${describeText('stderr', text)}\n`);
+  for (const [title, items = []] of [['This removes', removes] as const, ['This stays', keeps] as const])
+    if (items.length > 0)
+      session.note(`${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
+  await requireConsent(session, caller, action, fixes);
+
+  const run: PlanRunner = (part) => session.runPlan(part, action);
+  const result = typeof plan === 'function' ? await plan(run) : await run([fixes, plan]);
+  const [failure] = result?.failures ?? [];
+  const error =
+    failure && result && (action.onFailure ? await action.onFailure(failure.error, result, run) : failure.error);
+  if (error) throw error;
+  if (!caller.settings.dryRun && action.report) show(session, await action.report(result?.steps ?? []));
+}
+
+/**
+ * The one rule. --yes answers every question, and --force every one but that about the host's fixes. A terminal is
+ * asked. Without one, only what destroys nothing goes ahead.
+ */
+async function requireConsent(session: Session, caller: Caller, action: Action, fixes: Step[]): Promise<void> {
+  const { yes, force, dryRun } = caller.settings;
+  const { removes, plan, outline, receipt = Receipt.unsaved() } = action;
+  const consent = action.consent ?? (removes?.[0] ? { question: 'Remove it?', destructive: true } : fixes[0] && {});
+  if (!consent || action.isAgreed || yes || dryRun || (force && fixes.length === 0)) return;
+
+  if (!caller.prompts) {
+    if (!consent.destructive) return;
+    const message = `There is no terminal to ask on, so nothing was ${removes ? 'removed' : 'changed'}.`;
+    const fix = `Run \`${commandLine(['slipway', ...session.argv, '--force'])}\`. Piped, that is \`curl … | bash -s -- --force\`: in \`FORCE=true curl … | bash\` only curl sees the variable.`;
+    throw consent.refusal ?? new SlipwayError('not-confirmed', message, { fix });
+  }
+  if (!removes && typeof plan !== 'function') {
+    const steps = await previewPlan(parallel([fixes, plan], outline), receipt, caller.signal);
+    const planned = steps.filter(({ outcome }) => outcome === 'planned');
+    session.note(`Plan\n${planned.map((step) => `  ${describeResult(step)}\n`).join('')}`);
+  }
+  if (await caller.prompts.yesOrNo(consent.question ?? 'Go ahead?', !consent.destructive)) return;
+  throw new SlipwayError('cancelled', `Cancelled. ${NOTHING_CHANGED}`, {
+    fix: 'Run the same command when you are ready.',
+  });
+}

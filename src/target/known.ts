@@ -1,0 +1,113 @@
+// What this host knows of clusters, gathered for the decisions in select.ts.
+
+import { lookup } from 'node:dns/promises';
+import { readdir } from 'node:fs/promises';
+import { homedir, networkInterfaces } from 'node:os';
+import { dirname, join } from 'node:path';
+import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
+import { installedRole } from '../distros/k3s/layout.ts';
+import { listRecords, RECEIPT_FOLDER } from '../distros/records.ts';
+import type { Caller } from '../engine/caller.ts';
+import type { ClusterIdentity } from '../engine/receipt-format.ts';
+import { doneIf, type Step } from '../engine/step.ts';
+import { parseJson } from '../engine/values.ts';
+import { invokingUser } from '../host/facts/user.ts';
+import { exists, filesAre, namesIn, readText, removeFile, writeAtomically } from '../host/files.ts';
+import { clusterFolder, isRoot, ROOT_STATE, stateFolder } from '../host/paths.ts';
+import { KEPT_FOLDER, listKept } from '../kept-data/kept-store.ts';
+import { type ClusterAccess, kubeconfigFiles, loadKubeconfig, mergeKubeconfigs } from '../kube/kubeconfig.ts';
+import type { Settings } from '../settings/table.ts';
+import {
+  type ApiEndpoint,
+  type ClusterRef,
+  K3S,
+  selectCluster,
+  selectsHostAgent,
+  type Traces,
+  theOnly,
+} from './select.ts';
+
+const UNINSTALLED = 'uninstalled.json';
+
+/** Root's files, of which any user may see the names. */
+const namesInRootState = (directory: string): Promise<string[]> => readdir(join(ROOT_STATE, directory)).catch(() => []);
+
+/** Any user can tell, though only root can look closer. */
+export async function hasK3s(): Promise<boolean> {
+  // A run that was killed as it began has left only a draft of its receipt.
+  return !!installedRole() || (await namesInRootState(RECEIPT_FOLDER)).some((name) => name.startsWith('k3s.json'));
+}
+
+/** This host's k3s, and the clusters of which this user has a record. */
+export async function knownClusters(): Promise<ClusterRef[]> {
+  const recorded = (await listRecords()).map(({ cluster }) => cluster as ClusterRef);
+  return [...((await hasK3s()) ? [K3S] : []), ...recorded.filter(({ type }) => type !== 'k3s')];
+}
+
+export async function locate(settings: Settings): Promise<ClusterRef | undefined> {
+  return selectCluster(settings, await knownClusters());
+}
+
+export async function isAboutHostAgent({ overrides, settings }: Caller): Promise<boolean> {
+  return selectsHostAgent(overrides, settings, await exists(HOST_CONFIG));
+}
+
+/** Kept data goes back only into the same kind of cluster, under the same name. */
+export async function whereDataWaits(): Promise<ClusterRef | undefined> {
+  if ((await namesInRootState(KEPT_FOLDER)).includes('k3s.json')) return K3S;
+  return theOnly((await listKept()).filter(({ reattach }) => reattach).map(({ cluster }) => cluster as ClusterRef));
+}
+
+/** Under sudo, the kubeconfig that is meant is nearly always that of the user who typed the command. */
+export async function defaultKubeconfigs(): Promise<string[]> {
+  const { home } = invokingUser();
+  return kubeconfigFiles(isRoot() && (await exists(join(home, '.kube/config'))) ? home : homedir());
+}
+
+export async function gatherTraces({ uninstallCluster }: Settings): Promise<Traces> {
+  // The removal of a cluster never turns to the current context, so it can do without a sound kubeconfig.
+  const kubeconfig = await mergeKubeconfigs(await defaultKubeconfigs()).catch((error) => {
+    if (uninstallCluster) return mergeKubeconfigs([]);
+    throw error;
+  });
+  const contexts = kubeconfig.contexts.flatMap(({ name }) => /^slipway-(.+)$/.exec(name)?.[1] ?? []);
+  const keys = new Set([...(await namesIn(dirname(clusterFolder('any')))), ...contexts]);
+  const unrecorded = [...keys].flatMap((key) => {
+    const [, type, name] = /^(k3d|kind|minikube)-(.+)$/.exec(key) ?? [];
+    return type && name ? [{ type, name } as ClusterRef] : [];
+  });
+  return { unrecorded, uninstalled: await readUninstalled(), currentContext: kubeconfig.currentContext || undefined };
+}
+
+/** Root's counts too, since this user's last uninstall may have gone on under sudo. A damaged one names no cluster. */
+async function readUninstalled(): Promise<ClusterIdentity | undefined> {
+  const own = await readText(join(stateFolder(), UNINSTALLED));
+  if (own === undefined && !(await namesInRootState('.')).includes(UNINSTALLED)) return undefined;
+  return parseJson<{ cluster?: ClusterIdentity } | null>(own)?.cluster ?? { type: 'unknown', name: '' };
+}
+
+/** The note outlives the cluster's record. It is optional, since a full disk must not stop an uninstall. */
+export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity): Step {
+  const text = `${JSON.stringify({ format: 1, cluster: { type, name, uid, context } })}\n`;
+  return {
+    id: 'records.note',
+    title: 'Note which cluster this uninstall is for',
+    optional: true,
+    inspect: async () => doneIf(await filesAre({ [join(stateFolder(), UNINSTALLED)]: text })),
+    apply: () => writeAtomically(join(stateFolder(), UNINSTALLED), text),
+  };
+}
+
+export function forgetUninstall(): Promise<void> {
+  return removeFile(join(stateFolder(), UNINSTALLED));
+}
+
+/** `uid` is left out for a server that has not answered. */
+export async function readEndpoint(access: ClusterAccess, uid: string | undefined): Promise<ApiEndpoint> {
+  const { server = '', caData, proxyUrl } = (await loadKubeconfig(access)).getCurrentCluster() ?? {};
+  const host = URL.parse(server)?.hostname.replace(/^\[|\]$/g, '') ?? '';
+  const addresses = (await lookup(host, { all: true }).catch(() => [])).map(({ address }) => address);
+  const own = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
+  const isOwn = (address: string): boolean => /^(127\.|0\.0\.0\.0$|::1?$)/.test(address) || own.includes(address);
+  return { server, uid, ca: caData, isOnThisHost: !proxyUrl && addresses.length > 0 && addresses.every(isOwn) };
+}

@@ -1,0 +1,182 @@
+// From a cluster's name to all that is known of it. Slipway becomes root here, where the cluster needs that.
+
+import { agentSettingsInForce, findAgent, readAgent } from '../agent/live.ts';
+import { completeSettings } from '../distros/complete.ts';
+import { type ClusterState, MADE_CLUSTER, type Site } from '../distros/distro.ts';
+import { installedRole } from '../distros/k3s/layout.ts';
+import { keyOf, listRecords, openRecord } from '../distros/records.ts';
+import type { Caller } from '../engine/caller.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
+import { withoutUnset } from '../engine/values.ts';
+import type { HostFacts } from '../host/facts/types.ts';
+import { type Capabilities, Cluster } from '../kube/cluster.ts';
+import type { ClusterAccess } from '../kube/kubeconfig.ts';
+import type { Overrides } from '../settings/overrides.ts';
+import { resolveSettings } from '../settings/resolve.ts';
+import type { DistroType } from '../settings/table/cluster.ts';
+import { layerSettings, readHostSettings } from './host-settings.ts';
+import { defaultKubeconfigs, hasK3s, locate, readEndpoint } from './known.ts';
+import { type ApiEndpoint, type ClusterRef, FROM_KUBECONFIG, isSameCluster, K3S } from './select.ts';
+import { describeCluster, type Target, withSettings } from './target.ts';
+
+const NOTHING_KNOWN: Capabilities = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
+const ANSWER_WITHIN_MS = 10_000;
+const AFTER_START_WITHIN_MS = 120_000;
+
+export interface OpenOptions {
+  facts?: HostFacts;
+  /** The checks follow, and say what is wrong with the container runtime. Reads are shared until the first change. */
+  forInstall?: boolean;
+  /** The cluster has just been started, so it may be slow, and it is an error if it does not answer. */
+  mustAnswer?: boolean;
+}
+
+/** The cluster that the settings name or this host knows, or else the one that kubectl would use. */
+export async function findTarget(caller: Caller): Promise<Target> {
+  return openTarget(caller, (await locate(caller.settings)) ?? FROM_KUBECONFIG);
+}
+
+/** The same, for a command that needs the cluster's API. */
+export async function findRunningTarget(caller: Caller): Promise<Target> {
+  const target = await findTarget(caller);
+  if (target.apiReachable) return target;
+  const fix = 'Start it with `slipway install`, which also takes --app, or name another with --context.';
+  const message = `The ${target.cluster.type} cluster is not running.`;
+  throw target.apiError ?? new SlipwayError('cluster-unreachable', message, { fix });
+}
+
+export async function openTarget(caller: Caller, ref: ClusterRef, options: OpenOptions = {}): Promise<Target> {
+  if (ref.type === 'existing') return openContext(caller, ref, options);
+  const target = await openLocal(caller, ref.type, ref.name, options);
+  const { kubeconfig, context, clusterType } = caller.settings;
+  if (!context) return target;
+  const named = new Cluster('existing', await accessTo(ref, kubeconfig, context), NOTHING_KNOWN);
+  if (await leadsTo(await readEndpoint(named.access, await named.uid().catch(() => undefined)), target)) return target;
+  throw usageError(
+    'ambiguous-cluster',
+    `The cluster type is ${clusterType}, but the context ${context} does not lead to ${describeCluster(target)} on this host.`,
+    'Leave out --context for the cluster on this host, or give --cluster-type existing for that of the context.',
+  );
+}
+
+/** Looks at a cluster on this host again, once it has been started: only then are its own settings known. */
+export function reopenTarget(caller: Caller, { distro, site }: NonNullable<Target['local']>): Promise<Target> {
+  return openLocal(caller, distro.type, site.name, { mustAnswer: true });
+}
+
+async function accessTo(ref: ClusterRef, kubeconfig?: string, context = ref.context): Promise<ClusterAccess> {
+  return { files: kubeconfig ? [kubeconfig] : (ref.kubeconfig ?? (await defaultKubeconfigs())), context };
+}
+
+async function leadsTo(context: ApiEndpoint, { cluster, apiReachable }: Target): Promise<boolean> {
+  const local = await readEndpoint(cluster.access, apiReachable ? await cluster.uid() : undefined).catch(() => {});
+  return !!local && isSameCluster(context, local);
+}
+
+async function openContext(caller: Caller, ref: ClusterRef, options: OpenOptions): Promise<Target> {
+  const access = await accessTo(ref, caller.settings.kubeconfig, caller.settings.context);
+  const cluster = new Cluster('existing', access, NOTHING_KNOWN);
+  const uid = await cluster.uid();
+  const { context, server } = (await cluster.kube(caller.signal)).connection;
+  // Helm and kubectl must mean the same cluster even if the current context changes meanwhile.
+  access.context = context;
+  if (ref.uid && ref.uid !== uid) {
+    throw usageError(
+      'ambiguous-cluster',
+      `The context ${context} now leads to another cluster than the one that Slipway was used on.`,
+      `To use the cluster that it leads to now, give --context ${context}.`,
+    );
+  }
+  const local = await openIfLocal(caller, cluster, options);
+  if (local) return local;
+
+  await caller.lock(uid);
+  const [receipt, inCluster] = await Promise.all([
+    openRecord({ type: 'existing', name: uid, uid, kubeconfig: access.files, context }),
+    readClusterSettings(caller, cluster, options),
+  ]);
+  const record = await cluster.receipt();
+  if (record.made(MADE_CLUSTER).length > 0 && record.cluster.type !== 'existing') {
+    const { DISTROS } = await import('../distros/list.ts');
+    cluster.capabilities = { ...DISTROS[record.cluster.type as DistroType].capabilities, ours: true };
+  }
+  const previous = { ...receipt.settings, ...inCluster };
+  const settings = resolveSettings(caller.overrides, previous);
+  return withSettings(
+    { cluster, server, receipt, previous, settings, apiReachable: true },
+    { clusterType: 'existing' },
+  );
+}
+
+/** The cluster on this host to which a context leads, if it leads to one that Slipway manages. */
+async function openIfLocal(caller: Caller, cluster: Cluster, options: OpenOptions): Promise<Target | undefined> {
+  const uid = await cluster.uid();
+  const records = (await listRecords()).map((record) => record.cluster as ClusterRef);
+  const recorded = records.find((each) => each.uid === uid && each.type !== 'existing');
+  // An ordinary user cannot read the record of this host's k3s, which only root can remove.
+  const mayBeK3s = caller.settings.uninstallCluster && (await hasK3s());
+  const candidate = recorded ?? (mayBeK3s && (await cluster.receipt()).cluster.type === 'k3s' ? K3S : undefined);
+  if (!candidate) return undefined;
+  const endpoint = await readEndpoint(cluster.access, uid);
+  if (!endpoint.isOnThisHost) return undefined;
+  // Nothing is handed over as decided, so that root makes the comparison for itself.
+  if (candidate.type === 'k3s') await caller.requireRoot('k3s needs root');
+  const target = await openLocal(caller, candidate.type as DistroType, candidate.name, options);
+  return (await leadsTo(endpoint, target)) ? target : undefined;
+}
+
+async function openLocal(caller: Caller, type: DistroType, name: string, options: OpenOptions): Promise<Target> {
+  const { signal } = caller;
+  if (type === 'k3s' && (await hasK3s())) await caller.requireRoot('k3s needs root', { clusterType: type });
+  await caller.lock();
+  const [{ DISTROS }, { gatherFacts }] = await Promise.all([
+    import('../distros/list.ts'),
+    import('../host/facts/gather.ts'),
+  ]);
+  const distro = DISTROS[type];
+  const key = keyOf({ type, name });
+  const receipt = await openRecord({ type, name, role: type === 'k3s' ? installedRole() : undefined });
+  if (receipt.state === 'damaged') caller.warn(`${receipt.where} is damaged, so Slipway goes by what is really there.`);
+
+  const onHost = await readHostSettings(caller, type, receipt);
+  const facts = options.facts ?? (await gatherFacts(layerSettings(onHost)));
+  const site: Site = { name, key, settings: layerSettings(onHost), facts, receipt };
+  const state = await distro.state(site, signal).catch((error): ClusterState => {
+    const isForChecks = options.forInstall && !receipt.find(MADE_CLUSTER, key) && facts.runtime?.state !== 'running';
+    if (isForChecks && error.code === 'runtime-unreachable') return 'absent';
+    throw error;
+  });
+  const ours = state === 'absent' || (await distro.isOurs(site, signal));
+  const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.capabilities, ours });
+
+  let inCluster: Overrides | undefined;
+  let apiError: SlipwayError | undefined;
+  try {
+    if (options.mustAnswer || (state === 'running' && receipt.cluster.role !== 'worker'))
+      inCluster = await readClusterSettings(caller, cluster, options);
+  } catch (error) {
+    // A cluster that cannot be read can still be restarted or removed. One that a newer Slipway manages must not be.
+    if (options.mustAnswer || !(error instanceof SlipwayError) || error.code === 'receipt-too-new') throw error;
+    apiError = error;
+  }
+  const settings = completeSettings(type, { ...layerSettings(onHost, inCluster), clusterType: type }, facts);
+  const local = { distro, site, state, kept: onHost.kept };
+  const previous = { ...onHost.previous, ...inCluster };
+  return withSettings({ cluster, receipt, previous, settings, apiReachable: !!inCluster, apiError, local }, {});
+}
+
+/** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */
+function readClusterSettings(caller: Caller, cluster: Cluster, options: OpenOptions): Promise<Overrides> {
+  return cluster.readWithin(
+    options.mustAnswer ? AFTER_START_WITHIN_MS : ANSWER_WITHIN_MS,
+    caller.signal,
+    async (kube) => {
+      if (options.forInstall) kube.connection.reuseAnswersUntil(caller.firstChange);
+      const guess = caller.settings.namespace;
+      const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
+      const namespace = caller.overrides.namespace ?? (settings as Overrides).namespace ?? guess;
+      const agent = namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace);
+      return { ...settings, ...withoutUnset(agentSettingsInForce(agent)) };
+    },
+  );
+}
