@@ -1,8 +1,9 @@
-import { PINNED_CHARTS } from '../download/versions.ts';
 import { INGRESS_NODE_PORTS } from '../host/facts/ports.ts';
-import type { Release } from '../kube/helm/release.ts';
-import { type Addon, AGENT_NAMESPACES, requesting } from './addon.ts';
+import type { Resource } from '../kube/objects.ts';
+import { CERTIFICATES, INGRESS_CLASSES } from '../kube/resources.ts';
+import { type Addon, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from './addon.ts';
 
+const API_SERVICES: Resource = { apiVersion: 'apiregistration.k8s.io/v1', kind: 'APIService' };
 const BUNDLED = 'it comes with the cluster';
 
 export const METRICS_SERVER: Addon = {
@@ -10,14 +11,11 @@ export const METRICS_SERVER: Addon = {
   title: 'metrics-server',
   setting: 'metricsServer',
   scope: 'cluster',
-  chart: {
-    repository: 'https://kubernetes-sigs.github.io/metrics-server',
-    name: 'metrics-server',
-    version: PINNED_CHARTS['metrics-server'],
-  },
+  chart: pinnedChart('metrics-server', 'https://kubernetes-sigs.github.io/metrics-server'),
   namespace: () => 'kube-system',
   agentNamespace: 'kube-system',
   providedBy: (_, offers) => (offers.metricsServer ? BUNDLED : undefined),
+  findExisting: (kube) => kube.get(API_SERVICES, 'v1beta1.metrics.k8s.io'),
   // The kubelets of kind and minikube sign their own certificates. Someone else's cluster is not assumed to.
   values: ({ offers }) => ({ ...requesting([25, 64]), ...(offers.ours && { args: ['--kubelet-insecure-tls'] }) }),
 };
@@ -30,10 +28,11 @@ export const VPA: Addon = {
   title: 'the Vertical Pod Autoscaler',
   setting: 'vpa',
   scope: 'cluster',
-  chart: { repository: 'https://charts.fairwinds.com/stable', name: 'vpa', version: PINNED_CHARTS.vpa },
+  chart: pinnedChart('vpa', 'https://charts.fairwinds.com/stable'),
   // Auto-install adds a second one, and edits CoreDNS, unless it finds this one in its own namespace.
   namespace: ({ autoInstall }) => (autoInstall ? AGENT_NAMESPACES.system : 'kube-system'),
   agentNamespace: AGENT_NAMESPACES.system,
+  findExisting: (kube) => findWorkload(kube, /vpa-recommender/),
   values: () => ({ recommender: VPA_PART, updater: VPA_PART, admissionController: { enabled: false } }),
 };
 
@@ -42,7 +41,7 @@ export const TRAEFIK: Addon = {
   title: 'Traefik',
   setting: 'ingress',
   scope: 'cluster',
-  chart: { repository: 'https://traefik.github.io/charts', name: 'traefik', version: PINNED_CHARTS.traefik },
+  chart: pinnedChart('traefik', 'https://traefik.github.io/charts'),
   // Not the agent's namespace, which goes with any uninstall.
   namespace: () => 'traefik',
   agentNamespace: AGENT_NAMESPACES.system,
@@ -50,6 +49,7 @@ export const TRAEFIK: Addon = {
     if (autoInstall) return "it is left to the agent's auto-install, which would replace it";
     return offers.ingress ? BUNDLED : undefined;
   },
+  findExisting: async (kube) => (await kube.list(INGRESS_CLASSES))[0],
   // The chart's defaults serve IngressRouteTCP on `websecure`, which is all that TLS passthrough needs.
   values: ({ offers }) => ({
     ...requesting([25, 64]),
@@ -68,9 +68,12 @@ export const CERT_MANAGER = {
   title: 'cert-manager',
   setting: 'certManager',
   scope: 'cluster',
-  chart: { repository: 'https://charts.jetstack.io', name: 'cert-manager', version: PINNED_CHARTS['cert-manager'] },
+  chart: pinnedChart('cert-manager', 'https://charts.jetstack.io'),
   namespace: () => 'cert-manager',
   agentNamespace: 'cert-manager',
+  findExisting: (kube) => findWorkload(kube, /cert-manager-controller/, /cert-?manager(-controller)?$/),
+  usedBy: CERTIFICATES,
+  // The same at every size, so that apps which install it and `install` never undo each other.
   values: () => ({
     crds: { enabled: true },
     ...requesting([10, 48]),
@@ -78,9 +81,3 @@ export const CERT_MANAGER = {
     cainjector: requesting([10, 64]),
   }),
 } satisfies Addon;
-
-/** For the apps that need it. It is the same at every size, so that they and `install` never undo each other. */
-export function certManagerRelease(): Release {
-  const { name, namespace, scope, chart, values } = CERT_MANAGER;
-  return { name, namespace: namespace(), scope, chart, values: [values()] };
-}

@@ -10,17 +10,17 @@ import { type InstalledRelease, listReleases, type Release } from '../kube/helm/
 import { waive } from '../preflight/check.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
-import { type Addon, AGENT_NAMESPACES, releaseOf } from './addon.ts';
+import { type Addon, AGENT_NAMESPACES, addonRelease, findExistingInstall, isAskedFor } from './addon.ts';
 import { CERT_MANAGER, METRICS_SERVER, TRAEFIK, VPA } from './essentials.ts';
 import { ALLOY, LOKI } from './monitoring/logs.ts';
-import { PROMETHEUS_STACK } from './monitoring/prometheus.ts';
-import { type Capacity, capacityOf, checkSize, type MonitoringSize } from './monitoring/sizes.ts';
+import { EXISTING_CHECK, PROMETHEUS_STACK } from './monitoring/prometheus.ts';
+import { type Capacity, checkSize, type MonitoringSize, readCapacity } from './monitoring/sizes.ts';
 import { checkStorage } from './monitoring/storage.ts';
 import { monitoringSummary } from './monitoring/summary.ts';
-import { verifyStep } from './monitoring/verify.ts';
-import { componentStep, removalStep, turnOffStep } from './steps.ts';
-import { EXISTING_CHECK, rivalOf } from './survey.ts';
+import { installAddonStep, removeAddonStep } from './steps.ts';
 import { givenValues } from './users-values.ts';
+
+export const ADDONS: Addon[] = [PROMETHEUS_STACK, LOKI, ALLOY, METRICS_SERVER, VPA, TRAEFIK, CERT_MANAGER];
 
 const SUMMARY_TIMEOUT_MS = 30_000;
 
@@ -43,7 +43,9 @@ export function wantsMonitoring(settings: Settings, offers: Capabilities): boole
 /** The releases that a new cluster would get, with the values given in this run. It contacts nothing. */
 export function releasesFor(settings: Settings, offers: Capabilities, size: MonitoringSize): Release[] {
   const given = givenValues(settings);
-  return toInstall(settings, offers).map((each) => releaseOf(each, { settings, offers, size }, given.get(each.name)));
+  return toInstall(settings, offers).map((each) =>
+    addonRelease(each, { settings, offers, size }, given.get(each.name)),
+  );
 }
 
 /** `hostCapacity` is for a cluster that is not up yet. Without it the cluster is read. */
@@ -56,7 +58,7 @@ export async function planAddons(
   const findings = checkAutoInstall(settings);
   const given = givenValues(settings);
   const kube = hostCapacity ? undefined : await cluster.kube(signal);
-  const ours = kube ? (await componentReleases(kube)).filter(({ scope }) => scope) : [];
+  const ours = kube ? (await listAddonReleases(kube)).filter(({ scope }) => scope) : [];
 
   let wanted = toInstall(settings, cluster.capabilities);
   if (wanted.includes(PROMETHEUS_STACK)) {
@@ -66,19 +68,19 @@ export async function planAddons(
     if (!check.go) wanted = wanted.filter(({ setting }) => setting !== 'monitoring');
   }
   for (const name of given.keys()) {
-    if (wanted.some((component) => component.name === name)) continue;
+    if (wanted.some((addon) => addon.name === name)) continue;
     findings.push(warn(`values.${name}`, `The values for ${name} are not used, since this run does not install it.`));
   }
 
   // A stopped cluster, which has left its kubeconfig, cannot be read yet and may hold any of them.
   const isStopped = !kube && (await exists(cluster.access.files[0] ?? ''));
-  const removals = ADDONS.flatMap((component) => {
-    const home = component.namespace(settings);
-    const found = isStopped ? [home] : ours.filter(({ name }) => name === component.name).map((each) => each.namespace);
+  const removals = ADDONS.flatMap((addon) => {
+    const home = addon.namespace(settings);
+    const found = isStopped ? [home] : ours.filter(({ name }) => name === addon.name).map((each) => each.namespace);
     // Only an explicit "off" removes anything: a default differs between this host and another machine.
     const unwanted = (namespace: string): boolean =>
-      settings[component.setting] === false || (wanted.includes(component) && namespace !== home);
-    return found.filter(unwanted).map((namespace) => turnOffStep(component, namespace, cluster, settings));
+      settings[addon.setting] === false || (wanted.includes(addon) && namespace !== home);
+    return found.filter(unwanted).map((namespace) => turnOffStep(addon, namespace, cluster, settings));
   });
   return {
     findings,
@@ -87,9 +89,9 @@ export async function planAddons(
     plan: [
       parallel(...removals),
       parallel(
-        ...wanted.map((component) => [
-          componentStep(component, cluster, settings, given.get(component.name)),
-          component === PROMETHEUS_STACK && verifyStep(cluster, settings.monitoringNamespace),
+        ...wanted.map((addon) => [
+          installAddonStep(addon, cluster, settings, given.get(addon.name)),
+          addon.verifyStep?.(cluster, addon.namespace(settings)),
         ]),
       ),
     ],
@@ -98,43 +100,22 @@ export async function planAddons(
   };
 }
 
-/**
- * Slipway's releases among those installed, each with the step that removes it: monitoring for `app`, and the essentials
- * too for `cluster`. `adopted` adds those that the agent's auto-install made. No claim, Secret or CRD is deleted.
- */
-export function componentRemovals(
-  installed: InstalledRelease[],
-  cluster: Cluster,
-  settings: Settings,
-  scope: Release['scope'],
-  adopted: boolean,
-): { release: InstalledRelease; step: Step }[] {
-  return ADDONS.filter((component) => scope === 'cluster' || component.scope === 'app').flatMap((component) =>
-    installed
-      .filter(({ name }) => name === component.name)
-      .filter((release) => release.scope || (adopted && release.namespace === component.agentNamespace))
-      .map((release, index) => {
-        const { name, namespace } = release;
-        const step = {
-          id: `remove.component.${name}${index > 0 ? `.${namespace}` : ''}`,
-          title: `Remove ${component.title}`,
-        };
-        return { release, step: removalStep(component, namespace, step, cluster, settings, adopted) };
-      }),
+/** The removal, during an install, of an add-on that is now off or belongs in another namespace. */
+function turnOffStep(addon: Addon, namespace: string, cluster: Cluster, settings: Settings): Step {
+  const title = `Remove ${addon.title} from ${namespace}${addon.readStorage ? ', keeping any volumes' : ''}`;
+  return removeAddonStep(
+    addon,
+    namespace,
+    { id: `component.remove.${addon.name}.${namespace}`, title },
+    cluster,
+    settings,
   );
 }
 
-/** Every release in the cluster that has a component's name, whoever made it. */
-export function componentReleases(kube: Kube): Promise<InstalledRelease[]> {
-  return listReleases(
-    kube,
-    undefined,
-    ADDONS.map(({ name }) => name),
-  );
-}
-
-export function isAskedFor({ setting }: Addon, settings: Settings, offers: Capabilities): boolean {
-  return settings[setting] ?? (offers.ours || settings.autoInstall);
+/** Every release in the cluster that has an add-on's name, whoever made it. */
+export function listAddonReleases(kube: Kube): Promise<InstalledRelease[]> {
+  const names = ADDONS.map(({ name }) => name);
+  return listReleases(kube, undefined, names);
 }
 
 function toInstall(settings: Settings, offers: Capabilities): Addon[] {
@@ -147,13 +128,13 @@ async function checkMonitoring(
   installed: boolean,
 ): Promise<{ go: boolean; findings: Finding[] }> {
   const kube = 'cpus' in target ? undefined : target;
-  const rival = kube && (await rivalOf(kube, PROMETHEUS_STACK, settings));
-  if (rival) {
-    const message = `The cluster has monitoring already (${rival}). It is left alone, and no other is installed.`;
-    const fix = rival.startsWith('Helm') ? undefined : `To install beside it, give --skip-check ${EXISTING_CHECK}.`;
+  const existing = kube && (await findExistingInstall(kube, PROMETHEUS_STACK, settings));
+  if (existing) {
+    const message = `The cluster has monitoring already (${existing.description}). It is left alone, and no other is installed.`;
+    const fix = existing.isRelease ? undefined : `To install beside it, give --skip-check ${EXISTING_CHECK}.`;
     return { go: false, findings: [warn(EXISTING_CHECK, message, fix)] };
   }
-  const { go, finding } = checkSize(settings, 'cpus' in target ? target : await capacityOf(target), installed);
+  const { go, finding } = checkSize(settings, 'cpus' in target ? target : await readCapacity(target), installed);
   return { go, findings: [finding, ...(go && kube ? waive(await checkStorage(kube, settings), settings) : [])] };
 }
 
@@ -186,5 +167,3 @@ function checkAutoInstall(settings: Settings): Finding[] {
     ),
   ];
 }
-
-export const ADDONS: Addon[] = [PROMETHEUS_STACK, LOKI, ALLOY, METRICS_SERVER, VPA, TRAEFIK, CERT_MANAGER];

@@ -3,25 +3,20 @@ import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
 import { driftOf } from '../kube/helm/manifest.ts';
 import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
-import type { KubeObject } from '../kube/objects.ts';
 import { INGRESSES } from '../kube/resources.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Addon } from './addon.ts';
-import { STACK } from './monitoring/names.ts';
-import { capacityOf, checkSize } from './monitoring/sizes.ts';
-import { operatorWorkloads, queryTargets } from './monitoring/verify.ts';
-import { ADDONS, componentReleases, isAskedFor } from './plan.ts';
-import { rivalOf } from './survey.ts';
-
-const REPAIR = 'Run `slipway install`, which puts it right or shows what blocks it.';
+import { type Addon, findExistingInstall, isAskedFor, REPAIR } from './addon.ts';
+import { checkSize, readCapacity } from './monitoring/sizes.ts';
+import { operatorWorkloads } from './monitoring/verify.ts';
+import { ADDONS, listAddonReleases } from './plan.ts';
 
 /** At least one line for monitoring and for each of the essentials. */
 export async function addonFindings(kube: Kube, offers: Capabilities, settings: Settings): Promise<Finding[]> {
-  const ours = (await componentReleases(kube)).filter(({ scope }) => scope);
-  const findings = ADDONS.map(async (component) => {
-    const release = ours.find(({ name }) => name === component.name);
-    return release ? releaseFindings(kube, component, release) : [await absence(kube, component, offers, settings)];
+  const ours = (await listAddonReleases(kube)).filter(({ scope }) => scope);
+  const findings = ADDONS.map(async (addon) => {
+    const release = ours.find(({ name }) => name === addon.name);
+    return release ? releaseFindings(kube, addon, release) : [await absence(kube, addon, offers, settings)];
   });
   return (await Promise.all(findings)).flat();
 }
@@ -42,21 +37,22 @@ export async function exposureFindings(kube: Kube, namespace: string): Promise<F
   });
 }
 
-async function absence(kube: Kube, component: Addon, offers: Capabilities, settings: Settings): Promise<Finding> {
-  const { name, setting } = component;
+async function absence(kube: Kube, addon: Addon, offers: Capabilities, settings: Settings): Promise<Finding> {
+  const { name, setting } = addon;
   const id = `component.${name}`;
-  if (!isAskedFor(component, settings, offers)) return skip(id, `${name} is off.`);
-  const provided = component.providedBy?.(settings, offers);
+  if (!isAskedFor(addon, settings, offers)) return skip(id, `${name} is off.`);
+  const provided = addon.providedBy?.(settings, offers);
   if (provided) return skip(id, `${name} is not checked, since ${provided}.`);
-  const rival = await rivalOf(kube, component, settings);
-  if (rival) return skip(id, `${name} is not checked, since ${rival} is someone else's.`);
-  if (setting === 'monitoring' && !checkSize(settings, await capacityOf(kube), false).go) {
+  const existing = await findExistingInstall(kube, addon, settings);
+  if (existing) return skip(id, `${name} is not checked, since ${existing.description} is someone else's.`);
+  if (setting === 'monitoring' && !checkSize(settings, await readCapacity(kube), false).go) {
     return skip(id, `${name} is off, since the cluster is too small for it.`);
   }
   return fail(id, `${name} is not installed.`, 'Run `slipway install`.');
 }
 
-async function releaseFindings(kube: Kube, { name, chart }: Addon, release: InstalledRelease): Promise<Finding[]> {
+async function releaseFindings(kube: Kube, addon: Addon, release: InstalledRelease): Promise<Finding[]> {
+  const { name, chart } = addon;
   const id = `component.${name}`;
   const record = recordOf(release);
   if (release.status !== 'deployed') {
@@ -76,16 +72,7 @@ async function releaseFindings(kube: Kube, { name, chart }: Addon, release: Inst
   } else if (version !== chart.version) {
     findings.push(warn(`revision.${name}`, `This Slipway has ${name} ${chart.version}.`, 'Run `slipway install`.'));
   }
-  return name === STACK ? [...findings, ...(await targetFindings(kube, objects))] : findings;
-}
-
-async function targetFindings(kube: Kube, objects: KubeObject[]): Promise<Finding[]> {
-  const id = 'monitoring.targets';
-  const targets = await queryTargets(kube, objects);
-  if (!targets) return [];
-  if ('problem' in targets) return [fail(id, `${targets.problem}.`, REPAIR)];
-  if (targets.down.length === 0) return [pass(id, `Every Prometheus target is up (${targets.live}).`)];
-  return [warn(id, `Prometheus cannot scrape ${targets.down.join(', ')}.`, 'See the Targets page of Prometheus.')];
+  return [...findings, ...((await addon.findings?.(kube, objects)) ?? [])];
 }
 
 function firstOf(lines: string[], most: number): string {

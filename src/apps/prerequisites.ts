@@ -1,9 +1,7 @@
-import { certManagerRelease } from '../addons/essentials.ts';
+import { CERT_MANAGER } from '../addons/essentials.ts';
 import { PINNED_APPS } from '../download/versions.ts';
-import type { Kube } from '../kube/client.ts';
-import { describe, type KubeObject, named, type Resource, releaseOwning } from '../kube/objects.ts';
-import { CERTIFICATES, CRDS, DEPLOYMENTS } from '../kube/resources.ts';
-import type { Settings } from '../settings/table.ts';
+import type { Resource } from '../kube/objects.ts';
+import { CRDS, DEPLOYMENTS } from '../kube/resources.ts';
 import type { Prerequisite } from './framework/app.ts';
 import { apply } from './framework/parts/apply.ts';
 import { hasCrd } from './framework/parts/check.ts';
@@ -12,19 +10,15 @@ import { helm } from './framework/parts/helm.ts';
 const RAW = 'https://raw.githubusercontent.com';
 const SPIRE_CHARTS = 'https://spiffe.github.io/helm-charts-hardened';
 
-/** An uninstall leaves CRDs behind, so they alone do not show that a controller runs. */
-async function runs(kube: Kube, crd: string, labels: string): Promise<boolean> {
-  return !!(await kube.get(CRDS, crd)) && (await kube.list(DEPLOYMENTS, { labels })).length > 0;
-}
-
+/** The add-on, as an app installs it. */
 export function certManager(): Prerequisite {
+  const { name, title, chart, namespace, values, findExisting } = CERT_MANAGER;
+  const release = { name, namespace: namespace(), chart, values: [values()] };
   return {
-    name: 'cert-manager',
-    title: 'cert-manager',
-    isPresent: async (kube) =>
-      (await kube.list(DEPLOYMENTS)).some(({ metadata }) => /cert-?manager/.test(metadata.name)) &&
-      !!(await kube.get(CRDS, 'certificates.cert-manager.io')),
-    parts: [helm({ id: 'release', title: 'Install cert-manager', release: certManagerRelease() })],
+    name,
+    title,
+    isPresent: async (kube) => !!(await findExisting(kube)) && !!(await kube.get(CRDS, 'certificates.cert-manager.io')),
+    parts: [helm({ id: 'release', title: `Install ${title}`, release })],
   };
 }
 
@@ -33,7 +27,10 @@ export function argoCd(): Prerequisite {
   return {
     name: 'argo-cd',
     title: 'Argo CD',
-    isPresent: (kube) => runs(kube, 'applications.argoproj.io', 'app.kubernetes.io/part-of=argocd'),
+    // An uninstall leaves CRDs behind, so they alone do not show that a controller runs.
+    isPresent: async (kube) =>
+      !!(await kube.get(CRDS, 'applications.argoproj.io')) &&
+      (await kube.list(DEPLOYMENTS, { labels: 'app.kubernetes.io/part-of=argocd' })).length > 0,
     parts: [apply({ id: 'manifest', title: 'Install Argo CD', from, namespace: 'argocd' })],
   };
 }
@@ -87,27 +84,7 @@ export const PREREQUISITES = {
 } satisfies Record<string, () => Prerequisite>;
 
 /** The objects that show that someone uses a prerequisite, apart from any app. */
-const USES: Record<string, Resource> = {
-  'cert-manager': CERTIFICATES,
+export const USED_BY: Record<string, Resource> = {
   'argo-cd': { apiVersion: 'argoproj.io/v1alpha1', kind: 'Application' },
   spire: { apiVersion: 'spire.spiffe.io/v1alpha1', kind: 'ClusterSPIFFEID' },
 };
-
-/** Why a prerequisite stays though no app needs it. */
-export async function whyStillNeeded(name: string, kube: Kube, settings: Settings): Promise<string | undefined> {
-  if (name === 'cert-manager' && settings.certManager) return 'it is turned on for the cluster';
-  const uses = USES[name];
-  for (const object of uses ? await kube.list(uses) : []) {
-    const isItsOwn = releaseOwning(object) === name;
-    if (!isItsOwn && !(await isGoing(kube, object))) return `${describe(object)} uses it`;
-  }
-  return undefined;
-}
-
-/** What an app's resource owned outlives it for a moment. */
-async function isGoing(kube: Kube, { metadata }: KubeObject): Promise<boolean> {
-  const [owner] = metadata.ownerReferences ?? [];
-  if (metadata.deletionTimestamp || !owner) return !!metadata.deletionTimestamp;
-  const live = await kube.read(named(owner, owner.name, metadata.namespace));
-  return !live || isGoing(kube, live);
-}

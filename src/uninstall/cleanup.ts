@@ -1,174 +1,173 @@
+// What remains in a cluster once the workloads have gone: data, CRDs and namespaces.
+
 import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import type { AgentParts } from '../agent/remove-agent.ts';
+import { parallel } from '../engine/plan.ts';
 import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { mapConcurrent, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { contentsOf } from '../kube/contents.ts';
-import { type InstalledRelease, listReleases, SCOPE_LABEL } from '../kube/helm/release.ts';
-import { describe, HELM_RELEASE, isOurs, type KubeObject, named, selector } from '../kube/objects.ts';
+import { listReleases, type ReleaseName, SCOPE_LABEL } from '../kube/helm/release.ts';
+import { describe, HELM_NAMESPACE, HELM_RELEASE, isOurs, type KubeObject, selector } from '../kube/objects.ts';
+import {
+  describeSome,
+  foreignIn,
+  type Holder,
+  isGoing,
+  type Owners,
+  type OwnershipTest,
+  prune,
+  readHolder,
+  readOwners,
+} from '../kube/prune.ts';
 import { CLAIMS, CRDS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
 import { waitUntilGone } from '../kube/watch.ts';
 import type { Target } from '../target/target.ts';
 
-const NAMED_IN_A_LIST = 3;
 const SYSTEM_NAMESPACE = /^(default|kube-.*)$/;
 
 /** What is being removed, from which follows whose the rest is. */
-export interface Going {
+export interface RemovalSet {
   agent: AgentParts;
   /** The vendor's installer set it up, so it bears none of Slipway's marks. */
   adopted: boolean;
-  releases: InstalledRelease[];
+  releases: ReleaseName[];
 }
 
-/** What remains once the workloads have gone: data, CRDs and namespaces. */
-export async function leftoverRemoval(target: Target, kube: Kube, going: Going): Promise<Removal> {
-  const { settings } = target;
-  const [claims, crds] = await Promise.all([
-    ourClaims(target, kube, going),
-    kube.list(CRDS, { labels: `${SCOPE_LABEL}=app` }),
-  ]);
-  const data = [
-    ...(going.agent.identity.length > 0 ? ["the agent's identity"] : []),
-    ...claims.map(({ metadata }) => `volume ${metadata.namespace}/${metadata.name}`),
-  ];
-  if (settings.keepData) return combine({ keeps: data }, await crdRemoval(target, kube, crds, going));
+interface Leftovers {
+  /** In monitoring's namespace: the claims with its names, their owners, the Secrets kept for them, and all releases. */
+  claims: KubeObject[];
+  owners: Owners;
+  secrets: KubeObject[];
+  releases: ReleaseName[];
+  /** An earlier uninstall kept the data. */
+  wasKept: boolean;
+  /** The CRDs and namespaces that Slipway, or the vendor's installer, made. */
+  holders: Holder[];
+}
 
-  const secrets = await kube.list(SECRETS, { namespace: settings.monitoringNamespace, labels: selector(KEEP) });
-  const doomed = [...going.agent.identity, ...claims, ...secrets];
+/** The one value from which both the lists and the steps are made. */
+interface Cleanup {
+  data: KubeObject[];
+  /** One without foreign objects is deleted. */
+  holders: { object: KubeObject; foreign: KubeObject[] }[];
+  isOurs: OwnershipTest;
+}
+
+export async function leftoverRemoval({ cluster, settings }: Target, kube: Kube, set: RemovalSet): Promise<Removal> {
+  const namespace = settings.monitoringNamespace;
+  const names = settings.keepData ? [] : [...new Set([settings.namespace, namespace])];
+  const [claims, secrets, releases, wasKept, crds, namespaces] = await Promise.all([
+    monitoringClaims(kube, namespace),
+    kube.list(SECRETS, { namespace, labels: selector(KEEP) }),
+    listReleases(kube, namespace),
+    hasKeptData(cluster),
+    kube.list<KubeObject>(CRDS, { labels: `${SCOPE_LABEL}=app` }),
+    mapConcurrent(names, async (name) => (!SYSTEM_NAMESPACE.test(name) && (await kube.get(NAMESPACES, name))) || []),
+  ]);
+  const { ours = [], theirs = [] } = Object.groupBy(namespaces.flat(), (each) =>
+    isOurs(each) || (set.adopted && each.metadata.name.startsWith('pipeops-')) ? 'ours' : 'theirs',
+  );
+  const holders = await mapConcurrent([...crds, ...ours], (object) => readHolder(kube, object));
+  const found = { claims, owners: await readOwners(kube, claims), secrets, releases, wasKept, holders };
+  return combine(cleanupRemoval(decideCleanup(found, set, settings.namespace), kube, settings.keepData), {
+    keeps: theirs.map(({ metadata }) => `namespace ${metadata.name}, which Slipway did not make`),
+  });
+}
+
+function decideCleanup(found: Leftovers, { agent, adopted, releases }: RemovalSet, agentNamespace: string): Cleanup {
+  const going = [...releases, ...(agent.release ? [{ name: agent.release, namespace: agentNamespace }] : [])];
+  const isAmong =
+    (objects: KubeObject[]): OwnershipTest =>
+    (object) =>
+      objects.some(({ metadata }) => metadata.uid === object.metadata.uid) ||
+      going.some((each) => isOfRelease(object, each));
+
+  // Claims of these names belong to whoever installed the releases, and that may be someone else.
+  const { leaving = [], staying = [] } = Object.groupBy(found.releases, ({ name, namespace }) =>
+    releases.some((each) => each.name === name && each.namespace === namespace) ? 'leaving' : 'staying',
+  );
+  const hasEvidence = adopted || found.wasKept || leaving.length > 0 || found.secrets.length > 0;
+  const claims = (hasEvidence ? found.claims : [])
+    .filter(({ metadata }) => !staying.some(({ name }) => metadata.name.includes(name)))
+    .filter((claim) => isGoing(claim, found.owners, isAmong([claim])));
+
+  const data = [...agent.identity, ...claims, ...found.secrets];
+  const isOurs = isAmong([...agent.deployments, ...agent.others, ...data]);
+  return { data, isOurs, holders: found.holders.map((each) => ({ ...each, foreign: foreignIn(each, isOurs) })) };
+}
+
+/** No claim is, since removing a release leaves them. */
+function isOfRelease({ kind, metadata }: KubeObject, { name, namespace }: ReleaseName): boolean {
+  const { annotations = {}, labels = {} } = metadata;
+  if (kind === CLAIMS.kind) return false;
+  if (annotations[HELM_RELEASE]) return annotations[HELM_RELEASE] === name && annotations[HELM_NAMESPACE] === namespace;
+  if (kind !== SECRETS.kind || metadata.namespace !== namespace) return false;
+  // A chart's hooks leave Secrets behind that bear no mark but their name.
+  return labels.owner === 'helm' ? labels.name === name : metadata.name === `${name}-admission`;
+}
+
+function cleanupRemoval({ data, holders, isOurs }: Cleanup, kube: Kube, keepData: boolean): Removal {
+  const dataLines = [...new Set(data.map(describeData))];
   const dataStep: Step = {
     id: 'remove.data',
     title: "Erase the agent's identity and monitoring's volumes",
-    inspect: async () => doneIf(doomed.length === 0),
-    apply: async ({ signal }) => eraseData(kube.until(signal), doomed),
+    inspect: async () => doneIf(data.length === 0),
+    apply: ({ signal }) => eraseData(kube.until(signal), data),
   };
-  const namespaces = [...new Set([settings.namespace, settings.monitoringNamespace])];
-  return combine(
-    { removes: data, plan: [dataStep] },
-    await crdRemoval(target, kube, crds, going),
-    ...(await Promise.all(namespaces.map((name) => namespaceRemoval(target, kube, name, going, doomed)))),
-  );
+  const pruneStep = (id: string, title: string, objects: KubeObject[]): Step => ({
+    id,
+    title,
+    inspect: async () => 'needed',
+    async apply({ signal, warn, progress }) {
+      progress('Kubernetes is deleting what is left');
+      await mapConcurrent(objects, async (object) => {
+        // The question may have stood unanswered for a long time.
+        const late = await prune(kube.until(signal), object, isOurs);
+        if (late.length > 0) warn(`The ${describeHolder(object)} stays, since it now holds ${describeSome(late)}.`);
+      });
+    },
+  });
+  const unused = (kind: string): KubeObject[] =>
+    holders.flatMap(({ object, foreign }) => (object.kind === kind && foreign.length === 0 ? object : []));
+  const [crds, namespaces] = [unused(CRDS.kind), unused(NAMESPACES.kind)];
+  const namespaceStep = (object: KubeObject): Step =>
+    pruneStep(`remove.namespace.${object.metadata.name}`, `Remove the ${describeHolder(object)}`, [object]);
+  const inUse = holders.flatMap(({ object, foreign }) => {
+    const how = object.kind === CRDS.kind ? 'in use by' : 'which also holds';
+    return foreign.length > 0 ? `${describeHolder(object)}, ${how} ${describeSome(foreign)}` : [];
+  });
+  return {
+    removes: [
+      ...(keepData ? [] : dataLines),
+      ...(crds.length > 0 ? [`monitoring's unused CRDs (${crds.length})`] : []),
+      ...namespaces.map(describeHolder),
+    ],
+    keeps: [...(keepData ? dataLines : []), ...inUse],
+    plan: [
+      parallel(!keepData && dataStep, crds.length > 0 && pruneStep('remove.crds', "Remove monitoring's CRDs", crds)),
+      parallel(...namespaces.map(namespaceStep)),
+    ],
+  };
 }
 
-/** Claims of these names belong to whoever installed the releases, and that may be someone else. */
-async function ourClaims({ cluster, settings }: Target, kube: Kube, going: Going): Promise<KubeObject[]> {
-  const namespace = settings.monitoringNamespace;
-  const claims = await monitoringClaims(kube, namespace);
-  if (claims.length === 0) return [];
-  const [releases, secrets, wasKept] = await Promise.all([
-    listReleases(kube, namespace),
-    kube.list(SECRETS, { namespace, labels: selector(KEEP) }),
-    hasKeptData(cluster),
-  ]);
-  const leaving = going.releases.filter((release) => release.namespace === namespace);
-  const staying = releases.filter(({ name }) => !leaving.some((release) => release.name === name));
-  const areOurs = going.adopted || wasKept || going.releases.length > 0 || secrets.length > 0;
-  return areOurs ? claims.filter(({ metadata }) => !staying.some(({ name }) => metadata.name.includes(name))) : [];
+function describeData(object: KubeObject): string {
+  if (object.kind === CLAIMS.kind) return `volume ${object.metadata.namespace}/${object.metadata.name}`;
+  return object.kind === SECRETS.kind ? describe(object) : "the agent's identity";
 }
+
+const describeHolder = ({ kind, metadata }: KubeObject): string =>
+  `${kind === CRDS.kind ? 'CRD' : 'namespace'} ${metadata.name}`;
 
 async function eraseData(kube: Kube, objects: KubeObject[]): Promise<void> {
-  const claims = objects.filter(({ kind }) => kind === CLAIMS.kind);
+  const { claims = [], rest = [] } = Object.groupBy(objects, ({ kind }) => (kind === CLAIMS.kind ? 'claims' : 'rest'));
   const names = claims.flatMap(({ spec }) => (spec as { volumeName?: string }).volumeName ?? []);
   const volumes = await mapConcurrent(names, (name) => kube.get(VOLUMES, name));
   // The claims first: the passwords beside them are what shows a rerun that they are Slipway's.
   await removeAll(kube, claims);
   for (const volume of volumes)
     if (volume?.spec?.persistentVolumeReclaimPolicy === 'Delete') await waitUntilGone(kube, volume);
-  await removeAll(
-    kube,
-    objects.filter((object) => !claims.includes(object)),
-  );
-}
-
-function isGoing({ metadata, kind }: KubeObject, { agent, releases }: Going, doomed: KubeObject[] = []): boolean {
-  const names = [
-    ...releases
-      .filter(({ namespace }) => !metadata.namespace || namespace === metadata.namespace)
-      .map(({ name }) => name),
-    agent.release ?? [],
-  ].flat();
-  const owner =
-    metadata.annotations?.[HELM_RELEASE] ?? (metadata.labels?.owner === 'helm' ? metadata.labels.name : undefined);
-  if ([...agent.deployments, ...agent.others, ...doomed].some((object) => object.metadata.uid === metadata.uid))
-    return true;
-  if (kind === CLAIMS.kind) return false;
-  // A chart's hooks leave Secrets behind that bear no mark but their name.
-  return owner
-    ? names.includes(owner)
-    : kind === SECRETS.kind && names.some((name) => metadata.name === `${name}-admission`);
-}
-
-function listOf(objects: KubeObject[]): string {
-  const more = objects.length - NAMED_IN_A_LIST;
-  return `${objects.slice(0, NAMED_IN_A_LIST).map(describe).join(', ')}${more > 0 ? ` and ${more} more` : ''}`;
-}
-
-async function crdRemoval({ cluster }: Target, kube: Kube, crds: KubeObject[], going: Going): Promise<Removal> {
-  const usersOf = (asking: Kube, crd: KubeObject): Promise<KubeObject[]> => {
-    const { group, names, versions } = crd.spec as {
-      group: string;
-      names: { kind: string };
-      versions: { name: string; storage: boolean }[];
-    };
-    return asking.list({ apiVersion: `${group}/${versions.find(({ storage }) => storage)?.name}`, kind: names.kind });
-  };
-  const users = await mapConcurrent(crds, async (crd) =>
-    (await usersOf(kube, crd)).filter((object) => !isGoing(object, going)),
-  );
-  const unused = crds.filter((_, index) => users[index]?.length === 0);
-  const step: Step = {
-    id: 'remove.crds',
-    title: "Remove monitoring's CRDs",
-    inspect: async () => 'needed',
-    async apply({ signal, warn }) {
-      const asking = await cluster.kube(signal);
-      await mapConcurrent(unused, async (crd) => {
-        const late = await usersOf(asking, crd);
-        if (late.length > 0) warn(`The CRD ${crd.metadata.name} stays, since it is in use: ${listOf(late)}.`);
-        else await removeAll(asking, [crd]);
-      });
-    },
-  };
-  return {
-    removes: unused.length > 0 ? [`monitoring's unused CRDs (${unused.length})`] : [],
-    keeps: crds.flatMap((crd, index) =>
-      users[index]?.length ? `CRD ${crd.metadata.name}, in use by ${listOf(users[index])}` : [],
-    ),
-    plan: unused.length > 0 ? [step] : [],
-  };
-}
-
-async function namespaceRemoval(
-  { cluster }: Target,
-  kube: Kube,
-  name: string,
-  going: Going,
-  doomed: KubeObject[],
-): Promise<Partial<Removal>> {
-  const namespace = await kube.get(NAMESPACES, name);
-  if (!namespace || SYSTEM_NAMESPACE.test(name)) return {};
-  if (!isOurs(namespace) && !(going.adopted && name.startsWith('pipeops-')))
-    return { keeps: [`namespace ${name}, which Slipway did not make`] };
-  const othersIn = async (asking: Kube): Promise<KubeObject[]> =>
-    (await contentsOf(asking, name)).filter((object) => !isGoing(object, going, doomed));
-  const others = await othersIn(kube);
-  if (others.length > 0) return { keeps: [`namespace ${name}, which also holds ${listOf(others)}`] };
-
-  const step: Step = {
-    id: `remove.namespace.${name}`,
-    title: `Remove the namespace ${name}`,
-    inspect: async () => 'needed',
-    async apply({ signal, warn, progress }) {
-      const asking = await cluster.kube(signal);
-      // The question may have stood unanswered for a long time.
-      const late = await othersIn(asking);
-      if (late.length > 0) return warn(`The namespace ${name} stays, since it now holds ${listOf(late)}.`);
-      progress('Kubernetes is emptying it');
-      await removeAll(asking, [named(NAMESPACES, name)]);
-    },
-  };
-  return { removes: [`namespace ${name}`], plan: [step] };
+  await removeAll(kube, rest);
 }

@@ -1,4 +1,6 @@
-import { componentReleases, componentRemovals } from '../addons/plan.ts';
+import { whyStillNeeded } from '../addons/addon.ts';
+import { ADDONS, listAddonReleases } from '../addons/plan.ts';
+import { removeAddonStep } from '../addons/steps.ts';
 import { ADOPTED } from '../agent/adoption.ts';
 import { noteIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
@@ -11,6 +13,7 @@ import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
+import type { Release, ReleaseName } from '../kube/helm/release.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
 import { PODS } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
@@ -18,34 +21,56 @@ import { AGENT_SETTINGS } from '../settings/table/agent.ts';
 import type { Target } from '../target/target.ts';
 import { leftoverRemoval } from './cleanup.ts';
 
+const INTERNAL_NAMES = "CoreDNS's rules for *.pipeops.internal";
+
 /** Takes the agent and monitoring off a cluster that stays. With scope `cluster`, the essentials go too. */
 export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {
   const { cluster, settings } = target;
   const kube = await cluster.kube(signal);
-  const [agent, record, releases, hasNames] = await Promise.all([
+  const [agent, record, hasNames] = await Promise.all([
     findAgentParts(kube, settings),
     cluster.receipt(),
-    componentReleases(kube),
     hasInternalNames(kube),
   ]);
-  const isVendors = agent.deployments.some(isForeign);
-  const adopted = isVendors || !!record.find(ADOPTED.kind, ADOPTED.id);
-  const removals = componentRemovals(releases, cluster, settings, scope, adopted);
-  const components = removals.map(({ step }) => step);
-
+  const adopted = agent.deployments.some(isForeign) || !!record.find(ADOPTED.kind, ADOPTED.id);
+  const { releases, ...addons } = await addonRemoval(target, scope, adopted, signal);
   const hasAgent = agent.deployments.length + agent.others.length > 0;
-  const leftovers = await leftoverRemoval(target, kube, {
-    agent,
-    adopted,
-    releases: removals.map(({ release }) => release),
-  });
-  const workloads = parallel(agentSteps(target, agent, adopted), ...components, hasNames && namesStep(target));
-  return combine(
-    { removes: hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : [] },
-    { removes: components.map(({ title }) => title.replace(/^Remove /, '')) },
-    { removes: hasNames ? ["CoreDNS's rules for *.pipeops.internal"] : [], plan: workloads },
-    leftovers,
-  );
+  const workloads = {
+    removes: [
+      ...(hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : []),
+      ...addons.removes,
+      ...(hasNames ? [INTERNAL_NAMES] : []),
+    ],
+    keeps: addons.keeps,
+    plan: parallel(agentSteps(target, agent, adopted), addons.plan, hasNames && namesStep(target)),
+  };
+  return combine(workloads, await leftoverRemoval(target, kube, { agent, adopted, releases }));
+}
+
+/** Slipway's releases, and with `adopted` those that the agent's auto-install made. */
+async function addonRemoval(
+  { cluster, settings }: Target,
+  scope: Release['scope'],
+  adopted: boolean,
+  signal: AbortSignal,
+): Promise<Removal & { releases: ReleaseName[] }> {
+  const installed = await listAddonReleases(await cluster.kube(signal));
+  const [removes, keeps, steps, releases]: [string[], string[], Step[], ReleaseName[]] = [[], [], [], []];
+  for (const addon of ADDONS.filter((each) => scope === 'cluster' || each.scope === 'app')) {
+    const ours = installed.filter(
+      (release) =>
+        release.name === addon.name && (release.scope || (adopted && release.namespace === addon.agentNamespace)),
+    );
+    const reason = ours.length > 0 && addon.usedBy && (await whyStillNeeded(addon, cluster, signal));
+    if (reason) keeps.push(`${addon.title}, since ${reason}`);
+    for (const [index, { name, namespace }] of reason ? [] : ours.entries()) {
+      const id = `remove.component.${name}${index > 0 ? `.${namespace}` : ''}`;
+      steps.push(removeAddonStep(addon, namespace, { id, title: `Remove ${addon.title}` }, cluster, settings, adopted));
+      removes.push(addon.title);
+      releases.push({ name, namespace });
+    }
+  }
+  return { removes, keeps, plan: parallel(...steps), releases };
 }
 
 function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Plan {
@@ -82,7 +107,7 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
 function namesStep({ cluster }: Target): Step {
   return {
     id: 'remove.agent-names',
-    title: "Remove CoreDNS's rules for *.pipeops.internal",
+    title: `Remove ${INTERNAL_NAMES}`,
     inspect: async () => 'needed',
     apply: async ({ signal }) => removeInternalNames(await cluster.kube(signal)),
   };

@@ -238,6 +238,16 @@ test('uninstall --keep-data and an install bring back the same claims and passwo
   expect(await readPassword()).toBe(password);
 });
 
+test("an object whose owner stays keeps monitoring's namespace", async () => {
+  const [{ apiVersion, kind, metadata: node }] = (await on.get('nodes')).items;
+  const metadata = { name: 'theirs', ownerReferences: [{ apiVersion, kind, name: node.name, uid: node.uid }] };
+  const input = JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', metadata });
+  await host.kubectl(['-n', NAMESPACE, 'create', '-f', '-'], { input });
+  const { keeps } = await on.slipway(['uninstall', '--dry-run']);
+  await on.kubectl('delete', 'configmap', 'theirs');
+  expect(keeps).toEqual([`namespace ${NAMESPACE}, which also holds ConfigMap ${NAMESPACE}/theirs`]);
+});
+
 test('a plain uninstall leaves nothing of monitoring, and all of the essentials', async () => {
   const { code, stderr } = await on.slipway(['uninstall', '--force']);
   expect(code, stderr).toBe(0);

@@ -1,19 +1,25 @@
-import { PINNED_CHARTS } from '../../download/versions.ts';
-import { type Addon, AGENT_NAMESPACES, requesting } from '../addon.ts';
-import { ENDPOINTS } from './names.ts';
+import { mergeValues, valueAt } from '../../engine/values.ts';
+import { removeAll } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { findRelease, type Release } from '../../kube/helm/release.ts';
+import { STATEFUL_SETS } from '../../kube/resources.ts';
+import { type Addon, AGENT_NAMESPACES, pinnedChart, requesting } from '../addon.ts';
+import { ENDPOINTS, STACK } from './names.ts';
+import { MONITORING } from './prometheus.ts';
 import { RELOADER, SIZES } from './sizes.ts';
 
 const OFF = { enabled: false };
 const NONE = { replicas: 0 };
 
 export const LOKI: Addon = {
+  ...MONITORING,
   name: 'loki',
   title: 'Loki',
-  setting: 'monitoring',
-  scope: 'app',
-  chart: { repository: 'https://grafana-community.github.io/helm-charts', name: 'loki', version: PINNED_CHARTS.loki },
-  namespace: (settings) => settings.monitoringNamespace,
+  chart: pinnedChart('loki', 'https://grafana-community.github.io/helm-charts'),
   agentNamespace: AGENT_NAMESPACES.monitoring,
+  // Logs are of no use without our Grafana.
+  companions: [STACK],
+  prepare: replaceStatefulSet,
   values: ({ settings, size, volumes, retentionDays = SIZES[size].retentionDays }) => ({
     deploymentMode: 'Monolithic',
     loki: {
@@ -58,6 +64,14 @@ export const LOKI: Addon = {
     sidecar: { rules: OFF },
   }),
 };
+
+/** Kubernetes cannot add a volume to a StatefulSet or take one away. Its claim outlives it. */
+async function replaceStatefulSet(kube: Kube, release: Release): Promise<void> {
+  const isPersistent = valueAt(mergeValues(release.values), 'singleBinary', 'persistence', 'enabled') !== false;
+  const set = (await findRelease(kube, release)) && (await kube.get(STATEFUL_SETS, release.name, release.namespace));
+  if (!set || !!set.spec?.volumeClaimTemplates?.length === isPersistent) return;
+  if (set.spec?.persistentVolumeClaimRetentionPolicy?.whenDeleted !== 'Delete') await removeAll(kube, [set]);
+}
 
 const meta = (...fields: string[]): string[] => fields.map((field) => `__meta_kubernetes_${field}`);
 const podLabels = (name: string): string[] => meta(`pod_label_app_kubernetes_io_${name}`, `pod_label_${name}`);
@@ -117,12 +131,12 @@ loki.write "local" {
 }
 
 export const ALLOY: Addon = {
+  ...MONITORING,
   name: 'alloy',
   title: 'Alloy, which collects logs',
-  setting: 'monitoring',
-  scope: 'app',
-  chart: { repository: 'https://grafana.github.io/helm-charts', name: 'alloy', version: PINNED_CHARTS.alloy },
-  namespace: (settings) => settings.monitoringNamespace,
+  chart: pinnedChart('alloy', 'https://grafana.github.io/helm-charts'),
+  // Someone else's Loki has its own collector.
+  companions: [LOKI.name, STACK],
   values: ({ size }) => ({
     crds: { create: false },
     alloy: { ...requesting(SIZES[size].requests.alloy), enableReporting: false, configMap: { content: alloyConfig() } },

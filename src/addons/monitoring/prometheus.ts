@@ -1,26 +1,55 @@
-import { PINNED_CHARTS } from '../../download/versions.ts';
-import { MEBIBYTE, quantity } from '../../kube/objects.ts';
-import { type Addon, type AddonContext, AGENT_NAMESPACES, requesting } from '../addon.ts';
-import { ENDPOINTS, GRAFANA_SECRET, STACK } from './names.ts';
+import { randomBytes } from 'node:crypto';
+import { isWaived } from '../../engine/findings.ts';
+import { secret } from '../../engine/redact.ts';
+import type { Kube } from '../../kube/client.ts';
+import { findRelease } from '../../kube/helm/release.ts';
+import { encodeSecret, MEBIBYTE, named, OURS, quantity } from '../../kube/objects.ts';
+import { SECRETS, SERVICES } from '../../kube/resources.ts';
+import { type Addon, type AddonContext, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from '../addon.ts';
+import { ENDPOINTS, GRAFANA_SECRET, KEEP, STACK } from './names.ts';
 import { GRAFANA_SIDECAR, RELOADER, SIZES } from './sizes.ts';
+import { readStorage } from './storage.ts';
+import { targetFindings, verifyStep } from './verify.ts';
 
 /** Local volumes do not enforce their size, so Prometheus must; the rest is room for compaction. */
 const SHARE_OF_VOLUME = 0.8;
 
-export const PROMETHEUS_STACK: Addon = {
-  name: STACK,
-  title: 'Prometheus and Grafana',
+export const EXISTING_CHECK = 'monitoring.existing';
+
+/** What the three releases of monitoring have in common. */
+export const MONITORING = {
   setting: 'monitoring',
   scope: 'app',
-  chart: {
-    repository: 'https://prometheus-community.github.io/helm-charts',
-    name: STACK,
-    version: PINNED_CHARTS[STACK],
-  },
   namespace: (settings) => settings.monitoringNamespace,
+  // node-exporter reads the host, which a cluster that enforces Pod Security forbids unless the namespace says so.
+  namespaceLabels: { 'pod-security.kubernetes.io/enforce': 'privileged' },
+  readStorage,
+  async findExisting(kube, settings) {
+    const stack = await findRelease(kube, { name: STACK, namespace: settings.monitoringNamespace });
+    if (stack || isWaived(EXISTING_CHECK, settings)) return undefined;
+    return findWorkload(kube, /(^|\/)prometheus(-operator)?([:@]|$)/);
+  },
+} satisfies Partial<Addon>;
+
+export const PROMETHEUS_STACK: Addon = {
+  ...MONITORING,
+  name: STACK,
+  title: 'Prometheus and Grafana',
+  chart: pinnedChart(STACK, 'https://prometheus-community.github.io/helm-charts'),
   agentNamespace: AGENT_NAMESPACES.monitoring,
-  values(profile) {
-    const { requests } = SIZES[profile.size];
+  isPrepared: hasGrafanaPassword,
+  prepare: (kube, { namespace }) => createGrafanaPassword(kube, namespace),
+  verifyStep,
+  findings: targetFindings,
+  // A Grafana from auto-install has its password in a Secret of Helm's, which must outlive the release as its volume does.
+  async saveData(kube, namespace) {
+    const { data } = (await kube.get(SECRETS, ENDPOINTS.grafana.service, namespace)) ?? {};
+    if (data?.[GRAFANA_SECRET.passwordKey]) await createGrafanaPassword(kube, namespace, data);
+  },
+  // The operator makes this Service itself, and nothing owns it.
+  leftBehind: [named(SERVICES, `${STACK}-kubelet`, 'kube-system')],
+  values(context) {
+    const { requests } = SIZES[context.size];
     // A pod can seldom scrape these, and the chart's rules would report them down for ever.
     const controlPlane = { enabled: false };
     return {
@@ -35,11 +64,11 @@ export const PROMETHEUS_STACK: Addon = {
         admissionWebhooks: { enabled: false },
         tls: { enabled: false },
       },
-      prometheus: { prometheusSpec: prometheusSpec(profile) },
+      prometheus: { prometheusSpec: prometheusSpec(context) },
       alertmanager: {
-        alertmanagerSpec: { ...requesting(requests.alertmanager), ...claimed('storage', 'alertmanager', profile) },
+        alertmanagerSpec: { ...requesting(requests.alertmanager), ...claimed('storage', 'alertmanager', context) },
       },
-      grafana: grafana(profile),
+      grafana: grafana(context),
       'kube-state-metrics': requesting(requests.stateMetrics),
       // On the host's network it would answer anyone who can reach the node.
       'prometheus-node-exporter': { ...requesting(requests.nodeExporter), hostNetwork: false },
@@ -51,24 +80,24 @@ function volumeSize(volume: 'prometheus' | 'alertmanager' | 'grafana', { size, v
   return volumes?.[volume] ?? SIZES[size].volumes[volume];
 }
 
-function claimed(key: string, volume: 'prometheus' | 'alertmanager', profile: AddonContext): object {
-  if (!profile.settings.monitoringPersistence) return {};
+function claimed(key: string, volume: 'prometheus' | 'alertmanager', context: AddonContext): object {
+  if (!context.settings.monitoringPersistence) return {};
   const spec = {
     accessModes: ['ReadWriteOnce'],
-    storageClassName: profile.settings.monitoringStorageClass,
-    resources: { requests: { storage: volumeSize(volume, profile) } },
+    storageClassName: context.settings.monitoringStorageClass,
+    resources: { requests: { storage: volumeSize(volume, context) } },
   };
   return { [key]: { volumeClaimTemplate: { spec } } };
 }
 
-function prometheusSpec(profile: AddonContext): object {
-  const sizing = SIZES[profile.size];
+function prometheusSpec(context: AddonContext): object {
+  const sizing = SIZES[context.size];
   return {
     ...requesting(sizing.requests.prometheus),
-    ...claimed('storageSpec', 'prometheus', profile),
+    ...claimed('storageSpec', 'prometheus', context),
     scrapeInterval: sizing.scrapeInterval,
-    retention: `${profile.retentionDays ?? sizing.retentionDays}d`,
-    retentionSize: `${Math.floor((quantity(volumeSize('prometheus', profile)) * SHARE_OF_VOLUME) / MEBIBYTE)}MiB`,
+    retention: `${context.retentionDays ?? sizing.retentionDays}d`,
+    retentionSize: `${Math.floor((quantity(volumeSize('prometheus', context)) * SHARE_OF_VOLUME) / MEBIBYTE)}MiB`,
     // Users' own monitors and rules count, whatever their labels.
     serviceMonitorSelectorNilUsesHelmValues: false,
     podMonitorSelectorNilUsesHelmValues: false,
@@ -78,8 +107,8 @@ function prometheusSpec(profile: AddonContext): object {
   };
 }
 
-function grafana(profile: AddonContext): object {
-  const { settings, size } = profile;
+function grafana(context: AddonContext): object {
+  const { settings, size } = context;
   const { name: existingSecret, ...keys } = GRAFANA_SECRET;
   const { service, port } = ENDPOINTS.loki;
   return {
@@ -95,10 +124,23 @@ function grafana(profile: AddonContext): object {
     ...(settings.monitoringPersistence && {
       persistence: {
         enabled: true,
-        size: volumeSize('grafana', profile),
+        size: volumeSize('grafana', context),
         storageClassName: settings.monitoringStorageClass,
         annotations: { 'helm.sh/resource-policy': 'keep' },
       },
     }),
   };
+}
+
+async function hasGrafanaPassword(kube: Kube, namespace: string): Promise<boolean> {
+  return !!(await kube.get(SECRETS, GRAFANA_SECRET.name, namespace));
+}
+
+/** Made once and outside Helm: Grafana copies it into its database at the first start, and ignores any later one. */
+async function createGrafanaPassword(kube: Kube, namespace: string, known?: Record<string, string>): Promise<void> {
+  if (await hasGrafanaPassword(kube, namespace)) return;
+  const { name, userKey, passwordKey } = GRAFANA_SECRET;
+  const data =
+    known ?? encodeSecret({ [userKey]: 'admin', [passwordKey]: secret(randomBytes(18).toString('base64url')) });
+  await kube.create({ ...named(SECRETS, name), metadata: { name, namespace, labels: { ...OURS, ...KEEP } }, data });
 }

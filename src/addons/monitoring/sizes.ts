@@ -15,7 +15,7 @@ export interface Capacity {
 export type Volumes = Record<'prometheus' | 'alertmanager' | 'grafana' | 'loki', string>;
 
 /** Millicores and MiB. */
-type Request = readonly [number, number];
+type ResourceRequest = readonly [number, number];
 
 interface Sizing {
   /** The least cluster that gets this size unasked. Memory is a little under the round figure, as kernels report it. */
@@ -25,7 +25,7 @@ interface Sizing {
   volumes: Volumes;
   requests: Record<
     'prometheus' | 'alertmanager' | 'operator' | 'grafana' | 'stateMetrics' | 'nodeExporter' | 'loki' | 'alloy',
-    Request
+    ResourceRequest
   >;
 }
 
@@ -81,9 +81,9 @@ export const SIZES: Record<MonitoringSize, Sizing> = {
 };
 
 /** One beside each of Prometheus, Alertmanager and Alloy. */
-export const RELOADER: Request = [5, 24];
+export const RELOADER: ResourceRequest = [5, 24];
 /** Two beside Grafana: one loads dashboards, the other data sources. */
-export const GRAFANA_SIDECAR: Request = [10, 80];
+export const GRAFANA_SIDECAR: ResourceRequest = [10, 80];
 
 /** Left for Kubernetes itself, the essentials and the agent. */
 const RESERVE: Capacity = { cpus: 0.6, memoryMb: 1_536 };
@@ -122,7 +122,7 @@ export function chooseSize(settings: Pick<Settings, 'environment'>, capacity: Ca
 }
 
 /** Nodes that are containers each report their whole machine, so those that share a kernel count once. */
-export async function capacityOf(kube: Kube): Promise<Capacity> {
+export async function readCapacity(kube: Kube): Promise<Capacity> {
   const nodes = await kube.list(NODES);
   const machines = new Map(nodes.map(({ metadata, status }) => [status?.nodeInfo?.bootID || metadata.name, status]));
   const total = (resource: string): number =>

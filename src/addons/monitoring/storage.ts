@@ -2,21 +2,19 @@ import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import { type Values, valueAt } from '../../engine/values.ts';
 import { type Kube, unlessForbidden } from '../../kube/client.ts';
 import { CLAIMS, type Claim, isDefaultClass, STATEFUL_SETS, STORAGE_CLASSES } from '../../kube/resources.ts';
-import { waitUntilGone } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { AddonContext } from '../addon.ts';
 import { CLAIM_NAMES } from './names.ts';
-import { askedSize, type MonitoringSize, SIZES, type Volumes } from './sizes.ts';
+import { askedSize, SIZES, type Volumes } from './sizes.ts';
 
 const PROMETHEUS_VOLUME = 'prometheus.prometheusSpec.storageSpec.volumeClaimTemplate.spec.resources.requests.storage';
 
 /** Volumes keep the size that they were made with, and a cluster that shrinks does not shorten their retention. */
-export async function storageProfile(
+export async function readStorage(
   kube: Kube,
-  settings: Settings,
-  size: MonitoringSize,
+  { settings, size }: AddonContext,
   usersValues: Values,
-): Promise<Pick<AddonContext, 'volumes' | 'retentionDays'>> {
+): Promise<Partial<AddonContext>> {
   const namespace = settings.monitoringNamespace;
   const [claims, loki] = await Promise.all([
     kube.list(CLAIMS, { namespace }),
@@ -37,15 +35,6 @@ export async function storageProfile(
       loki: loki?.spec?.volumeClaimTemplates?.[0]?.spec?.resources?.requests?.storage ?? sizeOf('loki'),
     },
   };
-}
-
-/** Kubernetes cannot add a volume to a StatefulSet or take one away. Its claim outlives it. */
-export async function makeWayForLoki(kube: Kube, namespace: string, persistent: boolean): Promise<void> {
-  const set = await kube.get(STATEFUL_SETS, 'loki', namespace);
-  if (!set || !!set.spec?.volumeClaimTemplates?.length === persistent) return;
-  if (set.spec?.persistentVolumeClaimRetentionPolicy?.whenDeleted === 'Delete') return;
-  await kube.remove(set);
-  await waitUntilGone(kube, set);
 }
 
 export async function monitoringClaims(kube: Kube, namespace: string): Promise<Claim[]> {

@@ -6,7 +6,7 @@ import { findRelease, manifestOf, valuesOf } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { ENDPOINTS, STACK } from './names.ts';
 import { monitoringClaims } from './storage.ts';
-import { queryTargets } from './verify.ts';
+import { findService, queryTargets } from './verify.ts';
 
 /** 80 columns, less the backslash that continues a line. */
 const COMMAND_WIDTH = 78;
@@ -46,15 +46,12 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
         : targets.problem;
     lines.push(`Monitoring is in ${namespace}. ${state}.`);
   }
-  const grafana = objects.find(
-    ({ kind, metadata }) => kind === 'Service' && metadata.name === ENDPOINTS.grafana.service,
-  );
+  const grafana = findService(objects, ENDPOINTS.grafana.service);
   if (grafana) {
-    const [{ port }] = valueAt(grafana, 'spec', 'ports') as [{ port: number }];
     const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
-    const [secret, key] = [admin?.existingSecret || grafana.metadata.name, admin?.passwordKey];
+    const [secret, key] = [admin?.existingSecret || grafana.name, admin?.passwordKey];
     lines.push(
-      `Open Grafana at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.metadata.name} 3000:${port}`)}`,
+      `Open Grafana at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.name} 3000:${grafana.port}`)}`,
       `Log in as admin, with the password from:\n${kubectl(`get secret ${secret}`, `-o jsonpath='{.data.${key}}' | base64 -d`)}`,
     );
   }

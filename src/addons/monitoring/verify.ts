@@ -1,4 +1,5 @@
 import { messageOf } from '../../engine/errors.ts';
+import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { valueAt } from '../../engine/values.ts';
 import { pollUntil, withTimeout } from '../../engine/wait.ts';
@@ -7,15 +8,16 @@ import type { Cluster } from '../../kube/cluster.ts';
 import { ApiError } from '../../kube/connection.ts';
 import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
 import { findRelease, manifestOf } from '../../kube/helm/release.ts';
-import { type KubeObject, named } from '../../kube/objects.ts';
-import { STATEFUL_SETS } from '../../kube/resources.ts';
+import { type KubeObject, type Metadata, named } from '../../kube/objects.ts';
+import { type Service, STATEFUL_SETS } from '../../kube/resources.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../kube/rollout.ts';
+import { REPAIR } from '../addon.ts';
 import { ENDPOINTS, STACK } from './names.ts';
 
 const QUERY_TIMEOUT_MS = 10_000;
 const ASK_EVERY_MS = 1_000;
 
-export type Targets = { live: number; down: string[] } | { problem: string };
+type Targets = { live: number; down: string[] } | { problem: string };
 
 /** The StatefulSets that the operator makes for a release's objects, of which Helm knows nothing. */
 export function operatorWorkloads(objects: KubeObject[]): KubeObject[] {
@@ -24,16 +26,20 @@ export function operatorWorkloads(objects: KubeObject[]): KubeObject[] {
     .map(({ kind, metadata }) => named(STATEFUL_SETS, `${kind.toLowerCase()}-${metadata.name}`, metadata.namespace));
 }
 
+export function findService(objects: KubeObject[], name: string): (Metadata & { port: unknown }) | undefined {
+  const service = objects.find(({ kind, metadata }) => kind === 'Service' && metadata.name === name) as
+    | Service
+    | undefined;
+  return service && { ...service.metadata, port: service.spec?.ports?.[0]?.port };
+}
+
 /** Asks Prometheus, through the API server's proxy, which targets are up. Undefined if the release has no Prometheus. */
 export async function queryTargets(kube: Kube, objects: KubeObject[]): Promise<Targets | undefined> {
-  const service = objects.find(
-    ({ kind, metadata }) => kind === 'Service' && metadata.name === ENDPOINTS.prometheus.service,
-  );
+  const service = findService(objects, ENDPOINTS.prometheus.service);
   if (!service) return undefined;
-  const [{ port }] = valueAt(service, 'spec', 'ports') as [{ port: number }];
   const server = objects.find(({ kind }) => kind === 'Prometheus');
   const prefix = String(valueAt(server, 'spec', 'routePrefix') ?? '').replace(/\/$/, '');
-  const { namespace, name } = service.metadata;
+  const { namespace, name, port } = service;
   const signal = withTimeout(QUERY_TIMEOUT_MS, kube.signal);
   try {
     const { data } = await kube.request<{ data: { result: { metric: { job?: string }; value: [number, string] }[] } }>({
@@ -80,4 +86,13 @@ export function verifyStep(cluster: Cluster, namespace: string): Step {
       await pollUntil(isLive, context.signal, ASK_EVERY_MS);
     },
   };
+}
+
+export async function targetFindings(kube: Kube, objects: KubeObject[]): Promise<Finding[]> {
+  const id = 'monitoring.targets';
+  const targets = await queryTargets(kube, objects);
+  if (!targets) return [];
+  if ('problem' in targets) return [fail(id, `${targets.problem}.`, REPAIR)];
+  if (targets.down.length === 0) return [pass(id, `Every Prometheus target is up (${targets.live}).`)];
+  return [warn(id, `Prometheus cannot scrape ${targets.down.join(', ')}.`, 'See the Targets page of Prometheus.')];
 }

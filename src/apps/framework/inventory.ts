@@ -1,24 +1,13 @@
 import { RELEASE_LABEL, type ReleaseName } from '../../kube/helm/release.ts';
 import { describe, HELM_RELEASE, type KubeObject, named } from '../../kube/objects.ts';
-import { CLAIMS, CRDS, NAMESPACES, VOLUMES } from '../../kube/resources.ts';
-import type { InventoryEntry } from './record-format.ts';
+import { holdsData } from '../../kube/prune.ts';
+import type { AppDetails, InventoryEntry } from './record-format.ts';
 
 /** On every object that an app made. Nothing without it is deleted, whatever the inventory says. */
 export const APP_LABEL = 'slipway/app';
-/** Set to "true" on an object that only a purge may delete. */
-const KEEP_ANNOTATION = 'slipway/keep';
 
 /** How a Helm release is written in the inventory. */
 const RELEASES = { apiVersion: 'helm', kind: 'Release' };
-const HOLD_DATA = [CRDS.kind, NAMESPACES.kind, CLAIMS.kind, VOLUMES.kind];
-
-export function holdsData({ kind, metadata: { annotations = {} } }: KubeObject): boolean {
-  return (
-    HOLD_DATA.includes(kind) ||
-    annotations[KEEP_ANNOTATION] === 'true' ||
-    annotations['helm.sh/resource-policy'] === 'keep'
-  );
-}
 
 export function entryOf(part: string, object: KubeObject): InventoryEntry {
   const { apiVersion, kind, metadata } = object;
@@ -46,6 +35,20 @@ export function keyOf({ apiVersion, kind, namespace = '', name }: InventoryEntry
 export function isOwned({ metadata }: KubeObject, owner: string, release?: string): boolean {
   if (metadata.labels?.[APP_LABEL] === owner) return true;
   return !!release && [metadata.annotations?.[HELM_RELEASE], metadata.labels?.[RELEASE_LABEL]].includes(release);
+}
+
+/** What tells an app's objects from all others. */
+export interface AppOwnership {
+  owner: string;
+  details: AppDetails;
+}
+
+/** It bears the app's label, or came with one of its releases. */
+export function belongsTo(object: KubeObject, { owner, details }: AppOwnership): boolean {
+  const releases = details.inventory.filter(
+    (entry) => isRelease(entry) && entry.namespace === object.metadata.namespace,
+  );
+  return isOwned(object, owner) || releases.some(({ name }) => isOwned(object, owner, name));
 }
 
 export function labelled(object: KubeObject, owner: string): KubeObject {

@@ -3,17 +3,24 @@ import type { StepContext } from '../../engine/step.ts';
 import { withTimeout } from '../../engine/wait.ts';
 import { mapConcurrent, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
-import { removeReleaseStep } from '../../kube/helm/remove.ts';
+import { findRelease } from '../../kube/helm/release.ts';
+import { uninstallRelease } from '../../kube/helm/remove.ts';
 import { describe, type KubeObject } from '../../kube/objects.ts';
-import { CRDS, NAMESPACES } from '../../kube/resources.ts';
+import { describeSome, foreignIn, type OwnershipTest, readHolder, resourceOfCrd } from '../../kube/prune.ts';
+import { CRDS, DEPLOYMENTS, NAMESPACES } from '../../kube/resources.ts';
 import type { AppInstallation } from './app.ts';
-import { entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
+import { type AppOwnership, belongsTo, entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/helm.ts';
 import { recorded } from './record.ts';
-import type { InventoryEntry } from './record-format.ts';
-import { type Neighbour, residentsOf, resourceOfCrd, userOfCrd } from './sharing.ts';
+import type { AppDetails, InventoryEntry } from './record-format.ts';
 
-const NAMED_TENANTS = 3;
+type OtherApp = AppDetails & { name: string };
+
+/** A chart may bundle these, and its CRDs then serve whichever installation comes later. */
+const CONTROLLERS = [
+  { group: /^argoproj\.io$/, deployment: /argo-?cd/ },
+  { group: /(^|\.)cert-manager\.io$/, deployment: /cert-?manager/ },
+];
 
 /** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */
 export async function removeEntries(
@@ -27,8 +34,8 @@ export async function removeEntries(
   await removeObjects(kube, await ownedAmong(kube, objects, record.owner), context);
   for (const { part, name, namespace = '' } of entries.filter(isRelease)) {
     await trackReleaseData(part, { name, namespace }, { kube, record });
-    const removal = removeReleaseStep({ name, namespace }, { id: part, title: part }, cluster, settings);
-    if ((await removal.inspect(context)) === 'needed') await removal.apply(context);
+    const isOurs = (await findRelease(kube, { name, namespace }))?.scope;
+    if (isOurs) await uninstallRelease({ name, namespace }, cluster, settings, context);
   }
   await record.untrack(entries);
 }
@@ -40,54 +47,50 @@ export async function removeCustomResources(installation: AppInstallation, conte
   for (const { part, name, namespace = '' } of record.details.inventory.filter(isRelease)) {
     await trackReleaseData(part, { name, namespace }, { kube, record });
   }
-  const others = await neighboursOf(installation);
-  const lists = await mapConcurrent(await ownCrds(kube, installation), async (crd) =>
-    (await userOfCrd(kube, crd, record, others)) ? [] : kube.list<KubeObject>(resourceOfCrd(crd)),
-  );
+  const unshared = (await readOwnCrds(kube, installation)).filter(({ user }) => !user);
+  const objects = (await mapConcurrent(unshared, ({ crd }) => kube.list(resourceOfCrd(crd)))).flat();
   if (record.details.state === 'removed') {
     // The operator is gone, so nothing else ever would.
-    const held = lists.flat().filter(({ metadata }) => metadata.finalizers?.length);
+    const held = objects.filter(({ metadata }) => metadata.finalizers?.length);
     await mapConcurrent(held, (object) => kube.patch(object, { metadata: { finalizers: null } }));
   }
-  await removeObjects(kube, lists.flat(), context);
+  await removeObjects(kube, objects, context);
 }
 
 /** Deletes what an uninstall keeps. A namespace or CRD that something else uses stays. */
 export async function removeData(installation: AppInstallation, context: StepContext): Promise<void> {
   const { cluster, record } = installation;
   const kube = await cluster.kube(context.signal);
-  const others = await neighboursOf(installation);
-  for (const crd of await ownCrds(kube, installation)) {
-    const user = await userOfCrd(kube, crd, record, others);
+  for (const { crd, user } of await readOwnCrds(kube, installation)) {
     if (!user) continue;
     context.warn(`The CRD ${crd.metadata.name} stays with its objects, since ${user} uses it.`);
     await record.untrack([entryOf('', crd)]);
   }
-  const isNamespace = ({ kind }: InventoryEntry): boolean => kind === NAMESPACES.kind;
-  const { inventory } = record.details;
-  await removeEntries(
-    inventory.filter((entry) => !isNamespace(entry)),
-    installation,
-    context,
+  const { namespaces = [], rest = [] } = Object.groupBy(record.details.inventory, ({ kind }) =>
+    kind === NAMESPACES.kind ? 'namespaces' : 'rest',
   );
+  await removeEntries(rest, installation, context);
 
-  for (const entry of inventory.filter(isNamespace)) {
-    const app = others.find((other) => other.inventory.some(({ namespace }) => namespace === entry.name));
-    const isOurs = (await ownedAmong(kube, [entry], record.owner)).length > 0;
-    const { own = [], foreign = [] } = isOurs ? await residentsOf(kube, entry.name, record.owner) : {};
-    const tenants = app ? [`the app ${app.name}`] : foreign.map(describe);
-    if (!isOurs || tenants.length === 0) {
-      await removeEntries([entry], installation, context);
-      continue;
+  const isOurs: OwnershipTest = (object) => isOwned(object, record.owner);
+  const others = await readOtherApps(installation);
+  for (const namespace of await ownedAmong(kube, namespaces, record.owner)) {
+    const { name } = namespace.metadata;
+    const holder = await readHolder(kube, namespace);
+    const foreign = foreignIn(holder, isOurs);
+    const app = others.find(({ inventory }) => inventory.some((entry) => entry.namespace === name));
+    const tenants = app ? `the app ${app.name}` : describeSome(foreign);
+    if (tenants) {
+      context.warn(
+        `The namespace ${name} stays, since it holds what is not known to be ${record.name}'s: ` +
+          `${tenants}. \`kubectl delete namespace ${name}\` deletes all in it.`,
+      );
     }
-    const more = tenants.length > NAMED_TENANTS ? ` and ${tenants.length - NAMED_TENANTS} more` : '';
-    context.warn(
-      `The namespace ${entry.name} stays, since it holds what is not known to be ${record.name}'s: ` +
-        `${tenants.slice(0, NAMED_TENANTS).join(', ')}${more}. \`kubectl delete namespace ${entry.name}\` deletes all in it.`,
+    const own = holder.contents.filter(
+      (each) => isOurs(each) && !foreign.includes(each) && !each.metadata.deletionTimestamp,
     );
-    await removeObjects(kube, own, context);
-    await record.untrack([entry]);
+    await removeObjects(kube, tenants ? own : [namespace], context);
   }
+  await record.untrack(namespaces);
 }
 
 /** The live objects, among those entered, that still bear the app's mark. */
@@ -99,12 +102,41 @@ export async function ownedAmong(kube: Kube, entries: InventoryEntry[], owner: s
   return live.flat();
 }
 
-function ownCrds(kube: Kube, { record }: AppInstallation): Promise<KubeObject[]> {
+async function readOwnCrds(kube: Kube, installation: AppInstallation): Promise<{ crd: KubeObject; user?: string }[]> {
+  const { record } = installation;
   const entries = record.details.inventory.filter(({ kind }) => kind === CRDS.kind);
-  return ownedAmong(kube, entries, record.owner);
+  const [crds, others, deployments] = await Promise.all([
+    ownedAmong(kube, entries, record.owner),
+    readOtherApps(installation),
+    entries.length > 0 ? kube.list<KubeObject>(DEPLOYMENTS) : [],
+  ]);
+  return crds.map((crd) => ({ crd, user: userOfCrd(crd, record, others, deployments) }));
 }
 
-async function neighboursOf({ cluster, record }: AppInstallation): Promise<Neighbour[]> {
+/** Another app, or a controller that is not the app's, that would lose its objects with the CRD. */
+export function userOfCrd(
+  crd: KubeObject,
+  record: AppOwnership,
+  others: OtherApp[],
+  deployments: KubeObject[],
+): string | undefined {
+  const { apiVersion, kind } = resourceOfCrd(crd);
+  const [group = ''] = apiVersion.split('/');
+  const app = others.find(({ inventory }) =>
+    inventory.some((entry) => entry.kind === kind && entry.apiVersion.startsWith(`${group}/`)),
+  );
+  const controller = CONTROLLERS.find((each) => each.group.test(group));
+  if (app || !controller) return app?.name;
+  const running = deployments.find(
+    (each) =>
+      controller.deployment.test(`${each.metadata.name} ${each.metadata.labels?.['app.kubernetes.io/part-of']}`) &&
+      !each.metadata.deletionTimestamp &&
+      !belongsTo(each, record),
+  );
+  return running && describe(running);
+}
+
+async function readOtherApps({ cluster, record }: AppInstallation): Promise<OtherApp[]> {
   const receipt = await cluster.receipt();
   return [...recorded(receipt, 'app').filter(({ name }) => name !== record.name), ...recorded(receipt, 'prerequisite')];
 }
@@ -112,10 +144,7 @@ async function neighboursOf({ cluster, record }: AppInstallation): Promise<Neigh
 async function removeObjects(kube: Kube, objects: KubeObject[], context: StepContext): Promise<void> {
   if (objects[0]) context.progress(`Deleting ${describe(objects[0])}${objects[1] ? ' and more' : ''}`);
   try {
-    await removeAll(
-      kube,
-      objects.map((object) => objectOf(entryOf('', object))),
-    );
+    await removeAll(kube, objects);
   } catch (error) {
     if (!context.signal.aborted) throw error;
     const lingering = await mapConcurrent(objects, (object) => kube.until(withTimeout(3_000)).read(object));

@@ -1,21 +1,24 @@
+import { isAskedFor, whyStillNeeded } from '../../addons/addon.ts';
+import { ADDONS } from '../../addons/plan.ts';
 import type { Finding } from '../../engine/findings.ts';
-import { stepsOf } from '../../engine/plan.ts';
+import type { Removal } from '../../engine/removal.ts';
 import { doneIf, type Step } from '../../engine/step.ts';
-import { whyStillNeeded } from '../prerequisites.ts';
+import { USED_BY } from '../prerequisites.ts';
 import { type App, type AppInstallation, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
+import { describeEntry } from './inventory.ts';
 import { AppRecord, recorded } from './record.ts';
+import type { InventoryEntry } from './record-format.ts';
 import { removeCustomResources, removeData, removeEntries } from './removal.ts';
-import { markClaims } from './sharing.ts';
 import { findingsOf, stepId, toStep } from './steps.ts';
-import { markLeavings } from './unlabelled-objects.ts';
+import { labelOwnClaims, labelOwnObjects } from './unlabelled-objects.ts';
 
 /** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
 export async function planAppRemoval(
   app: App | undefined,
   installation: AppInstallation,
   signal: AbortSignal,
-): Promise<{ findings: Finding[]; steps: Step[] }> {
+): Promise<Removal & { findings: Finding[] }> {
   const { record, settings } = installation;
   const { purge } = settings;
   const values = app ? withDefaults(app.inputs, record.inputs) : {};
@@ -26,30 +29,45 @@ export async function planAppRemoval(
     inspect: async () => 'needed',
     apply,
   });
-  const purging = [
-    step('purge.resources', `Delete the custom resources of ${record.name}`, (context) =>
-      removeCustomResources(installation, context),
-    ),
-    step('purge.data', `Delete the CRDs, volumes and namespaces of ${record.name}`, (context) =>
-      removeData(installation, context),
-    ),
-  ] as const;
   const marking: Step = {
     ...step('mark', `Mark what ${record.name} itself has made`, async (context) =>
-      markLeavings(await installation.cluster.kube(context.signal), record, app?.leaves?.(values) ?? []),
+      labelOwnObjects(await installation.cluster.kube(context.signal), record, app?.leaves?.(values) ?? []),
     ),
     inspect: async () => doneIf(record.details.state === 'removed' && !purge),
   };
-  const removal = removalStep(installation);
   return {
     findings: await findingsOf(parts, installation, signal),
-    steps: stepsOf([
-      ...parts.filter(isStep).map((action) => toStep(action, installation)),
+    ...describeRemoval(record.details.inventory, purge),
+    plan: [
+      parts.filter(isStep).map((action) => toStep(action, installation)),
       marking,
-      ...(purge ? [purging[0], removal, purging[1]] : [removal]),
-      ...(await sharedRemovals(installation, signal)),
-      ...(purge ? [step('forget', `Forget the inputs of ${record.name}`, () => record.discard())] : []),
-    ]),
+      purge &&
+        step('purge.resources', `Delete the custom resources of ${record.name}`, (context) =>
+          removeCustomResources(installation, context),
+        ),
+      removalStep(installation),
+      purge &&
+        step('purge.data', `Delete the CRDs, volumes and namespaces of ${record.name}`, (context) =>
+          removeData(installation, context),
+        ),
+      await sharedRemovals(installation, signal),
+      purge && step('forget', `Forget the inputs of ${record.name}`, () => record.discard()),
+    ],
+  };
+}
+
+/** The steps work from the same inventory. */
+function describeRemoval(inventory: InventoryEntry[], purge: boolean): Omit<Removal, 'plan'> {
+  const listed = (kept: boolean): string[] =>
+    inventory.filter(({ keep }) => (!!keep && !purge) === kept).map(describeEntry);
+  if (!purge) return { removes: listed(false), keeps: listed(true) };
+  return {
+    removes: [
+      ...listed(false),
+      'All that its releases and its operator left, and every object of those CRDs',
+      'Its inputs',
+    ],
+    keeps: ["Any of those namespaces that holds something of someone else's"],
   };
 }
 
@@ -62,7 +80,7 @@ function removalStep(installation: AppInstallation): Step {
     inspect: async () => (record.details.state === 'removed' ? 'done' : 'needed'),
     async apply(context) {
       await record.clearMarks();
-      await markClaims(await cluster.kube(context.signal), record);
+      await labelOwnClaims(await cluster.kube(context.signal), record);
       const { parts, inventory } = record.details;
       const byPart = Map.groupBy(
         inventory.filter(({ keep }) => !keep),
@@ -79,7 +97,6 @@ function removalStep(installation: AppInstallation): Step {
 /** The prerequisites that Slipway installed and that no other app needs. Their CRDs stay, even in a purge. */
 async function sharedRemovals({ cluster, settings, record }: AppInstallation, signal: AbortSignal): Promise<Step[]> {
   const receipt = await cluster.receipt();
-  const others = recorded(receipt, 'app').filter(({ name, state }) => name !== record.name && state !== 'removed');
   const ours = recorded(receipt, 'prerequisite').filter(
     ({ state, inventory }) => state !== 'removed' && inventory.some(({ keep }) => !keep),
   );
@@ -90,9 +107,10 @@ async function sharedRemovals({ cluster, settings, record }: AppInstallation, si
         ...removalStep(shared),
         title: `Remove the prerequisite ${name}`,
         async inspect(context) {
-          const user = others.find(({ prerequisites }) => prerequisites.includes(name));
-          if (user) return { skip: `${user.name} needs it` };
-          const reason = await whyStillNeeded(name, await cluster.kube(context.signal), settings);
+          const addon = ADDONS.find((each) => each.name === name);
+          const reason =
+            (await whyStillNeeded(addon ?? { name, usedBy: USED_BY[name] }, cluster, context.signal, record.name)) ??
+            (addon && isAskedFor(addon, settings, cluster.capabilities) && 'it is turned on for the cluster');
           return reason ? { skip: reason } : 'needed';
         },
       };

@@ -1,5 +1,7 @@
 // What an app's operator or chart makes without Slipway's mark. It is marked while there is still proof of whose it is.
+
 import { basename } from 'node:path';
+import type { V1Container } from '@kubernetes/client-node';
 import { valueAt } from '../../engine/values.ts';
 import { mapConcurrent } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
@@ -9,6 +11,7 @@ import { findRelease, recordOf } from '../../kube/helm/release.ts';
 import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
 import {
   CERTIFICATES,
+  CLAIMS,
   CONFIG_MAPS,
   CRON_JOBS,
   DAEMON_SETS,
@@ -17,50 +20,68 @@ import {
   SECRETS,
   STATEFUL_SETS,
 } from '../../kube/resources.ts';
-import { APP_LABEL, isRelease } from './inventory.ts';
-import { isOwn, type Owner } from './sharing.ts';
+import { APP_LABEL, type AppOwnership, belongsTo, isRelease } from './inventory.ts';
 
 /** People run these too, so their names say nothing of who wrote an object. */
 const ANYONES = /^(kubectl|oc|helm|curl|wget|node|python|slipway|unknown)\b/i;
 
-interface Container {
-  name: string;
-  image?: string;
-  command?: string[];
-  args?: string[];
-}
-
 /** Only in the namespaces that the app made. `known` are those that the app itself names. */
-export async function markLeavings(kube: Kube, record: Owner, known: KubeObject[]): Promise<void> {
+export async function labelOwnObjects(kube: Kube, record: AppOwnership, known: KubeObject[]): Promise<void> {
   const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind).map(({ name }) => name);
   if (namespaces.length === 0) return;
   const listed = async (kinds: Resource[]): Promise<KubeObject[]> => {
     const places = namespaces.flatMap((namespace) => kinds.map((kind) => ({ namespace, kind })));
     return (await mapConcurrent(places, ({ kind, namespace }) => kube.list<KubeObject>(kind, { namespace }))).flat();
   };
-  const hooks = await hooksOf(kube, record);
+  const hooks = await readHooks(kube, record);
   const [programs, loose, issued] = await Promise.all([
-    programsOnlyOf(kube, record, hooks),
+    findOwnPrograms(kube, record, hooks),
     listed([SECRETS, CONFIG_MAPS]),
-    listed([CERTIFICATES]).then((certificates) => secretsOfOwn(kube, record, certificates)),
+    listed([CERTIFICATES]).then((certificates) => findIssuedSecrets(kube, record, certificates)),
   ]);
   const isWrittenByApp = (object: KubeObject): boolean => {
     const writers = (valueAt(object, 'metadata', 'managedFields') ?? []) as { manager: string }[];
     return writers.length > 0 && writers.every(({ manager }) => programs.has(manager));
   };
-  const found = [
-    ...(await mapConcurrent([...known, ...hooks, ...issued], (object) => kube.read(object))).filter((live) => !!live),
-    ...loose.filter(isWrittenByApp),
-  ].filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '') && !metadata.labels?.[APP_LABEL]);
-  await mapConcurrent(found, (object) =>
-    kube.patch(object, { metadata: { labels: { [APP_LABEL]: record.owner } } }).catch((error) => {
+  const live = await mapConcurrent([...known, ...hooks, ...issued], (object) => kube.read(object));
+  const found = [...live.filter((object) => !!object), ...loose.filter(isWrittenByApp)];
+  await label(
+    kube,
+    record,
+    found.filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '')),
+  );
+}
+
+/** Once a StatefulSet is gone, nothing else tells its claims from someone else's. */
+export async function labelOwnClaims(kube: Kube, record: AppOwnership): Promise<void> {
+  const holders = record.details.inventory.filter((entry) => isRelease(entry) || entry.kind === STATEFUL_SETS.kind);
+  for (const namespace of new Set(holders.map((entry) => entry.namespace))) {
+    const sets = (await kube.list<KubeObject>(STATEFUL_SETS, { namespace })).filter((set) => belongsTo(set, record));
+    const stems = sets.flatMap((set) =>
+      ((valueAt(set, 'spec', 'volumeClaimTemplates') ?? []) as KubeObject[]).map(
+        ({ metadata }) => `${metadata.name}-${set.metadata.name}`,
+      ),
+    );
+    const claims = await kube.list<KubeObject>(CLAIMS, { namespace });
+    await label(
+      kube,
+      record,
+      claims.filter(({ metadata }) => stems.includes(metadata.name.replace(/-\d+$/, ''))),
+    );
+  }
+}
+
+async function label(kube: Kube, { owner }: AppOwnership, objects: KubeObject[]): Promise<void> {
+  const unlabelled = objects.filter(({ metadata }) => !metadata.labels?.[APP_LABEL]);
+  await mapConcurrent(unlabelled, (object) =>
+    kube.patch(object, { metadata: { labels: { [APP_LABEL]: owner } } }).catch((error) => {
       if (!hasStatus(error, 404)) throw error;
     }),
   );
 }
 
 /** Helm neither marks nor removes what a hook makes. */
-async function hooksOf(kube: Kube, { details }: Owner): Promise<KubeObject[]> {
+async function readHooks(kube: Kube, { details }: AppOwnership): Promise<KubeObject[]> {
   const lists = await mapConcurrent(details.inventory.filter(isRelease), async ({ name, namespace = '' }) => {
     const installed = await findRelease(kube, { name, namespace });
     const hooks = (installed?.scope && recordOf(installed).hooks) || [];
@@ -74,10 +95,10 @@ async function hooksOf(kube: Kube, { details }: Owner): Promise<KubeObject[]> {
 }
 
 /** The API server notes a writer by its program's name. That tells only if no other workload has that name. */
-async function programsOnlyOf(kube: Kube, record: Owner, hooks: KubeObject[]): Promise<Set<string>> {
+async function findOwnPrograms(kube: Kube, record: AppOwnership, hooks: KubeObject[]): Promise<Set<string>> {
   const kinds: Resource[] = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS];
   const workloads = (await mapConcurrent(kinds, (kind) => kube.list<KubeObject>(kind))).flat();
-  const { own = [], others = [] } = Object.groupBy(workloads, (each) => (isOwn(each, record) ? 'own' : 'others'));
+  const { own = [], others = [] } = Object.groupBy(workloads, (each) => (belongsTo(each, record) ? 'own' : 'others'));
   // An image's own entry point does not show, but a container is usually named after it.
   const theirs = others.flatMap(containersOf).flatMap((container) => [programOf(container), container.name]);
   const ours = [...own, ...hooks].flatMap(containersOf).map(programOf);
@@ -85,25 +106,25 @@ async function programsOnlyOf(kube: Kube, record: Owner, hooks: KubeObject[]): P
 }
 
 /** Failing a command, the image's name counts if it is more than one common word, such as `controller`. */
-function programOf({ command, args: [first = ''] = [], image = '' }: Container): string {
+function programOf({ command, args: [first = ''] = [], image = '' }: V1Container): string {
   const given = command?.[0] ?? (first.startsWith('/') ? first : undefined);
   if (given) return basename(given);
   const name = basename(image.replace(/@.*/, '')).replace(/:.*/, '');
   return name.includes('-') ? name : '';
 }
 
-function containersOf(workload: KubeObject): Container[] {
+function containersOf(workload: KubeObject): V1Container[] {
   const spec = valueAt(workload, 'spec', 'jobTemplate', 'spec') ?? workload.spec;
-  const pod = valueAt(spec, 'template', 'spec') as Record<string, Container[] | undefined> | undefined;
+  const pod = valueAt(spec, 'template', 'spec') as Record<string, V1Container[] | undefined> | undefined;
   return [...(pod?.initContainers ?? []), ...(pod?.containers ?? [])];
 }
 
 /** cert-manager's Secrets outlive their Certificates. */
-async function secretsOfOwn(kube: Kube, record: Owner, certificates: KubeObject[]): Promise<KubeObject[]> {
+async function findIssuedSecrets(kube: Kube, record: AppOwnership, certificates: KubeObject[]): Promise<KubeObject[]> {
   const lists = await mapConcurrent(certificates, async (certificate) => {
     const { name, namespace, ownerReferences: [owner] = [] } = certificate.metadata;
     const maker = owner ? await kube.read(named(owner, owner.name, namespace)) : certificate;
-    if (!maker || !isOwn(maker, record)) return [];
+    if (!maker || !belongsTo(maker, record)) return [];
     const secret = await kube.get<KubeObject>(SECRETS, String(valueAt(certificate, 'spec', 'secretName')), namespace);
     return secret?.metadata.annotations?.['cert-manager.io/certificate-name'] === name ? [secret] : [];
   });

@@ -3,6 +3,7 @@ import { AppRecord, recorded } from '../../apps/framework/record.ts';
 import { ownedAmong } from '../../apps/framework/removal.ts';
 import { planAppRemoval } from '../../apps/framework/uninstall.ts';
 import { builtInApp, findApp, isRecipePath } from '../../apps/list.ts';
+import { stepsOf } from '../../engine/plan.ts';
 import { describe } from '../../kube/objects.ts';
 import { NAMESPACES } from '../../kube/resources.ts';
 import { waive } from '../../preflight/check.ts';
@@ -25,9 +26,9 @@ export async function run(session: Session): Promise<void> {
   const findings = waive(plan.findings, settings);
   passChecks(session, { findings });
   session.note(`Using the cluster of context ${(await cluster.kube(session.signal)).connection.context}.`);
-  await confirmRemoval(session, outline(record, settings.purge));
+  await confirmRemoval(session, { goes: plan.removes, stays: plan.keeps });
   const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind);
-  await session.run(plan.steps, { cluster });
+  await session.run(stepsOf(plan.plan), { cluster });
   if (settings.dryRun) return session.say(`\n${DRY_RUN_OVER}`);
 
   const kube = await cluster.kube(session.signal);
@@ -40,13 +41,4 @@ export async function run(session: Session): Promise<void> {
   if (lines.length > 0) session.say(`Kept:\n${lines.map((line) => `  ${line}`).join('\n')}`);
   if (settings.purge) return;
   session.say(`To delete those too: slipway app uninstall ${name} --purge`);
-}
-
-function outline({ details: { inventory } }: AppRecord, purge: boolean): { goes: string[]; stays: string[] } {
-  const [goes, stays] = [false, true].map((kept) =>
-    inventory.filter(({ keep }) => (!!keep && !purge) === kept).map(describeEntry),
-  ) as [string[], string[]];
-  const more = ['All that its releases and its operator left, and every object of those CRDs', 'Its inputs'];
-  if (!purge) return { goes, stays };
-  return { goes: [...goes, ...more], stays: ["Any of those namespaces that holds something of someone else's"] };
 }

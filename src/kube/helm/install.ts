@@ -8,6 +8,7 @@ import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
 import { isOurs, type KubeObject, OURS, releaseOwning } from '../objects.ts';
 import { troubleWatcher } from '../pod-trouble.ts';
+import { listApiVersions } from '../prune.ts';
 import { alwaysPulls, pullFilter } from '../pull-policy.ts';
 import { PODS, SECRETS } from '../resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
@@ -135,7 +136,8 @@ async function deploy(
   activity: Activity,
 ): Promise<KubeObject[]> {
   const kube = await cluster.kube(activity.signal);
-  const { chartPath, rendered } = await templateOf(release, settings, activity, await capabilitiesOf(kube));
+  const capabilities = { kubeVersion: await kube.version(), apiVersions: await listApiVersions(kube) };
+  const { chartPath, rendered } = await templateOf(release, settings, activity, capabilities);
   await ensureNamespace(kube, release.namespace);
   await applyCrds(kube, release, crdsIn(rendered), activity);
 
@@ -161,12 +163,6 @@ async function deploy(
   const installed = await findRelease(kube, release);
   if (!installed) throw new Error(`Helm left no record of ${release.name}`);
   return manifestOf(installed);
-}
-
-async function capabilitiesOf(kube: Kube): Promise<{ kubeVersion: string; apiVersions: string[] }> {
-  const { groups } = await kube.request<{ groups: { versions: { groupVersion: string }[] }[] }>({ path: '/apis' });
-  const apiVersions = groups.flatMap(({ versions }) => versions.map(({ groupVersion }) => groupVersion));
-  return { kubeVersion: await kube.version(), apiVersions };
 }
 
 /** Server-side, since some are too big for anything else. One that another Helm release owns is left to it. */

@@ -4,29 +4,21 @@ import { mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
 import { type KubeObject, releaseOwning } from '../objects.ts';
-import { CLAIMS, CRDS, NAMESPACES, STATEFUL_SETS } from '../resources.ts';
+import { holdsData } from '../prune.ts';
+import { CLAIMS, STATEFUL_SETS } from '../resources.ts';
 import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
 import type { StepName } from './install.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
 import { findRelease, type InstalledRelease, type ReleaseName, recordOf, rewriteRecord } from './release.ts';
 
-/** Deleting one of these deletes users' data with it, so that is never Helm's to decide. */
-const HOLD_DATA = [CLAIMS.kind, NAMESPACES.kind, CRDS.kind];
-const POLICY = 'helm.sh/resource-policy';
-
-export interface RemovalOptions {
-  /** Remove it though Slipway did not make it. */
-  adopted?: boolean;
-}
-
-/** Uninstalls a release and waits until its objects are gone. Its claims, namespaces and CRDs always stay. */
+/** With `adopted`, the release is removed though Slipway did not make it. */
 export function removeReleaseStep(
   release: ReleaseName,
   step: StepName,
   cluster: Cluster,
   settings: Settings,
-  { adopted }: RemovalOptions = {},
+  { adopted }: { adopted?: boolean } = {},
 ): Step {
   return {
     ...step,
@@ -39,6 +31,7 @@ export function removeReleaseStep(
   };
 }
 
+/** Waits until its objects are gone. What holds data always stays, since deleting that is never Helm's to decide. */
 export async function uninstallRelease(
   release: ReleaseName,
   cluster: Cluster,
@@ -64,15 +57,14 @@ export async function uninstallRelease(
 async function spareData(kube: Kube, installed: InstalledRelease): Promise<KubeObject[]> {
   const record = recordOf(installed);
   const objects = parseManifest(record.manifest ?? '');
-  const isKept = (object: KubeObject): boolean => object.metadata.annotations?.[POLICY] === 'keep';
-  const rest = objects.filter((object) => isKept(object) || !HOLD_DATA.includes(object.kind));
+  const rest = objects.filter((object) => !holdsData(object));
   if (rest.length < objects.length) {
     // Helm reads the policy from its own record and not from the cluster.
     const manifest = rest.map((object) => `---\n${JSON.stringify(object)}\n`).join('');
     await rewriteRecord(kube, installed, { ...record, manifest });
   }
   await retainClaims(kube, installed);
-  return inNamespace(rest, installed.namespace).filter((object) => !isKept(object));
+  return inNamespace(rest, installed.namespace);
 }
 
 /** A StatefulSet may own its claims, which then go with it. */

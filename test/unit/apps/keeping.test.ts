@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { KUBENEST } from '../../../src/apps/catalog/kubenest/kubenest.ts';
-import { markClaims, userOfCrd } from '../../../src/apps/framework/sharing.ts';
-import { markLeavings } from '../../../src/apps/framework/unlabelled-objects.ts';
+import { userOfCrd } from '../../../src/apps/framework/removal.ts';
+import { labelOwnClaims, labelOwnObjects } from '../../../src/apps/framework/unlabelled-objects.ts';
 import { renderApp, toYaml } from '../../../src/apps/render/render.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
@@ -34,7 +34,7 @@ test("the claim of the app's StatefulSet is marked, and someone else's is not", 
   const claim = object('PersistentVolumeClaim', 'data-db-0');
   const theirs = object('PersistentVolumeClaim', 'data-other-0');
   const set = object('StatefulSet', 'db', OF_RELEASE, { volumeClaimTemplates: [{ metadata: { name: 'data' } }] });
-  await markClaims(holding(set, claim, theirs), RECORD);
+  await labelOwnClaims(holding(set, claim, theirs), RECORD);
   expect(marked([claim, theirs])).toEqual(['data-db-0']);
 });
 
@@ -63,17 +63,17 @@ test("a Secret is the app's if only its own programs wrote it, or cert-manager d
     object('Certificate', 'issued-for-another', {}, { secretName: 'issued-for-another' }),
   );
   const inventory = [{ apiVersion: 'v1', kind: 'Namespace', name: 'ns' }];
-  await markLeavings(cluster, { owner: 'demo', details: { inventory } }, []);
+  await labelOwnObjects(cluster, { owner: 'demo', details: { inventory } }, []);
   expect(marked(secrets)).toEqual(['made', 'issued']);
 });
 
-test('a CRD is in use by a separate Argo CD or another app, and not by the bundled one', async () => {
+test('a CRD is in use by a separate Argo CD or another app, and not by the bundled one', () => {
   const applications = crd('argoproj.io', 'Application');
-  const userAmong = (objects, others = []) => userOfCrd(holding(...objects), applications, RECORD, others);
-  expect(await userAmong([object('Deployment', 'demo-argocd-server', OF_RELEASE)])).toBeUndefined();
-  expect(await userAmong([object('Deployment', 'argocd-server', { namespace: 'argocd' })])).toContain('argocd-server');
+  const userAmong = (objects, others = []) => userOfCrd(applications, RECORD, others, objects);
+  expect(userAmong([object('Deployment', 'demo-argocd-server', OF_RELEASE)])).toBeUndefined();
+  expect(userAmong([object('Deployment', 'argocd-server', { namespace: 'argocd' })])).toContain('argocd-server');
   const other = { name: 'other', inventory: [{ apiVersion: 'argoproj.io/v1alpha1', kind: 'Application' }] };
-  expect(await userAmong([], [other])).toBe('other');
+  expect(userAmong([], [other])).toBe('other');
 });
 
 test.for(['flux', 'argocd'])('a confidential file stays out of a rendering for %s', async (format) => {

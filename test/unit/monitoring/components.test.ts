@@ -18,7 +18,7 @@ import { SETTINGS } from '../../../src/settings/table.ts';
 const folder = mkdtempSync(join(tmpdir(), 'slipway-components-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 
-const ours = (type) => ({ ...DISTROS[type].offers, ours: true });
+const ours = (type) => ({ ...DISTROS[type].capabilities, ours: true });
 const existing = { ...DISTROS.kind.capabilities, ours: false };
 const names = (given, offers) => releasesFor(resolveSettings(given), offers, 'small').map(({ name }) => name);
 const plan = (given, capacity = { cpus: 2, memoryMb: 4000 }) =>

@@ -1,23 +1,228 @@
-import { expect, test } from 'vitest';
-import { componentRemovals } from '../../../src/addons/plan.ts';
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { stepsOf } from '../../../src/engine/plan.ts';
+import { Receipt } from '../../../src/engine/receipt.ts';
+import type { Step, StepContext } from '../../../src/engine/step.ts';
+import type { KubeObject } from '../../../src/kube/objects.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
-import { leftoverRemoval } from '../../../src/uninstall/cleanup.ts';
+import type { Target } from '../../../src/target/target.ts';
+import { updateRecordsStep, workloadRemoval } from '../../../src/uninstall/workloads.ts';
+import { crd, MemoryCluster, object, ownedBy, release } from './memory-cluster.ts';
 
-test("someone else's Loki keeps its volume when Slipway's, in another namespace, goes", async () => {
-  const ours = { name: 'loki', namespace: 'pipeops-monitoring', scope: 'app' };
-  const theirs = { name: 'loki', namespace: 'logging' };
-  const settings = resolveSettings({ monitoringNamespace: 'logging' });
-  const cluster = { receipt: async () => ({ find: () => undefined }) };
-  const releases = componentRemovals([theirs, ours], cluster, settings, 'app', false).map(({ release }) => release);
-  expect(releases).toEqual([ours]);
+const HOME = 'pipeops-monitoring';
+const OURS = { 'app.kubernetes.io/managed-by': 'slipway' };
+const OUR_CRD = { ...OURS, 'slipway/scope': 'app' };
+const ofLoki = (namespace: string) => ({
+  annotations: { 'meta.helm.sh/release-name': 'loki', 'meta.helm.sh/release-namespace': namespace },
+});
+const lokiClaim = (metadata = {}) =>
+  object('PersistentVolumeClaim', 'storage-loki-0', { namespace: HOME, ...metadata });
+const ourNamespace = () => object('Namespace', HOME, { labels: OURS });
+const { signal } = new AbortController();
 
-  const claim = { kind: 'PersistentVolumeClaim', metadata: { name: 'storage-loki-0', namespace: 'logging' } };
-  const goesWith = async (helmRecords) => {
-    const list = async ({ kind }, { labels = '' }) =>
-      kind === claim.kind ? [claim] : labels.startsWith('owner=helm') ? helmRecords : [];
-    const going = { agent: { identity: [] }, adopted: false, releases };
-    return (await leftoverRemoval({ cluster, settings }, { list, get: async () => undefined }, going)).removes;
-  };
-  expect(await goesWith([{ metadata: { namespace: 'logging', labels: { name: 'loki', version: '1' } } }])).toEqual([]);
-  expect(await goesWith([])).toEqual(['volume logging/storage-loki-0']);
+function targetOn(kube: MemoryCluster, overrides = {}): Target {
+  const record = Receipt.unsaved();
+  const cluster = { kube: async () => kube, receipt: async () => record };
+  return { cluster, receipt: Receipt.unsaved(), settings: resolveSettings(overrides) } as unknown as Target;
+}
+
+const removalFrom = (objects: KubeObject[], scope: 'app' | 'cluster' = 'app') =>
+  workloadRemoval(targetOn(new MemoryCluster(objects)), scope, signal);
+
+/** Runs an uninstall's steps, doing by hand what Helm would do to Loki. It returns the warnings. */
+async function carryOut(steps: Step[], kube: MemoryCluster): Promise<string[]> {
+  const warnings: string[] = [];
+  const context = { signal, progress() {}, warn: (text: string) => warnings.push(text) } as unknown as StepContext;
+  const isLoki = ({ metadata: { annotations, labels, namespace, ownerReferences } }: KubeObject) =>
+    (annotations?.['meta.helm.sh/release-namespace'] === HOME && !ownerReferences) ||
+    (labels?.name === 'loki' && namespace === HOME);
+  for (const step of steps) {
+    if (step.id === 'remove.component.loki') kube.drop(isLoki);
+    else if ((await step.inspect(context)) === 'needed') await step.apply(context);
+  }
+  return warnings;
+}
+
+describe('a namespace stays', () => {
+  const tenant = object('Tenant', 'shop');
+
+  test('for an object whose owner stays', async () => {
+    const database = object('StatefulSet', 'db', { namespace: HOME, ...ownedBy(tenant) });
+    const { removes, keeps } = await removalFrom([ourNamespace(), tenant, database]);
+    expect(removes).toEqual([]);
+    expect(keeps).toEqual([`namespace ${HOME}, which also holds StatefulSet ${HOME}/db`]);
+    expect((await removalFrom([ourNamespace(), database])).removes).toEqual([`namespace ${HOME}`]);
+  });
+
+  test('for a kind that the preferred version of its group lacks', async () => {
+    const scrape = object('ScrapeConfig', 'shop', { namespace: HOME });
+    expect((await removalFrom([ourNamespace(), scrape])).removes).toEqual([]);
+  });
+
+  test('for an object that came after the question', async () => {
+    const kube = new MemoryCluster([ourNamespace()]);
+    const { plan } = await workloadRemoval(targetOn(kube), 'app', signal);
+    kube.objects.push(object('ConfigMap', 'late', { namespace: HOME }));
+    expect(await carryOut(stepsOf(plan), kube)).toEqual([expect.stringContaining(`ConfigMap ${HOME}/late`)]);
+    expect(kube.deleted).toEqual([]);
+  });
+});
+
+describe("a claim with one of monitoring's names", () => {
+  test("stays with someone else's Loki, when Slipway's in another namespace goes", async () => {
+    const objects = [lokiClaim(), release('loki', HOME), release('loki', 'elsewhere', 'app')];
+    expect((await removalFrom(objects)).removes).toEqual(['Loki']);
+  });
+
+  test('goes only if Slipway put monitoring in its namespace', async () => {
+    const vpa = release('vpa', 'kube-system', 'cluster');
+    expect((await removalFrom([lokiClaim(), vpa], 'cluster')).removes).toEqual(['the Vertical Pod Autoscaler']);
+    const { removes } = await removalFrom([lokiClaim(), release('loki', HOME, 'app')]);
+    expect(removes).toEqual(['Loki', `volume ${HOME}/storage-loki-0`]);
+  });
+});
+
+describe('cert-manager, on a cluster that stays,', () => {
+  const installed = release('cert-manager', 'cert-manager', 'cluster');
+
+  test('stays while an app needs it', async () => {
+    const target = targetOn(new MemoryCluster([installed]));
+    const record = await target.cluster.receipt();
+    const note = (state: string) => {
+      const details = { format: 1, state, inputs: {}, prerequisites: ['cert-manager'], parts: [], inventory: [] };
+      return record.record({ kind: 'app', id: 'shop', scope: 'cluster', details });
+    };
+    await note('installed');
+    const { removes, keeps, plan } = await workloadRemoval(target, 'cluster', signal);
+    expect({ removes, keeps }).toEqual({ removes: [], keeps: ['cert-manager, since shop needs it'] });
+    expect(stepsOf(plan).map(({ id }) => id)).not.toContain('remove.component.cert-manager');
+    await note('removed');
+    expect((await workloadRemoval(target, 'cluster', signal)).removes).toEqual(['cert-manager']);
+  });
+
+  test('stays while a Certificate needs it, even one that came after the question', async () => {
+    const certificate = object('Certificate', 'web', { namespace: 'shop' });
+    const { keeps } = await removalFrom([installed, certificate], 'cluster');
+    expect(keeps).toEqual(['cert-manager, since Certificate shop/web uses it']);
+
+    const kube = new MemoryCluster([installed]);
+    const { plan } = await workloadRemoval(targetOn(kube), 'cluster', signal);
+    kube.objects.push(certificate);
+    const step = stepsOf(plan).find(({ id }) => id === 'remove.component.cert-manager');
+    expect(await step?.inspect({ signal } as StepContext)).toEqual({ skip: 'Certificate shop/web uses it' });
+  });
+});
+
+test('a record that this run made in the cluster is cleared too', async () => {
+  const target = targetOn(new MemoryCluster([]));
+  const inspect = () => updateRecordsStep(target).inspect({ signal } as StepContext);
+  expect(await inspect()).toBe('done');
+  await (await target.cluster.receipt()).record({ kind: 'adopted', id: 'agent', scope: 'app' });
+  expect(await inspect()).toBe('needed');
+});
+
+describe('on any cluster', () => {
+  const ORIGINS = [
+    'of the release',
+    'owned by ours',
+    'unmarked',
+    'of a release with the same name',
+    'owned by theirs',
+    'owned by both',
+    'owned by theirs, with our marks copied',
+    'owned by theirs, in a version that is no longer served',
+    'owned by itself',
+  ] as const;
+  const clusters = fc.record({
+    installed: fc.boolean(),
+    madeNamespace: fc.boolean(),
+    madeCrd: fc.boolean(),
+    keepData: fc.boolean(),
+    claim: fc.constantFrom('none', 'free', 'owned by theirs'),
+    objects: fc.array(
+      fc.record({
+        kind: fc.constantFrom('ConfigMap', 'StatefulSet', 'ServiceMonitor', 'ScrapeConfig'),
+        namespace: fc.constantFrom(HOME, 'shop'),
+        origin: fc.constantFrom(...ORIGINS),
+        parent: fc.nat(),
+      }),
+      { maxLength: 6 },
+    ),
+  });
+  type Shape = typeof clusters extends fc.Arbitrary<infer T> ? T : never;
+
+  /** The objects of a cluster, sorted by who really made them. */
+  function build({ installed, madeNamespace, madeCrd, claim, objects }: Shape) {
+    const tenant = object('Tenant', 'shop');
+    const ours: KubeObject[] = [];
+    const theirs = [tenant];
+    (madeNamespace ? ours : theirs).push(object('Namespace', HOME, { labels: madeNamespace ? OURS : {} }));
+    (madeCrd ? ours : theirs).push(crd('ServiceMonitor', madeCrd ? OUR_CRD : {}));
+    if (claim === 'free') (installed ? ours : theirs).push(lokiClaim());
+    if (claim === 'owned by theirs') theirs.push(lokiClaim(ownedBy(tenant)));
+    const password = object('Secret', 'grafana-admin', {
+      namespace: HOME,
+      labels: { ...OURS, 'slipway/keep': 'true' },
+    });
+    if (installed) ours.push(release('loki', HOME, 'app'), password);
+
+    for (const [index, { kind, namespace, origin, parent }] of objects.entries()) {
+      const pick = (from: KubeObject[]) => {
+        const near = from.filter(({ metadata }) => metadata.namespace === namespace && metadata.name.startsWith('n-'));
+        return near[parent % near.length];
+      };
+      const [ourParent, theirParent = tenant] = [pick(ours), pick(theirs)];
+      const made = object(kind, `n-${index}`, { namespace });
+      const marks = {
+        'of the release': installed && ofLoki(HOME),
+        'owned by ours': ourParent && ownedBy(ourParent),
+        unmarked: {},
+        'of a release with the same name': ofLoki('shop'),
+        'owned by theirs': ownedBy(theirParent),
+        'owned by both': ourParent && ownedBy(ourParent, theirParent),
+        'owned by theirs, with our marks copied': { ...ofLoki(HOME), ...ownedBy(theirParent) },
+        'owned by theirs, in a version that is no longer served': ownedBy({ ...tenant, apiVersion: 'example.com/v0' }),
+        'owned by itself': ownedBy(made),
+      }[origin];
+      if (!marks) continue;
+      Object.assign(made.metadata, marks);
+      (origin === 'of the release' || origin === 'owned by ours' ? ours : theirs).push(made);
+    }
+    return { ours, theirs };
+  }
+
+  function forEveryCluster(check: (result: Awaited<ReturnType<typeof uninstall>>, shape: Shape) => void) {
+    const property = fc.asyncProperty(clusters, async (shape) => {
+      check(await uninstall(shape), shape);
+    });
+    return fc.assert(property, { seed: 20_261_227, numRuns: 400 });
+  }
+
+  async function uninstall(shape: Shape) {
+    const { ours, theirs } = build(shape);
+    const kube = new MemoryCluster([...ours, ...theirs]);
+    const { removes, plan } = await workloadRemoval(targetOn(kube, { keepData: shape.keepData }), 'app', signal);
+    return { kube, theirs, removes, warnings: await carryOut(stepsOf(plan), kube) };
+  }
+
+  test("nothing goes that was there before, or is someone else's", () =>
+    forEveryCluster(({ kube, theirs }) => expect(kube.objects).toEqual(expect.arrayContaining(theirs))));
+
+  test('what is deleted is what was listed', () =>
+    forEveryCluster(({ kube, removes, warnings }, { installed }) => {
+      const lineFor = ({ kind, metadata: { name, namespace } }: KubeObject) =>
+        ({
+          Namespace: `namespace ${name}`,
+          CustomResourceDefinition: "monitoring's unused CRDs (1)",
+          PersistentVolumeClaim: `volume ${namespace}/${name}`,
+        })[kind] ?? `${kind} ${namespace}/${name}`;
+      expect(removes.toSorted()).toEqual([...(installed ? ['Loki'] : []), ...kube.deleted.map(lineFor)].sort());
+      expect(warnings).toEqual([]);
+    }));
+
+  test("Slipway's namespace goes whenever it holds nothing of anyone else's", () =>
+    forEveryCluster(({ removes, theirs }, { madeNamespace, keepData }) => {
+      const isShared = theirs.some(({ metadata }) => metadata.namespace === HOME);
+      expect(removes.includes(`namespace ${HOME}`)).toBe(madeNamespace && !keepData && !isShared);
+    }));
 });

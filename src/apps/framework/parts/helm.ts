@@ -2,9 +2,10 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import type { Step } from '../../../engine/step.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
 import { findRelease, manifestOf, RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
+import { holdsData } from '../../../kube/prune.ts';
 import { CRDS } from '../../../kube/resources.ts';
 import { type AppStep, type AppStepContext, nameOfStep, type StepName } from '../app.ts';
-import { entryOf, holdsData, releaseEntry } from '../inventory.ts';
+import { entryOf, releaseEntry } from '../inventory.ts';
 import { applyObjects } from './apply.ts';
 
 /** Installs or upgrades a release with the real Helm, and waits until it runs. Values never reach a command line. */
