@@ -25,7 +25,7 @@ test.each([
   const facts = await factsOf(server, { memoryMb, disks: { '*': [7, 5] } });
   const settings = completeSettings('k3s', resolveSettings(), facts);
   const local = { distro: { type: 'k3s' }, site: { facts, settings, receipt: Receipt.unsaved() }, state: 'absent' };
-  const target = { cluster: { offers: { ours: true } }, settings, local };
+  const target = { cluster: { capabilities: { ours: true } }, settings, local };
   const { findings } = await checkTarget({ signal: new AbortController().signal }, target, false);
   expect(findings.find(({ id }) => id === 'disk.space').level).toBe(level);
 });
