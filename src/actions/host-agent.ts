@@ -1,24 +1,22 @@
 // Install, upgrade, check, status and uninstall, for the agent in Docker or as a service.
 
-import { afterWorking } from '../agent/log.ts';
-import type { RegistrationStatus } from '../agent/registration.ts';
 import { namesRelease } from '../agent/runtimes/binary.ts';
 import {
   getHostRegistration,
   HOST_RUNTIMES,
   type HostAgent,
   hostAgentPlan,
+  hostSpecInForce,
   hostSpecOf,
   readHostAgent,
   removeFromHost,
-  VERIFIED,
 } from '../agent/runtimes/host.ts';
 import { type AgentRuntime, HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { trustedCa } from '../agent/spec.ts';
-import { NOT_SUPERVISED } from '../agent/supervisor.ts';
+import { hostAgentFindings } from '../agent/status.ts';
 import type { Caller } from '../engine/caller.ts';
 import { EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
-import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { type Finding, fail, pass, skip } from '../engine/findings.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { exists } from '../host/files.ts';
 import { withTag } from '../host/image-name.ts';
@@ -57,7 +55,11 @@ export async function install(caller: Caller, upgrade?: { version?: string }): P
     // For the binary a release outranks the image, so an image that is named now ends a remembered release.
     ...(runtime.name === 'binary' && overrides.agentImage && { agentRelease: overrides.agentRelease }),
     ...(upgrade?.version && atVersion(runtime, resolved, upgrade.version)),
-    ...(await obtainToken(caller, { settings: resolved, previous }, () => registrationOf(agent, signal))),
+    ...(await obtainToken(
+      caller,
+      { settings: resolved, previous },
+      async () => old && getHostRegistration(old.runtime, hostSpecInForce(agent), signal),
+    )),
   };
   const ca = trustedCa(settings, agent.ca ?? inCluster?.ca);
   const isNew = old?.runtime !== runtime;
@@ -124,24 +126,8 @@ export async function check(caller: Caller): Promise<Report> {
 
 export async function status({ requireRoot, signal }: Caller): Promise<Report> {
   await requireRoot(WHY_ROOT);
-  const agent = await readHostAgent(signal);
-  const [found] = agent.ours;
-  const registration = await registrationOf(agent, signal);
-  const hasWorked = agent.receipt.find(VERIFIED.kind, VERIFIED.id)?.details?.revision === found?.revision;
-  const error = registration?.state === 'failed' && (hasWorked ? afterWorking(registration.error) : registration.error);
-  const fix = error ? error.fix.replace('the same command', '`slipway install`') : 'Run `slipway install`.';
-  const trouble = error
-    ? withEvidence(error)
-    : registration?.state === 'pending'
-      ? `${registration.detail}.`
-      : 'It is gone.';
-  const finding =
-    registration?.state === 'registered'
-      ? pass('agent', `The agent in ${found?.runtime.description} is registered with PipeOps.`)
-      : fail('agent', `The agent on this host is not registered with PipeOps. ${trouble}`, fix);
-  const supervisor =
-    found?.supervised === false ? [warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix)] : [];
-  return { findings: [finding, ...supervisor, skip('cluster', NO_CLUSTER_ACCESS)] };
+  const findings = await hostAgentFindings(await readHostAgent(signal), signal);
+  return { findings: [...findings, skip('cluster', NO_CLUSTER_ACCESS)] };
 }
 
 export async function uninstall(caller: Caller): Promise<Action> {
@@ -176,13 +162,6 @@ export async function uninstall(caller: Caller): Promise<Action> {
     onFailure: async (error) => withExitCode(error, EXIT.appRemoval),
     report: async () => ({ text: [`\n${removes.length > 0 ? removed : 'Nothing to remove.'}`] }),
   };
-}
-
-async function registrationOf(agent: HostAgent, signal: AbortSignal): Promise<RegistrationStatus | undefined> {
-  const runtime = agent.ours[0]?.runtime;
-  return (
-    runtime && getHostRegistration(runtime, hostSpecOf(agent, resolveSettings({}, agent.previous), agent.ca), signal)
-  );
 }
 
 function chooseRuntime({ agentVia }: Settings, isMissing: boolean): AgentRuntime {

@@ -1,8 +1,7 @@
 // Which k3s and which build of the agent an upgrade goes to.
 
-import { digestRunBy } from '../agent/image.ts';
 import { readAgent } from '../agent/live.ts';
-import { type ImageCheck, pullOnNode } from '../agent/node-images.ts';
+import { digestRunBy, type ImageCheck, pullOnNode } from '../agent/node-images.ts';
 import { findAgentPod } from '../agent/registration.ts';
 import { ownNode, serverVersion } from '../distros/k3s/join/membership.ts';
 import { installedRole, type Role } from '../distros/k3s/layout.ts';

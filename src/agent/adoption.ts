@@ -18,9 +18,9 @@ import {
 import * as resources from '../kube/resources.ts';
 import { CONFIG_MAPS, DEPLOYMENTS, type Deployment, SECRETS } from '../kube/resources.ts';
 import { identityObject } from './identity.ts';
-import { BUILD, digestRunBy, imageOf } from './image.ts';
 import { configOf, flagOf, type PodInputs, variablesOf } from './live.ts';
-import { AGENT, AGENT_STATE, isForeign } from './manifests.ts';
+import { AGENT, AGENT_STATE, BUILD, imageOf, isForeign } from './manifests.ts';
+import { digestRunBy } from './node-images.ts';
 import { findAgentPod } from './registration.ts';
 import { stopAgent } from './remove-agent.ts';
 import { REPLACED, type Replaced } from './snapshots.ts';

@@ -11,7 +11,7 @@ export const MADE_BY_AGENT = `${MANAGED_BY}=${AGENT}`;
 const NOTED = { kind: 'agent-identity', id: AGENT, scope: 'app' } as const;
 
 /** Who the cluster is to PipeOps. None of it is secret. */
-export interface Identity {
+interface Identity {
   namespace: string;
   data: Record<string, string>;
 }

@@ -5,8 +5,7 @@ import { type Kube, unlessForbidden } from '../kube/client.ts';
 import { decodeSecret, type KubeObject, named } from '../kube/objects.ts';
 import { CONFIG_MAPS, type ConfigMap, DEPLOYMENTS, type Deployment, SECRETS, type Secret } from '../kube/resources.ts';
 import type { Overrides } from '../settings/overrides.ts';
-import { imageOf } from './image.ts';
-import { AGENT, AGENT_CONFIG, AGENT_STATE, isForeign, REPORTS_MONITORING } from './manifests.ts';
+import { AGENT, AGENT_CONFIG, AGENT_STATE, imageOf, isForeign, REPORTS_MONITORING } from './manifests.ts';
 import { REPLACED } from './snapshots.ts';
 
 /** What the vendor's manifest has wherever the user did not put a token, and their `sed` recipe replaces. */
@@ -107,7 +106,7 @@ export type AgentConfig = Record<string, unknown>;
 
 const containerOf = (deployment: Deployment | undefined) => deployment?.spec?.template.spec?.containers[0];
 
-export function sourcesNamedBy(deployment: Deployment): KubeObject[] {
+function sourcesNamedBy(deployment: Deployment): KubeObject[] {
   const { env = [], envFrom = [] } = containerOf(deployment) ?? {};
   const volumes = deployment.spec?.template.spec?.volumes ?? [];
   const secrets = [

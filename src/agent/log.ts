@@ -12,14 +12,26 @@ interface LogEntry {
   supervisor?: string;
 }
 
+/** Its fix ends in a command to run, which for `status` is another than the one that failed. */
+export class RegistrationError extends SlipwayError {
+  constructor(
+    code: string,
+    message: string,
+    evidence: string | undefined,
+    readonly fixWith: (command: string) => string,
+  ) {
+    super(code, message, { evidence, fix: fixWith('the same command') });
+  }
+}
+
 /** What a log says of the time since the agent was last registered. */
-export interface Story {
+interface Story {
   /** The log shows a registration. */
   wasRegistered: boolean;
   /** The log ends with the agent registered. */
   isRegistered: boolean;
   /** The last reason why it is not. */
-  failure?: SlipwayError;
+  failure?: RegistrationError;
   /** How many times it has failed. */
   failures: number;
   /** What PipeOps last said in this run of the agent, which is a refusal only while it waits to be registered. */
@@ -29,7 +41,7 @@ export interface Story {
 export function storyIn(log: string): Story {
   const story: Story = { wasRegistered: false, isRegistered: false, failures: 0 };
   let [output, isExplained] = ['', false];
-  const fail = (failure: SlipwayError | undefined): void => {
+  const fail = (failure: RegistrationError | undefined): void => {
     Object.assign(story, { failure, isRegistered: false, failures: story.failures + 1 });
     isExplained = true;
   };
@@ -60,61 +72,64 @@ export function storyIn(log: string): Story {
 }
 
 /** Undefined where PipeOps only does not know the stored cluster ID, which the agent gets over by itself. */
-export function refusalOf(evidence: string): SlipwayError | undefined {
+export function refusalOf(evidence: string): RegistrationError | undefined {
   if (UNKNOWN_CLUSTER.test(evidence)) return undefined;
   const message = 'PipeOps accepted the connection but refused to register the cluster.';
-  return new SlipwayError('agent-registration-refused', message, {
-    evidence,
-    fix: "Check the token's workspace and the cluster's name in PipeOps, then run the same command.",
-  });
+  const fix = (command: string): string =>
+    `Check the token's workspace and the cluster's name in PipeOps, then run ${command}.`;
+  return new RegistrationError('agent-registration-refused', message, evidence, fix);
 }
 
-export function crashed(log: string): SlipwayError {
-  return new SlipwayError('agent-crashed', 'The agent stopped before it registered.', {
-    evidence: lastLines(log, 3),
-    fix: 'Check that --agent-image is the PipeOps agent, fix what it reports, and run the same command.',
-  });
+export function crashed(log: string): RegistrationError {
+  const fix = (command: string): string =>
+    `Check that --agent-image is the PipeOps agent, fix what it reports, and run ${command}.`;
+  return new RegistrationError('agent-crashed', 'The agent stopped before it registered.', lastLines(log, 3), fix);
 }
 
-function tokenRefused(evidence: string | undefined, hasWorked: boolean): SlipwayError {
+function tokenRefused(evidence: string | undefined, hasWorked: boolean): RegistrationError {
   const message = hasWorked
     ? 'PipeOps no longer accepts the token, which worked before. It may have been revoked.'
     : 'PipeOps refused the token.';
-  return new SlipwayError('agent-token-refused', message, {
-    evidence,
-    fix: 'Get a new token from PipeOps, set PIPEOPS_TOKEN to it, and run the same command.',
-  });
+  const fix = (command: string): string => `Get a new token from PipeOps, set PIPEOPS_TOKEN to it, and run ${command}.`;
+  return new RegistrationError('agent-token-refused', message, evidence, fix);
 }
 
-function dialFailure(evidence: string, hasWorked: boolean): SlipwayError {
+function dialFailure(evidence: string, hasWorked: boolean): RegistrationError {
   const status = /\(status (\d+)\)/.exec(evidence)?.[1];
   if (evidence.includes('connect to gateway')) {
     const message = status
       ? `The PipeOps gateway answered the agent with status ${status}.`
       : 'The agent cannot reach the PipeOps gateway, which is a different host from the API.';
-    return new SlipwayError('agent-gateway-unreachable', message, {
-      evidence,
-      fix: 'Let the agent connect out to the gateway directly, in your firewall and DNS. Then run the same command.',
-    });
+    const fix = (command: string): string =>
+      `Let the agent connect out to the gateway directly, in your firewall and DNS. Then run ${command}.`;
+    return new RegistrationError('agent-gateway-unreachable', message, evidence, fix);
   }
   if (status === '401' || status === '403') return tokenRefused(evidence, hasWorked);
   const message = status
     ? `The PipeOps address answered the agent with status ${status}.`
     : 'The agent cannot reach the PipeOps API.';
-  return new SlipwayError('agent-api-unreachable', message, {
-    evidence,
-    fix: 'Check --api-url, --ca-file, and that the agent may connect out directly, since it uses no proxy. Then run the same command.',
-  });
+  const fix = (command: string): string =>
+    `Check --api-url, --ca-file, and that the agent may connect out directly, since it uses no proxy. Then run ${command}.`;
+  return new RegistrationError('agent-api-unreachable', message, evidence, fix);
 }
 
-function unanswered(evidence: string): SlipwayError {
-  return new SlipwayError('agent-api-unreachable', "PipeOps did not answer the agent's registration.", {
+function unanswered(evidence: string): RegistrationError {
+  const fix = (command: string): string => `Check that --api-url is the PipeOps API, then run ${command}.`;
+  return new RegistrationError(
+    'agent-api-unreachable',
+    "PipeOps did not answer the agent's registration.",
     evidence,
-    fix: 'Check that --api-url is the PipeOps API, then run the same command.',
-  });
+    fix,
+  );
 }
 
 /** The same failure, for settings that are known to have registered. */
-export function afterWorking(error: SlipwayError): SlipwayError {
+export function afterWorking(error: RegistrationError): RegistrationError {
   return error.code === 'agent-token-refused' ? tokenRefused(error.evidence, true) : error;
+}
+
+export function gaveUp(message: string, evidence?: string): RegistrationError {
+  const fix = (command: string): string =>
+    `Run ${command}, which starts the agent again. With --log-level warn it logs the cause.`;
+  return new RegistrationError('agent-gave-up', message, evidence, fix);
 }

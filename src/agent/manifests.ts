@@ -12,7 +12,6 @@ import {
   SERVICE_ACCOUNTS,
 } from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
-import { BUILD, type Build } from './image.ts';
 import { AGENT_RULES } from './rbac.ts';
 import { HARDENED, SCRIPT_FILE, SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from './supervisor.ts';
 
@@ -25,6 +24,8 @@ export const AGENT_STATE_SECRET = 'pipeops-agent-secrets';
 export const AGENT_PORT = 8080;
 /** On the pod, the digest of all that the agent reads only as it starts. A change rolls the pod. */
 export const REVISION = 'slipway/revision';
+/** On the pod: which build of a moving tag it was rolled out for. */
+export const BUILD = 'slipway/image-digest';
 /** On a pod whose auto-install is on only so that it reports monitoring's addresses. */
 export const REPORTS_MONITORING = 'slipway/reports-monitoring';
 
@@ -42,6 +43,12 @@ export interface Carried {
   resources?: object;
   volumes?: object[];
   mounts?: object[];
+}
+
+/** One build of `latest`. It is `pinned` wherever a registry serves it, since a node may hold another build under that tag. */
+interface Build {
+  digest: string;
+  pinned?: boolean;
 }
 
 export type AgentSpec = Pick<
@@ -106,6 +113,15 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
   ];
 }
 
+/** The image as the user named it, and the build that the Deployment is on, if it says. */
+export function imageOf(deployment: Deployment | undefined): { image?: string; build?: Build } {
+  const template = deployment?.spec?.template;
+  const [image, digest] = [template?.spec?.containers[0]?.image, template?.metadata?.annotations?.[BUILD]];
+  if (!digest) return { image };
+  const pinned = !!image?.endsWith(`@${digest}`);
+  return { image: image?.replace(`@${digest}`, ''), build: { digest, ...(pinned && { pinned }) } };
+}
+
 export function imageToRun({ agentImage, build }: AgentSpec): string {
   return build?.pinned ? `${agentImage}@${build.digest}` : agentImage;
 }
@@ -145,7 +161,12 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }:
     pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_FOLDER}/ca.crt` } }) },
     tunnels: { routing: { force_tunnel_mode: !isPublic } },
   };
-  return stringify(mergeValues([carried?.config ?? {}, config]), {
+  return configYaml(mergeValues([carried?.config ?? {}, config]));
+}
+
+/** Every string is quoted, as the vendor's `sed` recipe expects. */
+export function configYaml(config: object): string {
+  return stringify(config, {
     defaultStringType: 'QUOTE_DOUBLE',
     defaultKeyType: 'PLAIN',
     lineWidth: 0,

@@ -14,7 +14,7 @@ import { waitFor } from '../kube/watch.ts';
 import { AGENT, type AgentSpec, REPORTS_MONITORING } from './manifests.ts';
 
 export const GUARD = `${AGENT}-no-auto-install`;
-export const GUARD_NAMES = [named(ADMISSION_POLICY_BINDINGS, GUARD), named(ADMISSION_POLICIES, GUARD)];
+const GUARD_NAMES = [named(ADMISSION_POLICY_BINDINGS, GUARD), named(ADMISSION_POLICIES, GUARD)];
 /** A dry run with this label is denied too, which shows that the policy is in force. */
 const PROBE = 'slipway/policy-check';
 const { monitoring } = AGENT_NAMESPACES;

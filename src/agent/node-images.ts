@@ -11,8 +11,7 @@ import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { DEPLOYMENTS, type Deployment, NODES, type Node, PODS, type Pod, SERVICE_ACCOUNTS } from '../kube/resources.ts';
 import { waitForObject } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
-import { digestRunBy, imageOf } from './image.ts';
-import { AGENT, type AgentSpec, agentObjects } from './manifests.ts';
+import { AGENT, type AgentSpec, agentObjects, imageOf } from './manifests.ts';
 import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
 
 const holds = ({ status }: Node, image: string): boolean =>
@@ -35,12 +34,8 @@ export async function runnableSpec(
   // A node may still hold an earlier `latest`, even one that was rolled back.
   const isNewToLatest = isLatest(agentImage) && !offline && !spec.build && imageOf(live).image !== agentImage;
   if (isNewToLatest && (nodes?.some((node) => holds(node, withTag(agentImage, 'latest'))) ?? true)) {
-    const pulled = await tryPull(
-      kube,
-      spec,
-      { image: agentImage, imagePullPolicy: 'Always', args: ['--help'] },
-      activity,
-    );
+    const check: ImageCheck = { image: agentImage, imagePullPolicy: 'Always', args: ['--help'] };
+    const pulled = await tryPull(kube, spec, check, activity);
     const digest = pulled instanceof SlipwayError ? undefined : digestRunBy(pulled);
     // The pod may land on another node than the one that pulled.
     if (digest && nodes?.length !== 1) spec.build = { digest, pinned: true };
@@ -48,12 +43,8 @@ export async function runnableSpec(
 
   if (!busyboxImage || busyboxOf(live?.spec?.template) === busyboxImage) return spec;
   if (nodes?.length && nodes.every((node) => holds(node, busyboxImage))) return spec;
-  const pulled = await tryPull(
-    kube,
-    spec,
-    { image: busyboxImage, imagePullPolicy: 'IfNotPresent', args: ['true'] },
-    activity,
-  );
+  const check: ImageCheck = { image: busyboxImage, imagePullPolicy: 'IfNotPresent', args: ['true'] };
+  const pulled = await tryPull(kube, spec, check, activity);
   // Any other trouble is not the image's, and the agent's own pod will show it.
   if (!(pulled instanceof SlipwayError) || !/^(image-|pod-refused)/.test(pulled.code)) return spec;
   activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(pulled)} ${NOT_SUPERVISED.fix}`);
@@ -82,8 +73,7 @@ async function accountIn(kube: Kube, namespace: string): Promise<string> {
   return 'default';
 }
 
-// Only a node has the mirrors and logins that the agent's pod will use, so a short-lived pod is what asks a registry.
-
+/** Only a node has the mirrors and logins that the agent's pod will use, so a short-lived pod asks the registry. */
 export const PROBE_POD = `${AGENT}-image-check`;
 
 export interface ImageCheck {
@@ -138,4 +128,9 @@ export async function pullOnNode(
   } finally {
     await kube.remove(probe).catch(() => {});
   }
+}
+
+/** The registry's digest of what a pod runs. An image that was loaded from an archive has none. */
+export function digestRunBy(pod: Pod | undefined): string | undefined {
+  return /@(sha256:\w+)$/.exec(pod?.status?.containerStatuses?.[0]?.imageID ?? '')?.[1];
 }

@@ -7,10 +7,14 @@ import { condition, isTrue, selector } from '../kube/objects.ts';
 import { troubleOf, troubleWatcher } from '../kube/pod-trouble.ts';
 import { type Deployment, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
-import { crashed, refusalOf, storyIn } from './log.ts';
+import { crashed, gaveUp, type RegistrationError, refusalOf, storyIn } from './log.ts';
 import { AGENT_PORT, REVISION, revisionOf } from './manifests.ts';
 import { busyboxOf } from './supervisor.ts';
 
+export const PROBE_MS = 3_000;
+const PATIENCE_MS = 20_000;
+const LOG_BYTES = 512_000;
+const LOG_LINES = 2_000;
 const RECHECK_MS = 150;
 /** Longer than the pause between the Deployment's attempts, so that a refusal which passes is not reported. */
 const POD_REFUSAL_PATIENCE_MS = 5_000;
@@ -19,45 +23,39 @@ const POD_REFUSAL_PATIENCE_MS = 5_000;
 export async function awaitRegistration(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<void> {
   const troubleWith = troubleWatcher(kube);
   const started = Date.now();
-  const replaced = new Set<string | undefined>();
   const isLasting = patience();
-  let redialled = false;
-  const replace = async (pod: Pod): Promise<false> => {
-    progress('Restarting the agent, which never dials twice');
-    replaced.add(pod.metadata.uid);
-    await kube.remove(pod);
-    return false;
-  };
+  /** The pod without a supervisor that was deleted for a second dial. */
+  let replaced: Pod | undefined;
 
   const decide = async (pods: Pod[]): Promise<boolean> => {
-    const pod = currentPod(
-      deployment,
-      pods.filter(({ metadata }) => !replaced.has(metadata.uid)),
-    );
+    const candidates = pods.filter(({ metadata }) => metadata.uid !== replaced?.metadata.uid);
+    const pod = currentPod(deployment, candidates);
     if (!pod) {
       if (Date.now() - started > POD_REFUSAL_PATIENCE_MS) await throwIfPodRefused(kube, deployment);
       progress(pods.length > 0 ? 'The old pod is stopping' : 'The pod is being created');
       return false;
     }
-    const link = await getPodRegistration(kube, pod);
-    if (link.state === 'registered') return true;
-    if (link.state === 'pending') {
-      progress((await troubleWith(pod)) ?? link.detail);
+    const status = await getPodRegistration(kube, pod);
+    if (status.state === 'registered') return true;
+    if (status.state === 'pending') {
+      progress((await troubleWith(pod)) ?? status.detail);
       return false;
     }
     if (busyboxOf(pod)) {
-      if (isLasting(link)) throw link.error;
-      progress(link.error.message);
+      if (isLasting(status)) throw status.error;
+      progress(status.error.message);
       return false;
     }
-    if (!link.error.code.endsWith('-unreachable') || redialled) throw link.error;
-    redialled = true;
-    return replace(pod);
+    if (!status.error.code.endsWith('-unreachable') || replaced) throw status.error;
+    progress('Restarting the agent, which never dials twice');
+    replaced = pod;
+    await kube.remove(pod);
+    return false;
   };
   await waitFor(kube, PODS, podSelection(deployment), decide, { recheckMs: RECHECK_MS });
 }
 
-/** A pod that failed in an earlier run says nothing of now: the token, the network or the registry may be mended. */
+/** A pod that failed in an earlier run says nothing of now: the token, the network or the registry may be fixed. */
 export async function replaceFailedPod(
   kube: Kube,
   deployment: Deployment,
@@ -78,16 +76,11 @@ async function throwIfPodRefused(kube: Kube, deployment: Deployment): Promise<vo
   });
 }
 
-const PROBE_MS = 3_000;
-const PATIENCE_MS = 20_000;
-const LOG_BYTES = 512_000;
-const LOG_LINES = 2_000;
-
 /** `failures` counts the agent's failed tries since it was last registered. Only a supervisor makes it start again. */
 export type RegistrationStatus =
   | { state: 'registered' }
   | { state: 'pending'; detail: string; isRunning?: boolean }
-  | { state: 'failed'; error: SlipwayError; failures: number };
+  | { state: 'failed'; error: RegistrationError; failures: number };
 
 export interface Health {
   connected?: boolean;
@@ -117,14 +110,14 @@ export async function findAgentPod(kube: Kube, deployment: Deployment): Promise<
   return currentPod(deployment, await kube.list(PODS, podSelection(deployment)));
 }
 
-/** The state of the agent's link to PipeOps at this moment. */
+/** Whether the agent is registered with PipeOps at this moment. */
 export async function getRegistration(kube: Kube, deployment: Deployment): Promise<RegistrationStatus> {
   const pod = await findAgentPod(kube, deployment);
   return pod ? getPodRegistration(kube, pod) : { state: 'pending', detail: 'The agent has no pod' };
 }
 
 /** Without a supervisor a Ready pod proves nothing: with its token refused, the agent answers its probes with 200. */
-export async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationStatus> {
+async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationStatus> {
   const container = pod.status?.containerStatuses?.[0];
   const isRunning = !!container?.state?.running;
   // A supervisor outlives the agent's crashes, so its container stops only for a restart, as after a reboot.
@@ -154,10 +147,14 @@ export async function getPodRegistration(kube: Kube, pod: Pod): Promise<Registra
   return registrationShownBy(health, log, hasCrashed);
 }
 
-/** The link of an agent that is not registered, in any form. */
+/** The status of an agent that is not registered, in any runtime. */
 export function registrationShownBy(health: Health | undefined, log: string, hasCrashed: boolean): RegistrationStatus {
   const story = storyIn(log);
-  const failed = (error: SlipwayError): RegistrationStatus => ({ state: 'failed', error, failures: story.failures });
+  const failed = (error: RegistrationError): RegistrationStatus => ({
+    state: 'failed',
+    error,
+    failures: story.failures,
+  });
   const pending = (detail: string): RegistrationStatus => ({ state: 'pending', detail, isRunning: true });
   if (health?.connected) {
     const refusal = health.connection_state === 'connecting' && story.refusal && refusalOf(story.refusal);
@@ -174,15 +171,8 @@ export function registrationShownBy(health: Health | undefined, log: string, has
   return failed(gaveUp('The agent could not connect to PipeOps as it started, and its log level hides the cause.'));
 }
 
-function gaveUp(message: string, evidence?: string): SlipwayError {
-  return new SlipwayError('agent-gave-up', message, {
-    evidence,
-    fix: 'Run the same command, which starts the agent again. With --log-level warn it logs the cause.',
-  });
-}
-
 /** Returns a function that says whether a failure of an agent that is started again has lasted too long to be passing. */
-export function patience(): (link: RegistrationStatus & { state: 'failed' }) => boolean {
+export function patience(): (status: RegistrationStatus & { state: 'failed' }) => boolean {
   let since: number | undefined;
   return ({ error, failures }) => {
     since ??= Date.now();

@@ -9,18 +9,20 @@ import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
 import { clusterIdChange, hasRegistered, lastVerified, type Verified } from './identity.ts';
 import { isPublicInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
-import { afterWorking } from './log.ts';
+import { afterWorking, type RegistrationError } from './log.ts';
 import { type AgentSpec, agentObjects } from './manifests.ts';
 import { GUARD, guardObjects } from './monitoring-guard.ts';
 import { getRegistration } from './registration.ts';
 import { describeRouting, type RoutingMode } from './routing.ts';
 import { isOurChart } from './runtimes/chart.ts';
+import { getHostRegistration, type HostAgent, hasHostRegistered, hostSpecInForce } from './runtimes/host.ts';
 import { wantedSpec } from './spec.ts';
 import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
 
 const RERUN = 'Run `slipway install`.';
+const UNSUPERVISED = warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix);
 
-/** The agent's link and identity, the routing, and whether the agent is still as Slipway would deploy it. */
+/** The agent's registration and identity, the routing, and whether the agent is still as Slipway would deploy it. */
 export async function agentFindings(
   kube: Kube,
   cluster: Cluster,
@@ -36,7 +38,7 @@ export async function agentFindings(
     return [absent, skip('routing', 'Without the agent, PipeOps routes nothing to this cluster.')];
   }
   const findings = [
-    await linkFinding(kube, cluster, deployment),
+    await registrationFinding(kube, cluster, deployment),
     ...identityFindings(await lastVerified(cluster, settings.namespace), live),
     routingFinding(routing, settings.ingressSync, live),
   ];
@@ -44,7 +46,7 @@ export async function agentFindings(
     return [...findings, skip('drift.agent', 'Slipway did not deploy this agent.')];
 
   const busyboxImage = busyboxOf(deployment.spec?.template);
-  if (!busyboxImage) findings.push(warn('agent.supervisor', NOT_SUPERVISED.message, NOT_SUPERVISED.fix));
+  if (!busyboxImage) findings.push(UNSUPERVISED);
   // The CA file is one machine's, and may be gone; the one in the cluster is what counts.
   const inForce = { caFile: undefined, reportMonitoring: reportsMonitoring(live) };
   const spec = { ...(await wantedSpec(kube, cluster, { ...settings, ...inForce })), busyboxImage };
@@ -58,16 +60,30 @@ export async function agentFindings(
   return [...findings, drift];
 }
 
-async function linkFinding(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<Finding> {
-  const link = await getRegistration(kube, deployment);
-  if (link.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
-  if (link.state === 'failed') {
-    const error = (await hasRegistered(cluster, deployment)) ? afterWorking(link.error) : link.error;
-    return fail('agent', withEvidence(error), error.fix.replace('the same command', '`slipway install`'));
-  }
+async function registrationFinding(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<Finding> {
+  const status = await getRegistration(kube, deployment);
+  if (status.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
+  if (status.state === 'failed') return failureFinding(status.error, await hasRegistered(cluster, deployment));
   // A running agent is not Ready just because it is not registered, which says nothing new.
-  const [cause = link.detail] = link.isRunning ? [] : await unreadyWorkloads(kube, [deployment]);
+  const [cause = status.detail] = status.isRunning ? [] : await unreadyWorkloads(kube, [deployment]);
   return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Fix that, or run `slipway install`.');
+}
+
+/** For the agent outside any cluster. */
+export async function hostAgentFindings(agent: HostAgent, signal: AbortSignal): Promise<Finding[]> {
+  const lead = 'The agent on this host is not registered with PipeOps. ';
+  const [found] = agent.ours;
+  if (!found) return [fail('agent', `${lead}It is gone.`, RERUN)];
+  const rest = found.supervised ? [] : [UNSUPERVISED];
+  const status = await getHostRegistration(found.runtime, hostSpecInForce(agent), signal);
+  if (status.state === 'failed') return [failureFinding(status.error, hasHostRegistered(agent), lead), ...rest];
+  if (status.state === 'pending') return [fail('agent', `${lead}${status.detail}.`, RERUN), ...rest];
+  return [pass('agent', `The agent in ${found.runtime.description} is registered with PipeOps.`), ...rest];
+}
+
+function failureFinding(failure: RegistrationError, hasWorked: boolean, lead = ''): Finding {
+  const error = hasWorked ? afterWorking(failure) : failure;
+  return fail('agent', `${lead}${withEvidence(error)}`, error.fixWith('`slipway install`'));
 }
 
 function routingFinding(routing: RoutingMode, ingressSync: boolean, live: LiveAgent): Finding {

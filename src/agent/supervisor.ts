@@ -10,7 +10,7 @@ export const SUPERVISOR_SCRIPT = SCRIPT;
 export const SUPERVISOR = 'pipeops-agent-supervisor';
 export const SCRIPT_FILE = 'supervisor.sh';
 export const SUPERVISOR_DIRECTORY = '/slipway';
-export const AGENT_BINARY = '/usr/local/bin/pipeops-agent';
+const AGENT_BINARY = '/usr/local/bin/pipeops-agent';
 
 export const NOT_SUPERVISED = {
   message: 'The agent has no supervisor, so it can stay offline after a reboot or an outage.',
@@ -31,7 +31,7 @@ export function supervisorCommand(directory: string, port: number, action: 'run'
 }
 
 /** What a pod and its container need so that the agent runs under the supervisor. */
-export interface Supervision {
+interface Supervision {
   initContainers: object[];
   volumes: object[];
   volumeMounts: object[];

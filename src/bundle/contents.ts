@@ -1,6 +1,6 @@
 import { releasesFor } from '../addons/plan.ts';
-import { wantedRelease } from '../agent/image.ts';
 import { vendorsChart } from '../agent/runtimes/chart.ts';
+import { wantedRelease } from '../agent/spec.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
 import { type ObjectSource, remoteOf } from '../apps/framework/sources.ts';

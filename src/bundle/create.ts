@@ -2,7 +2,7 @@ import { readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { create } from 'tar';
-import { wantedRelease } from '../agent/image.ts';
+import { wantedRelease } from '../agent/spec.ts';
 import { wantedBusybox } from '../agent/supervisor.ts';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
 import { objectsOf } from '../apps/framework/sources.ts';

@@ -160,7 +160,7 @@ export function namesRelease(version: string, settings: Settings): boolean {
 }
 
 /** The agent's binary in the cache. The one in the image is statically linked, so it runs on any Linux. */
-export async function fetchBinary(settings: Settings, activity: Activity, refresh: boolean): Promise<string> {
+async function fetchBinary(settings: Settings, activity: Activity, refresh: boolean): Promise<string> {
   const release = chosenRelease(settings);
   if (release) return fromRelease(release, settings, activity);
   const { fileFromImage } = await import('../../download/crane.ts');

@@ -13,16 +13,15 @@ import { DEPLOYMENTS, type Deployment } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { ADOPTED, readAdopted, restoreAdopted, retireReplaced, stopAndSave } from '../adoption.ts';
 import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from '../identity.ts';
-import { digestRunBy, wantedRelease } from '../image.ts';
 import { labelledAgents, readAgent } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects, isForeign, revisionOf } from '../manifests.ts';
 import { guardInForce, guardObjects, raiseGuard } from '../monitoring-guard.ts';
-import { runnableSpec } from '../node-images.ts';
+import { digestRunBy, runnableSpec } from '../node-images.ts';
 import { awaitRegistration, findAgentPod, getRegistration, replaceFailedPod } from '../registration.ts';
 import { findAgentParts, foreignAgent, removeFromCluster, stopAgent } from '../remove-agent.ts';
 import type { AgentDriver } from '../rollout.ts';
 import { PREVIOUS, REPLACED, specToRestore } from '../snapshots.ts';
-import { specInForce, specOf, wantedSpec } from '../spec.ts';
+import { specInForce, specOf, wantedRelease, wantedSpec } from '../spec.ts';
 import { besideChart, chartSettings, installChart, isChartCurrent, isOurChart, prepareChart } from './chart.ts';
 
 export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver<AgentSpec> {

@@ -122,23 +122,19 @@ export const DOCKER: AgentRuntime = {
     await DOCKER.storeToken(spec);
     const [entrypoint, ...supervisor] = await supervise(spec, signal);
     const argv = [
-      ...[
-        'docker',
-        'run',
-        '--detach',
-        `--name=${AGENT}`,
-        '--restart=unless-stopped',
-        `--label=${REVISION}=${revision}`,
-      ],
+      'docker',
+      'run',
+      '--detach',
+      `--name=${AGENT}`,
+      '--restart=unless-stopped',
+      `--label=${REVISION}=${revision}`,
       // The port has no login. The vendor's guide also mounts Docker's socket, which the agent never uses.
       `--publish=127.0.0.1::${AGENT_PORT}`,
-      ...[
-        `--user=${USER}:${USER}`,
-        '--cap-drop=ALL',
-        '--security-opt=no-new-privileges',
-        '--read-only',
-        '--tmpfs=/tmp',
-      ],
+      `--user=${USER}:${USER}`,
+      '--cap-drop=ALL',
+      '--security-opt=no-new-privileges',
+      '--read-only',
+      '--tmpfs=/tmp',
       `--volume=${HOST_CONFIG}:${HOST_CONFIG}:ro,Z`,
       ...(entrypoint ? [`--entrypoint=${entrypoint}`] : []),
     ];

@@ -12,20 +12,26 @@ import { digestOf } from '../../kube/apply.ts';
 import type { Overrides } from '../../settings/overrides.ts';
 import { resolveSettings, toRemember } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
-import { wantedRelease } from '../image.ts';
-import { type Health, isRegistered, patience, type RegistrationStatus, registrationShownBy } from '../registration.ts';
+import {
+  type Health,
+  isRegistered,
+  PROBE_MS,
+  patience,
+  type RegistrationStatus,
+  registrationShownBy,
+} from '../registration.ts';
 import { type AgentDriver, rollout } from '../rollout.ts';
+import { wantedRelease } from '../spec.ts';
 import { SUPERVISOR_SCRIPT, wantedBusybox } from '../supervisor.ts';
 import { BINARY } from './binary.ts';
 import { DOCKER } from './docker.ts';
 import { type AgentRuntime, CA_FILE, HOST_CONFIG, type HostSpec, type RuntimeState } from './runtime.ts';
 
 export const HOST_RUNTIMES = { docker: DOCKER, binary: BINARY };
-export const IDENTITY = { kind: 'agent-identity', id: 'host', scope: 'app' } as const;
+const IDENTITY = { kind: 'agent-identity', id: 'host', scope: 'app' } as const;
 /** Its details name the revision that was last seen to register. */
-export const VERIFIED = { kind: 'agent', id: 'host', scope: 'app' } as const;
+const VERIFIED = { kind: 'agent', id: 'host', scope: 'app' } as const;
 const RECORD = join(ROOT_STATE, 'agent.json');
-const PROBE_MS = 3_000;
 
 /** The agent outside any cluster: what this host remembers of it, and what is really there. */
 export interface HostAgent {
@@ -94,8 +100,8 @@ export async function getHostRegistration(
 
   const log = await runtime.log(signal);
   // A supervisor exits to be started again, which is no crash.
-  const link = registrationShownBy(health, log, found.crashed && !found.supervised && !health);
-  return link.state === 'pending' && !found.running ? { state: 'pending', detail: 'The agent is stopped' } : link;
+  const status = registrationShownBy(health, log, found.crashed && !found.supervised && !health);
+  return status.state === 'pending' && !found.running ? { state: 'pending', detail: 'The agent is stopped' } : status;
 }
 
 async function healthAt(port: number | undefined, signal: AbortSignal): Promise<Health | undefined> {
@@ -137,6 +143,10 @@ export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: strin
   };
 }
 
+export function hostSpecInForce(agent: HostAgent): HostSpec {
+  return hostSpecOf(agent, resolveSettings({ token: agent.previous.token }, agent.previous), agent.ca);
+}
+
 interface HostDeployment {
   runtime: AgentRuntime;
   spec: HostSpec;
@@ -151,7 +161,7 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
   const spec = hostSpecOf(agent, settings, ca);
   const revision = revisionFor(spec);
   const [old] = agent.ours;
-  const oldSpec = hostSpecOf(agent, resolveSettings({ token: agent.previous.token }, agent.previous), agent.ca);
+  const oldSpec = hostSpecInForce(agent);
   const remembered = toRemember(settings, 'host');
   let artifact: string | undefined;
   let snapshot: HostDeployment | undefined;
@@ -234,9 +244,9 @@ async function awaitHostRegistration(
   const found = await runtime.find(signal);
   const isLasting = typeof found === 'object' && found.supervised ? patience() : () => true;
   await pollUntil(async () => {
-    const link = await getHostRegistration(runtime, spec, signal);
-    if (link.state === 'failed' && isLasting(link)) throw link.error;
-    if (link.state !== 'registered') progress(link.state === 'pending' ? link.detail : link.error.message);
-    return link.state === 'registered';
+    const status = await getHostRegistration(runtime, spec, signal);
+    if (status.state === 'failed' && isLasting(status)) throw status.error;
+    if (status.state !== 'registered') progress(status.state === 'pending' ? status.detail : status.error.message);
+    return status.state === 'registered';
   }, signal);
 }

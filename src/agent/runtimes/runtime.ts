@@ -1,10 +1,10 @@
 import { join } from 'node:path';
-import { stringify } from 'yaml';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
 import { removeTree } from '../../host/delete.ts';
 import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../host/files.ts';
 import type { Settings } from '../../settings/table.ts';
+import { configYaml } from '../manifests.ts';
 import { SCRIPT_FILE, SUPERVISOR_SCRIPT } from '../supervisor.ts';
 
 /** A folder of Slipway's own, so that the files of a hand-made install are never overwritten. */
@@ -14,7 +14,7 @@ export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
 export const CA_FILE = join(HOST_CONFIG, 'ca.crt');
 export const HOST_SUPERVISOR = join(HOST_CONFIG, 'supervisor');
 
-export type RuntimeName = 'docker' | 'binary';
+type RuntimeName = 'docker' | 'binary';
 
 export type HostSpec = Pick<
   Settings,
@@ -70,15 +70,9 @@ export function agentArguments({ logLevel }: HostSpec): string[] {
 type RuntimeConfig = { port: number; token?: string };
 
 export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, { port, token }: RuntimeConfig): string {
-  const config = {
+  return configYaml({
     agent: { id: agentId, cluster_name: clusterName, port, enable_ingress_sync: false },
     pipeops: { api_url: apiUrl, token, ...(ca && { tls: { ca_file: CA_FILE } }) },
-  };
-  return stringify(config, {
-    defaultStringType: 'QUOTE_DOUBLE',
-    defaultKeyType: 'PLAIN',
-    doubleQuotedAsJSON: true,
-    lineWidth: 0,
   });
 }
 

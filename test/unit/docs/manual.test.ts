@@ -48,7 +48,8 @@ const documented = filesIn('docs/errors', '.md').flatMap(({ text }) =>
 );
 
 test('every error code has its entry', () => {
-  const thrown = /(?:SlipwayError\(|usageError\(|\btrouble\(|\bcode(?::| =) )\s*'([a-z0-9]+(?:-[a-z0-9]+)*)'/g;
+  const thrown =
+    /(?:(?:Slipway|Registration)Error\(|usageError\(|\btrouble\(|\bcode(?::| =) )\s*'([a-z0-9]+(?:-[a-z0-9]+)*)'/g;
   const codes = new Set(source.flatMap(({ text }) => [...text.matchAll(thrown)].map(([, code]) => code)));
   expect(codes.size).toBeGreaterThan(50);
   expect([...codes].filter((code) => !documented.includes(code))).toEqual([]);
