@@ -26,7 +26,7 @@ export const AGENT_NAMESPACES = { system: 'pipeops-system', monitoring: 'pipeops
 /** All that Slipway's values for a release depend on. */
 export interface AddonContext {
   settings: Settings;
-  offers: Capabilities;
+  capabilities: Capabilities;
   size: MonitoringSize;
   /** The sizes of volumes that exist already, and cannot change. */
   volumes?: Partial<Volumes>;
@@ -48,7 +48,7 @@ export interface Addon {
   agentNamespace?: string;
   values(profile: AddonContext): object;
   /** Why Slipway need not install it though it is wanted. */
-  providedBy?(settings: Settings, offers: Capabilities): string | undefined;
+  providedBy?(settings: Settings, capabilities: Capabilities): string | undefined;
   /** An object that shows that its job is being done already. */
   findExisting(kube: Kube, settings: Settings): Promise<KubeObject | undefined>;
   /** Releases in its namespace beside which it is of no use, if they are someone else's. */
@@ -73,8 +73,8 @@ export function pinnedChart(name: ComponentName, repository: string): Chart {
   return { repository, name, version: PINNED_CHARTS[name] };
 }
 
-export function isAskedFor({ setting }: Addon, settings: Settings, offers: Capabilities): boolean {
-  return settings[setting] ?? (offers.ours || settings.autoInstall);
+export function isAskedFor({ setting }: Addon, settings: Settings, capabilities: Capabilities): boolean {
+  return settings[setting] ?? (capabilities.ours || settings.autoInstall);
 }
 
 export function addonRelease(addon: Addon, context: AddonContext, usersValues: object = {}): Release {

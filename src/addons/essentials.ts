@@ -14,10 +14,13 @@ export const METRICS_SERVER: Addon = {
   chart: pinnedChart('metrics-server', 'https://kubernetes-sigs.github.io/metrics-server'),
   namespace: () => 'kube-system',
   agentNamespace: 'kube-system',
-  providedBy: (_, offers) => (offers.metricsServer ? BUNDLED : undefined),
+  providedBy: (_, capabilities) => (capabilities.metricsServer ? BUNDLED : undefined),
   findExisting: (kube) => kube.get(API_SERVICES, 'v1beta1.metrics.k8s.io'),
   // The kubelets of kind and minikube sign their own certificates. Someone else's cluster is not assumed to.
-  values: ({ offers }) => ({ ...requesting([25, 64]), ...(offers.ours && { args: ['--kubelet-insecure-tls'] }) }),
+  values: ({ capabilities }) => ({
+    ...requesting([25, 64]),
+    ...(capabilities.ours && { args: ['--kubelet-insecure-tls'] }),
+  }),
 };
 
 /** The chart would pull at every start, which fails with no registry in reach. */
@@ -45,18 +48,18 @@ export const TRAEFIK: Addon = {
   // Not the agent's namespace, which goes with any uninstall.
   namespace: () => 'traefik',
   agentNamespace: AGENT_NAMESPACES.system,
-  providedBy({ autoInstall }, offers) {
+  providedBy({ autoInstall }, capabilities) {
     if (autoInstall) return "it is left to the agent's auto-install, which would replace it";
-    return offers.ingress ? BUNDLED : undefined;
+    return capabilities.ingress ? BUNDLED : undefined;
   },
   findExisting: async (kube) => (await kube.list(INGRESS_CLASSES))[0],
   // The chart's defaults serve IngressRouteTCP on `websecure`, which is all that TLS passthrough needs.
-  values: ({ offers }) => ({
+  values: ({ capabilities }) => ({
     ...requesting([25, 64]),
     global: { checkNewVersion: false },
     // Of someone else's cluster nothing is known, so it gets the chart's LoadBalancer.
-    ...(offers.ours &&
-      !offers.loadBalancer && {
+    ...(capabilities.ours &&
+      !capabilities.loadBalancer && {
         service: { spec: { type: 'NodePort' } },
         ports: { web: { nodePort: INGRESS_NODE_PORTS.http }, websecure: { nodePort: INGRESS_NODE_PORTS.https } },
       }),

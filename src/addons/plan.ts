@@ -1,24 +1,35 @@
+import { isDeepStrictEqual } from 'node:util';
 import { usageError } from '../engine/errors.ts';
 import { type Finding, warn } from '../engine/findings.ts';
 import { type Plan, parallel } from '../engine/plan.ts';
-import type { Step } from '../engine/step.ts';
+import type { Step, StepContext } from '../engine/step.ts';
+import type { Values } from '../engine/values.ts';
 import { withTimeout } from '../engine/wait.ts';
 import { exists } from '../host/files.ts';
+import { ensureNamespace, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities, Cluster } from '../kube/cluster.ts';
+import { releaseStep } from '../kube/helm/install.ts';
 import { type InstalledRelease, listReleases, type Release } from '../kube/helm/release.ts';
+import { removeReleaseStep } from '../kube/helm/remove.ts';
 import { waive } from '../preflight/check.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
-import { type Addon, AGENT_NAMESPACES, addonRelease, findExistingInstall, isAskedFor } from './addon.ts';
+import {
+  type Addon,
+  AGENT_NAMESPACES,
+  addonRelease,
+  findExistingInstall,
+  isAskedFor,
+  whyStillNeeded,
+} from './addon.ts';
 import { CERT_MANAGER, METRICS_SERVER, TRAEFIK, VPA } from './essentials.ts';
 import { ALLOY, LOKI } from './monitoring/logs.ts';
 import { EXISTING_CHECK, PROMETHEUS_STACK } from './monitoring/prometheus.ts';
-import { type Capacity, checkSize, type MonitoringSize, readCapacity } from './monitoring/sizes.ts';
+import { type Capacity, checkSize, chooseSize, type MonitoringSize, readCapacity } from './monitoring/sizes.ts';
 import { checkStorage } from './monitoring/storage.ts';
 import { monitoringSummary } from './monitoring/summary.ts';
-import { installAddonStep, removeAddonStep } from './steps.ts';
-import { givenValues } from './users-values.ts';
+import { givenValues, rememberedValues, rememberValues } from './users-values.ts';
 
 export const ADDONS: Addon[] = [PROMETHEUS_STACK, LOKI, ALLOY, METRICS_SERVER, VPA, TRAEFIK, CERT_MANAGER];
 
@@ -36,15 +47,15 @@ export interface AddonPlan {
   summary(kubectl: string): Promise<string[]>;
 }
 
-export function wantsMonitoring(settings: Settings, offers: Capabilities): boolean {
-  return isAskedFor(PROMETHEUS_STACK, settings, offers);
+export function wantsMonitoring(settings: Settings, capabilities: Capabilities): boolean {
+  return isAskedFor(PROMETHEUS_STACK, settings, capabilities);
 }
 
 /** The releases that a new cluster would get, with the values given in this run. It contacts nothing. */
-export function releasesFor(settings: Settings, offers: Capabilities, size: MonitoringSize): Release[] {
+export function releasesFor(settings: Settings, capabilities: Capabilities, size: MonitoringSize): Release[] {
   const given = givenValues(settings);
-  return toInstall(settings, offers).map((each) =>
-    addonRelease(each, { settings, offers, size }, given.get(each.name)),
+  return toInstall(settings, capabilities).map((each) =>
+    addonRelease(each, { settings, capabilities, size }, given.get(each.name)),
   );
 }
 
@@ -80,7 +91,11 @@ export async function planAddons(
     // Only an explicit "off" removes anything: a default differs between this host and another machine.
     const unwanted = (namespace: string): boolean =>
       settings[addon.setting] === false || (wanted.includes(addon) && namespace !== home);
-    return found.filter(unwanted).map((namespace) => turnOffStep(addon, namespace, cluster, settings));
+    return found.filter(unwanted).map((namespace) => ({
+      id: `component.remove.${addon.name}.${namespace}`,
+      title: `Remove ${addon.title} from ${namespace}${addon.readStorage ? ', keeping any volumes' : ''}`,
+      ...removeAddonStep(addon, namespace, cluster, settings),
+    }));
   });
   return {
     findings,
@@ -100,26 +115,16 @@ export async function planAddons(
   };
 }
 
-/** The removal, during an install, of an add-on that is now off or belongs in another namespace. */
-function turnOffStep(addon: Addon, namespace: string, cluster: Cluster, settings: Settings): Step {
-  const title = `Remove ${addon.title} from ${namespace}${addon.readStorage ? ', keeping any volumes' : ''}`;
-  return removeAddonStep(
-    addon,
-    namespace,
-    { id: `component.remove.${addon.name}.${namespace}`, title },
-    cluster,
-    settings,
-  );
-}
-
 /** Every release in the cluster that has an add-on's name, whoever made it. */
 export function listAddonReleases(kube: Kube): Promise<InstalledRelease[]> {
   const names = ADDONS.map(({ name }) => name);
   return listReleases(kube, undefined, names);
 }
 
-function toInstall(settings: Settings, offers: Capabilities): Addon[] {
-  return ADDONS.filter((each) => isAskedFor(each, settings, offers) && !each.providedBy?.(settings, offers));
+function toInstall(settings: Settings, capabilities: Capabilities): Addon[] {
+  return ADDONS.filter(
+    (each) => isAskedFor(each, settings, capabilities) && !each.providedBy?.(settings, capabilities),
+  );
 }
 
 async function checkMonitoring(
@@ -166,4 +171,71 @@ function checkAutoInstall(settings: Settings): Finding[] {
       'Give --no-auto-install to have the same components with nothing exposed or replaced.',
     ),
   ];
+}
+
+/** Installs one add-on, unless someone else's is there. `given` replaces the user's values that are remembered. */
+function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, given?: Values): Step {
+  const { name, title } = addon;
+  const namespace = addon.namespace(settings);
+
+  // Sized from the nodes and not the host, since only they are the same from every machine.
+  const wanted = async ({ signal }: StepContext): Promise<Release> => {
+    const kube = await cluster.kube(signal);
+    const usersValues = given ?? (await rememberedValues(kube, { name, namespace }));
+    const context = {
+      settings,
+      capabilities: cluster.capabilities,
+      size: chooseSize(settings, await readCapacity(kube)),
+    };
+    return addonRelease(addon, { ...context, ...(await addon.readStorage?.(kube, context, usersValues)) }, usersValues);
+  };
+  const helm = releaseStep(wanted, cluster, settings);
+  const isPrepared = async (kube: Kube): Promise<boolean> => {
+    if ((await addon.isPrepared?.(kube, namespace)) === false) return false;
+    return !given || isDeepStrictEqual(given, await rememberedValues(kube, { name, namespace }).catch(() => undefined));
+  };
+
+  return {
+    ...helm,
+    id: `component.${name}`,
+    title: `Install ${title}`,
+    async inspect(context) {
+      const kube = await cluster.kube(context.signal);
+      const existing = await findExistingInstall(kube, addon, settings);
+      if (existing) return { skip: `${existing.description} is already there` };
+      return (await isPrepared(kube)) ? helm.inspect(context) : 'needed';
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      await ensureNamespace(kube, namespace, addon.namespaceLabels);
+      await addon.prepare?.(kube, await wanted(context));
+      await helm.apply(context);
+      // Only values that worked are remembered, so that a rerun without them goes back to the last that did.
+      if (given) await rememberValues(kube, { name, namespace }, given);
+    },
+  };
+}
+
+/** Removes an add-on's release from one namespace, unless it is still needed. Its claims, Secrets and CRDs stay. */
+export function removeAddonStep(
+  addon: Addon,
+  namespace: string,
+  cluster: Cluster,
+  settings: Settings,
+  adopted = false,
+): Omit<Step, 'id' | 'title'> {
+  const helm = removeReleaseStep({ name: addon.name, namespace }, cluster, settings, adopted);
+  return {
+    async inspect(context) {
+      const state = await helm.inspect(context);
+      const reason = state === 'needed' && addon.usedBy && (await whyStillNeeded(addon, cluster, context.signal));
+      return reason ? { skip: reason } : state;
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      if (settings.keepData) await addon.saveData?.(kube, namespace);
+      await helm.apply(context);
+      await removeAll(kube, addon.leftBehind ?? []);
+    },
+  };
 }

@@ -1,7 +1,7 @@
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
-import { driftOf } from '../kube/helm/manifest.ts';
+import { findDrift } from '../kube/helm/manifest.ts';
 import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
 import { INGRESSES } from '../kube/resources.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
@@ -12,11 +12,11 @@ import { operatorWorkloads } from './monitoring/verify.ts';
 import { ADDONS, listAddonReleases } from './plan.ts';
 
 /** At least one line for monitoring and for each of the essentials. */
-export async function addonFindings(kube: Kube, offers: Capabilities, settings: Settings): Promise<Finding[]> {
+export async function addonFindings(kube: Kube, capabilities: Capabilities, settings: Settings): Promise<Finding[]> {
   const ours = (await listAddonReleases(kube)).filter(({ scope }) => scope);
   const findings = ADDONS.map(async (addon) => {
     const release = ours.find(({ name }) => name === addon.name);
-    return release ? releaseFindings(kube, addon, release) : [await absence(kube, addon, offers, settings)];
+    return release ? releaseFindings(kube, addon, release) : [await absence(kube, addon, capabilities, settings)];
   });
   return (await Promise.all(findings)).flat();
 }
@@ -37,11 +37,11 @@ export async function exposureFindings(kube: Kube, namespace: string): Promise<F
   });
 }
 
-async function absence(kube: Kube, addon: Addon, offers: Capabilities, settings: Settings): Promise<Finding> {
+async function absence(kube: Kube, addon: Addon, capabilities: Capabilities, settings: Settings): Promise<Finding> {
   const { name, setting } = addon;
   const id = `component.${name}`;
-  if (!isAskedFor(addon, settings, offers)) return skip(id, `${name} is off.`);
-  const provided = addon.providedBy?.(settings, offers);
+  if (!isAskedFor(addon, settings, capabilities)) return skip(id, `${name} is off.`);
+  const provided = addon.providedBy?.(settings, capabilities);
   if (provided) return skip(id, `${name} is not checked, since ${provided}.`);
   const existing = await findExistingInstall(kube, addon, settings);
   if (existing) return skip(id, `${name} is not checked, since ${existing.description} is someone else's.`);
@@ -60,7 +60,7 @@ async function releaseFindings(kube: Kube, addon: Addon, release: InstalledRelea
   }
   const objects = manifestOf(release);
   const lasting = [...objects.filter(({ kind }) => kind !== 'Job'), ...operatorWorkloads(objects)];
-  const [drift, unready] = await Promise.all([driftOf(kube, objects), unreadyWorkloads(kube, lasting)]);
+  const [drift, unready] = await Promise.all([findDrift(kube, objects), unreadyWorkloads(kube, lasting)]);
   const { version } = record.chart.metadata;
   const findings: Finding[] = [];
   if (unready.length > 0) findings.push(fail(id, `${name} is not ready. ${firstOf(unready, 1)}`, REPAIR));

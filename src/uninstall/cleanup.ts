@@ -29,7 +29,7 @@ import type { Target } from '../target/target.ts';
 const SYSTEM_NAMESPACE = /^(default|kube-.*)$/;
 
 /** What is being removed, from which follows whose the rest is. */
-export interface RemovalSet {
+interface RemovalSet {
   agent: AgentParts;
   /** The vendor's installer set it up, so it bears none of Slipway's marks. */
   adopted: boolean;
@@ -53,7 +53,7 @@ interface Cleanup {
   data: KubeObject[];
   /** One without foreign objects is deleted. */
   holders: { object: KubeObject; foreign: KubeObject[] }[];
-  isOurs: OwnershipTest;
+  goes: OwnershipTest;
 }
 
 export async function leftoverRemoval({ cluster, settings }: Target, kube: Kube, set: RemovalSet): Promise<Removal> {
@@ -95,8 +95,8 @@ function decideCleanup(found: Leftovers, { agent, adopted, releases }: RemovalSe
     .filter((claim) => isGoing(claim, found.owners, isAmong([claim])));
 
   const data = [...agent.identity, ...claims, ...found.secrets];
-  const isOurs = isAmong([...agent.deployments, ...agent.others, ...data]);
-  return { data, isOurs, holders: found.holders.map((each) => ({ ...each, foreign: foreignIn(each, isOurs) })) };
+  const goes = isAmong([...agent.deployments, ...agent.others, ...data]);
+  return { data, goes, holders: found.holders.map((each) => ({ ...each, foreign: foreignIn(each, goes) })) };
 }
 
 /** No claim is, since removing a release leaves them. */
@@ -109,7 +109,7 @@ function isOfRelease({ kind, metadata }: KubeObject, { name, namespace }: Releas
   return labels.owner === 'helm' ? labels.name === name : metadata.name === `${name}-admission`;
 }
 
-function cleanupRemoval({ data, holders, isOurs }: Cleanup, kube: Kube, keepData: boolean): Removal {
+function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: boolean): Removal {
   const dataLines = [...new Set(data.map(describeData))];
   const dataStep: Step = {
     id: 'remove.data',
@@ -125,7 +125,7 @@ function cleanupRemoval({ data, holders, isOurs }: Cleanup, kube: Kube, keepData
       progress('Kubernetes is deleting what is left');
       await mapConcurrent(objects, async (object) => {
         // The question may have stood unanswered for a long time.
-        const late = await prune(kube.until(signal), object, isOurs);
+        const late = await prune(kube.until(signal), object, goes);
         if (late.length > 0) warn(`The ${describeHolder(object)} stays, since it now holds ${describeSome(late)}.`);
       });
     },

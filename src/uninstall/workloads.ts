@@ -1,6 +1,5 @@
-import { whyStillNeeded } from '../addons/addon.ts';
-import { ADDONS, listAddonReleases } from '../addons/plan.ts';
-import { removeAddonStep } from '../addons/steps.ts';
+import { type Addon, whyStillNeeded } from '../addons/addon.ts';
+import { ADDONS, listAddonReleases, removeAddonStep } from '../addons/plan.ts';
 import { ADOPTED } from '../agent/adoption.ts';
 import { noteIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
@@ -13,7 +12,6 @@ import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
-import type { Release, ReleaseName } from '../kube/helm/release.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
 import { PODS } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
@@ -33,44 +31,49 @@ export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', 
     hasInternalNames(kube),
   ]);
   const adopted = agent.deployments.some(isForeign) || !!record.find(ADOPTED.kind, ADOPTED.id);
-  const { releases, ...addons } = await addonRemoval(target, scope, adopted, signal);
+  const addons = await findAddons(target, scope, adopted, signal);
+  const going = addons.filter(({ neededBecause }) => !neededBecause);
+  const addonSteps = going.map(({ addon, namespace, id }) => ({
+    id,
+    title: `Remove ${addon.title}`,
+    ...removeAddonStep(addon, namespace, cluster, settings, adopted),
+  }));
   const hasAgent = agent.deployments.length + agent.others.length > 0;
   const workloads = {
     removes: [
       ...(hasAgent ? [`the PipeOps agent in ${settings.namespace}, with its token`] : []),
-      ...addons.removes,
+      ...going.map(({ addon }) => addon.title),
       ...(hasNames ? [INTERNAL_NAMES] : []),
     ],
-    keeps: addons.keeps,
-    plan: parallel(agentSteps(target, agent, adopted), addons.plan, hasNames && namesStep(target)),
+    keeps: addons.flatMap(({ addon, neededBecause }) =>
+      neededBecause ? `${addon.title}, since ${neededBecause}` : [],
+    ),
+    plan: parallel(agentSteps(target, agent, adopted), ...addonSteps, hasNames && namesStep(target)),
   };
+  const releases = going.map(({ addon, namespace }) => ({ name: addon.name, namespace }));
   return combine(workloads, await leftoverRemoval(target, kube, { agent, adopted, releases }));
 }
 
 /** Slipway's releases, and with `adopted` those that the agent's auto-install made. */
-async function addonRemoval(
-  { cluster, settings }: Target,
-  scope: Release['scope'],
+async function findAddons(
+  { cluster }: Target,
+  scope: 'app' | 'cluster',
   adopted: boolean,
   signal: AbortSignal,
-): Promise<Removal & { releases: ReleaseName[] }> {
+): Promise<{ addon: Addon; namespace: string; id: string; neededBecause?: string }[]> {
   const installed = await listAddonReleases(await cluster.kube(signal));
-  const [removes, keeps, steps, releases]: [string[], string[], Step[], ReleaseName[]] = [[], [], [], []];
-  for (const addon of ADDONS.filter((each) => scope === 'cluster' || each.scope === 'app')) {
-    const ours = installed.filter(
-      (release) =>
-        release.name === addon.name && (release.scope || (adopted && release.namespace === addon.agentNamespace)),
-    );
-    const reason = ours.length > 0 && addon.usedBy && (await whyStillNeeded(addon, cluster, signal));
-    if (reason) keeps.push(`${addon.title}, since ${reason}`);
-    for (const [index, { name, namespace }] of reason ? [] : ours.entries()) {
-      const id = `remove.component.${name}${index > 0 ? `.${namespace}` : ''}`;
-      steps.push(removeAddonStep(addon, namespace, { id, title: `Remove ${addon.title}` }, cluster, settings, adopted));
-      removes.push(addon.title);
-      releases.push({ name, namespace });
-    }
-  }
-  return { removes, keeps, plan: parallel(...steps), releases };
+  const found = ADDONS.filter((addon) => scope === 'cluster' || addon.scope === 'app').flatMap((addon) =>
+    installed
+      .filter(({ name }) => name === addon.name)
+      .filter((release) => release.scope || (adopted && release.namespace === addon.agentNamespace))
+      .map(async ({ namespace }, index) => ({
+        addon,
+        namespace,
+        id: `remove.component.${addon.name}${index > 0 ? `.${namespace}` : ''}`,
+        neededBecause: addon.usedBy && (await whyStillNeeded(addon, cluster, signal)),
+      })),
+  );
+  return Promise.all(found);
 }
 
 function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Plan {
@@ -80,10 +83,10 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
     inspect: async () => 'needed',
     apply: async () => (await cluster.receipt()).record(ADOPTED),
   };
-  const release = agent.release && { name: agent.release, namespace: settings.namespace };
-  const releaseName = {
+  const release = !!agent.release && {
     id: 'remove.agent-release',
     title: `Remove the Helm release ${agent.release}`,
+    ...removeReleaseStep({ name: agent.release, namespace: settings.namespace }, cluster, settings, adopted),
   };
   const objects: Step = {
     id: 'remove.agent',
@@ -97,11 +100,7 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
         await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
     },
   };
-  return [
-    adopted && note,
-    !!release && removeReleaseStep(release, releaseName, cluster, settings, { adopted }),
-    objects,
-  ];
+  return [adopted && note, release, objects];
 }
 
 function namesStep({ cluster }: Target): Step {

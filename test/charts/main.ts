@@ -5,7 +5,7 @@ import { releasesFor } from '../../src/addons/plan.ts';
 import { DISTROS } from '../../src/distros/list.ts';
 import { readKubeYaml } from '../../src/engine/yaml.ts';
 import { Kube } from '../../src/kube/client.ts';
-import { templateOf } from '../../src/kube/helm/chart.ts';
+import { templateChart } from '../../src/kube/helm/chart.ts';
 import { openHelm } from '../../src/kube/helm/helm.ts';
 import { inNamespace, parseManifest } from '../../src/kube/helm/manifest.ts';
 import { resolveSettings } from '../../src/settings/resolve.ts';
@@ -44,7 +44,7 @@ function report(subject, found, otherwise) {
   );
 }
 
-const render = async (release) => (await templateOf(release, network, activity, capabilities)).rendered;
+const render = async (release) => (await templateChart(release, network, activity, capabilities)).rendered;
 const located = (release) => (charts ? { ...release, chart: { name: join(charts, release.chart.name) } } : release);
 
 // Many targets share their values, and every rendering of a chart shares its CRDs.

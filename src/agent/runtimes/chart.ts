@@ -9,7 +9,7 @@ import { applyAll, digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { installRelease } from '../../kube/helm/install.ts';
-import { driftOf } from '../../kube/helm/manifest.ts';
+import { findDrift } from '../../kube/helm/manifest.ts';
 import { type Chart, type InstalledRelease, manifestOf, type Release, valuesOf } from '../../kube/helm/release.ts';
 import { describe, type KubeObject, releaseOwning } from '../../kube/objects.ts';
 import {
@@ -135,7 +135,7 @@ export async function isChartCurrent(
 ): Promise<boolean> {
   if (installed?.status !== 'deployed' || installed.changedByHand) return false;
   const isSame = Bun.deepEquals(valuesOf(installed), chartValues(spec, release));
-  return isSame && (await driftOf(kube, manifestOf(installed))).length === 0;
+  return isSame && (await findDrift(kube, manifestOf(installed))).length === 0;
 }
 
 /** The settings that Slipway noted in the release's values. */

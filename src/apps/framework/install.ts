@@ -16,8 +16,8 @@ import { keyOf } from './inventory.ts';
 import { entriesAhead } from './parts/apply.ts';
 import { AppRecord } from './record.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
-import { removeEntries } from './removal.ts';
 import { type AppRun, findingsOf, stepId, toStep } from './steps.ts';
+import { removeEntries } from './uninstall.ts';
 
 export interface AppPlan {
   findings: Finding[];

@@ -3,7 +3,7 @@
 import { basename } from 'node:path';
 import type { V1Container } from '@kubernetes/client-node';
 import { valueAt } from '../../engine/values.ts';
-import { mapConcurrent } from '../../kube/apply.ts';
+import { mapConcurrent, readAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
@@ -43,8 +43,7 @@ export async function labelOwnObjects(kube: Kube, record: AppOwnership, known: K
     const writers = (valueAt(object, 'metadata', 'managedFields') ?? []) as { manager: string }[];
     return writers.length > 0 && writers.every(({ manager }) => programs.has(manager));
   };
-  const live = await mapConcurrent([...known, ...hooks, ...issued], (object) => kube.read(object));
-  const found = [...live.filter((object) => !!object), ...loose.filter(isWrittenByApp)];
+  const found = [...(await readAll(kube, [...known, ...hooks, ...issued])), ...loose.filter(isWrittenByApp)];
   await label(
     kube,
     record,

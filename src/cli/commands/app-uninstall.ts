@@ -1,7 +1,6 @@
 import { describeEntry } from '../../apps/framework/inventory.ts';
 import { AppRecord, recorded } from '../../apps/framework/record.ts';
-import { ownedAmong } from '../../apps/framework/removal.ts';
-import { planAppRemoval } from '../../apps/framework/uninstall.ts';
+import { planAppRemoval, readOwned } from '../../apps/framework/uninstall.ts';
 import { builtInApp, findApp, isRecipePath } from '../../apps/list.ts';
 import { stepsOf } from '../../engine/plan.ts';
 import { describe } from '../../kube/objects.ts';
@@ -33,7 +32,7 @@ export async function run(session: Session): Promise<void> {
 
   const kube = await cluster.kube(session.signal);
   const kept = settings.purge
-    ? (await ownedAmong(kube, namespaces, record.owner)).map(describe)
+    ? (await readOwned(kube, namespaces, record.owner)).map(describe)
     : record.details.inventory.map(describeEntry);
   session.result.kept = kept;
   session.say(`\n${name} is removed${settings.purge ? ', with its data' : ''}.`);

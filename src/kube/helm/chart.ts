@@ -120,7 +120,7 @@ async function transportFlags({ registryMirror, caFile }: Settings, scratch: str
 }
 
 /** What a chart is told of the cluster. */
-export interface ChartCapabilities {
+interface ChartCapabilities {
   kubeVersion?: string;
   apiVersions?: string[];
 }
@@ -132,10 +132,10 @@ export async function renderChart(
   activity: Activity,
   capabilities?: ChartCapabilities,
 ): Promise<KubeObject[]> {
-  return parseManifest((await templateOf(release, settings, activity, capabilities)).rendered);
+  return parseManifest((await templateChart(release, settings, activity, capabilities)).rendered);
 }
 
-export async function templateOf(
+export async function templateChart(
   { name, namespace, chart, values }: Release,
   settings: Settings,
   activity: Activity,

@@ -3,7 +3,7 @@ import { type Activity, doneIf, type Step, type StepContext } from '../../engine
 import { mergeValues } from '../../engine/values.ts';
 import { withTimeout } from '../../engine/wait.ts';
 import type { Settings } from '../../settings/table.ts';
-import { applyAll, digestOf, ensureNamespace, mapConcurrent } from '../apply.ts';
+import { applyAll, digestOf, ensureNamespace, mapConcurrent, readAll } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
 import { isOurs, type KubeObject, OURS, releaseOwning } from '../objects.ts';
@@ -13,9 +13,9 @@ import { alwaysPulls, pullFilter } from '../pull-policy.ts';
 import { PODS, SECRETS } from '../resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
 import { waitFor, waitForObject } from '../watch.ts';
-import { chartIdentity, templateOf } from './chart.ts';
+import { chartIdentity, templateChart } from './chart.ts';
 import { openHelm } from './helm.ts';
-import { crdsIn, driftOf, parseManifest } from './manifest.ts';
+import { crdsIn, findDrift, parseManifest } from './manifest.ts';
 import {
   findRelease,
   INPUTS_LABEL,
@@ -35,20 +35,16 @@ const REVISIONS_KEPT = 5;
 /** A Helm whose Slipway was killed may still be finishing. */
 const SETTLE_MS = 10_000;
 
-export type StepName = Pick<Step, 'id' | 'title' | 'needs' | 'timeoutMs'>;
-
 /** Installs, upgrades or recovers a release, and waits until it runs. An unchanged one needs no Helm and no chart. */
 export function releaseStep(
   wanted: Release | ((context: StepContext) => Promise<Release>),
-  step: StepName,
   cluster: Cluster,
   settings: Settings,
-): Step {
+): Omit<Step, 'id' | 'title'> {
   const releaseFor = async (context: StepContext): Promise<Release> =>
     typeof wanted === 'function' ? wanted(context) : wanted;
   return {
     timeoutMs: RELEASE_TIMEOUT_MS,
-    ...step,
     async inspect(context) {
       const kube = await cluster.kube(context.signal);
       const { objects } = await examine(kube, await releaseFor(context), settings);
@@ -85,7 +81,7 @@ function notOurs({ name, namespace }: ReleaseName): SlipwayError {
   });
 }
 
-async function inputsOf({ chart, values, scope }: Release): Promise<string> {
+async function digestInputs({ chart, values, scope }: Release): Promise<string> {
   return digestOf([await chartIdentity(chart), mergeValues(values), scope]);
 }
 
@@ -96,12 +92,11 @@ async function intactObjects(
   installed: InstalledRelease | undefined,
 ): Promise<KubeObject[] | undefined> {
   if (installed?.status !== 'deployed' || installed.changedByHand) return undefined;
-  if (installed.secret.metadata.labels?.[INPUTS_LABEL] !== (await inputsOf(release))) return undefined;
+  if (installed.secret.metadata.labels?.[INPUTS_LABEL] !== (await digestInputs(release))) return undefined;
   const objects = manifestOf(installed);
-  if ((await driftOf(kube, objects)).length > 0) return undefined;
-  const jobs = objects.filter(({ kind }) => kind === 'Job');
-  const liveJobs = await mapConcurrent(jobs, (job) => kube.read(job));
-  return [...objects.filter(({ kind }) => kind !== 'Job'), ...liveJobs.filter((job) => !!job)];
+  if ((await findDrift(kube, objects)).length > 0) return undefined;
+  const { jobs = [], lasting = [] } = Object.groupBy(objects, ({ kind }) => (kind === 'Job' ? 'jobs' : 'lasting'));
+  return [...lasting, ...(await readAll(kube, jobs))];
 }
 
 function isInterrupted({ status }: InstalledRelease): boolean {
@@ -137,14 +132,14 @@ async function deploy(
 ): Promise<KubeObject[]> {
   const kube = await cluster.kube(activity.signal);
   const capabilities = { kubeVersion: await kube.version(), apiVersions: await listApiVersions(kube) };
-  const { chartPath, rendered } = await templateOf(release, settings, activity, capabilities);
+  const { chartPath, rendered } = await templateChart(release, settings, activity, capabilities);
   await ensureNamespace(kube, release.namespace);
   await applyCrds(kube, release, crdsIn(rendered), activity);
 
   const helm = await openHelm(settings, activity, cluster.access);
   const labels = {
     [SCOPE_LABEL]: release.scope,
-    [INPUTS_LABEL]: await inputsOf(release),
+    [INPUTS_LABEL]: await digestInputs(release),
     [REVISION_LABEL]: ((await findRelease(kube, release))?.revision ?? 0) + 1,
   };
   const filter = settings.offline && alwaysPulls(parseManifest(rendered)) ? await pullFilter(helm.major) : undefined;

@@ -32,7 +32,7 @@ export function inNamespace(objects: KubeObject[], namespace: string): KubeObjec
  * How the cluster departs from a release's objects: one is gone, or a workload was stopped or given another image.
  * Other fields are not compared, since controllers and autoscalers rightly change them.
  */
-export async function driftOf(kube: Kube, objects: KubeObject[]): Promise<string[]> {
+export async function findDrift(kube: Kube, objects: KubeObject[]): Promise<string[]> {
   // A finished Job may delete itself.
   const lasting = objects.filter(({ kind }) => kind !== 'Job');
   return (await mapConcurrent(lasting, async (object) => departures(object, await kube.read(object)))).flat();

@@ -8,20 +8,17 @@ import { holdsData } from '../prune.ts';
 import { CLAIMS, STATEFUL_SETS } from '../resources.ts';
 import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
-import type { StepName } from './install.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
 import { findRelease, type InstalledRelease, type ReleaseName, recordOf, rewriteRecord } from './release.ts';
 
 /** With `adopted`, the release is removed though Slipway did not make it. */
 export function removeReleaseStep(
   release: ReleaseName,
-  step: StepName,
   cluster: Cluster,
   settings: Settings,
-  { adopted }: { adopted?: boolean } = {},
-): Step {
+  adopted: boolean,
+): Omit<Step, 'id' | 'title'> {
   return {
-    ...step,
     async inspect({ signal }) {
       const installed = await findRelease(await cluster.kube(signal), release);
       if (installed && !installed.scope && !adopted) return { skip: 'someone else installed it' };

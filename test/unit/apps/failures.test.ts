@@ -5,7 +5,7 @@ import { KLEYM } from '../../../src/apps/catalog/kleym.ts';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
 import { imagesIn, readManifest } from '../../../src/apps/framework/manifest.ts';
 import { waitOut } from '../../../src/apps/framework/parts/wait.ts';
-import { removeEntries } from '../../../src/apps/framework/removal.ts';
+import { removeEntries } from '../../../src/apps/framework/uninstall.ts';
 
 const NAMES = { name: 'jumpstarter', namespace: 'lab' };
 const CONDITIONS = [

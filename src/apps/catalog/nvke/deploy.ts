@@ -5,7 +5,7 @@ import { doneIf } from '../../../engine/step.ts';
 import { pollUntil } from '../../../engine/wait.ts';
 import { yamlText } from '../../../engine/yaml.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { driftOf } from '../../../kube/helm/manifest.ts';
+import { findDrift } from '../../../kube/helm/manifest.ts';
 import { findRelease, manifestOf, SCOPE_LABEL } from '../../../kube/helm/release.ts';
 import { isTrue } from '../../../kube/objects.ts';
 import { troubleOf } from '../../../kube/pod-trouble.ts';
@@ -105,7 +105,7 @@ async function isSound({ checkout }: NvkeSite, { kube }: AppStepContext): Promis
     const installed = await findRelease(kube, release);
     if (installed?.status !== 'deployed') return false;
     const objects = manifestOf(installed).filter(({ kind }) => kind !== 'Job');
-    return [...(await driftOf(kube, objects)), ...(await unreadyWorkloads(kube, objects))].length === 0;
+    return [...(await findDrift(kube, objects)), ...(await unreadyWorkloads(kube, objects))].length === 0;
   });
   return (await Promise.all(states)).every(Boolean);
 }

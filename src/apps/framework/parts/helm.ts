@@ -1,5 +1,4 @@
 import { SlipwayError } from '../../../engine/errors.ts';
-import type { Step } from '../../../engine/step.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
 import { findRelease, manifestOf, RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
 import { holdsData } from '../../../kube/prune.ts';
@@ -12,7 +11,7 @@ import { applyObjects } from './apply.ts';
 export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppStep {
   const release: Release = { ...spec.release, scope: 'cluster' };
   const entry = releaseEntry(spec.id, release);
-  const stepFor = ({ cluster, settings }: AppStepContext): Step => releaseStep(release, spec, cluster, settings);
+  const stepFor = ({ cluster, settings }: AppStepContext) => releaseStep(release, cluster, settings);
   return {
     ...nameOfStep(spec),
     timeoutMs: spec.timeoutMs ?? RELEASE_TIMEOUT_MS,
