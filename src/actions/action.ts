@@ -110,7 +110,7 @@ export function preflightError(
   const failed = findings.filter((finding) => finding.level === 'fail' && !isFixedBy(applied, finding));
   if (failed.length === 0) return undefined;
   const checks = failed.length === 1 ? 'A check' : `${failed.length} checks`;
-  const ids = failed.map(({ id }) => id).join(', ');
+  const ids = [...new Set(failed.map(({ id }) => id))].join(', ');
   return new SlipwayError('preflight-failed', `${checks} failed: ${ids}. Nothing was changed.`, {
     fix: failed.every((finding) => isFixedBy(fixes, finding))
       ? `Slipway can fix this itself: ${howToFix}.`

@@ -14,6 +14,7 @@ import { pullFix } from '../download/registry.ts';
 import { toolArtifact } from '../download/tools.ts';
 import { PINNED } from '../download/versions.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
+import { type Plan, parallel } from '../engine/plan.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
 import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
@@ -34,14 +35,14 @@ const TIMEOUT_MS = 120 * 60_000;
 const PULLS_AT_ONCE = 3;
 
 type Unlisted<File> = File extends unknown ? Omit<File, 'size' | 'sha256'> : never;
-/** A member, with its path on this machine. */
-type Part = Unlisted<BundleFile> & { file: string };
+/** A file of the bundle, with its path on this machine. */
+type LocalFile = Unlisted<BundleFile> & { file: string };
 
 /** The making of one bundle. */
 export class BundleMaker {
   /** Set once the steps have run. */
   made?: Bundle;
-  private readonly parts = new Map<string, Part>();
+  private readonly members = new Map<string, LocalFile>();
   private readonly scratch = join(cacheFolder(), 'bundle-draft');
   private k3s = '';
   private platform = '';
@@ -53,24 +54,20 @@ export class BundleMaker {
     private readonly apps: string[],
   ) {}
 
-  steps({ path, owner }: { path: string; owner?: FileOwner }): Step[] {
-    const step = (id: string, title: string, needs: string[], apply: Step['apply']): Step => ({
+  plan({ path, owner }: { path: string; owner?: FileOwner }): Plan {
+    const step = (id: string, title: string, apply: Step['apply']): Step => ({
       id,
       title,
-      needs,
       apply,
       timeoutMs: TIMEOUT_MS,
       inspect: async () => 'needed',
     });
     return [
-      step('bundle.program', `Pack Slipway for ${this.arch}`, [], (context) => this.addProgram(context)),
-      step('bundle.downloads', 'Download k3s, the tools, the charts and the manifests', [], (context) =>
-        this.addDownloads(context),
-      ),
-      step('bundle.pull', 'Pull the images', ['bundle.downloads'], (context) => this.addImages(context)),
-      step('bundle.write', `Write ${path}`, ['bundle.program', 'bundle.pull'], ({ signal }) =>
-        this.write(path, owner, signal),
-      ),
+      parallel(step('bundle.program', `Pack Slipway for ${this.arch}`, this.addProgram.bind(this)), [
+        step('bundle.downloads', 'Download k3s, the tools, the charts and the manifests', this.addDownloads.bind(this)),
+        step('bundle.pull', 'Pull the images', this.addImages.bind(this)),
+      ]),
+      step('bundle.write', `Write ${path}`, ({ signal }) => this.write(path, owner, signal)),
     ];
   }
 
@@ -93,7 +90,7 @@ export class BundleMaker {
     }
     const program = await new Payloads(this.settings).program(this.platform, activity);
     const { path: file } = await program.open(activity);
-    this.parts.set('program', { kind: 'program', name: 'slipway.gz', file, unpackedSha256: program.sha256 });
+    this.members.set('program', { kind: 'program', name: 'slipway.gz', file, unpackedSha256: program.sha256 });
   }
 
   private async addDownloads(activity: Activity): Promise<void> {
@@ -102,8 +99,8 @@ export class BundleMaker {
     this.k3s = await resolveK3sVersion(asked, settings, activity.signal);
     const { binary, script, images } = k3sArtifacts(this.k3s, arch);
     const add = (address: string, file: string): void => {
-      const name = `downloads/${this.parts.size}-${fileNameOf(address).replace(/[^\w.-]/g, '_')}`;
-      if (!this.parts.has(address)) this.parts.set(address, { kind: 'download', name, address, file });
+      const name = `downloads/${this.members.size}-${fileNameOf(address).replace(/[^\w.-]/g, '_')}`;
+      if (!this.members.has(address)) this.members.set(address, { kind: 'download', name, address, file });
     };
     for (const artifact of [
       binary,
@@ -116,7 +113,7 @@ export class BundleMaker {
       add(address, path);
     }
     const file = await download(images, settings, activity);
-    this.parts.set(images.url, { kind: 'system-images', name: `images/${fileNameOf(images.url)}`, file });
+    this.members.set(images.url, { kind: 'system-images', name: `images/${fileNameOf(images.url)}`, file });
   }
 
   private async addImages(activity: Activity): Promise<void> {
@@ -143,7 +140,7 @@ export class BundleMaker {
     const limit = pLimit(PULLS_AT_ONCE);
     const pulls = images.map(async (image, index) => {
       const name = `images/${index}-${image.replace(/^.*\/|@.*/g, '').replace(/[^\w.-]/g, '_')}.tar`;
-      this.parts.set(image, { kind: 'image', name, image, ...(await limit(pull, image)) });
+      this.members.set(image, { kind: 'image', name, image, ...(await limit(pull, image)) });
     });
     try {
       await Promise.all(pulls);
@@ -156,8 +153,8 @@ export class BundleMaker {
 
   private async write(path: string, owner: FileOwner | undefined, signal: AbortSignal): Promise<void> {
     const { settings, arch, k3s, platform, apps } = this;
-    const parts = [...this.parts.values()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
-    const listed = await listMembers(parts, signal);
+    const members = [...this.members.values()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+    const listed = await listMembers(members, signal);
     const bundle: Bundle = {
       format: BUNDLE_FORMAT,
       slipway: VERSION,
@@ -172,16 +169,16 @@ export class BundleMaker {
         : undefined,
       components: componentsFor(settings).map(({ name }) => name),
       apps,
-      files: parts.map(({ file: _file, ...part }, index) => ({ ...part, ...(listed[index] as MemberDigest) })),
+      files: members.map(({ file: _file, ...member }, index) => ({ ...member, ...(listed[index] as MemberDigest) })),
     };
     const manifest = { name: BUNDLE.manifestName, text: `${JSON.stringify(bundle, null, 2)}\n` };
     // Nearly all that it holds is compressed already.
-    await writeArchive(path, [manifest, ...parts], { signal, owner, level: 0 });
+    await writeArchive(path, [manifest, ...members], { signal, owner, level: 0 });
     this.made = bundle;
   }
 }
 
-export interface Pulled {
+interface Pulled {
   file: string;
   /** Of the image's manifest for this CPU. */
   digest: string;
@@ -190,7 +187,7 @@ export interface Pulled {
 }
 
 /** Gives a function that saves one image in `folder`, as an archive that containerd imports under that very name. */
-export async function openPuller(
+async function openPuller(
   arch: Bundle['arch'],
   folder: string,
   settings: Settings,

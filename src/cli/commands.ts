@@ -1,13 +1,12 @@
+import { CHANGING, DOWNLOADS, FLEET_INSTALLATION, INSTALLATION, JOINING, TARGET } from '../settings/groups.ts';
 import { JOIN_SETTINGS } from '../settings/table/cluster.ts';
 import { REMOVAL_SETTINGS } from '../settings/table/run.ts';
 import { keysOf } from '../settings/table.ts';
-import { BUNDLE_COMMANDS } from './bundle/commands.ts';
 import type { Command } from './command.ts';
-import { FLEET_COMMANDS } from './fleet/commands.ts';
-import { CHANGING, DOWNLOADS, INSTALLATION, JOINING, TARGET } from './setting-groups.ts';
 
 export const DEFAULT_COMMAND = 'install';
 
+const CONNECTING = ['fleetFile', 'concurrency', 'acceptNewHostKeys', 'sudoPassword'] as const;
 const APP_INSTALL = ['set', 'values', 'withPrerequisites', 'adopt'] as const;
 
 export const COMMANDS: Command[] = [
@@ -84,7 +83,32 @@ export const COMMANDS: Command[] = [
     settings: [...TARGET, 'dryRun'],
     load: async () => (await import('../actions/nodes.ts')).verifyNodes,
   },
-  ...FLEET_COMMANDS,
+  {
+    name: 'fleet apply',
+    summary: 'Make the hosts in a file one k3s cluster, over SSH',
+    settings: [...CONNECTING, 'prune', 'upgradeBatch', 'saveKubeconfig', ...FLEET_INSTALLATION, ...CHANGING],
+    load: async () => (await import('../actions/fleet-apply.ts')).run,
+  },
+  {
+    name: 'fleet reset',
+    summary: 'Take k3s off all the hosts in a file',
+    settings: [...CONNECTING, 'force', 'keepData', 'releaseUrl', 'caFile', ...CHANGING],
+    load: async () => (await import('../actions/fleet-reset.ts')).run,
+  },
+  {
+    name: 'fleet inspect-host',
+    internal: true,
+    summary: 'Describe this host as JSON; a fleet runs it on each host',
+    settings: ['dataDir'],
+    load: async () => (await import('../actions/fleet-inspect-host.ts')).run,
+  },
+  {
+    name: 'fleet leave-host',
+    internal: true,
+    summary: 'Take k3s off this host without asking its cluster; a fleet runs it',
+    settings: ['force', 'keepData', 'dryRun'],
+    load: async () => (await import('../actions/uninstall.ts')).leaveFleet,
+  },
   {
     name: 'add-worker',
     summary: 'Add a worker node to a k3d or minikube cluster',
@@ -149,7 +173,37 @@ export const COMMANDS: Command[] = [
     settings: ['output', 'force', 'namespace', ...TARGET],
     load: async () => (await import('../actions/diagnostics.ts')).run,
   },
-  ...BUNDLE_COMMANDS,
+  {
+    name: 'bundle create',
+    summary: 'Put all that an install downloads into one file, for hosts with no internet',
+    // All of the install's settings, so that one command line or config file serves both.
+    settings: [
+      'arch',
+      'output',
+      'force',
+      'extraImage',
+      'app',
+      'set',
+      'values',
+      'withPrerequisites',
+      ...INSTALLATION.filter((key) => key !== 'bundle'),
+      ...CHANGING,
+    ],
+    load: async () => (await import('../actions/bundle-create.ts')).run,
+  },
+  {
+    name: 'bundle inspect',
+    summary: 'Verify a bundle, and list what it holds',
+    operands: '<file>',
+    settings: [],
+    load: async () => (await import('../actions/bundle-inspect.ts')).run,
+  },
+  {
+    name: 'bundle filter',
+    summary: 'Have the manifests on standard input use the images that nodes hold',
+    settings: [],
+    load: async () => (await import('../actions/bundle-filter.ts')).run,
+  },
   {
     name: 'uninstall',
     summary: 'Remove the agent and monitoring, or the cluster too',

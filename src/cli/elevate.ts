@@ -84,7 +84,8 @@ function readHandoff(file: string): Handoff {
     if (!isRoot()) throw new Error('this is not root');
     descriptor = openSync(file, constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK);
     const status = fstatSync(descriptor);
-    const isPrivate = status.isFile() && status.uid === invokingUser().uid && (status.mode & 0o077) === 0;
+    // A fleet writes it as root, under sudo.
+    const isPrivate = status.isFile() && [0, invokingUser().uid].includes(status.uid) && (status.mode & 0o077) === 0;
     const handoff = isPrivate ? parseJson<Handoff | null>(readFileSync(descriptor, 'utf8')) : undefined;
     if (!isMap(handoff?.overrides) || !isMap(handoff.environment)) throw new Error(`Slipway did not write ${file}`);
     ftruncateSync(descriptor);

@@ -1,11 +1,11 @@
 import { CommanderError, Option, Command as Parser } from 'commander';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
+import { OUTPUT } from '../settings/groups.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type SettingKey, TOPICS } from '../settings/table.ts';
 import type { Command } from './command.ts';
 import { COMMANDS, DEFAULT_COMMAND } from './commands.ts';
-import { OUTPUT } from './setting-groups.ts';
 import { badUsage, plainWords } from './words.ts';
 
 const GROUPS: Record<string, string> = {

@@ -141,7 +141,7 @@ export class Session {
     const result = await runPlan(stepsOf(plan), {
       receipt,
       keepGoing,
-      signal: this.signal,
+      signal: cluster ? AbortSignal.any([this.signal, cluster.leaseLost]) : this.signal,
       dryRun: this.settings.dryRun,
       timeoutMs: this.settings.timeout,
       emit: (event) => this.progress.show(event),
@@ -152,6 +152,8 @@ export class Session {
       },
     });
     this.steps.push(...result.steps);
+    // Not even a rollback may follow, since the cluster is another run's now.
+    cluster?.leaseLost.throwIfAborted();
     return result;
   }
 

@@ -17,14 +17,14 @@ import { imageInMirror, pullFix } from './registry.ts';
 import { ensureTool } from './tools.ts';
 import { writeCaBundle } from './trust.ts';
 
-export interface Descriptor {
+interface Descriptor {
   mediaType: string;
   size: number;
   digest: string;
 }
 
 /** An image in an OCI layout on disk. crane has checked every blob against its digest. */
-export interface Layout {
+interface Layout {
   directory: string;
   /** The registry's digest, which covers all CPUs. */
   published: string;
@@ -80,7 +80,7 @@ export async function openCrane(
   };
 }
 
-export interface ImageFile {
+interface ImageFile {
   image: string;
   /** Absolute, in the image. */
   path: string;

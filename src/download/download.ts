@@ -121,7 +121,7 @@ function getText(
 const PROGRESS_EVERY_MS = 100;
 const PAGE_START_BYTES = 4096;
 
-export interface Patience {
+interface Patience {
   /** Failures in a row that brought no new bytes. */
   retries: number;
   /** Before the first retry. It doubles each time. */
@@ -131,7 +131,7 @@ export interface Patience {
 
 export const PATIENCE: Patience = { retries: 4, pauseMs: 500 };
 
-export interface RemoteFile {
+interface RemoteFile {
   name: string;
   url: string;
   sha256: string;
@@ -157,7 +157,7 @@ export async function retried<T>(
 }
 
 /** Completes the file `part` from wherever it ends, and returns once its digest is the expected one. */
-export function transfer(source: RemoteFile, part: string, activity: Activity): Promise<void> {
+function transfer(source: RemoteFile, part: string, activity: Activity): Promise<void> {
   let furthest = 0;
   const advanced = async (): Promise<boolean> => {
     const before = furthest;

@@ -17,7 +17,7 @@ const BODY_BUFFER_BYTES = 1 << 20;
 
 export type NetworkSettings = Partial<Pick<Settings, 'mirror' | 'caFile'>>;
 
-export interface HttpOptions {
+interface HttpOptions {
   method?: string;
   headers?: Record<string, string>;
   body?: string | Buffer;

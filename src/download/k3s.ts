@@ -7,7 +7,7 @@ import { PINNED } from './versions.ts';
 const CHANNELS = 'https://update.k3s.io/v1-release/channels';
 const FULL_VERSION = /^v\d+\.\d+\.\d+(-rc\d+)?\+k3s\d+$/;
 
-export interface K3sArtifacts {
+interface K3sArtifacts {
   binary: Artifact;
   script: Artifact;
   images: Artifact;

@@ -12,7 +12,7 @@ import type { NetworkSettings } from './http.ts';
 import { PINNED } from './versions.ts';
 
 export type ToolName = 'kind' | 'k3d' | 'minikube' | 'helm' | 'kubectl' | 'crane';
-export type ToolSettings = NetworkSettings & Partial<Pick<Settings, `${ToolName}Version`>>;
+type ToolSettings = NetworkSettings & Partial<Pick<Settings, `${ToolName}Version`>>;
 type Os = HostFacts['os'];
 type Arch = HostFacts['arch'];
 

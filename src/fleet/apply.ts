@@ -1,7 +1,5 @@
 import { messageOf } from '../engine/errors.ts';
 import { doneIf } from '../engine/step.ts';
-import { listed } from '../preflight/check.ts';
-import { hostId } from './file.ts';
 import {
   type FleetApplyContext,
   joinStep,
@@ -11,41 +9,31 @@ import {
   toRecordedHost,
 } from './host-steps.ts';
 import type { PlannedHost } from './plan.ts';
-import { droppedHosts, pruneStep, unknownMissed } from './prune.ts';
+import { prune } from './prune.ts';
 import { type FleetRecord, recordText } from './record.ts';
-import type { RemoteResult } from './remote.ts';
 import { upgradeFleet } from './upgrade.ts';
 
-/** Makes the hosts what the plan says. What fails is noted in the run. Returns what the first server's install said. */
-export async function applyFleet(shared: FleetApplyContext): Promise<RemoteResult | undefined> {
+/** Makes the hosts what the plan says. What fails is noted in the run. */
+export async function applyFleet(shared: FleetApplyContext): Promise<void> {
   const { run, plan, control } = shared;
-  const { signal, warn } = run.driver.activity;
-  let installed: RemoteResult | undefined;
-  const install = (): Promise<boolean> =>
-    run.attempt(
-      plan.primary.host.id,
-      primaryStep(shared, (answer) => {
-        installed = answer;
-      }),
-    );
+  const { signal, warn } = run.caller;
+  const install = (): Promise<boolean> => run.attempt(plan.primary.host.id, primaryStep(shared));
   const installsFirst = othersWaitForInstall(shared);
-  const missed = shared.survey.missed.find(({ host }) => host.role === 'server')?.host.id;
+  const missed = shared.missed.find(({ host }) => host.role === 'server')?.host.id;
   const others = plan.hosts.filter((planned) => planned !== plan.primary);
   const servers = others.filter(({ host }) => host.role === 'server');
   const join = (planned: PlannedHost): Promise<boolean> => run.attempt(planned.host.id, joinStep(shared, planned));
   const { isMember, report } = plan.primary;
   if (installsFirst && isMember && report.running && (report.held.server || report.held.clusterInit)) {
     const away = missed ?? (await applyServers(servers.filter(isStopped), false, join));
-    if (away) {
-      warn(`Nothing more is changed until ${away} is back, since a new address restarts the other servers.`);
-      return undefined;
-    }
+    if (away)
+      return warn(`Nothing more is changed until ${away} is back, since a new address restarts the other servers.`);
   }
-  if (installsFirst && !(await install())) return undefined;
+  if (installsFirst && !(await install())) return;
   const hasApi = !run.settings.dryRun || plan.primary.report.running;
   try {
     if (hasApi) shared.nodes = await control.nodes(signal);
-    if (!(await upgradeFleet(shared))) return installed;
+    if (!(await upgradeFleet(shared))) return;
 
     const failed = await applyServers(servers, !!missed, join);
     const workers = others.filter(({ host }) => host.role === 'worker');
@@ -54,7 +42,6 @@ export async function applyFleet(shared: FleetApplyContext): Promise<RemoteResul
     const away = failed ?? missed;
     if (away) warn(`The running servers, the agent and monitoring get no further change until ${away} is back.`);
     else if (!installsFirst) await install();
-    return installed;
   } finally {
     if (!run.settings.dryRun) {
       await revokeTokens(shared).catch((error) =>
@@ -83,17 +70,19 @@ export async function applyServers(
 }
 
 /** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
-function othersWaitForInstall({ run: { fleet, given }, plan }: FleetApplyContext): boolean {
+function othersWaitForInstall({ run: { fleet, caller }, plan }: FleetApplyContext): boolean {
   const { isMember, report } = plan.primary;
   const { server, clusterInit, publicAddress } = report.held;
   const needsEtcd = fleet.hosts[1]?.role === 'server' && !server && !clusterInit;
-  return !isMember || !report.running || needsEtcd || (given.publicAddress ?? publicAddress) !== publicAddress;
+  return (
+    !isMember || !report.running || needsEtcd || (caller.overrides.publicAddress ?? publicAddress) !== publicAddress
+  );
 }
 
 async function labelAndRecord(shared: FleetApplyContext): Promise<FleetRecord> {
   const { run, plan, control } = shared;
-  const { signal } = run.driver.activity;
-  const [nodes, earlier] = await Promise.all([control.nodes(signal), control.readRecord(signal)]);
+  const { signal, warn } = run.caller;
+  const [nodes, earlier] = await Promise.all([control.nodes(signal), control.readRecord(signal, warn)]);
   shared.nodes = nodes;
   const record = new Map(earlier);
   await Promise.all(
@@ -112,18 +101,4 @@ async function labelAndRecord(shared: FleetApplyContext): Promise<FleetRecord> {
     apply: (context) => control.writeRecord(record, context.signal),
   });
   return record;
-}
-
-async function prune(shared: FleetApplyContext, record: FleetRecord): Promise<void> {
-  const { run, plan, nodes } = shared;
-  const dropped = droppedHosts(run.fleet, plan, record, nodes);
-  if (dropped.length === 0) return;
-  const { warn } = run.driver.activity;
-  const names = listed(dropped.map(([name]) => name));
-  const unknown = listed(unknownMissed(shared.survey, record));
-  if (unknown) return warn(`Nothing is pruned while ${unknown} cannot be reached: that may be ${names}, misspelt.`);
-  if (!run.settings.prune) {
-    return warn(`No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
-  }
-  for (const [name, { ssh }] of dropped) await run.attempt(hostId(ssh), pruneStep(shared, name, record));
 }

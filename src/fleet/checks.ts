@@ -8,15 +8,15 @@ import { report as judgeHost } from '../preflight/host.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet } from './file.ts';
 import type { FleetPlan, PlannedHost } from './plan.ts';
-import type { FleetInspection, InspectedHost } from './run.ts';
+import type { InspectedHost, MissedHost } from './run.ts';
 
 /** Kubernetes gives each node a /24 of the pod range. */
 const NODE_PREFIX = 24;
 
-export interface FleetChecks {
+interface FleetChecks {
   findings: Finding[];
-  /** The failures that a host's own Slipway will mend, if it is allowed to. */
-  mendable: Set<Finding>;
+  /** The failures that a host's own Slipway will fix, if it is allowed to. */
+  fixable: Set<Finding>;
   /** The titles of those fixes, by host. */
   fixes: Map<string, string[]>;
 }
@@ -39,7 +39,7 @@ export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): F
       ...hosts.flatMap(versionStep),
       ...waive(waivable, settings),
     ],
-    mendable: new Set(),
+    fixable: new Set(),
     fixes: new Map(),
   };
   for (const planned of hosts) addHostChecks(checks, planned, planned === primary);
@@ -47,7 +47,7 @@ export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): F
 }
 
 /** A host that merely does not answer is left for a later run. Anything else about it needs a person first. */
-export function missedFindings({ missed }: Pick<FleetInspection, 'missed'>, clusterExists: boolean): Finding[] {
+export function missedFindings(missed: MissedHost[], clusterExists: boolean): Finding[] {
   return missed.map(({ host, error }) => {
     const message = [error.message.includes(host.ssh.host) ? '' : `${host.id}:`, error.message, error.evidence ?? '']
       .join(' ')
@@ -83,18 +83,15 @@ function addHostChecks(checks: FleetChecks, planned: PlannedHost, isPrimary: boo
   const troubles = findings.filter(({ level }) => level === 'warn' || level === 'fail');
   if (troubles.length === 0) checks.findings.push(pass('fleet.host', `${host.id} suits the ${host.role} ${name}.`));
   for (const { id, level, message, fix } of troubles) {
-    const isMendable = fixes.some((step) => step.id === `fix.${id}`);
+    const isFixable = fixes.some((step) => step.id === `fix.${id}`);
     // Trouble on a host that has joined is no reason to keep others out.
-    const isOldNews = isMember && !isMendable && id !== 'host.role';
+    const isOldNews = isMember && !isFixable && id !== 'host.role';
     const finding: Finding = { id, level: isOldNews ? 'warn' : level, message: `${host.id}: ${message}`, fix };
     checks.findings.push(finding);
-    if (isMendable) checks.mendable.add(finding);
+    if (isFixable) checks.fixable.add(finding);
   }
-  if (fixes.length > 0)
-    checks.fixes.set(
-      host.id,
-      fixes.map(({ title }) => title),
-    );
+  const titles = fixes.map(({ title }) => title);
+  checks.fixes.set(host.id, titles);
 }
 
 function repeated(hosts: PlannedHost[], key: string, valueOn: (host: PlannedHost) => string | undefined): Finding[] {

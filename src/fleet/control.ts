@@ -11,8 +11,9 @@ import { type FleetRecord, parseRecord, recordText } from './record.ts';
 const RECORD = named(CONFIG_MAPS, 'slipway-fleet', 'kube-system');
 /** On a node that a fleet run cordoned, so that the next run knows it from one that someone else did. */
 export const CORDONED = 'slipway/cordoned';
-/** sshd allows ten sessions on a connection. */
-const SESSIONS = 8;
+const DRAIN_WITHIN_MS = 300_000;
+/** sshd allows ten sessions on a connection, and the lock and Slipway itself need theirs. */
+const SESSIONS = 7;
 /** sudo's PATH may lack both places where k3s can be. */
 const KUBECTL = `PATH=$PATH:/usr/local/bin:/opt/bin KUBECONFIG=${ADMIN_KUBECONFIG} exec k3s kubectl "$@"`;
 
@@ -43,7 +44,7 @@ export class Control {
     return new Map(items.map((node) => [node.metadata.name, node]));
   }
 
-  async readRecord(signal: AbortSignal): Promise<FleetRecord> {
+  async readRecord(signal: AbortSignal, warn?: Activity['warn']): Promise<FleetRecord> {
     const { name, namespace } = RECORD.metadata;
     const args = [
       'get',
@@ -54,7 +55,7 @@ export class Control {
       '--output=jsonpath={.data.fleet}',
     ];
     const text = await this.kubectl(args, { signal });
-    return parseRecord(text.slice(text.indexOf('{')));
+    return parseRecord(text.slice(text.indexOf('{')), warn);
   }
 
   async writeRecord(record: FleetRecord, signal: AbortSignal): Promise<void> {
@@ -64,7 +65,11 @@ export class Control {
   }
 
   /** Disruption budgets are honoured, and a pod that nothing would make again is not evicted: either stops the drain. */
-  async drain({ metadata: { name }, spec }: Node, timeoutMs: number, { signal, progress }: Activity): Promise<void> {
+  async drain(
+    { metadata: { name }, spec }: Node,
+    { signal, progress }: Activity,
+    timeoutMs = DRAIN_WITHIN_MS,
+  ): Promise<void> {
     progress('Draining');
     if (!spec?.unschedulable)
       await this.kubectl(['annotate', '--overwrite', 'node', name, `${CORDONED}=true`], { signal });

@@ -3,20 +3,22 @@ import type { Role } from '../distros/k3s/layout.ts';
 import type { SlipwayError } from '../engine/errors.ts';
 import { isMap, withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
+import { FLEET_INSTALLATION } from '../settings/groups.ts';
 import { readUserFile, suggest, unwrap } from '../settings/input.ts';
 import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/overrides.ts';
 import * as kinds from '../settings/parsers.ts';
 import { type Parser, path as pathKind } from '../settings/parsers.ts';
 import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/setting.ts';
 import { label, taint } from '../settings/table/cluster.ts';
-import { SETTINGS, type SettingKey } from '../settings/table.ts';
+import { SETTINGS } from '../settings/table.ts';
 import { readYamlMap, type YamlFile } from '../settings/yaml-file.ts';
+import { SSH_USER } from './record.ts';
 
 const MOST_HOSTS = 1_000;
 const SSH_KEYS = ['user', 'port', 'identity-file'] as const;
 const HOST_KEYS = ['host', ...SSH_KEYS, 'name', 'node-ip', 'data-dir', 'distro-config', 'labels', 'taints'] as const;
 
-const sshUser = kinds.matching(/^\w[\w.@-]*$/, 'a user name');
+const sshUser = kinds.matching(SSH_USER, 'a user name');
 const sshPort = kinds.integer(1, 65_535);
 
 export interface FleetHost {
@@ -32,6 +34,7 @@ export interface FleetHost {
 }
 
 export interface Fleet {
+  path: string;
   /** Servers first, each in the order of the file. */
   hosts: FleetHost[];
   ssh: Omit<SshTarget, 'host'>;
@@ -41,8 +44,7 @@ export interface Fleet {
   environment: Record<string, string>;
 }
 
-/** `allowed` are the settings that may stand under `settings`. */
-export function readFleet(path: string, allowed: SettingKey[]): Fleet {
+export function readFleet(path = resolve('fleet.yaml')): Fleet {
   const file = readYamlMap(path, 'fleet file', { asText: true });
   const root = new YamlValue({ ...file, path }, file.data);
   const top = root.fields(['version', 'address', 'ssh', 'settings', 'environment', 'servers', 'workers']);
@@ -60,10 +62,11 @@ export function readFleet(path: string, allowed: SettingKey[]): Fleet {
     return host;
   };
   return {
+    path,
     hosts: [...servers.map((each) => readUnique(each, 'server')), ...workers.map((each) => readUnique(each, 'worker'))],
     ssh,
     given: {
-      ...readSettings(top.settings, allowed),
+      ...readSettings(top.settings),
       ...withoutUnset({
         kubernetesVersion: top.version.as(kinds.kubernetesVersion),
         publicAddress: top.address.as(kinds.hostOrAddress),
@@ -120,13 +123,13 @@ function readHost(entry: YamlValue, role: Role, usual: Fleet['ssh']): FleetHost 
   };
 }
 
-function readSettings(settings: YamlValue, allowed: SettingKey[]): Overrides {
+function readSettings(settings: YamlValue): Overrides {
   const given: Record<string, unknown> = {};
   for (const [name, entry] of settings.entries()) {
     const key = settingNamed(name);
     if (!key)
       throw entry.error(`is not a setting.${name === 'token' ? ' Did you mean token-file?' : suggestSetting(name)}`);
-    if (!allowed.includes(key)) throw entry.error('is not a setting of a whole fleet.');
+    if (!FLEET_INSTALLATION.includes(key)) throw entry.error('is not a setting of a whole fleet.');
     if (key in given) throw entry.error('is given twice.');
     const { parser, repeats, secret } = SETTINGS[key];
     if (entry.isEmpty) continue;
@@ -144,7 +147,7 @@ function readProxyVariable([name, entry]: [string, YamlValue]): [string, string]
 }
 
 /** One value of a YAML file that was read as text, which knows where it stands and so can say what is wrong with it. */
-export class YamlValue {
+class YamlValue {
   constructor(
     private readonly file: YamlFile & { path: string },
     private readonly value: unknown,

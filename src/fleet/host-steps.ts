@@ -17,15 +17,13 @@ import { type Payload, seedRemoteCache } from './payloads.ts';
 import { clusterGiven, type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
 import type { RecordedHost } from './record.ts';
 import type { RemoteResult } from './remote.ts';
-import type { FleetInspection, FleetRun } from './run.ts';
-
-export const DRAIN_WITHIN_MS = 300_000;
+import type { FleetRun, MissedHost } from './run.ts';
 
 /** All that the steps of one `fleet apply` share. */
 export interface FleetApplyContext {
   run: FleetRun;
   plan: FleetPlan;
-  survey: FleetInspection;
+  missed: MissedHost[];
   control: Control;
   /** As the cluster had them once its first server was up. */
   nodes: Map<string, Node>;
@@ -33,18 +31,22 @@ export interface FleetApplyContext {
   mayFix: boolean;
   /** The titles of those fixes, by host. */
   fixes: Map<string, string[]>;
+  /** The PipeOps token, if it had to be asked for. */
+  token?: string;
+  /** What the first server's install has said of the agent. */
+  agent?: { registered: boolean };
 }
 
 /** Gives a host Slipway and its files for good, and with `withK3s` the plan's k3s, which is downloaded only here. */
 export async function uploadArtifacts(
-  { run, plan, survey }: FleetApplyContext,
+  { run, plan }: FleetApplyContext,
   planned: PlannedHost,
   withK3s: boolean,
   activity: Activity,
 ): Promise<void> {
-  const remote = survey.remoteOf(planned.host);
+  const { remote } = planned;
   await remote.activate(activity.signal);
-  if (!withK3s || 'bundle' in run.given) return;
+  if (!withK3s || 'bundle' in run.caller.overrides) return;
   const { binary, script } = k3sArtifacts(plan.version, planned.report.facts.arch);
   const downloads = new Map<string, Payload>();
   for (const artifact of [binary, script]) {
@@ -66,16 +68,16 @@ interface HostCommand {
   given: Overrides;
   /** The secrets with which it joins. Left out for a host that the cluster has already. */
   admit?(activity: Activity): Promise<Overrides>;
-  onAnswer?(answer: RemoteResult): void;
 }
 
 /** Makes the cluster on the first server, or brings its settings, agent and monitoring up to date. */
-export function primaryStep(shared: FleetApplyContext, onAnswer: (answer: RemoteResult) => void): Step {
+export function primaryStep(shared: FleetApplyContext): Step {
   const { run, plan } = shared;
   const { host, settings, isMember, report } = plan.primary;
   const { podCidr, serviceCidr, kubernetesVersion } = settings;
   const given: Overrides = {
-    ...clusterGiven(host, run.given),
+    token: shared.token,
+    ...clusterGiven(host, run.caller.overrides),
     ...(!report.facts.k3sRole && { podCidr, serviceCidr, kubernetesVersion }),
     ...(run.fleet.hosts.filter(({ role }) => role === 'server').length > 1 && { clusterInit: true }),
     tokenDescription: DESCRIPTION,
@@ -86,7 +88,6 @@ export function primaryStep(shared: FleetApplyContext, onAnswer: (answer: Remote
     title,
     command: 'install',
     given,
-    onAnswer,
     admit: isMember ? undefined : async () => ({}),
   });
 }
@@ -95,7 +96,7 @@ export function primaryStep(shared: FleetApplyContext, onAnswer: (answer: Remote
 export function joinStep(shared: FleetApplyContext, planned: PlannedHost): Step {
   const { run, plan, nodes } = shared;
   const { host, report, isMember, name } = planned;
-  const given = nodeGiven(host, run.given);
+  const given = nodeGiven(host, run.caller.overrides);
   if (isMember && (host.role === 'server' || nodes.has(name))) {
     // The server that made the cluster never joined one.
     const command = report.held.server ? `join-${host.role}` : 'install';
@@ -115,9 +116,9 @@ export function joinStep(shared: FleetApplyContext, planned: PlannedHost): Step 
 }
 
 function hostStep(shared: FleetApplyContext, planned: PlannedHost, what: HostCommand): Step {
-  const { run, survey, plan, fixes, mayFix } = shared;
+  const { run, plan, fixes, mayFix } = shared;
   const { id } = planned.host;
-  const remote = survey.remoteOf(planned.host);
+  const { remote } = planned;
   const given = { ...what.given, yes: mayFix };
   const plannedSteps = async (activity: Activity): Promise<string[]> => {
     // A host can tell its plan only once there is a server to ask.
@@ -146,15 +147,14 @@ function hostStep(shared: FleetApplyContext, planned: PlannedHost, what: HostCom
     async apply(context) {
       await uploadArtifacts(shared, planned, !!what.admit && !planned.isMember, context);
       const answer = await remote.call([what.command], { ...given, ...(await what.admit?.(context)) }, context);
-      what.onAnswer?.(answer);
+      if (planned === plan.primary) shared.agent = answer.agent as FleetApplyContext['agent'];
     },
   };
 }
 
 /** k3s admits a server only by the cluster's own token, which never expires. Workers share one that does. */
-async function tokenFor(role: string, { run, plan, survey }: FleetApplyContext, activity: Activity): Promise<string> {
-  const { host, settings } = plan.primary;
-  const remote = survey.remoteOf(host);
+async function tokenFor(role: string, { run, plan }: FleetApplyContext, activity: Activity): Promise<string> {
+  const { remote, settings } = plan.primary;
   if (role === 'server') {
     const read = await remote.ssh.run(['cat', join(settings.dataDir, 'server/token')], {
       asRoot: true,
@@ -172,10 +172,12 @@ async function tokenFor(role: string, { run, plan, survey }: FleetApplyContext, 
 }
 
 /** Also after a failure or Ctrl-C, so it has a deadline of its own in place of the run's signal. */
-export async function revokeTokens({ run, plan, survey }: FleetApplyContext): Promise<void> {
-  const activity = { ...run.driver.activity, signal: withTimeout(REVOKE_WITHIN_MS) };
+export async function revokeTokens({ run, plan }: FleetApplyContext): Promise<void> {
+  // The tokens may be another run's by now.
+  if (run.lock.lost.aborted) return;
+  const activity = { ...run.caller, signal: withTimeout(REVOKE_WITHIN_MS) };
   const call = (...words: string[]): Promise<RemoteResult> =>
-    survey.remoteOf(plan.primary.host).call(['token', ...words], { clusterType: 'k3s' }, activity);
+    plan.primary.remote.call(['token', ...words], { clusterType: 'k3s' }, activity);
   for (const { id, description } of (await call('list')).tokens as TokenEntry[]) {
     if (description === DESCRIPTION) await call('revoke', id);
   }
@@ -235,10 +237,10 @@ export function labelsAndTaintsStep(
 }
 
 /** A private file for this cluster alone. One that holds anything else is not written over. */
-export function saveKubeconfigStep({ plan, survey }: FleetApplyContext, path: string): Step {
-  const { host, settings } = plan.primary;
+export function saveKubeconfigStep({ plan }: FleetApplyContext, path: string): Step {
+  const { remote, settings } = plan.primary;
   const fetchIt = async (signal: AbortSignal): Promise<string> => {
-    const text = await survey.remoteOf(host).ssh.run(['cat', ADMIN_KUBECONFIG], { asRoot: true, signal });
+    const text = await remote.ssh.run(['cat', ADMIN_KUBECONFIG], { asRoot: true, signal });
     return text.replace('https://127.0.0.1:6443', serverUrl(String(settings.publicAddress ?? settings.nodeIp)));
   };
   const authorities = (text: string): string => String(text.match(/certificate-authority-data"?: *\S+/g));

@@ -25,6 +25,12 @@ export interface Payload {
   open(activity: Activity): Promise<{ path: string; gzipped?: boolean }>;
 }
 
+/** The build of Slipway that a bundle holds, which then need not come from the release. */
+export interface BundledProgram {
+  platform: string;
+  unpack(): Promise<{ path: string; sha256: string }>;
+}
+
 /** As in the names of a release's files: `linux-x64`, `linux-arm64-musl`. */
 export function platformOf(output: string): string {
   const [, system = '', machine = '', libc] = /^platform (\S+) (\S+) ?(musl)?/m.exec(output) ?? [];
@@ -34,11 +40,12 @@ export function platformOf(output: string): string {
 
 /** What goes to the hosts. Each thing is fetched, hashed and packed once, however many hosts get it. */
 export class Payloads {
-  /** The build of Slipway that a bundle holds, which then need not come from the release. */
-  bundled?: { platform: string; unpack(): Promise<{ path: string; sha256: string }> };
   private readonly made = new Map<string, Promise<unknown>>();
 
-  constructor(private readonly settings: Settings) {}
+  constructor(
+    private readonly settings: Settings,
+    private readonly bundled?: BundledProgram,
+  ) {}
 
   file(path: string): Promise<Payload> {
     return this.once(`file ${path}`, async () => {

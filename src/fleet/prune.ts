@@ -1,22 +1,51 @@
 import { etcdMembers, quorumOf } from '../distros/k3s/join/quorum.ts';
+import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
+import { isWaived } from '../engine/findings.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Node } from '../kube/resources.ts';
-import { type Fleet, hostId } from './file.ts';
-import { DRAIN_WITHIN_MS, type FleetApplyContext } from './host-steps.ts';
-import type { FleetPlan } from './plan.ts';
+import { listed } from '../preflight/check.ts';
+import { hostId } from './file.ts';
+import type { FleetApplyContext } from './host-steps.ts';
 import type { FleetRecord, RecordedHost } from './record.ts';
 import type { RemoteSlipway } from './remote.ts';
 import { removeK3s } from './reset.ts';
-import type { FleetInspection } from './run.ts';
+import type { MissedHost } from './run.ts';
+
+const PRUNE_CHECK = 'fleet.prune-host';
+
+export async function prune(shared: FleetApplyContext, record: FleetRecord): Promise<void> {
+  const { run } = shared;
+  const dropped = droppedHosts(shared, record);
+  if (dropped.length === 0) return;
+  const { warn } = run.caller;
+  const names = listed(dropped.map(([name]) => name));
+  const unknown = listed(unknownMissed(shared.missed, record));
+  if (unknown) return warn(`Nothing is pruned while ${unknown} cannot be reached: that may be ${names}, misspelt.`);
+  if (!run.settings.prune) {
+    return warn(`No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
+  }
+  for (const [name, { ssh }] of dropped) await run.attempt(hostId(ssh), pruneStep(shared, name, record));
+}
+
+/** What --prune will do, as rows of the overview. */
+export async function describePruning(shared: FleetApplyContext): Promise<string[][]> {
+  const { run, plan, missed, control } = shared;
+  if (!run.settings.prune || !plan.primary.isMember) return [];
+  const record = await control.readRecord(run.caller.signal).catch(() => undefined);
+  if (!record) return [['others', 'Drain and remove any host dropped from the file; the cluster cannot name them yet']];
+  if (unknownMissed(missed, record).length > 0) return [];
+  return droppedHosts(shared, record).map(([name, { role, ssh }]) => [
+    hostId(ssh),
+    `Drain and remove the ${role} ${name}`,
+  ]);
+}
 
 /** The nodes that an earlier file had and this one has not: workers first, and of the servers the dead ones first. */
-export function droppedHosts(
-  fleet: Fleet,
-  plan: FleetPlan,
+function droppedHosts(
+  { run: { fleet }, plan, nodes }: FleetApplyContext,
   record: FleetRecord,
-  nodes: Map<string, Node>,
 ): [string, RecordedHost][] {
   const [ids, names] = [new Set(fleet.hosts.map(({ id }) => id)), new Set(plan.hosts.map(({ name }) => name))];
   const rank = ([name, { role }]: [string, RecordedHost]): number =>
@@ -27,7 +56,7 @@ export function droppedHosts(
 }
 
 /** The hosts that did not answer and are not on record. Any node that seems dropped may be one of them. */
-export function unknownMissed({ missed }: Pick<FleetInspection, 'missed'>, record: FleetRecord): string[] {
+export function unknownMissed(missed: MissedHost[], record: FleetRecord): string[] {
   const recorded = new Set([...record.values()].map(({ ssh }) => hostId(ssh)));
   return missed.map(({ host }) => host.id).filter((id) => !recorded.has(id));
 }
@@ -44,7 +73,7 @@ export function quorumWithout(name: string, nodes: Node[], down: Set<string>): '
 }
 
 /** The host's volumes stay on it. */
-export function pruneStep(shared: FleetApplyContext, name: string, record: FleetRecord): Step {
+function pruneStep(shared: FleetApplyContext, name: string, record: FleetRecord): Step {
   const { run, control } = shared;
   const { role, ssh } = record.get(name) as RecordedHost;
   const judge = async (signal: AbortSignal) => {
@@ -66,11 +95,10 @@ export function pruneStep(shared: FleetApplyContext, name: string, record: Fleet
     async apply(context) {
       const { signal } = context;
       const { node, quorum } = await judge(signal);
-      const isUp = isTrue(node, 'Ready');
-      const remote = await reachDropped(shared, name, record, isUp, context);
+      const remote = await reachDropped(shared, name, ssh, node, context);
       const deleteNode = (): Promise<string> =>
         control.kubectl(['delete', 'node', name, '--ignore-not-found'], { signal });
-      if (node && isUp) await control.drain(node, run.given.timeout ?? DRAIN_WITHIN_MS, context);
+      if (node && isTrue(node, 'Ready')) await control.drain(node, context, run.caller.overrides.timeout);
       // k3s's finalizer holds the deletion until etcd has let the member go.
       // Where quorum allows, the Node goes last, since a k3s that still runs would join again.
       if (quorum === 'once-removed') await deleteNode();
@@ -92,18 +120,21 @@ function serversKnownDown({ run }: FleetApplyContext, record: FleetRecord): Set<
 async function reachDropped(
   { run, plan }: FleetApplyContext,
   name: string,
-  record: FleetRecord,
-  isUp: boolean,
+  ssh: RecordedHost['ssh'],
+  node: Node | undefined,
   activity: Activity,
 ): Promise<RemoteSlipway | undefined> {
-  const { ssh } = record.get(name) as RecordedHost;
-  const remote = run.connect({ ...run.fleet.ssh, ...ssh });
+  const target = { ...run.fleet.ssh, ...ssh };
+  const login = [target.user, hostId(target)].filter(Boolean).join('@');
+  run.caller.note(`Connecting to ${login}, which the cluster's record gives for the node ${name}.`);
+  // It gets no proxy variables, which may hold a password.
+  const remote = run.connect(target, {}, (address) => vouchForNode(run.caller, { name, node, login, address }));
   try {
     await remote.stage(run.payloads, {}, activity);
   } catch (error) {
-    if (isUp || !codeOf(error)?.startsWith('ssh-')) throw error;
+    if (isTrue(node, 'Ready') || !codeOf(error)?.startsWith('ssh-')) throw error;
     activity.warn(
-      `${hostId(ssh)} cannot be reached, so k3s stays on it. If it comes back, run \`slipway uninstall --uninstall-k3s\` there.`,
+      `${hostId(ssh)} cannot be reached as root, so k3s stays on it. If it comes back, run \`slipway uninstall --uninstall-k3s\` there.`,
     );
     return undefined;
   }
@@ -113,4 +144,17 @@ async function reachDropped(
   if (held.nodeName === name && (!cluster || cluster === own)) return remote;
   if (cluster) activity.warn(`${hostId(ssh)} is no longer the node ${name}, and is left alone.`);
   return undefined;
+}
+
+/** Whoever can write one ConfigMap can name any machine, so the record alone earns no host the sudo password. */
+export async function vouchForNode(
+  { prompts, settings }: Pick<Caller, 'prompts' | 'settings'>,
+  { name, node, login, address }: { name: string; node?: Node; login: string; address: string },
+): Promise<void> {
+  if (node?.status?.addresses?.some((each) => each.address === address) || isWaived(PRUNE_CHECK, settings)) return;
+  const doubt = `${login} wants the sudo password, but ${address} is not an address of the node ${name}.`;
+  if (await prompts?.yesOrNo(`${doubt} Send it anyway?`, false)) return;
+  throw new SlipwayError('ssh-host-unconfirmed', `${doubt} It was not sent.`, {
+    fix: `If that host is the node, confirm it on a terminal, or give --skip-check ${PRUNE_CHECK}.`,
+  });
 }

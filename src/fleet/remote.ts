@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import { PassThrough } from 'node:stream';
-import { setTimeout as delay } from 'node:timers/promises';
+import pRetry from 'p-retry';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
-import type { Activity, StepResult } from '../engine/step.ts';
+import type { Activity, RunEvent, StepResult } from '../engine/step.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { withTimeout } from '../engine/wait.ts';
@@ -30,7 +30,7 @@ const STAGE = '/usr/local/bin/.slipway-fleet';
 const FILES = `${ROOT_STATE}/fleet`;
 /** Settings that name files on this machine, which a host needs copies of. */
 const FILE_SETTINGS = ['caFile', 'distroConfig', 'componentValues', 'bundle'];
-const BUSY_PATIENCE_MS = 120_000;
+const WHILE_BUSY = { retries: Number.POSITIVE_INFINITY, factor: 1, minTimeout: 1_000, maxRetryTime: 120_000 };
 const CLEAN_UP_MS = 15_000;
 
 /**
@@ -39,7 +39,7 @@ const CLEAN_UP_MS = 15_000;
  */
 const CALL = `program=$1; shift; file=$(mktemp) || exit
 IFS= read -r line; printf %s "$line" >"$file"; exec 3<&0
-"$program" --handoff "$file" "$@" </dev/null 3<&- & pid=$!
+SLIPWAY_PROGRESS=json "$program" --handoff "$file" "$@" </dev/null 3<&- & pid=$!
 { read -r line <&3; kill "$pid"; } >/dev/null 2>&1 & watcher=$!
 wait "$pid"; status=$?; kill "$watcher" 2>/dev/null; rm -f "$file"; exit "$status"`;
 
@@ -77,7 +77,7 @@ export class RemoteSlipway {
 
   /** Sends the program, and the files that the settings name, unless the host has them already. */
   async stage(payloads: Payloads, given: Overrides, activity: Activity): Promise<void> {
-    for (const [key, paths] of filesOf(given)) {
+    for (const [key, paths] of fileSettings(given)) {
       for (const [index, path] of [paths].flat().entries()) {
         this.homes.set(path, `${FILES}/${key}-${index}-${basename(path).replace(/[^\w.-]/g, '_')}`);
       }
@@ -116,15 +116,16 @@ export class RemoteSlipway {
   }
 
   /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
-  async call(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
-    for (const patience = withTimeout(BUSY_PATIENCE_MS); ; await delay(1_000, undefined, { signal: activity.signal })) {
-      try {
-        return await this.callOnce(command, given, activity);
-      } catch (error) {
-        if (codeOf(error) !== 'already-running' || patience.aborted) throw error;
+  call(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
+    return pRetry(() => this.callOnce(command, given, activity), {
+      ...WHILE_BUSY,
+      signal: activity.signal,
+      shouldRetry({ error }) {
+        if (codeOf(error) !== 'already-running') return false;
         activity.progress('Waiting for another run on this host to end');
-      }
-    }
+        return true;
+      },
+    });
   }
 
   async removeFiles(signal: AbortSignal): Promise<void> {
@@ -145,17 +146,23 @@ export class RemoteSlipway {
   ): Promise<RemoteResult> {
     const now = (home: string): string => this.staged.get(home) ?? home;
     const copyOf = (path: string): string => now(this.homes.get(path) ?? path);
-    const files = filesOf(given).map(([key, paths]) => [key, Array.isArray(paths) ? paths.map(copyOf) : copyOf(paths)]);
-    const handoff = { given: { ...given, ...Object.fromEntries(files), json: true }, environment: this.environment };
+    const files = fileSettings(given).map(([key, paths]) => [
+      key,
+      Array.isArray(paths) ? paths.map(copyOf) : copyOf(paths),
+    ]);
+    const overrides = { ...given, ...Object.fromEntries(files), json: true };
     const input = new PassThrough();
-    input.write(`${JSON.stringify(handoff)}\n`);
+    input.write(`${JSON.stringify({ overrides, environment: this.environment })}\n`);
+    const otherLines: string[] = [];
     const onLine = (line: string): void => {
-      const [, lead, text = ''] = /^(\.\.\. {2}| {5}(?=\S)|Warning: )(.*)/.exec(line) ?? [];
-      if (lead === 'Warning: ') warn(`${this.ssh.target.host}: ${text}`);
-      else if (lead && !text.startsWith('Fix: ')) progress(text);
+      const event = parseJson<RunEvent | null>(line);
+      if (!event?.type) otherLines.push(line);
+      else if (event.type === 'warning') warn(`${this.ssh.target.host}: ${event.text}`);
+      else if (event.type === 'start') progress(event.title);
+      else if (event.type === 'progress') progress(event.text, event.transfer);
     };
     const argv = ['sh', '-c', CALL, 'sh', now(SYSTEM_COMMAND), ...command];
-    const { code, stdout, stderr } = await this.ssh
+    const { code, stdout } = await this.ssh
       .exec(argv, { asRoot: true, input, signal, onLine })
       .finally(() => input.end());
 
@@ -164,7 +171,7 @@ export class RemoteSlipway {
     if (answer && !answer.error) return answer;
     if (!answer?.error) {
       throw new SlipwayError('fleet-no-answer', `Slipway there ended with exit code ${code}, and gave no result.`, {
-        evidence: lastLines(stderr),
+        evidence: lastLines(otherLines.join('\n')),
         fix: 'Mend what it reports, then run the same command.',
       });
     }
@@ -176,7 +183,7 @@ export class RemoteSlipway {
   }
 }
 
-function filesOf(given: Overrides): [string, string | string[]][] {
+function fileSettings(given: Overrides): [string, string | string[]][] {
   return Object.entries(given).flatMap(([key, value]) =>
     FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
   );

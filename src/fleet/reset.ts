@@ -4,7 +4,7 @@ import { type Activity, doneIf, type Step } from '../engine/step.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import type { FleetHost } from './file.ts';
 import type { RemoteSlipway } from './remote.ts';
-import type { FleetInspection, FleetRun, InspectedHost } from './run.ts';
+import type { FleetRun, InspectedHost } from './run.ts';
 
 /** Takes k3s off a host, and sees that it has gone. */
 export async function removeK3s(
@@ -27,13 +27,14 @@ export async function removeK3s(
 export async function saverFindings(
   first: FleetHost,
   reached: InspectedHost[],
-  apiAnswers: (host: FleetHost) => Promise<boolean>,
+  apiAnswers: (server: InspectedHost) => Promise<boolean>,
 ): Promise<Finding[]> {
   const saver = reached.find(({ host }) => host === first);
   if (saver && !reached.some(({ report }) => report.hasK3s)) return [];
   let able: FleetHost | undefined;
-  for (const { host, report } of reached) {
-    if (!able && host.role === 'server' && report.cluster && (await apiAnswers(host))) able = host;
+  for (const each of reached) {
+    const { host, report } = each;
+    if (!able && host.role === 'server' && report.cluster && (await apiAnswers(each))) able = host;
   }
   // With no API left, what an interrupted reset has saved lets it be finished.
   if (able ? able === first : saver?.report.hasKept) return [];
@@ -50,13 +51,13 @@ export async function saverFindings(
 }
 
 /** With --keep-data the first server goes first: it saves every claim while the API is up, and is the one to restore them. */
-export async function resetFleet(run: FleetRun, { reached, remoteOf }: FleetInspection): Promise<void> {
+export async function resetFleet(run: FleetRun, reached: InspectedHost[]): Promise<void> {
   const { keepData } = run.settings;
-  const step = ({ host, report }: InspectedHost, command: string[]): Step => ({
+  const step = ({ host, remote, report }: InspectedHost, command: string[]): Step => ({
     id: `reset.${host.id}`,
     title: `${host.id}: remove k3s${keepData ? ', keeping the data' : ' and its volumes'}`,
     inspect: async () => doneIf(!report.hasK3s),
-    apply: (context) => removeK3s(remoteOf(host), command, { keepData, timeout: run.given.timeout }, context),
+    apply: (context) => removeK3s(remote, command, { keepData, timeout: run.caller.overrides.timeout }, context),
   });
   const saver = keepData ? reached.find(({ host }) => host === run.fleet.hosts[0]) : undefined;
   if (saver && !(await run.attempt(saver.host.id, step(saver, ['uninstall'])))) return;

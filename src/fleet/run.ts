@@ -1,59 +1,143 @@
 import pLimit, { type LimitFunction } from 'p-limit';
+import { type Caller, withOverrides } from '../engine/caller.ts';
 import { EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
+import { describeRun } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
 import type { RunResult } from '../engine/runner.ts';
-import type { Activity, Step } from '../engine/step.ts';
+import type { Step } from '../engine/step.ts';
 import { withTimeout } from '../engine/wait.ts';
-import type { Ssh, SshTarget } from '../host/ssh.ts';
+import { openSsh, type Ssh, type SshTarget, type Vouch } from '../host/ssh.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet, FleetHost } from './file.ts';
-import { Payloads } from './payloads.ts';
+import { FleetLock } from './lock.ts';
+import { type BundledProgram, Payloads } from './payloads.ts';
 import { type HostInspection, RemoteSlipway } from './remote.ts';
 
 /** A host's own steps have their deadlines, so this one is only for a host that has gone silent. */
 const HOST_STEP_MS = 6 * 3_600_000;
+const INSPECT_WITHIN_MS = 300_000;
 const FAILURES_SHOWN = 20;
 
-/** The command that is working on the fleet. */
-export interface Driver {
-  activity: Activity;
-  note(text: string): void;
-  attempt(plan: Step[]): Promise<RunResult>;
+export interface InspectedHost {
+  host: FleetHost;
+  remote: RemoteSlipway;
+  report: HostInspection;
+  clockAheadMs: number;
 }
 
-/** One run on a fleet: its connections, how many hosts it works on at once, and which of them have failed. */
+export interface MissedHost {
+  host: FleetHost;
+  error: SlipwayError;
+}
+
+/** One run on a fleet: its lock, its connections, how many hosts it works on at once, and which of them have failed. */
 export class FleetRun {
+  /** Its overrides lie over the file's settings, and its signal also fires when the lock is lost. */
+  readonly caller: Caller;
+  readonly settings: Settings;
+  readonly lock: FleetLock;
   readonly payloads: Payloads;
   readonly failures = new Map<string, SlipwayError>();
   /** For a dry run: what each host would do. */
   readonly plans = new Map<string, string[]>();
-  readonly limit: LimitFunction;
+  private readonly limit: LimitFunction;
+  private readonly ssh: Ssh;
   private readonly remotes: RemoteSlipway[] = [];
+  private runPlan?: (step: Step) => Promise<RunResult>;
 
   constructor(
+    caller: Caller,
+    command: string,
     readonly fleet: Fleet,
-    /** What the command line and the variables say, over the file. */
-    readonly given: Overrides,
-    readonly settings: Settings,
-    readonly driver: Driver,
-    private readonly ssh: Ssh,
+    bundled?: BundledProgram,
   ) {
-    this.payloads = new Payloads(settings);
-    this.limit = pLimit(settings.concurrency);
+    this.lock = new FleetLock(describeRun(command));
+    const signal = AbortSignal.any([caller.signal, this.lock.lost]);
+    this.caller = { ...withOverrides(caller, { ...fleet.given, ...caller.overrides }), signal };
+    // --timeout is for the steps on each host, not for all that a host does.
+    this.settings = { ...this.caller.settings, timeout: undefined };
+    const { acceptNewHostKeys, sudoPassword, concurrency } = this.settings;
+    this.ssh = openSsh({
+      acceptNewHostKeys,
+      sudoPassword: async (host) =>
+        sudoPassword ?? caller.prompts?.secret(`Password for sudo (first needed on ${host})`),
+    });
+    this.payloads = new Payloads(this.settings, bundled);
+    this.limit = pLimit(concurrency);
   }
 
-  connect(target: SshTarget): RemoteSlipway {
-    const remote = new RemoteSlipway(this.ssh.host(target), this.fleet.environment);
+  connect(target: SshTarget, environment: Fleet['environment'], vouch?: Vouch): RemoteSlipway {
+    const remote = new RemoteSlipway(this.ssh.host(target, vouch), environment);
     this.remotes.push(remote);
     return remote;
   }
 
+  /** Takes the lock, then asks every host what it is and what it has. It changes none of them. */
+  async inspect(givenFor: (host: FleetHost) => Overrides): Promise<{ reached: InspectedHost[]; missed: MissedHost[] }> {
+    const { hosts, environment } = this.fleet;
+    const { signal, note } = this.caller;
+    const missed = new Map<FleetHost, SlipwayError>();
+    const miss = (host: FleetHost, thrown: unknown): undefined => {
+      const error = toSlipwayError(thrown);
+      log(`${host.id}: ${error.message}`);
+      missed.set(host, error);
+    };
+    const requireOnlyHostsFailed = (): void => {
+      signal.throwIfAborted();
+      // What is wrong on this machine, or with the whole fleet, is not to be told once for each host.
+      for (const error of missed.values()) {
+        if (error.exitCode === EXIT.usage || error.code === 'already-running') throw error;
+      }
+    };
+    note(`Checking ${hosts.length === 1 ? 'the host' : `${hosts.length} hosts`}.`);
+    const connected = hosts.map((host) => ({ host, remote: this.connect(host.ssh, environment) }));
+
+    // A dry run takes it too, since it stages its files where another run's are.
+    await this.limit.map(connected, async ({ host, remote }) => {
+      if (host.role === 'server') await this.lock.take(remote.ssh, signal).catch((error) => miss(host, error));
+    });
+    requireOnlyHostsFailed();
+    const reached = await this.limit.map(connected, ({ host, remote }) =>
+      missed.has(host) ? undefined : this.inspectHost(host, remote, givenFor(host)).catch((error) => miss(host, error)),
+    );
+    requireOnlyHostsFailed();
+    return {
+      reached: reached.filter((each) => !!each),
+      missed: hosts
+        .filter((host) => missed.has(host))
+        .map((host) => ({ host, error: missed.get(host) as SlipwayError })),
+    };
+  }
+
+  private async inspectHost(host: FleetHost, remote: RemoteSlipway, given: Overrides): Promise<InspectedHost> {
+    const { signal, warn, note } = this.caller;
+    let said: string | undefined;
+    const progress = (text: string): void => {
+      if (text !== said) note(`     ${host.id}: ${text}`);
+      said = text;
+    };
+    await remote.stage(this.payloads, given, { signal, warn, progress });
+    const activity = { signal: withTimeout(INSPECT_WITHIN_MS, signal), warn, progress };
+    const report = await remote.inspect({ ...given, token: undefined }, activity);
+    return { host, remote, report, clockAheadMs: remote.clockAheadMs };
+  }
+
+  /** Lets `attempt` run steps, once the checks and the user allow it. The missed hosts count as failed. */
+  begin(runPlan: (step: Step) => Promise<RunResult>, missed: MissedHost[]): void {
+    this.runPlan = runPlan;
+    for (const { host, error } of missed) this.failures.set(host.id, error);
+  }
+
   /** Runs one step for a host once there is room, as a plan of its own, so that its failure stops nothing else. */
   attempt(hostId: string, step: Step): Promise<boolean> {
+    const apply: Step['apply'] = (context) =>
+      step.apply({ ...context, signal: AbortSignal.any([context.signal, this.lock.lost]) });
     return this.limit(async () => {
-      const [failure] = (await this.driver.attempt([{ timeoutMs: HOST_STEP_MS, ...step }])).failures;
-      this.driver.activity.signal.throwIfAborted();
+      if (!this.runPlan) throw new Error('A step was attempted before the run began');
+      this.caller.signal.throwIfAborted();
+      const [failure] = (await this.runPlan({ timeoutMs: HOST_STEP_MS, ...step, apply })).failures;
+      this.caller.signal.throwIfAborted();
       if (failure && !this.failures.has(hostId)) this.failures.set(hostId, failure.error);
       return !failure;
     });
@@ -84,57 +168,19 @@ export class FleetRun {
     );
   }
 
+  /** The `hosts` of --json. It is read when the document is written, however the run has ended. */
+  toJSON(): object[] {
+    return this.fleet.hosts.map(({ id, role }) => {
+      const { code, message, evidence, fix } = this.failures.get(id) ?? {};
+      const plan = this.settings.dryRun ? (this.plans.get(id) ?? []) : undefined;
+      return { host: id, role, plan, error: code && { code, message, evidence, fix } };
+    });
+  }
+
   async close(): Promise<void> {
-    await pLimit(this.settings.concurrency).map(this.remotes, (remote) => remote.close());
+    // Without the lock, what is staged may be another run's.
+    if (!this.lock.lost.aborted) await this.limit.map(this.remotes, (remote) => remote.close());
+    this.lock.release();
     this.ssh.close();
   }
-}
-
-const INSPECT_WITHIN_MS = 300_000;
-
-export interface InspectedHost {
-  host: FleetHost;
-  report: HostInspection;
-  clockAheadMs: number;
-}
-
-export interface FleetInspection {
-  reached: InspectedHost[];
-  missed: { host: FleetHost; error: SlipwayError }[];
-  remoteOf(host: FleetHost): RemoteSlipway;
-}
-
-/** Asks every host what it is and what it has. It changes none of them. */
-export async function survey(run: FleetRun, givenFor: (host: FleetHost) => Overrides): Promise<FleetInspection> {
-  const { hosts } = run.fleet;
-  const { signal, warn } = run.driver.activity;
-  const remotes = new Map(hosts.map((host) => [host, run.connect(host.ssh)]));
-  const remoteOf = (host: FleetHost): RemoteSlipway => remotes.get(host) as RemoteSlipway;
-  run.driver.note(`Checking ${hosts.length === 1 ? 'the host' : `${hosts.length} hosts`}.`);
-
-  const results = await run.limit.map(hosts, async (host) => {
-    let said: string | undefined;
-    const progress = (text: string): void => {
-      if (text !== said) run.driver.note(`     ${host.id}: ${text}`);
-      said = text;
-    };
-    const activity: Activity = { signal, warn, progress };
-    const remote = remoteOf(host);
-    try {
-      await remote.stage(run.payloads, givenFor(host), activity);
-      const { token: _notYet, ...given } = givenFor(host);
-      const report = await remote.inspect(given, { ...activity, signal: withTimeout(INSPECT_WITHIN_MS, signal) });
-      return { host, report, clockAheadMs: remote.clockAheadMs };
-    } catch (thrown) {
-      signal.throwIfAborted();
-      const error = toSlipwayError(thrown);
-      log(`${host.id}: ${error.message}`);
-      return { host, error };
-    }
-  });
-  const missed = results.flatMap(({ host, error }) => (error ? [{ host, error }] : []));
-  // What is wrong on this machine is not to be told once for each host.
-  const local = missed.find(({ error }) => error.exitCode === EXIT.usage);
-  if (local) throw local.error;
-  return { reached: results.filter((each): each is InspectedHost => !!each.report), missed, remoteOf };
 }

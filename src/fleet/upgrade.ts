@@ -5,23 +5,21 @@ import { pollUntil, withTimeout } from '../engine/wait.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Node } from '../kube/resources.ts';
 import { CORDONED } from './control.ts';
-import { DRAIN_WITHIN_MS, type FleetApplyContext, uploadArtifacts } from './host-steps.ts';
+import { type FleetApplyContext, uploadArtifacts } from './host-steps.ts';
 import { nodeGiven, type PlannedHost } from './plan.ts';
 
 const BACK_WITHIN_MS = 300_000;
 
 /** Servers one by one, then workers in batches. Returns false, having stopped, at the first that does not come back. */
 export async function upgradeFleet(shared: FleetApplyContext): Promise<boolean> {
-  const { run, plan, nodes, survey } = shared;
+  const { run, plan, nodes, missed } = shared;
   // A node that still bears our cordon is one at which an earlier run stopped.
   const due = plan.hosts.filter(
     ({ upgradeFrom, name }) => upgradeFrom || nodes.get(name)?.metadata.annotations?.[CORDONED],
   );
-  const missedServer = survey.missed.find(({ host }) => host.role === 'server');
+  const missedServer = missed.find(({ host }) => host.role === 'server');
   if (missedServer && due.some(({ upgradeFrom }) => upgradeFrom)) {
-    run.driver.activity.warn(
-      `Nothing is upgraded or added while the server ${missedServer.host.id} cannot be reached.`,
-    );
+    run.caller.warn(`Nothing is upgraded or added while the server ${missedServer.host.id} cannot be reached.`);
     return false;
   }
   const workers = due.filter(({ host }) => host.role === 'worker');
@@ -42,7 +40,7 @@ export async function upgradeFleet(shared: FleetApplyContext): Promise<boolean> 
 }
 
 function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
-  const { run, plan, survey, control } = shared;
+  const { run, plan, control } = shared;
   const { host, name, upgradeFrom, report } = planned;
   // An earlier run may have stopped with the new binary in place and the old one running.
   const version = upgradeFrom ? plan.version : String(report.held.kubernetesVersion);
@@ -62,10 +60,10 @@ function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
       const node = nodes.get(name);
       if (upgradeFrom && host.role === 'server') requireOtherServers(name, [...nodes.values()]);
       if (upgradeFrom && node && nodes.size > 1 && isTrue(node, 'Ready')) {
-        await control.drain(node, run.given.timeout ?? DRAIN_WITHIN_MS, context);
+        await control.drain(node, context, run.caller.overrides.timeout);
       }
-      const given = { ...nodeGiven(host, run.given), kubernetesVersion: version, k3sOnly: true, yes: true };
-      await survey.remoteOf(host).call(['upgrade'], { ...given, clusterType: 'k3s' }, context);
+      const given = { ...nodeGiven(host, run.caller.overrides), kubernetesVersion: version, k3sOnly: true, yes: true };
+      await planned.remote.call(['upgrade'], { ...given, clusterType: 'k3s' }, context);
       await waitUntilBack(shared, name, version, context);
       await control.uncordon(name, signal);
     },
@@ -91,7 +89,7 @@ async function waitUntilBack(
   version: string,
   activity: Activity,
 ): Promise<void> {
-  const patience = withTimeout(run.given.timeout ?? BACK_WITHIN_MS, activity.signal);
+  const patience = withTimeout(run.caller.overrides.timeout ?? BACK_WITHIN_MS, activity.signal);
   const release = (full = ''): string => full.replace(/\+.*/, '');
   const isBack = async (): Promise<boolean> => {
     const node = (await control.nodes(patience, name).catch(() => undefined))?.get(name);

@@ -32,7 +32,7 @@ export interface SshTarget {
   configFile?: string;
 }
 
-export interface SshOptions {
+interface SshOptions {
   /** Trust and record the key of a host that is not known yet. A key that has changed is always refused. */
   acceptNewHostKeys?: boolean;
   /** Called once at most, for the first host whose sudo wants a password. */
@@ -52,8 +52,11 @@ export interface SshHost {
   run(argv: string[], options?: RemoteOptions): Promise<string>;
 }
 
+/** Gets the name or address that ssh connects to, and throws to keep the sudo password from it. */
+export type Vouch = (address: string) => Promise<void>;
+
 export interface Ssh {
-  host(target: SshTarget): SshHost;
+  host(target: SshTarget, vouch?: Vouch): SshHost;
   /** Connections end by themselves soon after their last use. */
   close(): void;
 }
@@ -70,18 +73,19 @@ export function openSsh({ acceptNewHostKeys, sudoPassword }: SshOptions = {}): S
     return typed && secret(typed);
   });
   return {
-    host: (target) => sshHost(target, { sockets, acceptNewHostKeys, password }),
+    host: (target, vouch) => sshHost(target, { sockets, acceptNewHostKeys, password, vouch }),
     close,
   };
 }
 
-interface Shared {
+interface HostOptions {
   sockets: string;
   acceptNewHostKeys?: boolean;
   password(host: string): Promise<string | undefined>;
+  vouch?: Vouch;
 }
 
-function sshHost(target: SshTarget, shared: Shared): SshHost {
+function sshHost(target: SshTarget, shared: HostOptions): SshHost {
   const { host, user, port, identityFile, configFile } = target;
   const chosen = Object.entries({ '-F': configFile, '-l': user, '-p': port, '-i': identityFile }).flatMap(
     ([flag, value]) => (value ? [flag, String(value)] : []),
@@ -95,15 +99,20 @@ function sshHost(target: SshTarget, shared: Shared): SshHost {
       `ControlPath=${shared.sockets}/%C`,
       `StrictHostKeyChecking=${acceptsNew ? 'accept-new' : 'yes'}`,
     ];
-    return ['ssh', '-T', ...chosen, ...options.flatMap((option) => ['-o', option]), '--', host];
+    const command = ['ssh', '-T', ...chosen, ...options.flatMap((option) => ['-o', option]), '--', host];
+    return { command, address: /^hostname (.+)$/m.exec(stdout)?.[1] ?? host };
   });
   const asUser = async (argv: string[], options: RemoteOptions): Promise<ExecResult> => {
-    const result = await exec([...(await client(options.signal)), `exec ${commandLine(argv)}`], options);
+    const result = await exec([...(await client(options.signal)).command, `exec ${commandLine(argv)}`], options);
     if (result.code === SSH_FAILED) throw sshFailure(host, commandLine(['ssh', ...chosen, host]), result.stderr);
     return result;
   };
+  const password = async (): Promise<string | undefined> => {
+    await shared.vouch?.((await client()).address);
+    return shared.password(host);
+  };
   const elevation = once((signal?: AbortSignal) =>
-    findElevation(host, (argv, input) => asUser(argv, { input, signal }), shared.password),
+    findElevation(host, (argv, input) => asUser(argv, { input, signal }), password),
   );
   const remoteExec = async (argv: string[], options: RemoteOptions = {}): Promise<ExecResult> => {
     if (!options.asRoot) return asUser(argv, options);
@@ -134,7 +143,7 @@ interface Elevation {
 async function findElevation(
   host: string,
   run: (argv: string[], input?: string) => Promise<ExecResult>,
-  askForPassword: Shared['password'],
+  askForPassword: () => Promise<string | undefined>,
 ): Promise<Elevation> {
   const free = await run(['sh', '-c', '[ "$(id -u)" = 0 ] && echo is-root || LC_ALL=C sudo -k -n sh -c :']);
   if (free.code === 0) return { prefix: free.stdout.includes('is-root') ? [] : ['sudo', '-n', '--'] };
@@ -149,7 +158,7 @@ async function findElevation(
     );
   }
 
-  const password = await askForPassword(host);
+  const password = await askForPassword();
   if (!password) {
     const fix = 'Run it from a terminal, or set SLIPWAY_SUDO_PASSWORD.';
     throw refusal('ssh-sudo-password', 'sudo wants a password, and there is none', free, fix);

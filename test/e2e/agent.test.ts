@@ -178,6 +178,16 @@ describe('once it works', () => {
     await running.signal('SIGINT');
     expect(await running.done).toMatchObject({ code: 130, stderr: expect.stringContaining('Run the same command') });
     expect(await cluster.kubectl(LEASE)).toBe('');
+
+    // A run whose Lease is taken stops too, and leaves it to its new holder.
+    const displaced = laptop.spawnSlipway(['install'], as({ PIPEOPS_TOKEN: 'a-token-nobody-issued' }));
+    await displaced.waitForText('...  Wait for the agent to register');
+    await waitFor(() => cluster.kubectl(LEASE));
+    const lease = ['-n', 'kube-system', 'lease/slipway'];
+    await cluster.kubectl(['patch', ...lease, '--type=merge', '-p', '{"spec":{"holderIdentity":"elsewhere/1"}}']);
+    expect(await displaced.done).toMatchObject({ code: 1, stderr: expect.stringContaining('lost its lock') });
+    expect(await cluster.kubectl(['delete', ...lease])).toContain('deleted');
+
     await cluster.kubectl(['taint', 'node', 'cluster', 'node.cloudprovider.kubernetes.io/uninitialized-']);
     expect((await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' })).error.message).toContain('put back');
     expect(await storedToken()).toBe('the-second-good-token');

@@ -87,12 +87,15 @@ describe('every host is checked before any is changed', () => {
 });
 
 describe('a fleet', () => {
-  test('killed halfway is finished by the same command, and an unreachable host stops no other', async () => {
+  test('keeps a second run out; killed halfway, the same command finishes it, and an unreachable host stops no other', async () => {
     await writeFleet(control, fleet({}, [`guest@${two.address}`, `${two.address}:2222`]));
     const killed = control.spawnSlipway(APPLY, { env, input: '' });
+    await killed.waitForText('make the cluster');
+    const second = await slipwayJson(control, ['fleet', 'reset', '--dry-run'], { env });
     await waitFor(async () => killed.exited || (await two.exists('/etc/systemd/system/k3s-agent.service')));
     await killed.signal('SIGKILL');
     expect((await killed.done).code, killed.text).not.toBe(1);
+    expect(second.error).toMatchObject({ code: 'already-running', message: expect.stringContaining('fleet apply') });
 
     const { code, error, hosts, stderr } = await slipwayJson(control, APPLY, { env });
     expect([code, error.code], stderr).toEqual([1, 'fleet-incomplete']);
@@ -149,6 +152,19 @@ describe('a fleet', () => {
     expect(await two.exists('/usr/local/bin/k3s')).toBe(false);
   });
 
+  test('sends the sudo password to no host that only the record names', async () => {
+    const record = ['-n', 'kube-system', 'configmap/slipway-fleet'];
+    const stored = JSON.parse(await server.kubectl(['get', ...record, '-o', 'jsonpath={.data.fleet}']));
+    stored.hosts.stranger = { role: 'worker', ssh: { host: two.address, user: 'guest' }, labels: [], taints: [] };
+    await server.kubectl(['patch', ...record, '-p', JSON.stringify({ data: { fleet: JSON.stringify(stored) } })]);
+    const sudo = `#!/bin/sh\n[ "$2" = -n ] || head -n 1 >/tmp/heard\necho 'a password is required' >&2; exit 1\n`;
+    await two.write('/usr/local/bin/sudo', sudo, { mode: 0o755 });
+
+    const { stderr } = await slipwayJson(control, [...APPLY, '--prune'], { env });
+    expect(await two.exists('/tmp/heard')).toBe(false);
+    expect(stderr).toContain(`Connecting to guest@${two.address}`);
+  });
+
   test("reset with --keep-data and applied again gives a worker's claim its bytes back", async () => {
     const start = async (script: string) => {
       await waitFor(() => server.kubectl(['get', 'serviceaccount', 'default']));
@@ -157,7 +173,7 @@ describe('a fleet', () => {
     };
     await start('echo precious >/data/file');
     expect((await slipwayJson(control, ['fleet', 'reset'])).error.code).toBe('not-confirmed');
-    await succeed(control, ['fleet', 'reset', '--force', '--keep-data']);
+    await succeed(control, ['fleet', 'reset', '--yes', '--keep-data']);
     expect(await Promise.all([server, one].map((host) => host.exists('/usr/local/bin/k3s')))).toEqual([false, false]);
 
     await succeed(control, APPLY);

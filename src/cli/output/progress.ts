@@ -28,6 +28,8 @@ interface Running {
 export class Progress {
   private readonly running = new Map<string, Running>();
   private readonly live = isTerminal('stderr');
+  /** A fleet reads the runs on its hosts as one JSON event a line. */
+  private readonly asJson = process.env.SLIPWAY_PROGRESS === 'json';
   private linesDrawn = 0;
   private frames?: NodeJS.Timeout;
 
@@ -39,11 +41,14 @@ export class Progress {
   }
 
   warn(text: string): void {
-    this.print(`${paint('stderr', 'yellow', 'Warning:')} ${fold('stderr', text, 9)}`);
+    if (this.asJson) this.show({ type: 'warning', text });
+    else this.print(`${paint('stderr', 'yellow', 'Warning:')} ${fold('stderr', text, 9)}`);
   }
 
   show(event: RunEvent): void {
-    if (event.type === 'warning') this.warn(event.text);
+    if (this.asJson)
+      this.print(JSON.stringify(event, (_, value) => (typeof value === 'string' ? redact(value) : value)));
+    else if (event.type === 'warning') this.warn(event.text);
     else if (event.type === 'start') this.start(event.id, event.title);
     else if (event.type === 'progress') this.update(event.id, event.text, event.transfer);
     else this.end(event.result);

@@ -60,3 +60,19 @@ test('the record of format 1 still opens, a damaged one is empty, and a newer on
   expect(parseRecord(text.slice(0, 40)).size).toBe(0);
   expect(() => parseRecord('{"format":2}')).toThrow(/newer Slipway/);
 });
+
+test.each([
+  ['--all', { host: '10.0.0.9' }],
+  ['w9', { host: '-oProxyCommand=id' }],
+  ['w9', { host: 'a b' }],
+  ['w9', { host: '10.0.0.9', user: '$(id)' }],
+  ['w9', { host: '10.0.0.9', port: 0.5 }],
+  ['w9', { host: '10.0.0.9', identityFile: 'key' }],
+])('an entry of the record that no fleet file could give is left out: %s %j', (name, ssh) => {
+  const entry = (target: object) => ({ role: 'worker', ssh: target, labels: [], taints: [] });
+  const hosts = { [name]: entry(ssh), 'w1.example': entry({ host: 'fd00::21', user: 'me@corp' }) };
+  const warnings: string[] = [];
+  const record = parseRecord(JSON.stringify({ format: 1, hosts }), (text) => warnings.push(text));
+  expect([...record.keys()]).toEqual(['w1.example']);
+  expect(warnings).toEqual([expect.stringContaining(name)]);
+});

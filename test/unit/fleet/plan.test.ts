@@ -71,8 +71,8 @@ test('a patch release with two digits is an upgrade', () => {
 test('no new cluster is made while a server cannot be reached', () => {
   const { hosts } = fleetOf({ servers: ['a'], workers: ['b'] });
   const missed = hosts.map((host) => ({ host, error: new SlipwayError('ssh-unreachable', 'No.', { fix: '' }) }));
-  expect(missedFindings({ missed }, false).map(({ level }) => level)).toEqual(['fail', 'warn']);
-  expect(missedFindings({ missed }, true).map(({ level }) => level)).toEqual(['warn', 'warn']);
+  expect(missedFindings(missed, false).map(({ level }) => level)).toEqual(['fail', 'warn']);
+  expect(missedFindings(missed, true).map(({ level }) => level)).toEqual(['warn', 'warn']);
 });
 
 test('the PipeOps token goes only with the install, and the sudo password nowhere', () => {

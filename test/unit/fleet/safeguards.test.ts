@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { applyServers } from '../../../src/fleet/apply.ts';
-import { unknownMissed } from '../../../src/fleet/prune.ts';
+import { unknownMissed, vouchForNode } from '../../../src/fleet/prune.ts';
 import { saverFindings } from '../../../src/fleet/reset.ts';
 
 const server = (id: string, report = {}) => {
@@ -39,12 +39,31 @@ describe('further servers', () => {
 test('a missed host holds up pruning only if it is not on record', () => {
   const record = new Map([['w1', { ssh: { host: '10.0.0.21' } }]]);
   const missed = ['10.0.0.21', '10.0.0.221'].map((id) => ({ host: { id } }));
-  expect(unknownMissed({ missed }, record)).toEqual(['10.0.0.221']);
+  expect(unknownMissed(missed, record)).toEqual(['10.0.0.221']);
+});
+
+describe('a host that is to be pruned gets the sudo password', () => {
+  const node = { status: { addresses: [{ type: 'InternalIP', address: '10.0.0.21' }] } };
+  const vouch = (address: string, { answer = undefined, skipCheck = [] } = {}) => {
+    const prompts = answer === undefined ? undefined : { yesOrNo: async () => answer };
+    return vouchForNode({ prompts, settings: { skipCheck, yes: true } }, { name: 'w1', node, login: 'w1', address });
+  };
+
+  test("at its Node's address, or once it is confirmed", async () => {
+    await expect(vouch('10.0.0.21')).resolves.toBeUndefined();
+    await expect(vouch('w1.example.com', { answer: true })).resolves.toBeUndefined();
+    await expect(vouch('w1.example.com', { skipCheck: ['fleet.prune-host'] })).resolves.toBeUndefined();
+  });
+
+  test('and not otherwise, even with --yes', async () => {
+    await expect(vouch('192.0.2.9')).rejects.toMatchObject({ code: 'ssh-host-unconfirmed' });
+    await expect(vouch('192.0.2.9', { answer: false })).rejects.toMatchObject({ code: 'ssh-host-unconfirmed' });
+  });
 });
 
 describe('reset --keep-data', () => {
   const check = (reached, ...answering: string[]) =>
-    saverFindings(reached[0].host, reached, async ({ id }) => answering.includes(id));
+    saverFindings(reached[0].host, reached, async ({ host }) => answering.includes(host.id));
   const refusal = (why: string, fix: string) => [
     { level: 'fail', message: expect.stringContaining(why), fix: expect.stringContaining(fix) },
   ];

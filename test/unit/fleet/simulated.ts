@@ -2,7 +2,6 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
-import { FLEET_INSTALLATION } from '../../../src/cli/fleet/commands.ts';
 import { checkFleet } from '../../../src/fleet/checks.ts';
 import { readFleet } from '../../../src/fleet/file.ts';
 import { planFleet, primaryOf } from '../../../src/fleet/plan.ts';
@@ -16,7 +15,7 @@ export function fleetOf(content: string | object) {
   const folder = mkdtempSync(join(tmpdir(), 'slipway-fleet-'));
   try {
     writeFileSync(join(folder, 'fleet.yaml'), typeof content === 'string' ? content : stringify(content));
-    return readFleet(join(folder, 'fleet.yaml'), FLEET_INSTALLATION);
+    return readFleet(join(folder, 'fleet.yaml'));
   } finally {
     rmSync(folder, { recursive: true });
   }

@@ -157,7 +157,7 @@ test.each([
   [
     'fleet file',
     'ssh: {user: a}\nsettings: {vpa: no}\nservers: [a]\nworkers: [{host: b, labels: {c: d}, taints: ["e:NoExecute"]}]',
-    (path: string) => readFleet(path, ['vpa']),
+    (path: string) => readFleet(path),
   ],
 ])(
   'a %s with any one value replaced is read, or refused with a line',

@@ -1,9 +1,9 @@
-import { AGENT_SETTINGS } from '../settings/table/agent.ts';
-import { CLUSTER_SETTINGS, NODE_SETTINGS } from '../settings/table/cluster.ts';
-import { CONTAINER_SETTINGS } from '../settings/table/containers.ts';
-import { DOWNLOAD_SETTINGS } from '../settings/table/download.ts';
-import { MONITORING_SETTINGS } from '../settings/table/monitoring.ts';
-import { keysOf, type SettingKey } from '../settings/table.ts';
+import { AGENT_SETTINGS } from './table/agent.ts';
+import { CLUSTER_SETTINGS, NODE_SETTINGS } from './table/cluster.ts';
+import { CONTAINER_SETTINGS } from './table/containers.ts';
+import { DOWNLOAD_SETTINGS } from './table/download.ts';
+import { MONITORING_SETTINGS } from './table/monitoring.ts';
+import { keysOf, type SettingKey } from './table.ts';
 
 /** Every command takes these. */
 export const OUTPUT: SettingKey[] = ['json', 'verbose', 'timeout', 'config', 'logFile'];
@@ -56,3 +56,12 @@ export const JOINING: SettingKey[] = [
   ...DOWNLOADS,
   ...CHANGING,
 ];
+
+const OF_ONE_HOST: SettingKey[] = ['nodeName', 'nodeIp'];
+const OF_OTHER_DISTRIBUTIONS =
+  /^(kind|k3d|minikube|macos)[A-Z]|^(workers|nodeImage|autoDetect|allowDevClustersAsRoot)$/;
+
+/** What describes the whole cluster. The fleet file's `settings` takes the same. */
+export const FLEET_INSTALLATION: SettingKey[] = INSTALLATION.filter(
+  (key) => ![...TARGET, ...OF_ONE_HOST].includes(key) && !OF_OTHER_DISTRIBUTIONS.test(key),
+);

@@ -1,0 +1,18 @@
+import type { FleetRun } from '../fleet/run.ts';
+import { count } from '../preflight/check.ts';
+import type { Action } from './action.ts';
+
+export type FleetWork = Omit<Action, 'target'>;
+
+/** The heading comes before any host is contacted, and the run is closed however it ends. */
+export function fleetAction(run: FleetRun, planWork: (run: FleetRun) => Promise<FleetWork>): Action {
+  const target = `the ${count(run.fleet.hosts.length, 'host')} in ${run.fleet.path}`;
+  return {
+    target,
+    settings: run.settings,
+    json: { hosts: run },
+    plan: undefined,
+    next: async () => ({ target, ...(await planWork(run)) }),
+    cleanUp: () => run.close(),
+  };
+}
