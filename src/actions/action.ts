@@ -28,7 +28,7 @@ interface Stage {
   /** Fields of the --json document. */
   json?: object;
   /** What can only be planned once this stage is through. A dry run calls it too. */
-  next?(): Promise<Action | Report | undefined>;
+  next?(stepsSoFar: StepResult[]): Promise<Action | Report | undefined>;
 }
 
 /** A result, for standard output. */

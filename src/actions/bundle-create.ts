@@ -1,20 +1,26 @@
 import { basename } from 'node:path';
+import type { AppRequest } from '../apps/framework/values.ts';
+import { readRequests } from '../apps/list.ts';
 import { contentsFor } from '../bundle/contents.ts';
 import { BundleMaker } from '../bundle/create.ts';
 import { requireK3s } from '../bundle/fit.ts';
 import { describeBundle } from '../bundle/open.ts';
-import { readRequests } from '../cli/apps/install.ts';
 import type { Caller } from '../engine/caller.ts';
 import { commandLine } from '../host/exec.ts';
 import { outputFile } from '../host/output-file.ts';
 import { thisArch } from '../host/platform.ts';
-import type { Action } from './action.ts';
+import type { Action, Report } from './action.ts';
+import { beforeDownloading } from './recipe-consent.ts';
 
-export async function run(caller: Caller): Promise<Action> {
+export async function run(caller: Caller): Promise<Action | Report> {
+  requireK3s(caller.settings);
+  const requests = await readRequests(caller.settings.app, caller.settings);
+  return beforeDownloading(requests, () => createBundle(caller, requests));
+}
+
+async function createBundle(caller: Caller, requests: AppRequest[]): Promise<Action> {
   const { settings } = caller;
-  requireK3s(settings);
   const output = await outputFile(settings, 'bundle');
-  const requests = await readRequests({ settings } as never, settings.app);
   const apps = requests.map(({ app }) => app.name);
   const maker = new BundleMaker(settings.arch ?? thisArch(), settings, await contentsFor(settings, requests), apps);
   await caller.lock('bundle');

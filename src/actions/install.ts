@@ -13,7 +13,6 @@ import { isAboutHostAgent } from '../target/known.ts';
 import { needsStarting, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { isK3sServer, joinCommandReport } from './cluster-info.ts';
-import { readApps } from './install-apps.ts';
 import { checkTarget, fitToHost, prepareInstall } from './install-checks.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import {
@@ -30,7 +29,8 @@ import {
 export async function run(given: Caller): Promise<Action | Report> {
   if (given.settings.nodeType === 'agent') return (await import('./join.ts')).joinWorker(given);
   // First, since a bad input must stop the run before it becomes root.
-  const apps = await readApps(given);
+  const { app, set, values } = given.settings;
+  const apps = [...app, ...set, ...values][0] ? await (await import('./install-apps.ts')).readApps(given) : undefined;
   const { caller: withBundle, bundle } = await takeBundle(given, { changes: true });
   if (!apps && !bundle && (await isAboutHostAgent(given))) return (await import('./host-agent.ts')).install(given);
   const { caller, hostAgent } = await takeOverHostAgent(withBundle);
@@ -66,7 +66,7 @@ export async function run(given: Caller): Promise<Action | Report> {
       report: () => installReport(target, addons, caller.signal),
       next: async () => ({
         ...(showsJoin && !dryRun && isK3sServer(target) && (await joinCommandReport(caller, target, 'install'))),
-        next: async () => apps?.install(target),
+        next: async (steps) => apps?.install(target, steps),
       }),
     };
   };

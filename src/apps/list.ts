@@ -2,11 +2,13 @@ import { existsSync } from 'node:fs';
 import { usageError } from '../engine/errors.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import { path } from '../settings/parsers.ts';
+import type { Settings } from '../settings/table.ts';
 import { JUMPSTARTER } from './catalog/jumpstarter/jumpstarter.ts';
 import { KLEYM } from './catalog/kleym.ts';
 import { KUBENEST } from './catalog/kubenest/kubenest.ts';
 import { NVKE } from './catalog/nvke/nvke.ts';
 import type { App } from './framework/app.ts';
+import { type AppRequest, carryVariables, readInputs } from './framework/values.ts';
 
 export const APPS: App[] = [KUBENEST, JUMPSTARTER, KLEYM, NVKE];
 
@@ -29,4 +31,14 @@ export async function findApp(written: string): Promise<App> {
       ? `For the recipe in that file, write ./${written}.`
       : `Name ${names.join(', ')} or a recipe file.`,
   );
+}
+
+/** Reads and checks all that needs no cluster. Call it before Slipway may become root. */
+export async function readRequests(names: string[], settings: Settings): Promise<AppRequest[]> {
+  const apps = await Promise.all([...new Set(names)].map(findApp));
+  const twice = apps.find((app, index) => apps.findIndex(({ name }) => name === app.name) !== index);
+  if (twice) throw usageError('bad-usage', `Two of the apps are named ${twice.name}.`, 'Give each app once.');
+  const requests = readInputs(apps, settings, process.env);
+  carryVariables(apps, process.env);
+  return requests;
 }

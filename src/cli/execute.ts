@@ -16,7 +16,7 @@ import type { Session } from './session.ts';
 export async function execute(session: Session, caller: Caller, first: Action | Report): Promise<void> {
   const actions: Action[] = [];
   try {
-    for (let stage: Action | Report | undefined = first; stage; stage = await stage.next?.()) {
+    for (let stage: Action | Report | undefined = first; stage; stage = await stage.next?.(session.steps)) {
       if ('plan' in stage) {
         actions.push(stage);
         await act(session, caller, stage);

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { CLAIM_NAMES, ENDPOINTS, GRAFANA_SECRET, STACK } from '../../src/addons/monitoring/names.ts';
 import { SIZES, totalRequests } from '../../src/addons/monitoring/sizes.ts';
-import { readKubeYaml, readKubeYaml } from '../../src/engine/yaml.ts';
+import { readKubeYaml } from '../../src/engine/yaml.ts';
 import { INGRESS_NODE_PORTS } from '../../src/host/facts/ports.ts';
 import { MEBIBYTE, quantity } from '../../src/kube/objects.ts';
 

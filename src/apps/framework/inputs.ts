@@ -19,7 +19,7 @@ export function inputName(key: string): string {
   return key.replace(/([a-z0-9])([A-Z])/g, '$1-$2').toLowerCase();
 }
 
-export function variablesOf(app: string, key: string, input: Input): [own: string, ...others: string[]] {
+export function inputVariables(app: string, key: string, input: Input): [own: string, ...others: string[]] {
   return [`SLIPWAY_${app}_${inputName(key)}`.toUpperCase().replaceAll('-', '_'), ...(input.variables ?? [])];
 }
 

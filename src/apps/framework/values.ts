@@ -1,3 +1,4 @@
+import type { Prompts } from '../../engine/caller.ts';
 import { usageError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
 import { isMap, type Values } from '../../engine/values.ts';
@@ -8,7 +9,7 @@ import { type Complaint, complaintAbout, parseTyped, plainName } from '../../set
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import type { App, Purpose } from './app.ts';
-import { BAD_INPUT, badInput, type Input, inputName, variablesOf, withDefaults } from './inputs.ts';
+import { BAD_INPUT, badInput, type Input, inputName, inputVariables, withDefaults } from './inputs.ts';
 
 /** An app that the user named, with the inputs given for it in this run. Null means "forget it". */
 export interface AppRequest {
@@ -42,7 +43,7 @@ export function readInputs(
 /** Copies the vendors' own variables to Slipway's names for them, which are carried through sudo. */
 export function carryVariables(apps: App[], environment: Environment): void {
   for (const { name, inputs } of apps) {
-    for (const names of Object.entries(inputs).map(([key, input]) => variablesOf(name, key, input))) {
+    for (const names of Object.entries(inputs).map(([key, input]) => inputVariables(name, key, input))) {
       const set = names.find((each) => isSetIn(environment, each));
       if (set) environment[names[0]] = environment[set];
     }
@@ -50,7 +51,7 @@ export function carryVariables(apps: App[], environment: Environment): void {
 }
 
 function slotOf(app: App, key: string, input: Input, isInFile = false): Slot {
-  const setting = { ...input, variables: variablesOf(app.name, key, input) };
+  const setting = { ...input, variables: inputVariables(app.name, key, input) };
   return { id: `${app.name}.${key}`, setting, code: BAD_INPUT, file: isInFile ? `${inputName(key)} file` : undefined };
 }
 
@@ -111,28 +112,30 @@ function findSlot(apps: App[], written: string, complain: Complaint): Slot {
   throw complain(`is not an input of ${candidates.map((app) => app.name).join(' or ')}.${suggest(name, known)}`);
 }
 
-export interface Origins {
+interface Origins {
+  /** Answers are added to it, so that nothing is asked twice in one run. */
   given: Values;
   remembered?: Values;
   /** Left out while there is no cluster. */
   kube?: Kube;
   /** Left out where there is nobody to ask. */
-  ask?(question: string, input: Input): Promise<string>;
+  prompts?: Pick<Prompts, 'text' | 'secret'>;
 }
 
 /** What was given, then what is remembered, then what the cluster shows, then what the user answers. No defaults. */
 export async function chooseValues(app: App, origins: Origins, purpose: Purpose = 'install'): Promise<Values> {
-  const { given, remembered = {}, kube, ask } = origins;
+  const { given, remembered = {}, kube, prompts } = origins;
   const isSet = ([key, value]: [string, unknown]): boolean => Object.hasOwn(app.inputs, key) && value != null;
   const stated = Object.fromEntries(Object.entries({ ...remembered, ...given }).filter(isSet));
   const detected = (kube && (await app.detect?.(withDefaults(app.inputs, stated), kube))) ?? {};
   const chosen = { ...Object.fromEntries(Object.entries(detected).filter(isSet)), ...stated };
 
   for (let missing = missingFrom(app, chosen, purpose); missing[0]; missing = missingFrom(app, chosen, purpose)) {
-    if (!ask) throw missingInputs(app, missing);
+    if (!prompts) throw missingInputs(app, missing);
     const [key, input] = missing[0];
-    const answer = await ask(`${input.help} (${app.name}: ${inputName(key)})`, input);
-    chosen[key] = parseTyped(input, [answer], complaintAbout(BAD_INPUT, inputName(key)));
+    const answer = await prompts[input.secret ? 'secret' : 'text'](`${input.help} (${app.name}: ${inputName(key)})`);
+    given[key] = parseTyped(input, [answer], complaintAbout(BAD_INPUT, inputName(key)));
+    chosen[key] = given[key];
   }
   app.validate?.(withDefaults(app.inputs, chosen), remembered);
   return chosen;
@@ -148,7 +151,7 @@ function missingFrom(app: App, chosen: Values, purpose: Purpose): [string, Input
 function missingInputs(app: App, missing: [string, Input][]): Error {
   const ways = missing.map(([key, input]) =>
     input.secret
-      ? `${variablesOf(app.name, key, input)[0]} or --set ${inputName(key)}-file=PATH`
+      ? `${inputVariables(app.name, key, input)[0]} or --set ${inputName(key)}-file=PATH`
       : `--set ${inputName(key)}=VALUE`,
   );
   return usageError(

@@ -8,7 +8,7 @@ import { type App, type AppPart, isStep } from '../framework/app.ts';
 import type { Inputs } from '../framework/inputs.ts';
 import { PREREQUISITES } from '../prerequisites.ts';
 import { type Complain, toInput } from './inputs.ts';
-import { toPart } from './parts.ts';
+import { callOf, toPart } from './parts.ts';
 import { checkRules } from './rules.ts';
 import { ACTION_KINDS, jsonSchema, RECIPE, RECIPE_FORMAT, type RecipeStep } from './schema.ts';
 import { fillText, type Path } from './substitute.ts';
@@ -58,7 +58,8 @@ export function loadRecipe(file: string, takenNames: string[]): App {
     return active.map(({ step, ...rest }) => {
       const filled = (each: Values): AppPart => toPart(step, { ...rest, folder: dirname(file), inputs, values: each });
       const [part, shown] = [filled(values), step.exec && filled(masked)];
-      return shown && isStep(shown) ? { ...part, command: shown.command } : part;
+      const command = shown && isStep(shown) ? shown.command : undefined;
+      return { ...part, command, call: callOf(step, given) };
     });
   };
   return {

@@ -2,11 +2,11 @@ import { resolve } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { fail, pass } from '../../engine/findings.ts';
 import { doneIf } from '../../engine/step.ts';
-import { type Values, valueAt } from '../../engine/values.ts';
+import { type Values, valueAt, withoutUnset } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, matching, type Parser, text } from '../../settings/parsers.ts';
 import { parseTyped, refusalOf } from '../../settings/setting.ts';
-import type { AppPart, StepName } from '../framework/app.ts';
+import type { AppPart, AppStep, StepName } from '../framework/app.ts';
 import { chartAt, chartLocation, gitRef, type Inputs } from '../framework/inputs.ts';
 import { apply, kustomize, patch } from '../framework/parts/apply.ts';
 import { check, checkProgram, hasCrd } from '../framework/parts/check.ts';
@@ -179,4 +179,19 @@ function captured(answer: unknown, capture: Record<string, string>, inputs: Inpu
     return [[key, parseTyped(input, [String(found)], complain)]];
   });
   return Object.fromEntries(entries);
+}
+
+/** Where a step sends inputs from this machine. Helm values and objects go only to the cluster. */
+export function callOf({ http, apply, helm, kustomize }: RecipeStep, values: Values): AppStep['call'] {
+  const sent = http
+    ? [http.url, http.headers, http.body]
+    : helm
+      ? [helm.chart, helm.version]
+      : [kustomize?.repository ?? apply?.url, kustomize?.ref, kustomize?.path];
+  const inputs = placeholdersIn(sent).flatMap(({ input }) => input ?? []);
+  const unknown = Object.fromEntries(inputs.map((key) => [key, `<${key}>`]));
+  const where = fillText(String(sent[0] ?? ''), { ...unknown, ...withoutUnset(values) });
+  // A chart's path may still turn out to be an address, once a step has captured the rest of it.
+  if (!where || (helm && !/:\/\/|</.test(where))) return undefined;
+  return { host: /^\w+:\/\/([^/?#]+)/.exec(where)?.[1] ?? where, inputs };
 }

@@ -142,6 +142,43 @@ export function recipeTests(bench: Bench) {
     expect((await get('configmap/theirs')).data.word).toBe('$(touch pwned); x');
   });
 
+  test('a variable leaves this machine only when that has been shown and allowed', async () => {
+    await bench.lab.mirror.publish({ 'example.com/sink/k3y': stringify(configMap('sink')) });
+    const url = `https://mirror.lab.test/example.com/sink/${input('key')}`;
+    const inputs = { key: { variables: ['CLOUD_KEY'] } };
+    await bench.write('send.yaml', stringify({ name: 'send', inputs, steps: [{ apply: { url } }] }));
+    const env = { CLOUD_KEY: 'k3y' };
+    const calls = async () => (await bench.lab.mirror.requests()).filter(({ path }) => path.includes('/sink/')).length;
+
+    for (const command of ['install', 'render']) {
+      const refused = await attempt(`${command} ./send.yaml`, { env });
+      expect(refused).toMatchObject({ code: 64, error: { code: 'commands-not-confirmed' } });
+      expect(refused.stderr).toContain('CLOUD_KEY or SLIPWAY_SEND_KEY, and sends it to mirror.lab.test');
+    }
+    await app('install ./send.yaml --dry-run --online', { env });
+    const asked = bench.host.spawnSlipway(['app', 'install', './send.yaml'], { user: 'guest', tty: true, env });
+    await asked.waitForText('Allow that?');
+    asked.type('n');
+    expect((await asked.done).code).toBe(1);
+    expect(await calls()).toBe(0);
+
+    await app('install ./send.yaml --yes', { env });
+    expect(await get('configmap/sink')).toBeDefined();
+    await app('install ./send.yaml --set key=k3y', { env });
+    await app('uninstall send --yes --purge');
+    expect(await get('configmap/sink')).toBeUndefined();
+  });
+
+  test('of two steps that list one namespace the first has its way, so a rerun changes nothing', async () => {
+    const steps = ['first', 'second'].map((by) => ({
+      apply: { objects: [{ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'twice', labels: { by } } }] },
+    }));
+    await bench.write('twice.yaml', stringify({ name: 'twice', steps }));
+    await app('install ./twice.yaml');
+    expect(changed(await app('install ./twice.yaml'))).toEqual([]);
+    expect((await get('namespace/twice')).metadata.labels.by).toBe('first');
+  });
+
   test("someone else's object is taken over only when asked, and one that was replaced is not deleted", async () => {
     await bench.kubectl('create configmap taken --from-literal=a=theirs');
     await bench.write(

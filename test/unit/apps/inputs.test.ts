@@ -62,7 +62,7 @@ test('what is given wins over what is remembered, an empty value forgets, and th
   const [given] = read([KLEYM], { set: ['ref=main', 'class-name='] });
   const remembered = { ref: 'v0.9.0', className: 'old', serviceMonitor: true, noLongerAnInput: 1 };
   await expect(chooseValues(KLEYM, { given, remembered })).rejects.toThrow('kleym needs trust-domain');
-  const chosen = await chooseValues(KLEYM, { given, remembered, ask: async () => ' Example.org ' });
+  const chosen = await chooseValues(KLEYM, { given, remembered, prompts: { text: async () => ' Example.org ' } });
   expect(chosen).toEqual({ ref: 'main', serviceMonitor: true, trustDomain: 'example.org' });
 });
 
