@@ -1,9 +1,11 @@
 import type { Caller } from '../engine/caller.ts';
+import { type Finding, fail } from '../engine/findings.ts';
+import { doneIf, type Step } from '../engine/step.ts';
 import { missedFindings, oneCluster } from '../fleet/checks.ts';
 import { Control } from '../fleet/control.ts';
 import { type FleetHost, readFleet } from '../fleet/file.ts';
 import { primaryOf } from '../fleet/plan.ts';
-import { resetFleet, saverFindings } from '../fleet/reset.ts';
+import { removeK3s } from '../fleet/remote.ts';
 import { FleetRun, type InspectedHost } from '../fleet/run.ts';
 import type { Action } from './action.ts';
 import { type FleetWork, fleetAction } from './fleet-action.ts';
@@ -37,4 +39,46 @@ async function planReset(fleetRun: FleetRun): Promise<FleetWork> {
       return { error, text: [!error && !dryRun && (ids.length > 0 ? `\nRemoved.${kept}` : '\nNothing to remove.')] };
     },
   };
+}
+
+/** No other server can save the claims in its place, since the next apply makes the cluster on the first. */
+export async function saverFindings(
+  first: FleetHost,
+  reached: InspectedHost[],
+  apiAnswers: (server: InspectedHost) => Promise<boolean>,
+): Promise<Finding[]> {
+  const saver = reached.find(({ host }) => host === first);
+  if (saver && !reached.some(({ report }) => report.hasK3s)) return [];
+  let able: FleetHost | undefined;
+  for (const each of reached) {
+    const { host, report } = each;
+    if (!able && host.role === 'server' && report.cluster && (await apiAnswers(each))) able = host;
+  }
+  // With no API left, what an interrupted reset has saved lets it be finished.
+  if (able ? able === first : saver?.report.hasKept) return [];
+  const memberTrouble = saver?.report.cluster ? 'its API does not answer' : 'it is no member of the cluster';
+  return [
+    fail(
+      'fleet.keep-data',
+      `The first server, ${first.id}, is the one to save the claims, and ${saver ? memberTrouble : 'it cannot be reached'}.`,
+      able
+        ? `List ${able.id} first, for this reset and for the next apply.`
+        : 'Bring it back, or list a working server first.',
+    ),
+  ];
+}
+
+/** With --keep-data the first server goes first: it saves every claim while the API is up, and is the one to restore them. */
+async function resetFleet(run: FleetRun, reached: InspectedHost[]): Promise<void> {
+  const { keepData } = run.settings;
+  const step = ({ host, remote, report }: InspectedHost, command: string[]): Step => ({
+    id: `reset.${host.id}`,
+    title: `${host.id}: remove k3s${keepData ? ', keeping the data' : ' and its volumes'}`,
+    inspect: async () => doneIf(!report.hasK3s),
+    apply: (context) => removeK3s(remote, command, { keepData, timeout: run.caller.overrides.timeout }, context),
+  });
+  const saver = keepData ? reached.find(({ host }) => host === run.fleet.hosts[0]) : undefined;
+  if (saver && !(await run.attempt(saver.host.id, step(saver, ['uninstall'])))) return;
+  const others = reached.filter((each) => each !== saver);
+  await Promise.all(others.map((each) => run.attempt(each.host.id, step(each, ['fleet', 'leave-host']))));
 }

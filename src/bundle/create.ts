@@ -7,7 +7,7 @@ import { wantedBusybox } from '../agent/supervisor.ts';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
 import { objectsOf } from '../apps/framework/sources.ts';
 import { fileNameOf } from '../download/cache.ts';
-import { openCrane } from '../download/crane.ts';
+import { type OciLayout, openCrane } from '../download/crane.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';
 import { pullFix } from '../download/registry.ts';
@@ -17,18 +17,16 @@ import { SlipwayError, usageError } from '../engine/errors.ts';
 import { type Plan, parallel } from '../engine/plan.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
-import { Payloads, PLATFORM_SCRIPT, platformOf } from '../fleet/payloads.ts';
+import { Payloads, readOwnPlatform } from '../fleet/payloads.ts';
 import { listMembers, type MemberDigest, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
-import { run } from '../host/exec.ts';
 import { type FileOwner, makeFolder } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { renderChart } from '../kube/helm/chart.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
-import { agentChartFor, componentsFor } from './contents.ts';
-import { imagesNeededBy } from './images.ts';
+import { agentChartFor, componentsFor, imagesNeededBy } from './contents.ts';
 import { BUNDLE, BUNDLE_FORMAT, type Bundle, type BundleFile } from './open.ts';
 
 const TIMEOUT_MS = 120 * 60_000;
@@ -76,10 +74,8 @@ export class BundleMaker {
   }
 
   private async addProgram(activity: Activity): Promise<void> {
-    const [own, wanted] = [
-      platformOf(await run(['sh', '-c', PLATFORM_SCRIPT])),
-      this.arch === 'amd64' ? 'linux-x64' : 'linux-arm64',
-    ];
+    const own = await readOwnPlatform();
+    const wanted = this.arch === 'amd64' ? 'linux-x64' : 'linux-arm64';
     this.platform = own.startsWith(wanted) ? own : wanted;
     if (this.platform !== own && !this.settings.releaseUrl) {
       throw usageError(
@@ -102,11 +98,8 @@ export class BundleMaker {
       const name = `downloads/${this.members.size}-${fileNameOf(address).replace(/[^\w.-]/g, '_')}`;
       if (!this.members.has(address)) this.members.set(address, { kind: 'download', name, address, file });
     };
-    for (const artifact of [
-      binary,
-      script,
-      ...contents.tools.map((name) => toolArtifact(name, settings, 'linux', arch)),
-    ]) {
+    const tools = contents.tools.map((name) => toolArtifact(name, settings, 'linux', arch));
+    for (const artifact of [binary, script, ...tools]) {
       add(artifact.url, await download(artifact, settings, activity));
     }
     for (const { address, path } of (await fetchArtifacts({ ...contents, sources: [] }, settings, activity)).files) {
@@ -117,7 +110,7 @@ export class BundleMaker {
   }
 
   private async addImages(activity: Activity): Promise<void> {
-    const { settings } = this;
+    const { settings, arch, scratch } = this;
     const objects: KubeObject[] = [];
     for (const source of this.contents.sources) {
       const rendering =
@@ -136,7 +129,9 @@ export class BundleMaker {
     await makeFolder(this.scratch);
     const failed = new AbortController();
     const signal = AbortSignal.any([activity.signal, failed.signal]);
-    const pull = await openPuller(this.arch, this.scratch, settings, { ...activity, signal });
+    const options = { arch, scratch, unavailable: unavailable.bind(undefined, arch) };
+    const crane = await openCrane(options, settings, { ...activity, signal });
+    const pull = async (image: string) => archiveImage(image, await crane(image));
     const limit = pLimit(PULLS_AT_ONCE);
     const pulls = images.map(async (image, index) => {
       const name = `images/${index}-${image.replace(/^.*\/|@.*/g, '').replace(/[^\w.-]/g, '_')}.tar`;
@@ -178,45 +173,26 @@ export class BundleMaker {
   }
 }
 
-interface Pulled {
-  file: string;
-  /** Of the image's manifest for this CPU. */
-  digest: string;
-  /** Its configuration's digest, and the registry's for all CPUs, by which a node that pulled it knows it. */
-  aliases: string[];
+function unavailable(arch: string, image: string, evidence: string): SlipwayError {
+  const fix = 'Check its name, --registry-mirror and --ca-file. For a private image, run `docker login` first.';
+  const message = `The image ${image} cannot be pulled for ${arch}.`;
+  return new SlipwayError('bundle-image-unavailable', message, { evidence, fix: pullFix(image, fix) });
 }
 
-/** Gives a function that saves one image in `folder`, as an archive that containerd imports under that very name. */
-async function openPuller(
-  arch: Bundle['arch'],
-  folder: string,
-  settings: Settings,
-  activity: Activity,
-): Promise<(image: string) => Promise<Pulled>> {
-  const unavailable = (image: string, evidence: string): SlipwayError =>
-    new SlipwayError('bundle-image-unavailable', `The image ${image} cannot be pulled for ${arch}.`, {
-      evidence,
-      fix: pullFix(
-        image,
-        'Check its name, --registry-mirror and --ca-file. For a private image, run `docker login` first.',
-      ),
-    });
-  const pull = await openCrane({ arch, scratch: folder, unavailable }, settings, activity);
-
-  return async (image) => {
-    const { directory: layout, published, manifest, config } = await pull(image);
-    const { mediaType, size, digest } = manifest;
-    const named = { mediaType, size, digest, annotations: { 'io.containerd.image.name': image } };
-    await writeFile(join(layout, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [named] }));
-    const blobs = (await readdir(join(layout, 'blobs/sha256'))).sort().map((name) => `blobs/sha256/${name}`);
-    // The same image gives the same bytes, so a node that has it from an earlier bundle keeps its file.
-    const file = `${layout}.tar`;
-    await create({ file, cwd: layout, portable: true, mtime: new Date(0), jobs: 1, maxReadSize: 2 ** 18 }, [
-      'oci-layout',
-      'index.json',
-      ...blobs,
-    ]);
-    await removeTree(layout, 'own');
-    return { file, digest, aliases: [config.digest, published].filter((each) => each !== digest) };
-  };
+/** Makes a pulled image an archive that containerd imports under that very name. */
+async function archiveImage(
+  image: string,
+  { directory, published, manifest, config }: OciLayout,
+): Promise<{ file: string; digest: string; aliases: string[] }> {
+  const { mediaType, size, digest } = manifest;
+  const named = { mediaType, size, digest, annotations: { 'io.containerd.image.name': image } };
+  await writeFile(join(directory, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [named] }));
+  const blobs = (await readdir(join(directory, 'blobs/sha256'))).sort().map((name) => `blobs/sha256/${name}`);
+  // The same image gives the same bytes, so a node that has it from an earlier bundle keeps its file.
+  const file = `${directory}.tar`;
+  const options = { file, cwd: directory, portable: true, mtime: new Date(0), jobs: 1, maxReadSize: 2 ** 18 };
+  await create(options, ['oci-layout', 'index.json', ...blobs]);
+  await removeTree(directory, 'own');
+  // A node that pulled it knows it by its configuration's digest, or by the registry's for all CPUs.
+  return { file, digest, aliases: [config.digest, published].filter((each) => each !== digest) };
 }

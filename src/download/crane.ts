@@ -24,7 +24,7 @@ interface Descriptor {
 }
 
 /** An image in an OCI layout on disk. crane has checked every blob against its digest. */
-interface Layout {
+export interface OciLayout {
   directory: string;
   /** The registry's digest, which covers all CPUs. */
   published: string;
@@ -46,7 +46,7 @@ export async function openCrane(
   { arch, scratch, unavailable }: PullOptions,
   settings: Settings,
   activity: Activity,
-): Promise<(image: string) => Promise<Layout>> {
+): Promise<(image: string) => Promise<OciLayout>> {
   const { registryMirror, caFile } = settings;
   const crane = await ensureTool('crane', settings, activity);
   const env = { ...proxyEnvironment(), ...(caFile && { SSL_CERT_FILE: await writeCaBundle(caFile, scratch) }) };

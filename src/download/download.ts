@@ -6,7 +6,7 @@ import { ifPresent, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { admit, cachePath, checksumIn, fileNameOf, hashOfFile, isIntact, sha256OfFile, withEntry } from './cache.ts';
 import { badStatus, isTransient, mismatch, refuseWebPage, shown } from './failures.ts';
-import { chunksOf, type HttpClient, httpClient, httpRequest, mirrored, type NetworkSettings } from './http.ts';
+import { chunksOf, httpRequest, httpStream, mirrored, type NetworkSettings } from './http.ts';
 
 export interface Artifact {
   /** What users call it: "k3s v1.36.5+k3s1". */
@@ -17,12 +17,6 @@ export interface Artifact {
   checksum: { url: string; entry?: string } | { sha256: string };
 }
 
-/** The artifact's path in the cache, if it is there and intact. It contacts nothing. */
-async function cached({ url, checksum }: Artifact): Promise<string | undefined> {
-  const path = cachePath(url);
-  return (await isIntact(path, 'sha256' in checksum ? checksum.sha256.toLowerCase() : undefined)) ? path : undefined;
-}
-
 /** The path of the verified artifact in the cache, fetched if need be. Copy it: the file stays the cache's. */
 export async function download(
   artifact: Artifact,
@@ -30,17 +24,18 @@ export async function download(
   activity: Activity,
   patience: Patience = PATIENCE,
 ): Promise<string> {
-  const { name, url } = artifact;
+  const { name, url, checksum } = artifact;
   const path = cachePath(url);
-  if (await cached(artifact)) return path;
+  const isCached = (): Promise<boolean> =>
+    isIntact(path, 'sha256' in checksum ? checksum.sha256.toLowerCase() : undefined);
+  if (await isCached()) return path;
 
-  const client = httpClient(settings);
   const part = `${path}.part`;
   const fetchOnce = async (): Promise<void> => {
     // Whoever held the entry before us may have fetched it.
-    if (await cached(artifact)) return;
+    if (await isCached()) return;
     const sha256 = await publishedChecksum(artifact, settings, activity.signal, patience);
-    await transfer({ name, url: mirrored(url, settings), sha256, client, patience }, part, activity);
+    await transfer({ name, url: mirrored(url, settings), sha256, settings, patience }, part, activity);
     await admit(part, path, sha256);
   };
   activity.progress(`Downloading ${name}`);
@@ -82,9 +77,8 @@ export async function fetchText(url: string, settings: NetworkSettings, signal?:
   return getText(fileNameOf(url), url, settings, signal, PATIENCE);
 }
 
-/** Copies `file` into the cache as that artifact or address, so that `download` and `fetchText` contact nothing. */
-export async function seedCache(target: Artifact | string, file: string, sha256: string): Promise<string> {
-  const { name, url } = typeof target === 'string' ? { name: fileNameOf(target), url: target } : target;
+/** Copies `file` into the cache under that address, so that `download` and `fetchText` contact nothing. */
+export async function seedCache(url: string, file: string, sha256: string): Promise<string> {
   const path = cachePath(url);
   const expected = sha256.toLowerCase();
   const draft = `${path}.new`;
@@ -92,7 +86,7 @@ export async function seedCache(target: Artifact | string, file: string, sha256:
     try {
       await copyFile(file, draft);
       const actual = await sha256OfFile(draft);
-      if (actual !== expected) throw mismatch(name, file, expected, actual);
+      if (actual !== expected) throw mismatch(fileNameOf(url), file, expected, actual);
       await admit(draft, path, actual);
     } finally {
       await removeFile(draft);
@@ -135,7 +129,7 @@ interface RemoteFile {
   name: string;
   url: string;
   sha256: string;
-  client: HttpClient;
+  settings: NetworkSettings;
   patience: Patience;
 }
 
@@ -179,7 +173,7 @@ async function complete(source: RemoteFile, part: string, activity: Activity): P
 }
 
 async function receive(
-  { name, url, sha256, client, patience }: RemoteFile,
+  { name, url, sha256, settings, patience }: RemoteFile,
   part: string,
   { signal, progress }: Activity,
 ): Promise<{ digest?: string; resumed: boolean }> {
@@ -188,11 +182,8 @@ async function receive(
   if (keptHash?.copy().digest('hex') === sha256) return { digest: sha256, resumed: true };
 
   const range = kept > 0 ? { range: `bytes=${kept}-` } : undefined;
-  const { statusCode, headers, body } = await client.request(
-    url,
-    { headers: range, stallMs: patience.stallMs },
-    signal,
-  );
+  const options = { headers: range, stallMs: patience.stallMs };
+  const { statusCode, headers, body } = await httpStream(url, options, settings, signal);
   const resumed = kept > 0 && statusCode === 206;
   if (!resumed && statusCode !== 200) {
     await body.dump();

@@ -27,11 +27,6 @@ interface HttpOptions {
   stallMs?: number;
 }
 
-export interface HttpClient {
-  /** Any status is an answer. The caller reads the body to its end, or dumps it. */
-  request(url: string, options: HttpOptions, signal?: AbortSignal): Promise<Dispatcher.ResponseData>;
-}
-
 export interface HttpResponse {
   status: number;
   headers: Dispatcher.ResponseData['headers'];
@@ -44,14 +39,33 @@ export function mirrored(url: string, { mirror }: NetworkSettings): string {
   return url.replace(/^https:\/\//, () => `${mirror}/`);
 }
 
-// Shared, so that a checksum and its file travel over one connection.
-const clients = new Map<string | undefined, HttpClient>();
-
-/** HTTP through the host's proxy, trusting the system's roots and `caFile`. It applies no mirror. */
-export function httpClient({ caFile }: NetworkSettings): HttpClient {
-  const client = clients.get(caFile) ?? newClient(caFile);
-  clients.set(caFile, client);
-  return client;
+/**
+ * HTTP through the host's proxy, trusting the system's roots and `caFile`. It applies no mirror.
+ * Any status is an answer. The caller reads the body to its end, or dumps it.
+ */
+export async function httpStream(
+  address: string,
+  options: HttpOptions,
+  { caFile }: NetworkSettings,
+  signal?: AbortSignal,
+): Promise<Dispatcher.ResponseData> {
+  const follows = options.follow !== false && ['GET', 'HEAD'].includes(options.method ?? 'GET');
+  let url = new URL(address);
+  let { headers } = options;
+  for (let hops = 0; hops <= MOST_REDIRECTS; hops++) {
+    const response = await send(url, { ...options, headers }, caFile, signal);
+    const { location } = response.headers;
+    if (!follows || !location || ![301, 302, 303, 307, 308].includes(response.statusCode)) return response;
+    await response.body.dump();
+    const next = URL.parse(String(location), url.href);
+    if (!next || !['https:', url.protocol].includes(next.protocol)) {
+      throw badRedirect(address, 'to an address that is not https');
+    }
+    // Any other header may be a credential, which is for the first server alone.
+    if (next.origin !== url.origin) headers = headers?.range ? { range: headers.range } : {};
+    url = next;
+  }
+  throw badRedirect(address, `more than ${MOST_REDIRECTS} times`);
 }
 
 /** One request with its whole answer as text, whatever the status. It is neither mirrored nor retried. */
@@ -61,7 +75,7 @@ export async function httpRequest(
   settings: NetworkSettings,
   signal?: AbortSignal,
 ): Promise<HttpResponse> {
-  const { statusCode, headers, body } = await httpClient(settings).request(url, options, signal);
+  const { statusCode, headers, body } = await httpStream(url, options, settings, signal);
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of chunksOf(body, url, signal)) {
@@ -90,71 +104,54 @@ export async function* chunksOf(body: Readable, url: string, signal?: AbortSigna
   }
 }
 
-function newClient(caFile: string | undefined): HttpClient {
-  const trust = trustWith(caFile);
-  const dispatchers = new Map<string | undefined, Dispatcher>();
-
-  async function send(url: URL, options: HttpOptions, signal?: AbortSignal): Promise<Dispatcher.ResponseData> {
-    const { Agent, ProxyAgent, request } = await import('undici/index.js');
-    const { method = 'GET', headers, body, stallMs = STALL_MS } = options;
-    const proxy = proxyFor(url);
-    const connect = { ...trust, timeout: CONNECT_MS };
-    const dispatcher =
-      dispatchers.get(proxy?.href) ??
-      (proxy
-        ? new ProxyAgent({
-            uri: proxy.origin,
-            token: proxyCredentials(proxy),
-            requestTls: connect,
-            proxyTls: connect,
-            // Most proxies refuse a tunnel to a plain http port.
-            proxyTunnel: false,
-          })
-        : new Agent({ connect }));
-    dispatchers.set(proxy?.href, dispatcher);
-
-    log(`${method} ${shown(url)}${proxy ? ` through ${proxy.host}` : ''}`);
-    try {
-      const sending = request(url, {
-        dispatcher,
-        method,
-        headers: { 'user-agent': `slipway/${VERSION}`, ...headers },
-        body,
-        signal,
-        headersTimeout: stallMs,
-        bodyTimeout: stallMs,
-        highWaterMark: BODY_BUFFER_BYTES,
-      });
-      return await untilAborted(sending, signal);
-    } catch (error) {
-      signal?.throwIfAborted();
-      if (isCertificateFault(error)) throw untrusted(url, error, await describeCertificate(url, proxy, trust));
-      const refusal = /^Proxy .*\((4\d\d)\)/.exec(messageOf(error))?.[1];
-      throw proxy && refusal ? proxyRefused(proxy, url, Number(refusal)) : unreachable(url, error, proxy);
-    }
+async function send(
+  url: URL,
+  options: HttpOptions,
+  caFile?: string,
+  signal?: AbortSignal,
+): Promise<Dispatcher.ResponseData> {
+  const { request } = await import('undici/index.js');
+  const { method = 'GET', headers, body, stallMs = STALL_MS } = options;
+  const proxy = proxyFor(url);
+  const dispatcher = await dispatcherFor(proxy, caFile);
+  log(`${method} ${shown(url)}${proxy ? ` through ${proxy.host}` : ''}`);
+  try {
+    const sending = request(url, {
+      dispatcher,
+      method,
+      headers: { 'user-agent': `slipway/${VERSION}`, ...headers },
+      body,
+      signal,
+      headersTimeout: stallMs,
+      bodyTimeout: stallMs,
+      highWaterMark: BODY_BUFFER_BYTES,
+    });
+    return await untilAborted(sending, signal);
+  } catch (error) {
+    signal?.throwIfAborted();
+    if (isCertificateFault(error))
+      throw untrusted(url, error, await describeCertificate(url, proxy, trustWith(caFile)));
+    const refusal = /^Proxy .*\((4\d\d)\)/.exec(messageOf(error))?.[1];
+    throw proxy && refusal ? proxyRefused(proxy, url, Number(refusal)) : unreachable(url, error, proxy);
   }
+}
 
-  return {
-    async request(address, options, signal) {
-      const follows = options.follow !== false && ['GET', 'HEAD'].includes(options.method ?? 'GET');
-      let url = new URL(address);
-      let { headers } = options;
-      for (let hops = 0; hops <= MOST_REDIRECTS; hops++) {
-        const response = await send(url, { ...options, headers }, signal);
-        const { location } = response.headers;
-        if (!follows || !location || ![301, 302, 303, 307, 308].includes(response.statusCode)) return response;
-        await response.body.dump();
-        const next = URL.parse(String(location), url.href);
-        if (!next || !['https:', url.protocol].includes(next.protocol)) {
-          throw badRedirect(address, 'to an address that is not https');
-        }
-        // Any other header may be a credential, which is for the first server alone.
-        if (next.origin !== url.origin) headers = headers?.range ? { range: headers.range } : {};
-        url = next;
-      }
-      throw badRedirect(address, `more than ${MOST_REDIRECTS} times`);
-    },
-  };
+// Shared, so that a checksum and its file travel over one connection.
+const dispatchers = new Map<string, Dispatcher>();
+
+async function dispatcherFor(proxy?: URL, caFile?: string): Promise<Dispatcher> {
+  const { Agent, ProxyAgent } = await import('undici/index.js');
+  const key = `${proxy?.href} ${caFile}`;
+  const known = dispatchers.get(key);
+  if (known) return known;
+  const connect = { ...trustWith(caFile), timeout: CONNECT_MS };
+  // Most proxies refuse a tunnel to a plain http port.
+  const throughProxy = { requestTls: connect, proxyTls: connect, proxyTunnel: false };
+  const dispatcher = proxy
+    ? new ProxyAgent({ uri: proxy.origin, token: proxyCredentials(proxy), ...throughProxy })
+    : new Agent({ connect });
+  dispatchers.set(key, dispatcher);
+  return dispatcher;
 }
 
 /** undici heeds a signal only once it has connected, which a silent host or proxy can put off. */

@@ -1,19 +1,16 @@
 import { SlipwayError } from '../engine/errors.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { type Artifact, PATIENCE, retried } from './download.ts';
-import { httpRequest, mirrored, type NetworkSettings } from './http.ts';
+import { type HttpResponse, httpRequest, mirrored, type NetworkSettings } from './http.ts';
 import { PINNED } from './versions.ts';
 
 const CHANNELS = 'https://update.k3s.io/v1-release/channels';
 const FULL_VERSION = /^v\d+\.\d+\.\d+(-rc\d+)?\+k3s\d+$/;
 
-interface K3sArtifacts {
-  binary: Artifact;
-  script: Artifact;
-  images: Artifact;
-}
-
-export function k3sArtifacts(version: string, arch: HostFacts['arch']): K3sArtifacts {
+export function k3sArtifacts(
+  version: string,
+  arch: HostFacts['arch'],
+): Record<'binary' | 'script' | 'images', Artifact> {
   const tag = encodeURIComponent(version);
   const release = `https://github.com/k3s-io/k3s/releases/download/${tag}`;
   const script = `https://raw.githubusercontent.com/k3s-io/k3s/${tag}/install.sh`;
@@ -42,11 +39,8 @@ export async function resolveK3sVersion(
   const known = knownK3sVersion(requested);
   if (known) return known;
   const url = mirrored(`${CHANNELS}/${requested}`, settings);
-  const { status, headers } = await retried(
-    () => httpRequest(url, { follow: false }, settings, signal),
-    PATIENCE,
-    signal,
-  );
+  const ask = (): Promise<HttpResponse> => httpRequest(url, { follow: false }, settings, signal);
+  const { status, headers } = await retried(ask, PATIENCE, signal);
   const version = String(headers.location).split('/').at(-1)?.replace(/%2b/i, '+') ?? '';
   if (FULL_VERSION.test(version) && (!requested.startsWith('v') || version.startsWith(`${requested}.`))) return version;
   throw new SlipwayError('k3s-channel-failed', `The k3s channel service named no version for ${requested}.`, {

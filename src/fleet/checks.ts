@@ -24,13 +24,8 @@ interface FleetChecks {
 /** Pure. Each host's own checks, and those that only a view of all of them can make. */
 export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): FleetChecks {
   const { hosts, primary } = plan;
-  const waivable = [
-    ...clocks(plan),
-    ...capacity(fleet, primary),
-    ...[quorumWarning(fleet.hosts.filter(({ role }) => role === 'server').length) ?? []]
-      .flat()
-      .map((message) => warn('fleet.quorum', message)),
-  ];
+  const quorum = quorumWarning(fleet.hosts.filter(({ role }) => role === 'server').length);
+  const waivable = [...clocks(plan), ...capacity(fleet, primary), ...(quorum ? [warn('fleet.quorum', quorum)] : [])];
   const checks: FleetChecks = {
     findings: [
       ...repeated(hosts, 'name', ({ name }) => name),

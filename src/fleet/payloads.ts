@@ -38,6 +38,8 @@ export function platformOf(output: string): string {
   return [system.toLowerCase(), cpu, libc ?? []].flat().join('-');
 }
 
+export const readOwnPlatform = async (): Promise<string> => platformOf(await run(['sh', '-c', PLATFORM_SCRIPT]));
+
 /** What goes to the hosts. Each thing is fetched, hashed and packed once, however many hosts get it. */
 export class Payloads {
   private readonly made = new Map<string, Promise<unknown>>();
@@ -64,8 +66,7 @@ export class Payloads {
           fix: 'Take it out of the fleet file.',
         });
       }
-      const isOwn = platform === platformOf(await run(['sh', '-c', PLATFORM_SCRIPT]));
-      if (isOwn) return this.ownProgram();
+      if (platform === (await readOwnPlatform())) return this.ownProgram();
       if (platform !== this.bundled?.platform) return this.releasedProgram(platform, activity);
       const { path, sha256 } = await this.bundled.unpack();
       return { name: 'Slipway', sha256, open: async () => ({ path, gzipped: true }) };
@@ -86,13 +87,9 @@ export class Payloads {
   private async releasedProgram(platform: string, { signal }: Activity): Promise<Payload> {
     const { releaseUrl } = this.settings;
     if (!releaseUrl) {
-      throw new SlipwayError(
-        'fleet-platform',
-        `It needs Slipway's ${platform} build, and no release address is known.`,
-        {
-          fix: 'Set SLIPWAY_RELEASE_URL to where this version of Slipway is served.',
-        },
-      );
+      const message = `It needs Slipway's ${platform} build, and no release address is known.`;
+      const fix = 'Set SLIPWAY_RELEASE_URL to where this version of Slipway is served.';
+      throw new SlipwayError('fleet-platform', message, { fix });
     }
     const direct = { ...this.settings, mirror: undefined };
     const [name, url] = [`Slipway for ${platform}`, `${releaseUrl}/slipway-${platform}.gz`];
@@ -165,7 +162,6 @@ export async function seedRemoteCache(
   downloads: Map<string, Payload>,
   activity: Activity,
 ): Promise<void> {
-  if (downloads.size === 0) return;
   const options = { asRoot: true, signal: activity.signal };
   const entries = [...downloads].map(([url, payload]) => ({
     payload,

@@ -9,8 +9,7 @@ import { listed } from '../preflight/check.ts';
 import { hostId } from './file.ts';
 import type { FleetApplyContext } from './host-steps.ts';
 import type { FleetRecord, RecordedHost } from './record.ts';
-import type { RemoteSlipway } from './remote.ts';
-import { removeK3s } from './reset.ts';
+import { type RemoteSlipway, removeK3s } from './remote.ts';
 import type { MissedHost } from './run.ts';
 
 const PRUNE_CHECK = 'fleet.prune-host';

@@ -204,3 +204,20 @@ export interface HostInspection {
   /** Whether an uninstall has kept data there for the next install. */
   hasKept: boolean;
 }
+
+/** Takes k3s off a host, and sees that it has gone. */
+export async function removeK3s(
+  remote: RemoteSlipway,
+  command: string[],
+  given: Overrides,
+  activity: Activity,
+): Promise<void> {
+  await remote.call(command, { ...given, clusterType: 'k3s', force: true, uninstallCluster: true }, activity);
+  if ((await remote.inspect({}, activity)).facts.k3sRole) {
+    throw new SlipwayError('not-removed', 'k3s there was not set up by Slipway, and stays.', {
+      fix: 'Remove it with its own uninstall script, if you mean to.',
+    });
+  }
+  // Kept settings may name the files that were sent.
+  if (!given.keepData) await remote.removeFiles(activity.signal);
+}

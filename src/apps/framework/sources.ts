@@ -5,7 +5,7 @@ import { pipeline } from 'node:stream/promises';
 import { cachePath, fileNameOf, isIntact, sha256OfFile } from '../../download/cache.ts';
 import { download, PATIENCE, retried, seedCache } from '../../download/download.ts';
 import { badStatus, shown } from '../../download/failures.ts';
-import { chunksOf, httpClient, mirrored, type NetworkSettings } from '../../download/http.ts';
+import { chunksOf, httpStream, mirrored, type NetworkSettings } from '../../download/http.ts';
 import { ensureTool, findTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/step.ts';
@@ -118,7 +118,7 @@ export async function fetchRemote(
 }
 
 async function save(url: string, file: string, settings: NetworkSettings, signal: AbortSignal): Promise<void> {
-  const { statusCode, headers, body } = await httpClient(settings).request(url, {}, signal);
+  const { statusCode, headers, body } = await httpStream(url, {}, settings, signal);
   const refusal = (code: string, problem: string): SlipwayError =>
     new SlipwayError(code, `${shown(url)} ${problem}.`, { fix: 'Check that this is the address that you meant.' });
   if (statusCode !== 200 || String(headers['content-type']).startsWith('text/html')) {

@@ -60,11 +60,11 @@ describe('the cache', () => {
   test('a seeded artifact or text needs no network, and a wrong seed is refused', async () => {
     const { fetch, requests, settings } = await mirror();
     writeFileSync(scratch('seed'), 'kind: Pod');
-    await expect(seedCache(artifact, scratch('seed'), sha256(content))).rejects.toMatchObject({
+    await expect(seedCache(artifact.url, scratch('seed'), sha256(content))).rejects.toMatchObject({
       code: 'checksum-mismatch',
     });
     expect(existsSync(entry)).toBe(false);
-    await seedCache(artifact, scratch('seed'), sha256('kind: Pod'));
+    await seedCache(artifact.url, scratch('seed'), sha256('kind: Pod'));
     expect(readFileSync(await fetch(), 'utf8')).toBe('kind: Pod');
     expect(await fetchText(artifact.url, settings)).toBe('kind: Pod');
     expect(requests).toEqual([]);

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { promisify } from 'node:util';
 import { describe, expect, test, vi } from 'vitest';
-import { chunksOf, httpClient, httpRequest } from '../../../src/download/http.ts';
+import { chunksOf, httpRequest, httpStream } from '../../../src/download/http.ts';
 import { resolveK3sVersion } from '../../../src/download/k3s.ts';
 import { PINNED } from '../../../src/download/versions.ts';
 import { caFile, scratch, serve, serveProxy } from './servers.ts';
@@ -15,7 +15,7 @@ test('what came before a connection broke is handed over, however late it is rea
   const server = await serve((_, response) =>
     response.writeHead(200, { 'content-length': 2000 }).write('x'.repeat(1000), () => response.socket.end()),
   );
-  const { body } = await httpClient({ caFile }).request(server.url, {});
+  const { body } = await httpStream(server.url, {}, { caFile });
   await new Promise((resolve) => (body.errored ? resolve() : body.on('error', resolve)));
   const chunks = [];
   const reading = async () => {

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { applyServers } from '../../../src/fleet/apply.ts';
+import { applyServers } from '../../../src/actions/fleet-apply.ts';
+import { saverFindings } from '../../../src/actions/fleet-reset.ts';
 import { unknownMissed, vouchForNode } from '../../../src/fleet/prune.ts';
-import { saverFindings } from '../../../src/fleet/reset.ts';
 
 const server = (id: string, report = {}) => {
   const full = { cluster: 'ours', running: true, hasK3s: true, hasKept: false, ...report };
