@@ -200,9 +200,11 @@ test('each command that changes something names its target first', async () => {
   await expectTargetFirst(local, ['app', 'install', './demo.yaml']);
   await succeed(local, ['cluster-info']);
   await expectTargetFirst(local, ['token', 'revoke', (await succeed(local, ['token', 'list'])).tokens[0].id]);
-  await expectTargetFirst(local, ['upgrade', '--log-level', 'warn', '--dry-run']);
-  await expectTargetFirst(local, ['backup', '--dry-run']);
+  for (const command of ['install --log-level warn', 'upgrade --log-level warn', 'backup', 'uninstall'])
+    await expectTargetFirst(local, [...command.split(' '), '--dry-run']);
+});
 
+test.runIf(fullRun)('so do restore and data purge, and real runs of the others', async () => {
   const onStaging = (...args: string[]) => expectTargetFirst(laptop, [...args, '--context', 'staging'], guest);
   await onStaging('install');
   await onStaging('backup', '--output', 'agent.tar.gz');
@@ -296,8 +298,9 @@ describe('on a server that reaches another k3s through a tunnel', () => {
 test('with no record at all, uninstall acts on the current context, and names it', async () => {
   await addContext(laptop, 'dev', 'prod', prod);
   expect(await agentOf(prod)).not.toBe('');
-  const { target } = await succeed(laptop, ['uninstall', '--force'], dev);
-  expect(await agentOf(prod)).toBe('');
+  const { target, removes } = await succeed(laptop, ['uninstall', fullRun ? '--force' : '--dry-run'], dev);
+  expect(removes.join()).toContain('agent');
+  if (fullRun) expect(await agentOf(prod)).toBe('');
   expect(target).toMatch(/\bprod\b/);
   expect(target).toContain(`https://${prod.address}:6443`);
 });
