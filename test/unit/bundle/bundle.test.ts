@@ -81,8 +81,7 @@ describe('is refused:', () => {
 describe('what a bundle was made without', () => {
   const fitted = async (given: object, isNew: boolean) => {
     const settings = resolveSettings(givenWith(bundle, given));
-    await fitCluster(bundle, settings, { isNew, ours: true });
-    return settings;
+    return { ...settings, ...(await fitCluster(bundle, settings, { isNew, ours: true })) };
   };
 
   test('is left off a new cluster, unless it is asked for', async () => {
