@@ -10,6 +10,7 @@ import { MADE_CLUSTER } from '../distros/distro.ts';
 import { type Plan, parallel } from '../engine/plan.ts';
 import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
+import { exists } from '../host/files.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
@@ -121,9 +122,9 @@ export function updateRecordsStep({ cluster, receipt, settings, local }: Target)
     title: "Update Slipway's records",
     async inspect() {
       const record = await cluster.receipt();
-      // An earlier step of this run may have made the record.
-      const hasRecord = record.state !== 'new' || record.made().length > 0;
-      return doneIf(!hasRecord && receipt.state === 'new' && !settings.keepData && !local);
+      // An earlier step of this run may have made either record.
+      const hasRecord = record.state !== 'new' || record.made().length > 0 || (await exists(receipt.where));
+      return doneIf(!hasRecord && !settings.keepData && !local);
     },
     async apply() {
       const record = await cluster.receipt();

@@ -1,5 +1,11 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import fc from 'fast-check';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { AppRecord } from '../../../src/apps/framework/record.ts';
+import { planAppRemoval } from '../../../src/apps/framework/uninstall.ts';
 import { stepsOf } from '../../../src/engine/plan.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
 import type { Step, StepContext } from '../../../src/engine/step.ts';
@@ -52,6 +58,20 @@ describe('a namespace stays', () => {
     expect(removes).toEqual([]);
     expect(keeps).toEqual([`namespace ${HOME}, which also holds StatefulSet ${HOME}/db`]);
     expect((await removalFrom([ourNamespace(), database])).removes).toEqual([`namespace ${HOME}`]);
+  });
+
+  test("for such an object in an app's purge too, which deletes the app's own", async () => {
+    const labels = { 'slipway/app': 'shop' };
+    const namespace = object('Namespace', 'shop', { labels });
+    const database = object('StatefulSet', 'db', { namespace: 'shop', labels, ...ownedBy(tenant) });
+    const own = object('ConfigMap', 'own', { namespace: 'shop', labels });
+    const kube = new MemoryCluster([namespace, tenant, database, own]);
+    const { cluster, settings } = targetOn(kube, { purge: true });
+    const record = await AppRecord.open(cluster, 'app', 'shop', signal);
+    await record.track([{ part: 'all', apiVersion: 'v1', kind: 'Namespace', name: 'shop', keep: true }]);
+    const { plan } = await planAppRemoval(undefined, { cluster, settings, record }, signal);
+    expect(await carryOut(stepsOf(plan), kube)).toEqual([expect.stringContaining('StatefulSet shop/db')]);
+    expect(kube.objects).toEqual([namespace, tenant, database]);
   });
 
   test('for a kind that the preferred version of its group lacks', async () => {
@@ -119,6 +139,22 @@ test('a record that this run made in the cluster is cleared too', async () => {
   expect(await inspect()).toBe('done');
   await (await target.cluster.receipt()).record({ kind: 'adopted', id: 'agent', scope: 'app' });
   expect(await inspect()).toBe('needed');
+});
+
+test('a record that this run made on the host, by noting its steps, is cleared too', async () => {
+  const where = join(mkdtempSync(join(tmpdir(), 'slipway-removal-')), 'receipt.json');
+  onTestFinished(() => rmSync(join(where, '..'), { recursive: true }));
+  const store = {
+    where,
+    read: async () => undefined,
+    write: (text: string) => writeFile(where, text),
+    remove: () => rm(where),
+  };
+  const receipt = await Receipt.open(store, { type: 'existing', name: 'shop' });
+  const step = updateRecordsStep({ ...targetOn(new MemoryCluster([])), receipt });
+  expect(await step.inspect({ signal } as StepContext)).toBe('done');
+  await receipt.begin('remove.agent');
+  expect(await step.inspect({ signal } as StepContext)).toBe('needed');
 });
 
 describe('on any cluster', () => {
