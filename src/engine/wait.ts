@@ -44,3 +44,19 @@ export async function withDeadline<A extends Activity, T>(
     throw new SlipwayError('timed-out', message, { evidence, fix });
   }
 }
+
+/** Runs `work` until it ends or `watch` throws, and returns once both have stopped. */
+export async function whileWatching(
+  signal: AbortSignal,
+  work: (signal: AbortSignal) => Promise<unknown>,
+  watch: (signal: AbortSignal) => Promise<unknown>,
+): Promise<void> {
+  const ended = new AbortController();
+  const both = [work, watch].map((start) => start(AbortSignal.any([signal, ended.signal])));
+  try {
+    await Promise.race(both);
+  } finally {
+    ended.abort();
+    await Promise.allSettled(both);
+  }
+}

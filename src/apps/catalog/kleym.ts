@@ -30,7 +30,7 @@ import { inferencePool, spire } from '../prerequisites.ts';
 /** The first whose trust domain can be set. */
 const OLDEST = 'v0.7.2';
 
-export const isOlderThan = (ref: string, version: string): boolean => !!valid(ref) && lt(ref, version);
+const isOlderThan = (ref: string, version: string): boolean => !!valid(ref) && lt(ref, version);
 
 const ref: Parser<string> = (value) => {
   const written = gitRef(value).replace(/^v?(?=\d+\.\d+\.\d+)/i, 'v');
@@ -45,7 +45,7 @@ const trustDomain: Parser<string> = (value) =>
     'a bare name such as example.org, with no spiffe:// and no slash',
   )(value.toLowerCase());
 
-export const INPUTS = {
+const INPUTS = {
   trustDomain: { help: "SPIRE's trust domain; read from SPIRE where it runs", parser: trustDomain, required: true },
   className: { help: "The class of SPIRE's controller manager, if it has one", parser: dnsName },
   ref: { help: 'The branch, tag or commit', parser: ref, default: PINNED_APPS.kleym },
@@ -58,7 +58,7 @@ export const INPUTS = {
   },
 } as const satisfies Inputs;
 
-export type Kleym = ValuesOf<typeof INPUTS>;
+type Kleym = ValuesOf<typeof INPUTS>;
 
 const NAMESPACE = 'kleym-system';
 const OPERATOR = 'kleym-operator';
@@ -197,7 +197,7 @@ const restartForNewApis: AppStep = {
 };
 
 /** From SPIRE's own configuration, where its chart and its examples put it. */
-export async function spireTrustDomains(kube: Kube): Promise<string[]> {
+async function spireTrustDomains(kube: Kube): Promise<string[]> {
   const configs = await kube.list(CONFIG_MAPS, { fields: 'metadata.name=spire-server' });
   const domains = configs.flatMap(
     ({ data }) => /^\s*"?trust_domain"?\s*[:=]\s*"([^"]+)"/m.exec(data?.['server.conf'] ?? '')?.[1] ?? [],
@@ -205,7 +205,7 @@ export async function spireTrustDomains(kube: Kube): Promise<string[]> {
   return [...new Set(domains)];
 }
 
-export async function checkTrustDomain(wanted: string, kube: Kube): Promise<Finding> {
+async function checkTrustDomain(wanted: string, kube: Kube): Promise<Finding> {
   const id = 'trust-domain';
   const domains = await spireTrustDomains(kube);
   if (domains.length === 0)
@@ -226,14 +226,14 @@ function accountOf({ prometheusAccount = 'monitoring/prometheus' }: Kleym): { na
 }
 
 /** That of the cluster's Prometheus, if there is just one. */
-export async function detectAccount(kube: Kube): Promise<string | undefined> {
+async function detectAccount(kube: Kube): Promise<string | undefined> {
   const [only, second] = await kube.list<KubeObject>({ apiVersion: MONITORING, kind: 'Prometheus' });
   if (!only || second) return undefined;
   return `${only.metadata.namespace}/${valueAt(only, 'spec', 'serviceAccountName') ?? 'default'}`;
 }
 
 /** The metrics endpoint refuses whoever lacks this role. */
-export function readerBinding(values: Kleym): KubeObject {
+function readerBinding(values: Kleym): KubeObject {
   return {
     ...named(CLUSTER_ROLE_BINDINGS, 'prometheus-kleym-metrics-reader'),
     roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name: 'kleym-metrics-reader' },
@@ -241,7 +241,7 @@ export function readerBinding(values: Kleym): KubeObject {
   };
 }
 
-export async function checkMetrics(values: Kleym, kube: Kube): Promise<Finding> {
+async function checkMetrics(values: Kleym, kube: Kube): Promise<Finding> {
   const id = 'metrics';
   if (!(await kube.endpoint({ apiVersion: MONITORING, kind: 'ServiceMonitor' }))) {
     const fix =

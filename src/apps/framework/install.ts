@@ -19,7 +19,7 @@ import type { AppDetails, InventoryEntry } from './record-format.ts';
 import { type AppRun, findingsOf, stepId, toStep } from './steps.ts';
 import { removeEntries } from './uninstall.ts';
 
-export interface AppPlan {
+interface AppPlan {
   findings: Finding[];
   plan: Plan;
   /** With the defaults, and with what the steps have learnt so far. */

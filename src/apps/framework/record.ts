@@ -20,7 +20,7 @@ import {
   parseStored,
 } from './record-format.ts';
 
-export type RecordKind = 'app' | 'prerequisite';
+type RecordKind = 'app' | 'prerequisite';
 
 const SECRET_KEY = 'app.json';
 /** Of the receipt, for the settings and the inputs, so that a full one still takes those. */

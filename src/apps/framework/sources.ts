@@ -175,7 +175,7 @@ export function overlayOf({ images, patches }: Kustomization): { images?: object
   };
 }
 
-export async function buildKustomization(
+async function buildKustomization(
   kustomization: Kustomization,
   settings: Settings,
   activity: Activity,

@@ -2,16 +2,16 @@ import { dirname } from 'node:path';
 import type * as z from 'zod';
 import type { Values } from '../../engine/values.ts';
 import { suggest } from '../../settings/input.ts';
+import * as parsers from '../../settings/parsers.ts';
 import { parseTyped } from '../../settings/setting.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import { type App, type AppPart, isStep } from '../framework/app.ts';
-import type { Inputs } from '../framework/inputs.ts';
+import { type Input, type Inputs, lines } from '../framework/inputs.ts';
 import { PREREQUISITES } from '../prerequisites.ts';
-import { type Complain, toInput } from './inputs.ts';
 import { callOf, toPart } from './parts.ts';
 import { checkRules } from './rules.ts';
-import { ACTION_KINDS, jsonSchema, RECIPE, RECIPE_FORMAT, type RecipeStep } from './schema.ts';
-import { fillText, type Path } from './substitute.ts';
+import { ACTION_KINDS, jsonSchema, RECIPE, RECIPE_FORMAT, type RecipeInput, type RecipeStep } from './schema.ts';
+import { type Complain, fillText, type Path } from './substitute.ts';
 
 /** The framework's own steps. */
 const RESERVED_IDS = ['remember', 'finish'];
@@ -139,4 +139,52 @@ function fieldsAt(at: Path): string[] {
   const step = (schema: Schema | undefined, key: string | number): Schema | undefined =>
     schema?.properties?.[key] ?? schema?.items ?? schema?.additionalProperties;
   return Object.keys(at.reduce(step, jsonSchema() as Schema)?.properties ?? {});
+}
+
+const INPUT_PARSERS: Record<NonNullable<RecipeInput['type']>, parsers.Parser<unknown>> = {
+  text: parsers.text,
+  lines,
+  integer: parsers.integer(0, Number.MAX_SAFE_INTEGER),
+  boolean: parsers.boolean,
+  url: parsers.url,
+  'dns-label': parsers.dnsLabel,
+  'dns-name': parsers.dnsName,
+  image: parsers.imageName,
+};
+
+function toInput(name: string, declared: RecipeInput, complain: Complain): Input {
+  const at = (field: string): Path => ['inputs', name, field];
+  const { type = 'text', choices, pattern } = declared;
+  let shape: RegExp | undefined;
+  try {
+    shape = pattern ? new RegExp(`^(?:${pattern})$`) : undefined;
+  } catch {
+    throw complain(at('pattern'), 'is not a regular expression.');
+  }
+  const input: Input = {
+    help: declared.help ?? name,
+    required: declared.required || undefined,
+    secret: declared.secret || undefined,
+    variables: declared.variables,
+    parser(typed) {
+      const value = choices ? choices.find((choice) => choice.toLowerCase() === typed.toLowerCase()) : typed;
+      if (value === undefined) throw new parsers.InvalidValue(`must be one of ${choices?.join(', ')}`);
+      if (shape && !shape.test(value)) throw new parsers.InvalidValue(`must match ${pattern}`);
+      return INPUT_PARSERS[type](value);
+    },
+  };
+  if (declared.default === undefined || declared.default === '') return input;
+  if (declared.secret) throw complain(at('default'), 'cannot be given for a secret input.');
+  // YAML has already turned 1.10 into 1.1, and `no` into false.
+  if (typeof declared.default !== 'string' && !['integer', 'boolean'].includes(type)) {
+    throw complain(
+      at('default'),
+      `is read as a ${typeof declared.default}.`,
+      'Put it in quotes, or give the input a type.',
+    );
+  }
+  return {
+    ...input,
+    default: parseTyped(input, [String(declared.default)], (problem) => complain(at('default'), problem)),
+  };
 }

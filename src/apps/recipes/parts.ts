@@ -9,16 +9,15 @@ import { parseTyped, refusalOf } from '../../settings/setting.ts';
 import type { AppPart, AppStep, StepName } from '../framework/app.ts';
 import { chartAt, chartLocation, gitRef, type Inputs } from '../framework/inputs.ts';
 import { apply, kustomize, patch } from '../framework/parts/apply.ts';
-import { check, checkProgram, hasCrd } from '../framework/parts/check.ts';
+import { check, hasCrd, programFinding } from '../framework/parts/check.ts';
 import { exec } from '../framework/parts/exec.ts';
 import { helm } from '../framework/parts/helm.ts';
 import { http } from '../framework/parts/http.ts';
 import { hasCondition, hasField, hasRolledOut, wait, waitForLog } from '../framework/parts/wait.ts';
-import type { Complain } from './inputs.ts';
 import type { RecipeStep } from './schema.ts';
-import { fillText, fillUrl, type Path, placeholdersIn, substitute } from './substitute.ts';
+import { type Complain, fillText, fillUrl, type Path, placeholdersIn, substitute } from './substitute.ts';
 
-export interface Filling {
+interface Filling {
   id: string;
   /** The recipe's. */
   folder: string;
@@ -61,7 +60,10 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
       hint ? new SlipwayError(code, message, { evidence, fix: hint }) : undefined,
   });
 
-  if (step.check?.program) return checkProgram(read(['check', 'program']), hint);
+  if (step.check?.program) {
+    const program = read(['check', 'program']);
+    return check(async () => programFinding(program, hint));
+  }
   if (step.check) {
     const crd = read(['check', 'crd']);
     return check(async ({ kube }) =>

@@ -1,9 +1,8 @@
 import { basename } from 'node:path';
 import { suggest } from '../../settings/input.ts';
 import { plainName } from '../../settings/setting.ts';
-import type { Complain } from './inputs.ts';
 import { ACTION_KINDS, type Recipe, type RecipeStep } from './schema.ts';
-import { type Path, placeholdersIn } from './substitute.ts';
+import { type Complain, type Path, placeholdersIn } from './substitute.ts';
 
 /** Of each of these, a step has exactly one. */
 const ALTERNATIVES = {
@@ -99,7 +98,7 @@ const BY_VARIABLE = 'Pass it in env, and have the script read that variable.';
 const holdsInput = (text: unknown): boolean => placeholdersIn(text).length > 0;
 
 /** Refuses an input that a known program would run. */
-export function keepOutOfCode({ command, input }: NonNullable<RecipeStep['exec']>, at: Path, complain: Complain): void {
+function keepOutOfCode({ command, input }: NonNullable<RecipeStep['exec']>, at: Path, complain: Complain): void {
   const words = command.map(String);
   const names = words.map((word) => basename(word));
   const firstInput = (after: number): number => words.findIndex((word, index) => index > after && holdsInput(word));

@@ -149,7 +149,7 @@ export const RECIPE = z
 export type Recipe = z.infer<typeof RECIPE>;
 export type RecipeStep = z.infer<typeof step>;
 export type RecipeInput = z.infer<typeof input>;
-export type ActionKind = keyof typeof ACTIONS;
+type ActionKind = keyof typeof ACTIONS;
 
 export const ACTION_KINDS = Object.keys(ACTIONS) as ActionKind[];
 

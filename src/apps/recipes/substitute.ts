@@ -2,11 +2,14 @@ import type { Values } from '../../engine/values.ts';
 
 export type Path = (string | number)[];
 
+/** An error about the place in the recipe at `at`, which gives the line. */
+export type Complain = (at: Path, problem: string, fix?: string) => Error;
+
 /** `$${{` is the way to write `${{` itself. */
 const PLACEHOLDER = /\$\$\{\{|\$\{\{(.*?)(\}\}|$)/gs;
 const INSIDE = /^\s*([\w-]+)\s*(?:\|\s*(text|json)\s*)?$/;
 
-export interface Placeholder {
+interface Placeholder {
   /** Undefined if it is malformed. */
   input?: string;
   written: string;

@@ -6,7 +6,7 @@ import type { KubeObject } from '../../kube/objects.ts';
 import { type Kustomization, kindOfRef, overlayOf } from '../framework/sources.ts';
 import { partValues, secretNote } from './references.ts';
 
-export type InGit = Kustomization & Required<Pick<Kustomization, 'git'>>;
+type InGit = Kustomization & Required<Pick<Kustomization, 'git'>>;
 
 export interface Rendered {
   objects: KubeObject[];

@@ -34,7 +34,7 @@ export function referenceIn(value: unknown): string | undefined {
   return REFERENCE.exec(JSON.stringify(value) ?? '')?.[1];
 }
 
-export interface SecretValue {
+interface SecretValue {
   path: string[];
   input: string;
   /** The value is the secret and nothing more, so a reference can take its place. */

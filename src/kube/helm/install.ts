@@ -1,7 +1,7 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step, type StepContext } from '../../engine/step.ts';
 import { mergeValues } from '../../engine/values.ts';
-import { withTimeout } from '../../engine/wait.ts';
+import { whileWatching, withTimeout } from '../../engine/wait.ts';
 import type { Settings } from '../../settings/table.ts';
 import { applyAll, digestOf, ensureNamespace, mapConcurrent, readAll } from '../apply.ts';
 import type { Kube } from '../client.ts';
@@ -10,7 +10,7 @@ import { isOurs, type KubeObject, OURS, releaseOwning } from '../objects.ts';
 import { troubleWatcher } from '../pod-trouble.ts';
 import { listApiVersions } from '../prune.ts';
 import { alwaysPulls, pullFilter } from '../pull-policy.ts';
-import { PODS, SECRETS } from '../resources.ts';
+import { PODS, type Pod, SECRETS } from '../resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
 import { waitFor, waitForObject } from '../watch.ts';
 import { chartIdentity, templateChart } from './chart.ts';
@@ -182,27 +182,14 @@ async function watchingHooks(
 ): Promise<void> {
   const selection = { namespace, labels: `app.kubernetes.io/instance=${name},job-name` };
   const earlier = new Set((await kube.list(PODS, selection)).map(({ metadata }) => metadata.uid));
-  const ended = new AbortController();
-  const signal = AbortSignal.any([activity.signal, ended.signal]);
   const judge = troubleWatcher(kube);
-  const working = work(signal);
-  const watching = waitFor(
-    kube.until(signal),
-    PODS,
-    selection,
-    async (pods) => {
-      for (const pod of pods.filter(({ metadata }) => !earlier.has(metadata.uid))) {
-        const trouble = await judge(pod);
-        if (trouble) activity.progress(trouble);
-      }
-      return undefined;
-    },
-    { recheckMs: 1_000 },
+  const report = async (pods: Pod[]): Promise<undefined> => {
+    for (const pod of pods.filter(({ metadata }) => !earlier.has(metadata.uid))) {
+      const trouble = await judge(pod);
+      if (trouble) activity.progress(trouble);
+    }
+  };
+  await whileWatching(activity.signal, work, (signal) =>
+    waitFor(kube.until(signal), PODS, selection, report, { recheckMs: 1_000 }),
   );
-  try {
-    await Promise.race([working, watching]);
-  } finally {
-    ended.abort();
-    await Promise.allSettled([working, watching]);
-  }
 }

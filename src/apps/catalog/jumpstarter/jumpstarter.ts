@@ -82,7 +82,7 @@ const TRAEFIK = 'traefik.io/ingress-controller';
 const NGINX = 'k8s.io/ingress-nginx';
 const PASSTHROUGH = '--enable-ssl-passthrough';
 
-export async function detectExposure(values: Partial<Jumpstarter>, kube: Kube): Promise<Partial<Jumpstarter>> {
+async function detectExposure(values: Partial<Jumpstarter>, kube: Kube): Promise<Partial<Jumpstarter>> {
   if (values.expose === 'route') return {};
   if (!values.expose && !values.ingressClass && (await kube.endpoint(ROUTES))) return { expose: 'route' };
   const classes = await kube.list(INGRESS_CLASSES);
@@ -100,7 +100,7 @@ export async function detectExposure(values: Partial<Jumpstarter>, kube: Kube): 
   return classes.length === 0 && (values.ingressClass ?? 'traefik') === 'traefik' ? { expose: 'traefik' } : {};
 }
 
-export async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: CheckContext): Promise<Finding> {
+async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: CheckContext): Promise<Finding> {
   const id = 'passthrough';
   if (values.expose === 'route') {
     return (await kube.endpoint(ROUTES))
@@ -172,7 +172,7 @@ async function checkNginx(kube: Kube): Promise<Finding> {
 }
 
 /** Only a warning: clients may use another resolver than this machine, and the records may follow. */
-export async function checkDns(values: Jumpstarter, { settings }: CheckContext): Promise<Finding> {
+async function checkDns(values: Jumpstarter, { settings }: CheckContext): Promise<Finding> {
   const hosts = hostsOf(values);
   if (hosts.length === 0) return skip('dns', "The operator takes the host names from OpenShift's own domain.");
   if (isOffline(settings)) return skip('dns', 'A dry run looks up names only with --online.');
@@ -186,7 +186,7 @@ export async function checkDns(values: Jumpstarter, { settings }: CheckContext):
   );
 }
 
-export async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promise<Finding[]> {
+async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promise<Finding[]> {
   const issuer = (kind: string, name: string) =>
     named({ apiVersion: 'cert-manager.io/v1', kind }, name, kind === 'Issuer' ? values.namespace : undefined);
   const wanted = [

@@ -1,15 +1,5 @@
 import { parseJson } from '../../../engine/values.ts';
-import {
-  boolean,
-  dnsLabel,
-  InvalidValue,
-  matching,
-  oneOf,
-  type Parser,
-  text,
-  token,
-  url,
-} from '../../../settings/parsers.ts';
+import * as parse from '../../../settings/parsers.ts';
 import type { ValuesOf } from '../../../settings/setting.ts';
 import { chartLocation, gitRef, type Inputs, lines, word, yamlFile } from '../../framework/inputs.ts';
 
@@ -25,64 +15,66 @@ export function claimsOf(jwt: string): { exp?: unknown } | undefined {
 
 const withoutBearer = (value: string): string => value.replace(/^bearer\s+/i, '');
 
-const jwt: Parser<string> = (value) => {
-  if (!claimsOf(withoutBearer(value))) throw new InvalidValue('must be a whole JWT: three parts joined by dots');
+const jwt: parse.Parser<string> = (value) => {
+  if (!claimsOf(withoutBearer(value))) throw new parse.InvalidValue('must be a whole JWT: three parts joined by dots');
   return withoutBearer(value);
 };
 
-const hubUrl: Parser<string> = (value) => {
+const hubUrl: parse.Parser<string> = (value) => {
   const parsed = /\s/.test(value) ? null : URL.parse(value);
   if (!parsed || !['ws:', 'wss:'].includes(parsed.protocol) || parsed.username || parsed.password) {
-    throw new InvalidValue('must be an address such as wss://hub.example.com/ws/operator');
+    throw new parse.InvalidValue('must be an address such as wss://hub.example.com/ws/operator');
   }
   return parsed.href;
 };
 
-const uuid: Parser<string> = (value) =>
-  matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID')(value.toLowerCase());
+const uuid: parse.Parser<string> = (value) =>
+  parse.matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID')(value.toLowerCase());
 
-const release: Parser<string> = (value) => {
-  if (value.length <= LONGEST_RELEASE) return dnsLabel(value);
-  throw new InvalidValue(`may have ${LONGEST_RELEASE} characters at most, or the chart's Service gets too long a name`);
+const release: parse.Parser<string> = (value) => {
+  if (value.length <= LONGEST_RELEASE) return parse.dnsLabel(value);
+  throw new parse.InvalidValue(
+    `may have ${LONGEST_RELEASE} characters at most, or the chart's Service gets too long a name`,
+  );
 };
 
-const gitRepository: Parser<string> = (value) => {
+const gitRepository: parse.Parser<string> = (value) => {
   const parsed = URL.parse(value);
   if (parsed?.password || (parsed?.username && parsed.protocol.startsWith('http'))) {
-    throw new InvalidValue('must not hold credentials: give git-token');
+    throw new parse.InvalidValue('must not hold credentials: give git-token');
   }
-  return matching(/^(https?:\/\/|ssh:\/\/|[\w.-]+@)\S+$/, 'an https or SSH address of a Git repository')(value);
+  return parse.matching(/^(https?:\/\/|ssh:\/\/|[\w.-]+@)\S+$/, 'an https or SSH address of a Git repository')(value);
 };
 
 export const INPUTS = {
   clusterId: { help: "The cluster's ID in kubenest", parser: uuid, required: true },
   hubUrl: { help: "The hub's address, with its path", parser: hubUrl },
   token: { help: "The cluster's JWT", parser: jwt, secret: true },
-  apiUrl: { help: 'The backend, to fetch the hub and the JWT from', parser: url },
-  apiToken: { help: 'A token for the backend', parser: (value) => token(withoutBearer(value)), secret: true },
+  apiUrl: { help: 'The backend, to fetch the hub and the JWT from', parser: parse.url },
+  apiToken: { help: 'A token for the backend', parser: (value) => parse.token(withoutBearer(value)), secret: true },
   api: {
     help: "Which of the backend's calls to use: auto, agent-credentials or install-command",
-    parser: oneOf(['auto', 'agent-credentials', 'install-command']),
+    parser: parse.oneOf(['auto', 'agent-credentials', 'install-command']),
     default: 'auto',
   },
   gitRepository: { help: 'The GitOps repository', parser: gitRepository },
   gitBranch: { help: 'Its branch; main unless the backend names another', parser: gitRef },
-  gitToken: { help: 'A token for a private repository', parser: token, secret: true },
+  gitToken: { help: 'A token for a private repository', parser: parse.token, secret: true },
   gitSshKey: { help: 'An SSH key for a private repository', parser: lines, secret: true },
   gitKnownHosts: { help: "The Git server's lines of known_hosts", parser: lines },
-  bundleArgoCd: { help: 'Install Argo CD with the release; on unless the cluster has it', parser: boolean },
+  bundleArgoCd: { help: 'Install Argo CD with the release; on unless the cluster has it', parser: parse.boolean },
   argoCdService: {
     help: "The type of the bundled Argo CD's Service",
     parser: word('ClusterIP', 'NodePort', 'LoadBalancer'),
     default: 'ClusterIP',
   },
-  bundleCertManager: { help: 'Install cert-manager with the release, unshared', parser: boolean, default: false },
-  bundleGitea: { help: 'Install Gitea with the release; on unless there is a repository', parser: boolean },
+  bundleCertManager: { help: 'Install cert-manager with the release, unshared', parser: parse.boolean, default: false },
+  bundleGitea: { help: 'Install Gitea with the release; on unless there is a repository', parser: parse.boolean },
   chart: { help: 'Another chart: oci://HOST/PATH/NAME, https://REPOSITORY/NAME or a path', parser: chartLocation },
-  version: { help: "The chart's version", parser: text },
+  version: { help: "The chart's version", parser: parse.text },
   chartValues: { help: 'A file of further Helm values', parser: yamlFile, confidential: true },
   release: { help: "The Helm release's name", parser: release, default: 'operator' },
-  namespace: { help: 'Its namespace; kubenest-system unless the backend names another', parser: dnsLabel },
+  namespace: { help: 'Its namespace; kubenest-system unless the backend names another', parser: parse.dnsLabel },
 } as const satisfies Inputs;
 
 export type Kubenest = ValuesOf<typeof INPUTS>;

@@ -153,7 +153,7 @@ function verifyLink(values: Kubenest): AppStep {
   });
 }
 
-export const clusterUrl = ({ apiUrl = '', clusterId }: Kubenest): string =>
+const clusterUrl = ({ apiUrl = '', clusterId }: Kubenest): string =>
   `${apiUrl.replace(/\/api\/v1$/, '')}/api/v1/clusters/${clusterId}`;
 
 export const authorization = ({ apiToken }: Kubenest): Record<string, string> => ({
@@ -162,7 +162,7 @@ export const authorization = ({ apiToken }: Kubenest): Record<string, string> =>
 });
 
 /** Each call revokes the credentials that the last one gave, so it is made only while there is no JWT at all. */
-export function fetchCredentials(values: Kubenest): AppStep {
+function fetchCredentials(values: Kubenest): AppStep {
   return {
     id: 'credentials',
     title: "Fetch the cluster's credentials from kubenest",

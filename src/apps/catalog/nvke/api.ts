@@ -5,13 +5,12 @@ import { type ExecResult, exec, lastLines, run } from '../../../host/exec.ts';
 import { type AppStep, type AppStepContext, isOffline } from '../../framework/app.ts';
 import { apply } from '../../framework/parts/apply.ts';
 import { http } from '../../framework/parts/http.ts';
-import { wait } from '../../framework/parts/wait.ts';
+import { DRY_RUN, wait } from '../../framework/parts/wait.ts';
 import { kubeconfigOf, type NvkeSite, nodeAddresses, nvkectl, readSiteSpec } from './site.ts';
 
 const POD_PORT = 8080;
 export const NODE_PORT = 30080;
 const ANSWER_WITHIN_MS = 60_000;
-export const DRY_RUN = { skip: 'a dry run contacts only the cluster' };
 
 /** The chart admits only pods to the API. */
 export function admitNetworks({ checkout: { controller }, values }: NvkeSite): AppStep {
@@ -84,7 +83,8 @@ export function registerSite(site: NvkeSite): AppStep {
 }
 
 export function verifyProviders(): AppStep {
-  const action = wait({
+  return wait({
+    online: true,
     id: 'verify',
     title: 'Ask the API for its providers and clusters',
     timeoutMs: ANSWER_WITHIN_MS,
@@ -103,5 +103,4 @@ export function verifyProviders(): AppStep {
         : { message: '`nvkectl get clusters` fails', evidence: lastLines(clusters.stderr) };
     },
   });
-  return { ...action, inspect: async (context) => (isOffline(context.settings) ? DRY_RUN : action.inspect(context)) };
 }

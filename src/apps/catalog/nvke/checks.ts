@@ -16,8 +16,9 @@ import {
   SECRETS,
   STORAGE_CLASSES,
 } from '../../../kube/resources.ts';
-import { type AppStepContext, type CheckContext, isOffline } from '../../framework/app.ts';
+import { type CheckContext, isOffline } from '../../framework/app.ts';
 import { yamlFile } from '../../framework/inputs.ts';
+import { programFinding } from '../../framework/parts/check.ts';
 import { clusterApiFinding } from './cluster-api.ts';
 import { withDeployCommand } from './deploy.ts';
 import {
@@ -58,12 +59,9 @@ export async function siteFindings(site: NvkeSite, context: CheckContext): Promi
 
 function programFindings({ stack, values }: NvkeSite): Finding[] {
   const stages = Object.keys(imagesToStage(stack, values)).length > 0;
-  return [nvkectl(), 'clusterctl', 'curl', 'python3', ...(stages ? ['ssh'] : [])].map((program, index) => {
-    const id = `program.${index === 0 ? 'nvkectl' : program}`;
-    return which(program)
-      ? pass(id, `${program} is there.`)
-      : fail(id, `${program} is not on PATH.`, 'Run this on the host of the bootstrap, or install it.');
-  });
+  const fix = 'Run this on the host of the bootstrap, or install it.';
+  const others = ['clusterctl', 'curl', 'python3', ...(stages ? ['ssh'] : [])];
+  return [programFinding(nvkectl(), fix, 'nvkectl'), ...others.map((program) => programFinding(program, fix))];
 }
 
 async function managementFinding(site: NvkeSite, context: CheckContext, nodes: Node[]): Promise<Finding> {
@@ -180,11 +178,7 @@ function editedValues({ values }: NvkeSite): Finding[] {
 
 async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const lines: string[] = [];
-  const listening = {
-    ...context,
-    progress: (line: string) => lines.push(line),
-    warn: log,
-  } as unknown as AppStepContext;
+  const listening = { ...context, progress: (line: string) => lines.push(line), warn: log };
   const script = join(site.values.checkout, CHECK_SCRIPT);
   const failure = await withSiteFlags(site, context, (flags) =>
     runVendor(site, [script, ...flags], listening).then(
@@ -208,7 +202,7 @@ async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Fi
 /** The kubectl and Helm commands that the deploy script prints in its own dry run. */
 async function plannedCommands(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const id = 'deploy-command';
-  const quiet = { ...context, progress: log, warn: log } as unknown as AppStepContext;
+  const quiet = { ...context, progress: log, warn: log };
   try {
     const output = await withDeployCommand(site, context, ['--dry-run'], (argv) => runVendor(site, argv, quiet));
     return output.split('\n').flatMap((line) => (line.trim() ? pass(id, line.trim()) : []));

@@ -2,7 +2,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
-import { pollUntil } from '../../../engine/wait.ts';
+import { pollUntil, whileWatching } from '../../../engine/wait.ts';
 import { yamlText } from '../../../engine/yaml.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { findDrift } from '../../../kube/helm/manifest.ts';
@@ -114,29 +114,15 @@ async function isSound({ checkout }: NvkeSite, { kube }: AppStepContext): Promis
 async function runWatched(site: NvkeSite, argv: string[], context: AppStepContext): Promise<void> {
   const { kube } = context;
   const older = new Set((await ailingPods(kube, site)).map(({ metadata }) => metadata.uid));
-  const over = new AbortController();
-  const signal = AbortSignal.any([context.signal, over.signal]);
-  const look = async (): Promise<SlipwayError | undefined> =>
-    faultIn(
-      kube,
-      site,
-      (await ailingPods(kube, site)).filter(({ metadata }) => !older.has(metadata.uid)),
-    );
-  let fault: SlipwayError | undefined;
-  pollUntil(() => look().catch(() => undefined), signal, LOOK_EVERY_MS).then(
-    (found) => {
-      fault = found;
-      over.abort();
-    },
-    () => {},
+  const look = async (): Promise<SlipwayError | undefined> => {
+    const pods = (await ailingPods(kube, site)).filter(({ metadata }) => !older.has(metadata.uid));
+    return faultIn(kube, site, pods);
+  };
+  await whileWatching(
+    context.signal,
+    (signal) => runVendor(site, argv, { ...context, signal }),
+    async (signal) => Promise.reject(await pollUntil(() => look().catch(() => undefined), signal, LOOK_EVERY_MS)),
   );
-  try {
-    await runVendor(site, argv, { ...context, signal });
-  } catch (error) {
-    throw fault ?? error;
-  } finally {
-    over.abort();
-  }
 }
 
 /** A StatefulSet's claims are in no manifest. Noted here, they are listed as kept, and only a purge deletes them. */
@@ -148,7 +134,7 @@ async function trackDatabase({ checkout: { database } }: NvkeSite, { kube, recor
 }
 
 /** The pods of NVKE's releases that are neither ready nor finished. */
-export async function ailingPods(kube: Kube, { checkout }: NvkeSite): Promise<Pod[]> {
+async function ailingPods(kube: Kube, { checkout }: NvkeSite): Promise<Pod[]> {
   const namespaces = [...new Set(checkout.releases.map(({ namespace }) => namespace))];
   const pods = (await Promise.all(namespaces.map((namespace) => kube.list(PODS, { namespace })))).flat();
   return pods.filter(
@@ -157,7 +143,7 @@ export async function ailingPods(kube: Kube, { checkout }: NvkeSite): Promise<Po
 }
 
 /** A fault among these pods that no waiting mends. */
-export async function faultIn(kube: Kube, site: NvkeSite, pods: Pod[]): Promise<SlipwayError | undefined> {
+async function faultIn(kube: Kube, site: NvkeSite, pods: Pod[]): Promise<SlipwayError | undefined> {
   for (const pod of pods) {
     const fault = unstagedImage(site, pod) ?? faultInLog(pod, await logOf(kube, pod));
     if (fault) return fault;
@@ -203,11 +189,7 @@ function faultInLog({ metadata }: Pod, log: string): SlipwayError | undefined {
 }
 
 /** Why the deploy script failed, where its output or the cluster shows it. */
-export async function explainDeploy(
-  kube: Kube,
-  site: NvkeSite,
-  error: SlipwayError,
-): Promise<SlipwayError | undefined> {
+async function explainDeploy(kube: Kube, site: NvkeSite, error: SlipwayError): Promise<SlipwayError | undefined> {
   const { evidence = '' } = error;
   if (site.values.release && /render failed/.test(evidence) && /linux\/(amd64|arm64)/.test(evidence)) {
     return new SlipwayError('nvke-release-refused', "The release lacks an artifact for the nodes' architecture.", {

@@ -1,13 +1,5 @@
 import ipaddr from 'ipaddr.js';
-import {
-  hostOrAddress,
-  InvalidValue,
-  imageName,
-  matching,
-  type Parser,
-  path,
-  release,
-} from '../../../settings/parsers.ts';
+import * as parse from '../../../settings/parsers.ts';
 import type { ValuesOf } from '../../../settings/setting.ts';
 import { sshNode, sshUser } from '../../../settings/table/fleet.ts';
 import { type Inputs, yamlFile } from '../../framework/inputs.ts';
@@ -20,30 +12,32 @@ export interface ItemValues {
 }
 
 /** The vendor's templates put these between quotes, unescaped. */
-export const templateSafe = matching(/^[^"'\\\p{Cc}]+$/u, 'free of quotes, backslashes and control characters');
+export const templateSafe = parse.matching(/^[^"'\\\p{Cc}]+$/u, 'free of quotes, backslashes and control characters');
 
-const itemValues: Parser<ItemValues> = (value) => {
+const itemValues: parse.Parser<ItemValues> = (value) => {
   const [, item, file] = /^([\w-]+)\s*=\s*(.+)$/.exec(value) ?? [];
-  if (!item || !file) throw new InvalidValue('must be ITEM=FILE, such as controller=values.yaml, or ITEM=none');
+  if (!item || !file) throw new parse.InvalidValue('must be ITEM=FILE, such as controller=values.yaml, or ITEM=none');
   const name = item.toLowerCase();
-  return file.toLowerCase() === 'none' ? { item: name } : { item: name, file: path(file), values: yamlFile(file) };
+  return file.toLowerCase() === 'none'
+    ? { item: name }
+    : { item: name, file: parse.path(file), values: yamlFile(file) };
 };
 
-const network: Parser<string> = (value) => {
+const network: parse.Parser<string> = (value) => {
   const family = ipaddr.IPv4.isValidCIDRFourPartDecimal(value) ? ipaddr.IPv4 : ipaddr.IPv6;
-  if (!family.isValidCIDR(value)) throw new InvalidValue('must be a network such as 10.10.0.0/16');
+  if (!family.isValidCIDR(value)) throw new parse.InvalidValue('must be a network such as 10.10.0.0/16');
   const whole = `${family.networkAddressFromCIDR(value)}/${value.split('/')[1]}`;
   if (whole !== ipaddr.parseCIDR(value).join('/')) {
-    throw new InvalidValue(`names one host of a network: write ${whole}, or the address with the longest prefix`);
+    throw new parse.InvalidValue(`names one host of a network: write ${whole}, or the address with the longest prefix`);
   }
   return whole;
 };
 
 export const INPUTS = {
-  checkout: { help: 'The nvke checkout, at the release to install', parser: path, required: true },
-  sitespec: { help: 'The site spec that the bootstrap ran with', parser: path, required: true },
-  stackConfig: { help: 'The stack config, a JSON file', parser: path, required: true },
-  release: { help: 'A release.json, which takes the place of staged images', parser: path },
+  checkout: { help: 'The nvke checkout, at the release to install', parser: parse.path, required: true },
+  sitespec: { help: 'The site spec that the bootstrap ran with', parser: parse.path, required: true },
+  stackConfig: { help: 'The stack config, a JSON file', parser: parse.path, required: true },
+  release: { help: 'A release.json, which takes the place of staged images', parser: parse.path },
   admit: {
     help: 'The networks that may call the API: those of the nodes, the tenants and the operators',
     parser: network,
@@ -72,34 +66,37 @@ export const INPUTS = {
   },
   databasePassword: {
     help: "The database's password, which can never change",
-    parser: matching(/^\P{Cc}+$/u, 'one line'),
+    parser: parse.matching(/^\P{Cc}+$/u, 'one line'),
     required: true,
     secret: true,
     variables: ['NVKECTL_DATABASE_PASSWORD'],
   },
   spireCaCert: {
     help: 'The file of the SPIRE CA that the bootstrap used, if it used one',
-    parser: path,
+    parser: parse.path,
     variables: ['NVKECTL_SPIRE_CA_CERT_FILE'],
   },
-  spireCaKey: { help: "The file of that CA's key", parser: path, variables: ['NVKECTL_SPIRE_CA_KEY_FILE'] },
+  spireCaKey: { help: "The file of that CA's key", parser: parse.path, variables: ['NVKECTL_SPIRE_CA_KEY_FILE'] },
   valuesFor: {
     help: 'ITEM=FILE: Helm values for one item of the deploy path; ITEM=none drops them',
     parser: itemValues,
     repeats: true,
     confidential: true,
   },
-  images: { help: 'An archive of the two images to stage, in place of making it with nerdctl', parser: path },
+  images: { help: 'An archive of the two images to stage, in place of making it with nerdctl', parser: parse.path },
   controllerImage: {
     help: 'The controller image that the bootstrap ran with',
-    parser: imageName,
+    parser: parse.imageName,
     default: 'nke-controller:latest',
   },
   nodes: { help: "The nodes as SSH reaches them; else each node's InternalIP", parser: sshNode, repeats: 'commas' },
   sshUser: { help: 'A user of the nodes with sudo and no password', parser: sshUser },
-  sshKey: { help: "That user's private key file", parser: path },
-  address: { help: "Where this machine reaches the API's NodePort; else the site's address", parser: hostOrAddress },
-  capiVersion: { help: "Cluster API's version; else the one that the checkout pins", parser: release },
+  sshKey: { help: "That user's private key file", parser: parse.path },
+  address: {
+    help: "Where this machine reaches the API's NodePort; else the site's address",
+    parser: parse.hostOrAddress,
+  },
+  capiVersion: { help: "Cluster API's version; else the one that the checkout pins", parser: parse.release },
 } as const satisfies Inputs;
 
 export type NvkeValues = ValuesOf<typeof INPUTS>;

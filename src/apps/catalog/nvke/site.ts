@@ -4,6 +4,7 @@ import { writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { secret } from '../../../engine/redact.ts';
+import type { Activity } from '../../../engine/step.ts';
 import { isMap, valueAt } from '../../../engine/values.ts';
 import { commandFailed, exec } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
@@ -14,7 +15,7 @@ import { NODES, type Node } from '../../../kube/resources.ts';
 import { readUserFile, suggest } from '../../../settings/input.ts';
 import { InvalidValue, imageName, matching, type Parser, url } from '../../../settings/parsers.ts';
 import { readYamlMap } from '../../../settings/yaml-file.ts';
-import type { AppStepContext, CheckContext } from '../../framework/app.ts';
+import type { CheckContext } from '../../framework/app.ts';
 import { badInput } from '../../framework/inputs.ts';
 import { runCommand } from '../../framework/parts/exec.ts';
 import { type NvkeValues, templateSafe } from './inputs.ts';
@@ -50,7 +51,7 @@ export function environmentOf({ values, checkout, capiVersion }: NvkeSite): Reco
 }
 
 /** Runs one of the vendor's tools from the checkout's root. */
-export function runVendor(site: NvkeSite, argv: string[], context: AppStepContext): Promise<string> {
+export function runVendor(site: NvkeSite, argv: string[], context: CheckContext & Activity): Promise<string> {
   return runCommand({ argv, env: environmentOf(site), cwd: site.values.checkout, tools: ['kubectl', 'helm'] }, context);
 }
 
@@ -112,7 +113,7 @@ const PINS = 'make/tool-versions.mk';
 const USUAL_CAPI = 'v1.13.6';
 
 /** What a checkout installs. Names change from release to release, so they are read from it. */
-export interface Checkout {
+interface Checkout {
   /** The Helm release of each item that is one, in the order of the install. */
   releases: (ReleaseName & { item: string })[];
   controller: ReleaseName;
@@ -167,7 +168,7 @@ export function fingerprint(folder: string, files: (string | undefined)[]): stri
 const STAGED_ONLY = 'nvke.local/';
 const STAGED = { controller: `${STAGED_ONLY}nke-controller:site`, profiles: `${STAGED_ONLY}controller-profiles:site` };
 
-export interface StackConfig {
+interface StackConfig {
   nico: { endpoint: string; orgID: string; apiName: string };
   images: { controller?: string; profiles?: string };
   mirror?: string;

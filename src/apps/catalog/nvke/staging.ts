@@ -11,7 +11,7 @@ import { mapConcurrent } from '../../../kube/apply.ts';
 import { NODES } from '../../../kube/resources.ts';
 import { type AppStep, type AppStepContext, isOffline } from '../../framework/app.ts';
 import { badInput } from '../../framework/inputs.ts';
-import { DRY_RUN } from './api.ts';
+import { DRY_RUN } from '../../framework/parts/wait.ts';
 import { imagesToStage, type NvkeSite, nodeAddresses, PROFILES } from './site.ts';
 
 /** sudo's PATH may lack /usr/local/bin, and beside k3s the usual socket is Docker's, which the kubelet never asks. */

@@ -166,7 +166,7 @@ function notOurs(live: KubeObject): SlipwayError {
   });
 }
 
-export interface PatchSpec extends StepName {
+interface PatchSpec extends StepName {
   target: KubeObject;
   patch: object;
   /** Custom resources take only `merge`. */

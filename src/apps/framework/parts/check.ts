@@ -19,22 +19,17 @@ export async function hasCrd(kube: Kube, name: string): Promise<boolean> {
   return !release || !namespace || !!(await findRelease(kube, { name: release, namespace }));
 }
 
-export function checkProgram(program: string, fix = `Install ${program}, or put it on PATH.`): AppCheck {
-  const id = `program.${program}`;
-  return check(async () =>
-    which(program) ? pass(id, `${program} is there.`) : fail(id, `${program} is not on PATH.`, fix),
-  );
+export function programFinding(
+  program: string,
+  fix = `Install ${program}, or put it on PATH.`,
+  name = program,
+): Finding {
+  const id = `program.${name}`;
+  return which(program) ? pass(id, `${program} is there.`) : fail(id, `${program} is not on PATH.`, fix);
 }
 
-export const checkClusterAdmin: AppCheck = {
-  async findings({ kube }) {
-    const may = await isAllowed(kube, {
-      verb: 'create',
-      group: 'apiextensions.k8s.io',
-      resource: 'customresourcedefinitions',
-    });
-    return [
-      may ? pass('rights', 'This user may create CRDs.') : fail('rights', 'This user may not create CRDs.', USE_ADMIN),
-    ];
-  },
-};
+export const checkClusterAdmin: AppCheck = check(async ({ kube }) =>
+  (await isAllowed(kube, { verb: 'create', group: 'apiextensions.k8s.io', resource: 'customresourcedefinitions' }))
+    ? pass('rights', 'This user may create CRDs.')
+    : fail('rights', 'This user may not create CRDs.', USE_ADMIN),
+);

@@ -2,12 +2,12 @@ import { mkdir, symlink, writeFile } from 'node:fs/promises';
 import { delimiter, join } from 'node:path';
 import { ensureTool, type ToolName } from '../../../download/tools.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { type Activity, doneIf } from '../../../engine/step.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
-import { type AppStep, type AppStepContext, nameOfStep, type StepName } from '../app.ts';
+import { type AppStep, type CheckContext, nameOfStep, type StepName } from '../app.ts';
 
-export interface CommandSpec {
+interface CommandSpec {
   /** No shell reads it, and it is logged: secrets go in `env` or `input`. */
   argv: string[];
   env?: Record<string, string | undefined>;
@@ -17,7 +17,7 @@ export interface CommandSpec {
   tools?: ToolName[];
 }
 
-export interface ExecSpec extends StepName, CommandSpec {
+interface ExecSpec extends StepName, CommandSpec {
   /** Text that its standard output must hold. */
   expect?: string;
 }
@@ -47,7 +47,7 @@ export function exec(spec: ExecSpec): AppStep {
 /** Runs a program whose kubectl and Helm mean the app's cluster, whatever the user's current context is. */
 export function runCommand(
   { argv, env, cwd, input, tools = [] }: CommandSpec,
-  context: AppStepContext,
+  context: CheckContext & Activity,
 ): Promise<string> {
   const { cluster, settings, signal } = context;
   return inScratchFolder(async (folder) => {

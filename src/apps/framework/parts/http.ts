@@ -3,12 +3,12 @@ import { type HttpResponse, httpRequest } from '../../../download/http.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
 import { parseJson, type Values, valueAt } from '../../../engine/values.ts';
-import { type AppStep, isOffline, nameOfStep, type StepName } from '../app.ts';
+import { type AppStep, nameOfStep, type StepName } from '../app.ts';
 import { type Probe, wait } from './wait.ts';
 
 const ANSWER_MS = 10_000;
 
-export interface HttpSpec extends StepName {
+interface HttpSpec extends StepName {
   url: string;
   /** GET unless given. Any other is taken to change something. */
   method?: string;
@@ -40,12 +40,7 @@ export function http(spec: HttpSpec): AppStep {
         return { message: `${shown(url)} does not answer`, evidence: error.evidence ?? error.message };
       }
     };
-    const probe = wait({ ...spec, until });
-    return {
-      ...probe,
-      inspect: async (context) =>
-        isOffline(context.settings) ? { skip: 'a dry run contacts only the cluster' } : probe.inspect(context),
-    };
+    return wait({ ...spec, until, online: true });
   }
 
   const particulars = [url, options];

@@ -7,7 +7,7 @@ import { hasStatus } from '../../../kube/connection.ts';
 import { type Condition, condition, describe, type KubeObject } from '../../../kube/objects.ts';
 import { PODS, type Pod } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
-import { type AppStep, type AppStepContext, nameOfStep, type StepName } from '../app.ts';
+import { type AppStep, type AppStepContext, isOffline, nameOfStep, type StepName } from '../app.ts';
 
 const POLL_MS = 500;
 const LOG_BYTES = 8_000_000;
@@ -22,12 +22,15 @@ export interface NotReady {
 
 export type Probe = (context: AppStepContext) => Promise<NotReady | undefined>;
 
-/** Waits until the probe finds nothing in the way. */
-export function wait(spec: StepName & { until: Probe }): AppStep {
+export const DRY_RUN = { skip: 'a dry run contacts only the cluster' };
+
+/** Waits until the probe finds nothing in the way. `online` is for a probe that contacts more than the cluster. */
+export function wait(spec: StepName & { until: Probe; online?: boolean }): AppStep {
   return {
     ...nameOfStep(spec),
     source: 'nothing',
-    inspect: async (context) => doneIf(!(await spec.until(context))),
+    inspect: async (context) =>
+      spec.online && isOffline(context.settings) ? DRY_RUN : doneIf(!(await spec.until(context))),
     apply: (context) => waitOut(spec.until, context),
   };
 }
@@ -81,7 +84,7 @@ export function hasRolledOut(...workloads: KubeObject[]): Probe {
   };
 }
 
-export interface LogSpec extends StepName {
+interface LogSpec extends StepName {
   namespace: string;
   /** A label selector. */
   selector: string;
