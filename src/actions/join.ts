@@ -111,7 +111,7 @@ async function rollBackOnFailure({ note, warn }: Caller, site: Site, role: Role)
   const wasMember = Object.keys(receipt.settings).length > 0;
   return async (error, { failures }, run) => {
     const continues = wasMember || ['interrupted', 'reboot-needed'].includes(error.code);
-    if (continues || !rollback.isSafe || (await isEnrolled(role, settings))) return error;
+    if (continues || (await isEnrolled(role, settings))) return error;
     note('The join failed, so what it did is being taken back.');
     const [undoFailure] = (await run(rollback.steps())).failures;
     if (undoFailure) {

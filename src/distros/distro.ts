@@ -68,6 +68,19 @@ export interface Distro {
   ingressPorts?(site: Site): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */
   addWorker?(site: Site): Step[];
-  /** Deletes the cluster, with its API up or down. After `stop` no pod writes to a volume. Its volume folder is not touched. */
-  remove(site: Site): { stop?: Step; delete: Step };
+  /** Plans to delete the cluster, with its API up or down. Its volume folder is not touched. */
+  remove(site: Site, signal: AbortSignal): Promise<ClusterDeletion>;
+}
+
+export interface ClusterDeletion {
+  /** Besides the cluster itself and its volumes, as the user is shown them. */
+  removes: string[];
+  keeps: string[];
+  /** Whether a path on a node goes with the cluster or its volume folder. */
+  erases(path: string): boolean;
+  /** Whether the nodes are known to write their volumes to this host. A virtual machine's do not. */
+  hasVolumesOnHost: boolean;
+  /** After it no pod writes to a volume. */
+  stop?: Step;
+  delete: Step;
 }

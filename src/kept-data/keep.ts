@@ -8,14 +8,14 @@ import { toRemember } from '../settings/resolve.ts';
 import { KEPT_FORMAT } from './kept-format.ts';
 import { entriesBeside, listKept, readKept, writeKept } from './kept-store.ts';
 import { rescueFromK3s, rescueFromNodes } from './rescue.ts';
-import { type Holdings, holdingsOf, holdingsOnDisk, type Place } from './survey.ts';
+import { type Doomed, type Holdings, holdingsOf, holdingsOnDisk, type Place } from './survey.ts';
 import { claimedVolumes, retain } from './volumes.ts';
 
 /** In the host's receipt, which goes with the cluster. While it is there, the uninstall has not finished. */
 export const SAVED_FROM_THIS_CLUSTER = { kind: 'kept-data', id: 'cluster', scope: 'cluster' } as const;
 
 /** First Retain, then the list of what is where, then the bytes out of harm's way. Only then may the cluster go. */
-export function keepSteps(place: Place, cluster: Cluster | undefined): { save: Step; rescue: Step } {
+export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: Step; rescue: Step } {
   const { distro, site } = place;
   const save: Step = {
     id: 'data.save',
@@ -45,7 +45,7 @@ export function keepSteps(place: Place, cluster: Cluster | undefined): { save: S
   return { save, rescue };
 }
 
-async function retainAndRead(kube: Kube, place: Place): Promise<Holdings> {
+async function retainAndRead(kube: Kube, place: Doomed): Promise<Holdings> {
   const found = await mapConcurrent(await claimedVolumes(kube), async (each) => ({
     ...each,
     volume: await retain(kube, each.volume),
@@ -58,7 +58,7 @@ async function unlisted({ site }: Place): Promise<string[]> {
 }
 
 /** Adds to a set that is still waiting to be reattached, so that nothing which was kept is forgotten. */
-async function writeSet(place: Place, holdings: Holdings): Promise<void> {
+async function writeSet(place: Doomed, holdings: Holdings): Promise<void> {
   const { distro, site } = place;
   const earlier = await readKept(site.key);
   const volumes = newestOfEach(

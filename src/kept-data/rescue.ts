@@ -10,15 +10,19 @@ import { volumeFolder } from '../host/paths.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { NODES, type Volume } from '../kube/resources.ts';
 import { entriesBeside, folderOf, type KeptSet, listKept, writeKept } from './kept-store.ts';
-import { type Place, storageRoot } from './survey.ts';
+import { type Doomed, type Place, storageRoot } from './survey.ts';
 import { pathOf } from './volumes.ts';
 
-/** Empties k3s's own storage folder, whatever the API said of it: the host may have been renamed, or a volume be new. */
-export async function rescueFromK3s(saved: KeptSet, { site }: Place, { signal, progress }: Activity): Promise<void> {
+/** Moves what would be erased in k3s's storage folder, whatever the API said: the host may have been renamed. */
+export async function rescueFromK3s(
+  saved: KeptSet,
+  { site, erases }: Doomed,
+  { signal, progress }: Activity,
+): Promise<void> {
   const storage = join(site.settings.dataDir, 'storage');
-  const inStorage = async (): Promise<string[]> =>
-    (await namesIn(storage)).filter((name) => name !== 'lost+found' && !name.endsWith('.moved'));
-  const found = await inStorage();
+  const found = (await namesIn(storage)).filter(
+    (name) => erases(join(storage, name)) && name !== 'lost+found' && !name.endsWith('.moved'),
+  );
   const volumes = saved.volumes.map((each) => {
     const path = pathOf(each.volume as Volume) ?? '';
     const isHere = found.some((name) => join(storage, name) === path);

@@ -2,7 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { basename, join, relative } from 'node:path';
 import { CLAIM_NAMES, KEEP, STACK } from '../addons/monitoring/names.ts';
 import { identityObject, notedIdentity, readIdentity } from '../agent/identity.ts';
-import type { Distro, Site } from '../distros/distro.ts';
+import type { ClusterDeletion, Distro, Site } from '../distros/distro.ts';
 import { isWithin } from '../host/facts/disks.ts';
 import { pathsIn } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
@@ -28,6 +28,9 @@ export interface Place {
   site: Site;
 }
 
+/** A cluster that is about to be deleted. */
+export type Doomed = Place & Pick<ClusterDeletion, 'erases' | 'hasVolumesOnHost'>;
+
 export type Holdings = Pick<Kept, 'volumes' | 'objects'>;
 
 /** How local-path names a volume's folder. Neither a namespace nor a claim can have an underscore. */
@@ -40,14 +43,8 @@ export function storageRoot({ distro, site }: Place): string {
   return distro.volumePathInNodes ?? volumeFolder(site.key);
 }
 
-/** Whether a path on a node goes with the cluster. A container node goes whole; of a host, only k3s's own folders do. */
-export function isErased(place: Place, path: string): boolean {
-  const doomed = [storageRoot(place), place.site.settings.dataDir, '/var/lib/kubelet'];
-  return place.distro.type !== 'k3s' || doomed.some((folder) => isWithin(path, folder));
-}
-
 /** What a cluster that answers holds. */
-export async function holdingsOf(kube: Kube, place: Place, found: ClaimedVolume[]): Promise<Holdings> {
+export async function holdingsOf(kube: Kube, place: Doomed, found: ClaimedVolume[]): Promise<Holdings> {
   const [secrets, identity] = await Promise.all([
     kube.list(SECRETS, { labels: selector(KEEP) }),
     readIdentity(kube, place.site.settings.namespace),
@@ -64,7 +61,7 @@ export async function holdingsOf(kube: Kube, place: Place, found: ClaimedVolume[
 }
 
 /** What can be told with no API to ask, on a worker or from a dead cluster: claims from their folders' names. */
-export async function holdingsOnDisk(place: Place): Promise<Holdings> {
+export async function holdingsOnDisk(place: Doomed): Promise<Holdings> {
   const { distro, site } = place;
   const entries = await entriesBeside(site.key, await listKept());
   const found =
@@ -74,21 +71,21 @@ export async function holdingsOnDisk(place: Place): Promise<Holdings> {
   const inDataFolder = distro.type === 'k3s' ? await pathsIn(join(site.settings.dataDir, 'storage')) : [];
   const identity = notedIdentity(site.receipt);
   return {
-    volumes: [...found, ...inDataFolder.map((path) => byName(place, path))].flatMap((each) =>
+    volumes: [...found, ...inDataFolder.filter(place.erases).map((path) => byName(place, path))].flatMap((each) =>
       each ? keptVolume(place, each) : [],
     ),
     objects: identity ? [identityObject(identity)] : [],
   };
 }
 
-function keptVolume(place: Place, { volume, claim }: ClaimedVolume): KeptVolume {
+export function keptVolume(place: Doomed, { volume, claim }: ClaimedVolume): KeptVolume {
   const { distro, site } = place;
   const [path, node] = [pathOf(volume), nodeOf(volume)];
   const saved = { volume: portable(volume), claim: claim && portable(claim), node };
   const isOnWorker = distro.type === 'k3s' && !!node && node !== site.settings.nodeName;
   if (!path || isOnWorker) return saved;
   if (isWithin(path, storageRoot(place))) return { ...saved, folder: relative(storageRoot(place), path) };
-  if (!isErased(place, path)) return saved;
+  if (!place.erases(path)) return saved;
   return {
     ...saved,
     folder: PROVISIONED.test(basename(path)) ? basename(path) : volume.metadata.name,

@@ -1,32 +1,41 @@
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { DATA_ENTRIES } from '../distros/k3s/layout.ts';
+import { holdsFiles, readMark } from '../distros/k3s/ownership.ts';
 import { type Finding, fail, isWaived, skip } from '../engine/findings.ts';
+import { pathsIn } from '../host/files.ts';
+import { isRoot } from '../host/paths.ts';
 import type { Subject } from './check.ts';
 
-/** What k3s's manual has people put in its data folder before it is installed. */
-const PREPARED = ['images', 'manifests', 'etc', 'lost+found'];
+/** What k3s's manual has people put in its data directory before it is installed. */
+const PREPARED = ['agent/images', 'agent/etc', 'server/manifests'];
 
-/** k3s takes these folders over, and its removal erases them, so they must hold nothing of anyone else's. */
-export async function checkOccupied({ type, present, receipt, settings }: Subject): Promise<Finding[]> {
+/** k3s takes these directories over, so they must hold nothing of anyone else's. */
+export async function checkOccupied(subject: Subject): Promise<Finding[]> {
+  const { type, present, settings } = subject;
   const id = 'host.leftovers';
-  if (type !== 'k3s' || present || receipt.made('cluster').length > 0) return [];
-  const folders = [
-    '/var/lib/kubelet',
-    ...['agent', 'server', 'data', 'storage'].map((name) => join(settings.dataDir, name)),
-  ];
-  const inUse = await Promise.all(folders.map((folder) => holdsFiles(folder, PREPARED)));
-  const occupied = folders.filter((_, index) => inUse[index]);
-  if (occupied.length === 0) return [];
+  if (type !== 'k3s' || present) return [];
+  // A user who may not look is only checking: an install checks again as root.
+  const found = await findOccupied(subject).catch((error): string[] => {
+    if (isRoot()) throw error;
+    return [];
+  });
+  if (found.length === 0) return [];
   if (isWaived(id, settings)) return [skip(id, 'Waived by --skip-check.')];
-  const message = `There are files in ${occupied.join(' and ')}, which k3s would take over, and erase when it is removed.`;
+  const message = `There are files in ${found.join(' and ')}, which k3s would take over.`;
   return [fail(id, message, 'Remove the Kubernetes that left them, move them away, or choose an empty --data-dir.')];
 }
 
-/** Empty directories do not count: k3s's SELinux package makes some, so that it can label them. */
-export async function holdsFiles(folder: string, ignored: string[] = []): Promise<boolean> {
-  for (const entry of await readdir(folder, { withFileTypes: true }).catch(() => [])) {
-    if (ignored.includes(entry.name)) continue;
-    if (!entry.isDirectory() || (await holdsFiles(join(folder, entry.name)))) return true;
+async function findOccupied(subject: Subject): Promise<string[]> {
+  const inData = (name: string): string => join(subject.settings.dataDir, name);
+  const mark = await readMark(subject);
+  if (mark === 'removing') return [];
+  // A killed install may have filled the data directory, but has started no kubelet.
+  const directories = ['/var/lib/kubelet', ...(mark === 'configured' ? [] : DATA_ENTRIES.map(inData))];
+  const found = new Set<string>();
+  for (const directory of directories) {
+    const allowed = [join(directory, 'lost+found'), ...PREPARED.map(inData)];
+    for (const path of await pathsIn(directory))
+      if (!allowed.includes(path) && (await holdsFiles(path))) found.add(directory);
   }
-  return false;
+  return [...found];
 }

@@ -1,20 +1,23 @@
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { notedIdentity } from '../agent/identity.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
-import { collateralOf } from '../distros/k3s/collateral.ts';
 import { isFromVendorsScript } from '../distros/k3s/ownership.ts';
+import { hasOtherKubelet } from '../distros/k3s/pod-processes.ts';
+import { keyOf } from '../distros/records.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
+import { SlipwayError } from '../engine/errors.ts';
 import { parallel } from '../engine/plan.ts';
 import { combine, type Removal } from '../engine/removal.ts';
 import { doneIf, type Step } from '../engine/step.ts';
-import { removeFile, removeIfEmpty } from '../host/files.ts';
+import { isPresent, removeFile, removeIfEmpty } from '../host/files.ts';
 import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
 import { keepSteps } from '../kept-data/keep.ts';
 import { entriesBeside, listKept, readKept } from '../kept-data/kept-store.ts';
-import { holdingsOnDisk, isErased, type Place } from '../kept-data/survey.ts';
-import { claimedVolumes, describeVolume, nodeOf, pathOf } from '../kept-data/volumes.ts';
+import { type Doomed, holdingsOnDisk, keptVolume, type Place } from '../kept-data/survey.ts';
+import { claimedVolumes, describeVolume, pathOf } from '../kept-data/volumes.ts';
+import type { Volume } from '../kube/resources.ts';
 import { undoFixes } from '../preflight/undo.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 
@@ -29,11 +32,14 @@ export async function mayDeleteCluster({ cluster, local }: Target, signal: Abort
 
 /** Removes a cluster that Slipway made, with its API up or down. */
 export async function clusterRemoval(target: Target, signal: AbortSignal): Promise<Removal> {
-  const { cluster, settings, apiReachable, local: place } = target;
-  if (!place) return combine();
-  const { distro, site } = place;
-  const isThere = place.state !== 'absent';
-  const volumes = await volumeNames(target, place, signal);
+  const { cluster, settings, apiReachable, local } = target;
+  if (!local) return combine();
+  const { distro, site } = local;
+  const isThere = local.state !== 'absent';
+  const deletion = await distro.remove(site, signal);
+  const place = { distro, site, erases: deletion.erases, hasVolumesOnHost: deletion.hasVolumesOnHost };
+  const volumes = await sortVolumes(target, place, signal);
+  if (settings.keepData) requireKeepable(place, volumes, apiReachable);
   const worker = site.receipt.cluster.role === 'worker';
   const identity =
     isThere &&
@@ -41,7 +47,6 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
     (apiReachable ? !!target.previous.agentImage && target.previous.agent !== false : !!notedIdentity(site.receipt))
       ? ["the agent's identity"]
       : [];
-  const deletion = distro.remove(site);
   const itself = {
     removes: isThere
       ? [worker ? 'k3s, which makes this machine a worker' : `${describeCluster(target)}, and all that runs on it`]
@@ -50,24 +55,29 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
         : [],
     keeps: volumes.elsewhere,
   };
-  const warnings = distro.type === 'k3s' && isThere ? await collateralOf(site, signal) : {};
 
   const keeping =
     settings.keepData && (isThere || volumes.here.length > 0)
       ? keepSteps(place, apiReachable ? cluster : undefined)
       : undefined;
-  const earlier = (await listKept()).filter(({ name }) => name.split('.')[0] === site.key);
+  const earlier = (await listKept()).filter((kept) => keyOf(kept.cluster) === site.key);
+  const hasFiles = !settings.keepData && (await entriesBeside(site.key, earlier)).length > 0;
+  const erased = hasFiles ? [`this cluster's files in ${volumeFolder(site.key)}`] : [];
   const data = keeping
     ? {
         removes: isThere && !apiReachable && !worker ? [UNASKED] : [],
-        keeps: [...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`), ...identity],
+        keeps: [
+          ...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`),
+          ...volumes.missing.map((name) => `the record of ${name}, which has no files on this host`),
+          ...identity,
+        ],
       }
     : {
-        removes: [...volumes.here, ...identity],
+        removes: [...volumes.here, ...volumes.missing, ...identity, ...erased],
         keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
       };
   return {
-    ...combine(itself, warnings, data),
+    ...combine(itself, data, deletion),
     plan: [keeping?.save, deletion.stop, keeping?.rescue, deletion.delete, !settings.keepData && eraseStep(place)],
   };
 }
@@ -75,13 +85,16 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
 /** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
 export async function hostRemoval({ receipt, cluster, local }: Target): Promise<Removal> {
   if (!local) return combine();
-  const { site } = local;
+  const { distro, site } = local;
+  // The kernel settings and the firewall's openings are what any Kubernetes needs.
+  const keepsFixes = distro.type === 'k3s' && receipt.made(MADE_CLUSTER).length > 0 && (await hasOtherKubelet());
   const undo = [
     ...(await removeEntrySteps(site, cluster.access.files[0] ?? '')),
     ...(await removeKubectlSteps(receipt)),
-    ...undoFixes(receipt),
+    ...(keepsFixes ? [] : undoFixes(receipt)),
   ];
-  const files = (): string[] => receipt.made('file').map(({ id }) => id);
+  const files = (): string[] =>
+    receipt.made('file').flatMap(({ id, scope }) => (keepsFixes && scope === 'host' ? [] : id));
   const last: Step = {
     id: 'records.remove',
     title: "Remove Slipway's files and its record of the cluster",
@@ -97,7 +110,7 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
   };
   return {
     removes: [...undo.map(({ title }) => title.replace(/^Remove /, '')), ...files()],
-    keeps: [],
+    keeps: keepsFixes ? ['the fixes to this host, on which the other Kubernetes that runs here may rely'] : [],
     plan: [parallel(...undo), last],
   };
 }
@@ -113,28 +126,44 @@ function eraseStep({ site }: Place): Step {
   };
 }
 
-async function volumeNames(
+/** By their names. Those that are `missing` belong in the volume folder, and are not in it. */
+type SortedVolumes = Record<'here' | 'missing' | 'elsewhere', string[]>;
+
+async function sortVolumes(
   { cluster, apiReachable, settings }: Target,
-  place: Place,
+  place: Doomed,
   signal: AbortSignal,
-): Promise<{ here: string[]; elsewhere: string[] }> {
-  if (!apiReachable) {
-    // What an interrupted run has saved already is no longer told from the disk.
-    const saved = settings.keepData ? ((await readKept(place.site.key))?.volumes ?? []) : [];
-    return {
-      here: [...new Set([...saved, ...(await holdingsOnDisk(place)).volumes].map(describeVolume))],
-      elsewhere: [],
-    };
+): Promise<SortedVolumes> {
+  const { distro, site } = place;
+  // What an interrupted run has saved already is no longer told from the disk.
+  const saved = settings.keepData && !apiReachable ? ((await readKept(site.key))?.volumes ?? []) : [];
+  const volumes = apiReachable
+    ? (await claimedVolumes(await cluster.kube(signal))).map((each) => keptVolume(place, each))
+    : [...saved, ...(await holdingsOnDisk(place)).volumes];
+  const sorted: SortedVolumes = { here: [], missing: [], elsewhere: [] };
+  for (const [name, { volume, node, folder, movedFrom }] of new Map(
+    volumes.map((each) => [describeVolume(each), each]),
+  )) {
+    if (folder === undefined) {
+      const path = pathOf(volume as Volume);
+      const isOnWorker = distro.type === 'k3s' && node && node !== settings.nodeName;
+      sorted.elsewhere.push(
+        `${name}, ${!path ? 'on its own storage' : isOnWorker ? `on the worker ${node}` : `in ${path}`}`,
+      );
+    } else {
+      // A directory that only root may enter can be taken to hold it.
+      const isHere = await isPresent(join(volumeFolder(site.key), folder)).catch(() => true);
+      sorted[isHere || (movedFrom && place.hasVolumesOnHost) ? 'here' : 'missing'].push(name);
+    }
   }
-  const found = await claimedVolumes(await cluster.kube(signal));
-  const whereElse = ({ volume }: (typeof found)[number]): string | undefined => {
-    if (!pathOf(volume)) return 'on its own storage';
-    const node = nodeOf(volume);
-    if (place.distro.type === 'k3s' && node && node !== settings.nodeName) return `on the worker ${node}`;
-    return isErased(place, pathOf(volume) ?? '') ? undefined : `in ${pathOf(volume)}`;
-  };
-  return {
-    here: found.filter((each) => !whereElse(each)).map(describeVolume),
-    elsewhere: found.filter(whereElse).map((each) => `${describeVolume(each)}, ${whereElse(each)}`),
-  };
+  return sorted;
+}
+
+/** Where the nodes are not known to write to this host, only what is seen here can be kept. */
+function requireKeepable({ hasVolumesOnHost }: Doomed, { here, missing }: SortedVolumes, apiReachable: boolean): void {
+  if (hasVolumesOnHost || (missing.length === 0 && (apiReachable || here.length > 0))) return;
+  throw new SlipwayError('volume-not-saved', "Volumes lie inside this cluster's virtual machine, and cannot be kept.", {
+    evidence: missing.join('\n') || 'The cluster does not answer, so its volumes cannot be listed.',
+    fix: 'Copy out what you need, with `kubectl cp` or `minikube cp`, and run the command without --keep-data.',
+  });
 }

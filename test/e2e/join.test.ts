@@ -33,6 +33,8 @@ const lab = useLab(async (lab) => {
     lab.host('worker', { secondNic: true, defaultRoute: 'eth1' }),
     lab.host('spare'),
   ]);
+  await spare.write('/var/lib/rancher/k3s/agent/images/README', 'No rollback may take this.');
+  await spare.write('/var/lib/cni/networks/podman/lock', '');
   pristine = await footprint(spare);
   const install = ['install', '--yes', '--no-agent', '--cluster-type', 'k3s', '--pod-cidr', '10.50.0.0/16'];
   invitation = (await succeed(server, install, { env: PROXIED })).join;

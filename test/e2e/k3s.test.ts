@@ -21,14 +21,18 @@ contexts:
 const KUBECONFIG = '/home/dev/.kube/missing:/home/dev/.kube/config';
 const PIPE = 'curl -fsSL "$SLIPWAY_RELEASE_URL/install.sh" |';
 const DATA = '/srv/data disk';
+const RECEIPT = '/var/lib/slipway/receipts/k3s.json';
 
 let host: Host;
 let before: string;
+let receipt: string;
 const lab = useLab(async (lab) => {
   host = await lab.host('server');
   await host.write('/home/dev/dotfiles/kubeconfig', THEIR_KUBECONFIG, { user: 'dev', mode: 0o600 });
   await host.must('mkdir .kube && ln -s ../dotfiles/kubeconfig .kube/config', { user: 'dev' });
   await host.write(`${DATA}/photos/one.jpg`, 'theirs');
+  for (const prepared of ['server/manifests/theirs.yaml', 'agent/images/README', 'agent/etc/containerd/theirs.tmpl'])
+    await host.write(`${DATA}/${prepared}`, '');
   await host.write('/etc/rancher/k3s/config.yaml', 'tls-san: [theirs.example.com]\n');
   await host.must('ln -s /opt/lab/kubernetes/1.34.3/kubectl /usr/local/bin/kubectl');
   before = await hostState(host);
@@ -171,7 +175,8 @@ test('row 47: nothing is deleted through a mount that will not go', async () => 
 });
 
 test("rows 45, 48: with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
-  await host.must('truncate -s 40 /var/lib/slipway/receipts/k3s.json');
+  receipt = await host.read(RECEIPT);
+  await host.must(`truncate -s 40 ${RECEIPT}`);
   const result = await succeed(host, ['uninstall', '-f', '-k'], dev());
   expect(result.stderr).toContain('is damaged');
   expect(result.removes).toContain('volume shop/orders');
@@ -180,4 +185,32 @@ test("rows 45, 48: with k3s dead and the receipt cut short, all of ours goes and
   await host.must('rm -r /mnt/remote /usr/local/bin/slipway /home/dev/.local');
   expect(await hostState(host)).toBe(before);
   expect((await host.slipway(['uninstall', '-f', '-k'], dev())).stdout).toContain('Nothing to remove');
+});
+
+test('the receipt of a k3s that was removed by hand gives no claim on the Kubernetes that came after it', async () => {
+  const volume = '/var/lib/kubelet/pods/theirs/volume';
+  await host.write(RECEIPT, receipt);
+  await host.must(`mkdir -p ${volume} /run/k3s /etc/rancher/node && mount -t tmpfs theirs ${volume}
+    touch ${volume}/rows /run/k3s/socket /etc/rancher/node/password
+    iptables -N KUBE-THEIRS && iptables -A KUBE-THEIRS -j RETURN`);
+  const state = async () => (await hostState(host)).replace(`${RECEIPT}\n`, '') + (await host.must('ls /run/k3s'));
+  const theirs = await state();
+  const { findings } = await slipwayJson(host, ['install', '--dry-run']);
+  const { keeps } = await succeed(host, ['uninstall', '-f', '-k']);
+  expect(await state()).toBe(theirs);
+  expect(keeps).toContain('/var/lib/kubelet/pods');
+  expect(findings).toContainEqual(expect.objectContaining({ id: 'host.leftovers', level: 'fail' }));
+  await host.must(`umount ${volume} && rm -r /var/lib/kubelet/pods /run/k3s /etc/rancher/node
+    iptables -F KUBE-THEIRS && iptables -X KUBE-THEIRS`);
+});
+
+test("what was in k3s's directories before it is listed and stays, whatever its name", async () => {
+  const files = ['/mnt/storage/images/disk.qcow2', '/mnt/data/previous/ledger', '/var/lib/kubelet/theirs'];
+  for (const file of [...files, '/var/lib/cni/networks/podman/lock']) await host.write(file, 'theirs');
+  const theirs = await hostState(host);
+  await succeed(host, ['install', '--no-agent', '--data-dir', '/mnt', '--skip-check', 'host.leftovers']);
+  const { removes, keeps } = await succeed(host, ['uninstall', '-f', '-k']);
+  expect(await hostState(host)).toBe(theirs);
+  expect(removes).toContain('in /mnt: agent, server');
+  expect(keeps).toEqual(expect.arrayContaining(['/mnt/storage/images', '/mnt/data/previous']));
 });

@@ -49,7 +49,7 @@ describe.each([
   test.runIf(type === 'k3s')(
     'an uninstall that stops after moving a volume can be taken back by an install',
     async () => {
-      const point = '/etc/rancher/k3s/busy';
+      const point = '/var/lib/rancher/k3s/server/busy';
       await host.must(`mkdir ${point} && mount -t tmpfs busy ${point}`);
       const holder = host.spawn('echo holding; exec cat', { cwd: point });
       await holder.waitForText('holding');

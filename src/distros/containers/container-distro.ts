@@ -34,7 +34,11 @@ export function containerDistro(tool: ClusterTool): Distro {
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
-    remove: (site) => ({ delete: deleteStep(tool, site) }),
+    async remove(site, signal) {
+      const found = await tool.find(site, signal);
+      const hasVolumesOnHost = !found || !!found.marked;
+      return { removes: [], keeps: [], erases: () => true, hasVolumesOnHost, delete: deleteStep(tool, site) };
+    },
   };
 }
 

@@ -4,7 +4,7 @@ import type { Distro } from '../distro.ts';
 import { ADMIN_KUBECONFIG, binary, installedRole } from './layout.ts';
 import { nodeSteps } from './node-steps.ts';
 import { isOurK3s } from './ownership.ts';
-import { removalSteps } from './removal.ts';
+import { planRemoval } from './removal.ts';
 import { serviceState } from './service.ts';
 import { serverWatch } from './start-watch.ts';
 
@@ -29,5 +29,5 @@ export const k3s: Distro = {
     await run([binary(), 'ctr', '--namespace', 'k8s.io', 'images', 'import', archive], { signal });
   },
 
-  remove: removalSteps,
+  remove: planRemoval,
 };

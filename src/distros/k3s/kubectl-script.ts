@@ -1,4 +1,4 @@
-import { lstat, readlink, rename } from 'node:fs/promises';
+import { lstat, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { doneIf, type Step } from '../../engine/step.ts';
 import { shellQuote, which } from '../../host/exec.ts';
@@ -45,7 +45,7 @@ export function kubectlScriptStep(site: Site): Step {
     async inspect() {
       if (!(await isOurK3s(site))) return { skip: 'k3s was there before' };
       if (await isKubectlScript(path)) return doneIf((await readText(path)) === text);
-      const isTaken = (await exists(path)) ? !leadsToK3s(await readlink(path).catch(() => '')) : !!which('kubectl');
+      const isTaken = (await exists(path)) ? !(await leadsToK3s(path)) : !!which('kubectl');
       return isTaken ? { skip: 'this host has a kubectl of its own' } : 'needed';
     },
     async apply({ receipt }) {

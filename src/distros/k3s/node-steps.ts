@@ -144,7 +144,7 @@ function configStep(site: Site, node: NodeSpec): Step {
       return doneIf(await filesAre(await files(context)));
     },
     async apply(context) {
-      if (!receipt.find(MADE_CLUSTER, key)) await notePriorState(site, node.role);
+      await notePriorState(site, node.role);
       // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
       await receipt.begin(CLUSTER_STARTED);
       await makeFolder(volumeFolder(key), { mode: 0o700 });

@@ -1,14 +1,15 @@
-import { readdir, readFile } from 'node:fs/promises';
+import { readdir, readFile, stat } from 'node:fs/promises';
+import { basename, join } from 'node:path';
 import type { Activity } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
-import { requireUnmounted } from '../../host/delete.ts';
+import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
-import { exists, pathsIn } from '../../host/files.ts';
+import { exists, ifPresent, pathsIn, writeAtomically } from '../../host/files.ts';
 import type { Site } from '../distro.ts';
-import { killallScript } from './layout.ts';
+import { binFolder, killallScript } from './layout.ts';
 import { scriptEnvironment } from './script-environment.ts';
 
-interface Running {
+interface Process {
   pid: number;
   parent: number;
   program: string;
@@ -21,16 +22,55 @@ export async function stopPods(site: Site, activity: Activity): Promise<void> {
   // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
   await requireUnmounted(await pathsIn('/var/lib/kubelet'), activity);
   await endShims(dataDir, signal);
-  const env = { ...scriptEnvironment(site), K3S_DATA_DIR: dataDir };
-  // Its exit code is only that of its last line, which fails on a host without ip6tables.
-  if (await exists(killallScript())) await exec([killallScript()], { signal, env });
+  await runWithoutDeleting(killallScript(), site, signal);
+}
+
+/** Beside k3s, where programs are sure to run. On a noexec mount the shell would pass over them to the real ones. */
+export const standInDirectory = (): string => join(binFolder(), '.slipway-scripts');
+
+/**
+ * Runs one of k3s's scripts with an `rm`, and any of `idle`, that does nothing: they erase whole directories, whoever's
+ * files are in them. Their exit code is only that of their last line, which fails on a host without ip6tables.
+ */
+export async function runWithoutDeleting(
+  script: string,
+  site: Site,
+  signal: AbortSignal,
+  idle: string[] = [],
+): Promise<void> {
+  if (!(await exists(script))) return;
+  const first = standInDirectory();
+  try {
+    for (const name of ['rm', ...idle]) await writeAtomically(join(first, name), '#!/bin/sh\n', { mode: 0o755 });
+    const env = {
+      ...scriptEnvironment(site),
+      K3S_DATA_DIR: site.settings.dataDir,
+      PATH: `${first}:${process.env.PATH}`,
+    };
+    await exec([script], { signal, env });
+  } finally {
+    await removeTree(first, 'reserved');
+  }
+}
+
+/** Whether another Kubernetes runs on this host. The kubelet of a node container has a /var/lib of its own. */
+export async function hasOtherKubelet(): Promise<boolean> {
+  const identify = async (root: string): Promise<string | undefined> => {
+    const status = await ifPresent(stat(`${root}/var/lib/kubelet`));
+    return status && `${status.dev}:${status.ino}`;
+  };
+  for (const { pid, program } of await runningProcesses()) {
+    if (basename(program) !== 'kubelet' || /\/k3s(-agent)?\.service/.test(await read(pid, 'cgroup'))) continue;
+    if ((await identify(`/proc/${pid}/root`)) === (await identify(''))) return true;
+  }
+  return false;
 }
 
 /**
  * Ends the shims that run from k3s's data folder, and the pods below them, and returns once they are gone.
  * k3s's own script looks for them in the text of `ps`, and misses them all if that folder's name has a space.
  */
-async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
+export async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
   await pollUntil(async () => {
     const all = await runningProcesses();
     const doomed = all.filter(
@@ -48,12 +88,14 @@ async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
   }, signal);
 }
 
-async function runningProcesses(): Promise<Running[]> {
-  const pids = (await readdir('/proc')).filter((name) => /^\d+$/.test(name));
-  const read = (pid: string, file: string): Promise<string> => readFile(`/proc/${pid}/${file}`, 'utf8').catch(() => '');
+/** Empty for a process that has ended. */
+const read = (pid: number, file: string): Promise<string> => readFile(`/proc/${pid}/${file}`, 'utf8').catch(() => '');
+
+async function runningProcesses(): Promise<Process[]> {
+  const pids = (await readdir('/proc')).filter((name) => /^\d+$/.test(name)).map(Number);
   return Promise.all(
     pids.map(async (pid) => ({
-      pid: Number(pid),
+      pid,
       parent: Number(/^PPid:\s*(\d+)/m.exec(await read(pid, 'status'))?.[1]),
       program: (await read(pid, 'cmdline')).split('\0')[0] ?? '',
     })),

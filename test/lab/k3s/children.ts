@@ -1,5 +1,7 @@
 // What the real k3s runs inside itself runs here as children, which die with it.
+
 import { execFileSync, spawn } from 'node:child_process';
+import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { copyFileSync, existsSync, mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -26,7 +28,7 @@ export function extendNoProxy({ ClusterIPRange, ServiceIPRange, ClusterDomain })
   process.env.NO_PROXY = [given, '.svc', `.${ClusterDomain}`, ClusterIPRange, ServiceIPRange].filter(Boolean).join();
 }
 
-const unpacked = (config) => join(config.data, 'data', config.version.replace('+', '-'));
+const unpacked = (config) => join(config.data, 'data', createHash('sha256').update(config.version).digest('hex'));
 
 /** The killall script finds pods by the path of their shim, so the shim must be a copy in the data folder. */
 export function unpackBinaries(config) {

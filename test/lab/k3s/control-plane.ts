@@ -71,7 +71,7 @@ export function startControllers({ config, settings, usesEtcd, adminPath }) {
     'service-cluster-ip-range': settings.ServiceIPRange,
     'root-ca-file': tlsFile(config, 'server-ca.crt'),
     'service-account-private-key-file': tlsFile(config, 'service.key'),
-    'flex-volume-plugin-dir': join(config.data, 'agent/volume-plugins'),
+    'flex-volume-plugin-dir': '/run/k3s/volume-plugins',
     'pvclaimbinder-sync-period': '3s',
   };
   startComponent(config, 'kube-controller-manager', manager, config.flags['kube-controller-manager-arg']);

@@ -81,7 +81,7 @@ async function startKine(config, state) {
 
 /** state.db is all that lasts from one start to the next, so copying it in or out works as with SQLite. */
 export async function startSingleStore(config) {
-  const [state, scratch] = [db(config, 'state.db'), join(config.data, 'server/kine')];
+  const [state, scratch] = [db(config, 'state.db'), join(config.data, 'server/etc/kine')];
   rmSync(scratch, { recursive: true, force: true });
   mkdirSync(db(config, ''), { recursive: true, mode: 0o700 });
   if (existsSync(KINE)) return startKine(config, state);

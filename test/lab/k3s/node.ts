@@ -36,10 +36,10 @@ function startKubelet(config, settings, node, file) {
     evictionHard: { 'nodefs.available': '1%', 'imagefs.available': '1%' },
     imageGCHighThresholdPercent: 100,
     serializeImagePulls: false,
-    volumePluginDir: file('volume-plugins'),
+    volumePluginDir: '/run/k3s/volume-plugins',
   };
   const kubelet = {
-    config: save(file('etc/kubelet.conf'), JSON.stringify(configuration)),
+    config: save(file('etc/kubelet.conf.d/00-k3s-defaults.conf'), JSON.stringify(configuration)),
     kubeconfig: file('kubelet.kubeconfig'),
     'hostname-override': node.name,
     'node-ip': node.ip,
