@@ -2,8 +2,7 @@
 
 import { takeBundle } from '../bundle/take.ts';
 import type { Site } from '../distros/distro.ts';
-import { isEnrolled, serverVersion } from '../distros/k3s/join/membership.ts';
-import { etcdMembers, quorumWarning } from '../distros/k3s/join/quorum.ts';
+import { etcdMembers, isEnrolled, quorumWarning, serverVersion } from '../distros/k3s/join/membership.ts';
 import { prepareRollback } from '../distros/k3s/join/rollback.ts';
 import { joinSteps } from '../distros/k3s/join/steps.ts';
 import { ADMIN_KUBECONFIG, installedRole, type Role } from '../distros/k3s/layout.ts';

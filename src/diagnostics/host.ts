@@ -1,10 +1,8 @@
 import { basename, join } from 'node:path';
 import { NODE_PASSWORD } from '../backup/create.ts';
 import { passwordOf } from '../backup/format.ts';
-import { configuredTokens } from '../distros/k3s/host-tokens.ts';
-import { type K3sOptions, optionsInForce } from '../distros/k3s/in-force.ts';
+import { configuredTokens, type K3sOptions, optionsInForce, secretIn } from '../distros/k3s/in-force.ts';
 import { installedRole, JOIN_TOKEN_FILE, serviceName, usesOpenRc } from '../distros/k3s/layout.ts';
-import { secretIn } from '../distros/k3s/secret-options.ts';
 import { listRecords } from '../distros/records.ts';
 import { type Finding, fail, pass } from '../engine/findings.ts';
 import { secret } from '../engine/redact.ts';

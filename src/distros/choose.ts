@@ -10,7 +10,7 @@ export interface Candidate {
   reasons: string[];
 }
 
-export interface Decision {
+export interface DistroChoice {
   /** Left out when nothing can run here. */
   choice?: { type: DistroType; reasons: string[] };
   /** The one that suits this sort of host comes first, whether or not it can run. */
@@ -19,7 +19,7 @@ export interface Decision {
 
 const CONTAINER_TYPES = ['kind', 'k3d', 'minikube'] as const;
 
-export function chooseDistro(facts: HostFacts, settings: Settings): Decision {
+export function chooseDistro(facts: HostFacts, settings: Settings): DistroChoice {
   const named = DISTRO_TYPES.find((type) => type === settings.clusterType);
   const forContainers = whyContainers(facts);
   const containers = containerOrder(facts, settings);

@@ -1,4 +1,4 @@
-import { quorumWarning } from '../distros/k3s/join/quorum.ts';
+import { quorumWarning } from '../distros/k3s/join/membership.ts';
 import { upgradeObstacle } from '../distros/k3s/version-skew.ts';
 import { minorOf } from '../download/versions.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';

@@ -1,4 +1,4 @@
-import { etcdMembers, quorumOf } from '../distros/k3s/join/quorum.ts';
+import { etcdMembers, quorumOf } from '../distros/k3s/join/membership.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { isWaived } from '../engine/findings.ts';

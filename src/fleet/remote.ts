@@ -13,7 +13,7 @@ import type { HostFacts } from '../host/facts/types.ts';
 import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
 import { ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
-import type { Probes } from '../preflight/probes.ts';
+import type { Probes } from '../preflight/check.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import {
   DIGESTS_SCRIPT,

@@ -1,4 +1,4 @@
-import { etcdMembers } from '../distros/k3s/join/quorum.ts';
+import { etcdMembers } from '../distros/k3s/join/membership.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity, Step } from '../engine/step.ts';
 import { pollUntil, withTimeout } from '../engine/wait.ts';

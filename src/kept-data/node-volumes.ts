@@ -15,12 +15,12 @@ import { nodeOf } from './volumes.ts';
 const SCHEDULED_WITHIN_MS = 20_000;
 const UNSCHEDULED = { fields: 'spec.nodeName=,status.phase=Pending' };
 
-type Place = Pick<Settings, 'dataDir' | 'nodeName'>;
+type NodeSettings = Pick<Settings, 'dataDir' | 'nodeName'>;
 
 const connect = async (kubeconfig: string, signal: AbortSignal): Promise<Kube> =>
   (await Kube.connect({ files: [kubeconfig] })).until(signal);
 
-export function serverVolumes({ nodeName }: Place): NodeVolumes {
+export function serverVolumes({ nodeName }: NodeSettings): NodeVolumes {
   return {
     list: async (signal) =>
       (await (await connect(ADMIN_KUBECONFIG, signal)).list(VOLUMES)).filter((volume) => nodeOf(volume) === nodeName),
@@ -29,7 +29,7 @@ export function serverVolumes({ nodeName }: Place): NodeVolumes {
 
 /** A kubelet may read only the volumes of its own pods, so pods that were waiting for this node must arrive first. */
 export function workerVolumes(
-  { dataDir, nodeName }: Place,
+  { dataDir, nodeName }: NodeSettings,
   { hasJustJoined }: { hasJustJoined: boolean },
 ): NodeVolumes {
   // k3s's controller may list every pod, which it needs for network policies.

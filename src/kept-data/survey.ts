@@ -31,7 +31,7 @@ export interface Place {
 /** A cluster that is about to be deleted. */
 export type Doomed = Place & Pick<ClusterDeletion, 'erases' | 'hasVolumesOnHost'>;
 
-export type Holdings = Pick<Kept, 'volumes' | 'objects'>;
+export type VolumeInventory = Pick<Kept, 'volumes' | 'objects'>;
 
 /** How local-path names a volume's folder. Neither a namespace nor a claim can have an underscore. */
 const PROVISIONED = /^(pvc-[0-9a-f-]{36})_([^_]+)_([^_]+)$/;
@@ -44,7 +44,7 @@ export function storageRoot({ distro, site }: Place): string {
 }
 
 /** What a cluster that answers holds. */
-export async function holdingsOf(kube: Kube, place: Doomed, found: ClaimedVolume[]): Promise<Holdings> {
+export async function readInventory(kube: Kube, place: Doomed, found: ClaimedVolume[]): Promise<VolumeInventory> {
   const [secrets, identity] = await Promise.all([
     kube.list(SECRETS, { labels: selector(KEEP) }),
     readIdentity(kube, place.site.settings.namespace),
@@ -61,7 +61,7 @@ export async function holdingsOf(kube: Kube, place: Doomed, found: ClaimedVolume
 }
 
 /** What can be told with no API to ask, on a worker or from a dead cluster: claims from their folders' names. */
-export async function holdingsOnDisk(place: Doomed): Promise<Holdings> {
+export async function readInventoryFromDisk(place: Doomed): Promise<VolumeInventory> {
   const { distro, site } = place;
   const entries = await entriesBeside(site.key, await listKept());
   const found =

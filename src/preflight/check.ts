@@ -1,10 +1,10 @@
 import { type Finding, isWaived } from '../engine/findings.ts';
 import type { Receipt } from '../engine/receipt.ts';
+import type { Made } from '../engine/receipt-format.ts';
+import type { Step, StepContext } from '../engine/step.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Fix } from './fixes/fix.ts';
-import type { Probes } from './probes.ts';
 
 /** The cluster that a host is checked for. */
 export interface Subject {
@@ -17,6 +17,23 @@ export interface Subject {
   /** This cluster is already on the host, so its own ports, interfaces and disk use are no conflict. */
   present: boolean;
   monitoring: boolean;
+}
+
+export interface Contact {
+  host: string;
+  /** Left out when the server answered, with whatever status. */
+  failure?: { message: string; fix: string };
+  /** How far this host's clock is ahead of the server's. */
+  clockAheadMs?: number;
+  /** Where a proxy is in use: whether the server can also be reached without it. */
+  direct?: boolean;
+}
+
+/** What cannot be known without asking another machine. Each is left out when it was not asked. */
+export interface Probes {
+  downloads?: Contact & { hasCache: boolean };
+  api?: Contact;
+  containerPolicyAvailable?: boolean;
 }
 
 export type Situation = Omit<Subject, 'receipt'> & { probes: Probes };
@@ -68,3 +85,26 @@ export function size(mb: number): string {
 export const count = (n: number, thing: string): string => `${n} ${thing}${n === 1 ? '' : 's'}`;
 
 export const listed = (items: (string | number)[]): string => new Intl.ListFormat('en-GB').format(items.map(String));
+
+/** A change to the host that mends a finding. */
+export interface Fix {
+  /** Exactly what will be done, as an order with no full stop. */
+  does: string;
+  /** What someone without root can ask an administrator to run. */
+  command: string;
+  needsReboot?: boolean;
+  /** Notes each change in the receipt before it makes it, and is safe to repeat. */
+  apply(context: StepContext): Promise<void>;
+}
+
+/** How one kind of receipt entry is taken back. It may have been noted and never made, or be gone already. */
+export interface Undo {
+  kind: string;
+  title(ids: string[]): string;
+  undo(entry: Made, context: StepContext): Promise<void>;
+}
+
+export function fixStep(findingId: string, { does, apply }: Fix): Step {
+  // The check has just looked.
+  return { id: `fix.${findingId}`, title: does, inspect: async () => 'needed', apply };
+}

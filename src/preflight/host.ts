@@ -1,20 +1,17 @@
 import type { Finding } from '../engine/findings.ts';
 import type { Step } from '../engine/step.ts';
-import { type Check, judge, type Situation, type Subject, type Verdict } from './check.ts';
+import { type Check, fixStep, judge, type Situation, type Subject, type Verdict } from './check.ts';
 import { exposure, nodeAddress, nodeName, publicAddress } from './checks/address.ts';
 import { cgroupControllers, cgroupVersion } from './checks/cgroups.ts';
-import { diskSpace, fileSystem, volumeSpace } from './checks/disk.ts';
 import { firewall } from './checks/firewall.ts';
 import { inotify, iptables, modules, mountTable } from './checks/kernel.ts';
-import { kernelLog, lxc } from './checks/lxc.ts';
 import { agentLink, clock, downloads, proxy } from './checks/online.ts';
-import { init, operatingSystem, privilege, role } from './checks/platform.ts';
+import { init, kernelLog, lxc, operatingSystem, privilege, role } from './checks/platform.ts';
 import { clusterPorts, ingressPorts } from './checks/ports.ts';
-import { cpus, memory } from './checks/resources.ts';
+import { cpus, diskSpace, fileSystem, memory, volumeSpace } from './checks/resources.ts';
 import { defaultRoute, nameServers, ranges } from './checks/routing.ts';
 import { rootless, runtime } from './checks/runtime.ts';
 import { selinux } from './checks/selinux.ts';
-import { fixStep } from './fixes/fix.ts';
 import { checkOccupied } from './occupied.ts';
 import { probe } from './probes.ts';
 

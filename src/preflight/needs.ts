@@ -2,9 +2,8 @@ import type { HostFacts } from '../host/facts/types.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Check, judge } from './check.ts';
-import { diskSpace } from './checks/disk.ts';
 import { init, operatingSystem, privilege } from './checks/platform.ts';
-import { cpus, memory } from './checks/resources.ts';
+import { cpus, diskSpace, memory } from './checks/resources.ts';
 import { rootless, runtime } from './checks/runtime.ts';
 
 /** The checks that rule a distribution out, since no fix or setting of Slipway's gets round them. */

@@ -7,29 +7,12 @@ import { canConnect } from '../host/connect.ts';
 import { exec, which } from '../host/exec.ts';
 import { cacheFolder } from '../host/paths.ts';
 import type { Settings } from '../settings/table.ts';
-import { isFirstServer, type Subject } from './check.ts';
+import { type Contact, isFirstServer, type Probes, type Subject } from './check.ts';
 import { needsContainerPolicy } from './checks/selinux.ts';
 
 const ANSWER_MS = 10_000;
 const DIRECT_MS = 4_000;
 const PACKAGES_MS = 60_000;
-
-export interface Contact {
-  host: string;
-  /** Left out when the server answered, with whatever status. */
-  failure?: { message: string; fix: string };
-  /** How far this host's clock is ahead of the server's. */
-  clockAheadMs?: number;
-  /** Where a proxy is in use: whether the server can also be reached without it. */
-  direct?: boolean;
-}
-
-/** What cannot be known without asking another machine. Each is left out when it was not asked. */
-export interface Probes {
-  downloads?: Contact & { hasCache: boolean };
-  api?: Contact;
-  containerPolicyAvailable?: boolean;
-}
 
 export async function probe(subject: Subject, signal: AbortSignal): Promise<Probes> {
   const { settings } = subject;

@@ -1,11 +1,19 @@
 import type { Receipt } from '../engine/receipt.ts';
 import type { Step } from '../engine/step.ts';
-import { undoBootLine } from './fixes/boot-line.ts';
-import { undoBootService } from './fixes/boot-service.ts';
-import { undoFirewalldRule, undoUfwRule } from './fixes/firewall.ts';
-import type { Undo } from './fixes/fix.ts';
-import { undoSysctl } from './fixes/kernel.ts';
-import { undoEquivalence } from './fixes/selinux.ts';
+import { removeEquivalence } from '../host/selinux.ts';
+import { undoBootService } from './boot-service.ts';
+import { listed, type Undo } from './check.ts';
+import { undoBootLine } from './checks/cgroups.ts';
+import { undoFirewalldRule, undoUfwRule } from './checks/firewall.ts';
+import { undoSysctl } from './checks/kernel.ts';
+
+export const EQUIVALENCE = 'selinux-equivalence';
+
+const undoEquivalence: Undo = {
+  kind: EQUIVALENCE,
+  title: (paths) => `Remove the SELinux file-context rules for ${listed(paths)}`,
+  undo: ({ id, details }) => removeEquivalence(id, String(details?.like)),
+};
 
 const UNDOS: Undo[] = [undoSysctl, undoUfwRule, undoFirewalldRule, undoBootService, undoBootLine, undoEquivalence];
 

@@ -15,7 +15,7 @@ import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
 import { keepSteps } from '../kept-data/keep.ts';
 import { entriesBeside, listKept, readKept } from '../kept-data/kept-store.ts';
-import { type Doomed, holdingsOnDisk, keptVolume, type Place } from '../kept-data/survey.ts';
+import { type Doomed, keptVolume, type Place, readInventoryFromDisk } from '../kept-data/survey.ts';
 import { claimedVolumes, describeVolume, pathOf } from '../kept-data/volumes.ts';
 import type { Volume } from '../kube/resources.ts';
 import { undoFixes } from '../preflight/undo.ts';
@@ -139,7 +139,7 @@ async function sortVolumes(
   const saved = settings.keepData && !apiReachable ? ((await readKept(site.key))?.volumes ?? []) : [];
   const volumes = apiReachable
     ? (await claimedVolumes(await cluster.kube(signal))).map((each) => keptVolume(place, each))
-    : [...saved, ...(await holdingsOnDisk(place)).volumes];
+    : [...saved, ...(await readInventoryFromDisk(place)).volumes];
   const sorted: SortedVolumes = { here: [], missing: [], elsewhere: [] };
   for (const [name, { volume, node, folder, movedFrom }] of new Map(
     volumes.map((each) => [describeVolume(each), each]),

@@ -25,7 +25,6 @@ const RECEIPT = '/var/lib/slipway/receipts/k3s.json';
 
 let host: Host;
 let before: string;
-let receipt: string;
 const lab = useLab(async (lab) => {
   host = await lab.host('server');
   await host.write('/home/dev/dotfiles/kubeconfig', THEIR_KUBECONFIG, { user: 'dev', mode: 0o600 });
@@ -175,7 +174,6 @@ test('row 47: nothing is deleted through a mount that will not go', async () => 
 });
 
 test("rows 45, 48: with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
-  receipt = await host.read(RECEIPT);
   await host.must(`truncate -s 40 ${RECEIPT}`);
   const result = await succeed(host, ['uninstall', '-f', '-k'], dev());
   expect(result.stderr).toContain('is damaged');
@@ -189,7 +187,12 @@ test("rows 45, 48: with k3s dead and the receipt cut short, all of ours goes and
 
 test('the receipt of a k3s that was removed by hand gives no claim on the Kubernetes that came after it', async () => {
   const volume = '/var/lib/kubelet/pods/theirs/volume';
-  await host.write(RECEIPT, receipt);
+  const made = [{ kind: 'cluster', id: 'k3s', scope: 'cluster', details: { dataDir: '/var/lib/rancher/k3s' } }];
+  const cluster = { type: 'k3s', name: 'k3s', role: 'server' };
+  await host.write(
+    RECEIPT,
+    JSON.stringify({ format: 1, slipway: '0.1.0', cluster, settings: {}, made, unfinished: [] }),
+  );
   await host.must(`mkdir -p ${volume} /run/k3s /etc/rancher/node && mount -t tmpfs theirs ${volume}
     touch ${volume}/rows /run/k3s/socket /etc/rancher/node/password
     iptables -N KUBE-THEIRS && iptables -A KUBE-THEIRS -j RETURN`);
@@ -208,7 +211,7 @@ test("what was in k3s's directories before it is listed and stays, whatever its 
   const files = ['/mnt/storage/images/disk.qcow2', '/mnt/data/previous/ledger', '/var/lib/kubelet/theirs'];
   for (const file of [...files, '/var/lib/cni/networks/podman/lock']) await host.write(file, 'theirs');
   const theirs = await hostState(host);
-  await succeed(host, ['install', '--no-agent', '--data-dir', '/mnt', '--skip-check', 'host.leftovers']);
+  await succeed(host, ['--cluster-type', 'k3s', '--no-agent', '--data-dir', '/mnt', '--skip-check', 'host.leftovers']);
   const { removes, keeps } = await succeed(host, ['uninstall', '-f', '-k']);
   expect(await hostState(host)).toBe(theirs);
   expect(removes).toContain('in /mnt: agent, server');

@@ -1,7 +1,6 @@
 import { isIP } from 'node:net';
 import { join } from 'node:path';
-import { configuredTokens } from '../../distros/k3s/host-tokens.ts';
-import { optionsInForce } from '../../distros/k3s/in-force.ts';
+import { configuredTokens, optionsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { openRecord } from '../../distros/records.ts';
 import { usageError } from '../../engine/errors.ts';

@@ -1,14 +1,17 @@
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Step } from '../../engine/step.ts';
+import type { Activity, Step } from '../../engine/step.ts';
 import { removeTree } from '../../host/delete.ts';
 import { exists, makeFolder } from '../../host/files.ts';
+import { readImageArchive } from '../../host/image-archive.ts';
 import { clusterFolder } from '../../host/paths.ts';
+import { Kube } from '../../kube/client.ts';
+import { condition, isTrue } from '../../kube/objects.ts';
+import { NODES } from '../../kube/resources.ts';
+import { waitFor } from '../../kube/watch.ts';
 import { CLUSTER_DELETED, type Distro, type Site } from '../distro.ts';
-import { addWorkerStep } from './add-worker.ts';
-import { createSteps } from './create.ts';
-import { importImage } from './import-image.ts';
+import { createSteps, SLOW_STEP_MS } from './create.ts';
 import { ingressPorts, isHalfMade, isOurs } from './record.ts';
-import { runtimeOf } from './runtime.ts';
+import { runtime, runtimeOf } from './runtime.ts';
 import { type ClusterTool, kubeconfigPath } from './tool.ts';
 
 /** The life of a cluster, which is the same whichever tool makes its nodes. */
@@ -70,4 +73,42 @@ function deleteStep(tool: ClusterTool, site: Site): Step {
       await removeTree(clusterFolder(site.key), 'own');
     },
   };
+}
+
+export function addWorkerStep(tool: ClusterTool, site: Site): Step {
+  return {
+    id: 'cluster.add-worker',
+    title: `Add a worker to the ${tool.type} cluster ${site.name}`,
+    timeoutMs: SLOW_STEP_MS,
+    inspect: async () => 'needed',
+    async apply(context) {
+      const found = await tool.find(site, context.signal);
+      const kube = (await Kube.connect({ files: [kubeconfigPath(site.key)] })).until(context.signal);
+      const before = new Set((await kube.list(NODES)).map(({ metadata }) => metadata.uid));
+      await tool.addWorker?.(site, context);
+      if (found && isOurs(site, found)) await tool.configureNodes?.(site, context, found.containers);
+      await waitFor(kube, NODES, {}, (nodes) => {
+        const added = nodes.find(({ metadata }) => !before.has(metadata.uid));
+        const why = condition(added, 'Ready')?.message ?? 'it has not registered';
+        context.progress(`Waiting for ${added?.metadata.name ?? 'the new node'} to be Ready: ${why}`);
+        return isTrue(added, 'Ready');
+      });
+    },
+  };
+}
+
+/** minikube exits with 0 when a node refuses an image, so the nodes are asked, where their runtime is known. */
+export async function importImage(tool: ClusterTool, site: Site, archive: string, activity: Activity): Promise<void> {
+  const { signal } = activity;
+  await tool.importImage(site, archive, activity);
+  const [found, { images }] = await Promise.all([tool.find(site, signal), readImageArchive(archive)]);
+  for (const node of found?.marked ? found.containers : []) {
+    const list = ['exec', node, 'ctr', '--namespace=k8s.io', 'images', 'list', '--quiet'];
+    const present = (await runtime(site.facts, list, { signal })).split('\n');
+    const missing = images.find(({ name }) => !present.includes(name))?.name;
+    if (!missing) continue;
+    throw new SlipwayError('image-not-imported', `${tool.type} reported success, but ${node} lacks ${missing}.`, {
+      fix: "Check that the image is built for this CPU and that the runtime's disk has room, then run the same command.",
+    });
+  }
 }

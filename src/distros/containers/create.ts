@@ -7,11 +7,11 @@ import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { makeFolder, readText, writeAtomically } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, type CreateSteps, MADE_CLUSTER, type Site } from '../distro.ts';
-import { hasImage, pullNodeImage } from './node-image.ts';
 import { nodeProxy } from './proxy.ts';
 import { isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
 import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
-import { type ClusterTool, type Found, kubeconfigPath, type Shape } from './tool.ts';
+import { hasImage, pullNodeImage } from './runtime.ts';
+import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape } from './tool.ts';
 
 /** Each of these may download a gigabyte. */
 export const SLOW_STEP_MS = 20 * 60_000;
@@ -118,7 +118,7 @@ async function removeHalfMade(tool: ClusterTool, site: Site, activity: Activity)
   return true;
 }
 
-async function reuse(tool: ClusterTool, site: Site, found: Found, activity: Activity): Promise<void> {
+async function reuse(tool: ClusterTool, site: Site, found: FoundCluster, activity: Activity): Promise<void> {
   const ours = isOurs(site, found);
   if (!ours) await site.receipt.forget(MADE_CLUSTER, site.key);
   else if (!site.receipt.find(MADE_CLUSTER, site.key)) await record(site, { finished: true });

@@ -1,6 +1,10 @@
+import { createServer } from 'node:net';
+import { SlipwayError } from '../../engine/errors.ts';
 import { isMap, valueAt } from '../../engine/values.ts';
+import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
+import type { IngressPorts } from './tool.ts';
 
 export type Config = Record<string, unknown>;
 
@@ -19,4 +23,28 @@ export function readDistroConfig({ distroConfig }: Settings, lists: string[][]):
 
 export function listAt(config: Config, ...path: string[]): Config[] {
   return [valueAt(config, ...path) ?? []].flat() as Config[];
+}
+
+export const LOOPBACK = '127.0.0.1';
+const PORTS_TO_TRY = 100;
+
+/** Only a listener makes a port taken: the runtime may bind a low port that this user may not. */
+export function isFree(port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const server = createServer();
+    server.once('error', (error: NodeJS.ErrnoException) => resolve(error.code !== 'EADDRINUSE'));
+    server.listen(port, LOOPBACK, () => server.close(() => resolve(true)));
+  });
+}
+
+export async function firstFreePort(from: number): Promise<number> {
+  for (let port = from; port < from + PORTS_TO_TRY; port++) if (await isFree(port)) return port;
+  throw new SlipwayError('port-taken', `No port from ${from} to ${from + PORTS_TO_TRY - 1} is free on loopback.`, {
+    fix: 'Stop one of the programs that listen there, then run the same command.',
+  });
+}
+
+export async function freeIngressPorts(settings: Settings): Promise<IngressPorts | undefined> {
+  if (settings.ingress === false) return undefined;
+  return { http: await firstFreePort(INGRESS_NODE_PORTS.http), https: await firstFreePort(INGRESS_NODE_PORTS.https) };
 }

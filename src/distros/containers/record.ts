@@ -3,7 +3,7 @@ import * as z from 'zod/mini';
 import { proxyEnvironment, withoutCredentials } from '../../host/proxy.ts';
 import { readUserFile } from '../../settings/input.ts';
 import { MADE_CLUSTER, type Site } from '../distro.ts';
-import type { ClusterTool, Found, IngressPorts, Shape } from './tool.ts';
+import type { ClusterTool, FoundCluster, IngressPorts, Shape } from './tool.ts';
 
 /** The details of a container cluster's entry in the receipt. */
 const details = z.object({
@@ -23,11 +23,11 @@ export function record({ receipt, key }: Site, made: Omit<Details, 'shape'> & { 
 }
 
 /** The live state wins: the receipt may be lost, or the user may have put a cluster of their own in place of ours. */
-export function isOurs(site: Site, found: Found): boolean {
+export function isOurs(site: Site, found: FoundCluster): boolean {
   return found.marked ?? site.receipt.find(MADE_CLUSTER, site.key) !== undefined;
 }
 
-export function isHalfMade(site: Site, found: Found): boolean {
+export function isHalfMade(site: Site, found: FoundCluster): boolean {
   return isOurs(site, found) && recorded(site)?.finished === false;
 }
 
@@ -65,7 +65,7 @@ export function digestOf(file: string | undefined, what: string): string | undef
 }
 
 /** What the user must be told about a cluster that is there already, and that cannot be made to match the settings. */
-export function mismatches(tool: ClusterTool, site: Site, found: Found): string[] {
+export function mismatches(tool: ClusterTool, site: Site, found: FoundCluster): string[] {
   const cluster = `The ${tool.type} cluster ${site.name}`;
   if (!isOurs(site, found)) {
     return [

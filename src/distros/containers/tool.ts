@@ -6,7 +6,7 @@ import type { ClusterState, Distro, Site } from '../distro.ts';
 export type ToolType = 'kind' | 'k3d' | 'minikube';
 
 /** A cluster of the wanted name, as it is now. */
-export interface Found {
+export interface FoundCluster {
   state: Exclude<ClusterState, 'absent'>;
   workers: number;
   /** Whether its nodes mount our volume folder, as no cluster of anyone else's does. Unknown for virtual machines. */
@@ -24,7 +24,7 @@ export type IngressPorts = { http: number; https: number };
 export interface ClusterTool extends Pick<Distro, 'capabilities' | 'importImage' | 'pullImage'> {
   type: ToolType;
   volumePathInNodes: string;
-  find(site: Site, signal: AbortSignal): Promise<Found | undefined>;
+  find(site: Site, signal: AbortSignal): Promise<FoundCluster | undefined>;
   workers(site: Site): number | undefined;
   /** Throws for settings that the tool cannot honour. */
   shape(site: Site): Shape;

@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { secret } from '../../engine/redact.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, namesIn, readText } from '../../host/files.ts';
 import type { Overrides } from '../../settings/overrides.ts';
@@ -80,4 +81,26 @@ export async function settingsInForce(signal: AbortSignal): Promise<Overrides> {
       wireguard: first('flannel-backend') === 'wireguard-native',
     }),
   };
+}
+
+/** The tokens that k3s on this host is told to use, by option, file or variable. */
+export async function configuredTokens(options: K3sOptions): Promise<string[]> {
+  const role = installedRole();
+  const variables = role && (await readText(environmentFile(role)));
+  const file = options.get('token-file')?.at(-1);
+  const tokens = [
+    options.get('token')?.at(-1),
+    file && (await readText(file)),
+    /^K3S_TOKEN=["']?([^"'\n]+)/m.exec(variables ?? '')?.[1],
+  ];
+  return tokens.flatMap((token) => (token?.trim() ? secret(token.trim()) : []));
+}
+
+const SECRET_OPTION = /token$|secret(-key)?$|password|access-key|datastore-endpoint|vpn-auth$/;
+/** As in `--kube-apiserver-arg=some-secret=value`. */
+const SECRET_ARGUMENT = /^[\w-]*(?:secret|password|token)=(.+)$/;
+
+/** The part of one of k3s's options that is secret, if any is. */
+export function secretIn(name: string, value: string): string | undefined {
+  return SECRET_OPTION.test(name) ? value : SECRET_ARGUMENT.exec(value)?.[1];
 }

@@ -1,9 +1,9 @@
 import { run } from '../../host/exec.ts';
-import { k3sQuirks } from '../../preflight/k3s-quirks.ts';
 import type { Distro } from '../distro.ts';
 import { ADMIN_KUBECONFIG, binary, installedRole } from './layout.ts';
 import { nodeSteps } from './node-steps.ts';
 import { isOurK3s } from './ownership.ts';
+import { k3sQuirks } from './quirks.ts';
 import { planRemoval } from './removal.ts';
 import { serviceState } from './service.ts';
 import { serverWatch } from './start-watch.ts';

@@ -8,7 +8,7 @@ import { ifPresent, makeFolder } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { addEquivalence, hasEquivalence, haveTheirLabels, relabel } from '../../host/selinux.ts';
 import { hasNoK3sPolicyPackage } from '../../preflight/checks/selinux.ts';
-import { EQUIVALENCE } from '../../preflight/fixes/selinux.ts';
+import { EQUIVALENCE } from '../../preflight/undo.ts';
 import type { Site } from '../distro.ts';
 import { binary, DATA_ENTRIES, type Role } from './layout.ts';
 import { isOurK3s } from './ownership.ts';

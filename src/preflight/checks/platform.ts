@@ -1,5 +1,6 @@
-import { fail, pass } from '../../engine/findings.ts';
-import type { Check } from '../check.ts';
+import { fail, pass, skip } from '../../engine/findings.ts';
+import { bootService } from '../boot-service.ts';
+import { type Check, mendable } from '../check.ts';
 
 const USE_CONTAINERS = 'Use --cluster-type kind, k3d or minikube.';
 
@@ -48,4 +49,24 @@ export const role: Check = ({ type, role, facts: { k3sRole } }) => {
     `This host is already a k3s ${k3sRole}, so it cannot also be a ${role}.`,
     'Use another host, or remove k3s first with `slipway uninstall --uninstall-cluster`.',
   );
+};
+
+/** What only the owner of the container's host can change. */
+export const lxc: Check = ({ facts: { container } }) => {
+  const id = 'lxc.nesting';
+  if (container?.type !== 'lxc') return undefined;
+  if (container.nesting === undefined) return skip(id, 'Only root can test whether this LXC container allows nesting.');
+  if (container.nesting) return pass(id, 'This LXC container can make namespaces of its own.');
+  return fail(
+    id,
+    'This LXC container may not make namespaces, which cannot be changed from inside it.',
+    "Ask the hypervisor's owner to allow nesting, then restart the container. On Proxmox: `pct set <id> --features nesting=1,keyctl=1`. On LXD or Incus: security.nesting=true.",
+  );
+};
+
+export const kernelLog: Check = ({ type, facts }) => {
+  if (type !== 'k3s' || !facts.kernel) return undefined;
+  if (facts.kernel.hasKmsg) return pass('kernel.kmsg', '/dev/kmsg is there.');
+  const message = 'There is no /dev/kmsg, without which the kubelet exits.';
+  return mendable('fail', 'kernel.kmsg', message, bootService('slipway-kmsg', facts));
 };

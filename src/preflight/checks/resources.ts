@@ -1,6 +1,9 @@
-import { fail, pass, warn } from '../../engine/findings.ts';
+import { fail, pass, skip, warn } from '../../engine/findings.ts';
+import { NETWORK_FILE_SYSTEM } from '../../host/facts/disks.ts';
+import type { Disk, HostFacts } from '../../host/facts/types.ts';
+import type { DistroType } from '../../settings/table/cluster.ts';
 import { type Check, count, nodesVm, type Situation, size } from '../check.ts';
-import { MINIMUM, MONITORING, SERVER_MEMORY_MB } from '../minimums.ts';
+import { usesRuntime } from './runtime.ts';
 
 /** What the nodes get: the runtime's VM where there is one, else this host. */
 function available({ type, facts }: Situation): { cpus: number; memoryMb: number; holder: string; more: string } {
@@ -35,5 +38,92 @@ export const memory: Check = (situation) => {
     id,
     `${size(memoryMb)} of memory is tight: a server${monitoring ? ' with monitoring' : ''} should have ${size(advised)}.`,
     monitoring ? `${more}, or use --no-monitoring.` : `${more}.`,
+  );
+};
+
+/** The least that each is started with. Memory is a little under the round figure, since the kernel keeps some. */
+export const MINIMUM: Record<DistroType, { cpus: number; memoryMb: number; diskMb: number }> = {
+  k3s: { cpus: 1, memoryMb: 440, diskMb: 2048 },
+  k3d: { cpus: 1, memoryMb: 900, diskMb: 4096 },
+  kind: { cpus: 2, memoryMb: 1800, diskMb: 5120 },
+  minikube: { cpus: 2, memoryMb: 1800, diskMb: 8192 },
+};
+
+/** What k3s advises for a server. */
+export const SERVER_MEMORY_MB = 1800;
+
+/** Set aside for monitoring, on top of the cluster's own. */
+export const MONITORING = { memoryMb: 1024, diskMb: 4096 };
+
+/** With less free than this, k3s evicts pods. kind and minikube turn eviction off. */
+const EVICTS_BELOW = 0.05;
+/** With less free than this, the kubelet starts deleting images. */
+const PRUNES_BELOW = 0.15;
+const VOLUMES_MB = 2048;
+
+function mainDisk({ type, facts: { disks }, settings }: Situation): Disk | undefined {
+  return type === 'k3s' ? disks.data : usesRuntime(type, settings) ? disks.runtime : disks.volumes;
+}
+
+export const diskSpace: Check = (situation) => {
+  const id = 'disk.space';
+  const { type, present, monitoring } = situation;
+  const disk = mainDisk(situation);
+  if (!disk) return undefined;
+  const { freeMb, totalMb } = disk;
+  const where = disk.fsType === 'vm' ? "The disk of the runtime's VM" : `The disk of ${disk.path}`;
+  if (freeMb === undefined || !totalMb) return skip(id, `${where} cannot be measured from here.`);
+
+  const share = freeMb / totalMb;
+  const has = `${where} has ${size(freeMb)} free (${Math.floor(share * 100)}%)`;
+  const ways = [
+    'Free some space',
+    type === 'k3s' ? 'choose another disk with --data-dir' : `run \`${situation.facts.runtime?.program} system prune\``,
+    ...(monitoring ? ['use --no-monitoring'] : []),
+  ];
+  const fix = `${ways.join(', or ')}.`;
+  const neededMb = present ? 0 : MINIMUM[type].diskMb + (monitoring ? MONITORING.diskMb : 0);
+  if (freeMb < neededMb) {
+    return fail(id, `${has}, and ${type}${monitoring ? ' with monitoring' : ''} needs ${size(neededMb)}.`, fix);
+  }
+  if (['k3s', 'k3d'].includes(type) && (freeMb - neededMb) / totalMb < EVICTS_BELOW) {
+    const enough = size(neededMb + totalMb * EVICTS_BELOW);
+    return (present ? warn : fail)(id, `${has}. Pods are evicted below 5%, so ${type} needs ${enough}.`, fix);
+  }
+  return share < PRUNES_BELOW ? warn(id, `${has}, so it is nearly full.`, fix) : pass(id, `${has}.`);
+};
+
+export const volumeSpace: Check = (situation) => {
+  const { mount, path, freeMb } = situation.facts.disks.volumes;
+  // k3s keeps its volumes in root's state folder, which these facts describe only once Slipway is root.
+  if (situation.type === 'k3s' && situation.facts.privilege === 'sudo') return undefined;
+  if (freeMb === undefined || mount === mainDisk(situation)?.mount) return undefined;
+  const has = `The disk of ${path}, where volumes lie, has ${size(freeMb)} free.`;
+  return freeMb < VOLUMES_MB ? warn('disk.volumes', has, 'Free some space there.') : pass('disk.volumes', has);
+};
+
+/** The snapshotter for a data folder on which overlayfs cannot be mounted. ZFS can hold one from 2.2. */
+export function otherSnapshotter({ disks, kernel, tools }: HostFacts): string | undefined {
+  const { fsType } = disks.data;
+  const zfsIsOld = !/^(2\.([2-9]|\d\d)|[3-9]\.)/.test(kernel?.zfsVersion ?? '');
+  if (fsType !== 'overlay' && !(fsType === 'zfs' && zfsIsOld)) return undefined;
+  return tools.includes('fuse-overlayfs') ? 'fuse-overlayfs' : 'native';
+}
+
+export const fileSystem: Check = ({ type, facts }) => {
+  const id = 'disk.filesystem';
+  if (type !== 'k3s' || facts.os !== 'linux') return undefined;
+  const { path, fsType } = facts.disks.data;
+  const fix = 'Choose a folder on a local ext4 or XFS disk with --data-dir.';
+  if (NETWORK_FILE_SYSTEM.test(fsType)) {
+    return fail(id, `${path} is on ${fsType}, a network file system, where containers cannot be mounted.`, fix);
+  }
+  if (fsType === 'tmpfs') return warn(id, `${path} is in memory, so a reboot erases the cluster.`, fix);
+  const snapshotter = otherSnapshotter(facts);
+  if (!snapshotter) return pass(id, `${path} is on ${fsType}.`);
+  return warn(
+    id,
+    `${path} is on ${fsType}, which cannot hold overlayfs, so k3s gets the slower ${snapshotter} snapshotter.`,
+    fix,
   );
 };

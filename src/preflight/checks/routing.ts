@@ -1,7 +1,7 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
 import * as addresses from '../../host/facts/addresses.ts';
+import { bootService } from '../boot-service.ts';
 import { type Check, isFirstServer, mendable, type Situation, type Verdict } from '../check.ts';
-import { bootService } from '../fixes/boot-service.ts';
 
 export const defaultRoute: Check = ({ type, facts }) => {
   const id = 'network.default-route';

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { MINIMUM } from '../../../src/preflight/minimums.ts';
+import { MINIMUM } from '../../../src/preflight/checks/resources.ts';
 
 const root = new URL('../../../', import.meta.url);
 const read = (path: string) => readFileSync(new URL(path, root), 'utf8');

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { completeSettings } from '../../../src/distros/complete.ts';
+import { k3sQuirks } from '../../../src/distros/k3s/quirks.ts';
 import { addressEntry } from '../../../src/host/facts/addresses.ts';
-import { k3sQuirks } from '../../../src/preflight/k3s-quirks.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { file, HOSTS, server } from './hosts.ts';
 import { check, factsOf, merge, routes } from './machine.ts';

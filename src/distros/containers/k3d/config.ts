@@ -8,8 +8,7 @@ import type { ProxyEnvironment } from '../../../host/proxy.ts';
 import type { Settings } from '../../../settings/table.ts';
 import type { Site } from '../../distro.ts';
 import { agentBringsTraefik } from '../../k3s/bundled-traefik.ts';
-import { type Config, listAt, readDistroConfig } from '../distro-config.ts';
-import { LOOPBACK } from '../ports.ts';
+import { type Config, LOOPBACK, listAt, readDistroConfig } from '../distro-config.ts';
 import { CA_FILE, registryFolder } from '../registries.ts';
 import type { IngressPorts } from '../tool.ts';
 

@@ -9,12 +9,20 @@ import { makeFolder } from '../../../host/files.ts';
 import { clusterFolder } from '../../../host/paths.ts';
 import type { Distro, Site } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';
-import { hasImage, pullFromMirror } from '../node-image.ts';
-import { firstFreePort, freeIngressPorts, isFree } from '../ports.ts';
+import { firstFreePort, freeIngressPorts, isFree } from '../distro-config.ts';
 import { nodeProxy } from '../proxy.ts';
 import { digestOf, overruled } from '../record.ts';
 import { runTool, type ToolOptions } from '../run-tool.ts';
-import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../runtime.ts';
+import {
+  clusterOf,
+  hasImage,
+  isRunning,
+  listContainers,
+  type NodeContainer,
+  pullFromMirror,
+  runtime,
+  runtimeOf,
+} from '../runtime.ts';
 import {
   asK3dText,
   DOLLAR,
@@ -54,11 +62,11 @@ async function socketEnvironment({ facts }: Site, signal: AbortSignal): Promise<
   return { DOCKER_HOST: `unix://${outside}`, DOCKER_SOCK: inside };
 }
 
-function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<Container[]> {
+function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<NodeContainer[]> {
   return listContainers(facts, `k3d.cluster=${name}`, signal);
 }
 
-function withRole(containers: Container[], ...roles: string[]): Container[] {
+function withRole(containers: NodeContainer[], ...roles: string[]): NodeContainer[] {
   return containers.filter(({ labels }) => roles.includes(labels['k3d.role'] ?? ''));
 }
 

@@ -4,11 +4,11 @@ import { fullImageName } from '../../../host/image-name.ts';
 import { withoutCredentials } from '../../../host/proxy.ts';
 import type { Distro, Site } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';
-import { freeIngressPorts } from '../ports.ts';
+import { freeIngressPorts } from '../distro-config.ts';
 import { asEnvironment, nodeProxy, saveProxy } from '../proxy.ts';
 import { digestOf, overruled } from '../record.ts';
 import { runTool, type ToolOptions } from '../run-tool.ts';
-import { type Container, clusterOf, isRunning, listContainers, runtime, runtimeOf } from '../runtime.ts';
+import { clusterOf, isRunning, listContainers, type NodeContainer, runtime, runtimeOf } from '../runtime.ts';
 import { kindConfig, nodeImageOf, VOLUME_PATH, workersOf } from './config.ts';
 
 const NODE_POLL_MS = 2_000;
@@ -18,16 +18,16 @@ function runKind(site: Site, args: string[], activity: Activity, options: ToolOp
   return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
 }
 
-function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<Container[]> {
+function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<NodeContainer[]> {
   return listContainers(facts, `io.x-k8s.kind.cluster=${name}`, signal);
 }
 
-function withRole(containers: Container[], role: string): Container[] {
+function withRole(containers: NodeContainer[], role: string): NodeContainer[] {
   return containers.filter(({ labels }) => labels['io.x-k8s.kind.role'] === role);
 }
 
 /** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
-async function preparedNodes(site: Site, signal: AbortSignal): Promise<Container[] | undefined> {
+async function preparedNodes(site: Site, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
   const containers = await containersOf(site, signal);
   const workers = withRole(containers, 'worker');
   // kind keeps pods off the control plane once there is a worker.

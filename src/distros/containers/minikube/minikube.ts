@@ -7,10 +7,17 @@ import type { Distro, Site } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';
 import { nodeProxy, saveProxy } from '../proxy.ts';
 import { kubeconfigPath } from '../tool.ts';
-import { createArguments, driverOf, mountOf, startArguments, usesContainers, VOLUME_PATH } from './arguments.ts';
-import { configureNodes } from './nodes.ts';
-import { hasProfile, nodeNames, readProfile, runMinikube } from './profile.ts';
-import { nodeSize, type Size } from './size.ts';
+import {
+  createArguments,
+  driverOf,
+  mountOf,
+  nodeSize,
+  type Size,
+  startArguments,
+  usesContainers,
+  VOLUME_PATH,
+} from './arguments.ts';
+import { configureNodes, hasProfile, nodeNames, readProfile, runMinikube } from './profile.ts';
 
 const RUNNING = ['OK', 'Running', 'HAppy', 'Degraded'];
 /** minikube's own default, which the PipeOps script used. */

@@ -3,9 +3,8 @@ import { type Finding, isWaived, pass, skip, warn } from '../../../engine/findin
 import { pollUntil, withTimeout } from '../../../engine/wait.ts';
 import { clockGap, SET_EITHER_CLOCK } from '../../../preflight/clock.ts';
 import type { Role } from '../layout.ts';
-import { type Answer, ask, jsonOf } from './ask.ts';
 import type { ClusterConfig } from './cluster-config.ts';
-import { type Reached, reach } from './reach.ts';
+import { type Answer, ask, jsonOf, type Reached, reach } from './reach.ts';
 import { authorization, type JoinToken, NEW_JOIN_LINE } from './token.ts';
 
 const STARTING_PATIENCE_MS = 30_000;

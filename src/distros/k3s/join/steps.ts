@@ -4,13 +4,13 @@ import { pollUntil } from '../../../engine/wait.ts';
 import { removeFile } from '../../../host/files.ts';
 import { condition, isTrue } from '../../../kube/objects.ts';
 import type { Node } from '../../../kube/resources.ts';
-import { k3sQuirks } from '../../../preflight/k3s-quirks.ts';
 import { toRemember } from '../../../settings/resolve.ts';
 import type { CreateSteps, Site } from '../../distro.ts';
 import { dropInText, type K3sConfig } from '../config.ts';
 import { knownFault } from '../known-faults.ts';
 import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role } from '../layout.ts';
 import { nodeSteps } from '../node-steps.ts';
+import { k3sQuirks } from '../quirks.ts';
 import { followServiceLog, stopService } from '../service.ts';
 import { kubeletCertificate, ownNode } from './membership.ts';
 

@@ -1,12 +1,12 @@
-import { podResolverFile } from '../host/facts/addresses.ts';
-import { RESOLVER_FILES } from '../host/facts/network.ts';
-import type { HostFacts } from '../host/facts/types.ts';
-import type { Settings } from '../settings/table.ts';
-import { isFirstServer } from './check.ts';
-import { refusesCgroupV1 } from './checks/cgroups.ts';
-import { otherSnapshotter } from './checks/disk.ts';
-import { hasFaultyIptables, lacksModule } from './checks/kernel.ts';
-import { hasNoK3sPolicyPackage } from './checks/selinux.ts';
+import { podResolverFile } from '../../host/facts/addresses.ts';
+import { RESOLVER_FILES } from '../../host/facts/network.ts';
+import type { HostFacts } from '../../host/facts/types.ts';
+import { isFirstServer } from '../../preflight/check.ts';
+import { refusesCgroupV1 } from '../../preflight/checks/cgroups.ts';
+import { hasFaultyIptables, lacksModule } from '../../preflight/checks/kernel.ts';
+import { otherSnapshotter } from '../../preflight/checks/resources.ts';
+import { hasNoK3sPolicyPackage } from '../../preflight/checks/selinux.ts';
+import type { Settings } from '../../settings/table.ts';
 
 export interface K3sQuirks {
   config: Record<string, unknown>;

@@ -1,9 +1,8 @@
-import { exec, run } from '../../host/exec.ts';
-import { PLACEHOLDER_INTERFACE } from '../../host/facts/addresses.ts';
-import type { HostFacts } from '../../host/facts/types.ts';
-import { removeFile, writeAtomically } from '../../host/files.ts';
-import { listed } from '../check.ts';
-import type { Fix, Undo } from './fix.ts';
+import { exec, run } from '../host/exec.ts';
+import { PLACEHOLDER_INTERFACE } from '../host/facts/addresses.ts';
+import type { HostFacts } from '../host/facts/types.ts';
+import { removeFile, writeAtomically } from '../host/files.ts';
+import { type Fix, listed, type Undo } from './check.ts';
 
 /** Something that a reboot forgets, so a service of its own makes it again before k3s starts. */
 interface BootService {
