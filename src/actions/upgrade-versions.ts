@@ -1,7 +1,7 @@
 // Which k3s and which build of the agent an upgrade goes to.
 
 import { readAgent } from '../agent/live.ts';
-import { digestRunBy, type ImageCheck, pullOnNode } from '../agent/node-images.ts';
+import { digestRunBy, pullAnew, pullOnNode } from '../agent/node-images.ts';
 import { findAgentPod } from '../agent/registration.ts';
 import { ownNode, serverVersion } from '../distros/k3s/join/membership.ts';
 import { installedRole, type Role } from '../distros/k3s/layout.ts';
@@ -79,15 +79,11 @@ export async function latestBuildCheck(
     title: `See whether ${image} has moved`,
     inspect: async () => 'needed',
     async apply(context) {
-      try {
-        const container = { image, imagePullPolicy: 'Always', args: ['--help'] } satisfies ImageCheck;
-        digest = digestRunBy(await pullOnNode(kube.until(context.signal), deployment, container, context));
-      } catch (error) {
-        // The other upgrades need no registry, and a restart now would leave the agent without an image.
-        if (!(error instanceof SlipwayError) || !/^(image|pod)-/.test(error.code)) throw error;
-        context.warn(`The agent stays on its present build. ${withEvidence(error)}`);
-        isUnchecked = true;
-      }
+      const pulled = await pullOnNode(kube.until(context.signal), deployment, pullAnew(image), context);
+      isUnchecked = pulled instanceof SlipwayError;
+      // The other upgrades need no registry, and a restart now would leave the agent without an image.
+      if (pulled instanceof SlipwayError) context.warn(`The agent stays on its present build. ${withEvidence(pulled)}`);
+      else digest = digestRunBy(pulled);
     },
   };
   const result: LatestBuildCheck['result'] = () => {

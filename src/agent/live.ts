@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { secret } from '../engine/redact.ts';
 import { isMap, valueAt } from '../engine/values.ts';
+import { readAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import { decodeSecret, type KubeObject, named } from '../kube/objects.ts';
 import { CONFIG_MAPS, type ConfigMap, DEPLOYMENTS, type Deployment, SECRETS, type Secret } from '../kube/resources.ts';
@@ -32,8 +33,7 @@ export async function readAgent(kube: Kube, namespace: string): Promise<LiveAgen
   const deployment = usual ?? (await labelledAgents(kube, namespace))[0];
   // A takeover that was cut short may have left no agent at all.
   if (!deployment) return { ...found, ...(await REPLACED.read(kube, namespace)) };
-  const sources = await Promise.all(sourcesNamedBy(deployment).map((source) => kube.read(source)));
-  return { ...found, deployment, sources: sources.flatMap((source) => source ?? []) };
+  return { ...found, deployment, sources: await readAll(kube, sourcesNamedBy(deployment)) };
 }
 
 /** The agent of that namespace, or failing that of any other: they would share one ClusterRoleBinding. */
@@ -148,7 +148,7 @@ export function flagOf({ deployment }: PodInputs, name: string): string | undefi
 }
 
 /** The text at a path in the container, if a Secret or ConfigMap puts it there. */
-export function fileOf(inputs: PodInputs, path: string | undefined): string | undefined {
+function fileOf(inputs: PodInputs, path: string | undefined): string | undefined {
   const volumes = inputs.deployment?.spec?.template.spec?.volumes ?? [];
   for (const { name, mountPath, subPath = '' } of path ? (containerOf(inputs.deployment)?.volumeMounts ?? []) : []) {
     const { secret, configMap } = volumes.find((volume) => volume.name === name) ?? {};

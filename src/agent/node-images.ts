@@ -1,6 +1,6 @@
 // The agent's pod takes its images from the node where it can, so they are seen to before it is deployed.
 
-import { SlipwayError, withEvidence } from '../engine/errors.ts';
+import { messageOf, SlipwayError, withEvidence } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { isLatest, withTag } from '../host/image-name.ts';
 import { removeAll } from '../kube/apply.ts';
@@ -34,8 +34,7 @@ export async function runnableSpec(
   // A node may still hold an earlier `latest`, even one that was rolled back.
   const isNewToLatest = isLatest(agentImage) && !offline && !spec.build && imageOf(live).image !== agentImage;
   if (isNewToLatest && (nodes?.some((node) => holds(node, withTag(agentImage, 'latest'))) ?? true)) {
-    const check: ImageCheck = { image: agentImage, imagePullPolicy: 'Always', args: ['--help'] };
-    const pulled = await tryPull(kube, spec, check, activity);
+    const pulled = await pullOnNode(kube, await placement(kube, spec), pullAnew(agentImage), activity);
     const digest = pulled instanceof SlipwayError ? undefined : digestRunBy(pulled);
     // The pod may land on another node than the one that pulled.
     if (digest && nodes?.length !== 1) spec.build = { digest, pinned: true };
@@ -44,51 +43,41 @@ export async function runnableSpec(
   if (!busyboxImage || busyboxOf(live?.spec?.template) === busyboxImage) return spec;
   if (nodes?.length && nodes.every((node) => holds(node, busyboxImage))) return spec;
   const check: ImageCheck = { image: busyboxImage, imagePullPolicy: 'IfNotPresent', args: ['true'] };
-  const pulled = await tryPull(kube, spec, check, activity);
+  const pulled = await pullOnNode(kube, await placement(kube, spec), check, activity);
   // Any other trouble is not the image's, and the agent's own pod will show it.
   if (!(pulled instanceof SlipwayError) || !/^(image-|pod-refused)/.test(pulled.code)) return spec;
   activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(pulled)} ${NOT_SUPERVISED.fix}`);
   return { ...spec, busyboxImage: undefined };
 }
 
-/** The pod that pulled the image, or why none could. */
-async function tryPull(
-  kube: Kube,
-  spec: AgentSpec,
-  check: ImageCheck,
-  activity: Activity,
-): Promise<Pod | SlipwayError> {
-  const deployment = agentObjects(spec).find(({ kind }) => kind === DEPLOYMENTS.kind) as Deployment;
-  Object.assign(deployment.spec?.template.spec ?? {}, { serviceAccountName: await accountIn(kube, spec.namespace) });
-  return pullOnNode(kube, deployment, check, activity).catch((error) => {
-    if (error instanceof SlipwayError && /^(image|pod)-/.test(error.code)) return error;
-    throw error;
-  });
-}
-
 /** The agent's own account may not be there yet, and neither may the default one of a new namespace. */
-async function accountIn(kube: Kube, namespace: string): Promise<string> {
-  if (await kube.get(SERVICE_ACCOUNTS, AGENT, namespace)) return AGENT;
+async function placement(kube: Kube, spec: AgentSpec): Promise<Deployment> {
+  const { namespace } = spec;
+  const deployment = agentObjects(spec).find(({ kind }) => kind === DEPLOYMENTS.kind) as Deployment;
+  if (await kube.get(SERVICE_ACCOUNTS, AGENT, namespace)) return deployment;
   await waitForObject(kube, SERVICE_ACCOUNTS, { name: 'default', namespace }, (account) => account);
-  return 'default';
+  Object.assign(deployment.spec?.template.spec ?? {}, { serviceAccountName: 'default' });
+  return deployment;
 }
 
 /** Only a node has the mirrors and logins that the agent's pod will use, so a short-lived pod asks the registry. */
 export const PROBE_POD = `${AGENT}-image-check`;
 
-export interface ImageCheck {
+interface ImageCheck {
   image: string;
   imagePullPolicy: 'Always' | 'IfNotPresent';
   args: string[];
 }
 
-/** Runs a pod of that image, placed like the agent's, until its node has the image. */
+export const pullAnew = (image: string): ImageCheck => ({ image, imagePullPolicy: 'Always', args: ['--help'] });
+
+/** Runs a pod of that image, placed like the agent's, until its node has the image. Returns it, or why it could not. */
 export async function pullOnNode(
   kube: Kube,
   deployment: Deployment,
   check: ImageCheck,
   { progress }: Activity,
-): Promise<Pod> {
+): Promise<Pod | SlipwayError> {
   const probe = named(PODS, PROBE_POD, deployment.metadata.namespace);
   const { containers, ...placement } = deployment.spec?.template.spec ?? { containers: [] };
   const { resources, securityContext } = containers[0] ?? {};
@@ -110,13 +99,15 @@ export async function pullOnNode(
     ],
   };
   await removeAll(kube, [probe]);
-  await kube.create({ ...probe, metadata: { ...probe.metadata, labels: OURS }, spec }).catch((error) => {
+  try {
+    await kube.create({ ...probe, metadata: { ...probe.metadata, labels: OURS }, spec });
+  } catch (error) {
     if (!hasStatus(error, 400, 403, 422)) throw error;
-    throw new SlipwayError('pod-refused', 'The cluster does not allow the pod that checks the image.', {
-      evidence: error.message,
+    return new SlipwayError('pod-refused', 'The cluster does not allow the pod that checks the image.', {
+      evidence: messageOf(error),
       fix: 'Fix the quota or policy that it names, then run the same command.',
     });
-  });
+  }
   const troubleWith = troubleWatcher(kube);
   const isPulled = async (pod: Pod | undefined): Promise<Pod | undefined> => {
     if (!pod || pod.status?.containerStatuses?.[0]?.imageID || pod.status?.phase === 'Failed') return pod;
@@ -125,6 +116,9 @@ export async function pullOnNode(
   };
   try {
     return await waitForObject(kube, PODS, probe.metadata, isPulled, { recheckMs: 1_000 });
+  } catch (error) {
+    if (error instanceof SlipwayError && /^(image|pod)-/.test(error.code)) return error;
+    throw error;
   } finally {
     await kube.remove(probe).catch(() => {});
   }

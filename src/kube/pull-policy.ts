@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { isMap } from '../engine/values.ts';
 import { writeAtomically } from '../host/files.ts';
+import { isLatest } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
 import type { KubeObject } from './objects.ts';
 import { CRDS } from './resources.ts';
@@ -24,7 +25,7 @@ function settled(value: unknown, isContainer = false): unknown {
   if (!isMap(value)) return value;
   const { image, imagePullPolicy } = value;
   // Kubernetes takes no policy for Always when the tag is `latest` or left out.
-  const isMoving = isContainer && typeof image === 'string' && !/@|:(?!latest$)[^/]+$/.test(image);
+  const isMoving = isContainer && typeof image === 'string' && isLatest(image);
   return {
     ...Object.fromEntries(
       Object.entries(value).map(([key, each]) => [key, settled(each, CONTAINER_LISTS.includes(key))]),
