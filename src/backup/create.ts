@@ -8,10 +8,12 @@ import { whileStopped } from '../distros/k3s/pause.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/step.ts';
 import { VERSION } from '../engine/version.ts';
-import { listMembers, type Member, partialOf, writeArchive } from '../host/archive.ts';
+import { listMembers, type Member, removePartial, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
-import { exists, type FileOwner, makeFolder, readText, removeFile, writeAtomically } from '../host/files.ts';
+import type { User } from '../host/facts/types.ts';
+import { exists, makeFolder, readText, removeFile, writeAtomically } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
+import { userBehindRoot } from '../host/user.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
 import { copyLiveSqlite, copyStoppedSqlite, datastoreKind, snapshotEtcd } from './datastore.ts';
@@ -26,7 +28,7 @@ const LEVEL = 1;
 
 export interface BackupOptions {
   withVolumes?: boolean;
-  owner?: FileOwner;
+  owner?: User;
 }
 
 /** The server whose datastore lies on this host. Of any other cluster only the settings and the identity are saved. */
@@ -147,11 +149,11 @@ function cannotBackUp(reason: string): SlipwayError {
  * Notes where `write` puts its archive, and removes the unfinished one of a run that was killed. That one is large,
  * holds secrets, and has a name with a date that no later run would write to.
  */
-export async function replacingDraft(path: string, write: () => Promise<void>): Promise<void> {
+async function replacingDraft(path: string, write: () => Promise<void>): Promise<void> {
   const note = join(cacheFolder(), 'backup-draft');
   const earlier = await readText(note);
   // Its disk may be gone or read-only by now, which must not stop this backup.
-  if (earlier) await removeFile(partialOf(earlier)).catch(() => {});
+  if (earlier) await removePartial(earlier, userBehindRoot()).catch(() => {});
   await writeAtomically(note, path);
   try {
     await write();

@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod/mini';
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { parseVersioned } from '../engine/stored.ts';
-import { type ArchiveKind, readArchive, type Sink, textSink } from '../host/archive.ts';
+import { type ArchiveKind, readArchive, type Sink, textSink, unpackInto } from '../host/archive.ts';
 
 export const BACKUP_FORMAT = 1;
 
@@ -91,6 +92,19 @@ export async function verifyBackup(path: string, signal: AbortSignal): Promise<V
   const token = texts[MEMBERS.token]?.trim();
   if (backup.k3s) requireUsable(path, backup, token, keys);
   return { path, backup, token, ca: texts[MEMBERS.ca] };
+}
+
+/** Its owner can change the file after it was verified, so it must have the same manifest, and so the same digests. */
+export async function unpackBackup({ path, backup }: VerifiedBackup, into: string, signal: AbortSignal): Promise<void> {
+  const parse = (text: string): Backup => {
+    if (isDeepStrictEqual(BACKUP.parse(text), backup)) return backup;
+    throw usageError(
+      'archive-damaged',
+      `${path} has changed since it was verified. Nothing was restored.`,
+      'Wait until nothing writes to it, then run the same command.',
+    );
+  };
+  await readArchive(path, { ...BACKUP, parse }, signal, unpackInto(into));
 }
 
 function requireUsable(path: string, { files, k3s }: Backup, token: string | undefined, keys: Set<string>): void {

@@ -20,7 +20,8 @@ import { VERSION } from '../engine/version.ts';
 import { Payloads, readOwnPlatform } from '../fleet/payloads.ts';
 import { listMembers, type MemberDigest, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
-import { type FileOwner, makeFolder } from '../host/files.ts';
+import type { User } from '../host/facts/types.ts';
+import { makeFolder } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { renderChart } from '../kube/helm/chart.ts';
@@ -52,7 +53,7 @@ export class BundleMaker {
     private readonly apps: string[],
   ) {}
 
-  plan({ path, owner }: { path: string; owner?: FileOwner }): Plan {
+  plan({ path, owner }: { path: string; owner?: User }): Plan {
     const step = (id: string, title: string, apply: Step['apply']): Step => ({
       id,
       title,
@@ -146,7 +147,7 @@ export class BundleMaker {
     }
   }
 
-  private async write(path: string, owner: FileOwner | undefined, signal: AbortSignal): Promise<void> {
+  private async write(path: string, owner: User | undefined, signal: AbortSignal): Promise<void> {
     const { settings, arch, k3s, platform, apps } = this;
     const members = [...this.members.values()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
     const listed = await listMembers(members, signal);

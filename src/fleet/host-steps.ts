@@ -8,7 +8,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { type Activity, doneIf, type Step } from '../engine/step.ts';
 import { withTimeout } from '../engine/wait.ts';
-import { readText, writeAtomically } from '../host/files.ts';
+import { readAsUser, writeAsUser } from '../host/users-files.ts';
 import type { Node } from '../kube/resources.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import type { Control } from './control.ts';
@@ -248,7 +248,7 @@ export function saveKubeconfigStep({ plan }: FleetApplyContext, path: string): S
     id: 'fleet.kubeconfig',
     title: `Write the kubeconfig to ${path}`,
     async inspect({ signal }) {
-      const there = await readText(path);
+      const there = await readAsUser(path);
       if (!there) return 'needed';
       const wanted = await fetchIt(signal);
       if (authorities(there) === authorities(wanted)) return doneIf(there === wanted);
@@ -256,6 +256,6 @@ export function saveKubeconfigStep({ plan }: FleetApplyContext, path: string): S
         fix: 'Give --save-kubeconfig another path, or remove that file.',
       });
     },
-    apply: async ({ signal }) => writeAtomically(path, await fetchIt(signal)),
+    apply: async ({ signal }) => writeAsUser(path, await fetchIt(signal)),
   };
 }

@@ -2,11 +2,14 @@ import { createHash } from 'node:crypto';
 import { closeSync, createReadStream, createWriteStream, mkdirSync, openSync, writeFileSync } from 'node:fs';
 import { chown, rename } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import type { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
 import { Header, Parser, Pax, type ReadEntry } from 'tar';
 import { codeOf, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
-import { type FileOwner, removeFile } from './files.ts';
+import type { User } from './facts/types.ts';
+import { removeFile } from './files.ts';
+import { UsersFile } from './users-files.ts';
 
 const BLOCK = 512;
 const LARGEST_MANIFEST = 16 * 1024 * 1024;
@@ -50,11 +53,18 @@ export async function listMembers(members: Member[], signal: AbortSignal): Promi
   return listed;
 }
 
-export const partialOf = (path: string): string => `${path}.partial`;
+const partialOf = (path: string): string => `${path}.partial`;
+
+/** Removes what a killed `writeArchive` left. */
+export async function removePartial(path: string, owner?: User): Promise<void> {
+  const theirs = owner && UsersFile.at(partialOf(path), owner);
+  return theirs ? theirs.unlink() : removeFile(partialOf(path));
+}
 
 interface Writing {
   signal: AbortSignal;
-  owner?: FileOwner;
+  /** The user for whom root writes it. Where they can change the path, it is written as them. */
+  owner?: User;
   level?: number;
   /** Throws if the file that was written is not fit to get its name. */
   check?(written: string): Promise<unknown>;
@@ -67,15 +77,18 @@ export async function writeArchive(
   { signal, owner, level, check }: Writing,
 ): Promise<void> {
   const partial = partialOf(path);
-  await removeFile(partial);
+  const fill = (output: Writable): Promise<void> =>
+    pipeline(blocksOf(members), createGzip({ level }), output, { signal });
+  await removePartial(path, owner);
+  const theirs = owner && UsersFile.at(partial, owner);
   try {
-    const output = createWriteStream(partial, { flags: 'wx', mode: 0o600, flush: true });
-    await pipeline(blocksOf(members), createGzip({ level }), output, { signal });
+    await (theirs?.create(fill) ?? fill(createWriteStream(partial, { flags: 'wx', mode: 0o600, flush: true })));
     await check?.(partial);
+    if (theirs) return theirs.rename(path);
     if (owner) await chown(partial, owner.uid, owner.gid);
     await rename(partial, path);
   } finally {
-    await removeFile(partial);
+    await removePartial(path, owner);
   }
 }
 

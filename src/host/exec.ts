@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import type { Writable } from 'node:stream';
 import { SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import { childEnvironment } from './environment.ts';
 
 const KILL_AFTER_MS = 3_000;
 const EVIDENCE_LINES = 8;
@@ -10,7 +11,7 @@ export interface ExecOptions {
   signal?: AbortSignal;
   /** Standard input. This and `env` are the ways to hand a program a secret. */
   input?: string | Buffer | NodeJS.ReadableStream;
-  /** Added to this process's environment; undefined removes a variable. */
+  /** Added to this process's environment, less its secrets; undefined removes a variable. */
   env?: Record<string, string | undefined>;
   cwd?: string;
   /** Each line of either output stream, as it comes. */
@@ -46,7 +47,7 @@ export async function exec(argv: string[], options: ExecOptions = {}): Promise<E
     prefix: 'exec ',
     postfix: '',
     quote: shellQuote,
-    env: { ...process.env, ...options.env },
+    env: childEnvironment(options.env),
     cwd: options.cwd,
     input: input as string | undefined,
     stdio: [input === undefined ? 'ignore' : 'pipe', stdoutFd ?? 'pipe', 'pipe'] as ['pipe', 'pipe', 'pipe'],

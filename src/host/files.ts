@@ -1,22 +1,17 @@
-import { chmod, chown, copyFile, lstat, mkdir, open, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
+import { chmod, copyFile, lstat, mkdir, open, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import { makeScratch } from './delete.ts';
 
-export interface FileOwner {
-  uid: number;
-  gid: number;
-}
-
 export interface WriteOptions {
   /** Private unless said otherwise. */
   mode?: number;
-  /** Also of the folders that have to be made. */
-  owner?: FileOwner;
+  owner?: { uid: number; gid: number };
 }
 
 const ABSENT = ['ENOENT', 'ENOTDIR'];
+const FORBIDDEN = ['EACCES', 'EPERM'];
 
 /** The result, or undefined where the file does not exist. */
 export async function ifPresent<T>(reading: Promise<T>): Promise<T | undefined> {
@@ -43,21 +38,16 @@ export async function pathsIn(folder: string): Promise<string[]> {
 
 /** True for a dangling link too, and false for a path that this user may not look into. */
 export function exists(path: string): Promise<boolean> {
-  return lstat(path).then(
-    () => true,
-    () => false,
-  );
+  return isPresent(path).catch((error) => (FORBIDDEN.includes(codeOf(error) ?? '') ? false : Promise.reject(error)));
 }
 
-/** As `exists`, but a path that cannot be looked at is an error. Ownership may rest only on this. */
+/** As `exists`, but a path that this user may not look into is an error too. Ownership may rest only on this. */
 export async function isPresent(path: string): Promise<boolean> {
   return !!(await ifPresent(lstat(path)));
 }
 
-export async function makeFolder(path: string, { mode = 0o755, owner }: WriteOptions = {}): Promise<void> {
-  const first = await mkdir(path, { recursive: true, mode });
-  if (!owner || !first) return;
-  for (let made = path; made.length >= first.length; made = dirname(made)) await chown(made, owner.uid, owner.gid);
+export async function makeFolder(path: string, { mode = 0o755 } = {}): Promise<void> {
+  await mkdir(path, { recursive: true, mode });
 }
 
 /** Replaces a file in one step, through a symbolic link if it is one. */
@@ -67,7 +57,7 @@ export async function writeAtomically(
   options: WriteOptions = {},
 ): Promise<void> {
   const { default: writeFileAtomic } = await import('write-file-atomic');
-  await makeFolder(dirname(path), { owner: options.owner });
+  await makeFolder(dirname(path));
   await writeFileAtomic(path, content, { mode: options.mode ?? 0o600, chown: options.owner });
 }
 

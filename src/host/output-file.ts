@@ -3,15 +3,12 @@ import { dirname, join } from 'node:path';
 import { usageError } from '../engine/errors.ts';
 import { timeStamp } from '../engine/values.ts';
 import type { Settings } from '../settings/table.ts';
-import { invokingUser } from './facts/user.ts';
-import { type FileOwner, ifPresent } from './files.ts';
-import { isRoot } from './paths.ts';
+import type { User } from './facts/types.ts';
+import { ifPresent } from './files.ts';
+import { userBehindRoot } from './user.ts';
 
 /** Where an archive goes, and whose it is: under sudo, the user's who asked for it. */
-export async function outputFile(
-  { output, force }: Settings,
-  what: string,
-): Promise<{ path: string; owner?: FileOwner }> {
+export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: User }> {
   const given = output ?? process.cwd();
   const isFolder = async (path: string): Promise<boolean> => !!(await ifPresent(stat(path)))?.isDirectory();
   const path = (await isFolder(given)) ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
@@ -22,6 +19,5 @@ export async function outputFile(
     throw usageError('bad-output', `${path} is not a plain file.`, 'Give another --output.');
   if (there && !force)
     throw usageError('bad-output', `${path} exists already.`, 'Give another --output, or --force to replace it.');
-  const user = invokingUser();
-  return { path, owner: isRoot() && user.uid !== 0 ? user : undefined };
+  return { path, owner: userBehindRoot() };
 }

@@ -1,68 +1,98 @@
-import { spawnSync } from 'node:child_process';
-import { lstat, realpath } from 'node:fs/promises';
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { realpath } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import type { Writable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { SlipwayError } from '../engine/errors.ts';
+import { LIMITS } from '../settings/input.ts';
 import { shellQuote } from './exec.ts';
 import type { User } from './facts/types.ts';
-import { draftOf, ifPresent } from './files.ts';
-import { isRoot } from './paths.ts';
+import { draftOf, readText, writeAtomically } from './files.ts';
+import { canChange, userBehindRoot, usersScript } from './user.ts';
 
 export const NOT_THE_USERS = 'file-not-the-users';
 const TIMEOUT_MS = 30_000;
 
-const REPLACE = `mkdir -p "\${1%/*}"; rm -f "$2"; trap 'rm -f "$2"' EXIT
-umask 077; cat >"$2"; sync "$2"; mv -f "$2" "$1"`;
+const REPLACE = `mkdir -p "\${1%/*}"; rm -f "$2"; trap 'rm -f "$2"' EXIT; cat >"$2"; sync "$2"; mv -f "$2" "$1"`;
 
 /**
- * One file, reached with a user's permissions in place of root's, since that user could point any part of its path
- * at something of root's. A child process does it: a change of this one's user would hit the steps that run meanwhile.
+ * One file, reached with a user's permissions in place of root's.
+ * A child process does it: a change of this one's user would hit the steps that run meanwhile.
  */
 export class UsersFile {
-  private constructor(
-    private readonly path: string,
-    private readonly user: User,
+  constructor(
+    readonly path: string,
+    readonly user: User,
   ) {}
 
-  /** Undefined unless this process is root, acts for another user, and someone else can change the path. */
-  static async at(path: string, user: User | undefined): Promise<UsersFile | undefined> {
-    return user && isRoot() && user.uid !== 0 && !(await isRootsAlone(path)) ? new UsersFile(path, user) : undefined;
+  /** Undefined unless this process is root, and acts for another user who can change the path. */
+  static at(path: string, actingFor?: User): UsersFile | undefined {
+    const user = userBehindRoot(actingFor);
+    return user && canChange(user, path) ? new UsersFile(path, user) : undefined;
   }
 
   /** Undefined where there is no such file. */
-  read(maxBytes: number): Buffer | undefined {
-    const output = this.shell('[ -e "$1" ] || exit 0; printf +; cat "$1"', this.path, undefined, maxBytes + 1);
+  read(): Buffer | undefined {
+    const output = this.shell('[ -e "$1" ] || exit 0; printf +; cat "$1"');
     return output.length > 0 ? output.subarray(1) : undefined;
   }
 
   /** Replaces it in one step, through a symbolic link if it is one, and leaves it private. */
   async write(content: string | Buffer): Promise<void> {
-    this.shell(REPLACE, await realpath(this.path).catch(() => this.path), content);
+    const path = await realpath(this.path).catch(() => this.path);
+    this.shell(REPLACE, [path, draftOf(path)], content);
+  }
+
+  /** Makes it anew, private and synced, from what `fill` writes. */
+  async create(fill: (output: Writable) => Promise<void>): Promise<void> {
+    const child = spawn(...usersScript(this.user, 'rm -f "$1"; set -C; cat >"$1"; sync "$1"', [this.path]));
+    const ended = Promise.all([text(child.stderr as NodeJS.ReadableStream), once(child, 'close')]);
+    // A refusal shows here only as a broken pipe, so the child's own message comes first.
+    const [filled] = await Promise.allSettled([fill(child.stdin as Writable)]);
+    const [said, [code]] = await ended;
+    if (code !== 0) throw this.refusal(said);
+    if (filled.status === 'rejected') throw filled.reason;
+  }
+
+  /** A link at `path` is replaced, and not followed. */
+  rename(path: string): void {
+    this.shell('[ ! -d "$2" ]; mv -f "$1" "$2"', [this.path, path]);
+  }
+
+  unlink(): void {
+    this.shell('rm -f "$1"');
   }
 
   /** With a killed run's draft, and with its directory if that is then empty. */
   remove(): void {
-    this.shell(`rm -f "$1" "$2"; rmdir "\${1%/*}" 2>/dev/null || :`, this.path);
+    this.shell(`rm -f "$1" "$2"; rmdir "\${1%/*}" 2>/dev/null || :`, [this.path, draftOf(this.path)]);
   }
 
-  private shell(script: string, path: string, input?: string | Buffer, maxBuffer?: number): Buffer {
-    const { uid, gid, name } = this.user;
-    const options = { uid, gid, input, cwd: '/', timeout: TIMEOUT_MS, ...(maxBuffer && { maxBuffer }) };
-    const env = { PATH: process.env.PATH, LC_ALL: 'C' };
-    const { status, stdout, stderr, error } = spawnSync('/bin/sh', ['-ec', script, 'sh', path, draftOf(path)], {
-      ...options,
-      env,
-    });
-    if (status === 0) return stdout;
-    throw new SlipwayError(NOT_THE_USERS, `${name} cannot read or change ${this.path}.`, {
-      evidence: String(stderr ?? '').trim() || error?.message,
+  private shell(script: string, paths = [this.path], input?: string | Buffer): Buffer {
+    const [command, args, options] = usersScript(this.user, script, paths);
+    const limits = { timeout: TIMEOUT_MS, maxBuffer: LIMITS.manifestBytes + 1 };
+    const { status, stdout, stderr, error } = spawnSync(command, args, { ...options, ...limits, input });
+    if (status === 0) return stdout as Buffer;
+    throw this.refusal(String(stderr ?? '').trim() || error?.message);
+  }
+
+  private refusal(evidence = ''): Error {
+    if (/no space left|quota exceeded/i.test(evidence)) return Object.assign(new Error(evidence), { code: 'ENOSPC' });
+    const { name } = this.user;
+    return new SlipwayError(NOT_THE_USERS, `${name} cannot read or change ${this.path}.`, {
+      evidence: evidence.trim(),
       fix: `Make it and ${shellQuote(dirname(this.path))} belong to ${name}, then run the same command.`,
     });
   }
 }
 
-/** A symbolic link, or a directory that others may write, is not. */
-async function isRootsAlone(path: string): Promise<boolean> {
-  if (path !== dirname(path) && !(await isRootsAlone(dirname(path)))) return false;
-  const status = await ifPresent(lstat(path));
-  return !status || (status.uid === 0 && !status.isSymbolicLink() && (status.mode & 0o022) === 0);
+/** The text of a file that the user named, read as them where they can change it. */
+export async function readAsUser(path: string): Promise<string | undefined> {
+  const theirs = UsersFile.at(path);
+  return theirs ? theirs.read()?.toString() : readText(path);
+}
+
+export function writeAsUser(path: string, content: string): Promise<void> {
+  return UsersFile.at(path)?.write(content) ?? writeAtomically(path, content);
 }

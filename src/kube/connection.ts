@@ -7,6 +7,7 @@ import { log } from '../engine/log.ts';
 import { secret } from '../engine/redact.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
+import { withheldVariables } from '../host/environment.ts';
 import { type ClusterAccess, loadKubeconfig } from './kubeconfig.ts';
 
 const CONNECT_TIMEOUT_MS = 5_000;
@@ -64,6 +65,9 @@ export class Connection {
   static async open(access: ClusterAccess): Promise<Connection> {
     const [config, { Agent, ProxyAgent }] = await Promise.all([loadKubeconfig(access), import('undici/index.js')]);
     const cluster = config.getCurrentCluster();
+    const user = config.getCurrentUser();
+    // client-node starts a plugin with this process's environment, and entries with no value take the secrets out of it.
+    if (user?.exec) user.exec.env = [...withheldVariables().map((name) => ({ name })), ...(user.exec.env ?? [])];
     const credentials = async (): Promise<RequestOptions> => {
       const options: RequestOptions = { headers: {} };
       try {
@@ -87,7 +91,6 @@ export class Connection {
       ? new ProxyAgent({ uri: cluster.proxyUrl, requestTls: tls, ...timeouts })
       : new Agent({ connect: { ...tls, timeout: CONNECT_TIMEOUT_MS }, ...timeouts });
 
-    const user = config.getCurrentUser();
     const sendsHeaders = !!(user?.token || user?.exec || user?.authProvider || user?.username || user?.impersonateUser);
     return new Connection(cluster?.server ?? '', config.currentContext, dispatcher, async () => {
       if (!sendsHeaders) return {};

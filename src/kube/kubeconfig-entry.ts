@@ -40,9 +40,9 @@ export class KubeconfigFile {
 
   /** `user` is the one for whom root acts. */
   static async open(path: string, user?: User): Promise<KubeconfigFile> {
-    const theirs = await UsersFile.at(path, user);
+    const theirs = UsersFile.at(path, user);
     const original = theirs
-      ? theirs.read(LIMITS.manifestBytes)
+      ? theirs.read()
       : (await ifPresent(stat(path))) && readUserBytes(path, 'kubeconfig', LIMITS.manifestBytes);
     const text = original ? userText(original, path, 'kubeconfig') : '';
     const { document, errorAtOffset } = parseUserYaml(text, `kubeconfig ${path}`);
@@ -120,7 +120,7 @@ export class KubeconfigFile {
 
   /** With a killed run's draft, and with its directory if that is then empty. */
   async remove(): Promise<void> {
-    const theirs = await UsersFile.at(this.path, this.user);
+    const theirs = UsersFile.at(this.path, this.user);
     if (theirs) return theirs.remove();
     for (const path of [this.path, draftOf(this.path)]) await removeFile(path);
     await removeIfEmpty(dirname(this.path));
@@ -128,10 +128,10 @@ export class KubeconfigFile {
 
   /** A file that exists keeps its owner, and a new one is the user's. */
   private async write(path: string, content: string | Buffer): Promise<void> {
-    const theirs = await UsersFile.at(path, this.user);
+    const theirs = UsersFile.at(path, this.user);
     if (theirs) return theirs.write(content);
     const owner = isRoot() ? ((await ifPresent(stat(this.path))) ?? this.user) : undefined;
-    await makeFolder(dirname(path), { owner });
+    await makeFolder(dirname(path));
     await placeFile(await realpath(path).catch(() => path), async (draft) => {
       await writeFile(draft, content, { mode: 0o600, flag: 'wx' });
       if (owner) await chown(draft, owner.uid, owner.gid);

@@ -1,7 +1,10 @@
 import { existsSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { delimiter, dirname, join, resolve } from 'node:path';
-import type { KubeConfig } from '@kubernetes/client-node';
+import type { Context, KubeConfig } from '@kubernetes/client-node';
 import { messageOf, usageError } from '../engine/errors.ts';
+import { inScratchFolder } from '../host/files.ts';
+import { UsersFile } from '../host/users-files.ts';
 import { LIMITS, readUserFile, suggest } from '../settings/input.ts';
 
 /** How to reach one cluster. Helm and kubectl are given the same, so that all three always mean the same one. */
@@ -18,16 +21,38 @@ export function kubeconfigFiles(home: string): string[] {
   return files.length > 0 ? [...new Set(files)] : [join(home, '.kube/config')];
 }
 
-export function accessEnvironment({ files }: ClusterAccess): Record<string, string> {
-  return { KUBECONFIG: files.join(delimiter) };
+/** Gives Helm or kubectl a KUBECONFIG for this cluster, with private copies in place of a user's own files. */
+export async function withKubeconfig<T>(access: ClusterAccess, work: (files: string) => Promise<T>): Promise<T> {
+  if (!access.files.some((file) => UsersFile.at(file))) return work(access.files.join(delimiter));
+  const inUse = await findContext(access);
+  return inScratchFolder(async (folder) => {
+    const copies = access.files.map(async (file, index) => {
+      if (!UsersFile.at(file)) return file;
+      await writeFile(join(folder, `${index}.json`), await readKubeconfig(file, inUse), { mode: 0o600 });
+      return join(folder, `${index}.json`);
+    });
+    return work((await Promise.all(copies)).join(delimiter));
+  });
+}
+
+async function findContext({ files, context }: ClusterAccess): Promise<Context | undefined> {
+  const config = await mergeKubeconfigs(files);
+  return config.getContextObject(context ?? config.currentContext) ?? undefined;
+}
+
+/** Empty for a file that is missing. A user's own has credentials only for the context in use. */
+async function readKubeconfig(file: string, inUse?: Context): Promise<string> {
+  const theirs = UsersFile.at(file);
+  if (theirs) return (await import('./users-kubeconfig.ts')).readUsersKubeconfig(theirs, inUse);
+  return existsSync(file) ? readUserFile(file, 'kubeconfig', LIMITS.manifestBytes) : '';
 }
 
 /** The files merged as kubectl merges them: the first to define a name wins, and missing files are passed over. */
-export async function mergeKubeconfigs(files: string[]): Promise<KubeConfig> {
+export async function mergeKubeconfigs(files: string[], inUse?: Context): Promise<KubeConfig> {
   const { KubeConfig } = await import('@kubernetes/client-node/dist/config.js');
   const merged = new KubeConfig();
-  for (const file of files.filter((path) => existsSync(path))) {
-    const text = readUserFile(file, 'kubeconfig', LIMITS.manifestBytes);
+  for (const file of files) {
+    const text = await readKubeconfig(file, inUse);
     if (!text.trim()) continue;
     const one = new KubeConfig();
     try {
@@ -51,7 +76,8 @@ export async function mergeKubeconfigs(files: string[]): Promise<KubeConfig> {
 
 /** The merged files with the wanted context current. */
 export async function loadKubeconfig({ files, context }: ClusterAccess): Promise<KubeConfig> {
-  const config = await mergeKubeconfigs(files);
+  const inUse = files.some((file) => UsersFile.at(file)) ? await findContext({ files, context }) : undefined;
+  const config = await mergeKubeconfigs(files, inUse);
   const wanted = context ?? config.currentContext;
   config.setCurrentContext(wanted);
   if (wanted && config.getContextObject(wanted) && config.getCurrentCluster()) return config;

@@ -1,5 +1,6 @@
 // What a k3s server gives its users, and how it takes a change of options. To a laptop it is an existing cluster.
 import { expect, test } from 'vitest';
+import { parse } from 'yaml';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
 
@@ -70,6 +71,28 @@ test('on an existing cluster, a machine with no kubectl gets one and the line to
   );
   await laptop.must('rm -r .cache .kube .local/state && rmdir .local', dev);
   expect(await hostState(laptop)).toBe(state);
+});
+
+test("under sudo, the user's credential plugin runs as them, for Slipway and for Helm", async () => {
+  const laptop = await lab.host('desktop');
+  const admin = parse((await server.read('/etc/rancher/k3s/k3s.yaml')).replace('127.0.0.1', server.address));
+  const [{ user }] = admin.users;
+  const apiVersion = 'client.authentication.k8s.io/v1';
+  const status = user.token
+    ? { token: user.token }
+    : { clientCertificateData: atob(user['client-certificate-data']), clientKeyData: atob(user['client-key-data']) };
+  admin.users[0].user = { exec: { apiVersion, command: 'cloud-login', interactiveMode: 'Never' } };
+  const plugin = '#!/bin/sh\necho "$(id -un) for $(cat /proc/$PPID/comm)" >>~/logins\ncat ~/credential\n';
+  await laptop.must('mkdir -p .kube .local/bin', dev);
+  await laptop.write('/home/dev/.kube/config', JSON.stringify(admin), dev);
+  await laptop.write('/home/dev/credential', JSON.stringify({ apiVersion, kind: 'ExecCredential', status }), dev);
+  await laptop.write('/home/dev/.local/bin/cloud-login', plugin, { ...dev, mode: 0o755 });
+
+  const named = '--kubeconfig .kube/config --log-file logs/run.log';
+  await laptop.must(`sudo slipway ${INSTALL.join(' ')} --cert-manager ${named}`, dev);
+  await laptop.must(`sudo slipway uninstall --force ${named}`, dev);
+  expect(await laptop.must('sort -u logins', dev)).toBe('dev for helm\ndev for slipway\n');
+  expect(await laptop.must('stat -c %U logs/run.log && find . ! -user dev', dev)).toBe('dev\n');
 });
 
 test('a kubelet that cannot start is named, though the unit turns active and the Node still reads Ready', async () => {

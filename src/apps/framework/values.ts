@@ -1,7 +1,9 @@
+import { variablesOf } from '../../agent/live.ts';
 import type { Prompts } from '../../engine/caller.ts';
 import { usageError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
 import { isMap, type Values } from '../../engine/values.ts';
+import { withhold } from '../../host/environment.ts';
 import type { Kube } from '../../kube/client.ts';
 import { suggest, unwrap } from '../../settings/input.ts';
 import { type Environment, isSetIn, readKeys, readVariables, readWritten, type Slot } from '../../settings/read.ts';
@@ -31,6 +33,7 @@ export function readInputs(
     const request: AppRequest = { app, given: {}, fromEnvironment: [] };
     for (const [key, input] of Object.entries(app.inputs)) {
       const slot = slotOf(app, key, input);
+      if (input.secret) withhold(variablesOf(app.name, key, input));
       const inVariable = readVariables(slot, environment);
       const value = slot.id in inFlags ? inFlags[slot.id] : (inVariable ?? inFiles[slot.id]);
       if (value !== undefined) request.given[key] = value;

@@ -8,14 +8,13 @@ import { stopServer } from '../../distros/k3s/pause.ts';
 import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
 import type { Activity, Step } from '../../engine/step.ts';
 import { timeStamp } from '../../engine/values.ts';
-import { readArchive, unpackInto } from '../../host/archive.ts';
 import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
 import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../create.ts';
 import { datastoreFolder, replaceDatastore, SQLITE_FILES } from '../datastore.ts';
-import { BACKUP, type K3sBackup, MEMBERS, type VerifiedBackup } from '../format.ts';
+import { type K3sBackup, MEMBERS, unpackBackup, type VerifiedBackup } from '../format.ts';
 import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
 import { restoredOptions } from './options.ts';
 
@@ -26,10 +25,11 @@ const staging = (member = ''): string => join(cacheFolder(), 'restoring', member
 /** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
 export function dataSteps(
   site: Site,
-  { path, backup, token = '' }: VerifiedBackup,
+  verified: VerifiedBackup,
   k3s: K3sBackup,
 ): Record<'unpack' | 'stop' | 'configure' | 'place', Step> {
   const { receipt, settings } = site;
+  const { backup, token = '' } = verified;
   const folders = k3s.volumeFolders ?? [];
   const isNewHost = !installedRole();
   const stamp = timeStamp();
@@ -43,7 +43,7 @@ export function dataSteps(
       async apply({ signal }) {
         await removeTree(staging(), 'own');
         await makeFolder(cacheFolder());
-        await readArchive(path, BACKUP, signal, unpackInto(staging()));
+        await unpackBackup(verified, staging(), signal);
         for (const [index, folder] of folders.entries())
           await unpackVolumes(staging(MEMBERS.volumes(index)), folder, signal);
       },

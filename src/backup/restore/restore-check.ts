@@ -8,6 +8,7 @@ import { readText } from '../../host/files.ts';
 import type { Overrides } from '../../settings/overrides.ts';
 import { resolveSettings, toRemember } from '../../settings/resolve.ts';
 import { type Backup, caHashOf, type K3sBackup, passwordOf, type VerifiedBackup } from '../format.ts';
+import { requireVolumeFolders, volumeRoots } from '../volumes.ts';
 import { RESTORE_PLACED } from './data-steps.ts';
 
 const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
@@ -28,6 +29,10 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   }
   const dataDir =
     options.get('data-dir')?.at(-1) ?? resolveSettings({}, installedRole() ? {} : backup.settings).dataDir;
+  await requireVolumeFolders(
+    backup,
+    volumeRoots(options.get('data-dir')?.at(-1) ?? resolveSettings().dataDir, options),
+  );
   const own = await readText(join(dataDir, 'server/token'));
   // A k3s that started amid a restore found no datastore, and made itself a new CA.
   const isHalfDone = (await openRecord({ type: 'k3s', name: 'k3s' })).isUnfinished(RESTORE_PLACED);

@@ -3,8 +3,8 @@ import * as os from 'node:os';
 import { type ExecResult, exec, which } from '../exec.ts';
 import { isRoot, stateFolder } from '../paths.ts';
 import { thisArch, thisOs } from '../platform.ts';
+import { invokingUser } from '../user.ts';
 import type { Address, User } from './types.ts';
-import { invokingUser } from './user.ts';
 
 export const MB = 2 ** 20;
 

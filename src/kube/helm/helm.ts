@@ -7,7 +7,7 @@ import { mergeValues } from '../../engine/values.ts';
 import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../host/exec.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
-import { accessEnvironment, type ClusterAccess } from '../kubeconfig.ts';
+import { type ClusterAccess, withKubeconfig } from '../kubeconfig.ts';
 
 /** The first with release labels. */
 const OLDEST_HELM = '3.13.0';
@@ -26,7 +26,7 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
     ...Object.fromEntries(
       Object.keys(process.env).flatMap((name) => (/^HELM_(KUBE|DRIVER|DEBUG)/.test(name) ? [[name, undefined]] : [])),
     ),
-    ...accessEnvironment(access ?? { files: ['/dev/null'] }),
+    KUBECONFIG: '/dev/null',
     HELM_KUBECONTEXT: access?.context,
     HELM_NO_PLUGINS: '1',
     HELM_CACHE_HOME: join(cacheFolder(), 'helm'),
@@ -40,11 +40,10 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
   return {
     major: version.major,
     async run(argv, { values, signal = activity.signal, env: more } = {}) {
-      const result = await exec([program, ...argv], {
-        env: { ...env, ...more },
-        signal,
-        input: values && JSON.stringify(mergeValues(values)),
-      });
+      const input = values && JSON.stringify(mergeValues(values));
+      const result = await withKubeconfig(access ?? { files: [env.KUBECONFIG] }, (KUBECONFIG) =>
+        exec([program, ...argv], { env: { ...env, KUBECONFIG, ...more }, signal, input }),
+      );
       if (result.code === 0) return result.stdout;
       const failure = commandFailed(['helm', ...argv.slice(0, 2)], result);
       if (failure.code === 'disk-full') throw failure;

@@ -1,13 +1,26 @@
 import { Database } from 'bun:sqlite';
+import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  lchownSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { copyLiveSqlite } from '../../../src/backup/datastore.ts';
-import { BACKUP, verifyBackup } from '../../../src/backup/format.ts';
+import { BACKUP, unpackBackup, verifyBackup } from '../../../src/backup/format.ts';
 import { restoredOptions } from '../../../src/backup/restore/options.ts';
+import { requireFittingHost } from '../../../src/backup/restore/restore-check.ts';
+import { moveVolumesIn, unpackVolumes } from '../../../src/backup/volumes.ts';
 import { listMembers, readArchive, unpackInto, writeArchive } from '../../../src/host/archive.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
@@ -125,4 +138,55 @@ test('a SQLite datastore is copied while it is being written, with what is commi
   expect(copy.query('SELECT id, name FROM kine').values()).toEqual([[7, 'only in the log']]);
   expect(copy.query('SELECT seq FROM sqlite_sequence').values()).toEqual([[9]]);
   copy.close();
+});
+
+test('an archive that changes after it was verified is not unpacked', async () => {
+  const verified = await verifyBackup(await variant(), signal);
+  await variant({ change: (members) => [...members, { name: 'k3s/registries.yaml.new', text: 'other' }] });
+  await expect(unpackBackup(verified, join(folder, 'out'), signal)).rejects.toThrow('has changed since');
+  expect(readdirSync(folder)).not.toContain('out');
+});
+
+test('volumes go back only where a server keeps volumes', async () => {
+  const verified = await verifyBackup(FORMAT_1, signal);
+  const restoreTo = (path: string, { configured = path, dataDir = '/var/lib/rancher/k3s' } = {}) => {
+    const { k3s, settings } = verified.backup;
+    const changed = { ...k3s, options: { 'default-local-storage-path': [configured] }, volumeFolders: [path] };
+    return requireFittingHost({
+      ...verified,
+      backup: { ...verified.backup, settings: { ...settings, dataDir }, k3s: changed },
+    });
+  };
+  const disk = join(folder, 'disk');
+  await restoreTo(disk);
+  await restoreTo(join(disk, 'storage'), { configured: '/elsewhere', dataDir: disk });
+  mkdirSync(join(disk, 'pvc-1_default_data'), { recursive: true });
+  await restoreTo(disk);
+
+  await expect(restoreTo(disk, { configured: '/elsewhere' })).rejects.toThrow('kept no volumes there');
+  await expect(restoreTo('/etc/new.d')).rejects.toThrow('system or hidden');
+  await expect(restoreTo(join(folder, '.ssh'))).rejects.toThrow('system or hidden');
+  await expect(restoreTo(folder)).rejects.toThrow('holds disk, which is not a volume');
+  symlinkSync(disk, join(folder, 'link'));
+  if (process.getuid() === 0) lchownSync(join(folder, 'link'), 1000, 1000);
+  await expect(restoreTo(join(folder, 'link/volumes'))).rejects.toThrow('a link that root did not make');
+});
+
+test('a link among the volumes leads neither their files nor the replaced ones outside', async () => {
+  const [source, volumes, outside, file] = ['source', 'volumes', 'outside', '0.tar'].map((name) => join(folder, name));
+  for (const path of [join(source, 'pvc-1'), join(volumes, 'pvc-1'), outside]) mkdirSync(path, { recursive: true });
+  symlinkSync(outside, join(source, 'before-restore-now'));
+  for (const names of [
+    ['before-restore-now', 'pvc-1'],
+    ['pvc-1', 'before-restore-now'],
+  ]) {
+    execFileSync('tar', ['-cf', file, '-C', source, ...names]);
+    await unpackVolumes(file, volumes, signal);
+    await moveVolumesIn(volumes, 'now', () => {});
+    expect(readdirSync(volumes, { withFileTypes: true }).filter((entry) => entry.isSymbolicLink())).toEqual([]);
+    rmSync(join(volumes, 'before-restore-now'), { recursive: true });
+  }
+  execFileSync('tar', ['-rf', file, '-C', source, '--transform=s,^,before-restore-now/,', 'pvc-1']);
+  await expect(unpackVolumes(file, volumes, signal)).rejects.toMatchObject({ code: 'command-failed' });
+  expect(readdirSync(outside)).toEqual([]);
 });

@@ -5,6 +5,7 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { type Activity, doneIf } from '../../../engine/step.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
+import { withKubeconfig } from '../../../kube/kubeconfig.ts';
 import { type AppStep, type CheckContext, nameOfStep, type StepName } from '../app.ts';
 
 interface CommandSpec {
@@ -58,11 +59,12 @@ export function runCommand(
     const chosen = { apiVersion: 'v1', kind: 'Config', 'current-context': context.kube.connection.context };
     await writeFile(choice, JSON.stringify(chosen));
     const reach = {
-      KUBECONFIG: [choice, ...cluster.access.files].join(delimiter),
       HELM_KUBECONTEXT: undefined,
       PATH: [bin, process.env.PATH].join(delimiter),
     };
     const onLine = (line: string): void => void (line.trim() && context.progress(line));
-    return run(argv, { env: { ...reach, ...env }, cwd, input, signal, onLine });
+    return withKubeconfig({ files: cluster.access.files, context: chosen['current-context'] }, (files) =>
+      run(argv, { env: { ...reach, KUBECONFIG: [choice, files].join(delimiter), ...env }, cwd, input, signal, onLine }),
+    );
   });
 }

@@ -1,0 +1,117 @@
+// Root does not act in a user's directories: that user could point any part of a path at something of root's.
+import { type SpawnSyncOptions, spawnSync } from 'node:child_process';
+import { closeSync, constants, fstatSync, lstatSync, openSync, readlinkSync, type Stats } from 'node:fs';
+import { homedir, userInfo } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+import { childEnvironment } from './environment.ts';
+import type { User } from './facts/types.ts';
+import { isRoot } from './paths.ts';
+
+/** With this set, Slipway only becomes a user and runs its arguments. sudo does not pass it on. */
+export const AS_USER = 'SLIPWAY_AS_USER';
+/** Where credential plugins usually lie, under a home or not. sudo's PATH has none of them. */
+const USERS_BINARIES = ['.local/bin', 'bin', '.krew/bin', 'go/bin', 'google-cloud-sdk/bin', '/opt/homebrew/bin'];
+const STICKY = 0o1000;
+const MOST_LINKS = 40;
+
+/** Under sudo, the user who typed the command, with the home that the user database gives. */
+export function invokingUser(): User {
+  const { SUDO_USER: name, SUDO_UID, SUDO_GID, USER } = process.env;
+  const uid = process.getuid?.() ?? 0;
+  const behindSudo = uid === 0 && name && name !== 'root' ? lookUp(name) : undefined;
+  if (behindSudo) {
+    return { ...behindSudo, uid: Number(SUDO_UID ?? behindSudo.uid), gid: Number(SUDO_GID ?? behindSudo.gid) };
+  }
+  return {
+    name: uid === 0 ? 'root' : USER || userInfo().username,
+    uid,
+    gid: process.getgid?.() ?? 0,
+    home: homedir(),
+  };
+}
+
+/** Asks the system, since a directory service's users are not in /etc/passwd. */
+function lookUp(name: string): User | undefined {
+  const onMac = process.platform === 'darwin';
+  const [program, ...args] = onMac ? (['id', '-P', name] as const) : (['getent', 'passwd', name] as const);
+  const fields = ask(program, args).split(':');
+  const home = fields.at(-2);
+  return home ? { name, uid: Number(fields[2]), gid: Number(fields[3]), home } : undefined;
+}
+
+function ask(program: string, args: string[]): string {
+  return (spawnSync(program, args, { encoding: 'utf8', timeout: 5_000, env: childEnvironment() }).stdout ?? '').trim();
+}
+
+/** The user for whom root acts, if this is root and they are not. */
+export function userBehindRoot(user: User = invokingUser()): User | undefined {
+  return isRoot() && user.uid !== 0 ? user : undefined;
+}
+
+/** Whether a user can change what is at a path, or where it leads. It follows links as the kernel does. */
+export function canChange({ name, uid, gid }: User, path: string): boolean {
+  const isMember = (group: number): boolean => group === gid || ask('id', ['-G', name]).split(' ').includes(`${group}`);
+  const mayWrite = ({ mode, gid: group }: Stats): boolean => !!(mode & 0o002 || (mode & 0o020 && isMember(group)));
+  const parts = resolve(path).split('/');
+  let [directory, links] = ['/', 0];
+  for (let part = parts.shift(); part !== undefined; part = parts.shift()) {
+    const next = join(directory, part);
+    const [parent, entry] = [lstatSync(directory), lstatSync(next, { throwIfNoEntry: false })];
+    // In a sticky directory, such as /tmp, only its owner can replace an entry.
+    if (entry?.uid === uid || (mayWrite(parent) && !(entry && parent.mode & STICKY))) return true;
+    if (!entry) return false;
+    if (entry.isDirectory()) directory = next;
+    else if (!entry.isSymbolicLink()) return entry.isFile() && mayWrite(entry);
+    else if (++links > MOST_LINKS) return true;
+    else {
+      const target = readlinkSync(next);
+      parts.unshift(...target.split('/'));
+      if (target.startsWith('/')) directory = '/';
+    }
+  }
+  return mayWrite(lstatSync(directory));
+}
+
+/**
+ * The command that root starts to run `argv` as a user, with their groups, home and binaries. It is Slipway itself, since
+ * no such tool is on every host. `variables` take effect only once it is that user.
+ */
+export function asUser(
+  user: User,
+  argv: string[],
+  variables: Record<string, string> = {},
+): { command: string; args: string[]; env: Record<string, string> } {
+  const { name, home } = user;
+  const PATH = [...USERS_BINARIES.map((each) => resolve(home, each)), process.env.PATH].join(':');
+  const request = { user, variables: { HOME: home, USER: name, LOGNAME: name, PATH, ...variables } };
+  const source = Bun.isStandaloneExecutable ? [] : [join(dirname(import.meta.dirname), 'main.ts')];
+  return { command: process.execPath, args: [...source, ...argv], env: { [AS_USER]: JSON.stringify(request) } };
+}
+
+/** The other end of `asUser`. It does not return. */
+export function becomeUser(request: string, argv: string[]): void {
+  const { user, variables } = JSON.parse(request) as { user: User; variables: Record<string, string> };
+  const system = process as Required<NodeJS.Process> & { initgroups(name: string, gid: number): void };
+  system.initgroups(user.name, user.gid);
+  system.setgid(user.gid);
+  system.setuid(user.uid);
+  const env = Object.entries(childEnvironment(variables)).filter(([, value]) => value !== undefined);
+  system.execve('/bin/sh', ['sh', '-c', 'exec "$@"', 'sh', ...argv], Object.fromEntries(env));
+}
+
+/** The arguments of `spawn` for a script that runs as a user. */
+export function usersScript(user: User, script: string, paths: string[]): [string, string[], SpawnSyncOptions] {
+  const variables = { PATH: process.env.PATH ?? '', LC_ALL: 'C' };
+  const { command, args, env } = asUser(user, ['/bin/sh', '-ec', `umask 077; ${script}`, 'sh', ...paths], variables);
+  return [command, args, { env, cwd: '/' }];
+}
+
+/** Has a user create a file and its directory, and opens it only if it is then theirs. */
+export function openToAppend(user: User, path: string): number {
+  const [command, args, options] = usersScript(user, 'mkdir -p "$2"; : >>"$1"', [path, dirname(path)]);
+  if (spawnSync(command, args, { ...options, timeout: 30_000 }).status !== 0) throw new Error(`Cannot write ${path}`);
+  const descriptor = openSync(path, constants.O_WRONLY | constants.O_APPEND);
+  if (fstatSync(descriptor).uid === user.uid) return descriptor;
+  closeSync(descriptor);
+  throw new Error(`${path} does not belong to ${user.name}`);
+}
