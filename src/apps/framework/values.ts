@@ -1,4 +1,3 @@
-import { variablesOf } from '../../agent/live.ts';
 import type { Prompts } from '../../engine/caller.ts';
 import { usageError } from '../../engine/errors.ts';
 import { secret } from '../../engine/redact.ts';
@@ -33,7 +32,7 @@ export function readInputs(
     const request: AppRequest = { app, given: {}, fromEnvironment: [] };
     for (const [key, input] of Object.entries(app.inputs)) {
       const slot = slotOf(app, key, input);
-      if (input.secret) withhold(variablesOf(app.name, key, input));
+      if (input.secret) withhold(inputVariables(app.name, key, input));
       const inVariable = readVariables(slot, environment);
       const value = slot.id in inFlags ? inFlags[slot.id] : (inVariable ?? inFiles[slot.id]);
       if (value !== undefined) request.given[key] = value;

@@ -4,6 +4,7 @@ import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
+import { readInputs } from '../../../src/apps/framework/values.ts';
 import { writeArchive } from '../../../src/host/archive.ts';
 import { run } from '../../../src/host/exec.ts';
 import { exists } from '../../../src/host/files.ts';
@@ -57,6 +58,9 @@ test('no child inherits a secret variable, unless it is passed on purpose', asyn
   for (const name of ['PIPEOPS_TOKEN', 'AGENT_TOKEN', 'K3S_TOKEN', 'SLIPWAY_SUDO_PASSWORD', 'SLIPWAY_KUBENEST_TOKEN'])
     vi.stubEnv(name, 'planted');
   vi.stubEnv('SLIPWAY_MIRROR', 'plain');
+  vi.stubEnv('VENDOR_KEY', 'planted');
+  const key = { help: 'A key', parser: String, secret: true, variables: ['VENDOR_KEY'] };
+  readInputs([{ name: 'shop', inputs: { key } }], { set: [], values: [] }, process.env);
   const seen = (await run(['env'], { env: { K3S_TOKEN: 'passed' } })).split('\n');
   expect(seen.filter((line) => /=(planted|plain|passed)$/.test(line)).sort()).toEqual([
     'K3S_TOKEN=passed',
