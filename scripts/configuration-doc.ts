@@ -1,7 +1,7 @@
 // Writes the tables of docs/configuration.md from the settings table. A test fails while they are out of date.
 import { readFileSync, writeFileSync } from 'node:fs';
+import { settingsOf } from '../src/cli/command.ts';
 import { COMMANDS } from '../src/cli/commands.ts';
-import { settingsOf } from '../src/cli/parse.ts';
 import { nameOf } from '../src/settings/setting.ts';
 import { keysOf, SETTINGS, type SettingKey } from '../src/settings/table.ts';
 

@@ -1,4 +1,5 @@
 import type { Verb } from '../actions/action.ts';
+import { OUTPUT } from '../settings/groups.ts';
 import type { SettingKey } from '../settings/table.ts';
 
 export interface Command {
@@ -13,6 +14,11 @@ export interface Command {
   /** The settings that it reads, as flags, variables and config keys. */
   settings: SettingKey[];
   /** Loaded only when it is the command asked for, which keeps start-up fast. */
-  load(): Promise<Verb | ((session: any) => Promise<void>)>;
-  legacy?: true;
+  load(): Promise<Verb>;
+}
+
+export const DEFAULT_COMMAND = 'install';
+
+export function settingsOf(command: Command): SettingKey[] {
+  return [...new Set([...command.settings, ...OUTPUT])];
 }

@@ -4,8 +4,6 @@ import { REMOVAL_SETTINGS } from '../settings/table/run.ts';
 import { keysOf } from '../settings/table.ts';
 import type { Command } from './command.ts';
 
-export const DEFAULT_COMMAND = 'install';
-
 const CONNECTING = ['fleetFile', 'concurrency', 'acceptNewHostKeys', 'sudoPassword'] as const;
 const APP_INSTALL = ['set', 'values', 'withPrerequisites', 'adopt'] as const;
 
@@ -270,6 +268,9 @@ export const COMMANDS: Command[] = [
     summary: 'Print the completion script for bash, zsh or fish',
     operands: '<shell>',
     settings: [],
-    load: async () => (await import('./completion/scripts.ts')).run,
+    load:
+      async () =>
+      async (_caller, [shell]) =>
+        (await import('./completion.ts')).complete(COMMANDS, shell),
   },
 ];

@@ -1,13 +1,13 @@
-import type { Verb } from '../actions/action.ts';
 import { messageOf, toSlipwayError } from '../engine/errors.ts';
 import { echoLog, log } from '../engine/log.ts';
 import { interruption } from '../engine/runner.ts';
 import { VERSION } from '../engine/version.ts';
 import { readOverrides } from '../settings/overrides.ts';
+import { settingsOf } from './command.ts';
 import { Elevated, takeHandoff } from './elevate.ts';
 import { execute } from './execute.ts';
 import { flushOutput, write } from './output/streams.ts';
-import { parseArguments, settingsOf } from './parse.ts';
+import { parseArguments } from './parse.ts';
 import { Session } from './session.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
@@ -33,10 +33,8 @@ export async function main(commandLine: string[]): Promise<number> {
       const caller = session.begin({ command: command.name, argv, keys }, overrides, !!handedOver);
       if (overrides.verbose) echoLog((line) => session.note(line));
       log(`slipway ${VERSION} ${command.name}`);
-      session.operands = operands;
       const run = await command.load();
-      if (command.legacy) await (run as any)(session);
-      else await execute(session, caller, await (run as Verb)(caller, operands));
+      await execute(session, caller, await run(caller, operands));
       await session.end();
     }
   } catch (error) {

@@ -1,11 +1,10 @@
 import { CommanderError, Option, Command as Parser } from 'commander';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
-import { OUTPUT } from '../settings/groups.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type SettingKey, TOPICS } from '../settings/table.ts';
-import type { Command } from './command.ts';
-import { COMMANDS, DEFAULT_COMMAND } from './commands.ts';
+import { type Command, DEFAULT_COMMAND, settingsOf } from './command.ts';
+import { COMMANDS } from './commands.ts';
 import { badUsage, plainWords } from './words.ts';
 
 const GROUPS: Record<string, string> = {
@@ -25,10 +24,6 @@ export interface Invocation {
   command: Command;
   operands: string[];
   flags: Partial<Record<SettingKey, string | string[] | boolean>>;
-}
-
-export function settingsOf(command: Command): SettingKey[] {
-  return [...new Set([...command.settings, ...OUTPUT])];
 }
 
 /** What was asked for, or the text to print when that was help or the version. */

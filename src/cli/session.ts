@@ -4,14 +4,14 @@ import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Action, Text } from '../actions/action.ts';
 import type { Caller } from '../engine/caller.ts';
-import { EXIT, NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
+import { EXIT, NOTHING_CHANGED, type SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
 import { log, openLog } from '../engine/log.ts';
-import { type Plan, parallel, stepsOf } from '../engine/plan.ts';
+import type { Plan } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { redact } from '../engine/redact.ts';
-import { previewPlan, type RunResult, runPlan } from '../engine/runner.ts';
-import type { Activity, Step, StepResult } from '../engine/step.ts';
+import { type RunResult, runPlan } from '../engine/runner.ts';
+import type { StepResult } from '../engine/step.ts';
 import { makeFolder } from '../host/files.ts';
 import { isRoot, logFolder, stateFolder } from '../host/paths.ts';
 import type { Overrides } from '../settings/overrides.ts';
@@ -25,7 +25,7 @@ import { terminalPrompts } from './prompts.ts';
 
 /** One run of one command: what it has said and done so far, and what it holds until it ends. */
 export class Session {
-  command = '';
+  private command = '';
   argv: string[] = [];
   /** Those in force, as far as they are known. */
   settings: Settings = resolveSettings();
@@ -39,36 +39,6 @@ export class Session {
   private readonly changing = new AbortController();
   private readonly progress = new Progress();
   private readonly cleanUps = new Map<unknown, () => unknown>();
-  // LEGACY
-  operands: string[] = [];
-  caller!: Caller;
-  overrides: Overrides = {};
-  get interactive(): boolean {
-    return !!this.caller.prompts;
-  }
-  get activity(): Activity {
-    return this.caller;
-  }
-  reveal(text: string): void {
-    this.say({ unredacted: text });
-  }
-  async confirm(question: string, usual = true): Promise<void> {
-    if (!(await this.caller.prompts?.yesOrNo(question, usual)))
-      throw new SlipwayError('cancelled', 'Cancelled.', { fix: '' });
-  }
-  preview(plan: Step[]): Promise<StepResult[]> {
-    return previewPlan(parallel(...plan), Receipt.unsaved(), this.signal);
-  }
-  attempt(plan: Step[], options: Pick<Action, 'receipt' | 'cluster' | 'keepGoing'> = {}): Promise<RunResult> {
-    return this.runPlan(parallel(...plan), options);
-  }
-  async run(plan: Step[], options: Pick<Action, 'receipt' | 'cluster' | 'keepGoing'> = {}): Promise<StepResult[]> {
-    const { steps, failures } = await this.attempt(plan, options);
-    if (failures[0]) throw failures[0].error;
-    return steps;
-  }
-  readOnly(): void {}
-  // END LEGACY
 
   constructor(
     readonly signal: AbortSignal,
@@ -100,8 +70,6 @@ export class Session {
         if (!isRoot()) await elevate(caller, why, this.argv, handoff);
       },
     };
-    Object.assign(this, { caller, overrides }); // LEGACY
-    Object.assign(caller, { session: this }); // LEGACY
     return caller;
   }
 
@@ -138,7 +106,7 @@ export class Session {
     { receipt = Receipt.unsaved(), cluster, keepGoing }: Pick<Action, 'receipt' | 'cluster' | 'keepGoing'>,
   ): Promise<RunResult> {
     if (cluster) this.cleanUps.set(cluster, () => cluster.release());
-    const result = await runPlan(stepsOf(plan), {
+    const result = await runPlan(plan, {
       receipt,
       keepGoing,
       signal: cluster ? AbortSignal.any([this.signal, cluster.leaseLost]) : this.signal,
@@ -177,7 +145,7 @@ export class Session {
   }
 
   /** A dry run needs no lock. */
-  async lock(name = 'host'): Promise<void> {
+  private async lock(name = 'host'): Promise<void> {
     if (this.settings.dryRun || this.cleanUps.has(name)) return;
     const { takeLock } = await import('../engine/lock.ts');
     const folder = isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks');

@@ -4,7 +4,8 @@ import { suggest } from '../settings/input.ts';
 import { parseSetting } from '../settings/overrides.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type SettingKey } from '../settings/table.ts';
-import { COMMANDS, DEFAULT_COMMAND } from './commands.ts';
+import { DEFAULT_COMMAND } from './command.ts';
+import { COMMANDS } from './commands.ts';
 
 const BEFORE_THE_COMMAND = ['--json', '--verbose', '--dry-run', '--yes', '-y'];
 

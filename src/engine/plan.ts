@@ -13,23 +13,34 @@ export const background = (plan: Plan): Plan => ({ background: plan });
 /** What follows also waits for this, which stands earlier in the same plan. */
 export const following = (plan: Plan): Plan => ({ following: plan });
 
-/** The steps of a plan, each with the ids of those that it waits for. */
-export function stepsOf(plan: Plan): Step[] {
-  const steps: Step[] = [];
-  const add = (part: Plan, needs: string[]): string[] => {
+/** Each step with those that it waits for. A repeated id, or a wait for a step that is not there, is a fault in the plan. */
+export function order(plan: Plan): Map<Step, Step[]> {
+  const ordered = new Map<Step, Step[]>();
+  const ids = new Set<string>();
+  /** Returns what the next entry of the list waits for. */
+  const add = (part: Plan, needs: Step[]): Step[] => {
     if (!part) return needs;
-    if (Array.isArray(part)) return part.reduce<string[]>((last, each) => add(each, last), needs);
-    if ('parallel' in part) return [...new Set([...needs, ...part.parallel.flatMap((each) => add(each, needs))])];
-    if ('background' in part) return add(part.background, needs) && needs;
-    if ('following' in part) {
-      const ids = stepsOf(part.following).map(({ id }) => id);
-      const unknown = ids.find((id) => !steps.some((step) => step.id === id));
-      if (unknown) throw new Error(`The plan waits for ${unknown}, which does not stand before`);
-      return [...new Set([...needs, ...ids])];
+    if (Array.isArray(part)) return part.reduce<Step[]>((last, each) => add(each, last), needs);
+    if ('parallel' in part) {
+      const ends = part.parallel.flatMap((each) => add(each, needs));
+      return ends.length > 0 ? [...new Set(ends)] : needs;
     }
-    steps.push({ ...part, needs: [...needs, ...(part.needs ?? [])] });
-    return [part.id];
+    if ('background' in part) {
+      add(part.background, needs);
+      return needs;
+    }
+    if ('following' in part) {
+      const unknown = stepsOf(part.following).find((step) => !ordered.has(step));
+      if (unknown) throw new Error(`The plan waits for ${unknown.id}, which does not stand before`);
+      return [...new Set([...needs, ...stepsOf(part.following)])];
+    }
+    if (ids.has(part.id)) throw new Error(`The plan repeats the step ${part.id}`);
+    ids.add(part.id);
+    ordered.set(part, needs);
+    return [part];
   };
   add(plan, []);
-  return steps;
+  return ordered;
 }
+
+export const stepsOf = (plan: Plan): Step[] => [...order(plan).keys()];

@@ -1,7 +1,6 @@
 import { EXIT, SlipwayError, toSlipwayError } from './errors.ts';
 import { log } from './log.ts';
-import { order } from './order.ts';
-import { type Plan, stepsOf } from './plan.ts';
+import { order, type Plan, stepsOf } from './plan.ts';
 import type { Receipt } from './receipt.ts';
 import type { Outcome, RunEvent, Step, StepContext, StepResult } from './step.ts';
 
@@ -37,7 +36,7 @@ export function interruption(): SlipwayError {
 }
 
 /** Runs a plan, each step as soon as those that it needs are through. It never throws for a step's failure. */
-export async function runPlan(plan: Step[], options: RunOptions): Promise<RunResult> {
+export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResult> {
   const failures: RunResult['failures'] = [];
   const running = new Map<Step, Promise<StepResult>>();
   const blocked = new Set<string>();
@@ -76,7 +75,7 @@ export async function runPlan(plan: Step[], options: RunOptions): Promise<RunRes
     }
   };
 
-  for (const { step, needs } of order(plan)) running.set(step, runAfter(step, needs));
+  for (const [step, needs] of order(plan)) running.set(step, runAfter(step, needs));
   return { steps: await Promise.all(running.values()), failures };
 }
 
@@ -150,7 +149,7 @@ async function withDeadline<T>(
 
 /** What a plan would do, found quietly. */
 export async function previewPlan(plan: Plan, receipt: Receipt, signal: AbortSignal): Promise<StepResult[]> {
-  const { steps, failures } = await runPlan(stepsOf(plan), { receipt, signal, emit: () => {}, dryRun: true });
+  const { steps, failures } = await runPlan(plan, { receipt, signal, emit: () => {}, dryRun: true });
   if (failures[0]) throw failures[0].error;
   return steps;
 }

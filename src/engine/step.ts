@@ -26,8 +26,6 @@ export interface Step {
   id: string;
   /** What it does, as an order: "Deploy the PipeOps agent". */
   title: string;
-  /** Steps that come first. An id that is not in the plan is ignored, and `name.*` means every `name.` step. */
-  needs?: string[];
   /** Used unless the user gives --timeout. */
   timeoutMs?: number;
   /** It only saves time: it is stopped when another step fails, and its own failure counts as a skip. */
@@ -62,8 +60,3 @@ export type RunEvent =
   | { type: 'end'; result: StepResult };
 
 export const doneIf = (already: boolean): Inspection => (already ? 'done' : 'needed');
-
-/** The same steps, none of which starts before those named. */
-export function after(needs: string[], steps: Step[]): Step[] {
-  return steps.map((step) => ({ ...step, needs: [...needs, ...(step.needs ?? [])] }));
-}

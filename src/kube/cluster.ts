@@ -9,11 +9,6 @@ import { named, OURS } from './objects.ts';
 import { fromReceiptData, toReceiptData } from './receipt-data.ts';
 import { CONFIG_MAPS, NAMESPACES } from './resources.ts';
 
-/** The step after which the API answers. Every step that touches the cluster needs it. */
-export const CLUSTER_UP = 'cluster.api';
-/** The step after which pods can run and resolve names. */
-export const CLUSTER_READY = 'cluster.ready';
-
 export const CLUSTER_RECEIPT = named(CONFIG_MAPS, 'slipway-receipt', 'kube-system');
 
 /** What an app may know of the distribution. */

@@ -16,7 +16,7 @@ const MARKS: Record<Outcome, [mark: string, word: string, style: Style]> = {
   failed: ['✗', 'FAIL', 'red'],
 };
 
-interface Running {
+interface RunningStep {
   title: string;
   text?: string;
   transfer?: Transfer;
@@ -26,7 +26,7 @@ interface Running {
 
 /** Progress on standard error: live lines on a terminal, plain ones elsewhere. */
 export class Progress {
-  private readonly running = new Map<string, Running>();
+  private readonly running = new Map<string, RunningStep>();
   private readonly live = isTerminal('stderr');
   /** A fleet reads the runs on its hosts as one JSON event a line. */
   private readonly asJson = process.env.SLIPWAY_PROGRESS === 'json';

@@ -25,9 +25,11 @@ test('every folder has its place in the layout', () => {
   expect(source.map(({ path }) => path).filter((path) => path !== 'src/main.ts' && depthOf(path) < 0)).toEqual([]);
 });
 
-test('imports point one way, and an app knows no distribution', () => {
+test('imports point one way, and what runs in a cluster knows no distribution', () => {
   const upwards = imports.filter(
-    ({ from, to }) => depthOf(to) < depthOf(from) || (folderOf(from) === 'apps' && folderOf(to) === 'distros'),
+    ({ from, to }) =>
+      depthOf(to) < depthOf(from) ||
+      (['apps', 'agent', 'addons'].includes(folderOf(from)) && folderOf(to) === 'distros'),
   );
   expect(upwards).toEqual([]);
 });
@@ -45,4 +47,29 @@ test('every file is imported, and every export is used', () => {
     ),
   );
   expect(unused).toEqual([]);
+});
+
+test('no files import each other in a circle', () => {
+  const finished = new Set<string>();
+  const visit = (path: string, trail: string[]) => {
+    expect(trail, 'a circle of imports').not.toContain(path);
+    if (finished.has(path)) return;
+    for (const { to } of imports.filter(({ from }) => from === path)) visit(to, [...trail, path]);
+    finished.add(path);
+  };
+  visit('src/main.ts', []);
+  expect(finished.size).toBe(source.length);
+});
+
+test('the command line defines no step, and alone runs a plan', () => {
+  const having = (pattern: RegExp) => source.filter(({ text }) => pattern.test(text)).map(({ path }) => path);
+  expect(having(/\bapply[:(]/).filter((path) => folderOf(path) === 'cli')).toEqual([]);
+  expect(having(/import {[^}]*\brunPlan\b/)).toEqual(['src/cli/session.ts']);
+});
+
+test('no type name has two meanings', () => {
+  const names = source.flatMap(({ text }) =>
+    [...text.matchAll(/^(?:export )?(?:interface|type|class) (\w+)/gm)].map(([, name]) => name),
+  );
+  expect(names.filter((name, index) => names.indexOf(name) !== index)).toEqual([]);
 });

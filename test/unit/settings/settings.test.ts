@@ -2,7 +2,8 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
-import { parseArguments, settingsOf } from '../../../src/cli/parse.ts';
+import { settingsOf } from '../../../src/cli/command.ts';
+import { parseArguments } from '../../../src/cli/parse.ts';
 import { readOverrides } from '../../../src/settings/overrides.ts';
 import { resolveSettings, toRemember } from '../../../src/settings/resolve.ts';
 

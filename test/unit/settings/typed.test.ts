@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { parseArguments, settingsOf } from '../../../src/cli/parse.ts';
+import { settingsOf } from '../../../src/cli/command.ts';
+import { parseArguments } from '../../../src/cli/parse.ts';
 import { readOverrides } from '../../../src/settings/overrides.ts';
 
 async function given(line: string, env = {}) {
