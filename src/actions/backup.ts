@@ -4,7 +4,7 @@ import type { Backup } from '../backup/format.ts';
 import { CLUSTER_STARTED } from '../distros/distro.ts';
 import type { Caller } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
-import { outputFile } from '../host/output-file.ts';
+import { outputFile } from '../host/archive.ts';
 import { findTarget } from '../target/open.ts';
 import { describeCluster, describeTarget, needsStarting, type Target } from '../target/target.ts';
 import type { Action, Report } from './action.ts';

@@ -26,7 +26,7 @@ export const USERS_REGISTRIES = join(CONFIG_FOLDER, 'registries.yaml');
 /** gzip's fastest: volumes can be large, and their data is often packed already. */
 const LEVEL = 1;
 
-export interface BackupOptions {
+interface BackupOptions {
   withVolumes?: boolean;
   owner?: User;
 }

@@ -10,7 +10,7 @@ import { run } from '../host/exec.ts';
 import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../host/files.ts';
 import type { K3sBackup } from './format.ts';
 
-export const SQLITE_FILE = 'state.db';
+const SQLITE_FILE = 'state.db';
 /** What was committed last may be only in the write-ahead log. */
 export const SQLITE_FILES = [SQLITE_FILE, `${SQLITE_FILE}-wal`];
 const BUSY_TIMEOUT_MS = 30_000;
@@ -59,7 +59,7 @@ export async function snapshotEtcd(dataDir: string, into: string, signal: AbortS
 /** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
 const REPLACED = ['tls', 'cred', 'db/etcd', ...[...SQLITE_FILES, `${SQLITE_FILE}-shm`].map((name) => `db/${name}`)];
 
-export interface Replacement {
+interface Replacement {
   /** k3s's `server` folder. */
   server: string;
   aside: string;

@@ -8,7 +8,7 @@ import { isMap, parseJson } from '../engine/values.ts';
 import { exec, which } from '../host/exec.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
-import { invokingUser } from '../host/user.ts';
+import { invokingUser, USERS_PATH } from '../host/user.ts';
 import type { Overrides } from '../settings/overrides.ts';
 import { duration } from '../settings/parsers.ts';
 import type { Environment } from '../settings/read.ts';
@@ -55,7 +55,11 @@ export async function elevate(
   // A private file, since sudo clears the environment and a command line is public.
   const exitCode = await inScratchFolder((folder) => {
     const file = join(folder, 'handoff.json');
-    writeFileSync(file, JSON.stringify({ overrides, environment: carried(environment) }), { mode: 0o600 });
+    writeFileSync(
+      file,
+      JSON.stringify({ overrides, environment: { ...carried(environment), [USERS_PATH]: environment.PATH } }),
+      { mode: 0o600 },
+    );
     return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...argv], signal);
   });
   throw new Elevated(exitCode);

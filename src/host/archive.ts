@@ -1,14 +1,17 @@
 import { createHash } from 'node:crypto';
 import { closeSync, createReadStream, createWriteStream, mkdirSync, openSync, writeFileSync } from 'node:fs';
-import { chown, rename } from 'node:fs/promises';
+import { chown, rename, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
 import { Header, Parser, Pax, type ReadEntry } from 'tar';
 import { codeOf, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
+import { timeStamp } from '../engine/values.ts';
+import type { Settings } from '../settings/table.ts';
 import type { User } from './facts/types.ts';
-import { removeFile } from './files.ts';
+import { ifPresent, removeFile } from './files.ts';
+import { userBehindRoot } from './user.ts';
 import { UsersFile } from './users-files.ts';
 
 const BLOCK = 512;
@@ -195,4 +198,19 @@ async function* blocksOf(members: Member[]): AsyncGenerator<Buffer> {
     yield Buffer.alloc((BLOCK - (size % BLOCK)) % BLOCK);
   }
   yield Buffer.alloc(2 * BLOCK);
+}
+
+/** Where an archive goes, and whose it is: under sudo, the user's who asked for it. */
+export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: User }> {
+  const given = output ?? process.cwd();
+  const isFolder = async (path: string): Promise<boolean> => !!(await ifPresent(stat(path)))?.isDirectory();
+  const path = (await isFolder(given)) ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
+  const there = await ifPresent(stat(path));
+  if (!(await isFolder(dirname(path))))
+    throw usageError('bad-output', `There is no folder ${dirname(path)}.`, 'Make it, or give another --output.');
+  if (there && !there.isFile())
+    throw usageError('bad-output', `${path} is not a plain file.`, 'Give another --output.');
+  if (there && !force)
+    throw usageError('bad-output', `${path} exists already.`, 'Give another --output, or --force to replace it.');
+  return { path, owner: userBehindRoot() };
 }

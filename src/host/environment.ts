@@ -1,6 +1,6 @@
 import { keysOf, SETTINGS } from '../settings/table.ts';
 
-type Environment = Record<string, string | undefined>;
+type Variables = Record<string, string | undefined>;
 
 const variablesWhere = (isSecret: boolean): string[] =>
   keysOf(SETTINGS).flatMap((key) => (!!SETTINGS[key].secret === isSecret && SETTINGS[key].variables) || []);
@@ -21,6 +21,6 @@ export function withheldVariables(): string[] {
 }
 
 /** This process's environment without its secrets. `added` may pass one on purpose; undefined removes a variable. */
-export function childEnvironment(added: Environment = {}): Environment {
+export function childEnvironment(added: Variables = {}): Variables {
   return { ...process.env, ...Object.fromEntries(withheldVariables().map((name) => [name, undefined])), ...added };
 }

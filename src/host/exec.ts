@@ -131,7 +131,7 @@ let reaper: Writable | undefined;
  * Has a child's process group ended if Slipway is killed first, so that no orphan works on beside the next run.
  * Returns the function to call when the child has ended.
  */
-export function endWithUs(group: number): () => void {
+function endWithUs(group: number): () => void {
   reaper ??= startReaper();
   const tell = (): void => void reaper?.write(`${[...groups].join(' ')}\n`);
   groups.add(group);

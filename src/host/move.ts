@@ -4,7 +4,6 @@ import { codeOf } from '../engine/errors.ts';
 import { removeTree } from './delete.ts';
 import { run } from './exec.ts';
 import { exists, ifPresent, makeFolder, removeIfEmpty } from './files.ts';
-import { flushFileSystems } from './flush.ts';
 
 /** Whether there is anything at `from` that is not just a link to `to`. */
 async function needsMoving(from: string, to: string): Promise<boolean> {
@@ -48,4 +47,9 @@ export async function linkBack(from: string, to: string): Promise<void> {
   if ((await exists(from)) || !(await exists(to))) return;
   await makeFolder(dirname(from));
   await symlink(to, from);
+}
+
+/** Writes out the file systems that hold `paths`, so that what another program put there survives a power cut. */
+export async function flushFileSystems(paths: string[], signal: AbortSignal): Promise<void> {
+  await run(['sync', '-f', ...paths], { signal });
 }

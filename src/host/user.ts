@@ -9,7 +9,9 @@ import { isRoot } from './paths.ts';
 
 /** With this set, Slipway only becomes a user and runs its arguments. sudo does not pass it on. */
 export const AS_USER = 'SLIPWAY_AS_USER';
-/** Where credential plugins usually lie, under a home or not. sudo's PATH has none of them. */
+/** The user's own PATH, where Slipway elevated itself. Only what runs as that user gets it. */
+export const USERS_PATH = 'SLIPWAY_USERS_PATH';
+/** Where credential plugins usually lie, for a user who typed sudo, whose PATH has none of them. */
 const USERS_BINARIES = ['.local/bin', 'bin', '.krew/bin', 'go/bin', 'google-cloud-sdk/bin', '/opt/homebrew/bin'];
 const STICKY = 0o1000;
 const MOST_LINKS = 40;
@@ -82,7 +84,8 @@ export function asUser(
   variables: Record<string, string> = {},
 ): { command: string; args: string[]; env: Record<string, string> } {
   const { name, home } = user;
-  const PATH = [...USERS_BINARIES.map((each) => resolve(home, each)), process.env.PATH].join(':');
+  const usual = [...USERS_BINARIES.map((each) => resolve(home, each)), process.env.PATH].join(':');
+  const PATH = process.env[USERS_PATH] ?? usual;
   const request = { user, variables: { HOME: home, USER: name, LOGNAME: name, PATH, ...variables } };
   const source = Bun.isStandaloneExecutable ? [] : [join(dirname(import.meta.dirname), 'main.ts')];
   return { command: process.execPath, args: [...source, ...argv], env: { [AS_USER]: JSON.stringify(request) } };

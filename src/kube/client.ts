@@ -6,7 +6,7 @@ import { BUILT_IN } from './resources.ts';
 
 export const FIELD_MANAGER = 'slipway';
 
-export interface Endpoint {
+interface Endpoint {
   plural: string;
   namespaced: boolean;
 }

@@ -183,7 +183,7 @@ function statusMessage(body: string): string {
 const FRESH_MS = 2_000;
 
 /** Lets the parts of a run that only looks each ask for what they need, at the cost of one request. */
-export class RecentAnswers {
+class RecentAnswers {
   private readonly answers = new Map<string, { text: string; askedAt: number }>();
 
   constructor(private readonly firstChange: AbortSignal) {}

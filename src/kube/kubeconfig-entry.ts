@@ -15,7 +15,7 @@ type Item = Record<string, unknown> & { name: string };
 type Kubeconfig = Partial<Record<Section, Item[] | null>> & { 'current-context'?: string };
 
 /** One cluster, user and context, all under one name. */
-export type KubeconfigEntry = Record<Section, Item>;
+type KubeconfigEntry = Record<Section, Item>;
 
 const sections = Object.keys(SECTIONS) as Section[];
 

@@ -136,7 +136,7 @@ const PASSING =
   /^node\.kubernetes\.io\/(not-ready|network-unavailable)$|^node\.cloudprovider\.kubernetes\.io\/uninitialized$|\/agent-not-ready$/;
 
 /** The key of a taint that keeps this pod off the node, if all that do so will pass by themselves. */
-export function passingTaint(node: Node, pod: Pod): string | undefined {
+function passingTaint(node: Node, pod: Pod): string | undefined {
   const blocking = (node.spec?.taints ?? []).filter(
     (taint) => taint.effect !== 'PreferNoSchedule' && !pod.spec?.tolerations?.some((each) => tolerates(each, taint)),
   );

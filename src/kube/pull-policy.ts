@@ -45,7 +45,7 @@ const PLUGIN = {
   runtimeConfig: { platformCommand: [{ command: '$SLIPWAY_PROGRAM', args: FILTER }] },
 };
 
-export interface PostRenderer {
+interface PostRenderer {
   argv: string[];
   env: Record<string, string | undefined>;
 }

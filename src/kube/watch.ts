@@ -7,7 +7,7 @@ import type { KubeObject, Resource, Selection } from './objects.ts';
 
 const RELIST_PAUSE_MS = 250;
 
-export interface WaitOptions {
+interface WaitOptions {
   /** Ask again this often though nothing changed, for answers that depend on more than the objects. */
   recheckMs?: number;
 }

@@ -5,7 +5,7 @@ import { type Activity, doneIf, type Step } from '../../engine/step.ts';
 import { pollUntil } from '../../engine/wait.ts';
 import { lastLines, run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
-import { flushFileSystems } from '../../host/flush.ts';
+import { flushFileSystems } from '../../host/move.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, type CreateSteps, type Site } from '../distro.ts';
 import { whyTraefikStays } from './bundled-traefik.ts';

@@ -83,7 +83,7 @@ export function readSelinux(machine: Machine): Selinux | undefined {
 
 const ROOT = '/sys/fs/cgroup';
 
-export interface Cgroups {
+interface Cgroups {
   version?: 1 | 2;
   controllers: string[];
   delegated?: string[];

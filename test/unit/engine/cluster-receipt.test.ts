@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { parseReceipt } from '../../../src/engine/receipt-format.ts';
-import { fromReceiptData, toReceiptData } from '../../../src/kube/receipt-data.ts';
+import { fromReceiptData, toReceiptData } from '../../../src/kube/cluster.ts';
 
 const fixture = (name: string) => readFileSync(new URL(`../../fixtures/receipt/${name}`, import.meta.url), 'utf8');
 const listing = (count: number, nameOf: (index: number) => string) =>

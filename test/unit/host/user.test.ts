@@ -157,6 +157,13 @@ describe.runIf(process.getuid() === 0 && process.platform === 'linux')('under su
     expect(await authorizationWith(join(roots, 'config'), plugin)).toMatch(/^Bearer 0:/);
   });
 
+  test('after Slipway has elevated itself, their plugin gets the PATH that they had', async () => {
+    vi.stubEnv('SLIPWAY_USERS_PATH', '/their/tools:/usr/bin:/bin');
+    expect(await authorizationWith(join(theirs, 'config'), pluginGiving('$PATH'))).toBe(
+      'Bearer /their/tools:/usr/bin:/bin',
+    );
+  });
+
   test('the files that their kubeconfig names are read with their permissions', async () => {
     const withToken = (path: string) => authorizationWith(join(theirs, 'config'), { 'token-file': path });
     await expect(withToken(join(roots, 'config'))).rejects.toMatchObject({ code: 'file-unreadable' });
