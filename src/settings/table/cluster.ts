@@ -12,6 +12,10 @@ const clusterType: parse.Parser<ClusterType | 'auto'> = (value) => {
   return parse.oneOf(['auto', ...DISTRO_TYPES, 'existing'])(value);
 };
 
+/** The version as a distribution's own variable gives it. */
+export const versionOn = (type: DistroType) =>
+  ({ help: `The Kubernetes version, on ${type}`, parser: parse.kubernetesVersion, flag: false }) as const;
+
 export const CLUSTER_SETTINGS = {
   clusterType: {
     help: 'The kind of cluster: auto, k3s, k3d, kind, minikube or existing',
@@ -41,12 +45,7 @@ export const CLUSTER_SETTINGS = {
     otherwise: "The distribution's own variable; else pinned, to suit the host",
     remember: 'host',
   },
-  k3sVersion: {
-    help: 'The Kubernetes version, on k3s',
-    parser: parse.kubernetesVersion,
-    flag: false,
-    variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'],
-  },
+  k3sVersion: { ...versionOn('k3s'), variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'] },
   environment: {
     help: 'The size of monitoring and of minikube: dev, staging or production',
     parser: parse.oneOf(['dev', 'staging', 'production'], {

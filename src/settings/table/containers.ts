@@ -1,5 +1,6 @@
 import * as parse from '../parsers.ts';
 import type { Setting } from '../setting.ts';
+import { versionOn } from './cluster.ts';
 
 const workers = parse.integer(0, 50);
 
@@ -29,6 +30,9 @@ const minikubeMemory: parse.Parser<number> = (value) => {
   return memory;
 };
 
+const localName = (what: string, variable: string, parser: parse.Parser<string>) =>
+  ({ help: `The ${what}'s name`, parser, flag: false, variables: [variable], otherwise: 'pipeops' }) as const;
+
 /** Clusters whose nodes are containers: k3d, kind and minikube. */
 export const CONTAINER_SETTINGS = {
   workers: {
@@ -46,33 +50,11 @@ export const CONTAINER_SETTINGS = {
     otherwise: "The distribution's own",
     remember: 'host',
   },
-  kindClusterName: {
-    help: "The kind cluster's name",
-    parser: parse.dnsLabel,
-    flag: false,
-    variables: ['KIND_CLUSTER_NAME'],
-    otherwise: 'pipeops',
-  },
-  kindKubernetesVersion: {
-    help: 'The Kubernetes version, on kind',
-    parser: parse.kubernetesVersion,
-    flag: false,
-    variables: ['KIND_K8S_VERSION'],
-  },
+  kindClusterName: localName('kind cluster', 'KIND_CLUSTER_NAME', parse.dnsLabel),
+  kindKubernetesVersion: { ...versionOn('kind'), variables: ['KIND_K8S_VERSION'] },
   kindWorkers: { help: 'Worker nodes, on kind', parser: workers, flag: false, variables: ['KIND_WORKERS'] },
-  k3dClusterName: {
-    help: "The k3d cluster's name",
-    parser: k3dName,
-    flag: false,
-    variables: ['K3D_CLUSTER_NAME'],
-    otherwise: 'pipeops',
-  },
-  k3dK3sVersion: {
-    help: 'The Kubernetes version, on k3d',
-    parser: parse.kubernetesVersion,
-    flag: false,
-    variables: ['K3D_K3S_VERSION'],
-  },
+  k3dClusterName: localName('k3d cluster', 'K3D_CLUSTER_NAME', k3dName),
+  k3dK3sVersion: { ...versionOn('k3d'), variables: ['K3D_K3S_VERSION'] },
   k3dServers: {
     help: 'Server nodes, on k3d',
     parser: parse.integer(1, 9),
@@ -90,19 +72,8 @@ export const CONTAINER_SETTINGS = {
     otherwise: 'The first free one from 6443',
     remember: 'host',
   },
-  minikubeProfile: {
-    help: "The minikube profile's name",
-    parser: minikubeProfile,
-    flag: false,
-    variables: ['MINIKUBE_PROFILE'],
-    otherwise: 'pipeops',
-  },
-  minikubeKubernetesVersion: {
-    help: 'The Kubernetes version, on minikube',
-    parser: parse.kubernetesVersion,
-    flag: false,
-    sharedVariables: ['KUBERNETES_VERSION'],
-  },
+  minikubeProfile: localName('minikube profile', 'MINIKUBE_PROFILE', minikubeProfile),
+  minikubeKubernetesVersion: { ...versionOn('minikube'), sharedVariables: ['KUBERNETES_VERSION'] },
   minikubeDriver: {
     help: "minikube's driver",
     // `none` and `ssh` are left out: they install Kubernetes onto a machine itself, which is what k3s is for.
