@@ -43,7 +43,7 @@ export async function run(given: Caller): Promise<Action | Report> {
       // The cluster holds settings of its own, and a plan that was made without them would overwrite them.
       const checks = await checkTarget(caller, chosen, chosen.settings.online);
       const start = { ...checks, consent: isFirst ? {} : undefined, plan: clusterPlan(chosen, bundle) };
-      return { ...startFirst(caller, chosen, install), ...start, overview: [] };
+      return { ...startFirst(caller, chosen, install), ...start, overview: [describeChanges(chosen)] };
     }
 
     const { target, checks, addons } = await prepareInstall(caller, chosen);

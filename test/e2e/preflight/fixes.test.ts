@@ -161,7 +161,7 @@ test('a module that node containers cannot load is loaded now and at boot', asyn
     printf 'kernel/%s.ko:\\n' overlay br_netfilter >/lib/modules/$(uname -r)/modules.dep`);
   const asKind = ['--cluster-type', 'kind', '--skip-check', 'host.privilege,runtime.state'];
   const { error } = await fix(host, '--cluster-type', 'kind');
-  expect(error.message).toMatch(/runtime\.state\. The fixes for the other findings were applied\.$/);
+  expect(error.message).toMatch(/runtime\.state\. Only the steps above were done\.$/);
   expect(await host.read('/etc/modules-load.d/slipway-overlay.conf')).toBe('overlay\n');
   expect((await fix(host, ...asKind)).finding['module.overlay'].level).toBe('pass');
   expect(await recorded(host)).toContain('/etc/modules-load.d/slipway-overlay.conf');
