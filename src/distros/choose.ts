@@ -3,14 +3,14 @@ import { unmetNeeds } from '../preflight/needs.ts';
 import { DISTRO_TYPES, type DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 
-export interface Candidate {
+interface Candidate {
   type: DistroType;
   eligible: boolean;
   /** Why it was chosen, or why not. */
   reasons: string[];
 }
 
-export interface DistroChoice {
+interface DistroChoice {
   /** Left out when nothing can run here. */
   choice?: { type: DistroType; reasons: string[] };
   /** The one that suits this sort of host comes first, whether or not it can run. */

@@ -10,7 +10,7 @@ import type { Site } from './distro.ts';
 
 const ENTRY = 'kubeconfig-entry';
 
-export interface UserEntry {
+interface UserEntry {
   file: string;
   context: string;
 }

@@ -14,7 +14,7 @@ import { cacheFolder, ROOT_STATE, stateFolder } from './paths.ts';
  * `reserved`: it, or its parent, has a fixed name that only Slipway gives, such as `.slipway-restoring`.
  * `recorded`: it lies in a set that was worked out from a note of what was there before.
  */
-export type Evidence = 'own' | 'reserved' | { recorded: string[] };
+type Evidence = 'own' | 'reserved' | { recorded: string[] };
 
 const RESERVED = /\/(\.slipway-[a-z]+|slipway(\/[^/]+)?)$/;
 const UNMOUNT_WITHIN_MS = 10_000;

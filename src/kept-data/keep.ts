@@ -105,7 +105,7 @@ function newestOfEach<T>(items: T[], nameOf: (item: T) => string): T[] {
 }
 
 /** Moves what would be erased in k3s's storage folder, whatever the API said: the host may have been renamed. */
-export async function rescueFromK3s(
+async function rescueFromK3s(
   saved: KeptSet,
   { site, erases }: Doomed,
   { signal, progress }: Activity,
@@ -133,7 +133,7 @@ export async function rescueFromK3s(
 }
 
 /** Volumes that were made by hand lie inside a node container, which goes whole. */
-export async function rescueFromNodes(
+async function rescueFromNodes(
   saved: KeptSet,
   place: Place,
   cluster: Cluster | undefined,

@@ -7,7 +7,7 @@ const LIMIT_MS = 5 * MINUTE_MS;
 export const SET_EITHER_CLOCK =
   'On whichever is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.';
 
-export interface ClockGap {
+interface ClockGap {
   isTooWide: boolean;
   /** "10 minutes behind". */
   words: string;

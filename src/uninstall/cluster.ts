@@ -141,15 +141,13 @@ async function sortVolumes(
     ? (await claimedVolumes(await cluster.kube(signal))).map((each) => keptVolume(place, each))
     : [...saved, ...(await readInventoryFromDisk(place)).volumes];
   const sorted: SortedVolumes = { here: [], missing: [], elsewhere: [] };
-  for (const [name, { volume, node, folder, movedFrom }] of new Map(
-    volumes.map((each) => [describeVolume(each), each]),
-  )) {
+  const byName = new Map(volumes.map((each) => [describeVolume(each), each]));
+  for (const [name, { volume, node, folder, movedFrom }] of byName) {
     if (folder === undefined) {
       const path = pathOf(volume as Volume);
       const isOnWorker = distro.type === 'k3s' && node && node !== settings.nodeName;
-      sorted.elsewhere.push(
-        `${name}, ${!path ? 'on its own storage' : isOnWorker ? `on the worker ${node}` : `in ${path}`}`,
-      );
+      const where = isOnWorker ? `on the worker ${node}` : `in ${path}`;
+      sorted.elsewhere.push(`${name}, ${path ? where : 'on its own storage'}`);
     } else {
       // A directory that only root may enter can be taken to hold it.
       const isHere = await isPresent(join(volumeFolder(site.key), folder)).catch(() => true);

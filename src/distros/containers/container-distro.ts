@@ -75,7 +75,7 @@ function deleteStep(tool: ClusterTool, site: Site): Step {
   };
 }
 
-export function addWorkerStep(tool: ClusterTool, site: Site): Step {
+function addWorkerStep(tool: ClusterTool, site: Site): Step {
   return {
     id: 'cluster.add-worker',
     title: `Add a worker to the ${tool.type} cluster ${site.name}`,
@@ -98,7 +98,7 @@ export function addWorkerStep(tool: ClusterTool, site: Site): Step {
 }
 
 /** minikube exits with 0 when a node refuses an image, so the nodes are asked, where their runtime is known. */
-export async function importImage(tool: ClusterTool, site: Site, archive: string, activity: Activity): Promise<void> {
+async function importImage(tool: ClusterTool, site: Site, archive: string, activity: Activity): Promise<void> {
   const { signal } = activity;
   await tool.importImage(site, archive, activity);
   const [found, { images }] = await Promise.all([tool.find(site, signal), readImageArchive(archive)]);

@@ -8,7 +8,7 @@ import { otherSnapshotter } from '../../preflight/checks/resources.ts';
 import { hasNoK3sPolicyPackage } from '../../preflight/checks/selinux.ts';
 import type { Settings } from '../../settings/table.ts';
 
-export interface K3sQuirks {
+interface K3sQuirks {
   config: Record<string, unknown>;
   installEnv: Record<string, string>;
 }

@@ -5,7 +5,7 @@ import { type Role, serviceName, usesOpenRc } from './layout.ts';
 
 const LOG_LINES = 400;
 
-export interface ServiceState {
+interface ServiceState {
   /** Under systemd, k3s itself has said that it is ready. */
   active: boolean;
   /** Its main process, while it has one. */

@@ -62,14 +62,14 @@ const MEMORY_OPTIONS = ['cgroup_memory=1', 'cgroup_enable=memory'];
 /** The firmware reads no other. */
 const FIRST_LINE = /^[^\r\n]*/;
 
-export const REBOOT = 'Reboot, then run the same command: it continues from there.';
+const REBOOT = 'Reboot, then run the same command: it continues from there.';
 
-export function missingBootOptions(text: string): string[] {
+function missingBootOptions(text: string): string[] {
   const options = words(FIRST_LINE.exec(text)?.[0]);
   return MEMORY_OPTIONS.filter((option) => !options.includes(option));
 }
 
-export function enableMemoryCgroup(path: string, options: string[]): Fix {
+function enableMemoryCgroup(path: string, options: string[]): Fix {
   return {
     does: `Add "${options.join(' ')}" to line one of ${path}, then stop for you to reboot`,
     command: `sed -i '1s/$/ ${options.join(' ')}/' ${path} && reboot`,

@@ -79,11 +79,11 @@ export const firewall: Check = (situation) => {
   );
 };
 
-export function describeOpening({ from, port, protocol }: Opening): string {
+function describeOpening({ from, port, protocol }: Opening): string {
   return `${port ? `${port}/${protocol}` : 'all traffic'} from ${from === ANYWHERE ? 'anywhere' : from}`;
 }
 
-export function openFirewall(program: Firewall['program'], openings: Opening[], nodeInterface = ''): Fix {
+function openFirewall(program: Firewall['program'], openings: Opening[], nodeInterface = ''): Fix {
   const commands =
     program === 'ufw'
       ? openings.map((opening) => ['ufw', ...ufwRule(opening)])

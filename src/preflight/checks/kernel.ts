@@ -132,7 +132,7 @@ function sysctlFile(wanted: Record<string, number>, sysctls: Kernel['sysctls']):
   return `/etc/sysctl.d/${names.sort().at(-1) ?? USUAL_FILE}`;
 }
 
-export function raiseSysctls(wanted: Record<string, number>, sysctls: Kernel['sysctls']): Fix {
+function raiseSysctls(wanted: Record<string, number>, sysctls: Kernel['sysctls']): Fix {
   const file = sysctlFile(wanted, sysctls);
   const lines = Object.entries(wanted).map(([key, value]) => `${key}=${value}`);
   return {
@@ -160,7 +160,7 @@ export const undoSysctl: Undo = {
 };
 
 /** Uninstall removes the file and leaves the module loaded, since other software may be using it by then. */
-export function loadModule(name: string): Fix {
+function loadModule(name: string): Fix {
   const file = `/etc/modules-load.d/slipway-${name}.conf`;
   return {
     does: `Load ${name}, now and through ${file}`,

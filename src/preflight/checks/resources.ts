@@ -50,7 +50,7 @@ export const MINIMUM: Record<DistroType, { cpus: number; memoryMb: number; diskM
 };
 
 /** What k3s advises for a server. */
-export const SERVER_MEMORY_MB = 1800;
+const SERVER_MEMORY_MB = 1800;
 
 /** Set aside for monitoring, on top of the cluster's own. */
 export const MONITORING = { memoryMb: 1024, diskMb: 4096 };

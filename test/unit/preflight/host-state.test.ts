@@ -16,7 +16,7 @@ test('all failures come at once, and a waived one loses its fix', async () => {
   const broken = merge(HOSTS.raspberryPi, file('/dev/kmsg', undefined), dataOn('nfs4'));
   const all = await check(broken);
   expect(all.failed).toEqual(['disk.filesystem', 'cgroup.controllers', 'kernel.kmsg']);
-  expect(all.fixes.find(({ id }) => id === 'fix.cgroup.controllers')?.needs).toEqual(['fix.kernel.kmsg']);
+  expect(all.fixes.map(({ id }) => id).slice(-2)).toEqual(['fix.kernel.kmsg', 'fix.cgroup.controllers']);
 
   const waived = await check(broken, { skipCheck: ['Kernel.Kmsg'] });
   expect(waived.finding['kernel.kmsg']).toEqual({ id: 'kernel.kmsg', level: 'skip', message: expect.any(String) });

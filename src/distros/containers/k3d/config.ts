@@ -39,7 +39,7 @@ export function userConfig(settings: Settings): Config {
   return readDistroConfig(settings, [['volumes'], ['ports'], ['env'], ['options', 'k3s', 'extraArgs']]);
 }
 
-export interface Chosen {
+interface Chosen {
   apiPort: number;
   ports?: IngressPorts;
   proxy: ProxyEnvironment;

@@ -17,7 +17,7 @@ export interface TokenEntry {
   description?: string;
 }
 
-export interface IssuedToken {
+interface IssuedToken {
   id: string;
   token: string;
   expires: string;

@@ -3,7 +3,7 @@ import { commandLine, shellQuote } from '../../../host/exec.ts';
 import type { Settings } from '../../../settings/table.ts';
 import { API_PORT, K3S_RANGES } from '../layout.ts';
 
-export type LineSettings = Pick<
+type LineSettings = Pick<
   Settings,
   'kubernetesVersion' | 'releaseUrl' | 'mirror' | 'registryMirror' | 'caFile' | 'podCidr' | 'serviceCidr'
 >;

@@ -10,7 +10,7 @@ import { authorization, type JoinToken, NEW_JOIN_LINE } from './token.ts';
 const STARTING_PATIENCE_MS = 30_000;
 const SERVER_TOKEN = 'It is in /var/lib/rancher/k3s/server/token on a server.';
 
-export interface Question {
+interface Question {
   server: string;
   token: JoinToken;
   role: Role;

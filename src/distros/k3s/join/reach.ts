@@ -113,7 +113,7 @@ async function fetchCa(server: string, signal: AbortSignal): Promise<Omit<Reache
   });
 }
 
-export interface Credentials {
+interface Credentials {
   /** Left out only to fetch the CA itself, when nothing secret is sent. */
   ca?: string;
   cert?: string;

@@ -13,7 +13,7 @@ import { readDeletionSet, removalSteps } from '../removal.ts';
 /** What k3s and its kubelet make, and k3s's own uninstall leaves. */
 const LEFT_BY_K3S = ['/var/log/pods', '/var/log/containers', '/usr/libexec/kubernetes'];
 
-export interface Rollback {
+interface Rollback {
   steps(): Plan;
   /** Removes Slipway's own traces, after the steps. A download that broke off can be kept, to be resumed. */
   finish(options: { keepDownloads: boolean }): Promise<void>;
