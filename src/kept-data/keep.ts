@@ -105,11 +105,7 @@ function newestOfEach<T>(items: T[], nameOf: (item: T) => string): T[] {
 }
 
 /** Moves what would be erased in k3s's storage folder, whatever the API said: the host may have been renamed. */
-async function rescueFromK3s(
-  saved: KeptSet,
-  { site, erases }: Doomed,
-  { signal, progress }: Activity,
-): Promise<void> {
+async function rescueFromK3s(saved: KeptSet, { site, erases }: Doomed, { signal, progress }: Activity): Promise<void> {
   const storage = join(site.settings.dataDir, 'storage');
   const found = (await namesIn(storage)).filter(
     (name) => erases(join(storage, name)) && name !== 'lost+found' && !name.endsWith('.moved'),

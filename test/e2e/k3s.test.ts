@@ -187,7 +187,11 @@ test("rows 45, 48: with k3s dead and the receipt cut short, all of ours goes and
 
 test('the receipt of a k3s that was removed by hand gives no claim on the Kubernetes that came after it', async () => {
   const volume = '/var/lib/kubelet/pods/theirs/volume';
-  const made = [{ kind: 'cluster', id: 'k3s', scope: 'cluster', details: { dataDir: '/var/lib/rancher/k3s' } }];
+  const fix = '/etc/modules-load.d/slipway-overlay.conf';
+  const made = [
+    { kind: 'cluster', id: 'k3s', scope: 'cluster', details: { dataDir: '/var/lib/rancher/k3s' } },
+    { kind: 'file', id: fix, scope: 'host' },
+  ];
   const cluster = { type: 'k3s', name: 'k3s', role: 'server' };
   await host.write(
     RECEIPT,
@@ -196,6 +200,9 @@ test('the receipt of a k3s that was removed by hand gives no claim on the Kubern
   await host.must(`mkdir -p ${volume} /run/k3s /etc/rancher/node && mount -t tmpfs theirs ${volume}
     touch ${volume}/rows /run/k3s/socket /etc/rancher/node/password
     iptables -N KUBE-THEIRS && iptables -A KUBE-THEIRS -j RETURN`);
+  await host.write(fix, 'overlay');
+  const kubelet = host.spawn('echo running; exec -a kubelet cat');
+  await kubelet.waitForText('running');
   const state = async () => (await hostState(host)).replace(`${RECEIPT}\n`, '') + (await host.must('ls /run/k3s'));
   const theirs = await state();
   const { findings } = await slipwayJson(host, ['install', '--dry-run']);
@@ -203,7 +210,9 @@ test('the receipt of a k3s that was removed by hand gives no claim on the Kubern
   expect(await state()).toBe(theirs);
   expect(keeps).toContain('/var/lib/kubelet/pods');
   expect(findings).toContainEqual(expect.objectContaining({ id: 'host.leftovers', level: 'fail' }));
-  await host.must(`umount ${volume} && rm -r /var/lib/kubelet/pods /run/k3s /etc/rancher/node
+  await kubelet.signal('SIGKILL');
+  await kubelet.done;
+  await host.must(`umount ${volume} && rm -r ${fix} /var/lib/kubelet/pods /run/k3s /etc/rancher/node
     iptables -F KUBE-THEIRS && iptables -X KUBE-THEIRS`);
 });
 

@@ -20,6 +20,7 @@ export const changed = ({ steps }) => steps.filter(({ outcome }) => outcome === 
 const DOCUMENTED = [
   '/var/lib/slipway',
   '/var/lib/slipway/receipts',
+  '/var/lib/slipway/uninstalled.json',
   '/var/lib/slipway/logs*',
   '/var/cache/slipway*',
   '/var/log/pods*',
