@@ -24,7 +24,7 @@ async function killInNextStep(args: string[], spared: string[]) {
       echo "$line" >&2
       [[ -z $killed && $line =~ ^step\\ (.*):\\ started$ && " ${spared.join(' ')} " != *" \${BASH_REMATCH[1]} "* ]] || continue
       killed=\${BASH_REMATCH[1]}
-      for _ in {1..300}; do [[ -e ${RECEIPT} && $(<${RECEIPT}) == *"\\"$killed\\""* ]] && break; done
+      for _ in {1..300}; do read -rd '' text 2>/dev/null <${RECEIPT} || :; [[ $text == *"\\"$killed\\""* ]] && break; done
       kill -KILL $pid && echo $killed
     done </run/steps
     wait $pid || [[ $killed ]]`;
