@@ -23,7 +23,7 @@ import { type FleetRecord, recordText } from '../fleet/record.ts';
 import { FleetRun, type InspectedHost } from '../fleet/run.ts';
 import { upgradeFleet } from '../fleet/upgrade.ts';
 import { count } from '../preflight/check.ts';
-import { parseSetting } from '../settings/overrides.ts';
+import { parseSetting } from '../settings/resolve.ts';
 import { type Action, mayFixHost, preflightError, type Text } from './action.ts';
 import { type FleetWork, fleetAction } from './fleet-action.ts';
 

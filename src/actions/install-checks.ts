@@ -16,7 +16,7 @@ import { once } from '../engine/once.ts';
 import { exists } from '../host/files.ts';
 import { nodesVm } from '../preflight/check.ts';
 import { checkCluster } from '../preflight/cluster.ts';
-import { type Overrides, parseSetting } from '../settings/overrides.ts';
+import { type Overrides, parseSetting } from '../settings/resolve.ts';
 import { k3sSite, type Target, withSettings } from '../target/target.ts';
 import type { Checks } from './action.ts';
 

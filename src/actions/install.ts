@@ -30,7 +30,7 @@ export async function run(given: Caller): Promise<Action | Report> {
   if (given.settings.nodeType === 'agent') return (await import('./join.ts')).joinWorker(given);
   // First, since a bad input must stop the run before it becomes root.
   const { app, set, values } = given.settings;
-  const apps = [...app, ...set, ...values][0] ? await (await import('./install-apps.ts')).readApps(given) : undefined;
+  const apps = [...app, ...set, ...values][0] ? await (await import('./app.ts')).readApps(given) : undefined;
   const { caller: withBundle, bundle } = await takeBundle(given, { changes: true });
   if (!apps && !bundle && (await isAboutHostAgent(given))) return (await import('./host-agent.ts')).install(given);
   const { caller, hostAgent } = await takeOverHostAgent(withBundle);

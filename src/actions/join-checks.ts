@@ -18,7 +18,7 @@ import { gatherFacts } from '../host/facts/gather.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { readText } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
-import { type Overrides, parseSetting } from '../settings/overrides.ts';
+import { type Overrides, parseSetting } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type Settings } from '../settings/table.ts';
 import { type HostSettings, layerSettings } from '../target/host-settings.ts';

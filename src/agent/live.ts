@@ -5,7 +5,7 @@ import { readAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import { decodeSecret, type KubeObject, named } from '../kube/objects.ts';
 import { CONFIG_MAPS, type ConfigMap, DEPLOYMENTS, type Deployment, SECRETS, type Secret } from '../kube/resources.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import { AGENT, AGENT_CONFIG, AGENT_STATE, imageOf, isForeign, REPORTS_MONITORING } from './manifests.ts';
 import { REPLACED } from './snapshots.ts';
 

@@ -5,7 +5,7 @@ import { withoutUnset } from '../engine/values.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { decodeSecret } from '../kube/objects.ts';
-import { settingNamed } from '../settings/overrides.ts';
+import { settingNamed } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import {
   type AgentConfig,

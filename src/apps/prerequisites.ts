@@ -3,9 +3,8 @@ import { PINNED_APPS } from '../download/versions.ts';
 import type { Resource } from '../kube/objects.ts';
 import { CRDS, DEPLOYMENTS } from '../kube/resources.ts';
 import type { Prerequisite } from './framework/app.ts';
-import { apply } from './framework/parts/apply.ts';
+import { apply, helm } from './framework/parts/apply.ts';
 import { hasCrd } from './framework/parts/check.ts';
-import { helm } from './framework/parts/helm.ts';
 
 const RAW = 'https://raw.githubusercontent.com';
 const SPIRE_CHARTS = 'https://spiffe.github.io/helm-charts-hardened';

@@ -6,7 +6,7 @@ import { VERSION } from '../engine/version.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { chartAddress } from '../kube/helm/chart.ts';
 import type { Chart } from '../kube/helm/release.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor } from './contents.ts';

@@ -9,7 +9,7 @@ import { type ArchiveKind, readArchive, unpackInto } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import { ifPresent } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 
 /** Reads all of it against its digests, writing nothing. */
 export async function verifyBundle(path: string, signal: AbortSignal): Promise<Bundle> {

@@ -1,6 +1,5 @@
 import type { Verb } from '../actions/action.ts';
-import { OUTPUT } from '../settings/groups.ts';
-import type { SettingKey } from '../settings/table.ts';
+import { OUTPUT, type SettingKey } from '../settings/table.ts';
 
 export interface Command {
   /** One word, or two for a command in a group: `app install`. */

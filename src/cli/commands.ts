@@ -1,7 +1,6 @@
-import { CHANGING, DOWNLOADS, FLEET_INSTALLATION, INSTALLATION, JOINING, TARGET } from '../settings/groups.ts';
 import { JOIN_SETTINGS } from '../settings/table/cluster.ts';
 import { REMOVAL_SETTINGS } from '../settings/table/run.ts';
-import { keysOf } from '../settings/table.ts';
+import { CHANGING, DOWNLOADS, FLEET_INSTALLATION, INSTALLATION, JOINING, keysOf, TARGET } from '../settings/table.ts';
 import type { Command } from './command.ts';
 
 const CONNECTING = ['fleetFile', 'concurrency', 'acceptNewHostKeys', 'sudoPassword'] as const;
@@ -240,28 +239,28 @@ export const COMMANDS: Command[] = [
     summary: "List the apps, or one app's inputs",
     operands: '[name|file]',
     settings: TARGET,
-    load: async () => (await import('../actions/app-list.ts')).run,
+    load: async () => (await import('../actions/app.ts')).list,
   },
   {
     name: 'app install',
     summary: 'Check, install and verify an app or a recipe',
     operands: '<name|file...>',
     settings: [...APP_INSTALL, 'acceptNewHostKeys', 'skipCheck', 'online', ...TARGET, ...DOWNLOADS, ...CHANGING],
-    load: async () => (await import('../actions/app-install.ts')).run,
+    load: async () => (await import('../actions/app.ts')).install,
   },
   {
     name: 'app render',
     summary: "Print an app's manifests, or its objects for Flux or Argo CD",
     operands: '<name|file>',
     settings: ['format', 'set', 'values', 'yes', ...DOWNLOADS],
-    load: async () => (await import('../actions/app-render.ts')).run,
+    load: async () => (await import('../actions/app.ts')).render,
   },
   {
     name: 'app uninstall',
     summary: 'Remove an app, keeping its CRDs and data',
     operands: '<name|file>',
     settings: ['purge', 'force', 'skipCheck', ...TARGET, ...DOWNLOADS, ...CHANGING],
-    load: async () => (await import('../actions/app-uninstall.ts')).run,
+    load: async () => (await import('../actions/app.ts')).uninstall,
   },
   {
     name: 'completion',

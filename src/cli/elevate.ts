@@ -9,9 +9,9 @@ import { exec, which } from '../host/exec.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser, USERS_PATH } from '../host/user.ts';
-import type { Overrides } from '../settings/overrides.ts';
 import { duration } from '../settings/parsers.ts';
 import type { Environment } from '../settings/read.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import { parseTyped } from '../settings/setting.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
 

@@ -2,7 +2,7 @@ import { messageOf, toSlipwayError } from '../engine/errors.ts';
 import { echoLog, log } from '../engine/log.ts';
 import { interruption } from '../engine/runner.ts';
 import { VERSION } from '../engine/version.ts';
-import { readOverrides } from '../settings/overrides.ts';
+import { readOverrides } from '../settings/resolve.ts';
 import { settingsOf } from './command.ts';
 import { Elevated, takeHandoff } from './elevate.ts';
 import { execute } from './execute.ts';

@@ -1,7 +1,7 @@
 import type { CommanderError } from 'commander';
 import { usageError } from '../engine/errors.ts';
 import { suggest } from '../settings/input.ts';
-import { parseSetting } from '../settings/overrides.ts';
+import { parseSetting } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type SettingKey } from '../settings/table.ts';
 import { DEFAULT_COMMAND } from './command.ts';

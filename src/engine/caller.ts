@@ -1,5 +1,4 @@
-import type { Overrides } from '../settings/overrides.ts';
-import { resolveSettings } from '../settings/resolve.ts';
+import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Activity } from './step.ts';
 

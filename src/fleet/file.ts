@@ -3,14 +3,13 @@ import type { Role } from '../distros/k3s/layout.ts';
 import type { SlipwayError } from '../engine/errors.ts';
 import { isMap, withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
-import { FLEET_INSTALLATION } from '../settings/groups.ts';
 import { readUserFile, suggest, unwrap } from '../settings/input.ts';
-import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/overrides.ts';
 import * as kinds from '../settings/parsers.ts';
 import { type Parser, path as pathKind } from '../settings/parsers.ts';
+import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/resolve.ts';
 import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/setting.ts';
 import { label, taint } from '../settings/table/cluster.ts';
-import { SETTINGS } from '../settings/table.ts';
+import { FLEET_INSTALLATION, SETTINGS } from '../settings/table.ts';
 import { readYamlMap, type YamlFile } from '../settings/yaml-file.ts';
 import { SSH_USER } from './record.ts';
 

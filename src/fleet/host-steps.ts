@@ -10,7 +10,7 @@ import { type Activity, doneIf, type Step } from '../engine/step.ts';
 import { withTimeout } from '../engine/wait.ts';
 import { readAsUser, writeAsUser } from '../host/users-files.ts';
 import type { Node } from '../kube/resources.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import type { Control } from './control.ts';
 import type { FleetHost } from './file.ts';
 import { type Payload, seedRemoteCache } from './payloads.ts';

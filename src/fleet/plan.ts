@@ -1,8 +1,7 @@
 import { completeSettings } from '../distros/complete.ts';
 import { serverUrl } from '../distros/k3s/join/join-line.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import type { Overrides } from '../settings/overrides.ts';
-import { resolveSettings } from '../settings/resolve.ts';
+import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import { DOWNLOAD_SETTINGS } from '../settings/table/download.ts';
 import { FLEET_SETTINGS } from '../settings/table/fleet.ts';
 import type { Settings } from '../settings/table.ts';

@@ -14,7 +14,7 @@ import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
 import { ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
 import type { Probes } from '../preflight/check.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import {
   DIGESTS_SCRIPT,
   digestsIn,

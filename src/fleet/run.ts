@@ -7,7 +7,7 @@ import type { RunResult } from '../engine/runner.ts';
 import type { Step } from '../engine/step.ts';
 import { withTimeout } from '../engine/wait.ts';
 import { openSsh, type Ssh, type SshTarget, type Vouch } from '../host/ssh.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet, FleetHost } from './file.ts';
 import { FleetLock } from './lock.ts';

@@ -1,7 +1,77 @@
 import { usageError } from '../engine/errors.ts';
 import type { ReceiptData } from '../engine/receipt-format.ts';
-import { type Overrides, settingNamed, suggestSetting } from './overrides.ts';
+import { type Values, withoutUnset } from '../engine/values.ts';
+import { suggest } from './input.ts';
+import { type Environment, readKeys, readVariables, readWritten, type Slot } from './read.ts';
+import { complaintAbout, nameOf, parseTyped, plainName } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
+
+/** What the user said for this run, as opposed to what is remembered or a default. */
+export type Overrides = Partial<Settings>;
+
+const CODE = 'bad-setting';
+
+/** Flags, then variables, then the config file. Only `keys` are read, so another command's variable does no harm. */
+export async function readOverrides(
+  keys: SettingKey[],
+  flags: Partial<Record<SettingKey, string | string[] | boolean>>,
+  environment: Environment,
+): Promise<Overrides> {
+  const given: Record<string, unknown> = {};
+  for (const key of keys) given[key] = fromFlag(key, flags[key]) ?? readVariables(slotOf(key), environment);
+  if (typeof given.config === 'string') {
+    const inFile = await fromConfigFile(given.config);
+    for (const key of keys) given[key] ??= inFile[key];
+  }
+  return withoutUnset(given);
+}
+
+/** The setting that a flag name, config key or variable names, however it is cased. */
+export function settingNamed(name: string): SettingKey | undefined {
+  return keysOf(SETTINGS).find((key) =>
+    [nameOf(key, SETTINGS[key]), ...(SETTINGS[key].secret ? [] : (SETTINGS[key].variables ?? []))]
+      .map(plainName)
+      .includes(plainName(name)),
+  );
+}
+
+export function suggestSetting(name: string): string {
+  const held = keysOf(SETTINGS).find((key) => {
+    const { secret, variables = [] } = SETTINGS[key];
+    return secret && (variables.includes(name.toUpperCase()) || `${name}-file` === nameOf(key, SETTINGS[key]));
+  });
+  if (held) return ` Did you mean ${nameOf(held, SETTINGS[held])}?`;
+  return suggest(
+    name,
+    keysOf(SETTINGS).map((key) => nameOf(key, SETTINGS[key])),
+  );
+}
+
+/** Checks and converts one value, as typed at a prompt, say. `source` names it in the error. */
+export function parseSetting<Key extends SettingKey>(key: Key, raw: string, source: string): Settings[Key] {
+  return parseTyped(SETTINGS[key], [raw], complaintAbout(CODE, source)) as Settings[Key];
+}
+
+/** In a flag or a config file, a secret is the path of a file that holds it. */
+function slotOf(key: SettingKey): Slot {
+  const setting = SETTINGS[key];
+  return { id: key, setting, code: CODE, file: setting.secret && nameOf(key, setting).replaceAll('-', ' ') };
+}
+
+function fromFlag(key: SettingKey, raw: string | string[] | boolean | undefined): unknown {
+  if (raw === undefined || typeof raw === 'boolean') return raw;
+  return readWritten(slotOf(key), [raw].flat(), complaintAbout(CODE, `--${nameOf(key, SETTINGS[key])}`));
+}
+
+async function fromConfigFile(path: string): Promise<Values> {
+  const file = (await import('./yaml-file.ts')).readYamlMap(path, 'config file', { asText: true });
+  const places = Object.keys(file.data).map((name) => [name]);
+  return readKeys(file, places, (name, complain) => {
+    const key = settingNamed(name);
+    if (!key) throw complain(`is not a setting.${suggestSetting(name)}`);
+    return slotOf(key);
+  });
+}
 
 export type Remembered = ReceiptData['settings'];
 

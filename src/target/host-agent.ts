@@ -11,7 +11,7 @@ import type { Step } from '../engine/step.ts';
 import { exists } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { isOurs } from '../kube/objects.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import { locate } from './known.ts';
 import { openTarget } from './open.ts';
 import { describeCluster, needsStarting, type Target } from './target.ts';

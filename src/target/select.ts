@@ -2,7 +2,7 @@
 
 import { usageError } from '../engine/errors.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import type { ClusterType, DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 

@@ -4,7 +4,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import type { Overrides } from '../settings/overrides.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 
 /** The cluster that a command is about, with all that this host and the cluster remember of it. It is frozen. */

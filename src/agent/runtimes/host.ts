@@ -9,8 +9,7 @@ import { removeTree } from '../../host/delete.ts';
 import { readText, removeFile, removeIfEmpty, writeAtomically } from '../../host/files.ts';
 import { ROOT_STATE } from '../../host/paths.ts';
 import { digestOf } from '../../kube/apply.ts';
-import type { Overrides } from '../../settings/overrides.ts';
-import { resolveSettings, toRemember } from '../../settings/resolve.ts';
+import { type Overrides, resolveSettings, toRemember } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import {
   type Health,

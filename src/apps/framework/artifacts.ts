@@ -6,8 +6,7 @@ import type { Chart } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
-import { imagesIn } from './manifest.ts';
-import { fetchRemote, type ObjectSource, objectsOf, type PublishedFile, remoteOf } from './sources.ts';
+import { fetchRemote, imagesIn, type ObjectSource, objectsOf, type PublishedFile, remoteOf } from './sources.ts';
 
 export interface Artifacts {
   /** Manifests, and archives of kustomizations. */

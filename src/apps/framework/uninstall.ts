@@ -16,7 +16,7 @@ import { USED_BY } from '../prerequisites.ts';
 import { type App, type AppInstallation, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
 import { type AppOwnership, belongsTo, describeEntry, entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
-import { trackReleaseData } from './parts/helm.ts';
+import { trackReleaseData } from './parts/apply.ts';
 import { AppRecord, recorded } from './record.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
 import { findingsOf, stepId, toStep } from './steps.ts';

@@ -8,10 +8,9 @@ import { dnsLabel, duration, InvalidValue, matching, type Parser, text } from '.
 import { parseTyped, refusalOf } from '../../settings/setting.ts';
 import type { AppPart, AppStep, StepName } from '../framework/app.ts';
 import { chartAt, chartLocation, gitRef, type Inputs } from '../framework/inputs.ts';
-import { apply, kustomize, patch } from '../framework/parts/apply.ts';
+import { apply, helm, kustomize, patch } from '../framework/parts/apply.ts';
 import { check, hasCrd, programFinding } from '../framework/parts/check.ts';
 import { exec } from '../framework/parts/exec.ts';
-import { helm } from '../framework/parts/helm.ts';
 import { http } from '../framework/parts/http.ts';
 import { hasCondition, hasField, hasRolledOut, wait, waitForLog } from '../framework/parts/wait.ts';
 import type { RecipeStep } from './schema.ts';

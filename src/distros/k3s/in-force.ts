@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { secret } from '../../engine/redact.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, namesIn, readText } from '../../host/files.ts';
-import type { Overrides } from '../../settings/overrides.ts';
+import type { Overrides } from '../../settings/resolve.ts';
 import { NODE_SETTINGS } from '../../settings/table/cluster.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import {

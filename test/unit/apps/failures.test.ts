@@ -3,8 +3,8 @@ import { JUMPSTARTER } from '../../../src/apps/catalog/jumpstarter/jumpstarter.t
 import { blockerOf, operatorParts } from '../../../src/apps/catalog/jumpstarter/operator.ts';
 import { KLEYM } from '../../../src/apps/catalog/kleym.ts';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
-import { imagesIn, readManifest } from '../../../src/apps/framework/manifest.ts';
 import { waitOut } from '../../../src/apps/framework/parts/wait.ts';
+import { imagesIn, readManifest } from '../../../src/apps/framework/sources.ts';
 import { removeEntries } from '../../../src/apps/framework/uninstall.ts';
 
 const NAMES = { name: 'jumpstarter', namespace: 'lab' };

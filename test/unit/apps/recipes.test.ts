@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
-import { readManifest } from '../../../src/apps/framework/manifest.ts';
+import { readManifest } from '../../../src/apps/framework/sources.ts';
 import { loadRecipe } from '../../../src/apps/recipes/load.ts';
 import { jsonSchema } from '../../../src/apps/recipes/schema.ts';
 import { fillUrl, substitute } from '../../../src/apps/recipes/substitute.ts';

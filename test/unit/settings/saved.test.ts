@@ -12,8 +12,7 @@ import { readCaFile } from '../../../src/download/trust.ts';
 import { readFleet } from '../../../src/fleet/file.ts';
 import { mergeKubeconfigs } from '../../../src/kube/kubeconfig.ts';
 import { entryFrom, KubeconfigFile } from '../../../src/kube/kubeconfig-entry.ts';
-import { readOverrides } from '../../../src/settings/overrides.ts';
-import { resolveSettings } from '../../../src/settings/resolve.ts';
+import { readOverrides, resolveSettings } from '../../../src/settings/resolve.ts';
 import { fileWith, fixture } from '../apps/files.ts';
 
 const SEEDED = { seed: 8, numRuns: 150 };

@@ -4,8 +4,7 @@ import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { settingsOf } from '../../../src/cli/command.ts';
 import { parseArguments } from '../../../src/cli/parse.ts';
-import { readOverrides } from '../../../src/settings/overrides.ts';
-import { resolveSettings, toRemember } from '../../../src/settings/resolve.ts';
+import { readOverrides, resolveSettings, toRemember } from '../../../src/settings/resolve.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
 afterAll(() => rmSync(folder, { recursive: true }));

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { settingsOf } from '../../../src/cli/command.ts';
 import { parseArguments } from '../../../src/cli/parse.ts';
-import { readOverrides } from '../../../src/settings/overrides.ts';
+import { readOverrides } from '../../../src/settings/resolve.ts';
 
 async function given(line: string, env = {}) {
   const { command, flags } = parseArguments(line.split(' '));

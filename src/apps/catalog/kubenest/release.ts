@@ -10,8 +10,7 @@ import { troubleOf } from '../../../kube/pod-trouble.ts';
 import { SECRETS, SERVICES } from '../../../kube/resources.ts';
 import type { AppStep, Purpose } from '../../framework/app.ts';
 import { chartAt } from '../../framework/inputs.ts';
-import { apply } from '../../framework/parts/apply.ts';
-import { helm } from '../../framework/parts/helm.ts';
+import { apply, helm } from '../../framework/parts/apply.ts';
 import { livePods, logsOf } from '../../framework/parts/wait.ts';
 import type { Kubenest } from './inputs.ts';
 

@@ -1,5 +1,5 @@
 import { withoutUnset } from '../../../engine/values.ts';
-import type { Overrides } from '../../../settings/overrides.ts';
+import type { Overrides } from '../../../settings/resolve.ts';
 import type { K3sConfig } from '../config.ts';
 
 /** As Go writes a network: the mask's bytes are in base64. */

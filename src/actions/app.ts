@@ -1,0 +1,255 @@
+import { type App, isStep } from '../apps/framework/app.ts';
+import { inputName, inputVariables, shownValues, withDefaults } from '../apps/framework/inputs.ts';
+import { missingPrerequisite, planApp } from '../apps/framework/install.ts';
+import { describeEntry } from '../apps/framework/inventory.ts';
+import { AppRecord, recorded } from '../apps/framework/record.ts';
+import { stepId } from '../apps/framework/steps.ts';
+import { planAppRemoval, readOwned } from '../apps/framework/uninstall.ts';
+import { type AppRequest, chooseValues } from '../apps/framework/values.ts';
+import { APPS, builtInApp, findApp, isRecipePath, readRequests } from '../apps/list.ts';
+import { renderApp, toYaml } from '../apps/render/render.ts';
+import { type Caller, withoutLocks } from '../engine/caller.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
+import type { Finding } from '../engine/findings.ts';
+import { Receipt } from '../engine/receipt.ts';
+import { previewPlan } from '../engine/runner.ts';
+import type { Step, StepResult } from '../engine/step.ts';
+import type { Values } from '../engine/values.ts';
+import { isRoot } from '../host/paths.ts';
+import type { Kube } from '../kube/client.ts';
+import { describe } from '../kube/objects.ts';
+import { NAMESPACES } from '../kube/resources.ts';
+import { waive } from '../preflight/check.ts';
+import { suggest, unwrap } from '../settings/input.ts';
+import { locate } from '../target/known.ts';
+import { findRunningTarget } from '../target/open.ts';
+import { describeTarget, type Target } from '../target/target.ts';
+import type { Action, Report } from './action.ts';
+import { askFirst, beforeDownloading, type RecipeRun, recipeConsent, sendsVariables } from './recipe-consent.ts';
+
+export async function install(caller: Caller, names: string[]): Promise<Action | Report> {
+  const requests = await readRequests(names, caller.settings);
+  return installApps(caller, await findRunningTarget(caller), requests);
+}
+
+/** The values of an app's inputs, and its record, where there is a cluster to read them from. */
+async function resolveInputs(
+  caller: Caller,
+  { app, given }: AppRequest,
+  record?: AppRecord,
+  kube?: Kube,
+): Promise<Values> {
+  const prompts = caller.settings.yes ? undefined : caller.prompts;
+  return chooseValues(app, { given, remembered: record?.inputs, kube, prompts });
+}
+
+/** One action for each app in turn, which checks, installs and verifies it. `earlier` is the JSON of those before. */
+async function installApps(
+  caller: Caller,
+  target: Target,
+  [request, ...rest]: (AppRequest & { isAgreed?: boolean })[],
+  earlier: object[] = [],
+): Promise<Action | Report> {
+  if (!request) return {};
+  const { app } = request;
+  const { cluster } = target;
+  const { signal } = caller;
+  const [record, kube] = await Promise.all([AppRecord.open(cluster, 'app', app.name, signal), cluster.kube(signal)]);
+  const chosen = await resolveInputs(caller, request, record, kube);
+  const steps = app.parts(withDefaults(app.inputs, chosen), 'install').filter(isStep);
+  const sends = sendsVariables({ ...request, steps });
+  // A dry run asks nothing, so it makes such calls only with --yes.
+  const settings = sends && !target.settings.yes ? { ...target.settings, online: false } : target.settings;
+  const { findings, plan, values } = await planApp(app, chosen, { cluster, settings, record }, signal);
+
+  // Commands that are done need no consent.
+  const isAsked = app.recipe && !request.isAgreed;
+  const mayPreview = isAsked && !sends && steps.some(({ command }) => command);
+  const previewed = mayPreview ? await previewPlan(plan, Receipt.unsaved(), signal) : [];
+  const done = previewed.filter(({ outcome }) => outcome !== 'planned').map(({ id }) => id);
+  const pending = steps.filter(({ id }) => !done.includes(stepId(record, id)));
+  const { overview = [], consent } = recipeConsent(isAsked ? [{ ...request, steps: pending }] : []);
+
+  const inputs = (): Values => shownValues(app.inputs, values());
+  const apps = (verified: boolean): object[] => [...earlier, { name: app.name, verified, inputs: inputs() }];
+  const table = Object.entries(inputs()).map(([name, value]) => [name, String(value)]);
+  const showsInputs = table.length > 0 && (settings.dryRun || !record.remembers(chosen));
+  const heading = { target: describeTarget(target), settings: target.settings, json: { apps: apps(false) } };
+  const checks = {
+    findings: waive(findings, settings),
+    overview: [showsInputs && { title: `Inputs of ${app.name}`, table }, ...overview],
+    consent,
+  };
+  const change: Action = {
+    ...heading,
+    cluster,
+    plan,
+    async report(results) {
+      const how = results.some(({ outcome }) => outcome === 'changed') ? 'is installed' : 'is installed and unchanged';
+      const text = [{ headline: `${app.name} ${how}.` }, ...(app.nextSteps?.(values()) ?? [])];
+      return { text, json: { apps: apps(true) } };
+    },
+    next: () => installApps(caller, target, rest, apps(!settings.dryRun)),
+  };
+  return sends ? askFirst({ ...heading, ...checks }, async () => change) : { ...change, ...checks };
+}
+
+/** The part that `install --app` adds to an install. */
+interface AppsOfInstall {
+  /** Before any change: inputs, prerequisites and consent. `addons` are those that the install brings. */
+  check(target: Target, addons: string[]): Promise<Pick<Action, 'findings' | 'overview' | 'consent' | 'outline'>>;
+  /** After the cluster's own steps. An app's other checks need the finished cluster. */
+  install(target: Target, steps: StepResult[]): Promise<Action | Report>;
+}
+
+export async function readApps(caller: Caller): Promise<AppsOfInstall> {
+  const { agentVia } = caller.overrides;
+  if (agentVia === 'docker' || agentVia === 'binary') {
+    const message = `An app needs a cluster, and --agent-via ${agentVia} makes none.`;
+    throw usageError('bad-usage', message, 'Install the app on a cluster with `slipway app install`.');
+  }
+  const requests = await readRequests(caller.settings.app, caller.settings);
+  /** Those that are yet to be installed, with their steps as far as they can be known before the cluster is ready. */
+  let coming: RecipeRun[] = [];
+
+  return {
+    async check({ cluster, apiReachable, local, settings }, addons) {
+      // A stopped cluster may remember the inputs, and hold the prerequisites.
+      if (!apiReachable && local?.state !== 'absent') return {};
+      const kube = apiReachable ? await cluster.kube(caller.signal) : undefined;
+      const findings: Finding[] = [];
+      coming = [];
+      for (const request of requests) {
+        const { app } = request;
+        const record = kube && (await AppRecord.open(cluster, 'app', app.name, caller.signal));
+        const values = withDefaults(app.inputs, await resolveInputs(caller, request, record, kube));
+        for (const needed of settings.withPrerequisites ? [] : (app.prerequisites?.(values) ?? [])) {
+          const isThere = addons.includes(needed.name) || (kube && (await needed.isPresent(kube)));
+          if (!isThere) findings.push(missingPrerequisite(app, needed));
+        }
+        if (record?.details.state !== 'installed')
+          coming.push({ ...request, steps: app.parts(values, 'install').filter(isStep) });
+      }
+      const failures = waive(findings, settings).filter(({ level }) => level === 'fail');
+      return { ...recipeConsent(coming), findings: failures, outline: coming.map(outlineOf) };
+    },
+
+    async install(target, steps) {
+      // In a dry run the cluster may not be ready.
+      if (steps.some(({ outcome }) => outcome === 'planned'))
+        return { target: describeTarget(target), plan: coming.map(outlineOf) };
+      const agreed = requests.map((request) => ({
+        ...request,
+        isAgreed: coming.some(({ app }) => app === request.app),
+      }));
+      return installApps(caller, target, agreed);
+    },
+  };
+}
+
+/** Steps that are shown, and never run. */
+function outlineOf({ app, steps }: RecipeRun): Step[] {
+  return steps.map(({ id, title }) => ({
+    id: stepId({ kind: 'app', name: app.name }, id),
+    title,
+    inspect: async () => 'needed',
+    apply: () => Promise.reject(new Error(`${id} is only an outline`)),
+  }));
+}
+
+const STATES = { installing: 'unfinished', installed: 'installed', removed: 'removed, data kept' };
+
+export async function list(caller: Caller, [name]: string[]): Promise<Report> {
+  if (name) return describeInputs(await findApp(name));
+
+  const states = await readStates(caller);
+  const recipes = [...(states?.keys() ?? [])].filter((each) => !builtInApp(each));
+  const apps = [...APPS, ...recipes.map((each) => ({ name: each, summary: 'From a recipe' }))].map((app) => ({
+    name: app.name,
+    summary: app.summary,
+    state: states && (states.get(app.name) ?? 'not installed'),
+  }));
+  const table = apps.map((app) => [app.name, ...(app.state ? [app.state] : []), app.summary]);
+  return { json: { apps }, text: [{ table }] };
+}
+
+/** The list is of use with no cluster too, and is not worth asking for root. */
+async function readStates(caller: Caller): Promise<Map<string, string> | undefined> {
+  try {
+    if ((await locate(caller.settings))?.type === 'k3s' && !isRoot()) {
+      caller.note('Run it as root to see which are installed on k3s.');
+      return undefined;
+    }
+    const { cluster } = await findRunningTarget(withoutLocks(caller));
+    return new Map(recorded(await cluster.receipt(), 'app').map(({ name, state }) => [name, STATES[state]]));
+  } catch (error) {
+    if (!(error instanceof SlipwayError) || caller.overrides.kubeconfig || caller.overrides.context) throw error;
+    caller.note(`Which are installed is not shown. ${error.message}`);
+    return undefined;
+  }
+}
+
+function describeInputs(app: App): Report {
+  const inputs = Object.entries(app.inputs).map(([key, input]) => ({
+    name: inputName(key),
+    help: input.help,
+    required: !!input.required,
+    secret: !!input.secret,
+    default: input.default,
+    variables: inputVariables(app.name, key, input),
+  }));
+  const table = inputs.map((input) => {
+    const notes = [
+      input.required && 'required',
+      input.default !== undefined && `default: ${input.default}`,
+      input.secret && `secret: ${input.variables[0]} or ${input.name}-file`,
+    ].filter(Boolean);
+    return [input.name, notes.length > 0 ? `${input.help} (${notes.join('; ')})` : input.help];
+  });
+  const { name, summary } = app;
+  return { json: { app: { name, summary, inputs } }, text: [{ title: `${name}: ${summary}\n`, table }] };
+}
+
+export async function render(caller: Caller, names: string[]): Promise<Action | Report> {
+  const requests = await readRequests(names, caller.settings);
+  return beforeDownloading(requests, async () => {
+    const [{ app, given }] = requests as [AppRequest];
+    const rendered = await renderApp(app, given, caller.settings, caller);
+    // It holds no secret, and the redactor would garble examples in the descriptions of CRDs.
+    return { json: rendered, text: [{ unredacted: toYaml(rendered).trimEnd() }] };
+  });
+}
+
+export async function uninstall(caller: Caller, [written = '']: string[]): Promise<Action | Report> {
+  const app = isRecipePath(written) ? await findApp(written) : builtInApp(written);
+  const name = app?.name ?? unwrap(written).toLowerCase();
+  const target = await findRunningTarget(caller);
+  const { cluster, settings } = target;
+  const installed = recorded(await cluster.receipt(), 'app').map((each) => each.name);
+  if (!installed.includes(name)) {
+    const text = [`${name} was not installed by Slipway here: nothing to remove.${suggest(name, installed)}`];
+    return { settings, text };
+  }
+
+  const record = await AppRecord.open(cluster, 'app', name, caller.signal);
+  const { findings, ...removal } = await planAppRemoval(app, { cluster, settings, record }, caller.signal);
+  const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind);
+  const { purge } = settings;
+  return {
+    ...{ target: describeTarget(target), settings, cluster },
+    ...removal,
+    findings: waive(findings, settings),
+    async report() {
+      const kept = purge
+        ? (await readOwned(await cluster.kube(caller.signal), namespaces, record.owner)).map(describe)
+        : record.details.inventory.map(describeEntry);
+      const lines = purge ? kept.map((line) => `${line}, for what else is in it`) : [...kept, 'its inputs'];
+      const text = [
+        { headline: `${name} is removed${purge ? ', with its data' : ''}.` },
+        lines.length > 0 && `Kept:\n${lines.map((line) => `  ${line}`).join('\n')}`,
+        !purge && `To delete those too: slipway app uninstall ${name} --purge`,
+      ];
+      return { text, json: { kept } };
+    },
+  };
+}
