@@ -1,9 +1,9 @@
 // A recipe is someone else's code, so it runs a command or sends a variable away only once that is shown and allowed.
 
 import { type AppStep, isStep } from '../apps/framework/app.ts';
-import { inputVariables, withDefaults } from '../apps/framework/inputs.ts';
-import { type AppRequest, chooseValues } from '../apps/framework/values.ts';
-import { withReferences } from '../apps/render/references.ts';
+import { inputVariables } from '../apps/framework/inputs.ts';
+import type { AppRequest } from '../apps/framework/values.ts';
+import { valuesToRender } from '../apps/render/references.ts';
 import { usageError } from '../engine/errors.ts';
 import type { Action, Report } from './action.ts';
 
@@ -19,10 +19,8 @@ export function sendsVariables(run: RecipeRun): boolean {
 export function recipeConsent(all: RecipeRun[]): Pick<Action, 'overview' | 'consent'> {
   const runs = all.filter(({ app }) => app.recipe);
   const overview = runs.map(describeRecipe);
-  const [runsCommands, sends] = [
-    runs.some(({ steps }) => steps.some(({ command }) => command)),
-    runs.some(sendsVariables),
-  ];
+  const runsCommands = runs.some(({ steps }) => steps.some(({ command }) => command));
+  const sends = runs.some(sendsVariables);
   if (!runsCommands && !sends) return { overview };
   const what = [runsCommands && 'those commands may run', sends && 'those variables may be sent'].filter(Boolean);
   const refusal = usageError(
@@ -46,8 +44,7 @@ export async function beforeDownloading(
   const runs: RecipeRun[] = [];
   for (const request of requests.filter(({ app }) => app.recipe)) {
     const { app, given } = request;
-    const values = withDefaults(app.inputs, await chooseValues(app, { given: withReferences(app, given) }, 'render'));
-    const steps = app.parts(values, 'render').filter(isStep);
+    const steps = app.parts(await valuesToRender(app, given), 'render').filter(isStep);
     runs.push({ ...request, steps: steps.filter(({ source }) => typeof source === 'object') });
   }
   return runs.some(sendsVariables) ? askFirst({ target: 'this machine', ...recipeConsent(runs) }, next) : next();

@@ -4,8 +4,7 @@ import { wantedRelease } from '../agent/spec.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
 import { imagesIn, type ObjectSource, remoteOf } from '../apps/framework/sources.ts';
-import { chooseValues } from '../apps/framework/values.ts';
-import { withReferences } from '../apps/render/references.ts';
+import { valuesToRender } from '../apps/render/references.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { usageError } from '../engine/errors.ts';
 import { isMap, type Values } from '../engine/values.ts';
@@ -40,7 +39,7 @@ export async function contentsFor(settings: Settings, apps: { app: App; given: V
       throw usageError('bundle-unsuitable', message, 'Leave that --app out.');
     }
     // No secret is needed to tell what an app downloads.
-    const found = artifacts(app, await chooseValues(app, { given: withReferences(app, given) }, 'render'), settings);
+    const found = artifacts(app, await valuesToRender(app, given), settings);
     for (const source of found.sources) requireArchive(app, source);
     all.push(found);
   }

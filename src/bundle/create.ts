@@ -103,9 +103,7 @@ export class BundleMaker {
     for (const artifact of [binary, script, ...tools]) {
       add(artifact.url, await download(artifact, settings, activity));
     }
-    for (const { address, path } of (await fetchArtifacts({ ...contents, sources: [] }, settings, activity)).files) {
-      add(address, path);
-    }
+    for (const { address, path } of await fetchArtifacts(contents, settings, activity)) add(address, path);
     const file = await download(images, settings, activity);
     this.members.set(images.url, { kind: 'system-images', name: `images/${fileNameOf(images.url)}`, file });
   }

@@ -21,7 +21,7 @@ export function matching(shape: RegExp, rule: string): Parser<string> {
   };
 }
 
-const lowerCase =
+export const lowerCase =
   <T>(kind: Parser<T>): Parser<T> =>
   (value) =>
     kind(value.toLowerCase());

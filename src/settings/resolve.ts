@@ -3,7 +3,7 @@ import type { ReceiptData } from '../engine/receipt-format.ts';
 import { type Values, withoutUnset } from '../engine/values.ts';
 import { suggest } from './input.ts';
 import { type Environment, readKeys, readVariables, readWritten, type Slot } from './read.ts';
-import { complaintAbout, nameOf, parseTyped, plainName } from './setting.ts';
+import { complaintAbout, defaultOf, nameOf, parseTyped, plainName } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
 
 /** What the user said for this run, as opposed to what is remembered or a default. */
@@ -41,10 +41,8 @@ export function suggestSetting(name: string): string {
     return secret && (variables.includes(name.toUpperCase()) || `${name}-file` === nameOf(key, SETTINGS[key]));
   });
   if (held) return ` Did you mean ${nameOf(held, SETTINGS[held])}?`;
-  return suggest(
-    name,
-    keysOf(SETTINGS).map((key) => nameOf(key, SETTINGS[key])),
-  );
+  const names = keysOf(SETTINGS).map((key) => nameOf(key, SETTINGS[key]));
+  return suggest(name, names);
 }
 
 /** Checks and converts one value, as typed at a prompt, say. `source` names it in the error. */
@@ -80,9 +78,8 @@ export function resolveSettings(given: Overrides = {}, remembered: Remembered | 
   const forgotten = new Set(given.unset?.map(forgettable));
   const recalled = (key: SettingKey): unknown =>
     SETTINGS[key].remember && !forgotten.has(key) ? remembered[key] : undefined;
-  const fallback = (key: SettingKey): unknown => SETTINGS[key].default ?? (SETTINGS[key].repeats ? [] : undefined);
   const settings = Object.fromEntries(
-    keysOf(SETTINGS).map((key) => [key, given[key] ?? recalled(key) ?? fallback(key)]),
+    keysOf(SETTINGS).map((key) => [key, given[key] ?? recalled(key) ?? defaultOf(SETTINGS[key])]),
   ) as Settings;
   return {
     ...settings,
@@ -113,11 +110,8 @@ function pick(settings: Settings, wanted: (key: SettingKey) => boolean): Remembe
 function clusterTypeOf({ clusterType, useExistingCluster, autoDetect }: Settings): Settings['clusterType'] {
   if (useExistingCluster && clusterType === 'auto') return 'existing';
   if (useExistingCluster && clusterType !== 'existing') {
-    throw usageError(
-      'bad-setting',
-      `USE_EXISTING_CLUSTER is true, but the cluster type is ${clusterType}.`,
-      'Give only one of the two.',
-    );
+    const message = `USE_EXISTING_CLUSTER is true, but the cluster type is ${clusterType}.`;
+    throw usageError(CODE, message, 'Give only one of the two.');
   }
   return clusterType === 'auto' && !autoDetect ? 'k3s' : clusterType;
 }
@@ -126,7 +120,7 @@ function forgettable(name: string): SettingKey {
   const key = settingNamed(name);
   if (key && SETTINGS[key].remember) return key;
   throw usageError(
-    'bad-setting',
+    CODE,
     `--unset names ${JSON.stringify(name)}, which is not a remembered setting.${key ? '' : suggestSetting(name)}`,
     'Give the name of its flag, such as --unset mirror.',
   );

@@ -1,8 +1,9 @@
 // A setting, and the way from what a user typed to its value, alike for flags, apps' inputs and fleet files.
+
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { unwrap } from './input.ts';
-import { InvalidValue, type Parser } from './parsers.ts';
+import { boolean, InvalidValue, type Parser, path } from './parsers.ts';
 
 export interface Setting<T = unknown> {
   help: string;
@@ -26,6 +27,14 @@ export interface Setting<T = unknown> {
   /** Later runs reuse it: those on this host, or those from any machine on this cluster. */
   remember?: 'host' | 'cluster';
 }
+
+export const onByDefault = (help: string) => ({ help, parser: boolean, default: true }) as const;
+export const offByDefault = (help: string) => ({ help, parser: boolean, default: false }) as const;
+export const filePath = (help: string) => ({ help, parser: path, value: 'file' }) as const;
+/** For a setting that has no flag. */
+export const variableOnly = (name: string) => ({ flag: false, variables: [name] }) as const;
+
+export const defaultOf = (setting: Setting): unknown => setting.default ?? (setting.repeats ? [] : undefined);
 
 type ValueOf<S extends Setting> = S extends { repeats: unknown }
   ? ReturnType<S['parser']>[]

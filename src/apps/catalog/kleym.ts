@@ -17,8 +17,8 @@ import {
   SERVICE_ACCOUNTS,
 } from '../../kube/resources.ts';
 import { waitForWorkloads } from '../../kube/rollout.ts';
-import { boolean, dnsName, InvalidValue, imageName, matching, type Parser, url } from '../../settings/parsers.ts';
-import type { ValuesOf } from '../../settings/setting.ts';
+import { dnsName, InvalidValue, imageName, lowerCase, matching, type Parser, url } from '../../settings/parsers.ts';
+import { offByDefault, type ValuesOf } from '../../settings/setting.ts';
 import { type AppStep, defineApp } from '../framework/app.ts';
 import { gitRef, type Inputs } from '../framework/inputs.ts';
 import { apply, kustomize } from '../framework/parts/apply.ts';
@@ -39,11 +39,9 @@ const ref: Parser<string> = (value) => {
   return written;
 };
 
-const trustDomain: Parser<string> = (value) =>
-  matching(
-    /^[a-z0-9._-]{1,255}$/,
-    'a bare name such as example.org, with no spiffe:// and no slash',
-  )(value.toLowerCase());
+const trustDomain: Parser<string> = lowerCase(
+  matching(/^[a-z0-9._-]{1,255}$/, 'a bare name such as example.org, with no spiffe:// and no slash'),
+);
 
 const INPUTS = {
   trustDomain: { help: "SPIRE's trust domain; read from SPIRE where it runs", parser: trustDomain, required: true },
@@ -51,7 +49,7 @@ const INPUTS = {
   ref: { help: 'The branch, tag or commit', parser: ref, default: PINNED_APPS.kleym },
   image: { help: "The operator's image, in place of the one that matches the ref", parser: imageName },
   repository: { help: 'The Git repository', parser: url, default: 'https://github.com/sonda-red/kleym' },
-  serviceMonitor: { help: 'Have Prometheus scrape the operator', parser: boolean, default: false },
+  serviceMonitor: offByDefault('Have Prometheus scrape the operator'),
   prometheusAccount: {
     help: "Prometheus's ServiceAccount, as NAMESPACE/NAME; read from the cluster, else monitoring/prometheus",
     parser: matching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'NAMESPACE/NAME'),
@@ -85,16 +83,10 @@ export const KLEYM = defineApp({
   ],
 
   parts(values) {
-    const git = { repository: values.repository, ref: values.ref };
+    const source = { git: { repository: values.repository, ref: values.ref }, namespace: NAMESPACE };
     const metrics = [
       check(({ kube }) => checkMetrics(values, kube)),
-      kustomize({
-        id: 'monitor',
-        title: 'Create the ServiceMonitor',
-        git,
-        path: 'config/prometheus',
-        namespace: NAMESPACE,
-      }),
+      kustomize({ id: 'monitor', title: 'Create the ServiceMonitor', ...source, path: 'config/prometheus' }),
       apply({ id: 'reader', title: 'Let Prometheus read the metrics', objects: [readerBinding(values)] }),
     ];
     return [
@@ -104,9 +96,8 @@ export const KLEYM = defineApp({
       kustomize({
         id: 'operator',
         title: 'Install the kleym operator',
-        git,
+        ...source,
         path: 'deployment',
-        namespace: NAMESPACE,
         images: { [IMAGE]: imageOf(values) },
         patches: [{ target: { kind: 'Deployment', name: OPERATOR }, patch: argumentPatch(values) }],
         explain: explainExit,
@@ -164,12 +155,8 @@ async function explainExit(error: SlipwayError, kube: Kube): Promise<SlipwayErro
 
 async function podsOlderThanApis(kube: Kube): Promise<Pod[]> {
   const crds = await Promise.all(DISCOVERED_AT_START.map((name) => kube.get(CRDS, name)));
-  const newest =
-    crds
-      .map((crd) => crd?.metadata.creationTimestamp ?? '')
-      .sort()
-      .at(-1) ?? '';
-  return (await livePods(kube, NAMESPACE, PODS)).filter(({ metadata }) => (metadata.creationTimestamp ?? '') < newest);
+  const madeAt = (object?: KubeObject): string => object?.metadata.creationTimestamp ?? '';
+  return (await livePods(kube, NAMESPACE, PODS)).filter((pod) => crds.some((crd) => madeAt(pod) < madeAt(crd)));
 }
 
 const failedBeforeApis = async (kube: Kube): Promise<Pod[]> =>
@@ -211,11 +198,8 @@ async function checkTrustDomain(wanted: string, kube: Kube): Promise<Finding> {
   if (domains.length === 0)
     return skip(id, "SPIRE's configuration was not found, so the trust domain is not compared.");
   if (domains.includes(wanted)) return pass(id, `SPIRE's trust domain is ${wanted} too.`);
-  return fail(
-    id,
-    `SPIRE's trust domain is ${domains.join(' or ')}, not ${wanted}.`,
-    `Give --set trust-domain=${domains[0]}.`,
-  );
+  const message = `SPIRE's trust domain is ${domains.join(' or ')}, not ${wanted}.`;
+  return fail(id, message, `Give --set trust-domain=${domains[0]}.`);
 }
 
 const MONITORING = 'monitoring.coreos.com/v1';

@@ -6,7 +6,7 @@ import type { Chart } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
-import { fetchRemote, imagesIn, type ObjectSource, objectsOf, type PublishedFile, remoteOf } from './sources.ts';
+import { fetchRemote, type ObjectSource, type PublishedFile, remoteOf } from './sources.ts';
 
 export interface Artifacts {
   /** Manifests, and archives of kustomizations. */
@@ -17,13 +17,9 @@ export interface Artifacts {
 }
 
 /** What an install downloads, with its prerequisites if asked. It contacts nothing. */
-export function artifacts(
-  app: App,
-  chosen: Values,
-  { withPrerequisites }: Pick<Settings, 'withPrerequisites'>,
-): Artifacts {
+export function artifacts(app: App, chosen: Values, settings: Pick<Settings, 'withPrerequisites'>): Artifacts {
   const values = withDefaults(app.inputs, chosen);
-  const shared = withPrerequisites ? (app.prerequisites?.(values) ?? []).flatMap(({ parts }) => parts) : [];
+  const shared = settings.withPrerequisites ? (app.prerequisites?.(values) ?? []).flatMap(({ parts }) => parts) : [];
   const sources = [...shared, ...app.parts(values, 'render').filter(isStep)].flatMap(({ source }) =>
     typeof source === 'object' ? [source] : [],
   );
@@ -39,15 +35,13 @@ export function artifacts(
 }
 
 /** Downloads them. `seedCache(address, …)` with each file lets another machine install with no network. */
-export async function fetchArtifacts(
-  { manifests, charts, sources }: Artifacts,
+export function fetchArtifacts(
+  { manifests, charts }: Artifacts,
   settings: Settings,
   activity: Activity,
-): Promise<{ files: { address: string; path: string }[]; images: string[] }> {
-  const files = await Promise.all([
+): Promise<{ address: string; path: string }[]> {
+  return Promise.all([
     ...manifests.map(async (each) => ({ address: each.url, path: await fetchRemote(each, settings, activity) })),
     ...charts.map(async (each) => ({ address: chartAddress(each), path: await fetchChart(each, settings, activity) })),
   ]);
-  const objects = await Promise.all(sources.map((source) => objectsOf(source, settings, activity)));
-  return { files, images: imagesIn(objects.flat()) };
 }

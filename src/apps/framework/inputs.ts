@@ -3,7 +3,7 @@ import { usageError } from '../../engine/errors.ts';
 import type { Values } from '../../engine/values.ts';
 import type { Chart } from '../../kube/helm/release.ts';
 import { InvalidValue, matching, oneOf, type Parser, path } from '../../settings/parsers.ts';
-import { CORRECT_IT, type Setting } from '../../settings/setting.ts';
+import { CORRECT_IT, defaultOf, type Setting } from '../../settings/setting.ts';
 
 /** A secret one is remembered, but only in a Secret. Its `variables` are read after SLIPWAY_APP_INPUT. */
 export interface Input extends Setting {
@@ -30,12 +30,7 @@ export const BAD_INPUT = 'bad-input';
 export const badInput = (message: string, fix = CORRECT_IT): Error => usageError(BAD_INPUT, message, fix);
 
 export function withDefaults(inputs: Inputs, values: Values): Values {
-  return Object.fromEntries(
-    Object.entries(inputs).map(([key, input]) => [
-      key,
-      values[key] ?? input.default ?? (input.repeats ? [] : undefined),
-    ]),
-  );
+  return Object.fromEntries(Object.entries(inputs).map(([key, input]) => [key, values[key] ?? defaultOf(input)]));
 }
 
 /** Those that may be shown, by the names that users know. */

@@ -97,12 +97,8 @@ function conditionOf({ when }: RecipeStep, inputs: Inputs, complain: Complain): 
 }
 
 function describePath(at: Path): string {
-  return (
-    at
-      .map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`))
-      .join('')
-      .slice(1) || 'it'
-  );
+  const segments = at.map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`));
+  return segments.join('').slice(1) || 'it';
 }
 
 /** A misspelt key first, since it also makes the right one missing. */
@@ -117,12 +113,8 @@ function describeIssue(issues: z.core.$ZodIssue[]): [Path, string] {
     case 'invalid_type':
       return [at, issue.input === undefined ? 'is missing.' : `must be ${NOUNS[issue.expected] ?? 'a whole number'}.`];
     case 'invalid_value':
-      return [
-        at,
-        issue.values[1]
-          ? `must be one of ${issue.values.join(', ')}.`
-          : `must be the number ${String(issue.values[0])}.`,
-      ];
+      if (issue.values[1]) return [at, `must be one of ${issue.values.join(', ')}.`];
+      return [at, `must be the number ${String(issue.values[0])}.`];
     case 'too_small':
       return [at, 'is empty.'];
     case 'invalid_key':
@@ -153,13 +145,14 @@ const INPUT_PARSERS: Record<NonNullable<RecipeInput['type']>, parsers.Parser<unk
 };
 
 function toInput(name: string, declared: RecipeInput, complain: Complain): Input {
-  const at = (field: string): Path => ['inputs', name, field];
+  const wrong = (field: string, problem: string, fix?: string): Error =>
+    complain(['inputs', name, field], problem, fix);
   const { type = 'text', choices, pattern } = declared;
   let shape: RegExp | undefined;
   try {
     shape = pattern ? new RegExp(`^(?:${pattern})$`) : undefined;
   } catch {
-    throw complain(at('pattern'), 'is not a regular expression.');
+    throw wrong('pattern', 'is not a regular expression.');
   }
   const input: Input = {
     help: declared.help ?? name,
@@ -174,17 +167,10 @@ function toInput(name: string, declared: RecipeInput, complain: Complain): Input
     },
   };
   if (declared.default === undefined || declared.default === '') return input;
-  if (declared.secret) throw complain(at('default'), 'cannot be given for a secret input.');
+  if (declared.secret) throw wrong('default', 'cannot be given for a secret input.');
   // YAML has already turned 1.10 into 1.1, and `no` into false.
   if (typeof declared.default !== 'string' && !['integer', 'boolean'].includes(type)) {
-    throw complain(
-      at('default'),
-      `is read as a ${typeof declared.default}.`,
-      'Put it in quotes, or give the input a type.',
-    );
+    throw wrong('default', `is read as a ${typeof declared.default}.`, 'Put it in quotes, or give the input a type.');
   }
-  return {
-    ...input,
-    default: parseTyped(input, [String(declared.default)], (problem) => complain(at('default'), problem)),
-  };
+  return { ...input, default: parseTyped(input, [String(declared.default)], (problem) => wrong('default', problem)) };
 }

@@ -4,7 +4,7 @@ import { fail, pass } from '../../engine/findings.ts';
 import { doneIf } from '../../engine/step.ts';
 import { type Values, valueAt, withoutUnset } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
-import { dnsLabel, duration, InvalidValue, matching, type Parser, text } from '../../settings/parsers.ts';
+import { dnsLabel, duration, InvalidValue, lowerCase, matching, type Parser, text } from '../../settings/parsers.ts';
 import { parseTyped, refusalOf } from '../../settings/setting.ts';
 import type { AppPart, AppStep, StepName } from '../framework/app.ts';
 import { chartAt, chartLocation, gitRef, type Inputs } from '../framework/inputs.ts';
@@ -29,7 +29,7 @@ interface Filling {
 type ObjectName = NonNullable<RecipeStep['patch']>['target'];
 
 const address = matching(/^https?:\/\/[^\s/@]+(\/\S*)?$/, 'an http or https address with no user name or password');
-const digest: Parser<string> = (value) => matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits')(value.toLowerCase());
+const digest = lowerCase(matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits'));
 
 /** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
 export function toPart(step: RecipeStep, filling: Filling): AppPart {
@@ -108,12 +108,8 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
   }
   if (step.patch) {
     const target = object(step.patch.target, ['patch', 'target']);
-    return patch({
-      ...name(`Patch ${describe(target)}`),
-      ...step.patch,
-      target,
-      patch: substitute(step.patch.patch, values),
-    });
+    const spec = { ...step.patch, target, patch: substitute(step.patch.patch, values) };
+    return patch({ ...name(`Patch ${describe(target)}`), ...spec });
   }
   if (step.wait?.log) {
     const field = (key: string): string => read(['wait', 'log', key]);

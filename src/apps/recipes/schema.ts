@@ -92,11 +92,8 @@ const ACTIONS = {
       headers: z.record(z.string(), scalar).optional(),
       body: z.unknown().optional().describe('Sent as JSON'),
       expect: z
-        .strictObject({
-          status: z.int().optional(),
-          text: text.optional(),
-          json: z.record(z.string(), scalar).optional(),
-        })
+        .strictObject({ status: z.int(), text, json: z.record(z.string(), scalar) })
+        .partial()
         .optional(),
       capture: z
         .record(inputName, text)

@@ -2,16 +2,18 @@ import { isMap, type Values } from '../../engine/values.ts';
 import { decodeSecret, type KubeObject } from '../../kube/objects.ts';
 import { SECRETS, type Secret } from '../../kube/resources.ts';
 import type { App } from '../framework/app.ts';
-import { inputName } from '../framework/inputs.ts';
+import { inputName, withDefaults } from '../framework/inputs.ts';
+import { chooseValues } from '../framework/values.ts';
 
 const REFERENCE = /slipway-secret-reference\.([a-z0-9_-]+)\./;
 
-/** The values, with a placeholder for each secret one that is set or required. No secret gets further than this. */
-export function withReferences(app: App, given: Values): Values {
+/** The values to render, with a placeholder for each secret one that is set or required. No secret gets further. */
+export async function valuesToRender(app: App, given: Values): Promise<Values> {
   const references = Object.entries(app.inputs)
     .filter(([key, input]) => input.secret && (input.required || given[key] != null))
     .map(([key]) => [key, referenceTo(key)]);
-  return { ...given, ...Object.fromEntries(references) };
+  const stated = { ...given, ...Object.fromEntries(references) };
+  return withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
 }
 
 /** Flux and Argo CD would get a confidential file word for word, so it is left out of what is meant for them. */

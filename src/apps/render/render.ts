@@ -5,11 +5,9 @@ import { describe, type KubeObject } from '../../kube/objects.ts';
 import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from '../framework/app.ts';
-import { withDefaults } from '../framework/inputs.ts';
 import { impliedNamespace, namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';
-import { chooseValues } from '../framework/values.ts';
 import { ARGO_CD, FLUX, type GitOpsTool, notRenderable, type Rendered } from './gitops.ts';
-import { noteForSecret, referenceIn, withoutConfidential, withReferences } from './references.ts';
+import { noteForSecret, referenceIn, valuesToRender, withoutConfidential } from './references.ts';
 
 const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
 
@@ -17,8 +15,7 @@ const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
 export async function renderApp(app: App, given: Values, settings: Settings, activity: Activity): Promise<Rendered> {
   const tool = TOOLS[settings.format];
   const { open, notes: cautions } = withoutConfidential(app, given, !!tool);
-  const stated = withReferences(app, { ...app.assume?.(settings.format), ...open });
-  const values = withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
+  const values = await valuesToRender(app, { ...app.assume?.(settings.format), ...open });
   const sources = app
     .parts(values, 'render')
     .filter(isStep)

@@ -1,8 +1,8 @@
 import { boolean, dnsLabel, imageName, integer, matching, oneOf, release, token, url } from '../parsers.ts';
-import type { Setting } from '../setting.ts';
+import { offByDefault, onByDefault, type Setting } from '../setting.ts';
 
 export const AGENT_SETTINGS = {
-  agent: { help: 'Deploy the PipeOps agent', parser: boolean, default: true, remember: 'cluster' },
+  agent: { ...onByDefault('Deploy the PipeOps agent'), remember: 'cluster' },
   token: {
     help: 'A file that holds the PipeOps token',
     parser: token,
@@ -83,17 +83,13 @@ export const AGENT_SETTINGS = {
     remember: 'cluster',
   },
   ingressSync: {
-    help: 'Let the agent publish PipeOps-managed Ingresses through its gateway',
-    parser: boolean,
+    ...offByDefault('Let the agent publish PipeOps-managed Ingresses through its gateway'),
     variables: ['ENABLE_INGRESS_SYNC'],
-    default: false,
     remember: 'cluster',
   },
   autoInstall: {
-    help: 'Let the agent install monitoring and ingress itself',
-    parser: boolean,
+    ...offByDefault('Let the agent install monitoring and ingress itself'),
     variables: ['PIPEOPS_AUTO_INSTALL_COMPONENTS'],
-    default: false,
     remember: 'cluster',
   },
   reportMonitoring: {
@@ -102,5 +98,5 @@ export const AGENT_SETTINGS = {
     otherwise: 'On in a cluster that Slipway made',
     remember: 'cluster',
   },
-  verify: { help: 'Wait until the agent has registered', parser: boolean, default: true },
+  verify: onByDefault('Wait until the agent has registered'),
 } as const satisfies Record<string, Setting>;

@@ -1,5 +1,5 @@
 import * as parse from '../parsers.ts';
-import type { Setting } from '../setting.ts';
+import { filePath, offByDefault, onByDefault, type Setting, variableOnly } from '../setting.ts';
 
 export const DISTRO_TYPES = ['k3s', 'k3d', 'kind', 'minikube'] as const;
 export type DistroType = (typeof DISTRO_TYPES)[number];
@@ -24,20 +24,8 @@ export const CLUSTER_SETTINGS = {
     variables: ['CLUSTER_TYPE'],
     default: 'auto',
   },
-  useExistingCluster: {
-    help: 'The same as cluster type existing',
-    parser: parse.boolean,
-    flag: false,
-    variables: ['USE_EXISTING_CLUSTER'],
-    default: false,
-  },
-  autoDetect: {
-    help: 'When false, cluster type auto means k3s',
-    parser: parse.boolean,
-    flag: false,
-    variables: ['AUTO_DETECT'],
-    default: true,
-  },
+  useExistingCluster: { ...offByDefault('The same as cluster type existing'), ...variableOnly('USE_EXISTING_CLUSTER') },
+  autoDetect: { ...onByDefault('When false, cluster type auto means k3s'), ...variableOnly('AUTO_DETECT') },
   kubernetesVersion: {
     help: 'The Kubernetes version, such as v1.34.3',
     parser: parse.kubernetesVersion,
@@ -73,13 +61,8 @@ export const CLUSTER_SETTINGS = {
     otherwise: 'A free one',
     remember: 'host',
   },
-  fresh: { help: 'Start anew, leaving kept data aside', parser: parse.boolean, default: false },
-  distroConfig: {
-    help: 'A YAML file merged into the configuration of k3s, k3d or kind',
-    parser: parse.path,
-    value: 'file',
-    remember: 'host',
-  },
+  fresh: offByDefault('Start anew, leaving kept data aside'),
+  distroConfig: { ...filePath('A YAML file merged into the configuration of k3s, k3d or kind'), remember: 'host' },
 } as const satisfies Record<string, Setting>;
 
 /** This machine as a node of a k3s cluster. */
@@ -115,12 +98,7 @@ export const NODE_SETTINGS = {
     otherwise: "The node's address",
     remember: 'host',
   },
-  wireguard: {
-    help: 'Encrypt traffic between nodes with WireGuard',
-    parser: parse.boolean,
-    default: false,
-    remember: 'host',
-  },
+  wireguard: { ...offByDefault('Encrypt traffic between nodes with WireGuard'), remember: 'host' },
 } as const satisfies Record<string, Setting>;
 
 const NAME = '[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?';
@@ -151,17 +129,14 @@ export const JOIN_SETTINGS = {
   nodeType: {
     help: 'When agent, install joins as a worker',
     parser: parse.oneOf(['server', 'agent'], { worker: 'agent' }),
-    flag: false,
-    variables: ['NODE_TYPE'],
+    ...variableOnly('NODE_TYPE'),
     default: 'server',
   },
   ttl: { help: 'How long the join token lasts', parser: parse.duration, value: 'time', otherwise: '1h' },
   tokenDescription: { help: 'What `token list` says of the join token', parser: parse.text, value: 'text' },
   clusterInit: {
-    help: "Keep k3s's data in etcd, so that more servers can join",
-    parser: parse.boolean,
+    ...offByDefault("Keep k3s's data in etcd, so that more servers can join"),
     variables: ['K3S_CLUSTER_INIT'],
-    default: false,
     remember: 'host',
   },
   nodeLabel: {

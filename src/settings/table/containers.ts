@@ -1,5 +1,5 @@
 import * as parse from '../parsers.ts';
-import type { Setting } from '../setting.ts';
+import { offByDefault, type Setting, variableOnly } from '../setting.ts';
 import { versionOn } from './cluster.ts';
 
 const workers = parse.integer(0, 50);
@@ -31,7 +31,7 @@ const minikubeMemory: parse.Parser<number> = (value) => {
 };
 
 const localName = (what: string, variable: string, parser: parse.Parser<string>) =>
-  ({ help: `The ${what}'s name`, parser, flag: false, variables: [variable], otherwise: 'pipeops' }) as const;
+  ({ help: `The ${what}'s name`, parser, ...variableOnly(variable), otherwise: 'pipeops' }) as const;
 
 /** Clusters whose nodes are containers: k3d, kind and minikube. */
 export const CONTAINER_SETTINGS = {
@@ -52,23 +52,21 @@ export const CONTAINER_SETTINGS = {
   },
   kindClusterName: localName('kind cluster', 'KIND_CLUSTER_NAME', parse.dnsLabel),
   kindKubernetesVersion: { ...versionOn('kind'), variables: ['KIND_K8S_VERSION'] },
-  kindWorkers: { help: 'Worker nodes, on kind', parser: workers, flag: false, variables: ['KIND_WORKERS'] },
+  kindWorkers: { help: 'Worker nodes, on kind', parser: workers, ...variableOnly('KIND_WORKERS') },
   k3dClusterName: localName('k3d cluster', 'K3D_CLUSTER_NAME', k3dName),
   k3dK3sVersion: { ...versionOn('k3d'), variables: ['K3D_K3S_VERSION'] },
   k3dServers: {
     help: 'Server nodes, on k3d',
     parser: parse.integer(1, 9),
-    flag: false,
-    variables: ['K3D_SERVERS'],
+    ...variableOnly('K3D_SERVERS'),
     otherwise: '1',
     remember: 'host',
   },
-  k3dAgents: { help: 'Worker nodes, on k3d', parser: workers, flag: false, variables: ['K3D_AGENTS'] },
+  k3dAgents: { help: 'Worker nodes, on k3d', parser: workers, ...variableOnly('K3D_AGENTS') },
   k3dApiPort: {
     help: "The API's port on loopback, on k3d",
     parser: parse.integer(1, 65535),
-    flag: false,
-    variables: ['K3D_API_PORT'],
+    ...variableOnly('K3D_API_PORT'),
     otherwise: 'The first free one from 6443',
     remember: 'host',
   },
@@ -81,39 +79,32 @@ export const CONTAINER_SETTINGS = {
       ['docker', 'podman', 'kvm2', 'qemu2', 'vfkit', 'krunkit', 'hyperkit', 'virtualbox', 'vmware', 'parallels'],
       { kvm: 'kvm2', qemu: 'qemu2' },
     ),
-    flag: false,
-    variables: ['MINIKUBE_DRIVER'],
+    ...variableOnly('MINIKUBE_DRIVER'),
     otherwise: "The host's container runtime",
     remember: 'host',
   },
   minikubeCpus: {
     help: 'CPUs for each minikube node',
     parser: orMax(parse.integer(2, 1024)),
-    flag: false,
-    variables: ['MINIKUBE_CPUS'],
+    ...variableOnly('MINIKUBE_CPUS'),
     otherwise: 'By the environment',
     remember: 'host',
   },
   minikubeMemory: {
     help: 'Memory for each minikube node, such as 4096 or 4g',
     parser: orMax(minikubeMemory),
-    flag: false,
-    variables: ['MINIKUBE_MEMORY'],
+    ...variableOnly('MINIKUBE_MEMORY'),
     otherwise: 'By the environment',
     remember: 'host',
   },
   macosClusterDefault: {
     help: 'What auto prefers on macOS',
     parser: parse.oneOf(['k3d', 'kind', 'minikube']),
-    flag: false,
-    variables: ['MACOS_CLUSTER_DEFAULT'],
+    ...variableOnly('MACOS_CLUSTER_DEFAULT'),
     default: 'minikube',
   },
   allowDevClustersAsRoot: {
-    help: 'Let root make a k3d, kind or minikube cluster',
-    parser: parse.boolean,
-    flag: false,
-    variables: ['ALLOW_DEV_CLUSTERS_AS_ROOT'],
-    default: false,
+    ...offByDefault('Let root make a k3d, kind or minikube cluster'),
+    ...variableOnly('ALLOW_DEV_CLUSTERS_AS_ROOT'),
   },
 } as const satisfies Record<string, Setting>;

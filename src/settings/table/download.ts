@@ -1,12 +1,11 @@
-import { boolean, imageName, oneOf, path, release, url } from '../parsers.ts';
-import type { Setting } from '../setting.ts';
+import { boolean, imageName, oneOf, release, url } from '../parsers.ts';
+import { filePath, type Setting, variableOnly } from '../setting.ts';
 
 const toolVersion = (tool: string) =>
   ({
     help: `The ${tool} to download when there is none`,
     parser: release,
-    flag: false,
-    variables: [`${tool.toUpperCase()}_VERSION`],
+    ...variableOnly(`${tool.toUpperCase()}_VERSION`),
     otherwise: 'Pinned',
     remember: 'host',
   }) as const satisfies Setting;
@@ -27,17 +26,14 @@ export const DOWNLOAD_SETTINGS = {
     remember: 'host',
   },
   caFile: {
-    help: 'A private CA for Slipway, the nodes and the agent to trust',
-    parser: path,
-    value: 'file',
+    ...filePath('A private CA for Slipway, the nodes and the agent to trust'),
     variables: ['SLIPWAY_CA_FILE'],
     remember: 'host',
   },
   releaseUrl: {
     help: 'Where Slipway itself is served, for the join line',
     parser: url,
-    flag: false,
-    variables: ['SLIPWAY_RELEASE_URL'],
+    ...variableOnly('SLIPWAY_RELEASE_URL'),
     remember: 'host',
   },
   kindVersion: toolVersion('kind'),
@@ -50,9 +46,7 @@ export const DOWNLOAD_SETTINGS = {
 
 export const BUNDLE_SETTINGS = {
   bundle: {
-    help: 'Take k3s, the charts and the images from this bundle, and download nothing',
-    parser: path,
-    value: 'file',
+    ...filePath('Take k3s, the charts and the images from this bundle, and download nothing'),
     variables: ['SLIPWAY_BUNDLE'],
   },
   offline: {

@@ -1,9 +1,9 @@
-import { boolean, integer, matching, path, text } from '../parsers.ts';
-import type { Setting } from '../setting.ts';
+import { integer, matching, text } from '../parsers.ts';
+import { filePath, offByDefault, type Setting } from '../setting.ts';
 
 /** These are for the machine that runs the fleet, and never reach a host's own Slipway. */
 export const FLEET_SETTINGS = {
-  fleetFile: { help: 'The fleet file', parser: path, flag: 'file', value: 'file', otherwise: './fleet.yaml' },
+  fleetFile: { ...filePath('The fleet file'), flag: 'file', otherwise: './fleet.yaml' },
   concurrency: {
     help: 'How many hosts to work on at once',
     parser: integer(1, 256),
@@ -16,12 +16,8 @@ export const FLEET_SETTINGS = {
     value: 'count',
     otherwise: 'A quarter of them',
   },
-  prune: { help: 'Drain and remove hosts that were dropped from the file', parser: boolean, default: false },
-  acceptNewHostKeys: {
-    help: 'Trust the SSH key of a host that is not known yet',
-    parser: boolean,
-    default: false,
-  },
+  prune: offByDefault('Drain and remove hosts that were dropped from the file'),
+  acceptNewHostKeys: offByDefault('Trust the SSH key of a host that is not known yet'),
   sudoPassword: {
     help: 'A file that holds the password for sudo on the hosts',
     parser: text,
@@ -31,7 +27,7 @@ export const FLEET_SETTINGS = {
     otherwise: 'Asked for once',
     secret: true,
   },
-  saveKubeconfig: { help: "Write the cluster's kubeconfig to this new file", parser: path, value: 'file' },
+  saveKubeconfig: filePath("Write the cluster's kubeconfig to this new file"),
 } as const satisfies Record<string, Setting>;
 
 export const sshUser = matching(/^\w[\w.-]*$/, "a user's name");
@@ -49,5 +45,5 @@ export const STAGE_SETTINGS = {
     otherwise: "Every node's InternalIP",
   },
   sshUser: { help: 'The user on the nodes', parser: sshUser, value: 'name', otherwise: "From ssh's configuration" },
-  sshKey: { help: "That user's private key", parser: path, value: 'file', otherwise: "From ssh's configuration" },
+  sshKey: { ...filePath("That user's private key"), otherwise: "From ssh's configuration" },
 } as const satisfies Record<string, Setting>;

@@ -1,6 +1,6 @@
 import { unwrap } from '../input.ts';
 import { boolean, dnsLabel, dnsName, InvalidValue, oneOf, type Parser, path } from '../parsers.ts';
-import type { Setting } from '../setting.ts';
+import { onByDefault, type Setting } from '../setting.ts';
 
 /** The Helm releases of monitoring and of the essentials. */
 const COMPONENT_NAMES = [
@@ -49,10 +49,8 @@ export const MONITORING_SETTINGS = {
     remember: 'cluster',
   },
   monitoringPersistence: {
-    help: 'Keep metrics, logs and dashboards on volumes',
-    parser: boolean,
+    ...onByDefault('Keep metrics, logs and dashboards on volumes'),
     variables: ['SLIPWAY_MONITORING_PERSISTENCE'],
-    default: true,
     remember: 'cluster',
   },
   monitoringStorageClass: {

@@ -110,13 +110,8 @@ async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: C
   const name = ingressClassOf(values);
   const classes = await kube.list(INGRESS_CLASSES);
   const found = classes.find(({ metadata }) => metadata.name === name);
-  if (
-    !found &&
-    values.expose === 'traefik' &&
-    cluster.capabilities.ours &&
-    cluster.capabilities.ingress &&
-    settings.ingress !== false
-  ) {
+  const bringsTraefik = cluster.capabilities.ours && cluster.capabilities.ingress && settings.ingress !== false;
+  if (!found && values.expose === 'traefik' && bringsTraefik) {
     return pass(id, "The cluster's own Traefik, which is still starting, will pass TLS through.");
   }
   if (!found) {
@@ -128,47 +123,33 @@ async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: C
 
   const controller = found.spec?.controller;
   if ((controller === TRAEFIK) !== (values.expose === 'traefik')) {
-    const right = controller === TRAEFIK ? 'traefik' : 'ingress';
-    return fail(
-      id,
-      `The class ${name} is served by ${controller}, so gRPC would not get through.`,
-      `Give --set expose=${right}.`,
-    );
+    const message = `The class ${name} is served by ${controller}, so gRPC would not get through.`;
+    return fail(id, message, `Give --set expose=${controller === TRAEFIK ? 'traefik' : 'ingress'}.`);
   }
-  if (controller === TRAEFIK) {
-    return (await kube.endpoint(TCP_ROUTES))
-      ? pass(id, 'Traefik passes TLS through by an IngressRouteTCP.')
-      : fail(
-          id,
-          'Traefik has no IngressRouteTCP CRD, which passthrough needs.',
-          "Turn on Traefik's kubernetesCRD provider.",
-        );
+  if (controller === NGINX) return checkNginx(id, kube);
+  if (controller !== TRAEFIK) {
+    const message = `Whether ${controller} passes TLS through is not known.`;
+    return warn(id, message, 'Set it up to, for the grpc. and router hosts.');
   }
-  return controller === NGINX
-    ? checkNginx(kube)
-    : warn(
-        id,
-        `Whether ${controller} passes TLS through is not known.`,
-        'Set it up to, for the grpc. and router hosts.',
-      );
+  if (await kube.endpoint(TCP_ROUTES)) return pass(id, 'Traefik passes TLS through by an IngressRouteTCP.');
+  const message = 'Traefik has no IngressRouteTCP CRD, which passthrough needs.';
+  return fail(id, message, "Turn on Traefik's kubernetesCRD provider.");
 }
 
-async function checkNginx(kube: Kube): Promise<Finding> {
+async function checkNginx(id: string, kube: Kube): Promise<Finding> {
   const selection = { labels: 'app.kubernetes.io/name in (ingress-nginx,rke2-ingress-nginx)' };
   const workloads = [...(await kube.list(DEPLOYMENTS, selection)), ...(await kube.list(DAEMON_SETS, selection))];
   const args = workloads.flatMap(
     ({ spec }) => spec?.template.spec?.containers.flatMap((each) => each.args ?? []) ?? [],
   );
   if (args.some((arg) => arg === PASSTHROUGH || arg === `${PASSTHROUGH}=true`)) {
-    return pass('passthrough', 'ingress-nginx passes TLS through.');
+    return pass(id, 'ingress-nginx passes TLS through.');
   }
-  return workloads[0]
-    ? fail(
-        'passthrough',
-        'ingress-nginx does not pass TLS through, so gRPC would fail.',
-        `Add ${PASSTHROUGH} to the arguments of ${describe(workloads[0])}.`,
-      )
-    : warn('passthrough', 'The ingress-nginx controller was not found.', `Make sure that it runs with ${PASSTHROUGH}.`);
+  if (!workloads[0]) {
+    return warn(id, 'The ingress-nginx controller was not found.', `Make sure that it runs with ${PASSTHROUGH}.`);
+  }
+  const fix = `Add ${PASSTHROUGH} to the arguments of ${describe(workloads[0])}.`;
+  return fail(id, 'ingress-nginx does not pass TLS through, so gRPC would fail.', fix);
 }
 
 /** Only a warning: clients may use another resolver than this machine, and the records may follow. */
@@ -179,29 +160,20 @@ async function checkDns(values: Jumpstarter, { settings }: CheckContext): Promis
   const answers = await Promise.allSettled(hosts.map((host) => lookup(host)));
   const unknown = hosts.filter((_, index) => answers[index]?.status === 'rejected');
   if (unknown.length === 0) return pass('dns', `${hosts.join(', ')} resolve.`);
-  return warn(
-    'dns',
-    `No address is known here for ${unknown.join(', ')}.`,
-    `Point *.${values.baseDomain} at the ingress controller.`,
-  );
+  const fix = `Point *.${values.baseDomain} at the ingress controller.`;
+  return warn('dns', `No address is known here for ${unknown.join(', ')}.`, fix);
 }
 
 async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promise<Finding[]> {
-  const issuer = (kind: string, name: string) =>
-    named({ apiVersion: 'cert-manager.io/v1', kind }, name, kind === 'Issuer' ? values.namespace : undefined);
-  const wanted = [
-    ...(values.issuer ? [{ id: 'issuer', object: issuer(values.issuerKind, values.issuer) }] : []),
-    ...(values.acmeIssuer ? [{ id: 'acme-issuer', object: issuer('ClusterIssuer', values.acmeIssuer) }] : []),
+  const look = async (id: string, kind: string, name: string | undefined, inputs: string): Promise<Finding[]> => {
+    if (!name) return [];
+    const namespace = kind === 'Issuer' ? values.namespace : undefined;
+    const issuer = named({ apiVersion: 'cert-manager.io/v1', kind }, name, namespace);
+    if (await kube.read(issuer)) return [pass(id, `${describe(issuer)} exists.`)];
+    return [fail(id, `${describe(issuer)} does not exist.`, `Create it, or correct ${inputs}.`)];
+  };
+  return [
+    ...(await look('issuer', values.issuerKind, values.issuer, 'issuer and issuer-kind')),
+    ...(await look('acme-issuer', 'ClusterIssuer', values.acmeIssuer, 'acme-issuer')),
   ];
-  return Promise.all(
-    wanted.map(async ({ id, object }) =>
-      (await kube.read(object))
-        ? pass(id, `${describe(object)} exists.`)
-        : fail(
-            id,
-            `${describe(object)} does not exist.`,
-            `Create it, or correct ${id}${id === 'issuer' ? ' and issuer-kind' : ''}.`,
-          ),
-    ),
-  );
 }

@@ -52,14 +52,7 @@ export function resourceOf(values: Jumpstarter): KubeObject {
       login: { endpoints: endpoints('login', login), tls: loginTlsSecret && { secretName: loginTlsSecret } },
     },
     routers: { ...pods, replicas: values.routers, grpc: { endpoints: endpoints(routerLabel(values), grpc) } },
-    authentication: values.oidcIssuer && {
-      jwt: [
-        {
-          issuer: { url: values.oidcIssuer, audiences: values.oidcAudiences, ...matchPolicy(values.oidcAudiences) },
-          claimMappings: { username: { claim: values.oidcUsernameClaim, prefix: values.oidcUsernamePrefix } },
-        },
-      ],
-    },
+    authentication: values.oidcIssuer && { jwt: [authenticatorOf(values)] },
   };
   return { ...named(JUMPSTARTERS, values.name, values.namespace), spec: mergeValues([spec, values.spec ?? {}]) };
 }
@@ -82,7 +75,11 @@ function certificatesOf({ certManager, issuer, issuerKind }: Jumpstarter): objec
   return { enabled: true, server };
 }
 
-/** Kubernetes' authenticator refuses several audiences without it. */
-function matchPolicy(audiences: string[]): object {
-  return audiences.length > 1 ? { audienceMatchPolicy: 'MatchAny' } : {};
+function authenticatorOf(values: Jumpstarter): object {
+  const { oidcIssuer: url, oidcAudiences: audiences } = values;
+  return {
+    // Kubernetes' authenticator refuses several audiences without a policy.
+    issuer: { url, audiences, ...(audiences.length > 1 && { audienceMatchPolicy: 'MatchAny' }) },
+    claimMappings: { username: { claim: values.oidcUsernameClaim, prefix: values.oidcUsernamePrefix } },
+  };
 }

@@ -28,8 +28,7 @@ const hubUrl: parse.Parser<string> = (value) => {
   return parsed.href;
 };
 
-const uuid: parse.Parser<string> = (value) =>
-  parse.matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID')(value.toLowerCase());
+const uuid = parse.lowerCase(parse.matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, 'a UUID'));
 
 const release: parse.Parser<string> = (value) => {
   if (value.length <= LONGEST_RELEASE) return parse.dnsLabel(value);

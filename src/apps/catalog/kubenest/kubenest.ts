@@ -3,14 +3,14 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { type Finding, fail, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
 import { secret } from '../../../engine/redact.ts';
 import { doneIf } from '../../../engine/step.ts';
-import { valueAt } from '../../../engine/values.ts';
+import { parseJson, valueAt } from '../../../engine/values.ts';
 import { lastLines } from '../../../host/exec.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { findRelease, valuesOf } from '../../../kube/helm/release.ts';
 import { type AppStep, defineApp } from '../../framework/app.ts';
 import { badInput } from '../../framework/inputs.ts';
 import { check, checkClusterAdmin } from '../../framework/parts/check.ts';
-import { http, jsonOf } from '../../framework/parts/http.ts';
+import { http } from '../../framework/parts/http.ts';
 import { waitForLog } from '../../framework/parts/wait.ts';
 import { argoCd, certManager } from '../../prerequisites.ts';
 import { claimsOf, INPUTS, type Kubenest } from './inputs.ts';
@@ -156,7 +156,7 @@ function verifyLink(values: Kubenest): AppStep {
 const clusterUrl = ({ apiUrl = '', clusterId }: Kubenest): string =>
   `${apiUrl.replace(/\/api\/v1$/, '')}/api/v1/clusters/${clusterId}`;
 
-export const authorization = ({ apiToken }: Kubenest): Record<string, string> => ({
+const authorization = ({ apiToken }: Kubenest): Record<string, string> => ({
   authorization: `Bearer ${apiToken}`,
   accept: 'application/json',
 });
@@ -175,7 +175,7 @@ function fetchCredentials(values: Kubenest): AppStep {
       const response = isOlder ? await call('GET', 'install-command') : minted;
       if (response.status < 200 || response.status > 299) throw refused(values, response.status);
 
-      const issued = readCredentials(jsonOf(response), values);
+      const issued = readCredentials(parseJson(response.text), values);
       await learn(issued);
       // Only now are the key and the chart known. They are stored, so the rerun revokes nothing.
       const gitSshKey = issued.gitSshKey ?? values.gitSshKey;

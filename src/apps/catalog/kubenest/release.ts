@@ -87,10 +87,8 @@ export function releaseParts(values: Kubenest, purpose: Purpose): AppStep[] {
     // The operator reads its JWT only when it starts.
     podAnnotations: isRendering ? undefined : { 'slipway/credentials': digestOf(values.token ?? '') },
   };
-  const chart = chartAt(
-    values.chart ?? CHART,
-    values.version ?? (isVendors(values) ? PINNED_APPS.kubenest : undefined),
-  );
+  const where = values.chart ?? CHART;
+  const chart = chartAt(where, values.version ?? (where === CHART ? PINNED_APPS.kubenest : undefined));
   const release = helm({
     id: 'release',
     title: 'Install the kubenest operator',
@@ -101,8 +99,6 @@ export function releaseParts(values: Kubenest, purpose: Purpose): AppStep[] {
   const secret = { ...named(SECRETS, CREDENTIALS), stringData: { token: 'the JWT', 'cluster-id': values.clusterId } };
   return [apply({ id: 'secret', title: "Store the cluster's JWT", objects: [secret], namespace }), release];
 }
-
-const isVendors = ({ chart = CHART }: Kubenest): boolean => chart === CHART;
 
 async function explainPods(values: Kubenest, error: SlipwayError, kube: Kube): Promise<SlipwayError | undefined> {
   if (!['pod-crashing', 'pod-cannot-start', 'timed-out'].includes(error.code)) return undefined;
@@ -118,12 +114,7 @@ async function explainPods(values: Kubenest, error: SlipwayError, kube: Kube): P
     status?.containerStatuses?.some((each) => each.restartCount > 0 && !each.ready),
   );
   if (crashing.length === 0) return undefined;
-  return new SlipwayError(
-    'kubenest-operator-crashing',
-    'The operator keeps crashing, as it does with a bad or expired JWT.',
-    {
-      evidence: lastLines(await logsOf(kube, crashing), 3),
-      fix: NEW_TOKEN,
-    },
-  );
+  const message = 'The operator keeps crashing, as it does with a bad or expired JWT.';
+  const evidence = lastLines(await logsOf(kube, crashing), 3);
+  return new SlipwayError('kubenest-operator-crashing', message, { evidence, fix: NEW_TOKEN });
 }

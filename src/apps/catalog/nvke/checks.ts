@@ -163,17 +163,11 @@ function editedValues({ values }: NvkeSite): Finding[] {
       return false;
     }
   };
-  return values.valuesFor.flatMap(({ item, file, values: remembered }) =>
-    file && isEdited(file, remembered)
-      ? [
-          warn(
-            'values-for',
-            `${file} has changed, and the remembered copy is used.`,
-            `Give --set values-for=${item}=${file}.`,
-          ),
-        ]
-      : [],
-  );
+  return values.valuesFor.flatMap(({ item, file, values: remembered }) => {
+    if (!file || !isEdited(file, remembered)) return [];
+    const fix = `Give --set values-for=${item}=${file}.`;
+    return warn('values-for', `${file} has changed, and the remembered copy is used.`, fix);
+  });
 }
 
 async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Finding[]> {

@@ -52,7 +52,7 @@ export function installClusterApi(site: NvkeSite): AppStep[] {
       const argv = ['clusterctl', 'init', ...where, ...providerFlags(site.capiVersion), '--wait-providers'];
       await runVendor(site, argv, context);
     },
-    explain: async (error) => explainInit(error),
+    explain: explainInit,
   };
   const webhook = wait({
     id: 'cert-manager',
@@ -62,7 +62,7 @@ export function installClusterApi(site: NvkeSite): AppStep[] {
   return [init, webhook];
 }
 
-function explainInit({ evidence = '' }: SlipwayError): SlipwayError | undefined {
+async function explainInit({ evidence = '' }: SlipwayError): Promise<SlipwayError | undefined> {
   if (/rate limit/i.test(evidence)) {
     return new SlipwayError('nvke-github-rate-limit', "GitHub's limit on anonymous calls has stopped clusterctl.", {
       evidence,

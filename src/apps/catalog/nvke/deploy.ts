@@ -178,14 +178,11 @@ function faultInLog({ metadata }: Pod, log: string): SlipwayError | undefined {
   }
   const mismatch = metadata.name.includes('spire') ? lineWith(/checksums? (mismatch|did not match)/i) : undefined;
   if (!mismatch) return undefined;
-  return new SlipwayError(
-    'nvke-architecture',
-    `${metadata.name} refuses its attestor, built for another architecture.`,
-    {
-      evidence: mismatch,
-      fix: 'Use nodes of one architecture, each labelled with its own, then run the same command.',
-    },
-  );
+  const message = `${metadata.name} refuses its attestor, built for another architecture.`;
+  return new SlipwayError('nvke-architecture', message, {
+    evidence: mismatch,
+    fix: 'Use nodes of one architecture, each labelled with its own, then run the same command.',
+  });
 }
 
 /** Why the deploy script failed, where its output or the cluster shows it. */
@@ -203,15 +200,10 @@ async function explainDeploy(kube: Kube, site: NvkeSite, error: SlipwayError): P
   const claim = (await kube.list(CLAIMS)).find(
     ({ metadata, status }) => status?.phase === 'Pending' && namespaces.includes(metadata.namespace ?? ''),
   );
-  return (
-    claim &&
-    new SlipwayError(
-      'nvke-claim-pending',
-      `The claim ${claim.metadata.namespace}/${claim.metadata.name} has no volume.`,
-      {
-        evidence,
-        fix: 'Make one StorageClass the default, and see that its provisioner runs. Then run the same command.',
-      },
-    )
-  );
+  if (!claim) return undefined;
+  const { namespace, name } = claim.metadata;
+  return new SlipwayError('nvke-claim-pending', `The claim ${namespace}/${name} has no volume.`, {
+    evidence,
+    fix: 'Make one StorageClass the default, and see that its provisioner runs. Then run the same command.',
+  });
 }

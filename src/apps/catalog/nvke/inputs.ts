@@ -33,6 +33,8 @@ const network: parse.Parser<string> = (value) => {
   return whole;
 };
 
+const credential = (variable: string) => ({ required: true, secret: true, variables: [variable] }) as const;
+
 export const INPUTS = {
   checkout: { help: 'The nvke checkout, at the release to install', parser: parse.path, required: true },
   sitespec: { help: 'The site spec that the bootstrap ran with', parser: parse.path, required: true },
@@ -44,32 +46,18 @@ export const INPUTS = {
     repeats: 'commas',
     required: true,
   },
-  nicoToken: {
-    help: "NICo's API token",
-    parser: templateSafe,
-    required: true,
-    secret: true,
-    variables: ['NVKECTL_NICO_TOKEN'],
-  },
+  nicoToken: { help: "NICo's API token", parser: templateSafe, ...credential('NVKECTL_NICO_TOKEN') },
   nodeUser: {
     help: 'The login written into workload nodes',
     parser: templateSafe,
     default: 'nvke',
     variables: ['NVKECTL_NODE_USER'],
   },
-  nodePassword: {
-    help: 'The password of that login',
-    parser: templateSafe,
-    required: true,
-    secret: true,
-    variables: ['NVKECTL_NODE_PASSWORD'],
-  },
+  nodePassword: { help: 'The password of that login', parser: templateSafe, ...credential('NVKECTL_NODE_PASSWORD') },
   databasePassword: {
     help: "The database's password, which can never change",
     parser: parse.matching(/^\P{Cc}+$/u, 'one line'),
-    required: true,
-    secret: true,
-    variables: ['NVKECTL_DATABASE_PASSWORD'],
+    ...credential('NVKECTL_DATABASE_PASSWORD'),
   },
   spireCaCert: {
     help: 'The file of the SPIRE CA that the bootstrap used, if it used one',

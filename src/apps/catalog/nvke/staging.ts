@@ -128,13 +128,10 @@ export function stageImages(site: NvkeSite): AppStep[] {
 async function build(site: NvkeSite, file: string, { kube, signal, progress }: AppStepContext): Promise<string> {
   const { controller, profiles } = imagesToStage(site.stack, site.values);
   if (!which('nerdctl')) {
-    throw new SlipwayError(
-      'nvke-images-missing',
-      'A node lacks the controller images, and there is no nerdctl to make them.',
-      {
-        fix: 'Run this on the host of the bootstrap, or give --set images=ARCHIVE or --set release=FILE.',
-      },
-    );
+    const message = 'A node lacks the controller images, and there is no nerdctl to make them.';
+    throw new SlipwayError('nvke-images-missing', message, {
+      fix: 'Run this on the host of the bootstrap, or give --set images=ARCHIVE or --set release=FILE.',
+    });
   }
   const platform = ['--platform', `linux/${(await kube.list(NODES))[0]?.metadata.labels?.['kubernetes.io/arch']}`];
   const nerdctl = (...argv: string[]): Promise<string> =>

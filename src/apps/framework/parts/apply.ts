@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/step.ts';
-import { applyAll, isCurrent, mapConcurrent } from '../../../kube/apply.ts';
+import { applyAll, isCurrent, mapConcurrent, readAll } from '../../../kube/apply.ts';
 import { FIELD_MANAGER } from '../../../kube/client.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
-import { findRelease, manifestOf, RELEASE_LABEL, type Release } from '../../../kube/helm/release.ts';
+import { findRelease, manifestOf, RELEASE_LABEL, type Release, type ReleaseName } from '../../../kube/helm/release.ts';
 import { describe, type KubeObject, releaseOwning } from '../../../kube/objects.ts';
 import { holdsData } from '../../../kube/prune.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
@@ -244,17 +244,12 @@ export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppS
 /** Notes what an uninstall of the release will leave behind, so that a purge can find it once Helm has forgotten. */
 export async function trackReleaseData(
   part: string,
-  release: Pick<Release, 'name' | 'namespace'>,
+  release: ReleaseName,
   { kube, record }: Pick<AppStepContext, 'kube' | 'record'>,
 ): Promise<void> {
   const installed = await findRelease(kube, release);
   if (!installed?.scope) return;
   const crds = await kube.list(CRDS, { labels: `${RELEASE_LABEL}=${release.name}` });
-  const live = await Promise.all(
-    manifestOf(installed)
-      .filter(holdsData)
-      .map((object) => kube.read(object)),
-  );
-  const data = [...crds, ...live.filter((object) => !!object)];
+  const data = [...crds, ...(await readAll(kube, manifestOf(installed).filter(holdsData)))];
   await record.track(data.map((object) => ({ ...entryOf(part, object), keep: true, release: release.name })));
 }

@@ -25,7 +25,7 @@ interface ExecSpec extends StepName, CommandSpec {
 
 /** Runs a program on this machine, pointed at the app's cluster. An uninstall does not take back what it does. */
 export function exec(spec: ExecSpec): AppStep {
-  const { id, argv, env, cwd, input } = spec;
+  const { id, argv, env, input } = spec;
   const particulars = [argv, env, input];
   const variables = Object.entries(env ?? {}).map(([name, value]) => `${name}=${commandLine([value ?? ''])}`);
   return {
@@ -33,7 +33,7 @@ export function exec(spec: ExecSpec): AppStep {
     command: [...variables, commandLine(argv), ...(input ? ['<<<', commandLine([input])] : [])].join(' '),
     inspect: async ({ record }) => doneIf(record.isMarked(id, particulars)),
     async apply(context) {
-      const output = await runCommand({ argv, env, cwd, input, tools: spec.tools }, context);
+      const output = await runCommand(spec, context);
       if (spec.expect && !output.includes(spec.expect)) {
         throw new SlipwayError('command-failed', `\`${commandLine(argv)}\` did not print "${spec.expect}".`, {
           evidence: lastLines(output),
@@ -58,10 +58,7 @@ export function runCommand(
     // Of several kubeconfigs, the first to name a current context wins.
     const chosen = { apiVersion: 'v1', kind: 'Config', 'current-context': context.kube.connection.context };
     await writeFile(choice, JSON.stringify(chosen));
-    const reach = {
-      HELM_KUBECONTEXT: undefined,
-      PATH: [bin, process.env.PATH].join(delimiter),
-    };
+    const reach = { HELM_KUBECONTEXT: undefined, PATH: [bin, process.env.PATH].join(delimiter) };
     const onLine = (line: string): void => void (line.trim() && context.progress(line));
     return withKubeconfig({ files: cluster.access.files, context: chosen['current-context'] }, (files) =>
       run(argv, { env: { ...reach, KUBECONFIG: [choice, files].join(delimiter), ...env }, cwd, input, signal, onLine }),

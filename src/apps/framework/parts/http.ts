@@ -56,22 +56,17 @@ export function http(spec: HttpSpec): AppStep {
           fix: 'Check the address and the credentials, then run the same command.',
         });
       }
-      if (spec.capture) await learn(spec.capture(jsonOf(response)));
+      if (spec.capture) await learn(spec.capture(parseJson(response.text)));
       await record.mark(spec.id, particulars);
     },
   };
 }
 
-export function jsonOf({ text }: HttpResponse): unknown {
-  return parseJson(text);
-}
-
-function problemWith(response: HttpResponse, { expect = {} }: HttpSpec): string | undefined {
-  const { status, text } = response;
+function problemWith({ status, text }: HttpResponse, { expect = {} }: HttpSpec): string | undefined {
   if (expect.status ? status !== expect.status : status < 200 || status > 299) return `answers with status ${status}`;
   if (expect.text && !text.includes(expect.text)) return `answers without "${expect.text}"`;
   for (const [path, wanted] of Object.entries(expect.json ?? {})) {
-    const found = valueAt(jsonOf(response), ...path.split('.'));
+    const found = valueAt(parseJson(text), ...path.split('.'));
     if (String(found) !== String(wanted)) return `gives ${path} as ${found ?? 'nothing'}, not ${wanted}`;
   }
   return undefined;
