@@ -1,10 +1,9 @@
 import type { Caller } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
-import type { Plan } from '../engine/plan.ts';
+import type { Plan, Step, StepResult } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { RunResult } from '../engine/runner.ts';
-import type { Step, StepResult } from '../engine/step.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { describeTarget, type Target } from '../target/target.ts';

@@ -11,14 +11,13 @@ import { renderApp, toYaml } from '../apps/render/render.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
+import type { Step, StepResult } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
-import type { Step, StepResult } from '../engine/step.ts';
 import type { Values } from '../engine/values.ts';
 import { isRoot } from '../host/paths.ts';
 import type { Kube } from '../kube/client.ts';
-import { describe } from '../kube/objects.ts';
-import { NAMESPACES } from '../kube/resources.ts';
+import { describe, NAMESPACES } from '../kube/objects.ts';
 import { waive } from '../preflight/check.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import { locate } from '../target/known.ts';
@@ -152,7 +151,6 @@ function outlineOf({ app, steps }: RecipeRun): Step[] {
   return steps.map(({ id, title }) => ({
     id: stepId({ kind: 'app', name: app.name }, id),
     title,
-    inspect: async () => 'needed',
     apply: () => Promise.reject(new Error(`${id} is only an outline`)),
   }));
 }

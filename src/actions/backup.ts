@@ -28,7 +28,6 @@ export async function run(caller: Caller): Promise<Action> {
         id: 'backup.write',
         title: `Back up to ${path}, and read it back`,
         timeoutMs: BACKUP_TIMEOUT_MS,
-        inspect: async () => 'needed',
         async apply(context) {
           backup = await createBackup(target, path, { withVolumes, owner }, context);
         },

@@ -14,7 +14,7 @@ import { eraseEntries } from '../kept-data/erase.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { folderOf, forgetKept, KEPT_FOLDER, type KeptSet, listKept } from '../kept-data/kept-store.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
-import type { Volume } from '../kube/resources.ts';
+import type { Volume } from '../kube/objects.ts';
 import { findTarget } from '../target/open.ts';
 import { describeHost, needsStarting, type Target } from '../target/target.ts';
 import type { Action, Report } from './action.ts';
@@ -76,7 +76,6 @@ export async function purge(caller: Caller, [wanted]: string[]): Promise<Action 
       id: 'data.purge',
       title: `Erase the data kept as ${set.name}`,
       timeoutMs: ERASE_WITHIN_MS,
-      inspect: async () => 'needed',
       async apply({ signal }) {
         const facts = await gatherFacts(caller.settings);
         await eraseEntries(

@@ -9,7 +9,7 @@ import { secret } from '../engine/redact.ts';
 import { VERSION } from '../engine/version.ts';
 import { outputFile, writeArchive } from '../host/archive.ts';
 import { gatherFacts } from '../host/facts/gather.ts';
-import type { Node } from '../kube/resources.ts';
+import type { Node } from '../kube/objects.ts';
 import { checkHost } from '../preflight/host.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';

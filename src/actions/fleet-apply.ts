@@ -4,7 +4,7 @@ import { isVersionOf } from '../download/versions.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { messageOf, usageError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { checkFleet, missedFindings } from '../fleet/checks.ts';
 import { Control } from '../fleet/control.ts';
 import { readFleet } from '../fleet/file.ts';

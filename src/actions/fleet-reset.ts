@@ -1,6 +1,6 @@
 import type { Caller } from '../engine/caller.ts';
 import { type Finding, fail } from '../engine/findings.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { missedFindings, oneCluster } from '../fleet/checks.ts';
 import { Control } from '../fleet/control.ts';
 import { type FleetHost, readFleet } from '../fleet/file.ts';

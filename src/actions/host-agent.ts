@@ -17,7 +17,7 @@ import { hostAgentFindings } from '../agent/status.ts';
 import type { Caller } from '../engine/caller.ts';
 import { EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
 import { type Finding, fail, pass, skip } from '../engine/findings.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { withTag } from '../host/image-name.ts';
 import { type Overrides, parseSetting, resolveSettings } from '../settings/resolve.ts';

@@ -4,8 +4,7 @@ import { nodeAddresses } from '../apps/catalog/nvke/site.ts';
 import { lacking, sshTarget, stageOn } from '../apps/catalog/nvke/staging.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { parallel } from '../engine/plan.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, parallel, type Step } from '../engine/plan.ts';
 import { readImageArchive } from '../host/image-archive.ts';
 import { openSsh } from '../host/ssh.ts';
 import { path } from '../settings/parsers.ts';
@@ -35,7 +34,6 @@ export async function importImage(caller: Caller, [file = '']: string[]): Promis
       id: 'image.import',
       title: `Import ${images.join(', ')}`,
       timeoutMs: IMPORT_WITHIN_MS,
-      inspect: async () => 'needed',
       apply: (context) => local.distro.importImage(local.site, archive, context),
     },
     report: async () => ({ text: [`The nodes on this host now have ${images.join(', ')}.`, cautionAbout(images)] }),

@@ -7,10 +7,9 @@ import { agentPlan } from '../agent/plan.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { apiStep } from '../distros/readiness.ts';
 import { kubectlSteps } from '../distros/user-kubectl.ts';
+import { withTimeout } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
-import type { Plan } from '../engine/plan.ts';
-import { doneIf, type Step } from '../engine/step.ts';
-import { withTimeout } from '../engine/wait.ts';
+import { doneIf, type Plan, type Step } from '../engine/plan.ts';
 import { hasKeptData, resumeInClusterStep } from '../kept-data/in-cluster.ts';
 import { putBackStep, reattachStep, setAsideStep } from '../kept-data/reattach.ts';
 import { toRemember } from '../settings/resolve.ts';
@@ -62,7 +61,6 @@ export function prefetchStep({ local, settings }: Target): Step | undefined {
     id: 'agent.prefetch',
     title: "Fetch the agent's image",
     optional: true,
-    inspect: async () => 'needed',
     apply: (context) => pullImage(local.site, settings.agentImage, context),
   };
 }

@@ -5,10 +5,9 @@ import { listTokens, revokeToken } from '../distros/k3s/join/bootstrap-tokens.ts
 import { verifyNode } from '../distros/k3s/join/verify-node.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
-import { parallel } from '../engine/plan.ts';
-import type { Step } from '../engine/step.ts';
+import { parallel, type Step } from '../engine/plan.ts';
 import type { Kube } from '../kube/client.ts';
-import { NODES } from '../kube/resources.ts';
+import { NODES } from '../kube/objects.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import type { Settings } from '../settings/table.ts';
 import { locate } from '../target/known.ts';
@@ -69,7 +68,6 @@ export async function verifyNodes(caller: Caller, operands: string[]): Promise<A
     (node): Step => ({
       id: `verify.${node.metadata.name}`,
       title: `Look up a Service from a pod on ${node.metadata.name}`,
-      inspect: async () => 'needed',
       apply: (context) => limit(() => verifyNode(kube.until(context.signal), node, context)),
     }),
   );
@@ -104,7 +102,6 @@ export async function revokeJoinToken(caller: Caller, [written = '']: string[]):
     plan: {
       id: 'token.revoke',
       title: `Revoke the join token ${id}`,
-      inspect: async () => 'needed',
       apply: ({ signal }) => revokeToken(kube.until(signal), id),
     },
     report: async () => ({ text: [`${id} admits no more workers. Those that joined with it stay.`] }),

@@ -3,8 +3,7 @@ import { AGENT_CONFIG, agentObjects } from '../agent/manifests.ts';
 import { specOf, trustedCa } from '../agent/spec.ts';
 import type { Caller } from '../engine/caller.ts';
 import { yamlText } from '../engine/yaml.ts';
-import { decodeSecret, type KubeObject, named, OURS } from '../kube/objects.ts';
-import { NAMESPACES, SECRETS, type Secret } from '../kube/resources.ts';
+import { decodeSecret, type KubeObject, NAMESPACES, named, OURS, SECRETS, type Secret } from '../kube/objects.ts';
 import type { Report } from './action.ts';
 
 export async function run({ settings }: Caller): Promise<Report> {

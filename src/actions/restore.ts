@@ -14,8 +14,7 @@ import { apiStep, readyStep } from '../distros/readiness.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { codeOf, usageError } from '../engine/errors.ts';
-import { background, type Plan, parallel } from '../engine/plan.ts';
-import { doneIf, type Step, type StepResult } from '../engine/step.ts';
+import { background, doneIf, type Plan, parallel, type Step, type StepResult } from '../engine/plan.ts';
 import { exists, writeAtomically } from '../host/files.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { clusterFolder } from '../host/paths.ts';
@@ -23,7 +22,7 @@ import { missingVolumesStep } from '../kept-data/missing.ts';
 import { serverVolumes } from '../kept-data/node-volumes.ts';
 import { ensureNamespace } from '../kube/apply.ts';
 import { Cluster } from '../kube/cluster.ts';
-import { NODES } from '../kube/resources.ts';
+import { NODES } from '../kube/objects.ts';
 import { parseSetting, resolveSettings, toRemember } from '../settings/resolve.ts';
 import { chooseTarget } from '../target/choose.ts';
 import { openTarget } from '../target/open.ts';
@@ -84,7 +83,6 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
   const writeCa: Step = {
     id: 'restore.ca',
     title: `Put the private CA in ${caFile}`,
-    inspect: async () => 'needed',
     async apply({ receipt }) {
       await receipt.record({ kind: 'file', id: caFile, scope: 'cluster' });
       await writeAtomically(caFile, ca, { mode: 0o644 });

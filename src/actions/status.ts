@@ -1,7 +1,7 @@
 import { readStatus } from '../diagnostics/status.ts';
+import { withTimeout } from '../engine/async.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { findTarget } from '../target/open.ts';
 import { requireRunning } from '../target/target.ts';

@@ -8,9 +8,9 @@ import { installedRole, type Role } from '../distros/k3s/layout.ts';
 import { requireNextVersion, requireNoneLeftBehind, requireServerFirst } from '../distros/k3s/version-skew.ts';
 import { resolveK3sVersion } from '../download/k3s.ts';
 import { SlipwayError, withEvidence } from '../engine/errors.ts';
-import type { Step } from '../engine/step.ts';
+import type { Step } from '../engine/plan.ts';
 import { isLatest } from '../host/image-name.ts';
-import { NODES } from '../kube/resources.ts';
+import { NODES } from '../kube/objects.ts';
 import type { Target } from '../target/target.ts';
 
 export interface K3sUpgrade {
@@ -77,7 +77,6 @@ export async function latestBuildCheck(
   const step: Step = {
     id: 'agent.image',
     title: `See whether ${image} has moved`,
-    inspect: async () => 'needed',
     async apply(context) {
       const pulled = await pullOnNode(kube.until(context.signal), deployment, pullAnew(image), context);
       isUnchecked = pulled instanceof SlipwayError;

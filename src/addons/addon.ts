@@ -1,21 +1,23 @@
 import { recorded } from '../apps/framework/record.ts';
 import { PINNED_CHARTS } from '../download/versions.ts';
 import type { Finding } from '../engine/findings.ts';
-import type { Step } from '../engine/step.ts';
+import type { Step } from '../engine/plan.ts';
 import type { Values } from '../engine/values.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities, Cluster } from '../kube/cluster.ts';
 import { type Chart, findRelease, type Release } from '../kube/helm/release.ts';
 import {
+  DEPLOYMENTS,
+  type Deployment,
   describe,
   HELM_NAMESPACE,
   HELM_RELEASE,
   type KubeObject,
   type Resource,
   releaseOwning,
+  STATEFUL_SETS,
 } from '../kube/objects.ts';
 import { isGoing, type OwnershipTest, readOwners } from '../kube/prune.ts';
-import { DEPLOYMENTS, type Deployment, STATEFUL_SETS } from '../kube/resources.ts';
 import type { ComponentName } from '../settings/table/monitoring.ts';
 import type { Settings } from '../settings/table.ts';
 import type { MonitoringSize, Volumes } from './monitoring/sizes.ts';

@@ -1,6 +1,5 @@
 import { INGRESS_NODE_PORTS } from '../host/facts/ports.ts';
-import type { Resource } from '../kube/objects.ts';
-import { CERTIFICATES, INGRESS_CLASSES } from '../kube/resources.ts';
+import { CERTIFICATES, INGRESS_CLASSES, type Resource } from '../kube/objects.ts';
 import { type Addon, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from './addon.ts';
 
 const API_SERVICES: Resource = { apiVersion: 'apiregistration.k8s.io/v1', kind: 'APIService' };

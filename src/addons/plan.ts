@@ -1,10 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
+import { withTimeout } from '../engine/async.ts';
 import { usageError } from '../engine/errors.ts';
 import { type Finding, warn } from '../engine/findings.ts';
-import { type Plan, parallel } from '../engine/plan.ts';
-import type { Step, StepContext } from '../engine/step.ts';
+import { inspectStep, type Plan, parallel, type Step, type StepContext } from '../engine/plan.ts';
 import type { Values } from '../engine/values.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { exists } from '../host/files.ts';
 import { ensureNamespace, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
@@ -203,7 +202,7 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
       const kube = await cluster.kube(context.signal);
       const existing = await findExistingInstall(kube, addon, settings);
       if (existing) return { skip: `${existing.description} is already there` };
-      return (await isPrepared(kube)) ? helm.inspect(context) : 'needed';
+      return (await isPrepared(kube)) ? inspectStep(helm, context) : 'needed';
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
@@ -227,7 +226,7 @@ export function removeAddonStep(
   const helm = removeReleaseStep({ name: addon.name, namespace }, cluster, settings, adopted);
   return {
     async inspect(context) {
-      const state = await helm.inspect(context);
+      const state = await inspectStep(helm, context);
       const reason = state === 'needed' && addon.usedBy && (await whyStillNeeded(addon, cluster, context.signal));
       return reason ? { skip: reason } : state;
     },

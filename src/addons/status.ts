@@ -3,7 +3,7 @@ import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
 import { findDrift } from '../kube/helm/manifest.ts';
 import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
-import { INGRESSES } from '../kube/resources.ts';
+import { INGRESSES } from '../kube/objects.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Addon, findExistingInstall, isAskedFor, REPAIR } from './addon.ts';

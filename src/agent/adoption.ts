@@ -1,11 +1,15 @@
 import { type Finding, warn } from '../engine/findings.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { valueAt } from '../engine/values.ts';
 import { isLatest } from '../host/image-name.ts';
 import { mapConcurrent, readAll, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { findRelease, manifestOf } from '../kube/helm/release.ts';
+import * as resources from '../kube/objects.ts';
 import {
+  CONFIG_MAPS,
+  DEPLOYMENTS,
+  type Deployment,
   describe,
   HELM_NAMESPACE,
   HELM_RELEASE,
@@ -14,9 +18,8 @@ import {
   MANAGED_BY,
   named,
   releaseOwning,
+  SECRETS,
 } from '../kube/objects.ts';
-import * as resources from '../kube/resources.ts';
-import { CONFIG_MAPS, DEPLOYMENTS, type Deployment, SECRETS } from '../kube/resources.ts';
 import { identityObject } from './identity.ts';
 import { configOf, flagOf, type PodInputs, variablesOf } from './live.ts';
 import { AGENT, AGENT_STATE, BUILD, imageOf, isForeign } from './manifests.ts';

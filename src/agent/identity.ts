@@ -1,9 +1,8 @@
+import type { StepContext } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import type { StepContext } from '../engine/step.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { type KubeObject, MANAGED_BY } from '../kube/objects.ts';
-import { CONFIG_MAPS, type ConfigMap, type Deployment } from '../kube/resources.ts';
+import { CONFIG_MAPS, type ConfigMap, type Deployment, type KubeObject, MANAGED_BY } from '../kube/objects.ts';
 import { AGENT, AGENT_STATE, revisionOf } from './manifests.ts';
 
 /** The label that the agent puts on its own state. */

@@ -1,10 +1,9 @@
 // PipeOps gives apps names such as db.shop.pipeops.internal, which CoreDNS has to map onto the cluster's own.
 
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { isOurs, OURS } from '../kube/objects.ts';
-import { CONFIG_MAPS, type ConfigMap } from '../kube/resources.ts';
+import { CONFIG_MAPS, type ConfigMap, isOurs, OURS } from '../kube/objects.ts';
 
 const ZONE = 'pipeops.internal';
 const NAMESPACE = 'kube-system';

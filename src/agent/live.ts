@@ -3,8 +3,17 @@ import { secret } from '../engine/redact.ts';
 import { isMap, valueAt } from '../engine/values.ts';
 import { readAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
-import { decodeSecret, type KubeObject, named } from '../kube/objects.ts';
-import { CONFIG_MAPS, type ConfigMap, DEPLOYMENTS, type Deployment, SECRETS, type Secret } from '../kube/resources.ts';
+import {
+  CONFIG_MAPS,
+  type ConfigMap,
+  DEPLOYMENTS,
+  type Deployment,
+  decodeSecret,
+  type KubeObject,
+  named,
+  SECRETS,
+  type Secret,
+} from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { AGENT, AGENT_CONFIG, AGENT_STATE, imageOf, isForeign, REPORTS_MONITORING } from './manifests.ts';
 import { REPLACED } from './snapshots.ts';

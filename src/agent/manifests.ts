@@ -1,16 +1,20 @@
 import { stringify } from 'yaml';
 import { mergeValues, type Values } from '../engine/values.ts';
 import { digestOf } from '../kube/apply.ts';
-import { encodeSecret, isOurs, type KubeObject, OURS, type Resource } from '../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
   CLUSTER_ROLES,
   CONFIG_MAPS,
   DEPLOYMENTS,
   type Deployment,
+  encodeSecret,
+  isOurs,
+  type KubeObject,
+  OURS,
+  type Resource,
   SECRETS,
   SERVICE_ACCOUNTS,
-} from '../kube/resources.ts';
+} from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { AGENT_RULES } from './rbac.ts';
 import { HARDENED, SCRIPT_FILE, SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from './supervisor.ts';

@@ -2,14 +2,21 @@
 // things. Its first act is to create the monitoring namespace, and it stops if that is denied. This policy denies it.
 
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
-import { doneIf, type Step } from '../engine/step.ts';
-import { pollUntil } from '../engine/wait.ts';
+import { pollUntil } from '../engine/async.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { applyAll, readAll, removeAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
-import { type KubeObject, named, OURS } from '../kube/objects.ts';
-import { ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, NAMESPACES, PODS } from '../kube/resources.ts';
+import {
+  ADMISSION_POLICIES,
+  ADMISSION_POLICY_BINDINGS,
+  type KubeObject,
+  NAMESPACES,
+  named,
+  OURS,
+  PODS,
+} from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
 import { AGENT, type AgentSpec, REPORTS_MONITORING } from './manifests.ts';
 

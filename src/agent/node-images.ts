@@ -1,14 +1,23 @@
 // The agent's pod takes its images from the node where it can, so they are seen to before it is deployed.
 
 import { messageOf, SlipwayError, withEvidence } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { isLatest, withTag } from '../host/image-name.ts';
 import { removeAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import { hasStatus } from '../kube/connection.ts';
-import { named, OURS } from '../kube/objects.ts';
+import {
+  DEPLOYMENTS,
+  type Deployment,
+  NODES,
+  type Node,
+  named,
+  OURS,
+  PODS,
+  type Pod,
+  SERVICE_ACCOUNTS,
+} from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
-import { DEPLOYMENTS, type Deployment, NODES, type Node, PODS, type Pod, SERVICE_ACCOUNTS } from '../kube/resources.ts';
 import { waitForObject } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { AGENT, type AgentSpec, agentObjects, imageOf } from './manifests.ts';

@@ -1,6 +1,5 @@
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
-import { type Plan, parallel } from '../engine/plan.ts';
-import type { Step } from '../engine/step.ts';
+import { type Plan, parallel, type Step } from '../engine/plan.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { internalNamesStep } from './internal-names.ts';

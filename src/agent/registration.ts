@@ -1,11 +1,10 @@
+import { withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { parseJson } from '../engine/values.ts';
-import { withTimeout } from '../engine/wait.ts';
 import type { Kube } from '../kube/client.ts';
-import { condition, isTrue, selector } from '../kube/objects.ts';
+import { condition, type Deployment, isTrue, PODS, type Pod, selector } from '../kube/objects.ts';
 import { troubleOf, troubleWatcher } from '../kube/pod-trouble.ts';
-import { type Deployment, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import { crashed, gaveUp, type RegistrationError, refusalOf, storyIn } from './log.ts';
 import { AGENT_PORT, REVISION, revisionOf } from './manifests.ts';

@@ -1,12 +1,19 @@
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity, StepContext } from '../engine/step.ts';
+import type { Activity, StepContext } from '../engine/plan.ts';
 import { readAll, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { findRelease, listReleases, recordOf } from '../kube/helm/release.ts';
-import { describe, type KubeObject, named, releaseOwning } from '../kube/objects.ts';
-import * as resources from '../kube/resources.ts';
-import { type Deployment, PODS, REPLICA_SETS } from '../kube/resources.ts';
+import * as resources from '../kube/objects.ts';
+import {
+  type Deployment,
+  describe,
+  type KubeObject,
+  named,
+  PODS,
+  REPLICA_SETS,
+  releaseOwning,
+} from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { identityMaps, MADE_BY_AGENT } from './identity.ts';

@@ -1,10 +1,9 @@
 // One rollout for every runtime: save what works, deploy, verify, and roll back if the new agent does not register.
 
+import { withDeadline } from '../engine/async.ts';
 import { messageOf, SlipwayError } from '../engine/errors.ts';
-import { background, type Plan } from '../engine/plan.ts';
+import { background, doneIf, inspectStep, type Plan, type Step, type StepContext } from '../engine/plan.ts';
 import { DEFAULT_TIMEOUT_MS } from '../engine/runner.ts';
-import { doneIf, type Step, type StepContext } from '../engine/step.ts';
-import { withDeadline } from '../engine/wait.ts';
 import type { Settings } from '../settings/table.ts';
 
 export const AGENT_DEPLOYED = 'agent.deploy';
@@ -93,6 +92,6 @@ export function registrationStep(
     title: 'Wait for the agent to register with PipeOps',
     bookkeeping: true,
     ...step,
-    inspect: async (context) => (verify ? step.inspect(context) : { skip: 'turned off by --no-verify' }),
+    inspect: async (context) => (verify ? inspectStep(step, context) : { skip: 'turned off by --no-verify' }),
   };
 }

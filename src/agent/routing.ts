@@ -1,7 +1,7 @@
 import ipaddr from 'ipaddr.js';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
-import { NODES, SERVICES } from '../kube/resources.ts';
+import { NODES, SERVICES } from '../kube/objects.ts';
 
 export type RoutingMode = 'private' | 'public';
 

@@ -1,7 +1,6 @@
 import { isLatest } from '../host/image-name.ts';
 import type { Kube } from '../kube/client.ts';
-import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../kube/objects.ts';
-import { type Deployment, SECRETS } from '../kube/resources.ts';
+import { type Deployment, decodeSecret, encodeSecret, type KubeObject, named, OURS, SECRETS } from '../kube/objects.ts';
 import type { AgentSpec } from './manifests.ts';
 
 // The agent to roll back to. It is kept in the cluster, so that a killed run loses nothing.

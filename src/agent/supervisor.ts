@@ -1,7 +1,7 @@
 // How supervisor.sh gets into the agent's container, whose image has no shell.
 
 import { PINNED } from '../download/versions.ts';
-import type { Pod } from '../kube/resources.ts';
+import type { Pod } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import SCRIPT from './supervisor.sh' with { type: 'text' };
 

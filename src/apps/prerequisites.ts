@@ -1,7 +1,6 @@
 import { CERT_MANAGER } from '../addons/essentials.ts';
 import { PINNED_APPS } from '../download/versions.ts';
-import type { Resource } from '../kube/objects.ts';
-import { CRDS, DEPLOYMENTS } from '../kube/resources.ts';
+import { CRDS, DEPLOYMENTS, type Resource } from '../kube/objects.ts';
 import type { Prerequisite } from './framework/app.ts';
 import { apply, helm } from './framework/parts/apply.ts';
 import { hasCrd } from './framework/parts/check.ts';

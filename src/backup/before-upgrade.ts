@@ -1,8 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { keyOf } from '../distros/records.ts';
+import type { Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import type { Step } from '../engine/step.ts';
 import { timeStamp } from '../engine/values.ts';
 import { ifPresent, makeFolder, removeFile } from '../host/files.ts';
 import { clusterFolder } from '../host/paths.ts';
@@ -32,7 +32,6 @@ export function backupStep(target: Target, path: string): Step {
     id: 'upgrade.backup',
     title: `Back up to ${path}`,
     timeoutMs: BACKUP_TIMEOUT_MS,
-    inspect: async () => 'needed',
     async apply(context) {
       const { receipt } = context;
       // It holds the cluster's secrets, so it goes when the cluster does.

@@ -6,7 +6,7 @@ import { installedVersion, optionsInForce } from '../distros/k3s/in-force.ts';
 import { CONFIG_FOLDER, installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
 import { whileStopped } from '../distros/k3s/pause.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { VERSION } from '../engine/version.ts';
 import { listMembers, type Member, removePartial, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';

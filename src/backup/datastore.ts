@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { binary } from '../distros/k3s/layout.ts';
 import { codeOf, messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
-import type { StepContext } from '../engine/step.ts';
+import type { StepContext } from '../engine/plan.ts';
 import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
 import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../host/files.ts';

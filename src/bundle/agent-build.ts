@@ -1,13 +1,13 @@
 import { readAgent } from '../agent/live.ts';
 import { awaitRegistration, currentPod, findAgentPod, podSelection } from '../agent/registration.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { type Activity, doneIf, type Step } from '../engine/step.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
+import { type Deployment, NODES, PODS, type Pod } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
-import { type Deployment, NODES, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Bundle, filesOf } from './open.ts';

@@ -10,8 +10,7 @@ import { usageError } from '../engine/errors.ts';
 import { isMap, type Values } from '../engine/values.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import type { Chart, Release } from '../kube/helm/release.ts';
-import type { KubeObject } from '../kube/objects.ts';
-import { CRDS } from '../kube/resources.ts';
+import { CRDS, type KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 
 /** The releases of monitoring and the essentials on k3s. The size changes none of their charts or images. */

@@ -14,8 +14,7 @@ import { pullFix } from '../download/registry.ts';
 import { toolArtifact } from '../download/tools.ts';
 import { PINNED } from '../download/versions.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
-import { type Plan, parallel } from '../engine/plan.ts';
-import type { Activity, Step } from '../engine/step.ts';
+import { type Activity, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { VERSION } from '../engine/version.ts';
 import { Payloads, readOwnPlatform } from '../fleet/payloads.ts';
 import { listMembers, type MemberDigest, writeArchive } from '../host/archive.ts';
@@ -59,7 +58,6 @@ export class BundleMaker {
       title,
       apply,
       timeoutMs: TIMEOUT_MS,
-      inspect: async () => 'needed',
     });
     return [
       parallel(step('bundle.program', `Pack Slipway for ${this.arch}`, this.addProgram.bind(this)), [

@@ -7,7 +7,7 @@ import { serviceState } from '../distros/k3s/service.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { seedCache } from '../download/download.ts';
 import { codeOf, usageError } from '../engine/errors.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { removeTree } from '../host/delete.ts';
 import { makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';

@@ -1,7 +1,6 @@
 import type { Site } from '../distros/distro.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
-import type { Plan } from '../engine/plan.ts';
-import type { Step } from '../engine/step.ts';
+import type { Plan, Step } from '../engine/plan.ts';
 import { thisArch } from '../host/platform.ts';
 import { type Target, withSettings } from '../target/target.ts';
 

@@ -2,10 +2,9 @@
 import { type Action, mayFixHost, type PlanRunner, preflightError, type Report } from '../actions/action.ts';
 import type { Caller } from '../engine/caller.ts';
 import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
-import { parallel } from '../engine/plan.ts';
+import { parallel, type Step } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
-import type { Step } from '../engine/step.ts';
 import { commandLine } from '../host/exec.ts';
 import { describeResult } from './output/progress.ts';
 import { fold } from './output/streams.ts';

@@ -4,8 +4,8 @@ import { secret } from '../engine/redact.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { listReleases, recordOf } from '../kube/helm/release.ts';
+import * as resources from '../kube/objects.ts';
 import { decodeSecret, type KubeObject } from '../kube/objects.ts';
-import * as resources from '../kube/resources.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Collector } from './collector.ts';
 

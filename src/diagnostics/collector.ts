@@ -1,6 +1,6 @@
+import { withTimeout } from '../engine/async.ts';
 import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { redact } from '../engine/redact.ts';
-import { withTimeout } from '../engine/wait.ts';
 import type { Member } from '../host/archive.ts';
 
 /** Collects the parts of a report. One that fails or hangs is noted, and holds up no other. */

@@ -4,8 +4,7 @@ import { agentFindings } from '../agent/status.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { condition, isTrue } from '../kube/objects.ts';
-import { NODES, type Node } from '../kube/resources.ts';
+import { condition, isTrue, NODES, type Node } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 
 export interface Status {

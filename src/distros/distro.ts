@@ -1,6 +1,5 @@
-import type { Plan } from '../engine/plan.ts';
+import type { Activity, Plan, Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import type { Activity, Step } from '../engine/step.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';

@@ -1,11 +1,10 @@
+import { pollUntil, withTimeout } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
-import { doneIf, type Step } from '../engine/step.ts';
-import { pollUntil, withTimeout } from '../engine/wait.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { condition, isTrue } from '../kube/objects.ts';
+import { condition, isTrue, NODES, type Node, PODS, type Pod } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
-import { NODES, type Node, PODS, type Pod } from '../kube/resources.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Site, StartWatch } from './distro.ts';
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { SlipwayError } from '../engine/errors.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import { doneIf, type Step } from '../engine/step.ts';
 import { draftOf, exists, readText } from '../host/files.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
 import { kubeconfigFiles } from '../kube/kubeconfig.ts';

@@ -2,9 +2,9 @@ import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { sha256OfFile } from '../download/cache.ts';
 import { ensureTool } from '../download/tools.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { Made } from '../engine/receipt-format.ts';
-import { doneIf, type Step } from '../engine/step.ts';
 import { which } from '../host/exec.ts';
 import { draftOf, exists, ifPresent, placeProgram, removeFile, removeIfEmpty } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
@@ -65,7 +65,6 @@ export async function removeKubectlSteps(receipt: Receipt): Promise<Step[]> {
     return {
       id: `undo.kubectl${index > 0 ? `-${index + 1}` : ''}`,
       title: (await isOursAlone()) ? `Remove ${path}` : `Remove the record of ${path}, but not the file`,
-      inspect: async () => 'needed',
       async apply() {
         if (await isOursAlone()) await removeFile(path);
         await removeFile(draftOf(path));

@@ -2,10 +2,10 @@ import { createHash, type Hash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { chmod, rename, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { pollUntil } from '../engine/async.ts';
 import { codeOf } from '../engine/errors.ts';
 import { type Lock, takeLock } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
-import { pollUntil } from '../engine/wait.ts';
 import { ifPresent, makeFolder, readText } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 

@@ -2,7 +2,7 @@ import { lstat, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { extract } from 'tar';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { commandFailed, exec, lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { ifPresent, inScratchFolder, makeFolder } from '../host/files.ts';

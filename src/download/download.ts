@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { copyFile, open, readFile, stat } from 'node:fs/promises';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { ifPresent, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { admit, cachePath, checksumIn, fileNameOf, hashOfFile, isIntact, sha256OfFile, withEntry } from './cache.ts';

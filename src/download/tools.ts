@@ -1,6 +1,6 @@
 import { chmod } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { which } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { inScratchFolder } from '../host/files.ts';

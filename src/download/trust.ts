@@ -4,8 +4,8 @@ import { writeFile } from 'node:fs/promises';
 import { isIP, type Socket } from 'node:net';
 import { join } from 'node:path';
 import tls from 'node:tls';
+import { withTimeout } from '../engine/async.ts';
 import { usageError } from '../engine/errors.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { readUserBytes } from '../settings/input.ts';
 import { bareHost, portOf, proxyCredentials } from './proxy.ts';
 

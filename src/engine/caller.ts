@@ -1,6 +1,6 @@
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
-import type { Activity } from './step.ts';
+import type { Activity } from './plan.ts';
 
 export interface Prompts {
   yesOrNo(question: string, usualAnswer: boolean): Promise<boolean>;

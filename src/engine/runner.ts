@@ -1,8 +1,17 @@
 import { EXIT, SlipwayError, toSlipwayError } from './errors.ts';
 import { log } from './log.ts';
-import { order, type Plan, stepsOf } from './plan.ts';
+import {
+  inspectStep,
+  type Outcome,
+  order,
+  type Plan,
+  type RunEvent,
+  type Step,
+  type StepContext,
+  type StepResult,
+  stepsOf,
+} from './plan.ts';
 import type { Receipt } from './receipt.ts';
-import type { Outcome, RunEvent, Step, StepContext, StepResult } from './step.ts';
 
 export const DEFAULT_TIMEOUT_MS = 300_000;
 /** How long a stopped step may take to end its child processes before the runner gives up on it. */
@@ -87,7 +96,7 @@ async function carryOut(
 ): Promise<[Outcome, string?]> {
   // What an earlier step has yet to make cannot be looked at.
   if (afterPlanned) return ['planned'];
-  const state = await step.inspect(context);
+  const state = await inspectStep(step, context);
   if (typeof state === 'object') return ['skipped', state.skip];
   if (state === 'done') {
     if (!dryRun && receipt.isUnfinished(step.id)) await receipt.finish(step.id);

@@ -1,11 +1,10 @@
 import pLimit from 'p-limit';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { lastLines } from '../host/exec.ts';
 import type { RemoteOptions, SshHost } from '../host/ssh.ts';
-import { named, OURS } from '../kube/objects.ts';
-import { CONFIG_MAPS, type Node } from '../kube/resources.ts';
+import { CONFIG_MAPS, type Node, named, OURS } from '../kube/objects.ts';
 import { type FleetRecord, parseRecord, recordText } from './record.ts';
 
 const RECORD = named(CONFIG_MAPS, 'slipway-fleet', 'kube-system');

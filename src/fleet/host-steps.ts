@@ -4,12 +4,12 @@ import { serverUrl } from '../distros/k3s/join/join-line.ts';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts } from '../download/k3s.ts';
+import { withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { secret } from '../engine/redact.ts';
-import { type Activity, doneIf, type Step } from '../engine/step.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { readAsUser, writeAsUser } from '../host/users-files.ts';
-import type { Node } from '../kube/resources.ts';
+import type { Node } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Control } from './control.ts';
 import type { FleetHost } from './file.ts';
@@ -227,7 +227,6 @@ export function labelsAndTaintsStep(
   return {
     id: `marks.${host.id}`,
     title: `${host.id}: ${changes.map(([verb, words]) => `${verb} ${words.join(' ')}`).join(', ')}`,
-    inspect: async () => 'needed',
     async apply({ signal }) {
       for (const [verb, words] of changes) {
         await control.kubectl([verb, '--overwrite', 'node', node.metadata.name, ...words], { signal });

@@ -6,7 +6,7 @@ import { createGzip } from 'node:zlib';
 import { cachePath, sha256OfFile } from '../download/cache.ts';
 import { download, publishedChecksum } from '../download/download.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { run } from '../host/exec.ts';
 import { exists, makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder, ROOT_CACHE } from '../host/paths.ts';

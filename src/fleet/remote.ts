@@ -1,12 +1,12 @@
 import { basename } from 'node:path';
 import { PassThrough } from 'node:stream';
 import pRetry from 'p-retry';
+import { withTimeout } from '../engine/async.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
-import type { Activity, RunEvent, StepResult } from '../engine/step.ts';
+import type { Activity, RunEvent, StepResult } from '../engine/plan.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { removeCommand } from '../host/delete.ts';
 import { lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';

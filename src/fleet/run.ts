@@ -1,11 +1,11 @@
 import pLimit, { type LimitFunction } from 'p-limit';
+import { withTimeout } from '../engine/async.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
 import { describeRun } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
+import type { Step } from '../engine/plan.ts';
 import type { RunResult } from '../engine/runner.ts';
-import type { Step } from '../engine/step.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { openSsh, type Ssh, type SshTarget, type Vouch } from '../host/ssh.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';

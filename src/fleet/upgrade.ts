@@ -1,9 +1,8 @@
 import { etcdMembers } from '../distros/k3s/join/membership.ts';
+import { pollUntil, withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity, Step } from '../engine/step.ts';
-import { pollUntil, withTimeout } from '../engine/wait.ts';
-import { isTrue } from '../kube/objects.ts';
-import type { Node } from '../kube/resources.ts';
+import type { Activity, Step } from '../engine/plan.ts';
+import { isTrue, type Node } from '../kube/objects.ts';
 import { CORDONED } from './control.ts';
 import { type FleetApplyContext, uploadArtifacts } from './host-steps.ts';
 import { nodeGiven, type PlannedHost } from './plan.ts';

@@ -2,9 +2,9 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { realpath, rm } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
+import { withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
-import { withTimeout } from '../engine/wait.ts';
+import type { Activity } from '../engine/plan.ts';
 import { exec } from './exec.ts';
 import { isWithin, readMounts } from './facts/disks.ts';
 import { cacheFolder, ROOT_STATE, stateFolder } from './paths.ts';

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Step } from '../engine/step.ts';
+import type { Step } from '../engine/plan.ts';
 import { exec } from './exec.ts';
 import type { User } from './facts/types.ts';
 import { placeProgram } from './files.ts';

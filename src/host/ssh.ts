@@ -1,6 +1,6 @@
 import { PassThrough } from 'node:stream';
+import { once } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { once } from '../engine/once.ts';
 import { secret } from '../engine/redact.ts';
 import { makeScratch } from './delete.ts';
 import { commandFailed, commandLine, type ExecOptions, type ExecResult, exec, lastLines, which } from './exec.ts';

@@ -1,10 +1,10 @@
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import { identityMaps } from '../agent/identity.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
 import { removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { VOLUMES } from '../kube/resources.ts';
+import { VOLUMES } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { portable, retain } from './volumes.ts';
 

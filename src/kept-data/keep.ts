@@ -2,7 +2,7 @@ import { rename } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { runtime } from '../distros/containers/runtime.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { type Activity, doneIf, type Step } from '../engine/step.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { VERSION } from '../engine/version.ts';
 import { exists, makeFolder, namesIn } from '../host/files.ts';
 import { moveFolder } from '../host/move.ts';
@@ -10,7 +10,7 @@ import { volumeFolder } from '../host/paths.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { NODES, type Volume } from '../kube/resources.ts';
+import { NODES, type Volume } from '../kube/objects.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { removeAsRoot } from './erase.ts';
 import { KEPT_FORMAT } from './kept-format.ts';
@@ -49,7 +49,6 @@ export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: 
     id: 'data.rescue',
     title: `Gather the volumes in ${volumeFolder(site.key)}`,
     timeoutMs: 6 * 3_600_000,
-    inspect: async () => 'needed',
     async apply(context) {
       const saved = await readKept(site.key);
       if (saved)

@@ -1,9 +1,9 @@
 import { chmod } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { messageOf } from '../engine/errors.ts';
-import type { Activity, Step } from '../engine/step.ts';
+import type { Activity, Step } from '../engine/plan.ts';
 import { exists, makeFolder } from '../host/files.ts';
-import type { Volume } from '../kube/resources.ts';
+import type { Volume } from '../kube/objects.ts';
 import { LOCAL_PATH, PROVISIONED_BY } from './volumes.ts';
 
 /** How a node finds the volumes that the cluster expects on it. */

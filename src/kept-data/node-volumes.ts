@@ -1,11 +1,11 @@
 import { join } from 'node:path';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
+import { withTimeout } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import { Kube } from '../kube/client.ts';
-import { CLAIMS, PODS, type Pod, VOLUMES } from '../kube/resources.ts';
+import { CLAIMS, PODS, type Pod, VOLUMES } from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import type { NodeVolumes } from './missing.ts';

@@ -1,15 +1,14 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity, Step } from '../engine/step.ts';
+import type { Activity, Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { linkBack } from '../host/move.ts';
 import { ensureNamespace, mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
-import type { KubeObject } from '../kube/objects.ts';
-import { CLAIMS, NAMESPACES, NODES, type Volume } from '../kube/resources.ts';
+import { CLAIMS, type KubeObject, NAMESPACES, NODES, type Volume } from '../kube/objects.ts';
 import { waitForObject } from '../kube/watch.ts';
 import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
 import type { KeptVolume } from './kept-format.ts';
@@ -22,7 +21,6 @@ export function reattachStep(kept: KeptSet, place: Place, cluster: Cluster): Ste
   return {
     id: 'data.reattach',
     title: `Reattach the data kept on ${kept.keptAt.slice(0, 10)}`,
-    inspect: async () => 'needed',
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const namespaces = kept.objects.filter(({ kind }) => kind === NAMESPACES.kind);
@@ -50,7 +48,6 @@ export function putBackStep(kept: KeptSet): Step {
   return {
     id: 'data.put-back',
     title: `Put back the volumes kept on ${kept.keptAt.slice(0, 10)}`,
-    inspect: async () => 'needed',
     async apply() {
       for (const { folder = '', movedFrom } of kept.volumes)
         if (movedFrom) await linkBack(movedFrom, join(folderOf(kept), folder));
@@ -63,7 +60,6 @@ export function returnToWorkerStep(kept: KeptSet): Step {
   return {
     id: 'data.reattach',
     title: 'Hand the kept volumes back to the cluster',
-    inspect: async () => 'needed',
     apply: () => forgetKept(kept.name),
   };
 }
@@ -75,7 +71,6 @@ export function setAsideStep(kept: KeptSet): Step {
   return {
     id: 'data.set-aside',
     title: `Set aside the data kept on ${kept.keptAt.slice(0, 10)}`,
-    inspect: async () => 'needed',
     async apply() {
       const volumes = kept.volumes.map((each) => ({ ...each, folder: each.folder && aside(each.folder) }));
       await writeKept({

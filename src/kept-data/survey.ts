@@ -8,8 +8,18 @@ import { pathsIn } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
-import { HELM_NAMESPACE, HELM_RELEASE, type KubeObject, MANAGED_BY, named, selector } from '../kube/objects.ts';
-import { CLAIMS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
+import {
+  CLAIMS,
+  HELM_NAMESPACE,
+  HELM_RELEASE,
+  type KubeObject,
+  MANAGED_BY,
+  NAMESPACES,
+  named,
+  SECRETS,
+  selector,
+  VOLUMES,
+} from '../kube/objects.ts';
 import type { Kept, KeptVolume } from './kept-format.ts';
 import { entriesBeside, listKept } from './kept-store.ts';
 import {

@@ -1,6 +1,5 @@
 import type { Kube } from '../kube/client.ts';
-import type { KubeObject } from '../kube/objects.ts';
-import { CLAIMS, type Claim, VOLUMES, type Volume } from '../kube/resources.ts';
+import { CLAIMS, type Claim, type KubeObject, VOLUMES, type Volume } from '../kube/objects.ts';
 
 export const HOSTNAME = 'kubernetes.io/hostname';
 export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';

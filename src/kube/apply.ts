@@ -3,8 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import pLimit from 'p-limit';
 import type { Kube } from './client.ts';
 import { hasStatus } from './connection.ts';
-import { isTrue, type KubeObject, named, OURS } from './objects.ts';
-import { CRDS, NAMESPACES } from './resources.ts';
+import { CRDS, isTrue, type KubeObject, NAMESPACES, named, OURS } from './objects.ts';
 import { waitForObject, waitUntilGone } from './watch.ts';
 
 /** The digest of what was applied. It shows a field that is no longer wanted, which the live object cannot. */

@@ -1,8 +1,7 @@
 import { SlipwayError } from '../engine/errors.ts';
 import { Connection, hasStatus, type RequestSpec } from './connection.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
-import type { KubeObject, Resource, Selection } from './objects.ts';
-import { BUILT_IN } from './resources.ts';
+import { BUILT_IN, type KubeObject, type Resource, type Selection } from './objects.ts';
 
 export const FIELD_MANAGER = 'slipway';
 

@@ -1,14 +1,12 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
+import { once, withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { once } from '../engine/once.ts';
 import { Receipt, type ReceiptStore } from '../engine/receipt.ts';
-import { withTimeout } from '../engine/wait.ts';
 import type { ClusterType } from '../settings/table/cluster.ts';
 import { Kube } from './client.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import { type Lease, takeLease } from './lease.ts';
-import { named, OURS } from './objects.ts';
-import { CONFIG_MAPS, type ConfigMap, NAMESPACES } from './resources.ts';
+import { CONFIG_MAPS, type ConfigMap, NAMESPACES, named, OURS } from './objects.ts';
 
 export const CLUSTER_RECEIPT = named(CONFIG_MAPS, 'slipway-receipt', 'kube-system');
 

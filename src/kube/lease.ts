@@ -1,13 +1,12 @@
 import { readlinkSync } from 'node:fs';
 import { hostname } from 'node:os';
+import { withTimeout } from '../engine/async.ts';
 import { codeOf, messageOf } from '../engine/errors.ts';
 import { alreadyRunning, describeRun, displaced } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
-import { withTimeout } from '../engine/wait.ts';
 import type { Kube } from './client.ts';
 import { hasStatus, type RequestSpec } from './connection.ts';
-import { type KubeObject, named, OURS } from './objects.ts';
-import { LEASES } from './resources.ts';
+import { type KubeObject, LEASES, named, OURS } from './objects.ts';
 import { waitForObject } from './watch.ts';
 
 const LEASE = named(LEASES, 'slipway', 'kube-system');

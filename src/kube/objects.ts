@@ -1,3 +1,5 @@
+import type * as k8s from '@kubernetes/client-node';
+
 export interface Metadata {
   name: string;
   namespace?: string;
@@ -104,4 +106,79 @@ export const MEBIBYTE = 1024 ** 2;
 export function quantity(text: unknown): number {
   const [, count, suffix = ''] = /^([\d.]+(?:e\d+)?)([a-zA-Z]*)$/.exec(String(text)) ?? [];
   return Number(count) * (SUFFIXES.get(suffix) ?? 0) || 0;
+}
+
+/** As the API sends it: times are text, though these types call them dates. */
+export type Live<T> = Omit<T, 'metadata' | 'apiVersion' | 'kind'> & KubeObject;
+
+export type Pod = Live<k8s.V1Pod>;
+export type Node = Live<k8s.V1Node>;
+export type Secret = Live<k8s.V1Secret>;
+export type ConfigMap = Live<k8s.V1ConfigMap>;
+export type Service = Live<k8s.V1Service>;
+export type Deployment = Live<k8s.V1Deployment>;
+export type Claim = Live<k8s.V1PersistentVolumeClaim>;
+export type Volume = Live<k8s.V1PersistentVolume>;
+
+/** The path segment of each built-in kind, and whether it is namespaced, so that these need no discovery. */
+export const BUILT_IN = new Map<string, { plural: string; namespaced: boolean }>();
+
+function builtIn<T = KubeObject>(apiVersion: string, kind: string, plural: string, namespaced = true): Resource<T> {
+  BUILT_IN.set(`${apiVersion}/${kind}`, { plural, namespaced });
+  return { apiVersion, kind };
+}
+
+const RBAC = 'rbac.authorization.k8s.io/v1';
+const ADMISSION = 'admissionregistration.k8s.io/v1';
+const NETWORKING = 'networking.k8s.io/v1';
+
+export const NAMESPACES = builtIn('v1', 'Namespace', 'namespaces', false);
+export const NODES = builtIn<Node>('v1', 'Node', 'nodes', false);
+export const PODS = builtIn<Pod>('v1', 'Pod', 'pods');
+export const EVENTS = builtIn<Live<k8s.CoreV1Event>>('v1', 'Event', 'events');
+export const SECRETS = builtIn<Secret>('v1', 'Secret', 'secrets');
+export const CONFIG_MAPS = builtIn<ConfigMap>('v1', 'ConfigMap', 'configmaps');
+export const SERVICES = builtIn<Service>('v1', 'Service', 'services');
+export const SERVICE_ACCOUNTS = builtIn('v1', 'ServiceAccount', 'serviceaccounts');
+export const CLAIMS = builtIn<Claim>('v1', 'PersistentVolumeClaim', 'persistentvolumeclaims');
+export const VOLUMES = builtIn<Volume>('v1', 'PersistentVolume', 'persistentvolumes', false);
+export const DEPLOYMENTS = builtIn<Deployment>('apps/v1', 'Deployment', 'deployments');
+export const REPLICA_SETS = builtIn<Live<k8s.V1ReplicaSet>>('apps/v1', 'ReplicaSet', 'replicasets');
+export const STATEFUL_SETS = builtIn<Live<k8s.V1StatefulSet>>('apps/v1', 'StatefulSet', 'statefulsets');
+export const DAEMON_SETS = builtIn<Live<k8s.V1DaemonSet>>('apps/v1', 'DaemonSet', 'daemonsets');
+export const CRON_JOBS = builtIn('batch/v1', 'CronJob', 'cronjobs');
+export const LEASES = builtIn('coordination.k8s.io/v1', 'Lease', 'leases');
+export const ROLES = builtIn(RBAC, 'Role', 'roles');
+export const ROLE_BINDINGS = builtIn(RBAC, 'RoleBinding', 'rolebindings');
+export const CLUSTER_ROLES = builtIn(RBAC, 'ClusterRole', 'clusterroles', false);
+export const CLUSTER_ROLE_BINDINGS = builtIn(RBAC, 'ClusterRoleBinding', 'clusterrolebindings', false);
+export const ADMISSION_POLICIES = builtIn(ADMISSION, 'ValidatingAdmissionPolicy', 'validatingadmissionpolicies', false);
+export const ADMISSION_POLICY_BINDINGS = builtIn(
+  ADMISSION,
+  'ValidatingAdmissionPolicyBinding',
+  'validatingadmissionpolicybindings',
+  false,
+);
+export const INGRESSES = builtIn<Live<k8s.V1Ingress>>(NETWORKING, 'Ingress', 'ingresses');
+export const INGRESS_CLASSES = builtIn<Live<k8s.V1IngressClass>>(NETWORKING, 'IngressClass', 'ingressclasses', false);
+export const STORAGE_CLASSES = builtIn<Live<k8s.V1StorageClass>>(
+  'storage.k8s.io/v1',
+  'StorageClass',
+  'storageclasses',
+  false,
+);
+export const CRDS = builtIn<Live<k8s.V1CustomResourceDefinition>>(
+  'apiextensions.k8s.io/v1',
+  'CustomResourceDefinition',
+  'customresourcedefinitions',
+  false,
+);
+
+export const CERTIFICATES: Resource = { apiVersion: 'cert-manager.io/v1', kind: 'Certificate' };
+
+export const DEFAULT_CLASS = 'storageclass.kubernetes.io/is-default-class';
+
+/** Kubernetes still honours the annotation's older name. */
+export function isDefaultClass({ metadata: { annotations = {} } }: KubeObject): boolean {
+  return [annotations[DEFAULT_CLASS], annotations['storageclass.beta.kubernetes.io/is-default-class']].includes('true');
 }

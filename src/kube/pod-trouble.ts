@@ -2,8 +2,7 @@ import type { V1Taint, V1Toleration } from '@kubernetes/client-node';
 import { pullFix } from '../download/registry.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { type Kube, unlessForbidden } from './client.ts';
-import { condition } from './objects.ts';
-import { EVENTS, NODES, type Node, type Pod } from './resources.ts';
+import { condition, EVENTS, NODES, type Node, type Pod } from './objects.ts';
 
 /** Long enough for the scheduler and the kubelet to try again, and for an autoscaler to speak up. */
 const PATIENCE_MS = 12_000;

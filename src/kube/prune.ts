@@ -1,8 +1,7 @@
 // Deleting a CRD or a namespace deletes all that it holds, so that is done only when none of it is someone else's.
 import { mapConcurrent, removeAll } from './apply.ts';
 import type { Kube } from './client.ts';
-import { describe, type KubeObject, named, type Resource } from './objects.ts';
-import { CLAIMS, CRDS, NAMESPACES, VOLUMES } from './resources.ts';
+import { CLAIMS, CRDS, describe, type KubeObject, NAMESPACES, named, type Resource, VOLUMES } from './objects.ts';
 
 const NAMED_IN_A_LIST = 3;
 const HOLD_DATA = [CRDS.kind, NAMESPACES.kind, CLAIMS.kind, VOLUMES.kind];

@@ -4,8 +4,7 @@ import { isMap } from '../engine/values.ts';
 import { writeAtomically } from '../host/files.ts';
 import { isLatest } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
-import type { KubeObject } from './objects.ts';
-import { CRDS } from './resources.ts';
+import { CRDS, type KubeObject } from './objects.ts';
 
 export const CONTAINER_LISTS = ['containers', 'initContainers'];
 

@@ -1,9 +1,20 @@
 import { SlipwayError, withEvidence } from '../engine/errors.ts';
-import type { Activity } from '../engine/step.ts';
+import type { Activity } from '../engine/plan.ts';
 import { type Kube, resourceOf } from './client.ts';
-import { condition, describe, isTrue, type KubeObject, selector } from './objects.ts';
+import {
+  CLAIMS,
+  condition,
+  describe,
+  EVENTS,
+  isTrue,
+  type KubeObject,
+  NODES,
+  PODS,
+  type Pod,
+  REPLICA_SETS,
+  selector,
+} from './objects.ts';
 import { lastWarning, troubleWatcher } from './pod-trouble.ts';
-import { CLAIMS, EVENTS, NODES, PODS, type Pod, REPLICA_SETS } from './resources.ts';
 import { waitForObject } from './watch.ts';
 
 const KINDS = ['apps/v1/Deployment', 'apps/v1/StatefulSet', 'apps/v1/DaemonSet', 'batch/v1/Job'];

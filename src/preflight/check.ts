@@ -1,7 +1,7 @@
 import { type Finding, isWaived } from '../engine/findings.ts';
+import type { Step, StepContext } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { Made } from '../engine/receipt-format.ts';
-import type { Step, StepContext } from '../engine/step.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
@@ -106,5 +106,5 @@ export interface Undo {
 
 export function fixStep(findingId: string, { does, apply }: Fix): Step {
   // The check has just looked.
-  return { id: `fix.${findingId}`, title: does, inspect: async () => 'needed', apply };
+  return { id: `fix.${findingId}`, title: does, apply };
 }

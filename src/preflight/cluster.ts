@@ -1,7 +1,7 @@
 import { minorOf } from '../download/versions.ts';
+import { withTimeout } from '../engine/async.ts';
 import { codeOf, toSlipwayError, withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass } from '../engine/findings.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { isAllowed, Kube, type Right, USE_ADMIN } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';

@@ -1,5 +1,5 @@
 import type { Finding } from '../engine/findings.ts';
-import type { Step } from '../engine/step.ts';
+import type { Step } from '../engine/plan.ts';
 import { type Check, fixStep, judge, type Situation, type Subject, type Verdict } from './check.ts';
 import { exposure, nodeAddress, nodeName, publicAddress } from './checks/address.ts';
 import { cgroupControllers, cgroupVersion } from './checks/cgroups.ts';

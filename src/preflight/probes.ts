@@ -1,8 +1,8 @@
 import { readdir } from 'node:fs/promises';
 import { httpRequest, mirrored } from '../download/http.ts';
 import { bareHost, portOf, proxyFor } from '../download/proxy.ts';
+import { withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { withTimeout } from '../engine/wait.ts';
 import { canConnect } from '../host/connect.ts';
 import { exec, which } from '../host/exec.ts';
 import { cacheFolder } from '../host/paths.ts';

@@ -1,5 +1,5 @@
+import type { Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import type { Step } from '../engine/step.ts';
 import { removeEquivalence } from '../host/selinux.ts';
 import { undoBootService } from './boot-service.ts';
 import { listed, type Undo } from './check.ts';
@@ -26,7 +26,6 @@ export function undoFixes(receipt: Receipt): Step[] {
       {
         id: `undo.${kind}`,
         title: title(entries.map(({ id }) => id)),
-        inspect: async () => 'needed',
         async apply(context) {
           for (const entry of entries.toReversed()) {
             await undo(entry, context);

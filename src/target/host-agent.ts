@@ -7,7 +7,7 @@ import { isOurChart } from '../agent/runtimes/chart.ts';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { SlipwayError, usageError, withEvidence } from '../engine/errors.ts';
-import type { Step } from '../engine/step.ts';
+import type { Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { isOurs } from '../kube/objects.ts';
@@ -78,7 +78,6 @@ export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHand
   const remove: Step = {
     id: 'agent.leave-cluster',
     title: `Remove the agent from ${describeCluster(target)}`,
-    inspect: async () => 'needed',
     async apply(context) {
       // Without this note, the cluster's next install would deploy the agent again.
       const record = await cluster.receipt();
@@ -115,13 +114,11 @@ export async function takeOverHostAgent(given: Caller): Promise<{ caller: Caller
   const stop: Step = {
     id: 'agent.leave-host',
     title: `Remove the agent in ${ours[0]?.runtime.description ?? 'this host'}`,
-    inspect: async () => 'needed',
     apply: ({ signal }) => stopOnHost(signal),
   };
   const forget: Step = {
     id: 'agent.forget-host',
     title: "Delete the agent's token and settings from this host",
-    inspect: async () => 'needed',
     async apply({ signal }) {
       await removeFromHost(signal);
       await receipt.discard();

@@ -3,14 +3,24 @@
 import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import type { AgentParts } from '../agent/remove-agent.ts';
-import { parallel } from '../engine/plan.ts';
-import { combine, type Removal } from '../engine/removal.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { mapConcurrent, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { listReleases, type ReleaseName, SCOPE_LABEL } from '../kube/helm/release.ts';
-import { describe, HELM_NAMESPACE, HELM_RELEASE, isOurs, type KubeObject, selector } from '../kube/objects.ts';
+import {
+  CLAIMS,
+  CRDS,
+  describe,
+  HELM_NAMESPACE,
+  HELM_RELEASE,
+  isOurs,
+  type KubeObject,
+  NAMESPACES,
+  SECRETS,
+  selector,
+  VOLUMES,
+} from '../kube/objects.ts';
 import {
   describeSome,
   foreignIn,
@@ -22,7 +32,6 @@ import {
   readHolder,
   readOwners,
 } from '../kube/prune.ts';
-import { CLAIMS, CRDS, NAMESPACES, SECRETS, VOLUMES } from '../kube/resources.ts';
 import { waitUntilGone } from '../kube/watch.ts';
 import type { Target } from '../target/target.ts';
 
@@ -120,7 +129,6 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
   const pruneStep = (id: string, title: string, objects: KubeObject[]): Step => ({
     id,
     title,
-    inspect: async () => 'needed',
     async apply({ signal, warn, progress }) {
       progress('Kubernetes is deleting what is left');
       await mapConcurrent(objects, async (object) => {

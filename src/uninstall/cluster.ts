@@ -7,9 +7,7 @@ import { keyOf } from '../distros/records.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { parallel } from '../engine/plan.ts';
-import { combine, type Removal } from '../engine/removal.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { isPresent, removeFile, removeIfEmpty } from '../host/files.ts';
 import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
@@ -17,7 +15,7 @@ import { keepSteps } from '../kept-data/keep.ts';
 import { entriesBeside, listKept, readKept } from '../kept-data/kept-store.ts';
 import { type Doomed, keptVolume, type Place, readInventoryFromDisk } from '../kept-data/survey.ts';
 import { claimedVolumes, describeVolume, pathOf } from '../kept-data/volumes.ts';
-import type { Volume } from '../kube/resources.ts';
+import type { Volume } from '../kube/objects.ts';
 import { undoFixes } from '../preflight/undo.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 
@@ -98,7 +96,6 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
   const last: Step = {
     id: 'records.remove',
     title: "Remove Slipway's files and its record of the cluster",
-    inspect: async () => 'needed',
     async apply() {
       for (const file of files()) await removeFile(file);
       for (const folder of [volumeFolder(site.key), clusterFolder(site.key)]) {

@@ -7,14 +7,12 @@ import { isForeign } from '../agent/manifests.ts';
 import { podSelection } from '../agent/registration.ts';
 import { type AgentParts, findAgentParts } from '../agent/remove-agent.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
-import { type Plan, parallel } from '../engine/plan.ts';
-import { combine, type Removal } from '../engine/removal.ts';
-import { doneIf, type Step } from '../engine/step.ts';
+import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
-import { PODS } from '../kube/resources.ts';
+import { PODS } from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
 import { AGENT_SETTINGS } from '../settings/table/agent.ts';
 import type { Target } from '../target/target.ts';
@@ -81,7 +79,6 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
   const note: Step = {
     id: 'remove.note',
     title: "Note that the vendor's installer set this up",
-    inspect: async () => 'needed',
     apply: async () => (await cluster.receipt()).record(ADOPTED),
   };
   const release = !!agent.release && {
@@ -108,7 +105,6 @@ function namesStep({ cluster }: Target): Step {
   return {
     id: 'remove.agent-names',
     title: `Remove ${INTERNAL_NAMES}`,
-    inspect: async () => 'needed',
     apply: async ({ signal }) => removeInternalNames(await cluster.kube(signal)),
   };
 }

@@ -1,6 +1,5 @@
 import { applyAll, mapConcurrent, removeAll } from '../../src/kube/apply.ts';
-import { describe, named } from '../../src/kube/objects.ts';
-import { NAMESPACES } from '../../src/kube/resources.ts';
+import { describe, NAMESPACES, named } from '../../src/kube/objects.ts';
 
 /** Offers each object as a strict dry run. The CRDs and namespaces that those need are made, and removed again. */
 export async function refusals(kube, objects) {

@@ -241,8 +241,8 @@ describe('once it works', () => {
     expect(await connected()).toBeDefined();
   });
 
-  test('with no terminal, uninstall needs --force', async () => {
-    const result = await slipwayJson(laptop, ['uninstall', '--yes'], as());
+  test('with no terminal, uninstall needs --force or --yes', async () => {
+    const result = await slipwayJson(laptop, ['uninstall'], as());
     expect(result).toMatchObject({ code: 1, error: { code: 'not-confirmed' } });
     expect(await connected()).toBeDefined();
   });

@@ -2,7 +2,7 @@ import { mergeValues, valueAt } from '../../engine/values.ts';
 import { removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { findRelease, type Release } from '../../kube/helm/release.ts';
-import { STATEFUL_SETS } from '../../kube/resources.ts';
+import { STATEFUL_SETS } from '../../kube/objects.ts';
 import { type Addon, AGENT_NAMESPACES, pinnedChart, requesting } from '../addon.ts';
 import { ENDPOINTS, STACK } from './names.ts';
 import { MONITORING } from './prometheus.ts';

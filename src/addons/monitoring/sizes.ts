@@ -1,7 +1,6 @@
 import { type Finding, fail, isWaived, pass, warn } from '../../engine/findings.ts';
 import type { Kube } from '../../kube/client.ts';
-import { MEBIBYTE, quantity } from '../../kube/objects.ts';
-import { NODES } from '../../kube/resources.ts';
+import { MEBIBYTE, NODES, quantity } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 
 export const SIZE_NAMES = ['small', 'medium', 'large'] as const;

@@ -1,7 +1,7 @@
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import { type Values, valueAt } from '../../engine/values.ts';
 import { type Kube, unlessForbidden } from '../../kube/client.ts';
-import { CLAIMS, type Claim, isDefaultClass, STATEFUL_SETS, STORAGE_CLASSES } from '../../kube/resources.ts';
+import { CLAIMS, type Claim, isDefaultClass, STATEFUL_SETS, STORAGE_CLASSES } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { AddonContext } from '../addon.ts';
 import { CLAIM_NAMES } from './names.ts';

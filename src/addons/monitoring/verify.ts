@@ -1,15 +1,14 @@
+import { pollUntil, withTimeout } from '../../engine/async.ts';
 import { messageOf } from '../../engine/errors.ts';
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
-import { doneIf, type Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/plan.ts';
 import { valueAt } from '../../engine/values.ts';
-import { pollUntil, withTimeout } from '../../engine/wait.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { ApiError } from '../../kube/connection.ts';
 import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
 import { findRelease, manifestOf } from '../../kube/helm/release.ts';
-import { type KubeObject, type Metadata, named } from '../../kube/objects.ts';
-import { type Service, STATEFUL_SETS } from '../../kube/resources.ts';
+import { type KubeObject, type Metadata, named, type Service, STATEFUL_SETS } from '../../kube/objects.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../kube/rollout.ts';
 import { REPAIR } from '../addon.ts';
 import { ENDPOINTS, STACK } from './names.ts';

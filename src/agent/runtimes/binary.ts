@@ -6,7 +6,7 @@ import { valid } from 'semver';
 import { parse } from 'yaml';
 import { AGENT_TAGS, isVendorsAgent } from '../../download/registry.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { exec, run } from '../../host/exec.ts';
 import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';

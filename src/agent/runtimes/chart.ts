@@ -1,7 +1,7 @@
 import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { isMap } from '../../engine/values.ts';
 import { inScratchFolder, makeFolder } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
@@ -11,15 +11,17 @@ import type { Cluster } from '../../kube/cluster.ts';
 import { installRelease } from '../../kube/helm/install.ts';
 import { findDrift } from '../../kube/helm/manifest.ts';
 import { type Chart, type InstalledRelease, manifestOf, type Release, valuesOf } from '../../kube/helm/release.ts';
-import { describe, type KubeObject, releaseOwning } from '../../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
   CLUSTER_ROLES,
   CONFIG_MAPS,
   type Deployment,
+  describe,
+  type KubeObject,
   NAMESPACES,
+  releaseOwning,
   SECRETS,
-} from '../../kube/resources.ts';
+} from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import {
   AGENT,

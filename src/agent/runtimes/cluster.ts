@@ -1,15 +1,14 @@
 // The rollout's driver for an agent in a cluster, as a manifest or as a release of the vendor's chart.
 
 import { SlipwayError } from '../../engine/errors.ts';
+import type { StepContext } from '../../engine/plan.ts';
 import { secret } from '../../engine/redact.ts';
-import type { StepContext } from '../../engine/step.ts';
 import { inScratchFolder } from '../../host/files.ts';
 import { applyAll, ensureNamespace, outOfDate, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { findRelease, type InstalledRelease } from '../../kube/helm/release.ts';
-import { isOurs } from '../../kube/objects.ts';
-import { DEPLOYMENTS, type Deployment } from '../../kube/resources.ts';
+import { DEPLOYMENTS, type Deployment, isOurs } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import { ADOPTED, readAdopted, restoreAdopted, retireReplaced, stopAndSave } from '../adoption.ts';
 import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from '../identity.ts';

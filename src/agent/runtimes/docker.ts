@@ -1,7 +1,7 @@
 import { parse } from 'yaml';
 import { imageInMirror, pullFix } from '../../download/registry.ts';
 import { SlipwayError, withEvidence } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { exec, lastLines, run, which } from '../../host/exec.ts';
 import { readText, removeFile } from '../../host/files.ts';
 import { AGENT, AGENT_PORT, REVISION } from '../manifests.ts';

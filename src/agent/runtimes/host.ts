@@ -1,10 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { dirname, join } from 'node:path';
-import type { Plan } from '../../engine/plan.ts';
+import { pollUntil, withTimeout } from '../../engine/async.ts';
+import { type Activity, doneIf, type Plan, type Step } from '../../engine/plan.ts';
 import { Receipt } from '../../engine/receipt.ts';
 import { secret } from '../../engine/redact.ts';
-import { type Activity, doneIf, type Step } from '../../engine/step.ts';
-import { pollUntil, withTimeout } from '../../engine/wait.ts';
 import { removeTree } from '../../host/delete.ts';
 import { readText, removeFile, removeIfEmpty, writeAtomically } from '../../host/files.ts';
 import { ROOT_STATE } from '../../host/paths.ts';
@@ -223,7 +222,6 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
   const leave: Step | undefined = leaveCluster && {
     id: 'agent.leave-cluster',
     title: leaveCluster.title,
-    inspect: async () => 'needed',
     async apply(context) {
       // The token, the CA and the settings may be nowhere but in what is about to go.
       await context.receipt.remember(remembered);

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { removeTree } from '../../host/delete.ts';
 import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../host/files.ts';
 import type { Settings } from '../../settings/table.ts';

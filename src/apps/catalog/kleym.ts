@@ -2,20 +2,22 @@ import { lt, valid } from 'semver';
 import { PINNED_APPS } from '../../download/versions.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
-import { doneIf } from '../../engine/step.ts';
+import { doneIf } from '../../engine/plan.ts';
 import { valueAt } from '../../engine/values.ts';
 import { lastLines } from '../../host/exec.ts';
 import { removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
-import { isTrue, type KubeObject, named } from '../../kube/objects.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
   CONFIG_MAPS,
   CRDS,
   DEPLOYMENTS,
+  isTrue,
+  type KubeObject,
+  named,
   type Pod,
   SERVICE_ACCOUNTS,
-} from '../../kube/resources.ts';
+} from '../../kube/objects.ts';
 import { waitForWorkloads } from '../../kube/rollout.ts';
 import { dnsName, InvalidValue, imageName, lowerCase, matching, type Parser, url } from '../../settings/parsers.ts';
 import { offByDefault, type ValuesOf } from '../../settings/setting.ts';

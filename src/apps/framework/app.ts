@@ -1,6 +1,6 @@
 import type { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
-import type { Inspection, StepContext } from '../../engine/step.ts';
+import type { Inspection, StepContext } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';

@@ -1,5 +1,5 @@
 import type { ToolName } from '../../download/tools.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
 import { chartAddress, fetchChart } from '../../kube/helm/chart.ts';
 import type { Chart } from '../../kube/helm/release.ts';

@@ -1,6 +1,5 @@
 import { type Finding, fail, pass } from '../../engine/findings.ts';
-import type { Plan } from '../../engine/plan.ts';
-import { doneIf, type Step } from '../../engine/step.ts';
+import { doneIf, type Plan, type Step } from '../../engine/plan.ts';
 import { type Values, withoutUnset } from '../../engine/values.ts';
 import {
   type App,

@@ -5,8 +5,7 @@ import type { Values } from '../../engine/values.ts';
 import { digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { CLUSTER_RECEIPT, type Cluster, packedSize, RECEIPT_BYTES, receiptFull } from '../../kube/cluster.ts';
-import { decodeSecret, describe, encodeSecret, type KubeObject, named } from '../../kube/objects.ts';
-import { SECRETS } from '../../kube/resources.ts';
+import { decodeSecret, describe, encodeSecret, type KubeObject, named, SECRETS } from '../../kube/objects.ts';
 import { type Inputs, isHidden } from './inputs.ts';
 import { APP_LABEL, keyOf } from './inventory.ts';
 import {

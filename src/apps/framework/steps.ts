@@ -1,8 +1,8 @@
+import { withDeadline, withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
-import type { Step, StepContext } from '../../engine/step.ts';
+import type { Step, StepContext } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
-import { withDeadline, withTimeout } from '../../engine/wait.ts';
 import { type AppInstallation, type AppPart, type AppStep, type AppStepContext, isStep } from './app.ts';
 import type { AppRecord } from './record.ts';
 

@@ -1,17 +1,15 @@
 import { isAskedFor, whyStillNeeded } from '../../addons/addon.ts';
 import { ADDONS } from '../../addons/plan.ts';
+import { withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
-import type { Removal } from '../../engine/removal.ts';
-import { doneIf, type Step, type StepContext } from '../../engine/step.ts';
-import { withTimeout } from '../../engine/wait.ts';
+import { doneIf, type Removal, type Step, type StepContext } from '../../engine/plan.ts';
 import { mapConcurrent, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { findRelease } from '../../kube/helm/release.ts';
 import { uninstallRelease } from '../../kube/helm/remove.ts';
-import { describe, type KubeObject } from '../../kube/objects.ts';
+import { CRDS, DEPLOYMENTS, describe, type KubeObject, NAMESPACES } from '../../kube/objects.ts';
 import { describeSome, foreignIn, type OwnershipTest, readHolder, resourceOfCrd } from '../../kube/prune.ts';
-import { CRDS, DEPLOYMENTS, NAMESPACES } from '../../kube/resources.ts';
 import { USED_BY } from '../prerequisites.ts';
 import { type App, type AppInstallation, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
@@ -43,7 +41,6 @@ export async function planAppRemoval(
   const step = (id: string, title: string, work: typeof removeData): Step => ({
     id: stepId(record, id),
     title,
-    inspect: async () => 'needed',
     apply: (context) => work(installation, context),
   });
   const marking: Step = {

@@ -8,7 +8,6 @@ import type { Kube } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/connection.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
 import { findRelease, recordOf } from '../../kube/helm/release.ts';
-import { type KubeObject, named, type Resource } from '../../kube/objects.ts';
 import {
   CERTIFICATES,
   CLAIMS,
@@ -16,10 +15,13 @@ import {
   CRON_JOBS,
   DAEMON_SETS,
   DEPLOYMENTS,
+  type KubeObject,
   NAMESPACES,
+  named,
+  type Resource,
   SECRETS,
   STATEFUL_SETS,
-} from '../../kube/resources.ts';
+} from '../../kube/objects.ts';
 import { APP_LABEL, type AppOwnership, belongsTo, isRelease } from './inventory.ts';
 
 /** People run these too, so their names say nothing of who wrote an object. */

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import { fail, pass } from '../../engine/findings.ts';
-import { doneIf } from '../../engine/step.ts';
+import { doneIf } from '../../engine/plan.ts';
 import { type Values, valueAt, withoutUnset } from '../../engine/values.ts';
 import { describe, type KubeObject, named } from '../../kube/objects.ts';
 import { dnsLabel, duration, InvalidValue, lowerCase, matching, type Parser, text } from '../../settings/parsers.ts';

@@ -1,6 +1,5 @@
 import { isMap, type Values } from '../../engine/values.ts';
-import { decodeSecret, type KubeObject } from '../../kube/objects.ts';
-import { SECRETS, type Secret } from '../../kube/resources.ts';
+import { decodeSecret, type KubeObject, SECRETS, type Secret } from '../../kube/objects.ts';
 import type { App } from '../framework/app.ts';
 import { inputName, withDefaults } from '../framework/inputs.ts';
 import { chooseValues } from '../framework/values.ts';

@@ -1,8 +1,7 @@
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
-import { describe, type KubeObject } from '../../kube/objects.ts';
-import { BUILT_IN, NAMESPACES } from '../../kube/resources.ts';
+import { BUILT_IN, describe, type KubeObject, NAMESPACES } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from '../framework/app.ts';
 import { impliedNamespace, namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';

@@ -6,7 +6,7 @@ import { flagsOf, optionsInForce, secretIn } from '../../distros/k3s/in-force.ts
 import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
 import { stopServer } from '../../distros/k3s/pause.ts';
 import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
-import type { Activity, Step } from '../../engine/step.ts';
+import type { Activity, Step } from '../../engine/plan.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
@@ -34,10 +34,9 @@ export function dataSteps(
   const isNewHost = !installedRole();
   const stamp = timeStamp();
   const wasHalfDone = receipt.isUnfinished(RESTORE_PLACED);
-  const always = { timeoutMs: BACKUP_TIMEOUT_MS, inspect: async () => 'needed' as const };
   return {
     unpack: {
-      ...always,
+      timeoutMs: BACKUP_TIMEOUT_MS,
       id: 'restore.unpack',
       title: 'Unpack the backup',
       async apply({ signal }) {
@@ -65,7 +64,7 @@ export function dataSteps(
       },
     },
     place: {
-      ...always,
+      timeoutMs: BACKUP_TIMEOUT_MS,
       id: RESTORE_PLACED,
       title: `Put back the datastore${folders.length > 0 ? ' and the volumes' : ''}`,
       async apply(context) {

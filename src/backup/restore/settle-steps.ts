@@ -2,11 +2,10 @@ import { noteIdentity, readIdentity } from '../../agent/identity.ts';
 import { readAgent } from '../../agent/live.ts';
 import { awaitRegistration, podSelection } from '../../agent/registration.ts';
 import { registrationStep } from '../../agent/rollout.ts';
-import { doneIf, type Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/plan.ts';
 import { removeAll } from '../../kube/apply.ts';
 import type { Cluster } from '../../kube/cluster.ts';
-import { isTrue } from '../../kube/objects.ts';
-import { LEASES, PODS, type Pod } from '../../kube/resources.ts';
+import { isTrue, LEASES, PODS, type Pod } from '../../kube/objects.ts';
 import { waitFor, waitForObject } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Backup } from '../format.ts';
@@ -34,7 +33,6 @@ export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup
   const node: Step = {
     id: 'restore.node',
     title: `Wait for ${settings.nodeName} to report in`,
-    inspect: async () => 'needed',
     async apply({ signal, progress, receipt }) {
       // The cluster is live from here on, so another restore would undo something.
       await receipt.finish(ontoFreshHost(backup));

@@ -1,5 +1,5 @@
+import type { Outcome, RunEvent, StepResult, Transfer } from '../../engine/plan.ts';
 import { redact } from '../../engine/redact.ts';
-import type { Outcome, RunEvent, StepResult, Transfer } from '../../engine/step.ts';
 import { fold, isTerminal, paint, type Style, write } from './streams.ts';
 
 const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';

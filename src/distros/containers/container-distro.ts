@@ -1,12 +1,11 @@
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity, Step } from '../../engine/step.ts';
+import type { Activity, Step } from '../../engine/plan.ts';
 import { removeTree } from '../../host/delete.ts';
 import { exists, makeFolder } from '../../host/files.ts';
 import { readImageArchive } from '../../host/image-archive.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
-import { condition, isTrue } from '../../kube/objects.ts';
-import { NODES } from '../../kube/resources.ts';
+import { condition, isTrue, NODES } from '../../kube/objects.ts';
 import { waitFor } from '../../kube/watch.ts';
 import { CLUSTER_DELETED, type Distro, type Site } from '../distro.ts';
 import { createSteps, SLOW_STEP_MS } from './create.ts';
@@ -80,7 +79,6 @@ function addWorkerStep(tool: ClusterTool, site: Site): Step {
     id: 'cluster.add-worker',
     title: `Add a worker to the ${tool.type} cluster ${site.name}`,
     timeoutMs: SLOW_STEP_MS,
-    inspect: async () => 'needed',
     async apply(context) {
       const found = await tool.find(site, context.signal);
       const kube = (await Kube.connect({ files: [kubeconfigPath(site.key)] })).until(context.signal);

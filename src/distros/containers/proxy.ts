@@ -1,8 +1,8 @@
 import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { portOf } from '../../download/proxy.ts';
+import { withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { withTimeout } from '../../engine/wait.ts';
 import { canConnect } from '../../host/connect.ts';
 import { exec } from '../../host/exec.ts';
 import { removeFile, writeAtomically } from '../../host/files.ts';

@@ -2,7 +2,7 @@ import { basename } from 'node:path';
 import { stripVTControlCharacters } from 'node:util';
 import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import type { Site } from '../distro.ts';
 import { kubeconfigPath, type ToolType } from './tool.ts';

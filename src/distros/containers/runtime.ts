@@ -1,6 +1,6 @@
 import { imageInMirror } from '../../download/registry.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import type { ClusterState, Distro, Site } from '../distro.ts';
 

@@ -1,8 +1,7 @@
+import { withTimeout } from '../../engine/async.ts';
 import { log } from '../../engine/log.ts';
-import { withTimeout } from '../../engine/wait.ts';
 import { Kube } from '../../kube/client.ts';
-import type { KubeObject } from '../../kube/objects.ts';
-import { CRDS } from '../../kube/resources.ts';
+import { CRDS, type KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Site } from '../distro.ts';
 import { optionsInForce } from './in-force.ts';

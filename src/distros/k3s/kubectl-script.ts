@@ -1,6 +1,6 @@
 import { lstat, rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { doneIf, type Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/plan.ts';
 import { shellQuote, which } from '../../host/exec.ts';
 import { draftOf, exists, ifPresent, readText, removeFile, writeAtomically } from '../../host/files.ts';
 import type { Site } from '../distro.ts';

@@ -1,6 +1,6 @@
 import { realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { run } from '../../host/exec.ts';
 import { readSelinux } from '../../host/facts/kernel.ts';
 import { thisMachine } from '../../host/facts/machine.ts';

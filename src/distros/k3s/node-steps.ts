@@ -1,8 +1,7 @@
 import { download } from '../../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
-import { once } from '../../engine/once.ts';
-import { type Activity, doneIf, type Step } from '../../engine/step.ts';
-import { pollUntil } from '../../engine/wait.ts';
+import { once, pollUntil } from '../../engine/async.ts';
+import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
 import { lastLines, run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';

@@ -1,5 +1,5 @@
-import type { Activity } from '../../engine/step.ts';
-import { withTimeout } from '../../engine/wait.ts';
+import { withTimeout } from '../../engine/async.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { CLUSTER_STARTED, type Site } from '../distro.ts';
 import { restartK3s } from './node-steps.ts';
 import { stopPods } from './pod-processes.ts';

@@ -1,7 +1,7 @@
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import type { Activity } from '../../engine/step.ts';
-import { pollUntil } from '../../engine/wait.ts';
+import { pollUntil } from '../../engine/async.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, ifPresent, pathsIn, writeAtomically } from '../../host/files.ts';

@@ -1,7 +1,7 @@
 import { cp } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
-import { doneIf, type Step } from '../../engine/step.ts';
+import { doneIf, type Step } from '../../engine/plan.ts';
 import { mountsIn, removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec, which } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/disks.ts';

@@ -1,8 +1,8 @@
+import { pollUntil, withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import { pollUntil, withTimeout } from '../../engine/wait.ts';
 import { lastLines } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
-import { LEASES } from '../../kube/resources.ts';
+import { LEASES } from '../../kube/objects.ts';
 import type { StartWatch } from '../distro.ts';
 import { knownFault } from './known-faults.ts';
 import type { Role } from './layout.ts';

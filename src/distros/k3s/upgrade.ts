@@ -1,6 +1,5 @@
-import { once } from '../../engine/once.ts';
-import { type Activity, doneIf, type Inspection, type Step, type StepContext } from '../../engine/step.ts';
-import { pollUntil } from '../../engine/wait.ts';
+import { once, pollUntil } from '../../engine/async.ts';
+import { type Activity, doneIf, type Inspection, type Step, type StepContext } from '../../engine/plan.ts';
 import { isTrue } from '../../kube/objects.ts';
 import { CLUSTER_STARTED, type Site } from '../distro.ts';
 import { installedVersion } from './in-force.ts';

@@ -1,7 +1,7 @@
 import semver from 'semver';
 import { minorOf } from '../../download/versions.ts';
 import { usageError } from '../../engine/errors.ts';
-import type { Node } from '../../kube/resources.ts';
+import type { Node } from '../../kube/objects.ts';
 
 /** How many minor versions Kubernetes lets a kubelet, and another API server, lag behind. */
 const LAG_ALLOWED = { worker: 3, server: 1 };

@@ -6,7 +6,7 @@ import { download, fetchText, seedCache } from '../../download/download.ts';
 import { writeCaBundle } from '../../download/trust.ts';
 import { PINNED } from '../../download/versions.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { coerce, lt } from 'semver';
 import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/step.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { mergeValues } from '../../engine/values.ts';
 import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../host/exec.ts';
 import { cacheFolder } from '../../host/paths.ts';

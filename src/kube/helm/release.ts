@@ -1,8 +1,7 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../client.ts';
-import { decodeSecret, encodeSecret, type KubeObject } from '../objects.ts';
-import { SECRETS, type Secret } from '../resources.ts';
+import { decodeSecret, encodeSecret, type KubeObject, SECRETS, type Secret } from '../objects.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
 
 export interface Chart {

@@ -1,11 +1,10 @@
-import { type Activity, doneIf, type Step } from '../../engine/step.ts';
+import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
 import type { Settings } from '../../settings/table.ts';
 import { mapConcurrent } from '../apply.ts';
 import type { Kube } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
-import { type KubeObject, releaseOwning } from '../objects.ts';
+import { CLAIMS, type KubeObject, releaseOwning, STATEFUL_SETS } from '../objects.ts';
 import { holdsData } from '../prune.ts';
-import { CLAIMS, STATEFUL_SETS } from '../resources.ts';
 import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
 import { inNamespace, parseManifest } from './manifest.ts';

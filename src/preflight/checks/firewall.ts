@@ -1,5 +1,5 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
-import type { StepContext } from '../../engine/step.ts';
+import type { StepContext } from '../../engine/plan.ts';
 import { commandFailed, commandLine, exec, run, which } from '../../host/exec.ts';
 import { addressEntry, contains, isIpv4, isPublic, networkOf } from '../../host/facts/addresses.ts';
 import { ANYWHERE } from '../../host/facts/firewall.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
+import { pollUntil, withDeadline } from '../../../src/engine/async.ts';
 import { SlipwayError } from '../../../src/engine/errors.ts';
-import type { Activity } from '../../../src/engine/step.ts';
-import { pollUntil, withDeadline } from '../../../src/engine/wait.ts';
+import type { Activity } from '../../../src/engine/plan.ts';
 
 const message = 'It took too long.';
 const activity = (signal = new AbortController().signal): Activity => ({ signal, progress() {}, warn() {} });

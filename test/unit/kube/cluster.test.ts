@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { Cluster } from '../../../src/kube/cluster.ts';
-import { CONFIG_MAPS } from '../../../src/kube/resources.ts';
+import { CONFIG_MAPS } from '../../../src/kube/objects.ts';
 
 const never = new AbortController().signal;
 

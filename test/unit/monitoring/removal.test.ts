@@ -6,9 +6,8 @@ import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { AppRecord } from '../../../src/apps/framework/record.ts';
 import { planAppRemoval } from '../../../src/apps/framework/uninstall.ts';
-import { stepsOf } from '../../../src/engine/plan.ts';
+import { inspectStep, type Step, type StepContext, stepsOf } from '../../../src/engine/plan.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
-import type { Step, StepContext } from '../../../src/engine/step.ts';
 import type { KubeObject } from '../../../src/kube/objects.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import type { Target } from '../../../src/target/target.ts';
@@ -44,7 +43,7 @@ async function carryOut(steps: Step[], kube: MemoryCluster): Promise<string[]> {
     (labels?.name === 'loki' && namespace === HOME);
   for (const step of steps) {
     if (step.id === 'remove.component.loki') kube.drop(isLoki);
-    else if ((await step.inspect(context)) === 'needed') await step.apply(context);
+    else if ((await inspectStep(step, context)) === 'needed') await step.apply(context);
   }
   return warnings;
 }

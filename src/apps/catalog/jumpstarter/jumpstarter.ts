@@ -1,8 +1,15 @@
 import { lookup } from 'node:dns/promises';
 import { type Finding, fail, pass, skip, warn } from '../../../engine/findings.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { describe, named } from '../../../kube/objects.ts';
-import { DAEMON_SETS, DEPLOYMENTS, INGRESS_CLASSES, SECRETS, SERVICE_ACCOUNTS } from '../../../kube/resources.ts';
+import {
+  DAEMON_SETS,
+  DEPLOYMENTS,
+  describe,
+  INGRESS_CLASSES,
+  named,
+  SECRETS,
+  SERVICE_ACCOUNTS,
+} from '../../../kube/objects.ts';
 import { type AppStep, type CheckContext, defineApp, isOffline } from '../../framework/app.ts';
 import { badInput } from '../../framework/inputs.ts';
 import { apply } from '../../framework/parts/apply.ts';

@@ -1,11 +1,10 @@
 import { SlipwayError } from '../../../engine/errors.ts';
 import { fail, pass } from '../../../engine/findings.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import { valueAt } from '../../../engine/values.ts';
 import { parseImage } from '../../../host/image-name.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { type KubeObject, named } from '../../../kube/objects.ts';
-import { DEPLOYMENTS, PODS } from '../../../kube/resources.ts';
+import { DEPLOYMENTS, type KubeObject, named, PODS } from '../../../kube/objects.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
 import type { AppPart, AppStep } from '../../framework/app.ts';
 import { APP_LABEL, entryOf, isOwned } from '../../framework/inventory.ts';

@@ -1,8 +1,8 @@
 import { type HttpResponse, httpRequest } from '../../../download/http.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { type Finding, fail, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import { secret } from '../../../engine/redact.ts';
-import { doneIf } from '../../../engine/step.ts';
 import { parseJson, valueAt } from '../../../engine/values.ts';
 import { lastLines } from '../../../host/exec.ts';
 import type { Kube } from '../../../kube/client.ts';

@@ -6,16 +6,16 @@ import { type Finding, fail, isWaived, type Level, pass, skip, warn } from '../.
 import { log } from '../../../engine/log.ts';
 import { which } from '../../../host/exec.ts';
 import { findRelease } from '../../../kube/helm/release.ts';
-import { decodeSecret } from '../../../kube/objects.ts';
 import {
   CLAIMS,
   DEFAULT_CLASS,
+  decodeSecret,
   isDefaultClass,
   NODES,
   type Node,
   SECRETS,
   STORAGE_CLASSES,
-} from '../../../kube/resources.ts';
+} from '../../../kube/objects.ts';
 import { type CheckContext, isOffline } from '../../framework/app.ts';
 import { yamlFile } from '../../framework/inputs.ts';
 import { programFinding } from '../../framework/parts/check.ts';

@@ -1,10 +1,9 @@
 import { join } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { type Finding, fail, pass } from '../../../engine/findings.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { named } from '../../../kube/objects.ts';
-import { DEPLOYMENTS, type Deployment } from '../../../kube/resources.ts';
+import { DEPLOYMENTS, type Deployment, named } from '../../../kube/objects.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
 import type { AppStep } from '../../framework/app.ts';
 import { hasRolledOut, wait } from '../../framework/parts/wait.ts';

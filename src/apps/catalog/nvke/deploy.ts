@@ -1,15 +1,14 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { pollUntil, whileWatching } from '../../../engine/async.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { doneIf } from '../../../engine/step.ts';
-import { pollUntil, whileWatching } from '../../../engine/wait.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import { yamlText } from '../../../engine/yaml.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { findDrift } from '../../../kube/helm/manifest.ts';
 import { findRelease, manifestOf, SCOPE_LABEL } from '../../../kube/helm/release.ts';
-import { isTrue } from '../../../kube/objects.ts';
+import { CLAIMS, isTrue, PODS, type Pod } from '../../../kube/objects.ts';
 import { troubleOf } from '../../../kube/pod-trouble.ts';
-import { CLAIMS, PODS, type Pod } from '../../../kube/resources.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
 import type { AppStep, AppStepContext, CheckContext } from '../../framework/app.ts';
 import { APP_LABEL, entryOf, releaseEntry } from '../../framework/inventory.ts';

@@ -1,7 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { warn } from '../../../engine/findings.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import { type ExecResult, exec, lastLines, run } from '../../../host/exec.ts';
 import { suggest } from '../../../settings/input.ts';
 import { type AppStep, type AppStepContext, defineApp, isOffline } from '../../framework/app.ts';

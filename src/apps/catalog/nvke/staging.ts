@@ -1,14 +1,14 @@
 import { createReadStream } from 'node:fs';
 import { join } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { type Activity, doneIf } from '../../../engine/step.ts';
+import { type Activity, doneIf } from '../../../engine/plan.ts';
 import { run, which } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
 import { type Archive, readImageArchive } from '../../../host/image-archive.ts';
 import { fullImageName } from '../../../host/image-name.ts';
 import { openSsh, type SshHost, type SshTarget } from '../../../host/ssh.ts';
 import { mapConcurrent } from '../../../kube/apply.ts';
-import { NODES } from '../../../kube/resources.ts';
+import { NODES } from '../../../kube/objects.ts';
 import { type AppStep, type AppStepContext, isOffline } from '../../framework/app.ts';
 import { badInput } from '../../framework/inputs.ts';
 import { DRY_RUN } from '../../framework/parts/wait.ts';

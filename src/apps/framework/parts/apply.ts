@@ -1,14 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { doneIf, inspectStep } from '../../../engine/plan.ts';
 import { applyAll, isCurrent, mapConcurrent, readAll } from '../../../kube/apply.ts';
 import { FIELD_MANAGER } from '../../../kube/client.ts';
 import { RELEASE_TIMEOUT_MS, releaseStep } from '../../../kube/helm/install.ts';
 import { findRelease, manifestOf, RELEASE_LABEL, type Release, type ReleaseName } from '../../../kube/helm/release.ts';
-import { describe, type KubeObject, releaseOwning } from '../../../kube/objects.ts';
+import { CRDS, describe, type KubeObject, NAMESPACES, releaseOwning } from '../../../kube/objects.ts';
 import { holdsData } from '../../../kube/prune.ts';
 import { withoutPulls } from '../../../kube/pull-policy.ts';
-import { CRDS, NAMESPACES } from '../../../kube/resources.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../../../kube/rollout.ts';
 import { waitUntilGone } from '../../../kube/watch.ts';
 import { type AppStep, type AppStepContext, entriesOfSteps, isOffline, nameOfStep, type StepName } from '../app.ts';
@@ -230,7 +229,7 @@ export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppS
           fix: 'Give this one another name or namespace, or give --adopt to take that one over.',
         });
       }
-      const state = await stepFor(context).inspect(context);
+      const state = await inspectStep(stepFor(context), context);
       return record.tracks([entry]) ? state : 'needed';
     },
     async apply(context) {

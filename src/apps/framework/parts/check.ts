@@ -2,8 +2,7 @@ import { type Finding, fail, pass } from '../../../engine/findings.ts';
 import { which } from '../../../host/exec.ts';
 import { isAllowed, type Kube, USE_ADMIN } from '../../../kube/client.ts';
 import { findRelease } from '../../../kube/helm/release.ts';
-import { HELM_NAMESPACE, HELM_RELEASE } from '../../../kube/objects.ts';
-import { CRDS } from '../../../kube/resources.ts';
+import { CRDS, HELM_NAMESPACE, HELM_RELEASE } from '../../../kube/objects.ts';
 import type { AppCheck, CheckContext } from '../app.ts';
 
 /** Looks before anything is changed. A failure stops the run, unless it is waived with --skip-check. */

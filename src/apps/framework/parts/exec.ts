@@ -2,7 +2,7 @@ import { mkdir, symlink, writeFile } from 'node:fs/promises';
 import { delimiter, join } from 'node:path';
 import { ensureTool, type ToolName } from '../../../download/tools.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { type Activity, doneIf } from '../../../engine/step.ts';
+import { type Activity, doneIf } from '../../../engine/plan.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
 import { withKubeconfig } from '../../../kube/kubeconfig.ts';

@@ -1,7 +1,7 @@
 import { shown } from '../../../download/failures.ts';
 import { type HttpResponse, httpRequest } from '../../../download/http.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import { parseJson, type Values, valueAt } from '../../../engine/values.ts';
 import { type AppStep, nameOfStep, type StepName } from '../app.ts';
 import { type Probe, wait } from './wait.ts';

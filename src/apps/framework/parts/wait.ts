@@ -1,11 +1,10 @@
+import { pollUntil } from '../../../engine/async.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { doneIf } from '../../../engine/step.ts';
+import { doneIf } from '../../../engine/plan.ts';
 import { valueAt } from '../../../engine/values.ts';
-import { pollUntil } from '../../../engine/wait.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { hasStatus } from '../../../kube/connection.ts';
-import { type Condition, condition, describe, type KubeObject } from '../../../kube/objects.ts';
-import { PODS, type Pod } from '../../../kube/resources.ts';
+import { type Condition, condition, describe, type KubeObject, PODS, type Pod } from '../../../kube/objects.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
 import { type AppStep, type AppStepContext, isOffline, nameOfStep, type StepName } from '../app.ts';
 

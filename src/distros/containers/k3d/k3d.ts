@@ -1,9 +1,9 @@
 import { join } from 'node:path';
+import { pollUntil } from '../../../engine/async.ts';
 import { messageOf, SlipwayError } from '../../../engine/errors.ts';
 import { log } from '../../../engine/log.ts';
-import type { Activity } from '../../../engine/step.ts';
+import type { Activity } from '../../../engine/plan.ts';
 import { valueAt } from '../../../engine/values.ts';
-import { pollUntil } from '../../../engine/wait.ts';
 import { removeTree } from '../../../host/delete.ts';
 import { makeFolder } from '../../../host/files.ts';
 import { clusterFolder } from '../../../host/paths.ts';

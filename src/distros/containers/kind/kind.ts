@@ -1,5 +1,5 @@
-import type { Activity } from '../../../engine/step.ts';
-import { pollUntil } from '../../../engine/wait.ts';
+import { pollUntil } from '../../../engine/async.ts';
+import type { Activity } from '../../../engine/plan.ts';
 import { fullImageName } from '../../../host/image-name.ts';
 import { withoutCredentials } from '../../../host/proxy.ts';
 import type { Distro, Site } from '../../distro.ts';

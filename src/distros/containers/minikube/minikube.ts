@@ -1,7 +1,7 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { usageError } from '../../../engine/errors.ts';
-import type { Activity } from '../../../engine/step.ts';
+import type { Activity } from '../../../engine/plan.ts';
 import { inScratchFolder, readText } from '../../../host/files.ts';
 import type { Distro, Site } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';

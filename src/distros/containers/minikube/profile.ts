@@ -1,7 +1,7 @@
 import { homedir } from 'node:os';
 import { basename, join } from 'node:path';
 import { findTool } from '../../../download/tools.ts';
-import type { Activity } from '../../../engine/step.ts';
+import type { Activity } from '../../../engine/plan.ts';
 import { exists } from '../../../host/files.ts';
 import type { Site } from '../../distro.ts';
 import { PROXY_DROP_IN, proxyFile } from '../proxy.ts';

@@ -2,8 +2,7 @@ import { randomInt } from 'node:crypto';
 import { secret } from '../../../engine/redact.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { type ClusterAccess, loadKubeconfig } from '../../../kube/kubeconfig.ts';
-import { decodeSecret, encodeSecret, type KubeObject, named, OURS } from '../../../kube/objects.ts';
-import { SECRETS } from '../../../kube/resources.ts';
+import { decodeSecret, encodeSecret, type KubeObject, named, OURS, SECRETS } from '../../../kube/objects.ts';
 import { clusterCa } from './token.ts';
 
 const TYPE = 'bootstrap.kubernetes.io/token';

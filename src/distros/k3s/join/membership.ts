@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { exists, readText } from '../../../host/files.ts';
-import type { Node } from '../../../kube/resources.ts';
+import type { Node } from '../../../kube/objects.ts';
 import type { Settings } from '../../../settings/table.ts';
 import { API_PORT, type Role } from '../layout.ts';
 import { ask, jsonOf } from './reach.ts';

@@ -1,6 +1,6 @@
+import { pollUntil, withTimeout } from '../../../engine/async.ts';
 import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
 import { type Finding, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
-import { pollUntil, withTimeout } from '../../../engine/wait.ts';
 import { clockGap, SET_EITHER_CLOCK } from '../../../preflight/clock.ts';
 import type { Role } from '../layout.ts';
 import type { ClusterConfig } from './cluster-config.ts';

@@ -1,6 +1,5 @@
 import { dirname } from 'node:path';
-import { type Plan, parallel } from '../../../engine/plan.ts';
-import type { Step } from '../../../engine/step.ts';
+import { type Plan, parallel, type Step } from '../../../engine/plan.ts';
 import { removeTree } from '../../../host/delete.ts';
 import { removeFile, removeIfEmpty } from '../../../host/files.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
@@ -27,7 +26,6 @@ export async function prepareRollback(site: Site): Promise<Rollback> {
   const removeFiles: Step = {
     id: 'undo.files',
     title: 'Remove the files that the join wrote',
-    inspect: async () => 'needed',
     async apply() {
       for (const { id } of receipt.made('file')) await removeFile(id);
       await removeIfEmpty(`${serviceFile(receipt.cluster.role ?? 'worker')}.d`);

@@ -1,9 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
-import { doneIf, type Step } from '../../../engine/step.ts';
-import { pollUntil } from '../../../engine/wait.ts';
+import { pollUntil } from '../../../engine/async.ts';
+import { doneIf, type Step } from '../../../engine/plan.ts';
 import { removeFile } from '../../../host/files.ts';
-import { condition, isTrue } from '../../../kube/objects.ts';
-import type { Node } from '../../../kube/resources.ts';
+import { condition, isTrue, type Node } from '../../../kube/objects.ts';
 import { toRemember } from '../../../settings/resolve.ts';
 import type { CreateSteps, Site } from '../../distro.ts';
 import { dropInText, type K3sConfig } from '../config.ts';
@@ -45,7 +44,6 @@ function forgetStep({ settings }: Site, role: Role): Step {
   return {
     id: 'node.forget',
     title: 'Drop the certificate of the Node that was deleted',
-    inspect: async () => 'needed',
     async apply({ signal }) {
       await stopService(role, signal);
       await removeFile(kubeletCertificate(settings));

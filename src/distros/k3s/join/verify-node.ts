@@ -1,12 +1,11 @@
 import { createHash } from 'node:crypto';
+import { withTimeout } from '../../../engine/async.ts';
 import { messageOf, SlipwayError } from '../../../engine/errors.ts';
-import type { Activity } from '../../../engine/step.ts';
-import { withTimeout } from '../../../engine/wait.ts';
+import type { Activity } from '../../../engine/plan.ts';
 import { lastLines } from '../../../host/exec.ts';
 import type { Kube } from '../../../kube/client.ts';
-import { condition, isTrue, type KubeObject, OURS } from '../../../kube/objects.ts';
+import { CONFIG_MAPS, condition, isTrue, type KubeObject, type Node, OURS, PODS } from '../../../kube/objects.ts';
 import { troubleWatcher } from '../../../kube/pod-trouble.ts';
-import { CONFIG_MAPS, type Node, PODS } from '../../../kube/resources.ts';
 import { waitForObject } from '../../../kube/watch.ts';
 
 const NAMESPACE = 'kube-system';

@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { SlipwayError } from './errors.ts';
-import type { Activity } from './step.ts';
+import type { Activity } from './plan.ts';
 
 /** Asks until `look` gives something, for things that cannot be watched. The signal ends it. */
 export async function pollUntil<T>(
@@ -59,4 +59,18 @@ export async function whileWatching(
     ended.abort();
     await Promise.allSettled(both);
   }
+}
+
+/** Runs `work` at the first call and shares its result. A failure is not kept, so a later call tries again. */
+export function once<Arguments extends unknown[], Result>(
+  work: (...args: Arguments) => Promise<Result>,
+): (...args: Arguments) => Promise<Result> {
+  let result: Promise<Result> | undefined;
+  return (...args) => {
+    result ??= work(...args).catch((error) => {
+      result = undefined;
+      throw error;
+    });
+    return result;
+  };
 }
