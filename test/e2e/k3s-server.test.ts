@@ -88,9 +88,11 @@ test("under sudo, the user's credential plugin runs as them, for Slipway and for
   await laptop.write('/home/dev/credential', JSON.stringify({ apiVersion, kind: 'ExecCredential', status }), dev);
   await laptop.write('/home/dev/.local/bin/cloud-login', plugin, { ...dev, mode: 0o755 });
 
-  const named = '--kubeconfig .kube/config --log-file logs/run.log';
-  await laptop.must(`sudo slipway ${INSTALL.join(' ')} --cert-manager ${named}`, dev);
-  await laptop.must(`sudo slipway uninstall --force ${named}`, dev);
+  const settings = Object.entries(laptop.settings).map(([name, value]) => `${name}=${value}`);
+  const slipway = ['sudo', 'env', ...settings, laptop.slipwayPath];
+  const named = ['--kubeconfig', '.kube/config', '--log-file', 'logs/run.log'];
+  await laptop.must([...slipway, ...INSTALL, '--cert-manager', ...named], dev);
+  await laptop.must([...slipway, 'uninstall', '--force', ...named], dev);
   expect(await laptop.must('sort -u logins', dev)).toBe('dev for helm\ndev for slipway\n');
   expect(await laptop.must('stat -c %U logs/run.log && find . ! -user dev', dev)).toBe('dev\n');
 });
