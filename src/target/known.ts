@@ -11,7 +11,7 @@ import type { Caller } from '../engine/caller.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
 import { parseJson } from '../engine/values.ts';
-import { exists, filesAre, namesIn, readText, removeFile, writeAtomically } from '../host/files.ts';
+import { exists, filesAre, namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
 import { clusterFolder, isRoot, ROOT_STATE, stateFolder } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
 import { KEPT_FOLDER, listKept } from '../kept-data/kept-store.ts';
@@ -94,12 +94,16 @@ export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity)
     title: 'Note which cluster this uninstall is for',
     optional: true,
     inspect: async () => doneIf(await filesAre({ [join(stateFolder(), UNINSTALLED)]: text })),
-    apply: () => writeAtomically(join(stateFolder(), UNINSTALLED), text),
+    async apply() {
+      await forgetUninstall();
+      await writeAtomically(join(stateFolder(), UNINSTALLED), text);
+    },
   };
 }
 
+/** With any draft that a killed run left. */
 export function forgetUninstall(): Promise<void> {
-  return removeFile(join(stateFolder(), UNINSTALLED));
+  return removeRecord(join(stateFolder(), UNINSTALLED));
 }
 
 /** `uid` is left out for a server that has not answered. */
