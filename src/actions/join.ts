@@ -1,7 +1,7 @@
 // `join-worker` and `join-server`.
 
 import { takeBundle } from '../bundle/take.ts';
-import type { Site } from '../distros/distro.ts';
+import type { LocalCluster } from '../distros/distro.ts';
 import { etcdMembers, isEnrolled, quorumWarning, serverVersion } from '../distros/k3s/join/membership.ts';
 import { prepareRollback } from '../distros/k3s/join/rollback.ts';
 import { joinSteps } from '../distros/k3s/join/steps.ts';
@@ -41,7 +41,7 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const onHost = await readHostSettings(caller, 'k3s', receipt);
   const { settings, facts, admitted } = await settleJoin(caller, role, onHost);
   const { admission } = admitted;
-  const site: Site = { name: 'k3s', key: 'k3s', settings, facts, receipt };
+  const site: LocalCluster = { name: 'k3s', key: 'k3s', settings, facts, receipt };
   if (present && admission && !(await isOurK3s(site))) {
     throw new SlipwayError(
       'join-role-taken',
@@ -103,7 +103,7 @@ function keptSteps(kept: KeptSet, fresh: boolean): { setAside?: Step; putBack?: 
 }
 
 /** A host that the cluster has taken in is left as it is, for the same command to continue. */
-async function rollBackOnFailure({ note, warn }: Caller, site: Site, role: Role): Promise<Action['onFailure']> {
+async function rollBackOnFailure({ note, warn }: Caller, site: LocalCluster, role: Role): Promise<Action['onFailure']> {
   const { receipt, settings } = site;
   const rollback = await prepareRollback(site);
   const wasMember = Object.keys(receipt.settings).length > 0;
@@ -123,7 +123,7 @@ async function rollBackOnFailure({ note, warn }: Caller, site: Site, role: Role)
   };
 }
 
-async function joinReport({ signal, warn }: Caller, { settings }: Site, role: Role): Promise<Report> {
+async function joinReport({ signal, warn }: Caller, { settings }: LocalCluster, role: Role): Promise<Report> {
   const { nodeName: name, nodeIp: address, server, kubernetesVersion: version } = settings;
   const skew = versionSkew(String(version), (await serverVersion(role, settings, signal)) ?? '');
   if (skew) warn(`${skew} Run \`slipway upgrade\` on whichever is older.`);

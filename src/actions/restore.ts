@@ -6,7 +6,7 @@ import { type Backup, type K3sBackup, type VerifiedBackup, verifyBackup } from '
 import { dataSteps, dropStaging } from '../backup/restore/data-steps.ts';
 import { requireFittingHost, settingsToRestore } from '../backup/restore/restore-check.ts';
 import { AGENT_BACK, noteFreshHostStep, ontoFreshHost, settleSteps } from '../backup/restore/settle-steps.ts';
-import type { Site } from '../distros/distro.ts';
+import type { LocalCluster } from '../distros/distro.ts';
 import { ADMIN_KUBECONFIG, installedRole } from '../distros/k3s/layout.ts';
 import { replaceK3sSteps } from '../distros/k3s/upgrade.ts';
 import { DISTROS } from '../distros/list.ts';
@@ -96,7 +96,8 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
 function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, replaces: boolean): Plan {
   const { cluster, settings } = target;
   // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
-  const site = withSettings(target, { autoInstall: settings.autoInstall && !!installedRole() }).local?.site as Site;
+  const site = withSettings(target, { autoInstall: settings.autoInstall && !!installedRole() }).local
+    ?.site as LocalCluster;
   const { startWatch } = DISTROS.k3s;
   const node = DISTROS.k3s.create(site);
   const binary = installedRole() && replaceK3sSteps(site);

@@ -1,6 +1,6 @@
 import { automaticBackupPath, backupStep, UPGRADING } from '../backup/before-upgrade.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
-import type { Site } from '../distros/distro.ts';
+import type { LocalCluster } from '../distros/distro.ts';
 import { nodeSteps } from '../distros/k3s/node-steps.ts';
 import { K3S_REPLACED, replaceK3sSteps, upgradedStep } from '../distros/k3s/upgrade.ts';
 import { DISTROS } from '../distros/list.ts';
@@ -100,7 +100,7 @@ function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?
 /** k3s alone: its configuration, and all that runs on it, stay as they are. */
 async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bundle?: OpenBundle): Promise<Action> {
   const { role, from, to } = k3s;
-  const site = k3sSite(target) as Site;
+  const site = k3sSite(target) as LocalCluster;
   const binary = replaceK3sSteps(site, from);
   const offline = bundle?.steps(site);
   const planFor = async (backup?: Plan): Promise<Plan> => [

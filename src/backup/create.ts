@@ -1,7 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { notedIdentity, readIdentity } from '../agent/identity.ts';
-import { CLUSTER_STARTED, type Site } from '../distros/distro.ts';
+import { CLUSTER_STARTED, type LocalCluster } from '../distros/distro.ts';
 import { installedVersion, optionsInForce } from '../distros/k3s/in-force.ts';
 import { CONFIG_FOLDER, installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
 import { whileStopped } from '../distros/k3s/pause.ts';
@@ -32,7 +32,7 @@ interface BackupOptions {
 }
 
 /** The server whose datastore lies on this host. Of any other cluster only the settings and the identity are saved. */
-export async function serverWithData(installation: Target): Promise<Site | undefined> {
+export async function serverWithData(installation: Target): Promise<LocalCluster | undefined> {
   const site = installedRole() === 'server' ? k3sSite(installation) : undefined;
   return site && (await datastoreKind(site.settings.dataDir)) ? site : undefined;
 }
@@ -81,7 +81,7 @@ export async function createBackup(
 }
 
 async function copyServer(
-  site: Site,
+  site: LocalCluster,
   { cluster, apiReachable }: Target,
   staging: string,
   withVolumes: boolean,

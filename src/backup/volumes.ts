@@ -1,6 +1,6 @@
 import { lstat, open, realpath, rename } from 'node:fs/promises';
 import { dirname, join, relative, resolve } from 'node:path';
-import type { Site } from '../distros/distro.ts';
+import type { LocalCluster } from '../distros/distro.ts';
 import type { K3sOptions } from '../distros/k3s/in-force.ts';
 import { usageError } from '../engine/errors.ts';
 import { removeTree } from '../host/delete.ts';
@@ -25,7 +25,7 @@ export function volumeRoots(dataDir: string, options: K3sOptions): [string, stri
 }
 
 /** Those of them that hold any. */
-export async function volumeFolders({ settings }: Site, options: K3sOptions): Promise<string[]> {
+export async function volumeFolders({ settings }: LocalCluster, options: K3sOptions): Promise<string[]> {
   const folders = [...new Set(volumeRoots(settings.dataDir, options))];
   const entries = await Promise.all(folders.map(volumesIn));
   return folders.filter((_, index) => entries[index]?.length);

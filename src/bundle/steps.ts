@@ -1,6 +1,6 @@
 import { copyFile, readdir, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Site } from '../distros/distro.ts';
+import type { LocalCluster } from '../distros/distro.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import { serviceState } from '../distros/k3s/service.ts';
@@ -18,7 +18,7 @@ import { type Bundle, type BundleFile, filesOf, unpack } from './open.ts';
 const TIMEOUT_MS = 60 * 60_000;
 
 /** For a k3s node, which then takes from the bundle all that it would download. */
-export function bundleSteps(path: string, bundle: Bundle, site: Site): { unpack: Step; images: Step } {
+export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): { unpack: Step; images: Step } {
   const { settings, facts } = site;
   requirePolicy(facts);
   const staging = join(cacheFolder(), 'bundle');
@@ -76,7 +76,7 @@ export function bundleSteps(path: string, bundle: Bundle, site: Site): { unpack:
 }
 
 /** k3s's script would fetch the package, which differs by distribution and so is in no bundle. */
-function requirePolicy(facts: Site['facts']): void {
+function requirePolicy(facts: LocalCluster['facts']): void {
   const { selinux } = facts;
   if (installedRole() || selinux?.mode !== 'enforcing' || selinux.hasK3sPolicy || hasNoK3sPolicyPackage(facts)) return;
   throw usageError(

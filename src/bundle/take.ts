@@ -1,4 +1,4 @@
-import type { Site } from '../distros/distro.ts';
+import type { LocalCluster } from '../distros/distro.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import type { Plan, Step } from '../engine/plan.ts';
 import { thisArch } from '../host/platform.ts';
@@ -9,7 +9,7 @@ export interface OpenBundle {
   /** The target with its settings fitted to what the bundle holds. It refuses where they cannot be. */
   fit(target: Target): Promise<Target>;
   /** `unpack` comes before any download, and `images` between k3s's configuration and its start. */
-  steps(site: Site): { unpack: Step; images: Step };
+  steps(site: LocalCluster): { unpack: Step; images: Step };
   verifyAgent(target: Target): Plan;
 }
 

@@ -7,7 +7,7 @@ import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 
 /** One cluster on this host, with all that is needed to make, start or remove it. */
-export interface Site {
+export interface LocalCluster {
   /** Its name in the distribution's own terms. */
   name: string;
   /** Its name among Slipway's records and folders: `k3s`, `kind-pipeops`. */
@@ -53,22 +53,22 @@ export interface Distro {
   /** The file with the administrator's kubeconfig. It is never the user's own. */
   kubeconfigPath(key: string): string;
   /** Asks nothing of the Kubernetes API, and downloads nothing. */
-  state(site: Site, signal: AbortSignal): Promise<ClusterState>;
+  state(site: LocalCluster, signal: AbortSignal): Promise<ClusterState>;
   /** Whether Slipway made the cluster that is there, told by its marks, since the receipt may be lost or out of date. */
-  isOurs(site: Site, signal: AbortSignal): Promise<boolean>;
+  isOurs(site: LocalCluster, signal: AbortSignal): Promise<boolean>;
   /** Makes the cluster, or reuses it, starting it if it is stopped. */
-  create(site: Site): CreateSteps;
+  create(site: LocalCluster): CreateSteps;
   startWatch?: StartWatch;
   /** Loads an image archive into the nodes on this host. */
-  importImage(site: Site, archive: string, activity: Activity): Promise<void>;
+  importImage(site: LocalCluster, archive: string, activity: Activity): Promise<void>;
   /** Fetches an image ahead of its pod. Run it beside CLUSTER_STARTED: it waits for the new nodes itself. */
-  pullImage?(site: Site, image: string, activity: Activity): Promise<void>;
+  pullImage?(site: LocalCluster, image: string, activity: Activity): Promise<void>;
   /** The loopback ports that lead to the ingress controller, if the cluster was made with any. */
-  ingressPorts?(site: Site): { http: number; https: number } | undefined;
+  ingressPorts?(site: LocalCluster): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */
-  addWorker?(site: Site): Step[];
+  addWorker?(site: LocalCluster): Step[];
   /** Plans to delete the cluster, with its API up or down. Its volume folder is not touched. */
-  remove(site: Site, signal: AbortSignal): Promise<ClusterDeletion>;
+  remove(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion>;
 }
 
 export interface ClusterDeletion {

@@ -6,13 +6,13 @@ import type { Cluster } from '../kube/cluster.ts';
 import { condition, isTrue, NODES, type Node, PODS, type Pod } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { waitFor } from '../kube/watch.ts';
-import type { Site, StartWatch } from './distro.ts';
+import type { LocalCluster, StartWatch } from './distro.ts';
 
 const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
 const PROBE_MS = 5_000;
 
 /** From a distribution's word that it has started to an API that answers. */
-export function apiStep(site: Site, cluster: Cluster, startWatch?: StartWatch): Step {
+export function apiStep(site: LocalCluster, cluster: Cluster, startWatch?: StartWatch): Step {
   const isUp = async (signal: AbortSignal): Promise<boolean> => {
     const kube = await cluster.kube(signal);
     await kube.text({ path: '/readyz', signal: withTimeout(PROBE_MS, signal), noRetry: true });
@@ -32,7 +32,7 @@ export function apiStep(site: Site, cluster: Cluster, startWatch?: StartWatch): 
 }
 
 /** From there to a cluster on which pods can run and resolve names. */
-export function readyStep(site: Site, cluster: Cluster, startWatch?: StartWatch): Step {
+export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: StartWatch): Step {
   // On k3s other machines' nodes are theirs to fix; elsewhere every node is a container of ours.
   const isLocal = ({ metadata }: Node): boolean => cluster.type !== 'k3s' || metadata.name === site.settings.nodeName;
   const nodesReady = (nodes: Node[]): boolean => {

@@ -6,7 +6,7 @@ import { draftOf, exists, readText } from '../host/files.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
 import { kubeconfigFiles } from '../kube/kubeconfig.ts';
 import { entryFrom, KubeconfigFile } from '../kube/kubeconfig-entry.ts';
-import type { Site } from './distro.ts';
+import type { LocalCluster } from './distro.ts';
 
 const ENTRY = 'kubeconfig-entry';
 
@@ -21,7 +21,7 @@ export function userEntries(receipt: Receipt): UserEntry[] {
 }
 
 /** Gives the invoking user a private way in, under a name that nothing of theirs has. */
-export function addEntryStep(site: Site, adminFile: string): Step {
+export function addEntryStep(site: LocalCluster, adminFile: string): Step {
   const plan = async () => {
     const { files, file } = await userFiles(site, adminFile);
     const admin = (await readText(adminFile)) ?? '';
@@ -59,7 +59,7 @@ export function addEntryStep(site: Site, adminFile: string): Step {
 }
 
 /** With the receipt lost, an entry is still known for ours by its name and by the cluster's CA. */
-export async function removeEntrySteps(site: Site, adminFile: string): Promise<Step[]> {
+export async function removeEntrySteps(site: LocalCluster, adminFile: string): Promise<Step[]> {
   const entries = userEntries(site.receipt);
   const admin = await readText(adminFile);
   if (entries.length === 0 && admin) {
@@ -93,7 +93,7 @@ export async function removeEntrySteps(site: Site, adminFile: string): Promise<S
 
 /** The files that the user's kubectl reads, and the one to which it would write. */
 async function userFiles(
-  { settings, facts }: Site,
+  { settings, facts }: LocalCluster,
   adminFile: string,
 ): Promise<{ files: KubeconfigFile[]; file: KubeconfigFile }> {
   const listed = (settings.kubeconfig ? [settings.kubeconfig] : kubeconfigFiles(facts.user.home)).filter(

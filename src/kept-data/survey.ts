@@ -2,7 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { basename, join, relative } from 'node:path';
 import { CLAIM_NAMES, KEEP, STACK } from '../addons/monitoring/names.ts';
 import { identityObject, notedIdentity, readIdentity } from '../agent/identity.ts';
-import type { ClusterDeletion, Distro, Site } from '../distros/distro.ts';
+import type { ClusterDeletion, Distro, LocalCluster } from '../distros/distro.ts';
 import { isWithin } from '../host/facts/disks.ts';
 import { pathsIn } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
@@ -35,7 +35,7 @@ import {
 
 export interface Place {
   distro: Distro;
-  site: Site;
+  site: LocalCluster;
 }
 
 /** A cluster that is about to be deleted. */

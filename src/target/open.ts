@@ -2,7 +2,7 @@
 
 import { agentSettingsInForce, findAgent, readAgent } from '../agent/live.ts';
 import { completeSettings } from '../distros/complete.ts';
-import { type ClusterState, MADE_CLUSTER, type Site } from '../distros/distro.ts';
+import { type ClusterState, type LocalCluster, MADE_CLUSTER } from '../distros/distro.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import { keyOf, listRecords, openRecord } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
@@ -139,7 +139,7 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
 
   const onHost = await readHostSettings(caller, type, receipt);
   const facts = options.facts ?? (await gatherFacts(layerSettings(onHost)));
-  const site: Site = { name, key, settings: layerSettings(onHost), facts, receipt };
+  const site: LocalCluster = { name, key, settings: layerSettings(onHost), facts, receipt };
   const state = await distro.state(site, signal).catch((error): ClusterState => {
     const isForChecks = options.forInstall && !receipt.find(MADE_CLUSTER, key) && facts.runtime?.state !== 'running';
     if (isForChecks && error.code === 'runtime-unreachable') return 'absent';

@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import type { ClusterState, Distro, Site } from '../distros/distro.ts';
+import type { ClusterState, Distro, LocalCluster } from '../distros/distro.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
@@ -23,7 +23,7 @@ export interface Target {
   /** Why a cluster that is running could not be read. */
   readonly apiError?: SlipwayError;
   /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
-  readonly local?: { distro: Distro; site: Site; state: ClusterState; kept?: KeptSet };
+  readonly local?: { distro: Distro; site: LocalCluster; state: ClusterState; kept?: KeptSet };
 }
 
 /** The same cluster, with settings that a command has worked out. */
@@ -49,7 +49,7 @@ export function requireRunning({ distro, site, state }: NonNullable<Target['loca
 }
 
 /** The site of a k3s that is installed on this host, in either role. */
-export function k3sSite({ cluster, local }: Target): Site | undefined {
+export function k3sSite({ cluster, local }: Target): LocalCluster | undefined {
   return cluster.type === 'k3s' && local?.state !== 'absent' ? local?.site : undefined;
 }
 

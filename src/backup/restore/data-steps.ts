@@ -1,6 +1,6 @@
 import { copyFile, readdir, readFile, rename } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { CLUSTER_STARTED, type Site } from '../../distros/distro.ts';
+import { CLUSTER_STARTED, type LocalCluster } from '../../distros/distro.ts';
 import { dropInText } from '../../distros/k3s/config.ts';
 import { flagsOf, optionsInForce, secretIn } from '../../distros/k3s/in-force.ts';
 import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
@@ -24,7 +24,7 @@ const staging = (member = ''): string => join(cacheFolder(), 'restoring', member
 
 /** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
 export function dataSteps(
-  site: Site,
+  site: LocalCluster,
   verified: VerifiedBackup,
   k3s: K3sBackup,
 ): Record<'unpack' | 'stop' | 'configure' | 'place', Step> {
@@ -116,7 +116,7 @@ export function flagsForReset(service: string): string[] {
   );
 }
 
-async function resetEtcd(site: Site, token: string, { signal, progress }: Activity): Promise<void> {
+async function resetEtcd(site: LocalCluster, token: string, { signal, progress }: Activity): Promise<void> {
   const [snapshot = ''] = await readdir(staging(MEMBERS.datastore));
   const options = await optionsInForce();
   const argv = [

@@ -7,7 +7,7 @@ import { clusterFolder } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
 import { condition, isTrue, NODES } from '../../kube/objects.ts';
 import { waitFor } from '../../kube/watch.ts';
-import { CLUSTER_DELETED, type Distro, type Site } from '../distro.ts';
+import { CLUSTER_DELETED, type Distro, type LocalCluster } from '../distro.ts';
 import { createSteps, SLOW_STEP_MS } from './create.ts';
 import { ingressPorts, isHalfMade, isOurs } from './record.ts';
 import { runtime, runtimeOf } from './runtime.ts';
@@ -44,7 +44,7 @@ export function containerDistro(tool: ClusterTool): Distro {
   };
 }
 
-function deleteStep(tool: ClusterTool, site: Site): Step {
+function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
   const cluster = `${tool.type} cluster ${site.name}`;
   return {
     id: CLUSTER_DELETED,
@@ -74,7 +74,7 @@ function deleteStep(tool: ClusterTool, site: Site): Step {
   };
 }
 
-function addWorkerStep(tool: ClusterTool, site: Site): Step {
+function addWorkerStep(tool: ClusterTool, site: LocalCluster): Step {
   return {
     id: 'cluster.add-worker',
     title: `Add a worker to the ${tool.type} cluster ${site.name}`,
@@ -96,7 +96,7 @@ function addWorkerStep(tool: ClusterTool, site: Site): Step {
 }
 
 /** minikube exits with 0 when a node refuses an image, so the nodes are asked, where their runtime is known. */
-async function importImage(tool: ClusterTool, site: Site, archive: string, activity: Activity): Promise<void> {
+async function importImage(tool: ClusterTool, site: LocalCluster, archive: string, activity: Activity): Promise<void> {
   const { signal } = activity;
   await tool.importImage(site, archive, activity);
   const [found, { images }] = await Promise.all([tool.find(site, signal), readImageArchive(archive)]);

@@ -5,7 +5,7 @@ import { log } from '../../engine/log.ts';
 import { type Activity, doneIf, parallel, type Step } from '../../engine/plan.ts';
 import { makeFolder, readText, writeAtomically } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
-import { CLUSTER_STARTED, type CreateSteps, MADE_CLUSTER, type Site } from '../distro.ts';
+import { CLUSTER_STARTED, type CreateSteps, type LocalCluster, MADE_CLUSTER } from '../distro.ts';
 import { nodeProxy } from './proxy.ts';
 import { isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
 import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
@@ -15,7 +15,7 @@ import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape } from 
 /** Each of these may download a gigabyte. */
 export const SLOW_STEP_MS = 20 * 60_000;
 
-export function createSteps(tool: ClusterTool, site: Site): CreateSteps {
+export function createSteps(tool: ClusterTool, site: LocalCluster): CreateSteps {
   // Worked out now, so that a bad setting is refused before any step runs.
   const shape = shapeOf(tool, site);
   if (volumeFolder(site.key).includes(':')) {
@@ -30,7 +30,7 @@ export function createSteps(tool: ClusterTool, site: Site): CreateSteps {
   return { download, start: startStep(tool, site, shape) };
 }
 
-function toolStep({ type }: ClusterTool, { settings }: Site): Step {
+function toolStep({ type }: ClusterTool, { settings }: LocalCluster): Step {
   return {
     id: 'cluster.tool',
     title: `Download ${type}`,
@@ -40,7 +40,7 @@ function toolStep({ type }: ClusterTool, { settings }: Site): Step {
   };
 }
 
-function imageStep(tool: ClusterTool, site: Site, image: string): Step {
+function imageStep(tool: ClusterTool, site: LocalCluster, image: string): Step {
   return {
     id: 'cluster.image',
     title: `Pull the node image ${image}`,
@@ -55,7 +55,7 @@ function imageStep(tool: ClusterTool, site: Site, image: string): Step {
   };
 }
 
-function startStep(tool: ClusterTool, site: Site, shape: Shape): Step {
+function startStep(tool: ClusterTool, site: LocalCluster, shape: Shape): Step {
   const isNoted = (): boolean => site.receipt.find(MADE_CLUSTER, site.key) !== undefined;
   return {
     id: CLUSTER_STARTED,
@@ -92,7 +92,7 @@ function accessOf(kubeconfig: string): string | undefined {
   return kubeconfig.match(/(server|certificate-authority(-data)?): .*/g)?.join();
 }
 
-async function make(tool: ClusterTool, site: Site, shape: Shape, activity: Activity): Promise<void> {
+async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activity: Activity): Promise<void> {
   if (await removeHalfMade(tool, site, activity)) activity.progress('Removed what an interrupted run left');
   await record(site, { finished: false });
   // Provisioners make each volume writable for all, so the folder above keeps other users out.
@@ -110,14 +110,14 @@ async function make(tool: ClusterTool, site: Site, shape: Shape, activity: Activ
   }
 }
 
-async function removeHalfMade(tool: ClusterTool, site: Site, activity: Activity): Promise<boolean> {
+async function removeHalfMade(tool: ClusterTool, site: LocalCluster, activity: Activity): Promise<boolean> {
   const found = await tool.find(site, activity.signal);
   if (!found || !isHalfMade(site, found)) return false;
   await tool.delete(site, activity);
   return true;
 }
 
-async function reuse(tool: ClusterTool, site: Site, found: FoundCluster, activity: Activity): Promise<void> {
+async function reuse(tool: ClusterTool, site: LocalCluster, found: FoundCluster, activity: Activity): Promise<void> {
   const ours = isOurs(site, found);
   if (!ours) await site.receipt.forget(MADE_CLUSTER, site.key);
   else if (!site.receipt.find(MADE_CLUSTER, site.key)) await record(site, { finished: true });

@@ -8,7 +8,7 @@ import { exec } from '../../host/exec.ts';
 import { removeFile, writeAtomically } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import { type ProxyEnvironment, proxyEnvironment } from '../../host/proxy.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { runtimeOf } from './runtime.ts';
 
 const PROXIES = ['HTTP_PROXY', 'HTTPS_PROXY'] as const;
@@ -18,7 +18,11 @@ const LOOPBACK_HOST = /^(localhost|.+\.localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\]
 const NODE_RANGES = { docker: ['172.16.0.0/12', '192.168.0.0/16'], podman: ['10.88.0.0/15', '192.168.0.0/16'] };
 
 /** The host's proxies as a node can reach them, with all traffic inside the cluster exempt. Empty without a proxy. */
-export async function nodeProxy(site: Site, signal: AbortSignal, nodeNames: string[] = []): Promise<ProxyEnvironment> {
+export async function nodeProxy(
+  site: LocalCluster,
+  signal: AbortSignal,
+  nodeNames: string[] = [],
+): Promise<ProxyEnvironment> {
   const host = proxyEnvironment();
   const proxy: ProxyEnvironment = {};
   for (const name of PROXIES) {
@@ -58,7 +62,12 @@ export function proxyDropIn(proxy: ProxyEnvironment): string {
   return `[Service]\n${lines.join('\n').replaceAll('%', '%%')}\n`;
 }
 
-async function asSeenFromNodes(name: string, address: string, site: Site, signal: AbortSignal): Promise<string> {
+async function asSeenFromNodes(
+  name: string,
+  address: string,
+  site: LocalCluster,
+  signal: AbortSignal,
+): Promise<string> {
   const url = URL.parse(address);
   if (!url || !LOOPBACK_HOST.test(url.hostname)) return address;
   const port = portOf(url);
@@ -78,7 +87,11 @@ async function asSeenFromNodes(name: string, address: string, site: Site, signal
   );
 }
 
-async function hostAddressWith(port: number, { facts }: Site, signal: AbortSignal): Promise<string | undefined> {
+async function hostAddressWith(
+  port: number,
+  { facts }: LocalCluster,
+  signal: AbortSignal,
+): Promise<string | undefined> {
   const program = runtimeOf(facts);
   // There the runtime's virtual machine forwards a name of its own to the host's loopback.
   if (facts.os === 'darwin' || facts.runtime?.desktop)

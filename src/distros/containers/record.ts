@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import * as z from 'zod/mini';
 import { proxyEnvironment, withoutCredentials } from '../../host/proxy.ts';
 import { readUserFile } from '../../settings/input.ts';
-import { MADE_CLUSTER, type Site } from '../distro.ts';
+import { type LocalCluster, MADE_CLUSTER } from '../distro.ts';
 import type { ClusterTool, FoundCluster, IngressPorts, Shape } from './tool.ts';
 
 /** The details of a container cluster's entry in the receipt. */
@@ -14,31 +14,34 @@ const details = z.object({
 });
 type Details = z.infer<typeof details>;
 
-function recorded({ receipt, key }: Site): Details | undefined {
+function recorded({ receipt, key }: LocalCluster): Details | undefined {
   return details.safeParse(receipt.find(MADE_CLUSTER, key)?.details).data;
 }
 
-export function record({ receipt, key }: Site, made: Omit<Details, 'shape'> & { shape?: Shape }): Promise<void> {
+export function record(
+  { receipt, key }: LocalCluster,
+  made: Omit<Details, 'shape'> & { shape?: Shape },
+): Promise<void> {
   return receipt.record({ kind: MADE_CLUSTER, id: key, scope: 'cluster', details: JSON.parse(JSON.stringify(made)) });
 }
 
 /** The live state wins: the receipt may be lost, or the user may have put a cluster of their own in place of ours. */
-export function isOurs(site: Site, found: FoundCluster): boolean {
+export function isOurs(site: LocalCluster, found: FoundCluster): boolean {
   return found.marked ?? site.receipt.find(MADE_CLUSTER, site.key) !== undefined;
 }
 
-export function isHalfMade(site: Site, found: FoundCluster): boolean {
+export function isHalfMade(site: LocalCluster, found: FoundCluster): boolean {
   return isOurs(site, found) && recorded(site)?.finished === false;
 }
 
-export function ingressPorts(site: Site): IngressPorts | undefined {
+export function ingressPorts(site: LocalCluster): IngressPorts | undefined {
   return recorded(site)?.ingressPorts;
 }
 
 const digest = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 16);
 
 /** Files count by their content, and only as a digest, since they may hold secrets. */
-export function shapeOf(tool: ClusterTool, site: Site): Shape {
+export function shapeOf(tool: ClusterTool, site: LocalCluster): Shape {
   const { kubernetesVersion, nodeImage, podCidr, serviceCidr, registryMirror, caFile } = site.settings;
   const { HTTP_PROXY, HTTPS_PROXY } = withoutCredentials(proxyEnvironment());
   const registries = { '--registry-mirror': registryMirror, '--ca-file': digestOf(caFile, 'CA file') };
@@ -56,7 +59,7 @@ export function shapeOf(tool: ClusterTool, site: Site): Shape {
 }
 
 /** A tool's own count of workers, where `--workers`, given or remembered, would silently beat it. */
-export function overruled(count: number | undefined, { settings: { workers } }: Site): number | undefined {
+export function overruled(count: number | undefined, { settings: { workers } }: LocalCluster): number | undefined {
   return workers === undefined || workers === count ? undefined : count;
 }
 
@@ -65,7 +68,7 @@ export function digestOf(file: string | undefined, what: string): string | undef
 }
 
 /** What the user must be told about a cluster that is there already, and that cannot be made to match the settings. */
-export function mismatches(tool: ClusterTool, site: Site, found: FoundCluster): string[] {
+export function mismatches(tool: ClusterTool, site: LocalCluster, found: FoundCluster): string[] {
   const cluster = `The ${tool.type} cluster ${site.name}`;
   if (!isOurs(site, found)) {
     return [

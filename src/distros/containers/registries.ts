@@ -4,7 +4,7 @@ import { readCaFile } from '../../download/trust.ts';
 import { type Contents, filesAre, makeFolder, putFiles } from '../../host/files.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 
 /** containerd reads this folder, at each pull, for every registry that has none of its own. */
 export const DEFAULT_HOSTS_IN_NODES = '/etc/containerd/certs.d/_default';
@@ -30,7 +30,7 @@ export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMi
   return `${[...trust, ...mirror].join('\n')}\n`;
 }
 
-function wantedFiles({ key, settings }: Site): Contents {
+function wantedFiles({ key, settings }: LocalCluster): Contents {
   const { caFile, registryMirror } = settings;
   return {
     [join(registryFolder(key), CA_FILE)]: caFile && readCaFile(caFile),
@@ -38,11 +38,11 @@ function wantedFiles({ key, settings }: Site): Contents {
   };
 }
 
-export function registryFilesAreCurrent(site: Site): Promise<boolean> {
+export function registryFilesAreCurrent(site: LocalCluster): Promise<boolean> {
   return filesAre(wantedFiles(site));
 }
 
-export async function writeRegistryFiles(site: Site): Promise<void> {
+export async function writeRegistryFiles(site: LocalCluster): Promise<void> {
   await makeFolder(registryFolder(site.key));
   await putFiles(wantedFiles(site), { mode: 0o644 });
 }

@@ -4,7 +4,7 @@ import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { kubeconfigPath, type ToolType } from './tool.ts';
 
 /** The tools' closing advice is about their private kubeconfig, and would mislead. */
@@ -18,7 +18,7 @@ export interface ToolOptions extends Pick<ExecOptions, 'env' | 'input'> {
 /** The one way to run kind, k3d or minikube: each edits whatever KUBECONFIG names, so that is never the user's. */
 export async function runTool(
   type: ToolType,
-  site: Site,
+  site: LocalCluster,
   args: string[],
   activity: Activity,
   { env, input, quiet }: ToolOptions = {},

@@ -5,7 +5,7 @@ import { type ExecOptions, type ExecResult, exec, lastLines } from '../../host/e
 import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';
 import { volumeFolder } from '../../host/paths.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { toolFailed } from './run-tool.ts';
 import type { FoundCluster } from './tool.ts';
 
@@ -65,7 +65,7 @@ export const isRunning = ({ status }: NodeContainer): boolean => status === 'run
 
 /** The cluster that some containers make up. `helpers` are those that are no nodes, such as a load balancer. */
 export function clusterOf(
-  site: Site,
+  site: LocalCluster,
   { servers, workers, helpers }: Record<'servers' | 'workers' | 'helpers', NodeContainer[]>,
 ): FoundCluster | undefined {
   const nodes = [...servers, ...workers];
@@ -82,16 +82,20 @@ export function clusterOf(
   };
 }
 
-export async function hasImage({ facts }: Site, image: string, signal: AbortSignal): Promise<boolean> {
+export async function hasImage({ facts }: LocalCluster, image: string, signal: AbortSignal): Promise<boolean> {
   return (await exec([runtimeOf(facts), 'image', 'inspect', '--format', '{{.Id}}', image], { signal })).code === 0;
 }
 
-function pull({ facts }: Site, image: string, { signal, progress }: Activity): Promise<ExecResult> {
+function pull({ facts }: LocalCluster, image: string, { signal, progress }: Activity): Promise<ExecResult> {
   return exec([runtimeOf(facts), 'pull', image], { signal, onLine: (line) => progress(line) });
 }
 
 /** Puts the mirror's copy of an image into the host's runtime under its usual name. Returns why not, if it failed. */
-export async function pullFromMirror(site: Site, image: string, activity: Activity): Promise<string | undefined> {
+export async function pullFromMirror(
+  site: LocalCluster,
+  image: string,
+  activity: Activity,
+): Promise<string | undefined> {
   const { registryMirror } = site.settings;
   const name = fullImageName(image);
   // `tag` cannot give an image a name that holds a digest.
@@ -104,7 +108,7 @@ export async function pullFromMirror(site: Site, image: string, activity: Activi
 }
 
 /** From the mirror if that has it, else from the image's own registry. */
-export async function pullNodeImage(site: Site, image: string, activity: Activity): Promise<void> {
+export async function pullNodeImage(site: LocalCluster, image: string, activity: Activity): Promise<void> {
   const mirrorProblem = await pullFromMirror(site, image, activity);
   if (mirrorProblem === undefined) return;
   const { code, stderr } = await pull(site, fullImageName(image), activity);

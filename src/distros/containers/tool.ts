@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { Activity } from '../../engine/plan.ts';
 import { clusterFolder } from '../../host/paths.ts';
-import type { ClusterState, Distro, Site } from '../distro.ts';
+import type { ClusterState, Distro, LocalCluster } from '../distro.ts';
 
 export type ToolType = 'kind' | 'k3d' | 'minikube';
 
@@ -24,25 +24,25 @@ export type IngressPorts = { http: number; https: number };
 export interface ClusterTool extends Pick<Distro, 'capabilities' | 'importImage' | 'pullImage'> {
   type: ToolType;
   volumePathInNodes: string;
-  find(site: Site, signal: AbortSignal): Promise<FoundCluster | undefined>;
-  workers(site: Site): number | undefined;
+  find(site: LocalCluster, signal: AbortSignal): Promise<FoundCluster | undefined>;
+  workers(site: LocalCluster): number | undefined;
   /** Throws for settings that the tool cannot honour. */
-  shape(site: Site): Shape;
+  shape(site: LocalCluster): Shape;
   /** The image that the host's runtime needs, where Slipway and not the tool decides it. */
-  nodeImage?(site: Site): string | undefined;
+  nodeImage?(site: LocalCluster): string | undefined;
   /** Its nodes read the mirror and the CA from a mounted folder at each pull, so a change needs no new cluster. */
   followsRegistryFiles?: true;
   /** What the user should know before the cluster is made. */
-  cautions?(site: Site): Promise<string[]>;
-  make(site: Site, activity: Activity): Promise<IngressPorts | undefined>;
-  start(site: Site, activity: Activity): Promise<void>;
+  cautions?(site: LocalCluster): Promise<string[]>;
+  make(site: LocalCluster, activity: Activity): Promise<IngressPorts | undefined>;
+  start(site: LocalCluster, activity: Activity): Promise<void>;
   /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
-  configureNodes?(site: Site, activity: Activity, except?: string[]): Promise<void>;
-  kubeconfig(site: Site, activity: Activity): Promise<string>;
+  configureNodes?(site: LocalCluster, activity: Activity, except?: string[]): Promise<void>;
+  kubeconfig(site: LocalCluster, activity: Activity): Promise<string>;
   /** `make` leaves the same at `kubeconfigPath`, so that it need not be asked for. */
   makeWritesKubeconfig?: boolean;
-  addWorker?(site: Site, activity: Activity): Promise<void>;
-  delete(site: Site, activity: Activity): Promise<void>;
+  addWorker?(site: LocalCluster, activity: Activity): Promise<void>;
+  delete(site: LocalCluster, activity: Activity): Promise<void>;
 }
 
 export function kubeconfigPath(key: string): string {

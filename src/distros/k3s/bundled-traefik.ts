@@ -3,7 +3,7 @@ import { log } from '../../engine/log.ts';
 import { Kube } from '../../kube/client.ts';
 import { CRDS, type KubeObject } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { optionsInForce } from './in-force.ts';
 import { ADMIN_KUBECONFIG, installedRole } from './layout.ts';
 
@@ -15,7 +15,10 @@ export function agentBringsTraefik({ agent, autoInstall }: Settings): boolean {
 }
 
 /** Why a k3s that is there already must keep its Traefik all the same: disabling it also deletes its CRDs. */
-export async function whyTraefikStays({ settings, receipt }: Site, signal: AbortSignal): Promise<string | undefined> {
+export async function whyTraefikStays(
+  { settings, receipt }: LocalCluster,
+  signal: AbortSignal,
+): Promise<string | undefined> {
   if (!agentBringsTraefik(settings) || installedRole() !== 'server') return undefined;
   const disabled = (await optionsInForce()).get('disable')?.flatMap((names) => names.split(','));
   if (disabled?.includes('traefik')) return undefined;

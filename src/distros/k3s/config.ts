@@ -9,7 +9,7 @@ import type { Contents } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { agentBringsTraefik } from './bundled-traefik.ts';
 import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role } from './layout.ts';
 
@@ -30,7 +30,7 @@ const HEADER =
   '# Written by Slipway, which replaces it. Put your own options in another file, or use --distro-config.\n';
 
 /** Every file through which Slipway configures k3s. */
-export function configFiles(site: Site, node: NodeSpec): Contents {
+export function configFiles(site: LocalCluster, node: NodeSpec): Contents {
   const { caFile, distroConfig } = site.settings;
   const registries = registriesOf(site.settings);
   const layers = [
@@ -55,7 +55,7 @@ export function dropInText(config: K3sConfig): string {
   return HEADER + yamlText(config);
 }
 
-function nodeOptions({ settings, facts }: Site): K3sConfig {
+function nodeOptions({ settings, facts }: LocalCluster): K3sConfig {
   return {
     'data-dir': settings.dataDir,
     'node-name': settings.nodeName,
@@ -67,7 +67,7 @@ function nodeOptions({ settings, facts }: Site): K3sConfig {
   };
 }
 
-function serverOptions({ settings, key }: Site): K3sConfig {
+function serverOptions({ settings, key }: LocalCluster): K3sConfig {
   return {
     'cluster-init': (settings.clusterInit && !settings.server) || undefined,
     'write-kubeconfig-mode': '0600',

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { doneIf, type Step } from '../../engine/plan.ts';
 import { shellQuote, which } from '../../host/exec.ts';
 import { draftOf, exists, ifPresent, readText, removeFile, writeAtomically } from '../../host/files.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { noteKubectl } from '../user-kubectl.ts';
 import { ADMIN_KUBECONFIG, binary, binFolder, DROP_IN } from './layout.ts';
 import { isOurK3s, leadsToK3s } from './ownership.ts';
@@ -35,7 +35,7 @@ export async function isKubectlScript(path: string): Promise<boolean> {
 }
 
 /** Only in place of the link that k3s's script made for a k3s of ours. */
-export function kubectlScriptStep(site: Site): Step {
+export function kubectlScriptStep(site: LocalCluster): Step {
   const path = kubectlPath();
   const text = scriptText(site.settings.dataDir);
   return {

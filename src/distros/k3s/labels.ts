@@ -9,7 +9,7 @@ import { volumeFolder } from '../../host/paths.ts';
 import { addEquivalence, hasEquivalence, haveTheirLabels, relabel } from '../../host/selinux.ts';
 import { hasNoK3sPolicyPackage } from '../../preflight/checks/selinux.ts';
 import { EQUIVALENCE } from '../../preflight/undo.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { binary, DATA_ENTRIES, type Role } from './layout.ts';
 import { isOurK3s } from './ownership.ts';
 import { serviceState } from './service.ts';
@@ -20,18 +20,18 @@ const VOLUME_TYPE = 'container_file_t';
 /** No rule labels it as k3s makes it, so k3s's policy package makes it beforehand, in the default place alone. */
 const SNAPSHOTS = 'agent/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots';
 
-export function mayNeedLabels({ facts }: Site): boolean {
+export function mayNeedLabels({ facts }: LocalCluster): boolean {
   return !!facts.selinux && !hasNoK3sPolicyPackage(facts);
 }
 
 /** Read anew, since k3s's script may just have installed the policy. */
-function needsLabels(site: Site): boolean {
+function needsLabels(site: LocalCluster): boolean {
   const selinux = mayNeedLabels(site) ? readSelinux(thisMachine()) : undefined;
   return selinux?.mode === 'enforcing' || !!selinux?.hasK3sPolicy;
 }
 
 /** Each path of k3s's on this host, with the one that the policy has for it. The rest of the data directory is the user's. */
-async function places({ settings, key }: Site): Promise<[path: string, like: string][]> {
+async function places({ settings, key }: LocalCluster): Promise<[path: string, like: string][]> {
   const wanted: [string, string][] = [
     [binary(), POLICY.binary],
     [volumeFolder(key), join(POLICY.data, 'storage')],
@@ -45,7 +45,7 @@ async function resolved(path: string): Promise<string> {
   return (await ifPresent(realpath(path))) ?? join(await resolved(dirname(path)), basename(path));
 }
 
-async function missingRules(site: Site): Promise<[string, string][]> {
+async function missingRules(site: LocalCluster): Promise<[string, string][]> {
   const missing: [string, string][] = [];
   for (const [path, like] of await places(site)) {
     // An equivalence cannot hold white space, which the checks have said.
@@ -55,14 +55,14 @@ async function missingRules(site: Site): Promise<[string, string][]> {
 }
 
 /** True also where there is nothing to label, and for a k3s that someone else set up. */
-export async function isLabelled(site: Site, signal: AbortSignal): Promise<boolean> {
+export async function isLabelled(site: LocalCluster, signal: AbortSignal): Promise<boolean> {
   if (!needsLabels(site) || !(await isOurK3s(site))) return true;
   const paths = (await places(site)).map(([path]) => path);
   return (await missingRules(site)).length === 0 && haveTheirLabels(paths, signal);
 }
 
 /** Before each start, since all that puts a binary, images or volumes in place leaves a start owed. */
-export async function label(site: Site, role: Role, { signal, progress, warn }: Activity): Promise<void> {
+export async function label(site: LocalCluster, role: Role, { signal, progress, warn }: Activity): Promise<void> {
   if (!needsLabels(site)) return;
   if (!(await isOurK3s(site))) return relabel([binary()], {}, signal);
   const { receipt, settings, key } = site;

@@ -6,7 +6,7 @@ import { lastLines, run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
 import { volumeFolder } from '../../host/paths.ts';
-import { CLUSTER_STARTED, type CreateSteps, type Site } from '../distro.ts';
+import { CLUSTER_STARTED, type CreateSteps, type LocalCluster } from '../distro.ts';
 import { whyTraefikStays } from './bundled-traefik.ts';
 import { configFiles, type NodeSpec } from './config.ts';
 import { knownFault, singleServerFault } from './known-faults.ts';
@@ -30,7 +30,7 @@ export interface K3sFiles {
 }
 
 /** Sets k3s up on this host in either role, and starts it. A k3s that someone else set up is only started. */
-export function nodeSteps(site: Site, node: NodeSpec): CreateSteps {
+export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
   const { receipt, settings } = site;
   const files = once((activity: Activity) => downloadK3s(site, activity));
   const isInstalled = (): boolean => installedRole() === node.role && !receipt.isUnfinished(K3S_INSTALLED);
@@ -85,7 +85,7 @@ export function nodeSteps(site: Site, node: NodeSpec): CreateSteps {
   };
 }
 
-export async function downloadK3s({ settings, facts }: Site, activity: Activity): Promise<K3sFiles> {
+export async function downloadK3s({ settings, facts }: LocalCluster, activity: Activity): Promise<K3sFiles> {
   const version = await resolveK3sVersion(settings.kubernetesVersion ?? 'stable', settings, activity.signal);
   const artifacts = k3sArtifacts(version, facts.arch);
   const [program, script] = await Promise.all([
@@ -100,7 +100,7 @@ export function placeBinary(downloaded: string): Promise<void> {
 }
 
 /** Certificates that are made or checked before the clock is set at boot are not yet valid. */
-async function orderAfterTimeSync({ receipt }: Site, role: Role): Promise<void> {
+async function orderAfterTimeSync({ receipt }: LocalCluster, role: Role): Promise<void> {
   const path = serviceDropIn(role);
   await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
   await writeAtomically(path, '[Unit]\nAfter=time-sync.target\n', { mode: 0o644 });
@@ -125,7 +125,7 @@ export async function restartK3s(role: Role, { signal, progress }: Activity): Pr
   }, signal);
 }
 
-function configStep(site: Site, node: NodeSpec): Step {
+function configStep(site: LocalCluster, node: NodeSpec): Step {
   const { receipt, key } = site;
   const usual = configFiles(site, node);
   const files = once(async ({ signal, warn }: Activity) => {

@@ -3,7 +3,7 @@ import { lstat, readlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import * as z from 'zod/mini';
 import { ifPresent, isPresent, pathsIn } from '../../host/files.ts';
-import { MADE_CLUSTER, type Site } from '../distro.ts';
+import { type LocalCluster, MADE_CLUSTER } from '../distro.ts';
 import { type Footprint, sharedDirectories } from './deletion-set.ts';
 import { optionsInForce } from './in-force.ts';
 import * as layout from './layout.ts';
@@ -23,7 +23,7 @@ const details = z.object({
   removing: z.optional(z.boolean()),
 });
 type Note = z.infer<typeof details>;
-type Noted = Pick<Site, 'receipt' | 'settings'>;
+type Noted = Pick<LocalCluster, 'receipt' | 'settings'>;
 
 /** A note of another data directory says nothing of this one. */
 export function noteOf({ receipt, settings }: Noted): Note {
@@ -36,7 +36,7 @@ export function writeNote({ receipt }: Noted, note: Note): Promise<void> {
 }
 
 /** Whether Slipway set up this host's k3s. Its drop-in tells: the receipt may be lost, or be of an earlier k3s. */
-export async function isOurK3s({ receipt, key }: Site): Promise<boolean> {
+export async function isOurK3s({ receipt, key }: LocalCluster): Promise<boolean> {
   return (await isPresent(layout.DROP_IN)) || (!(await hasService()) && !!receipt.find(MADE_CLUSTER, key));
 }
 
@@ -59,7 +59,7 @@ export async function readMark(site: Noted): Promise<Footprint['mark']> {
 }
 
 /** Before anything of k3s is made. The note of a k3s that has gone is replaced. */
-export async function notePriorState(site: Site, role: layout.Role): Promise<void> {
+export async function notePriorState(site: LocalCluster, role: layout.Role): Promise<void> {
   const { receipt, key, settings, facts } = site;
   const isNew = (await readMark(site)) === 'none' && !(await hasService());
   if (!isNew && receipt.find(MADE_CLUSTER, key)) return;

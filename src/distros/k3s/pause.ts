@@ -1,6 +1,6 @@
 import { withTimeout } from '../../engine/async.ts';
 import type { Activity } from '../../engine/plan.ts';
-import { CLUSTER_STARTED, type Site } from '../distro.ts';
+import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
 import { restartK3s } from './node-steps.ts';
 import { stopPods } from './pod-processes.ts';
 import { serviceState, startService, stopService } from './service.ts';
@@ -8,7 +8,7 @@ import { serviceState, startService, stopService } from './service.ts';
 const START_WITHIN_MS = 4_000;
 
 /** Stops this server, noting that a start is owed, which any later run makes good if this one is killed. */
-export async function stopServer(site: Site, { pods }: { pods: boolean }, activity: Activity): Promise<void> {
+export async function stopServer(site: LocalCluster, { pods }: { pods: boolean }, activity: Activity): Promise<void> {
   const { signal } = activity;
   await site.receipt.begin(CLUSTER_STARTED);
   activity.progress(pods ? 'Stopping k3s and its pods' : 'Stopping k3s; its pods run on');
@@ -18,7 +18,7 @@ export async function stopServer(site: Site, { pods }: { pods: boolean }, activi
 
 /** Does `work` with the server stopped. One that was running is started again, whatever happens. */
 export async function whileStopped(
-  site: Site,
+  site: LocalCluster,
   what: { pods: boolean },
   activity: Activity,
   work: () => Promise<void>,

@@ -5,7 +5,7 @@ import type { Activity } from '../../engine/plan.ts';
 import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, ifPresent, pathsIn, writeAtomically } from '../../host/files.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 import { binFolder, killallScript } from './layout.ts';
 import { scriptEnvironment } from './script-environment.ts';
 
@@ -16,7 +16,7 @@ interface Process {
 }
 
 /** Ends the pods of a k3s that has been stopped, which they outlive. */
-export async function stopPods(site: Site, activity: Activity): Promise<void> {
+export async function stopPods(site: LocalCluster, activity: Activity): Promise<void> {
   const { signal } = activity;
   const { dataDir } = site.settings;
   // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
@@ -34,7 +34,7 @@ export const standInDirectory = (): string => join(binFolder(), '.slipway-script
  */
 export async function runWithoutDeleting(
   script: string,
-  site: Site,
+  site: LocalCluster,
   signal: AbortSignal,
   idle: string[] = [],
 ): Promise<void> {

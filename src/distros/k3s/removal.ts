@@ -7,7 +7,7 @@ import { exec, which } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/disks.ts';
 import { draftOf, isPresent, pathsIn, removeIfEmpty } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
-import { CLUSTER_DELETED, type ClusterDeletion, type Site } from '../distro.ts';
+import { CLUSTER_DELETED, type ClusterDeletion, type LocalCluster } from '../distro.ts';
 import { type DeletionSet, deletionSet, describePaths, RUNTIME_DIRECTORIES } from './deletion-set.ts';
 import { isKubectlScript, kubectlPath } from './kubectl-script.ts';
 import * as layout from './layout.ts';
@@ -28,10 +28,10 @@ import { stopService } from './service.ts';
 /** A killed run's draft ends in a number. */
 const OWN_CONFIG = /^(slipway-(registries\.yaml|ca\.crt|join-token)|\d\d-slipway(-join|-restored)?\.yaml)(\.\d{5,})?$/;
 
-const roleOf = ({ receipt }: Site): layout.Role => layout.installedRole() ?? receipt.cluster.role ?? 'server';
+const roleOf = ({ receipt }: LocalCluster): layout.Role => layout.installedRole() ?? receipt.cluster.role ?? 'server';
 
 /** The steps delete the very set that the lists are made from. */
-export async function planRemoval(site: Site, signal: AbortSignal): Promise<ClusterDeletion> {
+export async function planRemoval(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion> {
   const set = await readDeletionSet(site);
   const effects = set.ownsNode ? await uninstallSideEffects(site, set, signal) : { removes: [], keeps: [] };
   return {
@@ -43,7 +43,7 @@ export async function planRemoval(site: Site, signal: AbortSignal): Promise<Clus
   };
 }
 
-export async function readDeletionSet(site: Site): Promise<DeletionSet> {
+export async function readDeletionSet(site: LocalCluster): Promise<DeletionSet> {
   const { dataDir } = site.settings;
   const { before, hadPolicy } = noteOf(site);
   const role = roleOf(site);
@@ -68,7 +68,7 @@ export async function readDeletionSet(site: Site): Promise<DeletionSet> {
   return deletionSet(footprint, before);
 }
 
-export function removalSteps(site: Site, readSet: () => Promise<DeletionSet>): { stop: Step; delete: Step } {
+export function removalSteps(site: LocalCluster, readSet: () => Promise<DeletionSet>): { stop: Step; delete: Step } {
   const { receipt, key, settings } = site;
   const role = roleOf(site);
   const spared = join(clusterFolder(key), 'spared');
@@ -144,7 +144,7 @@ async function restoreSpared(spared: string): Promise<void> {
 
 /** What removing k3s does to other software on the host, and what is shielded from it. */
 async function uninstallSideEffects(
-  site: Site,
+  site: LocalCluster,
   set: DeletionSet,
   signal: AbortSignal,
 ): Promise<{ removes: string[]; keeps: string[] }> {

@@ -1,5 +1,5 @@
 import { proxyEnvironment } from '../../host/proxy.ts';
-import type { Site } from '../distro.ts';
+import type { LocalCluster } from '../distro.ts';
 
 const PRIVATE_RANGES = ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16'];
 
@@ -7,7 +7,7 @@ const PRIVATE_RANGES = ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16'];
  * The environment for k3s's scripts. The install script copies every K3S_ and proxy variable into the service,
  * where a join token would outlive its use, so only the proxy is left to it.
  */
-export function scriptEnvironment({ settings }: Site): Record<string, string | undefined> {
+export function scriptEnvironment({ settings }: LocalCluster): Record<string, string | undefined> {
   const inherited = Object.keys(process.env).filter((name) =>
     /^(INSTALL_|UNINSTALL_|KILLALL_)?K3S_|_proxy$/i.test(name),
   );

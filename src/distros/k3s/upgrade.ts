@@ -1,7 +1,7 @@
 import { once, pollUntil } from '../../engine/async.ts';
 import { type Activity, doneIf, type Inspection, type Step, type StepContext } from '../../engine/plan.ts';
 import { isTrue } from '../../kube/objects.ts';
-import { CLUSTER_STARTED, type Site } from '../distro.ts';
+import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
 import { installedVersion } from './in-force.ts';
 import { ownNode } from './join/membership.ts';
 import type { Role } from './layout.ts';
@@ -13,7 +13,7 @@ export const K3S_REPLACED = 'k3s.replace';
  * Puts the version that the settings name in place of the installed one. Like a change of configuration, it leaves
  * a start owed, which the plan's own start step makes. `running` is the version that runs, where that is known.
  */
-export function replaceK3sSteps(site: Site, running?: string): { fetch: Step; replace: Step } {
+export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: Step; replace: Step } {
   const wanted = site.settings.kubernetesVersion;
   const files = once((activity: Activity) => downloadK3s(site, activity));
   const inspect = async ({ signal }: StepContext): Promise<Inspection> =>
@@ -41,7 +41,7 @@ export function replaceK3sSteps(site: Site, running?: string): { fetch: Step; re
 }
 
 /** Until then the Node still shows what the old kubelet reported. */
-export function upgradedStep({ settings }: Site, role: Role): Step {
+export function upgradedStep({ settings }: LocalCluster, role: Role): Step {
   const isBack = async (signal: AbortSignal): Promise<boolean> => {
     const node = await ownNode(role, settings, signal);
     if (typeof node !== 'object') return false;

@@ -6,7 +6,7 @@ import { yamlText } from '../../../engine/yaml.ts';
 import { volumeFolder } from '../../../host/paths.ts';
 import type { ProxyEnvironment } from '../../../host/proxy.ts';
 import type { Settings } from '../../../settings/table.ts';
-import type { Site } from '../../distro.ts';
+import type { LocalCluster } from '../../distro.ts';
 import { agentBringsTraefik } from '../../k3s/bundled-traefik.ts';
 import { type Config, LOOPBACK, listAt, readDistroConfig } from '../distro-config.ts';
 import { CA_FILE, registryFolder } from '../registries.ts';
@@ -45,7 +45,7 @@ interface Chosen {
   proxy: ProxyEnvironment;
 }
 
-export function k3dConfig({ name, key, settings, facts }: Site, { apiPort, ports, proxy }: Chosen): Config {
+export function k3dConfig({ name, key, settings, facts }: LocalCluster, { apiPort, ports, proxy }: Chosen): Config {
   const merged = mergeConfig(
     {
       apiVersion: 'k3d.io/v1alpha5',

@@ -7,7 +7,7 @@ import { valueAt } from '../../../engine/values.ts';
 import { removeTree } from '../../../host/delete.ts';
 import { makeFolder } from '../../../host/files.ts';
 import { clusterFolder } from '../../../host/paths.ts';
-import type { Distro, Site } from '../../distro.ts';
+import type { Distro, LocalCluster } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';
 import { firstFreePort, freeIngressPorts, isFree } from '../distro-config.ts';
 import { nodeProxy } from '../proxy.ts';
@@ -37,7 +37,12 @@ import {
 const DEFAULT_API_PORT = 6443;
 const NODE_POLL_MS = 2_000;
 
-async function runK3d(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
+async function runK3d(
+  site: LocalCluster,
+  args: string[],
+  activity: Activity,
+  options: ToolOptions = {},
+): Promise<string> {
   const env = {
     // k3d reads these two itself, as they were typed, and lets them beat its configuration.
     K3D_SERVERS: undefined,
@@ -49,7 +54,7 @@ async function runK3d(site: Site, args: string[], activity: Activity, options: T
 }
 
 /** k3d speaks only Docker's API, which Podman serves on a socket of its own. */
-async function socketEnvironment({ facts }: Site, signal: AbortSignal): Promise<Record<string, string>> {
+async function socketEnvironment({ facts }: LocalCluster, signal: AbortSignal): Promise<Record<string, string>> {
   if (runtimeOf(facts) !== 'podman') return {};
   const ask = async (...args: string[]): Promise<string> =>
     (await runtime(facts, args, { signal })).trim().replace(/^unix:\/\//, '');
@@ -62,7 +67,7 @@ async function socketEnvironment({ facts }: Site, signal: AbortSignal): Promise<
   return { DOCKER_HOST: `unix://${outside}`, DOCKER_SOCK: inside };
 }
 
-function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<NodeContainer[]> {
+function containersOf({ facts, name }: LocalCluster, signal: AbortSignal): Promise<NodeContainer[]> {
   return listContainers(facts, `k3d.cluster=${name}`, signal);
 }
 
@@ -74,7 +79,7 @@ function withRole(containers: NodeContainer[], ...roles: string[]): NodeContaine
  * A worker that was added later may know its server only through the load balancer, which k3d starts only once every
  * worker has registered. It still starts last here, so that it takes no node's address.
  */
-async function startBalancerEarly(site: Site, signal: AbortSignal): Promise<void> {
+async function startBalancerEarly(site: LocalCluster, signal: AbortSignal): Promise<void> {
   const containers = await pollUntil(
     async () => {
       const found = await containersOf(site, signal);
@@ -86,7 +91,7 @@ async function startBalancerEarly(site: Site, signal: AbortSignal): Promise<void
   for (const { name } of withRole(containers, 'loadbalancer')) await runtime(site.facts, ['start', name], { signal });
 }
 
-async function start(site: Site, activity: Activity): Promise<void> {
+async function start(site: LocalCluster, activity: Activity): Promise<void> {
   const ended = new AbortController();
   const balancer = startBalancerEarly(site, AbortSignal.any([activity.signal, ended.signal])).catch((error) =>
     log(`starting the load balancer early: ${messageOf(error)}`),
@@ -99,7 +104,7 @@ async function start(site: Site, activity: Activity): Promise<void> {
   }
 }
 
-async function apiPortOf({ settings: { k3dApiPort } }: Site): Promise<number> {
+async function apiPortOf({ settings: { k3dApiPort } }: LocalCluster): Promise<number> {
   if (k3dApiPort === undefined) return firstFreePort(DEFAULT_API_PORT);
   if (await isFree(k3dApiPort)) return k3dApiPort;
   throw new SlipwayError('port-taken', `K3D_API_PORT is ${k3dApiPort}, and another program listens there.`, {
@@ -108,7 +113,7 @@ async function apiPortOf({ settings: { k3dApiPort } }: Site): Promise<number> {
 }
 
 /** k3d has the host's runtime pull what is missing, which knows nothing of the mirror. */
-async function fetchFromMirror(site: Site, activity: Activity): Promise<void> {
+async function fetchFromMirror(site: LocalCluster, activity: Activity): Promise<void> {
   if (!site.settings.registryMirror) return;
   const [, version] = /k3d version v?(\S+)/.exec(await runK3d(site, ['version'], activity, { quiet: true })) ?? [];
   const helpers = version ? ['proxy', 'tools'].map((helper) => `ghcr.io/k3d-io/k3d-${helper}:${version}`) : [];

@@ -4,7 +4,7 @@ import { mergeConfig } from '../../../engine/values.ts';
 import { INGRESS_NODE_PORTS } from '../../../host/facts/ports.ts';
 import { volumeFolder } from '../../../host/paths.ts';
 import type { Settings } from '../../../settings/table.ts';
-import type { Site } from '../../distro.ts';
+import type { LocalCluster } from '../../distro.ts';
 import { type Config, LOOPBACK, listAt, readDistroConfig } from '../distro-config.ts';
 import { PROXY_DROP_IN, proxyFile } from '../proxy.ts';
 import { DEFAULT_HOSTS_IN_NODES, registryFolder } from '../registries.ts';
@@ -38,7 +38,7 @@ export function nodeImageOf({ nodeImage, kubernetesVersion, registryMirror }: Se
   );
 }
 
-export function kindConfig({ key, settings }: Site, ports?: IngressPorts, hasProxy = false): Config {
+export function kindConfig({ key, settings }: LocalCluster, ports?: IngressPorts, hasProxy = false): Config {
   const merged = mergeConfig(
     {
       kind: 'Cluster',

@@ -2,7 +2,7 @@ import { pollUntil } from '../../../engine/async.ts';
 import type { Activity } from '../../../engine/plan.ts';
 import { fullImageName } from '../../../host/image-name.ts';
 import { withoutCredentials } from '../../../host/proxy.ts';
-import type { Distro, Site } from '../../distro.ts';
+import type { Distro, LocalCluster } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';
 import { freeIngressPorts } from '../distro-config.ts';
 import { asEnvironment, nodeProxy, saveProxy } from '../proxy.ts';
@@ -13,12 +13,12 @@ import { kindConfig, nodeImageOf, VOLUME_PATH, workersOf } from './config.ts';
 
 const NODE_POLL_MS = 2_000;
 
-function runKind(site: Site, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
+function runKind(site: LocalCluster, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
   const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
   return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
 }
 
-function containersOf({ facts, name }: Site, signal: AbortSignal): Promise<NodeContainer[]> {
+function containersOf({ facts, name }: LocalCluster, signal: AbortSignal): Promise<NodeContainer[]> {
   return listContainers(facts, `io.x-k8s.kind.cluster=${name}`, signal);
 }
 
@@ -27,7 +27,7 @@ function withRole(containers: NodeContainer[], role: string): NodeContainer[] {
 }
 
 /** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
-async function preparedNodes(site: Site, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
+async function preparedNodes(site: LocalCluster, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
   const containers = await containersOf(site, signal);
   const workers = withRole(containers, 'worker');
   // kind keeps pods off the control plane once there is a worker.
@@ -37,7 +37,7 @@ async function preparedNodes(site: Site, signal: AbortSignal): Promise<NodeConta
   return nodes;
 }
 
-async function pullImage(site: Site, image: string, { signal, progress }: Activity): Promise<void> {
+async function pullImage(site: LocalCluster, image: string, { signal, progress }: Activity): Promise<void> {
   progress('Waiting for the nodes');
   const nodes = await pollUntil(() => preparedNodes(site, signal).catch(() => undefined), signal, NODE_POLL_MS);
   const pull = ['ctr', '--namespace=k8s.io', 'images', 'pull', '--hosts-dir=/etc/containerd/certs.d'];

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { usageError } from '../../../engine/errors.ts';
 import type { Activity } from '../../../engine/plan.ts';
 import { inScratchFolder, readText } from '../../../host/files.ts';
-import type { Distro, Site } from '../../distro.ts';
+import type { Distro, LocalCluster } from '../../distro.ts';
 import { containerDistro } from '../container-distro.ts';
 import { nodeProxy, saveProxy } from '../proxy.ts';
 import { kubeconfigPath } from '../tool.ts';
@@ -26,14 +26,14 @@ const DEFAULT_PROFILE = 'minikube';
 const HOST_RESERVE_MB = 1024;
 
 /** On macOS the runtime's virtual machine is smaller than the host. */
-function availableSize(site: Site): Size {
+function availableSize(site: LocalCluster): Size {
   const { cpus, memoryMb, runtime } = site.facts;
   if (!usesContainers(driverOf(site))) return { cpus, memoryMb: memoryMb - HOST_RESERVE_MB };
   return { cpus: Math.min(cpus, runtime?.cpus ?? cpus), memoryMb: Math.min(memoryMb, runtime?.memoryMb ?? memoryMb) };
 }
 
 /** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
-function kubeconfig(site: Site, activity: Activity): Promise<string> {
+function kubeconfig(site: LocalCluster, activity: Activity): Promise<string> {
   return inScratchFolder(async (folder) => {
     const copy = join(folder, 'kubeconfig');
     await writeFile(copy, (await readText(kubeconfigPath(site.key))) ?? '', { mode: 0o600 });

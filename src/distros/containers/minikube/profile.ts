@@ -3,7 +3,7 @@ import { basename, join } from 'node:path';
 import { findTool } from '../../../download/tools.ts';
 import type { Activity } from '../../../engine/plan.ts';
 import { exists } from '../../../host/files.ts';
-import type { Site } from '../../distro.ts';
+import type { LocalCluster } from '../../distro.ts';
 import { PROXY_DROP_IN, proxyFile } from '../proxy.ts';
 import { CA_FILE, DEFAULT_HOSTS_IN_NODES, HOSTS_FILE, registryFolder } from '../registries.ts';
 import { runTool, silently, type ToolOptions } from '../run-tool.ts';
@@ -15,7 +15,7 @@ export interface Profile {
 }
 
 export function runMinikube(
-  site: Site,
+  site: LocalCluster,
   args: string[],
   activity: Activity,
   options: ToolOptions = {},
@@ -41,7 +41,7 @@ export function hasProfile(name: string): Promise<boolean> {
 }
 
 /** minikube is asked only about a profile that has a folder, since any call to it writes in the user's home. */
-export async function readProfile(site: Site, signal: AbortSignal): Promise<Profile | undefined> {
+export async function readProfile(site: LocalCluster, signal: AbortSignal): Promise<Profile | undefined> {
   if (!(await hasProfile(site.name))) return undefined;
   if (!(await findTool('minikube', site.settings))) return { Name: site.name };
   const listed = await runMinikube(site, ['profile', 'list', '-o', 'json'], silently(signal), { quiet: true });
@@ -61,7 +61,7 @@ const DOCKER_HUB_IN_NODES = '/etc/containerd/certs.d/docker.io';
  * Gives containerd the mirror, the CA and the proxy. minikube's own options reach only a node's Docker daemon, and its
  * folders for files and certificates would reach every other profile of this user too.
  */
-export async function configureNodes(site: Site, activity: Activity, except: string[] = []): Promise<void> {
+export async function configureNodes(site: LocalCluster, activity: Activity, except: string[] = []): Promise<void> {
   const [ca, hosts] = [join(registryFolder(site.key), CA_FILE), join(registryFolder(site.key), HOSTS_FILE)];
   const candidates: [source: string, target: string][] = [
     [ca, `${DEFAULT_HOSTS_IN_NODES}/${CA_FILE}`],

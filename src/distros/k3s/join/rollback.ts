@@ -4,7 +4,7 @@ import { removeTree } from '../../../host/delete.ts';
 import { removeFile, removeIfEmpty } from '../../../host/files.ts';
 import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
-import { MADE_CLUSTER, type Site } from '../../distro.ts';
+import { type LocalCluster, MADE_CLUSTER } from '../../distro.ts';
 import { NODE_IDENTITY_FOLDER, serviceFile } from '../layout.ts';
 import { present } from '../ownership.ts';
 import { readDeletionSet, removalSteps } from '../removal.ts';
@@ -19,7 +19,7 @@ interface Rollback {
 }
 
 /** Looks at the host before a join, so that one which fails can be taken back. */
-export async function prepareRollback(site: Site): Promise<Rollback> {
+export async function prepareRollback(site: LocalCluster): Promise<Rollback> {
   const { receipt, key } = site;
   const traces = [NODE_IDENTITY_FOLDER, logFolder(), cacheFolder(), ...LEFT_BY_K3S];
   const before = await present(traces);

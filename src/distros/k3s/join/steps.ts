@@ -4,7 +4,7 @@ import { doneIf, type Step } from '../../../engine/plan.ts';
 import { removeFile } from '../../../host/files.ts';
 import { condition, isTrue, type Node } from '../../../kube/objects.ts';
 import { toRemember } from '../../../settings/resolve.ts';
-import type { CreateSteps, Site } from '../../distro.ts';
+import type { CreateSteps, LocalCluster } from '../../distro.ts';
 import { dropInText, type K3sConfig } from '../config.ts';
 import { knownFault } from '../known-faults.ts';
 import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role } from '../layout.ts';
@@ -27,7 +27,7 @@ export interface Admission {
 
 type JoinSteps = CreateSteps & { forget?: Step; ready: Step; remember: Step };
 
-export function joinSteps(site: Site, role: Role, admission?: Admission): JoinSteps {
+export function joinSteps(site: LocalCluster, role: Role, admission?: Admission): JoinSteps {
   const files = admission && {
     [JOIN_TOKEN_FILE]: `${admission.token}\n`,
     [JOIN_DROP_IN]: dropInText({ server: site.settings.server, 'token-file': JOIN_TOKEN_FILE, ...admission.options }),
@@ -40,7 +40,7 @@ export function joinSteps(site: Site, role: Role, admission?: Admission): JoinSt
   };
 }
 
-function forgetStep({ settings }: Site, role: Role): Step {
+function forgetStep({ settings }: LocalCluster, role: Role): Step {
   return {
     id: 'node.forget',
     title: 'Drop the certificate of the Node that was deleted',
@@ -52,7 +52,7 @@ function forgetStep({ settings }: Site, role: Role): Step {
 }
 
 /** A Node left by an earlier join still reads Ready for a while, so only a report made since `since` counts. */
-function nodeReadyStep({ settings }: Site, role: Role, since: number): Step {
+function nodeReadyStep({ settings }: LocalCluster, role: Role, since: number): Step {
   const isReady = (node: Node | 'absent' | undefined): boolean => {
     if (typeof node !== 'object' || !isTrue(node, 'Ready')) return false;
     const reported = node.status?.conditions?.find(({ type }) => type === 'Ready')?.lastHeartbeatTime;
@@ -77,7 +77,7 @@ function nodeReadyStep({ settings }: Site, role: Role, since: number): Step {
   };
 }
 
-function rememberJoinStep({ receipt, settings }: Site, role: Role): Step {
+function rememberJoinStep({ receipt, settings }: LocalCluster, role: Role): Step {
   const remembered = toRemember(settings, 'host');
   return {
     id: 'settings.remember',
