@@ -8,9 +8,8 @@ import { exists } from '../host/files.ts';
 import { ensureNamespace, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities, Cluster } from '../kube/cluster.ts';
-import { releaseStep } from '../kube/helm/install.ts';
 import { type InstalledRelease, listReleases, type Release } from '../kube/helm/release.ts';
-import { removeReleaseStep } from '../kube/helm/remove.ts';
+import { releaseStep, removeReleaseStep } from '../kube/helm/steps.ts';
 import { waive } from '../preflight/check.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
@@ -23,11 +22,11 @@ import {
   whyStillNeeded,
 } from './addon.ts';
 import { CERT_MANAGER, METRICS_SERVER, TRAEFIK, VPA } from './essentials.ts';
+import { monitoringSummary } from './monitoring/health.ts';
 import { ALLOY, LOKI } from './monitoring/logs.ts';
 import { EXISTING_CHECK, PROMETHEUS_STACK } from './monitoring/prometheus.ts';
 import { type Capacity, checkSize, chooseSize, type MonitoringSize, readCapacity } from './monitoring/sizes.ts';
 import { checkStorage } from './monitoring/storage.ts';
-import { monitoringSummary } from './monitoring/summary.ts';
 import { givenValues, rememberedValues, rememberValues } from './users-values.ts';
 
 export const ADDONS: Addon[] = [PROMETHEUS_STACK, LOKI, ALLOY, METRICS_SERVER, VPA, TRAEFIK, CERT_MANAGER];

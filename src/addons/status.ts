@@ -1,14 +1,13 @@
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
-import { findDrift } from '../kube/helm/manifest.ts';
-import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
+import { findDrift, type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
 import { INGRESSES } from '../kube/objects.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Addon, findExistingInstall, isAskedFor, REPAIR } from './addon.ts';
+import { operatorWorkloads } from './monitoring/health.ts';
 import { checkSize, readCapacity } from './monitoring/sizes.ts';
-import { operatorWorkloads } from './monitoring/verify.ts';
 import { ADDONS, listAddonReleases } from './plan.ts';
 
 /** At least one line for monitoring and for each of the essentials. */

@@ -91,7 +91,7 @@ export async function removeFromCluster(
   context: StepContext,
   spared: string[] = [],
 ): Promise<void> {
-  const { uninstallRelease } = await import('../kube/helm/remove.ts');
+  const { uninstallRelease } = await import('../kube/helm/steps.ts');
   const kube = await cluster.kube(context.signal);
   const { deployments, others } = await findAgentParts(kube, settings);
   const name = { name: AGENT, namespace: settings.namespace };

@@ -23,7 +23,7 @@ import type { User } from '../host/facts/types.ts';
 import { makeFolder } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
-import { renderChart } from '../kube/helm/chart.ts';
+import { renderChart } from '../kube/helm/helm.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { agentChartFor, componentsFor, imagesNeededBy } from './contents.ts';

@@ -4,7 +4,7 @@ import { cachePath, isIntact } from '../download/cache.ts';
 import { usageError } from '../engine/errors.ts';
 import { VERSION } from '../engine/version.ts';
 import { nameOnNode } from '../host/image-name.ts';
-import { chartAddress } from '../kube/helm/chart.ts';
+import { chartAddress } from '../kube/helm/helm.ts';
 import type { Chart } from '../kube/helm/release.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';

@@ -5,10 +5,10 @@ import type { Kube } from '../../kube/client.ts';
 import { findRelease } from '../../kube/helm/release.ts';
 import { encodeSecret, MEBIBYTE, named, OURS, quantity, SECRETS, SERVICES } from '../../kube/objects.ts';
 import { type Addon, type AddonContext, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from '../addon.ts';
+import { targetFindings, verifyStep } from './health.ts';
 import { ENDPOINTS, GRAFANA_SECRET, KEEP, STACK } from './names.ts';
 import { GRAFANA_SIDECAR, RELOADER, SIZES } from './sizes.ts';
 import { readStorage } from './storage.ts';
-import { targetFindings, verifyStep } from './verify.ts';
 
 /** Local volumes do not enforce their size, so Prometheus must; the rest is room for compaction. */
 const SHARE_OF_VOLUME = 0.8;

@@ -8,9 +8,15 @@ import { parseImage } from '../../host/image-name.ts';
 import { applyAll, digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
-import { installRelease } from '../../kube/helm/install.ts';
-import { findDrift } from '../../kube/helm/manifest.ts';
-import { type Chart, type InstalledRelease, manifestOf, type Release, valuesOf } from '../../kube/helm/release.ts';
+import {
+  type Chart,
+  findDrift,
+  type InstalledRelease,
+  manifestOf,
+  type Release,
+  valuesOf,
+} from '../../kube/helm/release.ts';
+import { installRelease } from '../../kube/helm/steps.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
   CLUSTER_ROLES,
@@ -170,7 +176,7 @@ export async function prepareChart(
 ): Promise<string> {
   const [{ extract }, { fetchChart, renderChart }] = await Promise.all([
     import('tar'),
-    import('../../kube/helm/chart.ts'),
+    import('../../kube/helm/helm.ts'),
   ]);
   const file = await fetchChart(vendorsChart(release), settings, activity);
   const chart = join(folder, AGENT);

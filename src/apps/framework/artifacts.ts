@@ -1,7 +1,7 @@
 import type { ToolName } from '../../download/tools.ts';
 import type { Activity } from '../../engine/plan.ts';
 import type { Values } from '../../engine/values.ts';
-import { chartAddress, fetchChart } from '../../kube/helm/chart.ts';
+import { chartAddress, fetchChart } from '../../kube/helm/helm.ts';
 import type { Chart } from '../../kube/helm/release.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from './app.ts';

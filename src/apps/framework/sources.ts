@@ -15,7 +15,7 @@ import { KUBE_YAML } from '../../engine/yaml.ts';
 import { exec, lastLines } from '../../host/exec.ts';
 import { exists, inScratchFolder } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
-import { renderChart } from '../../kube/helm/chart.ts';
+import { renderChart } from '../../kube/helm/helm.ts';
 import type { Release } from '../../kube/helm/release.ts';
 import { CRDS, type KubeObject, NAMESPACES, named } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';

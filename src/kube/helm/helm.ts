@@ -1,13 +1,21 @@
-import { join } from 'node:path';
-import { coerce, lt } from 'semver';
+import { readdir, stat } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { coerce, lt, maxSatisfying } from 'semver';
+import { cachePath, isIntact, sha256OfFile } from '../../download/cache.ts';
+import { download, fetchText, seedCache } from '../../download/download.ts';
 import { ensureTool } from '../../download/tools.ts';
-import { SlipwayError } from '../../engine/errors.ts';
+import { writeCaBundle } from '../../download/trust.ts';
+import { PINNED } from '../../download/versions.ts';
+import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { mergeValues } from '../../engine/values.ts';
 import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../host/exec.ts';
+import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type ClusterAccess, withKubeconfig } from '../kubeconfig.ts';
+import type { KubeObject } from '../objects.ts';
+import { type Chart, parseManifest, type Release } from './release.ts';
 
 /** The first with release labels. */
 const OLDEST_HELM = '3.13.0';
@@ -53,4 +61,145 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
       });
     },
   };
+}
+
+interface Index {
+  entries?: Record<string, { version: string; digest?: string; urls?: string[] }[] | undefined>;
+}
+
+const repositoryOf = ({ repository = '' }: Chart): string => repository.replace(/\/+$/, '');
+
+/** The chart's key in the download cache. `seedCache` with it lets an install do without the repository. */
+export function chartAddress(chart: Chart): string {
+  return `${repositoryOf(chart)}/${encodeURIComponent(`${chart.name}-${chart.version ?? 'newest'}`)}.tgz`;
+}
+
+/** What tells this chart from any other, without asking its repository. */
+export async function chartIdentity(chart: Chart): Promise<unknown> {
+  if (chart.repository) return chartAddress(chart);
+  const path = await localPath(chart);
+  if ((await stat(path)).isFile()) return sha256OfFile(path);
+  const files: string[][] = [];
+  for (const name of (await readdir(path, { recursive: true })).sort()) {
+    if ((await stat(join(path, name))).isFile()) files.push([name, await sha256OfFile(join(path, name))]);
+  }
+  return files;
+}
+
+/** The path to give Helm: a verified archive in the cache, fetched at most once, or the user's own chart. */
+export async function fetchChart(chart: Chart, settings: Settings, activity: Activity): Promise<string> {
+  if (!chart.repository) return localPath(chart);
+  const entry = cachePath(chartAddress(chart));
+  if (await isIntact(entry)) return entry;
+  activity.progress(`Fetching the chart ${chart.name}`);
+  return (chart.repository.startsWith('oci://') ? fromRegistry : fromRepository)(chart, settings, activity);
+}
+
+async function localPath({ name }: Chart): Promise<string> {
+  if (await ifPresent(stat(name))) return resolve(name);
+  throw usageError('chart-not-found', `There is no chart at ${name}.`, 'Check the path, or name its repository.');
+}
+
+async function fromRepository(chart: Chart, settings: Settings, activity: Activity): Promise<string> {
+  const indexUrl = `${repositoryOf(chart)}/index.yaml`;
+  const listed = parseIndex(await fetchText(indexUrl, settings, activity.signal))?.entries?.[chart.name] ?? [];
+  const versions = listed.map(({ version }) => String(version));
+  const best = versions.find((each) => each === chart.version) ?? maxSatisfying(versions, chart.version ?? '*');
+  const { digest, urls: [location] = [] } = listed[versions.indexOf(best ?? '')] ?? {};
+  const name = `chart ${chart.name} ${best ?? chart.version ?? ''}`.trim();
+  if (!location) {
+    throw new SlipwayError('chart-not-found', `${indexUrl} does not list the ${name}.`, {
+      evidence: versions.length > 0 ? `It has ${versions.slice(0, 5).join(', ')}.` : undefined,
+      fix: 'Check the name and version. If you use --mirror, bring its copy of the index up to date.',
+    });
+  }
+  if (location.startsWith('oci://')) return fromRegistry(chart, settings, activity, location);
+  if (!digest) {
+    throw new SlipwayError('checksum-missing', `The ${name} cannot be verified: ${indexUrl} gives no digest.`, {
+      fix: 'Have the index made again with `helm repo index`.',
+    });
+  }
+  const sha256 = digest.replace(/^sha256:/, '');
+  const url = new URL(location, indexUrl).href;
+  const file = await download({ name, url, checksum: { sha256 } }, settings, activity);
+  // The newest of today is not that of tomorrow, so only an exact version is kept under its own key.
+  if (best !== chart.version || url === chartAddress(chart)) return file;
+  return seedCache(chartAddress(chart), file, sha256);
+}
+
+/** An index runs to many megabytes, which only Bun's own parser reads quickly. */
+function parseIndex(text: string): Index | undefined {
+  try {
+    return Bun.YAML.parse(text) as Index;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Helm checks what it pulls against the digests in the registry's manifest. */
+async function fromRegistry(
+  chart: Chart,
+  settings: Settings,
+  activity: Activity,
+  reference = `${repositoryOf(chart)}/${chart.name}`,
+): Promise<string> {
+  const helm = await openHelm(settings, activity);
+  const mirror = settings.registryMirror?.replace(/^https?:/, 'oci:');
+  await makeFolder(cacheFolder());
+  const pull = async (scratch: string): Promise<string> => {
+    const folder = join(scratch, 'pulled');
+    await makeFolder(folder);
+    await helm.run([
+      ...['pull', mirror ? reference.replace(/^oci:\/\/[^/]+/, () => mirror) : reference, `--destination=${folder}`],
+      ...(chart.version ? [`--version=${chart.version}`] : []),
+      ...(await transportFlags(settings, scratch)),
+    ]);
+    const archive = join(folder, (await readdir(folder))[0] ?? '');
+    const sha256 = await sha256OfFile(archive);
+    return seedCache(chartAddress({ ...chart, version: chart.version ?? sha256 }), archive, sha256);
+  };
+  return inScratchFolder(pull, join(cacheFolder(), 'chart-'));
+}
+
+/** Helm trusts nothing but its --ca-file, and ignores --plain-http when it is given both. */
+async function transportFlags({ registryMirror, caFile }: Settings, scratch: string): Promise<string[]> {
+  if (registryMirror?.startsWith('http:')) return ['--plain-http'];
+  return caFile ? [`--ca-file=${await writeCaBundle(caFile, scratch)}`] : [];
+}
+
+/** What a chart is told of the cluster. */
+interface ChartCapabilities {
+  kubeVersion?: string;
+  apiVersions?: string[];
+}
+
+/** Every object of a release, with its CRDs and hooks but not its tests. It needs no cluster. */
+export async function renderChart(
+  release: Release,
+  settings: Settings,
+  activity: Activity,
+  capabilities?: ChartCapabilities,
+): Promise<KubeObject[]> {
+  return parseManifest((await templateChart(release, settings, activity, capabilities)).rendered);
+}
+
+export async function templateChart(
+  { name, namespace, chart, values }: Release,
+  settings: Settings,
+  activity: Activity,
+  { kubeVersion = PINNED.k3s, apiVersions = [] }: ChartCapabilities = {},
+): Promise<{ chartPath: string; rendered: string }> {
+  const helm = await openHelm(settings, activity);
+  const chartPath = await fetchChart(chart, settings, activity);
+  const argv = [
+    'template',
+    name,
+    chartPath,
+    `--namespace=${namespace}`,
+    '--values=-',
+    '--include-crds',
+    '--skip-tests',
+  ];
+  const told = [`--kube-version=${kubeVersion}`, ...apiVersions.map((version) => `--api-versions=${version}`)];
+  return { chartPath, rendered: await helm.run([...argv, ...told], { values }) };
 }

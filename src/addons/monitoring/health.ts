@@ -1,17 +1,21 @@
+import { readAgent, reportsMonitoring } from '../../agent/live.ts';
 import { pollUntil, withTimeout } from '../../engine/async.ts';
 import { messageOf } from '../../engine/errors.ts';
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import { doneIf, type Step } from '../../engine/plan.ts';
 import { valueAt } from '../../engine/values.ts';
+import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { ApiError } from '../../kube/connection.ts';
-import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
-import { findRelease, manifestOf } from '../../kube/helm/release.ts';
+import { findRelease, manifestOf, valuesOf } from '../../kube/helm/release.ts';
+import { RELEASE_TIMEOUT_MS } from '../../kube/helm/steps.ts';
 import { type KubeObject, type Metadata, named, type Service, STATEFUL_SETS } from '../../kube/objects.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../kube/rollout.ts';
+import type { Settings } from '../../settings/table.ts';
 import { REPAIR } from '../addon.ts';
 import { ENDPOINTS, STACK } from './names.ts';
+import { monitoringClaims } from './storage.ts';
 
 const QUERY_TIMEOUT_MS = 10_000;
 const ASK_EVERY_MS = 1_000;
@@ -25,7 +29,7 @@ export function operatorWorkloads(objects: KubeObject[]): KubeObject[] {
     .map(({ kind, metadata }) => named(STATEFUL_SETS, `${kind.toLowerCase()}-${metadata.name}`, metadata.namespace));
 }
 
-export function findService(objects: KubeObject[], name: string): (Metadata & { port: unknown }) | undefined {
+function findService(objects: KubeObject[], name: string): (Metadata & { port: unknown }) | undefined {
   const service = objects.find(({ kind, metadata }) => kind === 'Service' && metadata.name === name) as
     | Service
     | undefined;
@@ -33,7 +37,7 @@ export function findService(objects: KubeObject[], name: string): (Metadata & { 
 }
 
 /** Asks Prometheus, through the API server's proxy, which targets are up. Undefined if the release has no Prometheus. */
-export async function queryTargets(kube: Kube, objects: KubeObject[]): Promise<Targets | undefined> {
+async function queryTargets(kube: Kube, objects: KubeObject[]): Promise<Targets | undefined> {
   const service = findService(objects, ENDPOINTS.prometheus.service);
   if (!service) return undefined;
   const server = objects.find(({ kind }) => kind === 'Prometheus');
@@ -94,4 +98,61 @@ export async function targetFindings(kube: Kube, objects: KubeObject[]): Promise
   if ('problem' in targets) return [fail(id, `${targets.problem}.`, REPAIR)];
   if (targets.down.length === 0) return [pass(id, `Every Prometheus target is up (${targets.live}).`)];
   return [warn(id, `Prometheus cannot scrape ${targets.down.join(', ')}.`, 'See the Targets page of Prometheus.')];
+}
+
+/** 80 columns, less the backslash that continues a line. */
+const COMMAND_WIDTH = 78;
+
+/** A command, continued on further lines between its pieces where it is too long for one. */
+function pasteable([first, ...rest]: string[]): string {
+  const lines = [`  ${first}`];
+  for (const piece of rest) {
+    const longer = `${lines.at(-1)} ${piece}`;
+    if (longer.length > COMMAND_WIDTH) lines.push(`    ${piece}`);
+    else lines[lines.length - 1] = longer;
+  }
+  return lines.join(' \\\n');
+}
+
+/** What an install ends with: how to open Grafana, or that volumes have outlived monitoring. */
+export async function monitoringSummary(kube: Kube, program: string, settings: Settings): Promise<string[]> {
+  const namespace = settings.monitoringNamespace;
+  const kubectl = (...rest: string[]): string => pasteable([program, commandLine(['-n', namespace]), ...rest]);
+  const [release, claims] = await Promise.all([
+    findRelease(kube, { name: STACK, namespace }),
+    monitoringClaims(kube, namespace),
+  ]);
+  if (!release) {
+    if (claims.length === 0) return [];
+    return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again:\n${kubectl('get pvc')}`];
+  }
+  if (!release.scope) return [];
+
+  const objects = manifestOf(release);
+  const targets = await queryTargets(kube, objects);
+  const lines = [];
+  if (targets) {
+    const state =
+      'live' in targets
+        ? `Prometheus has ${targets.live} live target${targets.live === 1 ? '' : 's'}`
+        : targets.problem;
+    lines.push(`Monitoring is in ${namespace}. ${state}.`);
+  }
+  const grafana = findService(objects, ENDPOINTS.grafana.service);
+  if (grafana) {
+    const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
+    const [secret, key] = [admin?.existingSecret || grafana.name, admin?.passwordKey];
+    lines.push(
+      `Open Grafana at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.name} 3000:${grafana.port}`)}`,
+      `Log in as admin, with the password from:\n${kubectl(`get secret ${secret}`, `-o jsonpath='{.data.${key}}' | base64 -d`)}`,
+    );
+  }
+  if (settings.agent && !settings.autoInstall) lines.push(await whatPipeOpsGets(kube, settings));
+  return lines;
+}
+
+async function whatPipeOpsGets(kube: Kube, { namespace }: Settings): Promise<string> {
+  return reportsMonitoring(await readAgent(kube, namespace))
+    ? "The agent gives PipeOps these addresses, but not Grafana's password."
+    : 'PipeOps is not told of this monitoring, so its dashboard has no metrics or logs from it.';
 }
