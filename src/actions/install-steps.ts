@@ -1,15 +1,18 @@
 // The steps of an install that belong to no one feature.
 
 import { isDeepStrictEqual } from 'node:util';
+import { AGENT_NAMESPACES } from '../addons/addon.ts';
 import type { AddonPlan } from '../addons/plan.ts';
-import { guardInForce } from '../agent/monitoring-guard.ts';
-import { agentPlan } from '../agent/plan.ts';
+import { internalNamesStep } from '../agent/internal-names.ts';
+import { guardInForce, lowerGuardStep } from '../agent/monitoring-guard.ts';
+import { rollout } from '../agent/rollout.ts';
+import { clusterDriver } from '../agent/runtimes/cluster.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { apiStep } from '../distros/readiness.ts';
 import { kubectlSteps } from '../distros/user-kubectl.ts';
 import { withTimeout } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
-import { doneIf, type Plan, type Step } from '../engine/plan.ts';
+import { doneIf, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { hasKeptData, resumeInClusterStep } from '../kept-data/in-cluster.ts';
 import { putBackStep, reattachStep, setAsideStep } from '../kept-data/reattach.ts';
 import { toRemember } from '../settings/resolve.ts';
@@ -86,20 +89,30 @@ export async function resumeStep({ local, cluster, settings, apiReachable }: Tar
   );
 }
 
-export async function agentOf(
-  caller: Caller,
-  target: Target,
+/** Deploys and verifies the agent. `onceDeployed` runs beside the wait for it to register. */
+export async function agentPlan(
+  { signal }: Caller,
+  { cluster, settings: given, previous, apiReachable, local }: Target,
   { monitors }: AddonPlan,
   onceDeployed?: Step,
 ): Promise<Plan> {
-  const { cluster, settings, previous, apiReachable, local } = target;
-  if (!settings.agent) return [];
+  if (!given.agent) return [];
+  const { autoInstall, namespace, monitoringNamespace, reportMonitoring = cluster.capabilities.ours } = given;
+  const reports = reportMonitoring && monitors && !autoInstall && monitoringNamespace === AGENT_NAMESPACES.monitoring;
+  const settings = { ...given, reportMonitoring: reports };
   const mayBeGuarded = apiReachable
-    ? (await guardInForce(await cluster.kube(withTimeout(READ_WITHIN_MS, caller.signal)))).length > 0
+    ? (await guardInForce(await cluster.kube(withTimeout(READ_WITHIN_MS, signal)))).length > 0
     : local?.state !== 'absent';
   // At a first install a mistyped token is likely, and the charts have nothing running that a stop would upset.
   const stopsOthers = previous.agent === undefined && !previous.token;
-  return agentPlan(cluster, settings, { monitors, mayBeGuarded, stopsOthers, onceDeployed });
+  return parallel(
+    [
+      rollout(clusterDriver(cluster, settings), settings, { stopsOthers, onceDeployed }),
+      !reports && mayBeGuarded && lowerGuardStep(cluster, namespace),
+    ],
+    // Someone else's CoreDNS is changed only under auto-install, which is known to do so.
+    (cluster.capabilities.ours || autoInstall) && internalNamesStep(cluster),
+  );
 }
 
 /** Starts a cluster as it is, and goes on with `then` once its own settings can be read. */

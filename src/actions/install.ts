@@ -15,7 +15,7 @@ import { isK3sServer, joinCommandReport } from './cluster-info.ts';
 import { checkTarget, fitToHost, prepareInstall } from './install-checks.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import {
-  agentOf,
+  agentPlan,
   keptDataSteps,
   kubectlStep,
   prefetchStep,
@@ -117,7 +117,7 @@ export async function workloadPlan(caller: Caller, target: Target, workloads: Wo
     // With auto-install on, the agent replaces any release that it does not find deployed.
     settings.autoInstall && following(addons.plan),
     hostAgent?.stop,
-    await agentOf(caller, target, addons, hostAgent?.forget),
+    await agentPlan(caller, target, addons, hostAgent?.forget),
     bundle?.verifyAgent(target),
   ];
 }

@@ -7,8 +7,6 @@ import type { Kube } from '../kube/client.ts';
 import { findRelease, manifestOf } from '../kube/helm/release.ts';
 import * as resources from '../kube/objects.ts';
 import {
-  CONFIG_MAPS,
-  DEPLOYMENTS,
   type Deployment,
   describe,
   HELM_NAMESPACE,
@@ -18,7 +16,6 @@ import {
   MANAGED_BY,
   named,
   releaseOwning,
-  SECRETS,
 } from '../kube/objects.ts';
 import { identityObject } from './identity.ts';
 import { configOf, flagOf, type PodInputs, variablesOf } from './live.ts';
@@ -49,7 +46,7 @@ export async function stopAndSave(
   activity: Activity,
 ): Promise<void> {
   const namespace = deployment.metadata.namespace ?? '';
-  const others = ours.filter(({ kind }) => kind !== DEPLOYMENTS.kind);
+  const others = ours.filter(({ kind }) => kind !== resources.DEPLOYMENTS.kind);
   // It goes first and comes back last, so while it is there, all the rest is as its owner left it.
   if (await kube.read(deployment)) {
     const displaced = await readAll(kube, others);
@@ -66,7 +63,7 @@ export async function stopAndSave(
   // Applying over these would leave the token in their other keys, and in kubectl's copy in an annotation.
   await removeAll(
     kube,
-    others.filter(({ kind }) => kind === SECRETS.kind || kind === CONFIG_MAPS.kind),
+    others.filter(({ kind }) => kind === resources.SECRETS.kind || kind === resources.CONFIG_MAPS.kind),
   );
 }
 
@@ -78,7 +75,7 @@ export async function readAdopted(kube: Kube, namespace: string): Promise<Replac
 
 /** Slipway's objects must be gone. `failedAs` is the digest of the image that its agent ran. */
 export async function restoreAdopted(kube: Kube, adopted: Replaced, failedAs: string | undefined): Promise<void> {
-  const copy = named(CONFIG_MAPS, AGENT_STATE, adopted.deployment.metadata.namespace);
+  const copy = named(resources.CONFIG_MAPS, AGENT_STATE, adopted.deployment.metadata.namespace);
   if (isStateElsewhere(adopted)) await removeAll(kube, [copy]);
   for (const object of [...adopted.displaced, onItsBuild(adopted, failedAs)]) await kube.create(object);
 }
@@ -86,7 +83,7 @@ export async function restoreAdopted(kube: Kube, adopted: Replaced, failedAs: st
 /** Where an agent keeps its identity. */
 function stateOf(inputs: PodInputs): KubeObject {
   const { PIPEOPS_STATE_CONFIGMAP_NAME: name = AGENT_STATE, PIPEOPS_STATE_NAMESPACE: namespace } = variablesOf(inputs);
-  return named(CONFIG_MAPS, name, namespace ?? inputs.deployment?.metadata.namespace);
+  return named(resources.CONFIG_MAPS, name, namespace ?? inputs.deployment?.metadata.namespace);
 }
 
 function isStateElsewhere(inputs: PodInputs): boolean {

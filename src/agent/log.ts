@@ -1,27 +1,18 @@
 // Why the agent is not registered, as its log and its supervisor's tell it.
-import { SlipwayError } from '../engine/errors.ts';
+import { SlipwayError, withEvidence } from '../engine/errors.ts';
+import { type Finding, fail } from '../engine/findings.ts';
 import { parseJson } from '../engine/values.ts';
 import { lastLines } from '../host/exec.ts';
 
 /** The agent erases its cluster ID at these words, and registers as a new cluster at its next start. */
 const UNKNOWN_CLUSTER = /not registered|cluster not found/i;
+/** The command that each fix ends in, which for `status` is another than the one that failed. */
+const AGAIN = 'the same command';
 
 interface LogEntry {
   msg?: unknown;
   error?: string;
   supervisor?: string;
-}
-
-/** Its fix ends in a command to run, which for `status` is another than the one that failed. */
-export class RegistrationError extends SlipwayError {
-  constructor(
-    code: string,
-    message: string,
-    evidence: string | undefined,
-    readonly fixWith: (command: string) => string,
-  ) {
-    super(code, message, { evidence, fix: fixWith('the same command') });
-  }
 }
 
 /** What a log says of the time since the agent was last registered. */
@@ -31,7 +22,7 @@ interface Story {
   /** The log ends with the agent registered. */
   isRegistered: boolean;
   /** The last reason why it is not. */
-  failure?: RegistrationError;
+  failure?: SlipwayError;
   /** How many times it has failed. */
   failures: number;
   /** What PipeOps last said in this run of the agent, which is a refusal only while it waits to be registered. */
@@ -41,7 +32,7 @@ interface Story {
 export function storyIn(log: string): Story {
   const story: Story = { wasRegistered: false, isRegistered: false, failures: 0 };
   let [output, isExplained] = ['', false];
-  const fail = (failure: RegistrationError | undefined): void => {
+  const failWith = (failure: SlipwayError | undefined): void => {
     Object.assign(story, { failure, isRegistered: false, failures: story.failures + 1 });
     isExplained = true;
   };
@@ -52,84 +43,80 @@ export function storyIn(log: string): Story {
       Object.assign(story, { wasRegistered: true, isRegistered: true, failures: 0 });
       [story.failure, story.refusal, isExplained] = [undefined, undefined, false];
     } else if (supervisor) {
-      if (supervisor === 'exited' && !isExplained) fail(crashed(output));
+      if (supervisor === 'exited' && !isExplained) failWith(crashed(output));
       [story.isRegistered, story.refusal, output, isExplained] = [false, undefined, '', false];
     } else if (says('Non-retryable auth error')) {
-      fail(tokenRefused(error, true));
+      failWith(tokenRefused(error, true));
     } else if (says('Failed to create control plane client') || says('Reconnection failed')) {
-      fail(dialFailure(error, story.wasRegistered));
+      failWith(dialFailure(error, story.wasRegistered));
     } else if (says('Attempting to reconnect')) {
       story.isRegistered = false;
     } else if (says('Error message from control plane')) {
       story.refusal = error;
     } else if (says('Agent stopped with error')) {
-      if (error.includes('connect to gateway')) fail(dialFailure(error, story.wasRegistered));
-      else if (story.refusal) fail(refusalOf(story.refusal));
-      else fail(error.includes('timed out') ? unanswered(error) : crashed(error));
+      if (error.includes('connect to gateway')) failWith(dialFailure(error, story.wasRegistered));
+      else if (story.refusal) failWith(refusalOf(story.refusal));
+      else failWith(error.includes('timed out') ? unanswered(error) : crashed(error));
     } else output = `${output}\n${line}`.slice(-2_000);
   }
   return story;
 }
 
 /** Undefined where PipeOps only does not know the stored cluster ID, which the agent gets over by itself. */
-export function refusalOf(evidence: string): RegistrationError | undefined {
+export function refusalOf(evidence: string): SlipwayError | undefined {
   if (UNKNOWN_CLUSTER.test(evidence)) return undefined;
   const message = 'PipeOps accepted the connection but refused to register the cluster.';
-  const fix = (command: string): string =>
-    `Check the token's workspace and the cluster's name in PipeOps, then run ${command}.`;
-  return new RegistrationError('agent-registration-refused', message, evidence, fix);
+  const fix = `Check the token's workspace and the cluster's name in PipeOps, then run ${AGAIN}.`;
+  return new SlipwayError('agent-registration-refused', message, { evidence, fix });
 }
 
-export function crashed(log: string): RegistrationError {
-  const fix = (command: string): string =>
-    `Check that --agent-image is the PipeOps agent, fix what it reports, and run ${command}.`;
-  return new RegistrationError('agent-crashed', 'The agent stopped before it registered.', lastLines(log, 3), fix);
+export function crashed(log: string): SlipwayError {
+  return new SlipwayError('agent-crashed', 'The agent stopped before it registered.', {
+    evidence: lastLines(log, 3),
+    fix: `Check that --agent-image is the PipeOps agent, fix what it reports, and run ${AGAIN}.`,
+  });
 }
 
-function tokenRefused(evidence: string | undefined, hasWorked: boolean): RegistrationError {
+function tokenRefused(evidence: string | undefined, hasWorked: boolean): SlipwayError {
   const message = hasWorked
     ? 'PipeOps no longer accepts the token, which worked before. It may have been revoked.'
     : 'PipeOps refused the token.';
-  const fix = (command: string): string => `Get a new token from PipeOps, set PIPEOPS_TOKEN to it, and run ${command}.`;
-  return new RegistrationError('agent-token-refused', message, evidence, fix);
+  const fix = `Get a new token from PipeOps, set PIPEOPS_TOKEN to it, and run ${AGAIN}.`;
+  return new SlipwayError('agent-token-refused', message, { evidence, fix });
 }
 
-function dialFailure(evidence: string, hasWorked: boolean): RegistrationError {
+function dialFailure(evidence: string, hasWorked: boolean): SlipwayError {
   const status = /\(status (\d+)\)/.exec(evidence)?.[1];
   if (evidence.includes('connect to gateway')) {
     const message = status
       ? `The PipeOps gateway answered the agent with status ${status}.`
       : 'The agent cannot reach the PipeOps gateway, which is a different host from the API.';
-    const fix = (command: string): string =>
-      `Let the agent connect out to the gateway directly, in your firewall and DNS. Then run ${command}.`;
-    return new RegistrationError('agent-gateway-unreachable', message, evidence, fix);
+    const fix = `Let the agent connect out to the gateway directly, in your firewall and DNS. Then run ${AGAIN}.`;
+    return new SlipwayError('agent-gateway-unreachable', message, { evidence, fix });
   }
   if (status === '401' || status === '403') return tokenRefused(evidence, hasWorked);
   const message = status
     ? `The PipeOps address answered the agent with status ${status}.`
     : 'The agent cannot reach the PipeOps API.';
-  const fix = (command: string): string =>
-    `Check --api-url, --ca-file, and that the agent may connect out directly, since it uses no proxy. Then run ${command}.`;
-  return new RegistrationError('agent-api-unreachable', message, evidence, fix);
+  const fix = `Check --api-url, --ca-file, and that the agent may connect out directly, since it uses no proxy. Then run ${AGAIN}.`;
+  return new SlipwayError('agent-api-unreachable', message, { evidence, fix });
 }
 
-function unanswered(evidence: string): RegistrationError {
-  const fix = (command: string): string => `Check that --api-url is the PipeOps API, then run ${command}.`;
-  return new RegistrationError(
-    'agent-api-unreachable',
-    "PipeOps did not answer the agent's registration.",
+function unanswered(evidence: string): SlipwayError {
+  const fix = `Check that --api-url is the PipeOps API, then run ${AGAIN}.`;
+  return new SlipwayError('agent-api-unreachable', "PipeOps did not answer the agent's registration.", {
     evidence,
     fix,
-  );
+  });
 }
 
-/** The same failure, for settings that are known to have registered. */
-export function afterWorking(error: RegistrationError): RegistrationError {
-  return error.code === 'agent-token-refused' ? tokenRefused(error.evidence, true) : error;
+export function gaveUp(message: string, evidence?: string): SlipwayError {
+  const fix = `Run ${AGAIN}, which starts the agent again. With --log-level warn it logs the cause.`;
+  return new SlipwayError('agent-gave-up', message, { evidence, fix });
 }
 
-export function gaveUp(message: string, evidence?: string): RegistrationError {
-  const fix = (command: string): string =>
-    `Run ${command}, which starts the agent again. With --log-level warn it logs the cause.`;
-  return new RegistrationError('agent-gave-up', message, evidence, fix);
+/** One of these failures as `status` shows it. `hasWorked` is for settings that are known to have registered. */
+export function failureFinding(failure: SlipwayError, hasWorked: boolean, lead = ''): Finding {
+  const error = hasWorked && failure.code === 'agent-token-refused' ? tokenRefused(failure.evidence, true) : failure;
+  return fail('agent', `${lead}${withEvidence(error)}`, error.fix.replace(AGAIN, '`slipway install`'));
 }

@@ -12,6 +12,7 @@ import {
   type KubeObject,
   OURS,
   type Resource,
+  releaseOwning,
   SECRETS,
   SERVICE_ACCOUNTS,
 } from '../kube/objects.ts';
@@ -262,4 +263,9 @@ export function revisionOf(deployment: Deployment | undefined): string | undefin
 /** Slipway's chart bears Helm's label and not ours, but its pod has a revision. */
 export function isForeign(deployment: Deployment): boolean {
   return !isOurs(deployment) && !revisionOf(deployment);
+}
+
+/** Whether Slipway installed this agent through Helm, which labels it as Helm's own. */
+export function isOurChart(deployment: Deployment): boolean {
+  return !!releaseOwning(deployment) && !!revisionOf(deployment);
 }

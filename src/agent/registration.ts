@@ -6,7 +6,7 @@ import type { Kube } from '../kube/client.ts';
 import { condition, type Deployment, isTrue, PODS, type Pod, selector } from '../kube/objects.ts';
 import { troubleOf, troubleWatcher } from '../kube/pod-trouble.ts';
 import { waitFor } from '../kube/watch.ts';
-import { crashed, gaveUp, type RegistrationError, refusalOf, storyIn } from './log.ts';
+import { crashed, gaveUp, refusalOf, storyIn } from './log.ts';
 import { AGENT_PORT, REVISION, revisionOf } from './manifests.ts';
 import { busyboxOf } from './supervisor.ts';
 
@@ -79,7 +79,7 @@ async function throwIfPodRefused(kube: Kube, deployment: Deployment): Promise<vo
 export type RegistrationStatus =
   | { state: 'registered' }
   | { state: 'pending'; detail: string; isRunning?: boolean }
-  | { state: 'failed'; error: RegistrationError; failures: number };
+  | { state: 'failed'; error: SlipwayError; failures: number };
 
 export interface Health {
   connected?: boolean;
@@ -149,7 +149,7 @@ async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationSta
 /** The status of an agent that is not registered, in any runtime. */
 export function registrationShownBy(health: Health | undefined, log: string, hasCrashed: boolean): RegistrationStatus {
   const story = storyIn(log);
-  const failed = (error: RegistrationError): RegistrationStatus => ({
+  const failed = (error: SlipwayError): RegistrationStatus => ({
     state: 'failed',
     error,
     failures: story.failures,

@@ -5,19 +5,11 @@ import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { findRelease, listReleases, recordOf } from '../kube/helm/release.ts';
 import * as resources from '../kube/objects.ts';
-import {
-  type Deployment,
-  describe,
-  type KubeObject,
-  named,
-  PODS,
-  REPLICA_SETS,
-  releaseOwning,
-} from '../kube/objects.ts';
+import { type Deployment, describe, isOurs, type KubeObject, named, releaseOwning } from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { identityMaps, MADE_BY_AGENT } from './identity.ts';
-import { AGENT, AGENT_CONFIG, AGENT_STATE_SECRET } from './manifests.ts';
+import { AGENT, AGENT_CONFIG, AGENT_STATE_SECRET, isOurChart } from './manifests.ts';
 import { guardInForce } from './monitoring-guard.ts';
 import { PROBE_POD } from './node-images.ts';
 import { podSelection } from './registration.ts';
@@ -28,7 +20,7 @@ const MONITORING_PROXY = `${AGENT}-monitoring-proxy`;
 
 /** What there is of the agent in a cluster, whether Slipway or the vendor's script, manifest or chart put it there. */
 export interface AgentParts {
-  deployments: resources.Deployment[];
+  deployments: Deployment[];
   /** The Helm release that owns it, if one does. */
   release?: string;
   /** Its RBAC, its configuration and its tokens. */
@@ -60,17 +52,16 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
   const deployments = all.filter(
     ({ metadata, spec }) => metadata.name === AGENT || spec?.selector.matchLabels?.['app.kubernetes.io/name'] === AGENT,
   );
+  // A takeover or an uninstall that was cut short leaves a release without its Deployment.
+  const release =
+    deployments.map(releaseOwning).find(Boolean) ??
+    (await listReleases(kube, namespace)).find((each) => recordOf(each).chart.metadata.name === AGENT)?.name;
   return {
     deployments,
-    release: deployments.map(releaseOwning).find(Boolean) ?? (await chartRelease(kube, namespace)),
+    release,
     others: [...new Map(found.flat().map((object) => [object.metadata.uid, object])).values()],
     identity,
   };
-}
-
-/** A takeover or an uninstall that was cut short leaves a release without its Deployment. */
-async function chartRelease(kube: Kube, namespace: string): Promise<string | undefined> {
-  return (await listReleases(kube, namespace)).find((release) => recordOf(release).chart.metadata.name === AGENT)?.name;
 }
 
 /** Not those of an agent in another namespace, which goes on needing them. */
@@ -103,8 +94,10 @@ export async function removeFromCluster(
   );
 }
 
-export function foreignAgent(deployment: KubeObject): SlipwayError {
-  return new SlipwayError('agent-not-ours', `${describe(deployment)} is an agent that Slipway did not install.`, {
+export function refuseForeignAgents(deployments: Deployment[]): void {
+  const foreign = deployments.find((each) => !isOurs(each) && !isOurChart(each));
+  if (!foreign) return;
+  throw new SlipwayError('agent-not-ours', `${describe(foreign)} is an agent that Slipway did not install.`, {
     fix: 'Take it over with `slipway install --agent-via manifest`, or remove it with `slipway uninstall`. Then run the same command.',
   });
 }
@@ -113,6 +106,6 @@ export function foreignAgent(deployment: KubeObject): SlipwayError {
 export async function stopAgent(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<void> {
   progress('Waiting for the old agent to stop');
   await removeAll(kube, [deployment]);
-  await waitFor(kube, REPLICA_SETS, podSelection(deployment), (sets) => sets.length === 0);
-  await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
+  await waitFor(kube, resources.REPLICA_SETS, podSelection(deployment), (sets) => sets.length === 0);
+  await waitFor(kube, resources.PODS, podSelection(deployment), (pods) => pods.length === 0);
 }

@@ -20,8 +20,8 @@ export function isPublicAddress(address: string): boolean {
   return ipaddr.isValid(address) ? ipaddr.process(address).range() === 'unicast' : !PRIVATE_NAME.test(address);
 }
 
-/** The ingress controller's address, if the internet can reach it. It contacts only the cluster. */
-async function publicAddress(kube: Kube, offers?: Capabilities): Promise<string | undefined> {
+/** Public if the internet can reach the ingress controller, and else through the agent's tunnel. It asks only the cluster. */
+export async function routingMode(kube: Kube, offers?: Capabilities): Promise<RoutingMode> {
   const services = await kube.list(SERVICES);
   const [ingress] = INGRESS_SERVICES.flatMap((name) =>
     services.filter(({ metadata }) => `${metadata.namespace}/${metadata.name}` === name),
@@ -30,12 +30,7 @@ async function publicAddress(kube: Kube, offers?: Capabilities): Promise<string 
   // A new cluster's own balancer has yet to give its ingress an address, which will be a node's.
   const isStarting = given.length === 0 && offers?.ours && offers.ingress && offers.loadBalancer;
   const addresses = isStarting ? await nodeAddresses(kube) : given;
-  return addresses.find((address) => address && isPublicAddress(address));
-}
-
-/** Private clusters are reached through the agent's tunnel, and public ones directly. */
-export async function routingMode(kube: Kube, offers?: Capabilities): Promise<RoutingMode> {
-  return (await publicAddress(kube, offers)) ? 'public' : 'private';
+  return addresses.some((address) => address && isPublicAddress(address)) ? 'public' : 'private';
 }
 
 export function describeRouting(mode: RoutingMode, ingressSync: boolean): string {

@@ -21,32 +21,31 @@ export interface Replaced {
   ranAs?: string;
 }
 
-interface SnapshotSecret<T> {
-  name: string;
-  read(kube: Kube, namespace: string): Promise<T | undefined>;
-  save(kube: Kube, namespace: string, snapshot: T): Promise<void>;
-  drop(kube: Kube, namespace: string): Promise<void>;
-}
+class SnapshotSecret<T> {
+  constructor(
+    readonly name: string,
+    private readonly key: string,
+  ) {}
 
-function snapshotSecret<T>(name: string, key: string): SnapshotSecret<T> {
-  return {
-    name,
-    async read(kube, namespace) {
-      const text = decodeSecret(await kube.get(SECRETS, name, namespace))[key];
-      return text ? JSON.parse(text) : undefined;
-    },
-    async save(kube, namespace, snapshot) {
-      const data = encodeSecret({ [key]: JSON.stringify(snapshot) });
-      await kube.apply({ ...SECRETS, metadata: { name, namespace, labels: OURS }, data });
-    },
-    drop: (kube, namespace) => kube.remove(named(SECRETS, name, namespace)),
-  };
+  async read(kube: Kube, namespace: string): Promise<T | undefined> {
+    const text = decodeSecret(await kube.get(SECRETS, this.name, namespace))[this.key];
+    return text ? JSON.parse(text) : undefined;
+  }
+
+  async save(kube: Kube, namespace: string, snapshot: T): Promise<void> {
+    const data = encodeSecret({ [this.key]: JSON.stringify(snapshot) });
+    await kube.apply({ ...SECRETS, metadata: { name: this.name, namespace, labels: OURS }, data });
+  }
+
+  drop(kube: Kube, namespace: string): Promise<void> {
+    return kube.remove(named(SECRETS, this.name, namespace));
+  }
 }
 
 /** The settings that worked, until new ones have registered. */
-export const PREVIOUS = snapshotSecret<PreviousSettings>('pipeops-agent-previous', 'settings');
+export const PREVIOUS = new SnapshotSecret<PreviousSettings>('pipeops-agent-previous', 'settings');
 /** The objects of an agent that is adopted or changes its runtime, from before the first change to the end. */
-export const REPLACED = snapshotSecret<Replaced>('pipeops-agent-replaced', 'objects');
+export const REPLACED = new SnapshotSecret<Replaced>('pipeops-agent-replaced', 'objects');
 
 /** If the pod that failed ran another build of `latest`, that may be just what failed, so the old one is pinned. */
 export function specToRestore({ ranAs, release: _, ...spec }: PreviousSettings, failedAs?: string): AgentSpec {

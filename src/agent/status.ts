@@ -1,4 +1,3 @@
-import { withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import { outOfDate } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
@@ -8,12 +7,11 @@ import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
 import { clusterIdChange, hasRegistered, lastVerified, type Verified } from './identity.ts';
 import { isPublicInForce, type LiveAgent, readAgent, reportsMonitoring } from './live.ts';
-import { afterWorking, type RegistrationError } from './log.ts';
-import { type AgentSpec, agentObjects } from './manifests.ts';
+import { failureFinding } from './log.ts';
+import { type AgentSpec, agentObjects, isOurChart } from './manifests.ts';
 import { GUARD, guardObjects } from './monitoring-guard.ts';
 import { getRegistration } from './registration.ts';
 import { describeRouting, type RoutingMode } from './routing.ts';
-import { isOurChart } from './runtimes/chart.ts';
 import { getHostRegistration, type HostAgent, hasHostRegistered, hostSpecInForce } from './runtimes/host.ts';
 import { wantedSpec } from './spec.ts';
 import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
@@ -78,11 +76,6 @@ export async function hostAgentFindings(agent: HostAgent, signal: AbortSignal): 
   if (status.state === 'failed') return [failureFinding(status.error, hasHostRegistered(agent), lead), ...rest];
   if (status.state === 'pending') return [fail('agent', `${lead}${status.detail}.`, RERUN), ...rest];
   return [pass('agent', `The agent in ${found.runtime.description} is registered with PipeOps.`), ...rest];
-}
-
-function failureFinding(failure: RegistrationError, hasWorked: boolean, lead = ''): Finding {
-  const error = hasWorked ? afterWorking(failure) : failure;
-  return fail('agent', `${lead}${withEvidence(error)}`, error.fixWith('`slipway install`'));
 }
 
 function routingFinding(routing: RoutingMode, ingressSync: boolean, live: LiveAgent): Finding {

@@ -2,15 +2,13 @@
 // The old agent always stops before the new one starts.
 
 import { caInForce, readAgent } from '../agent/live.ts';
-import { findAgentParts, foreignAgent, removeFromCluster } from '../agent/remove-agent.ts';
-import { isOurChart } from '../agent/runtimes/chart.ts';
+import { findAgentParts, refuseForeignAgents, removeFromCluster } from '../agent/remove-agent.ts';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { SlipwayError, usageError, withEvidence } from '../engine/errors.ts';
 import type { Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
-import { isOurs } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { locate } from './known.ts';
 import { openTarget } from './open.ts';
@@ -72,8 +70,7 @@ export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHand
   const kube = await cluster.kube(caller.signal);
   const { deployments } = await findAgentParts(kube, settings);
   if (deployments.length === 0) return undefined;
-  const foreign = deployments.find((each) => !isOurs(each) && !isOurChart(each));
-  if (foreign) throw foreignAgent(foreign);
+  refuseForeignAgents(deployments);
 
   const remove: Step = {
     id: 'agent.leave-cluster',

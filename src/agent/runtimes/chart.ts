@@ -21,11 +21,9 @@ import {
   CLUSTER_ROLE_BINDINGS,
   CLUSTER_ROLES,
   CONFIG_MAPS,
-  type Deployment,
   describe,
   type KubeObject,
   NAMESPACES,
-  releaseOwning,
   SECRETS,
 } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -38,7 +36,6 @@ import {
   agentVariables,
   imageToRun,
   podAnnotations,
-  revisionOf,
 } from '../manifests.ts';
 import type { PreviousSettings } from '../snapshots.ts';
 import { SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
@@ -73,11 +70,6 @@ const REWRITES: Record<string, (vendors: string) => string> = {
   'deployment.yaml': deploymentTemplate,
 };
 const TRIAL_TOKEN = 'a-token-that-only-a-secret-may-hold';
-
-/** Whether Slipway installed this agent through Helm, which labels it as Helm's own. */
-export function isOurChart(deployment: Deployment | undefined): boolean {
-  return !!releaseOwning(deployment) && !!revisionOf(deployment);
-}
 
 export function vendorsChart(release: string): Chart {
   return { repository: REPOSITORY, name: AGENT, version: release === 'latest' ? undefined : release.slice(1) };

@@ -8,7 +8,7 @@ import { applyAll, ensureNamespace, outOfDate, removeAll } from '../../kube/appl
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { findRelease, type InstalledRelease } from '../../kube/helm/release.ts';
-import { DEPLOYMENTS, type Deployment, isOurs } from '../../kube/objects.ts';
+import { DEPLOYMENTS, type Deployment } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import { ADOPTED, readAdopted, restoreAdopted, retireReplaced, stopAndSave } from '../adoption.ts';
 import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from '../identity.ts';
@@ -17,11 +17,11 @@ import { AGENT, type AgentSpec, agentObjects, isForeign, revisionOf } from '../m
 import { guardInForce, guardObjects, raiseGuard } from '../monitoring-guard.ts';
 import { digestRunBy, runnableSpec } from '../node-images.ts';
 import { awaitRegistration, findAgentPod, getRegistration, replaceFailedPod } from '../registration.ts';
-import { findAgentParts, foreignAgent, removeFromCluster, stopAgent } from '../remove-agent.ts';
+import { findAgentParts, refuseForeignAgents, removeFromCluster, stopAgent } from '../remove-agent.ts';
 import type { AgentDriver } from '../rollout.ts';
 import { PREVIOUS, REPLACED, specToRestore } from '../snapshots.ts';
 import { specInForce, specOf, wantedRelease, wantedSpec } from '../spec.ts';
-import { besideChart, chartSettings, installChart, isChartCurrent, isOurChart, prepareChart } from './chart.ts';
+import { besideChart, chartSettings, installChart, isChartCurrent, prepareChart } from './chart.ts';
 
 export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver<AgentSpec> {
   const { namespace } = settings;
@@ -155,12 +155,8 @@ function isOtherRuntime(installed: InstalledRelease | undefined, release: string
 
 /** Only the manifest adopts an agent. */
 async function refuseAdoption(kube: Kube, settings: Settings): Promise<void> {
-  const [{ deployments }, live] = await Promise.all([
-    findAgentParts(kube, settings),
-    readAgent(kube, settings.namespace),
-  ]);
-  const foreign = deployments.concat(live.deployment ?? []).find((each) => !isOurs(each) && !isOurChart(each));
-  if (foreign) throw foreignAgent(foreign);
+  const [parts, live] = await Promise.all([findAgentParts(kube, settings), readAgent(kube, settings.namespace)]);
+  refuseForeignAgents(parts.deployments.concat(live.deployment ?? []));
 }
 
 /** An adopted agent that was put back may have another name. */
