@@ -14,7 +14,7 @@ import { eraseEntries } from '../kept-data/erase.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { folderOf, forgetKept, KEPT_FOLDER, type KeptSet, listKept } from '../kept-data/kept-store.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
-import type { Volume } from '../kube/objects.ts';
+import type { ConfigMap, Volume } from '../kube/objects.ts';
 import { findTarget } from '../target/open.ts';
 import { describeHost, needsStarting, type Target } from '../target/target.ts';
 import type { Action, Report } from './action.ts';
@@ -78,13 +78,8 @@ export async function purge(caller: Caller, [wanted]: string[]): Promise<Action 
       timeoutMs: ERASE_WITHIN_MS,
       async apply({ signal }) {
         const facts = await gatherFacts(caller.settings);
-        await eraseEntries(
-          keyOf(set.cluster),
-          set.entries,
-          facts,
-          signal,
-          set.settings.nodeImage as string | undefined,
-        );
+        const nodeImage = set.settings.nodeImage as string | undefined;
+        await eraseEntries(keyOf(set.cluster), set.entries, facts, signal, nodeImage);
         await forgetKept(set.name);
       },
     },
@@ -116,9 +111,7 @@ async function clusterWithKeptData(caller: Caller): Promise<Target | undefined> 
 
 function summarizeSet(set: KeptSet): KeptSummary {
   const { name, keptAt, reattach, objects } = set;
-  const identity = objects.find(({ metadata }) => metadata.name === AGENT_STATE)?.data as
-    | { cluster_id?: string }
-    | undefined;
+  const identity = objects.find(({ metadata }) => metadata.name === AGENT_STATE) as ConfigMap | undefined;
   const volumes = set.volumes.map(({ volume, claim, folder, node }) => ({
     claim: claim ? `${claim.metadata.namespace}/${claim.metadata.name}` : volume.metadata.name,
     where:
@@ -126,7 +119,7 @@ function summarizeSet(set: KeptSet): KeptSummary {
         ? `${pathOf(volume as Volume) ?? 'its own storage'}${node ? ` on ${node}` : ''}`
         : join(folderOf(set), folder),
   }));
-  return { name, keptAt, reattach, clusterId: identity?.cluster_id, volumes };
+  return { name, keptAt, reattach, clusterId: identity?.data?.cluster_id, volumes };
 }
 
 async function summarizeInCluster({ cluster, settings }: Target, signal: AbortSignal): Promise<KeptSummary> {

@@ -2,7 +2,7 @@
 
 import { type Capacity, checkSize } from '../addons/monitoring/sizes.ts';
 import { type AddonPlan, planAddons, wantsMonitoring } from '../addons/plan.ts';
-import { adoptionFinding } from '../agent/adoption.ts';
+import { adoptionFinding } from '../agent/handover.ts';
 import { readAgent } from '../agent/live.ts';
 import { isForeign } from '../agent/manifests.ts';
 import { getRegistration, type RegistrationStatus } from '../agent/registration.ts';
@@ -149,11 +149,11 @@ export async function obtainToken(
 
 function missingToken(startedUnderSudo: boolean): Error {
   const message = 'There is no PipeOps token, and no terminal to ask on.';
-  const [more, fix] = startedUnderSudo
-    ? [
-        ` Slipway was started under sudo, and ${LOST_TO_SUDO}.`,
-        'Leave sudo out (`curl … | bash`): Slipway becomes root by itself and keeps your settings. Or use `sudo -E`.',
-      ]
-    : ['', 'Export PIPEOPS_TOKEN, or give --token-file. For a cluster without the agent, give --no-agent.'];
-  return usageError('token-missing', `${message}${more}`, fix);
+  if (!startedUnderSudo) {
+    const fix = 'Export PIPEOPS_TOKEN, or give --token-file. For a cluster without the agent, give --no-agent.';
+    return usageError('token-missing', message, fix);
+  }
+  const fix =
+    'Leave sudo out (`curl … | bash`): Slipway becomes root by itself and keeps your settings. Or use `sudo -E`.';
+  return usageError('token-missing', `${message} Slipway was started under sudo, and ${LOST_TO_SUDO}.`, fix);
 }

@@ -6,12 +6,11 @@ import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import type { Caller } from '../engine/caller.ts';
 import { background, following, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
-import { chooseTarget } from '../target/choose.ts';
 import { type HostAgentHandover, takeOverHostAgent } from '../target/host-agent.ts';
 import { isAboutHostAgent } from '../target/known.ts';
+import { chooseTarget } from '../target/open.ts';
 import { needsStarting, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
-import { isK3sServer, joinCommandReport } from './cluster-info.ts';
 import { checkTarget, fitToHost, prepareInstall } from './install-checks.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import {
@@ -23,6 +22,7 @@ import {
   resumeStep,
   startFirst,
 } from './install-steps.ts';
+import { isK3sServer, joinCommandReport } from './nodes.ts';
 
 /** Makes or reuses a cluster and deploys what goes on it. A rerun, a resumed run and a dry run are the same plan. */
 export async function run(given: Caller): Promise<Action | Report> {
@@ -93,7 +93,7 @@ export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
   ];
 }
 
-export interface Workloads {
+interface Workloads {
   addons: AddonPlan;
   bundle?: OpenBundle;
   /** An agent on this host, which makes way for the cluster's. */

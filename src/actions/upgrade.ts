@@ -1,16 +1,24 @@
+import { readAgent } from '../agent/live.ts';
+import { digestRunBy, pullAnew, pullOnNode } from '../agent/node-images.ts';
+import { findAgentPod } from '../agent/registration.ts';
 import { automaticBackupPath, backupStep, UPGRADING } from '../backup/before-upgrade.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
+import { ownNode, serverVersion } from '../distros/k3s/join/membership.ts';
+import { installedRole, type Role } from '../distros/k3s/layout.ts';
 import { nodeSteps } from '../distros/k3s/node-steps.ts';
 import { K3S_REPLACED, replaceK3sSteps, upgradedStep } from '../distros/k3s/upgrade.ts';
+import { requireNextVersion, requireNoneLeftBehind, requireServerFirst } from '../distros/k3s/version-skew.ts';
 import { DISTROS } from '../distros/list.ts';
 import { apiStep } from '../distros/readiness.ts';
+import { resolveK3sVersion } from '../download/k3s.ts';
 import type { Caller } from '../engine/caller.ts';
-import { SlipwayError, usageError } from '../engine/errors.ts';
-import { background, type Plan, parallel } from '../engine/plan.ts';
+import { SlipwayError, usageError, withEvidence } from '../engine/errors.ts';
+import { background, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { wouldChange } from '../engine/runner.ts';
-import { withTag } from '../host/image-name.ts';
+import { isLatest, withTag } from '../host/image-name.ts';
 import { installCommandStep } from '../host/own-command.ts';
+import { NODES } from '../kube/objects.ts';
 import { checkHost } from '../preflight/host.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { findTarget } from '../target/open.ts';
@@ -20,7 +28,6 @@ import { clusterPlan, workloadPlan } from './install.ts';
 import { prepareInstall } from './install-checks.ts';
 import { describeChanges, installReport } from './install-report.ts';
 import { keptDataSteps, startFirst } from './install-steps.ts';
-import { type K3sUpgrade, latestBuildCheck, resolveUpgrade } from './upgrade-versions.ts';
 
 /** Brings k3s, the add-ons and the agent to the versions that the settings name, after a backup. */
 export async function run(given: Caller): Promise<Action | Report> {
@@ -44,14 +51,9 @@ export async function run(given: Caller): Promise<Action | Report> {
       upgradeClusterPlan(wanted, k3s, bundle, backup),
       await workloadPlan(caller, wanted, { addons, bundle }),
     ];
+    const report = (): Promise<Report> => installReport(target, addons, caller.signal);
     const action = (wanted: Target): Promise<Action> =>
-      withBackup(
-        caller,
-        wanted,
-        k3s,
-        (backup) => planFor(wanted, backup),
-        () => installReport(wanted, addons, caller.signal),
-      );
+      withBackup(caller, wanted, k3s, (backup) => planFor(wanted, backup), report);
     const overview = [
       describeChanges({ ...target, previous: { ...target.previous, ...(k3s && { kubernetesVersion: k3s.from }) } }),
     ];
@@ -67,11 +69,11 @@ export async function run(given: Caller): Promise<Action | Report> {
       plan: latest.step,
       outline: await planFor(target),
       async next() {
-        const { moved, isUnchecked } = latest.result();
+        const { moved, isUnchecked } = latest.found;
         const rest = await action(moved ? withSettings(target, { agentDigest: moved.digest }) : target);
-        const report = isUnchecked && !rest.consent ? () => installReport(target, addons, caller.signal) : rest.report;
-        const json = { ...rest.json, agentUnchecked: isUnchecked || undefined };
-        return { ...rest, json, report, consent: undefined, overview: [moved?.description] };
+        const json = { ...rest.json, agentUnchecked: isUnchecked };
+        const ending = isUnchecked && !rest.consent ? report : rest.report;
+        return { ...rest, json, report: ending, consent: undefined, overview: [moved?.description] };
       },
     };
   };
@@ -161,13 +163,10 @@ async function withBackup(
 function requireUpgradable(target: Target): void {
   const { settings, previous, local } = target;
   if (local ? local.state === 'absent' : !previous.agentImage && previous.agent === undefined) {
-    throw new SlipwayError(
-      'nothing-to-upgrade',
-      `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`,
-      {
-        fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
-      },
-    );
+    const message = `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`;
+    throw new SlipwayError('nothing-to-upgrade', message, {
+      fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
+    });
   }
   const wanted = settings.kubernetesVersion;
   const keepsVersion = local ? wanted === (previous.kubernetesVersion ?? wanted) : !wanted;
@@ -179,4 +178,84 @@ function requireUpgradable(target: Target): void {
       ? 'Run `slipway uninstall --keep-data --uninstall-cluster`, then install with that version: the data comes back.'
       : "Leave the version out, and upgrade Kubernetes with the cluster's own tools.",
   );
+}
+
+// Which k3s and which build of the agent an upgrade goes to.
+
+interface K3sUpgrade {
+  role: Role;
+  /** The version that runs. */
+  from: string;
+  to: string;
+}
+
+/** The full version to go to, unless Kubernetes forbids it. */
+async function resolveUpgrade(target: Target, signal: AbortSignal): Promise<K3sUpgrade> {
+  const { settings, previous, cluster, apiReachable } = target;
+  const role = installedRole() ?? 'server';
+  const installed = previous.kubernetesVersion;
+  if (!installed) {
+    throw new SlipwayError('nothing-to-upgrade', "k3s's service is here, but its binary is not.", {
+      fix: 'Run `slipway restore` with a backup, which brings back the version that it names.',
+    });
+  }
+  const requested = settings.kubernetesVersion ?? installed;
+  // A bare minor means its newest release, or failing that what is here: never a step back to Slipway's pin.
+  const to = installed.startsWith(`${requested}.`) ? installed : await resolveK3sVersion(requested, settings, signal);
+  const [server, node] = await Promise.all([serverVersion(role, settings, signal), ownNode(role, settings, signal)]);
+  const kubelet = typeof node === 'object' ? node.status?.nodeInfo?.kubeletVersion : undefined;
+  const from = (role === 'server' ? server : kubelet) ?? installed;
+  for (const present of [installed, from]) requireNextVersion(present, to);
+  if (to === from) return { role, from, to };
+
+  if (role === 'worker' && server) requireServerFirst(server, to);
+  if (role === 'worker' && !server && to !== installed) {
+    throw new SlipwayError('cluster-unreachable', 'The server does not answer, so its version cannot be compared.', {
+      fix: 'Start the server and k3s on this worker, then run the same command.',
+    });
+  }
+  const nodes = apiReachable ? await (await cluster.kube(signal)).list(NODES) : [];
+  const others = nodes.filter(({ metadata }) => metadata.name !== settings.nodeName);
+  requireNoneLeftBehind(others, to);
+  return { role, from, to };
+}
+
+interface LatestBuildCheck {
+  step: Step;
+  /** What the step found, once it has run. */
+  found: { moved?: { digest: string; description: string }; isUnchecked?: true };
+}
+
+const shortened = (digest: string | undefined): string => digest?.slice(0, 'sha256:'.length + 12) ?? 'unknown';
+
+/** For an agent that runs `latest`: pulls that on its node, to see whether it has moved since the agent started. */
+async function latestBuildCheck(
+  { cluster, settings, apiReachable }: Target,
+  signal: AbortSignal,
+): Promise<LatestBuildCheck | undefined> {
+  const image = settings.agentImage;
+  if (!settings.agent || settings.offline || !apiReachable || !isLatest(image)) return undefined;
+  const kube = await cluster.kube(signal);
+  const { deployment } = await readAgent(kube, settings.namespace);
+  const pod = deployment && (await findAgentPod(kube, deployment));
+  if (!deployment || !pod) return undefined;
+
+  const running = digestRunBy(pod);
+  const found: LatestBuildCheck['found'] = {};
+  const step: Step = {
+    id: 'agent.image',
+    title: `See whether ${image} has moved`,
+    async apply(context) {
+      const pulled = await pullOnNode(kube.until(context.signal), deployment, pullAnew(image), context);
+      if (pulled instanceof SlipwayError) {
+        // The other upgrades need no registry, and a restart now would leave the agent without an image.
+        found.isUnchecked = true;
+        return context.warn(`The agent stays on its present build. ${withEvidence(pulled)}`);
+      }
+      const digest = digestRunBy(pulled);
+      if (digest && digest !== running)
+        found.moved = { digest, description: `${image} has moved: ${shortened(running)} -> ${shortened(digest)}` };
+    },
+  };
+  return { step, found };
 }

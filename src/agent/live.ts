@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { secret } from '../engine/redact.ts';
 import { isMap, valueAt } from '../engine/values.ts';
+import { isLatest } from '../host/image-name.ts';
 import { readAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import {
@@ -9,14 +10,23 @@ import {
   DEPLOYMENTS,
   type Deployment,
   decodeSecret,
+  encodeSecret,
   type KubeObject,
   named,
+  OURS,
   SECRETS,
   type Secret,
 } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
-import { AGENT, AGENT_CONFIG, AGENT_STATE, imageOf, isForeign, REPORTS_MONITORING } from './manifests.ts';
-import { REPLACED } from './snapshots.ts';
+import {
+  AGENT,
+  AGENT_CONFIG,
+  AGENT_STATE,
+  type AgentSpec,
+  imageOf,
+  isForeign,
+  REPORTS_MONITORING,
+} from './manifests.ts';
 
 /** What the vendor's manifest has wherever the user did not put a token, and their `sed` recipe replaces. */
 export const TOKEN_PLACEHOLDER = 'your-token-here';
@@ -184,4 +194,54 @@ function dataOf({ sources = [] }: PodInputs, secretName?: string, mapName?: stri
   const find = (kind: string, name?: string) =>
     sources.find((each) => each.kind === kind && each.metadata.name === name) as ConfigMap | undefined;
   return secretName ? decodeSecret(find(SECRETS.kind, secretName)) : (find(CONFIG_MAPS.kind, mapName)?.data ?? {});
+}
+
+// The agent to roll back to. It is kept in the cluster, so that a killed run loses nothing.
+
+export type PreviousSettings = AgentSpec & {
+  /** The digest of the image that worked, which its tag may no longer lead to. */
+  ranAs?: string;
+  /** The chart's, for an agent that Helm installed. */
+  release?: string;
+};
+
+export interface Replaced {
+  deployment: Deployment;
+  sources: KubeObject[];
+  /** The other objects whose names Slipway's agent takes. */
+  displaced: KubeObject[];
+  /** The digest of the image that it ran. */
+  ranAs?: string;
+}
+
+class SnapshotSecret<T> {
+  constructor(
+    readonly name: string,
+    private readonly key: string,
+  ) {}
+
+  async read(kube: Kube, namespace: string): Promise<T | undefined> {
+    const text = decodeSecret(await kube.get(SECRETS, this.name, namespace))[this.key];
+    return text ? JSON.parse(text) : undefined;
+  }
+
+  async save(kube: Kube, namespace: string, snapshot: T): Promise<void> {
+    const data = encodeSecret({ [this.key]: JSON.stringify(snapshot) });
+    await kube.apply({ ...SECRETS, metadata: { name: this.name, namespace, labels: OURS }, data });
+  }
+
+  drop(kube: Kube, namespace: string): Promise<void> {
+    return kube.remove(named(SECRETS, this.name, namespace));
+  }
+}
+
+/** The settings that worked, until new ones have registered. */
+export const PREVIOUS = new SnapshotSecret<PreviousSettings>('pipeops-agent-previous', 'settings');
+/** The objects of an agent that is adopted or changes its runtime, from before the first change to the end. */
+export const REPLACED = new SnapshotSecret<Replaced>('pipeops-agent-replaced', 'objects');
+
+/** If the pod that failed ran another build of `latest`, that may be just what failed, so the old one is pinned. */
+export function specToRestore({ ranAs, release: _, ...spec }: PreviousSettings, failedAs?: string): AgentSpec {
+  const mayHaveMoved = !!ranAs && isLatest(spec.agentImage) && failedAs !== ranAs;
+  return mayHaveMoved ? { ...spec, build: { digest: ranAs, pinned: true } } : spec;
 }

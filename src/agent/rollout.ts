@@ -6,8 +6,6 @@ import { background, doneIf, inspectStep, type Plan, type Step, type StepContext
 import { DEFAULT_TIMEOUT_MS } from '../engine/runner.ts';
 import type { Settings } from '../settings/table.ts';
 
-export const AGENT_DEPLOYED = 'agent.deploy';
-export const AGENT_VERIFIED = 'agent.verify';
 /** Of the step's time. The rest is for the rollback, since nothing can be done once the deadline has passed. */
 const ATTEMPT_SHARE = 0.6;
 
@@ -47,7 +45,7 @@ export function rollout<Prepared>(
     }
   };
   const deploy: Step = {
-    id: AGENT_DEPLOYED,
+    id: 'agent.deploy',
     title: driver.title,
     inspect: async (context) => doneIf(await driver.isDeployed(context)),
     async apply(context) {
@@ -88,7 +86,7 @@ export function registrationStep(
   step: Pick<Step, 'inspect' | 'apply'> & Partial<Pick<Step, 'id' | 'stopsOthers'>>,
 ): Step {
   return {
-    id: AGENT_VERIFIED,
+    id: 'agent.verify',
     title: 'Wait for the agent to register with PipeOps',
     bookkeeping: true,
     ...step,

@@ -20,7 +20,7 @@ const HANDOFF_FLAG = '--handoff';
 const CARRIED =
   /^((https?|no|all)_proxy|KUBECONFIG|NO_COLOR|CI|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|WSL_DISTRO_NAME|SLIPWAY_\w+)$/i;
 
-export interface Handoff {
+interface Handoff {
   overrides: Overrides;
   environment: Environment;
 }

@@ -6,9 +6,7 @@ import { parallel, type Step } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import { commandLine } from '../host/exec.ts';
-import { describeResult } from './output/progress.ts';
-import { fold } from './output/streams.ts';
-import { describeText } from './output/text.ts';
+import { describeResult, describeText, fold } from './output.ts';
 import type { Session } from './session.ts';
 
 /** Carries out each stage in turn, and shows what it reports. */

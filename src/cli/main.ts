@@ -6,7 +6,7 @@ import { readOverrides } from '../settings/resolve.ts';
 import { settingsOf } from './command.ts';
 import { Elevated, takeHandoff } from './elevate.ts';
 import { execute } from './execute.ts';
-import { flushOutput, write } from './output/streams.ts';
+import { flushOutput, write } from './output.ts';
 import { parseArguments } from './parse.ts';
 import { Session } from './session.ts';
 

@@ -17,9 +17,7 @@ import { isRoot, logFolder, stateFolder } from '../host/paths.ts';
 import { type Overrides, resolveSettings, toShow } from '../settings/resolve.ts';
 import type { SettingKey, Settings } from '../settings/table.ts';
 import { elevate } from './elevate.ts';
-import { Progress } from './output/progress.ts';
-import { write, writeUnredacted } from './output/streams.ts';
-import { describeError, describeFinding, describeText } from './output/text.ts';
+import { describeError, describeFinding, describeText, Progress, write, writeUnredacted } from './output.ts';
 import { terminalPrompts } from './prompts.ts';
 
 /** One run of one command: what it has said and done so far, and what it holds until it ends. */

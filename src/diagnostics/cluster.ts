@@ -1,5 +1,4 @@
-import { agentSettingsInForce, readAgent } from '../agent/live.ts';
-import { PREVIOUS, REPLACED } from '../agent/snapshots.ts';
+import { agentSettingsInForce, PREVIOUS, REPLACED, readAgent } from '../agent/live.ts';
 import { secret } from '../engine/redact.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';

@@ -1,8 +1,8 @@
 // This host as a target: the agent in Docker or as a service, and its moves to and from a cluster.
 // The old agent always stops before the new one starts.
 
+import { findAgentParts, refuseForeignAgents, removeFromCluster } from '../agent/handover.ts';
 import { caInForce, readAgent } from '../agent/live.ts';
-import { findAgentParts, refuseForeignAgents, removeFromCluster } from '../agent/remove-agent.ts';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { SlipwayError, usageError, withEvidence } from '../engine/errors.ts';
@@ -57,14 +57,11 @@ export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHand
   const target = await openTarget(caller, ref);
   const { cluster, settings, previous, apiError } = target;
   if (needsStarting(target) && previous.agent !== false) {
-    throw new SlipwayError(
-      'cluster-unreachable',
-      `The agent may still be in ${describeCluster(target)}, which is down.`,
-      {
-        evidence: apiError && withEvidence(apiError),
-        fix: 'Start the cluster with `slipway install`, or remove it with `slipway uninstall -k`. Then run the same command.',
-      },
-    );
+    const message = `The agent may still be in ${describeCluster(target)}, which is down.`;
+    throw new SlipwayError('cluster-unreachable', message, {
+      evidence: apiError && withEvidence(apiError),
+      fix: 'Start the cluster with `slipway install`, or remove it with `slipway uninstall -k`. Then run the same command.',
+    });
   }
   if (!target.apiReachable) return undefined;
   const kube = await cluster.kube(caller.signal);

@@ -1,11 +1,10 @@
 import { type Addon, whyStillNeeded } from '../addons/addon.ts';
 import { ADDONS, listAddonReleases, removeAddonStep } from '../addons/plan.ts';
-import { ADOPTED } from '../agent/adoption.ts';
+import { ADOPTED, type AgentParts, findAgentParts } from '../agent/handover.ts';
 import { noteIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
 import { isForeign } from '../agent/manifests.ts';
 import { podSelection } from '../agent/registration.ts';
-import { type AgentParts, findAgentParts } from '../agent/remove-agent.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';

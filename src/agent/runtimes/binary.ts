@@ -19,12 +19,9 @@ import {
   type AgentRuntime,
   agentArguments,
   CONFIG_FILE,
-  HOST_CONFIG,
   HOST_SUPERVISOR,
   type HostSpec,
   TOKEN_FILE,
-  tokenFileText,
-  tokenInFile,
   unsupported,
   writeConfig,
   writeSupervisor,
@@ -54,6 +51,15 @@ RestartSec=10
 [Install]
 WantedBy=multi-user.target
 `;
+}
+
+/** Within double quotes, systemd's environment files have the shell's escapes. */
+export function tokenFileText(token: string): string {
+  return `PIPEOPS_TOKEN="${token.replace(/["\\$`]/g, '\\$&')}"\n`;
+}
+
+export function tokenInFile(text: string): string | undefined {
+  return /^PIPEOPS_TOKEN="(.+)"$/m.exec(text)?.[1]?.replace(/\\(.)/g, '$1');
 }
 
 function shown(signal: AbortSignal): Promise<Record<string, string>> {
@@ -111,10 +117,7 @@ export const BINARY: AgentRuntime = {
     if (!isOwnPort) await requireFreePort(agentPort);
   },
 
-  async storeToken(spec) {
-    await makeFolder(HOST_CONFIG);
-    await writeAtomically(TOKEN_FILE, tokenFileText(spec.token));
-  },
+  storeToken: ({ token }) => writeAtomically(TOKEN_FILE, tokenFileText(token)),
 
   async start(spec, program, revision, signal) {
     await requireFreePort(spec.agentPort);

@@ -27,6 +27,7 @@ import {
   SECRETS,
 } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
+import type { PreviousSettings } from '../live.ts';
 import {
   AGENT,
   AGENT_CONFIG,
@@ -37,7 +38,6 @@ import {
   imageToRun,
   podAnnotations,
 } from '../manifests.ts';
-import type { PreviousSettings } from '../snapshots.ts';
 import { SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
 
 const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';

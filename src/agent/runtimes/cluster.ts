@@ -10,16 +10,24 @@ import type { Cluster } from '../../kube/cluster.ts';
 import { findRelease, type InstalledRelease } from '../../kube/helm/release.ts';
 import { DEPLOYMENTS, type Deployment } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
-import { ADOPTED, readAdopted, restoreAdopted, retireReplaced, stopAndSave } from '../adoption.ts';
+import {
+  ADOPTED,
+  findAgentParts,
+  readAdopted,
+  refuseForeignAgents,
+  removeFromCluster,
+  restoreAdopted,
+  retireReplaced,
+  stopAgent,
+  stopAndSave,
+} from '../handover.ts';
 import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from '../identity.ts';
-import { labelledAgents, readAgent } from '../live.ts';
+import { labelledAgents, PREVIOUS, REPLACED, readAgent, specToRestore } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects, isForeign, revisionOf } from '../manifests.ts';
 import { guardInForce, guardObjects, raiseGuard } from '../monitoring-guard.ts';
 import { digestRunBy, runnableSpec } from '../node-images.ts';
 import { awaitRegistration, findAgentPod, getRegistration, replaceFailedPod } from '../registration.ts';
-import { findAgentParts, refuseForeignAgents, removeFromCluster, stopAgent } from '../remove-agent.ts';
 import type { AgentDriver } from '../rollout.ts';
-import { PREVIOUS, REPLACED, specToRestore } from '../snapshots.ts';
 import { specInForce, specOf, wantedRelease, wantedSpec } from '../spec.ts';
 import { besideChart, chartSettings, installChart, isChartCurrent, prepareChart } from './chart.ts';
 

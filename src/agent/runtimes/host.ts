@@ -111,7 +111,7 @@ async function healthAt(port: number | undefined, signal: AbortSignal): Promise<
     .catch(() => undefined);
 }
 
-export interface HostAgentOptions {
+interface HostAgentOptions {
   runtime: AgentRuntime;
   agent: HostAgent;
   settings: Settings;
@@ -119,7 +119,7 @@ export interface HostAgentOptions {
   /** Ask again what `latest` is. */
   refresh?: boolean;
   /** Runs once the image or program is at hand, and before the new agent starts. */
-  leaveCluster?: Pick<Step, 'title' | 'apply'>;
+  leaveCluster?: Step;
 }
 
 export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: string | undefined): HostSpec {
@@ -220,8 +220,7 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
     apply: ({ receipt }) => receipt.remember(remembered),
   };
   const leave: Step | undefined = leaveCluster && {
-    id: 'agent.leave-cluster',
-    title: leaveCluster.title,
+    ...leaveCluster,
     async apply(context) {
       // The token, the CA and the settings may be nowhere but in what is about to go.
       await context.receipt.remember(remembered);

@@ -86,17 +86,7 @@ export async function writeConfig(spec: HostSpec, own: RuntimeConfig, options: W
 /** Leaves the script alone in its directory. */
 export async function writeSupervisor(): Promise<void> {
   await removeTree(HOST_SUPERVISOR, 'reserved');
-  await makeFolder(HOST_SUPERVISOR);
   await writeAtomically(join(HOST_SUPERVISOR, SCRIPT_FILE), SUPERVISOR_SCRIPT, { mode: 0o644 });
-}
-
-/** Within double quotes, systemd's environment files have the shell's escapes. */
-export function tokenFileText(token: string): string {
-  return `PIPEOPS_TOKEN="${token.replace(/["\\$`]/g, '\\$&')}"\n`;
-}
-
-export function tokenInFile(text: string): string | undefined {
-  return /^PIPEOPS_TOKEN="(.+)"$/m.exec(text)?.[1]?.replace(/\\(.)/g, '$1');
 }
 
 export function unsupported(name: RuntimeName, evidence: string, fix: string): SlipwayError {

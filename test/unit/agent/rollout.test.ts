@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
+import { PREVIOUS, REPLACED, specToRestore } from '../../../src/agent/live.ts';
 import { rollout } from '../../../src/agent/rollout.ts';
-import { PREVIOUS, REPLACED, specToRestore } from '../../../src/agent/snapshots.ts';
 import { SlipwayError } from '../../../src/engine/errors.ts';
 import { stepsOf } from '../../../src/engine/plan.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';

@@ -1,6 +1,97 @@
-import type { Outcome, RunEvent, StepResult, Transfer } from '../../engine/plan.ts';
-import { redact } from '../../engine/redact.ts';
-import { fold, isTerminal, paint, type Style, write } from './streams.ts';
+// All that reaches the user: the two streams, the forms of text on them, and the progress of steps.
+
+import type { Text } from '../actions/action.ts';
+import type { SlipwayError } from '../engine/errors.ts';
+import type { Finding, Level } from '../engine/findings.ts';
+import type { Outcome, RunEvent, StepResult, Transfer } from '../engine/plan.ts';
+import { redact } from '../engine/redact.ts';
+
+type StreamName = 'stdout' | 'stderr';
+
+const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, cyan: 36 } as const;
+type Style = keyof typeof STYLES;
+
+const WIDEST_PROSE = 100;
+
+const pending: Partial<Record<StreamName, Promise<void>>> = {};
+
+/** The one way out to the user, past the redactor. */
+export function write(name: StreamName, text: string): void {
+  writeUnredacted(name, redact(text));
+}
+
+/** Only for the join line, whose expiring token is the result that was asked for. */
+export function writeUnredacted(name: StreamName, text: string): void {
+  // A reader that has gone, as after a dropped SSH connection, is no reason to stop halfway.
+  if (!pending[name]) process[name].on('error', () => {});
+  pending[name] = new Promise((resolve) => process[name].write(text, () => resolve()));
+}
+
+export async function flushOutput(): Promise<void> {
+  await Promise.all(Object.values(pending));
+}
+
+function isTerminal(name: StreamName): boolean {
+  return !!process[name].isTTY && process.env.TERM !== 'dumb';
+}
+
+function paint(name: StreamName, style: Style, text: string): string {
+  return isTerminal(name) && !process.env.NO_COLOR ? `\x1b[${STYLES[style]}m${text}\x1b[0m` : text;
+}
+
+/** Prose for a stream, its later lines indented. It is folded only on a terminal, so that logs can be searched. */
+export function fold(name: StreamName, text: string, indent: number): string {
+  const width = Math.min(process[name].columns || 80, WIDEST_PROSE) - indent;
+  const safe = redact(text);
+  const folded = isTerminal(name) ? Bun.wrapAnsi(safe, width) : safe;
+  return folded.replaceAll('\n', `\n${' '.repeat(indent)}`);
+}
+
+const LEVEL_STYLES: Record<Level, Style> = { pass: 'green', warn: 'yellow', skip: 'dim', fail: 'red' };
+/** Further right, too little of the line is left to fold into. */
+const LATEST_FOLDED_COLUMN = 50;
+
+export function describeFinding(stream: StreamName, { id, level, message, fix }: Finding): string {
+  const label = paint(stream, LEVEL_STYLES[level], level.toUpperCase());
+  const line = `${label} ${fold(stream, `${message} ${paint(stream, 'dim', `[${id}]`)}`, 5)}`;
+  return fix ? `${line}\n     Fix: ${fold(stream, fix, 10)}` : line;
+}
+
+export function describeError({ code, message, evidence, fix }: SlipwayError, logFile: string | undefined): string {
+  return [
+    `${paint('stderr', 'red', 'Error:')} ${fold('stderr', `${message} ${paint('stderr', 'dim', `[${code}]`)}`, 7)}`,
+    evidence && ` Seen: ${fold('stderr', evidence, 7)}`,
+    ` Next: ${fold('stderr', fix, 7)}`,
+    logFile && `  Log: ${logFile}`,
+  ]
+    .filter(Boolean)
+    .join('\n');
+}
+
+/** Rows as aligned columns. On a terminal, the last cell of a row is folded within its column. */
+function table(rows: string[][], indent = '  '): string {
+  const widthOf = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const widths = (rows[0] ?? []).map((_, column) => widthOf(column));
+  const lineOf = (row: string[]): string => {
+    const start =
+      indent +
+      row
+        .slice(0, -1)
+        .map((cell, column) => `${cell.padEnd(widths[column] ?? 0)}  `)
+        .join('');
+    const last = row.at(-1) ?? '';
+    return `${start}${start.length > LATEST_FOLDED_COLUMN ? last : fold('stdout', last, start.length)}`.trimEnd();
+  };
+  return rows.map(lineOf).join('\n');
+}
+
+/** An indented line is a command or an item of a list, which stays on one line. */
+export function describeText(stream: StreamName, text: Exclude<Text, false | undefined>): string {
+  if (typeof text === 'string') return text.replace(/^\S.*/gm, (line) => fold(stream, line, 0));
+  if ('headline' in text) return `\n${fold(stream, paint(stream, 'bold', text.headline), 0)}`;
+  if ('table' in text) return text.title ? `${text.title}\n${table(text.table)}` : table(text.table, '');
+  return 'verbatim' in text ? text.verbatim : text.unredacted;
+}
 
 const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';
 const FRAME_MS = 100;
