@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { type Host, podWithClaim, useLab, waitFor } from '../lab/index.ts';
+import { fullRun, type Host, podWithClaim, useLab, waitFor } from '../lab/index.ts';
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { footprint, nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
@@ -82,6 +82,20 @@ describe('every host is checked before any is changed', () => {
     expect((await running.done).code, running.text).toBe(0);
     expect(running.text).toMatch(/\+ Deploy the PipeOps agent[\s\S]*\nbehind\n {2}\+ .*[\s\S]*\+ Join https/);
     expect(running.text).not.toContain(PASSWORD);
+    expect(await footprints()).toEqual(pristine);
+  });
+
+  test.runIf(fullRun)('a run that sleeps loses the lock, and changes nothing when it wakes', async () => {
+    await writeFleet(control, { servers: [server.address] });
+    const sleeper = control.spawnSlipway(['fleet', 'apply'], { tty: true });
+    await sleeper.waitForText('Go ahead?');
+    await sleeper.signal('SIGSTOP');
+    await waitFor(async () => (await slipwayJson(control, ['fleet', 'reset', '--dry-run'])).ok, { timeoutMs: 90_000 });
+    // The program that gives it a terminal stops along with it, and passes this on.
+    await control.must(`kill -CONT $(cut -d' ' -f4 /proc/${await sleeper.pid()}/stat)`);
+    sleeper.type('y');
+    expect((await sleeper.done).code, sleeper.text).toBe(1);
+    expect(sleeper.text).toContain('lock-lost');
     expect(await footprints()).toEqual(pristine);
   });
 });
