@@ -1,7 +1,8 @@
 import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
-import { findDrift, type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
+import { findDrift } from '../kube/helm/manifest.ts';
+import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
 import { INGRESSES } from '../kube/objects.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';

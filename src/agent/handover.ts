@@ -106,7 +106,7 @@ export async function removeFromCluster(
   context: StepContext,
   spared: string[] = [],
 ): Promise<void> {
-  const { uninstallRelease } = await import('../kube/helm/steps.ts');
+  const { uninstallRelease } = await import('../kube/helm/remove.ts');
   const kube = await cluster.kube(context.signal);
   const { deployments, others } = await findAgentParts(kube, settings);
   const name = { name: AGENT, namespace: settings.namespace };

@@ -10,7 +10,7 @@ import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '.
 import { exists } from '../host/files.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
-import { removeReleaseStep } from '../kube/helm/steps.ts';
+import { removeReleaseStep } from '../kube/helm/remove.ts';
 import { PODS } from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
 import { AGENT_SETTINGS } from '../settings/table/agent.ts';

@@ -6,7 +6,7 @@ import { DISTROS } from '../../src/distros/list.ts';
 import { readKubeYaml } from '../../src/engine/yaml.ts';
 import { Kube } from '../../src/kube/client.ts';
 import { openHelm, templateChart } from '../../src/kube/helm/helm.ts';
-import { inNamespace, parseManifest } from '../../src/kube/helm/release.ts';
+import { inNamespace, parseManifest } from '../../src/kube/helm/manifest.ts';
 import { resolveSettings } from '../../src/settings/resolve.ts';
 import { refusals } from './acceptance.ts';
 import { brokenClaims, requestsOf } from './claims.ts';

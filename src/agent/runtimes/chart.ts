@@ -8,15 +8,9 @@ import { parseImage } from '../../host/image-name.ts';
 import { applyAll, digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
-import {
-  type Chart,
-  findDrift,
-  type InstalledRelease,
-  manifestOf,
-  type Release,
-  valuesOf,
-} from '../../kube/helm/release.ts';
-import { installRelease } from '../../kube/helm/steps.ts';
+import { installRelease } from '../../kube/helm/install.ts';
+import { findDrift } from '../../kube/helm/manifest.ts';
+import { type Chart, type InstalledRelease, manifestOf, type Release, valuesOf } from '../../kube/helm/release.ts';
 import {
   CLUSTER_ROLE_BINDINGS,
   CLUSTER_ROLES,

@@ -7,27 +7,18 @@ import { doneIf, type Removal, type Step, type StepContext } from '../../engine/
 import { mapConcurrent, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import { findRelease } from '../../kube/helm/release.ts';
-import { uninstallRelease } from '../../kube/helm/steps.ts';
+import { uninstallRelease } from '../../kube/helm/remove.ts';
 import { CRDS, DEPLOYMENTS, describe, type KubeObject, NAMESPACES } from '../../kube/objects.ts';
 import { describeSome, foreignIn, type OwnershipTest, readHolder, resourceOfCrd } from '../../kube/prune.ts';
 import { USED_BY } from '../prerequisites.ts';
 import { type App, type AppInstallation, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
-import {
-  type AppOwnership,
-  belongsTo,
-  describeEntry,
-  entryOf,
-  isOwned,
-  isRelease,
-  labelOwnClaims,
-  labelOwnObjects,
-  objectOf,
-} from './inventory.ts';
+import { type AppOwnership, belongsTo, describeEntry, entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/apply.ts';
 import { AppRecord, recorded } from './record.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
 import { findingsOf, stepId, toStep } from './steps.ts';
+import { labelOwnClaims, labelOwnObjects } from './unlabelled-objects.ts';
 
 type OtherApp = AppDetails & { name: string };
 

@@ -15,7 +15,8 @@ import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type ClusterAccess, withKubeconfig } from '../kubeconfig.ts';
 import type { KubeObject } from '../objects.ts';
-import { type Chart, parseManifest, type Release } from './release.ts';
+import { parseManifest } from './manifest.ts';
+import type { Chart, Release } from './release.ts';
 
 /** The first with release labels. */
 const OLDEST_HELM = '3.13.0';

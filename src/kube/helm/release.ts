@@ -1,10 +1,8 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
-import { type Values, valueAt } from '../../engine/values.ts';
-import { readKubeYaml } from '../../engine/yaml.ts';
-import { mapConcurrent } from '../apply.ts';
+import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../client.ts';
-import { decodeSecret, describe, encodeSecret, type KubeObject, SECRETS, type Secret } from '../objects.ts';
-import { isWorkload } from '../rollout.ts';
+import { decodeSecret, encodeSecret, type KubeObject, SECRETS, type Secret } from '../objects.ts';
+import { inNamespace, parseManifest } from './manifest.ts';
 
 export interface Chart {
   /** An `https://` repository or an `oci://` registry path. Without one, `name` is a local archive or folder. */
@@ -104,54 +102,4 @@ function fromSecret(secret: Secret): InstalledRelease {
     changedByHand: !!scope && labels[REVISION_LABEL] !== labels.version,
     secret,
   };
-}
-
-/** The objects in what Helm rendered. */
-export function parseManifest(text: string): KubeObject[] {
-  return (readKubeYaml(text) as (KubeObject | null)[])
-    .flatMap((object) => (object?.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]))
-    .filter((object): object is KubeObject => !!object?.kind && !!object.metadata?.name);
-}
-
-/** The objects from a chart's `crds` folders, which Helm itself installs once and never upgrades. */
-export function crdsIn(rendered: string): KubeObject[] {
-  return rendered
-    .split(/^(?=# Source: )/m)
-    .filter((file) => /^# Source: (?!.*\/templates\/)(.*\/)?crds\//.test(file))
-    .flatMap(parseManifest);
-}
-
-/** Puts the objects that name no namespace into this one. The API ignores it for kinds that have none. */
-export function inNamespace(objects: KubeObject[], namespace: string): KubeObject[] {
-  return objects.map((object) => ({
-    ...object,
-    metadata: { ...object.metadata, namespace: object.metadata.namespace || namespace },
-  }));
-}
-
-/**
- * How the cluster departs from a release's objects: one is gone, or a workload was stopped or given another image.
- * Other fields are not compared, since controllers and autoscalers rightly change them.
- */
-export async function findDrift(kube: Kube, objects: KubeObject[]): Promise<string[]> {
-  // A finished Job may delete itself.
-  const lasting = objects.filter(({ kind }) => kind !== 'Job');
-  return (await mapConcurrent(lasting, async (object) => departures(object, await kube.read(object)))).flat();
-}
-
-function departures(wanted: KubeObject, live: KubeObject | undefined): string[] {
-  if (!live) return [`${describe(wanted)} was deleted`];
-  if (!isWorkload(wanted)) return [];
-  const isStopped = valueAt(live, 'spec', 'replicas') === 0 && Number(valueAt(wanted, 'spec', 'replicas')) > 0;
-  const changed = containersOf(live).filter(({ name, image }) =>
-    containersOf(wanted).some((each) => each.name === name && each.image !== image),
-  );
-  return [
-    ...(isStopped ? [`${describe(live)} was scaled to 0`] : []),
-    ...changed.map(({ image }) => `${describe(live)} was given the image ${image}`),
-  ];
-}
-
-function containersOf(workload: KubeObject): { name: string; image?: string }[] {
-  return (valueAt(workload, 'spec', 'template', 'spec', 'containers') ?? []) as { name: string; image?: string }[];
 }

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { KUBENEST } from '../../../src/apps/catalog/kubenest/kubenest.ts';
-import { labelOwnClaims, labelOwnObjects } from '../../../src/apps/framework/inventory.ts';
 import { userOfCrd } from '../../../src/apps/framework/uninstall.ts';
+import { labelOwnClaims, labelOwnObjects } from '../../../src/apps/framework/unlabelled-objects.ts';
 import { renderApp, toYaml } from '../../../src/apps/render/render.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 

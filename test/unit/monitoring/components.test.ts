@@ -10,7 +10,7 @@ import { DISTROS } from '../../../src/distros/list.ts';
 import { redact } from '../../../src/engine/redact.ts';
 import { mergeValues } from '../../../src/engine/values.ts';
 import { Cluster } from '../../../src/kube/cluster.ts';
-import { crdsIn, parseManifest } from '../../../src/kube/helm/release.ts';
+import { crdsIn, parseManifest } from '../../../src/kube/helm/manifest.ts';
 import { quantity } from '../../../src/kube/objects.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { SETTINGS } from '../../../src/settings/table.ts';

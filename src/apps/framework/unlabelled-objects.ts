@@ -1,0 +1,133 @@
+// What an app's operator or chart makes without Slipway's mark. It is marked while there is still proof of whose it is.
+
+import { basename } from 'node:path';
+import type { V1Container } from '@kubernetes/client-node';
+import { valueAt } from '../../engine/values.ts';
+import { mapConcurrent, readAll } from '../../kube/apply.ts';
+import type { Kube } from '../../kube/client.ts';
+import { hasStatus } from '../../kube/connection.ts';
+import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
+import { findRelease, recordOf } from '../../kube/helm/release.ts';
+import {
+  CERTIFICATES,
+  CLAIMS,
+  CONFIG_MAPS,
+  CRON_JOBS,
+  DAEMON_SETS,
+  DEPLOYMENTS,
+  type KubeObject,
+  NAMESPACES,
+  named,
+  type Resource,
+  SECRETS,
+  STATEFUL_SETS,
+} from '../../kube/objects.ts';
+import { APP_LABEL, type AppOwnership, belongsTo, isRelease } from './inventory.ts';
+
+/** People run these too, so their names say nothing of who wrote an object. */
+const ANYONES = /^(kubectl|oc|helm|curl|wget|node|python|slipway|unknown)\b/i;
+
+/** Only in the namespaces that the app made. `known` are those that the app itself names. */
+export async function labelOwnObjects(kube: Kube, record: AppOwnership, known: KubeObject[]): Promise<void> {
+  const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind).map(({ name }) => name);
+  if (namespaces.length === 0) return;
+  const listed = async (kinds: Resource[]): Promise<KubeObject[]> => {
+    const places = namespaces.flatMap((namespace) => kinds.map((kind) => ({ namespace, kind })));
+    return (await mapConcurrent(places, ({ kind, namespace }) => kube.list<KubeObject>(kind, { namespace }))).flat();
+  };
+  const hooks = await readHooks(kube, record);
+  const [programs, loose, issued] = await Promise.all([
+    findOwnPrograms(kube, record, hooks),
+    listed([SECRETS, CONFIG_MAPS]),
+    listed([CERTIFICATES]).then((certificates) => findIssuedSecrets(kube, record, certificates)),
+  ]);
+  const isWrittenByApp = (object: KubeObject): boolean => {
+    const writers = (valueAt(object, 'metadata', 'managedFields') ?? []) as { manager: string }[];
+    return writers.length > 0 && writers.every(({ manager }) => programs.has(manager));
+  };
+  const found = [...(await readAll(kube, [...known, ...hooks, ...issued])), ...loose.filter(isWrittenByApp)];
+  await label(
+    kube,
+    record,
+    found.filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '')),
+  );
+}
+
+/** Once a StatefulSet is gone, nothing else tells its claims from someone else's. */
+export async function labelOwnClaims(kube: Kube, record: AppOwnership): Promise<void> {
+  const holders = record.details.inventory.filter((entry) => isRelease(entry) || entry.kind === STATEFUL_SETS.kind);
+  for (const namespace of new Set(holders.map((entry) => entry.namespace))) {
+    const sets = (await kube.list<KubeObject>(STATEFUL_SETS, { namespace })).filter((set) => belongsTo(set, record));
+    const stems = sets.flatMap((set) =>
+      ((valueAt(set, 'spec', 'volumeClaimTemplates') ?? []) as KubeObject[]).map(
+        ({ metadata }) => `${metadata.name}-${set.metadata.name}`,
+      ),
+    );
+    const claims = await kube.list<KubeObject>(CLAIMS, { namespace });
+    await label(
+      kube,
+      record,
+      claims.filter(({ metadata }) => stems.includes(metadata.name.replace(/-\d+$/, ''))),
+    );
+  }
+}
+
+async function label(kube: Kube, { owner }: AppOwnership, objects: KubeObject[]): Promise<void> {
+  const unlabelled = objects.filter(({ metadata }) => !metadata.labels?.[APP_LABEL]);
+  await mapConcurrent(unlabelled, (object) =>
+    kube.patch(object, { metadata: { labels: { [APP_LABEL]: owner } } }).catch((error) => {
+      if (!hasStatus(error, 404)) throw error;
+    }),
+  );
+}
+
+/** Helm neither marks nor removes what a hook makes. */
+async function readHooks(kube: Kube, { details }: AppOwnership): Promise<KubeObject[]> {
+  const lists = await mapConcurrent(details.inventory.filter(isRelease), async ({ name, namespace = '' }) => {
+    const installed = await findRelease(kube, { name, namespace });
+    const hooks = (installed?.scope && recordOf(installed).hooks) || [];
+    const ran = hooks.filter((hook) => hook.last_run?.phase);
+    return inNamespace(
+      ran.flatMap(({ manifest }) => parseManifest(manifest)),
+      namespace,
+    );
+  });
+  return lists.flat().filter(({ metadata }) => metadata.name);
+}
+
+/** The API server notes a writer by its program's name. That tells only if no other workload has that name. */
+async function findOwnPrograms(kube: Kube, record: AppOwnership, hooks: KubeObject[]): Promise<Set<string>> {
+  const kinds: Resource[] = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS];
+  const workloads = (await mapConcurrent(kinds, (kind) => kube.list<KubeObject>(kind))).flat();
+  const { own = [], others = [] } = Object.groupBy(workloads, (each) => (belongsTo(each, record) ? 'own' : 'others'));
+  // An image's own entry point does not show, but a container is usually named after it.
+  const theirs = others.flatMap(containersOf).flatMap((container) => [programOf(container), container.name]);
+  const ours = [...own, ...hooks].flatMap(containersOf).map(programOf);
+  return new Set(ours.filter((name) => name && !ANYONES.test(name) && !theirs.includes(name)));
+}
+
+/** Failing a command, the image's name counts if it is more than one common word, such as `controller`. */
+function programOf({ command, args: [first = ''] = [], image = '' }: V1Container): string {
+  const given = command?.[0] ?? (first.startsWith('/') ? first : undefined);
+  if (given) return basename(given);
+  const name = basename(image.replace(/@.*/, '')).replace(/:.*/, '');
+  return name.includes('-') ? name : '';
+}
+
+function containersOf(workload: KubeObject): V1Container[] {
+  const spec = valueAt(workload, 'spec', 'jobTemplate', 'spec') ?? workload.spec;
+  const pod = valueAt(spec, 'template', 'spec') as Record<string, V1Container[] | undefined> | undefined;
+  return [...(pod?.initContainers ?? []), ...(pod?.containers ?? [])];
+}
+
+/** cert-manager's Secrets outlive their Certificates. */
+async function findIssuedSecrets(kube: Kube, record: AppOwnership, certificates: KubeObject[]): Promise<KubeObject[]> {
+  const lists = await mapConcurrent(certificates, async (certificate) => {
+    const { name, namespace, ownerReferences: [owner] = [] } = certificate.metadata;
+    const maker = owner ? await kube.read(named(owner, owner.name, namespace)) : certificate;
+    if (!maker || !belongsTo(maker, record)) return [];
+    const secret = await kube.get<KubeObject>(SECRETS, String(valueAt(certificate, 'spec', 'secretName')), namespace);
+    return secret?.metadata.annotations?.['cert-manager.io/certificate-name'] === name ? [secret] : [];
+  });
+  return lists.flat();
+}
