@@ -17,11 +17,11 @@ import { KEPT_FORMAT } from './kept-format.ts';
 import { entriesBeside, folderOf, type KeptSet, listKept, readKept, writeKept } from './kept-store.ts';
 import {
   type Doomed,
-  type Place,
   readInventory,
   readInventoryFromDisk,
   storageRoot,
   type VolumeInventory,
+  type VolumeOwner,
 } from './survey.ts';
 import { claimedVolumes, pathOf, retain } from './volumes.ts';
 
@@ -68,7 +68,7 @@ async function retainAndRead(kube: Kube, place: Doomed): Promise<VolumeInventory
   return readInventory(kube, place, found);
 }
 
-async function unlisted({ site }: Place): Promise<string[]> {
+async function unlisted({ site }: VolumeOwner): Promise<string[]> {
   return entriesBeside(site.key, await listKept());
 }
 
@@ -130,7 +130,7 @@ async function rescueFromK3s(saved: KeptSet, { site, erases }: Doomed, { signal,
 /** Volumes that were made by hand lie inside a node container, which goes whole. */
 async function rescueFromNodes(
   saved: KeptSet,
-  place: Place,
+  place: VolumeOwner,
   cluster: Cluster | undefined,
   activity: Activity,
 ): Promise<void> {
@@ -155,7 +155,7 @@ async function rescueFromNodes(
 
 /** Copies within the first of these nodes that has the path, as root, so that files keep their owners. */
 async function copyOut(
-  place: Place,
+  place: VolumeOwner,
   nodes: string[],
   from: string,
   name: string,

@@ -13,11 +13,11 @@ import { waitForObject } from '../kube/watch.ts';
 import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
 import type { KeptVolume } from './kept-format.ts';
 import { folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
-import { type Place, storageRoot } from './survey.ts';
+import { storageRoot, type VolumeOwner } from './survey.ts';
 import { FORMER_POLICY, HOSTNAME, pinnedTo } from './volumes.ts';
 
 /** Binds the same claims to the same bytes, and gives the agent its identity back. */
-export function reattachStep(kept: KeptSet, place: Place, cluster: Cluster): Step {
+export function reattachStep(kept: KeptSet, place: VolumeOwner, cluster: Cluster): Step {
   return {
     id: 'data.reattach',
     title: `Reattach the data kept on ${kept.keptAt.slice(0, 10)}`,
@@ -93,7 +93,7 @@ export function setAsideStep(kept: KeptSet): Step {
 function volumeFor(
   { volume, claim, node, folder }: KeptVolume,
   kept: KeptSet,
-  place: Place,
+  place: VolumeOwner,
   hostnames: string[],
 ): Volume {
   const spec = { ...(volume as Volume).spec };

@@ -33,13 +33,13 @@ import {
   portable,
 } from './volumes.ts';
 
-export interface Place {
+export interface VolumeOwner {
   distro: Distro;
   site: LocalCluster;
 }
 
 /** A cluster that is about to be deleted. */
-export type Doomed = Place & Pick<ClusterDeletion, 'erases' | 'hasVolumesOnHost'>;
+export type Doomed = VolumeOwner & Pick<ClusterDeletion, 'erases' | 'hasVolumesOnHost'>;
 
 export type VolumeInventory = Pick<Kept, 'volumes' | 'objects'>;
 
@@ -49,7 +49,7 @@ const PROVISIONED = /^(pvc-[0-9a-f-]{36})_([^_]+)_([^_]+)$/;
 const UNKNOWN_SIZE = '1Gi';
 
 /** The volume folder as the nodes see it. */
-export function storageRoot({ distro, site }: Place): string {
+export function storageRoot({ distro, site }: VolumeOwner): string {
   return distro.volumePathInNodes ?? volumeFolder(site.key);
 }
 
@@ -103,13 +103,13 @@ export function keptVolume(place: Doomed, { volume, claim }: ClaimedVolume): Kep
   };
 }
 
-function byName(place: Place, path: string): ClaimedVolume | undefined {
+function byName(place: VolumeOwner, path: string): ClaimedVolume | undefined {
   const [, name, namespace, claim] = PROVISIONED.exec(basename(path)) ?? [];
   return name && namespace && claim ? reconstruct(place, path, name, named(CLAIMS, claim, namespace)) : undefined;
 }
 
 /** minikube keeps a volume in NAMESPACE/CLAIM. */
-async function byNamespace(place: Place, namespaces: string[]): Promise<ClaimedVolume[]> {
+async function byNamespace(place: VolumeOwner, namespaces: string[]): Promise<ClaimedVolume[]> {
   const claimsIn = async (namespace: string): Promise<ClaimedVolume[]> =>
     (await readdir(join(volumeFolder(place.site.key), namespace)).catch(() => [])).map((claim) =>
       reconstruct(
@@ -122,7 +122,12 @@ async function byNamespace(place: Place, namespaces: string[]): Promise<ClaimedV
   return (await Promise.all(namespaces.map(claimsIn))).flat();
 }
 
-function reconstruct({ distro, site }: Place, path: string, name: string, { metadata }: KubeObject): ClaimedVolume {
+function reconstruct(
+  { distro, site }: VolumeOwner,
+  path: string,
+  name: string,
+  { metadata }: KubeObject,
+): ClaimedVolume {
   const isK3s = distro.type.startsWith('k3');
   const shared = {
     accessModes: ['ReadWriteOnce'],

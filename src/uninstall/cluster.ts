@@ -13,7 +13,7 @@ import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
 import { keepSteps } from '../kept-data/keep.ts';
 import { entriesBeside, listKept, readKept } from '../kept-data/kept-store.ts';
-import { type Doomed, keptVolume, type Place, readInventoryFromDisk } from '../kept-data/survey.ts';
+import { type Doomed, keptVolume, readInventoryFromDisk, type VolumeOwner } from '../kept-data/survey.ts';
 import { claimedVolumes, describeVolume, pathOf } from '../kept-data/volumes.ts';
 import type { Volume } from '../kube/objects.ts';
 import { undoFixes } from '../preflight/undo.ts';
@@ -112,7 +112,7 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
   };
 }
 
-function eraseStep({ site }: Place): Step {
+function eraseStep({ site }: VolumeOwner): Step {
   const doomed = async (): Promise<string[]> => entriesBeside(site.key, await listKept());
   return {
     id: 'data.erase',

@@ -28,20 +28,24 @@ export async function stopPods(site: LocalCluster, activity: Activity): Promise<
 /** Beside k3s, where programs are sure to run. On a noexec mount the shell would pass over them to the real ones. */
 export const standInDirectory = (): string => join(binFolder(), '.slipway-scripts');
 
+/** Those with which k3s's uninstall script removes k3s-selinux. Which it takes depends on its version and on the host. */
+const PACKAGE_MANAGERS = ['dnf', 'yum', 'rpm-ostree', 'zypper', 'transactional-update'];
+
 /**
- * Runs one of k3s's scripts with an `rm`, and any of `idle`, that does nothing: they erase whole directories, whoever's
+ * Runs one of k3s's scripts with an `rm` that does nothing: they erase whole directories, whoever's
  * files are in them. Their exit code is only that of their last line, which fails on a host without ip6tables.
  */
 export async function runWithoutDeleting(
   script: string,
   site: LocalCluster,
   signal: AbortSignal,
-  idle: string[] = [],
+  { keepPackages = false } = {},
 ): Promise<void> {
   if (!(await exists(script))) return;
   const first = standInDirectory();
+  const idle = keepPackages ? ['rm', ...PACKAGE_MANAGERS] : ['rm'];
   try {
-    for (const name of ['rm', ...idle]) await writeAtomically(join(first, name), '#!/bin/sh\n', { mode: 0o755 });
+    for (const name of idle) await writeAtomically(join(first, name), '#!/bin/sh\n', { mode: 0o755 });
     const env = {
       ...scriptEnvironment(site),
       K3S_DATA_DIR: site.settings.dataDir,

@@ -102,9 +102,8 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
         // k3s's script stops short while it sees a service.
         await removeTree(layout.serviceFile(role), evidence);
       }
-      // It removes k3s-selinux with yum if it finds one, and only otherwise with another package manager.
-      const idle = noteOf(site).hadPolicy ? ['yum'] : [];
-      if (ownsNode) await runWithoutDeleting(layout.uninstallScript(role), site, signal, idle);
+      const keepPackages = noteOf(site).hadPolicy;
+      if (ownsNode) await runWithoutDeleting(layout.uninstallScript(role), site, signal, { keepPackages });
       for (const path of await trees()) await removeTree(path, evidence);
       if (!layout.usesOpenRc()) await exec(['systemctl', 'daemon-reload'], { signal });
       await restoreSpared(spared);
