@@ -21,6 +21,7 @@ import {
   named,
   releaseOwning,
 } from '../kube/objects.ts';
+import { podSelection } from '../kube/rollout.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { identityMaps, identityObject, MADE_BY_AGENT } from './identity.ts';
@@ -37,7 +38,7 @@ import {
 } from './manifests.ts';
 import { guardInForce } from './monitoring-guard.ts';
 import { digestRunBy, PROBE_POD } from './node-images.ts';
-import { findAgentPod, podSelection } from './registration.ts';
+import { findAgentPod } from './registration.ts';
 import { SUPERVISOR } from './supervisor.ts';
 
 const MONITORING_PROXY = `${AGENT}-monitoring-proxy`;

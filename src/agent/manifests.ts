@@ -36,6 +36,8 @@ export const REPORTS_MONITORING = 'slipway/reports-monitoring';
 
 /** That of the vendor's manifest, so that their `--selector` recipes work. It can never change. */
 const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
+/** The kinds of the agent's objects that have no namespace. */
+export const CLUSTER_WIDE = [CLUSTER_ROLES.kind, CLUSTER_ROLE_BINDINGS.kind];
 export const CONFIG_FOLDER = '/etc/pipeops';
 /** In the agent's ConfigMap: all that is carried but the variables, which are in its Secret. */
 export const CARRIED_KEY = 'adopted.json';
@@ -74,17 +76,11 @@ export type AgentSpec = Pick<
 
 export function agentObjects(spec: AgentSpec): KubeObject[] {
   const { namespace } = spec;
-  const object = (
-    resource: Resource<unknown>,
-    name: string,
-    component: string,
-    fields: object,
-    namespaced = true,
-  ): KubeObject => ({
+  const object = (resource: Resource<unknown>, name: string, component: string, fields: object): KubeObject => ({
     ...resource,
     metadata: {
       name,
-      ...(namespaced && { namespace }),
+      ...(!CLUSTER_WIDE.includes(resource.kind) && { namespace }),
       labels: { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': component, ...OURS },
     },
     ...fields,
@@ -108,8 +104,8 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
   };
   return [
     object(SERVICE_ACCOUNTS, AGENT, 'rbac', {}),
-    object(CLUSTER_ROLES, AGENT, 'rbac', { rules: AGENT_RULES }, false),
-    object(CLUSTER_ROLE_BINDINGS, AGENT, 'rbac', binding, false),
+    object(CLUSTER_ROLES, AGENT, 'rbac', { rules: AGENT_RULES }),
+    object(CLUSTER_ROLE_BINDINGS, AGENT, 'rbac', binding),
     object(SECRETS, AGENT_CONFIG, 'config', { type: 'Opaque', data: encodeSecret(environment) }),
     object(CONFIG_MAPS, AGENT_CONFIG, 'config', { data: files }),
     // Not with the settings, which the vendor's selector recipe leaves to the user.

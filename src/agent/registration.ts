@@ -3,8 +3,9 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { parseJson } from '../engine/values.ts';
 import type { Kube } from '../kube/client.ts';
-import { condition, type Deployment, isTrue, PODS, type Pod, selector } from '../kube/objects.ts';
+import { condition, type Deployment, isTrue, PODS, type Pod } from '../kube/objects.ts';
 import { troubleOf, troubleWatcher } from '../kube/pod-trouble.ts';
+import { podSelection } from '../kube/rollout.ts';
 import { waitFor } from '../kube/watch.ts';
 import { crashed, gaveUp, refusalOf, storyIn } from './log.ts';
 import { AGENT_PORT, REVISION, revisionOf } from './manifests.ts';
@@ -89,10 +90,6 @@ export interface Health {
 
 export function isRegistered(health: Health | undefined): boolean {
   return !!health?.connected && !!health.registered && health.connection_state === 'connected';
-}
-
-export function podSelection({ metadata, spec }: Deployment): { namespace?: string; labels: string } {
-  return { namespace: metadata.namespace, labels: selector(spec?.selector.matchLabels ?? {}) };
 }
 
 /** The pod that runs the Deployment's present settings. An old one, however healthy, proves nothing about them. */

@@ -1,5 +1,5 @@
 import { readAgent } from '../agent/live.ts';
-import { awaitRegistration, currentPod, findAgentPod, podSelection } from '../agent/registration.ts';
+import { awaitRegistration, currentPod, findAgentPod } from '../agent/registration.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { nameOnNode } from '../host/image-name.ts';
@@ -8,6 +8,7 @@ import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { type Deployment, NODES, PODS, type Pod } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
+import { podSelection } from '../kube/rollout.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Bundle, filesOf } from './open.ts';

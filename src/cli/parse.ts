@@ -28,6 +28,8 @@ interface Invocation {
   flags: Partial<Record<SettingKey, string | string[] | boolean>>;
 }
 
+const badUsage = (message: string, fix: string): Error => usageError('bad-usage', message, fix);
+
 /** What was asked for, or the text to print when that was help or the version. */
 export function parseArguments(argv: string[]): Invocation | string {
   let printed = '';
@@ -61,7 +63,7 @@ export function parseArguments(argv: string[]): Invocation | string {
     program.parse(words, { from: 'user' });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
-    if (error.exitCode !== 0) throw badUsage(error, words);
+    if (error.exitCode !== 0) throw inOwnWords(error, words);
   }
   return invocation ?? printed;
 }
@@ -106,8 +108,7 @@ function addOptions(parser: Parser, command: Command, words: string[]): Invocati
     parser.on(`option:${name}`, (value?: string) => {
       // An empty variable before --dry-run must not turn a dry run into a real one.
       if (value && /^-(-|[a-z]$)/i.test(value) && !words.includes(`--${name}=${value}`)) {
-        throw usageError(
-          'bad-usage',
+        throw badUsage(
           `--${name} has no value: a flag follows it.`,
           `Write --${name} ${setting.value?.toUpperCase()}.`,
         );
@@ -142,22 +143,22 @@ function plainWords(argv: string[]): string[] {
 }
 
 /** The parser's complaint in Slipway's words. */
-function badUsage(error: CommanderError, [command = '', ...rest]: string[]): Error {
+function inOwnWords(error: CommanderError, [command = '', ...rest]: string[]): Error {
   const help = `See \`slipway ${command} --help\`.`;
-  if (error.code === 'commander.help') return usageError('bad-usage', `slipway ${command} needs a subcommand.`, help);
+  if (error.code === 'commander.help') return badUsage(`slipway ${command} needs a subcommand.`, help);
   if (/'--(join-)?token[='\s]/.test(error.message)) {
     const fix = 'Set PIPEOPS_TOKEN or K3S_TOKEN, or give --token-file or --join-token-file.';
-    return usageError('bad-usage', 'A token cannot be given as a flag, since other users can read command lines.', fix);
+    return badUsage('A token cannot be given as a flag, since other users can read command lines.', fix);
   }
   const excess = error.code === 'commander.excessArguments' && describeExcess(rest);
-  if (excess) return usageError('bad-usage', excess, help);
+  if (excess) return badUsage(excess, help);
   // An unknown flag's value may be a secret.
   const text = error.message
     .replace(/^error: /, '')
     .replace(/('-[\w-]+)=.*'/s, "$1'")
     .replace(/\.?\n\((.*)\)/, '. $1');
   const sentence = `${text.charAt(0).toUpperCase()}${text.slice(1)}${/[.?]$/.test(text) ? '' : '.'}`;
-  return usageError('bad-usage', sentence, help);
+  return badUsage(sentence, help);
 }
 
 function commandNames(): string[] {
@@ -178,7 +179,7 @@ function switchOf(name: string): SettingKey | undefined {
 function refuseOddDashes(word: string): void {
   const [, dashes, name = ''] = /^([-–—]+)([a-z][\w-]+)(?:=|$)/.exec(word) ?? [];
   if (!dashes || dashes === '--' || !settingOfFlag(name)) return;
-  throw usageError('bad-usage', `${dashes}${name} is not a flag.`, `Write --${name}, with two plain hyphens.`);
+  throw badUsage(`${dashes}${name} is not a flag.`, `Write --${name}, with two plain hyphens.`);
 }
 
 /** `--monitoring=false`, as kubectl and Helm take it, is `--no-monitoring`. */
@@ -201,12 +202,8 @@ function withCommandFirst(words: string[]): string[] {
   // What follows an equals sign may be a secret.
   const [name = ''] = first.split('=');
   if (name !== first && /^[A-Z][A-Z\d_]+$/.test(name))
-    throw usageError('bad-usage', `${name} is a variable, not an argument.`, `Run \`export ${name}=…\` first.`);
-  throw usageError(
-    'bad-usage',
-    `There is no command ${name}.${suggest(name, commandNames())}`,
-    'See `slipway --help`.',
-  );
+    throw badUsage(`${name} is a variable, not an argument.`, `Run \`export ${name}=…\` first.`);
+  throw badUsage(`There is no command ${name}.${suggest(name, commandNames())}`, 'See `slipway --help`.');
 }
 
 /** The spare word itself is not repeated unless it is a known one, since it may be a secret. */

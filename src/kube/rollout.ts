@@ -152,7 +152,7 @@ async function countDeadNodes(kube: Kube): Promise<number> {
   return (await kube.list(NODES)).filter((node) => condition(node, 'Ready')?.status === 'Unknown').length;
 }
 
-function selectionOf({ metadata, spec }: Workload): { namespace?: string; labels: string } {
+export function podSelection({ metadata, spec }: Workload): { namespace?: string; labels: string } {
   return { namespace: metadata.namespace, labels: selector(spec?.selector?.matchLabels ?? {}) };
 }
 
@@ -161,7 +161,7 @@ function isOwnedBy(object: KubeObject, owner: KubeObject): boolean {
 }
 
 async function podsOf(kube: Kube, workload: Workload, owner: KubeObject = workload): Promise<Pod[]> {
-  const pods = await kube.list(PODS, selectionOf(workload));
+  const pods = await kube.list(PODS, podSelection(workload));
   return pods.filter((pod) => isOwnedBy(pod, owner) && !pod.metadata.deletionTimestamp);
 }
 
@@ -170,7 +170,7 @@ async function currentPods(kube: Kube, live: Workload): Promise<Pod[]> {
   if (live.kind === 'Job') return podsOf(kube, live);
   if (!isObserved(live)) return [];
   if (live.kind === 'Deployment') {
-    const newest = (await kube.list(REPLICA_SETS, selectionOf(live))).find(
+    const newest = (await kube.list(REPLICA_SETS, podSelection(live))).find(
       (set) => isOwnedBy(set, live) && set.metadata.annotations?.[REVISION] === live.metadata.annotations?.[REVISION],
     );
     return newest ? podsOf(kube, live, newest) : [];

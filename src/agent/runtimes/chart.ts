@@ -11,15 +11,7 @@ import type { Cluster } from '../../kube/cluster.ts';
 import { installRelease } from '../../kube/helm/install.ts';
 import { findDrift } from '../../kube/helm/manifest.ts';
 import { type Chart, type InstalledRelease, manifestOf, type Release, valuesOf } from '../../kube/helm/release.ts';
-import {
-  CLUSTER_ROLE_BINDINGS,
-  CLUSTER_ROLES,
-  CONFIG_MAPS,
-  describe,
-  type KubeObject,
-  NAMESPACES,
-  SECRETS,
-} from '../../kube/objects.ts';
+import { CONFIG_MAPS, describe, type KubeObject, NAMESPACES, SECRETS } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { PreviousSettings } from '../live.ts';
 import {
@@ -29,6 +21,7 @@ import {
   type AgentSpec,
   agentObjects,
   agentVariables,
+  CLUSTER_WIDE,
   imageToRun,
   podAnnotations,
 } from '../manifests.ts';
@@ -117,8 +110,7 @@ function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Re
 
 /** The agent's RBAC and its supervisor's script, which Slipway applies itself. */
 export function besideChart(spec: AgentSpec): KubeObject[] {
-  const rbac = [CLUSTER_ROLES.kind, CLUSTER_ROLE_BINDINGS.kind];
-  return agentObjects(spec).filter(({ kind, metadata }) => rbac.includes(kind) || metadata.name === SUPERVISOR);
+  return agentObjects(spec).filter(({ kind, metadata }) => CLUSTER_WIDE.includes(kind) || metadata.name === SUPERVISOR);
 }
 
 export async function isChartCurrent(

@@ -1,11 +1,12 @@
 import { noteIdentity, readIdentity } from '../../agent/identity.ts';
 import { readAgent } from '../../agent/live.ts';
-import { awaitRegistration, podSelection } from '../../agent/registration.ts';
+import { awaitRegistration } from '../../agent/registration.ts';
 import { registrationStep } from '../../agent/rollout.ts';
 import { doneIf, type Step } from '../../engine/plan.ts';
 import { removeAll } from '../../kube/apply.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { isTrue, LEASES, PODS, type Pod } from '../../kube/objects.ts';
+import { podSelection } from '../../kube/rollout.ts';
 import { waitFor, waitForObject } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Backup } from '../format.ts';
