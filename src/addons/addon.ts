@@ -81,13 +81,8 @@ export function isAskedFor({ setting }: Addon, settings: Settings, capabilities:
 
 export function addonRelease(addon: Addon, context: AddonContext, usersValues: object = {}): Release {
   const { name, chart, scope } = addon;
-  return {
-    name,
-    namespace: addon.namespace(context.settings),
-    chart,
-    scope,
-    values: [addon.values(context), usersValues],
-  };
+  const namespace = addon.namespace(context.settings);
+  return { name, namespace, chart, scope, values: [addon.values(context), usersValues] };
 }
 
 /** No limits: a CPU limit raises throttling alerts, and a memory limit kills what has merely grown with the cluster. */

@@ -96,19 +96,15 @@ export async function planAddons(
       ...removeAddonStep(addon, namespace, cluster, settings),
     }));
   });
+  const installs = wanted.map((addon) => [
+    installAddonStep(addon, cluster, settings, given.get(addon.name)),
+    addon.verifyStep?.(cluster, addon.namespace(settings)),
+  ]);
   return {
     findings,
     monitors: wanted.includes(PROMETHEUS_STACK),
     names: wanted.map(({ name }) => name),
-    plan: [
-      parallel(...removals),
-      parallel(
-        ...wanted.map((addon) => [
-          installAddonStep(addon, cluster, settings, given.get(addon.name)),
-          addon.verifyStep?.(cluster, addon.namespace(settings)),
-        ]),
-      ),
-    ],
+    plan: [parallel(...removals), parallel(...installs)],
     summary: async (kubectl) =>
       monitoringSummary(await cluster.kube(withTimeout(SUMMARY_TIMEOUT_MS)), kubectl, settings),
   };
@@ -181,11 +177,8 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
   const wanted = async ({ signal }: StepContext): Promise<Release> => {
     const kube = await cluster.kube(signal);
     const usersValues = given ?? (await rememberedValues(kube, { name, namespace }));
-    const context = {
-      settings,
-      capabilities: cluster.capabilities,
-      size: chooseSize(settings, await readCapacity(kube)),
-    };
+    const size = chooseSize(settings, await readCapacity(kube));
+    const context = { settings, capabilities: cluster.capabilities, size };
     return addonRelease(addon, { ...context, ...(await addon.readStorage?.(kube, context, usersValues)) }, usersValues);
   };
   const helm = releaseStep(wanted, cluster, settings);

@@ -5,9 +5,8 @@ import type { Activity, Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { linkBack } from '../host/move.ts';
 import { ensureNamespace, mapConcurrent } from '../kube/apply.ts';
-import type { Kube } from '../kube/client.ts';
+import { type Kube, unlessStatus } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { hasStatus } from '../kube/connection.ts';
 import { CLAIMS, type KubeObject, NAMESPACES, NODES, type Volume } from '../kube/objects.ts';
 import { waitForObject } from '../kube/watch.ts';
 import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
@@ -139,7 +138,5 @@ async function bind(kube: Kube, { claim }: KeptVolume, volume: Volume, { progres
 }
 
 async function createUnlessThere(kube: Kube, object: KubeObject): Promise<void> {
-  await kube.create(object).catch((error) => {
-    if (!hasStatus(error, 409)) throw error;
-  });
+  await unlessStatus(409, kube.create(object));
 }

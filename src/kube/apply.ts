@@ -1,9 +1,8 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import pLimit from 'p-limit';
-import type { Kube } from './client.ts';
-import { hasStatus } from './connection.ts';
-import { CRDS, isTrue, type KubeObject, NAMESPACES, named, OURS } from './objects.ts';
+import { type Kube, unlessStatus } from './client.ts';
+import { CRDS, isTrue, type KubeObject, NAMESPACES, OURS } from './objects.ts';
 import { waitForObject, waitUntilGone } from './watch.ts';
 
 /** The digest of what was applied. It shows a field that is no longer wanted, which the live object cannot. */
@@ -37,17 +36,13 @@ export async function isCurrent(kube: Kube, object: KubeObject, live: KubeObject
 
 /** Applies server-side: CRDs and namespaces, then what pods need, then the rest. Returns the live objects. */
 export async function applyAll(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
+  const applyOne = async (object: KubeObject): Promise<KubeObject> => {
+    const live = await kube.apply(stamped(object));
+    if (live.kind === CRDS.kind) await waitForObject(kube, CRDS, live.metadata, (crd) => isTrue(crd, 'Established'));
+    return live;
+  };
   const applied: KubeObject[] = [];
-  for (const wave of waves(objects)) {
-    applied.push(
-      ...(await mapConcurrent(wave, async (object) => {
-        const live = await kube.apply(stamped(object));
-        if (live.kind === CRDS.kind)
-          await waitForObject(kube, CRDS, live.metadata, (crd) => isTrue(crd, 'Established'));
-        return live;
-      })),
-    );
-  }
+  for (const wave of waves(objects)) applied.push(...(await mapConcurrent(wave, applyOne)));
   return applied;
 }
 
@@ -66,11 +61,8 @@ export async function ensureNamespace(kube: Kube, name: string, labels: Record<s
   const live = await kube.get(NAMESPACES, name);
   if (live && !live.metadata.deletionTimestamp) return;
   if (live) await waitUntilGone(kube, live);
-  try {
-    await kube.create({ ...named(NAMESPACES, name), metadata: { name, labels: { ...labels, ...OURS } } });
-  } catch (error) {
-    if (!hasStatus(error, 409)) throw error;
-  }
+  const namespace = { ...NAMESPACES, metadata: { name, labels: { ...labels, ...OURS } } };
+  await unlessStatus(409, kube.create(namespace));
 }
 
 function stamped(object: KubeObject): KubeObject {

@@ -78,42 +78,23 @@ export class Kube {
   }
 
   /** Server-side apply, which refuses unknown fields. The fields given become Slipway's. */
-  async apply(object: KubeObject, { dryRun = false } = {}): Promise<KubeObject> {
-    return this.request({
-      method: 'PATCH',
-      path: await this.servedPath(object, object.metadata.name),
-      query: {
-        fieldManager: FIELD_MANAGER,
-        force: 'true',
-        fieldValidation: 'Strict',
-        dryRun: dryRun ? 'All' : undefined,
-      },
-      contentType: 'application/apply-patch+yaml',
-      body: object,
-    });
+  apply(object: KubeObject, { dryRun = false } = {}): Promise<KubeObject> {
+    const query = { force: 'true', fieldValidation: 'Strict', dryRun: dryRun ? 'All' : undefined };
+    return this.write('PATCH', object, { query, contentType: 'application/apply-patch+yaml' });
   }
 
   /** Fails with status 409 if the object exists. */
-  async create(object: KubeObject): Promise<KubeObject> {
-    const query = { fieldManager: FIELD_MANAGER };
-    return this.request({ method: 'POST', path: await this.servedPath(object), query, body: object });
+  create(object: KubeObject): Promise<KubeObject> {
+    return this.write('POST', object);
   }
 
   /** Fails with status 409 if the object carries a resourceVersion that is no longer the live one. */
-  async replace(object: KubeObject): Promise<KubeObject> {
-    const query = { fieldManager: FIELD_MANAGER };
-    return this.request({
-      method: 'PUT',
-      path: await this.servedPath(object, object.metadata.name),
-      query,
-      body: object,
-    });
+  replace(object: KubeObject): Promise<KubeObject> {
+    return this.write('PUT', object);
   }
 
-  async patch(object: KubeObject, patch: unknown, type: keyof typeof PATCH_TYPES = 'merge'): Promise<KubeObject> {
-    const path = await this.servedPath(object, object.metadata.name);
-    const query = { fieldManager: FIELD_MANAGER };
-    return this.request({ method: 'PATCH', path, query, contentType: PATCH_TYPES[type], body: patch });
+  patch(object: KubeObject, patch: unknown, type: keyof typeof PATCH_TYPES = 'merge'): Promise<KubeObject> {
+    return this.write('PATCH', object, { contentType: PATCH_TYPES[type], body: patch });
   }
 
   /** Asks for an object to be deleted. It may linger: see `waitUntilGone`. */
@@ -148,12 +129,19 @@ export class Kube {
     return [groupPath(resource.apiVersion), ...segments.map(encodeURIComponent)].join('/');
   }
 
-  private async servedPath(object: KubeObject, name?: string): Promise<string> {
-    const path = await this.pathOf(object, object.metadata.namespace ?? 'default', name);
-    if (path) return path;
-    throw new SlipwayError('kind-not-served', `The cluster does not serve ${object.kind} in ${object.apiVersion}.`, {
-      fix: 'Install the CRD or operator that provides it, then run the same command.',
-    });
+  private async write(
+    method: RequestSpec['method'],
+    object: KubeObject,
+    more: Partial<RequestSpec> = {},
+  ): Promise<KubeObject> {
+    const { namespace, name } = object.metadata;
+    const path = await this.pathOf(object, namespace ?? 'default', method === 'POST' ? undefined : name);
+    if (!path) {
+      throw new SlipwayError('kind-not-served', `The cluster does not serve ${object.kind} in ${object.apiVersion}.`, {
+        fix: 'Install the CRD or operator that provides it, then run the same command.',
+      });
+    }
+    return this.request({ method, path, body: object, ...more, query: { fieldManager: FIELD_MANAGER, ...more.query } });
   }
 }
 
@@ -161,24 +149,20 @@ export function resourceOf({ apiVersion, kind }: Resource<unknown>): Resource {
   return { apiVersion, kind };
 }
 
-function groupPath(apiVersion: string): string {
+export function groupPath(apiVersion: string): string {
   const escaped = apiVersion.split('/').map(encodeURIComponent).join('/');
   return apiVersion.includes('/') ? `/apis/${escaped}` : `/api/${escaped}`;
 }
 
-async function orAbsent<T>(answer: Promise<T>): Promise<T | undefined> {
-  try {
-    return await answer;
-  } catch (error) {
-    if (hasStatus(error, 404)) return undefined;
-    throw error;
-  }
+/** The answer, or undefined if the API server refuses with this status. */
+export function unlessStatus<T>(status: number, answer: Promise<T>): Promise<T | undefined> {
+  return answer.catch((error) => (hasStatus(error, status) ? undefined : Promise.reject(error)));
 }
 
+export const orAbsent = <T>(answer: Promise<T>): Promise<T | undefined> => unlessStatus(404, answer);
+
 /** Undefined for a user who may not read it. */
-export function unlessForbidden<T>(answer: Promise<T>): Promise<T | undefined> {
-  return answer.catch((error) => (hasStatus(error, 403) ? undefined : Promise.reject(error)));
-}
+export const unlessForbidden = <T>(answer: Promise<T>): Promise<T | undefined> => unlessStatus(403, answer);
 
 export const USE_ADMIN = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
 

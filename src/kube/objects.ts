@@ -123,7 +123,9 @@ export type Volume = Live<k8s.V1PersistentVolume>;
 /** The path segment of each built-in kind, and whether it is namespaced, so that these need no discovery. */
 export const BUILT_IN = new Map<string, { plural: string; namespaced: boolean }>();
 
-function builtIn<T = KubeObject>(apiVersion: string, kind: string, plural: string, namespaced = true): Resource<T> {
+function builtIn<T = KubeObject>(apiVersion: string, kind: string, namespaced = true): Resource<T> {
+  // As in English: pods, ingresses, policies.
+  const plural = `${kind.toLowerCase().replace(/s$/, 'se').replace(/y$/, 'ie')}s`;
   BUILT_IN.set(`${apiVersion}/${kind}`, { plural, namespaced });
   return { apiVersion, kind };
 }
@@ -132,45 +134,34 @@ const RBAC = 'rbac.authorization.k8s.io/v1';
 const ADMISSION = 'admissionregistration.k8s.io/v1';
 const NETWORKING = 'networking.k8s.io/v1';
 
-export const NAMESPACES = builtIn('v1', 'Namespace', 'namespaces', false);
-export const NODES = builtIn<Node>('v1', 'Node', 'nodes', false);
-export const PODS = builtIn<Pod>('v1', 'Pod', 'pods');
-export const EVENTS = builtIn<Live<k8s.CoreV1Event>>('v1', 'Event', 'events');
-export const SECRETS = builtIn<Secret>('v1', 'Secret', 'secrets');
-export const CONFIG_MAPS = builtIn<ConfigMap>('v1', 'ConfigMap', 'configmaps');
-export const SERVICES = builtIn<Service>('v1', 'Service', 'services');
-export const SERVICE_ACCOUNTS = builtIn('v1', 'ServiceAccount', 'serviceaccounts');
-export const CLAIMS = builtIn<Claim>('v1', 'PersistentVolumeClaim', 'persistentvolumeclaims');
-export const VOLUMES = builtIn<Volume>('v1', 'PersistentVolume', 'persistentvolumes', false);
-export const DEPLOYMENTS = builtIn<Deployment>('apps/v1', 'Deployment', 'deployments');
-export const REPLICA_SETS = builtIn<Live<k8s.V1ReplicaSet>>('apps/v1', 'ReplicaSet', 'replicasets');
-export const STATEFUL_SETS = builtIn<Live<k8s.V1StatefulSet>>('apps/v1', 'StatefulSet', 'statefulsets');
-export const DAEMON_SETS = builtIn<Live<k8s.V1DaemonSet>>('apps/v1', 'DaemonSet', 'daemonsets');
-export const CRON_JOBS = builtIn('batch/v1', 'CronJob', 'cronjobs');
-export const LEASES = builtIn('coordination.k8s.io/v1', 'Lease', 'leases');
-export const ROLES = builtIn(RBAC, 'Role', 'roles');
-export const ROLE_BINDINGS = builtIn(RBAC, 'RoleBinding', 'rolebindings');
-export const CLUSTER_ROLES = builtIn(RBAC, 'ClusterRole', 'clusterroles', false);
-export const CLUSTER_ROLE_BINDINGS = builtIn(RBAC, 'ClusterRoleBinding', 'clusterrolebindings', false);
-export const ADMISSION_POLICIES = builtIn(ADMISSION, 'ValidatingAdmissionPolicy', 'validatingadmissionpolicies', false);
-export const ADMISSION_POLICY_BINDINGS = builtIn(
-  ADMISSION,
-  'ValidatingAdmissionPolicyBinding',
-  'validatingadmissionpolicybindings',
-  false,
-);
-export const INGRESSES = builtIn<Live<k8s.V1Ingress>>(NETWORKING, 'Ingress', 'ingresses');
-export const INGRESS_CLASSES = builtIn<Live<k8s.V1IngressClass>>(NETWORKING, 'IngressClass', 'ingressclasses', false);
-export const STORAGE_CLASSES = builtIn<Live<k8s.V1StorageClass>>(
-  'storage.k8s.io/v1',
-  'StorageClass',
-  'storageclasses',
-  false,
-);
+export const NAMESPACES = builtIn('v1', 'Namespace', false);
+export const NODES = builtIn<Node>('v1', 'Node', false);
+export const PODS = builtIn<Pod>('v1', 'Pod');
+export const EVENTS = builtIn<Live<k8s.CoreV1Event>>('v1', 'Event');
+export const SECRETS = builtIn<Secret>('v1', 'Secret');
+export const CONFIG_MAPS = builtIn<ConfigMap>('v1', 'ConfigMap');
+export const SERVICES = builtIn<Service>('v1', 'Service');
+export const SERVICE_ACCOUNTS = builtIn('v1', 'ServiceAccount');
+export const CLAIMS = builtIn<Claim>('v1', 'PersistentVolumeClaim');
+export const VOLUMES = builtIn<Volume>('v1', 'PersistentVolume', false);
+export const DEPLOYMENTS = builtIn<Deployment>('apps/v1', 'Deployment');
+export const REPLICA_SETS = builtIn<Live<k8s.V1ReplicaSet>>('apps/v1', 'ReplicaSet');
+export const STATEFUL_SETS = builtIn<Live<k8s.V1StatefulSet>>('apps/v1', 'StatefulSet');
+export const DAEMON_SETS = builtIn<Live<k8s.V1DaemonSet>>('apps/v1', 'DaemonSet');
+export const CRON_JOBS = builtIn('batch/v1', 'CronJob');
+export const LEASES = builtIn('coordination.k8s.io/v1', 'Lease');
+export const ROLES = builtIn(RBAC, 'Role');
+export const ROLE_BINDINGS = builtIn(RBAC, 'RoleBinding');
+export const CLUSTER_ROLES = builtIn(RBAC, 'ClusterRole', false);
+export const CLUSTER_ROLE_BINDINGS = builtIn(RBAC, 'ClusterRoleBinding', false);
+export const ADMISSION_POLICIES = builtIn(ADMISSION, 'ValidatingAdmissionPolicy', false);
+export const ADMISSION_POLICY_BINDINGS = builtIn(ADMISSION, 'ValidatingAdmissionPolicyBinding', false);
+export const INGRESSES = builtIn<Live<k8s.V1Ingress>>(NETWORKING, 'Ingress');
+export const INGRESS_CLASSES = builtIn<Live<k8s.V1IngressClass>>(NETWORKING, 'IngressClass', false);
+export const STORAGE_CLASSES = builtIn<Live<k8s.V1StorageClass>>('storage.k8s.io/v1', 'StorageClass', false);
 export const CRDS = builtIn<Live<k8s.V1CustomResourceDefinition>>(
   'apiextensions.k8s.io/v1',
   'CustomResourceDefinition',
-  'customresourcedefinitions',
   false,
 );
 

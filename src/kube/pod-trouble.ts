@@ -1,8 +1,8 @@
-import type { V1Taint, V1Toleration } from '@kubernetes/client-node';
+import type { CoreV1Event, V1Taint, V1Toleration } from '@kubernetes/client-node';
 import { pullFix } from '../download/registry.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { type Kube, unlessForbidden } from './client.ts';
-import { condition, EVENTS, NODES, type Node, type Pod } from './objects.ts';
+import { condition, EVENTS, type KubeObject, type Live, NODES, type Node, type Pod } from './objects.ts';
 
 /** Long enough for the scheduler and the kubelet to try again, and for an autoscaler to speak up. */
 const PATIENCE_MS = 12_000;
@@ -21,61 +21,41 @@ export interface Trouble {
 
 export function troubleOf(pod: Pod): Trouble | undefined {
   const name = `${pod.metadata.namespace}/${pod.metadata.name}`;
-  const trouble = (
-    code: string,
-    text: string,
-    evidence: string | undefined,
-    fix: string,
-    patienceMs: number,
-  ): Trouble => ({
-    text: evidence ? `${text}: ${evidence}` : text,
-    patienceMs,
-    error: new SlipwayError(code, `${text}.`, { evidence, fix }),
-  });
-
   const scheduled = condition(pod, 'PodScheduled');
   if (scheduled?.reason === 'Unschedulable') {
-    return trouble(
-      'pod-unschedulable',
-      `No node can take pod ${name}`,
-      scheduled.message,
-      'Make room on a node, or lift its cordon or taint, then run the same command.',
-      AWAITS_VOLUME.test(scheduled.message ?? '') ? Number.POSITIVE_INFINITY : PATIENCE_MS,
-    );
+    const fix = 'Make room on a node, or lift its cordon or taint, then run the same command.';
+    const patienceMs = AWAITS_VOLUME.test(scheduled.message ?? '') ? Number.POSITIVE_INFINITY : PATIENCE_MS;
+    return toTrouble('pod-unschedulable', `No node can take pod ${name}`, scheduled.message, fix, patienceMs);
   }
-  for (const { image, state } of [
-    ...(pod.status?.initContainerStatuses ?? []),
-    ...(pod.status?.containerStatuses ?? []),
-  ]) {
+  const containers = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
+  for (const { image, state } of containers) {
     const { reason = '', message = '' } = state?.waiting ?? {};
     if (PULL_FAULTS.includes(reason) && PULL_LIMITED.test(message)) {
       const fix = 'Use --registry-mirror, log the nodes in to the registry, or install from an offline bundle.';
-      return trouble('image-rate-limited', `The registry is limiting pulls of ${image}`, message, fix, 0);
+      return toTrouble('image-rate-limited', `The registry is limiting pulls of ${image}`, message, fix, 0);
     }
     if (PULL_FAULTS.includes(reason)) {
-      const fix = pullFix(
-        image ?? '',
-        "Check the image's name and that nodes can reach its registry (--registry-mirror, --ca-file).",
-      );
+      const usualFix = "Check the image's name and that nodes can reach its registry (--registry-mirror, --ca-file).";
+      const fix = pullFix(image ?? '', usualFix);
       const final = PULL_REFUSED.test(message) || reason.endsWith('Name') || reason.endsWith('NeverPull');
-      return trouble(
-        'image-pull-failed',
-        `The image ${image} cannot be pulled`,
-        message,
-        fix,
-        final ? 0 : PATIENCE_MS * 2,
-      );
+      const patienceMs = final ? 0 : PATIENCE_MS * 2;
+      return toTrouble('image-pull-failed', `The image ${image} cannot be pulled`, message, fix, patienceMs);
     }
     if (['CreateContainerConfigError', 'CreateContainerError', 'RunContainerError'].includes(reason)) {
       const fix = `See \`kubectl -n ${pod.metadata.namespace} describe pod ${pod.metadata.name}\`.`;
-      return trouble('pod-cannot-start', `Pod ${name} cannot start`, message, fix, PATIENCE_MS);
+      return toTrouble('pod-cannot-start', `Pod ${name} cannot start`, message, fix, PATIENCE_MS);
     }
     if (reason === 'CrashLoopBackOff') {
       const fix = `See \`kubectl -n ${pod.metadata.namespace} logs --previous ${pod.metadata.name}\`.`;
-      return trouble('pod-crashing', `Pod ${name} keeps crashing`, message, fix, PATIENCE_MS * 5);
+      return toTrouble('pod-crashing', `Pod ${name} keeps crashing`, message, fix, PATIENCE_MS * 5);
     }
   }
   return undefined;
+}
+
+function toTrouble(code: string, text: string, evidence: string | undefined, fix: string, patienceMs: number): Trouble {
+  const error = new SlipwayError(code, `${text}.`, { evidence, fix });
+  return { text: evidence ? `${text}: ${evidence}` : text, patienceMs, error };
 }
 
 /** Returns a function that says what blocks a pod, and throws once that has lasted too long to be passing. */
@@ -116,17 +96,18 @@ function recentNodes(kube: Kube): () => Promise<Node[] | undefined> {
   };
 }
 
-/** The newest warning about an object, which is often the only word on what holds it up. */
-export async function lastWarning(kube: Kube, { metadata }: Pick<Pod, 'metadata'>): Promise<string | undefined> {
-  const fields = `involvedObject.uid=${metadata.uid},type=Warning`;
-  return (await kube.list(EVENTS, { namespace: metadata.namespace, fields })).at(-1)?.message;
+export function listEvents(kube: Kube, { metadata }: KubeObject, type?: 'Warning'): Promise<Live<CoreV1Event>[]> {
+  const fields = `involvedObject.uid=${metadata.uid}${type ? `,type=${type}` : ''}`;
+  return kube.list(EVENTS, { namespace: metadata.namespace, fields });
 }
 
-async function isScalingUp(kube: Kube, { metadata }: Pod): Promise<boolean> {
-  const events = await kube.list(EVENTS, {
-    namespace: metadata.namespace,
-    fields: `involvedObject.uid=${metadata.uid}`,
-  });
+/** The newest warning about an object, which is often the only word on what holds it up. */
+export async function lastWarning(kube: Kube, object: KubeObject): Promise<string | undefined> {
+  return (await listEvents(kube, object, 'Warning')).at(-1)?.message;
+}
+
+async function isScalingUp(kube: Kube, pod: Pod): Promise<boolean> {
+  const events = await listEvents(kube, pod);
   return events.some(({ reason }) => reason === 'TriggeredScaleUp' || reason === 'Nominated');
 }
 

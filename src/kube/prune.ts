@@ -1,6 +1,7 @@
 // Deleting a CRD or a namespace deletes all that it holds, so that is done only when none of it is someone else's.
+
 import { mapConcurrent, removeAll } from './apply.ts';
-import type { Kube } from './client.ts';
+import { groupPath, type Kube, unlessStatus } from './client.ts';
 import { CLAIMS, CRDS, describe, type KubeObject, NAMESPACES, named, type Resource, VOLUMES } from './objects.ts';
 
 const NAMED_IN_A_LIST = 3;
@@ -113,22 +114,15 @@ const groupKind = ({ apiVersion, kind }: Resource): string => `${apiVersion.repl
 async function discover(kube: Kube): Promise<Map<string, Resource & { namespaced: boolean }>> {
   type Served = { resources: { name: string; kind: string; namespaced: boolean; verbs: string[] }[] };
   const kinds = await mapConcurrent(['v1', ...(await listApiVersions(kube))], async (apiVersion) => {
-    const path = apiVersion === 'v1' ? '/api/v1' : `/apis/${apiVersion}`;
     // An aggregated API that is down, such as metrics, stores nothing here.
-    const served = await kube.request<Served>({ path, noRetry: true }).catch((error) => {
-      if (error.status !== 503) throw error;
-    });
+    const served = await unlessStatus(503, kube.request<Served>({ path: groupPath(apiVersion), noRetry: true }));
     return (served?.resources ?? [])
       .filter(({ name, verbs }) => !name.includes('/') && verbs.includes('delete'))
       .map(({ kind, namespaced }) => ({ apiVersion, kind, namespaced }));
   });
   // The preferred version is listed first, and the last entry for a key stays.
-  return new Map(
-    kinds
-      .flat()
-      .reverse()
-      .map((resource) => [groupKind(resource), resource]),
-  );
+  const preferredLast = kinds.flat().reverse();
+  return new Map(preferredLast.map((resource) => [groupKind(resource), resource]));
 }
 
 export async function listApiVersions(kube: Kube): Promise<string[]> {

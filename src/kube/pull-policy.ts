@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { isMap } from '../engine/values.ts';
+import type { ExecOptions } from '../host/exec.ts';
 import { writeAtomically } from '../host/files.ts';
 import { isLatest } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
@@ -44,19 +45,12 @@ const PLUGIN = {
   runtimeConfig: { platformCommand: [{ command: '$SLIPWAY_PROGRAM', args: FILTER }] },
 };
 
-interface PostRenderer {
-  argv: string[];
-  env: Record<string, string | undefined>;
-}
-
 /** Has Helm pass what it renders through `slipway bundle filter`, since no value reaches every chart's pull policy. */
-export async function pullFilter(helmMajor: number): Promise<PostRenderer> {
+export async function pullFilter(helmMajor: number): Promise<{ argv: string[]; env: ExecOptions['env'] }> {
   const env = { SLIPWAY_CONFIG: undefined, SLIPWAY_PROGRAM: process.execPath };
   if (helmMajor < 4) {
-    return {
-      argv: [`--post-renderer=${process.execPath}`, ...FILTER.map((word) => `--post-renderer-args=${word}`)],
-      env,
-    };
+    const args = FILTER.map((word) => `--post-renderer-args=${word}`);
+    return { argv: [`--post-renderer=${process.execPath}`, ...args], env };
   }
   const plugins = join(cacheFolder(), 'helm-plugins');
   await writeAtomically(join(plugins, PLUGIN.name, 'plugin.yaml'), JSON.stringify(PLUGIN));

@@ -5,7 +5,6 @@ import {
   CLAIMS,
   condition,
   describe,
-  EVENTS,
   isTrue,
   type KubeObject,
   NODES,
@@ -14,7 +13,7 @@ import {
   REPLICA_SETS,
   selector,
 } from './objects.ts';
-import { lastWarning, troubleWatcher } from './pod-trouble.ts';
+import { lastWarning, listEvents, troubleWatcher } from './pod-trouble.ts';
 import { waitForObject } from './watch.ts';
 
 const KINDS = ['apps/v1/Deployment', 'apps/v1/StatefulSet', 'apps/v1/DaemonSet', 'batch/v1/Job'];
@@ -188,8 +187,7 @@ async function unboundClaim(kube: Kube, pod: Pod): Promise<string | undefined> {
     const claim =
       persistentVolumeClaim && (await kube.get(CLAIMS, persistentVolumeClaim.claimName, pod.metadata.namespace));
     if (claim?.status?.phase !== 'Pending') continue;
-    const fields = `involvedObject.uid=${claim.metadata.uid}`;
-    const event = (await kube.list(EVENTS, { namespace: pod.metadata.namespace, fields })).at(-1);
+    const event = (await listEvents(kube, claim)).at(-1);
     // Such a claim waits for its pod, so the pod's own trouble is the cause.
     if (event?.reason === 'WaitForFirstConsumer' || event?.reason === 'WaitForPodScheduled') continue;
     return `claim ${claim.metadata.name} has no volume${event ? ` (${event.message})` : ''}`;

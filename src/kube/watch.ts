@@ -70,12 +70,8 @@ export function waitForObject<T extends KubeObject, R>(
 
 export async function waitUntilGone(kube: Kube, object: KubeObject): Promise<void> {
   const { uid } = object.metadata;
-  await waitForObject(
-    kube,
-    resourceOf(object),
-    object.metadata,
-    (live) => !live || (!!uid && live.metadata.uid !== uid),
-  );
+  const isGone = (live: KubeObject | undefined): boolean => !live || (!!uid && live.metadata.uid !== uid);
+  await waitForObject(kube, resourceOf(object), object.metadata, isGone);
 }
 
 /** Ends, without throwing, when the watch does: the list that follows reports any real fault. */

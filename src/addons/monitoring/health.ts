@@ -12,6 +12,7 @@ import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
 import { findRelease, manifestOf, valuesOf } from '../../kube/helm/release.ts';
 import { type KubeObject, type Metadata, named, type Service, STATEFUL_SETS } from '../../kube/objects.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../kube/rollout.ts';
+import { count } from '../../preflight/check.ts';
 import type { Settings } from '../../settings/table.ts';
 import { REPAIR } from '../addon.ts';
 import { ENDPOINTS, STACK } from './names.ts';
@@ -30,10 +31,8 @@ export function operatorWorkloads(objects: KubeObject[]): KubeObject[] {
 }
 
 function findService(objects: KubeObject[], name: string): (Metadata & { port: unknown }) | undefined {
-  const service = objects.find(({ kind, metadata }) => kind === 'Service' && metadata.name === name) as
-    | Service
-    | undefined;
-  return service && { ...service.metadata, port: service.spec?.ports?.[0]?.port };
+  const service = objects.find(({ kind, metadata }) => kind === 'Service' && metadata.name === name);
+  return service && { ...service.metadata, port: (service as Service).spec?.ports?.[0]?.port };
 }
 
 /** Asks Prometheus, through the API server's proxy, which targets are up. Undefined if the release has no Prometheus. */
@@ -132,10 +131,7 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
   const targets = await queryTargets(kube, objects);
   const lines = [];
   if (targets) {
-    const state =
-      'live' in targets
-        ? `Prometheus has ${targets.live} live target${targets.live === 1 ? '' : 's'}`
-        : targets.problem;
+    const state = 'live' in targets ? `Prometheus has ${count(targets.live, 'live target')}` : targets.problem;
     lines.push(`Monitoring is in ${namespace}. ${state}.`);
   }
   const grafana = findService(objects, ENDPOINTS.grafana.service);

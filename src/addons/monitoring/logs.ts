@@ -6,7 +6,7 @@ import { STATEFUL_SETS } from '../../kube/objects.ts';
 import { type Addon, AGENT_NAMESPACES, pinnedChart, requesting } from '../addon.ts';
 import { ENDPOINTS, STACK } from './names.ts';
 import { MONITORING } from './prometheus.ts';
-import { RELOADER, SIZES } from './sizes.ts';
+import { RELOADER, REQUESTS, SIZES } from './sizes.ts';
 
 const OFF = { enabled: false };
 const NONE = { replicas: 0 };
@@ -44,7 +44,7 @@ export const LOKI: Addon = {
     },
     singleBinary: {
       replicas: 1,
-      ...requesting(SIZES[size].requests.loki),
+      ...requesting(REQUESTS.loki[size]),
       persistence: settings.monitoringPersistence
         ? {
             size: volumes?.loki ?? SIZES[size].volumes.loki,
@@ -139,7 +139,7 @@ export const ALLOY: Addon = {
   companions: [LOKI.name, STACK],
   values: ({ size }) => ({
     crds: { create: false },
-    alloy: { ...requesting(SIZES[size].requests.alloy), enableReporting: false, configMap: { content: alloyConfig() } },
+    alloy: { ...requesting(REQUESTS.alloy[size]), enableReporting: false, configMap: { content: alloyConfig() } },
     configReloader: requesting(RELOADER),
     controller: { tolerations: [{ operator: 'Exists', effect: 'NoSchedule' }] },
   }),

@@ -7,7 +7,7 @@ import { encodeSecret, MEBIBYTE, named, OURS, quantity, SECRETS, SERVICES } from
 import { type Addon, type AddonContext, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from '../addon.ts';
 import { targetFindings, verifyStep } from './health.ts';
 import { ENDPOINTS, GRAFANA_SECRET, KEEP, STACK } from './names.ts';
-import { GRAFANA_SIDECAR, RELOADER, SIZES } from './sizes.ts';
+import { GRAFANA_SIDECAR, RELOADER, REQUESTS, SIZES } from './sizes.ts';
 import { readStorage } from './storage.ts';
 
 /** Local volumes do not enforce their size, so Prometheus must; the rest is room for compaction. */
@@ -48,7 +48,7 @@ export const PROMETHEUS_STACK: Addon = {
   // The operator makes this Service itself, and nothing owns it.
   leftBehind: [named(SERVICES, `${STACK}-kubelet`, 'kube-system')],
   values(context) {
-    const { requests } = SIZES[context.size];
+    const { size } = context;
     // A pod can seldom scrape these, and the chart's rules would report them down for ever.
     const controlPlane = { enabled: false };
     return {
@@ -57,7 +57,7 @@ export const PROMETHEUS_STACK: Addon = {
       kubeEtcd: controlPlane,
       kubeProxy: controlPlane,
       prometheusOperator: {
-        ...requesting(requests.operator),
+        ...requesting(REQUESTS.operator[size]),
         prometheusConfigReloader: requesting(RELOADER),
         // The operator checks rules itself, and a webhook would need two more Jobs and their image.
         admissionWebhooks: { enabled: false },
@@ -65,12 +65,15 @@ export const PROMETHEUS_STACK: Addon = {
       },
       prometheus: { prometheusSpec: prometheusSpec(context) },
       alertmanager: {
-        alertmanagerSpec: { ...requesting(requests.alertmanager), ...claimed('storage', 'alertmanager', context) },
+        alertmanagerSpec: {
+          ...requesting(REQUESTS.alertmanager[size]),
+          ...claimed('storage', 'alertmanager', context),
+        },
       },
       grafana: grafana(context),
-      'kube-state-metrics': requesting(requests.stateMetrics),
+      'kube-state-metrics': requesting(REQUESTS.stateMetrics[size]),
       // On the host's network it would answer anyone who can reach the node.
-      'prometheus-node-exporter': { ...requesting(requests.nodeExporter), hostNetwork: false },
+      'prometheus-node-exporter': { ...requesting(REQUESTS.nodeExporter[size]), hostNetwork: false },
     };
   },
 };
@@ -92,7 +95,7 @@ function claimed(key: string, volume: 'prometheus' | 'alertmanager', context: Ad
 function prometheusSpec(context: AddonContext): object {
   const sizing = SIZES[context.size];
   return {
-    ...requesting(sizing.requests.prometheus),
+    ...requesting(REQUESTS.prometheus[context.size]),
     ...claimed('storageSpec', 'prometheus', context),
     scrapeInterval: sizing.scrapeInterval,
     retention: `${context.retentionDays ?? sizing.retentionDays}d`,
@@ -111,7 +114,7 @@ function grafana(context: AddonContext): object {
   const { name: existingSecret, ...keys } = GRAFANA_SECRET;
   const { service, port } = ENDPOINTS.loki;
   return {
-    ...requesting(SIZES[size].requests.grafana),
+    ...requesting(REQUESTS.grafana[size]),
     sidecar: requesting(GRAFANA_SIDECAR),
     admin: { existingSecret, ...keys },
     service: { port: ENDPOINTS.grafana.port },

@@ -1,6 +1,7 @@
 import { type Finding, fail, isWaived, pass, warn } from '../../engine/findings.ts';
 import type { Kube } from '../../kube/client.ts';
 import { MEBIBYTE, NODES, quantity } from '../../kube/objects.ts';
+import { count } from '../../preflight/check.ts';
 import type { Settings } from '../../settings/table.ts';
 
 export const SIZE_NAMES = ['small', 'medium', 'large'] as const;
@@ -22,10 +23,6 @@ interface Sizing {
   retentionDays: number;
   scrapeInterval: string;
   volumes: Volumes;
-  requests: Record<
-    'prometheus' | 'alertmanager' | 'operator' | 'grafana' | 'stateMetrics' | 'nodeExporter' | 'loki' | 'alloy',
-    ResourceRequest
-  >;
 }
 
 export const SIZES: Record<MonitoringSize, Sizing> = {
@@ -34,50 +31,31 @@ export const SIZES: Record<MonitoringSize, Sizing> = {
     retentionDays: 3,
     scrapeInterval: '60s',
     volumes: { prometheus: '5Gi', alertmanager: '1Gi', grafana: '1Gi', loki: '5Gi' },
-    requests: {
-      prometheus: [100, 512],
-      alertmanager: [10, 32],
-      operator: [10, 48],
-      grafana: [50, 192],
-      stateMetrics: [10, 32],
-      nodeExporter: [10, 24],
-      loki: [50, 192],
-      alloy: [20, 96],
-    },
   },
   medium: {
     from: { cpus: 4, memoryMb: 7_300 },
     retentionDays: 7,
     scrapeInterval: '30s',
     volumes: { prometheus: '20Gi', alertmanager: '2Gi', grafana: '5Gi', loki: '10Gi' },
-    requests: {
-      prometheus: [250, 1024],
-      alertmanager: [10, 48],
-      operator: [25, 64],
-      grafana: [100, 256],
-      stateMetrics: [20, 64],
-      nodeExporter: [20, 32],
-      loki: [100, 512],
-      alloy: [50, 128],
-    },
   },
   large: {
     from: { cpus: 8, memoryMb: 15_000 },
     retentionDays: 15,
     scrapeInterval: '30s',
     volumes: { prometheus: '50Gi', alertmanager: '2Gi', grafana: '5Gi', loki: '30Gi' },
-    requests: {
-      prometheus: [500, 3072],
-      alertmanager: [25, 64],
-      operator: [50, 128],
-      grafana: [200, 512],
-      stateMetrics: [50, 128],
-      nodeExporter: [20, 32],
-      loki: [250, 1024],
-      alloy: [100, 256],
-    },
   },
 };
+
+export const REQUESTS = {
+  prometheus: { small: [100, 512], medium: [250, 1024], large: [500, 3072] },
+  alertmanager: { small: [10, 32], medium: [10, 48], large: [25, 64] },
+  operator: { small: [10, 48], medium: [25, 64], large: [50, 128] },
+  grafana: { small: [50, 192], medium: [100, 256], large: [200, 512] },
+  stateMetrics: { small: [10, 32], medium: [20, 64], large: [50, 128] },
+  nodeExporter: { small: [10, 24], medium: [20, 32], large: [20, 32] },
+  loki: { small: [50, 192], medium: [100, 512], large: [250, 1024] },
+  alloy: { small: [20, 96], medium: [50, 128], large: [100, 256] },
+} satisfies Record<string, Record<MonitoringSize, ResourceRequest>>;
 
 /** One beside each of Prometheus, Alertmanager and Alloy. */
 export const RELOADER: ResourceRequest = [5, 24];
@@ -90,7 +68,8 @@ const BY_ENVIRONMENT = { dev: 'small', staging: 'medium', production: 'large' } 
 
 /** What monitoring requests in all, on one node. */
 export function totalRequests(size: MonitoringSize): { millicores: number; mebibytes: number } {
-  const all = [...Object.values(SIZES[size].requests), RELOADER, RELOADER, RELOADER, GRAFANA_SIDECAR, GRAFANA_SIDECAR];
+  const main = Object.values(REQUESTS).map((bySize) => bySize[size]);
+  const all = [...main, RELOADER, RELOADER, RELOADER, GRAFANA_SIDECAR, GRAFANA_SIDECAR];
   return {
     millicores: all.reduce((sum, [cpu]) => sum + cpu, 0),
     mebibytes: all.reduce((sum, [, memory]) => sum + memory, 0),
@@ -135,8 +114,7 @@ function isAtLeast(capacity: Capacity, least: Capacity): boolean {
 
 const SIZE_CHECK = 'monitoring.size';
 
-const shown = ({ cpus, memoryMb }: Capacity): string =>
-  `${cpus} CPU${cpus === 1 ? '' : 's'} and ${Math.round(memoryMb)} MiB`;
+const shown = ({ cpus, memoryMb }: Capacity): string => `${count(cpus, 'CPU')} and ${Math.round(memoryMb)} MiB`;
 
 /** Whether monitoring goes ahead on this capacity, and what to say of it. */
 export function checkSize(

@@ -69,9 +69,6 @@ async function checkClass(kube: Kube, wanted: string | undefined): Promise<Findi
     listed.length > 0
       ? `Choose one with --monitoring-storage-class (${listed.map(({ metadata }) => metadata.name).join(', ')})`
       : 'Install a volume provisioner';
-  return fail(
-    CHECK,
-    `Monitoring needs volumes, and the cluster has no ${what}.`,
-    `${choice}, or go without volumes with --no-monitoring-persistence.`,
-  );
+  const fix = `${choice}, or go without volumes with --no-monitoring-persistence.`;
+  return fail(CHECK, `Monitoring needs volumes, and the cluster has no ${what}.`, fix);
 }

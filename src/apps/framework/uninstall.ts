@@ -90,10 +90,8 @@ function removalStep(installation: AppInstallation): Step {
       await record.clearMarks();
       await labelOwnClaims(await cluster.kube(context.signal), record);
       const { parts, inventory } = record.details;
-      const byPart = Map.groupBy(
-        inventory.filter(({ keep }) => !keep),
-        ({ part }) => part,
-      );
+      const going = inventory.filter(({ keep }) => !keep);
+      const byPart = Map.groupBy(going, ({ part }) => part);
       for (const part of [...new Set([...parts, ...byPart.keys()])].reverse()) {
         await removeEntries(byPart.get(part) ?? [], installation, context);
       }

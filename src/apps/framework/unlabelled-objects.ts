@@ -4,8 +4,7 @@ import { basename } from 'node:path';
 import type { V1Container } from '@kubernetes/client-node';
 import { valueAt } from '../../engine/values.ts';
 import { mapConcurrent, readAll } from '../../kube/apply.ts';
-import type { Kube } from '../../kube/client.ts';
-import { hasStatus } from '../../kube/connection.ts';
+import { type Kube, orAbsent } from '../../kube/client.ts';
 import { inNamespace, parseManifest } from '../../kube/helm/manifest.ts';
 import { findRelease, recordOf } from '../../kube/helm/release.ts';
 import {
@@ -46,11 +45,8 @@ export async function labelOwnObjects(kube: Kube, record: AppOwnership, known: K
     return writers.length > 0 && writers.every(({ manager }) => programs.has(manager));
   };
   const found = [...(await readAll(kube, [...known, ...hooks, ...issued])), ...loose.filter(isWrittenByApp)];
-  await label(
-    kube,
-    record,
-    found.filter(({ metadata }) => namespaces.includes(metadata.namespace ?? '')),
-  );
+  const inOwnNamespaces = found.filter(({ metadata }) => namespaces.includes(metadata.namespace ?? ''));
+  await label(kube, record, inOwnNamespaces);
 }
 
 /** Once a StatefulSet is gone, nothing else tells its claims from someone else's. */
@@ -64,21 +60,15 @@ export async function labelOwnClaims(kube: Kube, record: AppOwnership): Promise<
       ),
     );
     const claims = await kube.list<KubeObject>(CLAIMS, { namespace });
-    await label(
-      kube,
-      record,
-      claims.filter(({ metadata }) => stems.includes(metadata.name.replace(/-\d+$/, ''))),
-    );
+    const own = claims.filter(({ metadata }) => stems.includes(metadata.name.replace(/-\d+$/, '')));
+    await label(kube, record, own);
   }
 }
 
 async function label(kube: Kube, { owner }: AppOwnership, objects: KubeObject[]): Promise<void> {
   const unlabelled = objects.filter(({ metadata }) => !metadata.labels?.[APP_LABEL]);
-  await mapConcurrent(unlabelled, (object) =>
-    kube.patch(object, { metadata: { labels: { [APP_LABEL]: owner } } }).catch((error) => {
-      if (!hasStatus(error, 404)) throw error;
-    }),
-  );
+  const patch = { metadata: { labels: { [APP_LABEL]: owner } } };
+  await mapConcurrent(unlabelled, (object) => orAbsent(kube.patch(object, patch)));
 }
 
 /** Helm neither marks nor removes what a hook makes. */
@@ -87,12 +77,9 @@ async function readHooks(kube: Kube, { details }: AppOwnership): Promise<KubeObj
     const installed = await findRelease(kube, { name, namespace });
     const hooks = (installed?.scope && recordOf(installed).hooks) || [];
     const ran = hooks.filter((hook) => hook.last_run?.phase);
-    return inNamespace(
-      ran.flatMap(({ manifest }) => parseManifest(manifest)),
-      namespace,
-    );
+    return ran.flatMap(({ manifest }) => inNamespace(parseManifest(manifest), namespace));
   });
-  return lists.flat().filter(({ metadata }) => metadata.name);
+  return lists.flat();
 }
 
 /** The API server notes a writer by its program's name. That tells only if no other workload has that name. */

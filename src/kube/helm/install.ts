@@ -35,20 +35,18 @@ const SETTLE_MS = 10_000;
 
 /** Installs, upgrades or recovers a release, and waits until it runs. An unchanged one needs no Helm and no chart. */
 export function releaseStep(
-  wanted: Release | ((context: StepContext) => Promise<Release>),
+  wanted: (context: StepContext) => Promise<Release>,
   cluster: Cluster,
   settings: Settings,
 ): Omit<Step, 'id' | 'title'> {
-  const releaseFor = async (context: StepContext): Promise<Release> =>
-    typeof wanted === 'function' ? wanted(context) : wanted;
   return {
     timeoutMs: RELEASE_TIMEOUT_MS,
     async inspect(context) {
       const kube = await cluster.kube(context.signal);
-      const { objects } = await examine(kube, await releaseFor(context), settings);
+      const { objects } = await examine(kube, await wanted(context), settings);
       return doneIf(!!objects && (await unreadyWorkloads(kube, objects)).length === 0);
     },
-    apply: async (context) => installRelease(await releaseFor(context), cluster, settings, context),
+    apply: async (context) => installRelease(await wanted(context), cluster, settings, context),
   };
 }
 
@@ -105,21 +103,15 @@ function isInterrupted({ status }: InstalledRelease): boolean {
 async function unlock(kube: Kube, stuck: InstalledRelease, activity: Activity): Promise<void> {
   activity.progress(`Recovering ${stuck.name}, which an earlier run left ${stuck.status}`);
   const patience = withTimeout(SETTLE_MS, activity.signal);
-  await waitForObject(
-    kube.until(patience),
-    SECRETS,
-    stuck.secret.metadata,
-    (live) => live?.metadata.labels?.status !== stuck.status,
-  ).catch((error) => {
+  const hasMovedOn = (live: KubeObject | undefined): boolean => live?.metadata.labels?.status !== stuck.status;
+  await waitForObject(kube.until(patience), SECRETS, stuck.secret.metadata, hasMovedOn).catch((error) => {
     if (!patience.aborted) throw error;
   });
   const still = await findRelease(kube, stuck);
   if (!still || !isInterrupted(still)) return;
   const record = recordOf(still);
-  await rewriteRecord(kube, still, {
-    ...record,
-    info: { ...record.info, status: 'failed', description: 'Interrupted' },
-  });
+  const info = { ...record.info, status: 'failed', description: 'Interrupted' };
+  await rewriteRecord(kube, still, { ...record, info });
 }
 
 async function deploy(

@@ -215,7 +215,7 @@ export function patch(spec: PatchSpec): AppStep {
 export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppStep {
   const release: Release = { ...spec.release, scope: 'cluster' };
   const entry = releaseEntry(spec.id, release);
-  const stepFor = ({ cluster, settings }: AppStepContext) => releaseStep(release, cluster, settings);
+  const stepFor = ({ cluster, settings }: AppStepContext) => releaseStep(async () => release, cluster, settings);
   return {
     ...nameOfStep(spec),
     timeoutMs: spec.timeoutMs ?? RELEASE_TIMEOUT_MS,
