@@ -11,6 +11,7 @@ import { isAboutHostAgent } from '../target/known.ts';
 import { chooseTarget } from '../target/open.ts';
 import { needsStarting, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
+import { isK3sServer, joinCommandReport } from './cluster-info.ts';
 import { checkTarget, fitToHost, prepareInstall } from './install-checks.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import {
@@ -22,7 +23,6 @@ import {
   resumeStep,
   startFirst,
 } from './install-steps.ts';
-import { isK3sServer, joinCommandReport } from './nodes.ts';
 
 /** Makes or reuses a cluster and deploys what goes on it. A rerun, a resumed run and a dry run are the same plan. */
 export async function run(given: Caller): Promise<Action | Report> {

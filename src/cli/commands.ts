@@ -58,7 +58,7 @@ export const COMMANDS: Command[] = [
       'caFile',
       'dryRun',
     ],
-    load: async () => (await import('../actions/nodes.ts')).clusterInfo,
+    load: async () => (await import('../actions/cluster-info.ts')).run,
   },
   {
     name: 'token list',

@@ -13,15 +13,8 @@ import { type Capabilities, Cluster } from '../kube/cluster.ts';
 import { type ClusterAccess, kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
-import {
-  defaultKubeconfigs,
-  hasK3s,
-  layerSettings,
-  locate,
-  readEndpoint,
-  readHostSettings,
-  whereDataWaits,
-} from './known.ts';
+import { layerSettings, readHostSettings } from './host-settings.ts';
+import { defaultKubeconfigs, hasK3s, locate, readEndpoint, whereDataWaits } from './known.ts';
 import { type ApiEndpoint, type ClusterRef, FROM_KUBECONFIG, isSameCluster, K3S, selectOfType } from './select.ts';
 import { describeCluster, type Target, withSettings } from './target.ts';
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
-import { layerSettings } from '../../../src/target/known.ts';
+import { layerSettings } from '../../../src/target/host-settings.ts';
 import {
   FROM_KUBECONFIG,
   isSameCluster,

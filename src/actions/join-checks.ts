@@ -1,0 +1,165 @@
+// Whether a cluster will take this host, and with which settings. Nothing here changes anything.
+
+import { completeSettings } from '../distros/complete.ts';
+import { settingsOfCluster, sharedServerOptions } from '../distros/k3s/join/cluster-config.ts';
+import { isEnrolled, ownCaHash, ownNode } from '../distros/k3s/join/membership.ts';
+import { type Probed, probeServer } from '../distros/k3s/join/probe.ts';
+import { reach, serverOrigin } from '../distros/k3s/join/reach.ts';
+import type { Admission } from '../distros/k3s/join/steps.ts';
+import { parseJoinToken } from '../distros/k3s/join/token.ts';
+import { installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
+import { versionSkew } from '../distros/k3s/version-skew.ts';
+import { isVersionOf } from '../download/versions.ts';
+import type { Caller } from '../engine/caller.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
+import { withoutUnset } from '../engine/values.ts';
+import { addressEntry, isIpv4, nodeAddresses, SHARED_NAT_ADDRESS } from '../host/facts/addresses.ts';
+import { gatherFacts } from '../host/facts/gather.ts';
+import type { HostFacts } from '../host/facts/types.ts';
+import { readText } from '../host/files.ts';
+import { isRoot } from '../host/paths.ts';
+import { type Overrides, parseSetting } from '../settings/resolve.ts';
+import { nameOf } from '../settings/setting.ts';
+import { keysOf, SETTINGS, type Settings } from '../settings/table.ts';
+import { type HostSettings, layerSettings } from '../target/host-settings.ts';
+import { LOST_TO_SUDO } from './install-checks.ts';
+
+const NO_SERVER = 'server to join (K3S_URL or --server)';
+
+interface Admitted extends Probed {
+  server: string;
+  /** Left out for a host that the cluster already has. */
+  admission?: Admission;
+}
+
+interface Joining {
+  role: Role;
+  /** The overrides, over what this host holds. */
+  settings: Settings;
+  facts: HostFacts;
+  admitted: Admitted;
+}
+
+/** Refuses what can be refused without root and without the network. */
+export function requireJoinable(caller: Caller, role: Role): void {
+  const { server, joinToken } = caller.overrides;
+  const installed = installedRole();
+  if (installed && installed !== role) {
+    const message = `This host is already a k3s ${installed}, so it cannot join as a ${role}.`;
+    throw new SlipwayError('join-role-taken', message, {
+      fix: 'Run this on the machine that is to join. To change this one, run `slipway uninstall --uninstall-k3s` first.',
+    });
+  }
+  if (server) serverOrigin(server);
+  else if (!installed) throw missing(caller, NO_SERVER);
+  if (joinToken) parseJoinToken(joinToken);
+}
+
+/** Asks the cluster, and gives this node's settings with what the cluster and the route to it decide. */
+export async function settleJoin(caller: Caller, role: Role, onHost: HostSettings): Promise<Joining> {
+  const settings = layerSettings(onHost);
+  const [admitted, facts] = await Promise.all([
+    seekAdmission(caller, role, settings, onHost.previous),
+    gatherFacts(settings),
+  ]);
+  const joining = { role, settings, facts, admitted };
+  const decided = withoutUnset({
+    ...decidedByCluster(caller, joining),
+    server: admitted.server,
+    kubernetesVersion: (installedRole() && onHost.previous.kubernetesVersion) ?? chooseVersion(caller, joining),
+    nodeIp: settings.nodeIp ?? (await addressOnRoute(caller, joining)),
+  });
+  return { ...joining, settings: completeSettings('k3s', { ...settings, ...decided, clusterType: 'k3s' }, facts) };
+}
+
+/** A host that the cluster already has needs no token. */
+async function seekAdmission(caller: Caller, role: Role, settings: Settings, previous: Overrides): Promise<Admitted> {
+  const { signal } = caller;
+  if (!settings.server) throw missing(caller, NO_SERVER);
+  const server = serverOrigin(settings.server);
+  const isMember = !!installedRole() && (await isEnrolled(role, settings));
+  if (isMember) await requireSameCluster(caller, settings, previous);
+  const again = isMember && role === 'worker' && (await ownNode(role, settings, signal)) === 'absent';
+  if (isMember && !again) return { server: previous.server ?? server, findings: [] };
+
+  // A join that was cut short continues with the token that it had.
+  const known = settings.joinToken ?? (isRoot() ? await readText(JOIN_TOKEN_FILE) : undefined);
+  const text = known || (await caller.prompts?.secret('Join token'));
+  if (!text) throw missing(caller, 'join token (K3S_TOKEN or --join-token-file)');
+  const token = parseJoinToken(text);
+  const probed = await probeServer({ server, token, role, waived: settings.skipCheck }, signal);
+  const options = role === 'server' && probed.config ? sharedServerOptions(probed.config) : {};
+  return { ...probed, server, admission: { token: token.text, options, again } };
+}
+
+async function requireSameCluster(
+  { overrides, signal }: Caller,
+  settings: Settings,
+  previous: Overrides,
+): Promise<void> {
+  const { joinToken, server } = overrides;
+  const own = await ownCaHash(settings);
+  const named =
+    (joinToken && parseJoinToken(joinToken).caHash) ||
+    (server && server !== previous.server && (await reach(serverOrigin(server), signal)).ca.hash);
+  if (!own || !named || named === own) return;
+  const message = 'This host already belongs to another cluster, or to one since rebuilt.';
+  throw new SlipwayError('join-other-cluster', message, {
+    evidence: previous.server && `It joined ${previous.server}`,
+    fix: 'Leave that one first, with `slipway uninstall --uninstall-k3s` here, then run the same command.',
+  });
+}
+
+function missing({ startedUnderSudo }: Caller, what: string): SlipwayError {
+  const fix = 'Run `slipway cluster-info` on the server, and paste the line that it prints.';
+  return startedUnderSudo
+    ? usageError('join-incomplete', `There is no ${what}: ${LOST_TO_SUDO}.`, `${fix} Leave sudo out.`)
+    : usageError('join-incomplete', `There is no ${what}.`, fix);
+}
+
+function decidedByCluster({ overrides, warn }: Caller, { role, admitted }: Joining): Overrides {
+  const decided = admitted.config ? settingsOfCluster(admitted.config) : {};
+  for (const key of keysOf(decided as Record<string, never>)) {
+    if (overrides[key] === undefined || overrides[key] === decided[key]) continue;
+    const message = `--${nameOf(key, SETTINGS[key])} is ${overrides[key]}, but the cluster has ${decided[key]}.`;
+    if (role === 'server')
+      throw usageError('join-settings-differ', message, 'Leave it out: it is copied from the cluster.');
+    warn(`${message} Using the cluster's value.`);
+  }
+  return decided;
+}
+
+function chooseVersion({ overrides, warn }: Caller, { role, settings, facts, admitted }: Joining): string | undefined {
+  const { version: onServer } = admitted;
+  const { kubernetesVersion: insisted, k3sVersion: carried } = overrides;
+  const asked = insisted ?? carried;
+  if (!onServer) {
+    const version = completeSettings('k3s', settings, facts).kubernetesVersion;
+    const outcome = `so this ${role} gets k3s ${version}. If the server has another, set K3S_VERSION.`;
+    if (!asked) warn(`With this token the server's version cannot be read, ${outcome}`);
+    return version;
+  }
+  if (insisted && !/^(stable|latest|v\d+\.\d+)$/.test(insisted)) {
+    const skew = versionSkew(insisted, onServer);
+    if (!skew) return insisted;
+    throw new SlipwayError('join-version-mismatch', skew, {
+      fix: "Leave --kubernetes-version out, to get the server's.",
+    });
+  }
+  if (asked && !isVersionOf(onServer, asked))
+    warn(`The server runs k3s ${onServer}, so this worker gets that, and not ${asked}.`);
+  return onServer;
+}
+
+/** The kernel's own choice of source address, unless it is the one that every VM behind the same kind of NAT has. */
+async function addressOnRoute({ prompts, note }: Caller, { facts, admitted }: Joining): Promise<string | undefined> {
+  const address = addressEntry(admitted.localAddress, facts)?.address;
+  const others = nodeAddresses(facts).filter((each) => isIpv4(each.address) && each.address !== address);
+  if (address !== SHARED_NAT_ADDRESS || others.length === 0) return address;
+  const choices = others.map((each) => `${each.address} on ${each.interface}`).join(', or ');
+  const message = `The server is reached from ${address}, at which no other node can reach this one. It also has ${choices}.`;
+  if (!prompts)
+    throw usageError('join-address-ambiguous', message, 'Give --node-ip the address that the other nodes can reach.');
+  note(message);
+  return parseSetting('nodeIp', await prompts.text('Which address should the node use?'), 'The address');
+}
