@@ -11,7 +11,7 @@ import { SlipwayError, usageError } from '../engine/errors.ts';
 import { gatherFacts } from '../host/facts/gather.ts';
 import { isRoot, ROOT_STATE } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
-import { hasKeptData } from '../kept-data/in-cluster.ts';
+import { hasKeptData } from '../kept-data/reattach.ts';
 import { folderOf, forgetKept, KEPT_FOLDER, type KeptSet, listKept } from '../kept-data/kept-store.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import type { ConfigMap, Volume } from '../kube/objects.ts';

@@ -2,11 +2,20 @@
 
 import { takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
-import { etcdMembers, isEnrolled, quorumWarning, serverVersion } from '../distros/k3s/join/membership.ts';
-import { prepareRollback } from '../distros/k3s/join/rollback.ts';
-import { joinSteps } from '../distros/k3s/join/steps.ts';
-import { ADMIN_KUBECONFIG, installedRole, type Role } from '../distros/k3s/layout.ts';
-import { K3S_DOWNLOADED } from '../distros/k3s/node-steps.ts';
+import { settingsOfCluster, sharedServerOptions, type Probed, probeServer } from '../distros/k3s/join/probe.ts';
+import {
+  etcdMembers,
+  isEnrolled,
+  ownCaHash,
+  ownNode,
+  quorumWarning,
+  serverVersion,
+} from '../distros/k3s/join/membership.ts';
+import { reach, serverOrigin } from '../distros/k3s/join/reach.ts';
+import { prepareRollback, type Admission, joinSteps } from '../distros/k3s/join/steps.ts';
+import { parseJoinToken } from '../distros/k3s/join/token.ts';
+import { ADMIN_KUBECONFIG, installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
+import { K3S_DOWNLOADED } from '../distros/k3s/k3s.ts';
 import { isOurK3s } from '../distros/k3s/ownership.ts';
 import { versionSkew } from '../distros/k3s/version-skew.ts';
 import { openRecord } from '../distros/records.ts';
@@ -16,8 +25,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import { background, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
-import { missingVolumesStep } from '../kept-data/missing.ts';
-import { serverVolumes, workerVolumes } from '../kept-data/node-volumes.ts';
+import { missingVolumesStep, serverVolumes, workerVolumes } from '../kept-data/missing.ts';
 import { putBackStep, returnToWorkerStep, setAsideStep } from '../kept-data/reattach.ts';
 import { Kube } from '../kube/client.ts';
 import { NODES } from '../kube/objects.ts';

@@ -1,7 +1,8 @@
 // The commands on a cluster's nodes and on what admits them: `add-worker`, `verify-node` and `token`.
 
 import pLimit from 'p-limit';
-import { listTokens, revokeToken } from '../distros/k3s/join/bootstrap-tokens.ts';
+import { optionsInForce } from '../distros/k3s/in-force.ts';
+import { issueToken, listTokens, revokeToken, joinLine, serverUrl } from '../distros/k3s/join/token.ts';
 import { verifyNode } from '../distros/k3s/join/verify-node.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';

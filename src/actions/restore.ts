@@ -18,8 +18,7 @@ import { background, doneIf, type Plan, parallel, type Step, type StepResult } f
 import { exists, writeAtomically } from '../host/files.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { clusterFolder } from '../host/paths.ts';
-import { missingVolumesStep } from '../kept-data/missing.ts';
-import { serverVolumes } from '../kept-data/node-volumes.ts';
+import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { ensureNamespace } from '../kube/apply.ts';
 import { Cluster } from '../kube/cluster.ts';
 import { NODES } from '../kube/objects.ts';

@@ -4,7 +4,7 @@ import { notedIdentity, readIdentity } from '../agent/identity.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distros/distro.ts';
 import { installedVersion, optionsInForce } from '../distros/k3s/in-force.ts';
 import { CONFIG_FOLDER, installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
-import { whileStopped } from '../distros/k3s/pause.ts';
+import { whileStopped } from '../distros/k3s/stop.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { VERSION } from '../engine/version.ts';

@@ -12,7 +12,7 @@ import { removeTree } from '../host/delete.ts';
 import { makeFolder, removeFile } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
 import { digestOf } from '../kube/apply.ts';
-import { hasNoK3sPolicyPackage } from '../preflight/checks/selinux.ts';
+import { hasNoK3sPolicyPackage } from '../preflight/checks/platform.ts';
 import { type Bundle, type BundleFile, filesOf, unpack } from './open.ts';
 
 const TIMEOUT_MS = 60 * 60_000;

@@ -1,5 +1,5 @@
 import type { HostFacts } from '../host/facts/types.ts';
-import { unmetNeeds } from '../preflight/needs.ts';
+import { unmetNeeds } from '../preflight/host.ts';
 import { DISTRO_TYPES, type DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 

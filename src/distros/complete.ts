@@ -1,7 +1,7 @@
 import { PINNED } from '../download/versions.ts';
 import * as addresses from '../host/facts/addresses.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { nodeCgroupVersion } from '../preflight/checks/cgroups.ts';
+import { nodeCgroupVersion } from '../preflight/checks/kernel.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { K3S_RANGES } from './k3s/layout.ts';

@@ -1,17 +1,22 @@
 import { existsSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { dirname, join, basename, delimiter } from 'node:path';
 import { sha256OfFile } from '../download/cache.ts';
 import { ensureTool } from '../download/tools.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
-import type { Receipt } from '../engine/receipt.ts';
-import type { Made } from '../engine/receipt-format.ts';
-import { which } from '../host/exec.ts';
-import { draftOf, exists, ifPresent, placeProgram, removeFile, removeIfEmpty } from '../host/files.ts';
+import { type Receipt } from '../engine/receipt.ts';
+import { type Made } from '../engine/receipt-format.ts';
+import { which, commandLine, shellQuote } from '../host/exec.ts';
+import { draftOf, exists, ifPresent, placeProgram, removeFile, removeIfEmpty, readText, writeAtomically } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
-import type { Settings } from '../settings/table.ts';
-import { BIN_FOLDERS } from './k3s/layout.ts';
+import { type Settings } from '../settings/table.ts';
+import { BIN_FOLDERS, ADMIN_KUBECONFIG, binary, binFolder, DROP_IN } from './k3s/layout.ts';
 import { listRecords } from './records.ts';
+import { realpath, stat, lstat, rename } from 'node:fs/promises';
+import { type User } from '../host/facts/types.ts';
+import { type ClusterAccess, kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
+import { type LocalCluster } from './distro.ts';
+import { isOurK3s, leadsToK3s } from './k3s/ownership.ts';
 
 const KUBECTL = 'kubectl';
 const DOWNLOAD_TIMEOUT_MS = 120_000;
@@ -79,4 +84,94 @@ export async function removeKubectlSteps(receipt: Receipt): Promise<Step[]> {
 async function notedByAnother(receipt: Receipt, path: string): Promise<Made | undefined> {
   const others = (await listRecords()).filter(({ where }) => where !== receipt.where);
   return others.flatMap((other) => other.find(KUBECTL, path) ?? [])[0];
+}
+
+/** The line after which the user's plain `kubectl` reaches a context, or undefined where it does already. */
+export async function kubectlLine(
+  kubectl: string,
+  { files, context }: ClusterAccess,
+  isLocalK3s: boolean,
+): Promise<string | undefined> {
+  const user = invokingUser();
+  const exports = isOnPath(kubectl, user) ? [] : [`PATH=${shellQuote(dirname(kubectl))}:"$PATH"`];
+  const prefersAdmin = await prefersAdminFile(kubectl, user);
+  // The variable may be set in this shell alone, or name a file that only root can read.
+  const isListed = !!process.env.KUBECONFIG;
+  const isThereAlready = isLocalK3s && prefersAdmin && user.uid === 0 && !isListed;
+
+  const theirs = kubeconfigFiles(user.home).filter((file) => file !== ADMIN_KUBECONFIG);
+  const read = files.every((file) => theirs.includes(file)) ? theirs : files;
+  const isDefault = read.join() === join(user.home, '.kube/config') && !isListed && !prefersAdmin;
+  if (!isThereAlready && !isDefault) exports.push(`KUBECONFIG=${shellQuote(read.join(delimiter))}`);
+  const isCurrent = isThereAlready || (await mergeKubeconfigs(read).catch(() => undefined))?.currentContext === context;
+  const commands = [
+    exports.length > 0 && `export ${exports.join(' ')}`,
+    context && !isCurrent && commandLine(['kubectl', 'config', 'use-context', context]),
+  ];
+  return commands.filter(Boolean).join(' && ') || undefined;
+}
+
+export function isOnPath(kubectl: string, user: User = invokingUser()): boolean {
+  // sudo has put its own PATH in place of the user's.
+  if (isRoot() && user.uid !== 0 && BIN_FOLDERS.includes(dirname(kubectl))) return true;
+  return Bun.which('kubectl') === kubectl;
+}
+
+/** Whether this is k3s's kubectl, and turns to the admin kubeconfig when KUBECONFIG is not set. */
+async function prefersAdminFile(kubectl: string, { uid }: User): Promise<boolean> {
+  const admin = await stat(ADMIN_KUBECONFIG).catch(() => undefined);
+  if (!admin) return false;
+  if (await isKubectlScript(kubectl)) return uid === 0 || (admin.mode & 0o044) !== 0;
+  return basename(await realpath(kubectl)) === 'k3s';
+}
+
+const HEAD = "#!/bin/sh\n# Written by Slipway in place of k3s's link, and removed with k3s.\n";
+const LONGEST_BYTES = 16_384;
+
+export const kubectlPath = (): string => join(binFolder(), 'kubectl');
+
+/**
+ * k3s's own kubectl prefers the admin kubeconfig even when it cannot read it, and warns of each config file that it
+ * cannot read. Those stay private, so other users get what a plain kubectl would do.
+ */
+function scriptText(dataDir: string): string {
+  return `${HEAD}[ -r ${ADMIN_KUBECONFIG} ] || export KUBECONFIG="\${KUBECONFIG:-$HOME/.kube/config}"
+if [ ! -r ${DROP_IN} ]; then
+  export K3S_CONFIG_FILE=/dev/null
+  # Where k3s cannot reach what it has unpacked, it unpacks a copy in the user's home.
+  data=${shellQuote(dataDir)}
+  if [ -x "$data/data/current" ]; then export K3S_DATA_DIR="$data"; else unset K3S_DATA_DIR; fi
+fi
+exec ${binary()} kubectl "$@"
+`;
+}
+
+export async function isKubectlScript(path: string): Promise<boolean> {
+  const status = await ifPresent(lstat(path));
+  return !!status?.isFile() && status.size < LONGEST_BYTES && !!(await readText(path))?.startsWith(HEAD);
+}
+
+/** Only in place of the link that k3s's script made for a k3s of ours. */
+export function kubectlScriptStep(site: LocalCluster): Step {
+  const path = kubectlPath();
+  const text = scriptText(site.settings.dataDir);
+  return {
+    id: 'k3s.kubectl',
+    title: `Make ${path} use each user's own kubeconfig`,
+    bookkeeping: true,
+    async inspect() {
+      if (!(await isOurK3s(site))) return { skip: 'k3s was there before' };
+      if (await isKubectlScript(path)) return doneIf((await readText(path)) === text);
+      const isTaken = (await exists(path)) ? !(await leadsToK3s(path)) : !!which('kubectl');
+      return isTaken ? { skip: 'this host has a kubectl of its own' } : 'needed';
+    },
+    async apply({ receipt }) {
+      const draft = draftOf(path);
+      await removeFile(draft);
+      await writeAtomically(draft, text, { mode: 0o755 });
+      await noteKubectl(receipt, path, draft);
+      // A write to the link would go through it, into k3s.
+      await rename(draft, path);
+    },
+  };
 }

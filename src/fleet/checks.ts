@@ -3,7 +3,7 @@ import { upgradeObstacle } from '../distros/k3s/version-skew.ts';
 import { minorOf } from '../download/versions.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import { listed, waive } from '../preflight/check.ts';
-import { clockGap, SET_EITHER_CLOCK } from '../preflight/clock.ts';
+import { clockGap, SET_EITHER_CLOCK } from '../preflight/checks/online.ts';
 import { report as judgeHost } from '../preflight/host.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet } from './file.ts';

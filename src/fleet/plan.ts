@@ -1,5 +1,5 @@
 import { completeSettings } from '../distros/complete.ts';
-import { serverUrl } from '../distros/k3s/join/join-line.ts';
+import { serverUrl } from '../distros/k3s/join/token.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import { DOWNLOAD_SETTINGS } from '../settings/table/download.ts';

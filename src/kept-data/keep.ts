@@ -13,8 +13,7 @@ import type { Cluster } from '../kube/cluster.ts';
 import { NODES, type Volume } from '../kube/objects.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { removeAsRoot } from './erase.ts';
-import { KEPT_FORMAT } from './kept-format.ts';
-import { entriesBeside, folderOf, type KeptSet, listKept, readKept, writeKept } from './kept-store.ts';
+import { KEPT_FORMAT, entriesBeside, folderOf, type KeptSet, listKept, readKept, writeKept } from './kept-store.ts';
 import {
   type Doomed,
   readInventory,

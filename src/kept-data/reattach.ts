@@ -1,19 +1,21 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity, Step } from '../engine/plan.ts';
+import { type Activity, type Step, doneIf } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { linkBack } from '../host/move.ts';
-import { ensureNamespace, mapConcurrent } from '../kube/apply.ts';
+import { ensureNamespace, mapConcurrent, removeAll } from '../kube/apply.ts';
 import { type Kube, unlessStatus } from '../kube/client.ts';
-import type { Cluster } from '../kube/cluster.ts';
-import { CLAIMS, type KubeObject, NAMESPACES, NODES, type Volume } from '../kube/objects.ts';
+import { type Cluster } from '../kube/cluster.ts';
+import { CLAIMS, type KubeObject, NAMESPACES, NODES, type Volume, VOLUMES } from '../kube/objects.ts';
 import { waitForObject } from '../kube/watch.ts';
 import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
-import type { KeptVolume } from './kept-format.ts';
-import { folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
+import { type KeptVolume, folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
 import { storageRoot, type VolumeOwner } from './survey.ts';
-import { FORMER_POLICY, HOSTNAME, pinnedTo } from './volumes.ts';
+import { FORMER_POLICY, HOSTNAME, pinnedTo, portable, retain } from './volumes.ts';
+import { monitoringClaims } from '../addons/monitoring/storage.ts';
+import { identityMaps } from '../agent/identity.ts';
+import { type Settings } from '../settings/table.ts';
 
 /** Binds the same claims to the same bytes, and gives the agent its identity back. */
 export function reattachStep(kept: KeptSet, place: VolumeOwner, cluster: Cluster): Step {
@@ -139,4 +141,40 @@ async function bind(kube: Kube, { claim }: KeptVolume, volume: Volume, { progres
 
 async function createUnlessThere(kube: Kube, object: KubeObject): Promise<void> {
   await unlessStatus(409, kube.create(object));
+}
+
+/** In the cluster's receipt, between an uninstall that kept data there and the next install. */
+export const KEPT_IN_CLUSTER = { kind: 'kept-data', id: 'app', scope: 'app' } as const;
+
+export async function hasKeptData(cluster: Cluster): Promise<boolean> {
+  return !!(await cluster.receipt()).find(KEPT_IN_CLUSTER.kind, KEPT_IN_CLUSTER.id);
+}
+
+/** Data that was kept in the cluster is found by its names. With --fresh it gives those up, and nothing is erased. */
+export function resumeInClusterStep(cluster: Cluster, settings: Settings): Step {
+  return {
+    id: 'data.resume',
+    title: settings.fresh ? 'Set aside the kept volumes and identity' : 'Take up the kept volumes and identity',
+    inspect: async () => doneIf(!(await hasKeptData(cluster))),
+    async apply({ signal, warn }) {
+      if (settings.fresh) await setAside(await cluster.kube(signal), settings, warn);
+      await (await cluster.receipt()).forget(KEPT_IN_CLUSTER.kind, KEPT_IN_CLUSTER.id);
+    },
+  };
+}
+
+async function setAside(kube: Kube, settings: Settings, warn: (text: string) => void): Promise<void> {
+  const claims = await monitoringClaims(kube, settings.monitoringNamespace);
+  for (const { metadata, spec } of claims) {
+    const volume = spec?.volumeName && (await kube.get(VOLUMES, spec.volumeName));
+    if (!volume) continue;
+    await retain(kube, volume);
+    warn(`The data of ${metadata.name} stays in the released volume ${volume.metadata.name}.`);
+  }
+  const identities = await identityMaps(kube, settings.namespace);
+  for (const identity of identities) {
+    const { name, namespace } = identity.metadata;
+    await kube.apply({ ...portable(identity), metadata: { name: `${name}-set-aside`, namespace } });
+  }
+  await removeAll(kube, [...claims, ...identities]);
 }

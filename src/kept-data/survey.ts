@@ -20,8 +20,7 @@ import {
   selector,
   VOLUMES,
 } from '../kube/objects.ts';
-import type { Kept, KeptVolume } from './kept-format.ts';
-import { entriesBeside, listKept } from './kept-store.ts';
+import { type Kept, type KeptVolume, entriesBeside, listKept } from './kept-store.ts';
 import {
   type ClaimedVolume,
   FORMER_POLICY,

@@ -3,9 +3,8 @@ import type { Receipt } from '../engine/receipt.ts';
 import { removeEquivalence } from '../host/selinux.ts';
 import { undoBootService } from './boot-service.ts';
 import { listed, type Undo } from './check.ts';
-import { undoBootLine } from './checks/cgroups.ts';
+import { undoBootLine, undoSysctl } from './checks/kernel.ts';
 import { undoFirewalldRule, undoUfwRule } from './checks/firewall.ts';
-import { undoSysctl } from './checks/kernel.ts';
 
 export const EQUIVALENCE = 'selinux-equivalence';
 

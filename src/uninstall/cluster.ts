@@ -2,7 +2,7 @@ import { dirname, join } from 'node:path';
 import { notedIdentity } from '../agent/identity.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { isFromVendorsScript } from '../distros/k3s/ownership.ts';
-import { hasOtherKubelet } from '../distros/k3s/pod-processes.ts';
+import { hasOtherKubelet } from '../distros/k3s/stop.ts';
 import { keyOf } from '../distros/records.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';

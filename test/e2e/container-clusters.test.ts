@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from 'vitest';
-import { createArguments } from '../../src/distros/containers/minikube/arguments.ts';
-import { toolFailed } from '../../src/distros/containers/run-tool.ts';
+import { createArguments } from '../../src/distros/containers/minikube.ts';
+import { toolFailed } from '../../src/distros/containers/tool.ts';
 import { resolveSettings } from '../../src/settings/resolve.ts';
 import { fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
 import { podWithClaim } from '../lab/workloads.ts';

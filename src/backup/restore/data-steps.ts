@@ -4,7 +4,7 @@ import { CLUSTER_STARTED, type LocalCluster } from '../../distros/distro.ts';
 import { dropInText } from '../../distros/k3s/config.ts';
 import { flagsOf, optionsInForce, secretIn } from '../../distros/k3s/in-force.ts';
 import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
-import { stopServer } from '../../distros/k3s/pause.ts';
+import { stopServer } from '../../distros/k3s/stop.ts';
 import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
 import type { Activity, Step } from '../../engine/plan.ts';
 import { timeStamp } from '../../engine/values.ts';

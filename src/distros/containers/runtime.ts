@@ -6,8 +6,7 @@ import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import type { LocalCluster } from '../distro.ts';
-import { toolFailed } from './run-tool.ts';
-import type { FoundCluster } from './tool.ts';
+import { toolFailed, type FoundCluster } from './tool.ts';
 
 export interface NodeContainer {
   name: string;

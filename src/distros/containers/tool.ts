@@ -1,7 +1,11 @@
-import { join } from 'node:path';
-import type { Activity } from '../../engine/plan.ts';
+import { join, basename } from 'node:path';
+import { type Activity } from '../../engine/plan.ts';
 import { clusterFolder } from '../../host/paths.ts';
-import type { ClusterState, Distro, LocalCluster } from '../distro.ts';
+import { type ClusterState, type Distro, type LocalCluster } from '../distro.ts';
+import { stripVTControlCharacters } from 'node:util';
+import { ensureTool } from '../../download/tools.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 
 export type ToolType = 'kind' | 'k3d' | 'minikube';
 
@@ -47,4 +51,148 @@ export interface ClusterTool extends Pick<Distro, 'capabilities' | 'importImage'
 
 export function kubeconfigPath(key: string): string {
   return join(clusterFolder(key), 'kubeconfig');
+}
+
+/** The tools' closing advice is about their private kubeconfig, and would mislead. */
+const ABOUT_KUBECTL = /kubectl|kubeconfig|You can now use|what to do next/i;
+
+export interface ToolOptions extends Pick<ExecOptions, 'env' | 'input'> {
+  /** For output that is data, and may hold a key: none of it is shown or logged as progress. */
+  quiet?: boolean;
+}
+
+/** The one way to run kind, k3d or minikube: each edits whatever KUBECONFIG names, so that is never the user's. */
+export async function runTool(
+  type: ToolType,
+  site: LocalCluster,
+  args: string[],
+  activity: Activity,
+  { env, input, quiet }: ToolOptions = {},
+): Promise<string> {
+  const program = await ensureTool(type, site.settings, activity);
+  const show = (line: string): void => {
+    const text = stripVTControlCharacters(line).replace(/^(INFO\[\d+\]|[^\p{L}\p{N}])+/u, '');
+    if (text && !ABOUT_KUBECTL.test(text)) activity.progress(text.trim());
+  };
+  const result = await exec([program, ...args], {
+    signal: activity.signal,
+    input,
+    env: { KUBECONFIG: kubeconfigPath(site.key), ...env },
+    onLine: quiet ? undefined : show,
+  });
+  if (result.code !== 0) throw toolFailed([type, ...args], result);
+  return result.stdout;
+}
+
+/** For looking, where there is nothing to report. */
+export function silently(signal: AbortSignal): Activity {
+  return { signal, progress: () => {}, warn: () => {} };
+}
+
+interface KnownFailure {
+  text: RegExp;
+  code: string;
+  cause: string;
+  fix: string;
+}
+
+/** The first that matches counts, so causes stand before their consequences. */
+const KNOWN: KnownFailure[] = [
+  {
+    text: /no space left on device|RSRC_DOCKER_STORAGE|RSRC_PODMAN_STORAGE/i,
+    code: 'disk-full',
+    cause: "the container runtime's disk is full",
+    fix: 'Free some space (`docker system df` shows what takes it), then run the same command.',
+  },
+  {
+    text: /cannot connect to (the docker daemon|podman)|runtime failed to list nodes|permission denied while trying to connect|PROVIDER_\w+_(NOT_RUNNING|NEWGRP)/i,
+    code: 'runtime-unreachable',
+    cause: 'the container runtime does not answer',
+    fix: 'Start Docker or Podman, make sure that this user may use it, then run the same command.',
+  },
+  {
+    text: /port is already allocated|address already in use|ports are not available/i,
+    code: 'port-taken',
+    cause: 'another program or cluster holds one of its ports',
+    fix: 'Stop what listens on that port, then run the same command.',
+  },
+  {
+    text: /toomanyrequests/i,
+    code: 'node-image-unavailable',
+    cause: "the registry's pull limit is reached",
+    fix: 'Log in with `docker login`, or give --registry-mirror, then run the same command.',
+  },
+  {
+    text: /failed to pull image|manifest unknown|manifest for \S+ not found|pull access denied/i,
+    code: 'node-image-unavailable',
+    cause: 'an image for its nodes could not be pulled',
+    fix: 'Check --kubernetes-version and --node-image, and that Docker or Podman itself reaches the registry.',
+  },
+  {
+    text: /requires cgroup v2|requires setting systemd property "Delegate=yes"/,
+    code: 'rootless-cgroups',
+    cause: 'a rootless runtime needs cgroup v2, with its controllers delegated to this user',
+    fix: 'Boot with cgroup v2, set Delegate=yes for user@.service and log in again; or use a rootful runtime.',
+  },
+  {
+    text: /too many open files/i,
+    code: 'inotify-exhausted',
+    cause: "the host's inotify limits are used up",
+    fix: 'Run `slipway check --fix` to raise them, then run the same command.',
+  },
+  {
+    text: /could not find a log line that matches/,
+    code: 'node-did-not-boot',
+    cause: 'a node did not boot',
+    fix: "Run `slipway check`, and make sure that the node image is one of kind's and suits this CPU.",
+  },
+  {
+    text: /node\(s\) already exist for a cluster|a cluster with that name already exists|conflicting container name|container name "[^"]+" is already in use/,
+    code: 'cluster-name-taken',
+    cause: 'something else has the name of the cluster or of one of its nodes',
+    fix: 'Choose another name with KIND_CLUSTER_NAME, K3D_CLUSTER_NAME or MINIKUBE_PROFILE.',
+  },
+  {
+    text: /unable to decode config|error unmarshaling|could not determine kind|unknown (apiVersion|kind)|Schema Validation failed|invalid configuration/i,
+    code: 'distro-config-refused',
+    cause: 'it refuses its configuration',
+    fix: 'Correct the file given with --distro-config, or drop it with --unset distro-config.',
+  },
+  {
+    text: /RSRC_(INSUFFICIENT|OVER_ALLOC|DOCKER)_\w+/,
+    code: 'minikube-resources',
+    cause: 'the CPUs or the memory do not suit it',
+    fix: "Set MINIKUBE_CPUS and MINIKUBE_MEMORY within what the host, or Docker's virtual machine, has; or use k3d.",
+  },
+  {
+    text: /DRV_(NOT_DETECTED|NOT_HEALTHY|UNSUPPORTED\w*|AS_ROOT)|PROVIDER_\w+|GUEST_DRIVER_MISMATCH/,
+    code: 'minikube-driver',
+    cause: 'it cannot use its driver',
+    fix: 'Install or start what the driver needs, or choose another with MINIKUBE_DRIVER.',
+  },
+  {
+    text: /K8S_(DOWNGRADE|OLD|NEW)_UNSUPPORTED|K8S_FAIL_CONNECT|Unable to parse.*version/,
+    code: 'version-unsupported',
+    cause: 'it cannot run that Kubernetes version',
+    fix: 'Choose another with --kubernetes-version.',
+  },
+  {
+    text: /error execution phase wait-control-plane/,
+    code: 'control-plane-not-healthy',
+    cause: 'the control plane was not healthy within the time that kubeadm gives it',
+    fix: 'Free some CPU and memory, check any kubeadm patch in --distro-config, then run the same command.',
+  },
+];
+
+/** Why kind, k3d, minikube or the runtime failed, in the user's terms where its words are known. */
+export function toolFailed(argv: string[], result: ExecResult): SlipwayError {
+  const output = stripVTControlCharacters(`${result.stdout}\n${result.stderr}`);
+  const known = KNOWN.find(({ text }) => text.test(output));
+  if (!known) return commandFailed(argv, result);
+  const lines = output.split('\n');
+  const from = lines.findLastIndex((line) => known.text.test(line));
+  return new SlipwayError(known.code, `${basename(argv[0] ?? '')} failed: ${known.cause}.`, {
+    evidence: lastLines(lines.slice(from, from + 4).join('\n')),
+    fix: known.fix,
+  });
 }

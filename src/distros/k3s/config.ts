@@ -4,14 +4,24 @@ import { mirrorEndpoint } from '../../download/registry.ts';
 import { readCaFile } from '../../download/trust.ts';
 import { mergeConfig } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
-import { addressEntry } from '../../host/facts/addresses.ts';
-import type { Contents } from '../../host/files.ts';
+import { addressEntry, podResolverFile } from '../../host/facts/addresses.ts';
+import { type Contents } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
-import type { Settings } from '../../settings/table.ts';
+import { type Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
-import type { LocalCluster } from '../distro.ts';
-import { agentBringsTraefik } from './bundled-traefik.ts';
-import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role } from './layout.ts';
+import { type LocalCluster } from '../distro.ts';
+import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role, ADMIN_KUBECONFIG, installedRole } from './layout.ts';
+import { RESOLVER_FILES } from '../../host/facts/network.ts';
+import { type HostFacts } from '../../host/facts/types.ts';
+import { isFirstServer } from '../../preflight/check.ts';
+import { refusesCgroupV1, hasFaultyIptables, lacksModule } from '../../preflight/checks/kernel.ts';
+import { otherSnapshotter } from '../../preflight/checks/resources.ts';
+import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
+import { withTimeout } from '../../engine/async.ts';
+import { log } from '../../engine/log.ts';
+import { Kube } from '../../kube/client.ts';
+import { CRDS, type KubeObject } from '../../kube/objects.ts';
+import { optionsInForce } from './in-force.ts';
 
 export type K3sConfig = Record<string, unknown>;
 
@@ -112,4 +122,78 @@ function registriesOf({ registryMirror, caFile }: Settings): K3sConfig | undefin
 function tenthAddress(range: string): string {
   const [a, b, c] = ipaddr.IPv4.networkAddressFromCIDR(range).octets;
   return `${a}.${b}.${c}.10`;
+}
+
+interface K3sQuirks {
+  config: Record<string, unknown>;
+  installEnv: Record<string, string>;
+}
+
+/** What this host needs in k3s's configuration, and in the environment of its install script. */
+export function k3sQuirks(facts: HostFacts, settings: Settings, role: 'server' | 'worker'): K3sQuirks {
+  const kubeletArgs = [
+    facts.container?.unprivileged && 'feature-gates=KubeletInUserNamespace=true',
+    // Reached only when the user has waived the check of the cgroup version.
+    facts.cgroupVersion === 1 && refusesCgroupV1(settings.kubernetesVersion) && 'fail-cgroupv1=false',
+  ].filter(Boolean);
+  const resolverFile = podResolverFile(facts);
+  const config = {
+    'kubelet-arg': kubeletArgs.length > 0 && kubeletArgs,
+    // The size of the connection table is the host kernel's, and kube-proxy exits if it cannot set it.
+    'kube-proxy-arg': facts.container && ['conntrack-max-per-core=0'],
+    'flannel-backend':
+      isFirstServer({ role, settings }) && !settings.wireguard && lacksModule('vxlan', facts) && 'host-gw',
+    snapshotter: otherSnapshotter(facts),
+    'prefer-bundled-bin': hasFaultyIptables(facts),
+    selinux: facts.selinux?.mode === 'enforcing' && !hasNoK3sPolicyPackage(facts),
+    // k3s finds the first two by itself.
+    'resolv-conf': RESOLVER_FILES.slice(2).find((file) => file === resolverFile),
+  };
+  return {
+    config: Object.fromEntries(Object.entries(config).filter(([, value]) => value)),
+    installEnv: selinuxEnvironment(facts),
+  };
+}
+
+function selinuxEnvironment(facts: HostFacts): Record<string, string> {
+  const withoutPolicy = { INSTALL_K3S_SKIP_SELINUX_RPM: 'true', INSTALL_K3S_SELINUX_WARN: 'true' };
+  if (hasNoK3sPolicyPackage(facts)) return withoutPolicy;
+  if (facts.selinux?.hasK3sPolicy) return { INSTALL_K3S_SKIP_SELINUX_RPM: 'true' };
+  if (facts.selinux) return facts.selinux.mode === 'enforcing' ? {} : { INSTALL_K3S_SELINUX_WARN: 'true' };
+  return withoutPolicy;
+}
+
+const ANSWER_WITHIN_MS = 20_000;
+
+/** The agent's auto-install replaces k3s's Traefik with its own, and k3s would put it back at each upgrade. */
+export function agentBringsTraefik({ agent, autoInstall }: Settings): boolean {
+  return agent && autoInstall;
+}
+
+/** Why a k3s that is there already must keep its Traefik all the same: disabling it also deletes its CRDs. */
+export async function whyTraefikStays(
+  { settings, receipt }: LocalCluster,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  if (!agentBringsTraefik(settings) || installedRole() !== 'server') return undefined;
+  const disabled = (await optionsInForce()).get('disable')?.flatMap((names) => names.split(','));
+  if (disabled?.includes('traefik')) return undefined;
+  try {
+    const kube = (await Kube.connect({ files: [ADMIN_KUBECONFIG] })).until(withTimeout(ANSWER_WITHIN_MS, signal));
+    const crds = (await kube.list(CRDS)).filter(
+      ({ metadata }) => metadata.annotations?.['meta.helm.sh/release-name'] === 'traefik-crd',
+    );
+    if (crds.length > 0 && receipt.settings.autoInstall)
+      return "the agent's Traefik uses its CRDs, which would go with it";
+    for (const { spec } of crds) {
+      const version = spec.versions.find(({ served }) => served)?.name;
+      const [object] = await kube.list<KubeObject>({ apiVersion: `${spec.group}/${version}`, kind: spec.names.kind });
+      if (object) return `its CRDs would go with it, and so would the ${spec.names.kind} ${object.metadata.name}`;
+    }
+    return undefined;
+  } catch (error) {
+    signal.throwIfAborted();
+    log(`Traefik's CRDs could not be read: ${error}`);
+    return 'the cluster cannot be asked whether its CRDs, which would go with it, are in use';
+  }
 }

@@ -1,12 +1,21 @@
-import { run } from '../../host/exec.ts';
-import type { Distro } from '../distro.ts';
-import { ADMIN_KUBECONFIG, binary, installedRole } from './layout.ts';
-import { nodeSteps } from './node-steps.ts';
-import { isOurK3s } from './ownership.ts';
-import { k3sQuirks } from './quirks.ts';
+import { run, lastLines } from '../../host/exec.ts';
+import { type Distro, CLUSTER_STARTED, type CreateSteps, type LocalCluster } from '../distro.ts';
+import { ADMIN_KUBECONFIG, binary, installedRole, binFolder, type Role, serviceDropIn, serviceFile, usesOpenRc } from './layout.ts';
+import { isOurK3s, notePriorState } from './ownership.ts';
+import { k3sQuirks, whyTraefikStays, configFiles, type NodeSpec } from './config.ts';
 import { planRemoval } from './removal.ts';
-import { serviceState } from './service.ts';
-import { serverWatch } from './start-watch.ts';
+import { serviceState, followServiceLog, startService, stopService } from './service.ts';
+import { serverWatch, knownFault, singleServerFault, keepsStopping, RESTARTS_THAT_MEAN_A_LOOP } from './start.ts';
+import { download } from '../../download/download.ts';
+import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
+import { once, pollUntil } from '../../engine/async.ts';
+import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
+import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
+import { flushFileSystems } from '../../host/move.ts';
+import { volumeFolder } from '../../host/paths.ts';
+import { kubectlScriptStep } from '../user-kubectl.ts';
+import { isLabelled, label, mayNeedLabels } from './labels.ts';
+import { scriptEnvironment } from './script-environment.ts';
 
 export const k3s: Distro = {
   type: 'k3s',
@@ -31,3 +40,136 @@ export const k3s: Distro = {
 
   remove: planRemoval,
 };
+
+export const K3S_DOWNLOADED = 'k3s.download';
+const K3S_INSTALLED = 'k3s.install';
+
+export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
+
+export interface K3sFiles {
+  version: string;
+  binary: string;
+  script: string;
+}
+
+/** Sets k3s up on this host in either role, and starts it. A k3s that someone else set up is only started. */
+export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
+  const { receipt, settings } = site;
+  const files = once((activity: Activity) => downloadK3s(site, activity));
+  const isInstalled = (): boolean => installedRole() === node.role && !receipt.isUnfinished(K3S_INSTALLED);
+  return {
+    download: {
+      id: K3S_DOWNLOADED,
+      title: `Download k3s ${settings.kubernetesVersion}`,
+      timeoutMs: DOWNLOAD_TIMEOUT_MS,
+      inspect: async () => doneIf(isInstalled()),
+      apply: async (context) => void (await files(context)),
+    },
+    configure: configStep(site, node),
+    install: {
+      id: K3S_INSTALLED,
+      title: 'Install k3s with its own script',
+      inspect: async () => doneIf(isInstalled()),
+      async apply(context) {
+        const downloaded = await files(context);
+        await placeBinary(downloaded.binary);
+        if (!usesOpenRc()) await orderAfterTimeSync(site, node.role);
+        await run(['sh', downloaded.script, node.role === 'server' ? 'server' : 'agent'], {
+          signal: context.signal,
+          onLine: context.progress,
+          env: {
+            ...scriptEnvironment(site),
+            ...node.installEnv,
+            INSTALL_K3S_VERSION: downloaded.version,
+            INSTALL_K3S_BIN_DIR: binFolder(),
+            INSTALL_K3S_SKIP_DOWNLOAD: 'binary',
+            INSTALL_K3S_SKIP_START: 'true',
+          },
+        });
+        // The receipt is about to say that the script's files are there, and no later run writes them again.
+        await flushFileSystems([binFolder(), serviceFile(node.role)], context.signal);
+      },
+    },
+    kubectl: node.role === 'server' ? kubectlScriptStep(site) : undefined,
+    start: {
+      id: CLUSTER_STARTED,
+      title: mayNeedLabels(site) ? "Label k3s's files for SELinux, and start k3s" : 'Start k3s',
+      inspect: async ({ signal }) =>
+        doneIf(
+          !receipt.isUnfinished(CLUSTER_STARTED) &&
+            (await serviceState(node.role, signal)).active &&
+            (await isLabelled(site, signal)),
+        ),
+      async apply(context) {
+        await label(site, node.role, context);
+        await restartK3s(node.role, context);
+      },
+    },
+  };
+}
+
+export async function downloadK3s({ settings, facts }: LocalCluster, activity: Activity): Promise<K3sFiles> {
+  const version = await resolveK3sVersion(settings.kubernetesVersion ?? 'stable', settings, activity.signal);
+  const artifacts = k3sArtifacts(version, facts.arch);
+  const [program, script] = await Promise.all([
+    download(artifacts.binary, settings, activity),
+    download(artifacts.script, settings, { ...activity, progress: () => {} }),
+  ]);
+  return { version, binary: program, script };
+}
+
+export function placeBinary(downloaded: string): Promise<void> {
+  return placeProgram(downloaded, binary());
+}
+
+/** Certificates that are made or checked before the clock is set at boot are not yet valid. */
+async function orderAfterTimeSync({ receipt }: LocalCluster, role: Role): Promise<void> {
+  const path = serviceDropIn(role);
+  await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
+  await writeAtomically(path, '[Unit]\nAfter=time-sync.target\n', { mode: 0o644 });
+}
+
+/** Returns once k3s is up. Its pods run on meanwhile. */
+export async function restartK3s(role: Role, { signal, progress }: Activity): Promise<void> {
+  await stopService(role, signal);
+  const logged = await followServiceLog(role);
+  await startService(role, signal);
+  let looks = 0;
+  await pollUntil(async () => {
+    const { active, restarts } = await serviceState(role, signal);
+    if (active) return true;
+    if (++looks % 5 !== 0) return false;
+    const log = await logged(signal);
+    const fault = knownFault(log) ?? singleServerFault(log);
+    if (fault) throw fault;
+    if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) throw keepsStopping(role, log);
+    progress(lastLines(log, 1));
+    return false;
+  }, signal);
+}
+
+function configStep(site: LocalCluster, node: NodeSpec): Step {
+  const { receipt, key } = site;
+  const usual = configFiles(site, node);
+  const files = once(async ({ signal, warn }: Activity) => {
+    const reason = await whyTraefikStays(site, signal);
+    if (!reason) return usual;
+    warn(`k3s's own Traefik stays enabled beside the agent's, since ${reason}.`);
+    return configFiles({ ...site, settings: { ...site.settings, autoInstall: false } }, node);
+  });
+  return {
+    id: 'k3s.config',
+    title: 'Configure k3s',
+    async inspect(context) {
+      if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
+      return doneIf(await filesAre(await files(context)));
+    },
+    async apply(context) {
+      await notePriorState(site, node.role);
+      // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
+      await receipt.begin(CLUSTER_STARTED);
+      await makeFolder(volumeFolder(key), { mode: 0o700 });
+      await putFiles(await files(context));
+    },
+  };
+}

@@ -7,7 +7,7 @@ import { thisMachine } from '../../host/facts/machine.ts';
 import { ifPresent, makeFolder } from '../../host/files.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { addEquivalence, hasEquivalence, haveTheirLabels, relabel } from '../../host/selinux.ts';
-import { hasNoK3sPolicyPackage } from '../../preflight/checks/selinux.ts';
+import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
 import { EQUIVALENCE } from '../../preflight/undo.ts';
 import type { LocalCluster } from '../distro.ts';
 import { binary, DATA_ENTRIES, type Role } from './layout.ts';

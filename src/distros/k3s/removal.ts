@@ -9,7 +9,7 @@ import { draftOf, isPresent, pathsIn, removeIfEmpty } from '../../host/files.ts'
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type ClusterDeletion, type LocalCluster } from '../distro.ts';
 import { type DeletionSet, deletionSet, describePaths, RUNTIME_DIRECTORIES } from './deletion-set.ts';
-import { isKubectlScript, kubectlPath } from './kubectl-script.ts';
+import { isKubectlScript, kubectlPath } from '../user-kubectl.ts';
 import * as layout from './layout.ts';
 import {
   isFromVendorsScript,
@@ -22,7 +22,7 @@ import {
   VENDORS_RESOLVER,
   writeNote,
 } from './ownership.ts';
-import { endShims, hasOtherKubelet, runWithoutDeleting, standInDirectory, stopPods } from './pod-processes.ts';
+import { endShims, hasOtherKubelet, runWithoutDeleting, standInDirectory, stopPods } from './stop.ts';
 import { stopService } from './service.ts';
 
 /** A killed run's draft ends in a number. */

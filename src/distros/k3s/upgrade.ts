@@ -5,7 +5,7 @@ import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
 import { installedVersion } from './in-force.ts';
 import { ownNode } from './join/membership.ts';
 import type { Role } from './layout.ts';
-import { DOWNLOAD_TIMEOUT_MS, downloadK3s, placeBinary } from './node-steps.ts';
+import { DOWNLOAD_TIMEOUT_MS, downloadK3s, placeBinary } from './k3s.ts';
 
 export const K3S_REPLACED = 'k3s.replace';
 

@@ -3,7 +3,7 @@ import { NETWORK_FILE_SYSTEM } from '../../host/facts/disks.ts';
 import type { Disk, HostFacts } from '../../host/facts/types.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
 import { type Check, count, nodesVm, type Situation, size } from '../check.ts';
-import { usesRuntime } from './runtime.ts';
+import { usesRuntime } from './platform.ts';
 
 /** What the nodes get: the runtime's VM where there is one, else this host. */
 function available({ type, facts }: Situation): { cpus: number; memoryMb: number; holder: string; more: string } {

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { linkBack, moveFolder } from '../../../src/host/move.ts';
-import { parseKept } from '../../../src/kept-data/kept-format.ts';
+import { parseKept } from '../../../src/kept-data/kept-store.ts';
 
 const FORMAT_1 = readFileSync(new URL('../../fixtures/kept/format-1.json', import.meta.url), 'utf8');
 

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test, vi } from 'vitest';
-import { runWithoutDeleting } from '../../../src/distros/k3s/pod-processes.ts';
+import { runWithoutDeleting } from '../../../src/distros/k3s/stop.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'k3s-scripts-'));

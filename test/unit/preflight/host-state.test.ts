@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { k3sQuirks } from '../../../src/distros/k3s/quirks.ts';
+import { k3sQuirks } from '../../../src/distros/k3s/config.ts';
 import { admin, dataOn, docker, file, HOSTS, modules, server } from './hosts.ts';
 import { check, merge } from './machine.ts';
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { completeSettings } from '../../../src/distros/complete.ts';
-import { k3sQuirks } from '../../../src/distros/k3s/quirks.ts';
+import { k3sQuirks } from '../../../src/distros/k3s/config.ts';
 import { addressEntry } from '../../../src/host/facts/addresses.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { file, HOSTS, server } from './hosts.ts';

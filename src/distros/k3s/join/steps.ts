@@ -1,17 +1,22 @@
 import { isDeepStrictEqual } from 'node:util';
 import { pollUntil } from '../../../engine/async.ts';
-import { doneIf, type Step } from '../../../engine/plan.ts';
-import { removeFile } from '../../../host/files.ts';
+import { doneIf, type Step, type Plan, parallel } from '../../../engine/plan.ts';
+import { removeFile, removeIfEmpty } from '../../../host/files.ts';
 import { condition, isTrue, type Node } from '../../../kube/objects.ts';
 import { toRemember } from '../../../settings/resolve.ts';
-import type { CreateSteps, LocalCluster } from '../../distro.ts';
-import { dropInText, type K3sConfig } from '../config.ts';
-import { knownFault } from '../known-faults.ts';
-import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role } from '../layout.ts';
-import { nodeSteps } from '../node-steps.ts';
-import { k3sQuirks } from '../quirks.ts';
+import { type CreateSteps, type LocalCluster, MADE_CLUSTER } from '../../distro.ts';
+import { dropInText, type K3sConfig, k3sQuirks } from '../config.ts';
+import { knownFault } from '../start.ts';
+import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role, NODE_IDENTITY_FOLDER, serviceFile } from '../layout.ts';
+import { nodeSteps } from '../k3s.ts';
 import { followServiceLog, stopService } from '../service.ts';
 import { kubeletCertificate, ownNode } from './membership.ts';
+import { dirname } from 'node:path';
+import { removeTree } from '../../../host/delete.ts';
+import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
+import { undoFixes } from '../../../preflight/undo.ts';
+import { present } from '../ownership.ts';
+import { readDeletionSet, removalSteps } from '../removal.ts';
 
 /** Apart from Slipway's main drop-in, so that an install or upgrade on this host leaves it as it is. */
 const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;
@@ -84,5 +89,44 @@ function rememberJoinStep({ receipt, settings }: LocalCluster, role: Role): Step
     title: 'Remember the settings',
     inspect: async () => doneIf(isDeepStrictEqual(receipt.settings, remembered)),
     apply: async () => void (await Promise.all([receipt.identify({ role }), receipt.remember(remembered)])),
+  };
+}
+
+/** What k3s and its kubelet make, and k3s's own uninstall leaves. */
+const LEFT_BY_K3S = ['/var/log/pods', '/var/log/containers', '/usr/libexec/kubernetes'];
+
+interface Rollback {
+  steps(): Plan;
+  /** Removes Slipway's own traces, after the steps. A download that broke off can be kept, to be resumed. */
+  finish(options: { keepDownloads: boolean }): Promise<void>;
+}
+
+/** Looks at the host before a join, so that one which fails can be taken back. */
+export async function prepareRollback(site: LocalCluster): Promise<Rollback> {
+  const { receipt, key } = site;
+  const traces = [NODE_IDENTITY_FOLDER, logFolder(), cacheFolder(), ...LEFT_BY_K3S];
+  const before = await present(traces);
+  const removeFiles: Step = {
+    id: 'undo.files',
+    title: 'Remove the files that the join wrote',
+    async apply() {
+      for (const { id } of receipt.made('file')) await removeFile(id);
+      await removeIfEmpty(`${serviceFile(receipt.cluster.role ?? 'worker')}.d`);
+    },
+  };
+  return {
+    steps() {
+      const k3s = receipt.find(MADE_CLUSTER, key) && removalSteps(site, () => readDeletionSet(site));
+      return [k3s?.stop, k3s?.delete, parallel(...undoFixes(receipt)), removeFiles];
+    },
+    async finish({ keepDownloads }) {
+      await receipt.discard();
+      const recorded = traces.filter((path) => !before.includes(path) && (path !== cacheFolder() || !keepDownloads));
+      for (const path of recorded) await removeTree(path, { recorded });
+      const volumes = volumeFolder(key);
+      for (const folder of [volumes, dirname(volumes), stateFolder(), dirname(NODE_IDENTITY_FOLDER)]) {
+        await removeIfEmpty(folder);
+      }
+    },
   };
 }

@@ -1,8 +1,15 @@
-import { createHash, type X509Certificate } from 'node:crypto';
+import { createHash, type X509Certificate, randomInt } from 'node:crypto';
 import { certificatesIn } from '../../../download/trust.ts';
 import { usageError } from '../../../engine/errors.ts';
 import { secret } from '../../../engine/redact.ts';
 import { unwrap } from '../../../settings/input.ts';
+import { type Kube } from '../../../kube/client.ts';
+import { type ClusterAccess, loadKubeconfig } from '../../../kube/kubeconfig.ts';
+import { decodeSecret, encodeSecret, type KubeObject, named, OURS, SECRETS } from '../../../kube/objects.ts';
+import { isIPv6 } from 'node:net';
+import { commandLine, shellQuote } from '../../../host/exec.ts';
+import { type Settings } from '../../../settings/table.ts';
+import { API_PORT, K3S_RANGES } from '../layout.ts';
 
 const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
 export const NEW_JOIN_LINE = 'Get a new join line with `slipway cluster-info` on the server.';
@@ -86,4 +93,105 @@ function damaged(how: string): Error {
     `The join token is damaged: ${how}.`,
     `Copy it again, whole. ${NEW_JOIN_LINE}`,
   );
+}
+
+const TYPE = 'bootstrap.kubernetes.io/token';
+const NAMESPACE = 'kube-system';
+
+/** A token without its secret. These are Kubernetes' own, so `k3s token` sees and makes the same ones. */
+export interface TokenEntry {
+  id: string;
+  /** Left out for one that never expires. */
+  expires?: string;
+  description?: string;
+}
+
+interface IssuedToken {
+  id: string;
+  token: string;
+  expires: string;
+}
+
+/** A token that admits workers until it expires, and names the cluster's CA. */
+export async function issueToken(
+  kube: Kube,
+  access: ClusterAccess,
+  { ttlMs, description }: { ttlMs: number; description: string },
+): Promise<IssuedToken> {
+  const caData = (await loadKubeconfig(access)).getCurrentCluster()?.caData ?? '';
+  const ca = clusterCa(Buffer.from(caData, 'base64').toString());
+  if (!ca) throw new Error("k3s's kubeconfig holds no CA certificate");
+  const [id, password] = [randomWord(6), secret(randomWord(16))];
+  const expires = new Date(Math.ceil((Date.now() + ttlMs) / 1000) * 1000).toISOString().replace('.000', '');
+  const object = secretOf(id);
+  await kube.create({
+    ...object,
+    metadata: { ...object.metadata, labels: OURS },
+    type: TYPE,
+    data: encodeSecret({
+      'token-id': id,
+      'token-secret': password,
+      expiration: expires,
+      description,
+      'usage-bootstrap-authentication': 'true',
+      'usage-bootstrap-signing': 'true',
+      'auth-extra-groups': 'system:bootstrappers:k3s:default-node-token',
+    }),
+  });
+  return { id, expires, token: `K10${ca.hash}::${id}.${password}` };
+}
+
+/** Those that still admit a worker. */
+export async function listTokens(kube: Kube): Promise<TokenEntry[]> {
+  const stored = await kube.list(SECRETS, { namespace: NAMESPACE, fields: `type=${TYPE}` });
+  return stored
+    .map(decodeSecret)
+    .map((fields) => ({ id: fields['token-id'] ?? '', expires: fields.expiration, description: fields.description }))
+    .filter(({ expires }) => !expires || Date.parse(expires) > Date.now());
+}
+
+export function revokeToken(kube: Kube, id: string): Promise<void> {
+  return kube.remove(secretOf(id));
+}
+
+function secretOf(id: string): KubeObject {
+  return named(SECRETS, `bootstrap-token-${id}`, NAMESPACE);
+}
+
+function randomWord(length: number): string {
+  return Array.from({ length }, () => randomInt(36).toString(36)).join('');
+}
+
+type LineSettings = Pick<
+  Settings,
+  'kubernetesVersion' | 'releaseUrl' | 'mirror' | 'registryMirror' | 'caFile' | 'podCidr' | 'serviceCidr'
+>;
+
+export function serverUrl(address: string, port: number | string = API_PORT): string {
+  return `https://${isIPv6(address) ? `[${address}]` : address}:${port}`;
+}
+
+/** One line of shell that joins a worker. The token is in a variable, so it is in no process's arguments. */
+export function joinLine(server: string, token: string, settings: LineSettings): string {
+  const { releaseUrl, caFile } = settings;
+  const variables = Object.entries({
+    K3S_URL: server,
+    K3S_TOKEN: token,
+    K3S_VERSION: settings.kubernetesVersion,
+    SLIPWAY_RELEASE_URL: releaseUrl,
+    SLIPWAY_MIRROR: settings.mirror,
+    SLIPWAY_REGISTRY_MIRROR: settings.registryMirror,
+    SLIPWAY_CA_FILE: caFile,
+  }).flatMap(([name, value]) => (value ? `${name}=${shellQuote(value)}` : []));
+  const unusual = (flag: string, range: string | undefined, usual: string): string[] =>
+    range && range !== usual ? [flag, range] : [];
+  const ranges = [
+    ...unusual('--pod-cidr', settings.podCidr, K3S_RANGES.pods),
+    ...unusual('--service-cidr', settings.serviceCidr, K3S_RANGES.services),
+  ];
+  const run = (...program: string[]): string =>
+    [...variables, commandLine([...program, 'join-worker', ...ranges])].join(' ');
+  if (!releaseUrl) return run('slipway');
+  const trust = caFile && releaseUrl.startsWith('https:') ? ['--cacert', caFile] : [];
+  return `${commandLine(['curl', '-fsSL', ...trust, `${releaseUrl}/install.sh`])} | ${run('bash', '-s', '--')}`;
 }

@@ -1,38 +1,26 @@
 import { join } from 'node:path';
-import { pollUntil } from '../../../engine/async.ts';
-import { messageOf, SlipwayError } from '../../../engine/errors.ts';
-import { log } from '../../../engine/log.ts';
-import type { Activity } from '../../../engine/plan.ts';
-import { valueAt } from '../../../engine/values.ts';
-import { removeTree } from '../../../host/delete.ts';
-import { makeFolder } from '../../../host/files.ts';
-import { clusterFolder } from '../../../host/paths.ts';
-import type { Distro, LocalCluster } from '../../distro.ts';
-import { containerDistro } from '../container-distro.ts';
-import { firstFreePort, freeIngressPorts, isFree } from '../distro-config.ts';
-import { nodeProxy } from '../proxy.ts';
-import { digestOf, overruled } from '../record.ts';
-import { runTool, type ToolOptions } from '../run-tool.ts';
-import {
-  clusterOf,
-  hasImage,
-  isRunning,
-  listContainers,
-  type NodeContainer,
-  pullFromMirror,
-  runtime,
-  runtimeOf,
-} from '../runtime.ts';
-import {
-  asK3dText,
-  DOLLAR,
-  imageOf,
-  k3dConfig,
-  ROOTLESS_ARGUMENT,
-  userConfig,
-  VOLUME_PATH,
-  workersOf,
-} from './config.ts';
+import { pollUntil } from '../../engine/async.ts';
+import { messageOf, SlipwayError } from '../../engine/errors.ts';
+import { log } from '../../engine/log.ts';
+import { type Activity } from '../../engine/plan.ts';
+import { valueAt, mergeConfig } from '../../engine/values.ts';
+import { removeTree } from '../../host/delete.ts';
+import { makeFolder } from '../../host/files.ts';
+import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import { type Distro, type LocalCluster } from '../distro.ts';
+import { containerDistro } from './container-distro.ts';
+import { firstFreePort, freeIngressPorts, isFree, type Config, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
+import { nodeProxy } from './proxy.ts';
+import { digestOf, overruled } from './record.ts';
+import { runTool, type ToolOptions, type IngressPorts } from './tool.ts';
+import { clusterOf, hasImage, isRunning, listContainers, type NodeContainer, pullFromMirror, runtime, runtimeOf } from './runtime.ts';
+import { stringify } from 'yaml';
+import { mirrorEndpoint } from '../../download/registry.ts';
+import { yamlText } from '../../engine/yaml.ts';
+import { type ProxyEnvironment } from '../../host/proxy.ts';
+import { type Settings } from '../../settings/table.ts';
+import { agentBringsTraefik } from '../k3s/config.ts';
+import { CA_FILE, registryFolder } from './registries.ts';
 
 const DEFAULT_API_PORT = 6443;
 const NODE_POLL_MS = 2_000;
@@ -202,3 +190,89 @@ export const k3d: Distro = containerDistro({
   start,
   delete: async (site, activity) => void (await runK3d(site, ['cluster', 'delete', site.name], activity)),
 });
+
+export const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
+export const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
+/** k3s and its containerd trust every file in this folder. */
+const CA_IN_NODES = '/etc/ssl/certs/slipway-ca.crt';
+const SERVERS = ['server:*'];
+const NODES = ['server:*', 'agent:*'];
+
+/** k3d expands `$NAME` in its configuration, once and with no escape, so each `$` is written as this variable. */
+export const DOLLAR = { SLIPWAY_DOLLAR: '$' };
+
+export function asK3dText(config: Config): string {
+  return yamlText(config).replaceAll('$', () => `\${SLIPWAY_DOLLAR}`);
+}
+
+export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.k3dAgents;
+
+/** An image, or a release channel (`+stable`, `+v1.34`) that k3d looks up. */
+export function imageOf({ nodeImage, kubernetesVersion: version }: Settings): string | undefined {
+  if (nodeImage || !version) return nodeImage;
+  if (!/^v\d+\.\d+\.\d/.test(version)) return `+${version}`;
+  return `rancher/k3s:${version.includes('+') ? version.replace('+', '-') : `${version}-k3s1`}`;
+}
+
+export function userConfig(settings: Settings): Config {
+  return readDistroConfig(settings, [['volumes'], ['ports'], ['env'], ['options', 'k3s', 'extraArgs']]);
+}
+
+interface Chosen {
+  apiPort: number;
+  ports?: IngressPorts;
+  proxy: ProxyEnvironment;
+}
+
+export function k3dConfig({ name, key, settings, facts }: LocalCluster, { apiPort, ports, proxy }: Chosen): Config {
+  const merged = mergeConfig(
+    {
+      apiVersion: 'k3d.io/v1alpha5',
+      kind: 'Simple',
+      image: imageOf(settings),
+      servers: settings.k3dServers ?? 1,
+      agents: workersOf(settings) ?? 0,
+      kubeAPI: { host: LOOPBACK, hostIP: LOOPBACK, hostPort: String(apiPort) },
+      registries: registriesOf(settings),
+    },
+    userConfig(settings),
+  );
+  const serverArguments = [
+    settings.podCidr && `--cluster-cidr=${settings.podCidr}`,
+    settings.serviceCidr && `--service-cidr=${settings.serviceCidr}`,
+    (settings.ingress === false || agentBringsTraefik(settings)) && '--disable=traefik',
+    settings.metricsServer === false && '--disable=metrics-server',
+  ].filter(Boolean);
+  const volumes = [
+    `${volumeFolder(key)}:${VOLUME_PATH}`,
+    ...(settings.caFile ? [`${join(registryFolder(key), CA_FILE)}:${CA_IN_NODES}:ro`] : []),
+  ];
+  const mappings = ports ? [`${LOOPBACK}:${ports.http}:80`, `${LOOPBACK}:${ports.https}:443`] : [];
+
+  // The user's lists add to ours, and the name and the kubeconfig options are not theirs to change.
+  return mergeConfig(merged, {
+    metadata: { name },
+    volumes: [...volumes.map((volume) => ({ volume, nodeFilters: NODES })), ...listAt(merged, 'volumes')],
+    ports: [...mappings.map((port) => ({ port, nodeFilters: ['loadbalancer'] })), ...listAt(merged, 'ports')],
+    env: [
+      ...Object.entries(proxy).map(([variable, value]) => ({ envVar: `${variable}=${value}`, nodeFilters: NODES })),
+      ...listAt(merged, 'env'),
+    ],
+    options: {
+      kubeconfig: { updateDefaultKubeconfig: false, switchCurrentContext: false },
+      k3s: {
+        extraArgs: [
+          ...serverArguments.map((arg) => ({ arg, nodeFilters: SERVERS })),
+          ...(facts.runtime?.rootless ? [{ arg: ROOTLESS_ARGUMENT, nodeFilters: NODES }] : []),
+          ...listAt(merged, 'options', 'k3s', 'extraArgs'),
+        ],
+      },
+    },
+  });
+}
+
+function registriesOf({ registryMirror, caFile }: Settings): Config | undefined {
+  if (!registryMirror) return undefined;
+  const configs = caFile && { [new URL(registryMirror).host]: { tls: { ca_file: CA_IN_NODES } } };
+  return { config: stringify({ mirrors: { '*': { endpoint: [mirrorEndpoint(registryMirror)] } }, configs }) };
+}

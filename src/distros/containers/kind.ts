@@ -1,0 +1,174 @@
+import { pollUntil } from '../../engine/async.ts';
+import { type Activity } from '../../engine/plan.ts';
+import { fullImageName } from '../../host/image-name.ts';
+import { withoutCredentials } from '../../host/proxy.ts';
+import { type Distro, type LocalCluster } from '../distro.ts';
+import { containerDistro } from './container-distro.ts';
+import { freeIngressPorts, type Config, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
+import { asEnvironment, nodeProxy, saveProxy, PROXY_DROP_IN, proxyFile } from './proxy.ts';
+import { digestOf, overruled } from './record.ts';
+import { runTool, type ToolOptions, type IngressPorts } from './tool.ts';
+import { clusterOf, isRunning, listContainers, type NodeContainer, runtime, runtimeOf } from './runtime.ts';
+import { PINNED } from '../../download/versions.ts';
+import { usageError } from '../../engine/errors.ts';
+import { mergeConfig } from '../../engine/values.ts';
+import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
+import { volumeFolder } from '../../host/paths.ts';
+import { type Settings } from '../../settings/table.ts';
+import { DEFAULT_HOSTS_IN_NODES, registryFolder } from './registries.ts';
+
+const NODE_POLL_MS = 2_000;
+
+function runKind(site: LocalCluster, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
+  const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
+  return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
+}
+
+function containersOf({ facts, name }: LocalCluster, signal: AbortSignal): Promise<NodeContainer[]> {
+  return listContainers(facts, `io.x-k8s.kind.cluster=${name}`, signal);
+}
+
+function withRole(containers: NodeContainer[], role: string): NodeContainer[] {
+  return containers.filter(({ labels }) => labels['io.x-k8s.kind.role'] === role);
+}
+
+/** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
+async function preparedNodes(site: LocalCluster, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
+  const containers = await containersOf(site, signal);
+  const workers = withRole(containers, 'worker');
+  // kind keeps pods off the control plane once there is a worker.
+  const nodes = workers.length > 0 ? workers : withRole(containers, 'control-plane');
+  if (!nodes[0]) return undefined;
+  await runtime(site.facts, ['exec', nodes[0].name, 'test', '-f', '/kind/kubeadm.conf'], { signal });
+  return nodes;
+}
+
+async function pullImage(site: LocalCluster, image: string, { signal, progress }: Activity): Promise<void> {
+  progress('Waiting for the nodes');
+  const nodes = await pollUntil(() => preparedNodes(site, signal).catch(() => undefined), signal, NODE_POLL_MS);
+  const pull = ['ctr', '--namespace=k8s.io', 'images', 'pull', '--hosts-dir=/etc/containerd/certs.d'];
+  progress(`Pulling ${image}`);
+  await Promise.all(
+    nodes.map(({ name }) => runtime(site.facts, ['exec', name, ...pull, fullImageName(image)], { signal })),
+  );
+}
+
+export const kind: Distro = containerDistro({
+  type: 'kind',
+  capabilities: { ingress: false, metricsServer: false, loadBalancer: false },
+  volumePathInNodes: VOLUME_PATH,
+  followsRegistryFiles: true,
+  makeWritesKubeconfig: true,
+  workers: ({ settings }) => workersOf(settings),
+  nodeImage: ({ settings }) => nodeImageOf(settings),
+  pullImage,
+
+  shape(site) {
+    kindConfig(site);
+    const { distroConfig, kindWorkers } = site.settings;
+    return {
+      '--distro-config': digestOf(distroConfig, 'distribution config'),
+      KIND_WORKERS: overruled(kindWorkers, site),
+    };
+  },
+
+  async find(site, signal) {
+    const containers = await containersOf(site, signal);
+    return clusterOf(site, {
+      servers: withRole(containers, 'control-plane'),
+      workers: withRole(containers, 'worker'),
+      helpers: withRole(containers, 'external-load-balancer'),
+    });
+  },
+
+  async make(site, activity) {
+    const proxy = await nodeProxy(site, activity.signal);
+    // kind repeats its proxy variables on Docker's command line, so a password reaches containerd by a file.
+    const hasProxy = await saveProxy(site.key, proxy);
+    const ports = await freeIngressPorts(site.settings);
+    // No --wait: it only polls, and exits with 0 when its time runs out.
+    await runKind(site, ['create', 'cluster', '--config', '-'], activity, {
+      input: JSON.stringify(kindConfig(site, ports, hasProxy)),
+      env: asEnvironment(withoutCredentials(proxy)),
+    });
+    return ports;
+  },
+
+  async start(site, { signal }) {
+    const idle = (await containersOf(site, signal)).filter((container) => !isRunning(container));
+    // One at a time and by name, the control plane first, so that each tends to get its former address.
+    for (const { name, status } of idle.sort((a, b) => a.name.localeCompare(b.name))) {
+      await runtime(site.facts, [status === 'paused' ? 'unpause' : 'start', name], { signal });
+    }
+  },
+
+  kubeconfig: (site, activity) => runKind(site, ['get', 'kubeconfig'], activity, { quiet: true }),
+  importImage: async (site, archive, activity) =>
+    void (await runKind(site, ['load', 'image-archive', archive], activity)),
+  delete: async (site, activity) => void (await runKind(site, ['delete', 'cluster'], activity)),
+});
+
+export const VOLUME_PATH = '/var/local-path-provisioner';
+
+/**
+ * At its usual 20 requests a second, the controller manager takes five seconds to start its controllers.
+ * With no apiVersion, kind fits the patch to whichever form of kubeadm's file the node image needs.
+ */
+const QUICK_START = JSON.stringify({
+  kind: 'ClusterConfiguration',
+  controllerManager: { extraArgs: { 'kube-api-qps': '200', 'kube-api-burst': '400' } },
+});
+
+export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.kindWorkers;
+
+/** Undefined leaves the choice to kind, whose default is the newest that it supports. */
+export function nodeImageOf({ nodeImage, kubernetesVersion, registryMirror }: Settings): string | undefined {
+  if (nodeImage) return nodeImage;
+  if (!kubernetesVersion?.startsWith('v')) return undefined;
+  const version = kubernetesVersion.replace(/\+.*/, '');
+  // A mirror's copy can only be taken by its tag.
+  if (!registryMirror && PINNED.kindNodeImage.includes(`:${version}@`)) return PINNED.kindNodeImage;
+  if (/^v\d+\.\d+\.\d/.test(version)) return `kindest/node:${version}`;
+  throw usageError(
+    'bad-setting',
+    `kind has a node image for each exact version, and none for ${version}.`,
+    `Give all three numbers, such as --kubernetes-version ${version}.0, or an image with --node-image.`,
+  );
+}
+
+export function kindConfig({ key, settings }: LocalCluster, ports?: IngressPorts, hasProxy = false): Config {
+  const merged = mergeConfig(
+    {
+      kind: 'Cluster',
+      apiVersion: 'kind.x-k8s.io/v1alpha4',
+      networking: { apiServerAddress: LOOPBACK, podSubnet: settings.podCidr, serviceSubnet: settings.serviceCidr },
+    },
+    readDistroConfig(settings, [['nodes']]),
+  );
+  const nodes = listAt(merged, 'nodes');
+  const isWorker = ({ role }: Config): boolean => role === 'worker';
+  if (nodes.every(isWorker)) nodes.unshift({ role: 'control-plane' });
+  while (nodes.filter(isWorker).length < (workersOf(settings) ?? 0)) nodes.push({ role: 'worker' });
+
+  const mounts = [
+    { hostPath: volumeFolder(key), containerPath: VOLUME_PATH },
+    { hostPath: registryFolder(key), containerPath: DEFAULT_HOSTS_IN_NODES, readOnly: true },
+    ...(hasProxy ? [{ hostPath: proxyFile(key), containerPath: PROXY_DROP_IN, readOnly: true }] : []),
+  ];
+  const mappings = (ports ? (['http', 'https'] as const) : []).map((scheme) => ({
+    containerPort: INGRESS_NODE_PORTS[scheme],
+    hostPort: ports?.[scheme],
+    listenAddress: LOOPBACK,
+  }));
+  const entrance = nodes.find((node) => !isWorker(node));
+  return {
+    ...merged,
+    kubeadmConfigPatches: [QUICK_START, ...listAt(merged, 'kubeadmConfigPatches')],
+    nodes: nodes.map((node) => ({
+      image: nodeImageOf(settings),
+      ...node,
+      extraMounts: [...listAt(node, 'extraMounts'), ...mounts],
+      extraPortMappings: [...listAt(node, 'extraPortMappings'), ...(node === entrance ? mappings : [])],
+    })),
+  };
+}
