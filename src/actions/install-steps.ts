@@ -13,7 +13,7 @@ import { kubectlSteps } from '../distros/user-kubectl.ts';
 import { withTimeout } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
 import { doneIf, type Plan, parallel, type Step } from '../engine/plan.ts';
-import { hasKeptData, resumeInClusterStep, putBackStep, reattachStep, setAsideStep } from '../kept-data/reattach.ts';
+import { hasKeptData, putBackStep, reattachStep, resumeInClusterStep, setAsideStep } from '../kept-data/reattach.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { forgetUninstall } from '../target/known.ts';
 import { reopenTarget } from '../target/open.ts';

@@ -2,7 +2,6 @@
 
 import { takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
-import { settingsOfCluster, sharedServerOptions, type Probed, probeServer } from '../distros/k3s/join/probe.ts';
 import {
   etcdMembers,
   isEnrolled,
@@ -11,11 +10,12 @@ import {
   quorumWarning,
   serverVersion,
 } from '../distros/k3s/join/membership.ts';
+import { type Probed, probeServer, settingsOfCluster, sharedServerOptions } from '../distros/k3s/join/probe.ts';
 import { reach, serverOrigin } from '../distros/k3s/join/reach.ts';
-import { prepareRollback, type Admission, joinSteps } from '../distros/k3s/join/steps.ts';
+import { type Admission, joinSteps, prepareRollback } from '../distros/k3s/join/steps.ts';
 import { parseJoinToken } from '../distros/k3s/join/token.ts';
-import { ADMIN_KUBECONFIG, installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
 import { K3S_DOWNLOADED } from '../distros/k3s/k3s.ts';
+import { ADMIN_KUBECONFIG, installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
 import { isOurK3s } from '../distros/k3s/ownership.ts';
 import { versionSkew } from '../distros/k3s/version-skew.ts';
 import { openRecord } from '../distros/records.ts';

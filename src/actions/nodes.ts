@@ -2,7 +2,7 @@
 
 import pLimit from 'p-limit';
 import { optionsInForce } from '../distros/k3s/in-force.ts';
-import { issueToken, listTokens, revokeToken, joinLine, serverUrl } from '../distros/k3s/join/token.ts';
+import { issueToken, joinLine, listTokens, revokeToken, serverUrl } from '../distros/k3s/join/token.ts';
 import { verifyNode } from '../distros/k3s/join/verify-node.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';

@@ -5,8 +5,8 @@ import { automaticBackupPath, backupStep, UPGRADING } from '../backup/before-upg
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
 import { ownNode, serverVersion } from '../distros/k3s/join/membership.ts';
-import { installedRole, type Role } from '../distros/k3s/layout.ts';
 import { nodeSteps } from '../distros/k3s/k3s.ts';
+import { installedRole, type Role } from '../distros/k3s/layout.ts';
 import { K3S_REPLACED, replaceK3sSteps, upgradedStep } from '../distros/k3s/upgrade.ts';
 import { requireNextVersion, requireNoneLeftBehind, requireServerFirst } from '../distros/k3s/version-skew.ts';
 import { DISTROS } from '../distros/list.ts';

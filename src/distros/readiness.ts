@@ -1,7 +1,6 @@
 import { pollUntil, withTimeout } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
-import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { condition, isTrue, NODES, type Node, PODS, type Pod } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
@@ -37,7 +36,7 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
   const isLocal = ({ metadata }: Node): boolean => cluster.type !== 'k3s' || metadata.name === site.settings.nodeName;
   const nodesReady = (nodes: Node[]): boolean => {
     const local = nodes.filter(isLocal);
-    return local.length > 0 ? local.every((node) => isTrue(node, 'Ready')) : false;
+    return local.length > 0 && local.every((node) => isTrue(node, 'Ready'));
   };
   const dnsReady = (pods: Pod[]): boolean => pods.some((pod) => isTrue(pod, 'Ready'));
   return {
@@ -58,25 +57,17 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
         return false;
       });
       // The agent dials once: if it cannot resolve the API's name then, it never tries again.
-      await waitForDns(kube, dnsReady, progress);
+      const troubleWith = troubleWatcher(kube);
+      const hasDns = async (pods: Pod[]): Promise<boolean> => {
+        if (dnsReady(pods)) return true;
+        progress((pods[0] && (await troubleWith(pods[0]))) ?? 'Cluster DNS is starting');
+        return false;
+      };
+      await waitFor(kube, PODS, DNS_PODS, hasDns, { recheckMs: 2_000 });
     }),
   };
 }
 
 function watched(startWatch: StartWatch | undefined, wait: Step['apply']): Step['apply'] {
   return (context) => startWatch?.during((signal) => wait({ ...context, signal }), context.signal) ?? wait(context);
-}
-
-async function waitForDns(
-  kube: Kube,
-  isReady: (pods: Pod[]) => boolean,
-  progress: (text: string) => void,
-): Promise<void> {
-  const troubleWith = troubleWatcher(kube);
-  const decide = async (pods: Pod[]): Promise<boolean> => {
-    if (isReady(pods)) return true;
-    progress((pods[0] && (await troubleWith(pods[0]))) ?? 'Cluster DNS is starting');
-    return false;
-  };
-  await waitFor(kube, PODS, DNS_PODS, decide, { recheckMs: 2_000 });
 }

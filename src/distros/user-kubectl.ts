@@ -1,22 +1,31 @@
 import { existsSync } from 'node:fs';
-import { dirname, join, basename, delimiter } from 'node:path';
+import { lstat, realpath, rename, stat } from 'node:fs/promises';
+import { basename, delimiter, dirname, join } from 'node:path';
 import { sha256OfFile } from '../download/cache.ts';
 import { ensureTool } from '../download/tools.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
-import { type Receipt } from '../engine/receipt.ts';
-import { type Made } from '../engine/receipt-format.ts';
-import { which, commandLine, shellQuote } from '../host/exec.ts';
-import { draftOf, exists, ifPresent, placeProgram, removeFile, removeIfEmpty, readText, writeAtomically } from '../host/files.ts';
+import type { Receipt } from '../engine/receipt.ts';
+import type { Made } from '../engine/receipt-format.ts';
+import { commandLine, shellQuote, which } from '../host/exec.ts';
+import type { User } from '../host/facts/types.ts';
+import {
+  draftOf,
+  exists,
+  ifPresent,
+  placeProgram,
+  readText,
+  removeFile,
+  removeIfEmpty,
+  writeAtomically,
+} from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
-import { type Settings } from '../settings/table.ts';
-import { BIN_FOLDERS, ADMIN_KUBECONFIG, binary, binFolder, DROP_IN } from './k3s/layout.ts';
-import { listRecords } from './records.ts';
-import { realpath, stat, lstat, rename } from 'node:fs/promises';
-import { type User } from '../host/facts/types.ts';
 import { type ClusterAccess, kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
-import { type LocalCluster } from './distro.ts';
+import type { Settings } from '../settings/table.ts';
+import type { LocalCluster } from './distro.ts';
+import { ADMIN_KUBECONFIG, BIN_FOLDERS, binary, binFolder, DROP_IN } from './k3s/layout.ts';
 import { isOurK3s, leadsToK3s } from './k3s/ownership.ts';
+import { listRecords } from './records.ts';
 
 const KUBECTL = 'kubectl';
 const DOWNLOAD_TIMEOUT_MS = 120_000;
@@ -29,7 +38,7 @@ export function usersKubectl(): string | undefined {
 }
 
 /** With its digest, so that a kubectl which the user later puts in its place is not removed. */
-export async function noteKubectl(receipt: Receipt, path: string, copy: string): Promise<void> {
+async function noteKubectl(receipt: Receipt, path: string, copy: string): Promise<void> {
   const madeFolders = [dirname(path), dirname(dirname(path))].filter((folder) => !existsSync(folder));
   const details = { sha256: await sha256OfFile(copy), madeFolders };
   await receipt.record({ kind: KUBECTL, id: path, scope: 'host', details });

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { type TokenEntry, serverUrl } from '../distros/k3s/join/token.ts';
+import { serverUrl, type TokenEntry } from '../distros/k3s/join/token.ts';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts } from '../download/k3s.ts';

@@ -13,7 +13,7 @@ import type { Cluster } from '../kube/cluster.ts';
 import { NODES, type Volume } from '../kube/objects.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { removeAsRoot } from './erase.ts';
-import { KEPT_FORMAT, entriesBeside, folderOf, type KeptSet, listKept, readKept, writeKept } from './kept-store.ts';
+import { folderOf, KEPT_FORMAT, type KeptSet, readKept, unlistedEntries, writeKept } from './kept-store.ts';
 import {
   type Doomed,
   readInventory,
@@ -34,7 +34,8 @@ export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: 
     id: 'data.save',
     title: "Save the volumes' claims and the agent's identity",
     // With no API to ask, what an interrupted run has saved is better than anything that can be told now.
-    inspect: async () => doneIf(!cluster && (await unlisted(place)).length === 0 && !!(await readKept(site.key))),
+    inspect: async () =>
+      doneIf(!cluster && (await unlistedEntries(site.key)).length === 0 && !!(await readKept(site.key))),
     async apply({ signal }) {
       const inventory = cluster
         ? await retainAndRead(await cluster.kube(signal), place)
@@ -67,10 +68,6 @@ async function retainAndRead(kube: Kube, place: Doomed): Promise<VolumeInventory
   return readInventory(kube, place, found);
 }
 
-async function unlisted({ site }: VolumeOwner): Promise<string[]> {
-  return entriesBeside(site.key, await listKept());
-}
-
 /** Adds to a set that is still waiting to be reattached, so that nothing which was kept is forgotten. */
 async function writeSet(place: Doomed, inventory: VolumeInventory): Promise<void> {
   const { distro, site } = place;
@@ -92,7 +89,7 @@ async function writeSet(place: Doomed, inventory: VolumeInventory): Promise<void
     cluster: { type: distro.type, name: site.name, role: site.receipt.cluster.role },
     reattach: true,
     settings: toRemember(site.settings, 'host'),
-    entries: [...new Set([...(earlier?.entries ?? []), ...(await unlisted(place)), ...inUse])],
+    entries: [...new Set([...(earlier?.entries ?? []), ...(await unlistedEntries(site.key)), ...inUse])],
     volumes,
     objects,
   });
@@ -113,7 +110,7 @@ async function rescueFromK3s(saved: KeptSet, { site, erases }: Doomed, { signal,
     const isHere = found.some((name) => join(storage, name) === path);
     return isHere && !each.movedFrom ? { ...each, folder: basename(path), movedFrom: path } : each;
   });
-  const entries = [...new Set([...saved.entries, ...found, ...(await entriesBeside(site.key, await listKept()))])];
+  const entries = [...new Set([...saved.entries, ...found, ...(await unlistedEntries(site.key))])];
   await writeKept({ ...saved, volumes, entries });
 
   const moves = new Map(

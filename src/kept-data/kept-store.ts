@@ -1,10 +1,10 @@
 import { join } from 'node:path';
-import { keyOf } from '../distros/records.ts';
-import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
-import { stateFolder, volumeFolder } from '../host/paths.ts';
 import * as z from 'zod/mini';
+import { keyOf } from '../distros/records.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { parseVersioned, writtenByNewer } from '../engine/stored.ts';
+import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
+import { stateFolder, volumeFolder } from '../host/paths.ts';
 
 export const KEPT_FOLDER = 'kept';
 
@@ -39,9 +39,9 @@ export function folderOf({ cluster }: Kept): string {
   return volumeFolder(keyOf(cluster));
 }
 
-/** The entries of a cluster's volume folder, less those that belong to any of `sets`. */
-export async function entriesBeside(key: string, sets: KeptSet[]): Promise<string[]> {
-  const owned = sets.filter(({ cluster }) => keyOf(cluster) === key).flatMap(({ entries }) => entries);
+/** The entries of a cluster's volume folder, less those that belong to kept data. */
+export async function unlistedEntries(key: string): Promise<string[]> {
+  const owned = (await listKept()).filter(({ cluster }) => keyOf(cluster) === key).flatMap(({ entries }) => entries);
   const entries = await namesIn(volumeFolder(key));
   return entries.filter((entry) => !owned.includes(entry) && entry !== 'lost+found').sort();
 }

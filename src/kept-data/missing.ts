@@ -1,20 +1,20 @@
 import { chmod } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { messageOf } from '../engine/errors.ts';
-import { type Activity, type Step } from '../engine/plan.ts';
-import { exists, makeFolder } from '../host/files.ts';
-import { type Volume, CLAIMS, PODS, type Pod, VOLUMES } from '../kube/objects.ts';
-import { LOCAL_PATH, PROVISIONED_BY, nodeOf } from './volumes.ts';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
 import { withTimeout } from '../engine/async.ts';
+import { messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import type { Activity, Step } from '../engine/plan.ts';
+import { exists, makeFolder } from '../host/files.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import { Kube } from '../kube/client.ts';
+import { CLAIMS, PODS, type Pod, VOLUMES, type Volume } from '../kube/objects.ts';
 import { waitFor } from '../kube/watch.ts';
-import { type Settings } from '../settings/table.ts';
+import type { Settings } from '../settings/table.ts';
+import { LOCAL_PATH, nodeOf, PROVISIONED_BY } from './volumes.ts';
 
 /** How a node finds the volumes that the cluster expects on it. */
-export interface NodeVolumes {
+interface NodeVolumes {
   list(signal: AbortSignal): Promise<Volume[]>;
   /** Whether the list may be about to grow. */
   isUnsettled?(signal: AbortSignal): Promise<boolean>;

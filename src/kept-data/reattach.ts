@@ -1,21 +1,21 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
+import { monitoringClaims } from '../addons/monitoring/storage.ts';
+import { identityMaps } from '../agent/identity.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { type Activity, type Step, doneIf } from '../engine/plan.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { linkBack } from '../host/move.ts';
 import { ensureNamespace, mapConcurrent, removeAll } from '../kube/apply.ts';
 import { type Kube, unlessStatus } from '../kube/client.ts';
-import { type Cluster } from '../kube/cluster.ts';
-import { CLAIMS, type KubeObject, NAMESPACES, NODES, type Volume, VOLUMES } from '../kube/objects.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { CLAIMS, type KubeObject, NAMESPACES, NODES, VOLUMES, type Volume } from '../kube/objects.ts';
 import { waitForObject } from '../kube/watch.ts';
+import type { Settings } from '../settings/table.ts';
 import { SAVED_FROM_THIS_CLUSTER } from './keep.ts';
-import { type KeptVolume, folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
+import { folderOf, forgetKept, type KeptSet, type KeptVolume, writeKept } from './kept-store.ts';
 import { storageRoot, type VolumeOwner } from './survey.ts';
 import { FORMER_POLICY, HOSTNAME, pinnedTo, portable, retain } from './volumes.ts';
-import { monitoringClaims } from '../addons/monitoring/storage.ts';
-import { identityMaps } from '../agent/identity.ts';
-import { type Settings } from '../settings/table.ts';
 
 /** Binds the same claims to the same bytes, and gives the agent its identity back. */
 export function reattachStep(kept: KeptSet, place: VolumeOwner, cluster: Cluster): Step {

@@ -20,7 +20,7 @@ import {
   selector,
   VOLUMES,
 } from '../kube/objects.ts';
-import { type Kept, type KeptVolume, entriesBeside, listKept } from './kept-store.ts';
+import { type Kept, type KeptVolume, unlistedEntries } from './kept-store.ts';
 import {
   type ClaimedVolume,
   FORMER_POLICY,
@@ -72,7 +72,7 @@ export async function readInventory(kube: Kube, place: Doomed, found: ClaimedVol
 /** What can be told with no API to ask, on a worker or from a dead cluster: claims from their folders' names. */
 export async function readInventoryFromDisk(place: Doomed): Promise<VolumeInventory> {
   const { distro, site } = place;
-  const entries = await entriesBeside(site.key, await listKept());
+  const entries = await unlistedEntries(site.key);
   const found =
     distro.type === 'minikube'
       ? await byNamespace(place, entries)

@@ -1,5 +1,5 @@
 import { type Finding, isWaived } from '../engine/findings.ts';
-import type { Step, StepContext } from '../engine/plan.ts';
+import type { StepContext } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { Made } from '../engine/receipt-format.ts';
 import type { HostFacts } from '../host/facts/types.ts';
@@ -102,9 +102,4 @@ export interface Undo {
   kind: string;
   title(ids: string[]): string;
   undo(entry: Made, context: StepContext): Promise<void>;
-}
-
-export function fixStep(findingId: string, { does, apply }: Fix): Step {
-  // The check has just looked.
-  return { id: `fix.${findingId}`, title: does, apply };
 }

@@ -1,59 +1,59 @@
-import { type Finding, fail, isWaived, skip } from '../engine/findings.ts';
-import { type Step } from '../engine/plan.ts';
-import { type Check, fixStep, judge, type Situation, type Subject, type Verdict } from './check.ts';
-import { exposure, nodeAddress, nodeName, publicAddress, clusterPorts, ingressPorts, defaultRoute, nameServers, ranges } from './checks/network.ts';
-import { cgroupControllers, cgroupVersion, inotify, iptables, modules, mountTable } from './checks/kernel.ts';
-import { firewall } from './checks/firewall.ts';
-import { agentLink, clock, downloads, proxy, probe } from './checks/online.ts';
-import { init, kernelLog, lxc, operatingSystem, privilege, role, rootless, runtime, selinux } from './checks/platform.ts';
-import { cpus, diskSpace, fileSystem, memory, volumeSpace } from './checks/resources.ts';
-import { type HostFacts } from '../host/facts/types.ts';
-import { type DistroType } from '../settings/table/cluster.ts';
-import { type Settings } from '../settings/table.ts';
 import { join } from 'node:path';
 import { DATA_ENTRIES } from '../distros/k3s/layout.ts';
 import { holdsFiles, readMark } from '../distros/k3s/ownership.ts';
+import { type Finding, fail, isWaived, skip } from '../engine/findings.ts';
+import type { Step } from '../engine/plan.ts';
+import type { HostFacts } from '../host/facts/types.ts';
 import { pathsIn } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
+import type { DistroType } from '../settings/table/cluster.ts';
+import type { Settings } from '../settings/table.ts';
+import { type Check, judge, type Situation, type Subject, type Verdict } from './check.ts';
+import { firewall } from './checks/firewall.ts';
+import * as kernel from './checks/kernel.ts';
+import * as network from './checks/network.ts';
+import * as online from './checks/online.ts';
+import * as platform from './checks/platform.ts';
+import * as resources from './checks/resources.ts';
 
 const CHECKS: Check[] = [
-  operatingSystem,
-  init,
-  privilege,
-  role,
-  cpus,
-  memory,
-  runtime,
-  rootless,
-  diskSpace,
-  volumeSpace,
-  fileSystem,
-  cgroupControllers,
-  cgroupVersion,
-  lxc,
-  kernelLog,
-  modules,
-  inotify,
-  iptables,
-  mountTable,
-  selinux,
-  nodeName,
-  nodeAddress,
-  publicAddress,
-  defaultRoute,
-  ranges,
-  nameServers,
-  clusterPorts,
-  ingressPorts,
+  platform.operatingSystem,
+  platform.init,
+  platform.privilege,
+  platform.role,
+  resources.cpus,
+  resources.memory,
+  platform.runtime,
+  platform.rootless,
+  resources.diskSpace,
+  resources.volumeSpace,
+  resources.fileSystem,
+  kernel.cgroupControllers,
+  kernel.cgroupVersion,
+  platform.lxc,
+  platform.kernelLog,
+  kernel.modules,
+  kernel.inotify,
+  kernel.iptables,
+  kernel.mountTable,
+  platform.selinux,
+  network.nodeName,
+  network.nodeAddress,
+  network.publicAddress,
+  network.defaultRoute,
+  network.ranges,
+  network.nameServers,
+  network.clusterPorts,
+  network.ingressPorts,
   firewall,
-  exposure,
-  proxy,
-  clock,
-  downloads,
-  agentLink,
+  network.exposure,
+  online.proxy,
+  online.clock,
+  online.downloads,
+  online.agentLink,
 ];
 
-export interface HostReport {
+interface HostReport {
   findings: Finding[];
   /** `fix.<id>` mends the finding of that id. */
   fixes: Step[];
@@ -61,7 +61,7 @@ export interface HostReport {
 
 /** Changes nothing, and contacts nothing unless `settings.online` is set. */
 export async function checkHost(subject: Subject, signal: AbortSignal): Promise<HostReport> {
-  const [probes, occupied] = await Promise.all([probe(subject, signal), checkOccupied(subject)]);
+  const [probes, occupied] = await Promise.all([online.probe(subject, signal), checkOccupied(subject)]);
   const { findings, fixes } = report({ ...subject, probes });
   return { findings: [...findings, ...occupied], fixes };
 }
@@ -75,12 +75,23 @@ export function report(situation: Situation): HostReport {
   const inOrder = verdicts.toSorted((a, b) => Number(!!a.remedy?.needsReboot) - Number(!!b.remedy?.needsReboot));
   return {
     findings: verdicts.map(toFinding),
-    fixes: inOrder.flatMap(({ id, remedy }) => (remedy && asRoot ? [fixStep(id, remedy)] : [])),
+    fixes: inOrder.flatMap(({ id, remedy }) =>
+      remedy && asRoot ? { id: `fix.${id}`, title: remedy.does, apply: remedy.apply } : [],
+    ),
   };
 }
 
 /** The checks that rule a distribution out, since no fix or setting of Slipway's gets round them. */
-const NEEDS: Check[] = [operatingSystem, init, privilege, runtime, rootless, cpus, memory, diskSpace];
+const NEEDS: Check[] = [
+  platform.operatingSystem,
+  platform.init,
+  platform.privilege,
+  platform.runtime,
+  platform.rootless,
+  resources.cpus,
+  resources.memory,
+  resources.diskSpace,
+];
 
 /** A sentence for each thing that this host lacks for a distribution. */
 export function unmetNeeds(type: DistroType, facts: HostFacts, settings: Settings): string[] {
@@ -94,7 +105,7 @@ export function unmetNeeds(type: DistroType, facts: HostFacts, settings: Setting
 const PREPARED = ['agent/images', 'agent/etc', 'server/manifests'];
 
 /** k3s takes these directories over, so they must hold nothing of anyone else's. */
-export async function checkOccupied(subject: Subject): Promise<Finding[]> {
+async function checkOccupied(subject: Subject): Promise<Finding[]> {
   const { type, present, settings } = subject;
   const id = 'host.leftovers';
   if (type !== 'k3s' || present) return [];

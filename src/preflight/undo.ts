@@ -3,8 +3,8 @@ import type { Receipt } from '../engine/receipt.ts';
 import { removeEquivalence } from '../host/selinux.ts';
 import { undoBootService } from './boot-service.ts';
 import { listed, type Undo } from './check.ts';
-import { undoBootLine, undoSysctl } from './checks/kernel.ts';
 import { undoFirewalldRule, undoUfwRule } from './checks/firewall.ts';
+import { undoBootLine, undoSysctl } from './checks/kernel.ts';
 
 export const EQUIVALENCE = 'selinux-equivalence';
 
@@ -21,17 +21,12 @@ export function undoFixes(receipt: Receipt): Step[] {
   return UNDOS.flatMap(({ kind, title, undo }): Step[] => {
     const entries = receipt.made(kind);
     if (entries.length === 0) return [];
-    return [
-      {
-        id: `undo.${kind}`,
-        title: title(entries.map(({ id }) => id)),
-        async apply(context) {
-          for (const entry of entries.toReversed()) {
-            await undo(entry, context);
-            await receipt.forget(kind, entry.id);
-          }
-        },
-      },
-    ];
+    const apply: Step['apply'] = async (context) => {
+      for (const entry of entries.toReversed()) {
+        await undo(entry, context);
+        await receipt.forget(kind, entry.id);
+      }
+    };
+    return [{ id: `undo.${kind}`, title: title(entries.map(({ id }) => id)), apply }];
   });
 }

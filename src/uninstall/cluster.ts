@@ -12,7 +12,7 @@ import { isPresent, removeFile, removeIfEmpty } from '../host/files.ts';
 import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
 import { keepSteps } from '../kept-data/keep.ts';
-import { entriesBeside, listKept, readKept } from '../kept-data/kept-store.ts';
+import { listKept, readKept, unlistedEntries } from '../kept-data/kept-store.ts';
 import { type Doomed, keptVolume, readInventoryFromDisk, type VolumeOwner } from '../kept-data/survey.ts';
 import { claimedVolumes, describeVolume, pathOf } from '../kept-data/volumes.ts';
 import type { Volume } from '../kube/objects.ts';
@@ -59,7 +59,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
       ? keepSteps(place, apiReachable ? cluster : undefined)
       : undefined;
   const earlier = (await listKept()).filter((kept) => keyOf(kept.cluster) === site.key);
-  const hasFiles = !settings.keepData && (await entriesBeside(site.key, earlier)).length > 0;
+  const hasFiles = !settings.keepData && (await unlistedEntries(site.key)).length > 0;
   const erased = hasFiles ? [`this cluster's files in ${volumeFolder(site.key)}`] : [];
   const data = keeping
     ? {
@@ -113,7 +113,7 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
 }
 
 function eraseStep({ site }: VolumeOwner): Step {
-  const doomed = async (): Promise<string[]> => entriesBeside(site.key, await listKept());
+  const doomed = (): Promise<string[]> => unlistedEntries(site.key);
   return {
     id: 'data.erase',
     title: 'Erase the volumes',

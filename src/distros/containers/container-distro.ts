@@ -1,5 +1,8 @@
-import { SlipwayError, messageOf, usageError } from '../../engine/errors.ts';
-import { type Activity, type Step, doneIf, parallel } from '../../engine/plan.ts';
+import { dirname } from 'node:path';
+import { ensureTool, findTool } from '../../download/tools.ts';
+import { messageOf, SlipwayError, usageError } from '../../engine/errors.ts';
+import { log } from '../../engine/log.ts';
+import { type Activity, doneIf, parallel, type Step } from '../../engine/plan.ts';
 import { removeTree } from '../../host/delete.ts';
 import { exists, makeFolder, readText, writeAtomically } from '../../host/files.ts';
 import { readImageArchive } from '../../host/image-archive.ts';
@@ -7,15 +10,22 @@ import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
 import { condition, isTrue, NODES } from '../../kube/objects.ts';
 import { waitFor } from '../../kube/watch.ts';
-import { CLUSTER_DELETED, type Distro, type LocalCluster, CLUSTER_STARTED, type CreateSteps, MADE_CLUSTER } from '../distro.ts';
-import { ingressPorts, isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
-import { runtime, runtimeOf, hasImage, pullNodeImage } from './runtime.ts';
-import { type ClusterTool, kubeconfigPath, type FoundCluster, type Shape } from './tool.ts';
-import { dirname } from 'node:path';
-import { ensureTool, findTool } from '../../download/tools.ts';
-import { log } from '../../engine/log.ts';
+import {
+  CLUSTER_DELETED,
+  CLUSTER_STARTED,
+  type CreateSteps,
+  type Distro,
+  type LocalCluster,
+  MADE_CLUSTER,
+} from '../distro.ts';
 import { nodeProxy } from './proxy.ts';
+import { ingressPorts, isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
 import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
+import { hasImage, pullNodeImage, runtime, runtimeOf } from './runtime.ts';
+import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape } from './tool.ts';
+
+/** Each of these may download a gigabyte. */
+const SLOW_STEP_MS = 20 * 60_000;
 
 /** The life of a cluster, which is the same whichever tool makes its nodes. */
 export function containerDistro(tool: ClusterTool): Distro {
@@ -115,10 +125,7 @@ async function importImage(tool: ClusterTool, site: LocalCluster, archive: strin
   }
 }
 
-/** Each of these may download a gigabyte. */
-export const SLOW_STEP_MS = 20 * 60_000;
-
-export function createSteps(tool: ClusterTool, site: LocalCluster): CreateSteps {
+function createSteps(tool: ClusterTool, site: LocalCluster): CreateSteps {
   // Worked out now, so that a bad setting is refused before any step runs.
   const shape = shapeOf(tool, site);
   if (volumeFolder(site.key).includes(':')) {

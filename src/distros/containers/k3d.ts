@@ -1,29 +1,123 @@
 import { join } from 'node:path';
+import { stringify } from 'yaml';
+import { mirrorEndpoint } from '../../download/registry.ts';
 import { pollUntil } from '../../engine/async.ts';
 import { messageOf, SlipwayError } from '../../engine/errors.ts';
 import { log } from '../../engine/log.ts';
-import { type Activity } from '../../engine/plan.ts';
-import { valueAt, mergeConfig } from '../../engine/values.ts';
+import type { Activity } from '../../engine/plan.ts';
+import { mergeConfig, valueAt } from '../../engine/values.ts';
+import { yamlText } from '../../engine/yaml.ts';
 import { removeTree } from '../../host/delete.ts';
 import { makeFolder } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
-import { type Distro, type LocalCluster } from '../distro.ts';
+import type { ProxyEnvironment } from '../../host/proxy.ts';
+import type { Settings } from '../../settings/table.ts';
+import type { Distro, LocalCluster } from '../distro.ts';
+import { agentBringsTraefik } from '../k3s/config.ts';
 import { containerDistro } from './container-distro.ts';
-import { firstFreePort, freeIngressPorts, isFree, type Config, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
+import {
+  type Config,
+  firstFreePort,
+  freeIngressPorts,
+  isFree,
+  LOOPBACK,
+  listAt,
+  readDistroConfig,
+} from './distro-config.ts';
 import { nodeProxy } from './proxy.ts';
 import { digestOf, overruled } from './record.ts';
-import { runTool, type ToolOptions, type IngressPorts } from './tool.ts';
-import { clusterOf, hasImage, isRunning, listContainers, type NodeContainer, pullFromMirror, runtime, runtimeOf } from './runtime.ts';
-import { stringify } from 'yaml';
-import { mirrorEndpoint } from '../../download/registry.ts';
-import { yamlText } from '../../engine/yaml.ts';
-import { type ProxyEnvironment } from '../../host/proxy.ts';
-import { type Settings } from '../../settings/table.ts';
-import { agentBringsTraefik } from '../k3s/config.ts';
 import { CA_FILE, registryFolder } from './registries.ts';
+import {
+  findCluster,
+  hasImage,
+  isRunning,
+  listContainers,
+  pullFromMirror,
+  runtime,
+  runtimeOf,
+  withRole,
+} from './runtime.ts';
+import { type IngressPorts, runTool, type ToolOptions } from './tool.ts';
 
 const DEFAULT_API_PORT = 6443;
 const NODE_POLL_MS = 2_000;
+const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
+const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
+/** k3s and its containerd trust every file in this folder. */
+const CA_IN_NODES = '/etc/ssl/certs/slipway-ca.crt';
+const SERVERS = ['server:*'];
+const NODES = ['server:*', 'agent:*'];
+
+export const k3d: Distro = containerDistro({
+  type: 'k3d',
+  capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
+  volumePathInNodes: VOLUME_PATH,
+  workers: ({ settings }) => workersOf(settings),
+
+  shape(site) {
+    const { settings } = site;
+    userConfig(settings);
+    return {
+      '--distro-config': digestOf(settings.distroConfig, 'distribution config'),
+      '--ingress': settings.ingress !== false,
+      '--metrics-server': settings.metricsServer !== false,
+      K3D_SERVERS: settings.k3dServers ?? 1,
+      K3D_AGENTS: overruled(settings.k3dAgents, site),
+      K3D_API_PORT: settings.k3dApiPort,
+    };
+  },
+
+  async cautions({ settings }) {
+    if (!settings.registryMirror || !valueAt(userConfig(settings), 'registries', 'config')) return [];
+    return [`registries.config in ${settings.distroConfig} takes the place of --registry-mirror in the nodes.`];
+  },
+
+  find: (site, signal) => findCluster('k3d', site, signal),
+
+  async make(site, activity) {
+    // Agents reach the servers by these names.
+    const servers = Array.from({ length: site.settings.k3dServers ?? 1 }, (_, index) => `server-${index}`);
+    const names = [...servers, 'serverlb'].map((node) => `k3d-${site.name}-${node}`);
+    const proxy = await nodeProxy(site, activity.signal, names);
+    const hasBalancer = !valueAt(userConfig(site.settings), 'options', 'k3d', 'disableLoadbalancer');
+    const ports = hasBalancer ? await freeIngressPorts(site.settings) : undefined;
+    const input = asK3dText(k3dConfig(site, { apiPort: await apiPortOf(site), ports, proxy }));
+    await fetchFromMirror(site, activity);
+    // k3d leaves a copy of its configuration, with any proxy password, in the temporary folder.
+    const scratch = join(clusterFolder(site.key), 'tmp');
+    await makeFolder(scratch, { mode: 0o700 });
+    try {
+      await runK3d(site, ['cluster', 'create', '--config', '-'], activity, {
+        input,
+        env: { ...DOLLAR, TMPDIR: scratch },
+      });
+    } finally {
+      await removeTree(scratch, 'own');
+    }
+    return ports;
+  },
+
+  async addWorker(site, activity) {
+    const taken = (await listContainers('k3d', site, activity.signal)).map(({ name }) => `${name}-`);
+    // Node names are shared by all clusters, so the cluster's own goes in.
+    const nameOf = (index: number): string => `${site.name}-agent-${index}`;
+    let index = 0;
+    while (taken.some((name) => name.startsWith(`k3d-${nameOf(index)}-`))) index++;
+    const rootless = site.facts.runtime?.rootless ? [`--k3s-arg=${ROOTLESS_ARGUMENT}`] : [];
+    await runK3d(
+      site,
+      ['node', 'create', nameOf(index), '--cluster', site.name, '--role', 'agent', ...rootless],
+      activity,
+    );
+  },
+
+  importImage: (site, archive, activity) =>
+    runK3d(site, ['image', 'import', archive, '--cluster', site.name, '--mode', 'direct'], activity),
+
+  kubeconfig: (site, activity) => runK3d(site, ['kubeconfig', 'get', site.name], activity, { quiet: true }),
+  start,
+  delete: (site, activity) => runK3d(site, ['cluster', 'delete', site.name], activity),
+});
 
 async function runK3d(
   site: LocalCluster,
@@ -55,14 +149,6 @@ async function socketEnvironment({ facts }: LocalCluster, signal: AbortSignal): 
   return { DOCKER_HOST: `unix://${outside}`, DOCKER_SOCK: inside };
 }
 
-function containersOf({ facts, name }: LocalCluster, signal: AbortSignal): Promise<NodeContainer[]> {
-  return listContainers(facts, `k3d.cluster=${name}`, signal);
-}
-
-function withRole(containers: NodeContainer[], ...roles: string[]): NodeContainer[] {
-  return containers.filter(({ labels }) => roles.includes(labels['k3d.role'] ?? ''));
-}
-
 /**
  * A worker that was added later may know its server only through the load balancer, which k3d starts only once every
  * worker has registered. It still starts last here, so that it takes no node's address.
@@ -70,7 +156,7 @@ function withRole(containers: NodeContainer[], ...roles: string[]): NodeContaine
 async function startBalancerEarly(site: LocalCluster, signal: AbortSignal): Promise<void> {
   const containers = await pollUntil(
     async () => {
-      const found = await containersOf(site, signal);
+      const found = await listContainers('k3d', site, signal);
       return withRole(found, 'server', 'agent').every(isRunning) && found;
     },
     signal,
@@ -112,92 +198,6 @@ async function fetchFromMirror(site: LocalCluster, activity: Activity): Promise<
   await Promise.all([...(node.includes(':') ? [node] : []), ...helpers].map(fetch));
 }
 
-export const k3d: Distro = containerDistro({
-  type: 'k3d',
-  capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
-  volumePathInNodes: VOLUME_PATH,
-  workers: ({ settings }) => workersOf(settings),
-
-  shape(site) {
-    const { settings } = site;
-    userConfig(settings);
-    return {
-      '--distro-config': digestOf(settings.distroConfig, 'distribution config'),
-      '--ingress': settings.ingress !== false,
-      '--metrics-server': settings.metricsServer !== false,
-      K3D_SERVERS: settings.k3dServers ?? 1,
-      K3D_AGENTS: overruled(settings.k3dAgents, site),
-      K3D_API_PORT: settings.k3dApiPort,
-    };
-  },
-
-  async cautions({ settings }) {
-    if (!settings.registryMirror || !valueAt(userConfig(settings), 'registries', 'config')) return [];
-    return [`registries.config in ${settings.distroConfig} takes the place of --registry-mirror in the nodes.`];
-  },
-
-  async find(site, signal) {
-    const containers = await containersOf(site, signal);
-    return clusterOf(site, {
-      servers: withRole(containers, 'server'),
-      workers: withRole(containers, 'agent'),
-      helpers: withRole(containers, 'loadbalancer'),
-    });
-  },
-
-  async make(site, activity) {
-    // Agents reach the servers by these names.
-    const servers = Array.from({ length: site.settings.k3dServers ?? 1 }, (_, index) => `server-${index}`);
-    const names = [...servers, 'serverlb'].map((node) => `k3d-${site.name}-${node}`);
-    const proxy = await nodeProxy(site, activity.signal, names);
-    const hasBalancer = !valueAt(userConfig(site.settings), 'options', 'k3d', 'disableLoadbalancer');
-    const ports = hasBalancer ? await freeIngressPorts(site.settings) : undefined;
-    const input = asK3dText(k3dConfig(site, { apiPort: await apiPortOf(site), ports, proxy }));
-    await fetchFromMirror(site, activity);
-    // k3d leaves a copy of its configuration, with any proxy password, in the temporary folder.
-    const scratch = join(clusterFolder(site.key), 'tmp');
-    await makeFolder(scratch, { mode: 0o700 });
-    try {
-      await runK3d(site, ['cluster', 'create', '--config', '-'], activity, {
-        input,
-        env: { ...DOLLAR, TMPDIR: scratch },
-      });
-    } finally {
-      await removeTree(scratch, 'own');
-    }
-    return ports;
-  },
-
-  async addWorker(site, activity) {
-    const taken = (await containersOf(site, activity.signal)).map(({ name }) => `${name}-`);
-    // Node names are shared by all clusters, so the cluster's own goes in.
-    const nameOf = (index: number): string => `${site.name}-agent-${index}`;
-    let index = 0;
-    while (taken.some((name) => name.startsWith(`k3d-${nameOf(index)}-`))) index++;
-    const rootless = site.facts.runtime?.rootless ? [`--k3s-arg=${ROOTLESS_ARGUMENT}`] : [];
-    await runK3d(
-      site,
-      ['node', 'create', nameOf(index), '--cluster', site.name, '--role', 'agent', ...rootless],
-      activity,
-    );
-  },
-
-  async importImage(site, archive, activity) {
-    await runK3d(site, ['image', 'import', archive, '--cluster', site.name, '--mode', 'direct'], activity);
-  },
-
-  kubeconfig: (site, activity) => runK3d(site, ['kubeconfig', 'get', site.name], activity, { quiet: true }),
-  start,
-  delete: async (site, activity) => void (await runK3d(site, ['cluster', 'delete', site.name], activity)),
-});
-
-export const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
-export const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
-/** k3s and its containerd trust every file in this folder. */
-const CA_IN_NODES = '/etc/ssl/certs/slipway-ca.crt';
-const SERVERS = ['server:*'];
-const NODES = ['server:*', 'agent:*'];
-
 /** k3d expands `$NAME` in its configuration, once and with no escape, so each `$` is written as this variable. */
 export const DOLLAR = { SLIPWAY_DOLLAR: '$' };
 
@@ -205,7 +205,7 @@ export function asK3dText(config: Config): string {
   return yamlText(config).replaceAll('$', () => `\${SLIPWAY_DOLLAR}`);
 }
 
-export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.k3dAgents;
+const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.k3dAgents;
 
 /** An image, or a release channel (`+stable`, `+v1.34`) that k3d looks up. */
 export function imageOf({ nodeImage, kubernetesVersion: version }: Settings): string | undefined {
@@ -214,7 +214,7 @@ export function imageOf({ nodeImage, kubernetesVersion: version }: Settings): st
   return `rancher/k3s:${version.includes('+') ? version.replace('+', '-') : `${version}-k3s1`}`;
 }
 
-export function userConfig(settings: Settings): Config {
+function userConfig(settings: Settings): Config {
   return readDistroConfig(settings, [['volumes'], ['ports'], ['env'], ['options', 'k3s', 'extraArgs']]);
 }
 

@@ -1,57 +1,24 @@
-import { pollUntil } from '../../engine/async.ts';
-import { type Activity } from '../../engine/plan.ts';
-import { fullImageName } from '../../host/image-name.ts';
-import { withoutCredentials } from '../../host/proxy.ts';
-import { type Distro, type LocalCluster } from '../distro.ts';
-import { containerDistro } from './container-distro.ts';
-import { freeIngressPorts, type Config, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
-import { asEnvironment, nodeProxy, saveProxy, PROXY_DROP_IN, proxyFile } from './proxy.ts';
-import { digestOf, overruled } from './record.ts';
-import { runTool, type ToolOptions, type IngressPorts } from './tool.ts';
-import { clusterOf, isRunning, listContainers, type NodeContainer, runtime, runtimeOf } from './runtime.ts';
 import { PINNED } from '../../download/versions.ts';
+import { pollUntil } from '../../engine/async.ts';
 import { usageError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { mergeConfig } from '../../engine/values.ts';
 import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
+import { fullImageName } from '../../host/image-name.ts';
 import { volumeFolder } from '../../host/paths.ts';
-import { type Settings } from '../../settings/table.ts';
+import { withoutCredentials } from '../../host/proxy.ts';
+import type { Settings } from '../../settings/table.ts';
+import type { Distro, LocalCluster } from '../distro.ts';
+import { containerDistro } from './container-distro.ts';
+import { type Config, freeIngressPorts, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
+import { asEnvironment, nodeProxy, PROXY_DROP_IN, proxyFile, saveProxy } from './proxy.ts';
+import { digestOf, overruled } from './record.ts';
 import { DEFAULT_HOSTS_IN_NODES, registryFolder } from './registries.ts';
+import { findCluster, isRunning, listContainers, type NodeContainer, runtime, runtimeOf, withRole } from './runtime.ts';
+import { type IngressPorts, runTool, type ToolOptions } from './tool.ts';
 
 const NODE_POLL_MS = 2_000;
-
-function runKind(site: LocalCluster, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
-  const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
-  return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
-}
-
-function containersOf({ facts, name }: LocalCluster, signal: AbortSignal): Promise<NodeContainer[]> {
-  return listContainers(facts, `io.x-k8s.kind.cluster=${name}`, signal);
-}
-
-function withRole(containers: NodeContainer[], role: string): NodeContainer[] {
-  return containers.filter(({ labels }) => labels['io.x-k8s.kind.role'] === role);
-}
-
-/** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
-async function preparedNodes(site: LocalCluster, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
-  const containers = await containersOf(site, signal);
-  const workers = withRole(containers, 'worker');
-  // kind keeps pods off the control plane once there is a worker.
-  const nodes = workers.length > 0 ? workers : withRole(containers, 'control-plane');
-  if (!nodes[0]) return undefined;
-  await runtime(site.facts, ['exec', nodes[0].name, 'test', '-f', '/kind/kubeadm.conf'], { signal });
-  return nodes;
-}
-
-async function pullImage(site: LocalCluster, image: string, { signal, progress }: Activity): Promise<void> {
-  progress('Waiting for the nodes');
-  const nodes = await pollUntil(() => preparedNodes(site, signal).catch(() => undefined), signal, NODE_POLL_MS);
-  const pull = ['ctr', '--namespace=k8s.io', 'images', 'pull', '--hosts-dir=/etc/containerd/certs.d'];
-  progress(`Pulling ${image}`);
-  await Promise.all(
-    nodes.map(({ name }) => runtime(site.facts, ['exec', name, ...pull, fullImageName(image)], { signal })),
-  );
-}
+const VOLUME_PATH = '/var/local-path-provisioner';
 
 export const kind: Distro = containerDistro({
   type: 'kind',
@@ -72,14 +39,7 @@ export const kind: Distro = containerDistro({
     };
   },
 
-  async find(site, signal) {
-    const containers = await containersOf(site, signal);
-    return clusterOf(site, {
-      servers: withRole(containers, 'control-plane'),
-      workers: withRole(containers, 'worker'),
-      helpers: withRole(containers, 'external-load-balancer'),
-    });
-  },
+  find: (site, signal) => findCluster('kind', site, signal),
 
   async make(site, activity) {
     const proxy = await nodeProxy(site, activity.signal);
@@ -95,7 +55,7 @@ export const kind: Distro = containerDistro({
   },
 
   async start(site, { signal }) {
-    const idle = (await containersOf(site, signal)).filter((container) => !isRunning(container));
+    const idle = (await listContainers('kind', site, signal)).filter((container) => !isRunning(container));
     // One at a time and by name, the control plane first, so that each tends to get its former address.
     for (const { name, status } of idle.sort((a, b) => a.name.localeCompare(b.name))) {
       await runtime(site.facts, [status === 'paused' ? 'unpause' : 'start', name], { signal });
@@ -103,12 +63,35 @@ export const kind: Distro = containerDistro({
   },
 
   kubeconfig: (site, activity) => runKind(site, ['get', 'kubeconfig'], activity, { quiet: true }),
-  importImage: async (site, archive, activity) =>
-    void (await runKind(site, ['load', 'image-archive', archive], activity)),
-  delete: async (site, activity) => void (await runKind(site, ['delete', 'cluster'], activity)),
+  importImage: (site, archive, activity) => runKind(site, ['load', 'image-archive', archive], activity),
+  delete: (site, activity) => runKind(site, ['delete', 'cluster'], activity),
 });
 
-export const VOLUME_PATH = '/var/local-path-provisioner';
+function runKind(site: LocalCluster, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
+  const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };
+  return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
+}
+
+/** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
+async function preparedNodes(site: LocalCluster, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
+  const containers = await listContainers('kind', site, signal);
+  const workers = withRole(containers, 'worker');
+  // kind keeps pods off the control plane once there is a worker.
+  const nodes = workers.length > 0 ? workers : withRole(containers, 'control-plane');
+  if (!nodes[0]) return undefined;
+  await runtime(site.facts, ['exec', nodes[0].name, 'test', '-f', '/kind/kubeadm.conf'], { signal });
+  return nodes;
+}
+
+async function pullImage(site: LocalCluster, image: string, { signal, progress }: Activity): Promise<void> {
+  progress('Waiting for the nodes');
+  const nodes = await pollUntil(() => preparedNodes(site, signal).catch(() => undefined), signal, NODE_POLL_MS);
+  const pull = ['ctr', '--namespace=k8s.io', 'images', 'pull', '--hosts-dir=/etc/containerd/certs.d'];
+  progress(`Pulling ${image}`);
+  await Promise.all(
+    nodes.map(({ name }) => runtime(site.facts, ['exec', name, ...pull, fullImageName(image)], { signal })),
+  );
+}
 
 /**
  * At its usual 20 requests a second, the controller manager takes five seconds to start its controllers.
@@ -119,7 +102,7 @@ const QUICK_START = JSON.stringify({
   controllerManager: { extraArgs: { 'kube-api-qps': '200', 'kube-api-burst': '400' } },
 });
 
-export const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.kindWorkers;
+const workersOf = (settings: Settings): number | undefined => settings.workers ?? settings.kindWorkers;
 
 /** Undefined leaves the choice to kind, whose default is the newest that it supports. */
 export function nodeImageOf({ nodeImage, kubernetesVersion, registryMirror }: Settings): string | undefined {

@@ -1,41 +1,27 @@
 import { readFile, writeFile } from 'node:fs/promises';
-import { join, basename } from 'node:path';
-import { usageError } from '../../engine/errors.ts';
-import { type Activity } from '../../engine/plan.ts';
-import { inScratchFolder, readText, exists } from '../../host/files.ts';
-import { type Distro, type LocalCluster } from '../distro.ts';
-import { containerDistro } from './container-distro.ts';
-import { nodeProxy, saveProxy, PROXY_DROP_IN, proxyFile } from './proxy.ts';
-import { kubeconfigPath, runTool, silently, type ToolOptions } from './tool.ts';
-import { volumeFolder } from '../../host/paths.ts';
-import { type Settings } from '../../settings/table.ts';
-import { runtimeOf } from './runtime.ts';
 import { homedir } from 'node:os';
+import { basename, join } from 'node:path';
 import { findTool } from '../../download/tools.ts';
+import { usageError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/plan.ts';
+import { exists, inScratchFolder, readText } from '../../host/files.ts';
+import { volumeFolder } from '../../host/paths.ts';
+import type { Settings } from '../../settings/table.ts';
+import type { Distro, LocalCluster } from '../distro.ts';
+import { containerDistro } from './container-distro.ts';
+import { nodeProxy, PROXY_DROP_IN, proxyFile, saveProxy } from './proxy.ts';
 import { CA_FILE, DEFAULT_HOSTS_IN_NODES, HOSTS_FILE, registryFolder } from './registries.ts';
+import { runtimeOf } from './runtime.ts';
+import { kubeconfigPath, runTool, silently, type ToolOptions } from './tool.ts';
 
+const VOLUME_PATH = '/tmp/hostpath-provisioner';
+/** A node binds this folder over VOLUME_PATH as it boots, which would hide a mount made there. */
+const VOLUME_MOUNT = '/var/hostpath-provisioner';
 const RUNNING = ['OK', 'Running', 'HAppy', 'Degraded'];
 /** minikube's own default, which the PipeOps script used. */
 const DEFAULT_PROFILE = 'minikube';
 /** What a virtual machine leaves to the host, as with minikube's own `--memory=max`. */
 const HOST_RESERVE_MB = 1024;
-
-/** On macOS the runtime's virtual machine is smaller than the host. */
-function availableSize(site: LocalCluster): Size {
-  const { cpus, memoryMb, runtime } = site.facts;
-  if (!usesContainers(driverOf(site))) return { cpus, memoryMb: memoryMb - HOST_RESERVE_MB };
-  return { cpus: Math.min(cpus, runtime?.cpus ?? cpus), memoryMb: Math.min(memoryMb, runtime?.memoryMb ?? memoryMb) };
-}
-
-/** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
-function kubeconfig(site: LocalCluster, activity: Activity): Promise<string> {
-  return inScratchFolder(async (folder) => {
-    const copy = join(folder, 'kubeconfig');
-    await writeFile(copy, (await readText(kubeconfigPath(site.key))) ?? '', { mode: 0o600 });
-    await runMinikube(site, ['update-context'], activity, { quiet: true, env: { KUBECONFIG: copy } });
-    return readFile(copy, 'utf8');
-  });
-}
 
 export const minikube: Distro = containerDistro({
   type: 'minikube',
@@ -97,24 +83,37 @@ export const minikube: Distro = containerDistro({
     return undefined;
   },
 
-  start: async (site, activity) => void (await runMinikube(site, startArguments(site), activity)),
-  addWorker: async (site, activity) => void (await runMinikube(site, ['node', 'add'], activity)),
-  importImage: async (site, archive, activity) => void (await runMinikube(site, ['image', 'load', archive], activity)),
-  delete: async (site, activity) => void (await runMinikube(site, ['delete'], activity)),
+  start: (site, activity) => runMinikube(site, startArguments(site), activity),
+  addWorker: (site, activity) => runMinikube(site, ['node', 'add'], activity),
+  importImage: (site, archive, activity) => runMinikube(site, ['image', 'load', archive], activity),
+  delete: (site, activity) => runMinikube(site, ['delete'], activity),
 });
 
-export const VOLUME_PATH = '/tmp/hostpath-provisioner';
-/** A node binds this folder over VOLUME_PATH as it boots, which would hide a mount made there. */
-const VOLUME_MOUNT = '/var/hostpath-provisioner';
+/** On macOS the runtime's virtual machine is smaller than the host. */
+function availableSize(site: LocalCluster): Size {
+  const { cpus, memoryMb, runtime } = site.facts;
+  if (!usesContainers(driverOf(site))) return { cpus, memoryMb: memoryMb - HOST_RESERVE_MB };
+  return { cpus: Math.min(cpus, runtime?.cpus ?? cpus), memoryMb: Math.min(memoryMb, runtime?.memoryMb ?? memoryMb) };
+}
 
-export const driverOf = ({ settings, facts }: LocalCluster): string => settings.minikubeDriver ?? runtimeOf(facts);
+/** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
+function kubeconfig(site: LocalCluster, activity: Activity): Promise<string> {
+  return inScratchFolder(async (folder) => {
+    const copy = join(folder, 'kubeconfig');
+    await writeFile(copy, (await readText(kubeconfigPath(site.key))) ?? '', { mode: 0o600 });
+    await runMinikube(site, ['update-context'], activity, { quiet: true, env: { KUBECONFIG: copy } });
+    return readFile(copy, 'utf8');
+  });
+}
 
-export const usesContainers = (driver: string): boolean => driver === 'docker' || driver === 'podman';
+const driverOf = ({ settings, facts }: LocalCluster): string => settings.minikubeDriver ?? runtimeOf(facts);
 
-export const mountOf = (key: string): string => `${volumeFolder(key)}:${VOLUME_MOUNT}`;
+const usesContainers = (driver: string): boolean => driver === 'docker' || driver === 'podman';
+
+const mountOf = (key: string): string => `${volumeFolder(key)}:${VOLUME_MOUNT}`;
 
 /** Enough for a profile that exists, which remembers the rest. */
-export function startArguments({ facts }: LocalCluster): string[] {
+function startArguments({ facts }: LocalCluster): string[] {
   // Pods may need the mirror or the proxy, which the nodes get only afterwards, so minikube must not wait for them.
   return ['start', '--interactive=false', '--wait=apiserver', ...(facts.privilege === 'root' ? ['--force'] : [])];
 }
@@ -138,7 +137,7 @@ export function createArguments(site: LocalCluster, { cpus, memoryMb }: Size): s
   return [...startArguments(site), ...given.map(([flag, value]) => `--${flag}=${value}`)];
 }
 
-export interface Size {
+interface Size {
   cpus: number;
   memoryMb: number;
 }
@@ -170,13 +169,13 @@ export function nodeSize(settings: Settings, host: Size, available: Size): Size 
   };
 }
 
-export interface Profile {
+interface Profile {
   Name: string;
   Status?: string;
   Config?: { Driver?: string; MountString?: string; Nodes?: { Name: string; ControlPlane: boolean }[] } | null;
 }
 
-export function runMinikube(
+function runMinikube(
   site: LocalCluster,
   args: string[],
   activity: Activity,
@@ -197,13 +196,13 @@ export function runMinikube(
   return runTool('minikube', site, args.toSpliced(end, 0, '-p', site.name), activity, { ...options, env });
 }
 
-export function hasProfile(name: string): Promise<boolean> {
+function hasProfile(name: string): Promise<boolean> {
   const home = process.env.MINIKUBE_HOME || homedir();
   return exists(join(home, basename(home) === '.minikube' ? '' : '.minikube', 'profiles', name));
 }
 
 /** minikube is asked only about a profile that has a folder, since any call to it writes in the user's home. */
-export async function readProfile(site: LocalCluster, signal: AbortSignal): Promise<Profile | undefined> {
+async function readProfile(site: LocalCluster, signal: AbortSignal): Promise<Profile | undefined> {
   if (!(await hasProfile(site.name))) return undefined;
   if (!(await findTool('minikube', site.settings))) return { Name: site.name };
   const listed = await runMinikube(site, ['profile', 'list', '-o', 'json'], silently(signal), { quiet: true });
@@ -212,7 +211,7 @@ export async function readProfile(site: LocalCluster, signal: AbortSignal): Prom
 }
 
 /** The names of its machines, which are also those of its containers and of its Kubernetes nodes. */
-export function nodeNames({ Name: profile, Config }: Profile): string[] {
+function nodeNames({ Name: profile, Config }: Profile): string[] {
   return (Config?.Nodes ?? []).map(({ Name }) => (Name ? `${profile}-${Name}` : profile));
 }
 
@@ -223,7 +222,7 @@ const DOCKER_HUB_IN_NODES = '/etc/containerd/certs.d/docker.io';
  * Gives containerd the mirror, the CA and the proxy. minikube's own options reach only a node's Docker daemon, and its
  * folders for files and certificates would reach every other profile of this user too.
  */
-export async function configureNodes(site: LocalCluster, activity: Activity, except: string[] = []): Promise<void> {
+async function configureNodes(site: LocalCluster, activity: Activity, except: string[] = []): Promise<void> {
   const [ca, hosts] = [join(registryFolder(site.key), CA_FILE), join(registryFolder(site.key), HOSTS_FILE)];
   const candidates: [source: string, target: string][] = [
     [ca, `${DEFAULT_HOSTS_IN_NODES}/${CA_FILE}`],

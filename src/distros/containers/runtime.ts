@@ -6,12 +6,13 @@ import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import type { LocalCluster } from '../distro.ts';
-import { toolFailed, type FoundCluster } from './tool.ts';
+import { type FoundCluster, toolFailed } from './tool.ts';
 
 export interface NodeContainer {
   name: string;
   status: string;
-  labels: Record<string, string>;
+  /** In its tool's words. */
+  role: string;
   /** The host's side of each mount. */
   mounts: string[];
 }
@@ -35,11 +36,28 @@ export async function runtime(facts: HostFacts, args: string[], options: ExecOpt
   return result.stdout;
 }
 
-/** The containers with a label, running or not. */
-export async function listContainers(facts: HostFacts, label: string, signal: AbortSignal): Promise<NodeContainer[]> {
+/** The labels by which a tool tells a container's cluster and its role, and its names for the roles. */
+const LABELS = {
+  k3d: { cluster: 'k3d.cluster', role: 'k3d.role', server: 'server', worker: 'agent', balancer: 'loadbalancer' },
+  kind: {
+    cluster: 'io.x-k8s.kind.cluster',
+    role: 'io.x-k8s.kind.role',
+    server: 'control-plane',
+    worker: 'worker',
+    balancer: 'external-load-balancer',
+  },
+};
+
+/** A cluster's containers, running or not. */
+export async function listContainers(
+  tool: keyof typeof LABELS,
+  { facts, name }: LocalCluster,
+  signal: AbortSignal,
+): Promise<NodeContainer[]> {
   if (!facts.runtime) return [];
   const { program } = facts.runtime;
-  const listed = await exec([program, 'ps', '--all', '--quiet', '--filter', `label=${label}`], { signal });
+  const { cluster, role } = LABELS[tool];
+  const listed = await exec([program, 'ps', '--all', '--quiet', '--filter', `label=${cluster}=${name}`], { signal });
   if (listed.code !== 0) {
     throw new SlipwayError('runtime-unreachable', `${program} does not answer, so the cluster cannot be looked at.`, {
       evidence: lastLines(listed.stderr),
@@ -55,20 +73,27 @@ export async function listContainers(facts: HostFacts, label: string, signal: Ab
   return (JSON.parse(inspected.stdout) as Inspected[]).map(({ Name, State, Config, Mounts }) => ({
     name: Name.replace(/^\//, ''),
     status: State.Status,
-    labels: Config.Labels ?? {},
+    role: Config.Labels?.[role] ?? '',
     mounts: (Mounts ?? []).map(({ Source }) => Source),
   }));
 }
 
 export const isRunning = ({ status }: NodeContainer): boolean => status === 'running';
 
-/** The cluster that some containers make up. `helpers` are those that are no nodes, such as a load balancer. */
-export function clusterOf(
+export const withRole = (containers: NodeContainer[], ...roles: string[]): NodeContainer[] =>
+  containers.filter(({ role }) => roles.includes(role));
+
+/** The cluster that a tool's containers make up, if there are any. */
+export async function findCluster(
+  tool: keyof typeof LABELS,
   site: LocalCluster,
-  { servers, workers, helpers }: Record<'servers' | 'workers' | 'helpers', NodeContainer[]>,
-): FoundCluster | undefined {
+  signal: AbortSignal,
+): Promise<FoundCluster | undefined> {
+  const containers = await listContainers(tool, site, signal);
+  const { server, worker, balancer } = LABELS[tool];
+  const [servers, workers] = [withRole(containers, server), withRole(containers, worker)];
   const nodes = [...servers, ...workers];
-  const all = [...nodes, ...helpers];
+  const all = [...nodes, ...withRole(containers, balancer)];
   if (all.length === 0) return undefined;
   // Docker Desktop puts a prefix before the host's paths.
   const mountsVolumes = ({ mounts }: NodeContainer): boolean =>

@@ -1,13 +1,13 @@
-import { join, basename } from 'node:path';
-import { type Activity } from '../../engine/plan.ts';
-import { clusterFolder } from '../../host/paths.ts';
-import { type ClusterState, type Distro, type LocalCluster } from '../distro.ts';
+import { basename, join } from 'node:path';
 import { stripVTControlCharacters } from 'node:util';
 import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
+import { clusterFolder } from '../../host/paths.ts';
+import type { ClusterState, Distro, LocalCluster } from '../distro.ts';
 
-export type ToolType = 'kind' | 'k3d' | 'minikube';
+type ToolType = 'kind' | 'k3d' | 'minikube';
 
 /** A cluster of the wanted name, as it is now. */
 export interface FoundCluster {
@@ -25,7 +25,7 @@ export type Shape = Record<string, string | number | boolean | undefined>;
 export type IngressPorts = { http: number; https: number };
 
 /** What differs between kind, k3d and minikube. `containerDistro` makes a distribution of it. */
-export interface ClusterTool extends Pick<Distro, 'capabilities' | 'importImage' | 'pullImage'> {
+export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> {
   type: ToolType;
   volumePathInNodes: string;
   find(site: LocalCluster, signal: AbortSignal): Promise<FoundCluster | undefined>;
@@ -39,14 +39,15 @@ export interface ClusterTool extends Pick<Distro, 'capabilities' | 'importImage'
   /** What the user should know before the cluster is made. */
   cautions?(site: LocalCluster): Promise<string[]>;
   make(site: LocalCluster, activity: Activity): Promise<IngressPorts | undefined>;
-  start(site: LocalCluster, activity: Activity): Promise<void>;
+  start(site: LocalCluster, activity: Activity): Promise<unknown>;
   /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
   configureNodes?(site: LocalCluster, activity: Activity, except?: string[]): Promise<void>;
   kubeconfig(site: LocalCluster, activity: Activity): Promise<string>;
   /** `make` leaves the same at `kubeconfigPath`, so that it need not be asked for. */
   makeWritesKubeconfig?: boolean;
-  addWorker?(site: LocalCluster, activity: Activity): Promise<void>;
-  delete(site: LocalCluster, activity: Activity): Promise<void>;
+  addWorker?(site: LocalCluster, activity: Activity): Promise<unknown>;
+  importImage(site: LocalCluster, archive: string, activity: Activity): Promise<unknown>;
+  delete(site: LocalCluster, activity: Activity): Promise<unknown>;
 }
 
 export function kubeconfigPath(key: string): string {

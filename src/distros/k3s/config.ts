@@ -2,26 +2,34 @@ import { existsSync } from 'node:fs';
 import ipaddr from 'ipaddr.js';
 import { mirrorEndpoint } from '../../download/registry.ts';
 import { readCaFile } from '../../download/trust.ts';
+import { withTimeout } from '../../engine/async.ts';
+import { log } from '../../engine/log.ts';
 import { mergeConfig } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
 import { addressEntry, podResolverFile } from '../../host/facts/addresses.ts';
-import { type Contents } from '../../host/files.ts';
-import { volumeFolder } from '../../host/paths.ts';
-import { type Settings } from '../../settings/table.ts';
-import { readYamlMap } from '../../settings/yaml-file.ts';
-import { type LocalCluster } from '../distro.ts';
-import { CONFIG_FOLDER, DROP_IN, REGISTRIES, REGISTRY_CA, type Role, ADMIN_KUBECONFIG, installedRole } from './layout.ts';
 import { RESOLVER_FILES } from '../../host/facts/network.ts';
-import { type HostFacts } from '../../host/facts/types.ts';
-import { isFirstServer } from '../../preflight/check.ts';
-import { refusesCgroupV1, hasFaultyIptables, lacksModule } from '../../preflight/checks/kernel.ts';
-import { otherSnapshotter } from '../../preflight/checks/resources.ts';
-import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
-import { withTimeout } from '../../engine/async.ts';
-import { log } from '../../engine/log.ts';
+import type { HostFacts } from '../../host/facts/types.ts';
+import type { Contents } from '../../host/files.ts';
+import { volumeFolder } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
 import { CRDS, type KubeObject } from '../../kube/objects.ts';
+import { isFirstServer } from '../../preflight/check.ts';
+import { hasFaultyIptables, lacksModule, refusesCgroupV1 } from '../../preflight/checks/kernel.ts';
+import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
+import { otherSnapshotter } from '../../preflight/checks/resources.ts';
+import type { Settings } from '../../settings/table.ts';
+import { readYamlMap } from '../../settings/yaml-file.ts';
+import type { LocalCluster } from '../distro.ts';
 import { optionsInForce } from './in-force.ts';
+import {
+  ADMIN_KUBECONFIG,
+  CONFIG_FOLDER,
+  DROP_IN,
+  installedRole,
+  REGISTRIES,
+  REGISTRY_CA,
+  type Role,
+} from './layout.ts';
 
 export type K3sConfig = Record<string, unknown>;
 
@@ -124,13 +132,8 @@ function tenthAddress(range: string): string {
   return `${a}.${b}.${c}.10`;
 }
 
-interface K3sQuirks {
-  config: Record<string, unknown>;
-  installEnv: Record<string, string>;
-}
-
 /** What this host needs in k3s's configuration, and in the environment of its install script. */
-export function k3sQuirks(facts: HostFacts, settings: Settings, role: 'server' | 'worker'): K3sQuirks {
+export function k3sQuirks(facts: HostFacts, settings: Settings, role: Role): Pick<NodeSpec, 'config' | 'installEnv'> {
   const kubeletArgs = [
     facts.container?.unprivileged && 'feature-gates=KubeletInUserNamespace=true',
     // Reached only when the user has waived the check of the cgroup version.

@@ -1,21 +1,34 @@
-import { run, lastLines } from '../../host/exec.ts';
-import { type Distro, CLUSTER_STARTED, type CreateSteps, type LocalCluster } from '../distro.ts';
-import { ADMIN_KUBECONFIG, binary, installedRole, binFolder, type Role, serviceDropIn, serviceFile, usesOpenRc } from './layout.ts';
-import { isOurK3s, notePriorState } from './ownership.ts';
-import { k3sQuirks, whyTraefikStays, configFiles, type NodeSpec } from './config.ts';
-import { planRemoval } from './removal.ts';
-import { serviceState, followServiceLog, startService, stopService } from './service.ts';
-import { serverWatch, knownFault, singleServerFault, keepsStopping, RESTARTS_THAT_MEAN_A_LOOP } from './start.ts';
 import { download } from '../../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
-import { once, pollUntil } from '../../engine/async.ts';
+import { once } from '../../engine/async.ts';
 import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
+import { run } from '../../host/exec.ts';
 import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
 import { volumeFolder } from '../../host/paths.ts';
+import { CLUSTER_STARTED, type CreateSteps, type Distro, type LocalCluster } from '../distro.ts';
 import { kubectlScriptStep } from '../user-kubectl.ts';
+import { configFiles, k3sQuirks, type NodeSpec, whyTraefikStays } from './config.ts';
 import { isLabelled, label, mayNeedLabels } from './labels.ts';
+import {
+  ADMIN_KUBECONFIG,
+  binary,
+  binFolder,
+  installedRole,
+  type Role,
+  serviceDropIn,
+  serviceFile,
+  usesOpenRc,
+} from './layout.ts';
+import { isOurK3s, notePriorState } from './ownership.ts';
+import { planRemoval } from './removal.ts';
 import { scriptEnvironment } from './script-environment.ts';
+import { serviceState } from './service.ts';
+import { restartK3s, serverWatch } from './start.ts';
+
+export const K3S_DOWNLOADED = 'k3s.download';
+const K3S_INSTALLED = 'k3s.install';
+export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 
 export const k3s: Distro = {
   type: 'k3s',
@@ -41,12 +54,7 @@ export const k3s: Distro = {
   remove: planRemoval,
 };
 
-export const K3S_DOWNLOADED = 'k3s.download';
-const K3S_INSTALLED = 'k3s.install';
-
-export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
-
-export interface K3sFiles {
+interface K3sFiles {
   version: string;
   binary: string;
   script: string;
@@ -72,7 +80,7 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
       inspect: async () => doneIf(isInstalled()),
       async apply(context) {
         const downloaded = await files(context);
-        await placeBinary(downloaded.binary);
+        await placeProgram(downloaded.binary, binary());
         if (!usesOpenRc()) await orderAfterTimeSync(site, node.role);
         await run(['sh', downloaded.script, node.role === 'server' ? 'server' : 'agent'], {
           signal: context.signal,
@@ -118,34 +126,11 @@ export async function downloadK3s({ settings, facts }: LocalCluster, activity: A
   return { version, binary: program, script };
 }
 
-export function placeBinary(downloaded: string): Promise<void> {
-  return placeProgram(downloaded, binary());
-}
-
 /** Certificates that are made or checked before the clock is set at boot are not yet valid. */
 async function orderAfterTimeSync({ receipt }: LocalCluster, role: Role): Promise<void> {
   const path = serviceDropIn(role);
   await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
   await writeAtomically(path, '[Unit]\nAfter=time-sync.target\n', { mode: 0o644 });
-}
-
-/** Returns once k3s is up. Its pods run on meanwhile. */
-export async function restartK3s(role: Role, { signal, progress }: Activity): Promise<void> {
-  await stopService(role, signal);
-  const logged = await followServiceLog(role);
-  await startService(role, signal);
-  let looks = 0;
-  await pollUntil(async () => {
-    const { active, restarts } = await serviceState(role, signal);
-    if (active) return true;
-    if (++looks % 5 !== 0) return false;
-    const log = await logged(signal);
-    const fault = knownFault(log) ?? singleServerFault(log);
-    if (fault) throw fault;
-    if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) throw keepsStopping(role, log);
-    progress(lastLines(log, 1));
-    return false;
-  }, signal);
 }
 
 function configStep(site: LocalCluster, node: NodeSpec): Step {

@@ -8,8 +8,8 @@ import { isWithin } from '../../host/facts/disks.ts';
 import { draftOf, isPresent, pathsIn, removeIfEmpty } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type ClusterDeletion, type LocalCluster } from '../distro.ts';
-import { type DeletionSet, deletionSet, describePaths, RUNTIME_DIRECTORIES } from './deletion-set.ts';
 import { isKubectlScript, kubectlPath } from '../user-kubectl.ts';
+import { type DeletionSet, deletionSet, describePaths, RUNTIME_DIRECTORIES } from './deletion-set.ts';
 import * as layout from './layout.ts';
 import {
   isFromVendorsScript,
@@ -22,8 +22,8 @@ import {
   VENDORS_RESOLVER,
   writeNote,
 } from './ownership.ts';
-import { endShims, hasOtherKubelet, runWithoutDeleting, standInDirectory, stopPods } from './stop.ts';
 import { stopService } from './service.ts';
+import { endShims, hasOtherKubelet, runWithoutDeleting, standInDirectory, stopPods } from './stop.ts';
 
 /** A killed run's draft ends in a number. */
 const OWN_CONFIG = /^(slipway-(registries\.yaml|ca\.crt|join-token)|\d\d-slipway(-join|-restored)?\.yaml)(\.\d{5,})?$/;

@@ -1,20 +1,40 @@
 import { pollUntil, withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { lastLines } from '../../host/exec.ts';
-import { type Kube } from '../../kube/client.ts';
+import type { Kube } from '../../kube/client.ts';
 import { LEASES } from '../../kube/objects.ts';
-import { type StartWatch } from '../distro.ts';
-import { type Role } from './layout.ts';
-import { followServiceLog, logCommand, serviceState } from './service.ts';
+import type { StartWatch } from '../distro.ts';
 import { NEW_JOIN_LINE } from './join/token.ts';
+import type { Role } from './layout.ts';
+import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
 
-export const RESTARTS_THAT_MEAN_A_LOOP = 3;
+const RESTARTS_THAT_MEAN_A_LOOP = 3;
 const LOOK_EVERY_MS = 1_000;
 const LOOK_BACK_MS = 60_000;
 const EXPLAIN_WITHIN_MS = 4_000;
 const LAST_WORDS = /level=fatal|^Error: |^F\d{4} |^panic: /;
 
-export function keepsStopping(role: Role, log: string): SlipwayError {
+/** Returns once k3s is up. Its pods run on meanwhile. */
+export async function restartK3s(role: Role, { signal, progress }: Activity): Promise<void> {
+  await stopService(role, signal);
+  const logged = await followServiceLog(role);
+  await startService(role, signal);
+  let looks = 0;
+  await pollUntil(async () => {
+    const { active, restarts } = await serviceState(role, signal);
+    if (active) return true;
+    if (++looks % 5 !== 0) return false;
+    const log = await logged(signal);
+    const fault = knownFault(log) ?? singleServerFault(log);
+    if (fault) throw fault;
+    if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) throw keepsStopping(role, log);
+    progress(lastLines(log, 1));
+    return false;
+  }, signal);
+}
+
+function keepsStopping(role: Role, log: string): SlipwayError {
   const lastWords = log.split('\n').findLast((line) => LAST_WORDS.test(line));
   return new SlipwayError('k3s-start-failed', 'k3s keeps stopping as it starts.', {
     evidence: lastWords ?? lastLines(log),
@@ -165,7 +185,7 @@ export function knownFault(log: string): SlipwayError | undefined {
 }
 
 /** What a joining server logs when the first one keeps its data in SQLite. Nothing that is safe to ask shows it. */
-export function singleServerFault(log: string): SlipwayError | undefined {
+function singleServerFault(log: string): SlipwayError | undefined {
   const evidence = log.split('\n').findLast((line) => /etcd disabled|server-bootstrap: 400/.test(line));
   if (!evidence) return undefined;
   return new SlipwayError('join-not-etcd', 'The cluster does not run etcd, so it can have only one server.', {

@@ -1,15 +1,15 @@
-import { withTimeout, pollUntil } from '../../engine/async.ts';
-import { type Activity } from '../../engine/plan.ts';
-import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
-import { restartK3s } from './k3s.ts';
-import { serviceState, startService, stopService } from './service.ts';
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
+import { pollUntil, withTimeout } from '../../engine/async.ts';
+import type { Activity } from '../../engine/plan.ts';
 import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, ifPresent, pathsIn, writeAtomically } from '../../host/files.ts';
+import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
 import { binFolder, killallScript } from './layout.ts';
 import { scriptEnvironment } from './script-environment.ts';
+import { serviceState, startService, stopService } from './service.ts';
+import { restartK3s } from './start.ts';
 
 const START_WITHIN_MS = 4_000;
 

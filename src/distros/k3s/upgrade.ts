@@ -1,11 +1,12 @@
 import { once, pollUntil } from '../../engine/async.ts';
 import { type Activity, doneIf, type Inspection, type Step, type StepContext } from '../../engine/plan.ts';
+import { placeProgram } from '../../host/files.ts';
 import { isTrue } from '../../kube/objects.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
 import { installedVersion } from './in-force.ts';
 import { ownNode } from './join/membership.ts';
-import type { Role } from './layout.ts';
-import { DOWNLOAD_TIMEOUT_MS, downloadK3s, placeBinary } from './k3s.ts';
+import { DOWNLOAD_TIMEOUT_MS, downloadK3s } from './k3s.ts';
+import { binary, type Role } from './layout.ts';
 
 export const K3S_REPLACED = 'k3s.replace';
 
@@ -32,9 +33,9 @@ export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: 
       title: `Put k3s ${wanted} in place`,
       inspect,
       async apply(context) {
-        const { binary } = await files(context);
+        const downloaded = await files(context);
         await site.receipt.begin(CLUSTER_STARTED);
-        await placeBinary(binary);
+        await placeProgram(downloaded.binary, binary());
       },
     },
   };

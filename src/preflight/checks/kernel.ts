@@ -1,15 +1,25 @@
-import { writeFile, stat } from 'node:fs/promises';
-import { fail, pass, skip, warn } from '../../engine/findings.ts';
-import { type Receipt } from '../../engine/receipt.ts';
-import { run, shellQuote } from '../../host/exec.ts';
-import { sysctlPath } from '../../host/facts/kernel.ts';
-import { type HostFacts, type Kernel, type ModuleName } from '../../host/facts/types.ts';
-import { readText, writeAtomically } from '../../host/files.ts';
-import { type Check, type Fix, isFirstServer, listed, mendable, nodesVm, type Situation, type Undo, type Verdict } from '../check.ts';
+import { stat, writeFile } from 'node:fs/promises';
 import { minorOf } from '../../download/versions.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { fail, pass, skip, warn } from '../../engine/findings.ts';
+import type { Receipt } from '../../engine/receipt.ts';
+import { run, shellQuote } from '../../host/exec.ts';
+import { sysctlPath } from '../../host/facts/kernel.ts';
 import { words } from '../../host/facts/machine.ts';
-import { type DistroType } from '../../settings/table/cluster.ts';
+import type { HostFacts, Kernel, ModuleName } from '../../host/facts/types.ts';
+import { readText, writeAtomically } from '../../host/files.ts';
+import type { DistroType } from '../../settings/table/cluster.ts';
+import {
+  type Check,
+  type Fix,
+  isFirstServer,
+  listed,
+  mendable,
+  nodesVm,
+  type Situation,
+  type Undo,
+  type Verdict,
+} from '../check.ts';
 
 const INSTANCES = 'fs.inotify.max_user_instances';
 const WATCHES = 'fs.inotify.max_user_watches';

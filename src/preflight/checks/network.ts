@@ -1,10 +1,16 @@
 import { fail, pass, warn } from '../../engine/findings.ts';
-import { addressEntry, isIpv4, isPublic, nodeAddresses, SHARED_NAT_ADDRESS } from '../../host/facts/addresses.ts';
-import { type Check, listed, isFirstServer, mendable, type Situation, type Verdict, runsEtcd } from '../check.ts';
 import * as addresses from '../../host/facts/addresses.ts';
+import {
+  ETCD_PORTS,
+  INGRESS_PORTS,
+  SERVER_PORTS,
+  VXLAN_PORT,
+  WIREGUARD_PORT,
+  WORKER_PORTS,
+} from '../../host/facts/ports.ts';
+import type { HostFacts, Listener } from '../../host/facts/types.ts';
 import { bootService } from '../boot-service.ts';
-import { ETCD_PORTS, INGRESS_PORTS, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT, WORKER_PORTS } from '../../host/facts/ports.ts';
-import { type HostFacts, type Listener } from '../../host/facts/types.ts';
+import { type Check, isFirstServer, listed, mendable, runsEtcd, type Situation, type Verdict } from '../check.ts';
 
 export const nodeName: Check = ({ type, settings: { nodeName } }) => {
   if (type !== 'k3s') return undefined;
@@ -16,10 +22,12 @@ export const nodeName: Check = ({ type, settings: { nodeName } }) => {
 export const nodeAddress: Check = ({ type, facts, settings: { nodeIp }, present }) => {
   const id = 'node.address';
   if (type !== 'k3s') return undefined;
-  const usable = nodeAddresses(facts).filter(({ address }) => isIpv4(address) === isIpv4(nodeIp ?? '0.0.0.0'));
+  const usable = addresses
+    .nodeAddresses(facts)
+    .filter(({ address }) => addresses.isIpv4(address) === addresses.isIpv4(nodeIp ?? '0.0.0.0'));
   const has = listed(usable.map((each) => `${each.address} on ${each.interface}`)) || 'none';
   if (!nodeIp) return fail(id, 'This host has no network address.', 'Give one of its interfaces an address.');
-  const own = addressEntry(nodeIp, facts);
+  const own = addresses.addressEntry(nodeIp, facts);
   if (!own && present) {
     const fix = `Give the host ${nodeIp} again, as a static address or a DHCP reservation; or move the node with --node-ip.`;
     return fail(id, `The node's recorded address is ${nodeIp}, but the host now has ${has}.`, fix);
@@ -30,7 +38,7 @@ export const nodeAddress: Check = ({ type, facts, settings: { nodeIp }, present 
   }
 
   const uses = `The node uses ${nodeIp} on ${own.interface}`;
-  if (nodeIp === SHARED_NAT_ADDRESS) {
+  if (nodeIp === addresses.SHARED_NAT_ADDRESS) {
     const fix = 'Before adding nodes, give the VM a second interface and pass its address to --node-ip.';
     return warn(id, `${uses}, which every VM behind this kind of NAT has.`, fix);
   }
@@ -47,7 +55,7 @@ export const publicAddress: Check = ({ type, role, facts, settings: { publicAddr
   const id = 'node.public-address';
   if (type !== 'k3s' || role !== 'server') return undefined;
   if (publicAddress) return pass(id, `${publicAddress} goes into the API's certificate and the join line.`);
-  if (!facts.cloud || !nodeIp || isPublic(nodeIp)) return undefined;
+  if (!facts.cloud || !nodeIp || addresses.isPublic(nodeIp)) return undefined;
   return warn(
     id,
     `The API's certificate will name ${nodeIp}, which cannot be reached from outside ${facts.cloud}.`,
@@ -58,13 +66,15 @@ export const publicAddress: Check = ({ type, role, facts, settings: { publicAddr
 export const exposure: Check = ({ type, role, facts, settings: { nodeIp, wireguard } }) => {
   const id = 'network.exposure';
   if (type !== 'k3s') return undefined;
-  const facing = nodeAddresses(facts).find(
-    ({ address }) => isPublic(address) && (isIpv4(address) || address === nodeIp || facts.cloud),
-  );
+  const facing = addresses
+    .nodeAddresses(facts)
+    .find(
+      ({ address }) => addresses.isPublic(address) && (addresses.isIpv4(address) || address === nodeIp || facts.cloud),
+    );
   if (!facing) return pass(id, 'No interface has a public IPv4 address.');
 
   const ports = role === 'server' ? '6443/tcp, 10250/tcp and 8472/udp' : '10250/tcp and 8472/udp';
-  const inTheClear = !!nodeIp && isPublic(nodeIp) && !wireguard;
+  const inTheClear = !!nodeIp && addresses.isPublic(nodeIp) && !wireguard;
   const concerns = [
     !facts.firewall && {
       risk: `${ports} will face the public address ${facing.address} on ${facing.interface}.`,

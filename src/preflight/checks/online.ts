@@ -1,14 +1,14 @@
-import { fail, pass, skip, warn } from '../../engine/findings.ts';
-import { type Check, isFirstServer, type Contact, type Probes, type Subject, count } from '../check.ts';
 import { readdir } from 'node:fs/promises';
 import { httpRequest, mirrored } from '../../download/http.ts';
 import { bareHost, portOf, proxyFor } from '../../download/proxy.ts';
 import { withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
+import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import { canConnect } from '../../host/connect.ts';
 import { exec, which } from '../../host/exec.ts';
 import { cacheFolder } from '../../host/paths.ts';
-import { type Settings } from '../../settings/table.ts';
+import type { Settings } from '../../settings/table.ts';
+import { type Check, type Contact, count, isFirstServer, type Probes, type Subject } from '../check.ts';
 import { needsContainerPolicy } from './platform.ts';
 
 const NOT_ASKED = 'is tested only with --online.';

@@ -1,8 +1,8 @@
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
+import type { HostFacts } from '../../host/facts/types.ts';
+import type { Settings } from '../../settings/table.ts';
 import { bootService } from '../boot-service.ts';
-import { type Check, mendable, listed, type Situation } from '../check.ts';
-import { type HostFacts } from '../../host/facts/types.ts';
-import { type Settings } from '../../settings/table.ts';
+import { type Check, listed, mendable, type Situation } from '../check.ts';
 
 const USE_CONTAINERS = 'Use --cluster-type kind, k3d or minikube.';
 

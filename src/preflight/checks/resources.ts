@@ -53,7 +53,7 @@ export const MINIMUM: Record<DistroType, { cpus: number; memoryMb: number; diskM
 const SERVER_MEMORY_MB = 1800;
 
 /** Set aside for monitoring, on top of the cluster's own. */
-export const MONITORING = { memoryMb: 1024, diskMb: 4096 };
+const MONITORING = { memoryMb: 1024, diskMb: 4096 };
 
 /** With less free than this, k3s evicts pods. kind and minikube turn eviction off. */
 const EVICTS_BELOW = 0.05;

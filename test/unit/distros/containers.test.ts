@@ -7,7 +7,7 @@ import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { parse } from 'yaml';
 import { asK3dText, DOLLAR, imageOf, k3dConfig } from '../../../src/distros/containers/k3d.ts';
 import { kindConfig, nodeImageOf } from '../../../src/distros/containers/kind.ts';
-import { nodeSize, minikube } from '../../../src/distros/containers/minikube.ts';
+import { minikube, nodeSize } from '../../../src/distros/containers/minikube.ts';
 import { nodeProxy } from '../../../src/distros/containers/proxy.ts';
 import { isHalfMade, isOurs } from '../../../src/distros/containers/record.ts';
 import { hostsToml } from '../../../src/distros/containers/registries.ts';

@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { joinLine, serverUrl, clusterCa, parseJoinToken } from '../../../src/distros/k3s/join/token.ts';
+import { clusterCa, joinLine, parseJoinToken, serverUrl } from '../../../src/distros/k3s/join/token.ts';
 
 const seeded = { seed: 28, numRuns: 300 };
 const hash = fc.stringMatching(/^[0-9a-f]{64}$/);

@@ -1,13 +1,13 @@
 import { pollUntil, withTimeout } from '../../../engine/async.ts';
 import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
 import { type Finding, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
+import { withoutUnset } from '../../../engine/values.ts';
 import { clockGap, SET_EITHER_CLOCK } from '../../../preflight/checks/online.ts';
-import { type Role } from '../layout.ts';
+import type { Overrides } from '../../../settings/resolve.ts';
+import type { K3sConfig } from '../config.ts';
+import type { Role } from '../layout.ts';
 import { type Answer, ask, jsonOf, type Reached, reach } from './reach.ts';
 import { authorization, type JoinToken, NEW_JOIN_LINE } from './token.ts';
-import { withoutUnset } from '../../../engine/values.ts';
-import { type Overrides } from '../../../settings/resolve.ts';
-import { type K3sConfig } from '../config.ts';
 
 const STARTING_PATIENCE_MS = 30_000;
 const SERVER_TOKEN = 'It is in /var/lib/rancher/k3s/server/token on a server.';
@@ -149,7 +149,7 @@ interface Range {
 }
 
 /** What a server says of its cluster at /v1-k3s/config. */
-export interface ClusterConfig {
+interface ClusterConfig {
   ClusterIPRanges?: Range[];
   ServiceIPRanges?: Range[];
   ClusterDNSs?: string[];

@@ -10,7 +10,7 @@ import { API_PORT } from '../layout.ts';
 import { type ClusterCa, clusterCa } from './token.ts';
 
 /** For each question that a join asks before it installs anything. */
-export const ANSWER_WITHIN_MS = 8_000;
+const ANSWER_WITHIN_MS = 8_000;
 const LARGEST_ANSWER_BYTES = 1_000_000;
 const SECONDS = ANSWER_WITHIN_MS / 1000;
 

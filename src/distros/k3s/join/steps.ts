@@ -1,22 +1,22 @@
+import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { pollUntil } from '../../../engine/async.ts';
-import { doneIf, type Step, type Plan, parallel } from '../../../engine/plan.ts';
+import { doneIf, type Plan, parallel, type Step } from '../../../engine/plan.ts';
+import { removeTree } from '../../../host/delete.ts';
 import { removeFile, removeIfEmpty } from '../../../host/files.ts';
+import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
 import { condition, isTrue, type Node } from '../../../kube/objects.ts';
+import { undoFixes } from '../../../preflight/undo.ts';
 import { toRemember } from '../../../settings/resolve.ts';
 import { type CreateSteps, type LocalCluster, MADE_CLUSTER } from '../../distro.ts';
 import { dropInText, type K3sConfig, k3sQuirks } from '../config.ts';
-import { knownFault } from '../start.ts';
-import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, type Role, NODE_IDENTITY_FOLDER, serviceFile } from '../layout.ts';
 import { nodeSteps } from '../k3s.ts';
-import { followServiceLog, stopService } from '../service.ts';
-import { kubeletCertificate, ownNode } from './membership.ts';
-import { dirname } from 'node:path';
-import { removeTree } from '../../../host/delete.ts';
-import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
-import { undoFixes } from '../../../preflight/undo.ts';
+import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, NODE_IDENTITY_FOLDER, type Role, serviceFile } from '../layout.ts';
 import { present } from '../ownership.ts';
 import { readDeletionSet, removalSteps } from '../removal.ts';
+import { followServiceLog, stopService } from '../service.ts';
+import { knownFault } from '../start.ts';
+import { kubeletCertificate, ownNode } from './membership.ts';
 
 /** Apart from Slipway's main drop-in, so that an install or upgrade on this host leaves it as it is. */
 const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;

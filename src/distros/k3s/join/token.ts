@@ -1,14 +1,14 @@
-import { createHash, type X509Certificate, randomInt } from 'node:crypto';
+import { createHash, randomInt, type X509Certificate } from 'node:crypto';
+import { isIPv6 } from 'node:net';
 import { certificatesIn } from '../../../download/trust.ts';
 import { usageError } from '../../../engine/errors.ts';
 import { secret } from '../../../engine/redact.ts';
-import { unwrap } from '../../../settings/input.ts';
-import { type Kube } from '../../../kube/client.ts';
+import { commandLine, shellQuote } from '../../../host/exec.ts';
+import type { Kube } from '../../../kube/client.ts';
 import { type ClusterAccess, loadKubeconfig } from '../../../kube/kubeconfig.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS, SECRETS } from '../../../kube/objects.ts';
-import { isIPv6 } from 'node:net';
-import { commandLine, shellQuote } from '../../../host/exec.ts';
-import { type Settings } from '../../../settings/table.ts';
+import { unwrap } from '../../../settings/input.ts';
+import type { Settings } from '../../../settings/table.ts';
 import { API_PORT, K3S_RANGES } from '../layout.ts';
 
 const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
@@ -106,18 +106,12 @@ export interface TokenEntry {
   description?: string;
 }
 
-interface IssuedToken {
-  id: string;
-  token: string;
-  expires: string;
-}
-
 /** A token that admits workers until it expires, and names the cluster's CA. */
 export async function issueToken(
   kube: Kube,
   access: ClusterAccess,
   { ttlMs, description }: { ttlMs: number; description: string },
-): Promise<IssuedToken> {
+): Promise<{ id: string; token: string; expires: string }> {
   const caData = (await loadKubeconfig(access)).getCurrentCluster()?.caData ?? '';
   const ca = clusterCa(Buffer.from(caData, 'base64').toString());
   if (!ca) throw new Error("k3s's kubeconfig holds no CA certificate");
