@@ -1,9 +1,8 @@
 import { basename } from 'node:path';
 import type { AppRequest } from '../apps/framework/values.ts';
 import { readRequests } from '../apps/list.ts';
-import { contentsFor } from '../bundle/contents.ts';
+import { contentsFor, requireK3s } from '../bundle/contents.ts';
 import { BundleMaker } from '../bundle/create.ts';
-import { requireK3s } from '../bundle/fit.ts';
 import { describeBundle } from '../bundle/open.ts';
 import type { Caller } from '../engine/caller.ts';
 import { outputFile } from '../host/archive.ts';

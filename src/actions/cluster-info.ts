@@ -1,6 +1,5 @@
 import { optionsInForce } from '../distros/k3s/in-force.ts';
-import { issueToken } from '../distros/k3s/join/bootstrap-tokens.ts';
-import { joinLine, serverUrl } from '../distros/k3s/join/join-line.ts';
+import { issueToken, joinLine, serverUrl } from '../distros/k3s/join/token.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import { userEntries } from '../distros/user-kubeconfig.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';

@@ -7,7 +7,8 @@ import { VERSION } from '../engine/version.ts';
 import type { HostInspection } from '../fleet/remote.ts';
 import { gatherFacts } from '../host/facts/gather.ts';
 import { probe } from '../preflight/checks/online.ts';
-import { hasK3s, layerSettings, readHostSettings, rememberedOnHost } from '../target/known.ts';
+import { layerSettings, readHostSettings, rememberedOnHost } from '../target/host-settings.ts';
+import { hasK3s } from '../target/known.ts';
 import type { Report } from './action.ts';
 
 export async function run(caller: Caller): Promise<Report> {

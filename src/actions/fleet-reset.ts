@@ -1,11 +1,9 @@
 import type { Caller } from '../engine/caller.ts';
 import { type Finding, fail } from '../engine/findings.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
-import { missedFindings, oneCluster } from '../fleet/checks.ts';
 import { Control } from '../fleet/control.ts';
 import { type FleetHost, readFleet } from '../fleet/file.ts';
-import { primaryOf } from '../fleet/plan.ts';
-import { removeK3s } from '../fleet/remote.ts';
+import { missedFindings, oneCluster, primaryOf } from '../fleet/plan.ts';
 import { FleetRun, type InspectedHost } from '../fleet/run.ts';
 import type { Action } from './action.ts';
 import { type FleetWork, fleetAction } from './fleet-action.ts';
@@ -75,7 +73,7 @@ async function resetFleet(run: FleetRun, reached: InspectedHost[]): Promise<void
     id: `reset.${host.id}`,
     title: `${host.id}: remove k3s${keepData ? ', keeping the data' : ' and its volumes'}`,
     inspect: async () => doneIf(!report.hasK3s),
-    apply: (context) => removeK3s(remote, command, { keepData, timeout: run.caller.overrides.timeout }, context),
+    apply: (context) => remote.removeK3s(command, { keepData, timeout: run.caller.overrides.timeout }, context),
   });
   const saver = keepData ? reached.find(({ host }) => host === run.fleet.hosts[0]) : undefined;
   if (saver && !(await run.attempt(saver.host.id, step(saver, ['uninstall'])))) return;

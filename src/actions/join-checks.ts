@@ -1,9 +1,8 @@
 // Whether a cluster will take this host, and with which settings. Nothing here changes anything.
 
 import { completeSettings } from '../distros/complete.ts';
-import { settingsOfCluster, sharedServerOptions } from '../distros/k3s/join/cluster-config.ts';
 import { isEnrolled, ownCaHash, ownNode } from '../distros/k3s/join/membership.ts';
-import { type Probed, probeServer } from '../distros/k3s/join/probe.ts';
+import { type Probed, probeServer, settingsOfCluster, sharedServerOptions } from '../distros/k3s/join/probe.ts';
 import { reach, serverOrigin } from '../distros/k3s/join/reach.ts';
 import type { Admission } from '../distros/k3s/join/steps.ts';
 import { parseJoinToken } from '../distros/k3s/join/token.ts';

@@ -2,20 +2,10 @@
 
 import { takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
-import {
-  etcdMembers,
-  isEnrolled,
-  ownCaHash,
-  ownNode,
-  quorumWarning,
-  serverVersion,
-} from '../distros/k3s/join/membership.ts';
-import { type Probed, probeServer, settingsOfCluster, sharedServerOptions } from '../distros/k3s/join/probe.ts';
-import { reach, serverOrigin } from '../distros/k3s/join/reach.ts';
-import { type Admission, joinSteps, prepareRollback } from '../distros/k3s/join/steps.ts';
-import { parseJoinToken } from '../distros/k3s/join/token.ts';
+import { etcdMembers, isEnrolled, quorumWarning, serverVersion } from '../distros/k3s/join/membership.ts';
+import { joinSteps, prepareRollback } from '../distros/k3s/join/steps.ts';
 import { K3S_DOWNLOADED } from '../distros/k3s/k3s.ts';
-import { ADMIN_KUBECONFIG, installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
+import { ADMIN_KUBECONFIG, installedRole, type Role } from '../distros/k3s/layout.ts';
 import { isOurK3s } from '../distros/k3s/ownership.ts';
 import { versionSkew } from '../distros/k3s/version-skew.ts';
 import { openRecord } from '../distros/records.ts';

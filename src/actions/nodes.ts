@@ -1,8 +1,7 @@
 // The commands on a cluster's nodes and on what admits them: `add-worker`, `verify-node` and `token`.
 
 import pLimit from 'p-limit';
-import { optionsInForce } from '../distros/k3s/in-force.ts';
-import { issueToken, joinLine, listTokens, revokeToken, serverUrl } from '../distros/k3s/join/token.ts';
+import { listTokens, revokeToken } from '../distros/k3s/join/token.ts';
 import { verifyNode } from '../distros/k3s/join/verify-node.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';

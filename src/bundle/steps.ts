@@ -1,18 +1,28 @@
 import { copyFile, readdir, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { readAgent } from '../agent/live.ts';
+import { awaitRegistration, currentPod, findAgentPod } from '../agent/registration.ts';
 import type { LocalCluster } from '../distros/distro.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import { serviceState } from '../distros/k3s/service.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { seedCache } from '../download/download.ts';
-import { codeOf, usageError } from '../engine/errors.ts';
-import { doneIf, type Step } from '../engine/plan.ts';
+import { codeOf, SlipwayError, usageError } from '../engine/errors.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { removeTree } from '../host/delete.ts';
 import { makeFolder, removeFile } from '../host/files.ts';
+import { nameOnNode } from '../host/image-name.ts';
 import { cacheFolder } from '../host/paths.ts';
-import { digestOf } from '../kube/apply.ts';
+import { digestOf, removeAll } from '../kube/apply.ts';
+import type { Kube } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { type Deployment, NODES, PODS, type Pod } from '../kube/objects.ts';
+import { troubleWatcher } from '../kube/pod-trouble.ts';
+import { podSelection } from '../kube/rollout.ts';
+import { waitFor } from '../kube/watch.ts';
 import { hasNoK3sPolicyPackage } from '../preflight/checks/platform.ts';
+import type { Settings } from '../settings/table.ts';
 import { type Bundle, type BundleFile, filesOf, unpack } from './open.ts';
 
 const TIMEOUT_MS = 60 * 60_000;
@@ -28,11 +38,8 @@ export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): {
   const images =
     settings.kubernetesVersion === bundle.k3s ? filesOf(bundle, 'system-images', 'image') : filesOf(bundle, 'image');
   const uncached = () => failing(downloads, ({ address, sha256 }) => isIntact(cachePath(address), sha256));
-  const unplaced = () =>
-    failing(
-      images,
-      async (file) => (await stat(join(folder, nameOf(file))).catch(() => undefined))?.size === file.size,
-    );
+  const sizeThere = async (file: BundleFile) => (await stat(join(folder, nameOf(file))).catch(() => undefined))?.size;
+  const unplaced = () => failing(images, async (file) => (await sizeThere(file)) === file.size);
 
   const unpacking: Step = {
     id: 'bundle.unpack',
@@ -114,4 +121,60 @@ async function failing<File>(files: File[], test: (file: File) => Promise<boolea
   const failed: File[] = [];
   for (const file of files) if (!(await test(file))) failed.push(file);
   return failed;
+}
+
+const imageIdOf = (pod: Pod | undefined): string | undefined =>
+  /sha256:\w+$/.exec(pod?.status?.containerStatuses?.[0]?.imageID ?? '')?.[0];
+
+/** Without a registry, a tag means whatever build the pod's node last got. So the pod is asked which it runs. */
+export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Settings): Step[] {
+  const { agent, agentImage, namespace } = settings;
+  const held = filesOf(bundle, 'image').find(({ image }) => image === nameOnNode(agentImage));
+  if (!agent || !held || agentImage.includes('@')) return [];
+  const runsIt = (pod: Pod | undefined): boolean => [held.digest, ...held.aliases].includes(imageIdOf(pod) ?? '');
+
+  const step: Step = {
+    id: 'agent.build',
+    title: "See that the agent runs the bundle's build",
+    async inspect({ signal }) {
+      const kube = await cluster.kube(signal);
+      const { deployment } = await readAgent(kube, namespace);
+      return doneIf(!!deployment && runsIt(await findAgentPod(kube, deployment)));
+    },
+    async apply(context) {
+      const kube = await cluster.kube(context.signal);
+      const { deployment } = await readAgent(kube, namespace);
+      if (!deployment) throw new Error("The agent's Deployment has gone");
+      const first = await startedPod(kube, deployment, context);
+      if (runsIt(first)) return;
+      if (held.aliases.length === 0)
+        return context.warn("This bundle does not list its images' IDs, so the agent's build was not verified.");
+      const arch = (await kube.get(NODES, first.spec?.nodeName ?? ''))?.status?.nodeInfo?.architecture;
+      if (arch && arch !== bundle.arch)
+        return context.warn(`The agent runs on ${arch}, so a bundle for ${bundle.arch} cannot tell which build it is.`);
+
+      context.progress('Restarting the agent, whose node may have got the build since');
+      await removeAll(kube, [first]);
+      const second = await startedPod(kube, deployment, context);
+      if (settings.verify) await awaitRegistration(kube, deployment, context);
+      if (runsIt(second)) return;
+      const node = second.spec?.nodeName;
+      throw new SlipwayError('bundle-not-on-node', `The agent runs another build of ${agentImage} than the bundle's.`, {
+        evidence: `On the node ${node} it is ${imageIdOf(second)}; the bundle's is ${held.digest}.`,
+        fix: `Copy the bundle to ${node} and run \`slipway upgrade --bundle FILE\` there, then run the same command here.`,
+      });
+    },
+  };
+  return [step];
+}
+
+function startedPod(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<Pod> {
+  const troubleWith = troubleWatcher(kube);
+  const started = async (pods: Pod[]): Promise<Pod | undefined> => {
+    const pod = currentPod(deployment, pods);
+    if (imageIdOf(pod)) return pod;
+    progress((pod && (await troubleWith(pod))) ?? "The agent's pod is starting");
+    return undefined;
+  };
+  return waitFor(kube, PODS, podSelection(deployment), started, { recheckMs: 1_000 });
 }

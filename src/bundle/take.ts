@@ -20,8 +20,8 @@ export async function takeBundle(
 ): Promise<{ caller: Caller; bundle?: OpenBundle }> {
   const { bundle: path, dryRun, k3sVersion } = caller.settings;
   if (!path) return { caller };
-  const [{ requireArch, verifyBundle }, { fitCluster, givenWith, requireK3s }, { bundleSteps }, { agentBuildSteps }] =
-    await Promise.all([import('./open.ts'), import('./fit.ts'), import('./steps.ts'), import('./agent-build.ts')]);
+  const [{ requireArch, verifyBundle }, { fitCluster, givenWith, requireK3s }, { agentBuildSteps, bundleSteps }] =
+    await Promise.all([import('./open.ts'), import('./contents.ts'), import('./steps.ts')]);
   requireK3s(caller.settings);
   // First, or gigabytes would be read twice.
   if (changes && !dryRun && process.platform === 'linux') await caller.requireRoot('k3s needs root');

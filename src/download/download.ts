@@ -8,6 +8,10 @@ import { admit, cachePath, checksumIn, fileNameOf, hashOfFile, isIntact, sha256O
 import { badStatus, isTransient, mismatch, refuseWebPage, shown } from './failures.ts';
 import { chunksOf, httpRequest, httpStream, mirrored, type NetworkSettings } from './http.ts';
 
+const PATIENCE = { retries: 4, pauseMs: 500 };
+const PROGRESS_EVERY_MS = 100;
+const PAGE_START_BYTES = 4096;
+
 export interface Artifact {
   /** What users call it: "k3s v1.36.5+k3s1". */
   name: string;
@@ -18,12 +22,7 @@ export interface Artifact {
 }
 
 /** The path of the verified artifact in the cache, fetched if need be. Copy it: the file stays the cache's. */
-export async function download(
-  artifact: Artifact,
-  settings: NetworkSettings,
-  activity: Activity,
-  patience: Patience = PATIENCE,
-): Promise<string> {
+export async function download(artifact: Artifact, settings: NetworkSettings, activity: Activity): Promise<string> {
   const { name, url, checksum } = artifact;
   const path = cachePath(url);
   const isCached = (): Promise<boolean> =>
@@ -34,8 +33,8 @@ export async function download(
   const fetchOnce = async (): Promise<void> => {
     // Whoever held the entry before us may have fetched it.
     if (await isCached()) return;
-    const sha256 = await publishedChecksum(artifact, settings, activity.signal, patience);
-    await transfer({ name, url: mirrored(url, settings), sha256, settings, patience }, part, activity);
+    const sha256 = await publishedChecksum(artifact, settings, activity.signal);
+    await transfer({ name, url: mirrored(url, settings), sha256, settings }, part, activity);
     await admit(part, path, sha256);
   };
   activity.progress(`Downloading ${name}`);
@@ -58,11 +57,10 @@ export async function publishedChecksum(
   { name, url, checksum }: Artifact,
   settings: NetworkSettings,
   signal?: AbortSignal,
-  patience: Patience = PATIENCE,
 ): Promise<string> {
   if ('sha256' in checksum) return checksum.sha256.toLowerCase();
   const entry = checksum.entry ?? fileNameOf(url);
-  const digest = checksumIn(await getText(name, checksum.url, settings, signal, patience), entry);
+  const digest = checksumIn(await getText(name, checksum.url, settings, signal), entry);
   if (digest) return digest;
   throw new SlipwayError('checksum-missing', `${name} cannot be verified: no single checksum is listed for ${entry}.`, {
     evidence: shown(mirrored(checksum.url, settings)),
@@ -74,7 +72,7 @@ export async function publishedChecksum(
 export async function fetchText(url: string, settings: NetworkSettings, signal?: AbortSignal): Promise<string> {
   const path = cachePath(url);
   if (await isIntact(path)) return new TextDecoder().decode(await readFile(path));
-  return getText(fileNameOf(url), url, settings, signal, PATIENCE);
+  return getText(fileNameOf(url), url, settings, signal);
 }
 
 /** Copies `file` into the cache under that address, so that `download` and `fetchText` contact nothing. */
@@ -95,55 +93,35 @@ export async function seedCache(url: string, file: string, sha256: string): Prom
   return path;
 }
 
-function getText(
-  name: string,
-  url: string,
-  settings: NetworkSettings,
-  signal: AbortSignal | undefined,
-  patience: Patience,
-): Promise<string> {
+function getText(name: string, url: string, settings: NetworkSettings, signal?: AbortSignal): Promise<string> {
   const source = mirrored(url, settings);
   const attempt = async (): Promise<string> => {
-    const { status, text } = await httpRequest(source, { stallMs: patience.stallMs }, settings, signal);
+    const { status, text } = await httpRequest(source, { stallMs: settings.patience?.stallMs }, settings, signal);
     if (status !== 200) throw badStatus(name, source, status);
     refuseWebPage(name, source, text);
     return text;
   };
-  return retried(attempt, patience, signal);
+  return retried(attempt, settings, signal);
 }
-
-const PROGRESS_EVERY_MS = 100;
-const PAGE_START_BYTES = 4096;
-
-interface Patience {
-  /** Failures in a row that brought no new bytes. */
-  retries: number;
-  /** Before the first retry. It doubles each time. */
-  pauseMs: number;
-  stallMs?: number;
-}
-
-export const PATIENCE: Patience = { retries: 4, pauseMs: 500 };
 
 interface RemoteFile {
   name: string;
   url: string;
   sha256: string;
   settings: NetworkSettings;
-  patience: Patience;
 }
 
 /** Repeats `work` while it fails in a way that may pass. A failure after which `advanced` holds is not counted. */
 export async function retried<T>(
   work: () => Promise<T>,
-  { retries, pauseMs }: Patience,
+  { patience = PATIENCE }: NetworkSettings,
   signal?: AbortSignal,
   advanced: () => Promise<boolean> = async () => false,
 ): Promise<T> {
   const { default: pRetry } = await import('p-retry');
   return pRetry(work, {
-    retries,
-    minTimeout: pauseMs,
+    retries: patience.retries,
+    minTimeout: patience.pauseMs,
     signal,
     shouldRetry: ({ error }) => isTransient(error),
     shouldConsumeRetry: async ({ error }) => !(isTransient(error) && (await advanced())),
@@ -158,7 +136,7 @@ function transfer(source: RemoteFile, part: string, activity: Activity): Promise
     furthest = Math.max(furthest, await sizeOf(part));
     return furthest > before;
   };
-  return retried(() => complete(source, part, activity), source.patience, activity.signal, advanced);
+  return retried(() => complete(source, part, activity), source.settings, activity.signal, advanced);
 }
 
 async function complete(source: RemoteFile, part: string, activity: Activity): Promise<void> {
@@ -173,7 +151,7 @@ async function complete(source: RemoteFile, part: string, activity: Activity): P
 }
 
 async function receive(
-  { name, url, sha256, settings, patience }: RemoteFile,
+  { name, url, sha256, settings }: RemoteFile,
   part: string,
   { signal, progress }: Activity,
 ): Promise<{ digest?: string; resumed: boolean }> {
@@ -182,7 +160,7 @@ async function receive(
   if (keptHash?.copy().digest('hex') === sha256) return { digest: sha256, resumed: true };
 
   const range = kept > 0 ? { range: `bytes=${kept}-` } : undefined;
-  const options = { headers: range, stallMs: patience.stallMs };
+  const options = { headers: range, stallMs: settings.patience?.stallMs };
   const { statusCode, headers, body } = await httpStream(url, options, settings, signal);
   const resumed = kept > 0 && statusCode === 206;
   if (!resumed && statusCode !== 200) {

@@ -19,15 +19,12 @@ export function isCertificateFault(error: unknown): boolean {
 
 export function unreachable(url: string | URL, error: unknown, proxy?: URL): SlipwayError {
   const stalled = /^UND_ERR_(BODY|HEADERS)_TIMEOUT$/.test(codeOf(error) ?? '');
-  return new SlipwayError(
-    'download-unreachable',
-    `Cannot fetch ${shown(url)}${proxy ? ` through the proxy ${proxy.host}` : ''}.`,
-    {
-      evidence: stalled ? 'The server stopped sending.' : messageOf(error) || codeOf(error),
-      fix: `Check the network and DNS, then run the same command. ${proxy ? 'To go round the proxy, add the host to NO_PROXY.' : WAY_OUT}`,
-      cause: error,
-    },
-  );
+  const through = proxy ? ` through the proxy ${proxy.host}` : '';
+  return new SlipwayError('download-unreachable', `Cannot fetch ${shown(url)}${through}.`, {
+    evidence: stalled ? 'The server stopped sending.' : messageOf(error) || codeOf(error),
+    fix: `Check the network and DNS, then run the same command. ${proxy ? 'To go round the proxy, add the host to NO_PROXY.' : WAY_OUT}`,
+    cause: error,
+  });
 }
 
 export function untrusted(url: URL, error: unknown, certificate: string | undefined): SlipwayError {
@@ -78,14 +75,11 @@ export function badStatus(name: string, url: string, status: number): SlipwayErr
 export function refuseWebPage(name: string, url: string, start: string): void {
   if (!/^\s*</.test(start)) return;
   const title = /<title[^>]*>([^<]{1,100})/i.exec(start)?.[1]?.replace(/\p{Cc}+/gu, ' ');
-  throw new SlipwayError(
-    'download-login-page',
-    `A web page came in place of ${name}: a login page or proxy answered.`,
-    {
-      evidence: `${shown(url)}${title ? ` gave "${title.trim()}"` : ''}`,
-      fix: `Sign in to the network, then run the same command. ${WAY_OUT}`,
-    },
-  );
+  const message = `A web page came in place of ${name}: a login page or proxy answered.`;
+  throw new SlipwayError('download-login-page', message, {
+    evidence: `${shown(url)}${title ? ` gave "${title.trim()}"` : ''}`,
+    fix: `Sign in to the network, then run the same command. ${WAY_OUT}`,
+  });
 }
 
 export function mismatch(name: string, source: string, expected: string, actual: string): SlipwayError {

@@ -15,7 +15,10 @@ const MOST_REDIRECTS = 10;
 /** With the usual 64 kB, a fast download spends its time pausing and resuming the socket. */
 const BODY_BUFFER_BYTES = 1 << 20;
 
-export type NetworkSettings = Partial<Pick<Settings, 'mirror' | 'caFile'>>;
+export interface NetworkSettings extends Partial<Pick<Settings, 'mirror' | 'caFile'>> {
+  /** How many failures in a row may bring no new bytes, and the pause after the first, which doubles each time. */
+  patience?: { retries: number; pauseMs: number; stallMs?: number };
+}
 
 interface HttpOptions {
   method?: string;

@@ -1,6 +1,6 @@
 import { SlipwayError } from '../engine/errors.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { type Artifact, PATIENCE, retried } from './download.ts';
+import { type Artifact, retried } from './download.ts';
 import { type HttpResponse, httpRequest, mirrored, type NetworkSettings } from './http.ts';
 import { PINNED } from './versions.ts';
 
@@ -22,25 +22,19 @@ export function k3sArtifacts(
   };
 }
 
-/** The release that `requested` means without asking anyone, or undefined where only a channel knows. */
-export function knownK3sVersion(requested: string): string | undefined {
-  return (
-    [requested, `${requested}+k3s1`].find((version) => FULL_VERSION.test(version)) ??
-    [PINNED.k3s, PINNED.k3sOnCgroupV1].find((version) => version.startsWith(`${requested}.`))
-  );
-}
-
 /** A full version such as v1.34.3+k3s1. Only `stable`, `latest` and a minor that is not pinned use the network. */
 export async function resolveK3sVersion(
   requested: string,
   settings: NetworkSettings,
   signal?: AbortSignal,
 ): Promise<string> {
-  const known = knownK3sVersion(requested);
+  const known =
+    [requested, `${requested}+k3s1`].find((version) => FULL_VERSION.test(version)) ??
+    [PINNED.k3s, PINNED.k3sOnCgroupV1].find((version) => version.startsWith(`${requested}.`));
   if (known) return known;
   const url = mirrored(`${CHANNELS}/${requested}`, settings);
   const ask = (): Promise<HttpResponse> => httpRequest(url, { follow: false }, settings, signal);
-  const { status, headers } = await retried(ask, PATIENCE, signal);
+  const { status, headers } = await retried(ask, settings, signal);
   const version = String(headers.location).split('/').at(-1)?.replace(/%2b/i, '+') ?? '';
   if (FULL_VERSION.test(version) && (!requested.startsWith('v') || version.startsWith(`${requested}.`))) return version;
   throw new SlipwayError('k3s-channel-failed', `The k3s channel service named no version for ${requested}.`, {

@@ -24,40 +24,26 @@ interface ToolRelease {
   member?: string;
 }
 
-const github = (repository: string, version: string): string =>
-  `https://github.com/${repository}/releases/download/${version}`;
-
-const RELEASES: Record<ToolName, (version: string, os: Os, arch: Arch) => ToolRelease> = {
-  kind: (version, os, arch) => ({
-    url: `${github('kubernetes-sigs/kind', version)}/kind-${os}-${arch}`,
-    checksums: '.sha256sum',
-  }),
-  k3d: (version, os, arch) => ({
-    url: `${github('k3d-io/k3d', version)}/k3d-${os}-${arch}`,
-    checksums: 'checksums.txt',
-  }),
-  minikube: (version, os, arch) => ({
-    url: `${github('kubernetes/minikube', version)}/minikube-${os}-${arch}`,
-    checksums: '.sha256',
-  }),
-  helm: (version, os, arch) => ({
-    url: `https://get.helm.sh/helm-${version}-${os}-${arch}.tar.gz`,
-    checksums: '.sha256sum',
-    member: `${os}-${arch}/helm`,
-  }),
-  kubectl: (version, os, arch) => ({
-    url: `https://dl.k8s.io/release/${version}/bin/${os}/${arch}/kubectl`,
-    checksums: '.sha256',
-  }),
-  crane: (version, os, arch) => {
-    const platform = `${os === 'darwin' ? 'Darwin' : 'Linux'}_${arch === 'amd64' ? 'x86_64' : arch}`;
-    return {
-      url: `${github('google/go-containerregistry', version)}/go-containerregistry_${platform}.tar.gz`,
+function releases(version: string, os: Os, arch: Arch): Record<ToolName, ToolRelease> {
+  const github = (repository: string): string => `https://github.com/${repository}/releases/download/${version}`;
+  const cranesPlatform = `${os === 'darwin' ? 'Darwin' : 'Linux'}_${arch === 'amd64' ? 'x86_64' : arch}`;
+  return {
+    kind: { url: `${github('kubernetes-sigs/kind')}/kind-${os}-${arch}`, checksums: '.sha256sum' },
+    k3d: { url: `${github('k3d-io/k3d')}/k3d-${os}-${arch}`, checksums: 'checksums.txt' },
+    minikube: { url: `${github('kubernetes/minikube')}/minikube-${os}-${arch}`, checksums: '.sha256' },
+    kubectl: { url: `https://dl.k8s.io/release/${version}/bin/${os}/${arch}/kubectl`, checksums: '.sha256' },
+    helm: {
+      url: `https://get.helm.sh/helm-${version}-${os}-${arch}.tar.gz`,
+      checksums: '.sha256sum',
+      member: `${os}-${arch}/helm`,
+    },
+    crane: {
+      url: `${github('google/go-containerregistry')}/go-containerregistry_${cranesPlatform}.tar.gz`,
       checksums: 'checksums.txt',
       member: 'crane',
-    };
-  },
-};
+    },
+  };
+}
 
 /** What is downloaded for a tool: the program, or the archive that holds it. The platform defaults to this one. */
 export function toolArtifact(
@@ -67,7 +53,7 @@ export function toolArtifact(
   arch: Arch = thisArch(),
 ): Artifact & Pick<ToolRelease, 'member'> {
   const version = settings[`${name}Version`] ?? PINNED[name];
-  const { url, checksums, member } = RELEASES[name](version, os, arch);
+  const { url, checksums, member } = releases(version, os, arch)[name];
   const checksum = { url: checksums.startsWith('.') ? `${url}${checksums}` : new URL(checksums, url).href };
   return { name: `${name} ${version}`, url, checksum, member };
 }

@@ -5,13 +5,12 @@ import { isMap, withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
 import { readUserFile, suggest, unwrap } from '../settings/input.ts';
 import * as kinds from '../settings/parsers.ts';
-import { type Parser, path as pathKind } from '../settings/parsers.ts';
 import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/resolve.ts';
 import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/setting.ts';
 import { label, taint } from '../settings/table/cluster.ts';
 import { FLEET_INSTALLATION, SETTINGS } from '../settings/table.ts';
 import { readYamlMap, type YamlFile } from '../settings/yaml-file.ts';
-import { SSH_USER } from './record.ts';
+import { SSH_USER } from './control.ts';
 
 const MOST_HOSTS = 1_000;
 const SSH_KEYS = ['user', 'port', 'identity-file'] as const;
@@ -167,11 +166,11 @@ class YamlValue {
     return this.file.errorAt(this.at, `${subject} ${problem}`, CORRECT_IT);
   }
 
-  as<T>(kind: Parser<T>, text = this.value): T | undefined {
+  as<T>(kind: kinds.Parser<T>, text = this.value): T | undefined {
     if (this.isEmpty) return undefined;
     if (typeof text !== 'string') throw this.error('takes one plain value.');
     try {
-      return kind === pathKind ? (this.pathOf(unwrap(text)) as T) : kind(unwrap(text));
+      return kind === kinds.path ? (this.pathOf(unwrap(text)) as T) : kind(unwrap(text));
     } catch (error) {
       throw this.error(refusalOf(error, text));
     }
@@ -205,6 +204,6 @@ class YamlValue {
 
   /** From the file's own folder, so that it means the same wherever the command is run. */
   private pathOf(text: string): string {
-    return pathKind(text.startsWith('~') ? text : resolve(dirname(this.file.path), text));
+    return kinds.path(text.startsWith('~') ? text : resolve(dirname(this.file.path), text));
   }
 }

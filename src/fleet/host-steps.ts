@@ -11,10 +11,8 @@ import { readAsUser, writeAsUser } from '../host/users-files.ts';
 import type { Node } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Control } from './control.ts';
-import type { FleetHost } from './file.ts';
-import { type Payload, seedRemoteCache } from './payloads.ts';
+import type { Payload } from './payloads.ts';
 import { clusterGiven, type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
-import type { RecordedHost } from './record.ts';
 import type { RemoteResult } from './remote.ts';
 import type { FleetRun, MissedHost } from './run.ts';
 
@@ -52,7 +50,7 @@ export async function uploadArtifacts(
     const fetchIt = (): Promise<string> => download(artifact, run.settings, activity);
     downloads.set(artifact.url, await run.payloads.file(await run.payloads.once(artifact.url, fetchIt)));
   }
-  await seedRemoteCache(remote.ssh, downloads, activity);
+  await remote.seedCache(downloads, activity);
 }
 
 /** Marks the tokens that fleet runs make, so that one left by a killed run is revoked by the next. */
@@ -180,58 +178,6 @@ export async function revokeTokens({ run, plan }: FleetApplyContext): Promise<vo
   for (const { id, description } of (await call('list')).tokens as TokenEntry[]) {
     if (description === DESCRIPTION) await call('revoke', id);
   }
-}
-
-/** What tells one taint from another: its key and its effect. */
-const taintId = (taint: string): string => taint.replace(/=[^:]*:/, ':');
-
-export function toRecordedHost({ role, ssh: { configFile: _local, ...ssh }, labels, taints }: FleetHost): RecordedHost {
-  return { role, ssh, labels: Object.keys(labels), taints: taints.map(taintId) };
-}
-
-/** As kubectl's arguments. Only what an earlier file set is ever taken off. */
-function labelAndTaintChanges(
-  host: FleetHost,
-  node: Node,
-  earlier?: RecordedHost,
-): Record<'label' | 'taint', string[]> {
-  const labels = node.metadata.labels ?? {};
-  const taints = (node.spec?.taints ?? []).map(
-    ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,
-  );
-  const now = toRecordedHost(host);
-  const dropped = (kind: 'labels' | 'taints', live: string[]): string[] =>
-    (earlier?.[kind] ?? []).filter((id) => !now[kind].includes(id) && live.includes(id)).map((id) => `${id}-`);
-  return {
-    label: [
-      ...Object.entries(host.labels).flatMap(([key, value]) => (labels[key] === value ? [] : `${key}=${value}`)),
-      ...dropped('labels', Object.keys(labels)),
-    ],
-    taint: [
-      ...host.taints.map((taint) => taint.replace('=:', ':')).filter((taint) => !taints.includes(taint)),
-      ...dropped('taints', taints.map(taintId)),
-    ],
-  };
-}
-
-/** Through the API, since k3s reads its own options for these only at a node's first start. */
-export function labelsAndTaintsStep(
-  control: Control,
-  host: FleetHost,
-  node: Node,
-  earlier?: RecordedHost,
-): Step | undefined {
-  const changes = Object.entries(labelAndTaintChanges(host, node, earlier)).filter(([, words]) => words.length > 0);
-  if (changes.length === 0) return undefined;
-  return {
-    id: `marks.${host.id}`,
-    title: `${host.id}: ${changes.map(([verb, words]) => `${verb} ${words.join(' ')}`).join(', ')}`,
-    async apply({ signal }) {
-      for (const [verb, words] of changes) {
-        await control.kubectl([verb, '--overwrite', 'node', node.metadata.name, ...words], { signal });
-      }
-    },
-  };
 }
 
 /** A private file for this cluster alone. One that holds anything else is not written over. */

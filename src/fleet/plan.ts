@@ -1,12 +1,19 @@
 import { completeSettings } from '../distros/complete.ts';
+import { quorumWarning } from '../distros/k3s/join/membership.ts';
 import { serverUrl } from '../distros/k3s/join/token.ts';
+import { upgradeObstacle } from '../distros/k3s/version-skew.ts';
+import { minorOf } from '../download/versions.ts';
+import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import type { HostFacts } from '../host/facts/types.ts';
+import { listed, waive } from '../preflight/check.ts';
+import { clockGap, SET_EITHER_CLOCK } from '../preflight/checks/online.ts';
+import { report as judgeHost } from '../preflight/host.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import { DOWNLOAD_SETTINGS } from '../settings/table/download.ts';
 import { FLEET_SETTINGS } from '../settings/table/fleet.ts';
 import type { Settings } from '../settings/table.ts';
-import type { FleetHost } from './file.ts';
-import type { InspectedHost } from './run.ts';
+import type { Fleet, FleetHost } from './file.ts';
+import type { InspectedHost, MissedHost } from './run.ts';
 
 export interface PlannedHost extends InspectedHost {
   /** As that host will resolve them. */
@@ -114,4 +121,124 @@ export function nodeGiven(host: Pick<FleetHost, 'role' | 'given'>, given: Overri
 export function clusterGiven(host: FleetHost, given: Overrides): Overrides {
   const shared = Object.entries(given).filter(([key]) => !FOR_NO_HOST.includes(key));
   return { ...Object.fromEntries(shared), ...host.given, clusterType: 'k3s' };
+}
+
+/** Kubernetes gives each node a /24 of the pod range. */
+const NODE_PREFIX = 24;
+
+interface FleetChecks {
+  findings: Finding[];
+  /** The failures that a host's own Slipway will fix, if it is allowed to. */
+  fixable: Set<Finding>;
+  /** The titles of those fixes, by host. */
+  fixes: Map<string, string[]>;
+}
+
+/** Pure. Each host's own checks, and those that only a view of all of them can make. */
+export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): FleetChecks {
+  const { hosts, primary } = plan;
+  const quorum = quorumWarning(fleet.hosts.filter(({ role }) => role === 'server').length);
+  const waivable = [...clocks(plan), ...capacity(fleet, primary), ...(quorum ? [warn('fleet.quorum', quorum)] : [])];
+  const checks: FleetChecks = {
+    findings: [
+      ...repeated(hosts, 'name', ({ name }) => name),
+      ...repeated(hosts, 'node-ip', (each) => each.settings.nodeIp),
+      ...oneCluster(hosts, primary),
+      ...hosts.flatMap(versionStep),
+      ...waive(waivable, settings),
+    ],
+    fixable: new Set(),
+    fixes: new Map(),
+  };
+  for (const planned of hosts) addHostChecks(checks, planned, planned === primary);
+  return checks;
+}
+
+/** A host that merely does not answer is left for a later run. Anything else about it needs a person first. */
+export function missedFindings(missed: MissedHost[], clusterExists: boolean): Finding[] {
+  return missed.map(({ host, error }) => {
+    const message = [error.message.includes(host.ssh.host) ? '' : `${host.id}:`, error.message, error.evidence ?? '']
+      .join(' ')
+      .trim();
+    if (error.code !== 'ssh-unreachable') return fail(error.code, message, error.fix);
+    if (host.role === 'worker' || clusterExists) return warn(error.code, message, error.fix);
+    return fail(error.code, `${message} It may hold a cluster already, so no new one is made without it.`, error.fix);
+  });
+}
+
+export function oneCluster(hosts: InspectedHost[], primary: InspectedHost): Finding[] {
+  const strangers = hosts.filter(({ report }) => report.cluster && report.cluster !== primary.report.cluster);
+  return strangers.map(({ host }) =>
+    fail(
+      'fleet.cluster',
+      `${host.id} belongs to another cluster than ${primary.report.cluster ? `that of ${primary.host.id}` : 'this one'}.`,
+      'Take it out of the fleet file, or run `slipway uninstall --uninstall-k3s` on it.',
+    ),
+  );
+}
+
+function addHostChecks(checks: FleetChecks, planned: PlannedHost, isPrimary: boolean): void {
+  const { host, report, settings, isMember, name } = planned;
+  const { findings, fixes } = judgeHost({
+    type: 'k3s',
+    role: host.role,
+    settings,
+    facts: report.facts,
+    probes: report.probes,
+    present: !!report.facts.k3sRole,
+    monitoring: isPrimary && settings.monitoring !== false,
+  });
+  const troubles = findings.filter(({ level }) => level === 'warn' || level === 'fail');
+  if (troubles.length === 0) checks.findings.push(pass('fleet.host', `${host.id} suits the ${host.role} ${name}.`));
+  for (const { id, level, message, fix } of troubles) {
+    const isFixable = fixes.some((step) => step.id === `fix.${id}`);
+    // Trouble on a host that has joined is no reason to keep others out.
+    const isOldNews = isMember && !isFixable && id !== 'host.role';
+    const finding: Finding = { id, level: isOldNews ? 'warn' : level, message: `${host.id}: ${message}`, fix };
+    checks.findings.push(finding);
+    if (isFixable) checks.fixable.add(finding);
+  }
+  const titles = fixes.map(({ title }) => title);
+  checks.fixes.set(host.id, titles);
+}
+
+function repeated(hosts: PlannedHost[], key: string, valueOn: (host: PlannedHost) => string | undefined): Finding[] {
+  return [...Map.groupBy(hosts, valueOn)]
+    .filter(([value, sharing]) => value && sharing.length > 1)
+    .map(([value, sharing]) =>
+      fail(
+        `fleet.${key}`,
+        `${listed(sharing.map(({ host }) => host.id))} would have the same ${key}, ${value}.`,
+        `Give each a \`${key}\` of its own in the fleet file, and list no machine twice.`,
+      ),
+    );
+}
+
+function clocks({ hosts, primary }: FleetPlan): Finding[] {
+  return hosts.flatMap(({ host, clockAheadMs }) => {
+    const gap = clockGap(clockAheadMs - primary.clockAheadMs);
+    if (!gap) return [];
+    const message = `The clock of ${host.id} is ${gap.words} that of ${primary.host.id}.`;
+    return (gap.isTooWide ? fail : warn)('fleet.clock', message, SET_EITHER_CLOCK);
+  });
+}
+
+function capacity({ hosts }: Fleet, { settings: { podCidr } }: PlannedHost): Finding[] {
+  const room = 2 ** (NODE_PREFIX - Number(podCidr?.split('/')[1]));
+  if (!(hosts.length > room)) return [];
+  const message = `The pod range ${podCidr} has room for ${room} nodes, and the fleet has ${hosts.length}.`;
+  const prefix = NODE_PREFIX - Math.ceil(Math.log2(hosts.length));
+  return [fail('fleet.pod-range', message, `Make the cluster with a \`pod-cidr\` of /${prefix} or wider.`)];
+}
+
+function versionStep({ host, upgradeFrom, settings: { kubernetesVersion: to } }: PlannedHost): Finding[] {
+  if (!upgradeFrom || !to) return [];
+  const obstacle = upgradeObstacle(upgradeFrom, to);
+  if (!obstacle) return [];
+  if (obstacle === 'downgrade') {
+    const fix = `Set \`version\` to ${upgradeFrom} or later.`;
+    return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and cannot go back to ${to}.`, fix)];
+  }
+  const fix = `Apply with \`version: v1.${minorOf(upgradeFrom) + 1}\` first.`;
+  return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and ${to} would skip a minor version.`, fix)];
 }

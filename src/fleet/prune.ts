@@ -5,10 +5,10 @@ import { isWaived } from '../engine/findings.ts';
 import type { Activity, Step } from '../engine/plan.ts';
 import { isTrue, type Node } from '../kube/objects.ts';
 import { listed } from '../preflight/check.ts';
+import type { FleetRecord, RecordedHost } from './control.ts';
 import { hostId } from './file.ts';
 import type { FleetApplyContext } from './host-steps.ts';
-import type { FleetRecord, RecordedHost } from './record.ts';
-import { type RemoteSlipway, removeK3s } from './remote.ts';
+import type { RemoteSlipway } from './remote.ts';
 import type { MissedHost } from './run.ts';
 
 const PRUNE_CHECK = 'fleet.prune-host';
@@ -41,11 +41,8 @@ export async function describePruning(shared: FleetApplyContext): Promise<string
 }
 
 /** The nodes that an earlier file had and this one has not: workers first, and of the servers the dead ones first. */
-function droppedHosts(
-  { run: { fleet }, plan, nodes }: FleetApplyContext,
-  record: FleetRecord,
-): [string, RecordedHost][] {
-  const [ids, names] = [new Set(fleet.hosts.map(({ id }) => id)), new Set(plan.hosts.map(({ name }) => name))];
+function droppedHosts({ run, plan, nodes }: FleetApplyContext, record: FleetRecord): [string, RecordedHost][] {
+  const [ids, names] = [new Set(run.fleet.hosts.map(({ id }) => id)), new Set(plan.hosts.map(({ name }) => name))];
   const rank = ([name, { role }]: [string, RecordedHost]): number =>
     role === 'worker' ? 0 : 1 + Number(isTrue(nodes.get(name), 'Ready'));
   return [...record]
@@ -78,13 +75,9 @@ function pruneStep(shared: FleetApplyContext, name: string, record: FleetRecord)
     const nodes = await control.nodes(signal);
     const quorum = quorumWithout(name, [...nodes.values()], serversKnownDown(shared, record));
     if (quorum !== 'lost') return { node: nodes.get(name), quorum };
-    throw new SlipwayError(
-      'fleet-quorum',
-      `Without ${name}, too few working servers would be left for etcd's quorum.`,
-      {
-        fix: 'Bring the other servers back, or add one, before you drop this one.',
-      },
-    );
+    const message = `Without ${name}, too few working servers would be left for etcd's quorum.`;
+    const fix = 'Bring the other servers back, or add one, before you drop this one.';
+    throw new SlipwayError('fleet-quorum', message, { fix });
   };
   return {
     id: `prune.${hostId(ssh)}`,
@@ -100,7 +93,7 @@ function pruneStep(shared: FleetApplyContext, name: string, record: FleetRecord)
       // k3s's finalizer holds the deletion until etcd has let the member go.
       // Where quorum allows, the Node goes last, since a k3s that still runs would join again.
       if (quorum === 'once-removed') await deleteNode();
-      if (remote) await removeK3s(remote, ['fleet', 'leave-host'], { keepData: true }, context);
+      if (remote) await remote.removeK3s(['fleet', 'leave-host'], { keepData: true }, context);
       await deleteNode();
       record.delete(name);
       await control.writeRecord(record, signal);

@@ -1,6 +1,9 @@
-import { basename } from 'node:path';
+import { createReadStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
+import { basename, join, relative } from 'node:path';
 import { PassThrough } from 'node:stream';
 import pRetry from 'p-retry';
+import { cachePath } from '../download/cache.ts';
 import { withTimeout } from '../engine/async.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
@@ -11,19 +14,11 @@ import { removeCommand } from '../host/delete.ts';
 import { lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
-import { ROOT_STATE } from '../host/paths.ts';
+import { cacheFolder, ROOT_CACHE, ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
 import type { Probes } from '../preflight/check.ts';
 import type { Overrides } from '../settings/resolve.ts';
-import {
-  DIGESTS_SCRIPT,
-  digestsIn,
-  type Payload,
-  type Payloads,
-  PLATFORM_SCRIPT,
-  platformOf,
-  send,
-} from './payloads.ts';
+import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
 
 /** Where things wait until the host is to be changed. Beside the program, since temporary folders may be noexec. */
 const STAGE = '/usr/local/bin/.slipway-fleet';
@@ -32,6 +27,17 @@ const FILES = `${ROOT_STATE}/fleet`;
 const FILE_SETTINGS = ['caFile', 'distroConfig', 'componentValues', 'bundle'];
 const WHILE_BUSY = { retries: Number.POSITIVE_INFINITY, factor: 1, minTimeout: 1_000, maxRetryTime: 120_000 };
 const CLEAN_UP_MS = 15_000;
+const PROGRESS_EVERY_MS = 200;
+
+/** Its arguments are the path, the digest, the mode and the program that unpacks. Only a verified file gets its name. */
+const RECEIVE = `draft=$1.part.$$; trap 'rm -f "$draft"' EXIT; trap 'exit 1' HUP INT TERM PIPE
+(umask 022; mkdir -p "\${1%/*}"); umask 077
+$4 >"$draft"
+[ "$(sha256sum <"$draft" | cut -c1-64)" = "$2" ] || { echo "$1 arrived damaged" >&2; exit 1; }
+chmod "$3" "$draft"; mv -f "$draft" "$1"`;
+
+/** Prints the digests of those of its arguments that exist, for `digestsIn`. */
+const DIGESTS_SCRIPT = 'for file; do [ ! -f "$file" ] || echo "digest $(sha256sum <"$file" | cut -c1-64) $file"; done';
 
 /**
  * Runs Slipway with settings from the first line of standard input, so that secrets are in no command line.
@@ -55,6 +61,22 @@ export interface RemoteResult {
   findings: Finding[];
   error?: { code: string; message: string; evidence?: string; fix: string };
   [field: string]: unknown;
+}
+
+/** What Slipway on a host says of it. Plain data, from which the whole fleet is checked and planned in one place. */
+export interface HostInspection {
+  slipway: string;
+  facts: HostFacts;
+  probes: Probes;
+  /** The settings in force there, or else those that come back with kept data. */
+  held: Overrides;
+  /** Whether anything of a k3s, or of Slipway's record of one, is there. */
+  hasK3s: boolean;
+  /** The hash of the CA of the cluster that it belongs to, if it belongs to one. */
+  cluster?: string;
+  running: boolean;
+  /** Whether an uninstall has kept data there for the next install. */
+  hasKept: boolean;
 }
 
 /** Slipway on another host, as root. Until `activate`, the host has gained nothing but a folder that `close` removes. */
@@ -95,7 +117,7 @@ export class RemoteSlipway {
       if (there.get(home) === payload.sha256) continue;
       this.staged.set(home, stageOf(home));
       if (there.get(stageOf(home)) === payload.sha256) continue;
-      await send(this.ssh, payload, stageOf(home), home === SYSTEM_COMMAND ? '755' : '600', activity);
+      await this.send(payload, stageOf(home), home === SYSTEM_COMMAND ? '755' : '600', activity);
     }
   }
 
@@ -115,6 +137,20 @@ export class RemoteSlipway {
     this.staged.clear();
   }
 
+  /** Puts downloads, by their publishers' addresses, into the host's cache, so that it fetches none of them itself. */
+  async seedCache(downloads: Map<string, Payload>, activity: Activity): Promise<void> {
+    const options = { asRoot: true, signal: activity.signal };
+    const there = (url: string): string => join(ROOT_CACHE, relative(cacheFolder(), cachePath(url)));
+    const entries = new Map([...downloads].map(([url, payload]) => [there(url), payload]));
+    const digests = digestsIn(await this.ssh.run(['sh', '-c', DIGESTS_SCRIPT, 'sh', ...entries.keys()], options));
+    for (const [path, payload] of entries) {
+      if (digests.get(path) !== payload.sha256) await this.send(payload, path, '644', activity);
+    }
+    const admit = 'umask 022; while [ $# -gt 0 ]; do echo "$2" >"$1.sha256"; shift 2; done';
+    const pairs = [...entries].flatMap(([path, { sha256 }]) => [path, sha256]);
+    await this.ssh.run(['sh', '-ec', admit, 'sh', ...pairs], options);
+  }
+
   /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
   call(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
     return pRetry(() => this.callOnce(command, given, activity), {
@@ -128,8 +164,16 @@ export class RemoteSlipway {
     });
   }
 
-  async removeFiles(signal: AbortSignal): Promise<void> {
-    await this.ssh.run(removeCommand(FILES, 'own'), { asRoot: true, signal });
+  /** Takes k3s off the host, and sees that it has gone. */
+  async removeK3s(command: string[], given: Overrides, activity: Activity): Promise<void> {
+    await this.call(command, { ...given, clusterType: 'k3s', force: true, uninstallCluster: true }, activity);
+    if ((await this.inspect({}, activity)).facts.k3sRole) {
+      throw new SlipwayError('not-removed', 'k3s there was not set up by Slipway, and stays.', {
+        fix: 'Remove it with its own uninstall script, if you mean to.',
+      });
+    }
+    // Kept settings may name the files that were sent.
+    if (!given.keepData) await this.ssh.run(removeCommand(FILES, 'own'), { asRoot: true, signal: activity.signal });
   }
 
   async close(): Promise<void> {
@@ -139,11 +183,24 @@ export class RemoteSlipway {
       .catch(() => {});
   }
 
-  private async callOnce(
-    command: string[],
-    given: Overrides,
-    { signal, progress, warn }: Activity,
-  ): Promise<RemoteResult> {
+  /** Streams a file to the host, as root. */
+  private async send(payload: Payload, to: string, mode: string, activity: Activity): Promise<void> {
+    const { path, gzipped } = await payload.open(activity);
+    const { size: total } = await stat(path);
+    const input = createReadStream(path);
+    const show = (): void => activity.progress(`Sending ${payload.name}`, { bytes: input.bytesRead, total });
+    const ticker = setInterval(show, PROGRESS_EVERY_MS);
+    try {
+      const argv = ['sh', '-ec', RECEIVE, 'sh', to, payload.sha256, mode, gzipped ? 'gzip -dc' : 'cat'];
+      await this.ssh.run(argv, { asRoot: true, input, signal: activity.signal });
+    } finally {
+      clearInterval(ticker);
+      input.destroy();
+    }
+  }
+
+  private async callOnce(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
+    const { signal, progress, warn } = activity;
     const now = (home: string): string => this.staged.get(home) ?? home;
     const copyOf = (path: string): string => now(this.homes.get(path) ?? path);
     const files = fileSettings(given).map(([key, paths]) => [
@@ -183,41 +240,12 @@ export class RemoteSlipway {
   }
 }
 
+function digestsIn(output: string): Map<string, string> {
+  return new Map([...output.matchAll(/^digest (\w{64}) (.+)$/gm)].map(([, digest = '', path = '']) => [path, digest]));
+}
+
 function fileSettings(given: Overrides): [string, string | string[]][] {
   return Object.entries(given).flatMap(([key, value]) =>
     FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
   );
-}
-
-/** What Slipway on a host says of it. Plain data, from which the whole fleet is checked and planned in one place. */
-export interface HostInspection {
-  slipway: string;
-  facts: HostFacts;
-  probes: Probes;
-  /** The settings in force there, or else those that come back with kept data. */
-  held: Overrides;
-  /** Whether anything of a k3s, or of Slipway's record of one, is there. */
-  hasK3s: boolean;
-  /** The hash of the CA of the cluster that it belongs to, if it belongs to one. */
-  cluster?: string;
-  running: boolean;
-  /** Whether an uninstall has kept data there for the next install. */
-  hasKept: boolean;
-}
-
-/** Takes k3s off a host, and sees that it has gone. */
-export async function removeK3s(
-  remote: RemoteSlipway,
-  command: string[],
-  given: Overrides,
-  activity: Activity,
-): Promise<void> {
-  await remote.call(command, { ...given, clusterType: 'k3s', force: true, uninstallCluster: true }, activity);
-  if ((await remote.inspect({}, activity)).facts.k3sRole) {
-    throw new SlipwayError('not-removed', 'k3s there was not set up by Slipway, and stays.', {
-      fix: 'Remove it with its own uninstall script, if you mean to.',
-    });
-  }
-  // Kept settings may name the files that were sent.
-  if (!given.keepData) await remote.removeFiles(activity.signal);
 }

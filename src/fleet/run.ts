@@ -1,16 +1,19 @@
+import { addAbortListener } from 'node:events';
+import { PassThrough } from 'node:stream';
 import pLimit, { type LimitFunction } from 'p-limit';
+import pRetry from 'p-retry';
 import { withTimeout } from '../engine/async.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
-import { EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
-import { describeRun } from '../engine/lock.ts';
+import { codeOf, EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
+import { alreadyRunning, describeRun, displaced } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
 import type { Step } from '../engine/plan.ts';
 import type { RunResult } from '../engine/runner.ts';
-import { openSsh, type Ssh, type SshTarget, type Vouch } from '../host/ssh.ts';
+import { commandFailed, lastLines } from '../host/exec.ts';
+import { openSsh, type Ssh, type SshHost, type SshTarget, type Vouch } from '../host/ssh.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fleet, FleetHost } from './file.ts';
-import { FleetLock } from './lock.ts';
 import { type BundledProgram, Payloads } from './payloads.ts';
 import { type HostInspection, RemoteSlipway } from './remote.ts';
 
@@ -77,16 +80,16 @@ export class FleetRun {
   async inspect(givenFor: (host: FleetHost) => Overrides): Promise<{ reached: InspectedHost[]; missed: MissedHost[] }> {
     const { hosts, environment } = this.fleet;
     const { signal, note } = this.caller;
-    const missed = new Map<FleetHost, SlipwayError>();
+    const missed = new Map<FleetHost, MissedHost>();
     const miss = (host: FleetHost, thrown: unknown): undefined => {
       const error = toSlipwayError(thrown);
       log(`${host.id}: ${error.message}`);
-      missed.set(host, error);
+      missed.set(host, { host, error });
     };
     const requireOnlyHostsFailed = (): void => {
       signal.throwIfAborted();
       // What is wrong on this machine, or with the whole fleet, is not to be told once for each host.
-      for (const error of missed.values()) {
+      for (const { error } of missed.values()) {
         if (error.exitCode === EXIT.usage || error.code === 'already-running') throw error;
       }
     };
@@ -102,12 +105,7 @@ export class FleetRun {
       missed.has(host) ? undefined : this.inspectHost(host, remote, givenFor(host)).catch((error) => miss(host, error)),
     );
     requireOnlyHostsFailed();
-    return {
-      reached: reached.filter((each) => !!each),
-      missed: hosts
-        .filter((host) => missed.has(host))
-        .map((host) => ({ host, error: missed.get(host) as SlipwayError })),
-    };
+    return { reached: reached.filter((each) => !!each), missed: hosts.flatMap((host) => missed.get(host) ?? []) };
   }
 
   private async inspectHost(host: FleetHost, remote: RemoteSlipway, given: Overrides): Promise<InspectedHost> {
@@ -158,14 +156,11 @@ export class FleetRun {
         [`${id}: ${message} [${code}]`, evidence, failed.length > 1 && fix].filter(Boolean).join('\n  '),
       );
     const more = failed.length > FAILURES_SHOWN ? ['--json lists the rest.'] : [];
-    return new SlipwayError(
-      'fleet-incomplete',
-      `${failed.length === 1 ? first[0] : `${failed.length} hosts`} failed.`,
-      {
-        evidence: [...lines, ...more].join('\n'),
-        fix: `${failed.length === 1 ? `${first[1].fix} ` : ''}The same fleet command then does only what is missing.`,
-      },
-    );
+    const [who, ownFix] = failed.length === 1 ? [first[0], `${first[1].fix} `] : [`${failed.length} hosts`, ''];
+    return new SlipwayError('fleet-incomplete', `${who} failed.`, {
+      evidence: [...lines, ...more].join('\n'),
+      fix: `${ownFix}The same fleet command then does only what is missing.`,
+    });
   }
 
   /** The `hosts` of --json. It is read when the document is written, however the run has ended. */
@@ -182,5 +177,76 @@ export class FleetRun {
     if (!this.lock.lost.aborted) await this.limit.map(this.remotes, (remote) => remote.close());
     this.lock.release();
     this.ssh.close();
+  }
+}
+
+const LOCK_FILE = '/run/slipway-fleet.lock';
+const BEAT_EVERY_MS = 3_000;
+const LAPSES_AFTER_SECONDS = 30;
+/** For a run that has just ended or been killed, whose sessions are still closing. */
+const PATIENCE = { retries: 3, factor: 1, minTimeout: 1_000 };
+const BUSY = 75;
+
+/** Holds the kernel's lock until its input ends or falls silent, since sshd may not notice a dead client for hours. */
+const HOLD = `umask 077; exec 9>>${LOCK_FILE}
+flock -n 9 || { [ $? = 1 ] || exit 1; echo; cat ${LOCK_FILE}; exit ${BUSY}; }
+echo "$1" >${LOCK_FILE}; echo locked
+while timeout ${LAPSES_AFTER_SECONDS} sh -c 'read -r beat' 9>&-; do :; done`;
+
+/**
+ * Keeps other fleet runs away. It is held on the servers and not in the cluster, which may be absent or stopped.
+ * A run needs it on every server that it reaches, so any one that we still hold keeps the others out.
+ */
+class FleetLock {
+  private readonly losing = new AbortController();
+  private readonly releasing = new AbortController();
+  private held = 0;
+  /** Fires with the error as its reason. */
+  readonly lost = this.losing.signal;
+
+  constructor(private readonly holder: string) {}
+
+  async take(ssh: SshHost, signal: AbortSignal): Promise<void> {
+    // Once it is held, it outlasts Ctrl-C, after which the run still cleans up.
+    using _interruption = addAbortListener(signal, () => this.release());
+    await pRetry(() => this.hold(ssh), {
+      ...PATIENCE,
+      shouldRetry: ({ error }) => codeOf(error) === 'already-running',
+    });
+  }
+
+  release(): void {
+    this.releasing.abort();
+  }
+
+  private async hold(ssh: SshHost): Promise<void> {
+    const input = new PassThrough();
+    const locked = Promise.withResolvers<undefined>();
+    const onLine = (line: string): unknown => line === 'locked' && locked.resolve(undefined);
+    const options = { asRoot: true, input, onLine, signal: this.releasing.signal };
+    const session = ssh.exec(['sh', '-c', HOLD, 'sh', this.holder], options);
+    const refusal = await Promise.race([locked.promise, session]);
+    if (!refusal) return this.keepAlive(input, session);
+    if (refusal.code !== BUSY) throw commandFailed(['ssh', ssh.target.host, 'flock'], refusal);
+    const holder = lastLines(refusal.stdout, 1);
+    // A machine that the file lists twice is for the checks to report.
+    if (holder !== this.holder) throw alreadyRunning(holder);
+  }
+
+  private keepAlive(input: PassThrough, session: Promise<unknown>): void {
+    const lose = (): void => this.losing.abort(displaced('the fleet'));
+    let beatAt = Date.now();
+    const beating = setInterval(() => {
+      // After a sleep, ssh may take a minute to learn that the session has ended.
+      if (Date.now() - beatAt > LAPSES_AFTER_SECONDS * 1_000) lose();
+      beatAt = Date.now();
+      input.write('\n');
+    }, BEAT_EVERY_MS).unref();
+    const end = (): void => {
+      clearInterval(beating);
+      if (--this.held === 0 && !this.releasing.signal.aborted) lose();
+    };
+    this.held++;
+    session.then(end, end);
   }
 }

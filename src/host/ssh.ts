@@ -72,10 +72,7 @@ export function openSsh({ acceptNewHostKeys, sudoPassword }: SshOptions = {}): S
     const typed = await sudoPassword?.(host);
     return typed && secret(typed);
   });
-  return {
-    host: (target, vouch) => sshHost(target, { sockets, acceptNewHostKeys, password, vouch }),
-    close,
-  };
+  return { host: (target, vouch) => sshHost(target, { sockets, acceptNewHostKeys, password, vouch }), close };
 }
 
 interface HostOptions {
@@ -117,10 +114,8 @@ function sshHost(target: SshTarget, shared: HostOptions): SshHost {
   const remoteExec = async (argv: string[], options: RemoteOptions = {}): Promise<ExecResult> => {
     if (!options.asRoot) return asUser(argv, options);
     const { prefix, preamble } = await elevation(options.signal);
-    return asUser([...prefix, ...argv], {
-      ...options,
-      input: preamble ? prepend(preamble, options.input) : options.input,
-    });
+    const input = preamble ? prepend(preamble, options.input) : options.input;
+    return asUser([...prefix, ...argv], { ...options, input });
   };
   return {
     target,
@@ -150,12 +145,8 @@ async function findElevation(
   const refusal = (code: string, problem: string, { stderr }: ExecResult, fix: string): SlipwayError =>
     new SlipwayError(code, `On ${host}, ${problem}.`, { evidence: lastLines(stderr, 2), fix });
   if (!/password is required|authentication is required/.test(free.stderr)) {
-    throw refusal(
-      'ssh-no-root',
-      'this user cannot become root',
-      free,
-      'Connect as root, or as a user who may use sudo.',
-    );
+    const fix = 'Connect as root, or as a user who may use sudo.';
+    throw refusal('ssh-no-root', 'this user cannot become root', free, fix);
   }
 
   const password = await askForPassword();
@@ -198,9 +189,6 @@ function sshFailure(host: string, byHand: string, stderr: string): SlipwayError 
     const fix = `Make \`${byHand}\` work without a prompt: use ssh-copy-id, and ssh-add for a key with a passphrase.`;
     return failure('ssh-login-refused', `${host} refused the login.`, fix);
   }
-  return failure(
-    'ssh-unreachable',
-    `${host} cannot be reached over SSH.`,
-    `Make \`${byHand}\` work, then run the same command.`,
-  );
+  const fix = `Make \`${byHand}\` work, then run the same command.`;
+  return failure('ssh-unreachable', `${host} cannot be reached over SSH.`, fix);
 }

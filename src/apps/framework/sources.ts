@@ -4,7 +4,7 @@ import { join, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { LineCounter, parseAllDocuments } from 'yaml';
 import { cachePath, fileNameOf, isIntact, sha256OfFile } from '../../download/cache.ts';
-import { download, PATIENCE, retried, seedCache } from '../../download/download.ts';
+import { download, retried, seedCache } from '../../download/download.ts';
 import { badStatus, shown } from '../../download/failures.ts';
 import { chunksOf, httpStream, mirrored, type NetworkSettings } from '../../download/http.ts';
 import { ensureTool, findTool } from '../../download/tools.ts';
@@ -112,7 +112,7 @@ export async function fetchRemote(
   activity.progress(`Downloading ${shown(url)}`);
   const entry = await inScratchFolder(async (folder) => {
     const draft = join(folder, 'download');
-    await retried(() => save(mirrored(url, settings), draft, settings, activity.signal), PATIENCE, activity.signal);
+    await retried(() => save(mirrored(url, settings), draft, settings, activity.signal), settings, activity.signal);
     const digest = await sha256OfFile(draft);
     const address = pinned ? url : `${url}#${digest}`;
     return (await isIntact(cachePath(address), digest)) ? cachePath(address) : seedCache(address, draft, digest);

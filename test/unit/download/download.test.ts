@@ -26,7 +26,7 @@ async function mirror(answer = (request, response, _nth) => sendFile(request, re
     answer(request, response, ranges.push(request.headers.range));
   });
   const settings = { caFile, mirror: server.url };
-  const fetch = (work = activity(), patience = brisk) => download(artifact, settings, work, patience);
+  const fetch = (work = activity(), patience = brisk) => download(artifact, { ...settings, patience }, work);
   return { ...server, ranges, settings, fetch };
 }
 

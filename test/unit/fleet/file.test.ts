@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { parseRecord, recordText } from '../../../src/fleet/record.ts';
+import { parseRecord, recordText } from '../../../src/fleet/control.ts';
 import { addresses, fleetOf } from './simulated.ts';
 
 test('the example in the docs is a fleet', () => {

@@ -1,9 +1,8 @@
 import fc from 'fast-check';
 import { beforeAll, expect, test } from 'vitest';
 import { SlipwayError } from '../../../src/engine/errors.ts';
-import { missedFindings } from '../../../src/fleet/checks.ts';
 import { platformOf } from '../../../src/fleet/payloads.ts';
-import { clusterGiven, nodeGiven } from '../../../src/fleet/plan.ts';
+import { clusterGiven, missedFindings, nodeGiven } from '../../../src/fleet/plan.ts';
 import { quorumWithout } from '../../../src/fleet/prune.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from './simulated.ts';
 

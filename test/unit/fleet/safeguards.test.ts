@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { applyServers } from '../../../src/actions/fleet-apply.ts';
 import { saverFindings } from '../../../src/actions/fleet-reset.ts';
+import { applyServers } from '../../../src/fleet/apply.ts';
 import { unknownMissed, vouchForNode } from '../../../src/fleet/prune.ts';
 
 const server = (id: string, report = {}) => {

@@ -1,0 +1,231 @@
+import { etcdMembers } from '../distros/k3s/join/membership.ts';
+import { pollUntil, withTimeout } from '../engine/async.ts';
+import { messageOf, SlipwayError } from '../engine/errors.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
+import { isTrue, type Node } from '../kube/objects.ts';
+import { CORDONED, type Control, type FleetRecord, type RecordedHost, recordText } from './control.ts';
+import type { FleetHost } from './file.ts';
+import { type FleetApplyContext, joinStep, primaryStep, revokeTokens, uploadArtifacts } from './host-steps.ts';
+import { nodeGiven, type PlannedHost } from './plan.ts';
+import { prune } from './prune.ts';
+
+const BACK_WITHIN_MS = 300_000;
+
+/** Makes the hosts what the plan says. What fails is noted in the run. */
+export async function applyFleet(shared: FleetApplyContext): Promise<void> {
+  const { run, plan, control } = shared;
+  const { signal, warn } = run.caller;
+  const install = (): Promise<boolean> => run.attempt(plan.primary.host.id, primaryStep(shared));
+  const installsFirst = othersWaitForInstall(shared);
+  const missed = shared.missed.find(({ host }) => host.role === 'server')?.host.id;
+  const others = plan.hosts.filter((planned) => planned !== plan.primary);
+  const servers = others.filter(({ host }) => host.role === 'server');
+  const join = (planned: PlannedHost): Promise<boolean> => run.attempt(planned.host.id, joinStep(shared, planned));
+  const { isMember, report } = plan.primary;
+  if (installsFirst && isMember && report.running && (report.held.server || report.held.clusterInit)) {
+    const away = missed ?? (await applyServers(servers.filter(isStopped), false, join));
+    if (away)
+      return warn(`Nothing more is changed until ${away} is back, since a new address restarts the other servers.`);
+  }
+  if (installsFirst && !(await install())) return;
+  const hasApi = !run.settings.dryRun || plan.primary.report.running;
+  try {
+    if (hasApi) shared.nodes = await control.nodes(signal);
+    if (!(await upgradeFleet(shared))) return;
+
+    const failed = await applyServers(servers, !!missed, join);
+    const workers = others.filter(({ host }) => host.role === 'worker');
+    await Promise.all(workers.map(join));
+    if (hasApi) await prune(shared, await labelAndRecord(shared));
+    const away = failed ?? missed;
+    if (away) warn(`The running servers, the agent and monitoring get no further change until ${away} is back.`);
+    else if (!installsFirst) await install();
+  } finally {
+    if (!run.settings.dryRun) {
+      await revokeTokens(shared).catch((error) =>
+        warn(`The join token was not revoked, and will expire: ${messageOf(error)}`),
+      );
+    }
+  }
+}
+
+const isStopped = ({ isMember, report }: PlannedHost): boolean => isMember && !report.running;
+
+/**
+ * One at a time, as etcd takes new members. A changed setting restarts a server, so no running member is touched
+ * while another is away, and the stopped ones go first. Returns the member at which it stopped, if one failed.
+ */
+export async function applyServers(
+  servers: PlannedHost[],
+  oneIsMissed: boolean,
+  attempt: (server: PlannedHost) => Promise<boolean>,
+): Promise<string | undefined> {
+  const rest = servers.filter((server) => !isStopped(server) && !(server.isMember && oneIsMissed));
+  for (const server of [...servers.filter(isStopped), ...rest]) {
+    if (!(await attempt(server)) && server.isMember) return server.host.id;
+  }
+  return undefined;
+}
+
+/** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
+function othersWaitForInstall({ run: { fleet, caller }, plan }: FleetApplyContext): boolean {
+  const { isMember, report } = plan.primary;
+  const { server, clusterInit, publicAddress } = report.held;
+  const needsEtcd = fleet.hosts[1]?.role === 'server' && !server && !clusterInit;
+  return (
+    !isMember || !report.running || needsEtcd || (caller.overrides.publicAddress ?? publicAddress) !== publicAddress
+  );
+}
+
+/** Servers one by one, then workers in batches. Returns false, having stopped, at the first that does not come back. */
+async function upgradeFleet(shared: FleetApplyContext): Promise<boolean> {
+  const { run, plan, nodes, missed } = shared;
+  // A node that still bears our cordon is one at which an earlier run stopped.
+  const due = plan.hosts.filter(
+    ({ upgradeFrom, name }) => upgradeFrom || nodes.get(name)?.metadata.annotations?.[CORDONED],
+  );
+  const missedServer = missed.find(({ host }) => host.role === 'server');
+  if (missedServer && due.some(({ upgradeFrom }) => upgradeFrom)) {
+    run.caller.warn(`Nothing is upgraded or added while the server ${missedServer.host.id} cannot be reached.`);
+    return false;
+  }
+  const workers = due.filter(({ host }) => host.role === 'worker');
+  const size =
+    run.settings.upgradeBatch ??
+    Math.max(1, Math.floor(plan.hosts.filter(({ host }) => host.role === 'worker').length / 4));
+  const batches = [
+    ...due.filter(({ host }) => host.role === 'server').map((server) => [server]),
+    ...Map.groupBy(workers, (_, index) => Math.floor(index / size)).values(),
+  ];
+  for (const batch of batches) {
+    const cameBack = await Promise.all(
+      batch.map((planned) => run.attempt(planned.host.id, upgradeStep(shared, planned))),
+    );
+    if (cameBack.includes(false)) return false;
+  }
+  return true;
+}
+
+function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
+  const { run, plan, control } = shared;
+  const { host, name, upgradeFrom, report } = planned;
+  // An earlier run may have stopped with the new binary in place and the old one running.
+  const version = upgradeFrom ? plan.version : String(report.held.kubernetesVersion);
+  const what = upgradeFrom ? `drain, and upgrade k3s from ${upgradeFrom} to ${version}` : 'return to service';
+  return {
+    id: `upgrade.${host.id}`,
+    title: `${host.id}: ${what}`,
+    async inspect() {
+      run.plan(host.id, [`${what.charAt(0).toUpperCase()}${what.slice(1)}`]);
+      return 'needed';
+    },
+    async apply(context) {
+      const { signal } = context;
+      // Whatever can fail without harm comes before the node is taken out of service.
+      await uploadArtifacts(shared, planned, !!upgradeFrom, context);
+      const nodes = await control.nodes(signal);
+      const node = nodes.get(name);
+      if (upgradeFrom && host.role === 'server') requireOtherServers(name, [...nodes.values()]);
+      if (upgradeFrom && node && nodes.size > 1 && isTrue(node, 'Ready')) {
+        await control.drain(node, context, run.caller.overrides.timeout);
+      }
+      const given = { ...nodeGiven(host, run.caller.overrides), kubernetesVersion: version, k3sOnly: true, yes: true };
+      await planned.remote.call(['upgrade'], { ...given, clusterType: 'k3s' }, context);
+      await waitUntilBack(shared, name, version, context);
+      await control.uncordon(name, signal);
+    },
+  };
+}
+
+function requireOtherServers(name: string, nodes: Node[]): void {
+  const down = etcdMembers(nodes).find((node) => node.metadata.name !== name && !isTrue(node, 'Ready'));
+  if (!down) return;
+  const message = `The server ${down.metadata.name} is not Ready, so ${name} is not restarted.`;
+  const fix = 'Bring that server back, or drop it from the file and apply with --prune and the old version.';
+  throw new SlipwayError('fleet-quorum', message, { fix });
+}
+
+/** As the cluster sees it, and not only the host. */
+async function waitUntilBack(
+  { run, control }: FleetApplyContext,
+  name: string,
+  version: string,
+  activity: Activity,
+): Promise<void> {
+  const patience = withTimeout(run.caller.overrides.timeout ?? BACK_WITHIN_MS, activity.signal);
+  const release = (full = ''): string => full.replace(/\+.*/, '');
+  const isBack = async (): Promise<boolean> => {
+    const node = (await control.nodes(patience, name).catch(() => undefined))?.get(name);
+    return isTrue(node, 'Ready') && release(node?.status?.nodeInfo?.kubeletVersion) === release(version);
+  };
+  activity.progress('Waiting until it is Ready again');
+  await pollUntil(isBack, patience, 1_000).catch(() => {
+    throw new SlipwayError('fleet-node-lost', `${name} did not come back Ready, so the upgrade stopped there.`, {
+      fix: 'See `slipway status` on that host. It stays cordoned until it is back.',
+    });
+  });
+}
+
+async function labelAndRecord(shared: FleetApplyContext): Promise<FleetRecord> {
+  const { run, plan, control } = shared;
+  const { signal, warn } = run.caller;
+  const [nodes, earlier] = await Promise.all([control.nodes(signal), control.readRecord(signal, warn)]);
+  shared.nodes = nodes;
+  const record = new Map(earlier);
+  await Promise.all(
+    plan.hosts.map(async ({ host, name, isMember }) => {
+      const node = nodes.get(name);
+      // A host that failed to join may have failed because another machine has its name.
+      if (!node || (!isMember && run.failures.has(host.id))) return;
+      const step = labelsAndTaintsStep(control, host, node, earlier.get(name));
+      if (!step || (await run.attempt(host.id, step))) record.set(name, toRecordedHost(host));
+    }),
+  );
+  await run.attempt(plan.primary.host.id, {
+    id: 'fleet.record',
+    title: "Record the fleet's hosts in the cluster",
+    inspect: async () => doneIf(recordText(record) === recordText(earlier)),
+    apply: (context) => control.writeRecord(record, context.signal),
+  });
+  return record;
+}
+
+/** What tells one taint from another: its key and its effect. */
+const taintId = (taint: string): string => taint.replace(/=[^:]*:/, ':');
+
+function toRecordedHost({ role, ssh: { configFile: _local, ...ssh }, labels, taints }: FleetHost): RecordedHost {
+  return { role, ssh, labels: Object.keys(labels), taints: taints.map(taintId) };
+}
+
+/**
+ * Through the API, since k3s reads its own options for these only at a node's first start.
+ * Only what an earlier file set is ever taken off.
+ */
+function labelsAndTaintsStep(control: Control, host: FleetHost, node: Node, earlier?: RecordedHost): Step | undefined {
+  const labels = node.metadata.labels ?? {};
+  const taints = (node.spec?.taints ?? []).map(
+    ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,
+  );
+  const now = toRecordedHost(host);
+  const dropped = (kind: 'labels' | 'taints', live: string[]): string[] =>
+    (earlier?.[kind] ?? []).filter((id) => !now[kind].includes(id) && live.includes(id)).map((id) => `${id}-`);
+  const label = [
+    ...Object.entries(host.labels).flatMap(([key, value]) => (labels[key] === value ? [] : `${key}=${value}`)),
+    ...dropped('labels', Object.keys(labels)),
+  ];
+  const taint = [
+    ...host.taints.map((each) => each.replace('=:', ':')).filter((each) => !taints.includes(each)),
+    ...dropped('taints', taints.map(taintId)),
+  ];
+  const changes = Object.entries({ label, taint }).filter(([, words]) => words.length > 0);
+  if (changes.length === 0) return undefined;
+  return {
+    id: `marks.${host.id}`,
+    title: `${host.id}: ${changes.map(([verb, words]) => `${verb} ${words.join(' ')}`).join(', ')}`,
+    async apply({ signal }) {
+      for (const [verb, words] of changes) {
+        await control.kubectl([verb, '--overwrite', 'node', node.metadata.name, ...words], { signal });
+      }
+    },
+  };
+}
