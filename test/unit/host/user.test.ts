@@ -130,7 +130,8 @@ describe.runIf(process.getuid() === 0 && process.platform === 'linux')('under su
   });
 
   test("the log is the user's, and follows no link of theirs to root's file", async () => {
-    const { log, openLog } = await import('../../../src/engine/log.ts');
+    const { log } = await import('../../../src/engine/log.ts');
+    const { openLog } = await import('../../../src/host/log-file.ts');
     fs.symlinkSync(join(roots, 'config'), join(theirs, 'link'));
     log('first');
     expect(openLog(top, join(theirs, 'link'))).toBeUndefined();
