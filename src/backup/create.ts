@@ -16,7 +16,8 @@ import { cacheFolder } from '../host/paths.ts';
 import { userBehindRoot } from '../host/user.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
-import { copyLiveSqlite, copyStoppedSqlite, datastoreKind, snapshotEtcd } from './datastore.ts';
+import { copyLiveSqlite, copyStoppedSqlite, datastoreKind } from './datastore.ts';
+import { snapshotEtcd } from './etcd-snapshot.ts';
 import { BACKUP_FORMAT, type Backup, type K3sBackup, MEMBERS, verifyBackup } from './format.ts';
 import { packVolumes, volumeFolders } from './volumes.ts';
 

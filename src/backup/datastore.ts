@@ -1,12 +1,10 @@
 import { Database } from 'bun:sqlite';
 import { copyFile, rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { binary } from '../distros/k3s/layout.ts';
 import { codeOf, messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import type { StepContext } from '../engine/plan.ts';
 import { removeTree } from '../host/delete.ts';
-import { run } from '../host/exec.ts';
 import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../host/files.ts';
 import type { K3sBackup } from './format.ts';
 
@@ -48,12 +46,6 @@ export async function copyLiveSqlite(dataDir: string, into: string): Promise<boo
 /** The files as they lie, which agree with each other only while k3s is stopped. */
 export async function copyStoppedSqlite(dataDir: string, into: string): Promise<void> {
   for (const name of SQLITE_FILES) await ifPresent(copyFile(join(datastoreFolder(dataDir), name), join(into, name)));
-}
-
-export async function snapshotEtcd(dataDir: string, into: string, signal: AbortSignal): Promise<void> {
-  await run([binary(), 'etcd-snapshot', 'save', '--name=slipway', `--data-dir=${dataDir}`, `--dir=${into}`], {
-    signal,
-  });
 }
 
 /** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
