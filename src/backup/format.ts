@@ -5,6 +5,7 @@ import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { parseVersioned } from '../engine/stored.ts';
 import { type ArchiveKind, readArchive, type Sink, textSink, unpackInto } from '../host/archive.ts';
+import { storedSettings } from '../settings/stored.ts';
 
 export const BACKUP_FORMAT = 1;
 
@@ -36,7 +37,7 @@ const manifest = z.object({
   slipway: z.string(),
   createdAt: z.string(),
   cluster: z.object({ type: z.string(), name: z.string() }),
-  settings: z.record(z.string(), z.json()),
+  settings: storedSettings,
   identity: z.optional(z.object({ namespace: z.string(), data: z.record(z.string(), z.string()) })),
   /** Left out for a cluster whose datastore is not Slipway's to copy. */
   k3s: z.optional(k3s),

@@ -9,10 +9,9 @@ import { exec, which } from '../host/exec.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser, USERS_PATH } from '../host/user.ts';
-import { duration } from '../settings/parsers.ts';
 import type { Environment } from '../settings/read.ts';
 import type { Overrides } from '../settings/resolve.ts';
-import { parseTyped } from '../settings/setting.ts';
+import { parseTyped, typedAs } from '../settings/setting.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
 
 const HANDOFF_FLAG = '--handoff';
@@ -72,9 +71,7 @@ export function takeHandoff(commandLine: string[]): { argv: string[]; overrides?
   const { overrides, environment } = readHandoff(file);
   const checked = keysOf(SETTINGS).flatMap((key) => {
     if (overrides[key] === undefined) return [];
-    const texts = [overrides[key]]
-      .flat()
-      .map((value) => (SETTINGS[key].parser === duration ? `${value}ms` : `${value}`));
+    const texts = [overrides[key]].flat().map((value) => typedAs(SETTINGS[key], value));
     return [[key, parseTyped(SETTINGS[key], texts, (problem) => badHandoff(`${key} ${problem}`))]];
   });
   Object.assign(process.env, carried(environment));

@@ -118,6 +118,9 @@ export const imageName: Parser<string> = matching(
   'an image name such as registry.example.com/team/image:1.2',
 );
 
+/** As a binary reports it, which for a custom build may be `v1.34.3+k3s-1a2b3c4d`. */
+export const FULL_VERSION = /^v\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?$/;
+
 /** A tool's release, with its leading v. */
 export const release: Parser<string> = lowerCase(
   (value) => `v${matching(/^v?\d+\.\d+\.\d+(-[\w.]+)?$/, 'a version such as v1.2.3')(value).replace(/^v/, '')}`,

@@ -3,7 +3,7 @@
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { unwrap } from './input.ts';
-import { boolean, InvalidValue, type Parser, path } from './parsers.ts';
+import { boolean, duration, InvalidValue, type Parser, path } from './parsers.ts';
 
 export interface Setting<T = unknown> {
   help: string;
@@ -26,6 +26,8 @@ export interface Setting<T = unknown> {
   secret?: true;
   /** Later runs reuse it: those on this host, or those from any machine on this cluster. */
   remember?: 'host' | 'cluster';
+  /** For one that is also read from a k3s or an agent that runs: what they take, which is more than `parser` does. */
+  inForce?(text: string): boolean;
 }
 
 export const onByDefault = (help: string) => ({ help, parser: boolean, default: true }) as const;
@@ -33,6 +35,8 @@ export const offByDefault = (help: string) => ({ help, parser: boolean, default:
 export const filePath = (help: string) => ({ help, parser: path, value: 'file' }) as const;
 /** For a setting that has no flag. */
 export const variableOnly = (name: string) => ({ flag: false, variables: [name] }) as const;
+
+export const anyText = (): boolean => true;
 
 export const defaultOf = (setting: Setting): unknown => setting.default ?? (setting.repeats ? [] : undefined);
 
@@ -86,6 +90,11 @@ export function refusalOf(error: unknown, text?: string): string {
   if (!(error instanceof InvalidValue)) throw error;
   const shown = text === undefined ? '' : `is ${JSON.stringify(text)}, but `;
   return `${shown}${error.message}${/[.?]$/.test(error.message) ? '' : '.'}`;
+}
+
+/** One value of a setting, as a user would have typed it. */
+export function typedAs({ parser }: Setting, value: unknown): string {
+  return parser === duration ? `${value}ms` : `${value}`;
 }
 
 /** Checks and converts what was typed. */

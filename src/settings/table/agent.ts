@@ -1,5 +1,5 @@
 import { boolean, dnsLabel, imageName, integer, matching, oneOf, release, token, url } from '../parsers.ts';
-import { offByDefault, onByDefault, type Setting } from '../setting.ts';
+import { anyText, offByDefault, onByDefault, type Setting } from '../setting.ts';
 
 export const AGENT_SETTINGS = {
   agent: { ...onByDefault('Deploy the PipeOps agent'), remember: 'cluster' },
@@ -19,6 +19,7 @@ export const AGENT_SETTINGS = {
     variables: ['PIPEOPS_CLUSTER_NAME', 'CLUSTER_NAME'],
     default: 'default-cluster',
     remember: 'cluster',
+    inForce: anyText,
   },
   apiUrl: {
     help: 'The PipeOps API',
@@ -27,6 +28,7 @@ export const AGENT_SETTINGS = {
     variables: ['PIPEOPS_API_URL'],
     default: 'https://api.pipeops.io',
     remember: 'cluster',
+    inForce: anyText,
   },
   agentImage: {
     help: "The agent's image; PipeOps' tags are latest, main and main-SHA7",
@@ -35,6 +37,7 @@ export const AGENT_SETTINGS = {
     variables: ['AGENT_IMAGE'],
     default: 'ghcr.io/pipeopshq/pipeops-k8-agent:latest',
     remember: 'cluster',
+    inForce: anyText,
   },
   busyboxImage: {
     help: "A copy of the BusyBox image, which gives the agent's supervisor its shell; or none",
@@ -81,6 +84,7 @@ export const AGENT_SETTINGS = {
     variables: ['PIPEOPS_LOG_LEVEL'],
     default: 'info',
     remember: 'cluster',
+    inForce: anyText,
   },
   ingressSync: {
     ...offByDefault('Let the agent publish PipeOps-managed Ingresses through its gateway'),

@@ -1,5 +1,6 @@
+import { isIP } from 'node:net';
 import * as parse from '../parsers.ts';
-import { filePath, offByDefault, onByDefault, type Setting, variableOnly } from '../setting.ts';
+import { anyText, filePath, offByDefault, onByDefault, type Setting, variableOnly } from '../setting.ts';
 
 export const DISTRO_TYPES = ['k3s', 'k3d', 'kind', 'minikube'] as const;
 export type DistroType = (typeof DISTRO_TYPES)[number];
@@ -11,6 +12,9 @@ const clusterType: parse.Parser<ClusterType | 'auto'> = (value) => {
   }
   return parse.oneOf(['auto', ...DISTRO_TYPES, 'existing'])(value);
 };
+
+/** k3s takes a range of any size and either family, and takes an empty option for none. */
+const isRange = (text: string): boolean => !text || isIP(/^(.+)\/\d{1,3}$/.exec(text)?.[1] ?? '') > 0;
 
 /** The version as a distribution's own variable gives it. */
 export const versionOn = (type: DistroType) =>
@@ -32,6 +36,7 @@ export const CLUSTER_SETTINGS = {
     value: 'version',
     otherwise: "The distribution's own variable; else pinned, to suit the host",
     remember: 'host',
+    inForce: (text) => parse.FULL_VERSION.test(text),
   },
   k3sVersion: { ...versionOn('k3s'), variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'] },
   environment: {
@@ -53,6 +58,7 @@ export const CLUSTER_SETTINGS = {
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
+    inForce: isRange,
   },
   serviceCidr: {
     help: "The Services' address range",
@@ -60,6 +66,7 @@ export const CLUSTER_SETTINGS = {
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
+    inForce: isRange,
   },
   fresh: offByDefault('Start anew, leaving kept data aside'),
   distroConfig: { ...filePath('A YAML file merged into the configuration of k3s, k3d or kind'), remember: 'host' },
@@ -74,6 +81,7 @@ export const NODE_SETTINGS = {
     variables: ['K3S_NODE_NAME'],
     otherwise: 'The host name',
     remember: 'host',
+    inForce: anyText,
   },
   nodeIp: {
     help: 'The address at which other nodes reach this one',
@@ -81,6 +89,7 @@ export const NODE_SETTINGS = {
     value: 'address',
     otherwise: 'From the host',
     remember: 'host',
+    inForce: (text) => !text,
   },
   dataDir: {
     help: "k3s's data folder",
@@ -89,6 +98,7 @@ export const NODE_SETTINGS = {
     variables: ['K3S_DATA_DIR'],
     default: '/var/lib/rancher/k3s',
     remember: 'host',
+    inForce: anyText,
   },
   publicAddress: {
     help: 'The address for the certificate and the join line',
@@ -117,6 +127,7 @@ export const JOIN_SETTINGS = {
     value: 'url',
     variables: ['K3S_URL'],
     remember: 'host',
+    inForce: (text) => !text || URL.canParse(text),
   },
   joinToken: {
     help: 'A file that holds the join token',
