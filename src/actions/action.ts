@@ -43,7 +43,7 @@ export interface Report extends Stage {
 
 export interface Checks {
   findings?: Finding[];
-  /** `fix.ID` fixes the finding ID. They run before the plan. */
+  /** `fix.ID` fixes the finding ID. They run before the plan, unless it holds them. */
   fixes?: Step[];
 }
 

@@ -15,7 +15,7 @@ import { folderOf, forgetKept, KEPT_FOLDER, type KeptSet, listKept } from '../ke
 import { hasKeptData } from '../kept-data/reattach.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import type { ConfigMap, Volume } from '../kube/objects.ts';
-import { findTarget } from '../target/open.ts';
+import { findRemovalTarget, findTarget } from '../target/open.ts';
 import { describeHost, needsStarting, type Target } from '../target/target.ts';
 import type { Action, Report } from './action.ts';
 import { uninstall } from './uninstall.ts';
@@ -36,7 +36,7 @@ interface KeptSummary {
 export async function list(given: Caller): Promise<Report> {
   const caller = withoutLocks(given);
   const kept = (await keptOnHost(caller)).map(summarizeSet);
-  const target = await clusterWithKeptData(caller);
+  const target = await clusterWithKeptData(caller, findTarget(caller));
   if (target) kept.push(await summarizeInCluster(target, caller.signal));
   const lines = kept.flatMap(({ name, keptAt, reattach, clusterId, volumes }) => [
     `${name}: ${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'set aside by --fresh'}`,
@@ -48,7 +48,8 @@ export async function list(given: Caller): Promise<Report> {
 
 export async function purge(caller: Caller, [wanted]: string[]): Promise<Action | Report> {
   const sets = await keptOnHost(caller, wanted);
-  const target = !wanted || wanted === IN_CLUSTER ? await clusterWithKeptData(caller) : undefined;
+  const find = async (): Promise<Target | undefined> => (await findRemovalTarget(caller)).target;
+  const target = !wanted || wanted === IN_CLUSTER ? await clusterWithKeptData(caller, find()) : undefined;
   const names = [...sets.map(({ name }) => name), ...(target ? [IN_CLUSTER] : [])];
   if (names.length === 0 && !wanted) return { text: ['No data is kept.'] };
   const name = wanted ?? (names.length === 1 ? names[0] : undefined);
@@ -98,10 +99,10 @@ async function keptOnHost({ requireRoot, note }: Caller, wanted?: string): Promi
 }
 
 /** The cluster at hand, if an uninstall has left data in it. One that cannot be asked is named in a warning. */
-async function clusterWithKeptData(caller: Caller): Promise<Target | undefined> {
+async function clusterWithKeptData(caller: Caller, finding: Promise<Target | undefined>): Promise<Target | undefined> {
   const unasked = (reason: string): undefined =>
     void caller.warn(`Data that was kept inside a cluster is not listed. ${reason}`);
-  const target = await findTarget(caller).catch((error) => {
+  const target = await finding.catch((error) => {
     if (!(error instanceof SlipwayError) || error.code === 'already-running') throw error;
     return error.code === 'no-kubeconfig' ? undefined : unasked(error.message);
   });

@@ -12,7 +12,7 @@ import { chooseTarget } from '../target/open.ts';
 import { needsStarting, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { isK3sServer, joinCommandReport } from './cluster-info.ts';
-import { checkTarget, fitToHost, prepareInstall } from './install-checks.ts';
+import { checkTarget, fitToHost, obtainToken, prepareInstall } from './install-checks.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import {
   agentPlan,
@@ -39,6 +39,9 @@ export async function run(given: Caller): Promise<Action | Report> {
     const chosen = await fitToHost(caller, found, bundle);
     const isFirst = chosen.previous.agent === undefined;
     if (needsStarting(chosen) && !dryRun) {
+      // A first install that was stopped early has left no token in the cluster.
+      const isOwnFirstTry = isFirst && chosen.cluster.capabilities.ours && chosen.receipt.state === 'read';
+      if (isOwnFirstTry && !caller.prompts) await obtainToken(caller, chosen, async () => undefined);
       // The cluster holds settings of its own, and a plan that was made without them would overwrite them.
       const checks = await checkTarget(caller, chosen, chosen.settings.online);
       const start = { ...checks, consent: isFirst ? {} : undefined, plan: clusterPlan(chosen, bundle) };

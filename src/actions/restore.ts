@@ -56,7 +56,8 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
   refuseUnfinishedUninstall(found);
   // Nothing that was read from the cluster so far will hold once its datastore is replaced.
   const cluster = new Cluster('k3s', found.cluster.access, found.cluster.capabilities);
-  const target = { ...found, apiReachable: false, cluster };
+  // This host may remember the missing CA file too.
+  const target = withSettings({ ...found, apiReachable: false, cluster }, lacksCa ? { caFile: undefined } : {});
   const replaces = !!installedRole() && !target.receipt.isUnfinished(ontoFreshHost(backup));
 
   const restore = (wanted: Target): Action => ({

@@ -3,9 +3,9 @@ import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
 import { codeOf, EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
 import { background, combine, type Removal, stepsOf } from '../engine/plan.ts';
-import { gatherTraces, isAboutHostAgent, locate, noteUninstallStep } from '../target/known.ts';
-import { openTarget, reopenTarget } from '../target/open.ts';
-import { K3S, selectFromTraces } from '../target/select.ts';
+import { isAboutHostAgent, locate, noteUninstallStep } from '../target/known.ts';
+import { findRemovalTarget, openTarget, reopenTarget } from '../target/open.ts';
+import { K3S } from '../target/select.ts';
 import { describeCluster, needsStarting, type Target } from '../target/target.ts';
 import { clusterRemoval, hostRemoval, mayDeleteCluster } from '../uninstall/cluster.ts';
 import { updateRecordsStep, workloadRemoval } from '../uninstall/workloads.ts';
@@ -28,17 +28,10 @@ export async function leaveFleet(given: Caller): Promise<Action> {
 }
 
 async function uninstallFound(caller: Caller): Promise<Action | Report> {
-  const located = await locate(caller.settings);
-  const traces = located ? undefined : await gatherTraces(caller.settings);
-  const ref = traces ? selectFromTraces(caller.settings, traces) : located;
-  const target =
-    ref &&
-    (await openTarget(caller, ref).catch((error) => {
-      if (traces && codeOf(error) === 'no-kubeconfig') return undefined;
-      throw codeOf(error)?.startsWith('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
-    }));
+  const { target, currentContext: context } = await findRemovalTarget(caller).catch((error) => {
+    throw codeOf(error)?.startsWith('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
+  });
   if (target) return uninstall(caller, target);
-  const context = traces?.currentContext;
   return {
     text: [
       'Nothing to remove: Slipway knows of no cluster or agent here.',

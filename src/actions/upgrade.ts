@@ -23,7 +23,7 @@ import { checkHost } from '../preflight/host.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { findTarget } from '../target/open.ts';
 import { describeCluster, k3sSite, needsStarting, type Target, withSettings } from '../target/target.ts';
-import { type Action, changing, type Report } from './action.ts';
+import { type Action, changing, mayFixHost, type Report } from './action.ts';
 import { clusterPlan, workloadPlan } from './install.ts';
 import { prepareInstall } from './install-checks.ts';
 import { describeChanges, installReport } from './install-report.ts';
@@ -48,7 +48,7 @@ export async function run(given: Caller): Promise<Action | Report> {
 
     const { target, checks, addons } = await prepareInstall(caller, (await bundle?.fit(versioned)) ?? versioned);
     const planFor = async (wanted: Target, backup?: Plan): Promise<Plan> => [
-      upgradeClusterPlan(wanted, k3s, bundle, backup),
+      upgradeClusterPlan(wanted, k3s, bundle, [backup, mayFixHost(caller) && checks.fixes]),
       await workloadPlan(caller, wanted, { addons, bundle }),
     ];
     const report = (): Promise<Report> => installReport(target, addons, caller.signal);

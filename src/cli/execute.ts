@@ -1,8 +1,9 @@
 // The only door to a change: it names the target, shows the checks and the lists, gets consent, and runs the plan.
+
 import { type Action, mayFixHost, type PlanRunner, preflightError, type Report } from '../actions/action.ts';
 import type { Caller } from '../engine/caller.ts';
 import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
-import { parallel, type Step } from '../engine/plan.ts';
+import { type Plan, parallel, type Step, stepsOf } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import { commandLine } from '../host/exec.ts';
@@ -50,10 +51,13 @@ async function act(session: Session, caller: Caller, action: Action): Promise<vo
   for (const [title, items = []] of [['This removes', removes] as const, ['This stays', keeps] as const])
     if (items.length > 0)
       session.note(`${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
-  await requireConsent(session, caller, action, fixes);
+  // An action may give the fixes a later place in its plan.
+  const placed = typeof plan === 'function' ? [] : stepsOf(parallel(plan, action.outline));
+  const first = fixes.filter((fix) => !placed.includes(fix));
+  await requireConsent(session, caller, action, fixes, first);
 
   const run: PlanRunner = (part) => session.runPlan(part, action);
-  const result = typeof plan === 'function' ? await plan(run) : await run([fixes, plan]);
+  const result = typeof plan === 'function' ? await plan(run) : await run([first, plan]);
   const [failure] = result?.failures ?? [];
   const error =
     failure && result && (action.onFailure ? await action.onFailure(failure.error, result, run) : failure.error);
@@ -65,7 +69,13 @@ async function act(session: Session, caller: Caller, action: Action): Promise<vo
  * The one rule. --yes answers every question, and --force every one but that about the host's fixes. A terminal is
  * asked. Without one, only what destroys nothing goes ahead.
  */
-async function requireConsent(session: Session, caller: Caller, action: Action, fixes: Step[]): Promise<void> {
+async function requireConsent(
+  session: Session,
+  caller: Caller,
+  action: Action,
+  fixes: Step[],
+  first: Plan,
+): Promise<void> {
   const { yes, force, dryRun } = caller.settings;
   const { removes, plan, outline, receipt = Receipt.unsaved() } = action;
   const consent = action.consent ?? (removes?.[0] ? { question: 'Remove it?', destructive: true } : fixes[0] && {});
@@ -78,7 +88,7 @@ async function requireConsent(session: Session, caller: Caller, action: Action, 
     throw consent.refusal ?? new SlipwayError('not-confirmed', message, { fix });
   }
   if (!removes && typeof plan !== 'function') {
-    const steps = await previewPlan(parallel([fixes, plan], outline), receipt, caller.signal);
+    const steps = await previewPlan(parallel([first, plan], outline), receipt, caller.signal);
     const planned = steps.filter(({ outcome }) => outcome === 'planned');
     session.note(`Plan\n${planned.map((step) => `  ${describeResult(step)}\n`).join('')}`);
   }

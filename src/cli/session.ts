@@ -59,6 +59,7 @@ export class Session {
       startedUnderSudo: isRoot() && !!process.env.SUDO_USER && !isElevated,
       progress: log,
       note: (text) => this.note(describeText('stderr', text)),
+      noteSettings: (settings) => void Object.assign(this, { settings }),
       // A later stage may come to the same warning.
       warn: (text) => warned.has(text) || (warned.add(text) && this.warn(text)),
       lock: (name) => this.lock(name),

@@ -20,6 +20,8 @@ export interface Caller extends Activity {
   /** Fires just before this run's first change. */
   readonly firstChange: AbortSignal;
   note(text: string): void;
+  /** The settings in force, for the --json document of a command that goes on to refuse. */
+  noteSettings(settings: Settings): void;
   /** Returns only as root. Otherwise the command runs again under sudo, with `decided` added, and this one ends. */
   requireRoot(why: string, decided?: Overrides, environment?: Record<string, string>): Promise<void>;
   /** Keeps other runs off the host, or off one cluster, until this one ends. Take it before reading what may change. */

@@ -3,6 +3,8 @@ import { join } from 'node:path';
 
 export const ROOT_STATE = '/var/lib/slipway';
 export const ROOT_CACHE = '/var/cache/slipway';
+/** Below a user's home, unless they have set XDG_STATE_HOME. */
+export const USERS_STATE = '.local/state/slipway';
 
 export function isRoot(): boolean {
   return process.getuid?.() === 0;
@@ -10,7 +12,8 @@ export function isRoot(): boolean {
 
 /** Receipts, logs, volumes and kept data. */
 export function stateFolder(): string {
-  return isRoot() ? ROOT_STATE : join(process.env.XDG_STATE_HOME || join(homedir(), '.local/state'), 'slipway');
+  const { XDG_STATE_HOME } = process.env;
+  return isRoot() ? ROOT_STATE : XDG_STATE_HOME ? join(XDG_STATE_HOME, 'slipway') : join(homedir(), USERS_STATE);
 }
 
 /** Downloads, which can always be fetched again. */

@@ -4,16 +4,19 @@ import { lookup } from 'node:dns/promises';
 import { readdir } from 'node:fs/promises';
 import { homedir, networkInterfaces } from 'node:os';
 import { dirname, join } from 'node:path';
+import * as z from 'zod/mini';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import { listRecords, RECEIPT_FOLDER } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
+import { codeOf } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
 import { parseJson } from '../engine/values.ts';
 import { exists, filesAre, namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
-import { clusterFolder, isRoot, ROOT_STATE, stateFolder } from '../host/paths.ts';
-import { invokingUser } from '../host/user.ts';
+import { clusterFolder, isRoot, ROOT_STATE, stateFolder, USERS_STATE } from '../host/paths.ts';
+import { invokingUser, userBehindRoot } from '../host/user.ts';
+import { NOT_THE_USERS } from '../host/users-files.ts';
 import { KEPT_FOLDER, listKept } from '../kept-data/kept-store.ts';
 import { type ClusterAccess, kubeconfigFiles, loadKubeconfig, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import type { Settings } from '../settings/table.ts';
@@ -31,6 +34,13 @@ const UNINSTALLED = 'uninstalled.json';
 
 /** Root's files, of which any user may see the names. */
 const namesInRootState = (directory: string): Promise<string[]> => readdir(join(ROOT_STATE, directory)).catch(() => []);
+
+/** The same in the state of the account that this run is not: root's for a user, and under sudo the user's. */
+export async function namesInOtherState(directory: string): Promise<string[]> {
+  if (!isRoot()) return namesInRootState(directory);
+  const user = userBehindRoot();
+  return user ? readdir(join(user.home, USERS_STATE, directory)).catch(() => []) : [];
+}
 
 /** Any user can tell, though only root can look closer. */
 export async function hasK3s(): Promise<boolean> {
@@ -64,9 +74,9 @@ export async function defaultKubeconfigs(): Promise<string[]> {
 }
 
 export async function gatherTraces({ uninstallCluster }: Settings): Promise<Traces> {
-  // The removal of a cluster never turns to the current context, so it can do without a sound kubeconfig.
+  // The removal of a cluster never turns to the current context, and no run could use a file that it may not read.
   const kubeconfig = await mergeKubeconfigs(await defaultKubeconfigs()).catch((error) => {
-    if (uninstallCluster) return mergeKubeconfigs([]);
+    if (uninstallCluster || codeOf(error) === NOT_THE_USERS) return mergeKubeconfigs([]);
     throw error;
   });
   const contexts = kubeconfig.contexts.flatMap(({ name }) => /^slipway-(.+)$/.exec(name)?.[1] ?? []);
@@ -75,14 +85,29 @@ export async function gatherTraces({ uninstallCluster }: Settings): Promise<Trac
     const [, type, name] = /^(k3d|kind|minikube)-(.+)$/.exec(key) ?? [];
     return type && name ? [{ type, name } as ClusterRef] : [];
   });
-  return { unrecorded, uninstalled: await readUninstalled(), currentContext: kubeconfig.currentContext || undefined };
+  return {
+    unrecorded,
+    uninstalled: await readUninstalled(),
+    isKnownToOtherAccount: (await namesInOtherState(RECEIPT_FOLDER)).length > 0,
+    currentContext: kubeconfig.currentContext || undefined,
+  };
 }
 
-/** Root's counts too, since this user's last uninstall may have gone on under sudo. A damaged one names no cluster. */
+/** The other account's counts too, since sudo may have been added or dropped. That, or a damaged one, names no cluster. */
 async function readUninstalled(): Promise<ClusterIdentity | undefined> {
   const own = await readText(join(stateFolder(), UNINSTALLED));
-  if (own === undefined && !(await namesInRootState('.')).includes(UNINSTALLED)) return undefined;
-  return parseJson<{ cluster?: ClusterIdentity } | null>(own)?.cluster ?? { type: 'unknown', name: '' };
+  if (own === undefined && !(await namesInOtherState('.')).includes(UNINSTALLED)) return undefined;
+  return parseUninstalled(own ?? '') ?? { type: 'unknown', name: '' };
+}
+
+export function parseUninstalled(text: string): ClusterIdentity | undefined {
+  const cluster = z.object({
+    type: z.string(),
+    name: z.string(),
+    uid: z.optional(z.string()),
+    context: z.optional(z.string()),
+  });
+  return z.object({ format: z.literal(1), cluster }).safeParse(parseJson(text)).data?.cluster;
 }
 
 /** The note outlives the cluster's record. It is optional, since a full disk must not stop an uninstall. */

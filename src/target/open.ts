@@ -6,16 +6,25 @@ import { type ClusterState, type LocalCluster, MADE_CLUSTER } from '../distros/d
 import { installedRole } from '../distros/k3s/layout.ts';
 import { keyOf, listRecords, openRecord } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
-import { SlipwayError, usageError } from '../engine/errors.ts';
+import { codeOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { withoutUnset } from '../engine/values.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { type Capabilities, Cluster } from '../kube/cluster.ts';
 import { type ClusterAccess, kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
+import type { Settings } from '../settings/table.ts';
 import { layerSettings, readHostSettings } from './host-settings.ts';
-import { defaultKubeconfigs, hasK3s, locate, readEndpoint, whereDataWaits } from './known.ts';
-import { type ApiEndpoint, type ClusterRef, FROM_KUBECONFIG, isSameCluster, K3S, selectOfType } from './select.ts';
+import { defaultKubeconfigs, gatherTraces, hasK3s, locate, readEndpoint, whereDataWaits } from './known.ts';
+import {
+  type ApiEndpoint,
+  type ClusterRef,
+  FROM_KUBECONFIG,
+  isSameCluster,
+  K3S,
+  selectFromTraces,
+  selectOfType,
+} from './select.ts';
 import { describeCluster, type Target, withSettings } from './target.ts';
 
 const NOTHING_KNOWN: Capabilities = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
@@ -33,6 +42,20 @@ interface OpenOptions {
 /** The cluster that the settings name or this host knows, or else the one that kubectl would use. */
 export async function findTarget(caller: Caller): Promise<Target> {
   return openTarget(caller, (await locate(caller.settings)) ?? FROM_KUBECONFIG);
+}
+
+/** The same, for a command that erases. A repeated one never moves on to another cluster, and so may find none. */
+export async function findRemovalTarget(caller: Caller): Promise<{ target?: Target; currentContext?: string }> {
+  const located = await locate(caller.settings);
+  const traces = located ? undefined : await gatherTraces(caller.settings);
+  const ref = traces ? selectFromTraces(caller.settings, traces) : located;
+  const unlessGuessed = (error: unknown): undefined => {
+    if (!traces || codeOf(error) !== 'no-kubeconfig') throw error;
+  };
+  return {
+    target: ref && (await openTarget(caller, ref).catch(unlessGuessed)),
+    currentContext: traces?.currentContext,
+  };
 }
 
 /** The same, for a command that needs the cluster's API. */
@@ -94,17 +117,31 @@ async function chooseType({ settings, note }: Caller, facts: HostFacts, isCheck:
 }
 
 export async function openTarget(caller: Caller, ref: ClusterRef, options: OpenOptions = {}): Promise<Target> {
-  if (ref.type === 'existing') return openContext(caller, ref, options);
-  const target = await openLocal(caller, ref.type, ref.name, options);
-  const { kubeconfig, context, clusterType } = caller.settings;
+  const target = await (ref.type === 'existing'
+    ? openContext(caller, ref, options)
+    : openLocal(caller, ref.type, ref.name, options));
+  caller.noteSettings(target.settings);
+  const context = ref.type !== 'existing' && (await contextToCompare(caller.settings, target, options));
   if (!context) return target;
-  const named = new Cluster('existing', await accessTo(ref, kubeconfig, context), NOTHING_KNOWN);
+  const named = new Cluster('existing', await accessTo(ref, caller.settings.kubeconfig, context), NOTHING_KNOWN);
   if (await leadsTo(await readEndpoint(named.access, await named.uid().catch(() => undefined)), target)) return target;
   throw usageError(
     'ambiguous-cluster',
-    `The cluster type is ${clusterType}, but the context ${context} does not lead to ${describeCluster(target)} on this host.`,
-    'Leave out --context for the cluster on this host, or give --cluster-type existing for that of the context.',
+    `The cluster type is ${ref.type}, but the context ${context} does not lead to ${describeCluster(target)} on this host.`,
+    'Leave out --context and --kubeconfig for the cluster on this host, or give --cluster-type existing for that of the context.',
   );
+}
+
+/** A kubeconfig names its current context, unless it is the file that has, or is to get, this cluster's entry. */
+async function contextToCompare(
+  { kubeconfig, context }: Settings,
+  { local, receipt }: Target,
+  { forInstall }: OpenOptions,
+): Promise<string | undefined> {
+  if (context || !kubeconfig || forInstall || local?.state === 'absent') return context;
+  const { userEntries } = await import('../distros/user-kubeconfig.ts');
+  if (userEntries(receipt).some(({ file }) => file === kubeconfig)) return undefined;
+  return (await mergeKubeconfigs([kubeconfig])).currentContext;
 }
 
 /** Looks at a cluster on this host again, once it has been started: only then are its own settings known. */
@@ -166,7 +203,7 @@ async function openIfLocal(caller: Caller, cluster: Cluster, options: OpenOption
   const candidate = recorded ?? (mayBeK3s && (await cluster.receipt()).cluster.type === 'k3s' ? K3S : undefined);
   if (!candidate) return undefined;
   const endpoint = await readEndpoint(cluster.access, uid);
-  if (!endpoint.isOnThisHost) return undefined;
+  if (candidate.type === 'k3s' && !endpoint.isOnThisHost) return undefined;
   // Nothing is handed over as decided, so that root makes the comparison for itself.
   if (candidate.type === 'k3s') await caller.requireRoot('k3s needs root');
   const target = await openLocal(caller, candidate.type as DistroType, candidate.name, options);

@@ -58,15 +58,18 @@ export interface Traces {
   unrecorded: ClusterRef[];
   /** What the last uninstall was for, unless there has been an install since. */
   uninstalled?: ClusterIdentity;
+  /** Root has a record and this user none, or the other way round under sudo. */
+  isKnownToOtherAccount?: boolean;
   currentContext?: string;
 }
 
 /** Only a machine with no record at all falls back on the current context, as the PipeOps script does. */
 export function selectFromTraces(
   { uninstallCluster }: Settings,
-  { unrecorded, uninstalled, currentContext }: Traces,
+  { unrecorded, uninstalled, isKnownToOtherAccount, currentContext }: Traces,
 ): ClusterRef | undefined {
-  if (!uninstalled) return theOnly(unrecorded) ?? (currentContext && !uninstallCluster ? FROM_KUBECONFIG : undefined);
+  const takesContext = currentContext && !uninstallCluster && !isKnownToOtherAccount;
+  if (!uninstalled) return theOnly(unrecorded) ?? (takesContext ? FROM_KUBECONFIG : undefined);
   // A repeated uninstall may finish with its own cluster, and never moves on to another.
   const { type, name, uid, context } = uninstalled;
   if (type !== 'existing') return unrecorded.find((cluster) => cluster.type === type && cluster.name === name);
@@ -89,6 +92,9 @@ export interface ApiEndpoint {
  */
 export function isSameCluster(context: ApiEndpoint, local: ApiEndpoint): boolean {
   const [there, here] = [URL.parse(context.server), URL.parse(local.server)];
-  const isSameAddress = !!there && there.port === here?.port && context.isOnThisHost && local.isOnThisHost;
+  // minikube's server is at its node's own address, which is not one of this host's.
+  const isSameAddress = local.isOnThisHost
+    ? !!there && there.port === here?.port && context.isOnThisHost
+    : context.server === local.server;
   return isSameAddress && (context.uid ? context.uid === local.uid : !!context.ca && context.ca === local.ca);
 }

@@ -212,6 +212,15 @@ test('the receipt of a k3s that was removed by hand gives no claim on the Kubern
   expect(findings).toContainEqual(expect.objectContaining({ id: 'host.leftovers', level: 'fail' }));
   await kubelet.signal('SIGKILL');
   await kubelet.done;
+  // Its kubelet is stopped, and an earlier Slipway was killed as it removed k3s.
+  const killed = { format: 1, slipway: '0.1.0', cluster, settings: {}, made, unfinished: ['cluster.delete'] };
+  await host.write(RECEIPT, JSON.stringify(killed));
+  const goes = async () => (await succeed(host, ['uninstall', '-k', '--dry-run'])).removes.join('\n');
+  await host.write('/var/lib/kubelet/kubeadm-flags.env', '');
+  expect(await goes()).not.toContain('/var/lib/kubelet');
+  await host.must('rm /var/lib/kubelet/kubeadm-flags.env');
+  expect(await goes()).toContain('/var/lib/kubelet');
+  await host.must(`rm ${RECEIPT}`);
   await host.must(`umount ${volume} && rm -r ${fix} /var/lib/kubelet/pods /run/k3s /etc/rancher/node
     iptables -F KUBE-THEIRS && iptables -X KUBE-THEIRS`);
 });

@@ -193,6 +193,17 @@ describe('from a laptop whose current context is prod', () => {
     expect(await agentOf(staging)).toBe('');
     await expectRepeatToSpareProd(laptop, guest);
   });
+
+  test('nor does it under sudo, where the records are those of another account', async () => {
+    await laptop.must('test ! -e /var/lib/slipway/receipts');
+    await expectRepeatToSpareProd(laptop, { env: { SUDO_USER: 'guest' } });
+  });
+
+  test.runIf(fullRun)('nor does a purge', async () => {
+    await succeed(prod, ['uninstall', '--force', '--keep-data']);
+    onTestFinished(async () => void (await succeed(prod, ['install'])));
+    expect((await succeed(laptop, ['data', 'purge', '--dry-run'], guest)).removes).toBeUndefined();
+  });
 });
 
 test('each command that changes something names its target first', async () => {
@@ -272,9 +283,14 @@ describe("the cluster's receipt", () => {
 describe('on a server that reaches another k3s through a tunnel', () => {
   test('the type k3s with the context of the other is refused', async () => {
     await addTunnel(local, prod);
-    for (const user of ['root', 'dev']) {
-      const command = ['uninstall', '-k', '--dry-run', '--cluster-type', 'k3s', '--context', 'other'];
-      expect.soft(await slipwayJson(local, command, { user }), user).toMatchObject({
+    await local.must('cp .kube/config other.yaml');
+    for (const [user, flag] of [
+      ['root', '--context=other'],
+      ['dev', '--context=other'],
+      ['root', '--kubeconfig=other.yaml'],
+    ]) {
+      const command = ['uninstall', '-k', '--dry-run', '--cluster-type', 'k3s', flag];
+      expect.soft(await slipwayJson(local, command, { user }), `${user} ${flag}`).toMatchObject({
         code: 64,
         error: { code: 'ambiguous-cluster' },
       });
@@ -296,6 +312,7 @@ describe('on a server that reaches another k3s through a tunnel', () => {
 });
 
 test('with no record at all, uninstall acts on the current context, and names it', async () => {
+  await laptop.must('rm -r /var/lib/slipway');
   await addContext(laptop, 'dev', 'prod', prod);
   expect(await agentOf(prod)).not.toBe('');
   const { target, removes } = await succeed(laptop, ['uninstall', fullRun ? '--force' : '--dry-run'], dev);

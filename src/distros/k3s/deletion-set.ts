@@ -81,6 +81,8 @@ export function deletionSet(footprint: Footprint, before: string[] | undefined):
   const neverWhole = [
     dataDir,
     ...Object.keys(CONFIG_DIRECTORIES),
+    // Podman and nerdctl may have begun to use these since.
+    ...Object.keys(NODE_DIRECTORIES).filter((path) => isWithin(path, '/var/lib/cni')),
     ...(isNew(dataDir) ? [] : [join(dataDir, 'data'), join(dataDir, 'storage')]),
   ];
 

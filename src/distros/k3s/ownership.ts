@@ -1,9 +1,10 @@
 // Whether this host's k3s is Slipway's, what was there before it, and what is there now.
+
 import { lstat, readlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import * as z from 'zod/mini';
 import { ifPresent, isPresent, pathsIn } from '../../host/files.ts';
-import { type LocalCluster, MADE_CLUSTER } from '../distro.ts';
+import { CLUSTER_DELETED, type LocalCluster, MADE_CLUSTER } from '../distro.ts';
 import { type Footprint, sharedDirectories } from './deletion-set.ts';
 import { optionsInForce } from './in-force.ts';
 import * as layout from './layout.ts';
@@ -51,10 +52,12 @@ async function hasService(): Promise<boolean> {
 
 /** What on the host shows that k3s's directories are still those of the k3s that the receipt tells of. */
 export async function readMark(site: Noted): Promise<Footprint['mark']> {
-  const { dataDir = site.settings.dataDir, removing } = noteOf(site);
+  const { dataDir = site.settings.dataDir, before, removing } = noteOf(site);
   const hasDropIn = await isPresent(layout.DROP_IN);
   if (await hasService()) return hasDropIn || (await isFromVendorsScript()) ? 'installed' : 'none';
-  if (removing) return 'removing';
+  // An earlier Slipway noted neither, and left only its step unfinished.
+  const wasDeleting = !before && dataDir === site.settings.dataDir && site.receipt.isUnfinished(CLUSTER_DELETED);
+  if (removing || wasDeleting) return 'removing';
   return hasDropIn && dataDir === site.settings.dataDir ? 'configured' : 'none';
 }
 

@@ -92,8 +92,15 @@ export async function runWithoutDeleting(
   }
 }
 
-/** Whether another Kubernetes runs on this host. The kubelet of a node container has a /var/lib of its own. */
+/** What kubeadm and RKE2 have on a host while their kubelet is stopped. k3s makes none of these. */
+const OTHER_KUBELETS = [
+  '/var/lib/kubelet/kubeadm-flags.env',
+  ...['server', 'agent'].map((role) => `/etc/systemd/system/multi-user.target.wants/rke2-${role}.service`),
+];
+
+/** Whether this host is a node of another Kubernetes. The kubelet of a node container has a /var/lib of its own. */
 export async function hasOtherKubelet(): Promise<boolean> {
+  for (const path of OTHER_KUBELETS) if (await exists(path)) return true;
   const identify = async (root: string): Promise<string | undefined> => {
     const status = await ifPresent(stat(`${root}/var/lib/kubelet`));
     return status && `${status.dev}:${status.ino}`;

@@ -109,6 +109,11 @@ test("a `storage` or `data` that the user makes later in their own directory is 
   expect((await installAndRemove(['/mnt/photo'], {}, { later })).left).toEqual(['/mnt/photo', ...later]);
 });
 
+test('nor is a network that Podman has made since', async () => {
+  const later = ['/var/lib/cni/networks/podman/10.88.0.2'];
+  expect((await installAndRemove([], {}, { later })).left).toEqual(later);
+});
+
 test('a receipt alone lets nothing go', async () => {
   const { set, left } = await installAndRemove([], { mark: 'none', programs: ['/usr/local/bin/k3s'] });
   expect(set).toMatchObject({ removes: [], ownsNode: false });

@@ -1,7 +1,9 @@
+import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { layerSettings } from '../../../src/target/host-settings.ts';
+import { parseUninstalled } from '../../../src/target/known.ts';
 import {
   FROM_KUBECONFIG,
   isSameCluster,
@@ -75,6 +77,17 @@ describe('an uninstall with no record to go by', () => {
     expect(selectFromTraces(resolveSettings({ uninstallK3s: true }), traces)).toBeUndefined();
   });
 
+  test('does not take it when sudo is added or dropped, and the other account has the record', () => {
+    const traces = { unrecorded: [], currentContext: 'prod', isKnownToOtherAccount: true };
+    expect(selectFromTraces(resolveSettings(), traces)).toBeUndefined();
+  });
+
+  test('format 1 of the note opens whole, and a damaged one names no cluster', () => {
+    const text = readFileSync(new URL('../../fixtures/uninstalled/format-1.json', import.meta.url), 'utf8');
+    expect(parseUninstalled(text)).toEqual(JSON.parse(text).cluster);
+    expect(parseUninstalled('{"format":1,"cluster":5}')).toBeUndefined();
+  });
+
   test('never moves on from the cluster of the last uninstall', () => {
     const uninstalled = fc.oneof(fc.constantFrom(K3S, { type: 'host', name: 'agent' }), container, remote);
     const traces = fc.record({ unrecorded: clusters(container), uninstalled, currentContext: maybe(context) });
@@ -121,6 +134,13 @@ describe('whether a context leads to the cluster on this host', () => {
     };
     fc.assert(fc.property(world, check), RUNS);
   });
+});
+
+test("a cluster that is at its node's own address is known by that address and its UID", () => {
+  const local = { server: 'https://192.168.49.2:8443', isOnThisHost: false, uid: 'a' };
+  expect(isSameCluster(local, local)).toBe(true);
+  expect(isSameCluster({ ...local, uid: 'b' }, local)).toBe(false);
+  expect(isSameCluster({ ...local, server: 'https://192.0.2.9:8443' }, local)).toBe(false);
 });
 
 describe("a target's settings", () => {
