@@ -51,6 +51,8 @@ describe.runIf(fullRun)('one server and an agent', () => {
     await expectToLog(agent, ['server', '--no-such-flag'], 'flag provided but not defined');
     await agent.write('/root/config.yaml', 'tls-san: [example.test]\n');
     await expectToLog(agent, [...join('x'), '-c', '/root/config.yaml'], 'not defined: -tls-san');
+    await agent.write('/root/snapshots.yaml', 'etcd-snapshot-dir: /srv\n');
+    await expectToLog(agent, ['etcd-snapshot', 'save', '-c', '/root/snapshots.yaml', '--dir=/tmp'], 'two forms');
     await expectToLog(agent, ['agent', '-s', `https://${server.address}`, '-t', 'x'], 'failed to get CA certs');
     await expectToLog(agent, join(`K10${'0'.repeat(64)}::node:x`), 'token CA hash does not match');
     await expectToLog(agent, join('abcdef.0123456789abcdef'), '401 Unauthorized');

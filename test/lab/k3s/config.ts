@@ -8,8 +8,8 @@ import { log } from './log.ts';
 export const DEFAULT_DATA_DIR = '/var/lib/rancher/k3s';
 export const ADMIN_KUBECONFIG = '/etc/rancher/k3s/k3s.yaml';
 
-function readConfigFiles(named) {
-  const main = named ?? '/etc/rancher/k3s/config.yaml';
+function readConfigFiles(named, usual) {
+  const main = named ?? usual;
   const dropIns = existsSync(`${main}.d`) ? readdirSync(`${main}.d`).filter((name) => /\.ya?ml$/i.test(name)) : [];
   const files = [...(existsSync(main) ? [main] : []), ...dropIns.sort().map((name) => join(`${main}.d`, name))];
   if (named && !files.length) throw new Error(`stat ${main}: no such file or directory`);
@@ -26,8 +26,8 @@ function readConfigFiles(named) {
 }
 
 /** `onUnknown` decides about a key that the command lacks: true keeps it, so that parsing then fails. */
-export function loadFlags(args, table, onUnknown) {
-  const fromFiles = [...readConfigFiles(process.env.K3S_CONFIG_FILE || parseFlags(args, table).config)]
+export function loadFlags(args, table, onUnknown, usualFile = '/etc/rancher/k3s/config.yaml') {
+  const fromFiles = [...readConfigFiles(process.env.K3S_CONFIG_FILE || parseFlags(args, table).config, usualFile)]
     .filter(([key]) => table.has(longName(key, table)) || onUnknown(key))
     .flatMap(([key, value]) => [value].flat().map((item) => `--${key}=${item ?? ''}`));
   const fromVariables = Object.entries(VARIABLES)
@@ -37,6 +37,15 @@ export function loadFlags(args, table, onUnknown) {
 }
 
 export const commaList = (values = []) => values.flatMap((value) => value.split(',')).map((value) => value.trim());
+
+/** As Kubernetes' ParseTaints, which k3s calls before it starts the kubelet. */
+export function nodeTaints(flags) {
+  const taints = commaList(flags['node-taint']);
+  const pairs = taints.map((taint) => taint.replace(/=[^:]*/, ''));
+  const twice = taints.find((_, index) => pairs.indexOf(pairs[index]) < index);
+  if (twice) throw new Error(`failed to parse node taints: duplicated taints with the same key and effect: ${twice}`);
+  return taints;
+}
 
 export function loadConfig(role, args, version) {
   const flags = loadFlags(args, FLAGS[role], (key) => {

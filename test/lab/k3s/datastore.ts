@@ -120,6 +120,8 @@ function seed(config, node, file) {
 export function resetEtcd(config, node) {
   const snapshot = config.flags['cluster-reset-restore-path'];
   if (snapshot && !existsSync(snapshot)) fatal(`etcd: snapshot path does not exist: ${snapshot}`);
+  // Most releases unzip it, but v1.35.5 and v1.36.3 cannot when its path is absolute.
+  if (snapshot?.endsWith('.zip')) fatal("the lab's stand-in for k3s does not restore a compressed snapshot");
   if (snapshot || hasEtcdData(config)) seed(config, node, snapshot || db(config, 'etcd/member/snap/db'));
 }
 

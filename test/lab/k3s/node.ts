@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { connect, reconciler } from '../provisioner/kube.ts';
 import { localPath, runProvisioner } from '../provisioner/provisioner.ts';
 import { startComponent } from './children.ts';
-import { commaList } from './config.ts';
+import { commaList, nodeTaints } from './config.ts';
 import { SOCKET } from './containerd.ts';
 import { save } from './files.ts';
 import { fatal } from './log.ts';
@@ -47,7 +47,7 @@ function startKubelet(config, settings, node, file) {
       ...(posesAsK3s(config) ? ['node.kubernetes.io/instance-type=k3s'] : []),
       ...commaList(flags['node-label']),
     ].join(),
-    'register-with-taints': commaList(flags['node-taint']).join(),
+    'register-with-taints': nodeTaints(flags).join(),
     'housekeeping-interval': '60s',
   };
   startComponent(config, 'kubelet', kubelet, flags['kubelet-arg']);
