@@ -14,6 +14,8 @@ const LOOK_EVERY_MS = 1_000;
 const LOOK_BACK_MS = 60_000;
 const EXPLAIN_WITHIN_MS = 4_000;
 const LAST_WORDS = /level=fatal|^Error: |^F\d{4} |^panic: /;
+/** Before v1.34.2, k3s may read its Node before a new address is in it. A later start can win that race. */
+const OLD_ADDRESS = /network policy controller.*failed to find interface with specified node ip/;
 
 /** Returns once k3s is up. Its pods run on meanwhile. */
 export async function restartK3s(role: Role, { signal, progress }: Activity): Promise<void> {
@@ -35,7 +37,16 @@ export async function restartK3s(role: Role, { signal, progress }: Activity): Pr
 }
 
 function keepsStopping(role: Role, log: string): SlipwayError {
-  const lastWords = log.split('\n').findLast((line) => LAST_WORDS.test(line));
+  const lastWords = log.split('\n').findLast((line) => LAST_WORDS.test(line) || OLD_ADDRESS.test(line));
+  if (lastWords && OLD_ADDRESS.test(lastWords)) {
+    return new SlipwayError('k3s-start-failed', 'k3s cannot start: its Node has an address that this host lacks.', {
+      evidence: lastWords,
+      fix:
+        role === 'server'
+          ? 'Set `disable-network-policy: true` in /etc/rancher/k3s/config.yaml on every server, restart k3s, and run the same command. Once `kubectl get nodes -o wide` shows the new address, remove that line and restart k3s: until then no NetworkPolicy is enforced.'
+          : `Run \`kubectl delete node NAME\` on a server, and join again. ${NEW_JOIN_LINE}`,
+    });
+  }
   return new SlipwayError('k3s-start-failed', 'k3s keeps stopping as it starts.', {
     evidence: lastWords ?? lastLines(log),
     fix: `See \`${logCommand(role)}\`, fix what it reports, and run the same command.`,
@@ -166,6 +177,11 @@ const KNOWN_FAULTS: KnownFault[] = [
     line: /unknown 'kubernetes.io' or 'k8s.io' labels/,
     cause: 'a node may not give itself a kubernetes.io label',
     fix: 'Drop it from node-label, and set it with kubectl afterwards.',
+  },
+  {
+    line: /duplicated taints with the same key and effect|taints must be unique by key and effect pair/,
+    cause: 'a taint is given twice',
+    fix: 'Keep it in only one of --node-taint, --distro-config, and the files in /etc/rancher/k3s.',
   },
   {
     line: /flag provided but not defined/,
