@@ -313,10 +313,13 @@ describe('one server, from its install to its restore on another host', () => {
 });
 
 describe.runIf(fullRun)('etcd, and a cluster that is not on this host', () => {
+  const CONFIG = '/etc/rancher/k3s/config.yaml';
+  const TAINT = 'dedicated=shop:PreferNoSchedule';
   let [one, two]: Host[] = [];
   const lab = useLab(async (lab) => {
     [one, two] = await Promise.all([lab.host('one'), lab.host('two')]);
-    await succeed(one, ['install', '--yes', '--cluster-init']);
+    await one.write(CONFIG, 'etcd-snapshot-dir: /srv/snapshots\netcd-snapshot-compress: true\netcd-s3: true\n');
+    await succeed(one, ['install', '--yes', '--cluster-init', `--node-taint=${TAINT}`]);
   });
 
   test('a snapshot restores on the same host, is refused over another cluster, and restores on a fresh host', async () => {
@@ -332,7 +335,12 @@ describe.runIf(fullRun)('etcd, and a cluster that is not on this host', () => {
     await succeed(two, ['install', '--yes', '--no-agent']);
     expect(await refusal(two, ['restore', 'etcd.tar.gz', '-f'])).toEqual([64, 'backup-token-mismatch']);
     await succeed(two, ['uninstall', '-f', '-k']);
+    // The backup's options, its settings and this file all have the taint, and k3s refuses to be given it twice.
+    await two.write(CONFIG, `node-taint: [${TAINT}]\ntls-san: [two.example.test]\n`);
     await succeed(two, ['restore', 'etcd.tar.gz', '--yes'], bare);
+    const node = () => two.kubectl(['get', 'node/one', '-ojsonpath={.metadata.annotations}']);
+    await waitFor(async () => (await node()).includes('two.example.test'));
+    expect(await node()).toContain('/srv/snapshots');
     expect(await two.kubectl(['get', 'configmaps'])).toContain('saved');
     expect(await theAgent(lab)).toMatchObject({ cluster_id });
   });

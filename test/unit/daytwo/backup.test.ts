@@ -56,7 +56,7 @@ test('a backup of format 1 opens', async () => {
     k3s: { version: 'v1.34.3+k3s1', datastore: 'sqlite', volumeFolders: ['/var/lib/slipway/volumes/k3s'] },
   });
   expect(Object.values(restoredOptions(backup.k3s, resolveSettings({}, backup.settings)))).toEqual([
-    { disable: 'servicelb', 'tls-san': ['192.0.2.7', 'api.example.com'] },
+    { 'disable+': ['servicelb'], 'tls-san+': ['192.0.2.7', 'api.example.com'] },
     { 'cluster-cidr': '10.50.0.0/16' },
   ]);
 });
