@@ -1,5 +1,3 @@
-import { isAskedFor, whyStillNeeded } from '../../addons/addon.ts';
-import { ADDONS } from '../../addons/plan.ts';
 import { withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Finding } from '../../engine/findings.ts';
@@ -10,11 +8,11 @@ import { findRelease } from '../../kube/helm/release.ts';
 import { uninstallRelease } from '../../kube/helm/remove.ts';
 import { CRDS, DEPLOYMENTS, describe, type KubeObject, NAMESPACES } from '../../kube/objects.ts';
 import { describeSome, foreignIn, type OwnershipTest, readHolder, resourceOfCrd } from '../../kube/prune.ts';
-import { USED_BY } from '../prerequisites.ts';
 import { type App, type AppInstallation, isStep } from './app.ts';
 import { withDefaults } from './inputs.ts';
 import { type AppOwnership, belongsTo, describeEntry, entryOf, isOwned, isRelease, objectOf } from './inventory.ts';
 import { trackReleaseData } from './parts/apply.ts';
+import { removedWith, whyPrerequisiteStays } from './prerequisite-use.ts';
 import { AppRecord, recorded } from './record.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
 import { findingsOf, stepId, toStep } from './steps.ts';
@@ -49,16 +47,26 @@ export async function planAppRemoval(
     ),
     inspect: async () => doneIf(record.details.state === 'removed' && !purge),
   };
+  const own = describeRemoval(record.details.inventory, purge);
+  const { going = [], staying = [] } = Object.groupBy(await sharedRemovals(installation, signal), ({ staysBecause }) =>
+    staysBecause ? 'staying' : 'going',
+  );
   return {
     findings: await findingsOf(parts, installation, signal),
-    ...describeRemoval(record.details.inventory, purge),
+    removes: [...own.removes, ...going.map(({ name }) => `The prerequisite ${name}`)],
+    keeps: [
+      ...own.keeps,
+      ...staying.map(({ name, staysBecause }) => `The prerequisite ${name}, since ${staysBecause}`),
+    ],
     plan: [
+      // These are skipped. A dry run would call them planned if they followed a change.
+      staying.map(({ step }) => step),
       parts.filter(isStep).map((action) => toStep(action, installation)),
       marking,
       purge && step('purge.resources', `Delete the custom resources of ${record.name}`, removeCustomResources),
       removalStep(installation),
       purge && step('purge.data', `Delete the CRDs, volumes and namespaces of ${record.name}`, removeData),
-      await sharedRemovals(installation, signal),
+      going.map(({ step }) => step),
       purge && step('forget', `Forget the inputs of ${record.name}`, () => record.discard()),
     ],
   };
@@ -100,28 +108,30 @@ function removalStep(installation: AppInstallation): Step {
   };
 }
 
-/** The prerequisites that Slipway installed and that no other app needs. Their CRDs stay, even in a purge. */
-async function sharedRemovals({ cluster, settings, record }: AppInstallation, signal: AbortSignal): Promise<Step[]> {
-  const receipt = await cluster.receipt();
-  const ours = recorded(receipt, 'prerequisite').filter(
+/** The prerequisites that Slipway installed, last first. Their CRDs stay, even in a purge. */
+async function sharedRemovals(
+  installation: AppInstallation,
+  signal: AbortSignal,
+): Promise<{ name: string; staysBecause?: string; step: Step }[]> {
+  const { cluster, settings } = installation;
+  const ours = recorded(await cluster.receipt(), 'prerequisite').filter(
     ({ state, inventory }) => state !== 'removed' && inventory.some(({ keep }) => !keep),
   );
-  return Promise.all(
-    ours.reverse().map(async ({ name }): Promise<Step> => {
-      const shared = { cluster, settings, record: await AppRecord.open(cluster, 'prerequisite', name, signal) };
-      return {
-        ...removalStep(shared),
-        title: `Remove the prerequisite ${name}`,
-        async inspect(context) {
-          const addon = ADDONS.find((each) => each.name === name);
-          const reason =
-            (await whyStillNeeded(addon ?? { name, usedBy: USED_BY[name] }, cluster, context.signal, record.name)) ??
-            (addon && isAskedFor(addon, settings, cluster.capabilities) && 'it is turned on for the cluster');
-          return reason ? { skip: reason } : 'needed';
-        },
-      };
-    }),
-  );
+  const crds = settings.purge && ours[0] ? await readOwnCrds(await cluster.kube(signal), installation) : [];
+  const purgedCrds = crds.flatMap(({ crd, user }) => (user ? [] : crd));
+  const isRemoved = removedWith(installation, purgedCrds);
+  return mapConcurrent(ours.reverse(), async ({ name }) => {
+    const staysBecause = await whyPrerequisiteStays(name, installation, signal, isRemoved);
+    const step: Step = {
+      ...removalStep({ cluster, settings, record: await AppRecord.open(cluster, 'prerequisite', name, signal) }),
+      title: `Remove the prerequisite ${name}`,
+      async inspect(context) {
+        const reason = staysBecause ?? (await whyPrerequisiteStays(name, installation, context.signal));
+        return reason ? { skip: reason } : 'needed';
+      },
+    };
+    return { name, staysBecause, step };
+  });
 }
 
 /** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */

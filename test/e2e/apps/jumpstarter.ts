@@ -100,12 +100,13 @@ export function jumpstarterTests(bench: Bench) {
     expect(removed.steps).toContainEqual(
       expect.objectContaining({ id: 'prerequisite.cert-manager.remove', reason: 'user needs it' }),
     );
+    expect(removed.keeps).toContain('The prerequisite cert-manager, since user needs it');
     expect([await get(RESOURCE), await get(OPERATOR)]).toEqual([undefined, undefined]);
     expect(await get('-n jumpstarter-lab secret/jumpstarter-controller-secret')).toBeDefined();
     expect(await get('crd/jumpstarters.operator.jumpstarter.dev')).toBeDefined();
     expect(await get('-n cert-manager deployment/cert-manager')).toBeDefined();
 
-    await app('uninstall user --force --purge');
+    expect((await app('uninstall user --force --purge')).removes).toContain('The prerequisite cert-manager');
     expect(await get('-n cert-manager deployment/cert-manager')).toBeUndefined();
     expect(await get('clusterissuer/corp')).toBeDefined();
   });

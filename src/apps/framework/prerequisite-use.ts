@@ -1,0 +1,49 @@
+// Whether a prerequisite that Slipway installed may go with an app.
+
+import { isAskedFor, whyStillNeeded } from '../../addons/addon.ts';
+import { ADDONS } from '../../addons/plan.ts';
+import { describe, HELM_NAMESPACE, type KubeObject, releaseOwning } from '../../kube/objects.ts';
+import { holdsData, isGoing, type OwnershipTest, readOwners, resourceOfCrd } from '../../kube/prune.ts';
+import { USED_BY } from '../prerequisites.ts';
+import type { AppInstallation } from './app.ts';
+import { entryOf, isOwned, isRelease, keyOf } from './inventory.ts';
+
+/** What an app's removal deletes by itself. `purgedCrds` are those whose every object it deletes. */
+export function removedWith({ record, settings: { purge } }: AppInstallation, purgedCrds: KubeObject[]): OwnershipTest {
+  const going = record.details.inventory.filter(({ keep }) => purge || !keep);
+  const keys = new Set(going.map(keyOf));
+  const releases = going.filter(isRelease);
+  const kindOf = ({ apiVersion, kind }: { apiVersion: string; kind: string }): string =>
+    keyOf({ apiVersion, kind, name: '', part: '' });
+  const kinds = purgedCrds.map(resourceOfCrd).map(kindOf);
+  const isOfRelease: OwnershipTest = (object) =>
+    releases.some(
+      ({ name, namespace }) =>
+        name === releaseOwning(object) && namespace === object.metadata.annotations?.[HELM_NAMESPACE],
+    );
+  return (object) =>
+    kinds.includes(kindOf(object)) ||
+    (keys.has(keyOf(entryOf('', object))) && isOwned(object, record.owner)) ||
+    (isOfRelease(object) && (purge || !holdsData(object)));
+}
+
+/** Why it stays once the app has gone. Objects that `isRemoved` are still there, and do not count. */
+export async function whyPrerequisiteStays(
+  name: string,
+  { cluster, settings, record }: AppInstallation,
+  signal: AbortSignal,
+  isRemoved: OwnershipTest = () => false,
+): Promise<string | undefined> {
+  const forApp = await whyStillNeeded({ name }, cluster, signal, record.name);
+  if (forApp) return forApp;
+  const addon = ADDONS.find((each) => each.name === name);
+  const usedBy = addon?.usedBy ?? USED_BY[name];
+  const kube = await cluster.kube(signal);
+  const users = usedBy ? await kube.list(usedBy) : [];
+  const owners = await readOwners(kube, users);
+  const goes: OwnershipTest = (object) =>
+    isRemoved(object) || releaseOwning(object) === name || !!object.metadata.deletionTimestamp;
+  const user = users.find((object) => !isGoing(object, owners, goes));
+  if (user) return `${describe(user)} uses it`;
+  return addon && isAskedFor(addon, settings, cluster.capabilities) ? 'it is turned on for the cluster' : undefined;
+}
