@@ -20,6 +20,7 @@ import { type Finding, fail, pass, skip } from '../engine/findings.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
 import { withTag } from '../host/image-name.ts';
+import { waive } from '../preflight/check.ts';
 import { type Overrides, parseSetting, resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import { becomeRootForHostAgent, findClusterAgent, WHY_ROOT } from '../target/host-agent.ts';
@@ -120,7 +121,8 @@ export async function check(caller: Caller): Promise<Report> {
   }
   if (settings.online)
     findings.push(skip('online.agent', 'Outside a cluster, the way out is tested only by the install itself.'));
-  return { settings, findings, error: preflightError({ findings }, []) };
+  const checks = { findings: waive(findings, settings) };
+  return { settings, ...checks, error: preflightError(checks, []) };
 }
 
 export async function status({ requireRoot, signal }: Caller): Promise<Report> {

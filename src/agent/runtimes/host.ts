@@ -193,9 +193,11 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
     isDeployed: async () => !artifact,
     prepare: async () => artifact ?? '',
     async snapshot(_, { signal }) {
-      if (!old || isSame) return;
+      if (!old) return;
+      // The revision covers the tag and not the build, so with the same one only a live registration counts.
       const worked =
-        hasHostRegistered(agent) || (await getHostRegistration(old.runtime, oldSpec, signal)).state === 'registered';
+        (!isSame && hasHostRegistered(agent)) ||
+        (await getHostRegistration(old.runtime, oldSpec, signal)).state === 'registered';
       const kept = worked && (await old.runtime.setAside(signal));
       if (kept) snapshot = { runtime: old.runtime, spec: oldSpec, artifact: kept };
     },
