@@ -1,22 +1,27 @@
 import { mkdirSync, openSync, readdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { keepLogIn } from '../engine/log.ts';
+import { messageOf } from '../engine/errors.ts';
+import { keepLogIn, log } from '../engine/log.ts';
 import { canChange, openToAppend, userBehindRoot } from './user.ts';
 
 const LOGS_KEPT = 20;
 let opened: string | undefined;
 
-/** Starts the log file in `folder`, or at `path`, and returns where it is; undefined if it cannot be written. */
+/** Starts the log file at `path`, or failing that in `folder`, and returns where it is; undefined if there is none. */
 export function openLog(folder: string, path?: string): string | undefined {
-  if (opened) return opened;
+  opened ??= (path && startLog(folder, path)) || startLog(folder);
+  return opened;
+}
+
+function startLog(folder: string, path?: string): string | undefined {
   const target = path ?? join(folder, `${new Date().toISOString().replace(/[:.]/g, '-')}.log`);
   try {
     const descriptor = openFile(target);
     const older = path ? [] : readdirSync(folder).filter((name) => name !== basename(target));
     for (const old of older.sort().slice(0, -LOGS_KEPT)) rmSync(join(folder, old));
-    if (keepLogIn(descriptor)) opened = target;
-    return opened;
-  } catch {
+    return keepLogIn(descriptor) ? target : undefined;
+  } catch (error) {
+    if (path) log(`--log-file is not used: ${messageOf(error)}`);
     return undefined;
   }
 }

@@ -129,17 +129,33 @@ describe.runIf(process.getuid() === 0 && process.platform === 'linux')('under su
     expect(fs.statSync(join(roots, 'config')).uid).toBe(0);
   });
 
-  test("the log is the user's, and follows no link of theirs to root's file", async () => {
+  /** A run opens one log, so each needs the modules anew. */
+  async function logTo(path: string) {
+    vi.resetModules();
     const { log } = await import('../../../src/engine/log.ts');
     const { openLog } = await import('../../../src/host/log-file.ts');
-    fs.symlinkSync(join(roots, 'config'), join(theirs, 'link'));
     log('first');
-    expect(openLog(top, join(theirs, 'link'))).toBeUndefined();
-    expect(rootsFiles()).toEqual(['kind: Config\n']);
-    const path = openLog(top, join(theirs, 'logs/run.log'));
+    const opened = openLog(join(top, 'logs'), path);
     log('second');
-    expect(fs.readFileSync(path, 'utf8')).toMatch(/first\n.*second\n$/);
+    expect(fs.readFileSync(opened, 'utf8')).toMatch(/first\n.*second\n$/s);
+    return opened;
+  }
+
+  test("the log is the user's", async () => {
+    const path = join(theirs, 'logs/run.log');
+    expect(await logTo(path)).toBe(path);
     expect(fs.statSync(path)).toMatchObject({ uid: user.uid, mode: 0o100600 });
+  });
+
+  test("the log goes to the default directory in place of root's file, or a link to one", async () => {
+    fs.symlinkSync(join(roots, 'config'), join(theirs, 'link'));
+    fs.writeFileSync(join(theirs, 'roots.log'), '', { mode: 0o600 });
+    for (const name of ['link', 'roots.log']) {
+      const opened = await logTo(join(theirs, name));
+      expect(opened).toContain(join(top, 'logs/'));
+      expect(fs.readFileSync(opened, 'utf8')).toContain(join(theirs, name));
+    }
+    expect(rootsFiles()).toEqual(['kind: Config\n']);
   });
 
   test("a saved kubeconfig is the user's, and follows no link of theirs to root's file", async () => {
