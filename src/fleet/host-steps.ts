@@ -170,9 +170,9 @@ async function tokenFor(role: string, { run, plan }: FleetApplyContext, activity
 
 /** Also after a failure or Ctrl-C, so it has a deadline of its own in place of the run's signal. */
 export async function revokeTokens({ run, plan }: FleetApplyContext): Promise<void> {
-  // The tokens may be another run's by now.
-  if (run.lock.lost.aborted) return;
   const activity = { ...run.caller, signal: withTimeout(REVOKE_WITHIN_MS) };
+  // The tokens may be another run's by now.
+  if (!(await run.lock.isHeld(activity.signal))) return activity.signal.throwIfAborted();
   const call = (...words: string[]): Promise<RemoteResult> =>
     plan.primary.remote.call(['token', ...words], { clusterType: 'k3s' }, activity);
   for (const { id, description } of (await call('list')).tokens as TokenEntry[]) {

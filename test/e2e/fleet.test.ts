@@ -85,7 +85,7 @@ describe('every host is checked before any is changed', () => {
     expect(await footprints()).toEqual(pristine);
   });
 
-  test.runIf(fullRun)('a run that sleeps loses the lock, and changes nothing when it wakes', async () => {
+  test.runIf(fullRun)('a run that sleeps while another takes the lock changes nothing when it wakes', async () => {
     await writeFleet(control, { servers: [server.address] });
     const sleeper = control.spawnSlipway(['fleet', 'apply'], { tty: true });
     await sleeper.waitForText('Go ahead?');
