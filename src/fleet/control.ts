@@ -1,6 +1,7 @@
 import pLimit from 'p-limit';
 import * as z from 'zod/mini';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
+import { pollUntil, withDeadline } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { parseVersioned, writtenByNewer } from '../engine/stored.ts';
@@ -12,6 +13,7 @@ const RECORD = named(CONFIG_MAPS, 'slipway-fleet', 'kube-system');
 /** On a node that a fleet run cordoned, so that the next run knows it from one that someone else did. */
 export const CORDONED = 'slipway/cordoned';
 const DRAIN_WITHIN_MS = 300_000;
+const DELETE_WITHIN_MS = 300_000;
 /** sshd allows ten sessions on a connection, and the lock and Slipway itself need theirs. */
 const SESSIONS = 7;
 /** sudo's PATH may lack both places where k3s can be. */
@@ -81,6 +83,18 @@ export class Control {
         evidence: error instanceof SlipwayError ? error.evidence : undefined,
         fix: 'Move or delete the pods that it names, or allow longer with --timeout.',
       });
+    });
+  }
+
+  /** k3s's finalizer holds a server's Node until etcd has let the member go. The API may fail while etcd elects a leader. */
+  deleteNode(name: string, activity: Activity, ms = DELETE_WITHIN_MS): Promise<void> {
+    const message = `The Node ${name} was not gone within ${ms / 1000} s.`;
+    return withDeadline(activity, { ms, message }, async ({ signal, progress }) => {
+      await this.kubectl(['delete', 'node', name, '--ignore-not-found', '--wait=false'], { signal });
+      progress('Waiting for its Node to go');
+      const isGone = async (): Promise<boolean> =>
+        (await this.nodes(signal, name).catch(() => undefined))?.has(name) === false;
+      await pollUntil(isGone, signal, 1_000);
     });
   }
 

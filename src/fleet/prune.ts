@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { etcdMembers, quorumOf } from '../distros/k3s/join/membership.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
@@ -5,6 +6,7 @@ import { isWaived } from '../engine/findings.ts';
 import type { Activity, Step } from '../engine/plan.ts';
 import { isTrue, type Node } from '../kube/objects.ts';
 import { listed } from '../preflight/check.ts';
+import { resolveSettings } from '../settings/resolve.ts';
 import type { FleetRecord, RecordedHost } from './control.ts';
 import { hostId } from './file.ts';
 import type { FleetApplyContext } from './host-steps.ts';
@@ -12,6 +14,14 @@ import type { RemoteSlipway } from './remote.ts';
 import type { MissedHost } from './run.ts';
 
 const PRUNE_CHECK = 'fleet.prune-host';
+
+/**
+ * A member that etcd has removed leaves a tombstone in its directory, and its service starts it again after 5 s.
+ * k3s then joins anew, or founds a cluster of its own. This stops it first, and outlives a run that is killed.
+ */
+const STOP_ONCE_REMOVED = `[ -d "$1" ] || { echo "$1 is not there" >&2; exit 1; }
+nohup timeout 3600 sh -c 'until [ -e "$1/tombstone" ]; do [ -d "$1" ] || exit; sleep 1; done
+if [ -e /sbin/openrc-run ]; then rc-service k3s stop; else systemctl stop k3s; fi' sh "$1" </dev/null >/dev/null 2>&1 &`;
 
 export async function prune(shared: FleetApplyContext, record: FleetRecord): Promise<void> {
   const { run } = shared;
@@ -86,15 +96,16 @@ function pruneStep(shared: FleetApplyContext, name: string, record: FleetRecord)
     async apply(context) {
       const { signal } = context;
       const { node, quorum } = await judge(signal);
-      const remote = await reachDropped(shared, name, ssh, node, context);
-      const deleteNode = (): Promise<string> =>
-        control.kubectl(['delete', 'node', name, '--ignore-not-found'], { signal });
-      if (node && isTrue(node, 'Ready')) await control.drain(node, context, run.caller.overrides.timeout);
-      // k3s's finalizer holds the deletion until etcd has let the member go.
+      const { timeout } = run.caller.overrides;
+      const host = await reachDropped(shared, name, ssh, node, context);
+      if (node && isTrue(node, 'Ready')) await control.drain(node, context, timeout);
       // Where quorum allows, the Node goes last, since a k3s that still runs would join again.
-      if (quorum === 'once-removed') await deleteNode();
-      if (remote) await remote.removeK3s(['fleet', 'leave-host'], { keepData: true }, context);
-      await deleteNode();
+      if (quorum === 'once-removed') {
+        await host?.remote.ssh.run(['sh', '-c', STOP_ONCE_REMOVED, 'sh', host.etcd], { asRoot: true, signal });
+        await control.deleteNode(name, context, timeout);
+      }
+      await host?.remote.removeK3s(['fleet', 'leave-host'], { keepData: true }, context);
+      await control.deleteNode(name, context, timeout);
       record.delete(name);
       await control.writeRecord(record, signal);
     },
@@ -114,7 +125,7 @@ async function reachDropped(
   ssh: RecordedHost['ssh'],
   node: Node | undefined,
   activity: Activity,
-): Promise<RemoteSlipway | undefined> {
+): Promise<{ remote: RemoteSlipway; etcd: string } | undefined> {
   const target = { ...run.fleet.ssh, ...ssh };
   const login = [target.user, hostId(target)].filter(Boolean).join('@');
   run.caller.note(`Connecting to ${login}, which the cluster's record gives for the node ${name}.`);
@@ -132,7 +143,8 @@ async function reachDropped(
   // Its address may have gone to another machine since.
   const { cluster, held } = await remote.inspect({}, activity);
   const own = plan.primary.report.cluster;
-  if (held.nodeName === name && (!cluster || cluster === own)) return remote;
+  const etcd = join(resolveSettings({}, held).dataDir, 'server/db/etcd');
+  if (held.nodeName === name && (!cluster || cluster === own)) return { remote, etcd };
   if (cluster) activity.warn(`${hostId(ssh)} is no longer the node ${name}, and is left alone.`);
   return undefined;
 }

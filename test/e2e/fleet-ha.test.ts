@@ -116,6 +116,9 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     await succeed(control, [...APPLY, '--prune']);
     expect(Object.keys(await nodesOf(hosts.s1))).toEqual(['s1', 'w1', 'w2']);
     await waitFor(async () => (await members()) === 1);
+    await hosts.s1.kubectl(['create', 'configmap', 'has-quorum']);
+    for (const host of [hosts.s2, hosts.s3])
+      expect(await host.must('journalctl --unit k3s --output cat')).not.toContain('tombstone file has been detected');
   });
 
   test('a server joins by hand, with the settings of the others', async () => {

@@ -1,30 +1,36 @@
 // What a server does as nodes come and go.
+import { join } from 'node:path';
 import { reconciler, unless } from '../provisioner/kube.ts';
-import { etcd, members, nodeOfMember } from './datastore.ts';
+import { etcd, members } from './datastore.ts';
+import { readIfThere } from './files.ts';
 import { log, retry } from './log.ts';
 import { passwordSecret, SECRETS } from './supervisor.ts';
 
 const ADVERTISED = 'lab.test/api-address';
 /** With it, as on the real one, deleting a server's Node returns only when its etcd member has gone. */
 const ETCD_FINALIZER = 'wrangler.cattle.io/managed-etcd-controller';
+/** A member is removed by this name, so one that has joined again under a new name stays. */
+const MEMBER_NAME = 'etcd.k3s.cattle.io/node-name';
+const LEASE_MS = 15_000;
 const isReady = ({ status }) => status.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True');
 export const serverAddresses = (nodes) =>
   nodes.map(({ metadata }) => metadata.annotations?.[ADVERTISED]).filter(Boolean);
 
 async function removeMember(name) {
-  const member = (await members()).find((candidate) => nodeOfMember(candidate) === name);
+  const member = (await members()).find((candidate) => candidate.name === name);
   if (!member) return;
   log.info(`Removing name=${member.name} id=${member.ID} from etcd`);
   await etcd('cluster/member/remove', { ID: member.ID });
 }
 
-async function forget({ kube, usesEtcd }, name) {
+async function forget({ kube, usesEtcd }, { name, annotations }) {
   await kube.remove(`${SECRETS}/${passwordSecret(name)}`);
-  if (usesEtcd && (await members()).length > 1) await removeMember(name);
+  const member = usesEtcd && annotations?.[MEMBER_NAME];
+  if (member && (await members()).length > 1) await removeMember(member);
 }
 
 async function finalize(server, { metadata }) {
-  await forget(server, metadata.name);
+  await forget(server, metadata);
   await server.kube.patch(`/api/v1/nodes/${metadata.name}`, { metadata: { finalizers: null } }).catch(unless(404));
 }
 
@@ -44,10 +50,12 @@ async function publishEndpoints(kube, addresses, port) {
 async function markAsServer({ kube, config, usesEtcd }, { metadata }, address) {
   const roles = ['control-plane', config.version.startsWith('v1.33.') && 'master', usesEtcd && 'etcd'].filter(Boolean);
   const labels = Object.fromEntries(roles.map((role) => [`node-role.kubernetes.io/${role}`, 'true']));
-  if (metadata.annotations?.[ADVERTISED] === address && Object.keys(labels).every((key) => metadata.labels[key]))
-    return;
+  const member = usesEtcd && readIfThere(join(config.data, 'server/db/etcd/name'))?.trim();
+  const annotations = { [ADVERTISED]: address, ...(member && { [MEMBER_NAME]: member }) };
+  const has = (wanted, present = {}) => Object.entries(wanted).every(([key, value]) => present[key] === value);
+  if (has(annotations, metadata.annotations) && has(labels, metadata.labels)) return;
   await kube.patch(`/api/v1/nodes/${metadata.name}`, {
-    metadata: { labels, annotations: { [ADVERTISED]: address }, ...(usesEtcd && { finalizers: [ETCD_FINALIZER] }) },
+    metadata: { labels, annotations, ...(usesEtcd && { finalizers: [ETCD_FINALIZER] }) },
   });
 }
 
@@ -58,8 +66,15 @@ export function watchMembership(server) {
   const sync = reconciler(async () => {
     const self = nodes().find(({ metadata }) => metadata.name === node.name);
     const leaving = nodes().filter(({ metadata }) => metadata.deletionTimestamp);
-    // Another server does it where there is one, since a member that removes itself can write no more.
-    for (const each of leaving) if (each !== self || (await members()).length === 1) await finalize(server, each);
+    // k3s does this on whichever server holds a lease. Here that is always the one that leaves, which is the hard case:
+    // it removes its own member and can then write no more, and the others take over when its lease has run out.
+    for (const each of leaving) {
+      const { annotations, deletionTimestamp } = each.metadata;
+      const leaseLeft = annotations?.[MEMBER_NAME] ? Date.parse(deletionTimestamp) + LEASE_MS - Date.now() : 0;
+      if (each !== self && leaseLeft > 0) setTimeout(sync, leaseLeft);
+      else if (each === self && usesEtcd && (await members()).length > 1) await forget(server, each.metadata);
+      else await finalize(server, each);
+    }
     if (self && !leaving.includes(self)) await markAsServer(server, self, own);
     server.addresses = [...new Set([own, ...(usesEtcd ? serverAddresses(nodes().filter(isReady)) : [])])].sort();
     if (published === server.addresses.join()) return;
@@ -67,7 +82,7 @@ export function watchMembership(server) {
     published = server.addresses.join();
   });
   const nodes = kube.watch('/api/v1/nodes', ({ metadata }, event) => {
-    if (event === 'DELETED') retry(() => forget(server, metadata.name), 1000);
+    if (event === 'DELETED') retry(() => forget(server, metadata), 1000);
     sync();
   });
   sync();
