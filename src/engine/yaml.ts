@@ -1,4 +1,5 @@
-import { parseAllDocuments, stringify, type Tags } from 'yaml';
+import { stringify, type Tags } from 'yaml';
+import { documentsIn } from './yaml-documents.ts';
 
 /** Kubernetes, Helm and k3s read YAML 1.1, in which a bare `no` or `0600` is not text, less its dates and times. */
 export const KUBE_YAML = {
@@ -11,7 +12,7 @@ export const KUBE_YAML = {
 
 /** The documents in a program's output. A user's file goes through `readYamlMap`, which checks it. */
 export function readKubeYaml(text: string): unknown[] {
-  return parseAllDocuments(text, KUBE_YAML).map((document) => document.toJS({ maxAliasCount: -1 }));
+  return Array.from(documentsIn(text, "chart's output", KUBE_YAML), (document) => document.toJS({ maxAliasCount: -1 }));
 }
 
 export function yamlText(value: unknown): string {

@@ -1,9 +1,10 @@
-import { type Document, type ErrorCode, isMap, LineCounter, parseDocument, visit, type YAMLError } from 'yaml';
+import { Document, type ErrorCode, isMap, LineCounter, visit, type YAMLError } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import type { Values } from '../engine/values.ts';
 import { KUBE_YAML } from '../engine/yaml.ts';
+import { documentsIn } from '../engine/yaml-documents.ts';
 import { LIMITS, readUserFile } from './input.ts';
-import { nestsTooDeep, noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-lint.ts';
+import { noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-lint.ts';
 
 export interface YamlFile {
   data: Values;
@@ -24,7 +25,6 @@ type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayEr
 
 /** The parser's words for these quote the text, which may be a secret, or are meant for programmers. */
 const OWN_WORDS: Partial<Record<ErrorCode, string>> = {
-  MULTIPLE_DOCS: 'a second document starts here, and the file may hold only one',
   UNEXPECTED_TOKEN: 'something is out of place, or a value that begins with a sign lacks quotes',
   TAG_RESOLVE_FAILED: 'a value begins with ! and lacks quotes',
   BAD_DQ_ESCAPE: 'a backslash within double quotes is no valid escape',
@@ -41,28 +41,20 @@ export function parseUserYaml(
   source: string,
   { asText, asKubernetes }: YamlOptions = {},
 ): { document: Document; errorAtOffset: ErrorAtOffset } {
-  if (nestsTooDeep(text)) {
-    throw usageError(
-      'file-invalid',
-      `The ${source} is over the limit of ${LIMITS.depth} levels of nesting.`,
-      'Check that this is the file that you meant.',
-    );
-  }
   const lineCounter = new LineCounter();
-  const document = parseDocument(text, {
+  const options = {
     lineCounter,
     merge: true,
     // The parser's own check compares every key with every other.
     uniqueKeys: false,
-    // The pretty form quotes the line, which may hold a secret.
-    prettyErrors: false,
     ...(asKubernetes ? KUBE_YAML : { schema: asText ? 'failsafe' : 'core' }),
-  });
+  };
+  const [document = new Document(), second] = documentsIn(text, source, options, LIMITS.depth);
   const errorAtOffset: ErrorAtOffset = (offset, problem, fix) =>
     usageError('file-invalid', `The ${source}, line ${lineCounter.linePos(offset).line || 1}: ${problem}`, fix);
 
   const [syntax] = document.errors;
-  const fence = syntax ? text.search(/^```/m) : -1;
+  const fence = syntax || second ? text.search(/^```/m) : -1;
   if (fence >= 0) throw errorAtOffset(fence, 'this is a Markdown fence, not YAML.', 'Remove the lines of backticks.');
   const space = noBreakSpaceIn(document, text);
   if (space !== undefined) {
@@ -70,6 +62,10 @@ export function parseUserYaml(
     throw errorAtOffset(space, problem, 'Type the spaces of such lines again.');
   }
   if (syntax) throw errorAtOffset(syntax.pos[0], `${describeFault(syntax)}.`, 'Correct the YAML there.');
+  if (second) {
+    const problem = 'a second document starts here, and the file may hold only one.';
+    throw errorAtOffset(second.range[0], problem, 'Correct the YAML there.');
+  }
   const sign = straySignIn(document, text);
   if (sign !== undefined) {
     throw errorAtOffset(

@@ -1,16 +1,5 @@
 // Slips in a user's YAML that the parser lets through, or explains badly. Each `…In` gives the offset of the first.
-import { type Document, isAlias, isScalar, Lexer, Parser, visit } from 'yaml';
-import { LIMITS } from './input.ts';
-
-/** Found before the document is built, which for a megabyte of brackets would exhaust a small host's memory. */
-export function nestsTooDeep(text: string): boolean {
-  const parser = new Parser();
-  for (const token of new Lexer().lex(text)) {
-    Array.from(parser.next(token));
-    if (parser.stack.length > LIMITS.depth) return true;
-  }
-  return false;
-}
+import { type Document, isAlias, isScalar, visit } from 'yaml';
 
 /** A password such as `!abc`, `*abc` or `&abc` without quotes, which would be lost as a tag, an alias or an anchor. */
 export function straySignIn(document: Document, text: string): number | undefined {

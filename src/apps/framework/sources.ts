@@ -2,7 +2,7 @@ import { createWriteStream } from 'node:fs';
 import { mkdir, realpath, writeFile } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { LineCounter, parseAllDocuments } from 'yaml';
+import { LineCounter } from 'yaml';
 import { cachePath, fileNameOf, isIntact, sha256OfFile } from '../../download/cache.ts';
 import { download, retried, seedCache } from '../../download/download.ts';
 import { badStatus, shown } from '../../download/failures.ts';
@@ -12,6 +12,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { isMap } from '../../engine/values.ts';
 import { KUBE_YAML } from '../../engine/yaml.ts';
+import { documentsIn } from '../../engine/yaml-documents.ts';
 import { exec, lastLines } from '../../host/exec.ts';
 import { exists, inScratchFolder } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
@@ -19,7 +20,7 @@ import { renderChart } from '../../kube/helm/helm.ts';
 import type { Release } from '../../kube/helm/release.ts';
 import { CRDS, type KubeObject, NAMESPACES, named } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
-import { LIMITS, readUserFile } from '../../settings/input.ts';
+import { LIMITS, readUserBytes, userText } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';
 import { describeFault } from '../../settings/yaml-file.ts';
 import { straySignIn } from '../../settings/yaml-lint.ts';
@@ -54,7 +55,7 @@ export async function objectsOf(source: ObjectSource, settings: Settings, activi
     case 'manifest': {
       const { from, images } = source;
       const file = typeof from === 'string' ? from : await fetchRemote(from, settings, activity);
-      const text = readUserFile(file, 'manifest', LIMITS.manifestBytes);
+      const text = userText(readUserBytes(file, 'manifest', LIMITS.manifestBytes), file, 'manifest');
       return withImages(readManifest(text, typeof from === 'string' ? from : from.url), images);
     }
   }
@@ -224,16 +225,14 @@ export function readManifest(text: string, where: string): KubeObject[] {
       fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
     });
   const lineCounter = new LineCounter();
-  const documents = parseAllDocuments(text, { ...KUBE_YAML, lineCounter });
-  const [fault] = documents.flatMap(({ errors }) => errors);
-  if (fault) throw invalid(`is not valid YAML at line ${fault.linePos?.[0].line}: ${describeFault(fault)}`);
-  const [sign] = documents.flatMap((document) => straySignIn(document, text) ?? []);
-  if (sign !== undefined)
-    throw invalid(
-      `has a value at line ${lineCounter.linePos(sign).line} that begins with ${text[sign]} and lacks quotes`,
-    );
-  const objects = documents
-    .map((document) => document.toJS({ maxAliasCount: -1 }) as KubeObject | null)
+  const lineAt = (offset: number): number => lineCounter.linePos(offset).line;
+  const objects = Array.from(documentsIn(text, `manifest ${where}`, { ...KUBE_YAML, lineCounter }), (document) => {
+    const [fault] = document.errors;
+    if (fault) throw invalid(`is not valid YAML at line ${lineAt(fault.pos[0])}: ${describeFault(fault)}`);
+    const sign = straySignIn(document, text);
+    if (sign === undefined) return document.toJS({ maxAliasCount: -1 }) as KubeObject | null;
+    throw invalid(`has a value at line ${lineAt(sign)} that begins with ${text[sign]} and lacks quotes`);
+  })
     .filter((document) => document !== null)
     .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));
   const odd = objects.findIndex((object) => !object?.apiVersion || !object.kind || !object.metadata?.name);
@@ -242,13 +241,13 @@ export function readManifest(text: string, where: string): KubeObject[] {
   return objects;
 }
 
+/** Changes them in place, since a copy of a large manifest may not fit in memory. */
 function withImages(objects: KubeObject[], images: ImageOverrides = {}): KubeObject[] {
   const overrides = new Map(Object.entries(images));
-  const copies = structuredClone(objects);
-  for (const container of containersIn(copies)) {
+  for (const container of containersIn(objects)) {
     container.image = overrides.get(parseImage(container.image).name) ?? container.image;
   }
-  return copies;
+  return objects;
 }
 
 /** Every image that the objects name, also in the `image` fields of custom resources. */
