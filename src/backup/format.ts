@@ -3,8 +3,9 @@ import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod/mini';
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
-import { parseVersioned } from '../engine/stored.ts';
-import { type ArchiveKind, readArchive, type Sink, textSink, unpackInto } from '../host/archive.ts';
+import { parseVersioned, storedPath } from '../engine/stored.ts';
+import { type ArchiveKind, memorySink, readArchive, type Sink, unpackInto } from '../host/archive.ts';
+import { REPORTED_VERSION } from '../settings/parsers.ts';
 import { storedSettings } from '../settings/stored.ts';
 
 export const BACKUP_FORMAT = 1;
@@ -21,10 +22,10 @@ export const MEMBERS = {
   volumes: (index: number): string => `volumes/${index}.tar`,
 } as const;
 
-const absolutePath = z.string().check(z.regex(/^(\/(?!\.\.?(\/|$))[^/]+)+$/));
+const absolutePath = storedPath.check(z.regex(/^(\/(?!\.\.?(\/|$))[^/]+)+$/));
 
 const k3s = z.object({
-  version: z.string().check(z.regex(/^v\d[\w.+-]+$/)),
+  version: z.string().check(z.regex(REPORTED_VERSION)),
   datastore: z.enum(['sqlite', 'etcd']),
   /** What k3s ran with, by flag name. */
   options: z.record(z.string(), z.array(z.string())),
@@ -87,7 +88,7 @@ export async function verifyBackup(path: string, signal: AbortSignal): Promise<V
   const backup = await readArchive(path, BACKUP, signal, (name) => {
     if (name.startsWith(`${MEMBERS.datastore}/`)) return keyFinder(keys);
     return name === MEMBERS.token || name === MEMBERS.ca
-      ? textSink((text) => Object.assign(texts, { [name]: text }))
+      ? memorySink((bytes) => Object.assign(texts, { [name]: bytes.toString() }))
       : undefined;
   });
   const token = texts[MEMBERS.token]?.trim();
@@ -112,7 +113,9 @@ function requireUsable(path: string, { files, k3s }: Backup, token: string | und
   const names = files.map(({ name }) => name);
   const datastore = names.filter((name) => name.startsWith(`${MEMBERS.datastore}/`));
   const hasVolumes = (k3s?.volumeFolders ?? []).every((_, index) => names.includes(MEMBERS.volumes(index)));
-  if (!token || datastore.length === 0 || !hasVolumes) {
+  const isSqlite = datastore.includes(`${MEMBERS.datastore}/state.db`);
+  const hasDatastore = datastore.length > 0 && isSqlite === (k3s?.datastore === 'sqlite');
+  if (!token || !hasDatastore || !hasVolumes) {
     throw usageError(
       'archive-damaged',
       `${path} is not a sound backup: it lacks k3s's token, its datastore or its volumes. Nothing was changed.`,

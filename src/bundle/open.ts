@@ -9,7 +9,9 @@ import { type ArchiveKind, readArchive, unpackInto } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import { ifPresent } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
+import { REPORTED_VERSION } from '../settings/parsers.ts';
 import type { Overrides } from '../settings/resolve.ts';
+import { storedSetting } from '../settings/stored.ts';
 
 /** Reads all of it against its digests, writing nothing. */
 export async function verifyBundle(path: string, signal: AbortSignal): Promise<Bundle> {
@@ -86,7 +88,6 @@ export async function programIn(
 export const BUNDLE_FORMAT = 1;
 
 const sha256 = z.string().check(z.regex(/^[0-9a-f]{64}$/));
-const release = z.string().check(z.regex(/^v\d[\w.+-]+$/));
 const listed = { name: z.string(), size: z.number(), sha256 };
 
 const file = z.discriminatedUnion('kind', [
@@ -113,11 +114,13 @@ const manifest = z.object({
   arch: z.enum(['amd64', 'arm64']),
   /** Which build of Slipway it holds: `linux-x64`. */
   platform: z.string(),
-  k3s: release,
-  helm: release,
-  kubectl: z.optional(release),
+  k3s: z.string().check(z.regex(REPORTED_VERSION)),
+  helm: storedSetting('helmVersion'),
+  kubectl: z.optional(storedSetting('kubectlVersion')),
   /** `release` is that of its chart, when the bundle holds one. */
-  agent: z.optional(z.object({ image: z.string(), release: z.optional(z.string()) })),
+  agent: z.optional(
+    z.object({ image: storedSetting('agentImage'), release: z.optional(storedSetting('agentRelease')) }),
+  ),
   components: z.array(z.string()),
   apps: z.array(z.string()),
   files: z.array(file),

@@ -1,20 +1,54 @@
 import * as z from 'zod/mini';
-import { parseVersioned, writtenByNewer } from './stored.ts';
+import { storedSetting, storedSettings } from '../settings/stored.ts';
+import { DISTRO_TYPES } from '../settings/table/cluster.ts';
+import { parseVersioned, storedPath, writtenByNewer } from './stored.ts';
 
 export const RECEIPT_FORMAT = 1;
 
 /** `app` goes with any uninstall; `cluster` and `host` go only with the cluster. */
 const scope = z.enum(['app', 'cluster', 'host']);
 
-const made = z.object({
-  /** What sort of thing it is, which decides how it is taken back. */
-  kind: z.string(),
-  /** Its path or name, unique within its kind. */
-  id: z.string(),
-  scope,
-  /** What taking it back needs, such as the value that was there before. Never a secret. */
-  details: z.optional(z.record(z.string(), z.json())),
-});
+/** It can be handed to a program. */
+const word = z.string().check(z.refine((text) => !text.includes('\0')));
+const texts = z.record(z.string(), z.string());
+const entry = (id: z.ZodMiniType, details: z.ZodMiniType = z.optional(z.unknown())) => z.object({ id, details });
+
+/** What is read unchecked from the entries of each kind. Other kinds, and other details, are their readers' to check. */
+const ENTRIES: Record<string, z.ZodMiniType> = {
+  file: entry(storedPath),
+  cluster: entry(word, z.optional(z.object({ dataDir: z.optional(storedSetting('dataDir')) }))),
+  'kubeconfig-entry': entry(storedPath, z.object({ context: word, madeFile: z.optional(z.boolean()) })),
+  kubectl: entry(storedPath, z.object({ sha256: z.string(), madeFolders: z.array(storedPath) })),
+  agent: entry(
+    word,
+    z.optional(z.partial(z.object({ revision: word, agentId: word, clusterId: word, formerClusterIds: word }))),
+  ),
+  'agent-identity': z.union([
+    entry(z.literal('host'), z.object({ agentId: word })),
+    entry(z.string().check(z.refine((id) => id !== 'host')), z.object({ namespace: word, data: texts })),
+  ]),
+  sysctl: entry(
+    z.string().check(z.regex(/^\w+(\.[\w-]+)+$/)),
+    z.object({ old: z.nullable(z.number()), value: z.number() }),
+  ),
+  'ufw-rule': entry(word, z.object({ rule: z.array(word) })),
+  'firewalld-rule': entry(word, z.object({ rule: z.object({ zone: z.optional(word), type: word, value: word }) })),
+  'boot-service': entry(z.enum(['slipway-kmsg', 'slipway-default-route'])),
+  'boot-line': entry(storedPath, z.object({ added: z.array(z.string()) })),
+  'selinux-equivalence': entry(storedPath, z.object({ like: storedPath })),
+};
+
+const made = z
+  .object({
+    /** What sort of thing it is, which decides how it is taken back. */
+    kind: z.string(),
+    /** Its path or name, unique within its kind. */
+    id: z.string(),
+    scope,
+    /** What taking it back needs, such as the value that was there before. Never a secret. */
+    details: z.optional(z.record(z.string(), z.json())),
+  })
+  .check(z.refine((each) => !Object.hasOwn(ENTRIES, each.kind) || !!ENTRIES[each.kind]?.safeParse(each).success));
 
 const cluster = z.object({
   type: z.string(),
@@ -22,8 +56,8 @@ const cluster = z.object({
   /** The UID of kube-system, known once the cluster has answered. */
   uid: z.optional(z.string()),
   role: z.optional(z.enum(['server', 'worker'])),
-  kubeconfig: z.optional(z.array(z.string())),
-  context: z.optional(z.string()),
+  kubeconfig: z.optional(z.array(storedPath)),
+  context: z.optional(word),
 });
 
 const receipt = z.object({
@@ -31,7 +65,7 @@ const receipt = z.object({
   /** The Slipway version that wrote it last. */
   slipway: z.string(),
   cluster,
-  settings: z.record(z.string(), z.json()),
+  settings: storedSettings,
   made: z.array(made),
   /** Steps that were begun and not seen to end. */
   unfinished: z.array(z.string()),
@@ -44,4 +78,11 @@ export type ReceiptData = z.infer<typeof receipt>;
 /** Returns undefined for a damaged receipt, since the live state can stand in for it. */
 export function parseReceipt(text: string, where: string): ReceiptData | undefined {
   return parseVersioned(text, receipt, RECEIPT_FORMAT, writtenByNewer('receipt-too-new', where));
+}
+
+/** Whether a receipt can be of the cluster that it was opened for. Its type and name decide what is acted on. */
+export function isReceiptOf({ cluster: { type, name } }: ReceiptData, opened: ClusterIdentity): boolean {
+  if (type === opened.type && name === opened.name) return true;
+  // The one in a cluster is named after the type, which other machines know only as `existing`.
+  return !!opened.uid && name === type && [...DISTRO_TYPES, 'existing'].includes(type);
 }

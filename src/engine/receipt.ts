@@ -1,4 +1,11 @@
-import { type ClusterIdentity, type Made, parseReceipt, RECEIPT_FORMAT, type ReceiptData } from './receipt-format.ts';
+import {
+  type ClusterIdentity,
+  isReceiptOf,
+  type Made,
+  parseReceipt,
+  RECEIPT_FORMAT,
+  type ReceiptData,
+} from './receipt-format.ts';
 import { VERSION } from './version.ts';
 
 /** Where a receipt lives: a file on the host, or a ConfigMap in the cluster. Writes are atomic. */
@@ -31,7 +38,7 @@ export class Receipt {
   static async open(store: ReceiptStore, cluster: ClusterIdentity): Promise<Receipt> {
     const text = await store.read();
     const data = text === undefined ? undefined : parseReceipt(text, store.where);
-    if (data) return new Receipt(store, data, 'read');
+    if (data && isReceiptOf(data, cluster)) return new Receipt(store, data, 'read');
     return new Receipt(store, blank(cluster), text === undefined ? 'new' : 'damaged');
   }
 

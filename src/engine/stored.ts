@@ -1,6 +1,14 @@
-import type * as z from 'zod/mini';
+import * as z from 'zod/mini';
 import { SlipwayError } from './errors.ts';
 import { parseJson } from './values.ts';
+
+/** Whether the kernel takes it as a path at all, whatever is there. */
+export function isPathName(text: string): boolean {
+  const parts = text.split('/');
+  return !text.includes('\0') && text.length < 4096 && parts.every((part) => Buffer.byteLength(part) <= 255);
+}
+
+export const storedPath = z.string().check(z.minLength(1), z.refine(isPathName));
 
 /** Opens something that Slipway stored. Undefined if it is damaged; a format after `newest` throws `tooNew`. */
 export function parseVersioned<T>(
@@ -11,7 +19,13 @@ export function parseVersioned<T>(
 ): T | undefined {
   const data = parseJson<{ format?: unknown } | null>(text);
   if (typeof data?.format === 'number' && data.format > newest) throw tooNew(data.format);
-  return schema.safeParse(data).data;
+  try {
+    return schema.safeParse(data).data;
+  } catch (error) {
+    // A value that is nested thousands of levels deep overflows the stack.
+    if (error instanceof RangeError) return undefined;
+    throw error;
+  }
 }
 
 /** The usual `tooNew`. */

@@ -1,21 +1,38 @@
 import { createHash } from 'node:crypto';
-import { closeSync, createReadStream, createWriteStream, mkdirSync, openSync, writeFileSync } from 'node:fs';
+import {
+  closeSync,
+  createReadStream,
+  createWriteStream,
+  mkdirSync,
+  openSync,
+  type Stats,
+  writeFileSync,
+} from 'node:fs';
 import { chown, rename, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import type { Writable } from 'node:stream';
+import { addAbortSignal, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
 import { Header, Parser, Pax, type ReadEntry } from 'tar';
 import { codeOf, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
+import { isPathName } from '../engine/stored.ts';
 import { timeStamp } from '../engine/values.ts';
+import { memoryCheck, memoryToParse, workingDirectory } from '../settings/input.ts';
 import type { Settings } from '../settings/table.ts';
 import type { User } from './facts/types.ts';
-import { ifPresent, removeFile } from './files.ts';
+import { removeFile } from './files.ts';
 import { userBehindRoot } from './user.ts';
 import { UsersFile } from './users-files.ts';
+import { badOutput, requireWritable } from './writable.ts';
 
 const BLOCK = 512;
-const LARGEST_MANIFEST = 16 * 1024 * 1024;
+const MIB = 1024 * 1024;
+/** For the manifest, and any other member that is held in memory. */
+const LARGEST_TEXT = 16 * MIB;
+/** Headers and padding take less than this between two members, and after the last. */
+const LARGEST_GAP = 2 * MIB;
+/** How gzip and zstd begin. The parser would unpack these too, all at once. */
+const COMPRESSED = /^(1f8b|28b52ffd)/;
 
 /** A plain file in an archive, from memory or from a file that does not change meanwhile. */
 export type Member = { name: string; text: string } | { name: string; file: string };
@@ -28,6 +45,8 @@ export interface MemberDigest {
 
 /** Takes a member's bytes as they are read. They are not to be trusted until the whole read has returned. */
 export interface Sink {
+  /** The size of the largest member that it takes. */
+  limit?: number;
   write(bytes: Buffer): void;
   close?(): void;
 }
@@ -112,14 +131,21 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   const awaited = new Map<string, MemberDigest>();
 
   const manifestSink = (): Sink =>
-    textSink((text) => {
-      manifest = kind.parse(text);
+    memorySink((bytes) => {
+      // Each value that is wrong costs an error's worth of memory, for each field that it lacks.
+      memoryCheck(`${kind.manifestName} in ${path}`)(2 * memoryToParse(bytes));
+      manifest = kind.parse(bytes.toString());
       if (!manifest) throw damaged(`its ${kind.manifestName} cannot be read`);
       for (const file of manifest.files) awaited.set(file.name, file);
+      const isWithinFile = (name: string): boolean =>
+        [...name.matchAll(/\//g)].some(({ index }) => awaited.has(name.slice(0, index)));
+      const odd = manifest.files.find(({ name }) => !isPathName(name) || isWithinFile(name));
+      if (odd) throw damaged(`no file can have the name ${JSON.stringify(odd.name)}`);
     });
   const checkedSink = ({ name, sha256 }: MemberDigest): Sink => {
     const [hash, sink] = [createHash('sha256'), sinkFor(name)];
     return {
+      limit: sink?.limit,
       write(bytes) {
         hash.update(bytes);
         sink?.write(bytes);
@@ -135,7 +161,7 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
     if (name.split('/').some((part) => ['', '.', '..'].includes(part)) && type !== 'Directory')
       throw damaged(`the path ${JSON.stringify(name)} leads out of it`);
     if (type !== 'File') throw damaged(`${JSON.stringify(name)} is not a plain file`);
-    if (!manifest && name === kind.manifestName && size <= LARGEST_MANIFEST) return manifestSink();
+    if (!manifest && name === kind.manifestName) return manifestSink();
     if (!manifest) throw damaged(`it does not begin with ${kind.manifestName}`);
     const listed = awaited.get(name);
     if (!listed) throw damaged(`${JSON.stringify(name)} is not listed in it, or comes twice`);
@@ -143,20 +169,8 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
     return checkedSink(listed);
   };
 
-  // The parser calls these within `write`, so what they throw ends the loop below, and no bytes pile up.
-  const parser = new Parser({
-    strict: true,
-    onReadEntry(entry) {
-      const sink = admit(entry);
-      entry.on('end', () => sink.close?.()).on('data', (bytes) => sink.write(bytes));
-    },
-  });
-  const feed = async (source: AsyncIterable<Buffer>): Promise<void> => {
-    for await (const bytes of source) parser.write(bytes);
-    parser.end();
-  };
   try {
-    await pipeline(createReadStream(path), createGunzip(), feed, { signal });
+    await readMembers(path, admit, damaged, signal);
   } catch (error) {
     if (!(error instanceof SlipwayError) && /^(Z|TAR)_/.test(codeOf(error) ?? '')) throw damaged(messageOf(error));
     throw error;
@@ -167,9 +181,47 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   return manifest;
 }
 
-export function textSink(take: (text: string) => void): Sink {
+/** Passes each member to its sink, and gives up on bytes that belong to none, of which gzip can hide any number. */
+async function readMembers(
+  path: string,
+  admit: (entry: ReadEntry) => Sink,
+  damaged: (problem: string) => Error,
+  signal: AbortSignal,
+): Promise<void> {
+  let [gap, start, hasEnded] = [0, '', false];
+  // The parser calls these within `write`, so what they throw ends the loop below, and no bytes pile up.
+  const parser = new Parser({
+    strict: true,
+    onReadEntry(entry) {
+      const sink = admit(entry);
+      if (entry.size > (sink.limit ?? entry.size)) throw damaged(`${entry.path} is too large`);
+      gap = -entry.size;
+      entry.on('end', () => sink.close?.()).on('data', (bytes) => sink.write(bytes));
+    },
+  }).on('eof', () => {
+    hasEnded = true;
+  });
+  // Not a pipeline, which takes it for an abort when gzip ends before the file does, as in a copy padded with zeros.
+  const [file, unpacked] = [createReadStream(path), createGunzip()];
+  file.on('error', (error) => unpacked.destroy(error)).pipe(unpacked);
+  try {
+    for await (const bytes of addAbortSignal(signal, unpacked) as AsyncIterable<Buffer>) {
+      if (start.length < 8) start += bytes.toString('hex', 0, 4);
+      if (COMPRESSED.test(start)) throw damaged('it was compressed twice');
+      // The parser would hoard what follows the end mark. It is still read, since gzip's checksum comes last.
+      if (!hasEnded) parser.write(bytes);
+      gap += bytes.length;
+      if (gap > LARGEST_GAP) throw damaged('it has megabytes of data that belong to no file');
+    }
+    parser.end();
+  } finally {
+    file.destroy();
+  }
+}
+
+export function memorySink(take: (bytes: Buffer) => void): Sink {
   const parts: Buffer[] = [];
-  return { write: (bytes) => void parts.push(bytes), close: () => take(Buffer.concat(parts).toString()) };
+  return { limit: LARGEST_TEXT, write: (bytes) => void parts.push(bytes), close: () => take(Buffer.concat(parts)) };
 }
 
 /** For `readArchive`: unpacks into a folder, as private files. */
@@ -200,17 +252,17 @@ async function* blocksOf(members: Member[]): AsyncGenerator<Buffer> {
   yield Buffer.alloc(2 * BLOCK);
 }
 
-/** Where an archive goes, and whose it is: under sudo, the user's who asked for it. */
+/** Where an archive goes, and whose it is: under sudo, the user's who asked for it. It creates nothing. */
 export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: User }> {
-  const given = output ?? process.cwd();
-  const isFolder = async (path: string): Promise<boolean> => !!(await ifPresent(stat(path)))?.isDirectory();
-  const path = (await isFolder(given)) ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
-  const there = await ifPresent(stat(path));
-  if (!(await isFolder(dirname(path))))
-    throw usageError('bad-output', `There is no folder ${dirname(path)}.`, 'Make it, or give another --output.');
-  if (there && !there.isFile())
-    throw usageError('bad-output', `${path} is not a plain file.`, 'Give another --output.');
-  if (there && !force)
-    throw usageError('bad-output', `${path} exists already.`, 'Give another --output, or --force to replace it.');
-  return { path, owner: userBehindRoot() };
+  const given = output ?? workingDirectory();
+  const found = (path: string): Promise<Stats | undefined> => stat(path).catch(() => undefined);
+  const isDirectory = !output || (await found(given))?.isDirectory();
+  const path = isDirectory ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
+  const owner = userBehindRoot();
+  // That command becomes root only after this, where it can, and root then asks again.
+  await requireWritable(path, partialOf(path), { owner, mayBecomeRoot: what === 'diagnostics' });
+  const there = await found(path);
+  if (there && !there.isFile()) throw badOutput(`${path} is not a plain file.`);
+  if (there && !force) throw badOutput(`${path} exists already.`, 'Give another --output, or --force to replace it.');
+  return { path, owner };
 }

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
-import { suggest } from './input.ts';
+import { suggest, workingDirectory } from './input.ts';
 
 /** What is wrong with a value, as the end of a sentence: "must be a whole number". */
 export class InvalidValue extends Error {}
@@ -85,7 +85,8 @@ export const url: Parser<string> = (value) => {
 };
 
 /** Absolute, so that it means the same under sudo and in a later run. */
-export const path: Parser<string> = (value) => resolve(text(value).replace(/^~(?=\/|$)/, homedir()));
+export const path: Parser<string> = (value) =>
+  resolve(workingDirectory(), text(value).replace(/^~(?=\/|$)/, homedir()));
 
 export const dnsLabel: Parser<string> = lowerCase(
   matching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'at most 63 letters, digits and inner hyphens'),
@@ -119,7 +120,8 @@ export const imageName: Parser<string> = matching(
 );
 
 /** As a binary reports it, which for a custom build may be `v1.34.3+k3s-1a2b3c4d`. */
-export const FULL_VERSION = /^v\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?$/;
+export const REPORTED_VERSION =
+  /^v[1-9]\d?(\.(0|[1-9]\d{0,5})){2}(-[a-z][a-z\d-]*(\.[1-9]\d*|\.0)?)?(\+[a-zA-Z\d-]+(\.[a-zA-Z\d-]+)*)?$/;
 
 /** A tool's release, with its leading v. */
 export const release: Parser<string> = lowerCase(

@@ -1,9 +1,14 @@
 import * as z from 'zod/mini';
+import { isPathName } from '../engine/stored.ts';
+import { path } from './parsers.ts';
 import { type Setting, typedAs } from './setting.ts';
-import { keysOf, SETTINGS } from './table.ts';
+import { keysOf, SETTINGS, type SettingKey } from './table.ts';
 
 function isValueOf(setting: Setting, value: unknown): boolean {
-  if (typeof value === 'string' && setting.inForce?.(value)) return true;
+  if (typeof value === 'string') {
+    if (setting.parser === path ? !isPathName(value) : value.includes('\0')) return false;
+    if (setting.inForce?.(value)) return true;
+  }
   try {
     // A stored value is used as it stands, so it must be what the parser gives, and not merely what it takes.
     return setting.parser(typedAs(setting, value)) === value;
@@ -15,6 +20,11 @@ function isValueOf(setting: Setting, value: unknown): boolean {
 function fits(setting: Setting, value: unknown): boolean {
   if (!setting.repeats) return isValueOf(setting, value);
   return Array.isArray(value) && value.every((item) => isValueOf(setting, item));
+}
+
+/** A field of a stored file that becomes the value of this setting. */
+export function storedSetting(key: SettingKey): z.ZodMiniString<string> {
+  return z.string().check(z.refine((text) => fits(SETTINGS[key], text)));
 }
 
 /** The `settings` of a stored file. A key that only another version knows may hold anything, and is kept. */

@@ -36,7 +36,7 @@ export const CLUSTER_SETTINGS = {
     value: 'version',
     otherwise: "The distribution's own variable; else pinned, to suit the host",
     remember: 'host',
-    inForce: (text) => parse.FULL_VERSION.test(text),
+    inForce: (text) => parse.REPORTED_VERSION.test(text),
   },
   k3sVersion: { ...versionOn('k3s'), variables: ['K3S_VERSION', 'INSTALL_K3S_VERSION'] },
   environment: {
