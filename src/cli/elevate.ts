@@ -110,7 +110,10 @@ function carried(environment: Environment): Environment {
   return Object.fromEntries(Object.entries(environment).filter(([name]) => CARRIED.test(name)));
 }
 
-/** Not through `exec`, whose children have no terminal to ask for a password on. */
+/**
+ * Not through `exec`, whose children have no terminal to ask for a password on. It inherits the working directory,
+ * which works even where this user may not enter that, so relative paths mean the same to root.
+ */
 async function runOnTerminal([program = '', ...args]: string[], signal: AbortSignal): Promise<number> {
   const child = spawn(program, args, { stdio: 'inherit' });
   signal.addEventListener('abort', () => child.kill('SIGTERM'), { once: true });

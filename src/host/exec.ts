@@ -1,7 +1,9 @@
 import { spawn } from 'node:child_process';
+import { accessSync, constants } from 'node:fs';
 import type { Writable } from 'node:stream';
-import { SlipwayError } from '../engine/errors.ts';
+import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import { workingDirectory } from '../settings/input.ts';
 import { childEnvironment } from './environment.ts';
 
 const KILL_AFTER_MS = 3_000;
@@ -36,10 +38,22 @@ export function commandLine(argv: string[]): string {
   return argv.map(shellQuote).join(' ');
 }
 
+/** No child can be started in a directory that was deleted, or that this user may not enter, as after `su`. */
+function childDirectory(): string {
+  const directory = workingDirectory();
+  try {
+    accessSync(directory, constants.X_OK);
+    return directory;
+  } catch {
+    return '/';
+  }
+}
+
 /** Runs a program and returns how it ended. When the signal fires, it and its children are ended, and this throws. */
 export async function exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
   const { signal, input, onLine, stdoutFd } = options;
   signal?.throwIfAborted();
+  const cwd = childDirectory();
   const { $ } = await import('zx/core');
   log(`run ${commandLine(argv)}`);
   const running = $({
@@ -48,7 +62,7 @@ export async function exec(argv: string[], options: ExecOptions = {}): Promise<E
     postfix: '',
     quote: shellQuote,
     env: childEnvironment(options.env),
-    cwd: options.cwd,
+    cwd: options.cwd ?? cwd,
     input: input as string | undefined,
     stdio: [input === undefined ? 'ignore' : 'pipe', stdoutFd ?? 'pipe', 'pipe'] as ['pipe', 'pipe', 'pipe'],
     // A process group of its own lets us end its children too, with no need for `ps`.
@@ -73,7 +87,9 @@ export async function exec(argv: string[], options: ExecOptions = {}): Promise<E
   if (signal?.aborted) stop();
   signal?.addEventListener('abort', stop, { once: true });
 
-  const { exitCode, stdout, stderr } = await running;
+  const { exitCode, stdout, stderr: said, cause } = await running;
+  // A child that could not be started has said nothing.
+  const stderr = said || (cause ? messageOf(cause) : '');
   ended?.();
   signal?.removeEventListener('abort', stop);
   clearTimeout(escalation);

@@ -1,6 +1,6 @@
-// In a host with little memory, input past a limit is refused by name, and does not get Slipway killed.
+// In a host with little memory, no input gets Slipway killed: it is read, or refused by name.
 import { expect, test } from 'vitest';
-import { type Host, useLab } from '../lab/index.ts';
+import { fullRun, type Host, useLab } from '../lab/index.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
 
 let host: Host;
@@ -33,4 +33,53 @@ test.each([
 
 test('a config file just under the limit is read', async () => {
   expect((await succeed(host, ['render', '--config', 'largest.yaml'])).settings.clusterName).toBe('last');
+});
+
+const times = (count: number, line: (index: number) => string) =>
+  Array.from({ length: count }, (_, n) => line(n)).join('');
+const configMap = (name: string, value = 'b') =>
+  `---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: ${name}}\ndata: {a: ${value}}\n`;
+const RENDER = 'app render ./applying.yaml';
+
+async function runOn(text: string, command: string) {
+  await host.write('/root/applying.yaml', JSON.stringify({ name: 'big', steps: [{ apply: { file: 'input.yaml' } }] }));
+  await host.write('/root/input.yaml', text);
+  return slipwayJson(host, command.split(' '));
+}
+
+test.each([
+  ['a list', 'detect --config input.yaml', () => `cluster-name: [${'a,'.repeat(499_000)}]`],
+  ['brackets', 'detect --config input.yaml', () => `a: [${']'.repeat(900_000)}`],
+  ['bad escapes', 'detect --config input.yaml', () => `a: "${'\\q'.repeat(300_000)}"`],
+  ['hosts', 'fleet apply --file input.yaml', () => `servers: [s]\nworkers:\n${times(110_000, (n) => `- w${n}\n`)}`],
+  ['values', 'app render kleym --values input.yaml', () => times(110_000, (n) => `k${n}:\n`)],
+  ['contexts', 'status --kubeconfig input.yaml', () => `contexts:\n${times(300_000, (n) => `- name: c${n}\n`)}`],
+  ['text', RENDER, () => times(60, (n) => configMap(`c${n}`, 'x'.repeat(1e6)))],
+  ['aliases', RENDER, () => configMap('c', `[&a ${'x'.repeat(900_000)}${', *a'.repeat(99)}]`)],
+])('too much of %s within the limits: slipway %s', async (_, command, text) => {
+  const { code, error } = await runOn(text(), command);
+  expect([code, error]).toMatchObject([64, { code: 'file-too-large', message: expect.stringContaining('memory') }]);
+});
+
+test('as many errors as there is memory for are reported by the first', async () => {
+  const { error } = await runOn(`a: [${']'.repeat(230_000)}`, 'detect --config input.yaml');
+  expect(error.code).toMatch(/^file-(invalid|too-large)$/);
+});
+
+test.runIf(fullRun)('a manifest of many small objects is read whole, or refused', async () => {
+  const manifest = (count: number) => times(count, (n) => configMap(`c${n}`));
+  expect((await runOn(manifest(20_000), RENDER)).objects).toHaveLength(20_000);
+  expect([0, 64]).toContain((await runOn(manifest(60_000), RENDER)).code);
+});
+
+test('sudo works from a directory that the user may not enter, and a relative path keeps its meaning', async () => {
+  await host.must('cd /root; echo junk >junk.gz; chmod 700 /root');
+  const { stdout } = await host.run(`cd /root; su dev -c '/opt/lab/dist/slipway restore junk.gz --json'`);
+  expect(JSON.parse(stdout).error.message).toContain('/root/junk.gz is not a sound backup');
+});
+
+test('an output on a read-only file system is refused at once', async () => {
+  await host.must('mkdir /mnt/fixed; mount -t tmpfs -o ro none /mnt/fixed');
+  const { error } = await slipwayJson(host, ['diagnostics', '--output', '/mnt/fixed']);
+  expect(error).toMatchObject({ code: 'bad-output', message: '/mnt/fixed is on a read-only file system.' });
 });
