@@ -7,6 +7,7 @@ import type { RunResult } from '../engine/runner.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { describeTarget, type Target } from '../target/target.ts';
+import { type Recovery, recoveryOf } from './recovery.ts';
 
 /** What every file in this directory exports as `run`. It reads and decides, and changes nothing. */
 export type Verb = (caller: Caller, operands: string[]) => Promise<Action | Report>;
@@ -72,6 +73,8 @@ export interface Action extends Stage, Checks {
   isAgreed?: boolean;
   /** A function is for many hosts, where what one does depends on how the others fared. */
   plan: Plan | ((run: PlanRunner) => Promise<void>);
+  /** For the transactions that earlier runs left open. */
+  recovery?: Recovery;
   /** What `next` will do, as far as that is known. It is shown with the question. */
   outline?: Plan;
   /** This host's record, in which each step is noted while it runs. */
@@ -89,9 +92,9 @@ export interface Action extends Stage, Checks {
 }
 
 /** The fields of an action that changes one cluster. */
-export function changing(target: Target): Pick<Action, 'target' | 'settings' | 'receipt' | 'cluster'> {
-  const { settings, receipt, cluster } = target;
-  return { target: describeTarget(target), settings, receipt, cluster };
+export function changing(target: Target): Pick<Action, 'target' | 'settings' | 'receipt' | 'cluster' | 'recovery'> {
+  const { settings, receipt, cluster, transactions } = target;
+  return { target: describeTarget(target), settings, receipt, cluster, recovery: recoveryOf(receipt, transactions) };
 }
 
 /** A host is not changed unless someone can see the fixes first, or has said --yes. */

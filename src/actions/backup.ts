@@ -9,6 +9,7 @@ import { findTarget } from '../target/open.ts';
 import { describeCluster, describeTarget, needsStarting, type Target } from '../target/target.ts';
 import type { Action, Report } from './action.ts';
 import { startFirst } from './install-steps.ts';
+import { recoveryOf } from './recovery.ts';
 
 export async function run(caller: Caller): Promise<Action> {
   const found = await findTarget(caller);
@@ -22,6 +23,7 @@ export async function run(caller: Caller): Promise<Action> {
     return {
       target: describeTarget(target),
       settings: target.settings,
+      recovery: recoveryOf(target.receipt, target.transactions),
       overview: [withVolumes && "This host's pods stop while their volumes are copied, and then start again."],
       consent: withVolumes ? {} : undefined,
       plan: {

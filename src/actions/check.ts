@@ -1,5 +1,5 @@
 import { takeBundle } from '../bundle/take.ts';
-import { type Caller, withoutLocks } from '../engine/caller.ts';
+import { type Caller, withIntent, withoutLocks } from '../engine/caller.ts';
 import type { Finding } from '../engine/findings.ts';
 import { accessFailure } from '../preflight/cluster.ts';
 import { isAboutHostAgent } from '../target/known.ts';
@@ -11,7 +11,9 @@ import { checkTarget, planAddonsFor } from './install-checks.ts';
 /** Makes the checks of an install, and with --fix applies the fixes that they offer. */
 export async function run(given: Caller): Promise<Report> {
   const { fix, dryRun, online } = given.settings;
-  const { caller, bundle } = await takeBundle(fix ? given : withoutLocks(given), { changes: false });
+  const { caller, bundle } = await takeBundle(fix ? withIntent(given, 'look') : withoutLocks(given), {
+    changes: false,
+  });
   if (!bundle && (await isAboutHostAgent(caller))) return (await import('./host-agent.ts')).check(withoutLocks(caller));
   let found: Target;
   try {

@@ -1,22 +1,26 @@
 // `data list` and `data purge`.
 
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import { readIdentity } from '../agent/identity.ts';
 import { AGENT_STATE } from '../agent/manifests.ts';
-import { keyOf, listRecords } from '../distros/records.ts';
-import { type Caller, withoutLocks } from '../engine/caller.ts';
+import { keyOf, openRecord } from '../distros/records.ts';
+import { type Caller, withIntent, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
-import { gatherFacts } from '../host/facts/gather.ts';
-import { isRoot, ROOT_STATE } from '../host/paths.ts';
-import { eraseEntries } from '../kept-data/erase.ts';
-import { folderOf, forgetKept, KEPT_FOLDER, type KeptSet, listKept } from '../kept-data/kept-store.ts';
-import { hasKeptData } from '../kept-data/reattach.ts';
+import { isRoot } from '../host/paths.ts';
+import { invokingUser } from '../host/user.ts';
+import { purgeSet } from '../kept-data/erase.ts';
+import { hasKeptData } from '../kept-data/in-cluster.ts';
+import { findBytes, folderOf, type KeptSet, listKept } from '../kept-data/kept-store.ts';
+import { finishSetAside } from '../kept-data/set-aside.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
+import { mapConcurrent } from '../kube/apply.ts';
 import type { ConfigMap, Volume } from '../kube/objects.ts';
+import { keptByOtherAccount } from '../target/known.ts';
 import { findRemovalTarget, findTarget } from '../target/open.ts';
+import { commandFor } from '../target/select.ts';
 import { describeHost, needsStarting, type Target } from '../target/target.ts';
+import { listTransactions, transactionFinding } from '../target/transactions.ts';
 import type { Action, Report } from './action.ts';
 import { uninstall } from './uninstall.ts';
 
@@ -29,27 +33,45 @@ interface KeptSummary {
   keptAt?: string;
   /** Whether the next install takes it up. */
   reattach: boolean;
+  /** The kind of the transaction that is open on it. */
+  transaction?: string;
   clusterId?: string;
-  volumes: { claim: string; where: string }[];
+  volumes: { claim: string; where: string; isMissing?: true }[];
 }
 
 export async function list(given: Caller): Promise<Report> {
   const caller = withoutLocks(given);
-  const kept = (await keptOnHost(caller)).map(summarizeSet);
-  const target = await clusterWithKeptData(caller, findTarget(caller));
-  if (target) kept.push(await summarizeInCluster(target, caller.signal));
-  const lines = kept.flatMap(({ name, keptAt, reattach, clusterId, volumes }) => [
-    `${name}: ${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'set aside by --fresh'}`,
+  const sets = await keptOnHost(caller);
+  const kept = await Promise.all(sets.map(summarizeSet));
+  const target = await unlessUnreadable(caller, findTarget(caller));
+  const transactions = [...(target?.transactions ?? [])];
+  for (const cluster of new Map(sets.map((set) => [keyOf(set.cluster), set.cluster])).values())
+    if (keyOf(cluster) !== target?.local?.site.key)
+      transactions.push(...(await listTransactions(await openRecord(cluster), false)));
+  if (target && (await holdsKeptData(caller, target))) kept.push(await summarizeInCluster(target, caller.signal));
+
+  const lines = kept.flatMap(({ name, keptAt, reattach, transaction, clusterId, volumes }) => [
+    `${name}: ${transaction ? 'unfinished' : `${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'set aside by --fresh'}`}`,
     clusterId && `  agent identity, cluster ID ${clusterId}`,
-    ...volumes.map(({ claim, where }) => `  ${claim}\n    ${where}`),
+    ...volumes.map(({ claim, where, isMissing }) => `  ${claim}\n    ${where}${isMissing ? ' (missing)' : ''}`),
   ]);
-  return { json: { kept }, text: kept.length > 0 ? lines : ['No data is kept.'] };
+  const isLive = await caller.isLocked();
+  const open = transactions.map((each) => transactionFinding(each, isLive));
+  return {
+    json: { kept, transactions: transactions.map(({ kind, command }) => ({ kind, command })) },
+    text: [
+      ...(kept.length > 0 ? lines : ['No data is kept.']),
+      ...open.map(({ message, fix = '' }) => `\n${message} ${fix}`),
+    ],
+  };
 }
 
-export async function purge(caller: Caller, [wanted]: string[]): Promise<Action | Report> {
+export async function purge(given: Caller, [wanted]: string[]): Promise<Action | Report> {
+  const caller = withIntent(given, 'uninstall');
   const sets = await keptOnHost(caller, wanted);
-  const find = async (): Promise<Target | undefined> => (await findRemovalTarget(caller)).target;
-  const target = !wanted || wanted === IN_CLUSTER ? await clusterWithKeptData(caller, find()) : undefined;
+  const found =
+    !wanted || wanted === IN_CLUSTER ? await unlessUnreadable(caller, findRemovalTarget(caller)) : undefined;
+  const target = found?.target && (await holdsKeptData(caller, found.target)) ? found.target : undefined;
   const names = [...sets.map(({ name }) => name), ...(target ? [IN_CLUSTER] : [])];
   if (names.length === 0 && !wanted) return { text: ['No data is kept.'] };
   const name = wanted ?? (names.length === 1 ? names[0] : undefined);
@@ -61,10 +83,15 @@ export async function purge(caller: Caller, [wanted]: string[]): Promise<Action 
     const fix = names.length > 0 ? `Name one of: ${names.join(', ')}.` : 'See `slipway data list`.';
     throw usageError('bad-usage', problem, fix);
   }
-  await caller.lock();
-  if (set.reattach && (await listRecords()).some(({ cluster }) => keyOf(cluster) === set.name)) {
+  const receipt = await openRecord(set.cluster);
+  if (set.reattach && receipt.state !== 'new') {
+    const transactions = await listTransactions(receipt, true);
+    const open = transactions.find(({ kind }) => kind === 'keep' || kind === 'reattach');
     const message = `An install or uninstall of ${set.name} is unfinished, and its cluster may be using this data.`;
-    throw new SlipwayError('kept-data-in-use', message, { fix: 'Run that command again first.' });
+    const remove = commandFor(set.cluster, ['uninstall', '--uninstall-k3s']);
+    const fix =
+      open?.kind === 'keep' ? `Run \`${open.command}\` first.` : `Remove that cluster with \`${remove}\` first.`;
+    throw new SlipwayError('kept-data-in-use', message, { fix });
   }
   const { here = [], elsewhere = [] } = Object.groupBy(set.volumes, ({ folder }) =>
     folder === undefined ? 'elsewhere' : 'here',
@@ -78,10 +105,9 @@ export async function purge(caller: Caller, [wanted]: string[]): Promise<Action 
       title: `Erase the data kept as ${set.name}`,
       timeoutMs: ERASE_WITHIN_MS,
       async apply({ signal }) {
-        const facts = await gatherFacts(caller.settings);
-        const nodeImage = set.settings.nodeImage as string | undefined;
-        await eraseEntries(keyOf(set.cluster), set.entries, facts, signal, nodeImage);
-        await forgetKept(set.name);
+        if (set.transaction?.kind !== 'set-aside') return purgeSet(set, signal);
+        await finishSetAside(set, signal);
+        await purgeSet({ ...set, transaction: undefined }, signal);
       },
     },
     report: async () => ({ text: [`\nErased ${set.name}.`] }),
@@ -89,38 +115,52 @@ export async function purge(caller: Caller, [wanted]: string[]): Promise<Action 
 }
 
 /** This user's kept data. One who has none means root's, since that is where k3s's is. */
-async function keptOnHost({ requireRoot, note }: Caller, wanted?: string): Promise<KeptSet[]> {
+async function keptOnHost({ requireRoot, note, lock }: Caller, wanted?: string): Promise<KeptSet[]> {
+  // Before the lists are read, since another run may be about to reattach them.
+  if ((await listKept()).length > 0) await lock();
   const sets = await listKept();
-  const roots = isRoot() ? [] : await readdir(join(ROOT_STATE, KEPT_FOLDER)).catch((): string[] => []);
-  if (roots.length === 0) return sets;
-  if (sets.length === 0 || roots.includes(`${wanted}.json`)) await requireRoot("k3s's kept data belongs to root");
-  note('root has kept data too: see `sudo slipway data list`.');
+  const others = await keptByOtherAccount();
+  if (others.length === 0) return sets;
+  if (isRoot()) note(`${invokingUser().name} has kept data too: see \`slipway data list\`, without sudo.`);
+  else if (sets.length === 0 || others.includes(wanted ?? '')) await requireRoot("k3s's kept data belongs to root");
+  else note('root has kept data too: see `sudo slipway data list`.');
   return sets;
 }
 
-/** The cluster at hand, if an uninstall has left data in it. One that cannot be asked is named in a warning. */
-async function clusterWithKeptData(caller: Caller, finding: Promise<Target | undefined>): Promise<Target | undefined> {
-  const unasked = (reason: string): undefined =>
-    void caller.warn(`Data that was kept inside a cluster is not listed. ${reason}`);
-  const target = await finding.catch((error) => {
+const warnUnasked = ({ warn }: Caller, reason: string): undefined =>
+  void warn(`Data that was kept inside a cluster is not listed. ${reason}`);
+
+/** A cluster that cannot be asked is named in a warning. */
+function unlessUnreadable<T>(caller: Caller, finding: Promise<T>): Promise<T | undefined> {
+  return finding.catch((error) => {
     if (!(error instanceof SlipwayError) || error.code === 'already-running') throw error;
-    return error.code === 'no-kubeconfig' ? undefined : unasked(error.message);
+    return error.code === 'no-kubeconfig' ? undefined : warnUnasked(caller, error.message);
   });
-  if (target && needsStarting(target)) return unasked(target.apiError?.message ?? 'It is stopped.');
-  return target?.apiReachable && (await hasKeptData(target.cluster)) ? target : undefined;
 }
 
-function summarizeSet(set: KeptSet): KeptSummary {
-  const { name, keptAt, reattach, objects } = set;
+/** Whether an uninstall has left data inside the cluster. */
+async function holdsKeptData(caller: Caller, target: Target): Promise<boolean> {
+  if (needsStarting(target)) warnUnasked(caller, target.apiError?.message ?? 'It is stopped.');
+  return target.apiReachable && hasKeptData(target.cluster);
+}
+
+async function summarizeSet(set: KeptSet): Promise<KeptSummary> {
+  const { name, keptAt, reattach, objects, transaction } = set;
   const identity = objects.find(({ metadata }) => metadata.name === AGENT_STATE) as ConfigMap | undefined;
-  const volumes = set.volumes.map(({ volume, claim, folder, node }) => ({
-    claim: claim ? `${claim.metadata.namespace}/${claim.metadata.name}` : volume.metadata.name,
-    where:
-      folder === undefined
-        ? `${pathOf(volume as Volume) ?? 'its own storage'}${node ? ` on ${node}` : ''}`
-        : join(folderOf(set), folder),
-  }));
-  return { name, keptAt, reattach, clusterId: identity?.data?.cluster_id, volumes };
+  const volumes = await mapConcurrent(set.volumes, async (each) => {
+    const { volume, claim, folder, node, onHost } = each;
+    const name = claim ? `${claim.metadata.namespace}/${claim.metadata.name}` : volume.metadata.name;
+    if (folder === undefined)
+      return {
+        claim: name,
+        where: onHost ?? `${pathOf(volume as Volume) ?? 'its own storage'}${node ? ` on ${node}` : ''}`,
+      };
+    const where = await findBytes(set, each);
+    return where
+      ? { claim: name, where }
+      : { claim: name, where: join(folderOf(set), folder), isMissing: true as const };
+  });
+  return { name, keptAt, reattach, transaction: transaction?.kind, clusterId: identity?.data?.cluster_id, volumes };
 }
 
 async function summarizeInCluster({ cluster, settings }: Target, signal: AbortSignal): Promise<KeptSummary> {

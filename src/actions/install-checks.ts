@@ -17,8 +17,10 @@ import { exists } from '../host/files.ts';
 import { nodesVm } from '../preflight/check.ts';
 import { checkCluster } from '../preflight/cluster.ts';
 import { type Overrides, parseSetting } from '../settings/resolve.ts';
+import { commandFor } from '../target/select.ts';
 import { k3sSite, type Target, withSettings } from '../target/target.ts';
 import type { Checks } from './action.ts';
+import { requireKeptData } from './install-steps.ts';
 
 export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
 
@@ -52,7 +54,7 @@ export async function fitToHost({ overrides, warn }: Caller, target: Target, bun
 export function refuseUnfinishedUninstall({ local, receipt }: Target): void {
   if (local?.state !== 'absent' || !receipt.isUnfinished(CLUSTER_DELETED)) return;
   throw new SlipwayError('uninstall-unfinished', 'An uninstall was stopped while it deleted this cluster.', {
-    fix: 'Run that uninstall again, with the same flags, and then this command.',
+    fix: `Run \`${commandFor(receipt.cluster, ['uninstall', '--uninstall-k3s'])}\` to finish it, and then this command.`,
   });
 }
 
@@ -66,6 +68,7 @@ interface PreparedInstall {
 export async function prepareInstall(caller: Caller, found: Target): Promise<PreparedInstall> {
   const { cluster, settings, previous, local, apiReachable } = found;
   refuseUnfinishedUninstall(found);
+  await requireKeptData(found, caller.warn);
   if (previous.agentImage && previous.token && previous.namespace && previous.namespace !== settings.namespace) {
     throw usageError(
       'bad-setting',

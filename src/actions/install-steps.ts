@@ -13,7 +13,11 @@ import { kubectlSteps } from '../distros/user-kubectl.ts';
 import { withTimeout } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
 import { doneIf, type Plan, parallel, type Step } from '../engine/plan.ts';
-import { hasKeptData, putBackStep, reattachStep, resumeInClusterStep, setAsideStep } from '../kept-data/reattach.ts';
+import { requireAsKept } from '../kept-data/fingerprint.ts';
+import { hasKeptData, resumeInClusterStep } from '../kept-data/in-cluster.ts';
+import { putBackStep, reattachStep } from '../kept-data/reattach.ts';
+import { setAsideStep } from '../kept-data/set-aside.ts';
+import { isReattached } from '../kept-data/survey.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { forgetUninstall } from '../target/known.ts';
 import { reopenTarget } from '../target/open.ts';
@@ -74,11 +78,18 @@ export function keptDataSteps({ local, cluster, settings }: Target): {
   reattach?: Step;
 } {
   if (!local?.kept) return {};
-  const { kept, state, site } = local;
+  const { kept, state } = local;
   // Under a cluster that is there already, pods may be using those directories.
   if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker')) return { setAside: setAsideStep(kept) };
-  const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && site.receipt.made('kept-data').length > 0;
+  const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && kept.transaction?.kind === 'keep';
   return { putBack: isOldK3s ? putBackStep(kept) : undefined, reattach: reattachStep(kept, local, cluster) };
+}
+
+/** Before anything is made or started, since a new cluster would put empty directories where a disk is not mounted. */
+export async function requireKeptData(target: Target, warn: Caller['warn']): Promise<void> {
+  const { local, settings } = target;
+  if (!local?.kept || !keptDataSteps(target).reattach) return;
+  if (local.state === 'absent' || !isReattached(local.kept)) await requireAsKept(local.kept, settings, warn);
 }
 
 /** For what it left in the cluster. */
@@ -128,7 +139,7 @@ export function startFirst(
     cluster: undefined,
     overview: [`It has to be started first. ${apiError?.message ?? 'It is stopped.'}`],
     consent: { question: 'Start it?' },
-    plan: [local.distro.create(local.site).start, apiStep(local.site, cluster)],
+    plan: [keptDataSteps(target).putBack, local.distro.create(local.site).start, apiStep(local.site, cluster)],
     next: async () => then(await reopenTarget(caller, local)),
   };
 }

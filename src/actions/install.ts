@@ -1,11 +1,14 @@
 import type { AddonPlan } from '../addons/plan.ts';
 import { notedIdentity } from '../agent/identity.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
+import { closeRestore, findEntry } from '../distros/journal.ts';
 import { apiStep, readyStep } from '../distros/readiness.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import type { Caller } from '../engine/caller.ts';
+import { withIntent } from '../engine/caller.ts';
 import { background, following, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
+import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { type HostAgentHandover, takeOverHostAgent } from '../target/host-agent.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { chooseTarget } from '../target/open.ts';
@@ -20,12 +23,14 @@ import {
   kubectlStep,
   prefetchStep,
   rememberStep,
+  requireKeptData,
   resumeStep,
   startFirst,
 } from './install-steps.ts';
 
 /** Makes or reuses a cluster and deploys what goes on it. A rerun, a resumed run and a dry run are the same plan. */
-export async function run(given: Caller): Promise<Action | Report> {
+export async function run(started: Caller): Promise<Action | Report> {
+  const given = withIntent(started, 'install');
   if (given.settings.nodeType === 'agent') return (await import('./join.ts')).joinWorker(given);
   // First, since a bad input must stop the run before it becomes root.
   const { app, set, values } = given.settings;
@@ -39,6 +44,7 @@ export async function run(given: Caller): Promise<Action | Report> {
     const chosen = await fitToHost(caller, found, bundle);
     const isFirst = chosen.previous.agent === undefined;
     if (needsStarting(chosen) && !dryRun) {
+      await requireKeptData(chosen, caller.warn);
       // A first install that was stopped early has left no token in the cluster.
       const isOwnFirstTry = isFirst && chosen.cluster.capabilities.ours && chosen.receipt.state === 'read';
       if (isOwnFirstTry && !caller.prompts) await obtainToken(caller, chosen, async () => undefined);
@@ -96,6 +102,17 @@ export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
   ];
 }
 
+/** For a restore that was interrupted with all its data in place. */
+function endRestoreSteps({ receipt, settings }: Target): Plan {
+  if (findEntry(receipt, 'restore')?.stage !== 'placed') return [];
+  const close: Step = {
+    id: 'restore.close',
+    title: 'Finish the interrupted restore',
+    apply: () => closeRestore(receipt),
+  };
+  return [missingVolumesStep(serverVolumes(settings)), close];
+}
+
 interface Workloads {
   addons: AddonPlan;
   bundle?: OpenBundle;
@@ -114,7 +131,7 @@ export async function workloadPlan(caller: Caller, target: Target, workloads: Wo
     background(local && addEntryStep(local.site, local.distro.kubeconfigPath(local.site.key))),
     background([remember, kubectlStep(target)]),
     local && readyStep(local.site, cluster, local.distro.startWatch),
-    parallel(await resumeStep(target), keptDataSteps(target).reattach, restored),
+    parallel(await resumeStep(target), keptDataSteps(target).reattach, restored, endRestoreSteps(target)),
     background(addons.plan),
     following(remember),
     // With auto-install on, the agent replaces any release that it does not find deployed.

@@ -11,20 +11,26 @@ import { versionSkew } from '../distros/k3s/version-skew.ts';
 import { openRecord } from '../distros/records.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import type { Caller } from '../engine/caller.ts';
+import { withIntent } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { background, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
+import { requireAsKept } from '../kept-data/fingerprint.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
 import { missingVolumesStep, serverVolumes, workerVolumes } from '../kept-data/missing.ts';
-import { putBackStep, returnToWorkerStep, setAsideStep } from '../kept-data/reattach.ts';
+import { putBackStep, returnToWorkerStep } from '../kept-data/reattach.ts';
+import { setAsideStep } from '../kept-data/set-aside.ts';
 import { Kube } from '../kube/client.ts';
 import { NODES } from '../kube/objects.ts';
 import { checkHost } from '../preflight/host.ts';
 import { readHostSettings } from '../target/host-settings.ts';
+import { dataPassedBy } from '../target/known.ts';
 import { K3S } from '../target/select.ts';
 import { describeHost } from '../target/target.ts';
+import { admitTransactions } from '../target/transactions.ts';
 import type { Action, Report } from './action.ts';
 import { requireJoinable, settleJoin } from './join-checks.ts';
+import { recoveryOf } from './recovery.ts';
 
 export const joinWorker = (caller: Caller): Promise<Action> => joinCluster(caller, 'worker');
 export const joinServer = (caller: Caller): Promise<Action> => joinCluster(caller, 'server');
@@ -33,9 +39,10 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   requireJoinable(given, role);
   const present = !!installedRole();
   if (process.platform === 'linux' && (present || !given.settings.dryRun)) await given.requireRoot('k3s needs root');
-  const { caller, bundle } = await takeBundle(given, { changes: true });
+  const { caller, bundle } = await takeBundle(withIntent(given, 'install'), { changes: true });
   await caller.lock();
   const receipt = await openRecord({ ...K3S, role });
+  const transactions = await admitTransactions(caller, receipt, present);
   const onHost = await readHostSettings(caller, 'k3s', receipt);
   const { settings, facts, admitted } = await settleJoin(caller, role, onHost);
   const { admission } = admitted;
@@ -52,13 +59,17 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const { nodeName, nodeIp, server, kubernetesVersion, dryRun, fresh } = settings;
   const node = joinSteps(site, role, admission);
   const offline = bundle?.steps(site);
-  const kept = onHost.kept && !(present && fresh) ? keptSteps(onHost.kept, fresh) : {};
+  // Under a k3s that is there already, pods may be using those directories.
+  const kept = onHost.kept ? keptSteps(onHost.kept, fresh && !present) : {};
+  if (onHost.kept && kept.putBack) await requireAsKept(onHost.kept, settings, caller.warn);
+  for (const text of await dataPassedBy('k3s')) caller.warn(text);
   const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined: !!admission });
   const target = `${describeHost()}, as a ${role} of ${server}`;
   return {
     target,
     settings,
     receipt,
+    recovery: recoveryOf(receipt, transactions),
     findings: [...admitted.findings, ...findings],
     fixes,
     overview: [

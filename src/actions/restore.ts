@@ -2,17 +2,19 @@ import { constants } from 'node:fs';
 import { access, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { identityObject, readIdentity } from '../agent/identity.ts';
+import { clearRestore } from '../backup/clean-up.ts';
 import { type Backup, type K3sBackup, type VerifiedBackup, verifyBackup } from '../backup/format.ts';
-import { dataSteps, dropStaging } from '../backup/restore/data-steps.ts';
+import { dataSteps, type RestoreHost } from '../backup/restore/data-steps.ts';
 import { requireFittingHost, settingsToRestore } from '../backup/restore/restore-check.ts';
-import { AGENT_BACK, noteFreshHostStep, ontoFreshHost, settleSteps } from '../backup/restore/settle-steps.ts';
+import { AGENT_BACK, settleSteps } from '../backup/restore/settle-steps.ts';
 import type { LocalCluster } from '../distros/distro.ts';
+import { findEntry, findOpenRestore } from '../distros/journal.ts';
 import { ADMIN_KUBECONFIG, installedRole } from '../distros/k3s/layout.ts';
 import { replaceK3sSteps } from '../distros/k3s/upgrade.ts';
 import { DISTROS } from '../distros/list.ts';
 import { apiStep, readyStep } from '../distros/readiness.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
-import { type Caller, withOverrides } from '../engine/caller.ts';
+import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
 import { codeOf, usageError } from '../engine/errors.ts';
 import { background, doneIf, type Plan, parallel, type Step, type StepResult } from '../engine/plan.ts';
 import { exists, writeAtomically } from '../host/files.ts';
@@ -23,6 +25,7 @@ import { ensureNamespace } from '../kube/apply.ts';
 import { Cluster } from '../kube/cluster.ts';
 import { NODES } from '../kube/objects.ts';
 import { parseSetting, resolveSettings, toRemember } from '../settings/resolve.ts';
+import { dataPassedBy } from '../target/known.ts';
 import { chooseTarget, openTarget } from '../target/open.ts';
 import { K3S } from '../target/select.ts';
 import { describeCluster, describeHost, needsStarting, type Target, withSettings } from '../target/target.ts';
@@ -31,6 +34,7 @@ import { clusterPlan, workloadPlan } from './install.ts';
 import { checkTarget, prepareInstall, refuseUnfinishedUninstall } from './install-checks.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import { keptDataSteps, kubectlStep, rememberStep, startFirst } from './install-steps.ts';
+import { recoveryOf } from './recovery.ts';
 
 export async function run(given: Caller, [file = '']: string[]): Promise<Action | Report> {
   const verified = await verifyBackup(await readablePath(given, file), given.signal);
@@ -51,23 +55,33 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
   const savedCa = backup.settings.caFile as string | undefined;
   const lacksCa = !given.overrides.caFile && !!savedCa && !(await exists(savedCa));
   const restored = { ...settingsToRestore(backup, k3s), caFile: lacksCa ? undefined : savedCa };
-  const caller = withOverrides(given, { ...restored, ...given.overrides });
+  const caller = withIntent(withOverrides(given, { ...restored, ...given.overrides }), 'restore');
   const found = await openTarget(caller, K3S);
   refuseUnfinishedUninstall(found);
   // Nothing that was read from the cluster so far will hold once its datastore is replaced.
   const cluster = new Cluster('k3s', found.cluster.access, found.cluster.capabilities);
   // This host may remember the missing CA file too.
   const target = withSettings({ ...found, apiReachable: false, cluster }, lacksCa ? { caFile: undefined } : {});
-  const replaces = !!installedRole() && !target.receipt.isUnfinished(ontoFreshHost(backup));
+  const { receipt } = target;
+  const interrupted = await findOpenRestore(receipt);
+  const replaces =
+    !!installedRole() && (interrupted?.stage === 'unpacking' || interrupted?.ontoFreshHost !== backup.createdAt);
+  for (const text of await dataPassedBy(K3S.name)) caller.warn(text);
 
   const restore = (wanted: Target): Action => ({
     target: `k3s on ${describeHost()}`,
     settings: wanted.settings,
-    receipt: wanted.receipt,
-    plan: restorePlan(wanted, verified, k3s, replaces),
+    receipt,
+    recovery: recoveryOf(receipt, target.transactions),
+    plan: restorePlan(wanted, verified, k3s, { replaces, interrupted }),
     report: (steps) => restoreReport(wanted, backup, k3s, steps, caller.signal),
     next: async () => ({ text: [dryRun && '\nThe backup is valid.'] }),
-    cleanUp: async () => (dryRun ? undefined : dropStaging(k3s)),
+    async cleanUp() {
+      // Not after a refusal, which says that nothing was changed.
+      if (dryRun || !caller.firstChange.aborted) return;
+      const volumeFolders = k3s.volumeFolders ?? [];
+      await clearRestore(receipt, findEntry(receipt, 'restore') ?? { stage: 'placed', volumeFolders });
+    },
   });
   const action: Action = {
     ...restore(target),
@@ -92,7 +106,7 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
 }
 
 /** The data goes in before k3s starts. The agent and the add-ons come with the datastore. */
-function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, replaces: boolean): Plan {
+function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, host: RestoreHost): Plan {
   const { cluster, settings } = target;
   // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
   const site = withSettings(target, { autoInstall: settings.autoInstall && !!installedRole() }).local
@@ -100,24 +114,24 @@ function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, r
   const { startWatch } = DISTROS.k3s;
   const node = DISTROS.k3s.create(site);
   const binary = installedRole() && replaceK3sSteps(site);
-  const data = dataSteps(site, verified, k3s);
+  const data = dataSteps(site, verified, k3s, host);
   const kept = keptDataSteps(target);
-  const back = settleSteps(cluster, settings, verified.backup);
+  const back = settleSteps(cluster, settings);
   return [
-    !replaces && noteFreshHostStep(verified.backup),
+    data.note,
     background(installCommandStep(site.facts.user)),
     kept.setAside,
     parallel(node.download, binary?.fetch),
     data.unpack,
     data.stop,
-    parallel(binary?.replace, [node.configure, parallel(kept.putBack, [data.configure, node.install])]),
+    parallel(binary?.replace, [node.configure, data.configure, node.install]),
     background(node.kubectl),
     data.place,
     node.start,
     apiStep(site, cluster, startWatch),
     background(addEntryStep(site, ADMIN_KUBECONFIG)),
     background([rememberStep(target), kubectlStep(target)]),
-    background(missingVolumesStep(serverVolumes(settings))),
+    missingVolumesStep(serverVolumes(settings)),
     back.node,
     readyStep(site, cluster, startWatch),
     back.agent,
@@ -126,7 +140,8 @@ function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, r
 
 /** A backup without a datastore: an install with its settings, which starts from its identity. */
 async function restoreAgent(given: Caller, { settings: saved, identity }: Backup): Promise<Action> {
-  const caller = withOverrides(given, { ...toRemember(resolveSettings({}, saved), 'cluster'), ...given.overrides });
+  const overrides = { ...toRemember(resolveSettings({}, saved), 'cluster'), ...given.overrides };
+  const caller = withIntent(withOverrides(given, overrides), 'install');
   const restore = async (found: Target): Promise<Action> => {
     const { cluster, settings, apiReachable } = found;
     const { namespace } = settings;

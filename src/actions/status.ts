@@ -5,6 +5,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { findTarget } from '../target/open.ts';
 import { requireRunning } from '../target/target.ts';
+import { transactionFinding } from '../target/transactions.ts';
 import type { Report } from './action.ts';
 
 const DEADLINE_MS = 60_000;
@@ -23,7 +24,11 @@ export async function run(given: Caller): Promise<Report> {
 }
 
 async function clusterStatus(caller: Caller): Promise<Report> {
-  const { cluster, settings, local } = await findTarget(caller);
+  const { cluster, settings, local, receipt, transactions, apiReachable } = await findTarget(caller);
+  const isLive = transactions.length > 0 && (await caller.isLocked(local ? undefined : receipt.cluster.uid));
+  const open = transactions.map((each) => transactionFinding(each, isLive));
+  // The advice for a cluster that is down would be wrong while one of these is the cause.
+  if (!apiReachable && open.some(({ level }) => level === 'fail')) return { settings, findings: open };
   if (local) requireRunning(local);
   const deadlineMs = settings.timeout ?? DEADLINE_MS;
   const signal = withTimeout(deadlineMs, caller.signal);
@@ -33,5 +38,5 @@ async function clusterStatus(caller: Caller): Promise<Report> {
       fix: 'Check its API server, or allow longer with --timeout.',
     });
   });
-  return { settings, findings, json: { routing } };
+  return { settings, findings: [...open, ...findings], json: { routing } };
 }

@@ -1,6 +1,7 @@
+import { CLUSTER_DELETED } from '../distros/distro.ts';
 import { apiStep } from '../distros/readiness.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
-import { type Caller, withOverrides } from '../engine/caller.ts';
+import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
 import { codeOf, EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
 import { background, combine, type Removal, stepsOf } from '../engine/plan.ts';
 import { isAboutHostAgent, locate, noteUninstallStep } from '../target/known.ts';
@@ -13,7 +14,13 @@ import { type Action, changing, type Report } from './action.ts';
 
 const START_WITHIN_MS = 90_000;
 
-export async function run(caller: Caller): Promise<Action | Report> {
+function toRemove(caller: Caller): Caller {
+  const { uninstallCluster, keepData } = caller.settings;
+  return withIntent(caller, uninstallCluster ? (keepData ? 'keep' : 'erase') : 'uninstall');
+}
+
+export async function run(given: Caller): Promise<Action | Report> {
+  const caller = toRemove(given);
   if (!(await isAboutHostAgent(caller))) return uninstallFound(caller);
   const action = await (await import('./host-agent.ts')).uninstall(caller);
   // A cluster that this host also knows is next.
@@ -23,7 +30,7 @@ export async function run(caller: Caller): Promise<Action | Report> {
 
 /** For a fleet. Asking the API of one server of several would change the volumes of a cluster which lives on. */
 export async function leaveFleet(given: Caller): Promise<Action> {
-  const caller = withOverrides(given, { ...given.overrides, uninstallCluster: true });
+  const caller = toRemove(withOverrides(given, { ...given.overrides, uninstallCluster: true }));
   return removalAction(caller, { ...(await openTarget(caller, K3S)), apiReachable: false });
 }
 
@@ -46,8 +53,9 @@ export async function uninstall(caller: Caller, target: Target): Promise<Action>
   const action = await removalAction(caller, target);
   const savesClaims = settings.keepData && settings.uninstallCluster && !settings.dryRun && needsStarting(target);
   // One of several servers that is started joins etcd again, and its removal could then cost the others their quorum.
-  if (!local || !savesClaims || previous.server || local.kept || !(await mayDeleteCluster(target, caller.signal)))
-    return action;
+  if (!local || !savesClaims || previous.server || !(await mayDeleteCluster(target, caller.signal))) return action;
+  // Nor may a cluster start whose volumes may have moved, or that is partly deleted.
+  if (local.kept && (cluster.type === 'k3s' || target.receipt.isUnfinished(CLUSTER_DELETED))) return action;
 
   // k3s starts from the files that it has, and those that were given for them may be gone.
   const asItIs = cluster.type === 'k3s' ? { ...settings, caFile: undefined, distroConfig: undefined } : settings;

@@ -4,6 +4,8 @@ import { findAgentPod } from '../agent/registration.ts';
 import { automaticBackupPath, backupStep, UPGRADING } from '../backup/before-upgrade.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
+import { CLUSTER_STARTED } from '../distros/distro.ts';
+import { closeEntry, writeEntry } from '../distros/journal.ts';
 import { ownNode, serverVersion } from '../distros/k3s/join/membership.ts';
 import { nodeSteps } from '../distros/k3s/k3s.ts';
 import { installedRole, type Role } from '../distros/k3s/layout.ts';
@@ -13,6 +15,7 @@ import { DISTROS } from '../distros/list.ts';
 import { apiStep } from '../distros/readiness.ts';
 import { resolveK3sVersion } from '../download/k3s.ts';
 import type { Caller } from '../engine/caller.ts';
+import { withIntent } from '../engine/caller.ts';
 import { SlipwayError, usageError, withEvidence } from '../engine/errors.ts';
 import { background, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { wouldChange } from '../engine/runner.ts';
@@ -27,11 +30,11 @@ import { type Action, changing, mayFixHost, type Report } from './action.ts';
 import { clusterPlan, workloadPlan } from './install.ts';
 import { prepareInstall } from './install-checks.ts';
 import { describeChanges, installReport } from './install-report.ts';
-import { keptDataSteps, startFirst } from './install-steps.ts';
+import { startFirst } from './install-steps.ts';
 
 /** Brings k3s, the add-ons and the agent to the versions that the settings name, after a backup. */
 export async function run(given: Caller): Promise<Action | Report> {
-  const { caller, bundle } = await takeBundle(given, { changes: true });
+  const { caller, bundle } = await takeBundle(withIntent(given, 'upgrade'), { changes: true });
   const { k3sOnly, agentVersion, dryRun } = caller.settings;
   if (!k3sOnly && !bundle && (await isAboutHostAgent(caller)))
     return (await import('./host-agent.ts')).install(caller, { version: agentVersion });
@@ -92,7 +95,7 @@ function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?
     binary.fetch,
     backup,
     background(installCommandStep(site.facts.user)),
-    parallel(binary.replace, [node.configure, parallel(node.install, keptDataSteps(target).putBack, offline?.images)]),
+    parallel(binary.replace, [node.configure, parallel(node.install, offline?.images)]),
     background(node.kubectl),
     node.start,
     parallel(apiStep(site, target.cluster, DISTROS.k3s.startWatch), upgradedStep(site, k3s.role)),
@@ -137,7 +140,13 @@ async function withBackup(
   const changed = await wouldChange(plan, receipt, caller.signal);
   const path =
     changed && settings.backup && k3s?.role !== 'worker' ? automaticBackupPath(receipt, k3s?.from) : undefined;
-  const backup = path && backupStep(target, path);
+  const backup = !!path && backupStep(target, path);
+  const kubernetesVersion = k3s?.to === k3s?.from ? undefined : k3s?.to;
+  const note: Step = {
+    id: 'upgrade.note',
+    title: 'Note that an upgrade has begun',
+    apply: () => writeEntry(receipt, 'upgrade', { kubernetesVersion }),
+  };
   const outcome = receipt.isUnfinished(UPGRADING)
     ? `\nThe state before this run is in ${path}; the first try's backup is beside it.`
     : `\nThe state before the upgrade is in ${path}.`;
@@ -146,13 +155,16 @@ async function withBackup(
     json: { changed, backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
     consent: changed ? { question: path && 'Take a backup and go ahead?' } : undefined,
     // A dry run calls every step planned that waits for a planned one.
-    plan: backup ? await planFor(settings.dryRun ? background(backup) : backup) : plan,
+    plan: changed ? await planFor(settings.dryRun ? backup && background(backup) : [backup, note]) : plan,
     async onFailure(error, { steps }) {
+      // A failure that was reported has left the cluster whole, unless k3s has yet to start on its new binary.
+      if (!caller.signal.aborted && !receipt.isUnfinished(CLUSTER_STARTED)) await closeEntry(receipt, 'upgrade');
       if (path && steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed'))
         caller.warn(`To go back to k3s ${k3s?.from}, run \`slipway restore ${path}\`.`);
       return error;
     },
     async report() {
+      await closeEntry(receipt, 'upgrade');
       await receipt.finish(UPGRADING);
       const { text = [], json } = await report();
       return { json, text: [...text, path ? outcome : !changed && '\nThere was nothing to upgrade.'] };

@@ -1,21 +1,22 @@
 import { readdir } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { notedIdentity, readIdentity } from '../agent/identity.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distros/distro.ts';
+import { backupStaging, writeEntry } from '../distros/journal.ts';
 import { installedVersion, optionsInForce } from '../distros/k3s/in-force.ts';
 import { CONFIG_FOLDER, installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
 import { whileStopped } from '../distros/k3s/stop.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { VERSION } from '../engine/version.ts';
-import { listMembers, type Member, removePartial, writeArchive } from '../host/archive.ts';
+import { listMembers, type Member, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import type { User } from '../host/facts/types.ts';
-import { exists, makeFolder, readText, removeFile, writeAtomically } from '../host/files.ts';
+import { exists, makeFolder, readText, syncPath } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
-import { userBehindRoot } from '../host/user.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
+import { closeBackup } from './clean-up.ts';
 import { copyLiveSqlite, copyStoppedSqlite, datastoreKind } from './datastore.ts';
 import { snapshotEtcd } from './etcd-snapshot.ts';
 import { BACKUP_FORMAT, type Backup, type K3sBackup, MEMBERS, verifyBackup } from './format.ts';
@@ -51,8 +52,9 @@ export async function createBackup(
     ? await readIdentity(await cluster.kube(signal), settings.namespace)
     : notedIdentity(receipt);
   const site = await serverWithData(installation);
-  const staging = join(cacheFolder(), 'backing-up');
+  const staging = backupStaging();
   try {
+    if (site) await writeEntry(receipt, 'backup', { output: path, owner });
     const server = site && (await copyServer(site, installation, staging, withVolumes, activity));
     const ca = settings.caFile && (await readText(settings.caFile));
     const members = [...(server?.members ?? []), ...(ca ? [{ name: MEMBERS.ca, text: ca }] : [])];
@@ -72,12 +74,12 @@ export async function createBackup(
       activity.progress('Reading the backup back');
       return verifyBackup(written, signal);
     };
-    const write = (): Promise<void> =>
-      writeArchive(path, [manifest, ...members], { signal, owner, level: LEVEL, check });
-    await (site ? replacingDraft(path, write) : write());
+    await writeArchive(path, [manifest, ...members], { signal, owner, level: LEVEL, check });
+    // The user may go on to remove the cluster, or to switch the host off.
+    await syncPath(dirname(path)).catch(() => {});
     return backup;
   } finally {
-    if (site) await removeTree(staging, 'own');
+    if (site) await closeBackup(receipt);
   }
 }
 
@@ -144,21 +146,4 @@ function cannotBackUp(reason: string): SlipwayError {
   return new SlipwayError('backup-failed', `No backup was made: ${reason}`, {
     fix: 'Bring k3s up with `slipway install`, then run the same command.',
   });
-}
-
-/**
- * Notes where `write` puts its archive, and removes the unfinished one of a run that was killed. That one is large,
- * holds secrets, and has a name with a date that no later run would write to.
- */
-async function replacingDraft(path: string, write: () => Promise<void>): Promise<void> {
-  const note = join(cacheFolder(), 'backup-draft');
-  const earlier = await readText(note);
-  // Its disk may be gone or read-only by now, which must not stop this backup.
-  if (earlier) await removePartial(earlier, userBehindRoot()).catch(() => {});
-  await writeAtomically(note, path);
-  try {
-    await write();
-  } finally {
-    await removeFile(note);
-  }
 }

@@ -7,6 +7,7 @@ import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
 import { lineage } from '../host/facts/kernel.ts';
 import { exists, ifPresent, makeFolder, namesIn } from '../host/files.ts';
+import { flushFileSystems } from '../host/move.ts';
 import { volumeFolder } from '../host/paths.ts';
 import { resolveSettings } from '../settings/resolve.ts';
 import type { Backup } from './format.ts';
@@ -71,6 +72,10 @@ export async function packVolumes(folder: string, file: string, signal: AbortSig
       stdoutFd: output.fd,
       signal,
     });
+  } catch (error) {
+    // tar tells of a full disk only by a short write. Another write has the system name the cause.
+    if (!signal.aborted) await output.appendFile(Buffer.alloc(64 * 1024));
+    throw error;
   } finally {
     await output.close();
   }
@@ -82,6 +87,8 @@ export async function unpackVolumes(file: string, folder: string, signal: AbortS
   await makeFolder(dirname(folder));
   await makeFolder(join(folder, UNPACKING), { mode: 0o700 });
   await run([...(await tar(signal)), '-x', '-p', '-f', file, '-C', join(folder, UNPACKING)], { signal });
+  // Each then replaces a volume by a rename, which a power cut must not leave with empty files.
+  await flushFileSystems([folder], signal);
 }
 
 /** Says where the volumes that it replaces go, before it moves the first. */

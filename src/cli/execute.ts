@@ -6,6 +6,7 @@ import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
 import { type Plan, parallel, type Step, stepsOf } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
+import { removeDeadScratch } from '../host/delete.ts';
 import { commandLine } from '../host/exec.ts';
 import { describeResult, describeText, fold } from './output.ts';
 import type { Session } from './session.ts';
@@ -17,7 +18,9 @@ export async function execute(session: Session, caller: Caller, first: Action | 
     for (let stage: Action | Report | undefined = first; stage; stage = await stage.next?.(session.steps)) {
       if ('plan' in stage) {
         actions.push(stage);
-        await act(session, caller, stage);
+        // A later stage was planned with the same transactions, which the first has dealt with.
+        const isRecovered = actions.slice(0, -1).some(({ recovery }) => recovery);
+        await act(session, caller, stage, isRecovered ? undefined : stage.recovery?.first);
       } else show(session, stage);
     }
   } finally {
@@ -37,7 +40,7 @@ function show(session: Session, report: Report): void {
   if (error) throw error;
 }
 
-async function act(session: Session, caller: Caller, action: Action): Promise<void> {
+async function act(session: Session, caller: Caller, action: Action, recover: Plan): Promise<void> {
   const { target, removes, keeps, plan } = action;
   if (session.result.target !== target) caller.note(`Target: ${target}`);
   show(session, { settings: action.settings, json: { target, ...action.json, ...(removes && { removes, keeps }) } });
@@ -53,11 +56,12 @@ async function act(session: Session, caller: Caller, action: Action): Promise<vo
       session.note(`${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
   // An action may give the fixes a later place in its plan.
   const placed = typeof plan === 'function' ? [] : stepsOf(parallel(plan, action.outline));
-  const first = fixes.filter((fix) => !placed.includes(fix));
+  const first = [recover, fixes.filter((fix) => !placed.includes(fix))];
   await requireConsent(session, caller, action, fixes, first);
 
   const run: PlanRunner = (part) => session.runPlan(part, action);
-  const result = typeof plan === 'function' ? await plan(run) : await run([first, plan]);
+  if (!caller.settings.dryRun) await removeDeadScratch();
+  const result = typeof plan === 'function' ? await plan(run) : await run([first, plan, action.recovery?.last]);
   const [failure] = result?.failures ?? [];
   const error =
     failure && result && (action.onFailure ? await action.onFailure(failure.error, result, run) : failure.error);

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { chmod } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Action, Text } from '../actions/action.ts';
 import type { Caller } from '../engine/caller.ts';
@@ -19,6 +19,10 @@ import type { SettingKey, Settings } from '../settings/table.ts';
 import { elevate } from './elevate.ts';
 import { describeError, describeFinding, describeText, Progress, write, writeUnredacted } from './output.ts';
 import { terminalPrompts } from './prompts.ts';
+
+function lockPath(name = 'host'): string {
+  return join(isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks'), `${name}.lock`);
+}
 
 /** One run of one command: what it has said and done so far, and what it holds until it ends. */
 export class Session {
@@ -51,6 +55,7 @@ export class Session {
     Object.assign(this, invocation, { json: overrides.json ?? false, settings: resolveSettings(overrides) });
     const warned = new Set<string>();
     const caller: Caller = {
+      intent: 'change',
       overrides,
       settings: this.settings,
       signal: this.signal,
@@ -63,6 +68,7 @@ export class Session {
       // A later stage may come to the same warning.
       warn: (text) => warned.has(text) || (warned.add(text) && this.warn(text)),
       lock: (name) => this.lock(name),
+      isLocked: async (name) => (await import('../engine/lock.ts')).hasLiveHolder(lockPath(name)),
       requireRoot: async (why, decided, environment) => {
         const handoff = { overrides: { ...overrides, ...decided }, environment: { ...process.env, ...environment } };
         if (!isRoot()) await elevate(caller, why, this.argv, handoff);
@@ -146,11 +152,11 @@ export class Session {
   private async lock(name = 'host'): Promise<void> {
     if (this.settings.dryRun || this.cleanUps.has(name)) return;
     const { takeLock } = await import('../engine/lock.ts');
-    const folder = isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks');
+    const folder = dirname(lockPath(name));
     await makeFolder(folder);
     // Whoever can read a lock's file can hold it.
     await chmod(folder, 0o700);
-    this.cleanUps.set(name, takeLock(join(folder, `${name}.lock`), this.command).release);
+    this.cleanUps.set(name, takeLock(lockPath(name), this.command).release);
   }
 
   private openLog(): string | undefined {

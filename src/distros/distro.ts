@@ -45,6 +45,13 @@ export interface CreateSteps {
   start: Step;
 }
 
+/** The containers in which a cluster's nodes run. */
+export interface Nodes {
+  running: string[];
+  /** The host's directories that are mounted in them. */
+  binds: { node: string; source: string; destination: string }[];
+}
+
 export interface Distro {
   type: DistroType;
   capabilities: Omit<Capabilities, 'ours'>;
@@ -59,6 +66,8 @@ export interface Distro {
   /** Makes the cluster, or reuses it, starting it if it is stopped. */
   create(site: LocalCluster): CreateSteps;
   startWatch?: StartWatch;
+  /** Left out where this host is the node. */
+  nodes?(site: LocalCluster, signal: AbortSignal): Promise<Nodes>;
   /** Loads an image archive into the nodes on this host. */
   importImage(site: LocalCluster, archive: string, activity: Activity): Promise<void>;
   /** Fetches an image ahead of its pod. Run it beside CLUSTER_STARTED: it waits for the new nodes itself. */
@@ -79,6 +88,7 @@ export interface ClusterDeletion {
   erases(path: string): boolean;
   /** Whether the nodes are known to write their volumes to this host. A virtual machine's do not. */
   hasVolumesOnHost: boolean;
+  nodes?: Nodes;
   /** After it no pod writes to a volume. */
   stop?: Step;
   delete: Step;

@@ -68,6 +68,6 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
   };
 }
 
-function watched(startWatch: StartWatch | undefined, wait: Step['apply']): Step['apply'] {
+export function watched(startWatch: StartWatch | undefined, wait: Step['apply']): Step['apply'] {
   return (context) => startWatch?.during((signal) => wait({ ...context, signal }), context.signal) ?? wait(context);
 }

@@ -8,8 +8,13 @@ export interface Prompts {
   secret(question: string, options?: { mayBeEmpty?: boolean }): Promise<string>;
 }
 
+/** What a command sets out to do with a cluster. `keep` and `erase` remove it, and `uninstall` only its workloads. */
+export type Intent = 'look' | 'change' | 'install' | 'upgrade' | 'restore' | 'uninstall' | 'keep' | 'erase';
+
 /** What may be asked of the user while a command is planned. It offers no way to run a step. */
 export interface Caller extends Activity {
+  /** It decides which interrupted transactions the command may meet. */
+  readonly intent: Intent;
   readonly overrides: Overrides;
   /** The overrides over the defaults, with nothing that is remembered. */
   readonly settings: Settings;
@@ -26,13 +31,19 @@ export interface Caller extends Activity {
   requireRoot(why: string, decided?: Overrides, environment?: Record<string, string>): Promise<void>;
   /** Keeps other runs off the host, or off one cluster, until this one ends. Take it before reading what may change. */
   lock(name?: string): Promise<void>;
+  /** Whether another run of this user holds that lock. */
+  isLocked(name?: string): Promise<boolean>;
 }
 
 export function withOverrides(caller: Caller, overrides: Overrides): Caller {
   return { ...caller, overrides, settings: resolveSettings(overrides) };
 }
 
+export function withIntent(caller: Caller, intent: Intent): Caller {
+  return { ...caller, intent };
+}
+
 /** For a command that only looks, and so also works while another run is changing things. */
 export function withoutLocks(caller: Caller): Caller {
-  return { ...caller, lock: async () => {} };
+  return { ...caller, intent: 'look', lock: async () => {} };
 }

@@ -2,6 +2,7 @@ import { Database } from 'bun:sqlite';
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { codeOf, SlipwayError } from './errors.ts';
+import { isAlive } from './pid.ts';
 
 export interface Lock {
   release(): void;
@@ -44,6 +45,11 @@ export function takeLock(path: string, command: string): Lock {
       database.close();
     },
   };
+}
+
+/** Told without taking the lock, which would turn away a run that starts at that moment. */
+export function hasLiveHolder(path: string): boolean {
+  return isAlive(Number(/process (\d+)/.exec(readHolder(`${path}.holder`))?.[1]));
 }
 
 function readHolder(holderFile: string): string {

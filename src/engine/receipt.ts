@@ -67,6 +67,10 @@ export class Receipt {
     return this.made(kind).find((entry) => entry.id === id);
   }
 
+  get unfinished(): readonly string[] {
+    return this.data.unfinished;
+  }
+
   /** Whether an earlier run was stopped inside this step, so that what it left may be half made. */
   isUnfinished(stepId: string): boolean {
     return this.data.unfinished.includes(stepId);

@@ -39,7 +39,7 @@ export interface RunResult {
 
 export function interruption(): SlipwayError {
   return new SlipwayError('interrupted', 'Interrupted.', {
-    fix: 'Run the same command to continue, or `slipway uninstall` to take back what was done.',
+    fix: 'Run the same command to continue.',
     exitCode: EXIT.interrupted,
   });
 }

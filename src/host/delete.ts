@@ -1,9 +1,12 @@
 // Every recursive delete is made here, and only on evidence that the tree is Slipway's to delete.
+
 import { mkdtempSync, rmSync } from 'node:fs';
-import { realpath, rm } from 'node:fs/promises';
+import { lstat, readdir, realpath, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
+import { isAlive } from '../engine/pid.ts';
 import type { Activity } from '../engine/plan.ts';
 import { exec } from './exec.ts';
 import { isWithin, readMounts } from './facts/disks.ts';
@@ -52,9 +55,24 @@ export function emptyingContainer(path: string, evidence: Evidence, image: strin
   return ['run', ...confined, `--volume=${path}:${target}`, '--entrypoint=find', image, ...find];
 }
 
-/** A new private directory, and the way to delete it. */
+/** Removes the scratch directories that killed runs of this user have left, since some hold credentials. */
+export async function removeDeadScratch(): Promise<void> {
+  for (const parent of new Set([tmpdir(), '/tmp', cacheFolder()])) {
+    for (const name of await readdir(parent).catch(() => [])) {
+      const [, prefix, pid] = /^(.+)-of-(\d+)-\w{6}$/.exec(name) ?? [];
+      const isOurs = prefix && (parent === cacheFolder() || /^slipway(-ssh)?$/.test(prefix));
+      const path = join(parent, name);
+      if (!isOurs || scratchInUse.has(path) || isAlive(Number(pid))) continue;
+      const status = await lstat(path).catch(() => undefined);
+      if (status?.isDirectory() && status.uid === process.getuid?.())
+        await removeTree(path, { recorded: [path] }).catch(() => {});
+    }
+  }
+}
+
+/** A new private directory, and the way to delete it. Its name tells which process it is for. */
 export function makeScratch(prefix: string): { path: string; remove(): void } {
-  const path = mkdtempSync(prefix);
+  const path = mkdtempSync(`${prefix}of-${process.pid}-`);
   scratchInUse.add(path);
   return {
     path,

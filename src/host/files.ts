@@ -1,4 +1,4 @@
-import { chmod, copyFile, lstat, mkdir, open, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
+import { chmod, copyFile, lstat, mkdir, open, readdir, readFile, realpath, rename, rm, rmdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
@@ -83,9 +83,28 @@ export async function placeFile(path: string, write: (draft: string) => Promise<
   await removeFile(draftOf(path));
   await write(draftOf(path));
   // A power cut could otherwise leave the name with an empty file.
-  const draft = await open(draftOf(path));
-  await draft.sync().finally(() => draft.close());
+  await syncPath(draftOf(path));
   await rename(draftOf(path), path);
+}
+
+/** Writes a file, or the names in a directory, to the disk. */
+export async function syncPath(path: string): Promise<void> {
+  const file = await open(path);
+  await file.sync().finally(() => file.close());
+}
+
+/** The path with its links followed, as far as it exists. */
+export async function resolveLinks(path: string): Promise<string> {
+  const real = await realpath(path).catch(() => undefined);
+  return real ?? (dirname(path) === path ? path : join(await resolveLinks(dirname(path)), basename(path)));
+}
+
+/** Whether a path is, or holds, anything but directories, such as the kubelet and k3s's SELinux package make. */
+export async function holdsFiles(path: string): Promise<boolean> {
+  const status = await ifPresent(lstat(path));
+  if (!status?.isDirectory()) return !!status;
+  for (const inner of await pathsIn(path)) if (await holdsFiles(inner)) return true;
+  return false;
 }
 
 export async function placeProgram(from: string, to: string): Promise<void> {

@@ -1,52 +1,75 @@
-import { realpath, rename, symlink } from 'node:fs/promises';
+import { rename, symlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { codeOf } from '../engine/errors.ts';
+import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { removeTree } from './delete.ts';
 import { run } from './exec.ts';
-import { exists, ifPresent, makeFolder, removeIfEmpty } from './files.ts';
+import { readMounts } from './facts/disks.ts';
+import { exists, holdsFiles, makeFolder, resolveLinks, syncPath } from './files.ts';
 
-/** Whether there is anything at `from` that is not just a link to `to`. */
-async function needsMoving(from: string, to: string): Promise<boolean> {
-  const [source, target] = await Promise.all([from, to].map((path) => ifPresent(realpath(path))));
-  return !!source && source !== target;
-}
+export const unfinishedCopyOf = (path: string): string => `${path}.partial`;
+/** The source gets this name once its copy is whole and on the disk, so that half of it never passes for the data. */
+const copiedSourceOf = (path: string): string => `${path}.moved`;
+const remove = (path: string): Promise<void> => removeTree(path, { recorded: [path] });
 
-/** Moves a folder whole or not at all, so that no kill, power cut or full disk loses anything. Nothing is overwritten. */
+/** Moves a directory whole or not at all, so that no kill, power cut or full disk loses anything. Nothing is overwritten. */
 export async function moveFolder(from: string, to: string, signal: AbortSignal): Promise<void> {
-  if (!(await needsMoving(from, to))) return;
+  await settleMove(from, to, signal);
+  if (!(await exists(from)) || (await isLinked(from, to))) return;
   await makeFolder(dirname(to), { mode: 0o700 });
-  if (await exists(to)) await rename(to, `${to}.older-${Date.now()}`);
   try {
     return await rename(from, to);
   } catch (error) {
     if (!['EXDEV', 'EBUSY'].includes(codeOf(error) ?? '')) throw error;
   }
-  const partial = `${to}.partial`;
-  const copies = { recorded: [partial, `${from}.moved`] };
-  await removeTree(partial, copies);
+  const partial = unfinishedCopyOf(to);
   try {
     // cp keeps owners, hard links and extended attributes, which databases rely on.
     await run(['cp', '-a', '--', from, partial], { signal });
-    await flushFileSystems([partial], signal);
+    await flushFileSystems([dirname(to)], signal);
   } catch (error) {
-    await removeTree(partial, copies);
+    await remove(partial);
     throw error;
   }
-  await rename(partial, to);
-  await flushFileSystems([to], signal);
-  // Renamed first, so that a half-deleted folder never passes for the data. A mount point cannot be, and stays.
-  await rename(from, `${from}.moved`).then(
-    () => removeTree(`${from}.moved`, copies),
-    () => {},
-  );
+  if (await isMountPoint(from)) return rename(partial, to);
+  await rename(from, copiedSourceOf(from));
+  await settleMove(from, to, signal);
 }
 
-/** Makes a folder that was moved reachable at its old path, unless something else is there. */
-export async function linkBack(from: string, to: string): Promise<void> {
-  await removeIfEmpty(from);
+/** Takes a move back, by a link at the old path where the directory has left it. */
+export async function linkBack(from: string, to: string, signal: AbortSignal): Promise<void> {
+  await settleMove(from, to, signal);
   if ((await exists(from)) || !(await exists(to))) return;
   await makeFolder(dirname(from));
   await symlink(to, from);
+  await syncPath(dirname(from));
+}
+
+/** From any point at which a move was stopped, leaves the bytes in just one of the two places. */
+async function settleMove(from: string, to: string, signal: AbortSignal): Promise<void> {
+  const [partial, copied] = [unfinishedCopyOf(to), copiedSourceOf(from)];
+  if (await exists(copied)) {
+    await syncPath(dirname(from));
+    if (!(await exists(to))) await rename(partial, to);
+    await flushFileSystems([dirname(to)], signal);
+    await remove(copied);
+  }
+  if (await exists(partial)) await remove(partial);
+  if (!(await exists(from)) || !(await exists(to)) || (await isLinked(from, to))) return;
+  // A mount point cannot be renamed, so it stays the original.
+  if (await isMountPoint(from)) return remove(to);
+  if (!(await holdsFiles(from))) return remove(from);
+  throw new SlipwayError('volume-conflict', `A volume was moved to ${to}, and there are files in ${from} again.`, {
+    evidence: 'A pod has probably written there since the move.',
+    fix: 'Put all that you need into one of the two, move the other away, and run the same command.',
+  });
+}
+
+async function isLinked(from: string, to: string): Promise<boolean> {
+  return (await resolveLinks(from)) === (await resolveLinks(to));
+}
+
+async function isMountPoint(path: string): Promise<boolean> {
+  return (await readMounts()).some((mount) => mount.path === path);
 }
 
 /** Writes out the file systems that hold `paths`, so that what another program put there survives a power cut. */

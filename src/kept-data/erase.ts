@@ -1,12 +1,29 @@
 import { lstat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { runtime, runtimeOf } from '../distros/containers/runtime.ts';
+import { keyOf } from '../distros/records.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { emptyingContainer, removeTree } from '../host/delete.ts';
 import { exec, lastLines, shellQuote } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { removeIfEmpty } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
+import { resolveSettings } from '../settings/resolve.ts';
+import { forgetKept, type KeptSet, ownedEntries, writeKept } from './kept-store.ts';
+
+/** The transaction of `data purge`. From its first write, no install takes what is left for the data. */
+export async function purgeSet(set: KeptSet, signal: AbortSignal): Promise<void> {
+  await writeKept({ ...set, reattach: false, transaction: { kind: 'purge' } });
+  const facts = await (await import('../host/facts/gather.ts')).gatherFacts(resolveSettings());
+  await eraseEntries(
+    keyOf(set.cluster),
+    ownedEntries(set),
+    facts,
+    signal,
+    set.settings.nodeImage as string | undefined,
+  );
+  await forgetKept(set.name);
+}
 
 /** Erases entries of a cluster's volume folder, whoever owns their files, and never through a mount. */
 export async function eraseEntries(

@@ -1,171 +1,169 @@
+// The transaction of --keep-data: the list and Retain, the bytes out of harm's way, and once the cluster has gone their fingerprints.
+
 import { rename } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { runtime } from '../distros/containers/runtime.ts';
+import { CLUSTER_DELETED, type LocalCluster, type Nodes } from '../distros/distro.ts';
+import { holdAtBoot } from '../distros/k3s/service.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { type Activity, doneIf, type Step } from '../engine/plan.ts';
-import { VERSION } from '../engine/version.ts';
-import { exists, makeFolder, namesIn } from '../host/files.ts';
-import { moveFolder } from '../host/move.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
+import { isWithin } from '../host/facts/disks.ts';
+import { exists, makeFolder } from '../host/files.ts';
+import { flushFileSystems, moveFolder, unfinishedCopyOf } from '../host/move.ts';
 import { volumeFolder } from '../host/paths.ts';
 import { mapConcurrent } from '../kube/apply.ts';
-import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
-import { NODES, type Volume } from '../kube/objects.ts';
-import { toRemember } from '../settings/resolve.ts';
+import { VOLUMES } from '../kube/objects.ts';
 import { removeAsRoot } from './erase.ts';
-import { folderOf, KEPT_FORMAT, type KeptSet, readKept, unlistedEntries, writeKept } from './kept-store.ts';
-import {
-  type Doomed,
-  readInventory,
-  readInventoryFromDisk,
-  storageRoot,
-  type VolumeInventory,
-  type VolumeOwner,
-} from './survey.ts';
-import { claimedVolumes, pathOf, retain } from './volumes.ts';
+import { takeFingerprints } from './fingerprint.ts';
+import type { KeptVolume, Move } from './kept-format.ts';
+import { findBytes, folderOf, type KeptSet, readKept, writeKept } from './kept-store.ts';
+import { type Doomed, storageRoot } from './placement.ts';
+import { type Survey, survey } from './survey.ts';
+import { describeVolume, PROVISIONED_BY, retain } from './volumes.ts';
 
-/** In the host's receipt, which goes with the cluster. While it is there, the uninstall has not finished. */
-export const SAVED_FROM_THIS_CLUSTER = { kind: 'kept-data', id: 'cluster', scope: 'cluster' } as const;
+const MOVE_WITHIN_MS = 6 * 3_600_000;
 
-/** First Retain, then the list of what is where, then the bytes out of harm's way. Only then may the cluster go. */
 export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: Step; rescue: Step } {
-  const { distro, site } = place;
+  const { site, nodes } = place;
   const save: Step = {
     id: 'data.save',
     title: "Save the volumes' claims and the agent's identity",
-    // With no API to ask, what an interrupted run has saved is better than anything that can be told now.
-    inspect: async () =>
-      doneIf(!cluster && (await unlistedEntries(site.key)).length === 0 && !!(await readKept(site.key))),
+    // With no API to ask, the next step adds what the disk has to what an interrupted run has saved.
+    inspect: async () => doneIf(!cluster && (await readKept(site.key))?.transaction?.kind === 'keep'),
     async apply({ signal }) {
-      const inventory = cluster
-        ? await retainAndRead(await cluster.kube(signal), place)
-        : await readInventoryFromDisk(place);
-      await site.receipt.record(SAVED_FROM_THIS_CLUSTER);
-      await writeSet(place, inventory);
+      const kube = await cluster?.kube(signal);
+      const found = await survey(place, kube);
+      await requireKeepable(place, found, !!kube);
+      await writeKept(found.set);
+      if (kube) await mapConcurrent(await kube.list(VOLUMES), (volume) => retain(kube, volume));
     },
   };
-
   const rescue: Step = {
     id: 'data.rescue',
     title: `Gather the volumes in ${volumeFolder(site.key)}`,
-    timeoutMs: 6 * 3_600_000,
-    async apply(context) {
-      const saved = await readKept(site.key);
-      if (saved)
-        await (distro.type === 'k3s'
-          ? rescueFromK3s(saved, place, context)
-          : rescueFromNodes(saved, place, cluster, context));
+    timeoutMs: MOVE_WITHIN_MS,
+    async apply({ signal, progress }) {
+      // Pods ran on after the list was written, and may have been given new volumes.
+      const { set } = await survey(place, undefined);
+      await writeKept(set);
+      // A kubelet that started at boot would make empty directories in place of those that have moved.
+      if (!nodes) await holdAtBoot(site.receipt, signal);
+      for (const move of set.moves) {
+        progress(move.from);
+        await (nodes
+          ? copyOutOfNodes(move, place, nodes, signal)
+          : moveFolder(move.from, join(folderOf(set), move.to), signal));
+      }
+      if (set.moves.length > 0) await flushVolumes(site.key, signal);
+      await requireKeepable(place, { set, unkeepable: new Map() }, !!cluster);
     },
   };
   return { save, rescue };
 }
 
-async function retainAndRead(kube: Kube, place: Doomed): Promise<VolumeInventory> {
-  const found = await mapConcurrent(await claimedVolumes(kube), async (each) => ({
-    ...each,
-    volume: await retain(kube, each.volume),
-  }));
-  return readInventory(kube, place, found);
+/** Closes the transaction that is open on the data of a cluster which has gone, so that no pod writes any more. */
+export function sealStep({ key }: LocalCluster): Step {
+  return {
+    id: 'data.seal',
+    title: "Take the kept volumes' fingerprints",
+    timeoutMs: MOVE_WITHIN_MS,
+    inspect: async () => doneIf(!(await readKept(key))?.transaction),
+    async apply({ signal }) {
+      const set = await readKept(key);
+      await flushVolumes(key, signal);
+      if (set) await writeKept({ ...set, fingerprints: await takeFingerprints(set), transaction: undefined });
+    },
+  };
 }
 
-/** Adds to a set that is still waiting to be reattached, so that nothing which was kept is forgotten. */
-async function writeSet(place: Doomed, inventory: VolumeInventory): Promise<void> {
-  const { distro, site } = place;
-  const earlier = await readKept(site.key);
-  const volumes = newestOfEach(
-    [...(earlier?.volumes ?? []), ...inventory.volumes],
-    ({ volume }) => volume.metadata.name,
-  );
-  const objects = newestOfEach(
-    [...(earlier?.objects ?? []), ...inventory.objects],
-    ({ kind, metadata }) => `${kind}/${metadata.namespace}/${metadata.name}`,
-  );
-  const inUse = volumes.flatMap(({ folder }) => folder?.split('/')[0] || []);
-  await writeKept({
-    name: site.key,
-    format: KEPT_FORMAT,
-    slipway: VERSION,
-    keptAt: new Date().toISOString(),
-    cluster: { type: distro.type, name: site.name, role: site.receipt.cluster.role },
-    reattach: true,
-    settings: toRemember(site.settings, 'host'),
-    entries: [...new Set([...(earlier?.entries ?? []), ...(await unlistedEntries(site.key)), ...inUse])],
-    volumes,
-    objects,
-  });
+export async function flushVolumes(key: string, signal: AbortSignal): Promise<void> {
+  if (await exists(volumeFolder(key))) await flushFileSystems([volumeFolder(key)], signal);
 }
 
-function newestOfEach<T>(items: T[], nameOf: (item: T) => string): T[] {
-  return [...new Map(items.map((item) => [nameOf(item), item])).values()];
-}
-
-/** Moves what would be erased in k3s's storage folder, whatever the API said: the host may have been renamed. */
-async function rescueFromK3s(saved: KeptSet, { site, erases }: Doomed, { signal, progress }: Activity): Promise<void> {
-  const storage = join(site.settings.dataDir, 'storage');
-  const found = (await namesIn(storage)).filter(
-    (name) => erases(join(storage, name)) && name !== 'lost+found' && !name.endsWith('.moved'),
-  );
-  const volumes = saved.volumes.map((each) => {
-    const path = pathOf(each.volume as Volume) ?? '';
-    const isHere = found.some((name) => join(storage, name) === path);
-    return isHere && !each.movedFrom ? { ...each, folder: basename(path), movedFrom: path } : each;
-  });
-  const entries = [...new Set([...saved.entries, ...found, ...(await unlistedEntries(site.key))])];
-  await writeKept({ ...saved, volumes, entries });
-
-  const moves = new Map(
-    volumes.flatMap(({ movedFrom, folder = '' }) => (movedFrom ? [[movedFrom, folder] as const] : [])),
-  );
-  for (const name of found) if (!moves.has(join(storage, name))) moves.set(join(storage, name), name);
-  for (const [from, folder] of moves) {
-    progress(from);
-    await moveFolder(from, join(folderOf(saved), folder), signal);
-  }
-}
-
-/** Volumes that were made by hand lie inside a node container, which goes whole. */
-async function rescueFromNodes(
-  saved: KeptSet,
-  place: VolumeOwner,
-  cluster: Cluster | undefined,
-  activity: Activity,
-): Promise<void> {
-  const { signal, progress } = activity;
-  for (const { movedFrom, folder = '', node } of saved.volumes) {
-    if (!movedFrom) continue;
-    progress(movedFrom);
-    const copy = join(folderOf(saved), folder);
-    if (cluster) {
-      const nodes = node
-        ? [node]
-        : (await (await cluster.kube(signal)).list(NODES)).map(({ metadata }) => metadata.name);
-      const wasThere = await copyOut(place, nodes, movedFrom, folder, signal);
-      if (!wasThere) await makeFolder(copy);
-    } else if (!(await exists(copy))) {
-      throw new SlipwayError('volume-not-saved', `${movedFrom} lies inside a node, and the cluster does not answer.`, {
-        fix: 'Start the cluster with `slipway install`, then run the same command.',
-      });
-    }
-  }
-}
-
-/** Copies within the first of these nodes that has the path, as root, so that files keep their owners. */
-async function copyOut(
-  place: VolumeOwner,
-  nodes: string[],
-  from: string,
-  name: string,
-  signal: AbortSignal,
+/** Whether a volume that is to be kept has any bytes. Those inside a node are not looked for until they are copied. */
+export async function hasBytes(
+  { nodes, hasVolumesOnHost }: Doomed,
+  set: KeptSet,
+  volume: KeptVolume,
 ): Promise<boolean> {
-  const { facts, key, settings } = place.site;
-  const copy = join(volumeFolder(key), name);
-  const script = ['sh', '-c', 'test -e "$1" || exit 0; cp -a "$1" "$2.partial" && echo copied', 'copy'];
-  await removeAsRoot(`${copy}.partial`, facts, signal, settings.nodeImage);
-  for (const node of nodes) {
-    if (!(await runtime(facts, ['exec', node, ...script, from, join(storageRoot(place), name)], { signal }))) continue;
-    await removeAsRoot(copy, facts, signal, settings.nodeImage);
-    await rename(`${copy}.partial`, copy);
-    return true;
+  const isInNode = nodes && hasVolumesOnHost && set.moves.some(({ to }) => isWithin(volume.folder ?? '', to));
+  return isInNode || !!(await findBytes(set, volume));
+}
+
+/** Refuses while the cluster is still there to be asked again. */
+export async function requireKeepable(
+  place: Doomed,
+  { set, unkeepable }: Survey,
+  apiReachable: boolean,
+): Promise<void> {
+  if (place.site.receipt.isUnfinished(CLUSTER_DELETED) && unkeepable.size === 0 && !apiReachable) return;
+  const local = set.volumes.filter(({ folder }) => folder !== undefined);
+  const seen = await mapConcurrent(local, (each) => hasBytes(place, set, each));
+  const missing = local.filter((_, index) => !seen[index]);
+  const refusal = (message: string, lines: string[], fix: string): SlipwayError =>
+    new SlipwayError('volume-not-saved', message, { evidence: lines.join('\n'), fix });
+  const copyOut =
+    'Copy out what you need, with `kubectl cp` or `minikube cp`, and run the command without --keep-data.';
+
+  if (!place.hasVolumesOnHost && (missing.length > 0 || (!apiReachable && local.length === 0))) {
+    const lines = missing[0]
+      ? missing.map(describeVolume)
+      : ['The cluster does not answer, so its volumes cannot be listed.'];
+    throw refusal("Volumes lie inside this cluster's virtual machine, and cannot be kept.", lines, copyOut);
   }
-  return false;
+  const lines = set.volumes.flatMap((each) => {
+    const reason = unkeepable.get(each.volume.metadata.name);
+    return reason ? `${describeVolume(each)}: ${reason}` : [];
+  });
+  if (lines.length > 0) {
+    const fix = 'Copy out what you need with `kubectl cp`, delete those claims and volumes, and run the same command.';
+    throw refusal('Some volumes would go with the nodes, and cannot be kept.', lines, fix);
+  }
+  // A volume that was made by hand has no directory until a pod has used it.
+  const lost = missing.filter(({ volume, claim }) => claim && volume.metadata.annotations?.[PROVISIONED_BY]);
+  if (lost.length === 0) return;
+  throw refusal(
+    'Some volumes have no directory on this host, so they cannot be kept.',
+    lost.map((each) => `${describeVolume(each)}: ${each.movedFrom ?? join(folderOf(set), each.folder ?? '')}`),
+    'Mount their disk, or make those directories if the data is gone for good, and run the same command.',
+  );
+}
+
+/** Prints `files`, `empty` or nothing. */
+const LOOK = 'if [ -d "$1" ] && [ -z "$(ls -A "$1")" ]; then echo empty; elif [ -e "$1" ]; then echo files; fi';
+
+/** Volumes that were made by hand lie inside a node container, which goes whole. Root copies there, so files keep their owners. */
+async function copyOutOfNodes(
+  { from, to, node }: Move,
+  place: Doomed,
+  nodes: Nodes,
+  signal: AbortSignal,
+): Promise<void> {
+  const { facts, key, settings, receipt } = place.site;
+  const copy = join(volumeFolder(key), to);
+  const inNode = (name: string, script: string, ...paths: string[]): Promise<string> =>
+    runtime(facts, ['exec', name, 'sh', '-c', script, 'sh', ...paths], { signal });
+  const remove = (path: string): Promise<void> => removeAsRoot(path, facts, signal, settings.nodeImage);
+  const candidates = nodes.running.filter((name) => !node || name === node);
+  const states = await Promise.all(candidates.map(async (name) => (await inNode(name, LOOK, from)).trim()));
+  const holders = candidates.filter((_, index) => states[index] === 'files');
+  if (holders.length > 1) {
+    throw new SlipwayError('volume-not-saved', `${from} has files in each of ${holders.join(' and ')}.`, {
+      fix: 'Copy them out with `docker cp`, leave them in one node only, and run the same command.',
+    });
+  }
+  const source = holders[0] ?? candidates[states.indexOf('empty')];
+  // Once the deletion has begun, the node that had the files may be gone, and the copy is all that there is.
+  if ((await exists(copy)) && (!source || (!holders[0] && receipt.isUnfinished(CLUSTER_DELETED)))) return;
+  if (candidates.length === 0) {
+    throw new SlipwayError('volume-not-saved', `${from} lies inside a node that is not running.`, {
+      fix: 'Start the cluster with `slipway install`, then run the same command.',
+    });
+  }
+  if (!source) return makeFolder(copy);
+  await remove(unfinishedCopyOf(copy));
+  await inNode(source, 'cp -a "$(readlink -f "$1")" "$2"', from, unfinishedCopyOf(join(storageRoot(place), to)));
+  await remove(copy);
+  await rename(unfinishedCopyOf(copy), copy);
 }

@@ -1,102 +1,119 @@
-import { join } from 'node:path';
-import * as z from 'zod/mini';
-import { keyOf } from '../distros/records.ts';
+import { readFile } from 'node:fs/promises';
+import { dirname, join, relative, resolve } from 'node:path';
+import { keyOf, openRecord } from '../distros/records.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { parseVersioned, writtenByNewer } from '../engine/stored.ts';
-import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
+import { isWithin } from '../host/facts/disks.ts';
+import { ifPresent, isPresent, namesIn, removeRecord, syncPath, writeAtomically } from '../host/files.ts';
+import { unfinishedCopyOf } from '../host/move.ts';
 import { stateFolder, volumeFolder } from '../host/paths.ts';
+import { KEPT_FORMAT, type Kept, type KeptVolume, type Move, parseKept } from './kept-format.ts';
 
 export const KEPT_FOLDER = 'kept';
 
-/** What one uninstall kept. The bytes stay in the cluster's volume folder; this file says whose they are. */
+/** What one uninstall kept. The bytes stay in the cluster's volume directory; this file says whose they are. */
 export interface KeptSet extends Kept {
   /** The cluster's key while it waits for the next install, and with a date once it has been set aside. */
   name: string;
+  moves: Move[];
 }
 
 const fileOf = (name: string): string => join(stateFolder(), KEPT_FOLDER, `${name}.json`);
+const stampOf = ({ keptAt }: Kept): string => keptAt.replace(/\D/g, '').slice(0, 14);
+export const asideName = (kept: Kept): string => `${keyOf(kept.cluster)}.${stampOf(kept)}`;
+/** What the entries of a set that is set aside end in. */
+export const asideSuffix = (kept: Kept): string => `.kept-${stampOf(kept)}`;
+export const topEntry = (folder: string): string => folder.replace(/\/.*/, '');
 
-export async function readKept(name: string): Promise<KeptSet | undefined> {
-  const text = await readText(fileOf(name));
-  return text === undefined ? undefined : { ...parseKept(text, fileOf(name)), name };
+/** Every set, or those of one cluster. */
+export async function listKept(key?: string): Promise<KeptSet[]> {
+  const files = (await namesIn(join(stateFolder(), KEPT_FOLDER))).filter((file) => file.endsWith('.json')).sort();
+  const names = files.map((file) => file.slice(0, -'.json'.length));
+  const sets = await Promise.all(names.filter((name) => !key || name.split('.')[0] === key).map(readSet));
+  // A set is set aside from the moment at which its second list is written.
+  return sets.flatMap((set) => {
+    const hasTwin = sets.some((other) => other !== set && asideName(other) === asideName(set));
+    if (!hasTwin) return set;
+    return set.name === asideName(set) ? { ...set, transaction: { kind: 'set-aside' } } : [];
+  });
 }
 
-export async function listKept(): Promise<KeptSet[]> {
-  const files = await namesIn(join(stateFolder(), KEPT_FOLDER));
-  const names = files.filter((file) => file.endsWith('.json')).map((file) => file.slice(0, -'.json'.length));
-  return (await Promise.all(names.sort().map(readKept))).flatMap((set) => set ?? []);
+/** The set that waits for this cluster's next install. */
+export async function readKept(key: string): Promise<KeptSet | undefined> {
+  return (await listKept(key)).find(({ name, reattach }) => name === key && reattach);
 }
 
-export function writeKept({ name, ...kept }: KeptSet): Promise<void> {
-  return writeAtomically(fileOf(name), `${JSON.stringify(kept, null, 2)}\n`);
+async function readSet(name: string): Promise<KeptSet> {
+  const kept = parseKept(await readFile(fileOf(name), 'utf8'), fileOf(name));
+  if (name !== keyOf(kept.cluster) && name !== asideName(kept)) {
+    // Two lists would own the same directories, and a purge of one would erase the other's data.
+    throw new SlipwayError('kept-data-unreadable', `${fileOf(name)} is a copy of a list, or has been renamed.`, {
+      fix: `Move a copy out of that directory. The list itself must be named ${kept.reattach ? keyOf(kept.cluster) : asideName(kept)}.json.`,
+    });
+  }
+  return kept.format === 1 ? { ...(await fromFormat1(kept)), name } : { moves: [], ...kept, name };
 }
 
-export function forgetKept(name: string): Promise<void> {
-  return removeRecord(fileOf(name));
+/** Format 1 has an open keep in the receipt, and a folder for each volume even where two had one directory. */
+async function fromFormat1(kept: Kept): Promise<Omit<KeptSet, 'name'>> {
+  const isOpen = kept.reattach && !!(await openRecord(kept.cluster)).find('kept-data', 'cluster');
+  const present = await namesIn(folderOf(kept));
+  const volumes = kept.volumes.map((each) => {
+    if (!each.movedFrom || present.includes(each.folder ?? '')) return each;
+    const around = kept.volumes
+      .filter(({ movedFrom }) => movedFrom && isWithin(each.movedFrom ?? '', movedFrom))
+      .sort((a, b) => (b.movedFrom?.length ?? 0) - (a.movedFrom?.length ?? 0));
+    const outer =
+      around.findLast(({ folder = '' }) => present.includes(folder)) ?? (isOpen ? around.at(-1) : undefined);
+    return outer
+      ? { ...each, folder: join(outer.folder ?? '', relative(outer.movedFrom ?? '', each.movedFrom)) }
+      : each;
+  });
+  const moved = volumes.flatMap(({ movedFrom: from, folder: to, node }) =>
+    from && to && to === topEntry(to) ? { from, to, node } : [],
+  );
+  const moves = [...new Map(moved.map((move) => [`${move.node}:${move.from}`, move])).values()];
+  return { ...kept, volumes, moves, transaction: isOpen ? { kind: 'keep' } : undefined };
+}
+
+export async function writeKept({ name, ...kept }: KeptSet): Promise<void> {
+  await writeAtomically(fileOf(name), `${JSON.stringify({ ...kept, format: KEPT_FORMAT }, null, 2)}\n`);
+  await syncPath(dirname(fileOf(name)));
+}
+
+export async function forgetKept(name: string): Promise<void> {
+  await removeRecord(fileOf(name));
+  // A list that came back after a power cut would claim directories that are in use again.
+  for (const path of [dirname(fileOf(name)), stateFolder()]) await ifPresent(syncPath(path));
 }
 
 export function folderOf({ cluster }: Kept): string {
   return volumeFolder(keyOf(cluster));
 }
 
-/** The entries of a cluster's volume folder, less those that belong to kept data. */
+/** The entries of a cluster's volume directory, less those that belong to kept data. */
 export async function unlistedEntries(key: string): Promise<string[]> {
-  const owned = (await listKept()).filter(({ cluster }) => keyOf(cluster) === key).flatMap(({ entries }) => entries);
-  const entries = await namesIn(volumeFolder(key));
-  return entries.filter((entry) => !owned.includes(entry) && entry !== 'lost+found').sort();
+  const owned = new Set((await listKept(key)).flatMap(ownedEntries));
+  return (await namesIn(volumeFolder(key))).filter((entry) => !owned.has(entry) && entry !== 'lost+found').sort();
 }
 
-export const KEPT_FORMAT = 1;
+/** Amid a transaction, also under the names that they have on their way. */
+export function ownedEntries(set: KeptSet): string[] {
+  const { entries, moves, transaction } = set;
+  if (transaction?.kind === 'set-aside') return entries.flatMap((each) => [each, each.replace(asideSuffix(set), '')]);
+  return [...entries, ...moves.map(({ to }) => unfinishedCopyOf(to))];
+}
 
-const texts = z.record(z.string(), z.string());
-
-/** A Kubernetes object without the fields that belong to one cluster. */
-const object = z.looseObject({
-  apiVersion: z.string(),
-  kind: z.string(),
-  metadata: z.object({
-    name: z.string(),
-    namespace: z.optional(z.string()),
-    labels: z.optional(texts),
-    annotations: z.optional(texts),
-  }),
-});
-
-const volume = z.object({
-  volume: object,
-  /** Left out for a volume that no claim was bound to. */
-  claim: z.optional(object),
-  /** The node that held it. */
-  node: z.optional(z.string()),
-  /** Where its bytes lie, below the cluster's volume folder. Left out when they lie elsewhere, and were not touched. */
-  folder: z.optional(z.string()),
-  /** Where they lay, if that was within reach of the cluster's removal. */
-  movedFrom: z.optional(z.string()),
-});
-
-const kept = z.object({
-  format: z.literal(KEPT_FORMAT),
-  slipway: z.string(),
-  keptAt: z.string(),
-  cluster: z.object({ type: z.string(), name: z.string(), role: z.optional(z.enum(['server', 'worker'])) }),
-  /** False once an install with --fresh has passed it over. */
-  reattach: z.boolean(),
-  settings: z.record(z.string(), z.json()),
-  /** The entries of the volume folder that it owns, which no other uninstall may erase. */
-  entries: z.array(z.string().check(z.regex(/^(?!\.\.?$)[^/]+$/))),
-  volumes: z.array(volume),
-  /** The claims' namespaces, the agent's identity, and generated passwords. Never the PipeOps token. */
-  objects: z.array(object),
-});
-
-export type KeptVolume = z.infer<typeof volume>;
-export type Kept = z.infer<typeof kept>;
-
-/** Unlike a receipt, this cannot be worked out again, and without it kept folders would pass for disposable. */
-export function parseKept(text: string, where: string): Kept {
-  const parsed = parseVersioned(text, kept, KEPT_FORMAT, writtenByNewer('kept-data-unreadable', where));
-  if (parsed) return parsed;
-  throw new SlipwayError('kept-data-unreadable', `${where}, the list of kept data, is damaged.`, {
-    fix: 'Restore the file; or copy what you need from the volumes folder beside it, and then delete the file.',
-  });
+/** Where a volume's bytes are at this moment. A transaction may be on its way with them. */
+export async function findBytes(set: KeptSet, { folder, movedFrom }: Partial<KeptVolume>): Promise<string | undefined> {
+  if (folder === undefined) return undefined;
+  const move = set.moves.find(({ to }) => isWithin(folder, to));
+  const places = [
+    folder,
+    set.transaction?.kind === 'set-aside' && folder.replace(asideSuffix(set), ''),
+    set.transaction?.kind === 'keep' && set.cluster.type === 'k3s' && movedFrom,
+    set.transaction?.kind === 'keep' && move && join(unfinishedCopyOf(move.to), relative(move.to, folder)),
+  ].flatMap((path) => (typeof path === 'string' ? resolve(folderOf(set), path) : []));
+  // A directory that only root may enter can be taken to hold it.
+  for (const path of places) if (await isPresent(path).catch(() => true)) return path;
+  return undefined;
 }

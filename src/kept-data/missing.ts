@@ -54,15 +54,17 @@ export function missingVolumesStep(volumes: NodeVolumes): Step {
     async apply(context) {
       await volumes.settle?.(context);
       const missing = await look(context);
-      for (const { path } of missing.filter(({ isProvisioned }) => isProvisioned)) {
-        // As k3s's provisioner does it: any user of a pod may write, and the parent keeps the host's users out.
-        await makeFolder(dirname(dirname(path)));
-        await makeFolder(path, { mode: 0o700 });
-        await chmod(path, 0o777);
-      }
+      for (const { path } of missing.filter(({ isProvisioned }) => isProvisioned)) await makeEmptyVolume(path);
       report(missing, context);
     },
   };
+}
+
+/** As k3s's provisioner does it: any user of a pod may write, and the parent keeps the host's users out. */
+export async function makeEmptyVolume(path: string): Promise<void> {
+  await makeFolder(dirname(dirname(path)));
+  await makeFolder(path, { mode: 0o700 });
+  await chmod(path, 0o777);
 }
 
 async function missingAmong(volumes: Volume[]): Promise<Missing[]> {

@@ -1,15 +1,15 @@
+// All that an uninstall would keep, from the cluster or from the disk, together with what is kept already.
+
 import { readdir } from 'node:fs/promises';
-import { basename, join, relative } from 'node:path';
+import { basename, join } from 'node:path';
 import { CLAIM_NAMES, KEEP, STACK } from '../addons/monitoring/names.ts';
 import { identityObject, notedIdentity, readIdentity } from '../agent/identity.ts';
-import type { ClusterDeletion, Distro, LocalCluster } from '../distros/distro.ts';
-import { isWithin } from '../host/facts/disks.ts';
-import { pathsIn } from '../host/files.ts';
+import { VERSION } from '../engine/version.ts';
 import { volumeFolder } from '../host/paths.ts';
-import { mapConcurrent } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import {
   CLAIMS,
+  describe,
   HELM_NAMESPACE,
   HELM_RELEASE,
   type KubeObject,
@@ -20,86 +20,117 @@ import {
   selector,
   VOLUMES,
 } from '../kube/objects.ts';
-import { type Kept, type KeptVolume, unlistedEntries } from './kept-store.ts';
+import { toRemember } from '../settings/resolve.ts';
+import { KEPT_FORMAT, type Move } from './kept-format.ts';
+import { type KeptSet, listKept, ownedEntries, readKept, topEntry, unlistedEntries } from './kept-store.ts';
+import {
+  type Doomed,
+  doomedInStorage,
+  type Placement,
+  PROVISIONED,
+  placeVolumes,
+  storageRoot,
+  type VolumeOwner,
+} from './placement.ts';
 import {
   type ClaimedVolume,
   FORMER_POLICY,
   LOCAL_PATH,
-  nodeOf,
+  listVolumes,
   PROVISIONED_BY,
-  pathOf,
   pinnedTo,
   portable,
 } from './volumes.ts';
 
-export interface VolumeOwner {
-  distro: Distro;
-  site: LocalCluster;
-}
-
-/** A cluster that is about to be deleted. */
-export type Doomed = VolumeOwner & Pick<ClusterDeletion, 'erases' | 'hasVolumesOnHost'>;
-
-export type VolumeInventory = Pick<Kept, 'volumes' | 'objects'>;
-
-/** How local-path names a volume's folder. Neither a namespace nor a claim can have an underscore. */
-const PROVISIONED = /^(pvc-[0-9a-f-]{36})_([^_]+)_([^_]+)$/;
-/** A folder does not tell what size was asked for, and local volumes do not enforce one. */
+/** A directory does not tell what size was asked for, and local volumes do not enforce one. */
 const UNKNOWN_SIZE = '1Gi';
 
-/** The volume folder as the nodes see it. */
-export function storageRoot({ distro, site }: VolumeOwner): string {
-  return distro.volumePathInNodes ?? volumeFolder(site.key);
+export interface Survey extends Pick<Placement, 'unkeepable'> {
+  /** With its keep open. */
+  set: KeptSet;
 }
 
-/** What a cluster that answers holds. */
-export async function readInventory(kube: Kube, place: Doomed, found: ClaimedVolume[]): Promise<VolumeInventory> {
-  const [secrets, identity] = await Promise.all([
+/** It changes nothing. With no API to ask, on a worker or from a dead cluster, claims are told from their directories' names. */
+export async function survey(place: Doomed, kube: Kube | undefined): Promise<Survey> {
+  const { distro, site } = place;
+  const earlier = await readKept(site.key);
+  const open = earlier?.transaction;
+  const waiting = open?.kind === 'keep' ? open.waiting : waitingIn(earlier);
+  // A worker's cluster still knows its volumes by their old paths.
+  const begun = open?.kind === 'keep' || site.receipt.cluster.role === 'worker' ? earlier?.moves : undefined;
+  const found = await (kube ? readFromCluster(kube, place) : readFromDisk(place, begun ?? []));
+  const { volumes, moves, unkeepable } = await placeVolumes(place, found.volumes, begun ?? []);
+
+  /** A cluster that answers knows better than an interrupted run did, and that run knew better than the disk does. */
+  const merge = <T>(before: T[] = [], now: T[], objectOf: (item: T) => KubeObject): T[] => {
+    const carried = before.filter((item) => !kube || !waiting || waiting.includes(describe(objectOf(item))));
+    const all = kube ? [...carried, ...now] : [...now, ...carried];
+    return [...new Map(all.map((item) => [describe(objectOf(item)), item])).values()];
+  };
+  const aside = (await listKept(site.key)).filter(({ reattach }) => !reattach).flatMap(ownedEntries);
+  const inUse = [...volumes.map(({ folder }) => folder), ...moves.map(({ to }) => to)]
+    .flatMap((folder) => (folder ? topEntry(folder) : []))
+    .filter((entry) => !aside.includes(entry));
+  const set: KeptSet = {
+    name: site.key,
+    format: KEPT_FORMAT,
+    slipway: VERSION,
+    keptAt: new Date().toISOString(),
+    cluster: { type: distro.type, name: site.name, role: site.receipt.cluster.role },
+    reattach: true,
+    settings: earlier && open?.kind === 'keep' && !kube ? earlier.settings : toRemember(site.settings, 'host'),
+    entries: [...new Set([...(earlier?.entries ?? []), ...(await unlistedEntries(site.key)), ...inUse])],
+    volumes: merge(earlier?.volumes, volumes, ({ volume }) => volume),
+    objects: merge(earlier?.objects, found.objects, (object) => object),
+    moves,
+    fingerprints: waiting?.length ? earlier?.fingerprints : undefined,
+    transaction: { kind: 'keep', uid: found.uid ?? site.receipt.cluster.uid, waiting },
+  };
+  return { set, unkeepable };
+}
+
+function waitingIn(earlier: KeptSet | undefined): string[] {
+  if (!earlier || isReattached(earlier)) return [];
+  return [...earlier.volumes.map(({ volume }) => volume), ...earlier.objects].map(describe);
+}
+
+export function isReattached({ transaction }: KeptSet): boolean {
+  return transaction?.kind === 'reattach' && !!transaction.boundIn;
+}
+
+interface Found {
+  volumes: ClaimedVolume[];
+  objects: KubeObject[];
+  uid?: string;
+}
+
+async function readFromCluster(kube: Kube, { site }: VolumeOwner): Promise<Found> {
+  const [{ volumes, pending }, secrets, identity, namespaces] = await Promise.all([
+    listVolumes(kube),
     kube.list(SECRETS, { labels: selector(KEEP) }),
-    readIdentity(kube, place.site.settings.namespace),
+    readIdentity(kube, site.settings.namespace),
+    kube.list(NAMESPACES),
   ]);
-  const objects = [...secrets, ...(identity ? [identityObject(identity)] : [])];
-  const used = [...objects, ...found.flatMap(({ claim }) => claim ?? [])].map(
-    ({ metadata }) => metadata.namespace ?? '',
+  const objects = [...secrets, ...pending, ...(identity ? [identityObject(identity)] : [])];
+  const used = new Set(
+    [...objects, ...volumes.flatMap(({ claim }) => claim ?? [])].map(({ metadata }) => metadata.namespace),
   );
-  const namespaces = await mapConcurrent([...new Set(used)], (name) => kube.get(NAMESPACES, name));
   return {
-    volumes: found.map((each) => keptVolume(place, each)),
-    objects: [...namespaces.flatMap((namespace) => namespace ?? []), ...objects].map(portable),
+    volumes,
+    objects: [...namespaces.filter(({ metadata }) => used.has(metadata.name)), ...objects].map(portable),
+    uid: namespaces.find(({ metadata }) => metadata.name === 'kube-system')?.metadata.uid,
   };
 }
 
-/** What can be told with no API to ask, on a worker or from a dead cluster: claims from their folders' names. */
-export async function readInventoryFromDisk(place: Doomed): Promise<VolumeInventory> {
+async function readFromDisk(place: Doomed, begun: Move[]): Promise<Found> {
   const { distro, site } = place;
   const entries = await unlistedEntries(site.key);
-  const found =
-    distro.type === 'minikube'
-      ? await byNamespace(place, entries)
-      : entries.map((entry) => byName(place, join(storageRoot(place), entry)));
-  const inDataFolder = distro.type === 'k3s' ? await pathsIn(join(site.settings.dataDir, 'storage')) : [];
+  const inStorage = (await doomedInStorage(place)).filter((path) => !begun.some(({ from }) => from === path));
+  const paths = [...entries.map((entry) => join(storageRoot(place), entry)), ...inStorage];
+  const volumes =
+    distro.type === 'minikube' ? await byNamespace(place, entries) : paths.flatMap((path) => byName(place, path) ?? []);
   const identity = notedIdentity(site.receipt);
-  return {
-    volumes: [...found, ...inDataFolder.filter(place.erases).map((path) => byName(place, path))].flatMap((each) =>
-      each ? keptVolume(place, each) : [],
-    ),
-    objects: identity ? [identityObject(identity)] : [],
-  };
-}
-
-export function keptVolume(place: Doomed, { volume, claim }: ClaimedVolume): KeptVolume {
-  const { distro, site } = place;
-  const [path, node] = [pathOf(volume), nodeOf(volume)];
-  const saved = { volume: portable(volume), claim: claim && portable(claim), node };
-  const isOnWorker = distro.type === 'k3s' && !!node && node !== site.settings.nodeName;
-  if (!path || isOnWorker) return saved;
-  if (isWithin(path, storageRoot(place))) return { ...saved, folder: relative(storageRoot(place), path) };
-  if (!place.erases(path)) return saved;
-  return {
-    ...saved,
-    folder: PROVISIONED.test(basename(path)) ? basename(path) : volume.metadata.name,
-    movedFrom: path,
-  };
+  return { volumes, objects: identity ? [identityObject(identity)] : [] };
 }
 
 function byName(place: VolumeOwner, path: string): ClaimedVolume | undefined {

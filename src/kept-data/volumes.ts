@@ -1,4 +1,6 @@
+import { mergeConfig } from '../engine/values.ts';
 import type { Kube } from '../kube/client.ts';
+import { orAbsent } from '../kube/client.ts';
 import { CLAIMS, type Claim, type KubeObject, VOLUMES, type Volume } from '../kube/objects.ts';
 
 export const HOSTNAME = 'kubernetes.io/hostname';
@@ -15,12 +17,26 @@ export interface ClaimedVolume {
   claim?: Claim;
 }
 
-export async function claimedVolumes(kube: Kube): Promise<ClaimedVolume[]> {
-  const [volumes, claims] = await Promise.all([kube.list(VOLUMES), kube.list(CLAIMS)]);
-  return volumes.map((volume) => ({
-    volume,
-    claim: claims.find(({ spec }) => spec?.volumeName === volume.metadata.name),
-  }));
+/** `pending` are the claims that have no volume. One that is being deleted counts as gone. */
+export async function listVolumes(kube: Kube): Promise<{ volumes: ClaimedVolume[]; pending: Claim[] }> {
+  const [all, listed] = await Promise.all([kube.list(VOLUMES), kube.list(CLAIMS)]);
+  const claims = listed.filter(({ metadata }) => !metadata.deletionTimestamp);
+  const byVolume = Map.groupBy(claims, ({ spec }) => spec?.volumeName);
+  const volumes = all.map((volume) => {
+    // A claim can name a volume that is bound to another.
+    const { uid } = volume.spec?.claimRef ?? {};
+    return { volume, claim: byVolume.get(volume.metadata.name)?.find(({ metadata }) => !uid || metadata.uid === uid) };
+  });
+  const bound = new Set(volumes.map(({ claim }) => claim));
+  return { volumes, pending: claims.filter((claim) => !bound.has(claim) && !claim.metadata.ownerReferences) };
+}
+
+export function withPath(volume: Volume, path: string): Volume {
+  const { local, hostPath } = volume.spec ?? {};
+  return {
+    ...volume,
+    spec: { ...volume.spec, ...(local ? { local: { ...local, path } } : { hostPath: { ...hostPath, path } }) },
+  };
 }
 
 /** Its path as its node sees it, if it is a folder of that node. */
@@ -46,14 +62,20 @@ export function describeVolume({ volume, claim }: { volume: KubeObject; claim?: 
 }
 
 /** A provisioner erases a released volume wherever it lies, so this comes before anything is deleted. */
-export async function retain(kube: Kube, volume: Volume): Promise<Volume> {
-  const policy = volume.spec?.persistentVolumeReclaimPolicy;
-  if (policy === 'Retain') return volume;
-  const patch = {
-    metadata: { annotations: { [FORMER_POLICY]: policy } },
-    spec: { persistentVolumeReclaimPolicy: 'Retain' },
-  };
-  return (await kube.patch(volume, patch)) as Volume;
+export async function retain(kube: Kube, volume: Volume): Promise<void> {
+  const patch = retention(volume);
+  if (patch) await orAbsent(kube.patch(volume, patch));
+}
+
+/** The volume as it is after `retain`. */
+export function retained(volume: Volume): Volume {
+  return mergeConfig(volume, retention(volume) ?? {}) as Volume;
+}
+
+function retention({ spec }: Volume): object | undefined {
+  const policy = spec?.persistentVolumeReclaimPolicy;
+  if (policy === 'Retain') return undefined;
+  return { metadata: { annotations: { [FORMER_POLICY]: policy } }, spec: { persistentVolumeReclaimPolicy: 'Retain' } };
 }
 
 /** The object as it can be made in another cluster. */

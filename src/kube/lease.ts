@@ -1,9 +1,10 @@
 import { readlinkSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { withTimeout } from '../engine/async.ts';
-import { codeOf, messageOf } from '../engine/errors.ts';
+import { messageOf } from '../engine/errors.ts';
 import { alreadyRunning, describeRun, displaced } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
+import { isAlive } from '../engine/pid.ts';
 import type { Kube } from './client.ts';
 import { hasStatus, type RequestSpec } from './connection.ts';
 import { type KubeObject, LEASES, named, OURS } from './objects.ts';
@@ -138,12 +139,4 @@ async function awaitAbandonment(kube: Kube): Promise<KubeObject | undefined> {
 /** Where process ids mean the same: containers can share a host name. */
 function processSpace(): string {
   return process.platform === 'linux' ? `${hostname()}/${readlinkSync('/proc/self/ns/pid')}` : hostname();
-}
-
-function isAlive(pid: number): boolean {
-  try {
-    return pid !== process.pid && process.kill(pid, 0);
-  } catch (error) {
-    return codeOf(error) === 'EPERM';
-  }
 }

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { DATA_ENTRIES } from '../distros/k3s/layout.ts';
-import { holdsFiles, readMark } from '../distros/k3s/ownership.ts';
+import { readMark } from '../distros/k3s/ownership.ts';
 import { type Finding, fail, isWaived, skip } from '../engine/findings.ts';
 import type { Step } from '../engine/plan.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { pathsIn } from '../host/files.ts';
+import { holdsFiles, pathsIn } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
@@ -104,6 +104,9 @@ export function unmetNeeds(type: DistroType, facts: HostFacts, settings: Setting
 /** What k3s's manual has people put in its data directory before it is installed. */
 const PREPARED = ['agent/images', 'agent/etc', 'server/manifests'];
 
+/** Not `storage`, in which an uninstall may have left volumes of the user's: Slipway's k3s keeps its own elsewhere. */
+const TAKEN_OVER = DATA_ENTRIES.filter((name) => name !== 'storage');
+
 /** k3s takes these directories over, so they must hold nothing of anyone else's. */
 async function checkOccupied(subject: Subject): Promise<Finding[]> {
   const { type, present, settings } = subject;
@@ -125,7 +128,7 @@ async function findOccupied(subject: Subject): Promise<string[]> {
   const mark = await readMark(subject);
   if (mark === 'removing') return [];
   // A killed install may have filled the data directory, but has started no kubelet.
-  const directories = ['/var/lib/kubelet', ...(mark === 'configured' ? [] : DATA_ENTRIES.map(inData))];
+  const directories = ['/var/lib/kubelet', ...(mark === 'configured' ? [] : TAKEN_OVER.map(inData))];
   const found = new Set<string>();
   for (const directory of directories) {
     const allowed = [join(directory, 'lost+found'), ...PREPARED.map(inData)];

@@ -23,11 +23,11 @@ import type { Settings } from '../settings/table.ts';
 import {
   type ApiEndpoint,
   type ClusterRef,
+  commandFor,
   K3S,
   selectCluster,
   selectsHostAgent,
   type Traces,
-  theOnly,
 } from './select.ts';
 
 const UNINSTALLED = 'uninstalled.json';
@@ -36,7 +36,7 @@ const UNINSTALLED = 'uninstalled.json';
 const namesInRootState = (directory: string): Promise<string[]> => readdir(join(ROOT_STATE, directory)).catch(() => []);
 
 /** The same in the state of the account that this run is not: root's for a user, and under sudo the user's. */
-export async function namesInOtherState(directory: string): Promise<string[]> {
+async function namesInOtherState(directory: string): Promise<string[]> {
   if (!isRoot()) return namesInRootState(directory);
   const user = userBehindRoot();
   return user ? readdir(join(user.home, USERS_STATE, directory)).catch(() => []) : [];
@@ -62,9 +62,33 @@ export async function isAboutHostAgent({ overrides, settings }: Caller): Promise
 }
 
 /** Kept data goes back only into the same kind of cluster, under the same name. */
-export async function whereDataWaits(): Promise<ClusterRef | undefined> {
+export async function whereDataWaits(settings: Settings): Promise<ClusterRef | undefined> {
   if ((await namesInRootState(KEPT_FOLDER)).includes('k3s.json')) return K3S;
-  return theOnly((await listKept()).filter(({ reattach }) => reattach).map(({ cluster }) => cluster as ClusterRef));
+  const waiting = (await listKept()).filter(({ reattach }) => reattach).map(({ cluster }) => cluster);
+  return selectCluster(settings, waiting);
+}
+
+/** A sentence for each set of data that waits for another install than that of this cluster. */
+export async function dataPassedBy(key: string | undefined): Promise<string[]> {
+  const own = (await listKept()).filter(({ name, reattach }) => reattach && name !== key);
+  // A dry run of k3s by an ordinary user is of the install that root would make.
+  const others = (await keptByOtherAccount()).filter(
+    (name) => !name.includes('.') && (name !== 'k3s' || key !== 'k3s'),
+  );
+  return [
+    ...own.map(
+      ({ name, cluster }) =>
+        `The data kept as ${name} is not used here. It waits for \`${commandFor(cluster, ['install'])}\`.`,
+    ),
+    ...others.map(
+      (name) =>
+        `The data kept as ${name} is not used here. It waits for an install ${isRoot() ? 'without' : 'with'} sudo.`,
+    ),
+  ];
+}
+
+export async function keptByOtherAccount(): Promise<string[]> {
+  return (await namesInOtherState(KEPT_FOLDER)).flatMap((file) => /^(.+)\.json$/.exec(file)?.[1] ?? []);
 }
 
 /** Under sudo, the kubeconfig that is meant is nearly always that of the user who typed the command. */

@@ -15,7 +15,15 @@ import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { layerSettings, readHostSettings } from './host-settings.ts';
-import { defaultKubeconfigs, gatherTraces, hasK3s, locate, readEndpoint, whereDataWaits } from './known.ts';
+import {
+  dataPassedBy,
+  defaultKubeconfigs,
+  gatherTraces,
+  hasK3s,
+  locate,
+  readEndpoint,
+  whereDataWaits,
+} from './known.ts';
 import {
   type ApiEndpoint,
   type ClusterRef,
@@ -26,6 +34,7 @@ import {
   selectOfType,
 } from './select.ts';
 import { describeCluster, type Target, withSettings } from './target.ts';
+import { admitTransactions } from './transactions.ts';
 
 const NOTHING_KNOWN: Capabilities = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
 const ANSWER_WITHIN_MS = 10_000;
@@ -70,7 +79,7 @@ export async function findRunningTarget(caller: Caller): Promise<Target> {
 /** For an install: the cluster that this host has, or else the one that suits it. A check goes on where none can run. */
 export async function chooseTarget(caller: Caller, purpose: { changes: boolean; isCheck?: boolean }): Promise<Target> {
   const { settings } = caller;
-  let ref = (await locate(settings)) ?? (settings.fresh ? undefined : await whereDataWaits());
+  let ref = (await locate(settings)) ?? (settings.fresh ? undefined : await whereDataWaits(settings));
   let facts: HostFacts | undefined;
   if (!ref) {
     facts = await (await import('../host/facts/gather.ts')).gatherFacts(settings);
@@ -80,7 +89,9 @@ export async function chooseTarget(caller: Caller, purpose: { changes: boolean; 
   }
   if (ref.type === 'k3s' && purpose.changes && process.platform === 'linux')
     await caller.requireRoot('k3s needs root', { clusterType: 'k3s' });
-  return openTarget(caller, ref, { facts, forInstall: true });
+  const target = await openTarget(caller, ref, { facts, forInstall: true });
+  for (const text of await dataPassedBy(target.local?.site.key)) caller.warn(text);
+  return target;
 }
 
 /** It may well be production, so it is never taken unasked. */
@@ -188,7 +199,15 @@ async function openContext(caller: Caller, ref: ClusterRef, options: OpenOptions
   const previous = { ...receipt.settings, ...inCluster };
   const settings = resolveSettings(caller.overrides, previous);
   return withSettings(
-    { cluster, server, receipt, previous, settings, apiReachable: true },
+    {
+      cluster,
+      server,
+      receipt,
+      previous,
+      settings,
+      apiReachable: true,
+      transactions: await admitTransactions(caller, receipt, true),
+    },
     { clusterType: 'existing' },
   );
 }
@@ -231,6 +250,7 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
     if (isForChecks && error.code === 'runtime-unreachable') return 'absent';
     throw error;
   });
+  const transactions = await admitTransactions(caller, receipt, state !== 'absent');
   const ours = state === 'absent' || (await distro.isOurs(site, signal));
   const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.capabilities, ours });
 
@@ -247,7 +267,10 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
   const settings = completeSettings(type, { ...layerSettings(onHost, inCluster), clusterType: type }, facts);
   const local = { distro, site, state, kept: onHost.kept };
   const previous = { ...onHost.previous, ...inCluster };
-  return withSettings({ cluster, receipt, previous, settings, apiReachable: !!inCluster, apiError, local }, {});
+  return withSettings(
+    { cluster, receipt, previous, settings, apiReachable: !!inCluster, apiError, transactions, local },
+    {},
+  );
 }
 
 /** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */

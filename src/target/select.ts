@@ -2,6 +2,7 @@
 
 import { usageError } from '../engine/errors.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
+import { commandLine } from '../host/exec.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { ClusterType, DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
@@ -37,13 +38,16 @@ export function selectOfType(type: DistroType, settings: Settings, known: Cluste
   return theOnly(known.filter((cluster) => cluster.type === type)) ?? { type, name: DEFAULT_NAME };
 }
 
+const nameVariable = (type: string): string =>
+  type === 'minikube' ? 'MINIKUBE_PROFILE' : `${type.toUpperCase()}_CLUSTER_NAME`;
+
 /** It never guesses between two. */
 export function theOnly(clusters: ClusterRef[]): ClusterRef | undefined {
   if (clusters.length <= 1) return clusters[0];
   const choices = clusters.map(({ type, name, context }) => {
     if (type === 'existing') return `--context ${context}`;
-    const variable = type === 'minikube' ? 'MINIKUBE_PROFILE' : `${type.toUpperCase()}_CLUSTER_NAME`;
-    return type === 'k3s' ? '--cluster-type k3s' : `--cluster-type ${type} with ${variable}=${name}`;
+
+    return type === 'k3s' ? '--cluster-type k3s' : `--cluster-type ${type} with ${nameVariable(type)}=${name}`;
   });
   throw usageError(
     'ambiguous-cluster',
@@ -97,4 +101,13 @@ export function isSameCluster(context: ApiEndpoint, local: ApiEndpoint): boolean
     ? !!there && there.port === here?.port && context.isOnThisHost
     : context.server === local.server;
   return isSameAddress && (context.uid ? context.uid === local.uid : !!context.ca && context.ca === local.ca);
+}
+
+/** The command line that means this cluster, whichever others this host knows. */
+export function commandFor({ type, name, context }: ClusterIdentity, words: string[]): string {
+  const which = type === 'k3s' ? [] : type === 'existing' ? ['--context', context ?? ''] : ['--cluster-type', type];
+  const line = commandLine(['slipway', ...words, ...which]);
+  return type === 'k3s' || type === 'existing' || name === DEFAULT_NAME
+    ? line
+    : `${nameVariable(type)}=${name} ${line}`;
 }

@@ -6,6 +6,7 @@ import type { KeptSet } from '../kept-data/kept-store.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
+import type { Transaction } from './transactions.ts';
 
 /** The cluster that a command is about, with all that this host and the cluster remember of it. It is frozen. */
 export interface Target {
@@ -22,6 +23,8 @@ export interface Target {
   readonly apiReachable: boolean;
   /** Why a cluster that is running could not be read. */
   readonly apiError?: SlipwayError;
+  /** Those that earlier runs left open, and that this command may meet. */
+  readonly transactions: Transaction[];
   /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
   readonly local?: { distro: Distro; site: LocalCluster; state: ClusterState; kept?: KeptSet };
 }

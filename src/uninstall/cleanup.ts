@@ -4,7 +4,7 @@ import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import type { AgentParts } from '../agent/handover.ts';
 import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
-import { hasKeptData } from '../kept-data/reattach.ts';
+import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { mapConcurrent, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import { listReleases, type ReleaseName, SCOPE_LABEL } from '../kube/helm/release.ts';

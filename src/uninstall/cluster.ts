@@ -1,21 +1,28 @@
-import { dirname, join } from 'node:path';
+import { dirname } from 'node:path';
 import { notedIdentity } from '../agent/identity.ts';
-import { MADE_CLUSTER } from '../distros/distro.ts';
+import { type LocalCluster, MADE_CLUSTER } from '../distros/distro.ts';
 import { isFromVendorsScript } from '../distros/k3s/ownership.ts';
 import { hasOtherKubelet } from '../distros/k3s/stop.ts';
-import { keyOf } from '../distros/records.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
-import { SlipwayError } from '../engine/errors.ts';
 import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
-import { isPresent, removeFile, removeIfEmpty } from '../host/files.ts';
+import { removeFile, removeIfEmpty } from '../host/files.ts';
 import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
-import { keepSteps } from '../kept-data/keep.ts';
-import { listKept, readKept, unlistedEntries } from '../kept-data/kept-store.ts';
-import { type Doomed, keptVolume, readInventoryFromDisk, type VolumeOwner } from '../kept-data/survey.ts';
-import { claimedVolumes, describeVolume, pathOf } from '../kept-data/volumes.ts';
+import { hasBytes, keepSteps, requireKeepable, sealStep } from '../kept-data/keep.ts';
+import {
+  forgetKept,
+  type KeptSet,
+  listKept,
+  ownedEntries,
+  topEntry,
+  unlistedEntries,
+} from '../kept-data/kept-store.ts';
+import type { Doomed } from '../kept-data/placement.ts';
+import { isReattached, type Survey, survey } from '../kept-data/survey.ts';
+import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import type { Volume } from '../kube/objects.ts';
+import { CLAIMS } from '../kube/objects.ts';
 import { undoFixes } from '../preflight/undo.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 
@@ -30,21 +37,32 @@ export async function mayDeleteCluster({ cluster, local }: Target, signal: Abort
 
 /** Removes a cluster that Slipway made, with its API up or down. */
 export async function clusterRemoval(target: Target, signal: AbortSignal): Promise<Removal> {
-  const { cluster, settings, apiReachable, local } = target;
+  const { cluster, settings, previous, apiReachable, local } = target;
   if (!local) return combine();
   const { distro, site } = local;
   const isThere = local.state !== 'absent';
   const deletion = await distro.remove(site, signal);
-  const place = { distro, site, erases: deletion.erases, hasVolumesOnHost: deletion.hasVolumesOnHost };
-  const volumes = await sortVolumes(target, place, signal);
-  if (settings.keepData) requireKeepable(place, volumes, apiReachable);
+  const place = {
+    distro,
+    site,
+    erases: deletion.erases,
+    hasVolumesOnHost: deletion.hasVolumesOnHost,
+    nodes: deletion.nodes,
+  };
+  const found = await survey(place, apiReachable ? await cluster.kube(signal) : undefined);
+  const open = local.kept?.transaction;
+  // A keep that did not finish has kept nothing yet, and data that has been reattached is the cluster's own.
+  const abandoned = local.kept && (open?.kind === 'keep' || isReattached(local.kept)) ? local.kept : undefined;
+  const earlier = (await listKept(site.key)).filter(
+    ({ name, transaction }) => name !== abandoned?.name && transaction?.kind !== 'purge',
+  );
+  const keeps = settings.keepData && (isThere || !!open || (await unlistedEntries(site.key)).length > 0);
+  if (keeps) await requireKeepable(place, found, apiReachable);
+  const volumes = await sortVolumes(place, found, keeps ? [] : earlier);
+
   const worker = site.receipt.cluster.role === 'worker';
-  const identity =
-    isThere &&
-    !worker &&
-    (apiReachable ? !!target.previous.agentImage && target.previous.agent !== false : !!notedIdentity(site.receipt))
-      ? ["the agent's identity"]
-      : [];
+  const hasAgent = apiReachable ? !!previous.agentImage && previous.agent !== false : !!notedIdentity(site.receipt);
+  const identity = (isThere || abandoned) && !worker && hasAgent ? ["the agent's identity"] : [];
   const itself = {
     removes: isThere
       ? [worker ? 'k3s, which makes this machine a worker' : `${describeCluster(target)}, and all that runs on it`]
@@ -53,31 +71,39 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
         : [],
     keeps: volumes.elsewhere,
   };
+  if (keeps) {
+    const { save, rescue } = keepSteps(place, apiReachable ? cluster : undefined);
+    const claims = found.set.objects.filter(({ kind }) => kind === CLAIMS.kind);
+    const data = {
+      removes: isThere && !apiReachable && !worker && open?.kind !== 'keep' ? [UNASKED] : [],
+      keeps: [
+        ...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`),
+        ...volumes.missing.map((name) => `the record of ${name}, which has no files on this host`),
+        ...claims.map(({ metadata }) => `the claim ${metadata.namespace}/${metadata.name}, which has no volume yet`),
+        ...identity,
+      ],
+    };
+    return { ...combine(itself, data, deletion), plan: [save, deletion.stop, rescue, deletion.delete, sealStep(site)] };
+  }
 
-  const keeping =
-    settings.keepData && (isThere || volumes.here.length > 0)
-      ? keepSteps(place, apiReachable ? cluster : undefined)
-      : undefined;
-  const earlier = (await listKept()).filter((kept) => keyOf(kept.cluster) === site.key);
-  const hasFiles = !settings.keepData && (await unlistedEntries(site.key)).length > 0;
-  const erased = hasFiles ? [`this cluster's files in ${volumeFolder(site.key)}`] : [];
-  const data = keeping
-    ? {
-        removes: isThere && !apiReachable && !worker ? [UNASKED] : [],
-        keeps: [
-          ...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`),
-          ...volumes.missing.map((name) => `the record of ${name}, which has no files on this host`),
-          ...identity,
-        ],
-      }
-    : {
-        removes: [...volumes.here, ...volumes.missing, ...identity, ...erased],
-        keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
-      };
-  return {
-    ...combine(itself, data, deletion),
-    plan: [keeping?.save, deletion.stop, keeping?.rescue, deletion.delete, !settings.keepData && eraseStep(place)],
+  const hasFiles = !!abandoned?.entries[0] || (await unlistedEntries(site.key)).length > 0;
+  const data = {
+    removes: [
+      ...volumes.here,
+      ...volumes.missing,
+      ...(local.kept && !abandoned ? [] : identity),
+      ...(hasFiles ? [`this cluster's files in ${volumeFolder(site.key)}`] : []),
+    ],
+    keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
   };
+  // Pods may have written to data whose reattaching had begun.
+  const plan = [
+    deletion.stop,
+    deletion.delete,
+    !settings.keepData && eraseStep(site, abandoned),
+    !!open && sealStep(site),
+  ];
+  return { ...combine(itself, data, deletion), plan };
 }
 
 /** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
@@ -112,53 +138,37 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
   };
 }
 
-function eraseStep({ site }: VolumeOwner): Step {
-  const doomed = (): Promise<string[]> => unlistedEntries(site.key);
+function eraseStep({ key, facts, settings }: LocalCluster, abandoned: KeptSet | undefined): Step {
   return {
     id: 'data.erase',
     title: 'Erase the volumes',
     timeoutMs: 3_600_000,
-    inspect: async () => doneIf((await doomed()).length === 0),
-    apply: async ({ signal }) => eraseEntries(site.key, await doomed(), site.facts, signal, site.settings.nodeImage),
+    inspect: async () => doneIf(!abandoned && (await unlistedEntries(key)).length === 0),
+    async apply({ signal }) {
+      if (abandoned) await forgetKept(abandoned.name);
+      await eraseEntries(key, await unlistedEntries(key), facts, signal, settings.nodeImage);
+    },
   };
 }
 
-/** By their names. Those that are `missing` belong in the volume folder, and are not in it. */
+/** By their names. Those that are `missing` belong in the volume directory, and are not in it. */
 type SortedVolumes = Record<'here' | 'missing' | 'elsewhere', string[]>;
 
-async function sortVolumes(
-  { cluster, apiReachable, settings }: Target,
-  place: Doomed,
-  signal: AbortSignal,
-): Promise<SortedVolumes> {
-  const { distro, site } = place;
-  // What an interrupted run has saved already is no longer told from the disk.
-  const saved = settings.keepData && !apiReachable ? ((await readKept(site.key))?.volumes ?? []) : [];
-  const volumes = apiReachable
-    ? (await claimedVolumes(await cluster.kube(signal))).map((each) => keptVolume(place, each))
-    : [...saved, ...(await readInventoryFromDisk(place)).volumes];
+/** Volumes whose bytes belong to one of the sets that are `staying` are left out. */
+async function sortVolumes(place: Doomed, { set, unkeepable }: Survey, staying: KeptSet[]): Promise<SortedVolumes> {
+  const { nodes, site } = place;
+  const spared = new Set(staying.flatMap(ownedEntries));
   const sorted: SortedVolumes = { here: [], missing: [], elsewhere: [] };
-  const byName = new Map(volumes.map((each) => [describeVolume(each), each]));
-  for (const [name, { volume, node, folder, movedFrom }] of byName) {
-    if (folder === undefined) {
-      const path = pathOf(volume as Volume);
-      const isOnWorker = distro.type === 'k3s' && node && node !== settings.nodeName;
-      const where = isOnWorker ? `on the worker ${node}` : `in ${path}`;
+  for (const each of set.volumes) {
+    const { volume, node, folder } = each;
+    const name = describeVolume(each);
+    if (unkeepable.has(volume.metadata.name)) sorted.here.push(name);
+    else if (folder === undefined) {
+      const path = each.onHost ?? pathOf(volume as Volume);
+      const where = !nodes && node && node !== site.settings.nodeName ? `on the worker ${node}` : `in ${path}`;
       sorted.elsewhere.push(`${name}, ${path ? where : 'on its own storage'}`);
-    } else {
-      // A directory that only root may enter can be taken to hold it.
-      const isHere = await isPresent(join(volumeFolder(site.key), folder)).catch(() => true);
-      sorted[isHere || (movedFrom && place.hasVolumesOnHost) ? 'here' : 'missing'].push(name);
-    }
+    } else if (!spared.has(topEntry(folder)))
+      sorted[(await hasBytes(place, set, each)) ? 'here' : 'missing'].push(name);
   }
   return sorted;
-}
-
-/** Where the nodes are not known to write to this host, only what is seen here can be kept. */
-function requireKeepable({ hasVolumesOnHost }: Doomed, { here, missing }: SortedVolumes, apiReachable: boolean): void {
-  if (hasVolumesOnHost || (missing.length === 0 && (apiReachable || here.length > 0))) return;
-  throw new SlipwayError('volume-not-saved', "Volumes lie inside this cluster's virtual machine, and cannot be kept.", {
-    evidence: missing.join('\n') || 'The cluster does not answer, so its volumes cannot be listed.',
-    fix: 'Copy out what you need, with `kubectl cp` or `minikube cp`, and run the command without --keep-data.',
-  });
 }

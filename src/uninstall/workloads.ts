@@ -7,7 +7,7 @@ import { isForeign } from '../agent/manifests.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { exists } from '../host/files.ts';
-import { KEPT_IN_CLUSTER } from '../kept-data/reattach.ts';
+import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
 import { PODS } from '../kube/objects.ts';

@@ -3,8 +3,9 @@ import { bundle } from './bundle.ts';
 import { agent, apply, kind } from './cluster.ts';
 import { fleet } from './fleet.ts';
 import { detect, download } from './host.ts';
+import { keep } from './keep.ts';
 
-const USUAL = { detect, agent, kind, download, bundle, apply };
+const USUAL = { detect, agent, kind, download, bundle, apply, keep };
 // The fleet takes five minutes, so it runs only when it is named.
 const CASES = { ...USUAL, fleet };
 

@@ -1,65 +1,93 @@
 import { copyFile, readdir, readFile, rename } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { CLUSTER_STARTED, type LocalCluster } from '../../distros/distro.ts';
-import { dropInText } from '../../distros/k3s/config.ts';
+import { closeRestore, RESTORE_PLACED, type RestoreEntry, restoreStaging, writeEntry } from '../../distros/journal.ts';
 import { flagsOf, optionsInForce, secretIn } from '../../distros/k3s/in-force.ts';
 import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
 import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
+import { holdAtBoot, releaseAtBoot } from '../../distros/k3s/service.ts';
 import { stopServer } from '../../distros/k3s/stop.ts';
+import { withTimeout } from '../../engine/async.ts';
 import type { Activity, Step } from '../../engine/plan.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
 import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
+import { flushFileSystems } from '../../host/move.ts';
 import { cacheFolder } from '../../host/paths.ts';
+import { resolveSettings } from '../../settings/resolve.ts';
 import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../create.ts';
 import { datastoreFolder, replaceDatastore, SQLITE_FILES } from '../datastore.ts';
-import { type K3sBackup, MEMBERS, unpackBackup, type VerifiedBackup } from '../format.ts';
-import { dropUnpacked, moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
-import { restoredOptions } from './options.ts';
+import { unzipSnapshot } from '../etcd-snapshot.ts';
+import { caHashOf, type K3sBackup, MEMBERS, unpackBackup, type VerifiedBackup } from '../format.ts';
+import { moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
+import { placeRestoredOptions } from './options.ts';
 
-export const RESTORE_PLACED = 'restore.data';
+/** It may follow an interruption, so it cannot use the step's own signal. */
+const RELEASE_WITHIN_MS = 4_000;
 
-const staging = (member = ''): string => join(cacheFolder(), 'restoring', member);
+export interface RestoreHost {
+  /** It has a cluster, whose changes since the backup are undone. */
+  replaces: boolean;
+  interrupted?: RestoreEntry;
+}
 
 /** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
 export function dataSteps(
   site: LocalCluster,
   verified: VerifiedBackup,
   k3s: K3sBackup,
-): Record<'unpack' | 'stop' | 'configure' | 'place', Step> {
+  { replaces, interrupted }: RestoreHost,
+): Record<'note' | 'unpack' | 'stop' | 'configure' | 'place', Step> {
   const { receipt, settings } = site;
   const { backup, token = '' } = verified;
   const folders = k3s.volumeFolders ?? [];
   const isNewHost = !installedRole();
   const stamp = timeStamp();
-  const wasHalfDone = receipt.isUnfinished(RESTORE_PLACED);
+  const wasHalfDone = !!interrupted && interrupted.stage !== 'unpacking';
+  const reach = (stage: RestoreEntry['stage']): Promise<void> =>
+    writeEntry(receipt, 'restore', {
+      stage,
+      archive: verified.path,
+      caHash: caHashOf(token),
+      ontoFreshHost: replaces ? undefined : backup.createdAt,
+      volumeFolders: folders,
+    });
   return {
+    note: {
+      id: 'restore.note',
+      title: 'Note that a restore has begun',
+      apply: () => reach(wasHalfDone ? interrupted.stage : 'unpacking'),
+    },
     unpack: {
       timeoutMs: BACKUP_TIMEOUT_MS,
       id: 'restore.unpack',
       title: 'Unpack the backup',
       async apply({ signal }) {
-        await removeTree(staging(), 'own');
+        await removeTree(restoreStaging(), 'own');
         await makeFolder(cacheFolder());
-        await unpackBackup(verified, staging(), signal);
+        await unpackBackup(verified, restoreStaging(), signal);
+        await unzipSnapshot(restoreStaging(MEMBERS.datastore), signal);
         for (const [index, folder] of folders.entries())
-          await unpackVolumes(staging(MEMBERS.volumes(index)), folder, signal);
+          await unpackVolumes(restoreStaging(MEMBERS.volumes(index)), folder, signal);
+        await reach('replacing');
       },
     },
     stop: {
       id: 'restore.stop',
       title: 'Stop k3s and its pods',
       inspect: async () => (isNewHost ? 'done' : 'needed'),
-      apply: (context) => stopServer(site, { pods: true }, context),
+      async apply(context) {
+        await holdAtBoot(receipt, context.signal);
+        await stopServer(site, { pods: true }, context);
+      },
     },
     configure: {
       id: 'restore.config',
       title: "Put back k3s's options",
       inspect: async () => (isNewHost ? 'needed' : { skip: 'this host keeps its own' }),
       async apply() {
-        for (const [file, options] of Object.entries(restoredOptions(k3s, settings)))
-          if (Object.keys(options).length > 0) await writeAtomically(file, dropInText(options));
+        await placeRestoredOptions(k3s, resolveSettings({}, backup.settings));
         if (!(await exists(USERS_REGISTRIES))) await placeIfThere(MEMBERS.registries, USERS_REGISTRIES);
       },
     },
@@ -69,6 +97,8 @@ export function dataSteps(
       title: `Put back the datastore${folders.length > 0 ? ' and the volumes' : ''}`,
       async apply(context) {
         await receipt.begin(CLUSTER_STARTED);
+        // On a fresh host, k3s's script has enabled it only now.
+        await holdAtBoot(receipt, context.signal);
         const server = join(settings.dataDir, 'server');
         const password = await readText(NODE_PASSWORD);
         const place = async (): Promise<void> => {
@@ -80,29 +110,28 @@ export function dataSteps(
         const onPutBack = async (): Promise<void> => {
           if (password && password !== (await readText(NODE_PASSWORD))) await writeAtomically(NODE_PASSWORD, password);
           // The host has its own cluster again, which another cluster's backup may not replace.
-          if (!wasHalfDone) await receipt.finish(RESTORE_PLACED);
+          if (wasHalfDone) return;
+          await releaseAtBoot(receipt, 'server', withTimeout(RELEASE_WITHIN_MS));
+          await closeRestore(receipt);
         };
         await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onPutBack }, context);
         for (const folder of folders) await moveVolumesIn(folder, stamp, context.warn);
+        await flushFileSystems([server, '/etc', ...folders], context.signal);
+        await reach('placed');
       },
     },
   };
 }
 
-export async function dropStaging(k3s: K3sBackup): Promise<void> {
-  await removeTree(staging(), 'own');
-  for (const folder of k3s.volumeFolders ?? []) await dropUnpacked(folder);
-}
-
 async function placeIfThere(member: string, path: string): Promise<void> {
-  const content = await ifPresent(readFile(staging(member)));
+  const content = await ifPresent(readFile(restoreStaging(member)));
   if (content) await writeAtomically(path, content);
 }
 
 /** The log first and the database by a rename, so that k3s never finds half of it. */
 async function placeSqlite(dataDir: string): Promise<void> {
   for (const name of SQLITE_FILES.toReversed()) {
-    const [copy, file] = [staging(join(MEMBERS.datastore, name)), join(datastoreFolder(dataDir), name)];
+    const [copy, file] = [restoreStaging(join(MEMBERS.datastore, name)), join(datastoreFolder(dataDir), name)];
     if (!(await exists(copy))) continue;
     await copyFile(copy, `${file}.new`);
     await rename(`${file}.new`, file);
@@ -117,11 +146,11 @@ export function flagsForReset(service: string): string[] {
 }
 
 async function resetEtcd(site: LocalCluster, token: string, { signal, progress }: Activity): Promise<void> {
-  const [snapshot = ''] = await readdir(staging(MEMBERS.datastore));
+  const [snapshot = ''] = await readdir(restoreStaging(MEMBERS.datastore));
   const options = await optionsInForce();
   const argv = [
     ...[binary(), 'server', '--cluster-reset', `--data-dir=${site.settings.dataDir}`],
-    `--cluster-reset-restore-path=${staging(join(MEMBERS.datastore, basename(snapshot)))}`,
+    `--cluster-reset-restore-path=${restoreStaging(join(MEMBERS.datastore, basename(snapshot)))}`,
     ...flagsForReset((await readText(serviceFile('server'))) ?? ''),
     ...(options.has('server') ? ['--server='] : []),
     ...(options.has('etcd-s3') ? ['--etcd-s3=false'] : []),

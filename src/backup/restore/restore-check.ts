@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import { join } from 'node:path';
+import { findOpenRestore } from '../../distros/journal.ts';
 import { configuredTokens, optionsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { openRecord } from '../../distros/records.ts';
@@ -8,7 +9,6 @@ import { readText } from '../../host/files.ts';
 import { type Overrides, resolveSettings, toRemember } from '../../settings/resolve.ts';
 import { type Backup, caHashOf, type K3sBackup, passwordOf, type VerifiedBackup } from '../format.ts';
 import { requireVolumeFolders, volumeRoots } from '../volumes.ts';
-import { RESTORE_PLACED } from './data-steps.ts';
 
 const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
 
@@ -28,15 +28,16 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   }
   const dataDir =
     options.get('data-dir')?.at(-1) ?? resolveSettings({}, installedRole() ? {} : backup.settings).dataDir;
-  await requireVolumeFolders(
-    backup,
-    volumeRoots(options.get('data-dir')?.at(-1) ?? resolveSettings().dataDir, options),
-  );
+  const open = await findOpenRestore(await openRecord({ type: 'k3s', name: 'k3s' }));
+  const halfDone = open?.stage === 'unpacking' ? undefined : open;
+  const roots = volumeRoots(options.get('data-dir')?.at(-1) ?? resolveSettings().dataDir, options);
+  await requireVolumeFolders(backup, [...roots, ...(halfDone?.volumeFolders ?? [])]);
   const own = await readText(join(dataDir, 'server/token'));
-  // A k3s that started amid a restore found no datastore, and made itself a new CA.
-  const isHalfDone = (await openRecord({ type: 'k3s', name: 'k3s' })).isUnfinished(RESTORE_PLACED);
   // A token can be rotated; the CA, whose hash it begins with, is what tells clusters apart.
-  if (own && !isHalfDone && caHashOf(own) !== caHashOf(token)) {
+  const isOther = halfDone
+    ? halfDone.caHash && halfDone.caHash !== caHashOf(token)
+    : own && caHashOf(own) !== caHashOf(token);
+  if (isOther) {
     throw usageError(
       'backup-token-mismatch',
       'This host has another cluster, with another token than the backup. Nothing was changed.',

@@ -2,31 +2,21 @@ import { noteIdentity, readIdentity } from '../../agent/identity.ts';
 import { readAgent } from '../../agent/live.ts';
 import { awaitRegistration } from '../../agent/registration.ts';
 import { registrationStep } from '../../agent/rollout.ts';
-import { doneIf, type Step } from '../../engine/plan.ts';
+import { closeRestore } from '../../distros/journal.ts';
+import { serverWatch } from '../../distros/k3s/start.ts';
+import { watched } from '../../distros/readiness.ts';
+import type { Step } from '../../engine/plan.ts';
 import { removeAll } from '../../kube/apply.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { isTrue, LEASES, PODS, type Pod } from '../../kube/objects.ts';
 import { podSelection } from '../../kube/rollout.ts';
 import { waitFor, waitForObject } from '../../kube/watch.ts';
 import type { Settings } from '../../settings/table.ts';
-import type { Backup } from '../format.ts';
 
 export const AGENT_BACK = 'restore.agent';
 
-/** Unfinished in the receipt from the start of a restore onto a host with no k3s until its API answers. */
-export const ontoFreshHost = ({ createdAt }: Backup): string => `restore.onto-fresh-host.${createdAt}`;
-
-export function noteFreshHostStep(backup: Backup): Step {
-  return {
-    id: 'restore.note',
-    title: 'Note that this host had no cluster',
-    inspect: async ({ receipt }) => doneIf(receipt.isUnfinished(ontoFreshHost(backup))),
-    apply: ({ receipt }) => receipt.begin(ontoFreshHost(backup)),
-  };
-}
-
 /** A restored datastore calls everything Ready, as it was. Only what is reported after this moment counts. */
-export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup): { node: Step; agent: Step } {
+export function settleSteps(cluster: Cluster, settings: Settings): { node: Step; agent: Step } {
   const began = Math.floor(Date.now() / 1000) * 1000;
   const isFresh = (time: unknown): boolean => Date.parse(String(time)) >= began;
   const runsAgain = (pod: Pod): boolean =>
@@ -34,9 +24,9 @@ export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup
   const node: Step = {
     id: 'restore.node',
     title: `Wait for ${settings.nodeName} to report in`,
-    async apply({ signal, progress, receipt }) {
+    apply: watched(serverWatch, async ({ signal, progress, receipt }) => {
       // The cluster is live from here on, so another restore would undo something.
-      await receipt.finish(ontoFreshHost(backup));
+      await closeRestore(receipt);
       const kube = await cluster.kube(signal);
       progress('The kubelet has not renewed its lease');
       const lease = { name: settings.nodeName ?? '', namespace: 'kube-node-lease' };
@@ -48,7 +38,7 @@ export function settleSteps(cluster: Cluster, settings: Settings, backup: Backup
         fields: `spec.nodeName=${settings.nodeName}`,
       };
       await waitFor(kube, PODS, dns, (pods) => pods.length === 0 || pods.some(runsAgain));
-    },
+    }),
   };
   const agent = registrationStep(settings, {
     id: AGENT_BACK,

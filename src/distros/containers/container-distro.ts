@@ -17,6 +17,7 @@ import {
   type Distro,
   type LocalCluster,
   MADE_CLUSTER,
+  type Nodes,
 } from '../distro.ts';
 import { nodeProxy } from './proxy.ts';
 import { ingressPorts, isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
@@ -49,14 +50,27 @@ export function containerDistro(tool: ClusterTool): Distro {
     },
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
+    nodes: async (site, signal) => nodesOf(await tool.find(site, signal)),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
     async remove(site, signal) {
       const found = await tool.find(site, signal);
       const hasVolumesOnHost = !found || !!found.marked;
-      return { removes: [], keeps: [], erases: () => true, hasVolumesOnHost, delete: deleteStep(tool, site) };
+      return {
+        removes: [],
+        keeps: [],
+        erases: () => true,
+        hasVolumesOnHost,
+        nodes: nodesOf(found),
+        delete: deleteStep(tool, site),
+      };
     },
   };
 }
+
+const nodesOf = (found: FoundCluster | undefined): Nodes => ({
+  running: found?.containers ?? [],
+  binds: found?.binds ?? [],
+});
 
 function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
   const cluster = `${tool.type} cluster ${site.name}`;

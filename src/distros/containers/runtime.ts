@@ -13,15 +13,14 @@ export interface NodeContainer {
   status: string;
   /** In its tool's words. */
   role: string;
-  /** The host's side of each mount. */
-  mounts: string[];
+  mounts: { Type?: string; Source: string; Destination: string }[];
 }
 
 interface Inspected {
   Name: string;
   State: { Status: string };
   Config: { Labels: Record<string, string> | null };
-  Mounts: { Source: string }[] | null;
+  Mounts: NodeContainer['mounts'] | null;
 }
 
 export function runtimeOf(facts: HostFacts): 'docker' | 'podman' {
@@ -74,7 +73,7 @@ export async function listContainers(
     name: Name.replace(/^\//, ''),
     status: State.Status,
     role: Config.Labels?.[role] ?? '',
-    mounts: (Mounts ?? []).map(({ Source }) => Source),
+    mounts: Mounts ?? [],
   }));
 }
 
@@ -97,12 +96,17 @@ export async function findCluster(
   if (all.length === 0) return undefined;
   // Docker Desktop puts a prefix before the host's paths.
   const mountsVolumes = ({ mounts }: NodeContainer): boolean =>
-    mounts.some((source) => source.endsWith(volumeFolder(site.key)));
+    mounts.some(({ Source }) => Source.endsWith(volumeFolder(site.key)));
   return {
     state: servers.length > 0 && all.every(isRunning) ? 'running' : 'stopped',
     workers: workers.length,
     marked: nodes.length > 0 ? nodes.some(mountsVolumes) : undefined,
     containers: nodes.filter(isRunning).map(({ name }) => name),
+    binds: nodes.flatMap(({ name: node, mounts }) =>
+      mounts.flatMap(({ Type, Source: source, Destination: destination }) =>
+        Type === 'bind' ? { node, source, destination } : [],
+      ),
+    ),
   };
 }
 

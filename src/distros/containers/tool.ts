@@ -5,7 +5,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import { clusterFolder } from '../../host/paths.ts';
-import type { ClusterState, Distro, LocalCluster } from '../distro.ts';
+import type { ClusterState, Distro, LocalCluster, Nodes } from '../distro.ts';
 
 type ToolType = 'kind' | 'k3d' | 'minikube';
 
@@ -17,6 +17,8 @@ export interface FoundCluster {
   marked: boolean | undefined;
   /** Its running nodes, where they are containers. */
   containers: string[];
+  /** Of all its nodes, running or not. */
+  binds?: Nodes['binds'];
 }
 
 /** The settings that are fixed when a cluster is made, by the names under which users give them. */

@@ -23,7 +23,7 @@ import {
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { planRemoval } from './removal.ts';
 import { scriptEnvironment } from './script-environment.ts';
-import { serviceState } from './service.ts';
+import { isHeldAtBoot, releaseAtBoot, serviceState } from './service.ts';
 import { restartK3s, serverWatch } from './start.ts';
 
 export const K3S_DOWNLOADED = 'k3s.download';
@@ -105,11 +105,13 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
       inspect: async ({ signal }) =>
         doneIf(
           !receipt.isUnfinished(CLUSTER_STARTED) &&
+            !isHeldAtBoot(receipt) &&
             (await serviceState(node.role, signal)).active &&
             (await isLabelled(site, signal)),
         ),
       async apply(context) {
         await label(site, node.role, context);
+        await releaseAtBoot(receipt, node.role, context.signal);
         await restartK3s(node.role, context);
       },
     },

@@ -1,9 +1,9 @@
 // Whether this host's k3s is Slipway's, what was there before it, and what is there now.
 
-import { lstat, readlink } from 'node:fs/promises';
+import { readlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import * as z from 'zod/mini';
-import { ifPresent, isPresent, pathsIn } from '../../host/files.ts';
+import { holdsFiles, isPresent, pathsIn } from '../../host/files.ts';
 import { CLUSTER_DELETED, type LocalCluster, MADE_CLUSTER } from '../distro.ts';
 import { type Footprint, sharedDirectories } from './deletion-set.ts';
 import { optionsInForce } from './in-force.ts';
@@ -95,14 +95,6 @@ export async function listShared(dataDir: string, root = ''): Promise<Footprint[
   return listings;
 }
 
-/** Whether a path is, or holds, anything but directories. k3s's SELinux package makes empty ones, to label them. */
-export async function holdsFiles(path: string): Promise<boolean> {
-  const status = await ifPresent(lstat(path));
-  if (!status?.isDirectory()) return !!status;
-  for (const inner of await pathsIn(path)) if (await holdsFiles(inner)) return true;
-  return false;
-}
-
 /** What k3s's install script has made. The binary is last, since the others are found by it. */
 export async function listPrograms(role: layout.Role, withRepository: boolean): Promise<string[]> {
   const links: string[] = [];
@@ -114,6 +106,7 @@ export async function listPrograms(role: layout.Role, withRepository: boolean): 
     layout.environmentFile(role),
     `/etc/systemd/system/multi-user.target.wants/${layout.serviceName(role)}.service`,
     `/etc/runlevels/default/${layout.serviceName(role)}`,
+    ...(layout.usesOpenRc() ? [`/etc/logrotate.d/${layout.serviceName(role)}`] : []),
     ...repositories.filter((path) => /^rancher-k3s-common.*\.repo$/.test(basename(path))),
     ...links,
     layout.killallScript(),

@@ -5,7 +5,7 @@ import { doneIf, type Step } from '../../engine/plan.ts';
 import { mountsIn, removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec, which } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/disks.ts';
-import { draftOf, isPresent, pathsIn, removeIfEmpty } from '../../host/files.ts';
+import { draftOf, isPresent, pathsIn, removeIfEmpty, resolveLinks } from '../../host/files.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type ClusterDeletion, type LocalCluster } from '../distro.ts';
 import { isKubectlScript, kubectlPath } from '../user-kubectl.ts';
@@ -34,10 +34,17 @@ const roleOf = ({ receipt }: LocalCluster): layout.Role => layout.installedRole(
 export async function planRemoval(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion> {
   const set = await readDeletionSet(site);
   const effects = set.ownsNode ? await uninstallSideEffects(site, set, signal) : { removes: [], keeps: [] };
+  // A path may be named through a link, or by where that link leads.
+  const real = await Promise.all(
+    set.removes.map(async (path) => join(await resolveLinks(dirname(path)), basename(path))),
+  );
+  const doomed = [volumeFolder(site.key), ...set.removes, ...real];
+  // What the receipt has by its own path is listed with the rest of the receipt.
+  const unlisted = set.removes.filter((path) => !site.receipt.made().some(({ id }) => id === path));
   return {
-    removes: [...describePaths(set.removes), ...effects.removes],
+    removes: [...describePaths(unlisted), ...effects.removes],
     keeps: [...describePaths(set.keeps), ...effects.keeps],
-    erases: (path) => [volumeFolder(site.key), ...set.removes].some((removed) => isWithin(path, removed)),
+    erases: (path) => doomed.some((removed) => isWithin(path, removed)),
     hasVolumesOnHost: true,
     ...removalSteps(site, async () => set),
   };
@@ -83,7 +90,9 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
       await notePriorState(site, role);
       if (await isFromVendorsScript()) await receipt.record({ kind: 'file', id: VENDORS_RESOLVER, scope: 'cluster' });
       if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
-      await ((await readSet()).ownsNode ? stopPods(site, context) : endShims(settings.dataDir, signal));
+      if (!(await readSet()).ownsNode) return endShims(settings.dataDir, signal);
+      await stopPods(site, context);
+      await runWithoutDeleting(layout.killallScript(), site, signal);
     },
   };
 

@@ -1,7 +1,10 @@
+import { dirname } from 'node:path';
+import type { Receipt } from '../../engine/receipt.ts';
 import { exec, lastLines, run } from '../../host/exec.ts';
-import { readText } from '../../host/files.ts';
+import { exists, readText, syncPath } from '../../host/files.ts';
+import { flushFileSystems } from '../../host/move.ts';
 import { unitProperties } from '../../host/systemd.ts';
-import { type Role, serviceName, usesOpenRc } from './layout.ts';
+import { installedRole, type Role, serviceFile, serviceName, usesOpenRc } from './layout.ts';
 
 const LOG_LINES = 400;
 
@@ -44,6 +47,39 @@ export async function startService(role: Role, signal: AbortSignal): Promise<voi
   // The count of restarts outlives a stop, and would pass for a loop that has been mended.
   if (!usesOpenRc()) await exec(['systemctl', 'reset-failed', name], { signal });
   await run(usesOpenRc() ? ['rc-service', name, 'start'] : ['systemctl', 'start', '--no-block', name], { signal });
+}
+
+const HELD_AT_BOOT = { kind: 'held-at-boot', id: 'k3s', scope: 'cluster' } as const;
+
+export const isHeldAtBoot = (receipt: Receipt): boolean => !!receipt.find(HELD_AT_BOOT.kind, HELD_AT_BOOT.id);
+
+/** Keeps k3s from starting at boot while its data is on the move. Slipway's next start of it ends that. */
+export async function holdAtBoot(receipt: Receipt, signal: AbortSignal): Promise<void> {
+  const role = installedRole();
+  if (!role) return;
+  const name = serviceName(role);
+  const isEnabled = usesOpenRc()
+    ? await exists(`/etc/runlevels/default/${name}`)
+    : (await unitProperties(name, ['UnitFileState'], signal)).UnitFileState === 'enabled';
+  if (!isEnabled) return;
+  await receipt.record(HELD_AT_BOOT);
+  await syncPath(dirname(receipt.where));
+  await setAtBoot(role, false, signal);
+}
+
+export async function releaseAtBoot(receipt: Receipt, role: Role, signal: AbortSignal): Promise<void> {
+  if (!isHeldAtBoot(receipt)) return;
+  await setAtBoot(role, true, signal);
+  await receipt.forget(HELD_AT_BOOT.kind, HELD_AT_BOOT.id);
+}
+
+async function setAtBoot(role: Role, starts: boolean, signal: AbortSignal): Promise<void> {
+  const name = serviceName(role);
+  const argv = usesOpenRc()
+    ? ['rc-update', starts ? 'add' : 'del', name, 'default']
+    : ['systemctl', starts ? 'enable' : 'disable', name];
+  await run(argv, { signal });
+  await flushFileSystems([serviceFile(role)], signal);
 }
 
 /** Returns a function that gives what the service has logged since this call, or under systemd since `from`. */

@@ -6,7 +6,7 @@ import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, ifPresent, pathsIn, writeAtomically } from '../../host/files.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
-import { binFolder, killallScript } from './layout.ts';
+import { binFolder } from './layout.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { serviceState, startService, stopService } from './service.ts';
 import { restartK3s } from './start.ts';
@@ -50,14 +50,14 @@ interface Process {
   program: string;
 }
 
-/** Ends the pods of a k3s that has been stopped, which they outlive. */
-export async function stopPods(site: LocalCluster, activity: Activity): Promise<void> {
-  const { signal } = activity;
-  const { dataDir } = site.settings;
-  // Volumes first, and by us: k3s's script has no deadline, and older ones delete through a mount that stays.
+/**
+ * Ends the pods of a k3s that has been stopped, which they outlive. It does without k3s's script, which also drops
+ * other software's firewall rules and Tailscale's routes.
+ */
+export async function stopPods({ settings }: LocalCluster, activity: Activity): Promise<void> {
+  // With a deadline, which k3s's script lacks. Older ones even delete through a mount that stays.
   await requireUnmounted(await pathsIn('/var/lib/kubelet'), activity);
-  await endShims(dataDir, signal);
-  await runWithoutDeleting(killallScript(), site, signal);
+  await endShims(settings.dataDir, activity.signal);
 }
 
 /** Beside k3s, where programs are sure to run. On a noexec mount the shell would pass over them to the real ones. */

@@ -37,6 +37,26 @@ export function workspace(host: Host, namespace: string, options: RunOptions = {
     apply,
     inPod,
     mount,
+    /** Volumes that are made by hand, each bound to a claim of its name. It takes their paths by name. */
+    async byHand(paths: Record<string, string>) {
+      const items = Object.entries(paths).flatMap(([name, path]) => {
+        const common = { accessModes: claimSpec.accessModes, storageClassName: '' };
+        const volume = { ...common, capacity: { storage: '3Mi' }, hostPath: { path, type: 'DirectoryOrCreate' } };
+        const claim = { ...claimSpec, ...common, volumeName: name };
+        return [
+          { apiVersion: 'v1', kind: 'PersistentVolume', metadata: { name }, spec: volume },
+          { apiVersion: 'v1', kind: 'PersistentVolumeClaim', metadata: { name }, spec: claim },
+        ];
+      });
+      await apply('v1', 'Namespace', namespace);
+      await kubectl(['apply', '-f', '-'], { apiVersion: 'v1', kind: 'List', items });
+      await waitFor(async () => !(await kubectl(['get', 'pv'])).includes('Available'), { timeoutMs: 600_000 });
+    },
+    /** The path of a claim's volume, as its node sees it. */
+    async pathOf(claim: string) {
+      const volume = await kubectl(['get', `pvc/${claim}`, '-ojsonpath={.spec.volumeName}']);
+      return kubectl(['get', `pv/${volume}`, '-ojsonpath={.spec.hostPath.path}{.spec.local.path}']);
+    },
     /** Returns the digest of the random bytes that it wrote. */
     async fill(claim: string, { node = '', spec = {} } = {}) {
       await apply('v1', 'Namespace', namespace);

@@ -1,39 +1,247 @@
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+// These run as an ordinary user, whose state is in a temporary directory.
+import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { dirname, join } from 'node:path';
+import fc from 'fast-check';
+import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
+import { writeEntry } from '../../../src/distros/journal.ts';
+import { openRecord } from '../../../src/distros/records.ts';
+import { makeScratch, removeDeadScratch } from '../../../src/host/delete.ts';
 import { linkBack, moveFolder } from '../../../src/host/move.ts';
-import { parseKept } from '../../../src/kept-data/kept-store.ts';
+import { requireAsKept, takeFingerprints } from '../../../src/kept-data/fingerprint.ts';
+import { parseKept } from '../../../src/kept-data/kept-format.ts';
+import { findBytes, listKept, readKept, unlistedEntries } from '../../../src/kept-data/kept-store.ts';
+import { placeVolumes } from '../../../src/kept-data/placement.ts';
+import { finishSetAside } from '../../../src/kept-data/set-aside.ts';
+import { resolveSettings } from '../../../src/settings/resolve.ts';
+import { admitTransactions } from '../../../src/target/transactions.ts';
 
-const FORMAT_1 = readFileSync(new URL('../../fixtures/kept/format-1.json', import.meta.url), 'utf8');
+const fixture = (format: number) =>
+  fs.readFileSync(new URL(`../../fixtures/kept/format-${format}.json`, import.meta.url), 'utf8');
+const ONE = JSON.parse(fixture(1));
+const [ENTRY] = ONE.entries;
+const K3S = { type: 'k3s', name: 'k3s' };
+const { signal } = new AbortController();
 
-test('format 1 opens whole', () => {
-  expect(parseKept(FORMAT_1, 'the fixture')).toEqual(JSON.parse(FORMAT_1));
+let top: string;
+const at = (path: string) => join(top, path);
+const inVolumes = (path: string) => at(`slipway/volumes/k3s/${path}`);
+function write(path: string, text = path) {
+  fs.mkdirSync(dirname(path), { recursive: true });
+  fs.writeFileSync(path, text);
+}
+const keep = (name: string, fields = {}) =>
+  write(at(`slipway/kept/${name}.json`), JSON.stringify({ ...ONE, ...fields }));
+
+beforeEach(() => {
+  top = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'slipway-test-')));
+  vi.spyOn(process, 'getuid').mockReturnValue(1000);
+  for (const name of ['XDG_STATE_HOME', 'XDG_CACHE_HOME']) vi.stubEnv(name, top);
+});
+afterEach(() => {
+  vi.restoreAllMocks();
+  vi.unstubAllEnvs();
+  fs.rmSync(top, { recursive: true });
 });
 
-test('a list that is damaged, newer, or names a path outside its folder is refused', () => {
-  const changed = (fields: object) => JSON.stringify({ ...JSON.parse(FORMAT_1), ...fields });
-  expect(() => parseKept(FORMAT_1.slice(0, 200), 'it')).toThrow('damaged');
-  expect(() => parseKept(changed({ format: 2 }), 'it')).toThrow('newer Slipway');
-  for (const entry of ['..', '../etc', ''])
-    expect(() => parseKept(changed({ entries: [entry] }), 'it')).toThrow('damaged');
+describe('the list', () => {
+  test.for([1, 2])('format %i opens whole', (format) => {
+    expect(parseKept(fixture(format), 'the fixture')).toEqual(JSON.parse(fixture(format)));
+  });
+
+  test('one that is damaged, newer, edited, or names a path outside its directory is refused', () => {
+    const changed = (fields: object) => JSON.stringify({ ...ONE, ...fields });
+    expect(() => parseKept(fixture(1).slice(0, 200), 'it')).toThrow('damaged');
+    expect(() => parseKept(changed({ format: 3 }), 'it')).toThrow('newer Slipway');
+    for (const fields of [
+      ...['..', '../etc', ''].map((entry) => ({ entries: [entry] })),
+      { volumes: [{ ...ONE.volumes[0], folder: '../../etc' }] },
+      { volumes: [{ ...ONE.volumes[0], folder: '/etc' }] },
+      { volumes: [{ volume: { ...ONE.volumes[0].volume, spec: { hostPath: { path: 5 } } } }] },
+      { settings: { podCidr: 5 } },
+      { cluster: { type: 'foo', name: 'k3s' } },
+    ])
+      expect(() => parseKept(changed(fields), 'it'), JSON.stringify(fields)).toThrow('damaged');
+  });
+
+  test('a copy, which would own the same directories, is refused', async () => {
+    for (const name of ['k3s', 'copy']) keep(name);
+    await expect(listKept()).rejects.toMatchObject({
+      code: 'kept-data-unreadable',
+      message: expect.stringContaining('copy.json'),
+    });
+  });
+
+  test('the two lists of an interrupted --fresh are one set, which no install reattaches', async () => {
+    const aside = `${ENTRY}.kept-20261225120000`;
+    write(inVolumes(`${ENTRY}/file`), 'rows');
+    keep('k3s');
+    keep('k3s.20261225120000', { reattach: false, entries: [aside], volumes: [{ ...ONE.volumes[0], folder: aside }] });
+    expect(await readKept('k3s')).toBeUndefined();
+    expect(await unlistedEntries('k3s')).toEqual([]);
+    const [set] = await listKept();
+    expect(await findBytes(set, set.volumes[0])).toBe(inVolumes(ENTRY));
+    await finishSetAside(set, signal);
+    expect(fs.readdirSync(at('slipway/kept'))).toEqual(['k3s.20261225120000.json']);
+    expect(fs.readFileSync(inVolumes(`${aside}/file`), 'utf8')).toBe('rows');
+  });
 });
 
-test('a move overwrites nothing, and moving a link back onto its own folder does nothing', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  const [live, kept] = ['live', 'kept'].map((name) => join(folder, name));
-  for (const path of [live, kept]) {
-    mkdirSync(path);
-    writeFileSync(join(path, 'file'), path);
+describe('kept data is looked at', () => {
+  const check = (set, skipCheck = []) => requireAsKept(set, resolveSettings({ skipCheck }), () => {});
+  async function sealed() {
+    keep('k3s');
+    for (const name of ['rows', 'deep/index']) write(inVolumes(`${ENTRY}/${name}`), name);
+    const set = await readKept('k3s');
+    return { ...set, fingerprints: await takeFingerprints(set) };
   }
-  const { signal } = new AbortController();
-  await moveFolder(live, kept, signal);
-  await linkBack(live, kept);
-  await moveFolder(live, kept, signal);
-  expect(
-    readdirSync(folder)
-      .sort()
-      .map((name) => readFileSync(join(folder, name, 'file'), 'utf8')),
-  ).toEqual([live, kept, live]);
+
+  test.for([
+    ['missing', () => fs.rmSync(inVolumes(ENTRY), { recursive: true })],
+    ['changed', () => fs.rmSync(inVolumes(`${ENTRY}/deep/index`))],
+    ['changed', () => write(inVolumes(`${ENTRY}/rows`), 'ROWS')],
+    ['empty', () => ['rows', 'deep'].map((name) => fs.rmSync(inVolumes(`${ENTRY}/${name}`), { recursive: true }))],
+  ] as const)('and refused when it is %s, unless that is waived', async ([how, damage]) => {
+    const set = await sealed();
+    damage();
+    await expect(check(set)).rejects.toMatchObject({
+      code: 'kept-data-differs',
+      evidence: expect.stringContaining(how),
+    });
+    await check(set, ['data.fingerprint']);
+  });
+
+  test('and passes as a copy, or once pods may have written to it', async () => {
+    const set = await sealed();
+    fs.renameSync(inVolumes(ENTRY), at('old disk'));
+    fs.cpSync(at('old disk'), inVolumes(ENTRY), { recursive: true });
+    await check(set);
+    write(inVolumes(`${ENTRY}/more`));
+    await expect(check(set)).rejects.toThrow();
+    await check({ ...set, transaction: { kind: 'reattach' } });
+  });
+});
+
+describe('a move', () => {
+  /** What is on the disk at each point at which a move across file systems can stop. */
+  const POINTS = {
+    'before it': { from: 'all' },
+    'amid the copy': { from: 'all', 'to.partial': 'half' },
+    'with the source renamed': { 'from.moved': 'all', 'to.partial': 'all' },
+    'amid the deletion of the source': { 'from.moved': 'half', to: 'all' },
+    'after it': { to: 'all' },
+    'with a directory that the kubelet made since': { to: 'all', 'from/empty': undefined },
+  };
+  const lay = (directories: object) => {
+    for (const [name, text] of Object.entries(directories))
+      text ? write(at(`${name}/file`), text) : fs.mkdirSync(at(name), { recursive: true });
+  };
+
+  test.for(Object.entries(POINTS))(
+    'that stopped %s is finished, or taken back, with no copy left',
+    async ([, directories]) => {
+      lay(directories);
+      await linkBack(at('from'), at('to'), signal);
+      expect(fs.readFileSync(at('from/file'), 'utf8')).toBe('all');
+      expect(fs.readdirSync(top).filter((name) => name.includes('.'))).toEqual([]);
+      await moveFolder(at('from'), at('to'), signal);
+      for (const name of ['from', 'to']) fs.rmSync(at(name), { recursive: true, force: true });
+
+      lay(directories);
+      await moveFolder(at('from'), at('to'), signal);
+      expect(fs.readdirSync(top)).toEqual(['to']);
+      expect(fs.readFileSync(at('to/file'), 'utf8')).toBe('all');
+    },
+  );
+
+  test('with files at both ends is refused, and both stay', async () => {
+    lay({ from: 'new', to: 'old' });
+    for (const move of [moveFolder, linkBack])
+      await expect(move(at('from'), at('to'), signal)).rejects.toMatchObject({ code: 'volume-conflict' });
+    expect(['from', 'to'].map((name) => fs.readFileSync(at(`${name}/file`), 'utf8'))).toEqual(['new', 'old']);
+  });
+});
+
+test('only what would be destroyed moves, and volumes that overlapped still do', async () => {
+  const directories = [
+    'k3s/storage/a',
+    'k3s/storage/a/b',
+    'k3s/storage/c',
+    'k3s/agent/x',
+    'k3s/agent/x/y',
+    'k3s/mine',
+    'alias/a',
+  ];
+  const site = { key: 'k3s', settings: resolveSettings({ dataDir: at('k3s'), keepData: true }) };
+  const erases = (path: string) => /\/k3s\/(storage|agent)\//.test(path);
+  const check = async (chosen: string[]) => {
+    for (const name of ['k3s', 'alias', 'slipway']) fs.rmSync(at(name), { recursive: true, force: true });
+    for (const name of ['v0', 'a']) write(inVolumes(`${name}/of-another-volume`));
+    fs.mkdirSync(at('k3s/storage'), { recursive: true });
+    fs.symlinkSync(at('k3s/storage'), at('alias'));
+    for (const [index, name] of chosen.entries()) write(at(`${name}/v${index}`));
+    const filesIn = (path: string) => fs.readdirSync(path, { recursive: true }).sort();
+    const before = chosen.map((name) => filesIn(at(name)));
+
+    const found = chosen.map((name, index) => ({
+      volume: { metadata: { name: `v${index}` }, spec: { hostPath: { path: at(name) } } },
+    }));
+    const { volumes, moves } = await placeVolumes({ distro: {}, site, erases }, found, []);
+    for (const { from, to } of moves) await moveFolder(from, inVolumes(to), signal);
+    for (const name of ['storage', 'agent']) fs.rmSync(at(`k3s/${name}`), { recursive: true, force: true });
+    const now = volumes.map(({ folder, onHost }) => onHost ?? inVolumes(folder));
+    expect(now.map(filesIn)).toEqual(before);
+    expect(now.map((path) => path === at('k3s/mine'))).toEqual(chosen.map((name) => name === 'k3s/mine'));
+  };
+  const drawn = fc.array(fc.constantFrom(...directories), { maxLength: 5 });
+  await fc.assert(fc.asyncProperty(drawn, check), { seed: Number(process.env.SLIPWAY_TEST_SEED ?? 1), numRuns: 60 });
+});
+
+describe('an open transaction', () => {
+  const INTENTS = ['look', 'change', 'install', 'upgrade', 'restore', 'uninstall', 'keep', 'erase'];
+  async function admitted(isThere = true) {
+    const receipt = await openRecord(K3S);
+    const results = await Promise.allSettled(INTENTS.map((intent) => admitTransactions({ intent }, receipt, isThere)));
+    for (const { reason } of results.filter(({ reason }) => reason)) expect(reason.fix).toMatch(/`slipway \w+/);
+    return INTENTS.filter((_, index) => results[index].status === 'fulfilled');
+  }
+
+  test('of a keep lets an install take it back only until the cluster has gone', async () => {
+    await (await openRecord(K3S)).record({ kind: 'kept-data', id: 'cluster', scope: 'cluster' });
+    keep('k3s');
+    expect(await admitted()).toEqual(['look', 'install', 'keep', 'erase']);
+    expect(await admitted(false)).toEqual(['look', 'keep', 'erase']);
+    keep('k3s', { format: 2, transaction: { kind: 'keep', waiting: ['PersistentVolume earlier'] } });
+    expect(await admitted()).toEqual(['look', 'install', 'keep']);
+  });
+
+  test('of a restore stops all else once it has begun to replace', async () => {
+    const receipt = await openRecord(K3S);
+    await writeEntry(receipt, 'restore', { stage: 'unpacking', volumeFolders: [] });
+    expect(await admitted()).toEqual(INTENTS);
+    await writeEntry(receipt, 'restore', { stage: 'replacing', volumeFolders: [] });
+    expect(await admitted()).toEqual(['look', 'restore', 'erase']);
+  });
+
+  test("is not what an earlier Slipway's mark shows after k3s has been started again", async () => {
+    const receipt = await openRecord(K3S);
+    await receipt.begin('restore.data');
+    expect(await admitted()).toEqual(INTENTS);
+    await receipt.begin('cluster.start');
+    expect(await admitted()).toEqual(['look', 'restore', 'erase']);
+  });
+});
+
+test("a dead run's scratch directory is removed, and no live run's or other program's", async () => {
+  vi.restoreAllMocks();
+  vi.stubEnv('TMPDIR', top);
+  const own = makeScratch(at('slipway-'));
+  const [dead, ...others] = [
+    'slipway-of-4194305-abcdef',
+    `slipway-of-${process.ppid}-abcdef`,
+    'notes-of-4194305-abcdef',
+  ];
+  for (const name of [dead, ...others]) write(at(`${name}/kubeconfig`));
+  await removeDeadScratch();
+  expect(fs.readdirSync(top).map(at).sort()).toEqual([own.path, ...others.map(at)].sort());
 });

@@ -8,16 +8,22 @@ const { signal } = new AbortController();
 const VOLUMES = '/tmp/hostpath-provisioner';
 
 /** A minikube with one volume, of which this host has no file. A virtual machine's has no mark. */
-function removalOf({ marked = undefined, keepData = true, apiReachable = true, path = `${VOLUMES}/shop/orders` }) {
+function removalOf({
+  marked = undefined,
+  keepData = true,
+  apiReachable = true,
+  path = `${VOLUMES}/shop/orders`,
+  ...more
+}) {
   const objects = {
-    PersistentVolume: [{ metadata: { name: 'one' }, spec: { hostPath: { path } } }],
+    PersistentVolume: [{ metadata: { name: 'one' }, spec: { hostPath: { path } }, ...more }],
     PersistentVolumeClaim: [{ metadata: { namespace: 'shop', name: 'orders' }, spec: { volumeName: 'one' } }],
   };
   const find = async () => ({ state: 'running', marked });
   const distro = containerDistro({ type: 'minikube', volumePathInNodes: VOLUMES, find } as never);
   const settings = resolveSettings({ keepData });
   const site = { name: 'unit-test', key: 'minikube-unit-test', settings, receipt: Receipt.unsaved() };
-  const cluster = { kube: async () => ({ list: async ({ kind }) => objects[kind] }) };
+  const cluster = { kube: async () => ({ list: async ({ kind }) => objects[kind] ?? [] }) };
   const target = { cluster, settings, apiReachable, previous: {}, local: { distro, site, state: 'running' } };
   return clusterRemoval(target as never, signal);
 }
@@ -26,6 +32,18 @@ test.for([{}, { path: '/mnt/by-hand' }, { apiReachable: false }])(
   '--keep-data is refused for volumes inside a virtual machine: %o',
   (facts) => expect(removalOf(facts)).rejects.toMatchObject({ code: 'volume-not-saved' }),
 );
+
+test('so it is for a driver that may keep its data in the nodes, and for a provisioned volume whose disk is away', async () => {
+  const csi = (driver: string) => ({ marked: true, spec: { csi: { driver } } });
+  const provisioned = {
+    marked: true,
+    metadata: { name: 'one', annotations: { 'pv.kubernetes.io/provisioned-by': 'x' } },
+  };
+  for (const facts of [csi('hostpath.csi.k8s.io'), provisioned])
+    await expect(removalOf(facts)).rejects.toMatchObject({ code: 'volume-not-saved' });
+  expect((await removalOf({ ...csi('hostpath.csi.k8s.io'), keepData: false })).removes).toContain('volume shop/orders');
+  expect((await removalOf(csi('nfs.csi.k8s.io'))).keeps).toEqual(['volume shop/orders, on its own storage']);
+});
 
 test('without --keep-data they are listed to go', async () => {
   expect((await removalOf({ keepData: false })).removes).toContain('volume shop/orders');

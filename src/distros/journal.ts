@@ -1,0 +1,84 @@
+// The receipt's entries for work that moves a cluster's data. Those for kept data are in its own list.
+
+import { dirname, join } from 'node:path';
+import * as z from 'zod/mini';
+import type { Receipt } from '../engine/receipt.ts';
+import { exists, ifPresent, syncPath } from '../host/files.ts';
+import { cacheFolder, volumeFolder } from '../host/paths.ts';
+import { CLUSTER_STARTED } from './distro.ts';
+
+const KIND = 'transaction';
+
+const ENTRIES = {
+  backup: z.object({
+    output: z.string(),
+    /** The user as whom it is written. */
+    owner: z.optional(z.object({ name: z.string(), uid: z.number(), gid: z.number(), home: z.string() })),
+  }),
+  restore: z.object({
+    /** Until `replacing`, nothing but copies has been made. From `placed`, only the start of k3s is left. */
+    stage: z.enum(['unpacking', 'replacing', 'placed']),
+    archive: z.optional(z.string()),
+    /** Of the backup's cluster. A k3s that started amid a restore may have made itself another. */
+    caHash: z.optional(z.string()),
+    /** The time of the backup, where the host had no cluster that the restore could undo. */
+    ontoFreshHost: z.optional(z.string()),
+    volumeFolders: z.array(z.string()),
+  }),
+  /** With the version of k3s that it goes to, if that changes. */
+  upgrade: z.object({ kubernetesVersion: z.optional(z.string()) }),
+};
+
+type Entries = { [Kind in keyof typeof ENTRIES]: z.infer<(typeof ENTRIES)[Kind]> };
+export type RestoreEntry = Entries['restore'];
+
+export function findEntry<Kind extends keyof Entries>(receipt: Receipt, kind: Kind): Entries[Kind] | undefined {
+  return ENTRIES[kind].safeParse(receipt.find(KIND, kind)?.details).data as Entries[Kind] | undefined;
+}
+
+/** It is on the disk when this returns, also where the data lies on another. */
+export async function writeEntry<Kind extends keyof Entries>(
+  receipt: Receipt,
+  kind: Kind,
+  fields: Entries[Kind],
+): Promise<void> {
+  await receipt.record({ kind: KIND, id: kind, scope: 'cluster', details: JSON.parse(JSON.stringify(fields)) });
+  await ifPresent(syncPath(dirname(receipt.where)));
+}
+
+export function closeEntry(receipt: Receipt, kind: keyof Entries): Promise<void> {
+  return receipt.forget(KIND, kind);
+}
+
+export const RESTORE_PLACED = 'restore.data';
+const FRESH_HOST_MARK = 'restore.onto-fresh-host.';
+
+export const backupStaging = (): string => join(cacheFolder(), 'backing-up');
+export const restoreStaging = (member = ''): string => join(cacheFolder(), 'restoring', member);
+/** Where an earlier Slipway noted the archive that it was writing. */
+export const draftNote = (): string => join(cacheFolder(), 'backup-draft');
+
+export async function hasOpenBackup(receipt: Receipt): Promise<boolean> {
+  return !!findEntry(receipt, 'backup') || (await exists(backupStaging())) || (await exists(draftNote()));
+}
+
+/** An earlier Slipway left only marks, which outlived the restore. They count while the start of k3s is still owed. */
+export async function findOpenRestore(receipt: Receipt): Promise<RestoreEntry | undefined> {
+  const entry = findEntry(receipt, 'restore');
+  if (entry) return entry;
+  const marks = restoreMarks(receipt);
+  const volumeFolders = [volumeFolder('k3s')];
+  if (marks.length > 0 && receipt.isUnfinished(CLUSTER_STARTED)) {
+    const ontoFreshHost = marks.find((mark) => mark !== RESTORE_PLACED)?.slice(FRESH_HOST_MARK.length);
+    return { stage: 'replacing', ontoFreshHost, volumeFolders };
+  }
+  return marks.length > 0 || (await exists(restoreStaging())) ? { stage: 'unpacking', volumeFolders } : undefined;
+}
+
+const restoreMarks = (receipt: Receipt): string[] =>
+  receipt.unfinished.filter((id) => id === RESTORE_PLACED || id.startsWith(FRESH_HOST_MARK));
+
+export async function closeRestore(receipt: Receipt): Promise<void> {
+  for (const mark of restoreMarks(receipt)) await receipt.finish(mark);
+  await closeEntry(receipt, 'restore');
+}

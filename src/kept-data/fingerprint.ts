@@ -1,0 +1,101 @@
+// Kept data is looked at before it is trusted: a disk may not be mounted, or someone may have tidied up.
+
+import { createHash } from 'node:crypto';
+import { lstat, readdir, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { codeOf, SlipwayError } from '../engine/errors.ts';
+import { isWaived } from '../engine/findings.ts';
+import type { Activity } from '../engine/plan.ts';
+import { isPresent } from '../host/files.ts';
+import { mapConcurrent } from '../kube/apply.ts';
+import type { Settings } from '../settings/table.ts';
+import type { Fingerprint, Kept } from './kept-format.ts';
+import { findBytes, folderOf, type KeptSet } from './kept-store.ts';
+
+const CHECK = 'data.fingerprint';
+/** Enough to tell one volume from another, or from what is left of it, at a cost that does not grow with its size. */
+const SAMPLE = { paths: 1_000, files: 16, bytes: 4_096 };
+
+/** Of the names and sizes nearest the top, and the start of the first files. Times and owners change in a copy. */
+export async function takeFingerprint(root: string): Promise<Fingerprint | undefined> {
+  if (!(await isPresent(root).catch(() => true))) return undefined;
+  const hash = createHash('sha256');
+  const paths = [''];
+  let [files, isEmpty] = [0, true];
+  // This loop also visits what it adds to the list.
+  for (const path of paths) {
+    hash.update(`\0${path}\0`);
+    try {
+      const status = await (path ? lstat : stat)(join(root, path));
+      if (status.isDirectory()) {
+        const names = (await readdir(join(root, path))).filter((name) => name !== 'lost+found').sort();
+        paths.push(...names.slice(0, SAMPLE.paths - paths.length).map((name) => join(path, name)));
+      } else if (status.isFile()) {
+        hash.update(`${status.size}\0`);
+        if (files++ < SAMPLE.files) hash.update(await Bun.file(join(root, path)).slice(0, SAMPLE.bytes).bytes());
+      }
+      isEmpty &&= !path && status.isDirectory();
+    } catch (error) {
+      // An ordinary user cannot read what pods have written as root.
+      if (codeOf(error) !== 'EACCES') throw error;
+      isEmpty = false;
+    }
+  }
+  return { isEmpty, digest: hash.digest('hex') };
+}
+
+export function hasFiles(path: string): Promise<boolean> {
+  return readdir(path).then(
+    (names) => names.some((name) => name !== 'lost+found'),
+    (error) => codeOf(error) !== 'ENOENT',
+  );
+}
+
+/** Those that are gone keep the fingerprints that they had, by which they will be missed. */
+export async function takeFingerprints(set: KeptSet): Promise<Kept['fingerprints']> {
+  const folders = [...new Set([...set.volumes.map(({ folder }) => folder), ...set.moves.map(({ to }) => to)])];
+  const taken = await mapConcurrent(folders, async (folder) => {
+    const fingerprint = folder && ((await takeFingerprint(join(folderOf(set), folder))) ?? set.fingerprints?.[folder]);
+    return fingerprint ? [[folder, fingerprint] as const] : [];
+  });
+  return Object.fromEntries(taken.flat());
+}
+
+/** One line for each directory that is not as it was kept. Once a transaction is open, pods may have written to it. */
+async function findDifferences(set: KeptSet): Promise<string[]> {
+  const { fingerprints, transaction, volumes } = set;
+  const isUnsealed = transaction?.kind === 'keep';
+  // Without fingerprints, it is known only that each claim had a directory.
+  const claimed = isUnsealed ? [] : volumes.flatMap(({ claim, folder }) => (claim && folder) || []);
+  const onTheirWay = await mapConcurrent(
+    isUnsealed && set.cluster.type === 'k3s' ? set.moves : [],
+    async ({ from, to }) =>
+      (await findBytes(set, { folder: to, movedFrom: from })) ? [] : `${join(folderOf(set), to)} is missing`,
+  );
+  const ours = await mapConcurrent([...new Set(fingerprints ? Object.keys(fingerprints) : claimed)], async (folder) => {
+    const path = join(folderOf(set), folder);
+    const [then, now] = [fingerprints?.[folder], await takeFingerprint(path)];
+    if (!now) return `${path} is missing`;
+    if (now.isEmpty && then?.isEmpty === false) return `${path} is empty`;
+    return then && !transaction && then.digest !== now.digest ? `${path} has changed` : [];
+  });
+  // The user's own directories are theirs to change.
+  const theirs = await mapConcurrent(volumes, async ({ onHost }) =>
+    onHost && !(await hasFiles(onHost)) ? `${onHost} is missing or empty` : [],
+  );
+  return [...onTheirWay, ...ours, ...theirs].flat();
+}
+
+export async function requireAsKept(set: KeptSet, settings: Settings, warn: Activity['warn']): Promise<void> {
+  refuseDifferences(await findDifferences(set), set, settings, warn);
+}
+
+export function refuseDifferences(lines: string[], set: KeptSet, settings: Settings, warn: Activity['warn']): void {
+  if (lines.length === 0) return;
+  if (!isWaived(CHECK, settings)) {
+    const message = `The data kept as ${set.name} is not as it was left, and was not reattached.`;
+    const fix = `Mount its disk or put the files back, then run the same command. To use it as it is, give --skip-check ${CHECK}.`;
+    throw new SlipwayError('kept-data-differs', message, { evidence: lines.join('\n'), fix });
+  }
+  warn(`The data is reattached as it is, though ${lines.join('; ')}.`);
+}

@@ -1,0 +1,47 @@
+// Data that an uninstall kept inside a cluster which stays.
+
+import { monitoringClaims } from '../addons/monitoring/storage.ts';
+import { identityMaps } from '../agent/identity.ts';
+import { doneIf, type Step } from '../engine/plan.ts';
+import { removeAll } from '../kube/apply.ts';
+import type { Kube } from '../kube/client.ts';
+import type { Cluster } from '../kube/cluster.ts';
+import { VOLUMES } from '../kube/objects.ts';
+import type { Settings } from '../settings/table.ts';
+import { portable, retain } from './volumes.ts';
+
+/** In the cluster's receipt, between an uninstall that kept data there and the next install. */
+export const KEPT_IN_CLUSTER = { kind: 'kept-data', id: 'app', scope: 'app' } as const;
+
+export async function hasKeptData(cluster: Cluster): Promise<boolean> {
+  return !!(await cluster.receipt()).find(KEPT_IN_CLUSTER.kind, KEPT_IN_CLUSTER.id);
+}
+
+/** Data that was kept in the cluster is found by its names. With --fresh it gives those up, and nothing is erased. */
+export function resumeInClusterStep(cluster: Cluster, settings: Settings): Step {
+  return {
+    id: 'data.resume',
+    title: settings.fresh ? 'Set aside the kept volumes and identity' : 'Take up the kept volumes and identity',
+    inspect: async () => doneIf(!(await hasKeptData(cluster))),
+    async apply({ signal, warn }) {
+      if (settings.fresh) await setAside(await cluster.kube(signal), settings, warn);
+      await (await cluster.receipt()).forget(KEPT_IN_CLUSTER.kind, KEPT_IN_CLUSTER.id);
+    },
+  };
+}
+
+async function setAside(kube: Kube, settings: Settings, warn: (text: string) => void): Promise<void> {
+  const claims = await monitoringClaims(kube, settings.monitoringNamespace);
+  for (const { metadata, spec } of claims) {
+    const volume = spec?.volumeName && (await kube.get(VOLUMES, spec.volumeName));
+    if (!volume) continue;
+    await retain(kube, volume);
+    warn(`The data of ${metadata.name} stays in the released volume ${volume.metadata.name}.`);
+  }
+  const identities = await identityMaps(kube, settings.namespace);
+  for (const identity of identities) {
+    const { name, namespace } = identity.metadata;
+    await kube.apply({ ...portable(identity), metadata: { name: `${name}-set-aside`, namespace } });
+  }
+  await removeAll(kube, [...claims, ...identities]);
+}

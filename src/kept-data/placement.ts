@@ -1,0 +1,134 @@
+// Where each volume's bytes go when its cluster is deleted. Only what the deletion would destroy is moved.
+import { basename, join, relative, resolve } from 'node:path';
+import type { ClusterDeletion, Distro, LocalCluster, Nodes } from '../distros/distro.ts';
+import { isWithin, type Mount, mountOf, NETWORK_FILE_SYSTEM, readMounts } from '../host/facts/disks.ts';
+import { exists, namesIn, pathsIn, resolveLinks } from '../host/files.ts';
+import { volumeFolder } from '../host/paths.ts';
+import { mapConcurrent } from '../kube/apply.ts';
+import type { Volume } from '../kube/objects.ts';
+import { hasFiles } from './fingerprint.ts';
+import type { KeptVolume, Move } from './kept-format.ts';
+import { listKept, ownedEntries } from './kept-store.ts';
+import { type ClaimedVolume, nodeOf, pathOf, portable, retained, withPath } from './volumes.ts';
+
+/** How local-path names a volume's directory. Neither a namespace nor a claim can have an underscore. */
+export const PROVISIONED = /^(pvc-[0-9a-f-]{36})_([^_]+)_([^_]+)$/;
+/** Any other driver may keep its data in the nodes, as the hostpath driver and Longhorn do. */
+const REMOTE_DRIVER = /^(nfs|smb)\.csi\.k8s\.io$/;
+
+export interface VolumeOwner {
+  distro: Distro;
+  site: LocalCluster;
+}
+
+/** A cluster that is about to be deleted. */
+export type Doomed = VolumeOwner & Pick<ClusterDeletion, 'erases' | 'hasVolumesOnHost' | 'nodes'>;
+
+export interface Placement {
+  volumes: KeptVolume[];
+  moves: Move[];
+  /** Why a volume would be destroyed all the same, by its name. */
+  unkeepable: Map<string, string>;
+}
+
+/** The volume directory as the nodes see it. */
+export function storageRoot({ distro, site }: VolumeOwner): string {
+  return distro.volumePathInNodes ?? volumeFolder(site.key);
+}
+
+/** Where a path of a node container lies on this host, if a bind mount leads there. */
+export function pathOnHost(path: string, node: string | undefined, { binds }: Nodes): string | undefined {
+  const [bind] = binds
+    .filter((each) => isWithin(path, each.destination) && mayBeSameNode(node, each.node))
+    .sort((a, b) => b.destination.length - a.destination.length);
+  return bind && join(bind.source, relative(bind.destination, path));
+}
+
+const mayBeSameNode = (one?: string, other?: string): boolean => !one || !other || one === other;
+
+/** Volumes that share a directory, or lie within one another, move as one. `begun` are an interrupted run's moves. */
+export async function placeVolumes(place: Doomed, found: ClaimedVolume[], begun: Move[]): Promise<Placement> {
+  const { site, nodes } = place;
+  const root = nodes ? storageRoot(place) : await resolveLinks(storageRoot(place));
+  const moves = [...begun];
+  const taken = new Set([
+    ...(await namesIn(volumeFolder(site.key))),
+    ...(await listKept(site.key)).flatMap(ownedEntries),
+  ]);
+  const moveOf = (path: string, node?: string): Move | undefined =>
+    moves.find((move) => isWithin(path, move.from) && (!nodes || mayBeSameNode(node, move.node)));
+  const addMove = (from: string, name: string, node?: string): void => {
+    if (moveOf(from, node)) return;
+    let to = name;
+    for (let count = 2; taken.has(to); count++) to = `${name}-${count}`;
+    taken.add(to);
+    moves.push({ from, to, node });
+  };
+  const isDoomed = (path: string, node?: string): boolean =>
+    !isWithin(path, root) && place.erases(path) && !(nodes && pathOnHost(path, node, nodes));
+
+  for (const from of await doomedInStorage(place)) {
+    // A link that an earlier install put back must be put back again.
+    const real = await resolveLinks(from);
+    if (!isWithin(real, root)) addMove(from, basename(from));
+    else if (!moveOf(from)) moves.push({ from, to: relative(root, real) });
+  }
+  const mounts = await readMounts();
+  const located = await mapConcurrent(found, async (each) => ({
+    ...each,
+    ...(await locateVolume(place, each.volume, mounts)),
+  }));
+  const outermostFirst = located.toSorted((a, b) => (a.path?.length ?? 0) - (b.path?.length ?? 0));
+  for (const { volume, path, node } of outermostFirst) {
+    if (!path || !isDoomed(path, node) || (nodes && whyUnkeepable(volume, path, nodes))) continue;
+    if (PROVISIONED.test(basename(path))) addMove(path, basename(path), node);
+    else if (nodes || (await exists(path))) addMove(path, volume.metadata.name, node);
+  }
+
+  const unkeepable = new Map<string, string>();
+  const volumes = await mapConcurrent(located, async ({ volume, claim, path, node }): Promise<KeptVolume> => {
+    const saved = { volume: portable(retained(volume)), claim: claim && portable(claim), node };
+    const reason = nodes && whyUnkeepable(volume, path && isDoomed(path, node) ? path : undefined, nodes);
+    if (reason) unkeepable.set(volume.metadata.name, reason);
+    if (!path || reason) return saved;
+    if (isWithin(path, root)) return { ...saved, folder: relative(root, path) };
+    const onHost = nodes ? pathOnHost(path, node, nodes) : path;
+    const move = !(nodes && onHost) && moveOf(path, node);
+    if (move) return { ...saved, folder: join(move.to, relative(move.from, path)), movedFrom: path };
+    // Its bytes stay, but the link that leads to them may go.
+    const direct = !nodes && place.erases(pathOf(volume) ?? '') ? withPath(saved.volume as Volume, path) : saved.volume;
+    const isSeen = site.settings.keepData && onHost && onHost !== '/' && (await hasFiles(onHost));
+    return { ...saved, volume: direct, onHost: isSeen ? onHost : undefined };
+  });
+  return { volumes, moves, unkeepable };
+}
+
+/** The real path, for a volume that is a directory of this host or of its node containers. */
+async function locateVolume(
+  { site, nodes }: Doomed,
+  volume: Volume,
+  mounts: Mount[],
+): Promise<{ path?: string; node?: string }> {
+  const [named, node] = [pathOf(volume), nodeOf(volume)];
+  if (!named || nodes) return { path: named && resolve('/', named), node };
+  // The host may have been renamed since, and no other has a directory of a provisioned volume's name.
+  const isHere =
+    mayBeSameNode(node, site.settings.nodeName) || (PROVISIONED.test(basename(named)) && (await exists(named)));
+  if (!isHere) return { node };
+  // A network mount whose server is gone would hold up any question about it.
+  const isRemote = NETWORK_FILE_SYSTEM.test(mountOf(named, mounts)?.fsType ?? '');
+  return { path: isRemote ? resolve('/', named) : await resolveLinks(named), node };
+}
+
+function whyUnkeepable({ spec }: Volume, doomedPath: string | undefined, { binds }: Nodes): string | undefined {
+  if (spec?.csi && !REMOTE_DRIVER.test(spec.csi.driver))
+    return `its driver ${spec.csi.driver} may keep it in the nodes`;
+  const inner = doomedPath && binds.find(({ destination }) => isWithin(destination, doomedPath));
+  return inner ? `a copy of ${doomedPath} would lose the mount ${inner.destination}` : undefined;
+}
+
+/** What would be erased in k3s's own storage directory, whatever the API says. */
+export async function doomedInStorage({ site, nodes, erases }: Doomed): Promise<string[]> {
+  const paths = nodes ? [] : await pathsIn(await resolveLinks(join(site.settings.dataDir, 'storage')));
+  return paths.filter((path) => erases(path) && !/\/lost\+found$|\.moved$/.test(path));
+}

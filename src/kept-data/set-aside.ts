@@ -1,0 +1,45 @@
+// The transaction of --fresh. The directories are renamed, since minikube would hand a new claim of the same name the old one.
+
+import { rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { keyOf } from '../distros/records.ts';
+import type { Step } from '../engine/plan.ts';
+import { exists, ifPresent } from '../host/files.ts';
+import { flushVolumes } from './keep.ts';
+import { asideName, asideSuffix, folderOf, forgetKept, type KeptSet, readKept, writeKept } from './kept-store.ts';
+
+export function setAsideStep(kept: KeptSet): Step {
+  const aside = (path: string): string => path.replace(/^[^/]+/, (entry) => `${entry}${asideSuffix(kept)}`);
+  return {
+    id: 'data.set-aside',
+    title: `Set aside the data kept on ${kept.keptAt.slice(0, 10)}`,
+    timeoutMs: 3_600_000,
+    async apply({ signal }) {
+      const set: KeptSet = {
+        ...kept,
+        name: asideName(kept),
+        reattach: false,
+        entries: kept.entries.map(aside),
+        volumes: kept.volumes.map((each) => ({ ...each, folder: each.folder && aside(each.folder) })),
+        moves: [],
+        fingerprints: undefined,
+        transaction: { kind: 'set-aside' },
+      };
+      await writeKept(set);
+      await finishSetAside(set, signal);
+    },
+  };
+}
+
+/** `set` is the new list. */
+export async function finishSetAside(set: KeptSet, signal: AbortSignal): Promise<void> {
+  const key = keyOf(set.cluster);
+  await writeKept(set);
+  if (!(await readKept(key))) await forgetKept(key);
+  for (const entry of set.entries) {
+    const [from, to] = [join(folderOf(set), entry.replace(asideSuffix(set), '')), join(folderOf(set), entry)];
+    if (!(await exists(to))) await ifPresent(rename(from, to));
+  }
+  await flushVolumes(key, signal);
+  await writeKept({ ...set, transaction: undefined });
+}
