@@ -25,6 +25,7 @@ import { findRunningTarget } from '../target/open.ts';
 import { describeTarget, type Target } from '../target/target.ts';
 import type { Action, Report } from './action.ts';
 import { askFirst, beforeDownloading, type RecipeRun, recipeConsent, sendsVariables } from './recipe-consent.ts';
+import { recoveryOf } from './recovery.ts';
 
 export async function install(caller: Caller, names: string[]): Promise<Action | Report> {
   const requests = await readRequests(names, caller.settings);
@@ -82,6 +83,7 @@ async function installApps(
   const change: Action = {
     ...heading,
     cluster,
+    recovery: recoveryOf(target.receipt, target.transactions),
     plan,
     async report(results) {
       const how = results.some(({ outcome }) => outcome === 'changed') ? 'is installed' : 'is installed and unchanged';
@@ -235,6 +237,7 @@ export async function uninstall(caller: Caller, [written = '']: string[]): Promi
   const { purge } = settings;
   return {
     ...{ target: describeTarget(target), settings, cluster },
+    recovery: recoveryOf(target.receipt, target.transactions),
     ...removal,
     findings: waive(findings, settings),
     async report() {

@@ -11,7 +11,7 @@ import { isRoot } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
 import { purgeSet } from '../kept-data/erase.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
-import { findBytes, folderOf, type KeptSet, listKept } from '../kept-data/kept-store.ts';
+import { findBytes, folderOf, type KeptSet, listKept, otherFiles } from '../kept-data/kept-store.ts';
 import { finishSetAside } from '../kept-data/set-aside.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import { mapConcurrent } from '../kube/apply.ts';
@@ -37,6 +37,8 @@ interface KeptSummary {
   transaction?: string;
   clusterId?: string;
   volumes: { claim: string; where: string; isMissing?: true }[];
+  /** Directories that are no volume's. */
+  files?: string[];
 }
 
 export async function list(given: Caller): Promise<Report> {
@@ -50,10 +52,11 @@ export async function list(given: Caller): Promise<Report> {
       transactions.push(...(await listTransactions(await openRecord(cluster), false)));
   if (target && (await holdsKeptData(caller, target))) kept.push(await summarizeInCluster(target, caller.signal));
 
-  const lines = kept.flatMap(({ name, keptAt, reattach, transaction, clusterId, volumes }) => [
+  const lines = kept.flatMap(({ name, keptAt, reattach, transaction, clusterId, volumes, files = [] }) => [
     `${name}: ${transaction ? 'unfinished' : `${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'set aside by --fresh'}`}`,
     clusterId && `  agent identity, cluster ID ${clusterId}`,
     ...volumes.map(({ claim, where, isMissing }) => `  ${claim}\n    ${where}${isMissing ? ' (missing)' : ''}`),
+    ...files.map((path) => `  files with no claim\n    ${path}`),
   ]);
   const isLive = await caller.isLocked();
   const open = transactions.map((each) => transactionFinding(each, isLive));
@@ -98,7 +101,7 @@ export async function purge(given: Caller, [wanted]: string[]): Promise<Action |
   );
   return {
     target: `the data kept as ${set.name} on ${describeHost()}`,
-    removes: [...here.map(describeVolume), `the identity and settings kept as ${set.name}`],
+    removes: [...here.map(describeVolume), ...otherFiles(set), `the identity and settings kept as ${set.name}`],
     keeps: elsewhere.map((each) => `${describeVolume(each)}, whose bytes lie elsewhere`),
     plan: {
       id: 'data.purge',
@@ -160,7 +163,15 @@ async function summarizeSet(set: KeptSet): Promise<KeptSummary> {
       ? { claim: name, where }
       : { claim: name, where: join(folderOf(set), folder), isMissing: true as const };
   });
-  return { name, keptAt, reattach, transaction: transaction?.kind, clusterId: identity?.data?.cluster_id, volumes };
+  return {
+    name,
+    keptAt,
+    reattach,
+    transaction: transaction?.kind,
+    clusterId: identity?.data?.cluster_id,
+    volumes,
+    files: otherFiles(set),
+  };
 }
 
 async function summarizeInCluster({ cluster, settings }: Target, signal: AbortSignal): Promise<KeptSummary> {

@@ -11,6 +11,7 @@ import { path } from '../settings/parsers.ts';
 import { findRunningTarget, findTarget } from '../target/open.ts';
 import { describeTarget, requireRunning } from '../target/target.ts';
 import type { Action } from './action.ts';
+import { recoveryOf } from './recovery.ts';
 
 const IMPORT_WITHIN_MS = 20 * 60_000;
 const STAGE_WITHIN_MS = 30 * 60_000;
@@ -29,6 +30,7 @@ export async function importImage(caller: Caller, [file = '']: string[]): Promis
   return {
     target: describeTarget(target),
     settings,
+    recovery: recoveryOf(target.receipt, target.transactions),
     json: { images },
     plan: {
       id: 'image.import',

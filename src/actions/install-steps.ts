@@ -80,7 +80,8 @@ export function keptDataSteps({ local, cluster, settings }: Target): {
   if (!local?.kept) return {};
   const { kept, state } = local;
   // Under a cluster that is there already, pods may be using those directories.
-  if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker')) return { setAside: setAsideStep(kept) };
+  if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker'))
+    return { setAside: setAsideStep(kept, settings) };
   const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && kept.transaction?.kind === 'keep';
   return { putBack: isOldK3s ? putBackStep(kept) : undefined, reattach: reattachStep(kept, local, cluster) };
 }

@@ -23,6 +23,7 @@ import { setAsideStep } from '../kept-data/set-aside.ts';
 import { Kube } from '../kube/client.ts';
 import { NODES } from '../kube/objects.ts';
 import { checkHost } from '../preflight/host.ts';
+import type { Settings } from '../settings/table.ts';
 import { readHostSettings } from '../target/host-settings.ts';
 import { dataPassedBy } from '../target/known.ts';
 import { K3S } from '../target/select.ts';
@@ -60,7 +61,7 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const node = joinSteps(site, role, admission);
   const offline = bundle?.steps(site);
   // Under a k3s that is there already, pods may be using those directories.
-  const kept = onHost.kept ? keptSteps(onHost.kept, fresh && !present) : {};
+  const kept = onHost.kept ? keptSteps(onHost.kept, { ...settings, fresh: fresh && !present }) : {};
   if (onHost.kept && kept.putBack) await requireAsKept(onHost.kept, settings, caller.warn);
   for (const text of await dataPassedBy('k3s')) caller.warn(text);
   const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined: !!admission });
@@ -96,11 +97,11 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
 }
 
 /** What a first server kept describes a whole cluster, which only an install can bring back. */
-function keptSteps(kept: KeptSet, fresh: boolean): { setAside?: Step; putBack?: Step; handBack?: Step } {
+function keptSteps(kept: KeptSet, settings: Settings): { setAside?: Step; putBack?: Step; handBack?: Step } {
   const hadJoined = kept.cluster.role === 'worker' || !!kept.settings.server;
-  return hadJoined && !fresh
+  return hadJoined && !settings.fresh
     ? { putBack: putBackStep(kept), handBack: returnToWorkerStep(kept) }
-    : { setAside: setAsideStep(kept) };
+    : { setAside: setAsideStep(kept, settings) };
 }
 
 /** A host that the cluster has taken in is left as it is, for the same command to continue. */

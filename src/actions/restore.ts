@@ -73,7 +73,7 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
     settings: wanted.settings,
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
-    plan: restorePlan(wanted, verified, k3s, { replaces, interrupted }),
+    plan: restorePlan(wanted, verified, k3s, { replaces, interrupted, version: found.previous.kubernetesVersion }),
     report: (steps) => restoreReport(wanted, backup, k3s, steps, caller.signal),
     next: async () => ({ text: [dryRun && '\nThe backup is valid.'] }),
     async cleanUp() {

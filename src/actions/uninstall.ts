@@ -1,4 +1,5 @@
 import { CLUSTER_DELETED } from '../distros/distro.ts';
+import { findEntry } from '../distros/journal.ts';
 import { apiStep } from '../distros/readiness.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
@@ -54,7 +55,8 @@ export async function uninstall(caller: Caller, target: Target): Promise<Action>
   const savesClaims = settings.keepData && settings.uninstallCluster && !settings.dryRun && needsStarting(target);
   // One of several servers that is started joins etcd again, and its removal could then cost the others their quorum.
   if (!local || !savesClaims || previous.server || !(await mayDeleteCluster(target, caller.signal))) return action;
-  // Nor may a cluster start whose volumes may have moved, or that is partly deleted.
+  // Nor may a cluster start whose volumes may have moved, or that is partly deleted or restored.
+  if (findEntry(target.receipt, 'restore')?.stage === 'replacing') return action;
   if (local.kept && (cluster.type === 'k3s' || target.receipt.isUnfinished(CLUSTER_DELETED))) return action;
 
   // k3s starts from the files that it has, and those that were given for them may be gone.

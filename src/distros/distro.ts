@@ -47,7 +47,11 @@ export interface CreateSteps {
 
 /** The containers in which a cluster's nodes run. */
 export interface Nodes {
+  /** Whether there are any, running or not. */
+  exist: boolean;
   running: string[];
+  /** What a running node has at a path. */
+  look(node: string, path: string): Promise<'files' | 'empty' | ''>;
   /** The host's directories that are mounted in them. */
   binds: { node: string; source: string; destination: string }[];
 }

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { isWaived } from '../engine/findings.ts';
 import type { Activity } from '../engine/plan.ts';
-import { isPresent } from '../host/files.ts';
+import { ifPresent } from '../host/files.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fingerprint, Kept } from './kept-format.ts';
@@ -18,7 +18,7 @@ const SAMPLE = { paths: 1_000, files: 16, bytes: 4_096 };
 
 /** Of the names and sizes nearest the top, and the start of the first files. Times and owners change in a copy. */
 export async function takeFingerprint(root: string): Promise<Fingerprint | undefined> {
-  if (!(await isPresent(root).catch(() => true))) return undefined;
+  if (!(await ifPresent(stat(root)).catch(() => true))) return undefined;
   const hash = createHash('sha256');
   const paths = [''];
   let [files, isEmpty] = [0, true];
@@ -36,8 +36,8 @@ export async function takeFingerprint(root: string): Promise<Fingerprint | undef
       }
       isEmpty &&= !path && status.isDirectory();
     } catch (error) {
-      // An ordinary user cannot read what pods have written as root.
-      if (codeOf(error) !== 'EACCES') throw error;
+      // An ordinary user cannot read what pods have written as root, and a name that is not UTF-8 cannot be opened.
+      hash.update(`${codeOf(error)}\0`);
       isEmpty = false;
     }
   }
@@ -87,15 +87,17 @@ async function findDifferences(set: KeptSet): Promise<string[]> {
 }
 
 export async function requireAsKept(set: KeptSet, settings: Settings, warn: Activity['warn']): Promise<void> {
-  refuseDifferences(await findDifferences(set), set, settings, warn);
+  const remedy = 'Mount its disk or put the files back, then run the same command.';
+  refuseDifferences(await findDifferences(set), remedy, settings, warn);
 }
 
-export function refuseDifferences(lines: string[], set: KeptSet, settings: Settings, warn: Activity['warn']): void {
+export function refuseDifferences(lines: string[], remedy: string, settings: Settings, warn: Activity['warn']): void {
   if (lines.length === 0) return;
   if (!isWaived(CHECK, settings)) {
-    const message = `The data kept as ${set.name} is not as it was left, and was not reattached.`;
-    const fix = `Mount its disk or put the files back, then run the same command. To use it as it is, give --skip-check ${CHECK}.`;
-    throw new SlipwayError('kept-data-differs', message, { evidence: lines.join('\n'), fix });
+    throw new SlipwayError('kept-data-differs', 'The kept data is not as it was left, and was not touched.', {
+      evidence: lines.join('\n'),
+      fix: `${remedy} To take it as it is, give --skip-check ${CHECK}.`,
+    });
   }
-  warn(`The data is reattached as it is, though ${lines.join('; ')}.`);
+  warn(`The kept data is taken as it is, though ${lines.join('; ')}.`);
 }

@@ -87,8 +87,10 @@ export async function hasBytes(
   set: KeptSet,
   volume: KeptVolume,
 ): Promise<boolean> {
-  const isInNode = nodes && hasVolumesOnHost && set.moves.some(({ to }) => isWithin(volume.folder ?? '', to));
-  return isInNode || !!(await findBytes(set, volume));
+  return (
+    (!!nodes?.exist && hasVolumesOnHost && set.moves.some(({ to }) => isWithin(volume.folder ?? '', to))) ||
+    !!(await findBytes(set, volume))
+  );
 }
 
 /** Refuses while the cluster is still there to be asked again. */
@@ -97,7 +99,6 @@ export async function requireKeepable(
   { set, unkeepable }: Survey,
   apiReachable: boolean,
 ): Promise<void> {
-  if (place.site.receipt.isUnfinished(CLUSTER_DELETED) && unkeepable.size === 0 && !apiReachable) return;
   const local = set.volumes.filter(({ folder }) => folder !== undefined);
   const seen = await mapConcurrent(local, (each) => hasBytes(place, set, each));
   const missing = local.filter((_, index) => !seen[index]);
@@ -121,17 +122,17 @@ export async function requireKeepable(
     throw refusal('Some volumes would go with the nodes, and cannot be kept.', lines, fix);
   }
   // A volume that was made by hand has no directory until a pod has used it.
-  const lost = missing.filter(({ volume, claim }) => claim && volume.metadata.annotations?.[PROVISIONED_BY]);
+  const lost = missing.filter(
+    ({ volume, claim, folder }) =>
+      claim && (volume.metadata.annotations?.[PROVISIONED_BY] || set.moves.some(({ to }) => to === folder)),
+  );
   if (lost.length === 0) return;
   throw refusal(
     'Some volumes have no directory on this host, so they cannot be kept.',
-    lost.map((each) => `${describeVolume(each)}: ${each.movedFrom ?? join(folderOf(set), each.folder ?? '')}`),
+    lost.map((each) => `${describeVolume(each)}: ${join(folderOf(set), each.folder ?? '')}`),
     'Mount their disk, or make those directories if the data is gone for good, and run the same command.',
   );
 }
-
-/** Prints `files`, `empty` or nothing. */
-const LOOK = 'if [ -d "$1" ] && [ -z "$(ls -A "$1")" ]; then echo empty; elif [ -e "$1" ]; then echo files; fi';
 
 /** Volumes that were made by hand lie inside a node container, which goes whole. Root copies there, so files keep their owners. */
 async function copyOutOfNodes(
@@ -142,11 +143,10 @@ async function copyOutOfNodes(
 ): Promise<void> {
   const { facts, key, settings, receipt } = place.site;
   const copy = join(volumeFolder(key), to);
-  const inNode = (name: string, script: string, ...paths: string[]): Promise<string> =>
-    runtime(facts, ['exec', name, 'sh', '-c', script, 'sh', ...paths], { signal });
+
   const remove = (path: string): Promise<void> => removeAsRoot(path, facts, signal, settings.nodeImage);
   const candidates = nodes.running.filter((name) => !node || name === node);
-  const states = await Promise.all(candidates.map(async (name) => (await inNode(name, LOOK, from)).trim()));
+  const states = await Promise.all(candidates.map((name) => nodes.look(name, from)));
   const holders = candidates.filter((_, index) => states[index] === 'files');
   if (holders.length > 1) {
     throw new SlipwayError('volume-not-saved', `${from} has files in each of ${holders.join(' and ')}.`, {
@@ -156,14 +156,15 @@ async function copyOutOfNodes(
   const source = holders[0] ?? candidates[states.indexOf('empty')];
   // Once the deletion has begun, the node that had the files may be gone, and the copy is all that there is.
   if ((await exists(copy)) && (!source || (!holders[0] && receipt.isUnfinished(CLUSTER_DELETED)))) return;
-  if (candidates.length === 0) {
+  if (candidates.length === 0 && nodes.exist) {
     throw new SlipwayError('volume-not-saved', `${from} lies inside a node that is not running.`, {
       fix: 'Start the cluster with `slipway install`, then run the same command.',
     });
   }
   if (!source) return makeFolder(copy);
   await remove(unfinishedCopyOf(copy));
-  await inNode(source, 'cp -a "$(readlink -f "$1")" "$2"', from, unfinishedCopyOf(join(storageRoot(place), to)));
+  const script = ['sh', '-c', 'cp -a "$(readlink -f "$1")" "$2"', 'sh'];
+  await runtime(facts, ['exec', source, ...script, from, unfinishedCopyOf(join(storageRoot(place), to))], { signal });
   await remove(copy);
   await rename(unfinishedCopyOf(copy), copy);
 }

@@ -103,6 +103,12 @@ export function ownedEntries(set: KeptSet): string[] {
   return [...entries, ...moves.map(({ to }) => unfinishedCopyOf(to))];
 }
 
+/** The directories of a set that are no volume's, such as what a restore replaced, or what no API could be asked about. */
+export function otherFiles(set: KeptSet): string[] {
+  const ofVolumes = new Set(set.volumes.map(({ folder = '' }) => topEntry(folder)));
+  return set.entries.filter((entry) => !ofVolumes.has(entry)).map((entry) => join(folderOf(set), entry));
+}
+
 /** Where a volume's bytes are at this moment. A transaction may be on its way with them. */
 export async function findBytes(set: KeptSet, { folder, movedFrom }: Partial<KeptVolume>): Promise<string | undefined> {
   if (folder === undefined) return undefined;

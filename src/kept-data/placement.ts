@@ -67,30 +67,31 @@ export async function placeVolumes(place: Doomed, found: ClaimedVolume[], begun:
   const isDoomed = (path: string, node?: string): boolean =>
     !isWithin(path, root) && place.erases(path) && !(nodes && pathOnHost(path, node, nodes));
 
-  for (const from of await doomedInStorage(place)) {
-    // A link that an earlier install put back must be put back again.
-    const real = await resolveLinks(from);
-    if (!isWithin(real, root)) addMove(from, basename(from));
-    else if (!moveOf(from)) moves.push({ from, to: relative(root, real) });
-  }
   const mounts = await readMounts();
   const located = await mapConcurrent(found, async (each) => ({
     ...each,
     ...(await locateVolume(place, each.volume, mounts)),
   }));
-  const outermostFirst = located.toSorted((a, b) => (a.path?.length ?? 0) - (b.path?.length ?? 0));
-  for (const { volume, path, node } of outermostFirst) {
-    if (!path || !isDoomed(path, node) || (nodes && whyUnkeepable(volume, path, nodes))) continue;
-    if (PROVISIONED.test(basename(path))) addMove(path, basename(path), node);
-    else if (nodes || (await exists(path))) addMove(path, volume.metadata.name, node);
-  }
-
   const unkeepable = new Map<string, string>();
+  const doomed: Move[] = [];
+  for (const from of await doomedInStorage(place)) {
+    // A link that an earlier install put back must be put back again.
+    const real = await resolveLinks(from);
+    if (!isWithin(real, root)) doomed.push({ from, to: basename(from) });
+    else if (!moveOf(from)) moves.push({ from, to: relative(root, real) });
+  }
+  for (const { volume, path, node } of located) {
+    const reason = nodes && (await whyUnkeepable(volume, path && !isWithin(path, root) ? path : undefined, nodes));
+    if (reason) unkeepable.set(volume.metadata.name, reason);
+    if (reason || !path || !isDoomed(path, node)) continue;
+    if (PROVISIONED.test(basename(path))) doomed.push({ from: path, to: basename(path), node });
+    else if (nodes || (await exists(path))) doomed.push({ from: path, to: volume.metadata.name, node });
+  }
+  for (const { from, to, node } of doomed.sort((a, b) => a.from.length - b.from.length)) addMove(from, to, node);
+
   const volumes = await mapConcurrent(located, async ({ volume, claim, path, node }): Promise<KeptVolume> => {
     const saved = { volume: portable(retained(volume)), claim: claim && portable(claim), node };
-    const reason = nodes && whyUnkeepable(volume, path && isDoomed(path, node) ? path : undefined, nodes);
-    if (reason) unkeepable.set(volume.metadata.name, reason);
-    if (!path || reason) return saved;
+    if (!path || unkeepable.has(volume.metadata.name)) return saved;
     if (isWithin(path, root)) return { ...saved, folder: relative(root, path) };
     const onHost = nodes ? pathOnHost(path, node, nodes) : path;
     const move = !(nodes && onHost) && moveOf(path, node);
@@ -120,11 +121,21 @@ async function locateVolume(
   return { path: isRemote ? resolve('/', named) : await resolveLinks(named), node };
 }
 
-function whyUnkeepable({ spec }: Volume, doomedPath: string | undefined, { binds }: Nodes): string | undefined {
-  if (spec?.csi && !REMOTE_DRIVER.test(spec.csi.driver))
-    return `its driver ${spec.csi.driver} may keep it in the nodes`;
-  const inner = doomedPath && binds.find(({ destination }) => isWithin(destination, doomedPath));
-  return inner ? `a copy of ${doomedPath} would lose the mount ${inner.destination}` : undefined;
+/** `path` is that of a volume outside the volume directory. */
+async function whyUnkeepable(volume: Volume, path: string | undefined, nodes: Nodes): Promise<string | undefined> {
+  const driver = volume.spec?.csi?.driver;
+  if (driver && !REMOTE_DRIVER.test(driver)) return `its driver ${driver} may keep it in the nodes`;
+  if (!path) return undefined;
+  const pinned = nodeOf(volume);
+  if (!pathOnHost(path, pinned, nodes)) {
+    const inner = nodes.binds.find(({ destination }) => isWithin(destination, path));
+    return inner && `a copy of ${path} would lose the mount ${inner.destination}`;
+  }
+  // A pod may have run on a node that lacks the mount.
+  for (const node of pinned ? [] : nodes.running)
+    if (!pathOnHost(path, node, nodes) && (await nodes.look(node, path)) === 'files')
+      return `it also has files inside ${node}, which does not mount ${path}`;
+  return undefined;
 }
 
 /** What would be erased in k3s's own storage directory, whatever the API says. */

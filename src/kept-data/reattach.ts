@@ -71,7 +71,9 @@ async function bindAll(kube: Kube, kept: KeptSet, place: VolumeOwner, uid: strin
     const isSame = !nodes || !onHost || pathOnHost(pathOf(volume as Volume) ?? '', node, nodes) === onHost;
     return isSame ? [] : `the nodes do not mount ${onHost} at ${pathOf(volume as Volume)}`;
   });
-  refuseDifferences(unmounted, kept, site.settings, context.warn);
+  const remedy =
+    'Remove this cluster with --uninstall-cluster, which leaves the data kept, and install again with that mount.';
+  refuseDifferences(unmounted, remedy, site.settings, context.warn);
   if (!open) await writeKept({ ...kept, transaction: { kind: 'reattach' } });
 
   const { namespaces = [], others = [] } = Object.groupBy(kept.objects.filter(isWaiting), ({ kind }) =>

@@ -5,15 +5,23 @@ import { join } from 'node:path';
 import { keyOf } from '../distros/records.ts';
 import type { Step } from '../engine/plan.ts';
 import { exists, ifPresent } from '../host/files.ts';
+import type { Settings } from '../settings/table.ts';
+import { requireAsKept } from './fingerprint.ts';
 import { flushVolumes } from './keep.ts';
 import { asideName, asideSuffix, folderOf, forgetKept, type KeptSet, readKept, writeKept } from './kept-store.ts';
 
-export function setAsideStep(kept: KeptSet): Step {
+export function setAsideStep(kept: KeptSet, settings: Settings): Step {
   const aside = (path: string): string => path.replace(/^[^/]+/, (entry) => `${entry}${asideSuffix(kept)}`);
   return {
     id: 'data.set-aside',
     title: `Set aside the data kept on ${kept.keptAt.slice(0, 10)}`,
     timeoutMs: 3_600_000,
+    async inspect({ warn }) {
+      // What is on a disk that is not mounted would keep its name, and pass for the new cluster's. A change does not matter.
+      const volumes = kept.volumes.filter(({ onHost }) => !onHost);
+      await requireAsKept({ ...kept, volumes, transaction: { kind: 'set-aside' } }, settings, warn);
+      return 'needed';
+    },
     async apply({ signal }) {
       const set: KeptSet = {
         ...kept,

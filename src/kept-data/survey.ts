@@ -19,9 +19,10 @@ import {
   SECRETS,
   selector,
   VOLUMES,
+  type Volume,
 } from '../kube/objects.ts';
 import { toRemember } from '../settings/resolve.ts';
-import { KEPT_FORMAT, type Move } from './kept-format.ts';
+import { KEPT_FORMAT, type KeptVolume, type Move } from './kept-format.ts';
 import { type KeptSet, listKept, ownedEntries, readKept, topEntry, unlistedEntries } from './kept-store.ts';
 import {
   type Doomed,
@@ -67,6 +68,12 @@ export async function survey(place: Doomed, kube: Kube | undefined): Promise<Sur
     const all = kube ? [...carried, ...now] : [...now, ...carried];
     return [...new Map(all.map((item) => [describe(objectOf(item)), item])).values()];
   };
+  /** An install may have been stopped between a volume and its claim. One that has been bound has the claim's UID. */
+  const withWaitingClaim = (each: KeptVolume): KeptVolume => {
+    if (each.claim || (each.volume as Volume).spec?.claimRef?.uid) return each;
+    const { claim } = earlier?.volumes.find(({ volume }) => volume.metadata.name === each.volume.metadata.name) ?? {};
+    return { ...each, claim };
+  };
   const aside = (await listKept(site.key)).filter(({ reattach }) => !reattach).flatMap(ownedEntries);
   const inUse = [...volumes.map(({ folder }) => folder), ...moves.map(({ to }) => to)]
     .flatMap((folder) => (folder ? topEntry(folder) : []))
@@ -80,7 +87,7 @@ export async function survey(place: Doomed, kube: Kube | undefined): Promise<Sur
     reattach: true,
     settings: earlier && open?.kind === 'keep' && !kube ? earlier.settings : toRemember(site.settings, 'host'),
     entries: [...new Set([...(earlier?.entries ?? []), ...(await unlistedEntries(site.key)), ...inUse])],
-    volumes: merge(earlier?.volumes, volumes, ({ volume }) => volume),
+    volumes: merge(earlier?.volumes, volumes.map(withWaitingClaim), ({ volume }) => volume),
     objects: merge(earlier?.objects, found.objects, (object) => object),
     moves,
     fingerprints: waiting?.length ? earlier?.fingerprints : undefined,

@@ -7,6 +7,7 @@ import type { Caller, Intent } from '../engine/caller.ts';
 import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
 import { type Finding, fail, warn } from '../engine/findings.ts';
 import type { Receipt } from '../engine/receipt.ts';
+import { exists } from '../host/files.ts';
 import { listKept } from '../kept-data/kept-store.ts';
 import { commandFor } from './select.ts';
 
@@ -34,12 +35,18 @@ const NAMES: Record<Transaction['kind'], string> = {
 export async function listTransactions(receipt: Receipt, isThere: boolean): Promise<Transaction[]> {
   const isK3s = receipt.cluster.type === 'k3s';
   const command = (...words: string[]): string => commandFor(receipt.cluster, words);
-  const install = command(receipt.settings.server ? `join-${receipt.cluster.role}` : 'install');
+
   const [sets, restore, hasBackup] = await Promise.all([
     listKept(keyOf(receipt.cluster)),
     isK3s ? findOpenRestore(receipt) : undefined,
     isK3s && hasOpenBackup(receipt),
   ]);
+
+  // A join notes its server only at its end.
+  const joined = [receipt, ...sets.filter(({ reattach }) => reattach)].find(
+    ({ cluster, settings }) => cluster.role === 'worker' || settings.server,
+  );
+  const install = command(joined ? `join-${joined.cluster.role}` : 'install');
 
   const open = sets.flatMap(({ name, reattach, transaction }): Transaction | [] => {
     if (transaction?.kind === 'purge') return { kind: 'purge', command: `slipway data purge ${name}` };
@@ -59,7 +66,10 @@ export async function listTransactions(receipt: Receipt, isThere: boolean): Prom
     const { stage, archive = 'FILE', ontoFreshHost } = restore;
     // Only the backup has the settings with which a fresh host is to start.
     const byInstall: Intent[] = stage === 'placed' && !ontoFreshHost ? ['install'] : [];
-    const settledBy: Intent[] | undefined = stage === 'unpacking' ? undefined : ['restore', 'erase', ...byInstall];
+    // Without its archive it cannot be finished, and the volumes must not have to be erased for that.
+    const byKeep: Intent[] = restore.archive && !(await exists(archive)) ? ['keep'] : [];
+    const settledBy: Intent[] | undefined =
+      stage === 'unpacking' ? undefined : ['restore', 'erase', ...byInstall, ...byKeep];
     open.push({
       kind: 'restore',
       command: restore.archive || settledBy ? command('restore', archive) : install,
@@ -89,8 +99,11 @@ export const describeTransaction = ({ kind }: Transaction): string => `${NAMES[k
 
 export function howToSettle({ kind, command, settledBy }: Transaction): string {
   if (kind === 'backup') return `Run the backup again, or \`${command}\`, which clears away what it left.`;
-  const orUndo = kind === 'keep' && settledBy?.includes('install') ? ' An install, or a join, takes it back.' : '';
-  return `Run \`${command}\` to finish it.${orUndo}`;
+  const other = {
+    keep: settledBy?.includes('install') && ' An install, or a join, takes it back.',
+    restore: settledBy?.includes('keep') && ' That file is gone: give another copy, or uninstall k3s with --keep-data.',
+  }[kind as string];
+  return `Run \`${command}\` to finish it.${other || ''}`;
 }
 
 /** One that a live run is still working on is no fault. */

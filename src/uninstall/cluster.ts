@@ -29,6 +29,8 @@ import { describeCluster, type Target } from '../target/target.ts';
 const UNASKED =
   "unless the cluster can be started: generated passwords, the sizes and labels of claims (they are told from their folders' names), and the record of volumes that lie elsewhere";
 
+const UNCOPIED = 'unless the cluster can be started: what volumes that you made by hand hold inside its nodes';
+
 /** Where no k3s is installed, its directories may be another Kubernetes'. */
 export async function mayDeleteCluster({ cluster, local }: Target, signal: AbortSignal): Promise<boolean> {
   if (!local || cluster.type !== 'k3s') return !!local && cluster.capabilities.ours;
@@ -74,8 +76,12 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   if (keeps) {
     const { save, rescue } = keepSteps(place, apiReachable ? cluster : undefined);
     const claims = found.set.objects.filter(({ kind }) => kind === CLAIMS.kind);
+    const isUnasked = isThere && !apiReachable && !worker;
     const data = {
-      removes: isThere && !apiReachable && !worker && open?.kind !== 'keep' ? [UNASKED] : [],
+      removes: [
+        ...(isUnasked && open?.kind !== 'keep' ? [UNASKED] : []),
+        ...(isUnasked && place.nodes ? [UNCOPIED] : []),
+      ],
       keeps: [
         ...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`),
         ...volumes.missing.map((name) => `the record of ${name}, which has no files on this host`),

@@ -29,6 +29,8 @@ const RELEASE_WITHIN_MS = 4_000;
 export interface RestoreHost {
   /** It has a cluster, whose changes since the backup are undone. */
   replaces: boolean;
+  /** Of the k3s that it had before this run. */
+  version?: string;
   interrupted?: RestoreEntry;
 }
 
@@ -37,7 +39,7 @@ export function dataSteps(
   site: LocalCluster,
   verified: VerifiedBackup,
   k3s: K3sBackup,
-  { replaces, interrupted }: RestoreHost,
+  { replaces, version, interrupted }: RestoreHost,
 ): Record<'note' | 'unpack' | 'stop' | 'configure' | 'place', Step> {
   const { receipt, settings } = site;
   const { backup, token = '' } = verified;
@@ -70,7 +72,7 @@ export function dataSteps(
         await unzipSnapshot(restoreStaging(MEMBERS.datastore), signal);
         for (const [index, folder] of folders.entries())
           await unpackVolumes(restoreStaging(MEMBERS.volumes(index)), folder, signal);
-        await reach('replacing');
+        if (isNewHost) await reach('replacing');
       },
     },
     stop: {
@@ -80,6 +82,7 @@ export function dataSteps(
       async apply(context) {
         await holdAtBoot(receipt, context.signal);
         await stopServer(site, { pods: true }, context);
+        await reach('replacing');
       },
     },
     configure: {
@@ -110,7 +113,8 @@ export function dataSteps(
         const onPutBack = async (): Promise<void> => {
           if (password && password !== (await readText(NODE_PASSWORD))) await writeAtomically(NODE_PASSWORD, password);
           // The host has its own cluster again, which another cluster's backup may not replace.
-          if (wasHalfDone) return;
+          // It is whole only if it also has the binary that wrote that datastore.
+          if (wasHalfDone || version !== k3s.version) return;
           await releaseAtBoot(receipt, 'server', withTimeout(RELEASE_WITHIN_MS));
           await closeRestore(receipt);
         };

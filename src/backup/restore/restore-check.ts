@@ -4,7 +4,8 @@ import { findOpenRestore } from '../../distros/journal.ts';
 import { configuredTokens, optionsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { openRecord } from '../../distros/records.ts';
-import { usageError } from '../../engine/errors.ts';
+import { NOTHING_CHANGED, SlipwayError, usageError } from '../../engine/errors.ts';
+import { commandLine } from '../../host/exec.ts';
 import { readText } from '../../host/files.ts';
 import { type Overrides, resolveSettings, toRemember } from '../../settings/resolve.ts';
 import { type Backup, caHashOf, type K3sBackup, passwordOf, type VerifiedBackup } from '../format.ts';
@@ -37,11 +38,20 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   const isOther = halfDone
     ? halfDone.caHash && halfDone.caHash !== caHashOf(token)
     : own && caHashOf(own) !== caHashOf(token);
+  const finish =
+    halfDone?.archive &&
+    `Finish the interrupted restore with \`${commandLine(['slipway', 'restore', halfDone.archive])}\` first.`;
+  const isMixed =
+    finish && halfDone.stage === 'replacing' && halfDone.volumeFolders.length > 0 && !backup.k3s?.volumeFolders;
+  if (isMixed && !isOther) {
+    const message = `An interrupted restore may have replaced some volumes, and this backup has none. ${NOTHING_CHANGED}`;
+    throw new SlipwayError('transaction-open', message, { fix: finish });
+  }
   if (isOther) {
     throw usageError(
       'backup-token-mismatch',
       'This host has another cluster, with another token than the backup. Nothing was changed.',
-      MAKE_ROOM,
+      finish || MAKE_ROOM,
     );
   }
   const demanded = [givenToken ?? [], await configuredTokens(options)].flat();

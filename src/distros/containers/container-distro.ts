@@ -50,7 +50,7 @@ export function containerDistro(tool: ClusterTool): Distro {
     },
     create: (site) => createSteps(tool, site),
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
-    nodes: async (site, signal) => nodesOf(await tool.find(site, signal)),
+    nodes: async (site, signal) => nodesOf(site, await tool.find(site, signal), signal),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
     async remove(site, signal) {
       const found = await tool.find(site, signal);
@@ -60,17 +60,24 @@ export function containerDistro(tool: ClusterTool): Distro {
         keeps: [],
         erases: () => true,
         hasVolumesOnHost,
-        nodes: nodesOf(found),
+        nodes: nodesOf(site, found, signal),
         delete: deleteStep(tool, site),
       };
     },
   };
 }
 
-const nodesOf = (found: FoundCluster | undefined): Nodes => ({
-  running: found?.containers ?? [],
-  binds: found?.binds ?? [],
-});
+const LOOK = 'if [ -d "$1" ] && [ -z "$(ls -A "$1")" ]; then printf empty; elif [ -e "$1" ]; then printf files; fi';
+
+function nodesOf({ facts }: LocalCluster, found: FoundCluster | undefined, signal: AbortSignal): Nodes {
+  return {
+    exist: !!found,
+    running: found?.containers ?? [],
+    binds: found?.binds ?? [],
+    look: (node, path) =>
+      runtime(facts, ['exec', node, 'sh', '-c', LOOK, 'sh', path], { signal }) as ReturnType<Nodes['look']>,
+  };
+}
 
 function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
   const cluster = `${tool.type} cluster ${site.name}`;

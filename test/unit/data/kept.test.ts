@@ -12,7 +12,7 @@ import { requireAsKept, takeFingerprints } from '../../../src/kept-data/fingerpr
 import { parseKept } from '../../../src/kept-data/kept-format.ts';
 import { findBytes, listKept, readKept, unlistedEntries } from '../../../src/kept-data/kept-store.ts';
 import { placeVolumes } from '../../../src/kept-data/placement.ts';
-import { finishSetAside } from '../../../src/kept-data/set-aside.ts';
+import { finishSetAside, setAsideStep } from '../../../src/kept-data/set-aside.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { admitTransactions } from '../../../src/target/transactions.ts';
 
@@ -111,6 +111,21 @@ describe('kept data is looked at', () => {
     await check(set, ['data.fingerprint']);
   });
 
+  test('whatever its files are called', async () => {
+    write(inVolumes(`${ENTRY}/rows`));
+    fs.writeFileSync(Buffer.concat([Buffer.from(inVolumes(`${ENTRY}/caf`)), Buffer.from([0xe9])]), 'Latin-1');
+    fs.symlinkSync('nowhere', inVolumes(`${ENTRY}/dangling`));
+    await check(await sealed());
+  });
+
+  test('before it is set aside, since what is not there cannot be renamed', async () => {
+    const step = setAsideStep(await sealed(), resolveSettings());
+    write(inVolumes(`${ENTRY}/more`));
+    expect(await step.inspect({})).toBe('needed');
+    fs.rmSync(inVolumes(ENTRY), { recursive: true });
+    await expect(step.inspect({})).rejects.toMatchObject({ code: 'kept-data-differs' });
+  });
+
   test('and passes as a copy, or once pods may have written to it', async () => {
     const set = await sealed();
     fs.renameSync(inVolumes(ENTRY), at('old disk'));
@@ -164,6 +179,7 @@ describe('a move', () => {
 
 test('only what would be destroyed moves, and volumes that overlapped still do', async () => {
   const directories = [
+    'k3s/storage',
     'k3s/storage/a',
     'k3s/storage/a/b',
     'k3s/storage/c',
@@ -173,7 +189,7 @@ test('only what would be destroyed moves, and volumes that overlapped still do',
     'alias/a',
   ];
   const site = { key: 'k3s', settings: resolveSettings({ dataDir: at('k3s'), keepData: true }) };
-  const erases = (path: string) => /\/k3s\/(storage|agent)\//.test(path);
+  const erases = (path: string) => /\/k3s\/(storage|agent)(\/|$)/.test(path);
   const check = async (chosen: string[]) => {
     for (const name of ['k3s', 'alias', 'slipway']) fs.rmSync(at(name), { recursive: true, force: true });
     for (const name of ['v0', 'a']) write(inVolumes(`${name}/of-another-volume`));
@@ -195,6 +211,18 @@ test('only what would be destroyed moves, and volumes that overlapped still do',
   };
   const drawn = fc.array(fc.constantFrom(...directories), { maxLength: 5 });
   await fc.assert(fc.asyncProperty(drawn, check), { seed: Number(process.env.SLIPWAY_TEST_SEED ?? 1), numRuns: 60 });
+});
+
+test.for([
+  ['', { onHost: '/etc' }, []],
+  ['files', { onHost: undefined }, ['pg']],
+])('a mount of one node keeps a volume only if another has no files there: %j', async ([inWorker, placed, lost]) => {
+  const binds = [{ node: 'one', source: '/etc', destination: '/pg' }];
+  const nodes = { running: ['one', 'two'], binds, look: async (node: string) => (node === 'two' ? inWorker : 'files') };
+  const site = { key: 'kind-test', settings: resolveSettings({ keepData: true }) };
+  const found = [{ volume: { metadata: { name: 'pg' }, spec: { hostPath: { path: '/pg' } } } }];
+  const { volumes, moves, unkeepable } = await placeVolumes({ distro: {}, site, nodes, erases: () => true }, found, []);
+  expect([{ onHost: volumes[0].onHost }, [...unkeepable.keys()], moves]).toEqual([placed, lost, []]);
 });
 
 describe('an open transaction', () => {
