@@ -111,6 +111,8 @@ export class Model {
 
   see(view: View) {
     this.view = view;
+    // What `data list` has shown of a restore's directory stays there once the data is reattached.
+    this.replaced.push(...view.kept.flatMap(({ files }) => files).filter((path) => path.includes('/before-restore-')));
     for (const canary of this.canaries) {
       const copies = view.files.filter((file) => file.endsWith(`/${canary.name}`));
       if (copies.length > 0) canary.seenAt = copies;
@@ -124,7 +126,7 @@ export class Model {
     if (place === 'claim') return copies.includes(claims.get(claim) + file);
     if (place === 'loose') return copies.length > 0;
     if (place === 'replaced') {
-      const named = [...this.replaced, ...kept.flatMap(({ claims }) => [...claims.values()])];
+      const named = [...this.replaced, ...kept.flatMap(({ claims, files }) => [...claims.values(), ...files])];
       return copies.some((copy) => named.some((directory) => isIn(copy, directory)));
     }
     const sets = kept.filter(({ reattach, claims }) => reattach === (place === 'kept') && claims.has(claim));

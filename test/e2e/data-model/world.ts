@@ -16,7 +16,7 @@ const KIND_CONFIG = 'nodes: [{ role: control-plane, extraMounts: [{ hostPath: /h
 export type Location = string;
 /** The directory of each claim, by the claim's name. */
 export type Claims = Map<string, Location>;
-export type KeptSet = { name: string; reattach: boolean; claims: Claims };
+export type KeptSet = { name: string; reattach: boolean; claims: Claims; files: Location[] };
 /** Claims that share files. Each one's directory lies at `offset` in that of the first. */
 export type Group = { layout: Layout; claims: { name: string; offset: string }[]; own?: Location };
 export type Outcome = { code: number; stderr: string; json: ReturnType<typeof JSON.parse>; wasSignalled: boolean };
@@ -87,7 +87,11 @@ export class World {
       const [path, node = on] = where.split(' on ');
       return [claim.replace('shop/', ''), `${node}:${path}`];
     };
-    const kept: KeptSet[] = json.kept.map((set) => ({ ...set, claims: new Map(set.volumes.map(locate)) }));
+    const kept: KeptSet[] = json.kept.map((set) => ({
+      ...set,
+      claims: new Map(set.volumes.map(locate)),
+      files: (set.files ?? []).map((path) => `${on}:${path}`),
+    }));
     return { kept, transactions: (json.transactions ?? []) as { kind: string; command: string }[] };
   }
 
