@@ -30,7 +30,7 @@ export async function listRecords(): Promise<Receipt[]> {
   const files = await namesIn(join(stateFolder(), RECEIPT_FOLDER));
   const named = files.flatMap((file) => {
     const [, type, name] = /^(k3s|k3d|kind|minikube|existing)(?:-(.+))?\.json$/.exec(file) ?? [];
-    return type ? [{ type, name: name ?? type }] : [];
+    return type ? [{ type, name: name ?? type, ...(type === 'existing' && { uid: name }) }] : [];
   });
   return Promise.all(named.map(openRecord));
 }

@@ -106,6 +106,9 @@ const PLAIN_BYTES = 64 * 1024;
 /** What Kubernetes lets a ConfigMap hold. */
 export const RECEIPT_BYTES = 1024 * 1024;
 
+/** Far more than a receipt of that size holds, and far less than one of zeros would. */
+const UNPACKED_BYTES = 64 * RECEIPT_BYTES;
+
 type ReceiptFields = Pick<ConfigMap, 'data' | 'binaryData'>;
 
 export function packedSize(receipt: unknown): number {
@@ -124,7 +127,7 @@ export function fromReceiptData(stored: ReceiptFields | undefined): string | und
   const packed = stored?.binaryData?.[PACKED];
   if (packed === undefined) return stored?.data?.[PLAIN];
   try {
-    return gunzipSync(Buffer.from(packed, 'base64')).toString();
+    return gunzipSync(Buffer.from(packed, 'base64'), { maxOutputLength: UNPACKED_BYTES }).toString();
   } catch {
     // Damaged, as text that is not JSON is.
     return '';

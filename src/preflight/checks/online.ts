@@ -7,6 +7,7 @@ import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import { canConnect } from '../../host/connect.ts';
 import { exec, which } from '../../host/exec.ts';
 import { cacheFolder } from '../../host/paths.ts';
+import { parseSetting } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Check, type Contact, count, isFirstServer, type Probes, type Subject } from '../check.ts';
 import { needsContainerPolicy } from './platform.ts';
@@ -102,7 +103,8 @@ async function contact(url: string, settings: Settings, signal: AbortSignal): Pr
 }
 
 async function contactApi(settings: Settings, signal: AbortSignal): Promise<Contact> {
-  const url = new URL(settings.apiUrl);
+  // An agent that someone else deployed may have an address with no scheme.
+  const url = new URL(parseSetting('apiUrl', settings.apiUrl, "The agent's API address"));
   const [answer, direct] = await Promise.all([
     contact(url.href, settings, signal),
     proxyFor(url)
