@@ -1,10 +1,10 @@
-import { rename, symlink } from 'node:fs/promises';
+import { rename, stat, symlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { removeTree } from './delete.ts';
 import { run } from './exec.ts';
 import { readMounts } from './facts/disks.ts';
-import { exists, holdsFiles, makeFolder, resolveLinks, syncPath } from './files.ts';
+import { exists, holdsFiles, ifPresent, makeFolder, syncPath } from './files.ts';
 
 export const unfinishedCopyOf = (path: string): string => `${path}.partial`;
 /** The source gets this name once its copy is whole and on the disk, so that half of it never passes for the data. */
@@ -64,8 +64,10 @@ async function settleMove(from: string, to: string, signal: AbortSignal): Promis
   });
 }
 
+/** By a symbolic link or by a bind mount. */
 async function isLinked(from: string, to: string): Promise<boolean> {
-  return (await resolveLinks(from)) === (await resolveLinks(to));
+  const [one, other] = await Promise.all([from, to].map((path) => ifPresent(stat(path, { bigint: true }))));
+  return !!one && one.dev === other?.dev && one.ino === other.ino;
 }
 
 async function isMountPoint(path: string): Promise<boolean> {
