@@ -4,7 +4,7 @@ import { chmod, rename, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { pollUntil } from '../engine/async.ts';
 import { codeOf } from '../engine/errors.ts';
-import { type Lock, takeLock } from '../engine/lock.ts';
+import type { Lock } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
 import { ifPresent, makeFolder, readText } from '../host/files.ts';
 import { cacheFolder } from '../host/paths.ts';
@@ -44,6 +44,7 @@ export async function withEntry<T>(
   signal: AbortSignal = new AbortController().signal,
 ): Promise<T> {
   await makeFolder(dirname(path));
+  const { takeLock } = await import('../engine/lock.ts');
   const attempt = async (): Promise<Lock | undefined> => {
     try {
       return takeLock(join(dirname(path), '.lock'), 'download');
