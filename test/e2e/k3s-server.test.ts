@@ -157,5 +157,7 @@ test('a kubectl that the user has put in its place is theirs, at a rerun and at 
   await server.must('rm -r /home/dev/.kube/cache /root/.kube /home/guest/.kube -f');
   await succeed(server, ['uninstall', '--force', '--uninstall-k3s'], dev);
   await server.must(`cmp /opt/lab/kubernetes/1.34.3/kubectl ${KUBECTL} && rm ${KUBECTL}`);
+  // These were there before the install, so they stay, with nothing in them.
+  await server.must(['rmdir', '/var/lib/kubelet', `${DATA}/agent`, DATA]);
   expect(await hostState(server)).toBe(before);
 });

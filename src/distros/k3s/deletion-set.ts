@@ -15,6 +15,14 @@ const NODE_DIRECTORIES: Record<string, RegExp> = {
   [NODE_IDENTITY_FOLDER]: /^(password|id)$/,
 };
 
+/** A k3s that is still starting makes these while the list is being read, and before it is stopped. */
+const MADE_AT_START = [
+  ...RUNTIME_DIRECTORIES,
+  '/var/lib/cni/flannel',
+  '/var/lib/cni/results',
+  '/var/lib/cni/networks/cbr0',
+];
+
 /** The same below the data directory. `slipway-` marks a bundle's images, and `before-restore-` what a restore replaced. */
 const DATA_DIRECTORIES: Record<string, RegExp> = {
   agent:
@@ -91,13 +99,15 @@ export function deletionSet(footprint: Footprint, before: string[] | undefined):
     if (before && isNew(directory) && !neverWhole.includes(directory)) return [directory];
     return paths.filter((path) => shared[directory]?.test(basename(path)) && isNew(path) && !(path in shared));
   });
-  const all = [...made, ...(mark === 'none' ? [] : footprint.programs.filter(isNew)), ...footprint.own];
+  const present = Object.values(listings).flat();
+  const coming = MADE_AT_START.filter(
+    (path) => ownsNode && mark === 'installed' && isNew(path) && !(path in listings) && !present.includes(path),
+  );
+  const all = [...made, ...coming, ...(mark === 'none' ? [] : footprint.programs.filter(isNew)), ...footprint.own];
   const removes = all.filter((path) => !all.some((other) => other !== path && isWithin(path, other)));
   return {
     removes,
-    keeps: Object.values(listings)
-      .flat()
-      .filter((path) => !(path in shared) && !removes.some((removed) => isWithin(path, removed))),
+    keeps: present.filter((path) => !(path in shared) && !removes.some((removed) => isWithin(path, removed))),
     prunes: Object.keys(shared)
       .filter((path) => isNew(path) && (isUsed(path) || path in CONFIG_DIRECTORIES))
       .reverse(),

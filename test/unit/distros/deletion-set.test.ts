@@ -114,6 +114,12 @@ test('nor is a network that Podman has made since', async () => {
   expect((await installAndRemove([], {}, { later })).left).toEqual(later);
 });
 
+test('what a k3s that is still starting makes after the list was shown is on that list', () => {
+  const host = { dataDir: '/mnt', role: 'server', mark: 'installed', listings: {}, programs: [], own: [] };
+  const made = NODE_FILES.filter((path) => !path.startsWith('/etc/'));
+  expect(covered(made, deletionSet(host as Footprint, []).removes)).toEqual(made);
+});
+
 test('a receipt alone lets nothing go', async () => {
   const { set, left } = await installAndRemove([], { mark: 'none', programs: ['/usr/local/bin/k3s'] });
   expect(set).toMatchObject({ removes: [], ownsNode: false });
