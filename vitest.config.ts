@@ -1,4 +1,5 @@
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** As Bun's bundler does. */
 const shellAsText = {
@@ -6,8 +7,18 @@ const shellAsText = {
   transform: (text: string, id: string) => (id.endsWith('.sh') ? `export default ${JSON.stringify(text)}` : undefined),
 };
 
+/** Files start largest first. These are small and run long, so they would end the run alone, with a core idle. */
+class LongestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const isLong = ({ moduleId }: TestSpecification) => /e2e\/(apps|data-model)\.test\.ts$/.test(moduleId);
+    const sorted = await super.sort(files);
+    return [...sorted.filter(isLong), ...sorted.filter((file) => !isLong(file))];
+  }
+}
+
 export default defineConfig({
   test: {
+    sequence: { sequencer: LongestFirst },
     // An e2e file runs whole clusters: three at once keep two cores busy, and more only slow each other down.
     maxWorkers: 3,
     projects: [

@@ -36,8 +36,12 @@ const DISTRIBUTIONS = [
   { type: 'k3s', docker: false, workers: 0, state: '/var/lib/slipway', stop: 'sudo systemctl stop k3s' },
   { type: 'kind', ...inContainers },
   // With no worker to copy, the one that is added joins through the load balancer.
-  { type: 'k3d', ...inContainers, workers: 0 },
-  { type: 'minikube', ...inContainers },
+  ...(fullRun
+    ? [
+        { type: 'k3d', ...inContainers, workers: 0 },
+        { type: 'minikube', ...inContainers },
+      ]
+    : []),
 ];
 
 const VERSIONS = { KIND_K8S_VERSION: 'v1.34.3', K3D_K3S_VERSION: 'v1.34.3-k3s1', KUBERNETES_VERSION: 'v1.34.3' };

@@ -13,8 +13,7 @@ const LEDGER = {
 
 describe.each([
   { type: 'k3s', doomed: '/var/lib/rancher/k3s/storage/by-hand' },
-  { type: 'kind', doomed: '/mnt/by-hand' },
-  ...(fullRun ? ['k3d', 'minikube'].map((type) => ({ type, doomed: '/mnt/by-hand' })) : []),
+  ...(fullRun ? ['kind', 'k3d', 'minikube'].map((type) => ({ type, doomed: '/mnt/by-hand' })) : []),
 ])('on $type', ({ type, doomed }) => {
   let host: Host;
   const lab = useLab(async (lab) => {
