@@ -31,7 +31,8 @@ function settingRow(key: SettingKey): string[] {
     help,
     default: usual,
     otherwise = '',
-    remember = '',
+    inSecret,
+    remember = inSecret ? 'cluster, in a Secret' : '',
     repeats,
   } = SETTINGS[key];
   const shown = typeof usual === 'boolean' ? (usual ? 'On' : 'Off') : code(usual);

@@ -38,6 +38,10 @@ export interface Report extends Stage {
   warnings?: Finding[];
   text?: Text[];
   unredactedJson?: object;
+  /** For a write outside any plan, which was made, or in a dry run would be. */
+  changed?: boolean;
+  /** Goes on for the user once the result is shown and the locks are released, and gives the exit code. */
+  afterwards?(): Promise<number>;
   /** The command fails with it, once the rest is shown. */
   error?: SlipwayError;
 }

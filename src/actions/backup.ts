@@ -1,72 +1,230 @@
+import { createReadStream } from 'node:fs';
 import { BACKUP_TIMEOUT_MS, createBackup, serverWithData } from '../backup/create.ts';
 import { datastoreKind } from '../backup/datastore.ts';
 import type { Backup } from '../backup/format.ts';
+import type { Freeze } from '../backup/freeze.ts';
+import { findRepository, type Repository, withRepository } from '../backup/repository/access.ts';
+import { describeBytes, shortId } from '../backup/repository/snapshots.ts';
+import { requireSafePlace, snapshotSteps } from '../backup/repository/steps.ts';
+import { noteFailure, noteSuccess, timerRun } from '../backup/schedule/outcome.ts';
+import { withSchedule } from '../backup/schedule/saved.ts';
+import { temporaryArchive } from '../backup/source.ts';
 import { CLUSTER_STARTED } from '../distros/distro.ts';
+import { externalDatastore } from '../distros/k3s/external-datastore.ts';
+import { installedRole } from '../distros/k3s/layout.ts';
 import type { Caller } from '../engine/caller.ts';
-import { SlipwayError, usageError } from '../engine/errors.ts';
+import { codeOf, messageOf, SlipwayError, toSlipwayError, usageError } from '../engine/errors.ts';
+import type { Plan } from '../engine/plan.ts';
 import { outputFile } from '../host/archive.ts';
+import { badOutput } from '../host/writable.ts';
+import { PIPE } from '../settings/parsers.ts';
 import { findTarget } from '../target/open.ts';
-import { describeCluster, describeTarget, needsStarting, type Target } from '../target/target.ts';
+import {
+  describeCluster,
+  describeTarget,
+  k3sSite,
+  needsStarting,
+  type Target,
+  withSettings,
+} from '../target/target.ts';
 import type { Action, Report } from './action.ts';
 import { startFirst } from './install-steps.ts';
 import { recoveryOf } from './recovery.ts';
 
-export async function run(caller: Caller): Promise<Action> {
-  const found = await findTarget(caller);
-  const { withVolumes, dryRun, dataDir } = found.settings;
-  const { path, owner } = await outputFile(found.settings, 'backup');
-  const server = await serverWithData(found);
-  if (!server) acceptAgentOnly(caller, found);
+/** What depends on where the backup goes. */
+type Destination = (target: Target) => { to: string; plan: Plan; report(): Promise<Report>; lacking?(): string[] };
 
-  const backUp = async (target: Target): Promise<Action> => {
-    let backup: Backup;
+export async function run(asked: Caller): Promise<Action | Report> {
+  const { schedule, repository } = asked.settings;
+  if (schedule) return (await import('./backup-schedule.ts')).run(asked, schedule);
+  try {
+    const caller = await withSchedule(asked);
+    return await backUpNow(caller, caller !== asked && !repository);
+  } catch (error) {
+    if (timerRun()) await noteFailure(toSlipwayError(error), asked);
+    throw error;
+  }
+}
+
+async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
+  const repository = await chosenRepository(given);
+  const caller = repository ? withRepository(given, repository) : given;
+  if (!repository) requireArchiveSettings(caller);
+  const found = await findTarget(caller);
+  const { dryRun, dataDir } = found.settings;
+  const destination = await (repository
+    ? toRepository(caller, found, repository, isScheduled)
+    : toArchive(caller, found));
+  const server = await serverWithData(found);
+  const hasVolumes = !!server || (!!repository && !!k3sSite(found) && installedRole() === 'worker');
+  if (!hasVolumes) acceptAgentOnly(caller, found);
+  const withVolumes = hasVolumes && (found.settings.withVolumes ?? !!repository);
+
+  const backUp = async (opened: Target): Promise<Action> => {
+    const target = withSettings(opened, { withVolumes });
+    const { to, plan, report, lacking } = destination(target);
+    const began = Date.now();
+    const isRecorded = !!k3sSite(target);
+    // A server on an external datastore never saves volumes, so its schedule cannot be waiting for them.
+    const isComplete = withVolumes || (isRecorded && !!externalDatastore(dataDir));
+    const succeeded = (): Promise<void> =>
+      noteSuccess({ to, isComplete, tookMs: Date.now() - began, lacking: lacking?.() }, caller);
     return {
       target: describeTarget(target),
       settings: target.settings,
       recovery: recoveryOf(target.receipt, target.transactions),
-      overview: [withVolumes && "This host's pods stop while their volumes are copied, and then start again."],
-      consent: withVolumes ? {} : undefined,
-      plan: {
-        id: 'backup.write',
-        title: `Back up to ${path}, and read it back`,
-        timeoutMs: BACKUP_TIMEOUT_MS,
-        async apply(context) {
-          backup = await createBackup(target, path, { withVolumes, owner }, context);
-        },
+      overview: [
+        withVolumes && 'Pods that write to volumes are frozen for a moment, while the last changes are copied.',
+      ],
+      plan,
+      async onFailure(error, { steps }) {
+        // The snapshot counts even if the old ones could not be deleted.
+        if (isRecorded && steps.some(({ id, outcome }) => id === 'backup.snapshot' && outcome === 'changed'))
+          await succeeded();
+        if (isRecorded) await noteFailure(error, caller);
+        return error;
       },
-      report: async () => backupReport(path, backup, withVolumes),
+      async report() {
+        if (isRecorded) await succeeded();
+        return report();
+      },
     };
   };
-  // A killed backup leaves k3s stopped. Only a running etcd gives a snapshot, whereas SQLite can be copied as it lies.
+  // A killed backup can leave k3s stopped. Only a running etcd gives a snapshot, whereas SQLite can be copied as it lies.
   const isEtcdLeftStopped = server?.receipt.isUnfinished(CLUSTER_STARTED) && (await datastoreKind(dataDir)) === 'etcd';
   return isEtcdLeftStopped && needsStarting(found) && !dryRun ? startFirst(caller, found, backUp) : backUp(found);
 }
 
-function backupReport(path: string, { k3s, identity }: Backup, withVolumes: boolean): Report {
-  const volumes = k3s?.volumeFolders ?? [];
+/** RESTIC_REPOSITORY may be set for other reasons, so --output wins over it, as a flag does over any variable. */
+export async function chosenRepository(caller: Caller): Promise<Repository | undefined> {
+  const { settings, sources } = caller;
+  if (!settings.output) return findRepository(caller);
+  const [ofOutput, ofRepository] = [sources.output?.source, sources.repository?.source];
+  if (settings.repository && ofOutput === ofRepository)
+    throw usageError('bad-usage', 'A backup goes either to --output or to --repository.', 'Give only one of the two.');
+  return ofRepository === 'flag' ? findRepository(caller) : undefined;
+}
+
+function requireArchiveSettings({ settings, sources }: Caller): void {
+  if (settings.keep && sources.keep?.source === 'flag')
+    throw usageError('bad-usage', '--keep counts the snapshots in a repository.', 'Give --repository too.');
+  if (settings.output !== PIPE) return;
+  if (settings.json) throw badOutput('--json and `--output -` both need standard output.', 'Give only one of the two.');
+  if (process.stdout.isTTY) {
+    const fix = 'Pipe it to a program, or give a file to --output.';
+    throw badOutput('Standard output is a terminal, and the archive holds every secret of the cluster.', fix);
+  }
+}
+
+async function toRepository(
+  { lock }: Caller,
+  found: Target,
+  repository: Repository,
+  isScheduled: boolean,
+): Promise<Destination> {
+  // The copies for any cluster go to one directory.
+  await lock();
+  await requireSafePlace(repository, found);
+  const { address } = repository;
+  return (target) => {
+    const { withVolumes = false } = target.settings;
+    const { save, retain, result } = snapshotSteps(target, repository, { withVolumes, isScheduled });
+    const report = async (): Promise<Report> => {
+      const { backup, isRepositoryNew, deleted, saved } = result;
+      const { id, bytes, addedBytes, freeze } = saved;
+      const volumes = saved.volumes.map(({ folder }) => folder);
+      return {
+        json: {
+          backup: { repository: address, snapshot: id, ...toJson(backup, volumes, freeze), bytes, addedBytes, deleted },
+        },
+        text: [
+          isRepositoryNew && `\nThere was no repository at ${address}, so Slipway made one.`,
+          `\nThe snapshot ${shortId(saved)} holds ${describeContents(backup, volumes)}.`,
+          withVolumes && volumes.length === 0 && 'This host has no volumes.',
+          `It added ${describeBytes(addedBytes ?? 0)} to ${address}.${describeFreeze(freeze)}`,
+          deleted.length > 0 && `Deleted: ${deleted.map((each) => shortId({ id: each })).join(', ')}.`,
+        ],
+      };
+    };
+    return { to: address, plan: [save, retain], report, lacking: withVolumes ? () => result.saved.lacking : undefined };
+  };
+}
+
+async function toArchive({ note }: Caller, { settings }: Target): Promise<Destination> {
+  const file = settings.output === PIPE ? undefined : await outputFile(settings, 'backup');
+  return (target) => {
+    const { withVolumes } = target.settings;
+    let made: Awaited<ReturnType<typeof createBackup>>;
+    return {
+      to: file?.path ?? 'standard output',
+      plan: {
+        id: 'backup.write',
+        title: file ? `Back up to ${file.path}, and read it back` : 'Back up to standard output',
+        timeoutMs: BACKUP_TIMEOUT_MS,
+        async apply(context) {
+          // A pipe too gets only an archive that has been read back.
+          const path = file?.path ?? (await temporaryArchive());
+          made = await createBackup(target, path, { withVolumes, owner: file?.owner }, context);
+          if (!file) await sendToPipe(path, context.signal);
+        },
+      },
+      async report() {
+        const { backup, freeze } = made;
+        const volumes = backup.k3s?.volumeFolders ?? [];
+        const lacks = backup.k3s && !withVolumes ? ' It holds no volumes; --with-volumes adds them.' : '';
+        const caution = backup.k3s
+          ? ' It is not encrypted and holds every secret of the cluster: keep it private, and on another machine.'
+          : '';
+        const text = `\n${file?.path ?? 'The archive'} holds ${describeContents(backup, volumes)}.${lacks}${caution}${describeFreeze(freeze)}`;
+        if (!file) note(text);
+        return { json: { backup: { path: file?.path, ...toJson(backup, volumes, freeze) } }, text: [file && text] };
+      },
+    };
+  };
+}
+
+/** Only `process.stdout` waits for a pipe that is full. A stream on the same descriptor would fail. */
+async function sendToPipe(path: string, signal: AbortSignal): Promise<void> {
+  process.stdout.on('error', () => {});
+  for await (const bytes of createReadStream(path, { signal })) {
+    const error = await new Promise((resolve) => process.stdout.write(bytes, resolve));
+    if (!error) continue;
+    if (codeOf(error) === 'ENOSPC') throw error;
+    throw new SlipwayError('bad-output', 'The program that reads the backup ended before it had all of it.', {
+      evidence: messageOf(error),
+      fix: 'Fix what that program reports, then run the same command.',
+    });
+  }
+}
+
+function toJson({ k3s }: Backup, volumes: string[], freeze: Freeze | undefined): object {
+  return { k3s: k3s?.version, datastore: k3s?.datastore, volumes, frozenPods: freeze?.pods, frozenMs: freeze?.ms };
+}
+
+function describeContents({ k3s, identity }: Backup, volumes: string[]): string {
   const contents = [
     k3s && `the datastore (${k3s.datastore}) and token of k3s ${k3s.version}`,
     'the settings',
     identity && "the agent's identity",
     ...volumes.map((folder) => `the volumes in ${folder}`),
   ];
-  const caution = k3s ? ' It opens every secret of the cluster: keep it private, and on another machine.' : '';
-  const lacks = k3s && !withVolumes ? ' It holds no volumes; --with-volumes adds them.' : '';
-  return {
-    json: { backup: { path, k3s: k3s?.version, datastore: k3s?.datastore, volumes } },
-    text: [`\n${path} holds ${contents.filter(Boolean).join(', ')}.${lacks}${caution}`],
-  };
+  return contents.filter(Boolean).join(', ');
+}
+
+function describeFreeze(freeze: Freeze | undefined): string {
+  if (!freeze?.pods) return '';
+  return ` ${freeze.pods === 1 ? 'One pod was' : `${freeze.pods} pods were`} frozen for ${(freeze.ms / 1000).toFixed(2)} s.`;
 }
 
 function acceptAgentOnly({ warn }: Caller, target: Target): void {
   const { local, receipt, previous, settings } = target;
   if (receipt.cluster.role === 'worker' || (local ? local.state === 'absent' : !previous.agentImage)) {
     throw new SlipwayError('nothing-to-back-up', 'Neither a server nor a PipeOps agent is here.', {
-      fix: 'Run it on a k3s server, or name the cluster with --context.',
+      fix: "Run it on a k3s server, or name the cluster with --context. For a worker's volumes, give --repository.",
     });
   }
   const reason = `The datastore of ${describeCluster(target)} is not one that Slipway can copy`;
   if (settings.withVolumes)
     throw usageError('bad-setting', `${reason}, and volumes are of no use without it.`, 'Leave out --with-volumes.');
-  warn(`${reason}, so this backup holds only the settings and the agent's identity.`);
+  warn('backup.agent-only', `${reason}, so this backup holds only the settings and the agent's identity.`);
 }

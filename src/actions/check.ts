@@ -2,6 +2,7 @@ import { takeBundle } from '../bundle/take.ts';
 import { type Caller, withIntent, withoutLocks } from '../engine/caller.ts';
 import type { Finding } from '../engine/findings.ts';
 import { accessFailure } from '../preflight/cluster.ts';
+import { withEffectiveSettings } from '../target/ineffective.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { chooseTarget } from '../target/open.ts';
 import { describeHost, type Target } from '../target/target.ts';
@@ -22,7 +23,8 @@ export async function run(given: Caller): Promise<Report> {
     const findings = [accessFinding(error)];
     return { findings, error: preflightError({ findings }, []) };
   }
-  const target = (await bundle?.fit(found)) ?? found;
+  const effective = await withEffectiveSettings(caller, found);
+  const target = (await bundle?.fit(effective)) ?? effective;
   const [host, addons] = await Promise.all([
     checkTarget(caller, target, online),
     planAddonsFor(caller, target).catch((error) => ({ findings: [accessFinding(error)] })),

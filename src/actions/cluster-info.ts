@@ -1,5 +1,5 @@
 import { optionsInForce } from '../distros/k3s/in-force.ts';
-import { issueToken, joinLine, serverUrl } from '../distros/k3s/join/token.ts';
+import { issueToken, joinLine, outerAddress, serverUrl } from '../distros/k3s/join/token.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import { userEntries } from '../distros/user-kubeconfig.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
@@ -47,6 +47,7 @@ export async function run(caller: Caller): Promise<Report> {
       cluster: { type: cluster.type, server, version, nodes: nodes.length, ready },
       kubeconfig: { file, context },
     },
+    changed: isK3sServer(target) && settings.dryRun,
     text: [{ table }, `\nUse the cluster:\n  ${kubectl} ${commandLine(['--context', context, 'get', 'nodes'])}`],
     next: async () =>
       isK3sServer(target) && !settings.dryRun
@@ -70,6 +71,7 @@ export async function joinCommandReport({ signal }: Caller, target: Target, made
   const { id, token, expires } = await issueToken(kube, cluster.access, request);
   const command = joinLine(server, token, settings);
   return {
+    changed: true,
     unredactedJson: { join: { command, server, token, expires } },
     text: [
       `\nTo add a worker, run this on it before ${expires.replace('T', ' ').replace('Z', ' UTC')}:`,
@@ -84,5 +86,5 @@ export async function joinCommandReport({ signal }: Caller, target: Target, made
 /** The address at which other machines reach this host's k3s server. */
 async function ownServerUrl({ settings }: Target): Promise<string> {
   const port = (await optionsInForce('server')).get('https-listen-port')?.at(-1);
-  return serverUrl(String(settings.publicAddress ?? settings.nodeIp), port);
+  return serverUrl(outerAddress(settings), port);
 }

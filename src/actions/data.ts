@@ -16,9 +16,9 @@ import { finishSetAside } from '../kept-data/set-aside.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { ConfigMap, Volume } from '../kube/objects.ts';
-import { keptByOtherAccount } from '../target/known.ts';
+import { givenNames, keptByOtherAccount } from '../target/known.ts';
 import { findRemovalTarget, findTarget } from '../target/open.ts';
-import { commandFor } from '../target/select.ts';
+import { commandFor, isAmong } from '../target/select.ts';
 import { describeHost, needsStarting, type Target } from '../target/target.ts';
 import { listTransactions, transactionFinding } from '../target/transactions.ts';
 import type { Action, Report } from './action.ts';
@@ -118,10 +118,12 @@ export async function purge(given: Caller, [wanted]: string[]): Promise<Action |
 }
 
 /** This user's kept data. One who has none means root's, since that is where k3s's is. */
-async function keptOnHost({ requireRoot, note, lock }: Caller, wanted?: string): Promise<KeptSet[]> {
+async function keptOnHost({ requireRoot, note, lock, settings }: Caller, wanted?: string): Promise<KeptSet[]> {
   // Before the lists are read, since another run may be about to reattach them.
   if ((await listKept()).length > 0) await lock();
-  const sets = await listKept();
+  const sets = (await listKept()).filter(
+    (set) => !settings.name || isAmong(settings.name, [set.name, set.cluster.name, ...givenNames(set.settings)]),
+  );
   const others = await keptByOtherAccount();
   if (others.length === 0) return sets;
   if (isRoot()) note(`${invokingUser().name} has kept data too: see \`slipway data list\`, without sudo.`);
@@ -131,7 +133,7 @@ async function keptOnHost({ requireRoot, note, lock }: Caller, wanted?: string):
 }
 
 const warnUnasked = ({ warn }: Caller, reason: string): undefined =>
-  void warn(`Data that was kept inside a cluster is not listed. ${reason}`);
+  void warn('kept-data.unlisted', `Data that was kept inside a cluster is not listed. ${reason}`);
 
 /** A cluster that cannot be asked is named in a warning. */
 function unlessUnreadable<T>(caller: Caller, finding: Promise<T>): Promise<T | undefined> {

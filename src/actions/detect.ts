@@ -79,7 +79,7 @@ function describeRuntime(runtime: ContainerRuntime | undefined, disk: Disk | und
   const { program, version, state, rootless, inVm, cpus = 0, memoryMb = 0 } = runtime;
   return joined([
     version ? `${program} ${version}` : program,
-    state,
+    state === 'remote' ? `on another machine, at ${runtime.daemon?.address}` : state,
     rootless && 'rootless',
     inVm && `in a VM with ${count(cpus, 'CPU')} and ${size(memoryMb)}`,
     disk?.freeMb !== undefined && `${size(disk.freeMb)} of disk free`,

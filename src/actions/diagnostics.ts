@@ -90,7 +90,7 @@ async function clusterFindings(target: Target | undefined, report: Collector, si
   const message = `The ${target.cluster.type} cluster on this host ${isRunning ? 'does not answer' : 'is not running'}.`;
   report.missing.cluster = message;
   return [
-    fail('cluster', message, 'See the findings above and its journal in the archive; `slipway install` starts it.'),
+    fail('cluster', message, 'See the findings above and its journal in the archive; `slipway start` starts it.'),
   ];
 }
 

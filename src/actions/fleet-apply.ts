@@ -6,13 +6,24 @@ import { usageError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
 import type { Step } from '../engine/plan.ts';
 import { applyFleet } from '../fleet/apply.ts';
-import { Control } from '../fleet/control.ts';
+import { type FleetBackup, readFleetBackup, requireBackupPassword, scheduleBackups } from '../fleet/backups.ts';
+import { Control, type FleetRecord } from '../fleet/control.ts';
 import { readFleet } from '../fleet/file.ts';
 import { type FleetApplyContext, saveKubeconfigStep } from '../fleet/host-steps.ts';
-import { checkFleet, clusterGiven, missedFindings, nodeGiven, planFleet, primaryOf } from '../fleet/plan.ts';
+import { checkTaints, checkVolumes } from '../fleet/placement.ts';
+import {
+  checkFleet,
+  clusterGiven,
+  type FleetPlan,
+  missedFindings,
+  nodeGiven,
+  planFleet,
+  primaryOf,
+} from '../fleet/plan.ts';
 import { describePruning } from '../fleet/prune.ts';
 import { FleetRun, type InspectedHost } from '../fleet/run.ts';
-import { count } from '../preflight/check.ts';
+import type { Node } from '../kube/objects.ts';
+import { count, waive } from '../preflight/check.ts';
 import { parseSetting } from '../settings/resolve.ts';
 import { type Action, mayFixHost, preflightError, type Text } from './action.ts';
 import { type FleetWork, fleetAction } from './fleet-action.ts';
@@ -20,24 +31,28 @@ import { type FleetWork, fleetAction } from './fleet-action.ts';
 export async function run(caller: Caller): Promise<Action> {
   const fleet = readFleet(caller.settings.fleetFile);
   const overrides = { ...fleet.given, ...caller.overrides };
+  const backup = fleet.backup && (await readFleetBackup(caller, fleet.backup));
   const path = overrides.bundle;
-  if (!path) return fleetAction(new FleetRun(caller, 'fleet apply', fleet), planApply);
+  if (!path) return fleetAction(new FleetRun(caller, 'fleet apply', fleet), (each) => planApply(each, backup));
 
   // Before it is sent anywhere.
   caller.note(`Verifying ${path}`);
   const bundle = await verifyBundle(path, caller.signal);
   const withVersion = withOverrides(caller, { ...caller.overrides, ...versionOf(bundle, overrides) });
   const program = { platform: bundle.platform, unpack: () => programIn(path, bundle, caller.signal) };
-  return fleetAction(new FleetRun(withVersion, 'fleet apply', fleet, program), (each) => planApply(each, bundle));
+  return fleetAction(new FleetRun(withVersion, 'fleet apply', fleet, program), (each) =>
+    planApply(each, backup, bundle),
+  );
 }
 
 /** Looks at every host and plans the whole, changing none. */
-async function planApply(fleetRun: FleetRun, bundle?: Bundle): Promise<FleetWork> {
+async function planApply(fleetRun: FleetRun, backup?: FleetBackup, bundle?: Bundle): Promise<FleetWork> {
   const { fleet, caller, settings } = fleetRun;
   // Any server may turn out to be the one that keeps the cluster's settings, so each gets the files that those name.
-  const { reached, missed } = await fleetRun.inspect((host) =>
-    (host.role === 'server' ? clusterGiven : nodeGiven)(host, caller.overrides),
-  );
+  const { reached, missed } = await fleetRun.inspect((host) => ({
+    ...(host.role === 'server' ? clusterGiven : nodeGiven)(host, caller.overrides),
+    schedule: backup?.given.schedule,
+  }));
   if (bundle) for (const { host, report } of reached) requireArch(bundle, report.facts.arch, host.id);
   const first = primaryOf(reached);
   const unreached = missedFindings(missed, !!first?.report.cluster);
@@ -46,13 +61,22 @@ async function planApply(fleetRun: FleetRun, bundle?: Bundle): Promise<FleetWork
   const plan = planFleet(reached, first, caller.overrides, await askedVersion(caller, first));
   const { podCidr, serviceCidr } = plan.primary.settings;
   const { findings, fixable, fixes } = checkFleet(fleet, plan, settings);
-  const checks = { findings: [...unreached, ...findings], fixes: fixesLeftToHosts(findings, fixable) };
+  const control = new Control(first.remote.ssh);
+  const placement = await checkPlacement(fleetRun, plan, control, await fleetRun.lockCluster(first, reached));
+  const checks = {
+    findings: [...unreached, ...findings, ...waive(placement, settings)],
+    fixes: fixesLeftToHosts(findings, fixable),
+  };
   const mayFix = mayFixHost(caller);
   if (preflightError(checks, mayFix ? checks.fixes : [])) return { ...checks, plan: undefined };
 
-  const needsToken = settings.agent && !settings.token && !plan.primary.isMember && !settings.dryRun;
+  if (backup && !settings.dryRun) requireBackupPassword(backup, plan);
+
+  // An earlier run may have made the cluster, and stopped before the agent.
+  const { held } = first.report;
+  const lacksAgent = !plan.primary.isMember || (!!caller.prompts && held.agent === undefined && !held.server);
+  const needsToken = settings.agent && !settings.token && lacksAgent && !settings.dryRun;
   const token = needsToken ? await askForToken(caller) : undefined;
-  const control = new Control(first.remote.ssh);
   const shared: FleetApplyContext = { run: fleetRun, plan, missed, control, nodes: new Map(), mayFix, fixes, token };
   const work = [...describeWork(shared), ...(await describePruning(shared))];
   return {
@@ -62,6 +86,7 @@ async function planApply(fleetRun: FleetRun, bundle?: Bundle): Promise<FleetWork
     async plan(runPlan) {
       fleetRun.begin(runPlan, missed);
       await applyFleet(shared);
+      if (backup) await scheduleBackups(shared, backup);
       if (!settings.saveKubeconfig || settings.dryRun || fleetRun.failures.has(first.host.id)) return;
       const [failure] = (await runPlan(saveKubeconfigStep(shared, settings.saveKubeconfig))).failures;
       if (failure) throw failure.error;
@@ -72,6 +97,21 @@ async function planApply(fleetRun: FleetRun, bundle?: Bundle): Promise<FleetWork
       return { text, json: { agent: shared.agent }, error };
     },
   };
+}
+
+async function checkPlacement(
+  { caller: { signal }, settings }: FleetRun,
+  plan: FleetPlan,
+  control: Control,
+  nodes: Map<string, Node>,
+): Promise<Finding[]> {
+  const record: FleetRecord = nodes.size > 0 ? await control.readRecord(signal) : new Map();
+  const listed = new Set(plan.hosts.map(({ name }) => name));
+  const staying = [...nodes].filter(([name]) => !settings.prune || listed.has(name) || !record.has(name));
+  const volumes = await Promise.all(
+    plan.hosts.map((each) => checkVolumes(control, each, nodes.get(each.name), signal)),
+  );
+  return [...checkTaints(plan, { nodes: new Map(staying), record }), ...volumes.flat()];
 }
 
 /** They tell the checks which failures will be fixed. Each host's own Slipway does the fixing. */
@@ -118,15 +158,18 @@ function describePlans({ plans }: FleetRun): Text[] {
   return [...plans].flatMap(([id, titles]) => ['', id, ...titles.map((title) => `  + ${title}`)]);
 }
 
-function summarize({ run: { settings }, plan, agent }: FleetApplyContext): Text[] {
+function summarize({ run: { settings, fleet }, plan, agent }: FleetApplyContext): Text[] {
   const [servers, workers] = (['server', 'worker'] as const).map((role) =>
     count(plan.hosts.filter(({ host }) => host.role === role).length, role),
   );
   return [
     `\nThe cluster has ${servers} and ${workers} from this file, on k3s ${plan.version}.`,
     agent && `The agent is ${agent.registered ? 'registered with PipeOps' : 'deployed, not registered'}.`,
+    !!fleet.backup?.repository &&
+      fleet.backup.schedule !== 'off' &&
+      `Backups of every host are scheduled: ${fleet.backup.schedule}.`,
     settings.saveKubeconfig
-      ? `Use it with KUBECONFIG=${settings.saveKubeconfig}`
+      ? `Use it with KUBECONFIG=${settings.saveKubeconfig}\nIts certificate lasts up to a year. Before it expires, run this command again: \`slipway status\` warns in time.`
       : `Use kubectl on ${plan.primary.host.id}, or add --save-kubeconfig FILE to use it from here.`,
   ];
 }

@@ -1,5 +1,10 @@
+import { readSchedule } from '../backup/schedule/saved.ts';
+import { requireSchedulable } from '../backup/schedule/steps.ts';
+import { expiredCertificate } from '../distros/k3s/certificates/dates.ts';
+import { apiPortOf } from '../distros/k3s/in-force.ts';
 import { isEnrolled, ownCaHash } from '../distros/k3s/join/membership.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
+import { decidedOptions } from '../distros/k3s/own-settings.ts';
 import { serviceState } from '../distros/k3s/service.ts';
 import { openRecord } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
@@ -14,6 +19,10 @@ import type { Report } from './action.ts';
 export async function run(caller: Caller): Promise<Report> {
   const { signal } = caller;
   await caller.requireRoot("k3s's files need root");
+  // A command that was typed on this host before the fleet took its lock may still be changing it.
+  await caller.lock();
+  const { schedule } = caller.settings;
+  if (schedule && schedule !== 'off') await requireSchedulable(schedule, signal);
   const role = installedRole();
   const receipt = await openRecord({ type: 'k3s', name: 'k3s', role });
   const onHost = await readHostSettings(caller, 'k3s', receipt);
@@ -31,6 +40,8 @@ export async function run(caller: Caller): Promise<Report> {
   } as const;
   // A server that keeps its data in SQLite was never enrolled anywhere.
   const belongs = role && ((role === 'server' && !held.server) || (await isEnrolled(role, settings)));
+  const configured = decidedOptions(settings);
+  const expired = !!role && !!(await expiredCertificate(role, settings));
   const report: HostInspection = {
     slipway: VERSION,
     facts,
@@ -38,8 +49,12 @@ export async function run(caller: Caller): Promise<Report> {
     held,
     hasK3s: await hasK3s(),
     cluster: belongs ? await ownCaHash(settings) : undefined,
-    running: !!role && (await serviceState(role, signal)).active,
+    running: !!role && !expired && (await serviceState(role, signal)).active,
+    expired,
     hasKept: !!onHost.kept?.reattach,
+    taints: configured.get('node-taint')?.map(({ value }) => value),
+    apiPort: apiPortOf(configured),
+    backsUpTo: (await readSchedule().catch(() => undefined))?.address,
   };
   return { json: { host: report }, text: [{ verbatim: JSON.stringify(report, null, 2) }] };
 }

@@ -17,6 +17,7 @@ async function planReset(fleetRun: FleetRun): Promise<FleetWork> {
   const { signal } = fleetRun.caller;
   const { reached, missed } = await fleetRun.inspect(() => ({}));
   const member = [primaryOf(reached) ?? [], reached].flat().find(({ report }) => report.cluster);
+  if (member) await fleetRun.lockCluster(member, reached);
   const apiAnswers = async ({ remote }: InspectedHost): Promise<boolean> =>
     !!(await new Control(remote.ssh).nodes(signal).catch(() => signal.throwIfAborted()));
   const unsaved = keepData ? await saverFindings(fleetRun.fleet.hosts[0] as FleetHost, reached, apiAnswers) : [];

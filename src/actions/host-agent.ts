@@ -24,21 +24,25 @@ import { waive } from '../preflight/check.ts';
 import { type Overrides, parseSetting, resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import { becomeRootForHostAgent, findClusterAgent, WHY_ROOT } from '../target/host-agent.ts';
+import { withoutClusterSettings } from '../target/ineffective.ts';
 import { noteUninstallStep } from '../target/known.ts';
 import { describeHost, describeTarget } from '../target/target.ts';
 import { type Action, preflightError, type Report } from './action.ts';
 import { obtainToken } from './install-checks.ts';
 import { describeChanges, describeRegistration } from './install-report.ts';
+import { reviewReset } from './reset-settings.ts';
 
 const NO_CLUSTER_ACCESS =
   'Outside a cluster the agent has no cluster access: PipeOps sees it, and can deploy and manage nothing through it.';
 
 /** An upgrade fetches the agent anew. Its `version` is a tag of the image, or a release of the binary. */
-export async function install(caller: Caller, upgrade?: { version?: string }): Promise<Action> {
+export async function install(given: Caller, upgrade?: { version?: string }): Promise<Action> {
+  await becomeRootForHostAgent(given);
+  const caller = withoutClusterSettings(given);
   const { overrides, signal } = caller;
-  await becomeRootForHostAgent(caller);
   await caller.lock();
   const agent = await readHostAgent(signal);
+  agent.receipt.warnIfDamaged(caller);
   const [old] = agent.ours;
   const inCluster = old || upgrade ? undefined : await findClusterAgent(caller);
   const previous = {
@@ -62,15 +66,17 @@ export async function install(caller: Caller, upgrade?: { version?: string }): P
     )),
   };
   const ca = trustedCa(settings, agent.ca ?? inCluster?.ca);
+  const reset = reviewReset(caller, { settings, previous });
   const isNew = old?.runtime !== runtime;
-  if (isNew) caller.warn(`${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
+  if (isNew) caller.warn('agent.no-cluster', `${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
   return {
     target: `the agent on ${describeHost()}${inCluster ? `, and ${describeTarget(inCluster.target)}` : ''}`,
     settings,
     receipt: agent.receipt,
     cluster: inCluster?.target.cluster,
-    overview: [describeChanges({ settings, previous })],
-    consent: isNew ? {} : undefined,
+    json: reset.json,
+    overview: [describeChanges({ settings, previous }), reset.overview],
+    consent: reset.consent ?? (isNew ? {} : undefined),
     plan: hostAgentPlan({ runtime, agent, settings, ca, refresh: !!upgrade, leaveCluster: inCluster?.remove }),
     report: async () => ({
       json: { agent: { registered: settings.verify, via: runtime.name, clusterAccess: false } },

@@ -1,13 +1,20 @@
 // `image import` and `image stage`.
 
+import { stat } from 'node:fs/promises';
+import { join } from 'node:path';
 import { nodeAddresses } from '../apps/catalog/nvke/site.ts';
 import { lacking, sshTarget, stageOn } from '../apps/catalog/nvke/staging.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
-import { SlipwayError } from '../engine/errors.ts';
+import { SlipwayError, usageError } from '../engine/errors.ts';
 import { doneIf, parallel, type Step } from '../engine/plan.ts';
+import { makeScratch } from '../host/delete.ts';
+import { makeFolder } from '../host/files.ts';
 import { readImageArchive } from '../host/image-archive.ts';
+import { fullImageName, parseImage } from '../host/image-name.ts';
+import { findImageStore, saveImage, saveStandardInput } from '../host/image-source.ts';
+import { cacheFolder } from '../host/paths.ts';
 import { openSsh } from '../host/ssh.ts';
-import { path } from '../settings/parsers.ts';
+import { imageName, path } from '../settings/parsers.ts';
 import { findRunningTarget, findTarget } from '../target/open.ts';
 import { describeTarget, requireRunning } from '../target/target.ts';
 import type { Action } from './action.ts';
@@ -16,9 +23,32 @@ import { recoveryOf } from './recovery.ts';
 const IMPORT_WITHIN_MS = 20 * 60_000;
 const STAGE_WITHIN_MS = 30 * 60_000;
 
-export async function importImage(caller: Caller, [file = '']: string[]): Promise<Action> {
-  const archive = path(file);
-  const images = (await readImageArchive(archive)).images.map(({ name }) => name);
+const namesIn = async (archive: string, what?: string): Promise<string[]> =>
+  (await readImageArchive(archive, what)).images.map(({ name }) => name);
+
+/** What is written as a file is never taken for an image, and neither is a file that exists. */
+export function imageNamed(typed: string, isFile: boolean): string | undefined {
+  if (isFile || /\.(tar|tgz|gz)$/i.test(typed)) return undefined;
+  try {
+    const { tag, digest } = parseImage(imageName(typed));
+    // `docker save` would take every tag of a bare name.
+    return tag || digest ? typed : `${typed}:latest`;
+  } catch {
+    return undefined;
+  }
+}
+
+export async function importImage(caller: Caller, [typed = '']: string[]): Promise<Action> {
+  const { signal } = caller;
+  const isPiped = typed === '-';
+  if (isPiped && process.stdin.isTTY) {
+    const fix = 'Pipe one in: `docker save NAME:TAG | slipway image import -`.';
+    throw usageError('image-archive-invalid', 'Standard input is a terminal, and not an image archive.', fix);
+  }
+  // A project's directory often has its image's name.
+  const image = imageNamed(typed, !!(await stat(path(typed)).catch(() => undefined))?.isFile());
+  const file = isPiped || image ? undefined : path(typed);
+  let images = file ? await namesIn(file) : image ? [fullImageName(image)] : [];
   const target = await findTarget(caller);
   const { local, settings } = target;
   if (!local) {
@@ -27,6 +57,17 @@ export async function importImage(caller: Caller, [file = '']: string[]): Promis
     });
   }
   requireRunning(local);
+  const store = image && (await findImageStore(image, typed, signal));
+  // /tmp is often in memory, and an image can be larger.
+  if (!file) await makeFolder(cacheFolder());
+  const scratch = file ? undefined : makeScratch(join(cacheFolder(), 'image-'));
+  const archive = file ?? join(scratch?.path ?? '', 'image.tar');
+  try {
+    if (isPiped) images = await saveStandardInput(archive, signal).then(() => namesIn(archive, 'standard input'));
+  } catch (error) {
+    scratch?.remove();
+    throw error;
+  }
   return {
     target: describeTarget(target),
     settings,
@@ -36,9 +77,21 @@ export async function importImage(caller: Caller, [file = '']: string[]): Promis
       id: 'image.import',
       title: `Import ${images.join(', ')}`,
       timeoutMs: IMPORT_WITHIN_MS,
-      apply: (context) => local.distro.importImage(local.site, archive, context),
+      async apply(context) {
+        if (image && store) {
+          context.progress(`Saving ${image} from ${store.description}`);
+          await saveImage(store, image, archive, context.signal);
+          // Podman puts `localhost/` before the name of an image that it built.
+          images = await namesIn(archive, `what ${store.description} saved`);
+        }
+        await local.distro.importImage(local.site, archive, context);
+      },
     },
-    report: async () => ({ text: [`The nodes on this host now have ${images.join(', ')}.`, cautionAbout(images)] }),
+    cleanUp: async () => scratch?.remove(),
+    report: async () => ({
+      json: { images },
+      text: [`The nodes on this host now have ${images.join(', ')}.`, cautionAbout(images)],
+    }),
   };
 }
 
@@ -69,7 +122,7 @@ export async function stageImage(caller: Caller, [file = '']: string[]): Promise
     cleanUp: async () => ssh.close(),
     async report() {
       const caution = cautionAbout(images);
-      if (caution) caller.warn(caution);
+      if (caution) caller.warn('image.tag', caution);
       return { text: [`\n${images.join(', ')}: in the k8s.io namespace of ${nodes.join(', ')}.`] };
     },
   };

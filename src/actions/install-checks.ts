@@ -9,24 +9,27 @@ import { getRegistration, type RegistrationStatus } from '../agent/registration.
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import type { OpenBundle } from '../bundle/take.ts';
 import { CLUSTER_DELETED } from '../distros/distro.ts';
-import { isVersionOf } from '../download/versions.ts';
 import { once } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
 import { exists } from '../host/files.ts';
-import { nodesVm } from '../preflight/check.ts';
+import { nodesVm, waive } from '../preflight/check.ts';
+import { checkCache } from '../preflight/checks/directories.ts';
 import { checkCluster } from '../preflight/cluster.ts';
+import { checkWorkloads } from '../preflight/workloads.ts';
 import { type Overrides, parseSetting } from '../settings/resolve.ts';
-import { commandFor } from '../target/select.ts';
-import { k3sSite, type Target, withSettings } from '../target/target.ts';
+import { withEffectiveSettings } from '../target/ineffective.ts';
+import { kubeconfigChecks } from '../target/kubeconfig-findings.ts';
+import { commandOn, k3sSite, type Target, withSettings } from '../target/target.ts';
 import type { Checks } from './action.ts';
 import { requireKeptData } from './install-steps.ts';
 
 export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
 
 /** The target with the settings that this host and the bundle allow. */
-export async function fitToHost({ overrides, warn }: Caller, target: Target, bundle?: OpenBundle): Promise<Target> {
-  const { settings, previous, local } = target;
+export async function fitToHost(caller: Caller, target: Target, bundle?: OpenBundle): Promise<Target> {
+  const { overrides, warn } = caller;
+  const { previous, local } = target;
   if (local?.distro.type === 'k3s' && local.state === 'absent' && overrides.server) {
     throw usageError(
       'bad-setting',
@@ -35,15 +38,15 @@ export async function fitToHost({ overrides, warn }: Caller, target: Target, bun
     );
   }
   const installed = k3sSite(target) && previous.kubernetesVersion;
-  if (installed && !isVersionOf(installed, String(settings.kubernetesVersion)))
-    warn(`k3s ${installed} is installed, and stays. To change its version, run \`slipway upgrade\`.`);
-
   const isUndecided = overrides.agent === undefined && previous.agent === undefined && !previous.agentImage;
   const hasOtherAgent = isUndecided && (await exists(HOST_CONFIG));
   if (hasOtherAgent)
-    warn('An agent runs on this host, so the cluster gets none. To move it there, give --agent-via manifest.');
+    warn(
+      'agent.on-host',
+      'An agent runs on this host, so the cluster gets none. To move it there, give --agent-via manifest.',
+    );
 
-  const fitted = withSettings(target, {
+  const fitted = withSettings(await withEffectiveSettings(caller, target), {
     ...(installed && { kubernetesVersion: installed }),
     ...(hasOtherAgent && { agent: false }),
   });
@@ -54,7 +57,7 @@ export async function fitToHost({ overrides, warn }: Caller, target: Target, bun
 export function refuseUnfinishedUninstall({ local, receipt }: Target): void {
   if (local?.state !== 'absent' || !receipt.isUnfinished(CLUSTER_DELETED)) return;
   throw new SlipwayError('uninstall-unfinished', 'An uninstall was stopped while it deleted this cluster.', {
-    fix: `Run \`${commandFor(receipt.cluster, ['uninstall', '--uninstall-k3s'])}\` to finish it, and then this command.`,
+    fix: `Run \`${commandOn(local, 'uninstall', '--uninstall-k3s')}\` to finish it, and then this command.`,
   });
 }
 
@@ -94,26 +97,42 @@ export async function prepareInstall(caller: Caller, found: Target): Promise<Pre
   return { target, addons, checks: { findings: [...findings, ...addons.findings, ...adoption], fixes } };
 }
 
-export function planAddonsFor(
-  { signal }: Caller,
-  { cluster, settings, local, apiReachable }: Target,
-): Promise<AddonPlan> {
-  return planAddons(cluster, settings, apiReachable ? undefined : local && hostCapacity(local), signal);
+/** With the checks of what the workloads need: a cluster that takes them, and tools that can run. */
+export async function planAddonsFor({ signal }: Caller, target: Target): Promise<AddonPlan> {
+  const { cluster, settings, previous, local, apiReachable } = target;
+  const capacity = apiReachable ? undefined : local && hostCapacity(local);
+  const addons = await planAddons(cluster, settings, capacity, signal, previous);
+  const type = local?.distro.type;
+  const usesHelm = addons.names.length > 0 || (settings.agent && settings.agentVia === 'helm');
+  const tools = [...(type && type !== 'k3s' ? [type] : []), ...(usesHelm ? ['helm'] : [])];
+  const situation = { monitors: addons.monitors, isLocal: !!local };
+  const findings = [
+    ...addons.findings,
+    ...waive(checkCache(tools, type === 'k3s'), settings),
+    ...(apiReachable ? await checkWorkloads(cluster, settings, situation, signal) : []),
+  ];
+  return { ...addons, findings };
 }
 
 /** The host's checks for a cluster that runs here, and the cluster's own for any other. */
-export async function checkTarget(
-  { signal }: Caller,
-  { cluster, local, settings }: Target,
-  online: boolean,
-): Promise<Required<Checks>> {
+export async function checkTarget({ signal }: Caller, target: Target, online: boolean): Promise<Required<Checks>> {
+  const { cluster, local, settings } = target;
   if (!local) return { findings: await checkCluster(cluster, settings, signal), fixes: [] };
   const { checkHost } = await import('../preflight/host.ts');
   // A host that is too small goes without monitoring, so it needs no room for it.
   const monitoring =
     wantsMonitoring(settings, cluster.capabilities) && checkSize(settings, hostCapacity(local), false).go;
   const subject = { ...local.site, type: local.distro.type, present: local.state !== 'absent', monitoring };
-  return checkHost({ ...subject, settings: { ...settings, online }, role: 'server' }, signal);
+  // Only an ingress behind k3s's load balancer takes the host's ports.
+  const { ingress: isBundled, loadBalancer } = cluster.capabilities;
+  const ingress =
+    cluster.type !== 'k3s' || (loadBalancer && isBundled) ? settings.ingress : loadBalancer && !!settings.ingress;
+  const [host, own = [], kubeconfigs] = await Promise.all([
+    checkHost({ ...subject, settings: { ...settings, online, ingress }, role: 'server' }, signal),
+    cluster.type === 'k3s' ? local.distro.create(local.site).check?.({ online, monitoring }, signal) : [],
+    kubeconfigChecks(target),
+  ]);
+  return { ...host, findings: [...host.findings, ...own, ...kubeconfigs] };
 }
 
 /** What a cluster on this host will have. A container cluster has only its runtime's, which on a Mac is a VM's. */
@@ -139,7 +158,7 @@ export async function obtainToken(
   // A cluster that is only stopped still holds its token.
   if (token || !settings.agent || (local && local.state !== 'absent' && previous.agent)) return { token };
   if (settings.dryRun) {
-    warn('There is no PipeOps token yet: the install will need one.');
+    warn('agent.token', 'There is no PipeOps token yet: the install will need one.');
     return {};
   }
   if (!prompts) throw missingToken(startedUnderSudo);

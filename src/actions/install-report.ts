@@ -4,11 +4,13 @@ import { isDeepStrictEqual } from 'node:util';
 import { type AddonPlan, wantsMonitoring } from '../addons/plan.ts';
 import { readAgent } from '../agent/live.ts';
 import { describeRouting, routingMode } from '../agent/routing.ts';
+import { wantsRenewal } from '../distros/k3s/certificates/upkeep.ts';
 import { userEntries } from '../distros/user-kubeconfig.ts';
 import { isOnPath, kubectlLine, usersKubectl } from '../distros/user-kubectl.ts';
 import { commandLine } from '../host/exec.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type Settings } from '../settings/table.ts';
+import { commandFor } from '../target/select.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 import type { Report, Text } from './action.ts';
 
@@ -25,6 +27,7 @@ export function describeSettings(target: Target): Text {
     ['Agent', settings.agent ? settings.agentImage : 'none'],
     ['Ingress sync', settings.agent && onOrOff(settings.ingressSync)],
     ['Monitoring', onOrOff(wantsMonitoring(settings, cluster.capabilities))],
+    ['Auto-renew', cluster.type === 'k3s' && onOrOff(wantsRenewal(settings, cluster.capabilities.ours))],
     ['Mirror', settings.mirror],
     ['Registry', settings.registryMirror],
   ];
@@ -36,7 +39,7 @@ export function describeChanges({ settings, previous }: Pick<Target, 'settings' 
     .filter((key) => previous[key] !== undefined && !isDeepStrictEqual(previous[key], settings[key]))
     .map((key) => [
       nameOf(key, SETTINGS[key]),
-      SETTINGS[key].secret ? 'changed' : `${previous[key]} -> ${settings[key] ?? 'unset'}`,
+      SETTINGS[key].secret ? 'changed' : `${previous[key]} -> ${String(settings[key] ?? '') || 'unset'}`,
     ]);
   return table.length > 0 && { title: 'Changed since the last run', table };
 }
@@ -64,7 +67,13 @@ export async function installReport(target: Target, addons: AddonPlan, signal: A
     ...addonLines.map((verbatim) => ({ verbatim })),
     ports && `Ingress: http://localhost:${ports.http} and https://localhost:${ports.https}`,
   ];
-  if (local && !entry) return { json: agent.json, text };
+  // A context that is named needs no record on this machine.
+  const ours = commandFor(
+    local ? receipt.cluster : { ...receipt.cluster, context, kubeconfig: cluster.access.files },
+    ['kubectl', 'get', 'nodes'],
+    local?.isOneOfSeveral,
+  );
+  if (local && !entry) return { json: agent.json, text: [...text, `\nUse the cluster:\n  ${ours}`] };
 
   const access = entry ? { files: [entry.file], context } : cluster.access;
   const setUp = program && (await kubectlLine(program, access, cluster.type === 'k3s'));
@@ -72,8 +81,8 @@ export async function installReport(target: Target, addons: AddonPlan, signal: A
     json: { ...agent.json, kubeconfig: entry, kubectl: { path: program, setUp } },
     text: [
       ...text,
-      !program && '\nThis machine has no kubectl, and none could be downloaded. Install one, or run this again.',
-      `\nUse the cluster:\n  ${program && !setUp ? 'kubectl' : kubectl} get nodes`,
+      !program && '\nThis machine has no kubectl, and none could be downloaded. `slipway kubectl` tries again.',
+      `\nUse the cluster:\n  ${program && !setUp ? 'kubectl get nodes' : ours}`,
       !!setUp && `For plain \`kubectl\` to use it, run:\n  ${setUp}`,
     ],
   };

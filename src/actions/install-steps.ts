@@ -66,6 +66,7 @@ export function prefetchStep({ local, settings }: Target): Step | undefined {
   return {
     id: 'agent.prefetch',
     title: "Fetch the agent's image",
+    bookkeeping: true,
     optional: true,
     apply: (context) => pullImage(local.site, settings.agentImage, context),
   };

@@ -2,11 +2,12 @@ import type { AddonPlan } from '../addons/plan.ts';
 import { notedIdentity } from '../agent/identity.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
 import { closeRestore, findEntry } from '../distros/journal.ts';
+import { expiryStep, renewalTimerStep } from '../distros/k3s/certificates/upkeep.ts';
 import { apiStep, readyStep } from '../distros/readiness.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import type { Caller } from '../engine/caller.ts';
 import { withIntent } from '../engine/caller.ts';
-import { background, following, type Plan, parallel, type Step } from '../engine/plan.ts';
+import { background, following, independent, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { type HostAgentHandover, takeOverHostAgent } from '../target/host-agent.ts';
@@ -27,6 +28,7 @@ import {
   resumeStep,
   startFirst,
 } from './install-steps.ts';
+import { reviewReset, withResetAddons } from './reset-settings.ts';
 
 /** Makes or reuses a cluster and deploys what goes on it. A rerun, a resumed run and a dry run are the same plan. */
 export async function run(started: Caller): Promise<Action | Report> {
@@ -41,7 +43,8 @@ export async function run(started: Caller): Promise<Action | Report> {
   const { dryRun } = caller.settings;
 
   const install = async (found: Target): Promise<Action> => {
-    const chosen = await fitToHost(caller, found, bundle);
+    const chosen = await fitToHost(caller, await withResetAddons(caller, found), bundle);
+    const reset = reviewReset(caller, chosen);
     const isFirst = chosen.previous.agent === undefined;
     if (needsStarting(chosen) && !dryRun) {
       await requireKeptData(chosen, caller.warn);
@@ -50,8 +53,17 @@ export async function run(started: Caller): Promise<Action | Report> {
       if (isOwnFirstTry && !caller.prompts) await obtainToken(caller, chosen, async () => undefined);
       // The cluster holds settings of its own, and a plan that was made without them would overwrite them.
       const checks = await checkTarget(caller, chosen, chosen.settings.online);
-      const start = { ...checks, consent: isFirst ? {} : undefined, plan: clusterPlan(chosen, bundle) };
-      return { ...startFirst(caller, chosen, install), ...start, overview: [describeChanges(chosen)] };
+      const start = {
+        ...checks,
+        consent: reset.consent ?? (isFirst ? {} : undefined),
+        plan: clusterPlan(chosen, bundle),
+      };
+      return {
+        ...startFirst(caller, chosen, install),
+        ...start,
+        overview: [describeChanges(chosen), reset.overview],
+        onFailure: abandoning(chosen),
+      };
     }
 
     const { target, checks, addons } = await prepareInstall(caller, chosen);
@@ -63,14 +75,17 @@ export async function run(started: Caller): Promise<Action | Report> {
       ...changing(target),
       findings: [...checks.findings, ...(appChecks?.findings ?? [])],
       fixes: checks.fixes,
+      json: reset.json,
       overview: [
         (isFirst || dryRun) && describeSettings(target),
         describeChanges(target),
+        reset.overview,
         ...(appChecks?.overview ?? []),
       ],
-      consent: appChecks?.consent ?? (isFirst ? {} : undefined),
+      consent: appChecks?.consent ?? reset.consent ?? (isFirst ? {} : undefined),
       plan: [clusterPlan(target, bundle), await workloadPlan(caller, target, { addons, bundle, hostAgent })],
       outline: appChecks?.outline,
+      onFailure: abandoning(target),
       report: () => installReport(target, addons, caller.signal),
       next: async () => ({
         ...(showsJoin && !dryRun && isK3sServer(target) && (await joinCommandReport(caller, target, 'install'))),
@@ -81,6 +96,20 @@ export async function run(started: Caller): Promise<Action | Report> {
   return install(await chooseTarget(caller, { changes: !dryRun }));
 }
 
+/** A cluster that was not made must not be among those that this host knows. */
+function abandoning({ local, settings }: Target): Action['onFailure'] {
+  return async (error) => {
+    if (!settings.dryRun) await local?.distro.abandon?.(local.site, ['interrupted', 'timed-out'].includes(error.code));
+    return error;
+  };
+}
+
+/** On a cluster that answers, a dry run can inspect each part as it is, and so plans only what would change. */
+const independentIf =
+  (isLive: boolean) =>
+  (plan: Plan): Plan =>
+    isLive ? independent(plan) : plan;
+
 /** From this host as it is to an API that answers. A cluster elsewhere needs none of it. */
 export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
   const { local, cluster } = target;
@@ -88,17 +117,20 @@ export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
   const node = local.distro.create(local.site);
   const offline = bundle?.steps(local.site);
   const kept = keptDataSteps(target);
+  const alone = independentIf(target.apiReachable);
   return [
     offline?.unpack,
     background(installCommandStep(local.site.facts.user)),
     kept.setAside,
     node.download,
     node.configure,
-    parallel(node.install, kept.putBack, offline?.images),
-    background(node.kubectl),
+    parallel(alone(node.install), kept.putBack, offline?.images),
+    background(alone(node.kubectl)),
     background(prefetchStep(target)),
+    following(node.configure),
     node.start,
     apiStep(local.site, cluster, local.distro.startWatch),
+    alone(node.marks),
   ];
 }
 
@@ -124,20 +156,29 @@ interface Workloads {
 
 /** From an API that answers to a registered agent. */
 export async function workloadPlan(caller: Caller, target: Target, workloads: Workloads): Promise<Plan> {
-  const { local, cluster, settings } = target;
+  const { local, cluster, settings, previous, apiReachable } = target;
   const { addons, bundle, hostAgent, restored } = workloads;
   const remember = rememberStep(target);
+  const k3s = cluster.type === 'k3s' && local?.site;
+  const { ours } = cluster.capabilities;
+  const resume = await resumeStep(target);
+  // Data that comes back changes what the workloads find, and auto-install takes k3s's own Traefik away.
+  const alone = independentIf(
+    apiReachable && !resume && !restored && !local?.kept && settings.autoInstall === !!previous.autoInstall,
+  );
   return [
-    background(local && addEntryStep(local.site, local.distro.kubeconfigPath(local.site.key))),
-    background([remember, kubectlStep(target)]),
-    local && readyStep(local.site, cluster, local.distro.startWatch),
-    parallel(await resumeStep(target), keptDataSteps(target).reattach, restored, endRestoreSteps(target)),
-    background(addons.plan),
+    background(alone(local && addEntryStep(local.site, local.distro.kubeconfigPath(local.site.key)))),
+    background([remember, kubectlStep(target)].map(alone)),
+    background(alone(k3s && renewalTimerStep(k3s, 'server', ours))),
+    alone(local && readyStep(local.site, cluster, local.distro.startWatch)),
+    background(k3s && expiryStep(k3s, 'server', ours)),
+    parallel(resume, keptDataSteps(target).reattach, restored, endRestoreSteps(target)),
+    background(addons.plan.map(alone)),
     following(remember),
     // With auto-install on, the agent replaces any release that it does not find deployed.
     settings.autoInstall && following(addons.plan),
     hostAgent?.stop,
-    await agentPlan(caller, target, addons, hostAgent?.forget),
+    alone(await agentPlan(caller, target, addons, hostAgent?.forget)),
     bundle?.verifyAgent(target),
   ];
 }

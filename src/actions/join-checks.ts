@@ -1,22 +1,30 @@
 // Whether a cluster will take this host, and with which settings. Nothing here changes anything.
 
-import { completeSettings } from '../distros/complete.ts';
+import { chooseNodeIp, completeSettings } from '../distros/complete.ts';
+import { expiredCertificate } from '../distros/k3s/certificates/dates.ts';
+import { optionText } from '../distros/k3s/in-force.ts';
 import { isEnrolled, ownCaHash, ownNode } from '../distros/k3s/join/membership.ts';
+import { judgePodNetwork, judgeServers } from '../distros/k3s/join/pod-network.ts';
 import { type Probed, probeServer, settingsOfCluster, sharedServerOptions } from '../distros/k3s/join/probe.ts';
 import { reach, serverOrigin } from '../distros/k3s/join/reach.ts';
 import type { Admission } from '../distros/k3s/join/steps.ts';
 import { parseJoinToken } from '../distros/k3s/join/token.ts';
-import { installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
+import { DROP_IN, installedRole, JOIN_TOKEN_FILE, type Role } from '../distros/k3s/layout.ts';
+import { isSameNetwork } from '../distros/k3s/network-options.ts';
+import { decidedOptions } from '../distros/k3s/own-settings.ts';
 import { versionSkew } from '../distros/k3s/version-skew.ts';
 import { isVersionOf } from '../download/versions.ts';
 import type { Caller } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
 import { withoutUnset } from '../engine/values.ts';
 import { addressEntry, isIpv4, nodeAddresses, SHARED_NAT_ADDRESS } from '../host/facts/addresses.ts';
+import { familiesOf, familyOf } from '../host/facts/families.ts';
 import { gatherFacts } from '../host/facts/gather.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { readText } from '../host/files.ts';
+import { exists, readText } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
+import { describeEnd } from '../kube/expiry.ts';
+import { waive } from '../preflight/check.ts';
 import { type Overrides, parseSetting } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type Settings } from '../settings/table.ts';
@@ -62,13 +70,22 @@ export async function settleJoin(caller: Caller, role: Role, onHost: HostSetting
     gatherFacts(settings),
   ]);
   const joining = { role, settings, facts, admitted };
+  const ofCluster = decidedByCluster(caller, joining);
   const decided = withoutUnset({
-    ...decidedByCluster(caller, joining),
+    ...ofCluster,
     server: admitted.server,
     kubernetesVersion: (installedRole() && onHost.previous.kubernetesVersion) ?? chooseVersion(caller, joining),
-    nodeIp: settings.nodeIp ?? (await addressOnRoute(caller, joining)),
+    nodeIp: settings.nodeIp ?? (await addressOnRoute(caller, joining, ofCluster.podCidr ?? settings.podCidr)),
   });
-  return { ...joining, settings: completeSettings('k3s', { ...settings, ...decided, clusterType: 'k3s' }, facts) };
+  const final = completeSettings('k3s', { ...settings, ...decided, clusterType: 'k3s' }, facts);
+  const findings = [
+    ...admitted.findings,
+    ...judgeServers(admitted.server, admitted.servers ?? [], role),
+    // Servers share a network, even where they advertise external addresses.
+    ...(role === 'worker' ? judgePodNetwork({ settings: final, facts }, admitted) : []),
+  ];
+  const judged = findings.flatMap((finding) => (finding.level === 'skip' ? finding : waive([finding], final)));
+  return { ...joining, settings: final, admitted: { ...admitted, findings: judged } };
 }
 
 /** A host that the cluster already has needs no token. */
@@ -78,7 +95,7 @@ async function seekAdmission(caller: Caller, role: Role, settings: Settings, pre
   const server = serverOrigin(settings.server);
   const isMember = !!installedRole() && (await isEnrolled(role, settings));
   if (isMember) await requireSameCluster(caller, settings, previous);
-  const again = isMember && role === 'worker' && (await ownNode(role, settings, signal)) === 'absent';
+  const again = isMember && role === 'worker' && (await isShutOut(caller, settings));
   if (isMember && !again) return { server: previous.server ?? server, findings: [] };
 
   // A join that was cut short continues with the token that it had.
@@ -86,9 +103,25 @@ async function seekAdmission(caller: Caller, role: Role, settings: Settings, pre
   const text = known || (await caller.prompts?.secret('Join token'));
   if (!text) throw missing(caller, 'join token (K3S_TOKEN or --join-token-file)');
   const token = parseJoinToken(text);
-  const probed = await probeServer({ server, token, role, waived: settings.skipCheck }, signal);
+  const agentToken = role === 'server' ? await ownAgentToken(settings) : undefined;
+  const probed = await probeServer({ server, token, role, agentToken, waived: settings.skipCheck }, signal);
   const options = role === 'server' && probed.config ? sharedServerOptions(probed.config) : {};
   return { ...probed, server, admission: { token: token.text, options, again } };
+}
+
+/** The cluster refuses a kubelet's certificate once that has expired, or its Node is deleted. */
+async function isShutOut({ signal, warn }: Caller, settings: Settings): Promise<boolean> {
+  // Someone else's worker has a token of its own, with which `slipway renew` brings it back.
+  const expired = (await exists(DROP_IN)) && (await expiredCertificate('worker', settings));
+  if (!expired) return (await ownNode('worker', settings, signal)) === 'absent';
+  warn('certificates', `${expired.path} ${describeEnd(expired.end)}, so this worker needs a valid join token.`);
+  return true;
+}
+
+async function ownAgentToken(settings: Settings): Promise<string | undefined> {
+  const decided = decidedOptions(settings);
+  const file = optionText(decided, 'agent-token-file');
+  return (file ? await readText(file) : optionText(decided, 'agent-token'))?.trim() || undefined;
 }
 
 async function requireSameCluster(
@@ -119,11 +152,11 @@ function missing({ startedUnderSudo }: Caller, what: string): SlipwayError {
 function decidedByCluster({ overrides, warn }: Caller, { role, admitted }: Joining): Overrides {
   const decided = admitted.config ? settingsOfCluster(admitted.config) : {};
   for (const key of keysOf(decided as Record<string, never>)) {
-    if (overrides[key] === undefined || overrides[key] === decided[key]) continue;
+    if (overrides[key] === undefined || isSameNetwork(String(overrides[key]), String(decided[key]))) continue;
     const message = `--${nameOf(key, SETTINGS[key])} is ${overrides[key]}, but the cluster has ${decided[key]}.`;
     if (role === 'server')
       throw usageError('join-settings-differ', message, 'Leave it out: it is copied from the cluster.');
-    warn(`${message} Using the cluster's value.`);
+    warn('join.cluster-value', `${message} Using the cluster's value.`);
   }
   return decided;
 }
@@ -135,7 +168,7 @@ function chooseVersion({ overrides, warn }: Caller, { role, settings, facts, adm
   if (!onServer) {
     const version = completeSettings('k3s', settings, facts).kubernetesVersion;
     const outcome = `so this ${role} gets k3s ${version}. If the server has another, set K3S_VERSION.`;
-    if (!asked) warn(`With this token the server's version cannot be read, ${outcome}`);
+    if (!asked) warn('join.version', `With this token the server's version cannot be read, ${outcome}`);
     return version;
   }
   if (insisted && !/^(stable|latest|v\d+\.\d+)$/.test(insisted)) {
@@ -146,15 +179,24 @@ function chooseVersion({ overrides, warn }: Caller, { role, settings, facts, adm
     });
   }
   if (asked && !isVersionOf(onServer, asked))
-    warn(`The server runs k3s ${onServer}, so this worker gets that, and not ${asked}.`);
+    warn('join.version', `The server runs k3s ${onServer}, so this worker gets that, and not ${asked}.`);
   return onServer;
 }
 
 /** The kernel's own choice of source address, unless it is the one that every VM behind the same kind of NAT has. */
-async function addressOnRoute({ prompts, note }: Caller, { facts, admitted }: Joining): Promise<string | undefined> {
-  const address = addressEntry(admitted.localAddress, facts)?.address;
+async function addressOnRoute(
+  { prompts, note }: Caller,
+  { facts, admitted }: Joining,
+  podCidr: string | undefined,
+): Promise<string | undefined> {
+  const own = addressEntry(admitted.localAddress, facts);
+  if (!own) return undefined;
+  const { address } = own;
   const others = nodeAddresses(facts).filter((each) => isIpv4(each.address) && each.address !== address);
-  if (address !== SHARED_NAT_ADDRESS || others.length === 0) return address;
+  if (address !== SHARED_NAT_ADDRESS || others.length === 0) {
+    const families = podCidr ? familiesOf(podCidr) : [familyOf(address)];
+    return families.join() === 'IPv4' && isIpv4(address) ? address : chooseNodeIp(families, facts, own);
+  }
   const choices = others.map((each) => `${each.address} on ${each.interface}`).join(', or ');
   const message = `The server is reached from ${address}, at which no other node can reach this one. It also has ${choices}.`;
   if (!prompts)

@@ -2,7 +2,9 @@
 
 import { takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
+import { expiryStep, renewalTimerStep } from '../distros/k3s/certificates/upkeep.ts';
 import { etcdMembers, isEnrolled, quorumWarning, serverVersion } from '../distros/k3s/join/membership.ts';
+import { podNetworkStep } from '../distros/k3s/join/pod-network.ts';
 import { joinSteps, prepareRollback } from '../distros/k3s/join/steps.ts';
 import { K3S_DOWNLOADED } from '../distros/k3s/k3s.ts';
 import { ADMIN_KUBECONFIG, installedRole, type Role } from '../distros/k3s/layout.ts';
@@ -23,7 +25,7 @@ import { setAsideStep } from '../kept-data/set-aside.ts';
 import { Kube } from '../kube/client.ts';
 import { NODES } from '../kube/objects.ts';
 import { checkHost } from '../preflight/host.ts';
-import type { Settings } from '../settings/table.ts';
+import { JOINING, type Settings } from '../settings/table.ts';
 import { readHostSettings } from '../target/host-settings.ts';
 import { dataPassedBy } from '../target/known.ts';
 import { K3S } from '../target/select.ts';
@@ -32,6 +34,7 @@ import { admitTransactions } from '../target/transactions.ts';
 import type { Action, Report } from './action.ts';
 import { requireJoinable, settleJoin } from './join-checks.ts';
 import { recoveryOf } from './recovery.ts';
+import { reviewReset } from './reset-settings.ts';
 
 export const joinWorker = (caller: Caller): Promise<Action> => joinCluster(caller, 'worker');
 export const joinServer = (caller: Caller): Promise<Action> => joinCluster(caller, 'server');
@@ -48,7 +51,8 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const { settings, facts, admitted } = await settleJoin(caller, role, onHost);
   const { admission } = admitted;
   const site: LocalCluster = { name: 'k3s', key: 'k3s', settings, facts, receipt };
-  if (present && admission && !(await isOurK3s(site))) {
+  const isOurs = !present || (await isOurK3s(site));
+  if (admission && !isOurs) {
     const message = `This host has a k3s ${role} that Slipway did not set up, and it has not joined.`;
     throw new SlipwayError('join-role-taken', message, {
       fix: 'Remove it with `slipway uninstall --uninstall-k3s`, then run the same command.',
@@ -59,24 +63,28 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const { findings, fixes } = await checkHost({ ...subject, type: 'k3s' }, caller.signal);
   const { nodeName, nodeIp, server, kubernetesVersion, dryRun, fresh } = settings;
   const node = joinSteps(site, role, admission);
+  const own = (await node.check?.({ online: !dryRun, monitoring: false }, caller.signal)) ?? [];
   const offline = bundle?.steps(site);
   // Under a k3s that is there already, pods may be using those directories.
   const kept = onHost.kept ? keptSteps(onHost.kept, { ...settings, fresh: fresh && !present }) : {};
   if (onHost.kept && kept.putBack) await requireAsKept(onHost.kept, settings, caller.warn);
-  for (const text of await dataPassedBy('k3s')) caller.warn(text);
+  for (const text of await dataPassedBy('k3s')) caller.warn('kept-data.unused', text);
   const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined: !!admission });
   const target = `${describeHost()}, as a ${role} of ${server}`;
+  const reset = reviewReset(caller, { settings, previous: onHost.previous }, [...JOINING, 'publicAddress']);
   return {
     target,
     settings,
+    json: reset.json,
     receipt,
     recovery: recoveryOf(receipt, transactions),
-    findings: [...admitted.findings, ...findings],
+    findings: [...admitted.findings, ...findings, ...own],
     fixes,
     overview: [
       admission && `Joining ${server} as the ${role} ${nodeName} at ${nodeIp}, with k3s ${kubernetesVersion}.`,
+      reset.overview,
     ],
-    consent: present ? undefined : {},
+    consent: reset.consent ?? (present ? undefined : {}),
     plan: [
       offline?.unpack,
       kept.setAside,
@@ -85,8 +93,12 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
       parallel([node.install, background(node.kubectl), node.forget], kept.putBack, offline?.images),
       node.start,
       background(kept.handBack),
+      background(renewalTimerStep(site, role, isOurs)),
       node.ready,
+      background(expiryStep(site, role, isOurs)),
+      node.marks,
       parallel(node.remember, missingVolumesStep(volumes), installCommandStep(facts.user)),
+      role === 'worker' && podNetworkStep(site, admitted),
     ],
     onFailure: dryRun ? undefined : await rollBackOnFailure(caller, site, role),
     report: () => joinReport(caller, site, role),
@@ -115,7 +127,10 @@ async function rollBackOnFailure({ note, warn }: Caller, site: LocalCluster, rol
     note('The join failed, so what it did is being taken back.');
     const [undoFailure] = (await run(rollback.steps())).failures;
     if (undoFailure) {
-      warn(`${undoFailure.error.message} Run \`slipway uninstall --uninstall-k3s\` to remove the rest.`);
+      warn(
+        'join.rollback',
+        `${undoFailure.error.message} Run \`slipway uninstall --uninstall-k3s\` to remove the rest.`,
+      );
       return error;
     }
     await rollback.finish({ keepDownloads: failures[0]?.id === K3S_DOWNLOADED });
@@ -128,7 +143,7 @@ async function rollBackOnFailure({ note, warn }: Caller, site: LocalCluster, rol
 async function joinReport({ signal, warn }: Caller, { settings }: LocalCluster, role: Role): Promise<Report> {
   const { nodeName: name, nodeIp: address, server, kubernetesVersion: version } = settings;
   const skew = versionSkew(String(version), (await serverVersion(role, settings, signal)) ?? '');
-  if (skew) warn(`${skew} Run \`slipway upgrade\` on whichever is older.`);
+  if (skew) warn('join.version-skew', `${skew} Run \`slipway upgrade\` on whichever is older.`);
   const node = { name, address, role, server, version };
   const outcome = `\n${name} is a Ready ${role} of ${server}.`;
   if (role === 'worker')
@@ -141,6 +156,6 @@ async function joinReport({ signal, warn }: Caller, { settings }: LocalCluster, 
   // k3s labels a server a moment after it is Ready.
   const servers = new Set([...etcdMembers(await kube.list(NODES)).map(({ metadata }) => metadata.name), name]).size;
   const warning = quorumWarning(servers);
-  if (warning) warn(warning);
+  if (warning) warn('join.quorum', warning);
   return { json: { node, servers }, text: [outcome] };
 }

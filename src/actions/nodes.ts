@@ -13,7 +13,7 @@ import type { Settings } from '../settings/table.ts';
 import { locate } from '../target/known.ts';
 import { findTarget, openTarget } from '../target/open.ts';
 import { FROM_KUBECONFIG } from '../target/select.ts';
-import { describeTarget, requireRunning, type Target } from '../target/target.ts';
+import { describeTarget, needsServer, requireRunning, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { isK3sServer } from './cluster-info.ts';
 
@@ -67,8 +67,9 @@ export async function verifyNodes(caller: Caller, operands: string[]): Promise<A
   const steps = nodes.map(
     (node): Step => ({
       id: `verify.${node.metadata.name}`,
-      title: `Look up a Service from a pod on ${node.metadata.name}`,
-      apply: (context) => limit(() => verifyNode(kube.until(context.signal), node, context)),
+      title: `Test the pod network of ${node.metadata.name}`,
+      bookkeeping: true,
+      apply: (context) => limit(() => verifyNode(kube.until(context.signal), node, all, context)),
     }),
   );
   const where = nodes.length === 1 ? nodes[0]?.metadata.name : `all ${nodes.length} nodes`;
@@ -76,7 +77,7 @@ export async function verifyNodes(caller: Caller, operands: string[]): Promise<A
     ...about,
     plan: parallel(...steps),
     keepGoing: true,
-    report: async () => ({ text: [`Pods on ${where} reach cluster DNS, and their logs can be read.`] }),
+    report: async () => ({ text: [`Pods on ${where} reach cluster DNS and the API, and their logs can be read.`] }),
   };
 }
 
@@ -114,10 +115,6 @@ async function openServer(
   command: string,
 ): Promise<{ kube: Kube; target: string; settings: Settings }> {
   const target = await findTarget(withoutLocks(caller));
-  if (target.local && !isK3sServer(target)) {
-    throw new SlipwayError('not-a-server', `\`slipway ${command}\` needs a k3s server, and this host is not one.`, {
-      fix: "Run it on a server, or give --kubeconfig an administrator's file.",
-    });
-  }
+  if (target.local && !isK3sServer(target)) throw needsServer(command);
   return { kube: await target.cluster.kube(caller.signal), target: describeTarget(target), settings: target.settings };
 }

@@ -1,30 +1,37 @@
-import { constants } from 'node:fs';
-import { access, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { identityObject, readIdentity } from '../agent/identity.ts';
 import { clearRestore } from '../backup/clean-up.ts';
-import { type Backup, type K3sBackup, type VerifiedBackup, verifyBackup } from '../backup/format.ts';
+import { findBackup } from '../backup/find.ts';
+import type { Backup, K3sBackup } from '../backup/format.ts';
+import { shortId } from '../backup/repository/snapshots.ts';
 import { dataSteps, type RestoreHost } from '../backup/restore/data-steps.ts';
+import { restoredOptionFindings } from '../backup/restore/options.ts';
 import { requireFittingHost, settingsToRestore } from '../backup/restore/restore-check.ts';
 import { AGENT_BACK, settleSteps } from '../backup/restore/settle-steps.ts';
+import { BACKUP_TIMER } from '../backup/schedule/saved.ts';
+import type { BackupSource } from '../backup/source.ts';
 import type { LocalCluster } from '../distros/distro.ts';
 import { findEntry, findOpenRestore } from '../distros/journal.ts';
+import { expiryStep, renewalTimerStep } from '../distros/k3s/certificates/upkeep.ts';
 import { ADMIN_KUBECONFIG, installedRole } from '../distros/k3s/layout.ts';
 import { replaceK3sSteps } from '../distros/k3s/upgrade.ts';
 import { DISTROS } from '../distros/list.ts';
 import { apiStep, readyStep } from '../distros/readiness.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
-import { codeOf, usageError } from '../engine/errors.ts';
+import { usageError } from '../engine/errors.ts';
+import { type Finding, warn } from '../engine/findings.ts';
 import { background, doneIf, type Plan, parallel, type Step, type StepResult } from '../engine/plan.ts';
 import { exists, writeAtomically } from '../host/files.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { clusterFolder } from '../host/paths.ts';
+import { hasTimer } from '../host/timer.ts';
 import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { ensureNamespace } from '../kube/apply.ts';
 import { Cluster } from '../kube/cluster.ts';
 import { NODES } from '../kube/objects.ts';
-import { parseSetting, resolveSettings, toRemember } from '../settings/resolve.ts';
+import { resolveSettings, toRemember } from '../settings/resolve.ts';
+import type { Settings } from '../settings/table.ts';
 import { dataPassedBy } from '../target/known.ts';
 import { chooseTarget, openTarget } from '../target/open.ts';
 import { K3S } from '../target/select.ts';
@@ -35,14 +42,19 @@ import { checkTarget, prepareInstall, refuseUnfinishedUninstall } from './instal
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import { keptDataSteps, kubectlStep, rememberStep, startFirst } from './install-steps.ts';
 import { recoveryOf } from './recovery.ts';
+import { restoreWorker } from './restore-worker.ts';
 
-export async function run(given: Caller, [file = '']: string[]): Promise<Action | Report> {
-  const verified = await verifyBackup(await readablePath(given, file), given.signal);
-  const { backup, ca } = verified;
+export async function run(asked: Caller, [operand]: string[]): Promise<Action | Report> {
+  const { clusterType, context, kubeconfig, joinToken, dryRun } = asked.settings;
+  const namesOtherCluster = !!context || (clusterType !== 'auto' && clusterType !== 'k3s');
+  // k3s's backups were made as root, whose SSH key the repository knows.
+  const needsRoot = process.platform === 'linux' && !namesOtherCluster && !kubeconfig;
+  const { source, caller: given } = await findBackup(asked, operand, { needsRoot, mayBeNew: true });
+  const { backup, ca, snapshot } = source;
   const { k3s } = backup;
+  if (snapshot?.role === 'worker') return restoreWorker(given, source, snapshot);
   if (!k3s) return restoreAgent(given, backup);
-  const { clusterType, context, joinToken, dryRun } = given.settings;
-  if (context || (clusterType !== 'auto' && clusterType !== 'k3s'))
+  if (namesOtherCluster)
     throw usageError(
       'bad-setting',
       'This is a backup of k3s, which goes back only onto a host.',
@@ -50,7 +62,7 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
     );
   await given.requireRoot('k3s needs root');
   await given.lock();
-  await requireFittingHost(verified, joinToken);
+  await requireFittingHost(source, joinToken);
 
   const savedCa = backup.settings.caFile as string | undefined;
   const lacksCa = !given.overrides.caFile && !!savedCa && !(await exists(savedCa));
@@ -66,15 +78,15 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
   const interrupted = await findOpenRestore(receipt);
   const replaces =
     !!installedRole() && (interrupted?.stage === 'unpacking' || interrupted?.ontoFreshHost !== backup.createdAt);
-  for (const text of await dataPassedBy(K3S.name)) caller.warn(text);
+  for (const text of await dataPassedBy(K3S.name)) caller.warn('kept-data.unused', text);
 
   const restore = (wanted: Target): Action => ({
     target: `k3s on ${describeHost()}`,
     settings: wanted.settings,
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
-    plan: restorePlan(wanted, verified, k3s, { replaces, interrupted, version: found.previous.kubernetesVersion }),
-    report: (steps) => restoreReport(wanted, backup, k3s, steps, caller.signal),
+    plan: restorePlan(wanted, source, k3s, { replaces, interrupted, version: found.previous.kubernetesVersion }),
+    report: (steps) => restoreReport(wanted, source, k3s, steps, caller.signal),
     next: async () => ({ text: [dryRun && '\nThe backup is valid.'] }),
     async cleanUp() {
       // Not after a refusal, which says that nothing was changed.
@@ -83,10 +95,17 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
       await clearRestore(receipt, findEntry(receipt, 'restore') ?? { stage: 'placed', volumeFolders });
     },
   });
+  const { findings, fixes } = await checkTarget(caller, target, false);
   const action: Action = {
     ...restore(target),
-    ...(await checkTarget(caller, target, false)),
-    overview: [describeBackup(backup, k3s, replaces)],
+    findings: [
+      ...findings,
+      ...(installedRole() ? [] : restoredOptionFindings(k3s, resolveSettings({}, backup.settings))),
+      ...(given.overrides.publicAddress ? [] : publicAddressFindings(backup, target.settings)),
+      ...externalIpFindings(backup, target.settings),
+    ],
+    fixes,
+    overview: [`${snapshot ? `Snapshot: ${shortId(snapshot)}\n` : ''}${describeBackup(backup, k3s, replaces)}`],
     consent: { question: 'Restore it?', destructive: replaces },
   };
   if (!lacksCa || !ca || dryRun) return action;
@@ -106,7 +125,7 @@ export async function run(given: Caller, [file = '']: string[]): Promise<Action 
 }
 
 /** The data goes in before k3s starts. The agent and the add-ons come with the datastore. */
-function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, host: RestoreHost): Plan {
+function restorePlan(target: Target, source: BackupSource, k3s: K3sBackup, host: RestoreHost): Plan {
   const { cluster, settings } = target;
   // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
   const site = withSettings(target, { autoInstall: settings.autoInstall && !!installedRole() }).local
@@ -114,7 +133,7 @@ function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, h
   const { startWatch } = DISTROS.k3s;
   const node = DISTROS.k3s.create(site);
   const binary = installedRole() && replaceK3sSteps(site);
-  const data = dataSteps(site, verified, k3s, host);
+  const data = dataSteps(site, source, k3s, host);
   const kept = keptDataSteps(target);
   const back = settleSteps(cluster, settings);
   return [
@@ -133,7 +152,9 @@ function restorePlan(target: Target, verified: VerifiedBackup, k3s: K3sBackup, h
     background([rememberStep(target), kubectlStep(target)]),
     missingVolumesStep(serverVolumes(settings)),
     back.node,
+    background(renewalTimerStep(site, 'server', cluster.capabilities.ours)),
     readyStep(site, cluster, startWatch),
+    background(expiryStep(site, 'server', cluster.capabilities.ours)),
     back.agent,
   ];
 }
@@ -180,12 +201,32 @@ async function restoreAgent(given: Caller, { settings: saved, identity }: Backup
   return needsStarting(found) && !dryRun ? startFirst(caller, found, restore) : restore(found);
 }
 
-async function readablePath({ requireRoot }: Caller, file: string): Promise<string> {
-  const path = parseSetting('output', file, 'The backup') as string;
-  const problem = await access(path, constants.R_OK).then(() => undefined, codeOf);
-  if (problem === 'EACCES') await requireRoot(`Only root can read ${path}`);
-  if (!problem && (await stat(path)).isFile()) return path;
-  throw usageError('bad-usage', `There is no file ${path}.`, 'Give the archive that `slipway backup` wrote.');
+/** A name comes along, since DNS can follow the move. An address stays with the old host. */
+function publicAddressFindings({ settings: saved }: Backup, { nodeIp, publicAddress }: Settings): Finding[] {
+  const id = 'restore.public-address';
+  const old = saved.publicAddress;
+  if (!old || (saved.nodeIp === nodeIp && old === publicAddress)) return [];
+  const give = "give this host's own to --public-address, now or in a later `slipway install`.";
+  return [
+    old === publicAddress
+      ? warn(
+          id,
+          `The join line and cluster-info go on naming ${old}, which led to the old host.`,
+          `Point that name at this host, or ${give}`,
+        )
+      : warn(
+          id,
+          `The old public address, ${old}, is dropped, and the join line names ${publicAddress ?? nodeIp}.`,
+          `For machines elsewhere, ${give}`,
+        ),
+  ];
+}
+
+function externalIpFindings({ settings: saved }: Backup, { nodeExternalIp }: Settings): Finding[] {
+  if (!saved.nodeExternalIp || nodeExternalIp) return [];
+  const message = `The old external address, ${saved.nodeExternalIp}, is dropped, so workers in other networks cannot work.`;
+  const fix = "Give this host's own to --node-external-ip, now or in a later `slipway install`.";
+  return [warn('restore.external-ip', message, fix)];
 }
 
 function describeBackup({ settings, createdAt }: Backup, k3s: K3sBackup, replaces: boolean): string {
@@ -205,7 +246,7 @@ function describeBackup({ settings, createdAt }: Backup, k3s: K3sBackup, replace
 
 async function restoreReport(
   { cluster, settings }: Target,
-  backup: Backup,
+  { backup, snapshot }: BackupSource,
   k3s: K3sBackup,
   steps: StepResult[],
   signal: AbortSignal,
@@ -213,16 +254,32 @@ async function restoreReport(
   const nodes = await (await cluster.kube(signal)).list(NODES);
   const others = nodes.map(({ metadata }) => metadata.name).filter((name) => name !== settings.nodeName);
   const registered = steps.some(({ id, outcome }) => id === AGENT_BACK && outcome === 'changed');
+  const isScheduled = await hasTimer(BACKUP_TIMER);
   const moved =
     backup.settings.nodeIp === settings.nodeIp
       ? ''
       : ' They, and any kubeconfig elsewhere, may still name the old address.';
   return {
-    json: { restored: { createdAt: backup.createdAt, k3s: k3s.version, volumes: k3s.volumeFolders ?? [], registered } },
+    json: {
+      restored: {
+        createdAt: backup.createdAt,
+        snapshot: snapshot?.id,
+        k3s: k3s.version,
+        volumes: k3s.volumeFolders ?? [],
+        registered,
+      },
+    },
     text: [
       { headline: `Restored: k3s ${k3s.version} runs as the node ${settings.nodeName} at ${settings.nodeIp}.` },
       registered && `The agent is registered with PipeOps as ${settings.clusterName}.`,
       !k3s.volumeFolders && 'The backup held no volumes, so claims have only what is on this host.',
+      !!moved &&
+        !!settings.publicAddress &&
+        `Its public address is ${settings.publicAddress}: see that this leads here.`,
+      !isScheduled &&
+        'No backups are scheduled on this host, since a backup holds no schedule. Set one with `slipway backup --schedule daily --repository URL`.',
+      !isScheduled &&
+        `If this is only a trial, do not back up to the real server's repository from here. Both count as the node ${settings.nodeName}, so --keep would delete its snapshots.`,
       others.length > 0 && `These nodes were not checked: ${others.join(', ')}.${moved}`,
     ],
   };

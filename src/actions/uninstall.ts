@@ -1,15 +1,17 @@
-import { CLUSTER_DELETED } from '../distros/distro.ts';
+import { CLUSTER_DELETED, MADE_CLUSTER } from '../distros/distro.ts';
 import { findEntry } from '../distros/journal.ts';
 import { apiStep } from '../distros/readiness.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
 import { codeOf, EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
 import { background, combine, type Removal, stepsOf } from '../engine/plan.ts';
-import { isAboutHostAgent, locate, noteUninstallStep } from '../target/known.ts';
+import { isRoot } from '../host/paths.ts';
+import { isAboutHostAgent, locate, noteUninstallStep, refuseOtherAccounts } from '../target/known.ts';
 import { findRemovalTarget, openTarget, reopenTarget } from '../target/open.ts';
 import { K3S } from '../target/select.ts';
-import { describeCluster, needsStarting, type Target } from '../target/target.ts';
-import { clusterRemoval, hostRemoval, mayDeleteCluster } from '../uninstall/cluster.ts';
+import { commandOn, describeCluster, needsStarting, type Target } from '../target/target.ts';
+import { clusterRemoval, hostRemoval, mayDeleteCluster, otherNodes } from '../uninstall/cluster.ts';
+import { timerRemoval } from '../uninstall/timers.ts';
 import { updateRecordsStep, workloadRemoval } from '../uninstall/workloads.ts';
 import { type Action, changing, type Report } from './action.ts';
 
@@ -36,13 +38,19 @@ export async function leaveFleet(given: Caller): Promise<Action> {
 }
 
 async function uninstallFound(caller: Caller): Promise<Action | Report> {
-  const { target, currentContext: context } = await findRemovalTarget(caller).catch((error) => {
+  const { target, traces } = await findRemovalTarget(caller).catch((error) => {
     throw codeOf(error)?.startsWith('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
   });
   if (target) return uninstall(caller, target);
+  // A repeat of this account's own uninstall has nothing left to do, and succeeds.
+  if (!traces?.uninstalled?.name)
+    await refuseOtherAccounts().catch((error) => Promise.reject(withExitCode(error, EXIT.appRemoval)));
+  const context = traces?.currentContext;
   return {
     text: [
       'Nothing to remove: Slipway knows of no cluster or agent here.',
+      traces?.isKnownToOtherAccount &&
+        `Another account does: run the same command ${isRoot() ? 'without' : 'with'} sudo.`,
       context && `Your kubectl context ${context} is left alone. To uninstall from it, give --context ${context}.`,
     ],
   };
@@ -85,7 +93,9 @@ async function removalAction(caller: Caller, target: Target): Promise<Action> {
   const inCluster = await (deletesCluster ? clusterRemoval(target, caller.signal) : fromCluster(target, caller.signal));
   const isForeignWorker = receipt.cluster.role === 'worker' && !deletesCluster && local?.state !== 'absent';
   const onHost = local && uninstallCluster && !isForeignWorker ? await hostRemoval(target) : combine();
-  const { removes, keeps } = combine(inCluster, onHost);
+  const others = deletesCluster ? await otherNodes(target, caller.signal) : undefined;
+  const timers = await timerRemoval(target);
+  const { removes, keeps } = combine(inCluster, timers, onHost, { keeps: others?.keeps });
   const keepsRecord = local && cluster.capabilities.ours && !uninstallCluster;
   const isNoted = !keepsRecord && (removes.length > 0 || receipt.state !== 'new');
   const note = noteUninstallStep({ ...receipt.cluster, context: cluster.access.context });
@@ -94,36 +104,54 @@ async function removalAction(caller: Caller, target: Target): Promise<Action> {
     ...changing(target),
     // A cluster that is about to go needs no Lease, and could not give it back.
     cluster: deletesCluster ? undefined : cluster,
+    findings: others?.findings,
     removes,
     keeps,
     // A dry run would call every step after the note planned.
-    plan: [isNoted && (settings.dryRun ? background(note) : note), inCluster.plan, onHost.plan],
+    plan: [
+      isNoted && (settings.dryRun ? background(note) : note),
+      timers.plan,
+      inCluster.plan,
+      timers.last,
+      onHost.plan,
+    ],
     async onFailure(error, { failures }) {
       const isOfCluster = deletesCluster || hostSteps.includes(failures[0]?.id ?? '');
       return withExitCode(error, isOfCluster ? EXIT.clusterRemoval : EXIT.appRemoval);
     },
     report: async () => ({
-      text: [`\n${removes.length > 0 ? describeOutcome(target, deletesCluster) : 'Nothing to remove.'}`],
+      text: [
+        `\n${removes.length > 0 ? describeOutcome(target, deletesCluster) : 'Nothing to remove.'}`,
+        others?.advice,
+      ],
     }),
   };
 }
 
 /** What goes from a cluster that stays. */
 async function fromCluster(target: Target, signal: AbortSignal): Promise<Removal> {
-  const { local, settings, receipt, apiReachable, apiError } = target;
+  const { local, settings, previous, receipt, apiReachable, apiError } = target;
   if (local?.state === 'absent') return combine();
   const keeps = settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not make`] : [];
   if (receipt.cluster.role === 'worker')
     return combine({ keeps: settings.uninstallCluster ? keeps : ['k3s on this worker; --uninstall-k3s removes it'] });
-  if (!apiReachable) {
+  if (local && !apiReachable) {
+    const removeAll = commandOn(local, 'uninstall', '--uninstall-cluster');
     const isDown = !apiError || apiError.code === 'cluster-unreachable';
+    // The cluster's ID is noted before anything is deployed to it.
+    const isBare = receipt.made(MADE_CLUSTER).length > 0 && !receipt.cluster.uid && !previous.server;
+    if (isBare && !settings.uninstallCluster)
+      return combine({
+        keeps: [`${describeCluster(target)}, whose install did not finish; \`${removeAll}\` removes it`],
+      });
     if (!isDown) throw withExitCode(apiError, EXIT.appRemoval);
+    const orRemove = (await mayDeleteCluster(target, signal)) ? `; or remove it all with \`${removeAll}\`` : '';
     throw new SlipwayError(
       'cluster-unreachable',
-      `The agent cannot be removed, since ${describeCluster(target)} does not answer.`,
+      `${previous.agent === false ? 'Nothing can' : 'The agent cannot'} be removed, since ${describeCluster(target)} does not answer.`,
       {
         evidence: apiError && withEvidence(apiError),
-        fix: 'Start the cluster with `slipway install` and run the same command; or remove it all with --uninstall-cluster.',
+        fix: `Start the cluster with \`${commandOn(local, 'start')}\` and run the same command${orRemove}.`,
         exitCode: EXIT.appRemoval,
       },
     );
@@ -145,8 +173,12 @@ function describeOutcome({ settings, receipt, previous }: Target, deletesCluster
     'Removed.',
     keepData &&
       `The data is kept, and the next ${wasWorker ? 'join' : 'install'} takes it up again. See \`slipway data list\`.`,
-    hadJoined && `If this machine is not coming back, run \`kubectl delete node ${nodeName}\` on a server.`,
-    !hadJoined && !keepData && 'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
+    hadJoined &&
+      `If this machine is not coming back, run \`slipway remove-node ${nodeName}\` on a server, unless you have already.`,
+    !hadJoined &&
+      !keepData &&
+      previous.agent !== false &&
+      'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
   ]
     .filter(Boolean)
     .join(' ');

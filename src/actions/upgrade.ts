@@ -6,6 +6,8 @@ import { type OpenBundle, takeBundle } from '../bundle/take.ts';
 import type { LocalCluster } from '../distros/distro.ts';
 import { CLUSTER_STARTED } from '../distros/distro.ts';
 import { closeEntry, writeEntry } from '../distros/journal.ts';
+import { expiryStep, renewalTimerStep } from '../distros/k3s/certificates/upkeep.ts';
+import { externalDatastore } from '../distros/k3s/external-datastore.ts';
 import { ownNode, serverVersion } from '../distros/k3s/join/membership.ts';
 import { nodeSteps } from '../distros/k3s/k3s.ts';
 import { installedRole, type Role } from '../distros/k3s/layout.ts';
@@ -23,6 +25,7 @@ import { isLatest, withTag } from '../host/image-name.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { NODES } from '../kube/objects.ts';
 import { checkHost } from '../preflight/host.ts';
+import { withEffectiveSettings } from '../target/ineffective.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { findTarget } from '../target/open.ts';
 import { describeCluster, k3sSite, needsStarting, type Target, withSettings } from '../target/target.ts';
@@ -49,7 +52,8 @@ export async function run(given: Caller): Promise<Action | Report> {
     });
     if (k3s && (k3s.role === 'worker' || k3sOnly)) return upgradeNode(caller, versioned, k3s, bundle);
 
-    const { target, checks, addons } = await prepareInstall(caller, (await bundle?.fit(versioned)) ?? versioned);
+    const effective = await withEffectiveSettings(caller, versioned);
+    const { target, checks, addons } = await prepareInstall(caller, (await bundle?.fit(effective)) ?? effective);
     const planFor = async (wanted: Target, backup?: Plan): Promise<Plan> => [
       upgradeClusterPlan(wanted, k3s, bundle, [backup, mayFixHost(caller) && checks.fixes]),
       await workloadPlan(caller, wanted, { addons, bundle }),
@@ -106,6 +110,7 @@ function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?
 async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bundle?: OpenBundle): Promise<Action> {
   const { role, from, to } = k3s;
   const site = k3sSite(target) as LocalCluster;
+  const { ours } = target.cluster.capabilities;
   const binary = replaceK3sSteps(site, from);
   const offline = bundle?.steps(site);
   const planFor = async (backup?: Plan): Promise<Plan> => [
@@ -114,7 +119,9 @@ async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bund
     backup,
     parallel(binary.replace, offline?.images),
     nodeSteps(site, { role }).start,
+    background(renewalTimerStep(site, role, ours)),
     upgradedStep(site, role),
+    expiryStep(site, role, ours),
   ];
   const report = async (): Promise<Report> => ({
     text: [`\nThe node ${site.settings.nodeName} is Ready on k3s ${to}.`],
@@ -144,6 +151,7 @@ async function withBackup(
   const kubernetesVersion = k3s?.to === k3s?.from ? undefined : k3s?.to;
   const note: Step = {
     id: 'upgrade.note',
+    bookkeeping: true,
     title: 'Note that an upgrade has begun',
     apply: () => writeEntry(receipt, 'upgrade', { kubernetesVersion }),
   };
@@ -152,15 +160,16 @@ async function withBackup(
     : `\nThe state before the upgrade is in ${path}.`;
   return {
     ...changing(target),
-    json: { changed, backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
+    json: { backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
     consent: changed ? { question: path && 'Take a backup and go ahead?' } : undefined,
     // A dry run calls every step planned that waits for a planned one.
     plan: changed ? await planFor(settings.dryRun ? backup && background(backup) : [backup, note]) : plan,
     async onFailure(error, { steps }) {
       // A failure that was reported has left the cluster whole, unless k3s has yet to start on its new binary.
       if (!caller.signal.aborted && !receipt.isUnfinished(CLUSTER_STARTED)) await closeEntry(receipt, 'upgrade');
-      if (path && steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed'))
-        caller.warn(`To go back to k3s ${k3s?.from}, run \`slipway restore ${path}\`.`);
+      const isReplaced = steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed');
+      if (path && isReplaced && !externalDatastore(settings.dataDir))
+        caller.warn('upgrade.rollback', `To go back to k3s ${k3s?.from}, run \`slipway restore ${path}\`.`);
       return error;
     },
     async report() {
@@ -212,8 +221,7 @@ async function resolveUpgrade(target: Target, signal: AbortSignal): Promise<K3sU
     });
   }
   const requested = settings.kubernetesVersion ?? installed;
-  // A bare minor means its newest release, or failing that what is here: never a step back to Slipway's pin.
-  const to = installed.startsWith(`${requested}.`) ? installed : await resolveK3sVersion(requested, settings, signal);
+  const to = await resolveK3sVersion(requested, settings, signal, installed);
   const [server, node] = await Promise.all([serverVersion(role, settings, signal), ownNode(role, settings, signal)]);
   const kubelet = typeof node === 'object' ? node.status?.nodeInfo?.kubeletVersion : undefined;
   const from = (role === 'server' ? server : kubelet) ?? installed;
@@ -256,13 +264,14 @@ async function latestBuildCheck(
   const found: LatestBuildCheck['found'] = {};
   const step: Step = {
     id: 'agent.image',
+    bookkeeping: true,
     title: `See whether ${image} has moved`,
     async apply(context) {
       const pulled = await pullOnNode(kube.until(context.signal), deployment, pullAnew(image), context);
       if (pulled instanceof SlipwayError) {
         // The other upgrades need no registry, and a restart now would leave the agent without an image.
         found.isUnchecked = true;
-        return context.warn(`The agent stays on its present build. ${withEvidence(pulled)}`);
+        return context.warn('upgrade.agent-image', `The agent stays on its present build. ${withEvidence(pulled)}`);
       }
       const digest = digestRunBy(pulled);
       if (digest && digest !== running)

@@ -20,6 +20,7 @@ import {
 import { isGoing, type OwnershipTest, readOwners } from '../kube/prune.ts';
 import type { ComponentName } from '../settings/table/monitoring.ts';
 import type { Settings } from '../settings/table.ts';
+import type { WebhookWiring } from './alerts/webhook.ts';
 import type { MonitoringSize, Volumes } from './monitoring/sizes.ts';
 
 /** Where the agent's auto-install puts things, whatever Slipway's settings say. */
@@ -34,6 +35,9 @@ export interface AddonContext {
   volumes?: Partial<Volumes>;
   /** When it differs from the size's own. */
   retentionDays?: number;
+  webhook?: WebhookWiring;
+  /** The nodes are hosts on which Slipway may write metrics. */
+  readsHostMetrics?: boolean;
 }
 
 /** One Helm release of monitoring or of the essentials. */
@@ -49,6 +53,8 @@ export interface Addon {
   /** Where the agent's auto-install puts its release of the same name. */
   agentNamespace?: string;
   values(profile: AddonContext): object;
+  /** Laid over the user's values, to add to lists that theirs would otherwise replace. */
+  lastValues?(context: AddonContext, usersValues: Values): Values;
   /** Why Slipway need not install it though it is wanted. */
   providedBy?(settings: Settings, capabilities: Capabilities): string | undefined;
   /** An object that shows that its job is being done already. */
@@ -59,6 +65,7 @@ export interface Addon {
   usedBy?: Resource;
   namespaceLabels?: Record<string, string>;
   readStorage?(kube: Kube, context: AddonContext, usersValues: Values): Promise<Partial<AddonContext>>;
+  readAlertContext?(kube: Kube, cluster: Cluster, settings: Settings): Promise<Partial<AddonContext>>;
   isPrepared?(kube: Kube, namespace: string): Promise<boolean>;
   /** Runs before Helm installs or upgrades it. */
   prepare?(kube: Kube, release: Release): Promise<void>;
@@ -76,13 +83,15 @@ export function pinnedChart(name: ComponentName, repository: string): Chart {
 }
 
 export function isAskedFor({ setting }: Addon, settings: Settings, capabilities: Capabilities): boolean {
-  return settings[setting] ?? (capabilities.ours || settings.autoInstall);
+  const isNeeded = settings.autoInstall || (setting === 'certManager' && !!settings.acmeEmail);
+  return settings[setting] ?? ((capabilities.ours && !capabilities.declined?.includes(setting)) || isNeeded);
 }
 
-export function addonRelease(addon: Addon, context: AddonContext, usersValues: object = {}): Release {
+export function addonRelease(addon: Addon, context: AddonContext, usersValues: Values = {}): Release {
   const { name, chart, scope } = addon;
   const namespace = addon.namespace(context.settings);
-  return { name, namespace, chart, scope, values: [addon.values(context), usersValues] };
+  const values = [addon.values(context), usersValues, addon.lastValues?.(context, usersValues) ?? {}];
+  return { name, namespace, chart, scope, values };
 }
 
 /** No limits: a CPU limit raises throttling alerts, and a memory limit kills what has merely grown with the cluster. */
@@ -126,19 +135,20 @@ export async function whyStillNeeded(
   { name, usedBy }: { name: string; usedBy?: Resource },
   cluster: Cluster,
   signal: AbortSignal,
-  leavingApp?: string,
+  leaving?: { app: string; isRemoved: OwnershipTest },
 ): Promise<string | undefined> {
   const app = recorded(await cluster.receipt(), 'app').find(
-    (each) => each.name !== leavingApp && each.state !== 'removed' && each.prerequisites.includes(name),
+    (each) => each.name !== leaving?.app && each.state !== 'removed' && each.prerequisites.includes(name),
   );
   if (app) return `${app.name} needs it`;
   const kube = await cluster.kube(signal);
-  const goesAnyway: OwnershipTest = (object) => releaseOwning(object) === name || !!object.metadata.deletionTimestamp;
-  for (const object of usedBy ? await kube.list(usedBy) : []) {
-    // What an app's resource owned outlives it for a moment.
-    if (!isGoing(object, await readOwners(kube, [object]), goesAnyway)) return `${describe(object)} uses it`;
-  }
-  return undefined;
+  const goesAnyway: OwnershipTest = (object) =>
+    leaving?.isRemoved(object) || releaseOwning(object) === name || !!object.metadata.deletionTimestamp;
+  const users = usedBy ? await kube.list(usedBy) : [];
+  // What an app's resource owned outlives it for a moment.
+  const owners = await readOwners(kube, users);
+  const user = users.find((object) => !isGoing(object, owners, goesAnyway));
+  return user && `${describe(user)} uses it`;
 }
 
 export const REPAIR = 'Run `slipway install`, which puts it right or shows what blocks it.';

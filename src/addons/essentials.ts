@@ -1,8 +1,7 @@
 import { INGRESS_NODE_PORTS } from '../host/facts/ports.ts';
-import { CERTIFICATES, INGRESS_CLASSES, type Resource } from '../kube/objects.ts';
+import { API_SERVICES, CERTIFICATES, INGRESS_CLASSES } from '../kube/objects.ts';
 import { type Addon, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from './addon.ts';
 
-const API_SERVICES: Resource = { apiVersion: 'apiregistration.k8s.io/v1', kind: 'APIService' };
 const BUNDLED = 'it comes with the cluster';
 
 export const METRICS_SERVER: Addon = {

@@ -11,8 +11,11 @@ import type { Capabilities, Cluster } from '../kube/cluster.ts';
 import { releaseStep } from '../kube/helm/install.ts';
 import { type InstalledRelease, listReleases, type Release } from '../kube/helm/release.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
+import { NAMESPACES } from '../kube/objects.ts';
 import { waive } from '../preflight/check.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
+import { NO_WEBHOOK } from '../settings/table/alerts.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import {
   type Addon,
@@ -22,12 +25,15 @@ import {
   isAskedFor,
   whyStillNeeded,
 } from './addon.ts';
+import { alertSummary, planAlerts } from './alerts/plan.ts';
+import { formatOf } from './alerts/webhook.ts';
 import { CERT_MANAGER, METRICS_SERVER, TRAEFIK, VPA } from './essentials.ts';
+import { issuerSummary, planIssuer } from './issuer.ts';
 import { monitoringSummary } from './monitoring/health.ts';
 import { ALLOY, LOKI } from './monitoring/logs.ts';
 import { EXISTING_CHECK, PROMETHEUS_STACK } from './monitoring/prometheus.ts';
 import { type Capacity, checkSize, chooseSize, type MonitoringSize, readCapacity } from './monitoring/sizes.ts';
-import { checkStorage } from './monitoring/storage.ts';
+import { checkStorage, requireStorage } from './monitoring/storage.ts';
 import { givenValues, rememberedValues, rememberValues } from './users-values.ts';
 
 export const ADDONS: Addon[] = [PROMETHEUS_STACK, LOKI, ALLOY, METRICS_SERVER, VPA, TRAEFIK, CERT_MANAGER];
@@ -36,8 +42,8 @@ const SUMMARY_TIMEOUT_MS = 30_000;
 
 export interface AddonPlan {
   findings: Finding[];
-  /** To be run once the cluster is ready. */
-  plan: Plan;
+  /** The removals, and then the installs. To be run once the cluster is ready. */
+  plan: Plan[];
   /** The add-ons that it installs. */
   names: string[];
   /** Whether monitoring is among them. */
@@ -53,34 +59,48 @@ export function wantsMonitoring(settings: Settings, capabilities: Capabilities):
 /** The releases that a new cluster would get, with the values given in this run. It contacts nothing. */
 export function releasesFor(settings: Settings, capabilities: Capabilities, size: MonitoringSize): Release[] {
   const given = givenValues(settings);
-  return toInstall(settings, capabilities).map((each) =>
-    addonRelease(each, { settings, capabilities, size }, given.get(each.name)),
-  );
+  const { alertWebhook: address = NO_WEBHOOK, caFile } = settings;
+  const hasCa = !!caFile && address.startsWith('https:');
+  const webhook = address === NO_WEBHOOK ? undefined : { format: formatOf(address), revision: 'first', hasCa };
+  const context = { settings, capabilities, size, webhook, readsHostMetrics: capabilities.ours };
+  return toInstall(settings, capabilities).map((each) => addonRelease(each, context, given.get(each.name)));
 }
 
 /** `hostCapacity` is for a cluster that is not up yet. Without it the cluster is read. */
 export async function planAddons(
   cluster: Cluster,
-  settings: Settings,
+  asked: Settings,
   hostCapacity: Capacity | undefined,
   signal: AbortSignal,
+  previous: Overrides = {},
 ): Promise<AddonPlan> {
+  // Only a webhook that was read from the cluster, and then unset, is removed.
+  const settings = { ...asked, alertWebhook: asked.alertWebhook ?? (previous.alertWebhook && NO_WEBHOOK) };
   const findings = checkAutoInstall(settings);
   const given = givenValues(settings);
   const kube = hostCapacity ? undefined : await cluster.kube(signal);
   const ours = kube ? (await listAddonReleases(kube)).filter(({ scope }) => scope) : [];
 
   let wanted = toInstall(settings, cluster.capabilities);
-  if (wanted.includes(PROMETHEUS_STACK)) {
+  let whyNoMonitoring = wanted.includes(PROMETHEUS_STACK) ? undefined : 'monitoring is off';
+  if (!whyNoMonitoring) {
     const installed = ours.some(({ name }) => name === PROMETHEUS_STACK.name);
     const check = await checkMonitoring(kube ?? (hostCapacity as Capacity), settings, installed);
     findings.push(...check.findings);
-    if (!check.go) wanted = wanted.filter(({ setting }) => setting !== 'monitoring');
+    whyNoMonitoring = check.obstacle;
+    if (whyNoMonitoring) wanted = wanted.filter(({ setting }) => setting !== 'monitoring');
   }
   for (const name of given.keys()) {
     if (wanted.some((addon) => addon.name === name)) continue;
     findings.push(warn(`values.${name}`, `The values for ${name} are not used, since this run does not install it.`));
   }
+
+  const stack = { name: PROMETHEUS_STACK.name, namespace: settings.monitoringNamespace };
+  // The release's own step reports values that cannot be read.
+  const remembered = kube && settings.alertWebhook ? await rememberedValues(kube, stack).catch(() => ({})) : {};
+  const alerts = planAlerts(cluster, settings, previous, whyNoMonitoring ?? given.get(stack.name) ?? remembered);
+  const issuer = await planIssuer(cluster, kube, settings, previous);
+  findings.push(...alerts.findings, ...issuer.findings);
 
   // A stopped cluster, which has left its kubeconfig, cannot be read yet and may hold any of them.
   const isStopped = !kube && (await exists(cluster.access.files[0] ?? ''));
@@ -96,17 +116,30 @@ export async function planAddons(
       ...removeAddonStep(addon, namespace, cluster, settings),
     }));
   });
+  // Slipway labels only a namespace that it makes.
+  const isLabelling = wanted.includes(PROMETHEUS_STACK) && !(await kube?.get(NAMESPACES, settings.monitoringNamespace));
+  const label = ', in a namespace labelled privileged for Pod Security';
   const installs = wanted.map((addon) => [
-    installAddonStep(addon, cluster, settings, given.get(addon.name)),
+    {
+      ...installAddonStep(addon, cluster, settings, given.get(addon.name)),
+      title: `Install ${addon.title}${isLabelling && addon === PROMETHEUS_STACK ? label : ''}`,
+    },
     addon.verifyStep?.(cluster, addon.namespace(settings)),
   ]);
   return {
     findings,
     monitors: wanted.includes(PROMETHEUS_STACK),
     names: wanted.map(({ name }) => name),
-    plan: [parallel(...removals), parallel(...installs)],
-    summary: async (kubectl) =>
-      monitoringSummary(await cluster.kube(withTimeout(SUMMARY_TIMEOUT_MS)), kubectl, settings),
+    plan: [parallel(...removals), [alerts.before, parallel(...installs), parallel(alerts.after, issuer.step)]],
+    async summary(kubectl) {
+      const live = await cluster.kube(withTimeout(SUMMARY_TIMEOUT_MS));
+      const parts = await Promise.all([
+        monitoringSummary(live, kubectl, settings),
+        alertSummary(live, settings),
+        issuerSummary(live, cluster.capabilities, settings),
+      ]);
+      return parts.flat();
+    },
   };
 }
 
@@ -126,16 +159,17 @@ async function checkMonitoring(
   target: Kube | Capacity,
   settings: Settings,
   installed: boolean,
-): Promise<{ go: boolean; findings: Finding[] }> {
+): Promise<{ obstacle?: string; findings: Finding[] }> {
   const kube = 'cpus' in target ? undefined : target;
   const existing = kube && (await findExistingInstall(kube, PROMETHEUS_STACK, settings));
   if (existing) {
     const message = `The cluster has monitoring already (${existing.description}). It is left alone, and no other is installed.`;
     const fix = existing.isRelease ? undefined : `To install beside it, give --skip-check ${EXISTING_CHECK}.`;
-    return { go: false, findings: [warn(EXISTING_CHECK, message, fix)] };
+    return { obstacle: "the cluster's monitoring is not Slipway's", findings: [warn(EXISTING_CHECK, message, fix)] };
   }
   const { go, finding } = checkSize(settings, 'cpus' in target ? target : await readCapacity(target), installed);
-  return { go, findings: [finding, ...(go && kube ? waive(await checkStorage(kube, settings), settings) : [])] };
+  if (!go) return { obstacle: 'the cluster is too small for monitoring', findings: [finding] };
+  return { findings: [finding, ...(kube ? waive(await checkStorage(kube, settings), settings) : [])] };
 }
 
 /** Throws for settings that auto-install would overrule, and warns of what it does. */
@@ -169,8 +203,8 @@ function checkAutoInstall(settings: Settings): Finding[] {
 }
 
 /** Installs one add-on, unless someone else's is there. `given` replaces the user's values that are remembered. */
-function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, given?: Values): Step {
-  const { name, title } = addon;
+function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, given?: Values): Omit<Step, 'title'> {
+  const { name } = addon;
   const namespace = addon.namespace(settings);
 
   // Sized from the nodes and not the host, since only they are the same from every machine.
@@ -179,7 +213,11 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
     const usersValues = given ?? (await rememberedValues(kube, { name, namespace }));
     const size = chooseSize(settings, await readCapacity(kube));
     const context = { settings, capabilities: cluster.capabilities, size };
-    return addonRelease(addon, { ...context, ...(await addon.readStorage?.(kube, context, usersValues)) }, usersValues);
+    const [storage, alerting] = await Promise.all([
+      addon.readStorage?.(kube, context, usersValues),
+      addon.readAlertContext?.(kube, cluster, settings),
+    ]);
+    return addonRelease(addon, { ...context, ...storage, ...alerting }, usersValues);
   };
   const helm = releaseStep(wanted, cluster, settings);
   const isPrepared = async (kube: Kube): Promise<boolean> => {
@@ -190,7 +228,6 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
   return {
     ...helm,
     id: `component.${name}`,
-    title: `Install ${title}`,
     async inspect(context) {
       const kube = await cluster.kube(context.signal);
       const existing = await findExistingInstall(kube, addon, settings);
@@ -199,6 +236,7 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
     },
     async apply(context) {
       const kube = await cluster.kube(context.signal);
+      if (addon.setting === 'monitoring' && cluster.capabilities.lacksStorage) await requireStorage(kube, settings);
       await ensureNamespace(kube, namespace, addon.namespaceLabels);
       await addon.prepare?.(kube, await wanted(context));
       await helm.apply(context);

@@ -7,6 +7,8 @@ import { INGRESSES } from '../kube/objects.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
 import type { Settings } from '../settings/table.ts';
 import { type Addon, findExistingInstall, isAskedFor, REPAIR } from './addon.ts';
+import { alertFindings } from './alerts/alertmanager.ts';
+import { issuerFindings } from './issuer.ts';
 import { operatorWorkloads } from './monitoring/health.ts';
 import { checkSize, readCapacity } from './monitoring/sizes.ts';
 import { ADDONS, listAddonReleases } from './plan.ts';
@@ -18,7 +20,8 @@ export async function addonFindings(kube: Kube, capabilities: Capabilities, sett
     const release = ours.find(({ name }) => name === addon.name);
     return release ? releaseFindings(kube, addon, release) : [await absence(kube, addon, capabilities, settings)];
   });
-  return (await Promise.all(findings)).flat();
+  const more = [alertFindings(kube, settings.monitoringNamespace), issuerFindings(kube, capabilities, settings)];
+  return (await Promise.all([...findings, ...more])).flat();
 }
 
 /** Prometheus and Loki have no login of their own, so an Ingress to either gives away metrics or logs. */

@@ -93,7 +93,7 @@ export async function noteRegistration(cluster: Cluster, deployment: Deployment,
     readIdentity(await cluster.kube(context.signal), namespace),
   ]);
   const change = clusterIdChange(known, identity?.data);
-  if (change) context.warn(`${change} \`slipway status\` keeps showing the old ID.`);
+  if (change) context.warn('agent.identity', `${change} \`slipway status\` keeps showing the old ID.`);
   const former = [known.agentId === identity?.data.agent_id && known.formerClusterIds, change && known.clusterId];
   const details = {
     revision: revisionOf(deployment) ?? '',

@@ -2,7 +2,7 @@
 // things. Its first act is to create the monitoring namespace, and it stops if that is denied. This policy denies it.
 
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
-import { pollUntil } from '../engine/async.ts';
+import { explained, pollUntil } from '../engine/async.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
 import { applyAll, readAll, removeAll } from '../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
@@ -75,7 +75,11 @@ export async function raiseGuard(kube: Kube, spec: AgentSpec, signal: AbortSigna
         throw error;
       },
     );
-  await pollUntil(isDenied, signal);
+  await explained(
+    pollUntil(isDenied, signal),
+    signal,
+    () => `The API server does not enforce the admission policy ${GUARD}`,
+  );
 }
 
 /** For an agent that is not to report: the policy goes, but only after the last pod that it holds back. */

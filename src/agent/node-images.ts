@@ -55,7 +55,7 @@ export async function runnableSpec(
   const pulled = await pullOnNode(kube, await placement(kube, spec), check, activity);
   // Any other trouble is not the image's, and the agent's own pod will show it.
   if (!(pulled instanceof SlipwayError) || !/^(image-|pod-refused)/.test(pulled.code)) return spec;
-  activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(pulled)} ${NOT_SUPERVISED.fix}`);
+  activity.warn('agent.supervisor', `${NOT_SUPERVISED.message} ${withEvidence(pulled)} ${NOT_SUPERVISED.fix}`);
   return { ...spec, busyboxImage: undefined };
 }
 

@@ -15,6 +15,7 @@ YOUNG_SECONDS=660
 LONGEST_PAUSE=45
 SECONDS_TO_REGISTER=180
 SECONDS_TO_RECONNECT=30
+SECONDS_TO_REACH_API=300
 
 here=${0%/*}
 if [ -e "$here/busybox" ]; then
@@ -78,6 +79,19 @@ restore_cluster_id() {
   done
 }
 
+# An agent that cannot read its ConfigMap as it starts registers as a new cluster. After a boot, the pod may start
+# before the API's Service has a route.
+await_api() {
+  [ -e $account/token ] && [ -n "$tool" ] || return 0
+  tick
+  deadline=$((now + SECONDS_TO_REACH_API))
+  until $tool nc -w 3 "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" </dev/null >/dev/null 2>&1; do
+    tick
+    [ "$now" -lt "$deadline" ] || return 0
+    rest 1
+  done
+}
+
 # Returns when this run of the agent will not be registered again, with the reason in $ending.
 watch_agent() {
   cluster_id='' registered='' ending=exited
@@ -105,6 +119,7 @@ trap '[ -z "$agent" ] || stop_agent; exit 0' TERM INT
 tick
 started=$now pause=2
 while :; do
+  await_api
   "$@" &
   agent=$!
   watch_agent

@@ -2,9 +2,12 @@ import { readdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { notedIdentity, readIdentity } from '../agent/identity.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distros/distro.ts';
-import { backupStaging, writeEntry } from '../distros/journal.ts';
+import { backupStaging } from '../distros/journal.ts';
+import { usersRegistries } from '../distros/k3s/config.ts';
+import { externalDatastore } from '../distros/k3s/external-datastore.ts';
 import { installedVersion, optionsInForce } from '../distros/k3s/in-force.ts';
-import { CONFIG_FOLDER, installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
+import { installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
+import { readSources } from '../distros/k3s/option-sources.ts';
 import { whileStopped } from '../distros/k3s/stop.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
@@ -13,18 +16,19 @@ import { listMembers, type Member, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import type { User } from '../host/facts/types.ts';
 import { exists, makeFolder, readText, syncPath } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
-import { closeBackup } from './clean-up.ts';
-import { copyLiveSqlite, copyStoppedSqlite, datastoreKind } from './datastore.ts';
+import { closeBackup, openBackup } from './clean-up.ts';
+import { copyIdleSqlite, copyLiveSqlite, copyStoppedSqlite, datastoreKind } from './datastore.ts';
 import { snapshotEtcd } from './etcd-snapshot.ts';
 import { BACKUP_FORMAT, type Backup, type K3sBackup, MEMBERS, verifyBackup } from './format.ts';
-import { packVolumes, volumeFolders } from './volumes.ts';
+import type { Freeze } from './freeze.ts';
+import { nodeVolumes } from './node-volumes.ts';
+import { copyVolumes } from './volume-copy.ts';
+import { packVolumes } from './volumes.ts';
 
 export const BACKUP_TIMEOUT_MS = 12 * 3_600_000;
 export const NODE_PASSWORD = join(NODE_IDENTITY_FOLDER, 'password');
-export const USERS_REGISTRIES = join(CONFIG_FOLDER, 'registries.yaml');
 /** gzip's fastest: volumes can be large, and their data is often packed already. */
 const LEVEL = 1;
 
@@ -45,6 +49,43 @@ export async function createBackup(
   path: string,
   { withVolumes = false, owner }: BackupOptions,
   activity: Activity,
+): Promise<{ backup: Backup; freeze?: Freeze }> {
+  const { receipt, settings } = installation;
+  const site = await serverWithData(installation);
+  try {
+    const staging = site && (await openBackup(receipt, { output: path, owner }));
+    // A server that cannot be backed up is refused before any pod is frozen.
+    if (site && withVolumes) await describeServer(site, installation, activity.signal);
+    const { copies, freeze } =
+      staging && withVolumes
+        ? await copyVolumes(
+            await nodeVolumes(installation, activity),
+            { staging, limitMs: settings.maxFreeze },
+            activity,
+          )
+        : {};
+    const backup = await writeBackup(installation, path, { copies, owner, level: LEVEL }, activity);
+    // The user may go on to remove the cluster, or to switch the host off.
+    await syncPath(dirname(path)).catch(() => {});
+    return { backup, freeze };
+  } finally {
+    if (site) await closeBackup(receipt);
+  }
+}
+
+interface ArchiveOptions {
+  /** Each volume directory, with the directory that holds its copy. */
+  copies?: { folder: string; copy: string }[];
+  owner?: User;
+  level: number;
+}
+
+/** Writes the archive, and reads it back. On a server the backup must have been opened. */
+export async function writeBackup(
+  installation: Target,
+  path: string,
+  { copies, owner, level }: ArchiveOptions,
+  activity: Activity,
 ): Promise<Backup> {
   const { cluster, settings, receipt, apiReachable } = installation;
   const { signal } = activity;
@@ -52,46 +93,50 @@ export async function createBackup(
     ? await readIdentity(await cluster.kube(signal), settings.namespace)
     : notedIdentity(receipt);
   const site = await serverWithData(installation);
-  const staging = backupStaging();
-  try {
-    if (site) await writeEntry(receipt, 'backup', { output: path, owner });
-    const server = site && (await copyServer(site, installation, staging, withVolumes, activity));
-    const ca = settings.caFile && (await readText(settings.caFile));
-    const members = [...(server?.members ?? []), ...(ca ? [{ name: MEMBERS.ca, text: ca }] : [])];
-    activity.progress('Writing the archive');
-    const backup: Backup = {
-      format: BACKUP_FORMAT,
-      slipway: VERSION,
-      createdAt: new Date().toISOString(),
-      cluster: { type: cluster.type, name: receipt.cluster.name },
-      settings: toRemember(settings, 'host'),
-      identity,
-      k3s: server?.k3s,
-      files: await listMembers(members, signal),
-    };
-    const manifest = { name: MEMBERS.manifest, text: `${JSON.stringify(backup, null, 2)}\n` };
-    const check = (written: string): Promise<unknown> => {
-      activity.progress('Reading the backup back');
-      return verifyBackup(written, signal);
-    };
-    await writeArchive(path, [manifest, ...members], { signal, owner, level: LEVEL, check });
-    // The user may go on to remove the cluster, or to switch the host off.
-    await syncPath(dirname(path)).catch(() => {});
-    return backup;
-  } finally {
-    if (site) await closeBackup(receipt);
+  const external = k3sSite(installation) && externalDatastore(settings.dataDir);
+  if (external) {
+    const token = join(settings.dataDir, 'server/token');
+    const text = `The cluster is in ${external.description}, which this backup does not hold. Back that up with its own tools, together with ${token}.`;
+    activity.warn('k3s.datastore', text);
   }
+  for (const { message } of site ? readSources().faults : [])
+    activity.warn('k3s.config', `${message} The backup lacks its options.`);
+  const k3s = site && (await describeServer(site, installation, signal));
+  const members = site && k3s ? await copyServer(site, k3s, activity) : [];
+  for (const [index, { folder, copy }] of (copies ?? []).entries()) {
+    activity.progress(`Packing the copy of ${folder}`);
+    const file = join(backupStaging(), `${index}.tar`);
+    await packVolumes(copy, file, signal);
+    members.push({ name: MEMBERS.volumes(index), file });
+  }
+  const ca = settings.caFile && (await readText(settings.caFile));
+  if (ca) members.push({ name: MEMBERS.ca, text: ca });
+
+  activity.progress('Writing the archive');
+  const backup: Backup = {
+    format: BACKUP_FORMAT,
+    slipway: VERSION,
+    createdAt: new Date().toISOString(),
+    cluster: { type: cluster.type, name: receipt.cluster.name },
+    settings: toRemember(settings, 'host'),
+    identity,
+    k3s: k3s && { ...k3s, volumeFolders: copies?.map(({ folder }) => folder) },
+    files: await listMembers(members, signal),
+  };
+  const manifest = { name: MEMBERS.manifest, text: `${JSON.stringify(backup, null, 2)}\n` };
+  const check = (written: string): Promise<unknown> => {
+    activity.progress('Reading the backup back');
+    return verifyBackup(written, signal);
+  };
+  await writeArchive(path, [manifest, ...members], { signal, owner, level, check });
+  return backup;
 }
 
-async function copyServer(
-  site: LocalCluster,
+async function describeServer(
+  { settings: { dataDir } }: LocalCluster,
   { cluster, apiReachable }: Target,
-  staging: string,
-  withVolumes: boolean,
-  activity: Activity,
-): Promise<{ k3s: K3sBackup; members: Member[] }> {
-  const { dataDir } = site.settings;
-  const { signal } = activity;
+  signal: AbortSignal,
+): Promise<K3sBackup> {
   const [options, datastore = 'sqlite'] = await Promise.all([optionsInForce(), datastoreKind(dataDir)]);
   // The binary may be ahead of what runs, and it is what runs that wrote the data.
   const version = apiReachable ? await (await cluster.kube(signal)).version() : await installedVersion(signal);
@@ -99,47 +144,39 @@ async function copyServer(
   if (!version || !(await exists(token))) throw cannotBackUp(`k3s's binary or ${token} is missing.`);
   if (datastore === 'etcd' && !apiReachable)
     throw cannotBackUp('k3s does not answer, and only a running etcd gives a snapshot.');
-
-  const copies = join(staging, 'datastore');
-  await removeTree(staging, 'own');
-  await makeFolder(cacheFolder());
-  await makeFolder(copies, { mode: 0o700 });
-  const folders = withVolumes ? await volumeFolders(site, options) : [];
-  const packed = folders.map((folder, index) => ({
-    folder,
-    name: MEMBERS.volumes(index),
-    file: join(staging, `${index}.tar`),
-  }));
-  activity.progress('Copying the datastore');
-  if (datastore === 'etcd') await snapshotEtcd(dataDir, copies, signal);
-  const isCopied = datastore === 'etcd' || (packed.length === 0 && (await copyLiveSqlite(dataDir, copies)));
-  if (!isCopied || packed.length > 0 || site.receipt.isUnfinished(CLUSTER_STARTED)) {
-    await whileStopped(site, { pods: packed.length > 0 }, activity, async () => {
-      if (!isCopied) await copyStoppedSqlite(dataDir, copies);
-      for (const { folder, file } of packed) {
-        activity.progress(`Copying ${folder}`);
-        await packVolumes(folder, file, signal);
-      }
-    });
-  }
-
   // Another host will not have that file.
   const agentToken = await readText(options.get('agent-token-file')?.at(-1) ?? '');
   if (agentToken) options.set('agent-token', [agentToken.trim()]);
+  return { version, datastore, options: Object.fromEntries(options) };
+}
+
+async function copyServer(site: LocalCluster, { datastore }: K3sBackup, activity: Activity): Promise<Member[]> {
+  const { dataDir } = site.settings;
+  const copies = join(backupStaging(), 'datastore');
+  await removeTree(copies, 'own');
+  await makeFolder(copies, { mode: 0o700 });
+  activity.progress('Copying the datastore');
+  if (datastore === 'etcd') await snapshotEtcd(dataDir, copies, activity.signal);
+  const isCopied =
+    datastore === 'etcd' || (await copyLiveSqlite(dataDir, copies)) || (await copyIdleSqlite(dataDir, copies));
+  // A backup that was killed may still owe the start of k3s.
+  if (!isCopied || site.receipt.isUnfinished(CLUSTER_STARTED)) {
+    await whileStopped(site, activity, async () => {
+      if (!isCopied) await copyStoppedSqlite(dataDir, copies);
+    });
+  }
+
   const members: Member[] = [];
   const small = {
-    [MEMBERS.token]: token,
+    [MEMBERS.token]: join(dataDir, 'server/token'),
     [MEMBERS.nodePassword]: NODE_PASSWORD,
-    [MEMBERS.registries]: USERS_REGISTRIES,
+    [MEMBERS.registries]: usersRegistries(site.settings),
   };
   for (const [name, file] of Object.entries(small)) if (await exists(file)) members.push({ name, file });
   for (const name of await readdir(copies))
     members.push({ name: `${MEMBERS.datastore}/${name}`, file: join(copies, name) });
   if (!members.some(({ name }) => name.startsWith(MEMBERS.datastore))) throw cannotBackUp('k3s wrote no snapshot.');
-  return {
-    k3s: { version, datastore, options: Object.fromEntries(options), volumeFolders: withVolumes ? folders : undefined },
-    members: [...members, ...packed],
-  };
+  return members;
 }
 
 function cannotBackUp(reason: string): SlipwayError {

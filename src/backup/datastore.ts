@@ -1,6 +1,8 @@
 import { Database } from 'bun:sqlite';
 import { copyFile, rename } from 'node:fs/promises';
 import { join } from 'node:path';
+import { externalDatastore } from '../distros/k3s/external-datastore.ts';
+import { sha256OfFile } from '../download/cache.ts';
 import { codeOf, messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import type { StepContext } from '../engine/plan.ts';
@@ -8,19 +10,22 @@ import { removeTree } from '../host/delete.ts';
 import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../host/files.ts';
 import type { K3sBackup } from './format.ts';
 
-const SQLITE_FILE = 'state.db';
+export const SQLITE_FILE = 'state.db';
 /** What was committed last may be only in the write-ahead log. */
 export const SQLITE_FILES = [SQLITE_FILE, `${SQLITE_FILE}-wal`];
 const BUSY_TIMEOUT_MS = 30_000;
+const IDLE_TRIES = 20;
 
 export function datastoreFolder(dataDir: string): string {
   return join(dataDir, 'server/db');
 }
 
-/** As k3s decides it: etcd's data wins over SQLite's. */
+/** As k3s decides it: etcd's data wins over an external datastore, and that over any SQLite file that is left. */
 export async function datastoreKind(dataDir: string): Promise<K3sBackup['datastore'] | undefined> {
   if (await exists(join(datastoreFolder(dataDir), 'etcd/member'))) return 'etcd';
-  return (await exists(join(datastoreFolder(dataDir), SQLITE_FILE))) ? 'sqlite' : undefined;
+  return !externalDatastore(dataDir) && (await exists(join(datastoreFolder(dataDir), SQLITE_FILE)))
+    ? 'sqlite'
+    : undefined;
 }
 
 /** One transaction's view of a database that is in use. False if SQLite cannot make sense of the file. */
@@ -45,7 +50,22 @@ export async function copyLiveSqlite(dataDir: string, into: string): Promise<boo
 
 /** The files as they lie, which agree with each other only while k3s is stopped. */
 export async function copyStoppedSqlite(dataDir: string, into: string): Promise<void> {
-  for (const name of SQLITE_FILES) await ifPresent(copyFile(join(datastoreFolder(dataDir), name), join(into, name)));
+  for (const name of SQLITE_FILES) {
+    await removeFile(join(into, name));
+    await ifPresent(copyFile(join(datastoreFolder(dataDir), name), join(into, name)));
+  }
+}
+
+/** The same while k3s runs. False if they changed during each try. */
+export async function copyIdleSqlite(dataDir: string, into: string): Promise<boolean> {
+  const digests = async (folder: string): Promise<string> =>
+    (await Promise.all(SQLITE_FILES.map((name) => ifPresent(sha256OfFile(join(folder, name)))))).join();
+  for (let tries = 0; tries < IDLE_TRIES; tries++) {
+    await copyStoppedSqlite(dataDir, into);
+    const [own, copied] = await Promise.all([datastoreFolder(dataDir), into].map(digests));
+    if (own === copied) return true;
+  }
+  return false;
 }
 
 /** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
@@ -70,7 +90,7 @@ export async function replaceDatastore(
   const present: string[] = [];
   for (const name of REPLACED) if (await exists(join(server, name))) present.push(name);
   if (present.length > 0) {
-    warn(`The datastore that is replaced is kept in ${aside}.`);
+    warn('restore.replaced', `The datastore that is replaced is kept in ${aside}.`);
     await makeFolder(join(aside, 'db'), { mode: 0o700 });
     await ifPresent(copyFile(join(server, 'token'), join(aside, 'token')));
   }
@@ -82,10 +102,10 @@ export async function replaceDatastore(
       await putBack(server, aside, present);
       if (present.length > 0) {
         await onPutBack();
-        warn(`The earlier datastore is back in ${server}, and k3s is stopped.`);
+        warn('restore.rollback', `The earlier datastore is back in ${server}, and k3s is stopped.`);
       }
     } catch (second) {
-      warn(`Not all could be moved back from ${aside} to ${server}: ${messageOf(second)}`);
+      warn('restore.rollback', `Not all could be moved back from ${aside} to ${server}: ${messageOf(second)}`);
     }
     throw error;
   }

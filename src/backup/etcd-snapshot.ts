@@ -1,11 +1,10 @@
 import { createReadStream, createWriteStream } from 'node:fs';
-import { isIPv6 } from 'node:net';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { createInflateRaw } from 'node:zlib';
-import { optionsInForce } from '../distros/k3s/in-force.ts';
-import { API_PORT, binary } from '../distros/k3s/layout.ts';
+import { localServerUrl, optionText, sourcedOptions } from '../distros/k3s/in-force.ts';
+import { binary } from '../distros/k3s/layout.ts';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 import { yamlText } from '../engine/yaml.ts';
 import { run } from '../host/exec.ts';
@@ -13,12 +12,10 @@ import { inScratchFolder, pathsIn, removeFile, writeAtomically } from '../host/f
 
 /** The command takes flags from k3s's configuration too, which would clash with these or upload to S3, so it gets its own. */
 export async function snapshotEtcd(dataDir: string, into: string, signal: AbortSignal): Promise<void> {
-  const options = await optionsInForce();
-  const option = (name: string): string | undefined => options.get(name)?.at(-1);
-  const bound = option('bind-address')?.replace(/^(0\.0\.0\.0|::)$/, '') || '127.0.0.1';
-  const url = `https://${isIPv6(bound) ? `[${bound}]` : bound}:${option('https-listen-port') || API_PORT}`;
+  const options = sourcedOptions();
+  const url = localServerUrl(options);
   // This flag came as `server` in 2024, and was then renamed. In a file, k3s skips a name that it does not know.
-  const config = { 'etcd-server': url, server: url, 'node-name': option('node-name') };
+  const config = { 'etcd-server': url, server: url, 'node-name': optionText(options, 'node-name') };
   await inScratchFolder(async (scratch) => {
     const file = join(scratch, 'config.yaml');
     await writeAtomically(file, yamlText(config));

@@ -22,7 +22,7 @@ export const MEMBERS = {
   volumes: (index: number): string => `volumes/${index}.tar`,
 } as const;
 
-const absolutePath = storedPath.check(z.regex(/^(\/(?!\.\.?(\/|$))[^/]+)+$/));
+export const absolutePath = storedPath.check(z.regex(/^(\/(?!\.\.?(\/|$))[^/]+)+$/));
 
 const k3s = z.object({
   version: z.string().check(z.regex(REPORTED_VERSION)),

@@ -1,39 +1,84 @@
 import { lstat, open, realpath, rename } from 'node:fs/promises';
-import { dirname, join, relative, resolve } from 'node:path';
-import type { LocalCluster } from '../distros/distro.ts';
+import { basename, dirname, join, relative, resolve } from 'node:path';
 import type { K3sOptions } from '../distros/k3s/in-force.ts';
 import { usageError } from '../engine/errors.ts';
 import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
+import { isWithin } from '../host/facts/disks.ts';
 import { lineage } from '../host/facts/kernel.ts';
 import { exists, ifPresent, makeFolder, namesIn } from '../host/files.ts';
 import { flushFileSystems } from '../host/move.ts';
 import { volumeFolder } from '../host/paths.ts';
+import { missingAmong } from '../kept-data/missing.ts';
+import { LOCAL_PATH, nodeOf, PROVISIONED_BY, pathOf } from '../kept-data/volumes.ts';
+import type { Volume } from '../kube/objects.ts';
 import { resolveSettings } from '../settings/resolve.ts';
-import type { Backup } from './format.ts';
+import type { Settings } from '../settings/table.ts';
+import type { Backup, K3sBackup } from './format.ts';
 
 /** In a volume folder: what a restore has replaced, and what it is unpacking. */
 export const SET_ASIDE = 'before-restore';
 const UNPACKING = '.slipway-restoring';
+export const VOLUME_OPTION = 'default-local-storage-path';
 
 /** Where a new file may be run as root, or give access to the host. */
 const SYSTEM = /^\/(etc|usr|s?bin|lib\w*|boot|dev|proc|sys|run|root|var\/spool)(\/|$)|\/\./;
 
+/** The volumes in one directory, by their names. */
+export interface VolumeSet {
+  folder: string;
+  entries: string[];
+}
+
+export const pathsOf = (sets: VolumeSet[]): string[] =>
+  sets.flatMap(({ folder, entries }) => entries.map((entry) => join(folder, entry)));
+
 /** Where a server with these options may keep volumes: Slipway's directory, k3s's default, and the configured one. */
 export function volumeRoots(dataDir: string, options: K3sOptions): [string, string, string] {
   const own = volumeFolder('k3s');
-  return [own, join(dataDir, 'storage'), resolve('/', options.get('default-local-storage-path')?.at(-1) ?? own)];
+  return [own, join(dataDir, 'storage'), resolve('/', options.get(VOLUME_OPTION)?.at(-1) ?? own)];
 }
 
-/** Those of them that hold any. */
-export async function volumeFolders({ settings }: LocalCluster, options: K3sOptions): Promise<string[]> {
-  const folders = [...new Set(volumeRoots(settings.dataDir, options))];
-  const entries = await Promise.all(folders.map(volumesIn));
-  return folders.filter((_, index) => entries[index]?.length);
+/**
+ * Those of them that hold any, with what is to be packed of each. A directory that the user chose may hold other things
+ * too, even k3s's data, and a restore would replace those. `live` are the cluster's volumes, where it answers.
+ */
+export async function volumesToPack(
+  { dataDir, nodeName }: Pick<Settings, 'dataDir' | 'nodeName'>,
+  options: K3sOptions,
+  live: Volume[],
+  say: (text: string, lackingClaim?: string) => void,
+): Promise<VolumeSet[]> {
+  const roots = volumeRoots(dataDir, options);
+  const here = live.filter((volume) => (nodeOf(volume) ?? nodeName) === nodeName);
+  const isVolume = (path: string): boolean =>
+    !roots.slice(0, 2).some((root) => isWithin(root, path)) &&
+    (basename(path).startsWith('pvc-') || here.some((volume) => isWithin(pathOf(volume) ?? '', path)));
+  const found: VolumeSet[] = [];
+  for (const folder of new Set(roots)) {
+    const all = await volumesIn(folder);
+    const entries = roots.indexOf(folder) < 2 ? all : all.filter((entry) => isVolume(join(folder, entry)));
+    const others = all.filter((entry) => !entries.includes(entry));
+    if (others.length > 0) say(`The backup leaves out what is not a volume in ${folder}: ${others.join(', ')}.`);
+    if (entries.length > 0) found.push({ folder, entries });
+  }
+  const elsewhere = here
+    .filter(({ metadata }) => metadata.annotations?.[PROVISIONED_BY] === LOCAL_PATH)
+    .flatMap((volume) => pathOf(volume) ?? [])
+    .filter((path) => !roots.some((root) => isWithin(path, root)));
+  if (elsewhere.length > 0)
+    say(`The backup lacks these volumes, which are outside ${roots[2]}. Copy them yourself: ${elsewhere.join(', ')}.`);
+  for (const { claim, path, isProvisioned } of await missingAmong(here))
+    if (isProvisioned)
+      say(`The backup lacks the PVC ${claim}, since ${path} does not exist. Is its disk mounted?`, claim);
+  return found;
 }
 
 /** Whoever owns a backup can write any path into it. `hostsOwn` are the volume roots by this host's own options. */
-export async function requireVolumeFolders({ k3s, settings }: Backup, hostsOwn: string[]): Promise<void> {
+export async function requireVolumeFolders(
+  { k3s, settings }: Pick<Backup, 'settings'> & { k3s?: Pick<K3sBackup, 'options' | 'volumeFolders'> },
+  hostsOwn: string[],
+): Promise<void> {
   const { dataDir } = resolveSettings({}, settings);
   const [own, byDefault, configured] = volumeRoots(dataDir, new Map(Object.entries(k3s?.options ?? {})));
   const findProblem = async (folder: string): Promise<string | undefined> => {
@@ -62,12 +107,13 @@ export async function requireVolumeFolders({ k3s, settings }: Backup, hostsOwn: 
   }
 }
 
-/** By the system's tar, which keeps owners, links, holes and extended attributes. */
-export async function packVolumes(folder: string, file: string, signal: AbortSignal): Promise<void> {
-  const input = (await volumesIn(folder)).map((entry) => `./${entry}\n`).join('');
+/** By the system's tar, which keeps owners, links, holes and extended attributes. It uses up the copy, to save room. */
+export async function packVolumes(copy: string, file: string, signal: AbortSignal): Promise<void> {
+  const { argv, isGnu, separator, namesIn: listed } = await findTar(signal);
+  const input = (await namesIn(copy)).map((entry) => `./${entry}${separator}`).join('');
   const output = await open(file, 'w', 0o600);
   try {
-    await run([...(await tar(signal)), '-c', '-f', '-', '-C', folder, '-T', '-'], {
+    await run([...argv, '-c', '-f', '-', '-C', copy, ...(isGnu ? ['--remove-files'] : []), ...listed('-')], {
       input,
       stdoutFd: output.fd,
       signal,
@@ -81,12 +127,20 @@ export async function packVolumes(folder: string, file: string, signal: AbortSig
   }
 }
 
+export async function extractVolumes(file: string, into: string, signal: AbortSignal): Promise<void> {
+  await run([...(await findTar(signal)).argv, '-x', '-p', '-f', file, '-C', into], { signal });
+}
+
 /** Beside the volumes, so that a full disk shows before anything is replaced, and each then moves in by a rename. */
-export async function unpackVolumes(file: string, folder: string, signal: AbortSignal): Promise<void> {
+export async function unpackVolumes(
+  folder: string,
+  extract: (into: string) => Promise<void>,
+  signal: AbortSignal,
+): Promise<void> {
   await dropUnpacked(folder);
   await makeFolder(dirname(folder));
   await makeFolder(join(folder, UNPACKING), { mode: 0o700 });
-  await run([...(await tar(signal)), '-x', '-p', '-f', file, '-C', join(folder, UNPACKING)], { signal });
+  await extract(join(folder, UNPACKING));
   // Each then replaces a volume by a rename, which a power cut must not leave with empty files.
   await flushFileSystems([folder], signal);
 }
@@ -114,8 +168,21 @@ async function volumesIn(folder: string): Promise<string[]> {
   return entries.filter((entry) => !['lost+found', UNPACKING].includes(entry) && !entry.startsWith(SET_ASIDE));
 }
 
+interface Tar {
+  argv: string[];
+  isGnu: boolean;
+  /** Ends each name in a list of files. */
+  separator: string;
+  namesIn(list: string): string[];
+}
+
 /** BusyBox's tar has no options for holes and attributes. */
-async function tar(signal: AbortSignal): Promise<string[]> {
+export async function findTar(signal: AbortSignal): Promise<Tar> {
   const isGnu = (await run(['tar', '--version'], { signal })).includes('GNU tar');
-  return ['tar', '--numeric-owner', ...(isGnu ? ['--sparse', '--xattrs', '--xattrs-include=*'] : [])];
+  return {
+    argv: ['tar', '--numeric-owner', ...(isGnu ? ['--sparse', '--xattrs', '--xattrs-include=*'] : [])],
+    isGnu,
+    separator: isGnu ? '\0' : '\n',
+    namesIn: (list) => [...(isGnu ? ['--null'] : []), '-T', list],
+  };
 }

@@ -35,7 +35,7 @@ export async function contentsFor(settings: Settings, apps: { app: App; given: V
   const own: Artifacts = {
     manifests: [],
     charts: [...releases.map(({ chart }) => chart), ...[agentChartFor(settings) ?? []].flat()],
-    tools: ['helm'],
+    tools: ['helm', 'restic'],
     sources: releases.map((release): ObjectSource => ({ kind: 'helm', release })),
   };
   const all = [own];

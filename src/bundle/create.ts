@@ -9,7 +9,7 @@ import { objectsOf } from '../apps/framework/sources.ts';
 import { fileNameOf } from '../download/cache.ts';
 import { type OciLayout, openCrane } from '../download/crane.ts';
 import { download } from '../download/download.ts';
-import { k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';
+import { downloadImages, k3sArtifacts, resolveK3sVersion } from '../download/k3s.ts';
 import { pullFix } from '../download/registry.ts';
 import { toolArtifact } from '../download/tools.ts';
 import { PINNED } from '../download/versions.ts';
@@ -18,7 +18,7 @@ import { type Activity, type Plan, parallel, type Step } from '../engine/plan.ts
 import { VERSION } from '../engine/version.ts';
 import { Payloads, readOwnPlatform } from '../fleet/payloads.ts';
 import { listMembers, type MemberDigest, writeArchive } from '../host/archive.ts';
-import { removeTree } from '../host/delete.ts';
+import { makeScratch, removeTree } from '../host/delete.ts';
 import type { User } from '../host/facts/types.ts';
 import { makeFolder } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
@@ -41,7 +41,7 @@ export class BundleMaker {
   /** Set once the steps have run. */
   made?: Bundle;
   private readonly members = new Map<string, LocalFile>();
-  private readonly scratch = join(cacheFolder(), 'bundle-draft');
+  private scratch?: ReturnType<typeof makeScratch>;
   private k3s = '';
   private platform = '';
 
@@ -68,8 +68,8 @@ export class BundleMaker {
     ];
   }
 
-  cleanUp(): Promise<void> {
-    return removeTree(this.scratch, 'own');
+  async cleanUp(): Promise<void> {
+    this.scratch?.remove();
   }
 
   private async addProgram(activity: Activity): Promise<void> {
@@ -102,12 +102,12 @@ export class BundleMaker {
       add(artifact.url, await download(artifact, settings, activity));
     }
     for (const { address, path } of await fetchArtifacts(contents, settings, activity)) add(address, path);
-    const file = await download(images, settings, activity);
+    const file = await downloadImages(images, settings, activity);
     this.members.set(images.url, { kind: 'system-images', name: `images/${fileNameOf(images.url)}`, file });
   }
 
   private async addImages(activity: Activity): Promise<void> {
-    const { settings, arch, scratch } = this;
+    const { settings, arch } = this;
     const objects: KubeObject[] = [];
     for (const source of this.contents.sources) {
       const rendering =
@@ -122,11 +122,11 @@ export class BundleMaker {
     ].map(nameOnNode);
     const images = [...new Set([...named, ...imagesNeededBy(objects)])];
 
-    await this.cleanUp();
-    await makeFolder(this.scratch);
+    await makeFolder(cacheFolder());
+    this.scratch = makeScratch(join(cacheFolder(), 'bundle-'));
     const failed = new AbortController();
     const signal = AbortSignal.any([activity.signal, failed.signal]);
-    const options = { arch, scratch, unavailable: unavailable.bind(undefined, arch) };
+    const options = { arch, scratch: this.scratch.path, unavailable: unavailable.bind(undefined, arch) };
     const crane = await openCrane(options, settings, { ...activity, signal });
     const pull = async (image: string) => archiveImage(image, await crane(image));
     const limit = pLimit(PULLS_AT_ONCE);

@@ -148,10 +148,16 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
       const first = await startedPod(kube, deployment, context);
       if (runsIt(first)) return;
       if (held.aliases.length === 0)
-        return context.warn("This bundle does not list its images' IDs, so the agent's build was not verified.");
+        return context.warn(
+          'bundle.agent-build',
+          "This bundle does not list its images' IDs, so the agent's build was not verified.",
+        );
       const arch = (await kube.get(NODES, first.spec?.nodeName ?? ''))?.status?.nodeInfo?.architecture;
       if (arch && arch !== bundle.arch)
-        return context.warn(`The agent runs on ${arch}, so a bundle for ${bundle.arch} cannot tell which build it is.`);
+        return context.warn(
+          'bundle.agent-build',
+          `The agent runs on ${arch}, so a bundle for ${bundle.arch} cannot tell which build it is.`,
+        );
 
       context.progress('Restarting the agent, whose node may have got the build since');
       await removeAll(kube, [first]);

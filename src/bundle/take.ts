@@ -29,7 +29,7 @@ export async function takeBundle(
   const bundle = await verifyBundle(path, caller.signal);
   requireArch(bundle, thisArch());
   if (k3sVersion && !bundle.k3s.startsWith(k3sVersion))
-    caller.warn(`K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
+    caller.warn('setting.k3s-version', `K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
   return {
     caller: withOverrides(caller, givenWith(bundle, caller.overrides)),
     bundle: {

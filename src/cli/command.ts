@@ -10,6 +10,8 @@ export interface Command {
   internal?: true;
   /** Its operands, as in `<name> [file]`. */
   operands?: string;
+  /** All that follows its name goes to another program, so Slipway's own flags stand before it. */
+  passesArguments?: true;
   /** The settings that it reads, as flags, variables and config keys. */
   settings: SettingKey[];
   /** Loaded only when it is the command asked for, which keeps start-up fast. */
@@ -19,5 +21,6 @@ export interface Command {
 export const DEFAULT_COMMAND = 'install';
 
 export function settingsOf(command: Command): SettingKey[] {
-  return [...new Set([...command.settings, ...OUTPUT])];
+  const ofDryRun: SettingKey[] = command.settings.includes('dryRun') ? ['exitCode'] : [];
+  return [...new Set([...command.settings, ...ofDryRun, ...OUTPUT])];
 }

@@ -1,275 +1,31 @@
-import { JOIN_SETTINGS } from '../settings/table/cluster.ts';
-import { REMOVAL_SETTINGS } from '../settings/table/run.ts';
-import { CHANGING, DOWNLOADS, FLEET_INSTALLATION, INSTALLATION, JOINING, keysOf, TARGET } from '../settings/table.ts';
 import type { Command } from './command.ts';
+import { APP_COMMANDS } from './commands/apps.ts';
+import { BACKUP_COMMANDS } from './commands/backups.ts';
+import { BUNDLE_COMMANDS } from './commands/bundles.ts';
+import { CLUSTER_COMMANDS } from './commands/cluster.ts';
+import { EVERYDAY_COMMANDS } from './commands/everyday.ts';
+import { NODE_COMMANDS } from './commands/nodes.ts';
 
-const CONNECTING = ['fleetFile', 'concurrency', 'acceptNewHostKeys', 'sudoPassword'] as const;
-const APP_INSTALL = ['set', 'values', 'withPrerequisites', 'adopt'] as const;
+const COMPLETION: Command = {
+  name: 'completion',
+  summary: 'Print the completion script for bash, zsh or fish',
+  operands: '<shell>',
+  settings: [],
+  load:
+    async () =>
+    async (_caller, [shell]) =>
+      (await import('./completion.ts')).complete(COMMANDS, shell),
+};
 
-export const COMMANDS: Command[] = [
-  {
-    name: 'install',
-    summary: 'Make or reuse a cluster, and deploy the agent',
-    settings: [...INSTALLATION, ...keysOf(JOIN_SETTINGS), 'app', ...APP_INSTALL, ...CHANGING],
-    load: async () => (await import('../actions/install.ts')).run,
-  },
-  {
-    name: 'detect',
-    summary: 'Show this host, and which distribution suits it',
-    settings: [
-      'clusterType',
-      'autoDetect',
-      'macosClusterDefault',
-      'allowDevClustersAsRoot',
-      'minikubeDriver',
-      'dataDir',
-    ],
-    load: async () => (await import('../actions/detect.ts')).run,
-  },
-  {
-    name: 'check',
-    summary: 'Find what would go wrong, changing nothing',
-    settings: [...INSTALLATION, 'fix', ...CHANGING],
-    load: async () => (await import('../actions/check.ts')).run,
-  },
-  {
-    name: 'join-worker',
-    summary: 'Add this machine to a k3s cluster',
-    settings: JOINING,
-    load: async () => (await import('../actions/join.ts')).joinWorker,
-  },
-  {
-    name: 'join-server',
-    summary: 'Add this machine to a k3s cluster as a further server',
-    settings: [...JOINING, 'publicAddress'],
-    load: async () => (await import('../actions/join.ts')).joinServer,
-  },
-  {
-    name: 'cluster-info',
-    summary: 'Show how to reach the cluster, and a line that joins a worker',
-    settings: [
-      ...TARGET,
-      'ttl',
-      'tokenDescription',
-      'publicAddress',
-      'releaseUrl',
-      'mirror',
-      'registryMirror',
-      'caFile',
-      'dryRun',
-    ],
-    load: async () => (await import('../actions/cluster-info.ts')).run,
-  },
-  {
-    name: 'token list',
-    summary: 'List the join tokens that still work',
-    settings: TARGET,
-    load: async () => (await import('../actions/nodes.ts')).listJoinTokens,
-  },
-  {
-    name: 'token revoke',
-    summary: 'End a join token early',
-    operands: '<id>',
-    settings: [...TARGET, 'dryRun'],
-    load: async () => (await import('../actions/nodes.ts')).revokeJoinToken,
-  },
-  {
-    name: 'verify-node',
-    summary: 'Test DNS and logs from a pod on each node, or on those named',
-    operands: '[name...]',
-    settings: [...TARGET, 'dryRun'],
-    load: async () => (await import('../actions/nodes.ts')).verifyNodes,
-  },
-  {
-    name: 'fleet apply',
-    summary: 'Make the hosts in a file one k3s cluster, over SSH',
-    settings: [...CONNECTING, 'prune', 'upgradeBatch', 'saveKubeconfig', ...FLEET_INSTALLATION, ...CHANGING],
-    load: async () => (await import('../actions/fleet-apply.ts')).run,
-  },
-  {
-    name: 'fleet reset',
-    summary: 'Take k3s off all the hosts in a file',
-    settings: [...CONNECTING, 'force', 'keepData', 'releaseUrl', 'caFile', ...CHANGING],
-    load: async () => (await import('../actions/fleet-reset.ts')).run,
-  },
-  {
-    name: 'fleet inspect-host',
-    internal: true,
-    summary: 'Describe this host as JSON; a fleet runs it on each host',
-    settings: ['dataDir'],
-    load: async () => (await import('../actions/fleet-inspect-host.ts')).run,
-  },
-  {
-    name: 'fleet leave-host',
-    internal: true,
-    summary: 'Take k3s off this host without asking its cluster; a fleet runs it',
-    settings: ['force', 'keepData', 'dryRun'],
-    load: async () => (await import('../actions/uninstall.ts')).leaveFleet,
-  },
-  {
-    name: 'add-worker',
-    summary: 'Add a worker node to a k3d or minikube cluster',
-    settings: [...TARGET, ...DOWNLOADS, ...CHANGING],
-    load: async () => (await import('../actions/nodes.ts')).addWorker,
-  },
-  {
-    name: 'image import',
-    summary: 'Load an image archive into the nodes on this host',
-    operands: '<file>',
-    settings: [...TARGET, ...DOWNLOADS, ...CHANGING],
-    load: async () => (await import('../actions/image.ts')).importImage,
-  },
-  {
-    name: 'image stage',
-    summary: "Send an image archive to every node's containerd over SSH",
-    operands: '<file>',
-    settings: ['node', 'sshUser', 'sshKey', 'acceptNewHostKeys', 'online', ...TARGET, ...CHANGING],
-    load: async () => (await import('../actions/image.ts')).stageImage,
-  },
-  {
-    name: 'status',
-    summary: 'Show how the cluster, the agent and the components are',
-    settings: [...TARGET, 'namespace'],
-    load: async () => (await import('../actions/status.ts')).run,
-  },
-  {
-    name: 'upgrade',
-    aliases: ['update'],
-    summary: 'Upgrade the agent, the components and k3s',
-    settings: [
-      ...INSTALLATION.filter((key) => key !== 'fresh'),
-      'agentVersion',
-      'k3sOnly',
-      'backup',
-      'force',
-      ...CHANGING,
-    ],
-    load: async () => (await import('../actions/upgrade.ts')).run,
-  },
-  {
-    name: 'backup',
-    summary: "Save k3s's data, the settings and the agent's identity in one archive",
-    settings: ['output', 'withVolumes', 'force', 'namespace', ...TARGET, ...CHANGING],
-    load: async () => (await import('../actions/backup.ts')).run,
-  },
-  {
-    name: 'restore',
-    summary: 'Bring a cluster back from a backup, on this host',
-    operands: '<file>',
-    settings: [
-      ...(['force', 'nodeIp', 'publicAddress', 'joinToken', 'token', 'verify', 'skipCheck'] as const),
-      ...TARGET,
-      ...DOWNLOADS,
-      ...CHANGING,
-    ],
-    load: async () => (await import('../actions/restore.ts')).run,
-  },
-  {
-    name: 'diagnostics',
-    summary: 'Gather what is needed to find a fault, without secrets',
-    settings: ['output', 'force', 'namespace', ...TARGET],
-    load: async () => (await import('../actions/diagnostics.ts')).run,
-  },
-  {
-    name: 'bundle create',
-    summary: 'Put all that an install downloads into one file, for hosts with no internet',
-    // All of the install's settings, so that one command line or config file serves both.
-    settings: [
-      'arch',
-      'output',
-      'force',
-      'extraImage',
-      'app',
-      'set',
-      'values',
-      'withPrerequisites',
-      ...INSTALLATION.filter((key) => key !== 'bundle'),
-      ...CHANGING,
-    ],
-    load: async () => (await import('../actions/bundle-create.ts')).run,
-  },
-  {
-    name: 'bundle inspect',
-    summary: 'Verify a bundle, and list what it holds',
-    operands: '<file>',
-    settings: [],
-    load: async () => (await import('../actions/bundle-inspect.ts')).run,
-  },
-  {
-    name: 'bundle filter',
-    summary: 'Have the manifests on standard input use the images that nodes hold',
-    settings: [],
-    load: async () => (await import('../actions/bundle-filter.ts')).run,
-  },
-  {
-    name: 'uninstall',
-    summary: 'Remove the agent and monitoring, or the cluster too',
-    settings: [
-      ...keysOf(REMOVAL_SETTINGS),
-      'agentVia',
-      'namespace',
-      'monitoringNamespace',
-      ...TARGET,
-      ...DOWNLOADS,
-      ...CHANGING,
-    ],
-    load: async () => (await import('../actions/uninstall.ts')).run,
-  },
-  {
-    name: 'data list',
-    summary: 'List the data that an uninstall kept',
-    settings: TARGET,
-    load: async () => (await import('../actions/data.ts')).list,
-  },
-  {
-    name: 'data purge',
-    summary: 'Erase kept data',
-    operands: '[name]',
-    settings: ['force', ...TARGET, ...CHANGING],
-    load: async () => (await import('../actions/data.ts')).purge,
-  },
-  {
-    name: 'render',
-    summary: "Print the agent's manifests",
-    settings: ['clusterName', 'apiUrl', 'agentImage', 'namespace', 'logLevel', 'ingressSync', 'autoInstall', 'caFile'],
-    load: async () => (await import('../actions/render.ts')).run,
-  },
-  {
-    name: 'app list',
-    summary: "List the apps, or one app's inputs",
-    operands: '[name|file]',
-    settings: TARGET,
-    load: async () => (await import('../actions/app.ts')).list,
-  },
-  {
-    name: 'app install',
-    summary: 'Check, install and verify an app or a recipe',
-    operands: '<name|file...>',
-    settings: [...APP_INSTALL, 'acceptNewHostKeys', 'skipCheck', 'online', ...TARGET, ...DOWNLOADS, ...CHANGING],
-    load: async () => (await import('../actions/app.ts')).install,
-  },
-  {
-    name: 'app render',
-    summary: "Print an app's manifests, or its objects for Flux or Argo CD",
-    operands: '<name|file>',
-    settings: ['format', 'set', 'values', 'yes', ...DOWNLOADS],
-    load: async () => (await import('../actions/app.ts')).render,
-  },
-  {
-    name: 'app uninstall',
-    summary: 'Remove an app, keeping its CRDs and data',
-    operands: '<name|file>',
-    settings: ['purge', 'force', 'skipCheck', ...TARGET, ...DOWNLOADS, ...CHANGING],
-    load: async () => (await import('../actions/app.ts')).uninstall,
-  },
-  {
-    name: 'completion',
-    summary: 'Print the completion script for bash, zsh or fish',
-    operands: '<shell>',
-    settings: [],
-    load:
-      async () =>
-      async (_caller, [shell]) =>
-        (await import('./completion.ts')).complete(COMMANDS, shell),
-  },
-];
+/** The commands under their headings in `slipway --help`. */
+export const COMMANDS_BY_TASK: Record<string, Command[]> = {
+  'Install and maintain a cluster': CLUSTER_COMMANDS,
+  'Use a cluster': EVERYDAY_COMMANDS,
+  'Nodes and fleets': NODE_COMMANDS,
+  'Backups and data': BACKUP_COMMANDS,
+  'Apps and manifests': APP_COMMANDS,
+  'Offline hosts': BUNDLE_COMMANDS,
+  Other: [COMPLETION],
+};
+
+export const COMMANDS: Command[] = Object.values(COMMANDS_BY_TASK).flat();

@@ -64,7 +64,7 @@ function valueFlags(commands: Command[]): ValueFlag[] {
 
 /** The flags that the command's help lists. */
 function flagsOf(command: Command): Offer[] {
-  const flags = settingsOf(command).flatMap((key): Offer[] => {
+  const flags = (command.passesArguments ? [] : settingsOf(command)).flatMap((key): Offer[] => {
     const setting = SETTINGS[key];
     if (setting.flag === false) return [];
     const on = { word: `--${nameOf(key, setting)}`, help: setting.help };

@@ -5,13 +5,15 @@ import { join } from 'node:path';
 import type { Caller } from '../engine/caller.ts';
 import { EXIT, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { isMap, parseJson } from '../engine/values.ts';
+import { IGNORED_K3S_VARIABLES, ignoredK3sVariables } from '../host/environment.ts';
 import { exec, which } from '../host/exec.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser, USERS_PATH } from '../host/user.ts';
 import type { Environment } from '../settings/read.ts';
-import type { Overrides } from '../settings/resolve.ts';
+import type { Overrides, SettingSources } from '../settings/resolve.ts';
 import { parseTyped, typedAs } from '../settings/setting.ts';
+import { URL_LOGIN } from '../settings/table/backup.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
 
 const HANDOFF_FLAG = '--handoff';
@@ -21,6 +23,8 @@ const CARRIED =
 
 interface Handoff {
   overrides: Overrides;
+  /** Only ever shown. A fleet sends none. */
+  sources?: SettingSources;
   environment: Environment;
 }
 
@@ -36,7 +40,7 @@ export async function elevate(
   { note, prompts, signal }: Caller,
   why: string,
   argv: string[],
-  { overrides, environment }: Handoff,
+  { overrides, sources, environment }: Handoff,
 ): Promise<never> {
   const sudo = which('sudo');
   const refusal = (evidence: string): SlipwayError =>
@@ -56,26 +60,40 @@ export async function elevate(
     const file = join(folder, 'handoff.json');
     writeFileSync(
       file,
-      JSON.stringify({ overrides, environment: { ...carried(environment), [USERS_PATH]: environment.PATH } }),
+      JSON.stringify({
+        overrides,
+        sources,
+        environment: {
+          ...carried(environment),
+          [USERS_PATH]: environment.PATH,
+          [IGNORED_K3S_VARIABLES]: ignoredK3sVariables().join(),
+        },
+      }),
       { mode: 0o600 },
     );
-    return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...argv], signal);
+    // sudo logs its arguments. Root takes a repository's address from the file, and not from these.
+    const words = argv.map((word) => word.replace(URL_LOGIN, '$1@'));
+    return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...words], signal);
   });
   throw new Elevated(exitCode);
 }
 
 /** In the run that `elevate` started, takes over the settings and the environment. Root checks both again. */
-export function takeHandoff(commandLine: string[]): { argv: string[]; overrides?: Overrides } {
+export function takeHandoff(commandLine: string[]): {
+  argv: string[];
+  overrides?: Overrides;
+  sources?: SettingSources;
+} {
   const [flag, file, ...argv] = commandLine;
   if (flag !== HANDOFF_FLAG || !file) return { argv: commandLine };
-  const { overrides, environment } = readHandoff(file);
+  const { overrides, sources, environment } = readHandoff(file);
   const checked = keysOf(SETTINGS).flatMap((key) => {
     if (overrides[key] === undefined) return [];
     const texts = [overrides[key]].flat().map((value) => typedAs(SETTINGS[key], value));
     return [[key, parseTyped(SETTINGS[key], texts, (problem) => badHandoff(`${key} ${problem}`))]];
   });
   Object.assign(process.env, carried(environment));
-  return { argv, overrides: Object.fromEntries(checked) };
+  return { argv, overrides: Object.fromEntries(checked), sources };
 }
 
 /** It is emptied through its descriptor, since its directory is the user's. The run that wrote it deletes it. */

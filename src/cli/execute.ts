@@ -8,6 +8,7 @@ import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import { removeDeadScratch } from '../host/delete.ts';
 import { commandLine } from '../host/exec.ts';
+import { removeNotedPartial } from '../host/partial.ts';
 import { describeResult, describeText, fold } from './output.ts';
 import type { Session } from './session.ts';
 
@@ -32,6 +33,8 @@ export async function execute(session: Session, caller: Caller, first: Action | 
 function show(session: Session, report: Report): void {
   const { settings, findings = [], warnings = [], text = [], json, unredactedJson, error } = report;
   session.settings = settings ?? session.settings;
+  session.changed ||= !!report.changed;
+  session.afterwards ??= report.afterwards;
   Object.assign(session.result, json);
   Object.assign(session.unredacted, unredactedJson);
   session.report(warnings);
@@ -60,7 +63,7 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
   await requireConsent(session, caller, action, fixes, first);
 
   const run: PlanRunner = (part) => session.runPlan(part, action);
-  if (!caller.settings.dryRun) await removeDeadScratch();
+  if (!caller.settings.dryRun) await removeDeadScratch(removeNotedPartial);
   const result = typeof plan === 'function' ? await plan(run) : await run([first, plan, action.recovery?.last]);
   const [failure] = result?.failures ?? [];
   const error =

@@ -1,4 +1,5 @@
-import { messageOf, toSlipwayError } from '../engine/errors.ts';
+import { EXIT, messageOf, toSlipwayError } from '../engine/errors.ts';
+import { warn } from '../engine/findings.ts';
 import { echoLog, log } from '../engine/log.ts';
 import { interruption } from '../engine/runner.ts';
 import { VERSION } from '../engine/version.ts';
@@ -9,7 +10,9 @@ import { execute } from './execute.ts';
 import { flushOutput, write } from './output.ts';
 import { parseArguments } from './parse.ts';
 import { Session } from './session.ts';
+import { unknownVariables } from './unknown-variables.ts';
 
+const UNKNOWN_VARIABLE = 'variable.unknown';
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 /** Runs one command line and returns the exit code. */
@@ -17,25 +20,37 @@ export async function main(commandLine: string[]): Promise<number> {
   const stop = new AbortController();
   for (const signal of STOP_SIGNALS) process.on(signal, () => stop.abort());
   // Files that Slipway and its children make must be readable as intended, whatever the caller's umask.
-  process.umask(0o022);
+  const umask = process.umask(0o022);
 
   const session = new Session(stop.signal, commandLine.includes('--json'));
   let exitCode = 0;
   try {
-    const { argv, overrides: handedOver } = takeHandoff(commandLine);
+    const { argv, overrides: handedOver, sources = {} } = takeHandoff(commandLine);
     const invocation = parseArguments(argv);
     if (typeof invocation === 'string') {
       write('stdout', invocation);
     } else {
       const { command, operands, flags } = invocation;
       const keys = settingsOf(command);
-      const overrides = handedOver ?? (await readOverrides(keys, flags, process.env));
-      const caller = session.begin({ command: command.name, argv, keys }, overrides, !!handedOver);
+      const overrides = handedOver ?? (await readOverrides(keys, flags, process.env, sources));
+      const caller = session.begin({ command: command.name, argv, keys, sources }, overrides, !!handedOver);
       if (overrides.verbose) echoLog((line) => session.note(line));
       log(`slipway ${VERSION} ${command.name}`);
+      // A shell runs `completion` each time that it starts.
+      if (command.name !== 'completion') {
+        for (const text of await unknownVariables(process.env, [...operands, ...(overrides.app ?? [])])) {
+          // The run that became root has printed them.
+          if (handedOver) session.findings.push(warn(UNKNOWN_VARIABLE, text));
+          else caller.warn(UNKNOWN_VARIABLE, text);
+        }
+      }
       const run = await command.load();
       await execute(session, caller, await run(caller, operands));
-      await session.end();
+      // Standard output belongs to a program that gets the arguments, and so do the modes of the files that it makes.
+      if (command.passesArguments) process.umask(umask);
+      else await session.end();
+      if (session.afterwards) exitCode = await flushOutput().then(session.afterwards);
+      if (overrides.exitCode && overrides.dryRun && session.changed) exitCode = EXIT.wouldChange;
     }
   } catch (error) {
     if (error instanceof Elevated) return error.exitCode;

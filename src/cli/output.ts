@@ -4,7 +4,8 @@ import type { Text } from '../actions/action.ts';
 import type { SlipwayError } from '../engine/errors.ts';
 import type { Finding, Level } from '../engine/findings.ts';
 import type { Outcome, RunEvent, StepResult, Transfer } from '../engine/plan.ts';
-import { redact } from '../engine/redact.ts';
+import { maskSecrets, redact } from '../engine/redact.ts';
+import { isTerminalLent, whenTerminalIsLent } from '../engine/terminal.ts';
 
 type StreamName = 'stdout' | 'stderr';
 
@@ -17,7 +18,7 @@ const pending: Partial<Record<StreamName, Promise<void>>> = {};
 
 /** The one way out to the user, past the redactor. */
 export function write(name: StreamName, text: string): void {
-  writeUnredacted(name, redact(text));
+  writeUnredacted(name, maskSecrets(text));
 }
 
 /** Only for the join line, whose expiring token is the result that was asked for. */
@@ -40,9 +41,9 @@ function paint(name: StreamName, style: Style, text: string): string {
 }
 
 /** Prose for a stream, its later lines indented. It is folded only on a terminal, so that logs can be searched. */
-export function fold(name: StreamName, text: string, indent: number): string {
+export function fold(name: StreamName, text: string, indent: number, aside?: string): string {
   const width = Math.min(process[name].columns || 80, WIDEST_PROSE) - indent;
-  const safe = redact(text);
+  const safe = redact(text) + (aside ? paint(name, 'dim', ` ${redact(aside)}`) : '');
   const folded = isTerminal(name) ? Bun.wrapAnsi(safe, width) : safe;
   return folded.replaceAll('\n', `\n${' '.repeat(indent)}`);
 }
@@ -53,13 +54,17 @@ const LATEST_FOLDED_COLUMN = 50;
 
 export function describeFinding(stream: StreamName, { id, level, message, fix }: Finding): string {
   const label = paint(stream, LEVEL_STYLES[level], level.toUpperCase());
-  const line = `${label} ${fold(stream, `${message} ${paint(stream, 'dim', `[${id}]`)}`, 5)}`;
+  const line = `${label} ${fold(stream, message, 5, `[${id}]`)}`;
   return fix ? `${line}\n     Fix: ${fold(stream, fix, 10)}` : line;
+}
+
+function describeWarning(id: string, text: string): string {
+  return `${paint('stderr', 'yellow', 'Warning:')} ${fold('stderr', text, 9, `[${id}]`)}`;
 }
 
 export function describeError({ code, message, evidence, fix }: SlipwayError, logFile: string | undefined): string {
   return [
-    `${paint('stderr', 'red', 'Error:')} ${fold('stderr', `${message} ${paint('stderr', 'dim', `[${code}]`)}`, 7)}`,
+    `${paint('stderr', 'red', 'Error:')} ${fold('stderr', message, 7, `[${code}]`)}`,
     evidence && ` Seen: ${fold('stderr', evidence, 7)}`,
     ` Next: ${fold('stderr', fix, 7)}`,
     logFile && `  Log: ${logFile}`,
@@ -87,8 +92,8 @@ function table(rows: string[][], indent = '  '): string {
 
 /** An indented line is a command or an item of a list, which stays on one line. */
 export function describeText(stream: StreamName, text: Exclude<Text, false | undefined>): string {
-  if (typeof text === 'string') return text.replace(/^\S.*/gm, (line) => fold(stream, line, 0));
-  if ('headline' in text) return `\n${fold(stream, paint(stream, 'bold', text.headline), 0)}`;
+  if (typeof text === 'string') return redact(text).replace(/^\S.*/gm, (line) => fold(stream, line, 0));
+  if ('headline' in text) return `\n${paint(stream, 'bold', fold(stream, text.headline, 0))}`;
   if ('table' in text) return text.title ? `${text.title}\n${table(text.table)}` : table(text.table, '');
   return 'verbatim' in text ? text.verbatim : text.unredacted;
 }
@@ -117,12 +122,18 @@ interface RunningStep {
 
 /** Progress on standard error: live lines on a terminal, plain ones elsewhere. */
 export class Progress {
+  /** Only warnings are shown, and the steps that failed or are planned. */
+  isQuiet = false;
   private readonly running = new Map<string, RunningStep>();
   private readonly live = isTerminal('stderr');
   /** A fleet reads the runs on its hosts as one JSON event a line. */
   private readonly asJson = process.env.SLIPWAY_PROGRESS === 'json';
   private linesDrawn = 0;
   private frames?: NodeJS.Timeout;
+
+  constructor() {
+    whenTerminalIsLent(() => this.erase());
+  }
 
   /** A line that stays, above the live ones. */
   print(text: string): void {
@@ -131,16 +142,13 @@ export class Progress {
     this.draw();
   }
 
-  warn(text: string): void {
-    if (this.asJson) this.show({ type: 'warning', text });
-    else this.print(`${paint('stderr', 'yellow', 'Warning:')} ${fold('stderr', text, 9)}`);
-  }
-
   show(event: RunEvent): void {
     if (this.asJson)
       this.print(JSON.stringify(event, (_, value) => (typeof value === 'string' ? redact(value) : value)));
-    else if (event.type === 'warning') this.warn(event.text);
-    else if (event.type === 'start') this.start(event.id, event.title);
+    else if (event.type === 'warning') this.print(describeWarning(event.id, event.text));
+    else if (this.isQuiet) {
+      if (event.type === 'end' && ['failed', 'planned'].includes(event.result.outcome)) this.end(event.result);
+    } else if (event.type === 'start') this.start(event.id, event.title);
     else if (event.type === 'progress') this.update(event.id, event.text, event.transfer);
     else this.end(event.result);
   }
@@ -158,7 +166,7 @@ export class Progress {
     const said = transfer ? `${text} ${amount(transfer)}` : text;
     if (this.live || said === step.spoke || Date.now() - step.spokeAt < PLAIN_EVERY_MS) return;
     Object.assign(step, { spokeAt: Date.now(), spoke: said });
-    this.print(`     ${step.title}: ${said}`);
+    this.print(`     ${step.title}: ${redact(said)}`);
   }
 
   private end(result: StepResult): void {
@@ -176,7 +184,7 @@ export class Progress {
   }
 
   private draw(): void {
-    if (!this.live) return;
+    if (!this.live || isTerminalLent()) return;
     const spinner = paint('stderr', 'cyan', SPINNER.charAt(Math.floor(Date.now() / FRAME_MS) % SPINNER.length));
     const width = (process.stderr.columns || 80) - 3;
     const lines = [...this.running.values()]
@@ -196,7 +204,7 @@ export function describeResult({ outcome, title, ms, reason }: StepResult): stri
   const [mark, word, style] = MARKS[outcome];
   const note = reason ?? (outcome === 'changed' && ms >= 1000 ? `${(ms / 1000).toFixed(1)} s` : undefined);
   const lead = isTerminal('stderr') ? paint('stderr', style, mark) : word.padEnd(4);
-  return `${lead} ${fold('stderr', `${title}${note ? paint('stderr', 'dim', ` (${note})`) : ''}`, 2)}`;
+  return `${lead} ${fold('stderr', title, 2, note && `(${note})`)}`;
 }
 
 function bar({ bytes, total }: Transfer): string {

@@ -6,13 +6,16 @@ import { parseSetting } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type SettingKey, TOPICS } from '../settings/table.ts';
 import { type Command, DEFAULT_COMMAND, settingsOf } from './command.ts';
-import { COMMANDS } from './commands.ts';
+import { COMMANDS, COMMANDS_BY_TASK } from './commands.ts';
 
-const BEFORE_THE_COMMAND = ['--json', '--verbose', '--dry-run', '--yes', '-y'];
+const BEFORE_THE_COMMAND = ['--json', '--verbose', '--quiet', '-q', '--dry-run', '--yes', '-y'];
+/** These may stand before any command, and first after one that passes its arguments on. */
+const PICKS_A_CLUSTER = /^--(name|cluster-type)(=|$)/;
+/** A group that is not named here has one subcommand, and shows its summary. */
 const GROUPS: Record<string, string> = {
   token: 'List or revoke join tokens',
   fleet: 'Make or reset a k3s cluster of many hosts, over SSH',
-  image: 'Load an image archive into nodes',
+  image: 'Load images into nodes',
   bundle: 'Create or inspect a bundle for offline hosts',
   data: 'List or erase kept data',
   app: 'List, install, render or uninstall apps',
@@ -35,10 +38,9 @@ export function parseArguments(argv: string[]): Invocation | string {
   let printed = '';
   let invocation: Invocation | undefined;
   const program = new Parser('slipway')
-    .description('Turns this machine into a Kubernetes cluster with the PipeOps agent on it, and takes it all back.')
+    .description('Installs, runs and removes a Kubernetes cluster with the PipeOps agent on it.')
     .version(VERSION, '-V, --version', "Print Slipway's version")
     .helpOption('-h, --help', 'Show help')
-    .helpCommand('help [command]', 'Show help for a command')
     .addHelpText('after', `\nWith no command, slipway runs ${DEFAULT_COMMAND}.`)
     .enablePositionalOptions()
     .exitOverride()
@@ -49,42 +51,78 @@ export function parseArguments(argv: string[]): Invocation | string {
       writeErr: () => {},
     });
 
-  const words = plainWords(argv);
-  for (const command of COMMANDS) {
-    const parser = addCommand(program, command);
-    // Options cost start-up time, so only the command that is named gets them.
-    if (!words.includes(parser.name()) && !command.aliases?.some((alias) => words.includes(alias))) continue;
-    const flags = addOptions(parser, command, words);
-    parser.action(() => {
-      invocation = { command, operands: parser.args, flags };
-    });
+  const { own, passed } = splitArguments(argv);
+  const words = plainWords(own);
+  // One set for all, since in `backup --json list` the flag is read before the subcommand is known.
+  const flags: Invocation['flags'] = {};
+  for (const [task, commands] of Object.entries(COMMANDS_BY_TASK)) {
+    program.commandsGroup(`${task}:`);
+    for (const command of commands) {
+      const parser = addCommand(program, command);
+      // Options cost start-up time, so only the command that is named gets them.
+      if (!words.includes(parser.name()) && !command.aliases?.some((alias) => words.includes(alias))) continue;
+      addOptions(parser, command, words, flags);
+      parser.action(() => {
+        invocation = { command, operands: passed ?? parser.args, flags };
+      });
+    }
   }
+  program.helpCommand('help [command]', 'Show help for a command');
   try {
     program.parse(words, { from: 'user' });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     if (error.exitCode !== 0) throw inOwnWords(error, words);
   }
+  if (invocation) refuseFlagsOfParent(invocation);
   return invocation ?? printed;
 }
 
-function addCommand(program: Parser, { name, aliases = [], summary, operands, internal }: Command): Parser {
+/** `backup --force list` gives `backup list` a flag that only `backup` takes. */
+function refuseFlagsOfParent({ command, flags }: Invocation): void {
+  const key = keysOf(SETTINGS).find((each) => each in flags && !settingsOf(command).includes(each));
+  if (key)
+    throw badUsage(`Unknown option '--${nameOf(key, SETTINGS[key])}'.`, `See \`slipway ${command.name} --help\`.`);
+}
+
+/** The place of the first word, from `start` on, that is neither one of these flags nor its value. */
+function afterFlags(words: string[], start: number, isSkipped: (flag: string) => boolean): number {
+  const word = words[start] ?? '';
+  if (!word.startsWith('-') || !isSkipped(word)) return start;
+  const key = settingOfFlag(word.slice(2));
+  return afterFlags(words, start + (key && SETTINGS[key].value ? 2 : 1), isSkipped);
+}
+
+/** Sets apart the words that are for kubectl or Helm, before anything tidies or refuses them. */
+function splitArguments(argv: string[]): { own: string[]; passed?: string[] } {
+  const at = afterFlags(argv, 0, () => true);
+  const command = COMMANDS.find(({ name, passesArguments }) => passesArguments && name === argv[at]);
+  if (!command) return { own: argv };
+  const end = afterFlags(argv, at + 1, (flag) => PICKS_A_CLUSTER.test(flag));
+  return { own: [command.name, ...argv.slice(0, at), ...argv.slice(at + 1, end)], passed: argv.slice(end) };
+}
+
+function addCommand(program: Parser, command: Command): Parser {
+  const { name, aliases = [], summary, operands, internal, passesArguments } = command;
   const [first = '', second] = name.split(' ');
   let parent = program;
   if (second) {
     parent =
       program.commands.find((group) => group.name() === first) ??
-      program.command(first).description(GROUPS[first] ?? '');
+      program.command(first).description(GROUPS[first] ?? summary);
   }
   const parser = parent
     .command(second ?? first, { hidden: internal })
     .description(summary)
     .aliases(aliases);
+  if (passesArguments) {
+    const example = `slipway --name dev ${name} ${name === 'helm' ? 'list' : 'get pods'} -A`;
+    parser.addHelpText('after', `\nThese options go before "${name}", which gets all that follows:\n  ${example}`);
+  }
   return operands ? parser.arguments(operands) : parser;
 }
 
-function addOptions(parser: Parser, command: Command, words: string[]): Invocation['flags'] {
-  const flags: Invocation['flags'] = {};
+function addOptions(parser: Parser, command: Command, words: string[], flags: Invocation['flags']): void {
   const keys = settingsOf(command).filter((key) => SETTINGS[key].flag !== false);
   const byTopic = keys.length > FLAGS_IN_ONE_LIST;
   // Topics are listed in the order of their first flags, and the general ones belong last.
@@ -122,7 +160,6 @@ function addOptions(parser: Parser, command: Command, words: string[]): Invocati
       flags[key] = false;
     });
   }
-  return flags;
 }
 
 function topicOf(key: SettingKey): string {
@@ -192,12 +229,21 @@ function withoutSwitchValue(word: string): string {
 
 /** Flags alone mean the default command. Flags that every command takes may also stand before its name. */
 function withCommandFirst(words: string[]): string[] {
-  const start = words.findIndex((word) => !BEFORE_THE_COMMAND.includes(word));
-  const [first, ...rest] = start < 0 ? [] : words.slice(start);
+  const pastTarget = afterFlags(words, 0, (flag) => BEFORE_THE_COMMAND.includes(flag) || PICKS_A_CLUSTER.test(flag));
+  const start = commandNames().includes(words[pastTarget] ?? '')
+    ? pastTarget
+    : afterFlags(words, 0, (flag) => BEFORE_THE_COMMAND.includes(flag));
+  const [first, ...rest] = words.slice(start);
   if (first === 'help') return rest[0] && !rest[0].startsWith('-') ? [...withCommandFirst(rest), '--help'] : ['--help'];
   if (first === 'version') return ['--version'];
   if (first && commandNames().includes(first)) return [first, ...rest, ...words.slice(0, start)];
   if (first && ['-h', '--help', '-V', '--version'].includes(first)) return [first];
+  // With an empty variable, `slipway --name $NAME stop` would install a cluster named stop.
+  const taken = words.find((word, at) => words[at - 1] === '--name' && commandNames().includes(word));
+  if (taken && first?.startsWith('-')) {
+    const fix = `Write --name NAME ${taken}. For a cluster with that name, write --name=${taken}.`;
+    throw badUsage(`--name has no value: the command ${taken} follows it.`, fix);
+  }
   if (!first || first.startsWith('-')) return [DEFAULT_COMMAND, ...words];
   // What follows an equals sign may be a secret.
   const [name = ''] = first.split('=');

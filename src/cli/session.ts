@@ -2,23 +2,29 @@ import { existsSync } from 'node:fs';
 import { chmod } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import type { Action, Text } from '../actions/action.ts';
+import type { Action, Report, Text } from '../actions/action.ts';
+import { pollUntil } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
-import { EXIT, NOTHING_CHANGED, type SlipwayError } from '../engine/errors.ts';
+import { codeOf, EXIT, messageOf, NOTHING_CHANGED, type SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
-import { log } from '../engine/log.ts';
+import { log, logWarning } from '../engine/log.ts';
 import type { Plan, StepResult } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
-import { redact } from '../engine/redact.ts';
-import { type RunResult, runPlan } from '../engine/runner.ts';
+import { maskSecrets, redact } from '../engine/redact.ts';
+import { plansChange, type RunResult, runPlan } from '../engine/runner.ts';
 import { makeFolder } from '../host/files.ts';
 import { openLog } from '../host/log-file.ts';
 import { isRoot, logFolder, stateFolder } from '../host/paths.ts';
-import { type Overrides, resolveSettings, toShow } from '../settings/resolve.ts';
+import { TIMER_VARIABLE } from '../host/systemd.ts';
+import { type Overrides, resolveSettings, type SettingSources, toShow } from '../settings/resolve.ts';
 import type { SettingKey, Settings } from '../settings/table.ts';
 import { elevate } from './elevate.ts';
 import { describeError, describeFinding, describeText, Progress, write, writeUnredacted } from './output.ts';
 import { terminalPrompts } from './prompts.ts';
+
+const PROSE = ['message', 'evidence', 'fix', 'reason', 'problem'];
+const FROM_TIMER = ' from the timer ';
+const LOCK_WAITS = { byTimer: { waitMs: 6 * 3_600_000, pollMs: 5_000 }, forTimer: { waitMs: 240_000, pollMs: 50 } };
 
 function lockPath(name = 'host'): string {
   return join(isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks'), `${name}.lock`);
@@ -36,6 +42,12 @@ export class Session {
   readonly unredacted: Record<string, unknown> = {};
   readonly findings: Finding[] = [];
   readonly steps: StepResult[] = [];
+  /** Whether a step has begun more than bookkeeping, or in a dry run would. */
+  changed = false;
+  private sources: SettingSources = {};
+  /** With --quiet, where no question can follow that the notes would explain. */
+  private omitsNotes = false;
+  afterwards: Report['afterwards'];
   private keys: SettingKey[] = [];
   private readonly changing = new AbortController();
   private readonly progress = new Progress();
@@ -48,29 +60,36 @@ export class Session {
 
   /** Returns all that the code below the command line gets to see of this run. */
   begin(
-    invocation: { command: string; argv: string[]; keys: SettingKey[] },
+    invocation: { command: string; argv: string[]; keys: SettingKey[]; sources?: SettingSources },
     overrides: Overrides,
     isElevated: boolean,
   ): Caller {
     Object.assign(this, invocation, { json: overrides.json ?? false, settings: resolveSettings(overrides) });
-    const warned = new Set<string>();
+    const prompts = terminalPrompts(this.signal);
+    const { quiet, verbose, yes } = this.settings;
+    this.progress.isQuiet = quiet && !verbose;
+    this.omitsNotes = this.progress.isQuiet && (yes || !prompts);
     const caller: Caller = {
       intent: 'change',
       overrides,
+      sources: this.sources,
       settings: this.settings,
       signal: this.signal,
       firstChange: this.changing.signal,
-      prompts: terminalPrompts(this.signal),
+      prompts,
       startedUnderSudo: isRoot() && !!process.env.SUDO_USER && !isElevated,
       progress: log,
       note: (text) => this.note(describeText('stderr', text)),
       noteSettings: (settings) => void Object.assign(this, { settings }),
-      // A later stage may come to the same warning.
-      warn: (text) => warned.has(text) || (warned.add(text) && this.warn(text)),
+      warn: (id, text) => this.warn(id, text),
       lock: (name) => this.lock(name),
       isLocked: async (name) => (await import('../engine/lock.ts')).hasLiveHolder(lockPath(name)),
       requireRoot: async (why, decided, environment) => {
-        const handoff = { overrides: { ...overrides, ...decided }, environment: { ...process.env, ...environment } };
+        const handoff = {
+          overrides: { ...overrides, ...decided },
+          sources: this.sources,
+          environment: { ...process.env, ...environment },
+        };
         if (!isRoot()) await elevate(caller, why, this.argv, handoff);
       },
     };
@@ -86,12 +105,15 @@ export class Session {
 
   /** Progress, on standard error. */
   note(text = ''): void {
-    this.progress.print(text);
+    if (!this.omitsNotes) this.progress.print(text);
   }
 
-  warn(text: string): void {
-    log(`warning: ${text}`);
-    this.progress.warn(text);
+  /** Once, though a later stage or step may come to the same warning. */
+  private warn(id: string, text: string): void {
+    if (this.findings.some((seen) => seen.id === id && seen.message === text)) return;
+    this.findings.push({ id, level: 'warn', message: text });
+    logWarning(id, text);
+    this.progress.show({ type: 'warning', id, text });
   }
 
   /** Adds findings to the result. As the result of the command all are shown; on the way to more, only the troubling. */
@@ -99,8 +121,10 @@ export class Session {
     for (const finding of findings.filter((each) => !this.findings.some((seen) => isDeepStrictEqual(seen, each)))) {
       this.findings.push(finding);
       log(`${finding.level} ${finding.id}: ${finding.message}`);
-      if (asResult) this.say({ verbatim: describeFinding('stdout', finding) });
-      else if (finding.level === 'warn' || finding.level === 'fail') this.note(describeFinding('stderr', finding));
+      const isTroubling = finding.level === 'warn' || finding.level === 'fail';
+      if (asResult && (isTroubling || !this.progress.isQuiet))
+        this.say({ verbatim: describeFinding('stdout', finding) });
+      else if (isTroubling) this.progress.print(describeFinding('stderr', finding));
     }
   }
 
@@ -116,14 +140,17 @@ export class Session {
       signal: cluster ? AbortSignal.any([this.signal, cluster.leaseLost]) : this.signal,
       dryRun: this.settings.dryRun,
       timeoutMs: this.settings.timeout,
-      emit: (event) => this.progress.show(event),
-      beforeChange: async (signal) => {
+      emit: (event) => (event.type === 'warning' ? this.warn(event.id, event.text) : this.progress.show(event)),
+      beforeChange: async (signal, step) => {
         this.changing.abort();
         this.openLog();
         await cluster?.guard(signal, this.command);
+        // A step that goes on to fail may have done part of its work.
+        this.changed ||= !step.bookkeeping;
       },
     });
     this.steps.push(...result.steps);
+    this.changed ||= plansChange(plan, result.steps);
     // Not even a rollback may follow, since the cluster is another run's now.
     cluster?.leaseLost.throwIfAborted();
     return result;
@@ -142,7 +169,7 @@ export class Session {
         hasChanged || this.steps.some(({ outcome }) => outcome === 'failed') || error.code === 'internal-error';
       const logFile = worthALog && !this.settings.dryRun && error.exitCode !== EXIT.usage ? this.openLog() : undefined;
       // A rollback may have taken the log with it.
-      this.note(describeError(error, logFile && existsSync(logFile) ? logFile : undefined));
+      this.progress.print(describeError(error, logFile && existsSync(logFile) ? logFile : undefined));
     }
     if (this.json)
       writeUnredacted('stdout', `${JSON.stringify({ ...this.document(error), ...this.unredacted }, null, 2)}\n`);
@@ -156,7 +183,36 @@ export class Session {
     await makeFolder(folder);
     // Whoever can read a lock's file can hold it.
     await chmod(folder, 0o700);
-    this.cleanUps.set(name, takeLock(lockPath(name), this.command).release);
+    const timer = process.env[TIMER_VARIABLE];
+    const noFleetRun = async (): Promise<void> => {
+      if (name === 'host' && isRoot()) await (await import('../fleet/lock-on-host.ts')).requireNoFleetRun(this.signal);
+    };
+    const take = async (): Promise<true> => {
+      // A timer that took the lock at each try would turn away the commands of the fleet run that it waits for.
+      if (timer) await noFleetRun();
+      const { release } = takeLock(lockPath(name), timer ? `${this.command}${FROM_TIMER}${timer}` : this.command);
+      try {
+        await noFleetRun();
+      } catch (error) {
+        release();
+        throw error;
+      }
+      this.cleanUps.set(name, release);
+      return true;
+    };
+    // A timer's next chance may be a day away, and a person or a script cannot know when a timer is about to run.
+    const { waitMs, pollMs } = timer ? LOCK_WAITS.byTimer : LOCK_WAITS.forTimer;
+    let since: number | undefined;
+    const wait = (error: unknown): false => {
+      if (codeOf(error) !== 'already-running') throw error;
+      if (since === undefined && (timer || messageOf(error).includes(FROM_TIMER))) {
+        since = performance.now();
+        this.note(`${messageOf(error)} Waiting for it to end.`);
+      }
+      if (since === undefined || performance.now() - since > waitMs) throw error;
+      return false;
+    };
+    await pollUntil(() => take().catch(wait), this.signal, pollMs);
   }
 
   private openLog(): string | undefined {
@@ -170,8 +226,11 @@ export class Session {
       findings: this.findings,
       steps: this.steps,
       ...this.result,
+      changed: this.changed,
       error: error && { code: error.code, message: error.message, evidence: error.evidence, fix: error.fix },
     };
-    return JSON.parse(JSON.stringify(document, (_, value) => (typeof value === 'string' ? redact(value) : value)));
+    // The other fields are data, such as a manifest, and keep every byte.
+    const safe = (key: string, text: string): string => (PROSE.includes(key) ? redact : maskSecrets)(text);
+    return JSON.parse(JSON.stringify(document, (key, value) => (typeof value === 'string' ? safe(key, value) : value)));
   }
 }

@@ -1,3 +1,4 @@
+import { withoutWebhook } from '../addons/alerts/webhook.ts';
 import { agentSettingsInForce, PREVIOUS, REPLACED, readAgent } from '../agent/live.ts';
 import { secret } from '../engine/redact.ts';
 import { mapConcurrent } from '../kube/apply.ts';
@@ -51,7 +52,7 @@ export async function reportCluster(
       node: pod.spec?.nodeName,
     })),
   );
-  await reportLogs(report, kube, (pods ?? []).filter(mayBeQuoted), namespaces);
+  await reportLogs(report, kube, (pods ?? []).filter(mayBeQuoted), namespaces, settings);
   return nodes;
 }
 
@@ -93,7 +94,13 @@ async function releases(kube: Kube): Promise<object[]> {
   });
 }
 
-async function reportLogs(report: Collector, kube: Kube, pods: resources.Pod[], order: string[]): Promise<void> {
+async function reportLogs(
+  report: Collector,
+  kube: Kube,
+  pods: resources.Pod[],
+  order: string[],
+  { alertWebhook }: Settings,
+): Promise<void> {
   const rank = ({ metadata }: resources.Pod): number => order.indexOf(metadata.namespace ?? '');
   const logs = pods
     .toSorted((a, b) => rank(a) - rank(b))
@@ -108,12 +115,14 @@ async function reportLogs(report: Collector, kube: Kube, pods: resources.Pod[], 
   if (logs.length > MOST_LOGS) report.missing.logs = `Only the first ${MOST_LOGS} of ${logs.length} logs were taken.`;
   await mapConcurrent(logs.slice(0, MOST_LOGS), ({ metadata: { namespace, name }, container, previous }) =>
     report.add(`logs/${namespace}/${name}/${container}${previous ? '.previous' : ''}.log`, (signal) =>
-      kube.text({
-        path: `/api/v1/namespaces/${namespace}/pods/${name}/log`,
-        query: { ...LOG_QUERY, container, previous: String(previous) },
-        signal,
-        noRetry: true,
-      }),
+      kube
+        .text({
+          path: `/api/v1/namespaces/${namespace}/pods/${name}/log`,
+          query: { ...LOG_QUERY, container, previous: String(previous) },
+          signal,
+          noRetry: true,
+        })
+        .then((log) => (container === 'alertmanager' ? withoutWebhook(log, alertWebhook) : log)),
     ),
   );
 }

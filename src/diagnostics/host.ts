@@ -1,6 +1,8 @@
 import { basename, join } from 'node:path';
 import { NODE_PASSWORD } from '../backup/create.ts';
 import { passwordOf } from '../backup/format.ts';
+import { BACKUP_TIMER, readSchedule } from '../backup/schedule/saved.ts';
+import { RENEWAL_TIMER } from '../distros/k3s/certificates/upkeep.ts';
 import { configuredTokens, type K3sOptions, optionsInForce, secretIn } from '../distros/k3s/in-force.ts';
 import { installedRole, JOIN_TOKEN_FILE, serviceName, usesOpenRc } from '../distros/k3s/layout.ts';
 import { listRecords } from '../distros/records.ts';
@@ -8,9 +10,11 @@ import { type Finding, fail, pass } from '../engine/findings.ts';
 import { secret } from '../engine/redact.ts';
 import { run } from '../host/exec.ts';
 import { addressEntry, nodeAddresses } from '../host/facts/addresses.ts';
+import { listOf } from '../host/facts/families.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { namesIn, readText } from '../host/files.ts';
 import { logFolder } from '../host/paths.ts';
+import { hasTimer } from '../host/timer.ts';
 import type { Collector } from './collector.ts';
 
 const LOG_LINES = '3000';
@@ -36,6 +40,11 @@ export async function reportHost(report: Collector, dataDir: string): Promise<vo
       .sort()
       .slice(-OWN_LOGS)
       .map((name) => report.add(`slipway/${basename(name)}`, tail(join(logFolder(), name)))),
+    // Reading it marks its secrets for the redactor.
+    (await report.attempt('backup schedule', readSchedule)) &&
+      report.add(`slipway/${BACKUP_TIMER}.log`, journal(BACKUP_TIMER)),
+    (await hasTimer(RENEWAL_TIMER).catch(() => false)) &&
+      report.add(`slipway/${RENEWAL_TIMER}.log`, journal(RENEWAL_TIMER)),
     ...(role
       ? [
           report.add('k3s/options.json', async () => markedOptions(await optionsInForce(), dataDir)),
@@ -70,7 +79,8 @@ const ID = 'node.recorded-address';
 
 /** After DHCP has moved a server, etcd no longer knows it, and nothing that k3s logs names the cause. */
 export function compareAddress(recorded: string, facts: HostFacts): Finding {
-  if (addressEntry(recorded, facts)) return pass(ID, `The host still has the node's recorded address, ${recorded}.`);
+  if (listOf(recorded).every((address) => addressEntry(address, facts)))
+    return pass(ID, `The host still has the node's recorded address, ${recorded}.`);
   const present = nodeAddresses(facts).map(({ address }) => address);
   return fail(
     ID,

@@ -1,6 +1,7 @@
 import { addonFindings, exposureFindings } from '../addons/status.ts';
 import { type RoutingMode, routingMode } from '../agent/routing.ts';
 import { agentFindings } from '../agent/status.ts';
+import { reportedExpiry } from '../distros/k3s/certificates/findings.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -17,7 +18,7 @@ export async function readStatus(cluster: Cluster, settings: Settings, signal: A
   const kube = await cluster.kube(signal);
   const [version, routing] = await Promise.all([kube.version(), routingMode(kube, cluster.capabilities)]);
   const parts = await Promise.all([
-    nodeFindings(kube),
+    nodeFindings(kube, cluster.type === 'k3s' ? settings.nodeName : undefined),
     agentFindings(kube, cluster, settings, routing),
     addonFindings(kube, cluster.capabilities, settings),
     exposureFindings(kube, settings.monitoringNamespace),
@@ -30,18 +31,22 @@ const STRAINS = ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavai
 const MOST_NAMED = 5;
 
 /** One line for all the nodes that are well, and one for each that is not. */
-export async function nodeFindings(kube: Kube): Promise<Finding[]> {
+export async function nodeFindings(kube: Kube, ownName?: string): Promise<Finding[]> {
   const nodes = await kube.list(NODES);
   if (nodes.length === 0) return [fail('nodes', 'The cluster has no nodes.', 'Start or join one.')];
   const ready = nodes.filter((node) => isTrue(node, 'Ready')).map(({ metadata }) => metadata.name);
   const names = ready.length <= MOST_NAMED ? `: ${ready.join(', ')}` : '';
   return [
     ...(ready.length > 0 ? [pass('nodes', `Nodes ready, ${ready.length} of ${nodes.length}${names}.`)] : []),
-    ...nodes.flatMap(troubles),
+    ...nodes.flatMap((node) => {
+      // This host's own certificates are read from their files.
+      const expiry = node.metadata.name === ownName ? undefined : reportedExpiry(node);
+      return expiry?.level === 'fail' ? [expiry] : [...nodeTroubles(node), ...(expiry ? [expiry] : [])];
+    }),
   ];
 }
 
-function troubles(node: Node): Finding[] {
+export function nodeTroubles(node: Node): Finding[] {
   const { name } = node.metadata;
   const id = `node.${name}`;
   const look = `See \`kubectl describe node ${name}\``;

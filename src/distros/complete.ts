@@ -1,10 +1,13 @@
+import { bareHost } from '../download/proxy.ts';
 import { PINNED } from '../download/versions.ts';
 import * as addresses from '../host/facts/addresses.ts';
+import { type Family, familiesOf, familyOf, IP_FAMILIES, inFamily } from '../host/facts/families.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { nodeCgroupVersion } from '../preflight/checks/kernel.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 import { K3S_RANGES } from './k3s/layout.ts';
+import { K3S_IPV6_RANGES } from './k3s/network-options.ts';
 
 const DEFAULT_RANGES: Record<DistroType, { pods: string; services: string }> = {
   k3s: K3S_RANGES,
@@ -25,21 +28,29 @@ const series = (first: number, count: number, step = 1): number[] =>
   Array.from({ length: count }, (_, index) => first + index * step);
 
 /** 172.16.0.0/12 is tried from its end, since Docker takes its networks from the start. */
-const spareRanges = (): string[] => [
-  ...series(44, 200).map((second) => `10.${second}.0.0/16`),
-  ...series(30, 10, -1).map((second) => `172.${second}.0.0/16`),
-  ...series(18, 2).map((second) => `198.${second}.0.0/16`),
-];
+function spareRanges(like: string): string[] {
+  if (familyOf(like) === 'IPv6') {
+    return ['fd00', 'fd10'].flatMap((first) =>
+      series(44, 100).map((second) => like.replace(/^\w+:\w+/, `${first}:${second}`)),
+    );
+  }
+  return [
+    ...series(44, 200).map((second) => `10.${second}.0.0/16`),
+    ...series(30, 10, -1).map((second) => `172.${second}.0.0/16`),
+    ...series(18, 2).map((second) => `198.${second}.0.0/16`),
+  ];
+}
 
 /** Fills in what depends on the host. Whatever was given or remembered stays. */
 export function completeSettings(type: DistroType, settings: Settings, facts: HostFacts): Settings {
+  const families = familiesFor(type, settings, facts);
   return {
     ...settings,
     kubernetesVersion: settings.kubernetesVersion ?? settings[VERSION_SETTINGS[type]] ?? pinnedVersion(type, facts),
-    ...ranges(type, settings, facts),
+    ...ranges(type, settings, facts, families),
     ...(type === 'k3s' && {
       nodeName: settings.nodeName ?? nodeNameOf(facts.hostname),
-      nodeIp: settings.nodeIp ?? nodeIpOf(settings, facts),
+      nodeIp: settings.nodeIp ?? chooseNodeIp(families, facts, interfaceToServer(settings, facts)),
     }),
   };
 }
@@ -52,18 +63,55 @@ function pinnedVersion(type: DistroType, facts: HostFacts): string | undefined {
   return onV1 ? k3s.replace(/\+.*/, '') : PINNED.minikubeKubernetes;
 }
 
-function ranges(type: DistroType, settings: Settings, facts: HostFacts): Pick<Settings, 'podCidr' | 'serviceCidr'> {
-  const { pods, services } = DEFAULT_RANGES[type];
-  // A worker has no choice, and neither has a k3s that is already here.
-  if (type === 'k3s' && (settings.server || facts.k3sRole)) {
-    return { podCidr: settings.podCidr ?? pods, serviceCidr: settings.serviceCidr ?? services };
-  }
+/** A worker has no choice of ranges, and neither has a k3s that is already here. */
+function isSettled(type: DistroType, { server }: Settings, { k3sRole }: HostFacts): boolean {
+  return type === 'k3s' && !!(server || k3sRole);
+}
+
+/** The cluster's IP families, the primary one first. Whatever contradicts them is left to the checks. */
+function familiesFor(type: DistroType, settings: Settings, facts: HostFacts): Family[] {
+  const { podCidr, serviceCidr, ipFamily, nodeIp } = settings;
+  if (type !== 'k3s') return IP_FAMILIES.ipv4;
+  if (podCidr || serviceCidr) return familiesOf(podCidr || serviceCidr);
+  const ofNode = nodeIp ? familiesOf(nodeIp) : [familyOfHost(facts)];
+  // Left to itself, k3s takes the family of the node's first address.
+  if (isSettled(type, settings, facts)) return ofNode.slice(0, 1);
+  return !ipFamily || (ipFamily === 'dual' && ofNode.length > 1) ? ofNode : IP_FAMILIES[ipFamily];
+}
+
+/** An IPv4 address that leads nowhere, such as a VPN's, does not make an IPv4 host: its pods could not reach out. */
+function familyOfHost(facts: HostFacts): Family {
+  const has = addresses.nodeAddresses(facts).map(({ address }) => familyOf(address));
+  const leadsOut = (family: Family): boolean =>
+    has.includes(family) &&
+    ![undefined, addresses.PLACEHOLDER_INTERFACE].includes(addresses.defaultRoute(facts, family)?.interface);
+  return IP_FAMILIES.dual.find(leadsOut) ?? has[0] ?? 'IPv4';
+}
+
+function ranges(
+  type: DistroType,
+  settings: Settings,
+  facts: HostFacts,
+  families: Family[],
+): Pick<Settings, 'podCidr' | 'serviceCidr'> {
   const used = addresses.usedRanges(facts).map(({ range }) => range);
   const firstFree = (preferred: string, other: string): string =>
-    [preferred, ...spareRanges()].find((range) => ![other, ...used].some((each) => addresses.overlap(range, each))) ??
-    preferred;
-  const podCidr = settings.podCidr ?? firstFree(pods, settings.serviceCidr ?? services);
-  return { podCidr, serviceCidr: settings.serviceCidr ?? firstFree(services, podCidr) };
+    isSettled(type, settings, facts)
+      ? preferred
+      : ([preferred, ...spareRanges(preferred)].find(
+          (range) => ![other, ...used].some((each) => addresses.overlap(range, each)),
+        ) ?? preferred);
+  const chosen = families.map((family) => {
+    const usual = family === 'IPv4' ? DEFAULT_RANGES[type] : K3S_IPV6_RANGES;
+    const pods =
+      inFamily(settings.podCidr, family) ??
+      firstFree(usual.pods, inFamily(settings.serviceCidr, family) ?? usual.services);
+    return { pods, services: firstFree(usual.services, pods) };
+  });
+  return {
+    podCidr: settings.podCidr ?? chosen.map(({ pods }) => pods).join(),
+    serviceCidr: settings.serviceCidr ?? chosen.map(({ services }) => services).join(),
+  };
 }
 
 function nodeNameOf(hostname: string): string {
@@ -72,8 +120,24 @@ function nodeNameOf(hostname: string): string {
   return valid.filter(Boolean).join('.') || 'localhost';
 }
 
-function nodeIpOf({ server }: Settings, facts: HostFacts): string | undefined {
-  const usable = addresses.nodeAddresses(facts);
-  const toServer = server ? addresses.routeTo(new URL(server).hostname, facts) : undefined;
-  return (usable.find((each) => each.interface === toServer?.interface) ?? usable[0])?.address;
+function interfaceToServer({ server }: Settings, facts: HostFacts): { interface?: string } {
+  return (server && addresses.routeTo(bareHost(new URL(server).hostname), facts)) || {};
+}
+
+/** An address in each family, all on one interface, since flannel uses only one. */
+export function chooseNodeIp(
+  families: Family[],
+  facts: HostFacts,
+  preferred: { interface?: string; address?: string },
+): string | undefined {
+  const usable = addresses.nodeAddresses(facts).filter(({ address }) => families.includes(familyOf(address)));
+  const addressesOn = (name: string | undefined): string[] =>
+    families.flatMap((family) => {
+      const own = usable.filter((each) => each.interface === name && familyOf(each.address) === family);
+      return (own.find((each) => each.address === preferred.address && !each.temporary) ?? own[0])?.address ?? [];
+    });
+  const onRoute = addressesOn(preferred.interface);
+  const others = usable.map((each) => addressesOn(each.interface));
+  const best = onRoute.length > 0 ? onRoute : (others.find(({ length }) => length === families.length) ?? others[0]);
+  return best?.join();
 }

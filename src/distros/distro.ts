@@ -1,8 +1,10 @@
+import type { Finding } from '../engine/findings.ts';
 import type { Activity, Plan, Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
+import type { Overrides } from '../settings/resolve.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 
@@ -21,6 +23,7 @@ export interface LocalCluster {
 export type ClusterState = 'absent' | 'stopped' | 'running';
 
 export const CLUSTER_STARTED = 'cluster.start';
+export const CLUSTER_STOPPED = 'cluster.halt';
 /** The last of its `remove` steps. */
 export const CLUSTER_DELETED = 'cluster.delete';
 /** The receipt's kind for a cluster that Slipway made, noted before it is made. No other is ever deleted. */
@@ -34,8 +37,16 @@ export interface StartWatch {
   during(wait: (signal: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void>;
 }
 
+export interface CheckScope {
+  /** Other machines may be contacted. */
+  online: boolean;
+  monitoring: boolean;
+}
+
 /** In the order in which they run. */
 export interface CreateSteps {
+  /** What the distribution's own configuration on this host means for these steps. It changes nothing. */
+  check?(scope: CheckScope, signal: AbortSignal): Promise<Finding[]>;
   download: Plan;
   configure?: Step;
   install?: Step;
@@ -43,6 +54,8 @@ export interface CreateSteps {
   kubectl?: Step;
   /** After it, the cluster's kubeconfig is in place. */
   start: Step;
+  /** Brings the Node's labels and taints up to date, once the API answers. */
+  marks?: Step;
 }
 
 /** The containers in which a cluster's nodes run. */
@@ -56,9 +69,18 @@ export interface Nodes {
   binds: { node: string; source: string; destination: string }[];
 }
 
+/** What the settings ask of a cluster that cannot be changed once it is made. */
+export interface MadeCluster {
+  /** By the names under which users give them. One that `stays` has an effect elsewhere. */
+  fixed: { name: string; was?: string | number | boolean; stays?: boolean }[];
+  lacksIngressPorts: boolean;
+}
+
 export interface Distro {
   type: DistroType;
   capabilities: Omit<Capabilities, 'ours'>;
+  /** Those of them that the user's own configuration on this host changes. */
+  configuredCapabilities?(settings: Settings): Partial<Capabilities>;
   /** Where a node sees `volumeFolder(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
   volumePathInNodes?: string;
   /** The file with the administrator's kubeconfig. It is never the user's own. */
@@ -69,6 +91,14 @@ export interface Distro {
   isOurs(site: LocalCluster, signal: AbortSignal): Promise<boolean>;
   /** Makes the cluster, or reuses it, starting it if it is stopped. */
   create(site: LocalCluster): CreateSteps;
+  /** Stops its nodes on this host, with their pods. It stays stopped until it is started, also over a reboot. */
+  stop(site: LocalCluster): Step;
+  /** Starts a cluster that is there, and changes none of its settings. */
+  start(site: LocalCluster): Step;
+  /** Takes away what a failed `create` left. `wasStopped` is whether its programs were ended halfway. */
+  abandon?(site: LocalCluster, wasStopped: boolean): Promise<void>;
+  /** Gives nothing unless the cluster is Slipway's, and finished. */
+  compareWithMade?(site: LocalCluster, given: Overrides, signal: AbortSignal): Promise<MadeCluster | undefined>;
   startWatch?: StartWatch;
   /** Left out where this host is the node. */
   nodes?(site: LocalCluster, signal: AbortSignal): Promise<Nodes>;
@@ -80,6 +110,8 @@ export interface Distro {
   ingressPorts?(site: LocalCluster): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */
   addWorker?(site: LocalCluster): Step[];
+  /** Deletes the container or VM of one worker. */
+  removeWorker?(site: LocalCluster, node: string): Step;
   /** Plans to delete the cluster, with its API up or down. Its volume folder is not touched. */
   remove(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion>;
 }

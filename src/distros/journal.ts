@@ -11,6 +11,7 @@ const KIND = 'transaction';
 
 const ENTRIES = {
   backup: z.object({
+    /** Empty for a backup to a repository. */
     output: z.string(),
     /** The user as whom it is written. */
     owner: z.optional(z.object({ name: z.string(), uid: z.number(), gid: z.number(), home: z.string() })),
@@ -19,6 +20,9 @@ const ENTRIES = {
     /** Until `replacing`, nothing but copies has been made. From `placed`, only the start of k3s is left. */
     stage: z.enum(['unpacking', 'replacing', 'placed']),
     archive: z.optional(z.string()),
+    /** In the place of an archive. The address holds no password. */
+    repository: z.optional(z.string()),
+    snapshot: z.optional(z.string()),
     /** Of the backup's cluster. A k3s that started amid a restore may have made itself another. */
     caHash: z.optional(z.string()),
     /** The time of the backup, where the host had no cluster that the restore could undo. */
@@ -30,7 +34,15 @@ const ENTRIES = {
 };
 
 type Entries = { [Kind in keyof typeof ENTRIES]: z.infer<(typeof ENTRIES)[Kind]> };
+export type BackupEntry = Entries['backup'];
 export type RestoreEntry = Entries['restore'];
+export type RestoreOrigin = Pick<RestoreEntry, 'archive' | 'repository' | 'snapshot'>;
+
+/** The arguments of `slipway restore` that name the same backup, if the entry tells which that was. */
+export function restoreOperands({ archive, repository, snapshot }: RestoreOrigin): string[] | undefined {
+  if (repository && snapshot) return ['--repository', repository, snapshot];
+  return archive ? [archive] : undefined;
+}
 
 export function findEntry<Kind extends keyof Entries>(receipt: Receipt, kind: Kind): Entries[Kind] | undefined {
   return ENTRIES[kind].safeParse(receipt.find(KIND, kind)?.details).data as Entries[Kind] | undefined;

@@ -1,11 +1,15 @@
-import { pollUntil, withTimeout } from '../engine/async.ts';
+import { explained, pollUntil, withTimeout } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
+import { describeDaemon } from '../host/facts/daemon.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { condition, isTrue, NODES, type Node, PODS, type Pod } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { waitFor } from '../kube/watch.ts';
 import type { LocalCluster, StartWatch } from './distro.ts';
+import { isDisabled, sourcedOptions } from './k3s/in-force.ts';
+import { hasDnsService, requireOwnParts } from './k3s/own-parts.ts';
+import { startTimeoutMs } from './k3s/start.ts';
 
 const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
 const PROBE_MS = 5_000;
@@ -20,12 +24,20 @@ export function apiStep(site: LocalCluster, cluster: Cluster, startWatch?: Start
   return {
     id: 'cluster.api',
     title: 'Wait for the Kubernetes API',
+    timeoutMs: cluster.type === 'k3s' ? startTimeoutMs(site.settings) : undefined,
     bookkeeping: true,
     inspect: async ({ signal }) => doneIf(await isUp(signal).catch(() => false)),
     apply: watched(startWatch, async ({ signal, progress }) => {
       const look = async (): Promise<boolean | undefined> =>
         (await isUp(signal)) || void progress('The kubelet has not reported');
-      await pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
+      const wait = pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
+      const { runtime } = site.facts;
+      // A tunnel to another machine's daemon looks just like a virtual machine on this one.
+      await explained(wait, signal, () =>
+        cluster.type !== 'k3s' && runtime?.inVm
+          ? `The ports that ${describeDaemon(runtime.program, runtime.daemon ?? {})} publishes must reach this machine's loopback`
+          : undefined,
+      );
     }),
   };
 }
@@ -39,6 +51,9 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
     return local.length > 0 && local.every((node) => isTrue(node, 'Ready'));
   };
   const dnsReady = (pods: Pod[]): boolean => pods.some((pod) => isTrue(pod, 'Ready'));
+  const options = () => (cluster.type === 'k3s' ? sourcedOptions() : new Map());
+  // The user's own DNS server has labels of its own.
+  const hasOwnDns = (): boolean => isDisabled(options(), 'coredns');
   return {
     id: 'cluster.ready',
     title: 'Wait for the nodes and cluster DNS',
@@ -46,16 +61,21 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       const [nodes, pods] = await Promise.all([kube.list(NODES), kube.list(PODS, DNS_PODS)]);
-      return doneIf(nodesReady(nodes) && dnsReady(pods));
+      return doneIf(nodesReady(nodes) && (hasOwnDns() ? await hasDnsService(kube) : dnsReady(pods)));
     },
     apply: watched(startWatch, async ({ signal, progress }) => {
       const kube = await cluster.kube(signal);
+      await requireOwnParts(kube, options(), site.settings);
       await waitFor(kube, NODES, {}, (nodes) => {
         if (nodesReady(nodes)) return true;
         const late = nodes.filter(isLocal).find((node) => !isTrue(node, 'Ready'));
         progress(late ? `${late.metadata.name}: ${condition(late, 'Ready')?.message}` : 'The node has not registered');
         return false;
       });
+      if (hasOwnDns()) {
+        progress('No Service has port 53');
+        return void (await pollUntil(() => hasDnsService(kube), signal, 1_000));
+      }
       // The agent dials once: if it cannot resolve the API's name then, it never tries again.
       const troubleWith = troubleWatcher(kube);
       const hasDns = async (pods: Pod[]): Promise<boolean> => {

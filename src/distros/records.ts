@@ -3,6 +3,8 @@ import { Receipt } from '../engine/receipt.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
 import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
 import { stateFolder } from '../host/paths.ts';
+import { MADE_CLUSTER } from './distro.ts';
+import { installedRole } from './k3s/layout.ts';
 
 export const RECEIPT_FOLDER = 'receipts';
 
@@ -23,6 +25,20 @@ export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
     },
     cluster,
   );
+}
+
+/** Whether all that a record tells of is an attempt to make a container cluster. */
+export function isPhantom(receipt: Receipt): boolean {
+  const { type, uid } = receipt.cluster;
+  if (type === 'k3s' || type === 'existing' || receipt.state === 'damaged') return false;
+  const [made] = receipt.made(MADE_CLUSTER);
+  return made ? made.details?.finished === false : !uid;
+}
+
+/** Whether a command has to name this cluster, since this user knows another too. */
+export async function isOneOfSeveral({ where }: Receipt): Promise<boolean> {
+  const hasK3s = !where.endsWith('/k3s.json') && !!installedRole();
+  return hasK3s || (await listRecords()).some((other) => other.where !== where && !isPhantom(other));
 }
 
 /** All of this user's records. The file's name alone tells the cluster, so a damaged one is still found. */

@@ -1,14 +1,19 @@
+import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { SlipwayError } from '../engine/errors.ts';
-import { doneIf, type Step } from '../engine/plan.ts';
+import { SlipwayError, withEvidence } from '../engine/errors.ts';
+import { type Finding, warn as warning } from '../engine/findings.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import { draftOf, exists, readText } from '../host/files.ts';
+import { shellQuote } from '../host/exec.ts';
+import { draftOf, exists, isSameFile, readText } from '../host/files.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
-import { kubeconfigFiles } from '../kube/kubeconfig.ts';
+import { kubeconfigEnd } from '../kube/expiry.ts';
+import { K3S_KUBECONFIG, kubeconfigFiles } from '../kube/kubeconfig.ts';
 import { entryFrom, KubeconfigFile } from '../kube/kubeconfig-entry.ts';
 import type { LocalCluster } from './distro.ts';
 
 const ENTRY = 'kubeconfig-entry';
+const FINDING = 'kubeconfig.entry';
 
 interface UserEntry {
   file: string;
@@ -24,6 +29,7 @@ export function userEntries(receipt: Receipt): UserEntry[] {
 export function addEntryStep(site: LocalCluster, adminFile: string): Step {
   const plan = async () => {
     const { files, file } = await userFiles(site, adminFile);
+    if (!file) return undefined;
     const admin = (await readText(adminFile)) ?? '';
     let name = userEntries(site.receipt).find((entry) => entry.file === file.path)?.context;
     for (let count = 1; !name; count++) {
@@ -35,7 +41,9 @@ export function addEntryStep(site: LocalCluster, adminFile: string): Step {
   };
   const add = async (): Promise<void> => {
     const { receipt } = site;
-    const { file, name, entry, makeCurrent } = await plan();
+    const planned = await plan();
+    if (!planned) return;
+    const { file, name, entry, makeCurrent } = planned;
     const earlier = receipt.find(ENTRY, file.path);
     const madeFile = earlier?.details?.madeFile ?? !file.exists;
     await receipt.record({ kind: ENTRY, id: file.path, scope: 'host', details: { context: name, madeFile } });
@@ -51,11 +59,37 @@ export function addEntryStep(site: LocalCluster, adminFile: string): Step {
     title: `Add the cluster to ${site.facts.user.name}'s kubeconfig`,
     bookkeeping: true,
     async inspect() {
-      const planned = await plan().catch(unlessForbidden(() => {}));
-      return doneIf(!!planned?.file.holds(planned.entry) && !!site.receipt.find(ENTRY, planned.file.path));
+      const end = kubeconfigEnd(await readText(adminFile).catch(() => undefined));
+      if (end && end.getTime() < Date.now()) return { skip: `the certificate in ${adminFile} has expired` };
+      const planned = await plan().catch((error) => (isBeyondUs(error) ? ('refused' as const) : Promise.reject(error)));
+      if (!planned) return { skip: "it is the cluster's own file" };
+      if (planned === 'refused') return 'needed';
+      return doneIf(planned.file.holds(planned.entry) && !!site.receipt.find(ENTRY, planned.file.path));
     },
     apply: ({ warn }) => add().catch(unlessForbidden(warn)),
   };
+}
+
+/** What would keep the entry out of the user's kubeconfig, or show it to others. */
+export async function entryFindings(site: LocalCluster, adminFile: string): Promise<Finding[]> {
+  const { name, uid } = site.facts.user;
+  try {
+    const { file } = await userFiles(site, adminFile);
+    const { mode } = (await stat(file?.path ?? K3S_KUBECONFIG).catch(() => undefined)) ?? { mode: undefined };
+    const isShared = !!(mode && mode & 0o044);
+    if (!file) {
+      if (adminFile === K3S_KUBECONFIG && (uid === 0 || isShared || !mode)) return [];
+      const message = `${name}'s kubeconfig leads to ${K3S_KUBECONFIG}, which is k3s's own, so it gets no context.`;
+      return [warning(FINDING, message, 'To get one, remove the link, then run the same command.')];
+    }
+    await file.requireEditable();
+    if (!isShared || userEntries(site.receipt).some((entry) => entry.file === file.path)) return [];
+    const message = `${file.path} is to hold the cluster's admin key, and its mode lets other users read it.`;
+    return [warning(FINDING, message, `Run \`chmod 600 ${shellQuote(file.path)}\`, unless they are meant to.`)];
+  } catch (error) {
+    if (!isBeyondUs(error)) throw error;
+    return [warning(FINDING, `${name}'s kubeconfig will get no context. ${withEvidence(error)}`, error.fix)];
+  }
 }
 
 /** With the receipt lost, an entry is still known for ours by its name and by the cluster's CA. */
@@ -84,6 +118,7 @@ export async function removeEntrySteps(site: LocalCluster, adminFile: string): P
     id: `undo.kubeconfig${index > 0 ? `-${index + 1}` : ''}`,
     title: `Remove context ${entry.context} from ${entry.file}`,
     async inspect() {
+      if (await isAdminFile(entry.file, adminFile)) return { skip: "it is the cluster's own file" };
       const file = await open(entry.file).catch(unlessForbidden(() => {}));
       return doneIf(file?.uses(entry.context) === false && !(await exists(draftOf(entry.file))));
     },
@@ -91,24 +126,35 @@ export async function removeEntrySteps(site: LocalCluster, adminFile: string): P
   }));
 }
 
-/** The files that the user's kubectl reads, and the one to which it would write. */
+/** A distribution writes its file anew at each start, with its own mode, so that is no place for an entry. */
+async function isAdminFile(path: string, adminFile: string): Promise<boolean> {
+  return (await isSameFile(path, adminFile)) || isSameFile(path, K3S_KUBECONFIG);
+}
+
+/** The files that the user's kubectl reads, and the one to which it would write, if any is theirs. */
 async function userFiles(
   { settings, facts }: LocalCluster,
   adminFile: string,
-): Promise<{ files: KubeconfigFile[]; file: KubeconfigFile }> {
-  const listed = (settings.kubeconfig ? [settings.kubeconfig] : kubeconfigFiles(facts.user.home)).filter(
-    (path) => path !== adminFile,
-  );
-  const [first = join(facts.user.home, '.kube/config'), ...others] = listed;
-  const fallback = await KubeconfigFile.open(first, facts.user);
-  const files = [fallback, ...(await Promise.all(others.map((path) => KubeconfigFile.open(path, facts.user))))];
-  return { files, file: files.find((each) => each.exists) ?? fallback };
+): Promise<{ files: KubeconfigFile[]; file?: KubeconfigFile }> {
+  const openTheirs = async (paths: string[]): Promise<KubeconfigFile[]> => {
+    const opened = paths.map(async (path) =>
+      (await isAdminFile(path, adminFile)) ? [] : [await KubeconfigFile.open(path, facts.user)],
+    );
+    return (await Promise.all(opened)).flat();
+  };
+  const listed = await openTheirs(settings.kubeconfig ? [settings.kubeconfig] : kubeconfigFiles(facts.user.home));
+  const files = listed.length > 0 ? listed : await openTheirs([join(facts.user.home, '.kube/config')]);
+  return { files, file: files.find((each) => each.exists) ?? files[0] };
 }
 
-/** A kubeconfig that its user cannot change is no reason to leave a cluster half made, or half removed. */
-function unlessForbidden(warn: (text: string) => void): (error: unknown) => undefined {
+/** A kubeconfig that cannot be changed is no reason to leave a cluster half made, or half removed. */
+function isBeyondUs(error: unknown): error is SlipwayError {
+  return error instanceof SlipwayError && [NOT_THE_USERS, 'file-invalid', 'file-unreadable'].includes(error.code);
+}
+
+function unlessForbidden(warn: Activity['warn']): (error: unknown) => undefined {
   return (error) => {
-    if (!(error instanceof SlipwayError) || error.code !== NOT_THE_USERS) throw error;
-    warn([error.message, error.evidence, error.fix].filter(Boolean).join(' '));
+    if (!isBeyondUs(error)) throw error;
+    warn(FINDING, `${withEvidence(error)} ${error.fix}`);
   };
 }

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { lstat, realpath, rename, stat } from 'node:fs/promises';
+import { lstat, realpath, stat } from 'node:fs/promises';
 import { basename, delimiter, dirname, join } from 'node:path';
 import { sha256OfFile } from '../download/cache.ts';
 import { ensureTool } from '../download/tools.ts';
@@ -12,11 +12,12 @@ import {
   draftOf,
   exists,
   ifPresent,
+  placeFile,
   placeProgram,
   readText,
   removeFile,
   removeIfEmpty,
-  writeAtomically,
+  writeNew,
 } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
@@ -175,12 +176,11 @@ export function kubectlScriptStep(site: LocalCluster): Step {
       return isTaken ? { skip: 'this host has a kubectl of its own' } : 'needed';
     },
     async apply({ receipt }) {
-      const draft = draftOf(path);
-      await removeFile(draft);
-      await writeAtomically(draft, text, { mode: 0o755 });
-      await noteKubectl(receipt, path, draft);
       // A write to the link would go through it, into k3s.
-      await rename(draft, path);
+      await placeFile(path, async (draft) => {
+        await writeNew(draft, text, 0o755);
+        await noteKubectl(receipt, path, draft);
+      });
     },
   };
 }

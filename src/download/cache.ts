@@ -2,7 +2,7 @@ import { createHash, type Hash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { chmod, rename, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { pollUntil } from '../engine/async.ts';
+import { explained, pollUntil } from '../engine/async.ts';
 import { codeOf } from '../engine/errors.ts';
 import type { Lock } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
@@ -54,7 +54,11 @@ export async function withEntry<T>(
       throw codeOf(error) === 'SQLITE_FULL' ? Object.assign(error as Error, { code: 'ENOSPC' }) : error;
     }
   };
-  const lock = await pollUntil(attempt, signal, LOCK_POLL_MS);
+  const lock = await explained(
+    pollUntil(attempt, signal, LOCK_POLL_MS),
+    signal,
+    () => `Another run holds the lock on ${path}`,
+  );
   try {
     return await work();
   } finally {

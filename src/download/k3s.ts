@@ -1,10 +1,13 @@
-import { SlipwayError } from '../engine/errors.ts';
+import { withTimeout } from '../engine/async.ts';
+import { codeOf, SlipwayError } from '../engine/errors.ts';
+import type { Activity } from '../engine/plan.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { type Artifact, retried } from './download.ts';
+import { type Artifact, download, retried } from './download.ts';
 import { type HttpResponse, httpRequest, mirrored, type NetworkSettings } from './http.ts';
-import { PINNED } from './versions.ts';
+import { isVersionOf, PINNED } from './versions.ts';
 
 const CHANNELS = 'https://update.k3s.io/v1-release/channels';
+const ANSWER_WITHIN_MS = 10_000;
 const FULL_VERSION = /^v\d+\.\d+\.\d+(-rc\d+)?\+k3s\d+$/;
 
 export function k3sArtifacts(
@@ -22,23 +25,44 @@ export function k3sArtifacts(
   };
 }
 
-/** A full version such as v1.34.3+k3s1. Only `stable`, `latest` and a minor that is not pinned use the network. */
+/** Some releases of late 2025 list the sums of their images in a file of their own. */
+export function downloadImages(images: Artifact, settings: NetworkSettings, activity: Activity): Promise<string> {
+  return download(images, settings, activity).catch((error) => {
+    if (codeOf(error) !== 'checksum-missing') throw error;
+    const checksum = { url: images.url.replace(/\.tar\.zst$/, '.sha256sum') };
+    return download({ ...images, checksum }, settings, activity).catch((second) =>
+      Promise.reject(codeOf(second) === 'download-not-found' ? error : second),
+    );
+  });
+}
+
+/**
+ * A full version such as v1.34.3+k3s1. A minor means its newest release. Where the channel cannot tell that, it means
+ * the `installed` one or else the pin, if either is of that minor.
+ */
 export async function resolveK3sVersion(
   requested: string,
   settings: NetworkSettings,
   signal?: AbortSignal,
+  installed?: string,
 ): Promise<string> {
-  const known =
-    [requested, `${requested}+k3s1`].find((version) => FULL_VERSION.test(version)) ??
-    [PINNED.k3s, PINNED.k3sOnCgroupV1].find((version) => version.startsWith(`${requested}.`));
-  if (known) return known;
+  const isHere = !!installed && isVersionOf(installed, requested);
+  const exact = [requested, `${requested}+k3s1`].find((version) => FULL_VERSION.test(version));
+  if (exact || installed === requested) return isHere ? installed : String(exact);
+  const known = isHere ? installed : [PINNED.k3s, PINNED.k3sOnCgroupV1].find((pin) => isVersionOf(pin, requested));
   const url = mirrored(`${CHANNELS}/${requested}`, settings);
-  const ask = (): Promise<HttpResponse> => httpRequest(url, { follow: false }, settings, signal);
-  const { status, headers } = await retried(ask, settings, signal);
-  const version = String(headers.location).split('/').at(-1)?.replace(/%2b/i, '+') ?? '';
-  if (FULL_VERSION.test(version) && (!requested.startsWith('v') || version.startsWith(`${requested}.`))) return version;
+  const ask = (within = signal): Promise<HttpResponse> => httpRequest(url, { follow: false }, settings, within);
+  const answer = await (known
+    ? ask(withTimeout(ANSWER_WITHIN_MS, signal)).catch(() => void signal?.throwIfAborted())
+    : retried(() => ask(), settings, signal));
+  const location = answer?.headers.location;
+  const version = String(location).split('/').at(-1)?.replace(/%2b/i, '+') ?? '';
+  const isAnswer = FULL_VERSION.test(version) && (!requested.startsWith('v') || isVersionOf(version, requested));
+  // A mirror's copy of the channel may be older than what is known.
+  if (known) return isAnswer && version.localeCompare(known, 'en', { numeric: true }) > 0 ? version : known;
+  if (isAnswer) return version;
   throw new SlipwayError('k3s-channel-failed', `The k3s channel service named no version for ${requested}.`, {
-    evidence: `${url} answered ${status}${headers.location ? `, pointing to ${headers.location}` : ''}`,
+    evidence: `${url} answered ${answer?.status}${location ? `, pointing to ${location}` : ''}`,
     fix: `Give a full version, such as --kubernetes-version ${PINNED.k3s}, or leave it out.`,
   });
 }

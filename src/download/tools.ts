@@ -1,25 +1,25 @@
-import { chmod } from 'node:fs/promises';
+import { access, chmod, constants, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
-import { which } from '../host/exec.ts';
+import { exec, which } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { inScratchFolder } from '../host/files.ts';
 import { thisArch, thisOs } from '../host/platform.ts';
-import type { Settings } from '../settings/table.ts';
 import { admit, cachePath, isIntact, sha256OfFile, withEntry } from './cache.ts';
 import { type Artifact, download } from './download.ts';
 import type { NetworkSettings } from './http.ts';
 import { PINNED } from './versions.ts';
 
-export type ToolName = 'kind' | 'k3d' | 'minikube' | 'helm' | 'kubectl' | 'crane';
-type ToolSettings = NetworkSettings & Partial<Pick<Settings, `${ToolName}Version`>>;
+export type ToolName = 'kind' | 'k3d' | 'minikube' | 'helm' | 'kubectl' | 'crane' | 'restic';
+type ToolSettings = NetworkSettings & Partial<Record<`${ToolName}Version`, string>>;
 type Os = HostFacts['os'];
 type Arch = HostFacts['arch'];
 
 interface ToolRelease {
   url: string;
   /** A suffix of the file's own address, or the name of a file beside it. */
-  checksums: `.${string}` | 'checksums.txt';
+  checksums: `.${string}` | 'checksums.txt' | 'SHA256SUMS';
   /** The program's path in the archive, if it comes in one. */
   member?: string;
 }
@@ -42,6 +42,11 @@ function releases(version: string, os: Os, arch: Arch): Record<ToolName, ToolRel
       checksums: 'checksums.txt',
       member: 'crane',
     },
+    restic: {
+      url: `${github('restic/restic')}/restic_${version.slice(1)}_${os}_${arch}.bz2`,
+      checksums: 'SHA256SUMS',
+      member: 'restic',
+    },
   };
 }
 
@@ -60,7 +65,14 @@ export function toolArtifact(
 
 /** The tool's path, if it is on PATH or in the cache. It contacts nothing. */
 export async function findTool(name: ToolName, settings: ToolSettings): Promise<string | undefined> {
-  return which(name) ?? (await fromCache(name, settings));
+  const own = which(name);
+  return own && (name !== 'restic' || (await isRecentRestic(own))) ? own : fromCache(name, settings);
+}
+
+/** Distributions still ship ones that cannot wait for a lock, and have one exit code for every failure. */
+async function isRecentRestic(program: string): Promise<boolean> {
+  const version = /^restic (\d+\.\d+\.\d+)/.exec((await exec([program, 'version'])).stdout)?.[1];
+  return !!version && Bun.semver.satisfies(version, '>=0.17.1');
 }
 
 /** The tool's path: the host's own as it is, else ours, which stays in the cache and off PATH. */
@@ -80,15 +92,21 @@ async function fromCache(name: ToolName, settings: ToolSettings): Promise<string
     await withEntry(program, () => unpack(file, member, program));
   }
   await chmod(program, 0o755);
+  await access(program, constants.X_OK).catch(() => {
+    throw new SlipwayError('permission-denied', `${program} cannot be run, since its file system is mounted noexec.`, {
+      fix: `Mount it with exec, or install ${name} on PATH, then run the same command.`,
+    });
+  });
   return program;
 }
 
 async function unpack(archive: string, member: string, program: string): Promise<void> {
   if (await isIntact(program)) return;
-  const { extract } = await import('tar');
   await inScratchFolder(async (folder) => {
-    await extract({ file: archive, cwd: folder, strict: true, preserveOwner: false }, [member]);
     const draft = join(folder, member);
+    if (archive.endsWith('.bz2')) await writeFile(draft, (await import('./bzip2.ts')).bunzip2(await readFile(archive)));
+    else
+      await (await import('tar')).extract({ file: archive, cwd: folder, strict: true, preserveOwner: false }, [member]);
     await admit(draft, program, await sha256OfFile(draft));
   }, `${program}.`);
 }

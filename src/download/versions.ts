@@ -20,6 +20,7 @@ export const PINNED = {
   /** The one in k3s's airgap images, so that an offline node has it. */
   busyboxImage: 'docker.io/rancher/mirrored-library-busybox:1.37.0',
   crane: 'v0.22.1',
+  restic: 'v0.18.1',
 } as const;
 
 /** After changing one, run scripts/check-charts. */

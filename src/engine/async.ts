@@ -1,6 +1,39 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { SlipwayError } from './errors.ts';
+import { messageOf, SlipwayError } from './errors.ts';
 import type { Activity } from './plan.ts';
+
+/** Well within the time that the runner gives a stopped step. */
+const EXPLAIN_MS = 2_000;
+
+type Explanation = (signal: AbortSignal) => Promise<string | undefined> | string | undefined;
+
+/** A wait that its signal ended. Whoever set the deadline asks it what was in the way. */
+class Stalled extends Error {
+  constructor(
+    readonly explain: Explanation,
+    cause: unknown,
+  ) {
+    super(messageOf(cause), { cause });
+  }
+}
+
+/** Should the signal end this wait, `explain` gives the evidence of the timeout. */
+export function explained<T>(wait: Promise<T>, signal: AbortSignal | undefined, explain: Explanation): Promise<T> {
+  return wait.catch((error) => {
+    const hasAccount = error instanceof SlipwayError || error instanceof Stalled;
+    throw signal?.aborted && !hasAccount ? new Stalled(explain, error) : error;
+  });
+}
+
+/** The error for work that a deadline ended with `cause`: its last progress, and what its wait found in the way. */
+export async function timedOut(message: string, progress: string | undefined, cause: unknown): Promise<SlipwayError> {
+  const ask = async () => (cause instanceof Stalled ? cause.explain(withTimeout(EXPLAIN_MS)) : undefined);
+  const blockers = await ask().catch(() => undefined);
+  return new SlipwayError('timed-out', message, {
+    evidence: [progress, blockers].filter(Boolean).join('\n') || undefined,
+    fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
+  });
+}
 
 /** Asks until `look` gives something, for things that cannot be watched. The signal ends it. */
 export async function pollUntil<T>(
@@ -21,8 +54,8 @@ export function withTimeout(ms: number, signal?: AbortSignal): AbortSignal {
 }
 
 /**
- * Runs `work` for `ms`, or else for as long as `activity` lasts. Running out of time is the error `timed-out`, with
- * the last progress as its evidence, unless the work ends with a SlipwayError of its own.
+ * Runs `work` for `ms`, or else for as long as `activity` lasts. Running out of time is the error `timed-out`,
+ * unless the work ends with a SlipwayError of its own.
  */
 export async function withDeadline<A extends Activity, T>(
   activity: A,
@@ -40,8 +73,7 @@ export async function withDeadline<A extends Activity, T>(
   } catch (error) {
     const isLate = signal.aborted && (ms === undefined || !activity.signal.aborted);
     if (!isLate || error instanceof SlipwayError) throw error;
-    const fix = 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.';
-    throw new SlipwayError('timed-out', message, { evidence, fix });
+    throw await timedOut(message, evidence, error);
   }
 }
 

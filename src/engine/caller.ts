@@ -1,4 +1,4 @@
-import { type Overrides, resolveSettings } from '../settings/resolve.ts';
+import { type Overrides, resolveSettings, type SettingSources } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Activity } from './plan.ts';
 
@@ -16,6 +16,8 @@ export interface Caller extends Activity {
   /** It decides which interrupted transactions the command may meet. */
   readonly intent: Intent;
   readonly overrides: Overrides;
+  /** Where each of the overrides that the user gave came from. */
+  readonly sources: SettingSources;
   /** The overrides over the defaults, with nothing that is remembered. */
   readonly settings: Settings;
   /** Absent where there is no terminal. */

@@ -7,7 +7,14 @@ export interface ErrorDetails {
   cause?: unknown;
 }
 
-export const EXIT = { failed: 1, appRemoval: 2, clusterRemoval: 3, usage: 64, interrupted: 130 } as const;
+export const EXIT = {
+  failed: 1,
+  appRemoval: 2,
+  clusterRemoval: 3,
+  wouldChange: 4,
+  usage: 64,
+  interrupted: 130,
+} as const;
 
 /** The one error that users see. Its `code` is stable, and has an entry in docs/troubleshooting.md. */
 export class SlipwayError extends Error {

@@ -7,9 +7,13 @@ let file: number | undefined;
 let echo: ((line: string) => void) | undefined;
 
 export function log(text: string): void {
-  echo?.(text);
+  echo?.(redact(text));
   waiting.push(`${new Date().toISOString()} ${text}\n`);
   if (file !== undefined) keepLogIn(file);
+}
+
+export function logWarning(id: string, text: string): void {
+  log(`warn ${id}: ${text}`);
 }
 
 /** Also hands every line to `listener`, for --verbose. */

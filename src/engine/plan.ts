@@ -11,7 +11,8 @@ export interface Activity {
   signal: AbortSignal;
   /** What the work is doing or waiting for. The last text is the evidence if time runs out. */
   progress(text: string, transfer?: Transfer): void;
-  warn(text: string): void;
+  /** Shown at once, and among the findings of the --json document. The id is stable, as a check's is. */
+  warn(id: string, text: string): void;
 }
 
 export interface StepContext extends Activity {
@@ -32,7 +33,7 @@ export interface Step {
   optional?: boolean;
   /** Its failure stops the steps that are running, which otherwise get to finish. */
   stopsOthers?: boolean;
-  /** It only waits, downloads or takes notes, so it is no reason for a backup or a question. */
+  /** It only waits, downloads or takes notes, so it is no reason for a backup or a question, and is not a change. */
   bookkeeping?: boolean;
   /** Looks and changes nothing, since a dry run calls it too. Without it the step is always needed. */
   inspect?(context: StepContext): Promise<Inspection>;
@@ -56,7 +57,7 @@ export interface StepResult {
 export type RunEvent =
   | { type: 'start'; id: string; title: string }
   | { type: 'progress'; id: string; text: string; transfer?: Transfer }
-  | { type: 'warning'; text: string }
+  | { type: 'warning'; id: string; text: string }
   | { type: 'end'; result: StepResult };
 
 export const inspectStep = async (step: Pick<Step, 'inspect'>, context: StepContext): Promise<Inspection> =>
@@ -66,7 +67,14 @@ export const doneIf = (already: boolean): Inspection => (already ? 'done' : 'nee
 
 /** A list runs from top to bottom. An entry that is false or undefined is left out. */
 export type Plan =
-  Step | Plan[] | { parallel: Plan[] } | { background: Plan } | { following: Plan } | false | undefined;
+  | Step
+  | Plan[]
+  | { parallel: Plan[] }
+  | { background: Plan }
+  | { following: Plan }
+  | { independent: Plan }
+  | false
+  | undefined;
 
 /** They start together, and what follows waits for all of them. */
 export const parallel = (...plans: Plan[]): Plan => ({ parallel: plans });
@@ -77,8 +85,14 @@ export const background = (plan: Plan): Plan => ({ background: plan });
 /** What follows also waits for this, which stands earlier in the same plan. */
 export const following = (plan: Plan): Plan => ({ following: plan });
 
-/** Each step with those that it waits for. A repeated id, or a wait for a step that is not there, is a fault in the plan. */
-export function order(plan: Plan): Map<Step, Step[]> {
+/** What the steps before it change does not decide whether it is needed, so a dry run inspects it all the same. */
+export const independent = (plan: Plan): Plan => ({ independent: plan });
+
+/**
+ * Each step with those that it waits for. A repeated id, or a wait for a step that is not there, is a fault in the plan.
+ * The steps with which an `independent` part begins are added to `independents`.
+ */
+export function order(plan: Plan, independents = new Set<Step>()): Map<Step, Step[]> {
   const ordered = new Map<Step, Step[]>();
   const ids = new Set<string>();
   /** Returns what the next entry of the list waits for. */
@@ -92,6 +106,13 @@ export function order(plan: Plan): Map<Step, Step[]> {
     if ('background' in part) {
       add(part.background, needs);
       return needs;
+    }
+    if ('independent' in part) {
+      const before = ordered.size;
+      const ends = add(part.independent, needs);
+      for (const [step, own] of [...ordered].slice(before))
+        if (own.every((each) => needs.includes(each))) independents.add(step);
+      return ends;
     }
     if ('following' in part) {
       const unknown = stepsOf(part.following).find((step) => !ordered.has(step));

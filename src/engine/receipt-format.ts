@@ -28,13 +28,15 @@ const ENTRIES: Record<string, z.ZodMiniType> = {
     entry(z.string().check(z.refine((id) => id !== 'host')), z.object({ namespace: word, data: texts })),
   ]),
   sysctl: entry(
-    z.string().check(z.regex(/^\w+(\.[\w-]+)+$/)),
+    z.string().check(z.regex(/^\w+([./][\w-]+)+$/)),
     z.object({ old: z.nullable(z.number()), value: z.number() }),
   ),
   'ufw-rule': entry(word, z.object({ rule: z.array(word) })),
   'firewalld-rule': entry(word, z.object({ rule: z.object({ zone: z.optional(word), type: word, value: word }) })),
-  'boot-service': entry(z.enum(['slipway-kmsg', 'slipway-default-route'])),
+  'boot-service': entry(z.enum(['slipway-kmsg', 'slipway-default-route', 'slipway-external-ip'])),
+  timer: entry(z.string().check(z.regex(/^slipway-[\w-]+$/))),
   'boot-line': entry(storedPath, z.object({ added: z.array(z.string()) })),
+  'certificate-renewal': entry(word, z.object({ at: z.number(), until: z.number() })),
   'selinux-equivalence': entry(storedPath, z.object({ like: storedPath })),
 };
 

@@ -59,6 +59,11 @@ export class Receipt {
     return this.data.settings;
   }
 
+  warnIfDamaged(caller: { warn(id: string, text: string): void }): void {
+    if (this.state === 'damaged')
+      caller.warn('receipt.damaged', `${this.where} is damaged, so Slipway goes by what is really there.`);
+  }
+
   made(kind?: string): Made[] {
     return this.data.made.filter((entry) => kind === undefined || entry.kind === kind);
   }

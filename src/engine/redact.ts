@@ -1,3 +1,5 @@
+import { stripVTControlCharacters } from 'node:util';
+
 const MASK = '[redacted]';
 /** Masking a shorter text would garble ordinary words, and give the secret away by doing so. */
 const SHORTEST_SECRET = 6;
@@ -24,7 +26,21 @@ export function secret(value: string): string {
   return value;
 }
 
+/** Without the colours, cursor movements and other control bytes that some programs write even to a pipe. */
+export function plainText(text: string): string {
+  return stripVTControlCharacters(text)
+    .replace(/\r+\n?/g, '\n')
+    .replace(/[^\P{Cc}\n\t]/gu, '');
+}
+
+/** Any text on its way to the user or a log. Colours go first, since one may stand in the middle of a secret. */
 export function redact(text: string): string {
+  // A secret may itself hold a control byte.
+  return maskSecrets(plainText(maskSecrets(text)));
+}
+
+/** For text that holds Slipway's own colours, or that is data. */
+export function maskSecrets(text: string): string {
   const longestFirst = [...secrets].sort((a, b) => b.length - a.length);
   const masked = longestFirst.reduce((rest, value) => rest.replaceAll(value, MASK), text);
   return SECRET_SHAPES.reduce((rest, [shape, mask]) => rest.replace(shape, mask), masked);

@@ -1,3 +1,4 @@
+import { timedOut } from './async.ts';
 import { EXIT, SlipwayError, toSlipwayError } from './errors.ts';
 import { log } from './log.ts';
 import {
@@ -12,6 +13,7 @@ import {
   stepsOf,
 } from './plan.ts';
 import type { Receipt } from './receipt.ts';
+import { afterWorkingFor } from './terminal.ts';
 
 export const DEFAULT_TIMEOUT_MS = 300_000;
 /** How long a stopped step may take to end its child processes before the runner gives up on it. */
@@ -26,7 +28,7 @@ export interface RunOptions {
   /** The deadline of every step, in place of its own. */
   timeoutMs?: number;
   /** Called before each change, to take whatever guards it. */
-  beforeChange?(signal: AbortSignal): Promise<void>;
+  beforeChange?(signal: AbortSignal, step: Step): Promise<void>;
   /** Whether steps that do not need a failed one still start. */
   keepGoing?: boolean;
 }
@@ -49,6 +51,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
   const failures: RunResult['failures'] = [];
   const running = new Map<Step, Promise<StepResult>>();
   const blocked = new Set<string>();
+  const independents = new Set<Step>();
   const someStepFailed = new AbortController();
   const stopped = new AbortController();
 
@@ -67,7 +70,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
       blocked.add(step.id);
       return end('skipped', 'an earlier step failed');
     }
-    const afterPlanned = earlier.some((result) => result?.outcome === 'planned');
+    const afterPlanned = !independents.has(step) && earlier.some((result) => result?.outcome === 'planned');
     const signal = AbortSignal.any([options.signal, (step.optional ? someStepFailed : stopped).signal]);
     try {
       const work = (context: StepContext) => carryOut(step, context, options, afterPlanned);
@@ -84,7 +87,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
     }
   };
 
-  for (const [step, needs] of order(plan)) running.set(step, runAfter(step, needs));
+  for (const [step, needs] of order(plan, independents)) running.set(step, runAfter(step, needs));
   return { steps: await Promise.all(running.values()), failures };
 }
 
@@ -105,7 +108,7 @@ async function carryOut(
   if (dryRun) return ['planned'];
 
   emit({ type: 'start', id: step.id, title: step.title });
-  await beforeChange?.(context.signal);
+  await beforeChange?.(context.signal, step);
   log(`step ${step.id}: started`);
   if (!step.optional) await receipt.begin(step.id);
   await step.apply(context);
@@ -122,7 +125,8 @@ async function withDeadline<T>(
   const timeoutMs = options.timeoutMs ?? step.timeoutMs ?? DEFAULT_TIMEOUT_MS;
   const deadline = new AbortController();
   const signal = AbortSignal.any([options.signal, deadline.signal]);
-  const timers = [setTimeout(() => deadline.abort(), timeoutMs)];
+  const cancelDeadline = afterWorkingFor(timeoutMs, () => deadline.abort());
+  const timers: NodeJS.Timeout[] = [];
   const abandoned = new Promise<never>((_, reject) =>
     signal.addEventListener('abort', () => timers.push(setTimeout(reject, WIND_DOWN_MS)), { once: true }),
   );
@@ -137,21 +141,16 @@ async function withDeadline<T>(
       waitingFor = text;
       options.emit({ type: 'progress', id: step.id, text, transfer });
     },
-    warn(text) {
-      log(`warning: ${text}`);
-      options.emit({ type: 'warning', text });
-    },
+    warn: (id, text) => options.emit({ type: 'warning', id, text }),
   };
   try {
     return await Promise.race([work(context), abandoned]);
   } catch (error) {
     if (options.signal.aborted) throw interruption();
     if (!deadline.signal.aborted || error instanceof SlipwayError) throw error;
-    throw new SlipwayError('timed-out', `"${step.title}" did not finish within ${timeoutMs / 1000} s.`, {
-      evidence: waitingFor,
-      fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
-    });
+    throw await timedOut(`"${step.title}" did not finish within ${timeoutMs / 1000} s.`, waitingFor, error);
   } finally {
+    cancelDeadline();
     timers.forEach(clearTimeout);
   }
 }
@@ -165,7 +164,11 @@ export async function previewPlan(plan: Plan, receipt: Receipt, signal: AbortSig
 
 /** Whether a plan would do more than wait, download and take notes. */
 export async function wouldChange(plan: Plan, receipt: Receipt, signal: AbortSignal): Promise<boolean> {
+  return plansChange(plan, await previewPlan(plan, receipt, signal));
+}
+
+/** The same, from the results of its dry run. */
+export function plansChange(plan: Plan, steps: StepResult[]): boolean {
   const bookkeeping = stepsOf(plan).flatMap((step) => (step.bookkeeping ? step.id : []));
-  const steps = await previewPlan(plan, receipt, signal);
   return steps.some(({ id, outcome }) => outcome === 'planned' && !bookkeeping.includes(id));
 }

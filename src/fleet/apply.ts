@@ -1,12 +1,21 @@
 import { etcdMembers } from '../distros/k3s/join/membership.ts';
 import { pollUntil, withTimeout } from '../engine/async.ts';
 import { messageOf, SlipwayError } from '../engine/errors.ts';
-import { type Activity, doneIf, type Step } from '../engine/plan.ts';
+import type { Activity, Step } from '../engine/plan.ts';
+import { nodeState } from '../kube/blockers.ts';
+import { CORDONED } from '../kube/node-control.ts';
 import { isTrue, type Node } from '../kube/objects.ts';
-import { CORDONED, type Control, type FleetRecord, type RecordedHost, recordText } from './control.ts';
 import type { FleetHost } from './file.ts';
-import { type FleetApplyContext, joinStep, primaryStep, revokeTokens, uploadArtifacts } from './host-steps.ts';
-import { nodeGiven, type PlannedHost } from './plan.ts';
+import {
+  type FleetApplyContext,
+  joinStep,
+  primaryStep,
+  revokeTokens,
+  startStep,
+  uploadArtifacts,
+} from './host-steps.ts';
+import { labelAndRecord } from './marks.ts';
+import { type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
 import { prune } from './prune.ts';
 
 const BACK_WITHIN_MS = 300_000;
@@ -15,19 +24,24 @@ const BACK_WITHIN_MS = 300_000;
 export async function applyFleet(shared: FleetApplyContext): Promise<void> {
   const { run, plan, control } = shared;
   const { signal, warn } = run.caller;
-  const install = (): Promise<boolean> => run.attempt(plan.primary.host.id, primaryStep(shared));
-  const installsFirst = othersWaitForInstall(shared);
+  const goesFirst = othersWaitForInstall(shared);
+  // A dry run cannot plan the rest of an install on a cluster that it has not started.
+  const isSplit = goesFirst && workloadsWaitForNodes(plan) && !run.settings.dryRun;
+  const onPrimary = (step: Step): Promise<boolean> => run.attempt(plan.primary.host.id, step);
   const missed = shared.missed.find(({ host }) => host.role === 'server')?.host.id;
   const others = plan.hosts.filter((planned) => planned !== plan.primary);
   const servers = others.filter(({ host }) => host.role === 'server');
   const join = (planned: PlannedHost): Promise<boolean> => run.attempt(planned.host.id, joinStep(shared, planned));
   const { isMember, report } = plan.primary;
-  if (installsFirst && isMember && report.running && (report.held.server || report.held.clusterInit)) {
+  if (goesFirst && isMember && report.running && (report.held.server || report.held.clusterInit)) {
     const away = missed ?? (await applyServers(servers.filter(isStopped), false, join));
     if (away)
-      return warn(`Nothing more is changed until ${away} is back, since a new address restarts the other servers.`);
+      return warn(
+        'fleet.server-away',
+        `Nothing more is changed until ${away} is back, since a new address restarts the other servers.`,
+      );
   }
-  if (installsFirst && !(await install())) return;
+  if (goesFirst && !(await onPrimary(isSplit ? startStep(shared) : primaryStep(shared)))) return;
   const hasApi = !run.settings.dryRun || plan.primary.report.running;
   try {
     if (hasApi) shared.nodes = await control.nodes(signal);
@@ -36,14 +50,21 @@ export async function applyFleet(shared: FleetApplyContext): Promise<void> {
     const failed = await applyServers(servers, !!missed, join);
     const workers = others.filter(({ host }) => host.role === 'worker');
     await Promise.all(workers.map(join));
-    if (hasApi) await prune(shared, await labelAndRecord(shared));
+    const marked = hasApi ? await labelAndRecord(shared) : undefined;
+    if (marked && !marked.lacksNodes) await prune(shared, marked.record);
     const away = failed ?? missed;
-    if (away) warn(`The running servers, the agent and monitoring get no further change until ${away} is back.`);
-    else if (!installsFirst) await install();
+    if (away)
+      warn(
+        'fleet.server-away',
+        `The running servers, the agent and monitoring get no further change until ${away} is back.`,
+      );
+    else if (marked?.lacksNodes)
+      warn('fleet.taints', 'The agent, monitoring, new taints and pruning wait for a host that can take pods.');
+    else if (isSplit || !goesFirst) await onPrimary(primaryStep(shared, { isStarted: isSplit }));
   } finally {
     if (!run.settings.dryRun) {
       await revokeTokens(shared).catch((error) =>
-        warn(`The join token was not revoked, and will expire: ${messageOf(error)}`),
+        warn('fleet.join-token', `The join token was not revoked, and will expire: ${messageOf(error)}`),
       );
     }
   }
@@ -69,12 +90,24 @@ export async function applyServers(
 
 /** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
 function othersWaitForInstall({ run: { fleet, caller }, plan }: FleetApplyContext): boolean {
-  const { isMember, report } = plan.primary;
-  const { server, clusterInit, publicAddress } = report.held;
+  const { host, isMember, report } = plan.primary;
+  const { server, clusterInit, publicAddress, nodeExternalIp } = report.held;
+  const isMoved = (host.given.nodeExternalIp ?? nodeExternalIp) !== nodeExternalIp;
   const needsEtcd = fleet.hosts[1]?.role === 'server' && !server && !clusterInit;
   return (
-    !isMember || !report.running || needsEtcd || (caller.overrides.publicAddress ?? publicAddress) !== publicAddress
+    !isMember ||
+    !report.running ||
+    needsEtcd ||
+    isMoved ||
+    (caller.overrides.publicAddress ?? publicAddress) !== publicAddress
   );
+}
+
+/** A volume ties its pod to the node on which it first lands, so that must be one on which the pod can stay. */
+export function workloadsWaitForNodes({ hosts, primary: { host, report, settings } }: FleetPlan): boolean {
+  const hasLabels = ({ labels }: FleetHost): boolean => Object.keys(labels).length > 0;
+  const maySelectNodes = settings.componentValues.length > 0 && hosts.some((each) => hasLabels(each.host));
+  return host.taints.length > 0 || !!report.taints?.length || hasLabels(host) || maySelectNodes;
 }
 
 /** Servers one by one, then workers in batches. Returns false, having stopped, at the first that does not come back. */
@@ -86,7 +119,10 @@ async function upgradeFleet(shared: FleetApplyContext): Promise<boolean> {
   );
   const missedServer = missed.find(({ host }) => host.role === 'server');
   if (missedServer && due.some(({ upgradeFrom }) => upgradeFrom)) {
-    run.caller.warn(`Nothing is upgraded or added while the server ${missedServer.host.id} cannot be reached.`);
+    run.caller.warn(
+      'fleet.server-away',
+      `Nothing is upgraded or added while the server ${missedServer.host.id} cannot be reached.`,
+    );
     return false;
   }
   const workers = due.filter(({ host }) => host.role === 'worker');
@@ -154,78 +190,17 @@ async function waitUntilBack(
 ): Promise<void> {
   const patience = withTimeout(run.caller.overrides.timeout ?? BACK_WITHIN_MS, activity.signal);
   const release = (full = ''): string => full.replace(/\+.*/, '');
+  let last: Node | undefined;
   const isBack = async (): Promise<boolean> => {
     const node = (await control.nodes(patience, name).catch(() => undefined))?.get(name);
+    last = node ?? last;
     return isTrue(node, 'Ready') && release(node?.status?.nodeInfo?.kubeletVersion) === release(version);
   };
   activity.progress('Waiting until it is Ready again');
   await pollUntil(isBack, patience, 1_000).catch(() => {
     throw new SlipwayError('fleet-node-lost', `${name} did not come back Ready, so the upgrade stopped there.`, {
+      evidence: nodeState(last),
       fix: 'See `slipway status` on that host. It stays cordoned until it is back.',
     });
   });
-}
-
-async function labelAndRecord(shared: FleetApplyContext): Promise<FleetRecord> {
-  const { run, plan, control } = shared;
-  const { signal, warn } = run.caller;
-  const [nodes, earlier] = await Promise.all([control.nodes(signal), control.readRecord(signal, warn)]);
-  shared.nodes = nodes;
-  const record = new Map(earlier);
-  await Promise.all(
-    plan.hosts.map(async ({ host, name, isMember }) => {
-      const node = nodes.get(name);
-      // A host that failed to join may have failed because another machine has its name.
-      if (!node || (!isMember && run.failures.has(host.id))) return;
-      const step = labelsAndTaintsStep(control, host, node, earlier.get(name));
-      if (!step || (await run.attempt(host.id, step))) record.set(name, toRecordedHost(host));
-    }),
-  );
-  await run.attempt(plan.primary.host.id, {
-    id: 'fleet.record',
-    title: "Record the fleet's hosts in the cluster",
-    inspect: async () => doneIf(recordText(record) === recordText(earlier)),
-    apply: (context) => control.writeRecord(record, context.signal),
-  });
-  return record;
-}
-
-/** What tells one taint from another: its key and its effect. */
-const taintId = (taint: string): string => taint.replace(/=[^:]*:/, ':');
-
-function toRecordedHost({ role, ssh: { configFile: _local, ...ssh }, labels, taints }: FleetHost): RecordedHost {
-  return { role, ssh, labels: Object.keys(labels), taints: taints.map(taintId) };
-}
-
-/**
- * Through the API, since k3s reads its own options for these only at a node's first start.
- * Only what an earlier file set is ever taken off.
- */
-function labelsAndTaintsStep(control: Control, host: FleetHost, node: Node, earlier?: RecordedHost): Step | undefined {
-  const labels = node.metadata.labels ?? {};
-  const taints = (node.spec?.taints ?? []).map(
-    ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,
-  );
-  const now = toRecordedHost(host);
-  const dropped = (kind: 'labels' | 'taints', live: string[]): string[] =>
-    (earlier?.[kind] ?? []).filter((id) => !now[kind].includes(id) && live.includes(id)).map((id) => `${id}-`);
-  const label = [
-    ...Object.entries(host.labels).flatMap(([key, value]) => (labels[key] === value ? [] : `${key}=${value}`)),
-    ...dropped('labels', Object.keys(labels)),
-  ];
-  const taint = [
-    ...host.taints.map((each) => each.replace('=:', ':')).filter((each) => !taints.includes(each)),
-    ...dropped('taints', taints.map(taintId)),
-  ];
-  const changes = Object.entries({ label, taint }).filter(([, words]) => words.length > 0);
-  if (changes.length === 0) return undefined;
-  return {
-    id: `marks.${host.id}`,
-    title: `${host.id}: ${changes.map(([verb, words]) => `${verb} ${words.join(' ')}`).join(', ')}`,
-    async apply({ signal }) {
-      for (const [verb, words] of changes) {
-        await control.kubectl([verb, '--overwrite', 'node', node.metadata.name, ...words], { signal });
-      }
-    },
-  };
 }

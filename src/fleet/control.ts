@@ -1,49 +1,34 @@
 import pLimit from 'p-limit';
 import * as z from 'zod/mini';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
-import { pollUntil, withDeadline } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { parseVersioned, writtenByNewer } from '../engine/stored.ts';
 import { lastLines } from '../host/exec.ts';
-import type { RemoteOptions, SshHost } from '../host/ssh.ts';
-import { CONFIG_MAPS, type Node, named, OURS } from '../kube/objects.ts';
+import type { SshHost } from '../host/ssh.ts';
+import { NodeControl } from '../kube/node-control.ts';
+import { CONFIG_MAPS, named, OURS } from '../kube/objects.ts';
 
 const RECORD = named(CONFIG_MAPS, 'slipway-fleet', 'kube-system');
-/** On a node that a fleet run cordoned, so that the next run knows it from one that someone else did. */
-export const CORDONED = 'slipway/cordoned';
-const DRAIN_WITHIN_MS = 300_000;
-const DELETE_WITHIN_MS = 300_000;
 /** sshd allows ten sessions on a connection, and the lock and Slipway itself need theirs. */
 const SESSIONS = 7;
-/** sudo's PATH may lack both places where k3s can be. */
-const KUBECTL = `PATH=$PATH:/usr/local/bin:/opt/bin KUBECONFIG=${ADMIN_KUBECONFIG} exec k3s kubectl "$@"`;
+/** k3s's script puts it in /opt/bin where /usr/local is read-only. */
+const KUBECTL = `PATH=$PATH:/opt/bin KUBECONFIG=${ADMIN_KUBECONFIG} exec k3s kubectl "$@"`;
 
 /** The cluster, through k3s's own kubectl on a server. So SSH is all that this machine needs to reach. */
-export class Control {
-  private readonly limit = pLimit(SESSIONS);
-
-  constructor(private readonly ssh: SshHost) {}
-
-  kubectl(args: string[], options: RemoteOptions): Promise<string> {
-    return this.limit(async () => {
-      const { code, stdout, stderr } = await this.ssh.exec(['sh', '-c', KUBECTL, 'sh', ...args], {
-        ...options,
-        asRoot: true,
-      });
+export class Control extends NodeControl {
+  constructor(ssh: SshHost) {
+    const limit = pLimit(SESSIONS);
+    const kubectl: NodeControl['kubectl'] = async (args, options) => {
+      const argv = ['sh', '-c', KUBECTL, 'sh', ...args];
+      const { code, stdout, stderr } = await limit(() => ssh.exec(argv, { ...options, asRoot: true }));
       if (code === 0) return stdout;
-      throw new SlipwayError('command-failed', `\`kubectl ${args[0]}\` failed on ${this.ssh.target.host}.`, {
+      throw new SlipwayError('command-failed', `\`kubectl ${args[0]}\` failed on ${ssh.target.host}.`, {
         evidence: lastLines(stderr, 4),
-        fix: 'Mend what it reports.',
+        fix: 'Fix what it reports.',
       });
-    });
-  }
-
-  async nodes(signal: AbortSignal, name?: string): Promise<Map<string, Node>> {
-    const only = name ? [`--field-selector=metadata.name=${name}`] : [];
-    const text = await this.kubectl(['get', 'nodes', '--output=json', '--request-timeout=60s', ...only], { signal });
-    const { items } = JSON.parse(text.slice(text.indexOf('{'))) as { items: Node[] };
-    return new Map(items.map((node) => [node.metadata.name, node]));
+    };
+    super(kubectl, 'fleet-drain-failed');
   }
 
   async readRecord(signal: AbortSignal, warn?: Activity['warn']): Promise<FleetRecord> {
@@ -56,53 +41,13 @@ export class Control {
       '--ignore-not-found',
       '--output=jsonpath={.data.fleet}',
     ];
-    const text = await this.kubectl(args, { signal });
-    return parseRecord(text.slice(text.indexOf('{')), warn);
+    return parseRecord(await this.kubectl(args, { signal }), warn);
   }
 
   async writeRecord(record: FleetRecord, signal: AbortSignal): Promise<void> {
     const object = { ...RECORD, metadata: { ...RECORD.metadata, labels: OURS }, data: { fleet: recordText(record) } };
     const args = ['apply', '--server-side', '--force-conflicts', '--field-manager=slipway', '--filename=-'];
     await this.kubectl(args, { signal, input: JSON.stringify(object) });
-  }
-
-  /** Disruption budgets are honoured, and a pod that nothing would make again is not evicted: either stops the drain. */
-  async drain(
-    { metadata: { name }, spec }: Node,
-    { signal, progress }: Activity,
-    timeoutMs = DRAIN_WITHIN_MS,
-  ): Promise<void> {
-    progress('Draining');
-    if (!spec?.unschedulable)
-      await this.kubectl(['annotate', '--overwrite', 'node', name, `${CORDONED}=true`], { signal });
-    const args = ['drain', name, '--ignore-daemonsets', '--delete-emptydir-data', `--timeout=${timeoutMs}ms`];
-    await this.kubectl(args, { signal, onLine: progress }).catch(async (error) => {
-      signal.throwIfAborted();
-      await this.uncordon(name, signal);
-      throw new SlipwayError('fleet-drain-failed', `${name} could not be drained, and stays in service.`, {
-        evidence: error instanceof SlipwayError ? error.evidence : undefined,
-        fix: 'Move or delete the pods that it names, or allow longer with --timeout.',
-      });
-    });
-  }
-
-  /** k3s's finalizer holds a server's Node until etcd has let the member go. The API may fail while etcd elects a leader. */
-  deleteNode(name: string, activity: Activity, ms = DELETE_WITHIN_MS): Promise<void> {
-    const message = `The Node ${name} was not gone within ${ms / 1000} s.`;
-    return withDeadline(activity, { ms, message }, async ({ signal, progress }) => {
-      await this.kubectl(['delete', 'node', name, '--ignore-not-found', '--wait=false'], { signal });
-      progress('Waiting for its Node to go');
-      const isGone = async (): Promise<boolean> =>
-        (await this.nodes(signal, name).catch(() => undefined))?.has(name) === false;
-      await pollUntil(isGone, signal, 1_000);
-    });
-  }
-
-  /** Only a cordon of our own is lifted. */
-  async uncordon(name: string, signal: AbortSignal): Promise<void> {
-    if (!(await this.nodes(signal, name)).get(name)?.metadata.annotations?.[CORDONED]) return;
-    const patch = { metadata: { annotations: { [CORDONED]: null } }, spec: { unschedulable: null } };
-    await this.kubectl(['patch', 'node', name, '--type=merge', `--patch=${JSON.stringify(patch)}`], { signal });
   }
 }
 
@@ -139,12 +84,16 @@ function isValid(name: string, { host, user = 'root', port = 22, identityFile = 
 }
 
 /** A missing or damaged record is an empty one, and an invalid entry is left out: that only means less is pruned. */
-export function parseRecord(text: string, warn: (text: string) => void = () => {}): FleetRecord {
+export function parseRecord(text: string, warn: Activity['warn'] = () => {}): FleetRecord {
   const stored = parseVersioned(text, record, FORMAT, writtenByNewer('receipt-too-new', "The fleet's record"));
   const hosts: FleetRecord = new Map();
   for (const [name, host] of Object.entries(stored?.hosts ?? {})) {
     if (isValid(name, host.ssh)) hosts.set(name, host);
-    else warn(`The entry ${JSON.stringify(name)} in kube-system/slipway-fleet is not valid, and is ignored.`);
+    else
+      warn(
+        'fleet.record',
+        `The entry ${JSON.stringify(name)} in kube-system/slipway-fleet is not valid, and is ignored.`,
+      );
   }
   return hosts;
 }

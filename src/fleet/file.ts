@@ -3,18 +3,41 @@ import type { Role } from '../distros/k3s/layout.ts';
 import type { SlipwayError } from '../engine/errors.ts';
 import { isMap, withoutUnset } from '../engine/values.ts';
 import type { SshTarget } from '../host/ssh.ts';
-import { readUserFile, suggest, unwrap } from '../settings/input.ts';
+import { readUserFile, suggest, unwrap, workingDirectory } from '../settings/input.ts';
 import * as kinds from '../settings/parsers.ts';
+import { refuseAddressAsFile } from '../settings/read.ts';
 import { type Overrides, parseSetting, settingNamed, suggestSetting } from '../settings/resolve.ts';
 import { CORRECT_IT, isBlank, plainName, refusalOf } from '../settings/setting.ts';
 import { label, taint } from '../settings/table/cluster.ts';
+import { NO_VALUES } from '../settings/table/monitoring.ts';
 import { FLEET_INSTALLATION, SETTINGS } from '../settings/table.ts';
 import { readYamlMap, type YamlFile } from '../settings/yaml-file.ts';
 import { SSH_USER } from './control.ts';
 
 const MOST_HOSTS = 1_000;
 const SSH_KEYS = ['user', 'port', 'identity-file'] as const;
-const HOST_KEYS = ['host', ...SSH_KEYS, 'name', 'node-ip', 'data-dir', 'distro-config', 'labels', 'taints'] as const;
+const HOST_KEYS = [
+  'host',
+  ...SSH_KEYS,
+  'name',
+  'node-ip',
+  'node-external-ip',
+  'data-dir',
+  'distro-config',
+  'labels',
+  'taints',
+] as const;
+
+const BACKUP_KEYS = {
+  schedule: 'schedule',
+  repository: 'repository',
+  'password-file': 'passwordFile',
+  keep: 'keep',
+  'with-volumes': 'withVolumes',
+  'max-freeze': 'maxFreeze',
+  'sftp-key': 'sftpKey',
+  'sftp-known-hosts': 'sftpKnownHosts',
+} as const;
 
 const sshUser = kinds.matching(SSH_USER, 'a user name');
 const sshPort = kinds.integer(1, 65_535);
@@ -40,12 +63,14 @@ export interface Fleet {
   given: Overrides;
   /** Proxy variables for Slipway on the hosts. */
   environment: Record<string, string>;
+  /** The settings of `backup --schedule` for every host. */
+  backup?: Overrides;
 }
 
-export function readFleet(path = resolve('fleet.yaml')): Fleet {
+export function readFleet(path = resolve(workingDirectory(), 'fleet.yaml')): Fleet {
   const file = readYamlMap(path, 'fleet file', { asText: true });
   const root = new YamlValue({ ...file, path }, file.data);
-  const top = root.fields(['version', 'address', 'ssh', 'settings', 'environment', 'servers', 'workers']);
+  const top = root.fields(['version', 'address', 'ssh', 'settings', 'environment', 'backup', 'servers', 'workers']);
   const [servers, workers] = [top.servers.list(), top.workers.list()];
   if (servers.length === 0) throw top.servers.error('must list at least one host.');
   if (servers.length + workers.length > MOST_HOSTS) throw root.error('is over the limit of 1,000 hosts.');
@@ -71,6 +96,7 @@ export function readFleet(path = resolve('fleet.yaml')): Fleet {
       }),
     },
     environment: Object.fromEntries(top.environment.entries().map(readProxyVariable)),
+    backup: top.backup.isEmpty ? undefined : readBackup(top.backup),
   };
 }
 
@@ -112,7 +138,8 @@ function readHost(entry: YamlValue, role: Role, usual: Fleet['ssh']): FleetHost 
     ssh,
     given: withoutUnset({
       nodeName: fields?.name.as(kinds.dnsName),
-      nodeIp: fields?.['node-ip'].as(kinds.ipAddress),
+      nodeIp: fields?.['node-ip'].as(kinds.ipAddresses),
+      nodeExternalIp: fields?.['node-external-ip'].as(kinds.ipAddresses),
       dataDir: fields?.['data-dir'].as(kinds.path),
       distroConfig: fields?.['distro-config'].as(kinds.path),
     }),
@@ -132,10 +159,31 @@ function readSettings(settings: YamlValue): Overrides {
     const { parser, repeats, secret } = SETTINGS[key];
     if (entry.isEmpty) continue;
     if (secret) {
+      refuseAddressAsFile(entry.as(String) ?? '', (problem) => entry.error(problem));
       const path = String(entry.as(kinds.path));
-      given[key] = parseSetting(key, readUserFile(path, 'token file'), `The text in ${path}`);
-    } else given[key] = repeats ? entry.list().flatMap((each) => each.as(parser) ?? []) : entry.as(parser);
+      given[key] = parseSetting(key, readUserFile(path, name.replaceAll('-', ' ')), `The text in ${path}`);
+    } else if (key === 'componentValues') given[key] = entry.list().flatMap((each) => each.asNamedFile(parser) ?? []);
+    else given[key] = repeats ? entry.list().flatMap((each) => each.as(parser) ?? []) : entry.as(parser);
   }
+  return given;
+}
+
+function readBackup(backup: YamlValue): Overrides {
+  const names = Object.keys(BACKUP_KEYS) as (keyof typeof BACKUP_KEYS)[];
+  const fields = backup.fields(names);
+  const given: Overrides = withoutUnset(
+    Object.fromEntries(
+      names.map((name) => {
+        const { parser, value } = SETTINGS[BACKUP_KEYS[name]];
+        return [BACKUP_KEYS[name], fields[name].as(value === 'file' ? kinds.path : parser)];
+      }),
+    ),
+  );
+  if (!given.schedule) throw backup.error('has no schedule. Give one such as daily, or off.');
+  if (!given.repository && given.schedule !== 'off') throw backup.error('has no repository.');
+  // Any other directory would be taken from this machine's working directory.
+  if (given.repository?.startsWith('/') && !/^(local:)?\//.test(fields.repository.as(kinds.text) ?? ''))
+    throw fields.repository.error('must be an address, or an absolute path on the hosts.');
   return given;
 }
 
@@ -174,6 +222,12 @@ class YamlValue {
     } catch (error) {
       throw this.error(refusalOf(error, text));
     }
+  }
+
+  /** For `NAME=FILE`. */
+  asNamedFile<T>(kind: kinds.Parser<T>): T | undefined {
+    const placed = (file: string): string => (file.toLowerCase() === NO_VALUES ? file : this.pathOf(file));
+    return this.as((text) => kind(text.replace(/(?<==).*\S.*/, (file) => placed(unwrap(file)))));
   }
 
   /** A lone value counts as a list of one. */

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { serverUrl, type TokenEntry } from '../distros/k3s/join/token.ts';
+import { outerAddress, serverUrl, type TokenEntry } from '../distros/k3s/join/token.ts';
 import { ADMIN_KUBECONFIG } from '../distros/k3s/layout.ts';
 import { download } from '../download/download.ts';
 import { k3sArtifacts } from '../download/k3s.ts';
@@ -7,11 +7,13 @@ import { withTimeout } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { secret } from '../engine/redact.ts';
+import { listOf } from '../host/facts/families.ts';
 import { readAsUser, writeAsUser } from '../host/users-files.ts';
 import type { Node } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Control } from './control.ts';
 import type { Payload } from './payloads.ts';
+import { taintId } from './placement.ts';
 import { clusterGiven, type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
 import type { RemoteResult } from './remote.ts';
 import type { FleetRun, MissedHost } from './run.ts';
@@ -67,26 +69,57 @@ interface HostCommand {
   admit?(activity: Activity): Promise<Overrides>;
 }
 
-/** Makes the cluster on the first server, or brings its settings, agent and monitoring up to date. */
-export function primaryStep(shared: FleetApplyContext): Step {
-  const { run, plan } = shared;
-  const { host, settings, isMember, report } = plan.primary;
+function primaryGiven({ run, plan, token }: FleetApplyContext): Overrides {
+  const { host, settings, report } = plan.primary;
   const { podCidr, serviceCidr, kubernetesVersion } = settings;
-  const given: Overrides = {
-    token: shared.token,
+  return {
+    token,
     ...clusterGiven(host, run.caller.overrides),
-    ...(!report.facts.k3sRole && { podCidr, serviceCidr, kubernetesVersion }),
+    ...(report.facts.k3sRole
+      ? changedTaints(plan.primary)
+      : { podCidr, serviceCidr, kubernetesVersion, ...atRegistration(plan.primary) }),
     ...(run.fleet.hosts.filter(({ role }) => role === 'server').length > 1 && { clusterInit: true }),
     tokenDescription: DESCRIPTION,
     ttl: TOKEN_MS_A_ROUND,
   };
-  const title = isMember ? 'keep the cluster as the file has it' : 'make the cluster';
-  return hostStep(shared, plan.primary, {
-    title,
+}
+
+/** So that no pod lands on the node meanwhile. k3s does not start with a taint that it is given twice. */
+function atRegistration({ host, report }: PlannedHost): Overrides {
+  const configured = (report.taints ?? []).map(taintId);
+  return { nodeTaint: host.taints.filter((taint) => !configured.includes(taintId(taint))) };
+}
+
+/** A host remembers the taints with which it registered, and would put back a value that the file has changed since. */
+export function changedTaints({ host, report: { held } }: PlannedHost): Overrides {
+  const nodeTaint = held.nodeTaint?.map((old) => host.taints.find((taint) => taintId(taint) === taintId(old)) ?? old);
+  return String(nodeTaint) === String(held.nodeTaint) ? {} : { nodeTaint };
+}
+
+/** Makes the cluster on the first server, or brings its settings, agent and monitoring up to date. */
+export function primaryStep(shared: FleetApplyContext, { isStarted = false } = {}): Step {
+  const { primary } = shared.plan;
+  const making = isStarted ? 'deploy the agent and add-ons' : 'make the cluster';
+  return hostStep(shared, primary, {
+    title: primary.isMember ? 'keep the cluster as the file has it' : making,
     command: 'install',
-    given,
-    admit: isMember ? undefined : async () => ({}),
+    given: primaryGiven(shared),
+    admit: primary.isMember ? undefined : async () => ({}),
   });
+}
+
+/** The part of `primaryStep` that the other hosts need in order to join. */
+export function startStep(shared: FleetApplyContext): Step {
+  const { primary } = shared.plan;
+  const { host, remote, isMember } = primary;
+  return {
+    id: `start.${host.id}`,
+    title: `${host.id}: ${isMember ? 'start' : 'make'} the cluster`,
+    async apply(context) {
+      await uploadArtifacts(shared, primary, !isMember, context);
+      await remote.call(['fleet', 'start-host'], { ...primaryGiven(shared), yes: shared.mayFix }, context);
+    },
+  };
 }
 
 /** Joins any other host, or brings its own settings up to date. */
@@ -94,18 +127,24 @@ export function joinStep(shared: FleetApplyContext, planned: PlannedHost): Step 
   const { run, plan, nodes } = shared;
   const { host, report, isMember, name } = planned;
   const given = nodeGiven(host, run.caller.overrides);
-  if (isMember && (host.role === 'server' || nodes.has(name))) {
+  if (isMember && (host.role === 'server' || (nodes.has(name) && !report.expired))) {
     // The server that made the cluster never joined one.
     const command = report.held.server ? `join-${host.role}` : 'install';
-    return hostStep(shared, planned, { title: `keep the ${host.role} as the file has it`, command, given });
+    return hostStep(shared, planned, {
+      title: `keep the ${host.role} as the file has it`,
+      command,
+      given: { ...given, ...changedTaints(planned) },
+    });
   }
-  const { nodeIp, publicAddress } = plan.primary.settings;
-  const server = serverUrl(String(host.role === 'worker' ? (publicAddress ?? nodeIp) : nodeIp));
+  const { settings } = plan.primary;
+  const server = serverUrl(
+    host.role === 'worker' ? outerAddress(settings) : String(listOf(settings.nodeIp)[0]),
+    plan.primary.report.apiPort,
+  );
   return hostStep(shared, planned, {
     title: `join as the ${host.role} ${name}`,
     command: `join-${host.role}`,
-    // Taints go with the first registration, so that no pod lands there meanwhile.
-    given: { ...given, server, kubernetesVersion: plan.version, nodeTaint: host.taints },
+    given: { ...given, server, kubernetesVersion: plan.version, ...atRegistration(planned) },
     admit: async (activity) => ({
       joinToken: await run.payloads.once(`${host.role} token`, () => tokenFor(host.role, shared, activity)),
     }),
@@ -157,7 +196,7 @@ async function tokenFor(role: string, { run, plan }: FleetApplyContext, activity
       asRoot: true,
       signal: activity.signal,
     });
-    return secret(read.trim().split('\n').at(-1) ?? '');
+    return secret(read.trim());
   }
   const ttl = Math.min(TOKEN_MS_A_ROUND * Math.ceil(plan.hosts.length / run.settings.concurrency), LONGEST_TOKEN_MS);
   const answer = await remote.call(
@@ -185,7 +224,7 @@ export function saveKubeconfigStep({ plan }: FleetApplyContext, path: string): S
   const { remote, settings } = plan.primary;
   const fetchIt = async (signal: AbortSignal): Promise<string> => {
     const text = await remote.ssh.run(['cat', ADMIN_KUBECONFIG], { asRoot: true, signal });
-    return text.replace('https://127.0.0.1:6443', serverUrl(String(settings.publicAddress ?? settings.nodeIp)));
+    return text.replace(/https:\/\/[^\s"]+:(\d+)/, (_, port) => serverUrl(outerAddress(settings), port));
   };
   const authorities = (text: string): string => String(text.match(/certificate-authority-data"?: *\S+/g));
   return {

@@ -1,20 +1,23 @@
 import { addAbortListener } from 'node:events';
 import { PassThrough } from 'node:stream';
 import pRetry from 'p-retry';
+import type { Role } from '../distros/k3s/layout.ts';
 import { pollUntil } from '../engine/async.ts';
-import { codeOf } from '../engine/errors.ts';
 import { alreadyRunning, displaced } from '../engine/lock.ts';
 import { commandFailed } from '../host/exec.ts';
 import type { SshHost } from '../host/ssh.ts';
+import { LOCK_FILE } from './lock-on-host.ts';
 
-const LOCK_FILE = '/run/slipway-fleet.lock';
 const BEAT_EVERY_MS = 3_000;
 const LAPSES_AFTER_SECONDS = 30;
 const ANSWER_POLL_MS = 10;
 /** For a run that has just ended or been killed, whose sessions are still closing. */
-const PATIENCE = { retries: 3, factor: 1, minTimeout: 1_000 };
+const PATIENT_TRIES = 4;
+/** For a run that started at the same moment, and gives way once its own patience has ended. */
+const STUBBORN_TRIES = 12;
+const EVERY_SECOND = { retries: Infinity, factor: 1, minTimeout: 1_000 };
 /** For the network to come back, and for the server to let go of the session that we lost. */
-const UNTIL_LAPSED = { ...PATIENCE, retries: Infinity, maxRetryTime: (LAPSES_AFTER_SECONDS + 10) * 1_000 };
+const UNTIL_LAPSED = { ...EVERY_SECOND, maxRetryTime: (LAPSES_AFTER_SECONDS + 10) * 1_000 };
 const BUSY = 75;
 
 /**
@@ -22,7 +25,7 @@ const BUSY = 75;
  * The file goes on naming the last holder, which tells a run that comes again whether another has had the lock since.
  */
 const HOLD = `umask 077; exec 9>>${LOCK_FILE}
-refuse() { echo; echo "holder $(cat ${LOCK_FILE})"; exit ${BUSY}; }
+refuse() { echo "holder $(cat ${LOCK_FILE})"; exit ${BUSY}; }
 flock -n 9 || { [ $? = 1 ] || exit 1; refuse; }
 [ "$2" = first ] || [ "$(cat ${LOCK_FILE})" = "$1" ] || refuse
 echo "$1" >${LOCK_FILE}; echo locked
@@ -32,33 +35,40 @@ while timeout ${LAPSES_AFTER_SECONDS} sh -c 'read -r beat && echo "beat $beat"' 
 type Attempt = { ended: Promise<unknown> } | { holder: string };
 
 /**
- * Keeps other fleet runs away. It is held on the servers and not in the cluster, which may be absent or stopped.
- * A run needs it on every server that it reaches, so any one that we still hold keeps the others out.
+ * Keeps other fleet runs away, and the commands that are typed on a host. It is held on the hosts, since the cluster may
+ * be absent or stopped. A run needs it on every host that it reaches, so any server that we still hold keeps others out.
  */
 export class FleetLock {
   private readonly losing = new AbortController();
   private readonly releasing = new AbortController();
+  /** Of the sessions on servers. Asking every worker too at each step would grow with the square of the fleet. */
   private readonly inputs = new Set<PassThrough>();
   /** The servers on which it is held, or is being taken again. */
   private servers = 0;
+  private holdsAny = false;
   /** Beats are numbered, so that an old answer proves nothing. */
   private asked = 0;
   private answered = 0;
   /** Fires with the error as its reason. */
   readonly lost = this.losing.signal;
 
-  constructor(private readonly holder: string) {}
+  constructor(readonly holder: string) {}
 
-  async take(ssh: SshHost, signal: AbortSignal): Promise<void> {
+  async take(ssh: SshHost, signal: AbortSignal, role: Role = 'server'): Promise<void> {
     // Once it is held, it outlasts Ctrl-C, after which the run still cleans up.
     using _interruption = addAbortListener(signal, () => this.release());
-    const take = async (): Promise<void> => {
-      const attempt = await this.hold(ssh, 'first');
-      if ('ended' in attempt) void this.keep(ssh, attempt);
+    let tries = 0;
+    const isTaken = async (): Promise<boolean> => {
+      const attempt = await this.hold(ssh, role, 'first');
+      if ('ended' in attempt) void this.keep(ssh, role, attempt);
       // A machine that the file lists twice is for the checks to report.
-      else if (attempt.holder !== this.holder) throw alreadyRunning(attempt.holder);
+      if ('ended' in attempt || attempt.holder === this.holder) return true;
+      // Two runs may each hold some of the hosts. Their names decide which one goes on.
+      const most = this.holdsAny && this.holder < attempt.holder ? STUBBORN_TRIES : PATIENT_TRIES;
+      if (++tries < most) return false;
+      throw alreadyRunning(attempt.holder);
     };
-    await pRetry(take, { ...PATIENCE, shouldRetry: ({ error }) => codeOf(error) === 'already-running' });
+    await pollUntil(isTaken, this.releasing.signal, EVERY_SECOND.minTimeout);
   }
 
   /** Waits for a server to say so, since after a sleep ssh may take a minute to learn that its session has ended. */
@@ -76,12 +86,16 @@ export class FleetLock {
     this.releasing.abort();
   }
 
-  private async hold(ssh: SshHost, time: 'first' | 'again'): Promise<Attempt> {
+  lose(): void {
+    this.losing.abort(displaced('the fleet'));
+  }
+
+  private async hold(ssh: SshHost, role: Role, time: 'first' | 'again'): Promise<Attempt> {
     const input = new PassThrough();
     const locked = Promise.withResolvers<undefined>();
     const onLine = (line: string): void => {
       if (line === 'locked') locked.resolve(undefined);
-      this.answered = Math.max(this.answered, Number(/^beat (\d+)$/.exec(line)?.[1] ?? 0));
+      if (role === 'server') this.answered = Math.max(this.answered, Number(/^beat (\d+)$/.exec(line)?.[1] ?? 0));
     };
     const options = { asRoot: true, input, onLine, signal: this.releasing.signal };
     const session = ssh.exec(['sh', '-c', HOLD, 'sh', this.holder, time], options);
@@ -95,26 +109,28 @@ export class FleetLock {
       clearInterval(beating);
       this.inputs.delete(input);
     };
-    this.inputs.add(input);
+    if (role === 'server') this.inputs.add(input);
+    this.holdsAny = true;
     beat();
     return { ended: session.then(end, end) };
   }
 
-  /** Takes it again whenever its session ends, until another run has had it or the server cannot tell. */
-  private async keep(ssh: SshHost, first: Attempt): Promise<void> {
+  /** Takes it again whenever its session ends, until another run has had it or the host cannot tell. */
+  private async keep(ssh: SshHost, role: Role, first: Attempt): Promise<void> {
     const { signal } = this.releasing;
     const takeAgain = async (): Promise<Attempt> => {
-      const attempt = await this.hold(ssh, 'again');
+      const attempt = await this.hold(ssh, role, 'again');
       if ('holder' in attempt && attempt.holder === this.holder) throw alreadyRunning(this.holder);
       return attempt;
     };
-    this.servers++;
+    const isServer = role === 'server';
+    if (isServer) this.servers++;
     let attempt = first;
     while ('ended' in attempt) {
       await attempt.ended;
       attempt = await pRetry(takeAgain, { ...UNTIL_LAPSED, signal }).catch(() => ({ holder: '' }));
     }
-    this.servers--;
-    if ((attempt.holder || this.servers === 0) && !signal.aborted) this.losing.abort(displaced('the fleet'));
+    const wasLastServer = isServer && --this.servers === 0;
+    if ((attempt.holder || wasLastServer) && !signal.aborted) this.lose();
   }
 }

@@ -1,9 +1,11 @@
 import { completeSettings } from '../distros/complete.ts';
 import { quorumWarning } from '../distros/k3s/join/membership.ts';
 import { serverUrl } from '../distros/k3s/join/token.ts';
+import { networkInFile } from '../distros/k3s/own-settings.ts';
 import { upgradeObstacle } from '../distros/k3s/version-skew.ts';
 import { minorOf } from '../download/versions.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
+import { inFamily, listOf } from '../host/facts/families.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { listed, waive } from '../preflight/check.ts';
 import { clockGap, SET_EITHER_CLOCK } from '../preflight/checks/online.ts';
@@ -39,14 +41,16 @@ export function primaryOf(reached: InspectedHost[]): InspectedHost | undefined {
   return members.find(({ report }) => report.running) ?? members[0] ?? servers[0];
 }
 
-/** Pure, and linear in the number of hosts. `asked` is the full version that every node is to have, if one is named. */
+/** Linear in the number of hosts. `asked` is the full version that every node is to have, if one is named. */
 export function planFleet(reached: InspectedHost[], first: InspectedHost, given: Overrides, asked?: string): FleetPlan {
-  const own = resolveSettings({ ...clusterGiven(first.host, given), k3sVersion: given.k3sVersion }, first.report.held);
+  const ofFirst = { ...clusterGiven(first.host, given), k3sVersion: given.k3sVersion };
+  const inFile = first.report.facts.k3sRole ? {} : networkInFile(ofFirst.distroConfig);
+  const own = resolveSettings(ofFirst, { ...first.report.held, ...inFile });
+  const { nodeIp } = completeSettings('k3s', own, first.report.facts);
   const facts = first.report.facts.k3sRole ? first.report.facts : asOneHost(first, reached);
-  const cluster = completeSettings('k3s', own, facts);
+  const cluster = completeSettings('k3s', { ...own, nodeIp }, facts);
   const version = asked ?? String(cluster.kubernetesVersion);
   const { podCidr, serviceCidr, wireguard, ingress } = cluster;
-  const { nodeIp } = completeSettings('k3s', own, first.report.facts);
 
   const planHost = (surveyed: InspectedHost): PlannedHost => {
     const { host, report } = surveyed;
@@ -54,7 +58,11 @@ export function planFleet(reached: InspectedHost[], first: InspectedHost, given:
     const base =
       surveyed === first
         ? own
-        : { ...resolveSettings(nodeGiven(host, given), report.held), agent: false, server: serverUrl(String(nodeIp)) };
+        : {
+            ...resolveSettings(nodeGiven(host, given), report.held),
+            agent: false,
+            server: serverUrl(String(listOf(nodeIp)[0]), first.report.apiPort),
+          };
     const decided = { podCidr, serviceCidr, wireguard, ingress, kubernetesVersion: version };
     const settings = completeSettings('k3s', { ...base, ...decided }, report.facts);
     const upgradeFrom = asked && installed && installed !== asked ? installed : undefined;
@@ -91,6 +99,7 @@ function asOneHost(first: InspectedHost, reached: InspectedHost[]): HostFacts {
 const FOR_EVERY_HOST = [
   ...Object.keys(DOWNLOAD_SETTINGS),
   'dataDir',
+  'autoRenew',
   'skipCheck',
   'online',
   'timeout',
@@ -104,6 +113,8 @@ const FOR_SERVERS = ['publicAddress', 'distroConfig'];
 const FOR_NO_HOST = [
   ...Object.keys(FLEET_SETTINGS),
   'dryRun',
+  'exitCode',
+  'quiet',
   'config',
   'logFile',
   'verbose',
@@ -224,7 +235,7 @@ function clocks({ hosts, primary }: FleetPlan): Finding[] {
 }
 
 function capacity({ hosts }: Fleet, { settings: { podCidr } }: PlannedHost): Finding[] {
-  const room = 2 ** (NODE_PREFIX - Number(podCidr?.split('/')[1]));
+  const room = 2 ** (NODE_PREFIX - Number(inFamily(podCidr, 'IPv4')?.split('/')[1]));
   if (!(hosts.length > room)) return [];
   const message = `The pod range ${podCidr} has room for ${room} nodes, and the fleet has ${hosts.length}.`;
   const prefix = NODE_PREFIX - Math.ceil(Math.log2(hosts.length));

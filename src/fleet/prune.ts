@@ -1,5 +1,6 @@
 import { join } from 'node:path';
-import { etcdMembers, quorumOf } from '../distros/k3s/join/membership.ts';
+import { quorumWithout } from '../distros/k3s/join/membership.ts';
+import { ETCD_DIRECTORY, STOP_ONCE_REMOVED } from '../distros/k3s/leave.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { isWaived } from '../engine/findings.ts';
@@ -15,14 +16,6 @@ import type { MissedHost } from './run.ts';
 
 const PRUNE_CHECK = 'fleet.prune-host';
 
-/**
- * A member that etcd has removed leaves a tombstone in its directory, and its service starts it again after 5 s.
- * k3s then joins anew, or founds a cluster of its own. This stops it first, and outlives a run that is killed.
- */
-const STOP_ONCE_REMOVED = `[ -d "$1" ] || { echo "$1 is not there" >&2; exit 1; }
-nohup timeout 3600 sh -c 'until [ -e "$1/tombstone" ]; do [ -d "$1" ] || exit; sleep 1; done
-if [ -e /sbin/openrc-run ]; then rc-service k3s stop; else systemctl stop k3s; fi' sh "$1" </dev/null >/dev/null 2>&1 &`;
-
 export async function prune(shared: FleetApplyContext, record: FleetRecord): Promise<void> {
   const { run } = shared;
   const dropped = droppedHosts(shared, record);
@@ -30,9 +23,10 @@ export async function prune(shared: FleetApplyContext, record: FleetRecord): Pro
   const { warn } = run.caller;
   const names = listed(dropped.map(([name]) => name));
   const unknown = listed(unknownMissed(shared.missed, record));
-  if (unknown) return warn(`Nothing is pruned while ${unknown} cannot be reached: that may be ${names}, misspelt.`);
+  if (unknown)
+    return warn('fleet.prune', `Nothing is pruned while ${unknown} cannot be reached: that may be ${names}, misspelt.`);
   if (!run.settings.prune) {
-    return warn(`No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
+    return warn('fleet.prune', `No longer in the file, and left in the cluster: ${names}. --prune removes them.`);
   }
   for (const [name, { ssh }] of dropped) await run.attempt(hostId(ssh), pruneStep(shared, name, record));
 }
@@ -64,17 +58,6 @@ function droppedHosts({ run, plan, nodes }: FleetApplyContext, record: FleetReco
 export function unknownMissed(missed: MissedHost[], record: FleetRecord): string[] {
   const recorded = new Set([...record.values()].map(({ ssh }) => hostId(ssh)));
   return missed.map(({ host }) => host.id).filter((id) => !recorded.has(id));
-}
-
-/** Whether etcd can lose this member, and whether it can do without it even before it is told so. */
-export function quorumWithout(name: string, nodes: Node[], down: Set<string>): 'lost' | 'once-removed' | 'kept' {
-  const members = etcdMembers(nodes);
-  if (!members.some(({ metadata }) => metadata.name === name)) return 'kept';
-  const others = members.filter(
-    (node) => node.metadata.name !== name && !down.has(node.metadata.name) && isTrue(node, 'Ready'),
-  );
-  if (others.length >= quorumOf(members.length)) return 'kept';
-  return others.length >= quorumOf(members.length - 1) ? 'once-removed' : 'lost';
 }
 
 /** The host's volumes stay on it. */
@@ -132,10 +115,12 @@ async function reachDropped(
   // It gets no proxy variables, which may hold a password.
   const remote = run.connect(target, {}, (address) => vouchForNode(run.caller, { name, node, login, address }));
   try {
+    await run.lock.take(remote.ssh, run.caller.signal, 'worker');
     await remote.stage(run.payloads, {}, activity);
   } catch (error) {
     if (isTrue(node, 'Ready') || !codeOf(error)?.startsWith('ssh-')) throw error;
     activity.warn(
+      'fleet.prune',
       `${hostId(ssh)} cannot be reached as root, so k3s stays on it. If it comes back, run \`slipway uninstall --uninstall-k3s\` there.`,
     );
     return undefined;
@@ -143,9 +128,9 @@ async function reachDropped(
   // Its address may have gone to another machine since.
   const { cluster, held } = await remote.inspect({}, activity);
   const own = plan.primary.report.cluster;
-  const etcd = join(resolveSettings({}, held).dataDir, 'server/db/etcd');
+  const etcd = join(resolveSettings({}, held).dataDir, ETCD_DIRECTORY);
   if (held.nodeName === name && (!cluster || cluster === own)) return { remote, etcd };
-  if (cluster) activity.warn(`${hostId(ssh)} is no longer the node ${name}, and is left alone.`);
+  if (cluster) activity.warn('fleet.prune', `${hostId(ssh)} is no longer the node ${name}, and is left alone.`);
   return undefined;
 }
 

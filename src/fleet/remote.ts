@@ -1,6 +1,6 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
-import { basename, join, relative } from 'node:path';
+import { basename, dirname, join, relative } from 'node:path';
 import { PassThrough } from 'node:stream';
 import pRetry from 'p-retry';
 import { cachePath } from '../download/cache.ts';
@@ -20,8 +20,11 @@ import type { Probes } from '../preflight/check.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
 
+/** Where the program goes on a host whose /usr is read-only, as k3s does. */
+const OTHER_COMMAND = '/opt/bin/slipway';
+const READ_ONLY_SCRIPT = '[ ! -d /usr/local/bin ] || [ -w /usr/local/bin ] || echo read-only';
 /** Where things wait until the host is to be changed. Beside the program, since temporary folders may be noexec. */
-const STAGE = '/usr/local/bin/.slipway-fleet';
+const stageFor = (command: string): string => join(dirname(command), '.slipway-fleet');
 const FILES = `${ROOT_STATE}/fleet`;
 /** Settings that name files on this machine, which a host needs copies of. */
 const FILE_SETTINGS = ['caFile', 'distroConfig', 'componentValues', 'bundle'];
@@ -31,7 +34,7 @@ const PROGRESS_EVERY_MS = 200;
 
 /** Its arguments are the path, the digest, the mode and the program that unpacks. Only a verified file gets its name. */
 const RECEIVE = `draft=$1.part.$$; trap 'rm -f "$draft"' EXIT; trap 'exit 1' HUP INT TERM PIPE
-(umask 022; mkdir -p "\${1%/*}"); umask 077
+mkdir -p "\${1%/*}"; umask 077
 $4 >"$draft"
 [ "$(sha256sum <"$draft" | cut -c1-64)" = "$2" ] || { echo "$1 arrived damaged" >&2; exit 1; }
 chmod "$3" "$draft"; mv -f "$draft" "$1"`;
@@ -50,10 +53,12 @@ SLIPWAY_PROGRESS=json "$program" --handoff "$file" "$@" </dev/null 3<&- & pid=$!
 wait "$pid"; status=$?; kill "$watcher" 2>/dev/null; rm -f "$file"; exit "$status"`;
 
 /** Another program of the same name is not ours to replace. */
-const ACTIVATE = `if [ -e ${STAGE}/slipway ] && [ -e ${SYSTEM_COMMAND} ] && ! grep -q ${OWN_MARK} ${SYSTEM_COMMAND}; then
-  echo '${SYSTEM_COMMAND} is some other program: move it away' >&2; exit 1
+const activation = (
+  command: string,
+): string => `if [ -e ${stageFor(command)}/slipway ] && [ -e ${command} ] && ! grep -q ${OWN_MARK} ${command}; then
+  echo '${command} is some other program: move it away' >&2; exit 1
 fi
-umask 022; while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; ${removeCommand(STAGE, 'reserved').join(' ')}`;
+while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; ${removeCommand(stageFor(command), 'reserved').join(' ')}`;
 
 /** What a command printed with --json. */
 export interface RemoteResult {
@@ -74,15 +79,25 @@ export interface HostInspection {
   hasK3s: boolean;
   /** The hash of the CA of the cluster that it belongs to, if it belongs to one. */
   cluster?: string;
+  /** A k3s whose certificates have expired counts as stopped, since it too has to be started. */
   running: boolean;
+  /** Its certificates have expired, so a worker needs a token again. */
+  expired?: boolean;
   /** Whether an uninstall has kept data there for the next install. */
   hasKept: boolean;
+  /** Those that the user's own k3s configuration gives a new node there. */
+  taints?: string[];
+  /** The port of a server's API, by that configuration. */
+  apiPort?: number;
+  /** The address of the repository to which it has backups scheduled. */
+  backsUpTo?: string;
 }
 
 /** Slipway on another host, as root. Until `activate`, the host has gained nothing but a folder that `close` removes. */
 export class RemoteSlipway {
   /** How far its clock is ahead of this machine's. */
   clockAheadMs = 0;
+  private command = SYSTEM_COMMAND;
   /** Where each file is to go on the host, by its path here. */
   private readonly homes = new Map<string, string>();
   /** Where a file waits, by where it is to go. */
@@ -99,25 +114,26 @@ export class RemoteSlipway {
 
   /** Sends the program, and the files that the settings name, unless the host has them already. */
   async stage(payloads: Payloads, given: Overrides, activity: Activity): Promise<void> {
-    for (const [key, paths] of fileSettings(given)) {
-      for (const [index, path] of [paths].flat().entries()) {
-        this.homes.set(path, `${FILES}/${key}-${index}-${basename(path).replace(/[^\w.-]/g, '_')}`);
-      }
-    }
-    const stageOf = (home: string): string => `${STAGE}/${basename(home)}`;
+    withFiles(given, (path, label) => {
+      this.homes.set(path, `${FILES}/${label}-${basename(path).replace(/[^\w.-]/g, '_')}`);
+      return path;
+    });
+    const stageOf = (home: string): string => join(stageFor(this.command), basename(home));
     const places = [SYSTEM_COMMAND, ...this.homes.values()].flatMap((home) => [home, stageOf(home)]);
-    const look = `${PLATFORM_SCRIPT}; ${DIGESTS_SCRIPT}; echo "time $(date +%s)"`;
+    places.push(OTHER_COMMAND);
+    const look = `${PLATFORM_SCRIPT}; ${READ_ONLY_SCRIPT}; ${DIGESTS_SCRIPT}; echo "time $(date +%s)"`;
     const seen = await this.ssh.run(['sh', '-c', look, 'sh', ...places], { asRoot: true, signal: activity.signal });
     this.clockAheadMs = Number(/^time (\d+)/m.exec(seen)?.[1]) * 1000 - Date.now();
+    if (/^read-only$/m.test(seen)) this.command = OTHER_COMMAND;
 
     const there = digestsIn(seen);
-    const wanted: [string, Payload][] = [[SYSTEM_COMMAND, await payloads.program(platformOf(seen), activity)]];
+    const wanted: [string, Payload][] = [[this.command, await payloads.program(platformOf(seen), activity)]];
     for (const [path, home] of this.homes) wanted.push([home, await payloads.file(path)]);
     for (const [home, payload] of wanted) {
       if (there.get(home) === payload.sha256) continue;
       this.staged.set(home, stageOf(home));
       if (there.get(stageOf(home)) === payload.sha256) continue;
-      await this.send(payload, stageOf(home), home === SYSTEM_COMMAND ? '755' : '600', activity);
+      await this.send(payload, stageOf(home), home === this.command ? '755' : '600', activity);
     }
   }
 
@@ -133,7 +149,7 @@ export class RemoteSlipway {
   async activate(signal: AbortSignal): Promise<void> {
     if (!this.hasStagedFiles) return;
     const moves = [...this.staged].flatMap(([home, staged]) => [staged, home]);
-    await this.ssh.run(['sh', '-ec', ACTIVATE, 'sh', ...moves], { asRoot: true, signal });
+    await this.ssh.run(['sh', '-ec', activation(this.command), 'sh', ...moves], { asRoot: true, signal });
     this.staged.clear();
   }
 
@@ -146,14 +162,14 @@ export class RemoteSlipway {
     for (const [path, payload] of entries) {
       if (digests.get(path) !== payload.sha256) await this.send(payload, path, '644', activity);
     }
-    const admit = 'umask 022; while [ $# -gt 0 ]; do echo "$2" >"$1.sha256"; shift 2; done';
+    const admit = 'while [ $# -gt 0 ]; do echo "$2" >"$1.sha256"; shift 2; done';
     const pairs = [...entries].flatMap(([path, { sha256 }]) => [path, sha256]);
     await this.ssh.run(['sh', '-ec', admit, 'sh', ...pairs], options);
   }
 
   /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
-  call(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
-    return pRetry(() => this.callOnce(command, given, activity), {
+  call(command: string[], given: Overrides, activity: Activity, variables = {}): Promise<RemoteResult> {
+    return pRetry(() => this.callOnce(command, given, activity, variables), {
       ...WHILE_BUSY,
       signal: activity.signal,
       shouldRetry({ error }) {
@@ -179,7 +195,7 @@ export class RemoteSlipway {
   async close(): Promise<void> {
     if (!this.hasStagedFiles) return;
     await this.ssh
-      .exec(removeCommand(STAGE, 'reserved'), { asRoot: true, signal: withTimeout(CLEAN_UP_MS) })
+      .exec(removeCommand(stageFor(this.command), 'reserved'), { asRoot: true, signal: withTimeout(CLEAN_UP_MS) })
       .catch(() => {});
   }
 
@@ -199,32 +215,33 @@ export class RemoteSlipway {
     }
   }
 
-  private async callOnce(command: string[], given: Overrides, activity: Activity): Promise<RemoteResult> {
+  private async callOnce(
+    command: string[],
+    given: Overrides,
+    activity: Activity,
+    variables: object,
+  ): Promise<RemoteResult> {
     const { signal, progress, warn } = activity;
     const now = (home: string): string => this.staged.get(home) ?? home;
     const copyOf = (path: string): string => now(this.homes.get(path) ?? path);
-    const files = fileSettings(given).map(([key, paths]) => [
-      key,
-      Array.isArray(paths) ? paths.map(copyOf) : copyOf(paths),
-    ]);
-    const overrides = { ...given, ...Object.fromEntries(files), json: true };
+    const overrides = { ...withFiles(given, copyOf), json: true };
     const input = new PassThrough();
-    input.write(`${JSON.stringify({ overrides, environment: this.environment })}\n`);
+    input.write(`${JSON.stringify({ overrides, environment: { ...this.environment, ...variables } })}\n`);
     const otherLines: string[] = [];
     const onLine = (line: string): void => {
       const event = parseJson<RunEvent | null>(line);
       if (!event?.type) otherLines.push(line);
-      else if (event.type === 'warning') warn(`${this.ssh.target.host}: ${event.text}`);
+      else if (event.type === 'warning') warn(event.id, `${this.ssh.target.host}: ${event.text}`);
       else if (event.type === 'start') progress(event.title);
       else if (event.type === 'progress') progress(event.text, event.transfer);
     };
-    const argv = ['sh', '-c', CALL, 'sh', now(SYSTEM_COMMAND), ...command];
+    const argv = ['sh', '-c', CALL, 'sh', now(this.command), ...command];
     const { code, stdout } = await this.ssh
       .exec(argv, { asRoot: true, input, signal, onLine })
       .finally(() => input.end());
 
-    // A login script may print ahead of the document.
-    const answer = parseJson<RemoteResult>(stdout.slice(stdout.search(/^\{$/m)));
+    // A job that the login left in the background may print while the command runs.
+    const answer = parseJson<RemoteResult>(/\{\n {2}"ok".*\n\}/s.exec(stdout)?.[0] ?? '');
     if (answer && !answer.error) return answer;
     if (!answer?.error) {
       throw new SlipwayError('fleet-no-answer', `Slipway there ended with exit code ${code}, and gave no result.`, {
@@ -244,8 +261,13 @@ function digestsIn(output: string): Map<string, string> {
   return new Map([...output.matchAll(/^digest (\w{64}) (.+)$/gm)].map(([, digest = '', path = '']) => [path, digest]));
 }
 
-function fileSettings(given: Overrides): [string, string | string[]][] {
-  return Object.entries(given).flatMap(([key, value]) =>
-    FILE_SETTINGS.includes(key) && value ? [[key, value as string]] : [],
-  );
+/** The settings with the path of each file replaced. It is absolute, and may follow a name, as in `loki=/values.yaml`. */
+function withFiles(given: Overrides, replace: (path: string, label: string) => string): Overrides {
+  const replaced = Object.entries(given).map(([key, value]) => {
+    if (!FILE_SETTINGS.includes(key) || !value) return [key, value];
+    const one = (text: unknown, index = 0): string =>
+      String(text).replace(/\/.*/s, (path) => replace(path, `${key}-${index}`));
+    return [key, Array.isArray(value) ? value.map(one) : one(value)];
+  });
+  return Object.fromEntries(replaced);
 }

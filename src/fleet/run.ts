@@ -1,22 +1,28 @@
+import { randomUUID } from 'node:crypto';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { withTimeout } from '../engine/async.ts';
 import { type Caller, withOverrides } from '../engine/caller.ts';
-import { EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
+import { codeOf, EXIT, SlipwayError, toSlipwayError } from '../engine/errors.ts';
 import { describeRun } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
 import type { Step } from '../engine/plan.ts';
 import type { RunResult } from '../engine/runner.ts';
 import { openSsh, type Ssh, type SshTarget, type Vouch } from '../host/ssh.ts';
+import type { Node } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
+import { Control } from './control.ts';
 import type { Fleet, FleetHost } from './file.ts';
+import { takeLease } from './lease.ts';
 import { FleetLock } from './lock.ts';
+import { HOLDER_VARIABLE } from './lock-on-host.ts';
 import { type BundledProgram, Payloads } from './payloads.ts';
 import { type HostInspection, RemoteSlipway } from './remote.ts';
 
 /** A host's own steps have their deadlines, so this one is only for a host that has gone silent. */
 const HOST_STEP_MS = 6 * 3_600_000;
 const INSPECT_WITHIN_MS = 300_000;
+const NODES_WITHIN_MS = 30_000;
 const CLOSE_WITHIN_MS = 15_000;
 const FAILURES_SHOWN = 20;
 
@@ -45,6 +51,7 @@ export class FleetRun {
   private readonly limit: LimitFunction;
   private readonly ssh: Ssh;
   private readonly remotes: RemoteSlipway[] = [];
+  private giveUpLease?: () => Promise<unknown>;
   private runPlan?: (step: Step) => Promise<RunResult>;
 
   constructor(
@@ -53,7 +60,8 @@ export class FleetRun {
     readonly fleet: Fleet,
     bundled?: BundledProgram,
   ) {
-    this.lock = new FleetLock(describeRun(command));
+    // Two containers can have the same host name and process ID.
+    this.lock = new FleetLock(`${describeRun(command)}, run ${randomUUID().slice(0, 8)}`);
     const signal = AbortSignal.any([caller.signal, this.lock.lost]);
     this.caller = { ...withOverrides(caller, { ...fleet.given, ...caller.overrides }), signal };
     // --timeout is for the steps on each host, not for all that a host does.
@@ -69,7 +77,10 @@ export class FleetRun {
   }
 
   connect(target: SshTarget, environment: Fleet['environment'], vouch?: Vouch): RemoteSlipway {
-    const remote = new RemoteSlipway(this.ssh.host(target, vouch), environment);
+    const remote = new RemoteSlipway(this.ssh.host(target, vouch), {
+      ...environment,
+      [HOLDER_VARIABLE]: this.lock.holder,
+    });
     this.remotes.push(remote);
     return remote;
   }
@@ -95,9 +106,13 @@ export class FleetRun {
     const connected = hosts.map((host) => ({ host, remote: this.connect(host.ssh, environment) }));
 
     // A dry run takes it too, since it stages its files where another run's are.
-    await this.limit.map(connected, async ({ host, remote }) => {
-      if (host.role === 'server') await this.lock.take(remote.ssh, signal).catch((error) => miss(host, error));
-    });
+    await this.limit.map(connected, ({ host, remote }) =>
+      this.lock.take(remote.ssh, signal, host.role).catch((error) => {
+        // The other run may be waiting for the hosts that we hold.
+        if (codeOf(error) === 'already-running') this.lock.release();
+        miss(host, error);
+      }),
+    );
     requireOnlyHostsFailed();
     const reached = await this.limit.map(connected, ({ host, remote }) =>
       missed.has(host) ? undefined : this.inspectHost(host, remote, givenFor(host)).catch((error) => miss(host, error)),
@@ -117,6 +132,21 @@ export class FleetRun {
     const activity = { signal: withTimeout(INSPECT_WITHIN_MS, signal), warn, progress };
     const report = await remote.inspect({ ...given, token: undefined }, activity);
     return { host, remote, report, clockAheadMs: remote.clockAheadMs };
+  }
+
+  /** Extends the lock to the cluster, and returns its nodes: none, unless the API of that server answers. */
+  async lockCluster(server: InspectedHost, reached: InspectedHost[]): Promise<Map<string, Node>> {
+    const { signal } = this.caller;
+    const { report, remote, clockAheadMs } = server;
+    if (!report.running || report.facts.k3sRole !== 'server') return new Map();
+    const control = new Control(remote.ssh);
+    const nodes = await control.nodes(withTimeout(NODES_WITHIN_MS, signal)).catch(() => signal.throwIfAborted());
+    if (!nodes) return new Map();
+    const locked = reached.map(({ report }) => report.held.nodeName ?? report.facts.hostname.toLowerCase());
+    const { lock, settings } = this;
+    const options = { control, lock, nodes: [...nodes.values()], locked, clockAheadMs, dryRun: settings.dryRun };
+    this.giveUpLease = await takeLease(options, signal);
+    return nodes;
   }
 
   /** Lets `attempt` run steps, once the checks and the user allow it. The missed hosts count as failed. */
@@ -173,6 +203,7 @@ export class FleetRun {
   }
 
   async close(): Promise<void> {
+    await this.giveUpLease?.();
     // Without the lock, what is staged may be another run's.
     if (await this.lock.isHeld(withTimeout(CLOSE_WITHIN_MS)))
       await this.limit.map(this.remotes, (remote) => remote.close());

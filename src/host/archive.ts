@@ -18,9 +18,10 @@ import { codeOf, messageOf, SlipwayError, usageError } from '../engine/errors.ts
 import { isPathName } from '../engine/stored.ts';
 import { timeStamp } from '../engine/values.ts';
 import { memoryCheck, memoryToParse, workingDirectory } from '../settings/input.ts';
+import { PIPE, REMOTE_PLACE } from '../settings/parsers.ts';
 import type { Settings } from '../settings/table.ts';
 import type { User } from './facts/types.ts';
-import { removeFile } from './files.ts';
+import { notePartial, partialOf, removePartial } from './partial.ts';
 import { userBehindRoot } from './user.ts';
 import { UsersFile } from './users-files.ts';
 import { badOutput, requireWritable } from './writable.ts';
@@ -75,14 +76,6 @@ export async function listMembers(members: Member[], signal: AbortSignal): Promi
   return listed;
 }
 
-const partialOf = (path: string): string => `${path}.partial`;
-
-/** Removes what a killed `writeArchive` left. */
-export async function removePartial(path: string, owner?: User): Promise<void> {
-  const theirs = owner && UsersFile.at(partialOf(path), owner);
-  return theirs ? theirs.unlink() : removeFile(partialOf(path));
-}
-
 interface Writing {
   signal: AbortSignal;
   /** The user for whom root writes it. Where they can change the path, it is written as them. */
@@ -103,6 +96,7 @@ export async function writeArchive(
     pipeline(blocksOf(members), createGzip({ level }), output, { signal });
   await removePartial(path, owner);
   const theirs = owner && UsersFile.at(partial, owner);
+  const dropNote = notePartial(path, owner);
   try {
     await (theirs?.create(fill) ?? fill(createWriteStream(partial, { flags: 'wx', mode: 0o600, flush: true })));
     await check?.(partial);
@@ -111,6 +105,7 @@ export async function writeArchive(
     await rename(partial, path);
   } finally {
     await removePartial(path, owner);
+    dropNote();
   }
 }
 
@@ -254,9 +249,18 @@ async function* blocksOf(members: Member[]): AsyncGenerator<Buffer> {
 
 /** Where an archive goes, and whose it is: under sudo, the user's who asked for it. It creates nothing. */
 export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: User }> {
+  if (output === PIPE) throw badOutput('Only a backup can go to standard output.', 'Give a file to --output.');
+  if (output && REMOTE_PLACE.test(output)) {
+    const repository =
+      'To back up to another machine, give --repository s3:https://HOST/BUCKET or --repository sftp:USER@HOST:/PATH, or pipe `--output -` to a program.';
+    throw badOutput(
+      `--output takes a path on this host, but it is ${output}.`,
+      what === 'backup' ? repository : undefined,
+    );
+  }
   const given = output ?? workingDirectory();
   const found = (path: string): Promise<Stats | undefined> => stat(path).catch(() => undefined);
-  const isDirectory = !output || (await found(given))?.isDirectory();
+  const isDirectory = !output || output.endsWith('/') || (await found(given))?.isDirectory();
   const path = isDirectory ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
   const owner = userBehindRoot();
   // That command becomes root only after this, where it can, and root then asks again.

@@ -56,7 +56,7 @@ export function emptyingContainer(path: string, evidence: Evidence, image: strin
 }
 
 /** Removes the scratch directories that killed runs of this user have left, since some hold credentials. */
-export async function removeDeadScratch(): Promise<void> {
+export async function removeDeadScratch(first?: (scratch: string) => Promise<void>): Promise<void> {
   for (const parent of new Set([tmpdir(), '/tmp', cacheFolder()])) {
     for (const name of await readdir(parent).catch(() => [])) {
       const [, prefix, pid] = /^(.+)-of-(\d+)-\w{6}$/.exec(name) ?? [];
@@ -64,8 +64,9 @@ export async function removeDeadScratch(): Promise<void> {
       const path = join(parent, name);
       if (!isOurs || scratchInUse.has(path) || isAlive(Number(pid))) continue;
       const status = await lstat(path).catch(() => undefined);
-      if (status?.isDirectory() && status.uid === process.getuid?.())
-        await removeTree(path, { recorded: [path] }).catch(() => {});
+      if (!status?.isDirectory() || status.uid !== process.getuid?.()) continue;
+      await first?.(path).catch(() => {});
+      await removeTree(path, { recorded: [path] }).catch(() => {});
     }
   }
 }

@@ -13,10 +13,38 @@ export function withhold(names: readonly string[]): void {
   for (const name of names) secretVariables.add(name);
 }
 
+const cloudNames = new Set<string>();
+
+/** The same, but a kubeconfig's credential plugin still gets these. That of EKS, for one, signs in with them. */
+export function withholdCloudVariables(names: readonly string[]): void {
+  withhold(names);
+  for (const name of names) cloudNames.add(name);
+}
+
+export function cloudVariables(): Record<string, string> {
+  return Object.fromEntries([...cloudNames].flatMap((name) => (process.env[name] ? [[name, process.env[name]]] : [])));
+}
+
+/** Brings their names across sudo. */
+export const IGNORED_K3S_VARIABLES = 'SLIPWAY_IGNORED_K3S_VARIABLES';
+
+/** The variables of k3s and of its script that were set for this run, and are none of Slipway's settings. */
+export function ignoredK3sVariables(): string[] {
+  const names = Object.keys(process.env).filter((name) => process.env[name]);
+  return [...new Set([...names, ...(process.env[IGNORED_K3S_VARIABLES]?.split(',') ?? [])])]
+    .filter((name) => /^(INSTALL_)?K3S_\w+$/.test(name) && !plainVariables.has(name) && !secretVariables.has(name))
+    .sort();
+}
+
 /** A SLIPWAY_ variable that is not a plain setting may be the secret input of an app that this run has not loaded. */
-export function withheldVariables(): string[] {
+function withheldVariables(): string[] {
+  const ignored = ignoredK3sVariables();
   return Object.keys(process.env).filter(
-    (name) => secretVariables.has(name) || (name.startsWith('SLIPWAY_') && !plainVariables.has(name)),
+    (name) =>
+      secretVariables.has(name) ||
+      ignored.includes(name) ||
+      name.startsWith('RESTIC_') ||
+      (name.startsWith('SLIPWAY_') && !plainVariables.has(name)),
   );
 }
 

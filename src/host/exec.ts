@@ -129,7 +129,7 @@ export function which(program: string): string | undefined {
   return Bun.which(program, { PATH: `${process.env.PATH}:/usr/local/sbin:/usr/sbin:/sbin` }) ?? undefined;
 }
 
-function signalGroup(pid: number | undefined, name: NodeJS.Signals): void {
+export function signalGroup(pid: number | undefined, name: NodeJS.Signals): void {
   try {
     if (pid) process.kill(-pid, name);
   } catch {
@@ -147,7 +147,7 @@ let reaper: Writable | undefined;
  * Has a child's process group ended if Slipway is killed first, so that no orphan works on beside the next run.
  * Returns the function to call when the child has ended.
  */
-function endWithUs(group: number): () => void {
+export function endWithUs(group: number): () => void {
   reaper ??= startReaper();
   const tell = (): void => void reaper?.write(`${[...groups].join(' ')}\n`);
   groups.add(group);

@@ -1,6 +1,21 @@
-import { chmod, copyFile, lstat, mkdir, open, readdir, readFile, realpath, rename, rm, rmdir } from 'node:fs/promises';
+import {
+  chmod,
+  copyFile,
+  lstat,
+  mkdir,
+  open,
+  readdir,
+  readFile,
+  readlink,
+  realpath,
+  rename,
+  rm,
+  rmdir,
+  stat,
+  writeFile,
+} from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { basename, dirname, join } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import { makeScratch } from './delete.ts';
 
@@ -87,6 +102,23 @@ export async function placeFile(path: string, write: (draft: string) => Promise<
   await rename(draftOf(path), path);
 }
 
+/** For the system's directories, where the numbered draft of a killed `writeAtomically` could be a user's own copy. */
+export async function placeText(path: string, text: string, mode: number): Promise<void> {
+  await makeFolder(dirname(path));
+  await placeFile(path, (draft) => writeNew(draft, text, mode));
+}
+
+/** With exactly that mode, whatever the umask. */
+export async function writeNew(path: string, text: string, mode: number): Promise<void> {
+  await writeFile(path, text, { flag: 'wx', mode });
+  await chmod(path, mode);
+}
+
+export async function removeWithDraft(path: string): Promise<void> {
+  await removeFile(draftOf(path));
+  await removeFile(path);
+}
+
 /** Writes a file, or the names in a directory, to the disk. */
 export async function syncPath(path: string): Promise<void> {
   const file = await open(path);
@@ -97,6 +129,22 @@ export async function syncPath(path: string): Promise<void> {
 export async function resolveLinks(path: string): Promise<string> {
   const real = await realpath(path).catch(() => undefined);
   return real ?? (dirname(path) === path ? path : join(await resolveLinks(dirname(path)), basename(path)));
+}
+
+/** As `resolveLinks`, but a link that leads to no file yet is followed too. */
+export async function linkTarget(path: string): Promise<string> {
+  const real = await resolveLinks(path);
+  const next = (await ifPresent(stat(real))) ? undefined : await readlink(real).catch(() => undefined);
+  return next ? linkTarget(resolve(dirname(real), next)) : real;
+}
+
+/** Whether two paths are one file, by whatever link or mount. */
+export async function isSameFile(one: string, other: string): Promise<boolean> {
+  const identity = async (path: string): Promise<string> => {
+    const status = await stat(path, { bigint: true }).catch(() => undefined);
+    return status ? `${status.dev}:${status.ino}` : linkTarget(path).catch(() => path);
+  };
+  return (await identity(one)) === (await identity(other));
 }
 
 /** Whether a path is, or holds, anything but directories, such as the kubelet and k3s's SELinux package make. */

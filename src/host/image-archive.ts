@@ -19,15 +19,15 @@ export interface Archive {
 }
 
 /** The named images in an archive of `docker save`, or in an OCI one. */
-export async function readImageArchive(file: string): Promise<Archive> {
+export async function readImageArchive(file: string, what = file): Promise<Archive> {
   const images = await smallFilesIn(file)
     .then(imagesAmong)
     .catch((error) => {
       const why = codeOf(error) === 'ENOENT' ? 'it does not exist' : messageOf(error);
-      throw usageError('image-archive-invalid', `Cannot read ${file} as an image archive: ${why}.`, HOW_TO_SAVE);
+      throw usageError('image-archive-invalid', `Cannot read ${what} as an image archive: ${why}.`, HOW_TO_SAVE);
     });
   if (images.length > 0) return { file, images };
-  throw usageError('image-archive-invalid', `No image in ${file} has a name, so no pod could use it.`, HOW_TO_SAVE);
+  throw usageError('image-archive-invalid', `No image in ${what} has a name, so no pod could use it.`, HOW_TO_SAVE);
 }
 
 async function smallFilesIn(file: string): Promise<Map<string, Buffer[]>> {

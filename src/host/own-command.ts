@@ -1,6 +1,8 @@
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { Step } from '../engine/plan.ts';
 import { exec } from './exec.ts';
+import { isReadOnly } from './facts/directories.ts';
+import { thisMachine } from './facts/machine.ts';
 import type { User } from './facts/types.ts';
 import { placeProgram } from './files.ts';
 import { isRoot } from './paths.ts';
@@ -18,6 +20,7 @@ export function installCommandStep(user: User): Step | undefined {
     title: `Put Slipway in ${SYSTEM_COMMAND}`,
     async inspect({ signal }) {
       if ((await exec(['cmp', '-s', process.execPath, SYSTEM_COMMAND], { signal })).code === 0) return 'done';
+      if (isReadOnly(thisMachine(), dirname(SYSTEM_COMMAND))) return { skip: 'that directory is read-only' };
       // grep gives 1 only for a file that is there without it.
       const { code } = await exec(['grep', '-qs', OWN_MARK, SYSTEM_COMMAND], { signal });
       return code === 1 ? { skip: 'another program has that name' } : 'needed';

@@ -1,5 +1,8 @@
 import { exec } from './exec.ts';
 
+/** A timer's service names itself in this, since nobody is there to run the command again. */
+export const TIMER_VARIABLE = 'SLIPWAY_TIMER';
+
 /** What systemd says of a unit, with times in UTC. A property that it does not give is left out. */
 export async function unitProperties(
   unit: string,

@@ -32,13 +32,24 @@ export function invokingUser(): User {
   };
 }
 
+/** For a run with nobody behind it: the first user who owns a part of the path, or else root. */
+export function userOwning(path: string): User | undefined {
+  let reached = '/';
+  for (const part of resolve(path).split('/')) {
+    reached = join(reached, part);
+    const uid = lstatSync(reached, { throwIfNoEntry: false })?.uid;
+    if (uid) return lookUp(String(uid));
+  }
+  return lookUp('0');
+}
+
 /** Asks the system, since a directory service's users are not in /etc/passwd. */
 function lookUp(name: string): User | undefined {
   const onMac = process.platform === 'darwin';
   const [program, ...args] = onMac ? (['id', '-P', name] as const) : (['getent', 'passwd', name] as const);
   const fields = ask(program, args).split(':');
   const home = fields.at(-2);
-  return home ? { name, uid: Number(fields[2]), gid: Number(fields[3]), home } : undefined;
+  return home ? { name: fields[0] ?? name, uid: Number(fields[2]), gid: Number(fields[3]), home } : undefined;
 }
 
 function ask(program: string, args: string[]): string {
@@ -105,7 +116,9 @@ export function becomeUser(request: string, argv: string[]): void {
 /** The arguments of `spawn` for a script that runs as a user. */
 export function usersScript(user: User, script: string, paths: string[]): [string, string[], SpawnSyncOptions] {
   const variables = { PATH: process.env.PATH ?? '', LC_ALL: 'C' };
-  const { command, args, env } = asUser(user, ['/bin/sh', '-ec', `umask 077; ${script}`, 'sh', ...paths], variables);
+  const words = ['-ec', `umask 077; ${script}`, 'sh', ...paths];
+  if (user.uid === process.getuid?.()) return ['/bin/sh', words, { env: variables, cwd: '/' }];
+  const { command, args, env } = asUser(user, ['/bin/sh', ...words], variables);
   return [command, args, { env, cwd: '/' }];
 }
 

@@ -1,6 +1,6 @@
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { realpath } from 'node:fs/promises';
+import { realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
@@ -8,13 +8,20 @@ import { SlipwayError } from '../engine/errors.ts';
 import { LIMITS } from '../settings/input.ts';
 import { shellQuote } from './exec.ts';
 import type { User } from './facts/types.ts';
-import { draftOf, readText, writeAtomically } from './files.ts';
+import { draftOf, ifPresent, linkTarget, readText, writeAtomically } from './files.ts';
 import { canChange, userBehindRoot, usersScript } from './user.ts';
 
 export const NOT_THE_USERS = 'file-not-the-users';
 const TIMEOUT_MS = 30_000;
 
 const REPLACE = `mkdir -p "\${1%/*}"; rm -f "$2"; trap 'rm -f "$2"' EXIT; cat >"$2"; sync "$2"; mv -f "$2" "$1"`;
+/** A rename would part a file from its hard links, and fails on a mount, so those are written in place. */
+const EDIT = `rm -f "$2"; trap 'rm -f "$2"' EXIT; cat >"$2"; sync "$2"
+  [ "$3" = 1 ] && chown "$4" "$2" 2>/dev/null && chmod "$5" "$2" && mv -f "$2" "$1" 2>/dev/null || cat "$2" >"$1"`;
+const MAY_EDIT = `no() { echo "$(id -un) may not write to $1." >&2; exit 1; }
+  [ ! -e "$1" ] || { [ -f "$1" ] && { [ -O "$1" ] || [ -w "$1" ]; }; } || no "$1"
+  directory=$(dirname "$1"); while [ ! -e "$directory" ]; do directory=$(dirname "$directory"); done
+  [ -w "$directory" ] && [ -x "$directory" ] || no "$directory"`;
 
 /**
  * One file, reached with a user's permissions in place of root's.
@@ -42,6 +49,19 @@ export class UsersFile {
   async write(content: string | Buffer): Promise<void> {
     const path = await realpath(this.path).catch(() => this.path);
     this.shell(REPLACE, [path, draftOf(path)], content);
+  }
+
+  /** Gives it a new text, and keeps its links, its owner and its mode. A new file is private. */
+  async edit(content: string | Buffer): Promise<void> {
+    const path = await linkTarget(this.path);
+    const status = await ifPresent(stat(path));
+    const kept = status ? [`${status.nlink}`, `${status.uid}:${status.gid}`, (status.mode & 0o777).toString(8)] : [];
+    this.shell(status ? EDIT : REPLACE, [path, draftOf(path), ...kept], content);
+  }
+
+  /** Throws what `edit` would, and changes nothing. */
+  async requireEditable(): Promise<void> {
+    this.shell(MAY_EDIT, [await linkTarget(this.path).catch(() => this.path)]);
   }
 
   /** Makes it anew, private and synced, from what `fill` writes. */

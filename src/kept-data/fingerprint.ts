@@ -99,5 +99,5 @@ export function refuseDifferences(lines: string[], remedy: string, settings: Set
       fix: `${remedy} To take it as it is, give --skip-check ${CHECK}.`,
     });
   }
-  warn(`The kept data is taken as it is, though ${lines.join('; ')}.`);
+  warn('kept-data.changed', `The kept data is taken as it is, though ${lines.join('; ')}.`);
 }

@@ -2,7 +2,7 @@
 
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import { identityMaps } from '../agent/identity.ts';
-import { doneIf, type Step } from '../engine/plan.ts';
+import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -30,13 +30,13 @@ export function resumeInClusterStep(cluster: Cluster, settings: Settings): Step 
   };
 }
 
-async function setAside(kube: Kube, settings: Settings, warn: (text: string) => void): Promise<void> {
+async function setAside(kube: Kube, settings: Settings, warn: Activity['warn']): Promise<void> {
   const claims = await monitoringClaims(kube, settings.monitoringNamespace);
   for (const { metadata, spec } of claims) {
     const volume = spec?.volumeName && (await kube.get(VOLUMES, spec.volumeName));
     if (!volume) continue;
     await retain(kube, volume);
-    warn(`The data of ${metadata.name} stays in the released volume ${volume.metadata.name}.`);
+    warn('volumes.released', `The data of ${metadata.name} stays in the released volume ${volume.metadata.name}.`);
   }
   const identities = await identityMaps(kube, settings.namespace);
   for (const identity of identities) {

@@ -37,7 +37,10 @@ export function missingVolumesStep(volumes: NodeVolumes): Step {
       return await missingAmong(await volumes.list(signal));
     } catch (error) {
       signal.throwIfAborted();
-      warn(`This node's volumes could not be checked for missing directories: ${messageOf(error)}`);
+      warn(
+        'volumes.unchecked',
+        `This node's volumes could not be checked for missing directories: ${messageOf(error)}`,
+      );
       return [];
     }
   };
@@ -67,7 +70,7 @@ export async function makeEmptyVolume(path: string): Promise<void> {
   await chmod(path, 0o777);
 }
 
-async function missingAmong(volumes: Volume[]): Promise<Missing[]> {
+export async function missingAmong(volumes: Volume[]): Promise<Missing[]> {
   const missing: Missing[] = [];
   for (const { metadata, spec, status } of volumes) {
     if (!spec?.local || !spec.claimRef || status?.phase === 'Released' || (await exists(spec.local.path))) continue;
@@ -84,9 +87,9 @@ async function missingAmong(volumes: Volume[]): Promise<Missing[]> {
 function report(missing: Missing[], { warn }: Activity): void {
   const emptied = missing.filter(({ isProvisioned }) => isProvisioned).map(({ claim }) => claim);
   if (emptied.length > 0)
-    warn(`These claims start empty, since their data is not on this host: ${emptied.join(', ')}.`);
+    warn('volumes.empty', `These claims start empty, since their data is not on this host: ${emptied.join(', ')}.`);
   for (const { claim, path } of missing.filter(({ isProvisioned }) => !isProvisioned))
-    warn(`Pods that use the claim ${claim} cannot start until you create or mount ${path}.`);
+    warn('volumes.missing', `Pods that use the claim ${claim} cannot start until you create or mount ${path}.`);
 }
 
 /** A new node's taints go within 5 s of its being Ready, and the scheduler backs off for 10 s at most. */

@@ -122,7 +122,7 @@ async function dropCopies(
 async function makeUnlessThere(kept: KeptSet, each: KeptVolume, { warn }: Activity): Promise<void> {
   if (!each.folder || !each.volume.metadata.annotations?.[PROVISIONED_BY] || (await findBytes(kept, each))) return;
   await makeEmptyVolume(join(folderOf(kept), each.folder));
-  warn(`The ${describeVolume(each)} starts empty, since its data is not on this host.`);
+  warn('volumes.empty', `The ${describeVolume(each)} starts empty, since its data is not on this host.`);
 }
 
 /** The volume for the new cluster: its bytes may have moved, and its node may have another name. */
@@ -170,6 +170,7 @@ async function restorePolicies(kube: Kube, kept: KeptSet, { warn }: Activity): P
     if (!claim) {
       const { namespace, name } = volume.spec?.claimRef ?? {};
       return warn(
+        'volumes.released',
         `The claim ${namespace}/${name} was deleted. Its data stays in the released volume ${volume.metadata.name}.`,
       );
     }

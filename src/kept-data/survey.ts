@@ -4,7 +4,9 @@ import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { CLAIM_NAMES, KEEP, STACK } from '../addons/monitoring/names.ts';
 import { identityObject, notedIdentity, readIdentity } from '../agent/identity.ts';
+import { optionText, sourcedOptions } from '../distros/k3s/in-force.ts';
 import { VERSION } from '../engine/version.ts';
+import { pathsIn } from '../host/files.ts';
 import { volumeFolder } from '../host/paths.ts';
 import type { Kube } from '../kube/client.ts';
 import {
@@ -133,11 +135,21 @@ async function readFromDisk(place: Doomed, begun: Move[]): Promise<Found> {
   const { distro, site } = place;
   const entries = await unlistedEntries(site.key);
   const inStorage = (await doomedInStorage(place)).filter((path) => !begun.some(({ from }) => from === path));
-  const paths = [...entries.map((entry) => join(storageRoot(place), entry)), ...inStorage];
+  const paths = [
+    ...entries.map((entry) => join(storageRoot(place), entry)),
+    ...inStorage,
+    ...(await inUsersDirectory(place)),
+  ];
   const volumes =
     distro.type === 'minikube' ? await byNamespace(place, entries) : paths.flatMap((path) => byName(place, path) ?? []);
   const identity = notedIdentity(site.receipt);
   return { volumes, objects: identity ? [identityObject(identity)] : [] };
+}
+
+/** The volumes under a `default-local-storage-path` of the user's, which no removal touches. */
+async function inUsersDirectory({ distro, erases }: Doomed): Promise<string[]> {
+  const directory = distro.type === 'k3s' && optionText(sourcedOptions(), 'default-local-storage-path');
+  return directory ? (await pathsIn(directory)).filter((path) => !erases(path)) : [];
 }
 
 function byName(place: VolumeOwner, path: string): ClaimedVolume | undefined {

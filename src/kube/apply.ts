@@ -60,7 +60,7 @@ export async function removeAll(kube: Kube, objects: KubeObject[]): Promise<void
 export async function ensureNamespace(kube: Kube, name: string, labels: Record<string, string> = {}): Promise<void> {
   const live = await kube.get(NAMESPACES, name);
   if (live && !live.metadata.deletionTimestamp) return;
-  if (live) await waitUntilGone(kube, live);
+  if (live) await waitUntilGone(kube, live, { orFinalizers: true });
   const namespace = { ...NAMESPACES, metadata: { name, labels: { ...labels, ...OURS } } };
   await unlessStatus(409, kube.create(namespace));
 }

@@ -182,3 +182,8 @@ export async function isAllowed(kube: Kube, resourceAttributes: Right): Promise<
   });
   return status.allowed;
 }
+
+export async function listApiVersions(kube: Kube): Promise<string[]> {
+  const { groups } = await kube.request<{ groups: { versions: { groupVersion: string }[] }[] }>({ path: '/apis' });
+  return groups.flatMap(({ versions }) => versions.map(({ groupVersion }) => groupVersion));
+}

@@ -19,6 +19,10 @@ export interface Capabilities {
   metricsServer: boolean;
   /** LoadBalancer Services get an address. */
   loadBalancer: boolean;
+  /** The settings of the bundled add-ons that the user has turned off, and that are therefore off by default. */
+  declined?: string[];
+  /** The user has turned its storage class off. */
+  lacksStorage?: boolean;
 }
 
 /** The cluster that a plan is for. It may not exist yet, so nothing is contacted until a step asks. */
@@ -38,7 +42,7 @@ export class Cluster {
   private readonly connect = once(async () => {
     const kube = await Kube.connect(this.access);
     const uid = (await kube.get(NAMESPACES, 'kube-system'))?.metadata.uid;
-    if (!uid) throw new Error('The cluster has no kube-system namespace yet');
+    if (!uid) throw kube.connection.noApi('It has no kube-system namespace, as in the first moments of a new cluster.');
     this.connected = kube;
     return { kube, uid };
   });

@@ -1,17 +1,17 @@
 import { STATUS_CODES } from 'node:http';
-import type { RequestOptions } from 'node:https';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Dispatcher } from 'undici/index.js';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
-import { secret } from '../engine/redact.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
-import { withheldVariables } from '../host/environment.ts';
-import { type ClusterAccess, loadKubeconfig } from './kubeconfig.ts';
+import type { Context } from './context.ts';
+import type { Credential } from './credential-plugin.ts';
+import { CredentialCache, identityHeaders } from './credentials.ts';
+import { describeEnd, endOf, renewalOf } from './expiry.ts';
+import { type ClusterAccess, isLocalKubeconfig, loadKubeconfig } from './kubeconfig.ts';
+import type { ServerRoute } from './route.ts';
 
-const CONNECT_TIMEOUT_MS = 5_000;
-const ANSWER_TIMEOUT_MS = 30_000;
 /** Enough to ride out a restart of the API server. */
 const RETRY_PAUSES_MS = [200, 500, 1_000, 2_000, 4_000, 4_000];
 
@@ -32,6 +32,7 @@ export class ApiError extends SlipwayError {
     readonly status: number,
     readonly detail: string,
     request: string,
+    cause?: { message: string; fix?: string },
   ) {
     const [code, fix] =
       status === 401
@@ -39,7 +40,8 @@ export class ApiError extends SlipwayError {
         : status === 403
           ? ['cluster-forbidden', 'Use a kubeconfig with cluster-admin rights, or mend the policy that it names.']
           : ['cluster-refused', 'Mend what the cluster reports, then run the same command.'];
-    super(code, `The cluster refused ${request} (${status} ${STATUS_CODES[status]}).`, { evidence: detail, fix });
+    const refusal = `The cluster refused ${request} (${status} ${STATUS_CODES[status]}).`;
+    super(code, cause ? `${cause.message} ${refusal}` : refusal, { evidence: detail, fix: cause?.fix ?? fix });
   }
 }
 
@@ -47,7 +49,7 @@ export function hasStatus(error: unknown, ...statuses: number[]): boolean {
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
-/** Authenticated HTTP to one API server. client-node only supplies the credentials, since its requests drop fields. */
+/** Authenticated HTTP to one API server. */
 export class Connection {
   /** Set by the Lease, which refuses a write by throwing. */
   beforeWrite?: (request: RequestSpec) => Promise<void>;
@@ -55,51 +57,38 @@ export class Connection {
   private lastFailure?: unknown;
   private recent?: RecentAnswers;
 
+  private route?: { cert?: string; route: ServerRoute };
+  readonly server: string;
+  readonly context: string;
+
   private constructor(
-    readonly server: string,
-    readonly context: string,
-    private readonly dispatcher: Dispatcher,
-    private readonly headers: () => Promise<Record<string, string>>,
-  ) {}
+    private readonly config: Context,
+    private readonly credentials: CredentialCache,
+    private readonly openRoute: (credential: Credential) => ServerRoute,
+    /** The proxy, as messages name it. */
+    private readonly proxy?: string,
+  ) {
+    [this.server, this.context] = [config.server, config.name];
+  }
 
   static async open(access: ClusterAccess): Promise<Connection> {
-    const [config, { Agent, ProxyAgent }] = await Promise.all([loadKubeconfig(access), import('undici/index.js')]);
-    const cluster = config.getCurrentCluster();
-    const user = config.getCurrentUser();
-    // client-node starts a plugin with this process's environment, and entries with no value take the secrets out of it.
-    if (user?.exec) user.exec.env = [...withheldVariables().map((name) => ({ name })), ...(user.exec.env ?? [])];
-    const credentials = async (): Promise<RequestOptions> => {
-      const options: RequestOptions = { headers: {} };
-      try {
-        await config.applyToHTTPSOptions(options);
-      } catch (error) {
-        throw new SlipwayError(
-          'cluster-unauthorized',
-          `The credentials of context ${config.currentContext} cannot be had.`,
-          {
-            evidence: messageOf(error),
-            fix: 'Make `kubectl get nodes` work with this context, then run the same command.',
-          },
-        );
-      }
-      return options;
+    const [config, routes] = await Promise.all([loadKubeconfig(access), import('./route.ts')]);
+    const { fields, file } = config.cluster;
+    const server = new URL(config.server);
+    // A cluster on this host is never behind the host's proxy, whatever address it has.
+    const ofHost = isLocalKubeconfig(file) ? undefined : routes.proxyFromEnvironment(server);
+    const proxy = fields['proxy-url'] ? { url: new URL(fields['proxy-url']), source: 'proxy-url' } : ofHost;
+    const trust = {
+      ca: config.ca,
+      serverName: fields['tls-server-name'],
+      insecure: fields['insecure-skip-tls-verify'],
     };
-    const { ca, cert, key } = await credentials();
-    const tls = { ca, cert, key, servername: cluster?.tlsServerName, rejectUnauthorized: !cluster?.skipTLSVerify };
-    const timeouts = { headersTimeout: ANSWER_TIMEOUT_MS, bodyTimeout: 0 };
-    const dispatcher = cluster?.proxyUrl
-      ? new ProxyAgent({ uri: cluster.proxyUrl, requestTls: tls, ...timeouts })
-      : new Agent({ connect: { ...tls, timeout: CONNECT_TIMEOUT_MS }, ...timeouts });
-
-    const sendsHeaders = !!(user?.token || user?.exec || user?.authProvider || user?.username || user?.impersonateUser);
-    return new Connection(cluster?.server ?? '', config.currentContext, dispatcher, async () => {
-      if (!sendsHeaders) return {};
-      // Asked each time, since a plugin's token can expire during a run.
-      const { headers, auth } = await credentials();
-      const all = { ...(auth && { Authorization: `Basic ${btoa(auth)}` }), ...headers } as Record<string, string>;
-      secret(all.Authorization?.split(' ')[1] ?? '');
-      return all;
-    });
+    const credentials = CredentialCache.of(config);
+    // Before any request, whose deadline would run while the user signs in.
+    await credentials.current();
+    const openRoute = ({ cert, key }: Credential): ServerRoute =>
+      new routes.ServerRoute(server, { ...trust, cert, key }, proxy?.url);
+    return new Connection(config, credentials, openRoute, proxy && routes.describeProxy(proxy));
   }
 
   /** Until the signal fires, a read that was just made is not made again. */
@@ -142,41 +131,90 @@ export class Connection {
   }
 
   async json<T>(request: RequestSpec): Promise<T> {
-    return JSON.parse(await this.text(request)) as T;
+    const answer = parseJson<T>(await this.text(request));
+    if (answer === undefined) throw this.noApi(`The answer to ${request.path} is not JSON.`);
+    return answer;
   }
 
-  private async sendOnce({ method = 'GET', path, query = {}, body, contentType, signal }: RequestSpec) {
-    const url = new URL(`${this.server.replace(/\/+$/, '')}${path}`);
+  /** For an answer that no cluster gives, such as a sign-in page or a dashboard. */
+  noApi(evidence: string): SlipwayError {
+    return new SlipwayError('cluster-unreachable', `${this.server} does not answer as a Kubernetes API does.`, {
+      evidence,
+      fix: `Check the server's address, port and path in ${this.config.cluster.file}.`,
+    });
+  }
+
+  private async sendOnce(request: RequestSpec, mayRenew = true): Promise<Dispatcher.ResponseData['body']> {
+    const { method = 'GET', path, query = {}, body, contentType, signal } = request;
+    const url = new URL(`${this.server}${path}`);
     for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, value);
-    const response = await this.dispatcher.request({
-      origin: url.origin,
-      path: `${url.pathname}${url.search}`,
+    const credential = await this.credentials.current();
+    // A new certificate needs new connections.
+    if (!this.route || this.route.cert !== credential.cert)
+      this.route = { cert: credential.cert, route: this.openRoute(credential) };
+    const { statusCode, body: answer } = await this.route.route.request(url, {
       method,
       signal,
       headers: {
         'user-agent': `slipway/${VERSION}`,
         ...(body !== undefined && { 'content-type': contentType ?? 'application/json' }),
-        ...(await this.headers()),
+        ...identityHeaders(this.config, credential),
       },
       body: body === undefined ? undefined : JSON.stringify(body),
     });
     this.hasAnswered = true;
-    if (method !== 'GET') log(`${method} ${url.pathname}${url.search}: ${response.statusCode}`);
-    if (response.statusCode < 300) return response.body;
-    throw new ApiError(response.statusCode, statusMessage(await response.body.text()), `${method} ${path}`);
+    if (method !== 'GET') log(`${method} ${url.pathname}${url.search}: ${statusCode}`);
+    if (statusCode !== 401) this.credentials.noteAccepted();
+    if (statusCode < 300) return answer;
+    const said = await answer.text();
+    if (statusCode === 401 && mayRenew && this.credentials.noteRefused(credential))
+      return this.sendOnce(request, false);
+    const status = parseJson<{ message?: string } | null>(said)?.message;
+    const cause = this.causeOf(statusCode, status ?? said, credential, !!status);
+    throw new ApiError(statusCode, status ?? said.slice(0, 500), `${method} ${path}`, cause);
+  }
+
+  /** What this end knows of a refusal, since the server says no more than "Unauthorized". */
+  private causeOf(status: number, said: string, credential: Credential, isFromApi: boolean) {
+    const { name, user, cluster } = this.config;
+    const { origin } = this.credentials;
+    if (/HTTP request to an HTTPS server/.test(said))
+      return { message: `${this.server} takes only HTTPS.`, fix: `Begin the server with https:// in ${cluster.file}.` };
+    if (this.proxy && !isFromApi) return { message: `The request went through ${this.proxy}.` };
+    if (status !== 401) return undefined;
+    if (origin) return { message: `The credentials of context ${name} came from ${origin}.` };
+    const end = endOf(credential.cert);
+    if (end && end.getTime() < Date.now())
+      return {
+        message: `The client certificate in ${user.file} ${describeEnd(end)}.`,
+        fix: renewalOf(user.file, name),
+      };
+    const hasNone = !credential.cert && !identityHeaders(this.config, credential).authorization;
+    return hasNone ? { message: `Context ${name} has no credentials for ${this.server}.` } : undefined;
   }
 
   private unreachable(error: unknown): SlipwayError {
-    const what = this.hasAnswered ? 'stopped answering' : 'does not answer';
-    return new SlipwayError('cluster-unreachable', `The Kubernetes API at ${this.server} ${what}.`, {
-      evidence: messageOf(error) || codeOf(error),
-      fix: 'Check that the cluster is running and can be reached from here, then run the same command.',
+    const { name, cluster } = this.config;
+    const code = codeOf(error) ?? '';
+    const renewal = isLocalKubeconfig(cluster.file)
+      ? renewalOf(cluster.file, name)
+      : 'k3s does so when it is restarted.';
+    const [what, fix] =
+      code === 'CERT_HAS_EXPIRED'
+        ? ['shows a certificate that has expired', `Check this host's clock, or renew the certificate. ${renewal}`]
+        : /CERT|SIGNATURE/.test(code)
+          ? ['shows a certificate that is not trusted', `Check the server and its authority in ${cluster.file}.`]
+          : [
+              this.hasAnswered ? 'stopped answering' : 'does not answer',
+              `Check that the cluster is running and can be reached from ${this.proxy ? 'that proxy' : 'here'}, then run the same command.`,
+            ];
+    const through = this.proxy ? ` through ${this.proxy}` : '';
+    const bypass = this.proxy && !cluster.fields['proxy-url'] ? ' To go past the proxy, add the host to NO_PROXY.' : '';
+    return new SlipwayError('cluster-unreachable', `The Kubernetes API at ${this.server} ${what}${through}.`, {
+      evidence: messageOf(error) || code,
+      fix: `${fix}${bypass}`,
     });
   }
-}
-
-function statusMessage(body: string): string {
-  return parseJson<{ message?: string }>(body)?.message ?? body.slice(0, 500);
 }
 
 /** Short enough that nothing is reused across a prompt, and that a poll still sees what changes. */

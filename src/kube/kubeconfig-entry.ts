@@ -1,18 +1,19 @@
-import { chown, realpath, stat, writeFile } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { chown, lstat, stat } from 'node:fs/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { type Document, isMap, isSeq, parse } from 'yaml';
+import { parseJson } from '../engine/values.ts';
 import type { User } from '../host/facts/types.ts';
-import { draftOf, ifPresent, makeFolder, placeFile, removeFile, removeIfEmpty } from '../host/files.ts';
+import { ifPresent } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
+import { invokingUser } from '../host/user.ts';
 import { UsersFile } from '../host/users-files.ts';
-import { LIMITS, readUserBytes, userText } from '../settings/input.ts';
+import { userText } from '../settings/input.ts';
 import { parseUserYaml } from '../settings/yaml-file.ts';
 
 const SECTIONS = { clusters: 'cluster', users: 'user', contexts: 'context' } as const;
 type Section = keyof typeof SECTIONS;
 type Item = Record<string, unknown> & { name: string };
-type Kubeconfig = Partial<Record<Section, Item[] | null>> & { 'current-context'?: string };
+type KubeconfigData = Partial<Record<Section, Item[] | null>> & { 'current-context'?: string };
 
 /** One cluster, user and context, all under one name. */
 type KubeconfigEntry = Record<Section, Item>;
@@ -21,12 +22,18 @@ const sections = Object.keys(SECTIONS) as Section[];
 
 /** The first cluster and user of a distribution's own kubeconfig, renamed. */
 export function entryFrom(adminKubeconfig: string, name: string): KubeconfigEntry {
-  const { clusters, users } = parse(adminKubeconfig) as Kubeconfig;
+  const { clusters, users } = parse(adminKubeconfig) as KubeconfigData;
   return {
     clusters: { name, cluster: clusters?.[0]?.cluster },
     users: { name, user: users?.[0]?.user },
     contexts: { name, context: { cluster: name, user: name } },
   };
+}
+
+/** With the permissions of the user behind sudo where they can change the path, and else with this process's. */
+function fileAt(path: string, user?: User): UsersFile {
+  const self = isRoot() ? { name: 'root', uid: 0, gid: 0, home: '/' } : invokingUser();
+  return UsersFile.at(path, user) ?? new UsersFile(path, self);
 }
 
 /** A user's kubeconfig, edited in place so that their entries and comments stay as they are. */
@@ -40,10 +47,7 @@ export class KubeconfigFile {
 
   /** `user` is the one for whom root acts. */
   static async open(path: string, user?: User): Promise<KubeconfigFile> {
-    const theirs = UsersFile.at(path, user);
-    const original = theirs
-      ? theirs.read()
-      : (await ifPresent(stat(path))) && readUserBytes(path, 'kubeconfig', LIMITS.manifestBytes);
+    const original = fileAt(path, user).read();
     const text = original ? userText(original, path, 'kubeconfig') : '';
     const { document, errorAtOffset } = parseUserYaml(text, `kubeconfig ${path}`);
     document.contents ??= document.createNode({ apiVersion: 'v1', kind: 'Config' });
@@ -94,7 +98,7 @@ export class KubeconfigFile {
 
   put(entry: KubeconfigEntry, makeCurrent: boolean): void {
     for (const section of sections) {
-      const index = this.items(section).findIndex(({ name }) => name === entry[section].name);
+      const index = this.indexOf(section, entry[section].name);
       if (index >= 0 && section === 'contexts') continue;
       if (this.items(section).length === 0) this.document.set(section, this.document.createNode([]));
       const node = this.document.createNode(entry[section]);
@@ -104,42 +108,71 @@ export class KubeconfigFile {
     if (makeCurrent) this.document.set('current-context', entry.contexts.name);
   }
 
+  credentialsOf(user: string): unknown {
+    return this.items('users').find(({ name }) => String(name) === user)?.user;
+  }
+
+  /** The user's other fields, and the rest of the entry, stay as they are. */
+  putCredentials(user: string, fields: object): void {
+    for (const [field, value] of Object.entries(fields))
+      this.document.setIn(['users', this.indexOf('users', user), 'user', field], value);
+  }
+
+  putProviderConfig(user: string, config: Record<string, unknown>): void {
+    const index = this.indexOf('users', user);
+    for (const [field, value] of index < 0 ? [] : Object.entries(config))
+      this.document.setIn(['users', index, 'user', 'auth-provider', 'config', field], value);
+  }
+
   /** If it was the current context there is then none: choosing another could aim kubectl at production. */
   drop(name: string): void {
     for (const section of sections) {
-      const index = this.items(section).findIndex((item) => item.name === name);
+      const index = this.indexOf(section, name);
       if (index >= 0 && isSeq(this.document.get(section))) this.document.deleteIn([section, index]);
     }
     if (this.currentContext === name) this.document.set('current-context', '');
   }
 
+  requireEditable(): Promise<void> {
+    return fileAt(this.path, this.user).requireEditable();
+  }
+
+  /** It keeps its links, its owner and its mode, and JSON stays JSON. */
   async save({ backUp }: { backUp: boolean }): Promise<void> {
-    if (backUp && this.original?.length) await this.write(`${this.path}.slipway-backup`, this.original);
-    await this.write(this.path, this.document.toString({ lineWidth: 0, indentSeq: false }));
+    const { path, original, document } = this;
+    await this.requireEditable();
+    const owner = (await ifPresent(stat(path))) ?? this.user;
+    const giveAway = async ({ path: made, user }: UsersFile): Promise<void> => {
+      if (owner && user.uid === 0) await chown(made, owner.uid, owner.gid);
+    };
+    if (backUp && original?.length) {
+      const backup = fileAt(`${path}.slipway-backup`, this.user);
+      await backup.write(original);
+      await giveAway(backup);
+    }
+    const file = fileAt(path, this.user);
+    await file.edit(
+      parseJson(original?.toString())
+        ? `${JSON.stringify(this.data, null, 2)}\n`
+        : document.toString({ lineWidth: 0, indentSeq: false }),
+    );
+    if (!original) await giveAway(file);
   }
 
-  /** With a killed run's draft, and with its directory if that is then empty. */
+  /** With a killed run's draft, and with its directory if that is then empty. A link is the user's, and stays. */
   async remove(): Promise<void> {
-    const theirs = UsersFile.at(this.path, this.user);
-    if (theirs) return theirs.remove();
-    for (const path of [this.path, draftOf(this.path)]) await removeFile(path);
-    await removeIfEmpty(dirname(this.path));
+    const status = await ifPresent(lstat(this.path));
+    if (status && (status.isSymbolicLink() || status.nlink > 1)) return this.save({ backUp: false });
+    fileAt(this.path, this.user).remove();
   }
 
-  /** A file that exists keeps its owner, and a new one is the user's. */
-  private async write(path: string, content: string | Buffer): Promise<void> {
-    const theirs = UsersFile.at(path, this.user);
-    if (theirs) return theirs.write(content);
-    const owner = isRoot() ? ((await ifPresent(stat(this.path))) ?? this.user) : undefined;
-    await makeFolder(dirname(path));
-    await placeFile(await realpath(path).catch(() => path), async (draft) => {
-      await writeFile(draft, content, { mode: 0o600, flag: 'wx' });
-      if (owner) await chown(draft, owner.uid, owner.gid);
-    });
+  private get data(): KubeconfigData {
+    return this.document.toJS() as KubeconfigData;
   }
 
-  private get data(): Kubeconfig {
-    return this.document.toJS() as Kubeconfig;
+  /** In the file's own list, which may have empty items. */
+  private indexOf(section: Section, name: string): number {
+    return [this.data[section]].flat().findIndex((item) => item && String(item.name) === name);
   }
 
   private items(section: Section): Item[] {

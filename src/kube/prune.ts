@@ -1,7 +1,7 @@
 // Deleting a CRD or a namespace deletes all that it holds, so that is done only when none of it is someone else's.
 
 import { mapConcurrent, removeAll } from './apply.ts';
-import { groupPath, type Kube, unlessStatus } from './client.ts';
+import { groupPath, type Kube, listApiVersions, unlessStatus } from './client.ts';
 import { CLAIMS, CRDS, describe, type KubeObject, NAMESPACES, named, type Resource, VOLUMES } from './objects.ts';
 
 const NAMED_IN_A_LIST = 3;
@@ -123,9 +123,4 @@ async function discover(kube: Kube): Promise<Map<string, Resource & { namespaced
   // The preferred version is listed first, and the last entry for a key stays.
   const preferredLast = kinds.flat().reverse();
   return new Map(preferredLast.map((resource) => [groupKind(resource), resource]));
-}
-
-export async function listApiVersions(kube: Kube): Promise<string[]> {
-  const { groups } = await kube.request<{ groups: { versions: { groupVersion: string }[] }[] }>({ path: '/apis' });
-  return groups.flatMap(({ versions }) => versions.map(({ groupVersion }) => groupVersion));
 }

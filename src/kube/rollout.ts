@@ -2,7 +2,6 @@ import { SlipwayError, withEvidence } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { type Kube, resourceOf } from './client.ts';
 import {
-  CLAIMS,
   condition,
   describe,
   isTrue,
@@ -13,8 +12,9 @@ import {
   REPLICA_SETS,
   selector,
 } from './objects.ts';
-import { lastWarning, listEvents, troubleWatcher } from './pod-trouble.ts';
+import { lastWarning, troubleWatcher } from './pod-trouble.ts';
 import { waitForObject } from './watch.ts';
+import { WorkloadWatcher } from './workload-trouble.ts';
 
 const KINDS = ['apps/v1/Deployment', 'apps/v1/StatefulSet', 'apps/v1/DaemonSet', 'batch/v1/Job'];
 const RECHECK_MS = 1_000;
@@ -47,7 +47,7 @@ export function isWorkload({ apiVersion, kind }: KubeObject): boolean {
 export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activity: Activity): Promise<void> {
   const finished = new AbortController();
   const waiting = kube.until(AbortSignal.any([activity.signal, finished.signal]));
-  const judge = troubleWatcher(waiting);
+  const judges = judgesOf(waiting);
   const blockers = new Map<KubeObject, RolloutBlocker>();
   const show = (): void => {
     const all = [...blockers.values()];
@@ -57,7 +57,7 @@ export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activi
   const waitForOne = async (object: KubeObject): Promise<void> => {
     const decide = async (live: KubeObject | undefined): Promise<boolean> => {
       if (live?.kind === 'Job' && isTrue(live, 'Failed')) throw jobFailed(live);
-      const blocker = await blockerOf(waiting, object, live, judge);
+      const blocker = await blockerOf(waiting, object, live, judges);
       if (blocker) blockers.set(object, blocker);
       else blockers.delete(object);
       show();
@@ -74,16 +74,27 @@ export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activi
 
 /** One line for each workload among the objects that is missing or not ready, with the cause where it is known. */
 export async function unreadyWorkloads(kube: Kube, objects: KubeObject[]): Promise<string[]> {
-  const judge = troubleWatcher(kube);
+  const { pods, workloads } = judgesOf(kube);
   const tell = (pod: Pod): Promise<string | undefined> =>
-    judge(pod).catch((error) => {
+    pods(pod).catch((error) => {
       if (error instanceof SlipwayError) return withEvidence(error);
       throw error;
     });
   const blockers = await Promise.all(
-    objects.filter(isWorkload).map(async (object) => blockerOf(kube, object, await kube.read(object), tell)),
+    objects
+      .filter(isWorkload)
+      .map(async (object) => blockerOf(kube, object, await kube.read(object), { pods: tell, workloads })),
   );
   return blockers.flatMap((blocker) => (blocker ? [textOf(blocker)] : []));
+}
+
+/** Returns a function that says what holds up a Job that something else waits for, and throws once that is hopeless. */
+export function jobWatcher(kube: Kube): (job: KubeObject) => Promise<string | undefined> {
+  const judges = judgesOf(kube);
+  return async (job) => {
+    const blocker = await blockerOf(kube, job, job, judges);
+    return blocker && textOf(blocker);
+  };
 }
 
 /** A StatefulSet never replaces a pod that is not ready, even once its template has been mended. */
@@ -104,24 +115,34 @@ interface RolloutBlocker {
 
 const textOf = ({ state, cause }: RolloutBlocker): string => (cause ? `${state}: ${cause}` : state);
 
+interface Judges {
+  pods(pod: Pod): Promise<string | undefined>;
+  workloads: WorkloadWatcher;
+}
+
+const judgesOf = (kube: Kube): Judges => ({ pods: troubleWatcher(kube), workloads: new WorkloadWatcher(kube) });
+
 async function blockerOf(
   kube: Kube,
   object: KubeObject,
   live: Workload | undefined,
-  judge: (pod: Pod) => Promise<string | undefined>,
+  judges: Judges,
 ): Promise<RolloutBlocker | undefined> {
   if (!live) return { state: `${describe(object)} does not exist` };
   const shortfall = await shortfallOf(kube, live);
   if (!shortfall) return undefined;
   const state = `${describe(live)} ${shortfall}`;
   const pods = await currentPods(kube, live);
-  if (pods.length === 0) {
-    return { state, cause: condition(live, 'ReplicaFailure')?.message ?? (await lastWarning(kube, live)) };
+  const unready = pods.filter((each) => !isTrue(each, 'Ready'));
+  if (unready.length === 0) {
+    const cause = condition(live, 'ReplicaFailure')?.message ?? (await lastWarning(kube, live));
+    if (cause) await judges.workloads.judgeRefusal(live, cause, pods.length > 0 || !!live.status?.replicas);
+    return { state, cause };
   }
   const causes: (string | undefined)[] = [];
-  for (const pod of pods.filter((each) => !isTrue(each, 'Ready'))) {
-    const trouble = await judge(pod);
-    causes.push((await unboundClaim(kube, pod)) ?? trouble ?? (await lastWarning(kube, pod)));
+  for (const pod of unready) {
+    const trouble = await judges.pods(pod);
+    causes.push((await judges.workloads.unboundClaim(pod)) ?? trouble ?? (await lastWarning(kube, pod)));
   }
   return { state, cause: causes.find(Boolean) };
 }
@@ -179,20 +200,6 @@ async function currentPods(kube: Kube, live: Workload): Promise<Pod[]> {
       ? ['controller-revision-hash', live.status?.updateRevision]
       : ['pod-template-generation', live.metadata.annotations?.['deprecated.daemonset.template.generation']];
   return (await podsOf(kube, live)).filter((pod) => pod.metadata.labels?.[label] === wanted);
-}
-
-async function unboundClaim(kube: Kube, pod: Pod): Promise<string | undefined> {
-  if (pod.spec?.nodeName) return undefined;
-  for (const { persistentVolumeClaim } of pod.spec?.volumes ?? []) {
-    const claim =
-      persistentVolumeClaim && (await kube.get(CLAIMS, persistentVolumeClaim.claimName, pod.metadata.namespace));
-    if (claim?.status?.phase !== 'Pending') continue;
-    const event = (await listEvents(kube, claim)).at(-1);
-    // Such a claim waits for its pod, so the pod's own trouble is the cause.
-    if (event?.reason === 'WaitForFirstConsumer' || event?.reason === 'WaitForPodScheduled') continue;
-    return `claim ${claim.metadata.name} has no volume${event ? ` (${event.message})` : ''}`;
-  }
-  return undefined;
 }
 
 function jobFailed(job: KubeObject): SlipwayError {

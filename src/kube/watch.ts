@@ -1,11 +1,14 @@
 import { createInterface } from 'node:readline';
 import { setTimeout as delay } from 'node:timers/promises';
+import { explained } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import { explainWait, stuckNamespace } from './blockers.ts';
 import { type Kube, resourceOf } from './client.ts';
-import type { KubeObject, Resource, Selection } from './objects.ts';
+import { type KubeObject, NAMESPACES, type Resource, type Selection } from './objects.ts';
 
 const RELIST_PAUSE_MS = 250;
+const NAMESPACE_RECHECK_MS = 2_000;
 
 interface WaitOptions {
   /** Ask again this often though nothing changed, for answers that depend on more than the objects. */
@@ -14,13 +17,30 @@ interface WaitOptions {
 
 type Decision<R> = R | undefined | false;
 
-/** Watches some objects until `decide` gives an answer or throws. The client's signal ends the wait. */
-export async function waitFor<T extends KubeObject, R>(
+/** Watches some objects until `decide` gives an answer or throws. The client's signal ends the wait, which can then say what blocked it. */
+export function waitFor<T extends KubeObject, R>(
   kube: Kube,
   resource: Resource<T>,
   selection: Selection,
   decide: (objects: T[]) => Decision<R> | Promise<Decision<R>>,
-  { recheckMs }: WaitOptions = {},
+  options: WaitOptions = {},
+): Promise<R> {
+  let last: T[] | undefined;
+  const noting: typeof decide = (objects) => {
+    last = objects;
+    return decide(objects);
+  };
+  return explained(watch(kube, resource, selection, noting, options), kube.signal, (signal) =>
+    last ? explainWait(kube.until(signal), resource, selection, last) : `The API did not list ${resource.kind} objects`,
+  );
+}
+
+async function watch<T extends KubeObject, R>(
+  kube: Kube,
+  resource: Resource<T>,
+  selection: Selection,
+  decide: (objects: T[]) => Decision<R> | Promise<Decision<R>>,
+  { recheckMs }: WaitOptions,
 ): Promise<R> {
   const finished = new AbortController();
   const watching = kube.until(kube.signal ? AbortSignal.any([kube.signal, finished.signal]) : finished.signal);
@@ -68,10 +88,23 @@ export function waitForObject<T extends KubeObject, R>(
   return waitFor(kube, resource, { namespace, fields: `metadata.name=${name}` }, ([object]) => decide(object), options);
 }
 
-export async function waitUntilGone(kube: Kube, object: KubeObject): Promise<void> {
+/** It does not wait for a namespace that cannot go. See `stuckNamespace` for the options. */
+export async function waitUntilGone(
+  kube: Kube,
+  object: KubeObject,
+  options?: { orFinalizers: boolean },
+): Promise<void> {
   const { uid } = object.metadata;
-  const isGone = (live: KubeObject | undefined): boolean => !live || (!!uid && live.metadata.uid !== uid);
-  await waitForObject(kube, resourceOf(object), object.metadata, isGone);
+  const isNamespace = object.kind === NAMESPACES.kind;
+  const started = Date.now();
+  const isGone = async (live: KubeObject | undefined): Promise<boolean> => {
+    if (!live || (uid && live.metadata.uid !== uid)) return true;
+    const stuck = isNamespace && (await stuckNamespace(kube, live, Date.now() - started, options));
+    if (stuck) throw stuck;
+    return false;
+  };
+  const recheckMs = isNamespace ? NAMESPACE_RECHECK_MS : undefined;
+  await waitForObject(kube, resourceOf(object), object.metadata, isGone, { recheckMs });
 }
 
 /** Ends, without throwing, when the watch does: the list that follows reports any real fault. */

@@ -1,7 +1,7 @@
 import { exec, run } from '../host/exec.ts';
-import { PLACEHOLDER_INTERFACE } from '../host/facts/addresses.ts';
+import { EXTERNAL_INTERFACE, PLACEHOLDER_INTERFACE } from '../host/facts/addresses.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { removeFile, writeAtomically } from '../host/files.ts';
+import { placeText, removeWithDraft } from '../host/files.ts';
 import { type Fix, listed, type Undo } from './check.ts';
 
 /** Something that a reboot forgets, so a service of its own makes it again before k3s starts. */
@@ -14,6 +14,10 @@ interface BootService {
 
 const LINK = PLACEHOLDER_INTERFACE;
 
+const addLink = (name: string): string =>
+  `[ -e /sys/class/net/${name} ] || ip link add ${name} type dummy || ip link add ${name} type bridge`;
+const deleteLink = (name: string): string => `[ ! -e /sys/class/net/${name} ] || ip link delete ${name}`;
+
 const SERVICES = {
   'slipway-kmsg': {
     does: 'Link /dev/kmsg to /dev/console',
@@ -25,12 +29,17 @@ const SERVICES = {
   'slipway-default-route': {
     does: `Add a default route that leads nowhere, on a new interface ${LINK}`,
     start: [
-      `[ -e /sys/class/net/${LINK} ] || ip link add ${LINK} type dummy || ip link add ${LINK} type bridge`,
+      addLink(LINK),
       `ip address replace 203.0.113.254/31 dev ${LINK}`,
       `ip link set ${LINK} up`,
       `ip route replace default via 203.0.113.255 dev ${LINK} metric 2147483647`,
     ],
-    undo: `[ ! -e /sys/class/net/${LINK} ] || ip link delete ${LINK}`,
+    undo: deleteLink(LINK),
+  },
+  'slipway-external-ip': {
+    does: `Give this host its external address too, on a new interface ${EXTERNAL_INTERFACE}`,
+    start: [deleteLink(EXTERNAL_INTERFACE), addLink(EXTERNAL_INTERFACE), `ip link set ${EXTERNAL_INTERFACE} up`],
+    undo: deleteLink(EXTERNAL_INTERFACE),
   },
 } satisfies Record<string, BootService>;
 
@@ -72,17 +81,32 @@ const INITS = {
 
 const initNamed = (name: unknown) => (name === 'openrc' ? INITS.openrc : INITS.systemd);
 
-export function bootService(name: Name, facts: HostFacts): Fix {
-  const service = SERVICES[name];
+/** `more` are lines to start with that depend on the host. */
+export function bootService(name: Name, facts: HostFacts, more: string[] = []): Fix {
+  const service = { ...SERVICES[name], start: [...SERVICES[name].start, ...more] };
   const init = initNamed(facts.init);
   return {
     does: `${service.does}, now and at each boot through ${init.path(name)}`,
     command: 'slipway check --fix',
     async apply({ receipt, signal }) {
       await receipt.record({ kind: 'boot-service', id: name, scope: 'host', details: { init: facts.init } });
-      await writeAtomically(init.path(name), `${init.text(service).join('\n')}\n`, { mode: init.mode });
+      await placeText(init.path(name), `${init.text(service).join('\n')}\n`, init.mode);
       await run(init.enable(name), { signal });
       await run(['sh', '-ec', service.start.join('\n')], { signal });
+    },
+  };
+}
+
+export function withoutBootService(name: Name, facts: HostFacts): Fix {
+  return {
+    does: `Remove the service ${name}, and what it made`,
+    command: 'slipway check --fix',
+    async apply(context) {
+      await undoBootService.undo(
+        { kind: 'boot-service', id: name, scope: 'host', details: { init: facts.init } },
+        context,
+      );
+      await context.receipt.forget('boot-service', name);
     },
   };
 }
@@ -94,7 +118,7 @@ export const undoBootService: Undo = {
     const init = initNamed(details?.init);
     // This fails for a service that was noted and never written.
     await exec(init.disable(id), { signal });
-    await removeFile(init.path(id));
+    await removeWithDraft(init.path(id));
     await run(['sh', '-ec', SERVICES[id as Name].undo], { signal });
     if (init === INITS.systemd) await run(['systemctl', 'daemon-reload'], { signal });
   },

@@ -17,6 +17,10 @@ export interface Subject {
   /** This cluster is already on the host, so its own ports, interfaces and disk use are no conflict. */
   present: boolean;
   monitoring: boolean;
+  /** Where the user's configuration moves k3s's API from its usual port. */
+  apiPort?: number;
+  /** What the user has decided in k3s's own configuration, by option. */
+  usersOptions?: Record<string, string[]>;
 }
 
 export interface Contact {
@@ -29,11 +33,15 @@ export interface Contact {
   direct?: boolean;
 }
 
-/** What cannot be known without asking another machine. Each is left out when it was not asked. */
+/** What cannot be known without asking another machine, or a trial. Each is left out when it was not asked. */
 export interface Probes {
   downloads?: Contact & { hasCache: boolean };
   api?: Contact;
   containerPolicyAvailable?: boolean;
+  /** A search domain under which every name resolves. */
+  wildcardDomain?: string;
+  /** The median time to sync a small write, for a server that is about to get etcd. */
+  syncMs?: number;
 }
 
 export type Situation = Omit<Subject, 'receipt'> & { probes: Probes };
@@ -49,7 +57,7 @@ export function isFirstServer({ role, settings }: Pick<Situation, 'role' | 'sett
   return role === 'server' && !settings.server;
 }
 
-export function runsEtcd({ role, settings }: Situation): boolean {
+export function runsEtcd({ role, settings }: Pick<Situation, 'role' | 'settings'>): boolean {
   return role === 'server' && (!!settings.clusterInit || !!settings.server);
 }
 

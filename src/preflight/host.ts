@@ -1,20 +1,28 @@
 import { join } from 'node:path';
+import { filesNamedIn } from '../distros/k3s/in-force.ts';
 import { DATA_ENTRIES } from '../distros/k3s/layout.ts';
 import { readMark } from '../distros/k3s/ownership.ts';
 import { type Finding, fail, isWaived, skip } from '../engine/findings.ts';
 import type { Step } from '../engine/plan.ts';
+import { isWithin } from '../host/facts/disks.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { holdsFiles, pathsIn } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
-import { type Check, judge, type Situation, type Subject, type Verdict } from './check.ts';
+import { type Check, judge, runsEtcd, type Situation, type Subject, type Verdict } from './check.ts';
+import * as directories from './checks/directories.ts';
+import * as families from './checks/families.ts';
 import { firewall } from './checks/firewall.ts';
+import * as guards from './checks/guards.ts';
 import * as kernel from './checks/kernel.ts';
+import * as names from './checks/names.ts';
+import * as netfilter from './checks/netfilter.ts';
 import * as network from './checks/network.ts';
 import * as online from './checks/online.ts';
 import * as platform from './checks/platform.ts';
 import * as resources from './checks/resources.ts';
+import { withUsersOptions } from './configured.ts';
 
 const CHECKS: Check[] = [
   platform.operatingSystem,
@@ -27,22 +35,38 @@ const CHECKS: Check[] = [
   platform.rootless,
   resources.diskSpace,
   resources.volumeSpace,
+  resources.inodes,
   resources.fileSystem,
+  directories.mountOptions,
+  directories.permissions,
+  directories.syncLatency,
   kernel.cgroupControllers,
   kernel.cgroupVersion,
   platform.lxc,
   platform.kernelLog,
   kernel.modules,
+  netfilter.podNetwork,
+  netfilter.forwarding,
   kernel.inotify,
   kernel.iptables,
   kernel.mountTable,
   platform.selinux,
+  guards.fapolicyd,
+  guards.securityAgents,
+  guards.cloudSetup,
+  names.nodeNameLength,
+  names.nodeLabels,
   network.nodeName,
   network.nodeAddress,
   network.publicAddress,
-  network.defaultRoute,
+  network.externalAddress,
+  families.ipFamilies,
+  families.routerAdvertisements,
+  families.hasDefaultRoute,
   network.ranges,
   network.nameServers,
+  names.localhost,
+  names.searchDomains,
   network.clusterPorts,
   network.ingressPorts,
   firewall,
@@ -60,9 +84,15 @@ interface HostReport {
 }
 
 /** Changes nothing, and contacts nothing unless `settings.online` is set. */
-export async function checkHost(subject: Subject, signal: AbortSignal): Promise<HostReport> {
-  const [probes, occupied] = await Promise.all([online.probe(subject, signal), checkOccupied(subject)]);
-  const { findings, fixes } = report({ ...subject, probes });
+export async function checkHost(given: Subject, signal: AbortSignal): Promise<HostReport> {
+  const subject = withUsersOptions(given);
+  const getsEtcd = subject.type === 'k3s' && subject.facts.os === 'linux' && !subject.present && runsEtcd(subject);
+  const [probes, occupied, syncMs] = await Promise.all([
+    online.probe(subject, signal),
+    checkOccupied(subject),
+    getsEtcd ? directories.measureSync(join(subject.settings.dataDir, 'server/db')) : undefined,
+  ]);
+  const { findings, fixes } = report({ ...subject, probes: { ...probes, syncMs } });
   return { findings: [...findings, ...occupied], fixes };
 }
 
@@ -129,11 +159,14 @@ async function findOccupied(subject: Subject): Promise<string[]> {
   if (mark === 'removing') return [];
   // A killed install may have filled the data directory, but has started no kubelet.
   const directories = ['/var/lib/kubelet', ...(mark === 'configured' ? [] : TAKEN_OVER.map(inData))];
+  // k3s's hardening guide has people put the files for their arguments there too.
+  const named = filesNamedIn(Object.entries(subject.usersOptions ?? {}));
   const found = new Set<string>();
   for (const directory of directories) {
     const allowed = [join(directory, 'lost+found'), ...PREPARED.map(inData)];
     for (const path of await pathsIn(directory))
-      if (!allowed.includes(path) && (await holdsFiles(path))) found.add(directory);
+      if (!allowed.includes(path) && !named.some((file) => isWithin(file.path, path)) && (await holdsFiles(path)))
+        found.add(directory);
   }
   return [...found];
 }

@@ -88,6 +88,19 @@ export const url: Parser<string> = (value) => {
 export const path: Parser<string> = (value) =>
   resolve(workingDirectory(), text(value).replace(/^~(?=\/|$)/, homedir()));
 
+/** In the place of a file: standard input or standard output. */
+export const PIPE = '-';
+/** `s3://bucket/file`, `sftp:host:/path` or `user@host:path`. */
+export const REMOTE_PLACE =
+  /^([a-z][\w+.-]*:\/\/|(s3|sftp|rest|b2|azure|gs|swift|rclone):|[^\s/:]+@[^\s/:]+:|[\w.-]+:[/~])/i;
+
+/** As `path`, but what is not meant as a plain file stays as it is, and so does the slash that marks a directory. */
+export const outputPath: Parser<string> = (value) => {
+  if (value === PIPE || REMOTE_PLACE.test(text(value))) return value;
+  const absolute = path(value);
+  return value.endsWith('/') && absolute !== '/' ? `${absolute}/` : absolute;
+};
+
 export const dnsLabel: Parser<string> = lowerCase(
   matching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'at most 63 letters, digits and inner hyphens'),
 );
@@ -99,20 +112,34 @@ export const dnsName: Parser<string> = lowerCase(
   ),
 );
 
-export const ipAddress: Parser<string> = (value) => {
-  if (!isIP(value)) throw new InvalidValue('must be an IP address');
+/** As k3s takes addresses and ranges: one, or one of each IP family, joined by a comma. */
+function oneOfEachFamily(item: Parser<string>): Parser<string> {
+  return (value) => {
+    const items = value.split(',').map((each) => item(each.trim()));
+    if (new Set(items.map((each) => each.includes(':'))).size < items.length) {
+      throw new InvalidValue('must have at most one for IPv4 and one for IPv6');
+    }
+    return items.join();
+  };
+}
+
+export const ipAddresses: Parser<string> = oneOfEachFamily((value) => {
+  if (!isIP(value) || value.includes('%')) throw new InvalidValue('must be an IP address');
   return value;
-};
+});
 
 export const hostOrAddress: Parser<string> = (value) => (isIP(value) ? value : dnsName(value));
 
-export const cidr: Parser<string> = (value) => {
-  const [, address = '', bits] = /^([\d.]+)\/(\d{1,2})$/.exec(value) ?? [];
-  if (isIP(address) !== 4 || Number(bits) < 8 || Number(bits) > 24) {
-    throw new InvalidValue('must be an IPv4 range from /8 to /24, such as 10.42.0.0/16');
-  }
-  return value;
-};
+export const cidrs: Parser<string> = oneOfEachFamily((value) => {
+  const [, address = '', bits] = /^([\da-f.:]+)\/([1-9]\d{0,2})$/i.exec(value) ?? [];
+  const isIpv6 = value.includes(':');
+  if (isIP(address) && Number(bits) >= (isIpv6 ? 16 : 8) && Number(bits) <= (isIpv6 ? 124 : 24)) return value;
+  throw new InvalidValue(
+    isIpv6
+      ? 'must be an IPv6 range from /16 to /124, such as fd00:42::/56'
+      : 'must be an IPv4 range from /8 to /24, such as 10.42.0.0/16',
+  );
+});
 
 export const imageName: Parser<string> = matching(
   /^[a-z0-9][\w.-]*(:\d+)?(\/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?$/,

@@ -32,9 +32,16 @@ export function readVariables({ setting, code }: Slot, environment: Environment)
   return undefined;
 }
 
+/** The address may be the secret itself, which the error for a missing file would show. */
+export function refuseAddressAsFile(text: string, complain: Complaint): void {
+  if (/^\W*https?:\/\//i.test(text))
+    throw complain('must be the path of a file that holds the secret, and not an address.');
+}
+
 /** What stands after a flag, or under a key of a file. */
 export function readWritten({ setting, code, file }: Slot, texts: string[], complain: Complaint): unknown {
   if (!file) return parseTyped(setting, texts, complain);
+  refuseAddressAsFile(texts[0] ?? '', complain);
   const where = path(unwrap(texts[0] ?? ''));
   return parseTyped(setting, [readUserFile(where, file)], complaintAbout(code, `The text in the ${file} ${where}`));
 }

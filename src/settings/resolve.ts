@@ -1,9 +1,10 @@
 import { usageError } from '../engine/errors.ts';
 import type { ReceiptData } from '../engine/receipt-format.ts';
-import { type Values, withoutUnset } from '../engine/values.ts';
+import type { Values } from '../engine/values.ts';
 import { suggest } from './input.ts';
 import { type Environment, readKeys, readVariables, readWritten, type Slot } from './read.ts';
-import { complaintAbout, defaultOf, nameOf, parseTyped, plainName } from './setting.ts';
+import { isResettable } from './reset.ts';
+import { complaintAbout, defaultOf, isRecalled, nameOf, parseTyped, plainName } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
 
 /** What the user said for this run, as opposed to what is remembered or a default. */
@@ -11,19 +12,50 @@ export type Overrides = Partial<Settings>;
 
 const CODE = 'bad-setting';
 
-/** Flags, then variables, then the config file. Only `keys` are read, so another command's variable does no harm. */
+/** `from` is the name of the flag, of the variable or of the file. */
+export type SettingSources = Partial<Record<SettingKey, { source: 'flag' | 'variable' | 'file'; from: string }>>;
+
+/**
+ * Flags, then variables, then the config file. Only `keys` are read, so another command's variable does no harm.
+ * `sources` is filled in.
+ */
 export async function readOverrides(
   keys: SettingKey[],
   flags: Partial<Record<SettingKey, string | string[] | boolean>>,
   environment: Environment,
+  sources: SettingSources = {},
 ): Promise<Overrides> {
   const given: Record<string, unknown> = {};
-  for (const key of keys) given[key] = fromFlag(key, flags[key]) ?? readVariables(slotOf(key), environment);
-  if (typeof given.config === 'string') {
-    const inFile = await fromConfigFile(given.config);
-    for (const key of keys) given[key] ??= inFile[key];
+  const take = (key: SettingKey, value: unknown, source: 'flag' | 'variable' | 'file', from: string): void => {
+    if (given[key] !== undefined || value === undefined) return;
+    given[key] = value;
+    sources[key] = { source, from };
+  };
+  for (const key of keys) {
+    const { variables = [], sharedVariables = [] } = SETTINGS[key];
+    take(key, fromFlag(key, flags[key]), 'flag', `--${flags[key] === false ? 'no-' : ''}${nameOf(key, SETTINGS[key])}`);
+    for (const name of [...variables, ...sharedVariables])
+      if (given[key] === undefined)
+        take(key, readVariables(slotOf(key), { [name]: environment[name] }), 'variable', name);
   }
-  return withoutUnset(given);
+  const { config } = given;
+  if (typeof config === 'string') {
+    const inFile = await fromConfigFile(config);
+    for (const key of keys) take(key, inFile[key], 'file', config);
+  }
+  if (sources.exitCode?.source === 'flag' && given.exitCode && !given.dryRun)
+    throw usageError('bad-usage', '--exit-code is for a dry run.', 'Give --dry-run too.');
+  return given.resetSettings ? withResets(given, keys) : given;
+}
+
+/** --reset-settings is --unset for each setting that this command reads and was not given. */
+function withResets(given: Overrides, keys: SettingKey[]): Overrides {
+  if (!given.config) {
+    const message = '--reset-settings needs a config file, since it resets every setting that is not given.';
+    throw usageError('bad-usage', message, 'Give --config FILE. To reset one setting, give --unset NAME.');
+  }
+  const omitted = [...new Set(keys)].filter((key) => isResettable(key) && given[key] === undefined);
+  return { ...given, unset: [...(given.unset ?? []), ...omitted.map((key) => nameOf(key, SETTINGS[key]))] };
 }
 
 /** The setting that a flag name, config key or variable names, however it is cased. */
@@ -77,7 +109,7 @@ export type Remembered = ReceiptData['settings'];
 export function resolveSettings(given: Overrides = {}, remembered: Remembered | Overrides = {}): Settings {
   const forgotten = new Set(given.unset?.map(forgettable));
   const recalled = (key: SettingKey): unknown =>
-    SETTINGS[key].remember && !forgotten.has(key) ? remembered[key] : undefined;
+    isRecalled(SETTINGS[key]) && !forgotten.has(key) ? remembered[key] : undefined;
   const settings = Object.fromEntries(
     keysOf(SETTINGS).map((key) => [key, given[key] ?? recalled(key) ?? defaultOf(SETTINGS[key])]),
   ) as Settings;
@@ -116,9 +148,13 @@ function clusterTypeOf({ clusterType, useExistingCluster, autoDetect }: Settings
   return clusterType === 'auto' && !autoDetect ? 'k3s' : clusterType;
 }
 
+export function isUnset({ unset }: Pick<Settings, 'unset'>, key: SettingKey): boolean {
+  return unset.some((name) => forgettable(name) === key);
+}
+
 function forgettable(name: string): SettingKey {
-  const key = settingNamed(name);
-  if (key && SETTINGS[key].remember) return key;
+  const key = settingNamed(name) ?? settingNamed(`${name}-file`);
+  if (key && isRecalled(SETTINGS[key])) return key;
   throw usageError(
     CODE,
     `--unset names ${JSON.stringify(name)}, which is not a remembered setting.${key ? '' : suggestSetting(name)}`,

@@ -26,6 +26,8 @@ export interface Setting<T = unknown> {
   secret?: true;
   /** Later runs reuse it: those on this host, or those from any machine on this cluster. */
   remember?: 'host' | 'cluster';
+  /** A secret that later runs read back from its Secret in the cluster, until it is unset. No receipt holds it. */
+  inSecret?: true;
   /** For one that is also read from a k3s or an agent that runs: what they take, which is more than `parser` does. */
   inForce?(text: string): boolean;
 }
@@ -35,6 +37,8 @@ export const offByDefault = (help: string) => ({ help, parser: boolean, default:
 export const filePath = (help: string) => ({ help, parser: path, value: 'file' }) as const;
 /** For a setting that has no flag. */
 export const variableOnly = (name: string) => ({ flag: false, variables: [name] }) as const;
+
+export const isRecalled = ({ remember, inSecret }: Setting): boolean => !!(remember ?? inSecret);
 
 export const anyText = (): boolean => true;
 

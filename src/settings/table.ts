@@ -1,8 +1,10 @@
 import type { Setting, ValuesOf } from './setting.ts';
 import { AGENT_SETTINGS } from './table/agent.ts';
+import { BACKUP_SETTINGS, REPOSITORY_SETTINGS } from './table/backup.ts';
 import { CLUSTER_SETTINGS, JOIN_SETTINGS, NODE_SETTINGS } from './table/cluster.ts';
 import { CONTAINER_SETTINGS } from './table/containers.ts';
 import { BUNDLE_SETTINGS, DOWNLOAD_SETTINGS } from './table/download.ts';
+import { EVERYDAY_SETTINGS } from './table/everyday.ts';
 import { FLEET_SETTINGS, STAGE_SETTINGS } from './table/fleet.ts';
 import { MONITORING_SETTINGS } from './table/monitoring.ts';
 import { APP_SETTINGS, MAINTENANCE_SETTINGS, REMOVAL_SETTINGS, RUN_SETTINGS } from './table/run.ts';
@@ -21,6 +23,9 @@ const TABLE = {
   ...DOWNLOAD_SETTINGS,
   ...BUNDLE_SETTINGS,
   ...MAINTENANCE_SETTINGS,
+  ...REPOSITORY_SETTINGS,
+  ...BACKUP_SETTINGS,
+  ...EVERYDAY_SETTINGS,
   ...REMOVAL_SETTINGS,
   ...RUN_SETTINGS,
 };
@@ -42,16 +47,18 @@ export const TOPICS: Record<string, object[]> = {
   Apps: [APP_SETTINGS],
   Joining: [JOIN_SETTINGS],
   Hosts: [FLEET_SETTINGS, STAGE_SETTINGS],
+  Repository: [REPOSITORY_SETTINGS],
   Downloads: [DOWNLOAD_SETTINGS, BUNDLE_SETTINGS],
 };
 
 /** Every command takes these. */
-export const OUTPUT: SettingKey[] = ['json', 'verbose', 'timeout', 'config', 'logFile'];
+export const OUTPUT: SettingKey[] = ['json', 'verbose', 'quiet', 'timeout', 'config', 'logFile'];
 /** For commands that run a plan. */
 export const CHANGING: SettingKey[] = ['dryRun', 'yes'];
 /** What picks out a cluster that exists. */
 export const TARGET: SettingKey[] = [
   'clusterType',
+  'name',
   'useExistingCluster',
   'kubeconfig',
   'context',
@@ -80,6 +87,7 @@ export const JOINING: SettingKey[] = [
   'joinToken',
   'nodeName',
   'nodeIp',
+  'nodeExternalIp',
   'nodeLabel',
   'nodeTaint',
   'dataDir',
@@ -88,16 +96,18 @@ export const JOINING: SettingKey[] = [
   'podCidr',
   'serviceCidr',
   'distroConfig',
+  'autoRenew',
   'fresh',
   'skipCheck',
   'online',
   'bundle',
   'unset',
+  'resetSettings',
   ...DOWNLOADS,
   ...CHANGING,
 ];
 
-const OF_ONE_HOST: SettingKey[] = ['nodeName', 'nodeIp'];
+const OF_ONE_HOST: SettingKey[] = ['nodeName', 'nodeIp', 'nodeExternalIp'];
 const OF_OTHER_DISTRIBUTIONS =
   /^(kind|k3d|minikube|macos)[A-Z]|^(workers|nodeImage|autoDetect|allowDevClustersAsRoot)$/;
 

@@ -1,4 +1,4 @@
-import { Document, type ErrorCode, isMap, LineCounter, visit, type YAMLError } from 'yaml';
+import { Document, type ErrorCode, isMap, isPair, LineCounter, visit, type YAMLError } from 'yaml';
 import { messageOf, type SlipwayError, usageError } from '../engine/errors.ts';
 import type { Values } from '../engine/values.ts';
 import { KUBE_YAML } from '../engine/yaml.ts';
@@ -19,6 +19,8 @@ interface YamlOptions {
   switches?: boolean;
   /** For what goes to Kubernetes or Helm, so that it means what it does there: `no` is false, and 0644 is octal. */
   asKubernetes?: boolean;
+  /** For a Go struct's text fields, in which `012` and `no` stay as they are spelled. It names the one switch. */
+  spelledBut?: string;
 }
 
 type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayError;
@@ -90,11 +92,22 @@ function spellSwitches(document: Document): void {
   });
 }
 
+function keepSpelling(document: Document, switchKey: string): void {
+  visit(document, {
+    Scalar(_place, node, parents) {
+      const parent = parents.at(-1);
+      if (!/number|boolean/.test(typeof node.value) || (isPair(parent) && String(parent.key) === switchKey)) return;
+      if (String(node.value) !== node.source) node.value = node.source;
+    },
+  });
+}
+
 /** A user's YAML file, which must be a map, within the limits on size and aliases. An empty file is an empty map. */
 export function readYamlMap(path: string, what: string, options: YamlOptions = {}): YamlFile {
   const { document, errorAtOffset } = parseUserYaml(readUserFile(path, what), `${what} ${path}`, options);
   const errorAt: YamlFile['errorAt'] = (at, problem, fix) => errorAtOffset(offsetOf(document, at), problem, fix);
   if (options.switches) spellSwitches(document);
+  if (options.spelledBut) keepSpelling(document, options.spelledBut);
   let data: unknown;
   try {
     data = document.toJS({ maxAliasCount: LIMITS.aliases }) || {};

@@ -60,7 +60,7 @@ export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHand
     const message = `The agent may still be in ${describeCluster(target)}, which is down.`;
     throw new SlipwayError('cluster-unreachable', message, {
       evidence: apiError && withEvidence(apiError),
-      fix: 'Start the cluster with `slipway install`, or remove it with `slipway uninstall -k`. Then run the same command.',
+      fix: 'Start the cluster with `slipway start`, or remove it with `slipway uninstall -k`. Then run the same command.',
     });
   }
   if (!target.apiReachable) return undefined;

@@ -1,20 +1,18 @@
 import { VERSION_SETTINGS } from '../distros/complete.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
-import { settingsInForce } from '../distros/k3s/in-force.ts';
+import { FIXED_SETTINGS } from '../distros/k3s/drop-in.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
+import { isSameNetwork } from '../distros/k3s/network-options.ts';
+import { settingsInForce } from '../distros/k3s/own-settings.ts';
 import { keyOf } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
 import { usageError } from '../engine/errors.ts';
 import type { Receipt } from '../engine/receipt.ts';
-import { withoutUnset } from '../engine/values.ts';
 import { type KeptSet, readKept } from '../kept-data/kept-store.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
-
-/** Changing one of these under a k3s that has data would orphan the node, its pods or the data. */
-const FIXED_FOR_LIFE = ['dataDir', 'nodeName', 'podCidr', 'serviceCidr'] as const;
 
 /** What this host holds for one cluster. */
 export interface HostSettings {
@@ -32,17 +30,27 @@ export async function readHostSettings(caller: Caller, type: DistroType, receipt
   const kept = await readKept(keyOf(receipt.cluster));
   if (type !== 'k3s') return { overrides, previous: receipt.settings, kept };
 
-  const live = withoutUnset(await settingsInForce(caller.signal));
-  for (const key of installedRole() ? FIXED_FOR_LIFE : []) {
-    if (!overrides[key] || !live[key] || overrides[key] === live[key]) continue;
+  const dataDir = receipt.find(MADE_CLUSTER, 'k3s')?.details?.dataDir as string | undefined;
+  const remembered = { ...receipt.settings, ...(dataDir && { dataDir }) };
+  const given = layerSettings({ overrides, previous: remembered, kept });
+  const {
+    settings: live,
+    nameOfNode,
+    faults,
+  } = await settingsInForce(receipt.cluster.role, { given, remembered }, caller.signal);
+  // A broken file must not keep anyone from looking at k3s, or from removing it.
+  const fault = faults.find(({ code }) => code === 'file-invalid');
+  if (fault && ['install', 'upgrade', 'restore'].includes(caller.intent)) throw fault;
+  if (overrides.nodeName) overrides.nodeName = nameOfNode(overrides.nodeName);
+  for (const key of installedRole() ? FIXED_SETTINGS : []) {
+    if (!overrides[key] || !live[key] || isSameNetwork(overrides[key], live[key])) continue;
     throw usageError(
       'bad-setting',
       `--${nameOf(key, SETTINGS[key])} is ${overrides[key]}, but k3s on this host was set up with ${live[key]}, and that cannot change.`,
       'Leave it out; or run `slipway uninstall --keep-data --uninstall-k3s` and install again with it.',
     );
   }
-  const dataDir = receipt.find(MADE_CLUSTER, 'k3s')?.details?.dataDir as string | undefined;
-  return { overrides, previous: { ...receipt.settings, ...(dataDir && { dataDir }), ...live }, kept };
+  return { overrides, previous: { ...remembered, ...live }, kept };
 }
 
 /** The settings that come back with kept data, under those that the host holds. */

@@ -7,10 +7,11 @@ import { dirname, join } from 'node:path';
 import * as z from 'zod/mini';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
-import { listRecords, RECEIPT_FOLDER } from '../distros/records.ts';
+import { isPhantom, keyOf, listRecords, RECEIPT_FOLDER } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
-import { codeOf } from '../engine/errors.ts';
+import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
+import type { Receipt } from '../engine/receipt.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
 import { parseJson } from '../engine/values.ts';
 import { exists, filesAre, namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
@@ -19,7 +20,7 @@ import { invokingUser, userBehindRoot } from '../host/user.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
 import { KEPT_FOLDER, listKept } from '../kept-data/kept-store.ts';
 import { type ClusterAccess, kubeconfigFiles, loadKubeconfig, mergeKubeconfigs } from '../kube/kubeconfig.ts';
-import type { Settings } from '../settings/table.ts';
+import { SETTINGS, type Settings } from '../settings/table.ts';
 import {
   type ApiEndpoint,
   type ClusterRef,
@@ -28,6 +29,7 @@ import {
   selectCluster,
   selectsHostAgent,
   type Traces,
+  worthChoosing,
 } from './select.ts';
 
 const UNINSTALLED = 'uninstalled.json';
@@ -48,13 +50,49 @@ export async function hasK3s(): Promise<boolean> {
   return !!installedRole() || (await namesInRootState(RECEIPT_FOLDER)).some((name) => name.startsWith('k3s.json'));
 }
 
+/** The names in a cluster's settings. The default name in PipeOps tells no cluster from another. */
+export function givenNames({ name, clusterName }: { name?: unknown; clusterName?: unknown }): string[] {
+  return [name, clusterName !== SETTINGS.clusterName.default && clusterName].filter((each) => typeof each === 'string');
+}
+
+function refOf({ cluster, settings }: Receipt): ClusterRef {
+  return { ...cluster, ...(cluster.type === 'existing' && { aliases: givenNames(settings) }) } as ClusterRef;
+}
+
+/** This host's k3s, and the clusters of which this user has a record. */
+export async function knownClusters(): Promise<ClusterRef[]> {
+  const records = (await listRecords()).filter((record) => record.cluster.type !== 'k3s' && !isPhantom(record));
+  return [...(installedRole() ? [K3S] : []), ...records.map(refOf)];
+}
+
+export async function clustersOfOtherAccount(): Promise<ClusterRef[]> {
+  return (await namesInOtherState(RECEIPT_FOLDER)).flatMap((file) => {
+    const [, type, name] = /^(k3d|kind|minikube)-(.+)\.json$/.exec(file) ?? [];
+    return name ? [{ type, name } as ClusterRef] : [];
+  });
+}
+
 /** Chooses among this host's k3s, and the clusters of which this user has a record. */
 export async function locate(settings: Settings): Promise<ClusterRef | undefined> {
-  const recorded = (await listRecords()).map(({ cluster }) => cluster as ClusterRef);
-  return selectCluster(settings, [
-    ...((await hasK3s()) ? [K3S] : []),
-    ...recorded.filter(({ type }) => type !== 'k3s'),
-  ]);
+  const { real = [], phantoms = [] } = Object.groupBy(
+    (await listRecords()).filter(({ cluster }) => cluster.type !== 'k3s'),
+    (record) => (isPhantom(record) ? 'phantoms' : 'real'),
+  );
+  const refs = (records: Receipt[]): ClusterRef[] => records.map(refOf);
+  const k3s = (await hasK3s()) ? [K3S] : [];
+  // A record with no k3s is of an install that failed, or of a removal, which must not move on to another cluster.
+  const [made, tried] = installedRole() || settings.uninstallCluster ? [k3s, []] : [[], k3s];
+  return selectCluster(settings, worthChoosing(settings, [...made, ...refs(real)], [...tried, ...refs(phantoms)]));
+}
+
+/** A container cluster's kubeconfig and volumes are in the state of the account that made it. With no key, any counts. */
+export async function refuseOtherAccounts(key?: string): Promise<void> {
+  const { type, name } = (await clustersOfOtherAccount()).find((each) => !key || keyOf(each) === key) ?? {};
+  if (!type) return;
+  const owner = isRoot() ? invokingUser().name : 'root';
+  throw new SlipwayError('cluster-of-other-user', `The ${type} cluster ${name} belongs to ${owner}.`, {
+    fix: `Run the same command as ${owner}, ${isRoot() ? 'without' : 'with'} sudo.`,
+  });
 }
 
 export async function isAboutHostAgent({ overrides, settings }: Caller): Promise<boolean> {
@@ -140,6 +178,7 @@ export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity)
   return {
     id: 'records.note',
     title: 'Note which cluster this uninstall is for',
+    bookkeeping: true,
     optional: true,
     inspect: async () => doneIf(await filesAre({ [join(stateFolder(), UNINSTALLED)]: text })),
     async apply() {
@@ -156,10 +195,11 @@ export function forgetUninstall(): Promise<void> {
 
 /** `uid` is left out for a server that has not answered. */
 export async function readEndpoint(access: ClusterAccess, uid: string | undefined): Promise<ApiEndpoint> {
-  const { server = '', caData, proxyUrl } = (await loadKubeconfig(access)).getCurrentCluster() ?? {};
+  const { server, ca, cluster } = await loadKubeconfig(access);
   const host = URL.parse(server)?.hostname.replace(/^\[|\]$/g, '') ?? '';
   const addresses = (await lookup(host, { all: true }).catch(() => [])).map(({ address }) => address);
   const own = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
   const isOwn = (address: string): boolean => /^(127\.|0\.0\.0\.0$|::1?$)/.test(address) || own.includes(address);
-  return { server, uid, ca: caData, isOnThisHost: !proxyUrl && addresses.length > 0 && addresses.every(isOwn) };
+  const isOnThisHost = !cluster.fields['proxy-url'] && addresses.length > 0 && addresses.every(isOwn);
+  return { server, uid, ca, isOnThisHost };
 }

@@ -1,29 +1,34 @@
 // From a cluster's name to all that is known of it. Slipway becomes root here, where the cluster needs that.
 
+import { readWebhook } from '../addons/alerts/webhook.ts';
 import { agentSettingsInForce, findAgent, readAgent } from '../agent/live.ts';
 import { completeSettings } from '../distros/complete.ts';
 import { type ClusterState, type LocalCluster, MADE_CLUSTER } from '../distros/distro.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
-import { keyOf, listRecords, openRecord } from '../distros/records.ts';
+import { isOneOfSeveral, keyOf, listRecords, openRecord } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { withoutUnset } from '../engine/values.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { type Capabilities, Cluster } from '../kube/cluster.ts';
-import { type ClusterAccess, kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
+import { type ClusterAccess, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
+import { chooseType, offerCurrentContext } from './first-choice.ts';
 import { layerSettings, readHostSettings } from './host-settings.ts';
 import {
   dataPassedBy,
   defaultKubeconfigs,
   gatherTraces,
   hasK3s,
+  knownClusters,
   locate,
   readEndpoint,
+  refuseOtherAccounts,
   whereDataWaits,
 } from './known.ts';
+import { isUnknownName, locateKnown, unknownName, withName } from './name.ts';
 import {
   type ApiEndpoint,
   type ClusterRef,
@@ -32,11 +37,12 @@ import {
   K3S,
   selectFromTraces,
   selectOfType,
+  type Traces,
 } from './select.ts';
-import { describeCluster, type Target, withSettings } from './target.ts';
+import { commandOn, describeCluster, type Target, withSettings } from './target.ts';
 import { admitTransactions } from './transactions.ts';
 
-const NOTHING_KNOWN: Capabilities = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
+export const NOTHING_KNOWN: Capabilities = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
 const ANSWER_WITHIN_MS = 10_000;
 const AFTER_START_WITHIN_MS = 120_000;
 
@@ -50,20 +56,22 @@ interface OpenOptions {
 
 /** The cluster that the settings name or this host knows, or else the one that kubectl would use. */
 export async function findTarget(caller: Caller): Promise<Target> {
-  return openTarget(caller, (await locate(caller.settings)) ?? FROM_KUBECONFIG);
+  return openTarget(caller, (await locateKnown(caller.settings)) ?? FROM_KUBECONFIG);
 }
 
 /** The same, for a command that erases. A repeated one never moves on to another cluster, and so may find none. */
-export async function findRemovalTarget(caller: Caller): Promise<{ target?: Target; currentContext?: string }> {
+export async function findRemovalTarget(caller: Caller): Promise<{ target?: Target; traces?: Traces }> {
   const located = await locate(caller.settings);
-  const traces = located ? undefined : await gatherTraces(caller.settings);
+  const isUnknown = await isUnknownName(caller.settings, located);
+  const traces = located && !isUnknown ? undefined : await gatherTraces(caller.settings);
   const ref = traces ? selectFromTraces(caller.settings, traces) : located;
+  if (isUnknown && !ref && (await knownClusters()).length > 0) throw await unknownName(caller.settings.name ?? '');
   const unlessGuessed = (error: unknown): undefined => {
     if (!traces || codeOf(error) !== 'no-kubeconfig') throw error;
   };
   return {
     target: ref && (await openTarget(caller, ref).catch(unlessGuessed)),
-    currentContext: traces?.currentContext,
+    traces,
   };
 }
 
@@ -71,7 +79,8 @@ export async function findRemovalTarget(caller: Caller): Promise<{ target?: Targ
 export async function findRunningTarget(caller: Caller): Promise<Target> {
   const target = await findTarget(caller);
   if (target.apiReachable) return target;
-  const fix = 'Start it with `slipway install`, which also takes --app, or name another with --context.';
+  const [verb, command] = target.local?.state === 'absent' ? ['Make', 'install'] : ['Start', 'start'];
+  const fix = `${verb} it with \`${target.local && commandOn(target.local, command)}\`, or name another with --name or --context.`;
   const message = `The ${target.cluster.type} cluster is not running.`;
   throw target.apiError ?? new SlipwayError('cluster-unreachable', message, { fix });
 }
@@ -90,47 +99,15 @@ export async function chooseTarget(caller: Caller, purpose: { changes: boolean; 
   if (ref.type === 'k3s' && purpose.changes && process.platform === 'linux')
     await caller.requireRoot('k3s needs root', { clusterType: 'k3s' });
   const target = await openTarget(caller, ref, { facts, forInstall: true });
-  for (const text of await dataPassedBy(target.local?.site.key)) caller.warn(text);
+  for (const text of await dataPassedBy(target.local?.site.key)) caller.warn('kept-data.unused', text);
   return target;
 }
 
-/** It may well be production, so it is never taken unasked. */
-async function offerCurrentContext(
-  { prompts, settings, note }: Caller,
-  { user }: HostFacts,
-  changes: boolean,
-): Promise<ClusterRef | undefined> {
-  const context = (await mergeKubeconfigs(kubeconfigFiles(user.home)).catch(() => undefined))?.currentContext;
-  if (!context) return undefined;
-  if (changes && prompts && !settings.yes) {
-    const question = `Use the cluster of your kubectl context ${context}, and make no new one?`;
-    return (await prompts.yesOrNo(question, false)) ? FROM_KUBECONFIG : undefined;
-  }
-  note(`Your kubectl context ${context} is left alone. To use that cluster, give --cluster-type existing.`);
-  return undefined;
-}
-
-async function chooseType({ settings, note }: Caller, facts: HostFacts, isCheck: boolean): Promise<DistroType> {
-  const { choice, candidates } = (await import('../distros/choose.ts')).chooseDistro(facts, settings);
-  if (choice) {
-    note(`Chose ${choice.type}. ${choice.reasons.join(' ')}`);
-    return choice.type;
-  }
-  const [suited] = candidates;
-  if (suited && isCheck) {
-    note(`No kind of cluster can run here as it is. Checking for ${suited.type}, which suits this host best.`);
-    return suited.type;
-  }
-  throw new SlipwayError('no-distribution', 'No kind of cluster can run on this host as it is.', {
-    evidence: candidates.map(({ type, reasons }) => `${type}: ${reasons.join(' ')}`).join('\n'),
-    fix: 'Run `slipway check` for the fixes, or deploy to a cluster elsewhere with --cluster-type existing.',
-  });
-}
-
 export async function openTarget(caller: Caller, ref: ClusterRef, options: OpenOptions = {}): Promise<Target> {
-  const target = await (ref.type === 'existing'
+  const opened = await (ref.type === 'existing'
     ? openContext(caller, ref, options)
     : openLocal(caller, ref.type, ref.name, options));
+  const target = withName(caller, opened, options.forInstall);
   caller.noteSettings(target.settings);
   const context = ref.type !== 'existing' && (await contextToCompare(caller.settings, target, options));
   if (!context) return target;
@@ -156,8 +133,8 @@ async function contextToCompare(
 }
 
 /** Looks at a cluster on this host again, once it has been started: only then are its own settings known. */
-export function reopenTarget(caller: Caller, { distro, site }: NonNullable<Target['local']>): Promise<Target> {
-  return openLocal(caller, distro.type, site.name, { mustAnswer: true });
+export async function reopenTarget(caller: Caller, { distro, site }: NonNullable<Target['local']>): Promise<Target> {
+  return withName(caller, await openLocal(caller, distro.type, site.name, { mustAnswer: true }));
 }
 
 async function accessTo(ref: ClusterRef, kubeconfig?: string, context = ref.context): Promise<ClusterAccess> {
@@ -191,6 +168,7 @@ async function openContext(caller: Caller, ref: ClusterRef, options: OpenOptions
     openRecord({ type: 'existing', name: uid, uid, kubeconfig: access.files, context }),
     readClusterSettings(caller, cluster, options),
   ]);
+  receipt.warnIfDamaged(caller);
   const record = await cluster.receipt();
   if (record.made(MADE_CLUSTER).length > 0 && record.cluster.type !== 'existing') {
     const { DISTROS } = await import('../distros/list.ts');
@@ -233,26 +211,31 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
   const { signal } = caller;
   if (type === 'k3s' && (await hasK3s())) await caller.requireRoot('k3s needs root', { clusterType: type });
   await caller.lock();
-  const [{ DISTROS }, { gatherFacts }] = await Promise.all([
+  const [{ DISTROS }, { gatherFacts }, { recorded }] = await Promise.all([
     import('../distros/list.ts'),
     import('../host/facts/gather.ts'),
+    import('../distros/containers/record.ts'),
   ]);
   const distro = DISTROS[type];
   const key = keyOf({ type, name });
   const receipt = await openRecord({ type, name, role: type === 'k3s' ? installedRole() : undefined });
-  if (receipt.state === 'damaged') caller.warn(`${receipt.where} is damaged, so Slipway goes by what is really there.`);
+  receipt.warnIfDamaged(caller);
+
+  if (type !== 'k3s' && receipt.state === 'new' && !options.forInstall) await refuseOtherAccounts(key);
 
   const onHost = await readHostSettings(caller, type, receipt);
-  const facts = options.facts ?? (await gatherFacts(layerSettings(onHost)));
+  const program = recorded({ receipt, key })?.daemon?.program;
+  const facts = options.facts ?? (await gatherFacts(layerSettings(onHost), undefined, program));
   const site: LocalCluster = { name, key, settings: layerSettings(onHost), facts, receipt };
   const state = await distro.state(site, signal).catch((error): ClusterState => {
     const isForChecks = options.forInstall && !receipt.find(MADE_CLUSTER, key) && facts.runtime?.state !== 'running';
-    if (isForChecks && error.code === 'runtime-unreachable') return 'absent';
+    if (isForChecks && ['runtime-unreachable', 'runtime-remote'].includes(error.code)) return 'absent';
     throw error;
   });
   const transactions = await admitTransactions(caller, receipt, state !== 'absent');
   const ours = state === 'absent' || (await distro.isOurs(site, signal));
-  const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, { ...distro.capabilities, ours });
+  const capabilities = { ...distro.capabilities, ...distro.configuredCapabilities?.(site.settings), ours };
+  const cluster = new Cluster(type, { files: [distro.kubeconfigPath(key)] }, capabilities);
 
   let inCluster: Overrides | undefined;
   let apiError: SlipwayError | undefined;
@@ -265,7 +248,7 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
     apiError = error;
   }
   const settings = completeSettings(type, { ...layerSettings(onHost, inCluster), clusterType: type }, facts);
-  const local = { distro, site, state, kept: onHost.kept };
+  const local = { distro, site, state, kept: onHost.kept, isOneOfSeveral: await isOneOfSeveral(receipt) };
   const previous = { ...onHost.previous, ...inCluster };
   return withSettings(
     { cluster, receipt, previous, settings, apiReachable: !!inCluster, apiError, transactions, local },
@@ -281,10 +264,15 @@ function readClusterSettings(caller: Caller, cluster: Cluster, options: OpenOpti
     async (kube) => {
       if (options.forInstall) kube.connection.reuseAnswersUntil(caller.firstChange);
       const guess = caller.settings.namespace;
-      const [{ settings }, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
+      const [receipt, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
+      receipt.warnIfDamaged(caller);
+      const { settings } = receipt;
       const namespace = caller.overrides.namespace ?? (settings as Overrides).namespace ?? guess;
-      const agent = namespace === guess && guessed.deployment ? guessed : await findAgent(kube, namespace);
-      return { ...settings, ...withoutUnset(agentSettingsInForce(agent)) };
+      const [agent, webhook] = await Promise.all([
+        namespace === guess && guessed.deployment ? guessed : findAgent(kube, namespace),
+        readWebhook(kube, (settings as Overrides).monitoringNamespace ?? caller.settings.monitoringNamespace),
+      ]);
+      return { ...settings, ...withoutUnset({ ...agentSettingsInForce(agent), alertWebhook: webhook?.url }) };
     },
   );
 }

@@ -6,6 +6,7 @@ import type { KeptSet } from '../kept-data/kept-store.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
+import { commandFor } from './select.ts';
 import type { Transaction } from './transactions.ts';
 
 /** The cluster that a command is about, with all that this host and the cluster remember of it. It is frozen. */
@@ -26,7 +27,13 @@ export interface Target {
   /** Those that earlier runs left open, and that this command may meet. */
   readonly transactions: Transaction[];
   /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
-  readonly local?: { distro: Distro; site: LocalCluster; state: ClusterState; kept?: KeptSet };
+  readonly local?: {
+    distro: Distro;
+    site: LocalCluster;
+    state: ClusterState;
+    kept?: KeptSet;
+    isOneOfSeveral?: boolean;
+  };
 }
 
 /** The same cluster, with settings that a command has worked out. */
@@ -41,13 +48,26 @@ export function needsStarting({ local, apiReachable, receipt }: Target): boolean
   return !!local && local.state !== 'absent' && !apiReachable && receipt.cluster.role !== 'worker';
 }
 
+/** For advice: the command line that means this cluster, and no other that the host knows. */
+export function commandOn({ site, isOneOfSeveral }: NonNullable<Target['local']>, ...words: string[]): string {
+  return commandFor(site.receipt.cluster, words, isOneOfSeveral);
+}
+
 /** For commands that work on the nodes themselves. */
-export function requireRunning({ distro, site, state }: NonNullable<Target['local']>): void {
+export function requireRunning(local: NonNullable<Target['local']>): void {
+  const { distro, site, state } = local;
   if (state === 'running') return;
   const cluster = distro.type === 'k3s' ? 'k3s' : `The ${distro.type} cluster ${site.name}`;
-  const [problem, remedy] = state === 'stopped' ? ['is not running', 'start'] : ['is not on this host', 'make'];
+  const [problem, command, remedy] =
+    state === 'stopped' ? ['is not running', 'start', 'start'] : ['is not on this host', 'install', 'make'];
   throw new SlipwayError('cluster-not-running', `${cluster} ${problem}.`, {
-    fix: `Run \`slipway install\` to ${remedy} it, then the same command.`,
+    fix: `Run \`${commandOn(local, command)}\` to ${remedy} it, then the same command.`,
+  });
+}
+
+export function needsServer(command: string): SlipwayError {
+  return new SlipwayError('not-a-server', `\`slipway ${command}\` needs a k3s server, and this host is not one.`, {
+    fix: "Run it on a server, or give --kubeconfig an administrator's file.",
   });
 }
 

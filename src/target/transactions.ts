@@ -1,8 +1,8 @@
 // Work on a cluster's data that was begun and has not ended, and which commands may go on beside it.
 
 import { CLUSTER_DELETED } from '../distros/distro.ts';
-import { findEntry, findOpenRestore, hasOpenBackup } from '../distros/journal.ts';
-import { keyOf } from '../distros/records.ts';
+import { findEntry, findOpenRestore, hasOpenBackup, restoreOperands } from '../distros/journal.ts';
+import { isOneOfSeveral, keyOf } from '../distros/records.ts';
 import type { Caller, Intent } from '../engine/caller.ts';
 import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
 import { type Finding, fail, warn } from '../engine/findings.ts';
@@ -34,7 +34,8 @@ const NAMES: Record<Transaction['kind'], string> = {
 /** `isThere` is whether the cluster exists, running or not. */
 export async function listTransactions(receipt: Receipt, isThere: boolean): Promise<Transaction[]> {
   const isK3s = receipt.cluster.type === 'k3s';
-  const command = (...words: string[]): string => commandFor(receipt.cluster, words);
+  const hasOthers = await isOneOfSeveral(receipt);
+  const command = (...words: string[]): string => commandFor(receipt.cluster, words, hasOthers);
 
   const [sets, restore, hasBackup] = await Promise.all([
     listKept(keyOf(receipt.cluster)),
@@ -63,16 +64,17 @@ export async function listTransactions(receipt: Receipt, isThere: boolean): Prom
   });
   if (hasBackup) open.push({ kind: 'backup', command: install });
   if (restore) {
-    const { stage, archive = 'FILE', ontoFreshHost } = restore;
+    const { stage, archive, ontoFreshHost } = restore;
+    const operands = restoreOperands(restore);
     // Only the backup has the settings with which a fresh host is to start.
     const byInstall: Intent[] = stage === 'placed' && !ontoFreshHost ? ['install'] : [];
-    // Without its archive it cannot be finished, and the volumes must not have to be erased for that.
-    const byKeep: Intent[] = restore.archive && !(await exists(archive)) ? ['keep'] : [];
+    // Without its backup it cannot be finished, and the volumes must not have to be erased for that.
+    const byKeep: Intent[] = operands && !(archive && (await exists(archive))) ? ['keep'] : [];
     const settledBy: Intent[] | undefined =
       stage === 'unpacking' ? undefined : ['restore', 'erase', ...byInstall, ...byKeep];
     open.push({
       kind: 'restore',
-      command: restore.archive || settledBy ? command('restore', archive) : install,
+      command: operands || settledBy ? command('restore', ...(operands ?? ['FILE'])) : install,
       settledBy,
     });
   }
@@ -101,7 +103,8 @@ export function howToSettle({ kind, command, settledBy }: Transaction): string {
   if (kind === 'backup') return `Run the backup again, or \`${command}\`, which clears away what it left.`;
   const other = {
     keep: settledBy?.includes('install') && ' An install, or a join, takes it back.',
-    restore: settledBy?.includes('keep') && ' That file is gone: give another copy, or uninstall k3s with --keep-data.',
+    restore:
+      settledBy?.includes('keep') && ' If that backup is gone, give another copy, or uninstall k3s with --keep-data.',
   }[kind as string];
   return `Run \`${command}\` to finish it.${other || ''}`;
 }

@@ -134,7 +134,8 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
       await mapConcurrent(objects, async (object) => {
         // The question may have stood unanswered for a long time.
         const late = await prune(kube.until(signal), object, goes);
-        if (late.length > 0) warn(`The ${describeHolder(object)} stays, since it now holds ${describeSome(late)}.`);
+        if (late.length > 0)
+          warn('uninstall.stays', `The ${describeHolder(object)} stays, since it now holds ${describeSome(late)}.`);
       });
     },
   });

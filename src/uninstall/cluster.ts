@@ -1,12 +1,14 @@
 import { dirname } from 'node:path';
 import { notedIdentity } from '../agent/identity.ts';
 import { type LocalCluster, MADE_CLUSTER } from '../distros/distro.ts';
+import { isServerNode, quorumWithout } from '../distros/k3s/join/membership.ts';
 import { isFromVendorsScript } from '../distros/k3s/ownership.ts';
 import { hasOtherKubelet } from '../distros/k3s/stop.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
+import { type Finding, warn } from '../engine/findings.ts';
 import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
-import { removeFile, removeIfEmpty } from '../host/files.ts';
+import { removeIfEmpty, removeWithDraft } from '../host/files.ts';
 import { clusterFolder, volumeFolder } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
 import { hasBytes, keepSteps, requireKeepable, sealStep } from '../kept-data/keep.ts';
@@ -21,8 +23,8 @@ import {
 import type { Doomed } from '../kept-data/placement.ts';
 import { isReattached, type Survey, survey } from '../kept-data/survey.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
-import type { Volume } from '../kube/objects.ts';
-import { CLAIMS } from '../kube/objects.ts';
+import { CLAIMS, isTrue, NODES, type Volume } from '../kube/objects.ts';
+import { listed } from '../preflight/check.ts';
 import { undoFixes } from '../preflight/undo.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 
@@ -112,6 +114,30 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   return { ...combine(itself, data, deletion), plan };
 }
 
+/** The machines that go on running k3s when this server has gone. */
+export async function otherNodes(
+  { cluster, settings, apiReachable }: Target,
+  signal: AbortSignal,
+): Promise<{ keeps: string[]; findings: Finding[]; advice?: string } | undefined> {
+  if (cluster.type !== 'k3s' || !apiReachable) return undefined;
+  const nodes = await (await cluster.kube(signal)).list(NODES);
+  const others = nodes.filter(({ metadata }) => metadata.name !== settings.nodeName);
+  const keeps = others.map(
+    (node) =>
+      `k3s on the ${isServerNode(node) ? 'server' : 'worker'} ${node.metadata.name} (${isTrue(node, 'Ready') ? 'Ready' : 'not Ready'})`,
+  );
+  const name = String(settings.nodeName);
+  if (others.some(isServerNode) && quorumWithout(name, nodes, new Set()) !== 'kept') {
+    const message = "Without this server, the others lose etcd's quorum, and the cluster stops.";
+    const fix = `To keep the cluster, first run \`slipway remove-node ${name}\` on another server.`;
+    return { keeps, findings: [warn('uninstall.quorum', message, fix)] };
+  }
+  if (others.length === 0 || others.some(isServerNode)) return { keeps, findings: [] };
+  const message = `k3s is left running on ${listed(others.map(({ metadata }) => metadata.name))}, with no server.`;
+  const fix = 'Run `slipway uninstall --uninstall-k3s` on each worker.';
+  return { keeps, findings: [warn('uninstall.workers', message, fix)], advice: `${message} ${fix}` };
+}
+
 /** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
 export async function hostRemoval({ receipt, cluster, local }: Target): Promise<Removal> {
   if (!local) return combine();
@@ -128,8 +154,9 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
   const last: Step = {
     id: 'records.remove',
     title: "Remove Slipway's files and its record of the cluster",
+    bookkeeping: receipt.state === 'new',
     async apply() {
-      for (const file of files()) await removeFile(file);
+      for (const file of files()) await removeWithDraft(file);
       for (const folder of [volumeFolder(site.key), clusterFolder(site.key)]) {
         await removeIfEmpty(folder);
         await removeIfEmpty(dirname(folder));

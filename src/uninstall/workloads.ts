@@ -1,4 +1,5 @@
 import { type Addon, whyStillNeeded } from '../addons/addon.ts';
+import { issuerRemoval } from '../addons/issuer.ts';
 import { ADDONS, listAddonReleases, removeAddonStep } from '../addons/plan.ts';
 import { ADOPTED, type AgentParts, findAgentParts } from '../agent/handover.ts';
 import { noteIdentity } from '../agent/identity.ts';
@@ -6,7 +7,8 @@ import { hasInternalNames, removeInternalNames } from '../agent/internal-names.t
 import { isForeign } from '../agent/manifests.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
-import { exists } from '../host/files.ts';
+import { exists, namesIn, removeIfEmpty } from '../host/files.ts';
+import { METRICS_FOLDER } from '../host/metrics.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
@@ -49,7 +51,22 @@ export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', 
     plan: parallel(agentSteps(target, agent, adopted), ...addonSteps, hasNames && namesStep(target)),
   };
   const releases = going.map(({ addon, namespace }) => ({ name: addon.name, namespace }));
-  return combine(workloads, await leftoverRemoval(target, kube, { agent, adopted, releases }));
+  const [issuer, leftovers] = await Promise.all([
+    issuerRemoval(cluster, kube),
+    leftoverRemoval(target, kube, { agent, adopted, releases }),
+  ]);
+  return combine(issuer, workloads, leftovers, { plan: await metricsFolderStep(target) });
+}
+
+/** The kubelet made it for node-exporter. On a k3s of ours it goes with the cluster. */
+async function metricsFolderStep({ cluster }: Target): Promise<Step | undefined> {
+  if (cluster.type !== 'k3s' || cluster.capabilities.ours || !(await exists(METRICS_FOLDER))) return undefined;
+  return {
+    id: 'remove.metrics-directory',
+    title: `Remove ${METRICS_FOLDER}, if it is empty`,
+    inspect: async () => doneIf((await namesIn(METRICS_FOLDER)).length > 0),
+    apply: () => removeIfEmpty(METRICS_FOLDER),
+  };
 }
 
 /** Slipway's releases, and with `adopted` those that the agent's auto-install made. */
@@ -115,6 +132,7 @@ export function updateRecordsStep({ cluster, receipt, settings, local }: Target)
   return {
     id: 'records.update',
     title: "Update Slipway's records",
+    bookkeeping: true,
     async inspect() {
       const record = await cluster.receipt();
       // An earlier step of this run may have made either record.

@@ -1,4 +1,5 @@
 import { buildLab, startLab } from '../lab/lab.ts';
+import { backup } from './backup.ts';
 import { bundle } from './bundle.ts';
 import { agent, apply, kind } from './cluster.ts';
 import { fleet } from './fleet.ts';
@@ -6,8 +7,8 @@ import { detect, download } from './host.ts';
 import { keep } from './keep.ts';
 
 const USUAL = { detect, agent, kind, download, bundle, apply, keep };
-// The fleet takes five minutes, so it runs only when it is named.
-const CASES = { ...USUAL, fleet };
+// These take five minutes or more, so they run only when they are named.
+const CASES = { ...USUAL, fleet, backup };
 
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(USUAL);
 if (asked.some((name) => !(name in CASES))) {

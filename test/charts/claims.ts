@@ -5,6 +5,7 @@ import { SIZES, totalRequests } from '../../src/addons/monitoring/sizes.ts';
 import { readKubeYaml } from '../../src/engine/yaml.ts';
 import { INGRESS_NODE_PORTS } from '../../src/host/facts/ports.ts';
 import { MEBIBYTE, quantity } from '../../src/kube/objects.ts';
+import { alertClaims, certManagerClaims } from './alerts.ts';
 
 const ofKind = (objects, ...kinds) => objects.filter(({ kind }) => kinds.includes(kind));
 const find = (objects, kind, name) => ofKind(objects, kind).find(({ metadata }) => metadata.name === name);
@@ -139,6 +140,8 @@ export function brokenClaims(rendered, profile) {
   const namesOf = (containers) => containers.map(({ name }) => name);
   const claims = [
     ...monitoringClaims([...rendered[STACK], ...rendered.loki, ...rendered.alloy], profile),
+    ...alertClaims(rendered[STACK], profile),
+    ...certManagerClaims(rendered[STACK], rendered['cert-manager']),
     ...(traefik ? traefikClaims(traefik, profile) : []),
     // Auto-install skips a component only if it finds the Deployment of this name.
     ...Object.entries({ 'metrics-server': 'metrics-server', vpa: 'vpa-recommender', 'cert-manager': 'cert-manager' })

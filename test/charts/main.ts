@@ -27,12 +27,16 @@ const capabilities = { kubeVersion: await kube?.version() };
 const helm = await openHelm(network, activity);
 
 const everything = { monitoring: true, ingress: true, metricsServer: true, vpa: true, certManager: true };
+const webhook = (alertWebhook) => ({ alertWebhook, clusterName: 'shop {{ eu }}' });
+const k3s = { ...DISTROS.k3s.capabilities, ours: true };
 const foreign = { ours: false, ingress: false, metricsServer: false, loadBalancer: false };
 const targets = [
-  ...Object.values(DISTROS).map(({ type, offers }) => [type, { ...offers, ours: true }, {}]),
+  ...Object.values(DISTROS).map(({ type, capabilities }) => [type, { ...capabilities, ours: true }, {}]),
   ['existing', foreign, everything],
   ['existing, with a storage class', foreign, { ...everything, monitoringStorageClass: 'fast' }],
   ['existing, without volumes', foreign, { ...everything, monitoringPersistence: false }],
+  ['k3s, with a webhook', k3s, { ...webhook('https://example.com/planted-secret'), caFile: 'ca.crt' }],
+  ['k3s, with Slack', k3s, webhook('https://hooks.slack.com/services/T0/B0/planted-secret')],
 ];
 
 const problems = [];

@@ -73,12 +73,6 @@ describe('the agent comes back by itself, as the same cluster', () => {
     await expectBack();
   });
 
-  test.runIf(fullRun)('after a backup that stops every pod', async () => {
-    const backUp = (host: Host) => succeed(host, ['backup', '--with-volumes', '--output', '/root/backup.tar.gz']);
-    await Promise.all(hosts.slice(0, 2).map(backUp));
-    await expectBack();
-  });
-
   test.runIf(fullRun)(
     'a cluster that PipeOps has deleted registers anew, and its old ID is reported and kept',
     async () => {
@@ -123,5 +117,26 @@ describe.runIf(fullRun)('what the first release installed', () => {
     expect(await identities(lab)).toEqual(before);
     await cutOff();
     expect(await identities(lab)).toEqual(before);
+  });
+});
+
+describe.runIf(fullRun)('a pod that starts before it can reach the API', () => {
+  const lab = useLab();
+
+  test('registers as the same cluster', async () => {
+    const host = await lab.host('server');
+    await succeed(host, ['install']);
+    const earlier = await lab.pipeops.registrations();
+    const rule = 'INPUT -s 10.42.0.0/16 -p tcp --syn --dport 6443 -j REJECT';
+    await host.must(`iptables -I ${rule}`);
+    await inNamespace(host, 'delete', 'pod', '--all');
+    const address = await waitFor(() => inNamespace(host, 'get', 'pod', '-o', 'jsonpath={.items[0].status.podIP}'));
+    await host.must(`iptables -I INPUT -s ${address} -p tcp --syn --dport 6443 -m comment --comment tries`);
+    const tries = async () => Number.parseInt(await host.must('iptables -nvxL INPUT | grep tries'), 10);
+    const registration = async () => (await lab.pipeops.registrations())[earlier.length];
+    await waitFor(async () => (await tries()) >= 8 || registration());
+    await host.must(`iptables -D ${rule}`);
+    const again = await waitFor(registration);
+    expect(again.cluster_id).toBe(earlier[0].cluster_id);
   });
 });

@@ -241,6 +241,16 @@ describe('once it works', () => {
     expect(await connected()).toBeDefined();
   });
 
+  test("a damaged receipt in the cluster is named, and the agent's own settings stand in for it", async () => {
+    const where = ['-n', 'kube-system', 'configmap/slipway-receipt'];
+    const { data } = JSON.parse(await cluster.kubectl(['get', ...where, '-o', 'json']));
+    await cluster.kubectl(['patch', ...where, '-p', JSON.stringify({ data: { 'receipt.json': '{"format": 1' } })]);
+    const { findings, settings } = await install(['--dry-run']);
+    await cluster.kubectl(['patch', ...where, '-p', JSON.stringify({ data })]);
+    expect(findings).toContainEqual(expect.objectContaining({ id: 'receipt.damaged', level: 'warn' }));
+    expect(settings.clusterName).toBe('a "b": #c $(d)');
+  });
+
   test('with no terminal, uninstall needs --force or --yes', async () => {
     const result = await slipwayJson(laptop, ['uninstall'], as());
     expect(result).toMatchObject({ code: 1, error: { code: 'not-confirmed' } });

@@ -59,6 +59,7 @@ test('it holds this Slipway, and the images under their own names', async () => 
   expect(bundle.files.map(({ image }) => image)).toEqual(
     expect.arrayContaining([`${AGENT}:latest`, 'quay.io/prometheus/prometheus:debian', byDigest]),
   );
+  expect(bundle.files.map(({ address }) => address)).toContainEqual(expect.stringMatching(/restic_.*\.bz2$/));
   await server.must(`tar -xzOf ${BUNDLE} slipway.gz | gunzip | cmp - ${server.slipwayPath}`);
 });
 
@@ -106,6 +107,11 @@ test('the agent registers once PipeOps is in reach, a rerun unpacks nothing, and
   expect(first.agent.registered).toBe(true);
   expect(changed(first).filter((id) => id !== 'agent.verify')).toEqual([]);
   expect(changed(await succeed(server, ['install'], asDev))).toEqual([]);
+});
+
+test.runIf(fullRun)("it backs up with the bundle's restic", async () => {
+  await succeed(server, ['backup', '--repository', '/srv/backups'], { env: { ...env, RESTIC_PASSWORD: 'offline' } });
+  expect(await server.must('ls /srv/backups/snapshots | wc -l')).toBe('1\n');
 });
 
 test('a newer bundle rolls the agent to the build that its latest now is', async () => {

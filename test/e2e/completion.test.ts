@@ -43,6 +43,8 @@ for (const [shell, ask] of Object.entries(ASK)) {
       ['slipway --json render --cluster-', ['--cluster-name']],
       ['slipway install --cluster-type k3', ['k3d', 'k3s']],
       ['slipway install --cluster-name re', []],
+      ['slipway kube', ['kubeconfig', 'kubectl']],
+      ['slipway --name dev stop --dry', ['--dry-run']],
       ['slipway completion z', ['zsh']],
     ])('%s', (line, expected) => expect(offers(line)).toEqual(expected));
   });

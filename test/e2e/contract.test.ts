@@ -3,7 +3,7 @@ import { parse } from 'yaml';
 import { archiveOf } from '../lab/images/build.ts';
 import { buildImage, fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
 import { podWithClaim } from '../lab/workloads.ts';
-import { changed, succeed } from './support/slipway.ts';
+import { changed, slipwayJson, succeed } from './support/slipway.ts';
 
 const user = 'dev';
 const KUBECONFIG = '/home/dev/.kube/config';
@@ -131,6 +131,30 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     expect(await host.must(`find ${state}/volumes/${key} -name proof -exec cat {} +`)).toBe('imported\n');
   });
 
+  test('the everyday commands reach it, though the current context is another', async () => {
+    const run = (args: string[]) => host.slipway(args, { user, env });
+    expect.soft((await slipway('list')).clusters).toMatchObject([{ type, state: 'running' }]);
+    const missing = await run(['kubectl', 'get', 'pod', 'imported', 'missing', '-o', 'name']);
+    expect.soft([missing.code, missing.stdout], missing.stderr).toEqual([1, 'pod/imported\n']);
+    await slipway('kubeconfig', '-o', 'copy');
+    const fromCopy = ['--context', key, 'get', 'pod', 'imported', '-o', 'name'];
+    expect.soft(await host.kubectl(fromCopy, { user, kubeconfig: '/home/dev/copy' })).toBe('pod/imported\n');
+    const piped = await host.run(`${host.slipwayPath} image import - </opt/image.tar`, { user, env: lab.settings });
+    expect.soft(piped.stdout, piped.stderr).toContain(IMAGE);
+  });
+
+  test.runIf(fullRun || type === 'k3s')('it stops, and starts as it was', async () => {
+    await slipway('stop');
+    expect.soft((await host.run(['pgrep', '-l', 'kube-apiserver|httpd'])).stdout).toBe('');
+    expect.soft(changed(await slipway('stop'))).toEqual([]);
+    expect.soft((await slipwayJson(host, ['status'], { user, env })).error.fix).toContain('slipway start');
+    expect.soft((await slipway('start')).findings).toEqual([]);
+    await slipway('status');
+    expect.soft(await ownRegistrations()).toHaveLength(1);
+    expect.soft(changed(await slipway('start'))).toEqual([]);
+    expect.soft(await kubectl(['get', 'pvc', 'imported', '-o', 'jsonpath={.status.phase}'])).toBe('Bound');
+  });
+
   test('install starts it after a stop, as the same cluster', async () => {
     const uid = () => kubectl(['get', 'namespace', 'kube-system', '-o', 'jsonpath={.metadata.uid}']);
     const before = await uid();
@@ -153,6 +177,23 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     expect(code).toBe(1);
     expect(JSON.parse(stdout).error.fix).toContain(type === 'k3s' ? 'cluster-info' : '--workers');
   });
+
+  test.runIf(docker && fullRun)(
+    'remove-node deletes a worker with its container, and never the control plane',
+    async () => {
+      const isServer = ({ metadata }) => 'node-role.kubernetes.io/control-plane' in metadata.labels;
+      const before = await nodes();
+      const [server, worker] = [before.find(isServer), before.findLast((node) => !isServer(node))].map(
+        ({ metadata }) => metadata.name,
+      );
+      expect((await host.slipway(['remove-node', server, '--yes'], { user, env })).stderr).toContain(
+        'node-is-last-server',
+      );
+      await slipway('remove-node', worker, '--yes');
+      expect(await nodes()).toHaveLength(before.length - 1);
+      expect((await host.must("docker ps --all --format '{{.Names}}'")).split('\n')).not.toContain(worker);
+    },
+  );
 
   test('uninstall leaves nothing', async () => {
     await slipway('uninstall', '--force', '--uninstall-cluster');

@@ -80,7 +80,14 @@ test('killed in each step of --keep-data and of the install after it, the data a
   expect(
     await killInNextStep(
       ['install'],
-      installSteps.concat('cluster.api', 'cluster.ready', 'cluster.kubeconfig', 'settings.remember'),
+      installSteps.concat(
+        'cluster.api',
+        'cluster.ready',
+        'cluster.kubeconfig',
+        'settings.remember',
+        'timer.slipway-renew',
+        'certificates.record',
+      ),
     ),
   ).toBe('data.reattach');
   await succeed(host, ['install']);

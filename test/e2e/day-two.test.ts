@@ -184,6 +184,7 @@ describe('one server, from its install to its restore on another host', () => {
       'summary.json',
       'host.json',
       'k3s/journal.log',
+      'slipway/slipway-renew.log',
       'nodes.json',
       'pods.json',
       'events.log',
@@ -202,7 +203,7 @@ describe('one server, from its install to its restore on another host', () => {
     // Enough bytes that each stage lasts.
     await server.must('head -c 30M /dev/urandom >/var/lib/slipway/volumes/k3s/ballast');
     const undo = 'rm /root/backup.tar.gz';
-    await killWhile(server, command, `${there('/var/cache/slipway/backing-up/0.tar')} && ${K3S_DOWN}`, undo);
+    await killWhile(server, command, there('/var/cache/slipway/backing-up/0.tar'), undo);
     // Written to its end, and being read back.
     await killWhile(server, command, 'ls -l /proc/$pid/fd | grep -q "^lr-.*/root/backup"', undo);
     expect(await server.exists('/root/backup.tar.gz')).toBe(false);
@@ -291,16 +292,17 @@ describe('one server, from its install to its restore on another host', () => {
     expect(changed(await succeed(fresh, ['install'], bare))).toEqual([]);
   });
 
-  test('a backup of a running server, which on kine stops nothing, restores with empty volumes where they are gone', async () => {
+  test('a backup of a running server, which stops nothing, restores with empty volumes where they are gone', async () => {
     const shop = workspace(fresh, 'shop');
     const pid = () => fresh.must('systemctl show --property MainPID k3s');
     const before = await pid();
     await shop.kubectl(['create', 'configmap', 'just-written']);
     expect((await succeed(fresh, ['backup', '-o', 'live.tar.gz'], bare)).backup.datastore).toBe('sqlite');
-    if (onKine) {
-      expect(await pid()).toBe(before);
+    expect(await pid()).toBe(before);
+    const { verified } = await succeed(fresh, ['backup', 'verify', 'live.tar.gz'], bare);
+    expect(verified.datastore).toBe('sqlite');
+    if (onKine)
       expect(await fresh.must('tar -xzOf live.tar.gz k3s/datastore/state.db | head -c 15')).toBe('SQLite format 3');
-    }
     await shop.kubectl(['delete', 'configmap', 'just-written']);
     await fresh.must('k3s-killall.sh; rm -r /var/lib/slipway/volumes/k3s/*_orders');
 
@@ -326,6 +328,7 @@ describe.runIf(fullRun)('etcd, and a cluster that is not on this host', () => {
     const { cluster_id } = await theAgent(lab);
     await one.kubectl(['create', 'configmap', 'saved']);
     expect((await succeed(one, ['backup', '-o', 'etcd.tar.gz'], bare)).backup.datastore).toBe('etcd');
+    expect((await one.slipway(['backup', 'verify', 'etcd.tar.gz'])).stdout).toContain("etcd's own checksum");
     await one.kubectl(['delete', 'configmap', 'saved']);
     await succeed(one, ['restore', 'etcd.tar.gz', '-f'], bare);
     expect(await one.kubectl(['get', 'configmaps'])).toContain('saved');

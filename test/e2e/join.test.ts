@@ -1,5 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { fullRun, type Host, useLab, versions, waitFor } from '../lab/index.ts';
+import { ADMIN, ageServer, daysLeft, fireTimer, KUBELET, reissue } from './support/certificates.ts';
+import { populate } from './support/node-workloads.ts';
 import { footprint, nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
 
@@ -220,5 +222,95 @@ describe('afterwards', () => {
     const { join } = await succeed(server, ['cluster-info']);
     await succeed(worker, ['install', '--yes'], { env: joining({ K3S_TOKEN: join.token, NODE_TYPE: 'agent' }) });
     expect((await nodesOf(server)).worker.ready).toBe(true);
+  });
+});
+
+describe('a year later', () => {
+  test("the server's timer renews its certificates and the kubeconfig entry", async () => {
+    const entry = '/root/.kube/config';
+    await ageServer(server, 100, [entry]);
+    const { result, log } = await fireTimer(server);
+    expect([result, await daysLeft(server, ADMIN), await daysLeft(server, entry)], log).toEqual(['success', 365, 365]);
+  });
+
+  test('a worker whose certificate has expired says so, and a new join command brings it back', async () => {
+    await reissue(server, worker, KUBELET, 'client', -1);
+    expect((await slipwayJson(worker, ['status'])).error.message).toContain('certificates have expired');
+    const { join } = await succeed(server, ['cluster-info']);
+    await succeed(worker, ['join-worker', '--yes'], { env: joining({ K3S_TOKEN: join.token }) });
+    expect(await worker.read(TOKEN_FILE)).toBe(`${join.token}\n`);
+    expect(await daysLeft(worker, KUBELET)).toBe(365);
+  });
+});
+
+describe('day to day', () => {
+  const ids = ({ findings }, level: string) => findings.flatMap((each) => (each.level === level ? each.id : []));
+  const asDev = { user: 'dev', env: PROXIED };
+
+  test('status on a worker shows its service, its server and its Node', async () => {
+    const status = await succeed(worker, ['status'], { user: 'dev' });
+    expect(ids(status, 'pass')).toEqual(expect.arrayContaining(['worker.service', 'worker.server', 'node.worker']));
+    expect((await slipwayJson(worker, ['remove-node', 'server'])).error.code).toBe('not-a-server');
+  });
+
+  test('a key that is deleted from the config file is drift, and is reset', async () => {
+    const install = ['install', '--config', '/tmp/slipway.yaml', '--reset-settings'];
+    const drift = [...install, '--dry-run', '--exit-code'];
+    await server.write('/tmp/slipway.yaml', 'agent: no\nlog-level: debug\n', { mode: 0o644 });
+    expect.soft((await succeed(server, install, asDev)).changed).toBe(true);
+    expect.soft(await slipwayJson(server, drift, asDev)).toMatchObject({ code: 0, changed: false, reset: [] });
+
+    await server.write('/tmp/slipway.yaml', 'agent: no\n', { mode: 0o644 });
+    const misspelt = { user: 'dev', env: { SLIPWAY_MONITORING: 'true' } };
+    const shown = await succeed(server, ['config', '--config', '/tmp/slipway.yaml', '--cluster-name', 'web'], misspelt);
+    expect.soft(shown.config).toMatchObject({
+      agent: { value: false, source: 'file', from: '/tmp/slipway.yaml' },
+      'cluster-name': { value: 'web', source: 'flag', inForce: 'default-cluster' },
+      'token-file': { value: '[redacted]', source: 'variable', from: 'PIPEOPS_TOKEN' },
+      'log-level': { value: 'debug', source: 'remembered' },
+      namespace: { source: 'default' },
+    });
+    expect
+      .soft([ids(shown, 'warn'), shown.stderr.match(/INSTALL_MONITORING/g)?.length])
+      .toEqual([['variable.unknown'], 1]);
+
+    expect.soft(await slipwayJson(server, drift, asDev)).toMatchObject({ code: 4, ok: true, reset: ['log-level'] });
+    expect
+      .soft((await succeed(server, install, asDev)).settings)
+      .toMatchObject({ logLevel: 'info', podCidr: '10.50.0.0/16' });
+    const rerun = await succeed(server, [...install, '--quiet'], asDev);
+    expect.soft([rerun.changed, rerun.stderr.includes('Install k3s')]).toEqual([false, false]);
+  });
+
+  test('config works on a host with no cluster, and leaves nothing there', async () => {
+    const { code, stdout, stderr } = await spare.slipway(['config'], { user: 'guest' });
+    expect(code, stderr).toBe(0);
+    expect(stdout).toMatch(/^log-level +default +info$/m);
+    expect(stdout).not.toContain(lab.settings.PIPEOPS_TOKEN);
+    expect(await footprint(spare)).toBe(pristine);
+  });
+
+  test('remove-node honours a budget, asks, and leaves no volume that keeps a pod waiting', async () => {
+    const shop = await populate(server, 'worker');
+    const files = await shop.pathOf('uploads');
+    const remove = (...args: string[]) => slipwayJson(server, ['remove-node', ...args], { user: 'dev' });
+    expect.soft((await remove('server', '--yes')).error.code).toBe('node-is-last-server');
+    expect.soft((await remove('wroker', '--yes')).error.message).toContain('Did you mean worker?');
+    expect.soft(await remove('worker')).toMatchObject({ changed: false, error: { code: 'not-confirmed' } });
+
+    await shop.kubectl(['create', 'pdb', 'db', '--selector=app=db', '--min-available=1']);
+    expect.soft(ids(await remove('worker', '--yes'), 'fail')).toEqual(['node.disruption-budget']);
+    expect.soft((await nodesOf(server)).worker.cordoned).toBe(false);
+
+    const result = await remove('worker', '--yes', '--skip-check', 'node.disruption-budget');
+    expect(result, result.stderr).toMatchObject({ code: 0, changed: true });
+    expect.soft(result.removes.join()).toMatch(/pod shop\/uploads.*volume shop\/data-db-0/);
+    expect.soft(ids(result, 'warn')).toEqual(['node.claims']);
+    await shop.inPod('db-0', 'true');
+    expect.soft(await shop.nodeOfDatabase()).toBe('server');
+    expect.soft(await shop.kubectl(['get', 'pv', '-ojsonpath={..claimRef.name}'])).toBe('data-db-0');
+    expect.soft(await worker.exists(`${files}/private/file`)).toBe(true);
+    expect.soft(await remove('worker')).toMatchObject({ code: 0, changed: false });
+    expect.soft((await slipwayJson(worker, ['status'])).error.message).toContain('it was removed');
   });
 });

@@ -73,7 +73,7 @@ test('on an existing cluster, a machine with no kubectl gets one and the line to
   expect(await hostState(laptop)).toBe(state);
 });
 
-test("under sudo, the user's credential plugin runs as them, for Slipway and for Helm", async () => {
+test("under sudo, the user's credential plugin runs as them, once for Slipway and Helm together", async () => {
   const laptop = await lab.host('desktop');
   const admin = parse((await server.read('/etc/rancher/k3s/k3s.yaml')).replace('127.0.0.1', server.address));
   const [{ user }] = admin.users;
@@ -93,13 +93,14 @@ test("under sudo, the user's credential plugin runs as them, for Slipway and for
   const named = ['--kubeconfig', '.kube/config', '--log-file', 'logs/run.log'];
   await laptop.must([...slipway, ...INSTALL, '--cert-manager', ...named], dev);
   await laptop.must([...slipway, 'uninstall', '--force', ...named], dev);
-  expect(await laptop.must('sort -u logins', dev)).toBe('dev for helm\ndev for slipway\n');
+  expect(await laptop.read('/home/dev/logins')).toBe('dev for slipway\n'.repeat(2));
   expect(await laptop.must('stat -c %U logs/run.log && find . ! -user dev', dev)).toBe('dev\n');
 });
 
 test('a kubelet that cannot start is named, though the unit turns active and the Node still reads Ready', async () => {
   await server.write('/tmp/options.yaml', 'node-label: [node-role.kubernetes.io/db=true]\n');
-  expect((await slipwayJson(server, [...INSTALL, '--distro-config', '/tmp/options.yaml'], dev)).error).toMatchObject({
+  const unchecked = ['--distro-config', '/tmp/options.yaml', '--skip-check', 'node.labels'];
+  expect((await slipwayJson(server, [...INSTALL, ...unchecked], dev)).error).toMatchObject({
     code: 'k3s-start-failed',
     message: expect.stringContaining('a node may not give itself a kubernetes.io label'),
   });

@@ -1,6 +1,8 @@
 // One k3s host, which the tests carry in order from an install through faults to turning monitoring off and on.
 import { expect, test } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
+import { alertTests } from './monitoring/alerts.ts';
+import { httpsTests } from './monitoring/https.ts';
 import { DEFAULTS, MONITORING, NAMESPACE, STACK, toolsOn } from './support/monitoring.ts';
 
 const GRAFANA = `deployment/${STACK}-grafana`;
@@ -117,6 +119,18 @@ test('a rerun changes nothing, starts no Helm and downloads nothing, even with n
   expect(await lab.mirror.requests()).toEqual([]);
 });
 
+test('a dry run plans only what a real run would change, and its exit code says whether there is any', async () => {
+  const planned = async (...args: string[]) => {
+    const { code, steps } = await on.slipway(['install', '--dry-run', '--exit-code', ...args]);
+    return [code, ...steps.flatMap(({ id, outcome }) => (outcome === 'planned' ? id : []))];
+  };
+  expect.soft(await planned()).toEqual([0]);
+  expect.soft(await planned('--log-level', 'debug')).toEqual([4, 'settings.remember', 'agent.deploy', 'agent.verify']);
+  expect.soft(await planned('--no-vpa')).toEqual([4, 'settings.remember', 'component.remove.vpa.kube-system']);
+  const restart = ['k3s.config', 'cluster.start', 'cluster.api', 'settings.remember'];
+  expect.soft(await planned('--public-address', 'k8s.lab.test')).toEqual([4, ...restart]);
+});
+
 test('status passes, names drift and an open Ingress, and a rerun repairs the drift', async () => {
   const healthy = await on.slipway(['status']);
   expect(healthy).toMatchObject({ code: 0, routing: 'private' });
@@ -154,9 +168,17 @@ test("a user's values are read as Helm reads them, remembered without the file, 
 
   await host.must('rm /root/alloy*');
   expect((await on.install()).changed).toEqual([]);
+  await host.write('/root/slipway.yaml', 'environment: dev\nreset-settings: yes\n');
+  const reset = await on.slipway(['install', '--config', '/root/slipway.yaml']);
+  expect
+    .soft(reset.error)
+    .toMatchObject({ code: 'not-confirmed', evidence: expect.stringContaining('values for alloy') });
   await on.install(['--component-values', 'alloy=none']);
   expect((await on.valuesOf('alloy')).extra).toBeUndefined();
 });
+
+alertTests(lab, () => host);
+httpsTests(() => host);
 
 test('values that the chart refuses change nothing', async () => {
   const { code, error } = await on.slipway(['install', ...(await on.values('loki', { loki: { schemaConfig: null } }))]);
@@ -245,7 +267,10 @@ test("an object whose owner stays keeps monitoring's namespace", async () => {
   await host.kubectl(['-n', NAMESPACE, 'create', '-f', '-'], { input });
   const { keeps } = await on.slipway(['uninstall', '--dry-run']);
   await on.kubectl('delete', 'configmap', 'theirs');
-  expect(keeps).toEqual([`namespace ${NAMESPACE}, which also holds ConfigMap ${NAMESPACE}/theirs`]);
+  expect(keeps).toEqual([
+    `namespace ${NAMESPACE}, which also holds ConfigMap ${NAMESPACE}/theirs`,
+    expect.stringContaining('the timer slipway-renew'),
+  ]);
 });
 
 test('a plain uninstall leaves nothing of monitoring, and all of the essentials', async () => {

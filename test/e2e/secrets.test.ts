@@ -1,6 +1,6 @@
 // Known secrets are planted, every day-one and day-two command is run, and all that they leave is searched.
 import { expect, test } from 'vitest';
-import { type Host, useLab, waitFor } from '../lab/index.ts';
+import { type Host, useLab } from '../lab/index.ts';
 
 const PLANTED = {
   token: 'planted-pipeops-token',
@@ -42,9 +42,6 @@ test('no secret reaches an output, log, receipt, ConfigMap, diagnostics archive 
   const { join } = JSON.parse((await server.slipway(['cluster-info', '--json'])).stdout);
   await slipway(worker, ['join-worker', '--json'], { K3S_URL: join.server, K3S_TOKEN: join.token });
   await slipway(server, ['backup', '--output', '/run/backup']);
-  // The backup restarted k3s, whose kubelet gives no logs until it has listed its pods again.
-  const agentLog = 'k3s kubectl -n pipeops-system logs deploy/pipeops-agent -c agent';
-  await waitFor(async () => (await server.run(agentLog)).code === 0);
   for (const host of [server, worker])
     await slipway(host, ['diagnostics', '--output', '/run/diagnostics.tar.gz'], { PIPEOPS_TOKEN: undefined });
 

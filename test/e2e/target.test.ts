@@ -226,8 +226,9 @@ test.runIf(fullRun)('so do restore and data purge, and real runs of the others',
 
 describe('nothing starts before the checks have passed and the user has agreed', () => {
   test("an install that fails a check leaves someone else's k3s stopped", async () => {
-    await staging.must('systemctl stop k3s');
-    const { error, stderr } = await slipwayJson(staging, ['install', '--node-ip', '10.77.0.250']);
+    await staging.must('systemctl stop k3s; mount --mkdir --read-only -t tmpfs tmpfs /var/lib/cni');
+    const { error, stderr } = await slipwayJson(staging, ['install']);
+    await staging.must('umount /var/lib/cni');
     expect(error?.code, stderr).toBe('preflight-failed');
     expect(await k3sState(staging)).toBe('inactive');
   });

@@ -10,6 +10,8 @@ export type ClusterOptions = HostOptions & {
   /** Nodes named NAME-worker, NAME-worker2 and so on. On k3s, each is a host. */
   workers?: number;
   podCidr?: string;
+  /** Written before the cluster is made, such as k3s's config.yaml. */
+  files?: Record<string, string>;
 };
 
 async function createKind(host: Host, { podCidr, workers = 0 }: ClusterOptions) {
@@ -62,6 +64,7 @@ async function createK3s(lab: Lab, host: Host, { podCidr, workers = 0 }: Cluster
 export async function startCluster(lab: Lab, name: string, options: ClusterOptions) {
   const kind = options.type === 'kind';
   const host = await lab.host(name, { docker: kind, ...options });
+  for (const [path, text] of Object.entries(options.files ?? {})) await host.write(path, text);
   const kubeconfig = await (kind ? createKind(host, options) : createK3s(lab, host, options));
   const kubectl = (args: string[], more: RunOptions = {}) => host.kubectl(args, { kubeconfig, ...more });
   const readyNodes = async () => (await kubectl(['get', 'nodes'])).match(/ Ready /g)?.length;

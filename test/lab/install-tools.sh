@@ -11,7 +11,7 @@ if [ "$(cat /proc/sys/fs/inotify/max_user_instances)" -lt 512 ]; then
   echo 'If a host reports "too many open files", run: sysctl fs.inotify.max_user_instances=1024'
 fi
 command -v apt-get >/dev/null || exit 0
-needs='runc:runc debootstrap:debootstrap ip:iproute2 shellcheck:shellcheck openssl:openssl curl:curl git:git zsh:zsh fish:fish'
+needs='runc:runc debootstrap:debootstrap ip:iproute2 shellcheck:shellcheck openssl:openssl curl:curl git:git zsh:zsh fish:fish bzip2:bzip2 unzip:unzip'
 [ "${1:-}" != --vm ] || needs="$needs qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs ssh:openssh-client"
 set --
 for need in $needs; do

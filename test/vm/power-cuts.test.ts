@@ -1,5 +1,5 @@
 // The power is cut, and the page cache lost, amid a keep across two file systems and amid a restore.
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { catching, logged, there } from '../e2e/support/interrupt.ts';
 import { slipwayJson, succeed } from '../e2e/support/slipway.ts';
 import { workspace } from '../e2e/support/volumes.ts';
@@ -15,18 +15,25 @@ const PATIENT = ['--timeout', `${PATIENCE_MS / 1000}s`];
 const INSTALL = ['install', '--yes', '--no-agent', '--cluster-type', 'k3s', ...PATIENT];
 
 let vm: Vm;
-let digests: string;
-const lab = useLab(async (lab) => {
-  vm = await startVm(lab, 'server', { packages: ['e2fsprogs'] });
-  await vm.must(`mkdir -p /var/lib/slipway/volumes; fallocate -l 400M /srv/disk; mkfs.ext4 -q /srv/disk
-    echo '/srv/disk /var/lib/slipway/volumes ext4 loop 0 0' >>/etc/fstab; mount -a; sync`);
-});
+const lab = useLab();
 
 const digestsIn = (directory: string) => vm.must(`cd ${directory}; sha256sum {${CLAIMS}}/file`);
 const write = (directory: string) =>
   vm.must(
     `for name in ${CLAIMS.join(' ')}; do mkdir -p ${directory}/$name; head -c 4M /dev/urandom >${directory}/$name/file; done; sync`,
   );
+
+/** A new server, whose volume directory is a file system of its own. Gives the digests of the claims in `directory`. */
+async function installWithClaims(name: string, directory: string) {
+  vm = await startVm(lab, name, { packages: ['e2fsprogs'] });
+  onTestFinished(() => vm.stop());
+  await vm.must(`mkdir -p /var/lib/slipway/volumes; fallocate -l 400M /srv/disk; mkfs.ext4 -q /srv/disk
+    echo '/srv/disk /var/lib/slipway/volumes ext4 loop 0 0' >>/etc/fstab; mount -a; sync`);
+  await succeed(vm, INSTALL);
+  await workspace(vm, 'shop').byHand(Object.fromEntries(CLAIMS.map((claim) => [claim, `${directory}/${claim}`])));
+  await write(directory);
+  return digestsIn(directory);
+}
 
 /** Freezes the run where `state` holds, cuts the power, and requires that k3s stays down after the boot. */
 async function cutPower(args: string[], state: string, kind: string) {
@@ -42,10 +49,7 @@ async function cutPower(args: string[], state: string, kind: string) {
 }
 
 test('a keep loses nothing amid a copy, once a source has gone, or as k3s is deleted', async () => {
-  await succeed(vm, INSTALL);
-  await workspace(vm, 'shop').byHand(Object.fromEntries(CLAIMS.map((name) => [name, `${DATA}/storage/${name}`])));
-  await write(`${DATA}/storage`);
-  digests = await digestsIn(`${DATA}/storage`);
+  const digests = await installWithClaims('keeper', `${DATA}/storage`);
   const keep = ['uninstall', '--force', '--uninstall-k3s', '--keep-data', ...PATIENT];
   await cutPower(keep, there(`${VOLUMES}/*.partial/file`), 'keep');
   await cutPower(keep, `[ ! -e ${DATA}/storage/c ]`, 'keep');
@@ -59,6 +63,7 @@ test('a keep loses nothing amid a copy, once a source has gone, or as k3s is del
 });
 
 test('a restore loses nothing once the datastore is aside, amid the volumes, or with all in place', async () => {
+  const digests = await installWithClaims('restorer', VOLUMES);
   await succeed(vm, ['backup', '--with-volumes', '--output', 'backup.tar.gz', ...PATIENT]);
   await write(VOLUMES);
   const later = await digestsIn(VOLUMES);

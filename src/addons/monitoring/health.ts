@@ -21,6 +21,7 @@ import { monitoringClaims } from './storage.ts';
 const QUERY_TIMEOUT_MS = 10_000;
 const ASK_EVERY_MS = 1_000;
 
+type Sample = { metric: { job?: string }; value: [number, string] };
 type Targets = { live: number; down: string[] } | { problem: string };
 
 /** The StatefulSets that the operator makes for a release's objects, of which Helm knows nothing. */
@@ -35,23 +36,29 @@ function findService(objects: KubeObject[], name: string): (Metadata & { port: u
   return service && { ...service.metadata, port: (service as Service).spec?.ports?.[0]?.port };
 }
 
-/** Asks Prometheus, through the API server's proxy, which targets are up. Undefined if the release has no Prometheus. */
-async function queryTargets(kube: Kube, objects: KubeObject[]): Promise<Targets | undefined> {
+/** Through the API server's proxy. Undefined if the release has no Prometheus. */
+export async function queryPrometheus(kube: Kube, objects: KubeObject[], query: string): Promise<Sample[] | undefined> {
   const service = findService(objects, ENDPOINTS.prometheus.service);
   if (!service) return undefined;
   const server = objects.find(({ kind }) => kind === 'Prometheus');
   const prefix = String(valueAt(server, 'spec', 'routePrefix') ?? '').replace(/\/$/, '');
   const { namespace, name, port } = service;
-  const signal = withTimeout(QUERY_TIMEOUT_MS, kube.signal);
+  const { data } = await kube.request<{ data: { result: Sample[] } }>({
+    path: `/api/v1/namespaces/${namespace}/services/${name}:${port}/proxy${prefix}/api/v1/query`,
+    query: { query },
+    noRetry: true,
+    signal: withTimeout(QUERY_TIMEOUT_MS, kube.signal),
+  });
+  return data.result;
+}
+
+/** Which targets are up. Undefined if the release has no Prometheus. */
+async function queryTargets(kube: Kube, objects: KubeObject[]): Promise<Targets | undefined> {
   try {
-    const { data } = await kube.request<{ data: { result: { metric: { job?: string }; value: [number, string] }[] } }>({
-      path: `/api/v1/namespaces/${namespace}/services/${name}:${port}/proxy${prefix}/api/v1/query`,
-      query: { query: 'up' },
-      noRetry: true,
-      signal,
-    });
-    const down = data.result.filter(({ value }) => value[1] !== '1');
-    const live = data.result.length - down.length;
+    const samples = await queryPrometheus(kube, objects, 'up');
+    if (!samples) return undefined;
+    const down = samples.filter(({ value }) => value[1] !== '1');
+    const live = samples.length - down.length;
     if (live === 0) return { problem: 'Prometheus has no live target' };
     return { live, down: [...new Set(down.map(({ metric }) => metric.job ?? 'unnamed'))] };
   } catch (error) {
@@ -69,6 +76,7 @@ export function verifyStep(cluster: Cluster, namespace: string): Step {
   return {
     id: 'component.verify',
     title: 'Check that Prometheus collects metrics',
+    bookkeeping: true,
     timeoutMs: RELEASE_TIMEOUT_MS,
     async inspect({ signal }) {
       const { kube, objects } = await look(signal);
@@ -139,7 +147,7 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
     const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
     const [secret, key] = [admin?.existingSecret || grafana.name, admin?.passwordKey];
     lines.push(
-      `Open Grafana at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.name} 3000:${grafana.port}`)}`,
+      `Open Grafana with \`slipway dashboard\`, or at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.name} 3000:${grafana.port}`)}`,
       `Log in as admin, with the password from:\n${kubectl(`get secret ${secret}`, `-o jsonpath='{.data.${key}}' | base64 -d`)}`,
     );
   }

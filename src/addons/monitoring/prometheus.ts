@@ -2,9 +2,14 @@ import { randomBytes } from 'node:crypto';
 import { isWaived } from '../../engine/findings.ts';
 import { secret } from '../../engine/redact.ts';
 import type { Kube } from '../../kube/client.ts';
-import { findRelease } from '../../kube/helm/release.ts';
+import type { Cluster } from '../../kube/cluster.ts';
+import { findRelease, valuesOf } from '../../kube/helm/release.ts';
 import { encodeSecret, MEBIBYTE, named, OURS, quantity, SECRETS, SERVICES } from '../../kube/objects.ts';
+import { NO_WEBHOOK } from '../../settings/table/alerts.ts';
+import type { Settings } from '../../settings/table.ts';
 import { type Addon, type AddonContext, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from '../addon.ts';
+import { alertValues, mountsHostMetrics } from '../alerts/values.ts';
+import { readWebhook } from '../alerts/webhook.ts';
 import { targetFindings, verifyStep } from './health.ts';
 import { ENDPOINTS, GRAFANA_SECRET, KEEP, STACK } from './names.ts';
 import { GRAFANA_SIDECAR, RELOADER, REQUESTS, SIZES } from './sizes.ts';
@@ -39,6 +44,8 @@ export const PROMETHEUS_STACK: Addon = {
   isPrepared: hasGrafanaPassword,
   prepare: (kube, { namespace }) => createGrafanaPassword(kube, namespace),
   verifyStep,
+  readAlertContext,
+  lastValues: alertValues,
   findings: targetFindings,
   // A Grafana from auto-install has its password in a Secret of Helm's, which must outlive the release as its volume does.
   async saveData(kube, namespace) {
@@ -77,6 +84,16 @@ export const PROMETHEUS_STACK: Addon = {
     };
   },
 };
+
+async function readAlertContext(kube: Kube, cluster: Cluster, settings: Settings): Promise<Partial<AddonContext>> {
+  const namespace = settings.monitoringNamespace;
+  const stored = settings.alertWebhook === NO_WEBHOOK ? undefined : await readWebhook(kube, namespace);
+  const webhook = stored && { format: stored.format, revision: stored.revision, hasCa: stored.hasCa };
+  if (cluster.capabilities.ours || cluster.type === 'k3s') return { webhook, readsHostMetrics: true };
+  // No directory is made on someone else's nodes, unless an install on their k3s server has asked for it.
+  const release = await findRelease(kube, { name: STACK, namespace });
+  return { webhook, readsHostMetrics: !!release && mountsHostMetrics(valuesOf(release)) };
+}
 
 function volumeSize(volume: 'prometheus' | 'alertmanager' | 'grafana', { size, volumes }: AddonContext): string {
   return volumes?.[volume] ?? SIZES[size].volumes[volume];

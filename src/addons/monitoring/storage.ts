@@ -1,4 +1,5 @@
-import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { type Finding, fail, isWaived, pass, warn } from '../../engine/findings.ts';
 import { type Values, valueAt } from '../../engine/values.ts';
 import { type Kube, unlessForbidden } from '../../kube/client.ts';
 import { CLAIMS, type Claim, isDefaultClass, STATEFUL_SETS, STORAGE_CLASSES } from '../../kube/objects.ts';
@@ -57,6 +58,13 @@ export async function checkStorage(kube: Kube, settings: Settings): Promise<Find
   if (claims.length > 0 && claims.every(({ status }) => status?.phase === 'Bound'))
     return [pass(CHECK, 'Monitoring has its volumes.')];
   return [await checkClass(kube, wanted)];
+}
+
+/** For a cluster that could not be checked before it was made, and whose claims would stay pending. */
+export async function requireStorage(kube: Kube, settings: Settings): Promise<void> {
+  const failure = (await checkStorage(kube, settings)).find(({ level }) => level === 'fail');
+  if (failure && !isWaived(CHECK, settings))
+    throw new SlipwayError('preflight-failed', failure.message, { fix: `${failure.fix} Then run the same command.` });
 }
 
 async function checkClass(kube: Kube, wanted: string | undefined): Promise<Finding> {

@@ -106,7 +106,7 @@ export const DOCKER: AgentRuntime = {
     if (!busybox) return image;
     await pull(busybox, settings.registryMirror, activity, false).catch((error) => {
       if (!(error instanceof SlipwayError) || error.code !== 'image-pull-failed') throw error;
-      activity.warn(`${NOT_SUPERVISED.message} ${withEvidence(error)} ${NOT_SUPERVISED.fix}`);
+      activity.warn('agent.supervisor', `${NOT_SUPERVISED.message} ${withEvidence(error)} ${NOT_SUPERVISED.fix}`);
     });
     return image;
   },

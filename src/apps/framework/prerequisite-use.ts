@@ -2,8 +2,8 @@
 
 import { isAskedFor, whyStillNeeded } from '../../addons/addon.ts';
 import { ADDONS } from '../../addons/plan.ts';
-import { describe, HELM_NAMESPACE, type KubeObject, releaseOwning } from '../../kube/objects.ts';
-import { holdsData, isGoing, type OwnershipTest, readOwners, resourceOfCrd } from '../../kube/prune.ts';
+import { HELM_NAMESPACE, type KubeObject, releaseOwning } from '../../kube/objects.ts';
+import { holdsData, type OwnershipTest, resourceOfCrd } from '../../kube/prune.ts';
 import { USED_BY } from '../prerequisites.ts';
 import type { AppInstallation } from './app.ts';
 import { entryOf, isOwned, isRelease, keyOf } from './inventory.ts';
@@ -34,16 +34,9 @@ export async function whyPrerequisiteStays(
   signal: AbortSignal,
   isRemoved: OwnershipTest = () => false,
 ): Promise<string | undefined> {
-  const forApp = await whyStillNeeded({ name }, cluster, signal, record.name);
-  if (forApp) return forApp;
   const addon = ADDONS.find((each) => each.name === name);
   const usedBy = addon?.usedBy ?? USED_BY[name];
-  const kube = await cluster.kube(signal);
-  const users = usedBy ? await kube.list(usedBy) : [];
-  const owners = await readOwners(kube, users);
-  const goes: OwnershipTest = (object) =>
-    isRemoved(object) || releaseOwning(object) === name || !!object.metadata.deletionTimestamp;
-  const user = users.find((object) => !isGoing(object, owners, goes));
-  if (user) return `${describe(user)} uses it`;
+  const reason = await whyStillNeeded({ name, usedBy }, cluster, signal, { app: record.name, isRemoved });
+  if (reason) return reason;
   return addon && isAskedFor(addon, settings, cluster.capabilities) ? 'it is turned on for the cluster' : undefined;
 }

@@ -175,7 +175,7 @@ async function removeData(installation: AppInstallation, context: StepContext): 
   const kube = await cluster.kube(context.signal);
   for (const { crd, user } of await readOwnCrds(kube, installation)) {
     if (!user) continue;
-    context.warn(`The CRD ${crd.metadata.name} stays with its objects, since ${user} uses it.`);
+    context.warn('uninstall.stays', `The CRD ${crd.metadata.name} stays with its objects, since ${user} uses it.`);
     await record.untrack([entryOf('', crd)]);
   }
   const { namespaces = [], rest = [] } = Object.groupBy(record.details.inventory, ({ kind }) =>
@@ -193,6 +193,7 @@ async function removeData(installation: AppInstallation, context: StepContext): 
     const tenants = app ? `the app ${app.name}` : describeSome(foreign);
     if (tenants) {
       context.warn(
+        'uninstall.stays',
         `The namespace ${name} stays, since it holds what is not known to be ${record.name}'s: ` +
           `${tenants}. \`kubectl delete namespace ${name}\` deletes all in it.`,
       );

@@ -2,8 +2,9 @@ import { copyFile, readdir, readFile, rename } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { CLUSTER_STARTED, type LocalCluster } from '../../distros/distro.ts';
 import { closeRestore, RESTORE_PLACED, type RestoreEntry, restoreStaging, writeEntry } from '../../distros/journal.ts';
+import { registriesText } from '../../distros/k3s/config.ts';
 import { flagsOf, optionsInForce, secretIn } from '../../distros/k3s/in-force.ts';
-import { binary, installedRole, serviceFile } from '../../distros/k3s/layout.ts';
+import { binary, installedRole, REGISTRIES, serviceFile, USERS_REGISTRIES } from '../../distros/k3s/layout.ts';
 import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
 import { holdAtBoot, releaseAtBoot } from '../../distros/k3s/service.ts';
 import { stopServer } from '../../distros/k3s/stop.ts';
@@ -12,14 +13,15 @@ import type { Activity, Step } from '../../engine/plan.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
-import { exists, ifPresent, makeFolder, readText, writeAtomically } from '../../host/files.ts';
+import { exists, ifPresent, makeFolder, putFiles, readText, writeAtomically } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
-import { BACKUP_TIMEOUT_MS, NODE_PASSWORD, USERS_REGISTRIES } from '../create.ts';
+import { BACKUP_TIMEOUT_MS, NODE_PASSWORD } from '../create.ts';
 import { datastoreFolder, replaceDatastore, SQLITE_FILES } from '../datastore.ts';
 import { unzipSnapshot } from '../etcd-snapshot.ts';
-import { caHashOf, type K3sBackup, MEMBERS, unpackBackup, type VerifiedBackup } from '../format.ts';
+import { caHashOf, type K3sBackup, MEMBERS } from '../format.ts';
+import type { BackupSource } from '../source.ts';
 import { moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
 import { placeRestoredOptions } from './options.ts';
 
@@ -34,15 +36,15 @@ export interface RestoreHost {
   interrupted?: RestoreEntry;
 }
 
-/** From a verified archive to a stopped k3s that has its data. A rerun does all of it again. */
+/** From a verified backup to a stopped k3s that has its data. A rerun does all of it again. */
 export function dataSteps(
   site: LocalCluster,
-  verified: VerifiedBackup,
+  source: BackupSource,
   k3s: K3sBackup,
   { replaces, version, interrupted }: RestoreHost,
 ): Record<'note' | 'unpack' | 'stop' | 'configure' | 'place', Step> {
   const { receipt, settings } = site;
-  const { backup, token = '' } = verified;
+  const { backup, token = '' } = source;
   const folders = k3s.volumeFolders ?? [];
   const isNewHost = !installedRole();
   const stamp = timeStamp();
@@ -50,7 +52,7 @@ export function dataSteps(
   const reach = (stage: RestoreEntry['stage']): Promise<void> =>
     writeEntry(receipt, 'restore', {
       stage,
-      archive: verified.path,
+      ...source.origin,
       caHash: caHashOf(token),
       ontoFreshHost: replaces ? undefined : backup.createdAt,
       volumeFolders: folders,
@@ -65,13 +67,13 @@ export function dataSteps(
       timeoutMs: BACKUP_TIMEOUT_MS,
       id: 'restore.unpack',
       title: 'Unpack the backup',
-      async apply({ signal }) {
+      async apply(context) {
+        const { signal } = context;
         await removeTree(restoreStaging(), 'own');
         await makeFolder(cacheFolder());
-        await unpackBackup(verified, restoreStaging(), signal);
+        await source.unpack(restoreStaging(), signal);
         await unzipSnapshot(restoreStaging(MEMBERS.datastore), signal);
-        for (const [index, folder] of folders.entries())
-          await unpackVolumes(restoreStaging(MEMBERS.volumes(index)), folder, signal);
+        await unpackAllVolumes(source, context);
         if (isNewHost) await reach('replacing');
       },
     },
@@ -92,6 +94,8 @@ export function dataSteps(
       async apply() {
         await placeRestoredOptions(k3s, resolveSettings({}, backup.settings));
         if (!(await exists(USERS_REGISTRIES))) await placeIfThere(MEMBERS.registries, USERS_REGISTRIES);
+        // The merged copy was made before that file was there.
+        await putFiles({ [REGISTRIES]: registriesText(settings) });
       },
     },
     place: {
@@ -119,12 +123,22 @@ export function dataSteps(
           await closeRestore(receipt);
         };
         await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onPutBack }, context);
-        for (const folder of folders) await moveVolumesIn(folder, stamp, context.warn);
+        for (const folder of folders)
+          await moveVolumesIn(folder, stamp, (text) => context.warn('restore.volumes', text));
         await flushFileSystems([server, '/etc', ...folders], context.signal);
         await reach('placed');
       },
     },
   };
+}
+
+export async function unpackAllVolumes(source: BackupSource, activity: Activity): Promise<void> {
+  for (const [index, folder] of (source.volumeFolders ?? []).entries())
+    await unpackVolumes(
+      folder,
+      (into) => source.extractVolumes(index, restoreStaging(), into, activity),
+      activity.signal,
+    );
 }
 
 async function placeIfThere(member: string, path: string): Promise<void> {

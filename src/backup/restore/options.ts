@@ -1,11 +1,15 @@
-import { dropInText, type K3sConfig } from '../../distros/k3s/config.ts';
-import { type K3sOptions, optionsInForce } from '../../distros/k3s/in-force.ts';
-import { DROP_IN_FOLDER } from '../../distros/k3s/layout.ts';
-import { removeFile, writeAtomically } from '../../host/files.ts';
+import { dropInText } from '../../distros/k3s/config.ts';
+import { identityOf, type K3sConfig, overruledFindings } from '../../distros/k3s/drop-in.ts';
+import { effectiveOptions, isAdditive, itemsOf, type K3sOptions, withoutSlipway } from '../../distros/k3s/in-force.ts';
+import { DROP_IN, DROP_IN_FOLDER } from '../../distros/k3s/layout.ts';
+import { readSources } from '../../distros/k3s/option-sources.ts';
+import type { Finding } from '../../engine/findings.ts';
+import { type Contents, putFiles } from '../../host/files.ts';
+import { volumeFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { K3sBackup } from '../format.ts';
 
-/** Read before Slipway's own drop-in, which therefore wins. */
+/** Read before Slipway's own drop-in, which overrules it only as it would a file of the user's. */
 const RESTORED_DROP_IN = `${DROP_IN_FOLDER}/40-slipway-restored.yaml`;
 /** These are dual-stack or chosen by hand at times, and k3s must get them back just so: read after it. */
 const RESTORED_RANGES = `${DROP_IN_FOLDER}/52-slipway-restored.yaml`;
@@ -13,24 +17,47 @@ const RESTORED_RANGES = `${DROP_IN_FOLDER}/52-slipway-restored.yaml`;
 const RANGES = ['cluster-cidr', 'service-cidr', 'cluster-dns'];
 /** True only of the old host, or of how it joined; or set by Slipway from settings that the backup also holds. */
 const NOT_CARRIED =
-  /^(node-(name|ip|external-ip)|flannel-iface|(bind|advertise)-address|server|(agent-)?token-file|token|data-dir|resolv-conf|private-registry|snapshotter|selinux|prefer-bundled-bin|write-kubeconfig.*|default-local-storage-path|cluster-(init|reset.*)|config)$/;
+  /^(node-(name|ip|external-ip)|flannel-iface|(bind|advertise)-address|server|(agent-)?token-file|token|data-dir|resolv-conf|private-registry|snapshotter|selinux|prefer-bundled-bin|write-kubeconfig.*|default-local-storage-path|cluster-(init|reset.*)|config|with-node-id|datastore-.*)$/;
 const TAINTS = 'node-taint';
-const COMMA_LISTS = [TAINTS, 'node-label', 'tls-san', 'disable'];
+const VOLUMES = 'default-local-storage-path';
+const NONE_RESTORED = { [RESTORED_DROP_IN]: undefined, [RESTORED_RANGES]: undefined };
 
 /** Gives a new host the backup's options. Slipway's own drop-in must be there already. `saved` are the backup's settings. */
 export async function placeRestoredOptions(k3s: K3sBackup, saved: Settings): Promise<void> {
-  for (const file of [RESTORED_DROP_IN, RESTORED_RANGES]) await removeFile(file);
-  const own = await optionsInForce();
-  const files = restoredOptions(k3s, saved, own);
-  const taints = itemsOf(TAINTS, own.get(TAINTS));
-  if (newItems(TAINTS, taints, []).length < taints.length) {
-    // The user's files have a taint of the settings too. An empty list hides theirs, and shows what later files add.
-    await writeAtomically(RESTORED_DROP_IN, dropInText({ [TAINTS]: [] }));
-    const later = (await optionsInForce()).get(TAINTS);
-    files[RESTORED_DROP_IN] = { [TAINTS]: newItems(TAINTS, taints, later), ...files[RESTORED_DROP_IN] };
+  await putFiles(restoredFiles(k3s, saved));
+}
+
+function restoredFiles(k3s: K3sBackup, saved: Settings): Contents {
+  const sources = readSources('server', NONE_RESTORED);
+  const own = effectiveOptions(sources);
+  const files = restoredOptions(
+    k3s,
+    saved,
+    new Map([...own].map(([name, items]) => [name, items.map(({ value }) => value)])),
+  );
+  const { [RESTORED_DROP_IN]: early = {}, [RESTORED_RANGES]: late = {} } = files;
+  // Slipway's drop-in starts that list anew where it had to overrule a taint of the host's.
+  if (
+    early[`${TAINTS}+`] &&
+    sources.files.some(({ name, adds, source }) => name === TAINTS && !adds && source === DROP_IN)
+  ) {
+    late[`${TAINTS}+`] = early[`${TAINTS}+`];
+    delete early[`${TAINTS}+`];
   }
-  for (const [file, options] of Object.entries(files))
-    if (Object.keys(options).length > 0) await writeAtomically(file, dropInText(options));
+  // The next backup looks for volumes where the options say that they are.
+  const volumes = k3s.options[VOLUMES]?.at(-1);
+  if (volumes && volumes !== volumeFolder('k3s') && !effectiveOptions(withoutSlipway(sources)).has(VOLUMES))
+    late[VOLUMES] = volumes;
+  return Object.fromEntries(
+    Object.entries(files).map(([file, options]) => [file, Object.keys(options)[0] && dropInText(options)]),
+  );
+}
+
+/** For each of this host's own values that the backup's options will overrule. */
+export function restoredOptionFindings(k3s: K3sBackup, saved: Settings): Finding[] {
+  const optionsWith = (files: Contents) => effectiveOptions(withoutSlipway(readSources('server', files)));
+  const fix = (): string => "The restored cluster needs the backup's value. To change it afterwards, edit that file.";
+  return overruledFindings(optionsWith(NONE_RESTORED), optionsWith(restoredFiles(k3s, saved)), fix);
 }
 
 /**
@@ -52,8 +79,8 @@ export function restoredOptions(
   for (const [name, values] of Object.entries(options)) {
     if (NOT_CARRIED.test(name) || values.length === 0) continue;
     if (RANGES.includes(name)) {
-      ranges[name] = values.length === 1 ? values[0] : values;
-    } else if (COMMA_LISTS.includes(name) || name.endsWith('-arg') || values.length > 1) {
+      ranges[name] = values.join();
+    } else if (isAdditive(name) || values.length > 1) {
       const items = newItems(name, values, [...(bySetting[name] ?? []), ...(own.get(name) ?? [])]);
       if (items.length > 0) carried[`${name}+`] = items;
     } else {
@@ -66,13 +93,9 @@ export function restoredOptions(
   return { [RESTORED_DROP_IN]: carried, [RESTORED_RANGES]: ranges };
 }
 
-function itemsOf(name: string, values: string[] = []): string[] {
-  return COMMA_LISTS.includes(name) ? values.flatMap((value) => value.split(',')) : values;
-}
-
 /** The items of a list that are not `present`, once each. k3s refuses two taints that differ only in their value. */
 function newItems(name: string, values: string[], present?: string[]): string[] {
-  const identity = (item: string): string => (name === TAINTS ? item.replace(/=[^:]*/, '') : item);
+  const identity = (item: string): string => (name === TAINTS ? identityOf(name, item) : item);
   const seen = new Set(itemsOf(name, present).map(identity));
   return itemsOf(name, values).filter((item) => !seen.has(identity(item)) && seen.add(identity(item)));
 }

@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { join } from 'node:path';
-import { findOpenRestore } from '../../distros/journal.ts';
+import { findOpenRestore, restoreOperands } from '../../distros/journal.ts';
 import { configuredTokens, optionsInForce } from '../../distros/k3s/in-force.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { openRecord } from '../../distros/records.ts';
@@ -16,11 +16,14 @@ const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --ke
 /** Refuses a host on which the backup could not start, or would take the place of another cluster. */
 export async function requireFittingHost({ backup, token = '' }: VerifiedBackup, givenToken?: string): Promise<void> {
   const options = await optionsInForce();
-  if (
-    installedRole() === 'worker' ||
-    options.has('datastore-endpoint') ||
-    (options.has('server') && backup.k3s?.datastore === 'sqlite')
-  ) {
+  if (options.has('datastore-endpoint')) {
+    throw usageError(
+      'restore-wrong-host',
+      "k3s on this host has a datastore-endpoint, so it would never read a backup's datastore. Nothing was changed.",
+      `Restore that database with its own tools, or take the key out of k3s's configuration. ${MAKE_ROOM}`,
+    );
+  }
+  if (installedRole() === 'worker' || (options.has('server') && backup.k3s?.datastore === 'sqlite')) {
     throw usageError(
       'restore-wrong-host',
       "k3s on this host keeps its data elsewhere, so it cannot take a backup's. Nothing was changed.",
@@ -38,9 +41,9 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   const isOther = halfDone
     ? halfDone.caHash && halfDone.caHash !== caHashOf(token)
     : own && caHashOf(own) !== caHashOf(token);
+  const operands = halfDone && restoreOperands(halfDone);
   const finish =
-    halfDone?.archive &&
-    `Finish the interrupted restore with \`${commandLine(['slipway', 'restore', halfDone.archive])}\` first.`;
+    operands && `Finish the interrupted restore with \`${commandLine(['slipway', 'restore', ...operands])}\` first.`;
   const isMixed =
     finish && halfDone.stage === 'replacing' && halfDone.volumeFolders.length > 0 && !backup.k3s?.volumeFolders;
   if (isMixed && !isOther) {
@@ -66,7 +69,14 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
 /** The backup's settings, less what was true only of the host that it was made on. */
 export function settingsToRestore(backup: Backup, k3s: K3sBackup): Overrides {
   const saved = toRemember(resolveSettings({}, backup.settings), 'host') as Overrides;
-  const { nodeIp: _address, server: _server, distroConfig: _file, publicAddress, ...lasting } = saved;
+  const {
+    nodeIp: _address,
+    nodeExternalIp: _external,
+    server: _server,
+    distroConfig: _file,
+    publicAddress,
+    ...lasting
+  } = saved;
   const { nodeName, dataDir, podCidr, serviceCidr, ...changeable } = lasting;
   return {
     ...changeable,

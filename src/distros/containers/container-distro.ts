@@ -4,7 +4,7 @@ import { messageOf, SlipwayError, usageError } from '../../engine/errors.ts';
 import { log } from '../../engine/log.ts';
 import { type Activity, doneIf, parallel, type Step } from '../../engine/plan.ts';
 import { removeTree } from '../../host/delete.ts';
-import { exists, makeFolder, readText, writeAtomically } from '../../host/files.ts';
+import { exists, makeFolder, readText, removeIfEmpty, writeAtomically } from '../../host/files.ts';
 import { readImageArchive } from '../../host/image-archive.ts';
 import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
@@ -13,20 +13,26 @@ import { waitFor } from '../../kube/watch.ts';
 import {
   CLUSTER_DELETED,
   CLUSTER_STARTED,
+  CLUSTER_STOPPED,
   type CreateSteps,
   type Distro,
   type LocalCluster,
   MADE_CLUSTER,
   type Nodes,
 } from '../distro.ts';
+import { isPhantom } from '../records.ts';
+import { daemonToNote, findOnItsDaemon } from './its-daemon.ts';
 import { nodeProxy } from './proxy.ts';
-import { ingressPorts, isHalfMade, isOurs, mismatches, record, shapeOf } from './record.ts';
+import { compareWithMade, ingressPorts, isHalfMade, isOurs, record, recorded, shapeOf } from './record.ts';
 import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
 import { hasImage, pullNodeImage, runtime, runtimeOf } from './runtime.ts';
-import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape } from './tool.ts';
+import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape, silently } from './tool.ts';
 
 /** Each of these may download a gigabyte. */
 const SLOW_STEP_MS = 20 * 60_000;
+const ABANDON_WITHIN_MS = 60_000;
+const NOT_OURS =
+  'was not made by Slipway. It is used as it is, and never deleted: its nodes keep their own registries and proxy, and its volumes stay where they are.';
 
 /** The life of a cluster, which is the same whichever tool makes its nodes. */
 export function containerDistro(tool: ClusterTool): Distro {
@@ -40,7 +46,7 @@ export function containerDistro(tool: ClusterTool): Distro {
     kubeconfigPath,
     ingressPorts,
     async state(site, signal) {
-      const found = await tool.find(site, signal);
+      const found = await findOnItsDaemon(tool, site, signal);
       // A half-made cluster may answer, but nothing may come to rely on it.
       return found && isHalfMade(site, found) ? 'stopped' : (found?.state ?? 'absent');
     },
@@ -49,7 +55,21 @@ export function containerDistro(tool: ClusterTool): Distro {
       return !found || isOurs(site, found);
     },
     create: (site) => createSteps(tool, site),
+    stop: (site) => stopStep(tool, site),
+    start: (site) => resumeStep(tool, site),
+    abandon: (site, wasStopped) => abandon(tool, site, wasStopped).catch((error) => log(messageOf(error))),
+    async compareWithMade(site, given, signal) {
+      const found = await tool.find(site, signal);
+      return found && isOurs(site, found) && !isHalfMade(site, found)
+        ? compareWithMade(tool, site, found, given)
+        : undefined;
+    },
     addWorker: tool.addWorker && ((site) => [addWorkerStep(tool, site)]),
+    removeWorker: (site, node) => ({
+      id: 'cluster.remove-worker',
+      title: `Delete ${node} from the ${type} cluster ${site.name}`,
+      apply: async (context) => void (await tool.removeWorker(site, node, context)),
+    }),
     nodes: async (site, signal) => nodesOf(site, await tool.find(site, signal), signal),
     importImage: (site, archive, activity) => importImage(tool, site, archive, activity),
     async remove(site, signal) {
@@ -196,11 +216,11 @@ function startStep(tool: ClusterTool, site: LocalCluster, shape: Shape): Step {
       const found = await tool.find(site, context.signal);
       if (!found || isHalfMade(site, found)) {
         await nodeProxy(site, context.signal);
-        for (const caution of (await tool.cautions?.(site)) ?? []) context.warn(caution);
+        for (const caution of (await tool.cautions?.(site)) ?? []) context.warn('cluster.caution', caution);
         return 'needed';
       }
-      for (const mismatch of mismatches(tool, site, found)) context.warn(mismatch);
       const ours = isOurs(site, found);
+      if (!ours) context.warn('cluster.not-ours', `The ${tool.type} cluster ${site.name} ${NOT_OURS}`);
       if (found.state !== 'running' || ours !== isNoted() || site.receipt.isUnfinished(CLUSTER_STARTED))
         return 'needed';
       if (ours && tool.followsRegistryFiles && !(await registryFilesAreCurrent(site))) return 'needed';
@@ -218,6 +238,42 @@ function startStep(tool: ClusterTool, site: LocalCluster, shape: Shape): Step {
   };
 }
 
+function stopStep(tool: ClusterTool, site: LocalCluster): Step {
+  return {
+    id: CLUSTER_STOPPED,
+    title: `Stop the ${tool.type} cluster ${site.name}`,
+    inspect: async ({ signal }) => doneIf((await tool.find(site, signal))?.isIdle !== false),
+    apply: async (context) => void (await tool.stop(site, context)),
+  };
+}
+
+/** Unlike an install's start, it never makes the cluster anew, and leaves its mirror and CA as they are. */
+function resumeStep(tool: ClusterTool, site: LocalCluster): Step {
+  const cluster = `${tool.type} cluster ${site.name}`;
+  return {
+    id: CLUSTER_STARTED,
+    title: `Start the ${cluster}`,
+    timeoutMs: SLOW_STEP_MS,
+    async inspect({ signal }) {
+      const found = await tool.find(site, signal);
+      if (found && isHalfMade(site, found)) {
+        throw new SlipwayError('cluster-not-running', `The ${cluster} is half made, so it cannot be started.`, {
+          fix: `Run \`slipway install --cluster-type ${tool.type} --name ${site.name}\`, which makes it again.`,
+        });
+      }
+      const isCutShort = site.receipt.isUnfinished(CLUSTER_STARTED) || !(await exists(kubeconfigPath(site.key)));
+      return doneIf(found?.state === 'running' && !isCutShort);
+    },
+    async apply(context) {
+      await makeFolder(clusterFolder(site.key), { mode: 0o700 });
+      const found = await tool.find(site, context.signal);
+      if (found?.state !== 'running') await tool.start(site, context);
+      if (found && isOurs(site, found)) await tool.configureNodes?.(site, context);
+      await writeAtomically(kubeconfigPath(site.key), await tool.kubeconfig(site, context));
+    },
+  };
+}
+
 /** The lines of a kubeconfig that change when its cluster moves or is made anew. */
 function accessOf(kubeconfig: string): string | undefined {
   return kubeconfig.match(/(server|certificate-authority(-data)?): .*/g)?.join();
@@ -225,7 +281,8 @@ function accessOf(kubeconfig: string): string | undefined {
 
 async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activity: Activity): Promise<void> {
   if (await removeHalfMade(tool, site, activity)) activity.progress('Removed what an interrupted run left');
-  await record(site, { finished: false });
+  const daemon = daemonToNote(tool, site);
+  await record(site, { finished: false, daemon });
   // Provisioners make each volume writable for all, so the folder above keeps other users out.
   await makeFolder(dirname(volumeFolder(site.key)), { mode: 0o700 });
   await makeFolder(volumeFolder(site.key));
@@ -233,7 +290,7 @@ async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activit
   try {
     const ingressPorts = await tool.make(site, activity);
     await tool.configureNodes?.(site, activity);
-    await record(site, { finished: true, shape, ingressPorts });
+    await record(site, { finished: true, daemon, shape, ingressPorts });
   } catch (error) {
     // If it stayed, it might be fixed by hand and put to use, only for the next install to delete it.
     await removeHalfMade(tool, site, { ...activity, progress: log }).catch((failure) => log(messageOf(failure)));
@@ -248,10 +305,25 @@ async function removeHalfMade(tool: ClusterTool, site: LocalCluster, activity: A
   return true;
 }
 
+async function abandon(tool: ClusterTool, site: LocalCluster, wasStopped: boolean): Promise<void> {
+  const { receipt, key } = site;
+  if (!isPhantom(receipt)) return;
+  // The run's own signal may have fired.
+  const activity = silently(AbortSignal.timeout(ABANDON_WITHIN_MS));
+  await removeHalfMade(tool, site, activity);
+  // The daemon finishes a container whose client was ended, and only the record tells that it is half made.
+  if ((wasStopped && recorded(site)) || (await tool.find(site, activity.signal))) return;
+  if (receipt.cluster.uid || receipt.made().some(({ kind }) => kind !== MADE_CLUSTER)) return;
+  await removeTree(clusterFolder(key), 'own');
+  await removeIfEmpty(volumeFolder(key));
+  await receipt.discard();
+}
+
 async function reuse(tool: ClusterTool, site: LocalCluster, found: FoundCluster, activity: Activity): Promise<void> {
   const ours = isOurs(site, found);
   if (!ours) await site.receipt.forget(MADE_CLUSTER, site.key);
-  else if (!site.receipt.find(MADE_CLUSTER, site.key)) await record(site, { finished: true });
+  else if (!site.receipt.find(MADE_CLUSTER, site.key))
+    await record(site, { finished: true, daemon: daemonToNote(tool, site) });
   if (ours && tool.followsRegistryFiles) await writeRegistryFiles(site);
   if (found.state !== 'running') await tool.start(site, activity);
   if (ours) await tool.configureNodes?.(site, activity);

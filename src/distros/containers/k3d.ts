@@ -25,7 +25,7 @@ import {
   readDistroConfig,
 } from './distro-config.ts';
 import { nodeProxy } from './proxy.ts';
-import { digestOf, overruled } from './record.ts';
+import { digestOf } from './record.ts';
 import { CA_FILE, registryFolder } from './registries.ts';
 import {
   findCluster,
@@ -62,7 +62,6 @@ export const k3d: Distro = containerDistro({
       '--ingress': settings.ingress !== false,
       '--metrics-server': settings.metricsServer !== false,
       K3D_SERVERS: settings.k3dServers ?? 1,
-      K3D_AGENTS: overruled(settings.k3dAgents, site),
       K3D_API_PORT: settings.k3dApiPort,
     };
   },
@@ -111,11 +110,17 @@ export const k3d: Distro = containerDistro({
     );
   },
 
+  async removeWorker(site, node, activity) {
+    if (withRole(await listContainers('k3d', site, activity.signal), 'agent').some(({ name }) => name === node))
+      await runK3d(site, ['node', 'delete', node], activity);
+  },
+
   importImage: (site, archive, activity) =>
     runK3d(site, ['image', 'import', archive, '--cluster', site.name, '--mode', 'direct'], activity),
 
   kubeconfig: (site, activity) => runK3d(site, ['kubeconfig', 'get', site.name], activity, { quiet: true }),
   start,
+  stop: (site, activity) => runK3d(site, ['cluster', 'stop', site.name], activity),
   delete: (site, activity) => runK3d(site, ['cluster', 'delete', site.name], activity),
 });
 

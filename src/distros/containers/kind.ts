@@ -12,7 +12,7 @@ import type { Distro, LocalCluster } from '../distro.ts';
 import { containerDistro } from './container-distro.ts';
 import { type Config, freeIngressPorts, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
 import { asEnvironment, nodeProxy, PROXY_DROP_IN, proxyFile, saveProxy } from './proxy.ts';
-import { digestOf, overruled } from './record.ts';
+import { digestOf } from './record.ts';
 import { DEFAULT_HOSTS_IN_NODES, registryFolder } from './registries.ts';
 import { findCluster, isRunning, listContainers, type NodeContainer, runtime, runtimeOf, withRole } from './runtime.ts';
 import { type IngressPorts, runTool, type ToolOptions } from './tool.ts';
@@ -26,17 +26,14 @@ export const kind: Distro = containerDistro({
   volumePathInNodes: VOLUME_PATH,
   followsRegistryFiles: true,
   makeWritesKubeconfig: true,
+  mapsIngressOnce: true,
   workers: ({ settings }) => workersOf(settings),
   nodeImage: ({ settings }) => nodeImageOf(settings),
   pullImage,
 
   shape(site) {
     kindConfig(site);
-    const { distroConfig, kindWorkers } = site.settings;
-    return {
-      '--distro-config': digestOf(distroConfig, 'distribution config'),
-      KIND_WORKERS: overruled(kindWorkers, site),
-    };
+    return { '--distro-config': digestOf(site.settings.distroConfig, 'distribution config') };
   },
 
   find: (site, signal) => findCluster('kind', site, signal),
@@ -57,15 +54,42 @@ export const kind: Distro = containerDistro({
   async start(site, { signal }) {
     const idle = (await listContainers('kind', site, signal)).filter((container) => !isRunning(container));
     // One at a time and by name, the control plane first, so that each tends to get its former address.
+    await changeRestartPolicy(site, idle, ['no', 'on-failure:1'], signal);
     for (const { name, status } of idle.sort((a, b) => a.name.localeCompare(b.name))) {
       await runtime(site.facts, [status === 'paused' ? 'unpause' : 'start', name], { signal });
     }
+  },
+
+  async stop(site, { signal }) {
+    const containers = await listContainers('kind', site, signal);
+    await changeRestartPolicy(site, containers, ['on-failure', 'no'], signal);
+    for (const { name, status } of containers)
+      if (status === 'paused') await runtime(site.facts, ['unpause', name], { signal });
+    await runtime(site.facts, ['stop', ...containers.map(({ name }) => name)], { signal });
+  },
+
+  // kind has no command for it, and knows a cluster's nodes only by their containers.
+  async removeWorker(site, node, { signal }) {
+    if (withRole(await listContainers('kind', site, signal), 'worker').some(({ name }) => name === node))
+      await runtime(site.facts, ['rm', '--force', '--volumes', node], { signal });
   },
 
   kubeconfig: (site, activity) => runKind(site, ['get', 'kubeconfig'], activity, { quiet: true }),
   importImage: (site, archive, activity) => runKind(site, ['load', 'image-archive', archive], activity),
   delete: (site, activity) => runKind(site, ['delete', 'cluster'], activity),
 });
+
+/** A node exits with an error when it is stopped, so under kind's policy Docker would start it again at boot. */
+async function changeRestartPolicy(
+  { facts }: LocalCluster,
+  containers: NodeContainer[],
+  [from, to]: [string, string],
+  signal: AbortSignal,
+): Promise<void> {
+  const names = containers.filter(({ restartPolicy }) => restartPolicy === from).map(({ name }) => name);
+  if (runtimeOf(facts) === 'docker' && names.length > 0)
+    await runtime(facts, ['update', `--restart=${to}`, ...names], { signal });
+}
 
 function runKind(site: LocalCluster, args: string[], activity: Activity, options: ToolOptions = {}): Promise<string> {
   const env = { KIND_EXPERIMENTAL_PROVIDER: runtimeOf(site.facts), ...options.env };

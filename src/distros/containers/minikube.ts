@@ -70,6 +70,7 @@ export const minikube: Distro = containerDistro({
     const running = RUNNING.includes(profile.Status ?? '');
     return {
       state: running ? 'running' : 'stopped',
+      isIdle: profile.Status === 'Stopped',
       workers: Nodes.filter(({ ControlPlane }) => !ControlPlane).length,
       marked: usesContainers(Driver) ? MountString === mountOf(site.key) : undefined,
       containers: running && usesContainers(Driver) ? nodeNames(profile) : [],
@@ -84,7 +85,13 @@ export const minikube: Distro = containerDistro({
   },
 
   start: (site, activity) => runMinikube(site, startArguments(site), activity),
+  // It would otherwise take the context out of its kubeconfig.
+  stop: (site, activity) => runMinikube(site, ['stop', '--keep-context-active'], activity),
   addWorker: (site, activity) => runMinikube(site, ['node', 'add'], activity),
+  async removeWorker(site, node, activity) {
+    const profile = await readProfile(site, activity.signal);
+    if (profile && nodeNames(profile).includes(node)) await runMinikube(site, ['node', 'delete', node], activity);
+  },
   importImage: (site, archive, activity) => runMinikube(site, ['image', 'load', archive], activity),
   delete: (site, activity) => runMinikube(site, ['delete'], activity),
 });

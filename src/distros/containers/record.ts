@@ -2,19 +2,25 @@ import { createHash } from 'node:crypto';
 import * as z from 'zod/mini';
 import { proxyEnvironment, withoutCredentials } from '../../host/proxy.ts';
 import { readUserFile } from '../../settings/input.ts';
-import { type LocalCluster, MADE_CLUSTER } from '../distro.ts';
+import type { Overrides } from '../../settings/resolve.ts';
+import { type LocalCluster, MADE_CLUSTER, type MadeCluster } from '../distro.ts';
 import type { ClusterTool, FoundCluster, IngressPorts, Shape } from './tool.ts';
+
+const text = z.optional(z.string());
+const daemon = z.object({ program: z.enum(['docker', 'podman']), address: text, context: text, id: text });
+export type NotedDaemon = z.infer<typeof daemon>;
 
 /** The details of a container cluster's entry in the receipt. */
 const details = z.object({
   /** False from before the tool is run until it has succeeded. Only then may an install delete the cluster. */
   finished: z.boolean(),
+  daemon: z.optional(daemon),
   shape: z.optional(z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]))),
   ingressPorts: z.optional(z.object({ http: z.number(), https: z.number() })),
 });
 type Details = z.infer<typeof details>;
 
-function recorded({ receipt, key }: LocalCluster): Details | undefined {
+export function recorded({ receipt, key }: Pick<LocalCluster, 'receipt' | 'key'>): Details | undefined {
   return details.safeParse(receipt.find(MADE_CLUSTER, key)?.details).data;
 }
 
@@ -58,32 +64,43 @@ export function shapeOf(tool: ClusterTool, site: LocalCluster): Shape {
   };
 }
 
-/** A tool's own count of workers, where `--workers`, given or remembered, would silently beat it. */
-export function overruled(count: number | undefined, { settings: { workers } }: LocalCluster): number | undefined {
-  return workers === undefined || workers === count ? undefined : count;
-}
-
 export function digestOf(file: string | undefined, what: string): string | undefined {
   return file && digest(readUserFile(file, what).trim());
 }
 
-/** What the user must be told about a cluster that is there already, and that cannot be made to match the settings. */
-export function mismatches(tool: ClusterTool, site: LocalCluster, found: FoundCluster): string[] {
-  const cluster = `The ${tool.type} cluster ${site.name}`;
-  if (!isOurs(site, found)) {
-    return [
-      `${cluster} was not made by Slipway. It is used as it is, and never deleted: settings for its version, nodes, ranges, registry mirror, CA and proxy do not apply, and its volumes stay where they are.`,
-    ];
-  }
-  const was = recorded(site)?.shape;
-  if (!was) return [];
-  const changed = Object.entries(shapeOf(tool, site))
-    .filter(([name, value]) => value !== undefined && value !== was[name])
-    .filter(([name, value]) => name !== '--workers' || value !== found.workers)
-    .map(([name]) => name);
-  if (changed.length === 0) return [];
-  const addWorker = tool.addWorker && changed.includes('--workers') ? ' `slipway add-worker` adds a worker.' : '';
-  return [
-    `${cluster} exists already, so a change of ${changed.join(', ')} has no effect on it.${addWorker} To make it anew, run \`slipway uninstall --uninstall-cluster --keep-data\`, then install with the new settings.`,
-  ];
+/** Slipway's own downloads use these too. */
+const ALSO_OF_SLIPWAY = ['--registry-mirror', '--ca-file', '--environment'];
+/** With the record lost, what these were is not known. */
+const UNKNOWN = {
+  '--pod-cidr': 'podCidr',
+  '--service-cidr': 'serviceCidr',
+  '--distro-config': 'distroConfig',
+} as const;
+
+/** How the settings differ from those with which a cluster of ours was made. */
+export function compareWithMade(
+  tool: ClusterTool,
+  site: LocalCluster,
+  found: FoundCluster,
+  given: Overrides,
+): MadeCluster {
+  const { shape: was, ingressPorts } = recorded(site) ?? {};
+  const { '--workers': workers, ...wanted } = shapeOf(tool, site);
+  // The version is the image's, where the tool takes a whole node from it.
+  if (site.settings.nodeImage && tool.type !== 'minikube') delete wanted['--kubernetes-version'];
+  const isChanged = (name: string): boolean =>
+    was ? wanted[name] !== was[name] : name in UNKNOWN && given[UNKNOWN[name as keyof typeof UNKNOWN]] !== undefined;
+  const fixed: MadeCluster['fixed'] = Object.keys(wanted)
+    .filter((name) => wanted[name] !== undefined && isChanged(name))
+    // Of a file only the digest is known, and its path is still the one to make the cluster anew with.
+    .map((name) => ({
+      name,
+      was: name === '--distro-config' ? was?.[name] && site.settings.distroConfig : was?.[name],
+      stays: !was || ALSO_OF_SLIPWAY.includes(name),
+    }));
+  // `add-worker` changes the count, and not the setting.
+  const isAsked = workers !== was?.['--workers'] || given.workers !== undefined;
+  if (workers !== undefined && workers !== found.workers && isAsked)
+    fixed.push({ name: '--workers', was: was?.['--workers'] });
+  return { fixed, lacksIngressPorts: !!tool.mapsIngressOnce && !!was && !ingressPorts };
 }

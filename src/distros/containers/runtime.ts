@@ -6,11 +6,12 @@ import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import type { LocalCluster } from '../distro.ts';
-import { type FoundCluster, toolFailed } from './tool.ts';
+import { type FoundCluster, NATIVE_PLATFORM, toolFailed } from './tool.ts';
 
 export interface NodeContainer {
   name: string;
   status: string;
+  restartPolicy?: string;
   /** In its tool's words. */
   role: string;
   mounts: { Type?: string; Source: string; Destination: string }[];
@@ -19,6 +20,7 @@ export interface NodeContainer {
 interface Inspected {
   Name: string;
   State: { Status: string };
+  HostConfig?: { RestartPolicy?: { Name: string } };
   Config: { Labels: Record<string, string> | null };
   Mounts: NodeContainer['mounts'] | null;
 }
@@ -33,6 +35,13 @@ export async function runtime(facts: HostFacts, args: string[], options: ExecOpt
   const result = await exec(argv, options);
   if (result.code !== 0) throw toolFailed(argv, result);
   return result.stdout;
+}
+
+export function runtimeUnreachable(program: string, evidence?: string): SlipwayError {
+  return new SlipwayError('runtime-unreachable', `${program} does not answer, so the cluster cannot be looked at.`, {
+    evidence,
+    fix: `Start ${program}, make sure that \`${program} ps\` works for this user, then run the same command.`,
+  });
 }
 
 /** The labels by which a tool tells a container's cluster and its role, and its names for the roles. */
@@ -57,21 +66,17 @@ export async function listContainers(
   const { program } = facts.runtime;
   const { cluster, role } = LABELS[tool];
   const listed = await exec([program, 'ps', '--all', '--quiet', '--filter', `label=${cluster}=${name}`], { signal });
-  if (listed.code !== 0) {
-    throw new SlipwayError('runtime-unreachable', `${program} does not answer, so the cluster cannot be looked at.`, {
-      evidence: lastLines(listed.stderr),
-      fix: `Start ${program}, make sure that \`${program} ps\` works for this user, then run the same command.`,
-    });
-  }
+  if (listed.code !== 0) throw runtimeUnreachable(program, lastLines(listed.stderr));
   const ids = listed.stdout.split('\n').filter(Boolean);
   if (ids.length === 0) return [];
   const argv = [program, 'container', 'inspect', ...ids];
   const inspected = await exec(argv, { signal });
   // It fails for a container that went in the meantime, and still describes the others.
   if (inspected.code !== 0 && !/no such/i.test(inspected.stderr)) throw toolFailed(argv, inspected);
-  return (JSON.parse(inspected.stdout) as Inspected[]).map(({ Name, State, Config, Mounts }) => ({
+  return (JSON.parse(inspected.stdout) as Inspected[]).map(({ Name, State, HostConfig, Config, Mounts }) => ({
     name: Name.replace(/^\//, ''),
     status: State.Status,
+    restartPolicy: HostConfig?.RestartPolicy?.Name,
     role: Config.Labels?.[role] ?? '',
     mounts: Mounts ?? [],
   }));
@@ -99,6 +104,7 @@ export async function findCluster(
     mounts.some(({ Source }) => Source.endsWith(volumeFolder(site.key)));
   return {
     state: servers.length > 0 && all.every(isRunning) ? 'running' : 'stopped',
+    isIdle: !all.some(({ status }) => ['running', 'paused', 'restarting'].includes(status)),
     workers: workers.length,
     marked: nodes.length > 0 ? nodes.some(mountsVolumes) : undefined,
     containers: nodes.filter(isRunning).map(({ name }) => name),
@@ -115,7 +121,7 @@ export async function hasImage({ facts }: LocalCluster, image: string, signal: A
 }
 
 function pull({ facts }: LocalCluster, image: string, { signal, progress }: Activity): Promise<ExecResult> {
-  return exec([runtimeOf(facts), 'pull', image], { signal, onLine: (line) => progress(line) });
+  return exec([runtimeOf(facts), 'pull', image], { signal, env: NATIVE_PLATFORM, onLine: (line) => progress(line) });
 }
 
 /** Puts the mirror's copy of an image into the host's runtime under its usual name. Returns why not, if it failed. */

@@ -1,8 +1,8 @@
 import { basename, join } from 'node:path';
-import { stripVTControlCharacters } from 'node:util';
 import { ensureTool } from '../../download/tools.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
+import { plainText } from '../../engine/redact.ts';
 import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import { clusterFolder } from '../../host/paths.ts';
 import type { ClusterState, Distro, LocalCluster, Nodes } from '../distro.ts';
@@ -12,6 +12,8 @@ type ToolType = 'kind' | 'k3d' | 'minikube';
 /** A cluster of the wanted name, as it is now. */
 export interface FoundCluster {
   state: Exclude<ClusterState, 'absent'>;
+  /** No part of it runs or is paused. A cluster is `stopped` as soon as one part is. */
+  isIdle: boolean;
   workers: number;
   /** Whether its nodes mount our volume folder, as no cluster of anyone else's does. Unknown for virtual machines. */
   marked: boolean | undefined;
@@ -38,16 +40,21 @@ export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> 
   nodeImage?(site: LocalCluster): string | undefined;
   /** Its nodes read the mirror and the CA from a mounted folder at each pull, so a change needs no new cluster. */
   followsRegistryFiles?: true;
+  /** Whether it gives a cluster ports for ingress, which it can do only as it makes it. */
+  mapsIngressOnce?: true;
   /** What the user should know before the cluster is made. */
   cautions?(site: LocalCluster): Promise<string[]>;
   make(site: LocalCluster, activity: Activity): Promise<IngressPorts | undefined>;
   start(site: LocalCluster, activity: Activity): Promise<unknown>;
+  stop(site: LocalCluster, activity: Activity): Promise<unknown>;
   /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
   configureNodes?(site: LocalCluster, activity: Activity, except?: string[]): Promise<void>;
   kubeconfig(site: LocalCluster, activity: Activity): Promise<string>;
   /** `make` leaves the same at `kubeconfigPath`, so that it need not be asked for. */
   makeWritesKubeconfig?: boolean;
   addWorker?(site: LocalCluster, activity: Activity): Promise<unknown>;
+  /** It does nothing if the cluster has no container or VM of that name. */
+  removeWorker(site: LocalCluster, node: string, activity: Activity): Promise<unknown>;
   importImage(site: LocalCluster, archive: string, activity: Activity): Promise<unknown>;
   delete(site: LocalCluster, activity: Activity): Promise<unknown>;
 }
@@ -58,6 +65,9 @@ export function kubeconfigPath(key: string): string {
 
 /** The tools' closing advice is about their private kubeconfig, and would mislead. */
 const ABOUT_KUBECTL = /kubectl|kubeconfig|You can now use|what to do next/i;
+
+/** People set this to build for their servers' CPU, and a node does not boot under emulation. */
+export const NATIVE_PLATFORM = { DOCKER_DEFAULT_PLATFORM: undefined };
 
 export interface ToolOptions extends Pick<ExecOptions, 'env' | 'input'> {
   /** For output that is data, and may hold a key: none of it is shown or logged as progress. */
@@ -74,13 +84,13 @@ export async function runTool(
 ): Promise<string> {
   const program = await ensureTool(type, site.settings, activity);
   const show = (line: string): void => {
-    const text = stripVTControlCharacters(line).replace(/^(INFO\[\d+\]|[^\p{L}\p{N}])+/u, '');
+    const text = plainText(line).replace(/^(INFO\[\d+\]|[^\p{L}\p{N}])+/u, '');
     if (text && !ABOUT_KUBECTL.test(text)) activity.progress(text.trim());
   };
   const result = await exec([program, ...args], {
     signal: activity.signal,
     input,
-    env: { KUBECONFIG: kubeconfigPath(site.key), ...env },
+    env: { KUBECONFIG: kubeconfigPath(site.key), ...NATIVE_PLATFORM, ...env },
     onLine: quiet ? undefined : show,
   });
   if (result.code !== 0) throw toolFailed([type, ...args], result);
@@ -153,7 +163,7 @@ const KNOWN: KnownFailure[] = [
     text: /node\(s\) already exist for a cluster|a cluster with that name already exists|conflicting container name|container name "[^"]+" is already in use/,
     code: 'cluster-name-taken',
     cause: 'something else has the name of the cluster or of one of its nodes',
-    fix: 'Choose another name with KIND_CLUSTER_NAME, K3D_CLUSTER_NAME or MINIKUBE_PROFILE.',
+    fix: 'Choose another name with --name.',
   },
   {
     text: /unable to decode config|error unmarshaling|could not determine kind|unknown (apiVersion|kind)|Schema Validation failed|invalid configuration/i,
@@ -189,7 +199,7 @@ const KNOWN: KnownFailure[] = [
 
 /** Why kind, k3d, minikube or the runtime failed, in the user's terms where its words are known. */
 export function toolFailed(argv: string[], result: ExecResult): SlipwayError {
-  const output = stripVTControlCharacters(`${result.stdout}\n${result.stderr}`);
+  const output = plainText(`${result.stdout}\n${result.stderr}`);
   const known = KNOWN.find(({ text }) => text.test(output));
   if (!known) return commandFailed(argv, result);
   const lines = output.split('\n');

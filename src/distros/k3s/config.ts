@@ -1,12 +1,12 @@
-import { existsSync } from 'node:fs';
-import ipaddr from 'ipaddr.js';
+import { existsSync, readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
 import { mirrorEndpoint } from '../../download/registry.ts';
 import { readCaFile } from '../../download/trust.ts';
 import { withTimeout } from '../../engine/async.ts';
 import { log } from '../../engine/log.ts';
-import { mergeConfig } from '../../engine/values.ts';
+import { isMap, mergeConfig, type Values, valueAt, withoutUnset } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
-import { addressEntry, podResolverFile } from '../../host/facts/addresses.ts';
+import { podResolverFile } from '../../host/facts/addresses.ts';
 import { RESOLVER_FILES } from '../../host/facts/network.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import type { Contents } from '../../host/files.ts';
@@ -17,26 +17,47 @@ import { isFirstServer } from '../../preflight/check.ts';
 import { hasFaultyIptables, lacksModule, refusesCgroupV1 } from '../../preflight/checks/kernel.ts';
 import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
 import { otherSnapshotter } from '../../preflight/checks/resources.ts';
+import type { Overrides } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
 import type { LocalCluster } from '../distro.ts';
-import { optionsInForce } from './in-force.ts';
+import {
+  areSameOptions,
+  type DropInChange,
+  decideDropIn,
+  FIXED_OPTIONS,
+  type K3sConfig,
+  type Wishes,
+} from './drop-in.ts';
+import {
+  distroConfigLines,
+  effectiveOptions,
+  isDisabled,
+  isOn,
+  optionText,
+  type SourcedOptions,
+  sourcedOptions,
+  usersOptions,
+  withoutSlipway,
+} from './in-force.ts';
 import {
   ADMIN_KUBECONFIG,
-  CONFIG_FOLDER,
   DROP_IN,
   installedRole,
+  NODE_ID_FILE,
   REGISTRIES,
   REGISTRY_CA,
   type Role,
+  USERS_REGISTRIES,
 } from './layout.ts';
-
-export type K3sConfig = Record<string, unknown>;
+import { networkOptions } from './network-options.ts';
+import { readSources } from './option-sources.ts';
+import { decidedOptions } from './own-settings.ts';
 
 /** What makes this node differ from a lone server on a plain host. */
 export interface NodeSpec {
   role: Role;
-  /** Options for this host's quirks and for joining, laid over Slipway's own. */
+  /** Options for this host's quirks and for joining, where the user has none of their own. */
   config?: K3sConfig;
   /** More files that k3s reads, by path. All are private. */
   files?: Record<string, string>;
@@ -49,39 +70,88 @@ const HEADER =
 
 /** Every file through which Slipway configures k3s. */
 export function configFiles(site: LocalCluster, node: NodeSpec): Contents {
-  const { caFile, distroConfig } = site.settings;
-  const registries = registriesOf(site.settings);
-  const layers = [
-    node.config ?? {},
-    // k3s takes a bare `yes` for true, but not the quoted one that it would be written back as.
-    distroConfig ? readYamlMap(distroConfig, 'k3s configuration', { asText: true, switches: true }).data : {},
-  ];
-  const own = {
-    ...nodeOptions(site),
-    ...(node.role === 'server' && serverOptions(site)),
-    'private-registry': registries && REGISTRIES,
-  };
-  return {
+  return planConfig(site, node).files;
+}
+
+/** The same, with what they do to k3s's options. */
+export function planConfig(site: LocalCluster, node: NodeSpec): { files: Contents; change: DropInChange } {
+  const { caFile, distroConfig, nodeName } = site.settings;
+  const sources = readSources(node.role);
+  const distroLines = distroConfigLines(distroConfig);
+  const decided = usersOptions(sources, distroLines);
+  const registries = registriesText(site.settings);
+  const id = isOn(decided, 'with-node-id') ? (textOf(NODE_ID_FILE)?.trim() ?? nodeName?.slice(-8)) : undefined;
+  const wishes = { ...wishesOf(site, node, decided), distroConfig: distroLines };
+  if (registries) wishes.demanded['private-registry'] = REGISTRIES;
+  // k3s adds the ID itself.
+  if (id && nodeName?.endsWith(`-${id}`)) wishes.demanded['node-name'] = nodeName.slice(0, -id.length - 1);
+
+  const optionsWith = (dropIn: string | undefined): SourcedOptions =>
+    effectiveOptions(readSources(node.role, { ...node.files, [DROP_IN]: dropIn }));
+  const [before, wanted] = [textOf(DROP_IN), dropInText(decideDropIn(wishes, sources, !!installedRole()))];
+  const final = optionsWith(wanted);
+  const files = {
     ...node.files,
+    ...(id && !existsSync(NODE_ID_FILE) && { [NODE_ID_FILE]: `${id}\n` }),
     [REGISTRY_CA]: caFile && readCaFile(caFile),
-    [REGISTRIES]: registries && HEADER + yamlText(registries),
-    [DROP_IN]: dropInText(layers.reduce(addOptions, addOptions({}, own))),
+    [REGISTRIES]: registries,
+    // Another text with the same effect is not worth a restart.
+    [DROP_IN]: before !== undefined && areSameOptions(optionsWith(before), final) ? before : wanted,
   };
+  const [theirs, present] = [effectiveOptions(withoutSlipway(sources)), effectiveOptions(sources)];
+  return { files, change: { wishes, decided, theirs, present, final } };
+}
+
+/** Nothing for a file that this user may not read, who is then only looking. */
+function textOf(path: string): string | undefined {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch {
+    return undefined;
+  }
 }
 
 export function dropInText(config: K3sConfig): string {
   return HEADER + yamlText(config);
 }
 
-function nodeOptions({ settings, facts }: LocalCluster): K3sConfig {
+/** The options that stand for a setting. Any other is a default. */
+const DEMANDED = [
+  ...Object.values(FIXED_OPTIONS),
+  'node-ip',
+  'node-external-ip',
+  'node-label',
+  'node-taint',
+  'cluster-init',
+  'disable',
+];
+
+function wishesOf(site: LocalCluster, node: NodeSpec, decided: SourcedOptions): Omit<Wishes, 'distroConfig'> {
+  const { settings } = site;
+  const isServer = node.role === 'server';
+  const all = withoutUnset({
+    ...nodeOptions(site),
+    ...networkOptions(site, node.role),
+    ...(isServer && serverOptions(site)),
+    ...node.config,
+  });
+  // With a VPN of k3s's own, k3s chooses the interface.
+  if (decided.has('vpn-auth') || decided.has('vpn-auth-file')) delete all['flannel-iface'];
+  // The other servers would refuse this one if it came to differ from them.
+  if (installedRole() && !sourcedOptions().has('flannel-ipv6-masq')) delete all['flannel-ipv6-masq'];
+  const demanded: K3sConfig = Object.fromEntries(Object.entries(all).filter(([name]) => DEMANDED.includes(name)));
+  if (isServer && settings.publicAddress) demanded['tls-san'] = [settings.publicAddress];
+  if (isServer && settings.wireguard !== (optionText(decided, 'flannel-backend') === 'wireguard-native'))
+    demanded['flannel-backend'] = all['flannel-backend'] ?? 'vxlan';
+  return { demanded, defaults: all };
+}
+
+function nodeOptions({ settings }: LocalCluster): K3sConfig {
   return {
     'data-dir': settings.dataDir,
     'node-name': settings.nodeName,
-    'node-ip': settings.nodeIp,
     'node-label': settings.nodeLabel,
     'node-taint': settings.nodeTaint,
-    // The address alone does not move flannel off the default route's interface.
-    'flannel-iface': settings.nodeIp && addressEntry(settings.nodeIp, facts)?.interface,
   };
 }
 
@@ -89,11 +159,6 @@ function serverOptions({ settings, key }: LocalCluster): K3sConfig {
   return {
     'cluster-init': (settings.clusterInit && !settings.server) || undefined,
     'write-kubeconfig-mode': '0600',
-    'tls-san': [...new Set([settings.publicAddress ?? [], settings.nodeIp ?? []].flat())],
-    'cluster-cidr': settings.podCidr,
-    'service-cidr': settings.serviceCidr,
-    'cluster-dns': settings.serviceCidr && tenthAddress(settings.serviceCidr),
-    'flannel-backend': settings.wireguard ? 'wireguard-native' : undefined,
     'default-local-storage-path': volumeFolder(key),
     disable: [
       settings.ingress === false || agentBringsTraefik(settings) ? 'traefik' : [],
@@ -102,34 +167,36 @@ function serverOptions({ settings, key }: LocalCluster): K3sConfig {
   };
 }
 
-/** Lists are written as `key+`, so that they add to those in the user's own files and to each other. */
-function addOptions(config: K3sConfig, more: K3sConfig): K3sConfig {
-  const sum = { ...config };
-  for (const [key, value] of Object.entries(more)) {
-    const listKey = `${key.replace(/\+$/, '')}+`;
-    if (value === undefined) continue;
-    if (!Array.isArray(value) && !(listKey in sum)) sum[key] = value;
-    else if ([value].flat().length > 0) sum[listKey] = [...new Set([sum[listKey] ?? [], value].flat())];
-  }
-  return sum;
+/** The registry file that k3s would read without Slipway. */
+export function usersRegistries(settings: Overrides): string {
+  return resolve('/', optionText(decidedOptions(settings), 'private-registry') ?? USERS_REGISTRIES);
 }
 
-/** The user's own registries.yaml still counts, since k3s reads only one such file. */
-function registriesOf({ registryMirror, caFile }: Settings): K3sConfig | undefined {
+/** The user's own file still counts, since k3s reads only one such file. */
+export function registriesText(settings: Settings): string | undefined {
+  const { registryMirror, caFile } = settings;
   if (!registryMirror && !caFile) return undefined;
-  const theirs = `${CONFIG_FOLDER}/registries.yaml`;
   const trust = { tls: { ca_file: REGISTRY_CA } };
   const ours = {
     ...(registryMirror && { mirrors: { '*': { endpoint: [mirrorEndpoint(registryMirror)] } } }),
     // A CA file takes the place of the public roots, so with a mirror it is kept to the mirror.
     ...(caFile && { configs: { [registryMirror ? new URL(registryMirror).host : '*']: trust } }),
   };
-  return existsSync(theirs) ? mergeConfig(ours, readYamlMap(theirs, 'registry configuration').data) : ours;
+  return HEADER + yamlText(mergeConfig(ours, withoutBlanks(usersRegistryValues(settings), ours)));
 }
 
-function tenthAddress(range: string): string {
-  const [a, b, c] = ipaddr.IPv4.networkAddressFromCIDR(range).octets;
-  return `${a}.${b}.${c}.10`;
+export function usersRegistryValues(settings: Overrides): Values {
+  const path = usersRegistries(settings);
+  if (path === REGISTRIES || !existsSync(path)) return {};
+  return readYamlMap(path, 'registry configuration', { asKubernetes: true, spelledBut: 'insecure_skip_verify' }).data;
+}
+
+/** A key that is left empty, as `"*":` is for k3s's embedded registry, would take the place of Slipway's. */
+function withoutBlanks(given: Values, ours: unknown): Values {
+  const entries = Object.entries(given).filter(([key, value]) => value !== null || !valueAt(ours, key));
+  return Object.fromEntries(
+    entries.map(([key, value]) => [key, isMap(value) ? withoutBlanks(value, valueAt(ours, key)) : value]),
+  );
 }
 
 /** What this host needs in k3s's configuration, and in the environment of its install script. */
@@ -140,12 +207,14 @@ export function k3sQuirks(facts: HostFacts, settings: Settings, role: Role): Pic
     facts.cgroupVersion === 1 && refusesCgroupV1(settings.kubernetesVersion) && 'fail-cgroupv1=false',
   ].filter(Boolean);
   const resolverFile = podResolverFile(facts);
+  // A cluster keeps its backend when the module turns up, since the other nodes run with it.
+  const needsHostGw =
+    lacksModule('vxlan', facts) || (!!facts.k3sRole && optionText(sourcedOptions(), 'flannel-backend') === 'host-gw');
   const config = {
     'kubelet-arg': kubeletArgs.length > 0 && kubeletArgs,
     // The size of the connection table is the host kernel's, and kube-proxy exits if it cannot set it.
     'kube-proxy-arg': facts.container && ['conntrack-max-per-core=0'],
-    'flannel-backend':
-      isFirstServer({ role, settings }) && !settings.wireguard && lacksModule('vxlan', facts) && 'host-gw',
+    'flannel-backend': isFirstServer({ role, settings }) && !settings.wireguard && needsHostGw && 'host-gw',
     snapshotter: otherSnapshotter(facts),
     'prefer-bundled-bin': hasFaultyIptables(facts),
     selinux: facts.selinux?.mode === 'enforcing' && !hasNoK3sPolicyPackage(facts),
@@ -179,8 +248,7 @@ export async function whyTraefikStays(
   signal: AbortSignal,
 ): Promise<string | undefined> {
   if (!agentBringsTraefik(settings) || installedRole() !== 'server') return undefined;
-  const disabled = (await optionsInForce()).get('disable')?.flatMap((names) => names.split(','));
-  if (disabled?.includes('traefik')) return undefined;
+  if (isDisabled(sourcedOptions(), 'traefik')) return undefined;
   try {
     const kube = (await Kube.connect({ files: [ADMIN_KUBECONFIG] })).until(withTimeout(ANSWER_WITHIN_MS, signal));
     const crds = (await kube.list(CRDS)).filter(

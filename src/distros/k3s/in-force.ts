@@ -1,60 +1,131 @@
-import { join } from 'node:path';
+// What k3s runs with, by its own rules, and who said so.
+
+import { isIPv6 } from 'node:net';
 import { secret } from '../../engine/redact.ts';
 import { exec } from '../../host/exec.ts';
-import { exists, namesIn, readText } from '../../host/files.ts';
-import type { Overrides } from '../../settings/resolve.ts';
-import { NODE_SETTINGS } from '../../settings/table/cluster.ts';
+import { exists, readText } from '../../host/files.ts';
 import { readYamlMap } from '../../settings/yaml-file.ts';
-import {
-  binary,
-  CONFIG_FOLDER,
-  DROP_IN_FOLDER,
-  environmentFile,
-  installedRole,
-  K3S_RANGES,
-  type Role,
-  serviceFile,
-} from './layout.ts';
+import { API_PORT, binary, DROP_IN, JOIN_DROP_IN, type Role } from './layout.ts';
+import { lineOf, type OptionLine, type OptionSources, readSources, serviceFlags } from './option-sources.ts';
 
 /** k3s's options by flag name. Each is a list, since many may be repeated. */
 export type K3sOptions = Map<string, string[]>;
 
-const VARIABLES = { K3S_URL: 'server', K3S_NODE_NAME: 'node-name', K3S_DATA_DIR: 'data-dir' };
-
-/** What k3s on this host runs with, from its files, its variables and its command line, whoever wrote them. */
-export async function optionsInForce(role: Role | undefined = installedRole()): Promise<K3sOptions> {
-  const options: K3sOptions = new Map();
-  const dropIns = (await namesIn(DROP_IN_FOLDER)).filter((name) => /\.ya?ml$/.test(name)).sort();
-  for (const file of [join(CONFIG_FOLDER, 'config.yaml'), ...dropIns.map((name) => join(DROP_IN_FOLDER, name))]) {
-    if (!(await exists(file))) continue;
-    for (const [key, value] of Object.entries(readYamlMap(file, 'k3s configuration', { asText: true }).data)) {
-      const name = key.replace(/\+$/, '');
-      options.set(name, [...(name === key ? [] : (options.get(name) ?? [])), ...[value].flat().map(String)]);
-    }
-  }
-  if (!role) return options;
-
-  const environment = (await readText(environmentFile(role))) ?? '';
-  for (const [variable, name] of Object.entries(VARIABLES)) {
-    const value = new RegExp(`^${variable}=["']?([^"'\n]+)`, 'm').exec(environment)?.[1]?.trim();
-    if (value) options.set(name, [value]);
-  }
-  for (const [name, values] of flagsOf((await readText(serviceFile(role))) ?? '')) options.set(name, values);
-  return options;
+export interface OptionValue {
+  value: string;
+  source: string;
 }
 
-/** The flags in a service file that k3s's install script wrote, which puts each word in single quotes. */
-export function flagsOf(service: string): K3sOptions {
-  const command = /^(?:ExecStart|command_args)=((?:.*\\\n)*.*)/m.exec(service)?.[1] ?? '';
-  const words = [...command.matchAll(/'([^']*)'|([^\s\\'"]+)/g)].map(([, quoted, bare]) => quoted ?? bare ?? '');
-  const flags: K3sOptions = new Map();
-  words.forEach((word, index) => {
-    const [, name, attached] = /^--([\w-]+)(?:=(.*))?$/s.exec(word) ?? [];
-    const next = words[index + 1];
-    if (name)
-      flags.set(name, [...(flags.get(name) ?? []), attached ?? (next && !next.startsWith('-') ? next : 'true')]);
+/** The same, with the file that each value comes from. */
+export type SourcedOptions = Map<string, OptionValue[]>;
+
+const COMMA_LIST = /^(tls-san|disable|node-(label|taint|ip|external-ip|(in|ex)ternal-dns)|cluster-dns|\w+-cidr)$/;
+
+/** A list in which each item stands for itself, so that Slipway can add to the user's. */
+export const isAdditive = (name: string): boolean => /^(tls-san|disable|node-(label|taint))$|-arg$/.test(name);
+
+export function itemsOf(name: string, values: string[] = []): string[] {
+  const items = COMMA_LIST.test(name) ? values.flatMap((value) => value.split(',')) : values;
+  return items.map((item) => item.trim()).filter(Boolean);
+}
+
+/**
+ * Files become flags that stand before the command line. So a flag replaces a file's single value and adds to its
+ * list, and a variable counts only where there is neither. An option that is left empty is not among the result.
+ */
+export function effectiveOptions({
+  variables,
+  files,
+  flags,
+}: Pick<OptionSources, 'variables' | 'files' | 'flags'>): SourcedOptions {
+  const options: SourcedOptions = new Map();
+  const given = [...files, ...flags];
+  const unopposed = variables.filter(({ name }) => !given.some((line) => line.name === name));
+  for (const line of [...unopposed, ...given]) {
+    const { name, values, adds, source } = line;
+    const appends = adds && (COMMA_LIST.test(name) || isAdditive(name) || !flags.includes(line));
+    const items = itemsOf(name, values).map((value) => ({ value, source }));
+    options.set(name, [...((appends && options.get(name)) || []), ...items]);
+  }
+  return new Map([...options].filter(([, items]) => items.length > 0));
+}
+
+export const isSlipways = (source: string): boolean => source === DROP_IN || source === JOIN_DROP_IN;
+
+/** The sources as they would be without Slipway's drop-ins. */
+export function withoutSlipway(sources: OptionSources): OptionSources {
+  return { ...sources, files: sources.files.filter(({ source }) => !isSlipways(source)) };
+}
+
+export const isBeforeDropIn = (source: string, { configFile, files }: OptionSources): boolean =>
+  source === configFile || (source < DROP_IN && files.some((line) => line.source === source));
+
+export const QUOTE_COLONS = 'Write an item as `- name=value`, and quote one that ends in a colon or has `: ` in it.';
+
+/** The file of --distro-config. Its lists add to those of other files. */
+export function distroConfigLines(path: string | undefined): OptionLine[] {
+  if (!path) return [];
+  // k3s takes a bare `yes` for true, but not the quoted one that it would be written back as.
+  const { data, errorAt } = readYamlMap(path, 'k3s configuration', { asText: true, switches: true });
+  return Object.entries(data).map(([key, value]) => {
+    if ([value].flat().some((item) => item && typeof item === 'object'))
+      throw errorAt([key], `${key} holds a map, and k3s takes only text or a list.`, QUOTE_COLONS);
+    const texts = [value].flat().map((item) => String(item ?? ''));
+    const line = lineOf(key, texts, path);
+    return { ...line, adds: isAdditive(line.name) };
   });
-  return flags;
+}
+
+/** All that the user has decided, with --distro-config in the place of the drop-in that carries it. */
+export function usersOptions(sources: OptionSources, distroConfig: OptionLine[]): SourcedOptions {
+  const { before = [], after = [] } = Object.groupBy(withoutSlipway(sources).files, ({ source }) =>
+    isBeforeDropIn(source, sources) ? 'before' : 'after',
+  );
+  return effectiveOptions({ ...sources, files: [...before, ...distroConfig, ...after] });
+}
+
+/** A list that is one value, as the ranges are, is joined by commas. Any other option has its last value. */
+export function optionText(options: SourcedOptions, name: string): string | undefined {
+  const values = options.get(name)?.map(({ value }) => value);
+  return COMMA_LIST.test(name) || isAdditive(name) ? values?.join() : values?.at(-1);
+}
+
+export const isOn = (options: SourcedOptions, name: string): boolean =>
+  /^(1|t|true)$/i.test(optionText(options, name) ?? '');
+
+export const isDisabled = (options: SourcedOptions, component: string): boolean =>
+  !!options.get('disable')?.some(({ value }) => value === component);
+
+/** What k3s on this host runs with, from its files, its variables and its command line, whoever wrote them. */
+export const sourcedOptions = (role?: Role): SourcedOptions => effectiveOptions(readSources(role));
+
+/** The same without the sources. */
+export async function optionsInForce(role?: Role): Promise<K3sOptions> {
+  return new Map([...sourcedOptions(role)].map(([name, items]) => [name, items.map(({ value }) => value)]));
+}
+
+export function flagsOf(service: string): K3sOptions {
+  const byName = Map.groupBy(serviceFlags(service, ''), ({ name }) => name);
+  return new Map([...byName].map(([name, lines]) => [name, lines.flatMap(({ values }) => values)]));
+}
+
+/** The files that the arguments of Kubernetes' components name, as in `audit-policy-file=/etc/audit.yaml`. */
+export function filesNamedIn(options: [string, string[]][]): { option: string; argument: string; path: string }[] {
+  return options.flatMap(([option, values]) =>
+    values.flatMap((value) => {
+      const [, argument, path] = /^(?:--)?([\w-]*(?:file|config))=(\/[^,]+)$/.exec(value) ?? [];
+      return option.endsWith('-arg') && argument && path ? { option, argument, path } : [];
+    }),
+  );
+}
+
+export const apiPortOf = (options: SourcedOptions): number =>
+  Number(optionText(options, 'https-listen-port')) || API_PORT;
+
+/** Where this host's own server listens. */
+export function localServerUrl(options: SourcedOptions = sourcedOptions()): string {
+  const bound = optionText(options, 'bind-address')?.replace(/^(0\.0\.0\.0|::)$/, '') || '127.0.0.1';
+  return `https://${isIPv6(bound) ? `[${bound}]` : bound}:${apiPortOf(options)}`;
 }
 
 export async function installedVersion(signal: AbortSignal): Promise<string | undefined> {
@@ -62,37 +133,10 @@ export async function installedVersion(signal: AbortSignal): Promise<string | un
   return /version (v\S+)/.exec((await exec([binary(), '--version'], { signal })).stdout)?.[1];
 }
 
-/** The same as Slipway's settings. They outrank the receipt, and stand in for one that is lost. */
-export async function settingsInForce(signal: AbortSignal): Promise<Overrides> {
-  const role = installedRole();
-  const [options, version] = await Promise.all([optionsInForce(role), role && installedVersion(signal)]);
-  const first = (name: string): string | undefined => options.get(name)?.at(-1)?.split(',')[0];
-  return {
-    kubernetesVersion: version,
-    dataDir: options.get('data-dir')?.at(-1) ?? (role && NODE_SETTINGS.dataDir.default),
-    nodeName: first('node-name'),
-    nodeIp: first('node-ip'),
-    server: first('server'),
-    // Before k3s is installed, a config.yaml that the user has prepared counts all the same.
-    ...(!role && { podCidr: first('cluster-cidr'), serviceCidr: first('service-cidr') }),
-    ...(role === 'server' && {
-      podCidr: first('cluster-cidr') ?? K3S_RANGES.pods,
-      serviceCidr: first('service-cidr') ?? K3S_RANGES.services,
-      wireguard: first('flannel-backend') === 'wireguard-native',
-    }),
-  };
-}
-
 /** The tokens that k3s on this host is told to use, by option, file or variable. */
 export async function configuredTokens(options: K3sOptions): Promise<string[]> {
-  const role = installedRole();
-  const variables = role && (await readText(environmentFile(role)));
   const file = options.get('token-file')?.at(-1);
-  const tokens = [
-    options.get('token')?.at(-1),
-    file && (await readText(file)),
-    /^K3S_TOKEN=["']?([^"'\n]+)/m.exec(variables ?? '')?.[1],
-  ];
+  const tokens = [options.get('token')?.at(-1), file && (await readText(file))];
   return tokens.flatMap((token) => (token?.trim() ? secret(token.trim()) : []));
 }
 

@@ -3,11 +3,12 @@ import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
 import { once } from '../../engine/async.ts';
 import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
 import { run } from '../../host/exec.ts';
-import { filesAre, makeFolder, placeProgram, putFiles, writeAtomically } from '../../host/files.ts';
+import { filesAre, makeFolder, placeProgram, placeText, putFiles } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_STARTED, type CreateSteps, type Distro, type LocalCluster } from '../distro.ts';
 import { kubectlScriptStep } from '../user-kubectl.ts';
+import { expiredCertificate } from './certificates/dates.ts';
 import { configFiles, k3sQuirks, type NodeSpec, whyTraefikStays } from './config.ts';
 import { isLabelled, label, mayNeedLabels } from './labels.ts';
 import {
@@ -20,11 +21,16 @@ import {
   serviceFile,
   usesOpenRc,
 } from './layout.ts';
+import { marksStep } from './node-marks.ts';
+import { checkOptions } from './option-checks.ts';
+import { configuredCapabilities } from './own-settings.ts';
 import { isOurK3s, notePriorState } from './ownership.ts';
 import { planRemoval } from './removal.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { isHeldAtBoot, releaseAtBoot, serviceState } from './service.ts';
-import { restartK3s, serverWatch } from './start.ts';
+import { restartK3s, serverWatch, startTimeoutMs } from './start.ts';
+import { startK3sStep, stopK3sStep } from './stop-start.ts';
+import { unappliedFiles } from './unapplied.ts';
 
 export const K3S_DOWNLOADED = 'k3s.download';
 const K3S_INSTALLED = 'k3s.install';
@@ -33,6 +39,7 @@ export const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 export const k3s: Distro = {
   type: 'k3s',
   capabilities: { ingress: true, metricsServer: true, loadBalancer: true },
+  configuredCapabilities,
   kubeconfigPath: () => ADMIN_KUBECONFIG,
 
   async state(_site, signal) {
@@ -45,6 +52,8 @@ export const k3s: Distro = {
 
   create: (site) => nodeSteps(site, { role: 'server', ...k3sQuirks(site.facts, site.settings, 'server') }),
 
+  stop: stopK3sStep,
+  start: startK3sStep,
   startWatch: serverWatch,
 
   async importImage(_site, archive, { signal }) {
@@ -66,6 +75,8 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
   const files = once((activity: Activity) => downloadK3s(site, activity));
   const isInstalled = (): boolean => installedRole() === node.role && !receipt.isUnfinished(K3S_INSTALLED);
   return {
+    check: (scope, signal) => checkOptions(site, node, scope, signal),
+    marks: installedRole() === 'server' ? marksStep(site) : undefined,
     download: {
       id: K3S_DOWNLOADED,
       title: `Download k3s ${settings.kubernetesVersion}`,
@@ -101,13 +112,15 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
     kubectl: node.role === 'server' ? kubectlScriptStep(site) : undefined,
     start: {
       id: CLUSTER_STARTED,
+      timeoutMs: startTimeoutMs(settings),
       title: mayNeedLabels(site) ? "Label k3s's files for SELinux, and start k3s" : 'Start k3s',
       inspect: async ({ signal }) =>
         doneIf(
           !receipt.isUnfinished(CLUSTER_STARTED) &&
             !isHeldAtBoot(receipt) &&
             (await serviceState(node.role, signal)).active &&
-            (await isLabelled(site, signal)),
+            (await isLabelled(site, signal)) &&
+            !((await expiredCertificate(node.role, settings)) && (await isOurK3s(site))),
         ),
       async apply(context) {
         await label(site, node.role, context);
@@ -118,7 +131,7 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
   };
 }
 
-export async function downloadK3s({ settings, facts }: LocalCluster, activity: Activity): Promise<K3sFiles> {
+async function downloadK3s({ settings, facts }: LocalCluster, activity: Activity): Promise<K3sFiles> {
   const version = await resolveK3sVersion(settings.kubernetesVersion ?? 'stable', settings, activity.signal);
   const artifacts = k3sArtifacts(version, facts.arch);
   const [program, script] = await Promise.all([
@@ -132,7 +145,7 @@ export async function downloadK3s({ settings, facts }: LocalCluster, activity: A
 async function orderAfterTimeSync({ receipt }: LocalCluster, role: Role): Promise<void> {
   const path = serviceDropIn(role);
   await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
-  await writeAtomically(path, '[Unit]\nAfter=time-sync.target\n', { mode: 0o644 });
+  await placeText(path, '[Unit]\nAfter=time-sync.target\n', 0o644);
 }
 
 function configStep(site: LocalCluster, node: NodeSpec): Step {
@@ -141,7 +154,7 @@ function configStep(site: LocalCluster, node: NodeSpec): Step {
   const files = once(async ({ signal, warn }: Activity) => {
     const reason = await whyTraefikStays(site, signal);
     if (!reason) return usual;
-    warn(`k3s's own Traefik stays enabled beside the agent's, since ${reason}.`);
+    warn('k3s.traefik', `k3s's own Traefik stays enabled beside the agent's, since ${reason}.`);
     return configFiles({ ...site, settings: { ...site.settings, autoInstall: false } }, node);
   });
   return {
@@ -149,13 +162,15 @@ function configStep(site: LocalCluster, node: NodeSpec): Step {
     title: 'Configure k3s',
     async inspect(context) {
       if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
-      return doneIf(await filesAre(await files(context)));
+      return doneIf((await filesAre(await files(context))) && (await unappliedFiles(context.signal)).length === 0);
     },
     async apply(context) {
       await notePriorState(site, node.role);
       // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
       await receipt.begin(CLUSTER_STARTED);
       await makeFolder(volumeFolder(key), { mode: 0o700 });
+      const hasNewUnit = (await unappliedFiles(context.signal)).some((path) => path.includes('/systemd/'));
+      if (hasNewUnit) await run(['systemctl', 'daemon-reload'], { signal: context.signal });
       await putFiles(await files(context));
     },
   };

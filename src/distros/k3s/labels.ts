@@ -5,6 +5,7 @@ import { run } from '../../host/exec.ts';
 import { readSelinux } from '../../host/facts/kernel.ts';
 import { thisMachine } from '../../host/facts/machine.ts';
 import { ifPresent, makeFolder } from '../../host/files.ts';
+import { METRICS_FOLDER } from '../../host/metrics.ts';
 import { volumeFolder } from '../../host/paths.ts';
 import { addEquivalence, hasEquivalence, haveTheirLabels, relabel } from '../../host/selinux.ts';
 import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
@@ -35,6 +36,8 @@ async function places({ settings, key }: LocalCluster): Promise<[path: string, l
   const wanted: [string, string][] = [
     [binary(), POLICY.binary],
     [volumeFolder(key), join(POLICY.data, 'storage')],
+    // node-exporter reads it from a pod.
+    [METRICS_FOLDER, join(POLICY.data, 'storage')],
     ...DATA_ENTRIES.map((name): [string, string] => [join(settings.dataDir, name), join(POLICY.data, name)]),
   ];
   return Promise.all(wanted.map(async ([path, like]) => [await resolved(path), like]));
@@ -71,6 +74,7 @@ export async function label(site: LocalCluster, role: Role, { signal, progress, 
   for (const name of role === 'server' ? [SNAPSHOTS, 'server'] : [SNAPSHOTS])
     await makeFolder(join(settings.dataDir, name), { mode: 0o700 });
   await makeFolder(volumeFolder(key), { mode: 0o700 });
+  await makeFolder(METRICS_FOLDER);
   for (const [path, like] of await missingRules(site)) {
     await receipt.record({ kind: EQUIVALENCE, id: path, scope: 'cluster', details: { like } });
     await addEquivalence(path, like);
@@ -84,6 +88,7 @@ export async function label(site: LocalCluster, role: Role, { signal, progress, 
   const context = (await run(['stat', '--format=%C', volumes], { signal })).trim();
   if (!context.includes(`:${VOLUME_TYPE}:`))
     warn(
+      'volumes.selinux',
       `SELinux labels ${volumes} ${context}, not ${VOLUME_TYPE}, so pods may be denied their volumes. Check that k3s-selinux is installed.`,
     );
 }

@@ -1,5 +1,9 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { BIN_FOLDERS, k3sBinFolder } from '../../host/facts/directories.ts';
+import { thisMachine } from '../../host/facts/machine.ts';
+
+export { BIN_FOLDERS };
 
 export type Role = 'server' | 'worker';
 
@@ -7,25 +11,27 @@ export const CONFIG_FOLDER = '/etc/rancher/k3s';
 export const ADMIN_KUBECONFIG = `${CONFIG_FOLDER}/k3s.yaml`;
 export const DROP_IN_FOLDER = `${CONFIG_FOLDER}/config.yaml.d`;
 export const DROP_IN = `${DROP_IN_FOLDER}/50-slipway.yaml`;
+/** Apart from the main drop-in, so that an install or upgrade on this host leaves it as it is. */
+export const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;
+export const USERS_REGISTRIES = `${CONFIG_FOLDER}/registries.yaml`;
 export const REGISTRIES = `${CONFIG_FOLDER}/slipway-registries.yaml`;
 export const REGISTRY_CA = `${CONFIG_FOLDER}/slipway-ca.crt`;
 export const JOIN_TOKEN_FILE = `${CONFIG_FOLDER}/slipway-join-token`;
 /** k3s's own uninstall leaves this behind. */
 export const NODE_IDENTITY_FOLDER = '/etc/rancher/node';
+export const NODE_ID_FILE = `${NODE_IDENTITY_FOLDER}/id`;
 /** What k3s makes in its data directory. Anything else there is the user's. */
 export const DATA_ENTRIES = ['agent', 'server', 'data', 'storage'];
 export const API_PORT = 6443;
 export const K3S_RANGES = { pods: '10.42.0.0/16', services: '10.43.0.0/16' };
 
-export const BIN_FOLDERS = ['/usr/local/bin', '/opt/bin'];
-
 export function serviceName(role: Role): string {
   return role === 'server' ? 'k3s' : 'k3s-agent';
 }
 
-/** Where k3s is, or else where it goes. */
 export function binFolder(): string {
-  return BIN_FOLDERS.find((folder) => existsSync(join(folder, 'k3s'))) ?? '/usr/local/bin';
+  // Under sudo, thisMachine asks the user database, which the usual case can do without.
+  return existsSync(join(BIN_FOLDERS[0], 'k3s')) ? BIN_FOLDERS[0] : k3sBinFolder(thisMachine());
 }
 
 export function binary(): string {

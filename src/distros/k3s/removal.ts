@@ -10,6 +10,7 @@ import { clusterFolder, volumeFolder } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type ClusterDeletion, type LocalCluster } from '../distro.ts';
 import { isKubectlScript, kubectlPath } from '../user-kubectl.ts';
 import { type DeletionSet, deletionSet, describePaths, RUNTIME_DIRECTORIES } from './deletion-set.ts';
+import { datastoreAtRemoval } from './external-datastore.ts';
 import * as layout from './layout.ts';
 import {
   isFromVendorsScript,
@@ -34,6 +35,7 @@ const roleOf = ({ receipt }: LocalCluster): layout.Role => layout.installedRole(
 export async function planRemoval(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion> {
   const set = await readDeletionSet(site);
   const effects = set.ownsNode ? await uninstallSideEffects(site, set, signal) : { removes: [], keeps: [] };
+  const datastore = datastoreAtRemoval(site.settings);
   // A path may be named through a link, or by where that link leads.
   const real = await Promise.all(
     set.removes.map(async (path) => join(await resolveLinks(dirname(path)), basename(path))),
@@ -42,8 +44,8 @@ export async function planRemoval(site: LocalCluster, signal: AbortSignal): Prom
   // What the receipt has by its own path is listed with the rest of the receipt.
   const unlisted = set.removes.filter((path) => !site.receipt.made().some(({ id }) => id === path));
   return {
-    removes: [...describePaths(unlisted), ...effects.removes],
-    keeps: [...describePaths(set.keeps), ...effects.keeps],
+    removes: [...describePaths(unlisted), ...effects.removes, ...datastore.removes],
+    keeps: [...describePaths(set.keeps), ...effects.keeps, ...datastore.keeps],
     erases: (path) => doomed.some((removed) => isWithin(path, removed)),
     hasVolumesOnHost: true,
     ...removalSteps(site, async () => set),
@@ -68,6 +70,7 @@ export async function readDeletionSet(site: LocalCluster): Promise<DeletionSet> 
       draftOf(layout.binary()),
       standInDirectory(),
       layout.serviceDropIn(role),
+      draftOf(layout.serviceDropIn(role)),
       ...config.filter((path) => OWN_CONFIG.test(basename(path)) && path !== layout.DROP_IN),
       layout.DROP_IN,
     ]),

@@ -1,3 +1,5 @@
+import { bareHost } from '../../download/proxy.ts';
+import { inFamily, listOf } from '../../host/facts/families.ts';
 import { proxyEnvironment } from '../../host/proxy.ts';
 import type { LocalCluster } from '../distro.ts';
 
@@ -23,11 +25,13 @@ export function scriptEnvironment({ settings }: LocalCluster): Record<string, st
     proxies.NO_PROXY?.split(','),
     'localhost',
     '127.0.0.0/8',
-    settings.nodeIp,
-    settings.server && new URL(settings.server).hostname,
-    settings.podCidr,
-    settings.serviceCidr,
+    listOf(settings.nodeIp),
+    listOf(settings.nodeExternalIp),
+    settings.server && bareHost(new URL(settings.server).hostname),
+    listOf(settings.podCidr),
+    listOf(settings.serviceCidr),
     PRIVATE_RANGES,
+    inFamily(settings.nodeIp, 'IPv6') && ['::1', 'fc00::/7'],
   ];
   return { ...cleared, ...proxies, NO_PROXY: [...new Set(direct.flat().filter(Boolean))].join(',') };
 }

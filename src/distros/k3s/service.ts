@@ -53,15 +53,17 @@ const HELD_AT_BOOT = { kind: 'held-at-boot', id: 'k3s', scope: 'cluster' } as co
 
 export const isHeldAtBoot = (receipt: Receipt): boolean => !!receipt.find(HELD_AT_BOOT.kind, HELD_AT_BOOT.id);
 
-/** Keeps k3s from starting at boot while its data is on the move. Slipway's next start of it ends that. */
+export async function startsAtBoot(role: Role, signal: AbortSignal): Promise<boolean> {
+  const name = serviceName(role);
+  return usesOpenRc()
+    ? exists(`/etc/runlevels/default/${name}`)
+    : (await unitProperties(name, ['UnitFileState'], signal)).UnitFileState === 'enabled';
+}
+
+/** Keeps k3s from starting at boot while its data is on the move, or after a stop. Slipway's next start of it ends that. */
 export async function holdAtBoot(receipt: Receipt, signal: AbortSignal): Promise<void> {
   const role = installedRole();
-  if (!role) return;
-  const name = serviceName(role);
-  const isEnabled = usesOpenRc()
-    ? await exists(`/etc/runlevels/default/${name}`)
-    : (await unitProperties(name, ['UnitFileState'], signal)).UnitFileState === 'enabled';
-  if (!isEnabled) return;
+  if (!role || !(await startsAtBoot(role, signal))) return;
   await receipt.record(HELD_AT_BOOT);
   await syncPath(dirname(receipt.where));
   await setAtBoot(role, false, signal);

@@ -1,12 +1,15 @@
+import { readdirSync, statSync } from 'node:fs';
+import { join } from 'node:path';
 import { pollUntil, withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
-import { lastLines } from '../../host/exec.ts';
+import { DEFAULT_TIMEOUT_MS } from '../../engine/runner.ts';
+import { lastLines, run } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import { LEASES } from '../../kube/objects.ts';
 import type { StartWatch } from '../distro.ts';
 import { NEW_JOIN_LINE } from './join/token.ts';
-import type { Role } from './layout.ts';
+import { type Role, serviceName, usesOpenRc } from './layout.ts';
 import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
 
 const RESTARTS_THAT_MEAN_A_LOOP = 3;
@@ -17,11 +20,51 @@ const LAST_WORDS = /level=fatal|^Error: |^F\d{4} |^panic: /;
 /** Before v1.34.2, k3s may read its Node before a new address is in it. A later start can win that race. */
 const OLD_ADDRESS = /network policy controller.*failed to find interface with specified node ip/;
 
+/** What a slow SD card manages. */
+const IMPORTED_BYTES_PER_MS = 1_000;
+
+/** At each start k3s imports the archives in its image directory before it starts the kubelet, to bring back pruned images. */
+export function startTimeoutMs({ dataDir, bundle }: { dataDir: string; bundle?: string }): number {
+  const sizeOf = (path: string): number => {
+    try {
+      const status = statSync(path);
+      return status.isDirectory()
+        ? readdirSync(path).reduce((sum, name) => sum + sizeOf(join(path, name)), 0)
+        : status.size;
+    } catch {
+      return 0;
+    }
+  };
+  // A bundle's images are not there yet when the plan is made.
+  const bytes = Math.max(sizeOf(join(dataDir, 'agent/images')), bundle ? sizeOf(bundle) : 0);
+  return DEFAULT_TIMEOUT_MS + 60_000 * Math.floor(bytes / IMPORTED_BYTES_PER_MS / 60_000);
+}
+
 /** Returns once k3s is up. Its pods run on meanwhile. */
-export async function restartK3s(role: Role, { signal, progress }: Activity): Promise<void> {
-  await stopService(role, signal);
+export async function restartK3s(role: Role, activity: Activity): Promise<void> {
+  await stopService(role, activity.signal);
   const logged = await followServiceLog(role);
-  await startService(role, signal);
+  await startService(role, activity.signal);
+  await awaitActive(role, logged, activity);
+}
+
+/** The same in one request to systemd, so that a run which is killed halfway does not leave k3s stopped. */
+export async function restartRunningK3s(role: Role, activity: Activity): Promise<void> {
+  if (usesOpenRc()) return restartK3s(role, activity);
+  const { signal } = activity;
+  const { pid } = await serviceState(role, signal);
+  const logged = await followServiceLog(role);
+  await run(['systemctl', 'reset-failed', serviceName(role)], { signal });
+  await run(['systemctl', 'try-restart', '--no-block', serviceName(role)], { signal });
+  await pollUntil(async () => (await serviceState(role, signal)).pid !== pid, signal);
+  await awaitActive(role, logged, activity);
+}
+
+export async function awaitActive(
+  role: Role,
+  logged: (signal: AbortSignal) => Promise<string>,
+  { signal, progress }: Activity,
+): Promise<void> {
   let looks = 0;
   await pollUntil(async () => {
     const { active, restarts } = await serviceState(role, signal);
@@ -140,7 +183,7 @@ const KNOWN_FAULTS: KnownFault[] = [
   {
     line: /bootstrap data already found and encrypted with different token/,
     cause: 'its data was made with another token',
-    fix: 'Put the original token back in server/token in the data folder.',
+    fix: 'Put the original token back in server/token in the data folder; for an external datastore, give it as `token` in /etc/rancher/k3s/config.yaml.',
   },
   {
     line: /critical configuration value mismatch/,
@@ -184,6 +227,16 @@ const KNOWN_FAULTS: KnownFault[] = [
     fix: 'Keep it in only one of --node-taint, --distro-config, and the files in /etc/rancher/k3s.',
   },
   {
+    line: /level=fatal.*creating storage endpoint/,
+    cause: 'it cannot use its datastore',
+    fix: 'Check that the datastore runs, and takes the credentials in datastore-endpoint.',
+  },
+  {
+    line: /invalid (boolean )?value .* for (flag )?-|Cannot use two forms of the same flag/,
+    cause: 'it refuses one of its options',
+    fix: 'Correct that key in --distro-config or in /etc/rancher/k3s/config.yaml.',
+  },
+  {
     line: /flag provided but not defined/,
     cause: 'it does not know one of its options',
     fix: 'Correct that key in --distro-config or in /etc/rancher/k3s/config.yaml.',
@@ -206,6 +259,6 @@ function singleServerFault(log: string): SlipwayError | undefined {
   if (!evidence) return undefined;
   return new SlipwayError('join-not-etcd', 'The cluster does not run etcd, so it can have only one server.', {
     evidence,
-    fix: 'Run `slipway install --cluster-init` on that server, which keeps its data, then run the same command here.',
+    fix: 'Run `slipway install --cluster-init` on that server, which keeps its data, then run the same command here. If it has an external datastore, give this host the same datastore-endpoint and token, and run `slipway install` here.',
   });
 }

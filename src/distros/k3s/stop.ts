@@ -1,6 +1,6 @@
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { pollUntil, withTimeout } from '../../engine/async.ts';
+import { explained, pollUntil, withTimeout } from '../../engine/async.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
@@ -22,17 +22,12 @@ export async function stopServer(site: LocalCluster, { pods }: { pods: boolean }
   if (pods) await stopPods(site, activity);
 }
 
-/** Does `work` with the server stopped. One that was running is started again, whatever happens. */
-export async function whileStopped(
-  site: LocalCluster,
-  what: { pods: boolean },
-  activity: Activity,
-  work: () => Promise<void>,
-): Promise<void> {
+/** Does `work` with the server stopped, while its pods run on. One that was running is started again, whatever happens. */
+export async function whileStopped(site: LocalCluster, activity: Activity, work: () => Promise<void>): Promise<void> {
   const { active, pid } = await serviceState('server', activity.signal);
   const shouldRun = active || !!pid || site.receipt.isUnfinished(CLUSTER_STARTED);
   try {
-    await stopServer(site, what, activity);
+    await stopServer(site, { pods: false }, activity);
     await work();
   } catch (error) {
     if (shouldRun) await startService('server', withTimeout(START_WITHIN_MS));
@@ -117,12 +112,9 @@ export async function hasOtherKubelet(): Promise<boolean> {
  * k3s's own script looks for them in the text of `ps`, and misses them all if that folder's name has a space.
  */
 export async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
-  await pollUntil(async () => {
-    const all = await runningProcesses();
-    const doomed = all.filter(
-      ({ program }) => program.startsWith(`${dataDir}/data/`) && program.includes('/containerd-shim'),
-    );
-    for (const { pid } of doomed) doomed.push(...all.filter(({ parent }) => parent === pid));
+  let left = '';
+  const areGone = async (): Promise<boolean> => {
+    const doomed = await podProcesses(dataDir);
     for (const { pid } of doomed.reverse()) {
       try {
         process.kill(pid, 'SIGKILL');
@@ -130,8 +122,20 @@ export async function endShims(dataDir: string, signal: AbortSignal): Promise<vo
         // It has ended already.
       }
     }
+    left = doomed.map(({ pid, program }) => `${basename(program)} (${pid})`).join(', ');
     return doomed.length === 0;
-  }, signal);
+  };
+  await explained(pollUntil(areGone, signal), signal, () => `These processes outlast SIGKILL: ${left}`);
+}
+
+/** k3s's shims, and then all that runs below them. */
+export async function podProcesses(dataDir: string): Promise<Process[]> {
+  const all = await runningProcesses();
+  const found = all.filter(
+    ({ program }) => program.startsWith(`${dataDir}/data/`) && program.includes('/containerd-shim'),
+  );
+  for (const { pid } of found) found.push(...all.filter(({ parent }) => parent === pid));
+  return found;
 }
 
 /** Empty for a process that has ended. */

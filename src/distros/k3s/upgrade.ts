@@ -1,11 +1,14 @@
-import { once, pollUntil } from '../../engine/async.ts';
+import { download } from '../../download/download.ts';
+import { k3sArtifacts } from '../../download/k3s.ts';
+import { explained, once, pollUntil } from '../../engine/async.ts';
 import { type Activity, doneIf, type Inspection, type Step, type StepContext } from '../../engine/plan.ts';
 import { placeProgram } from '../../host/files.ts';
-import { isTrue } from '../../kube/objects.ts';
+import { nodeState } from '../../kube/blockers.ts';
+import { isTrue, type Node } from '../../kube/objects.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
 import { installedVersion } from './in-force.ts';
 import { ownNode } from './join/membership.ts';
-import { DOWNLOAD_TIMEOUT_MS, downloadK3s } from './k3s.ts';
+import { DOWNLOAD_TIMEOUT_MS } from './k3s.ts';
 import { binary, type Role } from './layout.ts';
 
 export const K3S_REPLACED = 'k3s.replace';
@@ -16,7 +19,10 @@ export const K3S_REPLACED = 'k3s.replace';
  */
 export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: Step; replace: Step } {
   const wanted = site.settings.kubernetesVersion;
-  const files = once((activity: Activity) => downloadK3s(site, activity));
+  // The install script is not run again, and releases before v1.28 have no checksum for it.
+  const files = once((activity: Activity) =>
+    download(k3sArtifacts(String(wanted), site.facts.arch).binary, site.settings, activity),
+  );
   const inspect = async ({ signal }: StepContext): Promise<Inspection> =>
     doneIf((await installedVersion(signal)) === wanted && (running ?? wanted) === wanted);
   return {
@@ -35,7 +41,7 @@ export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: 
       async apply(context) {
         const downloaded = await files(context);
         await site.receipt.begin(CLUSTER_STARTED);
-        await placeProgram(downloaded.binary, binary());
+        await placeProgram(downloaded, binary());
       },
     },
   };
@@ -43,9 +49,11 @@ export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: 
 
 /** Until then the Node still shows what the old kubelet reported. */
 export function upgradedStep({ settings }: LocalCluster, role: Role): Step {
+  let last: Node | undefined;
   const isBack = async (signal: AbortSignal): Promise<boolean> => {
     const node = await ownNode(role, settings, signal);
     if (typeof node !== 'object') return false;
+    last = node;
     return node.status?.nodeInfo?.kubeletVersion === settings.kubernetesVersion && isTrue(node, 'Ready');
   };
   return {
@@ -53,6 +61,12 @@ export function upgradedStep({ settings }: LocalCluster, role: Role): Step {
     bookkeeping: true,
     title: `Wait for ${settings.nodeName} to be Ready on ${settings.kubernetesVersion}`,
     inspect: async ({ signal }) => doneIf(await isBack(signal)),
-    apply: async ({ signal }) => void (await pollUntil(() => isBack(signal), signal, 500)),
+    async apply({ signal }) {
+      await explained(
+        pollUntil(() => isBack(signal), signal, 500),
+        signal,
+        () => nodeState(last),
+      );
+    },
   };
 }

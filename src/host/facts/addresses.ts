@@ -1,10 +1,12 @@
 import ipaddr from 'ipaddr.js';
-import { ANYWHERE } from './firewall.ts';
+import { ANYWHERE, asRange, type Family, familyOf, prefixOf } from './families.ts';
 import { RESOLVER_FILES } from './network.ts';
 import type { Address, HostFacts, Route } from './types.ts';
 
 /** Carries the placeholder default route. */
 export const PLACEHOLDER_INTERFACE = 'slipway0';
+/** Carries a server's external address. */
+export const EXTERNAL_INTERFACE = 'slipway1';
 /** What k3s makes. */
 export const CLUSTER_INTERFACE = /^(cni0|flannel[.-].*|kube-ipvs0)$/;
 /** These lead only to this host's own containers and VMs. */
@@ -13,22 +15,29 @@ const VPN_INTERFACE = /^(tailscale|wg|u?tun|tap|zt|ppp)/;
 /** VirtualBox and QEMU give this address to every VM behind their NAT. */
 export const SHARED_NAT_ADDRESS = '10.0.2.15';
 
-const asRange = (text: string): string => (text.includes('/') ? text : `${text}/32`);
-const prefixOf = (range: string): number => Number(asRange(range).split('/')[1]);
-
 export const isIpv4 = (address: string): boolean => ipaddr.IPv4.isValidFourPartDecimal(address);
 
-/** Whether one IPv4 range holds all of another range, or an address. */
+/** Whether one range holds all of another range, or an address. */
 export function contains(outer: string, inner: string): boolean {
-  if (![outer, inner].every((range) => ipaddr.IPv4.isValidCIDR(asRange(range)))) return false;
-  const [address, prefix] = ipaddr.IPv4.parseCIDR(asRange(inner));
-  return prefix >= prefixOf(outer) && address.match(ipaddr.IPv4.parseCIDR(asRange(outer)));
+  const family = ipaddr[familyOf(outer)];
+  if (familyOf(outer) !== familyOf(inner) || ![outer, inner].every((range) => family.isValidCIDR(asRange(range))))
+    return false;
+  const [address, prefix] = family.parseCIDR(asRange(inner));
+  return prefix >= prefixOf(outer) && address.match(family.parseCIDR(asRange(outer)));
 }
 
 export const overlap = (a: string, b: string): boolean => contains(a, b) || contains(b, a);
 
-export function networkOf(range: string): string {
-  return `${ipaddr.IPv4.networkAddressFromCIDR(asRange(range))}/${prefixOf(range)}`;
+export function nthAddress(range: string, offset: number): string {
+  const bytes = ipaddr[familyOf(range)].networkAddressFromCIDR(asRange(range)).toByteArray();
+  return ipaddr.fromByteArray(bytes.with(-1, ((bytes.at(-1) ?? 0) + offset) % 256)).toString();
+}
+
+export const networkOf = (range: string): string => `${nthAddress(range, 0)}/${prefixOf(range)}`;
+
+/** Whether an address is in a subnet of this host, so that no router lies between them. */
+export function isOnLink(address: string, facts: HostFacts): boolean {
+  return nodeAddresses(facts).some((own) => contains(`${own.address}/${own.prefix}`, address));
 }
 
 const kindOf = (address: string): string => (ipaddr.isValid(address) ? ipaddr.parse(address).range() : 'invalid');
@@ -43,27 +52,29 @@ export function addressEntry(address: string | undefined, { network }: HostFacts
   return network.addresses.find((each) => each.address === normal);
 }
 
-export function defaultRoute({ network }: HostFacts): Route | undefined {
-  return network.routes.find(({ to }) => to === ANYWHERE);
+export function defaultRoute({ network }: HostFacts, family: Family): Route | undefined {
+  return network.routes.find(({ to }) => to === ANYWHERE[family]);
 }
 
-/** The most specific route to an IPv4 address. */
+/** The most specific route to an address. */
 export function routeTo(address: string, { network }: HostFacts): Route | undefined {
   return network.routes.filter(({ to }) => contains(to, address)).sort((a, b) => prefixOf(b.to) - prefixOf(a.to))[0];
 }
 
 /** The addresses at which another machine might reach this one, the best for a node first. */
 export function nodeAddresses(facts: HostFacts): Address[] {
-  const outward = defaultRoute(facts)?.interface;
+  const [outward, outward6] = [defaultRoute(facts, 'IPv4')?.interface, defaultRoute(facts, 'IPv6')?.interface];
   const usable = facts.network.addresses.filter(
     ({ interface: name, address }) =>
       kindOf(address) !== 'linkLocal' &&
-      name !== PLACEHOLDER_INTERFACE &&
+      ![PLACEHOLDER_INTERFACE, EXTERNAL_INTERFACE].includes(name) &&
       !CLUSTER_INTERFACE.test(name) &&
-      (name === outward || !INTERNAL_INTERFACE.test(name)),
+      (name === outward || name === outward6 || !INTERNAL_INTERFACE.test(name)),
   );
-  const rank = ({ interface: name, address }: Address): number => {
-    if (!isIpv4(address)) return 7;
+  const rank = ({ interface: name, address, temporary }: Address): number => {
+    if (temporary) return 12;
+    if (!isIpv4(address))
+      return VPN_INTERFACE.test(name) ? 11 : 7 + (isPublic(address) ? 2 : 0) + (name === outward6 ? 0 : 1);
     if (VPN_INTERFACE.test(name)) return 6;
     if (isPublic(address)) return name === outward ? 3 : 4;
     // A private address beside a public one, such as DigitalOcean's anchor address, reaches no other machine.
@@ -86,7 +97,7 @@ export function usedRanges({ network }: HostFacts): UsedRange[] {
   return [
     // Wider routes are default routes, or the halves of one that a VPN sets.
     ...network.routes
-      .filter(({ to }) => prefixOf(to) >= 8)
+      .filter(({ to }) => prefixOf(to) >= (familyOf(to) === 'IPv4' ? 8 : 16))
       .map((route) => ({ range: route.to, what: `the route to ${route.to} on ${route.interface}`, ...route })),
     ...network.addresses.map((each) => ({
       range: `${each.address}/${each.prefix}`,

@@ -7,7 +7,12 @@ import type { ContainerRuntime, Disk, HostFacts } from './types.ts';
 export interface Mount {
   /** Where it is mounted. */
   path: string;
+  /** The file system, as MAJOR:MINOR, and the directory of it that is mounted. */
+  device: string;
+  root: string;
   fsType: string;
+  /** The mount's own, and `ro` too where the file system behind it has become read-only. */
+  options: string[];
 }
 
 /** The text of /proc/PID/mountinfo, in its order: of two mounts on one path, the later is on top. */
@@ -18,7 +23,8 @@ export function parseMounts(text: string): Mount[] {
     if (separator < 0) return [];
     const field = (index: number): string =>
       (fields[index] ?? '').replace(/\\([0-3][0-7]{2})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));
-    return [{ path: field(4), fsType: field(separator + 1) }];
+    const options = new Set([...field(5).split(','), ...(/^ro(,|$)/.test(field(separator + 3)) ? ['ro'] : [])]);
+    return [{ path: field(4), device: field(2), root: field(3), fsType: field(separator + 1), options: [...options] }];
   });
 }
 
@@ -70,4 +76,9 @@ export function readDisks(machine: Machine, dataDir: string, runtime?: Container
     volumes: diskOf(join(machine.stateFolder, 'volumes')),
     runtime: runtime?.dataRoot ? (runtime.inVm ? vmDisk : diskOf)(runtime.dataRoot) : undefined,
   };
+}
+
+export async function withFileTypes(machine: Machine, disk: Disk): Promise<Disk> {
+  const info = disk.fsType === 'xfs' ? await machine.run(['xfs_info', disk.mount]) : undefined;
+  return /\bftype=0/.test(info?.stdout ?? '') ? { ...disk, lacksFileTypes: true } : disk;
 }

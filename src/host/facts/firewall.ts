@@ -1,7 +1,6 @@
+import { ANYWHERE, asRange, isAnywhere } from './families.ts';
 import { type Machine, rows } from './machine.ts';
 import type { Firewall, Opening } from './types.ts';
-
-export const ANYWHERE = '0.0.0.0/0';
 
 type Rule = Opening & { allows: boolean };
 
@@ -15,13 +14,22 @@ export function readFirewall(machine: Machine): Firewall | undefined {
   const letsAllIn = /^DEFAULT_INPUT_POLICY=["']?ACCEPT/m.test(machine.read('/etc/default/ufw') ?? '');
   if (!enabled || letsAllIn || !machine.has('ufw')) return undefined;
   const rules = machine.read('/etc/ufw/user.rules');
-  return { program: 'ufw', rules: rules === undefined ? undefined : ufwRules(rules) };
+  const rules6 = machine.read('/etc/ufw/user6.rules') ?? '';
+  return { program: 'ufw', rules: rules === undefined ? undefined : ufwRules(`${rules}\n${rules6}`) };
+}
+
+/** The line by which plain iptables turns away all other traffic, unless a rule lets in one of k3s's ports. */
+export async function readClosingRule(machine: Machine): Promise<string | undefined> {
+  const saved = machine.isRoot ? await machine.run(['iptables-save']) : undefined;
+  const filter = /^\*filter$.*?^COMMIT$/ms.exec(saved?.stdout ?? '')?.[0] ?? '';
+  if (/\b(6443|8472|10250|51820)\b.* -j ACCEPT$/m.test(filter)) return undefined;
+  return /^(:INPUT DROP|-A INPUT -j (REJECT|DROP))\b/m.exec(filter)?.[0];
 }
 
 /** Only rules for all incoming traffic count: not those for one interface, destination or source port. */
 function ufwRules(text: string): Rule[] {
-  return rows(text).flatMap(([, marker, , action = '', protocol, port, to, sourcePort, from = '', direction]) =>
-    marker === 'tuple' && !action.startsWith('route:') && to === ANYWHERE && sourcePort === 'any' && direction === 'in'
+  return rows(text).flatMap(([, marker, , action = '', protocol, port, to = '', sourcePort, from = '', direction]) =>
+    marker === 'tuple' && !action.startsWith('route:') && isAnywhere(to) && sourcePort === 'any' && direction === 'in'
       ? [rule(/^(allow|limit)/.test(action), from, port, protocol)]
       : [],
   );
@@ -40,7 +48,10 @@ function firewalldRules(machine: Machine): Rule[] {
         const from = attribute(xml, 'source', 'address');
         const port = attribute(xml, 'port', 'port');
         if (xml.startsWith('<source')) return from && file === 'trusted.xml' ? [rule(true, from)] : [];
-        return port ? [rule(xml.includes('<accept'), from ?? ANYWHERE, port, attribute(xml, 'port', 'protocol'))] : [];
+        const family = attribute(xml, 'rule', 'family');
+        const anywhere = [family === 'ipv6' ? [] : ANYWHERE.IPv4, family === 'ipv4' ? [] : ANYWHERE.IPv6].flat();
+        const sources = port ? [from ?? anywhere].flat() : [];
+        return sources.map((source) => rule(xml.includes('<accept'), source, port, attribute(xml, 'port', 'protocol')));
       });
     });
 }
@@ -48,7 +59,7 @@ function firewalldRules(machine: Machine): Rule[] {
 function rule(allows: boolean, from: string, port = 'any', protocol = 'any'): Rule {
   return {
     allows,
-    from: from.includes('/') ? from : `${from}/32`,
+    from: asRange(from),
     // A list or range of ports becomes 0, which covers nothing.
     port: port === 'any' ? undefined : Number(port) || 0,
     protocol: protocol === 'any' ? undefined : (protocol as Opening['protocol']),

@@ -1,27 +1,45 @@
 import type { Settings } from '../../settings/table.ts';
-import { readDisks } from './disks.ts';
-import { readFirewall } from './firewall.ts';
+import { readDirectories } from './directories.ts';
+import { readDisks, withFileTypes } from './disks.ts';
+import { readClosingRule, readFirewall } from './firewall.ts';
+import { readGuards } from './guards.ts';
 import { readCgroups, readKernel, readSelinux } from './kernel.ts';
-import { type Machine, thisMachine } from './machine.ts';
+import { type Machine, rows, thisMachine } from './machine.ts';
 import { readNetwork } from './network.ts';
 import { readPlatform, readPrivilege } from './platform.ts';
-import { ETCD_PORTS, INGRESS_PORTS, readListeners, SERVER_PORTS, VXLAN_PORT, WIREGUARD_PORT } from './ports.ts';
+import {
+  ETCD_LOCAL_PORTS,
+  ETCD_PORTS,
+  INGRESS_PORTS,
+  readListeners,
+  SERVER_PORTS,
+  VXLAN_PORT,
+  WIREGUARD_PORTS,
+} from './ports.ts';
 import { readRuntime } from './runtime.ts';
-import type { HostFacts } from './types.ts';
+import type { ContainerRuntime, HostFacts } from './types.ts';
 
 const TOOLS = ['k3s', 'k3d', 'kind', 'minikube', 'fuse-overlayfs'];
 
 /** Changes nothing and contacts no other machine. */
-export async function gatherFacts(settings: Settings, machine: Machine = thisMachine()): Promise<HostFacts> {
+export async function gatherFacts(
+  settings: Settings,
+  machine: Machine = thisMachine(),
+  program?: ContainerRuntime['program'],
+): Promise<HostFacts> {
   const cgroups = readCgroups(machine);
-  const [runtime, privilege, platform, network, kernel, memoryMb] = await Promise.all([
-    readRuntime(machine),
+  const k3sRole = hasService(machine, 'k3s') ? 'server' : hasService(machine, 'k3s-agent') ? 'worker' : undefined;
+  const firewall = readFirewall(machine);
+  const [runtime, privilege, platform, network, kernel, memoryMb, closingRule] = await Promise.all([
+    readRuntime(machine, program),
     readPrivilege(machine),
     readPlatform(machine),
     readNetwork(machine),
     machine.os === 'linux' ? readKernel(machine, cgroups) : undefined,
     machine.memoryMb(),
+    k3sRole || firewall ? undefined : readClosingRule(machine),
   ]);
+  const disks = readDisks(machine, settings.dataDir, runtime);
   return {
     hostname: machine.hostname,
     os: machine.os,
@@ -34,13 +52,35 @@ export async function gatherFacts(settings: Settings, machine: Machine = thisMac
     cgroupVersion: cgroups.version,
     runtime,
     tools: TOOLS.filter(machine.has),
-    k3sRole: hasService(machine, 'k3s') ? 'server' : hasService(machine, 'k3s-agent') ? 'worker' : undefined,
-    disks: readDisks(machine, settings.dataDir, runtime),
+    k3sRole,
+    disks: k3sRole ? disks : { ...disks, data: await withFileTypes(machine, disks.data) },
+    ...(machine.os === 'linux' && {
+      directories: readDirectories(machine, settings.dataDir),
+      guards: readGuards(machine, !!k3sRole),
+      names: readNames(machine),
+    }),
     network,
-    listeners: readListeners(machine, [...SERVER_PORTS, ...ETCD_PORTS, ...INGRESS_PORTS, VXLAN_PORT, WIREGUARD_PORT]),
-    firewall: readFirewall(machine),
+    listeners: readListeners(machine, [
+      ...SERVER_PORTS,
+      ...ETCD_PORTS,
+      ...ETCD_LOCAL_PORTS,
+      ...INGRESS_PORTS,
+      VXLAN_PORT,
+      ...Object.values(WIREGUARD_PORTS),
+    ]),
+    firewall,
+    closingRule,
     kernel,
     selinux: readSelinux(machine),
+  };
+}
+
+function readNames(machine: Machine): HostFacts['names'] {
+  const lines = (path: string): string[][] => rows(machine.read(path)?.replace(/#.*/g, '').toLowerCase());
+  const [, ...search] = lines('/etc/resolv.conf').findLast(([key]) => key === 'search' || key === 'domain') ?? [];
+  return {
+    localhost: lines('/etc/hosts').flatMap(([address = '', ...names]) => (names.includes('localhost') ? address : [])),
+    search: search.filter((domain) => domain !== '.'),
   };
 }
 

@@ -1,6 +1,6 @@
 import { dirname, resolve } from 'node:path';
 import { type Machine, MB, rows, words } from './machine.ts';
-import type { Kernel, ModuleName, ModuleState, Selinux } from './types.ts';
+import type { Kernel, ModuleState, Selinux } from './types.ts';
 
 const SYSCTLS = ['fs.inotify.max_user_instances', 'fs.inotify.max_user_watches'];
 
@@ -10,17 +10,21 @@ const SYSCTL_DIRECTORIES = ['/usr/lib/sysctl.d', '/usr/local/lib/sysctl.d', '/ru
 /** Where both exist, the firmware reads the first. */
 const BOOT_LINES = ['/boot/firmware/cmdline.txt', '/boot/cmdline.txt'];
 
-export const sysctlPath = (key: string): string => `/proc/sys/${key.replaceAll('.', '/')}`;
+/** A dot in an interface's name is a slash in a key. */
+export const sysctlPath = (key: string): string =>
+  `/proc/sys/${key.replace(/[./]/g, (mark) => (mark === '.' ? '/' : '.'))}`;
 
 export async function readKernel(machine: Machine, { controllers, delegated }: Cgroups): Promise<Kernel> {
   const iptables = machine.run(['iptables', '--version']);
   const bootLine = BOOT_LINES.find(machine.resolve);
   const saved = readSavedSysctls(machine);
+  const forwarding = saved.get('net.ipv4.ip_forward');
   return {
     release: machine.kernelRelease,
     controllers,
     delegated,
-    modules: readModules(machine),
+    ...readModules(machine),
+    forwardingOffIn: forwarding?.value === 0 ? forwarding.file : undefined,
     sysctls: Object.fromEntries(
       SYSCTLS.flatMap((key) => {
         const value = Number(machine.read(sysctlPath(key)));
@@ -52,22 +56,49 @@ function readSavedSysctls(machine: Machine): Map<string, { file: string; value: 
   );
 }
 
-function readModules(machine: Machine): Kernel['modules'] {
+/** Every distribution's own kernel has these. Those of boards, and minimal ones, often do not. */
+const FOR_PODS = ['veth', 'bridge', 'nf_conntrack', 'nf_nat', 'xt_conntrack', 'xt_comment', 'xt_multiport'];
+
+function readModules(machine: Machine): Pick<Kernel, 'modules' | 'forbiddenBy' | 'missingForPods' | 'isReplaced'> {
   const folder = `/lib/modules/${machine.kernelRelease}`;
   const builtIn = machine.read(`${folder}/modules.builtin`);
   const installed = machine.read(`${folder}/modules.dep`);
-  const stateOf = (name: ModuleName, otherSign?: string): ModuleState => {
+  const stateOf = (name: string, otherSign?: string): ModuleState => {
     if (machine.resolve(`/sys/module/${name}`) || (otherSign && machine.resolve(otherSign))) return 'loaded';
     if (builtIn?.includes(`/${name}.ko`)) return 'built-in';
     if (installed === undefined) return 'unknown';
     return installed.includes(`/${name}.ko`) ? 'installed' : 'missing';
   };
-  return {
+  const modules = {
     overlay: stateOf('overlay'),
     br_netfilter: stateOf('br_netfilter', '/proc/sys/net/bridge'),
     vxlan: stateOf('vxlan'),
     wireguard: stateOf('wireguard'),
   };
+  return {
+    modules,
+    forbiddenBy: readForbidden(machine, Object.keys(modules)),
+    // Without the list of what is built in, nothing is known to be missing.
+    missingForPods: builtIn ? FOR_PODS.filter((name) => stateOf(name) === 'missing') : [],
+    isReplaced: !machine.resolve(folder) && machine.list('/lib/modules').length > 0,
+  };
+}
+
+/** Hardening profiles give a module an install command that loads nothing. A mere `blacklist` does not stop modprobe. */
+function readForbidden(machine: Machine, names: string[]): Record<string, string> {
+  const isLocked = machine.read('/proc/sys/kernel/modules_disabled')?.trim() === '1';
+  if (isLocked) return Object.fromEntries(names.map((name) => [name, 'kernel.modules_disabled']));
+  const files = machine
+    .list('/etc/modprobe.d')
+    .flatMap((name) => (name.endsWith('.conf') ? `/etc/modprobe.d/${name}` : []));
+  return Object.fromEntries(
+    files.flatMap((file) =>
+      rows(machine.read(file)).flatMap(([verb, module = '', command = '']) => {
+        const name = module.replaceAll('-', '_');
+        return verb === 'install' && names.includes(name) && /(^|\/)(true|false)$/.test(command) ? [[name, file]] : [];
+      }),
+    ),
+  );
 }
 
 export function readSelinux(machine: Machine): Selinux | undefined {

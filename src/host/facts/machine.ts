@@ -4,9 +4,11 @@ import { type ExecResult, exec, which } from '../exec.ts';
 import { isRoot, stateFolder } from '../paths.ts';
 import { thisArch, thisOs } from '../platform.ts';
 import { invokingUser } from '../user.ts';
-import type { Address, User } from './types.ts';
+import type { Address, Disk, User } from './types.ts';
 
 export const MB = 2 ** 20;
+
+type Space = Pick<Disk, 'totalMb' | 'freeMb' | 'inodes'>;
 
 /** All that detection may ask of a host. What cannot be read is undefined: no question fails. */
 export interface Machine {
@@ -28,8 +30,9 @@ export interface Machine {
   resolve(path: string): string | undefined;
   linkTarget(path: string): string | undefined;
   isWritable(path: string): boolean;
+  stat(path: string): { uid: number; mode: number; isDirectory: boolean } | undefined;
   /** Of the file system that holds a folder, or inside a sparse disk image. */
-  space(path: string): { totalMb: number; freeMb: number } | undefined;
+  space(path: string): Space | undefined;
   has(program: string): boolean;
   /** Undefined when the program is not installed, or is not done in time. */
   run(argv: string[], deadlineMs?: number): Promise<ExecResult | undefined>;
@@ -64,6 +67,10 @@ export function thisMachine(): Machine {
     resolve: (path) => attempt(() => fs.realpathSync(path)),
     linkTarget: (path) => attempt(() => fs.readlinkSync(path)),
     isWritable: (path) => attempt(() => fs.accessSync(path, fs.constants.W_OK) ?? true) ?? false,
+    stat(path) {
+      const found = attempt(() => fs.statSync(path));
+      return found && { uid: found.uid, mode: found.mode, isDirectory: found.isDirectory() };
+    },
     space: (path) => attempt(() => spaceAt(path)),
     has: (program) => which(program) !== undefined,
     async run([program = '', ...args], deadlineMs = 2_000) {
@@ -81,12 +88,15 @@ async function totalMemory(): Promise<number> {
   return kilobytes ? Number(kilobytes) * 1024 : (await (await import('systeminformation')).mem()).total;
 }
 
-function spaceAt(path: string): { totalMb: number; freeMb: number } {
+function spaceAt(path: string): Space {
   const inMb = (total: number, free: number) => ({ totalMb: Math.round(total / MB), freeMb: Math.floor(free / MB) });
   const file = fs.statSync(path);
   if (file.isFile()) return inMb(file.size, Math.max(0, file.size - file.blocks * 512));
-  const { blocks, bavail, bsize } = fs.statfsSync(path);
-  return inMb(blocks * bsize, bavail * bsize);
+  const { blocks, bavail, bsize, files, ffree } = fs.statfsSync(path);
+  return {
+    ...inMb(blocks * bsize, bavail * bsize),
+    inodes: files > 0 && ffree >= 0 ? { total: files, free: ffree } : undefined,
+  };
 }
 
 function attempt<T>(ask: () => T): T | undefined {

@@ -1,4 +1,6 @@
+import ipaddr from 'ipaddr.js';
 import { proxyEnvironment, withoutCredentials } from '../proxy.ts';
+import { ANYWHERE } from './families.ts';
 import { type Machine, rows } from './machine.ts';
 import type { Network, Route } from './types.ts';
 
@@ -10,18 +12,32 @@ export const RESOLVER_FILES = [
   '/run/dnsmasq/resolv.conf',
 ];
 
+/** The kernel's flags of an IPv6 address, and of a route. */
+const [TEMPORARY, DEPRECATED] = [0x01, 0x20];
+const [ADDRCONF, ANYCAST, EXPIRES, LOCAL] = [0x4_0000, 0x10_0000, 0x40_0000, 0x8000_0000];
+
+const hasFlag = (hex: string | undefined, flags: number): boolean => (Number.parseInt(hex ?? '', 16) & flags) !== 0;
+const ipv6Of = (hex: string): string => ipaddr.fromByteArray([...Buffer.from(hex.padStart(32, '0'), 'hex')]).toString();
+
 export async function readNetwork(machine: Machine): Promise<Network> {
   const [leases, tables] = await Promise.all([
     machine.run(['ip', '-o', '-4', 'address', 'show', 'dynamic']),
     machine.run(['ip', '-4', 'route', 'show', 'table', 'all']),
   ]);
   const leased = rows(leases?.code === 0 ? leases.stdout : '').map(([, , , cidr]) => cidr?.split('/')[0]);
+  const temporary = rows(machine.read('/proc/net/if_inet6')).flatMap(([address = '', , , , flags]) =>
+    hasFlag(flags, TEMPORARY | DEPRECATED) ? ipv6Of(address) : [],
+  );
+  const routes = [...kernelRoutes(machine), ...policyRoutes(tables?.stdout)];
   return {
-    addresses: machine.addresses().map((each) => (leased.includes(each.address) ? { ...each, leased: true } : each)),
-    routes: [...mainRoutes(machine), ...policyRoutes(tables?.stdout)],
-    hasIpv6DefaultRoute: rows(machine.read('/proc/net/ipv6_route')).some(
-      (row) => /^0+$/.test(`${row[0]}${row[1]}`) && row.at(-1) !== 'lo',
-    ),
+    addresses: machine.addresses().map((each) => ({
+      ...each,
+      ...(leased.includes(each.address) && { leased: true }),
+      ...(temporary.includes(each.address) && { temporary: true }),
+    })),
+    routes,
+    hasIpv6DefaultRoute: routes.some(({ to }) => to === ANYWHERE.IPv6),
+    onLoopback: tables?.stdout.match(/(?<=^local )(?!127\.)[\d.]+(?= dev lo )/gm) ?? undefined,
     resolvers: Object.fromEntries(
       RESOLVER_FILES.filter(machine.resolve).map((file) => [
         file,
@@ -32,6 +48,8 @@ export async function readNetwork(machine: Machine): Promise<Network> {
   };
 }
 
+export const kernelRoutes = (machine: Machine): Route[] => [...mainRoutes(machine), ...ipv6Routes(machine)];
+
 function mainRoutes(machine: Machine): Route[] {
   return rows(machine.read('/proc/net/route'))
     .slice(1)
@@ -39,6 +57,22 @@ function mainRoutes(machine: Machine): Route[] {
     .map(([name = '', destination = '', , , , , , mask = '']) => {
       const prefix = Number.parseInt(mask, 16).toString(2).replaceAll('0', '').length;
       return { to: `${Buffer.from(destination, 'hex').reverse().join('.')}/${prefix}`, interface: name };
+    });
+}
+
+/** From every table, less those to the host itself, to its links and to multicast groups. */
+function ipv6Routes(machine: Machine): Route[] {
+  return rows(machine.read('/proc/net/ipv6_route'))
+    .sort((a, b) => Number.parseInt(a[5] ?? '', 16) - Number.parseInt(b[5] ?? '', 16))
+    .flatMap(([destination = '', prefix = '', , , , , , , flags, name]) => {
+      if (!name || name === 'lo' || /^(fe80|ff)/.test(destination) || hasFlag(flags, LOCAL | ANYCAST)) return [];
+      const to = `${ipv6Of(destination)}/${Number.parseInt(prefix, 16)}`;
+      // With 0, a program such as systemd-networkd listens to the routers, and with 2 the kernel goes on listening.
+      const advertised =
+        to === ANYWHERE.IPv6 &&
+        hasFlag(flags, ADDRCONF | EXPIRES) &&
+        machine.read(`/proc/sys/net/ipv6/conf/${name}/accept_ra`)?.trim() === '1';
+      return { to, interface: name, ...(advertised && { advertised }) };
     });
 }
 

@@ -13,7 +13,8 @@ import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../hos
 import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
 import { cacheFolder } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
-import { type ClusterAccess, withKubeconfig } from '../kubeconfig.ts';
+import { withKubeconfig } from '../child-kubeconfig.ts';
+import type { ClusterAccess } from '../kubeconfig.ts';
 import type { KubeObject } from '../objects.ts';
 import { parseManifest } from './manifest.ts';
 import type { Chart, Release } from './release.ts';
@@ -31,12 +32,11 @@ export interface Helm {
 export async function openHelm(settings: Settings, activity: Activity, access?: ClusterAccess): Promise<Helm> {
   const program = await ensureTool('helm', settings, activity);
   const env = {
-    // These could point Helm at another cluster or store than the one that Slipway reads.
+    // These could point Helm at another store than the one that Slipway reads.
     ...Object.fromEntries(
-      Object.keys(process.env).flatMap((name) => (/^HELM_(KUBE|DRIVER|DEBUG)/.test(name) ? [[name, undefined]] : [])),
+      Object.keys(process.env).flatMap((name) => (/^HELM_(DRIVER|DEBUG)/.test(name) ? [[name, undefined]] : [])),
     ),
     KUBECONFIG: '/dev/null',
-    HELM_KUBECONTEXT: access?.context,
     HELM_NO_PLUGINS: '1',
     HELM_CACHE_HOME: join(cacheFolder(), 'helm'),
   };
@@ -50,8 +50,12 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
     major: version.major,
     async run(argv, { values, signal = activity.signal, env: more } = {}) {
       const input = values && JSON.stringify(mergeValues(values));
-      const result = await withKubeconfig(access ?? { files: [env.KUBECONFIG] }, (KUBECONFIG) =>
-        exec([program, ...argv], { env: { ...env, KUBECONFIG, ...more }, signal, input }),
+      const result = await withKubeconfig(access ?? { files: [env.KUBECONFIG] }, (reach) =>
+        exec([program, ...argv], {
+          env: { ...env, ...reach, HELM_KUBECONTEXT: access?.context, ...more },
+          signal,
+          input,
+        }),
       );
       if (result.code === 0) return result.stdout;
       const failure = commandFailed(['helm', ...argv.slice(0, 2)], result);

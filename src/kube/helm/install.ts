@@ -1,18 +1,17 @@
-import { whileWatching, withTimeout } from '../../engine/async.ts';
+import { withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, type Step, type StepContext } from '../../engine/plan.ts';
 import { mergeValues } from '../../engine/values.ts';
 import type { Settings } from '../../settings/table.ts';
 import { applyAll, digestOf, ensureNamespace, mapConcurrent, readAll } from '../apply.ts';
-import type { Kube } from '../client.ts';
+import { type Kube, listApiVersions } from '../client.ts';
 import type { Cluster } from '../cluster.ts';
-import { isOurs, type KubeObject, OURS, PODS, type Pod, releaseOwning, SECRETS } from '../objects.ts';
-import { troubleWatcher } from '../pod-trouble.ts';
-import { listApiVersions } from '../prune.ts';
+import { isOurs, type KubeObject, OURS, releaseOwning, SECRETS } from '../objects.ts';
 import { alwaysPulls, pullFilter } from '../pull-policy.ts';
 import { replaceStuckPods, unreadyWorkloads, waitForWorkloads } from '../rollout.ts';
-import { waitFor, waitForObject } from '../watch.ts';
+import { waitForObject } from '../watch.ts';
 import { chartIdentity, openHelm, templateChart } from './helm.ts';
+import { watchingHooks } from './hooks.ts';
 import { crdsIn, findDrift, parseManifest } from './manifest.ts';
 import {
   findRelease,
@@ -161,25 +160,4 @@ async function applyCrds(kube: Kube, release: Release, crds: KubeObject[], activ
     return [{ ...crd, metadata: { ...crd.metadata, labels } }];
   });
   await applyAll(kube, wanted.flat());
-}
-
-/** Helm waits for a chart's hook Jobs in silence, so this says what blocks them, and stops Helm if that is hopeless. */
-async function watchingHooks(
-  kube: Kube,
-  { name, namespace }: ReleaseName,
-  activity: Activity,
-  work: (signal: AbortSignal) => Promise<unknown>,
-): Promise<void> {
-  const selection = { namespace, labels: `app.kubernetes.io/instance=${name},job-name` };
-  const earlier = new Set((await kube.list(PODS, selection)).map(({ metadata }) => metadata.uid));
-  const judge = troubleWatcher(kube);
-  const report = async (pods: Pod[]): Promise<undefined> => {
-    for (const pod of pods.filter(({ metadata }) => !earlier.has(metadata.uid))) {
-      const trouble = await judge(pod);
-      if (trouble) activity.progress(trouble);
-    }
-  };
-  await whileWatching(activity.signal, work, (signal) =>
-    waitFor(kube.until(signal), PODS, selection, report, { recheckMs: 1_000 }),
-  );
 }

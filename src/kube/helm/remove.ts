@@ -7,6 +7,7 @@ import { CLAIMS, type KubeObject, releaseOwning, STATEFUL_SETS } from '../object
 import { holdsData } from '../prune.ts';
 import { waitUntilGone } from '../watch.ts';
 import { openHelm } from './helm.ts';
+import { watchingHooks } from './hooks.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
 import { findRelease, type InstalledRelease, type ReleaseName, recordOf, rewriteRecord } from './release.ts';
 
@@ -40,7 +41,8 @@ export async function uninstallRelease(
   if (!installed) return;
   const doomed = await spareData(kube, installed);
   activity.progress(`Helm is removing ${release.name}`);
-  await helm.run(['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found']);
+  const argv = ['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found'];
+  await watchingHooks(kube, release, activity, (signal) => helm.run(argv, { signal }));
   await mapConcurrent(doomed, async (object) => {
     const live = await kube.read(object);
     if (!live?.metadata.deletionTimestamp) return;

@@ -1,45 +1,69 @@
+import { isIP } from 'node:net';
+import { API_PORT } from '../../distros/k3s/layout.ts';
+import { bareHost } from '../../download/proxy.ts';
 import { fail, pass, warn } from '../../engine/findings.ts';
 import type { StepContext } from '../../engine/plan.ts';
 import { commandFailed, commandLine, exec, run, which } from '../../host/exec.ts';
-import { addressEntry, contains, isIpv4, isPublic, networkOf } from '../../host/facts/addresses.ts';
-import { ANYWHERE } from '../../host/facts/firewall.ts';
-import { ETCD_PORTS, VXLAN_PORT, WIREGUARD_PORT } from '../../host/facts/ports.ts';
+import { addressEntry, contains, isPublic, networkOf } from '../../host/facts/addresses.ts';
+import {
+  ANYWHERE,
+  asRange,
+  type Family,
+  familiesOf,
+  familyOf,
+  inFamily,
+  isAnywhere,
+  listOf,
+} from '../../host/facts/families.ts';
+import { ETCD_PORTS, VXLAN_PORT, WIREGUARD_PORTS } from '../../host/facts/ports.ts';
 import type { Firewall, Opening } from '../../host/facts/types.ts';
 import { type Check, type Fix, listed, mendable, runsEtcd, type Situation, type Undo } from '../check.ts';
 
 /** Where the other nodes are. A public subnet is shared with strangers, so it never counts. */
-function peers({ facts, settings: { nodeIp, server } }: Situation): string[] {
-  const own = addressEntry(nodeIp, facts);
+function peers({ facts, settings: { nodeIp, server } }: Situation, family: Family): string[] {
+  const own = addressEntry(inFamily(nodeIp, family), facts);
   const ranges: string[] = [];
-  if (own && isIpv4(own.address) && !isPublic(own.address)) {
-    // Some clouds hand out a /32, and route the private network.
+  if (own && !isPublic(own.address)) {
+    // Some clouds hand out a lone address, and route the private network.
+    const alone = asRange(own.address);
     const routed = facts.network.routes.find(
       ({ to, interface: name }) =>
-        name === own.interface && !to.endsWith('/32') && !isPublic(to.replace(/\/.*/, '')) && contains(to, own.address),
+        name === own.interface && to !== alone && !isPublic(to.replace(/\/.*/, '')) && contains(to, own.address),
     );
-    ranges.push(own.prefix === 32 && routed ? routed.to : networkOf(`${own.address}/${own.prefix}`));
+    ranges.push(alone.endsWith(`/${own.prefix}`) && routed ? routed.to : networkOf(`${own.address}/${own.prefix}`));
   }
-  const serverHost = server && new URL(server).hostname;
-  if (serverHost && isIpv4(serverHost) && !ranges.some((range) => contains(range, serverHost))) {
-    ranges.push(`${serverHost}/32`);
+  const serverHost = server && bareHost(new URL(server).hostname);
+  if (
+    serverHost &&
+    isIP(serverHost) &&
+    familyOf(serverHost) === family &&
+    !ranges.some((range) => contains(range, serverHost))
+  ) {
+    ranges.push(asRange(serverHost));
   }
   return ranges;
 }
 
-function neededOpenings(situation: Situation): Opening[] {
-  const { podCidr, serviceCidr, wireguard, publicAddress, nodeIp } = situation.settings;
-  const nodes = peers(situation);
+function neededOpenings(situation: Situation, family: Family): Opening[] {
+  const { podCidr, serviceCidr, wireguard, publicAddress, nodeIp, nodeExternalIp } = situation.settings;
+  const nodes = peers(situation, family);
   const open = (port: number, protocol: Opening['protocol'], sources: string[]): Opening[] =>
     sources.map((from) => ({ from, port, protocol }));
-  const isRemote = nodes.length === 0 || (!!publicAddress && publicAddress !== nodeIp);
+  const isRemote =
+    nodes.length === 0 ||
+    !!inFamily(nodeExternalIp, family) ||
+    (!!publicAddress && !listOf(nodeIp).includes(publicAddress));
+  const anywhere = [ANYWHERE[family]];
   // The API and WireGuard authenticate whoever connects. VXLAN does not, so it is never opened to all.
-  const api = isRemote && (publicAddress || wireguard) ? [ANYWHERE] : nodes;
+  const api = isRemote && (publicAddress || wireguard) ? anywhere : nodes;
   return [
-    ...[podCidr, serviceCidr].flatMap((range) => (range ? [{ from: networkOf(range) }] : [])),
-    ...(situation.role === 'server' ? open(6443, 'tcp', api) : []),
+    ...[podCidr, serviceCidr]
+      .flatMap((ranges) => inFamily(ranges, family) ?? [])
+      .map((range) => ({ from: networkOf(range) })),
+    ...(situation.role === 'server' ? open(situation.apiPort ?? API_PORT, 'tcp', api) : []),
     ...(runsEtcd(situation) ? ETCD_PORTS : []).flatMap((port) => open(port, 'tcp', nodes)),
     ...open(10250, 'tcp', nodes),
-    ...(wireguard ? open(WIREGUARD_PORT, 'udp', isRemote ? [ANYWHERE] : nodes) : open(VXLAN_PORT, 'udp', nodes)),
+    ...(wireguard ? open(WIREGUARD_PORTS[family], 'udp', isRemote ? anywhere : nodes) : open(VXLAN_PORT, 'udp', nodes)),
   ];
 }
 
@@ -52,11 +76,19 @@ export const firewall: Check = (situation) => {
   const id = 'network.firewall';
   const { type, facts, settings } = situation;
   if (type !== 'k3s' || facts.os !== 'linux') return undefined;
+  if (facts.closingRule) {
+    return warn(
+      id,
+      `iptables turns away what it does not list (${facts.closingRule}), and lists none of k3s's ports. Other nodes, and pods, may not reach this host.`,
+      `Accept all from the pod range in INPUT and FORWARD, and from other nodes ${situation.apiPort ?? API_PORT}/tcp, 10250/tcp and ${settings.wireguard ? WIREGUARD_PORTS.IPv4 : VXLAN_PORT}/udp. Save the rules for the next boot.`,
+    );
+  }
   if (!facts.firewall) return pass(id, 'Neither ufw nor firewalld turns traffic away.');
   const { program, rules } = facts.firewall;
-  const needed = neededOpenings(situation);
+  const families = familiesOf(settings.podCidr);
+  const needed = families.flatMap((family) => neededOpenings(situation, family));
   const remedy = (openings: Opening[]) =>
-    openFirewall(program, openings, addressEntry(settings.nodeIp, facts)?.interface);
+    openFirewall(program, openings, addressEntry(listOf(settings.nodeIp)[0], facts)?.interface);
   if (!rules) return warn(id, `${program} is on, and only root can read its rules.`, 'Run `sudo slipway check`.');
 
   // The first rule that matches decides.
@@ -71,16 +103,17 @@ export const firewall: Check = (situation) => {
     const message = `${program} is on and blocks traffic that k3s needs, so pods would not reach the API or DNS.`;
     return mendable('fail', id, message, remedy(closed));
   }
-  if (peers(situation).length > 0 || settings.wireguard) return pass(id, `${program} lets the cluster's traffic in.`);
+  if (families.every((family) => peers(situation, family).length > 0) || settings.wireguard)
+    return pass(id, `${program} lets the cluster's traffic in.`);
   return warn(
     id,
     `${program} lets this node's pods in, but no other node, since their addresses are not known.`,
-    'Before a node joins, allow 6443/tcp, 10250/tcp and 8472/udp from its address.',
+    `Before a node joins, allow ${situation.apiPort ?? API_PORT}/tcp, 10250/tcp and 8472/udp from its address.`,
   );
 };
 
 function describeOpening({ from, port, protocol }: Opening): string {
-  return `${port ? `${port}/${protocol}` : 'all traffic'} from ${from === ANYWHERE ? 'anywhere' : from}`;
+  return `${port ? `${port}/${protocol}` : 'all traffic'} from ${isAnywhere(from) ? `anywhere${familyOf(from) === 'IPv6' ? ' over IPv6' : ''}` : from}`;
 }
 
 function openFirewall(program: Firewall['program'], openings: Opening[], nodeInterface = ''): Fix {
@@ -124,7 +157,7 @@ type FirewalldRule = { zone?: string; type: string; value: string };
 
 function firewalldRule({ from, port, protocol }: Opening, zone?: string): FirewalldRule {
   if (!port) return { zone: 'trusted', type: 'source', value: from };
-  const value = `rule family="ipv4" source address="${from}" port port="${port}" protocol="${protocol}" accept`;
+  const value = `rule family="${familyOf(from).toLowerCase()}" source address="${from}" port port="${port}" protocol="${protocol}" accept`;
   return { zone, type: 'rich-rule', value };
 }
 

@@ -7,7 +7,7 @@ import { run, shellQuote } from '../../host/exec.ts';
 import { sysctlPath } from '../../host/facts/kernel.ts';
 import { words } from '../../host/facts/machine.ts';
 import type { HostFacts, Kernel, ModuleName } from '../../host/facts/types.ts';
-import { readText, writeAtomically } from '../../host/files.ts';
+import { placeText, readText, writeAtomically } from '../../host/files.ts';
 import type { DistroType } from '../../settings/table/cluster.ts';
 import {
   type Check,
@@ -33,7 +33,7 @@ export function lacksModule(name: ModuleName, { kernel }: HostFacts): boolean {
   return kernel?.modules[name] === 'missing';
 }
 
-function packageWithModules({ release, kernel }: HostFacts): string {
+export function packageWithModules({ release, kernel }: HostFacts): string {
   const family = [release.id, ...release.like];
   if (family.includes('ubuntu')) {
     const flavour = kernel?.release.endsWith('-raspi') ? 'raspi' : kernel?.release;
@@ -50,6 +50,12 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
   const id = `module.${name}`;
   const state = facts.kernel?.modules[name];
   const mend = facts.container ? `Ask the hypervisor's owner to load ${name}` : packageWithModules(facts);
+  const forbiddenBy = state === 'installed' && facts.kernel?.forbiddenBy?.[name];
+  if (forbiddenBy) return fail(id, `${name} is not loaded, and ${forbiddenBy} forbids loading it.`, 'Lift that rule.');
+  if (state === 'unknown' && facts.kernel?.isReplaced && !facts.container) {
+    const message = `${name} is not loaded, and /lib/modules has only other kernels than the running one.`;
+    return warn(id, message, 'If the kernel was upgraded, reboot.');
+  }
   switch (state) {
     case 'loaded':
       return pass(id, `${name} is loaded.`);
@@ -76,7 +82,9 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
 export const modules: Check = (situation) => {
   const { type, facts, settings } = situation;
   if (!facts.kernel || nodesVm(type, facts)) return undefined;
-  const backend: ModuleName[] = type !== 'k3s' ? [] : settings.wireguard ? ['wireguard'] : ['vxlan'];
+  const needsNone = /^(none|host-gw)$/.test(situation.usersOptions?.['flannel-backend']?.at(-1) ?? '');
+  const backend: ModuleName[] =
+    type !== 'k3s' || (needsNone && !settings.wireguard) ? [] : settings.wireguard ? ['wireguard'] : ['vxlan'];
   return (['overlay', 'br_netfilter', ...backend] as const).map((name) => moduleVerdict(name, situation));
 };
 
@@ -136,7 +144,7 @@ function sysctlFile(wanted: Record<string, number>, sysctls: Kernel['sysctls']):
   return `/etc/sysctl.d/${names.sort().at(-1) ?? USUAL_FILE}`;
 }
 
-function raiseSysctls(wanted: Record<string, number>, sysctls: Kernel['sysctls']): Fix {
+export function raiseSysctls(wanted: Record<string, number>, sysctls: Kernel['sysctls']): Fix {
   const file = sysctlFile(wanted, sysctls);
   const lines = Object.entries(wanted).map(([key, value]) => `${key}=${value}`);
   return {
@@ -179,7 +187,7 @@ function loadModule(name: string): Fix {
 async function addLine(path: string, line: string, receipt: Receipt): Promise<void> {
   await receipt.record({ kind: 'file', id: path, scope: 'host' });
   const lines = new Set([...((await readText(path))?.split('\n') ?? []), line].filter(Boolean));
-  await writeAtomically(path, `${[...lines].join('\n')}\n`, { mode: 0o644 });
+  await placeText(path, `${[...lines].join('\n')}\n`, 0o644);
 }
 
 const CONTROLLERS = ['cpu', 'cpuset', 'memory'];
@@ -198,14 +206,20 @@ export const cgroupControllers: Check = ({ type, facts }) => {
   const { kernel, container } = facts;
   const id = 'cgroup.controllers';
   if (!kernel || nodesVm(type, facts)) return undefined;
-  const missing = CONTROLLERS.filter((name) => !kernel.controllers.includes(name));
+  const isOff = (name: string): boolean => !kernel.controllers.includes(name);
+  // Only a kernel that was built without pids lacks it, so the boot options come first.
+  const missing = CONTROLLERS.some(isOff) ? CONTROLLERS.filter(isOff) : ['pids'].filter(isOff);
   if (missing.length === 0) return pass(id, `The ${listed(CONTROLLERS)} cgroups are on.`);
 
   const message = `The running kernel has the ${listed(missing)} cgroup off.`;
   if (container) return fail(id, message, "Ask the owner of this container's host to delegate it.");
   if (!kernel.bootLine || !missing.includes('memory')) {
     const options = missing.map((name) => `cgroup_enable=${name}`).join(' ');
-    return fail(id, message, `Add "${options}" to the kernel's command line, then reboot.`);
+    return fail(
+      id,
+      message,
+      `Add "${options}" to the kernel's command line, then reboot. If it stays off, boot a kernel that has it.`,
+    );
   }
   const { path, text } = kernel.bootLine;
   const options = missingBootOptions(text);

@@ -1,16 +1,20 @@
+import { API_PORT } from '../../distros/k3s/layout.ts';
 import { fail, pass, warn } from '../../engine/findings.ts';
 import * as addresses from '../../host/facts/addresses.ts';
+import { familiesOf, familyOf, inFamily, listOf } from '../../host/facts/families.ts';
 import {
+  ETCD_LOCAL_PORTS,
   ETCD_PORTS,
   INGRESS_PORTS,
   SERVER_PORTS,
   VXLAN_PORT,
-  WIREGUARD_PORT,
+  WIREGUARD_PORTS,
   WORKER_PORTS,
 } from '../../host/facts/ports.ts';
 import type { HostFacts, Listener } from '../../host/facts/types.ts';
-import { bootService } from '../boot-service.ts';
+import { bootService, withoutBootService } from '../boot-service.ts';
 import { type Check, isFirstServer, listed, mendable, runsEtcd, type Situation, type Verdict } from '../check.ts';
+import { hasOwnPlugin } from './families.ts';
 
 export const nodeName: Check = ({ type, settings: { nodeName } }) => {
   if (type !== 'k3s') return undefined;
@@ -19,21 +23,34 @@ export const nodeName: Check = ({ type, settings: { nodeName } }) => {
   return warn('node.name', message, 'Choose one with --node-name.');
 };
 
-export const nodeAddress: Check = ({ type, facts, settings: { nodeIp }, present }) => {
+export const nodeAddress: Check = (situation) => {
   const id = 'node.address';
+  const { type, facts, settings } = situation;
   if (type !== 'k3s') return undefined;
-  const usable = addresses
-    .nodeAddresses(facts)
-    .filter(({ address }) => addresses.isIpv4(address) === addresses.isIpv4(nodeIp ?? '0.0.0.0'));
+  const verdicts = listOf(settings.nodeIp).map((address) => addressVerdict(address, situation));
+  const worst = verdicts.find(({ level }) => level === 'fail') ?? verdicts.find(({ level }) => level === 'warn');
+  if (verdicts.length > 0) return worst ?? pass(id, verdicts.map(({ message }) => message).join(' '));
+  // The check of the IP families speaks of a host that has only addresses of the other one.
+  if (addresses.nodeAddresses(facts).length > 0) return undefined;
+  return fail(id, 'This host has no network address.', 'Give one of its interfaces an address.');
+};
+
+function addressVerdict(nodeIp: string, { facts, present }: Situation): Verdict {
+  const id = 'node.address';
+  const usable = addresses.nodeAddresses(facts).filter(({ address }) => familyOf(address) === familyOf(nodeIp));
   const has = listed(usable.map((each) => `${each.address} on ${each.interface}`)) || 'none';
-  if (!nodeIp) return fail(id, 'This host has no network address.', 'Give one of its interfaces an address.');
   const own = addresses.addressEntry(nodeIp, facts);
+  if (!own && facts.network.onLoopback?.includes(nodeIp)) {
+    const message = `The node uses ${nodeIp} on lo, which flannel cannot use, so pod traffic takes another interface.`;
+    return warn(id, message, 'If it must use that address, move the address to a dummy interface.');
+  }
   if (!own && present) {
     const fix = `Give the host ${nodeIp} again, as a static address or a DHCP reservation; or move the node with --node-ip.`;
     return fail(id, `The node's recorded address is ${nodeIp}, but the host now has ${has}.`, fix);
   }
   if (!own) {
-    const fix = 'Give one of those to --node-ip. An address in front of NAT goes to --public-address.';
+    const fix =
+      'Give one of those to --node-ip. An address in front of NAT goes to --node-external-ip, or for kubectl alone to --public-address.';
     return fail(id, `${nodeIp} is not an address of this host, which has ${has}.`, fix);
   }
 
@@ -42,6 +59,7 @@ export const nodeAddress: Check = ({ type, facts, settings: { nodeIp }, present 
     const fix = 'Before adding nodes, give the VM a second interface and pass its address to --node-ip.';
     return warn(id, `${uses}, which every VM behind this kind of NAT has.`, fix);
   }
+  if (own.temporary) return warn(id, `${uses}, which is temporary.`, 'Give --node-ip an address that lasts.');
   // A cloud always leases the same address.
   if (own.leased && !facts.cloud) {
     const fix = 'Reserve it in the DHCP server, or make it static.';
@@ -49,32 +67,74 @@ export const nodeAddress: Check = ({ type, facts, settings: { nodeIp }, present 
   }
   const others = usable.filter((each) => each.interface !== own.interface).map(({ address }) => address);
   return pass(id, others.length > 0 ? `${uses}; --node-ip can choose ${others.join(' or ')}.` : `${uses}.`);
-};
+}
 
-export const publicAddress: Check = ({ type, role, facts, settings: { publicAddress, nodeIp } }) => {
+export const publicAddress: Check = ({ type, role, facts, settings: { publicAddress, nodeIp, nodeExternalIp } }) => {
   const id = 'node.public-address';
   if (type !== 'k3s' || role !== 'server') return undefined;
-  if (publicAddress) return pass(id, `${publicAddress} goes into the API's certificate and the join line.`);
-  if (!facts.cloud || !nodeIp || addresses.isPublic(nodeIp)) return undefined;
+  const isPrivate = !!nodeIp && !nodeExternalIp && !listOf(nodeIp).some(addresses.isPublic);
+  const workers = 'Workers in another network need --node-external-ip and --wireguard.';
+  if (publicAddress) {
+    const message = `${publicAddress} goes into the API's certificate and the join line.`;
+    return pass(id, isPrivate && !listOf(nodeIp).includes(publicAddress) ? `${message} ${workers}` : message);
+  }
+  if (!facts.cloud || !isPrivate) return undefined;
   return warn(
     id,
     `The API's certificate will name ${nodeIp}, which cannot be reached from outside ${facts.cloud}.`,
-    'For kubectl or workers elsewhere, give the address that they will use to --public-address.',
+    `For kubectl elsewhere, give the address that it will use to --public-address. ${workers}`,
   );
 };
 
-export const exposure: Check = ({ type, role, facts, settings: { nodeIp, wireguard } }) => {
+export const externalAddress: Check = (situation) => {
+  const id = 'node.external-ip';
+  const { type, role, facts, settings, usersOptions } = situation;
+  const { nodeExternalIp, serviceCidr, wireguard } = settings;
+  if (type !== 'k3s') return undefined;
+  if (!nodeExternalIp) {
+    const stale = facts.network.addresses.find(
+      (each) => each.interface === addresses.EXTERNAL_INTERFACE && !each.address.startsWith('fe80:'),
+    );
+    if (!stale || usersOptions?.['node-external-ip']?.includes(stale.address)) return undefined;
+    const message = `This host still holds its former external address, ${stale.address}, and cannot reach whoever has that now.`;
+    return mendable('warn', id, message, withoutBootService('slipway-external-ip', facts));
+  }
+  const [family] = familiesOf(serviceCidr);
+  const advertised = inFamily(nodeExternalIp, family);
+  if (role === 'server' && !advertised) {
+    const message = `The API is advertised over ${family}, and --node-external-ip has no such address.`;
+    return fail(id, message, 'Give it one, or leave it out.');
+  }
+  const hasOwnVpn = !!(usersOptions?.['vpn-auth'] ?? usersOptions?.['vpn-auth-file']);
+  if (isFirstServer(situation) && !wireguard && !hasOwnPlugin(situation) && !hasOwnVpn) {
+    const message = `Pod traffic through ${nodeExternalIp} needs WireGuard: VXLAN does not cross NAT, and admits anyone.`;
+    return fail(id, message, 'Add --wireguard. If the cluster has other nodes already, restart them afterwards.');
+  }
+  if (role === 'worker' || addresses.addressEntry(advertised, facts)) {
+    return pass(id, `Nodes in other networks reach this one at ${nodeExternalIp}.`);
+  }
+  const message = `This server's own pods will look for the API at ${advertised}, which many routers do not lead back.`;
+  const line = `ip address add ${advertised} dev ${addresses.EXTERNAL_INTERFACE}${family === 'IPv6' ? ' nodad' : ''}`;
+  return mendable('warn', id, message, bootService('slipway-external-ip', facts, [line]));
+};
+
+export const exposure: Check = (situation) => {
   const id = 'network.exposure';
+  const { type, role, facts, apiPort = API_PORT } = situation;
+  const { nodeIp, wireguard } = situation.settings;
   if (type !== 'k3s') return undefined;
   const facing = addresses
     .nodeAddresses(facts)
     .find(
-      ({ address }) => addresses.isPublic(address) && (addresses.isIpv4(address) || address === nodeIp || facts.cloud),
+      ({ address }) =>
+        addresses.isPublic(address) && (addresses.isIpv4(address) || listOf(nodeIp).includes(address) || facts.cloud),
     );
   if (!facing) return pass(id, 'No interface has a public IPv4 address.');
 
-  const ports = role === 'server' ? '6443/tcp, 10250/tcp and 8472/udp' : '10250/tcp and 8472/udp';
-  const inTheClear = !!nodeIp && addresses.isPublic(nodeIp) && !wireguard;
+  const wireguardPorts = familiesOf(nodeIp).map((family) => (family === 'IPv6' ? '51821/udp' : '51820/udp'));
+  const tunnel = hasOwnPlugin(situation) ? ["your network plugin's ports"] : wireguard ? wireguardPorts : ['8472/udp'];
+  const ports = listed([...(role === 'server' ? [`${apiPort}/tcp`] : []), '10250/tcp', ...tunnel]);
+  const inTheClear = listOf(nodeIp).some(addresses.isPublic) && !wireguard && !hasOwnPlugin(situation);
   const concerns = [
     !facts.firewall && {
       risk: `${ports} will face the public address ${facing.address} on ${facing.interface}.`,
@@ -87,18 +147,6 @@ export const exposure: Check = ({ type, role, facts, settings: { nodeIp, wiregua
   ].filter((concern) => concern !== false);
   if (concerns.length === 0) return pass(id, `${facts.firewall?.program} guards the public address ${facing.address}.`);
   return warn(id, concerns.map(({ risk }) => risk).join(' '), concerns.map(({ fix }) => fix).join(' '));
-};
-
-export const defaultRoute: Check = ({ type, facts }) => {
-  const id = 'network.default-route';
-  if (type !== 'k3s' || facts.os !== 'linux') return undefined;
-  const route = addresses.defaultRoute(facts);
-  if (route) return pass(id, `The default route is through ${route.interface}.`);
-  if (facts.network.hasIpv6DefaultRoute && !facts.network.addresses.some(({ address }) => addresses.isIpv4(address))) {
-    return pass(id, 'The default route is over IPv6.');
-  }
-  const message = 'There is no default route, without which k3s does not start and Services cannot be reached.';
-  return mendable('fail', id, message, bootService('slipway-default-route', facts));
 };
 
 function rangeVerdict(what: 'pod' | 'service', range: string, situation: Situation): Verdict {
@@ -131,18 +179,21 @@ function rangeVerdict(what: 'pod' | 'service', range: string, situation: Situati
 export const ranges: Check = (situation) => {
   const { podCidr, serviceCidr } = situation.settings;
   if (!podCidr || !serviceCidr) return undefined;
-  const message = `The service range ${serviceCidr} overlaps the pod range ${podCidr}.`;
+  const serviceVerdict = (range: string): Verdict => {
+    const pods = listOf(podCidr).find((each) => addresses.overlap(each, range));
+    if (!pods) return rangeVerdict('service', range, situation);
+    const message = `The service range ${range} overlaps the pod range ${pods}.`;
+    return fail('network.service-range', message, 'Give another --service-cidr, or leave it out to get a free one.');
+  };
   return [
-    rangeVerdict('pod', podCidr, situation),
-    addresses.overlap(podCidr, serviceCidr)
-      ? fail('network.service-range', message, 'Give another --service-cidr, or leave it out to get a free one.')
-      : rangeVerdict('service', serviceCidr, situation),
+    ...listOf(podCidr).map((range) => rangeVerdict('pod', range, situation)),
+    ...listOf(serviceCidr).map(serviceVerdict),
   ];
 };
 
-export const nameServers: Check = ({ type, facts }) => {
+export const nameServers: Check = ({ type, facts, usersOptions }) => {
   if (type !== 'k3s' || facts.os !== 'linux') return undefined;
-  const file = addresses.podResolverFile(facts);
+  const file = usersOptions?.['resolv-conf']?.at(-1) ?? addresses.podResolverFile(facts);
   if (file) return pass('network.dns', `Pods resolve outside names through the servers in ${file}.`);
   return warn(
     'network.dns',
@@ -167,13 +218,24 @@ function howToFree({ owner, port, protocol }: Listener): string {
 }
 
 export const clusterPorts: Check = (situation) => {
-  const { type, role, facts, settings, present } = situation;
+  const { type, role, facts, settings, present, apiPort = API_PORT } = situation;
   if (type !== 'k3s') return undefined;
-  const ports = [...(role === 'server' ? SERVER_PORTS : WORKER_PORTS), ...(runsEtcd(situation) ? ETCD_PORTS : [])];
+  // The API server itself listens on the next port.
+  const onServer = SERVER_PORTS.map((port) =>
+    port === API_PORT ? apiPort : port === API_PORT + 1 ? apiPort + 1 : port,
+  );
+  const ports = [
+    ...(role === 'server' ? onServer : WORKER_PORTS),
+    ...(runsEtcd(situation) ? [...ETCD_PORTS, ...ETCD_LOCAL_PORTS] : []),
+  ];
   const isForeign = ({ owner }: Listener): boolean => !!owner?.unit && !owner.unit.startsWith('k3s');
   const taken = [
     ...listenersOn(ports, 'tcp', facts),
-    ...listenersOn([settings.wireguard ? WIREGUARD_PORT : VXLAN_PORT], 'udp', facts),
+    ...listenersOn(
+      settings.wireguard ? familiesOf(settings.podCidr).map((family) => WIREGUARD_PORTS[family]) : [VXLAN_PORT],
+      'udp',
+      facts,
+    ),
   ].filter((listener) => !present || isForeign(listener));
   if (taken.length === 0) return pass('port.cluster', "No other program has k3s's ports.");
   return taken.map((listener) =>

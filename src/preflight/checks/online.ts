@@ -10,6 +10,7 @@ import { cacheFolder } from '../../host/paths.ts';
 import { parseSetting } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Check, type Contact, count, isFirstServer, type Probes, type Subject } from '../check.ts';
+import { findWildcard } from './names.ts';
 import { needsContainerPolicy } from './platform.ts';
 
 const NOT_ASKED = 'is tested only with --online.';
@@ -75,14 +76,15 @@ const PACKAGES_MS = 60_000;
 export async function probe(subject: Subject, signal: AbortSignal): Promise<Probes> {
   const { settings } = subject;
   if (!settings.online) return {};
-  const [downloads, cached, api, containerPolicyAvailable] = await Promise.all([
+  const [downloads, cached, api, containerPolicyAvailable, wildcardDomain] = await Promise.all([
     contact(mirrored('https://github.com/', settings), settings, signal),
     readdir(cacheFolder()).catch(() => []),
     settings.agent && isFirstServer(subject) ? contactApi(settings, signal) : undefined,
     needsContainerPolicy(subject) ? isAvailable('container-selinux', signal) : undefined,
+    subject.type === 'k3s' ? findWildcard(subject.facts.names?.search ?? []) : undefined,
   ]);
   signal.throwIfAborted();
-  return { downloads: { ...downloads, hasCache: cached.length > 0 }, api, containerPolicyAvailable };
+  return { downloads: { ...downloads, hasCache: cached.length > 0 }, api, containerPolicyAvailable, wildcardDomain };
 }
 
 async function contact(url: string, settings: Settings, signal: AbortSignal): Promise<Contact> {

@@ -1,5 +1,6 @@
-import { fail, pass, skip, warn } from '../../engine/findings.ts';
-import type { HostFacts } from '../../host/facts/types.ts';
+import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
+import { describeDaemon, howToSelect } from '../../host/facts/daemon.ts';
+import type { ContainerRuntime, HostFacts } from '../../host/facts/types.ts';
 import type { Settings } from '../../settings/table.ts';
 import { bootService } from '../boot-service.ts';
 import { type Check, listed, mendable, type Situation } from '../check.ts';
@@ -88,6 +89,11 @@ export const runtime: Check = ({ type, facts, settings }) => {
     return fail(id, `${type} needs Docker or Podman, and neither is installed.`, fix);
   }
   const { program, state, problem, version, rootless } = facts.runtime;
+  if (state === 'remote') return remoteDaemon(type, facts.runtime);
+  if (facts.runtime.isOutside) {
+    const message = `This container uses its host's Docker. ${type} would publish its API on that host's loopback, which cannot be reached from here.`;
+    return fail(DAEMON_CHECK, message, 'Run Slipway on the host, or give this container a Docker of its own.');
+  }
   const name = NAMES[program];
   const user = facts.user.name;
   if (state === 'forbidden') {
@@ -105,6 +111,16 @@ export const runtime: Check = ({ type, facts, settings }) => {
   }
   return pass(id, `${[name, version].join(' ').trim()} is running${rootless ? ', rootless' : ''}.`);
 };
+
+export const DAEMON_CHECK = 'runtime.daemon';
+
+export function remoteDaemon(type: string, { program, daemon = {} }: ContainerRuntime): Finding {
+  return fail(
+    'runtime.daemon',
+    `This run would use ${describeDaemon(program, daemon)}, which is another machine. ${type} would publish its API on the loopback of that remote machine, and write its volumes there.`,
+    `Run \`${howToSelect(program)}\` to use this machine's daemon, or run Slipway on that machine.`,
+  );
+}
 
 function howToStart(program: 'docker' | 'podman', { os, wsl, init }: HostFacts): string {
   if (program === 'podman') return os === 'darwin' ? 'Run `podman machine start`.' : 'Make `podman info` work.';

@@ -93,6 +93,20 @@ export const diskSpace: Check = (situation) => {
   return share < PRUNES_BELOW ? warn(id, `${has}, so it is nearly full.`, fix) : pass(id, `${has}.`);
 };
 
+/** The images of a bare cluster unpack into tens of thousands of files. */
+const INODES = { least: 20_000, ample: 100_000 };
+
+export const inodes: Check = (situation) => {
+  const id = 'disk.inodes';
+  const { path, inodes } = mainDisk(situation) ?? {};
+  if (!inodes || (inodes.free >= INODES.ample && inodes.free / inodes.total >= EVICTS_BELOW)) return undefined;
+  return (inodes.free < INODES.least && !situation.present ? fail : warn)(
+    id,
+    `The disk of ${path} has ${inodes.free} of ${inodes.total} inodes free, and every file of every image takes one.`,
+    'Delete files that are not needed (`du --inodes -x` finds them), or use another disk.',
+  );
+};
+
 export const volumeSpace: Check = (situation) => {
   const { mount, path, freeMb } = situation.facts.disks.volumes;
   // k3s keeps its volumes in root's state folder, which these facts describe only once Slipway is root.
@@ -110,17 +124,40 @@ export function otherSnapshotter({ disks, kernel, tools }: HostFacts): string | 
   return tools.includes('fuse-overlayfs') ? 'fuse-overlayfs' : 'native';
 }
 
-export const fileSystem: Check = ({ type, facts }) => {
+export const fileSystem: Check = ({ type, facts, usersOptions, present }) => {
   const id = 'disk.filesystem';
   if (type !== 'k3s' || facts.os !== 'linux') return undefined;
-  const { path, fsType } = facts.disks.data;
+  const { path, fsType, lacksFileTypes } = facts.disks.data;
   const fix = 'Choose a folder on a local ext4 or XFS disk with --data-dir.';
   if (NETWORK_FILE_SYSTEM.test(fsType)) {
     return fail(id, `${path} is on ${fsType}, a network file system, where containers cannot be mounted.`, fix);
   }
+  if (/^(vfat|exfat|msdos|ntfs3?|fuseblk)$/.test(fsType)) {
+    // A cluster that is there already may keep its images elsewhere.
+    return (present ? warn : fail)(
+      id,
+      `${path} is on ${fsType}, which lacks the links, owners and modes that images need.`,
+      fix,
+    );
+  }
+  const own = usersOptions?.snapshotter?.at(-1);
+  const needsOverlay = (own ?? 'overlayfs') === 'overlayfs';
+  if (lacksFileTypes && needsOverlay) {
+    const message = `${path} is on XFS that was made with ftype=0, which cannot hold overlayfs.`;
+    return fail(id, message, 'Choose a --data-dir on ext4, or on XFS made with `mkfs.xfs -n ftype=1`.');
+  }
+  if (needsOverlay && /^(ecryptfs|virtiofs|ceph|fuse(\..*)?)$/.test(fsType)) {
+    return warn(id, `${path} is on ${fsType}, which may not hold overlayfs.`, fix);
+  }
   if (fsType === 'tmpfs') return warn(id, `${path} is in memory, so a reboot erases the cluster.`, fix);
   const snapshotter = otherSnapshotter(facts);
-  if (!snapshotter) return pass(id, `${path} is on ${fsType}.`);
+  if (snapshotter && own === 'overlayfs')
+    return fail(
+      id,
+      `${path} is on ${fsType}, which cannot hold the overlayfs snapshotter that k3s is configured with.`,
+      fix,
+    );
+  if (!snapshotter || own) return pass(id, `${path} is on ${fsType}.`);
   return warn(
     id,
     `${path} is on ${fsType}, which cannot hold overlayfs, so k3s gets the slower ${snapshotter} snapshotter.`,

@@ -14,7 +14,8 @@ const clusterType: parse.Parser<ClusterType | 'auto'> = (value) => {
 };
 
 /** k3s takes a range of any size and either family, and takes an empty option for none. */
-const isRange = (text: string): boolean => !text || isIP(/^(.+)\/\d{1,3}$/.exec(text)?.[1] ?? '') > 0;
+const areRanges = (text: string): boolean =>
+  !text || text.split(',').every((range) => isIP(/^(.+)\/\d{1,3}$/.exec(range)?.[1] ?? '') > 0);
 
 /** The version as a distribution's own variable gives it. */
 export const versionOn = (type: DistroType) =>
@@ -27,6 +28,14 @@ export const CLUSTER_SETTINGS = {
     value: 'type',
     variables: ['CLUSTER_TYPE'],
     default: 'auto',
+  },
+  name: {
+    help: 'Pick a cluster that `slipway list` shows, or name a new one',
+    parser: parse.text,
+    value: 'name',
+    variables: ['SLIPWAY_NAME'],
+    otherwise: 'The only one',
+    remember: 'cluster',
   },
   useExistingCluster: { ...offByDefault('The same as cluster type existing'), ...variableOnly('USE_EXISTING_CLUSTER') },
   autoDetect: { ...onByDefault('When false, cluster type auto means k3s'), ...variableOnly('AUTO_DETECT') },
@@ -52,21 +61,34 @@ export const CLUSTER_SETTINGS = {
     otherwise: 'Sized from the host',
     remember: 'cluster',
   },
+  ipFamily: {
+    help: 'The IP families of a new k3s cluster: ipv4, ipv6 or dual',
+    parser: parse.oneOf(['ipv4', 'ipv6', 'dual'], { 'dual-stack': 'dual', dualstack: 'dual' }),
+    value: 'family',
+    otherwise: 'Those of the ranges or of the node address; else ipv4, if the host has it',
+  },
   podCidr: {
-    help: "The pods' address range",
-    parser: parse.cidr,
+    help: "The pods' address range, or one of each IP family",
+    parser: parse.cidrs,
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
-    inForce: isRange,
+    inForce: areRanges,
   },
   serviceCidr: {
-    help: "The Services' address range",
-    parser: parse.cidr,
+    help: "The Services' address range, or one of each IP family",
+    parser: parse.cidrs,
     value: 'range',
     otherwise: 'A free one',
     remember: 'host',
-    inForce: isRange,
+    inForce: areRanges,
+  },
+  autoRenew: {
+    help: "Renew k3s's certificates and your kubeconfig entry before they expire, from a timer that restarts k3s",
+    parser: parse.boolean,
+    variables: ['SLIPWAY_AUTO_RENEW'],
+    otherwise: 'On for a k3s that Slipway makes',
+    remember: 'host',
   },
   fresh: offByDefault('Start anew, leaving kept data aside'),
   distroConfig: { ...filePath('A YAML file merged into the configuration of k3s, k3d or kind'), remember: 'host' },
@@ -84,12 +106,18 @@ export const NODE_SETTINGS = {
     inForce: anyText,
   },
   nodeIp: {
-    help: 'The address at which other nodes reach this one',
-    parser: parse.ipAddress,
+    help: 'The address at which other nodes reach this one, or one of each IP family',
+    parser: parse.ipAddresses,
     value: 'address',
     otherwise: 'From the host',
     remember: 'host',
-    inForce: (text) => !text,
+    inForce: (text) => !text || text.split(',').every(isIP),
+  },
+  nodeExternalIp: {
+    help: 'The address at which nodes in other networks reach this one',
+    parser: parse.ipAddresses,
+    value: 'address',
+    remember: 'host',
   },
   dataDir: {
     help: "k3s's data folder",

@@ -9,6 +9,12 @@ const k3dName: parse.Parser<string> = (value) => {
   return parse.dnsLabel(value);
 };
 
+const kindName: parse.Parser<string> = (value) => {
+  if (value.length > 49)
+    throw new parse.InvalidValue('must be at most 49 characters, since its node is named NAME-control-plane');
+  return parse.dnsLabel(value);
+};
+
 const MINIKUBE_KEYWORDS = 'start stop status delete config open profile addons cache logs'.split(' ');
 
 const minikubeProfile: parse.Parser<string> = (value) => {
@@ -50,7 +56,7 @@ export const CONTAINER_SETTINGS = {
     otherwise: "The distribution's own",
     remember: 'host',
   },
-  kindClusterName: localName('kind cluster', 'KIND_CLUSTER_NAME', parse.dnsLabel),
+  kindClusterName: localName('kind cluster', 'KIND_CLUSTER_NAME', kindName),
   kindKubernetesVersion: { ...versionOn('kind'), variables: ['KIND_K8S_VERSION'] },
   kindWorkers: { help: 'Worker nodes, on kind', parser: workers, ...variableOnly('KIND_WORKERS') },
   k3dClusterName: localName('k3d cluster', 'K3D_CLUSTER_NAME', k3dName),

@@ -1,6 +1,7 @@
 import { unwrap } from '../input.ts';
 import { boolean, dnsLabel, dnsName, InvalidValue, oneOf, type Parser, path } from '../parsers.ts';
 import { onByDefault, type Setting } from '../setting.ts';
+import { ALERT_SETTINGS } from './alerts.ts';
 
 /** The Helm releases of monitoring and of the essentials. */
 const COMPONENT_NAMES = [
@@ -17,9 +18,25 @@ export type ComponentName = (typeof COMPONENT_NAMES)[number];
 /** In place of a file, it forgets the values that were given before. */
 export const NO_VALUES = 'none';
 
+/** What people take for releases, with the key under which kube-prometheus-stack has its values. */
+const PARTS_OF_STACK = new Map([
+  ['alertmanager', 'alertmanager'],
+  ['prometheus', 'prometheus'],
+  ['grafana', 'grafana'],
+  ['kube-state-metrics', 'kube-state-metrics'],
+  ['node-exporter', 'prometheus-node-exporter'],
+]);
+
 const releaseAndFile: Parser<string> = (value) => {
   const [, release, file] = /^([^=]+)=(.*\S.*)$/.exec(value)?.map(unwrap) ?? [];
   if (!release || !file) throw new InvalidValue('must be RELEASE=FILE, such as loki=values.yaml');
+  const key = PARTS_OF_STACK.get(release.toLowerCase());
+  if (key) {
+    const shortcut = key === 'alertmanager' ? ' To send alerts to a webhook, --alert-webhook-file is enough.' : '';
+    throw new InvalidValue(
+      `${release} is a part of the release kube-prometheus-stack. Put its values under the key ${key}, and give kube-prometheus-stack=FILE.${shortcut}`,
+    );
+  }
   return `${oneOf(COMPONENT_NAMES)(release)}=${file.toLowerCase() === NO_VALUES ? NO_VALUES : path(file)}`;
 };
 
@@ -71,4 +88,5 @@ export const MONITORING_SETTINGS = {
     value: 'release=file',
     repeats: true,
   },
+  ...ALERT_SETTINGS,
 } as const satisfies Record<string, Setting>;

@@ -1,13 +1,15 @@
-import { duration, matching, oneOf, text } from '../parsers.ts';
+import { boolean, duration, matching, oneOf, outputPath, text } from '../parsers.ts';
 import { filePath, offByDefault, onByDefault, type Setting } from '../setting.ts';
 
 /** How one run behaves. None of these is remembered. */
 export const RUN_SETTINGS = {
   dryRun: offByDefault('Show the plan and change nothing'),
+  exitCode: offByDefault('With --dry-run, exit with 4 if there is something to change'),
   json: offByDefault('Print one JSON document on standard output'),
   yes: { ...offByDefault('Go ahead without asking'), short: 'y' },
   timeout: { help: 'The deadline of each step', parser: duration, value: 'time', otherwise: 'Set by each step' },
   verbose: offByDefault('Show the log as it is written'),
+  quiet: { ...offByDefault('Leave out progress and passed checks'), short: 'q' },
   config: { ...filePath('A YAML file of settings, keyed by flag name'), variables: ['SLIPWAY_CONFIG'] },
   logFile: { ...filePath('Where to write the log'), variables: ['PIPEOPS_LOG_FILE'], otherwise: 'In the state folder' },
   kubeconfig: {
@@ -21,6 +23,9 @@ export const RUN_SETTINGS = {
     otherwise: 'The current one',
   },
   unset: { help: 'Forget a remembered setting', parser: text, value: 'setting', repeats: 'commas' },
+  resetSettings: offByDefault(
+    'Make the config file the whole truth: a setting that is not given returns to its default',
+  ),
   skipCheck: { help: 'Waive one check', parser: text, value: 'id', repeats: 'commas' },
   online: offByDefault("Also test downloads and the agent's way out"),
   fix: offByDefault('Apply the fixes that the checks offer'),
@@ -62,8 +67,17 @@ export const MAINTENANCE_SETTINGS = {
   agentDigest: { help: "The build of the agent's tag to roll out, which upgrade finds", parser: text, flag: false },
   k3sOnly: offByDefault('Upgrade k3s on this host, and nothing that runs on it'),
   backup: onByDefault('Take a backup first'),
-  output: { ...filePath('The file to write'), short: 'o', otherwise: 'A dated name in this folder' },
-  withVolumes: offByDefault("Include this host's volumes; pods stop while they are copied"),
+  output: {
+    ...filePath('The file to write. A backup goes to standard output with -'),
+    parser: outputPath,
+    short: 'o',
+    otherwise: 'A dated name in this folder',
+  },
+  withVolumes: {
+    help: "Include this host's volumes",
+    parser: boolean,
+    otherwise: 'On for a repository, off for an archive',
+  },
 } as const satisfies Record<string, Setting>;
 
 /** None of these is ever remembered. */

@@ -144,8 +144,11 @@ export class Sequence {
   }
 
   /** Adds files through every claim, and erases each group's oldest, which a restore must then bring back. */
-  private async write(groups: Group[]) {
+  private async write(among: Group[]) {
     const { model } = this;
+    // The server still lists the claims of a worker that has left, but no pod can write to them.
+    const hasLeft = this.setup.joins && !this.hasCluster.worker;
+    const groups = among.filter(({ layout }) => !hasLeft || layout !== 'on-worker');
     const writers = groups.flatMap((group) => group.claims.map((claim) => ({ group, ...claim })));
     const files = [...writers, ...writers]
       .filter(({ name }) => model.view.claims.has(name))

@@ -1,6 +1,7 @@
 import { copyFile, mkdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { must, run } from '../process.ts';
+import { PINNED } from '../../../src/download/versions.ts';
+import { must, quote, run } from '../process.ts';
 import { layer, once, sha256File } from './cache.ts';
 
 export const versions = {
@@ -11,6 +12,8 @@ export const versions = {
   minikube: '1.38.1',
   coredns: '1.8.4',
   crane: '0.21.6',
+  restic: PINNED.restic.slice(1),
+  rclone: '1.73.3',
 };
 
 /** A publisher's own download. `member` names the program inside an archive. */
@@ -18,7 +21,7 @@ type Download = { url: string; checksums: string; member?: string };
 type Tool = { program: string; installAs?: string; conda: string; download: Download };
 
 const beside = (url: string, suffix: string, member?: string) => ({ url, checksums: url + suffix, member });
-const github = (repository: string, version: string) =>
+export const github = (repository: string, version: string) =>
   `https://github.com/${repository}/releases/download/v${version}`;
 
 const kubernetesPackages = {
@@ -96,11 +99,15 @@ async function fromPublisher({ program, download: { url, checksums, member } }: 
   if (!(await readFile(`${file}.sums`, 'utf8')).includes(await sha256File(file))) {
     throw new Error(`${url} does not match ${checksums}`);
   }
-  await must(member ? ['tar', '-xzf', file, '-C', scratch, member] : ['chmod', '755', file]);
-  return member ? join(scratch, member) : file;
+  const unpacked = join(scratch, member ?? program);
+  if (url.endsWith('.zip')) await must(['unzip', '-q', file, member, '-d', scratch]);
+  else if (member) await must(['tar', '-xzf', file, '-C', scratch, member]);
+  else await must(`${url.endsWith('.bz2') ? 'bzip2 -dc' : 'cat'} <${quote(file)} >${quote(unpacked)}`);
+  await must(['chmod', '755', unpacked]);
+  return unpacked;
 }
 
-function toolLayer(name: string, destination: string, tools: Tool[]) {
+export function toolLayer(name: string, destination: string, tools: Tool[]) {
   return layer(name, [destination, tools], async (folder) => {
     const scratch = join(folder, 'scratch');
     const programs =

@@ -34,6 +34,7 @@ const charts = {
     archives: 'github.com/prometheus-community/helm-charts/releases/download',
     crds: [
       crd('monitoring.coreos.com', 'Prometheus', 'prometheuses', { padding: 270_000 }),
+      crd('monitoring.coreos.com', 'Alertmanager', 'alertmanagers'),
       crd('monitoring.coreos.com', 'ServiceMonitor', 'servicemonitors'),
     ],
   },

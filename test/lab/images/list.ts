@@ -1,6 +1,7 @@
 import { agentImage } from '../agent/publish.ts';
 import { once } from '../build/cache.ts';
 import { hostFile } from '../build/layers.ts';
+import { alertmanagerImage, nodeExporterImage } from '../charts/alerting.ts';
 import { prometheusImage } from '../charts/publish.ts';
 import { must } from '../process.ts';
 import { archiveOf, buildImage, type Image, treeLayer } from './build.ts';
@@ -23,6 +24,8 @@ const images: [ref: string, build: () => Promise<Image>][] = [
   ['registry.k8s.io/pause:3.10.1', pause],
   ['docker.io/rancher/mirrored-pause:3.6', pause],
   ['quay.io/prometheus/prometheus:debian', prometheusImage],
+  ['quay.io/prometheus/alertmanager:debian', alertmanagerImage],
+  ['quay.io/prometheus/node-exporter:debian', nodeExporterImage],
   ['ghcr.io/pipeopshq/pipeops-k8-agent:latest', () => agentImage('latest')],
   ['ghcr.io/pipeopshq/pipeops-k8-agent:main-90d1e8e', () => agentImage('main-90d1e8e')],
 ];

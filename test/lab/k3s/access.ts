@@ -1,6 +1,9 @@
 // The client's side of joining: tokens, the CA check, and requests to a server.
+import { X509Certificate } from 'node:crypto';
 import { request } from 'node:https';
+import { isIPv6 } from 'node:net';
 import { text } from 'node:stream/consumers';
+import tls from 'node:tls';
 import { sha256 } from './pki.ts';
 
 export const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
@@ -19,9 +22,13 @@ export function parseToken(token) {
 export const authorization = ({ bearer, password }, user) =>
   bearer ? `Bearer ${bearer}` : `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
 
+/** Some releases of Node look for an IPv6 address among a certificate's names. */
+export const checkServerIdentity = (host, shown) =>
+  isIPv6(host) && new X509Certificate(shown.raw).checkIP(host) ? undefined : tls.checkServerIdentity(host, shown);
+
 export async function get(url, options) {
   const response = await new Promise((resolve, reject) => {
-    request(url, { agent: false, signal: AbortSignal.timeout(10_000), ...options }, resolve)
+    request(url, { agent: false, checkServerIdentity, signal: AbortSignal.timeout(10_000), ...options }, resolve)
       .on('error', (error) => {
         const reasons = {
           ABORT_ERR: 'context deadline exceeded (Client.Timeout exceeded while awaiting headers)',

@@ -11,6 +11,7 @@ import { serverAddresses } from './membership.ts';
 import { startNode } from './node.ts';
 import { splitPair } from './pki.ts';
 import { fromWire } from './settings.ts';
+import { keepTunnels } from './tunnel.ts';
 
 const CERTIFICATES = ['serving-kubelet', 'client-kubelet', 'client-kube-proxy', 'client-k3s-controller'];
 const PASSWORD_REJECTED =
@@ -55,7 +56,7 @@ export async function runAgent(config) {
     authorization: authorization(token, 'node'),
     'k3s-Node-Name': node.name,
     'k3s-Node-Password': node.password,
-    'k3s-Node-IP': node.ip,
+    'k3s-Node-IP': node.ips.join(),
   };
   const { settings, ...issued } = await retry(
     () => enrol(node, url, { ca, cert, key, headers }),
@@ -66,7 +67,11 @@ export async function runAgent(config) {
   extendNoProxy(settings);
   await startContainerd(config);
   const credentials = { url, ca, serverName: DIRECT_NAME, ...issued };
-  await startNode(config, settings, node, credentials, (nodes) => learn(serverAddresses(nodes)));
+  const tunnelTo = keepTunnels({ ca, ...issued.pairs['client-kubelet'] });
+  await startNode(config, settings, node, credentials, (nodes) => {
+    learn(serverAddresses(nodes));
+    if (settings.EgressSelectorMode !== 'disabled') tunnelTo(serverAddresses(nodes));
+  });
   log.info('k3s agent is up and running');
   notifyReady();
 }

@@ -8,7 +8,7 @@ import { splice } from './front.ts';
 
 async function dial(address) {
   const { hostname, port } = new URL(`https://${address}`);
-  const socket = connect({ host: hostname, port: port || 443 });
+  const socket = connect({ host: hostname.replace(/[[\]]/g, ''), port: port || 443 });
   try {
     await once(socket, 'connect', { signal: AbortSignal.timeout(3000) });
     return socket;

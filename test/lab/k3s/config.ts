@@ -1,7 +1,7 @@
 // config.yaml, its drop-ins, variables and the command line, merged as k3s merges them.
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { parse } from 'yaml';
+import { isMap, parseAllDocuments } from 'yaml';
 import { FLAGS, longName, parseFlags, VARIABLES } from './flags.ts';
 import { log } from './log.ts';
 
@@ -15,11 +15,15 @@ function readConfigFiles(named, usual) {
   if (named && !files.length) throw new Error(`stat ${main}: no such file or directory`);
   const merged = new Map();
   for (const file of files) {
-    const content = parse(readFileSync(file, 'utf8'), { version: '1.1', uniqueKeys: false }) ?? {};
-    if (typeof content !== 'object' || Array.isArray(content)) throw new Error(`yaml: unmarshal errors in ${file}`);
-    for (const [key, value] of Object.entries(content)) {
+    // k3s reads the first document into a list of pairs, so a repeated key counts each time.
+    const [document] = parseAllDocuments(readFileSync(file, 'utf8'), { version: '1.1', uniqueKeys: false });
+    if (document?.errors[0]) throw new Error(`yaml: ${document.errors[0].message}`);
+    if (!document?.toJS()) continue;
+    if (!isMap(document.contents)) throw new Error(`yaml: unmarshal errors in ${file}`);
+    for (const pair of document.contents.items) {
+      const [key, value] = [String(pair.key), pair.value?.toJS(document)];
       const name = key.replace(/\+$/, '');
-      merged.set(name, key !== name && merged.has(name) ? [merged.get(name), value].flat() : value);
+      merged.set(name, key !== name && merged.has(name) ? [merged.get(name) ?? [], value ?? []].flat() : value);
     }
   }
   return merged;
@@ -52,9 +56,11 @@ export function loadConfig(role, args, version) {
     if (role === 'server') log.warn(`Unknown flag --${key} found in config.yaml, skipping\n`);
     return role === 'agent';
   });
-  for (const name of ['docker', 'rootless', 'container-runtime-endpoint', 'datastore-endpoint']) {
+  for (const name of ['docker', 'rootless', 'container-runtime-endpoint']) {
     if (flags[name]) throw new Error(`the lab's stand-in for k3s does not imitate --${name}`);
   }
+  if (flags['datastore-endpoint'] && flags['datastore-endpoint'] !== 'http://127.0.0.1:2379')
+    throw new Error("the lab's stand-in for k3s takes only an etcd at http://127.0.0.1:2379 as --datastore-endpoint");
   const secret = (name) => (flags[`${name}-file`] ? readFileSync(flags[`${name}-file`], 'utf8').trim() : flags[name]);
   const data = flags['data-dir'] || DEFAULT_DATA_DIR;
   return { role, version, flags, data, token: secret('token'), agentToken: secret('agent-token') };

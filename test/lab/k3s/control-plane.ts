@@ -1,23 +1,23 @@
 import { join } from 'node:path';
 import { startComponent } from './children.ts';
 import { LOCAL_ETCD } from './datastore.ts';
+import { hostOf } from './families.ts';
 import { save } from './files.ts';
-import { issueClient, kubeconfig, readTls, tlsFile } from './pki.ts';
+import { issueClient, keptPair, kubeconfig, readTls, tlsFile } from './pki.ts';
 
 export const apiserverUrl = ({ HTTPSPort }) => `https://127.0.0.1:${HTTPSPort + 1}`;
 
-function savePair(config, name, { cert, key }) {
-  return [save(tlsFile(config, `${name}.crt`), cert), save(tlsFile(config, `${name}.key`), key)];
-}
+const pairFiles = (config, name) => [tlsFile(config, `${name}.crt`), tlsFile(config, `${name}.key`)];
 
-export function startApiserver({ config, settings, node, admin }, serving) {
-  const [cert, key] = savePair(config, 'serving-kube-apiserver', serving);
-  const [clientCert, clientKey] = savePair(config, 'client-admin', admin);
+export function startApiserver({ config, settings, addresses, tunnels }) {
+  const [cert, key] = pairFiles(config, 'serving-kube-apiserver');
+  const [clientCert, clientKey] = pairFiles(config, 'client-admin');
   const flags = {
     'etcd-servers': LOCAL_ETCD,
     'bind-address': '127.0.0.1',
     'secure-port': settings.HTTPSPort + 1,
-    'advertise-address': node.ip,
+    'advertise-address': hostOf(addresses[0]),
+    'egress-selector-config-file': tunnels?.file,
     // It would publish its loopback port; the server publishes the front's instead.
     'endpoint-reconciler-type': 'none',
     'service-cluster-ip-range': settings.ServiceIPRange,
@@ -48,7 +48,7 @@ export function startApiserver({ config, settings, node, admin }, serving) {
 }
 
 export function adminKubeconfig(config, settings) {
-  const admin = issueClient(config, 'system:admin', 'system:masters');
+  const admin = keptPair(config, 'client-admin', 'client', () => issueClient(config, 'system:admin', 'system:masters'));
   const content = kubeconfig(apiserverUrl(settings), readTls(config, 'server-ca.crt'), admin);
   return { admin, adminPath: save(join(config.data, 'server/cred/admin.kubeconfig'), content) };
 }

@@ -4,13 +4,14 @@ import { randomBytes } from 'node:crypto';
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { disguise, run, supervise } from './children.ts';
+import { hostPort } from './families.ts';
 import { readIfThere, readOrCreate, save } from './files.ts';
 import { fatal, log, retry } from './log.ts';
 
 export const LOCAL_ETCD = 'http://127.0.0.1:2379';
 export const KINE = '/opt/lab/bin/kine';
 const db = (config, name) => join(config.data, 'server/db', name);
-const peerUrl = (address) => `http://${address}:2380`;
+const peerUrl = (address) => `http://${hostPort(address, 2380)}`;
 export const hasEtcdData = (config) => existsSync(db(config, 'etcd/member/wal'));
 export const nodeOfMember = ({ name = '' }) => name.replace(/-[0-9a-f]{8}$/, '');
 
@@ -34,7 +35,7 @@ function restore(file, folder, name, address) {
 }
 
 function launch(config, folder, name, address, flags) {
-  const clients = [...new Set([LOCAL_ETCD, `http://${address}:2379`])];
+  const clients = [...new Set([LOCAL_ETCD, `http://${hostPort(address, 2379)}`])];
   const args = Object.entries({
     name,
     'data-dir': folder,

@@ -3,7 +3,7 @@ import { Agent, createServer as createHttpsServer, request as httpsRequest } fro
 import { connect, createServer } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { listen } from './children.ts';
-import { issueClient, readTls } from './pki.ts';
+import { issueClient, keptPair, readTls } from './pki.ts';
 import { sendStatus, serveSupervisor } from './supervisor.ts';
 
 /** Nodes ask for this name and are passed through undecrypted, which keeps HTTP/2 and saves CPU. */
@@ -44,7 +44,8 @@ export async function startFront(server, serving) {
   const { config, settings } = server;
   const backend = { host: '127.0.0.1', port: settings.HTTPSPort + 1, servername: 'localhost' };
   const ca = readTls(config, 'server-ca.crt');
-  const asProxy = { ca, ...issueClient(config, 'system:auth-proxy', undefined, 'request-header') };
+  const issueProxy = () => issueClient(config, 'system:auth-proxy', undefined, 'request-header');
+  const asProxy = { ca, ...keptPair(config, 'client-auth-proxy', 'request-header', issueProxy) };
   const agents = { proxy: new Agent({ keepAlive: true, ...asProxy }), plain: new Agent({ keepAlive: true, ca }) };
 
   const options = { ...serving, ca: readTls(config, 'client-ca.crt'), requestCert: true, rejectUnauthorized: false };
@@ -66,6 +67,10 @@ export async function startFront(server, serving) {
   });
 
   https.on('upgrade', (request, socket, head) => {
+    if (request.url === '/v1-k3s/connect') {
+      const [, name] = certificateOf(request)?.user.split('system:node:') ?? [];
+      return name && server.tunnels ? server.tunnels.accept(name, socket) : socket.destroy();
+    }
     const upstream = connectTls({ ...backend, ...(certificateOf(request) ? asProxy : { ca }) });
     const lines = Object.entries(forwardedHeaders(request)).flatMap(([name, values]) =>
       [values].flat().map((value) => `${name}: ${value}\r\n`),

@@ -8,29 +8,32 @@ import { run } from './children.ts';
 import { commaList } from './config.ts';
 import { readIfThere, readOrCreate } from './files.ts';
 
-const ip = (...args) => JSON.parse(run('ip', ['-j', '-4', ...args]));
+const ip = (family, ...args) => JSON.parse(run('ip', ['-j', `-${family}`, ...args]));
 
-function interfaceAddress(name) {
-  const address = ip('addr').find(({ ifname }) => ifname === name)?.addr_info[0]?.local;
-  if (!address) throw new Error(`unable to find interface ${name}, or it has no global unicast address`);
-  return address;
-}
+export const interfaceAddress = (name, family) =>
+  ip(family, 'addr')
+    .find(({ ifname }) => ifname === name)
+    ?.addr_info.find(({ scope }) => family === 4 || scope === 'global')?.local;
 
 export function identify({ flags }) {
-  const device = flags['flannel-iface'] || ip('route', 'show', 'default')[0]?.dev;
+  const routed = [4, 6].map((family) => ip(family, 'route', 'show', 'default')[0]?.dev);
+  const device = flags['flannel-iface'] || routed[0] || routed[1];
   if (!device) throw new Error('no default routes found in "/proc/net/route" or "/proc/net/ipv6_route"');
-  const [given] = commaList(flags['node-ip']);
-  if (given && !isIP(given)) throw new Error(`invalid node-ip: invalid ip format '${given}'`);
-  const deviceAddress = interfaceAddress(device);
+  const given = commaList(flags['node-ip']).filter(Boolean);
+  const invalid = given.find((address) => !isIP(address));
+  if (invalid) throw new Error(`invalid node-ip: invalid ip format '${invalid}'`);
+  const found = [4, 6].flatMap((family) => interfaceAddress(device, family) ?? []);
+  if (!found.length) throw new Error(`unable to find interface ${device}, or it has no global unicast address`);
+  const ips = given.length ? given : found;
   const random = (file, bytes) => readOrCreate(`/etc/rancher/node/${file}`, () => randomBytes(bytes).toString('hex'));
   const suffix = flags['with-node-id'] ? `-${random('id', 4)}` : '';
   return {
     name: (flags['node-name'] || hostname()).toLowerCase() + suffix,
     password: random('password', 16),
-    ip: given || deviceAddress,
-    externalIp: commaList(flags['node-external-ip'])[0],
+    ip: ips[0],
+    ips,
+    externalIps: commaList(flags['node-external-ip']).filter(Boolean),
     device,
-    deviceAddress,
   };
 }
 

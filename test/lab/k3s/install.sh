@@ -59,6 +59,9 @@ killall_script() {
 for unit in /etc/systemd/system/k3s*.service; do
   [ -s "$unit" ] && systemctl stop "${unit##*/}"
 done
+for script in /etc/init.d/k3s*; do
+  [ -x "$script" ] && "$script" stop
+done
 
 family() { for pid; do echo "$pid" && family $(ps -o pid= --ppid "$pid"); done; }
 doomed=$(family $(ps -e -o pid= -o args= | awk -v shim="^$K3S_DATA_DIR/data/[^/]*/bin/containerd-shim" '$2 ~ shim {print $1}'))
@@ -94,7 +97,7 @@ systemctl daemon-reload
 rm -f "$unit" "$unit.env"
 trap 'rm -f "$bin/$name-uninstall.sh"' EXIT
 
-for other in "${unit%/*}"/k3s*.service; do
+for other in "${unit%/*}"/k3s*.service /etc/init.d/k3s*; do
   [ -e "$other" ] && echo 'Additional k3s services installed, skipping uninstall of k3s' && exit
 done
 
@@ -131,6 +134,7 @@ EnvironmentFile=-$unit.env
 KillMode=process
 Delegate=yes
 User=root
+# The real unit has comments too, which a reader of it must pass over.
 LimitNOFILE=1048576
 LimitNPROC=infinity
 LimitCORE=infinity
@@ -149,7 +153,8 @@ UNIT
 }
 
 command -v systemctl >/dev/null || die 'Can not find systemd or openrc to use as a process supervisor for k3s'
-eval "set -- ${INSTALL_K3S_EXEC:-} \"\$@\""
+# Quotes group the variable's words. Other punctuation is only text, as in --kubelet-arg=eviction-hard=memory.available<1Gi.
+eval "set -- $(printf %s "${INSTALL_K3S_EXEC:-}" | sed 's|[^[:alnum:][:space:]"'\'']|\\&|g; s|\\\([-+,./:@^~]\)|\1|g') \"\$@\""
 case ${K3S_URL:-https://} in https://*) ;; *) die "Only https:// URLs are supported for K3S_URL (have $K3S_URL)" ;; esac
 case ${1:-} in '' | -*)
   if [ -z "${K3S_URL:-}" ]; then
@@ -176,6 +181,7 @@ link_tools
 killall_script | put 755 "$bin/k3s-killall.sh"
 uninstall_script | put 755 "$bin/$name-uninstall.sh"
 $sudo systemctl disable "$name" >/dev/null 2>&1 || true
+$sudo rm -f "/etc/systemd/system/$name.service" "/etc/systemd/system/$name.service.env"
 say "env: Creating environment file $unit.env"
 sh -c 'export -p' | cut -d' ' -f2- | grep -E '^(K3S_|CONTAINERD_|(NO|HTTPS?)_PROXY|(no|https?)_proxy)' | put 600 "$unit.env"
 say "systemd: Creating service file $unit"
@@ -184,6 +190,7 @@ unit_file "$@" | put 644 "$unit"
 [ "${INSTALL_K3S_SKIP_ENABLE:-}" != true ] || exit 0
 say "systemd: Enabling $name unit"
 $sudo systemctl enable "$unit" >/dev/null
+$sudo systemctl daemon-reload
 [ "${INSTALL_K3S_SKIP_START:-}" != true ] || exit 0
 if [ "$before" = "$(fingerprint)" ] && [ "${INSTALL_K3S_FORCE_RESTART:-}" != true ]; then
   say 'No change detected so skipping service start'

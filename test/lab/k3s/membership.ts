@@ -2,6 +2,7 @@
 import { join } from 'node:path';
 import { reconciler, unless } from '../provisioner/kube.ts';
 import { etcd, members } from './datastore.ts';
+import { familyOf, hostOf } from './families.ts';
 import { readIfThere } from './files.ts';
 import { log, retry } from './log.ts';
 import { passwordSecret, SECRETS } from './supervisor.ts';
@@ -35,13 +36,13 @@ async function finalize(server, { metadata }) {
 }
 
 async function publishEndpoints(kube, addresses, port) {
-  const ips = addresses.map((address) => address.split(':')[0]);
+  const ips = addresses.map(hostOf);
   const ports = [{ name: 'https', port, protocol: 'TCP' }];
   await kube.apply('/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes', {
     apiVersion: 'discovery.k8s.io/v1',
     kind: 'EndpointSlice',
     metadata: { name: 'kubernetes', labels: { 'kubernetes.io/service-name': 'kubernetes' } },
-    addressType: 'IPv4',
+    addressType: `IPv${familyOf(ips[0])}`,
     endpoints: ips.map((ip) => ({ addresses: [ip], conditions: { ready: true } })),
     ports,
   });
@@ -85,5 +86,7 @@ export function watchMembership(server) {
     if (event === 'DELETED') retry(() => forget(server, metadata), 1000);
     sync();
   });
+  server.nodeAt = (ip) =>
+    nodes().find(({ status }) => status.addresses?.some(({ address }) => address === ip))?.metadata.name;
   sync();
 }

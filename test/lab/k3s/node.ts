@@ -6,6 +6,7 @@ import { localPath, runProvisioner } from '../provisioner/provisioner.ts';
 import { startComponent } from './children.ts';
 import { commaList, nodeTaints } from './config.ts';
 import { SOCKET } from './containerd.ts';
+import { checkFamilies } from './families.ts';
 import { save } from './files.ts';
 import { fatal } from './log.ts';
 import { podNetwork } from './network.ts';
@@ -27,7 +28,7 @@ function startKubelet(config, settings, node, file) {
     tlsPrivateKeyFile: file('serving-kubelet.key'),
     containerRuntimeEndpoint: `unix://${SOCKET}`,
     cgroupDriver: 'cgroupfs',
-    clusterDNS: [settings.ClusterDNS],
+    clusterDNS: settings.ClusterDNS.split(','),
     clusterDomain: settings.ClusterDomain,
     resolvConf: flags['resolv-conf'] || '/etc/resolv.conf',
     providerID: posesAsK3s(config) ? `k3s://${node.name}` : undefined,
@@ -42,7 +43,7 @@ function startKubelet(config, settings, node, file) {
     config: save(file('etc/kubelet.conf.d/00-k3s-defaults.conf'), JSON.stringify(configuration)),
     kubeconfig: file('kubelet.kubeconfig'),
     'hostname-override': node.name,
-    'node-ip': node.ip,
+    'node-ip': node.ips.join(),
     'node-labels': [
       ...(posesAsK3s(config) ? ['node.kubernetes.io/instance-type=k3s'] : []),
       ...commaList(flags['node-label']),
@@ -73,8 +74,8 @@ function annotations({ role, flags }, node) {
   const masked = args.map((arg, index) => (/^(-t|--(agent-)?token)$/.test(args[index - 1]) ? '********' : arg));
   return {
     'k3s.io/hostname': node.name,
-    'k3s.io/internal-ip': node.ip,
-    'k3s.io/external-ip': node.externalIp,
+    'k3s.io/internal-ip': node.ips.join(),
+    'k3s.io/external-ip': node.externalIps.join() || undefined,
     'k3s.io/node-args': JSON.stringify([role, ...masked]),
   };
 }
@@ -86,6 +87,7 @@ async function storageFolder(kube) {
 
 /** Resolves once the node is registered and has its pod network. */
 export function startNode(config, settings, node, { url, ca, clientCa, serverName, pairs }, onNodes = (_nodes) => {}) {
+  node.ips = checkFamilies(settings, node.ips);
   const file = (name) => join(config.data, 'agent', name);
   save(file('server-ca.crt'), ca);
   save(file('client-ca.crt'), clientCa);

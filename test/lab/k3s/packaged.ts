@@ -61,6 +61,8 @@ function coredns({ ClusterDNS, ClusterDomain }) {
     { name: 'dns', port: 53, protocol: 'UDP' },
     { name: 'dns-tcp', port: 53, protocol: 'TCP' },
   ];
+  const clusterIPs = ClusterDNS.split(',');
+  const ipFamilyPolicy = clusterIPs.length > 1 ? 'RequireDualStack' : 'SingleStack';
   const resources = ['endpoints', 'endpointslices', 'services', 'pods', 'namespaces'];
   return [
     { apiVersion: 'v1', kind: 'ServiceAccount', metadata: system('coredns') },
@@ -78,7 +80,7 @@ function coredns({ ClusterDNS, ClusterDomain }) {
       apiVersion: 'v1',
       kind: 'Service',
       metadata: system('kube-dns', { labels }),
-      spec: { selector: labels, clusterIP: ClusterDNS, ports },
+      spec: { selector: labels, clusterIP: clusterIPs[0], clusterIPs, ipFamilyPolicy, ports },
     },
   ];
 }

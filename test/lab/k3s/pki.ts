@@ -1,9 +1,10 @@
-import { createHash, generateKeyPairSync } from 'node:crypto';
+import { createHash, createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { run } from './children.ts';
+import { save } from './files.ts';
 
 export const sha256 = (content) => createHash('sha256').update(content).digest('hex');
 export const tlsFile = (config, name) => join(config.data, 'server/tls', name);
@@ -40,7 +41,12 @@ export function newAuthorities() {
 
 const issue = (config, authority, subject, added) =>
   newCertificate(subject, [
-    ...['-days', '365', '-CA', tlsFile(config, `${authority}-ca.crt`)],
+    ...[
+      '-days',
+      process.env.CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS || '365',
+      '-CA',
+      tlsFile(config, `${authority}-ca.crt`),
+    ],
     ...['-CAkey', tlsFile(config, `${authority}-ca.key`)],
     ...extensions('keyUsage=critical,digitalSignature', ...added),
   ]);
@@ -52,6 +58,33 @@ export function issueServing(config, name, addresses) {
   const names = [...new Set(['localhost', '127.0.0.1', '::1', ...addresses])].filter(Boolean);
   const alternatives = names.map((address) => `${isIP(address) ? 'IP' : 'DNS'}:${address}`);
   return issue(config, 'server', `/CN=${name}`, ['extendedKeyUsage=serverAuth', `subjectAltName=${alternatives}`]);
+}
+
+/** Every release that the lab serves is later than May 2025, when this was raised from 90. */
+const RENEW_DAYS = 120;
+
+function isStillGood(config, { cert, key }, authority, names) {
+  const parsed = new X509Certificate(cert);
+  return (
+    Date.parse(parsed.validTo) - Date.now() > RENEW_DAYS * 86_400_000 &&
+    parsed.verify(new X509Certificate(readTls(config, `${authority}-ca.crt`)).publicKey) &&
+    parsed.checkPrivateKey(createPrivateKey(key)) &&
+    names.every((name) => (isIP(name) ? parsed.checkIP(name) : parsed.checkHost(name)))
+  );
+}
+
+/** A server's own certificate stays from one start to the next, until it is near its end, or its CA or names change. */
+export function keptPair(config, name, authority, issueAnew, names = []) {
+  try {
+    const kept = { cert: readTls(config, `${name}.crt`), key: readTls(config, `${name}.key`) };
+    if (isStillGood(config, kept, authority, names)) return kept;
+  } catch {
+    // It is missing or damaged.
+  }
+  const pair = issueAnew();
+  save(tlsFile(config, `${name}.key`), pair.key);
+  save(tlsFile(config, `${name}.crt`), pair.cert);
+  return pair;
 }
 
 export function kubeconfig(server, ca, { cert, key }, serverName?) {

@@ -9,6 +9,7 @@ import { ADMIN_KUBECONFIG, commaList } from './config.ts';
 import { startContainerd } from './containerd.ts';
 import { adminKubeconfig, apiserverUrl, startApiserver, startControllers } from './control-plane.ts';
 import { forgetRemovedMember, hasEtcdData, joinEtcd, resetEtcd, startEtcd, startSingleStore } from './datastore.ts';
+import { familyOf, hostPort } from './families.ts';
 import { readIfThere, save } from './files.ts';
 import { startFront } from './front.ts';
 import { checkHost, identify } from './host.ts';
@@ -16,9 +17,10 @@ import { fatal, log, retry } from './log.ts';
 import { deployManifests } from './manifests.ts';
 import { watchMembership } from './membership.ts';
 import { startNode } from './node.ts';
-import { issueServing, kubeconfig, readTls, tlsFile } from './pki.ts';
+import { issueServing, keptPair, kubeconfig, readTls, tlsFile } from './pki.ts';
 import { CRITICAL, clusterSettings, nthAddress } from './settings.ts';
 import { ensureNodePassword, nodeCertificates } from './supervisor.ts';
+import { serveTunnels } from './tunnel.ts';
 
 async function joinCluster({ config, settings, node }) {
   if (!config.token) fatal('starting kubernetes: preparing server: token is required to join a cluster');
@@ -47,6 +49,7 @@ async function startDatastore(server) {
   const { flags } = config;
   forgetRemovedMember(config);
   if (flags['cluster-reset']) resetEtcd(config, node);
+  if (flags['datastore-endpoint'] && !hasEtcdData(config)) return false;
   if (!hasEtcdData(config) && flags.server) await joinCluster(server);
   else if (hasEtcdData(config) || flags['cluster-init'] || flags['cluster-reset']) await startEtcd(config, node);
   else await startSingleStore(config);
@@ -72,20 +75,23 @@ function checkReset({ flags }, marker) {
 function servingCertificate({ config, settings, node }) {
   const remembered = tlsFile(config, 'dynamic-cert.json');
   const services = ['kubernetes', 'kubernetes.default', 'kubernetes.default.svc'];
+  const service = nthAddress(settings.ServiceIPRange.split(',')[0], 1);
   const names = new Set([
     ...JSON.parse(readIfThere(remembered) ?? '[]'),
-    ...[...services, `kubernetes.default.svc.${settings.ClusterDomain}`, nthAddress(settings.ServiceIPRange, 1)],
-    ...[node.name, hostname().toLowerCase(), node.ip, node.externalIp, config.flags['advertise-address']],
+    ...[...services, `kubernetes.default.svc.${settings.ClusterDomain}`, service],
+    ...[node.name, hostname().toLowerCase(), ...node.ips, ...node.externalIps, config.flags['advertise-address']],
     ...[config.flags['bind-address'], ...commaList(config.flags['tls-san'])],
   ]);
   save(remembered, JSON.stringify([...names]));
-  return issueServing(config, 'k3s', [...names]);
+  const wanted = [...names].filter(Boolean);
+  return keptPair(config, 'serving-kube-apiserver', 'server', () => issueServing(config, 'k3s', wanted), wanted);
 }
 
 function writeKubeconfig({ config, settings, admin }) {
   const { flags } = config;
-  const host = [undefined, '0.0.0.0'].includes(flags['bind-address']) ? '127.0.0.1' : flags['bind-address'];
-  const content = kubeconfig(`https://${host}:${settings.HTTPSPort}`, readTls(config, 'server-ca.crt'), admin);
+  const loopback = familyOf(settings.ServiceIPRange.split(',')[0]) === 6 ? '::1' : '127.0.0.1';
+  const host = [undefined, '0.0.0.0', '::'].includes(flags['bind-address']) ? loopback : flags['bind-address'];
+  const content = kubeconfig(`https://${hostPort(host, settings.HTTPSPort)}`, readTls(config, 'server-ca.crt'), admin);
   const path = save(flags['write-kubeconfig'] || ADMIN_KUBECONFIG, content);
   if (path !== ADMIN_KUBECONFIG) link(path, ADMIN_KUBECONFIG);
   const mode = flags['write-kubeconfig-mode'] || '600';
@@ -95,8 +101,9 @@ function writeKubeconfig({ config, settings, admin }) {
   log.info(`Wrote kubeconfig ${path}`);
 }
 
+/** Unlike the server's certificates, a node's are issued at every start. */
 function ownCredentials({ config, settings, node }) {
-  const pairs = Object.entries(nodeCertificates(config)).map(([kind, issue]) => [kind, issue(node.name, [node.ip])]);
+  const pairs = Object.entries(nodeCertificates(config)).map(([kind, issue]) => [kind, issue(node.name, node.ips)]);
   const [ca, clientCa] = [readTls(config, 'server-ca.crt'), readTls(config, 'client-ca.crt')];
   return { url: apiserverUrl(settings), ca, clientCa, pairs: Object.fromEntries(pairs) };
 }
@@ -104,14 +111,19 @@ function ownCredentials({ config, settings, node }) {
 export async function runServer(config) {
   const resetMarker = join(config.data, 'server/db/reset-flag');
   checkReset(config, resetMarker);
-  const [settings, node] = [clusterSettings(config), identify(config)];
-  const advertised = config.flags['advertise-address'] || node.externalIp || node.ip;
+  const node = identify(config);
+  const settings = clusterSettings(config, node);
+  const advertised = config.flags['advertise-address'] || node.externalIps[0] || node.ip;
+  const [services] = settings.ServiceIPRange.split(',');
+  // The API server says this only when it publishes its own address, which here it does not.
+  if (familyOf(advertised) !== familyOf(services))
+    fatal(`service IP family "${services}" must match public address family "${advertised}"`);
   const server = {
     config,
     settings,
     node,
     passwords: passwords(config),
-    addresses: [`${advertised}:${settings.HTTPSPort}`],
+    addresses: [hostPort(advertised, settings.HTTPSPort)],
   };
   checkHost(config);
   extendNoProxy(settings);
@@ -131,8 +143,9 @@ export async function runServer(config) {
 
   const serving = servingCertificate(server);
   Object.assign(server, adminKubeconfig(config, settings));
+  if (settings.EgressSelectorMode !== 'disabled') server.tunnels = serveTunnels((address) => server.nodeAt?.(address));
   await startFront(server, serving);
-  startApiserver(server, serving);
+  startApiserver(server);
   writeKubeconfig(server);
   const credentials = ownCredentials(server);
   server.kube = connect(server.adminPath);

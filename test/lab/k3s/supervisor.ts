@@ -1,6 +1,7 @@
 // k3s's own endpoints on the API port: who may ask, and what they get.
 import { unless } from '../provisioner/kube.ts';
 import { BOOTSTRAP_TOKEN } from './access.ts';
+import { hostPort } from './families.ts';
 import { log } from './log.ts';
 import { issueClient, issueServing, readTls, sha256 } from './pki.ts';
 import { toWire } from './settings.ts';
@@ -45,8 +46,9 @@ async function authenticate(server, request, certificate) {
   if (certificate?.groups.includes('system:nodes')) return { role: 'node', node: certificate.user.split(':')[2] };
   if (certificate) return { role: 'other' };
   if (!scheme) return { role: 'anonymous' };
-  if (scheme === 'Bearer' && !server.ready) refuse(503, 'runtime core not ready');
-  if (scheme === 'Bearer' && (await isLiveBootstrapToken(server.kube, credentials))) return { role: 'node' };
+  // Only the API server knows bootstrap tokens, so until it is up a good one is refused like a bad one.
+  if (scheme === 'Bearer' && server.ready && (await isLiveBootstrapToken(server.kube, credentials)))
+    return { role: 'node' };
   refuse(401, 'not authorized');
 }
 
@@ -93,7 +95,7 @@ function routes(server) {
       'encrypt/status': () => ({}),
       'server-bootstrap': () =>
         server.usesEtcd
-          ? { files: server.authorities, settings, etcd: `http://${server.node.ip}:2379` }
+          ? { files: server.authorities, settings, etcd: `http://${hostPort(server.node.ip, 2379)}` }
           : refuse(400, 'etcd disabled'),
     },
   };

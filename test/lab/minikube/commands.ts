@@ -106,6 +106,14 @@ function nodeNamed(profile, node) {
   return found ?? exit('MK_USAGE', `Node ${node} does not exist.`);
 }
 
+function deleteNode({ profile, operands: [node] }) {
+  const container = nodeNamed(profile, node);
+  dockerSucceeds(['rm', '--force', '--volumes', container]);
+  dockerSucceeds(['volume', 'rm', container]);
+  profile.Nodes.splice(containersOf(profile).indexOf(container), 1);
+  saveProfile(profile);
+}
+
 function ssh({ profile, flags, operands }) {
   const args = ['exec', '-i', nodeNamed(profile, flags.node), 'sh', '-c', operands.join(' ')];
   process.exitCode = spawnSync('docker', args, { stdio: 'inherit' }).status;
@@ -129,5 +137,6 @@ export const ON_RUNNING_PROFILE = {
   'image load': loadImages,
   'addons enable': enableAddon,
   'node add': ({ profile }) => bootNode(profile, addNode(profile), 'Nonexistent', 360_000),
+  'node delete': deleteNode,
   'node list': ({ profile }) => printTable(containersOf(profile).map((name, index) => [name, profile.Nodes[index].IP])),
 };

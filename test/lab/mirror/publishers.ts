@@ -1,4 +1,5 @@
 import { publishAgent } from '../agent/publish.ts';
+import { publishRestic } from '../backups.ts';
 import { once } from '../build/cache.ts';
 import { publishCharts } from '../charts/publish.ts';
 import { publishK3d } from '../k3d/publish.ts';
@@ -15,6 +16,7 @@ const publishers: Publisher[] = [
   publishHelm('helm3'),
   publishKubectl,
   publishCrane,
+  publishRestic,
   publishAgent,
   publishK3s,
   publishK3d,

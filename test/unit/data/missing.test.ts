@@ -8,7 +8,7 @@ function setUp() {
   const root = mkdtempSync(join(tmpdir(), 'slipway-test-'));
   onTestFinished(() => rmSync(root, { recursive: true }));
   const warnings: string[] = [];
-  const context = { signal: new AbortController().signal, progress() {}, warn: (text) => warnings.push(text) };
+  const context = { signal: new AbortController().signal, progress() {}, warn: (_id, text) => warnings.push(text) };
   const path = (name = '') => join(root, 'storage', name);
   const volume = (name: string, { by = 'rancher.io/local-path', phase = 'Bound', type = 'local' } = {}) => ({
     metadata: { name, annotations: { 'pv.kubernetes.io/provisioned-by': by } },

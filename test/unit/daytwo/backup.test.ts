@@ -20,8 +20,9 @@ import { copyLiveSqlite } from '../../../src/backup/datastore.ts';
 import { BACKUP, unpackBackup, verifyBackup } from '../../../src/backup/format.ts';
 import { restoredOptions } from '../../../src/backup/restore/options.ts';
 import { requireFittingHost } from '../../../src/backup/restore/restore-check.ts';
-import { moveVolumesIn, unpackVolumes } from '../../../src/backup/volumes.ts';
+import { extractVolumes, moveVolumesIn, unpackVolumes, volumesToPack } from '../../../src/backup/volumes.ts';
 import { listMembers, readArchive, unpackInto, writeArchive } from '../../../src/host/archive.ts';
+import { pinnedTo } from '../../../src/kept-data/volumes.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const FORMAT_1 = fileURLToPath(new URL('../../fixtures/backup/format-1.tar.gz', import.meta.url));
@@ -172,21 +173,48 @@ test('volumes go back only where a server keeps volumes', async () => {
   await expect(restoreTo(join(folder, 'link/volumes'))).rejects.toThrow('a link that root did not make');
 });
 
+test("of the user's volume directory only volumes are packed, and those that lie elsewhere are named", async () => {
+  for (const name of ['pvc-1_shop_db', 'shop/orders', 'photos', 'k3s/storage/pvc-2_old_db'])
+    mkdirSync(join(folder, name), { recursive: true });
+  const annotations = { 'pv.kubernetes.io/provisioned-by': 'rancher.io/local-path' };
+  const volume = (path, node = 'one') => ({
+    metadata: { annotations },
+    spec: { local: { path }, nodeAffinity: pinnedTo(node) },
+  });
+  const paths = [join(folder, 'shop/orders'), join(folder, 'k3s/storage/pvc-2_old_db'), '/earlier/pvc-3'];
+  const said = [];
+  const found = await volumesToPack(
+    { dataDir: join(folder, 'k3s'), nodeName: 'one' },
+    new Map([['default-local-storage-path', [`${folder}/`]]]),
+    [...paths.map((path) => volume(path)), volume('/earlier/pvc-4', 'two')],
+    (text) => said.push(text),
+  );
+  expect(found.slice(-2).map((each) => [each.folder, each.entries.sort()])).toEqual([
+    [join(folder, 'k3s/storage'), ['pvc-2_old_db']],
+    [folder, ['pvc-1_shop_db', 'shop']],
+  ]);
+  expect(said).toEqual([
+    expect.stringMatching(/: (k3s, photos|photos, k3s)\.$/),
+    expect.stringMatching(/: \/earlier\/pvc-3\.$/),
+  ]);
+});
+
 test('a link among the volumes leads neither their files nor the replaced ones outside', async () => {
   const [source, volumes, outside, file] = ['source', 'volumes', 'outside', '0.tar'].map((name) => join(folder, name));
   for (const path of [join(source, 'pvc-1'), join(volumes, 'pvc-1'), outside]) mkdirSync(path, { recursive: true });
+  const unpack = () => unpackVolumes(volumes, (into) => extractVolumes(file, into, signal), signal);
   symlinkSync(outside, join(source, 'before-restore-now'));
   for (const names of [
     ['before-restore-now', 'pvc-1'],
     ['pvc-1', 'before-restore-now'],
   ]) {
     execFileSync('tar', ['-cf', file, '-C', source, ...names]);
-    await unpackVolumes(file, volumes, signal);
+    await unpack();
     await moveVolumesIn(volumes, 'now', () => {});
     expect(readdirSync(volumes, { withFileTypes: true }).filter((entry) => entry.isSymbolicLink())).toEqual([]);
     rmSync(join(volumes, 'before-restore-now'), { recursive: true });
   }
   execFileSync('tar', ['-rf', file, '-C', source, '--transform=s,^,before-restore-now/,', 'pvc-1']);
-  await expect(unpackVolumes(file, volumes, signal)).rejects.toMatchObject({ code: 'command-failed' });
+  await expect(unpack()).rejects.toMatchObject({ code: 'command-failed' });
   expect(readdirSync(outside)).toEqual([]);
 });

@@ -37,7 +37,7 @@ async function replace(failure?: Error) {
   const onPutBack = async () => void events.push('put back');
   await replaceDatastore(
     { server, aside: join(server, 'aside'), place, onPutBack },
-    { warn: (text) => events.push(text) },
+    { warn: (_id, text) => events.push(text) },
   ).catch((error) => events.push(error));
   return events;
 }

@@ -6,6 +6,7 @@ import { create } from 'tar';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
 import { cachePath } from '../../../src/download/cache.ts';
 import { download, fetchText, seedCache } from '../../../src/download/download.ts';
+import { downloadImages, k3sArtifacts } from '../../../src/download/k3s.ts';
 import { ensureTool, findTool, toolArtifact } from '../../../src/download/tools.ts';
 import { activity, caFile, scratch, sendFile, serve, sha256 } from './servers.ts';
 
@@ -34,6 +35,21 @@ function leavePart(bytes) {
   mkdirSync(dirname(entry), { recursive: true });
   writeFileSync(`${entry}.part`, bytes);
 }
+
+test("k3s's images are verified by a file of their own where the release's list lacks them", async () => {
+  const files = {
+    'sha256sum-amd64.txt': `${sha256('')}  k3s\n`,
+    'k3s-airgap-images-amd64.tar.zst': content,
+  };
+  const { url } = await serve((request, response) => {
+    const body = files[request.url.split('/').at(-1)];
+    response.writeHead(body ? 200 : 404).end(body);
+  });
+  const fetch = () => downloadImages(k3sArtifacts('v1.34.1+k3s1', 'amd64').images, { caFile, mirror: url }, activity());
+  await expect(fetch()).rejects.toMatchObject({ code: 'checksum-missing' });
+  files['k3s-airgap-images-amd64.sha256sum'] = `${sha256(content)}  k3s-airgap-images-amd64.tar.zst\n`;
+  expect(isWhole(await fetch())).toBe(true);
+});
 
 describe('the cache', () => {
   test('a download reports progress, and a second contacts nothing', async () => {

@@ -135,15 +135,29 @@ describe('k3s versions (row 2)', () => {
   const tag = 'https://github.com/k3s-io/k3s/releases/tag';
   const channel = async (status, location?) => {
     const server = await serve((_, response) => response.writeHead(status, location && { location }).end('stable'));
-    return { ...server, resolve: (requested) => resolveK3sVersion(requested, { caFile, mirror: server.url }) };
+    return {
+      ...server,
+      resolve: (requested, installed?) =>
+        resolveK3sVersion(requested, { caFile, mirror: server.url }, undefined, installed),
+    };
   };
 
-  test('full versions and pinned minors ask nobody', async () => {
+  test('full versions ask nobody', async () => {
     const { resolve, requests } = await channel(503);
     expect(await resolve('v1.33.4')).toBe('v1.33.4+k3s1');
     expect(await resolve('v1.33.4+k3s2')).toBe('v1.33.4+k3s2');
-    expect(await resolve(PINNED.k3s.replace(/\.\d+\+.*/, ''))).toBe(PINNED.k3s);
+    expect(await resolve('v1.33.4', 'v1.33.4+k3s3')).toBe('v1.33.4+k3s3');
     expect(requests).toEqual([]);
+  });
+
+  test('a minor is its newest release, and else the installed or the pinned one', async () => {
+    const { resolve } = await channel(302, `${tag}/v1.34.12%2Bk3s1`);
+    expect(await resolve('v1.34')).toBe('v1.34.12+k3s1');
+    expect(await resolve('v1.34', 'v1.34.8+k3s1')).toBe('v1.34.12+k3s1');
+    expect(await resolve('v1.34', 'v1.34.13+k3s1')).toBe('v1.34.13+k3s1');
+    const down = await channel(503);
+    expect(await down.resolve(PINNED.k3s.replace(/\.\d+\+.*/, ''))).toBe(PINNED.k3s);
+    expect(await down.resolve('v1.34', 'v1.34.8+k3s1')).toBe('v1.34.8+k3s1');
   });
 
   test('a channel answers with a redirect, which is not followed', async () => {

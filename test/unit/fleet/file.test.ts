@@ -72,7 +72,12 @@ test.each([
   const entry = (target: object) => ({ role: 'worker', ssh: target, labels: [], taints: [] });
   const hosts = { [name]: entry(ssh), 'w1.example': entry({ host: 'fd00::21', user: 'me@corp' }) };
   const warnings: string[] = [];
-  const record = parseRecord(JSON.stringify({ format: 1, hosts }), (text) => warnings.push(text));
+  const record = parseRecord(JSON.stringify({ format: 1, hosts }), (_id, text) => warnings.push(text));
   expect([...record.keys()]).toEqual(['w1.example']);
   expect(warnings).toEqual([expect.stringContaining(name)]);
+});
+
+test("the file of a component's values is found from the fleet file's directory", () => {
+  const { path, given } = fleetOf({ servers: ['a'], settings: { 'component-values': ['loki=l.yaml', 'loki=none'] } });
+  expect(given.componentValues).toEqual([`loki=${path.replace('fleet.yaml', 'l.yaml')}`, 'loki=none']);
 });

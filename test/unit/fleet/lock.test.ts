@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { FleetLock } from '../../../src/fleet/lock.ts';
+import { HOLDER_VARIABLE, requireNoFleetRun } from '../../../src/fleet/lock-on-host.ts';
 import { exec, which } from '../../../src/host/exec.ts';
 
 const { signal } = new AbortController();
@@ -58,6 +59,37 @@ describe.runIf(which('flock') && which('timeout'))("the fleet's lock", () => {
       code: 'already-running',
       message: expect.stringContaining('ours'),
     });
+  });
+
+  test('goes to one of two runs that each hold some of the hosts', { timeout: 60_000 }, async () => {
+    const [one, two] = [server(), server()];
+    const [first, second] = [await taken('first', one), await taken('second', two)];
+    const results = await Promise.allSettled([
+      first.take(two, signal),
+      second.take(one, signal).finally(() => second.release()),
+    ]);
+    expect(results).toMatchObject([{ status: 'fulfilled' }, { reason: { code: 'already-running' } }]);
+  });
+
+  test("keeps a command on the host out, but for the run's own", { timeout: 60_000 }, async () => {
+    const host = server();
+    await requireNoFleetRun(signal, host.file);
+    const lock = await taken('ours', host);
+    const message = expect.stringContaining('ours');
+    await expect(requireNoFleetRun(signal, host.file)).rejects.toMatchObject({ code: 'already-running', message });
+    vi.stubEnv(HOLDER_VARIABLE, 'ours');
+    await requireNoFleetRun(signal, host.file).finally(vi.unstubAllEnvs);
+    lock.release();
+    await requireNoFleetRun(signal, host.file);
+  });
+
+  test('outlasts a worker that reboots', async () => {
+    const [lock, worker] = [await taken('ours', server()), server()];
+    await lock.take(worker, signal, 'worker');
+    const resume = await worker.stall();
+    rmSync(worker.file);
+    resume();
+    expect(await lock.isHeld(signal)).toBe(true);
   });
 
   test('outlasts a step of the clock', async () => {

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { beforeAll, expect, test } from 'vitest';
+import { quorumWithout } from '../../../src/distros/k3s/join/membership.ts';
 import { SlipwayError } from '../../../src/engine/errors.ts';
 import { platformOf } from '../../../src/fleet/payloads.ts';
 import { clusterGiven, missedFindings, nodeGiven } from '../../../src/fleet/plan.ts';
-import { quorumWithout } from '../../../src/fleet/prune.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from './simulated.ts';
 
 let facts: object;

@@ -60,6 +60,7 @@ async function pruneLastOf(count: number) {
     caller: { ...activity, overrides: {} },
     settings: { prune: true },
     failures: new Map(),
+    lock: { take: async () => {} },
     connect: () => remote,
     attempt: (_id, step) => step.apply(activity),
   };

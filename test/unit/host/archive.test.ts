@@ -1,5 +1,6 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
+import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -10,6 +11,8 @@ import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { BACKUP, verifyBackup } from '../../../src/backup/format.ts';
 import { BUNDLE } from '../../../src/bundle/open.ts';
 import { outputFile, readArchive, writeArchive } from '../../../src/host/archive.ts';
+import { removeDeadScratch } from '../../../src/host/delete.ts';
+import { removeNotedPartial } from '../../../src/host/partial.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const MIB = 2 ** 20;
@@ -154,4 +157,20 @@ describe.runIf(process.getuid() === 0 && process.platform === 'linux')('under su
   test('a directory that the user cannot change is written by root', async () => {
     expect((await outputTo(join(top, 'backup'))).path).toBe(join(top, 'backup'));
   });
+});
+
+test("the next run removes a killed run's half-written archive, and leaves a live run's", async () => {
+  vi.stubEnv('TMPDIR', top);
+  const script = `const { writeArchive } = await import(process.argv[1]);
+    const check = async () => { console.log('written'); await Bun.stdin.text(); };
+    await writeArchive(process.argv[2], [{ name: 'a', text: 'a' }], { signal: new AbortController().signal, check });`;
+  const source = join(import.meta.dirname, '../../../src/host/archive.ts');
+  const writer = spawn(process.execPath, ['--eval', script, source, join(top, 'out.tar.gz')], { env: process.env });
+  await once(writer.stdout, 'data');
+  await removeDeadScratch(removeNotedPartial);
+  expect(fs.readdirSync(top)).toContain('out.tar.gz.partial');
+  writer.kill('SIGKILL');
+  await once(writer, 'exit');
+  await removeDeadScratch(removeNotedPartial);
+  expect(fs.readdirSync(top)).toEqual([]);
 });

@@ -9,8 +9,11 @@ import { writeArchive } from '../../../src/host/archive.ts';
 import { run } from '../../../src/host/exec.ts';
 import { exists } from '../../../src/host/files.ts';
 import { Connection } from '../../../src/kube/connection.ts';
+import { PLUGIN_V1BETA1 } from '../../../src/kube/context.ts';
 import { KubeconfigFile } from '../../../src/kube/kubeconfig-entry.ts';
+import { startApi } from '../kube/api-server.ts';
 
+const { tls } = await startApi();
 const { signal } = new AbortController();
 let top: string;
 beforeEach(() => {
@@ -27,6 +30,7 @@ async function authorizationWith(file: string, user: object): Promise<string> {
   const server = Bun.serve({
     hostname: '127.0.0.1',
     port: 0,
+    tls: { cert: tls.cert, key: tls.key },
     fetch: (request) => new Response(request.headers.get('authorization')),
   });
   const config = {
@@ -48,8 +52,9 @@ async function authorizationWith(file: string, user: object): Promise<string> {
 
 const pluginGiving = (token: string) => ({
   exec: {
+    apiVersion: PLUGIN_V1BETA1,
     command: 'sh',
-    args: ['-c', `echo '{"status": {"token": "'"${token}"'"}}'`],
+    args: ['-c', `echo '{"apiVersion": "${PLUGIN_V1BETA1}", "status": {"token": "'"${token}"'"}}'`],
     env: [{ name: 'PROFILE', value: 'work' }],
   },
 });
@@ -182,7 +187,7 @@ describe.runIf(process.getuid() === 0 && process.platform === 'linux')('under su
   });
 
   test('the files that their kubeconfig names are read with their permissions', async () => {
-    const withToken = (path: string) => authorizationWith(join(theirs, 'config'), { 'token-file': path });
+    const withToken = (path: string) => authorizationWith(join(theirs, 'config'), { tokenFile: path });
     await expect(withToken(join(roots, 'config'))).rejects.toMatchObject({ code: 'file-unreadable' });
     fs.writeFileSync(join(theirs, 'token'), 'their-token\n', { mode: 0o644 });
     expect(await withToken('token')).toBe('Bearer their-token');

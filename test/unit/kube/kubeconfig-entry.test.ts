@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -19,4 +19,15 @@ test("the draft that a killed run left beside a kubeconfig goes, and the user's 
   writeFileSync(draftOf(path), 'half');
   await (await KubeconfigFile.open(path)).remove();
   expect(readdirSync(join(home, '.kube'))).toEqual(['config.20260101']);
+});
+
+test("an empty item in a list does not make the user's entry go in the place of ours", async () => {
+  const home = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+  onTestFinished(() => rmSync(home, { recursive: true }));
+  const path = join(home, 'config');
+  writeFileSync(path, 'users:\n- null\n- name: prod\n- name: slipway-k3s\n');
+  const file = await KubeconfigFile.open(path);
+  file.drop('slipway-k3s');
+  await file.save({ backUp: false });
+  expect(readFileSync(path, 'utf8')).toBe('users:\n- null\n- name: prod\n');
 });

@@ -7,15 +7,17 @@ const CORDON = { key: 'node.kubernetes.io/unschedulable', effect: 'NoSchedule' }
 const DEDICATED = { key: 'example.com/not-ready', value: '1', effect: 'NoSchedule' };
 
 /** Asks about a pod that the scheduler has refused in the words of Kubernetes 1.34, some seconds after the last time. */
-function watch(taints: object[], tolerations: object[] = []) {
+function watch(taints: object[], tolerations: object[] = [], others: object[] = [], status = {}) {
   const message = '0/1 nodes are available: 1 node(s) had untolerated taint(s).';
   const pod = {
     metadata: { namespace: 'kube-system', name: 'coredns', uid: 'one' },
     spec: { tolerations },
-    status: { conditions: [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message }] },
+    status: { conditions: [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message }], ...status },
   };
-  const list = async ({ kind }) => (kind === 'Node' ? [{ metadata: { name: 'pi' }, spec: { taints } }] : []);
-  const troubleWith = troubleWatcher({ list });
+  const objects = [{ kind: 'Node', metadata: { name: 'pi' }, spec: { taints } }, ...others];
+  const list = async ({ kind }) => objects.filter((each) => each.kind === kind);
+  const get = async (resource) => (await list(resource))[0];
+  const troubleWith = troubleWatcher({ list, get, request: async () => ({ groups: [] }) });
   return (seconds: number) => {
     vi.setSystemTime(Date.now() + seconds * 1000);
     return troubleWith(pod);
@@ -53,4 +55,37 @@ test('the scheduler has its full time after the taint has gone', async () => {
   taints.pop();
   expect(await after(5)).toContain('No node can take pod');
   await expect(after(8)).rejects.toMatchObject({ code: 'pod-unschedulable' });
+});
+
+const inSeconds = (seconds: number) => new Date(Date.now() + seconds * 1000).toISOString();
+const event = (reason: string, seconds = 0) => ({ kind: 'Event', reason, lastTimestamp: inSeconds(seconds) });
+const AUTOSCALER = { kind: 'ConfigMap' };
+
+test.each([
+  ['an old pod is stopping', () => [{ kind: 'Pod', metadata: { name: 'old', deletionTimestamp: inSeconds(30) } }]],
+  ['an autoscaler has not looked yet', () => [AUTOSCALER]],
+])('room is waited for while %s, and not for ever', async (_, others) => {
+  const after = watch([], [], others());
+  await after(0);
+  expect(await after(35)).toContain('No node can take pod');
+  await expect(after(60)).rejects.toMatchObject({ code: 'pod-unschedulable' });
+});
+
+const waiting = (reason: string, message: string) => ({
+  conditions: [],
+  containerStatuses: [{ image: 'a', state: { waiting: { reason, message } } }],
+});
+const SLOW_PULL = waiting('ErrImagePull', 'net/http: TLS handshake timeout');
+
+test.each([
+  ['the autoscaler has declined', [AUTOSCALER, event('NotTriggerScaleUp')], {}, 'pod-unschedulable'],
+  ['other pods are evicted for it', [], { nominatedNodeName: 'pi' }, undefined],
+  ['a pull failed, and the next is under way', [event('Pulling', 9), event('Failed')], SLOW_PULL, undefined],
+  ['a pull failed again', [event('Pulling'), event('Failed', 9)], SLOW_PULL, 'image-pull-failed'],
+  ['the disk is slow', [], waiting('CreateContainerError', 'context deadline exceeded'), undefined],
+  ['a Secret is missing', [], waiting('CreateContainerConfigError', 'secret "a" not found'), 'pod-cannot-start'],
+])('after 30 s, when %s', async (_, others, status, code) => {
+  const after = watch([], [], others, status);
+  await after(0);
+  expect((await after(30).catch((error) => error)).code).toBe(code);
 });

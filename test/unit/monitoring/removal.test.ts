@@ -37,7 +37,11 @@ const removalFrom = (objects: KubeObject[], scope: 'app' | 'cluster' = 'app') =>
 /** Runs an uninstall's steps, doing by hand what Helm would do to Loki. It returns the warnings. */
 async function carryOut(steps: Step[], kube: MemoryCluster): Promise<string[]> {
   const warnings: string[] = [];
-  const context = { signal, progress() {}, warn: (text: string) => warnings.push(text) } as unknown as StepContext;
+  const context = {
+    signal,
+    progress() {},
+    warn: (_id: string, text: string) => warnings.push(text),
+  } as unknown as StepContext;
   const isLoki = ({ metadata: { annotations, labels, namespace, ownerReferences } }: KubeObject) =>
     (annotations?.['meta.helm.sh/release-namespace'] === HOME && !ownerReferences) ||
     (labels?.name === 'loki' && namespace === HOME);

@@ -8,10 +8,18 @@ const manual = read('docs/checks.md');
 
 test('the manual lists every check, each with a fix, and no other', () => {
   const checks = readdirSync(new URL('src/preflight/checks', root)).map((name) => `checks/${name}`);
-  const files = [...checks, 'cluster.ts', 'host.ts', '../addons/monitoring/storage.ts', '../actions/host-agent.ts'];
+  const files = [
+    ...checks,
+    'cluster.ts',
+    'host.ts',
+    'nodes.ts',
+    'workloads.ts',
+    '../addons/monitoring/storage.ts',
+    '../actions/host-agent.ts',
+  ];
   const source = files.map((file) => read(`src/preflight/${file}`)).join('\n');
   const written = source.matchAll(
-    /(?:\b(?:id|CHECK) = |\b(?:pass|warn|skip|fail|mendable|attempt)\(\s*(?:'\w+', )?)['`](\w+\.[^'`]+)/g,
+    /(?:\b(?:id|CHECK) = |(?<!caller\.)\b(?:pass|warn|skip|fail|mendable|attempt)\(\s*(?:'\w+', )?)['`](\w+\.[^'`]+)/g,
   );
   const inCode = [...written].flatMap(([, id]) =>
     id.endsWith('-range') && id.includes('$')

@@ -27,6 +27,7 @@ export const server = merge(
       '/dev/kmsg': '',
       '/var/lib/rancher': '',
       '/etc/resolv.conf': 'nameserver 10.0.1.2\n',
+      '/etc/hosts': '127.0.0.1 localhost\n::1 localhost ip6-localhost\n',
       '/etc/group': 'root:x:0:\nsudo:x:27:ana\n',
       '/proc/self/cgroup': '0::/user.slice/session-1.scope\n',
       '/proc/self/mountinfo': '1 0 8:1 / / rw - ext4 /dev/sda1 rw\n',
@@ -43,7 +44,7 @@ export const cgroupV1: Fixture = {
     '/sys/fs/cgroup/memory/memory.limit_in_bytes': '9223372036854771712\n',
     '/sys/fs/cgroup/cpu/cpu.cfs_quota_us': '-1\n',
     '/sys/fs/cgroup/cpu/cpu.cfs_period_us': '100000\n',
-    '/proc/cgroups': '#subsys_name hierarchy num_cgroups enabled\ncpuset 2 1 1\ncpu 3 1 1\nmemory 4 1 1\n',
+    '/proc/cgroups': '#subsys_name hierarchy num_cgroups enabled\ncpuset 2 1 1\ncpu 3 1 1\nmemory 4 1 1\npids 5 1 1\n',
   },
 };
 

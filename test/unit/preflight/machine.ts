@@ -17,6 +17,7 @@ export type Fixture = Partial<Pick<Machine, 'os' | 'arch' | 'hostname' | 'kernel
   programs?: Record<string, { code?: number; stdout?: string; stderr?: string } | undefined>;
   /** Total and free GB, by path; `*` for any other. */
   disks?: Record<string, [number, number]>;
+  inodes?: { total: number; free: number };
 };
 
 /** Later fixtures win. */
@@ -56,9 +57,10 @@ export function machineOf({ files = {}, programs = {}, disks = {}, ...fixture }:
     resolve: (path) => (paths.includes(path) || list(path).length > 0 ? path : undefined),
     linkTarget: (path) => files[path],
     isWritable: () => true,
+    stat: () => undefined,
     space(path) {
       const [total, free] = disks[path] ?? disks['*'];
-      return { totalMb: total * 1024, freeMb: free * 1024 };
+      return { totalMb: total * 1024, freeMb: free * 1024, inodes: fixture.inodes };
     },
     has: (program) => commands.some((command) => command.split(' ')[0] === program),
     async run(argv) {

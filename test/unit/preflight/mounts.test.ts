@@ -17,7 +17,9 @@ test('any mount table gives back its paths and file systems', () => {
           .map(asKernelWrites)
           .join(' '),
       );
-      expect(parseMounts(`${lines.join('\n')}\n`)).toEqual(table.map(([{ path, fsType }]) => ({ path, fsType })));
+      expect(parseMounts(`${lines.join('\n')}\n`)).toEqual(
+        table.map(([{ root, path, fsType }]) => ({ path, device: '98:0', root, fsType, options: ['rw', 'noatime'] })),
+      );
     }),
     { seed: 47, numRuns: 500 },
   );

@@ -151,6 +151,8 @@ test('ports that would face a public address are a warning, with WireGuard on of
     message: expect.stringContaining('203.0.113.10 on eth0'),
     fix: expect.stringContaining('--wireguard'),
   });
+  const encrypted = await check(HOSTS.smallVps, { wireguard: true });
+  expect(encrypted.finding['network.exposure'].message).toMatch(/^6443\/tcp, 10250\/tcp and 51820\/udp will/);
 });
 
 test("pods are given the servers behind a local DNS cache, and a proxy's password is never a fact", async () => {

@@ -24,7 +24,8 @@ test.each([
 ])('with %d MB of memory, and so without or with monitoring, 5 GB of disk is a %s', async (memoryMb, level) => {
   const facts = await factsOf(server, { memoryMb, disks: { '*': [7, 5] } });
   const settings = completeSettings('k3s', resolveSettings(), facts);
-  const local = { distro: { type: 'k3s' }, site: { facts, settings, receipt: Receipt.unsaved() }, state: 'absent' };
+  const distro = { type: 'k3s', kubeconfigPath: () => '/etc/rancher/k3s/k3s.yaml' };
+  const local = { distro, site: { facts, settings, receipt: Receipt.unsaved() }, state: 'absent' };
   const target = { cluster: { capabilities: { ours: true } }, settings, local };
   const { findings } = await checkTarget({ signal: new AbortController().signal }, target, false);
   expect(findings.find(({ id }) => id === 'disk.space').level).toBe(level);

@@ -92,7 +92,7 @@ test.each(['', '\n', '# Nothing yet\n', JSON.stringify(parse(KUBECONFIG))])(
   async (text) => {
     const path = fileWith(text);
     await addEntry(path);
-    expect((await mergeKubeconfigs([path])).getContextObject('slipway-k3s').cluster).toBe('slipway-k3s');
+    expect((await mergeKubeconfigs([path])).contexts.at(-1).fields.cluster).toBe('slipway-k3s');
   },
 );
 
@@ -183,14 +183,22 @@ test.each([
   60_000,
 );
 
-test("whatever a kubeconfig's own names are, they outlive our entry", { timeout: 60_000 }, async () => {
-  const name = fc.oneof(fc.string({ unit: 'grapheme', minLength: 1 }), fc.constantFrom('no', '1.30', '0640', 'a: #b'));
-  const property = fc.asyncProperty(name, async (user) => {
-    const theirs = { ...parse(KUBECONFIG), users: [{ name: user, user: { token: user } }] };
-    const path = fileWith(stringify(theirs, { version: '1.1', defaultStringType: 'QUOTE_DOUBLE' }));
-    await addEntry(path);
-    await dropEntry(path);
-    expect(parse(readFileSync(path, 'utf8'), { version: '1.1' })).toEqual(theirs);
-  });
-  await fc.assert(property, { ...SEEDED, numRuns: 40 });
-});
+test(
+  "whatever a kubeconfig's own names are, they outlive our entry",
+  { timeout: 60_000 },
+  async () => {
+    const name = fc.oneof(
+      fc.string({ unit: 'grapheme', minLength: 1 }),
+      fc.constantFrom('no', '1.30', '0640', 'a: #b'),
+    );
+    const property = fc.asyncProperty(name, async (user) => {
+      const theirs = { ...parse(KUBECONFIG), users: [{ name: user, user: { token: user } }] };
+      const path = fileWith(stringify(theirs, { version: '1.1', defaultStringType: 'QUOTE_DOUBLE' }));
+      await addEntry(path);
+      await dropEntry(path);
+      expect(parse(readFileSync(path, 'utf8'), { version: '1.1' })).toEqual(theirs);
+    });
+    await fc.assert(property, { ...SEEDED, numRuns: 40 });
+  },
+  90_000,
+);

@@ -11,6 +11,7 @@ import {
   selectCluster,
   selectFromTraces,
   selectsHostAgent,
+  worthChoosing,
 } from '../../../src/target/select.ts';
 import { withSettings } from '../../../src/target/target.ts';
 
@@ -67,6 +68,25 @@ describe('which cluster is meant', () => {
       else expect(select()).toEqual(known[0]);
     };
     fc.assert(fc.property(known, check), RUNS);
+  });
+});
+
+describe('the record of a failed create', () => {
+  const choose = (given, real, phantoms) =>
+    selectCluster(resolveSettings(given), worthChoosing(resolveSettings(given), real, phantoms));
+
+  test('neither makes a choice ambiguous, nor takes the place of a cluster', () => {
+    const check = (real, phantoms) => {
+      const chosen = choose({}, real ? [real] : [], phantoms);
+      expect(chosen).toEqual(real ?? phantoms[0]);
+    };
+    fc.assert(fc.property(maybe(fc.oneof(fc.constant(K3S), container, remote)), clusters(container), check), RUNS);
+  });
+
+  test('is still meant by its name, so that its removal never turns to another cluster', () => {
+    const second = { type: 'kind', name: 'second' };
+    expect(choose({ clusterType: 'kind' }, [K3S], [second])).toEqual(second);
+    expect(() => choose({ kindClusterName: 'second' }, [K3S], [second])).toThrow(/knows 2 clusters/);
   });
 });
 

@@ -183,7 +183,7 @@ function fetchCredentials(values: Kubenest): AppStep {
       if (level === 'fail' && !isWaived('kubenest.deploy-key', settings))
         throw new SlipwayError('kubenest-backend', message, { fix });
       if (issued.hubUrl?.startsWith('ws:'))
-        warn(`The backend gave ${issued.hubUrl}, over which the JWT travels unencrypted.`);
+        warn('kubenest.hub', `The backend gave ${issued.hubUrl}, over which the JWT travels unencrypted.`);
     },
   };
 }

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { bareHost } from '../../../download/proxy.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { type Finding, fail, isWaived, type Level, pass, skip, warn } from '../../../engine/findings.ts';
-import { log } from '../../../engine/log.ts';
+import { log, logWarning } from '../../../engine/log.ts';
 import { which } from '../../../host/exec.ts';
 import { findRelease } from '../../../kube/helm/release.ts';
 import {
@@ -172,7 +172,7 @@ function editedValues({ values }: NvkeSite): Finding[] {
 
 async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const lines: string[] = [];
-  const listening = { ...context, progress: (line: string) => lines.push(line), warn: log };
+  const listening = { ...context, progress: (line: string) => lines.push(line), warn: logWarning };
   const script = join(site.values.checkout, CHECK_SCRIPT);
   const failure = await withSiteFlags(site, context, (flags) =>
     runVendor(site, [script, ...flags], listening).then(
@@ -196,7 +196,7 @@ async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Fi
 /** The kubectl and Helm commands that the deploy script prints in its own dry run. */
 async function plannedCommands(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const id = 'deploy-command';
-  const quiet = { ...context, progress: log, warn: log };
+  const quiet = { ...context, progress: log, warn: logWarning };
   try {
     const output = await withDeployCommand(site, context, ['--dry-run'], (argv) => runVendor(site, argv, quiet));
     return output.split('\n').flatMap((line) => (line.trim() ? pass(id, line.trim()) : []));

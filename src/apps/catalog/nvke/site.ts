@@ -10,7 +10,7 @@ import { commandFailed, exec } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
 import type { Kube } from '../../../kube/client.ts';
 import type { ReleaseName } from '../../../kube/helm/release.ts';
-import { mergeKubeconfigs } from '../../../kube/kubeconfig.ts';
+import { loadKubeconfig } from '../../../kube/kubeconfig.ts';
 import { NODES, type Node } from '../../../kube/objects.ts';
 import { readUserFile, suggest } from '../../../settings/input.ts';
 import { InvalidValue, imageName, matching, type Parser, url } from '../../../settings/parsers.ts';
@@ -58,10 +58,8 @@ export function runVendor(site: NvkeSite, argv: string[], context: CheckContext 
 /** The vendor's tools take one kubeconfig and no context, so this gives only a file that by itself means the cluster. */
 export async function kubeconfigOf({ cluster, kube }: Pick<CheckContext, 'cluster' | 'kube'>): Promise<string> {
   for (const file of cluster.access.files) {
-    const alone = await mergeKubeconfigs([file]).catch(() => undefined);
-    const isCurrent = alone?.currentContext === kube.connection.context;
-    if (isCurrent && alone.getCurrentCluster()?.server.replace(/\/+$/, '') === kube.connection.server)
-      return resolve(file);
+    const alone = await loadKubeconfig({ files: [file] }).catch(() => undefined);
+    if (alone?.name === kube.connection.context && alone.server === kube.connection.server) return resolve(file);
   }
   throw new SlipwayError('nvke-kubeconfig', `No kubeconfig has ${kube.connection.context} as its current context.`, {
     fix: "NVKE's scripts take no context. Give --kubeconfig with the CLUSTER.kubeconfig that the bootstrap wrote.",

@@ -65,7 +65,10 @@ export async function stageOn(node: SshHost, { file, images }: Archive, activity
   const names = images.map(({ name }) => ({ name }));
   const [absent, outdated] = [await lacking(node, names, signal), await lacking(node, images, signal)];
   for (const name of outdated.filter((each) => !absent.includes(each))) {
-    activity.warn(`${host} had another ${name}. Running pods keep that one: give each build a new tag.`);
+    activity.warn(
+      'image.replaced',
+      `${host} had another ${name}. Running pods keep that one: give each build a new tag.`,
+    );
   }
   activity.progress(`Sending the images to ${host}`);
   await ctr(node, ['import', '-'], { signal, input: createReadStream(file) });

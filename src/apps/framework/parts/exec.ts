@@ -5,7 +5,7 @@ import { SlipwayError } from '../../../engine/errors.ts';
 import { type Activity, doneIf } from '../../../engine/plan.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
 import { inScratchFolder } from '../../../host/files.ts';
-import { withKubeconfig } from '../../../kube/kubeconfig.ts';
+import { withKubeconfig } from '../../../kube/child-kubeconfig.ts';
 import { type AppStep, type CheckContext, nameOfStep, type StepName } from '../app.ts';
 
 interface CommandSpec {
@@ -58,10 +58,11 @@ export function runCommand(
     // Of several kubeconfigs, the first to name a current context wins.
     const chosen = { apiVersion: 'v1', kind: 'Config', 'current-context': context.kube.connection.context };
     await writeFile(choice, JSON.stringify(chosen));
-    const reach = { HELM_KUBECONTEXT: undefined, PATH: [bin, process.env.PATH].join(delimiter) };
+    const PATH = [bin, process.env.PATH].join(delimiter);
     const onLine = (line: string): void => void (line.trim() && context.progress(line));
-    return withKubeconfig({ files: cluster.access.files, context: chosen['current-context'] }, (files) =>
-      run(argv, { env: { ...reach, KUBECONFIG: [choice, files].join(delimiter), ...env }, cwd, input, signal, onLine }),
-    );
+    return withKubeconfig({ files: cluster.access.files, context: chosen['current-context'] }, (given) => {
+      const KUBECONFIG = [choice, given.KUBECONFIG].join(delimiter);
+      return run(argv, { env: { PATH, ...given, KUBECONFIG, ...env }, cwd, input, signal, onLine });
+    });
   });
 }

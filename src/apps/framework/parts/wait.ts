@@ -2,6 +2,7 @@ import { pollUntil } from '../../../engine/async.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/plan.ts';
 import { valueAt } from '../../../engine/values.ts';
+import { blockersOf, explainWait } from '../../../kube/blockers.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { hasStatus } from '../../../kube/connection.ts';
 import { type Condition, condition, describe, type KubeObject, PODS, type Pod } from '../../../kube/objects.ts';
@@ -63,16 +64,19 @@ export function hasCondition(target: KubeObject, type: string): Probe {
     const live = await kube.read(target);
     const found = currentCondition(live, type);
     if (found?.status === 'True') return undefined;
-    return { message: `${describe(target)} ${live ? `is not ${type}` : 'does not exist'}`, evidence: found?.message };
+    const evidence = found?.message ?? (live && (await blockersOf(kube, live)));
+    return { message: `${describe(target)} ${live ? `is not ${type}` : 'does not exist'}`, evidence };
   };
 }
 
 /** `path` is dotted: `status.phase`. */
 export function hasField(target: KubeObject, path: string, wanted: unknown): Probe {
   return async ({ kube }) => {
-    const found = valueAt(await kube.read(target), ...path.split('.'));
+    const live = await kube.read(target);
+    const found = valueAt(live, ...path.split('.'));
     if (found !== undefined && String(found) === String(wanted)) return undefined;
-    return { message: `${path} of ${describe(target)} is ${found ?? 'not set'}, not ${wanted}` };
+    const evidence = live && (await blockersOf(kube, live));
+    return { message: `${path} of ${describe(target)} is ${found ?? 'not set'}, not ${wanted}`, evidence };
   };
 }
 
@@ -104,7 +108,9 @@ export function waitForLog(spec: LogSpec): AppStep {
     if (pods.length > 0 && record.isMarked(spec.id, [spec.texts, runsOf(pods)])) return undefined;
     const log = await logsOf(kube, pods);
     if (spec.texts.some((text) => log.includes(text)) || spec.pattern?.test(log)) return undefined;
-    return spec.diagnose?.(log) ?? { message: `No pod with ${spec.selector} has logged "${spec.texts[0]}"` };
+    if (spec.diagnose) return spec.diagnose(log);
+    const evidence = await explainWait(kube, PODS, { namespace: spec.namespace, labels: spec.selector }, pods);
+    return { message: `No pod with ${spec.selector} has logged "${spec.texts[0]}"`, evidence };
   };
   return {
     ...wait({ ...spec, until: probe }),

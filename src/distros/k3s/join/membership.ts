@@ -1,9 +1,13 @@
 import { join } from 'node:path';
+import { pollUntil, withTimeout } from '../../../engine/async.ts';
+import { valueAt } from '../../../engine/values.ts';
 import { exists, readText } from '../../../host/files.ts';
-import type { Node } from '../../../kube/objects.ts';
+import type { Kube } from '../../../kube/client.ts';
+import { isTrue, LEASES, type Node } from '../../../kube/objects.ts';
 import type { Settings } from '../../../settings/table.ts';
-import { API_PORT, type Role } from '../layout.ts';
-import { ask, jsonOf } from './reach.ts';
+import { localServerUrl, optionText, sourcedOptions } from '../in-force.ts';
+import type { Role } from '../layout.ts';
+import { type Answer, ask, jsonOf } from './reach.ts';
 import { clusterCa } from './token.ts';
 
 /** A worker's own balancer, which knows every server. */
@@ -43,12 +47,20 @@ export async function serverVersion(
   return jsonOf<{ gitVersion?: string }>(await askAsKubelet(role, settings, '/version', signal))?.gitVersion;
 }
 
-async function askAsKubelet(role: Role, settings: MemberSettings, path: string, signal: AbortSignal) {
+/** Undefined while no server answers. */
+export async function askAsKubelet(
+  role: Role,
+  settings: MemberSettings,
+  path: string,
+  signal: AbortSignal,
+): Promise<Answer | undefined> {
   const files = ['server-ca.crt', 'client-kubelet.crt', 'client-kubelet.key'];
   const [ca, cert, key] = await Promise.all(files.map((name) => readText(join(settings.dataDir, 'agent', name))));
   if (!ca || !cert || !key) return undefined;
   for (const server of [
-    `https://127.0.0.1:${role === 'server' ? API_PORT : BALANCER_PORT}`,
+    role === 'server'
+      ? localServerUrl()
+      : `https://127.0.0.1:${optionText(sourcedOptions(), 'lb-server-port') ?? BALANCER_PORT}`,
     settings.server ?? [],
   ].flat()) {
     const answer = await ask(server, path, { ca, cert, key }, signal).catch(() => signal.throwIfAborted());
@@ -57,12 +69,45 @@ async function askAsKubelet(role: Role, settings: MemberSettings, path: string, 
   return undefined;
 }
 
+export function isServerNode({ metadata: { labels = {} } }: Node): boolean {
+  return ['control-plane', 'etcd'].some((role) => `node-role.kubernetes.io/${role}` in labels);
+}
+
+/** A kubelet renews its Lease every 10 s. */
+const HEARTBEAT_WITHIN_MS = 40_000;
+
+/** A Node reads Ready for most of a minute after it has died, so it must also be heard from now. */
+export async function isHeardFrom(kube: Kube, node: Node, signal: AbortSignal): Promise<boolean> {
+  if (!isTrue(node, 'Ready')) return false;
+  const patience = withTimeout(HEARTBEAT_WITHIN_MS, signal);
+  const heartbeat = async (): Promise<unknown> =>
+    valueAt(await kube.until(patience).get(LEASES, node.metadata.name, 'kube-node-lease'), 'spec', 'renewTime');
+  try {
+    const first = await heartbeat();
+    return await pollUntil(async () => (await heartbeat()) !== first, patience, 1_000);
+  } catch {
+    signal.throwIfAborted();
+    return false;
+  }
+}
+
 export function etcdMembers(nodes: Node[]): Node[] {
   return nodes.filter(({ metadata }) => metadata.labels?.['node-role.kubernetes.io/etcd'] === 'true');
 }
 
 export function quorumOf(servers: number): number {
   return Math.floor(servers / 2) + 1;
+}
+
+/** Whether etcd can lose this member, and whether it can do without it even before it is told so. */
+export function quorumWithout(name: string, nodes: Node[], down: Set<string>): 'lost' | 'once-removed' | 'kept' {
+  const members = etcdMembers(nodes);
+  if (!members.some(({ metadata }) => metadata.name === name)) return 'kept';
+  const others = members.filter(
+    (node) => node.metadata.name !== name && !down.has(node.metadata.name) && isTrue(node, 'Ready'),
+  );
+  if (others.length >= quorumOf(members.length)) return 'kept';
+  return others.length >= quorumOf(members.length - 1) ? 'once-removed' : 'lost';
 }
 
 export function quorumWarning(servers: number): string | undefined {

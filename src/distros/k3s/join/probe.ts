@@ -1,15 +1,19 @@
+import { isIPv6 } from 'node:net';
+import { bareHost } from '../../../download/proxy.ts';
 import { pollUntil, withTimeout } from '../../../engine/async.ts';
 import { codeOf, messageOf, SlipwayError, usageError } from '../../../engine/errors.ts';
-import { type Finding, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
+import { type Finding, fail, isWaived, pass, skip, warn } from '../../../engine/findings.ts';
 import { withoutUnset } from '../../../engine/values.ts';
 import { clockGap, SET_EITHER_CLOCK } from '../../../preflight/checks/online.ts';
 import type { Overrides } from '../../../settings/resolve.ts';
-import type { K3sConfig } from '../config.ts';
+import type { K3sConfig } from '../drop-in.ts';
 import type { Role } from '../layout.ts';
 import { type Answer, ask, jsonOf, type Reached, reach } from './reach.ts';
-import { authorization, type JoinToken, NEW_JOIN_LINE } from './token.ts';
+import { authorization, type JoinToken, NEW_JOIN_LINE, parseJoinToken } from './token.ts';
 
 const STARTING_PATIENCE_MS = 30_000;
+/** How often a token is tried again after an API server has come up, while it reads its tokens. */
+const TRIES_AFTER_START = 5;
 const SERVER_TOKEN = 'It is in /var/lib/rancher/k3s/server/token on a server.';
 
 interface Question {
@@ -18,6 +22,15 @@ interface Question {
   role: Role;
   /** The ids given to --skip-check. */
   waived: string[];
+  /** For a server: the token that it is configured to give to workers. */
+  agentToken?: string;
+}
+
+/** An address that a server advertises to the nodes. */
+export interface ServerAddress {
+  address: string;
+  /** This host's address on the way there. Left out unless this cluster answers there. */
+  localAddress?: string;
 }
 
 export interface Probed {
@@ -25,12 +38,18 @@ export interface Probed {
   localAddress?: string;
   /** Kubernetes tells it to a bootstrap token, and not to a password. */
   version?: string;
-  /** Withheld from the server token where workers have a token of their own. */
+  /** Withheld from the server token where workers have a token of their own, unless that is known too. */
   config?: ClusterConfig;
+  servers?: ServerAddress[];
+  /** The server's address to which pod traffic from this host would go. */
+  podPeer?: string;
 }
 
 /** Tests all that a join depends on, and throws at the first failure. The secret goes only to the CA that it names. */
-export async function probeServer({ server, token, role, waived }: Question, signal: AbortSignal): Promise<Probed> {
+export async function probeServer(
+  { server, token, role, waived, agentToken }: Question,
+  signal: AbortSignal,
+): Promise<Probed> {
   if (role === 'server' && token.kind === 'bootstrap') {
     const fix = `Use the server token. ${SERVER_TOKEN}`;
     throw usageError('join-token-workers-only', 'This token admits only workers.', fix);
@@ -42,8 +61,8 @@ export async function probeServer({ server, token, role, waived }: Question, sig
     judgeCa(server, token, reached),
     judgeClock(reached, waived),
   ];
-  const askAs = (user: 'node' | 'server', path: string): Promise<Answer> =>
-    ask(server, path, { ca: reached.ca.pem, authorization: authorization(token, user) }, signal).catch((error) => {
+  const askAs = (user: 'node' | 'server', path: string, as = token): Promise<Answer> =>
+    ask(server, path, { ca: reached.ca.pem, authorization: authorization(as, user) }, signal).catch((error) => {
       throw untrusted(server, error);
     });
   const isServerToken = async (): Promise<boolean> =>
@@ -54,15 +73,37 @@ export async function probeServer({ server, token, role, waived }: Question, sig
       fix: `Copy the token again, whole. ${SERVER_TOKEN}`,
     });
   }
-  const config = await onceStarted(server, () => askAs('node', '/v1-k3s/config'), signal);
+  const ofNodes = role === 'server' && agentToken ? parseJoinToken(agentToken) : token;
+  const askAsNode = (path: string): Promise<Answer> => askAs('node', path, ofNodes);
+  const config = await configOnceStarted(server, askAsNode, token, signal);
   if (role === 'worker' && config.status !== 200) throw refusal(server, token, config, await isServerToken());
   const version = token.kind === 'bootstrap' ? await askAs('node', '/version') : undefined;
-  return {
-    findings: [...findings, judgeToken(token, role)],
-    localAddress: reached.localAddress,
-    version: jsonOf<{ gitVersion?: string }>(version)?.gitVersion?.match(/^v[\d.]+(-rc\d+)?\+k3s\d+$/)?.[0],
-    config: jsonOf(config),
+  const advertised = jsonOf<string[] | null>(await askAsNode('/v1-k3s/apiservers')) ?? [];
+  const tryServer = async (address: string): Promise<ServerAddress> => {
+    const url = `https://${address}`;
+    // Another machine of this network may have the same private address.
+    const there = url === server ? reached : await reach(url, signal).catch(() => signal.throwIfAborted());
+    return { address, localAddress: there && there.ca.hash === reached.ca.hash ? there.localAddress : undefined };
   };
+  const cluster = jsonOf<ClusterConfig>(config);
+  const addresses = advertised.toSorted();
+  const tried = await Promise.all([...new Set([...flannelAddress(cluster, addresses), ...addresses])].map(tryServer));
+  const peer = tried.find(({ localAddress }) => localAddress);
+  return {
+    findings: [...findings, judgeToken(token, role), ...(config.status === 200 ? [] : [optionsWithheld(agentToken)])],
+    servers: tried.filter(({ address }) => addresses.includes(address)),
+    podPeer: peer && bareHost(new URL(`https://${peer.address}`).hostname),
+    // Pods' traffic goes where the servers' own addresses are, which need not be where the join line led.
+    localAddress: peer?.localAddress ?? reached.localAddress,
+    version: jsonOf<{ gitVersion?: string }>(version)?.gitVersion?.match(/^v[\d.]+(-rc\d+)?\+k3s\d+$/)?.[0],
+    config: cluster,
+  };
+}
+
+/** A server advertises its external address, but flannel keeps to its node address unless it is told otherwise. */
+function flannelAddress({ PrivateIP: own, FlannelExternalIP }: ClusterConfig = {}, [advertised]: string[]): string[] {
+  if (!own || !advertised || FlannelExternalIP) return [];
+  return [advertised.replace(/.*(?=:)/, isIPv6(own) ? `[${own}]` : own)];
 }
 
 function judgeCa(server: string, { caHash }: JoinToken, { ca }: Reached): Finding {
@@ -100,11 +141,31 @@ function judgeToken({ kind, user }: JoinToken, role: Role): Finding {
   return warn('join.token', message, 'Prefer the expiring one in the line from `slipway cluster-info`.');
 }
 
-async function onceStarted(server: string, question: () => Promise<Answer>, signal: AbortSignal): Promise<Answer> {
+function optionsWithheld(agentToken: string | undefined): Finding {
+  const why = agentToken ? "the agent-token of this host is not the cluster's" : 'this host has no agent-token';
+  return fail(
+    'join.options',
+    `The options that all servers must share are told only to the workers' token, and ${why}.`,
+    "Give this host the other servers' agent-token, in /etc/rancher/k3s/config.yaml or with --distro-config.",
+  );
+}
+
+/** Only the API server knows bootstrap tokens, so until it is up k3s refuses a good one just as a bad one. */
+async function configOnceStarted(
+  server: string,
+  askFor: (path: string) => Promise<Answer>,
+  { kind }: JoinToken,
+  signal: AbortSignal,
+): Promise<Answer> {
   const patience = withTimeout(STARTING_PATIENCE_MS, signal);
+  let triesLeft = 0;
   const unlessStarting = async (): Promise<Answer | false> => {
-    const answer = await question();
-    return answer.status < 500 && answer;
+    if (kind === 'bootstrap' && (await askFor('/version')).status >= 500) {
+      triesLeft = TRIES_AFTER_START;
+      return false;
+    }
+    const answer = await askFor('/v1-k3s/config');
+    return answer.status < 500 && (answer.status === 200 || triesLeft-- === 0) && answer;
   };
   return pollUntil(unlessStarting, patience, 1_000).catch((error) => {
     if (error instanceof SlipwayError) throw error;
@@ -154,6 +215,8 @@ interface ClusterConfig {
   ServiceIPRanges?: Range[];
   ClusterDNSs?: string[];
   Disables?: Record<string, boolean>;
+  /** The first node-ip of the server that answers. */
+  PrivateIP?: string;
   [field: string]: unknown;
 }
 
@@ -170,15 +233,15 @@ const SHARED_FIELDS = {
   'flannel-external-ip': 'FlannelExternalIP',
   'flannel-ipv6-masq': 'FlannelIPv6Masq',
   'secrets-encryption': 'EncryptSecrets',
+  'secrets-encryption-provider': 'EncryptProvider',
   'supervisor-metrics': 'SupervisorMetrics',
 };
 
 /** The settings that the cluster has already decided for every node. */
 export function settingsOfCluster(config: ClusterConfig): Overrides {
-  const ipv4 = (ranges: Range[] | undefined): string | undefined => cidrsOf(ranges).find((cidr) => !cidr.includes(':'));
   return withoutUnset({
-    podCidr: ipv4(config.ClusterIPRanges),
-    serviceCidr: ipv4(config.ServiceIPRanges),
+    podCidr: cidrsOf(config.ClusterIPRanges).join() || undefined,
+    serviceCidr: cidrsOf(config.ServiceIPRanges).join() || undefined,
     wireguard: config.FlannelBackend === 'wireguard-native',
     ingress: config.Disables?.traefik ? false : undefined,
     metricsServer: config.Disables?.['metrics-server'] ? false : undefined,

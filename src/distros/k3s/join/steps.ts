@@ -9,24 +9,22 @@ import { condition, isTrue, type Node } from '../../../kube/objects.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
 import { toRemember } from '../../../settings/resolve.ts';
 import { type CreateSteps, type LocalCluster, MADE_CLUSTER } from '../../distro.ts';
-import { dropInText, type K3sConfig, k3sQuirks } from '../config.ts';
+import { dropInText, k3sQuirks } from '../config.ts';
+import type { K3sConfig } from '../drop-in.ts';
 import { nodeSteps } from '../k3s.ts';
-import { DROP_IN_FOLDER, JOIN_TOKEN_FILE, NODE_IDENTITY_FOLDER, type Role, serviceFile } from '../layout.ts';
+import { JOIN_DROP_IN, JOIN_TOKEN_FILE, NODE_IDENTITY_FOLDER, type Role, serviceFile } from '../layout.ts';
 import { present } from '../ownership.ts';
 import { readDeletionSet, removalSteps } from '../removal.ts';
 import { followServiceLog, stopService } from '../service.ts';
 import { knownFault } from '../start.ts';
 import { kubeletCertificate, ownNode } from './membership.ts';
 
-/** Apart from Slipway's main drop-in, so that an install or upgrade on this host leaves it as it is. */
-const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;
-
 /** What a host needs to be taken in. One that already belongs to the cluster has none. */
 export interface Admission {
   token: string;
   /** For a server: what it must have in common with the others. */
   options: K3sConfig;
-  /** The cluster has deleted this host's Node, and refuses the certificate that went with it. */
+  /** The cluster refuses this host's certificate, which has expired or whose Node was deleted. */
   again: boolean;
 }
 
@@ -48,7 +46,7 @@ export function joinSteps(site: LocalCluster, role: Role, admission?: Admission)
 function forgetStep({ settings }: LocalCluster, role: Role): Step {
   return {
     id: 'node.forget',
-    title: 'Drop the certificate of the Node that was deleted',
+    title: 'Remove the kubelet certificate that the cluster refuses',
     async apply({ signal }) {
       await stopService(role, signal);
       await removeFile(kubeletCertificate(settings));
@@ -57,7 +55,7 @@ function forgetStep({ settings }: LocalCluster, role: Role): Step {
 }
 
 /** A Node left by an earlier join still reads Ready for a while, so only a report made since `since` counts. */
-function nodeReadyStep({ settings }: LocalCluster, role: Role, since: number): Step {
+export function nodeReadyStep({ settings }: LocalCluster, role: Role, since: number): Step {
   const isReady = (node: Node | 'absent' | undefined): boolean => {
     if (typeof node !== 'object' || !isTrue(node, 'Ready')) return false;
     const reported = node.status?.conditions?.find(({ type }) => type === 'Ready')?.lastHeartbeatTime;
@@ -66,6 +64,7 @@ function nodeReadyStep({ settings }: LocalCluster, role: Role, since: number): S
   return {
     id: 'node.ready',
     title: `Wait until the cluster has ${settings.nodeName} as Ready`,
+    bookkeeping: true,
     inspect: async ({ signal }) => doneIf(isReady(await ownNode(role, settings, signal))),
     async apply({ signal, progress }) {
       const logged = await followServiceLog(role);

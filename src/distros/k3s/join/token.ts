@@ -4,6 +4,7 @@ import { certificatesIn } from '../../../download/trust.ts';
 import { usageError } from '../../../engine/errors.ts';
 import { secret } from '../../../engine/redact.ts';
 import { commandLine, shellQuote } from '../../../host/exec.ts';
+import { listOf } from '../../../host/facts/families.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { type ClusterAccess, loadKubeconfig } from '../../../kube/kubeconfig.ts';
 import { decodeSecret, encodeSecret, type KubeObject, named, OURS, SECRETS } from '../../../kube/objects.ts';
@@ -112,8 +113,7 @@ export async function issueToken(
   access: ClusterAccess,
   { ttlMs, description }: { ttlMs: number; description: string },
 ): Promise<{ id: string; token: string; expires: string }> {
-  const caData = (await loadKubeconfig(access)).getCurrentCluster()?.caData ?? '';
-  const ca = clusterCa(Buffer.from(caData, 'base64').toString());
+  const ca = clusterCa((await loadKubeconfig(access)).ca ?? '');
   if (!ca) throw new Error("k3s's kubeconfig holds no CA certificate");
   const [id, password] = [randomWord(6), secret(randomWord(16))];
   const expires = new Date(Math.ceil((Date.now() + ttlMs) / 1000) * 1000).toISOString().replace('.000', '');
@@ -163,6 +163,11 @@ type LineSettings = Pick<
 
 export function serverUrl(address: string, port: number | string = API_PORT): string {
   return `https://${isIPv6(address) ? `[${address}]` : address}:${port}`;
+}
+
+/** The address at which a server is reached from as far away as it can be. */
+export function outerAddress({ publicAddress, nodeExternalIp, nodeIp }: Settings): string {
+  return String(listOf(publicAddress ?? nodeExternalIp ?? nodeIp)[0]);
 }
 
 /** One line of shell that joins a worker. The token is in a variable, so it is in no process's arguments. */

@@ -17,11 +17,22 @@ metadata:
   name: {{ $name }}
 data:
   prometheus.yml: |
-    global: {scrape_interval: 1s}
+    global: {scrape_interval: 1s, evaluation_interval: 1s, external_labels: {{ tpl (toJson ($spec.externalLabels | default dict)) . }}}
     scrape_configs:
       - job_name: {{ $name }}
         static_configs:
           - targets: [{{ (.Values.standIn).target | default "localhost:9090" | quote }}]
+  {{- if include "alerting" . }}
+      - job_name: node-exporter
+        static_configs:
+          - targets: ["{{ $name }}-node-exporter:9100"]
+    alerting:
+      alertmanagers:
+        - static_configs:
+            - targets: ["{{ .Release.Name }}-alertmanager:9093"]
+    rule_files: [/etc/prometheus/rules.yml]
+  rules.yml: {{ include "rules" . | toJson }}
+  {{- end }}
 ---
 # In the real stack, the operator makes this from the object above.
 apiVersion: apps/v1
@@ -38,6 +49,7 @@ spec:
       labels: {{ include "labels" $self }}
       annotations:
         target: {{ (.Values.standIn).target | default "itself" | quote }}
+        alerting: {{ include "alerting" . | quote }}
     spec:
       terminationGracePeriodSeconds: 10
       containers:
@@ -45,6 +57,7 @@ spec:
           image: quay.io/prometheus/prometheus:debian
           args:
             - --config.file=/etc/prometheus/prometheus.yml
+            - --rules.alert.resend-delay=3s
             - --storage.tsdb.path=/prometheus
             - --storage.tsdb.retention.time={{ $spec.retention }}
             - --storage.tsdb.retention.size={{ $spec.retentionSize }}

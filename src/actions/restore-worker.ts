@@ -1,0 +1,117 @@
+// A worker's backup holds only its volumes. They go in through the same transaction as a server's.
+
+import { clearRestore } from '../backup/clean-up.ts';
+import { BACKUP_TIMEOUT_MS } from '../backup/create.ts';
+import { describeSnapshot, isOwnedBy, ownerOf, type Snapshot } from '../backup/repository/snapshots.ts';
+import { unpackAllVolumes } from '../backup/restore/data-steps.ts';
+import type { BackupSource } from '../backup/source.ts';
+import { moveVolumesIn, requireVolumeFolders, VOLUME_OPTION, volumeRoots } from '../backup/volumes.ts';
+import { closeRestore, findEntry, findOpenRestore, type RestoreEntry, writeEntry } from '../distros/journal.ts';
+import { optionsInForce } from '../distros/k3s/in-force.ts';
+import { installedRole } from '../distros/k3s/layout.ts';
+import { followServiceLog, holdAtBoot, releaseAtBoot, startService, stopService } from '../distros/k3s/service.ts';
+import { awaitActive } from '../distros/k3s/start.ts';
+import { stopPods } from '../distros/k3s/stop.ts';
+import { type Caller, withIntent } from '../engine/caller.ts';
+import { NOTHING_CHANGED, type SlipwayError, usageError } from '../engine/errors.ts';
+import type { Plan } from '../engine/plan.ts';
+import { timeStamp } from '../engine/values.ts';
+import { flushFileSystems } from '../host/move.ts';
+import { openTarget } from '../target/open.ts';
+import { K3S } from '../target/select.ts';
+import { describeTarget, k3sSite } from '../target/target.ts';
+import type { Action } from './action.ts';
+import { refuseUnfinishedUninstall } from './install-checks.ts';
+import { recoveryOf } from './recovery.ts';
+
+export async function restoreWorker(caller: Caller, source: BackupSource, snapshot: Snapshot): Promise<Action> {
+  const wrongHost = (): SlipwayError =>
+    usageError(
+      'restore-wrong-host',
+      `The snapshot holds the volumes of the worker ${snapshot.node} of cluster ${snapshot.cluster}, and this host is not that node. ${NOTHING_CHANGED}`,
+      `Join this host to that cluster with --node-name ${snapshot.node}, since the volumes are tied to the name. Then run the same command.`,
+    );
+  if (installedRole() !== 'worker') throw wrongHost();
+  const target = await openTarget(withIntent(caller, 'restore'), K3S);
+  const site = k3sSite(target);
+  if (!site || !isOwnedBy(snapshot, await ownerOf(target, false))) throw wrongHost();
+  refuseUnfinishedUninstall(target);
+  const { receipt, settings } = target;
+  const { volumeFolders: folders = [], origin, backup } = source;
+  if (folders.length === 0) {
+    const message = `The snapshot ${origin.snapshot} holds no volumes, and a worker has nothing else to restore. ${NOTHING_CHANGED}`;
+    throw usageError('snapshot-not-found', message, 'Give the ID of an earlier one. `slipway backup list` shows them.');
+  }
+  const interrupted = await findOpenRestore(receipt);
+  const usual = [...volumeRoots(settings.dataDir, await optionsInForce()), ...(interrupted?.volumeFolders ?? [])];
+  for (const folder of folders) {
+    const k3s = { options: { [VOLUME_OPTION]: [folder] }, volumeFolders: [folder] };
+    await requireVolumeFolders({ settings: backup.settings, k3s }, usual);
+  }
+
+  const reach = (stage: RestoreEntry['stage']): Promise<void> =>
+    writeEntry(receipt, 'restore', { stage, ...origin, volumeFolders: folders });
+  const plan: Plan = [
+    {
+      id: 'restore.unpack',
+      title: 'Unpack the backup',
+      timeoutMs: BACKUP_TIMEOUT_MS,
+      async apply(context) {
+        await reach(interrupted?.stage ?? 'unpacking');
+        await unpackAllVolumes(source, context);
+      },
+    },
+    {
+      id: 'restore.stop',
+      title: 'Stop k3s and its pods',
+      async apply(context) {
+        await reach('replacing');
+        await holdAtBoot(receipt, context.signal);
+        await stopService('worker', context.signal);
+        await stopPods(site, context);
+      },
+    },
+    {
+      id: 'restore.volumes',
+      title: 'Put back the volumes',
+      async apply({ signal, warn }) {
+        const stamp = timeStamp();
+        for (const folder of folders) await moveVolumesIn(folder, stamp, (text) => warn('restore.volumes', text));
+        await flushFileSystems(folders, signal);
+      },
+    },
+    {
+      id: 'restore.start',
+      title: 'Start k3s',
+      async apply(context) {
+        const logged = await followServiceLog('worker');
+        await releaseAtBoot(receipt, 'worker', context.signal);
+        await startService('worker', context.signal);
+        // Pods may write from here on, so another restore would undo something.
+        await closeRestore(receipt);
+        await awaitActive('worker', logged, context);
+      },
+    },
+  ];
+  return {
+    target: describeTarget(target),
+    settings,
+    receipt,
+    recovery: recoveryOf(receipt, target.transactions),
+    overview: [
+      `The backup is the snapshot ${describeSnapshot(snapshot)}. It brings back the volumes in ${folders.join(' and ')}. This host's pods stop, and every change to those volumes since then is undone.`,
+    ],
+    consent: { question: 'Restore it?', destructive: true },
+    plan,
+    report: async () => ({
+      json: { restored: { createdAt: backup.createdAt, snapshot: snapshot.id, volumes: folders } },
+      text: [
+        { headline: `Restored: the worker ${snapshot.node} runs again, with its volumes from ${backup.createdAt}.` },
+      ],
+    }),
+    async cleanUp() {
+      if (settings.dryRun || !caller.firstChange.aborted) return;
+      await clearRestore(receipt, findEntry(receipt, 'restore') ?? { stage: 'placed', volumeFolders: folders });
+    },
+  };
+}

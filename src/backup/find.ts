@@ -1,0 +1,92 @@
+// From a command line to the backup, or the repository, that it means.
+
+import { constants } from 'node:fs';
+import { access } from 'node:fs/promises';
+import { join } from 'node:path';
+import { installedRole } from '../distros/k3s/layout.ts';
+import { type Caller, withoutLocks } from '../engine/caller.ts';
+import { codeOf, usageError } from '../engine/errors.ts';
+import { hasTimer } from '../host/timer.ts';
+import { locateKnown } from '../target/name.ts';
+import { openTarget } from '../target/open.ts';
+import { K3S } from '../target/select.ts';
+import { findRepository, withRepository } from './repository/access.ts';
+import { Restic } from './repository/restic.ts';
+import {
+  chooseSnapshot,
+  doubtsAbout,
+  isSnapshotName,
+  listSnapshots,
+  ownerOf,
+  type Snapshot,
+  type SnapshotOwner,
+} from './repository/snapshots.ts';
+import { BACKUP_TIMER, withSchedule } from './schedule/saved.ts';
+import { archiveSource, type BackupSource, snapshotSource } from './source.ts';
+
+interface RepositoryContents {
+  caller: Caller;
+  restic: Restic;
+  snapshots: Snapshot[];
+  /** The cluster that --name picks, or else this host, if it is a node of k3s. */
+  own?: SnapshotOwner;
+}
+
+/**
+ * Becomes root where the backups are root's: on a k3s host, and where `needsRoot` says so. `mayBeNew` is for a restore,
+ * whose --name need not be a cluster's yet.
+ */
+export async function readRepository(
+  given: Caller,
+  { needsRoot = false, mayBeNew = false } = {},
+): Promise<RepositoryContents> {
+  const scheduled = await withSchedule(given);
+  const repository = await findRepository(scheduled, { mayAsk: true });
+  if (!repository) {
+    const dropped = given.startedUnderSudo ? ' sudo drops your variables, so run Slipway without it.' : '';
+    throw usageError(
+      'bad-usage',
+      'No backup or repository was named.',
+      `Give --repository URL, or set RESTIC_REPOSITORY. \`restore\` and \`backup verify\` also take the path of an archive.${dropped}`,
+    );
+  }
+  const caller = withRepository(given, repository);
+  const { address } = repository;
+  const named = given.settings.name && !mayBeNew ? await locateKnown(given.settings) : undefined;
+  const ref = named && named.type !== 'k3s' ? named : installedRole() && K3S;
+  if (needsRoot || ref === K3S) await caller.requireRoot('k3s needs root');
+  if (address.startsWith('/') && (await access(join(address, 'config'), constants.R_OK).catch(codeOf)) === 'EACCES')
+    await caller.requireRoot(`Only root can read ${address}`);
+  const target = ref && (await openTarget(withoutLocks(scheduled), ref));
+  const restic = await Restic.of(repository, target?.settings ?? scheduled.settings, caller);
+  const snapshots = await listSnapshots(restic, caller.signal);
+  return { caller, restic, snapshots, own: target && (await ownerOf(target, true)) };
+}
+
+/** `operand` is an archive or a snapshot's ID. Use the caller that it returns. */
+export async function findBackup(
+  given: Caller,
+  operand: string | undefined,
+  options: { needsRoot?: boolean; mayBeNew?: boolean; expectsOwn?: boolean } = {},
+): Promise<{ source: BackupSource; caller: Caller }> {
+  if (operand !== undefined && !(await namesSnapshot(given, operand))) return archiveSource(given, operand);
+  const { caller, restic, snapshots, own } = await readRepository(given, options);
+  const snapshot = chooseSnapshot(snapshots, { name: operand?.trim(), own, address: restic.address });
+  if (!operand || /latest/i.test(operand)) {
+    // A restore has its own check of the host, which may be half restored.
+    for (const text of doubtsAbout(snapshot, snapshots, options.expectsOwn ? own : undefined))
+      caller.warn('backup.choice', text);
+  }
+  return { source: await snapshotSource(restic, snapshot, caller.signal), caller };
+}
+
+/** RESTIC_REPOSITORY may be set for other reasons, so it does not keep a file from being restored. */
+async function namesSnapshot({ settings, sources }: Caller, operand: string): Promise<boolean> {
+  if (sources.repository?.source === 'flag') return true;
+  const isFile = await access(operand).then(
+    () => true,
+    () => false,
+  );
+  const hasRepository = !!(settings.repository ?? process.env.RESTIC_REPOSITORY_FILE) || (await hasTimer(BACKUP_TIMER));
+  return !isFile && hasRepository && isSnapshotName(operand.trim());
+}

@@ -1,0 +1,88 @@
+// A cluster is missing from every daemon but its own, so only that one can say that it is gone.
+
+import { withTimeout } from '../../engine/async.ts';
+import { SlipwayError } from '../../engine/errors.ts';
+import { isWaived } from '../../engine/findings.ts';
+import { exec, lastLines } from '../../host/exec.ts';
+import { describeDaemon, howToSelect } from '../../host/facts/daemon.ts';
+import { Kube } from '../../kube/client.ts';
+import { DAEMON_CHECK, remoteDaemon } from '../../preflight/checks/platform.ts';
+import type { LocalCluster } from '../distro.ts';
+import { type NotedDaemon, recorded } from './record.ts';
+import { runtimeOf, runtimeUnreachable } from './runtime.ts';
+import { type ClusterTool, type FoundCluster, kubeconfigPath } from './tool.ts';
+
+const ANSWER_WITHIN_MS = 3_000;
+
+/** minikube may have a driver of its own. */
+function isOnRuntime({ type }: ClusterTool, { settings, facts }: LocalCluster): boolean {
+  return type !== 'minikube' || (settings.minikubeDriver ?? runtimeOf(facts)) === runtimeOf(facts);
+}
+
+export function daemonToNote(tool: ClusterTool, site: LocalCluster): NotedDaemon | undefined {
+  const { runtime } = site.facts;
+  return runtime && isOnRuntime(tool, site) ? { program: runtime.program, ...runtime.daemon } : undefined;
+}
+
+/** One daemon may have several addresses. One that was reset has a new ID, and has lost the cluster. */
+function isSame(noted: NotedDaemon, now: NotedDaemon | undefined): boolean {
+  return noted.program === now?.program && (noted.address === now.address || (!!noted.id && noted.id === now.id));
+}
+
+/** Looks for a cluster, and throws where not finding it would prove nothing. */
+export async function findOnItsDaemon(
+  tool: ClusterTool,
+  site: LocalCluster,
+  signal: AbortSignal,
+): Promise<FoundCluster | undefined> {
+  const { runtime } = site.facts;
+  const made = recorded(site);
+  if (isWaived(DAEMON_CHECK, site.settings) || !(made?.daemon || isOnRuntime(tool, site)))
+    return tool.find(site, signal);
+
+  if (runtime?.state === 'remote' && !made) {
+    const { message, fix = '' } = remoteDaemon(tool.type, runtime);
+    throw new SlipwayError('runtime-remote', message, { fix });
+  }
+  if (made && (runtime?.state === 'stopped' || runtime?.state === 'forbidden')) {
+    // It may only have been slow, as it is at boot.
+    const { code, stderr } = await exec([runtime.program, 'ps', '--quiet'], { signal });
+    if (code !== 0) throw runtimeUnreachable(runtime.program, lastLines(stderr));
+  }
+  const now = runtime && { program: runtime.program, ...runtime.daemon };
+  if (made?.daemon && !isSame(made.daemon, now)) throw otherDaemon(tool, site, made.daemon);
+
+  const found = await tool.find(site, signal);
+  if (made?.daemon || !made?.finished || found?.containers[0] || found?.binds?.[0]) return found;
+  // The first release noted no daemon.
+  if (!runtime || runtime.state === 'remote' || (!found && (await answers(site, signal))))
+    throw otherDaemon(tool, site);
+  return found;
+}
+
+function answers({ key }: LocalCluster, signal: AbortSignal): Promise<boolean> {
+  return Kube.connect({ files: [kubeconfigPath(key)] })
+    .then((kube) => kube.text({ path: '/version', signal: withTimeout(ANSWER_WITHIN_MS, signal), noRetry: true }))
+    .then(Boolean, () => false);
+}
+
+function otherDaemon({ type }: ClusterTool, { name, facts }: LocalCluster, noted?: NotedDaemon): SlipwayError {
+  const { runtime } = facts;
+  const program = noted?.program ?? runtimeOf(facts);
+  const now = runtime
+    ? `this run would use ${describeDaemon(runtime.program, runtime.daemon ?? {})}`
+    : 'neither docker nor podman is on the PATH';
+  const goBack =
+    runtime?.program !== program
+      ? `Put ${program} on the PATH`
+      : noted || runtime.state === 'remote'
+        ? `Run \`${howToSelect(program, noted)}\``
+        : `Go back to the daemon that has it (\`docker context ls\` lists Docker's)`;
+  return new SlipwayError(
+    'runtime-changed',
+    `The ${type} cluster ${name} was made on ${noted ? describeDaemon(program, noted) : 'another daemon'}, but ${now}.`,
+    {
+      fix: `${goBack}, then run the same command. If that daemon is gone for good, give --skip-check ${DAEMON_CHECK} to install or uninstall.`,
+    },
+  );
+}

@@ -1,0 +1,225 @@
+// What Slipway's drop-in holds, given what the user has decided, and which of their values it overrules.
+
+import { resolve } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
+import {
+  effectiveOptions,
+  isAdditive,
+  isBeforeDropIn,
+  isOn,
+  isSlipways,
+  itemsOf,
+  type OptionValue,
+  optionText,
+  type SourcedOptions,
+  secretIn,
+  withoutSlipway,
+} from './in-force.ts';
+import { DROP_IN, DROP_IN_FOLDER } from './layout.ts';
+import { isSameNetwork } from './network-options.ts';
+import { isK3sOption, type OptionLine, type OptionSources } from './option-sources.ts';
+
+export type K3sConfig = Record<string, unknown>;
+
+export interface Wishes {
+  /** What the settings demand. They follow the user's options unless a flag, or the live cluster, says otherwise. */
+  demanded: K3sConfig;
+  distroConfig: OptionLine[];
+  /** What counts only where the user has said nothing. */
+  defaults: K3sConfig;
+}
+
+/** Changing one of these would orphan the node, its pods or its data. */
+export const FIXED_OPTIONS = {
+  dataDir: 'data-dir',
+  nodeName: 'node-name',
+  podCidr: 'cluster-cidr',
+  serviceCidr: 'service-cidr',
+} as const;
+export const FIXED_SETTINGS = Object.keys(FIXED_OPTIONS) as (keyof typeof FIXED_OPTIONS)[];
+const IDENTITY = [...Object.values(FIXED_OPTIONS), 'node-ip'];
+
+/** Defaults on which a cluster's volumes, images, pods and other nodes come to rest. */
+const LASTING = ['default-local-storage-path', 'snapshotter', 'cluster-dns', 'flannel-backend', 'flannel-iface'];
+
+const textsOf = (name: string, value: unknown): string[] => itemsOf(name, [value ?? []].flat().map(String));
+
+/** Two items with the same identity contradict each other. k3s refuses such taints, and takes the later of the rest. */
+export function identityOf(name: string, item: string): string {
+  if (name === 'node-taint') return item.replace(/=[^:]*/, '');
+  const bare = item.replace(/^--/, '');
+  // Kubernetes merges the gates of several such arguments.
+  return bare.startsWith('feature-gates=') ? bare.replace(/=(true|false)$/, '') : bare.replace(/=.*/s, '');
+}
+
+function isSame(name: string, one: string | undefined, other: string | undefined): boolean {
+  if (/-(ip|cidr|dns)$/.test(name)) return isSameNetwork(one, other);
+  if (name === 'data-dir' && one && other) return resolve('/', one) === resolve('/', other);
+  return name === 'node-name' ? one?.toLowerCase() === other?.toLowerCase() : one === other;
+}
+
+export function decideDropIn(wishes: Wishes, sources: OptionSources, isInstalled: boolean): K3sConfig {
+  const { demanded, distroConfig, defaults } = wishes;
+  const own = withoutSlipway(sources);
+  const [theirs, present] = [effectiveOptions(own), effectiveOptions(sources)];
+  const config: K3sConfig = {};
+  for (const name of new Set([...Object.keys({ ...demanded, ...defaults }), ...distroConfig.map(({ name }) => name)])) {
+    if (isAdditive(name)) {
+      Object.assign(config, decideList(name, wishes, own));
+      continue;
+    }
+    const given = distroConfig.findLast((line) => line.name === name)?.values;
+    const insisted = demanded[name] ?? (given?.length === 1 ? given[0] : given);
+    const value = insisted ?? defaults[name];
+    const [text, theirText] = [textsOf(name, value).join(), optionText(theirs, name)];
+    const lasts =
+      isInstalled &&
+      LASTING.includes(name) &&
+      present.get(name)?.at(-1)?.source === DROP_IN &&
+      optionText(present, name) === text;
+    if (value === undefined || isSame(name, text, theirText)) continue;
+    if (theirText === undefined || insisted !== undefined || lasts)
+      config[[...own.files, ...own.flags].find((line) => line.name === name)?.spelling ?? name] = value;
+  }
+  return config;
+}
+
+/** Written as `key+`, which adds to the user's list, unless one of their taints has to go. */
+function decideList(name: string, { demanded, distroConfig, defaults }: Wishes, own: OptionSources): K3sConfig {
+  const identity = (item: string): string => identityOf(name, item);
+  const has = (list: string[], item: string): boolean => list.some((each) => identity(each) === identity(item));
+  const valuesOf = (sources: OptionSources): string[] =>
+    (effectiveOptions(sources).get(name) ?? []).map(({ value }) => value);
+  const theirs = valuesOf(own);
+  const flagged = textsOf(name, demanded[name]);
+  const given = distroConfig.flatMap((line) => (line.name === name ? itemsOf(name, line.values) : []));
+  const insisted = [...flagged, ...given.filter((item) => !has(flagged, item))];
+  const usual = textsOf(name, defaults[name]).filter((item) => !has([...theirs, ...insisted], item));
+  let added = [...new Set([...insisted, ...usual])].filter((item) => !theirs.includes(item));
+  if (name === 'node-taint') {
+    const files = own.files.filter(({ source }) => isBeforeDropIn(source, own));
+    const earlier = valuesOf({ ...own, files, flags: [] });
+    const later = valuesOf({ ...own, files: own.files.filter((line) => !files.includes(line)) });
+    // What is read after the drop-in is out of its reach.
+    added = added.filter((item, index) => !has(later, item) && !has(added.slice(index + 1), item));
+    const staying = earlier.filter((item) => !has(added, item));
+    if (staying.length < earlier.length) return { [name]: [...staying, ...added] };
+  }
+  return added.length > 0 ? { [`${name}+`]: added } : {};
+}
+
+/** Whether k3s would behave the same with either. */
+export function areSameOptions(one: SourcedOptions, other: SourcedOptions): boolean {
+  // Order counts only among items that contradict each other, and a repeat only for a taint, which k3s refuses.
+  const listed = (name: string, items: OptionValue[]): unknown => {
+    const lastFirst = items.map(({ value }) => value).reverse();
+    return Map.groupBy(name === 'node-taint' ? lastFirst : new Set(lastFirst), (item) => identityOf(name, item));
+  };
+  const outline = (options: SourcedOptions): unknown =>
+    new Map(
+      [...options].map(([name, items]) => [name, isAdditive(name) ? listed(name, items) : optionText(options, name)]),
+    );
+  return isDeepStrictEqual(outline(one), outline(other));
+}
+
+function shown(name: string, items: OptionValue[] = []): string {
+  const hide = ({ value }: OptionValue): string => value.replace(secretIn(name, value) ?? /$^/, '[redacted]');
+  return items.map(hide).join() || 'none';
+}
+
+const idOf = (name: string): string => `k3s.option.${name}`;
+
+function howToApply(name: string): string {
+  if (name in FLAGS) return `For yours to count, ${FLAGS[name]}.`;
+  if (Object.values<string>(FIXED_OPTIONS).includes(name) || LASTING.includes(name))
+    return `Once a cluster runs with it, Slipway keeps it. To change it all the same, take that key out of ${DROP_IN}, restart k3s, and run \`slipway install\`.`;
+  return 'For yours to count, take the other out of --distro-config if it is there, and run `slipway install`.';
+}
+
+const FLAGS: Record<string, string> = {
+  'node-ip': 'give it to --node-ip',
+  'flannel-iface': "give that interface's address to --node-ip, on every node",
+  'node-external-ip': 'give --unset node-external-ip',
+  'node-label': 'change --node-label, or give --unset node-label',
+  'node-taint': 'change --node-taint, or give --unset node-taint',
+  'private-registry': 'run `slipway install` after each edit of your file: it is merged into that one',
+  server: 'join with it as --server',
+  'token-file': 'join with it as --join-token-file',
+};
+
+/** A warning for each value of `theirs` that does not count in `final`. */
+export function overruledFindings(theirs: SourcedOptions, final: SourcedOptions, fix = howToApply): Finding[] {
+  const findings = [...theirs].flatMap(([name, items]) => {
+    const now = final.get(name) ?? [];
+    const rivalsOf = ({ value }: OptionValue): OptionValue[] =>
+      now.filter((each) => identityOf(name, each.value) === identityOf(name, value));
+    const isLost = (item: OptionValue): boolean => {
+      const last = rivalsOf(item).at(-1);
+      return !last || !items.some(({ value }) => value === last.value);
+    };
+    const isKept = isSame(name, optionText(theirs, name), optionText(final, name));
+    const lost = isAdditive(name) ? items.filter(isLost) : isKept ? [] : items;
+    if (lost.length === 0) return [];
+    const instead = isAdditive(name) ? lost.flatMap((item) => rivalsOf(item).slice(-1)) : now;
+    const by = (instead[0] ?? now[0])?.source ?? DROP_IN;
+    const message = `${name} is ${shown(name, lost)} in ${lost.at(-1)?.source}, and ${by} overrules it with ${shown(name, instead)}.`;
+    return warn(idOf(name), message, fix(name));
+  });
+  const [token, file] = [theirs.get('token')?.at(-1), final.get('token-file')?.at(-1)];
+  if (!token || !file || !isSlipways(file.source)) return findings;
+  const message = `The token in ${token.source} is not used, since the join token in ${file.value} outranks it.`;
+  return [...findings, warn(idOf('token'), message)];
+}
+
+export interface DropInChange {
+  wishes: Wishes;
+  /** The user's own, with --distro-config, and without. */
+  decided: SourcedOptions;
+  theirs: SourcedOptions;
+  present: SourcedOptions;
+  final: SourcedOptions;
+}
+
+/** Every way in which the user's values and Slipway's get in each other's way. */
+export function changeFindings({ wishes, decided, theirs, present, final }: DropInChange): Finding[] {
+  const overruled = [...overruledFindings(theirs, final), ...overruledFindings(decided, final)].filter(
+    ({ message }, index, all) => all.findIndex((each) => each.message === message) === index,
+  );
+  const released = [...theirs].flatMap(([name, items]) => {
+    const wasOverruled = present.get(name)?.at(-1)?.source === DROP_IN && !isAdditive(name);
+    const text = optionText(theirs, name);
+    if (!wasOverruled || isSame(name, text, optionText(present, name)) || text !== optionText(final, name)) return [];
+    const message = `${name} becomes ${shown(name, items)}, as ${items.at(-1)?.source} has it. Until now Slipway overruled that with ${shown(name, present.get(name))}.`;
+    return warn(idOf(name), message);
+  });
+  const kept = [...theirs.keys()].filter((name) => isK3sOption(name) && !overruled.some(({ id }) => id === idOf(name)));
+  const grown = kept.filter((name) => (final.get(name)?.length ?? 0) > (theirs.get(name)?.length ?? 0));
+  const adds = grown.length > 0 ? ` Slipway adds to ${grown.join(', ')}.` : '';
+  return [
+    ...(kept.length > 0 ? [pass('k3s.options', `k3s keeps your own ${kept.join(', ')}.${adds}`)] : []),
+    ...overruled,
+    ...released,
+    ...outrankedFindings(wishes, final),
+  ];
+}
+
+const EMPTIED = `an empty value in a later file of ${DROP_IN_FOLDER}`;
+
+/** For a setting that cannot take effect, since a later file or the service's command line has the last word. */
+function outrankedFindings({ demanded }: Wishes, final: SourcedOptions): Finding[] {
+  return Object.entries(demanded).flatMap(([name, value]) => {
+    const [wanted, now = []] = [textsOf(name, value), final.get(name)];
+    const counts = (item: string): boolean =>
+      now.findLast((each) => identityOf(name, each.value) === identityOf(name, item))?.value === item;
+    const missing = isAdditive(name) ? wanted.filter((item) => !counts(item)) : wanted;
+    const isMet = value === true ? isOn(final, name) : isSame(name, wanted.join(), optionText(final, name));
+    const source = now.length > 0 ? now.findLast((each) => !isSlipways(each.source))?.source : EMPTIED;
+    if (missing.length === 0 || isMet || !source) return [];
+    const message = `Slipway needs ${name} to have ${missing.join()}, but ${source} outranks its drop-in, and k3s gets ${shown(name, now)}.`;
+    const fix = isAdditive(name)
+      ? `Take what contradicts it out of that file, and write the key there as \`${name}+\`.`
+      : 'Take it out of that file, or make the two agree.';
+    return (IDENTITY.includes(name) ? fail : warn)(idOf(name), message, fix);
+  });
+}

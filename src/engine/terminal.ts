@@ -1,0 +1,37 @@
+// A child that talks to the user, such as a credential plugin, has the terminal to itself.
+let borrowers = 0;
+let lentAt = 0;
+let lentBeforeMs = 0;
+let clear: (() => void) | undefined;
+
+/** `erase` takes the live lines off the screen. */
+export function whenTerminalIsLent(erase: () => void): void {
+  clear = erase;
+}
+
+export function isTerminalLent(): boolean {
+  return borrowers > 0;
+}
+
+export async function lendTerminal<T>(work: () => Promise<T>): Promise<T> {
+  if (borrowers++ === 0) lentAt = performance.now();
+  clear?.();
+  try {
+    return await work();
+  } finally {
+    if (--borrowers === 0) lentBeforeMs += performance.now() - lentAt;
+  }
+}
+
+const lentMs = (): number => lentBeforeMs + (isTerminalLent() ? performance.now() - lentAt : 0);
+
+/** As `setTimeout`, but the time in which the user answers a child does not count. Returns what cancels it. */
+export function afterWorkingFor(ms: number, expire: () => void): () => void {
+  let timer: NodeJS.Timeout;
+  const wait = (left: number): void => {
+    const before = lentMs();
+    timer = setTimeout(() => (lentMs() > before ? wait(lentMs() - before) : expire()), left);
+  };
+  wait(ms);
+  return () => clearTimeout(timer);
+}

@@ -1,0 +1,270 @@
+// A systemd timer that runs a copy of Slipway as root.
+
+import { dirname, join } from 'node:path';
+import { sha256OfFile } from '../download/cache.ts';
+import { SlipwayError } from '../engine/errors.ts';
+import { doneIf, type Step, type StepContext } from '../engine/plan.ts';
+import type { Receipt } from '../engine/receipt.ts';
+import { exec, run } from './exec.ts';
+import { readDirectory } from './facts/directories.ts';
+import { thisMachine } from './facts/machine.ts';
+import {
+  type Contents,
+  draftOf,
+  exists,
+  filesAre,
+  namesIn,
+  pathsIn,
+  placeProgram,
+  placeText,
+  putFiles,
+  readText,
+  removeFile,
+  removeIfEmpty,
+} from './files.ts';
+import { ROOT_STATE } from './paths.ts';
+import { TIMER_VARIABLE, unitProperties } from './systemd.ts';
+
+const KIND = 'timer';
+const UNIT_FOLDER = '/etc/systemd/system';
+const SAVED_FOLDER = join(ROOT_STATE, 'timers');
+const MARK = '# Made by Slipway, which replaces this file. Use `systemctl edit` for your own changes.';
+/** The copy goes to the first that can hold a program. It is not the user's command, which they may move or delete. */
+const PROGRAMS = [join(ROOT_STATE, 'bin/slipway'), '/usr/local/lib/slipway/slipway', '/opt/slipway/slipway'];
+
+export interface Timer {
+  /** Of both units, such as `slipway-backup`. It starts with `slipway-`. */
+  name: string;
+  description: string;
+  /** A value of `OnCalendar`. */
+  calendar: string;
+  /** Slipway's arguments. They are public. */
+  command: string[];
+  /** Slipway's arguments for a command that follows each run, even one that was killed. It gets `SERVICE_RESULT`. */
+  afterwards?: string[];
+  /** Each run starts up to this much later, so that hosts do not all start at once. */
+  spreadSeconds?: number;
+  /** Units whose start a run waits for, which matters for a run that is made up for at boot. */
+  after?: string[];
+  /** The text of each `savedFile`, by its ending. Only root can read them, and they go with the timer. */
+  saved?: Record<string, string>;
+}
+
+export const savedFile = (name: string, ending = 'json'): string => join(SAVED_FOLDER, `${name}.${ending}`);
+
+/** Those that exist, with the drafts of killed runs. */
+export async function savedFiles(name: string): Promise<string[]> {
+  return (await pathsIn(SAVED_FOLDER)).filter((path) => path.startsWith(savedFile(name, ''))).sort();
+}
+
+const unitsOf = (name: string): [string, string] => [`${name}.service`, `${name}.timer`];
+const unitFile = (unit: string): string => join(UNIT_FOLDER, unit);
+const isOurUnit = async (unit: string): Promise<boolean> => !!(await readText(unitFile(unit)))?.includes(MARK);
+
+/** Any user can tell. */
+export const hasTimer = (name: string): Promise<boolean> => isOurUnit(`${name}.service`);
+
+export const hasSystemd = (): Promise<boolean> => exists('/run/systemd/system');
+
+/** Throws where this timer cannot be made. `instead` says what a host without systemd can do. */
+export async function requireTimerPossible(name: string, instead: string, signal: AbortSignal): Promise<void> {
+  if (!(await hasSystemd()))
+    throw new SlipwayError('no-systemd', `This host does not run systemd, which the timer ${name} needs.`, {
+      fix: instead,
+    });
+  for (const unit of unitsOf(name)) {
+    if (await isOurUnit(unit)) continue;
+    const loaded = (await unitProperties(unit, ['FragmentPath'], signal)).FragmentPath;
+    for (const path of [unitFile(unit), loaded]) {
+      if (!path || !(await exists(path))) continue;
+      throw new SlipwayError('timer-name-taken', `This host has a unit ${unit} that Slipway did not make.`, {
+        evidence: path,
+        fix: 'Rename, remove or unmask that unit, then run the same command.',
+      });
+    }
+  }
+}
+
+/** Does `work` with the PATH that systemd gives to a timer's run. No other work of this process may run beside it. */
+export async function withTimersPath<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+  const { stdout } = await exec(['systemctl', 'show-environment'], { signal });
+  const own = process.env.PATH ?? '';
+  process.env.PATH = /^PATH=(\/.*)$/m.exec(stdout)?.[1] ?? own;
+  try {
+    return await work();
+  } finally {
+    process.env.PATH = own;
+  }
+}
+
+/** Makes the timer, or brings it and its copy of Slipway up to date. The step's ID is `timer.NAME`. */
+export function timerStep(timer: Timer, title: string): Step {
+  const { name, saved = {} } = timer;
+  const id = `timer.${name}`;
+  const secrets = async (): Promise<Contents> =>
+    Object.fromEntries([
+      ...(await savedFiles(name)).map((path) => [path, undefined]),
+      ...Object.entries(saved).map(([ending, text]) => [savedFile(name, ending), text]),
+    ]);
+  return {
+    id,
+    title,
+    async inspect({ receipt, signal }) {
+      await requireTimerPossible(name, `Run \`slipway ${timer.command.join(' ')}\` from cron instead.`, signal);
+      const program = await programPath();
+      return doneIf(
+        !!receipt.find(KIND, name) &&
+          !receipt.isUnfinished(id) &&
+          (await filesAre({ ...unitFiles(timer, program), ...(await secrets()) })) &&
+          (await isTimerOn(name, signal)) &&
+          (await isThisProgram(program, signal)),
+      );
+    },
+    async apply({ receipt, signal }) {
+      await receipt.record({ kind: KIND, id: name, scope: 'cluster' });
+      const program = await programPath();
+      if (!(await isThisProgram(program, signal))) await placeProgram(process.execPath, program);
+      await putFiles(await secrets());
+      for (const [path, text] of Object.entries(unitFiles(timer, program))) await placeText(path, text, 0o644);
+      await run(['systemctl', 'enable', '--no-reload', `${name}.timer`], { signal });
+      await run(['systemctl', 'daemon-reload'], { signal });
+      await run(['systemctl', 'restart', `${name}.timer`], { signal });
+    },
+  };
+}
+
+/** Its ID is `timer.NAME.remove`. A unit of that name that Slipway did not make stays. */
+export function removeTimerStep(name: string, title: string): Step {
+  return {
+    id: `timer.${name}.remove`,
+    title,
+    inspect: async ({ receipt }) => doneIf(!receipt.find(KIND, name) && !(await timersOnHost()).includes(name)),
+    apply: (context) => removeTimer(name, context),
+  };
+}
+
+/** For a run that makes no timer, so that the others can read what this version of Slipway stores. */
+export function refreshTimersStep(receipt: Receipt, without: string): Step | false {
+  const step: Step = {
+    id: 'timer.program',
+    bookkeeping: true,
+    title: 'Update the copy of Slipway that the timers run',
+    inspect: async ({ signal }) => doneIf(await isThisProgram(await programPath(), signal)),
+    apply: async () => placeProgram(process.execPath, await programPath()),
+  };
+  return receipt.made(KIND).some(({ id }) => id !== without) && step;
+}
+
+/** Those in the receipt, and those that their own files give away when the receipt is lost. */
+export async function listTimers(receipt: Receipt): Promise<string[]> {
+  return [...new Set([...receipt.made(KIND).map(({ id }) => id), ...(await timersOnHost())])].sort();
+}
+
+/** Whether it is waiting for its next run, and will be after a reboot too. */
+export async function isTimerOn(name: string, signal: AbortSignal): Promise<boolean> {
+  const { ActiveState, UnitFileState } = await unitProperties(
+    `${name}.timer`,
+    ['ActiveState', 'UnitFileState'],
+    signal,
+  );
+  return ActiveState === 'active' && UnitFileState === 'enabled';
+}
+
+async function timersOnHost(): Promise<string[]> {
+  const names = (await namesIn(SAVED_FOLDER)).flatMap((file) => /^(slipway-[\w-]+)\./.exec(file)?.[1] ?? []);
+  for (const unit of await namesIn(UNIT_FOLDER)) {
+    const name = /^(slipway-[\w-]+)\.(service|timer)$/.exec(unit)?.[1];
+    if (name && (await isOurUnit(unit))) names.push(name);
+  }
+  return names;
+}
+
+async function removeTimer(name: string, { receipt, signal }: StepContext): Promise<void> {
+  for (const unit of unitsOf(name).reverse()) {
+    await removeFile(draftOf(unitFile(unit)));
+    if (!(await isOurUnit(unit))) continue;
+    // systemctl would also remove the link's directory, which is the system's, if that is then empty.
+    await removeFile(join(UNIT_FOLDER, 'timers.target.wants', unit));
+    // These fail for a unit that was written and never loaded. A run that waits for the lock ends here too.
+    for (const verb of ['stop', 'disable', 'reset-failed']) await exec(['systemctl', verb, unit], { signal });
+    // The time of the last run, from which a later timer of this name would count its missed runs.
+    await removeFile(`/var/lib/systemd/timers/stamp-${unit}`);
+    await removeFile(unitFile(unit));
+  }
+  await exec(['systemctl', 'daemon-reload'], { signal });
+  for (const path of await savedFiles(name)) await removeFile(path);
+  await removeIfEmpty(SAVED_FOLDER);
+  if ((await timersOnHost()).length === 0) {
+    for (const program of PROGRAMS) {
+      for (const path of [program, draftOf(program)]) if (await exists(path)) await removeFile(path);
+      await removeIfEmpty(dirname(program));
+    }
+  }
+  await receipt.forget(KIND, name);
+}
+
+async function placedProgram(): Promise<string | undefined> {
+  for (const program of PROGRAMS) if (await exists(program)) return program;
+  return undefined;
+}
+
+async function programPath(): Promise<string> {
+  const isUsable = (program: string): boolean => {
+    const { options, obstacle, openToOthers } = readDirectory(thisMachine(), dirname(program));
+    return !options.includes('ro') && !options.includes('noexec') && !obstacle && !openToOthers;
+  };
+  const program = (await placedProgram()) ?? PROGRAMS.find(isUsable);
+  if (program) return program;
+  throw new SlipwayError('timer-no-directory', 'No directory can hold the copy of Slipway that a timer runs.', {
+    evidence: `Each of these is read-only, mounted noexec, or writable by others than root: ${PROGRAMS.map(dirname).join(', ')}`,
+    fix: 'Correct one of them, then run the same command.',
+  });
+}
+
+async function isThisProgram(program: string, signal: AbortSignal): Promise<boolean> {
+  if (!(await exists(program))) return false;
+  const { code } = await exec(['cmp', '-s', process.execPath, program], { signal });
+  // A minimal host has no cmp.
+  return code === 127 ? (await sha256OfFile(program)) === (await sha256OfFile(process.execPath)) : code === 0;
+}
+
+/** One argument of `ExecStart`, in which systemd expands nothing. */
+function unitWord(word: string): string {
+  if (/^[\w@+:,./=-]+$/.test(word)) return word;
+  return JSON.stringify(word).replace(/[%$]/g, '$&$&');
+}
+
+function unitFiles(timer: Timer, program: string): Record<string, string> {
+  const { name, description, calendar, command, afterwards, spreadSeconds, after = [] } = timer;
+  // Through env, since SELinux lets systemd itself run only files that are labelled as programs.
+  const slipway = (words: string[]): string => ['/usr/bin/env', program, ...words].map(unitWord).join(' ');
+  const text = (...lines: (string | undefined)[]): string =>
+    `${[MARK, '[Unit]', `Description=${description}`, ...lines].filter(Boolean).join('\n')}\n`;
+  const [service, timerUnit] = unitsOf(name);
+  return {
+    [unitFile(service)]: text(
+      'Wants=network-online.target',
+      `After=${['network-online.target', ...after].join(' ')}`,
+      `RequiresMountsFor=${dirname(program)}`,
+      '[Service]',
+      'Type=oneshot',
+      // It makes systemd set HOME, which ssh and other tools need.
+      'User=root',
+      `Environment=${TIMER_VARIABLE}=${name}`,
+      `ExecStart=${slipway(command)}`,
+      afterwards && `ExecStopPost=${slipway(afterwards)}`,
+      // A run that hangs would otherwise keep every later one from starting.
+      'TimeoutStartSec=1d',
+      `SyslogIdentifier=${name}`,
+    ),
+    [unitFile(timerUnit)]: text(
+      '[Timer]',
+      `OnCalendar=${calendar}`,
+      'AccuracySec=1s',
+      spreadSeconds ? `RandomizedDelaySec=${spreadSeconds}` : undefined,
+      'Persistent=true',
+      '[Install]',
+      'WantedBy=timers.target',
+    ),
+  };
+}

@@ -1,0 +1,94 @@
+import { writeFile } from 'node:fs/promises';
+import { delimiter, join } from 'node:path';
+import { pollUntil } from '../engine/async.ts';
+import { messageOf } from '../engine/errors.ts';
+import { log } from '../engine/log.ts';
+import { which } from '../host/exec.ts';
+import { inScratchFolder, writeAtomically } from '../host/files.ts';
+import { type Context, impersonationOf, PLUGIN_V1BETA1 } from './context.ts';
+import type { Credential } from './credential-plugin.ts';
+import { CredentialCache } from './credentials.ts';
+import { type ClusterAccess, isLocalKubeconfig, isSharedWithChildren, loadKubeconfig } from './kubeconfig.ts';
+
+const RENEWAL_EVERY_MS = 500;
+
+/**
+ * Gives Helm or kubectl a KUBECONFIG for this cluster. A child has no terminal and may be root, so it never runs the
+ * user's plugin or reads their files: it gets a private kubeconfig, with the credentials that Slipway holds.
+ */
+export async function withKubeconfig<T>(
+  access: ClusterAccess,
+  run: (env: { KUBECONFIG: string; NO_PROXY?: string }) => Promise<T>,
+): Promise<T> {
+  const shared = access.files.filter(isSharedWithChildren);
+  const areAllShared = shared.length === access.files.length;
+  // Some of Helm's commands need no cluster, and the others say for themselves that there is none.
+  const context = await loadKubeconfig(access).catch((error) => (areAllShared ? undefined : Promise.reject(error)));
+  const credentials = context && CredentialCache.of(context);
+  const isLocal = context && isLocalKubeconfig(context.cluster.file);
+  const work = (files: string[]): Promise<T> =>
+    run({ ...withoutHelmsCluster(), KUBECONFIG: files.join(delimiter), ...(isLocal && pastProxy(context.server)) });
+  if (!credentials || (areAllShared && !credentials.origin)) return work(access.files);
+
+  return inScratchFolder(async (folder) => {
+    const [kubeconfig, handover] = [join(folder, 'kubeconfig.json'), join(folder, 'credential.json')];
+    let handed = await credentials.current();
+    // The child reads this file again when the credential expires or is refused, so a long wait outlives a token.
+    const exec = { apiVersion: PLUGIN_V1BETA1, command: which('cat'), args: [handover], interactiveMode: 'Never' };
+    if (credentials.origin) await writeAtomically(handover, execCredential(handed));
+    await writeFile(kubeconfig, flattened(context, credentials.origin ? { exec } : inPlace(context)), { mode: 0o600 });
+
+    const ended = new AbortController();
+    const renew = async (): Promise<undefined> => {
+      const credential = await credentials.current();
+      if (credential !== handed && !ended.signal.aborted) await writeAtomically(handover, execCredential(credential));
+      handed = credential;
+    };
+    pollUntil(renew, ended.signal, RENEWAL_EVERY_MS).catch((error) => ended.signal.aborted || log(messageOf(error)));
+    return work([kubeconfig, ...shared]).finally(() => ended.abort());
+  });
+}
+
+/** Unsets the variables that would point Helm at another cluster than the one that Slipway reads. */
+export function withoutHelmsCluster(): Record<string, undefined> {
+  const names = Object.keys(process.env).filter((name) => name.startsWith('HELM_KUBE'));
+  return Object.fromEntries(names.map((name) => [name, undefined]));
+}
+
+/** Slipway goes to a cluster on this host directly, and so must the child. */
+export function pastProxy(server: string): { NO_PROXY?: string } {
+  const { HTTPS_PROXY, https_proxy, NO_PROXY, no_proxy } = process.env;
+  if (!HTTPS_PROXY && !https_proxy) return {};
+  return { NO_PROXY: [NO_PROXY || no_proxy, new URL(server).host].filter(Boolean).join(',') };
+}
+
+function execCredential({ token, cert, key, expires }: Credential): string {
+  const expirationTimestamp = expires && new Date(expires).toISOString();
+  const status = { token, clientCertificateData: cert, clientKeyData: key, expirationTimestamp };
+  return JSON.stringify({ apiVersion: PLUGIN_V1BETA1, kind: 'ExecCredential', status });
+}
+
+function inPlace({ cert, key, user: { fields } }: Context): object {
+  const { token, username, password } = fields;
+  return {
+    token,
+    username,
+    password,
+    'client-certificate-data': cert && btoa(cert),
+    'client-key-data': key && btoa(key),
+  };
+}
+
+/** The user has a name of its own, so that no context of a later file sends these credentials to another cluster. */
+function flattened({ name, namespace, cluster, user, ca }: Context, credentials: object): string {
+  const authority = { 'certificate-authority': undefined, 'certificate-authority-data': ca && btoa(ca) };
+  const userName = `${user.name} of ${name}`;
+  return JSON.stringify({
+    apiVersion: 'v1',
+    kind: 'Config',
+    clusters: [{ name: cluster.name, cluster: { ...cluster.fields, ...authority } }],
+    users: [{ name: userName, user: { ...impersonationOf(user.fields), ...credentials } }],
+    contexts: [{ name, context: { cluster: cluster.name, user: userName, namespace } }],
+    'current-context': name,
+  });
+}

@@ -1,0 +1,34 @@
+import { whileWatching } from '../../engine/async.ts';
+import type { Activity } from '../../engine/plan.ts';
+import type { Kube } from '../client.ts';
+import { JOBS, type KubeObject } from '../objects.ts';
+import { jobWatcher } from '../rollout.ts';
+import { waitFor } from '../watch.ts';
+import type { ReleaseName } from './release.ts';
+
+/** Helm waits for a chart's hook Jobs in silence, so this says what blocks them, and stops Helm if that is hopeless. */
+export async function watchingHooks(
+  kube: Kube,
+  { name, namespace }: ReleaseName,
+  activity: Activity,
+  work: (signal: AbortSignal) => Promise<unknown>,
+): Promise<void> {
+  const earlier = new Set((await kube.list(JOBS, { namespace })).map(({ metadata }) => metadata.uid));
+  const isItsHook = ({ metadata: { uid, annotations, labels } }: KubeObject): boolean =>
+    !earlier.has(uid) && !!annotations?.['helm.sh/hook'] && (labels?.['app.kubernetes.io/instance'] ?? name) === name;
+  await whileWatching(activity.signal, work, (signal) => {
+    const watching = kube.until(signal);
+    const blockerOf = jobWatcher(watching);
+    const report = async (jobs: KubeObject[]): Promise<undefined> => {
+      for (const job of jobs.filter(isItsHook)) {
+        const blocker = await blockerOf(job);
+        if (blocker) activity.progress(`Helm waits for a hook: ${blocker}`);
+      }
+    };
+    return waitFor(watching, JOBS, { namespace }, report, { recheckMs: 1_000 }).catch((error) => {
+      // At a deadline the progress tells more than the list of Jobs, which may have none of Helm's.
+      signal.throwIfAborted();
+      throw error;
+    });
+  });
+}

@@ -1,0 +1,133 @@
+// What a node holds that cannot simply move to another. The decisions are pure functions of the listed objects.
+
+import type { V1LabelSelectorRequirement, V1PodDisruptionBudget } from '@kubernetes/client-node';
+import type { Kube } from './client.ts';
+import {
+  CLAIMS,
+  type Claim,
+  isTrue,
+  type KubeObject,
+  type Live,
+  NODES,
+  type Node,
+  PODS,
+  type Pod,
+  type Resource,
+  STATEFUL_SETS,
+  VOLUMES,
+  type Volume,
+} from './objects.ts';
+
+const BUDGETS: Resource<Live<V1PodDisruptionBudget>> = { apiVersion: 'policy/v1', kind: 'PodDisruptionBudget' };
+const HOSTNAME = 'kubernetes.io/hostname';
+const NAME_FIELD = 'metadata.name';
+export const SELECTED_NODE = 'volume.kubernetes.io/selected-node';
+
+export async function listPlacement(kube: Kube) {
+  const [nodes, pods, volumes, claims, budgets, statefulSets] = await Promise.all([
+    kube.list(NODES),
+    kube.list(PODS),
+    kube.list(VOLUMES),
+    kube.list(CLAIMS),
+    kube.list(BUDGETS),
+    kube.list(STATEFUL_SETS),
+  ]);
+  return { nodes, pods, volumes, claims, budgets, statefulSets };
+}
+
+export interface NodeContents {
+  pods: Pod[];
+  /** Running pods that no controller would create again. */
+  unmanaged: Pod[];
+  /** The PodDisruptionBudgets that allow none of their pods here to be evicted. */
+  budgets: KubeObject[];
+  /** Directories or disks of this node. */
+  volumes: { volume: Volume; claim?: Claim }[];
+  /** Those of their PVCs that nothing creates again. */
+  lostClaims: Claim[];
+  /** Storage of a CSI driver, or of a zone, that no other node may use. */
+  stranded: Claim[];
+  /** hostPath volumes that name no node, and that a pod uses here. */
+  unpinned: Claim[];
+  /** PVCs that wait for a volume to be made on this node. */
+  waiting: Claim[];
+}
+
+export const fullName = ({ metadata }: KubeObject): string => `${metadata.namespace}/${metadata.name}`;
+
+export function usesClaim({ metadata, spec }: Pod, claim: Claim): boolean {
+  const names = spec?.volumes?.map(({ persistentVolumeClaim }) => persistentVolumeClaim?.claimName) ?? [];
+  return metadata.namespace === claim.metadata.namespace && names.includes(claim.metadata.name);
+}
+
+function matches(labels: Record<string, string>, requirements: V1LabelSelectorRequirement[] = []): boolean {
+  return requirements.every(({ key, operator, values = [] }) => {
+    const holds = operator.endsWith('In') ? values.includes(labels[key] as string) : key in labels;
+    return holds !== /^(NotIn|DoesNotExist)$/.test(operator);
+  });
+}
+
+/** Undefined for a volume that any node may use. */
+function admits({ spec }: Volume, name: string, labels: Record<string, string>): boolean | undefined {
+  return spec?.nodeAffinity?.required?.nodeSelectorTerms.some(
+    (term) => matches(labels, term.matchExpressions) && matches({ [NAME_FIELD]: name }, term.matchFields),
+  );
+}
+
+/** The Node itself may be gone already. */
+export function contentsOf(name: string, all: Awaited<ReturnType<typeof listPlacement>>): NodeContents {
+  const labelsOf = (node?: Node): Record<string, string> => node?.metadata.labels ?? { [HOSTNAME]: name };
+  const own = labelsOf(all.nodes.find(({ metadata }) => metadata.name === name));
+  const others = all.nodes.filter(({ metadata }) => metadata.name !== name);
+  const pods = all.pods.filter(({ spec }) => spec?.nodeName === name);
+  const claimed = all.volumes.map((volume) => ({
+    volume,
+    claim: all.claims.find(({ metadata }) => !!metadata.uid && metadata.uid === volume.spec?.claimRef?.uid),
+  }));
+  const tied = claimed.filter(
+    ({ volume }) =>
+      admits(volume, name, own) && !others.some((node) => admits(volume, node.metadata.name, labelsOf(node))),
+  );
+  // A volume that a nameless node would match too is only selected by a label, which another node may get.
+  const isOfNode = (volume: Volume): boolean =>
+    !!(volume.spec?.local ?? volume.spec?.hostPath) && !admits(volume, '', { ...own, [HOSTNAME]: '' });
+  const volumes = tied.filter(({ volume }) => isOfNode(volume));
+  const comesBack = ({ metadata }: Claim): boolean =>
+    !!metadata.ownerReferences?.some(({ kind }) => kind === PODS.kind) ||
+    all.statefulSets.some(
+      (set) =>
+        set.metadata.namespace === metadata.namespace &&
+        set.spec?.volumeClaimTemplates?.some(
+          (template) => metadata.name.replace(/-\d+$/, '') === `${template.metadata?.name}-${set.metadata.name}`,
+        ),
+    );
+  const evicted = pods.filter(
+    (pod) => isTrue(pod, 'Ready') && !pod.metadata.ownerReferences?.some(({ kind }) => /^(DaemonSet|Node)$/.test(kind)),
+  );
+  return {
+    pods,
+    unmanaged: pods.filter(
+      ({ metadata, status }) => !metadata.ownerReferences?.length && !/^(Succeeded|Failed)$/.test(status?.phase ?? ''),
+    ),
+    budgets: all.budgets.filter(
+      ({ metadata: { namespace }, spec, status }) =>
+        status?.disruptionsAllowed === 0 &&
+        !!spec?.selector &&
+        evicted.some(
+          ({ metadata: { labels = {}, namespace: own } }) =>
+            own === namespace &&
+            matches(labels, spec.selector?.matchExpressions) &&
+            Object.entries(spec.selector?.matchLabels ?? {}).every(([key, value]) => labels[key] === value),
+        ),
+    ),
+    volumes,
+    lostClaims: volumes.flatMap(({ claim }) => (claim && !comesBack(claim) ? claim : [])),
+    stranded: tied.flatMap(({ volume, claim }) => (claim && !isOfNode(volume) ? claim : [])),
+    unpinned: claimed.flatMap(({ volume: { spec }, claim }) =>
+      claim && spec?.hostPath && !spec.nodeAffinity && pods.some((pod) => usesClaim(pod, claim)) ? claim : [],
+    ),
+    waiting: all.claims.filter(
+      ({ metadata, spec }) => !spec?.volumeName && metadata.annotations?.[SELECTED_NODE] === name,
+    ),
+  };
+}

@@ -1,0 +1,23 @@
+import { fail, warn } from '../../engine/findings.ts';
+import { type Check, listed, nodesVm } from '../check.ts';
+import { packageWithModules } from './kernel.ts';
+
+export const podNetwork: Check = ({ type, facts, present }) => {
+  const id = 'kernel.netfilter';
+  const missing = facts.kernel?.missingForPods ?? [];
+  if (missing.length === 0 || nodesVm(type, facts)) return undefined;
+  const message = `The kernel lacks ${listed(missing)}, which the pod network and Services use.`;
+  // Only host ports need xt_multiport, and k3s's load balancer is made of those.
+  const isSure = !present && (type === 'k3s' || missing.some((name) => name !== 'xt_multiport'));
+  return (isSure ? fail : warn)(id, message, `${packageWithModules(facts)}.`);
+};
+
+export const forwarding: Check = ({ type, facts }) => {
+  const file = facts.kernel?.forwardingOffIn;
+  if (type !== 'k3s' || !file) return undefined;
+  return warn(
+    'kernel.forwarding',
+    `${file} turns IP forwarding off. k3s turns it on as it starts, but pods lose their network whenever that file is applied again.`,
+    'Set it to 1 there.',
+  );
+};

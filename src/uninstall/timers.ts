@@ -1,0 +1,49 @@
+// What Slipway runs on a k3s host by itself, and what those runs leave there.
+
+import { HISTORY_FILE } from '../backup/history.ts';
+import { readSchedule } from '../backup/schedule/saved.ts';
+import { combine, type Removal, type Step } from '../engine/plan.ts';
+import { exists, removeFile, removeIfEmpty } from '../host/files.ts';
+import { METRICS_FOLDER, ownMetricsFiles } from '../host/metrics.ts';
+import { listTimers, removeTimerStep, savedFiles } from '../host/timer.ts';
+import type { Target } from '../target/target.ts';
+
+/**
+ * A k3s that Slipway made needs its timers for as long as it stays. On someone else's, any uninstall is the last that
+ * Slipway does there. `plan` runs before the cluster goes, so that no timer starts on half of it, and `last`
+ * afterwards, when no pod has the metrics mounted.
+ */
+export async function timerRemoval({ local, cluster, receipt, settings }: Target): Promise<Removal & { last?: Step }> {
+  if (!local || cluster.type !== 'k3s') return combine();
+  const names = await listTimers(receipt);
+  const { uninstallCluster } = settings;
+  if (!uninstallCluster && (cluster.capabilities.ours || names.length === 0))
+    return combine({ keeps: names.map((name) => `the timer ${name}, which goes with the cluster`) });
+
+  const removes: string[] = [];
+  for (const name of names) {
+    const saved = await savedFiles(name);
+    removes.push(`the timer ${name}${saved.length > 0 ? `, and its credentials in ${saved.join(', ')}` : ''}`);
+  }
+  const address = (await readSchedule().catch(() => undefined))?.address;
+  const records = async (): Promise<string[]> => [
+    ...(await ownMetricsFiles()),
+    ...((await exists(HISTORY_FILE)) ? [HISTORY_FILE] : []),
+  ];
+  const last: Step = {
+    id: 'metrics.remove',
+    title: `Remove Slipway's metrics from ${METRICS_FOLDER}`,
+    async apply() {
+      for (const file of await records()) await removeFile(file);
+      await removeIfEmpty(METRICS_FOLDER);
+    },
+  };
+  const hasMetrics = names.length > 0 || (await exists(METRICS_FOLDER)) || (await exists(HISTORY_FILE));
+  return {
+    removes: [...removes, ...(await records())],
+    keeps: address ? [`the backups in ${address}, which only your own copy of the password will then open`] : [],
+    // A plain uninstall may end by deleting the receipt, which any later step would write again.
+    plan: [names.map((name) => removeTimerStep(name, `Remove the timer ${name}`)), !uninstallCluster && last],
+    last: uninstallCluster && hasMetrics ? last : undefined,
+  };
+}
