@@ -69,29 +69,29 @@
     esac
   }
 
-  choose_folder() {
-    chosen_folder=$(unwrap "${SLIPWAY_BIN_DIR:-}")
-    if [ -n "$chosen_folder" ]; then
-      folder=$chosen_folder
+  choose_directory() {
+    chosen_directory=$(unwrap "${SLIPWAY_BIN_DIR:-}")
+    if [ -n "$chosen_directory" ]; then
+      directory=$chosen_directory
     elif [ -w /usr/local/bin ]; then
-      folder=/usr/local/bin
+      directory=/usr/local/bin
     else
-      folder=${HOME:-/nonexistent}/.local/bin
+      directory=${HOME:-/nonexistent}/.local/bin
     fi
-    program=$folder/slipway
+    program=$directory/slipway
   }
 
   # Beside the program, so that the last step is a rename and a noexec /tmp does no harm.
-  make_work_folder() {
+  make_work_directory() {
     [ -z "$work" ] || return 0
-    for left in "$folder"/.slipway-new.*; do
+    for left in "$directory"/.slipway-new.*; do
       kill -0 "${left##*.}" 2>/dev/null || rm -rf "$left" 2>/dev/null || true
     done
-    work=$folder/.slipway-new.$$
+    work=$directory/.slipway-new.$$
     trap 'rm -rf "$work"' EXIT
     trap 'exit 130' INT TERM HUP
-    { mkdir -p "$folder" && rm -rf "$work" && mkdir -m 700 "$work"; } ||
-      fail "Cannot write to $folder." "Set SLIPWAY_BIN_DIR to a folder that you can write to."
+    { mkdir -p "$directory" && rm -rf "$work" && mkdir -m 700 "$work"; } ||
+      fail "Cannot write to $directory." "Set SLIPWAY_BIN_DIR to a directory that you can write to."
   }
 
   find_ca_file() {
@@ -135,14 +135,14 @@
 
   fetch() {
     has curl || has wget || fail "Neither curl nor wget is installed." "Install one, then run the same command."
-    make_work_folder
+    make_work_directory
     [ -z "$ca_file" ] || bundle_roots
     status=0
     get "$1" || status=$?
     case $status in
       0) ;;
       5 | 60) fail "The certificate of $url is not trusted." "Set SLIPWAY_CA_FILE to your company's CA certificate." ;;
-      3 | 23) fail "Cannot save $1 in $folder." "Free some space there, or set SLIPWAY_BIN_DIR to another folder." ;;
+      3 | 23) fail "Cannot save $1 in $directory." "Free some space there, or set SLIPWAY_BIN_DIR to another directory." ;;
       *) fail "Cannot download $url/$1." "Check the address and the network. Behind a proxy, set HTTPS_PROXY." ;;
     esac
     case $(head -c 256 "$work/$1" | LC_ALL=C tr -cd '!-~') in
@@ -171,8 +171,8 @@
           "Install the package that has it (on NixOS, enable nix-ld), then run the same command."
         ;;
       126:*)
-        fail "Programs cannot be run from $folder, which may be mounted noexec." \
-          "Set SLIPWAY_BIN_DIR to a folder that allows them, then run the same command."
+        fail "Programs cannot be run from $directory, which may be mounted noexec." \
+          "Set SLIPWAY_BIN_DIR to a directory that allows them, then run the same command."
         ;;
       *) fail "The new Slipway does not start here (exit code $status)." "Nothing was replaced. Please report this." ;;
     esac
@@ -182,13 +182,13 @@
     try_new_binary
     # Every Slipway has this name in it; reading is safer than running a stranger.
     if [ -e "$program" ] && ! grep -qs SLIPWAY_RELEASE_URL "$program"; then
-      fail "$program is some other program, and was left alone." "Move it, or set SLIPWAY_BIN_DIR to another folder."
+      fail "$program is some other program, and was left alone." "Move it, or set SLIPWAY_BIN_DIR to another directory."
     fi
     mv -f "$work/slipway" "$program"
     say "Installed $program"
     found=$(command -v slipway) || true
     if [ -z "$found" ] || ! cmp -s "$found" "$program"; then
-      say "To run it as 'slipway', put its folder first in PATH: export PATH=\"$folder:\$PATH\""
+      say "To run it as 'slipway', put its directory first in PATH: export PATH=\"$directory:\$PATH\""
     fi
   }
 
@@ -208,7 +208,7 @@
 
     build=slipway-$platform
     unpacked=$(checksum_for "$build")
-    for installed in "$program" "${chosen_folder:-/usr/local/bin}/slipway"; do
+    for installed in "$program" "${chosen_directory:-/usr/local/bin}/slipway"; do
       if [ -n "$unpacked" ] && [ -x "$installed" ] && [ "$(sha256_of "$installed")" = "$unpacked" ]; then
         program=$installed
         return 0
@@ -225,7 +225,7 @@
       fail "$url/$archive does not match its checksum, and was not used." \
         "Run the same command. If it happens again, the server or a proxy holds a damaged or altered copy."
     $unpack -dc <"$work/$archive" >"$work/slipway" ||
-      fail "Cannot unpack Slipway in $folder." "Free some space there, or set SLIPWAY_BIN_DIR to another folder."
+      fail "Cannot unpack Slipway in $directory." "Free some space there, or set SLIPWAY_BIN_DIR to another directory."
     put_in_place
   }
 
@@ -238,7 +238,7 @@
       sh scripts/build
     ) </dev/null >&2 || fail "The build failed." "Mend what it reports above, then run the same command."
     if cmp -s "$1/dist/slipway" "$program"; then return 0; fi
-    make_work_folder
+    make_work_directory
     cp "$1/dist/slipway" "$work/slipway"
     put_in_place
   }
@@ -249,7 +249,7 @@
     unset BUN_OPTIONS BUN_BE_BUN
     work=''
     url=$(unwrap "${SLIPWAY_RELEASE_URL:-$stamped_url}" | sed 's|/*$||')
-    # Slipway puts it in the line that joins other machines, to which a local folder is of no use.
+    # Slipway puts it in the line that joins other machines, to which a local directory is of no use.
     case $url in http*) export SLIPWAY_RELEASE_URL="$url" ;; *) unset SLIPWAY_RELEASE_URL ;; esac
 
     # The PipeOps scripts: two have a fixed command, and the installer's `uninstall` takes the cluster too.
@@ -260,9 +260,9 @@
     esac
 
     choose_platform
-    choose_folder
+    choose_directory
     find_ca_file "$@"
-    # When piped, $0 is the shell, and the working folder is not to be trusted.
+    # When piped, $0 is the shell, and the working directory is not to be trusted.
     here=$(dirname -- "$0")
     if [ -z "$stamped_url" ] && [ "${0##*/}" = install.sh ] && grep -qs '"name": "slipway"' "$here/package.json"; then
       install_checkout "$(CDPATH='' cd -- "$here" && pwd)"

@@ -12,8 +12,8 @@ import { describeBytes, describeSnapshot, isOwnedBy, type Snapshot, shortId } fr
 import type { Caller } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import type { Step } from '../engine/plan.ts';
-import { inScratchFolder, makeFolder } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { inScratchDirectory, makeDirectory } from '../host/files.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import type { Action, Report } from './action.ts';
 
 /** The kubelet evicts pods when a disk has less than this share free. */
@@ -50,7 +50,7 @@ export async function list(given: Caller): Promise<Report> {
 export async function verify(given: Caller, [operand]: string[]): Promise<Action> {
   const { source, caller } = await findBackup(given, operand, { expectsOwn: true });
   const { backup, snapshot, origin } = source;
-  const folders = caller.settings.withVolumes === false ? [] : (source.volumeFolders ?? []);
+  const directories = caller.settings.withVolumes === false ? [] : (source.volumeFolders ?? []);
   const found: { datastore?: string; files: number; bytes: number } = { files: 0, bytes: 0 };
   const trial: Step = {
     id: 'backup.verify',
@@ -59,9 +59,9 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
     timeoutMs: BACKUP_TIMEOUT_MS,
     async apply(context) {
       const { signal } = context;
-      await makeFolder(cacheFolder());
+      await makeDirectory(cacheDirectory());
       const members = backup.files.reduce((sum, { size }) => sum + size, 0);
-      await requireRoom(folders.length > 0 ? members + (snapshot?.bytes ?? members) : 0);
+      await requireRoom(directories.length > 0 ? members + (snapshot?.bytes ?? members) : 0);
       const restoreInto = async (scratch: string): Promise<void> => {
         const unpacked = join(scratch, 'archive');
         await source.unpack(unpacked, signal);
@@ -69,16 +69,16 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
           await unzipSnapshot(join(unpacked, MEMBERS.datastore), signal);
           found.datastore = await inspectDatastore(join(unpacked, MEMBERS.datastore));
         }
-        for (const index of folders.keys()) {
+        for (const index of directories.keys()) {
           const into = join(scratch, `volumes-${index}`);
-          await makeFolder(into);
+          await makeDirectory(into);
           await source.extractVolumes(index, unpacked, into, context);
           await walk([into], signal, (_, status) => {
             if (status.isFile()) Object.assign(found, { files: found.files + 1, bytes: found.bytes + status.size });
           });
         }
       };
-      await inScratchFolder(restoreInto, join(cacheFolder(), 'verifying-'));
+      await inScratchDirectory(restoreInto, join(cacheDirectory(), 'verifying-'));
     },
   };
   const name = snapshot ? `snapshot ${describeSnapshot(snapshot)}` : `archive ${origin.archive}`;
@@ -91,7 +91,7 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
           ...origin,
           createdAt: backup.createdAt,
           datastore: backup.k3s?.datastore,
-          volumes: folders,
+          volumes: directories,
           files: found.files,
           bytes: found.bytes,
         },
@@ -99,7 +99,7 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
       text: [
         { headline: `The ${snapshot ? `snapshot ${shortId(snapshot)}` : 'archive'} can be restored.` },
         found.datastore ? `Its datastore ${found.datastore}.` : 'It holds no datastore.',
-        folders.length > 0
+        directories.length > 0
           ? `Its volumes were read in full. Files: ${found.files}, with ${describeBytes(found.bytes)}.`
           : source.volumeFolders?.length
             ? 'Its volumes were not read.'
@@ -110,10 +110,10 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
 }
 
 async function requireRoom(bytes: number): Promise<void> {
-  const { bavail, blocks, bsize } = await statfs(cacheFolder());
+  const { bavail, blocks, bsize } = await statfs(cacheDirectory());
   const room = Math.max(0, bavail - blocks * SPARE_SHARE) * bsize;
   if (bytes <= room) return;
-  const message = `A trial restore needs ${describeBytes(bytes)} in ${cacheFolder()}, whose disk can spare ${describeBytes(room)}.`;
+  const message = `A trial restore needs ${describeBytes(bytes)} in ${cacheDirectory()}, whose disk can spare ${describeBytes(room)}.`;
   throw new SlipwayError('disk-full', message, {
     fix: 'Run it on a machine with more room, or give --no-with-volumes to verify only the datastore.',
   });

@@ -132,7 +132,7 @@ async function toRepository(
     const report = async (): Promise<Report> => {
       const { backup, isRepositoryNew, deleted, saved } = result;
       const { id, bytes, addedBytes, freeze } = saved;
-      const volumes = saved.volumes.map(({ folder }) => folder);
+      const volumes = saved.volumes.map(({ directory }) => directory);
       return {
         json: {
           backup: { repository: address, snapshot: id, ...toJson(backup, volumes, freeze), bytes, addedBytes, deleted },
@@ -206,7 +206,7 @@ function describeContents({ k3s, identity }: Backup, volumes: string[]): string 
     k3s && `the datastore (${k3s.datastore}) and token of k3s ${k3s.version}`,
     'the settings',
     identity && "the agent's identity",
-    ...volumes.map((folder) => `the volumes in ${folder}`),
+    ...volumes.map((directory) => `the volumes in ${directory}`),
   ];
   return contents.filter(Boolean).join(', ');
 }

@@ -11,7 +11,7 @@ import { isRoot } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
 import { purgeSet } from '../kept-data/erase.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
-import { findBytes, folderOf, type KeptSet, listKept, otherFiles } from '../kept-data/kept-store.ts';
+import { directoryOf, findBytes, type KeptSet, listKept, otherFiles } from '../kept-data/kept-store.ts';
 import { finishSetAside } from '../kept-data/set-aside.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import { mapConcurrent } from '../kube/apply.ts';
@@ -163,7 +163,7 @@ async function summarizeSet(set: KeptSet): Promise<KeptSummary> {
     const where = await findBytes(set, each);
     return where
       ? { claim: name, where }
-      : { claim: name, where: join(folderOf(set), folder), isMissing: true as const };
+      : { claim: name, where: join(directoryOf(set), folder), isMissing: true as const };
   });
   return {
     name,

@@ -8,11 +8,11 @@ import { type Caller, withoutLocks } from '../engine/caller.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
 import { doneIf, parallel, type Step } from '../engine/plan.ts';
 import { makeScratch } from '../host/delete.ts';
-import { makeFolder } from '../host/files.ts';
+import { makeDirectory } from '../host/files.ts';
 import { readImageArchive } from '../host/image-archive.ts';
 import { fullImageName, parseImage } from '../host/image-name.ts';
 import { findImageStore, saveImage, saveStandardInput } from '../host/image-source.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { openSsh } from '../host/ssh.ts';
 import { imageName, path } from '../settings/parsers.ts';
 import { findRunningTarget, findTarget } from '../target/open.ts';
@@ -59,8 +59,8 @@ export async function importImage(caller: Caller, [typed = '']: string[]): Promi
   requireRunning(local);
   const store = image && (await findImageStore(image, typed, signal));
   // /tmp is often in memory, and an image can be larger.
-  if (!file) await makeFolder(cacheFolder());
-  const scratch = file ? undefined : makeScratch(join(cacheFolder(), 'image-'));
+  if (!file) await makeDirectory(cacheDirectory());
+  const scratch = file ? undefined : makeScratch(join(cacheDirectory(), 'image-'));
   const archive = file ?? join(scratch?.path ?? '', 'image.tar');
   try {
     if (isPiped) images = await saveStandardInput(archive, signal).then(() => namesIn(archive, 'standard input'));

@@ -10,7 +10,7 @@ import type { Caller } from '../engine/caller.ts';
 import { NOTHING_CHANGED, SlipwayError, usageError } from '../engine/errors.ts';
 import { exists } from '../host/files.ts';
 import { runInForeground } from '../host/foreground.ts';
-import { cacheFolder, isRoot, ROOT_CACHE } from '../host/paths.ts';
+import { cacheDirectory, isRoot, ROOT_CACHE } from '../host/paths.ts';
 import { asUser, userBehindRoot } from '../host/user.ts';
 import { pastProxy, withoutHelmsCluster } from '../kube/child-kubeconfig.ts';
 import { loadKubeconfig } from '../kube/kubeconfig.ts';
@@ -120,7 +120,7 @@ export async function obtainClient(tool: ClientTool, caller: Caller, ref: Cluste
 
   // An install of k3s leaves its Helm in root's cache, and an offline host can get no other.
   const { name, url } = toolArtifact(tool, settings);
-  const ofRoot = join(ROOT_CACHE, relative(cacheFolder(), dirname(cachePath(url))), tool);
+  const ofRoot = join(ROOT_CACHE, relative(cacheDirectory(), dirname(cachePath(url))), tool);
   if (!isRoot() && Bun.which(ofRoot) && (await isIntact(ofRoot).catch(() => false))) return ofRoot;
   caller.note(`Downloading ${name}.`);
   return ensureTool(tool, settings, caller);

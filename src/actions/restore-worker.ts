@@ -5,7 +5,7 @@ import { BACKUP_TIMEOUT_MS } from '../backup/create.ts';
 import { describeSnapshot, isOwnedBy, ownerOf, type Snapshot } from '../backup/repository/snapshots.ts';
 import { unpackAllVolumes } from '../backup/restore/data-steps.ts';
 import type { BackupSource } from '../backup/source.ts';
-import { moveVolumesIn, requireVolumeFolders, VOLUME_OPTION, volumeRoots } from '../backup/volumes.ts';
+import { moveVolumesIn, requireVolumeDirectories, VOLUME_OPTION, volumeRoots } from '../backup/volumes.ts';
 import { closeRestore, findEntry, findOpenRestore, type RestoreEntry, writeEntry } from '../distros/journal.ts';
 import { optionsInForce } from '../distros/k3s/in-force.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
@@ -37,20 +37,20 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
   if (!site || !isOwnedBy(snapshot, await ownerOf(target, false))) throw wrongHost();
   refuseUnfinishedUninstall(target);
   const { receipt, settings } = target;
-  const { volumeFolders: folders = [], origin, backup } = source;
-  if (folders.length === 0) {
+  const { volumeFolders: directories = [], origin, backup } = source;
+  if (directories.length === 0) {
     const message = `The snapshot ${origin.snapshot} holds no volumes, and a worker has nothing else to restore. ${NOTHING_CHANGED}`;
     throw usageError('snapshot-not-found', message, 'Give the ID of an earlier one. `slipway backup list` shows them.');
   }
   const interrupted = await findOpenRestore(receipt);
   const usual = [...volumeRoots(settings.dataDir, await optionsInForce()), ...(interrupted?.volumeFolders ?? [])];
-  for (const folder of folders) {
-    const k3s = { options: { [VOLUME_OPTION]: [folder] }, volumeFolders: [folder] };
-    await requireVolumeFolders({ settings: backup.settings, k3s }, usual);
+  for (const directory of directories) {
+    const k3s = { options: { [VOLUME_OPTION]: [directory] }, volumeFolders: [directory] };
+    await requireVolumeDirectories({ settings: backup.settings, k3s }, usual);
   }
 
   const reach = (stage: RestoreEntry['stage']): Promise<void> =>
-    writeEntry(receipt, 'restore', { stage, ...origin, volumeFolders: folders });
+    writeEntry(receipt, 'restore', { stage, ...origin, volumeFolders: directories });
   const plan: Plan = [
     {
       id: 'restore.unpack',
@@ -76,8 +76,9 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
       title: 'Put back the volumes',
       async apply({ signal, warn }) {
         const stamp = timeStamp();
-        for (const folder of folders) await moveVolumesIn(folder, stamp, (text) => warn('restore.volumes', text));
-        await flushFileSystems(folders, signal);
+        for (const directory of directories)
+          await moveVolumesIn(directory, stamp, (text) => warn('restore.volumes', text));
+        await flushFileSystems(directories, signal);
       },
     },
     {
@@ -99,19 +100,19 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
     overview: [
-      `The backup is the snapshot ${describeSnapshot(snapshot)}. It brings back the volumes in ${folders.join(' and ')}. This host's pods stop, and every change to those volumes since then is undone.`,
+      `The backup is the snapshot ${describeSnapshot(snapshot)}. It brings back the volumes in ${directories.join(' and ')}. This host's pods stop, and every change to those volumes since then is undone.`,
     ],
     consent: { question: 'Restore it?', destructive: true },
     plan,
     report: async () => ({
-      json: { restored: { createdAt: backup.createdAt, snapshot: snapshot.id, volumes: folders } },
+      json: { restored: { createdAt: backup.createdAt, snapshot: snapshot.id, volumes: directories } },
       text: [
         { headline: `Restored: the worker ${snapshot.node} runs again, with its volumes from ${backup.createdAt}.` },
       ],
     }),
     async cleanUp() {
       if (settings.dryRun || !caller.firstChange.aborted) return;
-      await clearRestore(receipt, findEntry(receipt, 'restore') ?? { stage: 'placed', volumeFolders: folders });
+      await clearRestore(receipt, findEntry(receipt, 'restore') ?? { stage: 'placed', volumeFolders: directories });
     },
   };
 }

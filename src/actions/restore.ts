@@ -24,7 +24,7 @@ import { type Finding, warn } from '../engine/findings.ts';
 import { background, doneIf, type Plan, parallel, type Step, type StepResult } from '../engine/plan.ts';
 import { exists, writeAtomically } from '../host/files.ts';
 import { installCommandStep } from '../host/own-command.ts';
-import { clusterFolder } from '../host/paths.ts';
+import { clusterDirectory } from '../host/paths.ts';
 import { hasTimer } from '../host/timer.ts';
 import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { ensureNamespace } from '../kube/apply.ts';
@@ -111,7 +111,7 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
   if (!lacksCa || !ca || dryRun) return action;
 
   // The plan reads the old host's private CA, so that is put in place first.
-  const caFile = join(clusterFolder(K3S.name), 'ca.crt');
+  const caFile = join(clusterDirectory(K3S.name), 'ca.crt');
   const writeCa: Step = {
     id: 'restore.ca',
     title: `Put the private CA in ${caFile}`,

@@ -38,7 +38,7 @@ export const REPORTS_MONITORING = 'slipway/reports-monitoring';
 const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
 /** The kinds of the agent's objects that have no namespace. */
 export const CLUSTER_WIDE = [CLUSTER_ROLES.kind, CLUSTER_ROLE_BINDINGS.kind];
-export const CONFIG_FOLDER = '/etc/pipeops';
+export const CONFIG_DIRECTORY = '/etc/pipeops';
 /** In the agent's ConfigMap: all that is carried but the variables, which are in its Secret. */
 export const CARRIED_KEY = 'adopted.json';
 
@@ -137,7 +137,7 @@ export function agentVariables({ autoInstall, reportsMonitoring, ca }: AgentSpec
     // The kubelet expands the reference. Slipway, in any release, takes only a plain "true" for the user's choice.
     PIPEOPS_AUTO_INSTALL_COMPONENTS: reportsMonitoring ? '$(SLIPWAY_REPORTS_MONITORING)' : String(autoInstall),
     // The CA in the settings serves only the WebSocket, and routes are registered over HTTPS.
-    ...(ca && { SSL_CERT_DIR: CONFIG_FOLDER }),
+    ...(ca && { SSL_CERT_DIR: CONFIG_DIRECTORY }),
   };
   return Object.entries(variables).map(([name, value]) => ({ name, value }));
 }
@@ -159,7 +159,7 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }:
       compatibility: { ingress: { switch_existing_to_traefik: false } },
       truthful_readiness_probe: true,
     },
-    pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_FOLDER}/ca.crt` } }) },
+    pipeops: { api_url: apiUrl, ...(ca && { tls: { ca_file: `${CONFIG_DIRECTORY}/ca.crt` } }) },
     tunnels: { routing: { force_tunnel_mode: !isPublic } },
   };
   return configYaml(mergeValues([carried?.config ?? {}, config]));
@@ -188,7 +188,7 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     image: imageToRun(spec),
     // Even for `latest`: after a reboot, the agent must not have to wait for a registry too.
     imagePullPolicy: 'IfNotPresent',
-    args: [`--config=${CONFIG_FOLDER}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
+    args: [`--config=${CONFIG_DIRECTORY}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
     envFrom: [{ secretRef: { name: AGENT_CONFIG } }],
     env: agentVariables(spec),
     ports: [{ name: 'http', containerPort: AGENT_PORT }],
@@ -201,7 +201,7 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
     ...supervised?.container,
     securityContext: HARDENED,
     volumeMounts: [
-      { name: 'config', mountPath: CONFIG_FOLDER, readOnly: true },
+      { name: 'config', mountPath: CONFIG_DIRECTORY, readOnly: true },
       { name: 'tmp', mountPath: '/tmp' },
       ...(supervised?.volumeMounts ?? []),
       ...(carried?.mounts ?? []),

@@ -18,7 +18,7 @@ import {
   reportsMonitoring,
   variablesOf,
 } from './live.ts';
-import { type AgentSpec, CARRIED_KEY, type Carried, CONFIG_FOLDER, imageOf, isForeign } from './manifests.ts';
+import { type AgentSpec, CARRIED_KEY, type Carried, CONFIG_DIRECTORY, imageOf, isForeign } from './manifests.ts';
 import { canGuard } from './monitoring-guard.ts';
 import { routingMode } from './routing.ts';
 import { busyboxOf, wantedBusybox } from './supervisor.ts';
@@ -81,7 +81,7 @@ const VARIABLES_LEFT =
   /^(ENABLE_INGRESS_SYNC|AGENT_ID|PIPEOPS_(TOKEN|API_URL|CLUSTER_NAME|AGENT_ID|AUTO_INSTALL_COMPONENTS|ENABLE_STATE_PERSISTENCE|(STATE|REGISTRATION|POD|NODE)_\w+))$/;
 /** Likewise; and `kubernetes` and `encryption` may hold secrets, which have no place in a ConfigMap. */
 const SECTIONS_LEFT = ['logging', 'state', 'registration', 'upgrade', 'encryption', 'kubernetes'];
-const OUR_MOUNTS = [CONFIG_FOLDER, '/tmp'];
+const OUR_MOUNTS = [CONFIG_DIRECTORY, '/tmp'];
 
 /** What an adopted agent was given that Slipway has no setting for. */
 function carriedInForce(live: LiveAgent): Carried | undefined {
@@ -97,7 +97,7 @@ function carriedFrom(live: LiveAgent): Carried {
   // Renamed, so that none can clash with a volume of Slipway's.
   const renamed = <T extends { name: string }>(each: T): T => ({ ...each, name: `adopted-${each.name}`.slice(0, 63) });
   const mounts = volumeMounts.filter(
-    ({ mountPath }) => !OUR_MOUNTS.includes(mountPath) && mountPath !== `${CONFIG_FOLDER}/config.yaml`,
+    ({ mountPath }) => !OUR_MOUNTS.includes(mountPath) && mountPath !== `${CONFIG_DIRECTORY}/config.yaml`,
   );
   const carried = {
     config: withoutOwnKeys(configOf(live)),

@@ -4,8 +4,8 @@ import { keyOf } from '../distros/records.ts';
 import type { Step } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import { timeStamp } from '../engine/values.ts';
-import { ifPresent, makeFolder, removeFile } from '../host/files.ts';
-import { clusterFolder } from '../host/paths.ts';
+import { ifPresent, makeDirectory, removeFile } from '../host/files.ts';
+import { clusterDirectory } from '../host/paths.ts';
 import { resolveSettings } from '../settings/resolve.ts';
 import type { Target } from '../target/target.ts';
 import { BACKUP_TIMEOUT_MS, createBackup } from './create.ts';
@@ -18,7 +18,7 @@ const KEPT = 3;
 /** One for each run, so that the rerun of an upgrade cannot replace the backup from before it. */
 export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undefined): string {
   return join(
-    clusterFolder(keyOf(receipt.cluster)),
+    clusterDirectory(keyOf(receipt.cluster)),
     `${[PREFIX, k3sVersion, timeStamp()].filter(Boolean).join('-')}.tar.gz`,
   );
 }
@@ -36,7 +36,7 @@ export function backupStep(target: Target, path: string): Step {
       const { receipt } = context;
       // It holds the cluster's secrets, so it goes when the cluster does.
       if (inForce.local) await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
-      await makeFolder(dirname(path));
+      await makeDirectory(dirname(path));
       await createBackup(inForce, path, {}, context);
       // Reruns must not crowd out the backup from before the first try.
       if (!receipt.isUnfinished(UPGRADING)) await dropOldest(receipt, join(dirname(path), PREFIX));

@@ -13,9 +13,9 @@ import {
 } from '../distros/journal.ts';
 import type { Receipt } from '../engine/receipt.ts';
 import { removeTree } from '../host/delete.ts';
-import { makeFolder, readText, removeFile } from '../host/files.ts';
+import { makeDirectory, readText, removeFile } from '../host/files.ts';
 import { removePartial } from '../host/partial.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { userBehindRoot } from '../host/user.ts';
 import { thawLeftovers } from './freeze.ts';
 import { dropUnpacked } from './volumes.ts';
@@ -24,8 +24,8 @@ import { dropUnpacked } from './volumes.ts';
 export async function openBackup(receipt: Receipt, entry: BackupEntry | undefined): Promise<string> {
   if (entry) await writeEntry(receipt, 'backup', entry);
   await removeTree(backupStaging(), 'own');
-  await makeFolder(cacheFolder());
-  await makeFolder(backupStaging(), { mode: 0o700 });
+  await makeDirectory(cacheDirectory());
+  await makeDirectory(backupStaging(), { mode: 0o700 });
   return backupStaging();
 }
 
@@ -43,6 +43,6 @@ export async function closeBackup(receipt: Receipt): Promise<void> {
 /** Removes what was unpacked. A restore that has replaced nothing is thereby undone. */
 export async function clearRestore(receipt: Receipt, { stage, volumeFolders }: RestoreEntry): Promise<void> {
   await removeTree(restoreStaging(), 'own');
-  for (const folder of volumeFolders) await dropUnpacked(folder);
+  for (const directory of volumeFolders) await dropUnpacked(directory);
   if (stage === 'unpacking') await closeRestore(receipt);
 }

@@ -6,7 +6,7 @@ import { backupStaging } from '../distros/journal.ts';
 import { usersRegistries } from '../distros/k3s/config.ts';
 import { externalDatastore } from '../distros/k3s/external-datastore.ts';
 import { installedVersion, optionsInForce } from '../distros/k3s/in-force.ts';
-import { installedRole, NODE_IDENTITY_FOLDER } from '../distros/k3s/layout.ts';
+import { installedRole, NODE_IDENTITY_DIRECTORY } from '../distros/k3s/layout.ts';
 import { readSources } from '../distros/k3s/option-sources.ts';
 import { whileStopped } from '../distros/k3s/stop.ts';
 import { SlipwayError } from '../engine/errors.ts';
@@ -15,7 +15,7 @@ import { VERSION } from '../engine/version.ts';
 import { listMembers, type Member, writeArchive } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import type { User } from '../host/facts/types.ts';
-import { exists, makeFolder, readText, syncPath } from '../host/files.ts';
+import { exists, makeDirectory, readText, syncPath } from '../host/files.ts';
 import { toRemember } from '../settings/resolve.ts';
 import { k3sSite, type Target } from '../target/target.ts';
 import { closeBackup, openBackup } from './clean-up.ts';
@@ -28,7 +28,7 @@ import { copyVolumes } from './volume-copy.ts';
 import { packVolumes } from './volumes.ts';
 
 export const BACKUP_TIMEOUT_MS = 12 * 3_600_000;
-export const NODE_PASSWORD = join(NODE_IDENTITY_FOLDER, 'password');
+export const NODE_PASSWORD = join(NODE_IDENTITY_DIRECTORY, 'password');
 /** gzip's fastest: volumes can be large, and their data is often packed already. */
 const LEVEL = 1;
 
@@ -75,7 +75,7 @@ export async function createBackup(
 
 interface ArchiveOptions {
   /** Each volume directory, with the directory that holds its copy. */
-  copies?: { folder: string; copy: string }[];
+  copies?: { directory: string; copy: string }[];
   owner?: User;
   level: number;
 }
@@ -103,8 +103,8 @@ export async function writeBackup(
     activity.warn('k3s.config', `${message} The backup lacks its options.`);
   const k3s = site && (await describeServer(site, installation, signal));
   const members = site && k3s ? await copyServer(site, k3s, activity) : [];
-  for (const [index, { folder, copy }] of (copies ?? []).entries()) {
-    activity.progress(`Packing the copy of ${folder}`);
+  for (const [index, { directory, copy }] of (copies ?? []).entries()) {
+    activity.progress(`Packing the copy of ${directory}`);
     const file = join(backupStaging(), `${index}.tar`);
     await packVolumes(copy, file, signal);
     members.push({ name: MEMBERS.volumes(index), file });
@@ -120,7 +120,7 @@ export async function writeBackup(
     cluster: { type: cluster.type, name: receipt.cluster.name },
     settings: toRemember(settings, 'host'),
     identity,
-    k3s: k3s && { ...k3s, volumeFolders: copies?.map(({ folder }) => folder) },
+    k3s: k3s && { ...k3s, volumeFolders: copies?.map(({ directory }) => directory) },
     files: await listMembers(members, signal),
   };
   const manifest = { name: MEMBERS.manifest, text: `${JSON.stringify(backup, null, 2)}\n` };
@@ -154,7 +154,7 @@ async function copyServer(site: LocalCluster, { datastore }: K3sBackup, activity
   const { dataDir } = site.settings;
   const copies = join(backupStaging(), 'datastore');
   await removeTree(copies, 'own');
-  await makeFolder(copies, { mode: 0o700 });
+  await makeDirectory(copies, { mode: 0o700 });
   activity.progress('Copying the datastore');
   if (datastore === 'etcd') await snapshotEtcd(dataDir, copies, activity.signal);
   const isCopied =

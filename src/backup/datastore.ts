@@ -7,7 +7,7 @@ import { codeOf, messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import type { StepContext } from '../engine/plan.ts';
 import { removeTree } from '../host/delete.ts';
-import { exists, ifPresent, makeFolder, removeFile, removeIfEmpty } from '../host/files.ts';
+import { exists, ifPresent, makeDirectory, removeFile, removeIfEmpty } from '../host/files.ts';
 import type { K3sBackup } from './format.ts';
 
 export const SQLITE_FILE = 'state.db';
@@ -16,14 +16,14 @@ export const SQLITE_FILES = [SQLITE_FILE, `${SQLITE_FILE}-wal`];
 const BUSY_TIMEOUT_MS = 30_000;
 const IDLE_TRIES = 20;
 
-export function datastoreFolder(dataDir: string): string {
+export function datastoreDirectory(dataDir: string): string {
   return join(dataDir, 'server/db');
 }
 
 /** As k3s decides it: etcd's data wins over an external datastore, and that over any SQLite file that is left. */
 export async function datastoreKind(dataDir: string): Promise<K3sBackup['datastore'] | undefined> {
-  if (await exists(join(datastoreFolder(dataDir), 'etcd/member'))) return 'etcd';
-  return !externalDatastore(dataDir) && (await exists(join(datastoreFolder(dataDir), SQLITE_FILE)))
+  if (await exists(join(datastoreDirectory(dataDir), 'etcd/member'))) return 'etcd';
+  return !externalDatastore(dataDir) && (await exists(join(datastoreDirectory(dataDir), SQLITE_FILE)))
     ? 'sqlite'
     : undefined;
 }
@@ -33,7 +33,7 @@ export async function copyLiveSqlite(dataDir: string, into: string): Promise<boo
   const copy = join(into, SQLITE_FILE);
   let database: Database | undefined;
   try {
-    database = new Database(join(datastoreFolder(dataDir), SQLITE_FILE), { readonly: true });
+    database = new Database(join(datastoreDirectory(dataDir), SQLITE_FILE), { readonly: true });
     database.run(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
     database.run('VACUUM INTO ?', [copy]);
     return true;
@@ -52,17 +52,17 @@ export async function copyLiveSqlite(dataDir: string, into: string): Promise<boo
 export async function copyStoppedSqlite(dataDir: string, into: string): Promise<void> {
   for (const name of SQLITE_FILES) {
     await removeFile(join(into, name));
-    await ifPresent(copyFile(join(datastoreFolder(dataDir), name), join(into, name)));
+    await ifPresent(copyFile(join(datastoreDirectory(dataDir), name), join(into, name)));
   }
 }
 
 /** The same while k3s runs. False if they changed during each try. */
 export async function copyIdleSqlite(dataDir: string, into: string): Promise<boolean> {
-  const digests = async (folder: string): Promise<string> =>
-    (await Promise.all(SQLITE_FILES.map((name) => ifPresent(sha256OfFile(join(folder, name)))))).join();
+  const digests = async (directory: string): Promise<string> =>
+    (await Promise.all(SQLITE_FILES.map((name) => ifPresent(sha256OfFile(join(directory, name)))))).join();
   for (let tries = 0; tries < IDLE_TRIES; tries++) {
     await copyStoppedSqlite(dataDir, into);
-    const [own, copied] = await Promise.all([datastoreFolder(dataDir), into].map(digests));
+    const [own, copied] = await Promise.all([datastoreDirectory(dataDir), into].map(digests));
     if (own === copied) return true;
   }
   return false;
@@ -72,7 +72,7 @@ export async function copyIdleSqlite(dataDir: string, into: string): Promise<boo
 const REPLACED = ['tls', 'cred', 'db/etcd', ...[...SQLITE_FILES, `${SQLITE_FILE}-shm`].map((name) => `db/${name}`)];
 
 interface Replacement {
-  /** k3s's `server` folder. */
+  /** k3s's `server` directory. */
   server: string;
   aside: string;
   place(): Promise<void>;
@@ -85,13 +85,13 @@ export async function replaceDatastore(
   { server, aside, place, onPutBack }: Replacement,
   { warn }: Pick<StepContext, 'warn'>,
 ): Promise<void> {
-  await makeFolder(join(server, '..'));
-  await makeFolder(join(server, 'db'), { mode: 0o700 });
+  await makeDirectory(join(server, '..'));
+  await makeDirectory(join(server, 'db'), { mode: 0o700 });
   const present: string[] = [];
   for (const name of REPLACED) if (await exists(join(server, name))) present.push(name);
   if (present.length > 0) {
     warn('restore.replaced', `The datastore that is replaced is kept in ${aside}.`);
-    await makeFolder(join(aside, 'db'), { mode: 0o700 });
+    await makeDirectory(join(aside, 'db'), { mode: 0o700 });
     await ifPresent(copyFile(join(server, 'token'), join(aside, 'token')));
   }
   try {

@@ -8,7 +8,7 @@ import { binary } from '../distros/k3s/layout.ts';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 import { yamlText } from '../engine/yaml.ts';
 import { run } from '../host/exec.ts';
-import { inScratchFolder, pathsIn, removeFile, writeAtomically } from '../host/files.ts';
+import { inScratchDirectory, pathsIn, removeFile, writeAtomically } from '../host/files.ts';
 
 /** The command takes flags from k3s's configuration too, which would clash with these or upload to S3, so it gets its own. */
 export async function snapshotEtcd(dataDir: string, into: string, signal: AbortSignal): Promise<void> {
@@ -16,7 +16,7 @@ export async function snapshotEtcd(dataDir: string, into: string, signal: AbortS
   const url = localServerUrl(options);
   // This flag came as `server` in 2024, and was then renamed. In a file, k3s skips a name that it does not know.
   const config = { 'etcd-server': url, server: url, 'node-name': optionText(options, 'node-name') };
-  await inScratchFolder(async (scratch) => {
+  await inScratchDirectory(async (scratch) => {
     const file = join(scratch, 'config.yaml');
     await writeAtomically(file, yamlText(config));
     const argv = [binary(), 'etcd-snapshot', 'save', `--config=${file}`, '--name=slipway', `--data-dir=${dataDir}`];

@@ -17,7 +17,7 @@ export const MEMBERS = {
   nodePassword: 'k3s/node-password',
   registries: 'k3s/registries.yaml',
   ca: 'ca.crt',
-  /** A folder: SQLite's files, or one etcd snapshot. */
+  /** A directory: SQLite's files, or one etcd snapshot. */
   datastore: 'k3s/datastore',
   volumes: (index: number): string => `volumes/${index}.tar`,
 } as const;
@@ -29,7 +29,7 @@ const k3s = z.object({
   datastore: z.enum(['sqlite', 'etcd']),
   /** What k3s ran with, by flag name. */
   options: z.record(z.string(), z.array(z.string())),
-  /** The folders whose contents are in `volumes/N.tar`. Left out when volumes were not asked for. */
+  /** The directories whose contents are in `volumes/N.tar`. Left out when volumes were not asked for. */
   volumeFolders: z.optional(z.array(absolutePath)),
 });
 

@@ -10,8 +10,8 @@ import { codeOf, usageError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { parseJson } from '../engine/values.ts';
 import { makeScratch } from '../host/delete.ts';
-import { exists, makeFolder } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { exists, makeDirectory } from '../host/files.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { PIPE, REMOTE_PLACE } from '../settings/parsers.ts';
 import { parseSetting } from '../settings/resolve.ts';
 import { absolutePath, MEMBERS, unpackBackup, type VerifiedBackup, verifyBackup } from './format.ts';
@@ -35,13 +35,13 @@ export interface BackupSource extends VerifiedBackup {
 
 /** A private file in the cache, since /tmp is often in memory. It goes when this run ends. */
 export async function temporaryArchive(): Promise<string> {
-  const isCacheNew = !(await exists(cacheFolder()));
-  await makeFolder(cacheFolder());
-  const scratch = makeScratch(join(cacheFolder(), 'archive-'));
+  const isCacheNew = !(await exists(cacheDirectory()));
+  await makeDirectory(cacheDirectory());
+  const scratch = makeScratch(join(cacheDirectory(), 'archive-'));
   process.once('exit', () => {
     scratch.remove();
     try {
-      if (isCacheNew) rmdirSync(cacheFolder());
+      if (isCacheNew) rmdirSync(cacheDirectory());
     } catch {
       // The run has put more there.
     }
@@ -100,8 +100,8 @@ export async function snapshotSource(restic: Restic, snapshot: Snapshot, signal:
   const { id, paths, withVolumes, role } = snapshot;
   const name = `The snapshot ${shortId(snapshot)}`;
   const archive = paths.find((path) => path.endsWith(`/backing-up/${SNAPSHOT_ARCHIVE}`));
-  const folders = [...new Set(paths.filter((path) => path !== archive).map((path) => dirname(path)))];
-  if (!archive || !folders.every((folder) => absolutePath.safeParse(folder).success))
+  const directories = [...new Set(paths.filter((path) => path !== archive).map((path) => dirname(path)))];
+  if (!archive || !directories.every((directory) => absolutePath.safeParse(directory).success))
     throw usageError('archive-damaged', `${name} is not a backup of Slipway's. Nothing was changed.`, 'Use another.');
 
   // A cache would hide that the repository has lost something.
@@ -111,7 +111,7 @@ export async function snapshotSource(restic: Restic, snapshot: Snapshot, signal:
   await restic.run(['dump', ...reading, id, archive], { signal, stdoutFd: copy.fd }).finally(() => copy.close());
   const verified = await verifyAs(path, name, signal);
   const { backup } = verified;
-  const volumeFolders = withVolumes && role !== 'agent' ? folders : undefined;
+  const volumeFolders = withVolumes && role !== 'agent' ? directories : undefined;
   return {
     ...verified,
     backup: { ...backup, k3s: backup.k3s && { ...backup.k3s, volumeFolders } },
@@ -122,9 +122,9 @@ export async function snapshotSource(restic: Restic, snapshot: Snapshot, signal:
     extractVolumes(index, _unpacked, into, activity) {
       const onLine = (line: string): void => {
         const { bytes_restored: bytes = 0, total_bytes: total } = parseJson<ResticMessage | null>(line) ?? {};
-        activity.progress(`Restoring the volumes of ${folders[index]}`, { bytes, total });
+        activity.progress(`Restoring the volumes of ${directories[index]}`, { bytes, total });
       };
-      const args = ['restore', ...reading, '--sparse', `--target=${into}`, `${id}:${folders[index]}`];
+      const args = ['restore', ...reading, '--sparse', `--target=${into}`, `${id}:${directories[index]}`];
       return restic.run(args, { signal: activity.signal, onLine });
     },
   };

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { codeOf } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { commandFailed, commandLine, exec } from '../host/exec.ts';
-import { makeFolder } from '../host/files.ts';
+import { makeDirectory } from '../host/files.ts';
 import { beginLiveCopy, bytesOfPath, changeTest, pacer, rawNamesIn, rawPath, statusOf, walk } from './changes.ts';
 import { type Freeze, whileFrozen } from './freeze.ts';
 import { findTar, pathsOf, type VolumeSet } from './volumes.ts';
@@ -27,24 +27,24 @@ export async function copyVolumes(
   { staging, limitMs }: { staging: string; limitMs?: number },
   { signal, progress }: Activity,
 ): Promise<{ copies: VolumeCopy[]; freeze: Freeze }> {
-  const folders: string[] = [];
+  const roots: string[] = [];
   const place = async (set: VolumeSet): Promise<VolumeCopy> => {
-    if (!folders.includes(set.folder)) folders.push(set.folder);
-    const copy = join(staging, `copy-${folders.indexOf(set.folder)}`);
-    await makeFolder(copy, { mode: 0o700 });
+    if (!roots.includes(set.directory)) roots.push(set.directory);
+    const copy = join(staging, `copy-${roots.indexOf(set.directory)}`);
+    await makeDirectory(copy, { mode: 0o700 });
     return { ...set, copy };
   };
   const tar = await findTar(signal);
   const list = join(staging, 'names');
   const transfer = async (
-    { folder, copy }: VolumeCopy,
+    { directory, copy }: VolumeCopy,
     names: string[],
     flags: string[],
     until: AbortSignal,
   ): Promise<void> => {
     if (names.length === 0) return;
     await writeFile(list, bytesOfPath(names.map((name) => `.${name}${tar.separator}`).join('')));
-    const reading = [...tar.argv, '-c', '-f', '-', '-C', folder, ...flags, ...tar.namesIn(list)];
+    const reading = [...tar.argv, '-c', '-f', '-', '-C', directory, ...flags, ...tar.namesIn(list)];
     const writing = [...tar.argv, '-x', '-p', '-f', '-', '-C', copy];
     // A pipeline gives only the exit code of its end, so the reader's words go to standard output.
     const script = `{ { ${commandLine(reading)} 2>&3 || echo "tar ended with $?" >&3; } | ${commandLine(writing)}; } 3>&1`;
@@ -64,7 +64,7 @@ export async function copyVolumes(
   const directories = new Map<string, number>();
   await walk(pathsOf(sets), signal, (raw, status) => status.isDirectory() && directories.set(raw, status.ino));
   for (const set of sets) {
-    progress(`Copying ${set.folder} while the pods run`);
+    progress(`Copying ${set.directory} while the pods run`);
     await transfer(
       await place(set),
       set.entries.map((entry) => `/${rawPath(entry)}`),
@@ -74,12 +74,12 @@ export async function copyVolumes(
   }
 
   const outdated = join(staging, 'outdated');
-  await makeFolder(outdated, { mode: 0o700 });
+  await makeDirectory(outdated, { mode: 0o700 });
   let dropped = 0;
   // A rename takes no time, however much is below it.
   const drop = (raw: string): void => renameSync(bytesOfPath(raw), join(outdated, `${dropped++}`));
   const correct = async (volumes: VolumeCopy, until: AbortSignal): Promise<void> => {
-    const [from, to] = [rawPath(volumes.folder), rawPath(volumes.copy)];
+    const [from, to] = [rawPath(volumes.directory), rawPath(volumes.copy)];
     const pace = pacer(until);
     const names: string[] = [];
     /** Returns whether it changed the copy of the directory, whose own time must then be set again. */

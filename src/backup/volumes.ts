@@ -6,9 +6,9 @@ import { removeTree } from '../host/delete.ts';
 import { run } from '../host/exec.ts';
 import { isWithin } from '../host/facts/disks.ts';
 import { lineage } from '../host/facts/kernel.ts';
-import { exists, ifPresent, makeFolder, namesIn } from '../host/files.ts';
+import { exists, ifPresent, makeDirectory, namesIn } from '../host/files.ts';
 import { flushFileSystems } from '../host/move.ts';
-import { volumeFolder } from '../host/paths.ts';
+import { volumeDirectory } from '../host/paths.ts';
 import { missingAmong } from '../kept-data/missing.ts';
 import { LOCAL_PATH, nodeOf, PROVISIONED_BY, pathOf } from '../kept-data/volumes.ts';
 import type { Volume } from '../kube/objects.ts';
@@ -16,7 +16,7 @@ import { resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Backup, K3sBackup } from './format.ts';
 
-/** In a volume folder: what a restore has replaced, and what it is unpacking. */
+/** In a volume directory: what a restore has replaced, and what it is unpacking. */
 export const SET_ASIDE = 'before-restore';
 const UNPACKING = '.slipway-restoring';
 export const VOLUME_OPTION = 'default-local-storage-path';
@@ -26,16 +26,16 @@ const SYSTEM = /^\/(etc|usr|s?bin|lib\w*|boot|dev|proc|sys|run|root|var\/spool)(
 
 /** The volumes in one directory, by their names. */
 export interface VolumeSet {
-  folder: string;
+  directory: string;
   entries: string[];
 }
 
 export const pathsOf = (sets: VolumeSet[]): string[] =>
-  sets.flatMap(({ folder, entries }) => entries.map((entry) => join(folder, entry)));
+  sets.flatMap(({ directory, entries }) => entries.map((entry) => join(directory, entry)));
 
 /** Where a server with these options may keep volumes: Slipway's directory, k3s's default, and the configured one. */
 export function volumeRoots(dataDir: string, options: K3sOptions): [string, string, string] {
-  const own = volumeFolder('k3s');
+  const own = volumeDirectory('k3s');
   return [own, join(dataDir, 'storage'), resolve('/', options.get(VOLUME_OPTION)?.at(-1) ?? own)];
 }
 
@@ -55,12 +55,12 @@ export async function volumesToPack(
     !roots.slice(0, 2).some((root) => isWithin(root, path)) &&
     (basename(path).startsWith('pvc-') || here.some((volume) => isWithin(pathOf(volume) ?? '', path)));
   const found: VolumeSet[] = [];
-  for (const folder of new Set(roots)) {
-    const all = await volumesIn(folder);
-    const entries = roots.indexOf(folder) < 2 ? all : all.filter((entry) => isVolume(join(folder, entry)));
+  for (const directory of new Set(roots)) {
+    const all = await volumesIn(directory);
+    const entries = roots.indexOf(directory) < 2 ? all : all.filter((entry) => isVolume(join(directory, entry)));
     const others = all.filter((entry) => !entries.includes(entry));
-    if (others.length > 0) say(`The backup leaves out what is not a volume in ${folder}: ${others.join(', ')}.`);
-    if (entries.length > 0) found.push({ folder, entries });
+    if (others.length > 0) say(`The backup leaves out what is not a volume in ${directory}: ${others.join(', ')}.`);
+    if (entries.length > 0) found.push({ directory, entries });
   }
   const elsewhere = here
     .filter(({ metadata }) => metadata.annotations?.[PROVISIONED_BY] === LOCAL_PATH)
@@ -75,33 +75,33 @@ export async function volumesToPack(
 }
 
 /** Whoever owns a backup can write any path into it. `hostsOwn` are the volume roots by this host's own options. */
-export async function requireVolumeFolders(
+export async function requireVolumeDirectories(
   { k3s, settings }: Pick<Backup, 'settings'> & { k3s?: Pick<K3sBackup, 'options' | 'volumeFolders'> },
   hostsOwn: string[],
 ): Promise<void> {
   const { dataDir } = resolveSettings({}, settings);
   const [own, byDefault, configured] = volumeRoots(dataDir, new Map(Object.entries(k3s?.options ?? {})));
-  const findProblem = async (folder: string): Promise<string | undefined> => {
-    let real = folder;
-    for (const path of lineage(folder).reverse()) {
+  const findProblem = async (directory: string): Promise<string | undefined> => {
+    let real = directory;
+    for (const path of lineage(directory).reverse()) {
       const entry = await ifPresent(lstat(path));
       if (entry?.isSymbolicLink() && entry.uid !== 0) return `${path} is a link that root did not make`;
-      if (entry) real = join((await ifPresent(realpath(path))) ?? path, relative(path, folder));
+      if (entry) real = join((await ifPresent(realpath(path))) ?? path, relative(path, directory));
     }
-    if (hostsOwn.includes(folder)) return undefined;
-    if (![own, byDefault, configured].includes(folder)) return 'its server kept no volumes there';
-    if (folder !== byDefault && SYSTEM.test(real)) return 'that is a system or hidden directory';
+    if (hostsOwn.includes(directory)) return undefined;
+    if (![own, byDefault, configured].includes(directory)) return 'its server kept no volumes there';
+    if (directory !== byDefault && SYSTEM.test(real)) return 'that is a system or hidden directory';
     // A restore that was killed has moved some of the backup's entries in already.
-    if (await exists(join(folder, UNPACKING))) return undefined;
-    const other = (await volumesIn(folder)).find((entry) => !entry.startsWith('pvc-'));
+    if (await exists(join(directory, UNPACKING))) return undefined;
+    const other = (await volumesIn(directory)).find((entry) => !entry.startsWith('pvc-'));
     return other && `that holds ${other}, which is not a volume`;
   };
-  for (const folder of k3s?.volumeFolders ?? []) {
-    const problem = await findProblem(folder);
+  for (const directory of k3s?.volumeFolders ?? []) {
+    const problem = await findProblem(directory);
     if (!problem) continue;
     throw usageError(
       'restore-volume-path',
-      `The backup would put volumes in ${folder}, but ${problem}. Nothing was changed.`,
+      `The backup would put volumes in ${directory}, but ${problem}. Nothing was changed.`,
       'If you trust the backup, make that a directory, and set default-local-storage-path to it in /etc/rancher/k3s/config.yaml.',
     );
   }
@@ -133,38 +133,38 @@ export async function extractVolumes(file: string, into: string, signal: AbortSi
 
 /** Beside the volumes, so that a full disk shows before anything is replaced, and each then moves in by a rename. */
 export async function unpackVolumes(
-  folder: string,
+  directory: string,
   extract: (into: string) => Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
-  await dropUnpacked(folder);
-  await makeFolder(dirname(folder));
-  await makeFolder(join(folder, UNPACKING), { mode: 0o700 });
-  await extract(join(folder, UNPACKING));
+  await dropUnpacked(directory);
+  await makeDirectory(dirname(directory));
+  await makeDirectory(join(directory, UNPACKING), { mode: 0o700 });
+  await extract(join(directory, UNPACKING));
   // Each then replaces a volume by a rename, which a power cut must not leave with empty files.
-  await flushFileSystems([folder], signal);
+  await flushFileSystems([directory], signal);
 }
 
 /** Says where the volumes that it replaces go, before it moves the first. */
-export async function moveVolumesIn(folder: string, stamp: string, say: (text: string) => void): Promise<void> {
-  const aside = join(folder, `${SET_ASIDE}-${stamp}`);
+export async function moveVolumesIn(directory: string, stamp: string, say: (text: string) => void): Promise<void> {
+  const aside = join(directory, `${SET_ASIDE}-${stamp}`);
   // An entry with one of Slipway's own names could be a link, through which the replaced volumes would then move.
-  for (const entry of await volumesIn(join(folder, UNPACKING))) {
-    if (await exists(join(folder, entry))) {
+  for (const entry of await volumesIn(join(directory, UNPACKING))) {
+    if (await exists(join(directory, entry))) {
       if (!(await exists(aside))) say(`The volumes that are replaced are kept in ${aside}.`);
-      await makeFolder(aside, { mode: 0o700 });
-      await rename(join(folder, entry), join(aside, entry));
+      await makeDirectory(aside, { mode: 0o700 });
+      await rename(join(directory, entry), join(aside, entry));
     }
-    await rename(join(folder, UNPACKING, entry), join(folder, entry));
+    await rename(join(directory, UNPACKING, entry), join(directory, entry));
   }
 }
 
-export function dropUnpacked(folder: string): Promise<void> {
-  return removeTree(join(folder, UNPACKING), 'reserved');
+export function dropUnpacked(directory: string): Promise<void> {
+  return removeTree(join(directory, UNPACKING), 'reserved');
 }
 
-async function volumesIn(folder: string): Promise<string[]> {
-  const entries = await namesIn(folder);
+async function volumesIn(directory: string): Promise<string[]> {
+  const entries = await namesIn(directory);
   return entries.filter((entry) => !['lost+found', UNPACKING].includes(entry) && !entry.startsWith(SET_ASIDE));
 }
 

@@ -62,7 +62,7 @@ function requireArchive({ name }: App, source: ObjectSource): void {
   throw usageError(
     'bundle-unsuitable',
     `${name} builds from ${source.git.repository}, which only git can fetch, so a bundle cannot hold it.`,
-    'Check that repository out beside the recipe, and name the folder.',
+    'Check that repository out beside the recipe, and name the directory.',
   );
 }
 

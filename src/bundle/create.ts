@@ -20,9 +20,9 @@ import { Payloads, readOwnPlatform } from '../fleet/payloads.ts';
 import { listMembers, type MemberDigest, writeArchive } from '../host/archive.ts';
 import { makeScratch, removeTree } from '../host/delete.ts';
 import type { User } from '../host/facts/types.ts';
-import { makeFolder } from '../host/files.ts';
+import { makeDirectory } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { renderChart } from '../kube/helm/helm.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
@@ -122,8 +122,8 @@ export class BundleMaker {
     ].map(nameOnNode);
     const images = [...new Set([...named, ...imagesNeededBy(objects)])];
 
-    await makeFolder(cacheFolder());
-    this.scratch = makeScratch(join(cacheFolder(), 'bundle-'));
+    await makeDirectory(cacheDirectory());
+    this.scratch = makeScratch(join(cacheDirectory(), 'bundle-'));
     const failed = new AbortController();
     const signal = AbortSignal.any([activity.signal, failed.signal]);
     const options = { arch, scratch: this.scratch.path, unavailable: unavailable.bind(undefined, arch) };
@@ -137,7 +137,7 @@ export class BundleMaker {
     try {
       await Promise.all(pulls);
     } finally {
-      // None may still be writing when the folder is removed.
+      // None may still be writing when the directory is removed.
       failed.abort();
       await Promise.allSettled(pulls);
     }

@@ -8,7 +8,7 @@ import { parseVersioned } from '../engine/stored.ts';
 import { type ArchiveKind, readArchive, unpackInto } from '../host/archive.ts';
 import { removeTree } from '../host/delete.ts';
 import { ifPresent } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { REPORTED_VERSION } from '../settings/parsers.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { storedSetting } from '../settings/stored.ts';
@@ -49,16 +49,16 @@ export function lacking(what: string, otherwise: string): Error {
   );
 }
 
-/** Fills `folder` with just these files, verified again since the archive may have been replaced meanwhile. */
+/** Fills `directory` with just these files, verified again since the archive may have been replaced meanwhile. */
 export async function unpack(
   path: string,
   bundle: Bundle,
   files: BundleFile[],
-  folder: string,
+  directory: string,
   signal: AbortSignal,
 ): Promise<void> {
-  const empty = (): Promise<void> => removeTree(folder, 'own');
-  const sinkFor = unpackInto(folder);
+  const empty = (): Promise<void> => removeTree(directory, 'own');
+  const sinkFor = unpackInto(directory);
   await empty();
   try {
     const read = await readArchive(path, BUNDLE, signal, (name) =>
@@ -80,9 +80,9 @@ export async function programIn(
 ): Promise<{ path: string; sha256: string }> {
   const [program] = filesOf(bundle, 'program');
   if (!program) throw lacking('Slipway itself', 'Set SLIPWAY_RELEASE_URL');
-  const folder = join(cacheFolder(), 'bundle-program');
-  await unpack(path, bundle, [program], folder, signal);
-  return { path: join(folder, program.name), sha256: program.unpackedSha256 };
+  const directory = join(cacheDirectory(), 'bundle-program');
+  await unpack(path, bundle, [program], directory, signal);
+  return { path: join(directory, program.name), sha256: program.unpackedSha256 };
 }
 
 export const BUNDLE_FORMAT = 1;

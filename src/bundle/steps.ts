@@ -11,9 +11,9 @@ import { seedCache } from '../download/download.ts';
 import { codeOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { type Activity, doneIf, type Step } from '../engine/plan.ts';
 import { removeTree } from '../host/delete.ts';
-import { makeFolder, removeFile } from '../host/files.ts';
+import { makeDirectory, removeFile } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { digestOf, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -31,14 +31,15 @@ const TIMEOUT_MS = 60 * 60_000;
 export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): { unpack: Step; images: Step } {
   const { settings, facts } = site;
   requirePolicy(facts);
-  const staging = join(cacheFolder(), 'bundle');
-  const folder = join(settings.dataDir, 'agent/images');
+  const staging = join(cacheDirectory(), 'bundle');
+  const directory = join(settings.dataDir, 'agent/images');
   const downloads = filesOf(bundle, 'download');
   // A node that stays on another k3s keeps the system images of that one.
   const images =
     settings.kubernetesVersion === bundle.k3s ? filesOf(bundle, 'system-images', 'image') : filesOf(bundle, 'image');
   const uncached = () => failing(downloads, ({ address, sha256 }) => isIntact(cachePath(address), sha256));
-  const sizeThere = async (file: BundleFile) => (await stat(join(folder, nameOf(file))).catch(() => undefined))?.size;
+  const sizeThere = async (file: BundleFile) =>
+    (await stat(join(directory, nameOf(file))).catch(() => undefined))?.size;
   const unplaced = () => failing(images, async (file) => (await sizeThere(file)) === file.size);
 
   const unpacking: Step = {
@@ -65,16 +66,16 @@ export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): {
       const role = installedRole();
       const isRunning = !!role && (await serviceState(role, signal)).active;
       // Every user's kubectl runs from the data directory.
-      await makeFolder(settings.dataDir);
-      await makeFolder(folder, { mode: 0o700 });
+      await makeDirectory(settings.dataDir);
+      await makeDirectory(directory, { mode: 0o700 });
       for (const file of await unplaced()) {
         const staged = join(staging, file.name);
-        // A running k3s gets to the folder in its own time, and a pod that started first would run the old build.
+        // A running k3s gets to the directory in its own time, and a pod that started first would run the old build.
         if (isRunning && file.kind === 'image') {
           progress(`Importing ${file.image}`);
           await k3s.importImage(site, staged, context);
         }
-        await place(file, staged, folder);
+        await place(file, staged, directory);
       }
       await removeTree(staging, 'own');
     },
@@ -103,10 +104,11 @@ function nameOf(file: BundleFile): string {
   return `${prefixOf(file)}${file.sha256.slice(0, 16)}${file.kind === 'image' ? '.tar' : '.tar.zst'}`;
 }
 
-/** k3s imports the folder at every start, so an earlier build that stayed could take its name back. */
-async function place(file: BundleFile, staged: string, folder: string): Promise<void> {
-  const path = join(folder, nameOf(file));
-  for (const name of await readdir(folder)) if (name.startsWith(prefixOf(file))) await removeFile(join(folder, name));
+/** k3s imports the directory at every start, so an earlier build that stayed could take its name back. */
+async function place(file: BundleFile, staged: string, directory: string): Promise<void> {
+  const path = join(directory, nameOf(file));
+  for (const name of await readdir(directory))
+    if (name.startsWith(prefixOf(file))) await removeFile(join(directory, name));
   try {
     await rename(staged, path);
   } catch (error) {

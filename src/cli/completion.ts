@@ -58,7 +58,7 @@ function valueFlags(commands: Command[]): ValueFlag[] {
     const setting = SETTINGS[key];
     if (setting.flag === false || !setting.value) return [];
     const spellings = [`--${nameOf(key, setting)}`, ...(setting.short ? [`-${setting.short}`] : [])];
-    return { spellings, values: /file|folder|dir|path/.test(setting.value) ? 'paths' : (CHOICES[key] ?? []) };
+    return { spellings, values: /file|directory|dir|path/.test(setting.value) ? 'paths' : (CHOICES[key] ?? []) };
   });
 }
 

@@ -7,7 +7,7 @@ import { EXIT, messageOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { isMap, parseJson } from '../engine/values.ts';
 import { IGNORED_K3S_VARIABLES, ignoredK3sVariables } from '../host/environment.ts';
 import { exec, which } from '../host/exec.ts';
-import { inScratchFolder } from '../host/files.ts';
+import { inScratchDirectory } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 import { invokingUser, USERS_PATH } from '../host/user.ts';
 import type { Environment } from '../settings/read.ts';
@@ -56,8 +56,8 @@ export async function elevate(
     if ((await runOnTerminal([sudo, '-v'], signal)) !== 0) throw refusal('sudo refused');
   }
   // A private file, since sudo clears the environment and a command line is public.
-  const exitCode = await inScratchFolder((folder) => {
-    const file = join(folder, 'handoff.json');
+  const exitCode = await inScratchDirectory((directory) => {
+    const file = join(directory, 'handoff.json');
     writeFileSync(
       file,
       JSON.stringify({

@@ -12,9 +12,9 @@ import type { Plan, StepResult } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { maskSecrets, redact } from '../engine/redact.ts';
 import { plansChange, type RunResult, runPlan } from '../engine/runner.ts';
-import { makeFolder } from '../host/files.ts';
+import { makeDirectory } from '../host/files.ts';
 import { openLog } from '../host/log-file.ts';
-import { isRoot, logFolder, stateFolder } from '../host/paths.ts';
+import { isRoot, logDirectory, stateDirectory } from '../host/paths.ts';
 import { TIMER_VARIABLE } from '../host/systemd.ts';
 import { type Overrides, resolveSettings, type SettingSources, toShow } from '../settings/resolve.ts';
 import type { SettingKey, Settings } from '../settings/table.ts';
@@ -27,7 +27,10 @@ const FROM_TIMER = ' from the timer ';
 const LOCK_WAITS = { byTimer: { waitMs: 6 * 3_600_000, pollMs: 5_000 }, forTimer: { waitMs: 240_000, pollMs: 50 } };
 
 function lockPath(name = 'host'): string {
-  return join(isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateFolder(), 'locks'), `${name}.lock`);
+  return join(
+    isRoot() && process.platform === 'linux' ? '/run/slipway' : join(stateDirectory(), 'locks'),
+    `${name}.lock`,
+  );
 }
 
 /** One run of one command: what it has said and done so far, and what it holds until it ends. */
@@ -179,10 +182,10 @@ export class Session {
   private async lock(name = 'host'): Promise<void> {
     if (this.settings.dryRun || this.cleanUps.has(name)) return;
     const { takeLock } = await import('../engine/lock.ts');
-    const folder = dirname(lockPath(name));
-    await makeFolder(folder);
+    const directory = dirname(lockPath(name));
+    await makeDirectory(directory);
     // Whoever can read a lock's file can hold it.
-    await chmod(folder, 0o700);
+    await chmod(directory, 0o700);
     const timer = process.env[TIMER_VARIABLE];
     const noFleetRun = async (): Promise<void> => {
       if (name === 'host' && isRoot()) await (await import('../fleet/lock-on-host.ts')).requireNoFleetRun(this.signal);
@@ -216,7 +219,7 @@ export class Session {
   }
 
   private openLog(): string | undefined {
-    return openLog(logFolder(), this.settings.logFile);
+    return openLog(logDirectory(), this.settings.logFile);
   }
 
   private document(error?: SlipwayError): object {

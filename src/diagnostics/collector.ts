@@ -39,11 +39,11 @@ export class Collector {
   }
 
   /** Redacted only now, when every secret that any part came across is known. */
-  members(folder: string): Member[] {
+  members(directory: string): Member[] {
     return [...this.parts]
       .sort(([a], [b]) => a.localeCompare(b))
       .map(([name, part]) => ({
-        name: `${folder}/${name}`,
+        name: `${directory}/${name}`,
         text: redact(typeof part === 'string' ? part : `${JSON.stringify(part, redactTexts, 2)}\n`),
       }));
   }

@@ -13,7 +13,7 @@ import { addressEntry, nodeAddresses } from '../host/facts/addresses.ts';
 import { listOf } from '../host/facts/families.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { namesIn, readText } from '../host/files.ts';
-import { logFolder } from '../host/paths.ts';
+import { logDirectory } from '../host/paths.ts';
 import { hasTimer } from '../host/timer.ts';
 import type { Collector } from './collector.ts';
 
@@ -26,7 +26,7 @@ export async function reportHost(report: Collector, dataDir: string): Promise<vo
   const tail = (file: string) => (signal: AbortSignal) => run(['tail', '-n', LOG_LINES, file], { signal });
   const journal = (service: string) => (signal: AbortSignal) =>
     run(['journalctl', '--unit', service, '--lines', LOG_LINES, '--no-pager', '--output=short-iso'], { signal });
-  const ownLogs = (await report.attempt('slipway', () => namesIn(logFolder()))) ?? [];
+  const ownLogs = (await report.attempt('slipway', () => namesIn(logDirectory()))) ?? [];
   await Promise.all([
     report.add('slipway/receipts.json', async () =>
       (await listRecords()).map((receipt) => ({
@@ -39,7 +39,7 @@ export async function reportHost(report: Collector, dataDir: string): Promise<vo
     ...ownLogs
       .sort()
       .slice(-OWN_LOGS)
-      .map((name) => report.add(`slipway/${basename(name)}`, tail(join(logFolder(), name)))),
+      .map((name) => report.add(`slipway/${basename(name)}`, tail(join(logDirectory(), name)))),
     // Reading it marks its secrets for the redactor.
     (await report.attempt('backup schedule', readSchedule)) &&
       report.add(`slipway/${BACKUP_TIMER}.log`, journal(BACKUP_TIMER)),

@@ -12,7 +12,7 @@ import type { Settings } from '../settings/table.ts';
 export interface LocalCluster {
   /** Its name in the distribution's own terms. */
   name: string;
-  /** Its name among Slipway's records and folders: `k3s`, `kind-pipeops`. */
+  /** Its name among Slipway's records and directories: `k3s`, `kind-pipeops`. */
   key: string;
   /** With the version, the ranges and the node's name and address filled in. */
   settings: Settings;
@@ -81,7 +81,7 @@ export interface Distro {
   capabilities: Omit<Capabilities, 'ours'>;
   /** Those of them that the user's own configuration on this host changes. */
   configuredCapabilities?(settings: Settings): Partial<Capabilities>;
-  /** Where a node sees `volumeFolder(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
+  /** Where a node sees `volumeDirectory(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
   volumePathInNodes?: string;
   /** The file with the administrator's kubeconfig. It is never the user's own. */
   kubeconfigPath(key: string): string;
@@ -112,7 +112,7 @@ export interface Distro {
   addWorker?(site: LocalCluster): Step[];
   /** Deletes the container or VM of one worker. */
   removeWorker?(site: LocalCluster, node: string): Step;
-  /** Plans to delete the cluster, with its API up or down. Its volume folder is not touched. */
+  /** Plans to delete the cluster, with its API up or down. Its volume directory is not touched. */
   remove(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion>;
 }
 
@@ -120,7 +120,7 @@ export interface ClusterDeletion {
   /** Besides the cluster itself and its volumes, as the user is shown them. */
   removes: string[];
   keeps: string[];
-  /** Whether a path on a node goes with the cluster or its volume folder. */
+  /** Whether a path on a node goes with the cluster or its volume directory. */
   erases(path: string): boolean;
   /** Whether the nodes are known to write their volumes to this host. A virtual machine's do not. */
   hasVolumesOnHost: boolean;

@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path';
 import * as z from 'zod/mini';
 import type { Receipt } from '../engine/receipt.ts';
 import { exists, ifPresent, syncPath } from '../host/files.ts';
-import { cacheFolder, volumeFolder } from '../host/paths.ts';
+import { cacheDirectory, volumeDirectory } from '../host/paths.ts';
 import { CLUSTER_STARTED } from './distro.ts';
 
 const KIND = 'transaction';
@@ -65,10 +65,10 @@ export function closeEntry(receipt: Receipt, kind: keyof Entries): Promise<void>
 export const RESTORE_PLACED = 'restore.data';
 const FRESH_HOST_MARK = 'restore.onto-fresh-host.';
 
-export const backupStaging = (): string => join(cacheFolder(), 'backing-up');
-export const restoreStaging = (member = ''): string => join(cacheFolder(), 'restoring', member);
+export const backupStaging = (): string => join(cacheDirectory(), 'backing-up');
+export const restoreStaging = (member = ''): string => join(cacheDirectory(), 'restoring', member);
 /** Where an earlier Slipway noted the archive that it was writing. */
-export const draftNote = (): string => join(cacheFolder(), 'backup-draft');
+export const draftNote = (): string => join(cacheDirectory(), 'backup-draft');
 
 export async function hasOpenBackup(receipt: Receipt): Promise<boolean> {
   return !!findEntry(receipt, 'backup') || (await exists(backupStaging())) || (await exists(draftNote()));
@@ -79,7 +79,7 @@ export async function findOpenRestore(receipt: Receipt): Promise<RestoreEntry | 
   const entry = findEntry(receipt, 'restore');
   if (entry) return entry;
   const marks = restoreMarks(receipt);
-  const volumeFolders = [volumeFolder('k3s')];
+  const volumeFolders = [volumeDirectory('k3s')];
   if (marks.length > 0 && receipt.isUnfinished(CLUSTER_STARTED)) {
     const ontoFreshHost = marks.find((mark) => mark !== RESTORE_PLACED)?.slice(FRESH_HOST_MARK.length);
     return { stage: 'replacing', ontoFreshHost, volumeFolders };

@@ -2,20 +2,20 @@ import { join } from 'node:path';
 import { Receipt } from '../engine/receipt.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
 import { namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
-import { stateFolder } from '../host/paths.ts';
+import { stateDirectory } from '../host/paths.ts';
 import { MADE_CLUSTER } from './distro.ts';
 import { installedRole } from './k3s/layout.ts';
 
-export const RECEIPT_FOLDER = 'receipts';
+export const RECEIPT_DIRECTORY = 'receipts';
 
-/** A cluster's name among Slipway's records and folders. */
+/** A cluster's name among Slipway's records and directories. */
 export function keyOf({ type, name }: ClusterIdentity): string {
   return type === 'k3s' ? type : `${type}-${name}`;
 }
 
 /** This user's record of a cluster. Nothing is written until something is noted in it. */
 export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
-  const where = join(stateFolder(), RECEIPT_FOLDER, `${keyOf(cluster)}.json`);
+  const where = join(stateDirectory(), RECEIPT_DIRECTORY, `${keyOf(cluster)}.json`);
   return Receipt.open(
     {
       where,
@@ -43,7 +43,7 @@ export async function isOneOfSeveral({ where }: Receipt): Promise<boolean> {
 
 /** All of this user's records. The file's name alone tells the cluster, so a damaged one is still found. */
 export async function listRecords(): Promise<Receipt[]> {
-  const files = await namesIn(join(stateFolder(), RECEIPT_FOLDER));
+  const files = await namesIn(join(stateDirectory(), RECEIPT_DIRECTORY));
   const named = files.flatMap((file) => {
     const [, type, name] = /^(k3s|k3d|kind|minikube|existing)(?:-(.+))?\.json$/.exec(file) ?? [];
     return type ? [{ type, name: name ?? type, ...(type === 'existing' && { uid: name }) }] : [];

@@ -24,7 +24,7 @@ import { invokingUser } from '../host/user.ts';
 import { type ClusterAccess, kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import type { Settings } from '../settings/table.ts';
 import type { LocalCluster } from './distro.ts';
-import { ADMIN_KUBECONFIG, BIN_FOLDERS, binary, binFolder, DROP_IN } from './k3s/layout.ts';
+import { ADMIN_KUBECONFIG, BIN_DIRECTORIES, binary, binDirectory, DROP_IN } from './k3s/layout.ts';
 import { isOurK3s, leadsToK3s } from './k3s/ownership.ts';
 import { listRecords } from './records.ts';
 
@@ -34,13 +34,15 @@ const DOWNLOAD_TIMEOUT_MS = 120_000;
 /** The kubectl that the invoking user has, also where sudo's PATH or their own leaves it out. */
 export function usersKubectl(): string | undefined {
   const { home } = invokingUser();
-  const usual = [...BIN_FOLDERS, join(home, '.local/bin'), join(home, 'bin')].map((folder) => join(folder, KUBECTL));
+  const usual = [...BIN_DIRECTORIES, join(home, '.local/bin'), join(home, 'bin')].map((directory) =>
+    join(directory, KUBECTL),
+  );
   return which(KUBECTL) ?? usual.find((path) => existsSync(path));
 }
 
 /** With its digest, so that a kubectl which the user later puts in its place is not removed. */
 async function noteKubectl(receipt: Receipt, path: string, copy: string): Promise<void> {
-  const madeFolders = [dirname(path), dirname(dirname(path))].filter((folder) => !existsSync(folder));
+  const madeFolders = [dirname(path), dirname(dirname(path))].filter((directory) => !existsSync(directory));
   const details = { sha256: await sha256OfFile(copy), madeFolders };
   await receipt.record({ kind: KUBECTL, id: path, scope: 'host', details });
 }
@@ -83,7 +85,7 @@ export async function removeKubectlSteps(receipt: Receipt): Promise<Step[]> {
       async apply() {
         if (await isOursAlone()) await removeFile(path);
         await removeFile(draftOf(path));
-        for (const folder of (details?.madeFolders ?? []) as string[]) await removeIfEmpty(folder);
+        for (const directory of (details?.madeFolders ?? []) as string[]) await removeIfEmpty(directory);
         await receipt.forget(KUBECTL, path);
       },
     };
@@ -123,7 +125,7 @@ export async function kubectlLine(
 
 export function isOnPath(kubectl: string, user: User = invokingUser()): boolean {
   // sudo has put its own PATH in place of the user's.
-  if (isRoot() && user.uid !== 0 && BIN_FOLDERS.includes(dirname(kubectl))) return true;
+  if (isRoot() && user.uid !== 0 && BIN_DIRECTORIES.includes(dirname(kubectl))) return true;
   return Bun.which('kubectl') === kubectl;
 }
 
@@ -138,7 +140,7 @@ async function prefersAdminFile(kubectl: string, { uid }: User): Promise<boolean
 const HEAD = "#!/bin/sh\n# Written by Slipway in place of k3s's link, and removed with k3s.\n";
 const LONGEST_BYTES = 16_384;
 
-export const kubectlPath = (): string => join(binFolder(), 'kubectl');
+export const kubectlPath = (): string => join(binDirectory(), 'kubectl');
 
 /**
  * k3s's own kubectl prefers the admin kubeconfig even when it cannot read it, and warns of each config file that it

@@ -6,8 +6,8 @@ import { explained, pollUntil } from '../engine/async.ts';
 import { codeOf } from '../engine/errors.ts';
 import type { Lock } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
-import { ifPresent, makeFolder, readText } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { ifPresent, makeDirectory, readText } from '../host/files.ts';
+import { cacheDirectory } from '../host/paths.ts';
 
 const LOCK_POLL_MS = 50;
 
@@ -18,7 +18,7 @@ export function fileNameOf(url: string): string {
 /** By the publisher's address, so that an entry serves with any mirror or none. The file keeps its name. */
 export function cachePath(url: string): string {
   const key = createHash('sha256').update(url).digest('hex').slice(0, 24);
-  return join(cacheFolder(), 'downloads', key, fileNameOf(url) || 'index');
+  return join(cacheDirectory(), 'downloads', key, fileNameOf(url) || 'index');
 }
 
 /** Whether the entry still has the digest that it was verified with, or the one given. */
@@ -43,7 +43,7 @@ export async function withEntry<T>(
   work: () => Promise<T>,
   signal: AbortSignal = new AbortController().signal,
 ): Promise<T> {
-  await makeFolder(dirname(path));
+  await makeDirectory(dirname(path));
   const { takeLock } = await import('../engine/lock.ts');
   const attempt = async (): Promise<Lock | undefined> => {
     try {
@@ -79,7 +79,7 @@ export async function sha256OfFile(path: string): Promise<string> {
   return (await hashOfFile(path)).digest('hex');
 }
 
-/** The digest that a `sha256sum` listing gives for `entry`, in whatever folder; or that of a file with one bare digest. */
+/** The digest that a `sha256sum` listing gives for `entry`, in whatever directory; or that of a file with one bare digest. */
 export function checksumIn(listing: string, entry: string): string | undefined {
   const text = listing.trim();
   if (/^[0-9a-f]{64}$/i.test(text)) return text.toLowerCase();

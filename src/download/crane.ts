@@ -5,9 +5,9 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { commandFailed, exec, lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { ifPresent, inScratchFolder, makeFolder } from '../host/files.ts';
+import { ifPresent, inScratchDirectory, makeDirectory } from '../host/files.ts';
 import { fullImageName } from '../host/image-name.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { thisArch } from '../host/platform.ts';
 import { proxyEnvironment } from '../host/proxy.ts';
 import type { Settings } from '../settings/table.ts';
@@ -109,8 +109,8 @@ export async function fileFromImage(
       fix: 'Check that you named the right image.',
     });
   };
-  await makeFolder(cacheFolder());
-  return inScratchFolder(pullAndUnpack, join(cacheFolder(), 'image-'));
+  await makeDirectory(cacheDirectory());
+  return inScratchDirectory(pullAndUnpack, join(cacheDirectory(), 'image-'));
 }
 
 function unavailable(image: string, evidence: string): SlipwayError {

@@ -3,7 +3,7 @@ import { copyFile, open, readFile, stat } from 'node:fs/promises';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { ifPresent, removeFile } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { admit, cachePath, checksumIn, fileNameOf, hashOfFile, isIntact, sha256OfFile, withEntry } from './cache.ts';
 import { badStatus, isTransient, mismatch, refuseWebPage, shown } from './failures.ts';
 import { chunksOf, httpRequest, httpStream, mirrored, type NetworkSettings } from './http.ts';
@@ -44,7 +44,7 @@ export async function download(artifact: Artifact, settings: NetworkSettings, ac
     if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
     // A disk left full would harm whatever else runs here.
     await removeFile(part);
-    throw new SlipwayError('disk-full', `There is no room for ${name} in ${cacheFolder()}.`, {
+    throw new SlipwayError('disk-full', `There is no room for ${name} in ${cacheDirectory()}.`, {
       evidence: messageOf(error),
       fix: 'Free some space there, then run the same command.',
     });

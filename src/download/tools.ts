@@ -4,7 +4,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { exec, which } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
-import { inScratchFolder } from '../host/files.ts';
+import { inScratchDirectory } from '../host/files.ts';
 import { thisArch, thisOs } from '../host/platform.ts';
 import { admit, cachePath, isIntact, sha256OfFile, withEntry } from './cache.ts';
 import { type Artifact, download } from './download.ts';
@@ -102,11 +102,13 @@ async function fromCache(name: ToolName, settings: ToolSettings): Promise<string
 
 async function unpack(archive: string, member: string, program: string): Promise<void> {
   if (await isIntact(program)) return;
-  await inScratchFolder(async (folder) => {
-    const draft = join(folder, member);
+  await inScratchDirectory(async (directory) => {
+    const draft = join(directory, member);
     if (archive.endsWith('.bz2')) await writeFile(draft, (await import('./bzip2.ts')).bunzip2(await readFile(archive)));
     else
-      await (await import('tar')).extract({ file: archive, cwd: folder, strict: true, preserveOwner: false }, [member]);
+      await (await import('tar')).extract({ file: archive, cwd: directory, strict: true, preserveOwner: false }, [
+        member,
+      ]);
     await admit(draft, program, await sha256OfFile(draft));
   }, `${program}.`);
 }

@@ -256,7 +256,7 @@ class YamlValue {
     return Object.fromEntries(fields) as Record<Key, YamlValue>;
   }
 
-  /** From the file's own folder, so that it means the same wherever the command is run. */
+  /** From the file's own directory, so that it means the same wherever the command is run. */
   private pathOf(text: string): string {
     return kinds.path(text.startsWith('~') ? text : resolve(dirname(this.file.path), text));
   }

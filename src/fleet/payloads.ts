@@ -8,8 +8,8 @@ import { download, publishedChecksum } from '../download/download.ts';
 import { SlipwayError, usageError } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { run } from '../host/exec.ts';
-import { exists, makeFolder, removeFile } from '../host/files.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { exists, makeDirectory, removeFile } from '../host/files.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import type { Settings } from '../settings/table.ts';
 
 /** Prints a line that `platformOf` reads. */
@@ -105,11 +105,11 @@ export class Payloads {
 }
 
 async function packed(sha256: string): Promise<string> {
-  const folder = join(cacheFolder(), 'fleet');
-  const path = join(folder, `slipway-${sha256}.gz`);
+  const directory = join(cacheDirectory(), 'fleet');
+  const path = join(directory, `slipway-${sha256}.gz`);
   if (await exists(path)) return path;
-  await makeFolder(folder);
-  for (const old of await readdir(folder)) if (!old.includes(sha256)) await removeFile(join(folder, old));
+  await makeDirectory(directory);
+  for (const old of await readdir(directory)) if (!old.includes(sha256)) await removeFile(join(directory, old));
   const draft = `${path}.${process.pid}`;
   await pipeline(createReadStream(process.execPath), createGzip({ level: 2 }), createWriteStream(draft));
   await rename(draft, path);

@@ -14,7 +14,7 @@ import { removeCommand } from '../host/delete.ts';
 import { lastLines } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { OWN_MARK, SYSTEM_COMMAND } from '../host/own-command.ts';
-import { cacheFolder, ROOT_CACHE, ROOT_STATE } from '../host/paths.ts';
+import { cacheDirectory, ROOT_CACHE, ROOT_STATE } from '../host/paths.ts';
 import type { SshHost } from '../host/ssh.ts';
 import type { Probes } from '../preflight/check.ts';
 import type { Overrides } from '../settings/resolve.ts';
@@ -23,7 +23,7 @@ import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payl
 /** Where the program goes on a host whose /usr is read-only, as k3s does. */
 const OTHER_COMMAND = '/opt/bin/slipway';
 const READ_ONLY_SCRIPT = '[ ! -d /usr/local/bin ] || [ -w /usr/local/bin ] || echo read-only';
-/** Where things wait until the host is to be changed. Beside the program, since temporary folders may be noexec. */
+/** Where things wait until the host is to be changed. Beside the program, since temporary directories may be noexec. */
 const stageFor = (command: string): string => join(dirname(command), '.slipway-fleet');
 const FILES = `${ROOT_STATE}/fleet`;
 /** Settings that name files on this machine, which a host needs copies of. */
@@ -93,7 +93,7 @@ export interface HostInspection {
   backsUpTo?: string;
 }
 
-/** Slipway on another host, as root. Until `activate`, the host has gained nothing but a folder that `close` removes. */
+/** Slipway on another host, as root. Until `activate`, the host has gained nothing but a directory that `close` removes. */
 export class RemoteSlipway {
   /** How far its clock is ahead of this machine's. */
   clockAheadMs = 0;
@@ -156,7 +156,7 @@ export class RemoteSlipway {
   /** Puts downloads, by their publishers' addresses, into the host's cache, so that it fetches none of them itself. */
   async seedCache(downloads: Map<string, Payload>, activity: Activity): Promise<void> {
     const options = { asRoot: true, signal: activity.signal };
-    const there = (url: string): string => join(ROOT_CACHE, relative(cacheFolder(), cachePath(url)));
+    const there = (url: string): string => join(ROOT_CACHE, relative(cacheDirectory(), cachePath(url)));
     const entries = new Map([...downloads].map(([url, payload]) => [there(url), payload]));
     const digests = digestsIn(await this.ssh.run(['sh', '-c', DIGESTS_SCRIPT, 'sh', ...entries.keys()], options));
     for (const [path, payload] of entries) {

@@ -219,10 +219,10 @@ export function memorySink(take: (bytes: Buffer) => void): Sink {
   return { limit: LARGEST_TEXT, write: (bytes) => void parts.push(bytes), close: () => take(Buffer.concat(parts)) };
 }
 
-/** For `readArchive`: unpacks into a folder, as private files. */
-export function unpackInto(folder: string): (name: string) => Sink {
+/** For `readArchive`: unpacks into a directory, as private files. */
+export function unpackInto(directory: string): (name: string) => Sink {
   return (name) => {
-    const path = join(folder, name);
+    const path = join(directory, name);
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
     const descriptor = openSync(path, 'wx', 0o600);
     return { write: (bytes) => writeFileSync(descriptor, bytes), close: () => closeSync(descriptor) };

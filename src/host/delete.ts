@@ -10,7 +10,7 @@ import { isAlive } from '../engine/pid.ts';
 import type { Activity } from '../engine/plan.ts';
 import { exec } from './exec.ts';
 import { isWithin, readMounts } from './facts/disks.ts';
-import { cacheFolder, ROOT_STATE, stateFolder } from './paths.ts';
+import { cacheDirectory, ROOT_STATE, stateDirectory } from './paths.ts';
 
 /**
  * `own`: it lies in Slipway's state or cache, or in scratch space that this run made.
@@ -24,7 +24,7 @@ const UNMOUNT_WITHIN_MS = 10_000;
 const scratchInUse = new Set<string>();
 
 function requireEvidence(path: string, evidence: Evidence): void {
-  const own = [stateFolder(), ROOT_STATE, cacheFolder(), ...scratchInUse];
+  const own = [stateDirectory(), ROOT_STATE, cacheDirectory(), ...scratchInUse];
   const holds =
     evidence === 'reserved'
       ? RESERVED.test(resolve(path))
@@ -57,10 +57,10 @@ export function emptyingContainer(path: string, evidence: Evidence, image: strin
 
 /** Removes the scratch directories that killed runs of this user have left, since some hold credentials. */
 export async function removeDeadScratch(first?: (scratch: string) => Promise<void>): Promise<void> {
-  for (const parent of new Set([tmpdir(), '/tmp', cacheFolder()])) {
+  for (const parent of new Set([tmpdir(), '/tmp', cacheDirectory()])) {
     for (const name of await readdir(parent).catch(() => [])) {
       const [, prefix, pid] = /^(.+)-of-(\d+)-\w{6}$/.exec(name) ?? [];
-      const isOurs = prefix && (parent === cacheFolder() || /^slipway(-ssh)?$/.test(prefix));
+      const isOurs = prefix && (parent === cacheDirectory() || /^slipway(-ssh)?$/.test(prefix));
       const path = join(parent, name);
       if (!isOurs || scratchInUse.has(path) || isAlive(Number(pid))) continue;
       const status = await lstat(path).catch(() => undefined);
@@ -114,7 +114,7 @@ export async function requireUnmounted(paths: string[], { signal, progress }: Ac
 function stillMounted(points: string[]): SlipwayError {
   return new SlipwayError(
     'still-mounted',
-    'Something is still mounted in a folder that is to go, so nothing in it was deleted.',
+    'Something is still mounted in a directory that is to go, so nothing in it was deleted.',
     {
       evidence: points.join('\n'),
       fix: 'Unmount it (`umount PATH`; `umount -l PATH` if its server is gone), then run the same command.',

@@ -124,7 +124,7 @@ export function lastLines(text: string, count = EVIDENCE_LINES): string {
   return text.trim().split('\n').slice(-count).join('\n');
 }
 
-/** The path of a program, also in the sbin folders that an ordinary user's PATH leaves out. */
+/** The path of a program, also in the sbin directories that an ordinary user's PATH leaves out. */
 export function which(program: string): string | undefined {
   return Bun.which(program, { PATH: `${process.env.PATH}:/usr/local/sbin:/usr/sbin:/sbin` }) ?? undefined;
 }

@@ -42,13 +42,13 @@ export function readText(path: string): Promise<string | undefined> {
   return ifPresent(readFile(path, 'utf8'));
 }
 
-/** The names in a folder, of which one that does not exist has none. */
-export async function namesIn(folder: string): Promise<string[]> {
-  return (await ifPresent(readdir(folder))) ?? [];
+/** The names in a directory, of which one that does not exist has none. */
+export async function namesIn(directory: string): Promise<string[]> {
+  return (await ifPresent(readdir(directory))) ?? [];
 }
 
-export async function pathsIn(folder: string): Promise<string[]> {
-  return (await namesIn(folder)).map((name) => join(folder, name));
+export async function pathsIn(directory: string): Promise<string[]> {
+  return (await namesIn(directory)).map((name) => join(directory, name));
 }
 
 /** True for a dangling link too, and false for a path that this user may not look into. */
@@ -61,7 +61,7 @@ export async function isPresent(path: string): Promise<boolean> {
   return !!(await ifPresent(lstat(path)));
 }
 
-export async function makeFolder(path: string, { mode = 0o755 } = {}): Promise<void> {
+export async function makeDirectory(path: string, { mode = 0o755 } = {}): Promise<void> {
   await mkdir(path, { recursive: true, mode });
 }
 
@@ -72,7 +72,7 @@ export async function writeAtomically(
   options: WriteOptions = {},
 ): Promise<void> {
   const { default: writeFileAtomic } = await import('write-file-atomic');
-  await makeFolder(dirname(path));
+  await makeDirectory(dirname(path));
   await writeFileAtomic(path, content, { mode: options.mode ?? 0o600, chown: options.owner });
 }
 
@@ -104,7 +104,7 @@ export async function placeFile(path: string, write: (draft: string) => Promise<
 
 /** For the system's directories, where the numbered draft of a killed `writeAtomically` could be a user's own copy. */
 export async function placeText(path: string, text: string, mode: number): Promise<void> {
-  await makeFolder(dirname(path));
+  await makeDirectory(dirname(path));
   await placeFile(path, (draft) => writeNew(draft, text, mode));
 }
 
@@ -156,16 +156,16 @@ export async function holdsFiles(path: string): Promise<boolean> {
 }
 
 export async function placeProgram(from: string, to: string): Promise<void> {
-  await makeFolder(dirname(to));
+  await makeDirectory(dirname(to));
   await placeFile(to, async (draft) => {
     await copyFile(from, draft);
     await chmod(draft, 0o755);
   });
 }
 
-/** Calls `work` with a private folder, which goes when it ends. */
-export async function inScratchFolder<T>(
-  work: (folder: string) => Promise<T>,
+/** Calls `work` with a private directory, which goes when it ends. */
+export async function inScratchDirectory<T>(
+  work: (directory: string) => Promise<T>,
   prefix = join(tmpdir(), 'slipway-'),
 ): Promise<T> {
   const scratch = makeScratch(prefix);
@@ -180,15 +180,15 @@ export function removeFile(path: string): Promise<void> {
   return rm(path, { force: true });
 }
 
-/** Removes one of Slipway's own records, the drafts of it that killed runs left, and its folder if that is then empty. */
+/** Removes one of Slipway's own records, the drafts of it that killed runs left, and its directory if that is then empty. */
 export async function removeRecord(path: string): Promise<void> {
-  const folder = dirname(path);
-  const names = await namesIn(folder);
-  for (const name of names) if (name.replace(/\.\d+$/, '') === basename(path)) await removeFile(join(folder, name));
-  await removeIfEmpty(folder);
+  const directory = dirname(path);
+  const names = await namesIn(directory);
+  for (const name of names) if (name.replace(/\.\d+$/, '') === basename(path)) await removeFile(join(directory, name));
+  await removeIfEmpty(directory);
 }
 
-/** Removes a folder only if nothing is in it. */
+/** Removes a directory only if nothing is in it. */
 export function removeIfEmpty(path: string): Promise<void> {
   return rmdir(path).catch(() => {});
 }

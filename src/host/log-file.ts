@@ -7,18 +7,18 @@ import { canChange, openToAppend, userBehindRoot } from './user.ts';
 const LOGS_KEPT = 20;
 let opened: string | undefined;
 
-/** Starts the log file at `path`, or failing that in `folder`, and returns where it is; undefined if there is none. */
-export function openLog(folder: string, path?: string): string | undefined {
-  opened ??= (path && startLog(folder, path)) || startLog(folder);
+/** Starts the log file at `path`, or failing that in `directory`, and returns where it is; undefined if there is none. */
+export function openLog(directory: string, path?: string): string | undefined {
+  opened ??= (path && startLog(directory, path)) || startLog(directory);
   return opened;
 }
 
-function startLog(folder: string, path?: string): string | undefined {
-  const target = path ?? join(folder, `${new Date().toISOString().replace(/[:.]/g, '-')}.log`);
+function startLog(directory: string, path?: string): string | undefined {
+  const target = path ?? join(directory, `${new Date().toISOString().replace(/[:.]/g, '-')}.log`);
   try {
     const descriptor = openFile(target);
-    const older = path ? [] : readdirSync(folder).filter((name) => name !== basename(target));
-    for (const old of older.sort().slice(0, -LOGS_KEPT)) rmSync(join(folder, old));
+    const older = path ? [] : readdirSync(directory).filter((name) => name !== basename(target));
+    for (const old of older.sort().slice(0, -LOGS_KEPT)) rmSync(join(directory, old));
     return keepLogIn(descriptor) ? target : undefined;
   } catch (error) {
     if (path) log(`--log-file is not used: ${messageOf(error)}`);

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { type Contents, pathsIn, putFiles } from './files.ts';
 import { ROOT_STATE } from './paths.ts';
 
-export const METRICS_FOLDER = join(ROOT_STATE, 'metrics');
+export const METRICS_DIRECTORY = join(ROOT_STATE, 'metrics');
 
 export interface Gauge {
   name: string;
@@ -27,7 +27,7 @@ export function metricsFile(name: string, gauges: Gauge[]): Contents {
       return `${metric}${pairs.length > 0 ? `{${pairs.join(',')}}` : ''} ${value}`;
     }),
   ]);
-  return { [join(METRICS_FOLDER, `${name}.prom`)]: lines.length > 0 ? `${lines.join('\n')}\n` : undefined };
+  return { [join(METRICS_DIRECTORY, `${name}.prom`)]: lines.length > 0 ? `${lines.join('\n')}\n` : undefined };
 }
 
 /** Everyone may read the file, since node-exporter does not run as root. */
@@ -38,7 +38,7 @@ export function writeMetrics(name: string, gauges: Gauge[]): Promise<void> {
 /** Slipway's own files there, with the drafts of killed runs. The user may give the collector others. */
 export async function ownMetricsFiles(): Promise<string[]> {
   const own: string[] = [];
-  for (const path of (await pathsIn(METRICS_FOLDER)).filter((each) => /\.prom(\.\d+)?$/.test(each))) {
+  for (const path of (await pathsIn(METRICS_DIRECTORY)).filter((each) => /\.prom(\.\d+)?$/.test(each))) {
     const start = await Bun.file(path)
       .slice(0, 64)
       .text()

@@ -4,7 +4,7 @@ import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { removeTree } from './delete.ts';
 import { run } from './exec.ts';
 import { readMounts } from './facts/disks.ts';
-import { exists, holdsFiles, ifPresent, makeFolder, syncPath } from './files.ts';
+import { exists, holdsFiles, ifPresent, makeDirectory, syncPath } from './files.ts';
 
 export const unfinishedCopyOf = (path: string): string => `${path}.partial`;
 /** The source gets this name once its copy is whole and on the disk, so that half of it never passes for the data. */
@@ -12,10 +12,10 @@ const copiedSourceOf = (path: string): string => `${path}.moved`;
 const remove = (path: string): Promise<void> => removeTree(path, { recorded: [path] });
 
 /** Moves a directory whole or not at all, so that no kill, power cut or full disk loses anything. Nothing is overwritten. */
-export async function moveFolder(from: string, to: string, signal: AbortSignal): Promise<void> {
+export async function moveDirectory(from: string, to: string, signal: AbortSignal): Promise<void> {
   await settleMove(from, to, signal);
   if (!(await exists(from)) || (await isLinked(from, to))) return;
-  await makeFolder(dirname(to), { mode: 0o700 });
+  await makeDirectory(dirname(to), { mode: 0o700 });
   try {
     return await rename(from, to);
   } catch (error) {
@@ -39,7 +39,7 @@ export async function moveFolder(from: string, to: string, signal: AbortSignal):
 export async function linkBack(from: string, to: string, signal: AbortSignal): Promise<void> {
   await settleMove(from, to, signal);
   if ((await exists(from)) || !(await exists(to))) return;
-  await makeFolder(dirname(from));
+  await makeDirectory(dirname(from));
   await symlink(to, from);
   await syncPath(dirname(from));
 }

@@ -11,7 +11,7 @@ export const SYSTEM_COMMAND = '/usr/local/bin/slipway';
 /** Every Slipway has this text in it, which tells it from another program of that name. */
 export const OWN_MARK = 'SLIPWAY_RELEASE_URL';
 
-/** An ordinary user's install.sh can write only their own bin folder, which sudo's PATH, and often their own, lacks. */
+/** An ordinary user's install.sh can write only their own bin directory, which sudo's PATH, and often their own, lacks. */
 export function installCommandStep(user: User): Step | undefined {
   if (!isRoot() || process.execPath !== join(user.home, '.local/bin/slipway')) return undefined;
   return {

@@ -11,26 +11,26 @@ export function isRoot(): boolean {
 }
 
 /** Receipts, logs, volumes and kept data. */
-export function stateFolder(): string {
+export function stateDirectory(): string {
   const { XDG_STATE_HOME } = process.env;
   return isRoot() ? ROOT_STATE : XDG_STATE_HOME ? join(XDG_STATE_HOME, 'slipway') : join(homedir(), USERS_STATE);
 }
 
 /** Downloads, which can always be fetched again. */
-export function cacheFolder(): string {
+export function cacheDirectory(): string {
   return isRoot() ? ROOT_CACHE : join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'slipway');
 }
 
-export function logFolder(): string {
-  return join(stateFolder(), 'logs');
+export function logDirectory(): string {
+  return join(stateDirectory(), 'logs');
 }
 
-/** Where the local volumes of a cluster lie: outside every folder that a distribution's own uninstall erases. */
-export function volumeFolder(clusterKey: string): string {
-  return join(stateFolder(), 'volumes', clusterKey);
+/** Where the local volumes of a cluster lie: outside every directory that a distribution's own uninstall erases. */
+export function volumeDirectory(clusterKey: string): string {
+  return join(stateDirectory(), 'volumes', clusterKey);
 }
 
 /** The files that Slipway generates for a cluster, which go when it goes. */
-export function clusterFolder(clusterKey: string): string {
-  return join(stateFolder(), 'clusters', clusterKey);
+export function clusterDirectory(clusterKey: string): string {
+  return join(stateDirectory(), 'clusters', clusterKey);
 }

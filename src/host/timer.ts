@@ -26,8 +26,8 @@ import { ROOT_STATE } from './paths.ts';
 import { TIMER_VARIABLE, unitProperties } from './systemd.ts';
 
 const KIND = 'timer';
-const UNIT_FOLDER = '/etc/systemd/system';
-const SAVED_FOLDER = join(ROOT_STATE, 'timers');
+const UNIT_DIRECTORY = '/etc/systemd/system';
+const SAVED_DIRECTORY = join(ROOT_STATE, 'timers');
 const MARK = '# Made by Slipway, which replaces this file. Use `systemctl edit` for your own changes.';
 /** The copy goes to the first that can hold a program. It is not the user's command, which they may move or delete. */
 const PROGRAMS = [join(ROOT_STATE, 'bin/slipway'), '/usr/local/lib/slipway/slipway', '/opt/slipway/slipway'];
@@ -50,15 +50,15 @@ export interface Timer {
   saved?: Record<string, string>;
 }
 
-export const savedFile = (name: string, ending = 'json'): string => join(SAVED_FOLDER, `${name}.${ending}`);
+export const savedFile = (name: string, ending = 'json'): string => join(SAVED_DIRECTORY, `${name}.${ending}`);
 
 /** Those that exist, with the drafts of killed runs. */
 export async function savedFiles(name: string): Promise<string[]> {
-  return (await pathsIn(SAVED_FOLDER)).filter((path) => path.startsWith(savedFile(name, ''))).sort();
+  return (await pathsIn(SAVED_DIRECTORY)).filter((path) => path.startsWith(savedFile(name, ''))).sort();
 }
 
 const unitsOf = (name: string): [string, string] => [`${name}.service`, `${name}.timer`];
-const unitFile = (unit: string): string => join(UNIT_FOLDER, unit);
+const unitFile = (unit: string): string => join(UNIT_DIRECTORY, unit);
 const isOurUnit = async (unit: string): Promise<boolean> => !!(await readText(unitFile(unit)))?.includes(MARK);
 
 /** Any user can tell. */
@@ -171,8 +171,8 @@ export async function isTimerOn(name: string, signal: AbortSignal): Promise<bool
 }
 
 async function timersOnHost(): Promise<string[]> {
-  const names = (await namesIn(SAVED_FOLDER)).flatMap((file) => /^(slipway-[\w-]+)\./.exec(file)?.[1] ?? []);
-  for (const unit of await namesIn(UNIT_FOLDER)) {
+  const names = (await namesIn(SAVED_DIRECTORY)).flatMap((file) => /^(slipway-[\w-]+)\./.exec(file)?.[1] ?? []);
+  for (const unit of await namesIn(UNIT_DIRECTORY)) {
     const name = /^(slipway-[\w-]+)\.(service|timer)$/.exec(unit)?.[1];
     if (name && (await isOurUnit(unit))) names.push(name);
   }
@@ -184,7 +184,7 @@ async function removeTimer(name: string, { receipt, signal }: StepContext): Prom
     await removeFile(draftOf(unitFile(unit)));
     if (!(await isOurUnit(unit))) continue;
     // systemctl would also remove the link's directory, which is the system's, if that is then empty.
-    await removeFile(join(UNIT_FOLDER, 'timers.target.wants', unit));
+    await removeFile(join(UNIT_DIRECTORY, 'timers.target.wants', unit));
     // These fail for a unit that was written and never loaded. A run that waits for the lock ends here too.
     for (const verb of ['stop', 'disable', 'reset-failed']) await exec(['systemctl', verb, unit], { signal });
     // The time of the last run, from which a later timer of this name would count its missed runs.
@@ -193,7 +193,7 @@ async function removeTimer(name: string, { receipt, signal }: StepContext): Prom
   }
   await exec(['systemctl', 'daemon-reload'], { signal });
   for (const path of await savedFiles(name)) await removeFile(path);
-  await removeIfEmpty(SAVED_FOLDER);
+  await removeIfEmpty(SAVED_DIRECTORY);
   if ((await timersOnHost()).length === 0) {
     for (const program of PROGRAMS) {
       for (const path of [program, draftOf(program)]) if (await exists(path)) await removeFile(path);

@@ -31,7 +31,7 @@ export async function requireWritable(
     switch (codeOf(error)) {
       case 'ENOENT':
       case 'ENOTDIR':
-        throw badOutput(`There is no folder ${directory}.`, 'Make it, or give another --output.');
+        throw badOutput(`There is no directory ${directory}.`, 'Make it, or give another --output.');
       case 'EROFS':
         throw badOutput(
           `${directory} is on a read-only file system.`,

@@ -7,7 +7,7 @@ import { emptyingContainer, removeTree } from '../host/delete.ts';
 import { exec, lastLines, shellQuote } from '../host/exec.ts';
 import type { HostFacts } from '../host/facts/types.ts';
 import { removeIfEmpty } from '../host/files.ts';
-import { volumeFolder } from '../host/paths.ts';
+import { volumeDirectory } from '../host/paths.ts';
 import { resolveSettings } from '../settings/resolve.ts';
 import { forgetKept, type KeptSet, ownedEntries, writeKept } from './kept-store.ts';
 
@@ -33,7 +33,7 @@ export async function eraseEntries(
   signal: AbortSignal,
   nodeImage?: string,
 ): Promise<void> {
-  const folder = volumeFolder(key);
+  const folder = volumeDirectory(key);
   for (const entry of entries) await removeAsRoot(join(folder, entry), facts, signal, nodeImage);
   await removeIfEmpty(folder);
   await removeIfEmpty(dirname(folder));

@@ -10,7 +10,7 @@ import { ifPresent } from '../host/files.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fingerprint, Kept } from './kept-format.ts';
-import { findBytes, folderOf, type KeptSet } from './kept-store.ts';
+import { directoryOf, findBytes, type KeptSet } from './kept-store.ts';
 
 const CHECK = 'data.fingerprint';
 /** Enough to tell one volume from another, or from what is left of it, at a cost that does not grow with its size. */
@@ -55,7 +55,8 @@ export function hasFiles(path: string): Promise<boolean> {
 export async function takeFingerprints(set: KeptSet): Promise<Kept['fingerprints']> {
   const folders = [...new Set([...set.volumes.map(({ folder }) => folder), ...set.moves.map(({ to }) => to)])];
   const taken = await mapConcurrent(folders, async (folder) => {
-    const fingerprint = folder && ((await takeFingerprint(join(folderOf(set), folder))) ?? set.fingerprints?.[folder]);
+    const fingerprint =
+      folder && ((await takeFingerprint(join(directoryOf(set), folder))) ?? set.fingerprints?.[folder]);
     return fingerprint ? [[folder, fingerprint] as const] : [];
   });
   return Object.fromEntries(taken.flat());
@@ -70,10 +71,10 @@ async function findDifferences(set: KeptSet): Promise<string[]> {
   const onTheirWay = await mapConcurrent(
     isUnsealed && set.cluster.type === 'k3s' ? set.moves : [],
     async ({ from, to }) =>
-      (await findBytes(set, { folder: to, movedFrom: from })) ? [] : `${join(folderOf(set), to)} is missing`,
+      (await findBytes(set, { folder: to, movedFrom: from })) ? [] : `${join(directoryOf(set), to)} is missing`,
   );
   const ours = await mapConcurrent([...new Set(fingerprints ? Object.keys(fingerprints) : claimed)], async (folder) => {
-    const path = join(folderOf(set), folder);
+    const path = join(directoryOf(set), folder);
     const [then, now] = [fingerprints?.[folder], await takeFingerprint(path)];
     if (!now) return `${path} is missing`;
     if (now.isEmpty && then?.isEmpty === false) return `${path} is empty`;

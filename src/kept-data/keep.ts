@@ -8,16 +8,16 @@ import { holdAtBoot } from '../distros/k3s/service.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
 import { isWithin } from '../host/facts/disks.ts';
-import { exists, makeFolder } from '../host/files.ts';
-import { flushFileSystems, moveFolder, unfinishedCopyOf } from '../host/move.ts';
-import { volumeFolder } from '../host/paths.ts';
+import { exists, makeDirectory } from '../host/files.ts';
+import { flushFileSystems, moveDirectory, unfinishedCopyOf } from '../host/move.ts';
+import { volumeDirectory } from '../host/paths.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { VOLUMES } from '../kube/objects.ts';
 import { removeAsRoot } from './erase.ts';
 import { takeFingerprints } from './fingerprint.ts';
 import type { KeptVolume, Move } from './kept-format.ts';
-import { findBytes, folderOf, type KeptSet, readKept, writeKept } from './kept-store.ts';
+import { directoryOf, findBytes, type KeptSet, readKept, writeKept } from './kept-store.ts';
 import { type Doomed, storageRoot } from './placement.ts';
 import { type Survey, survey } from './survey.ts';
 import { describeVolume, PROVISIONED_BY, retain } from './volumes.ts';
@@ -41,7 +41,7 @@ export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: 
   };
   const rescue: Step = {
     id: 'data.rescue',
-    title: `Gather the volumes in ${volumeFolder(site.key)}`,
+    title: `Gather the volumes in ${volumeDirectory(site.key)}`,
     timeoutMs: MOVE_WITHIN_MS,
     async apply({ signal, progress }) {
       // Pods ran on after the list was written, and may have been given new volumes.
@@ -53,7 +53,7 @@ export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: 
         progress(move.from);
         await (nodes
           ? copyOutOfNodes(move, place, nodes, signal)
-          : moveFolder(move.from, join(folderOf(set), move.to), signal));
+          : moveDirectory(move.from, join(directoryOf(set), move.to), signal));
       }
       if (set.moves.length > 0) await flushVolumes(site.key, signal);
       await requireKeepable(place, { set, unkeepable: new Map() }, !!cluster);
@@ -78,7 +78,7 @@ export function sealStep({ key }: LocalCluster): Step {
 }
 
 export async function flushVolumes(key: string, signal: AbortSignal): Promise<void> {
-  if (await exists(volumeFolder(key))) await flushFileSystems([volumeFolder(key)], signal);
+  if (await exists(volumeDirectory(key))) await flushFileSystems([volumeDirectory(key)], signal);
 }
 
 /** Whether a volume that is to be kept has any bytes. Those inside a node are not looked for until they are copied. */
@@ -129,7 +129,7 @@ export async function requireKeepable(
   if (lost.length === 0) return;
   throw refusal(
     'Some volumes have no directory on this host, so they cannot be kept.',
-    lost.map((each) => `${describeVolume(each)}: ${join(folderOf(set), each.folder ?? '')}`),
+    lost.map((each) => `${describeVolume(each)}: ${join(directoryOf(set), each.folder ?? '')}`),
     'Mount their disk, or make those directories if the data is gone for good, and run the same command.',
   );
 }
@@ -142,7 +142,7 @@ async function copyOutOfNodes(
   signal: AbortSignal,
 ): Promise<void> {
   const { facts, key, settings, receipt } = place.site;
-  const copy = join(volumeFolder(key), to);
+  const copy = join(volumeDirectory(key), to);
 
   const remove = (path: string): Promise<void> => removeAsRoot(path, facts, signal, settings.nodeImage);
   const candidates = nodes.running.filter((name) => !node || name === node);
@@ -161,7 +161,7 @@ async function copyOutOfNodes(
       fix: 'Start the cluster with `slipway install`, then run the same command.',
     });
   }
-  if (!source) return makeFolder(copy);
+  if (!source) return makeDirectory(copy);
   await remove(unfinishedCopyOf(copy));
   const script = ['sh', '-c', 'cp -a "$(readlink -f "$1")" "$2"', 'sh'];
   await runtime(facts, ['exec', source, ...script, from, unfinishedCopyOf(join(storageRoot(place), to))], { signal });

@@ -5,10 +5,10 @@ import { SlipwayError } from '../engine/errors.ts';
 import { isWithin } from '../host/facts/disks.ts';
 import { ifPresent, isPresent, namesIn, removeRecord, syncPath, writeAtomically } from '../host/files.ts';
 import { unfinishedCopyOf } from '../host/move.ts';
-import { stateFolder, volumeFolder } from '../host/paths.ts';
+import { stateDirectory, volumeDirectory } from '../host/paths.ts';
 import { KEPT_FORMAT, type Kept, type KeptVolume, type Move, parseKept } from './kept-format.ts';
 
-export const KEPT_FOLDER = 'kept';
+export const KEPT_DIRECTORY = 'kept';
 
 /** What one uninstall kept. The bytes stay in the cluster's volume directory; this file says whose they are. */
 export interface KeptSet extends Kept {
@@ -17,7 +17,7 @@ export interface KeptSet extends Kept {
   moves: Move[];
 }
 
-const fileOf = (name: string): string => join(stateFolder(), KEPT_FOLDER, `${name}.json`);
+const fileOf = (name: string): string => join(stateDirectory(), KEPT_DIRECTORY, `${name}.json`);
 const stampOf = ({ keptAt }: Kept): string => keptAt.replace(/\D/g, '').slice(0, 14);
 export const asideName = (kept: Kept): string => `${keyOf(kept.cluster)}.${stampOf(kept)}`;
 /** What the entries of a set that is set aside end in. */
@@ -26,7 +26,7 @@ export const topEntry = (folder: string): string => folder.replace(/\/.*/, '');
 
 /** Every set, or those of one cluster. */
 export async function listKept(key?: string): Promise<KeptSet[]> {
-  const files = (await namesIn(join(stateFolder(), KEPT_FOLDER))).filter((file) => file.endsWith('.json')).sort();
+  const files = (await namesIn(join(stateDirectory(), KEPT_DIRECTORY))).filter((file) => file.endsWith('.json')).sort();
   const names = files.map((file) => file.slice(0, -'.json'.length));
   const sets = await Promise.all(names.filter((name) => !key || name.split('.')[0] === key).map(readSet));
   // A set is set aside from the moment at which its second list is written.
@@ -56,7 +56,7 @@ async function readSet(name: string): Promise<KeptSet> {
 /** Format 1 has an open keep in the receipt, and a folder for each volume even where two had one directory. */
 async function fromFormat1(kept: Kept): Promise<Omit<KeptSet, 'name'>> {
   const isOpen = kept.reattach && !!(await openRecord(kept.cluster)).find('kept-data', 'cluster');
-  const present = await namesIn(folderOf(kept));
+  const present = await namesIn(directoryOf(kept));
   const volumes = kept.volumes.map((each) => {
     if (!each.movedFrom || present.includes(each.folder ?? '')) return each;
     const around = kept.volumes
@@ -83,17 +83,17 @@ export async function writeKept({ name, ...kept }: KeptSet): Promise<void> {
 export async function forgetKept(name: string): Promise<void> {
   await removeRecord(fileOf(name));
   // A list that came back after a power cut would claim directories that are in use again.
-  for (const path of [dirname(fileOf(name)), stateFolder()]) await ifPresent(syncPath(path));
+  for (const path of [dirname(fileOf(name)), stateDirectory()]) await ifPresent(syncPath(path));
 }
 
-export function folderOf({ cluster }: Kept): string {
-  return volumeFolder(keyOf(cluster));
+export function directoryOf({ cluster }: Kept): string {
+  return volumeDirectory(keyOf(cluster));
 }
 
 /** The entries of a cluster's volume directory, less those that belong to kept data. */
 export async function unlistedEntries(key: string): Promise<string[]> {
   const owned = new Set((await listKept(key)).flatMap(ownedEntries));
-  return (await namesIn(volumeFolder(key))).filter((entry) => !owned.has(entry) && entry !== 'lost+found').sort();
+  return (await namesIn(volumeDirectory(key))).filter((entry) => !owned.has(entry) && entry !== 'lost+found').sort();
 }
 
 /** Amid a transaction, also under the names that they have on their way. */
@@ -106,7 +106,7 @@ export function ownedEntries(set: KeptSet): string[] {
 /** The directories of a set that are no volume's, such as what a restore replaced, or what no API could be asked about. */
 export function otherFiles(set: KeptSet): string[] {
   const ofVolumes = new Set(set.volumes.map(({ folder = '' }) => topEntry(folder)));
-  return set.entries.filter((entry) => !ofVolumes.has(entry)).map((entry) => join(folderOf(set), entry));
+  return set.entries.filter((entry) => !ofVolumes.has(entry)).map((entry) => join(directoryOf(set), entry));
 }
 
 /** Where a volume's bytes are at this moment. A transaction may be on its way with them. */
@@ -118,7 +118,7 @@ export async function findBytes(set: KeptSet, { folder, movedFrom }: Partial<Kep
     set.transaction?.kind === 'set-aside' && folder.replace(asideSuffix(set), ''),
     set.transaction?.kind === 'keep' && set.cluster.type === 'k3s' && movedFrom,
     set.transaction?.kind === 'keep' && move && join(unfinishedCopyOf(move.to), relative(move.to, folder)),
-  ].flatMap((path) => (typeof path === 'string' ? resolve(folderOf(set), path) : []));
+  ].flatMap((path) => (typeof path === 'string' ? resolve(directoryOf(set), path) : []));
   // A directory that only root may enter can be taken to hold it.
   for (const path of places) if (await isPresent(path).catch(() => true)) return path;
   return undefined;

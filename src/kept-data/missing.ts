@@ -5,7 +5,7 @@ import { withTimeout } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import type { Activity, Step } from '../engine/plan.ts';
-import { exists, makeFolder } from '../host/files.ts';
+import { exists, makeDirectory } from '../host/files.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import { Kube } from '../kube/client.ts';
 import { CLAIMS, PODS, type Pod, VOLUMES, type Volume } from '../kube/objects.ts';
@@ -65,8 +65,8 @@ export function missingVolumesStep(volumes: NodeVolumes): Step {
 
 /** As k3s's provisioner does it: any user of a pod may write, and the parent keeps the host's users out. */
 export async function makeEmptyVolume(path: string): Promise<void> {
-  await makeFolder(dirname(dirname(path)));
-  await makeFolder(path, { mode: 0o700 });
+  await makeDirectory(dirname(dirname(path)));
+  await makeDirectory(path, { mode: 0o700 });
   await chmod(path, 0o777);
 }
 

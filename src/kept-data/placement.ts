@@ -3,7 +3,7 @@ import { basename, join, relative, resolve } from 'node:path';
 import type { ClusterDeletion, Distro, LocalCluster, Nodes } from '../distros/distro.ts';
 import { isWithin, type Mount, mountOf, NETWORK_FILE_SYSTEM, readMounts } from '../host/facts/disks.ts';
 import { exists, namesIn, pathsIn, resolveLinks } from '../host/files.ts';
-import { volumeFolder } from '../host/paths.ts';
+import { volumeDirectory } from '../host/paths.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Volume } from '../kube/objects.ts';
 import { hasFiles } from './fingerprint.ts';
@@ -33,7 +33,7 @@ export interface Placement {
 
 /** The volume directory as the nodes see it. */
 export function storageRoot({ distro, site }: VolumeOwner): string {
-  return distro.volumePathInNodes ?? volumeFolder(site.key);
+  return distro.volumePathInNodes ?? volumeDirectory(site.key);
 }
 
 /** Where a path of a node container lies on this host, if a bind mount leads there. */
@@ -52,7 +52,7 @@ export async function placeVolumes(place: Doomed, found: ClaimedVolume[], begun:
   const root = nodes ? storageRoot(place) : await resolveLinks(storageRoot(place));
   const moves = [...begun];
   const taken = new Set([
-    ...(await namesIn(volumeFolder(site.key))),
+    ...(await namesIn(volumeDirectory(site.key))),
     ...(await listKept(site.key)).flatMap(ownedEntries),
   ]);
   const moveOf = (path: string, node?: string): Move | undefined =>

@@ -15,7 +15,7 @@ import { waitForObject } from '../kube/watch.ts';
 import { eraseEntries } from './erase.ts';
 import { refuseDifferences, requireAsKept } from './fingerprint.ts';
 import type { KeptVolume, Move } from './kept-format.ts';
-import { findBytes, folderOf, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
+import { directoryOf, findBytes, forgetKept, type KeptSet, writeKept } from './kept-store.ts';
 import { makeEmptyVolume } from './missing.ts';
 import { pathOnHost, storageRoot, type VolumeOwner } from './placement.ts';
 import {
@@ -121,7 +121,7 @@ async function dropCopies(
 /** Reached only where the user has waived the check, or the directory was gone before. The kubelet would wait for ever. */
 async function makeUnlessThere(kept: KeptSet, each: KeptVolume, { warn }: Activity): Promise<void> {
   if (!each.folder || !each.volume.metadata.annotations?.[PROVISIONED_BY] || (await findBytes(kept, each))) return;
-  await makeEmptyVolume(join(folderOf(kept), each.folder));
+  await makeEmptyVolume(join(directoryOf(kept), each.folder));
   warn('volumes.empty', `The ${describeVolume(each)} starts empty, since its data is not on this host.`);
 }
 
@@ -193,7 +193,7 @@ export function putBackStep(kept: KeptSet): Step {
     title: `Put back the volumes kept on ${kept.keptAt.slice(0, 10)}`,
     async apply({ signal, receipt }) {
       if (!kept.transaction) await writeKept({ ...kept, transaction: { kind: 'reattach' } });
-      for (const { from, to } of kept.moves) await linkBack(from, join(folderOf(kept), to), signal);
+      for (const { from, to } of kept.moves) await linkBack(from, join(directoryOf(kept), to), signal);
       // A deletion that left k3s's service had removed nothing.
       await receipt.finish(CLUSTER_DELETED);
     },

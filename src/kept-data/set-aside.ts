@@ -8,7 +8,7 @@ import { exists, ifPresent } from '../host/files.ts';
 import type { Settings } from '../settings/table.ts';
 import { requireAsKept } from './fingerprint.ts';
 import { flushVolumes } from './keep.ts';
-import { asideName, asideSuffix, folderOf, forgetKept, type KeptSet, readKept, writeKept } from './kept-store.ts';
+import { asideName, asideSuffix, directoryOf, forgetKept, type KeptSet, readKept, writeKept } from './kept-store.ts';
 
 export function setAsideStep(kept: KeptSet, settings: Settings): Step {
   const aside = (path: string): string => path.replace(/^[^/]+/, (entry) => `${entry}${asideSuffix(kept)}`);
@@ -45,7 +45,7 @@ export async function finishSetAside(set: KeptSet, signal: AbortSignal): Promise
   await writeKept(set);
   if (!(await readKept(key))) await forgetKept(key);
   for (const entry of set.entries) {
-    const [from, to] = [join(folderOf(set), entry.replace(asideSuffix(set), '')), join(folderOf(set), entry)];
+    const [from, to] = [join(directoryOf(set), entry.replace(asideSuffix(set), '')), join(directoryOf(set), entry)];
     if (!(await exists(to))) await ifPresent(rename(from, to));
   }
   await flushVolumes(key, signal);

@@ -7,7 +7,7 @@ import { identityObject, notedIdentity, readIdentity } from '../agent/identity.t
 import { optionText, sourcedOptions } from '../distros/k3s/in-force.ts';
 import { VERSION } from '../engine/version.ts';
 import { pathsIn } from '../host/files.ts';
-import { volumeFolder } from '../host/paths.ts';
+import { volumeDirectory } from '../host/paths.ts';
 import type { Kube } from '../kube/client.ts';
 import {
   CLAIMS,
@@ -160,7 +160,7 @@ function byName(place: VolumeOwner, path: string): ClaimedVolume | undefined {
 /** minikube keeps a volume in NAMESPACE/CLAIM. */
 async function byNamespace(place: VolumeOwner, namespaces: string[]): Promise<ClaimedVolume[]> {
   const claimsIn = async (namespace: string): Promise<ClaimedVolume[]> =>
-    (await readdir(join(volumeFolder(place.site.key), namespace)).catch(() => [])).map((claim) =>
+    (await readdir(join(volumeDirectory(place.site.key), namespace)).catch(() => [])).map((claim) =>
       reconstruct(
         place,
         join(storageRoot(place), namespace, claim),

@@ -4,7 +4,7 @@ import { pollUntil } from '../engine/async.ts';
 import { messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import { which } from '../host/exec.ts';
-import { inScratchFolder, writeAtomically } from '../host/files.ts';
+import { inScratchDirectory, writeAtomically } from '../host/files.ts';
 import { type Context, impersonationOf, PLUGIN_V1BETA1 } from './context.ts';
 import type { Credential } from './credential-plugin.ts';
 import { CredentialCache } from './credentials.ts';
@@ -30,8 +30,8 @@ export async function withKubeconfig<T>(
     run({ ...withoutHelmsCluster(), KUBECONFIG: files.join(delimiter), ...(isLocal && pastProxy(context.server)) });
   if (!credentials || (areAllShared && !credentials.origin)) return work(access.files);
 
-  return inScratchFolder(async (folder) => {
-    const [kubeconfig, handover] = [join(folder, 'kubeconfig.json'), join(folder, 'credential.json')];
+  return inScratchDirectory(async (directory) => {
+    const [kubeconfig, handover] = [join(directory, 'kubeconfig.json'), join(directory, 'credential.json')];
     let handed = await credentials.current();
     // The child reads this file again when the credential expires or is refused, so a long wait outlives a token.
     const exec = { apiVersion: PLUGIN_V1BETA1, command: which('cat'), args: [handover], interactiveMode: 'Never' };

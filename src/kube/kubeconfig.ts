@@ -2,7 +2,7 @@ import { existsSync, statSync } from 'node:fs';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { usageError } from '../engine/errors.ts';
 import { isMap, type Values } from '../engine/values.ts';
-import { clusterFolder } from '../host/paths.ts';
+import { clusterDirectory } from '../host/paths.ts';
 import { UsersFile } from '../host/users-files.ts';
 import { LIMITS, readUserFile, suggest, userText } from '../settings/input.ts';
 import { type Context, type Entry, invalidEntry, readContext } from './context.ts';
@@ -32,7 +32,7 @@ export function kubeconfigFiles(home: string): string[] {
 
 /** Whether a distribution wrote this file for a cluster on this host. */
 export function isLocalKubeconfig(file: string): boolean {
-  return file === K3S_KUBECONFIG || dirname(dirname(file)) === dirname(clusterFolder('any'));
+  return file === K3S_KUBECONFIG || dirname(dirname(file)) === dirname(clusterDirectory('any'));
 }
 
 /** What came through a pipe, as with `--kubeconfig <(…)`, can be read only once. */

@@ -4,7 +4,7 @@ import { isMap } from '../engine/values.ts';
 import type { ExecOptions } from '../host/exec.ts';
 import { writeAtomically } from '../host/files.ts';
 import { isLatest } from '../host/image-name.ts';
-import { cacheFolder } from '../host/paths.ts';
+import { cacheDirectory } from '../host/paths.ts';
 import { CRDS, type KubeObject } from './objects.ts';
 
 export const CONTAINER_LISTS = ['containers', 'initContainers'];
@@ -52,7 +52,7 @@ export async function pullFilter(helmMajor: number): Promise<{ argv: string[]; e
     const args = FILTER.map((word) => `--post-renderer-args=${word}`);
     return { argv: [`--post-renderer=${process.execPath}`, ...args], env };
   }
-  const plugins = join(cacheFolder(), 'helm-plugins');
+  const plugins = join(cacheDirectory(), 'helm-plugins');
   await writeAtomically(join(plugins, PLUGIN.name, 'plugin.yaml'), JSON.stringify(PLUGIN));
   return { argv: [`--post-renderer=${PLUGIN.name}`], env: { ...env, HELM_PLUGINS: plugins } };
 }

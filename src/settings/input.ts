@@ -8,7 +8,7 @@ export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, a
 
 const UNREADABLE: Record<string, string> = {
   ENOENT: 'it does not exist',
-  EISDIR: 'it is a folder',
+  EISDIR: 'it is a directory',
   EACCES: 'this user may not read it',
 };
 

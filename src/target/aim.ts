@@ -11,7 +11,7 @@ import { withTimeout } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { which } from '../host/exec.ts';
-import { inScratchFolder, readText } from '../host/files.ts';
+import { inScratchDirectory, readText } from '../host/files.ts';
 import { invokingUser, userBehindRoot } from '../host/user.ts';
 import { Kube } from '../kube/client.ts';
 import { Cluster } from '../kube/cluster.ts';
@@ -51,7 +51,7 @@ export function withAim<T>(
   ref: ClusterRef | undefined,
   work: (aim: Aim, directory: string) => Promise<T>,
 ): Promise<T> {
-  return inScratchFolder(async (directory) => {
+  return inScratchDirectory(async (directory) => {
     const { kubeconfig, context, name } = caller.settings;
     const isLocal = ref && ref.type !== 'existing';
     if (isLocal && (kubeconfig || context)) {

@@ -7,7 +7,7 @@ import { dirname, join } from 'node:path';
 import * as z from 'zod/mini';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
-import { isPhantom, keyOf, listRecords, RECEIPT_FOLDER } from '../distros/records.ts';
+import { isPhantom, keyOf, listRecords, RECEIPT_DIRECTORY } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
@@ -15,10 +15,10 @@ import type { Receipt } from '../engine/receipt.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
 import { parseJson } from '../engine/values.ts';
 import { exists, filesAre, namesIn, readText, removeRecord, writeAtomically } from '../host/files.ts';
-import { clusterFolder, isRoot, ROOT_STATE, stateFolder, USERS_STATE } from '../host/paths.ts';
+import { clusterDirectory, isRoot, ROOT_STATE, stateDirectory, USERS_STATE } from '../host/paths.ts';
 import { invokingUser, userBehindRoot } from '../host/user.ts';
 import { NOT_THE_USERS } from '../host/users-files.ts';
-import { KEPT_FOLDER, listKept } from '../kept-data/kept-store.ts';
+import { KEPT_DIRECTORY, listKept } from '../kept-data/kept-store.ts';
 import { type ClusterAccess, kubeconfigFiles, loadKubeconfig, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import {
@@ -47,7 +47,7 @@ async function namesInOtherState(directory: string): Promise<string[]> {
 /** Any user can tell, though only root can look closer. */
 export async function hasK3s(): Promise<boolean> {
   // A run that was killed as it began has left only a draft of its receipt.
-  return !!installedRole() || (await namesInRootState(RECEIPT_FOLDER)).some((name) => name.startsWith('k3s.json'));
+  return !!installedRole() || (await namesInRootState(RECEIPT_DIRECTORY)).some((name) => name.startsWith('k3s.json'));
 }
 
 /** The names in a cluster's settings. The default name in PipeOps tells no cluster from another. */
@@ -66,7 +66,7 @@ export async function knownClusters(): Promise<ClusterRef[]> {
 }
 
 export async function clustersOfOtherAccount(): Promise<ClusterRef[]> {
-  return (await namesInOtherState(RECEIPT_FOLDER)).flatMap((file) => {
+  return (await namesInOtherState(RECEIPT_DIRECTORY)).flatMap((file) => {
     const [, type, name] = /^(k3d|kind|minikube)-(.+)\.json$/.exec(file) ?? [];
     return name ? [{ type, name } as ClusterRef] : [];
   });
@@ -101,7 +101,7 @@ export async function isAboutHostAgent({ overrides, settings }: Caller): Promise
 
 /** Kept data goes back only into the same kind of cluster, under the same name. */
 export async function whereDataWaits(settings: Settings): Promise<ClusterRef | undefined> {
-  if ((await namesInRootState(KEPT_FOLDER)).includes('k3s.json')) return K3S;
+  if ((await namesInRootState(KEPT_DIRECTORY)).includes('k3s.json')) return K3S;
   const waiting = (await listKept()).filter(({ reattach }) => reattach).map(({ cluster }) => cluster);
   return selectCluster(settings, waiting);
 }
@@ -126,7 +126,7 @@ export async function dataPassedBy(key: string | undefined): Promise<string[]> {
 }
 
 export async function keptByOtherAccount(): Promise<string[]> {
-  return (await namesInOtherState(KEPT_FOLDER)).flatMap((file) => /^(.+)\.json$/.exec(file)?.[1] ?? []);
+  return (await namesInOtherState(KEPT_DIRECTORY)).flatMap((file) => /^(.+)\.json$/.exec(file)?.[1] ?? []);
 }
 
 /** Under sudo, the kubeconfig that is meant is nearly always that of the user who typed the command. */
@@ -142,7 +142,7 @@ export async function gatherTraces({ uninstallCluster }: Settings): Promise<Trac
     throw error;
   });
   const contexts = kubeconfig.contexts.flatMap(({ name }) => /^slipway-(.+)$/.exec(name)?.[1] ?? []);
-  const keys = new Set([...(await namesIn(dirname(clusterFolder('any')))), ...contexts]);
+  const keys = new Set([...(await namesIn(dirname(clusterDirectory('any')))), ...contexts]);
   const unrecorded = [...keys].flatMap((key) => {
     const [, type, name] = /^(k3d|kind|minikube)-(.+)$/.exec(key) ?? [];
     return type && name ? [{ type, name } as ClusterRef] : [];
@@ -150,14 +150,14 @@ export async function gatherTraces({ uninstallCluster }: Settings): Promise<Trac
   return {
     unrecorded,
     uninstalled: await readUninstalled(),
-    isKnownToOtherAccount: (await namesInOtherState(RECEIPT_FOLDER)).length > 0,
+    isKnownToOtherAccount: (await namesInOtherState(RECEIPT_DIRECTORY)).length > 0,
     currentContext: kubeconfig.currentContext || undefined,
   };
 }
 
 /** The other account's counts too, since sudo may have been added or dropped. That, or a damaged one, names no cluster. */
 async function readUninstalled(): Promise<ClusterIdentity | undefined> {
-  const own = await readText(join(stateFolder(), UNINSTALLED));
+  const own = await readText(join(stateDirectory(), UNINSTALLED));
   if (own === undefined && !(await namesInOtherState('.')).includes(UNINSTALLED)) return undefined;
   return parseUninstalled(own ?? '') ?? { type: 'unknown', name: '' };
 }
@@ -180,17 +180,17 @@ export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity)
     title: 'Note which cluster this uninstall is for',
     bookkeeping: true,
     optional: true,
-    inspect: async () => doneIf(await filesAre({ [join(stateFolder(), UNINSTALLED)]: text })),
+    inspect: async () => doneIf(await filesAre({ [join(stateDirectory(), UNINSTALLED)]: text })),
     async apply() {
       await forgetUninstall();
-      await writeAtomically(join(stateFolder(), UNINSTALLED), text);
+      await writeAtomically(join(stateDirectory(), UNINSTALLED), text);
     },
   };
 }
 
 /** With any draft that a killed run left. */
 export function forgetUninstall(): Promise<void> {
-  return removeRecord(join(stateFolder(), UNINSTALLED));
+  return removeRecord(join(stateDirectory(), UNINSTALLED));
 }
 
 /** `uid` is left out for a server that has not answered. */

@@ -9,7 +9,7 @@ import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { type Finding, warn } from '../engine/findings.ts';
 import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { removeIfEmpty, removeWithDraft } from '../host/files.ts';
-import { clusterFolder, volumeFolder } from '../host/paths.ts';
+import { clusterDirectory, volumeDirectory } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
 import { hasBytes, keepSteps, requireKeepable, sealStep } from '../kept-data/keep.ts';
 import {
@@ -29,7 +29,7 @@ import { undoFixes } from '../preflight/undo.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 
 const UNASKED =
-  "unless the cluster can be started: generated passwords, the sizes and labels of claims (they are told from their folders' names), and the record of volumes that lie elsewhere";
+  "unless the cluster can be started: generated passwords, the sizes and labels of claims (they are told from their directories' names), and the record of volumes that lie elsewhere";
 
 const UNCOPIED = 'unless the cluster can be started: what volumes that you made by hand hold inside its nodes';
 
@@ -85,7 +85,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
         ...(isUnasked && place.nodes ? [UNCOPIED] : []),
       ],
       keeps: [
-        ...volumes.here.map((name) => `${name}, in ${volumeFolder(site.key)}`),
+        ...volumes.here.map((name) => `${name}, in ${volumeDirectory(site.key)}`),
         ...volumes.missing.map((name) => `the record of ${name}, which has no files on this host`),
         ...claims.map(({ metadata }) => `the claim ${metadata.namespace}/${metadata.name}, which has no volume yet`),
         ...identity,
@@ -100,7 +100,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
       ...volumes.here,
       ...volumes.missing,
       ...(local.kept && !abandoned ? [] : identity),
-      ...(hasFiles ? [`this cluster's files in ${volumeFolder(site.key)}`] : []),
+      ...(hasFiles ? [`this cluster's files in ${volumeDirectory(site.key)}`] : []),
     ],
     keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
   };
@@ -157,9 +157,9 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
     bookkeeping: receipt.state === 'new',
     async apply() {
       for (const file of files()) await removeWithDraft(file);
-      for (const folder of [volumeFolder(site.key), clusterFolder(site.key)]) {
-        await removeIfEmpty(folder);
-        await removeIfEmpty(dirname(folder));
+      for (const directory of [volumeDirectory(site.key), clusterDirectory(site.key)]) {
+        await removeIfEmpty(directory);
+        await removeIfEmpty(dirname(directory));
       }
       await receipt.discard();
     },

@@ -4,7 +4,7 @@ import { HISTORY_FILE } from '../backup/history.ts';
 import { readSchedule } from '../backup/schedule/saved.ts';
 import { combine, type Removal, type Step } from '../engine/plan.ts';
 import { exists, removeFile, removeIfEmpty } from '../host/files.ts';
-import { METRICS_FOLDER, ownMetricsFiles } from '../host/metrics.ts';
+import { METRICS_DIRECTORY, ownMetricsFiles } from '../host/metrics.ts';
 import { listTimers, removeTimerStep, savedFiles } from '../host/timer.ts';
 import type { Target } from '../target/target.ts';
 
@@ -32,13 +32,13 @@ export async function timerRemoval({ local, cluster, receipt, settings }: Target
   ];
   const last: Step = {
     id: 'metrics.remove',
-    title: `Remove Slipway's metrics from ${METRICS_FOLDER}`,
+    title: `Remove Slipway's metrics from ${METRICS_DIRECTORY}`,
     async apply() {
       for (const file of await records()) await removeFile(file);
-      await removeIfEmpty(METRICS_FOLDER);
+      await removeIfEmpty(METRICS_DIRECTORY);
     },
   };
-  const hasMetrics = names.length > 0 || (await exists(METRICS_FOLDER)) || (await exists(HISTORY_FILE));
+  const hasMetrics = names.length > 0 || (await exists(METRICS_DIRECTORY)) || (await exists(HISTORY_FILE));
   return {
     removes: [...removes, ...(await records())],
     keeps: address ? [`the backups in ${address}, which only your own copy of the password will then open`] : [],

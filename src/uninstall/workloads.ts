@@ -8,7 +8,7 @@ import { isForeign } from '../agent/manifests.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
 import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { exists, namesIn, removeIfEmpty } from '../host/files.ts';
-import { METRICS_FOLDER } from '../host/metrics.ts';
+import { METRICS_DIRECTORY } from '../host/metrics.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
 import { removeAll } from '../kube/apply.ts';
 import { removeReleaseStep } from '../kube/helm/remove.ts';
@@ -55,17 +55,17 @@ export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', 
     issuerRemoval(cluster, kube),
     leftoverRemoval(target, kube, { agent, adopted, releases }),
   ]);
-  return combine(issuer, workloads, leftovers, { plan: await metricsFolderStep(target) });
+  return combine(issuer, workloads, leftovers, { plan: await metricsDirectoryStep(target) });
 }
 
 /** The kubelet made it for node-exporter. On a k3s of ours it goes with the cluster. */
-async function metricsFolderStep({ cluster }: Target): Promise<Step | undefined> {
-  if (cluster.type !== 'k3s' || cluster.capabilities.ours || !(await exists(METRICS_FOLDER))) return undefined;
+async function metricsDirectoryStep({ cluster }: Target): Promise<Step | undefined> {
+  if (cluster.type !== 'k3s' || cluster.capabilities.ours || !(await exists(METRICS_DIRECTORY))) return undefined;
   return {
     id: 'remove.metrics-directory',
-    title: `Remove ${METRICS_FOLDER}, if it is empty`,
-    inspect: async () => doneIf((await namesIn(METRICS_FOLDER)).length > 0),
-    apply: () => removeIfEmpty(METRICS_FOLDER),
+    title: `Remove ${METRICS_DIRECTORY}, if it is empty`,
+    inspect: async () => doneIf((await namesIn(METRICS_DIRECTORY)).length > 0),
+    apply: () => removeIfEmpty(METRICS_DIRECTORY),
   };
 }
 

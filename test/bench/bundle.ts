@@ -12,8 +12,8 @@ const CHUNK = 10e6;
 const BARE = 60e6;
 
 /** An image of one layer of random bytes, which is imported by nothing. */
-async function pushFiller(lab: Lab, name: string, size: number, folder: string) {
-  const file = join(folder, name);
+async function pushFiller(lab: Lab, name: string, size: number, directory: string) {
+  const file = join(directory, name);
   for (let written = 0; written < size; written += CHUNK) appendFileSync(file, randomBytes(CHUNK));
   const digest = `sha256:${await sha256File(file)}`;
   const config = JSON.stringify({ architecture: 'amd64', os: 'linux', rootfs: { type: 'layers', diff_ids: [digest] } });
@@ -52,11 +52,11 @@ async function measured(host: Host, args: string, env: object) {
 
 export async function bundle(lab: Lab): Promise<Row[]> {
   const env = { ...lab.settings, K3S_VERSION: await publishFailingK3s(lab) };
-  const folder = mkdtempSync('/var/tmp/slipway-bench-');
+  const directory = mkdtempSync('/var/tmp/slipway-bench-');
   const rows: Row[] = [];
   try {
     for (const size of [200e6, 2e9]) {
-      await pushFiller(lab, `filler-${size}`, size - BARE, folder);
+      await pushFiller(lab, `filler-${size}`, size - BARE, directory);
       const host = await lab.host('bare');
       const made = await measured(
         host,
@@ -79,7 +79,7 @@ export async function bundle(lab: Lab): Promise<Row[]> {
       await host.destroy();
     }
   } finally {
-    rmSync(folder, { recursive: true });
+    rmSync(directory, { recursive: true });
   }
   return rows;
 }

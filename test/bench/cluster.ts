@@ -1,9 +1,9 @@
 // The cases that need a cluster.
-import { kubernetesFolder } from '../lab/build/tools.ts';
+import { kubernetesDirectory } from '../lab/build/tools.ts';
 import type { Host, Lab } from '../lab/index.ts';
 import { inTurn, type Row, seconds } from './measure.ts';
 
-const kubectl = `${kubernetesFolder()}/kubectl`;
+const kubectl = `${kubernetesDirectory()}/kubectl`;
 const APPLY = `${kubectl} apply --server-side -f agent.yaml && ${kubectl} -n pipeops-system rollout status deployment/pipeops-agent`;
 /** Leaves the namespace and the identity, as --keep-data does. */
 const DELETE = `${kubectl} delete -f agent.yaml --selector app.kubernetes.io/name=pipeops-agent

@@ -38,7 +38,7 @@ async function planning(): Promise<Row> {
 /** Puts wirefilter between a host and the lab's bridge. */
 function slowLink(lab: Lab, address: string) {
   const n = address.split('.').at(-1);
-  const hub = `${lab.bridge.folder}/hub${n}`;
+  const hub = `${lab.bridge.directory}/hub${n}`;
   return lab.bridge.must(`ip link add slow${n} type bridge
     for tap in near${n} far${n}; do ip tuntap add $tap mode tap; done
     ip link set v${n}-0 master slow${n}; ip link set near${n} master slow${n} up; ip link set far${n} master br0 up

@@ -1,7 +1,7 @@
 // The cases that need only a host.
 import { randomBytes } from 'node:crypto';
 import { sha256 } from '../lab/build/cache.ts';
-import { kubernetesFolder } from '../lab/build/tools.ts';
+import { kubernetesDirectory } from '../lab/build/tools.ts';
 import type { Lab } from '../lab/index.ts';
 import { inTurn, type Row, seconds } from './measure.ts';
 
@@ -9,7 +9,7 @@ export async function detect(lab: Lab): Promise<Row[]> {
   const host = await lab.host('bare');
   const took = await inTurn(21, {
     slipway: () => seconds(host, `${host.slipwayPath} detect`),
-    baseline: () => seconds(host, `${kubernetesFolder()}/kubectl version --client`),
+    baseline: () => seconds(host, `${kubernetesDirectory()}/kubectl version --client`),
   });
   await host.destroy();
   return [{ work: 'detect', ...took, target: 2 }];

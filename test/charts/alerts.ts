@@ -3,13 +3,13 @@ import { RECEIVER, TEST_RECEIVER, WEBHOOK_REVISION } from '../../src/addons/aler
 import { WEBHOOK_SECRET } from '../../src/addons/alerts/webhook.ts';
 import { STACK } from '../../src/addons/monitoring/names.ts';
 import { readKubeYaml } from '../../src/engine/yaml.ts';
-import { METRICS_FOLDER } from '../../src/host/metrics.ts';
+import { METRICS_DIRECTORY } from '../../src/host/metrics.ts';
 
 /** Each claim is its subject, what was rendered, and what should have been. */
 export function alertClaims(objects, { settings, offers }) {
   const find = (kind, name) => objects.find((each) => each.kind === kind && each.metadata.name === name);
   const exporter = find('DaemonSet', `${STACK}-prometheus-node-exporter`).spec.template.spec;
-  const volume = exporter.volumes.find(({ hostPath }) => hostPath?.path === METRICS_FOLDER);
+  const volume = exporter.volumes.find(({ hostPath }) => hostPath?.path === METRICS_DIRECTORY);
   const mount = exporter.containers[0].volumeMounts.find(({ name }) => name === volume?.name);
   const reads = exporter.containers[0].args.includes(`--collector.textfile.directory=${mount?.mountPath}`);
   const { relabelings } = find('ServiceMonitor', `${STACK}-prometheus-node-exporter`).spec.endpoints[0];

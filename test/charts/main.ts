@@ -13,7 +13,10 @@ import { brokenClaims, requestsOf } from './claims.ts';
 import { ignoredKeys } from './ignored-keys.ts';
 
 const { charts, kubeconfig, mirror, caFile } = new Command('check-charts')
-  .option('--charts <folder>', 'take each chart, with its subcharts, from FOLDER/NAME and not from its repository')
+  .option(
+    '--charts <directory>',
+    'take each chart, with its subcharts, from DIRECTORY/NAME and not from its repository',
+  )
   .option('--kubeconfig <file>', 'also offer every object to this throwaway cluster, which gets CRDs for a while')
   .option('--mirror <url>', 'as for slipway install')
   .option('--ca-file <file>', 'as for slipway install')
@@ -81,7 +84,7 @@ for (const [name, renderings] of Map.groupBy(distinct.values(), ({ release }) =>
   const pinned = releases[0].chart.version;
   if (charts) {
     const [{ version }] = readKubeYaml(await helm.run(['show', 'chart', located(releases[0]).chart.name]));
-    if (version !== pinned) report(name, [`the folder has version ${version}, and ${pinned} is pinned`]);
+    if (version !== pinned) report(name, [`the directory has version ${version}, and ${pinned} is pinned`]);
   }
   const { tried, ignored } = await ignoredKeys(releases.map(located), render);
   const found = ignored.map((key) => `the chart ignores ${key}`);

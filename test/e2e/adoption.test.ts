@@ -166,7 +166,7 @@ test.runIf(fullRun)("the script's agent is uninstalled without having been taken
   await expectUninstalled();
 });
 
-test("the script's install is taken over with k3s as it was, and its volumes outlive k3s's data folder", async () => {
+test("the script's install is taken over with k3s as it was, and its volumes outlive k3s's data directory", async () => {
   const old = await applyFixture('script');
   const shop = workspace(host, 'shop', { env: { KUBECONFIG: kubeconfig } });
   const bytes = await shop.fill('orders');

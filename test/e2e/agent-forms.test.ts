@@ -29,9 +29,9 @@ async function theOnlyAgent() {
 
 const noAgent = () => waitFor(async () => (await lab.pipeops.connected()).length === 0);
 
-/** The modes of the files under these folders that hold the token. */
-const filesWithToken = (folders: string) =>
-  box.must(`{ grep -rlFf - ${folders} || true; } | xargs -r stat -c %a | sort -u`, {
+/** The modes of the files under these directories that hold the token. */
+const filesWithToken = (directories: string) =>
+  box.must(`{ grep -rlFf - ${directories} || true; } | xargs -r stat -c %a | sort -u`, {
     input: lab.settings.PIPEOPS_TOKEN,
   });
 

@@ -21,7 +21,7 @@ async function failedInstall(env = {}) {
   return error;
 }
 
-test('row 6: a .env and a bunfig.toml in the working folder are not read', async () => {
+test('row 6: a .env and a bunfig.toml in the working directory are not read', async () => {
   await host.write('/srv/planted/.env', 'PIPEOPS_CLUSTER_NAME=planted\nK3S_URL=https://planted.lab.test:6443\n');
   await host.write('/srv/planted/bunfig.toml', 'preload = ["./preload.js"]\n');
   await host.write('/srv/planted/preload.js', 'require("node:fs").writeFileSync("/srv/planted/ran", "")');

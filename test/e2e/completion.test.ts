@@ -5,8 +5,8 @@ import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { slipwayBinary } from '../lab/paths.ts';
 
-const folder = mkdtempSync(join(tmpdir(), 'slipway-completion-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const directory = mkdtempSync(join(tmpdir(), 'slipway-completion-'));
+afterAll(() => rmSync(directory, { recursive: true }));
 
 // Each prints what the real shell offers for the line in $LINE, one word a line.
 const ASK = {
@@ -30,9 +30,9 @@ END
 for (const [shell, ask] of Object.entries(ASK)) {
   describe.skipIf(spawnSync(shell, ['--version']).error)(shell, () => {
     const offers = (line) => {
-      writeFileSync(join(folder, 'script'), execFileSync(slipwayBinary, ['completion', shell]));
-      const env = { PATH: process.env.PATH, HOME: folder, TERM: 'xterm', LINE: line };
-      const printed = execFileSync(shell, ['-c', ask], { cwd: folder, env, encoding: 'utf8', timeout: 120_000 });
+      writeFileSync(join(directory, 'script'), execFileSync(slipwayBinary, ['completion', shell]));
+      const env = { PATH: process.env.PATH, HOME: directory, TERM: 'xterm', LINE: line };
+      const printed = execFileSync(shell, ['-c', ask], { cwd: directory, env, encoding: 'utf8', timeout: 120_000 });
       return [...new Set(printed.split('\n').filter(Boolean))].sort();
     };
 

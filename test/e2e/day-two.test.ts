@@ -213,7 +213,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await waitFor(() => workspace(server, 'shop').inPod('orders', DIGEST))).toBe(bytes);
   });
 
-  test.runIf(fullRun)('half a backup is refused, and the next backup into that folder removes it', async () => {
+  test.runIf(fullRun)('half a backup is refused, and the next backup into that directory removes it', async () => {
     await server.must('mkdir /root/nightly; touch /root/nightly/slipway-backup-of-another-host.tar.gz.partial');
     const command = ['backup', '--with-volumes', '--output', '/root/nightly'];
     await killWhile(server, command, there('/root/nightly/slipway-backup-2*.partial'), 'rm /root/nightly/*.gz');

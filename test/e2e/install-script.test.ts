@@ -104,7 +104,7 @@ describe('installing', () => {
     expect((await pipe({ before })).stdout).toContain(`${platform} from`);
   });
 
-  test('a local folder serves as the release, and is not handed on as an address', async () => {
+  test('a local directory serves as the release, and is not handed on as an address', async () => {
     await publish(program('one'));
     await host.must(
       `curl -fsS --create-dirs --output-dir /srv/local -O ${RELEASE}/checksums.txt -O ${RELEASE}/slipway-linux-x64.gz`,
@@ -188,7 +188,7 @@ describe('refusing, with the old program kept', () => {
     await expectRefusal(words);
   });
 
-  test('a noexec folder', async () => {
+  test('a noexec directory', async () => {
     await publish(program('new'));
     await expectRefusal('noexec', { before: 'mount --bind -o noexec /usr/local/bin /usr/local/bin' });
   });

@@ -1,4 +1,4 @@
-// The lab's provisioner really erases released volumes, and k3s's script really erases its folders.
+// The lab's provisioner really erases released volumes, and k3s's script really erases its directories.
 import { describe, expect, test } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
@@ -114,7 +114,7 @@ describe.each([
     'a cluster that is dead for good still gives up its claims and identity',
     async () => {
       await host.must('systemctl stop k3s && printf "#!/bin/sh\\nexit 1\\n" >/usr/local/bin/k3s');
-      expect((await succeed(host, KEEP_ALL, dev)).stderr).toContain("told from their folders' names");
+      expect((await succeed(host, KEEP_ALL, dev)).stderr).toContain("told from their directories' names");
       await succeed(host, ['install'], dev);
       expect(await identityNow()).toEqual(identity);
       expect(await shop().read('orders')).toBe(digests.orders);

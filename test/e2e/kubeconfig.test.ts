@@ -2,12 +2,12 @@
 import { describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { bundle } from '../lab/build/standins.ts';
-import { kubernetesFolder } from '../lab/build/tools.ts';
+import { kubernetesDirectory } from '../lab/build/tools.ts';
 import { type Cluster, fullRun, type Host, quote, useLab, waitFor } from '../lab/index.ts';
 import { kubeconfigForms, type World } from '../lab/kubeconfig-forms.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
 
-const KUBECTL = `${kubernetesFolder()}/kubectl`;
+const KUBECTL = `${kubernetesDirectory()}/kubectl`;
 const ADMIN = '/etc/rancher/k3s/k3s.yaml';
 const TLS = '/var/lib/rancher/k3s/server/tls';
 const AUDIT = '/var/log/audit.json';

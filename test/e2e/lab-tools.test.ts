@@ -32,24 +32,24 @@ const lab = useLab(async ({ mirror }) => {
 });
 
 test("the publishers' downloads give the same layers, and one with a changed byte is refused", async () => {
-  const cache = join(lab.bridge.folder, 'cache');
+  const cache = join(lab.bridge.directory, 'cache');
   const download = () =>
     lab.bridge.run([
       ...['env', `SLIPWAY_LAB_CACHE=${cache}`, `SLIPWAY_LAB_MIRROR=http://${addresses.mirror}`, 'no_proxy=*'],
       ...[bun, '--eval', `await (await import(${JSON.stringify(join(labSource, 'build/tools.ts'))})).toolLayers()`],
     ]);
   const expected = await toolLayers();
-  const downloaded = expected.map((folder) => join(cache, 'layers', basename(folder)));
+  const downloaded = expected.map((directory) => join(cache, 'layers', basename(directory)));
 
   await lab.mirror.fault(`helm-v${versions.helm3}-linux-amd64.tar.gz`, { corrupt: true, times: 1 });
   expect((await download()).stderr).toMatch(/helm-v3\S+ does not match https:\/\/get\.helm\.sh/);
-  expect(downloaded.filter((folder) => !existsSync(folder))).toEqual([expect.stringContaining('helm3')]);
+  expect(downloaded.filter((directory) => !existsSync(directory))).toEqual([expect.stringContaining('helm3')]);
 
   const { code, stderr } = await download();
   expect(code, stderr).toBe(0);
-  for (const [index, folder] of downloaded.entries()) {
-    expect(await readdir(folder)).toEqual(['opt']);
-    expect(await run(['diff', '-r', expected[index], folder])).toMatchObject({ code: 0, stdout: '' });
-    expect((await run(['find', folder, '-type', 'f', '!', '-perm', '-555'])).stdout).toBe('');
+  for (const [index, directory] of downloaded.entries()) {
+    expect(await readdir(directory)).toEqual(['opt']);
+    expect(await run(['diff', '-r', expected[index], directory])).toMatchObject({ code: 0, stdout: '' });
+    expect((await run(['find', directory, '-type', 'f', '!', '-perm', '-555'])).stdout).toBe('');
   }
 });

@@ -82,7 +82,7 @@ describe('a host', () => {
 describe.skipIf(labUnavailable())('a lab whose owner is killed', () => {
   const script = `const lab = await (await import(${JSON.stringify(join(labSource, 'lab.ts'))})).startLab();
     await lab.host('doomed');
-    console.log(JSON.stringify({ owner: process.pid, pid: lab.bridge.pid, name: lab.bridge.name, folder: lab.bridge.folder }));
+    console.log(JSON.stringify({ owner: process.pid, pid: lab.bridge.pid, name: lab.bridge.name, directory: lab.bridge.directory }));
     setInterval(() => {}, 1000);`;
   const parent = (pid: number) => Number(/PPid:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]);
 
@@ -90,14 +90,14 @@ describe.skipIf(labUnavailable())('a lab whose owner is killed', () => {
     const started = new Running([bun, '-e', script]);
     await waitFor(() => started.stdout || started.exited);
     expect(started.exited, started.stderr).toBe(false);
-    const { owner, pid, name, folder } = JSON.parse(started.stdout);
+    const { owner, pid, name, directory } = JSON.parse(started.stdout);
     const cgroups = async () => (await run(['find', '/sys/fs/cgroup', '-name', `slipway-lab.${name}.*`])).stdout;
-    expect(await sweep()).not.toContain(folder);
+    expect(await sweep()).not.toContain(directory);
     expect(await cgroups()).not.toBe('');
 
     const keeper = parent(parent(pid));
     for (const victim of how === 'alone' ? [owner] : [keeper, owner]) process.kill(victim, 'SIGKILL');
-    await waitFor(async () => (how === 'alone' || (await sweep())) && !existsSync(folder));
+    await waitFor(async () => (how === 'alone' || (await sweep())) && !existsSync(directory));
 
     expect(existsSync(`/proc/${pid}`)).toBe(false);
     expect(await cgroups()).toBe('');

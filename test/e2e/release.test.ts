@@ -1,4 +1,4 @@
-// The PipeOps one-liners, with only the address changed, against a folder made by scripts/release.
+// The PipeOps one-liners, with only the address changed, against a directory made by scripts/release.
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -11,18 +11,18 @@ import { must } from '../lab/process.ts';
 const SITE = 'http://releases.lab.test/site';
 const scratch = mkdtempSync(join(tmpdir(), 'slipway-release-'));
 const given = process.env.SLIPWAY_TEST_RELEASE;
-const folder = given ? resolve(given) : scratch;
+const directory = given ? resolve(given) : scratch;
 afterAll(() => rmSync(scratch, { recursive: true }));
 
 let server: Host;
 const lab = useLab(async (lab) => {
-  if (!given) await must(['sh', 'scripts/release', '--only', 'linux-x64', '--url', SITE, '--out', folder]);
-  const files = readdirSync(folder).map((name) => [`site/${name}`, { file: join(folder, name) }]);
+  if (!given) await must(['sh', 'scripts/release', '--only', 'linux-x64', '--url', SITE, '--out', directory]);
+  const files = readdirSync(directory).map((name) => [`site/${name}`, { file: join(directory, name) }]);
   await lab.releases.publish(Object.fromEntries(files));
   server = await lab.host('server');
 });
 
-// A folder that was stamped for its public address has to be told the lab's.
+// A directory that was stamped for its public address has to be told the lab's.
 const environment = () => ({ ...lab.settings, SLIPWAY_RELEASE_URL: given ? SITE : undefined });
 const curl = (name) => `curl -fsSL ${SITE}/${name}`;
 const asDev = (host, line, options = {}) => host.run(line, { user: 'dev', env: environment(), ...options });
@@ -42,10 +42,10 @@ async function configureForSudo(host) {
   await host.write('/etc/sudoers.d/lab', 'Defaults env_file=/etc/sudo-environment\n', { mode: 0o440 });
 }
 
-test('the folder holds the binary under test, in under 50 MB, and its checksums hold', async () => {
-  await must(['sh', '-c', 'cd "$0" && sha256sum --check --strict checksums.txt', folder]);
-  expect(statSync(join(folder, 'slipway-linux-x64.gz')).size).toBeLessThan(50e6);
-  expect(readFileSync(join(folder, 'install.sh'), 'utf8')).toContain(
+test('the directory holds the binary under test, in under 50 MB, and its checksums hold', async () => {
+  await must(['sh', '-c', 'cd "$0" && sha256sum --check --strict checksums.txt', directory]);
+  expect(statSync(join(directory, 'slipway-linux-x64.gz')).size).toBeLessThan(50e6);
+  expect(readFileSync(join(directory, 'install.sh'), 'utf8')).toContain(
     `${await sha256File(slipwayBinary)}  slipway-linux-x64`,
   );
 });

@@ -77,7 +77,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     await server.write('/home/dev/password', `${PASSWORD}\r\n`, { user: 'dev', mode: 0o600 });
     toS3 = ['--repository', s3.repository('shop'), '--password-file=/home/dev/password', '--keep=2'];
   });
-  const inS3 = () => readdir(join(s3.folder, 'shop/snapshots'));
+  const inS3 = () => readdir(join(s3.directory, 'shop/snapshots'));
 
   /** The database is checked as the snapshot has it, since its pod starts again with the restore. */
   async function loseAndRestore(
@@ -144,7 +144,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect((await traces(server)).replace(/^.*\.timer +slipway.*\n/gm, '')).toBe(
       before.replace(/^.*\.timer +slipway.*\n/gm, ''),
     );
-    expect(await readdir(s3.folder)).toEqual([]);
+    expect(await readdir(s3.directory)).toEqual([]);
     expect(await findings(server)).toMatchObject({ code: 0, 'backup.age': expect.stringMatching(/^skip: No backup/) });
   });
 
@@ -212,10 +212,10 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect((await second).code, await journal(server)).toBe(0);
     expect(await findings(server)).not.toHaveProperty(['backup.failed']);
 
-    await lab.bridge.must(['mv', join(s3.folder, 'shop'), join(s3.folder, '../away')]);
+    await lab.bridge.must(['mv', join(s3.directory, 'shop'), join(s3.directory, '../away')]);
     await start();
-    expect(await readdir(s3.folder)).toEqual([]);
-    await lab.bridge.must(['mv', join(s3.folder, '../away'), join(s3.folder, 'shop')]);
+    expect(await readdir(s3.directory)).toEqual([]);
+    await lab.bridge.must(['mv', join(s3.directory, '../away'), join(s3.directory, 'shop')]);
     expect(await findings(server)).toMatchObject({
       code: 0,
       'backup.failed': expect.stringContaining('repository-missing'),
@@ -333,7 +333,7 @@ describe.runIf(fullRun)('a fleet whose hosts share one repository', () => {
     await write('yearly');
     const applied = await succeed(control, [...APPLY, '--verbose'], { env });
     expect(applied.findings.filter(({ id }) => id === 'backup.keep-password')).toHaveLength(1);
-    expect(await readdir(join(s3.folder, 'fleet/keys'))).toHaveLength(1);
+    expect(await readdir(join(s3.directory, 'fleet/keys'))).toHaveLength(1);
     expect(changed(await succeed(control, APPLY))).toEqual([]);
     expect(changed(await succeed(control, APPLY, { env }))).toEqual([]);
     expect(`${JSON.stringify(applied)}${await control.must('cat /run/arguments /var/lib/slipway/logs/*')}`).not.toMatch(

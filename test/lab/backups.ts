@@ -31,13 +31,16 @@ const rcloneProgram = once(async () => {
 
 export const publishRestic: Publisher = async () => {
   const program = await resticProgram();
-  const folder = await layer('restic-asset', [program], async (folder) => {
-    await must(`bzip2 -c ${quote(program)} >${quote(join(folder, resticAsset))}`);
-    await writeFile(join(folder, 'SHA256SUMS'), `${await sha256File(join(folder, resticAsset))}  ${resticAsset}\n`);
+  const directory = await layer('restic-asset', [program], async (directory) => {
+    await must(`bzip2 -c ${quote(program)} >${quote(join(directory, resticAsset))}`);
+    await writeFile(
+      join(directory, 'SHA256SUMS'),
+      `${await sha256File(join(directory, resticAsset))}  ${resticAsset}\n`,
+    );
   });
   const release = resticRelease.replace('https://', '');
   return Object.fromEntries(
-    [resticAsset, 'SHA256SUMS'].map((name) => [`${release}/${name}`, { file: join(folder, name) }]),
+    [resticAsset, 'SHA256SUMS'].map((name) => [`${release}/${name}`, { file: join(directory, name) }]),
   );
 };
 
@@ -49,15 +52,15 @@ export async function giveRestic(host: Host) {
 
 /**
  * rclone's S3 server at https://s3.lab.test:9000, with a certificate from the lab's CA. It checks each request's
- * signature. A bucket is a directory in `folder` on this machine.
+ * signature. A bucket is a directory in `directory` on this machine.
  */
 export async function startS3(lab: Lab) {
   const [rclone, certificates] = [await rcloneProgram(), await certificatesLayer()];
-  const home = join(lab.bridge.folder, 's3');
-  const folder = join(home, 'buckets');
+  const home = join(lab.bridge.directory, 's3');
+  const directory = join(home, 'buckets');
   const env = { AWS_ACCESS_KEY_ID: 'lab-access-key-id', AWS_SECRET_ACCESS_KEY: 'lab/secret+access$key%41' };
   const isUp = async () => (await lab.bridge.run('exec 3<>/dev/tcp/10.77.0.1/9000')).code === 0;
-  await mkdir(folder, { recursive: true });
+  await mkdir(directory, { recursive: true });
   const start = async () => {
     await lab.bridge.must(`cd ${quote(home)}
       setsid ${quote(rclone)} serve s3 buckets --config /dev/null --cache-dir cache --addr 10.77.0.1:9000 \\
@@ -69,7 +72,7 @@ export async function startS3(lab: Lab) {
   await start();
   return {
     env,
-    folder,
+    directory,
     start,
     repository: (bucket: string) => `s3:https://s3.lab.test:9000/${bucket}`,
     async stop() {

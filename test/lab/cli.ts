@@ -55,7 +55,7 @@ cli
   .command('clean')
   .description('remove what killed labs left behind')
   .action(async () => {
-    for (const folder of await sweep()) console.log(`removed ${folder}`);
+    for (const directory of await sweep()) console.log(`removed ${directory}`);
   });
 cli
   .command('check')
@@ -64,7 +64,7 @@ cli
 
 cli
   .command('pack')
-  .description('pack the binary under test as a release, and print the folder')
+  .description('pack the binary under test as a release, and print the directory')
   .action(async () => console.log(await packRelease()));
 cli
   .command('cluster <lab> <host>')

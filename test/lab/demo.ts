@@ -1,6 +1,6 @@
 // What scripts/demo.sh shows.
 import { spawnSync } from 'node:child_process';
-import { kubernetesFolder } from './build/tools.ts';
+import { kubernetesDirectory } from './build/tools.ts';
 import type { Host } from './host/host.ts';
 import { buildLab, type Lab, startLab } from './lab.ts';
 import { podWithClaim } from './workloads.ts';
@@ -12,7 +12,7 @@ Monitoring and the essentials are turned off.
 The first run builds the hosts' files, which takes a few minutes.`;
 
 const heading = (text: string) => console.log(`\n=== ${text}`);
-const kubectl = `kubectl() { ${kubernetesFolder()}/kubectl "$@"; }`;
+const kubectl = `kubectl() { ${kubernetesDirectory()}/kubectl "$@"; }`;
 
 /** Shows a command, and runs it as the ordinary user `dev`, who has the lab's addresses and token in the environment. */
 function show(lab: Lab, host: Host, command: string) {
@@ -64,7 +64,7 @@ async function onK3s(lab: Lab, server: Host) {
 
 async function openShell(lab: Lab, host: Host) {
   heading(`A shell on ${host.name}, as dev. The hosts stay up until you leave it.`);
-  await host.must(`ln -s ${kubernetesFolder()}/kubectl /usr/local/bin/ 2>/dev/null || true`);
+  await host.must(`ln -s ${kubernetesDirectory()}/kubectl /usr/local/bin/ 2>/dev/null || true`);
   const env = { ...lab.settings, TERM: 'xterm-256color' };
   const [program, ...args] = host.commandLine(
     ['bash', '--login'],

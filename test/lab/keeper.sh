@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Owns a lab's namespaces and cleans up after it. A lab is alive for as long as its folder is locked.
+# Owns a lab's namespaces and cleans up after it. A lab is alive for as long as its directory is locked.
 #
-#   keeper.sh keep FOLDER tied|detached   run a lab; a tied one ends when standard input closes
+#   keeper.sh keep DIRECTORY tied|detached   run a lab; a tied one ends when standard input closes
 #   keeper.sh sweep LABS                  remove what is left of the labs whose keeper was killed
 set -euo pipefail
 
@@ -16,17 +16,17 @@ remove() {
 }
 
 keep() {
-  local folder=$1 new
+  local directory=$1 new
   # Locked before it gets its name, so that no sweep can take it for dead.
-  new=$(mktemp -d "${folder%/*}/.new.XXXXXX")
+  new=$(mktemp -d "${directory%/*}/.new.XXXXXX")
   exec 9<"$new"
   flock 9
   touch "$new/claimed"
-  mv -T "$new" "$folder" || { rm -r "$new" && exit 1; }
+  mv -T "$new" "$directory" || { rm -r "$new" && exit 1; }
   trap '' PIPE
   # Every process, mount and interface of the lab lives in these namespaces, and goes with their first process.
   unshare --pid --fork --kill-child --mount --net bash "$0" init "$2" || true
-  remove "$folder"
+  remove "$directory"
 }
 
 init() {
@@ -52,8 +52,8 @@ init() {
 }
 
 sweep() {
-  for folder in "$1"/*/; do
-    if { flock -n 9 && remove "${folder%/}"; } 2>/dev/null 9<"$folder"; then echo "${folder%/}"; fi
+  for directory in "$1"/*/; do
+    if { flock -n 9 && remove "${directory%/}"; } 2>/dev/null 9<"$directory"; then echo "${directory%/}"; fi
   done
 }
 

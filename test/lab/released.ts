@@ -7,11 +7,11 @@ const COMMIT = 'b382fde';
 
 /** The directory that holds its dist/slipway. */
 export const releasedSlipway = () =>
-  layer('released', COMMIT, (folder) =>
+  layer('released', COMMIT, (directory) =>
     must([
       'sh',
       '-ec',
-      `cd ${quote(folder)}
+      `cd ${quote(directory)}
       git -C ${quote(repoRoot)} archive ${COMMIT} | tar -x
       ln -s ${quote(repoRoot)}/node_modules
       sh scripts/build`,

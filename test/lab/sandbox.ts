@@ -17,12 +17,12 @@ export function checkName(name: string) {
   return name;
 }
 
-/** Removes what killed labs left behind, and returns their folders. Live labs are not touched. */
+/** Removes what killed labs left behind, and returns their directories. Live labs are not touched. */
 export const sweep = async () => (await must(['bash', keeper, 'sweep', labsRoot])).split('\n').filter(Boolean);
 
 /** The PID, mount and network namespaces that hold one lab: its bridge, its services and its hosts. */
 export class Sandbox {
-  readonly folder: string;
+  readonly directory: string;
 
   private constructor(
     readonly name: string,
@@ -30,17 +30,20 @@ export class Sandbox {
     // Held so that the pipe which ties the lab to this process stays open.
     readonly keeperProcess?: unknown,
   ) {
-    this.folder = join(labsRoot, name);
+    this.directory = join(labsRoot, name);
   }
 
   /** A named sandbox stays up until it is closed. Any other also ends with this process, however that ends. */
   static async create(keptAs?: string) {
     const name = checkName(keptAs ?? `run-${randomBytes(4).toString('hex')}`);
-    const folder = join(labsRoot, name);
+    const directory = join(labsRoot, name);
     await mkdir(labsRoot, { recursive: true });
     await sweep();
-    if (existsSync(folder)) throw new Error(`The lab "${name}" is already up`);
-    const child = spawn('bash', [keeper, 'keep', folder, keptAs ? 'detached' : 'tied'], { detached: true, cwd: '/' });
+    if (existsSync(directory)) throw new Error(`The lab "${name}" is already up`);
+    const child = spawn('bash', [keeper, 'keep', directory, keptAs ? 'detached' : 'tied'], {
+      detached: true,
+      cwd: '/',
+    });
     const pid = await new Promise<number>((resolve, reject) => {
       let problem = '';
       child.stderr.on('data', (text) => {
@@ -53,7 +56,7 @@ export class Sandbox {
     child.stderr.destroy();
     (child.stdin as Socket).unref?.();
     child.unref();
-    await writeFile(join(folder, 'pid'), String(pid));
+    await writeFile(join(directory, 'pid'), String(pid));
     return new Sandbox(name, pid, child);
   }
 
@@ -78,8 +81,8 @@ export class Sandbox {
   }
 
   async close() {
-    if (!existsSync(this.folder)) return;
+    if (!existsSync(this.directory)) return;
     await run(`kill -KILL ${this.pid}`);
-    await waitFor(async () => (await sweep()) && !existsSync(this.folder), { what: `the lab ${this.name} to go` });
+    await waitFor(async () => (await sweep()) && !existsSync(this.directory), { what: `the lab ${this.name} to go` });
   }
 }

@@ -14,8 +14,8 @@ test('a program that was placed and a directory that was moved to another disk s
   await vm.must('mkdir /dev/shm/volume; seq 100000 >/dev/shm/volume/rows');
   const digest = await vm.must('sha256sum </dev/shm/volume/rows');
   const script = `import { placeProgram, writeAtomically } from './src/host/files.ts';
-    import { moveFolder } from './src/host/move.ts';
-    await moveFolder('/dev/shm/volume', '/srv/kept', new AbortController().signal);
+    import { moveDirectory } from './src/host/move.ts';
+    await moveDirectory('/dev/shm/volume', '/srv/kept', new AbortController().signal);
     await placeProgram('/srv/kept/rows', '/usr/local/bin/program');
     await writeAtomically('/srv/receipt', 'both are done');`;
   await vm.must([bun, '--eval', script], { cwd: repoRoot });

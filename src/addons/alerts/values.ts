@@ -2,7 +2,7 @@
 // and each list here holds the user's entries too.
 
 import { isMap, mergeValues, type Values, valueAt } from '../../engine/values.ts';
-import { METRICS_FOLDER } from '../../host/metrics.ts';
+import { METRICS_DIRECTORY } from '../../host/metrics.ts';
 import type { AddonContext } from '../addon.ts';
 import { ruleGroup } from './rules.ts';
 import { URL_KEY, WEBHOOK_SECRET, type WebhookFormat, type WebhookWiring } from './webhook.ts';
@@ -73,7 +73,7 @@ function textfileValues(users: Values): Values[] {
     ),
     appended(users, 'prometheus-node-exporter.extraHostVolumeMounts', {
       name: METRICS_VOLUME,
-      hostPath: METRICS_FOLDER,
+      hostPath: METRICS_DIRECTORY,
       // The kubelet makes it as root. node-exporter reports an error for a directory that is missing.
       type: 'DirectoryOrCreate',
       mountPath: TEXTFILES,

@@ -8,8 +8,8 @@ import { AGENT_TAGS, isVendorsAgent } from '../../download/registry.ts';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { exec, run } from '../../host/exec.ts';
-import { exists, makeFolder, readText, removeFile, writeAtomically } from '../../host/files.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { exists, makeDirectory, readText, removeFile, writeAtomically } from '../../host/files.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 import { thisArch } from '../../host/platform.ts';
 import { unitProperties } from '../../host/systemd.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -104,8 +104,8 @@ export const BINARY: AgentRuntime = {
 
   async setAside() {
     if (!(await exists(PROGRAM))) return undefined;
-    const copy = join(cacheFolder(), `${AGENT}.previous`);
-    await makeFolder(cacheFolder());
+    const copy = join(cacheDirectory(), `${AGENT}.previous`);
+    await makeDirectory(cacheDirectory());
     await copyFile(PROGRAM, copy);
     return copy;
   },

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { isMap } from '../../engine/values.ts';
-import { inScratchFolder, makeFolder } from '../../host/files.ts';
+import { inScratchDirectory, makeDirectory } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
 import { applyAll, digestOf } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
@@ -102,10 +102,17 @@ function sorted(value: unknown): unknown {
   return Object.fromEntries(keys.map((key) => [key, sorted(value[key])]));
 }
 
-function agentRelease(spec: AgentSpec, release: string, chartFolder: string): Release {
+function agentRelease(spec: AgentSpec, release: string, chartDirectory: string): Release {
   const values = [chartValues(spec, release)];
   // Its pod is Ready only once it has registered, and the wait for that can name what is wrong.
-  return { name: AGENT, namespace: spec.namespace, chart: { name: chartFolder }, values, scope: 'app', noWait: true };
+  return {
+    name: AGENT,
+    namespace: spec.namespace,
+    chart: { name: chartDirectory },
+    values,
+    scope: 'app',
+    noWait: true,
+  };
 }
 
 /** The agent's RBAC and its supervisor's script, which Slipway applies itself. */
@@ -137,16 +144,16 @@ export function installChart(
   settings: Settings,
   activity: Activity,
 ): Promise<void> {
-  return inScratchFolder(async (folder) => {
-    const chart = await prepareChart(folder, spec, release, settings, activity);
+  return inScratchDirectory(async (directory) => {
+    const chart = await prepareChart(directory, spec, release, settings, activity);
     await applyAll(await cluster.kube(activity.signal), besideChart(spec));
     await installRelease(agentRelease(spec, release, chart), cluster, settings, activity);
   });
 }
 
-/** Unpacks the vendor's chart into `folder` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
+/** Unpacks the vendor's chart into `directory` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
 export async function prepareChart(
-  folder: string,
+  directory: string,
   spec: AgentSpec,
   release: string,
   settings: Settings,
@@ -157,8 +164,8 @@ export async function prepareChart(
     import('../../kube/helm/helm.ts'),
   ]);
   const file = await fetchChart(vendorsChart(release), settings, activity);
-  const chart = join(folder, AGENT);
-  await makeFolder(chart);
+  const chart = join(directory, AGENT);
+  await makeDirectory(chart);
   await extract({ file, cwd: chart, strip: 1, strict: true, preserveOwner: false });
   const templates = await readdir(join(chart, 'templates')).catch((): string[] => []);
   for (const [name, rewrite] of Object.entries(REWRITES)) {

@@ -3,7 +3,7 @@
 import { SlipwayError } from '../../engine/errors.ts';
 import type { StepContext } from '../../engine/plan.ts';
 import { secret } from '../../engine/redact.ts';
-import { inScratchFolder } from '../../host/files.ts';
+import { inScratchDirectory } from '../../host/files.ts';
 import { applyAll, ensureNamespace, outOfDate, removeAll } from '../../kube/apply.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
@@ -76,7 +76,7 @@ export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver
       }
       await ensureNamespace(kube, namespace);
       const spec = await runnableSpec(kube, wanted, settings, context);
-      if (release) await inScratchFolder((folder) => prepareChart(folder, spec, release, settings, context));
+      if (release) await inScratchDirectory((directory) => prepareChart(directory, spec, release, settings, context));
       return spec;
     },
 

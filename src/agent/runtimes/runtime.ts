@@ -2,12 +2,12 @@ import { join } from 'node:path';
 import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { removeTree } from '../../host/delete.ts';
-import { makeFolder, removeFile, type WriteOptions, writeAtomically } from '../../host/files.ts';
+import { makeDirectory, removeFile, type WriteOptions, writeAtomically } from '../../host/files.ts';
 import type { Settings } from '../../settings/table.ts';
 import { configYaml } from '../manifests.ts';
 import { SCRIPT_FILE, SUPERVISOR_SCRIPT } from '../supervisor.ts';
 
-/** A folder of Slipway's own, so that the files of a hand-made install are never overwritten. */
+/** A directory of Slipway's own, so that the files of a hand-made install are never overwritten. */
 export const HOST_CONFIG = '/etc/pipeops/slipway';
 export const CONFIG_FILE = join(HOST_CONFIG, 'config.yaml');
 export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
@@ -77,8 +77,8 @@ export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, {
 }
 
 export async function writeConfig(spec: HostSpec, own: RuntimeConfig, options: WriteOptions): Promise<void> {
-  // First, or the folders would get the file's owner.
-  await makeFolder(HOST_CONFIG);
+  // First, or the directories would get the file's owner.
+  await makeDirectory(HOST_CONFIG);
   await (spec.ca ? writeAtomically(CA_FILE, spec.ca, { mode: 0o644 }) : removeFile(CA_FILE));
   await writeAtomically(CONFIG_FILE, hostConfigText(spec, own), options);
 }

@@ -14,7 +14,7 @@ import { isMap } from '../../engine/values.ts';
 import { KUBE_YAML } from '../../engine/yaml.ts';
 import { documentsIn } from '../../engine/yaml-documents.ts';
 import { exec, lastLines } from '../../host/exec.ts';
-import { exists, inScratchFolder } from '../../host/files.ts';
+import { exists, inScratchDirectory } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
 import { renderChart } from '../../kube/helm/helm.ts';
 import type { Release } from '../../kube/helm/release.ts';
@@ -111,8 +111,8 @@ export async function fetchRemote(
   if (known) return known;
 
   activity.progress(`Downloading ${shown(url)}`);
-  const entry = await inScratchFolder(async (folder) => {
-    const draft = join(folder, 'download');
+  const entry = await inScratchDirectory(async (directory) => {
+    const draft = join(directory, 'download');
     await retried(() => save(mirrored(url, settings), draft, settings, activity.signal), settings, activity.signal);
     const digest = await sha256OfFile(draft);
     const address = pinned ? url : `${url}#${digest}`;
@@ -146,7 +146,7 @@ async function save(url: string, file: string, settings: NetworkSettings, signal
 }
 
 export interface Kustomization {
-  /** Without it, `path` is a folder on this machine. */
+  /** Without it, `path` is a directory on this machine. */
   git?: { repository: string; ref: string };
   path: string;
   namespace?: string;
@@ -195,7 +195,7 @@ async function buildKustomization(
   const kubectl = await ensureTool('kubectl', settings, activity);
   const archive = archiveOf(kustomization);
 
-  return inScratchFolder(async (scratch) => {
+  return inScratchDirectory(async (scratch) => {
     const [checkout, overlay] = [join(scratch, 'checkout'), join(scratch, 'overlay')];
     await Promise.all([mkdir(checkout), mkdir(overlay)]);
     if (archive) {
@@ -203,10 +203,10 @@ async function buildKustomization(
       const file = await fetchRemote(archive, settings, activity);
       await extract({ file, cwd: checkout, strip: 1, preserveOwner: false });
     }
-    const folder = archive ? join(checkout, path) : git ? undefined : path;
-    if (folder && !(await exists(folder))) throw failure(`There is no folder ${path}.`);
+    const directory = archive ? join(checkout, path) : git ? undefined : path;
+    if (directory && !(await exists(directory))) throw failure(`There is no directory ${path}.`);
     // kustomize refuses an absolute path.
-    const base = folder ? relative(await realpath(overlay), await realpath(folder)) : what;
+    const base = directory ? relative(await realpath(overlay), await realpath(directory)) : what;
     const content = { resources: [base], namespace, ...overlayOf(kustomization) };
     await writeFile(join(overlay, 'kustomization.yaml'), JSON.stringify(content));
     const { code, stdout, stderr } = await exec([kubectl, 'kustomize', overlay], { signal: activity.signal });

@@ -56,7 +56,8 @@ export function loadRecipe(file: string, takenNames: string[]): App {
     const secrets = Object.keys(inputs).filter((key) => inputs[key]?.secret && values[key] !== undefined);
     const masked = { ...values, ...Object.fromEntries(secrets.map((key) => [key, `<${key}>`])) };
     return active.map(({ step, ...rest }) => {
-      const filled = (each: Values): AppPart => toPart(step, { ...rest, folder: dirname(file), inputs, values: each });
+      const filled = (each: Values): AppPart =>
+        toPart(step, { ...rest, directory: dirname(file), inputs, values: each });
       const [part, shown] = [filled(values), step.exec && filled(masked)];
       const command = shown && isStep(shown) ? shown.command : undefined;
       return { ...part, command, call: callOf(step, given) };

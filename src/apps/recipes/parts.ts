@@ -19,7 +19,7 @@ import { type Complain, fillText, fillUrl, type Path, placeholdersIn, substitute
 interface Filling {
   id: string;
   /** The recipe's. */
-  folder: string;
+  directory: string;
   inputs: Inputs;
   values: Values;
   /** With paths from the step. */
@@ -33,7 +33,7 @@ const digest = lowerCase(matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits'));
 
 /** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
 export function toPart(step: RecipeStep, filling: Filling): AppPart {
-  const { id, folder, values, complain } = filling;
+  const { id, directory, values, complain } = filling;
   /** The text at a place in the step, which has to be of this kind once it is filled in. */
   const read = <T = string>(at: Path, kind: Parser<T> = text as Parser<T>, fill = fillText): T => {
     const filled = fill(String(at.reduce<unknown>((inner, key) => (inner as Values)[key], step)), values);
@@ -81,13 +81,13 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
       }));
       return apply({ ...name(`Apply ${filled.map(describe).join(', ')}`), objects: filled, namespace });
     }
-    const where = url ? read(['apply', 'url'], address, fillUrl) : resolve(folder, read(['apply', 'file']));
+    const where = url ? read(['apply', 'url'], address, fillUrl) : resolve(directory, read(['apply', 'file']));
     const from = url ? { url: where, sha256: optional(sha256) && read(['apply', 'sha256'], digest) } : where;
     return apply({ ...name(`Apply ${where}`), from, namespace, images: texts(step.apply.images) });
   }
   if (step.helm) {
     const where = read(['helm', 'chart'], (chart) =>
-      chartLocation(chart.includes('://') ? chart : resolve(folder, chart)),
+      chartLocation(chart.includes('://') ? chart : resolve(directory, chart)),
     );
     const release = {
       name: read(['helm', 'release'], dnsLabel),
@@ -102,7 +102,7 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
     const git = repository
       ? { repository: read(['kustomize', 'repository'], address), ref: read(['kustomize', 'ref'], gitRef) }
       : undefined;
-    const path = git ? read(['kustomize', 'path']) : resolve(folder, read(['kustomize', 'path']));
+    const path = git ? read(['kustomize', 'path']) : resolve(directory, read(['kustomize', 'path']));
     const overlay = { namespace: optional(namespace), images: texts(images), patches: substitute(patches, values) };
     return kustomize({ ...name(`Apply the kustomization ${path}`), git, path, ...overlay });
   }
@@ -145,7 +145,7 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
   }
   const { command = [], env, input, expect, tools } = step.exec ?? {};
   for (const { input: key = '', written, at } of placeholdersIn(command)) {
-    // Without it, a path such as /srv/app/NAME would name the whole folder.
+    // Without it, a path such as /srv/app/NAME would name the whole directory.
     if (command[Number(at[0])] !== written && values[key] === undefined) {
       const fix = `Give --set ${key}=VALUE, or give the input a default, or the step \`when: ${key}\`.`;
       throw complain(['exec', 'command', ...at], `needs the input ${key}, which is unset.`, fix);
@@ -156,7 +156,7 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
     ...name(`Run ${argv[0]}`),
     argv,
     env: texts(env),
-    cwd: folder,
+    cwd: directory,
     input: optional(input),
     expect: optional(expect),
     tools,

@@ -115,7 +115,7 @@ const ACTIONS = {
         .optional()
         .describe('Put on its PATH, and downloaded if missing'),
     })
-    .describe("Runs a program in the recipe's folder, once the user has agreed"),
+    .describe("Runs a program in the recipe's directory, once the user has agreed"),
 };
 
 const step = z.strictObject({

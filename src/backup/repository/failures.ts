@@ -2,7 +2,7 @@
 
 import { SlipwayError } from '../../engine/errors.ts';
 import { commandLine } from '../../host/exec.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 
 const EXIT_CODES = { missing: 10, locked: 11, wrongPassword: 12 };
 
@@ -59,7 +59,7 @@ export function resticError({ program, address, command, code, said }: ResticFai
     return new SlipwayError('repository-locked', `${repository} is locked by another run of restic.`, details(fix));
   }
   if (FULL.test(text)) {
-    if (['restore', 'dump'].includes(command) || text.includes(cacheFolder())) {
+    if (['restore', 'dump'].includes(command) || text.includes(cacheDirectory())) {
       const fix = 'Free some space, then run the same command.';
       return new SlipwayError('disk-full', "This host's disk filled up while restic ran.", details(fix));
     }

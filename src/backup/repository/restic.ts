@@ -13,8 +13,8 @@ import type { Activity } from '../../engine/plan.ts';
 import { parseJson } from '../../engine/values.ts';
 import { childEnvironment } from '../../host/environment.ts';
 import { commandLine, endWithUs, signalGroup } from '../../host/exec.ts';
-import { makeFolder } from '../../host/files.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { makeDirectory } from '../../host/files.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 import { TIMER_VARIABLE } from '../../host/systemd.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Repository } from './access.ts';
@@ -91,15 +91,15 @@ export class Restic {
   /** It downloads restic if need be, and does not contact the repository. */
   static async of({ address, variables }: Repository, settings: Settings, activity: Activity): Promise<Restic> {
     const program = await ensureTool('restic', settings, activity);
-    await makeFolder(cacheFolder());
+    await makeDirectory(cacheDirectory());
     const defaults = {
-      RESTIC_CACHE_DIR: join(cacheFolder(), 'restic'),
+      RESTIC_CACHE_DIR: join(cacheDirectory(), 'restic'),
       // Go adds this file to the system's directories of CAs, whereas RESTIC_CACERT would replace them.
       ...(settings.caFile && { SSL_CERT_FILE: settings.caFile }),
     };
     const fixed = {
       // Packs wait there for their upload, and /tmp is often in memory.
-      TMPDIR: cacheFolder(),
+      TMPDIR: cacheDirectory(),
       RESTIC_PROGRESS_FPS: '4',
       // It would hide the snapshots of every other host name.
       RESTIC_HOST: undefined,

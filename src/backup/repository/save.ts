@@ -10,7 +10,7 @@ import { log } from '../../engine/log.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { parseJson } from '../../engine/values.ts';
 import { readText, writeAtomically } from '../../host/files.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 import { beginLiveCopy, type Changes, type CopyTimes, exposeChanges } from '../changes.ts';
 import { type Freeze, unsteady, whileFrozen } from '../freeze.ts';
 import { pathsOf, type VolumeSet } from '../volumes.ts';
@@ -75,7 +75,7 @@ export class SnapshotSaver {
 
   async save(): Promise<SavedSnapshot> {
     const name = createHash('sha256').update(this.restic.address).digest('hex').slice(0, 16);
-    const note = join(cacheFolder(), 'snapshots', `${name}.json`);
+    const note = join(cacheDirectory(), 'snapshots', `${name}.json`);
     this.base = storedBase.safeParse(parseJson(await readText(note))).data;
     this.isFirst = !this.base;
     for (let attempts = 0; ; ) {
@@ -227,7 +227,7 @@ export class SnapshotSaver {
     const { promise, resolve, reject } = Promise.withResolvers<void>();
     // restic reports a directory after all that is in it.
     const unread = new Set(
-      [dirname(this.source.archive), ...volumes.map(({ folder }) => folder)].map((path) => `${path}/`),
+      [dirname(this.source.archive), ...volumes.map(({ directory }) => directory)].map((path) => `${path}/`),
     );
     const stalled = (): void => {
       const message = `The repository ${this.restic.address} stopped taking data while the pods were frozen. They run again, and no backup was made.`;

@@ -4,7 +4,7 @@ import { log } from '../../engine/log.ts';
 import type { Activity, Step } from '../../engine/plan.ts';
 import { isWithin } from '../../host/facts/disks.ts';
 import { resolveLinks, writeAtomically } from '../../host/files.ts';
-import { cacheFolder, stateFolder } from '../../host/paths.ts';
+import { cacheDirectory, stateDirectory } from '../../host/paths.ts';
 import { k3sSite, type Target } from '../../target/target.ts';
 import { closeBackup, openBackup } from '../clean-up.ts';
 import { BACKUP_TIMEOUT_MS, serverWithData, writeBackup } from '../create.ts';
@@ -57,9 +57,9 @@ export function remindOfPassword({ warn }: Pick<Activity, 'warn'>): void {
 export async function requireSafePlace({ address }: Repository, { settings }: Target): Promise<void> {
   if (!address.startsWith('/')) return;
   const real = await resolveLinks(address);
-  for (const folder of [stateFolder(), cacheFolder(), settings.dataDir, '/etc/rancher', '/var/lib/kubelet']) {
-    if (!isWithin(real, await resolveLinks(folder))) continue;
-    const message = `The repository ${address} is in ${folder}, where an uninstall or a restore could delete it.`;
+  for (const directory of [stateDirectory(), cacheDirectory(), settings.dataDir, '/etc/rancher', '/var/lib/kubelet']) {
+    if (!isWithin(real, await resolveLinks(directory))) continue;
+    const message = `The repository ${address} is in ${directory}, where an uninstall or a restore could delete it.`;
     throw usageError(
       'bad-setting',
       message,

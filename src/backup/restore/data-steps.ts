@@ -13,12 +13,12 @@ import type { Activity, Step } from '../../engine/plan.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
-import { exists, ifPresent, makeFolder, putFiles, readText, writeAtomically } from '../../host/files.ts';
+import { exists, ifPresent, makeDirectory, putFiles, readText, writeAtomically } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 import { resolveSettings } from '../../settings/resolve.ts';
 import { BACKUP_TIMEOUT_MS, NODE_PASSWORD } from '../create.ts';
-import { datastoreFolder, replaceDatastore, SQLITE_FILES } from '../datastore.ts';
+import { datastoreDirectory, replaceDatastore, SQLITE_FILES } from '../datastore.ts';
 import { unzipSnapshot } from '../etcd-snapshot.ts';
 import { caHashOf, type K3sBackup, MEMBERS } from '../format.ts';
 import type { BackupSource } from '../source.ts';
@@ -45,7 +45,7 @@ export function dataSteps(
 ): Record<'note' | 'unpack' | 'stop' | 'configure' | 'place', Step> {
   const { receipt, settings } = site;
   const { backup, token = '' } = source;
-  const folders = k3s.volumeFolders ?? [];
+  const directories = k3s.volumeFolders ?? [];
   const isNewHost = !installedRole();
   const stamp = timeStamp();
   const wasHalfDone = !!interrupted && interrupted.stage !== 'unpacking';
@@ -55,7 +55,7 @@ export function dataSteps(
       ...source.origin,
       caHash: caHashOf(token),
       ontoFreshHost: replaces ? undefined : backup.createdAt,
-      volumeFolders: folders,
+      volumeFolders: directories,
     });
   return {
     note: {
@@ -70,7 +70,7 @@ export function dataSteps(
       async apply(context) {
         const { signal } = context;
         await removeTree(restoreStaging(), 'own');
-        await makeFolder(cacheFolder());
+        await makeDirectory(cacheDirectory());
         await source.unpack(restoreStaging(), signal);
         await unzipSnapshot(restoreStaging(MEMBERS.datastore), signal);
         await unpackAllVolumes(source, context);
@@ -101,7 +101,7 @@ export function dataSteps(
     place: {
       timeoutMs: BACKUP_TIMEOUT_MS,
       id: RESTORE_PLACED,
-      title: `Put back the datastore${folders.length > 0 ? ' and the volumes' : ''}`,
+      title: `Put back the datastore${directories.length > 0 ? ' and the volumes' : ''}`,
       async apply(context) {
         await receipt.begin(CLUSTER_STARTED);
         // On a fresh host, k3s's script has enabled it only now.
@@ -123,9 +123,9 @@ export function dataSteps(
           await closeRestore(receipt);
         };
         await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onPutBack }, context);
-        for (const folder of folders)
-          await moveVolumesIn(folder, stamp, (text) => context.warn('restore.volumes', text));
-        await flushFileSystems([server, '/etc', ...folders], context.signal);
+        for (const directory of directories)
+          await moveVolumesIn(directory, stamp, (text) => context.warn('restore.volumes', text));
+        await flushFileSystems([server, '/etc', ...directories], context.signal);
         await reach('placed');
       },
     },
@@ -133,9 +133,9 @@ export function dataSteps(
 }
 
 export async function unpackAllVolumes(source: BackupSource, activity: Activity): Promise<void> {
-  for (const [index, folder] of (source.volumeFolders ?? []).entries())
+  for (const [index, directory] of (source.volumeFolders ?? []).entries())
     await unpackVolumes(
-      folder,
+      directory,
       (into) => source.extractVolumes(index, restoreStaging(), into, activity),
       activity.signal,
     );
@@ -149,7 +149,7 @@ async function placeIfThere(member: string, path: string): Promise<void> {
 /** The log first and the database by a rename, so that k3s never finds half of it. */
 async function placeSqlite(dataDir: string): Promise<void> {
   for (const name of SQLITE_FILES.toReversed()) {
-    const [copy, file] = [restoreStaging(join(MEMBERS.datastore, name)), join(datastoreFolder(dataDir), name)];
+    const [copy, file] = [restoreStaging(join(MEMBERS.datastore, name)), join(datastoreDirectory(dataDir), name)];
     if (!(await exists(copy))) continue;
     await copyFile(copy, `${file}.new`);
     await rename(`${file}.new`, file);

@@ -1,18 +1,18 @@
 import { dropInText } from '../../distros/k3s/config.ts';
 import { identityOf, type K3sConfig, overruledFindings } from '../../distros/k3s/drop-in.ts';
 import { effectiveOptions, isAdditive, itemsOf, type K3sOptions, withoutSlipway } from '../../distros/k3s/in-force.ts';
-import { DROP_IN, DROP_IN_FOLDER } from '../../distros/k3s/layout.ts';
+import { DROP_IN, DROP_IN_DIRECTORY } from '../../distros/k3s/layout.ts';
 import { readSources } from '../../distros/k3s/option-sources.ts';
 import type { Finding } from '../../engine/findings.ts';
 import { type Contents, putFiles } from '../../host/files.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { K3sBackup } from '../format.ts';
 
 /** Read before Slipway's own drop-in, which overrules it only as it would a file of the user's. */
-const RESTORED_DROP_IN = `${DROP_IN_FOLDER}/40-slipway-restored.yaml`;
+const RESTORED_DROP_IN = `${DROP_IN_DIRECTORY}/40-slipway-restored.yaml`;
 /** These are dual-stack or chosen by hand at times, and k3s must get them back just so: read after it. */
-const RESTORED_RANGES = `${DROP_IN_FOLDER}/52-slipway-restored.yaml`;
+const RESTORED_RANGES = `${DROP_IN_DIRECTORY}/52-slipway-restored.yaml`;
 
 const RANGES = ['cluster-cidr', 'service-cidr', 'cluster-dns'];
 /** True only of the old host, or of how it joined; or set by Slipway from settings that the backup also holds. */
@@ -46,7 +46,7 @@ function restoredFiles(k3s: K3sBackup, saved: Settings): Contents {
   }
   // The next backup looks for volumes where the options say that they are.
   const volumes = k3s.options[VOLUMES]?.at(-1);
-  if (volumes && volumes !== volumeFolder('k3s') && !effectiveOptions(withoutSlipway(sources)).has(VOLUMES))
+  if (volumes && volumes !== volumeDirectory('k3s') && !effectiveOptions(withoutSlipway(sources)).has(VOLUMES))
     late[VOLUMES] = volumes;
   return Object.fromEntries(
     Object.entries(files).map(([file, options]) => [file, Object.keys(options)[0] && dropInText(options)]),

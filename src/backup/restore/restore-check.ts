@@ -9,7 +9,7 @@ import { commandLine } from '../../host/exec.ts';
 import { readText } from '../../host/files.ts';
 import { type Overrides, resolveSettings, toRemember } from '../../settings/resolve.ts';
 import { type Backup, caHashOf, type K3sBackup, passwordOf, type VerifiedBackup } from '../format.ts';
-import { requireVolumeFolders, volumeRoots } from '../volumes.ts';
+import { requireVolumeDirectories, volumeRoots } from '../volumes.ts';
 
 const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
 
@@ -35,7 +35,7 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   const open = await findOpenRestore(await openRecord({ type: 'k3s', name: 'k3s' }));
   const halfDone = open?.stage === 'unpacking' ? undefined : open;
   const roots = volumeRoots(options.get('data-dir')?.at(-1) ?? resolveSettings().dataDir, options);
-  await requireVolumeFolders(backup, [...roots, ...(halfDone?.volumeFolders ?? [])]);
+  await requireVolumeDirectories(backup, [...roots, ...(halfDone?.volumeFolders ?? [])]);
   const own = await readText(join(dataDir, 'server/token'));
   // A token can be rotated; the CA, whose hash it begins with, is what tells clusters apart.
   const isOther = halfDone

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { findTool } from '../../download/tools.ts';
 import { codeOf, NOTHING_CHANGED, SlipwayError } from '../../engine/errors.ts';
 import { type Activity, doneIf, inspectStep, type Step } from '../../engine/plan.ts';
-import { inScratchFolder, writeAtomically } from '../../host/files.ts';
+import { inScratchDirectory, writeAtomically } from '../../host/files.ts';
 import { removeTimerStep, requireTimerPossible, timerStep, withTimersPath } from '../../host/timer.ts';
 import type { Settings } from '../../settings/table.ts';
 import { readHistory, updateHistory } from '../history.ts';
@@ -97,9 +97,9 @@ function asTheTimerWill<T>(
   activity: Activity,
   work: (restic: Restic) => Promise<T>,
 ): Promise<T> {
-  return inScratchFolder(async (folder) => {
-    for (const [name, text] of Object.entries(schedule.files)) await writeAtomically(join(folder, name), text);
-    const { repository, settings: copies } = withCopies(schedule, (name) => join(folder, name));
+  return inScratchDirectory(async (directory) => {
+    for (const [name, text] of Object.entries(schedule.files)) await writeAtomically(join(directory, name), text);
+    const { repository, settings: copies } = withCopies(schedule, (name) => join(directory, name));
     const variables = { ...repository.variables, SSH_AUTH_SOCK: '' };
     return withTimersPath(activity.signal, async () =>
       work(await Restic.of({ ...repository, variables }, { ...settings, ...copies }, activity)),

@@ -4,9 +4,9 @@ import { messageOf, SlipwayError, usageError } from '../../engine/errors.ts';
 import { log } from '../../engine/log.ts';
 import { type Activity, doneIf, parallel, type Step } from '../../engine/plan.ts';
 import { removeTree } from '../../host/delete.ts';
-import { exists, makeFolder, readText, removeIfEmpty, writeAtomically } from '../../host/files.ts';
+import { exists, makeDirectory, readText, removeIfEmpty, writeAtomically } from '../../host/files.ts';
 import { readImageArchive } from '../../host/image-archive.ts';
-import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import { clusterDirectory, volumeDirectory } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
 import { condition, isTrue, NODES } from '../../kube/objects.ts';
 import { waitFor } from '../../kube/watch.ts';
@@ -107,12 +107,12 @@ function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
     async inspect({ signal }) {
       const found = await tool.find(site, signal);
       if (found && !isOurs(site, found)) return { skip: `Slipway did not make the ${cluster}` };
-      return found || (await exists(clusterFolder(site.key))) ? 'needed' : 'done';
+      return found || (await exists(clusterDirectory(site.key))) ? 'needed' : 'done';
     },
     async apply(context) {
       if (await tool.find(site, context.signal)) {
         // Each tool locks and rewrites its kubeconfig as it deletes.
-        await makeFolder(clusterFolder(site.key), { mode: 0o700 });
+        await makeDirectory(clusterDirectory(site.key), { mode: 0o700 });
         await tool.delete(site, context);
       }
       if (await tool.find(site, context.signal)) {
@@ -124,7 +124,7 @@ function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
           },
         );
       }
-      await removeTree(clusterFolder(site.key), 'own');
+      await removeTree(clusterDirectory(site.key), 'own');
     },
   };
 }
@@ -169,11 +169,11 @@ async function importImage(tool: ClusterTool, site: LocalCluster, archive: strin
 function createSteps(tool: ClusterTool, site: LocalCluster): CreateSteps {
   // Worked out now, so that a bad setting is refused before any step runs.
   const shape = shapeOf(tool, site);
-  if (volumeFolder(site.key).includes(':')) {
+  if (volumeDirectory(site.key).includes(':')) {
     throw usageError(
       'bad-setting',
-      `${volumeFolder(site.key)} cannot be mounted into the nodes, since its path has a colon.`,
-      'Set XDG_STATE_HOME to a folder without one.',
+      `${volumeDirectory(site.key)} cannot be mounted into the nodes, since its path has a colon.`,
+      'Set XDG_STATE_HOME to a directory without one.',
     );
   }
   const image = tool.nodeImage?.(site);
@@ -228,7 +228,7 @@ function startStep(tool: ClusterTool, site: LocalCluster, shape: Shape): Step {
       return doneIf(saved !== undefined && accessOf(saved) === accessOf(await tool.kubeconfig(site, context)));
     },
     async apply(context) {
-      await makeFolder(clusterFolder(site.key), { mode: 0o700 });
+      await makeDirectory(clusterDirectory(site.key), { mode: 0o700 });
       const found = await tool.find(site, context.signal);
       const reuses = found && !isHalfMade(site, found);
       await (reuses ? reuse(tool, site, found, context) : make(tool, site, shape, context));
@@ -265,7 +265,7 @@ function resumeStep(tool: ClusterTool, site: LocalCluster): Step {
       return doneIf(found?.state === 'running' && !isCutShort);
     },
     async apply(context) {
-      await makeFolder(clusterFolder(site.key), { mode: 0o700 });
+      await makeDirectory(clusterDirectory(site.key), { mode: 0o700 });
       const found = await tool.find(site, context.signal);
       if (found?.state !== 'running') await tool.start(site, context);
       if (found && isOurs(site, found)) await tool.configureNodes?.(site, context);
@@ -283,9 +283,9 @@ async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activit
   if (await removeHalfMade(tool, site, activity)) activity.progress('Removed what an interrupted run left');
   const daemon = daemonToNote(tool, site);
   await record(site, { finished: false, daemon });
-  // Provisioners make each volume writable for all, so the folder above keeps other users out.
-  await makeFolder(dirname(volumeFolder(site.key)), { mode: 0o700 });
-  await makeFolder(volumeFolder(site.key));
+  // Provisioners make each volume writable for all, so the directory above keeps other users out.
+  await makeDirectory(dirname(volumeDirectory(site.key)), { mode: 0o700 });
+  await makeDirectory(volumeDirectory(site.key));
   await writeRegistryFiles(site);
   try {
     const ingressPorts = await tool.make(site, activity);
@@ -314,8 +314,8 @@ async function abandon(tool: ClusterTool, site: LocalCluster, wasStopped: boolea
   // The daemon finishes a container whose client was ended, and only the record tells that it is half made.
   if ((wasStopped && recorded(site)) || (await tool.find(site, activity.signal))) return;
   if (receipt.cluster.uid || receipt.made().some(({ kind }) => kind !== MADE_CLUSTER)) return;
-  await removeTree(clusterFolder(key), 'own');
-  await removeIfEmpty(volumeFolder(key));
+  await removeTree(clusterDirectory(key), 'own');
+  await removeIfEmpty(volumeDirectory(key));
   await receipt.discard();
 }
 

@@ -8,8 +8,8 @@ import type { Activity } from '../../engine/plan.ts';
 import { mergeConfig, valueAt } from '../../engine/values.ts';
 import { yamlText } from '../../engine/yaml.ts';
 import { removeTree } from '../../host/delete.ts';
-import { makeFolder } from '../../host/files.ts';
-import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import { makeDirectory } from '../../host/files.ts';
+import { clusterDirectory, volumeDirectory } from '../../host/paths.ts';
 import type { ProxyEnvironment } from '../../host/proxy.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Distro, LocalCluster } from '../distro.ts';
@@ -26,7 +26,7 @@ import {
 } from './distro-config.ts';
 import { nodeProxy } from './proxy.ts';
 import { digestOf } from './record.ts';
-import { CA_FILE, registryFolder } from './registries.ts';
+import { CA_FILE, registryDirectory } from './registries.ts';
 import {
   findCluster,
   hasImage,
@@ -43,7 +43,7 @@ const DEFAULT_API_PORT = 6443;
 const NODE_POLL_MS = 2_000;
 const VOLUME_PATH = '/var/lib/rancher/k3s/storage';
 const ROOTLESS_ARGUMENT = '--kubelet-arg=feature-gates=KubeletInUserNamespace=true';
-/** k3s and its containerd trust every file in this folder. */
+/** k3s and its containerd trust every file in this directory. */
 const CA_IN_NODES = '/etc/ssl/certs/slipway-ca.crt';
 const SERVERS = ['server:*'];
 const NODES = ['server:*', 'agent:*'];
@@ -82,9 +82,9 @@ export const k3d: Distro = containerDistro({
     const ports = hasBalancer ? await freeIngressPorts(site.settings) : undefined;
     const input = asK3dText(k3dConfig(site, { apiPort: await apiPortOf(site), ports, proxy }));
     await fetchFromMirror(site, activity);
-    // k3d leaves a copy of its configuration, with any proxy password, in the temporary folder.
-    const scratch = join(clusterFolder(site.key), 'tmp');
-    await makeFolder(scratch, { mode: 0o700 });
+    // k3d leaves a copy of its configuration, with any proxy password, in the temporary directory.
+    const scratch = join(clusterDirectory(site.key), 'tmp');
+    await makeDirectory(scratch, { mode: 0o700 });
     try {
       await runK3d(site, ['cluster', 'create', '--config', '-'], activity, {
         input,
@@ -249,8 +249,8 @@ export function k3dConfig({ name, key, settings, facts }: LocalCluster, { apiPor
     settings.metricsServer === false && '--disable=metrics-server',
   ].filter(Boolean);
   const volumes = [
-    `${volumeFolder(key)}:${VOLUME_PATH}`,
-    ...(settings.caFile ? [`${join(registryFolder(key), CA_FILE)}:${CA_IN_NODES}:ro`] : []),
+    `${volumeDirectory(key)}:${VOLUME_PATH}`,
+    ...(settings.caFile ? [`${join(registryDirectory(key), CA_FILE)}:${CA_IN_NODES}:ro`] : []),
   ];
   const mappings = ports ? [`${LOOPBACK}:${ports.http}:80`, `${LOOPBACK}:${ports.https}:443`] : [];
 

@@ -5,7 +5,7 @@ import type { Activity } from '../../engine/plan.ts';
 import { mergeConfig } from '../../engine/values.ts';
 import { INGRESS_NODE_PORTS } from '../../host/facts/ports.ts';
 import { fullImageName } from '../../host/image-name.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import { withoutCredentials } from '../../host/proxy.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Distro, LocalCluster } from '../distro.ts';
@@ -13,7 +13,7 @@ import { containerDistro } from './container-distro.ts';
 import { type Config, freeIngressPorts, LOOPBACK, listAt, readDistroConfig } from './distro-config.ts';
 import { asEnvironment, nodeProxy, PROXY_DROP_IN, proxyFile, saveProxy } from './proxy.ts';
 import { digestOf } from './record.ts';
-import { DEFAULT_HOSTS_IN_NODES, registryFolder } from './registries.ts';
+import { DEFAULT_HOSTS_IN_NODES, registryDirectory } from './registries.ts';
 import { findCluster, isRunning, listContainers, type NodeContainer, runtime, runtimeOf, withRole } from './runtime.ts';
 import { type IngressPorts, runTool, type ToolOptions } from './tool.ts';
 
@@ -158,8 +158,8 @@ export function kindConfig({ key, settings }: LocalCluster, ports?: IngressPorts
   while (nodes.filter(isWorker).length < (workersOf(settings) ?? 0)) nodes.push({ role: 'worker' });
 
   const mounts = [
-    { hostPath: volumeFolder(key), containerPath: VOLUME_PATH },
-    { hostPath: registryFolder(key), containerPath: DEFAULT_HOSTS_IN_NODES, readOnly: true },
+    { hostPath: volumeDirectory(key), containerPath: VOLUME_PATH },
+    { hostPath: registryDirectory(key), containerPath: DEFAULT_HOSTS_IN_NODES, readOnly: true },
     ...(hasProxy ? [{ hostPath: proxyFile(key), containerPath: PROXY_DROP_IN, readOnly: true }] : []),
   ];
   const mappings = (ports ? (['http', 'https'] as const) : []).map((scheme) => ({

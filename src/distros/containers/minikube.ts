@@ -4,18 +4,18 @@ import { basename, join } from 'node:path';
 import { findTool } from '../../download/tools.ts';
 import { usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
-import { exists, inScratchFolder, readText } from '../../host/files.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { exists, inScratchDirectory, readText } from '../../host/files.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Distro, LocalCluster } from '../distro.ts';
 import { containerDistro } from './container-distro.ts';
 import { nodeProxy, PROXY_DROP_IN, proxyFile, saveProxy } from './proxy.ts';
-import { CA_FILE, DEFAULT_HOSTS_IN_NODES, HOSTS_FILE, registryFolder } from './registries.ts';
+import { CA_FILE, DEFAULT_HOSTS_IN_NODES, HOSTS_FILE, registryDirectory } from './registries.ts';
 import { runtimeOf } from './runtime.ts';
 import { kubeconfigPath, runTool, silently, type ToolOptions } from './tool.ts';
 
 const VOLUME_PATH = '/tmp/hostpath-provisioner';
-/** A node binds this folder over VOLUME_PATH as it boots, which would hide a mount made there. */
+/** A node binds this directory over VOLUME_PATH as it boots, which would hide a mount made there. */
 const VOLUME_MOUNT = '/var/hostpath-provisioner';
 const RUNNING = ['OK', 'Running', 'HAppy', 'Degraded'];
 /** minikube's own default, which the PipeOps script used. */
@@ -105,8 +105,8 @@ function availableSize(site: LocalCluster): Size {
 
 /** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
 function kubeconfig(site: LocalCluster, activity: Activity): Promise<string> {
-  return inScratchFolder(async (folder) => {
-    const copy = join(folder, 'kubeconfig');
+  return inScratchDirectory(async (directory) => {
+    const copy = join(directory, 'kubeconfig');
     await writeFile(copy, (await readText(kubeconfigPath(site.key))) ?? '', { mode: 0o600 });
     await runMinikube(site, ['update-context'], activity, { quiet: true, env: { KUBECONFIG: copy } });
     return readFile(copy, 'utf8');
@@ -117,7 +117,7 @@ const driverOf = ({ settings, facts }: LocalCluster): string => settings.minikub
 
 const usesContainers = (driver: string): boolean => driver === 'docker' || driver === 'podman';
 
-const mountOf = (key: string): string => `${volumeFolder(key)}:${VOLUME_MOUNT}`;
+const mountOf = (key: string): string => `${volumeDirectory(key)}:${VOLUME_MOUNT}`;
 
 /** Enough for a profile that exists, which remembers the rest. */
 function startArguments({ facts }: LocalCluster): string[] {
@@ -208,7 +208,7 @@ function hasProfile(name: string): Promise<boolean> {
   return exists(join(home, basename(home) === '.minikube' ? '' : '.minikube', 'profiles', name));
 }
 
-/** minikube is asked only about a profile that has a folder, since any call to it writes in the user's home. */
+/** minikube is asked only about a profile that has a directory, since any call to it writes in the user's home. */
 async function readProfile(site: LocalCluster, signal: AbortSignal): Promise<Profile | undefined> {
   if (!(await hasProfile(site.name))) return undefined;
   if (!(await findTool('minikube', site.settings))) return { Name: site.name };
@@ -227,10 +227,10 @@ const DOCKER_HUB_IN_NODES = '/etc/containerd/certs.d/docker.io';
 
 /**
  * Gives containerd the mirror, the CA and the proxy. minikube's own options reach only a node's Docker daemon, and its
- * folders for files and certificates would reach every other profile of this user too.
+ * directories for files and certificates would reach every other profile of this user too.
  */
 async function configureNodes(site: LocalCluster, activity: Activity, except: string[] = []): Promise<void> {
-  const [ca, hosts] = [join(registryFolder(site.key), CA_FILE), join(registryFolder(site.key), HOSTS_FILE)];
+  const [ca, hosts] = [join(registryDirectory(site.key), CA_FILE), join(registryDirectory(site.key), HOSTS_FILE)];
   const candidates: [source: string, target: string][] = [
     [ca, `${DEFAULT_HOSTS_IN_NODES}/${CA_FILE}`],
     [hosts, `${DEFAULT_HOSTS_IN_NODES}/${HOSTS_FILE}`],

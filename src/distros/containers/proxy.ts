@@ -6,7 +6,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { canConnect } from '../../host/connect.ts';
 import { exec } from '../../host/exec.ts';
 import { removeFile, writeAtomically } from '../../host/files.ts';
-import { clusterFolder } from '../../host/paths.ts';
+import { clusterDirectory } from '../../host/paths.ts';
 import { type ProxyEnvironment, proxyEnvironment } from '../../host/proxy.ts';
 import type { LocalCluster } from '../distro.ts';
 import { runtimeOf } from './runtime.ts';
@@ -48,7 +48,7 @@ export function asEnvironment(proxy: ProxyEnvironment): Record<string, string | 
 
 export const PROXY_DROP_IN = '/etc/systemd/system/containerd.service.d/slipway-proxy.conf';
 
-export const proxyFile = (key: string): string => join(clusterFolder(key), 'proxy.conf');
+export const proxyFile = (key: string): string => join(clusterDirectory(key), 'proxy.conf');
 
 /** Writes the drop-in for the nodes' containerd, and says whether there is one. */
 export async function saveProxy(key: string, proxy: ProxyEnvironment): Promise<boolean> {

@@ -1,19 +1,19 @@
 import { join } from 'node:path';
 import { mirrorEndpoint } from '../../download/registry.ts';
 import { readCaFile } from '../../download/trust.ts';
-import { type Contents, filesAre, makeFolder, putFiles } from '../../host/files.ts';
-import { clusterFolder } from '../../host/paths.ts';
+import { type Contents, filesAre, makeDirectory, putFiles } from '../../host/files.ts';
+import { clusterDirectory } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { LocalCluster } from '../distro.ts';
 
-/** containerd reads this folder, at each pull, for every registry that has none of its own. */
+/** containerd reads this directory, at each pull, for every registry that has none of its own. */
 export const DEFAULT_HOSTS_IN_NODES = '/etc/containerd/certs.d/_default';
 export const CA_FILE = 'ca.crt';
 export const HOSTS_FILE = 'hosts.toml';
 
 /** Holds what tells the nodes of the mirror and the CA. The CA is a copy, so the user's file may move. */
-export function registryFolder(key: string): string {
-  return join(clusterFolder(key), 'registries');
+export function registryDirectory(key: string): string {
+  return join(clusterDirectory(key), 'registries');
 }
 
 export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMirror' | 'caFile'>): string {
@@ -33,8 +33,8 @@ export function hostsToml({ registryMirror, caFile }: Pick<Settings, 'registryMi
 function wantedFiles({ key, settings }: LocalCluster): Contents {
   const { caFile, registryMirror } = settings;
   return {
-    [join(registryFolder(key), CA_FILE)]: caFile && readCaFile(caFile),
-    [join(registryFolder(key), HOSTS_FILE)]: (caFile || registryMirror) && hostsToml(settings),
+    [join(registryDirectory(key), CA_FILE)]: caFile && readCaFile(caFile),
+    [join(registryDirectory(key), HOSTS_FILE)]: (caFile || registryMirror) && hostsToml(settings),
   };
 }
 
@@ -43,6 +43,6 @@ export function registryFilesAreCurrent(site: LocalCluster): Promise<boolean> {
 }
 
 export async function writeRegistryFiles(site: LocalCluster): Promise<void> {
-  await makeFolder(registryFolder(site.key));
+  await makeDirectory(registryDirectory(site.key));
   await putFiles(wantedFiles(site), { mode: 0o644 });
 }

@@ -4,7 +4,7 @@ import type { Activity } from '../../engine/plan.ts';
 import { type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import type { LocalCluster } from '../distro.ts';
 import { type FoundCluster, NATIVE_PLATFORM, toolFailed } from './tool.ts';
 
@@ -101,7 +101,7 @@ export async function findCluster(
   if (all.length === 0) return undefined;
   // Docker Desktop puts a prefix before the host's paths.
   const mountsVolumes = ({ mounts }: NodeContainer): boolean =>
-    mounts.some(({ Source }) => Source.endsWith(volumeFolder(site.key)));
+    mounts.some(({ Source }) => Source.endsWith(volumeDirectory(site.key)));
   return {
     state: servers.length > 0 && all.every(isRunning) ? 'running' : 'stopped',
     isIdle: !all.some(({ status }) => ['running', 'paused', 'restarting'].includes(status)),

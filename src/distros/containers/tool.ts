@@ -4,7 +4,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { plainText } from '../../engine/redact.ts';
 import { commandFailed, type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
-import { clusterFolder } from '../../host/paths.ts';
+import { clusterDirectory } from '../../host/paths.ts';
 import type { ClusterState, Distro, LocalCluster, Nodes } from '../distro.ts';
 
 type ToolType = 'kind' | 'k3d' | 'minikube';
@@ -15,7 +15,7 @@ export interface FoundCluster {
   /** No part of it runs or is paused. A cluster is `stopped` as soon as one part is. */
   isIdle: boolean;
   workers: number;
-  /** Whether its nodes mount our volume folder, as no cluster of anyone else's does. Unknown for virtual machines. */
+  /** Whether its nodes mount our volume directory, as no cluster of anyone else's does. Unknown for virtual machines. */
   marked: boolean | undefined;
   /** Its running nodes, where they are containers. */
   containers: string[];
@@ -38,7 +38,7 @@ export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> 
   shape(site: LocalCluster): Shape;
   /** The image that the host's runtime needs, where Slipway and not the tool decides it. */
   nodeImage?(site: LocalCluster): string | undefined;
-  /** Its nodes read the mirror and the CA from a mounted folder at each pull, so a change needs no new cluster. */
+  /** Its nodes read the mirror and the CA from a mounted directory at each pull, so a change needs no new cluster. */
   followsRegistryFiles?: true;
   /** Whether it gives a cluster ports for ingress, which it can do only as it makes it. */
   mapsIngressOnce?: true;
@@ -60,7 +60,7 @@ export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> 
 }
 
 export function kubeconfigPath(key: string): string {
-  return join(clusterFolder(key), 'kubeconfig');
+  return join(clusterDirectory(key), 'kubeconfig');
 }
 
 /** The tools' closing advice is about their private kubeconfig, and would mislead. */

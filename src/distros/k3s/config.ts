@@ -10,7 +10,7 @@ import { podResolverFile } from '../../host/facts/addresses.ts';
 import { RESOLVER_FILES } from '../../host/facts/network.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import type { Contents } from '../../host/files.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import { Kube } from '../../kube/client.ts';
 import { CRDS, type KubeObject } from '../../kube/objects.ts';
 import { isFirstServer } from '../../preflight/check.ts';
@@ -159,7 +159,7 @@ function serverOptions({ settings, key }: LocalCluster): K3sConfig {
   return {
     'cluster-init': (settings.clusterInit && !settings.server) || undefined,
     'write-kubeconfig-mode': '0600',
-    'default-local-storage-path': volumeFolder(key),
+    'default-local-storage-path': volumeDirectory(key),
     disable: [
       settings.ingress === false || agentBringsTraefik(settings) ? 'traefik' : [],
       settings.metricsServer === false ? 'metrics-server' : [],

@@ -2,7 +2,7 @@
 
 import { basename, dirname, join } from 'node:path';
 import { isWithin } from '../../host/facts/disks.ts';
-import { CONFIG_FOLDER, DROP_IN_FOLDER, NODE_IDENTITY_FOLDER, type Role } from './layout.ts';
+import { CONFIG_DIRECTORY, DROP_IN_DIRECTORY, NODE_IDENTITY_DIRECTORY, type Role } from './layout.ts';
 
 /** The kubelet's and the container runtime's, in which every name is theirs. */
 export const RUNTIME_DIRECTORIES = ['/var/lib/kubelet', '/run/k3s', '/run/flannel'];
@@ -12,7 +12,7 @@ const NODE_DIRECTORIES: Record<string, RegExp> = {
   ...Object.fromEntries(RUNTIME_DIRECTORIES.map((path) => [path, /^(?!lost\+found$)/])),
   '/var/lib/cni': /^(flannel|results|cache)$/,
   '/var/lib/cni/networks': /^cbr0$/,
-  [NODE_IDENTITY_FOLDER]: /^(password|id)$/,
+  [NODE_IDENTITY_DIRECTORY]: /^(password|id)$/,
 };
 
 /** A k3s that is still starting makes these while the list is being read, and before it is stopped. */
@@ -41,8 +41,8 @@ const DATA_DIRECTORIES: Record<string, RegExp> = {
 
 /** Users put files in these at any time, so they never go whole. */
 const CONFIG_DIRECTORIES: Record<string, RegExp> = {
-  [CONFIG_FOLDER]: /^k3s\.yaml$/,
-  [DROP_IN_FOLDER]: /^$/,
+  [CONFIG_DIRECTORY]: /^k3s\.yaml$/,
+  [DROP_IN_DIRECTORY]: /^$/,
 };
 
 /** Every directory that k3s may share with others, each before those in it. */
@@ -84,7 +84,7 @@ export function deletionSet(footprint: Footprint, before: string[] | undefined):
   const isNew = (path: string): boolean => !before?.includes(path);
   // A worker keeps its password, without which the server would refuse it if it came back.
   const isUsed = (path: string): boolean =>
-    path in NODE_DIRECTORIES ? ownsNode && (path !== NODE_IDENTITY_FOLDER || role === 'server') : mark !== 'none';
+    path in NODE_DIRECTORIES ? ownsNode && (path !== NODE_IDENTITY_DIRECTORY || role === 'server') : mark !== 'none';
   // Under a directory of the user's, such as /mnt, they may yet make or use a `data` or a `storage` of their own.
   const neverWhole = [
     dataDir,

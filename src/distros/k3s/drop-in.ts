@@ -16,7 +16,7 @@ import {
   secretIn,
   withoutSlipway,
 } from './in-force.ts';
-import { DROP_IN, DROP_IN_FOLDER } from './layout.ts';
+import { DROP_IN, DROP_IN_DIRECTORY } from './layout.ts';
 import { isSameNetwork } from './network-options.ts';
 import { isK3sOption, type OptionLine, type OptionSources } from './option-sources.ts';
 
@@ -204,7 +204,7 @@ export function changeFindings({ wishes, decided, theirs, present, final }: Drop
   ];
 }
 
-const EMPTIED = `an empty value in a later file of ${DROP_IN_FOLDER}`;
+const EMPTIED = `an empty value in a later file of ${DROP_IN_DIRECTORY}`;
 
 /** For a setting that cannot take effect, since a later file or the service's command line has the last word. */
 function outrankedFindings({ demanded }: Wishes, final: SourcedOptions): Finding[] {

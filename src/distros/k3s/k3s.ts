@@ -3,9 +3,9 @@ import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
 import { once } from '../../engine/async.ts';
 import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
 import { run } from '../../host/exec.ts';
-import { filesAre, makeFolder, placeProgram, placeText, putFiles } from '../../host/files.ts';
+import { filesAre, makeDirectory, placeProgram, placeText, putFiles } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import { CLUSTER_STARTED, type CreateSteps, type Distro, type LocalCluster } from '../distro.ts';
 import { kubectlScriptStep } from '../user-kubectl.ts';
 import { expiredCertificate } from './certificates/dates.ts';
@@ -14,7 +14,7 @@ import { isLabelled, label, mayNeedLabels } from './labels.ts';
 import {
   ADMIN_KUBECONFIG,
   binary,
-  binFolder,
+  binDirectory,
   installedRole,
   type Role,
   serviceDropIn,
@@ -100,13 +100,13 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
             ...scriptEnvironment(site),
             ...node.installEnv,
             INSTALL_K3S_VERSION: downloaded.version,
-            INSTALL_K3S_BIN_DIR: binFolder(),
+            INSTALL_K3S_BIN_DIR: binDirectory(),
             INSTALL_K3S_SKIP_DOWNLOAD: 'binary',
             INSTALL_K3S_SKIP_START: 'true',
           },
         });
         // The receipt is about to say that the script's files are there, and no later run writes them again.
-        await flushFileSystems([binFolder(), serviceFile(node.role)], context.signal);
+        await flushFileSystems([binDirectory(), serviceFile(node.role)], context.signal);
       },
     },
     kubectl: node.role === 'server' ? kubectlScriptStep(site) : undefined,
@@ -168,7 +168,7 @@ function configStep(site: LocalCluster, node: NodeSpec): Step {
       await notePriorState(site, node.role);
       // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
       await receipt.begin(CLUSTER_STARTED);
-      await makeFolder(volumeFolder(key), { mode: 0o700 });
+      await makeDirectory(volumeDirectory(key), { mode: 0o700 });
       const hasNewUnit = (await unappliedFiles(context.signal)).some((path) => path.includes('/systemd/'));
       if (hasNewUnit) await run(['systemctl', 'daemon-reload'], { signal: context.signal });
       await putFiles(await files(context));

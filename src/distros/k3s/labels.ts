@@ -4,9 +4,9 @@ import type { Activity } from '../../engine/plan.ts';
 import { run } from '../../host/exec.ts';
 import { readSelinux } from '../../host/facts/kernel.ts';
 import { thisMachine } from '../../host/facts/machine.ts';
-import { ifPresent, makeFolder } from '../../host/files.ts';
-import { METRICS_FOLDER } from '../../host/metrics.ts';
-import { volumeFolder } from '../../host/paths.ts';
+import { ifPresent, makeDirectory } from '../../host/files.ts';
+import { METRICS_DIRECTORY } from '../../host/metrics.ts';
+import { volumeDirectory } from '../../host/paths.ts';
 import { addEquivalence, hasEquivalence, haveTheirLabels, relabel } from '../../host/selinux.ts';
 import { hasNoK3sPolicyPackage } from '../../preflight/checks/platform.ts';
 import { EQUIVALENCE } from '../../preflight/undo.ts';
@@ -35,9 +35,9 @@ function needsLabels(site: LocalCluster): boolean {
 async function places({ settings, key }: LocalCluster): Promise<[path: string, like: string][]> {
   const wanted: [string, string][] = [
     [binary(), POLICY.binary],
-    [volumeFolder(key), join(POLICY.data, 'storage')],
+    [volumeDirectory(key), join(POLICY.data, 'storage')],
     // node-exporter reads it from a pod.
-    [METRICS_FOLDER, join(POLICY.data, 'storage')],
+    [METRICS_DIRECTORY, join(POLICY.data, 'storage')],
     ...DATA_ENTRIES.map((name): [string, string] => [join(settings.dataDir, name), join(POLICY.data, name)]),
   ];
   return Promise.all(wanted.map(async ([path, like]) => [await resolved(path), like]));
@@ -70,17 +70,17 @@ export async function label(site: LocalCluster, role: Role, { signal, progress, 
   if (!(await isOurK3s(site))) return relabel([binary()], {}, signal);
   const { receipt, settings, key } = site;
   progress('Labelling files for SELinux');
-  await makeFolder(join(settings.dataDir, 'data'));
+  await makeDirectory(join(settings.dataDir, 'data'));
   for (const name of role === 'server' ? [SNAPSHOTS, 'server'] : [SNAPSHOTS])
-    await makeFolder(join(settings.dataDir, name), { mode: 0o700 });
-  await makeFolder(volumeFolder(key), { mode: 0o700 });
-  await makeFolder(METRICS_FOLDER);
+    await makeDirectory(join(settings.dataDir, name), { mode: 0o700 });
+  await makeDirectory(volumeDirectory(key), { mode: 0o700 });
+  await makeDirectory(METRICS_DIRECTORY);
   for (const [path, like] of await missingRules(site)) {
     await receipt.record({ kind: EQUIVALENCE, id: path, scope: 'cluster', details: { like } });
     await addEquivalence(path, like);
   }
 
-  const volumes = await resolved(volumeFolder(key));
+  const volumes = await resolved(volumeDirectory(key));
   const others = (await places(site)).flatMap(([path]) => (path === volumes ? [] : path));
   await relabel(others, {}, signal);
   // Restored and reattached volumes have the categories of pods that are gone, which would bar new ones.

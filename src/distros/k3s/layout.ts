@@ -1,25 +1,25 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { BIN_FOLDERS, k3sBinFolder } from '../../host/facts/directories.ts';
+import { BIN_DIRECTORIES, k3sBinDirectory } from '../../host/facts/directories.ts';
 import { thisMachine } from '../../host/facts/machine.ts';
 
-export { BIN_FOLDERS };
+export { BIN_DIRECTORIES };
 
 export type Role = 'server' | 'worker';
 
-export const CONFIG_FOLDER = '/etc/rancher/k3s';
-export const ADMIN_KUBECONFIG = `${CONFIG_FOLDER}/k3s.yaml`;
-export const DROP_IN_FOLDER = `${CONFIG_FOLDER}/config.yaml.d`;
-export const DROP_IN = `${DROP_IN_FOLDER}/50-slipway.yaml`;
+export const CONFIG_DIRECTORY = '/etc/rancher/k3s';
+export const ADMIN_KUBECONFIG = `${CONFIG_DIRECTORY}/k3s.yaml`;
+export const DROP_IN_DIRECTORY = `${CONFIG_DIRECTORY}/config.yaml.d`;
+export const DROP_IN = `${DROP_IN_DIRECTORY}/50-slipway.yaml`;
 /** Apart from the main drop-in, so that an install or upgrade on this host leaves it as it is. */
-export const JOIN_DROP_IN = `${DROP_IN_FOLDER}/51-slipway-join.yaml`;
-export const USERS_REGISTRIES = `${CONFIG_FOLDER}/registries.yaml`;
-export const REGISTRIES = `${CONFIG_FOLDER}/slipway-registries.yaml`;
-export const REGISTRY_CA = `${CONFIG_FOLDER}/slipway-ca.crt`;
-export const JOIN_TOKEN_FILE = `${CONFIG_FOLDER}/slipway-join-token`;
+export const JOIN_DROP_IN = `${DROP_IN_DIRECTORY}/51-slipway-join.yaml`;
+export const USERS_REGISTRIES = `${CONFIG_DIRECTORY}/registries.yaml`;
+export const REGISTRIES = `${CONFIG_DIRECTORY}/slipway-registries.yaml`;
+export const REGISTRY_CA = `${CONFIG_DIRECTORY}/slipway-ca.crt`;
+export const JOIN_TOKEN_FILE = `${CONFIG_DIRECTORY}/slipway-join-token`;
 /** k3s's own uninstall leaves this behind. */
-export const NODE_IDENTITY_FOLDER = '/etc/rancher/node';
-export const NODE_ID_FILE = `${NODE_IDENTITY_FOLDER}/id`;
+export const NODE_IDENTITY_DIRECTORY = '/etc/rancher/node';
+export const NODE_ID_FILE = `${NODE_IDENTITY_DIRECTORY}/id`;
 /** What k3s makes in its data directory. Anything else there is the user's. */
 export const DATA_ENTRIES = ['agent', 'server', 'data', 'storage'];
 export const API_PORT = 6443;
@@ -29,21 +29,21 @@ export function serviceName(role: Role): string {
   return role === 'server' ? 'k3s' : 'k3s-agent';
 }
 
-export function binFolder(): string {
+export function binDirectory(): string {
   // Under sudo, thisMachine asks the user database, which the usual case can do without.
-  return existsSync(join(BIN_FOLDERS[0], 'k3s')) ? BIN_FOLDERS[0] : k3sBinFolder(thisMachine());
+  return existsSync(join(BIN_DIRECTORIES[0], 'k3s')) ? BIN_DIRECTORIES[0] : k3sBinDirectory(thisMachine());
 }
 
 export function binary(): string {
-  return join(binFolder(), 'k3s');
+  return join(binDirectory(), 'k3s');
 }
 
 export function uninstallScript(role: Role): string {
-  return join(binFolder(), `${serviceName(role)}-uninstall.sh`);
+  return join(binDirectory(), `${serviceName(role)}-uninstall.sh`);
 }
 
 export function killallScript(): string {
-  return join(binFolder(), 'k3s-killall.sh');
+  return join(binDirectory(), 'k3s-killall.sh');
 }
 
 export function usesOpenRc(): boolean {
@@ -59,7 +59,7 @@ export function serviceDropIn(role: Role): string {
 }
 
 export function environmentFile(role: Role): string {
-  return usesOpenRc() ? `${CONFIG_FOLDER}/${serviceName(role)}.env` : `${serviceFile(role)}.env`;
+  return usesOpenRc() ? `${CONFIG_DIRECTORY}/${serviceName(role)}.env` : `${serviceFile(role)}.env`;
 }
 
 /** The role in which k3s is set up on this host, if it is. Any user can tell. */

@@ -11,7 +11,7 @@ import { LIMITS, readUserBytes, userText } from '../../settings/input.ts';
 import { describeFault } from '../../settings/yaml-file.ts';
 import { noBreakSpaceIn } from '../../settings/yaml-lint.ts';
 import {
-  CONFIG_FOLDER,
+  CONFIG_DIRECTORY,
   environmentFile,
   installedRole,
   type Role,
@@ -44,7 +44,7 @@ export interface OptionSources {
   faults: SlipwayError[];
 }
 
-export const usualConfigFile = (): string => join(CONFIG_FOLDER, 'config.yaml');
+export const usualConfigFile = (): string => join(CONFIG_DIRECTORY, 'config.yaml');
 
 const ALIASES = new Map(
   Object.entries({ c: 'config', d: 'data-dir', i: 'node-ip', o: 'write-kubeconfig', s: 'server', t: 'token' }),

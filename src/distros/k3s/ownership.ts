@@ -98,7 +98,7 @@ export async function listShared(dataDir: string, root = ''): Promise<Footprint[
 /** What k3s's install script has made. The binary is last, since the others are found by it. */
 export async function listPrograms(role: layout.Role, withRepository: boolean): Promise<string[]> {
   const links: string[] = [];
-  for (const path of TOOL_LINKS.map((name) => join(layout.binFolder(), name)))
+  for (const path of TOOL_LINKS.map((name) => join(layout.binDirectory(), name)))
     if (await leadsToK3s(path)) links.push(path);
   const repositories = withRepository ? (await Promise.all(REPOSITORIES.map(pathsIn))).flat() : [];
   return present([

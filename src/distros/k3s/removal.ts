@@ -6,7 +6,7 @@ import { mountsIn, removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec, which } from '../../host/exec.ts';
 import { isWithin } from '../../host/facts/disks.ts';
 import { draftOf, isPresent, pathsIn, removeIfEmpty, resolveLinks } from '../../host/files.ts';
-import { clusterFolder, volumeFolder } from '../../host/paths.ts';
+import { clusterDirectory, volumeDirectory } from '../../host/paths.ts';
 import { CLUSTER_DELETED, type ClusterDeletion, type LocalCluster } from '../distro.ts';
 import { isKubectlScript, kubectlPath } from '../user-kubectl.ts';
 import { type DeletionSet, deletionSet, describePaths, RUNTIME_DIRECTORIES } from './deletion-set.ts';
@@ -40,7 +40,7 @@ export async function planRemoval(site: LocalCluster, signal: AbortSignal): Prom
   const real = await Promise.all(
     set.removes.map(async (path) => join(await resolveLinks(dirname(path)), basename(path))),
   );
-  const doomed = [volumeFolder(site.key), ...set.removes, ...real];
+  const doomed = [volumeDirectory(site.key), ...set.removes, ...real];
   // What the receipt has by its own path is listed with the rest of the receipt.
   const unlisted = set.removes.filter((path) => !site.receipt.made().some(({ id }) => id === path));
   return {
@@ -56,7 +56,7 @@ export async function readDeletionSet(site: LocalCluster): Promise<DeletionSet> 
   const { dataDir } = site.settings;
   const { before, hadPolicy } = noteOf(site);
   const role = roleOf(site);
-  const config = [...(await pathsIn(layout.CONFIG_FOLDER)), ...(await pathsIn(layout.DROP_IN_FOLDER))];
+  const config = [...(await pathsIn(layout.CONFIG_DIRECTORY)), ...(await pathsIn(layout.DROP_IN_DIRECTORY))];
   const footprint = {
     dataDir,
     role,
@@ -81,7 +81,7 @@ export async function readDeletionSet(site: LocalCluster): Promise<DeletionSet> 
 export function removalSteps(site: LocalCluster, readSet: () => Promise<DeletionSet>): { stop: Step; delete: Step } {
   const { receipt, key, settings } = site;
   const role = roleOf(site);
-  const spared = join(clusterFolder(key), 'spared');
+  const spared = join(clusterDirectory(key), 'spared');
 
   const stop: Step = {
     id: 'cluster.stop',
@@ -143,10 +143,10 @@ async function treesOf(paths: string[]): Promise<string[]> {
 /** An earlier Slipway copied the user's files here before k3s's script erased them, and may have been killed. */
 async function restoreSpared(spared: string): Promise<void> {
   const asItIs = { recursive: true, verbatimSymlinks: true, preserveTimestamps: true, force: false };
-  for (const directory of [layout.CONFIG_FOLDER, '/etc/yum.repos.d', ...layout.BIN_FOLDERS]) {
+  for (const directory of [layout.CONFIG_DIRECTORY, '/etc/yum.repos.d', ...layout.BIN_DIRECTORIES]) {
     for (const copy of await pathsIn(join(spared, directory))) {
       const original = join(directory, basename(copy));
-      if (original === layout.DROP_IN_FOLDER || !(await isPresent(original))) await cp(copy, original, asItIs);
+      if (original === layout.DROP_IN_DIRECTORY || !(await isPresent(original))) await cp(copy, original, asItIs);
     }
   }
   await removeTree(spared, 'own');

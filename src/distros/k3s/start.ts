@@ -183,7 +183,7 @@ const KNOWN_FAULTS: KnownFault[] = [
   {
     line: /bootstrap data already found and encrypted with different token/,
     cause: 'its data was made with another token',
-    fix: 'Put the original token back in server/token in the data folder; for an external datastore, give it as `token` in /etc/rancher/k3s/config.yaml.',
+    fix: 'Put the original token back in server/token in the data directory; for an external datastore, give it as `token` in /etc/rancher/k3s/config.yaml.',
   },
   {
     line: /critical configuration value mismatch/,
@@ -198,12 +198,12 @@ const KNOWN_FAULTS: KnownFault[] = [
   {
     line: /newer than datastore and could cause a cluster outage/,
     cause: 'its certificate files are newer than its datastore',
-    fix: 'Move the files that the line names out of the data folder.',
+    fix: 'Move the files that the line names out of the data directory.',
   },
   { line: /no default routes found/, cause: 'the host has no default route', fix: 'Run `slipway check --fix`.' },
   {
     line: /snapshotter cannot be enabled/,
-    cause: 'its data folder is on a file system that cannot hold containers',
+    cause: 'its data directory is on a file system that cannot hold containers',
     fix: 'Uninstall, and give --data-dir on ext4 or XFS.',
   },
   {

@@ -6,7 +6,7 @@ import { removeTree, requireUnmounted } from '../../host/delete.ts';
 import { exec } from '../../host/exec.ts';
 import { exists, ifPresent, pathsIn, writeAtomically } from '../../host/files.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distro.ts';
-import { binFolder } from './layout.ts';
+import { binDirectory } from './layout.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { serviceState, startService, stopService } from './service.ts';
 import { restartK3s } from './start.ts';
@@ -56,7 +56,7 @@ export async function stopPods({ settings }: LocalCluster, activity: Activity): 
 }
 
 /** Beside k3s, where programs are sure to run. On a noexec mount the shell would pass over them to the real ones. */
-export const standInDirectory = (): string => join(binFolder(), '.slipway-scripts');
+export const standInDirectory = (): string => join(binDirectory(), '.slipway-scripts');
 
 /** Those with which k3s's uninstall script removes k3s-selinux. Which it takes depends on its version and on the host. */
 const PACKAGE_MANAGERS = ['dnf', 'yum', 'rpm-ostree', 'zypper', 'transactional-update'];
@@ -108,8 +108,8 @@ export async function hasOtherKubelet(): Promise<boolean> {
 }
 
 /**
- * Ends the shims that run from k3s's data folder, and the pods below them, and returns once they are gone.
- * k3s's own script looks for them in the text of `ps`, and misses them all if that folder's name has a space.
+ * Ends the shims that run from k3s's data directory, and the pods below them, and returns once they are gone.
+ * k3s's own script looks for them in the text of `ps`, and misses them all if that directory's name has a space.
  */
 export async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
   let left = '';

@@ -11,14 +11,14 @@ const WORLD_WRITABLE = 0o002;
 const STICKY = 0o1000;
 
 /** k3s's own script takes the second where the first is read-only, as on Flatcar. */
-export const BIN_FOLDERS: [string, string] = ['/usr/local/bin', '/opt/bin'];
+export const BIN_DIRECTORIES: [string, string] = ['/usr/local/bin', '/opt/bin'];
 
 /** Where k3s is, or else where it goes. */
-export function k3sBinFolder(machine: Machine): string {
+export function k3sBinDirectory(machine: Machine): string {
   return (
-    BIN_FOLDERS.find((folder) => machine.resolve(`${folder}/k3s`)) ??
-    BIN_FOLDERS.find((folder) => !isReadOnly(machine, folder)) ??
-    BIN_FOLDERS[0]
+    BIN_DIRECTORIES.find((directory) => machine.resolve(`${directory}/k3s`)) ??
+    BIN_DIRECTORIES.find((directory) => !isReadOnly(machine, directory)) ??
+    BIN_DIRECTORIES[0]
   );
 }
 
@@ -28,7 +28,7 @@ export const isReadOnly = (machine: Machine, path: string): boolean =>
 /** Every directory that k3s, or Slipway as root, writes to or runs programs from. */
 export function readDirectories(machine: Machine, dataDir: string): Directory[] {
   const uses: [DirectoryUse, ...string[]][] = [
-    ['binary', k3sBinFolder(machine)],
+    ['binary', k3sBinDirectory(machine)],
     ['programs', join(dataDir, 'data')],
     ['images', join(dataDir, 'agent/containerd')],
     ['pods', '/var/lib/kubelet/pods'],

@@ -33,8 +33,8 @@ export async function readMounts(): Promise<Mount[]> {
   return process.platform === 'linux' ? parseMounts(await readFile('/proc/self/mountinfo', 'utf8')) : [];
 }
 
-export function isWithin(path: string, folder: string): boolean {
-  return path === folder || path.startsWith(folder.endsWith('/') ? folder : `${folder}/`);
+export function isWithin(path: string, directory: string): boolean {
+  return path === directory || path.startsWith(directory.endsWith('/') ? directory : `${directory}/`);
 }
 
 /** The mount that holds a path whose links have been followed. */
@@ -73,7 +73,7 @@ export function readDisks(machine: Machine, dataDir: string, runtime?: Container
 
   return {
     data: diskOf(dataDir, join(dataDir, 'agent/containerd')),
-    volumes: diskOf(join(machine.stateFolder, 'volumes')),
+    volumes: diskOf(join(machine.stateDirectory, 'volumes')),
     runtime: runtime?.dataRoot ? (runtime.inVm ? vmDisk : diskOf)(runtime.dataRoot) : undefined,
   };
 }

@@ -60,9 +60,9 @@ function readSavedSysctls(machine: Machine): Map<string, { file: string; value: 
 const FOR_PODS = ['veth', 'bridge', 'nf_conntrack', 'nf_nat', 'xt_conntrack', 'xt_comment', 'xt_multiport'];
 
 function readModules(machine: Machine): Pick<Kernel, 'modules' | 'forbiddenBy' | 'missingForPods' | 'isReplaced'> {
-  const folder = `/lib/modules/${machine.kernelRelease}`;
-  const builtIn = machine.read(`${folder}/modules.builtin`);
-  const installed = machine.read(`${folder}/modules.dep`);
+  const directory = `/lib/modules/${machine.kernelRelease}`;
+  const builtIn = machine.read(`${directory}/modules.builtin`);
+  const installed = machine.read(`${directory}/modules.dep`);
   const stateOf = (name: string, otherSign?: string): ModuleState => {
     if (machine.resolve(`/sys/module/${name}`) || (otherSign && machine.resolve(otherSign))) return 'loaded';
     if (builtIn?.includes(`/${name}.ko`)) return 'built-in';
@@ -80,7 +80,7 @@ function readModules(machine: Machine): Pick<Kernel, 'modules' | 'forbiddenBy' |
     forbiddenBy: readForbidden(machine, Object.keys(modules)),
     // Without the list of what is built in, nothing is known to be missing.
     missingForPods: builtIn ? FOR_PODS.filter((name) => stateOf(name) === 'missing') : [],
-    isReplaced: !machine.resolve(folder) && machine.list('/lib/modules').length > 0,
+    isReplaced: !machine.resolve(directory) && machine.list('/lib/modules').length > 0,
   };
 }
 
@@ -128,7 +128,7 @@ export function readCgroups(machine: Machine): Cgroups {
   const membership = rows(machine.read('/proc/self/cgroup')).map(([line = '']) => line.split(':'));
 
   /** A parent's limit binds too. */
-  const tightest = (controller: string, limitIn: (folder: string) => number): number => {
+  const tightest = (controller: string, limitIn: (directory: string) => number): number => {
     const own = membership.find(([, names = '']) => names.split(',').includes(controller))?.[2] ?? '/';
     const limits = lineage(own).map((group) => limitIn(resolve(ROOT, controller, `.${group}`)));
     return Math.min(...limits.filter((limit) => limit > 0));
@@ -142,19 +142,22 @@ export function readCgroups(machine: Machine): Cgroups {
       version: 2,
       controllers: words(unified),
       delegated: delegated === undefined ? undefined : words(delegated),
-      cpus: tightest('', (folder) => {
-        const [quota, period] = words(machine.read(`${folder}/cpu.max`));
+      cpus: tightest('', (directory) => {
+        const [quota, period] = words(machine.read(`${directory}/cpu.max`));
         return Number(quota) / Number(period);
       }),
-      memoryMb: tightest('', (folder) => number(`${folder}/memory.max`) / MB),
+      memoryMb: tightest('', (directory) => number(`${directory}/memory.max`) / MB),
     };
   }
   const controllers = rows(machine.read('/proc/cgroups')).flatMap(([name = '', , , on]) => (on === '1' ? [name] : []));
   return {
     version: machine.list(ROOT).length > 0 ? 1 : undefined,
     controllers,
-    cpus: tightest('cpu', (folder) => number(`${folder}/cpu.cfs_quota_us`) / number(`${folder}/cpu.cfs_period_us`)),
-    memoryMb: tightest('memory', (folder) => number(`${folder}/memory.limit_in_bytes`) / MB),
+    cpus: tightest(
+      'cpu',
+      (directory) => number(`${directory}/cpu.cfs_quota_us`) / number(`${directory}/cpu.cfs_period_us`),
+    ),
+    memoryMb: tightest('memory', (directory) => number(`${directory}/memory.limit_in_bytes`) / MB),
   };
 }
 

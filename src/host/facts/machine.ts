@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import * as os from 'node:os';
 import { type ExecResult, exec, which } from '../exec.ts';
-import { isRoot, stateFolder } from '../paths.ts';
+import { isRoot, stateDirectory } from '../paths.ts';
 import { thisArch, thisOs } from '../platform.ts';
 import { invokingUser } from '../user.ts';
 import type { Address, Disk, User } from './types.ts';
@@ -20,18 +20,18 @@ export interface Machine {
   isRoot: boolean;
   groups: number[];
   user: User;
-  stateFolder: string;
+  stateDirectory: string;
   cpus: number;
   memoryMb(): Promise<number>;
   addresses(): Address[];
   read(path: string): string | undefined;
-  list(folder: string): string[];
+  list(directory: string): string[];
   /** The path with its links followed, if it exists. */
   resolve(path: string): string | undefined;
   linkTarget(path: string): string | undefined;
   isWritable(path: string): boolean;
   stat(path: string): { uid: number; mode: number; isDirectory: boolean } | undefined;
-  /** Of the file system that holds a folder, or inside a sparse disk image. */
+  /** Of the file system that holds a directory, or inside a sparse disk image. */
   space(path: string): Space | undefined;
   has(program: string): boolean;
   /** Undefined when the program is not installed, or is not done in time. */
@@ -48,7 +48,7 @@ export function thisMachine(): Machine {
     isRoot: isRoot(),
     groups: process.getgroups?.() ?? [],
     user: invokingUser(),
-    stateFolder: stateFolder(),
+    stateDirectory: stateDirectory(),
     cpus: os.availableParallelism(),
     memoryMb: async () => Math.round((await totalMemory()) / MB),
     addresses: () =>
@@ -63,7 +63,7 @@ export function thisMachine(): Machine {
           })),
       ),
     read: (path) => attempt(() => fs.readFileSync(path, 'utf8')),
-    list: (folder) => attempt(() => fs.readdirSync(folder)) ?? [],
+    list: (directory) => attempt(() => fs.readdirSync(directory)) ?? [],
     resolve: (path) => attempt(() => fs.realpathSync(path)),
     linkTarget: (path) => attempt(() => fs.readlinkSync(path)),
     isWritable: (path) => attempt(() => fs.accessSync(path, fs.constants.W_OK) ?? true) ?? false,

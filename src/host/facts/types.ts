@@ -37,7 +37,7 @@ export interface ContainerRuntime {
 }
 
 export interface Disk {
-  /** The folder that was asked about. It need not exist yet. */
+  /** The directory that was asked about. It need not exist yet. */
   path: string;
   mount: string;
   fsType: string;

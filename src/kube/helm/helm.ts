@@ -10,8 +10,8 @@ import { SlipwayError, usageError } from '../../engine/errors.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { mergeValues } from '../../engine/values.ts';
 import { commandFailed, type ExecOptions, exec, lastLines, run } from '../../host/exec.ts';
-import { ifPresent, inScratchFolder, makeFolder } from '../../host/files.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { ifPresent, inScratchDirectory, makeDirectory } from '../../host/files.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import { withKubeconfig } from '../child-kubeconfig.ts';
 import type { ClusterAccess } from '../kubeconfig.ts';
@@ -38,7 +38,7 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
     ),
     KUBECONFIG: '/dev/null',
     HELM_NO_PLUGINS: '1',
-    HELM_CACHE_HOME: join(cacheFolder(), 'helm'),
+    HELM_CACHE_HOME: join(cacheDirectory(), 'helm'),
   };
   const version = coerce(await run([program, 'version', '--short'], { env, signal: activity.signal }));
   if (!version || lt(version, OLDEST_HELM)) {
@@ -150,20 +150,20 @@ async function fromRegistry(
 ): Promise<string> {
   const helm = await openHelm(settings, activity);
   const mirror = settings.registryMirror?.replace(/^https?:/, 'oci:');
-  await makeFolder(cacheFolder());
+  await makeDirectory(cacheDirectory());
   const pull = async (scratch: string): Promise<string> => {
-    const folder = join(scratch, 'pulled');
-    await makeFolder(folder);
+    const directory = join(scratch, 'pulled');
+    await makeDirectory(directory);
     await helm.run([
-      ...['pull', mirror ? reference.replace(/^oci:\/\/[^/]+/, () => mirror) : reference, `--destination=${folder}`],
+      ...['pull', mirror ? reference.replace(/^oci:\/\/[^/]+/, () => mirror) : reference, `--destination=${directory}`],
       ...(chart.version ? [`--version=${chart.version}`] : []),
       ...(await transportFlags(settings, scratch)),
     ]);
-    const archive = join(folder, (await readdir(folder))[0] ?? '');
+    const archive = join(directory, (await readdir(directory))[0] ?? '');
     const sha256 = await sha256OfFile(archive);
     return seedCache(chartAddress({ ...chart, version: chart.version ?? sha256 }), archive, sha256);
   };
-  return inScratchFolder(pull, join(cacheFolder(), 'chart-'));
+  return inScratchDirectory(pull, join(cacheDirectory(), 'chart-'));
 }
 
 /** Helm trusts nothing but its --ca-file, and ignores --plain-http when it is given both. */

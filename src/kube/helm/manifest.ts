@@ -12,7 +12,7 @@ export function parseManifest(text: string): KubeObject[] {
     .filter((object): object is KubeObject => !!object?.kind && !!object.metadata?.name);
 }
 
-/** The objects from a chart's `crds` folders, which Helm itself installs once and never upgrades. */
+/** The objects from a chart's `crds` directories, which Helm itself installs once and never upgrades. */
 export function crdsIn(rendered: string): KubeObject[] {
   return rendered
     .split(/^(?=# Source: )/m)

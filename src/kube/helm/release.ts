@@ -5,7 +5,7 @@ import { decodeSecret, encodeSecret, type KubeObject, SECRETS, type Secret } fro
 import { inNamespace, parseManifest } from './manifest.ts';
 
 export interface Chart {
-  /** An `https://` repository or an `oci://` registry path. Without one, `name` is a local archive or folder. */
+  /** An `https://` repository or an `oci://` registry path. Without one, `name` is a local archive or directory. */
   repository?: string;
   name: string;
   /** The newest, when left out. */

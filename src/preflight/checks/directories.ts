@@ -7,7 +7,7 @@ import { readDirectory } from '../../host/facts/directories.ts';
 import { lineage } from '../../host/facts/kernel.ts';
 import { type Machine, thisMachine } from '../../host/facts/machine.ts';
 import type { Directory } from '../../host/facts/types.ts';
-import { cacheFolder, ROOT_CACHE } from '../../host/paths.ts';
+import { cacheDirectory, ROOT_CACHE } from '../../host/paths.ts';
 import { type Check, isFirstServer, listed, type Situation } from '../check.ts';
 import { otherSnapshotter } from './resources.ts';
 
@@ -82,7 +82,7 @@ export const permissions: Check = ({ type, facts, present }) => {
 /** Slipway runs Helm and the cluster tools from its download cache, unless they are on PATH. `needed` are this run's. */
 export function checkCache(needed: string[], asRoot: boolean, machine: Machine = thisMachine()): Finding[] {
   const id = 'disk.cache';
-  const cache = readDirectory(machine, join(asRoot ? ROOT_CACHE : cacheFolder(), 'downloads'));
+  const cache = readDirectory(machine, join(asRoot ? ROOT_CACHE : cacheDirectory(), 'downloads'));
   const lacking = needed.filter((tool) => !machine.has(tool));
   const orMove = asRoot || machine.isRoot ? '' : ', or set XDG_CACHE_HOME to another directory';
   if (cache.options.includes('noexec') && (lacking.length > 0 || !machine.has('helm'))) {

@@ -6,7 +6,7 @@ import { SlipwayError } from '../../engine/errors.ts';
 import { fail, pass, skip, warn } from '../../engine/findings.ts';
 import { canConnect } from '../../host/connect.ts';
 import { exec, which } from '../../host/exec.ts';
-import { cacheFolder } from '../../host/paths.ts';
+import { cacheDirectory } from '../../host/paths.ts';
 import { parseSetting } from '../../settings/resolve.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type Check, type Contact, count, isFirstServer, type Probes, type Subject } from '../check.ts';
@@ -78,7 +78,7 @@ export async function probe(subject: Subject, signal: AbortSignal): Promise<Prob
   if (!settings.online) return {};
   const [downloads, cached, api, containerPolicyAvailable, wildcardDomain] = await Promise.all([
     contact(mirrored('https://github.com/', settings), settings, signal),
-    readdir(cacheFolder()).catch(() => []),
+    readdir(cacheDirectory()).catch(() => []),
     settings.agent && isFirstServer(subject) ? contactApi(settings, signal) : undefined,
     needsContainerPolicy(subject) ? isAvailable('container-selinux', signal) : undefined,
     subject.type === 'k3s' ? findWildcard(subject.facts.names?.search ?? []) : undefined,

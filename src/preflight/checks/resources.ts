@@ -109,14 +109,14 @@ export const inodes: Check = (situation) => {
 
 export const volumeSpace: Check = (situation) => {
   const { mount, path, freeMb } = situation.facts.disks.volumes;
-  // k3s keeps its volumes in root's state folder, which these facts describe only once Slipway is root.
+  // k3s keeps its volumes in root's state directory, which these facts describe only once Slipway is root.
   if (situation.type === 'k3s' && situation.facts.privilege === 'sudo') return undefined;
   if (freeMb === undefined || mount === mainDisk(situation)?.mount) return undefined;
   const has = `The disk of ${path}, where volumes lie, has ${size(freeMb)} free.`;
   return freeMb < VOLUMES_MB ? warn('disk.volumes', has, 'Free some space there.') : pass('disk.volumes', has);
 };
 
-/** The snapshotter for a data folder on which overlayfs cannot be mounted. ZFS can hold one from 2.2. */
+/** The snapshotter for a data directory on which overlayfs cannot be mounted. ZFS can hold one from 2.2. */
 export function otherSnapshotter({ disks, kernel, tools }: HostFacts): string | undefined {
   const { fsType } = disks.data;
   const zfsIsOld = !/^(2\.([2-9]|\d\d)|[3-9]\.)/.test(kernel?.zfsVersion ?? '');
@@ -128,7 +128,7 @@ export const fileSystem: Check = ({ type, facts, usersOptions, present }) => {
   const id = 'disk.filesystem';
   if (type !== 'k3s' || facts.os !== 'linux') return undefined;
   const { path, fsType, lacksFileTypes } = facts.disks.data;
-  const fix = 'Choose a folder on a local ext4 or XFS disk with --data-dir.';
+  const fix = 'Choose a directory on a local ext4 or XFS disk with --data-dir.';
   if (NETWORK_FILE_SYSTEM.test(fsType)) {
     return fail(id, `${path} is on ${fsType}, a network file system, where containers cannot be mounted.`, fix);
   }

@@ -120,9 +120,9 @@ export const NODE_SETTINGS = {
     remember: 'host',
   },
   dataDir: {
-    help: "k3s's data folder",
+    help: "k3s's data directory",
     parser: parse.path,
-    value: 'folder',
+    value: 'directory',
     variables: ['K3S_DATA_DIR'],
     default: '/var/lib/rancher/k3s',
     remember: 'host',

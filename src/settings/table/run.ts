@@ -11,7 +11,11 @@ export const RUN_SETTINGS = {
   verbose: offByDefault('Show the log as it is written'),
   quiet: { ...offByDefault('Leave out progress and passed checks'), short: 'q' },
   config: { ...filePath('A YAML file of settings, keyed by flag name'), variables: ['SLIPWAY_CONFIG'] },
-  logFile: { ...filePath('Where to write the log'), variables: ['PIPEOPS_LOG_FILE'], otherwise: 'In the state folder' },
+  logFile: {
+    ...filePath('Where to write the log'),
+    variables: ['PIPEOPS_LOG_FILE'],
+    otherwise: 'In the state directory',
+  },
   kubeconfig: {
     ...filePath('The kubeconfig of an existing cluster'),
     otherwise: '`KUBECONFIG`, else `~/.kube/config`',
@@ -71,7 +75,7 @@ export const MAINTENANCE_SETTINGS = {
     ...filePath('The file to write. A backup goes to standard output with -'),
     parser: outputPath,
     short: 'o',
-    otherwise: 'A dated name in this folder',
+    otherwise: 'A dated name in this directory',
   },
   withVolumes: {
     help: "Include this host's volumes",

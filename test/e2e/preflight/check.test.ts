@@ -60,7 +60,7 @@ test('row 7: Docker is told apart as missing, forbidden, running and stopped', a
   expect((await runtimeOf(docker, 'ana')).fix).toContain('systemctl start docker');
 });
 
-test('row 10: a data folder on overlayfs gets another snapshotter', async () => {
+test('row 10: a data directory on overlayfs gets another snapshotter', async () => {
   const { finding } = await check(['--data-dir', '/opt/k3s']);
   expect(finding['disk.filesystem']).toMatchObject({ level: 'warn', message: expect.stringContaining('snapshotter') });
 });
@@ -104,7 +104,7 @@ test('row 13: a clock a month behind is reported, though it makes the certificat
   expect((await check(['--online'])).finding['host.clock'].level).toBe('pass');
 });
 
-test('row 14: the disk that counts is the one behind the data folder and its links', async () => {
+test('row 14: the disk that counts is the one behind the data directory and its links', async () => {
   await host.must(
     'mkdir "/mnt/small disk"; mount -t tmpfs -o size=1g none "/mnt/small disk"; ln -s "/mnt/small disk" /srv/link',
   );

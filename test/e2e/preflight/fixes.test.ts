@@ -21,7 +21,7 @@ async function undo(host: Host) {
 test('row 8: line one of the boot file in use is mended, and the run continues after the reboot', async () => {
   const host = await newHost('pi');
   const text = 'console=tty1 rootwait\ncgroup_memory=1 cgroup_enable=memory\n';
-  for (const folder of ['/boot', '/boot/firmware']) await host.write(`${folder}/cmdline.txt`, text);
+  for (const directory of ['/boot', '/boot/firmware']) await host.write(`${directory}/cmdline.txt`, text);
   if (await host.exists('/sys/fs/cgroup/cgroup.controllers'))
     await shadow(host, '/sys/fs/cgroup/cgroup.controllers', 'cpuset cpu');
   else await shadow(host, '/proc/cgroups', 'cpuset 1 1 1\ncpu 2 1 1\nmemory 0 1 0\n');

@@ -60,13 +60,13 @@ spec:
 
 /** Pushes the chart, from any host, to where the lab's registry mirrors the real one. `more` adds templates. */
 export async function pushAgentChart(host: Host, version: string, more: Record<string, string> = {}) {
-  const folder = `/srv/chart-${version}`;
-  await host.write(`${folder}/Chart.yaml`, JSON.stringify({ apiVersion: 'v2', name: 'pipeops-agent', version }));
-  await host.write(`${folder}/values.yaml`, JSON.stringify(values));
+  const directory = `/srv/chart-${version}`;
+  await host.write(`${directory}/Chart.yaml`, JSON.stringify({ apiVersion: 'v2', name: 'pipeops-agent', version }));
+  await host.write(`${directory}/values.yaml`, JSON.stringify(values));
   for (const [name, text] of Object.entries({ ...templates, ...more })) {
-    await host.write(`${folder}/templates/${name}`, `${text}\n`);
+    await host.write(`${directory}/templates/${name}`, `${text}\n`);
   }
-  await host.must(`cd /srv; /opt/lab/bin/helm package ${folder}
+  await host.must(`cd /srv; /opt/lab/bin/helm package ${directory}
     /opt/lab/bin/helm push --ca-file ${settings.SLIPWAY_CA_FILE} pipeops-agent-${version}.tgz \
       oci://registry.lab.test/pipeopshq/pipeops-agent`);
 }

@@ -24,7 +24,7 @@ function readFlags() {
 }
 
 function readFile(given?: string) {
-  const defaults = [process.env.HOME, '/etc/pipeops', '.'].map((folder) => `${folder}/.pipeops-agent.yaml`);
+  const defaults = [process.env.HOME, '/etc/pipeops', '.'].map((directory) => `${directory}/.pipeops-agent.yaml`);
   for (const path of given ? [given] : defaults) {
     try {
       const content = parse(readFileSync(path, 'utf8'));

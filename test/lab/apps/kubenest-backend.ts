@@ -3,8 +3,8 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 
-const [folder, apiToken, clusterId] = process.argv.slice(2);
-const certificate = { key: readFileSync(`${folder}/server.key`), cert: readFileSync(`${folder}/server.crt`) };
+const [directory, apiToken, clusterId] = process.argv.slice(2);
+const certificate = { key: readFileSync(`${directory}/server.key`), cert: readFileSync(`${directory}/server.crt`) };
 const hub_url = 'wss://kubenest.lab.test:8443/ws/operator';
 let current: string | undefined;
 let status = 'pending';

@@ -9,16 +9,16 @@ import { buildImage, type Host, type Lab } from '../index.ts';
 import { must } from '../process.ts';
 import * as own from './manifests.ts';
 
-/** The path on this machine of a .tar.gz that holds the files in one folder. */
+/** The path on this machine of a .tar.gz that holds the files in one directory. */
 async function archive(top: string, files: Record<string, string>) {
-  const folder = await layer('app-archive', [top, files], async (folder) => {
+  const directory = await layer('app-archive', [top, files], async (directory) => {
     for (const [path, text] of Object.entries(files)) {
-      await mkdir(dirname(join(folder, top, path)), { recursive: true });
-      await writeFile(join(folder, top, path), text);
+      await mkdir(dirname(join(directory, top, path)), { recursive: true });
+      await writeFile(join(directory, top, path), text);
     }
-    await must(['tar', '-czf', join(folder, 'archive.tgz'), '-C', folder, top]);
+    await must(['tar', '-czf', join(directory, 'archive.tgz'), '-C', directory, top]);
   });
-  return join(folder, 'archive.tgz');
+  return join(directory, 'archive.tgz');
 }
 
 const chart = (name: string, version: string, files: Record<string, string>) =>

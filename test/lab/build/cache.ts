@@ -24,35 +24,35 @@ async function locked(path: string, work: () => Promise<void>) {
   }
 }
 
-/** The folder of every layer that this process has asked for. */
+/** The directory of every layer that this process has asked for. */
 export const usedLayers = new Set<string>();
 
-/** A cached folder, built once for each value of `inputs` and never changed afterwards. */
-export async function layer(name: string, inputs: unknown, build: (folder: string) => Promise<unknown>) {
-  const folder = join(cacheRoot, 'layers', `${name}-${sha256(JSON.stringify(inputs)).slice(0, 12)}`);
-  usedLayers.add(folder);
-  if (existsSync(folder)) return folder;
+/** A cached directory, built once for each value of `inputs` and never changed afterwards. */
+export async function layer(name: string, inputs: unknown, build: (directory: string) => Promise<unknown>) {
+  const directory = join(cacheRoot, 'layers', `${name}-${sha256(JSON.stringify(inputs)).slice(0, 12)}`);
+  usedLayers.add(directory);
+  if (existsSync(directory)) return directory;
   await mkdir(join(cacheRoot, 'layers'), { recursive: true });
-  await locked(`${folder}.lock`, async () => {
-    if (existsSync(folder)) return;
-    const partial = `${folder}.partial`;
+  await locked(`${directory}.lock`, async () => {
+    if (existsSync(directory)) return;
+    const partial = `${directory}.partial`;
     const notice = setTimeout(() => console.error(`lab: building ${name}`), 2000);
     try {
       await rm(partial, { recursive: true, force: true });
       await mkdir(partial, { mode: 0o755 });
       await build(partial);
-      await rename(partial, folder);
+      await rename(partial, directory);
     } finally {
       clearTimeout(notice);
     }
   });
-  return folder;
+  return directory;
 }
 
-/** A layer made by a script under test/lab, which gets the folder and then `args`. It leaves no mount behind. */
+/** A layer made by a script under test/lab, which gets the directory and then `args`. It leaves no mount behind. */
 export async function scriptLayer(name: string, script: string, args: string[] = []) {
-  return layer(name, [await source(script), args], (folder) =>
-    must(['unshare', '--mount', 'bash', join(labSource, script), folder, ...args]),
+  return layer(name, [await source(script), args], (directory) =>
+    must(['unshare', '--mount', 'bash', join(labSource, script), directory, ...args]),
   );
 }
 

@@ -10,8 +10,8 @@ const KINE = 'github.com/k3s-io/kine@v0.17.6';
 export const hasGo = spawnSync('go', ['version']).status === 0;
 
 const goLayer = (name: string, module: string, cgo: 0 | 1) =>
-  layer(name, module, (folder) =>
-    must(['env', `CGO_ENABLED=${cgo}`, `GOBIN=${join(folder, 'opt/lab/bin')}`, 'go', 'install', module]),
+  layer(name, module, (directory) =>
+    must(['env', `CGO_ENABLED=${cgo}`, `GOBIN=${join(directory, 'opt/lab/bin')}`, 'go', 'install', module]),
   );
 
 export const kindVersion = hasGo ? PINNED.kind : DEBIANS_KIND;

@@ -20,7 +20,9 @@ export const hostLayers = once(async () => {
 
 /** Where a host's file, such as /opt/lab/bin/helm, lies on this machine. */
 export async function hostFile(path: string) {
-  const found = (await hostLayers()).map((folder) => join(folder, path)).find((candidate) => existsSync(candidate));
+  const found = (await hostLayers())
+    .map((directory) => join(directory, path))
+    .find((candidate) => existsSync(candidate));
   if (!found) throw new Error(`Lab hosts have no ${path}`);
   return found;
 }

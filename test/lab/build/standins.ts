@@ -10,14 +10,14 @@ const standins = ['k3s', 'k3d', 'minikube', 'provisioner'];
 
 /** One file, for Debian's node, from a program under test/lab. */
 export const bundle = (entry: string, format: 'esm' | 'cjs' = 'esm') =>
-  // The output names its sources relative to the working folder, and it is hashed.
+  // The output names its sources relative to the working directory, and it is hashed.
   must(['env', '-C', repoRoot, bun, 'build', '--target=node', `--format=${format}`, join(labSource, entry)]);
 
 export const standinsLayer = once(async () => {
   const present = standins.filter((name) => existsSync(join(labSource, name, 'main.ts')));
   const programs = await Promise.all(present.map(async (name) => [name, await bundle(`${name}/main.ts`)]));
-  return layer('standins', programs, async (folder) => {
-    const destination = join(folder, 'opt/lab/standins');
+  return layer('standins', programs, async (directory) => {
+    const destination = join(directory, 'opt/lab/standins');
     await mkdir(destination, { recursive: true });
     for (const [name, code] of programs) await writeFile(join(destination, `${name}.mjs`), code, { mode: 0o755 });
   });

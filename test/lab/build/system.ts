@@ -10,8 +10,8 @@ const packages = `
   .split(/\s+/);
 
 export const debianLayer = () =>
-  layer('debian', packages, (folder) =>
-    must(['unshare', '--mount', 'debootstrap', '--variant=minbase', `--include=${packages}`, 'trixie', folder]),
+  layer('debian', packages, (directory) =>
+    must(['unshare', '--mount', 'debootstrap', '--variant=minbase', `--include=${packages}`, 'trixie', directory]),
   );
 
 /** The root file system of a plain host. */
@@ -20,5 +20,5 @@ export const baseLayer = once(async () => scriptLayer('base', 'build/base.sh', [
 /** What a host with Docker has on top of the base. */
 export const dockerLayer = once(async () => scriptLayer('docker', 'build/docker.sh', [await baseLayer()]));
 
-/** The lab's CA, and a certificate for *.lab.test. Hosts see only its `public` folder. */
+/** The lab's CA, and a certificate for *.lab.test. Hosts see only its `public` directory. */
 export const certificatesLayer = once(() => scriptLayer('certificates', 'build/certificates.sh'));

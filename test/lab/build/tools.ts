@@ -108,27 +108,27 @@ async function fromPublisher({ program, download: { url, checksums, member } }: 
 }
 
 export function toolLayer(name: string, destination: string, tools: Tool[]) {
-  return layer(name, [destination, tools], async (folder) => {
-    const scratch = join(folder, 'scratch');
+  return layer(name, [destination, tools], async (directory) => {
+    const scratch = join(directory, 'scratch');
     const programs =
       !mirror && (await run('command -v micromamba')).code === 0
         ? await fromConda(tools, scratch)
         : await Promise.all(tools.map((tool) => fromPublisher(tool, scratch)));
-    await mkdir(join(folder, destination), { recursive: true });
+    await mkdir(join(directory, destination), { recursive: true });
     for (const [index, tool] of tools.entries()) {
-      await copyFile(programs[index], join(folder, destination, tool.installAs ?? tool.program));
+      await copyFile(programs[index], join(directory, destination, tool.installAs ?? tool.program));
     }
     await rm(scratch, { recursive: true });
   });
 }
 
-export const kubernetesFolder = (version = versions.kubernetes) => `/opt/lab/kubernetes/${version}`;
+export const kubernetesDirectory = (version = versions.kubernetes) => `/opt/lab/kubernetes/${version}`;
 
 /** Kubernetes and the other real programs under /opt/lab. Built in turn, as they share micromamba's cache. */
 export const toolLayers = once(async () => {
   const layers = [];
   for (const version of [versions.kubernetes, versions.olderKubernetes]) {
-    layers.push(await toolLayer(`kubernetes-${version}`, kubernetesFolder(version), kubernetes(version)));
+    layers.push(await toolLayer(`kubernetes-${version}`, kubernetesDirectory(version), kubernetes(version)));
   }
   layers.push(await toolLayer('utilities', '/opt/lab/bin', utilities));
   layers.push(await toolLayer('helm3', '/opt/lab/bin', [helm(versions.helm3, 'helm3')]));

@@ -70,15 +70,15 @@ export async function chartArchive(name: keyof typeof charts) {
   for (const path of await readdir(original, { recursive: true })) {
     if (/\.(yaml|tpl)$/.test(path)) files[path] = await readFile(join(original, path), 'utf8');
   }
-  const folder = await layer('chart', files, async (folder) => {
+  const directory = await layer('chart', files, async (directory) => {
     for (const [path, text] of Object.entries(files)) {
-      await mkdir(dirname(join(folder, name, path)), { recursive: true });
-      await writeFile(join(folder, name, path), text);
+      await mkdir(dirname(join(directory, name, path)), { recursive: true });
+      await writeFile(join(directory, name, path), text);
     }
-    await must(['tar', '-czf', join(folder, 'chart.tgz'), '-C', folder, name]);
-    await rm(join(folder, name), { recursive: true });
+    await must(['tar', '-czf', join(directory, 'chart.tgz'), '-C', directory, name]);
+    await rm(join(directory, name), { recursive: true });
   });
-  return join(folder, 'chart.tgz');
+  return join(directory, 'chart.tgz');
 }
 
 export const publishCharts: Publisher = async () => {

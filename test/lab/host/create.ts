@@ -8,12 +8,12 @@ import { slipwayBinary } from '../paths.ts';
 import { quote } from '../process.ts';
 import { checkName, type Sandbox } from '../sandbox.ts';
 import { Host, type HostRecord } from './host.ts';
-import { type HostOptions, realFolders, runtimeSpec } from './spec.ts';
+import { type HostOptions, realDirectories, runtimeSpec } from './spec.ts';
 
-/** The next unused last byte of an address. Making a folder claims it, even against another process. */
+/** The next unused last byte of an address. Making a directory claims it, even against another process. */
 export function claimNumber(sandbox: Sandbox) {
   for (let number = 11; number < 255; number++) {
-    if (mkdirSync(join(sandbox.folder, 'addresses', String(number)), { recursive: true })) return number;
+    if (mkdirSync(join(sandbox.directory, 'addresses', String(number)), { recursive: true })) return number;
   }
   throw new Error('This lab has used up its addresses');
 }
@@ -32,21 +32,21 @@ export function mountRoot(layers: string[]) {
 export async function createHost(sandbox: Sandbox, name: string, options: HostOptions, settings = {}) {
   const record: HostRecord = { name: checkName(name), number: claimNumber(sandbox), options };
   const host = new Host(sandbox, record, settings);
-  if (!mkdirSync(host.folder, { recursive: true })) throw new Error(`The lab already has a host named "${name}"`);
+  if (!mkdirSync(host.directory, { recursive: true })) throw new Error(`The lab already has a host named "${name}"`);
   mkdirSync(dirname(slipwayBinary), { recursive: true });
 
   const layers = [...(options.docker ? [await dockerLayer()] : []), ...(await hostLayers())];
   const hostname = options.hostname ?? name;
-  await writeFile(join(host.folder, 'host.json'), JSON.stringify(record));
+  await writeFile(join(host.directory, 'host.json'), JSON.stringify(record));
   await writeFile(
-    join(host.folder, 'config.json'),
-    JSON.stringify(runtimeSpec(sandbox.name, name, host.folder, options)),
+    join(host.directory, 'config.json'),
+    JSON.stringify(runtimeSpec(sandbox.name, name, host.directory, options)),
   );
-  await sandbox.must(`cd ${quote(host.folder)}
+  await sandbox.must(`cd ${quote(host.directory)}
     ${mountRoot(layers)}
     mkdir disk
     cd rootfs
-    cp -a ${realFolders.join(' ')} ../disk/
+    cp -a ${realDirectories.join(' ')} ../disk/
     echo ${quote(hostname)} >etc/hostname
     printf '127.0.0.1 localhost\\n%s %s\\n' ${host.address} ${quote(hostname)} >etc/hosts
     echo ${randomUUID().replaceAll('-', '')} >etc/machine-id`);
@@ -54,8 +54,8 @@ export async function createHost(sandbox: Sandbox, name: string, options: HostOp
 }
 
 export async function findHosts(sandbox: Sandbox, settings: Record<string, string>) {
-  const folder = join(sandbox.folder, 'hosts');
+  const directory = join(sandbox.directory, 'hosts');
   const load = async (name: string) =>
-    new Host(sandbox, JSON.parse(await readFile(join(folder, name, 'host.json'), 'utf8')), settings);
-  return Promise.all((existsSync(folder) ? readdirSync(folder) : []).map(load));
+    new Host(sandbox, JSON.parse(await readFile(join(directory, name, 'host.json'), 'utf8')), settings);
+  return Promise.all((existsSync(directory) ? readdirSync(directory) : []).map(load));
 }

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { kubernetesFolder } from '../build/tools.ts';
+import { kubernetesDirectory } from '../build/tools.ts';
 import { slipwayBinary } from '../paths.ts';
 import { type Command, quote, stdoutOrThrow, toArgv } from '../process.ts';
 import type { Sandbox } from '../sandbox.ts';
@@ -34,7 +34,7 @@ const runcExec = ['runc', 'exec', ...(existsSync('/sys/fs/cgroup/cgroup.controll
 export class Host {
   readonly name: string;
   readonly address: string;
-  readonly folder: string;
+  readonly directory: string;
   /** The compiled binary under test, as the host sees it. */
   readonly slipwayPath = `/opt/lab/dist/${basename(slipwayBinary)}`;
 
@@ -45,7 +45,7 @@ export class Host {
   ) {
     this.name = record.name;
     this.address = `10.77.0.${record.number}`;
-    this.folder = join(sandbox.folder, 'hosts', record.name);
+    this.directory = join(sandbox.directory, 'hosts', record.name);
   }
 
   /** How `command` starts inside the host. */
@@ -96,7 +96,7 @@ export class Host {
     return stdoutOrThrow(command, await this.run(command, options));
   }
 
-  /** Writes a file as `user`, making its folder. */
+  /** Writes a file as `user`, making its directory. */
   async write(path: string, content: string | Uint8Array, { mode = 0o644, user = 'root' } = {}) {
     const script = 'mkdir -p "$(dirname "$1")" && cat >"$1" && chmod "$2" "$1"';
     await this.must(['sh', '-c', script, 'write', path, mode.toString(8)], { input: content, user });
@@ -122,7 +122,7 @@ export class Host {
   /** Returns kubectl's output, and throws if it fails. Uses the user's own kubeconfig, else the one of k3s. */
   kubectl(args: string[], { kubeconfig, ...options }: RunOptions & { kubeconfig?: string } = {}) {
     const script = `[ -n "$KUBECONFIG" ] || [ -s ~/.kube/config ] || export KUBECONFIG=/etc/rancher/k3s/k3s.yaml
-      exec ${kubernetesFolder()}/kubectl --cache-dir="/run/lab/pids/kubectl-$USER" "$@"`;
+      exec ${kubernetesDirectory()}/kubectl --cache-dir="/run/lab/pids/kubectl-$USER" "$@"`;
     const env = { KUBECONFIG: kubeconfig, ...options.env };
     return this.must(['bash', '-c', script, 'kubectl', ...args], { ...options, env });
   }
@@ -131,7 +131,7 @@ export class Host {
   async start() {
     const { name, number, options } = this.record;
     await this.sandbox.must(`${plugIn(name, number, options)}
-      cd ${quote(this.folder)}
+      cd ${quote(this.directory)}
       runc run --detach --no-new-keyring ${name} </dev/null >console.log 2>&1 || { cat console.log >&2; exit 1; }`);
     await waitFor(() => this.sandbox.must([...runcExec, name, 'echo']), { what: `systemd to start in ${name}` });
     const prepare = 'mkdir -p /run/lab; mkdir -m 1777 /run/lab/pids; /opt/lab/bin/prepare-for-kubelet';
@@ -155,7 +155,7 @@ export class Host {
 
   async destroy() {
     await this.stop();
-    await this.sandbox.must(['umount', join(this.folder, 'rootfs')]);
-    await rm(this.folder, { recursive: true });
+    await this.sandbox.must(['umount', join(this.directory, 'rootfs')]);
+    await rm(this.directory, { recursive: true });
   }
 }

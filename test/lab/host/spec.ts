@@ -13,12 +13,12 @@ export type HostOptions = {
   defaultRoute?: boolean | 'eth1';
   /** The host's name, where it must differ from its name in the lab. */
   hostname?: string;
-  /** Path in the host: file or folder of this machine. Read-only, unless given as `{ writable: path }`. */
+  /** Path in the host: file or directory of this machine. Read-only, unless given as `{ writable: path }`. */
   mounts?: Record<string, string | { writable: string }>;
 };
 
-/** overlayfs cannot stack on a host's overlay root, so wherever data goes is a real folder. */
-export const realFolders = ['var', 'home', 'root', 'srv', 'mnt'];
+/** overlayfs cannot stack on a host's overlay root, so wherever data goes is a real directory. */
+export const realDirectories = ['var', 'home', 'root', 'srv', 'mnt'];
 
 export const searchPath = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
@@ -41,7 +41,7 @@ const bind = (source: string, destination: string, mode: 'ro' | 'rw') => ({
 });
 
 /** The OCI runtime configuration that boots systemd. */
-export function runtimeSpec(lab: string, name: string, folder: string, options: HostOptions) {
+export function runtimeSpec(lab: string, name: string, directory: string, options: HostOptions) {
   return {
     ociVersion: '1.0.2',
     hostname: options.hostname ?? name,
@@ -63,7 +63,7 @@ export function runtimeSpec(lab: string, name: string, folder: string, options: 
       virtual('sysfs', '/sys', 'ro'),
       virtual('cgroup', '/sys/fs/cgroup', 'nosuid', 'noexec', 'nodev'),
       virtual('tmpfs', '/run', 'mode=755'),
-      ...realFolders.map((path) => bind(join(folder, 'disk', path), `/${path}`, 'rw')),
+      ...realDirectories.map((path) => bind(join(directory, 'disk', path), `/${path}`, 'rw')),
       bind(dirname(slipwayBinary), '/opt/lab/dist', 'ro'),
       ...Object.entries(options.mounts ?? {}).map(([path, from]) =>
         typeof from === 'string' ? bind(from, path, 'ro') : bind(from.writable, path, 'rw'),

@@ -17,7 +17,7 @@ export type ImageSpec = {
   busybox?: boolean;
   /** Paths in a lab host. Each goes to /usr/bin, with its libraries. */
   programs?: string[];
-  /** Files or folders of a lab host, copied to the same place. */
+  /** Files or directories of a lab host, copied to the same place. */
   paths?: string[];
   /** Text by absolute path. A file that starts with #! is executable. */
   files?: Record<string, string>;
@@ -33,15 +33,15 @@ export type ImageSpec = {
 
 /** An image layer whose tar is written by `write`. */
 export async function tarLayer(name: string, inputs: unknown, write: (tar: string) => Promise<unknown>): Promise<Blob> {
-  const folder = await layer(`image-${name}`, inputs, async (folder) => {
-    await write(join(folder, 'layer.tar'));
-    await writeFile(join(folder, 'sha256'), await sha256File(join(folder, 'layer.tar')));
+  const directory = await layer(`image-${name}`, inputs, async (directory) => {
+    await write(join(directory, 'layer.tar'));
+    await writeFile(join(directory, 'sha256'), await sha256File(join(directory, 'layer.tar')));
   });
-  const file = join(folder, 'layer.tar');
-  return { file, digest: `sha256:${await readFile(join(folder, 'sha256'), 'utf8')}`, size: (await stat(file)).size };
+  const file = join(directory, 'layer.tar');
+  return { file, digest: `sha256:${await readFile(join(directory, 'sha256'), 'utf8')}`, size: (await stat(file)).size };
 }
 
-/** An image layer of whatever `fill` puts in a folder. */
+/** An image layer of whatever `fill` puts in a directory. */
 export const treeLayer = (name: string, inputs: unknown, fill: (tree: string) => Promise<unknown>) =>
   tarLayer(name, inputs, async (tar) => {
     const tree = join(dirname(tar), 'tree');
@@ -104,8 +104,8 @@ export async function buildImage({ busybox = true, programs = [], files = {}, ..
 
 /** The path of a cached archive, in the format of `docker save`, that holds the image under the name `ref`. */
 export async function archiveOf(ref: string, { config, layers }: Image) {
-  const folder = await layer('archive', [ref, config], async (folder) => {
-    const tree = join(folder, 'tree');
+  const directory = await layer('archive', [ref, config], async (directory) => {
+    const tree = join(directory, 'tree');
     const manifest = { Config: `${sha256(config)}.json`, RepoTags: [ref], Layers: layers.map((_, n) => `${n}.tar`) };
     await mkdir(tree);
     await writeFile(join(tree, 'manifest.json'), JSON.stringify([manifest]));
@@ -114,7 +114,7 @@ export async function archiveOf(ref: string, { config, layers }: Image) {
     await must([
       'tar',
       '-chf',
-      `${folder}/image.tar`,
+      `${directory}/image.tar`,
       '-C',
       tree,
       'manifest.json',
@@ -123,5 +123,5 @@ export async function archiveOf(ref: string, { config, layers }: Image) {
     ]);
     await rm(tree, { recursive: true });
   });
-  return join(folder, 'image.tar');
+  return join(directory, 'image.tar');
 }

@@ -26,19 +26,19 @@ function replaceFile(path: string, text: string) {
 /** Debian's docker-registry. Images go straight into its storage, as links, which costs no time. */
 export class Registry {
   readonly url = 'https://registry.lab.test';
-  private readonly folder: string;
+  private readonly directory: string;
   private readonly storage: string;
 
   constructor(private readonly sandbox: Sandbox) {
-    this.folder = join(sandbox.folder, 'registry');
-    this.storage = join(this.folder, 'docker/registry/v2');
+    this.directory = join(sandbox.directory, 'registry');
+    this.storage = join(this.directory, 'docker/registry/v2');
   }
 
   private blobPath(digest: string) {
     return join(this.storage, 'blobs/sha256', digest.slice(7, 9), digest.slice(7), 'data');
   }
 
-  private tagFolder(ref: string) {
+  private tagDirectory(ref: string) {
     const { repository, tag } = parse(ref);
     return join(this.storage, 'repositories', repository, '_manifests/tags', tag);
   }
@@ -51,12 +51,12 @@ export class Registry {
 
   private name(ref: string, digest: string) {
     const repository = join(this.storage, 'repositories', parse(ref).repository);
-    const point = (folder: string, to: string) =>
-      replaceFile(join(repository, folder, to.replace(':', '/'), 'link'), to);
+    const point = (directory: string, to: string) =>
+      replaceFile(join(repository, directory, to.replace(':', '/'), 'link'), to);
     const { config, layers } = JSON.parse(readFileSync(this.blobPath(digest), 'utf8'));
     for (const blob of [config, ...layers]) point('_layers', blob.digest);
     point('_manifests/revisions', digest);
-    replaceFile(join(this.tagFolder(ref), 'current/link'), digest);
+    replaceFile(join(this.tagDirectory(ref), 'current/link'), digest);
     return digest;
   }
 
@@ -78,7 +78,7 @@ export class Registry {
   }
 
   digest(ref: string) {
-    return readFileSync(join(this.tagFolder(ref), 'current/link'), 'utf8');
+    return readFileSync(join(this.tagDirectory(ref), 'current/link'), 'utf8');
   }
 
   /** Gives the image `from` the name `to` as well, moving that tag if it exists. */
@@ -87,12 +87,12 @@ export class Registry {
   }
 
   untag(ref: string) {
-    rmSync(this.tagFolder(ref), { recursive: true });
+    rmSync(this.tagDirectory(ref), { recursive: true });
   }
 
   /** The requests so far, such as `GET /v2/library/busybox/manifests/latest?ns=docker.io`. */
   requests() {
-    return readFileSync(join(this.folder, 'log'), 'utf8').match(/(?<=\] ")[A-Z]+ \S+/g) ?? [];
+    return readFileSync(join(this.directory, 'log'), 'utf8').match(/(?<=\] ")[A-Z]+ \S+/g) ?? [];
   }
 
   private async listening() {
@@ -106,21 +106,21 @@ export class Registry {
     const config = {
       version: '0.1',
       log: { level: 'error' },
-      storage: { filesystem: { rootdirectory: this.folder } },
+      storage: { filesystem: { rootdirectory: this.directory } },
       http: { addr: `${addresses.registry}:443`, secret: 'lab', tls },
     };
-    replaceFile(join(this.folder, 'config.yml'), JSON.stringify(config));
+    replaceFile(join(this.directory, 'config.yml'), JSON.stringify(config));
     // With the base's own libraries, which may be newer than this machine's.
     const libraries = quote(join(base, 'usr/lib/x86_64-linux-gnu'));
-    await this.sandbox.must(`cd ${quote(this.folder)}
+    await this.sandbox.must(`cd ${quote(this.directory)}
       ${libraries}/ld-linux-x86-64.so.2 --library-path ${libraries} ${quote(base)}/usr/bin/docker-registry \\
         serve config.yml </dev/null >>log 2>&1 &
       echo $! >pid`);
-    await waitFor(() => this.listening(), { what: `the registry (see ${this.folder}/log)` });
+    await waitFor(() => this.listening(), { what: `the registry (see ${this.directory}/log)` });
   }
 
   async stop() {
-    if (await this.listening()) await this.sandbox.must(`kill -KILL "$(cat ${quote(this.folder)}/pid)"`);
+    if (await this.listening()) await this.sandbox.must(`kill -KILL "$(cat ${quote(this.directory)}/pid)"`);
     await waitFor(async () => !(await this.listening()));
   }
 }

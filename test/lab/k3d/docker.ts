@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { save } from '../k3s/files.ts';
 import { launcher } from '../k3s/launcher.ts';
-import { addBusybox, inScratchFolder } from '../k3s/system-image.ts';
+import { addBusybox, inScratchDirectory } from '../k3s/system-image.ts';
 
 export function docker(args, input?) {
   const { status, stdout, stderr, error } = spawnSync('docker', args, { input, encoding: 'utf8' });
@@ -33,18 +33,18 @@ export function containers(label) {
   return named.sort((one, other) => one.name.localeCompare(other.name));
 }
 
-const tar = (folder, names) =>
-  execFileSync('tar', ['-C', folder, '--owner=0', '--group=0', '-c', ...names], { maxBuffer: 2 ** 28 });
+const tar = (directory, names) =>
+  execFileSync('tar', ['-C', directory, '--owner=0', '--group=0', '-c', ...names], { maxBuffer: 2 ** 28 });
 
 /** `files` maps absolute paths to contents. */
 export function putFiles(container, files, mode = 0o644) {
   if (!Object.keys(files).length) return;
-  inScratchFolder((folder) => {
-    for (const [path, content] of Object.entries(files)) chmodSync(save(join(folder, path), content), mode);
+  inScratchDirectory((directory) => {
+    for (const [path, content] of Object.entries(files)) chmodSync(save(join(directory, path), content), mode);
     docker(
       ['cp', '-', `${container}:/`],
       tar(
-        folder,
+        directory,
         Object.keys(files).map((path) => `.${path}`),
       ),
     );
@@ -64,17 +64,17 @@ fi
 /** A node image is only busybox and /etc: its containers borrow the host's programs, and not the host's trust. */
 export function ensureImage(name, entrypoint, files = {}) {
   if (dockerSucceeds(['image', 'inspect', name])) return;
-  const archive = inScratchFolder((folder) => {
-    chmodSync(folder, 0o755);
-    addBusybox('/', folder);
+  const archive = inScratchDirectory((directory) => {
+    chmodSync(directory, 0o755);
+    addBusybox('/', directory);
     for (const path of ['etc/ssl/certs', 'root', 'var/lib', 'opt/lab'])
-      mkdirSync(join(folder, path), { recursive: true });
-    for (const path of ['lib', 'lib64']) symlinkSync(`usr/${path}`, join(folder, path));
-    symlinkSync('../run', join(folder, 'var/run'));
+      mkdirSync(join(directory, path), { recursive: true });
+    for (const path of ['lib', 'lib64']) symlinkSync(`usr/${path}`, join(directory, path));
+    symlinkSync('../run', join(directory, 'var/run'));
     const settings = ['alternatives', 'passwd', 'group', 'os-release', 'protocols'].map((file) => `/etc/${file}`);
-    execFileSync('cp', ['-dr', ...settings, join(folder, 'etc')]);
-    for (const [path, content] of Object.entries(files)) save(join(folder, path), content, 0o755);
-    return tar(folder, ['.']);
+    execFileSync('cp', ['-dr', ...settings, join(directory, 'etc')]);
+    for (const [path, content] of Object.entries(files)) save(join(directory, path), content, 0o755);
+    return tar(directory, ['.']);
   });
   const changes = ['ENV PATH=/bin/aux:/usr/sbin:/usr/bin:/bin', `ENTRYPOINT ${JSON.stringify([entrypoint])}`];
   docker(['import', ...repeat('-c', changes), '-', name], archive);

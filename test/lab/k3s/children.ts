@@ -30,7 +30,7 @@ export function extendNoProxy({ ClusterIPRange, ServiceIPRange, ClusterDomain })
 
 const unpacked = (config) => join(config.data, 'data', createHash('sha256').update(config.version).digest('hex'));
 
-/** The killall script finds pods by the path of their shim, so the shim must be a copy in the data folder. */
+/** The killall script finds pods by the path of their shim, so the shim must be a copy in the data directory. */
 export function unpackBinaries(config) {
   const bin = join(unpacked(config), 'bin');
   const shim = join(bin, 'containerd-shim-runc-v2');

@@ -60,7 +60,7 @@ const ownVariables = () =>
   );
 
 function imageImporter(agent, importing) {
-  const folder = agent('images');
+  const directory = agent('images');
   const seen = new Map();
   async function load(file) {
     const { size, mtimeMs } = statSync(file);
@@ -74,8 +74,8 @@ function imageImporter(agent, importing) {
     log.info(`Imported images from ${file}`);
   }
   return async () => {
-    for (const name of existsSync(folder) ? readdirSync(folder) : []) {
-      await load(join(folder, name)).catch(({ message }) =>
+    for (const name of existsSync(directory) ? readdirSync(directory) : []) {
+      await load(join(directory, name)).catch(({ message }) =>
         log.error(`Error encountered while importing ${name}: ${message}`),
       );
     }

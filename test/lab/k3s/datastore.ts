@@ -27,18 +27,18 @@ export const members = async (endpoint?) => (await etcd('cluster/member/list', {
 const serving = () => retry(() => etcd('kv/range', { key: btoa('health') }), 30);
 const newMemberName = (node) => `${node.name}-${randomBytes(4).toString('hex')}`;
 
-function restore(file, folder, name, address) {
+function restore(file, directory, name, address) {
   run('etcdctl', [
-    ...['snapshot', 'restore', file, '--skip-hash-check', `--data-dir=${folder}`, `--name=${name}`],
+    ...['snapshot', 'restore', file, '--skip-hash-check', `--data-dir=${directory}`, `--name=${name}`],
     ...[`--initial-cluster=${name}=${peerUrl(address)}`, `--initial-advertise-peer-urls=${peerUrl(address)}`],
   ]);
 }
 
-function launch(config, folder, name, address, flags) {
+function launch(config, directory, name, address, flags) {
   const clients = [...new Set([LOCAL_ETCD, `http://${hostPort(address, 2379)}`])];
   const args = Object.entries({
     name,
-    'data-dir': folder,
+    'data-dir': directory,
     'listen-client-urls': clients.join(),
     'advertise-client-urls': clients.at(-1),
     'listen-peer-urls': peerUrl(address),
@@ -51,7 +51,7 @@ function launch(config, folder, name, address, flags) {
     'experimental-watch-progress-notify-interval': '5s',
     ...flags,
   }).map(([key, value]) => `--${key}=${value}`);
-  const onExit = (lastWords) => lastWords.includes('permanently removed') && save(join(folder, 'tombstone'), '');
+  const onExit = (lastWords) => lastWords.includes('permanently removed') && save(join(directory, 'tombstone'), '');
   const env = { NO_PROXY: '*' };
   supervise('etcd', disguise(config, 'etcd', '/usr/bin/etcd'), args, { onExit, env });
 }

@@ -24,7 +24,7 @@ const SERVER = `tls-san* tls-san-security? https-listen-port advertise-address a
   datastore-keyfile etcd-expose-metrics? etcd-disable-snapshots? etcd-snapshot-name etcd-snapshot-dir
   etcd-snapshot-retention etcd-snapshot-schedule-cron etcd-snapshot-compress? etcd-s3? etcd-s3-endpoint
   etcd-s3-endpoint-ca etcd-s3-skip-ssl-verify? etcd-s3-access-key etcd-s3-secret-key etcd-s3-bucket etcd-s3-region
-  etcd-s3-folder etcd-s3-insecure? etcd-s3-timeout`;
+  etcd-s3-directory etcd-s3-insecure? etcd-s3-timeout`;
 
 export const FLAGS = { agent: flagTable(`${BOTH} disable-apiserver-lb?`), server: flagTable(`${BOTH} ${SERVER}`) };
 

@@ -44,7 +44,7 @@ link_tools() {
   done
 }
 
-# Neither companion reads config.yaml: only this variable tells them of another data folder.
+# Neither companion reads config.yaml: only this variable tells them of another data directory.
 preamble() {
   cat <<'SH'
 #!/bin/sh
@@ -105,7 +105,7 @@ for tool in kubectl crictl ctr; do
   [ -L "$bin/$tool" ] && rm -f "$bin/$tool"
 done
 rm -rf /etc/rancher/k3s /run/k3s /run/flannel
-# Mount points in the data folder stay, emptied.
+# Mount points in the data directory stay, emptied.
 rm -rf "$K3S_DATA_DIR" 2>/dev/null
 rm -rf /var/lib/kubelet
 rm -f "$bin/k3s" "$bin/k3s-killall.sh"

@@ -21,9 +21,9 @@ async function applyFile(kube, content) {
 
 /** Resolves after the first pass, and keeps looking. */
 export async function deployManifests({ kube, config, settings }) {
-  const folder = join(config.data, 'server/manifests');
+  const directory = join(config.data, 'server/manifests');
   for (const [name, objects] of Object.entries(packagedManifests(config, settings))) {
-    const file = join(folder, `${name}.yaml`);
+    const file = join(directory, `${name}.yaml`);
     if (settings.Disables[name]) {
       if (existsSync(file)) for (const object of objects) await kube.remove(await pathOf(kube, object));
       rmSync(file, { force: true });
@@ -32,7 +32,7 @@ export async function deployManifests({ kube, config, settings }) {
 
   const applied = new Map();
   async function applyChanged(name) {
-    const file = join(folder, name);
+    const file = join(directory, name);
     if (existsSync(`${file}.skip`) || settings.Disables[basename(name).replace(/\.\w+$/, '')]) return;
     const content = readFileSync(file, 'utf8');
     if (applied.get(name) === content) return;
@@ -40,7 +40,7 @@ export async function deployManifests({ kube, config, settings }) {
     applied.set(name, content);
   }
   const pass = () => {
-    const names = existsSync(folder) ? readdirSync(folder, { recursive: true }) : [];
+    const names = existsSync(directory) ? readdirSync(directory, { recursive: true }) : [];
     const report = (name) => (error) =>
       log.error(`Failed to process config: failed to process ${name}: ${error.message}`);
     return Promise.all(

@@ -80,7 +80,7 @@ function annotations({ role, flags }, node) {
   };
 }
 
-async function storageFolder(kube) {
+async function storageDirectory(kube) {
   const { data } = await kube.get('/api/v1/namespaces/kube-system/configmaps/local-path-config');
   return JSON.parse(data['config.json']).nodePathMap[0].paths[0];
 }
@@ -117,7 +117,7 @@ export function startNode(config, settings, node, { url, ca, clientCa, serverNam
         if (!settings.Disables['local-storage'])
           runProvisioner(
             kube,
-            localPath(node.name, () => storageFolder(kube)),
+            localPath(node.name, () => storageDirectory(kube)),
           );
       }
       registeredAs = self.metadata.uid;

@@ -13,14 +13,18 @@ const images = [...Object.values(IMAGES), AIRGAP_ONLY].sort();
 
 async function airgapArchives() {
   const base = await baseLayer();
-  const folder = await layer('k3s-airgap', [base, await source('k3s/system-image.ts')], async (draft) => {
+  const directory = await layer('k3s-airgap', [base, await source('k3s/system-image.ts')], async (draft) => {
     await writeFile(join(draft, ARCHIVE), systemImageArchive(base, images));
     await must(['gzip', '-kn', join(draft, ARCHIVE)]);
     // This machine may have no zstd, but the hosts' files do.
     const zstd = `chroot "$1" zstd -q <"$2" >"$2.zst"`;
     await must(['sh', '-c', zstd, 'sh', base, join(draft, ARCHIVE)]);
   });
-  const describe = async (name) => ({ name, file: join(folder, name), hash: await sha256File(join(folder, name)) });
+  const describe = async (name) => ({
+    name,
+    file: join(directory, name),
+    hash: await sha256File(join(directory, name)),
+  });
   return Promise.all([ARCHIVE, `${ARCHIVE}.gz`, `${ARCHIVE}.zst`].map(describe));
 }
 

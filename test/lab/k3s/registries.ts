@@ -30,16 +30,16 @@ function hostsToml(registry, mirror, configs, withUpstream) {
   return `${[...lines, ...(endpoints.length ? [] : ['[host]'])].join('\n')}\n`;
 }
 
-/** Fills `folder`, and returns the part of containerd's own configuration that holds credentials. */
-export function configureRegistries({ flags }, folder) {
+/** Fills `directory`, and returns the part of containerd's own configuration that holds credentials. */
+export function configureRegistries({ flags }, directory) {
   const content = parse(readIfThere(flags['private-registry'] ?? '/etc/rancher/k3s/registries.yaml') ?? '');
   const [mirrors, configs] = [content?.mirrors ?? {}, content?.configs ?? {}];
   // It is generated anew, but a hosts.toml that someone else put there stays.
-  for (const name of JSON.parse(readIfThere(join(folder, '.generated')) ?? '[]')) {
-    rmSync(join(folder, name), { recursive: true, force: true });
+  for (const name of JSON.parse(readIfThere(join(directory, '.generated')) ?? '[]')) {
+    rmSync(join(directory, name), { recursive: true, force: true });
   }
   const registries = [...new Set([...Object.keys(mirrors), ...Object.keys(configs)])];
-  const folderOf = (registry) => (registry === '*' ? '_default' : registry);
+  const directoryOf = (registry) => (registry === '*' ? '_default' : registry);
   for (const registry of registries) {
     const toml = hostsToml(
       registry,
@@ -47,9 +47,9 @@ export function configureRegistries({ flags }, folder) {
       configs,
       !flags['disable-default-registry-endpoint'],
     );
-    save(join(folder, folderOf(registry), 'hosts.toml'), toml);
+    save(join(directory, directoryOf(registry), 'hosts.toml'), toml);
   }
-  save(join(folder, '.generated'), quote(registries.map(folderOf)));
+  save(join(directory, '.generated'), quote(registries.map(directoryOf)));
   return Object.entries(configs)
     .filter(([, settings]) => settings?.auth)
     .flatMap(([host, { auth }]) => [

@@ -136,7 +136,7 @@ export async function runServer(config) {
     save(resetMarker, '');
     await stopChildren();
     log.info(
-      'Managed etcd cluster membership has been reset, restart without --cluster-reset flag now. Backup and delete the server/db folder on each peer etcd server and rejoin the nodes',
+      'Managed etcd cluster membership has been reset, restart without --cluster-reset flag now. Backup and delete the server/db directory on each peer etcd server and rejoin the nodes',
     );
     process.exit(0);
   }

@@ -26,28 +26,28 @@ export function snapshotRequest(args, usualFile?) {
   return { 'etcd-server': 'https://127.0.0.1:6443', ...flags };
 }
 
-function save(flags, folder) {
+function save(flags, directory) {
   for (const name of ['snapshot-compress', 's3'])
     if (flags[name]) throw new Error(`the lab's stand-in for k3s does not imitate --${name}`);
   const name = `${flags.name ?? 'on-demand'}-${flags['node-name'] ?? hostname()}-${Math.floor(Date.now() / 1000)}`;
   // k3s makes only its default directory.
-  if (flags.dir) statSync(folder);
-  else mkdirSync(folder, { recursive: true, mode: 0o700 });
-  run('etcdctl', ['--endpoints', LOCAL_ETCD, 'snapshot', 'save', join(folder, name)]);
+  if (flags.dir) statSync(directory);
+  else mkdirSync(directory, { recursive: true, mode: 0o700 });
+  run('etcdctl', ['--endpoints', LOCAL_ETCD, 'snapshot', 'save', join(directory, name)]);
   log.info(`Snapshot ${name} saved.`);
 }
 
-function list(_flags, folder) {
-  const rows = (existsSync(folder) ? readdirSync(folder) : []).map((name) => {
-    const { size, mtime } = statSync(join(folder, name));
-    return [name, `file://${join(folder, name)}`, size, mtime.toISOString().replace(/\.\d+/, '')];
+function list(_flags, directory) {
+  const rows = (existsSync(directory) ? readdirSync(directory) : []).map((name) => {
+    const { size, mtime } = statSync(join(directory, name));
+    return [name, `file://${join(directory, name)}`, size, mtime.toISOString().replace(/\.\d+/, '')];
   });
   printTable([['Name', 'Location', 'Size', 'Created'], ...rows]);
 }
 
-function remove({ operands }, folder) {
+function remove({ operands }, directory) {
   for (const name of operands) {
-    rmSync(join(folder, name));
+    rmSync(join(directory, name));
     log.info(`Snapshot ${name} deleted.`);
   }
 }

@@ -14,37 +14,37 @@ export const IMAGES = {
 export const AIRGAP_ONLY = 'docker.io/rancher/local-path-provisioner:v0.0.32';
 
 const LIBRARIES = ['libc.so.6', 'libdl.so.2', 'libpthread.so.0', 'libresolv.so.2'];
-const tar = (folder, ...names) =>
-  execFileSync('tar', ['-C', folder, '--sort=name', '--mtime=@0', '--owner=0', '--group=0', '-c', ...names], {
+const tar = (directory, ...names) =>
+  execFileSync('tar', ['-C', directory, '--sort=name', '--mtime=@0', '--owner=0', '--group=0', '-c', ...names], {
     maxBuffer: 2 ** 28,
   });
 
-/** Puts busybox, and what conda-forge's programs need to start, from the host files at `root` into `folder`. */
-export function addBusybox(root, folder) {
+/** Puts busybox, and what conda-forge's programs need to start, from the host files at `root` into `directory`. */
+export function addBusybox(root, directory) {
   const copy = (from, to) => {
-    mkdirSync(dirname(join(folder, to)), { recursive: true });
-    copyFileSync(join(root, from), join(folder, to));
+    mkdirSync(dirname(join(directory, to)), { recursive: true });
+    copyFileSync(join(root, from), join(directory, to));
   };
   copy('usr/bin/busybox', 'bin/busybox');
   const applets = execFileSync(join(root, 'usr/bin/busybox'), ['--list'], { encoding: 'utf8' }).trim().split('\n');
   for (const applet of applets.filter((name) => name !== 'busybox'))
-    symlinkSync('busybox', join(folder, 'bin', applet));
-  execFileSync('install', ['-d', '-m', '1777', join(folder, 'tmp')]);
+    symlinkSync('busybox', join(directory, 'bin', applet));
+  execFileSync('install', ['-d', '-m', '1777', join(directory, 'tmp')]);
   return copy;
 }
 
-export function inScratchFolder(work) {
-  const folder = mkdtempSync(join(tmpdir(), 'standin-'));
+export function inScratchDirectory(work) {
+  const directory = mkdtempSync(join(tmpdir(), 'standin-'));
   try {
-    return work(folder);
+    return work(directory);
   } finally {
-    rmSync(folder, { recursive: true });
+    rmSync(directory, { recursive: true });
   }
 }
 
 /** An image archive, made from the host files at `root`. */
 export const systemImageArchive = (root, names) =>
-  inScratchFolder((work) => {
+  inScratchDirectory((work) => {
     const copy = addBusybox(root, join(work, 'fs'));
     copy('usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2', 'lib64/ld-linux-x86-64.so.2');
     // The published busybox has its loader here.

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { layer, once, source } from '../build/cache.ts';
 import { baseLayer, dockerLayer } from '../build/system.ts';
-import { kubernetesFolder, versions } from '../build/tools.ts';
+import { kubernetesDirectory, versions } from '../build/tools.ts';
 import { createHost } from '../host/create.ts';
 import type { Host } from '../host/host.ts';
 import type { HostOptions } from '../host/spec.ts';
@@ -34,7 +34,7 @@ async function kubernetesLayer() {
   const mounts = Object.fromEntries(archives.map((archive, n) => [`/images/${n}.tar`, archive]));
   return treeLayer('kind-kubernetes', [script, archives], (tree) =>
     inScratchHost({ mounts: { ...mounts, '/out': { writable: tree } } }, (host) =>
-      host.must(['bash', '-c', script, 'preload', kubernetesFolder()]),
+      host.must(['bash', '-c', script, 'preload', kubernetesDirectory()]),
     ),
   );
 }
@@ -56,10 +56,10 @@ export const kindNodeImage = once(async () => {
   });
 });
 
-/** Docker's data folder, after it has pulled the node image. */
+/** Docker's data directory, after it has pulled the node image. */
 export const dockerDataLayer = once(async () => {
   const image = await kindNodeImage();
-  return layer('docker-data', [image.config, await dockerLayer()], (folder) =>
+  return layer('docker-data', [image.config, await dockerLayer()], (directory) =>
     inScratchHost({ docker: true }, async (host, sandbox) => {
       const registry = new Registry(sandbox);
       await registry.push(nodeImage, image);
@@ -69,7 +69,7 @@ export const dockerDataLayer = once(async () => {
         docker pull ${nodeImage}
         docker tag ${nodeImage} kindest/node:v${versions.kubernetes}
         systemctl stop docker.socket docker`);
-      await must(`mv ${quote(host.folder)}/disk/var/lib/docker/{image,overlay2} ${quote(folder)}`);
+      await must(`mv ${quote(host.directory)}/disk/var/lib/docker/{image,overlay2} ${quote(directory)}`);
     }),
   );
 });
@@ -77,6 +77,6 @@ export const dockerDataLayer = once(async () => {
 /** Gives a host that is powered off the node image. Layers never change, so hard links will do for them. */
 export async function loadNodeImage(host: Host) {
   const from = quote(await dockerDataLayer());
-  const to = quote(join(host.folder, 'disk/var/lib/docker'));
+  const to = quote(join(host.directory, 'disk/var/lib/docker'));
   await must(`mkdir -m 710 ${to}; cp -al ${from}/overlay2 ${to}; cp -a ${from}/image ${to}`);
 }

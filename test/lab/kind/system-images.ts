@@ -1,4 +1,4 @@
-import { kubernetesFolder, versions } from '../build/tools.ts';
+import { kubernetesDirectory, versions } from '../build/tools.ts';
 import { archiveOf, buildImage, type Image } from '../images/build.ts';
 import { pause } from '../images/list.ts';
 
@@ -31,11 +31,14 @@ export async function systemArchives() {
     }),
   };
   for (const name of ['kube-apiserver', 'kube-controller-manager', 'kube-scheduler']) {
-    images[`${name}:v${versions.kubernetes}`] = await buildImage({ name, programs: [`${kubernetesFolder()}/${name}`] });
+    images[`${name}:v${versions.kubernetes}`] = await buildImage({
+      name,
+      programs: [`${kubernetesDirectory()}/${name}`],
+    });
   }
   images[`kube-proxy:v${versions.kubernetes}`] = await buildImage({
     name: 'kube-proxy',
-    programs: [`${kubernetesFolder()}/kube-proxy`, '/usr/sbin/xtables-nft-multi'],
+    programs: [`${kubernetesDirectory()}/kube-proxy`, '/usr/sbin/xtables-nft-multi'],
     paths: ['/usr/lib/x86_64-linux-gnu/xtables', '/usr/lib/x86_64-linux-gnu/libm.so.6', '/etc/protocols'],
     files: {
       '/usr/local/bin/kube-proxy': '#!/bin/sh\nexec /usr/bin/kube-proxy "$@"\n',

@@ -1,4 +1,4 @@
-// A minikube node: the stand-in for k3s, with minikube's ranges, storage and folders.
+// A minikube node: the stand-in for k3s, with minikube's ranges, storage and directories.
 import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import {
@@ -51,9 +51,9 @@ while kill -0 "$old" 2>/dev/null; do sleep 0.1; done
 until curl -fs --noproxy '*' -o /dev/null 127.0.0.1:10248/healthz; do sleep 0.2; done
 `;
 
-const filesUnder = (folder) =>
-  (existsSync(folder) ? readdirSync(folder, { recursive: true }) : []).filter((path) =>
-    statSync(join(folder, path)).isFile(),
+const filesUnder = (directory) =>
+  (existsSync(directory) ? readdirSync(directory, { recursive: true }) : []).filter((path) =>
+    statSync(join(directory, path)).isFile(),
   );
 
 function usersFiles() {

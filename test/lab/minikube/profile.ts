@@ -27,8 +27,8 @@ export function exit(reason, message) {
 }
 
 export function home(...path) {
-  const folder = process.env.MINIKUBE_HOME || homedir();
-  return join(folder, basename(folder) === '.minikube' ? '' : '.minikube', ...path);
+  const directory = process.env.MINIKUBE_HOME || homedir();
+  return join(directory, basename(directory) === '.minikube' ? '' : '.minikube', ...path);
 }
 
 export const loadProfile = (name) => JSON.parse(readIfThere(home('profiles', name, 'config.json')) ?? 'null');

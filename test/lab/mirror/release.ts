@@ -9,12 +9,12 @@ const pack = `cd "$1"
   sha256sum slipway-linux-x64 slipway-linux-x64.gz >checksums.txt
   rm slipway-linux-x64`;
 
-/** A folder with the binary under test, packed as in a release. */
+/** A directory with the binary under test, packed as in a release. */
 export async function packRelease() {
-  return layer('release', [pack, await sha256File(slipwayBinary)], async (folder) => {
-    await must(['bash', '-ec', pack, 'pack', folder, slipwayBinary]);
+  return layer('release', [pack, await sha256File(slipwayBinary)], async (directory) => {
+    await must(['bash', '-ec', pack, 'pack', directory, slipwayBinary]);
     // Every build makes another of these, so the old ones go.
-    const old = ['-name', 'release-*', '-mmin', '+120', '!', '-name', `${basename(folder, '.partial')}*`];
-    await must(['find', dirname(folder), '-maxdepth', '1', ...old, '-exec', 'rm', '-rf', '{}', '+']);
+    const old = ['-name', 'release-*', '-mmin', '+120', '!', '-name', `${basename(directory, '.partial')}*`];
+    await must(['find', dirname(directory), '-maxdepth', '1', ...old, '-exec', 'rm', '-rf', '{}', '+']);
   });
 }

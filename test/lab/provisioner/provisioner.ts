@@ -1,4 +1,4 @@
-// Host-folder volumes for one node, made and erased as the real provisioners do it.
+// Host-directory volumes for one node, made and erased as the real provisioners do it.
 import { chmod, mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { reconciler, unless } from './kube.ts';
@@ -7,7 +7,7 @@ const HOSTNAME = 'kubernetes.io/hostname';
 const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
 const VOLUMES = '/api/v1/persistentvolumes';
 
-/** `root` is a function that gives the folder for new volumes. */
+/** `root` is a function that gives the directory for new volumes. */
 export function localPath(node, root) {
   const terms = (volume) => volume.spec.nodeAffinity?.required?.nodeSelectorTerms ?? [];
   return {
@@ -19,7 +19,7 @@ export function localPath(node, root) {
       terms(volume).some(({ matchExpressions = [] }) =>
         matchExpressions.some(({ key, values }) => key === HOSTNAME && values?.includes(node)),
       ),
-    folder: async (volume, { namespace, name }) => join(await root(), `${volume}_${namespace}_${name}`),
+    directory: async (volume, { namespace, name }) => join(await root(), `${volume}_${namespace}_${name}`),
     annotations: { 'local.path.provisioner/selected-node': node },
     source: (path, type) => ({
       ...(type === 'local' ? { local: { path } } : { hostPath: { path, type: 'DirectoryOrCreate' } }),
@@ -35,7 +35,7 @@ export function minikubeHostPath(root) {
     name: 'k8s.io/minikube-hostpath',
     wants: () => true,
     holds: () => true,
-    folder: (_volume, { namespace, name }) => join(root, namespace, name),
+    directory: (_volume, { namespace, name }) => join(root, namespace, name),
     source: (path) => ({ hostPath: { path } }),
   };
 }
@@ -43,9 +43,9 @@ export function minikubeHostPath(root) {
 async function provision(kube, kind, { metadata, spec }) {
   const name = `pvc-${metadata.uid}`;
   const storageClass = await kube.get(`/apis/storage.k8s.io/v1/storageclasses/${spec.storageClassName}`);
-  const folder = await kind.folder(name, metadata);
-  await mkdir(folder, { recursive: true });
-  await chmod(folder, 0o777);
+  const directory = await kind.directory(name, metadata);
+  await mkdir(directory, { recursive: true });
+  await chmod(directory, 0o777);
   const { namespace, uid } = metadata;
   const type = metadata.annotations.volumeType ?? storageClass.metadata.annotations?.defaultVolumeType;
   const volume = {
@@ -56,7 +56,7 @@ async function provision(kube, kind, { metadata, spec }) {
       claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', namespace, name: metadata.name, uid },
       persistentVolumeReclaimPolicy: storageClass.reclaimPolicy,
       storageClassName: spec.storageClassName,
-      ...kind.source(folder, type?.toLowerCase()),
+      ...kind.source(directory, type?.toLowerCase()),
     },
   };
   await kube.create(VOLUMES, volume).catch(unless(409));

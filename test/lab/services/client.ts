@@ -19,22 +19,22 @@ type Remote<T> = {
   [K in keyof T]: T[K] extends (...args: infer A) => infer R ? (...args: A) => Promise<Awaited<R>> : never;
 };
 
-const socketOf = (sandbox: Sandbox) => join(sandbox.folder, 'services.sock');
+const socketOf = (sandbox: Sandbox) => join(sandbox.directory, 'services.sock');
 const program = once(() => bundle('services/main.ts'));
 
 export async function startServices(sandbox: Sandbox) {
   const given = process.env.SLIPWAY_TEST_RELEASE;
   const release: ReleaseSource = given
-    ? { folder: resolve(given) }
+    ? { directory: resolve(given) }
     : { installScript: join(repoRoot, 'install.sh'), pack: [bun, join(labSource, 'cli.ts'), 'pack'] };
   const socket = socketOf(sandbox);
   const config = { certificates: await certificatesLayer(), socket, token: settings.PIPEOPS_TOKEN, release };
   // `bun --bun` puts itself on PATH as node, and the faults need node's own HTTP server.
   const path = String(process.env.PATH).replace(/[^:]*\/bun-node[^:]*:/g, '');
-  await writeFile(join(sandbox.folder, 'services.mjs'), await program());
-  await sandbox.must(`cd ${quote(sandbox.folder)}
+  await writeFile(join(sandbox.directory, 'services.mjs'), await program());
+  await sandbox.must(`cd ${quote(sandbox.directory)}
     PATH=${quote(path)} node services.mjs ${quote(JSON.stringify(config))} </dev/null >services.log 2>&1 &`);
-  await waitFor(() => existsSync(socket), { what: `the services (see ${sandbox.folder}/services.log)` });
+  await waitFor(() => existsSync(socket), { what: `the services (see ${sandbox.directory}/services.log)` });
 }
 
 /** The methods of one of the services in main.ts, callable from here, with `local` ones added. */
@@ -54,8 +54,8 @@ export function remote<T, Local extends object = object>(sandbox: Sandbox, servi
 export function remoteFiles(sandbox: Sandbox, service: string, url: string) {
   async function toEntry(content: Files[string]): Promise<Entry> {
     if (typeof content !== 'string' && !(content instanceof Uint8Array)) return content;
-    const file = join(sandbox.folder, 'published', sha256(content));
-    await mkdir(join(sandbox.folder, 'published'), { recursive: true });
+    const file = join(sandbox.directory, 'published', sha256(content));
+    await mkdir(join(sandbox.directory, 'published'), { recursive: true });
     if (!existsSync(file)) await writeFile(file, content);
     return { file };
   }

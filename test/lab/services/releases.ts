@@ -6,8 +6,8 @@ import { addresses } from './addresses.ts';
 import { FileSite } from './files.ts';
 import type { Certificate } from './site.ts';
 
-/** `pack` prints a folder with the binary's release files. It is slow, so it runs only when one is asked for. */
-export type ReleaseSource = { folder: string } | { installScript: string; pack: string[] };
+/** `pack` prints a directory with the binary's release files. It is slow, so it runs only when one is asked for. */
+export type ReleaseSource = { directory: string } | { installScript: string; pack: string[] };
 
 /** Slipway's own release. A file that a test publishes takes the place of the real one. */
 export class Releases extends FileSite {
@@ -19,7 +19,7 @@ export class Releases extends FileSite {
   }
 
   private async locate(name: string) {
-    if ('folder' in this.source) return join(this.source.folder, name);
+    if ('directory' in this.source) return join(this.source.directory, name);
     if (name === 'install.sh') return this.source.installScript;
     const [program, ...args] = this.source.pack;
     return join((await promisify(execFile)(program, args)).stdout.trim(), name);

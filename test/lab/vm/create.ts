@@ -14,7 +14,7 @@ import { Vm, type VmOptions } from './vm.ts';
 /** Boots a new VM on the lab's bridge. Like a host, it answers to NAME.hosts.lab.test. */
 export async function startVm(lab: Lab, name: string, options: VmOptions = {}) {
   const vm = new Vm(lab.bridge, checkName(name), claimNumber(lab.bridge), options, lab.settings);
-  if (!mkdirSync(vm.folder, { recursive: true })) throw new Error(`The lab already has a VM named "${name}"`);
+  if (!mkdirSync(vm.directory, { recursive: true })) throw new Error(`The lab already has a VM named "${name}"`);
 
   const layers = [
     ...(options.docker ? [await dockerLayer()] : []),
@@ -26,7 +26,7 @@ export async function startVm(lab: Lab, name: string, options: VmOptions = {}) {
     return `if [ -d ${quote(from)} ]; then mkdir -p ${target}; else install -D /dev/null ${target}; fi
       mount --bind -o ro ${quote(from)} ${target}`;
   });
-  const script = `cd ${quote(vm.folder)}
+  const script = `cd ${quote(vm.directory)}
     ${mountRoot(layers)}
     echo ${name} >rootfs/etc/hostname
     printf '127.0.0.1 localhost\\n%s %s\\n' ${vm.address} ${name} >rootfs/etc/hosts

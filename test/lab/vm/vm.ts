@@ -26,21 +26,21 @@ const KERNEL_ARGUMENTS = [
 
 /** A host on a kernel of its own, under QEMU's software emulation. Commands reach it over SSH. */
 export class Vm extends Host {
-  override readonly folder: string;
+  override readonly directory: string;
   /** A change holds from the next `start` or `reboot`. */
   kernelArguments: string[];
   private qemu?: Running;
 
   constructor(sandbox: Sandbox, name: string, number: number, options: VmOptions, settings: Record<string, string>) {
     super(sandbox, { name, number, options: { docker: options.docker } }, settings);
-    this.folder = join(sandbox.folder, 'vms', name);
+    this.directory = join(sandbox.directory, 'vms', name);
     this.kernelArguments = options.kernelArguments ?? [];
   }
 
   private ssh(...args: string[]) {
     const options = `BatchMode=yes ConnectTimeout=60 IdentitiesOnly=yes LogLevel=ERROR StrictHostKeyChecking=no
       UserKnownHostsFile=/dev/null ControlPath=/run/ssh-${this.name}`.split(/\s+/);
-    const key = join(this.folder, 'key');
+    const key = join(this.directory, 'key');
     return ['ssh', '-F', 'none', '-i', key, ...options.map((option) => `-o${option}`), `root@${this.address}`, ...args];
   }
 
@@ -52,7 +52,7 @@ export class Vm extends Host {
 
   /** What the kernel and systemd have printed since the power came on. */
   console() {
-    return readFile(join(this.folder, 'console.log'), 'utf8');
+    return readFile(join(this.directory, 'console.log'), 'utf8');
   }
 
   /** Powers the VM on, and waits until it takes commands. */
@@ -62,7 +62,17 @@ export class Vm extends Host {
     await this.sandbox.must(`ip link show ${tap} || ip tuntap add ${tap} mode tap; ip link set ${tap} master br0 up`);
     const qemu = new Running(
       this.sandbox.enter([
-        ...['env', '-C', this.folder, 'qemu-system-x86_64', '-nodefaults', '-display', 'none', '-pidfile', 'qemu.pid'],
+        ...[
+          'env',
+          '-C',
+          this.directory,
+          'qemu-system-x86_64',
+          '-nodefaults',
+          '-display',
+          'none',
+          '-pidfile',
+          'qemu.pid',
+        ],
         ...['-accel', 'tcg,thread=multi', '-cpu', 'Westmere', '-smp', '2', '-m', '6144', '-serial', 'file:console.log'],
         ...[
           '-kernel',
@@ -82,7 +92,7 @@ export class Vm extends Host {
     // One connection carries every command, as a handshake takes seconds here.
     const connect = `rm -f /run/ssh-${this.name}; ${this.ssh('-fNM').map(quote).join(' ')} </dev/null &>/dev/null`;
     await waitFor(async () => qemu.exited || (await this.sandbox.run(connect)).code === 0, {
-      what: `${this.name} to boot (see ${this.folder}/console.log)`,
+      what: `${this.name} to boot (see ${this.directory}/console.log)`,
       timeoutMs: BOOT_MS,
     });
     if (qemu.exited) throw new Error(`${this.name} did not boot: ${qemu.stderr}${await this.console()}`);
@@ -92,7 +102,7 @@ export class Vm extends Host {
   /** Cuts the power. What the VM's kernel has not yet written to the disk is lost. */
   override async stop() {
     if (!this.qemu) return;
-    if (!this.qemu.exited) await this.sandbox.run(`kill -KILL "$(cat ${quote(this.folder)}/qemu.pid)"`);
+    if (!this.qemu.exited) await this.sandbox.run(`kill -KILL "$(cat ${quote(this.directory)}/qemu.pid)"`);
     await this.qemu.done;
     this.qemu = undefined;
     await this.sandbox.run(this.ssh('-O', 'exit'));
@@ -113,6 +123,6 @@ export class Vm extends Host {
 
   override async destroy() {
     await this.stop();
-    await rm(this.folder, { recursive: true });
+    await rm(this.directory, { recursive: true });
   }
 }

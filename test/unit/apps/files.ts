@@ -7,8 +7,8 @@ export const fixture = (name: string) => join(import.meta.dirname, '../../fixtur
 
 /** The path of a file that lasts as long as the test. */
 export function fileWith(text: string) {
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  writeFileSync(join(folder, 'file.yaml'), text);
-  return join(folder, 'file.yaml');
+  const directory = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+  onTestFinished(() => rmSync(directory, { recursive: true }));
+  writeFileSync(join(directory, 'file.yaml'), text);
+  return join(directory, 'file.yaml');
 }

@@ -7,11 +7,11 @@ import { readCheckout, readStackConfig } from '../../../src/apps/catalog/nvke/si
 import { sshTarget } from '../../../src/apps/catalog/nvke/staging.ts';
 import { readImageArchive } from '../../../src/host/image-archive.ts';
 
-const folder = mkdtempSync(join(tmpdir(), 'nvke-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const directory = mkdtempSync(join(tmpdir(), 'nvke-'));
+afterAll(() => rmSync(directory, { recursive: true }));
 
 const nico = { endpoint: 'https://nico.example.com', orgID: 'org-1', apiName: 'forge' };
-const stackConfig = join(folder, 'stack.json');
+const stackConfig = join(directory, 'stack.json');
 function read(config: unknown, release?: string) {
   writeFileSync(stackConfig, typeof config === 'string' ? config : JSON.stringify(config));
   return readStackConfig({ stackConfig, release });
@@ -65,7 +65,7 @@ test('a node is read as ssh would, and can never be an option of it', () => {
   expect(() => INPUTS.nodes.parser('-oPort=1')).toThrow('[USER@]HOST[:PORT]');
 });
 
-test('a folder that is no checkout, and a file that is no archive, are named', async () => {
-  expect(() => readCheckout(folder)).toThrow('it has no deploy/check-site.sh');
-  await expect(readImageArchive(join(folder, 'absent.tar'))).rejects.toThrow('it does not exist');
+test('a directory that is no checkout, and a file that is no archive, are named', async () => {
+  expect(() => readCheckout(directory)).toThrow('it has no deploy/check-site.sh');
+  await expect(readImageArchive(join(directory, 'absent.tar'))).rejects.toThrow('it does not exist');
 });

@@ -13,7 +13,7 @@ import { resolveSettings } from '../../../src/settings/resolve.ts';
 const FIXTURE = join(import.meta.dirname, '../../fixtures/bundle/format-1.tar.gz');
 const { signal } = new AbortController();
 const bundle = await verifyBundle(FIXTURE, signal);
-const { path: folder, remove } = makeScratch(join(tmpdir(), 'bundle-'));
+const { path: directory, remove } = makeScratch(join(tmpdir(), 'bundle-'));
 afterAll(remove);
 
 const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
@@ -22,7 +22,7 @@ const coded = (code: string, text = '') => expect.objectContaining({ code, messa
 /** A bundle whose one file is listed as `listed` and holds `text`. */
 async function bundleOf(name: string, { listed = 'sound', text = listed, ...fields } = {}) {
   const files = [{ kind: 'system-images', name, size: listed.length, sha256: sha256(listed) }];
-  const path = join(folder, 'made.tar.gz');
+  const path = join(directory, 'made.tar.gz');
   const manifest = { name: 'bundle.json', text: JSON.stringify({ ...bundle, files, ...fields }) };
   await writeArchive(path, [manifest, { name, text }], { signal });
   return path;
@@ -31,9 +31,9 @@ async function bundleOf(name: string, { listed = 'sound', text = listed, ...fiel
 test('format 1 opens, and gives up just the files that are asked for', async () => {
   expect(bundle).toMatchObject({ arch: 'amd64', k3s: 'v1.34.3+k3s1', agent: { image: 'example.com/agent:latest' } });
   expect(bundle.files.map(({ kind }) => kind)).toEqual(['download', 'image', 'system-images', 'program']);
-  await unpack(FIXTURE, bundle, bundle.files.slice(0, 1), join(folder, 'one'), signal);
-  expect(readdirSync(join(folder, 'one'), { recursive: true })).toEqual(['downloads', 'downloads/0-k3s']);
-  expect(readFileSync(join(folder, 'one/downloads/0-k3s'), 'utf8')).toBe('a stand-in for k3s\n');
+  await unpack(FIXTURE, bundle, bundle.files.slice(0, 1), join(directory, 'one'), signal);
+  expect(readdirSync(join(directory, 'one'), { recursive: true })).toEqual(['downloads', 'downloads/0-k3s']);
+  expect(readFileSync(join(directory, 'one/downloads/0-k3s'), 'utf8')).toBe('a stand-in for k3s\n');
 });
 
 describe('is refused:', () => {
@@ -44,11 +44,11 @@ describe('is refused:', () => {
   });
 
   test('a copy that was cut short', async () => {
-    writeFileSync(join(folder, 'cut'), readFileSync(FIXTURE).subarray(0, -40));
-    expect(await refusal(join(folder, 'cut'))).toEqual(coded('archive-damaged'));
+    writeFileSync(join(directory, 'cut'), readFileSync(FIXTURE).subarray(0, -40));
+    expect(await refusal(join(directory, 'cut'))).toEqual(coded('archive-damaged'));
   });
 
-  test.each(['../outside', 'images/../../outside', `${folder}/outside`])('the path %#', async (name) => {
+  test.each(['../outside', 'images/../../outside', `${directory}/outside`])('the path %#', async (name) => {
     expect(await refusal(bundleOf(name))).toEqual(coded('archive-damaged', 'leads out'));
   });
 
@@ -56,17 +56,17 @@ describe('is refused:', () => {
     expect(await refusal(bundleOf('images/a', { format: 2 }))).toEqual(coded('bundle-too-new'));
   });
 
-  test('a folder, or no file', async () => {
-    expect(await refusal(folder)).toEqual(coded('file-unreadable', 'not a plain file'));
-    expect(await refusal(join(folder, 'none'))).toEqual(coded('file-unreadable', 'does not exist'));
+  test('a directory, or no file', async () => {
+    expect(await refusal(directory)).toEqual(coded('file-unreadable', 'not a plain file'));
+    expect(await refusal(join(directory, 'none'))).toEqual(coded('file-unreadable', 'does not exist'));
   });
 
   test('a bundle that was replaced after its check, of which nothing stays', async () => {
     const path = await bundleOf('downloads/0-k3s');
-    await expect(unpack(path, bundle, bundle.files, join(folder, 'two'), signal)).rejects.toEqual(
+    await expect(unpack(path, bundle, bundle.files, join(directory, 'two'), signal)).rejects.toEqual(
       coded('bundle-changed'),
     );
-    expect(readdirSync(folder)).not.toContain('two');
+    expect(readdirSync(directory)).not.toContain('two');
   });
 
   test('another CPU, distribution or k3s', () => {

@@ -23,13 +23,13 @@ async function sessionAfter(plan, overrides = {}) {
   const spy = vi.spyOn(process.stderr, 'write').mockImplementation(() => true);
   onTestFinished(() => spy.mockRestore());
   const session = new Session(new AbortController().signal, true);
-  session.begin({ command: 'install', argv: [], keys: [] }, { logFile: join(folder, 'log'), ...overrides }, false);
+  session.begin({ command: 'install', argv: [], keys: [] }, { logFile: join(directory, 'log'), ...overrides }, false);
   await session.runPlan(plan, {});
   return session;
 }
 
-const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const directory = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+afterAll(() => rmSync(directory, { recursive: true }));
 
 describe.each([false, true])('changed, with dryRun %s', (dryRun) => {
   test.for([
@@ -51,7 +51,7 @@ test('a dry run inspects an independent part after a planned step, but not what 
 
 describe('--reset-settings', () => {
   async function review(text: string, previous: object, more: string[] = [], ours = true) {
-    const config = join(folder, crypto.randomUUID());
+    const config = join(directory, crypto.randomUUID());
     writeFileSync(config, text);
     const { command, flags } = parseArguments(['install', '--config', config, ...more]);
     const overrides = await readOverrides(settingsOf(command), flags, {});

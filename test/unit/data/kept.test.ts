@@ -7,7 +7,7 @@ import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { writeEntry } from '../../../src/distros/journal.ts';
 import { openRecord } from '../../../src/distros/records.ts';
 import { makeScratch, removeDeadScratch } from '../../../src/host/delete.ts';
-import { linkBack, moveFolder } from '../../../src/host/move.ts';
+import { linkBack, moveDirectory } from '../../../src/host/move.ts';
 import { requireAsKept, takeFingerprints } from '../../../src/kept-data/fingerprint.ts';
 import { parseKept } from '../../../src/kept-data/kept-format.ts';
 import { findBytes, listKept, readKept, unlistedEntries } from '../../../src/kept-data/kept-store.ts';
@@ -159,11 +159,11 @@ describe('a move', () => {
       await linkBack(at('from'), at('to'), signal);
       expect(fs.readFileSync(at('from/file'), 'utf8')).toBe('all');
       expect(fs.readdirSync(top).filter((name) => name.includes('.'))).toEqual([]);
-      await moveFolder(at('from'), at('to'), signal);
+      await moveDirectory(at('from'), at('to'), signal);
       for (const name of ['from', 'to']) fs.rmSync(at(name), { recursive: true, force: true });
 
       lay(directories);
-      await moveFolder(at('from'), at('to'), signal);
+      await moveDirectory(at('from'), at('to'), signal);
       expect(fs.readdirSync(top)).toEqual(['to']);
       expect(fs.readFileSync(at('to/file'), 'utf8')).toBe('all');
     },
@@ -171,7 +171,7 @@ describe('a move', () => {
 
   test('with files at both ends is refused, and both stay', async () => {
     lay({ from: 'new', to: 'old' });
-    for (const move of [moveFolder, linkBack])
+    for (const move of [moveDirectory, linkBack])
       await expect(move(at('from'), at('to'), signal)).rejects.toMatchObject({ code: 'volume-conflict' });
     expect(['from', 'to'].map((name) => fs.readFileSync(at(`${name}/file`), 'utf8'))).toEqual(['new', 'old']);
   });
@@ -203,7 +203,7 @@ test('only what would be destroyed moves, and volumes that overlapped still do',
       volume: { metadata: { name: `v${index}` }, spec: { hostPath: { path: at(name) } } },
     }));
     const { volumes, moves } = await placeVolumes({ distro: {}, site, erases }, found, []);
-    for (const { from, to } of moves) await moveFolder(from, inVolumes(to), signal);
+    for (const { from, to } of moves) await moveDirectory(from, inVolumes(to), signal);
     for (const name of ['storage', 'agent']) fs.rmSync(at(`k3s/${name}`), { recursive: true, force: true });
     const now = volumes.map(({ folder, onHost }) => onHost ?? inVolumes(folder));
     expect(now.map(filesIn)).toEqual(before);

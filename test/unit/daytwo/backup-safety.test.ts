@@ -23,9 +23,9 @@ const empty = (id: string) => ({ id, time: '', ...own, withVolumes: true, isDraf
 const full = (id: string) => ({ ...empty(id), paths: ['/backup.tar.gz', '/data/pvc-1'] });
 
 function scratch() {
-  const folder = mkdtempSync(join(tmpdir(), 'backup-safety-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return folder;
+  const directory = mkdtempSync(join(tmpdir(), 'backup-safety-'));
+  onTestFinished(() => rmSync(directory, { recursive: true }));
+  return directory;
 }
 
 test('backups that find no volumes do not push out those that hold them', () => {
@@ -36,15 +36,19 @@ test('backups that find no volumes do not push out those that hold them', () => 
 });
 
 test('a PVC whose directory is not on the host is named', async () => {
-  const folder = scratch();
+  const directory = scratch();
   const volume = (name: string, node: string) => ({
     metadata: { annotations: { 'pv.kubernetes.io/provisioned-by': 'rancher.io/local-path' } },
-    spec: { local: { path: join(folder, name) }, claimRef: { namespace: 'shop', name }, nodeAffinity: pinnedTo(node) },
+    spec: {
+      local: { path: join(directory, name) },
+      claimRef: { namespace: 'shop', name },
+      nodeAffinity: pinnedTo(node),
+    },
   });
   const said = [];
   await volumesToPack(
-    { dataDir: join(folder, 'k3s'), nodeName: 'one' },
-    new Map([['default-local-storage-path', [folder]]]),
+    { dataDir: join(directory, 'k3s'), nodeName: 'one' },
+    new Map([['default-local-storage-path', [directory]]]),
     [volume('db', 'one'), volume('files', 'two')],
     (...words) => said.push(words),
   );
@@ -97,11 +101,11 @@ test('a failure leaves one draft at most, and prunes only for a user who gave --
 });
 
 test('the largest changed file is known by its name', async () => {
-  const folder = scratch();
+  const directory = scratch();
   for (const [name, size] of Object.entries({ a: 1, 'bücher.db': 9, z: 2 }))
-    writeFileSync(join(folder, name), Buffer.alloc(size));
-  const { largest } = await exposeChanges([folder], undefined, new AbortController().signal);
-  expect(largest).toEqual({ path: join(folder, 'bücher.db'), bytes: 9 });
+    writeFileSync(join(directory, name), Buffer.alloc(size));
+  const { largest } = await exposeChanges([directory], undefined, new AbortController().signal);
+  expect(largest).toEqual({ path: join(directory, 'bücher.db'), bytes: 9 });
 });
 
 test('a schedule refuses new credentials that it would not use', () => {

@@ -28,19 +28,19 @@ import { resolveSettings } from '../../../src/settings/resolve.ts';
 const FORMAT_1 = fileURLToPath(new URL('../../fixtures/backup/format-1.tar.gz', import.meta.url));
 const { signal } = new AbortController();
 
-let folder: string;
+let directory: string;
 beforeEach(() => {
-  folder = mkdtempSync(join(tmpdir(), 'backup-'));
+  directory = mkdtempSync(join(tmpdir(), 'backup-'));
 });
-afterEach(() => rmSync(folder, { recursive: true }));
+afterEach(() => rmSync(directory, { recursive: true }));
 
 /** The fixture written again, with other members or another manifest. `listed` is what the manifest then names. */
 async function variant({ change = (members) => members, listed = change, manifest = {} } = {}) {
-  const unpacked = mkdtempSync(join(folder, 'unpacked-'));
+  const unpacked = mkdtempSync(join(directory, 'unpacked-'));
   const backup = await readArchive(FORMAT_1, BACKUP, signal, unpackInto(unpacked));
   const members = backup.files.map(({ name }) => ({ name, file: join(unpacked, name) }));
   const text = JSON.stringify({ ...backup, files: await listMembers(listed(members), signal), ...manifest });
-  const path = join(folder, 'variant.tar.gz');
+  const path = join(directory, 'variant.tar.gz');
   await writeArchive(path, [{ name: 'backup.json', text }, ...change(members)], { signal });
   return path;
 }
@@ -66,8 +66,8 @@ test('an archive is private, and keeps long names and large members', async () =
   const long = { name: `${'a'.repeat(120)}/${'b'.repeat(120)}`, text: 'x'.repeat(3_000_001) };
   const path = await variant({ change: (members) => [...members, long, { name: 'empty', text: '' }] });
   expect(statSync(path).mode & 0o777).toBe(0o600);
-  await readArchive(path, BACKUP, signal, unpackInto(join(folder, 'out')));
-  expect(readFileSync(join(folder, 'out', long.name), 'utf8')).toBe(long.text);
+  await readArchive(path, BACKUP, signal, unpackInto(join(directory, 'out')));
+  expect(readFileSync(join(directory, 'out', long.name), 'utf8')).toBe(long.text);
 });
 
 test.each([
@@ -97,16 +97,16 @@ test.each([
 });
 
 test('a path that escapes is not written, whether relative or absolute', async () => {
-  for (const name of ['../escaped', join(folder, 'escaped')]) {
+  for (const name of ['../escaped', join(directory, 'escaped')]) {
     const path = await variant({ change: () => [{ name, text: 'x' }] });
-    await expect(readArchive(path, BACKUP, signal, unpackInto(join(folder, 'out')))).rejects.toThrow('leads out');
-    expect(readdirSync(folder).filter((entry) => ['escaped', 'out'].includes(entry))).toEqual([]);
+    await expect(readArchive(path, BACKUP, signal, unpackInto(join(directory, 'out')))).rejects.toThrow('leads out');
+    expect(readdirSync(directory).filter((entry) => ['escaped', 'out'].includes(entry))).toEqual([]);
   }
 });
 
 test('a file that is cut short, or has any byte of its contents changed, is refused', async () => {
   const whole = readFileSync(FORMAT_1);
-  const path = join(folder, 'damaged.tar.gz');
+  const path = join(directory, 'damaged.tar.gz');
   // gzip's header of ten bytes has fields that mean nothing.
   for (let at = 10; at < whole.length; at += 53) {
     const flipped = Buffer.from(whole);
@@ -119,22 +119,22 @@ test('a file that is cut short, or has any byte of its contents changed, is refu
 });
 
 test('a SQLite datastore is copied while it is being written, with what is committed and no more', async () => {
-  mkdirSync(join(folder, 'server/db'), { recursive: true });
-  const live = new Database(join(folder, 'server/db/state.db'));
+  mkdirSync(join(directory, 'server/db'), { recursive: true });
+  const live = new Database(join(directory, 'server/db/state.db'));
   live.run('PRAGMA journal_mode = WAL; CREATE TABLE kine (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT)');
   live.run("INSERT INTO kine VALUES (7, 'only in the log'), (9, 'compacted'); DELETE FROM kine WHERE id = 9");
   live.run("BEGIN IMMEDIATE; INSERT INTO kine (name) VALUES ('uncommitted')");
   const digest = () =>
     createHash('sha256')
-      .update(readFileSync(join(folder, 'server/db/state.db')))
+      .update(readFileSync(join(directory, 'server/db/state.db')))
       .digest('hex');
   const before = digest();
 
-  expect(await copyLiveSqlite(folder, folder)).toBe(true);
+  expect(await copyLiveSqlite(directory, directory)).toBe(true);
   expect(digest()).toBe(before);
   live.run('COMMIT');
   live.close();
-  const copy = new Database(join(folder, 'state.db'));
+  const copy = new Database(join(directory, 'state.db'));
   // The ids are Kubernetes' revisions, so they and their counter must stay.
   expect(copy.query('SELECT id, name FROM kine').values()).toEqual([[7, 'only in the log']]);
   expect(copy.query('SELECT seq FROM sqlite_sequence').values()).toEqual([[9]]);
@@ -144,8 +144,8 @@ test('a SQLite datastore is copied while it is being written, with what is commi
 test('an archive that changes after it was verified is not unpacked', async () => {
   const verified = await verifyBackup(await variant(), signal);
   await variant({ change: (members) => [...members, { name: 'k3s/registries.yaml.new', text: 'other' }] });
-  await expect(unpackBackup(verified, join(folder, 'out'), signal)).rejects.toThrow('has changed since');
-  expect(readdirSync(folder)).not.toContain('out');
+  await expect(unpackBackup(verified, join(directory, 'out'), signal)).rejects.toThrow('has changed since');
+  expect(readdirSync(directory)).not.toContain('out');
 });
 
 test('volumes go back only where a server keeps volumes', async () => {
@@ -158,7 +158,7 @@ test('volumes go back only where a server keeps volumes', async () => {
       backup: { ...verified.backup, settings: { ...settings, dataDir }, k3s: changed },
     });
   };
-  const disk = join(folder, 'disk');
+  const disk = join(directory, 'disk');
   await restoreTo(disk);
   await restoreTo(join(disk, 'storage'), { configured: '/elsewhere', dataDir: disk });
   mkdirSync(join(disk, 'pvc-1_default_data'), { recursive: true });
@@ -166,32 +166,32 @@ test('volumes go back only where a server keeps volumes', async () => {
 
   await expect(restoreTo(disk, { configured: '/elsewhere' })).rejects.toThrow('kept no volumes there');
   await expect(restoreTo('/etc/new.d')).rejects.toThrow('system or hidden');
-  await expect(restoreTo(join(folder, '.ssh'))).rejects.toThrow('system or hidden');
-  await expect(restoreTo(folder)).rejects.toThrow('holds disk, which is not a volume');
-  symlinkSync(disk, join(folder, 'link'));
-  if (process.getuid() === 0) lchownSync(join(folder, 'link'), 1000, 1000);
-  await expect(restoreTo(join(folder, 'link/volumes'))).rejects.toThrow('a link that root did not make');
+  await expect(restoreTo(join(directory, '.ssh'))).rejects.toThrow('system or hidden');
+  await expect(restoreTo(directory)).rejects.toThrow('holds disk, which is not a volume');
+  symlinkSync(disk, join(directory, 'link'));
+  if (process.getuid() === 0) lchownSync(join(directory, 'link'), 1000, 1000);
+  await expect(restoreTo(join(directory, 'link/volumes'))).rejects.toThrow('a link that root did not make');
 });
 
 test("of the user's volume directory only volumes are packed, and those that lie elsewhere are named", async () => {
   for (const name of ['pvc-1_shop_db', 'shop/orders', 'photos', 'k3s/storage/pvc-2_old_db'])
-    mkdirSync(join(folder, name), { recursive: true });
+    mkdirSync(join(directory, name), { recursive: true });
   const annotations = { 'pv.kubernetes.io/provisioned-by': 'rancher.io/local-path' };
   const volume = (path, node = 'one') => ({
     metadata: { annotations },
     spec: { local: { path }, nodeAffinity: pinnedTo(node) },
   });
-  const paths = [join(folder, 'shop/orders'), join(folder, 'k3s/storage/pvc-2_old_db'), '/earlier/pvc-3'];
+  const paths = [join(directory, 'shop/orders'), join(directory, 'k3s/storage/pvc-2_old_db'), '/earlier/pvc-3'];
   const said = [];
   const found = await volumesToPack(
-    { dataDir: join(folder, 'k3s'), nodeName: 'one' },
-    new Map([['default-local-storage-path', [`${folder}/`]]]),
+    { dataDir: join(directory, 'k3s'), nodeName: 'one' },
+    new Map([['default-local-storage-path', [`${directory}/`]]]),
     [...paths.map((path) => volume(path)), volume('/earlier/pvc-4', 'two')],
     (text) => said.push(text),
   );
-  expect(found.slice(-2).map((each) => [each.folder, each.entries.sort()])).toEqual([
-    [join(folder, 'k3s/storage'), ['pvc-2_old_db']],
-    [folder, ['pvc-1_shop_db', 'shop']],
+  expect(found.slice(-2).map((each) => [each.directory, each.entries.sort()])).toEqual([
+    [join(directory, 'k3s/storage'), ['pvc-2_old_db']],
+    [directory, ['pvc-1_shop_db', 'shop']],
   ]);
   expect(said).toEqual([
     expect.stringMatching(/: (k3s, photos|photos, k3s)\.$/),
@@ -200,7 +200,9 @@ test("of the user's volume directory only volumes are packed, and those that lie
 });
 
 test('a link among the volumes leads neither their files nor the replaced ones outside', async () => {
-  const [source, volumes, outside, file] = ['source', 'volumes', 'outside', '0.tar'].map((name) => join(folder, name));
+  const [source, volumes, outside, file] = ['source', 'volumes', 'outside', '0.tar'].map((name) =>
+    join(directory, name),
+  );
   for (const path of [join(source, 'pvc-1'), join(volumes, 'pvc-1'), outside]) mkdirSync(path, { recursive: true });
   const unpack = () => unpackVolumes(volumes, (into) => extractVolumes(file, into, signal), signal);
   symlinkSync(outside, join(source, 'before-restore-now'));

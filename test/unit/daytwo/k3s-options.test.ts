@@ -20,8 +20,8 @@ const root = await vi.hoisted(async () => {
 });
 vi.mock('../../../src/distros/k3s/layout.ts', async (original) => ({
   ...(await original()),
-  CONFIG_FOLDER: root,
-  DROP_IN_FOLDER: `${root}/config.yaml.d`,
+  CONFIG_DIRECTORY: root,
+  DROP_IN_DIRECTORY: `${root}/config.yaml.d`,
   DROP_IN: `${root}/config.yaml.d/50-slipway.yaml`,
   binary: () => `${root}/k3s`,
   installedRole: () => undefined,
@@ -33,7 +33,7 @@ const { signal } = new AbortController();
 
 function freshHost(files = {}) {
   rmSync(root, { recursive: true });
-  for (const folder of [`${CONFIG}.d`, INTO]) mkdirSync(folder, { recursive: true });
+  for (const directory of [`${CONFIG}.d`, INTO]) mkdirSync(directory, { recursive: true });
   for (const [name, text] of Object.entries(files)) writeFileSync(join(root, name), text);
 }
 beforeEach(() => freshHost());

@@ -10,13 +10,13 @@ import { redact } from '../../../src/engine/redact.ts';
 import { childEnvironment } from '../../../src/host/environment.ts';
 import { parseSetting, resolveSettings } from '../../../src/settings/resolve.ts';
 
-let folder: string;
+let directory: string;
 beforeEach(() => {
-  folder = mkdtempSync(join(tmpdir(), 'repository-'));
+  directory = mkdtempSync(join(tmpdir(), 'repository-'));
 });
 afterEach(() => {
   vi.unstubAllEnvs();
-  rmSync(folder, { recursive: true });
+  rmSync(directory, { recursive: true });
 });
 
 const own = { node: 'web-one', cluster: 'aaa', role: 'server' };
@@ -87,7 +87,7 @@ test("a password means what it does to restic, and no other child gets it or the
   expect(childEnvironment()).toMatchObject({ RESTIC_PASSWORD: undefined, AWS_SECRET_ACCESS_KEY: undefined });
   expect(redact('the-secret-key')).toBe('[redacted]');
 
-  const passwordFile = join(folder, 'password');
+  const passwordFile = join(directory, 'password');
   const utf16 = () => Buffer.from('\uFEFFpässword\r\n', 'utf16le');
   for (const bytes of ['pässword', '\uFEFF pässword\r\n', utf16(), utf16().swap16()]) {
     writeFileSync(passwordFile, bytes);
@@ -100,12 +100,12 @@ test("a password means what it does to restic, and no other child gets it or the
 });
 
 test('a SQLite datastore is opened, and one with a damaged page is refused', async () => {
-  const file = join(folder, 'state.db');
+  const file = join(directory, 'state.db');
   const database = new Database(file);
   database.run('CREATE TABLE kine (name TEXT); CREATE INDEX names ON kine (name)');
   database.run("INSERT INTO kine VALUES ('/registry/a'), ('/registry/a'), ('/registry/b')");
   database.close();
-  expect(await inspectDatastore(folder)).toContain('has 2 keys');
+  expect(await inspectDatastore(directory)).toContain('has 2 keys');
   writeFileSync(file, readFileSync(file).fill(7, 2 * 4096));
-  await expect(inspectDatastore(folder)).rejects.toMatchObject({ code: 'datastore-damaged' });
+  await expect(inspectDatastore(directory)).rejects.toMatchObject({ code: 'datastore-damaged' });
 });

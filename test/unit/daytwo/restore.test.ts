@@ -20,11 +20,11 @@ function write(files) {
     writeFileSync(join(server, name), text);
   }
 }
-const filesIn = (folder: string) =>
+const filesIn = (directory: string) =>
   Object.fromEntries(
-    readdirSync(folder, { recursive: true })
-      .filter((name) => statSync(join(folder, name)).isFile())
-      .map((name) => [name, readFileSync(join(folder, name), 'utf8')]),
+    readdirSync(directory, { recursive: true })
+      .filter((name) => statSync(join(directory, name)).isFile())
+      .map((name) => [name, readFileSync(join(directory, name), 'utf8')]),
   );
 
 async function replace(failure?: Error) {

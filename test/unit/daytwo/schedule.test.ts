@@ -72,9 +72,9 @@ test('a schedule of format 1 opens whole, and a damaged or newer one is named as
 });
 
 test('each file that opens the repository is copied, but for a token that its issuer replaces', () => {
-  const folder = mkdtempSync(join(tmpdir(), 'schedule-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  const file = join(folder, 'file');
+  const directory = mkdtempSync(join(tmpdir(), 'schedule-'));
+  onTestFinished(() => rmSync(directory, { recursive: true }));
+  const file = join(directory, 'file');
   writeFileSync(file, '\uFEFFone\r\ntwo\r\n');
   const variables = { AWS_REGION: 'eu', AWS_WEB_IDENTITY_TOKEN_FILE: file };
   expect(collectCredentials({ ...variables, AWS_SHARED_CREDENTIALS_FILE: file }, { sftpKey: file })).toEqual({

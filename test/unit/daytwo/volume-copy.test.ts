@@ -43,7 +43,7 @@ test.runIf(process.platform === 'linux')('the archive has the volumes as they we
         rm to-directory; mkdir to-directory; echo more | tee -a grows linked $'new\\nline \\xff\\\\n'; chmod 600 mode
         ln -sf grows to-link; echo SAME >same; touch -d 2020-01-01 same`);
     }
-    return [{ folder: join(top, 'live'), entries: await namesIn(join(top, 'live')) }];
+    return [{ directory: join(top, 'live'), entries: await namesIn(join(top, 'live')) }];
   };
   const activity = { signal, progress() {}, warn() {} };
   const { copies } = await copyVolumes(find, { staging: join(top, 'staging') }, activity);

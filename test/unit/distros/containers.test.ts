@@ -28,15 +28,15 @@ const site = (given = {}, facts = {}) =>
     receipt: Receipt.unsaved(),
   }) as never;
 
-function scratchFolder() {
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return folder;
+function scratchDirectory() {
+  const directory = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+  onTestFinished(() => rmSync(directory, { recursive: true }));
+  return directory;
 }
 
-function file(text: string, name = 'config.yaml', folder = scratchFolder()) {
-  writeFileSync(join(folder, name), text);
-  return join(folder, name);
+function file(text: string, name = 'config.yaml', directory = scratchDirectory()) {
+  writeFileSync(join(directory, name), text);
+  return join(directory, name);
 }
 
 afterEach(() => vi.unstubAllEnvs());
@@ -58,7 +58,7 @@ describe('ownership', () => {
 });
 
 describe('kind', () => {
-  test("the user's nodes are kept, filled up to --workers, and all get the volume folder", () => {
+  test("the user's nodes are kept, filled up to --workers, and all get the volume directory", () => {
     const distroConfig = file(`networking: {ipFamily: ipv4}
 nodes:
 - {role: worker, image: theirs, extraMounts: [{hostPath: /src, containerPath: /src}]}`);
@@ -203,7 +203,7 @@ describe('image archives', () => {
   const imagesInArchive = async (path: string) => (await readImageArchive(path)).images.map(({ name }) => name);
 
   function archive(name: string, content: unknown, gzip = false) {
-    const cwd = scratchFolder();
+    const cwd = scratchDirectory();
     file(JSON.stringify(content), name, cwd);
     create({ file: join(cwd, 'image.tar'), cwd, gzip, sync: true }, [name]);
     return join(cwd, 'image.tar');

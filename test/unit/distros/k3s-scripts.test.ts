@@ -6,7 +6,10 @@ import { runWithoutDeleting } from '../../../src/distros/k3s/stop.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'k3s-scripts-'));
-vi.mock('../../../src/distros/k3s/layout.ts', async (original) => ({ ...(await original()), binFolder: () => root }));
+vi.mock('../../../src/distros/k3s/layout.ts', async (original) => ({
+  ...(await original()),
+  binDirectory: () => root,
+}));
 afterAll(() => {
   vi.unstubAllEnvs();
   rmSync(root, { recursive: true });

@@ -38,8 +38,8 @@ const { root, host } = await vi.hoisted(async () => {
 });
 vi.mock('../../../src/distros/k3s/layout.ts', async (original) => ({
   ...(await original()),
-  CONFIG_FOLDER: root,
-  DROP_IN_FOLDER: `${root}/config.yaml.d`,
+  CONFIG_DIRECTORY: root,
+  DROP_IN_DIRECTORY: `${root}/config.yaml.d`,
   DROP_IN: `${root}/config.yaml.d/50-slipway.yaml`,
   JOIN_DROP_IN: `${root}/config.yaml.d/51-slipway-join.yaml`,
   JOIN_TOKEN_FILE: `${root}/slipway-join-token`,

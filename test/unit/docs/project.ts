@@ -6,7 +6,7 @@ export const ROOT = fileURLToPath(new URL('../../..', import.meta.url));
 
 export const read = (path: string) => ({ path, text: readFileSync(join(ROOT, path), 'utf8') });
 
-export function filesIn(folder: string, ending: string) {
-  const names = readdirSync(join(ROOT, folder), { recursive: true, encoding: 'utf8' });
-  return names.filter((name) => name.endsWith(ending)).map((name) => read(join(folder, name)));
+export function filesIn(directory: string, ending: string) {
+  const names = readdirSync(join(ROOT, directory), { recursive: true, encoding: 'utf8' });
+  return names.filter((name) => name.endsWith(ending)).map((name) => read(join(directory, name)));
 }

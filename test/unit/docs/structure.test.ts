@@ -11,8 +11,8 @@ const layers = [
     .split('\n## ')[0]
     .matchAll(/^\| (`.*?) \|/gm),
 ].map(([, cell]) => cell.match(/[\w-]+/g));
-const folderOf = (path: string) => path.split('/')[1];
-const depthOf = (path: string) => layers.findIndex((folders) => folders.includes(folderOf(path)));
+const directoryOf = (path: string) => path.split('/')[1];
+const depthOf = (path: string) => layers.findIndex((directories) => directories.includes(directoryOf(path)));
 
 const imports = source.flatMap(({ path, text }) =>
   [...text.matchAll(/(?:from |import\()'(\.[^']+\.ts)'/g)].map(([, to]) => ({
@@ -21,7 +21,7 @@ const imports = source.flatMap(({ path, text }) =>
   })),
 );
 
-test('every folder has its place in the layout', () => {
+test('every directory has its place in the layout', () => {
   expect(source.map(({ path }) => path).filter((path) => path !== 'src/main.ts' && depthOf(path) < 0)).toEqual([]);
 });
 
@@ -29,7 +29,7 @@ test('imports point one way, and what runs in a cluster knows no distribution', 
   const upwards = imports.filter(
     ({ from, to }) =>
       depthOf(to) < depthOf(from) ||
-      (['apps', 'agent', 'addons'].includes(folderOf(from)) && folderOf(to) === 'distros'),
+      (['apps', 'agent', 'addons'].includes(directoryOf(from)) && directoryOf(to) === 'distros'),
   );
   expect(upwards).toEqual([]);
 });
@@ -63,7 +63,7 @@ test('no files import each other in a circle', () => {
 
 test('the command line defines no step, and alone runs a plan', () => {
   const having = (pattern: RegExp) => source.filter(({ text }) => pattern.test(text)).map(({ path }) => path);
-  expect(having(/\bapply[:(]/).filter((path) => folderOf(path) === 'cli')).toEqual([]);
+  expect(having(/\bapply[:(]/).filter((path) => directoryOf(path) === 'cli')).toEqual([]);
   expect(having(/import {[^}]*\brunPlan\b/)).toEqual(['src/cli/session.ts']);
 });
 

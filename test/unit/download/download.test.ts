@@ -10,7 +10,7 @@ import { downloadImages, k3sArtifacts } from '../../../src/download/k3s.ts';
 import { ensureTool, findTool, toolArtifact } from '../../../src/download/tools.ts';
 import { activity, caFile, scratch, sendFile, serve, sha256 } from './servers.ts';
 
-vi.mock('../../../src/host/paths.ts', () => ({ cacheFolder: () => scratch('cache') }));
+vi.mock('../../../src/host/paths.ts', () => ({ cacheDirectory: () => scratch('cache') }));
 beforeEach(() => rmSync(scratch('cache'), { recursive: true, force: true }));
 
 const content = randomBytes(1_000_000);

@@ -10,7 +10,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeEach, onTestFinished, vi } from 'vitest';
 
-const folder = mkdtempSync(join(tmpdir(), 'slipway-download-'));
+const directory = mkdtempSync(join(tmpdir(), 'slipway-download-'));
 const openssl = (name, ...args) =>
   execFileSync(
     'openssl',
@@ -18,7 +18,7 @@ const openssl = (name, ...args) =>
       ...'req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256'.split(' '),
       ...['-keyout', `${name}.key`, '-out', `${name}.crt`, ...args],
     ],
-    { cwd: folder, stdio: 'pipe' },
+    { cwd: directory, stdio: 'pipe' },
   );
 openssl('ca', '-subj', '/O=Example Corp/CN=Example Corp Root');
 openssl('other', '-subj', '/CN=Another Root');
@@ -28,7 +28,7 @@ openssl(
   ...['-addext', 'subjectAltName=DNS:files.test,IP:127.0.0.1'],
 );
 
-export const scratch = (name) => join(folder, name);
+export const scratch = (name) => join(directory, name);
 export const caFile = scratch('ca.crt');
 export const sha256 = (content) => createHash('sha256').update(content).digest('hex');
 
@@ -36,7 +36,7 @@ beforeEach(() => {
   for (const name of Object.keys(process.env)) if (/_proxy$/i.test(name)) vi.stubEnv(name, '');
 });
 afterEach(() => vi.unstubAllEnvs());
-afterAll(() => rmSync(folder, { recursive: true }));
+afterAll(() => rmSync(directory, { recursive: true }));
 
 async function listen(server, scheme) {
   const sockets = new Set<net.Socket>();

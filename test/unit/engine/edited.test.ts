@@ -13,7 +13,7 @@ import { recorded } from '../../../src/apps/framework/record.ts';
 import { BACKUP, unpackBackup, verifyBackup } from '../../../src/backup/format.ts';
 import { restoredOptions } from '../../../src/backup/restore/options.ts';
 import { settingsToRestore } from '../../../src/backup/restore/restore-check.ts';
-import { requireVolumeFolders } from '../../../src/backup/volumes.ts';
+import { requireVolumeDirectories } from '../../../src/backup/volumes.ts';
 import { fitCluster, givenWith } from '../../../src/bundle/contents.ts';
 import { BUNDLE, describeBundle, verifyBundle } from '../../../src/bundle/open.ts';
 import { bundleSteps } from '../../../src/bundle/steps.ts';
@@ -201,10 +201,10 @@ test('a value that is nested too deeply for the stack is damage too', () => {
 
 /** The fixture's manifest, and a function that writes the fixture again with another one and any further members. */
 async function unpacked(kind) {
-  const folder = mkdtempSync(join(top, 'members-'));
-  const manifest = await readArchive(fixture(`${kind.what}/format-1.tar.gz`), kind, signal, unpackInto(folder));
-  const members = manifest.files.map(({ name }) => ({ name, file: join(folder, name) }));
-  const path = `${folder}.tar.gz`;
+  const directory = mkdtempSync(join(top, 'members-'));
+  const manifest = await readArchive(fixture(`${kind.what}/format-1.tar.gz`), kind, signal, unpackInto(directory));
+  const members = manifest.files.map(({ name }) => ({ name, file: join(directory, name) }));
+  const path = `${directory}.tar.gz`;
   const write = async (text: string, more = []) => {
     await writeArchive(path, [{ name: kind.manifestName, text }, ...members, ...more], { signal });
     return path;
@@ -223,7 +223,7 @@ test('a backup', { timeout: 120_000 }, async () => {
     await useSettings(settingsToRestore(backup, backup.k3s));
     await exists(resolveSettings({}, backup.settings).dataDir);
     Object.values(restoredOptions(backup.k3s, resolveSettings({}, backup.settings))).map(dropInText);
-    await requireVolumeFolders(backup, manifest.k3s.volumeFolders);
+    await requireVolumeDirectories(backup, manifest.k3s.volumeFolders);
     requireNextVersion(manifest.k3s.version, backup.k3s.version);
   });
 });

@@ -11,12 +11,12 @@ import { factsOf } from '../preflight/machine.ts';
 export const plainFacts = () => factsOf(server);
 
 export function fleetOf(content: string | object) {
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-fleet-'));
+  const directory = mkdtempSync(join(tmpdir(), 'slipway-fleet-'));
   try {
-    writeFileSync(join(folder, 'fleet.yaml'), typeof content === 'string' ? content : stringify(content));
-    return readFleet(join(folder, 'fleet.yaml'));
+    writeFileSync(join(directory, 'fleet.yaml'), typeof content === 'string' ? content : stringify(content));
+    return readFleet(join(directory, 'fleet.yaml'));
   } finally {
-    rmSync(folder, { recursive: true });
+    rmSync(directory, { recursive: true });
   }
 }
 

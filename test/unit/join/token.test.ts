@@ -66,17 +66,17 @@ describe('a join token', () => {
 });
 
 test('a CA bundle is hashed by its root, and a stranger added to it is not trusted', () => {
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-ca-'));
+  const directory = mkdtempSync(join(tmpdir(), 'slipway-ca-'));
   const script = `key() { openssl ecparam -name prime256v1 -genkey -noout -out "$1.key"; }
     printf 'basicConstraints=critical,CA:TRUE\\n' >ca.ext
     request() { key "$1"; openssl req -new -key "$1.key" -subj "/CN=$1" -out "$1.csr"; }
     for name in root stranger; do request $name; openssl x509 -req -in $name.csr -signkey $name.key -extfile ca.ext -out $name.crt; done
     request server; openssl x509 -req -in server.csr -CA root.crt -CAkey root.key -set_serial 2 -extfile ca.ext -out server.crt`;
-  execFileSync('sh', ['-ec', script], { cwd: folder, stdio: 'ignore' });
+  execFileSync('sh', ['-ec', script], { cwd: directory, stdio: 'ignore' });
   const [root, stranger, server] = ['root', 'stranger', 'server'].map((name) =>
-    readFileSync(join(folder, `${name}.crt`), 'utf8'),
+    readFileSync(join(directory, `${name}.crt`), 'utf8'),
   );
-  rmSync(folder, { recursive: true });
+  rmSync(directory, { recursive: true });
   const sha256 = (data) => createHash('sha256').update(data).digest('hex');
 
   expect(clusterCa(root)).toEqual({ hash: sha256(root), pem: root });

@@ -15,10 +15,10 @@ async function clusterThat(respond) {
     request.url === '/api/v1/namespaces/kube-system' ? response.end('{"metadata":{"uid":"1"}}') : respond(response),
   );
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  const folder = mkdtempSync(join(tmpdir(), 'slipway-kube-'));
+  const directory = mkdtempSync(join(tmpdir(), 'slipway-kube-'));
   onTestFinished(() => {
     server.closeAllConnections();
-    rmSync(folder, { recursive: true });
+    rmSync(directory, { recursive: true });
   });
   const cluster = { server: `http://127.0.0.1:${server.address().port}`, 'insecure-skip-tls-verify': true };
   const config = {
@@ -27,8 +27,8 @@ async function clusterThat(respond) {
     contexts: [{ name: 'one', context: { cluster: 'one', user: 'one' } }],
     'current-context': 'one',
   };
-  writeFileSync(join(folder, 'config'), JSON.stringify(config));
-  return new Cluster('existing', { files: [join(folder, 'config')] }, {});
+  writeFileSync(join(directory, 'config'), JSON.stringify(config));
+  return new Cluster('existing', { files: [join(directory, 'config')] }, {});
 }
 
 const readMap = (kube) => kube.get(CONFIG_MAPS, 'map', 'default');

@@ -11,15 +11,15 @@ import { mergeValues } from '../../../src/engine/values.ts';
 import { Cluster } from '../../../src/kube/cluster.ts';
 import { parseSetting, readOverrides, resolveSettings, toRemember } from '../../../src/settings/resolve.ts';
 
-const folder = mkdtempSync(join(tmpdir(), 'slipway-alerts-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const directory = mkdtempSync(join(tmpdir(), 'slipway-alerts-'));
+afterAll(() => rmSync(directory, { recursive: true }));
 
 const ADDRESS = 'https://alerts.example.com/hook/Zk3planted9?key=Qw7planted2';
 const K3S = { ...DISTROS.k3s.capabilities, ours: true };
 
 function file(text: string) {
-  writeFileSync(join(folder, 'file'), text);
-  return join(folder, 'file');
+  writeFileSync(join(directory, 'file'), text);
+  return join(directory, 'file');
 }
 const fromFlag = (text: string) => readOverrides(['alertWebhook'], { alertWebhook: text }, {});
 const withValues = (values: object) => ({ componentValues: [`kube-prometheus-stack=${file(JSON.stringify(values))}`] });
@@ -137,7 +137,7 @@ test('no rule expects an agent that is turned off, and no directory is made on t
 describe('a setting that can have no effect is named', () => {
   const plan = (given: object, memoryMb = 4000) =>
     planAddons(
-      new Cluster('k3s', { files: [join(folder, 'absent')] }, K3S),
+      new Cluster('k3s', { files: [join(directory, 'absent')] }, K3S),
       resolveSettings(given),
       { cpus: 2, memoryMb },
       new AbortController().signal,

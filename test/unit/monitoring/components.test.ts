@@ -15,15 +15,15 @@ import { quantity } from '../../../src/kube/objects.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 import { SETTINGS } from '../../../src/settings/table.ts';
 
-const folder = mkdtempSync(join(tmpdir(), 'slipway-components-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const directory = mkdtempSync(join(tmpdir(), 'slipway-components-'));
+afterAll(() => rmSync(directory, { recursive: true }));
 
 const ours = (type) => ({ ...DISTROS[type].capabilities, ours: true });
 const existing = { ...DISTROS.kind.capabilities, ours: false };
 const names = (given, offers) => releasesFor(resolveSettings(given), offers, 'small').map(({ name }) => name);
 const plan = (given, capacity = { cpus: 2, memoryMb: 4000 }) =>
   planAddons(
-    new Cluster('kind', { files: [join(folder, 'absent')] }, ours('kind')),
+    new Cluster('kind', { files: [join(directory, 'absent')] }, ours('kind')),
     resolveSettings(given),
     capacity,
     new AbortController().signal,
@@ -97,8 +97,8 @@ describe("users' values", () => {
   const given = (...entries) =>
     givenValues(resolveSettings({ componentValues: entries.map(SETTINGS.componentValues.parser) }));
   const file = (name, text) => {
-    writeFileSync(join(folder, name), text);
-    return join(folder, name);
+    writeFileSync(join(directory, name), text);
+    return join(directory, name);
   };
 
   test('files are merged in order, however the flag is typed', () => {
@@ -113,7 +113,7 @@ describe("users' values", () => {
   test('mistakes are named', () => {
     expect(() => given('values.yaml')).toThrow('RELEASE=FILE');
     expect(() => given('lokki=x.yaml')).toThrow('Did you mean loki?');
-    expect(() => given(`loki=${folder}/absent.yaml`)).toThrow('does not exist');
+    expect(() => given(`loki=${directory}/absent.yaml`)).toThrow('does not exist');
     expect(() => given(`loki=${file('list.yaml', '- a')}`)).toThrow('not a map');
     expect(() => given(`loki=${file('bad.yaml', 'a: 1\nb: [')}`)).toThrow('line 2');
   });

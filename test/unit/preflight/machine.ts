@@ -28,9 +28,11 @@ export function merge(...fixtures: Fixture[]): Fixture {
 
 export function machineOf({ files = {}, programs = {}, disks = {}, ...fixture }: Fixture): Machine {
   const paths = Object.keys(files).filter((path) => files[path] !== undefined);
-  const list = (folder: string) => [
+  const list = (directory: string) => [
     ...new Set(
-      paths.filter((path) => path.startsWith(`${folder}/`)).map((path) => path.slice(folder.length).split('/')[1]),
+      paths
+        .filter((path) => path.startsWith(`${directory}/`))
+        .map((path) => path.slice(directory.length).split('/')[1]),
     ),
   ];
   const commands = Object.keys(programs).filter((command) => programs[command]);
@@ -43,7 +45,7 @@ export function machineOf({ files = {}, programs = {}, disks = {}, ...fixture }:
     isRoot: true,
     groups: [],
     user: { name: 'root', uid: 0, gid: 0, home: '/root' },
-    stateFolder: '/var/lib/slipway',
+    stateDirectory: '/var/lib/slipway',
     cpus: 4,
     ...fixture,
     memoryMb: async () => fixture.memoryMb ?? 7900,

@@ -40,10 +40,10 @@ test.each([
     response.end(JSON.stringify({ kind: 'Status', code, message: 'not for you' }));
   }).listen(0, '127.0.0.1');
   await once(api, 'listening');
-  const folder = await mkdtemp(join(tmpdir(), 'slipway-'));
+  const directory = await mkdtemp(join(tmpdir(), 'slipway-'));
   onTestFinished(async () => {
     api.close();
-    await rm(folder, { recursive: true });
+    await rm(directory, { recursive: true });
   });
   const cluster = { server: `http://127.0.0.1:${api.address().port}`, 'insecure-skip-tls-verify': true };
   const kubeconfig = {
@@ -52,8 +52,10 @@ test.each([
     contexts: [{ name: 'a', context: { cluster: 'a', user: 'a' } }],
     'current-context': 'a',
   };
-  await writeFile(join(folder, 'config'), JSON.stringify(kubeconfig));
-  const error = await new Cluster('existing', { files: [join(folder, 'config')] }, {}).uid().catch((thrown) => thrown);
+  await writeFile(join(directory, 'config'), JSON.stringify(kubeconfig));
+  const error = await new Cluster('existing', { files: [join(directory, 'config')] }, {})
+    .uid()
+    .catch((thrown) => thrown);
   expect(accessFailure(error)).toMatchObject({ id, level: 'fail', fix: expect.stringMatching(/\w/) });
   expect(accessFailure(new Error('something else'))).toBeUndefined();
 });

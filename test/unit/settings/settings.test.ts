@@ -6,10 +6,10 @@ import { settingsOf } from '../../../src/cli/command.ts';
 import { parseArguments } from '../../../src/cli/parse.ts';
 import { readOverrides, resolveSettings, toRemember } from '../../../src/settings/resolve.ts';
 
-const folder = mkdtempSync(join(tmpdir(), 'slipway-test-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const directory = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+afterAll(() => rmSync(directory, { recursive: true }));
 function file(content: string | Buffer) {
-  const path = join(folder, crypto.randomUUID());
+  const path = join(directory, crypto.randomUUID());
   writeFileSync(path, content);
   return path;
 }
@@ -117,7 +117,7 @@ describe('bad input names its cause', () => {
   });
 
   test('a file that is missing, not UTF-8, too large or full of aliases', async () => {
-    expect(await refusal(['--token-file', join(folder, 'none')])).toContain('does not exist');
+    expect(await refusal(['--token-file', join(directory, 'none')])).toContain('does not exist');
     expect(await refusal(['--config', file(Buffer.from('\uFEFFyes: true', 'utf16le'))])).toContain(
       'Save it again as UTF-8',
     );

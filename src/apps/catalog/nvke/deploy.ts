@@ -86,9 +86,9 @@ export function withDeployCommand<T>(
 ): Promise<T> {
   const { checkout, valuesFor } = site.values;
   const { timeout } = context.settings;
-  return withSiteFlags(site, context, async (flags, folder) => {
+  return withSiteFlags(site, context, async (flags, directory) => {
     for (const [index, { item, values }] of valuesFor.filter((each) => each.values).entries()) {
-      const file = join(folder, `${index}-${item}.yaml`);
+      const file = join(directory, `${index}-${item}.yaml`);
       await writeFile(file, yamlText(values), { mode: 0o600 });
       flags.push('--values-for', `${item}=${file}`);
     }

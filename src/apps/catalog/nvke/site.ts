@@ -7,7 +7,7 @@ import type { Activity } from '../../../engine/plan.ts';
 import { secret } from '../../../engine/redact.ts';
 import { isMap, valueAt } from '../../../engine/values.ts';
 import { commandFailed, exec } from '../../../host/exec.ts';
-import { inScratchFolder } from '../../../host/files.ts';
+import { inScratchDirectory } from '../../../host/files.ts';
 import type { Kube } from '../../../kube/client.ts';
 import type { ReleaseName } from '../../../kube/helm/release.ts';
 import { loadKubeconfig } from '../../../kube/kubeconfig.ts';
@@ -66,18 +66,18 @@ export async function kubeconfigOf({ cluster, kube }: Pick<CheckContext, 'cluste
   });
 }
 
-/** Calls `work` with the flags that the check and the deploy share, and a private folder for more files. */
+/** Calls `work` with the flags that the check and the deploy share, and a private directory for more files. */
 export function withSiteFlags<T>(
   site: NvkeSite,
   context: CheckContext,
-  work: (flags: string[], folder: string) => Promise<T>,
+  work: (flags: string[], directory: string) => Promise<T>,
 ): Promise<T> {
   const { sitespec, release } = site.values;
-  return inScratchFolder(async (folder) => {
-    const stackConfig = join(folder, 'stack-config.json');
+  return inScratchDirectory(async (directory) => {
+    const stackConfig = join(directory, 'stack-config.json');
     await writeFile(stackConfig, JSON.stringify(site.stack));
     const flags = ['--sitespec', sitespec, '--stack-config', stackConfig, '--kubeconfig', await kubeconfigOf(context)];
-    return work([...flags, ...(release ? ['--release', release] : [])], folder);
+    return work([...flags, ...(release ? ['--release', release] : [])], directory);
   });
 }
 
@@ -119,21 +119,24 @@ interface Checkout {
   capiVersion: string;
 }
 
-export function readCheckout(folder: string): Checkout {
+export function readCheckout(directory: string): Checkout {
   const wrong = (problem: string): Error =>
     badInput(
-      `${folder} is not an nvke checkout that Slipway knows: ${problem}.`,
+      `${directory} is not an nvke checkout that Slipway knows: ${problem}.`,
       'Give its root with --set checkout=PATH.',
     );
   const needed = [CHECK_SCRIPT, DEPLOY_SCRIPT, PATCH_SCRIPT, ITEMS, `${CONTROLLER_CHART}/Chart.yaml`];
-  const missing = needed.find((file) => !existsSync(join(folder, file)));
+  const missing = needed.find((file) => !existsSync(join(directory, file)));
   if (missing) throw wrong(`it has no ${missing}`);
 
-  const items = [readYamlMap(join(folder, ITEMS), 'deploy path').data.items ?? []].flat() as Record<string, string>[];
+  const items = [readYamlMap(join(directory, ITEMS), 'deploy path').data.items ?? []].flat() as Record<
+    string,
+    string
+  >[];
   const releases = items
     .filter(({ type }) => type === 'helm')
     .map(({ name: item = '' }) => {
-      const { data } = readYamlMap(join(folder, DEPLOY_PATH, item, 'release.yaml'), 'release file');
+      const { data } = readYamlMap(join(directory, DEPLOY_PATH, item, 'release.yaml'), 'release file');
       const name = String(valueAt(data, 'release', 'name') ?? item);
       return { item, name, namespace: String(valueAt(data, 'release', 'namespace') ?? name) };
     });
@@ -142,21 +145,21 @@ export function readCheckout(folder: string): Checkout {
     if (!found) throw wrong(`${ITEMS} lists no Helm item ${wanted}`);
     return found;
   };
-  const pins = existsSync(join(folder, PINS)) ? readFileSync(join(folder, PINS), 'utf8') : '';
+  const pins = existsSync(join(directory, PINS)) ? readFileSync(join(directory, PINS), 'utf8') : '';
   const capiVersion = /^CAPI_VERSION\s*\?=\s*(\S+)/m.exec(pins)?.[1] ?? USUAL_CAPI;
   return { releases, controller: releaseOf('controller'), database: releaseOf('postgresql'), capiVersion };
 }
 
 /** Changes when the checkout or one of the files would deploy something else. */
-export function fingerprint(folder: string, files: (string | undefined)[]): string {
+export function fingerprint(directory: string, files: (string | undefined)[]): string {
   const inCheckout = [DEPLOY_PATH, CONTROLLER_CHART].flatMap((tree) =>
-    readdirSync(join(folder, tree), { recursive: true, encoding: 'utf8' })
+    readdirSync(join(directory, tree), { recursive: true, encoding: 'utf8' })
       // The deploy script itself downloads the charts' dependencies.
       .filter((name) => !name.endsWith('.tgz'))
-      .map((name) => join(folder, tree, name)),
+      .map((name) => join(directory, tree, name)),
   );
   const hash = createHash('sha256');
-  for (const file of [...inCheckout.sort(), join(folder, DEPLOY_SCRIPT), join(folder, PINS), ...files]) {
+  for (const file of [...inCheckout.sort(), join(directory, DEPLOY_SCRIPT), join(directory, PINS), ...files]) {
     if (file && statSync(file, { throwIfNoEntry: false })?.isFile()) hash.update(file).update(readFileSync(file));
   }
   return hash.digest('hex');

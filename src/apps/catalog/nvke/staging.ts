@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { type Activity, doneIf } from '../../../engine/plan.ts';
 import { run, which } from '../../../host/exec.ts';
-import { inScratchFolder } from '../../../host/files.ts';
+import { inScratchDirectory } from '../../../host/files.ts';
 import { type Archive, readImageArchive } from '../../../host/image-archive.ts';
 import { fullImageName } from '../../../host/image-name.ts';
 import { openSsh, type SshHost, type SshTarget } from '../../../host/ssh.ts';
@@ -117,10 +117,10 @@ export function stageImages(site: NvkeSite): AppStep[] {
     },
     apply: (context) =>
       onNodes(context, (nodes) =>
-        inScratchFolder(async (folder) => {
+        inScratchDirectory(async (directory) => {
           const ready = await given();
           const needy = await inNeed(nodes, ready, context.signal);
-          const archive = ready ?? (await readImageArchive(await build(site, join(folder, 'images.tar'), context)));
+          const archive = ready ?? (await readImageArchive(await build(site, join(directory, 'images.tar'), context)));
           await mapConcurrent(needy, (node) => stageOn(node, archive, context));
         }),
       ),

@@ -4,7 +4,7 @@ import { ensureTool, type ToolName } from '../../../download/tools.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { type Activity, doneIf } from '../../../engine/plan.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
-import { inScratchFolder } from '../../../host/files.ts';
+import { inScratchDirectory } from '../../../host/files.ts';
 import { withKubeconfig } from '../../../kube/child-kubeconfig.ts';
 import { type AppStep, type CheckContext, nameOfStep, type StepName } from '../app.ts';
 
@@ -51,8 +51,8 @@ export function runCommand(
   context: CheckContext & Activity,
 ): Promise<string> {
   const { cluster, settings, signal } = context;
-  return inScratchFolder(async (folder) => {
-    const [bin, choice] = [join(folder, 'bin'), join(folder, 'context.yaml')];
+  return inScratchDirectory(async (directory) => {
+    const [bin, choice] = [join(directory, 'bin'), join(directory, 'context.yaml')];
     await mkdir(bin);
     for (const tool of tools) await symlink(await ensureTool(tool, settings, context), join(bin, tool));
     // Of several kubeconfigs, the first to name a current context wins.

@@ -44,8 +44,8 @@ export async function readCertificates(
     const end = endIn(await readText(path).catch(() => undefined));
     return end ? [{ path, group, end }] : [];
   };
-  const readAll = (group: CertificateGroup, folder: string, names: string[]): Promise<K3sCertificate[]>[] =>
-    names.map((name) => read(group, join(dataDir, folder, `${name}.crt`)));
+  const readAll = (group: CertificateGroup, directory: string, names: string[]): Promise<K3sCertificate[]>[] =>
+    names.map((name) => read(group, join(dataDir, directory, `${name}.crt`)));
   const isServer = role === 'server';
   const found = await Promise.all([
     ...(isServer ? readAll('control-plane', 'server/tls', OF_SERVER) : []),

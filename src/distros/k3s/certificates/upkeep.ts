@@ -7,7 +7,7 @@ import { messageOf, SlipwayError, withEvidence } from '../../../engine/errors.ts
 import { log } from '../../../engine/log.ts';
 import { doneIf, type Inspection, type Plan, type Step } from '../../../engine/plan.ts';
 import { readText } from '../../../host/files.ts';
-import { type Gauge, METRICS_FOLDER, writeMetrics } from '../../../host/metrics.ts';
+import { type Gauge, METRICS_DIRECTORY, writeMetrics } from '../../../host/metrics.ts';
 import { isTimerOn, refreshTimersStep, removeTimerStep, type Timer, timerStep } from '../../../host/timer.ts';
 import { Kube } from '../../../kube/client.ts';
 import { NODES, named } from '../../../kube/objects.ts';
@@ -88,7 +88,7 @@ function gaugesOf(certificates: K3sCertificate[]): Gauge[] {
 
 /** What those gauges say now, in their order. */
 export async function recordedEnds(): Promise<Date[]> {
-  const values = (await readText(join(METRICS_FOLDER, `${METRICS}.prom`)))?.match(/(?<=\} )\d+$/gm) ?? [];
+  const values = (await readText(join(METRICS_DIRECTORY, `${METRICS}.prom`)))?.match(/(?<=\} )\d+$/gm) ?? [];
   return values.map((seconds) => new Date(Number(seconds) * 1000));
 }
 

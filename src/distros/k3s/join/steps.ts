@@ -4,7 +4,7 @@ import { pollUntil } from '../../../engine/async.ts';
 import { doneIf, type Plan, parallel, type Step } from '../../../engine/plan.ts';
 import { removeTree } from '../../../host/delete.ts';
 import { removeFile, removeIfEmpty } from '../../../host/files.ts';
-import { cacheFolder, logFolder, stateFolder, volumeFolder } from '../../../host/paths.ts';
+import { cacheDirectory, logDirectory, stateDirectory, volumeDirectory } from '../../../host/paths.ts';
 import { condition, isTrue, type Node } from '../../../kube/objects.ts';
 import { undoFixes } from '../../../preflight/undo.ts';
 import { toRemember } from '../../../settings/resolve.ts';
@@ -12,7 +12,7 @@ import { type CreateSteps, type LocalCluster, MADE_CLUSTER } from '../../distro.
 import { dropInText, k3sQuirks } from '../config.ts';
 import type { K3sConfig } from '../drop-in.ts';
 import { nodeSteps } from '../k3s.ts';
-import { JOIN_DROP_IN, JOIN_TOKEN_FILE, NODE_IDENTITY_FOLDER, type Role, serviceFile } from '../layout.ts';
+import { JOIN_DROP_IN, JOIN_TOKEN_FILE, NODE_IDENTITY_DIRECTORY, type Role, serviceFile } from '../layout.ts';
 import { present } from '../ownership.ts';
 import { readDeletionSet, removalSteps } from '../removal.ts';
 import { followServiceLog, stopService } from '../service.ts';
@@ -103,7 +103,7 @@ interface Rollback {
 /** Looks at the host before a join, so that one which fails can be taken back. */
 export async function prepareRollback(site: LocalCluster): Promise<Rollback> {
   const { receipt, key } = site;
-  const traces = [NODE_IDENTITY_FOLDER, logFolder(), cacheFolder(), ...LEFT_BY_K3S];
+  const traces = [NODE_IDENTITY_DIRECTORY, logDirectory(), cacheDirectory(), ...LEFT_BY_K3S];
   const before = await present(traces);
   const removeFiles: Step = {
     id: 'undo.files',
@@ -120,11 +120,11 @@ export async function prepareRollback(site: LocalCluster): Promise<Rollback> {
     },
     async finish({ keepDownloads }) {
       await receipt.discard();
-      const recorded = traces.filter((path) => !before.includes(path) && (path !== cacheFolder() || !keepDownloads));
+      const recorded = traces.filter((path) => !before.includes(path) && (path !== cacheDirectory() || !keepDownloads));
       for (const path of recorded) await removeTree(path, { recorded });
-      const volumes = volumeFolder(key);
-      for (const folder of [volumes, dirname(volumes), stateFolder(), dirname(NODE_IDENTITY_FOLDER)]) {
-        await removeIfEmpty(folder);
+      const volumes = volumeDirectory(key);
+      for (const directory of [volumes, dirname(volumes), stateDirectory(), dirname(NODE_IDENTITY_DIRECTORY)]) {
+        await removeIfEmpty(directory);
       }
     },
   };

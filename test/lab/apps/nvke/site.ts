@@ -1,7 +1,7 @@
 // Makes a host into NVKE's bootstrap host: stand-ins for the checkout, nvkectl, clusterctl and nerdctl.
 import { readFile } from 'node:fs/promises';
 import { source } from '../../build/cache.ts';
-import { kubernetesFolder } from '../../build/tools.ts';
+import { kubernetesDirectory } from '../../build/tools.ts';
 import type { Host } from '../../host/host.ts';
 import { archiveOf, buildImage } from '../../images/build.ts';
 import { items } from './items.ts';
@@ -33,15 +33,18 @@ function checkoutFiles() {
   return files;
 }
 
-/** Unpacks a small image of its own into a folder of the host. */
-export async function unpackImage(host: Host, name: string, folder: string) {
+/** Unpacks a small image of its own into a directory of the host. */
+export async function unpackImage(host: Host, name: string, directory: string) {
   const input = await readFile(await archiveOf(name, await buildImage({ name, files: { '/name': name } })));
-  await host.must(`rm -rf ${folder}; mkdir -p ${folder}; tar -xC ${folder}`, { input });
+  await host.must(`rm -rf ${directory}; mkdir -p ${directory}; tar -xC ${directory}`, { input });
 }
 
 export async function setUpBootstrapHost(host: Host) {
   for (const [path, file] of Object.entries(scripts)) {
-    const text = (await source(`apps/nvke/${file}`)).replace('/opt/lab/bin/kubectl', `${kubernetesFolder()}/kubectl`);
+    const text = (await source(`apps/nvke/${file}`)).replace(
+      '/opt/lab/bin/kubectl',
+      `${kubernetesDirectory()}/kubectl`,
+    );
     await host.write(path, text, { mode: 0o755 });
   }
   const write = `for (const [path, text] of Object.entries(JSON.parse(fs.readFileSync(0)))) {
