@@ -87,6 +87,11 @@ export interface Action extends Stage, Checks {
   cluster?: Cluster;
   /** Steps that do not wait for a failed one still run. */
   keepGoing?: boolean;
+  /**
+   * k3s's data directory, which is synced to disk before a change is reported. containerd does not sync the images that
+   * it unpacks, so a power cut could leave their files empty, and it would not pull them again.
+   */
+  dataDir?: string;
   /** May roll back. It returns the error to end with, or nothing to go on. */
   onFailure?(error: SlipwayError, result: RunResult, run: PlanRunner): Promise<SlipwayError | undefined>;
   /** Not called in a dry run. */
@@ -96,9 +101,19 @@ export interface Action extends Stage, Checks {
 }
 
 /** The fields of an action that changes one cluster. */
-export function changing(target: Target): Pick<Action, 'target' | 'settings' | 'receipt' | 'cluster' | 'recovery'> {
-  const { settings, receipt, cluster, transactions } = target;
-  return { target: describeTarget(target), settings, receipt, cluster, recovery: recoveryOf(receipt, transactions) };
+export function changing(
+  target: Target,
+): Pick<Action, 'target' | 'settings' | 'receipt' | 'cluster' | 'recovery' | 'dataDir'> {
+  const { settings, receipt, cluster, transactions, local } = target;
+  const dataDir = local && cluster.type === 'k3s' ? settings.dataDir : undefined;
+  return {
+    target: describeTarget(target),
+    settings,
+    receipt,
+    cluster,
+    dataDir,
+    recovery: recoveryOf(receipt, transactions),
+  };
 }
 
 /** A host is not changed unless someone can see the fixes first, or has said --yes. */

@@ -77,6 +77,7 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
     settings,
     json: reset.json,
     receipt,
+    dataDir: settings.dataDir,
     recovery: recoveryOf(receipt, transactions),
     findings: [...admitted.findings, ...findings, ...own],
     fixes,

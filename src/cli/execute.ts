@@ -8,6 +8,8 @@ import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import { removeDeadScratch } from '../host/delete.ts';
 import { commandLine } from '../host/exec.ts';
+import { exists } from '../host/files.ts';
+import { flushFileSystems } from '../host/move.ts';
 import { removeNotedPartial } from '../host/partial.ts';
 import { describeResult, describeText, fold } from './output.ts';
 import type { Session } from './session.ts';
@@ -69,7 +71,10 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
   const error =
     failure && result && (action.onFailure ? await action.onFailure(failure.error, result, run) : failure.error);
   if (error) throw error;
-  if (!caller.settings.dryRun && action.report) show(session, await action.report(result?.steps ?? []));
+  if (caller.settings.dryRun) return;
+  if (session.changed && action.dataDir && (await exists(action.dataDir)))
+    await flushFileSystems([action.dataDir], caller.signal);
+  if (action.report) show(session, await action.report(result?.steps ?? []));
 }
 
 /**
