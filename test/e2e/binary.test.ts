@@ -21,7 +21,7 @@ async function failedInstall(env = {}) {
   return error;
 }
 
-test('row 6: a .env and a bunfig.toml in the working directory are not read', async () => {
+test('a .env and a bunfig.toml in the working directory are not read', async () => {
   await host.write('/srv/planted/.env', 'PIPEOPS_CLUSTER_NAME=planted\nK3S_URL=https://planted.lab.test:6443\n');
   await host.write('/srv/planted/bunfig.toml', 'preload = ["./preload.js"]\n');
   await host.write('/srv/planted/preload.js', 'require("node:fs").writeFileSync("/srv/planted/ran", "")');
@@ -34,18 +34,18 @@ test.each([
   [{ corrupt: true }, 'checksum-mismatch'],
   [{ html: true }, 'download-login-page'],
   [{ status: 404 }, 'download-not-found'],
-])('row 1: k3s served with %j is never installed', async (fault, code) => {
+])('a k3s download that is served with %j is never installed', async (fault, code) => {
   await lab.mirror.fault('/k3s', fault);
   expect(await failedInstall()).toMatchObject({ code });
   expect(await host.must('find /var/cache/slipway -name k3s -o -name k3s.part')).toBe('');
 });
 
-test('row 5: an unknown CA is named, even with NODE_TLS_REJECT_UNAUTHORIZED=0', async () => {
+test('an unknown CA is named, even with NODE_TLS_REJECT_UNAUTHORIZED=0', async () => {
   const error = await failedInstall({ SLIPWAY_CA_FILE: undefined, NODE_TLS_REJECT_UNAUTHORIZED: '0' });
   expect(error).toMatchObject({ code: 'certificate-untrusted', evidence: expect.stringContaining('Slipway lab CA') });
 });
 
-test("row 5: a CA in the system's store is trusted, also beside a CA file, and through a proxy", async () => {
+test("a CA in the system's store is trusted, also beside a CA file, and through a proxy", async () => {
   await host.must(`cp /opt/lab/ca.crt /usr/local/share/ca-certificates/ && update-ca-certificates
     cp "$(ls /usr/share/ca-certificates/mozilla/* | head -n 1)" /opt/other.crt`);
   // Only a client that trusts the mirror gets as far as its 404.

@@ -65,7 +65,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
   });
 
   describe('kind', () => {
-    test('row 21: a proxy that listens on loopback alone is refused before anything is made', async () => {
+    test('a proxy that listens on loopback alone is refused before anything is made', async () => {
       const { code, error, stderr } = await slipway(ON_KIND, { HTTPS_PROXY: await localProxy('127.0.0.1', 3001) });
       expect([code, error.code]).toEqual([1, 'proxy-on-loopback']);
       expect(stderr).not.toContain('word-of-the-proxy');
@@ -78,7 +78,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(error).toMatchObject({ code: 'distro-config-refused', evidence: expect.stringContaining('noSuchKey') });
     });
 
-    test('rows 21, 22, 44: a killed create is redone, and its nodes pull through a local proxy with a private CA', async () => {
+    test('a killed create is redone, and its nodes pull through a local proxy with a private CA', async () => {
       const env = { HTTPS_PROXY: await localProxy('0.0.0.0', 3002) };
       await host.write('/srv/kind.yaml', '\uFEFFnodes:\r\n- role: control-plane\r\n  labels: {tier: mine}\r\n');
       const args = [...ON_KIND, '--distro-config', '/srv/kind.yaml'];
@@ -107,7 +107,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       );
     });
 
-    test('row 22: a rerun drops the mirror at once, and the CA alone still opens a private registry', async () => {
+    test('a rerun drops the mirror at once, and the CA alone still opens a private registry', async () => {
       const { code, stderr } = await slipway([...ON_KIND, '--unset', 'registry-mirror'], {
         SLIPWAY_REGISTRY_MIRROR: undefined,
       });
@@ -127,7 +127,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(await containers()).toBe(before);
     });
 
-    test('row 45: with the receipt lost, the cluster is still known for ours and is not made anew', async () => {
+    test('with the receipt lost, the cluster is still known for ours and is not made anew', async () => {
       const before = await containers();
       await host.must('rm ~/.local/state/slipway/receipts/*', { user });
       const { code, stderr } = await slipway(ON_KIND);

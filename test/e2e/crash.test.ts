@@ -42,7 +42,7 @@ async function killInEveryStep(args: string[]) {
 let installSteps: string[];
 let digest: string;
 
-test('row 44: an install that is killed in each step in turn converges', async () => {
+test('an install that is killed in each step in turn converges', async () => {
   installSteps = await killInEveryStep(['install']);
   const slow = ['k3s.download', 'k3s.config', 'k3s.install', 'cluster.start', 'agent.deploy', 'agent.verify'];
   expect(installSteps).toEqual(expect.arrayContaining(slow));

@@ -98,7 +98,7 @@ describe('one server, from its install to its restore on another host', () => {
       '-ojsonpath={..imageID}',
     ]);
 
-  test('row 43: an upgrade with no options keeps the settings, and restarts nothing', async () => {
+  test('an upgrade with no options keeps the settings, and restarts nothing', async () => {
     const before = await theAgent(lab);
     const result = await succeed(server, ['update'], bare);
     expect(result).toMatchObject({
@@ -138,7 +138,7 @@ describe('one server, from its install to its restore on another host', () => {
     );
   });
 
-  test('row 43: 1.33 becomes 1.34 under a running pod, though the first run is killed, and a worker follows', async () => {
+  test('1.33 becomes 1.34 under a running pod, though the first run is killed, and a worker follows', async () => {
     const worker = fullRun ? await lab.host('worker') : undefined;
     const env = { K3S_URL: `https://${server.address}:6443`, K3S_TOKEN: await serverToken(server) };
     if (worker) {
@@ -245,7 +245,7 @@ describe('one server, from its install to its restore on another host', () => {
     await server.must('grep -qx later /var/lib/slipway/volumes/k3s/before-restore-*/*_orders/private/file');
   });
 
-  test('row 27: diagnostics of a dead cluster compares the recorded address with the present one', async () => {
+  test('diagnostics of a dead cluster compares the recorded address with the present one', async () => {
     const device = (await server.must(`ip -o address show to ${server.address}`)).split(/\s+/)[1];
     await server.must(`k3s-killall.sh; ip address flush dev ${device}; ip address add 10.77.0.209/24 dev ${device}`);
     const { findings, files } = await diagnose(server);
@@ -256,7 +256,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(files).toContain('k3s/journal.log');
   });
 
-  test('row 49: a fresh host refuses a damaged backup and another token, and becomes the same cluster, though killed', async () => {
+  test('a fresh host refuses a damaged backup and another token, and becomes the same cluster, though killed', async () => {
     const { agent_id, cluster_id } = (await lab.pipeops.registrations()).at(-1);
     const token = await serverToken(server);
     fresh = await lab.host('second');

@@ -30,7 +30,7 @@ describe.runIf(fullRun)('under qemu-user', () => {
     expect(await lab.pipeops.connected()).toContainEqual(expect.objectContaining({ name }));
   }
 
-  test('row 4: a CPU with SSE4.2 and no AVX installs k3s and the agent', () =>
+  test('a CPU with SSE4.2 and no AVX installs k3s and the agent', () =>
     expectRegistered('old-cpu', `/opt/qemu/qemu-x86_64-static -cpu Nehalem ${host.slipwayPath} --cluster-type k3s`));
 
   test('the arm64 build deploys the agent to that cluster', () =>

@@ -52,7 +52,7 @@ describe('every host is checked before any is changed', () => {
     return findings.filter(({ level }) => level === 'fail');
   }
 
-  test('row 35: a wrong host key', async () => {
+  test('a wrong host key', async () => {
     await writeFleet(control, fleet());
     const known = await control.read('/root/.ssh/known_hosts');
     const [own, other] = await Promise.all([two, one].map((host) => host.read('/etc/ssh/ssh_host_ed25519_key.pub')));
@@ -61,20 +61,20 @@ describe('every host is checked before any is changed', () => {
     expect(failures).toMatchObject([{ id: 'ssh-host-key-changed', message: expect.stringContaining(two.address) }]);
   });
 
-  test('row 34: sudo wants a password, and there is none or the wrong one', async () => {
+  test('sudo wants a password, and there is none or the wrong one', async () => {
     await writeFleet(control, { servers: [`guest@${two.address}`] });
     expect(await refused({ env: { SLIPWAY_SUDO_PASSWORD: '' } })).toMatchObject([{ id: 'ssh-sudo-password' }]);
     expect(await refused({ env: { SLIPWAY_SUDO_PASSWORD: 'not it' } })).toMatchObject([{ id: 'ssh-sudo-password' }]);
   });
 
-  test('row 32: two hosts of one name', async () => {
+  test('two hosts of one name', async () => {
     await writeFleet(control, fleet({ name: 'Two' }));
     expect(await refused()).toMatchObject([
       { id: 'fleet.name', message: expect.stringContaining(`behind and ${two.address}`) },
     ]);
   });
 
-  test("row 34: a dry run asks for the password once, on the terminal, and shows each host's plan", async () => {
+  test("a dry run asks for the password once, on the terminal, and shows each host's plan", async () => {
     await writeFleet(control, fleet());
     const running = control.spawnSlipway(['fleet', 'apply', '--dry-run'], { tty: true });
     await running.waitForText('Password for sudo');

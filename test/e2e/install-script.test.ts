@@ -119,7 +119,7 @@ describe('installing', () => {
     expect((await pipe({ cwd: '/srv/checkout' })).stdout).toContain('one from');
   });
 
-  test('row 5: a private CA is taken from the variable or the flag, and named when it is missing', async () => {
+  test('a private CA is taken from the variable or the flag, and named when it is missing', async () => {
     await publish(program('one'));
     const env = { SLIPWAY_RELEASE_URL: RELEASE.replace('http', 'https') };
     expect((await pipe({ env })).stderr).toContain('Set SLIPWAY_CA_FILE');
@@ -161,7 +161,7 @@ describe('refusing, with the old program kept', () => {
     ['.gz', { status: 404 }, 'Cannot download'],
     ['.gz', { cutAfter: 60 }, 'Cannot download'],
     ['.gz', { corrupt: true }, 'does not match its checksum'],
-  ])('row 1: %s with %j', async (path, fault, words) => {
+  ])('a bad download of %s with %j is refused', async (path, fault, words) => {
     await publish(program('new'));
     await lab.releases.fault(path, fault);
     await expectRefusal(words);
@@ -173,7 +173,7 @@ describe('refusing, with the old program kept', () => {
     ['a 32-bit system on a 64-bit kernel', stub('getconf', 'echo 32'), 'no 32-bit build'],
     ['riscv64', machine('riscv64'), 'no build for riscv64'],
     ['a platform that the release lacks', machine('aarch64'), 'no build for linux-arm64'],
-  ])('row 4: %s, before any download', async (_, before, words) => {
+  ])('an unsupported machine is refused before any download: %s', async (_, before, words) => {
     await publish(program('new'));
     await expectRefusal(words, { before });
     expect(await downloads()).toEqual([]);
@@ -183,7 +183,7 @@ describe('refusing, with the old program kept', () => {
     ['an illegal instruction', program('new', 'kill -s ILL $$'), "CPU type 'host'"],
     ['a missing loader', '#!/lib/no-such-loader\n', 'library or loader'],
     ['a missing C++ library', program('new', 'echo Error loading libstdc++.so.6 >&2; exit 127'), 'apk add libstdc++'],
-  ])('row 4: %s', async (_, content, words) => {
+  ])('a binary that cannot run on this machine is explained: %s', async (_, content, words) => {
     await publish(content);
     await expectRefusal(words);
   });

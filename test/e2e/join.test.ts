@@ -74,23 +74,23 @@ describe('a join that works', () => {
     expect(await worker.must('cat /proc/[0-9]*/cmdline 2>/dev/null || true')).not.toContain(secret);
   });
 
-  test('row 23: the node and flannel use the interface that reaches the server, not the default route', async () => {
+  test('the node and flannel use the interface that reaches the server, not the default route', async () => {
     const node = (await nodesOf(server)).worker;
     expect(node.address).toBe(worker.address);
     expect(await worker.must('ip -details link show flannel.1')).toContain('dev eth0');
   });
 
-  test('row 13: the service starts after the clock is set', async () => {
+  test('the service starts after the clock is set', async () => {
     expect(await worker.must('systemctl show --property=After k3s-agent')).toContain('time-sync.target');
   });
 
-  test('row 20: behind a proxy with NO_PROXY=localhost, the log of a pod on the worker can be read', async () => {
+  test('behind a proxy with NO_PROXY=localhost, the log of a pod on the worker can be read', async () => {
     expect(await server.read('/etc/systemd/system/k3s.service.env')).toContain(PROXIED.HTTPS_PROXY);
     expect(changed(await succeed(server, ['verify-node', 'worker']))).toEqual(['verify.worker']);
     expect((await lab.proxy.requests()).filter(({ target }) => /:(6443|10250)/.test(target))).toEqual([]);
   });
 
-  test('row 25: with UDP 8472 dropped, the test from the server says that pods there have no DNS', async () => {
+  test('with UDP 8472 dropped, the test from the server says that pods there have no DNS', async () => {
     const rule = 'INPUT -p udp --dport 8472 -j DROP';
     await worker.must(`iptables -I ${rule}`);
     const { code, error } = await slipwayJson(server, ['verify-node', 'worker']).finally(() =>
@@ -114,16 +114,16 @@ describe('a join that cannot work leaves the host as it was', () => {
     ['a port that never answers', () => at(7004), 'join-tls-failed'],
     ['a web server', () => at(7003), 'join-not-k3s'],
     ['a name outside the certificate', () => 'https://server.hosts.lab.test:6443', 'join-address-not-in-certificate'],
-  ] as const)('row 28: %s', async ([, url, code]) => {
+  ] as const)('a join fails quickly instead of hanging: %s', async ([, url, code]) => {
     expect((await refusedJoin({ K3S_URL: url() })).code).toBe(code);
   });
 
-  test('row 28: a black-holed address is given up after 8 s', async () => {
+  test('a join to an address that drops packets times out after 8 s', async () => {
     const error = await refusedJoin({ K3S_URL: `https://${lab.blackhole}:6443` });
     expect([error.code, error.evidence]).toEqual(['join-unreachable', 'No answer to a TCP connection within 8 s']);
   });
 
-  test('row 29: a token that lost its last character', async () => {
+  test('a token that lost its last character', async () => {
     const offline = await refusedJoin({ K3S_TOKEN: invitation.token.slice(0, -1) });
     expect([offline.exit, offline.code]).toEqual([64, 'join-token-damaged']);
     const password = (await server.read(`${DATA}/server/token`)).trim();
@@ -132,7 +132,7 @@ describe('a join that cannot work leaves the host as it was', () => {
     expect(refused.stderr).not.toContain(password.slice(-20, -1));
   });
 
-  test('row 29: quotes, a BOM and CRLF around a good token do no harm', async () => {
+  test('quotes, a BOM and CRLF around a good token do no harm', async () => {
     await spare.write('/tmp/token', `\uFEFF"${invitation.token}"\r\n`);
     const args = ['join-worker', '--dry-run', '--join-token-file', '/tmp/token'];
     const { findings, settings } = await succeed(spare, args, { env: joining({ K3S_TOKEN: undefined }), user: 'dev' });
@@ -141,18 +141,18 @@ describe('a join that cannot work leaves the host as it was', () => {
     expect(await footprint(spare)).toBe(pristine);
   });
 
-  test('row 30: a server with another CA is never sent the secret', async () => {
+  test('a server with another CA is never sent the secret', async () => {
     expect((await refusedJoin({ K3S_URL: at(7001) })).code).toBe('join-ca-mismatch');
     expect(await server.read('/tmp/asked-7001')).toBe('/cacerts \n');
   });
 
-  test('row 13: a clock a month behind the server', async () => {
+  test('a clock a month behind the server', async () => {
     const { code, message } = await refusedJoin({ K3S_URL: at(7002) });
     expect(code).toBe('join-clock-wrong');
     expect(message).toContain('30 days behind');
   });
 
-  test('row 31: the token expires, admits no server, and is not the server token', async () => {
+  test('the token expires, admits no server, and is not the server token', async () => {
     const { join } = await succeed(server, ['cluster-info', '--ttl', '1s']);
     expect(join.token).toMatch(/^K10[0-9a-f]{64}::[a-z0-9]{6}\.[a-z0-9]{16}$/);
     await waitFor(() => Date.now() > Date.parse(join.expires));
@@ -163,14 +163,14 @@ describe('a join that cannot work leaves the host as it was', () => {
     expect(asServer.error.code).toBe('join-token-workers-only');
   });
 
-  test('row 32: a second host of the same name is recognised in the journal, and rolled back', async () => {
+  test('a second host of the same name is recognised in the journal, and rolled back', async () => {
     const { code, fix } = await refusedJoin({}, ['--node-name', 'worker']);
     expect(code).toBe('join-name-taken');
     expect(fix).toContain('kubectl delete node worker');
     expect((await nodesOf(server)).worker).toMatchObject({ ready: true, address: worker.address });
   });
 
-  test("row 33: the line carries the server's version, and another is not installed", async () => {
+  test("the join command has the server's version, and no other version is installed", async () => {
     const version = `v${versions.kubernetes}+k3s1`;
     expect(invitation.command).toContain(`K3S_VERSION=${version} `);
     expect((await refusedJoin({}, ['--kubernetes-version', 'v1.35.0'])).code).toBe('join-version-mismatch');
@@ -182,7 +182,7 @@ describe('a join that cannot work leaves the host as it was', () => {
     expect(stderr).toContain("the server's version cannot be read");
   });
 
-  test('row 19: a server cannot join as a worker', async () => {
+  test('a server cannot join as a worker', async () => {
     expect((await slipwayJson(server, ['join-worker'], { env: joining() })).error.code).toBe('join-role-taken');
   });
 

@@ -48,13 +48,13 @@ test('a corrupt download is refused, and the host is left as it was', async () =
   expect(await hostState(host)).toBe(before);
 });
 
-test('row 3: under `sudo bash` with no terminal, the lost variables are named as the cause', async () => {
+test('under `sudo bash` with no terminal, the lost variables are named as the cause', async () => {
   const result = await host.run(`sudo ${host.slipwayPath}`, dev());
   expect(result.code).toBe(64);
   expect(result.stderr).toContain('sudo drops the variables');
 });
 
-test('row 3: under `sudo bash` on a terminal, it asks for the token unseen and for the name, and shows the settings first', async () => {
+test('under `sudo bash` on a terminal, it asks for the token unseen and for the name, and shows the settings first', async () => {
   const kept = '--preserve-env=SLIPWAY_RELEASE_URL,SLIPWAY_MIRROR,SLIPWAY_CA_FILE';
   const running = host.spawn(`${PIPE} sudo ${kept} bash -s -- --cluster-type k3s`, {
     ...dev({ CLUSTER_NAME: 'lost' }),
@@ -92,7 +92,7 @@ test('a user without sudo is told so', async () => {
   expect(result).toMatchObject({ code: 1, error: { code: 'needs-root' } });
 });
 
-test('row 3: piped to bash by an ordinary user, it asks once, elevates, and carries every setting across', async () => {
+test('piped to bash by an ordinary user, it asks once, elevates, and carries every setting across', async () => {
   const env = { CLUSTER_NAME: 'from-the-pipe', K3S_DATA_DIR: DATA, HTTPS_PROXY: lab.proxy.url, NO_PROXY: 'localhost' };
   const running = host.spawn(`${PIPE} bash`, { ...dev(env), tty: true });
   await running.waitForText('Use the cluster of your kubectl context prod');
@@ -107,7 +107,7 @@ test('row 3: piped to bash by an ordinary user, it asks once, elevates, and carr
   expect(await host.must('sudo slipway --version && slipway --version', dev())).toMatch(/^\d/);
 });
 
-test('rows 36, 37: the user has a private entry of a new name, and nothing of theirs has changed', async () => {
+test('the user has a private entry of a new name, and nothing of theirs has changed', async () => {
   expect(await host.kubectl(['--context', 'slipway-k3s-2', 'get', 'nodes'], dev())).toContain('server');
   expect(await host.must('stat -c "%U %a %F" .kube/config dotfiles/kubeconfig /etc/rancher/k3s/k3s.yaml', dev())).toBe(
     'dev 777 symbolic link\ndev 600 regular file\nroot 600 regular file\n',
@@ -126,7 +126,7 @@ test('rows 36, 37: the user has a private entry of a new name, and nothing of th
   expect(await host.must('readlink /usr/local/bin/kubectl')).toBe('/opt/lab/kubernetes/1.34.3/kubectl\n');
 });
 
-test("row 26: a public address goes into the certificate beside the user's own, and the pods run on", async () => {
+test("a public address goes into the certificate beside the user's own, and the pods run on", async () => {
   const agent = await lab.pipeops.connected();
   expect(changed(await succeed(host, ['--public-address', '203.0.113.10'], dev()))).toContain('cluster.start');
   const names = await host.must(
@@ -149,7 +149,7 @@ test('a rerun with no settings changes nothing, and one that cannot change is re
   });
 });
 
-test('row 46: piped, uninstall names each volume and asks, and a no changes nothing', async () => {
+test('piped, uninstall names each volume and asks, and a no changes nothing', async () => {
   await workspace(host, 'shop').fill('orders');
   const running = host.spawn(`${PIPE} bash -s -- uninstall -k`, { ...dev(), tty: true });
   await running.waitForText('volume shop/orders');
@@ -159,7 +159,7 @@ test('row 46: piped, uninstall names each volume and asks, and a no changes noth
   expect(await lab.pipeops.connected()).toHaveLength(1);
 });
 
-test('row 47: nothing is deleted through a mount that will not go', async () => {
+test('nothing is deleted through a mount that will not go', async () => {
   const point = '/var/lib/kubelet/plugins/remote';
   await host.must(
     `mkdir -p /mnt/remote ${point} && echo precious >/mnt/remote/file && mount --bind /mnt/remote ${point}`,
@@ -173,7 +173,7 @@ test('row 47: nothing is deleted through a mount that will not go', async () => 
   expect(await host.read('/mnt/remote/file')).toBe('precious\n');
 });
 
-test("rows 45, 48: with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
+test("with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
   await host.must(`truncate -s 40 ${RECEIPT}`);
   const result = await succeed(host, ['uninstall', '-f', '-k'], dev());
   expect(result.stderr).toContain('is damaged');

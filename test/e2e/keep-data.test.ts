@@ -61,7 +61,7 @@ describe.each([
     },
   );
 
-  test('row 46: the cluster goes, and the data is listed', async () => {
+  test('the cluster is removed, and the volumes that are kept are listed', async () => {
     if (type === 'k3s') await host.write('/var/lib/rancher/k3s/storage/no-volume-names-it/note', 'stray');
     const { keeps } = await succeed(host, KEEP_ALL, dev);
     if (type === 'k3s') expect(await host.read('/var/lib/slipway/volumes/k3s/no-volume-names-it/note')).toBe('stray');
@@ -82,7 +82,7 @@ describe.each([
     expect(removes).toEqual([]);
   });
 
-  test('row 46: the next install binds the same claims to the same bytes, on a renamed node, with the same identity', async () => {
+  test('the next install binds the same claims to the same bytes, on a renamed node, with the same identity', async () => {
     if (type === 'k3s') await host.must('hostname second && echo "127.0.1.1 second" >>/etc/hosts');
     await succeed(host, ['install'], dev);
     expect(await identityNow()).toEqual(identity);

@@ -57,7 +57,7 @@ test('a chart that does not match the digest in its index is not used', async ()
   expect(await on.releases()).toEqual({});
 });
 
-test('row 40: with no default storage class, only an install that needs volumes is refused', async () => {
+test('with no default storage class, only an install that needs volumes is refused', async () => {
   await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}-`);
   const refused = await on.slipway(['install', ...ASKED]);
   expect(refused).toMatchObject({ code: 1, changed: [] });
@@ -79,7 +79,7 @@ test('a Prometheus that is ready but has no live target is not a success', async
   expect((await on.slipway(['status'])).finding('monitoring.targets').level).toBe('fail');
 });
 
-test('row 40: while a claim waits, the event that blocks it is shown', async () => {
+test('while a claim waits, the event that blocks it is shown', async () => {
   const stuck = { apiVersion: 'storage.k8s.io/v1', kind: 'StorageClass', metadata: { name: 'stuck' } };
   await host.kubectl(['apply', '-f', '-'], { input: JSON.stringify({ ...stuck, provisioner: 'example.com/absent' }) });
   const persistent = ['--monitoring-persistence', '--monitoring-storage-class', 'stuck'];

@@ -102,7 +102,7 @@ test("the agent reports monitoring's addresses and exposes nothing, and PipeOps'
     await waitFor(() => inPod('wget', '-qO-', `http://${name}.pipeops.internal:9090/-/ready`));
 });
 
-test('row 41: on k3s, what cannot be scraped is not watched', async () => {
+test('on k3s, what cannot be scraped is not watched', async () => {
   const off = { enabled: false };
   const expected = { kubeScheduler: off, kubeControllerManager: off, kubeEtcd: off, kubeProxy: off };
   expect(await on.valuesOf(STACK)).toMatchObject(expected);
@@ -187,7 +187,7 @@ test('values that the chart refuses change nothing', async () => {
   expect(await on.releases()).toEqual(DEPLOYED);
 });
 
-test('row 42: a pull limit is reported as such, and a rerun replaces the pod that it stuck', async () => {
+test('a pull limit is reported as such, and a rerun replaces the pod that it stuck', async () => {
   const refuse = `require('http').createServer((_, answer) => answer.writeHead(429).end(
     '{"errors":[{"code":"TOOMANYREQUESTS","message":"You have reached your pull rate limit"}]}')).listen(5001)`;
   await host.must(['systemd-run', 'node', '-e', refuse]);
@@ -201,7 +201,7 @@ test('row 42: a pull limit is reported as such, and a rerun replaces the pod tha
   expect(await read('loki-0', '/var/loki/mark')).toBe('logs\n');
 });
 
-test.runIf(fullRun)('row 38: a release left pending-upgrade is recovered', async () => {
+test.runIf(fullRun)('a release left pending-upgrade is recovered', async () => {
   await killDuringHelm([], 'pending-upgrade');
   expect((await on.slipway(['status'])).error.message).toContain('loki is pending-upgrade');
   expect((await on.install()).changed).toEqual(['component.loki']);
@@ -227,7 +227,7 @@ test('turning monitoring off removes its releases and keeps its volumes, even on
   expect(both).toMatchObject({ code: 64, error: { message: expect.stringContaining('all or nothing') } });
 });
 
-test('rows 38 and 39: over an old CRD and a first revision left pending, it returns with its data', async () => {
+test('over an old CRD and a first revision left pending, it returns with its data', async () => {
   const schema = '/spec/versions/0/schema/openAPIV3Schema';
   const old = { type: 'object', properties: { spec: { type: 'object' } } };
   await on.kubectl(

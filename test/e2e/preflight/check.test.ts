@@ -30,7 +30,7 @@ test('detect honours cgroup limits', async () => {
   expect((await slipway(small, ['detect'])).host).toMatchObject({ cpus: 1, memoryMb: 1024, init: 'systemd' });
 });
 
-test('row 7: privilege is judged without a prompt, and the user behind sudo is found', async () => {
+test('privilege is judged without a prompt, and the user behind sudo is found', async () => {
   await host.must(`useradd -m -d /srv/ana -p '*' ana; echo 'ana ALL=(ALL) ALL' >/etc/sudoers.d/ana`);
   const privilegeOf = async (user: string) => (await slipway(host, ['detect'], { user, cwd: '/' })).host.privilege;
   expect(await Promise.all(['root', 'dev', 'ana', 'guest'].map(privilegeOf))).toEqual(['root', 'sudo', 'sudo', 'none']);
@@ -44,7 +44,7 @@ test('row 7: privilege is judged without a prompt, and the user behind sudo is f
   });
 });
 
-test('row 7: Docker is told apart as missing, forbidden, running and stopped', async () => {
+test('Docker is told apart as missing, forbidden, running and stopped', async () => {
   const runtimeOf = async (on: Host, user: string) =>
     (await slipway(on, ['check', '--cluster-type', 'kind'], { user })).finding['runtime.state'];
   expect((await runtimeOf(host, 'guest')).message).toContain('neither is installed');
@@ -60,12 +60,12 @@ test('row 7: Docker is told apart as missing, forbidden, running and stopped', a
   expect((await runtimeOf(docker, 'ana')).fix).toContain('systemctl start docker');
 });
 
-test('row 10: a data directory on overlayfs gets another snapshotter', async () => {
+test('a data directory on overlayfs gets another snapshotter', async () => {
   const { finding } = await check(['--data-dir', '/opt/k3s']);
   expect(finding['disk.filesystem']).toMatchObject({ level: 'warn', message: expect.stringContaining('snapshotter') });
 });
 
-test('row 12: a kernel without a module that k3s needs is refused', async () => {
+test('a kernel without a module that k3s needs is refused', async () => {
   await host.must(
     'mkdir -p /lib/modules/$(uname -r); : >/lib/modules/$(uname -r)/modules.dep; mount -t tmpfs none /sys/module',
   );
@@ -75,7 +75,7 @@ test('row 12: a kernel without a module that k3s needs is refused', async () => 
   expect(finding['module.vxlan']).toMatchObject({ level: 'warn', message: expect.stringContaining('host-gw') });
 });
 
-test('row 13: a clock a month behind is reported, though it makes the certificate look invalid', async () => {
+test('a clock a month behind is reported, though it makes the certificate look invalid', async () => {
   await host.must(`cd /srv; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout future.key \
     -out future.crt -subj /CN=localhost -addext subjectAltName=DNS:localhost -not_before $(date -ud '29 days' +%Y%m%d%H%M%SZ) \
     -not_after $(date -ud '90 days' +%Y%m%d%H%M%SZ)`);
@@ -104,7 +104,7 @@ test('row 13: a clock a month behind is reported, though it makes the certificat
   expect((await check(['--online'])).finding['host.clock'].level).toBe('pass');
 });
 
-test('row 14: the disk that counts is the one behind the data directory and its links', async () => {
+test('the disk that counts is the one behind the data directory and its links', async () => {
   await host.must(
     'mkdir "/mnt/small disk"; mount -t tmpfs -o size=1g none "/mnt/small disk"; ln -s "/mnt/small disk" /srv/link',
   );
@@ -113,7 +113,7 @@ test('row 14: the disk that counts is the one behind the data directory and its 
   expect(finding['disk.space']).toMatchObject({ level: 'fail', message: expect.stringContaining('1 GB free') });
 });
 
-test('row 16: a policy package that cannot be found stops the install before any change', async () => {
+test('a policy package that cannot be found stops the install before any change', async () => {
   await host.must(`mkdir -p /run/fs/selinux /run/fs/cgroup; echo 1 >/run/fs/selinux/enforce
     mount --rbind /sys/fs/cgroup /run/fs/cgroup; mount --make-rprivate /run/fs/cgroup`);
   await script(host, 'dnf', 'echo "Error: No matching Packages to list" >&2; exit 1');
@@ -126,7 +126,7 @@ test('row 16: a policy package that cannot be found stops the install before any
   expect(await host.exists('/usr/local/bin/k3s')).toBe(false);
 });
 
-test('row 17: a free range is chosen, and an overlapping one that was given is refused', async () => {
+test('a free range is chosen, and an overlapping one that was given is refused', async () => {
   await host.must(
     'ip route add 10.42.0.0/23 dev eth0; ip route add 10.44.9.0/24 dev eth0 table 52; echo nameserver 10.43.0.2 >>/etc/resolv.conf',
   );
@@ -138,7 +138,7 @@ test('row 17: a free range is chosen, and an overlapping one that was given is r
   expect(finding['network.service-range'].message).toContain('name server 10.43.0.2');
 });
 
-test('row 18: a web server on port 80 is named, and is safe with --no-ingress', async () => {
+test('a web server on port 80 is named, and is safe with --no-ingress', async () => {
   await serve(host, 'nginx', 80, `require('http').createServer().listen(80, '0.0.0.0')`);
   afterwards('systemctl stop nginx');
   const { finding, failed } = await check(['--ingress']);
@@ -147,7 +147,7 @@ test('row 18: a web server on port 80 is named, and is safe with --no-ingress', 
   expect((await check(['--no-ingress'])).code).toBe(0);
 });
 
-test('row 19: owners of control plane ports are named, over IPv4 and IPv6', async () => {
+test('owners of control plane ports are named, over IPv4 and IPv6', async () => {
   const listen = (port: number, address: string) => `require('net').createServer().listen(${port}, '${address}');`;
   await serve(host, 'microk8s', 10250, listen(6444, '127.0.0.1') + listen(10250, '::'));
   afterwards('systemctl stop microk8s');
@@ -157,7 +157,7 @@ test('row 19: owners of control plane ports are named, over IPv4 and IPv6', asyn
   expect((await check(['--skip-check', 'port.6444,port.10250'])).code).toBe(0);
 });
 
-test("row 20: a proxy that is the only way out is a warning, since the agent's link ignores it", async () => {
+test("a proxy that is the only way out is a warning, since the agent's link ignores it", async () => {
   const env = { HTTPS_PROXY: lab.proxy.url, NO_PROXY: 'localhost' };
   expect((await check(['--online'], { env })).finding['online.agent'].level).toBe('pass');
   await host.must('iptables -A OUTPUT -p tcp --dport 443 -j REJECT');
@@ -171,7 +171,7 @@ test("row 20: a proxy that is the only way out is a warning, since the agent's l
   expect((await check(['--online'])).failed).toEqual(['online.downloads']);
 });
 
-test('row 23: the private interface is preferred to the public one with the default route', async () => {
+test('the private interface is preferred to the public one with the default route', async () => {
   const twoNics = await lab.host('two', { secondNic: '203.0.113.5/24', defaultRoute: 'eth1' });
   onTestFinished(() => twoNics.destroy());
   const { settings, finding } = await slipway(twoNics, ['check']);
@@ -182,7 +182,7 @@ test('row 23: the private interface is preferred to the public one with the defa
   });
 });
 
-test('row 27: a leased address is a warning', async () => {
+test('a leased address is a warning', async () => {
   const lease = (time: string) =>
     `ip address change ${host.address}/24 dev eth0 valid_lft ${time} preferred_lft ${time}`;
   await host.must(lease('86400'));

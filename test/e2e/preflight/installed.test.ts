@@ -20,21 +20,21 @@ const lab = useLab(async (lab) => {
 
 const kubectl = (...args: string[]) => host.kubectl(args, { kubeconfig: ADMIN });
 
-test('row 13: k3s starts after the clock is set', async () => {
+test('k3s starts after the clock is set', async () => {
   expect(await host.must('systemctl show k3s --property After')).toContain('time-sync.target');
 });
 
-test('row 17: the cluster runs in the free range, which a rerun keeps', async () => {
+test('the cluster runs in the free range, which a rerun keeps', async () => {
   expect(await kubectl('get', 'nodes', '-o', 'jsonpath={..podCIDR}')).toBe('10.44.0.0/24');
   expect((await slipway(host, ['check'])).settings.podCidr).toBe('10.44.0.0/16');
 });
 
-test('row 18: the web server keeps its port', async () => {
+test('the web server keeps its port', async () => {
   expect(await host.must(['curl', '-fsS', `http://${host.address}`])).toBe('my site');
   expect(await kubectl('get', 'services,deployments', '-A')).not.toContain('traefik');
 });
 
-test('row 19: our own running cluster is no conflict, and a server cannot join another', async () => {
+test('our own running cluster is no conflict, and a server cannot join another', async () => {
   expect((await slipway(host, ['check'])).failed).toEqual([]);
   const { code, stderr } = await host.slipway(['join-worker'], {
     env: { K3S_URL: `https://${host.address}:6443`, K3S_TOKEN: 'any' },
@@ -43,13 +43,13 @@ test('row 19: our own running cluster is no conflict, and a server cannot join a
   expect(stderr).toMatch(/already.*server/);
 });
 
-test("row 20: the cluster's own addresses bypass the proxy, so pod logs can be read", async () => {
+test("the cluster's own addresses bypass the proxy, so pod logs can be read", async () => {
   const direct = /^NO_PROXY=(.*)$/m.exec(await host.read('/etc/systemd/system/k3s.service.env'))?.[1];
   for (const part of ['localhost', host.address, '10.44.0.0/16', '10.43.0.0/16']) expect(direct).toContain(part);
   expect(await kubectl('logs', '-n', 'pipeops-system', 'deployment/pipeops-agent')).not.toBe('');
 });
 
-test('row 22: one CA file serves the installer, the runtime and the agent', async () => {
+test('one CA file serves the installer, the runtime and the agent', async () => {
   expect((await host.run(['curl', '-fsS', lab.settings.SLIPWAY_REGISTRY_MIRROR])).stderr).toContain('certificate');
   expect(
     await kubectl('get', 'deployment/pipeops-agent', '-n', 'pipeops-system', '-o', 'jsonpath={.status.readyReplicas}'),
@@ -59,14 +59,14 @@ test('row 22: one CA file serves the installer, the runtime and the agent', asyn
   );
 });
 
-test('row 23: the node and flannel both leave the shared NAT address', async () => {
+test('the node and flannel both leave the shared NAT address', async () => {
   expect(await kubectl('get', 'nodes', '-o', 'jsonpath={..addresses[?(@.type=="InternalIP")].address}')).toBe(
     host.address,
   );
   expect(await host.must('cat /etc/rancher/k3s/config.yaml.d/*')).toMatch(/flannel-iface: "?eth0/);
 });
 
-test('row 26: kubectl accepts the certificate under the public address', async () => {
+test('kubectl accepts the certificate under the public address', async () => {
   expect(await kubectl('--tls-server-name', PUBLIC_ADDRESS, 'get', '--raw', '/readyz')).toBe('ok');
   await expect(kubectl('--tls-server-name', '198.51.100.11', 'get', '--raw', '/readyz')).rejects.toThrow(/certificate/);
 });
@@ -111,7 +111,7 @@ describe('as an existing cluster', () => {
   });
 });
 
-test('row 27: a new address is reported beside the recorded one', async () => {
+test('a new address is reported beside the recorded one', async () => {
   await host.must(`ip address del ${host.address}/24 dev eth0; ip address add 10.77.0.209/24 dev eth0`);
   const { finding } = await slipway(host, ['check']);
   expect(finding['node.address']).toMatchObject({

@@ -85,7 +85,7 @@ test.each([
   ['a manifest of something else', { manifest: { settings: 1 } }, /cannot be read/],
   ['a newer format', { manifest: { format: 2 } }, /newer Slipway/],
   [
-    "row 49: another cluster's token",
+    "another cluster's token",
     { change: withToken('K10abc::server:another-password\n') },
     /not the one that its datastore/,
   ],

@@ -169,7 +169,7 @@ describe('proxies and registries', () => {
     vi.stubEnv('NO_PROXY', 'corp.example');
   }
 
-  test("row 20: the cluster's own traffic is exempt, beside the user's exemptions", async () => {
+  test("the cluster's own traffic is exempt, beside the user's exemptions", async () => {
     setProxy('proxy.example:3128');
     const proxy = await nodeProxy(site(), signal, ['server-0']);
     expect(proxy.HTTPS_PROXY).toBe('http://proxy.example:3128');
@@ -178,7 +178,7 @@ describe('proxies and registries', () => {
     );
   });
 
-  test("row 21: on macOS a loopback proxy gets the virtual machine's name for the host", async () => {
+  test("on macOS a loopback proxy gets the virtual machine's name for the host", async () => {
     setProxy('http://ana:secret@127.0.0.1:8080');
     const proxy = await nodeProxy(site({}, { os: 'darwin' }), signal);
     expect(proxy.HTTPS_PROXY).toBe('http://ana:secret@host.docker.internal:8080');

@@ -140,7 +140,7 @@ describe('resuming', () => {
   });
 });
 
-describe('failures (row 1)', () => {
+describe('error pages and incomplete downloads', () => {
   const page = '\n<!DOCTYPE html><title>Guest Wi-Fi</title>';
   test.each([
     ['checksum-mismatch', 1, (_, response) => response.end(content.subarray(0, 500_000))],

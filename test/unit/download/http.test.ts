@@ -131,7 +131,7 @@ describe('requests', () => {
   });
 });
 
-describe('k3s versions (row 2)', () => {
+describe('k3s versions, and a channel service that is down', () => {
   const tag = 'https://github.com/k3s-io/k3s/releases/tag';
   const channel = async (status, location?) => {
     const server = await serve((_, response) => response.writeHead(status, location && { location }).end('stable'));

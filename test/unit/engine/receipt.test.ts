@@ -17,7 +17,7 @@ async function open(text?: string) {
   return { receipt: await Receipt.open(store, { type: 'k3s', name: 'k3s' }), writes };
 }
 
-test('row 45: format 1 opens whole', async () => {
+test('a receipt in format 1 is read completely', async () => {
   const { receipt, writes } = await open(FORMAT_1);
   expect(resolveSettings({}, receipt.settings)).toMatchObject({
     clusterName: 'web',
@@ -29,7 +29,7 @@ test('row 45: format 1 opens whole', async () => {
   expect(JSON.parse(writes[0])).toEqual({ ...JSON.parse(FORMAT_1), slipway: expect.any(String), unfinished: [] });
 });
 
-test('row 45: a receipt cut at any length is damaged, not fatal', async () => {
+test('a receipt cut at any length is damaged, not fatal', async () => {
   for (let length = 0; length < FORMAT_1.trimEnd().length; length++) {
     expect((await open(FORMAT_1.slice(0, length))).receipt.state).toBe('damaged');
   }

@@ -40,7 +40,7 @@ test("a new worker whose network overlaps a running cluster's range fails", () =
   expect(failed).toMatchObject([{ id: 'network.pod-range', message: expect.stringMatching(/^10\.0\.1\.5: /) }]);
 });
 
-test('row 13: a clock that differs from the first server fails, and can be waived', () => {
+test('a clock that differs from the first server fails, and can be waived', () => {
   const late = onLast((surveyed) => Object.assign(surveyed, { clockAheadMs: -600_000 }));
   expect(plan(late).failed).toMatchObject([
     { id: 'fleet.clock', message: expect.stringContaining('10 minutes behind') },

@@ -148,7 +148,7 @@ describe('what Helm renders', () => {
     expect(read.data).toEqual([0o644, '2024-04-01', '12:30', '=', true]);
   });
 
-  test('row 39: only the CRDs that Helm would never upgrade are taken out', () => {
+  test('only the CRDs that Helm would never upgrade are taken out', () => {
     const files = {
       'c/crds/a.yaml': `${object('a')}---\n${object('b')}`,
       'c/charts/crds/crds/c.yaml': object('c'),

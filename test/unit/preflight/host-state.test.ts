@@ -23,33 +23,27 @@ test('all failures come at once, and a waived one loses its fix', async () => {
   expect(waived.fixes.map(({ id }) => id)).toEqual(['fix.cgroup.controllers']);
 });
 
-test('row 8: a boot line that is right already asks only for the reboot', async () => {
+test('a boot line that is right already asks only for the reboot', async () => {
   const edited = file('/boot/firmware/cmdline.txt', 'rootwait cgroup_memory=1 cgroup_enable=memory\n');
   const { finding, fixes } = await check(merge(HOSTS.raspberryPi, edited));
   expect(finding['cgroup.controllers']).toMatchObject({ level: 'fail', fix: expect.stringMatching(/^Reboot/) });
   expect(fixes).toEqual([]);
 });
 
-test.each(['k3s', 'k3d', 'kind', 'minikube'] as const)(
-  'row 9: on cgroup v1, %s gets a version that starts',
-  async (type) => {
-    const { settings, finding } = await check(HOSTS.rocky8, {}, { type });
-    expect(settings.kubernetesVersion).toMatch(/^v1\.34\./);
-    expect(finding['cgroup.version'].level).toBe('pass');
-    expect((await check(server, {}, { type })).settings.kubernetesVersion).toMatch(/^v1\.3[5-9]\./);
-  },
-);
+test.each(['k3s', 'k3d', 'kind', 'minikube'] as const)('on cgroup v1, %s gets a version that starts', async (type) => {
+  const { settings, finding } = await check(HOSTS.rocky8, {}, { type });
+  expect(settings.kubernetesVersion).toMatch(/^v1\.34\./);
+  expect(finding['cgroup.version'].level).toBe('pass');
+  expect((await check(server, {}, { type })).settings.kubernetesVersion).toMatch(/^v1\.3[5-9]\./);
+});
 
-test.each(['v1.35.0+k3s1', 'v1.36', 'stable'])(
-  'row 9: %s fails on cgroup v1, with three ways on',
-  async (k3sVersion) => {
-    const { finding, failed } = await check(HOSTS.rocky8, { k3sVersion });
-    expect(failed).toEqual(['cgroup.version']);
-    expect(finding['cgroup.version'].fix).toMatch(/unified_cgroup_hierarchy.*v1\.34.*fail-cgroupv1=false/);
-    const waived = await check(HOSTS.rocky8, { k3sVersion, skipCheck: ['cgroup.version'] });
-    expect(quirks(waived).config['kubelet-arg']).toEqual(['fail-cgroupv1=false']);
-  },
-);
+test.each(['v1.35.0+k3s1', 'v1.36', 'stable'])('%s fails on cgroup v1, with three ways on', async (k3sVersion) => {
+  const { finding, failed } = await check(HOSTS.rocky8, { k3sVersion });
+  expect(failed).toEqual(['cgroup.version']);
+  expect(finding['cgroup.version'].fix).toMatch(/unified_cgroup_hierarchy.*v1\.34.*fail-cgroupv1=false/);
+  const waived = await check(HOSTS.rocky8, { k3sVersion, skipCheck: ['cgroup.version'] });
+  expect(quirks(waived).config['kubelet-arg']).toEqual(['fail-cgroupv1=false']);
+});
 
 test.each([
   ['nfs4', undefined, 'fail', undefined],
@@ -57,13 +51,13 @@ test.each([
   ['zfs', '2.1.5-1', 'warn', 'native'],
   ['zfs', '2.2.2-0ubuntu9', 'pass', undefined],
   ['xfs', undefined, 'pass', undefined],
-])('row 10: data on %s (%s) is a %s', async (fsType, version, level, snapshotter) => {
+])('data on %s (%s) is a %s', async (fsType, version, level, snapshotter) => {
   const checked = await check(merge(server, dataOn(fsType), file('/sys/module/zfs/version', version)));
   expect(checked.finding['disk.filesystem'].level).toBe(level);
   expect(quirks(checked).config.snapshotter).toBe(snapshotter);
 });
 
-test("row 11: in LXC, the guest's part is mended and the owner's part is named", async () => {
+test("in LXC, the guest's part is mended and the owner's part is named", async () => {
   const checked = await check(
     merge(HOSTS.proxmoxLxc, { programs: { unshare: { code: 1 } } }),
     {},
@@ -79,7 +73,7 @@ test("row 11: in LXC, the guest's part is mended and the owner's part is named",
   });
 });
 
-test('row 12: without vxlan a server gets host-gw, a worker fails, and both are told the package', async () => {
+test('without vxlan a server gets host-gw, a worker fails, and both are told the package', async () => {
   const pi = merge(server, modules('5.15.0-1061-raspi', 'overlay', 'br_netfilter'));
   const fix = expect.stringContaining('linux-modules-extra-raspi');
   const asServer = await check(pi);
@@ -101,13 +95,13 @@ test.each([
   [500, 50, false, 'warn'],
   [20, 5, false, 'pass'],
   [20, 5, true, 'fail'],
-])('row 14: a disk of %i GB with %i free (monitoring %s) is a %s', async (total, free, monitoring, level) => {
+])('a disk of %i GB with %i free (monitoring %s) is a %s', async (total, free, monitoring, level) => {
   const host = merge(server, { disks: { '*': [total, free] } });
   expect((await check(host, {}, { monitoring })).finding['disk.space'].level).toBe(level);
   expect((await check(host, {}, { monitoring, present: true })).failed).toEqual([]);
 });
 
-test("row 14: with Docker Desktop, the VM's disk counts", async () => {
+test("with Docker Desktop, the VM's disk counts", async () => {
   const image = '/home/ana/Library/Containers/com.docker.docker/Data/vms/0/data/Docker.raw';
   const host = merge(HOSTS.appleSiliconMac, file(image, ''), { disks: { [image]: [60, 1] } });
   const { finding, failed } = await check(host, {}, { type: 'kind' });
@@ -115,7 +109,7 @@ test("row 14: with Docker Desktop, the VM's disk counts", async () => {
   expect(finding['disk.space'].message).toMatch(/VM has 1 GB free/);
 });
 
-test('row 15: several nodes need more inotify instances, and a user without root is given the command', async () => {
+test('several nodes need more inotify instances, and a user without root is given the command', async () => {
   const host = merge(server, admin, docker());
   expect((await check(host, {}, { type: 'kind' })).finding['kernel.inotify'].level).toBe('pass');
   const { finding, fixes } = await check(host, { workers: 2 }, { type: 'kind' });
@@ -141,7 +135,7 @@ test.each([
   ]);
 });
 
-test('row 16: SELinux stays on, and only Azure Linux goes without the policy', async () => {
+test('SELinux stays on, and only Azure Linux goes without the policy', async () => {
   const missing = await check(HOSTS.rocky8, {}, { probes: { containerPolicyAvailable: false } });
   expect(missing.failed).toEqual(['host.selinux']);
   expect(quirks(missing)).toEqual({ config: { selinux: true, 'prefer-bundled-bin': true }, installEnv: {} });

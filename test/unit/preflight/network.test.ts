@@ -17,13 +17,13 @@ test.each([
   ["a VPN's own table", tailscale, '10.44.0.0/16', '10.43.0.0/16'],
   ['all of 10/8', via('10.0.0.0/8 eth0'), '172.30.0.0/16', '172.29.0.0/16'],
   ["a VPN's half default route", via('0.0.0.0/1 tun0'), '10.42.0.0/16', '10.43.0.0/16'],
-])('row 17: the ranges beside %s', async (_, network, podCidr, serviceCidr) => {
+])('the ranges beside %s', async (_, network, podCidr, serviceCidr) => {
   const { settings, failed } = await check(merge(server, network));
   expect(settings).toMatchObject({ podCidr, serviceCidr });
   expect(failed).toEqual([]);
 });
 
-test('row 17: chosen ranges never overlap a route or each other', async () => {
+test('chosen ranges never overlap a route or each other', async () => {
   const base = await factsOf(server);
   const route = fc.tuple(fc.constantFrom(40, 42, 43, 44, 45, 96, 100, 244), fc.integer({ min: 8, max: 24 }));
   const bounds = (range: string) => {
@@ -45,7 +45,7 @@ test('row 17: chosen ranges never overlap a route or each other', async () => {
   );
 });
 
-test("row 17: a rerun ignores the cluster's own interfaces and routes", async () => {
+test("a rerun ignores the cluster's own interfaces and routes", async () => {
   const running = merge(server, via('10.42.0.0/24 cni0', '10.42.1.0/24 flannel.1', '10.42.2.0/24 eth0'), {
     addresses: ['cni0 10.42.0.1/24', 'eth0 10.0.1.20/24'],
   });
@@ -56,7 +56,7 @@ test("row 17: a rerun ignores the cluster's own interfaces and routes", async ()
   expect((await check(running, given)).failed).toEqual(['network.pod-range']);
 });
 
-test("row 17: a worker cannot move away from its server's range", async () => {
+test("a worker cannot move away from its server's range", async () => {
   const { finding } = await check(
     merge(server, via('10.42.0.0/23 eth0')),
     { server: 'https://10.0.1.2:6443' },
@@ -76,17 +76,17 @@ test.each([
   ],
   ['two private networks', ['eth1 192.168.7.2/24', 'eth0 10.0.1.20/24'], '10.0.1.20', 'eth0'],
   ['IPv6 alone', ['eth0 fe80::1/64', 'eth0 2001:db8::5/64'], '2001:db8::5', 'eth0'],
-])("row 23: the node's address on %s", async (_, addresses, nodeIp, name) => {
+])("the node's address on %s", async (_, addresses, nodeIp, name) => {
   const { settings, facts } = await check(merge(server, { addresses }));
   expect([settings.nodeIp, addressEntry(settings.nodeIp, facts)?.interface]).toEqual([nodeIp, name]);
 });
 
-test('row 23: a worker takes the interface that reaches its server', async () => {
+test('a worker takes the interface that reaches its server', async () => {
   const host = merge(server, via('192.168.7.0/24 eth1'), { addresses: ['eth0 10.0.1.20/24', 'eth1 192.168.7.2/24'] });
   expect((await check(host, { server: 'https://192.168.7.1:6443' })).settings.nodeIp).toBe('192.168.7.2');
 });
 
-test('row 26: a cloud server behind NAT is told to name its public address', async () => {
+test('a cloud server behind NAT is told to name its public address', async () => {
   const id = 'node.public-address';
   expect((await check(HOSTS.awsVm)).finding[id]).toMatchObject({
     level: 'warn',
@@ -96,7 +96,7 @@ test('row 26: a cloud server behind NAT is told to name its public address', asy
   expect((await check(HOSTS.awsVm, { nodeIp: '203.0.113.10' })).failed).toEqual(['node.address']);
 });
 
-test('row 27: a recorded address that the host has lost is shown beside the present one', async () => {
+test('a recorded address that the host has lost is shown beside the present one', async () => {
   const { finding } = await check(server, { nodeIp: '10.0.1.7' }, { present: true });
   expect(finding['node.address']).toMatchObject({
     level: 'fail',
@@ -120,24 +120,24 @@ test.each([
     { wireguard: true },
     `${RANGES}, all traffic from 10.43.0.0/16, 6443/tcp from anywhere and 51820/udp from anywhere.`,
   ],
-])('row 25: on a public address, with %o, VXLAN and the kubelet stay closed', async (given, fix) => {
+])('on a public address, with %o, VXLAN and the kubelet stay closed', async (given, fix) => {
   expect((await check(merge(HOSTS.smallVps, ufw()), given)).finding['network.firewall'].fix).toBe(fix);
 });
 
-test("row 25: etcd's ports are opened only among several servers", async () => {
+test("etcd's ports are opened only among several servers", async () => {
   const fixWith = async (given: object) => (await check(merge(server, ufw()), given)).finding['network.firewall'].fix;
   expect(await fixWith({})).not.toContain('2380');
   expect(await fixWith({ clusterInit: true })).toContain('2380/tcp from 10.0.1.0/24');
 });
 
-test('row 25: a /32 address opens the private network that is routed to it', async () => {
+test('a /32 address opens the private network that is routed to it', async () => {
   const hetzner = merge(server, ufw(), via('10.1.0.0/16 eth1'), {
     addresses: ['eth0 203.0.113.5/32', 'eth1 10.1.0.2/32'],
   });
   expect((await check(hetzner)).finding['network.firewall'].fix).toContain('8472/udp from 10.1.0.0/16');
 });
 
-test("row 25: the user's own rules are neither repeated nor overridden", async () => {
+test("the user's own rules are neither repeated nor overridden", async () => {
   const wide = await check(merge(server, ufw('allow any any 0.0.0.0/0 any 10.0.0.0/8')));
   expect(wide.finding['network.firewall'].level).toBe('pass');
   const denying = await check(merge(server, ufw('deny tcp 6443 0.0.0.0/0 any 0.0.0.0/0')));
