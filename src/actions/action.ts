@@ -9,10 +9,12 @@ import type { Settings } from '../settings/table.ts';
 import { describeTarget, type Target } from '../target/target.ts';
 import { type Recovery, recoveryOf } from './recovery.ts';
 
-/** What every file in this directory exports as `run`. It reads and decides, and changes nothing. */
+/** The type of `run`, which every command in this directory exports. It reads and plans, but changes nothing. */
 export type Verb = (caller: Caller, operands: string[]) => Promise<Action | Report>;
 
-/** A string is prose, of which an indented line is never folded. `unredacted` is for a secret that was asked for. */
+/**
+ * A string is wrapped as prose, except for its indented lines. `unredacted` is for a secret that the user asked to see.
+ */
 export type Text =
   | string
   | { headline: string }
@@ -23,80 +25,80 @@ export type Text =
   | undefined;
 
 interface Stage {
-  /** The settings in force, where they are more than the overrides. */
+  /** The effective settings, if they include more than the overrides. */
   settings?: Settings;
   /** Fields of the --json document. */
   json?: object;
-  /** What can only be planned once this stage is through. A dry run calls it too. */
+  /** Plans what can be planned only after this stage has finished. A dry run calls it too. */
   next?(stepsSoFar: StepResult[]): Promise<Action | Report | undefined>;
 }
 
 /** A result, for standard output. */
 export interface Report extends Stage {
   findings?: Finding[];
-  /** Findings on the way to the result, of which only the troubling are shown. */
+  /** Findings from producing the result. Only the warnings and failures among them are shown. */
   warnings?: Finding[];
   text?: Text[];
   unredactedJson?: object;
-  /** For a write outside any plan, which was made, or in a dry run would be. */
+  /** True if the command changed something without a plan, or would have done so in a dry run. */
   changed?: boolean;
-  /** Goes on for the user once the result is shown and the locks are released, and gives the exit code. */
+  /** Runs after the result is shown and the locks are released, and returns the exit code. */
   afterwards?(): Promise<number>;
-  /** The command fails with it, once the rest is shown. */
+  /** The command fails with this error after the rest of the report is shown. */
   error?: SlipwayError;
 }
 
 export interface Checks {
   findings?: Finding[];
-  /** `fix.ID` fixes the finding ID. They run before the plan, unless it holds them. */
+  /** The step `fix.ID` fixes the finding ID. Fixes run before the plan, unless the plan includes them. */
   fixes?: Step[];
 }
 
 export interface Consent {
   question?: string;
-  /** The usual answer is no, and without a terminal only --yes or --force will do. */
+  /** The default answer is no. Without a terminal, --yes or --force is required. */
   destructive?: boolean;
-  /** The error for that case, where it is not `not-confirmed`. */
+  /** The error to use instead of `not-confirmed` when there is no terminal and neither flag is set. */
   refusal?: SlipwayError;
 }
 
-/** Runs a plan in an action's name, and leaves its failures to the caller. */
+/** Runs a plan as part of an action. The caller handles the failures. */
 export type PlanRunner = (plan: Plan) => Promise<RunResult>;
 
-/** A change, described in full before any of it is made. */
+/** A change, which is described in full before any part of it is applied. */
 export interface Action extends Stage, Checks {
-  /** The cluster or the hosts that it changes, as the heading names them. */
+  /** The cluster or the hosts that the action changes, as shown in the heading. */
   target: string;
-  /** Shown before the question. */
+  /** Shown before the confirmation prompt. */
   overview?: Text[];
   removes?: string[];
   keeps?: string[];
-  /** Without it nothing is asked, unless the host needs fixes or something is removed. */
+  /** If this is not set, the user is asked only when the host needs fixes or something is removed. */
   consent?: Consent;
-  /** The user has agreed to all of it in an earlier stage. */
+  /** The user has already confirmed the whole action in an earlier stage. */
   isAgreed?: boolean;
-  /** A function is for many hosts, where what one does depends on how the others fared. */
+  /** A function is used for several hosts, where the steps of one host depend on the results of the others. */
   plan: Plan | ((run: PlanRunner) => Promise<void>);
-  /** For the transactions that earlier runs left open. */
+  /** Recovers the transactions that earlier runs left open. */
   recovery?: Recovery;
-  /** What `next` will do, as far as that is known. It is shown with the question. */
+  /** What `next` will do, as far as that is known. It is shown with the confirmation prompt. */
   outline?: Plan;
-  /** This host's record, in which each step is noted while it runs. */
+  /** This host's receipt, in which each step is recorded while it runs. */
   receipt?: Receipt;
-  /** Its Lease is taken before the first change. */
+  /** The Lease of this cluster is acquired before the first change. */
   cluster?: Cluster;
-  /** Steps that do not wait for a failed one still run. */
+  /** After a step fails, the steps that do not depend on it still run. */
   keepGoing?: boolean;
   /**
    * k3s's data directory, which is synced to disk before a change is reported. containerd does not sync the images that
    * it unpacks, so a power cut could leave their files empty, and it would not pull them again.
    */
   dataDir?: string;
-  /** May roll back. It returns the error to end with, or nothing to go on. */
+  /** May roll back. Returns the error that the command fails with, or undefined to continue. */
   onFailure?(error: SlipwayError, result: RunResult, run: PlanRunner): Promise<SlipwayError | undefined>;
   /** Not called in a dry run. */
   report?(steps: StepResult[]): Promise<Report>;
-  /** Called last, however this action and those after it end. */
+  /** Called last, whether this action and the following actions succeed or fail. */
   cleanUp?(): Promise<void>;
 }
 
@@ -116,16 +118,16 @@ export function changing(
   };
 }
 
-/** A host is not changed unless someone can see the fixes first, or has said --yes. */
+/** Fixes are applied to a host only if the user can review them first or has passed --yes. */
 export function mayFixHost({ settings, prompts }: Caller): boolean {
   return settings.yes || settings.dryRun || !!prompts;
 }
 
-/** The error for the failed checks that none of `applied` fixes, if there are any. */
+/** Returns an error if any failed check is not fixed by a step in `applied`. */
 export function preflightError(
   { findings = [], fixes = [] }: Checks,
   applied: Step[],
-  howToFix = 'give --yes',
+  howToFix = 'pass --yes',
 ): SlipwayError | undefined {
   const isFixedBy = (steps: Step[], { id }: Finding): boolean => steps.some((step) => step.id === `fix.${id}`);
   const failed = findings.filter((finding) => finding.level === 'fail' && !isFixedBy(applied, finding));
@@ -135,6 +137,6 @@ export function preflightError(
   return new SlipwayError('preflight-failed', `${checks} failed: ${ids}. Nothing was changed.`, {
     fix: failed.every((finding) => isFixedBy(fixes, finding))
       ? `Slipway can fix this itself: ${howToFix}.`
-      : 'Do what each failure says, or waive it with --skip-check ID, then run the same command.',
+      : 'Fix each failed check, or skip it with --skip-check ID, then run the same command.',
   });
 }

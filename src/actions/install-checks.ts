@@ -1,4 +1,5 @@
-// What is settled before an install is planned: its settings, its token and its checks. Upgrade and restore share it.
+// Resolves the settings and the token, and runs the checks, before an install is planned. Upgrade and restore use it
+// too.
 
 import { type Capacity, checkSize } from '../addons/monitoring/sizes.ts';
 import { type AddonPlan, planAddons, wantsMonitoring } from '../addons/plan.ts';
@@ -24,17 +25,17 @@ import { commandOn, k3sSite, type Target, withSettings } from '../target/target.
 import type { Checks } from './action.ts';
 import { requireKeptData } from './install-steps.ts';
 
-export const LOST_TO_SUDO = 'sudo drops the variables that were set before it';
+export const LOST_TO_SUDO = 'sudo does not pass on your environment variables';
 
-/** The target with the settings that this host and the bundle allow. */
+/** Adjusts the target's settings to what this host and the bundle allow. */
 export async function fitToHost(caller: Caller, target: Target, bundle?: OpenBundle): Promise<Target> {
   const { overrides, warn } = caller;
   const { previous, local } = target;
   if (local?.distro.type === 'k3s' && local.state === 'absent' && overrides.server) {
     throw usageError(
       'bad-setting',
-      `K3S_URL or --server names ${overrides.server}, but install makes a new cluster.`,
-      'To join that one, run `slipway join-worker` or `slipway join-server`. Otherwise unset K3S_URL.',
+      `K3S_URL or --server is set to ${overrides.server}, but install creates a new cluster.`,
+      'To join that cluster, run `slipway join-worker` or `slipway join-server`. Otherwise unset K3S_URL.',
     );
   }
   const installed = k3sSite(target) && previous.kubernetesVersion;
@@ -43,7 +44,7 @@ export async function fitToHost(caller: Caller, target: Target, bundle?: OpenBun
   if (hasOtherAgent)
     warn(
       'agent.on-host',
-      'An agent runs on this host, so the cluster gets none. To move it there, give --agent-via manifest.',
+      'An agent already runs on this host, so none is deployed to the cluster. To move it into the cluster, pass --agent-via manifest.',
     );
 
   const fitted = withSettings(await withEffectiveSettings(caller, target), {
@@ -53,16 +54,16 @@ export async function fitToHost(caller: Caller, target: Target, bundle?: OpenBun
   return bundle?.fit(fitted) ?? fitted;
 }
 
-/** While the cluster is still there, the deletion had not begun, and all can be taken back. */
+/** If the cluster still exists, its deletion had not begun, so an install can still undo the interrupted uninstall. */
 export function refuseUnfinishedUninstall({ local, receipt }: Target): void {
   if (local?.state !== 'absent' || !receipt.isUnfinished(CLUSTER_DELETED)) return;
-  throw new SlipwayError('uninstall-unfinished', 'An uninstall was stopped while it deleted this cluster.', {
-    fix: `Run \`${commandOn(local, 'uninstall', '--uninstall-k3s')}\` to finish it, and then this command.`,
+  throw new SlipwayError('uninstall-unfinished', 'An uninstall was interrupted while it was deleting this cluster.', {
+    fix: `Run \`${commandOn(local, 'uninstall', '--uninstall-k3s')}\` to finish it, and then run this command again.`,
   });
 }
 
 interface PreparedInstall {
-  /** With the token. */
+  /** Its settings include the token. */
   target: Target;
   checks: Required<Checks>;
   addons: AddonPlan;
@@ -75,8 +76,8 @@ export async function prepareInstall(caller: Caller, found: Target): Promise<Pre
   if (previous.agentImage && previous.token && previous.namespace && previous.namespace !== settings.namespace) {
     throw usageError(
       'bad-setting',
-      `The agent is in the namespace ${previous.namespace}, and a second one in ${settings.namespace} would take over its ClusterRoleBinding.`,
-      'Leave the namespace out, or run `slipway uninstall` first.',
+      `The agent is in the namespace ${previous.namespace}, and a second agent in ${settings.namespace} would take over its ClusterRoleBinding.`,
+      'Omit --namespace, or run `slipway uninstall` first.',
     );
   }
   const liveAgent = once(async () => {
@@ -97,7 +98,7 @@ export async function prepareInstall(caller: Caller, found: Target): Promise<Pre
   return { target, addons, checks: { findings: [...findings, ...addons.findings, ...adoption], fixes } };
 }
 
-/** With the checks of what the workloads need: a cluster that takes them, and tools that can run. */
+/** Also checks what the workloads need: that the cluster admits them, and that the required tools can run. */
 export async function planAddonsFor({ signal }: Caller, target: Target): Promise<AddonPlan> {
   const { cluster, settings, previous, local, apiReachable } = target;
   const capacity = apiReachable ? undefined : local && hostCapacity(local);
@@ -114,16 +115,16 @@ export async function planAddonsFor({ signal }: Caller, target: Target): Promise
   return { ...addons, findings };
 }
 
-/** The host's checks for a cluster that runs here, and the cluster's own for any other. */
+/** Runs the host checks for a cluster on this host, and the cluster checks for any other cluster. */
 export async function checkTarget({ signal }: Caller, target: Target, online: boolean): Promise<Required<Checks>> {
   const { cluster, local, settings } = target;
   if (!local) return { findings: await checkCluster(cluster, settings, signal), fixes: [] };
   const { checkHost } = await import('../preflight/host.ts');
-  // A host that is too small goes without monitoring, so it needs no room for it.
+  // Monitoring is skipped on a host that is too small, so such a host needs no disk space for it.
   const monitoring =
     wantsMonitoring(settings, cluster.capabilities) && checkSize(settings, hostCapacity(local), false).go;
   const subject = { ...local.site, type: local.distro.type, present: local.state !== 'absent', monitoring };
-  // Only an ingress behind k3s's load balancer takes the host's ports.
+  // An ingress controller uses the host's ports only when it runs behind k3s's load balancer.
   const { ingress: isBundled, loadBalancer } = cluster.capabilities;
   const ingress =
     cluster.type !== 'k3s' || (loadBalancer && isBundled) ? settings.ingress : loadBalancer && !!settings.ingress;
@@ -135,13 +136,16 @@ export async function checkTarget({ signal }: Caller, target: Target, online: bo
   return { ...host, findings: [...host.findings, ...own, ...kubeconfigs] };
 }
 
-/** What a cluster on this host will have. A container cluster has only its runtime's, which on a Mac is a VM's. */
+/** The CPUs and memory of a cluster on this host. On a Mac, a container cluster has only those of the runtime's VM. */
 function hostCapacity({ distro, site: { facts } }: NonNullable<Target['local']>): Capacity {
   const vm = nodesVm(distro.type, facts);
   return { cpus: vm?.cpus ?? facts.cpus, memoryMb: vm?.memoryMb ?? facts.memoryMb };
 }
 
-/** The token that was given, else the one in force unless PipeOps refuses it, else one typed now. A dry run goes on without. */
+/**
+ * Uses the token that the user passed, or else the current token unless PipeOps rejects it, or else prompts for one. A
+ * dry run continues without a token.
+ */
 export async function obtainToken(
   { overrides, prompts, startedUnderSudo, note, warn }: Caller,
   { settings, previous, local }: Pick<Target, 'settings' | 'previous' | 'local'>,
@@ -151,18 +155,18 @@ export async function obtainToken(
   const found =
     token && !overrides.token && settings.agent && prompts && !settings.dryRun ? await registration() : undefined;
   if (found?.state === 'failed' && found.error.code === 'agent-token-refused') {
-    note("PipeOps refused the agent's token at its last try.");
+    note("PipeOps refused the agent's token at the last attempt.");
     const typed = await prompts?.secret('PipeOps token (Enter to try the same one)', { mayBeEmpty: true });
     return { token: typed?.trim() ? parseSetting('token', typed, 'The token') : token };
   }
-  // A cluster that is only stopped still holds its token.
+  // A stopped cluster still contains its token.
   if (token || !settings.agent || (local && local.state !== 'absent' && previous.agent)) return { token };
   if (settings.dryRun) {
-    warn('agent.token', 'There is no PipeOps token yet: the install will need one.');
+    warn('agent.token', 'There is no PipeOps token yet. The install will need one.');
     return {};
   }
   if (!prompts) throw missingToken(startedUnderSudo);
-  if (startedUnderSudo) note(`There is no PIPEOPS_TOKEN here: ${LOST_TO_SUDO}. Check the settings that follow.`);
+  if (startedUnderSudo) note(`PIPEOPS_TOKEN is not set, and ${LOST_TO_SUDO}. Check the settings that follow.`);
   const typed = { token: parseSetting('token', await prompts.secret('PipeOps token'), 'The token') };
   if (!startedUnderSudo || overrides.clusterName || previous.clusterName) return typed;
   const name = await prompts.text(`The cluster's name in PipeOps (Enter for ${settings.clusterName})`);
@@ -170,12 +174,12 @@ export async function obtainToken(
 }
 
 function missingToken(startedUnderSudo: boolean): Error {
-  const message = 'There is no PipeOps token, and no terminal to ask on.';
+  const message = 'There is no PipeOps token, and no terminal to prompt for one.';
   if (!startedUnderSudo) {
-    const fix = 'Export PIPEOPS_TOKEN, or give --token-file. For a cluster without the agent, give --no-agent.';
+    const fix = 'Export PIPEOPS_TOKEN, or pass --token-file. For a cluster without the agent, pass --no-agent.';
     return usageError('token-missing', message, fix);
   }
   const fix =
-    'Leave sudo out (`curl … | bash`): Slipway becomes root by itself and keeps your settings. Or use `sudo -E`.';
+    'Run it without sudo (`curl … | bash`): Slipway calls sudo itself and keeps your settings. Or use `sudo -E`.';
   return usageError('token-missing', `${message} Slipway was started under sudo, and ${LOST_TO_SUDO}.`, fix);
 }

@@ -1,4 +1,4 @@
-// What an install says: before it, the settings; after it, what was verified and how to go on.
+// The output of an install: the settings before it starts, and afterwards what was verified and how to use the cluster.
 
 import { isDeepStrictEqual } from 'node:util';
 import { type AddonPlan, wantsMonitoring } from '../addons/plan.ts';
@@ -45,7 +45,7 @@ export function describeChanges({ settings, previous }: Pick<Target, 'settings' 
 }
 
 export function describeRegistration({ verify, clusterName }: Settings): string {
-  return verify ? `registered with PipeOps as ${clusterName}` : 'deployed, not registered: --no-verify was given';
+  return verify ? `registered with PipeOps as ${clusterName}` : 'deployed, not registered: --no-verify is set';
 }
 
 export async function installReport(target: Target, addons: AddonPlan, signal: AbortSignal): Promise<Report> {
@@ -67,7 +67,7 @@ export async function installReport(target: Target, addons: AddonPlan, signal: A
     ...addonLines.map((verbatim) => ({ verbatim })),
     ports && `Ingress: http://localhost:${ports.http} and https://localhost:${ports.https}`,
   ];
-  // A context that is named needs no record on this machine.
+  // A command that names its context works without an install record on this machine.
   const ours = commandFor(
     local ? receipt.cluster : { ...receipt.cluster, context, kubeconfig: cluster.access.files },
     ['kubectl', 'get', 'nodes'],

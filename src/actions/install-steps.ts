@@ -1,4 +1,4 @@
-// The steps of an install that belong to no one feature.
+// The install steps that do not belong to any single feature.
 
 import { isDeepStrictEqual } from 'node:util';
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
@@ -26,27 +26,27 @@ import { type Action, changing, type Report } from './action.ts';
 
 const READ_WITHIN_MS = 30_000;
 
-/** Only once the cluster answers, so that a setting which kept it from starting is not carried into the next run. */
+/** Runs only after the API responds, so that the next run does not reuse a setting that prevented the start. */
 export function rememberStep({ cluster, receipt, settings }: Target): Step {
-  // k3s tells its own version, which may be spelt otherwise than the one that was asked for.
+  // k3s reports its own version, which may be written differently from the requested version.
   const onHost = toRemember(cluster.type === 'k3s' ? { ...settings, kubernetesVersion: undefined } : settings, 'host');
   const inCluster = toRemember(settings, 'cluster');
-  const whereItIs = async () => ({
+  const location = async () => ({
     uid: await cluster.uid(),
     ...(cluster.type === 'existing' && { kubeconfig: cluster.access.files, context: cluster.access.context }),
   });
   return {
     id: 'settings.remember',
-    title: 'Remember the settings',
+    title: 'Save the settings',
     inspect: async () =>
       doneIf(
-        isDeepStrictEqual(receipt.cluster, { ...receipt.cluster, ...(await whereItIs()) }) &&
+        isDeepStrictEqual(receipt.cluster, { ...receipt.cluster, ...(await location()) }) &&
           isDeepStrictEqual(receipt.settings, onHost) &&
           isDeepStrictEqual((await cluster.receipt()).settings, inCluster),
       ),
     async apply() {
       const record = await cluster.receipt();
-      await Promise.all([receipt.identify(await whereItIs()), receipt.remember(onHost), record.remember(inCluster)]);
+      await Promise.all([receipt.identify(await location()), receipt.remember(onHost), record.remember(inCluster)]);
       if (cluster.capabilities.ours)
         await record.record({ kind: MADE_CLUSTER, id: record.cluster.type, scope: 'cluster' });
       await forgetUninstall();
@@ -54,25 +54,25 @@ export function rememberStep({ cluster, receipt, settings }: Target): Step {
   };
 }
 
-/** A k3s of ours brings its own. */
+/** A k3s that Slipway installed already includes kubectl. */
 export function kubectlStep({ cluster, settings }: Target): Plan {
   return !(cluster.type === 'k3s' && cluster.capabilities.ours) && kubectlSteps(settings);
 }
 
-/** The pull then overlaps the nodes' start, where it would otherwise follow it. */
+/** Pulls the image while the nodes start. Otherwise the pull would begin only after they have started. */
 export function prefetchStep({ local, settings }: Target): Step | undefined {
   const pullImage = local?.distro.pullImage;
   if (!pullImage || local.state !== 'absent' || !settings.agent) return undefined;
   return {
     id: 'agent.prefetch',
-    title: "Fetch the agent's image",
+    title: "Pull the agent's image",
     bookkeeping: true,
     optional: true,
     apply: (context) => pullImage(local.site, settings.agentImage, context),
   };
 }
 
-/** For what an uninstall with --keep-data left on this host. */
+/** The steps for the data that `uninstall --keep-data` left on this host. */
 export function keptDataSteps({ local, cluster, settings }: Target): {
   setAside?: Step;
   putBack?: Step;
@@ -80,28 +80,31 @@ export function keptDataSteps({ local, cluster, settings }: Target): {
 } {
   if (!local?.kept) return {};
   const { kept, state } = local;
-  // Under a cluster that is there already, pods may be using those directories.
+  // If a cluster already exists, its pods may be using the kept directories, so they must not be moved.
   if (state === 'absent' && (settings.fresh || kept.cluster.role === 'worker'))
     return { setAside: setAsideStep(kept, settings) };
   const isOldK3s = cluster.type === 'k3s' && state !== 'absent' && kept.transaction?.kind === 'keep';
   return { putBack: isOldK3s ? putBackStep(kept) : undefined, reattach: reattachStep(kept, local, cluster) };
 }
 
-/** Before anything is made or started, since a new cluster would put empty directories where a disk is not mounted. */
+/**
+ * Call this before anything is created or started. If a disk is not mounted, a new cluster would create empty
+ * directories at its mount point.
+ */
 export async function requireKeptData(target: Target, warn: Caller['warn']): Promise<void> {
   const { local, settings } = target;
   if (!local?.kept || !keptDataSteps(target).reattach) return;
   if (local.state === 'absent' || !isReattached(local.kept)) await requireAsKept(local.kept, settings, warn);
 }
 
-/** For what it left in the cluster. */
+/** The step for the data that `uninstall --keep-data` left in the cluster. */
 export async function resumeStep({ local, cluster, settings, apiReachable }: Target): Promise<Step | false> {
   return (
     (apiReachable ? await hasKeptData(cluster) : local?.state === 'stopped') && resumeInClusterStep(cluster, settings)
   );
 }
 
-/** Deploys and verifies the agent. `onceDeployed` runs beside the wait for it to register. */
+/** Deploys and verifies the agent. `onceDeployed` runs in parallel with the wait for the agent to register. */
 export async function agentPlan(
   { signal }: Caller,
   { cluster, settings: given, previous, apiReachable, local }: Target,
@@ -115,19 +118,19 @@ export async function agentPlan(
   const mayBeGuarded = apiReachable
     ? (await guardInForce(await cluster.kube(withTimeout(READ_WITHIN_MS, signal)))).length > 0
     : local?.state !== 'absent';
-  // At a first install a mistyped token is likely, and the charts have nothing running that a stop would upset.
+  // On a first install a mistyped token is likely, and it is safe to stop the chart installs, since nothing runs yet.
   const stopsOthers = previous.agent === undefined && !previous.token;
   return parallel(
     [
       rollout(clusterDriver(cluster, settings), settings, { stopsOthers, onceDeployed }),
       !reports && mayBeGuarded && lowerGuardStep(cluster, namespace),
     ],
-    // Someone else's CoreDNS is changed only under auto-install, which is known to do so.
+    // If Slipway did not create the cluster, CoreDNS is changed only with auto-install, which is known to change it.
     (cluster.capabilities.ours || autoInstall) && internalNamesStep(cluster),
   );
 }
 
-/** Starts a cluster as it is, and goes on with `then` once its own settings can be read. */
+/** Starts a cluster without changing it, and calls `then` when the settings stored in the cluster can be read. */
 export function startFirst(
   caller: Caller,
   target: Target,
@@ -137,9 +140,9 @@ export function startFirst(
   const local = target.local as NonNullable<Target['local']>;
   return {
     ...changing(target),
-    // Its Lease cannot be taken before it answers.
+    // The Lease cannot be acquired until the API responds.
     cluster: undefined,
-    overview: [`It has to be started first. ${apiError?.message ?? 'It is stopped.'}`],
+    overview: [`The cluster must be started first. ${apiError?.message ?? 'It is stopped.'}`],
     consent: { question: 'Start it?' },
     plan: [keptDataSteps(target).putBack, local.distro.create(local.site).start, apiStep(local.site, cluster)],
     next: async () => then(await reopenTarget(caller, local)),

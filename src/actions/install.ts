@@ -30,11 +30,13 @@ import {
 } from './install-steps.ts';
 import { reviewReset, withResetAddons } from './reset-settings.ts';
 
-/** Makes or reuses a cluster and deploys what goes on it. A rerun, a resumed run and a dry run are the same plan. */
+/**
+ * Creates or reuses a cluster and deploys the workloads. A rerun, a resumed run and a dry run all use the same plan.
+ */
 export async function run(started: Caller): Promise<Action | Report> {
   const given = withIntent(started, 'install');
   if (given.settings.nodeType === 'agent') return (await import('./join.ts')).joinWorker(given);
-  // First, since a bad input must stop the run before it becomes root.
+  // Apps are read first, because invalid input must stop the run before it becomes root.
   const { app, set, values } = given.settings;
   const apps = [...app, ...set, ...values][0] ? await (await import('./app.ts')).readApps(given) : undefined;
   const { caller: withBundle, bundle } = await takeBundle(given, { changes: true });
@@ -48,10 +50,10 @@ export async function run(started: Caller): Promise<Action | Report> {
     const isFirst = chosen.previous.agent === undefined;
     if (needsStarting(chosen) && !dryRun) {
       await requireKeptData(chosen, caller.warn);
-      // A first install that was stopped early has left no token in the cluster.
+      // A first install that was interrupted early has not stored a token in the cluster.
       const isOwnFirstTry = isFirst && chosen.cluster.capabilities.ours && chosen.receipt.state === 'read';
       if (isOwnFirstTry && !caller.prompts) await obtainToken(caller, chosen, async () => undefined);
-      // The cluster holds settings of its own, and a plan that was made without them would overwrite them.
+      // Some settings are stored in the cluster. A plan that was built before they are read would overwrite them.
       const checks = await checkTarget(caller, chosen, chosen.settings.online);
       const start = {
         ...checks,
@@ -96,7 +98,7 @@ export async function run(started: Caller): Promise<Action | Report> {
   return install(await chooseTarget(caller, { changes: !dryRun }));
 }
 
-/** A cluster that was not made must not be among those that this host knows. */
+/** If the cluster could not be created, it must be removed from the list of clusters on this host. */
 function abandoning({ local, settings }: Target): Action['onFailure'] {
   return async (error) => {
     if (!settings.dryRun) await local?.distro.abandon?.(local.site, ['interrupted', 'timed-out'].includes(error.code));
@@ -104,37 +106,37 @@ function abandoning({ local, settings }: Target): Action['onFailure'] {
   };
 }
 
-/** On a cluster that answers, a dry run can inspect each part as it is, and so plans only what would change. */
+/** If the API is reachable, a dry run can inspect each step independently, and so plans only what would change. */
 const independentIf =
   (isLive: boolean) =>
   (plan: Plan): Plan =>
     isLive ? independent(plan) : plan;
 
-/** From this host as it is to an API that answers. A cluster elsewhere needs none of it. */
+/** The steps from the current state of this host to a reachable API. A remote cluster needs none of them. */
 export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
   const { local, cluster } = target;
   if (!local) return [];
   const node = local.distro.create(local.site);
   const offline = bundle?.steps(local.site);
   const kept = keptDataSteps(target);
-  const alone = independentIf(target.apiReachable);
+  const separately = independentIf(target.apiReachable);
   return [
     offline?.unpack,
     background(installCommandStep(local.site.facts.user)),
     kept.setAside,
     node.download,
     node.configure,
-    parallel(alone(node.install), kept.putBack, offline?.images),
-    background(alone(node.kubectl)),
+    parallel(separately(node.install), kept.putBack, offline?.images),
+    background(separately(node.kubectl)),
     background(prefetchStep(target)),
     following(node.configure),
     node.start,
     apiStep(local.site, cluster, local.distro.startWatch),
-    alone(node.marks),
+    separately(node.marks),
   ];
 }
 
-/** For a restore that was interrupted with all its data in place. */
+/** Completes a restore that was interrupted after all its data had been restored. */
 function endRestoreSteps({ receipt, settings }: Target): Plan {
   if (findEntry(receipt, 'restore')?.stage !== 'placed') return [];
   const close: Step = {
@@ -148,13 +150,13 @@ function endRestoreSteps({ receipt, settings }: Target): Plan {
 interface Workloads {
   addons: AddonPlan;
   bundle?: OpenBundle;
-  /** An agent on this host, which makes way for the cluster's. */
+  /** An agent on this host that the agent in the cluster replaces. */
   hostAgent?: HostAgentHandover;
-  /** Data from a backup, which must be there before the workloads are. */
+  /** Restores data from a backup. It must finish before the workloads start. */
   restored?: Step;
 }
 
-/** From an API that answers to a registered agent. */
+/** The steps from a reachable API to a registered agent. */
 export async function workloadPlan(caller: Caller, target: Target, workloads: Workloads): Promise<Plan> {
   const { local, cluster, settings, previous, apiReachable } = target;
   const { addons, bundle, hostAgent, restored } = workloads;
@@ -162,23 +164,24 @@ export async function workloadPlan(caller: Caller, target: Target, workloads: Wo
   const k3s = cluster.type === 'k3s' && local?.site;
   const { ours } = cluster.capabilities;
   const resume = await resumeStep(target);
-  // Data that comes back changes what the workloads find, and auto-install takes k3s's own Traefik away.
-  const alone = independentIf(
+  // The steps depend on each other if data is restored, which changes what the workloads find, or if auto-install
+  // changes, because it removes k3s's bundled Traefik.
+  const separately = independentIf(
     apiReachable && !resume && !restored && !local?.kept && settings.autoInstall === !!previous.autoInstall,
   );
   return [
-    background(alone(local && addEntryStep(local.site, local.distro.kubeconfigPath(local.site.key)))),
-    background([remember, kubectlStep(target)].map(alone)),
-    background(alone(k3s && renewalTimerStep(k3s, 'server', ours))),
-    alone(local && readyStep(local.site, cluster, local.distro.startWatch)),
+    background(separately(local && addEntryStep(local.site, local.distro.kubeconfigPath(local.site.key)))),
+    background([remember, kubectlStep(target)].map(separately)),
+    background(separately(k3s && renewalTimerStep(k3s, 'server', ours))),
+    separately(local && readyStep(local.site, cluster, local.distro.startWatch)),
     background(k3s && expiryStep(k3s, 'server', ours)),
     parallel(resume, keptDataSteps(target).reattach, restored, endRestoreSteps(target)),
-    background(addons.plan.map(alone)),
+    background(addons.plan.map(separately)),
     following(remember),
     // With auto-install on, the agent replaces any release that it does not find deployed.
     settings.autoInstall && following(addons.plan),
     hostAgent?.stop,
-    alone(await agentPlan(caller, target, addons, hostAgent?.forget)),
+    separately(await agentPlan(caller, target, addons, hostAgent?.forget)),
     bundle?.verifyAgent(target),
   ];
 }

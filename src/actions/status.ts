@@ -32,16 +32,16 @@ async function clusterStatus(caller: Caller): Promise<Report> {
   const { settings, local, receipt, transactions, apiReachable } = target;
   const isLive = transactions.length > 0 && (await caller.isLocked(local ? undefined : receipt.cluster.uid));
   const open = transactions.map((each) => transactionFinding(each, isLive));
-  // The advice for a cluster that is down would be wrong while one of these is the cause.
+  // If an unfinished operation is why the cluster is down, the usual advice for a stopped cluster would be wrong.
   if (!apiReachable && open.some(({ level }) => level === 'fail')) return { settings, findings: open };
 
   const onHost = await k3sHostFindings(target, caller.signal);
   const isWorker = k3sSite(target) && receipt.cluster.role === 'worker';
   const { findings = [], ...rest } = await (isWorker ? workerReport : apiReport)(target, caller.signal).catch(
-    // What the host knows is shown even then, since it may be the cause.
+    // The host's findings are shown even if this fails, because they may explain the failure.
     (error): Report | Promise<never> => (error instanceof SlipwayError ? { error } : Promise.reject(error)),
   );
-  // Expired certificates are the cause of whatever else fails, so they are the error.
+  // Expired certificates cause the other failures, so they are reported as the error.
   const expired = onHost.filter(({ id, level }) => id === CERTIFICATE_FINDING && level === 'fail');
   const all = new Set([...open, ...expired, ...findings, ...onHost]);
   const [cause] = expired;
@@ -64,8 +64,8 @@ async function apiReport(target: Target, given: AbortSignal): Promise<Report> {
   const signal = withTimeout(deadlineMs, given);
   const { routing, findings } = await readStatus(cluster, settings, signal).catch((error) => {
     if (!signal.aborted || given.aborted) throw error;
-    throw new SlipwayError('timed-out', `The cluster did not answer within ${deadlineMs / 1000} s.`, {
-      fix: 'Check its API server, or allow longer with --timeout.',
+    throw new SlipwayError('timed-out', `The cluster did not respond within ${deadlineMs / 1000} s.`, {
+      fix: 'Check its API server, or increase --timeout.',
     });
   });
   return { findings: [...findings, ...(await kubeconfigStatus(target))], json: { routing } };

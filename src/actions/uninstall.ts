@@ -26,12 +26,12 @@ export async function run(given: Caller): Promise<Action | Report> {
   const caller = toRemove(given);
   if (!(await isAboutHostAgent(caller))) return uninstallFound(caller);
   const action = await (await import('./host-agent.ts')).uninstall(caller);
-  // A cluster that this host also knows is next.
+  // If this host also has a cluster, the uninstall continues with that cluster.
   if (caller.overrides.agentVia || !(await locate(caller.settings))) return action;
   return { ...action, report: undefined, next: () => uninstallFound(caller) };
 }
 
-/** For a fleet. Asking the API of one server of several would change the volumes of a cluster which lives on. */
+/** Removes a fleet host. The API is not used, because that would change volumes that the other servers still use. */
 export async function leaveFleet(given: Caller): Promise<Action> {
   const caller = toRemove(withOverrides(given, { ...given.overrides, uninstallCluster: true }));
   return removalAction(caller, { ...(await openTarget(caller, K3S)), apiReachable: false });
@@ -42,34 +42,37 @@ async function uninstallFound(caller: Caller): Promise<Action | Report> {
     throw codeOf(error)?.startsWith('cluster-') ? withExitCode(error, EXIT.appRemoval) : error;
   });
   if (target) return uninstall(caller, target);
-  // A repeat of this account's own uninstall has nothing left to do, and succeeds.
+  // If this user repeats their own uninstall, there is nothing left to do, and the command succeeds.
   if (!traces?.uninstalled?.name)
     await refuseOtherAccounts().catch((error) => Promise.reject(withExitCode(error, EXIT.appRemoval)));
   const context = traces?.currentContext;
   return {
     text: [
-      'Nothing to remove: Slipway knows of no cluster or agent here.',
+      'Nothing to remove: Slipway has no record of a cluster or an agent here.',
       traces?.isKnownToOtherAccount &&
-        `Another account does: run the same command ${isRoot() ? 'without' : 'with'} sudo.`,
-      context && `Your kubectl context ${context} is left alone. To uninstall from it, give --context ${context}.`,
+        `Another user account has one: run the same command ${isRoot() ? 'without' : 'with'} sudo.`,
+      context && `Your kubectl context ${context} was not changed. To uninstall from it, pass --context ${context}.`,
     ],
   };
 }
 
-/** With --keep-data a cluster that is only stopped is started, since it knows more of its volumes than their directories tell. */
+/**
+ * With --keep-data, a stopped cluster is started first, because its API has details of the volumes that cannot be
+ * derived from their directories.
+ */
 export async function uninstall(caller: Caller, target: Target): Promise<Action> {
   const { local, settings, cluster, previous } = target;
   const action = await removalAction(caller, target);
   const savesClaims = settings.keepData && settings.uninstallCluster && !settings.dryRun && needsStarting(target);
-  // One of several servers that is started joins etcd again, and its removal could then cost the others their quorum.
+  // One of several servers would rejoin etcd when it starts, and removing it could then break the quorum of the others.
   if (!local || !savesClaims || previous.server || !(await mayDeleteCluster(target, caller.signal))) return action;
-  // Nor may a cluster start whose volumes may have moved, or that is partly deleted or restored.
+  // A cluster must also not start if it is partly restored or deleted, or if its volumes may have been moved.
   if (findEntry(target.receipt, 'restore')?.stage === 'replacing') return action;
   if (local.kept && (cluster.type === 'k3s' || target.receipt.isUnfinished(CLUSTER_DELETED))) return action;
 
-  // k3s starts from the files that it has, and those that were given for them may be gone.
-  const asItIs = cluster.type === 'k3s' ? { ...settings, caFile: undefined, distroConfig: undefined } : settings;
-  const start = [local.distro.create({ ...local.site, settings: asItIs }).start, apiStep(local.site, cluster)];
+  // k3s starts from its installed files. The files that the user originally passed may no longer exist.
+  const startSettings = cluster.type === 'k3s' ? { ...settings, caFile: undefined, distroConfig: undefined } : settings;
+  const start = [local.distro.create({ ...local.site, settings: startSettings }).start, apiStep(local.site, cluster)];
   let hasStarted = true;
   return {
     ...action,
@@ -97,19 +100,19 @@ async function removalAction(caller: Caller, target: Target): Promise<Action> {
   const timers = await timerRemoval(target);
   const { removes, keeps } = combine(inCluster, timers, onHost, { keeps: others?.keeps });
   const keepsRecord = local && cluster.capabilities.ours && !uninstallCluster;
-  const isNoted = !keepsRecord && (removes.length > 0 || receipt.state !== 'new');
+  const isRecorded = !keepsRecord && (removes.length > 0 || receipt.state !== 'new');
   const note = noteUninstallStep({ ...receipt.cluster, context: cluster.access.context });
   const hostSteps = stepsOf(onHost.plan).map(({ id }) => id);
   return {
     ...changing(target),
-    // A cluster that is about to go needs no Lease, and could not give it back.
+    // A cluster that is about to be deleted needs no Lease, and the Lease could not be released afterwards.
     cluster: deletesCluster ? undefined : cluster,
     findings: others?.findings,
     removes,
     keeps,
-    // A dry run would call every step after the note planned.
+    // A dry run would report every step that waits for this one as planned.
     plan: [
-      isNoted && (settings.dryRun ? background(note) : note),
+      isRecorded && (settings.dryRun ? background(note) : note),
       timers.plan,
       inCluster.plan,
       timers.last,
@@ -128,27 +131,29 @@ async function removalAction(caller: Caller, target: Target): Promise<Action> {
   };
 }
 
-/** What goes from a cluster that stays. */
+/** What is removed from a cluster that is itself kept. */
 async function fromCluster(target: Target, signal: AbortSignal): Promise<Removal> {
   const { local, settings, previous, receipt, apiReachable, apiError } = target;
   if (local?.state === 'absent') return combine();
-  const keeps = settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not make`] : [];
+  const keeps = settings.uninstallCluster ? [`${describeCluster(target)}, which Slipway did not create`] : [];
   if (receipt.cluster.role === 'worker')
     return combine({ keeps: settings.uninstallCluster ? keeps : ['k3s on this worker; --uninstall-k3s removes it'] });
   if (local && !apiReachable) {
     const removeAll = commandOn(local, 'uninstall', '--uninstall-cluster');
     const isDown = !apiError || apiError.code === 'cluster-unreachable';
-    // The cluster's ID is noted before anything is deployed to it.
-    const isBare = receipt.made(MADE_CLUSTER).length > 0 && !receipt.cluster.uid && !previous.server;
-    if (isBare && !settings.uninstallCluster)
+    // The cluster's UID is recorded before anything is deployed, so without a UID there is nothing to remove.
+    const hasNothingDeployed = receipt.made(MADE_CLUSTER).length > 0 && !receipt.cluster.uid && !previous.server;
+    if (hasNothingDeployed && !settings.uninstallCluster)
       return combine({
         keeps: [`${describeCluster(target)}, whose install did not finish; \`${removeAll}\` removes it`],
       });
     if (!isDown) throw withExitCode(apiError, EXIT.appRemoval);
-    const orRemove = (await mayDeleteCluster(target, signal)) ? `; or remove it all with \`${removeAll}\`` : '';
+    const orRemove = (await mayDeleteCluster(target, signal))
+      ? `; or delete the whole cluster with \`${removeAll}\``
+      : '';
     throw new SlipwayError(
       'cluster-unreachable',
-      `${previous.agent === false ? 'Nothing can' : 'The agent cannot'} be removed, since ${describeCluster(target)} does not answer.`,
+      `${previous.agent === false ? 'Nothing can' : 'The agent cannot'} be removed, since ${describeCluster(target)} is unreachable.`,
       {
         evidence: apiError && withEvidence(apiError),
         fix: `Start the cluster with \`${commandOn(local, 'start')}\` and run the same command${orRemove}.`,
@@ -156,7 +161,7 @@ async function fromCluster(target: Target, signal: AbortSignal): Promise<Removal
       },
     );
   }
-  // A cluster on this host keeps its kubectl for as long as it stays.
+  // For a cluster on this host, kubectl is kept until the cluster is deleted.
   const kubectl = local ? [] : await removeKubectlSteps(receipt);
   return combine(
     await workloadRemoval(target, settings.uninstallCluster ? 'cluster' : 'app', signal),
@@ -172,9 +177,9 @@ function describeOutcome({ settings, receipt, previous }: Target, deletesCluster
   return [
     'Removed.',
     keepData &&
-      `The data is kept, and the next ${wasWorker ? 'join' : 'install'} takes it up again. See \`slipway data list\`.`,
+      `The data is kept, and the next ${wasWorker ? 'join' : 'install'} reattaches it. See \`slipway data list\`.`,
     hadJoined &&
-      `If this machine is not coming back, run \`slipway remove-node ${nodeName}\` on a server, unless you have already.`,
+      `If this machine will not rejoin the cluster, run \`slipway remove-node ${nodeName}\` on a server, unless you have already.`,
     !hadJoined &&
       !keepData &&
       previous.agent !== false &&

@@ -35,7 +35,7 @@ import { prepareInstall } from './install-checks.ts';
 import { describeChanges, installReport } from './install-report.ts';
 import { startFirst } from './install-steps.ts';
 
-/** Brings k3s, the add-ons and the agent to the versions that the settings name, after a backup. */
+/** Takes a backup, then upgrades k3s, the add-ons and the agent to the versions in the settings. */
 export async function run(given: Caller): Promise<Action | Report> {
   const { caller, bundle } = await takeBundle(withIntent(given, 'upgrade'), { changes: true });
   const { k3sOnly, agentVersion, dryRun } = caller.settings;
@@ -67,12 +67,13 @@ export async function run(given: Caller): Promise<Action | Report> {
 
     const latest = await latestBuildCheck(target, caller.signal);
     if (!latest) return { ...(await action(target)), ...checks, overview };
-    // Only a pod can tell whether `latest` has moved, so the question comes before that, for all that may follow.
+    // A pod must run to detect a new `latest` image. That is already a change, so the user confirms the whole upgrade
+    // first.
     return {
       ...changing(target),
       ...checks,
       overview,
-      consent: { question: target.settings.backup ? 'Go ahead, with a backup before any change?' : undefined },
+      consent: { question: target.settings.backup ? 'Continue, with a backup before any change?' : undefined },
       plan: latest.step,
       outline: await planFor(target),
       async next() {
@@ -87,7 +88,10 @@ export async function run(given: Caller): Promise<Action | Report> {
   return needsStarting(found) && !dryRun ? startFirst(caller, found, upgrade) : upgrade(found);
 }
 
-/** As far as an API that answers. A version that does not exist costs nothing, and the backup is as late as it can be. */
+/**
+ * The steps up to a reachable API. The download comes first, so that a version that does not exist changes nothing. The
+ * backup is taken as late as possible.
+ */
 function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?: OpenBundle, backup?: Plan): Plan {
   const site = k3sSite(target);
   if (!k3s || !site) return [backup, clusterPlan(target)];
@@ -106,7 +110,7 @@ function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?
   ];
 }
 
-/** k3s alone: its configuration, and all that runs on it, stay as they are. */
+/** Upgrades only k3s. Its configuration and its workloads are not changed. */
 async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bundle?: OpenBundle): Promise<Action> {
   const { role, from, to } = k3s;
   const site = k3sSite(target) as LocalCluster;
@@ -134,7 +138,7 @@ async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bund
   };
 }
 
-/** Only an upgrade that changes something asks, and takes a backup. */
+/** An upgrade asks for confirmation and takes a backup only if it would change something. */
 async function withBackup(
   caller: Caller,
   target: Target,
@@ -152,24 +156,24 @@ async function withBackup(
   const note: Step = {
     id: 'upgrade.note',
     bookkeeping: true,
-    title: 'Note that an upgrade has begun',
+    title: 'Record that an upgrade has started',
     apply: () => writeEntry(receipt, 'upgrade', { kubernetesVersion }),
   };
   const outcome = receipt.isUnfinished(UPGRADING)
-    ? `\nThe state before this run is in ${path}; the first try's backup is beside it.`
+    ? `\nThe state before this run is in ${path}; the backup from the first attempt is in the same directory.`
     : `\nThe state before the upgrade is in ${path}.`;
   return {
     ...changing(target),
     json: { backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
-    consent: changed ? { question: path && 'Take a backup and go ahead?' } : undefined,
-    // A dry run calls every step planned that waits for a planned one.
+    consent: changed ? { question: path && 'Take a backup and continue?' } : undefined,
+    // A dry run reports a step as planned if it waits for a planned step, so there nothing waits for the backup.
     plan: changed ? await planFor(settings.dryRun ? backup && background(backup) : [backup, note]) : plan,
     async onFailure(error, { steps }) {
-      // A failure that was reported has left the cluster whole, unless k3s has yet to start on its new binary.
+      // After a reported failure the cluster is consistent, unless k3s has not yet started with its new binary.
       if (!caller.signal.aborted && !receipt.isUnfinished(CLUSTER_STARTED)) await closeEntry(receipt, 'upgrade');
       const isReplaced = steps.some(({ id, outcome }) => id === K3S_REPLACED && outcome === 'changed');
       if (path && isReplaced && !externalDatastore(settings.dataDir))
-        caller.warn('upgrade.rollback', `To go back to k3s ${k3s?.from}, run \`slipway restore ${path}\`.`);
+        caller.warn('upgrade.rollback', `To roll back to k3s ${k3s?.from}, run \`slipway restore ${path}\`.`);
       return error;
     },
     async report() {
@@ -186,7 +190,7 @@ function requireUpgradable(target: Target): void {
   if (local ? local.state === 'absent' : !previous.agentImage && previous.agent === undefined) {
     const message = `Nothing is installed on ${local ? 'this host' : describeCluster(target)}.`;
     throw new SlipwayError('nothing-to-upgrade', message, {
-      fix: 'Run `slipway install`; or name the cluster with --context, or the namespace with --namespace.',
+      fix: 'Run `slipway install`. Or select the cluster with --context, or the namespace with --namespace.',
     });
   }
   const wanted = settings.kubernetesVersion;
@@ -196,28 +200,28 @@ function requireUpgradable(target: Target): void {
     'upgrade-not-k3s',
     `Slipway upgrades Kubernetes only on a k3s host, and this is ${describeCluster(target)}. Nothing was changed.`,
     local
-      ? 'Run `slipway uninstall --keep-data --uninstall-cluster`, then install with that version: the data comes back.'
-      : "Leave the version out, and upgrade Kubernetes with the cluster's own tools.",
+      ? 'Run `slipway uninstall --keep-data --uninstall-cluster`, then install with that version. The install reattaches the data.'
+      : "Omit the version, and upgrade Kubernetes with the cluster's own tools.",
   );
 }
 
-// Which k3s and which build of the agent an upgrade goes to.
+// The rest of this file chooses the k3s version and the agent image to upgrade to.
 
 interface K3sUpgrade {
   role: Role;
-  /** The version that runs. */
+  /** The version that is running. */
   from: string;
   to: string;
 }
 
-/** The full version to go to, unless Kubernetes forbids it. */
+/** Resolves the full version to upgrade to, and fails if Kubernetes' version skew policy forbids it. */
 async function resolveUpgrade(target: Target, signal: AbortSignal): Promise<K3sUpgrade> {
   const { settings, previous, cluster, apiReachable } = target;
   const role = installedRole() ?? 'server';
   const installed = previous.kubernetesVersion;
   if (!installed) {
-    throw new SlipwayError('nothing-to-upgrade', "k3s's service is here, but its binary is not.", {
-      fix: 'Run `slipway restore` with a backup, which brings back the version that it names.',
+    throw new SlipwayError('nothing-to-upgrade', 'The k3s service is installed, but the k3s binary is missing.', {
+      fix: 'Run `slipway restore` with a backup. It installs the k3s version that the backup records.',
     });
   }
   const requested = settings.kubernetesVersion ?? installed;
@@ -230,7 +234,7 @@ async function resolveUpgrade(target: Target, signal: AbortSignal): Promise<K3sU
 
   if (role === 'worker' && server) requireServerFirst(server, to);
   if (role === 'worker' && !server && to !== installed) {
-    throw new SlipwayError('cluster-unreachable', 'The server does not answer, so its version cannot be compared.', {
+    throw new SlipwayError('cluster-unreachable', 'The server is unreachable, so its version cannot be checked.', {
       fix: 'Start the server and k3s on this worker, then run the same command.',
     });
   }
@@ -248,7 +252,9 @@ interface LatestBuildCheck {
 
 const shortened = (digest: string | undefined): string => digest?.slice(0, 'sha256:'.length + 12) ?? 'unknown';
 
-/** For an agent that runs `latest`: pulls that on its node, to see whether it has moved since the agent started. */
+/**
+ * If the agent uses the `latest` tag, pulls the tag on the agent's node to detect whether it points to a newer image.
+ */
 async function latestBuildCheck(
   { cluster, settings, apiReachable }: Target,
   signal: AbortSignal,
@@ -265,17 +271,21 @@ async function latestBuildCheck(
   const step: Step = {
     id: 'agent.image',
     bookkeeping: true,
-    title: `See whether ${image} has moved`,
+    title: `Check for a new build of ${image}`,
     async apply(context) {
       const pulled = await pullOnNode(kube.until(context.signal), deployment, pullAnew(image), context);
       if (pulled instanceof SlipwayError) {
-        // The other upgrades need no registry, and a restart now would leave the agent without an image.
+        // The other upgrades can continue without the registry. Restarting the agent now would leave it without an
+        // image.
         found.isUnchecked = true;
-        return context.warn('upgrade.agent-image', `The agent stays on its present build. ${withEvidence(pulled)}`);
+        return context.warn('upgrade.agent-image', `The agent keeps its current build. ${withEvidence(pulled)}`);
       }
       const digest = digestRunBy(pulled);
       if (digest && digest !== running)
-        found.moved = { digest, description: `${image} has moved: ${shortened(running)} -> ${shortened(digest)}` };
+        found.moved = {
+          digest,
+          description: `${image} has a new build: ${shortened(running)} -> ${shortened(digest)}`,
+        };
     },
   };
   return { step, found };
