@@ -1,6 +1,7 @@
 import { allowSsh, writeFleet } from '../e2e/support/fleet.ts';
-import { type Lab, startLab } from '../lab/lab.ts';
+import { startLab } from '../lab/lab.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from '../unit/fleet/simulated.ts';
+import { requireLinkTools, slowLink } from './link.ts';
 import type { Row } from './measure.ts';
 
 const WORKERS = 8;
@@ -35,18 +36,6 @@ async function planning(): Promise<Row> {
   };
 }
 
-/** Puts wirefilter between a host and the lab's bridge. */
-function slowLink(lab: Lab, address: string) {
-  const n = address.split('.').at(-1);
-  const hub = `${lab.bridge.directory}/hub${n}`;
-  return lab.bridge.must(`ip link add slow${n} type bridge
-    for tap in near${n} far${n}; do ip tuntap add $tap mode tap; done
-    ip link set v${n}-0 master slow${n}; ip link set near${n} master slow${n} up; ip link set far${n} master br0 up
-    ip link set slow${n} up
-    vde_switch --daemon --hub --tap near${n} --sock ${hub} </dev/null >${hub}.log 2>&1
-    setsid -f sh -c 'sleep infinity | wirefilter -v ${hub}:tap://far${n} -d ${LINK.delayMs} -s ${LINK.megabits * 125_000}' </dev/null >>${hub}.log 2>&1`);
-}
-
 async function joinSeconds(concurrency: number) {
   const lab = await startLab();
   try {
@@ -54,7 +43,7 @@ async function joinSeconds(concurrency: number) {
     const workers = [];
     for (let n = 1; n <= WORKERS; n++) workers.push(await lab.host(`worker${n}`));
     await allowSsh(control, [server, ...workers]);
-    for (const { address } of workers) await slowLink(lab, address);
+    for (const { address } of workers) await slowLink(lab, address, LINK);
     const apply = async (joining) => {
       await writeFleet(control, {
         settings: { agent: false },
@@ -75,9 +64,7 @@ async function joinSeconds(concurrency: number) {
 
 /** Joining is the whole of a `fleet apply` that adds fresh workers to a running server, sending Slipway to each. */
 export async function fleet(): Promise<Row[]> {
-  if (!Bun.which('wirefilter') || !Bun.which('vde_switch')) {
-    throw new Error("The fleet benchmark needs Debian's vde-switch and vde-wirefilter.");
-  }
+  requireLinkTools();
   return [
     await planning(),
     {
