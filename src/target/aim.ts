@@ -1,4 +1,4 @@
-// The kubeconfig with which the user's own tools reach a cluster. Unlike `open.ts`, this never becomes root.
+// Finds the kubeconfig with which the user's own tools reach a cluster. Unlike `open.ts`, this never becomes root.
 
 import { spawnSync } from 'node:child_process';
 import { writeFile } from 'node:fs/promises';
@@ -27,9 +27,9 @@ const READ_WITHIN_MS = 10_000;
 
 export interface Aim {
   access: ClusterAccess;
-  /** The files are the user's own, and not a private copy of the administrator's. */
+  /** True if the files are the user's own kubeconfig, and not a private copy of the admin kubeconfig. */
   isUsers: boolean;
-  /** For a cluster on this host that does not answer. */
+  /** The error to report if the cluster is on this host and is unreachable. */
   down?: SlipwayError;
 }
 
@@ -39,13 +39,15 @@ export function answers(access: ClusterAccess, signal: AbortSignal): Promise<boo
     .then(Boolean, () => false);
 }
 
-/** The settings that a cluster remembers. */
+/** Reads the settings that are stored in a cluster. */
 export function settingsInCluster(access: ClusterAccess, signal: AbortSignal): Promise<Overrides> {
   const cluster = new Cluster('existing', access, NOTHING_KNOWN);
   return cluster.readWithin(READ_WITHIN_MS, signal, async () => (await cluster.receipt()).settings);
 }
 
-/** Calls `work` with the way to a cluster, and with a private directory. With no `ref`, the current context is meant. */
+/**
+ * Calls `work` with access to a cluster and a private temporary directory. Without `ref`, it uses the current context.
+ */
 export function withAim<T>(
   caller: Caller,
   ref: ClusterRef | undefined,
@@ -55,8 +57,8 @@ export function withAim<T>(
     const { kubeconfig, context, name } = caller.settings;
     const isLocal = ref && ref.type !== 'existing';
     if (isLocal && (kubeconfig || context)) {
-      const message = `The cluster type is ${ref.type}, and --context or --kubeconfig names a cluster too.`;
-      throw usageError('ambiguous-cluster', message, 'Give only one of the two.');
+      const message = `The cluster type is ${ref.type}, and --context or --kubeconfig also selects a cluster.`;
+      throw usageError('ambiguous-cluster', message, 'Pass only one of the two.');
     }
     const files = kubeconfig ? [kubeconfig] : (ref?.kubeconfig ?? (await defaultKubeconfigs()));
     const aim: Aim = isLocal
@@ -64,7 +66,7 @@ export function withAim<T>(
       : { access: { files, context: context ?? ref?.context }, isUsers: true };
     const names = ref ? [...namesOf(ref), context] : [];
     if (name && !isAmong(name, names)) {
-      // Only root can read the name of this host's k3s, so the cluster itself is asked.
+      // Only root can read the name of this host's k3s from disk, so the name is read from the cluster.
       if (aim.down) throw aim.down;
       const own = givenNames(await settingsInCluster(aim.access, caller.signal));
       requireNamed(name, ref?.type ?? 'existing', [...own, ...names, (await loadKubeconfig(aim.access)).name]);
@@ -82,7 +84,7 @@ async function aimAtLocal(caller: Caller, ref: ClusterRef, directory: string): P
   const subject = isK3s ? 'k3s' : `The ${ref.type} cluster ${ref.name}`;
   const notRunning = async (problem: string, verb: string): Promise<SlipwayError> => {
     const hasOthers = (await knownClusters()).some((other) => keyOf(other) !== keyOf(ref));
-    const fix = `Run \`${commandFor(ref, [verb], hasOthers)}\`, then the same command.`;
+    const fix = `Run \`${commandFor(ref, [verb], hasOthers)}\`, then run the same command.`;
     return new SlipwayError('cluster-not-running', `${subject} ${problem}.`, { fix });
   };
   if (admin === undefined) {
@@ -94,17 +96,17 @@ async function aimAtLocal(caller: Caller, ref: ClusterRef, directory: string): P
   const access = entry ?? { files: [join(directory, 'admin')] };
   if (!entry) await writeFile(join(directory, 'admin'), admin || readWithSudo(caller), { mode: 0o600 });
   const isUp = isK3s ? (await serviceState('server', signal)).active : await answers({ files: [adminFile] }, signal);
-  const down = isUp ? undefined : await notRunning(isK3s ? 'is not running' : 'does not answer', 'start');
+  const down = isUp ? undefined : await notRunning(isK3s ? 'is not running' : 'is unreachable', 'start');
   return { access, isUsers: !!entry, down };
 }
 
 export function notAServer(): SlipwayError {
   return new SlipwayError('not-a-server', "This host is a k3s worker, which has no administrator's kubeconfig.", {
-    fix: 'Run it on a server. `slipway kubeconfig` there makes a kubeconfig for other machines.',
+    fix: 'Run the command on a server. On a server, `slipway kubeconfig` creates a kubeconfig for other machines.',
   });
 }
 
-/** The contexts that an install may have added for this cluster. Root does not use those of the user behind sudo. */
+/** Lists the contexts that an install may have added for this cluster. Root does not use the sudo user's contexts. */
 async function entriesOf(ref: ClusterRef): Promise<ClusterAccess[]> {
   if (userBehindRoot()) return [];
   const { home } = invokingUser();
@@ -126,7 +128,7 @@ async function entryLike(ref: ClusterRef, adminFile: string): Promise<ClusterAcc
   return undefined;
 }
 
-/** For a user who may not read k3s's file. On another port than k3s's usual one, a context may be a tunnel's. */
+/** Finds a context for a user who cannot read k3s's kubeconfig. A context on a non-default port may be a tunnel. */
 export async function k3sEntry(signal: AbortSignal): Promise<ClusterAccess | undefined> {
   const { active } = await serviceState('server', signal);
   for (const entry of await entriesOf(K3S)) {
@@ -141,12 +143,12 @@ function readWithSudo({ prompts, note }: Caller): string {
   const { name } = invokingUser();
   note(`${name}'s kubeconfig has no working context for k3s: reading ${ADMIN_KUBECONFIG} with sudo.`);
   const sudo = which('sudo');
-  // sudo asks for a password on the terminal itself, so standard input stays whole.
+  // sudo reads the password from the terminal, so it consumes nothing from standard input.
   const args = [...(prompts ? [] : ['-n']), 'cat', ADMIN_KUBECONFIG];
   const result = sudo ? spawnSync(sudo, args, { stdio: ['ignore', 'pipe', 'pipe'], encoding: 'utf8' }) : undefined;
   if (result?.status === 0) return result.stdout;
   throw new SlipwayError('needs-root', `${name} has no context for this host's k3s, and cannot read its kubeconfig.`, {
     evidence: result ? result.stderr.trim() : 'sudo is not installed',
-    fix: 'Run it as a user who may use sudo; or ask one for a file from `slipway kubeconfig`, and give that with --kubeconfig.',
+    fix: 'Run the command as a user who can use sudo. Or ask such a user for a file from `slipway kubeconfig`, and pass it with --kubeconfig.',
   });
 }

@@ -1,4 +1,4 @@
-// What an install takes on a host that knows no cluster.
+// Chooses the cluster for an install on a host that has no record of any cluster.
 
 import type { Caller } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
@@ -7,7 +7,7 @@ import { kubeconfigFiles, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import { type ClusterRef, FROM_KUBECONFIG } from './select.ts';
 
-/** It may well be production, so it is never taken unasked. */
+/** The current context may be a production cluster, so Slipway never uses it without asking. */
 export async function offerCurrentContext(
   { prompts, settings, note }: Caller,
   { user }: HostFacts,
@@ -16,10 +16,10 @@ export async function offerCurrentContext(
   const context = (await mergeKubeconfigs(kubeconfigFiles(user.home)).catch(() => undefined))?.currentContext;
   if (!context) return undefined;
   if (changes && prompts && !settings.yes) {
-    const question = `Use the cluster of your kubectl context ${context}, and make no new one?`;
+    const question = `Use the cluster of your kubectl context ${context} instead of creating a new one?`;
     return (await prompts.yesOrNo(question, false)) ? FROM_KUBECONFIG : undefined;
   }
-  note(`Your kubectl context ${context} is left alone. To use that cluster, give --cluster-type existing.`);
+  note(`Your kubectl context ${context} is not used. To use that cluster, pass --cluster-type existing.`);
   return undefined;
 }
 
@@ -31,10 +31,12 @@ export async function chooseType({ settings, note }: Caller, facts: HostFacts, i
   }
   const [suited] = candidates;
   if (suited && isCheck) {
-    note(`No kind of cluster can run here as it is. Checking for ${suited.type}, which suits this host best.`);
+    note(
+      `No cluster type can run on this host in its current state. Checking for ${suited.type}, which suits this host best.`,
+    );
     return suited.type;
   }
-  throw new SlipwayError('no-distribution', 'No kind of cluster can run on this host as it is.', {
+  throw new SlipwayError('no-distribution', 'No cluster type can run on this host in its current state.', {
     evidence: candidates.map(({ type, reasons }) => `${type}: ${reasons.join(' ')}`).join('\n'),
     fix: 'Run `slipway check` for the fixes, or deploy to a cluster elsewhere with --cluster-type existing.',
   });

@@ -1,5 +1,5 @@
-// This host as a target: the agent in Docker or as a service, and its moves to and from a cluster.
-// The old agent always stops before the new one starts.
+// Handles an agent that runs on this host, in Docker or as a service, and moves it to or from a cluster. The old agent
+// always stops before the new one starts.
 
 import { findAgentParts, refuseForeignAgents, removeFromCluster } from '../agent/handover.ts';
 import { caInForce, readAgent } from '../agent/live.ts';
@@ -17,12 +17,12 @@ import { describeCluster, needsStarting, type Target } from './target.ts';
 export const WHY_ROOT = 'An agent on this host needs root';
 const CARRIED = ['token', 'clusterName', 'apiUrl', 'agentImage', 'logLevel', 'mirror', 'registryMirror', 'caFile'];
 
-/** The settings that go with the agent from one runtime to another. */
+/** Returns the settings that are kept when the agent moves from one runtime to another. */
 function carried(previous: Overrides): Overrides {
   return Object.fromEntries(Object.entries(previous).filter(([key, value]) => CARRIED.includes(key) && value));
 }
 
-/** Root cannot see this user's records, so a cluster that only they know is handed over by its kubeconfig. */
+/** Root cannot see this user's receipts, so a cluster that only the user knows is passed to root as a kubeconfig. */
 export async function becomeRootForHostAgent(caller: Caller): Promise<void> {
   refuseClusterWork(caller.overrides);
   if (isRoot()) return;
@@ -38,8 +38,8 @@ function refuseClusterWork({ monitoring, app, autoInstall }: Overrides): void {
   if (!wish) return;
   throw usageError(
     'bad-setting',
-    `${wish} needs a cluster, and an agent in Docker or as a binary comes with none.`,
-    'Leave it out, or give --agent-via manifest.',
+    `${wish} needs a cluster, but no cluster is installed for an agent that runs in Docker or as a binary.`,
+    'Remove that option, or pass --agent-via manifest.',
   );
 }
 
@@ -50,7 +50,7 @@ interface ClusterAgentHandover {
   remove: Step;
 }
 
-/** The agent in the cluster that this host knows or the user names, with the step that takes it out. */
+/** Finds the agent in the known or selected cluster, and returns it with the step that removes it. */
 export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHandover | undefined> {
   const ref = await locate(caller.settings);
   if (!ref) return undefined;
@@ -73,7 +73,7 @@ export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHand
     id: 'agent.leave-cluster',
     title: `Remove the agent from ${describeCluster(target)}`,
     async apply(context) {
-      // Without this note, the cluster's next install would deploy the agent again.
+      // Without this setting, the next install on the cluster would deploy the agent again.
       const record = await cluster.receipt();
       await record.remember({ ...record.settings, agent: false });
       await removeFromCluster(cluster, settings, context);
@@ -84,11 +84,11 @@ export async function findClusterAgent(caller: Caller): Promise<ClusterAgentHand
 
 export interface HostAgentHandover {
   stop: Step;
-  /** For when the cluster has the token. */
+  /** This step runs after the token has been stored in the cluster. */
   forget: Step;
 }
 
-/** For an install that names a runtime in a cluster: takes over the settings of an agent on this host. */
+/** When an install selects an in-cluster runtime, this reuses the settings of the agent that runs on this host. */
 export async function takeOverHostAgent(given: Caller): Promise<{ caller: Caller; hostAgent?: HostAgentHandover }> {
   const { agentVia, agent } = given.overrides;
   if (!agentVia || agent === false) return { caller: given };
@@ -98,8 +98,8 @@ export async function takeOverHostAgent(given: Caller): Promise<{ caller: Caller
   if (!isRoot() && ref && ref.type !== 'k3s') {
     throw usageError(
       'bad-setting',
-      'An agent runs on this host, and one in the cluster would be a second. Only root can remove it.',
-      'Run `slipway uninstall --agent-via docker` (or binary), then the same command.',
+      'An agent already runs on this host, and must be removed before one is deployed in the cluster. Only root can remove it.',
+      'Run `slipway uninstall --agent-via docker` (or binary), then run the same command.',
     );
   }
   await given.requireRoot(WHY_ROOT);

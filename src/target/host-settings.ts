@@ -14,11 +14,11 @@ import { nameOf } from '../settings/setting.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 
-/** What this host holds for one cluster. */
+/** The settings that this host has for one cluster. */
 export interface HostSettings {
-  /** With the distribution's own version variable taken as the version. */
+  /** If the distribution's own version variable is set, it is used as the Kubernetes version. */
   overrides: Overrides;
-  /** The receipt's, and over them those that k3s runs with. */
+  /** The settings in the receipt. The settings that k3s runs with take precedence over them. */
   previous: Overrides;
   /** Data that an uninstall kept. */
   kept?: KeptSet;
@@ -38,7 +38,7 @@ export async function readHostSettings(caller: Caller, type: DistroType, receipt
     nameOfNode,
     faults,
   } = await settingsInForce(receipt.cluster.role, { given, remembered }, caller.signal);
-  // A broken file must not keep anyone from looking at k3s, or from removing it.
+  // An invalid configuration file must not prevent the user from inspecting or removing k3s.
   const fault = faults.find(({ code }) => code === 'file-invalid');
   if (fault && ['install', 'upgrade', 'restore'].includes(caller.intent)) throw fault;
   if (overrides.nodeName) overrides.nodeName = nameOfNode(overrides.nodeName);
@@ -47,16 +47,16 @@ export async function readHostSettings(caller: Caller, type: DistroType, receipt
     throw usageError(
       'bad-setting',
       `--${nameOf(key, SETTINGS[key])} is ${overrides[key]}, but k3s on this host was set up with ${live[key]}, and that cannot change.`,
-      'Leave it out; or run `slipway uninstall --keep-data --uninstall-k3s` and install again with it.',
+      'Remove that flag. Or run `slipway uninstall --keep-data --uninstall-k3s`, and install again with the new value.',
     );
   }
   return { overrides, previous: { ...remembered, ...live }, kept };
 }
 
-/** The settings that come back with kept data, under those that the host holds. */
+/** Returns the host's settings, merged over the settings that were saved with kept data. */
 export function rememberedOnHost({ overrides, previous, kept }: HostSettings): Overrides {
   if (!kept || overrides.fresh) return previous;
-  // The host may have another name and address by now. A worker keeps its name, to which its volumes are tied.
+  // The host's name and address may have changed. A worker keeps its node name, because its volumes are bound to it.
   const {
     nodeName,
     nodeIp: _ip,
@@ -67,7 +67,9 @@ export function rememberedOnHost({ overrides, previous, kept }: HostSettings): O
   return { ...lasting, ...(kept.cluster.role === 'worker' && { nodeName }), ...previous };
 }
 
-/** The overrides, over the cluster's own settings, over the host's, over the defaults. */
+/**
+ * Merges the settings in this order of precedence: overrides, the cluster's settings, the host's settings, defaults.
+ */
 export function layerSettings(onHost: HostSettings, inCluster: Overrides = {}): Settings {
   return resolveSettings(onHost.overrides, { ...rememberedOnHost(onHost), ...inCluster });
 }

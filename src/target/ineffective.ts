@@ -1,4 +1,4 @@
-// The settings that cannot take effect on a target. Each is named in a warning, and is neither used nor remembered.
+// Finds the settings that cannot take effect on a target. Each one gets a warning, and is neither used nor saved.
 
 import { isDeepStrictEqual } from 'node:util';
 import { wantsMonitoring } from '../addons/plan.ts';
@@ -14,9 +14,9 @@ import { keysOf, SETTINGS, type SettingKey, type Settings } from '../settings/ta
 import { commandOn, type Target, withSettings } from './target.ts';
 
 export interface Occasion {
-  /** `host` is an agent with no cluster. */
+  /** `host` means an agent that runs without a cluster. */
   type: ClusterType | 'host';
-  /** Whether the cluster is there already. */
+  /** Whether the cluster already exists. */
   exists: boolean;
   capabilities: Capabilities;
   given: Overrides;
@@ -28,9 +28,9 @@ export interface Occasion {
 
 interface EffectRule {
   keys: SettingKey[];
-  /** The end of the sentence that begins with the setting's name, if the rule holds. */
+  /** If the rule applies, returns the warning's text that follows the setting's name. */
   says(occasion: Occasion, key: SettingKey): string | false | undefined;
-  /** The value still does something, now or later, so it stays. */
+  /** The value still has some effect, now or later, so it is kept. */
   stays?: true;
 }
 
@@ -55,7 +55,10 @@ const isOutOfReach = (occasion: Occasion): boolean => occasion.type === 'existin
 const differs = ({ given, previous }: Occasion, key: SettingKey): boolean =>
   !isDeepStrictEqual(given[key], previous[key]);
 
-/** The first rule that holds for a setting counts. What a container cluster fixed when it was made is in its record. */
+/**
+ * Only the first rule that applies to a setting is used. The options that a container cluster cannot change after its
+ * creation are not listed here, but in its receipt.
+ */
 export const RULES: EffectRule[] = [
   onlyOn(['k3s'], [...OF_K3S, 'autoRenew', 'server', 'joinToken', 'ttl', 'tokenDescription']),
   onlyOn(['kind'], [...OF_KIND, 'kindClusterName']),
@@ -63,7 +66,7 @@ export const RULES: EffectRule[] = [
   onlyOn(['minikube'], [...OF_MINIKUBE, 'minikubeProfile']),
   onlyOn(CONTAINERS, ['workers', 'nodeImage']),
   onlyOn(DISTRO_TYPES, OF_THE_NODES),
-  // On a cluster of this host, a family that it cannot have fails a check.
+  // For a cluster on this host, an IP family that is not available fails a preflight check instead.
   { keys: ['ipFamily'], says: ({ type }) => type in PLACES && `has no effect on ${PLACES[type]}.` },
   {
     keys: [
@@ -88,12 +91,12 @@ export const RULES: EffectRule[] = [
       !isUpgrade &&
       installed &&
       !isVersionOf(installed, String(given.kubernetesVersion)) &&
-      `has no effect: k3s ${installed} is installed, and stays. To change its version, run \`slipway upgrade --kubernetes-version ${given.kubernetesVersion}\`.`,
+      `has no effect: k3s ${installed} is installed, and an install does not change the version. To change it, run \`slipway upgrade --kubernetes-version ${given.kubernetesVersion}\`.`,
   },
   {
     keys: ['server'],
     says: (occasion) =>
-      occasion.exists && differs(occasion, 'server') && 'has no effect: k3s on this host is in a cluster already.',
+      occasion.exists && differs(occasion, 'server') && 'has no effect: k3s on this host is already part of a cluster.',
   },
   {
     keys: ['clusterInit'],
@@ -105,15 +108,16 @@ export const RULES: EffectRule[] = [
     stays: true,
     says: (occasion) =>
       isForeign(occasion) &&
-      "has no effect on the certificate of a k3s that was not made by Slipway, only on the join line. Add it to k3s's tls-san.",
+      "has no effect on the certificate of a k3s that was not created by Slipway, only on the join command. Add it to k3s's tls-san.",
   },
   {
     keys: [...OF_THE_NODES, ...OF_K3S, ...OF_KIND, ...OF_K3D, ...OF_MINIKUBE, 'workers', 'nodeImage'],
     says: (occasion, key) =>
       isForeign(occasion) &&
-      // What k3s runs with is known, and its version has a rule of its own.
+      // The options that k3s runs with are known, so only a different value gets a warning. The version has its own
+      // rule.
       (occasion.type !== 'k3s' || (key !== 'kubernetesVersion' && differs(occasion, key))) &&
-      'has no effect on a cluster that was not made by Slipway, which keeps its own options.',
+      'has no effect on a cluster that was not created by Slipway, which keeps its own options.',
   },
   {
     keys: ['registryMirror'],
@@ -121,7 +125,7 @@ export const RULES: EffectRule[] = [
     says: (occasion) =>
       occasion.type !== 'host' &&
       isOutOfReach(occasion) &&
-      "has no effect on what this cluster's nodes pull, only on Slipway's own downloads.",
+      "has no effect on the image pulls of this cluster's nodes, only on Slipway's own downloads.",
   },
   {
     keys: ['ingress', 'metricsServer'],
@@ -130,7 +134,7 @@ export const RULES: EffectRule[] = [
       isOutOfReach(occasion) &&
       occasion.capabilities[key as 'ingress' | 'metricsServer'] &&
       (isForeign(occasion) ? !occasion.given[key] : differs(occasion, key)) &&
-      `has no effect${isForeign(occasion) ? '' : ' from this machine'}: the options of the cluster's server decide whether the bundled one runs.`,
+      `has no effect${isForeign(occasion) ? '' : ' from this machine'}: the options of the cluster's server decide whether the bundled component runs.`,
   },
   {
     keys: ['kubernetesVersion'],
@@ -138,7 +142,7 @@ export const RULES: EffectRule[] = [
       (type === 'kind' || type === 'k3d') &&
       nodeImage &&
       !nodeImage.includes(`:${given.kubernetesVersion?.replace(/\+.*/, '')}`) &&
-      `has no effect, since the node image ${nodeImage} decides the version. Give the image of that version, or none.`,
+      `has no effect, since the node image ${nodeImage} decides the version. Pass the image of that version, or do not set a node image.`,
   },
   {
     keys: ['nodeImage'],
@@ -150,7 +154,7 @@ export const RULES: EffectRule[] = [
     says: ({ given, settings: { workers } }, key) =>
       workers !== undefined &&
       workers !== given[key] &&
-      `has no effect, since --workers is ${workers}. Give --workers ${given[key]}.`,
+      `has no effect, since --workers is ${workers}. Pass --workers ${given[key]}.`,
   },
   {
     keys: ['agentPort'],
@@ -179,7 +183,7 @@ export const RULES: EffectRule[] = [
   },
 ];
 
-/** One shell exports these for all its clusters, so they ask nothing of this one. */
+/** Users export these variables in a shell for all their clusters, so they are not a request for this cluster. */
 const EXPORTED: SettingKey[] = ['nodeImage', 'registryMirror', 'ingress', 'metricsServer'];
 
 function isExported(key: SettingKey, value: unknown): boolean {
@@ -200,7 +204,7 @@ function spell(key: SettingKey, value: unknown): string {
   return `--${value === false ? 'no-' : ''}${nameOf(key, setting)}`;
 }
 
-/** Warns of each setting that a rule holds for, and returns the values that take their places. */
+/** Warns about each setting that a rule applies to, and returns the values to use instead. */
 export function applyRules(occasion: Occasion, warn: Caller['warn']): Overrides {
   const { given, previous } = occasion;
   const inForce: Record<string, unknown> = {};
@@ -211,13 +215,13 @@ export function applyRules(occasion: Occasion, warn: Caller['warn']): Overrides 
     const rule = RULES.find(({ keys, says }) => keys.includes(key) && says(occasion, key));
     if (!rule) continue;
     warn(idOf(nameOf(key, SETTINGS[key])), `${spell(key, value)} ${rule.says(occasion, key)}`);
-    // The first release remembered such values.
+    // Slipway's first release saved values that had no effect, so a saved value that is the same is dropped too.
     if (!rule.stays) inForce[key] = (differs(occasion, key) ? previous[key] : undefined) ?? usual;
   }
   return inForce;
 }
 
-/** The target with the settings that will really be in force. */
+/** Returns the target with the settings that will really take effect. */
 export async function withEffectiveSettings(
   { overrides, intent, signal, warn }: Caller,
   found: Target,
@@ -241,7 +245,7 @@ export async function withEffectiveSettings(
 
   const itself = `The ${type} cluster ${local.site.name}`;
   const remove = commandOn(local, 'uninstall', '--uninstall-cluster', '--keep-data');
-  const anew = `To make it anew, run \`${remove}\`, then \`${commandOn(local, 'install')}\` with the new settings.`;
+  const anew = `To recreate it, run \`${remove}\`, then \`${commandOn(local, 'install')}\` with the new settings.`;
   for (const { name, was, stays } of made.fixed) {
     const key = settingNamed(name);
     if (key && key in inForce) continue;
@@ -258,13 +262,13 @@ export async function withEffectiveSettings(
   if (made.lacksIngressPorts && settings.ingress !== false) {
     warn(
       'setting.ingress',
-      `${itself} was made with no ports for ingress, so --ingress has no effect on localhost: Traefik is reached only by \`kubectl port-forward\`. ${anew}`,
+      `${itself} was created without ingress ports, so --ingress has no effect on localhost: Traefik is reachable only through \`kubectl port-forward\`. ${anew}`,
     );
   }
   return fit(inForce);
 }
 
-/** The same for an agent on this host, which has no cluster. */
+/** Drops the settings that have no effect on an agent that runs on this host without a cluster. */
 export function withoutClusterSettings(caller: Caller): Caller {
   const { overrides: given, settings, warn } = caller;
   const capabilities = { ours: true, ingress: false, metricsServer: false, loadBalancer: false };

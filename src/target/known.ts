@@ -1,4 +1,4 @@
-// What this host knows of clusters, gathered for the decisions in select.ts.
+// Collects what this host knows about clusters, as input for the decisions in select.ts.
 
 import { lookup } from 'node:dns/promises';
 import { readdir } from 'node:fs/promises';
@@ -34,23 +34,23 @@ import {
 
 const UNINSTALLED = 'uninstalled.json';
 
-/** Root's files, of which any user may see the names. */
+/** Lists files in root's state directory. Any user can see their names. */
 const namesInRootState = (directory: string): Promise<string[]> => readdir(join(ROOT_STATE, directory)).catch(() => []);
 
-/** The same in the state of the account that this run is not: root's for a user, and under sudo the user's. */
+/** Lists files in the other account's state directory: root's when run as a user, and the user's when run with sudo. */
 async function namesInOtherState(directory: string): Promise<string[]> {
   if (!isRoot()) return namesInRootState(directory);
   const user = userBehindRoot();
   return user ? readdir(join(user.home, USERS_STATE, directory)).catch(() => []) : [];
 }
 
-/** Any user can tell, though only root can look closer. */
+/** Any user can detect k3s, although only root can read its details. */
 export async function hasK3s(): Promise<boolean> {
-  // A run that was killed as it began has left only a draft of its receipt.
+  // A run that was killed at its start may have left only the temporary file of its receipt.
   return !!installedRole() || (await namesInRootState(RECEIPT_DIRECTORY)).some((name) => name.startsWith('k3s.json'));
 }
 
-/** The names in a cluster's settings. The default name in PipeOps tells no cluster from another. */
+/** Returns the names in a cluster's settings. The default name in PipeOps is omitted, because it is not unique. */
 export function givenNames({ name, clusterName }: { name?: unknown; clusterName?: unknown }): string[] {
   return [name, clusterName !== SETTINGS.clusterName.default && clusterName].filter((each) => typeof each === 'string');
 }
@@ -59,7 +59,7 @@ function refOf({ cluster, settings }: Receipt): ClusterRef {
   return { ...cluster, ...(cluster.type === 'existing' && { aliases: givenNames(settings) }) } as ClusterRef;
 }
 
-/** This host's k3s, and the clusters of which this user has a record. */
+/** Lists this host's k3s, and the clusters for which this user has a receipt. */
 export async function knownClusters(): Promise<ClusterRef[]> {
   const records = (await listRecords()).filter((record) => record.cluster.type !== 'k3s' && !isPhantom(record));
   return [...(installedRole() ? [K3S] : []), ...records.map(refOf)];
@@ -72,7 +72,7 @@ export async function clustersOfOtherAccount(): Promise<ClusterRef[]> {
   });
 }
 
-/** Chooses among this host's k3s, and the clusters of which this user has a record. */
+/** Chooses among this host's k3s and the clusters for which this user has a receipt. */
 export async function locate(settings: Settings): Promise<ClusterRef | undefined> {
   const { real = [], phantoms = [] } = Object.groupBy(
     (await listRecords()).filter(({ cluster }) => cluster.type !== 'k3s'),
@@ -80,12 +80,16 @@ export async function locate(settings: Settings): Promise<ClusterRef | undefined
   );
   const refs = (records: Receipt[]): ClusterRef[] => records.map(refOf);
   const k3s = (await hasK3s()) ? [K3S] : [];
-  // A record with no k3s is of an install that failed, or of a removal, which must not move on to another cluster.
+  // A receipt without k3s is left by a failed install or by an uninstall. A repeated uninstall must not select another
+  // cluster.
   const [made, tried] = installedRole() || settings.uninstallCluster ? [k3s, []] : [[], k3s];
   return selectCluster(settings, worthChoosing(settings, [...made, ...refs(real)], [...tried, ...refs(phantoms)]));
 }
 
-/** A container cluster's kubeconfig and volumes are in the state of the account that made it. With no key, any counts. */
+/**
+ * Throws if the other account created this container cluster, because its kubeconfig and volumes are in that account's
+ * state directory. Without `key`, any cluster of the other account matches.
+ */
 export async function refuseOtherAccounts(key?: string): Promise<void> {
   const { type, name } = (await clustersOfOtherAccount()).find((each) => !key || keyOf(each) === key) ?? {};
   if (!type) return;
@@ -99,28 +103,28 @@ export async function isAboutHostAgent({ overrides, settings }: Caller): Promise
   return selectsHostAgent(overrides, settings, await exists(HOST_CONFIG));
 }
 
-/** Kept data goes back only into the same kind of cluster, under the same name. */
+/** Kept data is reattached only to a cluster of the same type and name. */
 export async function whereDataWaits(settings: Settings): Promise<ClusterRef | undefined> {
   if ((await namesInRootState(KEPT_DIRECTORY)).includes('k3s.json')) return K3S;
   const waiting = (await listKept()).filter(({ reattach }) => reattach).map(({ cluster }) => cluster);
   return selectCluster(settings, waiting);
 }
 
-/** A sentence for each set of data that waits for another install than that of this cluster. */
+/** Returns a warning for each set of kept data that belongs to a different cluster than this one. */
 export async function dataPassedBy(key: string | undefined): Promise<string[]> {
   const own = (await listKept()).filter(({ name, reattach }) => reattach && name !== key);
-  // A dry run of k3s by an ordinary user is of the install that root would make.
+  // When an ordinary user does a dry run for k3s, it shows the install that root would do.
   const others = (await keptByOtherAccount()).filter(
     (name) => !name.includes('.') && (name !== 'k3s' || key !== 'k3s'),
   );
   return [
     ...own.map(
       ({ name, cluster }) =>
-        `The data kept as ${name} is not used here. It waits for \`${commandFor(cluster, ['install'])}\`.`,
+        `The data kept as ${name} is not used here. To reattach it, run \`${commandFor(cluster, ['install'])}\`.`,
     ),
     ...others.map(
       (name) =>
-        `The data kept as ${name} is not used here. It waits for an install ${isRoot() ? 'without' : 'with'} sudo.`,
+        `The data kept as ${name} is not used here. To reattach it, run the install ${isRoot() ? 'without' : 'with'} sudo.`,
     ),
   ];
 }
@@ -129,14 +133,15 @@ export async function keptByOtherAccount(): Promise<string[]> {
   return (await namesInOtherState(KEPT_DIRECTORY)).flatMap((file) => /^(.+)\.json$/.exec(file)?.[1] ?? []);
 }
 
-/** Under sudo, the kubeconfig that is meant is nearly always that of the user who typed the command. */
+/** Under sudo, the user nearly always means their own kubeconfig, not root's. */
 export async function defaultKubeconfigs(): Promise<string[]> {
   const { home } = invokingUser();
   return kubeconfigFiles(isRoot() && (await exists(join(home, '.kube/config'))) ? home : homedir());
 }
 
 export async function gatherTraces({ uninstallCluster }: Settings): Promise<Traces> {
-  // The removal of a cluster never turns to the current context, and no run could use a file that it may not read.
+  // A cluster removal never falls back to the current context, and no run could use a file that it is not allowed to
+  // read.
   const kubeconfig = await mergeKubeconfigs(await defaultKubeconfigs()).catch((error) => {
     if (uninstallCluster || codeOf(error) === NOT_THE_USERS) return mergeKubeconfigs([]);
     throw error;
@@ -155,7 +160,10 @@ export async function gatherTraces({ uninstallCluster }: Settings): Promise<Trac
   };
 }
 
-/** The other account's counts too, since sudo may have been added or dropped. That, or a damaged one, names no cluster. */
+/**
+ * Reads the record of the last uninstall. The other account's record is also considered, because sudo may have been
+ * added or dropped. That record, or a corrupt one, identifies no cluster.
+ */
 async function readUninstalled(): Promise<ClusterIdentity | undefined> {
   const own = await readText(join(stateDirectory(), UNINSTALLED));
   if (own === undefined && !(await namesInOtherState('.')).includes(UNINSTALLED)) return undefined;
@@ -172,12 +180,15 @@ export function parseUninstalled(text: string): ClusterIdentity | undefined {
   return z.object({ format: z.literal(1), cluster }).safeParse(parseJson(text)).data?.cluster;
 }
 
-/** The note outlives the cluster's record. It is optional, since a full disk must not stop an uninstall. */
+/**
+ * This record is kept after the receipt is deleted. The step is optional, because a full disk must not stop an
+ * uninstall.
+ */
 export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity): Step {
   const text = `${JSON.stringify({ format: 1, cluster: { type, name, uid, context } })}\n`;
   return {
     id: 'records.note',
-    title: 'Note which cluster this uninstall is for',
+    title: 'Record which cluster this uninstall is for',
     bookkeeping: true,
     optional: true,
     inspect: async () => doneIf(await filesAre({ [join(stateDirectory(), UNINSTALLED)]: text })),
@@ -188,12 +199,12 @@ export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity)
   };
 }
 
-/** With any draft that a killed run left. */
+/** Also removes any temporary file that a killed run left. */
 export function forgetUninstall(): Promise<void> {
   return removeRecord(join(stateDirectory(), UNINSTALLED));
 }
 
-/** `uid` is left out for a server that has not answered. */
+/** `uid` is undefined if the server has not responded. */
 export async function readEndpoint(access: ClusterAccess, uid: string | undefined): Promise<ApiEndpoint> {
   const { server, ca, cluster } = await loadKubeconfig(access);
   const host = URL.parse(server)?.hostname.replace(/^\[|\]$/g, '') ?? '';

@@ -1,4 +1,4 @@
-// What is amiss with the kubeconfigs of a cluster on this host. Nothing is said while all is well.
+// Reports problems with the kubeconfigs of a cluster on this host. A healthy kubeconfig produces no finding.
 import { X509Certificate } from 'node:crypto';
 import { daysLeft, expiredCertificate, WARN_DAYS } from '../distros/k3s/certificates/dates.ts';
 import { entryFindings, userEntries } from '../distros/user-kubeconfig.ts';
@@ -8,7 +8,7 @@ import { type ClusterAccess, loadKubeconfig } from '../kube/kubeconfig.ts';
 import { waive } from '../preflight/check.ts';
 import type { Target } from './target.ts';
 
-/** Other authorities may issue certificates for a day or a month on purpose. */
+/** Other CAs may issue certificates for only a day or a month on purpose. */
 const warnDays = (isOfK3s: boolean): number => (isOfK3s ? WARN_DAYS : 30);
 
 async function expiryFindings(id: string, access: ClusterAccess, { onlyOfK3s = false } = {}): Promise<Finding[]> {
@@ -27,14 +27,14 @@ async function adminFindings({ local, cluster }: Target): Promise<Finding[]> {
   return local?.state === 'running' ? expiryFindings('kubeconfig.admin-certificate', cluster.access) : [];
 }
 
-/** The user's entry is a copy, and so is a kubeconfig that came from a k3s server elsewhere. */
+/** The user's kubeconfig entry, or a kubeconfig from a remote k3s server, is a copy that k3s does not renew. */
 export async function kubeconfigStatus(target: Target): Promise<Finding[]> {
   const { local, cluster, receipt } = target;
   const id = 'kubeconfig.certificate';
   if (!local) return expiryFindings(id, cluster.access, { onlyOfK3s: true });
   const entry = userEntries(receipt).at(-1);
   const theirs = entry ? await expiryFindings(id, { files: [entry.file], context: entry.context }) : [];
-  // k3s's own file is among its certificates, which have a finding of their own.
+  // k3s's admin kubeconfig is checked with its other certificates, which have their own finding.
   return [...(cluster.type === 'k3s' ? [] : await adminFindings(target)), ...theirs];
 }
 

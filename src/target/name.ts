@@ -1,4 +1,4 @@
-// `--name`: a name that means no cluster is an error, and never falls back on another cluster.
+// Handles `--name`. A name that matches no cluster is an error, and never falls back to another cluster.
 
 import { keyOf, listRecords } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
@@ -10,14 +10,14 @@ import { givenNames, knownClusters, locate, refuseOtherAccounts } from './known.
 import { type ClusterRef, DEFAULT_NAME, isAmong, K3S, NAME_SETTINGS, namesOf } from './select.ts';
 import { type Target, withSettings } from './target.ts';
 
-/** As `locate`, for a command that makes no cluster. */
+/** Like `locate`, but for a command that does not create a cluster, so an unknown name is an error. */
 export async function locateKnown(settings: Settings): Promise<ClusterRef | undefined> {
   const ref = await locate(settings);
   if (await isUnknownName(settings, ref)) throw await unknownName(settings.name ?? '');
   return ref;
 }
 
-/** With a type or a context, the name may be of a cluster that has no record here. */
+/** If a type or a context is also set, the name may belong to a cluster that has no receipt on this host. */
 export async function isUnknownName(settings: Settings, ref: ClusterRef | undefined): Promise<boolean> {
   const { name, clusterType, kubeconfig, context } = settings;
   if (!name || clusterType !== 'auto' || kubeconfig || context || ref?.type === 'k3s') return false;
@@ -30,11 +30,11 @@ export async function unknownName(name: string): Promise<SlipwayError> {
   return usageError(
     'cluster-unknown',
     `This host knows no cluster named ${name}.${suggest(name, names)}`,
-    `${names.length > 0 ? `Give one of ${names.join(', ')}; \`slipway list\` shows them.` : 'Run `slipway install` to make one.'} For a cluster that Slipway has not used, give --cluster-type or --context.`,
+    `${names.length > 0 ? `Pass one of ${names.join(', ')}; \`slipway list\` shows them.` : 'Run `slipway install` to create one.'} For a cluster that Slipway has not used, pass --cluster-type or --context.`,
   );
 }
 
-/** Throws unless the cluster that was opened has this name. `names` has the one to show first. */
+/** Throws unless the opened cluster has this name. The first of `names` is shown in the error. */
 export function requireNamed(name: string, type: string, names: (string | undefined)[]): void {
   if (isAmong(name, names)) return;
   const own = names.find(Boolean);
@@ -42,19 +42,19 @@ export function requireNamed(name: string, type: string, names: (string | undefi
     ? usageError(
         'cluster-unknown',
         `This host knows no cluster named ${name}. Its k3s is named ${own}, and a host can have only one k3s.`,
-        'See `slipway list`. To make a second cluster, give --cluster-type kind, k3d or minikube too. To change the name in PipeOps, give --cluster-name.',
+        'See `slipway list`. To create a second cluster, also pass --cluster-type kind, k3d or minikube. To change the name in PipeOps, pass --cluster-name.',
       )
     : usageError(
         'ambiguous-cluster',
-        `--name is ${name}, but the kubeconfig's context leads to the cluster ${own}.`,
-        'Leave out --name, or choose another context with --context.',
+        `--name is ${name}, but the kubeconfig's context points to the cluster ${own}.`,
+        'Remove --name, or choose another context with --context.',
       );
 }
 
-/** A new cluster takes the name, also in PipeOps. Any other must have it already. */
+/** A new cluster gets the name, also in PipeOps. An existing cluster must already have it. */
 export function withName({ overrides, sources, intent }: Caller, target: Target, forInstall = false): Target {
   const { name } = overrides;
-  // A restore brings the name of its backup.
+  // A restore uses the name that is stored in its backup.
   if (!name || (intent === 'restore' && !sources.name)) return target;
   const { cluster, local, previous, settings } = target;
   const { type } = cluster;
@@ -63,7 +63,7 @@ export function withName({ overrides, sources, intent }: Caller, target: Target,
   const isNew = previous.clusterName === undefined && (forInstall || intent === 'install' || local?.state === 'absent');
   if (isInContainers || !isNew) requireNamed(name, type, isInContainers ? [own] : [...givenNames(previous), own]);
 
-  // Kept data comes back under the name that it had in PipeOps.
+  // A cluster that reattaches kept data keeps the name that it had in PipeOps.
   const takesName = isNew && !isAmong(name, [DEFAULT_NAME, K3S.name]);
   const namesAgent = takesName ? !local?.kept || settings.fresh : previous.clusterName === name;
   const isUnnamed = !overrides.clusterName && settings.clusterName === SETTINGS.clusterName.default;

@@ -1,4 +1,4 @@
-// From a cluster's name to all that is known of it. Slipway becomes root here, where the cluster needs that.
+// Loads everything that is known about a selected cluster. Slipway becomes root here if the cluster requires that.
 
 import { readWebhook } from '../addons/alerts/webhook.ts';
 import { agentSettingsInForce, findAgent, readAgent } from '../agent/live.ts';
@@ -48,18 +48,23 @@ const AFTER_START_WITHIN_MS = 120_000;
 
 interface OpenOptions {
   facts?: HostFacts;
-  /** The checks follow, and say what is wrong with the container runtime. Reads are shared until the first change. */
+  /**
+   * The preflight checks run next, and report any problem with the container runtime. API reads are cached until the
+   * first change.
+   */
   forInstall?: boolean;
-  /** The cluster has just been started, so it may be slow, and it is an error if it does not answer. */
+  /** The cluster has just been started, so it may be slow, and it is an error if it does not respond. */
   mustAnswer?: boolean;
 }
 
-/** The cluster that the settings name or this host knows, or else the one that kubectl would use. */
+/** Opens the cluster that the settings select or this host knows, or else the one that kubectl would use. */
 export async function findTarget(caller: Caller): Promise<Target> {
   return openTarget(caller, (await locateKnown(caller.settings)) ?? FROM_KUBECONFIG);
 }
 
-/** The same, for a command that erases. A repeated one never moves on to another cluster, and so may find none. */
+/**
+ * Like `findTarget`, for a command that deletes. A repeated command never selects another cluster, so it may find none.
+ */
 export async function findRemovalTarget(caller: Caller): Promise<{ target?: Target; traces?: Traces }> {
   const located = await locate(caller.settings);
   const isUnknown = await isUnknownName(caller.settings, located);
@@ -75,17 +80,20 @@ export async function findRemovalTarget(caller: Caller): Promise<{ target?: Targ
   };
 }
 
-/** The same, for a command that needs the cluster's API. */
+/** Like `findTarget`, for a command that needs the cluster's API. */
 export async function findRunningTarget(caller: Caller): Promise<Target> {
   const target = await findTarget(caller);
   if (target.apiReachable) return target;
-  const [verb, command] = target.local?.state === 'absent' ? ['Make', 'install'] : ['Start', 'start'];
-  const fix = `${verb} it with \`${target.local && commandOn(target.local, command)}\`, or name another with --name or --context.`;
+  const [verb, command] = target.local?.state === 'absent' ? ['Create', 'install'] : ['Start', 'start'];
+  const fix = `${verb} it with \`${target.local && commandOn(target.local, command)}\`, or select another cluster with --name or --context.`;
   const message = `The ${target.cluster.type} cluster is not running.`;
   throw target.apiError ?? new SlipwayError('cluster-unreachable', message, { fix });
 }
 
-/** For an install: the cluster that this host has, or else the one that suits it. A check goes on where none can run. */
+/**
+ * Chooses the cluster for an install: the one that this host has, or else the type that suits the host. `slipway check`
+ * continues even if no type can run.
+ */
 export async function chooseTarget(caller: Caller, purpose: { changes: boolean; isCheck?: boolean }): Promise<Target> {
   const { settings } = caller;
   let ref = (await locate(settings)) ?? (settings.fresh ? undefined : await whereDataWaits(settings));
@@ -115,12 +123,12 @@ export async function openTarget(caller: Caller, ref: ClusterRef, options: OpenO
   if (await leadsTo(await readEndpoint(named.access, await named.uid().catch(() => undefined)), target)) return target;
   throw usageError(
     'ambiguous-cluster',
-    `The cluster type is ${ref.type}, but the context ${context} does not lead to ${describeCluster(target)} on this host.`,
-    'Leave out --context and --kubeconfig for the cluster on this host, or give --cluster-type existing for that of the context.',
+    `The cluster type is ${ref.type}, but the context ${context} does not point to ${describeCluster(target)} on this host.`,
+    'To use the cluster on this host, remove --context and --kubeconfig. To use the cluster of the context, pass --cluster-type existing.',
   );
 }
 
-/** A kubeconfig names its current context, unless it is the file that has, or is to get, this cluster's entry. */
+/** --kubeconfig selects the file's current context, unless the file has, or will get, this cluster's entry. */
 async function contextToCompare(
   { kubeconfig, context }: Settings,
   { local, receipt }: Target,
@@ -132,7 +140,7 @@ async function contextToCompare(
   return (await mergeKubeconfigs([kubeconfig])).currentContext;
 }
 
-/** Looks at a cluster on this host again, once it has been started: only then are its own settings known. */
+/** Opens a local cluster again after it has been started, because its stored settings can be read only then. */
 export async function reopenTarget(caller: Caller, { distro, site }: NonNullable<Target['local']>): Promise<Target> {
   return withName(caller, await openLocal(caller, distro.type, site.name, { mustAnswer: true }));
 }
@@ -151,13 +159,13 @@ async function openContext(caller: Caller, ref: ClusterRef, options: OpenOptions
   const cluster = new Cluster('existing', access, NOTHING_KNOWN);
   const uid = await cluster.uid();
   const { context, server } = (await cluster.kube(caller.signal)).connection;
-  // Helm and kubectl must mean the same cluster even if the current context changes meanwhile.
+  // Helm and kubectl must use the same cluster even if the current context changes during the run.
   access.context = context;
   if (ref.uid && ref.uid !== uid) {
     throw usageError(
       'ambiguous-cluster',
-      `The context ${context} now leads to another cluster than the one that Slipway was used on.`,
-      `To use the cluster that it leads to now, give --context ${context}.`,
+      `The context ${context} now points to a different cluster than when Slipway last used it.`,
+      `To use the cluster that it points to now, pass --context ${context}.`,
     );
   }
   const local = await openIfLocal(caller, cluster, options);
@@ -190,18 +198,18 @@ async function openContext(caller: Caller, ref: ClusterRef, options: OpenOptions
   );
 }
 
-/** The cluster on this host to which a context leads, if it leads to one that Slipway manages. */
+/** Opens the local cluster that a context points to, if Slipway manages that cluster. */
 async function openIfLocal(caller: Caller, cluster: Cluster, options: OpenOptions): Promise<Target | undefined> {
   const uid = await cluster.uid();
   const records = (await listRecords()).map((record) => record.cluster as ClusterRef);
   const recorded = records.find((each) => each.uid === uid && each.type !== 'existing');
-  // An ordinary user cannot read the record of this host's k3s, which only root can remove.
+  // An ordinary user cannot read the receipt of this host's k3s, which only root can remove.
   const mayBeK3s = caller.settings.uninstallCluster && (await hasK3s());
   const candidate = recorded ?? (mayBeK3s && (await cluster.receipt()).cluster.type === 'k3s' ? K3S : undefined);
   if (!candidate) return undefined;
   const endpoint = await readEndpoint(cluster.access, uid);
   if (candidate.type === 'k3s' && !endpoint.isOnThisHost) return undefined;
-  // Nothing is handed over as decided, so that root makes the comparison for itself.
+  // No cluster type is passed to the root process, so that it repeats the comparison itself.
   if (candidate.type === 'k3s') await caller.requireRoot('k3s needs root');
   const target = await openLocal(caller, candidate.type as DistroType, candidate.name, options);
   return (await leadsTo(endpoint, target)) ? target : undefined;
@@ -243,7 +251,7 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
     if (options.mustAnswer || (state === 'running' && receipt.cluster.role !== 'worker'))
       inCluster = await readClusterSettings(caller, cluster, options);
   } catch (error) {
-    // A cluster that cannot be read can still be restarted or removed. One that a newer Slipway manages must not be.
+    // A cluster that cannot be read can still be restarted or removed, unless a newer Slipway manages it.
     if (options.mustAnswer || !(error instanceof SlipwayError) || error.code === 'receipt-too-new') throw error;
     apiError = error;
   }
@@ -256,7 +264,7 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
   );
 }
 
-/** The settings that the cluster itself holds: its receipt's, and over them those that the agent runs with. */
+/** Reads the settings in the cluster's receipt. The settings that the agent runs with take precedence over them. */
 function readClusterSettings(caller: Caller, cluster: Cluster, options: OpenOptions): Promise<Overrides> {
   return cluster.readWithin(
     options.mustAnswer ? AFTER_START_WITHIN_MS : ANSWER_WITHIN_MS,

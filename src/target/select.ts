@@ -1,4 +1,4 @@
-// Which cluster is meant. Everything here is a pure function of the settings and of what was found.
+// Decides which cluster a command is for. These are pure functions of the settings and of what was found.
 
 import { usageError } from '../engine/errors.ts';
 import type { ClusterIdentity } from '../engine/receipt-format.ts';
@@ -7,23 +7,25 @@ import { type Overrides, parseSetting } from '../settings/resolve.ts';
 import type { ClusterType, DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 
-/** `aliases` are the names that an existing cluster has besides that of its context. */
+/** `aliases` are the names of an existing cluster in addition to its context's name. */
 export type ClusterRef = ClusterIdentity & { type: ClusterType; aliases?: string[] };
 
 export const K3S: ClusterRef = { type: 'k3s', name: 'k3s' };
-/** The context that the settings name, or else the kubeconfig's current one. */
+/** The context that the settings select, or else the kubeconfig's current context. */
 export const FROM_KUBECONFIG: ClusterRef = { type: 'existing', name: '' };
 export const DEFAULT_NAME = 'pipeops';
 export const NAME_SETTINGS = { k3d: 'k3dClusterName', kind: 'kindClusterName', minikube: 'minikubeProfile' } as const;
 
-/** The form that was given decides. Otherwise an agent on this host is meant, unless a cluster is named. */
+/**
+ * --agent-via decides if it is set. Otherwise an agent on this host is selected, unless the settings select a cluster.
+ */
 export function selectsHostAgent({ agent, agentVia }: Overrides, settings: Settings, hasHostAgent: boolean): boolean {
   if (agent === false) return false;
   if (agentVia) return agentVia === 'docker' || agentVia === 'binary';
   return hasHostAgent && settings.clusterType === 'auto' && !settings.kubeconfig && !settings.context && !settings.name;
 }
 
-/** What --name picks a cluster by, the usual name first. */
+/** Returns the names that --name can match, with the usual name first. */
 export function namesOf({ type, name, context, aliases = [] }: ClusterRef): string[] {
   return [...aliases, type === 'existing' ? context : name].filter((each) => each !== undefined);
 }
@@ -32,7 +34,7 @@ export function isAmong(name: string, names: (string | undefined)[]): boolean {
   return names.some((each) => each?.toLowerCase() === name.toLowerCase());
 }
 
-/** The cluster that the settings name, or else the only one of those that this host knows. */
+/** Returns the cluster that the settings select, or else the only cluster that this host knows. */
 export function selectCluster(settings: Settings, known: ClusterRef[]): ClusterRef | undefined {
   const { clusterType, kubeconfig, context, name } = settings;
   const isNamed = (cluster: ClusterRef): boolean =>
@@ -41,7 +43,7 @@ export function selectCluster(settings: Settings, known: ClusterRef[]): ClusterR
   if (named) return agreeingWithVariable(named, settings);
   if (clusterType === 'existing' || (clusterType === 'auto' && (kubeconfig || context))) return FROM_KUBECONFIG;
   if (clusterType !== 'auto') return selectOfType(clusterType, settings, known);
-  // Only root can read the name of this host's k3s, so that is compared once it has been opened.
+  // Only root can read the name of this host's k3s, so the name is compared after the cluster has been opened.
   if (name && known.some(({ type }) => type === 'k3s')) return K3S;
   if (name) {
     const [type, other] = new Set(known.flatMap(({ type }) => (type === 'existing' ? [] : type)));
@@ -51,14 +53,14 @@ export function selectCluster(settings: Settings, known: ClusterRef[]): ClusterR
   return type && type !== 'existing' && others.length === 0 ? selectOfType(type, settings, known) : theOnly(known);
 }
 
-/** The records of failed creates count only where they are named, or where nothing else could be meant. */
+/** A cluster whose creation failed is a candidate only if it is selected by name, or if there is no other candidate. */
 export function worthChoosing(settings: Settings, real: ClusterRef[], phantoms: ClusterRef[]): ClusterRef[] {
   const isOfType = ({ type }: ClusterRef): boolean => [type, 'auto'].includes(settings.clusterType);
   const isNamed = ({ type, name }: ClusterRef): boolean =>
     type !== 'k3s' && type !== 'existing' && (settings[NAME_SETTINGS[type]] === name || isAmong(name, [settings.name]));
   const named = phantoms.filter(isNamed);
   if (named.length > 0 || real.some(isOfType)) return [...real, ...named];
-  // Of several, any will do: none has anything to lose.
+  // If several creations failed, any one of them can be chosen, because none has data to lose.
   return [...real, ...phantoms.filter(isOfType).slice(0, 1)];
 }
 
@@ -80,11 +82,11 @@ function agreeingWithVariable(cluster: ClusterRef, settings: Settings): ClusterR
   const other = type !== 'k3s' && type !== 'existing' && settings[NAME_SETTINGS[type]];
   if (!other || isAmong(name, [other])) return cluster;
   const variable = nameVariable(type);
-  const fix = `Give only one of the two: \`unset ${variable}\`, or leave out --name.`;
+  const fix = `Set only one of the two: run \`unset ${variable}\`, or remove --name.`;
   throw usageError('bad-setting', `--name is ${settings.name}, but ${variable} is ${other}.`, fix);
 }
 
-/** It never guesses between two. */
+/** Throws if there are several clusters, because Slipway never guesses. */
 export function theOnly(clusters: ClusterRef[]): ClusterRef | undefined {
   if (clusters.length <= 1) return clusters[0];
   const choices = clusters.map(({ type, name, context = '', kubeconfig = [] }) => {
@@ -95,22 +97,22 @@ export function theOnly(clusters: ClusterRef[]): ClusterRef | undefined {
   throw usageError(
     'ambiguous-cluster',
     `This host knows ${clusters.length} clusters.`,
-    `Say which one: ${choices.join('; or ')}.`,
+    `Select one: ${choices.join('; or ')}.`,
   );
 }
 
-/** What is left to go by when no cluster is named and none has a record. */
+/** The remaining evidence of clusters, used when no cluster is selected and none has a receipt. */
 export interface Traces {
-  /** Container clusters whose record is lost, by the names that Slipway gave their directories and contexts. */
+  /** Container clusters whose receipt is lost, found by the names that Slipway gave their directories and contexts. */
   unrecorded: ClusterRef[];
-  /** What the last uninstall was for, unless there has been an install since. */
+  /** The cluster of the last uninstall, unless there has been an install since. */
   uninstalled?: ClusterIdentity;
-  /** Root has a record and this user none, or the other way round under sudo. */
+  /** Root has a receipt and this user has none, or the reverse under sudo. */
   isKnownToOtherAccount?: boolean;
   currentContext?: string;
 }
 
-/** Only a machine with no record at all falls back on the current context, as the PipeOps script does. */
+/** Only a machine without any receipt falls back to the current context, as the PipeOps script does. */
 export function selectFromTraces(
   { uninstallCluster, name: given }: Settings,
   { unrecorded, uninstalled, isKnownToOtherAccount, currentContext }: Traces,
@@ -122,7 +124,7 @@ export function selectFromTraces(
   }
   const takesContext = currentContext && !uninstallCluster && !isKnownToOtherAccount;
   if (!uninstalled) return theOnly(unrecorded) ?? (takesContext ? FROM_KUBECONFIG : undefined);
-  // A repeated uninstall may finish with its own cluster, and never moves on to another.
+  // A repeated uninstall may finish removing the same cluster, but never selects another one.
   const { type, name, uid, context } = uninstalled;
   if (type !== 'existing') return unrecorded.find((cluster) => cluster.type === type && cluster.name === name);
   return currentContext && context === currentContext ? { type, name, uid, context } : undefined;
@@ -131,16 +133,16 @@ export function selectFromTraces(
 /** An API server, as one kubeconfig reaches it. */
 export interface ApiEndpoint {
   server: string;
-  /** Every address of the server's name is this host's, and no proxy is in between. */
+  /** The server's name resolves only to addresses of this host, and no proxy is used. */
   isOnThisHost: boolean;
-  /** The UID of kube-system, if the server answered. */
+  /** The UID of kube-system, if the server responded. */
   uid?: string;
   ca?: string;
 }
 
 /**
- * Whether a context leads to a cluster that runs on this host. The address alone does not tell, since it may be a
- * tunnel's. Nor does the UID alone, which a restored copy shares.
+ * Whether a context points to a cluster that runs on this host. The address alone is not proof, because it may be a
+ * tunnel. The UID alone is not proof either, because a restored copy has the same UID.
  */
 export function isSameCluster(context: ApiEndpoint, local: ApiEndpoint): boolean {
   const [there, here] = [URL.parse(context.server), URL.parse(local.server)];
@@ -151,23 +153,23 @@ export function isSameCluster(context: ApiEndpoint, local: ApiEndpoint): boolean
   return isSameAddress && (context.uid ? context.uid === local.uid : !!context.ca && context.ca === local.ca);
 }
 
-/** The variable, if one is needed, and the flags that name a context in the files in which it was found. */
+/** Returns the KUBECONFIG variable, if needed, and the flags that select a context in the files that contain it. */
 function contextWords(context: string, files: string[]): [variable: string, flags: string] {
   const flags = commandLine(['--context', context, ...(files.length === 1 ? ['--kubeconfig', ...files] : [])]);
   return [files.length > 1 ? `KUBECONFIG=${commandLine([files.join(':')])}` : '', flags];
 }
 
-/** The command line that means this cluster. Where the host knows others, not even a default is left out. */
+/** Builds a command line that selects this cluster. If the host knows other clusters, even defaults are spelled out. */
 export function commandFor(cluster: ClusterIdentity, words: string[], isOneOfSeveral = false): string {
   const { type, name, context = '', kubeconfig = [] } = cluster;
-  // The join commands are k3s's alone, and take no type.
+  // The join commands exist only for k3s, and do not accept --cluster-type.
   const namesType = type !== 'k3s' || (isOneOfSeveral && !words[0]?.startsWith('join-'));
   const hasName = type !== 'k3s' && (isOneOfSeveral || name !== DEFAULT_NAME);
   const [variable, flags] =
     type === 'existing'
       ? contextWords(context, kubeconfig)
       : ['', [namesType && `--cluster-type ${type}`, hasName && `--name ${name}`].filter(Boolean).join(' ')];
-  // All that follows `kubectl` is kubectl's.
+  // Every argument after `kubectl` is passed to kubectl, so Slipway's flags must come first.
   const rest = words[0] === 'kubectl' ? [flags, commandLine(words)] : [commandLine(words), flags];
   return [variable, 'slipway', ...rest].filter(Boolean).join(' ');
 }

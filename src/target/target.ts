@@ -9,24 +9,26 @@ import type { Settings } from '../settings/table.ts';
 import { commandFor } from './select.ts';
 import type { Transaction } from './transactions.ts';
 
-/** The cluster that a command is about, with all that this host and the cluster remember of it. It is frozen. */
+/**
+ * The cluster that a command works on, with everything that this host and the cluster store about it. It is immutable.
+ */
 export interface Target {
   readonly cluster: Cluster;
   /** The address of the API, for a cluster that is reached through a context. */
   readonly server?: string;
-  /** This host's record of it. */
+  /** This host's install record for the cluster. */
   readonly receipt: Receipt;
-  /** The overrides, over what is in force, over what is remembered, over the defaults. */
+  /** The merged settings, in this order of precedence: overrides, live values, saved values, defaults. */
   readonly settings: Settings;
-  /** The same without the overrides and the defaults. */
+  /** Only the live and the saved values. */
   readonly previous: Overrides;
-  /** An existing cluster whose API does not answer is an error. */
+  /** This is always true for the type `existing`, because opening such a cluster fails if its API is unreachable. */
   readonly apiReachable: boolean;
   /** Why a cluster that is running could not be read. */
   readonly apiError?: SlipwayError;
-  /** Those that earlier runs left open, and that this command may meet. */
+  /** The transactions that earlier runs left open, and that do not block this command. */
   readonly transactions: Transaction[];
-  /** For a cluster that runs on this host, or is to. `kept` is data that waits to be reattached to it. */
+  /** Set for a cluster that runs, or will run, on this host. `kept` is data that is waiting to be reattached to it. */
   readonly local?: {
     distro: Distro;
     site: LocalCluster;
@@ -36,42 +38,42 @@ export interface Target {
   };
 }
 
-/** The same cluster, with settings that a command has worked out. */
+/** Returns the same target with settings that a command has computed. */
 export function withSettings(target: Target, changes: Overrides): Target {
   const settings = Object.freeze({ ...target.settings, ...changes });
   const local = target.local && { ...target.local, site: { ...target.local.site, settings } };
   return Object.freeze({ ...target, settings, local });
 }
 
-/** A cluster on this host whose own settings cannot be read until it has been started. */
+/** Whether this is a local cluster whose stored settings cannot be read until it has been started. */
 export function needsStarting({ local, apiReachable, receipt }: Target): boolean {
   return !!local && local.state !== 'absent' && !apiReachable && receipt.cluster.role !== 'worker';
 }
 
-/** For advice: the command line that means this cluster, and no other that the host knows. */
+/** Builds a command line for a message. It selects this cluster and no other cluster that the host knows. */
 export function commandOn({ site, isOneOfSeveral }: NonNullable<Target['local']>, ...words: string[]): string {
   return commandFor(site.receipt.cluster, words, isOneOfSeveral);
 }
 
-/** For commands that work on the nodes themselves. */
+/** Commands that work on the nodes themselves call this first. */
 export function requireRunning(local: NonNullable<Target['local']>): void {
   const { distro, site, state } = local;
   if (state === 'running') return;
   const cluster = distro.type === 'k3s' ? 'k3s' : `The ${distro.type} cluster ${site.name}`;
   const [problem, command, remedy] =
-    state === 'stopped' ? ['is not running', 'start', 'start'] : ['is not on this host', 'install', 'make'];
+    state === 'stopped' ? ['is not running', 'start', 'start'] : ['is not on this host', 'install', 'create'];
   throw new SlipwayError('cluster-not-running', `${cluster} ${problem}.`, {
-    fix: `Run \`${commandOn(local, command)}\` to ${remedy} it, then the same command.`,
+    fix: `Run \`${commandOn(local, command)}\` to ${remedy} it, then run the same command.`,
   });
 }
 
 export function needsServer(command: string): SlipwayError {
   return new SlipwayError('not-a-server', `\`slipway ${command}\` needs a k3s server, and this host is not one.`, {
-    fix: "Run it on a server, or give --kubeconfig an administrator's file.",
+    fix: 'Run the command on a server, or pass an admin kubeconfig with --kubeconfig.',
   });
 }
 
-/** The site of a k3s that is installed on this host, in either role. */
+/** Returns the k3s that is installed on this host, as a server or as a worker. */
 export function k3sSite({ cluster, local }: Target): LocalCluster | undefined {
   return cluster.type === 'k3s' && local?.state !== 'absent' ? local?.site : undefined;
 }
@@ -85,7 +87,7 @@ export function describeCluster({ cluster, local, settings }: Target): string {
 
 export const describeHost = (): string => `this host (${hostname()})`;
 
-/** With where it is, for the heading of a change. */
+/** Describes the cluster and its location, for the heading of a plan. */
 export function describeTarget(target: Target): string {
   return `${describeCluster(target)} ${target.local ? `on ${describeHost()}` : `at ${target.server}`}`;
 }

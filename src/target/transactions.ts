@@ -1,4 +1,4 @@
-// Work on a cluster's data that was begun and has not ended, and which commands may go on beside it.
+// Lists unfinished operations on a cluster's data, and decides which commands may run while one is open.
 
 import { CLUSTER_DELETED } from '../distros/distro.ts';
 import { findEntry, findOpenRestore, hasOpenBackup, restoreOperands } from '../distros/journal.ts';
@@ -15,16 +15,16 @@ export interface Transaction {
   kind: 'keep' | 'reattach' | 'set-aside' | 'purge' | 'backup' | 'restore' | 'upgrade';
   /** The command that finishes it. */
   command: string;
-  /** Those that finish or undo it. Without it, any command that changes the cluster does so first. */
+  /** The commands that finish or undo it. If this is not set, any command that changes the cluster does that first. */
   settledBy?: Intent[];
-  /** Nothing can take it back any more. */
+  /** Deletion has started, so the transaction can no longer be undone. */
   isDeleting?: boolean;
 }
 
 const NAMES: Record<Transaction['kind'], string> = {
   keep: 'An uninstall with --keep-data',
-  reattach: 'The reattaching of kept data',
-  'set-aside': 'The setting aside of kept data',
+  reattach: 'Reattaching the kept data',
+  'set-aside': 'Moving the kept data aside',
   purge: 'A purge of kept data',
   backup: 'A backup',
   restore: 'A restore',
@@ -43,7 +43,7 @@ export async function listTransactions(receipt: Receipt, isThere: boolean): Prom
     isK3s && hasOpenBackup(receipt),
   ]);
 
-  // A join notes its server only at its end.
+  // A join records its server only when it finishes.
   const joined = [receipt, ...sets.filter(({ reattach }) => reattach)].find(
     ({ cluster, settings }) => cluster.role === 'worker' || settings.server,
   );
@@ -54,11 +54,11 @@ export async function listTransactions(receipt: Receipt, isThere: boolean): Prom
     if (transaction?.kind === 'set-aside') return { kind: 'set-aside', command: `${install} --fresh` };
     if (transaction?.kind !== 'keep')
       return reattach && isThere ? { kind: 'reattach', command: install, settledBy: ['install', 'keep', 'erase'] } : [];
-    // k3s's service goes first. Of a container cluster, any node may have gone.
+    // For k3s, the service is deleted first. In a container cluster, any node may already be deleted.
     const isDeleting = isThere ? !isK3s && receipt.isUnfinished(CLUSTER_DELETED) : receipt.state === 'read';
     const settledBy: Intent[] = ['keep'];
     if (!isDeleting) settledBy.push('install');
-    // What an earlier uninstall kept goes only by a purge.
+    // Only a purge may delete the data that an earlier uninstall kept.
     if (!transaction.waiting?.length) settledBy.push('erase');
     return { kind: 'keep', command: command('uninstall', '--keep-data', '--uninstall-k3s'), settledBy, isDeleting };
   });
@@ -66,9 +66,10 @@ export async function listTransactions(receipt: Receipt, isThere: boolean): Prom
   if (restore) {
     const { stage, archive, ontoFreshHost } = restore;
     const operands = restoreOperands(restore);
-    // Only the backup has the settings with which a fresh host is to start.
+    // Only the backup has the settings that a fresh host must start with.
     const byInstall: Intent[] = stage === 'placed' && !ontoFreshHost ? ['install'] : [];
-    // Without its backup it cannot be finished, and the volumes must not have to be erased for that.
+    // A restore cannot be finished without its backup, and the user must not be forced to delete the volumes in that
+    // case.
     const byKeep: Intent[] = operands && !(archive && (await exists(archive))) ? ['keep'] : [];
     const settledBy: Intent[] | undefined =
       stage === 'unpacking' ? undefined : ['restore', 'erase', ...byInstall, ...byKeep];
@@ -87,7 +88,7 @@ export async function listTransactions(receipt: Receipt, isThere: boolean): Prom
   return open;
 }
 
-/** The same, for a command that is refused unless it can finish or undo each. */
+/** Lists the open transactions, and throws if this command can neither finish nor undo one of them. */
 export async function admitTransactions(caller: Caller, receipt: Receipt, isThere: boolean): Promise<Transaction[]> {
   const open = await listTransactions(receipt, isThere);
   const { intent } = caller;
@@ -100,16 +101,18 @@ export async function admitTransactions(caller: Caller, receipt: Receipt, isTher
 export const describeTransaction = ({ kind }: Transaction): string => `${NAMES[kind]} was interrupted.`;
 
 export function howToSettle({ kind, command, settledBy }: Transaction): string {
-  if (kind === 'backup') return `Run the backup again, or \`${command}\`, which clears away what it left.`;
+  if (kind === 'backup')
+    return `Run the backup again, or \`${command}\`, which cleans up after the interrupted backup.`;
   const other = {
-    keep: settledBy?.includes('install') && ' An install, or a join, takes it back.',
+    keep: settledBy?.includes('install') && ' To undo it, run an install or a join.',
     restore:
-      settledBy?.includes('keep') && ' If that backup is gone, give another copy, or uninstall k3s with --keep-data.',
+      settledBy?.includes('keep') &&
+      ' If that backup no longer exists, pass another copy, or uninstall k3s with --keep-data.',
   }[kind as string];
   return `Run \`${command}\` to finish it.${other || ''}`;
 }
 
-/** One that a live run is still working on is no fault. */
+/** A transaction that a running process is still working on is not a failure. */
 export function transactionFinding(transaction: Transaction, isLive: boolean): Finding {
   const id = `transaction.${transaction.kind}`;
   return isLive

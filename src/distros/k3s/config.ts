@@ -54,14 +54,14 @@ import { networkOptions } from './network-options.ts';
 import { readSources } from './option-sources.ts';
 import { decidedOptions } from './own-settings.ts';
 
-/** What makes this node differ from a lone server on a plain host. */
+/** How this node differs from a single server on an ordinary host. */
 export interface NodeSpec {
   role: Role;
-  /** Options for this host's quirks and for joining, where the user has none of their own. */
+  /** Options for this host's quirks and for joining. They apply only if the user has not set them. */
   config?: K3sConfig;
-  /** More files that k3s reads, by path. All are private. */
+  /** More files that k3s reads, by path. Only root may read them. */
   files?: Record<string, string>;
-  /** For k3s's install script. */
+  /** Environment variables for k3s's install script. */
   installEnv?: Record<string, string>;
 }
 
@@ -73,7 +73,7 @@ export function configFiles(site: LocalCluster, node: NodeSpec): Contents {
   return planConfig(site, node).files;
 }
 
-/** The same, with what they do to k3s's options. */
+/** Returns the configuration files, and how they change k3s's options. */
 export function planConfig(site: LocalCluster, node: NodeSpec): { files: Contents; change: DropInChange } {
   const { caFile, distroConfig, nodeName } = site.settings;
   const sources = readSources(node.role);
@@ -83,7 +83,7 @@ export function planConfig(site: LocalCluster, node: NodeSpec): { files: Content
   const id = isOn(decided, 'with-node-id') ? (textOf(NODE_ID_FILE)?.trim() ?? nodeName?.slice(-8)) : undefined;
   const wishes = { ...wishesOf(site, node, decided), distroConfig: distroLines };
   if (registries) wishes.demanded['private-registry'] = REGISTRIES;
-  // k3s adds the ID itself.
+  // k3s appends the node ID to the name itself.
   if (id && nodeName?.endsWith(`-${id}`)) wishes.demanded['node-name'] = nodeName.slice(0, -id.length - 1);
 
   const optionsWith = (dropIn: string | undefined): SourcedOptions =>
@@ -95,14 +95,14 @@ export function planConfig(site: LocalCluster, node: NodeSpec): { files: Content
     ...(id && !existsSync(NODE_ID_FILE) && { [NODE_ID_FILE]: `${id}\n` }),
     [REGISTRY_CA]: caFile && readCaFile(caFile),
     [REGISTRIES]: registries,
-    // Another text with the same effect is not worth a restart.
+    // The existing text is kept if it has the same effect, because a rewrite would restart k3s.
     [DROP_IN]: before !== undefined && areSameOptions(optionsWith(before), final) ? before : wanted,
   };
   const [theirs, present] = [effectiveOptions(withoutSlipway(sources)), effectiveOptions(sources)];
   return { files, change: { wishes, decided, theirs, present, final } };
 }
 
-/** Nothing for a file that this user may not read, who is then only looking. */
+/** Returns undefined if this user cannot read the file. Such a user is only running a read-only command. */
 function textOf(path: string): string | undefined {
   try {
     return readFileSync(path, 'utf8');
@@ -115,7 +115,7 @@ export function dropInText(config: K3sConfig): string {
   return HEADER + yamlText(config);
 }
 
-/** The options that stand for a setting. Any other is a default. */
+/** The options that come from a Slipway setting. All other options are only defaults. */
 const DEMANDED = [
   ...Object.values(FIXED_OPTIONS),
   'node-ip',
@@ -135,9 +135,9 @@ function wishesOf(site: LocalCluster, node: NodeSpec, decided: SourcedOptions): 
     ...(isServer && serverOptions(site)),
     ...node.config,
   });
-  // With a VPN of k3s's own, k3s chooses the interface.
+  // With its built-in VPN integration, k3s chooses the interface.
   if (decided.has('vpn-auth') || decided.has('vpn-auth-file')) delete all['flannel-iface'];
-  // The other servers would refuse this one if it came to differ from them.
+  // The other servers would reject this server if this option became different from theirs.
   if (installedRole() && !sourcedOptions().has('flannel-ipv6-masq')) delete all['flannel-ipv6-masq'];
   const demanded: K3sConfig = Object.fromEntries(Object.entries(all).filter(([name]) => DEMANDED.includes(name)));
   if (isServer && settings.publicAddress) demanded['tls-san'] = [settings.publicAddress];
@@ -172,14 +172,14 @@ export function usersRegistries(settings: Overrides): string {
   return resolve('/', optionText(decidedOptions(settings), 'private-registry') ?? USERS_REGISTRIES);
 }
 
-/** The user's own file still counts, since k3s reads only one such file. */
+/** Merges the user's own registry file into Slipway's, because k3s reads only one such file. */
 export function registriesText(settings: Settings): string | undefined {
   const { registryMirror, caFile } = settings;
   if (!registryMirror && !caFile) return undefined;
   const trust = { tls: { ca_file: REGISTRY_CA } };
   const ours = {
     ...(registryMirror && { mirrors: { '*': { endpoint: [mirrorEndpoint(registryMirror)] } } }),
-    // A CA file takes the place of the public roots, so with a mirror it is kept to the mirror.
+    // A CA file replaces the public root CAs, so it is applied only to the mirror if there is one.
     ...(caFile && { configs: { [registryMirror ? new URL(registryMirror).host : '*']: trust } }),
   };
   return HEADER + yamlText(mergeConfig(ours, withoutBlanks(usersRegistryValues(settings), ours)));
@@ -191,7 +191,7 @@ export function usersRegistryValues(settings: Overrides): Values {
   return readYamlMap(path, 'registry configuration', { asKubernetes: true, spelledBut: 'insecure_skip_verify' }).data;
 }
 
-/** A key that is left empty, as `"*":` is for k3s's embedded registry, would take the place of Slipway's. */
+/** Drops empty keys that would replace Slipway's values, such as the `"*":` for k3s's embedded registry. */
 function withoutBlanks(given: Values, ours: unknown): Values {
   const entries = Object.entries(given).filter(([key, value]) => value !== null || !valueAt(ours, key));
   return Object.fromEntries(
@@ -203,22 +203,22 @@ function withoutBlanks(given: Values, ours: unknown): Values {
 export function k3sQuirks(facts: HostFacts, settings: Settings, role: Role): Pick<NodeSpec, 'config' | 'installEnv'> {
   const kubeletArgs = [
     facts.container?.unprivileged && 'feature-gates=KubeletInUserNamespace=true',
-    // Reached only when the user has waived the check of the cgroup version.
+    // This applies only when the user has skipped the check of the cgroup version.
     facts.cgroupVersion === 1 && refusesCgroupV1(settings.kubernetesVersion) && 'fail-cgroupv1=false',
   ].filter(Boolean);
   const resolverFile = podResolverFile(facts);
-  // A cluster keeps its backend when the module turns up, since the other nodes run with it.
+  // A cluster keeps host-gw if the vxlan module becomes available later, because the other nodes use that backend.
   const needsHostGw =
     lacksModule('vxlan', facts) || (!!facts.k3sRole && optionText(sourcedOptions(), 'flannel-backend') === 'host-gw');
   const config = {
     'kubelet-arg': kubeletArgs.length > 0 && kubeletArgs,
-    // The size of the connection table is the host kernel's, and kube-proxy exits if it cannot set it.
+    // The conntrack table's size belongs to the host's kernel, and kube-proxy exits if it cannot set it.
     'kube-proxy-arg': facts.container && ['conntrack-max-per-core=0'],
     'flannel-backend': isFirstServer({ role, settings }) && !settings.wireguard && needsHostGw && 'host-gw',
     snapshotter: otherSnapshotter(facts),
     'prefer-bundled-bin': hasFaultyIptables(facts),
     selinux: facts.selinux?.mode === 'enforcing' && !hasNoK3sPolicyPackage(facts),
-    // k3s finds the first two by itself.
+    // k3s finds the first two resolver files by itself.
     'resolv-conf': RESOLVER_FILES.slice(2).find((file) => file === resolverFile),
   };
   return {
@@ -237,12 +237,14 @@ function selinuxEnvironment(facts: HostFacts): Record<string, string> {
 
 const ANSWER_WITHIN_MS = 20_000;
 
-/** The agent's auto-install replaces k3s's Traefik with its own, and k3s would put it back at each upgrade. */
+/**
+ * The agent's auto-install replaces k3s's Traefik with its own, and k3s would reinstall its Traefik at each upgrade.
+ */
 export function agentBringsTraefik({ agent, autoInstall }: Settings): boolean {
   return agent && autoInstall;
 }
 
-/** Why a k3s that is there already must keep its Traefik all the same: disabling it also deletes its CRDs. */
+/** Returns why an installed k3s must still keep its Traefik, if it must. Disabling Traefik also deletes its CRDs. */
 export async function whyTraefikStays(
   { settings, receipt }: LocalCluster,
   signal: AbortSignal,
@@ -255,16 +257,16 @@ export async function whyTraefikStays(
       ({ metadata }) => metadata.annotations?.['meta.helm.sh/release-name'] === 'traefik-crd',
     );
     if (crds.length > 0 && receipt.settings.autoInstall)
-      return "the agent's Traefik uses its CRDs, which would go with it";
+      return "the agent's Traefik uses its CRDs, which would be deleted with it";
     for (const { spec } of crds) {
       const version = spec.versions.find(({ served }) => served)?.name;
       const [object] = await kube.list<KubeObject>({ apiVersion: `${spec.group}/${version}`, kind: spec.names.kind });
-      if (object) return `its CRDs would go with it, and so would the ${spec.names.kind} ${object.metadata.name}`;
+      if (object) return `disabling it would delete its CRDs and the ${spec.names.kind} ${object.metadata.name}`;
     }
     return undefined;
   } catch (error) {
     signal.throwIfAborted();
     log(`Traefik's CRDs could not be read: ${error}`);
-    return 'the cluster cannot be asked whether its CRDs, which would go with it, are in use';
+    return 'disabling it would delete its CRDs, and Slipway cannot check whether they are in use';
   }
 }

@@ -1,13 +1,13 @@
-// Which paths go with k3s. Nothing here touches the host.
+// Decides which paths are deleted with k3s. Nothing here reads or changes the host.
 
 import { basename, dirname, join } from 'node:path';
 import { isWithin } from '../../host/facts/disks.ts';
 import { CONFIG_DIRECTORY, DROP_IN_DIRECTORY, NODE_IDENTITY_DIRECTORY, type Role } from './layout.ts';
 
-/** The kubelet's and the container runtime's, in which every name is theirs. */
+/** Everything in these directories belongs to the kubelet or the container runtime. */
 export const RUNTIME_DIRECTORIES = ['/var/lib/kubelet', '/run/k3s', '/run/flannel'];
 
-/** The directories that any Kubernetes on this host uses, with the names that k3s makes in each. */
+/** The directories that any Kubernetes on this host uses, with the names that k3s creates in each. */
 const NODE_DIRECTORIES: Record<string, RegExp> = {
   ...Object.fromEntries(RUNTIME_DIRECTORIES.map((path) => [path, /^(?!lost\+found$)/])),
   '/var/lib/cni': /^(flannel|results|cache)$/,
@@ -15,7 +15,7 @@ const NODE_DIRECTORIES: Record<string, RegExp> = {
   [NODE_IDENTITY_DIRECTORY]: /^(password|id)$/,
 };
 
-/** A k3s that is still starting makes these while the list is being read, and before it is stopped. */
+/** A k3s that is still starting may create these paths after the list is read and before k3s is stopped. */
 const MADE_AT_START = [
   ...RUNTIME_DIRECTORIES,
   '/var/lib/cni/flannel',
@@ -23,7 +23,10 @@ const MADE_AT_START = [
   '/var/lib/cni/networks/cbr0',
 ];
 
-/** The same below the data directory. `slipway-` marks a bundle's images, and `before-restore-` what a restore replaced. */
+/**
+ * The names that k3s creates below its data directory. `slipway-` marks a bundle's images, and `before-restore-` marks
+ * the files that a restore replaced.
+ */
 const DATA_DIRECTORIES: Record<string, RegExp> = {
   agent:
     /^((client|server|serving)-[\w-]+\.(crt|key)|(k3scontroller|kubelet|kubeproxy)\.kubeconfig|containerd|pod-manifests)$/,
@@ -39,13 +42,13 @@ const DATA_DIRECTORIES: Record<string, RegExp> = {
   storage: /^pvc-[0-9a-f-]{36}_|^\.slipway-/,
 };
 
-/** Users put files in these at any time, so they never go whole. */
+/** Users may add files to these directories at any time, so they are never deleted recursively. */
 const CONFIG_DIRECTORIES: Record<string, RegExp> = {
   [CONFIG_DIRECTORY]: /^k3s\.yaml$/,
   [DROP_IN_DIRECTORY]: /^$/,
 };
 
-/** Every directory that k3s may share with others, each before those in it. */
+/** Returns every directory that k3s may share with other software, with parents before their subdirectories. */
 export function sharedDirectories(dataDir: string): Record<string, RegExp> {
   const data = Object.entries(DATA_DIRECTORIES).map(([name, makes]) => [join(dataDir, name), makes]);
   return { [dataDir]: /^$/, ...Object.fromEntries(data), ...NODE_DIRECTORIES, ...CONFIG_DIRECTORIES };
@@ -55,41 +58,46 @@ export function sharedDirectories(dataDir: string): Record<string, RegExp> {
 export interface Footprint {
   dataDir: string;
   role: Role;
-  /** `configured`: Slipway's drop-in is there without a service. `none`: a receipt alone shows nothing. */
+  /**
+   * `configured` means that Slipway's drop-in exists without a service. A receipt alone proves nothing, and is `none`.
+   */
   mark: 'installed' | 'removing' | 'configured' | 'none';
   hasOtherKubelet: boolean;
   /** The paths in each shared directory that exists. */
   listings: Record<string, string[]>;
-  /** What k3s's install script makes. */
+  /** The files that k3s's install script creates. */
   programs: string[];
   /** Files that only Slipway writes, with its drop-in last. */
   own: string[];
 }
 
 export interface DeletionSet {
-  /** In order. Each goes with all that is in it. */
+  /** These paths are deleted recursively, in this order. */
   removes: string[];
   keeps: string[];
-  /** Directories that go if they are empty afterwards, the deepest first. */
+  /** These directories are deleted if they are empty afterwards, the deepest first. */
   prunes: string[];
-  /** Whether the kubelet's mounts and the cluster's links and firewall rules are this k3s's. */
+  /** Whether the kubelet's mounts, the network interfaces and the firewall rules belong to this k3s. */
   ownsNode: boolean;
 }
 
-/** `before` is the receipt's note of what was there. With none, only names that k3s is known to make can go. */
+/**
+ * `before` lists the paths that existed before the install. Without it, only names that k3s is known to create are
+ * deleted.
+ */
 export function deletionSet(footprint: Footprint, before: string[] | undefined): DeletionSet {
   const { dataDir, role, mark, listings } = footprint;
   const shared = sharedDirectories(dataDir);
   const ownsNode = (mark === 'installed' || mark === 'removing') && !footprint.hasOtherKubelet;
   const isNew = (path: string): boolean => !before?.includes(path);
-  // A worker keeps its password, without which the server would refuse it if it came back.
+  // A worker keeps its node password, because the server would reject it without that password if it joined again.
   const isUsed = (path: string): boolean =>
     path in NODE_DIRECTORIES ? ownsNode && (path !== NODE_IDENTITY_DIRECTORY || role === 'server') : mark !== 'none';
-  // Under a directory of the user's, such as /mnt, they may yet make or use a `data` or a `storage` of their own.
+  // If the data directory is the user's, such as /mnt, they may later create their own `data` or `storage` in it.
   const neverWhole = [
     dataDir,
     ...Object.keys(CONFIG_DIRECTORIES),
-    // Podman and nerdctl may have begun to use these since.
+    // Podman and nerdctl may have started to use these directories after the install.
     ...Object.keys(NODE_DIRECTORIES).filter((path) => isWithin(path, '/var/lib/cni')),
     ...(isNew(dataDir) ? [] : [join(dataDir, 'data'), join(dataDir, 'storage')]),
   ];
@@ -115,7 +123,7 @@ export function deletionSet(footprint: Footprint, before: string[] | undefined):
   };
 }
 
-/** Every path, on one line for each directory. */
+/** Lists every path, with one line for each directory. */
 export function describePaths(paths: string[]): string[] {
   return [...Map.groupBy(paths, dirname)].flatMap(([directory, inside]) =>
     inside.length === 1 ? inside : `in ${directory}: ${inside.map((path) => basename(path)).join(', ')}`,

@@ -1,4 +1,4 @@
-// What Slipway's drop-in holds, given what the user has decided, and which of their values it overrules.
+// Computes Slipway's drop-in from the user's own k3s options, and reports which of their values it overrides.
 
 import { resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
@@ -23,10 +23,10 @@ import { isK3sOption, type OptionLine, type OptionSources } from './option-sourc
 export type K3sConfig = Record<string, unknown>;
 
 export interface Wishes {
-  /** What the settings demand. They follow the user's options unless a flag, or the live cluster, says otherwise. */
+  /** The options that the settings require. They equal the user's options unless a flag or the live cluster differs. */
   demanded: K3sConfig;
   distroConfig: OptionLine[];
-  /** What counts only where the user has said nothing. */
+  /** The options that apply only if the user has not set them. */
   defaults: K3sConfig;
 }
 
@@ -40,16 +40,18 @@ export const FIXED_OPTIONS = {
 export const FIXED_SETTINGS = Object.keys(FIXED_OPTIONS) as (keyof typeof FIXED_OPTIONS)[];
 const IDENTITY = [...Object.values(FIXED_OPTIONS), 'node-ip'];
 
-/** Defaults on which a cluster's volumes, images, pods and other nodes come to rest. */
+/** A cluster's volumes, images, pods and other nodes depend on these defaults once it runs. */
 const LASTING = ['default-local-storage-path', 'snapshotter', 'cluster-dns', 'flannel-backend', 'flannel-iface'];
 
 const textsOf = (name: string, value: unknown): string[] => itemsOf(name, [value ?? []].flat().map(String));
 
-/** Two items with the same identity contradict each other. k3s refuses such taints, and takes the later of the rest. */
+/**
+ * Two items with the same identity conflict. k3s rejects conflicting taints. For other options it uses the later item.
+ */
 export function identityOf(name: string, item: string): string {
   if (name === 'node-taint') return item.replace(/=[^:]*/, '');
   const bare = item.replace(/^--/, '');
-  // Kubernetes merges the gates of several such arguments.
+  // Kubernetes merges the feature gates of several such arguments.
   return bare.startsWith('feature-gates=') ? bare.replace(/=(true|false)$/, '') : bare.replace(/=.*/s, '');
 }
 
@@ -85,7 +87,7 @@ export function decideDropIn(wishes: Wishes, sources: OptionSources, isInstalled
   return config;
 }
 
-/** Written as `key+`, which adds to the user's list, unless one of their taints has to go. */
+/** Writes a list as `key+`, which appends to the user's list, unless one of the user's taints must be removed. */
 function decideList(name: string, { demanded, distroConfig, defaults }: Wishes, own: OptionSources): K3sConfig {
   const identity = (item: string): string => identityOf(name, item);
   const has = (list: string[], item: string): boolean => list.some((each) => identity(each) === identity(item));
@@ -101,7 +103,7 @@ function decideList(name: string, { demanded, distroConfig, defaults }: Wishes, 
     const files = own.files.filter(({ source }) => isBeforeDropIn(source, own));
     const earlier = valuesOf({ ...own, files, flags: [] });
     const later = valuesOf({ ...own, files: own.files.filter((line) => !files.includes(line)) });
-    // What is read after the drop-in is out of its reach.
+    // The drop-in cannot override anything that k3s reads after it.
     added = added.filter((item, index) => !has(later, item) && !has(added.slice(index + 1), item));
     const staying = earlier.filter((item) => !has(added, item));
     if (staying.length < earlier.length) return { [name]: [...staying, ...added] };
@@ -109,9 +111,9 @@ function decideList(name: string, { demanded, distroConfig, defaults }: Wishes, 
   return added.length > 0 ? { [`${name}+`]: added } : {};
 }
 
-/** Whether k3s would behave the same with either. */
+/** Whether k3s would behave the same with both sets of options. */
 export function areSameOptions(one: SourcedOptions, other: SourcedOptions): boolean {
-  // Order counts only among items that contradict each other, and a repeat only for a taint, which k3s refuses.
+  // Order matters only among conflicting items. A duplicate matters only for a taint, because k3s rejects it.
   const listed = (name: string, items: OptionValue[]): unknown => {
     const lastFirst = items.map(({ value }) => value).reverse();
     return Map.groupBy(name === 'node-taint' ? lastFirst : new Set(lastFirst), (item) => identityOf(name, item));
@@ -131,24 +133,24 @@ function shown(name: string, items: OptionValue[] = []): string {
 const idOf = (name: string): string => `k3s.option.${name}`;
 
 function howToApply(name: string): string {
-  if (name in FLAGS) return `For yours to count, ${FLAGS[name]}.`;
+  if (name in FLAGS) return `To use your value, ${FLAGS[name]}.`;
   if (Object.values<string>(FIXED_OPTIONS).includes(name) || LASTING.includes(name))
-    return `Once a cluster runs with it, Slipway keeps it. To change it all the same, take that key out of ${DROP_IN}, restart k3s, and run \`slipway install\`.`;
-  return 'For yours to count, take the other out of --distro-config if it is there, and run `slipway install`.';
+    return `Slipway keeps this option once a cluster runs with it. To change it anyway, remove that key from ${DROP_IN}, restart k3s, and run \`slipway install\`.`;
+  return 'To use your value, remove the other value from --distro-config if it is there, and run `slipway install`.';
 }
 
 const FLAGS: Record<string, string> = {
-  'node-ip': 'give it to --node-ip',
-  'flannel-iface': "give that interface's address to --node-ip, on every node",
-  'node-external-ip': 'give --unset node-external-ip',
-  'node-label': 'change --node-label, or give --unset node-label',
-  'node-taint': 'change --node-taint, or give --unset node-taint',
-  'private-registry': 'run `slipway install` after each edit of your file: it is merged into that one',
-  server: 'join with it as --server',
-  'token-file': 'join with it as --join-token-file',
+  'node-ip': 'pass it to --node-ip',
+  'flannel-iface': "pass that interface's address to --node-ip, on every node",
+  'node-external-ip': 'pass --unset node-external-ip',
+  'node-label': 'change --node-label, or pass --unset node-label',
+  'node-taint': 'change --node-taint, or pass --unset node-taint',
+  'private-registry': 'run `slipway install` after each edit of your file, which merges it into the generated file',
+  server: 'pass it to --server when you join',
+  'token-file': 'pass it to --join-token-file when you join',
 };
 
-/** A warning for each value of `theirs` that does not count in `final`. */
+/** Returns a warning for each value in `theirs` that is overridden in `final`. */
 export function overruledFindings(theirs: SourcedOptions, final: SourcedOptions, fix = howToApply): Finding[] {
   const findings = [...theirs].flatMap(([name, items]) => {
     const now = final.get(name) ?? [];
@@ -163,25 +165,25 @@ export function overruledFindings(theirs: SourcedOptions, final: SourcedOptions,
     if (lost.length === 0) return [];
     const instead = isAdditive(name) ? lost.flatMap((item) => rivalsOf(item).slice(-1)) : now;
     const by = (instead[0] ?? now[0])?.source ?? DROP_IN;
-    const message = `${name} is ${shown(name, lost)} in ${lost.at(-1)?.source}, and ${by} overrules it with ${shown(name, instead)}.`;
+    const message = `${name} is ${shown(name, lost)} in ${lost.at(-1)?.source}, and ${by} overrides it with ${shown(name, instead)}.`;
     return warn(idOf(name), message, fix(name));
   });
   const [token, file] = [theirs.get('token')?.at(-1), final.get('token-file')?.at(-1)];
   if (!token || !file || !isSlipways(file.source)) return findings;
-  const message = `The token in ${token.source} is not used, since the join token in ${file.value} outranks it.`;
+  const message = `The token in ${token.source} is not used, since the join token in ${file.value} takes precedence.`;
   return [...findings, warn(idOf('token'), message)];
 }
 
 export interface DropInChange {
   wishes: Wishes;
-  /** The user's own, with --distro-config, and without. */
+  /** The user's options: `decided` includes --distro-config, and `theirs` does not. */
   decided: SourcedOptions;
   theirs: SourcedOptions;
   present: SourcedOptions;
   final: SourcedOptions;
 }
 
-/** Every way in which the user's values and Slipway's get in each other's way. */
+/** Reports every conflict between the user's values and Slipway's. */
 export function changeFindings({ wishes, decided, theirs, present, final }: DropInChange): Finding[] {
   const overruled = [...overruledFindings(theirs, final), ...overruledFindings(decided, final)].filter(
     ({ message }, index, all) => all.findIndex((each) => each.message === message) === index,
@@ -190,7 +192,7 @@ export function changeFindings({ wishes, decided, theirs, present, final }: Drop
     const wasOverruled = present.get(name)?.at(-1)?.source === DROP_IN && !isAdditive(name);
     const text = optionText(theirs, name);
     if (!wasOverruled || isSame(name, text, optionText(present, name)) || text !== optionText(final, name)) return [];
-    const message = `${name} becomes ${shown(name, items)}, as ${items.at(-1)?.source} has it. Until now Slipway overruled that with ${shown(name, present.get(name))}.`;
+    const message = `${name} becomes ${shown(name, items)}, as set in ${items.at(-1)?.source}. Until now Slipway overrode that value with ${shown(name, present.get(name))}.`;
     return warn(idOf(name), message);
   });
   const kept = [...theirs.keys()].filter((name) => isK3sOption(name) && !overruled.some(({ id }) => id === idOf(name)));
@@ -206,7 +208,7 @@ export function changeFindings({ wishes, decided, theirs, present, final }: Drop
 
 const EMPTIED = `an empty value in a later file of ${DROP_IN_DIRECTORY}`;
 
-/** For a setting that cannot take effect, since a later file or the service's command line has the last word. */
+/** Reports settings that cannot take effect, because a later file or the service's command line takes precedence. */
 function outrankedFindings({ demanded }: Wishes, final: SourcedOptions): Finding[] {
   return Object.entries(demanded).flatMap(([name, value]) => {
     const [wanted, now = []] = [textsOf(name, value), final.get(name)];
@@ -216,10 +218,10 @@ function outrankedFindings({ demanded }: Wishes, final: SourcedOptions): Finding
     const isMet = value === true ? isOn(final, name) : isSame(name, wanted.join(), optionText(final, name));
     const source = now.length > 0 ? now.findLast((each) => !isSlipways(each.source))?.source : EMPTIED;
     if (missing.length === 0 || isMet || !source) return [];
-    const message = `Slipway needs ${name} to have ${missing.join()}, but ${source} outranks its drop-in, and k3s gets ${shown(name, now)}.`;
+    const message = `Slipway needs ${name} to have ${missing.join()}, but ${source} takes precedence over Slipway's drop-in, and k3s gets ${shown(name, now)}.`;
     const fix = isAdditive(name)
-      ? `Take what contradicts it out of that file, and write the key there as \`${name}+\`.`
-      : 'Take it out of that file, or make the two agree.';
+      ? `Remove the conflicting value from that file, and write the key there as \`${name}+\`.`
+      : 'Remove the key from that file, or set the same value in both places.';
     return (IDENTITY.includes(name) ? fail : warn)(idOf(name), message, fix);
   });
 }

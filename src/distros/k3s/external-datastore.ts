@@ -14,16 +14,18 @@ const ETCD_PORT = 2379;
 const CONNECT_WITHIN_MS = 5_000;
 
 interface ExternalDatastore {
-  /** Without the credentials. */
+  /** The description never contains the credentials. */
   description: string;
-  /** None for a socket or a file. */
+  /** This is empty if the datastore is a socket or a file. */
   servers: { host: string; port: number }[];
   source: string;
-  /** Whether the token that opens it is among k3s's options, and so outlives the data directory. */
+  /**
+   * Whether the token that decrypts the datastore is set in k3s's options, and so survives deleting the data directory.
+   */
   hasToken: boolean;
 }
 
-/** Where k3s keeps the cluster, if that is not its data directory. An etcd that is on the disk outranks the option. */
+/** Returns the external datastore, if k3s uses one. Embedded etcd data on disk takes precedence over the option. */
 export function externalDatastore(
   dataDir: string,
   options: SourcedOptions = sourcedOptions(),
@@ -32,7 +34,7 @@ export function externalDatastore(
   if (!given || installedRole() === 'worker' || existsSync(join(dataDir, 'server/db/etcd/member'))) return undefined;
   const scheme = /^(\w+):\/\//.exec(given.value)?.[1] ?? 'http';
   secret(/:\/\/[^:@/]*:(.*)@/s.exec(given.value)?.[1] ?? '');
-  // A password may hold any sign, and MySQL's driver has the address as tcp(HOST:PORT).
+  // A password may contain any character, and the MySQL driver writes the address as tcp(HOST:PORT).
   const addresses = given.value
     .replace(/^.*@|\w+:\/\//gs, '')
     .split(',')
@@ -66,28 +68,30 @@ export async function datastoreFindings(use: DatastoreUse, signal: AbortSignal):
   const datastore = externalDatastore(dataDir, use.options);
   if (!datastore) return [];
   const { description, servers, source, hasToken } = datastore;
-  const names = `${source} names ${description}`;
+  const names = `${source} configures ${description}`;
   if (use.isJoining) {
-    const fix = `Give this host the same datastore-endpoint and token as the first server, and run \`slipway install\`.`;
-    return [fail(id, `${names}, and join-server only adds a member to k3s's own etcd.`, fix)];
+    const fix = `Set the same datastore-endpoint and token on this host as on the first server, and run \`slipway install\`.`;
+    return [fail(id, `${names}, but join-server can only add a member to k3s's embedded etcd.`, fix)];
   }
   if (clusterInit)
     return [
-      fail(id, `${names}, with which k3s ignores --cluster-init.`, 'Give --no-cluster-init, or remove that key.'),
+      fail(id, `${names}, with which k3s ignores --cluster-init.`, 'Pass --no-cluster-init, or remove that key.'),
     ];
   if (use.unapplied.includes(source) && existsSync(join(dataDir, 'server/db/state.db'))) {
-    const message = `${names}, but this cluster was made on SQLite, and k3s moves nothing across.`;
-    return [fail(id, message, 'Remove that key; or, if the data is there already, restart k3s yourself.')];
+    const message = `${names}, but this cluster was created with SQLite, and k3s does not migrate the data.`;
+    return [fail(id, message, 'Remove that key. Or, if the data is already in that datastore, restart k3s yourself.')];
   }
   const answers = servers.map((server) => use.online && canConnect(server, withTimeout(CONNECT_WITHIN_MS, signal)));
   if (use.online && answers.length > 0 && !(await Promise.all(answers)).includes(true))
-    return [fail(id, `${names}, which takes no connection.`, 'Start it, or correct datastore-endpoint.')];
-  const token = hasToken ? '' : `, together with ${join(dataDir, 'server/token')}, which alone opens it`;
-  const message = `k3s keeps the cluster in ${description}. Slipway's backups do not hold it, and an uninstall does not erase it.`;
+    return [
+      fail(id, `${names}, which does not accept connections.`, 'Start the datastore, or correct datastore-endpoint.'),
+    ];
+  const token = hasToken ? '' : `, together with ${join(dataDir, 'server/token')}, which is required to decrypt it`;
+  const message = `k3s stores the cluster in ${description}. Slipway's backups do not include it, and an uninstall does not delete it.`;
   return [warn(id, message, `Back it up with its own tools${token}.`)];
 }
 
-/** What a removal of k3s means for a datastore that stays. */
+/** Lists what removing k3s means for an external datastore, which is always kept. */
 export function datastoreAtRemoval({ dataDir, keepData }: Settings): { removes: string[]; keeps: string[] } {
   const datastore = installedRole() && externalDatastore(dataDir);
   if (!datastore) return { removes: [], keeps: [] };
@@ -96,12 +100,12 @@ export function datastoreAtRemoval({ dataDir, keepData }: Settings): { removes: 
   if (losesToken && keepData) {
     throw usageError(
       'bad-setting',
-      `Only ${token} opens ${datastore.description}, and it would go with k3s. Nothing was changed.`,
-      `Copy that file to /etc/rancher/k3s/token, name the copy as token-file beside datastore-endpoint, and run the same command.`,
+      `Only ${token} can decrypt ${datastore.description}, and that file would be deleted with k3s. Nothing was changed.`,
+      `Copy that file to /etc/rancher/k3s/token, set token-file to the copy next to datastore-endpoint, and run the same command.`,
     );
   }
   return {
-    removes: losesToken ? [`${token}, without which no k3s can open that datastore again`] : [],
+    removes: losesToken ? [`${token}, without which no k3s can decrypt that datastore again`] : [],
     keeps: [`${datastore.description}, with all of the cluster's objects`],
   };
 }

@@ -1,4 +1,4 @@
-// What k3s runs with, by its own rules, and who said so.
+// Computes the options that k3s runs with, by k3s's own precedence rules, and the source of each value.
 
 import { isIPv6 } from 'node:net';
 import { secret } from '../../engine/redact.ts';
@@ -16,12 +16,12 @@ export interface OptionValue {
   source: string;
 }
 
-/** The same, with the file that each value comes from. */
+/** k3s's options, with the file that each value comes from. */
 export type SourcedOptions = Map<string, OptionValue[]>;
 
 const COMMA_LIST = /^(tls-san|disable|node-(label|taint|ip|external-ip|(in|ex)ternal-dns)|cluster-dns|\w+-cidr)$/;
 
-/** A list in which each item stands for itself, so that Slipway can add to the user's. */
+/** Whether the option is a list of independent items, so that Slipway can append to the user's list. */
 export const isAdditive = (name: string): boolean => /^(tls-san|disable|node-(label|taint))$|-arg$/.test(name);
 
 export function itemsOf(name: string, values: string[] = []): string[] {
@@ -30,8 +30,8 @@ export function itemsOf(name: string, values: string[] = []): string[] {
 }
 
 /**
- * Files become flags that stand before the command line. So a flag replaces a file's single value and adds to its
- * list, and a variable counts only where there is neither. An option that is left empty is not among the result.
+ * k3s turns files into flags and puts them before the command line. So a flag replaces a file's single value and
+ * appends to its list, and a variable is used only if neither sets the option. Empty options are omitted.
  */
 export function effectiveOptions({
   variables,
@@ -52,7 +52,7 @@ export function effectiveOptions({
 
 export const isSlipways = (source: string): boolean => source === DROP_IN || source === JOIN_DROP_IN;
 
-/** The sources as they would be without Slipway's drop-ins. */
+/** Returns the sources as they would be without Slipway's drop-ins. */
 export function withoutSlipway(sources: OptionSources): OptionSources {
   return { ...sources, files: sources.files.filter(({ source }) => !isSlipways(source)) };
 }
@@ -62,21 +62,23 @@ export const isBeforeDropIn = (source: string, { configFile, files }: OptionSour
 
 export const QUOTE_COLONS = 'Write an item as `- name=value`, and quote one that ends in a colon or has `: ` in it.';
 
-/** The file of --distro-config. Its lists add to those of other files. */
+/** Reads the --distro-config file. Its lists are appended to the lists of other files. */
 export function distroConfigLines(path: string | undefined): OptionLine[] {
   if (!path) return [];
-  // k3s takes a bare `yes` for true, but not the quoted one that it would be written back as.
+  // k3s reads an unquoted `yes` as true, but it would be written to the drop-in in quotes, which k3s does not accept.
   const { data, errorAt } = readYamlMap(path, 'k3s configuration', { asText: true, switches: true });
   return Object.entries(data).map(([key, value]) => {
     if ([value].flat().some((item) => item && typeof item === 'object'))
-      throw errorAt([key], `${key} holds a map, and k3s takes only text or a list.`, QUOTE_COLONS);
+      throw errorAt([key], `${key} contains a map, but k3s accepts only text or a list.`, QUOTE_COLONS);
     const texts = [value].flat().map((item) => String(item ?? ''));
     const line = lineOf(key, texts, path);
     return { ...line, adds: isAdditive(line.name) };
   });
 }
 
-/** All that the user has decided, with --distro-config in the place of the drop-in that carries it. */
+/**
+ * Returns all options that the user has set. --distro-config is read at the position of the drop-in that contains it.
+ */
 export function usersOptions(sources: OptionSources, distroConfig: OptionLine[]): SourcedOptions {
   const { before = [], after = [] } = Object.groupBy(withoutSlipway(sources).files, ({ source }) =>
     isBeforeDropIn(source, sources) ? 'before' : 'after',
@@ -84,7 +86,7 @@ export function usersOptions(sources: OptionSources, distroConfig: OptionLine[])
   return effectiveOptions({ ...sources, files: [...before, ...distroConfig, ...after] });
 }
 
-/** A list that is one value, as the ranges are, is joined by commas. Any other option has its last value. */
+/** Returns a list option, such as the CIDR ranges, joined by commas. For any other option, returns its last value. */
 export function optionText(options: SourcedOptions, name: string): string | undefined {
   const values = options.get(name)?.map(({ value }) => value);
   return COMMA_LIST.test(name) || isAdditive(name) ? values?.join() : values?.at(-1);
@@ -96,10 +98,10 @@ export const isOn = (options: SourcedOptions, name: string): boolean =>
 export const isDisabled = (options: SourcedOptions, component: string): boolean =>
   !!options.get('disable')?.some(({ value }) => value === component);
 
-/** What k3s on this host runs with, from its files, its variables and its command line, whoever wrote them. */
+/** Reads the options of k3s on this host from its files, variables and command line, whoever wrote them. */
 export const sourcedOptions = (role?: Role): SourcedOptions => effectiveOptions(readSources(role));
 
-/** The same without the sources. */
+/** Like `sourcedOptions`, but without the sources. */
 export async function optionsInForce(role?: Role): Promise<K3sOptions> {
   return new Map([...sourcedOptions(role)].map(([name, items]) => [name, items.map(({ value }) => value)]));
 }
@@ -109,7 +111,7 @@ export function flagsOf(service: string): K3sOptions {
   return new Map([...byName].map(([name, lines]) => [name, lines.flatMap(({ values }) => values)]));
 }
 
-/** The files that the arguments of Kubernetes' components name, as in `audit-policy-file=/etc/audit.yaml`. */
+/** Lists the files that arguments of Kubernetes components refer to, as in `audit-policy-file=/etc/audit.yaml`. */
 export function filesNamedIn(options: [string, string[]][]): { option: string; argument: string; path: string }[] {
   return options.flatMap(([option, values]) =>
     values.flatMap((value) => {
@@ -133,7 +135,7 @@ export async function installedVersion(signal: AbortSignal): Promise<string | un
   return /version (v\S+)/.exec((await exec([binary(), '--version'], { signal })).stdout)?.[1];
 }
 
-/** The tokens that k3s on this host is told to use, by option, file or variable. */
+/** Returns the tokens that k3s on this host is configured with, by option, file or variable. */
 export async function configuredTokens(options: K3sOptions): Promise<string[]> {
   const file = options.get('token-file')?.at(-1);
   const tokens = [options.get('token')?.at(-1), file && (await readText(file))];
@@ -141,7 +143,7 @@ export async function configuredTokens(options: K3sOptions): Promise<string[]> {
 }
 
 const SECRET_OPTION = /token$|secret(-key)?$|password|access-key|datastore-endpoint|vpn-auth$/;
-/** As in `--kube-apiserver-arg=some-secret=value`. */
+/** This matches the value in `--kube-apiserver-arg=some-secret=value`. */
 const SECRET_ARGUMENT = /^[\w-]*(?:secret|password|token)=(.+)$/;
 
 /** The part of one of k3s's options that is secret, if any is. */

@@ -69,7 +69,7 @@ interface K3sFiles {
   script: string;
 }
 
-/** Sets k3s up on this host in either role, and starts it. A k3s that someone else set up is only started. */
+/** Installs k3s on this host in either role, and starts it. A k3s that Slipway did not install is only started. */
 export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
   const { receipt, settings } = site;
   const files = once((activity: Activity) => downloadK3s(site, activity));
@@ -105,7 +105,8 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
             INSTALL_K3S_SKIP_START: 'true',
           },
         });
-        // The receipt is about to say that the script's files are there, and no later run writes them again.
+        // The receipt will now record that the script's files exist, and no later run rewrites them, so they must be on
+        // disk.
         await flushFileSystems([binDirectory(), serviceFile(node.role)], context.signal);
       },
     },
@@ -141,7 +142,7 @@ async function downloadK3s({ settings, facts }: LocalCluster, activity: Activity
   return { version, binary: program, script };
 }
 
-/** Certificates that are made or checked before the clock is set at boot are not yet valid. */
+/** Certificates that are created or checked at boot before the clock is set can appear to be not yet valid. */
 async function orderAfterTimeSync({ receipt }: LocalCluster, role: Role): Promise<void> {
   const path = serviceDropIn(role);
   await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
@@ -161,12 +162,13 @@ function configStep(site: LocalCluster, node: NodeSpec): Step {
     id: 'k3s.config',
     title: 'Configure k3s',
     async inspect(context) {
-      if (installedRole() && !(await isOurK3s(site))) return { skip: 'it was there before, and keeps its own options' };
+      if (installedRole() && !(await isOurK3s(site)))
+        return { skip: 'it was not installed by Slipway, and keeps its own options' };
       return doneIf((await filesAre(await files(context))) && (await unappliedFiles(context.signal)).length === 0);
     },
     async apply(context) {
       await notePriorState(site, node.role);
-      // k3s reads its files only as it starts, so that start stays owed even if this run is killed.
+      // k3s reads its files only at startup, so the pending restart is recorded in case this run is killed.
       await receipt.begin(CLUSTER_STARTED);
       await makeDirectory(volumeDirectory(key), { mode: 0o700 });
       const hasNewUnit = (await unappliedFiles(context.signal)).some((path) => path.includes('/systemd/'));

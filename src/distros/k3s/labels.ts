@@ -15,23 +15,29 @@ import { binary, DATA_ENTRIES, type Role } from './layout.ts';
 import { isOurK3s } from './ownership.ts';
 import { serviceState } from './service.ts';
 
-/** The only paths that k3s's policy knows. */
+/** k3s's SELinux policy has rules only for these paths. */
 const POLICY = { data: '/var/lib/rancher/k3s', binary: '/usr/local/bin/k3s' };
 const VOLUME_TYPE = 'container_file_t';
-/** No rule labels it as k3s makes it, so k3s's policy package makes it beforehand, in the default place alone. */
+/**
+ * No SELinux rule labels this directory when k3s creates it. k3s's policy package creates it in advance, but only in
+ * the default data directory.
+ */
 const SNAPSHOTS = 'agent/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots';
 
 export function mayNeedLabels({ facts }: LocalCluster): boolean {
   return !!facts.selinux && !hasNoK3sPolicyPackage(facts);
 }
 
-/** Read anew, since k3s's script may just have installed the policy. */
+/** SELinux's state is read again, because k3s's script may just have installed the policy. */
 function needsLabels(site: LocalCluster): boolean {
   const selinux = mayNeedLabels(site) ? readSelinux(thisMachine()) : undefined;
   return selinux?.mode === 'enforcing' || !!selinux?.hasK3sPolicy;
 }
 
-/** Each path of k3s's on this host, with the one that the policy has for it. The rest of the data directory is the user's. */
+/**
+ * Pairs each k3s path on this host with its equivalent path in the policy. The rest of the data directory is the
+ * user's.
+ */
 async function places({ settings, key }: LocalCluster): Promise<[path: string, like: string][]> {
   const wanted: [string, string][] = [
     [binary(), POLICY.binary],
@@ -43,7 +49,7 @@ async function places({ settings, key }: LocalCluster): Promise<[path: string, l
   return Promise.all(wanted.map(async ([path, like]) => [await resolved(path), like]));
 }
 
-/** Labels go by a file's real path. */
+/** SELinux labels depend on a file's real path. */
 async function resolved(path: string): Promise<string> {
   return (await ifPresent(realpath(path))) ?? join(await resolved(dirname(path)), basename(path));
 }
@@ -51,20 +57,20 @@ async function resolved(path: string): Promise<string> {
 async function missingRules(site: LocalCluster): Promise<[string, string][]> {
   const missing: [string, string][] = [];
   for (const [path, like] of await places(site)) {
-    // An equivalence cannot hold white space, which the checks have said.
+    // An SELinux equivalence rule cannot contain white space. The preflight checks have already reported that.
     if (path !== like && !/\s/.test(path) && !(await hasEquivalence(path))) missing.push([path, like]);
   }
   return missing;
 }
 
-/** True also where there is nothing to label, and for a k3s that someone else set up. */
+/** Also returns true if there is nothing to label, or if Slipway did not install this k3s. */
 export async function isLabelled(site: LocalCluster, signal: AbortSignal): Promise<boolean> {
   if (!needsLabels(site) || !(await isOurK3s(site))) return true;
   const paths = (await places(site)).map(([path]) => path);
   return (await missingRules(site)).length === 0 && haveTheirLabels(paths, signal);
 }
 
-/** Before each start, since all that puts a binary, images or volumes in place leaves a start owed. */
+/** This runs before each start, because every step that adds a binary, images or volumes is followed by a start. */
 export async function label(site: LocalCluster, role: Role, { signal, progress, warn }: Activity): Promise<void> {
   if (!needsLabels(site)) return;
   if (!(await isOurK3s(site))) return relabel([binary()], {}, signal);
@@ -83,12 +89,12 @@ export async function label(site: LocalCluster, role: Role, { signal, progress, 
   const volumes = await resolved(volumeDirectory(key));
   const others = (await places(site)).flatMap(([path]) => (path === volumes ? [] : path));
   await relabel(others, {}, signal);
-  // Restored and reattached volumes have the categories of pods that are gone, which would bar new ones.
+  // Restored and reattached volumes have the MCS categories of deleted pods, which would deny access to new pods.
   await relabel([volumes], { reset: !(await serviceState(role, signal)).active }, signal);
   const context = (await run(['stat', '--format=%C', volumes], { signal })).trim();
   if (!context.includes(`:${VOLUME_TYPE}:`))
     warn(
       'volumes.selinux',
-      `SELinux labels ${volumes} ${context}, not ${VOLUME_TYPE}, so pods may be denied their volumes. Check that k3s-selinux is installed.`,
+      `The SELinux label of ${volumes} is ${context}, not ${VOLUME_TYPE}, so pods may be denied access to their volumes. Check that k3s-selinux is installed.`,
     );
 }

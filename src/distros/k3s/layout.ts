@@ -11,16 +11,16 @@ export const CONFIG_DIRECTORY = '/etc/rancher/k3s';
 export const ADMIN_KUBECONFIG = `${CONFIG_DIRECTORY}/k3s.yaml`;
 export const DROP_IN_DIRECTORY = `${CONFIG_DIRECTORY}/config.yaml.d`;
 export const DROP_IN = `${DROP_IN_DIRECTORY}/50-slipway.yaml`;
-/** Apart from the main drop-in, so that an install or upgrade on this host leaves it as it is. */
+/** This is separate from the main drop-in, so that an install or upgrade on this host does not change it. */
 export const JOIN_DROP_IN = `${DROP_IN_DIRECTORY}/51-slipway-join.yaml`;
 export const USERS_REGISTRIES = `${CONFIG_DIRECTORY}/registries.yaml`;
 export const REGISTRIES = `${CONFIG_DIRECTORY}/slipway-registries.yaml`;
 export const REGISTRY_CA = `${CONFIG_DIRECTORY}/slipway-ca.crt`;
 export const JOIN_TOKEN_FILE = `${CONFIG_DIRECTORY}/slipway-join-token`;
-/** k3s's own uninstall leaves this behind. */
+/** k3s's own uninstall script does not delete this directory. */
 export const NODE_IDENTITY_DIRECTORY = '/etc/rancher/node';
 export const NODE_ID_FILE = `${NODE_IDENTITY_DIRECTORY}/id`;
-/** What k3s makes in its data directory. Anything else there is the user's. */
+/** What k3s creates in its data directory. Anything else there is the user's. */
 export const DATA_ENTRIES = ['agent', 'server', 'data', 'storage'];
 export const API_PORT = 6443;
 export const K3S_RANGES = { pods: '10.42.0.0/16', services: '10.43.0.0/16' };
@@ -30,7 +30,7 @@ export function serviceName(role: Role): string {
 }
 
 export function binDirectory(): string {
-  // Under sudo, thisMachine asks the user database, which the usual case can do without.
+  // Under sudo, thisMachine queries the user database. The usual case avoids that query.
   return existsSync(join(BIN_DIRECTORIES[0], 'k3s')) ? BIN_DIRECTORIES[0] : k3sBinDirectory(thisMachine());
 }
 
@@ -62,7 +62,7 @@ export function environmentFile(role: Role): string {
   return usesOpenRc() ? `${CONFIG_DIRECTORY}/${serviceName(role)}.env` : `${serviceFile(role)}.env`;
 }
 
-/** The role in which k3s is set up on this host, if it is. Any user can tell. */
+/** Returns the role in which k3s is installed on this host, if any. This does not need root. */
 export function installedRole(): Role | undefined {
   return (['server', 'worker'] as const).find((role) => existsSync(serviceFile(role)));
 }

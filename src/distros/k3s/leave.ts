@@ -1,5 +1,5 @@
-// A member that etcd has removed leaves a tombstone in its directory, and its service starts it again after 5 s.
-// k3s then joins anew, or founds a cluster of its own. So a watcher on that host stops it first.
+// When etcd removes a member, the member writes a tombstone file and exits, and its service restarts it after 5 s. k3s
+// would then join again, or create a new cluster. To prevent that, a watcher on that host stops the service.
 
 import { join } from 'node:path';
 import { SlipwayError, toSlipwayError, withEvidence } from '../../engine/errors.ts';
@@ -17,10 +17,12 @@ const REQUIRE_DIRECTORY = '[ -d "$1" ] || { echo "$1 is not there" >&2; exit 1; 
 const WATCH = `timeout 3600 sh -c 'until [ -e "$1/tombstone" ]; do [ -d "$1" ] || exit; sleep 1; done
 if [ -e /sbin/openrc-run ]; then rc-service k3s stop; else systemctl stop k3s; fi' sh "$1"`;
 
-/** A script for root on that host. Its argument is etcd's directory, and the watcher outlives a run that is killed. */
+/**
+ * A script to run as root on that host. Its argument is etcd's directory. The watcher survives if Slipway is killed.
+ */
 export const STOP_ONCE_REMOVED = `${REQUIRE_DIRECTORY}\nnohup ${WATCH} </dev/null >/dev/null 2>&1 &`;
 
-/** k3s notes its options and variables on its Node. */
+/** k3s records its options and variables in annotations on its Node. */
 function dataDirOf({ metadata: { annotations = {} } }: Node): string {
   const args = parseJson<string[]>(annotations['k3s.io/node-args'] ?? '') ?? [];
   const variables = parseJson<Record<string, string>>(annotations['k3s.io/node-env'] ?? '');
@@ -29,7 +31,10 @@ function dataDirOf({ metadata: { annotations = {} } }: Node): string {
   return given ?? variables?.K3S_DATA_DIR?.replace(/\/data\/[0-9a-f]{64}$/, '') ?? NODE_SETTINGS.dataDir.default;
 }
 
-/** The same without SSH, from a pod that enters the host's files. systemd runs the watcher, since the pod's processes end with it. */
+/**
+ * Starts the watcher without SSH, from a pod that chroots into the host. systemd runs the watcher, because the pod's
+ * own processes stop with the pod.
+ */
 export async function stopOnceRemoved(kube: Kube, node: Node, activity: Activity): Promise<void> {
   const { name } = node.metadata;
   const script = `${REQUIRE_DIRECTORY}\nexec systemd-run --collect ${WATCH}`;
@@ -52,7 +57,7 @@ export async function stopOnceRemoved(kube: Kube, node: Node, activity: Activity
           imagePullPolicy: 'IfNotPresent',
           command: ['chroot', '/host', '/bin/sh', '-c', script, 'sh', join('/', dataDirOf(node), ETCD_DIRECTORY)],
           volumeMounts: [{ name: 'host', mountPath: '/host' }],
-          // SELinux and AppArmor would keep it from speaking to the host's systemd.
+          // SELinux and AppArmor would block the pod's access to the host's systemd.
           securityContext: { seLinuxOptions: { type: 'spc_t' }, appArmorProfile: { type: 'Unconfined' } },
         },
       ],
@@ -63,7 +68,7 @@ export async function stopOnceRemoved(kube: Kube, node: Node, activity: Activity
     return withEvidence(toSlipwayError(error));
   });
   if (!evidence) return;
-  const message = `${name} is drained, but k3s there could not be set to stop, and would join etcd again.`;
+  const message = `${name} is drained, but Slipway could not schedule k3s to stop there, so it would join etcd again.`;
   throw new SlipwayError('node-would-rejoin', message, {
     evidence,
     fix: `With three servers or more, stop k3s on ${name} and run the same command. With two, add --skip-check ${STOP_CHECK}, and stop k3s there as soon as it logs that it was removed.`,

@@ -10,13 +10,13 @@ import { K3S_RANGES, type Role } from './layout.ts';
 
 export const K3S_IPV6_RANGES = { pods: 'fd00:42::/56', services: 'fd00:43::/112' };
 
-/** What k3s on this host takes when it is given no ranges: those of the family of the node's first address. */
+/** Returns k3s's default CIDR ranges on this host. They have the IP family of the node's first address. */
 export function usualRanges(
   nodeIp: string | undefined,
   machine: Machine = thisMachine(),
 ): { pods: string; services: string } {
   const leadsOut = (family: Family): boolean => kernelRoutes(machine).some(({ to }) => to === ANYWHERE[family]);
-  // Given no address, it takes one on a default route, and prefers IPv4.
+  // Without node-ip, k3s uses an address on a default route, and prefers IPv4.
   const isIpv6 = nodeIp ? familiesOf(nodeIp)[0] === 'IPv6' : !leadsOut('IPv4') && leadsOut('IPv6');
   return isIpv6 ? K3S_IPV6_RANGES : K3S_RANGES;
 }
@@ -26,7 +26,7 @@ export function networkOptions({ settings, facts }: LocalCluster, role: Role): R
   const { nodeIp, nodeExternalIp, publicAddress, podCidr, serviceCidr } = settings;
   const [family] = familiesOf(serviceCidr);
   const podsIpv6 = inFamily(podCidr, 'IPv6');
-  // No router knows the way back to a private range. A cluster that was made without masquerading stays so.
+  // Replies cannot be routed to a private range without masquerading. An existing cluster keeps its current setting.
   const masquerades =
     podsIpv6 &&
     !isPublic(podsIpv6.replace(/\/.*/, '')) &&
@@ -34,7 +34,7 @@ export function networkOptions({ settings, facts }: LocalCluster, role: Role): R
   return {
     'node-ip': nodeIp,
     'node-external-ip': nodeExternalIp,
-    // The address alone does not move flannel off the default route's interface.
+    // With node-ip alone, flannel would still use the default route's interface.
     'flannel-iface': nodeIp && addressEntry(listOf(nodeIp)[0], facts)?.interface,
     ...(role === 'server' && {
       'tls-san': [...new Set([publicAddress, nodeIp, nodeExternalIp].flatMap(listOf))],
@@ -42,11 +42,12 @@ export function networkOptions({ settings, facts }: LocalCluster, role: Role): R
       'service-cidr': serviceCidr,
       'cluster-dns': dnsAddresses(serviceCidr).join() || undefined,
       'flannel-backend': settings.wireguard ? 'wireguard-native' : undefined,
-      // k3s advertises the first address, and the API server takes only one of the Services' first family.
+      // k3s advertises the first address, but the API server accepts only an address in the Services' primary IP
+      // family.
       'advertise-address':
         familiesOf(nodeExternalIp ?? nodeIp)[0] === family ? undefined : inFamily(nodeExternalIp ?? nodeIp, family),
     }),
-    // These must be the same on all servers, so the others copy them.
+    // These options must be the same on all servers, so the other servers copy them from the first.
     ...(isFirstServer({ role, settings }) && {
       'flannel-external-ip': nodeExternalIp ? true : undefined,
       'flannel-ipv6-masq': masquerades || undefined,
@@ -54,7 +55,7 @@ export function networkOptions({ settings, facts }: LocalCluster, role: Role): R
   };
 }
 
-/** As k3s chooses them. */
+/** Returns the cluster DNS addresses that k3s would choose. */
 export function dnsAddresses(serviceCidr: string | undefined): string[] {
   return listOf(serviceCidr).flatMap((range) => (ipaddr.isValidCIDR(range) ? nthAddress(range, 10) : []));
 }

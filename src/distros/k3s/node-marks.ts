@@ -1,4 +1,4 @@
-// The kubelet sets a Node's labels and taints only as it registers, so a later change has to go through the API.
+// The kubelet sets a Node's labels and taints only when it registers, so later changes must use the API.
 
 import { pollUntil } from '../../engine/async.ts';
 import { type Finding, warn } from '../../engine/findings.ts';
@@ -25,7 +25,7 @@ type MarkChanges = Record<'label' | 'taint', { set: string[]; drop: string[] }>;
 const taintText = ({ key, value, effect }: { key?: string; value?: string; effect?: string }): string =>
   `${key}${value ? `=${value}` : ''}:${effect}`;
 
-/** One that the user has taken off the Node by hand stays off until its setting changes. */
+/** A label or taint that the user removed from the Node by hand is not added again until its setting changes. */
 export function markChanges(node: Node, wanted: Overrides, earlier: Overrides): MarkChanges {
   const live = {
     label: Object.entries(node.metadata.labels ?? {}).map(([key, value]) => `${key}=${value}`),
@@ -51,7 +51,7 @@ const FLANNEL_ADDRESSES = [
   ['IPv6', 'flannel.alpha.coreos.com/public-ipv6'],
 ] as const;
 
-/** k3s only ever adds these annotations, and other nodes would go on sending pod traffic to the former address. */
+/** k3s never removes these annotations, so other nodes would continue to send pod traffic to the former address. */
 export function withoutExternalAddress(node: Node, former: string | undefined): Record<string, string | null> {
   const live = node.metadata.annotations ?? {};
   const isFormer = (key: string): boolean =>
@@ -60,14 +60,14 @@ export function withoutExternalAddress(node: Node, former: string | undefined): 
   for (const [family, key] of FLANNEL_ADDRESSES) {
     if (!isFormer(`${key}-overwrite`)) continue;
     changes[`${key}-overwrite`] = null;
-    // Flannel writes this one only as it starts.
+    // Flannel writes this annotation only at startup.
     const own = inFamily(live['k3s.io/internal-ip'], family);
     if (own) changes[key] = own;
   }
   return changes;
 }
 
-/** The remembered external address, if this run leaves the node with none. */
+/** Returns the saved external address if this run removes it from the node. */
 function formerAddress({ settings, receipt }: LocalCluster): string | undefined {
   const former = (receipt.settings as Overrides).nodeExternalIp;
   if (!former || settings.nodeExternalIp) return undefined;
@@ -75,7 +75,7 @@ function formerAddress({ settings, receipt }: LocalCluster): string | undefined 
   return inForce.every(({ source }) => source === DROP_IN) ? former : undefined;
 }
 
-/** What was remembered, less what the user's own files ask for too. */
+/** Returns the saved labels and taints, except those that the user's own files also set. */
 function earlierMarks({ receipt }: LocalCluster): Overrides {
   const options = sourcedOptions();
   const earlier = receipt.settings as Overrides;
@@ -89,7 +89,7 @@ function earlierMarks({ receipt }: LocalCluster): Overrides {
 const hasMarks = (site: LocalCluster): boolean =>
   KINDS.some(({ key }) => site.settings[key]?.length || (site.receipt.settings as Overrides)[key]?.length);
 
-/** For a server that has registered before. It must run before the settings are remembered. */
+/** Updates the Node of a server that has already registered. The step must run before the new settings are saved. */
 export function marksStep(site: LocalCluster): Step | undefined {
   const former = formerAddress(site);
   if (!hasMarks(site) && !former) return undefined;
@@ -116,7 +116,7 @@ export function marksStep(site: LocalCluster): Step | undefined {
         .../^(?<key>[^=:]+)(=(?<value>[^:]*))?:(?<effect>.+)$/.exec(each)?.groups,
       })),
     ];
-    // The list of taints is replaced whole, so only as it was read.
+    // The patch replaces the whole list of taints, so resourceVersion ensures that the list has not changed.
     const metadata = {
       labels: Object.fromEntries(labels),
       annotations,
@@ -126,13 +126,13 @@ export function marksStep(site: LocalCluster): Step | undefined {
   };
   return {
     id: 'node.marks',
-    title: former ? `Update the Node, and take ${former} off it` : "Update the Node's labels and taints",
+    title: former ? `Update the Node, and remove the address ${former}` : "Update the Node's labels and taints",
     inspect: async ({ signal }) => doneIf(!(await look(signal))),
     apply: async ({ signal }) => void (await pollUntil(() => patch(signal), signal)),
   };
 }
 
-/** A worker has no credentials that may do so. */
+/** A worker's credentials cannot change its labels and taints, so the user gets the commands to run on a server. */
 export async function workerMarkFindings(site: LocalCluster, signal: AbortSignal): Promise<Finding[]> {
   const node = hasMarks(site) && (await ownNode('worker', site.settings, signal));
   const changes = typeof node === 'object' && markChanges(node, site.settings, earlierMarks(site));

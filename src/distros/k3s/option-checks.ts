@@ -1,4 +1,4 @@
-// What the user is told of k3s's configuration: before a change, and by `status`.
+// Reports findings about k3s's configuration, before a change and in `status`.
 
 import { existsSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
@@ -74,27 +74,30 @@ function fileFindings({ faults, configFile }: OptionSources, isOurs: boolean): F
   const findings = faults.map(({ code, message, fix }) =>
     code === 'file-invalid'
       ? fail(id, message, fix)
-      : warn(id, `${message} Its options are left out here.`, 'Run the same command with sudo.'),
+      : warn(id, `${message} Its options are not checked.`, 'Run the same command with sudo.'),
   );
   if (!isOurs || configFile === usualConfigFile()) return findings;
-  const message = `k3s's service is told to read ${configFile}, by K3S_CONFIG_FILE or --config, so it would never read ${DROP_IN}.`;
-  return [...findings, fail(id, message, `Take that out of the service, and link ${usualConfigFile()} to your file.`)];
+  const message = `k3s's service is configured to read ${configFile}, by K3S_CONFIG_FILE or --config, so it would never read ${DROP_IN}.`;
+  return [
+    ...findings,
+    fail(id, message, `Remove that setting from the service, and link ${usualConfigFile()} to your file.`),
+  ];
 }
 
-/** What k3s takes otherwise than its author meant. */
+/** Reports options that k3s reads differently from what their author intended. */
 function mistakenFindings(options: SourcedOptions): Finding[] {
   const unknown = [...options].filter(([name]) => !isK3sOption(name));
   const findings = [...Map.groupBy(unknown, ([, items]) => items.at(-1)?.source)].map(([source, entries]) =>
     warn(
       'k3s.config',
-      `${source} has keys that Slipway does not know as k3s's: ${entries.map(([name]) => name).join(', ')}. A server skips an unknown key.`,
+      `${source} has keys that Slipway does not recognise as k3s options: ${entries.map(([name]) => name).join(', ')}. A server skips an unknown key.`,
       'Compare them with `k3s server --help`.',
     ),
   );
   const mode = options.get('write-kubeconfig-mode')?.at(-1);
   const meant = `0${Number(mode?.value).toString(8)}`;
   if (!mode || !/^06[046][04]$/.test(meant) || mode.value.startsWith('0')) return findings;
-  const message = `k3s reads write-kubeconfig-mode in ${mode.source} as ${mode.value}, since YAML takes ${meant} for a number.`;
+  const message = `k3s reads write-kubeconfig-mode in ${mode.source} as ${mode.value}, since YAML parses ${meant} as a number.`;
   return [...findings, warn('k3s.option.write-kubeconfig-mode', message, `Write it in quotes: "${meant}".`)];
 }
 
@@ -104,28 +107,30 @@ function registryFindings({ settings }: LocalCluster): Finding[] {
   return [warn('k3s.registries', message, 'Add the mirror to that list, or remove the list.')];
 }
 
-/** k3s waits for such a runtime without end. */
+/** k3s waits forever for an external container runtime whose socket does not exist. */
 async function runtimeFindings(options: SourcedOptions): Promise<Finding[]> {
   const endpoint = optionText(options, 'container-runtime-endpoint');
   const name = endpoint ? 'container-runtime-endpoint' : 'docker';
   const socket = endpoint?.replace(/^unix:\/\//, '') ?? (isOn(options, 'docker') ? '/var/run/docker.sock' : '');
   if (!socket.startsWith('/') || (await stat(socket).then(() => undefined, codeOf)) !== 'ENOENT') return [];
-  const message = `${options.get(name)?.at(-1)?.source} has ${name}, and there is no socket ${socket}.`;
-  return [fail(`k3s.option.${name}`, message, "Install and start that runtime, or remove the key to use k3s's own.")];
+  const message = `${options.get(name)?.at(-1)?.source} sets ${name}, but the socket ${socket} does not exist.`;
+  return [
+    fail(`k3s.option.${name}`, message, "Install and start that runtime, or remove the key to use k3s's containerd."),
+  ];
 }
 
 function restartCommand(): string {
   return `\`sudo systemctl restart ${serviceName(installedRole() ?? 'server')}\``;
 }
 
-/** Without a command, this run applies them. */
+/** If `command` is not set, this run applies the files. */
 function unappliedFindings(files: string[], command?: string): Finding[] {
   if (files.length === 0) return [];
-  const message = `${files.join(' and ')} changed after k3s started, and k3s reads its files only then.`;
+  const message = `${files.join(' and ')} changed after k3s started, and k3s reads its files only at startup.`;
   return [
     command
       ? warn('k3s.unapplied', message, `Run ${command}.`)
-      : warn('k3s.unapplied', `${message} An install or a join restarts k3s to apply that; its pods run on.`),
+      : warn('k3s.unapplied', `${message} An install or a join restarts k3s to apply the change; pods keep running.`),
   ];
 }
 
@@ -135,7 +140,7 @@ const INSTEAD: Record<string, string> = {
   K3S_CONFIG_FILE: '--distro-config',
 };
 
-/** Only their names, since any may hold a secret. */
+/** Shows only the variables' names, because any value may be a secret. */
 function variableFindings({ settings }: LocalCluster): Finding[] {
   const names = [...ignoredK3sVariables(), ...(settings.joinToken && !settings.server ? ['K3S_TOKEN'] : [])];
   if (names.length === 0) return [];
@@ -146,7 +151,11 @@ function variableFindings({ settings }: LocalCluster): Finding[] {
   });
   const fix = `Put k3s's options in ${usualConfigFile()}, or in a file for --distro-config.${hints.join('')}`;
   return [
-    warn('k3s.variables', `Slipway does not pass these on to k3s, so they are ignored: ${names.join(', ')}.`, fix),
+    warn(
+      'k3s.variables',
+      `Slipway does not pass these variables to k3s, so they are ignored: ${names.join(', ')}.`,
+      fix,
+    ),
   ];
 }
 
@@ -164,21 +173,21 @@ function serverFindings(
     .map((part) =>
       fail(
         `k3s.option.disable-${part}`,
-        `${sourceOf(`disable-${part}`)} has disable-${part}, and Slipway works only with a server that runs its own ${part === 'agent' ? 'kubelet' : part}.`,
-        'Remove that key; a --node-taint keeps pods off a server. Or set k3s up yourself, and run Slipway on another machine with --cluster-type existing.',
+        `${sourceOf(`disable-${part}`)} sets disable-${part}, but Slipway works only with a server that runs its own ${part === 'agent' ? 'kubelet' : part}.`,
+        'Remove that key, and use --node-taint to keep pods off a server. Or install k3s yourself, and run Slipway on another machine with --cluster-type existing.',
       ),
     );
   for (const { what, cause } of isNew ? ownParts(options) : []) {
-    const message = `${cause}, so the cluster needs ${what} of yours. Without it, the install stops once the API is up.`;
+    const message = `${cause}, so you must install ${what}. Without it, the install stops once the API is up.`;
     findings.push(warn('k3s.parts', message, 'Install it then, and run the same command to continue.'));
   }
   if (isNew && monitoring && settings.monitoringPersistence && isDisabled(options, 'local-storage')) {
     const message = `Monitoring needs volumes, and ${sourceOf('disable', 'local-storage')} disables local-storage, so the cluster starts with no storage class.`;
-    const fix = 'Install a volume provisioner, or give --no-monitoring-persistence or --no-monitoring.';
+    const fix = 'Install a volume provisioner, or pass --no-monitoring-persistence or --no-monitoring.';
     findings.push(warn('cluster.storage', message, fix));
   }
   if (!settings.clusterInit && isOn(options, 'cluster-init') && !options.has('datastore-endpoint')) {
-    const message = `${sourceOf('cluster-init')} has cluster-init, so k3s keeps the cluster in etcd, and not in SQLite.`;
+    const message = `${sourceOf('cluster-init')} sets cluster-init, so k3s stores the cluster in etcd, and not in SQLite.`;
     findings.push(warn('k3s.option.cluster-init', message, 'For SQLite, remove that key before k3s first starts.'));
   }
   const decided = decidedOptions(settings);
@@ -187,7 +196,7 @@ function serverFindings(
     'metrics-server': settings.metricsServer,
   })) {
     if (!isWanted || !isDisabled(decided, component)) continue;
-    const message = `k3s's own ${component} stays disabled, as you have it. Since it is asked for, Slipway installs its chart, unless the cluster has the like.`;
+    const message = `k3s's own ${component} stays disabled, as you configured. Because the component is requested, Slipway installs its chart, unless the cluster has an equivalent.`;
     findings.push(warn('k3s.option.disable', message));
   }
   return findings;
@@ -198,28 +207,28 @@ function hostFindings({ settings, facts }: LocalCluster, options: SourcedOptions
   const device = options.get('flannel-iface')?.at(-1);
   const isUsed = optionText(options, 'flannel-backend') !== 'none' && device?.source !== DROP_IN;
   if (device && isUsed && !facts.network.addresses.some((each) => each.interface === device.value)) {
-    const message = `${device.source} has flannel-iface ${device.value}, and this host has no address on such an interface.`;
+    const message = `${device.source} sets flannel-iface ${device.value}, but this host has no address on an interface with that name.`;
     findings.push(fail('k3s.option.flannel-iface', message, 'Bring that interface up, or correct the name.'));
   }
   if (isOn(options, 'rootless')) {
-    const message = `${options.get('rootless')?.at(-1)?.source} has rootless, and Slipway runs k3s as root.`;
+    const message = `${options.get('rootless')?.at(-1)?.source} sets rootless, but Slipway runs k3s as root.`;
     findings.push(fail('k3s.option.rootless', message, 'Remove that key, or use --cluster-type k3d.'));
   }
   const runtime = isOn(options, 'docker')
     ? 'docker'
     : options.has('container-runtime-endpoint') && 'container-runtime-endpoint';
   if (runtime && (settings.registryMirror || settings.caFile || settings.bundle)) {
-    const message = `With ${runtime}, k3s leaves images to your runtime, which gets neither Slipway's registry mirror and CA nor a bundle's images.`;
-    findings.push(warn(`k3s.option.${runtime}`, message, 'Give them to that runtime yourself.'));
+    const message = `With ${runtime}, your container runtime manages the images, and it gets neither Slipway's registry mirror and CA nor a bundle's images.`;
+    findings.push(warn(`k3s.option.${runtime}`, message, 'Configure them in that runtime yourself.'));
   }
   if (!installedRole() && minorOf(settings.kubernetesVersion ?? '') < OLDEST_MINOR) {
     const message = `k3s ${settings.kubernetesVersion} publishes no checksum for its install script, so Slipway cannot verify it.`;
-    findings.push(fail('k3s.version', message, `Give --kubernetes-version v1.${OLDEST_MINOR} or later.`));
+    findings.push(fail('k3s.version', message, `Pass --kubernetes-version v1.${OLDEST_MINOR} or later.`));
   }
   return findings;
 }
 
-/** A warning only, since k3s itself makes some files that people name. */
+/** This is only a warning, because k3s itself creates some of the files that users refer to. */
 function missingFileFindings({ settings }: LocalCluster, options: SourcedOptions): Finding[] {
   const named = filesNamedIn([...options].map(([name, items]) => [name, items.map(({ value }) => value)]));
   const isK3ss = (path: string): boolean =>
@@ -229,13 +238,13 @@ function missingFileFindings({ settings }: LocalCluster, options: SourcedOptions
     .map(({ option, argument, path }) =>
       warn(
         `k3s.option.${option}`,
-        `${option} names ${path} as ${argument}, and there is no such file, so k3s may not start.`,
-        'Put it there first.',
+        `${option} sets ${argument} to ${path}, but there is no such file, so k3s may not start.`,
+        'Create that file first.',
       ),
     );
 }
 
-/** The kubelet sets these itself, unless it is told to leave the kernel alone. Then it exits. */
+/** The kubelet sets these sysctls itself. With protect-kernel-defaults, it exits instead if a value differs. */
 const KUBELETS_SYSCTLS = {
   'vm.overcommit_memory': '1',
   'vm.panic_on_oom': '0',
@@ -250,11 +259,11 @@ async function kernelFindings(options: SourcedOptions): Promise<Finding[]> {
     if (((await readText(`/proc/sys/${name.replace('.', '/')}`))?.trim() ?? value) !== value)
       wrong.push(`${name}=${value}`);
   const message = `With protect-kernel-defaults, the kubelet exits unless the host has ${wrong.join(', ')}.`;
-  const fix = 'Put those in /etc/sysctl.d/90-kubelet.conf, and run `sudo sysctl --system`.';
+  const fix = 'Add these settings to /etc/sysctl.d/90-kubelet.conf, and run `sudo sysctl --system`.';
   return wrong.length > 0 ? [fail('k3s.option.protect-kernel-defaults', message, fix)] : [];
 }
 
-/** Whether k3s runs as its files say. `remembered` are the settings of the last run. */
+/** Reports whether k3s runs with its current configuration files. `remembered` are the settings of the last run. */
 export async function configStatus(site: LocalCluster, remembered: Overrides, signal: AbortSignal): Promise<Finding[]> {
   const sources = readSources();
   const options = effectiveOptions(sources);

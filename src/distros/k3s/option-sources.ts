@@ -1,4 +1,4 @@
-// Every place from which k3s takes an option, read as k3s and its service manager read it.
+// Reads every source of k3s's options, in the same way as k3s and its service manager do.
 
 import { existsSync, readdirSync, statSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
@@ -23,12 +23,12 @@ import {
 /** One key of a file, one flag or one variable. */
 export interface OptionLine {
   name: string;
-  /** As it was written. k3s refuses an option that is given under two of its names. */
+  /** The name as it was written. k3s rejects an option that is set under two of its names. */
   spelling: string;
   values: string[];
-  /** It adds to what stands before it, as `key+` and a flag do. */
+  /** Whether the values are appended to the earlier ones, as with `key+` and with a flag. */
   adds: boolean;
-  /** The file that has it. */
+  /** The file that sets the option. */
   source: string;
 }
 
@@ -40,7 +40,7 @@ export interface OptionSources {
   configFile: string;
   /** Every file that was read. */
   paths: string[];
-  /** One for each file that could not be read, and is left out. */
+  /** One error for each file that could not be read and was skipped. */
   faults: SlipwayError[];
 }
 
@@ -50,7 +50,7 @@ const ALIASES = new Map(
   Object.entries({ c: 'config', d: 'data-dir', i: 'node-ip', o: 'write-kubeconfig', s: 'server', t: 'token' }),
 );
 
-/** By family, so that most of a later release's are among them. */
+/** The patterns match groups of options, so that they also cover most options of later releases. */
 const OPTIONS = [
   /^(config|debug|v|vmodule|l|log|alsologtostderr|server|(agent-)?token(-file)?|data-dir|docker|rootless|selinux)$/,
   /^(node-(name|label|taint|ip|(in|ex)ternal-(ip|dns))|with-node-id|tls-san(-security)?|resolv-conf|snapshotter)$/,
@@ -85,7 +85,7 @@ export function lineOf(key: string, values: string[], source: string): OptionLin
   return { name: ALIASES.get(spelling) ?? spelling, spelling, values, adds: spelling !== key, source };
 }
 
-/** `planned` are files that are about to be written or removed. Before k3s is installed, `role` is the one to come. */
+/** `planned` are files that are about to be written or removed. Before k3s is installed, `role` is its future role. */
 export function readSources(role: Role = installedRole() ?? 'server', planned: Contents = {}): OptionSources {
   const [paths, faults]: [string[], SlipwayError[]] = [[], []];
   const attempt = <T>(work: () => T): T | undefined => {
@@ -120,10 +120,13 @@ export function readSources(role: Role = installedRole() ?? 'server', planned: C
   return { variables, files, flags, configFile, paths, faults };
 }
 
-/** A service manager passes over a comment in any encoding. */
+/** A service manager ignores comments in any encoding, so invalid bytes are not an error. */
 const serviceText = (bytes: Buffer, _path: string): string => new TextDecoder().decode(bytes).replace(/\r\n?/g, '\n');
 
-/** sudo does not help with such a file, and an install that went on without it would overrule its values. */
+/**
+ * A file that cannot be decoded is invalid: sudo does not help, and an install that skipped it would override its
+ * values.
+ */
 function yamlFileText(bytes: Buffer, path: string): string {
   try {
     return userText(bytes, path, 'k3s configuration');
@@ -132,7 +135,7 @@ function yamlFileText(bytes: Buffer, path: string): string {
   }
 }
 
-/** What stands for a map where k3s expects text. Its content may be secret. */
+/** The placeholder for a map where k3s expects text. The map's content may be secret. */
 export const A_MAP = '{...}';
 
 function pathsAmong(directory: string): string[] {
@@ -143,7 +146,9 @@ function pathsAmong(directory: string): string[] {
   }
 }
 
-/** k3s reads the first document as YAML 1.1, takes a repeated key each time, and turns every value back into text. */
+/**
+ * k3s reads the first document as YAML 1.1, uses every occurrence of a repeated key, and converts all values to text.
+ */
 function fileLines(text: string, path: string): OptionLine[] {
   const lineCounter = new LineCounter();
   const source = `k3s configuration ${path}`;
@@ -158,7 +163,7 @@ function fileLines(text: string, path: string): OptionLine[] {
   const fence = error ? text.search(/^```/m) : -1;
   if (fence >= 0) throw invalid(fence, 'this is a Markdown fence, not YAML');
   const space = error && document && noBreakSpaceIn(document, text);
-  if (space !== undefined) throw invalid(space, 'it has a no-break space, which YAML does not take for a space');
+  if (space !== undefined) throw invalid(space, 'it has a no-break space, which YAML does not treat as a space');
   if (error) throw invalid(error.pos[0], describeFault(error));
   if (!document?.contents || document.contents.toJSON() === null) return [];
   if (!isMap(document.contents)) throw invalid(0, 'it is not a map of keys and values');
@@ -180,7 +185,7 @@ interface K3sService {
   flags: OptionLine[];
 }
 
-/** The words of a command or an assignment, with the quoting that systemd and sh have in common. */
+/** Splits a command or an assignment into words, with the quoting rules that systemd and sh have in common. */
 function wordsOf(text: string): string[] {
   const words = text.replaceAll('\\\n', ' ').match(/(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+/gs) ?? [];
   return words.map((word) =>
@@ -219,17 +224,17 @@ export function serviceFlags(text: string, source: string): OptionLine[] {
 
 function openRcService(role: Role, read: (path: string) => string): K3sService {
   const environment: ServiceEnvironment = new Map();
-  // A shell reads these, and unlike systemd it takes a comment after a value.
+  // A shell reads these files, and unlike systemd it allows a comment after a value.
   for (const path of ['/etc/environment', ...(installedRole() ? [environmentFile(role)] : [])])
     addVariables(environment, read(path).replace(/[ \t]#[^'"\n]*$/gm, ''), path);
   return { environment, flags: serviceFlags(read(serviceFile(role)), serviceFile(role)) };
 }
 
-/** Before k3s is installed, its unit is taken to be the one that its script will write. */
+/** Before k3s is installed, this assumes the unit that k3s's install script will write. */
 function systemdService(role: Role, read: (path: string) => string): K3sService {
   const [name, unit] = [serviceName(role), serviceFile(role)];
   const directories = [...['/usr/lib', '/run'].map((root) => `${root}/systemd/system/${name}.service.d`), `${unit}.d`];
-  // Of two drop-ins with one name, that in /etc hides the other.
+  // If two drop-ins have the same name, the one in /etc is used.
   const dropIns = new Map(directories.flatMap(pathsAmong).map((path) => [basename(path), path]));
   const inOrder = [...dropIns.keys()].filter((each) => each.endsWith('.conf')).sort();
 

@@ -1,4 +1,4 @@
-// The parts of a cluster that the user has turned off in k3s, to bring their own.
+// Handles the cluster components that the user has disabled in k3s in order to install their own.
 
 import { stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
@@ -15,14 +15,14 @@ const PACKAGED = /^(ccm|coredns|local-storage|rolebindings|runtimes|traefik)\.ya
 
 export interface OwnPart {
   what: string;
-  /** The option that calls for it, and its file. */
+  /** The option that makes the component necessary, and the file that sets it. */
   cause: string;
-  /** What a manifest has that may bring it. */
+  /** Matches the text of a manifest that may install the component. */
   sign: RegExp;
   isThere(kube: Kube): Promise<boolean>;
 }
 
-/** A network plugin's pods use the host's network, since there is no other yet. So must a chart's installer. */
+/** A CNI plugin's pods use the host network, because there is no pod network yet. Its chart's installer must too. */
 const BEFORE_NETWORK = /hostNetwork|bootstrap"?:/;
 
 async function hasHostNetworkPod(kube: Kube): Promise<boolean> {
@@ -38,7 +38,7 @@ export async function hasDnsService(kube: Kube): Promise<boolean> {
 export function ownParts(options: SourcedOptions): OwnPart[] {
   const cause = (name: string, value: string): string => {
     const items = options.get(name);
-    return `${(items?.find((each) => each.value === value) ?? items?.at(-1))?.source} has \`${name}: ${value}\``;
+    return `${(items?.find((each) => each.value === value) ?? items?.at(-1))?.source} sets \`${name}: ${value}\``;
   };
   const network: OwnPart = {
     what: 'a network plugin',
@@ -83,7 +83,7 @@ async function manifestTexts(directory: string): Promise<string[]> {
   return (await Promise.all(paths.map(textsAt))).flat();
 }
 
-/** Ends the run where a wait could only time out. A part that is on its way is waited for like any other. */
+/** Fails at once if a wait could only time out. A component that is being installed is waited for as usual. */
 export async function requireOwnParts(kube: Kube, options: SourcedOptions, { dataDir }: Settings): Promise<void> {
   const missing: OwnPart[] = [];
   for (const part of ownParts(options)) {
@@ -93,7 +93,7 @@ export async function requireOwnParts(kube: Kube, options: SourcedOptions, { dat
   }
   if (missing.length === 0) return;
   const needs = missing.map(({ what }) => what).join(' and ');
-  throw new SlipwayError('k3s-part-missing', `k3s is up, and needs ${needs} of yours before pods can work.`, {
+  throw new SlipwayError('k3s-part-missing', `k3s is running, but you must install ${needs} before pods can work.`, {
     evidence: missing.map(({ cause }) => cause).join('\n'),
     fix: `Install that with kubectl or Helm (root's kubeconfig is ${ADMIN_KUBECONFIG}). The same command then continues from here.`,
   });

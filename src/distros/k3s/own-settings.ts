@@ -1,4 +1,4 @@
-// The user's k3s options as Slipway's settings, so that every check, step and message goes by them.
+// Converts the user's k3s options into Slipway's settings, so that every check, step and message uses them.
 
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
@@ -30,7 +30,7 @@ import { usualRanges } from './network-options.ts';
 import { A_MAP, type OptionLine, readSources } from './option-sources.ts';
 import { unappliedFiles } from './unapplied.ts';
 
-/** A file that is missing or invalid is reported by whatever is about to use it. */
+/** A missing or invalid file is ignored here, because the code that uses the file reports it. */
 function linesIfReadable(distroConfig: string | undefined): OptionLine[] {
   try {
     return distroConfigLines(distroConfig);
@@ -39,12 +39,12 @@ function linesIfReadable(distroConfig: string | undefined): OptionLine[] {
   }
 }
 
-/** What the user has decided, in k3s's own files and in --distro-config. */
+/** Returns the options that the user has set, in k3s's own files and in --distro-config. */
 export function decidedOptions({ distroConfig }: Overrides, role?: Role): SourcedOptions {
   return usersOptions(readSources(role), linesIfReadable(distroConfig));
 }
 
-/** The address and ranges in a --distro-config file, for a host whose other files are out of sight. */
+/** Returns the address and ranges in a --distro-config file, for a host whose other files cannot be read from here. */
 export function networkInFile(distroConfig: string | undefined): Overrides {
   const options = effectiveOptions({ variables: [], files: linesIfReadable(distroConfig), flags: [] });
   dropMalformed(options);
@@ -63,11 +63,11 @@ const FORMS: Record<string, [string, (text: string) => boolean]> = {
   server: ['an https URL', (text) => text.startsWith('https://') && URL.canParse(text)],
 };
 
-/** Drops the values that k3s would refuse and Slipway cannot compute with, and gives an error for each. */
+/** Drops the values that k3s would reject and that Slipway cannot use, and returns an error for each. */
 export function dropMalformed(options: SourcedOptions): SlipwayError[] {
   const maps = ['kubelet-arg', 'kube-apiserver-arg', 'node-label', 'node-taint'].flatMap((name) => {
     const bad = options.get(name)?.find(({ value }) => value === A_MAP);
-    const message = `The k3s configuration ${bad?.source}: ${name} holds a map, with which k3s does not start.`;
+    const message = `The k3s configuration ${bad?.source}: ${name} contains a map, with which k3s does not start.`;
     return bad ? usageError('file-invalid', message, QUOTE_COLONS) : [];
   });
   const others = Object.entries(FORMS).flatMap(([name, [form, isValid]]) => {
@@ -81,14 +81,14 @@ export function dropMalformed(options: SourcedOptions): SlipwayError[] {
 }
 
 interface InForce {
-  /** They outrank the receipt, and stand in for one that is lost. */
+  /** These settings take precedence over the receipt, and replace it if it is lost. */
   settings: Overrides;
-  /** The name that the Node gets, from the one that k3s is given. */
+  /** Returns the Node's final name for the name that is passed to k3s. */
   nameOfNode(given: string): string;
   faults: SlipwayError[];
 }
 
-/** `role` is the one that k3s has or is to get. */
+/** `role` is k3s's current or future role. */
 export async function settingsInForce(
   role: Role | undefined,
   { given, remembered }: Record<'given' | 'remembered', Overrides>,
@@ -102,7 +102,7 @@ export async function settingsInForce(
   const options = effectiveOptions(sources);
   const faults = [...sources.faults, ...dropMalformed(decided)];
   dropMalformed(options);
-  // Until k3s is installed nothing rests on the drop-in. Afterwards only --distro-config changes what that has.
+  // Before k3s is installed, nothing depends on the drop-in. Afterwards only --distro-config changes its values.
   for (const [name, items] of decided) {
     const isFixed = Object.values<string>(FIXED_OPTIONS).includes(name);
     if (!installed || (!isFixed && distroConfig.some((line) => line.name === name))) options.set(name, items);
@@ -127,7 +127,7 @@ export async function settingsInForce(
       clusterInit: (isOn(decided, 'cluster-init') && !decided.has('datastore-endpoint')) || undefined,
     }),
   });
-  // Servers that share a datastore must agree on the ranges, so none may pick its own.
+  // Servers that share a datastore must use the same ranges, so Slipway must not choose other ranges for one of them.
   const hasUsualRanges = installed ? installed === 'server' : decided.has('datastore-endpoint');
   const usual = usualRanges(fromOptions.nodeIp);
   const settings = {
@@ -139,7 +139,7 @@ export async function settingsInForce(
   return { settings: withoutUnset(settings), nameOfNode, faults };
 }
 
-/** The cluster keeps what it was made with when the user's file drops such a value, or gets another under it. */
+/** A cluster keeps the values that it was created with, even if the user's file later drops or changes one of them. */
 async function heldValues(
   options: SourcedOptions,
   fromOptions: Overrides,
@@ -166,7 +166,7 @@ async function nodeNamer(options: SourcedOptions, known = ''): Promise<InForce['
   return (given) => (given.endsWith(`-${id}`) ? given : `${given}-${id}`);
 }
 
-/** Given an interface for flannel and no address, k3s takes the node's from that interface. */
+/** If flannel-iface is set and node-ip is not, k3s uses that interface's address for the node. */
 function addressesOn(
   name: string | undefined,
   ranges: string | undefined,
@@ -178,7 +178,10 @@ function addressesOn(
   return addresses.join() || usable[0]?.address;
 }
 
-/** What k3s brings, less what the user has disabled. Slipway's own `disable` follows its settings, and is no part. */
+/**
+ * Returns k3s's bundled components, except those that the user has disabled. Slipway's own `disable` is ignored here,
+ * because it is derived from the settings.
+ */
 export function configuredCapabilities(settings: Overrides): Partial<Capabilities> {
   const decided = decidedOptions(settings);
   const has = { ingress: !isDisabled(decided, 'traefik'), metricsServer: !isDisabled(decided, 'metrics-server') };

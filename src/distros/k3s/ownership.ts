@@ -1,4 +1,4 @@
-// Whether this host's k3s is Slipway's, what was there before it, and what is there now.
+// Detects whether Slipway installed this host's k3s, which paths existed before it, and which exist now.
 
 import { readlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
@@ -16,17 +16,19 @@ const REPOSITORIES = ['/etc/yum.repos.d', '/etc/zypp/repos.d'];
 /** The details of k3s's entry in the receipt. */
 const details = z.object({
   dataDir: z.optional(z.string()),
-  /** The package k3s-selinux was there before k3s, as on a host that was prepared for an offline install. */
+  /**
+   * The package k3s-selinux was installed before k3s, for example on a host that was prepared for an offline install.
+   */
   hadPolicy: z.optional(z.boolean()),
-  /** What was there before. Left out where k3s was there before the note. */
+  /** The paths that existed before k3s. This is not set if k3s was installed before this entry was recorded. */
   before: z.optional(z.array(z.string())),
-  /** Set while a removal has taken the service away, and not yet the rest. */
+  /** Set while an uninstall has removed the service, but not yet the other files. */
   removing: z.optional(z.boolean()),
 });
 type Note = z.infer<typeof details>;
 type Noted = Pick<LocalCluster, 'receipt' | 'settings'>;
 
-/** A note of another data directory says nothing of this one. */
+/** The paths that were recorded for a different data directory are ignored. */
 export function noteOf({ receipt, settings }: Noted): Note {
   const note = details.safeParse(receipt.find(MADE_CLUSTER, 'k3s')?.details).data ?? {};
   return note.dataDir === settings.dataDir ? note : { dataDir: note.dataDir, hadPolicy: note.hadPolicy };
@@ -36,12 +38,15 @@ export function writeNote({ receipt }: Noted, note: Note): Promise<void> {
   return receipt.record({ kind: MADE_CLUSTER, id: 'k3s', scope: 'cluster', details: JSON.parse(JSON.stringify(note)) });
 }
 
-/** Whether Slipway set up this host's k3s. Its drop-in tells: the receipt may be lost, or be of an earlier k3s. */
+/**
+ * Whether Slipway installed this host's k3s. The drop-in decides, because the receipt may be lost or be for an earlier
+ * k3s.
+ */
 export async function isOurK3s({ receipt, key }: LocalCluster): Promise<boolean> {
   return (await isPresent(layout.DROP_IN)) || (!(await hasService()) && !!receipt.find(MADE_CLUSTER, key));
 }
 
-/** The PipeOps script, which Slipway replaces, gives every k3s that it sets up this resolver file. */
+/** The PipeOps script, which Slipway replaces, configures this resolver file for every k3s that it installs. */
 export async function isFromVendorsScript(): Promise<boolean> {
   return !!(await optionsInForce()).get('resolv-conf')?.includes(VENDORS_RESOLVER);
 }
@@ -50,18 +55,18 @@ async function hasService(): Promise<boolean> {
   return (await present([layout.serviceFile('server'), layout.serviceFile('worker')])).length > 0;
 }
 
-/** What on the host shows that k3s's directories are still those of the k3s that the receipt tells of. */
+/** Looks for evidence on the host that k3s's directories still belong to the k3s in the receipt. */
 export async function readMark(site: Noted): Promise<Footprint['mark']> {
   const { dataDir = site.settings.dataDir, before, removing } = noteOf(site);
   const hasDropIn = await isPresent(layout.DROP_IN);
   if (await hasService()) return hasDropIn || (await isFromVendorsScript()) ? 'installed' : 'none';
-  // An earlier Slipway noted neither, and left only its step unfinished.
+  // An earlier Slipway recorded neither `before` nor `removing`, and left only its step unfinished.
   const wasDeleting = !before && dataDir === site.settings.dataDir && site.receipt.isUnfinished(CLUSTER_DELETED);
   if (removing || wasDeleting) return 'removing';
   return hasDropIn && dataDir === site.settings.dataDir ? 'configured' : 'none';
 }
 
-/** Before anything of k3s is made. The note of a k3s that has gone is replaced. */
+/** Call this before any k3s file is created. It replaces the entry of a k3s that no longer exists. */
 export async function notePriorState(site: LocalCluster, role: layout.Role): Promise<void> {
   const { receipt, key, settings, facts } = site;
   const isNew = (await readMark(site)) === 'none' && !(await hasService());
@@ -74,7 +79,10 @@ export async function notePriorState(site: LocalCluster, role: layout.Role): Pro
   });
 }
 
-/** The shared directories and their entries, less empty ones that k3s will fill. `root` is where the host's `/` is. */
+/**
+ * Lists the shared directories and their entries, except empty ones that k3s will fill. `root` is the path of the
+ * host's `/`.
+ */
 export async function listPrior(dataDir: string, root = ''): Promise<string[]> {
   const shared = sharedDirectories(dataDir);
   const prior = new Set<string>();
@@ -95,7 +103,10 @@ export async function listShared(dataDir: string, root = ''): Promise<Footprint[
   return listings;
 }
 
-/** What k3s's install script has made. The binary is last, since the others are found by it. */
+/**
+ * Lists the files that k3s's install script created. The binary is last, because its location is used to find the
+ * others.
+ */
 export async function listPrograms(role: layout.Role, withRepository: boolean): Promise<string[]> {
   const links: string[] = [];
   for (const path of TOOL_LINKS.map((name) => join(layout.binDirectory(), name)))

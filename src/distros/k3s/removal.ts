@@ -26,22 +26,22 @@ import {
 import { stopService } from './service.ts';
 import { endShims, hasOtherKubelet, runWithoutDeleting, standInDirectory, stopPods } from './stop.ts';
 
-/** A killed run's draft ends in a number. */
+/** The temporary file that a killed run leaves has a numeric suffix. */
 const OWN_CONFIG = /^(slipway-(registries\.yaml|ca\.crt|join-token)|\d\d-slipway(-join|-restored)?\.yaml)(\.\d{5,})?$/;
 
 const roleOf = ({ receipt }: LocalCluster): layout.Role => layout.installedRole() ?? receipt.cluster.role ?? 'server';
 
-/** The steps delete the very set that the lists are made from. */
+/** The steps delete exactly the set of paths that is shown to the user. */
 export async function planRemoval(site: LocalCluster, signal: AbortSignal): Promise<ClusterDeletion> {
   const set = await readDeletionSet(site);
   const effects = set.ownsNode ? await uninstallSideEffects(site, set, signal) : { removes: [], keeps: [] };
   const datastore = datastoreAtRemoval(site.settings);
-  // A path may be named through a link, or by where that link leads.
+  // A path may be specified through a symlink, or by the symlink's target.
   const real = await Promise.all(
     set.removes.map(async (path) => join(await resolveLinks(dirname(path)), basename(path))),
   );
   const doomed = [volumeDirectory(site.key), ...set.removes, ...real];
-  // What the receipt has by its own path is listed with the rest of the receipt.
+  // Paths that have their own entry in the receipt are listed with the rest of the receipt.
   const unlisted = set.removes.filter((path) => !site.receipt.made().some(({ id }) => id === path));
   return {
     removes: [...describePaths(unlisted), ...effects.removes, ...datastore.removes],
@@ -89,7 +89,7 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
     inspect: async () => doneIf(!['installed', 'removing'].includes(await readMark(site))),
     async apply(context) {
       const { signal } = context;
-      // From here on the drop-in may go, and only the receipt says that what is left is ours.
+      // After this point the drop-in may be deleted, and only the receipt shows that the remaining files are Slipway's.
       await notePriorState(site, role);
       if (await isFromVendorsScript()) await receipt.record({ kind: 'file', id: VENDORS_RESOLVER, scope: 'cluster' });
       if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
@@ -111,7 +111,7 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
       await requireUnmounted(await trees(), context);
       if ((await readMark(site)) === 'installed') {
         await writeNote(site, { ...noteOf(site), removing: true });
-        // k3s's script stops short while it sees a service.
+        // k3s's uninstall script exits early if it finds a k3s service.
         await removeTree(layout.serviceFile(role), evidence);
       }
       const keepPackages = noteOf(site).hadPolicy;
@@ -124,7 +124,7 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
 
       const remaining = await present(await trees());
       if (remaining.length > 0) {
-        throw new SlipwayError('not-removed', 'Parts of k3s are still there.', {
+        throw new SlipwayError('not-removed', 'Some files of k3s were not removed.', {
           evidence: remaining.join('\n'),
           fix: 'Remove them by hand, or run the same command again.',
         });
@@ -135,12 +135,17 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
   return { stop, delete: remove };
 }
 
-/** The kubelet may make its directory a mount point, so those are emptied, and pruned afterwards. */
+/**
+ * The kubelet may turn its directory into a mount point, so the runtime directories are emptied first and pruned later.
+ */
 async function treesOf(paths: string[]): Promise<string[]> {
   return (await Promise.all(paths.map((path) => (RUNTIME_DIRECTORIES.includes(path) ? pathsIn(path) : path)))).flat();
 }
 
-/** An earlier Slipway copied the user's files here before k3s's script erased them, and may have been killed. */
+/**
+ * An earlier Slipway copied the user's files here before k3s's script deleted them, and may have been killed before it
+ * restored them.
+ */
 async function restoreSpared(spared: string): Promise<void> {
   const asItIs = { recursive: true, verbatimSymlinks: true, preserveTimestamps: true, force: false };
   for (const directory of [layout.CONFIG_DIRECTORY, '/etc/yum.repos.d', ...layout.BIN_DIRECTORIES]) {
@@ -153,7 +158,7 @@ async function restoreSpared(spared: string): Promise<void> {
   await removeIfEmpty(dirname(spared));
 }
 
-/** What removing k3s does to other software on the host, and what is shielded from it. */
+/** Lists how removing k3s affects other software on the host, and what is protected. */
 async function uninstallSideEffects(
   site: LocalCluster,
   set: DeletionSet,
@@ -164,7 +169,7 @@ async function uninstallSideEffects(
   const policy = facts.selinux?.hasK3sPolicy ? ['the package k3s-selinux'] : [];
   const save = which('iptables-save');
   const rules = save ? (await exec([save], { signal })).stdout.split('\n') : [];
-  // A CNI network names itself in its rules, and k3s's is cbr0.
+  // A CNI network's name appears in its iptables rules. k3s's network is cbr0.
   const networks = new Set(
     rules.filter((rule) => rule.includes('CNI-')).flatMap((rule) => /name: \\?"([^"\\]+)/.exec(rule)?.[1] ?? []),
   );
@@ -174,7 +179,8 @@ async function uninstallSideEffects(
   return {
     removes: [
       ...[...networks].map(
-        (name) => `the firewall rules of the container network ${name}, which k3s's script drops with its own`,
+        (name) =>
+          `the firewall rules of the container network ${name}, which k3s's script deletes together with k3s's rules`,
       ),
       ...(hadPolicy ? [] : policy),
       ...(which('tailscale') ? ["Tailscale's advertised routes, which k3s's script clears"] : []),

@@ -6,8 +6,8 @@ import type { LocalCluster } from '../distro.ts';
 const PRIVATE_RANGES = ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16'];
 
 /**
- * The environment for k3s's scripts. The install script copies every K3S_ and proxy variable into the service,
- * where a join token would outlive its use, so only the proxy is left to it.
+ * Returns the environment for k3s's scripts. The install script copies every K3S_ and proxy variable into the service,
+ * where a join token would be stored permanently. So only the proxy variables are passed.
  */
 export function scriptEnvironment({ settings }: LocalCluster): Record<string, string | undefined> {
   const inherited = Object.keys(process.env).filter((name) =>
@@ -20,7 +20,8 @@ export function scriptEnvironment({ settings }: LocalCluster): Record<string, st
   const proxies = proxyEnvironment();
   if (!proxies.HTTP_PROXY && !proxies.HTTPS_PROXY) return cleared;
 
-  // Other nodes' addresses are not known yet, and through a proxy their pods' logs could not be read.
+  // Private ranges bypass the proxy: other nodes' addresses are not known yet, and pod logs cannot be read through a
+  // proxy.
   const direct = [
     proxies.NO_PROXY?.split(','),
     'localhost',

@@ -9,12 +9,12 @@ import { installedRole, type Role, serviceFile, serviceName, usesOpenRc } from '
 const LOG_LINES = 400;
 
 interface ServiceState {
-  /** Under systemd, k3s itself has said that it is ready. */
+  /** Under systemd, this means that k3s has reported that it is ready. */
   active: boolean;
   /** Its main process, while it has one. */
   pid?: number;
   restarts: number;
-  /** When its last process started, to the second, where systemd tells it. */
+  /** When its last process started, with a precision of one second. Only systemd reports this. */
   startedAt?: number;
 }
 
@@ -41,10 +41,10 @@ export async function stopService(role: Role, signal: AbortSignal): Promise<void
   });
 }
 
-/** Returns at once: the unit has no start timeout, so a blocking start can wait for ever. */
+/** Returns immediately, because the unit has no start timeout and a blocking start could wait forever. */
 export async function startService(role: Role, signal: AbortSignal): Promise<void> {
   const name = serviceName(role);
-  // The count of restarts outlives a stop, and would pass for a loop that has been mended.
+  // The restart count survives a stop, so a crash loop that has been fixed would still look like a crash loop.
   if (!usesOpenRc()) await exec(['systemctl', 'reset-failed', name], { signal });
   await run(usesOpenRc() ? ['rc-service', name, 'start'] : ['systemctl', 'start', '--no-block', name], { signal });
 }
@@ -60,7 +60,10 @@ export async function startsAtBoot(role: Role, signal: AbortSignal): Promise<boo
     : (await unitProperties(name, ['UnitFileState'], signal)).UnitFileState === 'enabled';
 }
 
-/** Keeps k3s from starting at boot while its data is on the move, or after a stop. Slipway's next start of it ends that. */
+/**
+ * Disables k3s at boot while its data is being moved, or after a stop. Slipway enables it again when it next starts
+ * k3s.
+ */
 export async function holdAtBoot(receipt: Receipt, signal: AbortSignal): Promise<void> {
   const role = installedRole();
   if (!role || !(await startsAtBoot(role, signal))) return;

@@ -17,13 +17,16 @@ const LOOK_EVERY_MS = 1_000;
 const LOOK_BACK_MS = 60_000;
 const EXPLAIN_WITHIN_MS = 4_000;
 const LAST_WORDS = /level=fatal|^Error: |^F\d{4} |^panic: /;
-/** Before v1.34.2, k3s may read its Node before a new address is in it. A later start can win that race. */
+/** Before v1.34.2, k3s may read its Node before the new address is stored there. A later start can win that race. */
 const OLD_ADDRESS = /network policy controller.*failed to find interface with specified node ip/;
 
-/** What a slow SD card manages. */
+/** The import speed of a slow SD card. */
 const IMPORTED_BYTES_PER_MS = 1_000;
 
-/** At each start k3s imports the archives in its image directory before it starts the kubelet, to bring back pruned images. */
+/**
+ * At each start, k3s imports the archives in its image directory to restore pruned images, before it starts the
+ * kubelet.
+ */
 export function startTimeoutMs({ dataDir, bundle }: { dataDir: string; bundle?: string }): number {
   const sizeOf = (path: string): number => {
     try {
@@ -35,12 +38,12 @@ export function startTimeoutMs({ dataDir, bundle }: { dataDir: string; bundle?: 
       return 0;
     }
   };
-  // A bundle's images are not there yet when the plan is made.
+  // A bundle's images are not yet in that directory when the plan is built.
   const bytes = Math.max(sizeOf(join(dataDir, 'agent/images')), bundle ? sizeOf(bundle) : 0);
   return DEFAULT_TIMEOUT_MS + 60_000 * Math.floor(bytes / IMPORTED_BYTES_PER_MS / 60_000);
 }
 
-/** Returns once k3s is up. Its pods run on meanwhile. */
+/** Returns when k3s is ready. Pods keep running during the restart. */
 export async function restartK3s(role: Role, activity: Activity): Promise<void> {
   await stopService(role, activity.signal);
   const logged = await followServiceLog(role);
@@ -48,7 +51,7 @@ export async function restartK3s(role: Role, activity: Activity): Promise<void> 
   await awaitActive(role, logged, activity);
 }
 
-/** The same in one request to systemd, so that a run which is killed halfway does not leave k3s stopped. */
+/** Restarts k3s with a single request to systemd, so that a run that is killed halfway does not leave k3s stopped. */
 export async function restartRunningK3s(role: Role, activity: Activity): Promise<void> {
   if (usesOpenRc()) return restartK3s(role, activity);
   const { signal } = activity;
@@ -82,37 +85,45 @@ export async function awaitActive(
 function keepsStopping(role: Role, log: string): SlipwayError {
   const lastWords = log.split('\n').findLast((line) => LAST_WORDS.test(line) || OLD_ADDRESS.test(line));
   if (lastWords && OLD_ADDRESS.test(lastWords)) {
-    return new SlipwayError('k3s-start-failed', 'k3s cannot start: its Node has an address that this host lacks.', {
-      evidence: lastWords,
-      fix:
-        role === 'server'
-          ? 'Set `disable-network-policy: true` in /etc/rancher/k3s/config.yaml on every server, restart k3s, and run the same command. Once `kubectl get nodes -o wide` shows the new address, remove that line and restart k3s: until then no NetworkPolicy is enforced.'
-          : `Run \`kubectl delete node NAME\` on a server, and join again. ${NEW_JOIN_LINE}`,
-    });
+    return new SlipwayError(
+      'k3s-start-failed',
+      'k3s cannot start: its Node has an address that this host does not have.',
+      {
+        evidence: lastWords,
+        fix:
+          role === 'server'
+            ? 'Set `disable-network-policy: true` in /etc/rancher/k3s/config.yaml on every server, restart k3s, and run the same command. Once `kubectl get nodes -o wide` shows the new address, remove that line and restart k3s: until then no NetworkPolicy is enforced.'
+            : `Run \`kubectl delete node NAME\` on a server, and join again. ${NEW_JOIN_LINE}`,
+      },
+    );
   }
-  return new SlipwayError('k3s-start-failed', 'k3s keeps stopping as it starts.', {
+  return new SlipwayError('k3s-start-failed', 'k3s keeps exiting during startup.', {
     evidence: lastWords ?? lastLines(log),
-    fix: `See \`${logCommand(role)}\`, fix what it reports, and run the same command.`,
+    fix: `See \`${logCommand(role)}\`, fix the error in the log, and run the same command.`,
   });
 }
 
-/** A server says that it is ready once its API is, so a kubelet that cannot start stops it only afterwards. */
+/**
+ * A server reports that it is ready when its API is ready, so a kubelet that cannot start makes k3s exit only later.
+ */
 export const serverWatch: StartWatch = {
   async isNodeAlive(kube: Kube, nodeName: string, signal: AbortSignal): Promise<boolean> {
     const [{ startedAt }, lease] = await Promise.all([
       serviceState('server', signal),
       kube.get(LEASES, nodeName, 'kube-node-lease'),
     ]);
-    // OpenRC does not tell the time of the start, and a clock that was set back makes it useless.
+    // OpenRC does not report the start time, and the time is useless if the clock was set back.
     if (!startedAt || startedAt > Date.now()) return true;
-    // That time is cut to the second.
+    // The start time is rounded down to a whole second.
     return Date.parse(String((lease?.spec as { renewTime?: string })?.renewTime)) > startedAt + 1_000;
   },
 
   async during(wait, signal) {
     const first = await serviceState('server', signal);
     const logged = await followServiceLog('server', Math.max(first.startedAt ?? Date.now(), Date.now() - LOOK_BACK_MS));
-    /** k3s recovers from some of the known lines, so while it runs they count only once the wait has failed. */
+    /**
+     * k3s recovers from some of the known errors, so while it runs they are reported only after the wait has failed.
+     */
     const fault = async (signal: AbortSignal, hasFailed: boolean): Promise<SlipwayError | undefined> => {
       const { active, restarts } = await serviceState('server', signal);
       const hasStopped = !active || restarts > first.restarts;
@@ -129,7 +140,7 @@ export const serverWatch: StartWatch = {
       if (namesCause || over.signal.aborted) throw error;
       throw (await fault(withTimeout(EXPLAIN_WITHIN_MS), true).catch(() => undefined)) ?? error;
     });
-    // When the watch itself is ended, the wait says why.
+    // If the watch itself is aborted, the error of the wait gives the reason.
     const watching = pollUntil(() => fault(both, false), both, LOOK_EVERY_MS).then(
       (error) => Promise.reject(error),
       () => waiting,
@@ -139,7 +150,7 @@ export const serverWatch: StartWatch = {
 };
 
 interface KnownFault {
-  /** What k3s logs. It often goes on retrying after it, so the line is the only sign. */
+  /** The line that k3s logs. k3s often continues to retry afterwards, so this line is the only sign of the error. */
   line: RegExp;
   cause: string;
   fix: string;
@@ -149,25 +160,25 @@ interface KnownFault {
 const KNOWN_FAULTS: KnownFault[] = [
   {
     line: /failed to find (memory|cpu|cpuset) cgroup/,
-    cause: 'a cgroup controller is turned off',
+    cause: 'a cgroup controller is disabled',
     fix: 'Run `slipway check --fix`.',
   },
   {
     line: /configured to not run on a host using cgroup v1/,
     cause: 'this Kubernetes version refuses cgroup v1',
-    fix: 'Boot with cgroup v2, or uninstall and give --kubernetes-version v1.34.',
+    fix: 'Boot with cgroup v2, or uninstall and pass --kubernetes-version v1.34.',
   },
   {
     line: /Node password rejected/,
     code: 'join-name-taken',
     cause: 'the cluster already knows another machine by this name',
-    fix: 'Give --node-name; or, if that machine is gone, run `kubectl delete node NAME` on the server.',
+    fix: 'Pass --node-name. Or, if that machine no longer exists, run `kubectl delete node NAME` on the server.',
   },
   {
     line: /duplicate node name found/,
     code: 'join-name-taken',
     cause: 'etcd still has a member of this name',
-    fix: 'Give --node-name; or, if that machine is gone, run `kubectl delete node NAME` on a server.',
+    fix: 'Pass --node-name. Or, if that machine no longer exists, run `kubectl delete node NAME` on a server.',
   },
   { line: /token CA hash does not match/, cause: 'the token belongs to another cluster', fix: NEW_JOIN_LINE },
   {
@@ -182,29 +193,29 @@ const KNOWN_FAULTS: KnownFault[] = [
   },
   {
     line: /bootstrap data already found and encrypted with different token/,
-    cause: 'its data was made with another token',
-    fix: 'Put the original token back in server/token in the data directory; for an external datastore, give it as `token` in /etc/rancher/k3s/config.yaml.',
+    cause: 'its data was encrypted with another token',
+    fix: 'Restore the original token to server/token in the data directory. For an external datastore, set it as `token` in /etc/rancher/k3s/config.yaml.',
   },
   {
     line: /critical configuration value mismatch/,
     cause: "its settings differ from the other servers'",
-    fix: 'Give every server the same ranges and options.',
+    fix: 'Set the same CIDR ranges and options on every server.',
   },
   {
     line: /not a member of the etcd cluster/,
     cause: "this server's address has changed",
-    fix: 'Give the host its earlier address again.',
+    fix: 'Restore the previous IP address of this host.',
   },
   {
     line: /newer than datastore and could cause a cluster outage/,
     cause: 'its certificate files are newer than its datastore',
-    fix: 'Move the files that the line names out of the data directory.',
+    fix: 'Move the files that are listed in the log line out of the data directory.',
   },
   { line: /no default routes found/, cause: 'the host has no default route', fix: 'Run `slipway check --fix`.' },
   {
     line: /snapshotter cannot be enabled/,
-    cause: 'its data directory is on a file system that cannot hold containers',
-    fix: 'Uninstall, and give --data-dir on ext4 or XFS.',
+    cause: 'its data directory is on a file system that the containerd snapshotter does not support',
+    fix: 'Uninstall, and pass --data-dir on ext4 or XFS.',
   },
   {
     line: /failed to (create|run) kubelet.*\/dev\/kmsg/i,
@@ -219,21 +230,21 @@ const KNOWN_FAULTS: KnownFault[] = [
   {
     line: /unknown 'kubernetes.io' or 'k8s.io' labels/,
     cause: 'a node may not give itself a kubernetes.io label',
-    fix: 'Drop it from node-label, and set it with kubectl afterwards.',
+    fix: 'Remove the label from node-label, and set it with kubectl afterwards.',
   },
   {
     line: /duplicated taints with the same key and effect|taints must be unique by key and effect pair/,
-    cause: 'a taint is given twice',
+    cause: 'a taint is set twice',
     fix: 'Keep it in only one of --node-taint, --distro-config, and the files in /etc/rancher/k3s.',
   },
   {
     line: /level=fatal.*creating storage endpoint/,
     cause: 'it cannot use its datastore',
-    fix: 'Check that the datastore runs, and takes the credentials in datastore-endpoint.',
+    fix: 'Check that the datastore is running and accepts the credentials in datastore-endpoint.',
   },
   {
     line: /invalid (boolean )?value .* for (flag )?-|Cannot use two forms of the same flag/,
-    cause: 'it refuses one of its options',
+    cause: 'it rejects one of its options',
     fix: 'Correct that key in --distro-config or in /etc/rancher/k3s/config.yaml.',
   },
   {
@@ -243,7 +254,7 @@ const KNOWN_FAULTS: KnownFault[] = [
   },
 ];
 
-/** The error for a line of k3s's log from which it does not recover. */
+/** Returns the error for a log line from which k3s does not recover. */
 export function knownFault(log: string): SlipwayError | undefined {
   const lines = log.split('\n');
   for (const { line, cause, fix, code = 'k3s-start-failed' } of KNOWN_FAULTS) {
@@ -253,12 +264,12 @@ export function knownFault(log: string): SlipwayError | undefined {
   return undefined;
 }
 
-/** What a joining server logs when the first one keeps its data in SQLite. Nothing that is safe to ask shows it. */
+/** Detects what a joining server logs if the first server uses SQLite. No safe request can detect that in advance. */
 function singleServerFault(log: string): SlipwayError | undefined {
   const evidence = log.split('\n').findLast((line) => /etcd disabled|server-bootstrap: 400/.test(line));
   if (!evidence) return undefined;
   return new SlipwayError('join-not-etcd', 'The cluster does not run etcd, so it can have only one server.', {
     evidence,
-    fix: 'Run `slipway install --cluster-init` on that server, which keeps its data, then run the same command here. If it has an external datastore, give this host the same datastore-endpoint and token, and run `slipway install` here.',
+    fix: 'Run `slipway install --cluster-init` on that server, which keeps its data, then run the same command here. If it has an external datastore, set the same datastore-endpoint and token on this host, and run `slipway install` here.',
   });
 }

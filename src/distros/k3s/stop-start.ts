@@ -1,4 +1,4 @@
-// A stop that the user asked for, which lasts over reboots, and the start that ends it.
+// Implements `slipway stop`, which lasts across reboots, and `slipway start` for k3s.
 
 import { pollUntil, withTimeout } from '../../engine/async.ts';
 import { toSlipwayError } from '../../engine/errors.ts';
@@ -13,11 +13,14 @@ import { holdAtBoot, isHeldAtBoot, releaseAtBoot, serviceState, startsAtBoot, st
 import { restartK3s, startTimeoutMs } from './start.ts';
 import { endShims, hasOtherKubelet, podProcesses } from './stop.ts';
 
-/** What Kubernetes gives a pod by default. */
+/** This is the default termination grace period of a pod. */
 const GRACE_MS = 30_000;
 const SIGTERM_BIT = 1n << 14n;
 
-/** A unit that crashes in a loop is not active either, and one that ended badly is `failed`. */
+/**
+ * Only `inactive` means stopped: a unit in a crash loop is not active either, and one that exited with an error is
+ * `failed`.
+ */
 async function isInactive(role: Role, signal: AbortSignal): Promise<boolean> {
   if (usesOpenRc()) return !(await serviceState(role, signal)).active;
   return (await unitProperties(serviceName(role), ['ActiveState'], signal)).ActiveState === 'inactive';
@@ -27,7 +30,7 @@ export function stopK3sStep({ receipt, settings }: LocalCluster): Step {
   const role = installedRole() ?? 'server';
   return {
     id: CLUSTER_STOPPED,
-    title: 'Stop k3s and its pods, and keep it from starting at boot',
+    title: 'Stop k3s and its pods, and disable it at boot',
     inspect: async ({ signal }) =>
       doneIf(
         !receipt.isUnfinished(CLUSTER_STOPPED) &&
@@ -38,18 +41,18 @@ export function stopK3sStep({ receipt, settings }: LocalCluster): Step {
     async apply(context) {
       const { signal } = context;
       await holdAtBoot(receipt, signal);
-      // A later backup would otherwise make good a start that an interrupted run owed.
+      // Otherwise a later backup would perform the start that an interrupted run left pending.
       await receipt.finish(CLUSTER_STARTED);
       await stopService(role, signal);
-      // Timers tell a stop on purpose by an inactive unit, and k3s may exit with an error as it stops.
+      // The timers detect an intentional stop by an inactive unit, but k3s may exit with an error when it stops.
       if (!usesOpenRc()) await exec(['systemctl', 'reset-failed', serviceName(role)], { signal });
       await askPodsToEnd(settings.dataDir, context);
       await endShims(settings.dataDir, signal);
-      // The mounts there may then be those of the other kubelet's pods.
+      // If another kubelet runs here, the mounts may belong to its pods.
       if (await hasOtherKubelet()) return;
       await requireUnmounted(await pathsIn('/var/lib/kubelet'), context).catch((error) => {
         signal.throwIfAborted();
-        context.warn('stop.mounts', `These volumes of its pods are still mounted: ${toSlipwayError(error).evidence}`);
+        context.warn('stop.mounts', `These pod volumes are still mounted: ${toSlipwayError(error).evidence}`);
       });
     },
   };
@@ -63,7 +66,7 @@ async function askPodsToEnd(dataDir: string, { signal, progress }: Activity): Pr
     try {
       process.kill(pid, 'SIGTERM');
     } catch {
-      // It has ended already.
+      // The process has already exited.
     }
   }
   const haveEnded = async (): Promise<boolean> => {
@@ -80,7 +83,7 @@ async function askPodsToEnd(dataDir: string, { signal, progress }: Activity): Pr
 
 export function startK3sStep({ receipt, settings }: LocalCluster): Step {
   const role = installedRole() ?? 'server';
-  // An interrupted install has changed its files, which it reads only as it starts.
+  // An interrupted install may have changed k3s's files, which k3s reads only at startup.
   const isOwed = receipt.isUnfinished(CLUSTER_STARTED);
   return {
     id: CLUSTER_STARTED,

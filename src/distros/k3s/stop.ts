@@ -13,16 +13,18 @@ import { restartK3s } from './start.ts';
 
 const START_WITHIN_MS = 4_000;
 
-/** Stops this server, noting that a start is owed, which any later run makes good if this one is killed. */
+/** Stops this server and records a pending start, so that a later run starts k3s if this run is killed. */
 export async function stopServer(site: LocalCluster, { pods }: { pods: boolean }, activity: Activity): Promise<void> {
   const { signal } = activity;
   await site.receipt.begin(CLUSTER_STARTED);
-  activity.progress(pods ? 'Stopping k3s and its pods' : 'Stopping k3s; its pods run on');
+  activity.progress(pods ? 'Stopping k3s and its pods' : 'Stopping k3s; its pods keep running');
   await stopService('server', signal);
   if (pods) await stopPods(site, activity);
 }
 
-/** Does `work` with the server stopped, while its pods run on. One that was running is started again, whatever happens. */
+/**
+ * Runs `work` while the server is stopped and its pods keep running. A server that was running is always started again.
+ */
 export async function whileStopped(site: LocalCluster, activity: Activity, work: () => Promise<void>): Promise<void> {
   const { active, pid } = await serviceState('server', activity.signal);
   const shouldRun = active || !!pid || site.receipt.isUnfinished(CLUSTER_STARTED);
@@ -33,7 +35,7 @@ export async function whileStopped(site: LocalCluster, activity: Activity, work:
     if (shouldRun) await startService('server', withTimeout(START_WITHIN_MS));
     throw error;
   }
-  // A server that was crashing as it started cannot be waited for.
+  // A server that was already in a crash loop may never become ready, so Slipway does not wait for it.
   if (active) await restartK3s('server', activity);
   else if (shouldRun) await startService('server', activity.signal);
   await site.receipt.finish(CLUSTER_STARTED);
@@ -46,24 +48,28 @@ interface Process {
 }
 
 /**
- * Ends the pods of a k3s that has been stopped, which they outlive. It does without k3s's script, which also drops
- * other software's firewall rules and Tailscale's routes.
+ * Stops the pods, which keep running after k3s has stopped. k3s's script is not used, because it also deletes other
+ * software's firewall rules and Tailscale's routes.
  */
 export async function stopPods({ settings }: LocalCluster, activity: Activity): Promise<void> {
-  // With a deadline, which k3s's script lacks. Older ones even delete through a mount that stays.
+  // This unmount has a timeout, which k3s's script does not have. Older scripts even delete files inside a volume that
+  // is still mounted.
   await requireUnmounted(await pathsIn('/var/lib/kubelet'), activity);
   await endShims(settings.dataDir, activity.signal);
 }
 
-/** Beside k3s, where programs are sure to run. On a noexec mount the shell would pass over them to the real ones. */
+/**
+ * This is next to the k3s binary, where files can be executed. On a noexec mount, the shell would skip the stubs and
+ * run the real commands.
+ */
 export const standInDirectory = (): string => join(binDirectory(), '.slipway-scripts');
 
-/** Those with which k3s's uninstall script removes k3s-selinux. Which it takes depends on its version and on the host. */
+/** k3s's uninstall script removes k3s-selinux with one of these, depending on its version and on the host. */
 const PACKAGE_MANAGERS = ['dnf', 'yum', 'rpm-ostree', 'zypper', 'transactional-update'];
 
 /**
- * Runs one of k3s's scripts with an `rm` that does nothing: they erase whole directories, whoever's
- * files are in them. Their exit code is only that of their last line, which fails on a host without ip6tables.
+ * Runs one of k3s's scripts with an `rm` that does nothing, because the scripts delete whole directories, including
+ * other people's files. The exit code is ignored: it comes from the last line, which fails on a host without ip6tables.
  */
 export async function runWithoutDeleting(
   script: string,
@@ -87,13 +93,16 @@ export async function runWithoutDeleting(
   }
 }
 
-/** What kubeadm and RKE2 have on a host while their kubelet is stopped. k3s makes none of these. */
+/** These files show kubeadm or RKE2 even while their kubelet is stopped. k3s creates none of them. */
 const OTHER_KUBELETS = [
   '/var/lib/kubelet/kubeadm-flags.env',
   ...['server', 'agent'].map((role) => `/etc/systemd/system/multi-user.target.wants/rke2-${role}.service`),
 ];
 
-/** Whether this host is a node of another Kubernetes. The kubelet of a node container has a /var/lib of its own. */
+/**
+ * Whether this host is a node of another Kubernetes. A kubelet in a node container is ignored, as it has its own
+ * /var/lib.
+ */
 export async function hasOtherKubelet(): Promise<boolean> {
   for (const path of OTHER_KUBELETS) if (await exists(path)) return true;
   const identify = async (root: string): Promise<string | undefined> => {
@@ -108,8 +117,8 @@ export async function hasOtherKubelet(): Promise<boolean> {
 }
 
 /**
- * Ends the shims that run from k3s's data directory, and the pods below them, and returns once they are gone.
- * k3s's own script looks for them in the text of `ps`, and misses them all if that directory's name has a space.
+ * Kills the containerd shims that run from k3s's data directory and their pods, and returns when they have exited.
+ * k3s's own script searches the output of `ps`, and finds no shim if that directory's name contains a space.
  */
 export async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
   let left = '';
@@ -119,16 +128,16 @@ export async function endShims(dataDir: string, signal: AbortSignal): Promise<vo
       try {
         process.kill(pid, 'SIGKILL');
       } catch {
-        // It has ended already.
+        // The process has already exited.
       }
     }
     left = doomed.map(({ pid, program }) => `${basename(program)} (${pid})`).join(', ');
     return doomed.length === 0;
   };
-  await explained(pollUntil(areGone, signal), signal, () => `These processes outlast SIGKILL: ${left}`);
+  await explained(pollUntil(areGone, signal), signal, () => `These processes are still running after SIGKILL: ${left}`);
 }
 
-/** k3s's shims, and then all that runs below them. */
+/** Returns k3s's containerd shims, followed by all their descendants. */
 export async function podProcesses(dataDir: string): Promise<Process[]> {
   const all = await runningProcesses();
   const found = all.filter(
@@ -138,7 +147,7 @@ export async function podProcesses(dataDir: string): Promise<Process[]> {
   return found;
 }
 
-/** Empty for a process that has ended. */
+/** Returns an empty string if the process has exited. */
 const read = (pid: number, file: string): Promise<string> => readFile(`/proc/${pid}/${file}`, 'utf8').catch(() => '');
 
 async function runningProcesses(): Promise<Process[]> {

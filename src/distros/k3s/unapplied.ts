@@ -1,4 +1,4 @@
-// k3s reads its files only as it starts.
+// k3s reads its files only at startup, so a later edit has no effect until k3s restarts.
 
 import { stat } from 'node:fs/promises';
 import { isSlipways, optionText, sourcedOptions } from './in-force.ts';
@@ -6,7 +6,7 @@ import { installedRole, REGISTRIES, serviceDropIn, USERS_REGISTRIES } from './la
 import { readSources } from './option-sources.ts';
 import { serviceState } from './service.ts';
 
-/** The user's files that have changed since k3s last started. OpenRC does not tell when that was. */
+/** Lists the user's files that have changed since k3s last started. OpenRC does not report the start time. */
 export async function unappliedFiles(signal: AbortSignal): Promise<string[]> {
   const role = installedRole();
   const startedAt = role && (await serviceState(role, signal)).startedAt;
@@ -17,14 +17,14 @@ export async function unappliedFiles(signal: AbortSignal): Promise<string[]> {
   const changedAmong = async (candidates: string[]): Promise<string[]> => {
     const changed: string[] = [];
     for (const path of candidates) {
-      // A file that was moved into place keeps its time of modification.
+      // ctime is used because a file that was moved into place keeps its mtime.
       const at = (await stat(path).catch(() => undefined))?.ctimeMs ?? 0;
-      // The time of the start is cut to the second, and a clock that was set back proves nothing.
+      // The start time is rounded down to a second. A time in the future only shows that the clock was set back.
       if (at > startedAt + 1_000 && at < Date.now() + 1_000) changed.push(path);
     }
     return changed;
   };
   const files = await changedAmong([...paths, registries]);
-  // Only its directory tells of a drop-in that was removed.
+  // A removed drop-in can be detected only from the ctime of its directory.
   return files.length > 0 ? files.filter((path) => !isOurs(path)) : changedAmong([`${configFile}.d`]);
 }

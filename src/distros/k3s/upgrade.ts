@@ -14,8 +14,8 @@ import { binary, type Role } from './layout.ts';
 export const K3S_REPLACED = 'k3s.replace';
 
 /**
- * Puts the version that the settings name in place of the installed one. Like a change of configuration, it leaves
- * a start owed, which the plan's own start step makes. `running` is the version that runs, where that is known.
+ * Replaces the installed binary with the version in the settings. Like a configuration change, this records a pending
+ * restart, which the plan's start step performs. `running` is the running version, if it is known.
  */
 export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: Step; replace: Step } {
   const wanted = site.settings.kubernetesVersion;
@@ -36,7 +36,7 @@ export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: 
     },
     replace: {
       id: K3S_REPLACED,
-      title: `Put k3s ${wanted} in place`,
+      title: `Replace the k3s binary with ${wanted}`,
       inspect,
       async apply(context) {
         const downloaded = await files(context);
@@ -47,7 +47,7 @@ export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: 
   };
 }
 
-/** Until then the Node still shows what the old kubelet reported. */
+/** Waits for the new version too, because the Node still shows the old kubelet's status for a while. */
 export function upgradedStep({ settings }: LocalCluster, role: Role): Step {
   let last: Node | undefined;
   const isBack = async (signal: AbortSignal): Promise<boolean> => {

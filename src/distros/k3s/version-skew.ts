@@ -21,20 +21,22 @@ export function versionSkew(onNode: string, onServer: string): string | undefine
   return lag > LAG_ALLOWED.worker ? `k3s ${onNode} is too old for the server's ${onServer}.` : undefined;
 }
 
-/** Neither k3s nor its script checks this, and a datastore that has gone either way may not come back. */
+/**
+ * Neither k3s nor its script checks this, and a datastore may not recover from a downgrade or a skipped minor version.
+ */
 export function requireNextVersion(from: string, to: string): void {
   const obstacle = upgradeObstacle(from, to);
   if (obstacle === 'downgrade') {
     throw usageError(
       'upgrade-downgrade',
-      `k3s ${from} is installed, and Kubernetes cannot go back to ${to}. Nothing was changed.`,
-      'Leave out --kubernetes-version and K3S_VERSION. To undo an upgrade, `slipway restore` the backup taken before it.',
+      `k3s ${from} is installed, and Kubernetes cannot be downgraded to ${to}. Nothing was changed.`,
+      'Remove --kubernetes-version and K3S_VERSION. To roll back an upgrade, run `slipway restore` with the backup taken before it.',
     );
   }
   if (obstacle === 'skips-minor') {
     throw usageError(
       'upgrade-skips-minor',
-      `k3s ${from} is installed, and going to ${to} would skip a minor version. Nothing was changed.`,
+      `k3s ${from} is installed, and upgrading to ${to} would skip a minor version. Nothing was changed.`,
       `Run \`slipway upgrade --kubernetes-version v1.${minorOf(from) + 1}\` first, on every server.`,
     );
   }
@@ -44,7 +46,7 @@ export function requireServerFirst(server: string, to: string): void {
   if (minorOf(to) <= minorOf(server)) return;
   throw usageError(
     'upgrade-out-of-order',
-    `The server runs ${server}, and a worker must not be ahead of it. Nothing was changed.`,
+    `The server runs ${server}, and a worker must not be newer than the server. Nothing was changed.`,
     `Upgrade the servers to ${to} first.`,
   );
 }
