@@ -6,15 +6,15 @@ export interface Command {
   name: string;
   aliases?: string[];
   summary: string;
-  /** Slipway runs it itself, so help, completion and the manual leave it out. */
+  /** Only Slipway runs this command, so help, completion and the manual omit it. */
   internal?: true;
   /** Its operands, as in `<name> [file]`. */
   operands?: string;
-  /** All that follows its name goes to another program, so Slipway's own flags stand before it. */
+  /** Every argument after the name is passed to another tool, so Slipway's own flags come before the name. */
   passesArguments?: true;
   /** The settings that it reads, as flags, variables and config keys. */
   settings: SettingKey[];
-  /** Loaded only when it is the command asked for, which keeps start-up fast. */
+  /** Only the requested command is loaded, which keeps start-up fast. */
   load(): Promise<Verb>;
 }
 

@@ -20,7 +20,7 @@ interface Position {
   offers: Offer[];
 }
 
-/** A flag that takes a value, and what that may be: a path, or one of some words. */
+/** A flag that takes a value, which is either a path or one of a list of words. */
 interface ValueFlag {
   spellings: string[];
   values: 'paths' | readonly string[];
@@ -75,7 +75,7 @@ function flagsOf(command: Command): Offer[] {
   return [...flags, { word: '--help', help: 'Show help' }];
 }
 
-// Each script does the same: it finds the command among the words so far, then offers a value or what may follow.
+// Each script does the same: it finds the command among the words so far, then offers values or subcommands.
 const SCRIPTS: Record<Shell, (places: Position[], flags: ValueFlag[]) => string> = {
   bash: (places, flags) => `_slipway() {
   local typed=\${COMP_WORDS[COMP_CWORD]} previous=\${COMP_WORDS[COMP_CWORD-1]} place=slipway word offers=
@@ -140,7 +140,7 @@ function anyOf(places: Position[]): string {
 export async function complete(commands: Command[], asked = ''): Promise<Report> {
   const shell = SHELLS.find((known) => known === asked.toLowerCase());
   if (!shell)
-    throw usageError('bad-usage', `There is no completion for ${asked}.`, `Name one of ${SHELLS.join(', ')}.`);
+    throw usageError('bad-usage', `There is no completion for ${asked}.`, `Pass one of ${SHELLS.join(', ')}.`);
   const script = SCRIPTS[shell](positions(commands), valueFlags(commands));
   return { json: { script }, text: [{ verbatim: script }] };
 }

@@ -17,18 +17,18 @@ import { URL_LOGIN } from '../settings/table/backup.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
 
 const HANDOFF_FLAG = '--handoff';
-/** What sudo drops, beyond the settings, that the work depends on. */
+/** Variables that sudo would drop and that the command needs, in addition to the settings. */
 const CARRIED =
   /^((https?|no|all)_proxy|KUBECONFIG|NO_COLOR|CI|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|WSL_DISTRO_NAME|SLIPWAY_\w+)$/i;
 
 interface Handoff {
   overrides: Overrides;
-  /** Only ever shown. A fleet sends none. */
+  /** These are only displayed. A fleet does not send them. */
   sources?: SettingSources;
   environment: Environment;
 }
 
-/** Thrown once the command has been run as root, which has said all that there is to say. */
+/** Thrown after the command has run as root. That process has already printed all the output. */
 export class Elevated extends Error {
   constructor(readonly exitCode: number) {
     super('The command ran as root');
@@ -55,7 +55,7 @@ export async function elevate(
     if (!prompts) throw refusal(attempt.stderr.trim());
     if ((await runOnTerminal([sudo, '-v'], signal)) !== 0) throw refusal('sudo refused');
   }
-  // A private file, since sudo clears the environment and a command line is public.
+  // The settings are passed in a private file, since sudo clears the environment and a command line is public.
   const exitCode = await inScratchDirectory((directory) => {
     const file = join(directory, 'handoff.json');
     writeFileSync(
@@ -71,14 +71,14 @@ export async function elevate(
       }),
       { mode: 0o600 },
     );
-    // sudo logs its arguments. Root takes a repository's address from the file, and not from these.
+    // sudo logs its arguments. Root reads a repository's URL from the file, so the password is removed here.
     const words = argv.map((word) => word.replace(URL_LOGIN, '$1@'));
     return runOnTerminal([sudo, '--', process.execPath, HANDOFF_FLAG, file, ...words], signal);
   });
   throw new Elevated(exitCode);
 }
 
-/** In the run that `elevate` started, takes over the settings and the environment. Root checks both again. */
+/** In the process that `elevate` started, reads the settings and the environment. Root validates both again. */
 export function takeHandoff(commandLine: string[]): {
   argv: string[];
   overrides?: Overrides;
@@ -96,7 +96,7 @@ export function takeHandoff(commandLine: string[]): {
   return { argv, overrides: Object.fromEntries(checked), sources };
 }
 
-/** It is emptied through its descriptor, since its directory is the user's. The run that wrote it deletes it. */
+/** The file is emptied through its descriptor, since the user owns its directory. The parent process deletes it. */
 function readHandoff(file: string): Handoff {
   let descriptor: number | undefined;
   try {
@@ -120,7 +120,7 @@ function badHandoff(problem: string): SlipwayError {
   return usageError(
     'bad-usage',
     `${HANDOFF_FLAG} is for Slipway's own use under sudo, and ${problem}`,
-    'Leave it out.',
+    'Remove that flag.',
   );
 }
 
@@ -129,8 +129,8 @@ function carried(environment: Environment): Environment {
 }
 
 /**
- * Not through `exec`, whose children have no terminal to ask for a password on. It inherits the working directory,
- * which works even where this user may not enter that, so relative paths mean the same to root.
+ * This does not use `exec`, whose children have no terminal for a password prompt. The child inherits the working
+ * directory, even one that this user may not enter, so relative paths mean the same to root.
  */
 async function runOnTerminal([program = '', ...args]: string[], signal: AbortSignal): Promise<number> {
   const child = spawn(program, args, { stdio: 'inherit' });

@@ -1,4 +1,4 @@
-// The only door to a change: it names the target, shows the checks and the lists, gets consent, and runs the plan.
+// Every change goes through this file. It names the target, shows the checks and the lists, gets consent, and runs the plan.
 
 import { type Action, mayFixHost, type PlanRunner, preflightError, type Report } from '../actions/action.ts';
 import type { Caller } from '../engine/caller.ts';
@@ -14,14 +14,14 @@ import { removeNotedPartial } from '../host/partial.ts';
 import { describeResult, describeText, fold } from './output.ts';
 import type { Session } from './session.ts';
 
-/** Carries out each stage in turn, and shows what it reports. */
+/** Runs the stages in order, and shows their reports. */
 export async function execute(session: Session, caller: Caller, first: Action | Report): Promise<void> {
   const actions: Action[] = [];
   try {
     for (let stage: Action | Report | undefined = first; stage; stage = await stage.next?.(session.steps)) {
       if ('plan' in stage) {
         actions.push(stage);
-        // A later stage was planned with the same transactions, which the first has dealt with.
+        // A later stage was planned with the same open transactions, which the first stage has already recovered.
         const isRecovered = actions.slice(0, -1).some(({ recovery }) => recovery);
         await act(session, caller, stage, isRecovered ? undefined : stage.recovery?.first);
       } else show(session, stage);
@@ -56,7 +56,7 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
   if (refusal) throw refusal;
 
   for (const text of action.overview ?? []) if (text) session.note(`\n${describeText('stderr', text)}\n`);
-  for (const [title, items = []] of [['This removes', removes] as const, ['This stays', keeps] as const])
+  for (const [title, items = []] of [['This removes', removes] as const, ['This keeps', keeps] as const])
     if (items.length > 0)
       session.note(`${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
   // An action may give the fixes a later place in its plan.
@@ -78,8 +78,8 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
 }
 
 /**
- * The one rule. --yes answers every question, and --force every one but that about the host's fixes. A terminal is
- * asked. Without one, only what destroys nothing goes ahead.
+ * --yes answers every question, and --force every question except the one about fixes to the host. Otherwise the user
+ * is asked on the terminal. Without a terminal, only a plan that destroys nothing may run.
  */
 async function requireConsent(
   session: Session,
@@ -95,8 +95,8 @@ async function requireConsent(
 
   if (!caller.prompts) {
     if (!consent.destructive) return;
-    const message = `There is no terminal to ask on, so nothing was ${removes ? 'removed' : 'changed'}.`;
-    const fix = `Run \`${commandLine(['slipway', ...session.argv, '--force'])}\`. Piped, that is \`curl … | bash -s -- --force\`: in \`FORCE=true curl … | bash\` only curl sees the variable.`;
+    const message = `There is no terminal to ask for confirmation, so nothing was ${removes ? 'removed' : 'changed'}.`;
+    const fix = `Run \`${commandLine(['slipway', ...session.argv, '--force'])}\`. With the install script, run \`curl … | bash -s -- --force\`. In \`FORCE=true curl … | bash\`, only curl sees the variable.`;
     throw consent.refusal ?? new SlipwayError('not-confirmed', message, { fix });
   }
   if (!removes && typeof plan !== 'function') {
@@ -104,7 +104,7 @@ async function requireConsent(
     const planned = steps.filter(({ outcome }) => outcome === 'planned');
     session.note(`Plan\n${planned.map((step) => `  ${describeResult(step)}\n`).join('')}`);
   }
-  if (await caller.prompts.yesOrNo(consent.question ?? 'Go ahead?', !consent.destructive)) return;
+  if (await caller.prompts.yesOrNo(consent.question ?? 'Continue?', !consent.destructive)) return;
   throw new SlipwayError('cancelled', `Cancelled. ${NOTHING_CHANGED}`, {
     fix: 'Run the same command when you are ready.',
   });

@@ -19,7 +19,7 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 export async function main(commandLine: string[]): Promise<number> {
   const stop = new AbortController();
   for (const signal of STOP_SIGNALS) process.on(signal, () => stop.abort());
-  // Files that Slipway and its children make must be readable as intended, whatever the caller's umask.
+  // Files that Slipway and its children create must be readable as intended, whatever the caller's umask.
   const umask = process.umask(0o022);
 
   const session = new Session(stop.signal, commandLine.includes('--json'));
@@ -39,14 +39,14 @@ export async function main(commandLine: string[]): Promise<number> {
       // A shell runs `completion` each time that it starts.
       if (command.name !== 'completion') {
         for (const text of await unknownVariables(process.env, [...operands, ...(overrides.app ?? [])])) {
-          // The run that became root has printed them.
+          // The parent process printed these warnings before it called sudo.
           if (handedOver) session.findings.push(warn(UNKNOWN_VARIABLE, text));
           else caller.warn(UNKNOWN_VARIABLE, text);
         }
       }
       const run = await command.load();
       await execute(session, caller, await run(caller, operands));
-      // Standard output belongs to a program that gets the arguments, and so do the modes of the files that it makes.
+      // kubectl and Helm own standard output, and must create their files with the user's umask.
       if (command.passesArguments) process.umask(umask);
       else await session.end();
       if (session.afterwards) exitCode = await flushOutput().then(session.afterwards);

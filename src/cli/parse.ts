@@ -7,21 +7,22 @@ import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type SettingKey, TOPICS } from '../settings/table.ts';
 import { type Command, DEFAULT_COMMAND, settingsOf } from './command.ts';
 import { COMMANDS, COMMANDS_BY_TASK } from './commands.ts';
+import { ABOUT, COMMON_TASKS, MORE_HELP } from './help.ts';
 
 const BEFORE_THE_COMMAND = ['--json', '--verbose', '--quiet', '-q', '--dry-run', '--yes', '-y'];
-/** These may stand before any command, and first after one that passes its arguments on. */
+/** These flags may come before any command, or directly after `kubectl` or `helm`. */
 const PICKS_A_CLUSTER = /^--(name|cluster-type)(=|$)/;
 /** A group that is not named here has one subcommand, and shows its summary. */
 const GROUPS: Record<string, string> = {
   token: 'List or revoke join tokens',
-  fleet: 'Make or reset a k3s cluster of many hosts, over SSH',
+  fleet: 'Create or reset a k3s cluster of many hosts, over SSH',
   image: 'Load images into nodes',
   bundle: 'Create or inspect a bundle for offline hosts',
-  data: 'List or erase kept data',
+  data: 'List or delete kept data',
   app: 'List, install, render or uninstall apps',
 };
 
-/** Help with more flags than this is set out by topic. */
+/** Help with more flags than this is grouped by topic. */
 const FLAGS_IN_ONE_LIST = 30;
 const GENERAL = 'Options';
 
@@ -33,15 +34,17 @@ interface Invocation {
 
 const badUsage = (message: string, fix: string): Error => usageError('bad-usage', message, fix);
 
-/** What was asked for, or the text to print when that was help or the version. */
+/** Returns the requested command, or the text to print for --help and --version. */
 export function parseArguments(argv: string[]): Invocation | string {
   let printed = '';
   let invocation: Invocation | undefined;
   const program = new Parser('slipway')
-    .description('Installs, runs and removes a Kubernetes cluster with the PipeOps agent on it.')
+    .description(ABOUT)
     .version(VERSION, '-V, --version', "Print Slipway's version")
     .helpOption('-h, --help', 'Show help')
-    .addHelpText('after', `\nWith no command, slipway runs ${DEFAULT_COMMAND}.`)
+    .addHelpText('after', `\n${COMMON_TASKS}${MORE_HELP}`)
+    // Commander does not wrap a description that has fewer than 40 columns, which a long flag leaves at 80.
+    .configureHelp({ minWidthToWrap: 20 })
     .enablePositionalOptions()
     .exitOverride()
     .configureOutput({
@@ -53,7 +56,7 @@ export function parseArguments(argv: string[]): Invocation | string {
 
   const { own, passed } = splitArguments(argv);
   const words = plainWords(own);
-  // One set for all, since in `backup --json list` the flag is read before the subcommand is known.
+  // All commands share one object, since in `backup --json list` the flag is read before the subcommand is known.
   const flags: Invocation['flags'] = {};
   for (const [task, commands] of Object.entries(COMMANDS_BY_TASK)) {
     program.commandsGroup(`${task}:`);
@@ -78,14 +81,14 @@ export function parseArguments(argv: string[]): Invocation | string {
   return invocation ?? printed;
 }
 
-/** `backup --force list` gives `backup list` a flag that only `backup` takes. */
+/** In `backup --force list`, the parser would accept for `backup list` a flag that only `backup` has. */
 function refuseFlagsOfParent({ command, flags }: Invocation): void {
   const key = keysOf(SETTINGS).find((each) => each in flags && !settingsOf(command).includes(each));
   if (key)
     throw badUsage(`Unknown option '--${nameOf(key, SETTINGS[key])}'.`, `See \`slipway ${command.name} --help\`.`);
 }
 
-/** The place of the first word, from `start` on, that is neither one of these flags nor its value. */
+/** The index of the first word, from `start` on, that is neither one of these flags nor its value. */
 function afterFlags(words: string[], start: number, isSkipped: (flag: string) => boolean): number {
   const word = words[start] ?? '';
   if (!word.startsWith('-') || !isSkipped(word)) return start;
@@ -93,7 +96,7 @@ function afterFlags(words: string[], start: number, isSkipped: (flag: string) =>
   return afterFlags(words, start + (key && SETTINGS[key].value ? 2 : 1), isSkipped);
 }
 
-/** Sets apart the words that are for kubectl or Helm, before anything tidies or refuses them. */
+/** Separates the arguments for kubectl or Helm, before they could be normalised or refused. */
 function splitArguments(argv: string[]): { own: string[]; passed?: string[] } {
   const at = afterFlags(argv, 0, () => true);
   const command = COMMANDS.find(({ name, passesArguments }) => passesArguments && name === argv[at]);
@@ -117,7 +120,10 @@ function addCommand(program: Parser, command: Command): Parser {
     .aliases(aliases);
   if (passesArguments) {
     const example = `slipway --name dev ${name} ${name === 'helm' ? 'list' : 'get pods'} -A`;
-    parser.addHelpText('after', `\nThese options go before "${name}", which gets all that follows:\n  ${example}`);
+    parser.addHelpText(
+      'after',
+      `\nPut these options before "${name}". All later arguments are passed to ${name}:\n  ${example}`,
+    );
   }
   return operands ? parser.arguments(operands) : parser;
 }
@@ -166,12 +172,12 @@ function topicOf(key: SettingKey): string {
   return Object.entries(TOPICS).find(([, groups]) => groups.some((group) => key in group))?.[0] ?? GENERAL;
 }
 
-/** A phrase of the settings table, which is written for a table cell in Markdown. */
+/** Adapts a phrase of the settings table, which is written for a table cell in Markdown. */
 function inSentence(phrase: string): string {
   return phrase.replace(/^[A-Z](?![A-Z])/, (letter) => letter.toLowerCase()).replaceAll('`', '');
 }
 
-/** A command line as people type it, in the one form that the parser takes. */
+/** Normalises the ways in which people type a command line. */
 function plainWords(argv: string[]): string[] {
   // A script saved on Windows leaves a carriage return on the last word of each line.
   const words = argv.filter((word) => word !== '\r').map((word) => word.replace(/\r$/, ''));
@@ -179,13 +185,13 @@ function plainWords(argv: string[]): string[] {
   return withCommandFirst(words.map(withoutSwitchValue));
 }
 
-/** The parser's complaint in Slipway's words. */
+/** Converts the parser's error to a Slipway error. */
 function inOwnWords(error: CommanderError, [command = '', ...rest]: string[]): Error {
   const help = `See \`slipway ${command} --help\`.`;
   if (error.code === 'commander.help') return badUsage(`slipway ${command} needs a subcommand.`, help);
   if (/'--(join-)?token[='\s]/.test(error.message)) {
-    const fix = 'Set PIPEOPS_TOKEN or K3S_TOKEN, or give --token-file or --join-token-file.';
-    return badUsage('A token cannot be given as a flag, since other users can read command lines.', fix);
+    const fix = 'Set PIPEOPS_TOKEN or K3S_TOKEN, or pass --token-file or --join-token-file.';
+    return badUsage('A token cannot be passed as a flag, since other users can read command lines.', fix);
   }
   const excess = error.code === 'commander.excessArguments' && describeExcess(rest);
   if (excess) return badUsage(excess, help);
@@ -219,7 +225,7 @@ function refuseOddDashes(word: string): void {
   throw badUsage(`${dashes}${name} is not a flag.`, `Write --${name}, with two plain hyphens.`);
 }
 
-/** `--monitoring=false`, as kubectl and Helm take it, is `--no-monitoring`. */
+/** `--monitoring=false`, which kubectl and Helm accept, becomes `--no-monitoring`. */
 function withoutSwitchValue(word: string): string {
   const [, no = '', name = '', value = ''] = /^--(no-)?([\w-]+)=(.*)$/s.exec(word) ?? [];
   const key = name && switchOf(name);
@@ -227,7 +233,7 @@ function withoutSwitchValue(word: string): string {
   return parseSetting(key, value, `--${no}${name}`) === !no ? `--${name}` : `--no-${name}`;
 }
 
-/** Flags alone mean the default command. Flags that every command takes may also stand before its name. */
+/** Flags alone mean the default command. Flags that every command accepts may also come before its name. */
 function withCommandFirst(words: string[]): string[] {
   const pastTarget = afterFlags(words, 0, (flag) => BEFORE_THE_COMMAND.includes(flag) || PICKS_A_CLUSTER.test(flag));
   const start = commandNames().includes(words[pastTarget] ?? '')
@@ -252,7 +258,7 @@ function withCommandFirst(words: string[]): string[] {
   throw badUsage(`There is no command ${name}.${suggest(name, commandNames())}`, 'See `slipway --help`.');
 }
 
-/** The spare word itself is not repeated unless it is a known one, since it may be a secret. */
+/** The extra argument may be a secret, so it is printed only if it is a known word. */
 function describeExcess(words: string[]): string | undefined {
   const flag = words.find(
     (word, at) =>

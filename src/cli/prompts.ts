@@ -7,7 +7,7 @@ import { interruption } from '../engine/runner.ts';
 const TERMINAL = '/dev/tty';
 const KEYS_EVERY_MS = 15;
 
-/** Whether there is someone to ask, though standard input may be a pipe. */
+/** Whether the user can be asked, even if standard input is a pipe. */
 function hasTerminal(): boolean {
   try {
     closeSync(openSync(TERMINAL, 'r'));
@@ -45,7 +45,7 @@ async function ask<T>(
   return answer as Exclude<T, symbol>;
 }
 
-/** Polled, since Bun's own stream cannot be stopped, and would go on taking the keys that are meant for sudo or ssh. */
+/** The terminal is polled, since Bun's stream cannot be stopped and would keep reading keys meant for sudo or ssh. */
 function listenToKeys(): { keys: Readable; release(): void } {
   const file = openSync(TERMINAL, constants.O_RDONLY | constants.O_NONBLOCK);
   const terminal = new ReadStream(file);

@@ -33,22 +33,22 @@ function lockPath(name = 'host'): string {
   );
 }
 
-/** One run of one command: what it has said and done so far, and what it holds until it ends. */
+/** One run of one command: its output and steps so far, and the locks that it holds until it ends. */
 export class Session {
   private command = '';
   argv: string[] = [];
-  /** Those in force, as far as they are known. */
+  /** The settings in force, as far as they are known. */
   settings: Settings = resolveSettings();
   /** Further fields of the --json document. */
   readonly result: Record<string, unknown> = {};
-  /** The same, for the join command, which the redactor must let through. */
+  /** Fields that contain the join command, which must not be redacted. */
   readonly unredacted: Record<string, unknown> = {};
   readonly findings: Finding[] = [];
   readonly steps: StepResult[] = [];
   /** Whether a step has begun more than bookkeeping, or in a dry run would. */
   changed = false;
   private sources: SettingSources = {};
-  /** With --quiet, where no question can follow that the notes would explain. */
+  /** True with --quiet, unless a question may follow that needs the notes as context. */
   private omitsNotes = false;
   afterwards: Report['afterwards'];
   private keys: SettingKey[] = [];
@@ -61,7 +61,7 @@ export class Session {
     private json: boolean,
   ) {}
 
-  /** Returns all that the code below the command line gets to see of this run. */
+  /** Returns the only view of this run that code outside `cli` gets. */
   begin(
     invocation: { command: string; argv: string[]; keys: SettingKey[]; sources?: SettingSources },
     overrides: Overrides,
@@ -99,19 +99,19 @@ export class Session {
     return caller;
   }
 
-  /** A result, on standard output. With --json, the document takes its place. */
+  /** Prints a result on standard output. With --json, the document replaces it. */
   say(text: Text): void {
     if (this.json || text === false || text === undefined) return;
     const out = typeof text === 'object' && 'unredacted' in text ? writeUnredacted : write;
     out('stdout', `${describeText('stdout', text)}\n`);
   }
 
-  /** Progress, on standard error. */
+  /** Prints progress on standard error. */
   note(text = ''): void {
     if (!this.omitsNotes) this.progress.print(text);
   }
 
-  /** Once, though a later stage or step may come to the same warning. */
+  /** Warns only once, even if a later stage or step repeats the warning. */
   private warn(id: string, text: string): void {
     if (this.findings.some((seen) => seen.id === id && seen.message === text)) return;
     this.findings.push({ id, level: 'warn', message: text });
@@ -119,7 +119,7 @@ export class Session {
     this.progress.show({ type: 'warning', id, text });
   }
 
-  /** Adds findings to the result. As the result of the command all are shown; on the way to more, only the troubling. */
+  /** Adds findings to the result. With `asResult` all are shown; otherwise only warnings and failures are. */
   report(findings: Finding[], { asResult = false } = {}): void {
     for (const finding of findings.filter((each) => !this.findings.some((seen) => isDeepStrictEqual(seen, each)))) {
       this.findings.push(finding);
@@ -148,13 +148,13 @@ export class Session {
         this.changing.abort();
         this.openLog();
         await cluster?.guard(signal, this.command);
-        // A step that goes on to fail may have done part of its work.
+        // A step that fails later may have done part of its work.
         this.changed ||= !step.bookkeeping;
       },
     });
     this.steps.push(...result.steps);
     this.changed ||= plansChange(plan, result.steps);
-    // Not even a rollback may follow, since the cluster is another run's now.
+    // Not even a rollback may follow, since another run now holds the cluster's Lease.
     cluster?.leaseLost.throwIfAborted();
     return result;
   }
@@ -164,14 +164,14 @@ export class Session {
     this.cleanUps.clear();
     if (error) {
       const hasChanged = this.steps.some(({ outcome }) => outcome === 'changed');
-      // A refusal does not know of the stages before its own.
+      // The code that refused does not know what earlier stages changed.
       if (hasChanged) error.message = error.message.replace(NOTHING_CHANGED, 'Only the steps above were done.');
       log(`${error.code}: ${error.message} ${error.evidence ?? ''}`);
       // A run that has changed nothing leaves nothing, not even a log.
       const worthALog =
         hasChanged || this.steps.some(({ outcome }) => outcome === 'failed') || error.code === 'internal-error';
       const logFile = worthALog && !this.settings.dryRun && error.exitCode !== EXIT.usage ? this.openLog() : undefined;
-      // A rollback may have taken the log with it.
+      // A rollback may have deleted the log.
       this.progress.print(describeError(error, logFile && existsSync(logFile) ? logFile : undefined));
     }
     if (this.json)
@@ -191,7 +191,7 @@ export class Session {
       if (name === 'host' && isRoot()) await (await import('../fleet/lock-on-host.ts')).requireNoFleetRun(this.signal);
     };
     const take = async (): Promise<true> => {
-      // A timer that took the lock at each try would turn away the commands of the fleet run that it waits for.
+      // A timer that took the lock at each try would block the commands of the fleet run that it waits for.
       if (timer) await noFleetRun();
       const { release } = takeLock(lockPath(name), timer ? `${this.command}${FROM_TIMER}${timer}` : this.command);
       try {
@@ -210,7 +210,7 @@ export class Session {
       if (codeOf(error) !== 'already-running') throw error;
       if (since === undefined && (timer || messageOf(error).includes(FROM_TIMER))) {
         since = performance.now();
-        this.note(`${messageOf(error)} Waiting for it to end.`);
+        this.note(`${messageOf(error)} Waiting for it to finish.`);
       }
       if (since === undefined || performance.now() - since > waitMs) throw error;
       return false;

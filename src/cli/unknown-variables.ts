@@ -1,4 +1,4 @@
-// A misspelt variable would otherwise be ignored in silence, and the run would go on with a default.
+// A misspelt variable would otherwise be ignored silently, and the run would continue with a default.
 
 import { closest, distance } from 'fastest-levenshtein';
 import { type Environment, isSetIn } from '../settings/read.ts';
@@ -6,13 +6,13 @@ import { nameOf, plainName } from '../settings/setting.ts';
 import { keysOf, SETTINGS } from '../settings/table.ts';
 
 const PREFIX = /^(SLIPWAY|PIPEOPS)_/i;
-/** Those of install.sh, of the build and the tests, and those that Slipway gives to its own children. */
+/** The variables of install.sh, the build and the tests, and those that Slipway sets for its child processes. */
 const NOT_SETTINGS =
   /^SLIPWAY_(BIN_DIR|OUTFILE|(TEST|LAB)_\w+|AS_USER|DOLLAR|FLEET_RUN|IGNORED_K3S_VARIABLES|PROGRAM|PROGRESS|REPORTS_MONITORING|RESTIC_VARIABLES|BACKUP_FILES|OFFERED_KEYS|PIPED_BACKUP|TIMER|USERS_PATH)$/;
 
 const bare = (name: string): string => plainName(name.replace(PREFIX, ''));
 
-/** A warning for each. One of `apps` may be a recipe, whose inputs have variables of their own. */
+/** Returns a warning for each unknown variable. One of `apps` may be a recipe, whose inputs have variables of their own. */
 export async function unknownVariables(environment: Environment, apps: string[]): Promise<string[]> {
   const ofSettings = keysOf(SETTINGS).flatMap((key) => SETTINGS[key].variables ?? []);
   const unknown = Object.keys(environment).filter(

@@ -2,12 +2,12 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { messageOf, SlipwayError } from './errors.ts';
 import type { Activity } from './plan.ts';
 
-/** Well within the time that the runner gives a stopped step. */
+/** This is much shorter than the time that the runner allows a stopped step. */
 const EXPLAIN_MS = 2_000;
 
 type Explanation = (signal: AbortSignal) => Promise<string | undefined> | string | undefined;
 
-/** A wait that its signal ended. Whoever set the deadline asks it what was in the way. */
+/** A wait that was aborted. The code that set the deadline calls `explain` to learn what blocked it. */
 class Stalled extends Error {
   constructor(
     readonly explain: Explanation,
@@ -17,7 +17,7 @@ class Stalled extends Error {
   }
 }
 
-/** Should the signal end this wait, `explain` gives the evidence of the timeout. */
+/** If the signal aborts this wait, `explain` provides the evidence for the timeout. */
 export function explained<T>(wait: Promise<T>, signal: AbortSignal | undefined, explain: Explanation): Promise<T> {
   return wait.catch((error) => {
     const hasAccount = error instanceof SlipwayError || error instanceof Stalled;
@@ -25,17 +25,17 @@ export function explained<T>(wait: Promise<T>, signal: AbortSignal | undefined, 
   });
 }
 
-/** The error for work that a deadline ended with `cause`: its last progress, and what its wait found in the way. */
+/** The error for work that timed out with `cause`. Its evidence is the last progress text, and what blocked the wait. */
 export async function timedOut(message: string, progress: string | undefined, cause: unknown): Promise<SlipwayError> {
   const ask = async () => (cause instanceof Stalled ? cause.explain(withTimeout(EXPLAIN_MS)) : undefined);
   const blockers = await ask().catch(() => undefined);
   return new SlipwayError('timed-out', message, {
     evidence: [progress, blockers].filter(Boolean).join('\n') || undefined,
-    fix: 'Mend what it was waiting for, or allow longer with --timeout, then run the same command.',
+    fix: 'Fix what the step was waiting for, or allow more time with --timeout, then run the same command.',
   });
 }
 
-/** Asks until `look` gives something, for things that cannot be watched. The signal ends it. */
+/** Polls until `look` returns a value or the signal aborts. It is for things that cannot be watched. */
 export async function pollUntil<T>(
   look: () => Promise<T | undefined | false>,
   signal: AbortSignal,
@@ -93,7 +93,7 @@ export async function whileWatching(
   }
 }
 
-/** Runs `work` at the first call and shares its result. A failure is not kept, so a later call tries again. */
+/** Runs `work` at the first call and shares its result. A failure is not cached, so a later call tries again. */
 export function once<Arguments extends unknown[], Result>(
   work: (...args: Arguments) => Promise<Result>,
 ): (...args: Arguments) => Promise<Result> {

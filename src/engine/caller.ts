@@ -8,30 +8,30 @@ export interface Prompts {
   secret(question: string, options?: { mayBeEmpty?: boolean }): Promise<string>;
 }
 
-/** What a command sets out to do with a cluster. `keep` and `erase` remove it, and `uninstall` only its workloads. */
+/** What a command intends to do with a cluster. `keep` and `erase` remove it, and `uninstall` only its workloads. */
 export type Intent = 'look' | 'change' | 'install' | 'upgrade' | 'restore' | 'uninstall' | 'keep' | 'erase';
 
-/** What may be asked of the user while a command is planned. It offers no way to run a step. */
+/** The access to the user and the host that a command has while it is planned. It cannot run a step. */
 export interface Caller extends Activity {
-  /** It decides which interrupted transactions the command may meet. */
+  /** It decides which interrupted transactions the command may continue from. */
   readonly intent: Intent;
   readonly overrides: Overrides;
-  /** Where each of the overrides that the user gave came from. */
+  /** The source of each override that the user set. */
   readonly sources: SettingSources;
-  /** The overrides over the defaults, with nothing that is remembered. */
+  /** The defaults with the overrides applied, and without any saved settings. */
   readonly settings: Settings;
   /** Absent where there is no terminal. */
   readonly prompts?: Prompts;
-  /** The user put sudo in front, which dropped their variables. */
+  /** The user ran Slipway with sudo, which dropped their variables. */
   readonly startedUnderSudo: boolean;
   /** Fires just before this run's first change. */
   readonly firstChange: AbortSignal;
   note(text: string): void;
-  /** The settings in force, for the --json document of a command that goes on to refuse. */
+  /** The settings in force, for the --json document of a command that later refuses to run. */
   noteSettings(settings: Settings): void;
   /** Returns only as root. Otherwise the command runs again under sudo, with `decided` added, and this one ends. */
   requireRoot(why: string, decided?: Overrides, environment?: Record<string, string>): Promise<void>;
-  /** Keeps other runs off the host, or off one cluster, until this one ends. Take it before reading what may change. */
+  /** Locks the host, or one cluster, until this run ends. Take the lock before reading state that may change. */
   lock(name?: string): Promise<void>;
   /** Whether another run of this user holds that lock. */
   isLocked(name?: string): Promise<boolean>;
@@ -45,7 +45,7 @@ export function withIntent(caller: Caller, intent: Intent): Caller {
   return { ...caller, intent };
 }
 
-/** For a command that only looks, and so also works while another run is changing things. */
+/** For a read-only command, which also works while another run is changing things. */
 export function withoutLocks(caller: Caller): Caller {
   return { ...caller, intent: 'look', lock: async () => {} };
 }

@@ -1,7 +1,7 @@
 export interface ErrorDetails {
   /** The next command or action for the user. */
   fix: string;
-  /** What was seen: a log line, a status, the end of a program's output. */
+  /** What was seen: a log line, a status, the end of a command's output. */
   evidence?: string;
   exitCode?: number;
   cause?: unknown;
@@ -57,7 +57,7 @@ export function toSlipwayError(error: unknown): SlipwayError {
     case 'EDQUOT':
       return new SlipwayError('disk-full', 'The disk is full.', {
         evidence: message,
-        fix: 'Free some space, then run the same command: it continues where it stopped.',
+        fix: 'Free some space, then run the same command. It continues where it stopped.',
       });
     case 'EACCES':
     case 'EPERM':
@@ -67,7 +67,7 @@ export function toSlipwayError(error: unknown): SlipwayError {
         fix: 'Correct its owner or mode, or run as the user who owns it, then run the same command.',
       });
     default:
-      return new SlipwayError('internal-error', `Slipway met a fault that it does not know: ${message}`, {
+      return new SlipwayError('internal-error', `Unexpected error: ${message}`, {
         fix: 'Run the same command again. If it fails again, report it with the log file.',
         cause: error,
       });
@@ -82,7 +82,7 @@ export function withEvidence({ message, evidence }: SlipwayError): string {
 /** The end of a refusal's message. It is corrected where an earlier stage of the run did change something. */
 export const NOTHING_CHANGED = 'Nothing was changed.';
 
-/** A plain failure, with the exit code that tells which part of a removal failed. */
+/** Gives a general failure the exit code that identifies which part of a removal failed. */
 export function withExitCode(error: unknown, exitCode: number): SlipwayError {
   const { code, message, evidence, fix, exitCode: own } = toSlipwayError(error);
   const isPlain = own === EXIT.failed && code !== 'already-running';

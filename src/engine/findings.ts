@@ -1,6 +1,6 @@
 export type Level = 'pass' | 'warn' | 'skip' | 'fail';
 
-/** One line of a check. A failure always says how to mend it. */
+/** One line of a check. A failure always says how to fix it. */
 export interface Finding {
   id: string;
   level: Level;
@@ -13,7 +13,7 @@ export const skip = (id: string, message: string): Finding => ({ id, level: 'ski
 export const warn = (id: string, message: string, fix?: string): Finding => ({ id, level: 'warn', message, fix });
 export const fail = (id: string, message: string, fix: string): Finding => ({ id, level: 'fail', message, fix });
 
-/** Whether --skip-check names this check, in whatever case. */
+/** Whether --skip-check names this check, in upper or lower case. */
 export function isWaived(id: string, { skipCheck }: { skipCheck: string[] }): boolean {
   return skipCheck.some((name) => name.toLowerCase() === id);
 }

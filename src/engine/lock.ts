@@ -8,25 +8,25 @@ export interface Lock {
   release(): void;
 }
 
-/** Who this run is, for the message that a second run gets. */
+/** Identifies this run in the error that a second run gets. */
 export function describeRun(command: string): string {
   return `slipway ${command}, process ${process.pid} on ${hostname()}`;
 }
 
 export function alreadyRunning(holder: string): SlipwayError {
-  return new SlipwayError('already-running', `Another run is at work here: ${holder}.`, {
-    fix: 'Wait for it to end, or stop it, then run the same command.',
+  return new SlipwayError('already-running', `Another Slipway process is running: ${holder}.`, {
+    fix: 'Wait for it to finish, or stop it, then run the same command.',
   });
 }
 
 export function displaced(what: string): SlipwayError {
   return new SlipwayError('lock-lost', `This run lost its lock on ${what}, and has stopped making changes.`, {
-    evidence: 'A lock lapses when this machine sleeps or loses its network, and another run may then take it.',
-    fix: 'Wait for any other run to end, then run the same command.',
+    evidence: 'A lock expires when this machine sleeps or loses its network, and another run may then take it.',
+    fix: 'Wait for any other run to finish, then run the same command.',
   });
 }
 
-/** SQLite's lock is the kernel's, on every platform, so it ends with the process however that dies. */
+/** SQLite uses a kernel file lock on every platform, so the lock is released even if the process is killed. */
 export function takeLock(path: string, command: string): Lock {
   const holderFile = `${path}.holder`;
   const database = new Database(path);
@@ -47,7 +47,7 @@ export function takeLock(path: string, command: string): Lock {
   };
 }
 
-/** Told without taking the lock, which would turn away a run that starts at that moment. */
+/** This does not take the lock, since that would block a run that starts at the same moment. */
 export function hasLiveHolder(path: string): boolean {
   return isAlive(Number(/process (\d+)/.exec(readHolder(`${path}.holder`))?.[1]));
 }

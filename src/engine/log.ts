@@ -16,12 +16,12 @@ export function logWarning(id: string, text: string): void {
   log(`warn ${id}: ${text}`);
 }
 
-/** Also hands every line to `listener`, for --verbose. */
+/** Also passes every line to `listener`, for --verbose. */
 export function echoLog(listener: (line: string) => void): void {
   echo = listener;
 }
 
-/** Says whether it could. A log that cannot be written must not stop the work, least of all an uninstall on a full disk. */
+/** Returns false if the log cannot be written. That must not stop the work, such as an uninstall on a full disk. */
 export function keepLogIn(descriptor: number): boolean {
   try {
     appendFileSync(descriptor, redact(waiting.join('')));

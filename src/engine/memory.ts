@@ -3,7 +3,7 @@ import { totalmem } from 'node:os';
 import { join } from 'node:path';
 
 const CGROUPS = '/sys/fs/cgroup';
-/** The page cache is left out of `used`, since the kernel gives it up before it kills. */
+/** `used` excludes the page cache, since the kernel frees that before it kills a process. */
 const VERSIONS = [
   { controller: '', limit: 'memory.max', used: ['anon', 'shmem'] },
   { controller: 'memory', limit: 'memory.limit_in_bytes', used: ['total_rss', 'total_shmem'] },
@@ -21,7 +21,7 @@ function sumOf(names: string[], text: string): number {
   return names.reduce((sum, name) => sum + Number(new RegExp(`^${name}:? +(\\d+)`, 'm').exec(text)?.[1] ?? 0), 0);
 }
 
-/** The bytes that this process can still take before the kernel kills it, on the host and in each cgroup above it. */
+/** The bytes that this process can still allocate before the kernel kills it, on the host and in each cgroup above it. */
 export function freeMemory(read = readOrEmpty): number {
   const onHost = sumOf(['MemAvailable', 'SwapFree'], read('/proc/meminfo')) * 1024 || totalmem();
   const membership = read('/proc/self/cgroup');

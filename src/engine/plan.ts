@@ -5,7 +5,7 @@ export interface Transfer {
   total?: number;
 }
 
-/** What any piece of work needs to be stopped and to be seen. */
+/** Lets a piece of work be aborted and report its progress. */
 export interface Activity {
   /** Fires on Ctrl-C and at the deadline. */
   signal: AbortSignal;
@@ -16,26 +16,26 @@ export interface Activity {
 }
 
 export interface StepContext extends Activity {
-  /** This host's record. Note what you are about to make before you make it. */
+  /** This host's install record. Record a thing before you create it. */
   receipt: Receipt;
 }
 
-/** `done`: it is already so. `skip`: it does not apply here, for the reason given. */
+/** `done` means that nothing needs to change. `skip` means that the step does not apply here, and says why. */
 export type Inspection = 'done' | 'needed' | { skip: string };
 
 export interface Step {
   id: string;
   /** What it does, as an order: "Deploy the PipeOps agent". */
   title: string;
-  /** Used unless the user gives --timeout. */
+  /** Used unless the user sets --timeout. */
   timeoutMs?: number;
   /** It only saves time: it is stopped when another step fails, and its own failure counts as a skip. */
   optional?: boolean;
-  /** Its failure stops the steps that are running, which otherwise get to finish. */
+  /** Its failure stops the steps that are running, which are otherwise allowed to finish. */
   stopsOthers?: boolean;
-  /** It only waits, downloads or takes notes, so it is no reason for a backup or a question, and is not a change. */
+  /** It only waits, downloads or updates records, so it causes no backup or question, and is not a change. */
   bookkeeping?: boolean;
-  /** Looks and changes nothing, since a dry run calls it too. Without it the step is always needed. */
+  /** This must be read-only, since a dry run calls it too. Without it the step is always needed. */
   inspect?(context: StepContext): Promise<Inspection>;
   /** Safe to repeat from any point at which it was killed. */
   apply(context: StepContext): Promise<void>;
@@ -82,14 +82,14 @@ export const parallel = (...plans: Plan[]): Plan => ({ parallel: plans });
 /** It starts here, and what follows does not wait for it. */
 export const background = (plan: Plan): Plan => ({ background: plan });
 
-/** What follows also waits for this, which stands earlier in the same plan. */
+/** What follows also waits for this, which must come earlier in the same plan. */
 export const following = (plan: Plan): Plan => ({ following: plan });
 
 /** What the steps before it change does not decide whether it is needed, so a dry run inspects it all the same. */
 export const independent = (plan: Plan): Plan => ({ independent: plan });
 
 /**
- * Each step with those that it waits for. A repeated id, or a wait for a step that is not there, is a fault in the plan.
+ * Each step with those that it waits for. A repeated id, or a wait for a step that is not there, is a bug in the plan.
  * The steps with which an `independent` part begins are added to `independents`.
  */
 export function order(plan: Plan, independents = new Set<Step>()): Map<Step, Step[]> {
@@ -116,7 +116,7 @@ export function order(plan: Plan, independents = new Set<Step>()): Map<Step, Ste
     }
     if ('following' in part) {
       const unknown = stepsOf(part.following).find((step) => !ordered.has(step));
-      if (unknown) throw new Error(`The plan waits for ${unknown.id}, which does not stand before`);
+      if (unknown) throw new Error(`The plan waits for ${unknown.id}, which does not come earlier`);
       return [...new Set([...needs, ...stepsOf(part.following)])];
     }
     if (ids.has(part.id)) throw new Error(`The plan repeats the step ${part.id}`);
@@ -130,14 +130,14 @@ export function order(plan: Plan, independents = new Set<Step>()): Map<Step, Ste
 
 export const stepsOf = (plan: Plan): Step[] => [...order(plan).keys()];
 
-/** A plan that takes things away, with the lists that the user is shown first. */
+/** A plan that removes things, with the lists that the user is shown first. */
 export interface Removal {
   removes: string[];
   keeps: string[];
   plan: Plan;
 }
 
-/** One after the other. */
+/** Joins removals so that they run in order. */
 export function combine(...removals: Partial<Removal>[]): Removal {
   return {
     removes: removals.flatMap(({ removes = [] }) => removes),

@@ -5,15 +5,15 @@ import { parseVersioned, storedPath, writtenByNewer } from './stored.ts';
 
 export const RECEIPT_FORMAT = 1;
 
-/** `app` goes with any uninstall; `cluster` and `host` go only with the cluster. */
+/** Any uninstall removes `app`; `cluster` and `host` are removed only with the cluster. */
 const scope = z.enum(['app', 'cluster', 'host']);
 
-/** It can be handed to a program. */
+/** A string that is valid as an argument of a command. */
 const word = z.string().check(z.refine((text) => !text.includes('\0')));
 const texts = z.record(z.string(), z.string());
 const entry = (id: z.ZodMiniType, details: z.ZodMiniType = z.optional(z.unknown())) => z.object({ id, details });
 
-/** What is read unchecked from the entries of each kind. Other kinds, and other details, are their readers' to check. */
+/** The fields that other code reads without validation. Code that reads other kinds or details must validate them. */
 const ENTRIES: Record<string, z.ZodMiniType> = {
   file: entry(storedPath),
   cluster: entry(word, z.optional(z.object({ dataDir: z.optional(storedSetting('dataDir')) }))),
@@ -42,12 +42,12 @@ const ENTRIES: Record<string, z.ZodMiniType> = {
 
 const made = z
   .object({
-    /** What sort of thing it is, which decides how it is taken back. */
+    /** The type of thing, which decides how it is removed or undone. */
     kind: z.string(),
     /** Its path or name, unique within its kind. */
     id: z.string(),
     scope,
-    /** What taking it back needs, such as the value that was there before. Never a secret. */
+    /** What is needed to undo it, such as the previous value. It is never a secret. */
     details: z.optional(z.record(z.string(), z.json())),
   })
   .check(z.refine((each) => !Object.hasOwn(ENTRIES, each.kind) || !!ENTRIES[each.kind]?.safeParse(each).success));
@@ -55,7 +55,7 @@ const made = z
 const cluster = z.object({
   type: z.string(),
   name: z.string(),
-  /** The UID of kube-system, known once the cluster has answered. */
+  /** The UID of kube-system, known once the API has responded. */
   uid: z.optional(z.string()),
   role: z.optional(z.enum(['server', 'worker'])),
   kubeconfig: z.optional(z.array(storedPath)),
@@ -69,7 +69,7 @@ const receipt = z.object({
   cluster,
   settings: storedSettings,
   made: z.array(made),
-  /** Steps that were begun and not seen to end. */
+  /** Steps that started and are not known to have finished. */
   unfinished: z.array(z.string()),
 });
 
@@ -77,14 +77,14 @@ export type Made = z.infer<typeof made>;
 export type ClusterIdentity = z.infer<typeof cluster>;
 export type ReceiptData = z.infer<typeof receipt>;
 
-/** Returns undefined for a damaged receipt, since the live state can stand in for it. */
+/** Returns undefined for a corrupt receipt, since the live state can replace it. */
 export function parseReceipt(text: string, where: string): ReceiptData | undefined {
   return parseVersioned(text, receipt, RECEIPT_FORMAT, writtenByNewer('receipt-too-new', where));
 }
 
-/** Whether a receipt can be of the cluster that it was opened for. Its type and name decide what is acted on. */
+/** Whether a receipt can belong to the cluster that it was opened for. Its type and name decide what is acted on. */
 export function isReceiptOf({ cluster: { type, name } }: ReceiptData, opened: ClusterIdentity): boolean {
   if (type === opened.type && name === opened.name) return true;
-  // The one in a cluster is named after the type, which other machines know only as `existing`.
+  // The receipt inside a cluster is named after the type, which other machines know only as `existing`.
   return !!opened.uid && name === type && [...DISTRO_TYPES, 'existing'].includes(type);
 }

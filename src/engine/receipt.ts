@@ -23,7 +23,7 @@ const NOWHERE: ReceiptStore = {
   remove: async () => {},
 };
 
-/** The record of one cluster: its settings without secrets, and what Slipway made as opposed to found. */
+/** The record of one cluster: its settings without secrets, and what Slipway created rather than found. */
 export class Receipt {
   private saving: Promise<void> = Promise.resolve();
   private discarded = false;
@@ -31,7 +31,7 @@ export class Receipt {
   private constructor(
     private readonly store: ReceiptStore,
     private data: ReceiptData,
-    /** How it was when this run opened it. */
+    /** Its state when this run opened it. */
     readonly state: 'new' | 'read' | 'damaged',
   ) {}
 
@@ -42,7 +42,7 @@ export class Receipt {
     return new Receipt(store, blank(cluster), text === undefined ? 'new' : 'damaged');
   }
 
-  /** For plans that leave nothing on this host to take back. */
+  /** For plans that leave nothing on this host to undo. */
   static unsaved(): Receipt {
     return new Receipt(NOWHERE, blank({ type: 'none', name: 'none' }), 'new');
   }
@@ -61,7 +61,7 @@ export class Receipt {
 
   warnIfDamaged(caller: { warn(id: string, text: string): void }): void {
     if (this.state === 'damaged')
-      caller.warn('receipt.damaged', `${this.where} is damaged, so Slipway goes by what is really there.`);
+      caller.warn('receipt.damaged', `${this.where} is corrupt, so Slipway uses the live state instead.`);
   }
 
   made(kind?: string): Made[] {
@@ -76,12 +76,12 @@ export class Receipt {
     return this.data.unfinished;
   }
 
-  /** Whether an earlier run was stopped inside this step, so that what it left may be half made. */
+  /** Whether an earlier run was stopped inside this step, so that its work may be incomplete. */
   isUnfinished(stepId: string): boolean {
     return this.data.unfinished.includes(stepId);
   }
 
-  /** Notes something as ours, in place of any earlier note of it. */
+  /** Records that Slipway created something, and replaces any earlier entry for it. */
   record(made: Made): Promise<void> {
     const known = this.find(made.kind, made.id);
     return this.update({
@@ -109,7 +109,7 @@ export class Receipt {
     return this.update({ unfinished: this.data.unfinished.filter((id) => id !== stepId) });
   }
 
-  /** Removes it for good: nothing that this run does later brings it back. */
+  /** Deletes the receipt. Later updates in this run do not write it again. */
   async discard(): Promise<void> {
     this.discarded = true;
     await this.saving;
@@ -120,7 +120,7 @@ export class Receipt {
     const changed = { ...this.data, ...change };
     if (this.discarded || JSON.stringify(changed) === JSON.stringify(this.data)) return this.saving;
     this.data = { ...changed, slipway: VERSION };
-    // Steps run side by side; their writes must not overtake one another.
+    // Steps run concurrently, and their writes must stay in order.
     const written = this.saving.then(() => this.store.write(`${JSON.stringify(this.data, null, 2)}\n`));
     this.saving = written.catch(() => {});
     return written;

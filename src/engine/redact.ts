@@ -1,7 +1,7 @@
 import { stripVTControlCharacters } from 'node:util';
 
 const MASK = '[redacted]';
-/** Masking a shorter text would garble ordinary words, and give the secret away by doing so. */
+/** Masking a shorter text would garble ordinary words, and would reveal the secret by doing so. */
 const SHORTEST_SECRET = 6;
 
 const SECRET_SHAPES: [RegExp, string][] = [
@@ -12,10 +12,10 @@ const SECRET_SHAPES: [RegExp, string][] = [
   [/(:\/\/[^\s/:@]*:)[^\s/]+@/g, `$1${MASK}@`],
 ];
 
-// One set for the process, so that no output can be reached without passing it.
+// There is one set for the whole process, so that all output is checked against it.
 const secrets = new Set<string>();
 
-/** Marks a value as secret, in each encoding in which programs echo it, and returns it. */
+/** Marks a value as secret, in each encoding in which tools print it, and returns it. */
 export function secret(value: string): string {
   if (value.length >= SHORTEST_SECRET) {
     secrets.add(value);
@@ -26,20 +26,20 @@ export function secret(value: string): string {
   return value;
 }
 
-/** Without the colours, cursor movements and other control bytes that some programs write even to a pipe. */
+/** Removes the colours, cursor movements and other control bytes that some tools write even to a pipe. */
 export function plainText(text: string): string {
   return stripVTControlCharacters(text)
     .replace(/\r+\n?/g, '\n')
     .replace(/[^\P{Cc}\n\t]/gu, '');
 }
 
-/** Any text on its way to the user or a log. Colours go first, since one may stand in the middle of a secret. */
+/** For any text that is printed or logged. Colour codes are removed first, since one may be inside a secret. */
 export function redact(text: string): string {
-  // A secret may itself hold a control byte.
+  // A secret may itself contain a control byte.
   return maskSecrets(plainText(maskSecrets(text)));
 }
 
-/** For text that holds Slipway's own colours, or that is data. */
+/** For text that contains Slipway's own colours, or that is data. */
 export function maskSecrets(text: string): string {
   const longestFirst = [...secrets].sort((a, b) => b.length - a.length);
   const masked = longestFirst.reduce((rest, value) => rest.replaceAll(value, MASK), text);

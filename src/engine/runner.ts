@@ -16,7 +16,7 @@ import type { Receipt } from './receipt.ts';
 import { afterWorkingFor } from './terminal.ts';
 
 export const DEFAULT_TIMEOUT_MS = 300_000;
-/** How long a stopped step may take to end its child processes before the runner gives up on it. */
+/** How long a stopped step may take to stop its child processes before the runner abandons it. */
 const WIND_DOWN_MS = 5_000;
 const STOPPED = 'it was stopped because another step failed';
 
@@ -27,7 +27,7 @@ export interface RunOptions {
   dryRun?: boolean;
   /** The deadline of every step, in place of its own. */
   timeoutMs?: number;
-  /** Called before each change, to take whatever guards it. */
+  /** Called before each change, to take the locks that it needs. */
   beforeChange?(signal: AbortSignal, step: Step): Promise<void>;
   /** Whether steps that do not need a failed one still start. */
   keepGoing?: boolean;
@@ -46,7 +46,7 @@ export function interruption(): SlipwayError {
   });
 }
 
-/** Runs a plan, each step as soon as those that it needs are through. It never throws for a step's failure. */
+/** Runs a plan, each step as soon as the steps that it needs have finished. It never throws for a step's failure. */
 export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResult> {
   const failures: RunResult['failures'] = [];
   const running = new Map<Step, Promise<StepResult>>();
@@ -155,14 +155,14 @@ async function withDeadline<T>(
   }
 }
 
-/** What a plan would do, found quietly. */
+/** A dry run that prints nothing. */
 export async function previewPlan(plan: Plan, receipt: Receipt, signal: AbortSignal): Promise<StepResult[]> {
   const { steps, failures } = await runPlan(plan, { receipt, signal, emit: () => {}, dryRun: true });
   if (failures[0]) throw failures[0].error;
   return steps;
 }
 
-/** Whether a plan would do more than wait, download and take notes. */
+/** Whether a plan would do more than wait, download and update records. */
 export async function wouldChange(plan: Plan, receipt: Receipt, signal: AbortSignal): Promise<boolean> {
   return plansChange(plan, await previewPlan(plan, receipt, signal));
 }

@@ -2,7 +2,7 @@ import * as z from 'zod/mini';
 import { SlipwayError } from './errors.ts';
 import { parseJson } from './values.ts';
 
-/** Whether the kernel takes it as a path at all, whatever is there. */
+/** Whether the kernel accepts this text as a path. The file need not exist. */
 export function isPathName(text: string): boolean {
   const parts = text.split('/');
   return !text.includes('\0') && text.length < 4096 && parts.every((part) => Buffer.byteLength(part) <= 255);
@@ -10,7 +10,7 @@ export function isPathName(text: string): boolean {
 
 export const storedPath = z.string().check(z.minLength(1), z.refine(isPathName));
 
-/** Opens something that Slipway stored. Undefined if it is damaged; a format after `newest` throws `tooNew`. */
+/** Parses data that Slipway stored. Returns undefined if it is corrupt; a format after `newest` throws `tooNew`. */
 export function parseVersioned<T>(
   text: string,
   schema: z.ZodMiniType<T>,

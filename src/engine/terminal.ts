@@ -1,10 +1,10 @@
-// A child that talks to the user, such as a credential plugin, has the terminal to itself.
+// A child process that prompts the user, such as a credential plugin, gets exclusive use of the terminal.
 let borrowers = 0;
 let lentAt = 0;
 let lentBeforeMs = 0;
 let clear: (() => void) | undefined;
 
-/** `erase` takes the live lines off the screen. */
+/** `erase` removes the spinner lines from the screen. */
 export function whenTerminalIsLent(erase: () => void): void {
   clear = erase;
 }
@@ -25,7 +25,7 @@ export async function lendTerminal<T>(work: () => Promise<T>): Promise<T> {
 
 const lentMs = (): number => lentBeforeMs + (isTerminalLent() ? performance.now() - lentAt : 0);
 
-/** As `setTimeout`, but the time in which the user answers a child does not count. Returns what cancels it. */
+/** As `setTimeout`, but the time in which the user answers a child does not count. Returns a cancel function. */
 export function afterWorkingFor(ms: number, expire: () => void): () => void {
   let timer: NodeJS.Timeout;
   const wait = (left: number): void => {

@@ -9,7 +9,7 @@ export function valueAt(values: unknown, ...path: string[]): unknown {
   return path.reduce((found, key) => (isMap(found) ? found[key] : undefined), values);
 }
 
-/** `over` laid on `base`: maps are merged key by key, and anything else, a list too, is replaced. */
+/** Merges `over` into `base`: maps are merged key by key, and anything else, a list too, is replaced. */
 export function mergeConfig(base: object, over: object): Values {
   const merged = new Map<string, unknown>(Object.entries(base));
   for (const [key, value] of Object.entries(over)) {

@@ -1,13 +1,13 @@
-// The parser takes up to a thousand bytes for each byte of YAML, so what it will need is counted before it is taken.
+// The parser takes up to a thousand bytes for each byte of YAML, so its memory use is estimated before it parses.
 import * as yaml from 'yaml';
 import { LIMITS, memoryCheck } from '../settings/input.ts';
 import { type SlipwayError, usageError } from './errors.ts';
 
-/** In bytes, and each a little over what was measured. */
+/** These are bytes, and each is slightly more than was measured. */
 const COST = {
   /** The text, the values that are cut from it, and what a command prints of them. */
   character: 12,
-  /** A value or a sign, or else the error that it causes. */
+  /** A value or a punctuation mark, or else the error that it causes. */
   node: 700,
   /** Spaces, a line end or a comment. */
   filler: 50,
@@ -52,7 +52,7 @@ function costInFull(node: unknown, anchors = new Map<string, number>()): number 
   return cost;
 }
 
-/** The composer makes an error for every stray sign, and their stack traces would double what it needs. */
+/** The composer creates an error for every stray character, and their stack traces would double its memory use. */
 function nextOf(documents: Iterator<yaml.Document.Parsed>): yaml.Document.Parsed | undefined {
   const { stackTraceLimit } = Error;
   Error.stackTraceLimit = 0;
@@ -79,7 +79,7 @@ export function* documentsIn(
   const [parser, composer] = [new yaml.Parser(options.lineCounter?.addNewLine), new yaml.Composer(options)];
   // One letter outside Latin-1 makes every letter take two bytes.
   let kept = COST.character * text.length * (/[\u0100-\uffff]/.test(text) ? 2 : 1);
-  // The composer holds a document back until the next one has been parsed.
+  // The composer keeps a document in memory until the next one has been parsed.
   let [previous, current] = [0, 0];
   let hasAliases = false;
 
@@ -104,7 +104,7 @@ export function* documentsIn(
   for (let document = nextOf(documents); document; document = nextOf(documents)) {
     if (hasAliases && document.errors.length === 0) {
       const inFull = costInFull(document.contents);
-      // No host would do for these, so more memory would be the wrong advice.
+      // No host has enough memory for these, so more memory would be the wrong advice.
       const isEndless = inFull > LIMITS.aliases * (COST.node + COST.character) * text.length;
       if (isEndless) throw overLimit(source, `${LIMITS.aliases} YAML aliases`);
       requireMemory(kept + inFull);

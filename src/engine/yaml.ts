@@ -1,7 +1,7 @@
 import { stringify, type Tags } from 'yaml';
 import { documentsIn } from './yaml-documents.ts';
 
-/** Kubernetes, Helm and k3s read YAML 1.1, in which a bare `no` or `0600` is not text, less its dates and times. */
+/** Kubernetes, Helm and k3s read YAML 1.1, in which a bare `no` or `0600` is not a string, but without its dates and times. */
 export const KUBE_YAML = {
   version: '1.1',
   uniqueKeys: false,
@@ -10,7 +10,7 @@ export const KUBE_YAML = {
     tags.filter((tag) => typeof tag === 'string' || !(tag.format === 'TIME' || tag.tag.endsWith(':timestamp'))),
 } as const;
 
-/** The documents in a program's output. A user's file goes through `readYamlMap`, which checks it. */
+/** The documents in a tool's output. A user's file goes through `readYamlMap`, which checks it. */
 export function readKubeYaml(text: string): unknown[] {
   return Array.from(documentsIn(text, "chart's output", KUBE_YAML), (document) => document.toJS({ maxAliasCount: -1 }));
 }

@@ -88,7 +88,7 @@ describe('every host is checked before any is changed', () => {
   test.runIf(fullRun)('a run that sleeps while another takes the lock changes nothing when it wakes', async () => {
     await writeFleet(control, { servers: [server.address] });
     const sleeper = control.spawnSlipway(['fleet', 'apply'], { tty: true });
-    await sleeper.waitForText('Go ahead?');
+    await sleeper.waitForText('Continue?');
     await sleeper.signal('SIGSTOP');
     await waitFor(async () => (await slipwayJson(control, ['fleet', 'reset', '--dry-run'])).ok, { timeoutMs: 90_000 });
     // The program that gives it a terminal stops along with it, and passes this on.

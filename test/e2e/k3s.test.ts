@@ -65,7 +65,7 @@ test('under `sudo bash` on a terminal, it asks for the token unseen and for the 
   await running.waitForText("The cluster's name");
   running.type('typed-again\r');
   await running.waitForText(/Name +typed-again/);
-  await running.waitForText('Go ahead?');
+  await running.waitForText('Continue?');
   running.type('n');
   expect((await running.done).code).toBe(1);
   expect(running.text).toContain('Nothing was changed');
@@ -98,7 +98,7 @@ test('piped to bash by an ordinary user, it asks once, elevates, and carries eve
   await running.waitForText('Use the cluster of your kubectl context prod');
   running.type('\r');
   await running.waitForText('Chose k3s');
-  await running.waitForText('Go ahead?');
+  await running.waitForText('Continue?');
   running.type('\r');
   expect((await running.done).code, running.text).toBe(0);
   expect(running.text).toContain('registered with PipeOps as from-the-pipe');

@@ -197,9 +197,9 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     const start = () => server.run('systemctl start slipway-backup.service');
     const holder = server.spawnSlipway(['uninstall'], { tty: true });
     await holder.waitForText('Remove it?');
-    expect(holder.text).toMatch(/This stays[\s\S]*the timer slipway-backup/);
+    expect(holder.text).toMatch(/This keeps[\s\S]*the timer slipway-backup/);
     const waiting = start();
-    await waitFor(async () => (await journal(server)).includes('Waiting for it to end'));
+    await waitFor(async () => (await journal(server)).includes('Waiting for it to finish'));
     await server.must('systemctl kill -s KILL slipway-backup.service');
     await waiting;
     expect((await history(server)).failure.message).toMatch(/signal \(KILL\)/);
@@ -207,7 +207,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(killed.last_failure).toBeGreaterThan(killed.last_success);
 
     const second = start();
-    await waitFor(async () => (await journal(server)).split('Waiting for it to end').length > 2);
+    await waitFor(async () => (await journal(server)).split('Waiting for it to finish').length > 2);
     holder.type('n');
     expect((await second).code, await journal(server)).toBe(0);
     expect(await findings(server)).not.toHaveProperty(['backup.failed']);

@@ -5,7 +5,7 @@ import type { Command } from '../command.ts';
 export const BACKUP_COMMANDS: Command[] = [
   {
     name: 'backup',
-    summary: "Save k3s's data, the volumes and the agent's identity in a restic repository or an archive",
+    summary: 'Back up the cluster to a restic repository or an archive',
     settings: [
       'output',
       'withVolumes',
@@ -27,7 +27,7 @@ export const BACKUP_COMMANDS: Command[] = [
   },
   {
     name: 'backup verify',
-    summary: 'Restore a backup into a scratch directory, and open its datastore',
+    summary: 'Test a backup by restoring it to a temporary directory',
     operands: '[snapshot|file]',
     settings: [...keysOf(REPOSITORY_SETTINGS), 'withVolumes', 'name', ...DOWNLOADS],
     load: async () => (await import('../../actions/backup-inspect.ts')).verify,
@@ -41,7 +41,7 @@ export const BACKUP_COMMANDS: Command[] = [
   },
   {
     name: 'restore',
-    summary: "Bring a cluster, or a worker's volumes, back from a backup, on this host",
+    summary: "Restore a cluster, or a worker's volumes, on this host",
     operands: '[file|snapshot]',
     settings: [
       ...(['force', 'nodeIp', 'nodeExternalIp', 'publicAddress', 'joinToken', 'token', 'verify', 'skipCheck'] as const),
@@ -60,7 +60,7 @@ export const BACKUP_COMMANDS: Command[] = [
   },
   {
     name: 'data purge',
-    summary: 'Erase kept data',
+    summary: 'Delete kept data',
     operands: '[name]',
     settings: ['force', ...TARGET, ...CHANGING],
     load: async () => (await import('../../actions/data.ts')).purge,

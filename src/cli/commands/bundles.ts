@@ -4,8 +4,8 @@ import type { Command } from '../command.ts';
 export const BUNDLE_COMMANDS: Command[] = [
   {
     name: 'bundle create',
-    summary: 'Put all that an install downloads into one file, for hosts with no internet',
-    // All of the install's settings, so that one command line or config file serves both.
+    summary: 'Save every download of an install in one file, for hosts with no internet access',
+    // It accepts all the settings of `install`, so that one command line or config file serves both.
     settings: [
       'arch',
       'output',
@@ -22,14 +22,14 @@ export const BUNDLE_COMMANDS: Command[] = [
   },
   {
     name: 'bundle inspect',
-    summary: 'Verify a bundle, and list what it holds',
+    summary: 'Verify a bundle, and list its contents',
     operands: '<file>',
     settings: [],
     load: async () => (await import('../../actions/bundle-inspect.ts')).run,
   },
   {
     name: 'bundle filter',
-    summary: 'Have the manifests on standard input use the images that nodes hold',
+    summary: 'Rewrite the manifests on standard input to use the images that are already on the nodes',
     settings: [],
     load: async () => (await import('../../actions/bundle-filter.ts')).run,
   },

@@ -7,13 +7,13 @@ import { APP_INSTALL } from './apps.ts';
 export const CLUSTER_COMMANDS: Command[] = [
   {
     name: 'install',
-    summary: 'Make or reuse a cluster, and deploy the agent',
+    summary: 'Create, adopt, reconfigure or repair a cluster, and deploy the PipeOps agent and monitoring',
     settings: [...INSTALLATION, ...keysOf(JOIN_SETTINGS), 'app', ...APP_INSTALL, 'resetSettings', ...CHANGING],
     load: async () => (await import('../../actions/install.ts')).run,
   },
   {
     name: 'detect',
-    summary: 'Show this host, and which distribution suits it',
+    summary: 'Describe this host, and recommend a distribution',
     settings: [
       'clusterType',
       'autoDetect',
@@ -26,13 +26,13 @@ export const CLUSTER_COMMANDS: Command[] = [
   },
   {
     name: 'check',
-    summary: 'Find what would go wrong, changing nothing',
+    summary: 'Run the preflight checks, without changing anything',
     settings: [...INSTALLATION, 'fix', ...CHANGING],
     load: async () => (await import('../../actions/check.ts')).run,
   },
   {
     name: 'status',
-    summary: 'Show how the cluster, the agent and the components are',
+    summary: 'Show the health of the cluster and what is installed',
     settings: [...TARGET, 'namespace'],
     load: async () => (await import('../../actions/status.ts')).run,
   },
@@ -58,13 +58,13 @@ export const CLUSTER_COMMANDS: Command[] = [
   },
   {
     name: 'alert test',
-    summary: 'Fire one alert, and report whether it was delivered',
+    summary: 'Send a test alert, and report whether it was delivered',
     settings: [...TARGET, 'dryRun'],
     load: async () => (await import('../../actions/alert.ts')).test,
   },
   {
     name: 'diagnostics',
-    summary: 'Gather what is needed to find a fault, without secrets',
+    summary: 'Collect logs and state for debugging, without secrets',
     settings: ['output', 'force', 'namespace', ...TARGET],
     load: async () => (await import('../../actions/diagnostics.ts')).run,
   },

@@ -46,7 +46,7 @@ export const EVERYDAY_COMMANDS: Command[] = [
   },
   {
     name: 'dashboard',
-    summary: 'Forward Grafana to loopback, and show its login',
+    summary: 'Port-forward Grafana to localhost, and show its login',
     settings: ['port', 'monitoringNamespace', ...CLIENT, 'kubectlVersion'],
     load: async () => (await import('../../actions/dashboard.ts')).run,
   },

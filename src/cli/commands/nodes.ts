@@ -6,7 +6,7 @@ const CONNECTING = ['fleetFile', 'concurrency', 'acceptNewHostKeys', 'sudoPasswo
 export const NODE_COMMANDS: Command[] = [
   {
     name: 'cluster-info',
-    summary: 'Show how to reach the cluster, and a line that joins a worker',
+    summary: 'Show how to reach the cluster, and the join command',
     settings: [
       ...TARGET,
       'ttl',
@@ -22,13 +22,13 @@ export const NODE_COMMANDS: Command[] = [
   },
   {
     name: 'join-worker',
-    summary: 'Add this machine to a k3s cluster',
+    summary: 'Add this machine to a k3s cluster as a worker',
     settings: JOINING,
     load: async () => (await import('../../actions/join.ts')).joinWorker,
   },
   {
     name: 'join-server',
-    summary: 'Add this machine to a k3s cluster as a further server',
+    summary: 'Add this machine to a k3s cluster as another server',
     settings: [...JOINING, 'publicAddress'],
     load: async () => (await import('../../actions/join.ts')).joinServer,
   },
@@ -54,26 +54,26 @@ export const NODE_COMMANDS: Command[] = [
   },
   {
     name: 'token list',
-    summary: 'List the join tokens that still work',
+    summary: 'List the join tokens that are still valid',
     settings: TARGET,
     load: async () => (await import('../../actions/nodes.ts')).listJoinTokens,
   },
   {
     name: 'token revoke',
-    summary: 'End a join token early',
+    summary: 'Revoke a join token before it expires',
     operands: '<id>',
     settings: [...TARGET, 'dryRun'],
     load: async () => (await import('../../actions/nodes.ts')).revokeJoinToken,
   },
   {
     name: 'fleet apply',
-    summary: 'Make the hosts in a file one k3s cluster, over SSH',
+    summary: 'Create or update a k3s cluster on the hosts in a file, over SSH',
     settings: [...CONNECTING, 'prune', 'upgradeBatch', 'saveKubeconfig', ...FLEET_INSTALLATION, ...CHANGING],
     load: async () => (await import('../../actions/fleet-apply.ts')).run,
   },
   {
     name: 'fleet reset',
-    summary: 'Take k3s off all the hosts in a file',
+    summary: 'Remove k3s from all the hosts in a file',
     settings: [...CONNECTING, 'force', 'keepData', 'releaseUrl', 'caFile', ...CHANGING],
     load: async () => (await import('../../actions/fleet-reset.ts')).run,
   },
@@ -94,7 +94,7 @@ export const NODE_COMMANDS: Command[] = [
   {
     name: 'fleet leave-host',
     internal: true,
-    summary: 'Take k3s off this host without asking its cluster; a fleet runs it',
+    summary: 'Remove k3s from this host without contacting its cluster; a fleet runs it',
     settings: ['force', 'keepData', 'dryRun'],
     load: async () => (await import('../../actions/uninstall.ts')).leaveFleet,
   },

@@ -83,7 +83,7 @@ export class Model {
   ran(on: Machine, kind: Kind, line: string, outcome: Outcome, wasWhole: boolean) {
     const isDone = outcome.code === 0;
     const backup = kind === 'restore' ? [...this.backups].find(([path]) => line.includes(path))?.[1] : undefined;
-    const [removes, keeps] = [listed('This removes', on, outcome), listed('This stays', on, outcome)];
+    const [removes, keeps] = [listed('This removes', on, outcome), listed('This keeps', on, outcome)];
     const purged =
       this.view.kept.find(({ name }) => line.split(' ').includes(name))?.reattach === false ? 'aside' : 'kept';
 

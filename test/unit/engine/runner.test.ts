@@ -133,7 +133,7 @@ describe('the runner', () => {
 
   test('a wait for an unknown step, or a repeated id, is refused before anything runs', async () => {
     const { made, step } = world();
-    await expect(run([step('ok'), following(step('elsewhere'))])).rejects.toThrow('does not stand before');
+    await expect(run([step('ok'), following(step('elsewhere'))])).rejects.toThrow('does not come earlier');
     await expect(run([step('a'), step('a')])).rejects.toThrow('repeats');
     expect(made.size).toBe(0);
   });
