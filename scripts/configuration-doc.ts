@@ -51,7 +51,7 @@ export function generated(): string {
     [[name, operands].filter(Boolean).join(' '), ...aliases].map(code).join(', '),
     summary,
   ]);
-  // Each setting stands under the first command that reads it.
+  // Each setting is listed under the first command that reads it.
   const seen = new Set<SettingKey>();
   const sections = COMMANDS.flatMap((command) => {
     const keys = keysOf(SETTINGS).filter((key) => settingsOf(command).includes(key) && !seen.has(key));
@@ -60,7 +60,7 @@ export function generated(): string {
     return keys.length > 0 ? `## Settings of ${code(command.name)}\n\n${table(head, keys.map(settingRow))}` : [];
   });
   const [prose] = readFileSync(PAGE, 'utf8').split(MARK);
-  return `${prose}${MARK}\n\n${[`## Commands\n\n${table(['Command', 'Job'], commands)}`, ...sections].join('\n\n')}\n`;
+  return `${prose}${MARK}\n\n${[`## Commands\n\n${table(['Command', 'Description'], commands)}`, ...sections].join('\n\n')}\n`;
 }
 
 if (import.meta.main) writeFileSync(PAGE, generated());

@@ -20,7 +20,10 @@ import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
 import { type Bundle, filesOf, lacking, versionOf } from './open.ts';
 
-/** The releases of monitoring and the essentials on k3s. The size changes none of their charts or images. */
+/**
+ * The Helm releases of monitoring and the essential add-ons on k3s. Their charts and images are the same for every
+ * size.
+ */
 export function componentsFor(settings: Settings, ours = true): Release[] {
   return releasesFor(settings, { ...k3s.capabilities, ours }, 'small');
 }
@@ -29,7 +32,10 @@ export function agentChartFor(settings: Settings): Chart | undefined {
   return settings.agent && settings.agentVia === 'helm' ? vendorsChart(wantedRelease(settings)) : undefined;
 }
 
-/** All that an install with these settings and apps would download, beside k3s. It contacts nothing. */
+/**
+ * Lists everything except k3s that an install with these settings and apps would download. This does not use the
+ * network.
+ */
 export async function contentsFor(settings: Settings, apps: { app: App; given: Values }[]): Promise<Artifacts> {
   const releases = componentsFor(settings);
   const own: Artifacts = {
@@ -41,10 +47,10 @@ export async function contentsFor(settings: Settings, apps: { app: App; given: V
   const all = [own];
   for (const { app, given } of apps) {
     if (app.name === 'nvke') {
-      const message = "A bundle cannot hold nvke, whose vendor's scripts download as they run.";
-      throw usageError('bundle-unsuitable', message, 'Leave that --app out.');
+      const message = "A bundle cannot contain nvke, because its vendor's scripts download files while they run.";
+      throw usageError('bundle-unsuitable', message, 'Remove that --app flag.');
     }
-    // No secret is needed to tell what an app downloads.
+    // An app's downloads do not depend on its secret inputs.
     const found = artifacts(app, await valuesToRender(app, given), settings);
     for (const source of found.sources) requireArchive(app, source);
     all.push(found);
@@ -61,17 +67,19 @@ function requireArchive({ name }: App, source: ObjectSource): void {
   if (source.kind !== 'kustomize' || !source.git || remoteOf(source)) return;
   throw usageError(
     'bundle-unsuitable',
-    `${name} builds from ${source.git.repository}, which only git can fetch, so a bundle cannot hold it.`,
-    'Check that repository out beside the recipe, and name the directory.',
+    `${name} builds from ${source.git.repository}, which only git can fetch, so a bundle cannot contain it.`,
+    'Clone that repository next to the recipe, and use its directory in the recipe.',
   );
 }
 
 const NAMES_AN_IMAGE = /image|reloader/i;
-/** Prometheus' operator is told of Thanos, which runs only where a resource asks for it. */
+/** The Prometheus operator has a default Thanos image, which runs only if a custom resource enables Thanos. */
 const ONLY_A_DEFAULT = /default-base-image/;
 const WITH_TAG_OR_DIGEST = /^[a-z0-9][\w.-]*(:\d+)?(\/[\w.-]+)+(:[\w.-]+|(:[\w.-]+)?@sha256:[0-9a-f]{64})$/;
 
-/** Those of pods and custom resources, and those that an operator is told to start by a flag or a variable. */
+/**
+ * Lists the images of pods and custom resources, and the images that are passed to an operator in a flag or a variable.
+ */
 export function imagesNeededBy(objects: KubeObject[]): string[] {
   const told = optionsIn(objects.filter(({ kind }) => kind !== CRDS.kind).map(({ spec }) => spec))
     .filter(
@@ -99,17 +107,17 @@ function optionsIn(value: unknown): [name: string, value: string][] {
 export function requireK3s({ clusterType, kubeconfig, context, agentVia }: Settings): void {
   const other =
     (!['auto', 'k3s'].includes(clusterType) && `the cluster type is ${clusterType}`) ||
-    (clusterType === 'auto' && (kubeconfig || context) && 'a kubeconfig or a context names another cluster') ||
-    (['docker', 'binary'].includes(agentVia) && `--agent-via ${agentVia} makes no cluster`);
+    (clusterType === 'auto' && (kubeconfig || context) && 'a kubeconfig or a context selects another cluster') ||
+    (['docker', 'binary'].includes(agentVia) && `--agent-via ${agentVia} creates no cluster`);
   if (!other) return;
   throw usageError(
     'bundle-unsuitable',
     `A bundle is for k3s, and ${other}.`,
-    'Leave that setting out. Without internet, other clusters need --mirror and --registry-mirror.',
+    'Remove that setting. Without internet access, other clusters need --mirror and --registry-mirror.',
   );
 }
 
-/** What was given, with the versions that the bundle holds. */
+/** Adds the versions that the bundle contains to the user's overrides. */
 export function givenWith(bundle: Bundle, given: Overrides): Overrides {
   const { agent, helm, kubectl } = bundle;
   return {
@@ -124,7 +132,10 @@ export function givenWith(bundle: Bundle, given: Overrides): Overrides {
   };
 }
 
-/** Has a new cluster do without the components that the bundle was made without, and refuses all else that it lacks. */
+/**
+ * For a new cluster, disables the components that the bundle was created without. Anything else that is missing is an
+ * error.
+ */
 export async function fitCluster(
   bundle: Bundle,
   settings: Settings,
@@ -132,37 +143,36 @@ export async function fitCluster(
 ): Promise<Overrides> {
   const leftOut: Record<string, false> = {};
   const addresses = filesOf(bundle, 'download').map(({ address }) => address);
-  // What an earlier bundle brought is still here.
-  const isAtHand = async (chart: Chart): Promise<boolean> =>
+  // Charts from an earlier bundle are still in the cache.
+  const isChartAvailable = async (chart: Chart): Promise<boolean> =>
     addresses.includes(chartAddress(chart)) || (!isNew && isIntact(cachePath(chartAddress(chart))));
   const wanted = componentsFor(settings, ours).map(({ name }) => name);
   for (const { name, chart, setting } of ADDONS) {
-    if (!wanted.includes(name) || settings[setting] === false || setting in leftOut || (await isAtHand(chart)))
+    if (!wanted.includes(name) || settings[setting] === false || setting in leftOut || (await isChartAvailable(chart)))
       continue;
     const what = `the chart ${name} ${chart.version}`;
     if (bundle.components.includes(name)) {
       throw lacking(`${what}, which Slipway ${VERSION} installs`, `Use the bundle's own Slipway ${bundle.slipway}`);
     }
     if (!isNew || settings[setting]) {
-      throw lacking(what, `Give --no-${nameOf(setting, SETTINGS[setting])} if the cluster is to do without it`);
+      throw lacking(what, `Pass --no-${nameOf(setting, SETTINGS[setting])} if the cluster does not need it`);
     }
     leftOut[setting] = false;
   }
   for (const given of settings.app) {
     const { name } = await findApp(given);
-    if (!bundle.apps.includes(name)) throw lacking(`the app ${name}`, 'Leave that --app out');
+    if (!bundle.apps.includes(name)) throw lacking(`the app ${name}`, 'Remove that --app flag');
   }
   if (!settings.agent) return leftOut;
 
   const chart = agentChartFor(settings);
-  if (chart && !(await isAtHand(chart))) throw lacking("the agent's chart", 'Give --agent-via manifest');
+  if (chart && !(await isChartAvailable(chart))) throw lacking("the agent's chart", 'Pass --agent-via manifest');
   const held = filesOf(bundle, 'image').find(({ image }) => image === nameOnNode(settings.agentImage));
   if (!held) {
-    const otherwise = bundle.agent
-      ? `Leave the image and its tag out, to get ${bundle.agent.image}`
-      : 'Give --no-agent';
+    const otherwise = bundle.agent ? `Omit the image and its tag to use ${bundle.agent.image}` : 'Pass --no-agent';
     throw lacking(`the agent's image ${settings.agentImage}`, otherwise);
   }
-  // Another build under the same tag then rolls the agent. An image that is named by digest cannot have one.
+  // With the digest set, a new build under the same tag causes a rollout. An image that is referenced by digest cannot
+  // change.
   return settings.agentImage.includes('@') ? leftOut : { ...leftOut, agentDigest: held.digest };
 }

@@ -36,9 +36,9 @@ type Unlisted<File> = File extends unknown ? Omit<File, 'size' | 'sha256'> : nev
 /** A file of the bundle, with its path on this machine. */
 type LocalFile = Unlisted<BundleFile> & { file: string };
 
-/** The making of one bundle. */
+/** Creates one bundle. */
 export class BundleMaker {
-  /** Set once the steps have run. */
+  /** This is set after the steps have run. */
   made?: Bundle;
   private readonly members = new Map<string, LocalFile>();
   private scratch?: ReturnType<typeof makeScratch>;
@@ -79,8 +79,8 @@ export class BundleMaker {
     if (this.platform !== own && !this.settings.releaseUrl) {
       throw usageError(
         'bundle-unsuitable',
-        `The bundle needs Slipway's ${wanted} build, and no release address is known.`,
-        'Set SLIPWAY_RELEASE_URL to where this version of Slipway is served.',
+        `The bundle needs Slipway's ${wanted} build, and no release URL is set.`,
+        'Set SLIPWAY_RELEASE_URL to the URL from which this version of Slipway can be downloaded.',
       );
     }
     const program = await new Payloads(this.settings).program(this.platform, activity);
@@ -137,7 +137,7 @@ export class BundleMaker {
     try {
       await Promise.all(pulls);
     } finally {
-      // None may still be writing when the directory is removed.
+      // Every pull must have stopped before the temporary directory is removed.
       failed.abort();
       await Promise.allSettled(pulls);
     }
@@ -164,7 +164,7 @@ export class BundleMaker {
       files: members.map(({ file: _file, ...member }, index) => ({ ...member, ...(listed[index] as MemberDigest) })),
     };
     const manifest = { name: BUNDLE.manifestName, text: `${JSON.stringify(bundle, null, 2)}\n` };
-    // Nearly all that it holds is compressed already.
+    // Almost all files in the bundle are already compressed.
     await writeArchive(path, [manifest, ...members], { signal, owner, level: 0 });
     this.made = bundle;
   }
@@ -176,7 +176,7 @@ function unavailable(arch: string, image: string, evidence: string): SlipwayErro
   return new SlipwayError('bundle-image-unavailable', message, { evidence, fix: pullFix(image, fix) });
 }
 
-/** Makes a pulled image an archive that containerd imports under that very name. */
+/** Packs a pulled image into an archive that containerd imports under exactly this image name. */
 async function archiveImage(
   image: string,
   { directory, published, manifest, config }: OciLayout,
@@ -185,11 +185,11 @@ async function archiveImage(
   const named = { mediaType, size, digest, annotations: { 'io.containerd.image.name': image } };
   await writeFile(join(directory, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [named] }));
   const blobs = (await readdir(join(directory, 'blobs/sha256'))).sort().map((name) => `blobs/sha256/${name}`);
-  // The same image gives the same bytes, so a node that has it from an earlier bundle keeps its file.
+  // The archive is reproducible, so a node that has the same image from an earlier bundle keeps its file.
   const file = `${directory}.tar`;
   const options = { file, cwd: directory, portable: true, mtime: new Date(0), jobs: 1, maxReadSize: 2 ** 18 };
   await create(options, ['oci-layout', 'index.json', ...blobs]);
   await removeTree(directory, 'own');
-  // A node that pulled it knows it by its configuration's digest, or by the registry's for all CPUs.
+  // A node that pulled the image identifies it by its config digest, or by the registry's multi-platform digest.
   return { file, digest, aliases: [config.digest, published].filter((each) => each !== digest) };
 }

@@ -13,14 +13,14 @@ import { REPORTED_VERSION } from '../settings/parsers.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { storedSetting } from '../settings/stored.ts';
 
-/** Reads all of it against its digests, writing nothing. */
+/** Verifies every file in the bundle against its digest, without writing anything. */
 export async function verifyBundle(path: string, signal: AbortSignal): Promise<Bundle> {
   const found = await ifPresent(stat(path));
   if (found?.isFile()) return readArchive(path, BUNDLE, signal);
   throw usageError(
     'file-unreadable',
-    `Cannot read the bundle ${path}: ${found ? 'it is not a plain file' : 'it does not exist'}.`,
-    'Give the file that `slipway bundle create` wrote.',
+    `Cannot read the bundle ${path}: ${found ? 'it is not a regular file' : 'it does not exist'}.`,
+    'Pass the file that `slipway bundle create` wrote.',
   );
 }
 
@@ -29,14 +29,14 @@ export function requireArch({ arch }: Bundle, actual: string, host = 'this host'
   throw usageError(
     'bundle-wrong-arch',
     `The bundle is for ${arch}, and ${host} is ${actual}. Nothing was changed.`,
-    `Make one with \`slipway bundle create --arch ${actual}\`.`,
+    `Create a bundle with \`slipway bundle create --arch ${actual}\`.`,
   );
 }
 
-/** The bundle's k3s, unless the user insists on another. */
+/** Selects the bundle's k3s version. It is an error if the user requested a different version. */
 export function versionOf({ k3s }: Bundle, { kubernetesVersion: asked }: Overrides): Overrides {
   if (asked && !isVersionOf(k3s, asked)) {
-    throw lacking(`k3s ${asked}, only ${k3s}`, 'Leave --kubernetes-version out');
+    throw lacking(`k3s ${asked}, only ${k3s}`, 'Omit --kubernetes-version');
   }
   return { kubernetesVersion: k3s, k3sVersion: k3s };
 }
@@ -44,12 +44,12 @@ export function versionOf({ k3s }: Bundle, { kubernetesVersion: asked }: Overrid
 export function lacking(what: string, otherwise: string): Error {
   return usageError(
     'bundle-lacks',
-    `The bundle does not hold ${what}. Nothing was changed.`,
-    `${otherwise}, or make a bundle with the settings of this run.`,
+    `The bundle does not contain ${what}. Nothing was changed.`,
+    `${otherwise}, or create a bundle with the settings of this run.`,
   );
 }
 
-/** Fills `directory` with just these files, verified again since the archive may have been replaced meanwhile. */
+/** Extracts only these files into `directory`. They are verified again, because the archive may have been replaced. */
 export async function unpack(
   path: string,
   bundle: Bundle,
@@ -72,7 +72,7 @@ export async function unpack(
   }
 }
 
-/** The bundle's Slipway: a gzipped file, and the digest of what it unpacks to. */
+/** Extracts the bundle's gzipped Slipway binary. The digest is that of the uncompressed binary. */
 export async function programIn(
   path: string,
   bundle: Bundle,
@@ -93,11 +93,11 @@ const listed = { name: z.string(), size: z.number(), sha256 };
 const file = z.discriminatedUnion('kind', [
   // Slipway itself, gzipped.
   z.object({ ...listed, kind: z.literal('program'), unpackedSha256: sha256 }),
-  // It stands in for its address in the download cache.
+  // This file is added to the download cache under its URL.
   z.object({ ...listed, kind: z.literal('download'), address: z.url() }),
   // k3s's own archive of its system images.
   z.object({ ...listed, kind: z.literal('system-images') }),
-  // An OCI archive of one image, with the digest of its manifest, and the others by which a node may name it.
+  // An OCI archive of one image, with its manifest digest and the other digests by which a node may identify it.
   z.object({
     ...listed,
     kind: z.literal('image'),
@@ -112,12 +112,12 @@ const manifest = z.object({
   slipway: z.string(),
   createdAt: z.string(),
   arch: z.enum(['amd64', 'arm64']),
-  /** Which build of Slipway it holds: `linux-x64`. */
+  /** The platform of the Slipway binary in the bundle, such as `linux-x64`. */
   platform: z.string(),
   k3s: z.string().check(z.regex(REPORTED_VERSION)),
   helm: storedSetting('helmVersion'),
   kubectl: z.optional(storedSetting('kubectlVersion')),
-  /** `release` is that of its chart, when the bundle holds one. */
+  /** `release` is the version of the agent's chart, if the bundle contains the chart. */
   agent: z.optional(
     z.object({ image: storedSetting('agentImage'), release: z.optional(storedSetting('agentRelease')) }),
   ),
@@ -143,8 +143,8 @@ export const BUNDLE: ArchiveKind<Bundle> = {
     parseVersioned(text, manifest, BUNDLE_FORMAT, (format) =>
       usageError(
         'bundle-too-new',
-        `The bundle was made by a newer Slipway (format ${format}). Nothing was changed.`,
-        'Use the Slipway that it holds: `tar -xzOf BUNDLE slipway.gz | gunzip >slipway; chmod +x slipway`.',
+        `The bundle was created by a newer Slipway (format ${format}). Nothing was changed.`,
+        'Use the Slipway binary in the bundle: `tar -xzOf BUNDLE slipway.gz | gunzip >slipway; chmod +x slipway`.',
       ),
     ),
 };
@@ -153,7 +153,7 @@ export const megabytes = (bytes: number): string => `${(bytes / 1e6).toFixed(1)}
 
 export function describeBundle(bundle: Bundle): string[][] {
   return [
-    ['Made', bundle.createdAt],
+    ['Created', bundle.createdAt],
     ['CPU', bundle.arch],
     ['Slipway', `${bundle.slipway} for ${bundle.platform}`],
     ['k3s', bundle.k3s],

@@ -27,14 +27,14 @@ import { type Bundle, type BundleFile, filesOf, unpack } from './open.ts';
 
 const TIMEOUT_MS = 60 * 60_000;
 
-/** For a k3s node, which then takes from the bundle all that it would download. */
+/** The steps that let a k3s node use the bundle instead of downloading anything. */
 export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): { unpack: Step; images: Step } {
   const { settings, facts } = site;
   requirePolicy(facts);
   const staging = join(cacheDirectory(), 'bundle');
   const directory = join(settings.dataDir, 'agent/images');
   const downloads = filesOf(bundle, 'download');
-  // A node that stays on another k3s keeps the system images of that one.
+  // A node that stays on a different k3s version keeps the system images of that version.
   const images =
     settings.kubernetesVersion === bundle.k3s ? filesOf(bundle, 'system-images', 'image') : filesOf(bundle, 'image');
   const uncached = () => failing(downloads, ({ address, sha256 }) => isIntact(cachePath(address), sha256));
@@ -58,7 +58,7 @@ export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): {
   };
   const placing: Step = {
     id: 'bundle.images',
-    title: "Give k3s the bundle's images",
+    title: "Import the bundle's images into k3s",
     timeoutMs: TIMEOUT_MS,
     inspect: async () => doneIf((await unplaced()).length === 0),
     async apply(context) {
@@ -70,7 +70,8 @@ export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): {
       await makeDirectory(directory, { mode: 0o700 });
       for (const file of await unplaced()) {
         const staged = join(staging, file.name);
-        // A running k3s gets to the directory in its own time, and a pod that started first would run the old build.
+        // A running k3s imports the directory only after a delay, and a pod that started before that would run the old
+        // build.
         if (isRunning && file.kind === 'image') {
           progress(`Importing ${file.image}`);
           await k3s.importImage(site, staged, context);
@@ -83,7 +84,10 @@ export function bundleSteps(path: string, bundle: Bundle, site: LocalCluster): {
   return { unpack: unpacking, images: placing };
 }
 
-/** k3s's script would fetch the package, which differs by distribution and so is in no bundle. */
+/**
+ * The k3s install script would download the SELinux policy package. It differs by Linux distribution, so no bundle
+ * contains it.
+ */
 function requirePolicy(facts: LocalCluster['facts']): void {
   const { selinux } = facts;
   if (installedRole() || selinux?.mode !== 'enforcing' || selinux.hasK3sPolicy || hasNoK3sPolicyPackage(facts)) return;
@@ -94,7 +98,7 @@ function requirePolicy(facts: LocalCluster['facts']): void {
   );
 }
 
-/** The same for every build that has one name. */
+/** The file name prefix is the same for all builds of one image name. */
 function prefixOf(file: BundleFile): string {
   if (file.kind !== 'image') return 'slipway-k3s.';
   return `slipway-${file.image.replace(/^.*\//, '').replace(/\W/g, '-').slice(0, 60)}-${digestOf(file.image).slice(0, 8)}.`;
@@ -104,7 +108,7 @@ function nameOf(file: BundleFile): string {
   return `${prefixOf(file)}${file.sha256.slice(0, 16)}${file.kind === 'image' ? '.tar' : '.tar.zst'}`;
 }
 
-/** k3s imports the directory at every start, so an earlier build that stayed could take its name back. */
+/** k3s imports the directory at every start, so an older build must be deleted, or the tag could point to it again. */
 async function place(file: BundleFile, staged: string, directory: string): Promise<void> {
   const path = join(directory, nameOf(file));
   for (const name of await readdir(directory))
@@ -128,7 +132,10 @@ async function failing<File>(files: File[], test: (file: File) => Promise<boolea
 const imageIdOf = (pod: Pod | undefined): string | undefined =>
   /sha256:\w+$/.exec(pod?.status?.containerStatuses?.[0]?.imageID ?? '')?.[0];
 
-/** Without a registry, a tag means whatever build the pod's node last got. So the pod is asked which it runs. */
+/**
+ * Without a registry, a tag refers to the build that the node imported last, so this checks the image ID of the running
+ * pod.
+ */
 export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Settings): Step[] {
   const { agent, agentImage, namespace } = settings;
   const held = filesOf(bundle, 'image').find(({ image }) => image === nameOnNode(agentImage));
@@ -137,7 +144,7 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
 
   const step: Step = {
     id: 'agent.build',
-    title: "See that the agent runs the bundle's build",
+    title: "Verify that the agent runs the bundle's build",
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       const { deployment } = await readAgent(kube, namespace);
@@ -146,7 +153,7 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
     async apply(context) {
       const kube = await cluster.kube(context.signal);
       const { deployment } = await readAgent(kube, namespace);
-      if (!deployment) throw new Error("The agent's Deployment has gone");
+      if (!deployment) throw new Error("The agent's Deployment no longer exists");
       const first = await startedPod(kube, deployment, context);
       if (runsIt(first)) return;
       if (held.aliases.length === 0)
@@ -158,16 +165,16 @@ export function agentBuildSteps(bundle: Bundle, cluster: Cluster, settings: Sett
       if (arch && arch !== bundle.arch)
         return context.warn(
           'bundle.agent-build',
-          `The agent runs on ${arch}, so a bundle for ${bundle.arch} cannot tell which build it is.`,
+          `The agent runs on ${arch}, so a bundle for ${bundle.arch} cannot be used to verify its build.`,
         );
 
-      context.progress('Restarting the agent, whose node may have got the build since');
+      context.progress('Restarting the agent, because its node may now have the new build');
       await removeAll(kube, [first]);
       const second = await startedPod(kube, deployment, context);
       if (settings.verify) await awaitRegistration(kube, deployment, context);
       if (runsIt(second)) return;
       const node = second.spec?.nodeName;
-      throw new SlipwayError('bundle-not-on-node', `The agent runs another build of ${agentImage} than the bundle's.`, {
+      throw new SlipwayError('bundle-not-on-node', `The agent does not run the bundle's build of ${agentImage}.`, {
         evidence: `On the node ${node} it is ${imageIdOf(second)}; the bundle's is ${held.digest}.`,
         fix: `Copy the bundle to ${node} and run \`slipway upgrade --bundle FILE\` there, then run the same command here.`,
       });

@@ -6,9 +6,9 @@ import { type Target, withSettings } from '../target/target.ts';
 
 /** The part that --bundle adds to a command. */
 export interface OpenBundle {
-  /** The target with its settings fitted to what the bundle holds. It refuses where they cannot be. */
+  /** Adjusts the target's settings to the contents of the bundle, or throws if that is not possible. */
   fit(target: Target): Promise<Target>;
-  /** `unpack` comes before any download, and `images` between k3s's configuration and its start. */
+  /** `unpack` must run before any download. `images` must run after k3s is configured and before it starts. */
   steps(site: LocalCluster): { unpack: Step; images: Step };
   verifyAgent(target: Target): Plan;
 }
@@ -23,13 +23,13 @@ export async function takeBundle(
   const [{ requireArch, verifyBundle }, { fitCluster, givenWith, requireK3s }, { agentBuildSteps, bundleSteps }] =
     await Promise.all([import('./open.ts'), import('./contents.ts'), import('./steps.ts')]);
   requireK3s(caller.settings);
-  // First, or gigabytes would be read twice.
+  // Root is required first, because the restart under sudo would otherwise read gigabytes a second time.
   if (changes && !dryRun && process.platform === 'linux') await caller.requireRoot('k3s needs root');
   caller.note(`Verifying ${path}`);
   const bundle = await verifyBundle(path, caller.signal);
   requireArch(bundle, thisArch());
   if (k3sVersion && !bundle.k3s.startsWith(k3sVersion))
-    caller.warn('setting.k3s-version', `K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} counts.`);
+    caller.warn('setting.k3s-version', `K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} is used.`);
   return {
     caller: withOverrides(caller, givenWith(bundle, caller.overrides)),
     bundle: {

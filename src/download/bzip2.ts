@@ -32,7 +32,7 @@ class Bits {
   }
 }
 
-/** Gives what one bzip2 stream holds, a block at a time. */
+/** Decompresses one bzip2 stream, one block at a time. */
 export function* bunzip2(bytes: Uint8Array): Generator<Uint8Array> {
   if (!/^BZh[1-9]$/.test(String.fromCharCode(...bytes.subarray(0, 4)))) throw damaged();
   const block = new Uint8Array(((bytes[3] as number) - 48) * 100_000);
@@ -47,7 +47,7 @@ export function* bunzip2(bytes: Uint8Array): Generator<Uint8Array> {
       actual = (actual << 8) ^ (CRC_TABLE[(actual >>> 24) ^ (plain[at] as number)] as number);
     if (~actual >>> 0 !== crc) throw damaged();
     yield plain;
-    // Blocks would otherwise pile up to the size of the whole file.
+    // Without a garbage collection here, memory use would grow to the size of the whole file.
     Bun.gc(true);
   }
 }
@@ -94,7 +94,7 @@ function readBlock(bits: Bits, block: Uint8Array): Uint8Array {
     if (symbol === undefined || size > block.length) throw damaged();
     if (symbol === used.length + 1) return block.subarray(0, size);
     if (symbol < 2) {
-      // These two are the digits of how often the front byte repeats.
+      // Symbols 0 and 1 (RUNA and RUNB) are the digits of a count of how often the front byte repeats.
       block.fill(used[0] as number, size, size + (symbol + 1) * weight);
       size += (symbol + 1) * weight;
       weight *= 2;

@@ -15,13 +15,13 @@ export function fileNameOf(url: string): string {
   return basename(new URL(url).pathname);
 }
 
-/** By the publisher's address, so that an entry serves with any mirror or none. The file keeps its name. */
+/** The key is the upstream URL, so an entry is valid with any mirror or with none. The file keeps its name. */
 export function cachePath(url: string): string {
   const key = createHash('sha256').update(url).digest('hex').slice(0, 24);
   return join(cacheDirectory(), 'downloads', key, fileNameOf(url) || 'index');
 }
 
-/** Whether the entry still has the digest that it was verified with, or the one given. */
+/** Whether the cache entry matches `sha256`, or by default the digest that was recorded when it was verified. */
 export async function isIntact(path: string, sha256?: string): Promise<boolean> {
   const expected = sha256 ?? (await readText(`${path}.sha256`))?.trim();
   const actual = expected && (await ifPresent(sha256OfFile(path)));
@@ -29,15 +29,15 @@ export async function isIntact(path: string, sha256?: string): Promise<boolean> 
   return !!actual && actual === expected;
 }
 
-/** Makes a verified file the entry at `path`. */
+/** Moves a verified temporary file into the cache at `path`. */
 export async function admit(draft: string, path: string, sha256: string): Promise<void> {
   await chmod(draft, 0o644);
-  // Not flushed to the disk, which could take as long as the download: a torn entry fails its next check.
+  // There is no fsync, which could take as long as the download. A partly written entry fails its next check.
   await writeFile(`${path}.sha256`, `${sha256}\n`);
   await rename(draft, path);
 }
 
-/** Lets one call at a time, of this run or another, write the entry at `path`. */
+/** Locks the cache entry at `path`, so that only one caller in any Slipway process writes it at a time. */
 export async function withEntry<T>(
   path: string,
   work: () => Promise<T>,
@@ -50,14 +50,14 @@ export async function withEntry<T>(
       return takeLock(join(dirname(path), '.lock'), 'download');
     } catch (error) {
       if (codeOf(error) === 'already-running') return undefined;
-      // SQLite has a code of its own for a full disk.
+      // SQLite has its own error code for a full disk.
       throw codeOf(error) === 'SQLITE_FULL' ? Object.assign(error as Error, { code: 'ENOSPC' }) : error;
     }
   };
   const lock = await explained(
     pollUntil(attempt, signal, LOCK_POLL_MS),
     signal,
-    () => `Another run holds the lock on ${path}`,
+    () => `Another slipway process holds the lock on ${path}`,
   );
   try {
     return await work();
@@ -68,7 +68,7 @@ export async function withEntry<T>(
 
 const CHUNK_BYTES = 1 << 20;
 
-/** A file's hash so far, to which more may be added. */
+/** Hashes a file without finalizing the hash, so that more data can be added. */
 export async function hashOfFile(path: string): Promise<Hash> {
   const hash = createHash('sha256');
   for await (const chunk of createReadStream(path, { highWaterMark: CHUNK_BYTES })) hash.update(chunk);
@@ -79,7 +79,10 @@ export async function sha256OfFile(path: string): Promise<string> {
   return (await hashOfFile(path)).digest('hex');
 }
 
-/** The digest that a `sha256sum` listing gives for `entry`, in whatever directory; or that of a file with one bare digest. */
+/**
+ * Finds the digest of `entry`, in any directory, in `sha256sum` output. A file that contains only a digest is also
+ * accepted.
+ */
 export function checksumIn(listing: string, entry: string): string | undefined {
   const text = listing.trim();
   if (/^[0-9a-f]{64}$/i.test(text)) return text.toLowerCase();

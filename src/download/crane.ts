@@ -26,7 +26,7 @@ interface Descriptor {
 /** An image in an OCI layout on disk. crane has checked every blob against its digest. */
 export interface OciLayout {
   directory: string;
-  /** The registry's digest, which covers all CPUs. */
+  /** The digest that the registry publishes, which covers all architectures. */
   published: string;
   manifest: Descriptor;
   config: Descriptor;
@@ -36,12 +36,12 @@ export interface OciLayout {
 
 interface PullOptions {
   arch: HostFacts['arch'];
-  /** Where the layouts go. The caller removes it. */
+  /** The temporary directory for the layouts. The caller removes it. */
   scratch: string;
   unavailable(image: string, evidence: string): SlipwayError;
 }
 
-/** Gives a function that pulls one image, through the registry mirror, the proxy and the CA file. */
+/** Returns a function that pulls one image, using the registry mirror, the proxy and the CA file. */
 export async function openCrane(
   { arch, scratch, unavailable }: PullOptions,
   settings: Settings,
@@ -64,7 +64,7 @@ export async function openCrane(
       const failure = commandFailed(['crane', command], result);
       throw failure.code === 'disk-full' ? failure : unavailable(image, lastLines(result.stderr, 3));
     };
-    // Then by that digest, since the tag may move meanwhile.
+    // The image is pulled by digest, because the tag may move between the two commands.
     const published = await ask('digest', [], source);
     const pinned = `${source.replace(/@.*/, '')}@${published}`;
     await ask('pull', ['--format=oci', `--platform=linux/${arch}`], pinned, directory);
@@ -73,7 +73,7 @@ export async function openCrane(
     const readJson = async <T>(path: string): Promise<T> => JSON.parse(await readFile(path, 'utf8'));
     const [manifest] = (await readJson<{ manifests: [Descriptor] }>(join(directory, 'index.json'))).manifests;
     const { config, layers } = await readJson<{ config: Descriptor; layers: Descriptor[] }>(pathOf(manifest));
-    // crane chooses among an image's platforms, but hands over one that has a single platform, whichever it is.
+    // crane selects the platform from a multi-platform image, but accepts a single-platform image of any platform.
     const { architecture } = await readJson<{ architecture: string }>(pathOf(config));
     if (architecture !== arch) throw unavailable(image, `It is built only for ${architecture}.`);
     return { directory, published, manifest, config, layers: layers.map(pathOf) };
@@ -82,13 +82,16 @@ export async function openCrane(
 
 interface ImageFile {
   image: string;
-  /** Absolute, in the image. */
+  /** An absolute path inside the image. */
   path: string;
-  /** Asks again what the tag means. Otherwise the file that it last gave will do. */
+  /** Resolves the tag again. Otherwise the cached file from the last pull is used. */
   refresh: boolean;
 }
 
-/** The path in the cache of one file out of an image for this CPU. It needs no container runtime. */
+/**
+ * Extracts one file from an image for this architecture into the cache, and returns its path. This needs no container
+ * runtime.
+ */
 export async function fileFromImage(
   { image, path, refresh }: ImageFile,
   settings: Settings,
@@ -101,12 +104,12 @@ export async function fileFromImage(
     const pull = await openCrane({ arch: thisArch(), scratch, unavailable }, settings, activity);
     const { layers } = await pull(image);
     const filter = (member: string): boolean => join('/', member) === path;
-    // Lowest first, so that the topmost copy wins.
+    // Layers are extracted lowest first, so that the file in the top layer takes precedence.
     for (const file of layers) await extract({ file, cwd: scratch, filter, strict: true, preserveOwner: false });
     const found = join(scratch, path);
     if ((await ifPresent(lstat(found)))?.isFile()) return seedCache(address, found, await sha256OfFile(found));
     throw new SlipwayError('download-not-found', `The image ${image} has no file ${path}.`, {
-      fix: 'Check that you named the right image.',
+      fix: 'Check the image name.',
     });
   };
   await makeDirectory(cacheDirectory());

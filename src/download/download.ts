@@ -13,15 +13,18 @@ const PROGRESS_EVERY_MS = 100;
 const PAGE_START_BYTES = 4096;
 
 export interface Artifact {
-  /** What users call it: "k3s v1.36.5+k3s1". */
+  /** The name that is shown to users, such as "k3s v1.36.5+k3s1". */
   name: string;
-  /** The publisher's address, never a mirror's. */
+  /** The upstream URL, never a mirror's URL. */
   url: string;
   /** The publisher's checksum file, in which `entry` defaults to the file's name; or the digest itself. */
   checksum: { url: string; entry?: string } | { sha256: string };
 }
 
-/** The path of the verified artifact in the cache, fetched if need be. Copy it: the file stays the cache's. */
+/**
+ * Downloads and verifies the artifact unless it is cached, and returns its path in the cache. Copy the file; do not
+ * move it.
+ */
 export async function download(artifact: Artifact, settings: NetworkSettings, activity: Activity): Promise<string> {
   const { name, url, checksum } = artifact;
   const path = cachePath(url);
@@ -31,7 +34,7 @@ export async function download(artifact: Artifact, settings: NetworkSettings, ac
 
   const part = `${path}.part`;
   const fetchOnce = async (): Promise<void> => {
-    // Whoever held the entry before us may have fetched it.
+    // The previous holder of the lock may have downloaded the file.
     if (await isCached()) return;
     const sha256 = await publishedChecksum(artifact, settings, activity.signal);
     await transfer({ name, url: mirrored(url, settings), sha256, settings }, part, activity);
@@ -42,9 +45,9 @@ export async function download(artifact: Artifact, settings: NetworkSettings, ac
     await withEntry(path, fetchOnce, activity.signal);
   } catch (error) {
     if (!['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '')) throw error;
-    // A disk left full would harm whatever else runs here.
+    // The partial file is deleted, because a full disk would harm other processes on this host.
     await removeFile(part);
-    throw new SlipwayError('disk-full', `There is no room for ${name} in ${cacheDirectory()}.`, {
+    throw new SlipwayError('disk-full', `There is not enough disk space for ${name} in ${cacheDirectory()}.`, {
       evidence: messageOf(error),
       fix: 'Free some space there, then run the same command.',
     });
@@ -52,7 +55,10 @@ export async function download(artifact: Artifact, settings: NetworkSettings, ac
   return path;
 }
 
-/** The digest that the artifact must have. It asks the publisher, or the mirror, unless the artifact gives it. */
+/**
+ * Returns the expected digest of the artifact. Unless the artifact includes it, it is fetched from upstream or the
+ * mirror.
+ */
 export async function publishedChecksum(
   { name, url, checksum }: Artifact,
   settings: NetworkSettings,
@@ -64,18 +70,21 @@ export async function publishedChecksum(
   if (digest) return digest;
   throw new SlipwayError('checksum-missing', `${name} cannot be verified: no single checksum is listed for ${entry}.`, {
     evidence: shown(mirrored(checksum.url, settings)),
-    fix: 'Check that this version exists for this CPU. If you use --mirror, check its copy of the checksum file.',
+    fix: 'Check that this version exists for this architecture. If you use --mirror, check its copy of the checksum file.',
   });
 }
 
-/** A text that has no published checksum, such as a chart index: from the cache if it is there, else mirrored and retried. */
+/**
+ * Fetches a text that has no published checksum, such as a chart index. It tries the cache first, and uses the mirror
+ * and retries.
+ */
 export async function fetchText(url: string, settings: NetworkSettings, signal?: AbortSignal): Promise<string> {
   const path = cachePath(url);
   if (await isIntact(path)) return new TextDecoder().decode(await readFile(path));
   return getText(fileNameOf(url), url, settings, signal);
 }
 
-/** Copies `file` into the cache under that address, so that `download` and `fetchText` contact nothing. */
+/** Copies `file` into the cache under `url`, so that `download` and `fetchText` need no network for it. */
 export async function seedCache(url: string, file: string, sha256: string): Promise<string> {
   const path = cachePath(url);
   const expected = sha256.toLowerCase();
@@ -111,7 +120,7 @@ interface RemoteFile {
   settings: NetworkSettings;
 }
 
-/** Repeats `work` while it fails in a way that may pass. A failure after which `advanced` holds is not counted. */
+/** Retries `work` after transient errors. A failure does not count against the limit if `advanced` returns true. */
 export async function retried<T>(
   work: () => Promise<T>,
   { patience = PATIENCE }: NetworkSettings,
@@ -128,7 +137,7 @@ export async function retried<T>(
   });
 }
 
-/** Completes the file `part` from wherever it ends, and returns once its digest is the expected one. */
+/** Resumes the download into the file `part`, and returns when the file has the expected digest. */
 function transfer(source: RemoteFile, part: string, activity: Activity): Promise<void> {
   let furthest = 0;
   const advanced = async (): Promise<boolean> => {
@@ -144,7 +153,7 @@ async function complete(source: RemoteFile, part: string, activity: Activity): P
   if (digest === source.sha256) return;
   const start = resumed ? '' : await Bun.file(part).slice(0, PAGE_START_BYTES).text();
   await removeFile(part);
-  // The fault may lie in what an earlier attempt left.
+  // The data from an earlier attempt may be the corrupt part, so the download starts again from zero.
   if (resumed) return complete(source, part, activity);
   refuseWebPage(source.name, source.url, start);
   throw mismatch(source.name, shown(source.url), source.sha256, digest ?? 'nothing');
@@ -190,7 +199,7 @@ async function receive(
       if (performance.now() - reportedAt > PROGRESS_EVERY_MS) report();
     }
   } finally {
-    // Also after a broken connection, so that what came is kept for the next attempt.
+    // This also runs after a broken connection, so that the next attempt can resume from the received data.
     await Promise.resolve(writing).finally(() => file.close());
   }
   report();

@@ -5,18 +5,21 @@ import { log } from '../engine/log.ts';
 import { VERSION } from '../engine/version.ts';
 import { LIMITS } from '../settings/input.ts';
 import type { Settings } from '../settings/table.ts';
-import { badRedirect, isCertificateFault, proxyRefused, shown, unreachable, untrusted } from './failures.ts';
+import { badRedirect, isCertificateError, proxyRefused, shown, unreachable, untrusted } from './failures.ts';
 import { proxyCredentials, proxyFor } from './proxy.ts';
 import { describeCertificate, trustWith } from './trust.ts';
 
 const CONNECT_MS = 10_000;
 const STALL_MS = 30_000;
-const MOST_REDIRECTS = 10;
-/** With the usual 64 kB, a fast download spends its time pausing and resuming the socket. */
+const MAX_REDIRECTS = 10;
+/** With the default of 64 kB, a fast download spends most of its time pausing and resuming the socket. */
 const BODY_BUFFER_BYTES = 1 << 20;
 
 export interface NetworkSettings extends Partial<Pick<Settings, 'mirror' | 'caFile'>> {
-  /** How many failures in a row may bring no new bytes, and the pause after the first, which doubles each time. */
+  /**
+   * The number of consecutive retries that may receive no new data, and the first backoff delay, which doubles each
+   * time.
+   */
   patience?: { retries: number; pauseMs: number; stallMs?: number };
 }
 
@@ -24,9 +27,9 @@ interface HttpOptions {
   method?: string;
   headers?: Record<string, string>;
   body?: string | Buffer;
-  /** False hands back a redirect as it is. Only GET and HEAD are ever redirected. */
+  /** With false, a redirect response is returned to the caller. Only GET and HEAD ever follow redirects. */
   follow?: boolean;
-  /** How long the server may be silent. */
+  /** The longest time for which the server may send no data. */
   stallMs?: number;
 }
 
@@ -43,8 +46,8 @@ export function mirrored(url: string, { mirror }: NetworkSettings): string {
 }
 
 /**
- * HTTP through the host's proxy, trusting the system's roots and `caFile`. It applies no mirror.
- * Any status is an answer. The caller reads the body to its end, or dumps it.
+ * Sends an HTTP request through the host's proxy, trusting the system's CAs and `caFile`. It does not use the mirror.
+ * No HTTP status is treated as an error. The caller must read the whole body, or call `dump` on it.
  */
 export async function httpStream(
   address: string,
@@ -55,23 +58,23 @@ export async function httpStream(
   const follows = options.follow !== false && ['GET', 'HEAD'].includes(options.method ?? 'GET');
   let url = new URL(address);
   let { headers } = options;
-  for (let hops = 0; hops <= MOST_REDIRECTS; hops++) {
+  for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
     const response = await send(url, { ...options, headers }, caFile, signal);
     const { location } = response.headers;
     if (!follows || !location || ![301, 302, 303, 307, 308].includes(response.statusCode)) return response;
     await response.body.dump();
     const next = URL.parse(String(location), url.href);
     if (!next || !['https:', url.protocol].includes(next.protocol)) {
-      throw badRedirect(address, 'to an address that is not https');
+      throw badRedirect(address, 'to a URL that is not HTTPS');
     }
-    // Any other header may be a credential, which is for the first server alone.
+    // Any header except Range may contain a credential, which must not be sent to another origin.
     if (next.origin !== url.origin) headers = headers?.range ? { range: headers.range } : {};
     url = next;
   }
-  throw badRedirect(address, `more than ${MOST_REDIRECTS} times`);
+  throw badRedirect(address, `more than ${MAX_REDIRECTS} times`);
 }
 
-/** One request with its whole answer as text, whatever the status. It is neither mirrored nor retried. */
+/** Sends one request and returns the whole response as text, with any status. It uses no mirror and no retries. */
 export async function httpRequest(
   url: string,
   options: HttpOptions,
@@ -87,20 +90,21 @@ export async function httpRequest(
     if (bytes > LIMITS.manifestBytes) {
       const limit = `${LIMITS.manifestBytes / 1e6} MB`;
       throw new SlipwayError('download-too-large', `${shown(url)} is over the limit of ${limit}.`, {
-        fix: 'Check that this is the address that you meant.',
+        fix: 'Check that the URL is correct.',
       });
     }
   }
   return { status: statusCode, headers, text: new TextDecoder().decode(Buffer.concat(chunks)) };
 }
 
-/** A body's bytes. A connection that breaks or stalls throws `download-unreachable`. */
+/** Yields the chunks of a response body. A connection that breaks or stalls throws `download-unreachable`. */
 export async function* chunksOf(body: Readable, url: string, signal?: AbortSignal): AsyncIterable<Buffer> {
   try {
     for await (const chunk of body) yield chunk;
   } catch (error) {
     signal?.throwIfAborted();
-    // The loop leaves what was still buffered, without which a line that breaks early would never advance.
+    // The loop drops buffered data on an error. Without that data, a connection that always breaks early would make no
+    // progress.
     const rest: Buffer | null = body.read();
     if (rest) yield rest;
     throw unreachable(url, error);
@@ -132,14 +136,14 @@ async function send(
     return await untilAborted(sending, signal);
   } catch (error) {
     signal?.throwIfAborted();
-    if (isCertificateFault(error))
+    if (isCertificateError(error))
       throw untrusted(url, error, await describeCertificate(url, proxy, trustWith(caFile)));
     const refusal = /^Proxy .*\((4\d\d)\)/.exec(messageOf(error))?.[1];
     throw proxy && refusal ? proxyRefused(proxy, url, Number(refusal)) : unreachable(url, error, proxy);
   }
 }
 
-// Shared, so that a checksum and its file travel over one connection.
+// Dispatchers are shared, so that a checksum and its file are downloaded over one connection.
 const dispatchers = new Map<string, Dispatcher>();
 
 async function dispatcherFor(proxy?: URL, caFile?: string): Promise<Dispatcher> {
@@ -157,7 +161,7 @@ async function dispatcherFor(proxy?: URL, caFile?: string): Promise<Dispatcher> 
   return dispatcher;
 }
 
-/** undici heeds a signal only once it has connected, which a silent host or proxy can put off. */
+/** undici reacts to an abort signal only after it has connected, and an unresponsive host or proxy can delay that. */
 function untilAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
     const stop = (): void => reject(signal?.reason);

@@ -25,7 +25,7 @@ export function k3sArtifacts(
   };
 }
 
-/** Some releases of late 2025 list the sums of their images in a file of their own. */
+/** Some k3s releases from late 2025 list the checksums of their images in a separate file. */
 export function downloadImages(images: Artifact, settings: NetworkSettings, activity: Activity): Promise<string> {
   return download(images, settings, activity).catch((error) => {
     if (codeOf(error) !== 'checksum-missing') throw error;
@@ -37,8 +37,9 @@ export function downloadImages(images: Artifact, settings: NetworkSettings, acti
 }
 
 /**
- * A full version such as v1.34.3+k3s1. A minor means its newest release. Where the channel cannot tell that, it means
- * the `installed` one or else the pin, if either is of that minor.
+ * Resolves a version or channel to a full version such as v1.34.3+k3s1. A minor version means its newest release. If
+ * the channel server cannot resolve it, the `installed` version or else the pinned version is used, if it has that
+ * minor version.
  */
 export async function resolveK3sVersion(
   requested: string,
@@ -58,11 +59,11 @@ export async function resolveK3sVersion(
   const location = answer?.headers.location;
   const version = String(location).split('/').at(-1)?.replace(/%2b/i, '+') ?? '';
   const isAnswer = FULL_VERSION.test(version) && (!requested.startsWith('v') || isVersionOf(version, requested));
-  // A mirror's copy of the channel may be older than what is known.
+  // A mirror's copy of the channel may be older than the installed or pinned version.
   if (known) return isAnswer && version.localeCompare(known, 'en', { numeric: true }) > 0 ? version : known;
   if (isAnswer) return version;
-  throw new SlipwayError('k3s-channel-failed', `The k3s channel service named no version for ${requested}.`, {
-    evidence: `${url} answered ${answer?.status}${location ? `, pointing to ${location}` : ''}`,
-    fix: `Give a full version, such as --kubernetes-version ${PINNED.k3s}, or leave it out.`,
+  throw new SlipwayError('k3s-channel-failed', `The k3s channel service returned no version for ${requested}.`, {
+    evidence: `${url} returned HTTP ${answer?.status}${location ? `, pointing to ${location}` : ''}`,
+    fix: `Pass a full version, such as --kubernetes-version ${PINNED.k3s}, or omit the flag.`,
   });
 }

@@ -15,12 +15,12 @@ export function proxyFor(url: URL, environment: Environment = process.env): URL 
   if (proxy && ['http:', 'https:'].includes(proxy.protocol)) return proxy;
   throw usageError(
     'proxy-invalid',
-    `${name} is not the address of an http or https proxy.`,
-    'Write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with signs in the password percent-encoded.',
+    `${name} is not the URL of an HTTP or HTTPS proxy.`,
+    'Write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with special characters in the password percent-encoded.',
   );
 }
 
-/** The Proxy-Authorization header's value, if the address holds a user. */
+/** The value of the Proxy-Authorization header, if the proxy URL contains a user name. */
 export function proxyCredentials({ username, password }: URL): string | undefined {
   if (!username) return undefined;
   return `Basic ${secret(Buffer.from(percentDecoded(`${username}:${password}`)).toString('base64'))}`;
@@ -40,7 +40,7 @@ export function portOf(url: URL): number {
   return Number(url.port || (url.protocol === 'https:' ? 443 : 80));
 }
 
-/** Lower case, without the brackets of an IPv6 address or a name's final dot. */
+/** Converts a host to lower case, and removes the brackets of an IPv6 address or the final dot of a name. */
 export function bareHost(name: string): string {
   return name.toLowerCase().replace(/[[\]]|\.$/g, '');
 }

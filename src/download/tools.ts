@@ -18,9 +18,9 @@ type Arch = HostFacts['arch'];
 
 interface ToolRelease {
   url: string;
-  /** A suffix of the file's own address, or the name of a file beside it. */
+  /** Either a suffix for the download URL, or the name of a file in the same directory. */
   checksums: `.${string}` | 'checksums.txt' | 'SHA256SUMS';
-  /** The program's path in the archive, if it comes in one. */
+  /** The path of the binary inside the archive, if the download is an archive. */
   member?: string;
 }
 
@@ -50,7 +50,7 @@ function releases(version: string, os: Os, arch: Arch): Record<ToolName, ToolRel
   };
 }
 
-/** What is downloaded for a tool: the program, or the archive that holds it. The platform defaults to this one. */
+/** The download for a tool: its binary, or an archive that contains the binary. The default platform is this host's. */
 export function toolArtifact(
   name: ToolName,
   settings: ToolSettings,
@@ -63,19 +63,24 @@ export function toolArtifact(
   return { name: `${name} ${version}`, url, checksum, member };
 }
 
-/** The tool's path, if it is on PATH or in the cache. It contacts nothing. */
+/** Returns the tool's path if it is on PATH or in the cache. This does not use the network. */
 export async function findTool(name: ToolName, settings: ToolSettings): Promise<string | undefined> {
   const own = which(name);
   return own && (name !== 'restic' || (await isRecentRestic(own))) ? own : fromCache(name, settings);
 }
 
-/** Distributions still ship ones that cannot wait for a lock, and have one exit code for every failure. */
+/**
+ * Linux distributions still ship restic versions that cannot wait for a lock and use one exit code for every failure.
+ */
 async function isRecentRestic(program: string): Promise<boolean> {
   const version = /^restic (\d+\.\d+\.\d+)/.exec((await exec([program, 'version'])).stdout)?.[1];
   return !!version && Bun.semver.satisfies(version, '>=0.17.1');
 }
 
-/** The tool's path: the host's own as it is, else ours, which stays in the cache and off PATH. */
+/**
+ * Returns the path of the host's own copy of the tool. Otherwise it downloads one, which stays in the cache and is not
+ * added to PATH.
+ */
 export async function ensureTool(name: ToolName, settings: ToolSettings, activity: Activity): Promise<string> {
   const found = await findTool(name, settings);
   if (found) return found;

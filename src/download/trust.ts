@@ -10,14 +10,14 @@ import { readUserBytes } from '../settings/input.ts';
 import { bareHost, portOf, proxyCredentials } from './proxy.ts';
 
 const PEM_CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
-const LOOK_MS = 5_000;
+const HANDSHAKE_TIMEOUT_MS = 5_000;
 
 export interface Trust {
   ca?: string[];
   rejectUnauthorized: true;
 }
 
-/** The certificates in a PEM text; none if any of them is damaged. */
+/** Returns the certificates in a PEM text, or an empty list if any of them is corrupt. */
 export function certificatesIn(pem: string): X509Certificate[] {
   try {
     return (pem.match(PEM_CERTIFICATE) ?? []).map((block) => new X509Certificate(block));
@@ -26,35 +26,41 @@ export function certificatesIn(pem: string): X509Certificate[] {
   }
 }
 
-/** The certificates of a CA file as clean PEM, and nothing else that it holds, such as a key. */
+/** Returns the certificates of a CA file as normalized PEM, without other content such as a private key. */
 export function readCaFile(path: string): string {
-  // PEM is ASCII, whatever stands around it.
+  // PEM blocks are ASCII, whatever the encoding of the text around them.
   const certificates = certificatesIn(readUserBytes(path, 'CA file').toString('latin1').replace(/\r\n?/g, '\n'));
   if (certificates.length > 0) return certificates.map(String).join('');
   throw usageError(
     'ca-file-invalid',
     `The CA file ${path} is not a PEM certificate.`,
-    'Give a UTF-8 file with "-----BEGIN CERTIFICATE-----" and the whole certificate after it. `openssl x509 -inform der -in FILE` prints that for a binary one.',
+    'Use a UTF-8 file with "-----BEGIN CERTIFICATE-----" and the whole certificate after it. `openssl x509 -inform der -in FILE` converts a DER certificate to PEM.',
   );
 }
 
-/** Verification is asked for by name, since NODE_TLS_REJECT_UNAUTHORIZED=0 would otherwise turn it off. */
+/**
+ * `rejectUnauthorized` is set explicitly, because NODE_TLS_REJECT_UNAUTHORIZED=0 would otherwise disable verification.
+ */
 export function trustWith(caFile: string | undefined): Trust {
   if (!caFile) return { rejectUnauthorized: true };
   const roots = (['default', 'system', 'extra'] as const).flatMap((store) => tls.getCACertificates(store));
   return { ca: [...new Set(roots), readCaFile(caFile)], rejectUnauthorized: true };
 }
 
-/** Writes the system's CAs and the user's to one file, for a tool that trusts only the file that it is given. */
+/**
+ * Writes the system's CAs and the user's CAs to one file, for tools that trust only the CA file that is passed to them.
+ */
 export async function writeCaBundle(caFile: string, directory: string): Promise<string> {
   const path = join(directory, 'roots.pem');
   await writeFile(path, trustWith(caFile).ca?.join('\n') ?? '');
   return path;
 }
 
-/** Who signed the certificate that `url` shows, and for when. It shakes hands to see, and sends no request. */
+/**
+ * Describes the issuer and validity period of the certificate at `url`. It does a TLS handshake, and sends no request.
+ */
 export async function describeCertificate(url: URL, proxy: URL | undefined, trust: Trust): Promise<string | undefined> {
-  const signal = withTimeout(LOOK_MS);
+  const signal = withTimeout(HANDSHAKE_TIMEOUT_MS);
   const host = bareHost(url.hostname);
   let connection: tls.TLSSocket | undefined;
   try {

@@ -9,18 +9,18 @@ export const LIMITS = { settingsBytes: MEGABYTE, manifestBytes: 64 * MEGABYTE, a
 const UNREADABLE: Record<string, string> = {
   ENOENT: 'it does not exist',
   EISDIR: 'it is a directory',
-  EACCES: 'this user may not read it',
+  EACCES: 'this user has no permission to read it',
 };
 
-/** Needs up to this are met without a look at the host, so that an ordinary file is never refused. */
+/** Up to this amount, free memory is not checked, so that a file of normal size is never rejected. */
 const SMALL = 16 * MEGABYTE;
-/** For the rest of the command, and for the pages of the binary itself. */
+/** Memory that is reserved for the rest of the command and for the pages of the binary itself. */
 const RESERVE = 48 * MEGABYTE;
 const PER_VALUE = 400;
 
 /**
- * Gives a function that throws if the reading of `source` needs more bytes than were free when it began to need many.
- * The kernel would otherwise kill Slipway, with no word of why.
+ * Returns a function that throws if reading `source` needs more memory than was free when it first needed more than
+ * SMALL. Without this check, the kernel's OOM killer would stop Slipway with no explanation.
  */
 export function memoryCheck(source: string): (needed: number) => void {
   let free: number | undefined;
@@ -31,12 +31,12 @@ export function memoryCheck(source: string): (needed: number) => void {
     throw usageError(
       'file-too-large',
       `The ${source} is too large to read in the ${Math.round(free / MEGABYTE)} MB of memory that is free here.`,
-      'Check that this is the file that you meant. If it is, split it up, or give Slipway more memory.',
+      'Check that this is the file that you meant. If it is, split it into smaller files, or give Slipway more memory.',
     );
   };
 }
 
-/** The most that a parser of JSON or of plain YAML, with the checks after it, was measured to take. */
+/** An upper bound, from measurements, of the memory needed to parse and validate JSON or plain YAML. */
 export function memoryToParse(bytes: Buffer): number {
   let needed = 4 * bytes.length;
   for (const sign of Buffer.from(',:-[{\n\r\\')) {
@@ -53,7 +53,7 @@ export function readUserFile(path: string, what: string, maxBytes?: number): str
 }
 
 export function userText(bytes: Buffer, path: string, what: string): string {
-  // One letter outside Latin-1 doubles the text, and other line ends make a second copy.
+  // One character outside Latin-1 doubles the size of the string, and converting line endings creates a second copy.
   memoryCheck(`${what} ${path}`)(4 * bytes.length);
   try {
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n');
@@ -83,7 +83,7 @@ export function readUserBytes(path: string, what: string, maxBytes: number = LIM
   return bytes;
 }
 
-/** A pipe or a device has no size to check beforehand. */
+/** The size of a pipe or a device cannot be checked before it is read. */
 function readAtMost(path: string, limit: number): Buffer {
   const file = openSync(path, 'r');
   try {
@@ -98,27 +98,27 @@ function readAtMost(path: string, limit: number): Buffer {
 }
 
 /**
- * Where relative paths start. For a directory that was deleted it is a name that leads nowhere, since Bun would take
- * them from the binary's own directory.
+ * The base directory for relative paths. If it was deleted, this returns a path that does not exist, because Bun would
+ * otherwise resolve relative paths from the directory of the binary.
  */
 export function workingDirectory(): string {
   try {
     return process.cwd();
   } catch {
     const name = `${process.env.PWD ?? '/working directory'} (deleted)`;
-    // Libraries ask for it too, some as they load.
+    // Libraries also call `process.cwd`, some of them while they load.
     process.cwd = () => name;
     return name;
   }
 }
 
-/** A value as it was meant: without the spaces, line ends and quotes that come along when it is pasted. */
+/** Removes the surrounding whitespace and quotes that are often pasted together with a value. */
 export function unwrap(text: string): string {
   const trimmed = text.trim();
   return /^(["'`]).*\1$|^[“‘].*[”’]$/s.test(trimmed) ? trimmed.slice(1, -1).trim() : trimmed;
 }
 
-/** " Did you mean …?" when one of the known words is near or begins with it, else nothing. */
+/** Returns " Did you mean …?" if a known word is similar to `word` or begins with it, and otherwise an empty string. */
 export function suggest(word: string, known: readonly string[]): string {
   if (known.length === 0) return '';
   const [typed, lowered] = [word.toLowerCase(), known.map((each) => each.toLowerCase())];

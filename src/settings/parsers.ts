@@ -50,7 +50,7 @@ export function integer(least: number, most: number): Parser<number> {
 }
 
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1_000, m: 60_000, h: 3_600_000, d: 86_400_000 };
-/** Timers cannot count further. */
+/** JavaScript timers overflow after about 24 days. */
 const LONGEST_MS = 24 * 86_400_000;
 
 /** `90s`, `5m` or `1h30m`, in milliseconds. A bare number is seconds. */
@@ -59,7 +59,7 @@ export const duration: Parser<number> = lowerCase((value) => {
   const parts = [...written.matchAll(/(\d+(?:\.\d+)?)(ms|s|m|h|d)/gy)];
   const ms = Math.round(parts.reduce((sum, [, count, unit]) => sum + Number(count) * (UNIT_MS[unit ?? ''] ?? 0), 0));
   if (parts.map(([part]) => part).join('') !== written || ms <= 0 || ms > LONGEST_MS) {
-    throw new InvalidValue('must be a time such as 90s, 10m or 2h, up to 24d');
+    throw new InvalidValue('must be a duration such as 90s, 10m or 2h, up to 24d');
   }
   return ms;
 });
@@ -71,30 +71,30 @@ export const mebibytes: Parser<number> = lowerCase((value) => {
   return Math.round(Number(count) * (unit === 'g' ? 1024 : 1));
 });
 
-/** An http or https address, without its trailing slash. A bare host means https. */
+/** An HTTP or HTTPS URL, returned without a trailing slash. A host without a scheme means HTTPS. */
 export const url: Parser<string> = (value) => {
-  // `https:/host` would otherwise pass as a bare host named https.
+  // `https:/host` would otherwise be accepted as a host named https.
   const parsed = /\s|^https?(:?\/[^/]|\/)/i.test(value)
     ? null
     : URL.parse(value.includes('://') ? value : `https://${value}`);
   if (!parsed || !['http:', 'https:'].includes(parsed.protocol) || parsed.search || parsed.hash) {
-    throw new InvalidValue('must be an address such as https://example.com');
+    throw new InvalidValue('must be a URL such as https://example.com');
   }
-  if (parsed.username || parsed.password) throw new InvalidValue('must not hold a user name or password');
+  if (parsed.username || parsed.password) throw new InvalidValue('must not contain a user name or password');
   return `${parsed.origin}${parsed.pathname}`.replace(/\/+$/, '');
 };
 
-/** Absolute, so that it means the same under sudo and in a later run. */
+/** The path is made absolute, so that it is still correct under sudo and in a later run. */
 export const path: Parser<string> = (value) =>
   resolve(workingDirectory(), text(value).replace(/^~(?=\/|$)/, homedir()));
 
-/** In the place of a file: standard input or standard output. */
+/** As a file name, this means standard input or standard output. */
 export const PIPE = '-';
 /** `s3://bucket/file`, `sftp:host:/path` or `user@host:path`. */
 export const REMOTE_PLACE =
   /^([a-z][\w+.-]*:\/\/|(s3|sftp|rest|b2|azure|gs|swift|rclone):|[^\s/:]+@[^\s/:]+:|[\w.-]+:[/~])/i;
 
-/** As `path`, but what is not meant as a plain file stays as it is, and so does the slash that marks a directory. */
+/** Like `path`, but `-` and remote locations are unchanged, and a trailing slash, which marks a directory, is kept. */
 export const outputPath: Parser<string> = (value) => {
   if (value === PIPE || REMOTE_PLACE.test(text(value))) return value;
   const absolute = path(value);
@@ -112,7 +112,7 @@ export const dnsName: Parser<string> = lowerCase(
   ),
 );
 
-/** As k3s takes addresses and ranges: one, or one of each IP family, joined by a comma. */
+/** k3s accepts one address or CIDR, or one for each IP family, separated by a comma. */
 function oneOfEachFamily(item: Parser<string>): Parser<string> {
   return (value) => {
     const items = value.split(',').map((each) => item(each.trim()));
@@ -146,7 +146,7 @@ export const imageName: Parser<string> = matching(
   'an image name such as registry.example.com/team/image:1.2',
 );
 
-/** As a binary reports it, which for a custom build may be `v1.34.3+k3s-1a2b3c4d`. */
+/** A version as a binary reports it. A custom build may report `v1.34.3+k3s-1a2b3c4d`. */
 export const REPORTED_VERSION =
   /^v[1-9]\d?(\.(0|[1-9]\d{0,5})){2}(-[a-z][a-z\d-]*(\.[1-9]\d*|\.0)?)?(\+[a-zA-Z\d-]+(\.[a-zA-Z\d-]+)*)?$/;
 
@@ -162,7 +162,7 @@ export const kubernetesVersion: Parser<string> = lowerCase((value) => {
   return `v${matching(/^1\.\d+(\.\d+(-rc\d+)?(\+k3s\d+)?)?$/, 'a version such as v1.34.3, v1.34 or stable')(version)}`;
 });
 
-/** Whatever a service issued, provided that it can travel in an HTTP header. */
+/** A token can have any format that is valid in an HTTP header. */
 export const token: Parser<string> = (value) => {
   if (/^(export )?[A-Z0-9_]+_TOKEN=/.test(value))
     throw new InvalidValue("must be the token alone, without a variable's name");

@@ -8,13 +8,13 @@ import type { YamlFile } from './yaml-file.ts';
 
 export type Environment = Record<string, string | undefined>;
 
-/** What a name that the user wrote means. */
+/** The setting that a flag, variable or key refers to. */
 export interface Slot {
   id: string;
   setting: Setting;
-  /** The code of its errors. */
+  /** The error code for an invalid value. */
   code: string;
-  /** For a secret whose text is the path of a file that holds it: "token file". */
+  /** Set for a secret that is passed as a file path. It names the file in errors, such as "token file". */
   file?: string;
 }
 
@@ -32,13 +32,12 @@ export function readVariables({ setting, code }: Slot, environment: Environment)
   return undefined;
 }
 
-/** The address may be the secret itself, which the error for a missing file would show. */
+/** A URL may be the secret itself, and the error for a missing file would print it. */
 export function refuseAddressAsFile(text: string, complain: Complaint): void {
-  if (/^\W*https?:\/\//i.test(text))
-    throw complain('must be the path of a file that holds the secret, and not an address.');
+  if (/^\W*https?:\/\//i.test(text)) throw complain('must be the path of a file that contains the secret, not a URL.');
 }
 
-/** What stands after a flag, or under a key of a file. */
+/** Parses the value of a flag, or of a key in a file. */
 export function readWritten({ setting, code, file }: Slot, texts: string[], complain: Complaint): unknown {
   if (!file) return parseTyped(setting, texts, complain);
   refuseAddressAsFile(texts[0] ?? '', complain);
@@ -46,7 +45,7 @@ export function readWritten({ setting, code, file }: Slot, texts: string[], comp
   return parseTyped(setting, [readUserFile(where, file)], complaintAbout(code, `The text in the ${file} ${where}`));
 }
 
-/** The values at these places of a file that was read as text, by the ids of their slots. */
+/** Reads the values at these paths of a YAML file that was parsed with `asText`. The result is keyed by slot id. */
 export function readKeys(
   { data, errorAt }: YamlFile,
   places: string[][],
@@ -56,7 +55,7 @@ export function readKeys(
   for (const at of places) {
     const complain: Complaint = (problem) => errorAt(at, `${at.join('.')} ${problem}`, CORRECT_IT);
     const slot = findSlot(at.join('.'), complain);
-    if (slot.id in values) throw complain('is given twice.');
+    if (slot.id in values) throw complain('is set twice.');
     const texts = textsOf(valueAt(data, ...at), slot.setting, complain);
     if (texts) values[slot.id] = readWritten(slot, texts, complain);
   }

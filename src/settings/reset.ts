@@ -3,7 +3,9 @@
 import { isRecalled } from './setting.ts';
 import { SETTINGS, type SettingKey } from './table.ts';
 
-/** Slipway chose these, or was told them by a server or by install.sh. A config file seldom has them. */
+/**
+ * Slipway chose these values, or received them from a server or from install.sh. A config file rarely contains them.
+ */
 const CHOSEN: SettingKey[] = [
   'name',
   'kubernetesVersion',
@@ -16,23 +18,23 @@ const CHOSEN: SettingKey[] = [
   'releaseUrl',
 ];
 
-const ONCE_MADE = 'It is fixed when the cluster is made.';
+const FIXED_AT_CREATION = 'It cannot be changed after the cluster is created.';
 
-/** These stay too, with a warning that gives the reason. */
+/** These settings are also kept, with a warning that gives the reason. */
 export const NEVER_RESET: Partial<Record<SettingKey, string>> = {
   dataDir: "k3s's data cannot be moved.",
   clusterInit: 'k3s cannot move its data out of etcd.',
-  wireguard: 'Every node must be restarted to change it: give --no-wireguard for that.',
+  wireguard: 'Every node must be restarted to change it: pass --no-wireguard to do that.',
   namespace: 'The agent cannot move to another namespace.',
-  agentVia: 'To move the agent, give --agent-via manifest.',
+  agentVia: 'To move the agent, pass --agent-via manifest.',
   monitoringStorageClass: 'A PVC cannot change its storage class.',
-  workers: ONCE_MADE,
-  nodeImage: ONCE_MADE,
-  k3dServers: ONCE_MADE,
-  k3dApiPort: ONCE_MADE,
-  minikubeDriver: ONCE_MADE,
-  minikubeCpus: ONCE_MADE,
-  minikubeMemory: ONCE_MADE,
+  workers: FIXED_AT_CREATION,
+  nodeImage: FIXED_AT_CREATION,
+  k3dServers: FIXED_AT_CREATION,
+  k3dApiPort: FIXED_AT_CREATION,
+  minikubeDriver: FIXED_AT_CREATION,
+  minikubeCpus: FIXED_AT_CREATION,
+  minikubeMemory: FIXED_AT_CREATION,
 };
 
 export const isResettable = (key: SettingKey): boolean =>

@@ -7,7 +7,7 @@ import { isResettable } from './reset.ts';
 import { complaintAbout, defaultOf, isRecalled, nameOf, parseTyped, plainName } from './setting.ts';
 import { keysOf, SETTINGS, type SettingKey, type Settings } from './table.ts';
 
-/** What the user said for this run, as opposed to what is remembered or a default. */
+/** The settings that the user passed for this run, without remembered values or defaults. */
 export type Overrides = Partial<Settings>;
 
 const CODE = 'bad-setting';
@@ -16,8 +16,8 @@ const CODE = 'bad-setting';
 export type SettingSources = Partial<Record<SettingKey, { source: 'flag' | 'variable' | 'file'; from: string }>>;
 
 /**
- * Flags, then variables, then the config file. Only `keys` are read, so another command's variable does no harm.
- * `sources` is filled in.
+ * Flags take precedence over variables, and variables over the config file. Only `keys` are read, so a variable for
+ * another command has no effect. The origin of each value is written to `sources`.
  */
 export async function readOverrides(
   keys: SettingKey[],
@@ -44,21 +44,21 @@ export async function readOverrides(
     for (const key of keys) take(key, inFile[key], 'file', config);
   }
   if (sources.exitCode?.source === 'flag' && given.exitCode && !given.dryRun)
-    throw usageError('bad-usage', '--exit-code is for a dry run.', 'Give --dry-run too.');
+    throw usageError('bad-usage', '--exit-code works only in a dry run.', 'Also pass --dry-run.');
   return given.resetSettings ? withResets(given, keys) : given;
 }
 
-/** --reset-settings is --unset for each setting that this command reads and was not given. */
+/** --reset-settings acts as --unset for each setting that this command reads and that the user did not set. */
 function withResets(given: Overrides, keys: SettingKey[]): Overrides {
   if (!given.config) {
-    const message = '--reset-settings needs a config file, since it resets every setting that is not given.';
-    throw usageError('bad-usage', message, 'Give --config FILE. To reset one setting, give --unset NAME.');
+    const message = '--reset-settings needs a config file, since it resets every setting that is not set.';
+    throw usageError('bad-usage', message, 'Pass --config FILE. To reset one setting, pass --unset NAME.');
   }
   const omitted = [...new Set(keys)].filter((key) => isResettable(key) && given[key] === undefined);
   return { ...given, unset: [...(given.unset ?? []), ...omitted.map((key) => nameOf(key, SETTINGS[key]))] };
 }
 
-/** The setting that a flag name, config key or variable names, however it is cased. */
+/** Finds a setting by its flag name, config key or variable name, in any letter case. */
 export function settingNamed(name: string): SettingKey | undefined {
   return keysOf(SETTINGS).find((key) =>
     [nameOf(key, SETTINGS[key]), ...(SETTINGS[key].secret ? [] : (SETTINGS[key].variables ?? []))]
@@ -77,12 +77,12 @@ export function suggestSetting(name: string): string {
   return suggest(name, names);
 }
 
-/** Checks and converts one value, as typed at a prompt, say. `source` names it in the error. */
+/** Validates and converts one value, such as an answer to a prompt. `source` names the value in the error. */
 export function parseSetting<Key extends SettingKey>(key: Key, raw: string, source: string): Settings[Key] {
   return parseTyped(SETTINGS[key], [raw], complaintAbout(CODE, source)) as Settings[Key];
 }
 
-/** In a flag or a config file, a secret is the path of a file that holds it. */
+/** In a flag or a config file, a secret is passed as the path of a file that contains it. */
 function slotOf(key: SettingKey): Slot {
   const setting = SETTINGS[key];
   return { id: key, setting, code: CODE, file: setting.secret && nameOf(key, setting).replaceAll('-', ' ') };
@@ -105,7 +105,7 @@ async function fromConfigFile(path: string): Promise<Values> {
 
 export type Remembered = ReceiptData['settings'];
 
-/** What was given, then what earlier runs used, then the default. */
+/** Overrides take precedence over the values of earlier runs, and those take precedence over the defaults. */
 export function resolveSettings(given: Overrides = {}, remembered: Remembered | Overrides = {}): Settings {
   const forgotten = new Set(given.unset?.map(forgettable));
   const recalled = (key: SettingKey): unknown =>
@@ -120,7 +120,10 @@ export function resolveSettings(given: Overrides = {}, remembered: Remembered | 
   };
 }
 
-/** The settings for a host's receipt (all that are remembered) or for the cluster's (those that belong to it). */
+/**
+ * The settings to store: all remembered settings in a host's receipt, or only the cluster's settings in the cluster's
+ * receipt.
+ */
 export function toRemember(settings: Settings, where: 'host' | 'cluster'): Remembered {
   return pick(settings, (key) => (where === 'host' ? !!SETTINGS[key].remember : SETTINGS[key].remember === 'cluster'));
 }
@@ -143,7 +146,7 @@ function clusterTypeOf({ clusterType, useExistingCluster, autoDetect }: Settings
   if (useExistingCluster && clusterType === 'auto') return 'existing';
   if (useExistingCluster && clusterType !== 'existing') {
     const message = `USE_EXISTING_CLUSTER is true, but the cluster type is ${clusterType}.`;
-    throw usageError(CODE, message, 'Give only one of the two.');
+    throw usageError(CODE, message, 'Set only one of the two.');
   }
   return clusterType === 'auto' && !autoDetect ? 'k3s' : clusterType;
 }
@@ -158,6 +161,6 @@ function forgettable(name: string): SettingKey {
   throw usageError(
     CODE,
     `--unset names ${JSON.stringify(name)}, which is not a remembered setting.${key ? '' : suggestSetting(name)}`,
-    'Give the name of its flag, such as --unset mirror.',
+    'Use the flag name, such as --unset mirror.',
   );
 }

@@ -1,4 +1,4 @@
-// A setting, and the way from what a user typed to its value, alike for flags, apps' inputs and fleet files.
+// Defines a setting and how user input is parsed into its value. Flags, app inputs and fleet files all use this.
 
 import { usageError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
@@ -10,25 +10,30 @@ export interface Setting<T = unknown> {
   parser: Parser<T>;
   /** The placeholder of its flag's value. Without one the flag is a switch, and `--no-…` turns it off. */
   value?: string;
-  /** Its flag, where that is not its own name in kebab case; false for none. */
+  /** The flag name, if it is not the setting's key in kebab case. False means that there is no flag. */
   flag?: string | false;
   short?: string;
-  /** The first of these that is set and not empty counts. */
+  /** The first of these variables that is set and not empty is used. */
   variables?: readonly string[];
-  /** Read after those, and passed over when their value does not fit, since other software sets them too. */
+  /**
+   * These are read after `variables`. An invalid value is ignored, because other software also sets these variables.
+   */
   sharedVariables?: readonly string[];
   default?: T;
-  /** What happens when it is not given, for settings with no fixed default. */
+  /** Describes what happens when the setting is not set, if it has no fixed default. */
   otherwise?: string;
-  /** It may be given many times, and its value is a list. `commas` also splits each value. */
+  /** The flag can be repeated, and the value is a list. `commas` also splits each value at commas. */
   repeats?: true | 'commas';
-  /** Never shown or stored. Its flag and its config key name a file that holds it. */
+  /** The value is never shown or stored. The flag and the config key take the path of a file that contains it. */
   secret?: true;
-  /** Later runs reuse it: those on this host, or those from any machine on this cluster. */
+  /** Later runs reuse the value: runs on this host, or runs against this cluster from any machine. */
   remember?: 'host' | 'cluster';
-  /** A secret that later runs read back from its Secret in the cluster, until it is unset. No receipt holds it. */
+  /** Later runs read this secret from its Secret in the cluster, until it is unset. No receipt contains it. */
   inSecret?: true;
-  /** For one that is also read from a k3s or an agent that runs: what they take, which is more than `parser` does. */
+  /**
+   * For a setting that is also read from a running k3s or agent: whether they accept the value. They accept more than
+   * `parser`.
+   */
   inForce?(text: string): boolean;
 }
 
@@ -57,7 +62,7 @@ export function nameOf(key: string, setting: Setting): string {
   return setting.flag || key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
 }
 
-/** Makes the error from the end of a sentence. */
+/** Creates an error from the end of a sentence, such as "is empty.". */
 export type Complaint = (problem: string) => Error;
 
 export const CORRECT_IT = 'Correct it and run the same command. Nothing was changed.';
@@ -67,17 +72,17 @@ export function complaintAbout(code: string, source: string): Complaint {
   return (problem) => usageError(code, `${source} ${problem}`, CORRECT_IT);
 }
 
-/** The same for every way of casing and joining its words. */
+/** Normalizes a name, so that letter case and word separators do not matter. */
 export function plainName(name: string): string {
   return name.toLowerCase().replace(/[-_\s]/g, '');
 }
 
-/** YAML's ways to write nothing, as they read when every scalar is text. */
+/** Whether a value is a YAML null, in a file where every scalar was parsed as a string. */
 export function isBlank(raw: unknown): boolean {
   return raw == null || ['', '~', 'null'].includes(raw as string);
 }
 
-/** The texts under one key of a YAML file that was read as text; undefined if it has none. */
+/** Returns the strings under one key of a YAML file that was parsed with `asText`, or undefined if there are none. */
 export function textsOf(
   raw: unknown,
   { repeats }: Pick<Setting, 'repeats'>,
@@ -89,7 +94,7 @@ export function textsOf(
   return texts.every(isBlank) ? undefined : (texts as string[]);
 }
 
-/** Why a value was refused, as the end of a sentence. A secret is not quoted, so give no `text` for one. */
+/** Says why a value was rejected, as the end of a sentence. Omit `text` for a secret, so that it is not printed. */
 export function refusalOf(error: unknown, text?: string): string {
   if (!(error instanceof InvalidValue)) throw error;
   const shown = text === undefined ? '' : `is ${JSON.stringify(text)}, but `;
@@ -101,7 +106,7 @@ export function typedAs({ parser }: Setting, value: unknown): string {
   return parser === duration ? `${value}ms` : `${value}`;
 }
 
-/** Checks and converts what was typed. */
+/** Validates and converts user input. */
 export function parseTyped(
   rule: Pick<Setting, 'parser' | 'repeats' | 'secret'>,
   texts: string[],

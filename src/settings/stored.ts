@@ -10,7 +10,7 @@ function isValueOf(setting: Setting, value: unknown): boolean {
     if (setting.inForce?.(value)) return true;
   }
   try {
-    // A stored value is used as it stands, so it must be what the parser gives, and not merely what it takes.
+    // A stored value is not parsed again, so it must equal the parser's output, and not only be valid input.
     return setting.parser(typedAs(setting, value)) === value;
   } catch {
     return false;
@@ -22,12 +22,12 @@ function fits(setting: Setting, value: unknown): boolean {
   return Array.isArray(value) && value.every((item) => isValueOf(setting, item));
 }
 
-/** A field of a stored file that becomes the value of this setting. */
+/** The schema for a field of a stored file that is used as the value of this setting. */
 export function storedSetting(key: SettingKey): z.ZodMiniString<string> {
   return z.string().check(z.refine((text) => fits(SETTINGS[key], text)));
 }
 
-/** The `settings` of a stored file. A key that only another version knows may hold anything, and is kept. */
+/** The schema for `settings` in a stored file. Keys from other Slipway versions may have any value, and are kept. */
 export const storedSettings = z
   .record(z.string(), z.json())
   .check(z.refine((stored) => keysOf(SETTINGS).every((key) => !(key in stored) || fits(SETTINGS[key], stored[key]))));

@@ -9,7 +9,7 @@ import { FLEET_SETTINGS, STAGE_SETTINGS } from './table/fleet.ts';
 import { MONITORING_SETTINGS } from './table/monitoring.ts';
 import { APP_SETTINGS, MAINTENANCE_SETTINGS, REMOVAL_SETTINGS, RUN_SETTINGS } from './table/run.ts';
 
-/** The one table from which flags, variables, config keys, validation and help all come. */
+/** Flags, variables, config keys, validation and help are all derived from this table. */
 const TABLE = {
   ...AGENT_SETTINGS,
   ...CLUSTER_SETTINGS,
@@ -39,7 +39,7 @@ export function keysOf<Group extends Partial<Record<SettingKey, Setting>>>(group
   return Object.keys(group) as SettingKey[];
 }
 
-/** The headings of a command's help. A setting under none of them is about the run itself. */
+/** The headings in a command's help. Settings that are under no heading control the run itself. */
 export const TOPICS: Record<string, object[]> = {
   Agent: [AGENT_SETTINGS],
   Cluster: [CLUSTER_SETTINGS, NODE_SETTINGS, CONTAINER_SETTINGS],
@@ -55,7 +55,7 @@ export const TOPICS: Record<string, object[]> = {
 export const OUTPUT: SettingKey[] = ['json', 'verbose', 'quiet', 'timeout', 'config', 'logFile'];
 /** For commands that run a plan. */
 export const CHANGING: SettingKey[] = ['dryRun', 'yes'];
-/** What picks out a cluster that exists. */
+/** The settings that select an existing cluster. */
 export const TARGET: SettingKey[] = [
   'clusterType',
   'name',
@@ -66,7 +66,7 @@ export const TARGET: SettingKey[] = [
 ];
 export const DOWNLOADS: SettingKey[] = keysOf(DOWNLOAD_SETTINGS);
 const AGENT: SettingKey[] = keysOf(AGENT_SETTINGS);
-/** All that describes the cluster and what goes on it. */
+/** The settings that describe the cluster and what is installed on it. */
 export const INSTALLATION: SettingKey[] = [
   ...AGENT,
   ...keysOf(CLUSTER_SETTINGS),
@@ -111,7 +111,7 @@ const OF_ONE_HOST: SettingKey[] = ['nodeName', 'nodeIp', 'nodeExternalIp'];
 const OF_OTHER_DISTRIBUTIONS =
   /^(kind|k3d|minikube|macos)[A-Z]|^(workers|nodeImage|autoDetect|allowDevClustersAsRoot)$/;
 
-/** What describes the whole cluster. The fleet file's `settings` takes the same. */
+/** The settings that apply to the whole cluster. `settings` in the fleet file accepts the same keys. */
 export const FLEET_INSTALLATION: SettingKey[] = INSTALLATION.filter(
   (key) => ![...TARGET, ...OF_ONE_HOST].includes(key) && !OF_OTHER_DISTRIBUTIONS.test(key),
 );

@@ -8,36 +8,41 @@ import { noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-lint.ts';
 
 export interface YamlFile {
   data: Values;
-  /** An error about the value at `path`, which gives the line. */
+  /** Creates an error about the value at `path`, with its line number. */
   errorAt(path: PropertyKey[], problem: string, fix: string): SlipwayError;
 }
 
 interface YamlOptions {
-  /** Leave every scalar as it was typed, so that `1.30` stays a version and `no` a word. */
+  /** Parses every scalar as a string, so that `1.30` is not a number and `no` is not a boolean. */
   asText?: boolean;
   /** With `asText`, a bare `yes`, `On` or `FALSE` as a key's value becomes the text `true` or `false`. */
   switches?: boolean;
-  /** For what goes to Kubernetes or Helm, so that it means what it does there: `no` is false, and 0644 is octal. */
+  /** Parses as Kubernetes and Helm do: `no` is false, and 0644 is octal. */
   asKubernetes?: boolean;
-  /** For a Go struct's text fields, in which `012` and `no` stay as they are spelled. It names the one switch. */
+  /**
+   * Keeps scalars such as `012` and `no` as written, as Go does for string fields. The value names the only boolean
+   * key.
+   */
   spelledBut?: string;
 }
 
 type ErrorAtOffset = (offset: number, problem: string, fix: string) => SlipwayError;
 
-/** The parser's words for these quote the text, which may be a secret, or are meant for programmers. */
-const OWN_WORDS: Partial<Record<ErrorCode, string>> = {
-  UNEXPECTED_TOKEN: 'something is out of place, or a value that begins with a sign lacks quotes',
-  TAG_RESOLVE_FAILED: 'a value begins with ! and lacks quotes',
-  BAD_DQ_ESCAPE: 'a backslash within double quotes is no valid escape',
+/** The parser's messages for these errors quote the text, which may be a secret, or are written for programmers. */
+const SAFE_MESSAGES: Partial<Record<ErrorCode, string>> = {
+  UNEXPECTED_TOKEN: 'there is unexpected text, or a value that begins with a special character is not quoted',
+  TAG_RESOLVE_FAILED: 'a value begins with ! and is not quoted',
+  BAD_DQ_ESCAPE: 'a backslash within double quotes is not a valid escape sequence',
 };
 
-/** What is wrong, in words that quote nothing of the file. */
+/** Describes a YAML error without quoting the file. */
 export function describeFault({ code, message }: YAMLError): string {
-  return OWN_WORDS[code] ?? message.replace(/ at line .*/s, '');
+  return SAFE_MESSAGES[code] ?? message.replace(/ at line .*/s, '');
 }
 
-/** A user's YAML text as a document, or an error that gives the line and the cause. `source` is "config file PATH". */
+/**
+ * Parses a user's YAML, or throws an error with the line and the cause. `source` is a text such as "config file PATH".
+ */
 export function parseUserYaml(
   text: string,
   source: string,
@@ -60,24 +65,25 @@ export function parseUserYaml(
   if (fence >= 0) throw errorAtOffset(fence, 'this is a Markdown fence, not YAML.', 'Remove the lines of backticks.');
   const space = noBreakSpaceIn(document, text);
   if (space !== undefined) {
-    const problem = 'it has a no-break space, as text from a web page may, which YAML does not take for a space.';
-    throw errorAtOffset(space, problem, 'Type the spaces of such lines again.');
+    const problem =
+      'it has a no-break space, which is common in text copied from a web page. YAML does not treat it as a space.';
+    throw errorAtOffset(space, problem, 'Replace the no-break spaces with normal spaces.');
   }
   if (syntax) throw errorAtOffset(syntax.pos[0], `${describeFault(syntax)}.`, 'Correct the YAML there.');
   if (second) {
-    const problem = 'a second document starts here, and the file may hold only one.';
+    const problem = 'a second document starts here, and the file may contain only one.';
     throw errorAtOffset(second.range[0], problem, 'Correct the YAML there.');
   }
   const sign = straySignIn(document, text);
   if (sign !== undefined) {
     throw errorAtOffset(
       sign,
-      `a value begins with ${text[sign]}, which has a meaning in YAML.`,
+      `a value begins with ${text[sign]}, which has a special meaning in YAML.`,
       'Put it in single quotes.',
     );
   }
   const repeated = repeatedKeyIn(document);
-  if (repeated !== undefined) throw errorAtOffset(repeated, 'this key is given twice.', 'Remove one of the two.');
+  if (repeated !== undefined) throw errorAtOffset(repeated, 'this key is set twice.', 'Remove one of the two.');
   return { document, errorAtOffset };
 }
 
@@ -114,14 +120,14 @@ export function readYamlMap(path: string, what: string, options: YamlOptions = {
   } catch (error) {
     const excessive = /excessive alias/i.test(messageOf(error));
     const problem = excessive ? `it is over the limit of ${LIMITS.aliases} YAML aliases.` : `${messageOf(error)}.`;
-    throw errorAtOffset(0, problem, 'Write the repeated parts out.');
+    throw errorAtOffset(0, problem, 'Replace the aliases with the values that they refer to.');
   }
   if (typeof data === 'object' && !Array.isArray(data)) return { data: data as Values, errorAt };
   const fix = 'Write it as lines of `key: value`, with a space after each colon.';
   throw errorAt([], 'it is not a map of keys and values.', fix);
 }
 
-/** Where the key or item is, or the nearest thing that holds it. */
+/** Returns the offset of the key or item, or of its nearest parent if it does not exist. */
 function offsetOf(document: Document, path: PropertyKey[]): number {
   const holder = document.getIn(path.slice(0, -1), true);
   const key = isMap(holder) && holder.items.find((pair) => String(pair.key) === String(path.at(-1)))?.key;

@@ -1,10 +1,13 @@
-// Slips in a user's YAML that the parser lets through, or explains badly. Each `…In` gives the offset of the first.
+// Finds mistakes in a user's YAML that the parser accepts or explains badly. Each function returns the offset of the
+// first one.
 import { type Document, isAlias, isScalar, visit } from 'yaml';
 
-/** A password such as `!abc`, `*abc` or `&abc` without quotes, which would be lost as a tag, an alias or an anchor. */
+/**
+ * Finds an unquoted password such as `!abc`, `*abc` or `&abc`, which YAML would read as a tag, an alias or an anchor.
+ */
 export function straySignIn(document: Document, text: string): number | undefined {
   const tags = document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED').map(({ pos }) => pos);
-  // Standard tags are unresolved too when all is read as text, and so is that of dates when read as Kubernetes does.
+  // Standard tags are also unresolved with `asText`, and the timestamp tag is unresolved with `asKubernetes`.
   let offset = tags.find((range) => !/^!!(int|float|bool|null|timestamp)$/.test(text.slice(...range)))?.[0];
   const anchors = new Set<string | undefined>();
   const unusedOnNothing = new Map<string, number>();
@@ -29,7 +32,7 @@ export function repeatedKeyIn(document: Document): number | undefined {
     Map(_, { items }) {
       const seen = new Set<unknown>();
       for (const key of items.map((pair) => pair.key).filter(isScalar)) {
-        // In YAML 1.1 `y` and `on` are both true, but nobody means them as one key.
+        // In YAML 1.1 `y` and `on` are both true, but users mean them as different keys.
         const name = typeof key.value === 'boolean' ? key.source : key.value;
         if (seen.has(name)) offset ??= key.range?.[0];
         seen.add(name);
@@ -39,7 +42,7 @@ export function repeatedKeyIn(document: Document): number | undefined {
   return offset;
 }
 
-/** One that indents a line or follows a colon or a dash would silently become part of a key or a value. */
+/** A no-break space in indentation, or after a colon or a dash, would silently become part of a key or a value. */
 export function noBreakSpaceIn(document: Document, text: string): number | undefined {
   let offset: number | undefined;
   visit(document, {

@@ -19,7 +19,7 @@ import type { KubeObject } from '../objects.ts';
 import { parseManifest } from './manifest.ts';
 import type { Chart, Release } from './release.ts';
 
-/** The first with release labels. */
+/** This is the first Helm version that supports release labels. */
 const OLDEST_HELM = '3.13.0';
 
 export interface Helm {
@@ -28,11 +28,11 @@ export interface Helm {
   run(argv: string[], options?: { values?: object[]; signal?: AbortSignal; env?: ExecOptions['env'] }): Promise<string>;
 }
 
-/** The host's Helm, or a downloaded one. Without `access` it is given no cluster. */
+/** Uses the host's Helm, or downloads one. Without `access`, Helm gets an empty kubeconfig. */
 export async function openHelm(settings: Settings, activity: Activity, access?: ClusterAccess): Promise<Helm> {
   const program = await ensureTool('helm', settings, activity);
   const env = {
-    // These could point Helm at another store than the one that Slipway reads.
+    // These variables could make Helm use a different release storage than the Secrets that Slipway reads.
     ...Object.fromEntries(
       Object.keys(process.env).flatMap((name) => (/^HELM_(DRIVER|DEBUG)/.test(name) ? [[name, undefined]] : [])),
     ),
@@ -43,7 +43,7 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
   const version = coerce(await run([program, 'version', '--short'], { env, signal: activity.signal }));
   if (!version || lt(version, OLDEST_HELM)) {
     throw new SlipwayError('helm-too-old', `${program} is Helm ${version ?? 'of an unknown version'}.`, {
-      fix: `Upgrade it to ${OLDEST_HELM} or later, or take it off PATH so that Slipway downloads its own.`,
+      fix: `Upgrade it to ${OLDEST_HELM} or later, or remove it from PATH so that Slipway downloads its own.`,
     });
   }
   return {
@@ -62,7 +62,7 @@ export async function openHelm(settings: Settings, activity: Activity, access?: 
       if (failure.code === 'disk-full') throw failure;
       throw new SlipwayError('helm-failed', failure.message, {
         evidence: lastLines(result.stderr),
-        fix: 'Mend what Helm reports, in your own values if you gave any, then run the same command.',
+        fix: 'Fix the error that Helm reports. If you passed your own values, check them first. Then run the same command.',
       });
     },
   };
@@ -74,12 +74,12 @@ interface Index {
 
 const repositoryOf = ({ repository = '' }: Chart): string => repository.replace(/\/+$/, '');
 
-/** The chart's key in the download cache. `seedCache` with it lets an install do without the repository. */
+/** The chart's key in the download cache. After `seedCache` with this key, an install does not need the repository. */
 export function chartAddress(chart: Chart): string {
   return `${repositoryOf(chart)}/${encodeURIComponent(`${chart.name}-${chart.version ?? 'newest'}`)}.tgz`;
 }
 
-/** What tells this chart from any other, without asking its repository. */
+/** Returns a value that identifies the chart, without contacting its repository. */
 export async function chartIdentity(chart: Chart): Promise<unknown> {
   if (chart.repository) return chartAddress(chart);
   const path = await localPath(chart);
@@ -91,7 +91,9 @@ export async function chartIdentity(chart: Chart): Promise<unknown> {
   return files;
 }
 
-/** The path to give Helm: a verified archive in the cache, fetched at most once, or the user's own chart. */
+/**
+ * Returns the path to pass to Helm: a verified archive in the cache, downloaded at most once, or the user's own chart.
+ */
 export async function fetchChart(chart: Chart, settings: Settings, activity: Activity): Promise<string> {
   if (!chart.repository) return localPath(chart);
   const entry = cachePath(chartAddress(chart));
@@ -102,7 +104,11 @@ export async function fetchChart(chart: Chart, settings: Settings, activity: Act
 
 async function localPath({ name }: Chart): Promise<string> {
   if (await ifPresent(stat(name))) return resolve(name);
-  throw usageError('chart-not-found', `There is no chart at ${name}.`, 'Check the path, or name its repository.');
+  throw usageError(
+    'chart-not-found',
+    `There is no chart at ${name}.`,
+    'Check the path, or specify the chart repository.',
+  );
 }
 
 async function fromRepository(chart: Chart, settings: Settings, activity: Activity): Promise<string> {
@@ -114,25 +120,25 @@ async function fromRepository(chart: Chart, settings: Settings, activity: Activi
   const name = `chart ${chart.name} ${best ?? chart.version ?? ''}`.trim();
   if (!location) {
     throw new SlipwayError('chart-not-found', `${indexUrl} does not list the ${name}.`, {
-      evidence: versions.length > 0 ? `It has ${versions.slice(0, 5).join(', ')}.` : undefined,
-      fix: 'Check the name and version. If you use --mirror, bring its copy of the index up to date.',
+      evidence: versions.length > 0 ? `Available versions include ${versions.slice(0, 5).join(', ')}.` : undefined,
+      fix: 'Check the name and version. If you use --mirror, update its copy of the index.',
     });
   }
   if (location.startsWith('oci://')) return fromRegistry(chart, settings, activity, location);
   if (!digest) {
-    throw new SlipwayError('checksum-missing', `The ${name} cannot be verified: ${indexUrl} gives no digest.`, {
-      fix: 'Have the index made again with `helm repo index`.',
+    throw new SlipwayError('checksum-missing', `The ${name} cannot be verified: ${indexUrl} lists no digest.`, {
+      fix: 'Regenerate the index with `helm repo index`.',
     });
   }
   const sha256 = digest.replace(/^sha256:/, '');
   const url = new URL(location, indexUrl).href;
   const file = await download({ name, url, checksum: { sha256 } }, settings, activity);
-  // The newest of today is not that of tomorrow, so only an exact version is kept under its own key.
+  // A version range may resolve differently later, so only an exact version is cached under the chart's own key.
   if (best !== chart.version || url === chartAddress(chart)) return file;
   return seedCache(chartAddress(chart), file, sha256);
 }
 
-/** An index runs to many megabytes, which only Bun's own parser reads quickly. */
+/** An index can be many megabytes, and only Bun's native parser is fast enough for that. */
 function parseIndex(text: string): Index | undefined {
   try {
     return Bun.YAML.parse(text) as Index;
@@ -166,19 +172,19 @@ async function fromRegistry(
   return inScratchDirectory(pull, join(cacheDirectory(), 'chart-'));
 }
 
-/** Helm trusts nothing but its --ca-file, and ignores --plain-http when it is given both. */
+/** With --ca-file, Helm trusts no other CA, and it ignores --plain-http if both flags are set. */
 async function transportFlags({ registryMirror, caFile }: Settings, scratch: string): Promise<string[]> {
   if (registryMirror?.startsWith('http:')) return ['--plain-http'];
   return caFile ? [`--ca-file=${await writeCaBundle(caFile, scratch)}`] : [];
 }
 
-/** What a chart is told of the cluster. */
+/** The values of `.Capabilities` in a chart's templates. */
 interface ChartCapabilities {
   kubeVersion?: string;
   apiVersions?: string[];
 }
 
-/** Every object of a release, with its CRDs and hooks but not its tests. It needs no cluster. */
+/** Renders every object of a release, including CRDs and hooks but not tests. This needs no cluster. */
 export async function renderChart(
   release: Release,
   settings: Settings,

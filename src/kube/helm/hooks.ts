@@ -6,7 +6,10 @@ import { jobWatcher } from '../rollout.ts';
 import { waitFor } from '../watch.ts';
 import type { ReleaseName } from './release.ts';
 
-/** Helm waits for a chart's hook Jobs in silence, so this says what blocks them, and stops Helm if that is hopeless. */
+/**
+ * Helm prints nothing while it waits for hook Jobs. This reports what blocks them, and stops Helm if they cannot
+ * succeed.
+ */
 export async function watchingHooks(
   kube: Kube,
   { name, namespace }: ReleaseName,
@@ -22,11 +25,11 @@ export async function watchingHooks(
     const report = async (jobs: KubeObject[]): Promise<undefined> => {
       for (const job of jobs.filter(isItsHook)) {
         const blocker = await blockerOf(job);
-        if (blocker) activity.progress(`Helm waits for a hook: ${blocker}`);
+        if (blocker) activity.progress(`Helm is waiting for a hook: ${blocker}`);
       }
     };
     return waitFor(watching, JOBS, { namespace }, report, { recheckMs: 1_000 }).catch((error) => {
-      // At a deadline the progress tells more than the list of Jobs, which may have none of Helm's.
+      // On a timeout, the last progress text is more useful than the list of Jobs, which may contain no hook Job.
       signal.throwIfAborted();
       throw error;
     });

@@ -29,10 +29,13 @@ import {
 
 export const RELEASE_TIMEOUT_MS = 900_000;
 const REVISIONS_KEPT = 5;
-/** A Helm whose Slipway was killed may still be finishing. */
+/** If an earlier Slipway process was killed, the Helm process that it started may still be running. */
 const SETTLE_MS = 10_000;
 
-/** Installs, upgrades or recovers a release, and waits until it runs. An unchanged one needs no Helm and no chart. */
+/**
+ * Installs, upgrades or recovers a release, and waits until it is ready. An unchanged release needs neither Helm nor
+ * the chart.
+ */
 export function releaseStep(
   wanted: (context: StepContext) => Promise<Release>,
   cluster: Cluster,
@@ -71,8 +74,8 @@ async function examine(kube: Kube, release: Release, { offline }: Settings) {
 }
 
 function notOurs({ name, namespace }: ReleaseName): SlipwayError {
-  return new SlipwayError('release-not-ours', `Someone else installed the Helm release ${namespace}/${name}.`, {
-    fix: `Keep that one and turn Slipway's off, or remove it with \`helm -n ${namespace} uninstall ${name}\`.`,
+  return new SlipwayError('release-not-ours', `The Helm release ${namespace}/${name} was not installed by Slipway.`, {
+    fix: `Keep that release and disable this component in Slipway, or remove the release with \`helm -n ${namespace} uninstall ${name}\`.`,
   });
 }
 
@@ -80,7 +83,7 @@ async function digestInputs({ chart, values, scope }: Release): Promise<string> 
   return digestOf([await chartIdentity(chart), mergeValues(values), scope]);
 }
 
-/** The release's objects, if it is deployed just as wanted and they have not drifted. */
+/** Returns the release's objects if it is deployed with the requested inputs and the objects have not drifted. */
 async function intactObjects(
   kube: Kube,
   release: Release,
@@ -98,7 +101,7 @@ function isInterrupted({ status }: InstalledRelease): boolean {
   return status.startsWith('pending-') || status === 'uninstalling';
 }
 
-/** Marks an interrupted revision as failed, from which Helm can upgrade. No object is deleted, so no volume is. */
+/** Marks an interrupted revision as failed, so that Helm can upgrade it. No object is deleted, so volumes are safe. */
 async function unlock(kube: Kube, stuck: InstalledRelease, activity: Activity): Promise<void> {
   activity.progress(`Recovering ${stuck.name}, which an earlier run left ${stuck.status}`);
   const patience = withTimeout(SETTLE_MS, activity.signal);
@@ -149,7 +152,10 @@ async function deploy(
   return manifestOf(installed);
 }
 
-/** Server-side, since some are too big for anything else. One that another Helm release owns is left to it. */
+/**
+ * Uses server-side apply, because some CRDs are too large for client-side apply. It skips CRDs that another Helm
+ * release owns.
+ */
 async function applyCrds(kube: Kube, release: Release, crds: KubeObject[], activity: Activity): Promise<void> {
   if (crds.length > 0) activity.progress(`Applying the CRDs of ${release.name}`);
   const wanted = await mapConcurrent(crds, async (crd) => {

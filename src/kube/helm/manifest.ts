@@ -5,7 +5,6 @@ import type { Kube } from '../client.ts';
 import { describe, type KubeObject } from '../objects.ts';
 import { isWorkload } from '../rollout.ts';
 
-/** The objects in what Helm rendered. */
 export function parseManifest(text: string): KubeObject[] {
   return (readKubeYaml(text) as (KubeObject | null)[])
     .flatMap((object) => (object?.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]))
@@ -20,7 +19,7 @@ export function crdsIn(rendered: string): KubeObject[] {
     .flatMap(parseManifest);
 }
 
-/** Puts the objects that name no namespace into this one. The API ignores it for kinds that have none. */
+/** Sets this namespace on objects that have none. The API server ignores it for cluster-scoped kinds. */
 export function inNamespace(objects: KubeObject[], namespace: string): KubeObject[] {
   return objects.map((object) => ({
     ...object,
@@ -29,16 +28,16 @@ export function inNamespace(objects: KubeObject[], namespace: string): KubeObjec
 }
 
 /**
- * How the cluster departs from a release's objects: one is gone, or a workload was stopped or given another image.
- * Other fields are not compared, since controllers and autoscalers rightly change them.
+ * Lists how the cluster differs from a release's objects: an object was deleted, or a workload was scaled to 0 or has
+ * another image. Other fields are not compared, because controllers and autoscalers are allowed to change them.
  */
 export async function findDrift(kube: Kube, objects: KubeObject[]): Promise<string[]> {
   // A finished Job may delete itself.
   const lasting = objects.filter(({ kind }) => kind !== 'Job');
-  return (await mapConcurrent(lasting, async (object) => departures(object, await kube.read(object)))).flat();
+  return (await mapConcurrent(lasting, async (object) => describeDrift(object, await kube.read(object)))).flat();
 }
 
-function departures(wanted: KubeObject, live: KubeObject | undefined): string[] {
+function describeDrift(wanted: KubeObject, live: KubeObject | undefined): string[] {
   if (!live) return [`${describe(wanted)} was deleted`];
   if (!isWorkload(wanted)) return [];
   const isStopped = valueAt(live, 'spec', 'replicas') === 0 && Number(valueAt(wanted, 'spec', 'replicas')) > 0;
@@ -47,7 +46,7 @@ function departures(wanted: KubeObject, live: KubeObject | undefined): string[] 
   );
   return [
     ...(isStopped ? [`${describe(live)} was scaled to 0`] : []),
-    ...changed.map(({ image }) => `${describe(live)} was given the image ${image}`),
+    ...changed.map(({ image }) => `${describe(live)} was changed to the image ${image}`),
   ];
 }
 

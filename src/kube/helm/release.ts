@@ -8,7 +8,7 @@ export interface Chart {
   /** An `https://` repository or an `oci://` registry path. Without one, `name` is a local archive or directory. */
   repository?: string;
   name: string;
-  /** The newest, when left out. */
+  /** The default is the newest version. */
   version?: string;
 }
 
@@ -19,29 +19,31 @@ export interface ReleaseName {
 
 export interface Release extends ReleaseName {
   chart: Chart;
-  /** Merged in order. They reach Helm on standard input. */
+  /** The values are merged in order, and passed to Helm on standard input. */
   values: object[];
   scope: 'app' | 'cluster';
-  /** Its pods are not waited for, since a later step judges them. */
+  /** Slipway does not wait for the release's pods, because a later step checks them. */
   noWait?: boolean;
 }
 
-/** Helm release labels. The first marks a release as Slipway's; it is also on the CRDs that Slipway made for one. */
+/**
+ * Helm release labels. The scope label marks a release as installed by Slipway, and is also set on the release's CRDs.
+ */
 export const SCOPE_LABEL = 'slipway/scope';
 export const INPUTS_LABEL = 'slipway/inputs';
-/** Helm copies labels to later revisions, so this one tells when someone else has upgraded or rolled back. */
+/** Helm copies labels to later revisions, so a stale value shows that someone else upgraded or rolled back. */
 export const REVISION_LABEL = 'slipway/revision';
-/** On the CRDs that Slipway made for a release. */
+/** This label is set on the CRDs that Slipway created for a release. */
 export const RELEASE_LABEL = 'slipway/release';
 
 /** The newest revision of a release, as Helm keeps it in a Secret. */
 export interface InstalledRelease extends ReleaseName {
   revision: number;
-  /** Helm's word: `deployed`, `failed`, `pending-install` and so on. */
+  /** Helm's status, such as `deployed`, `failed` or `pending-install`. */
   status: string;
-  /** Set only on a release that Slipway made. */
+  /** This is set only if Slipway installed the release. */
   scope?: Release['scope'];
-  /** Slipway made it, but its newest revision is someone else's work. */
+  /** Slipway installed the release, but someone else created its newest revision. */
   changedByHand: boolean;
   secret: Secret;
 }
@@ -70,12 +72,12 @@ export function manifestOf(release: InstalledRelease): KubeObject[] {
   return inNamespace(parseManifest(recordOf(release).manifest ?? ''), release.namespace);
 }
 
-/** The values that it was given, without the chart's defaults. They may hold passwords. */
+/** The user-supplied values of the release, without the chart's defaults. They may contain passwords. */
 export function valuesOf(release: InstalledRelease): Values {
   return recordOf(release).config ?? {};
 }
 
-/** Changes what Helm remembers of a revision, and nothing that runs. */
+/** Changes only Helm's stored record of a revision. The release's objects are not changed. */
 export async function rewriteRecord(kube: Kube, { secret }: InstalledRelease, record: ReleaseRecord): Promise<void> {
   await kube.replace({
     ...secret,

@@ -11,7 +11,7 @@ import { watchingHooks } from './hooks.ts';
 import { inNamespace, parseManifest } from './manifest.ts';
 import { findRelease, type InstalledRelease, type ReleaseName, recordOf, rewriteRecord } from './release.ts';
 
-/** With `adopted`, the release is removed though Slipway did not make it. */
+/** With `adopted`, the release is removed even if Slipway did not install it. */
 export function removeReleaseStep(
   release: ReleaseName,
   cluster: Cluster,
@@ -21,14 +21,17 @@ export function removeReleaseStep(
   return {
     async inspect({ signal }) {
       const installed = await findRelease(await cluster.kube(signal), release);
-      if (installed && !installed.scope && !adopted) return { skip: 'someone else installed it' };
+      if (installed && !installed.scope && !adopted) return { skip: 'it was not installed by Slipway' };
       return doneIf(!installed);
     },
     apply: (context) => uninstallRelease(release, cluster, settings, context),
   };
 }
 
-/** Waits until its objects are gone. What holds data always stays, since deleting that is never Helm's to decide. */
+/**
+ * Waits until the release's objects are deleted. Objects that contain data are always kept: Helm must not decide to
+ * delete data.
+ */
 export async function uninstallRelease(
   release: ReleaseName,
   cluster: Cluster,
@@ -39,34 +42,34 @@ export async function uninstallRelease(
   const helm = await openHelm(settings, activity, cluster.access);
   const installed = await findRelease(kube, release);
   if (!installed) return;
-  const doomed = await spareData(kube, installed);
+  const doomed = await protectData(kube, installed);
   activity.progress(`Helm is removing ${release.name}`);
   const argv = ['uninstall', release.name, `--namespace=${release.namespace}`, '--ignore-not-found'];
   await watchingHooks(kube, release, activity, (signal) => helm.run(argv, { signal }));
   await mapConcurrent(doomed, async (object) => {
     const live = await kube.read(object);
     if (!live?.metadata.deletionTimestamp) return;
-    activity.progress(`Waiting for ${object.kind} ${object.metadata.name} to go`);
+    activity.progress(`Waiting for ${object.kind} ${object.metadata.name} to be deleted`);
     await waitUntilGone(kube, live);
   });
 }
 
-/** Takes what holds data out of the uninstall's reach, and returns the objects that will go. */
-async function spareData(kube: Kube, installed: InstalledRelease): Promise<KubeObject[]> {
+/** Protects the objects that contain data from `helm uninstall`, and returns the objects that will be deleted. */
+async function protectData(kube: Kube, installed: InstalledRelease): Promise<KubeObject[]> {
   const record = recordOf(installed);
   const objects = parseManifest(record.manifest ?? '');
   const rest = objects.filter((object) => !holdsData(object));
   if (rest.length < objects.length) {
-    // Helm reads the policy from its own record and not from the cluster.
+    // Helm reads the resource policy from its release record, not from the live objects.
     const manifest = rest.map((object) => `---\n${JSON.stringify(object)}\n`).join('');
     await rewriteRecord(kube, installed, { ...record, manifest });
   }
-  await retainClaims(kube, installed);
+  await retainPvcs(kube, installed);
   return inNamespace(rest, installed.namespace);
 }
 
-/** A StatefulSet may own its claims, which then go with it. */
-async function retainClaims(kube: Kube, { name, namespace }: ReleaseName): Promise<void> {
+/** A StatefulSet can own its PVCs, and Kubernetes would then delete them with the StatefulSet. */
+async function retainPvcs(kube: Kube, { name, namespace }: ReleaseName): Promise<void> {
   for (const set of await kube.list(STATEFUL_SETS, { namespace })) {
     if (releaseOwning(set) !== name) continue;
     if (set.spec?.persistentVolumeClaimRetentionPolicy?.whenDeleted !== 'Delete') continue;

@@ -4,12 +4,12 @@ import { anyText, offByDefault, onByDefault, type Setting } from '../setting.ts'
 export const AGENT_SETTINGS = {
   agent: { ...onByDefault('Deploy the PipeOps agent'), remember: 'cluster' },
   token: {
-    help: 'A file that holds the PipeOps token',
+    help: 'A file that contains the PipeOps token',
     parser: token,
     flag: 'token-file',
     value: 'file',
     variables: ['PIPEOPS_TOKEN', 'AGENT_TOKEN'],
-    otherwise: 'The one in the cluster; else asked for',
+    otherwise: 'The token in the cluster; otherwise a prompt',
     secret: true,
   },
   clusterName: {
@@ -22,7 +22,7 @@ export const AGENT_SETTINGS = {
     inForce: anyText,
   },
   apiUrl: {
-    help: 'The PipeOps API',
+    help: 'The URL of the PipeOps API',
     parser: url,
     value: 'url',
     variables: ['PIPEOPS_API_URL'],
@@ -40,7 +40,7 @@ export const AGENT_SETTINGS = {
     inForce: anyText,
   },
   busyboxImage: {
-    help: "A copy of the BusyBox image, which gives the agent's supervisor its shell; or none",
+    help: "The BusyBox image that provides a shell for the agent's supervisor script, or none",
     parser: imageName,
     value: 'image',
     otherwise: 'Pinned',
@@ -49,20 +49,20 @@ export const AGENT_SETTINGS = {
   agentVia: {
     help: 'How the agent runs: manifest, helm, docker or binary',
     parser: oneOf(['manifest', 'helm', 'docker', 'binary']),
-    value: 'form',
+    value: 'runtime',
     variables: ['SLIPWAY_AGENT_VIA'],
     default: 'manifest',
     remember: 'cluster',
   },
   agentRelease: {
-    help: "The release of the agent's chart, or of its binary up to v0.0.55",
+    help: "The version of the agent's chart, or of its binary up to v0.0.55",
     parser: (value: string) => (value.toLowerCase() === 'latest' ? 'latest' : release(value)),
     value: 'version',
-    otherwise: "Pinned; the image's binary",
+    otherwise: "The pinned chart; the binary from the agent's image",
     remember: 'cluster',
   },
   agentPort: {
-    help: "The port of the agent's bare program",
+    help: "The agent's port, with --agent-via binary",
     parser: integer(1024, 65535),
     value: 'port',
     default: 8080,
@@ -97,9 +97,9 @@ export const AGENT_SETTINGS = {
     remember: 'cluster',
   },
   reportMonitoring: {
-    help: 'Have the agent tell PipeOps the addresses of the monitoring that Slipway installs',
+    help: 'Let the agent send PipeOps the URLs of the monitoring services that Slipway installs',
     parser: boolean,
-    otherwise: 'On in a cluster that Slipway made',
+    otherwise: 'On in a cluster that Slipway created',
     remember: 'cluster',
   },
   verify: onByDefault('Wait until the agent has registered'),

@@ -2,15 +2,15 @@ import { secret } from '../../engine/redact.ts';
 import { dnsName, InvalidValue, type Parser } from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
-/** In place of an address, it removes the webhook. */
+/** Passing this value instead of a URL removes the webhook. */
 export const NO_WEBHOOK = 'none';
 
 export const DISCORD = /(^|\.)discord(app)?\.com$/;
 
-/** Masking a plain word, such as `services`, would garble other output and hide nothing. */
+/** Masking a common word, such as `services`, would damage other output and protect nothing. */
 const PLAIN_WORD = /^[/?]?[a-z-]{0,15}\/?$/;
 
-/** Marks a webhook's address as secret, and each part of it that a server may echo in an error page. */
+/** Registers a webhook URL as a secret, and also each part of it that a server may repeat in an error page. */
 export function secretWebhook(address: string): string {
   const { pathname = '', search = '', password = '', searchParams } = URL.parse(address) ?? {};
   const parts = [pathname + search, pathname, search, ...pathname.split('/'), ...(searchParams?.values() ?? [])];
@@ -21,17 +21,18 @@ export function secretWebhook(address: string): string {
 
 const webhookAddress: Parser<string> = (value) => {
   if (/^(none|off)$/i.test(value)) return NO_WEBHOOK;
-  if (/^(export )?\w+=/.test(value)) throw new InvalidValue("must be the address alone, without a variable's name");
-  if (/[\s\p{Cc}\p{Cf}]/u.test(value)) throw new InvalidValue('must be one address on one line, with no space inside');
-  if (/^["'<]|["'>]$/.test(value)) throw new InvalidValue('has a stray quote or angle bracket at one end');
+  if (/^(export )?\w+=/.test(value)) throw new InvalidValue("must be the URL alone, without a variable's name");
+  if (/[\s\p{Cc}\p{Cf}]/u.test(value)) throw new InvalidValue('must be one URL on one line, with no space inside');
+  if (/^["'<]|["'>]$/.test(value)) throw new InvalidValue('has an unexpected quote or angle bracket at one end');
   const parsed = /^https?:\/\/[^/]/i.test(value) && URL.parse(value);
-  if (!parsed) throw new InvalidValue('must be a whole address that begins with https:// or http://');
-  // Alertmanager reads the address as a template, and its parser is stricter than a browser's.
+  if (!parsed) throw new InvalidValue('must be a full URL that begins with https:// or http://');
+  // Alertmanager treats the URL as a template, and its URL parser is stricter than a browser's.
   if (value.includes('{{')) throw new InvalidValue('has a {{ placeholder }} that was not filled in');
   if (/%(?![\da-f]{2})/i.test(parsed.username + parsed.password + parsed.pathname))
     throw new InvalidValue('has a % that must be written as %25');
   parsed.hash = '';
-  // The operator refuses Alertmanager's own way to read Discord's address from a file, so Discord gets Slack's format.
+  // The Prometheus operator rejects Alertmanager's option to read a Discord URL from a file, so Discord's
+  // Slack-compatible endpoint is used.
   if (DISCORD.test(parsed.hostname)) parsed.pathname = parsed.pathname.replace(/(\/slack)?\/?$/, '/slack');
   return secretWebhook(parsed.href);
 };
@@ -56,24 +57,24 @@ const acmeDirectory: Parser<string> = (value) => {
   const known = Object.entries(LETS_ENCRYPT).find(([name]) => name === value.toLowerCase());
   if (known) return known[1];
   const parsed = /^https:\/\/[^/\s]\S*$/i.test(value) && URL.parse(value);
-  if (!parsed) throw new InvalidValue('must be staging, production, or the https:// address of an ACME directory');
-  if (parsed.username || parsed.password) throw new InvalidValue('must not hold a user name or password');
+  if (!parsed) throw new InvalidValue('must be staging, production, or the https:// URL of an ACME directory');
+  if (parsed.username || parsed.password) throw new InvalidValue('must not contain a user name or password');
   return parsed.href;
 };
 
 export const ALERT_SETTINGS = {
   alertWebhook: {
-    help: 'A file that holds the address to which alerts go: Slack, Discord, Mattermost, Teams or any webhook',
+    help: 'A file that contains the webhook URL for alerts: Slack, Discord, Mattermost, Teams or any webhook',
     parser: webhookAddress,
     flag: 'alert-webhook-file',
     value: 'file',
     variables: ['SLIPWAY_ALERT_WEBHOOK'],
-    otherwise: 'The one in the cluster',
+    otherwise: 'The URL stored in the cluster',
     secret: true,
     inSecret: true,
   },
   acmeEmail: {
-    help: "Make the ClusterIssuer letsencrypt, with this address as its account's contact",
+    help: 'Create the ClusterIssuer letsencrypt, with this email address as the ACME contact',
     parser: emailAddress,
     value: 'email',
     variables: ['SLIPWAY_ACME_EMAIL'],

@@ -3,24 +3,26 @@ import { duration, InvalidValue, integer, type Parser, path, text } from '../par
 import { filePath, type Setting } from '../setting.ts';
 
 const BACK_END = /^(sftp|rest|s3|b2|azure|gs|swift|rclone):/i;
-/** The user and the password in an address. */
+/** Matches the user name and the password in a URL. */
 export const URL_LOGIN = /(:\/\/[^\s/:@]*):([^\s/]+)@/;
 
-/** As restic reads it. A directory is made absolute, so that it means the same under sudo and in a timer. */
+/**
+ * A repository in restic's syntax. A directory is made absolute, so that it is still correct under sudo and in a timer.
+ */
 export const repositoryAddress: Parser<string> = (value) => {
   const password = URL_LOGIN.exec(value)?.[2];
   if (password) for (const form of [password, unescapeUrl(password)]) secret(form);
   if (BACK_END.test(text(value))) {
-    if (!/:\/*[^/]/.test(value)) throw new InvalidValue('names no server or bucket');
+    if (!/:\/*[^/]/.test(value)) throw new InvalidValue('must include a server or a bucket');
     if (password && !value.toLowerCase().startsWith('rest:')) {
       throw new InvalidValue(
-        'only a rest: address can hold a password. S3 takes AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and SFTP takes an SSH key',
+        'only a rest: address can contain a password. S3 uses AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and SFTP uses an SSH key',
       );
     }
     if (/^rest:/i.test(value) && !URL.canParse(value.slice('rest:'.length))) {
       // A password with a slash in it is the usual reason.
       secret(value);
-      throw new InvalidValue('is not a valid address. A password is best given in RESTIC_REST_PASSWORD');
+      throw new InvalidValue('is not a valid address. Set the password in RESTIC_REST_PASSWORD');
     }
     return value.replace(BACK_END, (name) => name.toLowerCase());
   }
@@ -46,7 +48,7 @@ const pathForSsh: Parser<string> = (value) => {
   return path(value);
 };
 
-/** systemd judges the rest, on the host. */
+/** systemd validates the calendar expression later, on the host. */
 const schedule: Parser<string> = (value) => {
   const words = text(value).replace(/\s+/g, ' ');
   if (/^(off|none|never|no|false)$/i.test(words)) return 'off';
@@ -56,25 +58,25 @@ const schedule: Parser<string> = (value) => {
 /** None of these is remembered. */
 export const REPOSITORY_SETTINGS = {
   repository: {
-    help: 'A restic repository: a directory, s3:https://HOST/BUCKET, sftp:USER@HOST:/PATH or any other that restic takes',
+    help: 'A restic repository: a directory, s3:https://HOST/BUCKET, sftp:USER@HOST:/PATH or any other restic backend',
     parser: repositoryAddress,
     value: 'url',
     variables: ['RESTIC_REPOSITORY'],
   },
   passwordFile: {
-    ...filePath("A file that holds the repository's password"),
+    ...filePath("A file that contains the repository's password"),
     variables: ['RESTIC_PASSWORD_FILE'],
     otherwise: 'The password is in `RESTIC_PASSWORD`',
   },
   sftpKey: {
     ...filePath('The private SSH key for an sftp: repository, with no passphrase'),
     parser: pathForSsh,
-    otherwise: "root's own",
+    otherwise: "root's SSH key",
   },
   sftpKnownHosts: {
-    ...filePath("A known_hosts file with that server's host key"),
+    ...filePath("A known_hosts file with the SFTP server's host key"),
     parser: pathForSsh,
-    otherwise: "root's own",
+    otherwise: "root's known_hosts",
   },
 } as const satisfies Record<string, Setting>;
 

@@ -8,33 +8,35 @@ export type ClusterType = DistroType | 'existing';
 
 const clusterType: parse.Parser<ClusterType | 'auto'> = (value) => {
   if (value.toLowerCase() === 'talos') {
-    throw new parse.InvalidValue('cannot be talos: make that cluster with talosctl, then use --cluster-type existing');
+    throw new parse.InvalidValue(
+      'cannot be talos: create that cluster with talosctl, then use --cluster-type existing',
+    );
   }
   return parse.oneOf(['auto', ...DISTRO_TYPES, 'existing'])(value);
 };
 
-/** k3s takes a range of any size and either family, and takes an empty option for none. */
+/** k3s accepts a CIDR of any size and of either IP family, and treats an empty option as unset. */
 const areRanges = (text: string): boolean =>
   !text || text.split(',').every((range) => isIP(/^(.+)\/\d{1,3}$/.exec(range)?.[1] ?? '') > 0);
 
-/** The version as a distribution's own variable gives it. */
+/** The Kubernetes version, as set by a variable that is specific to one distribution. */
 export const versionOn = (type: DistroType) =>
   ({ help: `The Kubernetes version, on ${type}`, parser: parse.kubernetesVersion, flag: false }) as const;
 
 export const CLUSTER_SETTINGS = {
   clusterType: {
-    help: 'The kind of cluster: auto, k3s, k3d, kind, minikube or existing',
+    help: 'The cluster type: auto, k3s, k3d, kind, minikube or existing',
     parser: clusterType,
     value: 'type',
     variables: ['CLUSTER_TYPE'],
     default: 'auto',
   },
   name: {
-    help: 'Pick a cluster that `slipway list` shows, or name a new one',
+    help: 'Select a cluster that `slipway list` shows, or name a new one',
     parser: parse.text,
     value: 'name',
     variables: ['SLIPWAY_NAME'],
-    otherwise: 'The only one',
+    otherwise: 'The only cluster',
     remember: 'cluster',
   },
   useExistingCluster: { ...offByDefault('The same as cluster type existing'), ...variableOnly('USE_EXISTING_CLUSTER') },
@@ -43,7 +45,7 @@ export const CLUSTER_SETTINGS = {
     help: 'The Kubernetes version, such as v1.34.3',
     parser: parse.kubernetesVersion,
     value: 'version',
-    otherwise: "The distribution's own variable; else pinned, to suit the host",
+    otherwise: "The distribution's version variable; otherwise a pinned version that the host supports",
     remember: 'host',
     inForce: (text) => parse.REPORTED_VERSION.test(text),
   },
@@ -65,21 +67,21 @@ export const CLUSTER_SETTINGS = {
     help: 'The IP families of a new k3s cluster: ipv4, ipv6 or dual',
     parser: parse.oneOf(['ipv4', 'ipv6', 'dual'], { 'dual-stack': 'dual', dualstack: 'dual' }),
     value: 'family',
-    otherwise: 'Those of the ranges or of the node address; else ipv4, if the host has it',
+    otherwise: 'Derived from the CIDRs or the node IP; otherwise ipv4, if the host has it',
   },
   podCidr: {
-    help: "The pods' address range, or one of each IP family",
+    help: 'The pod CIDR, or one for each IP family',
     parser: parse.cidrs,
     value: 'range',
-    otherwise: 'A free one',
+    otherwise: 'An unused range',
     remember: 'host',
     inForce: areRanges,
   },
   serviceCidr: {
-    help: "The Services' address range, or one of each IP family",
+    help: 'The Service CIDR, or one for each IP family',
     parser: parse.cidrs,
     value: 'range',
-    otherwise: 'A free one',
+    otherwise: 'An unused range',
     remember: 'host',
     inForce: areRanges,
   },
@@ -87,14 +89,14 @@ export const CLUSTER_SETTINGS = {
     help: "Renew k3s's certificates and your kubeconfig entry before they expire, from a timer that restarts k3s",
     parser: parse.boolean,
     variables: ['SLIPWAY_AUTO_RENEW'],
-    otherwise: 'On for a k3s that Slipway makes',
+    otherwise: 'On for a k3s that Slipway installs',
     remember: 'host',
   },
-  fresh: offByDefault('Start anew, leaving kept data aside'),
+  fresh: offByDefault('Start with no data, and do not restore the data that an uninstall kept'),
   distroConfig: { ...filePath('A YAML file merged into the configuration of k3s, k3d or kind'), remember: 'host' },
 } as const satisfies Record<string, Setting>;
 
-/** This machine as a node of a k3s cluster. */
+/** The settings of this machine as a node of a k3s cluster. */
 export const NODE_SETTINGS = {
   nodeName: {
     help: "This node's name",
@@ -106,10 +108,10 @@ export const NODE_SETTINGS = {
     inForce: anyText,
   },
   nodeIp: {
-    help: 'The address at which other nodes reach this one, or one of each IP family',
+    help: 'The address at which other nodes reach this one, or one for each IP family',
     parser: parse.ipAddresses,
     value: 'address',
-    otherwise: 'From the host',
+    otherwise: 'Detected on the host',
     remember: 'host',
     inForce: (text) => !text || text.split(',').every(isIP),
   },
@@ -129,7 +131,7 @@ export const NODE_SETTINGS = {
     inForce: anyText,
   },
   publicAddress: {
-    help: 'The address for the certificate and the join line',
+    help: 'The address for the API server certificate and the join command',
     parser: parse.hostOrAddress,
     value: 'address',
     variables: ['SERVER_IP'],
@@ -158,7 +160,7 @@ export const JOIN_SETTINGS = {
     inForce: (text) => !text || URL.canParse(text),
   },
   joinToken: {
-    help: 'A file that holds the join token',
+    help: 'A file that contains the join token',
     parser: parse.token,
     flag: 'join-token-file',
     value: 'file',
@@ -166,27 +168,31 @@ export const JOIN_SETTINGS = {
     secret: true,
   },
   nodeType: {
-    help: 'When agent, install joins as a worker',
+    help: 'With the value agent, install joins this host as a worker',
     parser: parse.oneOf(['server', 'agent'], { worker: 'agent' }),
     ...variableOnly('NODE_TYPE'),
     default: 'server',
   },
-  ttl: { help: 'How long the join token lasts', parser: parse.duration, value: 'time', otherwise: '1h' },
-  tokenDescription: { help: 'What `token list` says of the join token', parser: parse.text, value: 'text' },
+  ttl: { help: 'How long the join token is valid', parser: parse.duration, value: 'time', otherwise: '1h' },
+  tokenDescription: {
+    help: 'A description of the join token, shown by `token list`',
+    parser: parse.text,
+    value: 'text',
+  },
   clusterInit: {
-    ...offByDefault("Keep k3s's data in etcd, so that more servers can join"),
+    ...offByDefault("Store k3s's data in etcd, so that more servers can join"),
     variables: ['K3S_CLUSTER_INIT'],
     remember: 'host',
   },
   nodeLabel: {
-    help: 'A label that this k3s node starts with',
+    help: 'A label to set when this k3s node registers',
     parser: label,
     value: 'key=value',
     repeats: 'commas',
     remember: 'host',
   },
   nodeTaint: {
-    help: 'A taint that this k3s node starts with',
+    help: 'A taint to set when this k3s node registers',
     parser: taint,
     value: 'key=value:effect',
     repeats: 'commas',

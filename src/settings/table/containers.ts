@@ -18,7 +18,7 @@ const kindName: parse.Parser<string> = (value) => {
 const MINIKUBE_KEYWORDS = 'start stop status delete config open profile addons cache logs'.split(' ');
 
 const minikubeProfile: parse.Parser<string> = (value) => {
-  // minikube tells profiles apart by case, so it is kept.
+  // minikube profile names are case-sensitive, so the letter case is kept.
   if (value.length < 2 || MINIKUBE_KEYWORDS.includes(parse.dnsLabel(value))) {
     throw new parse.InvalidValue("must have two characters or more, and not be one of minikube's commands");
   }
@@ -53,7 +53,7 @@ export const CONTAINER_SETTINGS = {
     parser: parse.imageName,
     value: 'image',
     variables: ['SLIPWAY_NODE_IMAGE'],
-    otherwise: "The distribution's own",
+    otherwise: "The distribution's default",
     remember: 'host',
   },
   kindClusterName: localName('kind cluster', 'KIND_CLUSTER_NAME', kindName),
@@ -73,14 +73,14 @@ export const CONTAINER_SETTINGS = {
     help: "The API's port on loopback, on k3d",
     parser: parse.integer(1, 65535),
     ...variableOnly('K3D_API_PORT'),
-    otherwise: 'The first free one from 6443',
+    otherwise: 'The first free port from 6443',
     remember: 'host',
   },
   minikubeProfile: localName('minikube profile', 'MINIKUBE_PROFILE', minikubeProfile),
   minikubeKubernetesVersion: { ...versionOn('minikube'), sharedVariables: ['KUBERNETES_VERSION'] },
   minikubeDriver: {
     help: "minikube's driver",
-    // `none` and `ssh` are left out: they install Kubernetes onto a machine itself, which is what k3s is for.
+    // `none` and `ssh` are not supported: they install Kubernetes directly on a machine, and Slipway uses k3s for that.
     parser: parse.oneOf(
       ['docker', 'podman', 'kvm2', 'qemu2', 'vfkit', 'krunkit', 'hyperkit', 'virtualbox', 'vmware', 'parallels'],
       { kvm: 'kvm2', qemu: 'qemu2' },
@@ -93,24 +93,24 @@ export const CONTAINER_SETTINGS = {
     help: 'CPUs for each minikube node',
     parser: orMax(parse.integer(2, 1024)),
     ...variableOnly('MINIKUBE_CPUS'),
-    otherwise: 'By the environment',
+    otherwise: 'Depends on --environment',
     remember: 'host',
   },
   minikubeMemory: {
     help: 'Memory for each minikube node, such as 4096 or 4g',
     parser: orMax(minikubeMemory),
     ...variableOnly('MINIKUBE_MEMORY'),
-    otherwise: 'By the environment',
+    otherwise: 'Depends on --environment',
     remember: 'host',
   },
   macosClusterDefault: {
-    help: 'What auto prefers on macOS',
+    help: 'The distribution that cluster type auto prefers on macOS',
     parser: parse.oneOf(['k3d', 'kind', 'minikube']),
     ...variableOnly('MACOS_CLUSTER_DEFAULT'),
     default: 'minikube',
   },
   allowDevClustersAsRoot: {
-    ...offByDefault('Let root make a k3d, kind or minikube cluster'),
+    ...offByDefault('Let root create a k3d, kind or minikube cluster'),
     ...variableOnly('ALLOW_DEV_CLUSTERS_AS_ROOT'),
   },
 } as const satisfies Record<string, Setting>;

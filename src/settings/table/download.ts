@@ -3,7 +3,7 @@ import { filePath, type Setting, variableOnly } from '../setting.ts';
 
 const toolVersion = (tool: string) =>
   ({
-    help: `The ${tool} to download when there is none`,
+    help: `The ${tool} version to download if it is not installed`,
     parser: release,
     ...variableOnly(`${tool.toUpperCase()}_VERSION`),
     otherwise: 'Pinned',
@@ -12,14 +12,14 @@ const toolVersion = (tool: string) =>
 
 export const DOWNLOAD_SETTINGS = {
   mirror: {
-    help: 'A server that has https://HOST/PATH at MIRROR/HOST/PATH',
+    help: 'A download mirror that serves https://HOST/PATH at MIRROR/HOST/PATH',
     parser: url,
     value: 'url',
     variables: ['SLIPWAY_MIRROR'],
     remember: 'host',
   },
   registryMirror: {
-    help: 'A registry that serves the images of all others',
+    help: 'A registry that mirrors all other image registries',
     parser: url,
     value: 'url',
     variables: ['SLIPWAY_REGISTRY_MIRROR'],
@@ -31,7 +31,7 @@ export const DOWNLOAD_SETTINGS = {
     remember: 'host',
   },
   releaseUrl: {
-    help: 'Where Slipway itself is served, for the join line',
+    help: 'The URL from which the join command downloads Slipway',
     parser: url,
     ...variableOnly('SLIPWAY_RELEASE_URL'),
     remember: 'host',
@@ -46,20 +46,20 @@ export const DOWNLOAD_SETTINGS = {
 
 export const BUNDLE_SETTINGS = {
   bundle: {
-    ...filePath('Take k3s, the charts and the images from this bundle, and download nothing'),
+    ...filePath('Install k3s, the charts and the images from this bundle, and download nothing'),
     variables: ['SLIPWAY_BUNDLE'],
   },
   offline: {
-    help: 'Make pods use the images that the nodes hold, whatever their tag',
+    help: 'Make pods use the images that are already on the nodes, whatever their tag',
     parser: boolean,
     otherwise: 'On with --bundle',
     remember: 'cluster',
   },
   arch: {
-    help: 'The CPU of the hosts that the bundle is for: amd64 or arm64',
+    help: 'The architecture of the hosts that the bundle is for: amd64 or arm64',
     parser: oneOf(['amd64', 'arm64'], { x86_64: 'amd64', 'x86-64': 'amd64', x64: 'amd64', aarch64: 'arm64' }),
     value: 'cpu',
-    otherwise: "This machine's",
+    otherwise: "This machine's architecture",
   },
-  extraImage: { help: 'Put this image in the bundle too', parser: imageName, value: 'image', repeats: 'commas' },
+  extraImage: { help: 'Also add this image to the bundle', parser: imageName, value: 'image', repeats: 'commas' },
 } as const satisfies Record<string, Setting>;

@@ -2,7 +2,7 @@ import { isIPv6 } from 'node:net';
 import * as parse from '../parsers.ts';
 import type { Setting } from '../setting.ts';
 
-/** `HOST` or `HOST:PORT`, as it stands in a URL. A pasted `https://` is dropped. */
+/** `HOST` or `HOST:PORT`, written as in a URL. A leading `https://` is removed. */
 const hostAndPort: parse.Parser<string> = (value) => {
   const bare = value.replace(/^https:\/\/|\/+$/gi, '');
   const [, inBrackets, plain, port] = (!isIPv6(bare) && /^(?:\[(.+)\]|([^:]+))(?::(\d+))?$/.exec(bare)) || [];
@@ -14,13 +14,13 @@ const hostAndPort: parse.Parser<string> = (value) => {
   }
 };
 
-/** Of `kubeconfig` and `dashboard`. None of these is remembered. */
+/** The settings of `kubeconfig` and `dashboard`. None of these is remembered. */
 export const EVERYDAY_SETTINGS = {
   address: {
     help: 'The name or address at which the other machine reaches the API, with :PORT if that differs',
     parser: hostAndPort,
     value: 'host',
-    otherwise: "The public address, else the node's",
+    otherwise: "The public address, otherwise the node's address",
   },
   kubeconfigOutput: {
     help: 'The file to write',
@@ -34,6 +34,6 @@ export const EVERYDAY_SETTINGS = {
     help: 'The loopback port for Grafana',
     parser: parse.integer(1, 65535),
     value: 'port',
-    otherwise: 'The first free one from 3000',
+    otherwise: 'The first free port from 3000',
   },
 } as const satisfies Record<string, Setting>;

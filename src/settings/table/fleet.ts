@@ -1,7 +1,7 @@
 import { integer, matching, text } from '../parsers.ts';
 import { filePath, offByDefault, type Setting } from '../setting.ts';
 
-/** These are for the machine that runs the fleet, and never reach a host's own Slipway. */
+/** These settings apply to the machine that runs the fleet command. They are never passed to Slipway on a host. */
 export const FLEET_SETTINGS = {
   fleetFile: { ...filePath('The fleet file'), flag: 'file', otherwise: './fleet.yaml' },
   concurrency: {
@@ -14,17 +14,17 @@ export const FLEET_SETTINGS = {
     help: 'How many workers to drain and upgrade at once',
     parser: integer(1, 256),
     value: 'count',
-    otherwise: 'A quarter of them',
+    otherwise: 'A quarter of the workers',
   },
-  prune: offByDefault('Drain and remove hosts that were dropped from the file'),
+  prune: offByDefault('Drain and remove hosts that are no longer in the fleet file'),
   acceptNewHostKeys: offByDefault('Trust the SSH key of a host that is not known yet'),
   sudoPassword: {
-    help: 'A file that holds the password for sudo on the hosts',
+    help: 'A file that contains the password for sudo on the hosts',
     parser: text,
     flag: 'sudo-password-file',
     value: 'file',
     variables: ['SLIPWAY_SUDO_PASSWORD'],
-    otherwise: 'Asked for once',
+    otherwise: 'Slipway prompts once',
     secret: true,
   },
   saveKubeconfig: filePath("Write the cluster's kubeconfig to this new file"),
@@ -33,7 +33,7 @@ export const FLEET_SETTINGS = {
 export const sshUser = matching(/^\w[\w.-]*$/, "a user's name");
 export const sshNode = matching(
   /^(\w[\w.-]*@)?(\w[\w.-]*|\[[\da-fA-F:]+\])(:\d{1,5})?$/,
-  'a node as SSH reaches it: [USER@]HOST[:PORT]',
+  'an SSH destination: [USER@]HOST[:PORT]',
 );
 
 export const STAGE_SETTINGS = {
@@ -44,6 +44,6 @@ export const STAGE_SETTINGS = {
     repeats: 'commas',
     otherwise: "Every node's InternalIP",
   },
-  sshUser: { help: 'The user on the nodes', parser: sshUser, value: 'name', otherwise: "From ssh's configuration" },
-  sshKey: { ...filePath("That user's private key"), otherwise: "From ssh's configuration" },
+  sshUser: { help: 'The SSH user on the nodes', parser: sshUser, value: 'name', otherwise: "From ssh's configuration" },
+  sshKey: { ...filePath("The SSH user's private key"), otherwise: "From ssh's configuration" },
 } as const satisfies Record<string, Setting>;

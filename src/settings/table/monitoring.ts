@@ -3,7 +3,7 @@ import { boolean, dnsLabel, dnsName, InvalidValue, oneOf, type Parser, path } fr
 import { onByDefault, type Setting } from '../setting.ts';
 import { ALERT_SETTINGS } from './alerts.ts';
 
-/** The Helm releases of monitoring and of the essentials. */
+/** The Helm releases of monitoring and of the essential add-ons. */
 const COMPONENT_NAMES = [
   'kube-prometheus-stack',
   'loki',
@@ -15,10 +15,10 @@ const COMPONENT_NAMES = [
 ] as const;
 export type ComponentName = (typeof COMPONENT_NAMES)[number];
 
-/** In place of a file, it forgets the values that were given before. */
+/** Passing this value instead of a file removes the values that were stored earlier. */
 export const NO_VALUES = 'none';
 
-/** What people take for releases, with the key under which kube-prometheus-stack has its values. */
+/** Names that users mistake for releases, each with the key of its values in kube-prometheus-stack. */
 const PARTS_OF_STACK = new Map([
   ['alertmanager', 'alertmanager'],
   ['prometheus', 'prometheus'],
@@ -34,7 +34,7 @@ const releaseAndFile: Parser<string> = (value) => {
   if (key) {
     const shortcut = key === 'alertmanager' ? ' To send alerts to a webhook, --alert-webhook-file is enough.' : '';
     throw new InvalidValue(
-      `${release} is a part of the release kube-prometheus-stack. Put its values under the key ${key}, and give kube-prometheus-stack=FILE.${shortcut}`,
+      `${release} is a part of the release kube-prometheus-stack. Put its values under the key ${key}, and pass kube-prometheus-stack=FILE.${shortcut}`,
     );
   }
   return `${oneOf(COMPONENT_NAMES)(release)}=${file.toLowerCase() === NO_VALUES ? NO_VALUES : path(file)}`;
@@ -45,7 +45,7 @@ const essential = (what: string, variable: string) =>
     help: `Include ${what}`,
     parser: boolean,
     variables: [variable],
-    otherwise: 'On for a cluster that Slipway makes',
+    otherwise: 'On for a cluster that Slipway creates',
     remember: 'cluster',
   }) as const satisfies Setting;
 
@@ -54,11 +54,11 @@ export const MONITORING_SETTINGS = {
     help: 'Install Prometheus, Loki and Grafana',
     parser: boolean,
     variables: ['INSTALL_MONITORING'],
-    otherwise: 'On for a cluster that Slipway makes, off for an existing one',
+    otherwise: 'On for a cluster that Slipway creates, off for an existing one',
     remember: 'cluster',
   },
   monitoringNamespace: {
-    help: "Monitoring's namespace",
+    help: 'The namespace for monitoring',
     parser: dnsLabel,
     value: 'name',
     variables: ['MONITORING_NAMESPACE'],
@@ -66,12 +66,12 @@ export const MONITORING_SETTINGS = {
     remember: 'cluster',
   },
   monitoringPersistence: {
-    ...onByDefault('Keep metrics, logs and dashboards on volumes'),
+    ...onByDefault('Store metrics, logs and dashboards on persistent volumes'),
     variables: ['SLIPWAY_MONITORING_PERSISTENCE'],
     remember: 'cluster',
   },
   monitoringStorageClass: {
-    help: "The storage class of monitoring's volumes",
+    help: 'The StorageClass of the monitoring PVCs',
     parser: dnsName,
     value: 'name',
     variables: ['SLIPWAY_MONITORING_STORAGE_CLASS'],
@@ -83,7 +83,7 @@ export const MONITORING_SETTINGS = {
   vpa: essential('the Vertical Pod Autoscaler', 'SLIPWAY_VPA'),
   certManager: essential('cert-manager', 'SLIPWAY_CERT_MANAGER'),
   componentValues: {
-    help: 'Your Helm values for one release, which the cluster remembers; RELEASE=none forgets them',
+    help: 'Your Helm values for one release, stored in the cluster for later runs; RELEASE=none removes them',
     parser: releaseAndFile,
     value: 'release=file',
     repeats: true,

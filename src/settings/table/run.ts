@@ -4,12 +4,12 @@ import { filePath, offByDefault, onByDefault, type Setting } from '../setting.ts
 /** How one run behaves. None of these is remembered. */
 export const RUN_SETTINGS = {
   dryRun: offByDefault('Show the plan and change nothing'),
-  exitCode: offByDefault('With --dry-run, exit with 4 if there is something to change'),
+  exitCode: offByDefault('With --dry-run, exit with code 4 if there is something to change'),
   json: offByDefault('Print one JSON document on standard output'),
-  yes: { ...offByDefault('Go ahead without asking'), short: 'y' },
-  timeout: { help: 'The deadline of each step', parser: duration, value: 'time', otherwise: 'Set by each step' },
+  yes: { ...offByDefault('Do not ask for confirmation'), short: 'y' },
+  timeout: { help: 'The timeout for each step', parser: duration, value: 'time', otherwise: 'Set by each step' },
   verbose: offByDefault('Show the log as it is written'),
-  quiet: { ...offByDefault('Leave out progress and passed checks'), short: 'q' },
+  quiet: { ...offByDefault('Hide progress and passed checks'), short: 'q' },
   config: { ...filePath('A YAML file of settings, keyed by flag name'), variables: ['SLIPWAY_CONFIG'] },
   logFile: {
     ...filePath('Where to write the log'),
@@ -24,18 +24,16 @@ export const RUN_SETTINGS = {
     help: 'The kubeconfig context of an existing cluster',
     parser: text,
     value: 'name',
-    otherwise: 'The current one',
+    otherwise: 'The current context',
   },
-  unset: { help: 'Forget a remembered setting', parser: text, value: 'setting', repeats: 'commas' },
-  resetSettings: offByDefault(
-    'Make the config file the whole truth: a setting that is not given returns to its default',
-  ),
-  skipCheck: { help: 'Waive one check', parser: text, value: 'id', repeats: 'commas' },
-  online: offByDefault("Also test downloads and the agent's way out"),
+  unset: { help: 'Reset a remembered setting to its default', parser: text, value: 'setting', repeats: 'commas' },
+  resetSettings: offByDefault('Reset each remembered setting that the config file, flags and variables do not set'),
+  skipCheck: { help: 'Skip one preflight check', parser: text, value: 'id', repeats: 'commas' },
+  online: offByDefault("Also test downloads and the agent's outbound connectivity"),
   fix: offByDefault('Apply the fixes that the checks offer'),
 } as const satisfies Record<string, Setting>;
 
-/** None of these is remembered as a setting: each app has a record of its own. */
+/** None of these is remembered as a setting, because each app has its own record. */
 export const APP_SETTINGS = {
   app: {
     help: 'Also install this app, by name or recipe file',
@@ -44,10 +42,10 @@ export const APP_SETTINGS = {
     repeats: true,
     variables: ['SLIPWAY_APP'],
   },
-  set: { help: "Set an app's input; an empty value forgets it", parser: String, value: 'name=value', repeats: true },
+  set: { help: "Set an app's input; an empty value unsets it", parser: String, value: 'name=value', repeats: true },
   values: { ...filePath("A YAML file of an app's inputs"), repeats: true },
-  withPrerequisites: offByDefault('Install what an app needs and the cluster lacks'),
-  adopt: offByDefault("Take over an app's objects that were applied by hand"),
+  withPrerequisites: offByDefault("Install the app's missing prerequisites"),
+  adopt: offByDefault("Take ownership of an app's objects that were applied manually"),
   purge: offByDefault("Also delete the app's CRDs, data and inputs"),
   format: {
     help: 'What to print: manifests, flux or argocd',
@@ -66,16 +64,20 @@ export const MAINTENANCE_SETTINGS = {
     short: 'v',
     value: 'tag',
     variables: ['VERSION'],
-    otherwise: 'The tag in force',
+    otherwise: 'The current tag',
   },
-  agentDigest: { help: "The build of the agent's tag to roll out, which upgrade finds", parser: text, flag: false },
-  k3sOnly: offByDefault('Upgrade k3s on this host, and nothing that runs on it'),
+  agentDigest: {
+    help: "The digest of the agent's image to roll out, which upgrade resolves",
+    parser: text,
+    flag: false,
+  },
+  k3sOnly: offByDefault('Upgrade only k3s on this host, and not the agent or the add-ons'),
   backup: onByDefault('Take a backup first'),
   output: {
-    ...filePath('The file to write. A backup goes to standard output with -'),
+    ...filePath('The file to write. Use - to write a backup to standard output'),
     parser: outputPath,
     short: 'o',
-    otherwise: 'A dated name in this directory',
+    otherwise: 'A file name with the date, in the current directory',
   },
   withVolumes: {
     help: "Include this host's volumes",
@@ -86,13 +88,13 @@ export const MAINTENANCE_SETTINGS = {
 
 /** None of these is ever remembered. */
 export const REMOVAL_SETTINGS = {
-  force: { ...offByDefault('Do it without asking'), short: 'f', variables: ['FORCE'] },
-  keepData: { ...offByDefault("Keep volumes, claims and the agent's identity"), short: 'd', variables: ['KEEP_DATA'] },
+  force: { ...offByDefault('Do not ask for confirmation'), short: 'f', variables: ['FORCE'] },
+  keepData: { ...offByDefault("Keep volumes, PVCs and the agent's identity"), short: 'd', variables: ['KEEP_DATA'] },
   uninstallK3s: {
     ...offByDefault('Also remove the cluster, of any distribution'),
     flag: 'uninstall-k3s',
     short: 'k',
     variables: ['UNINSTALL_K3S'],
   },
-  uninstallCluster: offByDefault('Another name for --uninstall-k3s'),
+  uninstallCluster: offByDefault('An alias of --uninstall-k3s'),
 } as const satisfies Record<string, Setting>;
