@@ -1,6 +1,6 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { accessSync, constants } from 'node:fs';
-import type { Writable } from 'node:stream';
+import type { Readable, Writable } from 'node:stream';
 import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import { workingDirectory } from '../settings/input.ts';
@@ -53,50 +53,57 @@ function childDirectory(): string {
 export async function exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
   const { signal, input, onLine, stdoutFd } = options;
   signal?.throwIfAborted();
-  const cwd = childDirectory();
-  const { $ } = await import('zx/core');
+  const readline = onLine && (await import('node:readline'));
   log(`run ${commandLine(argv)}`);
-  const running = $({
-    shell: '/bin/sh',
-    prefix: 'exec ',
-    postfix: '',
-    quote: shellQuote,
+  // The shell finds the binary, and exits with 127 if there is none.
+  const child = spawn('/bin/sh', ['-c', 'exec "$@"', '/bin/sh', ...argv], {
     env: childEnvironment(options.env),
-    cwd: options.cwd ?? cwd,
-    input: input as string | undefined,
-    stdio: [input === undefined ? 'ignore' : 'pipe', stdoutFd ?? 'pipe', 'pipe'] as ['pipe', 'pipe', 'pipe'],
-    // A process group of its own lets us end its children too, with no need for `ps`.
+    cwd: options.cwd ?? childDirectory(),
+    stdio: [input === undefined ? 'ignore' : 'pipe', stdoutFd ?? 'pipe', 'pipe'],
+    // A process group of its own lets us stop its children too, with no need for `ps`.
     detached: true,
-    nothrow: true,
-    quiet: true,
-  })`${argv}`.run();
-
-  const { child } = running;
-  const ended = child?.pid ? endWithUs(child.pid) : undefined;
-  // A program may end without reading its input; its exit code tells the rest.
-  child?.stdin?.on('error', () => {});
-  if (onLine) {
-    const { createInterface } = await import('node:readline');
-    for (const stream of [child?.stdout, child?.stderr]) if (stream) createInterface(stream).on('line', onLine);
+  });
+  const running = resultOf(child);
+  const ended = child.pid ? endWithUs(child.pid) : undefined;
+  if (child.stdin && input !== undefined) {
+    // A process may exit without reading its input; its exit code tells the rest.
+    child.stdin.on('error', () => {});
+    if (typeof input === 'string' || Buffer.isBuffer(input)) child.stdin.end(input);
+    else input.pipe(child.stdin);
   }
+  for (const stream of [child.stdout, child.stderr])
+    if (stream && onLine) readline?.createInterface(stream).on('line', onLine);
   let escalation: NodeJS.Timeout | undefined;
   const stop = (): void => {
-    signalGroup(child?.pid, 'SIGTERM');
-    escalation = setTimeout(() => signalGroup(child?.pid, 'SIGKILL'), KILL_AFTER_MS);
+    signalGroup(child.pid, 'SIGTERM');
+    escalation = setTimeout(() => signalGroup(child.pid, 'SIGKILL'), KILL_AFTER_MS);
   };
   if (signal?.aborted) stop();
   signal?.addEventListener('abort', stop, { once: true });
 
-  const { exitCode, stdout, stderr: said, cause } = await running;
-  // A child that could not be started has said nothing.
-  const stderr = said || (cause ? messageOf(cause) : '');
+  const result = await running;
   ended?.();
   signal?.removeEventListener('abort', stop);
   clearTimeout(escalation);
-  if (escalation) signalGroup(child?.pid, 'SIGKILL');
+  if (escalation) signalGroup(child.pid, 'SIGKILL');
   signal?.throwIfAborted();
-  if (exitCode !== 0) log(`exit ${exitCode} from ${argv[0]}: ${lastLines(stderr)}`);
-  return { code: exitCode ?? 1, stdout, stderr };
+  if (result.code !== 0) log(`exit ${result.code} from ${argv[0]}: ${lastLines(result.stderr)}`);
+  return result;
+}
+
+function resultOf(child: ChildProcess): Promise<ExecResult> {
+  const [stdout, stderr] = [collect(child.stdout), collect(child.stderr)];
+  return new Promise((resolve) => {
+    child.on('error', (error) => resolve({ code: 1, stdout: '', stderr: messageOf(error) }));
+    child.on('close', (code) => resolve({ code: code ?? 1, stdout: stdout(), stderr: stderr() }));
+  });
+}
+
+/** Returns a function that gives all that the stream has had. A chunk may end in the middle of a character. */
+function collect(stream: Readable | null): () => string {
+  const chunks: Buffer[] = [];
+  stream?.on('data', (chunk) => chunks.push(chunk));
+  return () => Buffer.concat(chunks).toString();
 }
 
 /** Runs a program that must succeed, and returns its standard output. */

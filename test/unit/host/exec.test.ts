@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { exec } from '../../../src/host/exec.ts';
 
@@ -44,4 +45,30 @@ test.each([
 
 test('a child that cannot be started says why', async () => {
   expect((await exec(['true'], { cwd: join(directory, 'gone') })).stderr).toContain('ENOENT');
+});
+
+test('a missing binary has the exit code 127, and a killed one does not have 0', async () => {
+  expect((await exec(['slipway-has-no-such-binary'])).code).toBe(127);
+  expect((await exec(['sh', '-c', 'kill -9 $$'])).code).toBe(1);
+});
+
+test('arguments reach the child as they are', async () => {
+  const words = ['a b', "it's", '$HOME', '', '*', 'two\nlines'];
+  expect((await exec(['printf', '%s|', ...words])).stdout).toBe(`${words.join('|')}|`);
+});
+
+test.each([
+  ['text', (text: string) => text],
+  ['a buffer', (text: string) => Buffer.from(text)],
+  ['a stream', (text: string) => Readable.from([text])],
+])('input that is %s comes back whole, as output and as lines', async (_, inputOf) => {
+  const line = '€'.repeat(100_000);
+  const lines: string[] = [];
+  const { stdout } = await exec(['cat'], { input: inputOf(`${line}\nlast`), onLine: (each) => lines.push(each) });
+  expect([stdout, lines]).toEqual([`${line}\nlast`, [line, 'last']]);
+});
+
+test('a child may get empty input, or exit without reading its input', async () => {
+  expect(await exec(['cat'], { input: '' })).toEqual({ code: 0, stdout: '', stderr: '' });
+  expect((await exec(['sh', '-c', 'exit 3'], { input: Buffer.alloc(5_000_000) })).code).toBe(3);
 });
