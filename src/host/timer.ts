@@ -1,10 +1,10 @@
 // A systemd timer that runs a copy of Slipway as root.
 
 import { dirname, join } from 'node:path';
-import { sha256OfFile } from '../download/cache.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { doneIf, type Step, type StepContext } from '../engine/plan.ts';
 import type { Receipt } from '../engine/receipt.ts';
+import { isCopyOf, stampOfCopy } from './copy.ts';
 import { exec, run } from './exec.ts';
 import { readDirectory } from './facts/directories.ts';
 import { thisMachine } from './facts/machine.ts';
@@ -117,13 +117,13 @@ export function timerStep(timer: Timer, title: string): Step {
           !receipt.isUnfinished(id) &&
           (await filesAre({ ...unitFiles(timer, program), ...(await secrets()) })) &&
           (await isTimerOn(name, signal)) &&
-          (await isThisProgram(program, signal)),
+          (await isThisProgram(program, receipt, signal)),
       );
     },
     async apply({ receipt, signal }) {
       await receipt.record({ kind: KIND, id: name, scope: 'cluster' });
       const program = await programPath();
-      if (!(await isThisProgram(program, signal))) await placeProgram(process.execPath, program);
+      await updateProgram(program, receipt, signal);
       await putFiles(await secrets());
       for (const [path, text] of Object.entries(unitFiles(timer, program))) await placeText(path, text, 0o644);
       await run(['systemctl', 'enable', '--no-reload', `${name}.timer`], { signal });
@@ -149,8 +149,8 @@ export function refreshTimersStep(receipt: Receipt, without: string): Step | fal
     id: 'timer.program',
     bookkeeping: true,
     title: 'Update the copy of Slipway that the timers run',
-    inspect: async ({ signal }) => doneIf(await isThisProgram(await programPath(), signal)),
-    apply: async () => placeProgram(process.execPath, await programPath()),
+    inspect: async ({ signal }) => doneIf(await isThisProgram(await programPath(), receipt, signal)),
+    apply: async ({ signal }) => updateProgram(await programPath(), receipt, signal),
   };
   return receipt.made(KIND).some(({ id }) => id !== without) && step;
 }
@@ -221,11 +221,16 @@ async function programPath(): Promise<string> {
   });
 }
 
-async function isThisProgram(program: string, signal: AbortSignal): Promise<boolean> {
-  if (!(await exists(program))) return false;
-  const { code } = await exec(['cmp', '-s', process.execPath, program], { signal });
-  // A minimal host has no cmp.
-  return code === 127 ? (await sha256OfFile(program)) === (await sha256OfFile(process.execPath)) : code === 0;
+function isThisProgram(program: string, receipt: Receipt, signal: AbortSignal): Promise<boolean> {
+  const stamps = receipt.made(KIND).map(({ details }) => details?.copyStamp);
+  return isCopyOf(process.execPath, program, stamps, signal);
+}
+
+async function updateProgram(program: string, receipt: Receipt, signal: AbortSignal): Promise<void> {
+  if (!(await isThisProgram(program, receipt, signal))) await placeProgram(process.execPath, program);
+  const copyStamp = await stampOfCopy(process.execPath, program).catch(() => undefined);
+  const [timer] = receipt.made(KIND);
+  if (timer && copyStamp) await receipt.record({ ...timer, details: { copyStamp } });
 }
 
 /** One argument of `ExecStart`, in which systemd expands nothing. */
