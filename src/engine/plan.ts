@@ -31,6 +31,8 @@ export interface Step {
   timeoutMs?: number;
   /** It only saves time: it is stopped when another step fails, and its own failure counts as a skip. */
   optional?: boolean;
+  /** For an optional step that does other steps' work in advance. It is stopped once all other steps have ended. */
+  speculative?: boolean;
   /** Its failure stops the steps that are running, which are otherwise allowed to finish. */
   stopsOthers?: boolean;
   /** It only waits, downloads or updates records, so it causes no backup or question, and is not a change. */

@@ -54,6 +54,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
   const independents = new Set<Step>();
   const someStepFailed = new AbortController();
   const stopped = new AbortController();
+  const realWorkEnded = new AbortController();
 
   const runAfter = async (step: Step, needs: Step[]): Promise<StepResult> => {
     const earlier = await Promise.all(needs.map((needed) => running.get(needed)));
@@ -71,7 +72,11 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
       return end('skipped', 'an earlier step failed');
     }
     const afterPlanned = !independents.has(step) && earlier.some((result) => result?.outcome === 'planned');
-    const signal = AbortSignal.any([options.signal, (step.optional ? someStepFailed : stopped).signal]);
+    const signal = AbortSignal.any([
+      options.signal,
+      (step.optional ? someStepFailed : stopped).signal,
+      ...(step.speculative && !options.dryRun ? [realWorkEnded.signal] : []),
+    ]);
     try {
       const work = (context: StepContext) => carryOut(step, context, options, afterPlanned);
       return end(...(await withDeadline(step, { ...options, signal }, work)));
@@ -88,6 +93,8 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
   };
 
   for (const [step, needs] of order(plan, independents)) running.set(step, runAfter(step, needs));
+  await Promise.all([...running].map(([step, result]) => (step.speculative ? undefined : result)));
+  realWorkEnded.abort();
   return { steps: await Promise.all(running.values()), failures };
 }
 

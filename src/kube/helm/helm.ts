@@ -1,7 +1,7 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { coerce, lt, maxSatisfying } from 'semver';
-import { cachePath, isIntact, sha256OfFile } from '../../download/cache.ts';
+import { cachePath, isIntact, sha256OfFile, withEntry } from '../../download/cache.ts';
 import { download, fetchText, seedCache } from '../../download/download.ts';
 import { ensureTool } from '../../download/tools.ts';
 import { writeCaBundle } from '../../download/trust.ts';
@@ -99,7 +99,10 @@ export async function fetchChart(chart: Chart, settings: Settings, activity: Act
   const entry = cachePath(chartAddress(chart));
   if (await isIntact(entry)) return entry;
   activity.progress(`Fetching the chart ${chart.name}`);
-  return (chart.repository.startsWith('oci://') ? fromRegistry : fromRepository)(chart, settings, activity);
+  if (chart.repository.startsWith('oci://')) return fromRegistry(chart, settings, activity);
+  // An index can have many megabytes, so a second caller waits for the first one instead of downloading it again.
+  const fetchOnce = async () => ((await isIntact(entry)) ? entry : fromRepository(chart, settings, activity));
+  return withEntry(cachePath(`${chartAddress(chart)}.fetching`), fetchOnce, activity.signal);
 }
 
 async function localPath({ name }: Chart): Promise<string> {

@@ -66,6 +66,17 @@ describe('the runner', () => {
     expect(beside.failures.map(({ error }) => error.code)).toEqual(['broken']);
   });
 
+  test('a speculative step does not delay the end of the run, and a dry run plans it', async () => {
+    const { step } = world();
+    const started = Promise.withResolvers();
+    const endless = (context) => Promise.all([untilStopped(context), started.resolve()]);
+    const pull = step('pull', { optional: true, speculative: true, apply: endless });
+    const deploy = step('deploy', { apply: () => started.promise });
+    expect((await run([deploy, pull], { dryRun: true })).outcomes).toEqual({ deploy: 'planned', pull: 'planned' });
+    const real = await run([background(pull), deploy]);
+    expect(real).toMatchObject({ outcomes: { pull: 'skipped', deploy: 'changed' }, failures: [] });
+  });
+
   test('runs independent steps side by side', async () => {
     const { step } = world();
     const [left, right] = [Promise.withResolvers(), Promise.withResolvers()];
