@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
 import type { AddonPlan } from '../addons/plan.ts';
 import { internalNamesStep } from '../agent/internal-names.ts';
-import { guardInForce, lowerGuardStep } from '../agent/monitoring-guard.ts';
+import { guardInForce, removeGuardStep } from '../agent/monitoring-guard.ts';
 import { rollout } from '../agent/rollout.ts';
 import { clusterDriver } from '../agent/runtimes/cluster.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
@@ -123,7 +123,7 @@ export async function agentPlan(
   return parallel(
     [
       rollout(clusterDriver(cluster, settings), settings, { stopsOthers, onceDeployed }),
-      !reports && mayBeGuarded && lowerGuardStep(cluster, namespace),
+      !reports && mayBeGuarded && removeGuardStep(cluster, namespace),
     ],
     // If Slipway did not create the cluster, CoreDNS is changed only with auto-install, which is known to change it.
     (cluster.capabilities.ours || autoInstall) && internalNamesStep(cluster),

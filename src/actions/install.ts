@@ -1,5 +1,5 @@
 import type { AddonPlan } from '../addons/plan.ts';
-import { notedIdentity } from '../agent/identity.ts';
+import { recordedIdentity } from '../agent/identity.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
 import { closeRestore, findEntry } from '../distros/journal.ts';
 import { expiryStep, renewalTimerStep } from '../distros/k3s/certificates/upkeep.ts';
@@ -72,7 +72,7 @@ export async function run(started: Caller): Promise<Action | Report> {
     const { settings, receipt } = target;
     const appChecks = await apps?.check(target, addons.names);
     // A first run that failed at the agent has not shown the join command yet.
-    const showsJoin = isFirst || (settings.agent && settings.verify && !notedIdentity(receipt));
+    const showsJoin = isFirst || (settings.agent && settings.verify && !recordedIdentity(receipt));
     return {
       ...changing(target),
       findings: [...checks.findings, ...(appChecks?.findings ?? [])],

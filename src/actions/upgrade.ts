@@ -1,5 +1,5 @@
 import { readAgent } from '../agent/live.ts';
-import { digestRunBy, pullAnew, pullOnNode } from '../agent/node-images.ts';
+import { alwaysPull, digestRunBy, pullOnNode } from '../agent/node-images.ts';
 import { findAgentPod } from '../agent/registration.ts';
 import { automaticBackupPath, backupStep, UPGRADING } from '../backup/before-upgrade.ts';
 import { type OpenBundle, takeBundle } from '../bundle/take.ts';
@@ -273,7 +273,7 @@ async function latestBuildCheck(
     bookkeeping: true,
     title: `Check for a new build of ${image}`,
     async apply(context) {
-      const pulled = await pullOnNode(kube.until(context.signal), deployment, pullAnew(image), context);
+      const pulled = await pullOnNode(kube.until(context.signal), deployment, alwaysPull(image), context);
       if (pulled instanceof SlipwayError) {
         // The other upgrades can continue without the registry. Restarting the agent now would leave it without an
         // image.

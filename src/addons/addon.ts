@@ -23,45 +23,45 @@ import type { Settings } from '../settings/table.ts';
 import type { WebhookWiring } from './alerts/webhook.ts';
 import type { MonitoringSize, Volumes } from './monitoring/sizes.ts';
 
-/** Where the agent's auto-install puts things, whatever Slipway's settings say. */
+/** The namespaces that the agent's auto-install uses, regardless of Slipway's settings. */
 export const AGENT_NAMESPACES = { system: 'pipeops-system', monitoring: 'pipeops-monitoring' } as const;
 
-/** All that Slipway's values for a release depend on. */
+/** Everything that Slipway's Helm values for a release depend on. */
 export interface AddonContext {
   settings: Settings;
   capabilities: Capabilities;
   size: MonitoringSize;
-  /** The sizes of volumes that exist already, and cannot change. */
+  /** The sizes of existing volumes, which cannot be changed. */
   volumes?: Partial<Volumes>;
-  /** When it differs from the size's own. */
+  /** Overrides the default retention of the monitoring size. */
   retentionDays?: number;
   webhook?: WebhookWiring;
   /** The nodes are hosts on which Slipway may write metrics. */
   readsHostMetrics?: boolean;
 }
 
-/** One Helm release of monitoring or of the essentials. */
+/** One Helm release that belongs to monitoring or to the essential add-ons. */
 export interface Addon {
   name: ComponentName;
-  /** What users call it. */
+  /** The name that is shown to users. */
   title: string;
   /** The setting that turns it on and off. */
   setting: 'monitoring' | 'ingress' | 'metricsServer' | 'vpa' | 'certManager';
   scope: Release['scope'];
   chart: Chart;
   namespace(settings: Settings): string;
-  /** Where the agent's auto-install puts its release of the same name. */
+  /** The namespace in which the agent's auto-install creates a release of the same name. */
   agentNamespace?: string;
   values(profile: AddonContext): object;
-  /** Laid over the user's values, to add to lists that theirs would otherwise replace. */
+  /** Merged after the user's values, to add entries to lists that the user's values would otherwise replace. */
   lastValues?(context: AddonContext, usersValues: Values): Values;
-  /** Why Slipway need not install it though it is wanted. */
+  /** The reason why Slipway does not need to install the add-on although it is enabled. */
   providedBy?(settings: Settings, capabilities: Capabilities): string | undefined;
-  /** An object that shows that its job is being done already. */
+  /** Finds an object which shows that the cluster already has an equivalent component. */
   findExisting(kube: Kube, settings: Settings): Promise<KubeObject | undefined>;
-  /** Releases in its namespace beside which it is of no use, if they are someone else's. */
+  /** The add-on is not installed if one of these releases is in its namespace and was not installed by Slipway. */
   companions?: string[];
-  /** Objects of this kind need it, and so may apps. It is never removed from under either. */
+  /** Objects of this kind need the add-on. It is never removed while such an object, or an app, still needs it. */
   usedBy?: Resource;
   namespaceLabels?: Record<string, string>;
   readStorage?(kube: Kube, context: AddonContext, usersValues: Values): Promise<Partial<AddonContext>>;
@@ -70,11 +70,11 @@ export interface Addon {
   /** Runs before Helm installs or upgrades it. */
   prepare?(kube: Kube, release: Release): Promise<void>;
   verifyStep?(cluster: Cluster, namespace: string): Step;
-  /** More lines for `status`, given its release's objects. */
+  /** Returns additional findings for `status`, based on the objects of the release. */
   findings?(kube: Kube, objects: KubeObject[]): Promise<Finding[]>;
   /** Runs before a removal that keeps the data. */
   saveData?(kube: Kube, namespace: string): Promise<void>;
-  /** What Helm does not remove with it. */
+  /** Objects that `helm uninstall` does not remove. */
   leftBehind?: KubeObject[];
 }
 
@@ -94,12 +94,12 @@ export function addonRelease(addon: Addon, context: AddonContext, usersValues: V
   return { name, namespace, chart, scope, values };
 }
 
-/** No limits: a CPU limit raises throttling alerts, and a memory limit kills what has merely grown with the cluster. */
+/** Sets no limits: a CPU limit causes throttling alerts, and a memory limit kills pods that grow with the cluster. */
 export function requesting([millicores, mebibytes]: readonly [number, number]): { resources: object } {
   return { resources: { requests: { cpu: `${millicores}m`, memory: `${mebibytes}Mi` } } };
 }
 
-/** What someone else has installed in an add-on's place; undefined if the place is free or ours. */
+/** Finds an equivalent of the add-on that Slipway did not install. Returns undefined if there is none. */
 export async function findExistingInstall(
   kube: Kube,
   addon: Addon,
@@ -115,7 +115,7 @@ export async function findExistingInstall(
   return object && !(await isFromOurRelease(kube, object)) ? { description: describe(object) } : undefined;
 }
 
-/** Ours may lie in another namespace, from which it is about to be moved. */
+/** Slipway's release may be in another namespace, from which it is about to be moved. */
 async function isFromOurRelease(kube: Kube, { metadata }: KubeObject): Promise<boolean> {
   const { [HELM_RELEASE]: name, [HELM_NAMESPACE]: namespace } = metadata.annotations ?? {};
   return !!name && !!namespace && !!(await findRelease(kube, { name, namespace }))?.scope;
@@ -130,7 +130,7 @@ export async function findWorkload(kube: Kube, image: RegExp, name?: RegExp): Pr
   );
 }
 
-/** Why an add-on or an app's prerequisite may not be removed. Every way of removing one asks here. */
+/** Returns why an add-on or an app's prerequisite must not be removed. Every removal path calls this function. */
 export async function whyStillNeeded(
   { name, usedBy }: { name: string; usedBy?: Resource },
   cluster: Cluster,
@@ -142,13 +142,13 @@ export async function whyStillNeeded(
   );
   if (app) return `${app.name} needs it`;
   const kube = await cluster.kube(signal);
-  const goesAnyway: OwnershipTest = (object) =>
+  const isRemovedAnyway: OwnershipTest = (object) =>
     leaving?.isRemoved(object) || releaseOwning(object) === name || !!object.metadata.deletionTimestamp;
   const users = usedBy ? await kube.list(usedBy) : [];
-  // What an app's resource owned outlives it for a moment.
+  // Objects that an app's resource owned still exist for a moment after that resource is deleted.
   const owners = await readOwners(kube, users);
-  const user = users.find((object) => !isGoing(object, owners, goesAnyway));
+  const user = users.find((object) => !isGoing(object, owners, isRemovedAnyway));
   return user && `${describe(user)} uses it`;
 }
 
-export const REPAIR = 'Run `slipway install`, which puts it right or shows what blocks it.';
+export const REPAIR = 'Run `slipway install`, which repairs it or shows why it cannot.';

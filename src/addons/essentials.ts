@@ -2,7 +2,7 @@ import { INGRESS_NODE_PORTS } from '../host/facts/ports.ts';
 import { API_SERVICES, CERTIFICATES, INGRESS_CLASSES } from '../kube/objects.ts';
 import { type Addon, AGENT_NAMESPACES, findWorkload, pinnedChart, requesting } from './addon.ts';
 
-const BUNDLED = 'it comes with the cluster';
+const BUNDLED = 'it is bundled with the cluster';
 
 export const METRICS_SERVER: Addon = {
   name: 'metrics-server',
@@ -14,14 +14,14 @@ export const METRICS_SERVER: Addon = {
   agentNamespace: 'kube-system',
   providedBy: (_, capabilities) => (capabilities.metricsServer ? BUNDLED : undefined),
   findExisting: (kube) => kube.get(API_SERVICES, 'v1beta1.metrics.k8s.io'),
-  // The kubelets of kind and minikube sign their own certificates. Someone else's cluster is not assumed to.
+  // The kubelets of kind and minikube have self-signed certificates. This is not assumed for an existing cluster.
   values: ({ capabilities }) => ({
     ...requesting([25, 64]),
     ...(capabilities.ours && { args: ['--kubelet-insecure-tls'] }),
   }),
 };
 
-/** The chart would pull at every start, which fails with no registry in reach. */
+/** By default the chart pulls the image at every start, which fails when no registry is reachable. */
 const VPA_PART = { ...requesting([10, 64]), image: { pullPolicy: 'IfNotPresent' } };
 
 export const VPA: Addon = {
@@ -30,7 +30,7 @@ export const VPA: Addon = {
   setting: 'vpa',
   scope: 'cluster',
   chart: pinnedChart('vpa', 'https://charts.fairwinds.com/stable'),
-  // Auto-install adds a second one, and edits CoreDNS, unless it finds this one in its own namespace.
+  // Auto-install adds a second VPA and edits CoreDNS, unless it finds this VPA in the agent's system namespace.
   namespace: ({ autoInstall }) => (autoInstall ? AGENT_NAMESPACES.system : 'kube-system'),
   agentNamespace: AGENT_NAMESPACES.system,
   findExisting: (kube) => findWorkload(kube, /vpa-recommender/),
@@ -43,11 +43,11 @@ export const TRAEFIK: Addon = {
   setting: 'ingress',
   scope: 'cluster',
   chart: pinnedChart('traefik', 'https://traefik.github.io/charts'),
-  // Not the agent's namespace, which goes with any uninstall.
+  // The agent's namespace is not used, since every uninstall deletes it.
   namespace: () => 'traefik',
   agentNamespace: AGENT_NAMESPACES.system,
   providedBy({ autoInstall }, capabilities) {
-    if (autoInstall) return "it is left to the agent's auto-install, which would replace it";
+    if (autoInstall) return "the agent's auto-install installs its own Traefik";
     return capabilities.ingress ? BUNDLED : undefined;
   },
   findExisting: async (kube) => (await kube.list(INGRESS_CLASSES))[0],
@@ -55,7 +55,7 @@ export const TRAEFIK: Addon = {
   values: ({ capabilities }) => ({
     ...requesting([25, 64]),
     global: { checkNewVersion: false },
-    // Of someone else's cluster nothing is known, so it gets the chart's LoadBalancer.
+    // Nothing is known about a cluster that Slipway did not create, so it gets the chart's default LoadBalancer.
     ...(capabilities.ours &&
       !capabilities.loadBalancer && {
         service: { spec: { type: 'NodePort' } },
@@ -74,7 +74,8 @@ export const CERT_MANAGER = {
   agentNamespace: 'cert-manager',
   findExisting: (kube) => findWorkload(kube, /cert-manager-controller/, /cert-?manager(-controller)?$/),
   usedBy: CERTIFICATES,
-  // The same at every size, so that apps which install it and `install` never undo each other.
+  // The values are the same at every size, so that `install` and the apps that need cert-manager never revert each
+  // other.
   values: () => ({
     crds: { enabled: true },
     ...requesting([10, 48]),

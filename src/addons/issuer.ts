@@ -1,4 +1,4 @@
-// The ClusterIssuer through which one annotation gives an Ingress its certificate.
+// The ClusterIssuer that lets an Ingress get a TLS certificate with one annotation.
 
 import { readCaFile } from '../download/trust.ts';
 import { withTimeout } from '../engine/async.ts';
@@ -35,7 +35,9 @@ const ISSUER = named(CLUSTER_ISSUERS, ISSUER_NAME);
 const ISSUER_ANNOTATION = 'cert-manager.io/cluster-issuer';
 const DEFAULT_INGRESS_CLASS = 'ingressclass.kubernetes.io/is-default-class';
 const FINDING = 'https.issuer';
-/** Registering an account takes a few seconds. An install does not depend on the ACME server, so it waits no longer. */
+/**
+ * Registering an account takes a few seconds. The wait is short, since an install must not depend on the ACME server.
+ */
 const REGISTER_WITHIN_MS = 10_000;
 
 interface IssuerSpec {
@@ -51,7 +53,7 @@ const classOf = (issuer: KubeObject | undefined): string | undefined =>
 function issuerObject(settings: Settings, ingressClassName: string, live?: KubeObject): KubeObject {
   const { acmeEmail: email, acmeServer: server = LETS_ENCRYPT.production, caFile } = settings;
   const inForce = acmeOf(live).server === server && !isUnset(settings, 'caFile') ? acmeOf(live).caBundle : undefined;
-  // The bundle replaces the public CAs, which Let's Encrypt needs.
+  // `caBundle` replaces the public CAs, and Let's Encrypt needs those.
   const isPublic = new URL(server).hostname.endsWith('.letsencrypt.org');
   const acme = {
     email,
@@ -63,7 +65,7 @@ function issuerObject(settings: Settings, ingressClassName: string, live?: KubeO
   return { ...ISSUER, metadata: { name: ISSUER_NAME, labels: OURS }, spec: { acme } };
 }
 
-/** The default class, else the one in use, else the first. k3s and the agent bring their Traefik some time later. */
+/** Chooses the default class, then the one in use, then the first. k3s and the agent install their Traefik later. */
 async function chooseClass(kube: Kube | undefined, settings: Settings, capabilities: Capabilities, inUse?: string) {
   const classes = (await kube?.list(INGRESS_CLASSES)) ?? [];
   const chosen =
@@ -73,7 +75,10 @@ async function chooseClass(kube: Kube | undefined, settings: Settings, capabilit
   return chosen?.metadata.name ?? (isAskedFor(TRAEFIK, settings, capabilities) ? TRAEFIK.name : undefined);
 }
 
-/** The ingress class for the challenges, or why there can be no issuer of ours. A cluster that is not up has no `kube`. */
+/**
+ * Returns the ingress class for ACME challenges, or why Slipway cannot create the issuer. `kube` is undefined while the
+ * cluster is not running.
+ */
 async function examineIssuer(
   kube: Kube | undefined,
   settings: Settings,
@@ -81,8 +86,8 @@ async function examineIssuer(
 ): Promise<{ live?: KubeObject; ingressClass: string } | { obstacle: string; fix: string }> {
   const live = await kube?.read(ISSUER);
   if (live && !isOurs(live)) {
-    const fix = 'Use that one and give --unset acme-email, or delete it and run `slipway install`.';
-    return { obstacle: `someone else made the ${describe(live)}, which is left alone`, fix };
+    const fix = 'Use the existing issuer and pass --unset acme-email, or delete it and run `slipway install`.';
+    return { obstacle: `the ${describe(live)} was not created by Slipway and is not changed`, fix };
   }
   const hasCertManager =
     isAskedFor(CERT_MANAGER, settings, capabilities) ||
@@ -91,13 +96,13 @@ async function examineIssuer(
   const ingressClass = await chooseClass(kube, settings, capabilities, classOf(live));
   if (ingressClass) return { live, ingressClass };
   const fix = 'Run `slipway install --ingress`, or install your own controller and run `slipway install`.';
-  return { obstacle: 'the cluster has no ingress controller to answer the challenges', fix };
+  return { obstacle: 'the cluster has no ingress controller to serve the ACME challenges', fix };
 }
 
 const noEffect = ({ obstacle, fix }: { obstacle: string; fix: string }): Finding =>
   warn(FINDING, `--acme-email has no effect, since ${obstacle}.`, fix);
 
-/** The step is to run after those of cert-manager and Traefik. */
+/** The step must run after the steps that install cert-manager and Traefik. */
 export async function planIssuer(
   cluster: Cluster,
   kube: Kube | undefined,
@@ -119,7 +124,7 @@ export async function planIssuer(
 function issuerStep(cluster: Cluster, settings: Settings): Step {
   return {
     id: 'https.issuer',
-    title: `Make the ClusterIssuer ${ISSUER_NAME}`,
+    title: `Create the ClusterIssuer ${ISSUER_NAME}`,
     async inspect({ signal }) {
       const kube = await cluster.kube(signal);
       const found = await examineIssuer(kube, settings, cluster.capabilities);
@@ -131,10 +136,10 @@ function issuerStep(cluster: Cluster, settings: Settings): Step {
       const found = await examineIssuer(kube, settings, cluster.capabilities);
       if ('obstacle' in found) return warn(FINDING, noEffect(found).message);
       await applyAll(kube, [issuerObject(settings, found.ingressClass, found.live)]);
-      progress('Waiting for cert-manager to register the account');
-      const patience = withTimeout(REGISTER_WITHIN_MS, signal);
-      await waitForObject(kube.until(patience), CLUSTER_ISSUERS, ISSUER.metadata, (live) => !!readiness(live)).catch(
-        (error) => (patience.aborted && !signal.aborted ? undefined : Promise.reject(error)),
+      progress('Waiting for cert-manager to register the ACME account');
+      const deadline = withTimeout(REGISTER_WITHIN_MS, signal);
+      await waitForObject(kube.until(deadline), CLUSTER_ISSUERS, ISSUER.metadata, (live) => !!readiness(live)).catch(
+        (error) => (deadline.aborted && !signal.aborted ? undefined : Promise.reject(error)),
       );
       const { level, message, fix } = issuerFinding(await kube.read(ISSUER));
       if (level === 'fail') warn(FINDING, `${message} ${fix}`);
@@ -142,7 +147,7 @@ function issuerStep(cluster: Cluster, settings: Settings): Step {
   };
 }
 
-/** cert-manager's verdict on the issuer as it is now, if it has given one. */
+/** Returns the Ready condition, if cert-manager has set it for the current generation of the issuer. */
 function readiness(live: KubeObject | undefined): Condition | undefined {
   const ready: (Condition & { observedGeneration?: number }) | undefined = condition(live, 'Ready');
   return (ready?.observedGeneration ?? Number.POSITIVE_INFINITY) >= (live?.metadata.generation ?? 0)
@@ -156,7 +161,7 @@ function issuerFinding(live: KubeObject | undefined): Finding {
   const ready = readiness(live);
   if (ready?.status === 'True') return pass(FINDING, `${name} is ready, with an account at ${acmeOf(live).server}.`);
   if (ready?.status !== 'False') {
-    const fix = 'Run `slipway status` in a minute. If it stays so, read the log of cert-manager.';
+    const fix = 'Run `slipway status` in a minute. If the issuer is still not ready, read the log of cert-manager.';
     return warn(FINDING, `${name} is not ready yet: cert-manager has not registered its account.`, fix);
   }
   const fix = 'Check --acme-email and --acme-server, and that pods can reach that server.';
@@ -169,7 +174,7 @@ export async function issuerFindings(kube: Kube, capabilities: Capabilities, set
   if ('obstacle' in found) return [noEffect(found)];
   const inUse = classOf(found.live);
   if (!found.live || inUse === found.ingressClass) return [issuerFinding(found.live)];
-  const message = `The ClusterIssuer ${ISSUER_NAME} answers challenges through the ingress class ${inUse}, but the cluster now uses ${found.ingressClass}.`;
+  const message = `The ClusterIssuer ${ISSUER_NAME} serves ACME challenges through the ingress class ${inUse}, but the cluster now uses ${found.ingressClass}.`;
   return [issuerFinding(found.live), warn('https.ingress-class', message, 'Run `slipway install`.')];
 }
 
@@ -179,7 +184,7 @@ export async function issuerSummary(kube: Kube, capabilities: Capabilities, sett
   if ('obstacle' in found) return [`HTTPS is not set up, since ${found.obstacle}.`];
   return [
     issuerFinding(found.live).message,
-    `For HTTPS, give an Ingress of class ${found.ingressClass} a tls section and this annotation:\n  ${ISSUER_ANNOTATION}: ${ISSUER_NAME}`,
+    `For HTTPS, add a tls section and this annotation to an Ingress of class ${found.ingressClass}:\n  ${ISSUER_ANNOTATION}: ${ISSUER_NAME}`,
   ];
 }
 
@@ -214,7 +219,7 @@ function removeIssuerStep(cluster: Cluster): Step {
   };
 }
 
-/** An uninstall leaves the user's own apps running, so the issuer stays while one of them needs it. */
+/** An uninstall leaves the user's own apps running, so the issuer is kept while one of them needs it. */
 export async function issuerRemoval(cluster: Cluster, kube: Kube): Promise<Removal> {
   if (!(await ownIssuer(kube))) return combine();
   const users = await usersOfIssuer(kube);

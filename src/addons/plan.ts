@@ -42,13 +42,13 @@ const SUMMARY_TIMEOUT_MS = 30_000;
 
 export interface AddonPlan {
   findings: Finding[];
-  /** The removals, and then the installs. To be run once the cluster is ready. */
+  /** The removals, and then the installs. They must run after the cluster is ready. */
   plan: Plan[];
   /** The add-ons that it installs. */
   names: string[];
   /** Whether monitoring is among them. */
   monitors: boolean;
-  /** For after the steps have run. `kubectl` is the command with which the user reaches this cluster. */
+  /** Call this after the steps have run. `kubectl` is the command with which the user reaches this cluster. */
   summary(kubectl: string): Promise<string[]>;
 }
 
@@ -56,7 +56,7 @@ export function wantsMonitoring(settings: Settings, capabilities: Capabilities):
   return isAskedFor(PROMETHEUS_STACK, settings, capabilities);
 }
 
-/** The releases that a new cluster would get, with the values given in this run. It contacts nothing. */
+/** The releases that a new cluster would get, with the values passed in this run. This makes no network request. */
 export function releasesFor(settings: Settings, capabilities: Capabilities, size: MonitoringSize): Release[] {
   const given = givenValues(settings);
   const { alertWebhook: address = NO_WEBHOOK, caFile } = settings;
@@ -66,7 +66,7 @@ export function releasesFor(settings: Settings, capabilities: Capabilities, size
   return toInstall(settings, capabilities).map((each) => addonRelease(each, context, given.get(each.name)));
 }
 
-/** `hostCapacity` is for a cluster that is not up yet. Without it the cluster is read. */
+/** `hostCapacity` is set for a cluster that is not running yet. Otherwise the capacity is read from the cluster. */
 export async function planAddons(
   cluster: Cluster,
   asked: Settings,
@@ -102,12 +102,12 @@ export async function planAddons(
   const issuer = await planIssuer(cluster, kube, settings, previous);
   findings.push(...alerts.findings, ...issuer.findings);
 
-  // A stopped cluster, which has left its kubeconfig, cannot be read yet and may hold any of them.
+  // A stopped cluster, which still has its kubeconfig, cannot be read yet and may contain any of the add-ons.
   const isStopped = !kube && (await exists(cluster.access.files[0] ?? ''));
   const removals = ADDONS.flatMap((addon) => {
     const home = addon.namespace(settings);
     const found = isStopped ? [home] : ours.filter(({ name }) => name === addon.name).map((each) => each.namespace);
-    // Only an explicit "off" removes anything: a default differs between this host and another machine.
+    // Only an explicit "off" removes an add-on, since the default differs between this host and another machine.
     const unwanted = (namespace: string): boolean =>
       settings[addon.setting] === false || (wanted.includes(addon) && namespace !== home);
     return found.filter(unwanted).map((namespace) => ({
@@ -116,7 +116,7 @@ export async function planAddons(
       ...removeAddonStep(addon, namespace, cluster, settings),
     }));
   });
-  // Slipway labels only a namespace that it makes.
+  // Slipway labels only a namespace that it creates.
   const isLabelling = wanted.includes(PROMETHEUS_STACK) && !(await kube?.get(NAMESPACES, settings.monitoringNamespace));
   const label = ', in a namespace labelled privileged for Pod Security';
   const installs = wanted.map((addon) => [
@@ -143,7 +143,7 @@ export async function planAddons(
   };
 }
 
-/** Every release in the cluster that has an add-on's name, whoever made it. */
+/** Lists every release in the cluster that has an add-on's name, regardless of who installed it. */
 export function listAddonReleases(kube: Kube): Promise<InstalledRelease[]> {
   const names = ADDONS.map(({ name }) => name);
   return listReleases(kube, undefined, names);
@@ -163,16 +163,21 @@ async function checkMonitoring(
   const kube = 'cpus' in target ? undefined : target;
   const existing = kube && (await findExistingInstall(kube, PROMETHEUS_STACK, settings));
   if (existing) {
-    const message = `The cluster has monitoring already (${existing.description}). It is left alone, and no other is installed.`;
-    const fix = existing.isRelease ? undefined : `To install beside it, give --skip-check ${EXISTING_CHECK}.`;
-    return { obstacle: "the cluster's monitoring is not Slipway's", findings: [warn(EXISTING_CHECK, message, fix)] };
+    const message = `The cluster already has monitoring (${existing.description}). Slipway does not change it, and does not install its own.`;
+    const fix = existing.isRelease
+      ? undefined
+      : `To install Slipway's monitoring as well, pass --skip-check ${EXISTING_CHECK}.`;
+    return {
+      obstacle: "the cluster's monitoring was not installed by Slipway",
+      findings: [warn(EXISTING_CHECK, message, fix)],
+    };
   }
   const { go, finding } = checkSize(settings, 'cpus' in target ? target : await readCapacity(target), installed);
   if (!go) return { obstacle: 'the cluster is too small for monitoring', findings: [finding] };
   return { findings: [finding, ...(kube ? waive(await checkStorage(kube, settings), settings) : [])] };
 }
 
-/** Throws for settings that auto-install would overrule, and warns of what it does. */
+/** Throws for settings that auto-install would override, and warns about what auto-install does. */
 function checkAutoInstall(settings: Settings): Finding[] {
   if (!settings.autoInstall) return [];
   const off = ADDONS.find(({ setting }) => settings[setting] === false)?.setting;
@@ -180,34 +185,34 @@ function checkAutoInstall(settings: Settings): Finding[] {
     const flag = nameOf(off, SETTINGS[off]);
     throw usageError(
       'auto-install-conflict',
-      `Auto-install is on and ${flag} is off, but the agent's auto-install is all or nothing: it would install ${flag} anyway.`,
-      `Give --no-auto-install, or --${flag}.`,
+      `Auto-install is on and ${flag} is off, but the agent's auto-install cannot skip a component: it would install ${flag} anyway.`,
+      `Pass --no-auto-install, or --${flag}.`,
     );
   }
   if (settings.monitoringNamespace !== AGENT_NAMESPACES.monitoring) {
     throw usageError(
       'auto-install-conflict',
-      `The agent's auto-install looks only in ${AGENT_NAMESPACES.monitoring}, and would install monitoring a second time.`,
-      `Give --no-auto-install, or --monitoring-namespace ${AGENT_NAMESPACES.monitoring}.`,
+      `The agent's auto-install checks only the namespace ${AGENT_NAMESPACES.monitoring}, and would install monitoring a second time.`,
+      `Pass --no-auto-install, or --monitoring-namespace ${AGENT_NAMESPACES.monitoring}.`,
     );
   }
   return [
     warn(
       'auto-install',
-      'With auto-install on, the agent opens Ingresses to Prometheus and Loki with no login, and one to Grafana. ' +
+      'With auto-install on, the agent creates Ingresses for Prometheus and Loki with no authentication, and one for Grafana. ' +
         'It uninstalls ingress-nginx and any other Traefik release, moves nginx Ingresses to its own Traefik, ' +
         'and may edit CoreDNS. A k3s that Slipway set up, or a new k3d, runs without its bundled Traefik.',
-      'Give --no-auto-install to have the same components with nothing exposed or replaced.',
+      'Pass --no-auto-install to get the same components without exposing or replacing anything.',
     ),
   ];
 }
 
-/** Installs one add-on, unless someone else's is there. `given` replaces the user's values that are remembered. */
+/** Installs one add-on, unless the cluster already has an equivalent. `given` replaces the user's stored values. */
 function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, given?: Values): Omit<Step, 'title'> {
   const { name } = addon;
   const namespace = addon.namespace(settings);
 
-  // Sized from the nodes and not the host, since only they are the same from every machine.
+  // The size is derived from the nodes and not from this host, so that it is the same from every machine.
   const wanted = async ({ signal }: StepContext): Promise<Release> => {
     const kube = await cluster.kube(signal);
     const usersValues = given ?? (await rememberedValues(kube, { name, namespace }));
@@ -231,7 +236,7 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
     async inspect(context) {
       const kube = await cluster.kube(context.signal);
       const existing = await findExistingInstall(kube, addon, settings);
-      if (existing) return { skip: `${existing.description} is already there` };
+      if (existing) return { skip: `${existing.description} already exists` };
       return (await isPrepared(kube)) ? inspectStep(helm, context) : 'needed';
     },
     async apply(context) {
@@ -240,13 +245,13 @@ function installAddonStep(addon: Addon, cluster: Cluster, settings: Settings, gi
       await ensureNamespace(kube, namespace, addon.namespaceLabels);
       await addon.prepare?.(kube, await wanted(context));
       await helm.apply(context);
-      // Only values that worked are remembered, so that a rerun without them goes back to the last that did.
+      // Values are stored only after they worked, so that a rerun without them returns to the last working values.
       if (given) await rememberValues(kube, { name, namespace }, given);
     },
   };
 }
 
-/** Removes an add-on's release from one namespace, unless it is still needed. Its claims, Secrets and CRDs stay. */
+/** Removes an add-on's release from one namespace, unless it is still needed. Its PVCs, Secrets and CRDs are kept. */
 export function removeAddonStep(
   addon: Addon,
   namespace: string,

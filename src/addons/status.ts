@@ -13,7 +13,7 @@ import { operatorWorkloads } from './monitoring/health.ts';
 import { checkSize, readCapacity } from './monitoring/sizes.ts';
 import { ADDONS, listAddonReleases } from './plan.ts';
 
-/** At least one line for monitoring and for each of the essentials. */
+/** Returns at least one finding for monitoring and for each essential add-on. */
 export async function addonFindings(kube: Kube, capabilities: Capabilities, settings: Settings): Promise<Finding[]> {
   const ours = (await listAddonReleases(kube)).filter(({ scope }) => scope);
   const findings = ADDONS.map(async (addon) => {
@@ -24,7 +24,7 @@ export async function addonFindings(kube: Kube, capabilities: Capabilities, sett
   return (await Promise.all([...findings, ...more])).flat();
 }
 
-/** Prometheus and Loki have no login of their own, so an Ingress to either gives away metrics or logs. */
+/** Prometheus and Loki have no authentication, so an Ingress to either one exposes metrics or logs. */
 export async function exposureFindings(kube: Kube, namespace: string): Promise<Finding[]> {
   return (await kube.list(INGRESSES, { namespace })).flatMap(({ metadata: { name }, spec }) => {
     const paths = (spec?.rules ?? []).flatMap(({ http }) => http?.paths ?? []);
@@ -34,8 +34,8 @@ export async function exposureFindings(kube: Kube, namespace: string): Promise<F
     if (!open) return [];
     return warn(
       `exposed.${name}`,
-      `Ingress ${namespace}/${name} opens ${open}, which has no login, to anyone who reaches the ingress controller.`,
-      `Put a login in front of it; or run \`slipway install --no-auto-install\`, then \`kubectl -n ${namespace} delete ingress ${name}\`.`,
+      `Ingress ${namespace}/${name} exposes ${open}, which has no authentication, to anyone who can reach the ingress controller.`,
+      `Add authentication to the Ingress. Or run \`slipway install --no-auto-install\`, then \`kubectl -n ${namespace} delete ingress ${name}\`.`,
     );
   });
 }
@@ -47,7 +47,7 @@ async function absence(kube: Kube, addon: Addon, capabilities: Capabilities, set
   const provided = addon.providedBy?.(settings, capabilities);
   if (provided) return skip(id, `${name} is not checked, since ${provided}.`);
   const existing = await findExistingInstall(kube, addon, settings);
-  if (existing) return skip(id, `${name} is not checked, since ${existing.description} is someone else's.`);
+  if (existing) return skip(id, `${name} is not checked, since ${existing.description} was not installed by Slipway.`);
   if (setting === 'monitoring' && !checkSize(settings, await readCapacity(kube), false).go) {
     return skip(id, `${name} is off, since the cluster is too small for it.`);
   }
@@ -70,10 +70,12 @@ async function releaseFindings(kube: Kube, addon: Addon, release: InstalledRelea
   if (drift.length > 0) findings.push(fail(`drift.${name}`, `${name} has drifted: ${firstOf(drift, 3)}.`, REPAIR));
   if (findings.length === 0) findings.push(pass(id, `${name} ${version} is ready in ${release.namespace}.`));
   if (release.changedByHand) {
-    const fix = `The next \`slipway install\` undoes that; to keep it, give --component-values ${name}=FILE.`;
+    const fix = `The next \`slipway install\` reverts that change. To keep it, pass --component-values ${name}=FILE.`;
     findings.push(warn(`revision.${name}`, `${name} was changed with Helm, outside Slipway.`, fix));
   } else if (version !== chart.version) {
-    findings.push(warn(`revision.${name}`, `This Slipway has ${name} ${chart.version}.`, 'Run `slipway install`.'));
+    findings.push(
+      warn(`revision.${name}`, `This version of Slipway installs ${name} ${chart.version}.`, 'Run `slipway install`.'),
+    );
   }
   return [...findings, ...((await addon.findings?.(kube, objects)) ?? [])];
 }

@@ -16,7 +16,7 @@ const CREDENTIAL = /(password|token|(secret|access|api)_?key|client_?secret)$/i;
 
 const stored = z.object({ format: z.literal(FORMAT), values: z.record(z.string(), z.unknown()) });
 
-/** The values given in this run, by release. Several files for one release are merged in order. */
+/** The values passed in this run, by release. Several files for one release are merged in order. */
 export function givenValues({ componentValues }: Settings): Map<string, Values> {
   const given = new Map<string, Values>();
   for (const entry of componentValues) {
@@ -38,13 +38,17 @@ export function parseStoredValues(text: string, release: ReleaseName): Values {
     return hideCredentials(stored.parse(JSON.parse(text)).values);
   } catch {
     const { name, namespace } = valuesSecret(release).metadata;
-    throw new SlipwayError('values-unreadable', `Secret ${namespace}/${name} is damaged, or from a newer Slipway.`, {
-      fix: `Use the newest Slipway, or give the values again with --component-values ${release.name}=FILE.`,
-    });
+    throw new SlipwayError(
+      'values-unreadable',
+      `Secret ${namespace}/${name} is corrupt, or was written by a newer Slipway.`,
+      {
+        fix: `Use the newest Slipway, or pass the values again with --component-values ${release.name}=FILE.`,
+      },
+    );
   }
 }
 
-/** They are kept by content, so that a rerun needs no file, and in a Secret, since they may hold passwords. */
+/** The content is stored, so that a rerun needs no file. A Secret is used, since the values may contain passwords. */
 export async function rememberValues(kube: Kube, release: ReleaseName, values: Values): Promise<void> {
   const object = valuesSecret(release);
   if (Object.keys(values).length === 0) return kube.remove(object);
@@ -63,7 +67,7 @@ export function readValuesFile(path: string): Values {
   return hideCredentials(readYamlMap(path, 'values file', { asKubernetes: true }).data);
 }
 
-/** Helm quotes values in its errors. */
+/** Registers credentials for redaction, since Helm quotes values in its errors. */
 function hideCredentials<T>(values: T): T {
   for (const [key, value] of Object.entries(typeof values === 'object' ? (values ?? {}) : {})) {
     if (typeof value === 'string' && CREDENTIAL.test(key)) secret(value);

@@ -1,4 +1,5 @@
-// An agent in a cluster that has to make way: it is removed, or adopted and put back if Slipway's does not register.
+// Replaces an agent in a cluster. The agent is removed, or it is adopted and then restored if Slipway's agent does not
+// register.
 
 import { SlipwayError } from '../engine/errors.ts';
 import { type Finding, warn } from '../engine/findings.ts';
@@ -43,7 +44,7 @@ import { SUPERVISOR } from './supervisor.ts';
 
 const MONITORING_PROXY = `${AGENT}-monitoring-proxy`;
 
-/** What there is of the agent in a cluster, whether Slipway or the vendor's script, manifest or chart put it there. */
+/** The agent's objects in a cluster, whether Slipway or the vendor's script, manifest or chart created them. */
 export interface AgentParts {
   deployments: Deployment[];
   /** The Helm release that owns it, if one does. */
@@ -77,7 +78,7 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
   const deployments = all.filter(
     ({ metadata, spec }) => metadata.name === AGENT || spec?.selector.matchLabels?.['app.kubernetes.io/name'] === AGENT,
   );
-  // A takeover or an uninstall that was cut short leaves a release without its Deployment.
+  // An interrupted takeover or uninstall leaves a release without its Deployment.
   const release =
     deployments.map(releaseOwning).find(Boolean) ??
     (await listReleases(kube, namespace)).find((each) => recordOf(each).chart.metadata.name === AGENT)?.name;
@@ -89,7 +90,7 @@ export async function findAgentParts(kube: Kube, { namespace, monitoringNamespac
   };
 }
 
-/** Not those of an agent in another namespace, which goes on needing them. */
+/** Returns nothing if the RBAC objects are bound to an agent in another namespace, which still needs them. */
 async function findClusterRbac(kube: Kube, namespace: string): Promise<KubeObject[]> {
   const [guard, role, binding] = await Promise.all([
     guardInForce(kube),
@@ -100,7 +101,10 @@ async function findClusterRbac(kube: Kube, namespace: string): Promise<KubeObjec
   return subjects.every((subject) => subject.namespace === namespace) ? [role ?? [], binding ?? [], guard].flat() : [];
 }
 
-/** Takes Slipway's agent out of a cluster, before it moves to another runtime. Its identity and namespace stay, and `spared`. */
+/**
+ * Removes Slipway's agent from a cluster before it moves to another runtime. Its identity, its namespace and the
+ * objects named in `spared` are kept.
+ */
 export async function removeFromCluster(
   cluster: Cluster,
   settings: Settings,
@@ -127,7 +131,10 @@ export function refuseForeignAgents(deployments: Deployment[]): void {
   });
 }
 
-/** Two pods would register under one identity; and a ReplicaSet that lingers would join the next Deployment. */
+/**
+ * Waits for pods and ReplicaSets to be deleted: two pods would register with one identity, and the next Deployment
+ * would adopt a remaining ReplicaSet.
+ */
 export async function stopAgent(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<void> {
   progress('Waiting for the old agent to stop');
   await removeAll(kube, [deployment]);
@@ -135,7 +142,9 @@ export async function stopAgent(kube: Kube, deployment: Deployment, { progress }
   await waitFor(kube, resources.PODS, podSelection(deployment), (pods) => pods.length === 0);
 }
 
-/** In the cluster's receipt, so that an uninstall knows whose the namespaces and the auto-installed releases are. */
+/**
+ * Recorded in the cluster's receipt, so that an uninstall knows who created the namespaces and auto-installed releases.
+ */
 export const ADOPTED = { kind: 'vendor-install', id: 'app', scope: 'app' } as const;
 
 export function adoptionFinding(deployment: Deployment): Finding {
@@ -144,11 +153,14 @@ export function adoptionFinding(deployment: Deployment): Finding {
   return warn(
     'agent.adopt',
     `${describe(deployment)}, from ${release ? `the Helm release ${release}` : byHand}, is taken over with its identity and settings. ` +
-      `It is put back if the new agent does not register${release ? '; otherwise Helm forgets the release' : ''}.`,
+      `It is restored if the new agent does not register${release ? '; otherwise the release is removed from Helm' : ''}.`,
   );
 }
 
-/** Saves an agent and stops it, leaving the names of `ours` free and its identity where ours will look. */
+/**
+ * Saves an agent and stops it. This frees the names of `ours`, and copies the identity to where Slipway's agent reads
+ * it.
+ */
 export async function stopAndSave(
   kube: Kube,
   { deployment, sources = [] }: PodInputs & { deployment: Deployment },
@@ -157,40 +169,40 @@ export async function stopAndSave(
 ): Promise<void> {
   const namespace = deployment.metadata.namespace ?? '';
   const others = ours.filter(({ kind }) => kind !== resources.DEPLOYMENTS.kind);
-  // It goes first and comes back last, so while it is there, all the rest is as its owner left it.
+  // The Deployment is deleted first and restored last, so while it exists, the other objects are still unchanged.
   if (await kube.read(deployment)) {
     const displaced = await readAll(kube, others);
     const ranAs = digestRunBy(await findAgentPod(kube, deployment));
     await REPLACED.save(kube, namespace, {
-      deployment: anew(deployment),
-      sources: sources.map(anew),
-      displaced: displaced.map(anew),
+      deployment: withoutServerFields(deployment),
+      sources: sources.map(withoutServerFields),
+      displaced: displaced.map(withoutServerFields),
       ranAs,
     });
   }
   await stopAgent(kube, deployment, activity);
   await carryIdentity(kube, { deployment, sources }, namespace);
-  // Applying over these would leave the token in their other keys, and in kubectl's copy in an annotation.
+  // Applying over these objects would leave the token in their other keys and in kubectl's last-applied annotation.
   await removeAll(
     kube,
     others.filter(({ kind }) => kind === resources.SECRETS.kind || kind === resources.CONFIG_MAPS.kind),
   );
 }
 
-/** Someone else's agent, while Slipway's has yet to register in its place. */
+/** Returns the saved copy of an adopted agent, which exists until Slipway's agent has registered. */
 export async function readAdopted(kube: Kube, namespace: string): Promise<Replaced | undefined> {
   const replaced = await REPLACED.read(kube, namespace);
   return replaced && isForeign(replaced.deployment) ? replaced : undefined;
 }
 
-/** Slipway's objects must be gone. `failedAs` is the digest of the image that its agent ran. */
+/** Slipway's objects must be deleted first. `failedAs` is the digest of the image that Slipway's agent ran. */
 export async function restoreAdopted(kube: Kube, adopted: Replaced, failedAs: string | undefined): Promise<void> {
   const copy = named(resources.CONFIG_MAPS, AGENT_STATE, adopted.deployment.metadata.namespace);
   if (isStateElsewhere(adopted)) await removeAll(kube, [copy]);
-  for (const object of [...adopted.displaced, onItsBuild(adopted, failedAs)]) await kube.create(object);
+  for (const object of [...adopted.displaced, pinToPreviousBuild(adopted, failedAs)]) await kube.create(object);
 }
 
-/** Where an agent keeps its identity. */
+/** The ConfigMap in which an agent stores its identity. */
 function stateOf(inputs: PodInputs): KubeObject {
   const { PIPEOPS_STATE_CONFIGMAP_NAME: name = AGENT_STATE, PIPEOPS_STATE_NAMESPACE: namespace } = variablesOf(inputs);
   return named(resources.CONFIG_MAPS, name, namespace ?? inputs.deployment?.metadata.namespace);
@@ -201,7 +213,7 @@ function isStateElsewhere(inputs: PodInputs): boolean {
   return name !== AGENT_STATE || namespace !== inputs.deployment?.metadata.namespace;
 }
 
-/** An ID that came from the pod's UID is stored like any other, and from now on it stays. */
+/** An ID that was derived from the pod's UID is stored like any other ID, and does not change after that. */
 async function carryIdentity(kube: Kube, inputs: PodInputs, namespace: string): Promise<void> {
   const stored = (await kube.read(stateOf(inputs)))?.data as Record<string, string> | undefined;
   const given =
@@ -210,8 +222,8 @@ async function carryIdentity(kube: Kube, inputs: PodInputs, namespace: string): 
   await kube.apply(identityObject({ namespace, data: { ...stored, ...(given ? { agent_id: String(given) } : {}) } }));
 }
 
-/** If `latest` has moved, that may be just what failed. */
-function onItsBuild({ deployment, ranAs }: Replaced, failedAs: string | undefined): Deployment {
+/** If `latest` now points to another build, that build may be what failed, so the previous digest is pinned. */
+function pinToPreviousBuild({ deployment, ranAs }: Replaced, failedAs: string | undefined): Deployment {
   const { image = '', build } = imageOf(deployment);
   const pinned = structuredClone(deployment);
   const template = pinned.spec?.template;
@@ -222,13 +234,15 @@ function onItsBuild({ deployment, ranAs }: Replaced, failedAs: string | undefine
   return pinned;
 }
 
-/** The object as it can be created again. */
-function anew<T extends KubeObject>({ status: _status, metadata, ...fields }: T): T {
+/** Strips the fields that the API server sets, so that the object can be created again. */
+function withoutServerFields<T extends KubeObject>({ status: _status, metadata, ...fields }: T): T {
   const { name, namespace, labels, annotations } = metadata;
   return { ...fields, metadata: { name, namespace, labels, annotations } } as T;
 }
 
-/** Of a release, these served only its agent. Namespaces, gateways and the like stay, and are nobody's release's. */
+/**
+ * In a release, only the agent uses these kinds. Other objects, such as namespaces and gateways, are detached and kept.
+ */
 const AGENTS_OWN = [
   resources.SERVICE_ACCOUNTS,
   resources.SECRETS,
@@ -239,7 +253,7 @@ const AGENTS_OWN = [
   resources.CLUSTER_ROLE_BINDINGS,
 ].map(({ kind }) => kind);
 
-/** Ends a takeover: removes what only the replaced agent used, with every copy of its token. */
+/** Completes a takeover: removes the objects that only the replaced agent used, and every copy of its token. */
 export async function retireReplaced(kube: Kube, namespace: string): Promise<void> {
   const replaced = await readAdopted(kube, namespace);
   if (!replaced) return REPLACED.drop(kube, namespace);
@@ -252,16 +266,16 @@ export async function retireReplaced(kube: Kube, namespace: string): Promise<voi
   await REPLACED.drop(kube, namespace);
 }
 
-/** Not by `helm uninstall`, which would delete the namespace, and the identity and the new agent with it. */
+/** This avoids `helm uninstall`, which would delete the namespace, including the identity and the new agent. */
 async function forgetRelease(kube: Kube, name: string, namespace: string): Promise<void> {
   const release = await findRelease(kube, { name, namespace });
   const owned = (await readAll(kube, release ? manifestOf(release) : [])).filter(
     (each) => releaseOwning(each) === name,
   );
-  const doomed = owned.filter((each) => !isOurs(each) && (AGENTS_OWN.includes(each.kind) || leadsToAgent(each)));
-  await removeAll(kube, doomed);
+  const toDelete = owned.filter((each) => !isOurs(each) && (AGENTS_OWN.includes(each.kind) || isAgentService(each)));
+  await removeAll(kube, toDelete);
   await mapConcurrent(
-    owned.filter((each) => !doomed.includes(each)),
+    owned.filter((each) => !toDelete.includes(each)),
     (object) =>
       kube.patch(object, {
         metadata: {
@@ -273,7 +287,7 @@ async function forgetRelease(kube: Kube, name: string, namespace: string): Promi
   await removeAll(kube, await kube.list(resources.SECRETS, { namespace, labels: `owner=helm,name=${name}` }));
 }
 
-function leadsToAgent(object: KubeObject): boolean {
+function isAgentService(object: KubeObject): boolean {
   return (
     object.kind === resources.SERVICES.kind &&
     (object as resources.Service).spec?.selector?.['app.kubernetes.io/name'] === AGENT

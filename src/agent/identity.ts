@@ -7,9 +7,9 @@ import { AGENT, AGENT_STATE, revisionOf } from './manifests.ts';
 
 /** The label that the agent puts on its own state. */
 export const MADE_BY_AGENT = `${MANAGED_BY}=${AGENT}`;
-const NOTED = { kind: 'agent-identity', id: AGENT, scope: 'app' } as const;
+const RECORDED = { kind: 'agent-identity', id: AGENT, scope: 'app' } as const;
 
-/** Who the cluster is to PipeOps. None of it is secret. */
+/** The IDs by which PipeOps identifies the cluster. They are not secret. */
 interface Identity {
   namespace: string;
   data: Record<string, string>;
@@ -33,22 +33,24 @@ export function identityObject({ namespace, data }: Identity): KubeObject {
   return { ...CONFIG_MAPS, metadata: { name: AGENT_STATE, namespace, labels: { [MANAGED_BY]: AGENT } }, data };
 }
 
-/** Gives the usual name to an identity that a chart left under another. */
+/** Copies an identity that a chart stored under another name to the ConfigMap with the default name. */
 export async function gatherIdentity(kube: Kube, namespace: string): Promise<void> {
   const [map] = await identityMaps(kube, namespace);
   if (map?.data && map.metadata.name !== AGENT_STATE) await kube.apply(identityObject({ namespace, data: map.data }));
 }
 
-/** The host keeps a copy, so that the identity outlives a cluster that can no longer be asked. */
-export async function noteIdentity(receipt: Receipt, identity: Identity | undefined): Promise<void> {
-  await (identity ? receipt.record({ ...NOTED, details: { ...identity } }) : receipt.forget(NOTED.kind, NOTED.id));
+/** The host keeps a copy, so that the identity is still available when the cluster is unreachable. */
+export async function recordIdentity(receipt: Receipt, identity: Identity | undefined): Promise<void> {
+  await (identity
+    ? receipt.record({ ...RECORDED, details: { ...identity } })
+    : receipt.forget(RECORDED.kind, RECORDED.id));
 }
 
-export function notedIdentity(receipt: Receipt): Identity | undefined {
-  return receipt.find(NOTED.kind, NOTED.id)?.details as Identity | undefined;
+export function recordedIdentity(receipt: Receipt): Identity | undefined {
+  return receipt.find(RECORDED.kind, RECORDED.id)?.details as Identity | undefined;
 }
 
-// What the cluster's receipt says of the agent's last verified registration.
+// The cluster's receipt records the agent's last verified registration.
 
 const VERIFIED = 'agent';
 
@@ -56,7 +58,7 @@ export interface Verified {
   revision?: string;
   agentId?: string;
   clusterId?: string;
-  /** The cluster IDs that this agent had before, oldest first, with commas between. */
+  /** The cluster IDs that this agent had before, oldest first, separated by commas. */
   formerClusterIds?: string;
 }
 
@@ -64,14 +66,14 @@ export async function lastVerified(cluster: Cluster, namespace = ''): Promise<Ve
   return (await cluster.receipt()).find(VERIFIED, namespace)?.details ?? {};
 }
 
-/** Whether these very settings, and so this token, have registered. */
+/** Whether the agent has registered with exactly these settings, and therefore with this token. */
 export async function hasRegistered(cluster: Cluster, deployment: Deployment): Promise<boolean> {
   const { revision } = await lastVerified(cluster, deployment.metadata.namespace);
   return !!revision && revision === revisionOf(deployment);
 }
 
-/** Whether the receipt has nothing to learn from the agent that runs now. */
-export async function isNoted(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<boolean> {
+/** Whether the receipt already records the revision and cluster ID of the running agent. */
+export async function isRegistrationRecorded(kube: Kube, cluster: Cluster, deployment: Deployment): Promise<boolean> {
   const { namespace } = deployment.metadata;
   const [{ clusterId }, state] = await Promise.all([
     lastVerified(cluster, namespace),
@@ -80,13 +82,17 @@ export async function isNoted(kube: Kube, cluster: Cluster, deployment: Deployme
   return clusterId === (state?.data?.cluster_id ?? '') && hasRegistered(cluster, deployment);
 }
 
-/** In words, if the same agent now has another cluster ID. */
+/** Returns a message if the same agent now has a different cluster ID. */
 export function clusterIdChange({ agentId, clusterId }: Verified, now: Identity['data'] = {}): string | undefined {
   if (!clusterId || !now.cluster_id || now.agent_id !== agentId || now.cluster_id === clusterId) return undefined;
   return `The cluster's ID at PipeOps has changed from ${clusterId} to ${now.cluster_id}, so PipeOps may list the cluster twice.`;
 }
 
-export async function noteRegistration(cluster: Cluster, deployment: Deployment, context: StepContext): Promise<void> {
+export async function recordRegistration(
+  cluster: Cluster,
+  deployment: Deployment,
+  context: StepContext,
+): Promise<void> {
   const { namespace = '' } = deployment.metadata;
   const [known, identity] = await Promise.all([
     knownIdentity(cluster, namespace, context),
@@ -102,10 +108,10 @@ export async function noteRegistration(cluster: Cluster, deployment: Deployment,
     formerClusterIds: former.filter(Boolean).join(', '),
   };
   await (await cluster.receipt()).record({ kind: VERIFIED, id: namespace, scope: 'app', details });
-  await noteIdentity(context.receipt, identity);
+  await recordIdentity(context.receipt, identity);
 }
 
-/** A 401 or a 403 makes the agent erase its cluster ID. Its next pod is to register under that ID all the same. */
+/** After a 401 or a 403 the agent deletes its cluster ID. The next pod must still register with that ID. */
 export async function restoreClusterId(cluster: Cluster, namespace: string, context: StepContext): Promise<void> {
   const kube = await cluster.kube(context.signal);
   const [{ agentId, clusterId }, state] = await Promise.all([
@@ -116,8 +122,8 @@ export async function restoreClusterId(cluster: Cluster, namespace: string, cont
     await kube.patch(state, { data: { cluster_id: clusterId } });
 }
 
-/** An earlier release noted the IDs only on the host. */
+/** An earlier Slipway release recorded the IDs only on the host. */
 async function knownIdentity(cluster: Cluster, namespace: string, { receipt }: StepContext): Promise<Verified> {
-  const { agent_id: agentId, cluster_id: clusterId } = notedIdentity(receipt)?.data ?? {};
+  const { agent_id: agentId, cluster_id: clusterId } = recordedIdentity(receipt)?.data ?? {};
   return { agentId, clusterId, ...(await lastVerified(cluster, namespace)) };
 }

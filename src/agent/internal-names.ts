@@ -1,4 +1,4 @@
-// PipeOps gives apps names such as db.shop.pipeops.internal, which CoreDNS has to map onto the cluster's own.
+// PipeOps gives apps names such as db.shop.pipeops.internal, which CoreDNS must rewrite to the cluster's domain.
 
 import { doneIf, type Step } from '../engine/plan.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
@@ -7,7 +7,7 @@ import { CONFIG_MAPS, type ConfigMap, isOurs, OURS } from '../kube/objects.ts';
 
 const ZONE = 'pipeops.internal';
 const NAMESPACE = 'kube-system';
-/** k3s writes its Corefile anew at each start, and has it import this ConfigMap. */
+/** k3s rewrites its Corefile at each start, and that Corefile imports this ConfigMap. */
 const CUSTOM = { name: 'coredns-custom', key: 'slipway.override', imported: 'import /etc/coredns/custom/*.override' };
 const MARK = '# Added by Slipway';
 const OUR_LINES = new RegExp(`^.*${MARK}\\n`, 'gm');
@@ -35,7 +35,7 @@ async function readCoreDns(kube: Kube): Promise<{ main?: ConfigMap; custom?: Con
 export function internalNamesStep(cluster: Cluster): Step {
   return {
     id: 'agent.names',
-    title: `Make CoreDNS resolve *.${ZONE}`,
+    title: `Configure CoreDNS to resolve *.${ZONE}`,
     async inspect({ signal }) {
       const { custom, corefile } = await readCoreDns(await cluster.kube(signal));
       if (!KUBERNETES_LINE.test(corefile)) return { skip: 'the cluster has no CoreDNS ConfigMap' };
@@ -66,7 +66,7 @@ export async function hasInternalNames(kube: Kube): Promise<boolean> {
   return !!(corefile?.includes(MARK) || custom?.data?.[CUSTOM.key]);
 }
 
-/** Takes out Slipway's own rules, and leaves any others. */
+/** Removes Slipway's own rules, and keeps all other rules. */
 export async function removeInternalNames(kube: Kube): Promise<void> {
   const { main, custom, corefile } = await readCoreDns(kube);
   if (main && corefile.includes(MARK))

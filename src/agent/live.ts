@@ -28,10 +28,10 @@ import {
   REPORTS_MONITORING,
 } from './manifests.ts';
 
-/** What the vendor's manifest has wherever the user did not put a token, and their `sed` recipe replaces. */
+/** The placeholder for the token in the vendor's manifest. The vendor's `sed` command replaces it. */
 export const TOKEN_PLACEHOLDER = 'your-token-here';
 
-/** The agent as it is in a cluster, whoever put it there. Any part may be missing. */
+/** The agent's current objects in a cluster, regardless of who installed it. Any part may be missing. */
 export interface LiveAgent extends PodInputs {
   secret?: Secret;
   config?: ConfigMap;
@@ -50,12 +50,12 @@ export async function readAgent(kube: Kube, namespace: string): Promise<LiveAgen
     return { ...found, deployment: usual, sources: [configSecret ?? [], config ?? []].flat() };
 
   const deployment = usual ?? (await labelledAgents(kube, namespace))[0];
-  // A takeover that was cut short may have left no agent at all.
+  // After an interrupted takeover, there may be no agent at all.
   if (!deployment) return { ...found, ...(await REPLACED.read(kube, namespace)) };
   return { ...found, deployment, sources: await readAll(kube, sourcesNamedBy(deployment)) };
 }
 
-/** The agent of that namespace, or failing that of any other: they would share one ClusterRoleBinding. */
+/** Finds the agent in that namespace, or else in any other, since two agents would share one ClusterRoleBinding. */
 export async function findAgent(kube: Kube, namespace: string): Promise<LiveAgent> {
   const here = await readAgent(kube, namespace);
   if (here.deployment) return here;
@@ -64,7 +64,7 @@ export async function findAgent(kube: Kube, namespace: string): Promise<LiveAgen
   return elsewhere ? readAgent(kube, elsewhere) : here;
 }
 
-/** What the agent runs with. This outranks any receipt, so a change that was rolled back is not remembered. */
+/** The settings of the running agent. They take precedence over any receipt, so a rolled-back change is not reused. */
 export function agentSettingsInForce(live: LiveAgent): Overrides {
   const { deployment } = live;
   const stored = decodeSecret(live.secret);
@@ -73,7 +73,7 @@ export function agentSettingsInForce(live: LiveAgent): Overrides {
     ? variablesOf(live)
     : { PIPEOPS_TOKEN: stored.token, ...stored };
   const config = configOf(live);
-  // In the agent's own order.
+  // The order of precedence is the same as in the agent: flag, environment variable, configuration file.
   const valuesOf = (flag: string, variable: string, ...key: string[]): string[] =>
     [flagOf(live, flag), variables[variable], valueAt(config, ...key)].flatMap((value) =>
       (value ?? '') === '' ? [] : String(value),
@@ -94,7 +94,7 @@ export function agentSettingsInForce(live: LiveAgent): Overrides {
   };
 }
 
-/** The CA that the agent was given, which a run from another machine has no file for. */
+/** The CA that the agent uses. A run from another machine does not have the CA file. */
 export function caInForce(live: LiveAgent): string | undefined {
   const path = valueAt(configOf(live), 'pipeops', 'tls', 'ca_file') as string | undefined;
   return fileOf(live, path) ?? live.config?.data?.['ca.crt'];
@@ -113,7 +113,7 @@ export function labelledAgents(kube: Kube, namespace?: string): Promise<Deployme
   return kube.list(DEPLOYMENTS, { namespace, labels: `app.kubernetes.io/name=${AGENT}` });
 }
 
-// What an agent's container is given, however its Deployment was written.
+// These functions read the inputs of an agent's container, regardless of how its Deployment was written.
 
 /** A Deployment with the Secrets and ConfigMaps that it refers to. */
 export interface PodInputs {
@@ -145,7 +145,7 @@ function sourcesNamedBy(deployment: Deployment): KubeObject[] {
   ];
 }
 
-/** Without those that differ from pod to pod, and the empty ones, which the agent takes for unset. */
+/** Omits variables that differ between pods, and empty variables, which the agent treats as unset. */
 export function variablesOf(inputs: PodInputs): Record<string, string> {
   const { env = [], envFrom = [] } = containerOf(inputs.deployment) ?? {};
   const whole = envFrom.flatMap(({ secretRef, configMapRef, prefix = '' }) =>
@@ -166,7 +166,7 @@ export function flagOf({ deployment }: PodInputs, name: string): string | undefi
   return at < 0 ? undefined : words[at]?.slice(`--${name}=`.length) || words[at + 1];
 }
 
-/** The text at a path in the container, if a Secret or ConfigMap puts it there. */
+/** The content of a file in the container, if it is mounted from a Secret or ConfigMap. */
 function fileOf(inputs: PodInputs, path: string | undefined): string | undefined {
   const volumes = inputs.deployment?.spec?.template.spec?.volumes ?? [];
   for (const { name, mountPath, subPath = '' } of path ? (containerOf(inputs.deployment)?.volumeMounts ?? []) : []) {
@@ -179,10 +179,10 @@ function fileOf(inputs: PodInputs, path: string | undefined): string | undefined
   return undefined;
 }
 
-/** Empty for a file that is missing or malformed, which is how the agent takes it. */
+/** A missing or malformed file is treated as empty, as the agent treats it. */
 export function configOf(inputs: PodInputs): AgentConfig {
   try {
-    // Bun's own parser, since warming up the library's is a twentieth of a rerun.
+    // Bun's parser is used, since the first call of the YAML library takes about 5% of a rerun.
     const config = Bun.YAML.parse(fileOf(inputs, flagOf(inputs, 'config')) ?? '');
     return isMap(config) ? config : {};
   } catch {
@@ -196,19 +196,19 @@ function dataOf({ sources = [] }: PodInputs, secretName?: string, mapName?: stri
   return secretName ? decodeSecret(find(SECRETS.kind, secretName)) : (find(CONFIG_MAPS.kind, mapName)?.data ?? {});
 }
 
-// The agent to roll back to. It is kept in the cluster, so that a killed run loses nothing.
+// The agent to roll back to. It is stored in the cluster, so that nothing is lost if the run is killed.
 
 export type PreviousSettings = AgentSpec & {
-  /** The digest of the image that worked, which its tag may no longer lead to. */
+  /** The digest of the image that worked. Its tag may now point to another image. */
   ranAs?: string;
-  /** The chart's, for an agent that Helm installed. */
+  /** The chart's release version, for an agent that Helm installed. */
   release?: string;
 };
 
 export interface Replaced {
   deployment: Deployment;
   sources: KubeObject[];
-  /** The other objects whose names Slipway's agent takes. */
+  /** The other objects that Slipway's agent replaces with objects of the same name. */
   displaced: KubeObject[];
   /** The digest of the image that it ran. */
   ranAs?: string;
@@ -235,12 +235,12 @@ class SnapshotSecret<T> {
   }
 }
 
-/** The settings that worked, until new ones have registered. */
+/** The last working settings, kept until the agent has registered with the new settings. */
 export const PREVIOUS = new SnapshotSecret<PreviousSettings>('pipeops-agent-previous', 'settings');
-/** The objects of an agent that is adopted or changes its runtime, from before the first change to the end. */
+/** The objects of an agent that is being adopted or moved to another runtime, kept until that change is complete. */
 export const REPLACED = new SnapshotSecret<Replaced>('pipeops-agent-replaced', 'objects');
 
-/** If the pod that failed ran another build of `latest`, that may be just what failed, so the old one is pinned. */
+/** If the failed pod ran another build of `latest`, that build may be what failed, so the previous digest is pinned. */
 export function specToRestore({ ranAs, release: _, ...spec }: PreviousSettings, failedAs?: string): AgentSpec {
   const mayHaveMoved = !!ranAs && isLatest(spec.agentImage) && failedAs !== ranAs;
   return mayHaveMoved ? { ...spec, build: { digest: ranAs, pinned: true } } : spec;

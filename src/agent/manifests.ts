@@ -23,26 +23,26 @@ import { HARDENED, SCRIPT_FILE, SUPERVISOR, SUPERVISOR_SCRIPT, supervision } fro
 export const AGENT = 'pipeops-agent';
 /** The name of both the Secret and the ConfigMap that configure the agent. */
 export const AGENT_CONFIG = 'pipeops-agent-config';
-/** The agent's identity. It makes this ConfigMap itself, and Slipway never applies one over it. */
+/** The agent's identity. The agent creates this ConfigMap itself, and Slipway never overwrites it. */
 export const AGENT_STATE = 'pipeops-agent-state';
 export const AGENT_STATE_SECRET = 'pipeops-agent-secrets';
 export const AGENT_PORT = 8080;
-/** On the pod, the digest of all that the agent reads only as it starts. A change rolls the pod. */
+/** A pod annotation with the digest of everything that the agent reads only at startup. A change restarts the pod. */
 export const REVISION = 'slipway/revision';
-/** On the pod: which build of a moving tag it was rolled out for. */
+/** A pod annotation with the digest that a mutable tag pointed to when the pod was rolled out. */
 export const BUILD = 'slipway/image-digest';
-/** On a pod whose auto-install is on only so that it reports monitoring's addresses. */
+/** A pod annotation which shows that auto-install is on only so that the agent reports the monitoring addresses. */
 export const REPORTS_MONITORING = 'slipway/reports-monitoring';
 
-/** That of the vendor's manifest, so that their `--selector` recipes work. It can never change. */
+/** The selector of the vendor's manifest, so that the vendor's `--selector` commands work. A selector is immutable. */
 const AGENT_SELECTOR = { 'app.kubernetes.io/name': AGENT, 'app.kubernetes.io/component': 'agent' };
 /** The kinds of the agent's objects that have no namespace. */
 export const CLUSTER_WIDE = [CLUSTER_ROLES.kind, CLUSTER_ROLE_BINDINGS.kind];
 export const CONFIG_DIRECTORY = '/etc/pipeops';
-/** In the agent's ConfigMap: all that is carried but the variables, which are in its Secret. */
+/** The ConfigMap key for the settings carried over from an adopted agent. Its variables are in the Secret instead. */
 export const CARRIED_KEY = 'adopted.json';
 
-/** What an adopted agent had, and Slipway has no setting for. */
+/** The configuration of an adopted agent for which Slipway has no setting. */
 export interface Carried {
   variables: Record<string, string>;
   config?: Values;
@@ -52,7 +52,7 @@ export interface Carried {
   mounts?: object[];
 }
 
-/** One build of `latest`. It is `pinned` wherever a registry serves it, since a node may hold another build under that tag. */
+/** One build of `latest`. It is `pinned` if a registry serves it, since a node may have another build with that tag. */
 interface Build {
   digest: string;
   pinned?: boolean;
@@ -108,13 +108,13 @@ export function agentObjects(spec: AgentSpec): KubeObject[] {
     object(CLUSTER_ROLE_BINDINGS, AGENT, 'rbac', binding),
     object(SECRETS, AGENT_CONFIG, 'config', { type: 'Opaque', data: encodeSecret(environment) }),
     object(CONFIG_MAPS, AGENT_CONFIG, 'config', { data: files }),
-    // Not with the settings, which the vendor's selector recipe leaves to the user.
+    // The script has its own component label, since the vendor's `--selector` command skips the configuration objects.
     ...(script ? [object(CONFIG_MAPS, SUPERVISOR, 'supervisor', { data: script })] : []),
     object(DEPLOYMENTS, AGENT, 'agent', { spec: deploymentSpec(spec, digestOf([environment, files, script])) }),
   ];
 }
 
-/** The image as the user named it, and the build that the Deployment is on, if it says. */
+/** The image as the user named it, and the build that the Deployment runs, if that is recorded. */
 export function imageOf(deployment: Deployment | undefined): { image?: string; build?: Build } {
   const template = deployment?.spec?.template;
   const [image, digest] = [template?.spec?.containers[0]?.image, template?.metadata?.annotations?.[BUILD]];
@@ -131,12 +131,12 @@ export function agentVariables({ autoInstall, reportsMonitoring, ca }: AgentSpec
   const variables = {
     ...(reportsMonitoring && {
       SLIPWAY_REPORTS_MONITORING: 'true',
-      // Should the admission policy be deleted, the agent's Helm still reaches no cluster, and replaces nothing.
+      // If the admission policy is deleted, the agent's Helm still cannot reach the cluster, so it replaces nothing.
       HELM_KUBEAPISERVER: 'https://127.0.0.1:1',
     }),
-    // The kubelet expands the reference. Slipway, in any release, takes only a plain "true" for the user's choice.
+    // The kubelet expands the reference. Every Slipway release treats only a literal "true" as the user's choice.
     PIPEOPS_AUTO_INSTALL_COMPONENTS: reportsMonitoring ? '$(SLIPWAY_REPORTS_MONITORING)' : String(autoInstall),
-    // The CA in the settings serves only the WebSocket, and routes are registered over HTTPS.
+    // The agent uses the CA in its configuration only for the WebSocket, but it registers routes over HTTPS.
     ...(ca && { SSL_CERT_DIR: CONFIG_DIRECTORY }),
   };
   return Object.entries(variables).map(([name, value]) => ({ name, value }));
@@ -154,7 +154,7 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }:
   const config = {
     agent: {
       cluster_name: clusterName,
-      // Both are on unless said otherwise, and the second rewrites the class of every Ingress in the cluster.
+      // The agent turns both on by default, and the second rewrites the class of every Ingress in the cluster.
       enable_ingress_sync: ingressSync,
       compatibility: { ingress: { switch_existing_to_traefik: false } },
       truthful_readiness_probe: true,
@@ -165,7 +165,7 @@ function configFile({ clusterName, apiUrl, ingressSync, ca, isPublic, carried }:
   return configYaml(mergeValues([carried?.config ?? {}, config]));
 }
 
-/** Every string is quoted, as the vendor's `sed` recipe expects. */
+/** Every string is quoted, as the vendor's `sed` command expects. */
 export function configYaml(config: object): string {
   return stringify(config, {
     defaultStringType: 'QUOTE_DOUBLE',
@@ -186,7 +186,7 @@ function deploymentSpec(spec: AgentSpec, revision: string): object {
   const container = {
     name: 'agent',
     image: imageToRun(spec),
-    // Even for `latest`: after a reboot, the agent must not have to wait for a registry too.
+    // This also applies to `latest`, so that the agent does not depend on a registry after a reboot.
     imagePullPolicy: 'IfNotPresent',
     args: [`--config=${CONFIG_DIRECTORY}/config.yaml`, `--log-level=${spec.logLevel}`, '--in-cluster=true'],
     envFrom: [{ secretRef: { name: AGENT_CONFIG } }],
@@ -256,7 +256,7 @@ export function revisionOf(deployment: Deployment | undefined): string | undefin
   return deployment?.spec?.template.metadata?.annotations?.[REVISION];
 }
 
-/** Slipway's chart bears Helm's label and not ours, but its pod has a revision. */
+/** An agent from Slipway's chart has Helm's label instead of Slipway's, but its pod has a revision annotation. */
 export function isForeign(deployment: Deployment): boolean {
   return !isOurs(deployment) && !revisionOf(deployment);
 }

@@ -1,5 +1,6 @@
-// The agent tells PipeOps where monitoring is only while its auto-install is on, and auto-install exposes and replaces
-// things. Its first act is to create the monitoring namespace, and it stops if that is denied. This policy denies it.
+// The agent reports the monitoring addresses to PipeOps only while its auto-install is on, but auto-install exposes and
+// replaces components. Auto-install first creates the monitoring namespace, and stops if that request is denied. This
+// admission policy denies that request.
 
 import { AGENT_NAMESPACES } from '../addons/addon.ts';
 import { explained, pollUntil } from '../engine/async.ts';
@@ -22,7 +23,7 @@ import { AGENT, type AgentSpec, REPORTS_MONITORING } from './manifests.ts';
 
 export const GUARD = `${AGENT}-no-auto-install`;
 const GUARD_NAMES = [named(ADMISSION_POLICY_BINDINGS, GUARD), named(ADMISSION_POLICIES, GUARD)];
-/** A dry run with this label is denied too, which shows that the policy is in force. */
+/** A dry run with this label is also denied, which shows that the policy is enforced. */
 const PROBE = 'slipway/policy-check';
 const { monitoring } = AGENT_NAMESPACES;
 
@@ -39,7 +40,7 @@ export function guardObjects({ namespace, reportsMonitoring }: AgentSpec): KubeO
   const isProbe = `has(object.metadata.labels) && '${PROBE}' in object.metadata.labels`;
   const policy = {
     failurePolicy: 'Fail',
-    // Ingresses too, in case a later agent does things in another order.
+    // Ingresses are also denied, in case a later agent version creates its objects in another order.
     matchConstraints: { resourceRules: [creating('', 'namespaces'), creating('networking.k8s.io', 'ingresses')] },
     matchConditions: [{ name: 'agent', expression: `${isAgent} || ${isProbe}` }],
     validations: [
@@ -56,13 +57,13 @@ export function guardObjects({ namespace, reportsMonitoring }: AgentSpec): KubeO
   ];
 }
 
-/** Admission policies came with Kubernetes 1.30. */
+/** ValidatingAdmissionPolicy is available from Kubernetes 1.30. */
 export async function canGuard(kube: Kube): Promise<boolean> {
   return Bun.semver.order((await kube.version()).replace(/[-+].*/, ''), '1.30.0') >= 0;
 }
 
-/** Returns only once the API server enforces the policy, which is a moment after it has stored it. */
-export async function raiseGuard(kube: Kube, spec: AgentSpec, signal: AbortSignal): Promise<void> {
+/** Returns only when the API server enforces the policy, which is shortly after the policy is stored. */
+export async function enforceGuard(kube: Kube, spec: AgentSpec, signal: AbortSignal): Promise<void> {
   if (!spec.reportsMonitoring) return;
   await applyAll(kube, guardObjects(spec));
   const body = { ...NAMESPACES, metadata: { name: monitoring, labels: { [PROBE]: 'true' } } };
@@ -82,8 +83,8 @@ export async function raiseGuard(kube: Kube, spec: AgentSpec, signal: AbortSigna
   );
 }
 
-/** For an agent that is not to report: the policy goes, but only after the last pod that it holds back. */
-export function lowerGuardStep(cluster: Cluster, namespace: string): Step {
+/** Removes the policy when the agent no longer reports monitoring, after the last pod that it restricts has stopped. */
+export function removeGuardStep(cluster: Cluster, namespace: string): Step {
   return {
     id: 'agent.policy',
     title: `Remove the admission policy ${GUARD}`,
@@ -101,7 +102,7 @@ export function lowerGuardStep(cluster: Cluster, namespace: string): Step {
   };
 }
 
-/** A user who may not read policies has made none. */
+/** A user without RBAC permission to read policies cannot have created one. */
 export async function guardInForce(kube: Kube): Promise<KubeObject[]> {
   return (await unlessForbidden(readAll(kube, GUARD_NAMES))) ?? [];
 }

@@ -1,4 +1,4 @@
-// The agent's pod takes its images from the node where it can, so they are seen to before it is deployed.
+// The agent's pod prefers images that are already on the node, so the images are checked before it is deployed.
 
 import { messageOf, SlipwayError, withEvidence } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
@@ -23,10 +23,10 @@ import type { Settings } from '../settings/table.ts';
 import { AGENT, type AgentSpec, agentObjects, imageOf } from './manifests.ts';
 import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
 
-const holds = ({ status }: Node, image: string): boolean =>
+const hasImage = ({ status }: Node, image: string): boolean =>
   !!status?.images?.some(({ names }) => names?.some((name) => name.endsWith(image)));
 
-/** The same agent, on what `latest` now is, and without its supervisor where the nodes cannot get BusyBox. */
+/** Returns the spec with the current build of `latest`, and without the supervisor if the nodes cannot pull BusyBox. */
 export async function runnableSpec(
   kube: Kube,
   wanted: AgentSpec,
@@ -40,26 +40,26 @@ export async function runnableSpec(
     unlessForbidden(kube.list(NODES)),
   ]);
 
-  // A node may still hold an earlier `latest`, even one that was rolled back.
+  // A node may still have an earlier build of `latest`, even one that was rolled back.
   const isNewToLatest = isLatest(agentImage) && !offline && !spec.build && imageOf(live).image !== agentImage;
-  if (isNewToLatest && (nodes?.some((node) => holds(node, withTag(agentImage, 'latest'))) ?? true)) {
-    const pulled = await pullOnNode(kube, await placement(kube, spec), pullAnew(agentImage), activity);
+  if (isNewToLatest && (nodes?.some((node) => hasImage(node, withTag(agentImage, 'latest'))) ?? true)) {
+    const pulled = await pullOnNode(kube, await placement(kube, spec), alwaysPull(agentImage), activity);
     const digest = pulled instanceof SlipwayError ? undefined : digestRunBy(pulled);
-    // The pod may land on another node than the one that pulled.
+    // The pod may be scheduled on a different node from the one that pulled the image.
     if (digest && nodes?.length !== 1) spec.build = { digest, pinned: true };
   }
 
   if (!busyboxImage || busyboxOf(live?.spec?.template) === busyboxImage) return spec;
-  if (nodes?.length && nodes.every((node) => holds(node, busyboxImage))) return spec;
+  if (nodes?.length && nodes.every((node) => hasImage(node, busyboxImage))) return spec;
   const check: ImageCheck = { image: busyboxImage, imagePullPolicy: 'IfNotPresent', args: ['true'] };
   const pulled = await pullOnNode(kube, await placement(kube, spec), check, activity);
-  // Any other trouble is not the image's, and the agent's own pod will show it.
+  // Any other error is not caused by the image, and the agent's own pod will report it.
   if (!(pulled instanceof SlipwayError) || !/^(image-|pod-refused)/.test(pulled.code)) return spec;
   activity.warn('agent.supervisor', `${NOT_SUPERVISED.message} ${withEvidence(pulled)} ${NOT_SUPERVISED.fix}`);
   return { ...spec, busyboxImage: undefined };
 }
 
-/** The agent's own account may not be there yet, and neither may the default one of a new namespace. */
+/** The agent's ServiceAccount may not exist yet, and a new namespace may not have its default ServiceAccount yet. */
 async function placement(kube: Kube, spec: AgentSpec): Promise<Deployment> {
   const { namespace } = spec;
   const deployment = agentObjects(spec).find(({ kind }) => kind === DEPLOYMENTS.kind) as Deployment;
@@ -69,7 +69,7 @@ async function placement(kube: Kube, spec: AgentSpec): Promise<Deployment> {
   return deployment;
 }
 
-/** Only a node has the mirrors and logins that the agent's pod will use, so a short-lived pod asks the registry. */
+/** Only a node has the mirrors and credentials that the agent's pod will use, so a short-lived pod pulls the image. */
 export const PROBE_POD = `${AGENT}-image-check`;
 
 interface ImageCheck {
@@ -78,9 +78,9 @@ interface ImageCheck {
   args: string[];
 }
 
-export const pullAnew = (image: string): ImageCheck => ({ image, imagePullPolicy: 'Always', args: ['--help'] });
+export const alwaysPull = (image: string): ImageCheck => ({ image, imagePullPolicy: 'Always', args: ['--help'] });
 
-/** Runs a pod of that image, placed like the agent's, until its node has the image. Returns it, or why it could not. */
+/** Runs a pod with the agent's scheduling rules until its node has the image. Returns the pod, or the error. */
 export async function pullOnNode(
   kube: Kube,
   deployment: Deployment,
@@ -101,7 +101,7 @@ export async function pullOnNode(
       {
         name: 'check',
         ...check,
-        // A full node must still take it.
+        // The requests are small, so that the pod also fits on a full node.
         resources: { requests: { cpu: '1m', memory: '16Mi' }, limits: resources?.limits },
         securityContext,
       },
@@ -114,7 +114,7 @@ export async function pullOnNode(
     if (!hasStatus(error, 400, 403, 422)) throw error;
     return new SlipwayError('pod-refused', 'The cluster does not allow the pod that checks the image.', {
       evidence: messageOf(error),
-      fix: 'Fix the quota or policy that it names, then run the same command.',
+      fix: 'Fix the quota or policy named above, then run the same command.',
     });
   }
   const troubleWith = troubleWatcher(kube);

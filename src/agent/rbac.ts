@@ -9,7 +9,10 @@ const rule = (group: string, resources: string, verbs: string[]) => ({
 const withStatus = (resources: string): string => resources.replace(/\S+/g, '$& $&/status');
 const withChildren = (paths: string[]): string[] => paths.flatMap((path) => [path, `${path}/*`]);
 
-/** What the vendor's script, manifest and chart grant between them. PipeOps acts with these rights, so they amount to admin. */
+/**
+ * The union of what the vendor's script, manifest and chart grant. PipeOps acts with these RBAC permissions, which are
+ * equivalent to cluster-admin.
+ */
 export const AGENT_RULES: object[] = [
   rule('', 'nodes nodes/status namespaces pods pods/log pods/status services serviceaccounts endpoints', FULL),
   rule('', 'configmaps secrets events persistentvolumes persistentvolumeclaims', FULL),

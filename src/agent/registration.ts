@@ -7,7 +7,7 @@ import { condition, type Deployment, isTrue, PODS, type Pod } from '../kube/obje
 import { troubleOf, troubleWatcher } from '../kube/pod-trouble.ts';
 import { podSelection } from '../kube/rollout.ts';
 import { waitFor } from '../kube/watch.ts';
-import { crashed, gaveUp, refusalOf, storyIn } from './log.ts';
+import { crashed, gaveUp, refusalOf, summariseLog } from './log.ts';
 import { AGENT_PORT, REVISION, revisionOf } from './manifests.ts';
 import { busyboxOf } from './supervisor.ts';
 
@@ -16,15 +16,17 @@ const PATIENCE_MS = 20_000;
 const LOG_BYTES = 512_000;
 const LOG_LINES = 2_000;
 const RECHECK_MS = 150;
-/** Longer than the pause between the Deployment's attempts, so that a refusal which passes is not reported. */
+/** This is longer than the Deployment's retry interval, so that a temporary rejection is not reported. */
 const POD_REFUSAL_PATIENCE_MS = 5_000;
 
-/** Returns once the pod with the Deployment's present settings has registered, and throws as soon as it cannot. */
+/**
+ * Returns when the pod with the Deployment's current settings has registered, and throws as soon as it cannot register.
+ */
 export async function awaitRegistration(kube: Kube, deployment: Deployment, { progress }: Activity): Promise<void> {
   const troubleWith = troubleWatcher(kube);
   const started = Date.now();
-  const isLasting = patience();
-  /** The pod without a supervisor that was deleted for a second dial. */
+  const isPersistent = persistentFailureCheck();
+  /** The unsupervised pod that was deleted so that the agent tries to connect a second time. */
   let replaced: Pod | undefined;
 
   const decide = async (pods: Pod[]): Promise<boolean> => {
@@ -42,12 +44,12 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
       return false;
     }
     if (busyboxOf(pod)) {
-      if (isLasting(status)) throw status.error;
+      if (isPersistent(status)) throw status.error;
       progress(status.error.message);
       return false;
     }
     if (!status.error.code.endsWith('-unreachable') || replaced) throw status.error;
-    progress('Restarting the agent, which never dials twice');
+    progress('Restarting the agent, since it does not retry a failed connection');
     replaced = pod;
     await kube.remove(pod);
     return false;
@@ -55,7 +57,7 @@ export async function awaitRegistration(kube: Kube, deployment: Deployment, { pr
   await waitFor(kube, PODS, podSelection(deployment), decide, { recheckMs: RECHECK_MS });
 }
 
-/** A pod that failed in an earlier run says nothing of now: the token, the network or the registry may be fixed. */
+/** A pod that failed in an earlier run is replaced, since the token, network or registry may have been fixed since. */
 export async function replaceFailedPod(
   kube: Kube,
   deployment: Deployment,
@@ -72,11 +74,11 @@ async function throwIfPodRefused(kube: Kube, deployment: Deployment): Promise<vo
   if (failure?.status !== 'True') return;
   throw new SlipwayError('pod-refused', "The cluster does not allow the agent's pod.", {
     evidence: failure.message,
-    fix: 'Mend the quota or policy that it names, then run the same command.',
+    fix: 'Fix the quota or policy named above, then run the same command.',
   });
 }
 
-/** `failures` counts the agent's failed tries since it was last registered. Only a supervisor makes it start again. */
+/** `failures` counts the failed attempts since the agent was last registered. Only a supervisor restarts the agent. */
 export type RegistrationStatus =
   | { state: 'registered' }
   | { state: 'pending'; detail: string; isRunning?: boolean }
@@ -92,7 +94,7 @@ export function isRegistered(health: Health | undefined): boolean {
   return !!health?.connected && !!health.registered && health.connection_state === 'connected';
 }
 
-/** The pod that runs the Deployment's present settings. An old one, however healthy, proves nothing about them. */
+/** The pod that runs the Deployment's current settings. A healthy old pod does not show that these settings work. */
 export function currentPod(deployment: Deployment, pods: Pod[]): Pod | undefined {
   return pods.find(
     ({ metadata, status }) =>
@@ -112,11 +114,11 @@ export async function getRegistration(kube: Kube, deployment: Deployment): Promi
   return pod ? getPodRegistration(kube, pod) : { state: 'pending', detail: 'The agent has no pod' };
 }
 
-/** Without a supervisor a Ready pod proves nothing: with its token refused, the agent answers its probes with 200. */
+/** Without a supervisor, Ready does not mean registered: the probes return 200 even if the token was refused. */
 async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationStatus> {
   const container = pod.status?.containerStatuses?.[0];
   const isRunning = !!container?.state?.running;
-  // A supervisor outlives the agent's crashes, so its container stops only for a restart, as after a reboot.
+  // The supervisor keeps running when the agent crashes, so its container stops only to restart, as after a reboot.
   const hasCrashed =
     !isRunning && !busyboxOf(pod) && !!(container?.state?.terminated ?? container?.lastState?.terminated);
   if (!container || !(isRunning || hasCrashed))
@@ -131,13 +133,13 @@ async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationSta
   const logPart = (limit: Record<string, string>): Promise<string | undefined> =>
     ask(`${base}/log`, { container: container.name, ...limit });
   const tail = (await logPart({ tailLines: String(LOG_LINES) })) ?? '';
-  // The one line about a first dial may be far back.
+  // The only line about the first connection attempt may be near the start of a long log.
   const head = tail.split('\n').length > LOG_LINES ? await logPart({ limitBytes: String(LOG_BYTES) }) : '';
   const log = `${head}\n${tail}`;
-  // Some clusters let the API server reach no pod. The supervisor's probe is then the witness, or else the log.
+  // In some clusters the API server cannot reach pods. Then the supervisor's readiness probe is used, or else the log.
   if (!health && isRunning && tail) {
-    const story = storyIn(log);
-    const isRegistered = busyboxOf(pod) ? isTrue(pod, 'Ready') && !story.failure : story.isRegistered;
+    const summary = summariseLog(log);
+    const isRegistered = busyboxOf(pod) ? isTrue(pod, 'Ready') && !summary.failure : summary.isRegistered;
     if (isRegistered) return { state: 'registered' };
   }
   return registrationShownBy(health, log, hasCrashed);
@@ -145,35 +147,37 @@ async function getPodRegistration(kube: Kube, pod: Pod): Promise<RegistrationSta
 
 /** The status of an agent that is not registered, in any runtime. */
 export function registrationShownBy(health: Health | undefined, log: string, hasCrashed: boolean): RegistrationStatus {
-  const story = storyIn(log);
+  const summary = summariseLog(log);
   const failed = (error: SlipwayError): RegistrationStatus => ({
     state: 'failed',
     error,
-    failures: story.failures,
+    failures: summary.failures,
   });
   const pending = (detail: string): RegistrationStatus => ({ state: 'pending', detail, isRunning: true });
   if (health?.connected) {
-    const refusal = health.connection_state === 'connecting' && story.refusal && refusalOf(story.refusal);
+    const refusal = health.connection_state === 'connecting' && summary.refusal && refusalOf(summary.refusal);
     if (refusal) return failed(refusal);
-    const isForgotten = health.connection_state !== 'connecting' && story.refusal && !health.registered;
-    if (isForgotten) return failed(gaveUp('PipeOps no longer knows this cluster.', story.refusal));
-    // An earlier run's failure says nothing of this one, which has reached the API.
+    const isForgotten = health.connection_state !== 'connecting' && summary.refusal && !health.registered;
+    if (isForgotten) return failed(gaveUp('PipeOps no longer knows this cluster.', summary.refusal));
+    // A failure of an earlier run is ignored, since this run has reached the API.
     return pending('The agent is registering');
   }
-  if (story.failure) return failed(story.failure);
+  if (summary.failure) return failed(summary.failure);
   if (hasCrashed) return failed(crashed(log));
   if (health?.connection_state !== 'connected') return pending('The agent is starting');
   if (health.registered) return pending('The agent has lost its connection, and is reconnecting');
-  return failed(gaveUp('The agent could not connect to PipeOps as it started, and its log level hides the cause.'));
+  return failed(gaveUp('The agent could not connect to PipeOps at startup, and its log level hides the cause.'));
 }
 
-/** Returns a function that says whether a failure of an agent that is started again has lasted too long to be passing. */
-export function patience(): (status: RegistrationStatus & { state: 'failed' }) => boolean {
+/**
+ * Returns a function that decides whether a restarted agent has failed for too long for the failure to be temporary.
+ */
+export function persistentFailureCheck(): (status: RegistrationStatus & { state: 'failed' }) => boolean {
   let since: number | undefined;
   return ({ error, failures }) => {
     since ??= Date.now();
     if (error.code === 'agent-gave-up') return Date.now() - since > PATIENCE_MS;
-    // On a cluster that has only just started, the pod network may be a moment late.
+    // In a cluster that has just started, the pod network may not be ready yet.
     if (!error.code.endsWith('-unreachable')) return true;
     return failures > 2 || (failures > 1 && Date.now() - since > PATIENCE_MS);
   };

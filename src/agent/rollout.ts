@@ -6,16 +6,18 @@ import { background, doneIf, inspectStep, type Plan, type Step, type StepContext
 import { DEFAULT_TIMEOUT_MS } from '../engine/runner.ts';
 import type { Settings } from '../settings/table.ts';
 
-/** Of the step's time. The rest is for the rollback, since nothing can be done once the deadline has passed. */
+/**
+ * The share of the step's timeout for the attempt. The rest is for the rollback, which must finish before the deadline.
+ */
 const ATTEMPT_SHARE = 0.6;
 
-/** What a rollout needs of the place where the agent runs. */
+/** The operations that a rollout needs from the agent's runtime. */
 export interface AgentDriver<Prepared> {
   title: string;
   isDeployed(context: StepContext): Promise<boolean>;
-  /** Gets all that the new agent needs, and leaves the running one alone. */
+  /** Fetches everything that the new agent needs, without changing the running agent. */
   prepare(context: StepContext): Promise<Prepared>;
-  /** Saves the running agent, if it is worth going back to. */
+  /** Saves the running agent for a rollback, if it has worked. */
   snapshot(prepared: Prepared, context: StepContext): Promise<void>;
   hasSnapshot(context: StepContext): Promise<boolean>;
   /** Removes an agent of another runtime first. */
@@ -23,7 +25,7 @@ export interface AgentDriver<Prepared> {
   /** Returns once the agent that was last deployed or restored has registered, and throws as soon as it cannot. */
   health(context: StepContext): Promise<void>;
   restore(context: StepContext): Promise<void>;
-  /** Notes the registration, and drops the snapshot. */
+  /** Records the registration, and deletes the snapshot. */
   commit(context: StepContext): Promise<void>;
   /** The agent is registered, and there is nothing to commit. */
   isCommitted(context: StepContext): Promise<boolean>;
@@ -65,19 +67,19 @@ export function rollout<Prepared>(
   return [deploy, background(onceDeployed), verify];
 }
 
-/** Returns how it went, in words, since the failure that led to it is the one to report. */
+/** Returns the outcome as text instead of throwing, since the original failure is the error to report. */
 async function rollBack(driver: AgentDriver<unknown>, context: StepContext): Promise<string> {
-  context.progress('Putting back the previous deployment');
+  context.progress('Rolling back to the previous deployment');
   try {
     await driver.restore(context);
   } catch (error) {
-    return `The previous deployment could not be put back: ${messageOf(error)}`;
+    return `The previous deployment could not be restored: ${messageOf(error)}`;
   }
   const outcome = await driver.health(context).then(
     () => 'and the agent has registered again',
     () => 'but the agent has not registered with them either',
   );
-  return `The previous deployment and its token were put back, ${outcome}.`;
+  return `The previous deployment and its token were restored, ${outcome}.`;
 }
 
 /** The wait for the agent to register, in any runtime. --no-verify skips it. */

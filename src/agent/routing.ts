@@ -5,7 +5,7 @@ import { NODES, SERVICES } from '../kube/objects.ts';
 
 export type RoutingMode = 'private' | 'public';
 
-/** The agent looks at the first of these that exists, and at no other Service. */
+/** The agent checks only the first of these Services that exists. */
 const INGRESS_SERVICES = [
   'pipeops-system/traefik',
   'ingress-nginx/ingress-nginx-controller',
@@ -15,19 +15,23 @@ const INGRESS_SERVICES = [
 ];
 const PRIVATE_NAME = /^(internal-|localhost$)|\.(local|localhost|internal|lan|home\.arpa)$/i;
 
-/** Only what is known to be routed, since an agent that wrongly does without its tunnel cannot be reached. */
+/**
+ * Accepts only addresses that are known to be routable, since an agent that wrongly skips its tunnel is unreachable.
+ */
 export function isPublicAddress(address: string): boolean {
   return ipaddr.isValid(address) ? ipaddr.process(address).range() === 'unicast' : !PRIVATE_NAME.test(address);
 }
 
-/** Public if the internet can reach the ingress controller, and else through the agent's tunnel. It asks only the cluster. */
+/**
+ * Returns public if the ingress controller has a public address, and otherwise private. Only the cluster is queried.
+ */
 export async function routingMode(kube: Kube, offers?: Capabilities): Promise<RoutingMode> {
   const services = await kube.list(SERVICES);
   const [ingress] = INGRESS_SERVICES.flatMap((name) =>
     services.filter(({ metadata }) => `${metadata.namespace}/${metadata.name}` === name),
   );
   const given = (ingress?.status?.loadBalancer?.ingress ?? []).slice(0, 1).map((at) => at.ip ?? at.hostname);
-  // A new cluster's own balancer has yet to give its ingress an address, which will be a node's.
+  // In a new cluster, the bundled load balancer has not assigned an address yet. It will assign a node's address.
   const isStarting = given.length === 0 && offers?.ours && offers.ingress && offers.loadBalancer;
   const addresses = isStarting ? await nodeAddresses(kube) : given;
   return addresses.some((address) => address && isPublicAddress(address)) ? 'public' : 'private';

@@ -23,7 +23,10 @@ import { canGuard } from './monitoring-guard.ts';
 import { routingMode } from './routing.ts';
 import { busyboxOf, wantedBusybox } from './supervisor.ts';
 
-/** The agent that the settings ask for, on this cluster. Its token is empty if there is none, here or there. */
+/**
+ * The agent that the settings describe for this cluster. The token is empty if neither the settings nor the cluster has
+ * one.
+ */
 export async function wantedSpec(kube: Kube, { capabilities }: Cluster, settings: Settings): Promise<AgentSpec> {
   const [live, routing, isGuarded] = await Promise.all([
     readAgent(kube, settings.namespace),
@@ -51,7 +54,7 @@ export function specOf(settings: Settings): AgentSpec {
   return { namespace, clusterName, apiUrl, agentImage, logLevel, ingressSync, autoInstall, busyboxImage, token };
 }
 
-/** The CA that was given, else the one in force unless it is to be forgotten. */
+/** Returns the CA from --ca-file, or else the CA in use, unless `--unset ca-file` was passed. */
 export function trustedCa({ caFile, unset }: Settings, inForce?: string): string | undefined {
   if (caFile) return readCaFile(caFile);
   return unset.some((name) => settingNamed(name) === 'caFile') ? undefined : inForce;
@@ -76,14 +79,14 @@ export function wantedRelease({ agentRelease }: Settings): string {
   return agentRelease ?? PINNED.agent;
 }
 
-/** Slipway sets these itself, or they name the old agent's state, or they do nothing. */
+/** These variables are not carried over: Slipway sets them, they name the old agent's state, or they have no effect. */
 const VARIABLES_LEFT =
   /^(ENABLE_INGRESS_SYNC|AGENT_ID|PIPEOPS_(TOKEN|API_URL|CLUSTER_NAME|AGENT_ID|AUTO_INSTALL_COMPONENTS|ENABLE_STATE_PERSISTENCE|(STATE|REGISTRATION|POD|NODE)_\w+))$/;
-/** Likewise; and `kubernetes` and `encryption` may hold secrets, which have no place in a ConfigMap. */
+/** These sections are not carried over for the same reasons. `kubernetes` and `encryption` may also contain secrets. */
 const SECTIONS_LEFT = ['logging', 'state', 'registration', 'upgrade', 'encryption', 'kubernetes'];
 const OUR_MOUNTS = [CONFIG_DIRECTORY, '/tmp'];
 
-/** What an adopted agent was given that Slipway has no setting for. */
+/** The configuration of an adopted agent for which Slipway has no setting. */
 function carriedInForce(live: LiveAgent): Carried | undefined {
   if (live.deployment && isForeign(live.deployment)) return carriedFrom(live);
   const stored = live.config?.data?.[CARRIED_KEY];
@@ -94,7 +97,7 @@ function carriedFrom(live: LiveAgent): Carried {
   const { containers, volumes = [], ...pod } = live.deployment?.spec?.template.spec ?? { containers: [] };
   const { imagePullSecrets, nodeSelector, tolerations, affinity, priorityClassName, hostAliases, dnsConfig } = pod;
   const { resources, volumeMounts = [] } = containers[0] ?? {};
-  // Renamed, so that none can clash with a volume of Slipway's.
+  // The volumes are renamed, so that they cannot conflict with Slipway's volumes.
   const renamed = <T extends { name: string }>(each: T): T => ({ ...each, name: `adopted-${each.name}`.slice(0, 63) });
   const mounts = volumeMounts.filter(
     ({ mountPath }) => !OUR_MOUNTS.includes(mountPath) && mountPath !== `${CONFIG_DIRECTORY}/config.yaml`,
@@ -112,7 +115,7 @@ function carriedFrom(live: LiveAgent): Carried {
 function withoutOwnKeys(config: AgentConfig): AgentConfig {
   const kept = Object.fromEntries(Object.entries(config).filter(([name]) => !SECTIONS_LEFT.includes(name)));
   const { agent, pipeops } = kept as Record<string, Record<string, object> | undefined>;
-  // The CA goes into Slipway's own file, which `--unset ca-file` can take away.
+  // The CA is moved to Slipway's own file, which `--unset ca-file` can remove.
   const tls = pipeops?.tls && { ...pipeops.tls, ca_file: undefined };
   return { ...kept, agent: { ...agent, id: undefined }, pipeops: { ...pipeops, token: undefined, tls } };
 }

@@ -44,7 +44,7 @@ export async function agentFindings(
 
   const busyboxImage = busyboxOf(deployment.spec?.template);
   if (!busyboxImage) findings.push(UNSUPERVISED);
-  // The CA file is one machine's, and may be gone; the one in the cluster is what counts.
+  // The CA file is local to one machine and may have been deleted, so the CA in the cluster is used.
   const inForce = { caFile: undefined, reportMonitoring: reportsMonitoring(live) };
   const spec = { ...(await wantedSpec(kube, cluster, { ...settings, ...inForce })), busyboxImage };
   if (spec.reportsMonitoring) findings.push(await guardFinding(kube, spec));
@@ -53,7 +53,7 @@ export async function agentFindings(
   const drift =
     drifted.length > 0
       ? warn('drift.agent', `These differ from what Slipway would deploy: ${drifted.join(', ')}.`, RERUN)
-      : pass('drift.agent', 'The agent is as Slipway deployed it.');
+      : pass('drift.agent', 'The agent has not been changed since Slipway deployed it.');
   return [...findings, drift];
 }
 
@@ -61,16 +61,20 @@ async function registrationFinding(kube: Kube, cluster: Cluster, deployment: Dep
   const status = await getRegistration(kube, deployment);
   if (status.state === 'registered') return pass('agent', 'The agent is registered with PipeOps.');
   if (status.state === 'failed') return failureFinding(status.error, await hasRegistered(cluster, deployment));
-  // A running agent is not Ready just because it is not registered, which says nothing new.
+  // A running agent is not Ready only because it is not registered, so its readiness adds no information.
   const [cause = status.detail] = status.isRunning ? [] : await unreadyWorkloads(kube, [deployment]);
-  return fail('agent', `The agent is not registered with PipeOps. ${cause}`, 'Fix that, or run `slipway install`.');
+  return fail(
+    'agent',
+    `The agent is not registered with PipeOps. ${cause}`,
+    'Fix this problem, or run `slipway install`.',
+  );
 }
 
 /** For the agent outside any cluster. */
 export async function hostAgentFindings(agent: HostAgent, signal: AbortSignal): Promise<Finding[]> {
   const lead = 'The agent on this host is not registered with PipeOps. ';
   const [found] = agent.ours;
-  if (!found) return [fail('agent', `${lead}It is gone.`, RERUN)];
+  if (!found) return [fail('agent', `${lead}It is no longer installed.`, RERUN)];
   const rest = found.supervised ? [] : [UNSUPERVISED];
   const status = await getHostRegistration(found.runtime, hostSpecInForce(agent), signal);
   if (status.state === 'failed') return [failureFinding(status.error, hasHostRegistered(agent), lead), ...rest];
@@ -92,7 +96,11 @@ function identityFindings(verified: Verified, { state }: LiveAgent): Finding[] {
   const change = clusterIdChange(verified, state?.data);
   if (change)
     return [
-      warn('agent.identity', change, 'Check the dashboard. `slipway install` accepts the new ID, and keeps the old.'),
+      warn(
+        'agent.identity',
+        change,
+        'Check the dashboard. `slipway install` accepts the new ID, and records the old one.',
+      ),
     ];
   const { clusterId, formerClusterIds } = verified;
   return formerClusterIds
@@ -105,8 +113,8 @@ async function guardFinding(kube: Kube, spec: AgentSpec): Promise<Finding> {
   if ((await outOfDate(kube, guardObjects(spec))).length === 0)
     return pass(
       id,
-      `The agent reports monitoring's addresses to PipeOps, and the policy ${GUARD} keeps it from installing.`,
+      `The agent reports monitoring's addresses to PipeOps, and the policy ${GUARD} blocks its auto-install.`,
     );
-  const message = `The admission policy ${GUARD} is missing or changed, so the agent may open Prometheus and Loki to anyone.`;
+  const message = `The admission policy ${GUARD} is missing or changed, so the agent may expose Prometheus and Loki to anyone.`;
   return fail(id, message, RERUN);
 }

@@ -4,13 +4,14 @@
 #   supervisor.sh PORT run COMMAND...   runs the agent, and starts it again whenever it is not registered
 #   supervisor.sh PORT ready            succeeds only while the agent is registered
 #
-# The agent gives up for good after a failed first dial, a 401 or a 403, and goes on answering its probes with 200.
+# The agent never retries after a failed first connection, a 401 or a 403, but its probes still return 200.
 # shellcheck disable=SC2016,SC2086
 port=$1 action=$2
 shift 2
 
-# The kubelet restarts a container at once only if it ran for ten minutes, and otherwise waits up to five.
-# So an old supervisor exits and leaves the restart to the kubelet, Docker or systemd, and a young one does it itself.
+# The kubelet restarts a container immediately only if it ran for ten minutes, and otherwise waits up to five minutes.
+# So a supervisor that has run longer exits, and the kubelet, Docker or systemd restarts it. Before that time, the
+# supervisor restarts the agent itself.
 YOUNG_SECONDS=660
 LONGEST_PAUSE=45
 SECONDS_TO_REGISTER=180
@@ -19,7 +20,7 @@ SECONDS_TO_REACH_API=300
 
 here=${0%/*}
 if [ -e "$here/busybox" ]; then
-  # The agent's image has no programs and no C library.
+  # The agent's image has no other binaries and no C library.
   tool="$here/ld.so --library-path $here $here/busybox"
   send() { $tool timeout 5 $tool nc 127.0.0.1 "$port"; }
 else
@@ -34,13 +35,13 @@ is_registered() { says connected true && says registered true && says connection
 if [ "$action" = ready ]; then
   read_health
   is_registered && exit
-  echo 'The agent is not registered with PipeOps. Run "slipway status" for the cause.'
+  echo 'The agent is not registered with PipeOps. Run "slipway status" to see the cause.'
   exit 1
 fi
 
 log() { printf '{"level":"%s","msg":"%s","supervisor":"%s"}\n' "$1" "$3" "$2" >&2; }
 tick() { read -r now _ </proc/uptime && now=${now%.*}; }
-# In the background, so that a signal ends the wait.
+# The sleep runs in the background, so that a signal interrupts the wait.
 rest() { $tool sleep "$1" & wait $!; }
 is_running() { [ -n "$agent" ] && kill -0 "$agent" 2>/dev/null; }
 
@@ -53,14 +54,14 @@ stop_agent() {
 }
 
 account=/var/run/secrets/kubernetes.io/serviceaccount
-# state METHOD [BODY]: a request for the agent's own ConfigMap, through its proxy to the API server.
+# state METHOD [BODY] sends a request for the agent's own ConfigMap, through the agent's proxy to the API server.
 state() {
   path=/api/v1/namespaces/${PIPEOPS_STATE_NAMESPACE:-$($tool cat $account/namespace)}
   {
     printf '%s %s/configmaps/%s HTTP/1.0\r\n' "$1" "$path" "${PIPEOPS_STATE_CONFIGMAP_NAME:-pipeops-agent-state}"
     printf 'Authorization: Bearer %s\r\n' "$($tool cat $account/token)"
     printf 'Content-Type: application/merge-patch+json\r\nContent-Length: %s\r\n\r\n%s' "${#2}" "$2"
-    # The agent cancels a request whose sender has hung up.
+    # The agent cancels a request if the client closes the connection.
     $tool sleep 3
   } | send 2>/dev/null
 }
@@ -70,7 +71,7 @@ note_cluster_id() {
   cluster_id=$(state GET '' | $tool sed -n 's/.*"cluster_id": *"\([^"]*\)".*/\1/p')
 }
 
-# A 401 or a 403 makes the agent erase its cluster ID, and it would come back as a new cluster.
+# After a 401 or a 403 the agent deletes its cluster ID, and it would then register as a new cluster.
 restore_cluster_id() {
   [ -n "$cluster_id" ] && says connected false && says registered false || return 0
   for _ in 1 2 3; do
@@ -79,8 +80,8 @@ restore_cluster_id() {
   done
 }
 
-# An agent that cannot read its ConfigMap as it starts registers as a new cluster. After a boot, the pod may start
-# before the API's Service has a route.
+# An agent that cannot read its ConfigMap at startup registers as a new cluster. After a reboot, the pod may start
+# before the Kubernetes API Service is reachable.
 await_api() {
   [ -e $account/token ] && [ -n "$tool" ] || return 0
   tick
@@ -92,7 +93,7 @@ await_api() {
   done
 }
 
-# Returns when this run of the agent will not be registered again, with the reason in $ending.
+# Returns when this agent process can no longer register, and sets $ending to the reason.
 watch_agent() {
   cluster_id='' registered='' ending=exited
   tick

@@ -1,4 +1,4 @@
-// How supervisor.sh gets into the agent's container, whose image has no shell.
+// Copies supervisor.sh and a shell into the agent's container, whose image has no shell.
 
 import { PINNED } from '../download/versions.ts';
 import type { Pod } from '../kube/objects.ts';
@@ -14,14 +14,14 @@ const AGENT_BINARY = '/usr/local/bin/pipeops-agent';
 
 export const NOT_SUPERVISED = {
   message: 'The agent has no supervisor, so it can stay offline after a reboot or an outage.',
-  fix: `Make ${PINNED.busyboxImage} available, or name a copy with --busybox-image. Then run \`slipway install\`.`,
+  fix: `Make ${PINNED.busyboxImage} available, or specify a copy of it with --busybox-image. Then run \`slipway install\`.`,
 };
 
 export function wantedBusybox({ busyboxImage = PINNED.busyboxImage }: Settings): string | undefined {
   return busyboxImage === 'none' ? undefined : busyboxImage;
 }
 
-/** For BusyBox to run: it copies itself, with the C library that it is linked to. */
+/** This runs in the BusyBox image, and copies BusyBox and the C library that it is linked to. */
 export const COPY_BUSYBOX = `cp -fL /bin/busybox /lib/*.so* ${SUPERVISOR_DIRECTORY} && cp -fL /lib/ld-* ${SUPERVISOR_DIRECTORY}/ld.so`;
 
 /** The command that runs the script with the copy of BusyBox in `directory`. */
@@ -68,7 +68,7 @@ export function supervision(busyboxImage: string, port: number): Supervision {
     container: {
       command: supervisorCommand(SUPERVISOR_DIRECTORY, port, 'run'),
       readinessProbe: { ...isRegistered, periodSeconds: 5, failureThreshold: 2 },
-      // Only for a supervisor that hangs. A sound one has exited before these 20 minutes are over.
+      // This only restarts a supervisor that hangs. A working supervisor exits before these 20 minutes are over.
       livenessProbe: { ...isRegistered, periodSeconds: 60, failureThreshold: 20 },
     },
   };

@@ -1,6 +1,6 @@
 import { readdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { notedIdentity, readIdentity } from '../agent/identity.ts';
+import { readIdentity, recordedIdentity } from '../agent/identity.ts';
 import { CLUSTER_STARTED, type LocalCluster } from '../distros/distro.ts';
 import { backupStaging } from '../distros/journal.ts';
 import { usersRegistries } from '../distros/k3s/config.ts';
@@ -91,7 +91,7 @@ export async function writeBackup(
   const { signal } = activity;
   const identity = apiReachable
     ? await readIdentity(await cluster.kube(signal), settings.namespace)
-    : notedIdentity(receipt);
+    : recordedIdentity(receipt);
   const site = await serverWithData(installation);
   const external = k3sSite(installation) && externalDatastore(settings.dataDir);
   if (external) {

@@ -3,7 +3,7 @@
 import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { CLAIM_NAMES, KEEP, STACK } from '../addons/monitoring/names.ts';
-import { identityObject, notedIdentity, readIdentity } from '../agent/identity.ts';
+import { identityObject, readIdentity, recordedIdentity } from '../agent/identity.ts';
 import { optionText, sourcedOptions } from '../distros/k3s/in-force.ts';
 import { VERSION } from '../engine/version.ts';
 import { pathsIn } from '../host/files.ts';
@@ -142,7 +142,7 @@ async function readFromDisk(place: Doomed, begun: Move[]): Promise<Found> {
   ];
   const volumes =
     distro.type === 'minikube' ? await byNamespace(place, entries) : paths.flatMap((path) => byName(place, path) ?? []);
-  const identity = notedIdentity(site.receipt);
+  const identity = recordedIdentity(site.receipt);
   return { volumes, objects: identity ? [identityObject(identity)] : [] };
 }
 

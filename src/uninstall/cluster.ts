@@ -1,5 +1,5 @@
 import { dirname } from 'node:path';
-import { notedIdentity } from '../agent/identity.ts';
+import { recordedIdentity } from '../agent/identity.ts';
 import { type LocalCluster, MADE_CLUSTER } from '../distros/distro.ts';
 import { isServerNode, quorumWithout } from '../distros/k3s/join/membership.ts';
 import { isFromVendorsScript } from '../distros/k3s/ownership.ts';
@@ -65,7 +65,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   const volumes = await sortVolumes(place, found, keeps ? [] : earlier);
 
   const worker = site.receipt.cluster.role === 'worker';
-  const hasAgent = apiReachable ? !!previous.agentImage && previous.agent !== false : !!notedIdentity(site.receipt);
+  const hasAgent = apiReachable ? !!previous.agentImage && previous.agent !== false : !!recordedIdentity(site.receipt);
   const identity = (isThere || abandoned) && !worker && hasAgent ? ["the agent's identity"] : [];
   const itself = {
     removes: isThere

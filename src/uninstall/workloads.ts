@@ -2,7 +2,7 @@ import { type Addon, whyStillNeeded } from '../addons/addon.ts';
 import { issuerRemoval } from '../addons/issuer.ts';
 import { ADDONS, listAddonReleases, removeAddonStep } from '../addons/plan.ts';
 import { ADOPTED, type AgentParts, findAgentParts } from '../agent/handover.ts';
-import { noteIdentity } from '../agent/identity.ts';
+import { recordIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
 import { isForeign } from '../agent/manifests.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
@@ -147,7 +147,7 @@ export function updateRecordsStep({ cluster, receipt, settings, local }: Target)
       for (const { kind, id } of record.made())
         if (!others.some((other) => other.kind === kind)) await record.forget(kind, id);
       await record.remember(withoutAgent(record.settings));
-      await noteIdentity(receipt, undefined);
+      await recordIdentity(receipt, undefined);
       await (receipt.made().length > 0 || record.made(MADE_CLUSTER).length > 0
         ? receipt.remember(withoutAgent(receipt.settings))
         : receipt.discard());

@@ -1,4 +1,4 @@
-// The Alertmanager that runs: whether it has the webhook, and what it has sent there.
+// Reads the running Alertmanager: whether the webhook is configured, and what was sent to it.
 
 import { withTimeout } from '../../engine/async.ts';
 import { messageOf } from '../../engine/errors.ts';
@@ -15,14 +15,14 @@ import { readWebhook, WEBHOOK_FORMATS, WEBHOOK_SECRET, type WebhookFormat } from
 
 const PORT = 9093;
 const ANSWER_WITHIN_MS = 10_000;
-/** For this long after a restart, Prometheus may still answer with the counters from before it. */
+/** For this long after Alertmanager restarts, Prometheus may still return the counters from before the restart. */
 const STALE_MINUTES = 5;
 const WEEK_MINUTES = 7 * 24 * 60;
 
-const SET_WEBHOOK = 'Run `slipway install --alert-webhook-file FILE`, with the address in that file.';
-export const CHANGE_VALUES = `Change them with --component-values ${STACK}=FILE, or give --unset alert-webhook-file.`;
+const SET_WEBHOOK = 'Run `slipway install --alert-webhook-file FILE`, with the webhook URL in that file.';
+export const CHANGE_VALUES = `Change your values with --component-values ${STACK}=FILE, or pass --unset alert-webhook-file.`;
 
-/** One pod of Alertmanager, through the API server's proxy. Counters are a pod's own, so a Service would not do. */
+/** One Alertmanager pod, reached through the API server's proxy. A Service is not used, since counters are per pod. */
 export interface AlertmanagerPod {
   /** The pod's path in the Kubernetes API. */
   path: string;
@@ -33,15 +33,15 @@ export interface WiredAlerting {
   state: 'wired';
   pod: AlertmanagerPod;
   live: Pod;
-  /** Those of its Helm release. */
+  /** The objects of the Helm release. */
   objects: KubeObject[];
   url: string;
   format: WebhookFormat;
-  /** By receiver, at the moment of the look. */
+  /** The counters of each receiver, at the time when they were read. */
   counts: Record<string, NotificationCounts>;
 }
 
-/** `off` is what the user chose, and `broken` is not. */
+/** `off` means that the user chose this state. `broken` means that something failed. */
 type Alerting = WiredAlerting | { state: 'off' | 'broken'; reason: string; fix: string; hasWebhook: boolean };
 
 export interface NotificationCounts {
@@ -96,7 +96,7 @@ export async function readAlerting(kube: Kube, namespace: string): Promise<Alert
       WEBHOOK_REVISION,
     );
     return wasWired
-      ? broken(`the Secret ${namespace}/${WEBHOOK_SECRET} is gone`, SET_WEBHOOK)
+      ? broken(`the Secret ${namespace}/${WEBHOOK_SECRET} is missing`, SET_WEBHOOK)
       : off('no webhook is set', SET_WEBHOOK);
   }
   const obstacle = whyNotWired(values);
@@ -109,8 +109,8 @@ export async function readAlerting(kube: Kube, namespace: string): Promise<Alert
   if (!live || live.metadata.annotations?.[WEBHOOK_REVISION] !== webhook.revision) {
     const reconciled = condition(server && (await kube.read(server)), 'Reconciled');
     return reconciled?.status === 'False'
-      ? broken(`the operator refuses Alertmanager's configuration: ${reconciled.message}`, CHANGE_VALUES)
-      : broken('Alertmanager does not run with the current webhook');
+      ? broken(`the operator rejects Alertmanager's configuration: ${reconciled.message}`, CHANGE_VALUES)
+      : broken('Alertmanager is not running with the current webhook');
   }
   if (!isTrue(live, 'Ready') || live.metadata.deletionTimestamp) return broken(`the pod ${name} is not ready`);
 
@@ -130,7 +130,7 @@ export async function readAlerting(kube: Kube, namespace: string): Promise<Alert
     return { state: 'wired', pod, live, objects, url: webhook.url, format: webhook.format, counts };
   } catch (error) {
     kube.signal?.throwIfAborted();
-    return broken(`Alertmanager does not answer: ${error instanceof ApiError ? error.detail : messageOf(error)}`);
+    return broken(`Alertmanager does not respond: ${error instanceof ApiError ? error.detail : messageOf(error)}`);
   }
 }
 
@@ -147,7 +147,7 @@ export async function alertFindings(kube: Kube, namespace: string): Promise<Find
   const [failed, delivered] = (['failedRequests', 'delivered'] as const).map((count) =>
     own.reduce((sum, each) => sum + each[count], 0),
   ) as [number, number];
-  const fix = 'Run `slipway alert test` for the cause.';
+  const fix = 'Run `slipway alert test` to see the cause.';
   if (failed > 0 && delivered === 0)
     return [warn(id, `Every alert that Alertmanager sent to ${where} has failed.`, fix)];
   if (failed > 0 && failed > ((await failedAtLastDelivery(kube, found, delivered)) ?? failed))
@@ -161,7 +161,9 @@ export async function alertFindings(kube: Kube, namespace: string): Promise<Find
   ];
 }
 
-/** Alertmanager's counters do not tell in which order they rose. Prometheus's samples of them do, if it has any. */
+/**
+ * Alertmanager's counters do not show the order of failures and deliveries. Prometheus's samples do, if there are any.
+ */
 async function failedAtLastDelivery(
   kube: Kube,
   { live: { metadata, status }, objects }: WiredAlerting,

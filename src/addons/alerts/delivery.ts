@@ -1,4 +1,4 @@
-// Fires one alert, and learns from Alertmanager's own counters whether the webhook accepted it.
+// Fires one alert, and reads Alertmanager's counters to check whether the webhook accepted it.
 
 import { isDeepStrictEqual } from 'node:util';
 import { pollUntil, withTimeout } from '../../engine/async.ts';
@@ -12,19 +12,19 @@ import { TEST_ALERT, TEST_RECEIVER } from './values.ts';
 import { WEBHOOK_FORMATS, withoutWebhook } from './webhook.ts';
 
 const ALERTS = '/api/v2/alerts';
-/** Alertmanager would go on trying a dead webhook until its deadline. */
+/** Without this limit, the test would wait while Alertmanager retries an unreachable webhook until its deadline. */
 const FAILED_REQUESTS = 3;
 const ASK_EVERY_MS = 300;
-const TIDY_WITHIN_MS = 3_000;
+const CLEANUP_TIMEOUT_MS = 3_000;
 const LONGEST_EVIDENCE = 500;
-const NEW_ADDRESS = 'To change the address, run `slipway install --alert-webhook-file FILE`.';
+const NEW_ADDRESS = 'To change the webhook URL, run `slipway install --alert-webhook-file FILE`.';
 
 interface FiredAlert {
   startsAt: string;
   status: { silencedBy: string[]; inhibitedBy: string[] };
 }
 
-/** Returns once the webhook has answered with success. Any other end is an error. */
+/** Returns when the webhook has responded with success, and throws in every other case. */
 export async function deliverTestAlert(
   kube: Kube,
   alerting: WiredAlerting,
@@ -49,7 +49,7 @@ export async function deliverTestAlert(
     fired = parseJson<FiredAlert[]>(await pod.ask(ALERTS, { query: { filter: `test="${id}"` } }))?.[0];
     if (fired?.status.silencedBy[0] || fired?.status.inhibitedBy[0]) throw muted(fired);
     const now = (await readCounts(pod))[TEST_RECEIVER];
-    // A request is counted before its failure is, so only a reading that repeats is believed.
+    // A request is counted before its failure is counted, so a reading is trusted only if the next one is the same.
     const isSettled = isDeepStrictEqual(now, last);
     last = now;
     const more = (count: keyof NotificationCounts): number => (now?.[count] ?? 0) - (before?.[count] ?? 0);
@@ -61,16 +61,16 @@ export async function deliverTestAlert(
   try {
     if ((await pollUntil(outcome, signal, ASK_EVERY_MS)) === 'failed') throw await failure(kube, alerting);
   } finally {
-    // It would otherwise stay active for five minutes. The time is Alertmanager's own, since clocks differ.
+    // Resolves the alert, which would stay active for five minutes. Alertmanager's time is used, since clocks differ.
     const body = [{ ...alert, startsAt: fired?.startsAt, endsAt: fired?.startsAt }];
-    await pod.ask(ALERTS, { method: 'POST', body, signal: withTimeout(TIDY_WITHIN_MS) }).catch(() => {});
+    await pod.ask(ALERTS, { method: 'POST', body, signal: withTimeout(CLEANUP_TIMEOUT_MS) }).catch(() => {});
   }
 }
 
 function muted({ status: { silencedBy } }: FiredAlert): SlipwayError {
   const cause = silencedBy[0] ? `the silence ${silencedBy[0]}` : 'an inhibit rule';
   return new SlipwayError('alert-muted', `Alertmanager did not send the test alert, since ${cause} mutes it.`, {
-    fix: 'It may mute real alerts too. End it or narrow it in Alertmanager, then run the same command.',
+    fix: 'Real alerts may be muted too. In Alertmanager, remove the silence or rule or narrow its matchers, then run the same command.',
   });
 }
 
@@ -88,18 +88,18 @@ async function failure(kube: Kube, { pod, url, format }: WiredAlerting): Promise
       fix: "Read Alertmanager's log for the cause.",
     });
   }
-  const said = withoutWebhook(parseJson<string>(`"${cause}"`) ?? cause, url).replace(/^.*? attempts: /s, '');
-  // Redacted first, since a secret that is cut in two is no longer found.
-  const evidence = redact(said).slice(0, LONGEST_EVIDENCE);
+  const reported = withoutWebhook(parseJson<string>(`"${cause}"`) ?? cause, url).replace(/^.*? attempts: /s, '');
+  // The text is redacted before it is truncated, since a truncated secret would no longer be recognised.
+  const evidence = redact(reported).slice(0, LONGEST_EVIDENCE);
   if (/unexpected status code|error response from Slack/.test(cause)) {
-    return new SlipwayError('webhook-refused', `The test alert reached ${where}, which refused it.`, {
+    return new SlipwayError('webhook-refused', `The test alert reached ${where}, which rejected it.`, {
       evidence,
-      fix: `Check that the address is whole, is not redirected, and has not been revoked. ${NEW_ADDRESS}`,
+      fix: `Check that the URL is complete, is not redirected, and has not been revoked. ${NEW_ADDRESS}`,
     });
   }
   const check = /x509|certificate/.test(cause)
     ? "If a private CA signed the webhook's certificate, run `slipway install --ca-file FILE`."
-    : 'Check that its server runs, and that pods can resolve its name and connect to it.';
+    : 'Check that the webhook server is running, and that pods can resolve its name and connect to it.';
   return new SlipwayError('webhook-unreachable', `Alertmanager cannot reach ${where}.`, {
     evidence,
     fix: `${check} ${NEW_ADDRESS}`,

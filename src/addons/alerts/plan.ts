@@ -1,4 +1,4 @@
-// The steps of an install that store the webhook, and see that Alertmanager runs with it.
+// The install steps that store the webhook URL and check that Alertmanager uses it.
 
 import { trustedCa } from '../../agent/spec.ts';
 import { pollUntil } from '../../engine/async.ts';
@@ -24,12 +24,15 @@ const CHECK = 'alerts.webhook';
 
 interface AlertPlan {
   findings: Finding[];
-  /** Around the release of monitoring. Alertmanager cannot start without a Secret that it mounts. */
+  /**
+   * These run before and after the monitoring release. Alertmanager cannot start until the Secret that it mounts
+   * exists.
+   */
   before?: Plan;
   after?: Plan;
 }
 
-/** `stack` is the user's values for monitoring, or why this run installs no monitoring. */
+/** `stack` is the user's values for monitoring, or the reason why this run does not install monitoring. */
 export function planAlerts(
   cluster: Cluster,
   settings: Settings,
@@ -45,15 +48,15 @@ export function planAlerts(
   if (typeof stack === 'string') {
     const isKept = !!previous.alertWebhook;
     const fix = isKept
-      ? 'Give --monitoring, or --unset alert-webhook-file.'
-      : "The address was not stored. Give it again once Slipway's monitoring is on, with --monitoring.";
+      ? 'Pass --monitoring, or --unset alert-webhook-file.'
+      : 'The webhook URL was not stored. Pass it again together with --monitoring.';
     const findings = [warn(CHECK, `The alert webhook has no effect, since ${stack}.`, fix)];
     return { findings, before: isKept && storeStep(cluster, settings, address), after: moved };
   }
   const obstacle = whyNotWired(stack);
   const findings = obstacle ? [warn(CHECK, `The alert webhook has no effect, since ${obstacle}.`, CHANGE_VALUES)] : [];
   if (/^(localhost|127\.[\d.]+|\[::1\])$/.test(URL.parse(address)?.hostname ?? '')) {
-    const message = "The alert webhook's address is a loopback one, which in Alertmanager's pod means that pod itself.";
+    const message = 'The alert webhook URL has a loopback address, so Alertmanager would send alerts to its own pod.';
     findings.push(
       warn('alerts.loopback', message, "Use a Service's name, or an address of the host that pods can reach."),
     );
@@ -64,14 +67,14 @@ export function planAlerts(
 
 function storeStep(cluster: Cluster, settings: Settings, url: string): Step {
   const namespace = settings.monitoringNamespace;
-  const look = async (kube: Kube) => {
+  const readState = async (kube: Kube) => {
     const stored = await readWebhook(kube, namespace);
     if (!stored && (await kube.read(webhookSecret(namespace)).then((live) => live && !isOurs(live)))) {
       throw new SlipwayError(
         'webhook-secret-taken',
-        `Slipway did not make the Secret ${namespace}/${WEBHOOK_SECRET}.`,
+        `Slipway did not create the Secret ${namespace}/${WEBHOOK_SECRET}.`,
         {
-          fix: 'It was left alone. Rename or delete it, then run the same command.',
+          fix: 'The Secret was not changed. Rename or delete it, then run the same command.',
         },
       );
     }
@@ -79,14 +82,14 @@ function storeStep(cluster: Cluster, settings: Settings, url: string): Step {
   };
   return {
     id: 'alerts.store',
-    title: "Store the alert webhook's address in a Secret",
+    title: 'Store the alert webhook URL in a Secret',
     async inspect({ signal }) {
-      const { stored, ca } = await look(await cluster.kube(signal));
+      const { stored, ca } = await readState(await cluster.kube(signal));
       return doneIf(stored?.url === url && stored.ca === ca);
     },
     async apply({ signal }) {
       const kube = await cluster.kube(signal);
-      const { ca } = await look(kube);
+      const { ca } = await readState(kube);
       await ensureNamespace(kube, namespace, MONITORING.namespaceLabels);
       await storeWebhook(kube, namespace, url, ca);
     },
@@ -118,7 +121,7 @@ function verifyStep(cluster: Cluster, namespace: string, address: string): Step 
 function removeStep(cluster: Cluster, namespace: string): Step {
   return {
     id: 'alerts.remove',
-    title: `Remove the alert webhook's address from ${namespace}`,
+    title: `Remove the alert webhook URL from ${namespace}`,
     inspect: async ({ signal }) => doneIf(!(await readWebhook(await cluster.kube(signal), namespace))),
     apply: async ({ signal }) => (await cluster.kube(signal)).remove(webhookSecret(namespace)),
   };
@@ -128,6 +131,6 @@ export async function alertSummary(kube: Kube, { alertWebhook, monitoringNamespa
   if (!alertWebhook || alertWebhook === NO_WEBHOOK) return [];
   const found = await readAlerting(kube, monitoringNamespace);
   return found.state === 'wired'
-    ? [`Alerts go to ${WEBHOOK_FORMATS[found.format]}. To prove that they arrive, run:\n  slipway alert test`]
+    ? [`Alerts are sent to ${WEBHOOK_FORMATS[found.format]}. To check that they arrive, run:\n  slipway alert test`]
     : [`Slipway sends no alerts, since ${found.reason}.`];
 }

@@ -1,10 +1,12 @@
-// Slipway's own alerting rules. The chart brings those for Kubernetes itself.
+// Slipway's own alerting rules. The rules for Kubernetes itself come with the chart.
 
 import { AGENT } from '../../agent/manifests.ts';
 
-/** k3s renews a certificate from 120 days before its end, and older releases from 90, so this means that renewal failed. */
+/**
+ * k3s renews a certificate 120 days before it expires (90 in older releases), so fewer days mean that renewal failed.
+ */
 const CERTIFICATE_DAYS = 30;
-/** The kubelet evicts pods at 5% on k3s, which is where the chart's own rule begins. */
+/** The chart's own rule only fires at 5% free, when the kubelet of k3s already evicts pods. */
 const LEAST_FREE_SHARE = 0.1;
 const DISKS = 'fstype!~"tmpfs|ramfs|"';
 
@@ -12,7 +14,7 @@ function rule(alert: string, severity: string, wait: string, expr: string, summa
   return { alert, expr, for: wait, labels: { severity }, annotations: { summary, description } };
 }
 
-/** `agentNamespace` is left out where no agent is expected. A node's `instance` label is its name. */
+/** `agentNamespace` is omitted if no agent is expected. A node's `instance` label is its name. */
 export function ruleGroup(agentNamespace?: string): object {
   const failure = 'max by (instance) (slipway_backup_last_failure_timestamp_seconds)';
   const success = 'max by (instance) (slipway_backup_last_success_timestamp_seconds)';
@@ -23,7 +25,7 @@ export function ruleGroup(agentNamespace?: string): object {
       '0s',
       `${failure} unless ${success} >= ${failure}`,
       'The last backup failed.',
-      'The last backup of {{ $labels.instance }} failed. Run `slipway status` there for the cause.',
+      'The last backup of {{ $labels.instance }} failed. Run `slipway status` on that host to see the cause.',
     ),
     rule(
       'SlipwayBackupOverdue',
@@ -31,7 +33,7 @@ export function ruleGroup(agentNamespace?: string): object {
       '5m',
       'time() > max by (instance) (slipway_backup_overdue_timestamp_seconds)',
       'A scheduled backup is overdue.',
-      'The scheduled backup of {{ $labels.instance }} is overdue. Run `slipway status` there for the cause.',
+      'The scheduled backup of {{ $labels.instance }} is overdue. Run `slipway status` on that host to see the cause.',
     ),
     rule(
       'SlipwayCertificateExpiring',
@@ -39,16 +41,16 @@ export function ruleGroup(agentNamespace?: string): object {
       '15m',
       `(min by (instance) (slipway_certificate_expiry_timestamp_seconds) - time()) / 86400 < ${CERTIFICATE_DAYS}`,
       'A certificate of k3s was not renewed.',
-      'A certificate of k3s on {{ $labels.instance }} has {{ printf "%.0f" $value }} days left. Run `slipway status` there for the fix.',
+      'A certificate of k3s on {{ $labels.instance }} has {{ printf "%.0f" $value }} days left. Run `slipway status` on that host to see how to renew it.',
     ),
     rule(
       'SlipwayCertificateNotRenewed',
       'warning',
       '15m',
-      // It is 0 for a certificate that has never been issued.
+      // The timestamp is 0 for a certificate that has never been issued.
       'time() - (max by (namespace, name) (certmanager_certificate_renewal_timestamp_seconds) > 0) > 86400',
       'cert-manager has not renewed a certificate.',
-      'The renewal of Certificate {{ $labels.namespace }}/{{ $labels.name }} is over a day late. Run `kubectl describe` on it for the cause.',
+      'The renewal of Certificate {{ $labels.namespace }}/{{ $labels.name }} is over a day late. Run `kubectl describe` on it to see the cause.',
     ),
     rule(
       'SlipwayDiskAlmostFull',
@@ -63,10 +65,11 @@ export function ruleGroup(agentNamespace?: string): object {
         'SlipwayAgentNotRegistered',
         'critical',
         '10m',
-        // The agent's own metrics say "connected" after it has given up. Its supervisor makes it Ready only while it is registered.
+        // The agent's own metrics still say "connected" after it has stopped retrying. The supervisor reports the pod
+        // as Ready only while the agent is registered.
         `absent(kube_deployment_status_replicas_available{namespace="${agentNamespace}",deployment="${AGENT}"} > 0)`,
         'The PipeOps agent is not registered.',
-        `The PipeOps agent in ${agentNamespace} is not registered, or is gone, or kube-state-metrics is down. Run \`slipway status\` for the cause.`,
+        `The PipeOps agent in ${agentNamespace} is not registered, or was deleted, or kube-state-metrics is down. Run \`slipway status\` to see the cause.`,
       ),
   ];
   return { name: 'slipway', rules: rules.filter(Boolean) };

@@ -1,5 +1,5 @@
-// The values of kube-prometheus-stack for alerts. Helm replaces a list whole, so these are laid over the user's values,
-// and each list here holds the user's entries too.
+// The kube-prometheus-stack values for alerts. Helm replaces lists instead of merging them, so these values are applied
+// after the user's values, and each list here also contains the user's entries.
 
 import { isMap, mergeValues, type Values, valueAt } from '../../engine/values.ts';
 import { METRICS_DIRECTORY } from '../../host/metrics.ts';
@@ -8,17 +8,19 @@ import { ruleGroup } from './rules.ts';
 import { URL_KEY, WEBHOOK_SECRET, type WebhookFormat, type WebhookWiring } from './webhook.ts';
 
 export const RECEIVER = 'slipway-webhook';
-/** It has a receiver of its own, so that Alertmanager counts its deliveries apart from those of real alerts. */
+/** The test alert has its own receiver, so that Alertmanager counts its deliveries separately from real alerts. */
 export const TEST_RECEIVER = 'slipway-webhook-test';
 export const TEST_ALERT = 'SlipwayTestAlert';
-/** On Alertmanager's pod. A new address restarts it, where a mounted Secret would stay old for a minute or more. */
+/**
+ * This pod annotation restarts Alertmanager when the URL changes. A mounted Secret takes a minute or more to update.
+ */
 export const WEBHOOK_REVISION = 'slipway/webhook-revision';
 
 /** The operator mounts each of an Alertmanager's `secrets` here. */
 const MOUNTED = `/etc/alertmanager/secrets/${WEBHOOK_SECRET}`;
 const TEXTFILES = '/host/slipway-metrics';
 const METRICS_VOLUME = 'slipway-metrics';
-/** Our arguments replace the chart's, which leave out the mounts of pods. */
+/** Slipway's arguments replace the chart's default arguments, so this one repeats the exclusion of pod mounts. */
 const NO_POD_MOUNTS =
   '--collector.filesystem.mount-points-exclude=^/(dev|proc|sys|run|var/lib/(docker|kubelet)/.+)($|/)';
 
@@ -27,13 +29,13 @@ function listAt<T = Values>(values: unknown, path: string): T[] | undefined {
   return Array.isArray(found) ? found : undefined;
 }
 
-/** The user's list at a path, with our entries after theirs. */
+/** Returns the user's list at a path, with Slipway's entries appended. */
 function appended(users: Values, path: string, ...ours: unknown[]): Values {
   const list = [...new Set([...(listAt(users, path) ?? []), ...ours])];
   return path.split('.').reduceRight<unknown>((inner, key) => ({ [key]: inner }), list) as Values;
 }
 
-/** For a value that the chart renders as a template. */
+/** Escapes a value that the chart renders as a template. */
 const asText = (text: string): string => text.replaceAll('{{', '{{`{{`}}');
 
 export function alertValues({ settings, webhook, readsHostMetrics }: AddonContext, users: Values): Values {
@@ -44,7 +46,7 @@ export function alertValues({ settings, webhook, readsHostMetrics }: AddonContex
     listAt(users, 'additionalPrometheusRules') && !users.additionalPrometheusRulesMap
       ? appended(users, 'additionalPrometheusRules', { name: 'slipway', groups })
       : { additionalPrometheusRulesMap: { slipway: { groups } } },
-    // A pod's address would otherwise stand for the node in every alert.
+    // Without this, every alert would identify the node by a pod's IP address.
     appended(users, 'prometheus-node-exporter.prometheus.monitor.relabelings', {
       sourceLabels: ['__meta_kubernetes_pod_node_name'],
       targetLabel: 'instance',
@@ -74,7 +76,7 @@ function textfileValues(users: Values): Values[] {
     appended(users, 'prometheus-node-exporter.extraHostVolumeMounts', {
       name: METRICS_VOLUME,
       hostPath: METRICS_DIRECTORY,
-      // The kubelet makes it as root. node-exporter reports an error for a directory that is missing.
+      // node-exporter reports an error if the directory is missing, so the kubelet creates it, as root.
       type: 'DirectoryOrCreate',
       mountPath: TEXTFILES,
       readOnly: true,
@@ -89,12 +91,12 @@ export function mountsHostMetrics(values: Values): boolean {
   );
 }
 
-/** Why the user's values leave no place for the webhook, as the end of a sentence. */
+/** Returns why the user's values prevent Slipway from configuring the webhook, as the end of a sentence. */
 export function whyNotWired(users: Values): string | undefined {
   const at = (path: string): unknown => valueAt(users, 'alertmanager', ...path.split('.'));
   if (at('enabled') === false) return 'your values turn Alertmanager off';
   const replacing = [
-    typeof at('config') === 'string' && 'config as one text',
+    typeof at('config') === 'string' && 'config as a string',
     !!at('tplConfig') && !!at('stringConfig') && 'stringConfig',
     ...['useExistingSecret', 'configSecret', 'alertmanagerConfiguration.name'].map(
       (key) => !!at(`alertmanagerSpec.${key}`) && `alertmanagerSpec.${key}`,
@@ -136,7 +138,7 @@ function routes(config: unknown): object[] {
       matchers: [`alertname = "${TEST_ALERT}"`],
       group_by: ['alertname', 'test'],
       group_wait: '1s',
-      // Alertmanager gives up on a notification after this long.
+      // Alertmanager stops retrying a notification after this interval.
       group_interval: '20s',
       repeat_interval: '1h',
     },
@@ -147,14 +149,14 @@ function routes(config: unknown): object[] {
       group_by: ['alertname', 'namespace'],
       continue: true,
     },
-    // An alert that matches a route no longer falls back to the root's receiver, so this route takes the root's place.
+    // An alert that matches a route is no longer sent to the root receiver, so this route replaces the root route.
     { receiver: valueAt(config, 'route', 'receiver') ?? 'null', routes: usersRoutes },
   ];
 }
 
 function receivers(config: unknown, format: WebhookFormat, template: (text: string) => string): object[] {
   const file = `${MOUNTED}/${URL_KEY}`;
-  // A redirect to a login page would count as a delivery. This key replaces the global one, which may hold a proxy.
+  // A redirect to a login page would count as a delivery. This key replaces the global one, which may set a proxy.
   const http_config = { follow_redirects: false, ...(valueAt(config, 'global', 'http_config') as object) };
   const receiver = (name: string, send_resolved: boolean): object => {
     const common = { send_resolved, http_config };
@@ -176,7 +178,7 @@ function receivers(config: unknown, format: WebhookFormat, template: (text: stri
   ];
 }
 
-/** The variable adds the CA to the image's own, where Alertmanager's `ca_file` would replace them. */
+/** SSL_CERT_DIR adds the CA to the image's CAs. Alertmanager's `ca_file` would replace them. */
 function trustingCa(containers: Values[]): Values[] {
   const own = containers.find(({ name }) => name === 'alertmanager') ?? { name: 'alertmanager' };
   const env = listAt(own, 'env') ?? [];

@@ -1,4 +1,4 @@
-// The webhook's address, which lives in one Secret. Helm's values hold only the path at which it is mounted.
+// The webhook URL is stored in one Secret. The Helm values contain only the path at which that Secret is mounted.
 
 import { digestOf } from '../../kube/apply.ts';
 import { type Kube, unlessForbidden } from '../../kube/client.ts';
@@ -20,10 +20,10 @@ export const WEBHOOK_FORMATS = {
 } as const;
 export type WebhookFormat = keyof typeof WEBHOOK_FORMATS;
 
-/** All that Helm's values may know of the webhook. */
+/** The facts about the webhook that are safe to put in Helm values. */
 export interface WebhookWiring {
   format: WebhookFormat;
-  /** It changes with the Secret's content, and tells nothing of it. */
+  /** Changes when the Secret's content changes, but does not reveal that content. */
   revision: string;
   hasCa: boolean;
 }
@@ -48,7 +48,7 @@ export async function readWebhook(kube: Kube, namespace: string): Promise<Stored
   const { [URL_KEY]: text, [CA_KEY]: ca } = decodeSecret(stored);
   if (!stored || !isOurs(stored) || !text) return undefined;
   const url = secretWebhook(text.trim());
-  // With the UID in it, the digest is of no use for guessing the address.
+  // The digest includes the Secret's UID, so it cannot be used to guess the URL.
   return { url, ca, format: formatOf(url), hasCa: !!ca, revision: digestOf([stored.metadata.uid, url, ca]) };
 }
 
@@ -61,13 +61,13 @@ export async function storeWebhook(kube: Kube, namespace: string, url: string, c
 }
 
 /**
- * For Alertmanager's log, whose network errors name the webhook's host. The redactor cannot mask that everywhere,
- * since the host may be one of the cluster's own.
+ * Masks the webhook in Alertmanager's log, where network errors name the webhook's host. The global redactor cannot
+ * mask that host, since it may be one of the cluster's own hosts.
  */
 export function withoutWebhook(text: string, address: string | undefined): string {
   const { host = '', hostname = '', pathname = '' } = URL.parse(address ?? '') ?? {};
   const parts = [address ?? '', pathname, host, hostname].filter((part) => part.length > 1);
-  // Only where it stands alone, since a Service's name or a path may be part of an ordinary word.
+  // Only whole words are masked, since a Service's name or a path may be part of an ordinary word.
   const masked = (rest: string, part: string): string =>
     rest.replace(new RegExp(`(?<![\\w-])${part.replace(/[^\w]/g, '\\$&')}(?![\\w-])`, 'g'), '[redacted]');
   return parts.reduce(masked, text);

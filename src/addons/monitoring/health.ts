@@ -24,7 +24,7 @@ const ASK_EVERY_MS = 1_000;
 type Sample = { metric: { job?: string }; value: [number, string] };
 type Targets = { live: number; down: string[] } | { problem: string };
 
-/** The StatefulSets that the operator makes for a release's objects, of which Helm knows nothing. */
+/** The StatefulSets that the operator creates for a release's objects. Helm does not track them. */
 export function operatorWorkloads(objects: KubeObject[]): KubeObject[] {
   return objects
     .filter(({ kind }) => kind === 'Prometheus' || kind === 'Alertmanager')
@@ -36,7 +36,7 @@ function findService(objects: KubeObject[], name: string): (Metadata & { port: u
   return service && { ...service.metadata, port: (service as Service).spec?.ports?.[0]?.port };
 }
 
-/** Through the API server's proxy. Undefined if the release has no Prometheus. */
+/** Queries through the API server's proxy. Returns undefined if the release has no Prometheus. */
 export async function queryPrometheus(kube: Kube, objects: KubeObject[], query: string): Promise<Sample[] | undefined> {
   const service = findService(objects, ENDPOINTS.prometheus.service);
   if (!service) return undefined;
@@ -63,12 +63,12 @@ async function queryTargets(kube: Kube, objects: KubeObject[]): Promise<Targets 
     return { live, down: [...new Set(down.map(({ metric }) => metric.job ?? 'unnamed'))] };
   } catch (error) {
     kube.signal?.throwIfAborted();
-    return { problem: `Prometheus does not answer: ${error instanceof ApiError ? error.detail : messageOf(error)}` };
+    return { problem: `Prometheus does not respond: ${error instanceof ApiError ? error.detail : messageOf(error)}` };
   }
 }
 
 export function verifyStep(cluster: Cluster, namespace: string): Step {
-  const look = async (signal: AbortSignal) => {
+  const readRelease = async (signal: AbortSignal) => {
     const kube = await cluster.kube(signal);
     const release = await findRelease(kube, { name: STACK, namespace });
     return { kube, objects: release?.scope ? manifestOf(release) : [] };
@@ -79,13 +79,13 @@ export function verifyStep(cluster: Cluster, namespace: string): Step {
     bookkeeping: true,
     timeoutMs: RELEASE_TIMEOUT_MS,
     async inspect({ signal }) {
-      const { kube, objects } = await look(signal);
+      const { kube, objects } = await readRelease(signal);
       const targets = await queryTargets(kube, objects);
-      if (!targets) return { skip: 'Slipway installed no Prometheus' };
+      if (!targets) return { skip: 'Slipway did not install Prometheus' };
       return doneIf('live' in targets && (await unreadyWorkloads(kube, operatorWorkloads(objects))).length === 0);
     },
     async apply(context) {
-      const { kube, objects } = await look(context.signal);
+      const { kube, objects } = await readRelease(context.signal);
       await waitForWorkloads(kube, operatorWorkloads(objects), context);
       const isLive = async (): Promise<boolean> => {
         const targets = await queryTargets(kube, objects);
@@ -107,10 +107,10 @@ export async function targetFindings(kube: Kube, objects: KubeObject[]): Promise
   return [warn(id, `Prometheus cannot scrape ${targets.down.join(', ')}.`, 'See the Targets page of Prometheus.')];
 }
 
-/** 80 columns, less the backslash that continues a line. */
+/** 80 columns, minus the backslash that continues a line. */
 const COMMAND_WIDTH = 78;
 
-/** A command, continued on further lines between its pieces where it is too long for one. */
+/** Formats a command, and breaks it between its pieces if it is too long for one line. */
 function pasteable([first, ...rest]: string[]): string {
   const lines = [`  ${first}`];
   for (const piece of rest) {
@@ -121,7 +121,7 @@ function pasteable([first, ...rest]: string[]): string {
   return lines.join(' \\\n');
 }
 
-/** What an install ends with: how to open Grafana, or that volumes have outlived monitoring. */
+/** The final lines of an install: how to open Grafana, or that monitoring is off and its volumes were kept. */
 export async function monitoringSummary(kube: Kube, program: string, settings: Settings): Promise<string[]> {
   const namespace = settings.monitoringNamespace;
   const kubectl = (...rest: string[]): string => pasteable([program, commandLine(['-n', namespace]), ...rest]);
@@ -131,7 +131,7 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
   ]);
   if (!release) {
     if (claims.length === 0) return [];
-    return [`Monitoring is off. Its volumes are kept, and --monitoring uses them again:\n${kubectl('get pvc')}`];
+    return [`Monitoring is off. Its volumes are kept, and --monitoring reuses them:\n${kubectl('get pvc')}`];
   }
   if (!release.scope) return [];
 
@@ -157,6 +157,6 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
 
 async function whatPipeOpsGets(kube: Kube, { namespace }: Settings): Promise<string> {
   return reportsMonitoring(await readAgent(kube, namespace))
-    ? "The agent gives PipeOps these addresses, but not Grafana's password."
-    : 'PipeOps is not told of this monitoring, so its dashboard has no metrics or logs from it.';
+    ? "The agent sends PipeOps these addresses, but not Grafana's password."
+    : 'This monitoring is not reported to PipeOps, so the PipeOps dashboard shows no metrics or logs from it.';
 }

@@ -17,7 +17,7 @@ export const LOKI: Addon = {
   title: 'Loki',
   chart: pinnedChart('loki', 'https://grafana-community.github.io/helm-charts'),
   agentNamespace: AGENT_NAMESPACES.monitoring,
-  // Logs are of no use without our Grafana.
+  // The logs are only useful with the Grafana that Slipway installs.
   companions: [STACK],
   prepare: replaceStatefulSet,
   values: ({ settings, size, volumes, retentionDays = SIZES[size].retentionDays }) => ({
@@ -26,7 +26,7 @@ export const LOKI: Addon = {
       auth_enabled: false,
       commonConfig: { replication_factor: 1 },
       storage: { type: 'filesystem' },
-      // Stored logs are read by this schema: a change must be a new entry with a later date.
+      // Loki reads stored logs with this schema, so a change must be a new entry with a later date.
       schemaConfig: {
         configs: [
           {
@@ -65,7 +65,7 @@ export const LOKI: Addon = {
   }),
 };
 
-/** Kubernetes cannot add a volume to a StatefulSet or take one away. Its claim outlives it. */
+/** Kubernetes cannot add or remove a StatefulSet's volume, so the StatefulSet is recreated. Its PVC is kept. */
 async function replaceStatefulSet(kube: Kube, release: Release): Promise<void> {
   const isPersistent = valueAt(mergeValues(release.values), 'singleBinary', 'persistence', 'enabled') !== false;
   const set = (await findRelease(kube, release)) && (await kube.get(STATEFUL_SETS, release.name, release.namespace));
@@ -83,7 +83,7 @@ const firstOf = (label: string, sources: string[]): object => ({
   target_label: label,
 });
 
-/** Promtail's labels, which queries written for PipeOps' own stack expect, and `node`. */
+/** The labels that Promtail sets, which queries written for PipeOps' own stack expect, plus `node`. */
 const RELABELING = [
   // A ReplicaSet's name ends in a hash, which changes with each rollout.
   { source_labels: meta('pod_controller_name'), regex: '(.+?)(-[0-9a-f]{8,10})?', target_label: '__tmp_workload' },
@@ -135,7 +135,7 @@ export const ALLOY: Addon = {
   name: 'alloy',
   title: 'Alloy, which collects logs',
   chart: pinnedChart('alloy', 'https://grafana.github.io/helm-charts'),
-  // Someone else's Loki has its own collector.
+  // A Loki that Slipway did not install has its own log collector.
   companions: [LOKI.name, STACK],
   values: ({ size }) => ({
     crds: { create: false },

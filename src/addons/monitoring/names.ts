@@ -9,7 +9,7 @@ export const ENDPOINTS = {
   loki: { service: 'loki', port: 3100 },
 } as const;
 
-/** The operator names a claim after its StatefulSet, twice over. */
+/** The operator's PVC name contains the name of the Prometheus or Alertmanager twice. */
 const operatorClaim = (kind: string): string => `${kind}-${STACK}-${kind}-db-${kind}-${STACK}-${kind}-0`;
 
 export const CLAIM_NAMES: Record<keyof Volumes, string> = {
@@ -21,5 +21,5 @@ export const CLAIM_NAMES: Record<keyof Volumes, string> = {
 
 export const GRAFANA_SECRET = { name: 'grafana-admin', userKey: 'admin-user', passwordKey: 'admin-password' } as const;
 
-/** On the Secrets that `uninstall --keep-data` preserves with the volumes. */
+/** Labels the Secrets that `uninstall --keep-data` keeps together with the volumes. */
 export const KEEP = { 'slipway/keep': 'true' } as const;

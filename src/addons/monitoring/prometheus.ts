@@ -15,7 +15,7 @@ import { ENDPOINTS, GRAFANA_SECRET, KEEP, STACK } from './names.ts';
 import { GRAFANA_SIDECAR, RELOADER, REQUESTS, SIZES } from './sizes.ts';
 import { readStorage } from './storage.ts';
 
-/** Local volumes do not enforce their size, so Prometheus must; the rest is room for compaction. */
+/** Local volumes do not enforce their size, so Prometheus limits itself. The remaining space is for compaction. */
 const SHARE_OF_VOLUME = 0.8;
 
 export const EXISTING_CHECK = 'monitoring.existing';
@@ -25,7 +25,7 @@ export const MONITORING = {
   setting: 'monitoring',
   scope: 'app',
   namespace: (settings) => settings.monitoringNamespace,
-  // node-exporter reads the host, which a cluster that enforces Pod Security forbids unless the namespace says so.
+  // node-exporter reads from the host, which Pod Security forbids unless the namespace is labelled privileged.
   namespaceLabels: { 'pod-security.kubernetes.io/enforce': 'privileged' },
   readStorage,
   async findExisting(kube, settings) {
@@ -47,16 +47,16 @@ export const PROMETHEUS_STACK: Addon = {
   readAlertContext,
   lastValues: alertValues,
   findings: targetFindings,
-  // A Grafana from auto-install has its password in a Secret of Helm's, which must outlive the release as its volume does.
+  // A Grafana from auto-install has its password in a Secret that Helm deletes. It is copied, since the volume is kept.
   async saveData(kube, namespace) {
     const { data } = (await kube.get(SECRETS, ENDPOINTS.grafana.service, namespace)) ?? {};
     if (data?.[GRAFANA_SECRET.passwordKey]) await createGrafanaPassword(kube, namespace, data);
   },
-  // The operator makes this Service itself, and nothing owns it.
+  // The operator creates this Service itself, without an owner reference.
   leftBehind: [named(SERVICES, `${STACK}-kubelet`, 'kube-system')],
   values(context) {
     const { size } = context;
-    // A pod can seldom scrape these, and the chart's rules would report them down for ever.
+    // A pod can rarely scrape these components, and the chart's rules would always report them as down.
     const controlPlane = { enabled: false };
     return {
       kubeControllerManager: controlPlane,
@@ -79,7 +79,7 @@ export const PROMETHEUS_STACK: Addon = {
       },
       grafana: grafana(context),
       'kube-state-metrics': requesting(REQUESTS.stateMetrics[size]),
-      // On the host's network it would answer anyone who can reach the node.
+      // On the host network, node-exporter would respond to anyone who can reach the node.
       'prometheus-node-exporter': { ...requesting(REQUESTS.nodeExporter[size]), hostNetwork: false },
     };
   },
@@ -90,7 +90,7 @@ async function readAlertContext(kube: Kube, cluster: Cluster, settings: Settings
   const stored = settings.alertWebhook === NO_WEBHOOK ? undefined : await readWebhook(kube, namespace);
   const webhook = stored && { format: stored.format, revision: stored.revision, hasCa: stored.hasCa };
   if (cluster.capabilities.ours || cluster.type === 'k3s') return { webhook, readsHostMetrics: true };
-  // No directory is made on someone else's nodes, unless an install on their k3s server has asked for it.
+  // No directory is created on the nodes of an existing cluster, unless an install on its k3s server has enabled that.
   const release = await findRelease(kube, { name: STACK, namespace });
   return { webhook, readsHostMetrics: !!release && mountsHostMetrics(valuesOf(release)) };
 }
@@ -117,7 +117,7 @@ function prometheusSpec(context: AddonContext): object {
     scrapeInterval: sizing.scrapeInterval,
     retention: `${context.retentionDays ?? sizing.retentionDays}d`,
     retentionSize: `${Math.floor((quantity(volumeSize('prometheus', context)) * SHARE_OF_VOLUME) / MEBIBYTE)}MiB`,
-    // Users' own monitors and rules count, whatever their labels.
+    // Prometheus also selects the user's own monitors and rules, regardless of their labels.
     serviceMonitorSelectorNilUsesHelmValues: false,
     podMonitorSelectorNilUsesHelmValues: false,
     ruleSelectorNilUsesHelmValues: false,
@@ -155,7 +155,7 @@ async function hasGrafanaPassword(kube: Kube, namespace: string): Promise<boolea
   return !!(await kube.get(SECRETS, GRAFANA_SECRET.name, namespace));
 }
 
-/** Made once and outside Helm: Grafana copies it into its database at the first start, and ignores any later one. */
+/** The password is created once, outside Helm, since Grafana stores it at its first start and ignores later changes. */
 async function createGrafanaPassword(kube: Kube, namespace: string, known?: Record<string, string>): Promise<void> {
   if (await hasGrafanaPassword(kube, namespace)) return;
   const { name, userKey, passwordKey } = GRAFANA_SECRET;

@@ -18,7 +18,7 @@ export type Volumes = Record<'prometheus' | 'alertmanager' | 'grafana' | 'loki',
 type ResourceRequest = readonly [number, number];
 
 interface Sizing {
-  /** The least cluster that gets this size unasked. Memory is a little under the round figure, as kernels report it. */
+  /** The smallest cluster that gets this size by default. Kernels report slightly less memory than the round figure. */
   from: Capacity;
   retentionDays: number;
   scrapeInterval: string;
@@ -57,16 +57,16 @@ export const REQUESTS = {
   alloy: { small: [20, 96], medium: [50, 128], large: [100, 256] },
 } satisfies Record<string, Record<MonitoringSize, ResourceRequest>>;
 
-/** One beside each of Prometheus, Alertmanager and Alloy. */
+/** Prometheus, Alertmanager and Alloy each have one config reloader sidecar. */
 export const RELOADER: ResourceRequest = [5, 24];
-/** Two beside Grafana: one loads dashboards, the other data sources. */
+/** Grafana has two sidecars: one loads dashboards, and the other loads data sources. */
 export const GRAFANA_SIDECAR: ResourceRequest = [10, 80];
 
-/** Left for Kubernetes itself, the essentials and the agent. */
+/** Reserved for Kubernetes itself, the essential add-ons and the agent. */
 const RESERVE: Capacity = { cpus: 0.6, memoryMb: 1_536 };
 const BY_ENVIRONMENT = { dev: 'small', staging: 'medium', production: 'large' } as const;
 
-/** What monitoring requests in all, on one node. */
+/** The total resource requests of monitoring, on one node. */
 export function totalRequests(size: MonitoringSize): { millicores: number; mebibytes: number } {
   const main = Object.values(REQUESTS).map((bySize) => bySize[size]);
   const all = [...main, RELOADER, RELOADER, RELOADER, GRAFANA_SIDECAR, GRAFANA_SIDECAR];
@@ -89,7 +89,7 @@ export function askedSize({ environment }: Pick<Settings, 'environment'>): Monit
   return environment && BY_ENVIRONMENT[environment];
 }
 
-/** The environment's size, or the largest below it that fits; with no environment, the one that suits the capacity. */
+/** Returns the environment's size, or the largest smaller size that fits. Without an environment, capacity decides. */
 export function chooseSize(settings: Pick<Settings, 'environment'>, capacity: Capacity): MonitoringSize {
   const asked = askedSize(settings);
   const suits = (size: MonitoringSize): boolean =>
@@ -99,7 +99,9 @@ export function chooseSize(settings: Pick<Settings, 'environment'>, capacity: Ca
   return SIZE_NAMES.findLast(suits) ?? 'small';
 }
 
-/** Nodes that are containers each report their whole machine, so those that share a kernel count once. */
+/**
+ * A node that is a container reports the capacity of its whole machine, so nodes that share a kernel are counted once.
+ */
 export async function readCapacity(kube: Kube): Promise<Capacity> {
   const nodes = await kube.list(NODES);
   const machines = new Map(nodes.map(({ metadata, status }) => [status?.nodeInfo?.bootID || metadata.name, status]));
@@ -116,7 +118,7 @@ const SIZE_CHECK = 'monitoring.size';
 
 const shown = ({ cpus, memoryMb }: Capacity): string => `${count(cpus, 'CPU')} and ${Math.round(memoryMb)} MiB`;
 
-/** Whether monitoring goes ahead on this capacity, and what to say of it. */
+/** Decides whether monitoring is installed at this capacity, and returns the finding to show. */
 export function checkSize(
   settings: Settings,
   capacity: Capacity,
@@ -124,17 +126,17 @@ export function checkSize(
 ): { go: boolean; finding: Finding } {
   const size = chooseSize(settings, capacity);
   const shortOf = (wanted: typeof size): string =>
-    `needs ${shown(neededFor(wanted))}, and there are ${shown(capacity)}`;
+    `needs ${shown(neededFor(wanted))}, but the cluster has ${shown(capacity)}`;
   if (!fits(size, capacity)) {
-    const tooSmall = `This is too small for monitoring, which with Kubernetes ${shortOf(size)}.`;
+    const tooSmall = `The cluster is too small for monitoring. Together with Kubernetes, monitoring ${shortOf(size)}.`;
     const anyway = `--monitoring --skip-check ${SIZE_CHECK}`;
     if (installed || isWaived(SIZE_CHECK, settings)) return { go: true, finding: warn(SIZE_CHECK, tooSmall) };
     if (settings.monitoring || settings.autoInstall) {
-      const fix = `Use a larger machine, give --no-monitoring, or try anyway with ${anyway}.`;
+      const fix = `Use a larger machine, pass --no-monitoring, or try anyway with ${anyway}.`;
       return { go: true, finding: fail(SIZE_CHECK, tooSmall, fix) };
     }
     const fix = `Rerun on a larger machine or with more workers, or try anyway with ${anyway}.`;
-    return { go: false, finding: warn(SIZE_CHECK, `${tooSmall} Going on without it.`, fix) };
+    return { go: false, finding: warn(SIZE_CHECK, `${tooSmall} Continuing without monitoring.`, fix) };
   }
   const asked = askedSize(settings) ?? size;
   const finding =

@@ -10,7 +10,7 @@ import { askedSize, SIZES, type Volumes } from './sizes.ts';
 
 const PROMETHEUS_VOLUME = 'prometheus.prometheusSpec.storageSpec.volumeClaimTemplate.spec.resources.requests.storage';
 
-/** Volumes keep the size that they were made with, and a cluster that shrinks does not shorten their retention. */
+/** Volumes keep the size that they were created with, and retention is not shortened when the cluster shrinks. */
 export async function readStorage(
   kube: Kube,
   { settings, size }: AddonContext,
@@ -32,7 +32,7 @@ export async function readStorage(
       prometheus: valueAt(usersValues, ...PROMETHEUS_VOLUME.split('.'))?.toString() ?? sizeOf('prometheus'),
       alertmanager: sizeOf('alertmanager'),
       grafana: sizeOf('grafana'),
-      // The template is immutable even when its claim has been enlarged.
+      // The template is immutable, even after its PVC has been expanded.
       loki: loki?.spec?.volumeClaimTemplates?.[0]?.spec?.resources?.requests?.storage ?? sizeOf('loki'),
     },
   };
@@ -52,15 +52,17 @@ export async function checkStorage(kube: Kube, settings: Settings): Promise<Find
   const claims = await monitoringClaims(kube, namespace);
   const other = wanted && claims.find(({ spec }) => spec?.storageClassName && spec.storageClassName !== wanted);
   if (other) {
-    const message = `Claim ${other.metadata.name} is of class ${other.spec?.storageClassName}, and cannot become ${wanted}.`;
-    return [fail(CHECK, message, 'Keep that class, or turn monitoring off and delete its claims first.')];
+    const message = `PVC ${other.metadata.name} has the storage class ${other.spec?.storageClassName}, which cannot be changed to ${wanted}.`;
+    return [fail(CHECK, message, 'Keep that class, or turn monitoring off and delete its PVCs first.')];
   }
   if (claims.length > 0 && claims.every(({ status }) => status?.phase === 'Bound'))
-    return [pass(CHECK, 'Monitoring has its volumes.')];
+    return [pass(CHECK, 'The PVCs of monitoring are bound.')];
   return [await checkClass(kube, wanted)];
 }
 
-/** For a cluster that could not be checked before it was made, and whose claims would stay pending. */
+/**
+ * This checks a cluster that could not be checked before it was created. Without storage, its PVCs would stay Pending.
+ */
 export async function requireStorage(kube: Kube, settings: Settings): Promise<void> {
   const failure = (await checkStorage(kube, settings)).find(({ level }) => level === 'fail');
   if (failure && !isWaived(CHECK, settings))
@@ -70,13 +72,18 @@ export async function requireStorage(kube: Kube, settings: Settings): Promise<vo
 async function checkClass(kube: Kube, wanted: string | undefined): Promise<Finding> {
   const what = wanted ? `storage class ${wanted}` : 'default storage class';
   const listed = await unlessForbidden(kube.list(STORAGE_CLASSES));
-  if (!listed) return warn(CHECK, 'This user may not list storage classes.', `Make sure that there is a ${what}.`);
+  if (!listed)
+    return warn(
+      CHECK,
+      'This user has no RBAC permission to list storage classes.',
+      `Make sure that there is a ${what}.`,
+    );
   const usable = listed.find((each) => (wanted ? each.metadata.name === wanted : isDefaultClass(each)));
   if (usable) return pass(CHECK, `Monitoring's volumes come from the storage class ${usable.metadata.name}.`);
   const choice =
     listed.length > 0
       ? `Choose one with --monitoring-storage-class (${listed.map(({ metadata }) => metadata.name).join(', ')})`
       : 'Install a volume provisioner';
-  const fix = `${choice}, or go without volumes with --no-monitoring-persistence.`;
+  const fix = `${choice}, or pass --no-monitoring-persistence to run without volumes.`;
   return fail(CHECK, `Monitoring needs volumes, and the cluster has no ${what}.`, fix);
 }

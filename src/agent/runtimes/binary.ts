@@ -27,7 +27,7 @@ import {
   writeSupervisor,
 } from './runtime.ts';
 
-const PROGRAM = `/usr/local/bin/${AGENT}`;
+const BINARY_PATH = `/usr/local/bin/${AGENT}`;
 const UNIT = `${AGENT}.service`;
 const UNIT_FILE = `/etc/systemd/system/${UNIT}`;
 const SCRIPT = join(HOST_SUPERVISOR, SCRIPT_FILE);
@@ -41,7 +41,7 @@ Wants=network-online.target
 After=network-online.target
 
 [Service]
-ExecStart=/bin/sh ${[SCRIPT, spec.agentPort, 'run', PROGRAM, ...agentArguments(spec)].join(' ')}
+ExecStart=/bin/sh ${[SCRIPT, spec.agentPort, 'run', BINARY_PATH, ...agentArguments(spec)].join(' ')}
 SyslogIdentifier=${AGENT}
 EnvironmentFile=${TOKEN_FILE}
 DynamicUser=yes
@@ -66,14 +66,14 @@ function shown(signal: AbortSignal): Promise<Record<string, string>> {
   return unitProperties(UNIT, ['ActiveState', 'SubState', 'NRestarts', 'InvocationID', 'FragmentPath'], signal);
 }
 
-/** Another program on the port would also answer the health check in the agent's place. */
+/** Another process on the port would also respond to the health check instead of the agent. */
 async function requireFreePort(port: number): Promise<void> {
   const server = createServer().listen(port);
   try {
     await once(server, 'listening');
   } catch {
     throw new SlipwayError('agent-port-taken', `Port ${port}, on which the agent listens, is in use.`, {
-      fix: 'Choose another with --agent-port.',
+      fix: 'Choose another port with --agent-port.',
     });
   }
   await once(server.close(), 'close');
@@ -86,12 +86,13 @@ export const BINARY: AgentRuntime = {
 
   async requireSupport() {
     if (await exists('/run/systemd/system')) return;
-    throw unsupported('binary', 'systemd is not running here.', 'Give --agent-via docker.');
+    throw unsupported('binary', 'systemd is not running here.', 'Pass --agent-via docker.');
   },
 
   async find(signal) {
     const [text, state] = await Promise.all([readText(UNIT_FILE), shown(signal)]);
-    if (!text?.startsWith(MARK)) return text || state.FragmentPath || (await exists(PROGRAM)) ? 'foreign' : undefined;
+    if (!text?.startsWith(MARK))
+      return text || state.FragmentPath || (await exists(BINARY_PATH)) ? 'foreign' : undefined;
     return {
       revision: text.slice(MARK.length).split('\n')[0],
       running: state.ActiveState === 'active',
@@ -103,14 +104,14 @@ export const BINARY: AgentRuntime = {
   fetch: fetchBinary,
 
   async setAside() {
-    if (!(await exists(PROGRAM))) return undefined;
+    if (!(await exists(BINARY_PATH))) return undefined;
     const copy = join(cacheDirectory(), `${AGENT}.previous`);
     await makeDirectory(cacheDirectory());
-    await copyFile(PROGRAM, copy);
+    await copyFile(BINARY_PATH, copy);
     return copy;
   },
 
-  async requireRoom({ agentPort }, signal) {
+  async checkCanStart({ agentPort }, signal) {
     const found = await BINARY.find(signal);
     const config = parse((await readText(CONFIG_FILE)) ?? '', { logLevel: 'silent' });
     const isOwnPort = typeof found === 'object' && found.running && config?.agent?.port === agentPort;
@@ -121,9 +122,9 @@ export const BINARY: AgentRuntime = {
 
   async start(spec, program, revision, signal) {
     await requireFreePort(spec.agentPort);
-    // The unit comes first and goes last, since its mark is what shows the program to be Slipway's.
+    // The unit is written first and removed last, since its marker shows that Slipway installed the binary.
     await writeAtomically(UNIT_FILE, unit(spec, revision), { mode: 0o644 });
-    await writeAtomically(PROGRAM, await readFile(program), { mode: 0o755 });
+    await writeAtomically(BINARY_PATH, await readFile(program), { mode: 0o755 });
     await BINARY.storeToken(spec);
     await writeConfig(spec, { port: spec.agentPort }, { mode: 0o644 });
     await writeSupervisor();
@@ -134,7 +135,7 @@ export const BINARY: AgentRuntime = {
   async remove(signal) {
     await run(['systemctl', 'disable', '--now', UNIT], { signal });
     await exec(['systemctl', 'reset-failed', UNIT], { signal });
-    for (const file of [PROGRAM, UNIT_FILE]) await removeFile(file);
+    for (const file of [BINARY_PATH, UNIT_FILE]) await removeFile(file);
     await run(['systemctl', 'daemon-reload'], { signal });
   },
 
@@ -152,17 +153,21 @@ export const BINARY: AgentRuntime = {
 const RELEASES = 'https://github.com/PipeOpsHQ/pipeops-k8-agent/releases';
 const LAST_WITH_BINARIES = 'v0.0.55';
 
-/** The release that the binary comes from, if not from the image. The newest release has none, so `latest` is no choice. */
+/**
+ * The release to download the binary from, instead of the image. `latest` is ignored, since that release has no binary.
+ */
 function chosenRelease({ agentRelease }: Settings): string | undefined {
   return agentRelease === 'latest' ? undefined : agentRelease;
 }
 
-/** Whether `upgrade --version` means a release. No tag of the vendor's is a version, but those of your own image may be. */
+/**
+ * Whether `upgrade --version` names a release. The vendor's image tags are never versions, but a custom image's may be.
+ */
 export function namesRelease(version: string, settings: Settings): boolean {
   return !!valid(version.toLowerCase()) && (isVendorsAgent(settings.agentImage) || !!chosenRelease(settings));
 }
 
-/** The agent's binary in the cache. The one in the image is statically linked, so it runs on any Linux. */
+/** Returns the path of the agent's binary in the cache. The binary in the image is static, so it runs on any Linux. */
 async function fetchBinary(settings: Settings, activity: Activity, refresh: boolean): Promise<string> {
   const release = chosenRelease(settings);
   if (release) return fromRelease(release, settings, activity);
@@ -170,7 +175,7 @@ async function fetchBinary(settings: Settings, activity: Activity, refresh: bool
   return fileFromImage({ image: settings.agentImage, path: `/usr/local/bin/${AGENT}`, refresh }, settings, activity);
 }
 
-/** Any release is tried, since a mirror may hold binaries that the vendor did not publish. */
+/** Any release is tried, since a mirror may contain binaries that the vendor did not publish. */
 async function fromRelease(release: string, settings: Settings, activity: Activity): Promise<string> {
   const { download } = await import('../../download/download.ts');
   const assets = `${RELEASES}/download/${release}`;
@@ -183,7 +188,7 @@ async function fromRelease(release: string, settings: Settings, activity: Activi
     if (!(error instanceof SlipwayError) || error.code !== 'download-not-found') throw error;
     throw new SlipwayError(error.code, `There is no binary of the PipeOps agent's release ${release} to download.`, {
       evidence: error.evidence,
-      fix: `Releases after ${LAST_WITH_BINARIES} have none. Take it from the image: leave the release out and give --unset agent-release, or give \`upgrade --version\` a tag (${AGENT_TAGS}).`,
+      fix: `Releases after ${LAST_WITH_BINARIES} have no binary. To use the binary from the image, omit the release and pass --unset agent-release, or run \`upgrade --version\` with an image tag (${AGENT_TAGS}).`,
     });
   });
 }

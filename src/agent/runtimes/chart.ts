@@ -28,7 +28,7 @@ import {
 import { SUPERVISOR, SUPERVISOR_SCRIPT, supervision } from '../supervisor.ts';
 
 const REPOSITORY = 'oci://ghcr.io/pipeopshq/pipeops-agent';
-/** The vendor's own template writes the token into the ConfigMap, and no value stops it or adds a CA. */
+/** The vendor's template writes the token into the ConfigMap, and has no value to prevent that or to add a CA. */
 const CONFIG_TEMPLATE = `apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -36,7 +36,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
 data: {{ toJson .Values.slipway.files }}
 `;
-/** The vendor's Deployment, with what its values have no place for: the supervisor and two variables. */
+/** Wraps the vendor's Deployment to add what the chart has no values for: the supervisor and two variables. */
 const deploymentTemplate = (vendors: string): string => `{{- define "slipway.deployment" }}
 ${vendors}
 {{- end }}
@@ -65,7 +65,7 @@ export function vendorsChart(release: string): Chart {
 function chartValues(spec: AgentSpec, release: string): object {
   const files = agentObjects(spec).find(({ kind }) => kind === CONFIG_MAPS.kind)?.data;
   const image = imageToRun(spec);
-  // The chart joins the two with a colon, which also spells a digest.
+  // The chart joins repository and tag with a colon, so a digest can be split at its colon.
   const { name, tag = 'latest', digest } = parseImage(image);
   const hash = digest?.split(':').at(-1);
   return {
@@ -75,11 +75,11 @@ function chartValues(spec: AgentSpec, release: string): object {
       cluster: { name: spec.clusterName },
       pipeops: { apiUrl: spec.apiUrl, token: spec.token },
       autoInstallComponents: spec.autoInstall,
-      // For whoever upgrades by hand to the vendor's own template, which takes a false for unset.
+      // This is a string, since the vendor's template treats false as unset. It matters after a manual `helm upgrade`.
       enableIngressSync: String(spec.ingressSync),
       compatibility: { ingress: { switchExistingToTraefik: false } },
     },
-    // With this on, the release owns its namespace, and removing it deletes the agent's identity.
+    // With this on, the release would own its namespace, and removing the release would delete the agent's identity.
     rbac: { create: false },
     podAnnotations: podAnnotations(spec, digestOf([sorted(spec), release, SUPERVISOR_SCRIPT])),
     startupProbe: { enabled: false },
@@ -88,14 +88,14 @@ function chartValues(spec: AgentSpec, release: string): object {
       files,
       release,
       spec,
-      // The chart sets the variable for auto-install itself, and a name may not be there twice.
+      // The chart sets the auto-install variable itself, and a variable name must not appear twice.
       env: agentVariables(spec).filter(({ name }) => !spec.autoInstall || !name.includes('AUTO_INSTALL')),
       supervision: spec.busyboxImage && supervision(spec.busyboxImage, AGENT_PORT),
     },
   };
 }
 
-/** Helm hands values back in its own order, and settings that were put back must keep their revision. */
+/** Helm returns values in its own key order, and restored settings must keep their revision digest. */
 function sorted(value: unknown): unknown {
   if (!isMap(value)) return Array.isArray(value) ? value.map(sorted) : value;
   const keys = Object.keys(value).sort();
@@ -104,7 +104,8 @@ function sorted(value: unknown): unknown {
 
 function agentRelease(spec: AgentSpec, release: string, chartDirectory: string): Release {
   const values = [chartValues(spec, release)];
-  // Its pod is Ready only once it has registered, and the wait for that can name what is wrong.
+  // Helm does not wait: the pod is Ready only after it registers, and Slipway's own wait can report the cause of a
+  // failure.
   return {
     name: AGENT,
     namespace: spec.namespace,
@@ -131,7 +132,7 @@ export async function isChartCurrent(
   return isSame && (await findDrift(kube, manifestOf(installed))).length === 0;
 }
 
-/** The settings that Slipway noted in the release's values. */
+/** The settings that Slipway recorded in the release's values. */
 export function chartSettings(installed: InstalledRelease): PreviousSettings | undefined {
   const { spec, release } = (valuesOf(installed).slipway ?? {}) as { spec?: AgentSpec; release?: string };
   return spec && { ...spec, release };
@@ -151,7 +152,10 @@ export function installChart(
   });
 }
 
-/** Unpacks the vendor's chart into `directory` with its ConfigMap replaced and its Deployment supervised, and proves that this is enough. */
+/**
+ * Unpacks the vendor's chart into `directory`, replaces its ConfigMap and adds the supervisor to its Deployment. Then
+ * renders the chart to check that it does not expose the token or own a namespace.
+ */
 export async function prepareChart(
   directory: string,
   spec: AgentSpec,
@@ -189,6 +193,6 @@ function dangerIn(object: KubeObject): string[] {
 function unsafeChart(release: string, evidence: string): SlipwayError {
   return new SlipwayError('agent-chart-unsafe', `The agent's chart ${release} cannot be installed safely.`, {
     evidence,
-    fix: 'Choose another with --agent-release, or give --agent-via manifest. The agent was not touched.',
+    fix: 'Choose another release with --agent-release, or pass --agent-via manifest. The agent was not changed.',
   });
 }

@@ -21,10 +21,16 @@ import {
   stopAgent,
   stopAndSave,
 } from '../handover.ts';
-import { gatherIdentity, hasRegistered, isNoted, noteRegistration, restoreClusterId } from '../identity.ts';
+import {
+  gatherIdentity,
+  hasRegistered,
+  isRegistrationRecorded,
+  recordRegistration,
+  restoreClusterId,
+} from '../identity.ts';
 import { labelledAgents, PREVIOUS, REPLACED, readAgent, specToRestore } from '../live.ts';
 import { AGENT, type AgentSpec, agentObjects, isForeign, revisionOf } from '../manifests.ts';
-import { guardInForce, guardObjects, raiseGuard } from '../monitoring-guard.ts';
+import { enforceGuard, guardInForce, guardObjects } from '../monitoring-guard.ts';
 import { digestRunBy, runnableSpec } from '../node-images.ts';
 import { awaitRegistration, findAgentPod, getRegistration, replaceFailedPod } from '../registration.ts';
 import type { AgentDriver } from '../rollout.ts';
@@ -35,20 +41,21 @@ export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver
   const { namespace } = settings;
   const release = settings.agentVia === 'helm' ? wantedRelease(settings) : undefined;
   const findAgentRelease = (kube: Kube) => findRelease(kube, { name: AGENT, namespace });
-  /** The pod is one that this run started, so its failure is no leftover of an earlier run. */
+  /** Whether this run started the pod. If so, a failure of the pod does not come from an earlier run. */
   let isNewPod = false;
 
   const install = async (spec: AgentSpec, release: string | undefined, context: StepContext): Promise<void> => {
     const kube = await cluster.kube(context.signal);
     const { deployment, sources } = await readAgent(kube, namespace);
-    // Helm takes over no object of another's, and a Deployment's selector cannot change.
+    // Helm does not adopt objects that it did not create, and a Deployment's selector is immutable.
     if (isOtherRuntime(await findAgentRelease(kube), release)) {
-      // The token and the CA may be nowhere but in what is about to go, so that is saved first.
+      // The objects that are about to be deleted may have the only copy of the token and the CA, so they are saved
+      // first.
       if (deployment) await stopAndSave(kube, { deployment, sources }, agentObjects(spec), context);
       await removeFromCluster(cluster, settings, context, [PREVIOUS.name, REPLACED.name]);
     }
     await gatherIdentity(kube, namespace);
-    await Promise.all([raiseGuard(kube, spec, context.signal), restoreClusterId(cluster, namespace, context)]);
+    await Promise.all([enforceGuard(kube, spec, context.signal), restoreClusterId(cluster, namespace, context)]);
     await (release ? installChart(spec, release, cluster, settings, context) : applyAll(kube, agentObjects(spec)));
     const installed = await requireDeployment(kube, namespace);
     isNewPod = installed.metadata.uid !== deployment?.metadata.uid || revisionOf(installed) !== revisionOf(deployment);
@@ -70,8 +77,8 @@ export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver
       const kube = await cluster.kube(context.signal);
       const wanted = await wantedSpec(kube, cluster, settings);
       if (!wanted.token) {
-        throw new SlipwayError('token-missing', 'There is no PipeOps token, here or in the cluster.', {
-          fix: 'Export PIPEOPS_TOKEN, or give --token-file, and run the same command.',
+        throw new SlipwayError('token-missing', 'No PipeOps token is set, and none is stored in the cluster.', {
+          fix: 'Export PIPEOPS_TOKEN, or pass --token-file, and run the same command.',
         });
       }
       await ensureNamespace(kube, namespace);
@@ -89,11 +96,11 @@ export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver
         await (await cluster.receipt()).record(ADOPTED);
         return stopAndSave(kube, { deployment, sources }, agentObjects(spec), context);
       }
-      // One without a UID is the saved copy of an agent that has already been stopped.
+      // A Deployment without a UID is the saved copy of an agent that has already been stopped.
       if (!deployment?.metadata.uid) return;
       const previous = installed?.scope ? chartSettings(installed) : specInForce(live, settings);
       if (!previous || Bun.deepEquals(previous, { ...spec, release })) return;
-      // Settings that registered once are worth keeping, even if an outage has the agent cut off just now.
+      // Settings that have registered before are saved, even if the agent is disconnected by an outage right now.
       if (
         (await hasRegistered(cluster, deployment)) ||
         (await getRegistration(kube, deployment)).state === 'registered'
@@ -138,36 +145,39 @@ export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver
     async commit(context) {
       const kube = await cluster.kube(context.signal);
       await retireReplaced(kube, namespace);
-      await noteRegistration(cluster, await requireDeployment(kube, namespace), context);
+      await recordRegistration(cluster, await requireDeployment(kube, namespace), context);
       await PREVIOUS.drop(kube, namespace);
     },
 
     async isCommitted({ signal }) {
       const kube = await cluster.kube(signal);
       const deployment = await requireDeployment(kube, namespace);
-      const [{ state }, noted, ...snapshots] = await Promise.all([
+      const [{ state }, recorded, ...snapshots] = await Promise.all([
         getRegistration(kube, deployment),
-        isNoted(kube, cluster, deployment),
+        isRegistrationRecorded(kube, cluster, deployment),
         PREVIOUS.read(kube, namespace),
         REPLACED.read(kube, namespace),
       ]);
-      return state === 'registered' && noted && !snapshots.some(Boolean);
+      return state === 'registered' && recorded && !snapshots.some(Boolean);
     },
   };
 }
 
-/** Someone else's release is no runtime of Slipway's: the manifest adopts its agent, and Helm refuses it. */
+/**
+ * A release that Slipway did not install is not another runtime. The manifest runtime adopts it, and the Helm one
+ * refuses.
+ */
 function isOtherRuntime(installed: InstalledRelease | undefined, release: string | undefined): boolean {
   return release ? !installed : !!installed?.scope;
 }
 
-/** Only the manifest adopts an agent. */
+/** Only the manifest runtime can adopt an agent. */
 async function refuseAdoption(kube: Kube, settings: Settings): Promise<void> {
   const [parts, live] = await Promise.all([findAgentParts(kube, settings), readAgent(kube, settings.namespace)]);
   refuseForeignAgents(parts.deployments.concat(live.deployment ?? []));
 }
 
-/** An adopted agent that was put back may have another name. */
+/** An adopted agent that was restored may have another name. */
 async function requireDeployment(kube: Kube, namespace: string): Promise<Deployment> {
   const deployment = (await kube.get(DEPLOYMENTS, AGENT, namespace)) ?? (await labelledAgents(kube, namespace))[0];
   if (deployment) return deployment;

@@ -19,7 +19,7 @@ import {
   writeSupervisor,
 } from './runtime.ts';
 
-/** By convention no account of a host has this number, so only root and the container can read the token. */
+/** By convention no host account has this UID, so only root and the container can read the token. */
 const USER = 65532;
 
 interface DockerInspection {
@@ -35,13 +35,17 @@ async function inspect(signal: AbortSignal): Promise<DockerInspection | undefine
   if (!which('docker')) return undefined;
   const { code, stdout, stderr } = await exec(['docker', 'container', 'inspect', AGENT], { signal });
   if (code === 0) return (JSON.parse(stdout) as DockerInspection[])[0];
-  // Only with Slipway's files here can a daemon that is down be hiding Slipway's container.
+  // A stopped Docker daemon can only have a container of Slipway's if Slipway's files are on this host.
   if (/no such/i.test(stderr) || !(await DOCKER.storedToken())) return undefined;
   throw unsupported('docker', lastLines(stderr), 'Start Docker, then run the same command.');
 }
 
-/** The name under which Docker holds the image, which may be that of the mirror. */
-async function heldAs(image: string, mirror: string | undefined, signal: AbortSignal): Promise<string | undefined> {
+/** The name under which Docker has the image, which may be the name in the mirror. */
+async function findLocalImage(
+  image: string,
+  mirror: string | undefined,
+  signal: AbortSignal,
+): Promise<string | undefined> {
   for (const name of mirror ? [image, imageInMirror(image, mirror)] : [image])
     if ((await exec(['docker', 'image', 'inspect', name], { signal })).code === 0) return name;
   return undefined;
@@ -55,19 +59,19 @@ async function pull(
   refresh: boolean,
 ): Promise<string> {
   const image = mirror ? imageInMirror(wanted, mirror) : wanted;
-  const held = !refresh && (await heldAs(wanted, mirror, signal));
-  if (held) return held;
+  const local = !refresh && (await findLocalImage(wanted, mirror, signal));
+  if (local) return local;
   const { code, stderr } = await exec(['docker', 'pull', image], { signal, onLine: (line) => progress(line) });
   if (code === 0) return image;
   throw new SlipwayError('image-pull-failed', `The image ${image} cannot be pulled.`, {
     evidence: lastLines(stderr),
-    fix: pullFix(image, "Check the image's name, and that Docker reaches and trusts its registry."),
+    fix: pullFix(image, "Check the image's name, and that Docker can reach and trusts its registry."),
   });
 }
 
-/** Puts the supervisor among the container's files, and returns the command that runs it; none if there is no BusyBox. */
+/** Copies the supervisor into the mounted directory and returns its command. The command is empty without BusyBox. */
 async function supervise({ busyboxImage, registryMirror }: HostSpec, signal: AbortSignal): Promise<string[]> {
-  const busybox = busyboxImage && (await heldAs(busyboxImage, registryMirror, signal));
+  const busybox = busyboxImage && (await findLocalImage(busyboxImage, registryMirror, signal));
   if (!busybox) return [];
   await writeSupervisor();
   const options = ['--rm', '--network=none', '--cap-drop=ALL', `--volume=${HOST_SUPERVISOR}:${SUPERVISOR_DIRECTORY}:Z`];
@@ -84,7 +88,7 @@ export const DOCKER: AgentRuntime = {
     const { code, stderr } = await exec(['docker', 'ps', '--quiet'], { signal });
     if (code === 0) return;
     const evidence = code === 127 ? 'Docker is not installed.' : lastLines(stderr);
-    throw unsupported('docker', evidence, 'Install and start Docker, or give --agent-via binary.');
+    throw unsupported('docker', evidence, 'Install and start Docker, or pass --agent-via binary.');
   },
 
   async find(signal) {
@@ -128,7 +132,7 @@ export const DOCKER: AgentRuntime = {
       `--name=${AGENT}`,
       '--restart=unless-stopped',
       `--label=${REVISION}=${revision}`,
-      // The port has no login. The vendor's guide also mounts Docker's socket, which the agent never uses.
+      // The port has no authentication. The vendor's guide also mounts Docker's socket, which the agent never uses.
       `--publish=127.0.0.1::${AGENT_PORT}`,
       `--user=${USER}:${USER}`,
       '--cap-drop=ALL',

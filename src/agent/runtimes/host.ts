@@ -14,7 +14,7 @@ import {
   type Health,
   isRegistered,
   PROBE_MS,
-  patience,
+  persistentFailureCheck,
   type RegistrationStatus,
   registrationShownBy,
 } from '../registration.ts';
@@ -31,11 +31,11 @@ const IDENTITY = { kind: 'agent-identity', id: 'host', scope: 'app' } as const;
 const VERIFIED = { kind: 'agent', id: 'host', scope: 'app' } as const;
 const RECORD = join(ROOT_STATE, 'agent.json');
 
-/** The agent outside any cluster: what this host remembers of it, and what is really there. */
+/** The agent outside any cluster: what is recorded on this host, and what is actually installed. */
 export interface HostAgent {
   receipt: Receipt;
   ours: (RuntimeState & { runtime: AgentRuntime })[];
-  /** Runtimes in which someone else has put an agent here. */
+  /** The runtimes that have an agent which Slipway did not install. */
   foreign: AgentRuntime[];
   /** The settings that last worked, with the token. */
   previous: Overrides;
@@ -68,7 +68,7 @@ export async function readHostAgent(signal: AbortSignal): Promise<HostAgent> {
   };
 }
 
-/** Whether the very settings that the agent runs with have registered. */
+/** Whether the agent has registered with exactly the settings that it runs with now. */
 export function hasHostRegistered({ receipt, ours: [found] }: HostAgent): boolean {
   return !!found && receipt.find(VERIFIED.kind, VERIFIED.id)?.details?.revision === found.revision;
 }
@@ -85,7 +85,7 @@ export async function stopOnHost(signal: AbortSignal): Promise<void> {
     if (typeof (await runtime.find(signal)) === 'object') await runtime.remove(signal);
 }
 
-/** By the same test as in a cluster. */
+/** Uses the same check as for an agent in a cluster. */
 export async function getHostRegistration(
   runtime: AgentRuntime,
   spec: HostSpec,
@@ -97,14 +97,14 @@ export async function getHostRegistration(
   if (isRegistered(health)) return { state: 'registered' };
 
   const log = await runtime.log(signal);
-  // A supervisor exits to be started again, which is no crash.
+  // A supervisor exits in order to be restarted, so that does not count as a crash.
   const status = registrationShownBy(health, log, found.crashed && !found.supervised && !health);
   return status.state === 'pending' && !found.running ? { state: 'pending', detail: 'The agent is stopped' } : status;
 }
 
 async function healthAt(port: number | undefined, signal: AbortSignal): Promise<Health | undefined> {
   if (!port) return undefined;
-  // Not Bun's fetch, which would send this through the user's proxy.
+  // Bun's fetch is not used, since it would send this request through the user's proxy.
   const { request } = await import('undici/index.js');
   return request(`http://127.0.0.1:${port}/health`, { signal: withTimeout(PROBE_MS, signal), reset: true })
     .then(({ body }) => body.json() as Promise<Health>)
@@ -116,16 +116,16 @@ interface HostAgentOptions {
   agent: HostAgent;
   settings: Settings;
   ca?: string;
-  /** Ask again what `latest` is. */
+  /** Resolve `latest` again in the registry. */
   refresh?: boolean;
-  /** Runs once the image or program is at hand, and before the new agent starts. */
+  /** Runs after the image or binary has been fetched, and before the new agent starts. */
   leaveCluster?: Step;
 }
 
 export function hostSpecOf({ receipt }: HostAgent, settings: Settings, ca: string | undefined): HostSpec {
   const { clusterName, apiUrl, agentImage, agentPort, logLevel, token = '' } = settings;
-  const noted = receipt.find(IDENTITY.kind, IDENTITY.id)?.details?.agentId as string | undefined;
-  const agentId = noted ?? `agent-${randomBytes(8).toString('hex')}`;
+  const recorded = receipt.find(IDENTITY.kind, IDENTITY.id)?.details?.agentId as string | undefined;
+  const agentId = recorded ?? `agent-${randomBytes(8).toString('hex')}`;
   return {
     clusterName,
     apiUrl,
@@ -151,10 +151,10 @@ interface HostDeployment {
   artifact: string;
 }
 
-/** Where an image came from is no reason for a restart. */
+/** The registry mirror is excluded, since a change of mirror does not require a restart. */
 const revisionFor = ({ registryMirror: _, ...spec }: HostSpec): string => digestOf([spec, SUPERVISOR_SCRIPT]);
 
-/** Installs, changes or upgrades the agent on this host. One that has worked is put back if the new one fails. */
+/** Installs, changes or upgrades the agent on this host. If the new agent fails, an agent that worked is restored. */
 export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, leaveCluster }: HostAgentOptions): Plan {
   const spec = hostSpecOf(agent, settings, ca);
   const revision = revisionFor(spec);
@@ -171,20 +171,20 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
   };
 
   const isSame = !refresh && old?.runtime === runtime && old.revision === revision;
-  const isSound = async (signal: AbortSignal): Promise<boolean> =>
+  const isUpToDate = async (signal: AbortSignal): Promise<boolean> =>
     isSame &&
     agent.ours.length === 1 &&
     old.running &&
     (old.supervised || !spec.busyboxImage) &&
-    // An earlier failure says nothing of now, and the next try may be most of a minute away.
+    // A failed agent is restarted, since the cause may be fixed and its next retry may be almost a minute away.
     (await getHostRegistration(runtime, spec, signal)).state !== 'failed';
 
   const fetch: Step = {
     id: 'agent.fetch',
-    title: runtime.name === 'docker' ? "Fetch the agent's image" : "Fetch the agent's program",
-    inspect: async ({ signal }) => doneIf(await isSound(signal)),
+    title: runtime.name === 'docker' ? "Fetch the agent's image" : "Fetch the agent's binary",
+    inspect: async ({ signal }) => doneIf(await isUpToDate(signal)),
     async apply(context) {
-      await runtime.requireRoom?.(spec, context.signal);
+      await runtime.checkCanStart?.(spec, context.signal);
       artifact = await runtime.fetch(settings, context, refresh);
     },
   };
@@ -194,7 +194,8 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
     prepare: async () => artifact ?? '',
     async snapshot(_, { signal }) {
       if (!old) return;
-      // The revision covers the tag and not the build, so with the same one only a live registration counts.
+      // The revision includes the tag but not the build, so for an unchanged revision only a current registration is
+      // trusted.
       const worked =
         (!isSame && hasHostRegistered(agent)) ||
         (await getHostRegistration(old.runtime, oldSpec, signal)).state === 'registered';
@@ -224,7 +225,7 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
   const leave: Step | undefined = leaveCluster && {
     ...leaveCluster,
     async apply(context) {
-      // The token, the CA and the settings may be nowhere but in what is about to go.
+      // The objects that are about to be deleted may have the only copy of the token, the CA and the settings.
       await context.receipt.remember(remembered);
       await runtime.storeToken(spec);
       if (ca) await writeAtomically(CA_FILE, ca, { mode: 0o644 });
@@ -240,10 +241,10 @@ async function awaitHostRegistration(
   { signal, progress }: Activity,
 ): Promise<void> {
   const found = await runtime.find(signal);
-  const isLasting = typeof found === 'object' && found.supervised ? patience() : () => true;
+  const isPersistent = typeof found === 'object' && found.supervised ? persistentFailureCheck() : () => true;
   await pollUntil(async () => {
     const status = await getHostRegistration(runtime, spec, signal);
-    if (status.state === 'failed' && isLasting(status)) throw status.error;
+    if (status.state === 'failed' && isPersistent(status)) throw status.error;
     if (status.state !== 'registered') progress(status.state === 'pending' ? status.detail : status.error.message);
     return status.state === 'registered';
   }, signal);

@@ -7,7 +7,7 @@ import type { Settings } from '../../settings/table.ts';
 import { configYaml } from '../manifests.ts';
 import { SCRIPT_FILE, SUPERVISOR_SCRIPT } from '../supervisor.ts';
 
-/** A directory of Slipway's own, so that the files of a hand-made install are never overwritten. */
+/** Slipway uses its own directory, so that the files of a manual install are never overwritten. */
 export const HOST_CONFIG = '/etc/pipeops/slipway';
 export const CONFIG_FILE = join(HOST_CONFIG, 'config.yaml');
 export const TOKEN_FILE = join(HOST_CONFIG, 'token.env');
@@ -23,7 +23,7 @@ export type HostSpec = Pick<
   token: string;
   ca?: string;
   busyboxImage?: string;
-  /** Outside a cluster the agent stores nothing, and would make up a new one in each container. */
+  /** Outside a cluster the agent stores nothing, and would generate a new ID in each container. */
   agentId: string;
 };
 
@@ -39,24 +39,24 @@ export interface RuntimeState {
 /** One way to run the agent outside a cluster. */
 export interface AgentRuntime {
   name: RuntimeName;
-  /** "the Docker container pipeops-agent". */
+  /** For example, "the Docker container pipeops-agent". */
   description: string;
   logCommand: string;
   /** Throws if this host cannot run it. */
   requireSupport(signal: AbortSignal): Promise<void>;
   find(signal: AbortSignal): Promise<RuntimeState | 'foreign' | undefined>;
-  /** Gets the image or the program, and returns what `start` takes. `refresh` asks again what `latest` is. */
+  /** Fetches the image or binary, and returns the artifact for `start`. `refresh` resolves `latest` again. */
   fetch(settings: Settings, activity: Activity, refresh: boolean): Promise<string>;
-  /** What runs now, in a form that `start` takes even once it has been removed. */
+  /** Returns the running image or binary as an artifact that `start` can use even after the agent is removed. */
   setAside(signal: AbortSignal): Promise<string | undefined>;
-  /** Throws if the agent could not start, while the old one still runs. */
-  requireRoom?(spec: HostSpec, signal: AbortSignal): Promise<void>;
+  /** Throws if the new agent would fail to start. It is called while the old agent is still running. */
+  checkCanStart?(spec: HostSpec, signal: AbortSignal): Promise<void>;
   storeToken(spec: HostSpec): Promise<void>;
   start(spec: HostSpec, artifact: string, revision: string, signal: AbortSignal): Promise<void>;
-  /** The token stays. */
+  /** Removes the agent but keeps the token. */
   remove(signal: AbortSignal): Promise<void>;
   storedToken(): Promise<string | undefined>;
-  /** Where its HTTP port is on the loopback address. */
+  /** The agent's HTTP port on the loopback address. */
   port(spec: HostSpec, signal: AbortSignal): Promise<number | undefined>;
   /** What it has logged since it last started. */
   log(signal: AbortSignal): Promise<string>;
@@ -66,7 +66,7 @@ export function agentArguments({ logLevel }: HostSpec): string[] {
   return [`--config=${CONFIG_FILE}`, `--log-level=${logLevel}`];
 }
 
-/** `token` is left out where the agent gets it from its environment. */
+/** `token` is omitted if the agent reads it from its environment. */
 type RuntimeConfig = { port: number; token?: string };
 
 export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, { port, token }: RuntimeConfig): string {
@@ -77,13 +77,13 @@ export function hostConfigText({ agentId, clusterName, apiUrl, ca }: HostSpec, {
 }
 
 export async function writeConfig(spec: HostSpec, own: RuntimeConfig, options: WriteOptions): Promise<void> {
-  // First, or the directories would get the file's owner.
+  // The directories are created first, since they would otherwise get the file's owner.
   await makeDirectory(HOST_CONFIG);
   await (spec.ca ? writeAtomically(CA_FILE, spec.ca, { mode: 0o644 }) : removeFile(CA_FILE));
   await writeAtomically(CONFIG_FILE, hostConfigText(spec, own), options);
 }
 
-/** Leaves the script alone in its directory. */
+/** Empties the supervisor's directory, and writes the script into it. */
 export async function writeSupervisor(): Promise<void> {
   await removeTree(HOST_SUPERVISOR, 'reserved');
   await writeAtomically(join(HOST_SUPERVISOR, SCRIPT_FILE), SUPERVISOR_SCRIPT, { mode: 0o644 });

@@ -1,4 +1,4 @@
-import { noteIdentity, readIdentity } from '../../agent/identity.ts';
+import { readIdentity, recordIdentity } from '../../agent/identity.ts';
 import { readAgent } from '../../agent/live.ts';
 import { awaitRegistration } from '../../agent/registration.ts';
 import { registrationStep } from '../../agent/rollout.ts';
@@ -56,7 +56,7 @@ export function settleSteps(cluster: Cluster, settings: Settings): { node: Step;
         await kube.list(PODS, { ...podSelection(deployment), fields: `spec.nodeName=${settings.nodeName}` }),
       );
       await awaitRegistration(kube, deployment, context);
-      await noteIdentity(context.receipt, await readIdentity(kube, settings.namespace));
+      await recordIdentity(context.receipt, await readIdentity(kube, settings.namespace));
     },
   });
   return { node, agent };

@@ -1,6 +1,6 @@
 // The lines are those that the agent and its supervisor write.
 import { expect, test } from 'vitest';
-import { storyIn } from '../../../src/agent/log.ts';
+import { summariseLog } from '../../../src/agent/log.ts';
 import { registrationShownBy } from '../../../src/agent/registration.ts';
 
 const line = (msg: string, error?: string) => JSON.stringify({ error, level: 'warning', msg });
@@ -57,6 +57,6 @@ test('a failure is forgotten once the agent gets further', () => {
 
 test('where only the log can be read, a lost link is not taken for a registration', () => {
   const lost = [REGISTERED, line('Attempting to reconnect to WebSocket')];
-  expect(storyIn(lost.join('\n')).isRegistered).toBe(false);
-  expect(storyIn([...lost, line('✓ Reconnected successfully to WebSocket')].join('\n')).isRegistered).toBe(true);
+  expect(summariseLog(lost.join('\n')).isRegistered).toBe(false);
+  expect(summariseLog([...lost, line('✓ Reconnected successfully to WebSocket')].join('\n')).isRegistered).toBe(true);
 });

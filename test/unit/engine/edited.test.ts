@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterAll, expect, test, vi } from 'vitest';
 import { describeChanges } from '../../../src/actions/install-report.ts';
-import { identityObject, lastVerified, notedIdentity } from '../../../src/agent/identity.ts';
+import { identityObject, lastVerified, recordedIdentity } from '../../../src/agent/identity.ts';
 import { agentObjects } from '../../../src/agent/manifests.ts';
 import { hostSpecInForce } from '../../../src/agent/runtimes/host.ts';
 import { specOf } from '../../../src/agent/spec.ts';
@@ -159,7 +159,7 @@ test("a host's receipt", { timeout: 120_000 }, async () => {
     await useSettings({}, { ...receipt.settings, ...(dataDir && { dataDir }) });
     for (const path of [...userEntries(receipt).map(({ file }) => file), ...receipt.made('file').map(({ id }) => id)])
       await exists(path);
-    const identity = notedIdentity(receipt);
+    const identity = recordedIdentity(receipt);
     if (identity)
       expect(Object.values(identityObject(identity).data).filter((id) => typeof id !== 'string')).toEqual([]);
     expect(hostSpecInForce({ receipt, previous: receipt.settings }).agentId).toBeTypeOf('string');
