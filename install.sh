@@ -4,7 +4,7 @@
 #   curl -fsSL ADDRESS/install.sh | bash -s -- [COMMAND] [FLAGS]    fetches the released binary
 #   ./install.sh [COMMAND] [FLAGS]                                  in a checkout, builds it
 #
-# The braces make the shell read to the last byte before it runs anything, so a cut-off download does nothing.
+# The braces make the shell read the whole script before it runs anything, so a truncated download does nothing.
 {
   # scripts/release fills these in.
   stamped_url=''
@@ -20,7 +20,7 @@
     exit 1
   }
 
-  # A value without the spaces, line end and quotes that come along when it is pasted.
+  # Removes the spaces, line ending and quotes that are often pasted together with a value.
   unwrap() { printf '%s\n' "$1" | sed "s/^[[:space:]\"']*//; s/[[:space:]\"']*\$//"; }
 
   sha256_of() {
@@ -33,7 +33,7 @@
   }
 
   refuse_cpu() {
-    fail "This CPU lacks $1, which Slipway needs." \
+    fail "This CPU does not support $1, which Slipway needs." \
       "In a virtual machine, choose the CPU type 'host' or x86-64-v2 (not kvm64 or qemu64), then power it off and on."
   }
 
@@ -52,7 +52,7 @@
     esac
     case $(uname -s) in
       Linux)
-        # A 64-bit kernel can carry a 32-bit system, as on many a Raspberry Pi.
+        # A 64-bit kernel can run a 32-bit system, which is common on a Raspberry Pi.
         [ "$(getconf LONG_BIT 2>/dev/null)" != 32 ] || refuse_32_bit
         if [ $cpu = x64 ] && grep -qs '^flags' /proc/cpuinfo && ! grep -qw sse4_2 /proc/cpuinfo; then
           refuse_cpu SSE4.2
@@ -81,7 +81,7 @@
     program=$directory/slipway
   }
 
-  # Beside the program, so that the last step is a rename and a noexec /tmp does no harm.
+  # The directory is next to the binary, so that the last step is a rename and a noexec /tmp does not matter.
   make_work_directory() {
     [ -z "$work" ] || return 0
     for left in "$directory"/.slipway-new.*; do
@@ -105,7 +105,7 @@
     ca_file=$(unwrap "$ca_file")
   }
 
-  # curl and wget take a CA file in place of the system's roots, so they get both in one.
+  # curl and wget use a CA file instead of the system's root CAs, so both are combined into one file.
   bundle_roots() {
     grep -qs 'BEGIN CERTIFICATE' "$ca_file" ||
       fail "The CA file $ca_file cannot be read, or is not a PEM certificate." "Correct it and run the same command."
@@ -115,7 +115,7 @@
     done >"$work/roots.pem"
   }
 
-  # get NAME: a subshell, so that what it exports does not reach Slipway.
+  # get NAME runs in a subshell, so that Slipway does not inherit the variables that it exports.
   get() (
     export http_proxy="${http_proxy:-${HTTP_PROXY:-}}" https_proxy="${https_proxy:-${HTTPS_PROXY:-}}"
     export no_proxy="${no_proxy:-${NO_PROXY:-}}"
@@ -128,7 +128,7 @@
     elif wget --version >/dev/null 2>&1; then
       wget --no-verbose --tries 4 --timeout 30 ${ca_file:+--ca-certificate "$work/roots.pem"} -O "$work/$1" "$url/$1"
     else
-      # BusyBox's wget knows few options.
+      # BusyBox's wget supports few options.
       wget -q -T 30 -O "$work/$1" "$url/$1"
     fi
   )
@@ -147,7 +147,7 @@
     esac
     case $(head -c 256 "$work/$1" | LC_ALL=C tr -cd '!-~') in
       '<'*)
-        fail "A web page came in place of $url/$1: a login page or proxy answered." \
+        fail "A web page was returned instead of $url/$1, probably by a login page or proxy." \
           "Sign in to the network, or set HTTPS_PROXY, then run the same command."
         ;;
     esac
@@ -171,8 +171,8 @@
           "Install the package that has it (on NixOS, enable nix-ld), then run the same command."
         ;;
       126:*)
-        fail "Programs cannot be run from $directory, which may be mounted noexec." \
-          "Set SLIPWAY_BIN_DIR to a directory that allows them, then run the same command."
+        fail "Binaries cannot be run from $directory, which may be mounted noexec." \
+          "Set SLIPWAY_BIN_DIR to a directory that allows execution, then run the same command."
         ;;
       *) fail "The new Slipway does not start here (exit code $status)." "Nothing was replaced. Please report this." ;;
     esac
@@ -180,9 +180,9 @@
 
   put_in_place() {
     try_new_binary
-    # Every Slipway has this name in it; reading is safer than running a stranger.
+    # Every Slipway binary contains this name. Searching the file is safer than running an unknown binary.
     if [ -e "$program" ] && ! grep -qs SLIPWAY_RELEASE_URL "$program"; then
-      fail "$program is some other program, and was left alone." "Move it, or set SLIPWAY_BIN_DIR to another directory."
+      fail "$program is not Slipway, so it was not replaced." "Move it, or set SLIPWAY_BIN_DIR to another directory."
     fi
     mv -f "$work/slipway" "$program"
     say "Installed $program"
@@ -199,7 +199,7 @@
       *) fail "SLIPWAY_RELEASE_URL is not an http or https address." "Correct it and run the same command." ;;
     esac
     has sha256sum || has shasum || has openssl ||
-      fail "Nothing here can verify a download." "Install sha256sum, shasum or openssl, then run the same command."
+      fail "No tool to verify the download's checksum is installed." "Install sha256sum, shasum or openssl, then run the same command."
     checksums=$stamped_checksums
     if [ -z "$checksums" ]; then
       fetch checksums.txt
@@ -223,20 +223,20 @@
     fetch "$archive"
     [ "$(sha256_of "$work/$archive")" = "$expected" ] ||
       fail "$url/$archive does not match its checksum, and was not used." \
-        "Run the same command. If it happens again, the server or a proxy holds a damaged or altered copy."
+        "Run the same command. If it happens again, the server or a proxy has a corrupt or altered copy."
     $unpack -dc <"$work/$archive" >"$work/slipway" ||
       fail "Cannot unpack Slipway in $directory." "Free some space there, or set SLIPWAY_BIN_DIR to another directory."
     put_in_place
   }
 
   install_checkout() {
-    has npm || fail "Building Slipway needs Node.js 20 or later, with npm." "Install it. If you used sudo, leave it out."
+    has npm || fail "Building Slipway needs Node.js 20 or later, with npm." "Install it. If you used sudo, run without sudo."
     say "Building Slipway from $1"
     (
       cd "$1" || exit
       { npm ls --include=dev && node_modules/.bin/bun --version; } >/dev/null 2>&1 || npm ci --include=dev || exit
       sh scripts/build
-    ) </dev/null >&2 || fail "The build failed." "Mend what it reports above, then run the same command."
+    ) </dev/null >&2 || fail "The build failed." "Fix the error above, then run the same command."
     if cmp -s "$1/dist/slipway" "$program"; then return 0; fi
     make_work_directory
     cp "$1/dist/slipway" "$work/slipway"
@@ -245,14 +245,15 @@
 
   main() {
     set -eu
-    # With these, Bun would run other code in Slipway's place, perhaps as root.
+    # With these variables set, Bun would run other code instead of Slipway, possibly as root.
     unset BUN_OPTIONS BUN_BE_BUN
     work=''
     url=$(unwrap "${SLIPWAY_RELEASE_URL:-$stamped_url}" | sed 's|/*$||')
-    # Slipway puts it in the line that joins other machines, to which a local directory is of no use.
+    # Slipway puts this URL in the join command for other machines, which cannot use a local directory.
     case $url in http*) export SLIPWAY_RELEASE_URL="$url" ;; *) unset SLIPWAY_RELEASE_URL ;; esac
 
-    # The PipeOps scripts: two have a fixed command, and the installer's `uninstall` takes the cluster too.
+    # These match the PipeOps scripts: two run a fixed command, and the installer's `uninstall` also removes the
+    # cluster.
     case $stamped_form:${1:-} in
       k8-install:uninstall) set -- "$@" --uninstall-k3s ;;
       k8-join-worker:*) set -- join-worker "$@" ;;
@@ -262,7 +263,7 @@
     choose_platform
     choose_directory
     find_ca_file "$@"
-    # When piped, $0 is the shell, and the working directory is not to be trusted.
+    # When the script is piped, $0 is the shell, and the working directory must not be trusted.
     here=$(dirname -- "$0")
     if [ -z "$stamped_url" ] && [ "${0##*/}" = install.sh ] && grep -qs '"name": "slipway"' "$here/package.json"; then
       install_checkout "$(CDPATH='' cd -- "$here" && pwd)"
@@ -272,7 +273,7 @@
     [ -z "$work" ] || rm -rf "$work"
     trap - EXIT INT TERM HUP
 
-    # Standard input is the pipe that brought this script, so answers must come from the terminal.
+    # Standard input is the pipe that delivered this script, so prompts must read from the terminal.
     if (: </dev/tty) 2>/dev/null; then exec "$program" "$@" </dev/tty; fi
     exec "$program" "$@" </dev/null
   }

@@ -33,11 +33,11 @@ export async function findApp(written: string): Promise<App> {
   );
 }
 
-/** Reads and checks all that needs no cluster. Call it before Slipway may become root. */
+/** Reads and validates everything that needs no cluster. Call this before Slipway switches to root. */
 export async function readRequests(names: string[], settings: Settings): Promise<AppRequest[]> {
   const apps = await Promise.all([...new Set(names)].map(findApp));
   const twice = apps.find((app, index) => apps.findIndex(({ name }) => name === app.name) !== index);
-  if (twice) throw usageError('bad-usage', `Two of the apps are named ${twice.name}.`, 'Give each app once.');
+  if (twice) throw usageError('bad-usage', `Two of the apps are named ${twice.name}.`, 'Specify each app once.');
   const requests = readInputs(apps, settings, process.env);
   carryVariables(apps, process.env);
   return requests;

@@ -33,7 +33,7 @@ export function argoCd(): Prerequisite {
   };
 }
 
-/** `alsoAlpha` accepts the pool's older API group. */
+/** `alsoAlpha` also accepts the older API group of InferencePool. */
 export function inferencePool(alsoAlpha = false): Prerequisite {
   const project = 'https://github.com/kubernetes-sigs/gateway-api-inference-extension';
   const from = { url: `${project}/releases/download/${PINNED_APPS.inferenceExtension}/manifests.yaml`, pinned: true };
@@ -52,7 +52,7 @@ export function inferencePool(alsoAlpha = false): Prerequisite {
 export function spire(trustDomain?: string, className?: string): Prerequisite {
   const namespace = 'spire-server';
   const chart = (name: string, version: string) => ({ repository: SPIRE_CHARTS, name, version });
-  // Its controller manager passes over identities that have no class, unless it is told not to.
+  // By default, SPIRE's controller manager ignores identities that have no class.
   const controllerManager = className ? { className } : { watchClassless: true };
   const values = [{ global: { spire: { trustDomain } }, 'spire-server': { controllerManager } }];
   return {
@@ -74,14 +74,14 @@ export function spire(trustDomain?: string, className?: string): Prerequisite {
   };
 }
 
-/** Those that a recipe can name. */
+/** The prerequisites that a recipe can name. */
 export const PREREQUISITES = {
   'cert-manager': certManager,
   'argo-cd': argoCd,
   'inference-pool': inferencePool,
 } satisfies Record<string, () => Prerequisite>;
 
-/** The objects that show that someone uses a prerequisite, apart from any app. */
+/** Objects of these kinds show that a prerequisite is in use outside any app. */
 export const USED_BY: Record<string, Resource> = {
   'argo-cd': { apiVersion: 'argoproj.io/v1alpha1', kind: 'Application' },
   spire: { apiVersion: 'spire.spiffe.io/v1alpha1', kind: 'ClusterSPIFFEID' },

@@ -5,7 +5,7 @@ import { create } from 'tar';
 import { wantedRelease } from '../agent/spec.ts';
 import { wantedBusybox } from '../agent/supervisor.ts';
 import { type Artifacts, fetchArtifacts } from '../apps/framework/artifacts.ts';
-import { objectsOf } from '../apps/framework/sources.ts';
+import { loadObjects } from '../apps/framework/sources.ts';
 import { fileNameOf } from '../download/cache.ts';
 import { type OciLayout, openCrane } from '../download/crane.ts';
 import { download } from '../download/download.ts';
@@ -113,7 +113,7 @@ export class BundleMaker {
       const rendering =
         source.kind === 'helm'
           ? renderChart(source.release, settings, activity, { kubeVersion: this.k3s })
-          : objectsOf(source, settings, activity);
+          : loadObjects(source, settings, activity);
       objects.push(...(await rendering));
     }
     const named = [

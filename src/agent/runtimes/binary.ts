@@ -111,7 +111,7 @@ export const BINARY: AgentRuntime = {
     return copy;
   },
 
-  async checkCanStart({ agentPort }, signal) {
+  async requireRoom({ agentPort }, signal) {
     const found = await BINARY.find(signal);
     const config = parse((await readText(CONFIG_FILE)) ?? '', { logLevel: 'silent' });
     const isOwnPort = typeof found === 'object' && found.running && config?.agent?.port === agentPort;

@@ -184,7 +184,7 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
     title: runtime.name === 'docker' ? "Fetch the agent's image" : "Fetch the agent's binary",
     inspect: async ({ signal }) => doneIf(await isUpToDate(signal)),
     async apply(context) {
-      await runtime.checkCanStart?.(spec, context.signal);
+      await runtime.requireRoom?.(spec, context.signal);
       artifact = await runtime.fetch(settings, context, refresh);
     },
   };

@@ -50,7 +50,7 @@ export interface AgentRuntime {
   /** Returns the running image or binary as an artifact that `start` can use even after the agent is removed. */
   setAside(signal: AbortSignal): Promise<string | undefined>;
   /** Throws if the new agent would fail to start. It is called while the old agent is still running. */
-  checkCanStart?(spec: HostSpec, signal: AbortSignal): Promise<void>;
+  requireRoom?(spec: HostSpec, signal: AbortSignal): Promise<void>;
   storeToken(spec: HostSpec): Promise<void>;
   start(spec: HostSpec, artifact: string, revision: string, signal: AbortSignal): Promise<void>;
   /** Removes the agent but keeps the token. */

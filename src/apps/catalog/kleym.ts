@@ -25,11 +25,11 @@ import { type AppStep, defineApp } from '../framework/app.ts';
 import { gitRef, type Inputs } from '../framework/inputs.ts';
 import { apply, kustomize } from '../framework/parts/apply.ts';
 import { check, checkClusterAdmin } from '../framework/parts/check.ts';
-import { lastErrorIn, livePods, logsOf } from '../framework/parts/wait.ts';
+import { lastErrorIn, livePods, readLogs } from '../framework/parts/wait.ts';
 import { kindOfRef } from '../framework/sources.ts';
 import { inferencePool, spire } from '../prerequisites.ts';
 
-/** The first whose trust domain can be set. */
+/** The first release in which the trust domain can be set. */
 const OLDEST = 'v0.7.2';
 
 const isOlderThan = (ref: string, version: string): boolean => !!valid(ref) && lt(ref, version);
@@ -46,14 +46,14 @@ const trustDomain: Parser<string> = lowerCase(
 );
 
 const INPUTS = {
-  trustDomain: { help: "SPIRE's trust domain; read from SPIRE where it runs", parser: trustDomain, required: true },
+  trustDomain: { help: "SPIRE's trust domain; detected if SPIRE is running", parser: trustDomain, required: true },
   className: { help: "The class of SPIRE's controller manager, if it has one", parser: dnsName },
   ref: { help: 'The branch, tag or commit', parser: ref, default: PINNED_APPS.kleym },
-  image: { help: "The operator's image, in place of the one that matches the ref", parser: imageName },
+  image: { help: "The operator's image, instead of the one that matches the ref", parser: imageName },
   repository: { help: 'The Git repository', parser: url, default: 'https://github.com/sonda-red/kleym' },
-  serviceMonitor: offByDefault('Have Prometheus scrape the operator'),
+  serviceMonitor: offByDefault('Create a ServiceMonitor, so that Prometheus scrapes the operator'),
   prometheusAccount: {
-    help: "Prometheus's ServiceAccount, as NAMESPACE/NAME; read from the cluster, else monitoring/prometheus",
+    help: "Prometheus's ServiceAccount, as NAMESPACE/NAME; detected from the cluster, otherwise monitoring/prometheus",
     parser: matching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'NAMESPACE/NAME'),
   },
 } as const satisfies Inputs;
@@ -113,11 +113,11 @@ export const KLEYM = defineApp({
     isOlderThan(ref, 'v0.12.0')
       ? []
       : [
-          'Add an admission policy by which only your platform may set the pod label identity.kleym.sonda.red/variant, and nobody may change it.',
+          'Add an admission policy that allows only your platform to set the pod label identity.kleym.sonda.red/variant, and allows nobody to change it.',
         ],
 });
 
-/** Images are published for releases alone. */
+/** Images are published only for releases. */
 function imageOf({ image, ref }: Kleym): string {
   return image ?? `${IMAGE}:${kindOfRef(ref) === 'tag' ? ref : 'latest'}`;
 }
@@ -125,10 +125,13 @@ function imageOf({ image, ref }: Kleym): string {
 function checkImage(values: Kleym): Finding {
   if (values.image || kindOfRef(values.ref) === 'tag') return pass('image', `The image is ${imageOf(values)}.`);
   const message = `The image is ${imageOf(values)}, which may not match ${values.ref}.`;
-  return warn('image', message, 'Use a tag as the ref, or give --set image=IMAGE.');
+  return warn('image', message, 'Use a tag as the ref, or pass --set image=IMAGE.');
 }
 
-/** The flag wins over the variable, and kleym's CLI reads only its first use. The test stops a ref where it has moved. */
+/**
+ * The flag takes precedence over the variable, and kleym's CLI reads only its first occurrence, so the argument is
+ * replaced. The `test` operation fails for a ref in which the argument has moved.
+ */
 function argumentPatch({ trustDomain, className }: Kleym): object[] {
   const args = '/spec/template/spec/containers/0/args';
   return [
@@ -140,31 +143,35 @@ function argumentPatch({ trustDomain, className }: Kleym): object[] {
 
 async function explainExit(error: SlipwayError, kube: Kube): Promise<SlipwayError | undefined> {
   if (!['pod-crashing', 'timed-out'].includes(error.code)) return undefined;
-  const log = await logsOf(kube, await livePods(kube, NAMESPACE, PODS));
+  const log = await readLogs(kube, await livePods(kube, NAMESPACE, PODS));
   const exit = (code: string, cause: string, fix: string): SlipwayError =>
-    new SlipwayError(code, `The kleym operator exits at its start: ${cause}.`, {
+    new SlipwayError(code, `The kleym operator exits at startup: ${cause}.`, {
       evidence: lastErrorIn(log) ?? lastLines(log, 3),
       fix,
     });
   if (log.includes('no supported GAIE InferencePool')) {
-    const fix = 'Install the InferencePool CRD of inference.networking.k8s.io/v1, or give --with-prerequisites.';
-    return exit('kleym-no-inference-pool', 'the cluster serves no InferencePool API that it knows', fix);
+    const fix = 'Install the InferencePool CRD of inference.networking.k8s.io/v1, or pass --with-prerequisites.';
+    return exit('kleym-no-inference-pool', 'the cluster serves no InferencePool API that the operator supports', fix);
   }
   return log.includes('trustDomain must')
-    ? exit('kleym-bad-trust-domain', 'it refuses the trust domain', "Give SPIRE's with --set trust-domain=NAME.")
+    ? exit(
+        'kleym-bad-trust-domain',
+        'it rejects the trust domain',
+        "Pass SPIRE's trust domain with --set trust-domain=NAME.",
+      )
     : undefined;
 }
 
 async function podsOlderThanApis(kube: Kube): Promise<Pod[]> {
   const crds = await Promise.all(DISCOVERED_AT_START.map((name) => kube.get(CRDS, name)));
-  const madeAt = (object?: KubeObject): string => object?.metadata.creationTimestamp ?? '';
-  return (await livePods(kube, NAMESPACE, PODS)).filter((pod) => crds.some((crd) => madeAt(pod) < madeAt(crd)));
+  const createdAt = (object?: KubeObject): string => object?.metadata.creationTimestamp ?? '';
+  return (await livePods(kube, NAMESPACE, PODS)).filter((pod) => crds.some((crd) => createdAt(pod) < createdAt(crd)));
 }
 
 const failedBeforeApis = async (kube: Kube): Promise<Pod[]> =>
   (await podsOlderThanApis(kube)).filter((pod) => !isTrue(pod, 'Ready'));
 
-/** The kubelet would wait up to five minutes before its next try, and meanwhile the old error would be reported. */
+/** The kubelet would back off for up to five minutes, and during that time the old error would be reported. */
 const retryWithNewApis: AppStep = {
   id: 'retry',
   title: 'Replace an operator pod that failed before the CRDs were installed',
@@ -173,10 +180,10 @@ const retryWithNewApis: AppStep = {
   apply: async ({ kube }) => removeAll(kube, await failedBeforeApis(kube)),
 };
 
-/** Until it is restarted, its bindings report ClusterSPIFFEIDCRDMissing. */
+/** Until the operator is restarted, its bindings report ClusterSPIFFEIDCRDMissing. */
 const restartForNewApis: AppStep = {
   id: 'restart',
-  title: 'Restart the operator if it began before the CRDs that it needs',
+  title: 'Restart the operator if it started before the CRDs that it needs',
   source: 'nothing',
   inspect: async ({ kube }) => doneIf((await podsOlderThanApis(kube)).length === 0),
   async apply(context) {
@@ -185,7 +192,7 @@ const restartForNewApis: AppStep = {
   },
 };
 
-/** From SPIRE's own configuration, where its chart and its examples put it. */
+/** Reads SPIRE's configuration from the ConfigMap that its chart and its examples use. */
 async function spireTrustDomains(kube: Kube): Promise<string[]> {
   const configs = await kube.list(CONFIG_MAPS, { fields: 'metadata.name=spire-server' });
   const domains = configs.flatMap(
@@ -201,7 +208,7 @@ async function checkTrustDomain(wanted: string, kube: Kube): Promise<Finding> {
     return skip(id, "SPIRE's configuration was not found, so the trust domain is not compared.");
   if (domains.includes(wanted)) return pass(id, `SPIRE's trust domain is ${wanted} too.`);
   const message = `SPIRE's trust domain is ${domains.join(' or ')}, not ${wanted}.`;
-  return fail(id, message, `Give --set trust-domain=${domains[0]}.`);
+  return fail(id, message, `Pass --set trust-domain=${domains[0]}.`);
 }
 
 const MONITORING = 'monitoring.coreos.com/v1';
@@ -211,14 +218,14 @@ function accountOf({ prometheusAccount = 'monitoring/prometheus' }: Kleym): { na
   return { namespace, name };
 }
 
-/** That of the cluster's Prometheus, if there is just one. */
+/** The ServiceAccount of the cluster's Prometheus, if there is exactly one Prometheus. */
 async function detectAccount(kube: Kube): Promise<string | undefined> {
   const [only, second] = await kube.list<KubeObject>({ apiVersion: MONITORING, kind: 'Prometheus' });
   if (!only || second) return undefined;
   return `${only.metadata.namespace}/${valueAt(only, 'spec', 'serviceAccountName') ?? 'default'}`;
 }
 
-/** The metrics endpoint refuses whoever lacks this role. */
+/** The metrics endpoint rejects clients that do not have this role. */
 function readerBinding(values: Kleym): KubeObject {
   return {
     ...named(CLUSTER_ROLE_BINDINGS, 'prometheus-kleym-metrics-reader'),
@@ -231,11 +238,11 @@ async function checkMetrics(values: Kleym, kube: Kube): Promise<Finding> {
   const id = 'metrics';
   if (!(await kube.endpoint({ apiVersion: MONITORING, kind: 'ServiceMonitor' }))) {
     const fix =
-      'Install the Prometheus operator, as `slipway install --monitoring` does, or give --set service-monitor=false.';
+      'Install the Prometheus operator, for example with `slipway install --monitoring`, or pass --set service-monitor=false.';
     return fail(id, 'The cluster has no ServiceMonitor CRD.', fix);
   }
   const { namespace, name } = accountOf(values);
   if (await kube.get(SERVICE_ACCOUNTS, name, namespace)) return pass(id, `${namespace}/${name} may read the metrics.`);
-  const fix = "Give Prometheus's own with --set prometheus-account=NAMESPACE/NAME.";
+  const fix = "Pass Prometheus's ServiceAccount with --set prometheus-account=NAMESPACE/NAME.";
   return warn(id, `There is no ServiceAccount ${namespace}/${name}, so scrapes will be refused.`, fix);
 }

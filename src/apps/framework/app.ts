@@ -12,33 +12,36 @@ import type { AppRecord } from './record.ts';
 import type { InventoryEntry } from './record-format.ts';
 import type { ObjectSource } from './sources.ts';
 
-/** Something that Slipway installs on a cluster, of whatever distribution. */
+/** An application that Slipway installs on a cluster of any distribution. */
 export interface App<I extends Inputs = Inputs> {
   name: string;
   summary: string;
   inputs: I;
   /** The file that it was read from, for a user's recipe. Its commands and calls need the user's consent. */
   recipe?: string;
-  /** Values for inputs that are still unset, read from the cluster. They are remembered like given ones. */
+  /** Detects values for unset inputs from the cluster. They are stored like values that the user passed. */
   detect?(values: Partial<ValuesOf<I>>, kube: Kube): Promise<Partial<ValuesOf<I>>>;
-  /** The same for a rendering, where the format is all that is known of the cluster. */
+  /** Replaces `detect` when rendering, where only the output format is known about the cluster. */
   assume?(format: Settings['format']): Partial<ValuesOf<I>>;
-  /** Inputs that are required only given these values. */
+  /** Inputs that are required only with these values. */
   requires?(values: Partial<ValuesOf<I>>, purpose: Purpose): string[];
-  /** Throws a usage error for values that do not go together, or do not follow from those of the last run. */
+  /** Throws a usage error for values that conflict with each other or with the values of the last run. */
   validate?(values: ValuesOf<I>, before: Partial<ValuesOf<I>>): void;
   prerequisites?(values: ValuesOf<I>): Prerequisite[];
-  /** Checks, then steps in order. Pure and cheap: it is called again for each step, with what was learnt since. */
+  /**
+   * Returns the checks, then the steps in order. It must be pure and cheap, since each step calls it with the latest
+   * values.
+   */
   parts(values: ValuesOf<I>, purpose: Purpose): AppPart[];
   /** Checks and steps that come before the inventory is removed. */
   beforeRemoval?(values: Partial<ValuesOf<I>>, options: { purge: boolean }): AppPart[];
-  /** What its operator makes and never removes. A purge takes these for the app's own. */
+  /** Objects that the app's operator creates and never removes. A purge treats them as the app's own. */
   leaves?(values: Partial<ValuesOf<I>>): KubeObject[];
   /** Lines for the user after an install. */
   nextSteps?(values: ValuesOf<I>): string[];
 }
 
-/** When rendering there is no cluster, and secret inputs hold references. */
+/** When rendering there is no cluster, and secret inputs contain references. */
 export type Purpose = 'install' | 'render';
 
 /** Checks an app against the types of its own inputs. */
@@ -46,7 +49,7 @@ export function defineApp<const I extends Inputs>(app: App<I>): App {
   return app as unknown as App;
 }
 
-/** Something that apps share. It is installed once, and removed with the last app that needs it. */
+/** A component that apps share. It is installed once, and removed with the last app that needs it. */
 export interface Prerequisite {
   name: string;
   title: string;
@@ -68,38 +71,45 @@ export interface CheckContext extends AppInstallation {
   signal: AbortSignal;
 }
 
-/** Runs before any change. The ids of its findings get the app's name in front. */
+/** Runs before any change. The ids of its findings are prefixed with the app's name. */
 export interface AppCheck {
   findings(context: CheckContext): Promise<Finding[]>;
 }
 
 export interface AppStepContext extends StepContext, CheckContext {
-  /** Stores values of inputs at once, and hands them to the later parts. */
+  /** Stores input values immediately, and passes them to the later parts. */
   learn(values: Values): Promise<void>;
   /** The app's steps that come before this one. */
   earlier: AppStep[];
 }
 
-/** What every builder takes. */
+/** The fields that every step builder accepts. */
 export interface StepName {
   /** Unique within the app, and the same from run to run. */
   id: string;
   title: string;
   timeoutMs?: number;
-  /** Puts a failure in the app's own words. It has a few seconds. Undefined keeps the error as it is. */
+  /**
+   * Converts a failure to an app-specific error, within a few seconds. Returns undefined to keep the original error.
+   */
   explain?(error: SlipwayError, kube: Kube): Promise<SlipwayError | undefined>;
 }
 
 export interface AppStep extends StepName {
   inspect(context: AppStepContext): Promise<Inspection>;
   apply(context: AppStepContext): Promise<void>;
-  /** What it puts in the cluster, for rendering and bundles; `nothing` for one that only looks. Unset: it cannot be said. */
+  /**
+   * The objects that the step creates, for rendering and bundles. It is `nothing` for a read-only step, and unset if
+   * the objects are not known.
+   */
   source?: ObjectSource | 'nothing';
-  /** Its lines of the inventory. What an earlier run left there and no step lists is deleted, unless it holds data. */
+  /**
+   * The step's inventory entries. An object from an earlier run that no step lists is deleted, unless it contains data.
+   */
   entries?(context: AppStepContext): Promise<InventoryEntry[]>;
-  /** The program that it runs on this machine. */
+  /** The command that the step runs on this machine. */
   command?: string;
-  /** For a recipe: the host that this machine calls, and the inputs that go there. */
+  /** For a recipe: the host that this machine calls, and the inputs that are sent to it. */
   call?: { host: string; inputs: string[] };
 }
 
@@ -109,7 +119,7 @@ export function nameOfStep({ id, title, timeoutMs, explain }: StepName): StepNam
   return { id, title, timeoutMs, explain };
 }
 
-/** A dry run contacts nothing but the cluster, unless it is given --online. */
+/** A dry run contacts only the cluster, unless --online is set. */
 export const isOffline = ({ dryRun, online }: Settings): boolean => dryRun && !online;
 
 export async function entriesOfSteps(steps: AppStep[], context: AppStepContext): Promise<InventoryEntry[]> {

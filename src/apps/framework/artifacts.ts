@@ -16,7 +16,7 @@ export interface Artifacts {
   sources: ObjectSource[];
 }
 
-/** What an install downloads, with its prerequisites if asked. It contacts nothing. */
+/** Lists what an install downloads, including its prerequisites if requested. This makes no network request. */
 export function artifacts(app: App, chosen: Values, settings: Pick<Settings, 'withPrerequisites'>): Artifacts {
   const values = withDefaults(app.inputs, chosen);
   const shared = settings.withPrerequisites ? (app.prerequisites?.(values) ?? []).flatMap(({ parts }) => parts) : [];
@@ -34,7 +34,7 @@ export function artifacts(app: App, chosen: Values, settings: Pick<Settings, 'wi
   };
 }
 
-/** Downloads them. `seedCache(address, …)` with each file lets another machine install with no network. */
+/** Downloads the artifacts. `seedCache(address, …)` with each file lets another machine install offline. */
 export function fetchArtifacts(
   { manifests, charts }: Artifacts,
   settings: Settings,

@@ -5,10 +5,12 @@ import type { Chart } from '../../kube/helm/release.ts';
 import { InvalidValue, matching, oneOf, type Parser, path } from '../../settings/parsers.ts';
 import { CORRECT_IT, defaultOf, type Setting } from '../../settings/setting.ts';
 
-/** A secret one is remembered, but only in a Secret. Its `variables` are read after SLIPWAY_APP_INPUT. */
+/** A secret input is stored only in a Secret. An input's `variables` are read after SLIPWAY_APP_INPUT. */
 export interface Input extends Setting {
   required?: true;
-  /** Given like any other, but remembered in the Secret and not shown: the content of a values file, say. */
+  /**
+   * Passed like any other input, but stored in the Secret and not shown. An example is the content of a values file.
+   */
   confidential?: true;
 }
 
@@ -33,7 +35,7 @@ export function withDefaults(inputs: Inputs, values: Values): Values {
   return Object.fromEntries(Object.entries(inputs).map(([key, input]) => [key, values[key] ?? defaultOf(input)]));
 }
 
-/** Those that may be shown, by the names that users know. */
+/** The values that may be shown, under the names that users write. */
 export function shownValues(inputs: Inputs, values: Values): Values {
   const shown = Object.entries(values).filter(([key, value]) => !isHidden(inputs[key]) && `${value ?? ''}` !== '');
   return Object.fromEntries(shown.map(([key, value]) => [inputName(key), value]));
@@ -69,7 +71,7 @@ export function chartAt(where: string, version?: string): Chart {
   return { repository, name, version: version ?? tag };
 }
 
-/** One of Kubernetes' own words, in whatever case it was typed. */
+/** Accepts one of Kubernetes' enum values in any letter case, and returns its exact spelling. */
 export function word<const T extends string>(...choices: T[]): Parser<T> {
   const plain = oneOf(choices.map((choice) => choice.toLowerCase()));
   return (value) => choices.find((choice) => choice.toLowerCase() === plain(value)) as T;

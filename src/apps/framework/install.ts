@@ -15,13 +15,13 @@ import { keyOf } from './inventory.ts';
 import { entriesAhead } from './parts/apply.ts';
 import { AppRecord } from './record.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
-import { type AppRun, findingsOf, stepId, toStep } from './steps.ts';
+import { type AppRun, runChecks, stepId, toStep } from './steps.ts';
 import { removeEntries } from './uninstall.ts';
 
 interface AppPlan {
   findings: Finding[];
   plan: Plan;
-  /** With the defaults, and with what the steps have learnt so far. */
+  /** The values including defaults, and those that the steps have captured so far. */
   values(): Values;
 }
 
@@ -43,7 +43,7 @@ export async function planApp(
 
   const needed = app.prerequisites?.(values()) ?? [];
   const [findings, shared] = await Promise.all([
-    findingsOf(app.parts(values(), 'install'), installation, signal),
+    runChecks(app.parts(values(), 'install'), installation, signal),
     Promise.all(needed.map((each) => planPrerequisite(app, each, installation, signal))),
   ]);
   const prerequisites = needed.map(({ name }) => name);
@@ -73,8 +73,8 @@ export async function planApp(
 export function missingPrerequisite(app: App, { name, title }: Prerequisite): Finding {
   return fail(
     `${app.name}.prerequisite.${name}`,
-    `${app.name} needs ${title}, which the cluster lacks.`,
-    'Install it yourself, or give --with-prerequisites.',
+    `${app.name} needs ${title}, which the cluster does not have.`,
+    'Install it yourself, or pass --with-prerequisites.',
   );
 }
 
@@ -87,16 +87,16 @@ async function planPrerequisite(
   const { name, title, parts } = prerequisite;
   const missing = missingPrerequisite(app, prerequisite);
   const record = await AppRecord.open(cluster, 'prerequisite', name, signal);
-  const isHalfMade = record.exists && record.details.state === 'installing';
-  if (!isHalfMade && (await prerequisite.isPresent(await cluster.kube(signal)))) {
+  const isPartlyInstalled = record.exists && record.details.state === 'installing';
+  if (!isPartlyInstalled && (await prerequisite.isPresent(await cluster.kube(signal)))) {
     return { finding: pass(missing.id, `The cluster has ${title}.`) };
   }
-  if (!isHalfMade && !settings.withPrerequisites) return { finding: missing };
+  if (!isPartlyInstalled && !settings.withPrerequisites) return { finding: missing };
 
   const begun: Partial<AppDetails> = { state: 'installing', parts: parts.map(({ id }) => id) };
   const begin: Step = {
     id: stepId(record, 'remember'),
-    title: `Note ${title} as shared`,
+    title: `Record ${title} as shared`,
     inspect: async () => doneIf(record.holds(begun)),
     apply: () => record.update(begun),
   };
@@ -106,7 +106,7 @@ async function planPrerequisite(
   };
 }
 
-/** The steps, and last the removal of what an earlier run made and none of them lists. */
+/** Returns the steps, followed by one that removes objects which an earlier run created and no step lists now. */
 function installSteps(steps: () => AppStep[], run: AppRun): Plan {
   const { record } = run;
   const findLeftOver = async (context: AppStepContext): Promise<InventoryEntry[]> => {
@@ -115,7 +115,7 @@ function installSteps(steps: () => AppStep[], run: AppRun): Plan {
   };
   const finish: AppStep = {
     id: 'finish',
-    title: `Record ${record.name}, and remove what it no longer has`,
+    title: `Record ${record.name}, and remove its obsolete objects`,
     inspect: async (context) => doneIf(record.holds({ state: 'installed' }) && !(await findLeftOver(context))[0]),
     async apply(context) {
       await removeEntries(await findLeftOver(context), run, context);

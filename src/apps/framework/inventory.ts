@@ -3,7 +3,10 @@ import { describe, HELM_RELEASE, type KubeObject, named } from '../../kube/objec
 import { holdsData } from '../../kube/prune.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
 
-/** On every object that an app made. Nothing without it is deleted, whatever the inventory says. */
+/**
+ * Labels every object that an app created. An object without this label is never deleted, even if it is in the
+ * inventory.
+ */
 export const APP_LABEL = 'slipway/app';
 
 /** How a Helm release is written in the inventory. */
@@ -27,7 +30,7 @@ export function describeEntry(entry: InventoryEntry): string {
   return `${isRelease(entry) ? 'Helm ' : ''}${describe(objectOf(entry))}`;
 }
 
-/** Without the version, since one object is served under several. */
+/** The key omits the API version, since one object is served under several versions. */
 export function keyOf({ apiVersion, kind, namespace = '', name }: InventoryEntry): string {
   return [apiVersion.includes('/') ? apiVersion.split('/')[0] : '', kind, namespace, name].join('/');
 }
@@ -37,13 +40,13 @@ export function isOwned({ metadata }: KubeObject, owner: string, release?: strin
   return !!release && [metadata.annotations?.[HELM_RELEASE], metadata.labels?.[RELEASE_LABEL]].includes(release);
 }
 
-/** What tells an app's objects from all others. */
+/** The facts that identify an app's objects. */
 export interface AppOwnership {
   owner: string;
   details: AppDetails;
 }
 
-/** It bears the app's label, or came with one of its releases. */
+/** Whether the object has the app's label, or belongs to one of the app's releases. */
 export function belongsTo(object: KubeObject, { owner, details }: AppOwnership): boolean {
   const releases = details.inventory.filter(
     (entry) => isRelease(entry) && entry.namespace === object.metadata.namespace,

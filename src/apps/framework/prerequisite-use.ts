@@ -1,4 +1,4 @@
-// Whether a prerequisite that Slipway installed may go with an app.
+// Decides whether a prerequisite that Slipway installed can be removed together with an app.
 
 import { isAskedFor, whyStillNeeded } from '../../addons/addon.ts';
 import { ADDONS } from '../../addons/plan.ts';
@@ -8,7 +8,7 @@ import { USED_BY } from '../prerequisites.ts';
 import type { AppInstallation } from './app.ts';
 import { entryOf, isOwned, isRelease, keyOf } from './inventory.ts';
 
-/** What an app's removal deletes by itself. `purgedCrds` are those whose every object it deletes. */
+/** Matches the objects that removing the app deletes. All objects of `purgedCrds` are deleted. */
 export function removedWith({ record, settings: { purge } }: AppInstallation, purgedCrds: KubeObject[]): OwnershipTest {
   const going = record.details.inventory.filter(({ keep }) => purge || !keep);
   const keys = new Set(going.map(keyOf));
@@ -27,7 +27,7 @@ export function removedWith({ record, settings: { purge } }: AppInstallation, pu
     (isOfRelease(object) && (purge || !holdsData(object)));
 }
 
-/** Why it stays once the app has gone. Objects that `isRemoved` are still there, and do not count. */
+/** Returns why the prerequisite is kept after the app is removed. Objects that match `isRemoved` are ignored. */
 export async function whyPrerequisiteStays(
   name: string,
   { cluster, settings, record }: AppInstallation,

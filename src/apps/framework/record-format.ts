@@ -4,19 +4,19 @@ import { SlipwayError } from '../../engine/errors.ts';
 export const APP_FORMAT = 1;
 
 const entry = z.object({
-  /** The id of the part that made it. */
+  /** The id of the part that created the object. */
   part: z.string(),
   apiVersion: z.string(),
   kind: z.string(),
   name: z.string(),
   namespace: z.optional(z.string()),
-  /** It holds data, so only a purge deletes it. */
+  /** The object contains data, so only a purge deletes it. */
   keep: z.optional(z.boolean()),
-  /** The Helm release that it came with. */
+  /** The Helm release that installed the object. */
   release: z.optional(z.string()),
 });
 
-/** The `details` of an app's or a prerequisite's line in the cluster's receipt. */
+/** The `details` of an app's or a prerequisite's entry in the cluster's receipt. */
 export const APP_DETAILS = z.object({
   format: z.literal(APP_FORMAT),
   /** `removed`: uninstalled, with its data kept. */
@@ -28,7 +28,9 @@ export const APP_DETAILS = z.object({
   inventory: z.array(entry),
 });
 
-/** What its Secret holds. Marks are digests, from which a weak password could be guessed. */
+/**
+ * The content of the app's Secret. Marks are stored here because a weak password could be guessed from their digests.
+ */
 export const APP_SECRETS = z.object({
   format: z.literal(APP_FORMAT),
   inputs: z.record(z.string(), z.json()),
@@ -43,8 +45,8 @@ export function parseStored<T>(schema: z.ZodMiniType<T>, stored: unknown, where:
   try {
     return schema.parse(typeof stored === 'string' ? JSON.parse(stored) : stored);
   } catch {
-    throw new SlipwayError('app-record-unreadable', `${where} is damaged, or from a newer Slipway.`, {
-      fix: 'Use the newest Slipway. If that is not it, delete the record and install the app again with its inputs.',
+    throw new SlipwayError('app-record-unreadable', `${where} is corrupt, or was written by a newer Slipway.`, {
+      fix: 'Use the newest Slipway. If that does not help, delete the record and install the app again with its inputs.',
     });
   }
 }

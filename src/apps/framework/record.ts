@@ -21,10 +21,10 @@ import {
 type RecordKind = 'app' | 'prerequisite';
 
 const SECRET_KEY = 'app.json';
-/** Of the receipt, for the settings and the inputs, so that a full one still takes those. */
+/** The space in the receipt that is reserved for settings and inputs, so that they can be stored when it is full. */
 const SPARE_BYTES = 32 * 1024;
 
-/** Every app, or every prerequisite, that the cluster's receipt knows. */
+/** Lists every app, or every prerequisite, in the cluster's receipt. */
 export function recorded(receipt: Receipt, kind: RecordKind): (AppDetails & { name: string })[] {
   return receipt.made(kind).map(({ id, details }) => ({
     ...parseStored(APP_DETAILS, details, `The record of ${id} in ${receipt.where}`),
@@ -32,7 +32,7 @@ export function recorded(receipt: Receipt, kind: RecordKind): (AppDetails & { na
   }));
 }
 
-/** What the cluster remembers of one app: a line in its receipt, and a Secret for what may not be seen. */
+/** The stored state of one app: an entry in the cluster's receipt, and a Secret for confidential values. */
 export class AppRecord {
   private constructor(
     readonly name: string,
@@ -62,7 +62,7 @@ export class AppRecord {
     return !!this.receipt.find(this.kind, this.name);
   }
 
-  /** The value of the label on what it makes. */
+  /** The value of the label on the objects that the app creates. */
   get owner(): string {
     return this.kind === 'app' ? this.name : `shared.${this.name}`;
   }
@@ -77,7 +77,7 @@ export class AppRecord {
 
   update(change: Partial<AppDetails>): Promise<void> {
     this.details = asJson({ ...this.details, ...change });
-    // Not scope `app`, which goes with the PipeOps agent.
+    // Scope `app` is not used, since entries with that scope are removed together with the PipeOps agent.
     return this.receipt.record({ kind: this.kind, id: this.name, scope: 'cluster', details: asJson(this.details) });
   }
 
@@ -92,7 +92,7 @@ export class AppRecord {
     await this.update({ inputs: where(false) });
   }
 
-  /** Whether the inventory has these, just as they are. */
+  /** Whether the inventory contains exactly these entries. */
   tracks(entries: InventoryEntry[]): boolean {
     const known = new Map(this.details.inventory.map((entry) => [keyOf(entry), entry]));
     return entries.every((entry) => isDeepStrictEqual(known.get(keyOf(entry)), asJson(entry)));
@@ -102,20 +102,22 @@ export class AppRecord {
     return this.details.inventory.some((each) => keyOf(each) === keyOf(entry));
   }
 
-  /** Puts things in the inventory. Call it before making them. */
+  /** Adds entries to the inventory. Call this before creating the objects. */
   async track(entries: InventoryEntry[]): Promise<void> {
     if (this.tracks(entries)) return;
     await this.update({ inventory: this.inventoryWith(entries) });
   }
 
-  /** Throws if the receipt could not list these too. `outcome` says what that leaves. */
+  /** Throws if the receipt has no space for these entries. `outcome` tells the user what has been changed so far. */
   requireRoom(entries: InventoryEntry[], outcome: string): void {
     const inventory = this.inventoryWith(entries);
     if (inventory.length === this.details.inventory.length) return;
     const others = this.receipt.made().filter(({ kind, id }) => kind !== this.kind || id !== this.name);
     if (packedSize([others, { ...this.details, inventory }]) <= RECEIPT_BYTES - SPARE_BYTES) return;
     const count = inventory.length.toLocaleString('en');
-    throw receiptFull(`The cluster's receipt, of 1 MiB, cannot list the ${count} objects of ${this.name}. ${outcome}`);
+    throw receiptFull(
+      `The cluster's install record is limited to 1 MiB, and cannot list the ${count} objects of ${this.name}. ${outcome}`,
+    );
   }
 
   untrack(entries: InventoryEntry[]): Promise<void> {
@@ -123,13 +125,13 @@ export class AppRecord {
     return this.update({ inventory: this.details.inventory.filter((entry) => !gone.has(keyOf(entry))) });
   }
 
-  /** Whether a part whose effect cannot be inspected was last carried out with just these particulars. */
-  isMarked(part: string, particulars: unknown): boolean {
-    return this.secrets.marks[part] === digestOf(particulars);
+  /** Whether a part whose effect cannot be inspected last ran with exactly these parameters. */
+  isMarked(part: string, parameters: unknown): boolean {
+    return this.secrets.marks[part] === digestOf(parameters);
   }
 
-  mark(part: string, particulars: unknown): Promise<void> {
-    return this.updateSecrets({ marks: { ...this.secrets.marks, [part]: digestOf(particulars) } });
+  mark(part: string, parameters: unknown): Promise<void> {
+    return this.updateSecrets({ marks: { ...this.secrets.marks, [part]: digestOf(parameters) } });
   }
 
   clearMarks(): Promise<void> {
@@ -162,7 +164,7 @@ function secretOf(kind: RecordKind, name: string): KubeObject {
   return named(SECRETS, `slipway-${kind}-${name}`, CLUSTER_RECEIPT.metadata.namespace);
 }
 
-/** As it will read back, without what is undefined. */
+/** Returns the value as it will be read back from JSON, without undefined fields. */
 function asJson<T>(value: unknown): T {
   return JSON.parse(JSON.stringify(value));
 }

@@ -30,7 +30,7 @@ export interface ManifestSource {
   /** Where it is published, or a path on this machine. */
   from: PublishedFile | string;
   images?: ImageOverrides;
-  /** For objects that name none. */
+  /** The namespace for objects that do not specify one. */
   namespace?: string;
   /** The same objects in a Git repository, for Flux and Argo CD to follow. */
   inGit?: Kustomization;
@@ -43,8 +43,8 @@ export type ObjectSource =
   | ({ kind: 'kustomize' } & Kustomization)
   | { kind: 'helm'; release: Release };
 
-/** The objects, with no cluster needed. */
-export async function objectsOf(source: ObjectSource, settings: Settings, activity: Activity): Promise<KubeObject[]> {
+/** Loads the objects without contacting a cluster. */
+export async function loadObjects(source: ObjectSource, settings: Settings, activity: Activity): Promise<KubeObject[]> {
   switch (source.kind) {
     case 'objects':
       return source.objects;
@@ -61,19 +61,19 @@ export async function objectsOf(source: ObjectSource, settings: Settings, activi
   }
 }
 
-/** The namespace of the objects that name none. */
+/** The namespace for objects that do not specify one. */
 export function namespaceOf(source: ObjectSource): string | undefined {
   return source.kind === 'helm' ? source.release.namespace : source.namespace;
 }
 
-/** That namespace as an object, unless the source lists it itself. */
+/** The source's default namespace as an object, unless the source already lists it. */
 export function impliedNamespace(source: ObjectSource, objects: KubeObject[]): KubeObject[] {
   const namespace = namespaceOf(source);
   const isListed = objects.some(({ kind, metadata }) => kind === NAMESPACES.kind && metadata.name === namespace);
   return namespace && !isListed ? [named(NAMESPACES, namespace)] : [];
 }
 
-/** The file that has to be downloaded for it, other than a chart. */
+/** The file that must be downloaded for the source, other than a chart. */
 export function remoteOf(source: ObjectSource): PublishedFile | undefined {
   if (source.kind === 'kustomize') return archiveOf(source);
   return source.kind === 'manifest' && typeof source.from !== 'string' ? source.from : undefined;
@@ -85,20 +85,20 @@ export async function needsNetwork(source: ObjectSource, settings: Settings): Pr
   return source.kind === 'kustomize' && ((!!source.git && !remote) || !(await findTool('kubectl', settings)));
 }
 
-/** A manifest or an archive, for which publishers give no checksum file. */
+/** A manifest or an archive that is published without a checksum file. */
 export interface PublishedFile {
   url: string;
   sha256?: string;
-  /** The address names a release or a commit, so the cache's copy stays good. */
+  /** The URL names a release or a commit, so the cached copy stays valid. */
   pinned?: boolean;
 }
 
-// What moves, such as a branch, is fetched once a run, so that every step sees the same.
+// A source that can change, such as a branch, is fetched once per run, so that every step sees the same content.
 const fetched = new Map<string, string>();
 
 export const isCached = ({ url, sha256 }: PublishedFile): Promise<boolean> => isIntact(cachePath(url), sha256);
 
-/** Its path in the download cache. */
+/** Returns the file's path in the download cache. */
 export async function fetchRemote(
   remote: PublishedFile,
   settings: NetworkSettings,
@@ -112,11 +112,11 @@ export async function fetchRemote(
 
   activity.progress(`Downloading ${shown(url)}`);
   const entry = await inScratchDirectory(async (directory) => {
-    const draft = join(directory, 'download');
-    await retried(() => save(mirrored(url, settings), draft, settings, activity.signal), settings, activity.signal);
-    const digest = await sha256OfFile(draft);
+    const temporary = join(directory, 'download');
+    await retried(() => save(mirrored(url, settings), temporary, settings, activity.signal), settings, activity.signal);
+    const digest = await sha256OfFile(temporary);
     const address = pinned ? url : `${url}#${digest}`;
-    return (await isIntact(cachePath(address), digest)) ? cachePath(address) : seedCache(address, draft, digest);
+    return (await isIntact(cachePath(address), digest)) ? cachePath(address) : seedCache(address, temporary, digest);
   });
   fetched.set(url, entry);
   return entry;
@@ -125,7 +125,7 @@ export async function fetchRemote(
 async function save(url: string, file: string, settings: NetworkSettings, signal: AbortSignal): Promise<void> {
   const { statusCode, headers, body } = await httpStream(url, {}, settings, signal);
   const refusal = (code: string, problem: string): SlipwayError =>
-    new SlipwayError(code, `${shown(url)} ${problem}.`, { fix: 'Check that this is the address that you meant.' });
+    new SlipwayError(code, `${shown(url)} ${problem}.`, { fix: 'Check that the URL is correct.' });
   if (statusCode !== 200 || String(headers['content-type']).startsWith('text/html')) {
     await body.dump();
     throw statusCode === 200
@@ -190,7 +190,7 @@ async function buildKustomization(
   const failure = (evidence: string): SlipwayError =>
     new SlipwayError('kustomize-failed', `The kustomization ${what} cannot be built.`, {
       evidence,
-      fix: 'Check the ref and the path, and that the patches fit that version.',
+      fix: 'Check the ref and the path, and that the patches apply to that version.',
     });
   const kubectl = await ensureTool('kubectl', settings, activity);
   const archive = archiveOf(kustomization);
@@ -215,33 +215,33 @@ async function buildKustomization(
   });
 }
 
-/** The image to run in place of each one that is named, whatever its tag. */
+/** Maps an image name, with any tag, to the image that replaces it. */
 type ImageOverrides = Record<string, string>;
 
-/** The objects in a vendor's or a user's manifest. Anything else in it is an error, so that nothing is half applied. */
+/** Parses the objects in a manifest. Any other content is an error, so that a manifest is never partly applied. */
 export function readManifest(text: string, where: string): KubeObject[] {
   const invalid = (problem: string): SlipwayError =>
     new SlipwayError('manifest-invalid', `The manifest ${where} ${problem}.`, {
-      fix: 'Check that it is the file that you meant, and that `kubectl apply --dry-run=client` takes it.',
+      fix: 'Check that it is the correct file, and that `kubectl apply --dry-run=client` accepts it.',
     });
   const lineCounter = new LineCounter();
   const lineAt = (offset: number): number => lineCounter.linePos(offset).line;
   const objects = Array.from(documentsIn(text, `manifest ${where}`, { ...KUBE_YAML, lineCounter }), (document) => {
-    const [fault] = document.errors;
-    if (fault) throw invalid(`is not valid YAML at line ${lineAt(fault.pos[0])}: ${describeFault(fault)}`);
+    const [error] = document.errors;
+    if (error) throw invalid(`is not valid YAML at line ${lineAt(error.pos[0])}: ${describeFault(error)}`);
     const sign = straySignIn(document, text);
     if (sign === undefined) return document.toJS({ maxAliasCount: -1 }) as KubeObject | null;
-    throw invalid(`has a value at line ${lineAt(sign)} that begins with ${text[sign]} and lacks quotes`);
+    throw invalid(`has a value at line ${lineAt(sign)} that begins with ${text[sign]} and is not quoted`);
   })
     .filter((document) => document !== null)
     .flatMap((object) => (object.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]));
   const odd = objects.findIndex((object) => !object?.apiVersion || !object.kind || !object.metadata?.name);
   if (odd >= 0) throw invalid(`has a document without apiVersion, kind or metadata.name (number ${odd + 1})`);
-  if (objects.length === 0) throw invalid('holds no objects');
+  if (objects.length === 0) throw invalid('contains no objects');
   return objects;
 }
 
-/** Changes them in place, since a copy of a large manifest may not fit in memory. */
+/** Changes the objects in place, since a copy of a large manifest may not fit in memory. */
 function withImages(objects: KubeObject[], images: ImageOverrides = {}): KubeObject[] {
   const overrides = new Map(Object.entries(images));
   for (const container of containersIn(objects)) {

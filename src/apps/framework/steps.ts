@@ -6,12 +6,12 @@ import type { Values } from '../../engine/values.ts';
 import { type AppInstallation, type AppPart, type AppStep, type AppStepContext, isStep } from './app.ts';
 import type { AppRecord } from './record.ts';
 
-/** Less than the runner gives a step to wind down. */
+/** This is less than the time that the runner gives a step to stop. */
 const EXPLAIN_MS = 4_000;
 
 /** What the steps of one install share. */
 export interface AppRun extends AppInstallation {
-  /** All of them as they are now, which may depend on what earlier ones learnt. */
+  /** Returns all current steps, which may depend on values that earlier steps captured. */
   steps?(): AppStep[];
   learn?(values: Values): Promise<void>;
 }
@@ -46,7 +46,7 @@ export function toStep(step: AppStep, run: AppRun): Step {
   };
 }
 
-export async function findingsOf(
+export async function runChecks(
   parts: AppPart[],
   installation: AppInstallation,
   signal: AbortSignal,

@@ -15,18 +15,18 @@ import { trackReleaseData } from './parts/apply.ts';
 import { removedWith, whyPrerequisiteStays } from './prerequisite-use.ts';
 import { AppRecord, recorded } from './record.ts';
 import type { AppDetails, InventoryEntry } from './record-format.ts';
-import { findingsOf, stepId, toStep } from './steps.ts';
+import { runChecks, stepId, toStep } from './steps.ts';
 import { labelOwnClaims, labelOwnObjects } from './unlabelled-objects.ts';
 
 type OtherApp = AppDetails & { name: string };
 
-/** A chart may bundle these, and its CRDs then serve whichever installation comes later. */
+/** A chart may bundle these controllers. A later installation of the same controller then uses the chart's CRDs. */
 const CONTROLLERS = [
   { group: /^argoproj\.io$/, deployment: /argo-?cd/ },
   { group: /(^|\.)cert-manager\.io$/, deployment: /cert-?manager/ },
 ];
 
-/** Built from the cluster's record, so `app` is unknown for a recipe whose file is not on this machine. */
+/** Plans from the cluster's record. `app` is undefined for a recipe whose file is not on this machine. */
 export async function planAppRemoval(
   app: App | undefined,
   installation: AppInstallation,
@@ -42,7 +42,7 @@ export async function planAppRemoval(
     apply: (context) => work(installation, context),
   });
   const marking: Step = {
-    ...step('mark', `Mark what ${record.name} itself has made`, async ({ cluster }, context) =>
+    ...step('mark', `Label the objects that ${record.name} created`, async ({ cluster }, context) =>
       labelOwnObjects(await cluster.kube(context.signal), record, app?.leaves?.(values) ?? []),
     ),
     inspect: async () => doneIf(record.details.state === 'removed' && !purge),
@@ -52,14 +52,14 @@ export async function planAppRemoval(
     staysBecause ? 'staying' : 'going',
   );
   return {
-    findings: await findingsOf(parts, installation, signal),
+    findings: await runChecks(parts, installation, signal),
     removes: [...own.removes, ...going.map(({ name }) => `The prerequisite ${name}`)],
     keeps: [
       ...own.keeps,
       ...staying.map(({ name, staysBecause }) => `The prerequisite ${name}, since ${staysBecause}`),
     ],
     plan: [
-      // These are skipped. A dry run would call them planned if they followed a change.
+      // These steps are skipped. They come first, since a dry run reports every step after a change as planned.
       staying.map(({ step }) => step),
       parts.filter(isStep).map((action) => toStep(action, installation)),
       marking,
@@ -72,7 +72,7 @@ export async function planAppRemoval(
   };
 }
 
-/** The steps work from the same inventory. */
+/** The removal steps use the same inventory. */
 function describeRemoval(inventory: InventoryEntry[], purge: boolean): Omit<Removal, 'plan'> {
   const listed = (kept: boolean): string[] =>
     inventory.filter(({ keep }) => (!!keep && !purge) === kept).map(describeEntry);
@@ -80,14 +80,14 @@ function describeRemoval(inventory: InventoryEntry[], purge: boolean): Omit<Remo
   return {
     removes: [
       ...listed(false),
-      'All that its releases and its operator left, and every object of those CRDs',
+      'Everything that its releases and its operator left behind, and every object of those CRDs',
       'Its inputs',
     ],
-    keeps: ["Any of those namespaces that holds something of someone else's"],
+    keeps: ['Any of those namespaces that contains objects that do not belong to the app'],
   };
 }
 
-/** Part by part, last first: a resource must go while its operator is still there. */
+/** Removes the parts in reverse order, since a custom resource must be deleted while its operator is still running. */
 function removalStep(installation: AppInstallation): Step {
   const { cluster, record } = installation;
   return {
@@ -108,7 +108,7 @@ function removalStep(installation: AppInstallation): Step {
   };
 }
 
-/** The prerequisites that Slipway installed, last first. Their CRDs stay, even in a purge. */
+/** The prerequisites that Slipway installed, in reverse order. Their CRDs are kept, even in a purge. */
 async function sharedRemovals(
   installation: AppInstallation,
   signal: AbortSignal,
@@ -134,7 +134,7 @@ async function sharedRemovals(
   });
 }
 
-/** Deletes those of the entries that are still the app's, waits until they are gone, and strikes them all out. */
+/** Deletes the entries that still belong to the app, waits until they are gone, and removes all from the inventory. */
 export async function removeEntries(
   entries: InventoryEntry[],
   installation: AppInstallation,
@@ -152,7 +152,7 @@ export async function removeEntries(
   await record.untrack(entries);
 }
 
-/** Every object of the app's own CRDs. They go first, since only a running operator lifts their finalizers. */
+/** Deletes every object of the app's CRDs. This comes first, since only a running operator removes their finalizers. */
 async function removeCustomResources(installation: AppInstallation, context: StepContext): Promise<void> {
   const { cluster, record } = installation;
   const kube = await cluster.kube(context.signal);
@@ -162,20 +162,20 @@ async function removeCustomResources(installation: AppInstallation, context: Ste
   const unshared = (await readOwnCrds(kube, installation)).filter(({ user }) => !user);
   const objects = (await mapConcurrent(unshared, ({ crd }) => kube.list(resourceOfCrd(crd)))).flat();
   if (record.details.state === 'removed') {
-    // The operator is gone, so nothing else ever would.
+    // The operator has been removed, so nothing else would remove the finalizers.
     const held = objects.filter(({ metadata }) => metadata.finalizers?.length);
     await mapConcurrent(held, (object) => kube.patch(object, { metadata: { finalizers: null } }));
   }
   await removeObjects(kube, objects, context);
 }
 
-/** Deletes what an uninstall keeps. A namespace or CRD that something else uses stays. */
+/** Deletes what an uninstall keeps. A namespace or CRD that something else uses is kept. */
 async function removeData(installation: AppInstallation, context: StepContext): Promise<void> {
   const { cluster, record } = installation;
   const kube = await cluster.kube(context.signal);
   for (const { crd, user } of await readOwnCrds(kube, installation)) {
     if (!user) continue;
-    context.warn('uninstall.stays', `The CRD ${crd.metadata.name} stays with its objects, since ${user} uses it.`);
+    context.warn('uninstall.stays', `The CRD ${crd.metadata.name} is kept with its objects, since ${user} uses it.`);
     await record.untrack([entryOf('', crd)]);
   }
   const { namespaces = [], rest = [] } = Object.groupBy(record.details.inventory, ({ kind }) =>
@@ -194,8 +194,8 @@ async function removeData(installation: AppInstallation, context: StepContext): 
     if (tenants) {
       context.warn(
         'uninstall.stays',
-        `The namespace ${name} stays, since it holds what is not known to be ${record.name}'s: ` +
-          `${tenants}. \`kubectl delete namespace ${name}\` deletes all in it.`,
+        `The namespace ${name} is kept, since it contains objects that may not belong to ${record.name}: ` +
+          `${tenants}. \`kubectl delete namespace ${name}\` deletes everything in it.`,
       );
     }
     const own = holder.contents.filter(
@@ -206,7 +206,7 @@ async function removeData(installation: AppInstallation, context: StepContext): 
   await record.untrack(namespaces);
 }
 
-/** The live objects, among those entered, that still bear the app's mark. */
+/** Reads the objects of these entries, and returns those that still belong to the app. */
 export async function readOwned(kube: Kube, entries: InventoryEntry[], owner: string): Promise<KubeObject[]> {
   const live = await mapConcurrent(entries, async (entry) => {
     const object = await kube.read(objectOf(entry));
@@ -226,7 +226,7 @@ async function readOwnCrds(kube: Kube, installation: AppInstallation): Promise<{
   return crds.map((crd) => ({ crd, user: userOfCrd(crd, record, others, deployments) }));
 }
 
-/** Another app, or a controller that is not the app's, that would lose its objects with the CRD. */
+/** Finds another app, or a controller outside this app, that would lose its objects if the CRD were deleted. */
 export function userOfCrd(
   crd: KubeObject,
   record: AppOwnership,
@@ -263,9 +263,9 @@ async function removeObjects(kube: Kube, objects: KubeObject[], context: StepCon
     const lingering = await mapConcurrent(objects, (object) => kube.until(withTimeout(3_000)).read(object));
     const held = lingering.find((object) => object?.metadata.finalizers?.length);
     if (!held) throw error;
-    throw new SlipwayError('app-removal-blocked', `${describe(held)} does not go away.`, {
+    throw new SlipwayError('app-removal-blocked', `${describe(held)} is stuck in Terminating.`, {
       evidence: `It waits for the finalizer ${held.metadata.finalizers?.join(', ')}.`,
-      fix: 'Get the controller that owns that finalizer running, or take the finalizer off, then run the same command.',
+      fix: 'Start the controller that owns that finalizer, or remove the finalizer, then run the same command.',
     });
   }
 }

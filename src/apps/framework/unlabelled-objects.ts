@@ -1,4 +1,4 @@
-// What an app's operator or chart makes without Slipway's mark. It is marked while there is still proof of whose it is.
+// Labels the objects that an app's operator or chart creates without Slipway's label, while their owner can be proven.
 
 import { basename } from 'node:path';
 import type { V1Container } from '@kubernetes/client-node';
@@ -23,10 +23,10 @@ import {
 } from '../../kube/objects.ts';
 import { APP_LABEL, type AppOwnership, belongsTo, isRelease } from './inventory.ts';
 
-/** People run these too, so their names say nothing of who wrote an object. */
-const ANYONES = /^(kubectl|oc|helm|curl|wget|node|python|slipway|unknown)\b/i;
+/** People also run these tools, so their names as field managers do not show who wrote an object. */
+const GENERIC_MANAGERS = /^(kubectl|oc|helm|curl|wget|node|python|slipway|unknown)\b/i;
 
-/** Only in the namespaces that the app made. `known` are those that the app itself names. */
+/** Labels objects only in namespaces that the app created. `known` are the objects that the app itself lists. */
 export async function labelOwnObjects(kube: Kube, record: AppOwnership, known: KubeObject[]): Promise<void> {
   const namespaces = record.details.inventory.filter(({ kind }) => kind === NAMESPACES.kind).map(({ name }) => name);
   if (namespaces.length === 0) return;
@@ -49,7 +49,7 @@ export async function labelOwnObjects(kube: Kube, record: AppOwnership, known: K
   await label(kube, record, inOwnNamespaces);
 }
 
-/** Once a StatefulSet is gone, nothing else tells its claims from someone else's. */
+/** After a StatefulSet is deleted, its PVCs cannot be distinguished from other PVCs, so they are labelled first. */
 export async function labelOwnClaims(kube: Kube, record: AppOwnership): Promise<void> {
   const holders = record.details.inventory.filter((entry) => isRelease(entry) || entry.kind === STATEFUL_SETS.kind);
   for (const namespace of new Set(holders.map((entry) => entry.namespace))) {
@@ -71,7 +71,7 @@ async function label(kube: Kube, { owner }: AppOwnership, objects: KubeObject[])
   await mapConcurrent(unlabelled, (object) => orAbsent(kube.patch(object, patch)));
 }
 
-/** Helm neither marks nor removes what a hook makes. */
+/** Helm neither labels nor removes the objects that a hook creates. */
 async function readHooks(kube: Kube, { details }: AppOwnership): Promise<KubeObject[]> {
   const lists = await mapConcurrent(details.inventory.filter(isRelease), async ({ name, namespace = '' }) => {
     const installed = await findRelease(kube, { name, namespace });
@@ -82,18 +82,18 @@ async function readHooks(kube: Kube, { details }: AppOwnership): Promise<KubeObj
   return lists.flat();
 }
 
-/** The API server notes a writer by its program's name. That tells only if no other workload has that name. */
+/** The API server records a field manager by its binary's name. A name is used only if no other workload has it. */
 async function findOwnPrograms(kube: Kube, record: AppOwnership, hooks: KubeObject[]): Promise<Set<string>> {
   const kinds: Resource[] = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS];
   const workloads = (await mapConcurrent(kinds, (kind) => kube.list<KubeObject>(kind))).flat();
   const { own = [], others = [] } = Object.groupBy(workloads, (each) => (belongsTo(each, record) ? 'own' : 'others'));
-  // An image's own entry point does not show, but a container is usually named after it.
+  // An image's entrypoint is not visible in the pod spec, but a container is usually named after it.
   const theirs = others.flatMap(containersOf).flatMap((container) => [programOf(container), container.name]);
   const ours = [...own, ...hooks].flatMap(containersOf).map(programOf);
-  return new Set(ours.filter((name) => name && !ANYONES.test(name) && !theirs.includes(name)));
+  return new Set(ours.filter((name) => name && !GENERIC_MANAGERS.test(name) && !theirs.includes(name)));
 }
 
-/** Failing a command, the image's name counts if it is more than one common word, such as `controller`. */
+/** Without a command, the image's name is used, unless it is a single common word such as `controller`. */
 function programOf({ command, args: [first = ''] = [], image = '' }: V1Container): string {
   const given = command?.[0] ?? (first.startsWith('/') ? first : undefined);
   if (given) return basename(given);
@@ -107,7 +107,7 @@ function containersOf(workload: KubeObject): V1Container[] {
   return [...(pod?.initContainers ?? []), ...(pod?.containers ?? [])];
 }
 
-/** cert-manager's Secrets outlive their Certificates. */
+/** cert-manager does not delete a Secret when its Certificate is deleted. */
 async function findIssuedSecrets(kube: Kube, record: AppOwnership, certificates: KubeObject[]): Promise<KubeObject[]> {
   const lists = await mapConcurrent(certificates, async (certificate) => {
     const { name, namespace, ownerReferences: [owner] = [] } = certificate.metadata;

@@ -12,15 +12,15 @@ import { readYamlMap } from '../../settings/yaml-file.ts';
 import type { App, Purpose } from './app.ts';
 import { BAD_INPUT, badInput, type Input, inputName, inputVariables, withDefaults } from './inputs.ts';
 
-/** An app that the user named, with the inputs given for it in this run. Null means "forget it". */
+/** An app that the user named, with the inputs passed for it in this run. A null value unsets a stored input. */
 export interface AppRequest {
   app: App;
   given: Values;
-  /** The keys of those whose value is that of a variable. */
+  /** The keys of the inputs whose values came from environment variables. */
   fromEnvironment: string[];
 }
 
-/** --set, then variables, then --values files. */
+/** The order of precedence is --set, then environment variables, then --values files. */
 export function readInputs(
   apps: App[],
   settings: Pick<Settings, 'set' | 'values'>,
@@ -42,7 +42,7 @@ export function readInputs(
   });
 }
 
-/** Copies the vendors' own variables to Slipway's names for them, which are carried through sudo. */
+/** Copies the vendors' environment variables to Slipway's names for them, which are preserved through sudo. */
 export function carryVariables(apps: App[], environment: Environment): void {
   for (const { name, inputs } of apps) {
     for (const names of Object.entries(inputs).map(([key, input]) => inputVariables(name, key, input))) {
@@ -72,7 +72,7 @@ function fromFlags(apps: App[], flags: string[]): Values {
     }
     if (setting.secret && !slot.file) {
       secret(unwrap(text));
-      const fix = `Set ${setting.variables?.[0]}, or give --set ${name}-file=PATH.`;
+      const fix = `Set ${setting.variables?.[0]}, or pass --set ${name}-file=PATH.`;
       throw badInput(`${name} is secret, and other users can read command lines.`, fix);
     }
     const texts = [...(setting.repeats ? (lists.get(id) ?? []) : []), text];
@@ -93,7 +93,7 @@ function fromFile(apps: App[], path: string): Values {
 const appNamed = (apps: App[], name: string): App | undefined =>
   apps.find((app) => plainName(app.name) === plainName(name));
 
-/** The input that a name means. For a secret one, `NAME-file` means a file that holds it. */
+/** Finds the input with this name. For a secret input, `NAME-file` is a file that contains the value. */
 function findSlot(apps: App[], written: string, complain: Complaint): Slot {
   const [first = '', ...rest] = written.split('.');
   const owner = rest.length > 0 ? appNamed(apps, first) : undefined;
@@ -109,22 +109,24 @@ function findSlot(apps: App[], written: string, complain: Complaint): Slot {
     throw complain(`is an input of several apps: write ${slots.map(({ app }) => `${app.name}.${name}`).join(' or ')}.`);
   }
   if (slots[0]) return slots[0].slot;
-  if (apps.length === 0) throw complain('is for an app, but no --app was given.');
+  if (apps.length === 0) throw complain('is for an app, but no --app was passed.');
   const known = candidates.flatMap((app) => Object.keys(app.inputs).map(inputName));
   throw complain(`is not an input of ${candidates.map((app) => app.name).join(' or ')}.${suggest(name, known)}`);
 }
 
 interface Origins {
-  /** Answers are added to it, so that nothing is asked twice in one run. */
+  /** Answers to prompts are added here, so that nothing is asked twice in one run. */
   given: Values;
   remembered?: Values;
-  /** Left out while there is no cluster. */
+  /** Omitted while there is no cluster. */
   kube?: Kube;
-  /** Left out where there is nobody to ask. */
+  /** Omitted when the run is not interactive. */
   prompts?: Pick<Prompts, 'text' | 'secret'>;
 }
 
-/** What was given, then what is remembered, then what the cluster shows, then what the user answers. No defaults. */
+/**
+ * Uses passed values, then stored values, then values detected in the cluster, then prompts. Defaults are not applied.
+ */
 export async function chooseValues(app: App, origins: Origins, purpose: Purpose = 'install'): Promise<Values> {
   const { given, remembered = {}, kube, prompts } = origins;
   const isSet = ([key, value]: [string, unknown]): boolean => Object.hasOwn(app.inputs, key) && value != null;
@@ -159,6 +161,6 @@ function missingInputs(app: App, missing: [string, Input][]): Error {
   return usageError(
     'input-missing',
     `${app.name} needs ${missing.map(([key]) => inputName(key)).join(', ')}.`,
-    `Give ${ways.join('; ')}. \`slipway app list ${app.recipe ?? app.name}\` describes every input.`,
+    `Set ${ways.join('; ')}. \`slipway app list ${app.recipe ?? app.name}\` describes every input.`,
   );
 }

@@ -16,7 +16,7 @@ import { type Complain, fillText, type Path } from './substitute.ts';
 /** The framework's own steps. */
 const RESERVED_IDS = ['remember', 'finish'];
 const NOUNS: Record<string, string> = {
-  string: 'text, in quotes if it looks like anything else',
+  string: 'a string (quote it if it looks like another type)',
   array: 'a list',
   object: 'a map',
   record: 'a map',
@@ -33,7 +33,8 @@ export function loadRecipe(file: string, takenNames: string[]): App {
   }
   const { data: recipe, error } = RECIPE.safeParse(data, { reportInput: true });
   if (!recipe) throw complain(...describeIssue(error.issues));
-  if (takenNames.includes(recipe.name)) throw complain(['name'], 'is that of a built-in app.', 'Choose another.');
+  if (takenNames.includes(recipe.name))
+    throw complain(['name'], 'is the name of a built-in app.', 'Choose another name.');
   checkRules(recipe, complain);
 
   const declared = Object.entries(recipe.inputs ?? {});
@@ -46,7 +47,7 @@ export function loadRecipe(file: string, takenNames: string[]): App {
 
   const parts = (given: Values): AppPart[] => {
     const active = steps.filter(({ applies }) => applies(given));
-    // The plan is made before these are known; each step is filled in again when its turn comes.
+    // The plan is built before captured values are known. Each step is filled in again just before it runs.
     const awaited = active
       .flatMap(({ step }) => Object.keys(step.http?.capture ?? {}))
       .filter((key) => given[key] === undefined);
@@ -82,7 +83,7 @@ function idsOf(steps: RecipeStep[], complain: Complain): string[] {
       id ?? `${kinds[index]}-${kinds.slice(0, index + 1).filter((kind) => kind === kinds[index]).length}`,
   );
   const taken = ids.findIndex((id, index) => RESERVED_IDS.includes(id) || ids.indexOf(id) !== index);
-  if (taken >= 0) throw complain(['steps', taken, 'id'], `is ${ids[taken]}, which is taken.`);
+  if (taken >= 0) throw complain(['steps', taken, 'id'], `is ${ids[taken]}, which is already in use.`);
   return ids;
 }
 
@@ -102,7 +103,7 @@ function describePath(at: Path): string {
   return segments.join('').slice(1) || 'it';
 }
 
-/** A misspelt key first, since it also makes the right one missing. */
+/** A misspelt key is reported first, since it also causes an error about the missing correct key. */
 function describeIssue(issues: z.core.$ZodIssue[]): [Path, string] {
   const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? (issues[0] as z.core.$ZodIssue);
   const at = issue.path as Path;
@@ -123,7 +124,7 @@ function describeIssue(issues: z.core.$ZodIssue[]): [Path, string] {
     case 'invalid_format':
       return [at, `${issue.message}.`];
     default:
-      return [at, issue.input === undefined ? 'is missing.' : 'is not of a form that it may have.'];
+      return [at, issue.input === undefined ? 'is missing.' : 'has an invalid type or format.'];
   }
 }
 
@@ -168,7 +169,7 @@ function toInput(name: string, declared: RecipeInput, complain: Complain): Input
     },
   };
   if (declared.default === undefined || declared.default === '') return input;
-  if (declared.secret) throw wrong('default', 'cannot be given for a secret input.');
+  if (declared.secret) throw wrong('default', 'cannot be set for a secret input.');
   // YAML has already turned 1.10 into 1.1, and `no` into false.
   if (typeof declared.default !== 'string' && !['integer', 'boolean'].includes(type)) {
     throw wrong('default', `is read as a ${typeof declared.default}.`, 'Put it in quotes, or give the input a type.');

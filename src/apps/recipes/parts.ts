@@ -18,11 +18,11 @@ import { type Complain, fillText, fillUrl, type Path, placeholdersIn, substitute
 
 interface Filling {
   id: string;
-  /** The recipe's. */
+  /** The directory of the recipe file. */
   directory: string;
   inputs: Inputs;
   values: Values;
-  /** With paths from the step. */
+  /** Its paths are relative to the step. */
   complain: Complain;
 }
 
@@ -34,7 +34,7 @@ const digest = lowerCase(matching(/^[0-9a-f]{64}$/, '64 hexadecimal digits'));
 /** One step of a recipe, with its inputs filled in, as the same part that a built-in app would use. */
 export function toPart(step: RecipeStep, filling: Filling): AppPart {
   const { id, directory, values, complain } = filling;
-  /** The text at a place in the step, which has to be of this kind once it is filled in. */
+  /** Reads the text at a path in the step, fills in its inputs, and validates it with this parser. */
   const read = <T = string>(at: Path, kind: Parser<T> = text as Parser<T>, fill = fillText): T => {
     const filled = fill(String(at.reduce<unknown>((inner, key) => (inner as Values)[key], step)), values);
     try {
@@ -68,7 +68,7 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
     return check(async ({ kube }) =>
       (await hasCrd(kube, crd))
         ? pass(`crd.${crd}`, `The cluster has the CRD ${crd}.`)
-        : fail(`crd.${crd}`, `The cluster lacks the CRD ${crd}.`, hint ?? 'Install what provides it.'),
+        : fail(`crd.${crd}`, `The cluster does not have the CRD ${crd}.`, hint ?? 'Install what provides it.'),
     );
   }
   if (step.apply) {
@@ -137,7 +137,7 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
       capture: capture && ((answer) => captured(answer, capture, filling.inputs)),
     });
     if (!capture) return action;
-    // Such a call often revokes what the last one gave, so it is made only for what is missing.
+    // Such a call often revokes the result of the previous call, so it is made only if a captured input is missing.
     return {
       ...action,
       inspect: async ({ record }) => doneIf(Object.keys(capture).every((key) => key in record.inputs)),
@@ -145,9 +145,9 @@ export function toPart(step: RecipeStep, filling: Filling): AppPart {
   }
   const { command = [], env, input, expect, tools } = step.exec ?? {};
   for (const { input: key = '', written, at } of placeholdersIn(command)) {
-    // Without it, a path such as /srv/app/NAME would name the whole directory.
+    // With the input unset, a path such as /srv/app/NAME would name the whole parent directory.
     if (command[Number(at[0])] !== written && values[key] === undefined) {
-      const fix = `Give --set ${key}=VALUE, or give the input a default, or the step \`when: ${key}\`.`;
+      const fix = `Pass --set ${key}=VALUE, or add a default to the input, or add \`when: ${key}\` to the step.`;
       throw complain(['exec', 'command', ...at], `needs the input ${key}, which is unset.`, fix);
     }
   }
@@ -169,8 +169,8 @@ function captured(answer: unknown, capture: Record<string, string>, inputs: Inpu
     if (!path) return [];
     const found = valueAt(answer, ...path.split('.'));
     const complain = (problem: string): Error =>
-      new SlipwayError('app-call-failed', `${path} in the answer ${problem}`, {
-        fix: `Check the path, or give ${key} yourself.`,
+      new SlipwayError('app-call-failed', `${path} in the response ${problem}`, {
+        fix: `Check the path, or set ${key} yourself.`,
       });
     if (found === undefined || typeof found === 'object') throw complain('is missing, or not a plain value.');
     return [[key, parseTyped(input, [String(found)], complain)]];
@@ -178,7 +178,10 @@ function captured(answer: unknown, capture: Record<string, string>, inputs: Inpu
   return Object.fromEntries(entries);
 }
 
-/** Where a step sends inputs from this machine. Helm values and objects go only to the cluster. */
+/**
+ * Returns the host to which a step sends inputs from this machine. Helm values and objects are sent only to the
+ * cluster.
+ */
 export function callOf({ http, apply, helm, kustomize }: RecipeStep, values: Values): AppStep['call'] {
   const sent = http
     ? [http.url, http.headers, http.body]
@@ -188,7 +191,7 @@ export function callOf({ http, apply, helm, kustomize }: RecipeStep, values: Val
   const inputs = placeholdersIn(sent).flatMap(({ input }) => input ?? []);
   const unknown = Object.fromEntries(inputs.map((key) => [key, `<${key}>`]));
   const where = fillText(String(sent[0] ?? ''), { ...unknown, ...withoutUnset(values) });
-  // A chart's path may still turn out to be an address, once a step has captured the rest of it.
+  // A chart's path may still become a URL after a step has captured the rest of it.
   if (!where || (helm && !/:\/\/|</.test(where))) return undefined;
   return { host: /^\w+:\/\/([^/?#]+)/.exec(where)?.[1] ?? where, inputs };
 }

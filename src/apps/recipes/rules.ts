@@ -4,7 +4,7 @@ import { plainName } from '../../settings/setting.ts';
 import { ACTION_KINDS, type Recipe, type RecipeStep } from './schema.ts';
 import { type Complain, type Path, placeholdersIn } from './substitute.ts';
 
-/** Of each of these, a step has exactly one. */
+/** Each of these actions must have exactly one of the listed fields. */
 const ALTERNATIVES = {
   check: ['program', 'crd'],
   apply: ['objects', 'file', 'url'],
@@ -12,7 +12,7 @@ const ALTERNATIVES = {
 } as const;
 const TAKE_SECRETS = /^(helm\.values|http\.(headers|body)|exec\.(env|input))\b/;
 
-/** What a schema cannot say. */
+/** Checks the rules that the schema cannot express. */
 export function checkRules(recipe: Recipe, complain: Complain): void {
   const { inputs = {}, steps } = recipe;
   const names = Object.keys(inputs);
@@ -33,9 +33,9 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
     if (step.kustomize && !step.kustomize.repository !== !step.kustomize.ref) {
       throw complain([...at, 'kustomize'], 'needs repository and ref together.');
     }
-    if (step.apply?.sha256 && !step.apply.url) throw complain([...at, 'apply', 'sha256'], 'goes only with url.');
+    if (step.apply?.sha256 && !step.apply.url) throw complain([...at, 'apply', 'sha256'], 'can only be used with url.');
     if (step.apply?.images && step.apply.objects)
-      throw complain([...at, 'apply', 'images'], 'goes only with file or url.');
+      throw complain([...at, 'apply', 'images'], 'can only be used with file or url.');
     for (const name of typeof step.when === 'string' ? [step.when] : Object.keys(step.when ?? {})) {
       requireInput(name, [...at, 'when']);
       if (captured.includes(name))
@@ -51,11 +51,11 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
   });
 
   for (const { input, written, at, inKey } of placeholdersIn({ steps, notes: recipe.notes })) {
-    if (inKey) throw complain(at, 'has an input in a key. Inputs are only ever values.');
+    if (inKey) throw complain(at, 'has an input in a key. Inputs can only be used in values.');
     if (!input)
       throw complain(
         at,
-        `holds ${written.split('\n')[0]}, which is no placeholder.`,
+        `contains ${written.split('\n')[0]}, which is not a valid placeholder.`,
         `Write \${{ name }}, or $\${{ for the text itself.`,
       );
     requireInput(input, at);
@@ -63,7 +63,7 @@ export function checkRules(recipe: Recipe, complain: Complain): void {
       throw complain(
         at,
         `would show the secret input ${input}.`,
-        "A secret may go in a Secret's stringData, Helm values, an HTTP header or body, and a command's env or input.",
+        "A secret can only be used in a Secret's stringData, Helm values, an HTTP header or body, and a command's env or input.",
       );
     }
   }
@@ -73,7 +73,11 @@ function requireOne(holder: object, fields: readonly string[], at: Path, complai
   const present = fields.filter((field) => field in holder);
   if (present.length === 0) throw complain(at, `needs one of ${fields.join(', ')}.`);
   if (present.length > 1)
-    throw complain([...at, present[1] ?? ''], `cannot stand beside ${present[0]}.`, 'Make a step of each.');
+    throw complain(
+      [...at, present[1] ?? ''],
+      `cannot be combined with ${present[0]}.`,
+      'Use a separate step for each.',
+    );
 }
 
 function takesSecrets(steps: RecipeStep[], [section, index, ...rest]: Path): boolean {
@@ -84,30 +88,30 @@ function takesSecrets(steps: RecipeStep[], [section, index, ...rest]: Path): boo
     : TAKE_SECRETS.test(rest.join('.'));
 }
 
-// Where the common programs take an argument for code, or for the name of another program.
+// These patterns find where common commands treat an argument as code, or as the name of another command.
 
 const SHELL = /^(ba|da|a|k|z|fi|t?c)?sh$/;
 const INTERPRETER = /^((python|pypy|perl|ruby|php|lua)[\d.]*|node(js)?|bun|[gmn]?awk|sed|pwsh|tclsh|expect)$/;
-/** Each runs the program that follows its own options. */
+/** Each of these runs the command that follows its own options. */
 const WRAPPER = /^(env|sudo|doas|nohup|timeout|nice|ionice|xargs|time|setsid|stdbuf|busybox|nsenter|systemd-run)$/;
-/** Each may hand any of its arguments, or its standard input, to a shell. */
+/** Each of these may pass any of its arguments, or its standard input, to a shell. */
 const RELAY = /^(su|runuser|sg|ssh|watch|script|flock|chroot|parallel)$/;
 const CODE_OPTION = /^(-[a-z]*[ceEpr]|--(eval|print|expression))$/;
-const BY_VARIABLE = 'Pass it in env, and have the script read that variable.';
+const BY_VARIABLE = 'Pass it in env, and read that variable in the script.';
 
 const holdsInput = (text: unknown): boolean => placeholdersIn(text).length > 0;
 
-/** Refuses an input that a known program would run. */
+/** Rejects an input that a known command would run as code. */
 function keepOutOfCode({ command, input }: NonNullable<RecipeStep['exec']>, at: Path, complain: Complain): void {
   const words = command.map(String);
   const names = words.map((word) => basename(word));
   const firstInput = (after: number): number => words.findIndex((word, index) => index > after && holdsInput(word));
   const programs = new Set([0]);
-  // The word after a shell's script is its $0, by custom `sh`.
+  // The word after a shell's script is its $0, which is `sh` by convention.
   let label = -1;
   names.forEach((name, index) => {
     if (index === label) return;
-    // These are known on sight, wherever they stand: in `docker exec`, say.
+    // Shells and interpreters are recognised at any position, for example after `docker exec`.
     const isEvident = SHELL.test(name) || (INTERPRETER.test(name) && /^-[ce]$/.test(words[index + 1] ?? ''));
     if (!programs.has(index) && !isEvident && words[index - 1] !== '--') return;
     const first = firstInput(index);
@@ -116,7 +120,11 @@ function keepOutOfCode({ command, input }: NonNullable<RecipeStep['exec']>, at: 
       const program = isProgram ? index : wrappedBy(names, words, index);
       if (isProgram || (first >= 0 && first <= program)) {
         const place = [...at, 'command', isProgram ? index : first];
-        throw complain(place, 'takes the program from an input.', 'Name the program itself, and set variables in env.');
+        throw complain(
+          place,
+          'takes the command name from an input.',
+          'Write the command name literally, and set variables in env.',
+        );
       }
       programs.add(program);
       return;
@@ -132,7 +140,9 @@ function keepOutOfCode({ command, input }: NonNullable<RecipeStep['exec']>, at: 
   });
 }
 
-/** The place of the program that a wrapper runs. A word after an option may be its value, unless it is known. */
+/**
+ * The index of the command that a wrapper runs. A word after an option may be its value, unless it is a known command.
+ */
 function wrappedBy(names: string[], words: string[], wrapper: number): number {
   const found = words.findIndex((word, index) => {
     if (index <= wrapper || /^(-|\d|\w+=)/.test(word)) return false;
@@ -142,7 +152,7 @@ function wrappedBy(names: string[], words: string[], wrapper: number): number {
   return found < 0 ? words.length : found;
 }
 
-/** The place of the last word that is the script or names it. Later ones are its arguments. */
+/** The index of the last word that is the script or its file name. Later words are the script's arguments. */
 function scriptOf(words: string[], program: number, isShell: boolean): number {
   const takesValue = isShell ? /^[-+]\w*o$/i : /^(-[vFWXI]|--require|--import)$/;
   const found = words.findIndex(

@@ -10,9 +10,7 @@ const variable = z.string().regex(/^[A-Za-z_]\w*$/, 'must be the name of an envi
 const text = z.string().min(1);
 const scalar = z.union([z.string(), z.number(), z.boolean()]);
 const map = z.record(z.string(), z.unknown());
-const images = z
-  .record(z.string(), text)
-  .describe('The image to run in place of each one that is named, whatever its tag');
+const images = z.record(z.string(), text).describe('Maps an image name, with any tag, to the image that replaces it');
 const object = z.looseObject({ apiVersion: text, kind: text, metadata: z.looseObject({ name: text }) });
 const target = z.strictObject({ apiVersion: text, kind: text, name: text, namespace: text.optional() });
 
@@ -20,26 +18,34 @@ const INPUT_TYPES = ['text', 'lines', 'integer', 'boolean', 'url', 'dns-label', 
 
 const input = z.strictObject({
   help: text.optional(),
-  type: z.enum(INPUT_TYPES).optional().describe('text unless given'),
+  type: z.enum(INPUT_TYPES).optional().describe('The default is text'),
   choices: z.array(text).min(1).optional(),
   pattern: text.optional().describe('A regular expression that the whole value must match'),
   default: scalar.optional(),
   required: z.boolean().optional(),
-  secret: z.boolean().optional().describe('Given only by variable, file or prompt, and remembered only in a Secret'),
-  variables: z.array(variable).optional().describe('Read besides SLIPWAY_<RECIPE>_<INPUT>'),
+  secret: z
+    .boolean()
+    .optional()
+    .describe('Set only by environment variable, file or prompt, and stored only in a Secret'),
+  variables: z
+    .array(variable)
+    .optional()
+    .describe('Environment variables to read in addition to SLIPWAY_<RECIPE>_<INPUT>'),
 });
 
 const ACTIONS = {
   check: z
     .strictObject({ program: text.optional(), crd: text.optional() })
-    .describe('Before any change: a program is on PATH, or the cluster has a CRD'),
+    .describe('Checks before any change that a command is on PATH, or that the cluster has a CRD'),
   apply: z
     .strictObject({
       objects: z.array(object).min(1).optional(),
       file: text.optional().describe('Relative to the recipe'),
       url: text.optional(),
-      sha256: text.optional().describe('Of the file at url, which is then verified and cached'),
-      namespace: text.optional().describe('Made if it is missing, and given to objects that name none'),
+      sha256: text.optional().describe('The checksum of the file at url, which is then verified and cached'),
+      namespace: text
+        .optional()
+        .describe('Created if it is missing, and used for objects that do not specify a namespace'),
       images: images.optional(),
     })
     .describe('Applies objects, a file or a URL server-side, and waits for their workloads'),
@@ -98,28 +104,28 @@ const ACTIONS = {
       capture: z
         .record(inputName, text)
         .optional()
-        .describe('Inputs to fill, each with its dotted path in the JSON answer'),
+        .describe('Inputs to fill, each with its dotted path in the JSON response'),
     })
-    .describe('Probes an address until it answers as expected, or makes one call'),
+    .describe('Probes a URL until it responds as expected, or makes one call'),
   exec: z
     .strictObject({
       command: z
         .array(z.union([z.string(), z.int()]))
         .min(1)
-        .describe('The program and its arguments. No shell reads them'),
+        .describe('The command and its arguments, which are run without a shell'),
       env: z.record(variable, scalar).optional(),
       input: text.optional(),
-      expect: text.optional().describe('Text that its standard output must hold'),
+      expect: text.optional().describe('Text that its standard output must contain'),
       tools: z
         .array(z.enum(['kubectl', 'helm']))
         .optional()
-        .describe('Put on its PATH, and downloaded if missing'),
+        .describe('Tools to add to PATH, which are downloaded if missing'),
     })
-    .describe("Runs a program in the recipe's directory, once the user has agreed"),
+    .describe("Runs a command in the recipe's directory, after the user has confirmed"),
 };
 
 const step = z.strictObject({
-  id: name.optional().describe('Keeps its identity when steps are added before it'),
+  id: name.optional().describe('A stable id, which does not change when steps are added before this one'),
   title: text.optional(),
   when: z
     .union([inputName, z.record(inputName, scalar)])

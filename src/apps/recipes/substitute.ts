@@ -2,10 +2,10 @@ import type { Values } from '../../engine/values.ts';
 
 export type Path = (string | number)[];
 
-/** An error about the place in the recipe at `at`, which gives the line. */
+/** Builds an error for the path `at` in the recipe, including its line number. */
 export type Complain = (at: Path, problem: string, fix?: string) => Error;
 
-/** `$${{` is the way to write `${{` itself. */
+/** `$${{` is the escape for a literal `${{`. */
 const PLACEHOLDER = /\$\$\{\{|\$\{\{(.*?)(\}\}|$)/gs;
 const INSIDE = /^\s*([\w-]+)\s*(?:\|\s*(text|json)\s*)?$/;
 
@@ -30,8 +30,8 @@ export function placeholdersIn(template: unknown, at: Path = []): Placeholder[] 
 }
 
 /**
- * Fills placeholders in data that is already parsed, in one pass, so that no value is ever read as YAML or as a
- * placeholder. One that is a whole value keeps its input's type, and takes its key or item away if that is unset.
+ * Fills placeholders in parsed data, in one pass, so that no value is ever read as YAML or as a placeholder. A
+ * placeholder that is a whole value keeps its input's type, and its key or item is removed if the input is unset.
  */
 export function substitute<T>(template: T, values: Values): T {
   if (typeof template === 'string') {
@@ -46,7 +46,7 @@ export function substitute<T>(template: T, values: Values): T {
   return Object.fromEntries(entries.filter(([, inner]) => inner !== undefined)) as T;
 }
 
-/** An address may begin with an input. Any later one stays within its segment or parameter. */
+/** A URL may begin with an input. Any later input is encoded, so that it stays within its segment or parameter. */
 export function fillUrl(template: string, values: Values): string {
   return fillText(template, values, (text, offset) => (offset === 0 ? text : encodeURIComponent(text.toWellFormed())));
 }

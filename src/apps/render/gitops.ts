@@ -4,17 +4,19 @@ import { parseImage } from '../../host/image-name.ts';
 import type { Release } from '../../kube/helm/release.ts';
 import type { KubeObject } from '../../kube/objects.ts';
 import { type Kustomization, kindOfRef, overlayOf } from '../framework/sources.ts';
-import { partValues, secretNote } from './references.ts';
+import { secretNote, splitValues } from './references.ts';
 
 type InGit = Kustomization & Required<Pick<Kustomization, 'git'>>;
 
 export interface Rendered {
   objects: KubeObject[];
-  /** What the user has to do besides. */
+  /** What the user must do in addition to applying the objects. */
   notes: string[];
 }
 
-/** How one GitOps tool is told to follow a source. Pruning is always off, since it would delete CRDs and their data. */
+/**
+ * How one GitOps tool is configured to sync a source. Pruning is always off, since it would delete CRDs and their data.
+ */
 export interface GitOpsTool {
   kustomization(name: string, source: InGit): Rendered;
   release(name: string, release: Release, repository: string): Rendered;
@@ -53,12 +55,12 @@ export const FLUX: GitOpsTool = {
   },
 
   release(name, { name: releaseName, namespace, chart, values }, url) {
-    const { open, secrets } = partValues(mergeValues(values));
+    const { open, secrets } = splitValues(mergeValues(values));
     const mixed = secrets.find(({ isWhole }) => !isWhole);
     if (mixed) {
       throw notRenderable(
-        `The Helm value ${mixed.path.join('.')} holds ${mixed.input} within a text or list, which Flux cannot refer to.`,
-        'Make the secret the whole of a value.',
+        `The Helm value ${mixed.path.join('.')} contains ${mixed.input} inside a string or list, which Flux cannot refer to.`,
+        'Use the secret as the entire value.',
       );
     }
     const secretName = `${name}-values`;
@@ -122,7 +124,7 @@ export const ARGO_CD: GitOpsTool = {
   },
 
   release(name, { name: releaseName, namespace, chart, values }, repository) {
-    const { open, secrets } = partValues(mergeValues(values));
+    const { open, secrets } = splitValues(mergeValues(values));
     const source = {
       repoURL: repository.replace(/^oci:\/\//, ''),
       chart: chart.name,

@@ -6,7 +6,7 @@ import { chooseValues } from '../framework/values.ts';
 
 const REFERENCE = /slipway-secret-reference\.([a-z0-9_-]+)\./;
 
-/** The values to render, with a placeholder for each secret one that is set or required. No secret gets further. */
+/** The values to render. Each secret input that is set or required becomes a placeholder, so no secret is rendered. */
 export async function valuesToRender(app: App, given: Values): Promise<Values> {
   const references = Object.entries(app.inputs)
     .filter(([key, input]) => input.secret && (input.required || given[key] != null))
@@ -15,22 +15,22 @@ export async function valuesToRender(app: App, given: Values): Promise<Values> {
   return withDefaults(app.inputs, await chooseValues(app, { given: stated }, 'render'));
 }
 
-/** Flux and Argo CD would get a confidential file word for word, so it is left out of what is meant for them. */
+/** Flux and Argo CD objects would contain a confidential file verbatim, so it is omitted from those formats. */
 export function withoutConfidential(app: App, given: Values, isForGit: boolean): { open: Values; notes: string[] } {
   const keys = Object.keys(given).filter((key) => app.inputs[key]?.confidential && given[key] != null);
   const notes = keys
     .map(inputName)
     .map((name) =>
       isForGit
-        ? `Left out: the input ${name}, which may hold secrets. Add what may be committed yourself.`
-        : `The input ${name} shaped these objects. If it holds secrets, look for them before you commit this.`,
+        ? `Left out: the input ${name}, which may contain secrets. Manually add the parts that are safe to commit.`
+        : `The input ${name} was used to render these objects. If it contains secrets, look for them before you commit this.`,
     );
   return { open: Object.fromEntries(Object.entries(given).filter(([key]) => !isForGit || !keys.includes(key))), notes };
 }
 
 const referenceTo = (key: string): string => `slipway-secret-reference.${inputName(key)}.`;
 
-/** The name of the first secret input that a value holds, at any depth. */
+/** The name of the first secret input that a value contains, at any depth. */
 export function referenceIn(value: unknown): string | undefined {
   return REFERENCE.exec(JSON.stringify(value) ?? '')?.[1];
 }
@@ -38,12 +38,12 @@ export function referenceIn(value: unknown): string | undefined {
 interface SecretValue {
   path: string[];
   input: string;
-  /** The value is the secret and nothing more, so a reference can take its place. */
+  /** The value consists only of the secret, so a reference can replace it. */
   isWhole: boolean;
 }
 
-/** Helm values, parted into those that may be committed and the places of those that may not. */
-export function partValues(values: Values, at: string[] = []): { open: Values; secrets: SecretValue[] } {
+/** Splits Helm values into those that are safe to commit and the paths of those that are not. */
+export function splitValues(values: Values, at: string[] = []): { open: Values; secrets: SecretValue[] } {
   const open = new Map<string, unknown>();
   const secrets: SecretValue[] = [];
   for (const [key, value] of Object.entries(values)) {
@@ -51,7 +51,7 @@ export function partValues(values: Values, at: string[] = []): { open: Values; s
     if (!input) open.set(key, value);
     else if (!isMap(value)) secrets.push({ path: [...at, key], input, isWhole: value === referenceTo(input) });
     else {
-      const inner = partValues(value, [...at, key]);
+      const inner = splitValues(value, [...at, key]);
       if (Object.keys(inner.open).length > 0) open.set(key, inner.open);
       secrets.push(...inner.secrets);
     }
@@ -59,7 +59,7 @@ export function partValues(values: Values, at: string[] = []): { open: Values; s
   return { open: Object.fromEntries(open), secrets };
 }
 
-/** For a Secret that holds anything, the note that takes its place. */
+/** Returns the note that replaces a non-empty Secret in the output. */
 export function noteForSecret(object: KubeObject): string | undefined {
   if (object.kind !== SECRETS.kind) return undefined;
   const content = Object.entries({ ...decodeSecret(object as Secret), ...(object as Secret).stringData });

@@ -4,13 +4,13 @@ import { yamlText } from '../../engine/yaml.ts';
 import { BUILT_IN, describe, type KubeObject, NAMESPACES } from '../../kube/objects.ts';
 import type { Settings } from '../../settings/table.ts';
 import { type App, isStep } from '../framework/app.ts';
-import { impliedNamespace, namespaceOf, type ObjectSource, objectsOf } from '../framework/sources.ts';
+import { impliedNamespace, loadObjects, namespaceOf, type ObjectSource } from '../framework/sources.ts';
 import { ARGO_CD, FLUX, type GitOpsTool, notRenderable, type Rendered } from './gitops.ts';
 import { noteForSecret, referenceIn, valuesToRender, withoutConfidential } from './references.ts';
 
 const TOOLS = { manifests: undefined, flux: FLUX, argocd: ARGO_CD };
 
-/** What an install would put in the cluster, in order, with no cluster and no secret. */
+/** Renders the objects that an install would create, in order, without a cluster and without secrets. */
 export async function renderApp(app: App, given: Values, settings: Settings, activity: Activity): Promise<Rendered> {
   const tool = TOOLS[settings.format];
   const { open, notes: cautions } = withoutConfidential(app, given, !!tool);
@@ -41,8 +41,8 @@ export async function renderApp(app: App, given: Values, settings: Settings, act
 
   const leaking = whole.objects.find(referenceIn);
   if (leaking) {
-    const message = `${describe(leaking)} would hold the secret input ${referenceIn(leaking)}.`;
-    throw notRenderable(message, 'Have it read from a Secret.');
+    const message = `${describe(leaking)} would contain the secret input ${referenceIn(leaking)}.`;
+    throw notRenderable(message, 'Change the object to read that value from a Secret.');
   }
   return whole;
 }
@@ -52,7 +52,7 @@ export function toYaml({ objects, notes }: Rendered): string {
   return comments.join('') + objects.map((object) => `---\n${yamlText(object)}`).join('');
 }
 
-/** The tool's own objects for a source that it can fetch by itself. */
+/** Returns the GitOps tool's own objects for a source that the tool can fetch itself. */
 function follow(tool: GitOpsTool, name: string, source: ObjectSource): Rendered | undefined {
   if (source.kind === 'helm') {
     const { repository } = source.release.chart;
@@ -69,10 +69,10 @@ async function writeOut(
   activity: Activity,
 ): Promise<Rendered> {
   const namespace = namespaceOf(source);
-  const listed = await objectsOf(source, settings, activity);
+  const listed = await loadObjects(source, settings, activity);
   const objects = [...impliedNamespace(source, listed), ...listed].map((object) => {
     const { apiVersion, kind, metadata } = object;
-    // Any other kind that has no namespace ignores the one given.
+    // The API server ignores the namespace on any other cluster-scoped kind.
     const isClusterWide = BUILT_IN.get(`${apiVersion}/${kind}`)?.namespaced === false;
     const annotations = tool ? { ...metadata.annotations, ...tool.annotations } : metadata.annotations;
     return {

@@ -3,7 +3,7 @@ import { JUMPSTARTER } from '../../../src/apps/catalog/jumpstarter/jumpstarter.t
 import { blockerOf, operatorParts } from '../../../src/apps/catalog/jumpstarter/operator.ts';
 import { KLEYM } from '../../../src/apps/catalog/kleym.ts';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
-import { waitOut } from '../../../src/apps/framework/parts/wait.ts';
+import { waitForProbe } from '../../../src/apps/framework/parts/wait.ts';
 import { imagesIn, readManifest } from '../../../src/apps/framework/sources.ts';
 import { removeEntries } from '../../../src/apps/framework/uninstall.ts';
 
@@ -25,7 +25,7 @@ test.for(CONDITIONS)("at the deadline, Jumpstarter's first false condition is th
     message: `about ${type}`,
   }));
   const deadline = new AbortController();
-  const waiting = waitOut(async () => blockerOf(resource(conditions), NAMES), {
+  const waiting = waitForProbe(async () => blockerOf(resource(conditions), NAMES), {
     signal: deadline.signal,
     progress: () => deadline.abort(),
   });

@@ -34,10 +34,11 @@ export const JUMPSTARTER = defineApp({
     if (acmeIssuer && expose === 'route') {
       throw badInput(
         'acme-issuer works only with an Ingress.',
-        'For a Route, name a certificate with login-tls-secret.',
+        'For a Route, specify a certificate with login-tls-secret.',
       );
     }
-    if (!oidcIssuer !== (oidcAudiences.length === 0)) throw badInput('oidc-issuer and oidc-audiences go together.');
+    if (!oidcIssuer !== (oidcAudiences.length === 0))
+      throw badInput('oidc-issuer and oidc-audiences must be set together.');
   },
 
   prerequisites: (values) => (values.certManager ? [certManager()] : []),
@@ -68,7 +69,7 @@ export const JUMPSTARTER = defineApp({
 
   nextSteps: (values) =>
     values.baseDomain
-      ? [`These names must lead to port ${values.port} of the ingress controller: ${hostsOf(values).join(', ')}.`]
+      ? [`These names must point to port ${values.port} of the ingress controller: ${hostsOf(values).join(', ')}.`]
       : [`\`oc -n ${values.namespace} get routes\` shows its addresses.`],
 });
 
@@ -103,7 +104,7 @@ async function detectExposure(values: Partial<Jumpstarter>, kube: Kube): Promise
       ) ?? (fitting.length === 1 ? fitting[0] : undefined));
   if (chosen)
     return { ingressClass: chosen.metadata.name, expose: chosen.spec?.controller === TRAEFIK ? 'traefik' : 'ingress' };
-  // A new cluster's own Traefik may not have arrived yet.
+  // In a new cluster, the bundled Traefik may not be installed yet.
   return classes.length === 0 && (values.ingressClass ?? 'traefik') === 'traefik' ? { expose: 'traefik' } : {};
 }
 
@@ -112,7 +113,7 @@ async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: C
   if (values.expose === 'route') {
     return (await kube.endpoint(ROUTES))
       ? pass(id, 'OpenShift Routes pass TLS through.')
-      : fail('ingress', 'The cluster has no OpenShift Routes.', 'Give --set expose=ingress or expose=traefik.');
+      : fail('ingress', 'The cluster has no OpenShift Routes.', 'Pass --set expose=ingress or expose=traefik.');
   }
   const name = ingressClassOf(values);
   const classes = await kube.list(INGRESS_CLASSES);
@@ -124,21 +125,25 @@ async function checkExposure(values: Jumpstarter, { kube, cluster, settings }: C
   if (!found) {
     const names = classes.map(({ metadata }) => metadata.name).join(', ');
     return names
-      ? fail('ingress', `There is no IngressClass ${name}.`, `Give --set ingress-class with one of ${names}.`)
-      : fail('ingress', 'The cluster has no ingress controller.', 'Install one, as `slipway install --ingress` does.');
+      ? fail('ingress', `There is no IngressClass ${name}.`, `Pass --set ingress-class with one of ${names}.`)
+      : fail(
+          'ingress',
+          'The cluster has no ingress controller.',
+          'Install one, for example with `slipway install --ingress`.',
+        );
   }
 
   const controller = found.spec?.controller;
   if ((controller === TRAEFIK) !== (values.expose === 'traefik')) {
-    const message = `The class ${name} is served by ${controller}, so gRPC would not get through.`;
-    return fail(id, message, `Give --set expose=${controller === TRAEFIK ? 'traefik' : 'ingress'}.`);
+    const message = `The class ${name} is served by ${controller}, so gRPC connections would fail.`;
+    return fail(id, message, `Pass --set expose=${controller === TRAEFIK ? 'traefik' : 'ingress'}.`);
   }
   if (controller === NGINX) return checkNginx(id, kube);
   if (controller !== TRAEFIK) {
-    const message = `Whether ${controller} passes TLS through is not known.`;
-    return warn(id, message, 'Set it up to, for the grpc. and router hosts.');
+    const message = `Slipway does not know whether ${controller} supports TLS passthrough.`;
+    return warn(id, message, 'Enable TLS passthrough for the grpc. and router hosts.');
   }
-  if (await kube.endpoint(TCP_ROUTES)) return pass(id, 'Traefik passes TLS through by an IngressRouteTCP.');
+  if (await kube.endpoint(TCP_ROUTES)) return pass(id, 'Traefik passes TLS through with an IngressRouteTCP.');
   const message = 'Traefik has no IngressRouteTCP CRD, which passthrough needs.';
   return fail(id, message, "Turn on Traefik's kubernetesCRD provider.");
 }
@@ -159,7 +164,7 @@ async function checkNginx(id: string, kube: Kube): Promise<Finding> {
   return fail(id, 'ingress-nginx does not pass TLS through, so gRPC would fail.', fix);
 }
 
-/** Only a warning: clients may use another resolver than this machine, and the records may follow. */
+/** This is only a warning, since clients may use a different resolver and the DNS records may be created later. */
 async function checkDns(values: Jumpstarter, { settings }: CheckContext): Promise<Finding> {
   const hosts = hostsOf(values);
   if (hosts.length === 0) return skip('dns', "The operator takes the host names from OpenShift's own domain.");
@@ -168,11 +173,16 @@ async function checkDns(values: Jumpstarter, { settings }: CheckContext): Promis
   const unknown = hosts.filter((_, index) => answers[index]?.status === 'rejected');
   if (unknown.length === 0) return pass('dns', `${hosts.join(', ')} resolve.`);
   const fix = `Point *.${values.baseDomain} at the ingress controller.`;
-  return warn('dns', `No address is known here for ${unknown.join(', ')}.`, fix);
+  return warn('dns', `This machine cannot resolve ${unknown.join(', ')}.`, fix);
 }
 
 async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promise<Finding[]> {
-  const look = async (id: string, kind: string, name: string | undefined, inputs: string): Promise<Finding[]> => {
+  const checkIssuer = async (
+    id: string,
+    kind: string,
+    name: string | undefined,
+    inputs: string,
+  ): Promise<Finding[]> => {
     if (!name) return [];
     const namespace = kind === 'Issuer' ? values.namespace : undefined;
     const issuer = named({ apiVersion: 'cert-manager.io/v1', kind }, name, namespace);
@@ -180,7 +190,7 @@ async function checkIssuers(values: Jumpstarter, { kube }: CheckContext): Promis
     return [fail(id, `${describe(issuer)} does not exist.`, `Create it, or correct ${inputs}.`)];
   };
   return [
-    ...(await look('issuer', values.issuerKind, values.issuer, 'issuer and issuer-kind')),
-    ...(await look('acme-issuer', 'ClusterIssuer', values.acmeIssuer, 'acme-issuer')),
+    ...(await checkIssuer('issuer', values.issuerKind, values.issuer, 'issuer and issuer-kind')),
+    ...(await checkIssuer('acme-issuer', 'ClusterIssuer', values.acmeIssuer, 'acme-issuer')),
   ];
 }

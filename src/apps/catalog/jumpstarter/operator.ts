@@ -10,7 +10,14 @@ import type { AppPart, AppStep } from '../../framework/app.ts';
 import { APP_LABEL, entryOf, isOwned } from '../../framework/inventory.ts';
 import { apply } from '../../framework/parts/apply.ts';
 import { check } from '../../framework/parts/check.ts';
-import { currentCondition, lastErrorIn, logsOf, type NotReady, wait, waitOut } from '../../framework/parts/wait.ts';
+import {
+  currentCondition,
+  lastErrorIn,
+  type NotReady,
+  readLogs,
+  wait,
+  waitForProbe,
+} from '../../framework/parts/wait.ts';
 import type { Jumpstarter } from './inputs.ts';
 import { imageOf } from './resource.ts';
 
@@ -26,7 +33,7 @@ export function operatorParts(values: Jumpstarter): AppPart[] {
 function byManifest(values: Jumpstarter): AppStep {
   const { version, manifest } = values;
   const released = imageOf('operator', values);
-  // The installer of v0.8.1 would run `latest`.
+  // The installer of v0.8.1 would use the `latest` tag.
   const images = { [parseImage(released).name]: values.operatorImage ?? released };
   const step = { id: 'operator', title: 'Install the Jumpstarter operator', images };
   if (manifest) return apply({ ...step, from: manifest.includes('://') ? { url: manifest } : manifest });
@@ -47,7 +54,7 @@ function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): AppPart[] {
     check(async ({ kube }) =>
       (await kube.endpoint(SUBSCRIPTIONS))
         ? pass('olm', 'The cluster has OLM.')
-        : fail('olm', 'The cluster has no Operator Lifecycle Manager.', 'Install it, or give --set operator=manifest.'),
+        : fail('olm', 'The cluster has no Operator Lifecycle Manager.', 'Install it, or pass --set operator=manifest.'),
     ),
     apply({ id: 'operator', title: 'Subscribe to the Jumpstarter operator', objects: [subscription] }),
     wait({
@@ -60,7 +67,9 @@ function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): AppPart[] {
         const conditions = (valueAt(live, 'status', 'conditions') ?? []) as { status: string; message?: string }[];
         return {
           code: 'jumpstarter-olm',
-          message: version ? `${version.metadata.name} has not succeeded` : 'OLM has made no ClusterServiceVersion',
+          message: version
+            ? `${version.metadata.name} has not succeeded`
+            : 'OLM has not created a ClusterServiceVersion',
           evidence:
             (valueAt(version, 'status', 'message') as string) ??
             conditions.find(({ status }) => status === 'True')?.message,
@@ -71,7 +80,9 @@ function byOlm({ olmNamespace, olmCatalog }: Jumpstarter): AppPart[] {
   ];
 }
 
-/** The operator outlives its Subscription, and OLM may have upgraded it, so it is looked up only now. */
+/**
+ * Deleting the Subscription does not remove the operator. OLM may have upgraded it, so it is looked up at uninstall.
+ */
 export function trackOlmOperator(namespace: string | undefined): AppStep {
   const id = 'olm-version';
   const find = async (kube: Kube, owner: string): Promise<KubeObject | undefined> => {
@@ -85,7 +96,7 @@ export function trackOlmOperator(namespace: string | undefined): AppStep {
     async apply({ kube, record }) {
       const version = await find(kube, record.owner);
       if (!version) return;
-      // First in the order, so that it goes last: OLM would bring it back while the Subscription is there.
+      // It is listed first so that it is removed last, since OLM reinstalls the operator while the Subscription exists.
       await record.update({ parts: [...new Set([id, ...record.details.parts])] });
       await record.track([entryOf(id, version)]);
       await kube.patch(version, { metadata: { labels: { [APP_LABEL]: record.owner } } });
@@ -101,7 +112,7 @@ async function installedVersion(kube: Kube, subscription: KubeObject | undefined
 const NOT_READY = 'jumpstarter-not-ready';
 const OPERATOR_PODS = 'app.kubernetes.io/name=jumpstarter-operator';
 
-/** The operator reports Ready while old pods still serve, so the rollouts of its Deployments are awaited too. */
+/** The operator reports Ready while old pods are still serving, so this also waits for its Deployments to roll out. */
 export function awaitReady(resource: KubeObject, values: Jumpstarter): AppStep {
   return {
     id: 'ready',
@@ -109,7 +120,7 @@ export function awaitReady(resource: KubeObject, values: Jumpstarter): AppStep {
     source: 'nothing',
     async inspect({ kube }) {
       if (blockerOf(await kube.read(resource), values)) return 'needed';
-      return doneIf((await unreadyWorkloads(kube, await deploymentsOf(kube, resource))).length === 0);
+      return doneIf((await unreadyWorkloads(kube, await listDeployments(kube, resource))).length === 0);
     },
     async apply(context) {
       const { kube } = context;
@@ -118,21 +129,21 @@ export function awaitReady(resource: KubeObject, values: Jumpstarter): AppStep {
         const cause = falseCondition(live, values);
         return cause?.type.includes('Deployment') ? undefined : blockerOf(live, values);
       };
-      await waitOut(untilPods, context);
-      await waitForWorkloads(kube, await deploymentsOf(kube, resource), context);
-      await waitOut(async () => blockerOf(await kube.read(resource), values), context);
+      await waitForProbe(untilPods, context);
+      await waitForWorkloads(kube, await listDeployments(kube, resource), context);
+      await waitForProbe(async () => blockerOf(await kube.read(resource), values), context);
     },
     async explain({ code, message, evidence, fix }, kube) {
       if (/^(image-|pod-|timed-out)/.test(code)) return new SlipwayError(NOT_READY, message, { evidence, fix });
       if (code !== NOT_READY || evidence) return undefined;
-      // While it cannot reconcile, as when no CA is issued, the operator writes no condition.
-      const log = await logsOf(kube, await kube.list(PODS, { labels: OPERATOR_PODS }));
+      // The operator writes no condition while it cannot reconcile, for example when no CA has been issued.
+      const log = await readLogs(kube, await kube.list(PODS, { labels: OPERATOR_PODS }));
       return new SlipwayError(code, message, { evidence: lastErrorIn(log), fix });
     },
   };
 }
 
-async function deploymentsOf(kube: Kube, { kind, metadata: { name, namespace } }: KubeObject): Promise<KubeObject[]> {
+async function listDeployments(kube: Kube, { kind, metadata: { name, namespace } }: KubeObject): Promise<KubeObject[]> {
   return (await kube.list(DEPLOYMENTS, { namespace })).filter(({ metadata }) =>
     metadata.ownerReferences?.some((owner) => owner.kind === kind && owner.name === name),
   );
@@ -145,11 +156,7 @@ function falseCondition(
 ): (NotReady & { type: string }) | undefined {
   const see = (what: string): string => `See \`kubectl -n ${namespace} describe ${what}\`.`;
   const causes = [
-    [
-      'CertManagerAvailable',
-      'The operator does not find cert-manager',
-      'Install it, or give --set cert-manager=false.',
-    ],
+    ['CertManagerAvailable', 'The operator cannot find cert-manager', 'Install it, or pass --set cert-manager=false.'],
     ['IssuerReady', 'The certificate issuer is not ready', see('issuers,clusterissuers')],
     [
       'ControllerCertificateReady',
@@ -157,8 +164,8 @@ function falseCondition(
       see(`certificate ${name}-controller-tls`),
     ],
     ['RouterCertificatesReady', "A router's certificate is not issued", see('certificates')],
-    ['ControllerDeploymentReady', 'The controller does not run', see('pods')],
-    ['RouterDeploymentsReady', 'A router does not run', see('pods')],
+    ['ControllerDeploymentReady', 'The controller is not running', see('pods')],
+    ['RouterDeploymentsReady', 'A router is not running', see('pods')],
   ] as const;
   for (const [type, message, fix] of causes) {
     const found = currentCondition(live, type);

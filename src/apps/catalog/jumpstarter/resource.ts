@@ -11,10 +11,10 @@ export const imageOf = (part: 'operator' | 'controller', { version }: Jumpstarte
 export const ingressClassOf = ({ ingressClass, expose }: Jumpstarter): string =>
   ingressClass ?? (expose === 'traefik' ? 'traefik' : 'nginx');
 
-/** The operator puts each router's number in place of `$(replica)`. */
+/** The operator replaces `$(replica)` with each router's number. */
 const routerLabel = ({ routers }: Jumpstarter): string => (routers > 1 ? 'router-$(replica)' : 'router');
 
-/** The gRPC host names, each with the Service that the operator makes for it. */
+/** The gRPC host names, each with the Service that the operator creates for it. */
 function grpcBackends(values: Jumpstarter): { host: string; service: string; port: number }[] {
   const routers = Array.from({ length: values.routers }, (_, index) => ({
     host: `${routerLabel(values).replace('$(replica)', String(index))}.${values.baseDomain}`,
@@ -32,13 +32,13 @@ export function resourceOf(values: Jumpstarter): KubeObject {
   const { baseDomain, expose, acmeIssuer, loginTlsSecret } = values;
   const ingress = { enabled: true, class: ingressClassOf(values) };
   const route = { enabled: true };
-  // Traefik ignores the annotations with which the operator asks for passthrough, so gRPC gets no Ingress there.
+  // Traefik ignores the operator's passthrough annotations, so with Traefik no Ingress is created for gRPC.
   const grpc = expose === 'route' ? { route } : expose === 'traefik' ? { clusterIP: { enabled: true } } : { ingress };
   const annotations = acmeIssuer ? { 'cert-manager.io/cluster-issuer': acmeIssuer } : undefined;
   const login = expose === 'route' ? { route } : { ingress: { ...ingress, annotations } };
   const endpoints = (label: string, way: object): object[] | undefined =>
     baseDomain ? [{ address: `${label}.${baseDomain}:${values.port}`, ...way }] : undefined;
-  // OLM chooses the operator's version, so the release's image might not fit it.
+  // OLM chooses the operator's version, so the release's image might not be compatible with it.
   const image = values.image ?? (values.operator === 'olm' ? undefined : imageOf('controller', values));
   const pods = { image, imagePullPolicy: values.imagePullPolicy };
 
@@ -57,7 +57,7 @@ export function resourceOf(values: Jumpstarter): KubeObject {
   return { ...named(JUMPSTARTERS, values.name, values.namespace), spec: mergeValues([spec, values.spec ?? {}]) };
 }
 
-/** Hands TLS connections, by their host name, straight to the controller and the routers. */
+/** Routes TLS connections by host name directly to the controller and the routers. */
 export function passthroughOf(values: Jumpstarter): KubeObject {
   const routes = grpcBackends(values).map(({ host, service, port }) => ({
     match: `HostSNI(\`${host}\`)`,

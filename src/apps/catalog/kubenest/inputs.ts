@@ -3,7 +3,7 @@ import * as parse from '../../../settings/parsers.ts';
 import type { ValuesOf } from '../../../settings/setting.ts';
 import { chartLocation, gitRef, type Inputs, lines, word, yamlFile } from '../../framework/inputs.ts';
 
-/** The chart adds 55 characters to the release's name for a Service, whose limit is 63. */
+/** The chart adds 55 characters to the release name to build a Service name, which is limited to 63. */
 const LONGEST_RELEASE = 8;
 
 /** The claims of a JWT. Only the hub can check its signature. */
@@ -16,7 +16,8 @@ export function claimsOf(jwt: string): { exp?: unknown } | undefined {
 const withoutBearer = (value: string): string => value.replace(/^bearer\s+/i, '');
 
 const jwt: parse.Parser<string> = (value) => {
-  if (!claimsOf(withoutBearer(value))) throw new parse.InvalidValue('must be a whole JWT: three parts joined by dots');
+  if (!claimsOf(withoutBearer(value)))
+    throw new parse.InvalidValue('must be a complete JWT: three parts joined by dots');
   return withoutBearer(value);
 };
 
@@ -33,14 +34,14 @@ const uuid = parse.lowerCase(parse.matching(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a
 const release: parse.Parser<string> = (value) => {
   if (value.length <= LONGEST_RELEASE) return parse.dnsLabel(value);
   throw new parse.InvalidValue(
-    `may have ${LONGEST_RELEASE} characters at most, or the chart's Service gets too long a name`,
+    `may have ${LONGEST_RELEASE} characters at most, or the name of the chart's Service is too long`,
   );
 };
 
 const gitRepository: parse.Parser<string> = (value) => {
   const parsed = URL.parse(value);
   if (parsed?.password || (parsed?.username && parsed.protocol.startsWith('http'))) {
-    throw new parse.InvalidValue('must not hold credentials: give git-token');
+    throw new parse.InvalidValue('must not contain credentials: set git-token instead');
   }
   return parse.matching(/^(https?:\/\/|ssh:\/\/|[\w.-]+@)\S+$/, 'an https or SSH address of a Git repository')(value);
 };
@@ -49,31 +50,38 @@ export const INPUTS = {
   clusterId: { help: "The cluster's ID in kubenest", parser: uuid, required: true },
   hubUrl: { help: "The hub's address, with its path", parser: hubUrl },
   token: { help: "The cluster's JWT", parser: jwt, secret: true },
-  apiUrl: { help: 'The backend, to fetch the hub and the JWT from', parser: parse.url },
+  apiUrl: { help: 'The URL of the backend that provides the hub address and the JWT', parser: parse.url },
   apiToken: { help: 'A token for the backend', parser: (value) => parse.token(withoutBearer(value)), secret: true },
   api: {
-    help: "Which of the backend's calls to use: auto, agent-credentials or install-command",
+    help: 'Which backend API call to use: auto, agent-credentials or install-command',
     parser: parse.oneOf(['auto', 'agent-credentials', 'install-command']),
     default: 'auto',
   },
   gitRepository: { help: 'The GitOps repository', parser: gitRepository },
-  gitBranch: { help: 'Its branch; main unless the backend names another', parser: gitRef },
+  gitBranch: { help: 'The branch of that repository; main unless the backend specifies another', parser: gitRef },
   gitToken: { help: 'A token for a private repository', parser: parse.token, secret: true },
   gitSshKey: { help: 'An SSH key for a private repository', parser: lines, secret: true },
-  gitKnownHosts: { help: "The Git server's lines of known_hosts", parser: lines },
+  gitKnownHosts: { help: "The Git server's entries for known_hosts", parser: lines },
   bundleArgoCd: { help: 'Install Argo CD with the release; on unless the cluster has it', parser: parse.boolean },
   argoCdService: {
     help: "The type of the bundled Argo CD's Service",
     parser: word('ClusterIP', 'NodePort', 'LoadBalancer'),
     default: 'ClusterIP',
   },
-  bundleCertManager: { help: 'Install cert-manager with the release, unshared', parser: parse.boolean, default: false },
+  bundleCertManager: {
+    help: 'Install cert-manager as part of the release, not shared with other apps',
+    parser: parse.boolean,
+    default: false,
+  },
   bundleGitea: { help: 'Install Gitea with the release; on unless there is a repository', parser: parse.boolean },
   chart: { help: 'Another chart: oci://HOST/PATH/NAME, https://REPOSITORY/NAME or a path', parser: chartLocation },
   version: { help: "The chart's version", parser: parse.text },
-  chartValues: { help: 'A file of further Helm values', parser: yamlFile, confidential: true },
+  chartValues: { help: 'A file of additional Helm values', parser: yamlFile, confidential: true },
   release: { help: "The Helm release's name", parser: release, default: 'operator' },
-  namespace: { help: 'Its namespace; kubenest-system unless the backend names another', parser: parse.dnsLabel },
+  namespace: {
+    help: 'The namespace of the release; kubenest-system unless the backend specifies another',
+    parser: parse.dnsLabel,
+  },
 } as const satisfies Inputs;
 
 export type Kubenest = ValuesOf<typeof INPUTS>;

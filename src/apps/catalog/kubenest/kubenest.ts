@@ -25,7 +25,7 @@ import {
 } from './release.ts';
 
 const WEEK_MS = 7 * 86_400_000;
-const LINK_MS = 120_000;
+const CONNECT_MS = 120_000;
 const BUNDLE_NAMES = { argocd: 'Argo CD', certManager: 'cert-manager', gitea: 'Gitea' };
 
 export const KUBENEST = defineApp({
@@ -51,7 +51,7 @@ export const KUBENEST = defineApp({
       throw badInput(`The cluster's JWT expired at ${expiry.toISOString()}.`, NEW_TOKEN);
     }
     if (values.token && values.token === before.token && values.clusterId !== before.clusterId) {
-      throw badInput(`The remembered JWT is that of the cluster ${before.clusterId}.`, NEW_TOKEN);
+      throw badInput(`The stored JWT belongs to the cluster ${before.clusterId}.`, NEW_TOKEN);
     }
   },
 
@@ -66,12 +66,12 @@ export const KUBENEST = defineApp({
     check(({ kube }) => checkBundles(values, kube)),
     ...(purpose === 'install' && values.apiUrl && values.apiToken ? [fetchCredentials(values)] : []),
     ...releaseParts(values, purpose),
-    verifyLink(values),
+    verifyConnection(values),
   ],
 
   beforeRemoval(values) {
     const names = Object.entries(bundled(values)).flatMap(([key, on]) => (on ? BUNDLE_NAMES[key as 'gitea'] : []));
-    const message = `${names.join(', ')} came with the release and will go with it, whatever else uses that.`;
+    const message = `Removing the release also removes its bundled ${names.join(', ')}, even if other workloads depend on that.`;
     return names.length > 0 ? [check(async () => warn('bundled', message))] : [];
   },
 
@@ -88,22 +88,26 @@ function checkExpiry(values: Kubenest): Finding {
   if (!expiry || expiry.getTime() - Date.now() > WEEK_MS || Number.isNaN(expiry.getTime())) {
     return values.token
       ? pass('token', 'The JWT is well formed and unexpired.')
-      : skip('token', 'It is yet to be fetched.');
+      : skip('token', 'The JWT has not been fetched yet.');
   }
   return warn('token', `The JWT expires at ${expiry.toISOString()}.`, NEW_TOKEN);
 }
 
 function checkHub({ hubUrl }: Kubenest): Finding {
   const hub = URL.parse(hubUrl ?? '');
-  if (!hub) return skip('hub', 'The backend will name the hub.');
+  if (!hub) return skip('hub', 'The backend will provide the hub address.');
   if (hub.protocol !== 'wss:') {
-    return fail('hub', `${hubUrl} is not encrypted, and a production hub refuses that.`, 'Give hub-url with wss://.');
+    return fail(
+      'hub',
+      `${hubUrl} is not encrypted, and a production hub requires encryption.`,
+      'Set hub-url to a wss:// URL.',
+    );
   }
-  if (hub.pathname === '/') return warn('hub', `${hubUrl} has no path.`, "A hub's is usually /ws/operator.");
+  if (hub.pathname === '/') return warn('hub', `${hubUrl} has no path.`, "A hub's path is usually /ws/operator.");
   return pass('hub', `The hub is ${hubUrl}.`);
 }
 
-/** Two of either fight over the same CRDs and webhooks. */
+/** Two installations of Argo CD or of cert-manager would conflict over the same CRDs and webhooks. */
 async function checkBundles(values: Kubenest, kube: Kube): Promise<Finding[]> {
   const installed = await findRelease(kube, { name: values.release, namespace: namespaceOf(values) });
   const findings: Finding[] = [];
@@ -114,19 +118,21 @@ async function checkBundles(values: Kubenest, kube: Kube): Promise<Finding[]> {
     const isOurs = !!installed && valueAt(valuesOf(installed), 'bootstrap', key, 'enabled') !== false;
     const id = `bundle-${other.name}`;
     if (bundled(values)[key] && !isOurs && (await other.isPresent(kube))) {
-      findings.push(fail(id, `The cluster has ${other.title}, and a second would clash.`, `Give --set ${id}=false.`));
+      findings.push(
+        fail(id, `The cluster has ${other.title}, and a second one would conflict with it.`, `Pass --set ${id}=false.`),
+      );
     } else if (!bundled(values)[key] && isOurs && installed.scope) {
-      const message = `The cluster's ${other.title} came with the release, and would go, leaving none.`;
+      const message = `The cluster's ${other.title} is part of the release and would be removed, which leaves the cluster without one.`;
       findings.push(fail(id, message, 'Uninstall kubenest, then install it again with --with-prerequisites.'));
     }
   }
   return findings;
 }
 
-function verifyLink(values: Kubenest): AppStep {
-  const step = { id: 'link', title: 'Wait until the operator is connected to the hub', timeoutMs: LINK_MS };
+function verifyConnection(values: Kubenest): AppStep {
+  const step = { id: 'link', title: 'Wait until the operator is connected to the hub', timeoutMs: CONNECT_MS };
   const code = 'kubenest-not-connected';
-  const message = `The operator runs, but has not connected to ${values.hubUrl}`;
+  const message = `The operator is running, but has not connected to ${values.hubUrl}`;
   const fix = 'Check that the hub is up, that pods can reach it, and that its address has wss:// and the right path.';
   if (values.apiUrl && values.apiToken) {
     return http({
@@ -136,9 +142,13 @@ function verifyLink(values: Kubenest): AppStep {
       expect: { json: { status: 'connected' } },
       explain: async (error) =>
         /status 40[13]/.test(error.message)
-          ? new SlipwayError('kubenest-backend', 'The backend refuses the API token, so the link is not verified.', {
-              fix: "Give a valid one in SLIPWAY_KUBENEST_API_TOKEN, or go by the operator's log with --set api-token=.",
-            })
+          ? new SlipwayError(
+              'kubenest-backend',
+              'The backend rejects the API token, so the connection cannot be verified.',
+              {
+                fix: "Set SLIPWAY_KUBENEST_API_TOKEN to a valid token, or pass --set api-token= to check the operator's log instead.",
+              },
+            )
           : new SlipwayError(code, `${message}.`, { evidence: error.message, fix }),
     });
   }
@@ -147,7 +157,7 @@ function verifyLink(values: Kubenest): AppStep {
     namespace: namespaceOf(values),
     selector: operatorPods(values),
     texts: ['WebSocket connection established'],
-    // The guide's wording.
+    // This is the wording in the vendor's guide.
     pattern: /(?<!\b(not|never|longer) (yet )?)\bconnected to hub/i,
     diagnose: (log) => ({ code, message, evidence: lastLines(log, 3), fix: /\b40[13]\b/.test(log) ? NEW_TOKEN : fix }),
   });
@@ -161,7 +171,7 @@ const authorization = ({ apiToken }: Kubenest): Record<string, string> => ({
   accept: 'application/json',
 });
 
-/** Each call revokes the credentials that the last one gave, so it is made only while there is no JWT at all. */
+/** Each call revokes the credentials from the previous call, so it is made only if there is no JWT. */
 function fetchCredentials(values: Kubenest): AppStep {
   return {
     id: 'credentials',
@@ -177,18 +187,18 @@ function fetchCredentials(values: Kubenest): AppStep {
 
       const issued = readCredentials(parseJson(response.text), values);
       await learn(issued);
-      // Only now are the key and the chart known. They are stored, so the rerun revokes nothing.
+      // The key and the chart are known only now. They have been stored, so a rerun does not revoke the credentials.
       const gitSshKey = issued.gitSshKey ?? values.gitSshKey;
       const { level, message, fix = '' } = checkDeployKey({ ...values, ...issued, gitSshKey });
       if (level === 'fail' && !isWaived('kubenest.deploy-key', settings))
         throw new SlipwayError('kubenest-backend', message, { fix });
       if (issued.hubUrl?.startsWith('ws:'))
-        warn('kubenest.hub', `The backend gave ${issued.hubUrl}, over which the JWT travels unencrypted.`);
+        warn('kubenest.hub', `The backend returned ${issued.hubUrl}, to which the JWT is sent unencrypted.`);
     },
   };
 }
 
-/** From either call's answer. What the user gave wins, and the `command` in an answer is never looked at. */
+/** Reads the response of either call. The user's inputs take precedence, and the response's `command` is ignored. */
 function readCredentials(answer: unknown, values: Kubenest): Partial<Kubenest> {
   const field = (...paths: string[]): string | undefined =>
     paths
@@ -198,9 +208,13 @@ function readCredentials(answer: unknown, values: Kubenest): Partial<Kubenest> {
   const key = field('repo_credential.private_key');
   const hubUrl = values.hubUrl ?? field('agent_jwt.hub_url', 'hub_url');
   if (!token || !hubUrl || (field('cluster_id') ?? values.clusterId).toLowerCase() !== values.clusterId) {
-    throw new SlipwayError('kubenest-backend', "The backend's answer holds no JWT and hub for this cluster.", {
-      fix: 'Check api-url, or copy both from the dashboard and give hub-url and token.',
-    });
+    throw new SlipwayError(
+      'kubenest-backend',
+      "The backend's response does not contain a JWT and a hub address for this cluster.",
+      {
+        fix: 'Check api-url, or copy both from the dashboard and set hub-url and token.',
+      },
+    );
   }
   const repository = field('repo_credential.repo_url', 'gitops_repo_url');
   const usesIssued = !values.gitRepository || values.gitRepository === repository;
@@ -220,11 +234,11 @@ function readCredentials(answer: unknown, values: Kubenest): Partial<Kubenest> {
 
 function refused(values: Kubenest, status: number): SlipwayError {
   const fixes: Record<number, string> = {
-    401: 'Give a valid API token in SLIPWAY_KUBENEST_API_TOKEN.',
-    403: 'Give an API token that may manage this cluster in SLIPWAY_KUBENEST_API_TOKEN.',
+    401: 'Set SLIPWAY_KUBENEST_API_TOKEN to a valid API token.',
+    403: 'Set SLIPWAY_KUBENEST_API_TOKEN to an API token that has permission to manage this cluster.',
     404: "Create the cluster's record in the dashboard first, and check cluster-id and api-url.",
   };
-  return new SlipwayError('kubenest-backend', `${clusterUrl(values)} gave no credentials (status ${status}).`, {
+  return new SlipwayError('kubenest-backend', `${clusterUrl(values)} returned no credentials (status ${status}).`, {
     fix: fixes[status] ?? 'Check api-url and that the backend is up, then run the same command.',
   });
 }

@@ -10,18 +10,18 @@ import { troubleOf } from '../../../kube/pod-trouble.ts';
 import type { AppStep, Purpose } from '../../framework/app.ts';
 import { chartAt } from '../../framework/inputs.ts';
 import { apply, helm } from '../../framework/parts/apply.ts';
-import { livePods, logsOf } from '../../framework/parts/wait.ts';
+import { livePods, readLogs } from '../../framework/parts/wait.ts';
 import type { Kubenest } from './inputs.ts';
 
 const CHART = 'oci://ghcr.io/kubenesthq/charts/kubenest-operator-2';
 const FIRST_WITH_DEPLOY_KEY = '2.3.5';
 const CREDENTIALS = 'kubenest-credentials';
 
-export const NEW_TOKEN = 'Give a new one in SLIPWAY_KUBENEST_TOKEN, or have one fetched with --set token= and api-url.';
+export const NEW_TOKEN = 'Set SLIPWAY_KUBENEST_TOKEN to a new JWT, or pass --set token= and set api-url to fetch one.';
 
 export const namespaceOf = ({ namespace }: Partial<Kubenest>): string => namespace ?? 'kubenest-system';
 
-/** The bundled parts bear the release's instance label too. */
+/** The bundled components also have the release's instance label, so a second label is needed. */
 export const operatorPods = ({ release }: Kubenest): string =>
   `app.kubernetes.io/instance=${release},control-plane=controller-manager`;
 
@@ -33,7 +33,7 @@ export function bundled(values: Partial<Kubenest>): Record<'argocd' | 'certManag
   };
 }
 
-/** An Argo CD that is already published stays so. */
+/** An Argo CD Service that is already exposed keeps its type. */
 export async function argoCdServiceInForce(
   values: Partial<Kubenest>,
   kube: Kube,
@@ -44,14 +44,14 @@ export async function argoCdServiceInForce(
   return type === 'LoadBalancer' || type === 'NodePort' ? type : undefined;
 }
 
-/** An older chart drops the key without a word, and its operator then connects with no access to Git. */
+/** An older chart silently ignores the key, and its operator then connects without access to Git. */
 export function checkDeployKey({ gitSshKey, chart = CHART, version = '' }: Partial<Kubenest>): Finding {
   const isTooOld = chart.endsWith('/kubenest-operator-2') && valid(version) && lt(version, FIRST_WITH_DEPLOY_KEY);
-  if (!gitSshKey || !isTooOld) return pass('deploy-key', 'No SSH key is given to a chart that would ignore it.');
+  if (!gitSshKey || !isTooOld) return pass('deploy-key', 'No SSH key is passed to a chart that would ignore it.');
   return fail(
     'deploy-key',
     `Chart ${version} ignores the Git repository's SSH key, so the operator could not reach the repository.`,
-    `Give --set version=${PINNED_APPS.kubenest}, or any from ${FIRST_WITH_DEPLOY_KEY}.`,
+    `Pass --set version=${PINNED_APPS.kubenest}, or any version from ${FIRST_WITH_DEPLOY_KEY}.`,
   );
 }
 
@@ -67,20 +67,21 @@ export function releaseParts(values: Kubenest, purpose: Purpose): AppStep[] {
         gitRepoURL: values.gitRepository,
         gitRepoBranch: values.gitBranch ?? 'main',
         gitToken: values.gitToken,
-        // OpenSSH refuses a key whose last line is not ended.
+        // OpenSSH rejects a key that does not end with a newline.
         gitSSHPrivateKey: values.gitSshKey && (isRendering ? values.gitSshKey : `${values.gitSshKey.trimEnd()}\n`),
         gitSSHKnownHosts: values.gitKnownHosts,
       },
     },
     bootstrap: {
       ...Object.fromEntries(Object.entries(bundled(values)).map(([name, enabled]) => [name, { enabled }])),
-      // Chart 2.0.0 would bring a second ingress controller.
+      // Chart 2.0.0 would install a second ingress controller.
       ingressNginx: { enabled: false },
     },
     'argo-cd': {
-      // The chart's own LoadBalancer would publish the login page, and on k3s compete with Traefik for its ports.
+      // The chart's default LoadBalancer would expose the login page, and on k3s it would conflict with Traefik's
+      // ports.
       server: { service: { type: values.argoCdService } },
-      // The chart's values hold a password that anyone can read. Without one, Argo CD generates its own.
+      // The chart's default values contain a public password. Without one, Argo CD generates its own.
       configs: { secret: { argocdServerAdminPassword: '' } },
     },
     // The operator reads its JWT only when it starts.
@@ -104,16 +105,20 @@ async function explainPods(values: Kubenest, error: SlipwayError, kube: Kube): P
   const pods = await livePods(kube, namespaceOf(values), operatorPods(values));
   const stuck = pods.map(troubleOf).find((trouble) => trouble?.error.code === 'pod-cannot-start');
   if (stuck && /secret/i.test(stuck.text)) {
-    return new SlipwayError('kubenest-secret-incomplete', "The operator's Secret lacks token or cluster-id.", {
-      evidence: stuck.error.evidence,
-      fix: 'Give that Secret both keys, or take kubenest.operatorTokenSecret out of chart-values.',
-    });
+    return new SlipwayError(
+      'kubenest-secret-incomplete',
+      "The operator's Secret is missing the key token or cluster-id.",
+      {
+        evidence: stuck.error.evidence,
+        fix: 'Add both keys to that Secret, or remove kubenest.operatorTokenSecret from chart-values.',
+      },
+    );
   }
   const crashing = pods.filter(({ status }) =>
     status?.containerStatuses?.some((each) => each.restartCount > 0 && !each.ready),
   );
   if (crashing.length === 0) return undefined;
-  const message = 'The operator keeps crashing, as it does with a bad or expired JWT.';
-  const evidence = lastLines(await logsOf(kube, crashing), 3);
+  const message = 'The operator keeps crashing, which usually means an invalid or expired JWT.';
+  const evidence = lastLines(await readLogs(kube, crashing), 3);
   return new SlipwayError('kubenest-operator-crashing', message, { evidence, fix: NEW_TOKEN });
 }

@@ -35,7 +35,7 @@ import {
 
 const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 
-/** Slipway's own checks, which a dry run can make too, and then the vendor's. */
+/** Runs Slipway's own checks, which also work in a dry run, and then the vendor's checks. */
 export async function siteFindings(site: NvkeSite, context: CheckContext): Promise<Finding[]> {
   const { kube, settings } = context;
   const nodes = await kube.list(NODES);
@@ -52,14 +52,14 @@ export async function siteFindings(site: NvkeSite, context: CheckContext): Promi
     ])),
   ];
   if (own.some(({ id, level }) => level === 'fail' && !isWaived(`nvke.${id}`, settings))) return own;
-  if (isOffline(settings)) return [...own, skip('site-check', `${CHECK_SCRIPT} probes the internet: give --online.`)];
+  if (isOffline(settings)) return [...own, skip('site-check', `${CHECK_SCRIPT} needs the internet: pass --online.`)];
   const vendors = await vendorFindings(site, context);
   return [...own, ...vendors, ...(settings.dryRun ? await plannedCommands(site, context) : [])];
 }
 
 function programFindings({ stack, values }: NvkeSite): Finding[] {
   const stages = Object.keys(imagesToStage(stack, values)).length > 0;
-  const fix = 'Run this on the host of the bootstrap, or install it.';
+  const fix = 'Run this on the bootstrap host, or install the missing tool.';
   const others = ['clusterctl', 'curl', 'python3', ...(stages ? ['ssh'] : [])];
   return [programFinding(nvkectl(), fix, 'nvkectl'), ...others.map((program) => programFinding(program, fix))];
 }
@@ -67,8 +67,9 @@ function programFindings({ stack, values }: NvkeSite): Finding[] {
 async function managementFinding(site: NvkeSite, context: CheckContext, nodes: Node[]): Promise<Finding> {
   const { cluster, kube, signal } = context;
   const id = 'management-cluster';
-  const fix = 'NVKE goes only onto the cluster of `nvkectl bootstrap site`. Give its kubeconfig with --kubeconfig.';
-  if (cluster.capabilities.ours) return fail(id, 'Slipway made this cluster, not nvkectl.', fix);
+  const fix =
+    'NVKE can only be installed on a cluster from `nvkectl bootstrap site`. Pass its kubeconfig with --kubeconfig.';
+  if (cluster.capabilities.ours) return fail(id, 'This cluster was created by Slipway, not by nvkectl.', fix);
   if (!which(nvkectl())) return skip(id, 'Without nvkectl the site spec cannot be read.');
   try {
     const { name, address } = await readSiteSpec(site, signal);
@@ -79,7 +80,7 @@ async function managementFinding(site: NvkeSite, context: CheckContext, nodes: N
   } catch (error) {
     if (!(error instanceof SlipwayError)) throw error;
     const message = `nvkectl cannot read the site spec. ${error.evidence ?? ''}`;
-    return fail(id, message, 'Give the file that the bootstrap ran with, by --set sitespec=FILE.');
+    return fail(id, message, 'Pass the file that was used for the bootstrap, with --set sitespec=FILE.');
   }
 }
 
@@ -94,7 +95,7 @@ function nodeFindings(nodes: Node[]): Finding[] {
       : fail(
           'node-count',
           `The cluster has ${nodes.length} nodes, and NVKE needs an odd number.`,
-          'Add or remove one.',
+          'Add or remove one node.',
         ),
     kinds.length === 1 && ['amd64', 'arm64'].includes(kinds[0] ?? '')
       ? pass('architecture', `The nodes are ${kinds[0]}.`)
@@ -118,12 +119,14 @@ async function storageFinding({ kube }: CheckContext): Promise<Finding> {
   if (usual.length === 1) return pass('storage', `The default StorageClass is ${usual[0]?.metadata.name}.`);
   return fail(
     'storage',
-    `The cluster has ${usual.length || 'no'} default StorageClasses, and the database's claim of 40 GiB needs just one.`,
+    `The cluster has ${usual.length || 'no'} default StorageClasses, and the database's PVC of 40 GiB needs exactly one.`,
     `Annotate one class, and no other, with ${DEFAULT_CLASS}=true.`,
   );
 }
 
-/** PostgreSQL takes its password only with an empty volume, and the deploy would overwrite the only record of it. */
+/**
+ * PostgreSQL sets its password only on an empty volume, and the deploy would overwrite the only copy of that password.
+ */
 async function passwordFinding({ checkout, values }: NvkeSite, { kube, record }: CheckContext): Promise<Finding> {
   const { namespace } = checkout.database;
   const id = 'database-password';
@@ -131,26 +134,26 @@ async function passwordFinding({ checkout, values }: NvkeSite, { kube, record }:
   const stored = decodeSecret(await kube.get(SECRETS, 'nvke-database', namespace))['postgres-password'];
   const original = stored ?? record.inputs.databasePassword;
   if (original === undefined)
-    return warn(id, 'A database is there, and nothing tells which password it was made with.');
+    return warn(id, 'A database exists, but the password that it was created with is not recorded.');
   if (original === values.databasePassword)
-    return pass(id, "The database's password is the one that it was made with.");
+    return pass(id, "The database's password is the one that it was created with.");
   return fail(
     id,
-    'The database password is not the one that the database was made with, so Temporal and the controller would be locked out.',
+    'The database password is not the one that the database was created with, so Temporal and the controller would be locked out.',
     stored
-      ? `Give the original. It is in the Secret ${namespace}/nvke-database, under postgres-password.`
-      : 'Unset NVKECTL_DATABASE_PASSWORD: Slipway remembers the original.',
+      ? `Set the original password. It is in the Secret ${namespace}/nvke-database, under postgres-password.`
+      : 'Unset NVKECTL_DATABASE_PASSWORD: Slipway has stored the original password.',
   );
 }
 
 async function releaseFinding({ checkout }: NvkeSite, { kube, settings }: CheckContext): Promise<Finding> {
   const installed = await Promise.all(checkout.releases.map((release) => findRelease(kube, release)));
   const foreign = installed.flatMap((each) => (each && !each.scope ? [`${each.namespace}/${each.name}`] : []));
-  if (foreign.length === 0 || settings.adopt) return pass('releases', "No one else's Helm release is in the way.");
+  if (foreign.length === 0 || settings.adopt) return pass('releases', 'There is no conflicting Helm release.');
   return fail(
     'releases',
     `Slipway did not install these Helm releases: ${foreign.join(', ')}.`,
-    'Give --adopt to take them over, with every values file that they were installed with.',
+    'Pass --adopt to take them over, with every values file that they were installed with.',
   );
 }
 
@@ -159,14 +162,14 @@ function editedValues({ values }: NvkeSite): Finding[] {
     try {
       return !isDeepStrictEqual(JSON.parse(JSON.stringify(yamlFile(file))), JSON.parse(JSON.stringify(remembered)));
     } catch {
-      // Gone or unreadable: the remembered copy is all that there is.
+      // The file is missing or unreadable, so the stored copy is the only one.
       return false;
     }
   };
   return values.valuesFor.flatMap(({ item, file, values: remembered }) => {
     if (!file || !isEdited(file, remembered)) return [];
-    const fix = `Give --set values-for=${item}=${file}.`;
-    return warn('values-for', `${file} has changed, and the remembered copy is used.`, fix);
+    const fix = `Pass --set values-for=${item}=${file}.`;
+    return warn('values-for', `${file} has changed, but the stored copy is used.`, fix);
   });
 }
 
@@ -183,7 +186,7 @@ async function vendorFindings(site: NvkeSite, context: CheckContext): Promise<Fi
       },
     ),
   );
-  const fix = 'Do as that line of the site check says.';
+  const fix = 'Follow the instructions in that line of the site check.';
   const findings = lines.flatMap((line): Finding[] => {
     const [, word, message = ''] = /^(PASS|WARN|SKIP|FAIL)\s+(.*)$/.exec(line) ?? [];
     const level = word?.toLowerCase() as Level | undefined;
@@ -202,8 +205,6 @@ async function plannedCommands(site: NvkeSite, context: CheckContext): Promise<F
     return output.split('\n').flatMap((line) => (line.trim() ? pass(id, line.trim()) : []));
   } catch (error) {
     if (!(error instanceof SlipwayError) || error.code !== 'command-failed') throw error;
-    return [
-      warn(id, `${DEPLOY_SCRIPT} --dry-run failed. ${error.evidence}`, 'Fix what it reports before you install.'),
-    ];
+    return [warn(id, `${DEPLOY_SCRIPT} --dry-run failed. ${error.evidence}`, 'Fix that error before you install.')];
   }
 }

@@ -7,7 +7,7 @@ import { DEPLOYMENTS, type Deployment, named } from '../../../kube/objects.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
 import type { AppStep } from '../../framework/app.ts';
 import { hasRolledOut, wait } from '../../framework/parts/wait.ts';
-import { kubeconfigOf, type NvkeSite, PATCH_SCRIPT, runVendor } from './site.ts';
+import { findKubeconfig, type NvkeSite, PATCH_SCRIPT, runVendor } from './site.ts';
 
 const CONTROLLERS = ['capi', 'capi-kubeadm-bootstrap', 'capi-kubeadm-control-plane'].map((provider) =>
   named(DEPLOYMENTS, `${provider}-controller-manager`, `${provider}-system`),
@@ -24,20 +24,24 @@ const providerFlags = (version: string): string[] => [
   ...['--bootstrap', `kubeadm:${version}`, '--control-plane', `kubeadm:${version}`],
 ];
 
-/** `clusterctl init` never upgrades, so any other version is in the way. */
+/** `clusterctl init` never upgrades, so any other version blocks the install. */
 export async function clusterApiFinding(kube: Kube, { capiVersion }: NvkeSite): Promise<Finding> {
   const [core, ...providers] = await liveControllers(kube);
-  if (!core) return pass('cluster-api', `Cluster API ${capiVersion} is yet to be installed.`);
+  if (!core) return pass('cluster-api', `Cluster API ${capiVersion} is not installed yet.`);
   const image = core.spec?.template.spec?.containers[0]?.image ?? '';
   const version = /:([^/:]+)$/.exec(image.replace(/@.*/, ''))?.[1];
   const flags = providerFlags(capiVersion).join(' ');
   if (version !== capiVersion) {
     const message = `The cluster has Cluster API ${version ?? 'of an unknown version'}, and NVKE needs ${capiVersion}.`;
-    return fail('cluster-api', message, `Run \`clusterctl upgrade apply ${flags}\` on it.`);
+    return fail('cluster-api', message, `Run \`clusterctl upgrade apply ${flags}\` on the cluster.`);
   }
   return providers.every(Boolean)
     ? pass('cluster-api', `The cluster has Cluster API ${capiVersion}.`)
-    : fail('cluster-api', 'Cluster API lacks a kubeadm provider.', `Run \`clusterctl init ${flags}\` on it.`);
+    : fail(
+        'cluster-api',
+        'Cluster API is missing a kubeadm provider.',
+        `Run \`clusterctl init ${flags}\` on the cluster.`,
+      );
 }
 
 export function installClusterApi(site: NvkeSite): AppStep[] {
@@ -47,7 +51,7 @@ export function installClusterApi(site: NvkeSite): AppStep[] {
     timeoutMs: INIT_WITHIN_MS,
     inspect: async ({ kube }) => doneIf((await liveControllers(kube)).every(Boolean)),
     async apply(context) {
-      const where = ['--kubeconfig', await kubeconfigOf(context)];
+      const where = ['--kubeconfig', await findKubeconfig(context)];
       const argv = ['clusterctl', 'init', ...where, ...providerFlags(site.capiVersion), '--wait-providers'];
       await runVendor(site, argv, context);
     },
@@ -63,19 +67,26 @@ export function installClusterApi(site: NvkeSite): AppStep[] {
 
 async function explainInit({ evidence = '' }: SlipwayError): Promise<SlipwayError | undefined> {
   if (/rate limit/i.test(evidence)) {
-    return new SlipwayError('nvke-github-rate-limit', "GitHub's limit on anonymous calls has stopped clusterctl.", {
-      evidence,
-      fix: 'Export a token in GITHUB_TOKEN, or wait an hour, then run the same command.',
-    });
+    return new SlipwayError(
+      'nvke-github-rate-limit',
+      "clusterctl reached GitHub's rate limit for anonymous requests.",
+      {
+        evidence,
+        fix: 'Export a token in GITHUB_TOKEN, or wait an hour, then run the same command.',
+      },
+    );
   }
   if (!/cert-manager/i.test(evidence) || !/timed out|deadline|waiting for/i.test(evidence)) return undefined;
-  return new SlipwayError('nvke-cert-manager-stuck', 'clusterctl gave up waiting for cert-manager.', {
+  return new SlipwayError('nvke-cert-manager-stuck', 'clusterctl timed out waiting for cert-manager.', {
     evidence,
-    fix: 'See `kubectl -n cert-manager get pods`. A control-plane taint keeps them Pending: remove it, then run the same command.',
+    fix: 'See `kubectl -n cert-manager get pods`. A control-plane taint keeps the pods Pending: remove it, then run the same command.',
   });
 }
 
-/** Judged by the controllers themselves, since any later init or upgrade of Cluster API drops the patch. */
+/**
+ * The live controllers are checked instead of a record, since any later init or upgrade of Cluster API removes the
+ * patch.
+ */
 export function patchClusterApi(site: NvkeSite): AppStep {
   const isPatched = (live: Deployment | undefined): boolean =>
     !!live?.spec?.template.spec?.volumes?.some(({ csi }) => csi?.driver === 'csi.spiffe.io');
@@ -89,12 +100,12 @@ export function patchClusterApi(site: NvkeSite): AppStep {
       ),
     async apply(context) {
       const script = join(site.values.checkout, PATCH_SCRIPT);
-      await runVendor(site, [script, '--kubeconfig', await kubeconfigOf(context)], context);
+      await runVendor(site, [script, '--kubeconfig', await findKubeconfig(context)], context);
     },
   };
 }
 
-/** NVKE's controller is what manages workload clusters, so it does not go while there are any. */
+/** NVKE's controller manages the workload clusters, so it is not removed while any exist. */
 export async function workloadClusterFinding(kube: Kube): Promise<Finding> {
   const served = await Promise.all(
     ['v1beta2', 'v1beta1'].map((version) => kube.list({ apiVersion: `cluster.x-k8s.io/${version}`, kind: 'Cluster' })),
@@ -104,6 +115,6 @@ export async function workloadClusterFinding(kube: Kube): Promise<Finding> {
   return fail(
     'workload-clusters',
     `NVKE manages workload clusters: ${names.join(', ')}.`,
-    'Delete them with nvkectl. Or give --skip-check nvke.workload-clusters: they keep running, with no API to manage them.',
+    'Delete them with nvkectl. Or pass --skip-check nvke.workload-clusters: they keep running, with no API to manage them.',
   );
 }

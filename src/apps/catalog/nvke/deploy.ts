@@ -12,7 +12,7 @@ import { troubleOf } from '../../../kube/pod-trouble.ts';
 import { unreadyWorkloads } from '../../../kube/rollout.ts';
 import type { AppStep, AppStepContext, CheckContext } from '../../framework/app.ts';
 import { APP_LABEL, entryOf, releaseEntry } from '../../framework/inventory.ts';
-import { logsOf } from '../../framework/parts/wait.ts';
+import { readLogs } from '../../framework/parts/wait.ts';
 import {
   CHECK_SCRIPT,
   DEPLOY_PATH,
@@ -30,17 +30,17 @@ const ID = 'deploy';
 const DEPLOY_WITHIN_MS = 2 * 3_600_000;
 const LOOK_EVERY_MS = 2_000;
 
-/** Runs the vendor's deploy script, when its inputs have changed or one of its releases is unwell. */
+/** Runs the vendor's deploy script if its inputs have changed or one of its releases is unhealthy. */
 export function deploy(site: NvkeSite): AppStep {
   const { values, checkout } = site;
   const valuesFiles = values.valuesFor.filter((each) => each.values);
-  const particulars = (): unknown => [
+  const parameters = (): unknown => [
     environmentOf(site),
     site.stack,
     valuesFiles.map((each) => [each.item, each.values]),
     fingerprint(values.checkout, [values.sitespec, values.release, values.spireCaCert, values.spireCaKey]),
   ];
-  // SPIRE is never the uninstall's to take: Cluster API's patched controllers cannot start without it.
+  // An uninstall never removes SPIRE, since Cluster API's patched controllers cannot start without it.
   const entries = checkout.releases
     .filter(({ item }) => !item.startsWith('spire'))
     .map((each) => releaseEntry(ID, each));
@@ -52,7 +52,7 @@ export function deploy(site: NvkeSite): AppStep {
     entries: async () => entries,
     inspect: async (context) =>
       doneIf(
-        context.record.tracks(entries) && context.record.isMarked(ID, particulars()) && (await isSound(site, context)),
+        context.record.tracks(entries) && context.record.isMarked(ID, parameters()) && (await isHealthy(site, context)),
       ),
     async apply(context) {
       const { record } = context;
@@ -61,7 +61,7 @@ export function deploy(site: NvkeSite): AppStep {
       await withDeployCommand(site, context, [], (argv) => runWatched(site, argv, context)).finally(() =>
         trackDatabase(site, context).catch(() => {}),
       );
-      await record.mark(ID, particulars());
+      await record.mark(ID, parameters());
     },
     async explain(error, kube) {
       if (error.code !== 'command-failed' && error.code !== 'timed-out') return undefined;
@@ -70,14 +70,14 @@ export function deploy(site: NvkeSite): AppStep {
         (await explainDeploy(kube, site, error)) ??
         new SlipwayError('nvke-deploy-failed', `${DEPLOY_SCRIPT} did not finish.`, {
           evidence: error.evidence,
-          fix: `Mend what it reports, then run the same command. \`${collect}\` collects events and logs.`,
+          fix: `Fix the error above, then run the same command. \`${collect}\` collects events and logs.`,
         })
       );
     },
   };
 }
 
-/** Calls `work` with the deploy script's command line, whose files last as long as that call. */
+/** Calls `work` with the deploy script's command line. The files that it names are deleted when `work` returns. */
 export function withDeployCommand<T>(
   site: NvkeSite,
   context: CheckContext,
@@ -94,12 +94,12 @@ export function withDeployCommand<T>(
     }
     if (timeout) flags.push('--timeout', `${Math.ceil(timeout / 1000)}s`);
     const script = [join(checkout, DEPLOY_SCRIPT), 'install', '--deploy-path', DEPLOY_PATH];
-    // What follows `--` goes to Helm. The label is what lets an uninstall tell that a release is Slipway's.
+    // The arguments after `--` are passed to Helm. The label lets an uninstall detect that Slipway installed a release.
     return work([...script, ...flags, ...more, '--', `--labels=${SCOPE_LABEL}=cluster`]);
   });
 }
 
-async function isSound({ checkout }: NvkeSite, { kube }: AppStepContext): Promise<boolean> {
+async function isHealthy({ checkout }: NvkeSite, { kube }: AppStepContext): Promise<boolean> {
   const states = checkout.releases.map(async (release) => {
     const installed = await findRelease(kube, release);
     if (installed?.status !== 'deployed') return false;
@@ -109,13 +109,15 @@ async function isSound({ checkout }: NvkeSite, { kube }: AppStepContext): Promis
   return (await Promise.all(states)).every(Boolean);
 }
 
-/** Stops the script at a fault that Helm would wait a quarter of an hour on. Older pods may be what it is mending. */
+/**
+ * Stops the script at an error on which Helm would wait 15 minutes. Existing pods are ignored: the script may fix them.
+ */
 async function runWatched(site: NvkeSite, argv: string[], context: AppStepContext): Promise<void> {
   const { kube } = context;
-  const older = new Set((await ailingPods(kube, site)).map(({ metadata }) => metadata.uid));
+  const older = new Set((await unreadyPods(kube, site)).map(({ metadata }) => metadata.uid));
   const look = async (): Promise<SlipwayError | undefined> => {
-    const pods = (await ailingPods(kube, site)).filter(({ metadata }) => !older.has(metadata.uid));
-    return faultIn(kube, site, pods);
+    const pods = (await unreadyPods(kube, site)).filter(({ metadata }) => !older.has(metadata.uid));
+    return findPodError(kube, site, pods);
   };
   await whileWatching(
     context.signal,
@@ -124,7 +126,9 @@ async function runWatched(site: NvkeSite, argv: string[], context: AppStepContex
   );
 }
 
-/** A StatefulSet's claims are in no manifest. Noted here, they are listed as kept, and only a purge deletes them. */
+/**
+ * A StatefulSet's PVCs are in no manifest. They are recorded here, so an uninstall keeps them and a purge deletes them.
+ */
 async function trackDatabase({ checkout: { database } }: NvkeSite, { kube, record }: AppStepContext): Promise<void> {
   const labels = `app.kubernetes.io/instance=${database.name}`;
   const claims = await kube.list(CLAIMS, { namespace: database.namespace, labels });
@@ -133,7 +137,7 @@ async function trackDatabase({ checkout: { database } }: NvkeSite, { kube, recor
 }
 
 /** The pods of NVKE's releases that are neither ready nor finished. */
-async function ailingPods(kube: Kube, { checkout }: NvkeSite): Promise<Pod[]> {
+async function unreadyPods(kube: Kube, { checkout }: NvkeSite): Promise<Pod[]> {
   const namespaces = [...new Set(checkout.releases.map(({ namespace }) => namespace))];
   const pods = (await Promise.all(namespaces.map((namespace) => kube.list(PODS, { namespace })))).flat();
   return pods.filter(
@@ -141,11 +145,11 @@ async function ailingPods(kube: Kube, { checkout }: NvkeSite): Promise<Pod[]> {
   );
 }
 
-/** A fault among these pods that no waiting mends. */
-async function faultIn(kube: Kube, site: NvkeSite, pods: Pod[]): Promise<SlipwayError | undefined> {
+/** Finds an error in these pods that waiting will not fix. */
+async function findPodError(kube: Kube, site: NvkeSite, pods: Pod[]): Promise<SlipwayError | undefined> {
   for (const pod of pods) {
-    const fault = unstagedImage(site, pod) ?? faultInLog(pod, await logOf(kube, pod));
-    if (fault) return fault;
+    const podError = unstagedImage(site, pod) ?? errorInLog(pod, await readPodLog(kube, pod));
+    if (podError) return podError;
   }
   return undefined;
 }
@@ -156,53 +160,53 @@ function unstagedImage({ stack, values }: NvkeSite, pod: Pod): SlipwayError | un
   if (trouble?.code !== 'image-pull-failed' || !image) return undefined;
   return new SlipwayError('nvke-image-not-staged', `The node ${pod.spec?.nodeName} does not have ${image}.`, {
     evidence: trouble.evidence,
-    fix: "It must be in the k8s.io namespace of every node's containerd. List every node in --set nodes, or leave that out, and run the same command.",
+    fix: "The image must be in the k8s.io namespace of every node's containerd. List every node in --set nodes, or omit that input, and run the same command.",
   });
 }
 
 /** Temporal's schema job does its work in init containers. */
-function logOf(kube: Kube, pod: Pod): Promise<string> {
+function readPodLog(kube: Kube, pod: Pod): Promise<string> {
   const containers = [...(pod.spec?.initContainers ?? []), ...(pod.spec?.containers ?? [])];
-  return logsOf(kube, [{ ...pod, spec: { containers } }]);
+  return readLogs(kube, [{ ...pod, spec: { containers } }]);
 }
 
-function faultInLog({ metadata }: Pod, log: string): SlipwayError | undefined {
+function errorInLog({ metadata }: Pod, log: string): SlipwayError | undefined {
   const lineWith = (shape: RegExp): string | undefined => log.split('\n').find((line) => shape.test(line));
   const refused = lineWith(/password authentication failed/);
   if (refused) {
-    return new SlipwayError('nvke-database-password', `The database refuses the password of ${metadata.name}.`, {
+    return new SlipwayError('nvke-database-password', `The database rejects the password of ${metadata.name}.`, {
       evidence: refused,
-      fix: 'Give the password that the database was made with, and --skip-check nvke.database-password.',
+      fix: 'Set the password that the database was created with, and pass --skip-check nvke.database-password.',
     });
   }
   const mismatch = metadata.name.includes('spire') ? lineWith(/checksums? (mismatch|did not match)/i) : undefined;
   if (!mismatch) return undefined;
-  const message = `${metadata.name} refuses its attestor, built for another architecture.`;
+  const message = `${metadata.name} rejects its attestor, which was built for another architecture.`;
   return new SlipwayError('nvke-architecture', message, {
     evidence: mismatch,
-    fix: 'Use nodes of one architecture, each labelled with its own, then run the same command.',
+    fix: 'Use nodes of one architecture, each labelled with the correct architecture, then run the same command.',
   });
 }
 
-/** Why the deploy script failed, where its output or the cluster shows it. */
+/** Finds why the deploy script failed, from its output or from the state of the cluster. */
 async function explainDeploy(kube: Kube, site: NvkeSite, error: SlipwayError): Promise<SlipwayError | undefined> {
   const { evidence = '' } = error;
   if (site.values.release && /render failed/.test(evidence) && /linux\/(amd64|arm64)/.test(evidence)) {
-    return new SlipwayError('nvke-release-refused', "The release lacks an artifact for the nodes' architecture.", {
+    return new SlipwayError('nvke-release-refused', "The release has no artifact for the nodes' architecture.", {
       evidence,
-      fix: 'Give another release, or stage the images instead: --set release= forgets the file.',
+      fix: 'Use another release, or pass --set release= to unset the file and stage the images instead.',
     });
   }
-  const fault = await faultIn(kube, site, await ailingPods(kube, site));
-  if (fault) return fault;
+  const podError = await findPodError(kube, site, await unreadyPods(kube, site));
+  if (podError) return podError;
   const namespaces = site.checkout.releases.map(({ namespace }) => namespace);
   const claim = (await kube.list(CLAIMS)).find(
     ({ metadata, status }) => status?.phase === 'Pending' && namespaces.includes(metadata.namespace ?? ''),
   );
   if (!claim) return undefined;
   const { namespace, name } = claim.metadata;
-  return new SlipwayError('nvke-claim-pending', `The claim ${namespace}/${name} has no volume.`, {
+  return new SlipwayError('nvke-claim-pending', `The PVC ${namespace}/${name} has no volume.`, {
     evidence,
-    fix: 'Make one StorageClass the default, and see that its provisioner runs. Then run the same command.',
+    fix: 'Make one StorageClass the default, and check that its provisioner is running. Then run the same command.',
   });
 }

@@ -4,7 +4,7 @@ import type { ValuesOf } from '../../../settings/setting.ts';
 import { sshNode, sshUser } from '../../../settings/table/fleet.ts';
 import { type Inputs, yamlFile } from '../../framework/inputs.ts';
 
-/** A values file for one item of the deploy path, with its content. Without a file, it takes an earlier one back. */
+/** A values file for one item of the deploy path, with its content. Without a file, it removes the earlier values. */
 export interface ItemValues {
   item: string;
   file?: string;
@@ -28,7 +28,7 @@ const network: parse.Parser<string> = (value) => {
   if (!family.isValidCIDR(value)) throw new parse.InvalidValue('must be a network such as 10.10.0.0/16');
   const whole = `${family.networkAddressFromCIDR(value)}/${value.split('/')[1]}`;
   if (whole !== ipaddr.parseCIDR(value).join('/')) {
-    throw new parse.InvalidValue(`names one host of a network: write ${whole}, or the address with the longest prefix`);
+    throw new parse.InvalidValue(`has host bits set: write ${whole}, or the address with the longest prefix`);
   }
   return whole;
 };
@@ -37,9 +37,9 @@ const credential = (variable: string) => ({ required: true, secret: true, variab
 
 export const INPUTS = {
   checkout: { help: 'The nvke checkout, at the release to install', parser: parse.path, required: true },
-  sitespec: { help: 'The site spec that the bootstrap ran with', parser: parse.path, required: true },
+  sitespec: { help: 'The site spec that was used for the bootstrap', parser: parse.path, required: true },
   stackConfig: { help: 'The stack config, a JSON file', parser: parse.path, required: true },
-  release: { help: 'A release.json, which takes the place of staged images', parser: parse.path },
+  release: { help: 'A release.json, to use instead of staged images', parser: parse.path },
   admit: {
     help: 'The networks that may call the API: those of the nodes, the tenants and the operators',
     parser: network,
@@ -48,12 +48,12 @@ export const INPUTS = {
   },
   nicoToken: { help: "NICo's API token", parser: templateSafe, ...credential('NVKECTL_NICO_TOKEN') },
   nodeUser: {
-    help: 'The login written into workload nodes',
+    help: 'The user account to create on workload nodes',
     parser: templateSafe,
     default: 'nvke',
     variables: ['NVKECTL_NODE_USER'],
   },
-  nodePassword: { help: 'The password of that login', parser: templateSafe, ...credential('NVKECTL_NODE_PASSWORD') },
+  nodePassword: { help: 'The password of that account', parser: templateSafe, ...credential('NVKECTL_NODE_PASSWORD') },
   databasePassword: {
     help: "The database's password, which can never change",
     parser: parse.matching(/^\P{Cc}+$/u, 'one line'),
@@ -71,20 +71,24 @@ export const INPUTS = {
     repeats: true,
     confidential: true,
   },
-  images: { help: 'An archive of the two images to stage, in place of making it with nerdctl', parser: parse.path },
+  images: { help: 'An archive of the two images to stage, instead of building it with nerdctl', parser: parse.path },
   controllerImage: {
-    help: 'The controller image that the bootstrap ran with',
+    help: 'The controller image that was used for the bootstrap',
     parser: parse.imageName,
     default: 'nke-controller:latest',
   },
-  nodes: { help: "The nodes as SSH reaches them; else each node's InternalIP", parser: sshNode, repeats: 'commas' },
-  sshUser: { help: 'A user of the nodes with sudo and no password', parser: sshUser },
+  nodes: {
+    help: "The SSH addresses of the nodes; by default each node's InternalIP",
+    parser: sshNode,
+    repeats: 'commas',
+  },
+  sshUser: { help: 'A user on the nodes with passwordless sudo', parser: sshUser },
   sshKey: { help: "That user's private key file", parser: parse.path },
   address: {
-    help: "Where this machine reaches the API's NodePort; else the site's address",
+    help: "The address at which this machine reaches the API's NodePort; by default the site's address",
     parser: parse.hostOrAddress,
   },
-  capiVersion: { help: "Cluster API's version; else the one that the checkout pins", parser: parse.release },
+  capiVersion: { help: "Cluster API's version; by default the one that the checkout pins", parser: parse.release },
 } as const satisfies Inputs;
 
 export type NvkeValues = ValuesOf<typeof INPUTS>;

@@ -15,34 +15,35 @@ import { siteFindings } from './checks.ts';
 import { installClusterApi, patchClusterApi, workloadClusterFinding } from './cluster-api.ts';
 import { deploy } from './deploy.ts';
 import { INPUTS, type ItemValues } from './inputs.ts';
-import { kubeconfigOf, type NvkeSite, nodeAddresses, nvkectl, readSiteSpec, siteOf } from './site.ts';
+import { findKubeconfig, type NvkeSite, nodeAddresses, nvkectl, readSite, readSiteSpec } from './site.ts';
 import { stageImages } from './staging.ts';
 
 export const NVKE = defineApp({
   name: 'nvke',
-  summary: "NVIDIA's NVKE management plane, on a cluster that nvkectl formed",
+  summary: "NVIDIA's NVKE management plane, on a cluster that nvkectl created",
   inputs: INPUTS,
 
   requires(_, purpose) {
     if (purpose === 'install') return [];
-    // Before any input is asked for in vain.
+    // This fails early, so that the user is not asked for inputs that cannot be used.
     throw notRenderable(
       "nvke is installed by the vendor's scripts, so it can be neither rendered nor bundled.",
-      'Run `slipway app install nvke` on the host of the bootstrap.',
+      'Run `slipway app install nvke` on the bootstrap host.',
     );
   },
 
   validate(values, before) {
     if (values.admit.length === 0) throw badInput('admit names no network, and an empty rule would admit everyone.');
-    if (!values.spireCaCert !== !values.spireCaKey) throw badInput('spire-ca-cert and spire-ca-key go together.');
+    if (!values.spireCaCert !== !values.spireCaKey)
+      throw badInput('spire-ca-cert and spire-ca-key must be set together.');
     if (values.release && values.images) {
-      throw badInput('A release brings its own images.', 'Forget one of the two: --set images= or --set release=.');
+      throw badInput('A release includes its own images.', 'Unset one of the two: --set images= or --set release=.');
     }
-    checkValuesFiles(siteOf(values), before.valuesFor ?? []);
+    checkValuesFiles(readSite(values), before.valuesFor ?? []);
   },
 
   parts(values) {
-    const site = siteOf(values);
+    const site = readSite(values);
     return [
       checkClusterAdmin,
       check((context) => siteFindings(site, context)),
@@ -60,29 +61,29 @@ export const NVKE = defineApp({
   beforeRemoval: () => [
     check(async ({ kube }) => [
       await workloadClusterFinding(kube),
-      warn('stays', "Cluster API with its objects, CAPNICo, SPIRE and the site's Secrets always stay."),
+      warn('stays', "Cluster API with its objects, CAPNICo, SPIRE and the site's Secrets are always kept."),
     ]),
   ],
 
   nextSteps: () => [
-    `The API is plain HTTP with no login, and a NodePort can hide who calls: also filter port ${NODE_PORT} at the edge.`,
+    `The API is plain HTTP with no authentication, and a NodePort can hide the client's IP address. Also filter port ${NODE_PORT} in your firewall.`,
     'Next, register node images and configure the NICo provider. CONFIGURED only proves that its Secret exists.',
   ],
 });
 
-/** The vendor's script silently drops the settings of a file that a later run leaves out. */
+/** The vendor's script silently discards the settings from a values file that a later run omits. */
 function checkValuesFiles({ values: { valuesFor }, checkout }: NvkeSite, before: ItemValues[]): void {
   const items = checkout.releases.map(({ item }) => item);
   const unknown = valuesFor.find(({ item, file }) => file && !items.includes(item));
   if (unknown) {
-    const message = `values-for names ${unknown.item}, which is no Helm item.${suggest(unknown.item, items)}`;
+    const message = `values-for names ${unknown.item}, which is not a Helm item.${suggest(unknown.item, items)}`;
     throw badInput(message, `Name one of ${items.join(', ')}.`);
   }
   const dropped = before.find(({ item, file }) => file && !valuesFor.some((each) => each.item === item));
   if (!dropped) return;
   throw badInput(
-    `The last run gave ${dropped.file} to ${dropped.item}, and leaving it out now would turn its settings off.`,
-    `Also give --set values-for=${dropped.item}=FILE, or --set values-for=${dropped.item}=none to drop it.`,
+    `The last run passed ${dropped.file} to ${dropped.item}, and omitting it now would turn its settings off.`,
+    `Also pass --set values-for=${dropped.item}=FILE, or --set values-for=${dropped.item}=none to drop it.`,
   );
 }
 
@@ -90,7 +91,7 @@ const POD_PORT = 8080;
 const NODE_PORT = 30080;
 const ANSWER_WITHIN_MS = 60_000;
 
-/** The chart admits only pods to the API. */
+/** The chart's NetworkPolicy allows only pods to reach the API. */
 function admitNetworks({ checkout: { controller }, values }: NvkeSite): AppStep {
   const policy = {
     apiVersion: 'networking.k8s.io/v1',
@@ -107,7 +108,10 @@ function admitNetworks({ checkout: { controller }, values }: NvkeSite): AppStep 
   return apply({ id: 'admit', title: `Admit ${values.admit.join(', ')} to the API`, objects: [policy] });
 }
 
-async function apiOf(site: NvkeSite, { kube, signal }: AppStepContext): Promise<{ name: string; url: string }> {
+async function readApiAddress(
+  site: NvkeSite,
+  { kube, signal }: AppStepContext,
+): Promise<{ name: string; url: string }> {
   const { name, address } = await readSiteSpec(site, signal);
   const host = site.values.address ?? address ?? (await nodeAddresses(kube))[0] ?? '';
   return { name, url: `http://${isIPv6(host) ? `[${host}]` : host}:${NODE_PORT}` };
@@ -117,7 +121,7 @@ async function apiOf(site: NvkeSite, { kube, signal }: AppStepContext): Promise<
 function probeApi(site: NvkeSite): AppStep[] {
   const probe = (id: string, title: string, json: Record<string, string>, explain?: AppStep['explain']): AppStep => {
     const built = async (context: AppStepContext): Promise<AppStep> =>
-      http({ id, title, url: `${(await apiOf(site, context)).url}/${id}`, expect: { json } });
+      http({ id, title, url: `${(await readApiAddress(site, context)).url}/${id}`, expect: { json } });
     return {
       ...{ id, title, explain, timeoutMs: ANSWER_WITHIN_MS },
       inspect: async (context) => (await built(context)).inspect(context),
@@ -125,10 +129,10 @@ function probeApi(site: NvkeSite): AppStep[] {
     };
   };
   const unreachable: AppStep['explain'] = async ({ message, evidence }) =>
-    message.includes('does not answer')
+    message.includes('does not respond')
       ? new SlipwayError('nvke-api-unreachable', message, {
           evidence,
-          fix: `Add this machine's network and the nodes' to --set admit. If that is not enough, add OVN's join network, 100.64.0.0/16: that admits everyone who reaches port ${NODE_PORT}, so filter the port at the edge.`,
+          fix: `Add this machine's network and the nodes' to --set admit. If that is not enough, add OVN's join network, 100.64.0.0/16: that admits everyone who reaches port ${NODE_PORT}, so filter the port in your firewall.`,
         })
       : undefined;
   return [
@@ -139,10 +143,13 @@ function probeApi(site: NvkeSite): AppStep[] {
 
 const get = (what: string, signal: AbortSignal): Promise<ExecResult> => exec([nvkectl(), 'get', what], { signal });
 
-/** nvkectl's configuration is this user's on this machine, so the cluster's record alone cannot tell that it is done. */
+/**
+ * nvkectl's configuration is local to this user and machine, so the cluster's record alone does not show that it
+ * exists.
+ */
 function registerSite(site: NvkeSite): AppStep {
   const command = async (context: AppStepContext): Promise<string[]> => {
-    const [{ name, url }, kubeconfig] = await Promise.all([apiOf(site, context), kubeconfigOf(context)]);
+    const [{ name, url }, kubeconfig] = await Promise.all([readApiAddress(site, context), findKubeconfig(context)]);
     return [nvkectl(), 'config', 'set-site', '--name', name, '--url', url, '--kubeconfig', kubeconfig];
   };
   return {

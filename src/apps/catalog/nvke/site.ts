@@ -20,7 +20,7 @@ import { badInput } from '../../framework/inputs.ts';
 import { runCommand } from '../../framework/parts/exec.ts';
 import { type NvkeValues, templateSafe } from './inputs.ts';
 
-/** The inputs of one install, with what their files say. */
+/** The inputs of one install, with the content of their files. */
 export interface NvkeSite {
   values: NvkeValues;
   checkout: Checkout;
@@ -28,14 +28,14 @@ export interface NvkeSite {
   capiVersion: string;
 }
 
-export function siteOf(values: NvkeValues): NvkeSite {
+export function readSite(values: NvkeValues): NvkeSite {
   const checkout = readCheckout(values.checkout);
   return { values, checkout, stack: readStackConfig(values), capiVersion: values.capiVersion ?? checkout.capiVersion };
 }
 
 export const nvkectl = (): string => process.env.NVKECTL || 'nvkectl';
 
-/** The only way in which the vendor's tools take credentials. */
+/** The vendor's tools accept credentials only in environment variables. */
 export function environmentOf({ values, checkout, capiVersion }: NvkeSite): Record<string, string | undefined> {
   if (process.env.GITHUB_TOKEN) secret(process.env.GITHUB_TOKEN);
   return {
@@ -55,14 +55,17 @@ export function runVendor(site: NvkeSite, argv: string[], context: CheckContext 
   return runCommand({ argv, env: environmentOf(site), cwd: site.values.checkout, tools: ['kubectl', 'helm'] }, context);
 }
 
-/** The vendor's tools take one kubeconfig and no context, so this gives only a file that by itself means the cluster. */
-export async function kubeconfigOf({ cluster, kube }: Pick<CheckContext, 'cluster' | 'kube'>): Promise<string> {
+/**
+ * The vendor's tools accept one kubeconfig and no context, so this returns a file whose current context is this
+ * cluster.
+ */
+export async function findKubeconfig({ cluster, kube }: Pick<CheckContext, 'cluster' | 'kube'>): Promise<string> {
   for (const file of cluster.access.files) {
     const alone = await loadKubeconfig({ files: [file] }).catch(() => undefined);
     if (alone?.name === kube.connection.context && alone.server === kube.connection.server) return resolve(file);
   }
   throw new SlipwayError('nvke-kubeconfig', `No kubeconfig has ${kube.connection.context} as its current context.`, {
-    fix: "NVKE's scripts take no context. Give --kubeconfig with the CLUSTER.kubeconfig that the bootstrap wrote.",
+    fix: "NVKE's scripts cannot select a context. Pass --kubeconfig with the CLUSTER.kubeconfig that the bootstrap wrote.",
   });
 }
 
@@ -76,7 +79,14 @@ export function withSiteFlags<T>(
   return inScratchDirectory(async (directory) => {
     const stackConfig = join(directory, 'stack-config.json');
     await writeFile(stackConfig, JSON.stringify(site.stack));
-    const flags = ['--sitespec', sitespec, '--stack-config', stackConfig, '--kubeconfig', await kubeconfigOf(context)];
+    const flags = [
+      '--sitespec',
+      sitespec,
+      '--stack-config',
+      stackConfig,
+      '--kubeconfig',
+      await findKubeconfig(context),
+    ];
     return work([...flags, ...(release ? ['--release', release] : [])], directory);
   });
 }
@@ -112,7 +122,7 @@ const USUAL_CAPI = 'v1.13.6';
 
 /** What a checkout installs. Names change from release to release, so they are read from it. */
 interface Checkout {
-  /** The Helm release of each item that is one, in the order of the install. */
+  /** The Helm release of each Helm item, in install order. */
   releases: (ReleaseName & { item: string })[];
   controller: ReleaseName;
   database: ReleaseName;
@@ -122,8 +132,8 @@ interface Checkout {
 export function readCheckout(directory: string): Checkout {
   const wrong = (problem: string): Error =>
     badInput(
-      `${directory} is not an nvke checkout that Slipway knows: ${problem}.`,
-      'Give its root with --set checkout=PATH.',
+      `${directory} is not an nvke checkout that Slipway supports: ${problem}.`,
+      'Pass its root directory with --set checkout=PATH.',
     );
   const needed = [CHECK_SCRIPT, DEPLOY_SCRIPT, PATCH_SCRIPT, ITEMS, `${CONTROLLER_CHART}/Chart.yaml`];
   const missing = needed.find((file) => !existsSync(join(directory, file)));
@@ -165,7 +175,7 @@ export function fingerprint(directory: string, files: (string | undefined)[]): s
   return hash.digest('hex');
 }
 
-/** No registry answers to this name, so an image under it can only be staged. */
+/** No registry has this name, so an image under it must be staged. */
 const STAGED_ONLY = 'nvke.local/';
 const STAGED = { controller: `${STAGED_ONLY}nke-controller:site`, profiles: `${STAGED_ONLY}controller-profiles:site` };
 
@@ -211,7 +221,7 @@ export function readStackConfig({ stackConfig, release }: Pick<NvkeValues, 'stac
   const read = (key: string): string | undefined => {
     const found = valueAt(data, ...key.split('.')) ?? '';
     try {
-      if (typeof found !== 'string') throw new InvalidValue('must be text');
+      if (typeof found !== 'string') throw new InvalidValue('must be a string');
       if (found.includes('REPLACE_')) throw new InvalidValue('is still a REPLACE_ placeholder');
       if (!found.trim() && key.startsWith('nico.')) throw new InvalidValue('is required');
       return found.trim() ? KEYS[key]?.(found.trim()) : undefined;
@@ -232,7 +242,7 @@ export function readStackConfig({ stackConfig, release }: Pick<NvkeValues, 'stac
   return { nico: { endpoint, orgID, apiName }, images, mirror };
 }
 
-/** Those of the two images that no node can pull. */
+/** The images, of the two, that must be staged because no node can pull them. */
 export function imagesToStage({ images }: StackConfig, values: NvkeValues): StackConfig['images'] {
   if (values.release) return {};
   return Object.fromEntries(
@@ -248,5 +258,5 @@ function unknownKeys(data: Record<string, unknown>): string[] {
       isSection(key) && isMap(value) ? Object.keys(value).map((inner) => `${key}.${inner}`) : [key],
     )
     .filter((key) => !known.includes(key))
-    .map((key) => `${key} is not a key of it${suggest(key, known).replace(/^ Did(.*)/, ' (did$1)')}`);
+    .map((key) => `${key} is not a known key${suggest(key, known).replace(/^ Did(.*)/, ' (did$1)')}`);
 }

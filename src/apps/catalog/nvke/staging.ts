@@ -14,17 +14,20 @@ import { badInput } from '../../framework/inputs.ts';
 import { DRY_RUN } from '../../framework/parts/wait.ts';
 import { imagesToStage, type NvkeSite, nodeAddresses, PROFILES } from './site.ts';
 
-/** sudo's PATH may lack /usr/local/bin, and beside k3s the usual socket is Docker's, which the kubelet never asks. */
+/**
+ * sudo's PATH may not include /usr/local/bin. On a k3s host the default socket is Docker's, which the kubelet does not
+ * use.
+ */
 const CTR = `PATH=$PATH:/usr/local/bin socket=/run/k3s/containerd/containerd.sock
 [ ! -S "$socket" ] || export CONTAINERD_ADDRESS="$socket"; exec ctr "$@"`;
-/** The only containerd namespace that the kubelet looks in. */
+/** The only containerd namespace that the kubelet uses. */
 const IMAGES = ['sh', '-c', CTR, 'ctr', '--namespace=k8s.io', 'images'];
 const ARCHITECTURES: Record<string, string> = { x86_64: 'amd64', aarch64: 'arm64' };
 
-/** `[user@]host[:port]`, with the user and the key that hold for all nodes. */
+/** Parses `[user@]host[:port]`, with the default user and the key for all nodes. */
 export function sshTarget(node: string, { sshUser, sshKey }: { sshUser?: string; sshKey?: string }): SshTarget {
   const [, user = sshUser, bracketed, plain, port] = /^(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?$/.exec(node) ?? [];
-  // What does not fit is a bare IPv6 address, as a node reports it.
+  // A value that does not match is a bare IPv6 address, as a node reports it.
   return { host: bracketed ?? plain ?? node, user, port: port ? Number(port) : undefined, identityFile: sshKey };
 }
 
@@ -33,12 +36,12 @@ async function ctr(node: SshHost, argv: string[], options: Parameters<SshHost['r
     if (!(error instanceof SlipwayError) || error.code !== 'command-failed') throw error;
     throw new SlipwayError('image-stage-failed', `On ${node.target.host}, \`ctr images ${argv[0]}\` failed.`, {
       evidence: error.evidence,
-      fix: "Make `sudo ctr -n k8s.io images ls` work on that node, and reach the kubelet's containerd.",
+      fix: "Check that `sudo ctr -n k8s.io images ls` works on that node and connects to the kubelet's containerd.",
     });
   });
 }
 
-/** Those of the images that the node lacks, or has from another build. */
+/** Returns the images that the node does not have, or has in a different build. */
 export async function lacking(node: SshHost, images: Archive['images'], signal: AbortSignal): Promise<string[]> {
   const rows = (await ctr(node, ['ls'], { signal })).split('\n').map((line) => line.split(/\s+/));
   const digests = new Map(rows.map(([name, _type, digest]) => [name, digest]));
@@ -67,7 +70,7 @@ export async function stageOn(node: SshHost, { file, images }: Archive, activity
   for (const name of outdated.filter((each) => !absent.includes(each))) {
     activity.warn(
       'image.replaced',
-      `${host} had another ${name}. Running pods keep that one: give each build a new tag.`,
+      `${host} had a different build of ${name}. Running pods keep using that build, so use a new tag for each build.`,
     );
   }
   activity.progress(`Sending the images to ${host}`);
@@ -75,7 +78,7 @@ export async function stageOn(node: SshHost, { file, images }: Archive, activity
   const missing = await lacking(node, names, signal);
   if (missing.length === 0) return;
   throw new SlipwayError('image-stage-failed', `${host} does not list ${missing.join(', ')} after the import.`, {
-    fix: `Check that the archive holds the image for linux/${architecture}.`,
+    fix: `Check that the archive contains the image for linux/${architecture}.`,
   });
 }
 
@@ -96,7 +99,10 @@ export function stageImages(site: NvkeSite): AppStep[] {
     const archive = values.images ? await readImageArchive(values.images) : undefined;
     const absent = archive && names.find((name) => !archive.images.some((image) => image.name === name));
     if (!absent) return archive;
-    throw badInput(`${values.images} does not hold ${absent}.`, 'Name its images under `images` in the stack config.');
+    throw badInput(
+      `${values.images} does not contain ${absent}.`,
+      'Name its images under `images` in the stack config.',
+    );
   };
   const inNeed = async (nodes: SshHost[], archive: Archive | undefined, signal: AbortSignal): Promise<SshHost[]> => {
     const images = archive?.images ?? names.map((name) => ({ name }));
@@ -131,9 +137,9 @@ export function stageImages(site: NvkeSite): AppStep[] {
 async function build(site: NvkeSite, file: string, { kube, signal, progress }: AppStepContext): Promise<string> {
   const { controller, profiles } = imagesToStage(site.stack, site.values);
   if (!which('nerdctl')) {
-    const message = 'A node lacks the controller images, and there is no nerdctl to make them.';
+    const message = 'A node does not have the controller images, and nerdctl is not installed to build them.';
     throw new SlipwayError('nvke-images-missing', message, {
-      fix: 'Run this on the host of the bootstrap, or give --set images=ARCHIVE or --set release=FILE.',
+      fix: 'Run this on the bootstrap host, or pass --set images=ARCHIVE or --set release=FILE.',
     });
   }
   const platform = ['--platform', `linux/${(await kube.list(NODES))[0]?.metadata.labels?.['kubernetes.io/arch']}`];

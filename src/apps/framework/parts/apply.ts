@@ -16,17 +16,17 @@ import type { InventoryEntry } from '../record-format.ts';
 import {
   impliedNamespace,
   type Kustomization,
+  loadObjects,
   type ManifestSource,
   namespaceOf,
   needsNetwork,
   type ObjectSource,
-  objectsOf,
 } from '../sources.ts';
 
-/** Nobody has these to themselves, so one that is there already is used, and never becomes the app's. */
+/** These kinds are shared, so an existing object is used but never becomes the app's own. */
 const SHARED_KINDS = [NAMESPACES.kind, CRDS.kind];
 
-/** In the inventory, the part of a namespace that was made only because objects lie in it. */
+/** The inventory part of a namespace that was created only because the app has objects in it. */
 const IMPLIED = '(namespace)';
 
 type ObjectsSpec = { objects: KubeObject[]; namespace?: string };
@@ -38,7 +38,7 @@ export function apply(spec: StepName & (ObjectsSpec | Omit<ManifestSource, 'kind
   return applying(spec, { kind: 'manifest', from, images, namespace, inGit });
 }
 
-/** The same for what `kubectl kustomize` builds. */
+/** Like `apply`, for the output of `kubectl kustomize`. */
 export function kustomize(spec: StepName & Kustomization): AppStep {
   const { git, path, namespace, images, patches } = spec;
   return applying(spec, { kind: 'kustomize', git, path, namespace, images, patches });
@@ -64,10 +64,10 @@ function applying(name: StepName, source: ObjectSource): AppStep {
   };
 }
 
-/** Notes the objects in the inventory, then applies those that differ. */
+/** Records the objects in the inventory, then applies those that differ. */
 async function applyObjects(part: string, source: ObjectSource, context: AppStepContext): Promise<KubeObject[]> {
   const { objects, stale, entries, leaving } = await compare(part, source, context);
-  context.record.requireRoom(entries, 'This step made none of its own.');
+  context.record.requireRoom(entries, 'This step did not create any of its objects.');
   await mapConcurrent(leaving, (object) => waitUntilGone(context.kube, object));
   await context.record.track(entries);
   await applyAll(context.kube, stale);
@@ -79,7 +79,7 @@ export async function entriesAhead(steps: AppStep[], context: AppStepContext): P
   const lists: InventoryEntry[][] = [];
   let mayBeRewritten = false;
   for (const { source, entries } of steps) {
-    // A command or a call may make the file, or give the address, that a later step reads.
+    // A command or an HTTP call may create the file, or provide the URL, that a later step reads.
     mayBeRewritten ||= !source;
     if (!entries || typeof source !== 'object' || (mayBeRewritten && source.kind !== 'objects')) continue;
     if (isOffline(context.settings) && (await needsNetwork(source, context.settings))) continue;
@@ -105,15 +105,15 @@ async function compare(id: string, source: ObjectSource, context: AppStepContext
   const wanted = placed.flatMap(({ object, part = id }, index) => {
     const live = lives[index];
     const entry = entryOf(part, object);
-    // Two steps that each applied their own form of one namespace or CRD would undo each other on every run.
+    // If two steps each applied their own version of one namespace or CRD, they would revert each other on every run.
     if (part === IMPLIED && live && !live.metadata.deletionTimestamp && record.lists(entry)) return [];
     if (taken.has(keyOf(entry))) return [];
     if (live?.metadata.deletionTimestamp) found.leaving.push(live);
     const isForeign = !!live && !live.metadata.deletionTimestamp && !isOwned(live, record.owner);
     if (isForeign && SHARED_KINDS.includes(object.kind)) {
-      // A CRD has to fit the operator that is being installed, unless something else keeps it up.
-      const isKeptUp = releaseOwning(live) || live.metadata.labels?.[APP_LABEL];
-      return object.kind === CRDS.kind && !isKeptUp ? [{ object, live }] : [];
+      // A CRD must match the operator that is being installed, unless a Helm release or another app manages it.
+      const isManaged = releaseOwning(live) || live.metadata.labels?.[APP_LABEL];
+      return object.kind === CRDS.kind && !isManaged ? [{ object, live }] : [];
     }
     if (isForeign && !settings.adopt) throw notOurs(live);
     found.entries.push(entry);
@@ -123,12 +123,12 @@ async function compare(id: string, source: ObjectSource, context: AppStepContext
   return { ...found, stale: wanted.filter((_, index) => !current[index]).map(({ object }) => object) };
 }
 
-// A step looks before it acts, and kustomize need not run twice for that.
+// A step loads its objects both to inspect and to apply. This cache avoids running kustomize twice.
 const loaded = new Map<string, KubeObject[]>();
 
 async function loadOnce(source: ObjectSource, context: AppStepContext): Promise<KubeObject[]> {
   const key = JSON.stringify(source);
-  const objects = loaded.get(key) ?? (await objectsOf(source, context.settings, context));
+  const objects = loaded.get(key) ?? (await loadObjects(source, context.settings, context));
   loaded.set(key, objects);
   return context.settings.offline ? withoutPulls(objects) : objects;
 }
@@ -139,7 +139,7 @@ async function sharedByEarlierSteps(context: AppStepContext): Promise<Set<string
   return new Set(entries.filter(({ kind, part }) => SHARED_KINDS.includes(kind) && part !== IMPLIED).map(keyOf));
 }
 
-/** With a namespace on just those whose kind has one, and that namespace first if the source does not list it. */
+/** Sets a namespace only on namespaced objects, and adds that Namespace first if the source does not list it. */
 async function placedObjects(
   source: ObjectSource,
   context: AppStepContext,
@@ -162,22 +162,22 @@ type CrdSpec = { group: string; scope: string; names: { kind: string } };
 
 function notOurs(live: KubeObject): SlipwayError {
   const other = live.metadata.labels?.[APP_LABEL];
-  const maker = other ? `belongs to the app ${other}` : 'is there already, and Slipway did not make it';
+  const maker = other ? `belongs to the app ${other}` : 'already exists, and Slipway did not create it';
   return new SlipwayError('app-object-not-ours', `${describe(live)} ${maker}.`, {
-    fix: 'Remove that installation first, or give --adopt to take it over. An uninstall then deletes it.',
+    fix: 'Remove that installation first, or pass --adopt to take it over. An uninstall then deletes it.',
   });
 }
 
 interface PatchSpec extends StepName {
   target: KubeObject;
   patch: object;
-  /** Custom resources take only `merge`. */
+  /** Custom resources support only `merge`. */
   type?: 'strategic' | 'merge';
   /** Skip it, and do not fail, when the target is absent. */
   optional?: boolean;
 }
 
-/** Patches an object that the app does not own, and waits for its rollout. An uninstall does not take it back. */
+/** Patches an object that the app does not own, and waits for its rollout. An uninstall does not revert the patch. */
 export function patch(spec: PatchSpec): AppStep {
   const { target, type = 'strategic' } = spec;
   const essence = ({ metadata: { labels, annotations }, status: _status, ...fields }: KubeObject): unknown => [
@@ -211,7 +211,9 @@ export function patch(spec: PatchSpec): AppStep {
   };
 }
 
-/** Installs or upgrades a release with the real Helm, and waits until it runs. Values never reach a command line. */
+/**
+ * Installs or upgrades a release with the Helm binary, and waits until it is ready. Values are never on a command line.
+ */
 export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppStep {
   const release: Release = { ...spec.release, scope: 'cluster' };
   const entry = releaseEntry(spec.id, release);
@@ -224,9 +226,9 @@ export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppS
     async inspect(context) {
       const { kube, record, settings } = context;
       if (!record.lists(entry) && !settings.adopt && (await findRelease(kube, release))?.scope) {
-        const message = `Slipway installed the Helm release ${release.namespace}/${release.name} for something else.`;
+        const message = `Slipway installed the Helm release ${release.namespace}/${release.name} for another app or add-on.`;
         throw new SlipwayError('app-object-not-ours', message, {
-          fix: 'Give this one another name or namespace, or give --adopt to take that one over.',
+          fix: 'Choose another release name or namespace, or pass --adopt to take over the existing release.',
         });
       }
       const state = await inspectStep(stepFor(context), context);
@@ -240,7 +242,10 @@ export function helm(spec: StepName & { release: Omit<Release, 'scope'> }): AppS
   };
 }
 
-/** Notes what an uninstall of the release will leave behind, so that a purge can find it once Helm has forgotten. */
+/**
+ * Records the objects that remain after the release is uninstalled, so that a purge can find them without Helm's
+ * record.
+ */
 export async function trackReleaseData(
   part: string,
   release: ReleaseName,

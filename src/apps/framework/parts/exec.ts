@@ -9,43 +9,43 @@ import { withKubeconfig } from '../../../kube/child-kubeconfig.ts';
 import { type AppStep, type CheckContext, nameOfStep, type StepName } from '../app.ts';
 
 interface CommandSpec {
-  /** No shell reads it, and it is logged: secrets go in `env` or `input`. */
+  /** It is run without a shell, and it is logged, so pass secrets in `env` or `input`. */
   argv: string[];
   env?: Record<string, string | undefined>;
   cwd?: string;
   input?: string;
-  /** Put on its PATH, and downloaded if the host has none. */
+  /** Tools to add to the command's PATH. They are downloaded if the host does not have them. */
   tools?: ToolName[];
 }
 
 interface ExecSpec extends StepName, CommandSpec {
-  /** Text that its standard output must hold. */
+  /** Text that the command's standard output must contain. */
   expect?: string;
 }
 
-/** Runs a program on this machine, pointed at the app's cluster. An uninstall does not take back what it does. */
+/** Runs a command on this machine against the app's cluster. An uninstall does not undo its effects. */
 export function exec(spec: ExecSpec): AppStep {
   const { id, argv, env, input } = spec;
-  const particulars = [argv, env, input];
+  const parameters = [argv, env, input];
   const variables = Object.entries(env ?? {}).map(([name, value]) => `${name}=${commandLine([value ?? ''])}`);
   return {
     ...nameOfStep(spec),
     command: [...variables, commandLine(argv), ...(input ? ['<<<', commandLine([input])] : [])].join(' '),
-    inspect: async ({ record }) => doneIf(record.isMarked(id, particulars)),
+    inspect: async ({ record }) => doneIf(record.isMarked(id, parameters)),
     async apply(context) {
       const output = await runCommand(spec, context);
       if (spec.expect && !output.includes(spec.expect)) {
         throw new SlipwayError('command-failed', `\`${commandLine(argv)}\` did not print "${spec.expect}".`, {
           evidence: lastLines(output),
-          fix: 'Mend what it reports, then run the same Slipway command.',
+          fix: 'Fix the error above, then run the same Slipway command.',
         });
       }
-      await context.record.mark(id, particulars);
+      await context.record.mark(id, parameters);
     },
   };
 }
 
-/** Runs a program whose kubectl and Helm mean the app's cluster, whatever the user's current context is. */
+/** Runs a command in which kubectl and Helm use the app's cluster, regardless of the user's current context. */
 export function runCommand(
   { argv, env, cwd, input, tools = [] }: CommandSpec,
   context: CheckContext & Activity,
@@ -55,7 +55,7 @@ export function runCommand(
     const [bin, choice] = [join(directory, 'bin'), join(directory, 'context.yaml')];
     await mkdir(bin);
     for (const tool of tools) await symlink(await ensureTool(tool, settings, context), join(bin, tool));
-    // Of several kubeconfigs, the first to name a current context wins.
+    // With several kubeconfigs, the first one that sets a current context takes precedence.
     const chosen = { apiVersion: 'v1', kind: 'Config', 'current-context': context.kube.connection.context };
     await writeFile(choice, JSON.stringify(chosen));
     const PATH = [bin, process.env.PATH].join(delimiter);

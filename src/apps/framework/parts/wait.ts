@@ -12,7 +12,7 @@ import { type AppStep, type AppStepContext, isOffline, nameOfStep, type StepName
 const POLL_MS = 500;
 const LOG_BYTES = 8_000_000;
 
-/** Why it is not so yet. At the deadline this becomes the error. */
+/** Why the awaited state has not been reached. At the deadline this becomes the error. */
 export interface NotReady {
   message: string;
   code?: string;
@@ -24,18 +24,18 @@ export type Probe = (context: AppStepContext) => Promise<NotReady | undefined>;
 
 export const DRY_RUN = { skip: 'a dry run contacts only the cluster' };
 
-/** Waits until the probe finds nothing in the way. `online` is for a probe that contacts more than the cluster. */
+/** Waits until the probe reports no problem. Set `online` for a probe that contacts anything other than the cluster. */
 export function wait(spec: StepName & { until: Probe; online?: boolean }): AppStep {
   return {
     ...nameOfStep(spec),
     source: 'nothing',
     inspect: async (context) =>
       spec.online && isOffline(context.settings) ? DRY_RUN : doneIf(!(await spec.until(context))),
-    apply: (context) => waitOut(spec.until, context),
+    apply: (context) => waitForProbe(spec.until, context),
   };
 }
 
-export async function waitOut(probe: Probe, context: AppStepContext): Promise<void> {
+export async function waitForProbe(probe: Probe, context: AppStepContext): Promise<void> {
   let last: NotReady | undefined;
   const look = async (): Promise<boolean> => {
     last = await probe(context);
@@ -48,11 +48,11 @@ export async function waitOut(probe: Probe, context: AppStepContext): Promise<vo
   if (!last) return;
   throw new SlipwayError(last.code ?? 'app-not-ready', `${last.message}.`, {
     evidence: last.evidence,
-    fix: last.fix ?? 'Mend that, or allow longer with --timeout, then run the same command.',
+    fix: last.fix ?? 'Fix that problem or increase --timeout, then run the same command.',
   });
 }
 
-/** A condition, unless it speaks of an earlier form of the object. */
+/** Returns a condition, unless it describes an earlier generation of the object. */
 export function currentCondition(object: KubeObject | undefined, type: string): Condition | undefined {
   const found: (Condition & { observedGeneration?: number }) | undefined = condition(object, type);
   const isStale = (found?.observedGeneration ?? Number.POSITIVE_INFINITY) < (object?.metadata.generation ?? 0);
@@ -91,22 +91,22 @@ interface LogSpec extends StepName {
   namespace: string;
   /** A label selector. */
   selector: string;
-  /** Any one of these will do. */
+  /** The wait ends when any one of these texts is logged. */
   texts: string[];
-  /** So will a match of this. */
+  /** A match of this pattern also ends the wait. */
   pattern?: RegExp;
   /** The cause, read from the log. */
   diagnose?(log: string): NotReady;
 }
 
-/** Waits until a pod has logged a text. That holds for as long as the same containers run, since logs are rotated. */
+/** Waits until a pod has logged a text. The result is recorded for the current containers, since logs are rotated. */
 export function waitForLog(spec: LogSpec): AppStep {
   const runsOf = (pods: Pod[]): unknown =>
     pods.flatMap(({ status }) => status?.containerStatuses?.map(({ containerID }) => containerID) ?? []).sort();
   const probe: Probe = async ({ kube, record }) => {
     const pods = await livePods(kube, spec.namespace, spec.selector);
     if (pods.length > 0 && record.isMarked(spec.id, [spec.texts, runsOf(pods)])) return undefined;
-    const log = await logsOf(kube, pods);
+    const log = await readLogs(kube, pods);
     if (spec.texts.some((text) => log.includes(text)) || spec.pattern?.test(log)) return undefined;
     if (spec.diagnose) return spec.diagnose(log);
     const evidence = await explainWait(kube, PODS, { namespace: spec.namespace, labels: spec.selector }, pods);
@@ -115,7 +115,7 @@ export function waitForLog(spec: LogSpec): AppStep {
   return {
     ...wait({ ...spec, until: probe }),
     async apply(context) {
-      await waitOut(probe, context);
+      await waitForProbe(probe, context);
       const pods = await livePods(context.kube, spec.namespace, spec.selector);
       await context.record.mark(spec.id, [spec.texts, runsOf(pods)]);
     },
@@ -126,8 +126,8 @@ export async function livePods(kube: Kube, namespace: string, labels: string): P
   return (await kube.list(PODS, { namespace, labels })).filter(({ metadata }) => !metadata.deletionTimestamp);
 }
 
-/** The logs of all their containers. One that has not started has none. */
-export async function logsOf(kube: Kube, pods: Pod[]): Promise<string> {
+/** The logs of all containers of the pods. A container that has not started has no log. */
+export async function readLogs(kube: Kube, pods: Pod[]): Promise<string> {
   const logs = pods.flatMap(({ metadata, spec }) =>
     (spec?.containers ?? []).map(async ({ name }) => {
       const path = `${await kube.pathOf(PODS, metadata.namespace, metadata.name)}/log`;
@@ -141,7 +141,7 @@ export async function logsOf(kube: Kube, pods: Pod[]): Promise<string> {
   return (await Promise.all(logs)).join('\n');
 }
 
-/** An operator built on controller-runtime follows each error with a stack trace, so the last lines do not tell. */
+/** A controller-runtime operator logs a stack trace after each error, so the last lines do not show the error. */
 export function lastErrorIn(log: string): string | undefined {
   return [...log.matchAll(/"error": ?"((?:[^"\\]|\\.)*)"/g)].at(-1)?.[1]?.replaceAll('\\"', '"');
 }
