@@ -1,9 +1,10 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished } from 'vitest';
 import { PINNED } from '../../src/download/versions.ts';
 import { pushAgentChart } from '../lab/agent/chart.ts';
 import { buildImage } from '../lab/images/build.ts';
 import { type Cluster, fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 let cluster: Cluster;
 /** A machine with Docker and the cluster's kubeconfig. */
@@ -46,6 +47,8 @@ async function removeRendered() {
   await noAgent();
 }
 
+const test = useSteps();
+
 test("the rendered manifest registers after the vendor's sed recipe", async () => {
   const { stdout } = await box.slipway(['render']);
   expect(stdout).not.toContain(lab.settings.PIPEOPS_TOKEN);
@@ -84,7 +87,7 @@ test("it registers after the vendor's selector recipe", async () => {
   await removeRendered();
 });
 
-test('Helm takes the place of the manifest, with the same identity, the token in no ConfigMap, and a way back from a refused one', async () => {
+test.step('Helm takes the place of the manifest, with the same identity, the token in no ConfigMap, and a way back from a refused one', async () => {
   await must(['install', ...ON_CLUSTER, '--cluster-name', 'forms']);
   const first = await theOnlyAgent();
 
@@ -179,7 +182,7 @@ test.runIf(fullRun)('a change between Helm and the manifest is rolled back if th
   }
 });
 
-test('Docker takes the agent out of the cluster, and says that it has no cluster access', async () => {
+test.step('Docker takes the agent out of the cluster, and says that it has no cluster access', async () => {
   const { stderr, agent } = await must(['install', '--agent-via', 'docker'], NO_TOKEN);
   expect(stderr).toContain('no cluster access');
   expect(agent).toEqual({ registered: true, via: 'docker', clusterAccess: false });
@@ -190,7 +193,7 @@ test('Docker takes the agent out of the cluster, and says that it has no cluster
   expect(changed(await must(['install'], NO_TOKEN, 'dev'))).toEqual([]);
 });
 
-test('an upgraded container keeps its ID, and a refused token is taken back', async () => {
+test.step('an upgraded container keeps its ID, and a refused token is taken back', async () => {
   const before = await theOnlyAgent();
   await must(['upgrade', '--version', 'main-90d1e8e']);
   expect(await box.must('docker ps --format {{.Image}}')).toContain(':main-90d1e8e');
@@ -207,7 +210,7 @@ test.runIf(fullRun)('a container that never registers is taken back too', async 
   await theOnlyAgent();
 });
 
-test('the bare program takes the place of the container, whatever its token holds', async () => {
+test.step('the bare program takes the place of the container, whatever its token holds', async () => {
   const before = await theOnlyAgent();
   await must(['install', '--agent-via', 'binary'], NO_TOKEN);
   expect(await box.must('docker ps --all --quiet')).toBe('');
@@ -232,7 +235,7 @@ async function markedImage(mark: string) {
   return buildImage({ name: mark, busybox: false, layers: older.layers, files });
 }
 
-test('the binary comes from the image, or from a release that has one', async () => {
+test.step('the binary comes from the image, or from a release that has one', async () => {
   await must(['upgrade', '--version', '0.0.55'], NO_TOKEN);
   expect(await lastLineOfBinary()).toBe('// Release v0.0.55');
 
@@ -272,7 +275,7 @@ test('a release without a binary, a missing tag, an altered layer and another im
   expect(await box.must('ls /var/cache/slipway')).not.toContain('image-');
 });
 
-test('going back into the cluster removes the program, and uninstall removes the release', async () => {
+test.step('going back into the cluster removes the program, and uninstall removes the release', async () => {
   await must(['install', '--agent-via', 'helm'], NO_TOKEN);
   expect((await theOnlyAgent()).hostname).toMatch(/^pipeops-agent-/);
   for (const path of ['/etc/pipeops', '/usr/local/bin/pipeops-agent', '/etc/systemd/system/pipeops-agent.service']) {

@@ -1,7 +1,8 @@
 // The agent on a cluster that Slipway did not make, from a machine with neither root nor kubectl.
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { type Cluster, type Host, useLab, waitFor } from '../lab/index.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 let cluster: Cluster;
 let laptop: Host;
@@ -26,6 +27,8 @@ const versions = () =>
     'jsonpath={.items[*].metadata.resourceVersion}',
   ]);
 const LEASE = ['-n', 'kube-system', 'get', 'lease', 'slipway', '--ignore-not-found', '-o', 'name'];
+
+const test = useSteps();
 
 describe('before anything is there', () => {
   test('a dry run shows the plan, and writes nothing here or there', async () => {
@@ -52,7 +55,7 @@ describe('before anything is there', () => {
 });
 
 describe('each failure has its own message', () => {
-  test('a refused token, whose pod is not Ready', async () => {
+  test.step('a refused token, whose pod is not Ready', async () => {
     const result = await install(['--cluster-name', 'a "b": #c $(d)'], { PIPEOPS_TOKEN: 'a-token-nobody-issued' });
     expect(result).toMatchObject({ code: 1, ok: false, error: { code: 'agent-token-refused' } });
     await waitFor(async () =>
@@ -62,7 +65,7 @@ describe('each failure has its own message', () => {
     expect(await lab.pipeops.connected()).toEqual([]);
   });
 
-  test('a rerun on a terminal asks for the token again, and names a refusal at the quietest log level', async () => {
+  test.step('a rerun on a terminal asks for the token again, and names a refusal at the quietest log level', async () => {
     const running = laptop.spawnSlipway(['install', '--log-level', 'error'], {
       ...as({ PIPEOPS_TOKEN: undefined }),
       tty: true,
@@ -74,19 +77,19 @@ describe('each failure has its own message', () => {
     expect(await storedToken()).toBe('mistyped-again');
   });
 
-  test('an API that cannot be reached', async () => {
+  test.step('an API that cannot be reached', async () => {
     const result = await install(['--api-url', 'https://nowhere.lab.test']);
     expect(result).toMatchObject({ code: 1, error: { code: 'agent-api-unreachable' } });
   });
 
-  test('an image that cannot be pulled', async () => {
+  test.step('an image that cannot be pulled', async () => {
     const result = await install(['--agent-image', 'ghcr.io/pipeopshq/pipeops-k8-agent:no-such-tag']);
     expect(result).toMatchObject({ code: 1, error: { code: 'image-pull-failed' } });
     expect(result.error.message).toContain('no-such-tag');
     expect(result.error.fix).toContain('latest, main or main-SHA7');
   });
 
-  test('a pod that cannot be scheduled', async () => {
+  test.step('a pod that cannot be scheduled', async () => {
     await cluster.kubectl(['cordon', 'cluster']);
     const result = await install(['--unset', 'agent-image']);
     await cluster.kubectl(['uncordon', 'cluster']);
@@ -94,7 +97,7 @@ describe('each failure has its own message', () => {
     expect(result.error.evidence).toContain('unschedulable');
   });
 
-  test('a refusal after the handshake', async () => {
+  test.step('a refusal after the handshake', async () => {
     await lab.pipeops.setMode('refuse-after-handshake');
     const result = await install(['--log-level', 'debug']);
     await lab.pipeops.setMode('normal');
@@ -105,7 +108,7 @@ describe('each failure has its own message', () => {
 describe('once it works', () => {
   let first: { cluster_id: string; agent_id: string };
 
-  test('a rerun with the same settings recovers, and remembers the name as it was typed', async () => {
+  test.step('a rerun with the same settings recovers, and remembers the name as it was typed', async () => {
     const result = await install();
     expect(result.code, result.stderr).toBe(0);
     first = await connected();
@@ -144,7 +147,7 @@ describe('once it works', () => {
     expect(await Promise.all([versions(), files()])).toEqual(before);
   });
 
-  test('a changed token rolls the pod, and is verified on the new one', async () => {
+  test.step('a changed token rolls the pod, and is verified on the new one', async () => {
     const old = await connected();
     await lab.pipeops.setTokens([lab.settings.PIPEOPS_TOKEN, 'the-second-good-token']);
     await laptop.write('/home/guest/token', '\uFEFF"the-second-good-token"\r\n', { user: 'guest' });
@@ -257,7 +260,7 @@ describe('once it works', () => {
     expect(await connected()).toBeDefined();
   });
 
-  test('--keep-data removes the token and keeps the identity, with which the agent comes back', async () => {
+  test.step('--keep-data removes the token and keeps the identity, with which the agent comes back', async () => {
     await succeed(laptop, ['uninstall', '-f', '-d'], as());
     expect((await inNamespace(['get', KINDS, '-o', 'name'])).split('\n').filter(Boolean).sort()).toEqual([
       'configmap/kube-root-ca.crt',
@@ -273,14 +276,14 @@ describe('once it works', () => {
     });
   });
 
-  test('--fresh starts with a new identity, and --no-verify claims nothing', async () => {
+  test.step('--fresh starts with a new identity, and --no-verify claims nothing', async () => {
     await succeed(laptop, ['uninstall'], as({ FORCE: 'True', KEEP_DATA: 'yes' }));
     const { stdout } = await laptop.slipway(['install', '--fresh', '--no-verify'], as());
     expect(stdout).toContain('deployed, not registered');
     expect((await waitFor(connected)).cluster_id).not.toBe(first.cluster_id);
   });
 
-  test("a namespace that holds someone else's things stays, and so does a cluster that Slipway did not make", async () => {
+  test.step("a namespace that holds someone else's things stays, and so does a cluster that Slipway did not make", async () => {
     await inNamespace(['create', 'service', 'clusterip', 'theirs', '--tcp=80']);
     const { keeps } = await succeed(laptop, ['uninstall', '--force', '--uninstall-k3s'], as());
     expect(keeps.join('\n')).toMatch(/namespace pipeops-system, which also holds .*Service pipeops-system\/theirs/);

@@ -6,6 +6,7 @@ import { startWebhook } from './monitoring/webhook.ts';
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { toolsOn } from './support/monitoring.ts';
 import { succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 describe.runIf(fullRun)('on the server of a k3s that someone else set up', () => {
   let host: Host;
@@ -16,7 +17,9 @@ describe.runIf(fullRun)('on the server of a k3s that someone else set up', () =>
   });
   const create = (object: object) => host.kubectl(['create', '-f', '-'], { input: JSON.stringify(object) });
 
-  test('a webhook without monitoring is named and not stored; --acme-email brings cert-manager and finds the class', async () => {
+  const test = useSteps();
+
+  test.step('a webhook without monitoring is named and not stored; --acme-email brings cert-manager and finds the class', async () => {
     await host.kubectl(['annotate', 'ingressclass', 'traefik', 'ingressclass.kubernetes.io/is-default-class-']);
     await create({
       apiVersion: 'networking.k8s.io/v1',
@@ -37,7 +40,7 @@ describe.runIf(fullRun)('on the server of a k3s that someone else set up', () =>
     expect((await on.install()).changed).toEqual([]);
   });
 
-  test('an uninstall keeps the issuer only while an Ingress needs it, and leaves no webhook and no directory', async () => {
+  test.step('an uninstall keeps the issuer only while an Ingress needs it, and leaves no webhook and no directory', async () => {
     await on.install(['--monitoring', '--environment', 'dev'], { SLIPWAY_ALERT_WEBHOOK: 'https://hook.lab.test/' });
     expect(await host.exists('/var/lib/slipway/metrics')).toBe(true);
     const annotation = '--annotation=cert-manager.io/cluster-issuer=letsencrypt';

@@ -1,4 +1,4 @@
-// The parts share one cluster, and run in this order.
+// The parts share one cluster, and none depends on another.
 import { describe } from 'vitest';
 import { useBench } from './apps/bench.ts';
 import { jumpstarterTests } from './apps/jumpstarter.ts';

@@ -1,10 +1,11 @@
 // A bundle is made while the mirror and the registry answer, and used once both are stopped.
 import { mkdtempSync, rmSync } from 'node:fs';
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, expect } from 'vitest';
 import { publishApps } from '../lab/apps/publish.ts';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const BUNDLE = '/mnt/stick/site.tar.gz';
 const AGENT = 'ghcr.io/pipeopshq/pipeops-k8-agent';
@@ -53,6 +54,8 @@ const pods = async () => JSON.parse(await server.kubectl(['get', 'pods', '-A', '
 const agentPod = async () => (await pods()).find(({ metadata }) => metadata.name.startsWith('pipeops-agent'));
 const running = ({ status }) => status.phase === 'Running' || status.phase === 'Succeeded';
 
+const test = useSteps();
+
 test('it holds this Slipway, and the images under their own names', async () => {
   const { bundle } = await succeed(server, ['bundle', 'inspect', BUNDLE]);
   expect(bundle.components).toEqual(['kube-prometheus-stack', 'loki', 'alloy']);
@@ -85,7 +88,7 @@ test('a damaged bundle, or one for another CPU, leaves the host as it was', asyn
   expect(await hostState(server)).toBe(before);
 });
 
-test('it installs a server with the agent and monitoring, with PipeOps out of reach too', async () => {
+test.step('it installs a server with the agent and monitoring, with PipeOps out of reach too', async () => {
   const { code, stdout, stderr } = await server.slipway(['install', ...FROM_BUNDLE, '--no-verify', ...valuesFlags], {
     env,
     user: 'dev',
@@ -100,7 +103,7 @@ test('it installs a server with the agent and monitoring, with PipeOps out of re
   expect(await server.must('k3s ctr -n k8s.io images list -q')).toContain('rancher/local-path-provisioner');
 });
 
-test('the agent registers once PipeOps is in reach, a rerun unpacks nothing, and one without the bundle asks no registry either', async () => {
+test.step('the agent registers once PipeOps is in reach, a rerun unpacks nothing, and one without the bundle asks no registry either', async () => {
   await lab.pipeops.start();
   await waitFor(async () => (await lab.pipeops.connected()).length === 1, { what: 'the agent to register by itself' });
   const first = await succeed(server, ['install', ...FROM_BUNDLE], asDev);
@@ -114,7 +117,7 @@ test.runIf(fullRun)("it backs up with the bundle's restic", async () => {
   expect(await server.must('ls /srv/backups/snapshots | wc -l')).toBe('1\n');
 });
 
-test('a newer bundle rolls the agent to the build that its latest now is', async () => {
+test.step('a newer bundle rolls the agent to the build that its latest now is', async () => {
   const imageId = async () => (await agentPod()).status.containerStatuses[0].imageID;
   const before = await imageId();
   await succeed(server, ['upgrade', '--bundle', '/mnt/stick/newer.tar.gz', '--no-backup'], { env });
@@ -122,7 +125,7 @@ test('a newer bundle rolls the agent to the build that its latest now is', async
   expect(await server.must('ls /var/lib/rancher/k3s/agent/images | grep -c k8-agent')).toBe('1\n');
 });
 
-test('it joins a worker, which runs monitoring and an image that is named by digest', async () => {
+test.step('it joins a worker, which runs monitoring and an image that is named by digest', async () => {
   const invitation = (await succeed(server, ['cluster-info'], { env })).join;
   const joining = { ...env, K3S_URL: invitation.server, K3S_TOKEN: invitation.token };
   await succeed(worker, ['join-worker', ...FROM_BUNDLE], { env: joining });

@@ -19,6 +19,7 @@ import {
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { nodesOf } from './support/nodes.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const INSTALL = ['install', '--yes', '--no-agent', '--cluster-type', 'k3s'];
 const ENTRY = '/home/dev/.kube/config';
@@ -49,7 +50,9 @@ describe.runIf(fullRun)('a server and its worker', () => {
     pristine = await hostState(server);
   });
 
-  test('the plan shows the timer, an install makes it, and a rerun and an early night change nothing', async () => {
+  const test = useSteps();
+
+  test.step('the plan shows the timer, an install makes it, and a rerun and an early night change nothing', async () => {
     const planned = await server.slipway([...INSTALL, '--dry-run'], dev);
     expect.soft(planned.stderr).toMatch(/Auto-renew +on/);
     expect.soft(planned.stdout + planned.stderr).toContain('restarts k3s to renew its certificates');

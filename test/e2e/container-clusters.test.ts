@@ -5,6 +5,7 @@ import { resolveSettings } from '../../src/settings/resolve.ts';
 import { fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
 import { podWithClaim } from '../lab/workloads.ts';
 import { slipwayJson } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const user = 'dev';
 const lab = useLab();
@@ -65,6 +66,8 @@ describe.skipIf(labUnavailable())('container clusters', () => {
   });
 
   describe('kind', () => {
+    const test = useSteps();
+
     test('a proxy that listens on loopback alone is refused before anything is made', async () => {
       const { code, error, stderr } = await slipway(ON_KIND, { HTTPS_PROXY: await localProxy('127.0.0.1', 3001) });
       expect([code, error.code]).toEqual([1, 'proxy-on-loopback']);
@@ -78,7 +81,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(error).toMatchObject({ code: 'distro-config-refused', evidence: expect.stringContaining('noSuchKey') });
     });
 
-    test('a killed create is redone, and its nodes pull through a local proxy with a private CA', async () => {
+    test.step('a killed create is redone, and its nodes pull through a local proxy with a private CA', async () => {
       const env = { HTTPS_PROXY: await localProxy('0.0.0.0', 3002) };
       await host.write('/srv/kind.yaml', '\uFEFFnodes:\r\n- role: control-plane\r\n  labels: {tier: mine}\r\n');
       const args = [...ON_KIND, '--distro-config', '/srv/kind.yaml'];
@@ -127,7 +130,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(await containers()).toBe(before);
     });
 
-    test('with the receipt lost, the cluster is still known for ours and is not made anew', async () => {
+    test.step('with the receipt lost, the cluster is still known for ours and is not made anew', async () => {
       const before = await containers();
       await host.must('rm ~/.local/state/slipway/receipts/*', { user });
       const { code, stderr } = await slipway(ON_KIND);

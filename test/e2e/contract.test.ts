@@ -1,9 +1,10 @@
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect } from 'vitest';
 import { parse } from 'yaml';
 import { archiveOf } from '../lab/images/build.ts';
 import { buildImage, fullRun, type Host, labUnavailable, useLab, waitFor } from '../lab/index.ts';
 import { podWithClaim } from '../lab/workloads.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const user = 'dev';
 const KUBECONFIG = '/home/dev/.kube/config';
@@ -75,7 +76,9 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
   });
   afterAll(() => host?.destroy());
 
-  test('makes a cluster whose agent registers', async () => {
+  const test = useSteps();
+
+  test.step('makes a cluster whose agent registers', async () => {
     const sizing = workers > 0 ? ['--workers', String(workers)] : [];
     const lean = ['--no-ingress', '--no-metrics-server'];
     const { agent, steps } = await slipway(
@@ -115,12 +118,12 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
   });
 
   const adds = type === 'k3d' || type === 'minikube';
-  test.runIf(adds && (fullRun || type === 'k3d'))('add-worker ends with one more Ready node', async () => {
+  test.stepIf(adds && (fullRun || type === 'k3d'))('add-worker ends with one more Ready node', async () => {
     await slipway('add-worker');
     expect((await nodes()).map(isReady)).toEqual(Array(2 + workers).fill(true));
   });
 
-  test('runs a pod from an imported image, with its volume on the host', async () => {
+  test.step('runs a pod from an imported image, with its volume on the host', async () => {
     expect(await slipway('image', 'import', '/opt/image.tar')).toMatchObject({ images: [IMAGE] });
     const workload = JSON.parse(
       podWithClaim('imported', { script: 'mkdir -p /data/private; cp /proof /data/private' }),

@@ -1,8 +1,9 @@
 // SIGKILL inside steps. By default one host is killed in each step in turn, and one seeded step is followed by an
 // uninstall; a full run follows every step with one.
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, quote, useLab, waitFor } from '../lab/index.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { workspace } from './support/volumes.ts';
 
 const SEED = Number(process.env.SLIPWAY_TEST_SEED ?? 1);
@@ -42,7 +43,9 @@ async function killInEveryStep(args: string[]) {
 let installSteps: string[];
 let digest: string;
 
-test('an install that is killed in each step in turn converges', async () => {
+const test = useSteps();
+
+test.step('an install that is killed in each step in turn converges', async () => {
   installSteps = await killInEveryStep(['install']);
   const slow = ['k3s.download', 'k3s.config', 'k3s.install', 'cluster.start', 'agent.deploy', 'agent.verify'];
   expect(installSteps).toEqual(expect.arrayContaining(slow));
@@ -63,7 +66,7 @@ test('an API that goes away is named, and the same command goes on once it is ba
   await succeed(host, ['install', '--log-level', 'debug']);
 });
 
-test('a full disk is named, and nothing is deleted before the data is safe', async () => {
+test.step('a full disk is named, and nothing is deleted before the data is safe', async () => {
   await host.must(`mkdir /var/lib/slipway/kept && mount -t tmpfs -o size=4k full /var/lib/slipway/kept
     head -c 4096 /dev/zero >/var/lib/slipway/kept/filler`);
   const result = await slipwayJson(host, [...REMOVE_ALL, '--keep-data']);
@@ -72,7 +75,7 @@ test('a full disk is named, and nothing is deleted before the data is safe', asy
   expect(await workspace(host, 'shop').read('orders')).toBe(digest);
 });
 
-test('killed in each step of --keep-data and of the install after it, the data and the identity come back', async () => {
+test.step('killed in each step of --keep-data and of the install after it, the data and the identity come back', async () => {
   const [{ cluster_id }] = await lab.pipeops.registrations();
   expect(await killInEveryStep([...REMOVE_ALL, '--keep-data'])).toEqual(
     expect.arrayContaining(['data.save', 'cluster.stop', 'cluster.delete']),
@@ -95,7 +98,7 @@ test('killed in each step of --keep-data and of the install after it, the data a
   expect(await lab.pipeops.connected()).toMatchObject([{ cluster_id }]);
 });
 
-test('an uninstall of the agent that is killed in each step converges', async () => {
+test.step('an uninstall of the agent that is killed in each step converges', async () => {
   expect(await killInEveryStep(['uninstall', '--force'])).toEqual(
     expect.arrayContaining(['remove.agent', 'remove.data']),
   );
@@ -104,7 +107,7 @@ test('an uninstall of the agent that is killed in each step converges', async ()
   );
 });
 
-test('a full uninstall that is killed in each step leaves the host as it was', async () => {
+test.step('a full uninstall that is killed in each step leaves the host as it was', async () => {
   expect(await killInEveryStep(REMOVE_ALL)).toEqual(
     expect.arrayContaining(['cluster.stop', 'cluster.delete', 'data.erase']),
   );

@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { hasGo, kineProgram } from '../lab/build/go-programs.ts';
 import { fullRun, type Host, type Lab, useLab, waitFor } from '../lab/index.ts';
 import { KINE } from '../lab/k3s/datastore.ts';
@@ -7,6 +7,7 @@ import { installK3s } from '../lab/k3s/install.ts';
 import { K3S_VERSIONS } from '../lab/k3s/launcher.ts';
 import { settings } from '../lab/settings.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { DIGEST, workspace } from './support/volumes.ts';
 
 const [NEW, OLD] = K3S_VERSIONS;
@@ -98,7 +99,9 @@ describe('one server, from its install to its restore on another host', () => {
       '-ojsonpath={..imageID}',
     ]);
 
-  test('an upgrade with no options keeps the settings, and restarts nothing', async () => {
+  const test = useSteps();
+
+  test.step('an upgrade with no options keeps the settings, and restarts nothing', async () => {
     const before = await theAgent(lab);
     const result = await succeed(server, ['update'], bare);
     expect(result).toMatchObject({
@@ -138,7 +141,7 @@ describe('one server, from its install to its restore on another host', () => {
     );
   });
 
-  test('1.33 becomes 1.34 under a running pod, though the first run is killed, and a worker follows', async () => {
+  test.step('1.33 becomes 1.34 under a running pod, though the first run is killed, and a worker follows', async () => {
     const worker = fullRun ? await lab.host('worker') : undefined;
     const env = { K3S_URL: `https://${server.address}:6443`, K3S_TOKEN: await serverToken(server) };
     if (worker) {
@@ -198,7 +201,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await server.must('stat -c "%U %a" /tmp/report.tar.gz')).toBe('dev 600\n');
   });
 
-  test('a backup that is killed leaves nothing that passes for one, and the same command makes it', async () => {
+  test.step('a backup that is killed leaves nothing that passes for one, and the same command makes it', async () => {
     const command = ['backup', '--with-volumes', '--output', '/root/backup.tar.gz'];
     // Enough bytes that each stage lasts.
     await server.must('head -c 30M /dev/urandom >/var/lib/slipway/volumes/k3s/ballast');
@@ -256,7 +259,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(files).toContain('k3s/journal.log');
   });
 
-  test('a fresh host refuses a damaged backup and another token, and becomes the same cluster, though killed', async () => {
+  test.step('a fresh host refuses a damaged backup and another token, and becomes the same cluster, though killed', async () => {
     const { agent_id, cluster_id } = (await lab.pipeops.registrations()).at(-1);
     const token = await serverToken(server);
     fresh = await lab.host('second');
@@ -324,7 +327,9 @@ describe.runIf(fullRun)('etcd, and a cluster that is not on this host', () => {
     await succeed(one, ['install', '--yes', '--cluster-init', `--node-taint=${TAINT}`]);
   });
 
-  test('a snapshot restores on the same host, is refused over another cluster, and restores on a fresh host', async () => {
+  const test = useSteps();
+
+  test.step('a snapshot restores on the same host, is refused over another cluster, and restores on a fresh host', async () => {
     const { cluster_id } = await theAgent(lab);
     await one.kubectl(['create', 'configmap', 'saved']);
     expect((await succeed(one, ['backup', '-o', 'etcd.tar.gz'], bare)).backup.datastore).toBe('etcd');

@@ -1,10 +1,11 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterAll, describe, expect, test } from 'vitest';
+import { afterAll, describe, expect } from 'vitest';
 import { scriptLayer } from '../lab/build/cache.ts';
 import { fullRun, type Host, useLab } from '../lab/index.ts';
 import { must } from '../lab/process.ts';
+import { useSteps } from './support/steps.ts';
 
 describe.runIf(fullRun)('under qemu-user', () => {
   let release: string | undefined;
@@ -30,7 +31,9 @@ describe.runIf(fullRun)('under qemu-user', () => {
     expect(await lab.pipeops.connected()).toContainEqual(expect.objectContaining({ name }));
   }
 
-  test('a CPU with SSE4.2 and no AVX installs k3s and the agent', () =>
+  const test = useSteps();
+
+  test.step('a CPU with SSE4.2 and no AVX installs k3s and the agent', () =>
     expectRegistered('old-cpu', `/opt/qemu/qemu-x86_64-static -cpu Nehalem ${host.slipwayPath} --cluster-type k3s`));
 
   test('the arm64 build deploys the agent to that cluster', () =>

@@ -1,4 +1,4 @@
-// A server with a worker, and a laptop with two kind clusters. The tests of each build on each other.
+// A server with a worker, and a laptop with two kind clusters.
 // contract.test.ts has the short cases, for every distribution.
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
@@ -8,6 +8,7 @@ import { allowSsh } from './support/fleet.ts';
 import { NAMESPACE, STACK } from './support/monitoring.ts';
 import { nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const dev = { user: 'dev' };
 const BUSYBOX = 'docker.io/library/busybox:1.37';
@@ -26,6 +27,8 @@ describe.runIf(fullRun)('k3s', () => {
   const codeOf = async (host: Host, args: string[], options = dev) =>
     (await slipwayJson(host, args, options)).error?.code;
 
+  const test = useSteps();
+
   test('--name names it, picks it, and makes no second one', async () => {
     expect.soft(await lab.pipeops.connected()).toMatchObject([{ name: 'web' }]);
     expect.soft((await succeed(server, ['list'], dev)).clusters).toMatchObject([{ name: 'web', state: 'running' }]);
@@ -36,7 +39,7 @@ describe.runIf(fullRun)('k3s', () => {
     expect.soft(await shell('slipway --name second kubectl get nodes')).toMatchObject({ code: 64, stdout: '' });
   });
 
-  test('kubectl and helm run as the user, with their pipes, umask and terminal', async () => {
+  test.step('kubectl and helm run as the user, with their pipes, umask and terminal', async () => {
     const plugin = '#!/bin/sh\nid -un; umask; [ -t 0 ] && echo terminal; printf "[%s]" "$@"; exit 7\n';
     await server.write('/usr/local/bin/kubectl-probe', plugin, { mode: 0o755 });
     const probe = await shell(`umask 027; slipway kubectl probe -o 'a b' '' --json -- --help`);
@@ -144,7 +147,7 @@ describe.runIf(fullRun)('k3s', () => {
     await succeed(server, ['install', '--no-monitoring', '--yes'], dev);
   });
 
-  test('a worker stops and starts, and says what it cannot do', async () => {
+  test.step('a worker stops and starts, and says what it cannot do', async () => {
     await succeed(other, ['join-worker', '--yes'], { env: { K3S_URL: join.server, K3S_TOKEN: join.token } });
     expect.soft(await codeOf(other, ['kubeconfig'])).toBe('not-a-server');
     expect.soft((await other.slipway(['kubectl', 'get', 'nodes'], dev)).stderr).toContain('not-a-server');
@@ -194,7 +197,9 @@ describe.runIf(fullRun)('two kind clusters', () => {
   const states = async () =>
     Object.fromEntries((await succeed(laptop, ['list'], dev)).clusters.map(({ name, state }) => [name, state]));
 
-  test('each is made, stopped and listed by its name', async () => {
+  const test = useSteps();
+
+  test.step('each is made, stopped and listed by its name', async () => {
     expect.soft(await states()).toEqual({});
     expect.soft((await slipway(['stop'])).error.code).toBe('cluster-not-local');
     const first = await laptop.slipway(['install', '--yes', '--no-agent', '--cluster-type', 'kind'], dev);
@@ -236,7 +241,7 @@ describe.runIf(fullRun)('two kind clusters', () => {
     expect.soft(await laptop.must('ls .cache/slipway', dev)).not.toContain('image-');
   });
 
-  test('a stopped one stays stopped when Docker starts again, and a removal can be repeated', async () => {
+  test.step('a stopped one stays stopped when Docker starts again, and a removal can be repeated', async () => {
     for (const round of ['Removed', 'Nothing to remove']) {
       const { stdout, stderr } = await laptop.slipway(['uninstall', '-k', '--force', '--name', 'second'], dev);
       expect.soft(stdout, stderr).toContain(round);

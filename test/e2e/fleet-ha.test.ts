@@ -1,9 +1,10 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { K3S_VERSIONS } from '../lab/k3s/launcher.ts';
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const [NEW, OLD] = K3S_VERSIONS;
 const APPLY = ['fleet', 'apply', '--yes'];
@@ -38,7 +39,9 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     Object.entries(await nodesOf(server)).flatMap(([name, node]) => (node.ready ? name : []));
   const members = async () => (await hosts.s1.must('etcdctl member list')).trim().split('\n').length;
 
-  test('one server grows to three, with two workers, and keeps what it held', async () => {
+  const test = useSteps();
+
+  test.step('one server grows to three, with two workers, and keeps what it held', async () => {
     await describeFleet(OLD, 's1');
     expect((await succeed(control, APPLY)).agent.registered).toBe(true);
     await hosts.s1.kubectl(['create', 'configmap', 'from-before']);
@@ -53,7 +56,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     await hosts.s3.kubectl(['get', 'configmap', 'from-before', '--tls-server-name', SHARED]);
   });
 
-  test('with the first server stopped, the cluster still schedules a pod, and no other server may go', async () => {
+  test.step('with the first server stopped, the cluster still schedules a pod, and no other server may go', async () => {
     await hosts.s1.stop();
     await lab.dns.set(SHARED, hosts.s2.address);
     const onWorker = JSON.stringify({ spec: { nodeSelector: { 'kubernetes.io/hostname': 'w1' } } });
@@ -78,7 +81,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     await waitFor(async () => (await ready()).length === 5 && hosts.s1.must('systemctl is-active k3s'));
   });
 
-  test('a worker is added, and no other node is restarted', async () => {
+  test.step('a worker is added, and no other node is restarted', async () => {
     await describeFleet(OLD, 's1 s2 s3 w1 w2 w3');
     const processes = () =>
       Promise.all(
@@ -92,7 +95,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     expect(await ready()).toContain('w3');
   });
 
-  test('a new version goes to the servers one by one, and stops at a worker that cannot be drained', async () => {
+  test.step('a new version goes to the servers one by one, and stops at a worker that cannot be drained', async () => {
     await describeFleet(NEW, 's1 s2 s3 w1 w2 w3');
     const upgrades = (...names: string[]) => names.map((name) => `upgrade.${hosts[name].address}`);
     const upgraded = (result) => changed(result).filter((id) => id.startsWith('upgrade.'));
@@ -111,7 +114,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     expect((await slipwayJson(control, APPLY)).error.message).toContain('fleet.version');
   });
 
-  test('two servers and a worker are pruned, and etcd follows', async () => {
+  test.step('two servers and a worker are pruned, and etcd follows', async () => {
     await describeFleet(NEW, 's1 w1 w2');
     await succeed(control, [...APPLY, '--prune']);
     expect(Object.keys(await nodesOf(hosts.s1))).toEqual(['s1', 'w1', 'w2']);
@@ -121,7 +124,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
       expect(await host.must('journalctl --unit k3s --output cat')).not.toContain('tombstone file has been detected');
   });
 
-  test('a server joins by hand, with the settings of the others', async () => {
+  test.step('a server joins by hand, with the settings of the others', async () => {
     const token = await hosts.s1.read('/var/lib/rancher/k3s/server/token');
     const env = { K3S_URL: `https://${hosts.s1.address}:6443`, K3S_TOKEN: token, K3S_VERSION: NEW };
     const differing = await slipwayJson(hosts.s2, ['join-server', '--pod-cidr', '10.70.0.0/16'], { env });

@@ -4,6 +4,7 @@ import { allowSsh, writeFleet } from './support/fleet.ts';
 import { NAMESPACE } from './support/monitoring.ts';
 import { footprint, nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const PASSWORD = 'a secret of guest';
 const APPLY = ['fleet', 'apply', '--yes'];
@@ -27,6 +28,8 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
   const asUsual = () =>
     worker.must(`${sudoers('guest ALL=(ALL) ALL')}; ${bashrc('')}; ${sshd('')}; usermod -s /bin/bash guest
       chage -d "$(date +%F)" guest; systemctl reset-failed ssh`);
+
+  const test = useSteps();
 
   test.for([
     ['exec tmux', bashrc('exec tmux'), 'ssh-login-unusable', 'not a terminal'],
@@ -81,7 +84,7 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
       workers: [{ host: `guest@${worker.address}`, taints: workerTaints }],
     });
 
-  test('noisy, hardened hosts make a cluster, whose tainted server never gets the agent', async () => {
+  test.step('noisy, hardened hosts make a cluster, whose tainted server never gets the agent', async () => {
     await asUsual();
     const noise = 'printf "Welcome {\\033[2J"; printf Hello >&2; cd /usr; umask 777; PATH=/nowhere';
     await server.must(`echo '${noise}' >~dev/.bashrc; echo 'echo from rc' >~dev/.ssh/rc
@@ -113,7 +116,7 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
     expect(changed(await succeed(control, APPLY, { env }))).toEqual([]);
   });
 
-  test('a later taint is refused where it would strand a volume', async () => {
+  test.step('a later taint is refused where it would strand a volume', async () => {
     await server.kubectl(['apply', '-f', '-'], { input: podWithClaim('db', { node: 'worker', script: 'true' }) });
     await server.kubectl(['wait', '--for=condition=Ready', '--timeout=240s', 'pod/db']);
     await describeFleet(['gpu=true:NoSchedule'], []);

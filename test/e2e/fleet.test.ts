@@ -3,6 +3,7 @@ import { fullRun, type Host, podWithClaim, useLab, waitFor } from '../lab/index.
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { footprint, nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const PASSWORD = "it's a $ecret; of guest";
 const APPLY = ['fleet', 'apply', '--yes'];
@@ -101,7 +102,9 @@ describe('every host is checked before any is changed', () => {
 });
 
 describe('a fleet', () => {
-  test('keeps a second run out; killed halfway, the same command finishes it, and an unreachable host stops no other', async () => {
+  const test = useSteps();
+
+  test.step('keeps a second run out; killed halfway, the same command finishes it, and an unreachable host stops no other', async () => {
     await writeFleet(control, fleet({}, [`guest@${two.address}`, `${two.address}:2222`]));
     const killed = control.spawnSlipway(APPLY, { env, input: '' });
     await killed.waitForText('make the cluster');
@@ -140,7 +143,7 @@ describe('a fleet', () => {
     }
   });
 
-  test('applied again does nothing, and then only what the file changes', async () => {
+  test.step('applied again does nothing, and then only what the file changes', async () => {
     await writeFleet(control, fleet());
     expect(changed(await succeed(control, APPLY, { env }))).toEqual([]);
 
@@ -158,7 +161,7 @@ describe('a fleet', () => {
     expect(await control.kubectl(['get', 'nodes'], { kubeconfig: '/root/admin.yaml' })).toContain('two');
   });
 
-  test('keeps a host that was dropped from the file until --prune', async () => {
+  test.step('keeps a host that was dropped from the file until --prune', async () => {
     await writeFleet(control, fleet({ labels: { disk: 'nvme' }, taints: [] }, []));
     expect((await succeed(control, APPLY, { env })).stderr).toContain('left in the cluster: two');
     expect(changed(await succeed(control, [...APPLY, '--prune'], { env }))).toEqual([`prune.${two.address}`]);

@@ -1,9 +1,10 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, useLab, versions, waitFor } from '../lab/index.ts';
 import { ADMIN, ageServer, daysLeft, fireTimer, KUBELET, reissue } from './support/certificates.ts';
 import { populate } from './support/node-workloads.ts';
 import { footprint, nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const DATA = '/var/lib/rancher/k3s';
 const TOKEN_FILE = '/etc/rancher/k3s/slipway-join-token';
@@ -53,8 +54,10 @@ async function refusedJoin(change: object, args: string[] = []) {
   return { ...result.error, exit: result.code, stderr: result.stderr };
 }
 
+const test = useSteps();
+
 describe('a join that works', () => {
-  test('the line that the install showed joins a worker, pasted by an ordinary user', async () => {
+  test.step('the line that the install showed joins a worker, pasted by an ordinary user', async () => {
     expect(invitation.command).toMatch(/^curl -fsSL http:\/\/releases.lab.test\/install.sh \| K3S_URL=/);
     const { code, stdout, stderr } = await worker.run(invitation.command, { user: 'dev', env: PROXIED });
     expect(code, stderr).toBe(0);

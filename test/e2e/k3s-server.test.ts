@@ -1,8 +1,9 @@
 // What a k3s server gives its users, and how it takes a change of options. To a laptop it is an existing cluster.
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { parse } from 'yaml';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const dev = { user: 'dev' };
 const INSTALL = ['install', '--yes', '--no-agent'];
@@ -25,7 +26,9 @@ async function expectNodes(host: Host, user: string, setUp = ':') {
   });
 }
 
-test("on k3s it works unaided for the user and for root, and k3s's files stay private", async () => {
+const test = useSteps();
+
+test.step("on k3s it works unaided for the user and for root, and k3s's files stay private", async () => {
   const { stdout, stderr } = await server.slipway([...INSTALL, '--cluster-type', 'k3s', '--data-dir', DATA], dev);
   expect(stdout, stderr).toContain('Use the cluster:\n  kubectl get nodes\n');
   await expectNodes(server, 'dev');

@@ -1,8 +1,9 @@
 // From `curl | bash` as an ordinary user to a host that is as it was.
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { parse } from 'yaml';
 import { type Host, useLab } from '../lab/index.ts';
 import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { workspace } from './support/volumes.ts';
 
 const THEIR_KUBECONFIG = `# Mind the production cluster.
@@ -37,6 +38,8 @@ const lab = useLab(async (lab) => {
   before = await hostState(host);
 });
 const dev = (env = {}) => ({ user: 'dev', env: { ...lab.settings, KUBECONFIG, ...env } });
+
+const test = useSteps();
 
 test('a corrupt download is refused, and the host is left as it was', async () => {
   await lab.mirror.fault('/k3s', { corrupt: true });
@@ -92,7 +95,7 @@ test('a user without sudo is told so', async () => {
   expect(result).toMatchObject({ code: 1, error: { code: 'needs-root' } });
 });
 
-test('piped to bash by an ordinary user, it asks once, elevates, and carries every setting across', async () => {
+test.step('piped to bash by an ordinary user, it asks once, elevates, and carries every setting across', async () => {
   const env = { CLUSTER_NAME: 'from-the-pipe', K3S_DATA_DIR: DATA, HTTPS_PROXY: lab.proxy.url, NO_PROXY: 'localhost' };
   const running = host.spawn(`${PIPE} bash`, { ...dev(env), tty: true });
   await running.waitForText('Use the cluster of your kubectl context prod');
@@ -149,7 +152,7 @@ test('a rerun with no settings changes nothing, and one that cannot change is re
   });
 });
 
-test('piped, uninstall names each volume and asks, and a no changes nothing', async () => {
+test.step('piped, uninstall names each volume and asks, and a no changes nothing', async () => {
   await workspace(host, 'shop').fill('orders');
   const running = host.spawn(`${PIPE} bash -s -- uninstall -k`, { ...dev(), tty: true });
   await running.waitForText('volume shop/orders');
@@ -159,7 +162,7 @@ test('piped, uninstall names each volume and asks, and a no changes nothing', as
   expect(await lab.pipeops.connected()).toHaveLength(1);
 });
 
-test('nothing is deleted through a mount that will not go', async () => {
+test.step('nothing is deleted through a mount that will not go', async () => {
   const point = '/var/lib/kubelet/plugins/remote';
   await host.must(
     `mkdir -p /mnt/remote ${point} && echo precious >/mnt/remote/file && mount --bind /mnt/remote ${point}`,
@@ -173,7 +176,7 @@ test('nothing is deleted through a mount that will not go', async () => {
   expect(await host.read('/mnt/remote/file')).toBe('precious\n');
 });
 
-test("with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
+test.step("with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
   await host.must(`truncate -s 40 ${RECEIPT}`);
   const result = await succeed(host, ['uninstall', '-f', '-k'], dev());
   expect(result.stderr).toContain('is damaged');

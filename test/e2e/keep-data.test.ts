@@ -1,7 +1,8 @@
 // The lab's provisioner really erases released volumes, and k3s's script really erases its directories.
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { claimSpec, DIGEST, idlePod, WRITE, workspace } from './support/volumes.ts';
 
 const KEEP_ALL = ['uninstall', '--force', '--keep-data', '--uninstall-k3s'];
@@ -32,7 +33,9 @@ describe.each([
     return shop().inPod('ledger-0', script);
   };
 
-  test('pods write to a claim, to a StatefulSet, and to a volume made by hand where the cluster will be erased', async () => {
+  const test = useSteps();
+
+  test.step('pods write to a claim, to a StatefulSet, and to a volume made by hand where the cluster will be erased', async () => {
     await succeed(host, ['install', '--cluster-type', type, '--cluster-name', 'keeper'], dev);
     identity = await identityNow();
     digests.orders = await shop().fill('orders');
@@ -45,7 +48,7 @@ describe.each([
     expect(new Set(Object.values(digests)).size).toBe(3);
   });
 
-  test.runIf(type === 'k3s')(
+  test.stepIf(type === 'k3s')(
     'an uninstall that stops after moving a volume can be taken back by an install',
     async () => {
       const point = '/var/lib/rancher/k3s/server/busy';
@@ -61,7 +64,7 @@ describe.each([
     },
   );
 
-  test('the cluster is removed, and the volumes that are kept are listed', async () => {
+  test.step('the cluster is removed, and the volumes that are kept are listed', async () => {
     if (type === 'k3s') await host.write('/var/lib/rancher/k3s/storage/no-volume-names-it/note', 'stray');
     const { keeps } = await succeed(host, KEEP_ALL, dev);
     if (type === 'k3s') expect(await host.read('/var/lib/slipway/volumes/k3s/no-volume-names-it/note')).toBe('stray');
@@ -82,7 +85,7 @@ describe.each([
     expect(removes).toEqual([]);
   });
 
-  test('the next install binds the same claims to the same bytes, on a renamed node, with the same identity', async () => {
+  test.step('the next install binds the same claims to the same bytes, on a renamed node, with the same identity', async () => {
     if (type === 'k3s') await host.must('hostname second && echo "127.0.1.1 second" >>/etc/hosts');
     await succeed(host, ['install'], dev);
     expect(await identityNow()).toEqual(identity);
@@ -159,7 +162,9 @@ describe("a worker's volume", () => {
     return succeed(worker, ['join-worker', ...flags], { env: { K3S_URL: join.server, K3S_TOKEN: join.token } });
   };
 
-  test('stays on the worker when it leaves, and returns when it rejoins', async () => {
+  const test = useSteps();
+
+  test.step('stays on the worker when it leaves, and returns when it rejoins', async () => {
     await succeed(server, ['install', '--no-agent']);
     await join();
     digest = await shop().fill('orders', { node: 'worker' });
@@ -177,14 +182,14 @@ describe("a worker's volume", () => {
     expect(await shop().read('orders')).toBe(digest);
   });
 
-  test('goes with the worker otherwise', async () => {
+  test.step('goes with the worker otherwise', async () => {
     expect((await succeed(worker, ['uninstall', '--force', '--uninstall-k3s'])).removes).toContain(
       'volume shop/orders',
     );
     expect(await worker.exists('/var/lib/slipway/volumes')).toBe(false);
   });
 
-  test('starts empty when the worker comes back without it, for a pod that was waiting for the node', async () => {
+  test.step('starts empty when the worker comes back without it, for a pod that was waiting for the node', async () => {
     await shop().kubectl(['delete', 'pod/orders', '--force']);
     await server.kubectl(['delete', 'node/worker']);
     await shop().mount('orders');

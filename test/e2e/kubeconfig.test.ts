@@ -6,6 +6,7 @@ import { kubernetesDirectory } from '../lab/build/tools.ts';
 import { type Cluster, fullRun, type Host, quote, useLab, waitFor } from '../lab/index.ts';
 import { kubeconfigForms, type World } from '../lab/kubeconfig-forms.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const KUBECTL = `${kubernetesDirectory()}/kubectl`;
 const ADMIN = '/etc/rancher/k3s/k3s.yaml';
@@ -185,7 +186,9 @@ describe.runIf(fullRun)("on k3s's own host", () => {
   const expire = (file: string) =>
     cluster.host.must(`sed -i 's#\\(client-certificate-data: \\).*#\\1${btoa(world.expiredCert)}#' ${file}`);
 
-  test("a link to k3s's kubeconfig works as before, after an install and after an uninstall", async () => {
+  const test = useSteps();
+
+  test.step("a link to k3s's kubeconfig works as before, after an install and after an uninstall", async () => {
     const { host } = cluster;
     await host.must(`mkdir -p .kube; ln -s ${ADMIN} .kube/config`, dev);
     const state = () =>

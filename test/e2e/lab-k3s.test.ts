@@ -1,8 +1,9 @@
 // The stand-in for k3s is only worth testing against if it refuses and destroys what k3s does.
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { installK3s, putK3s } from '../lab/k3s/install.ts';
 import { IMAGES } from '../lab/k3s/system-image.ts';
+import { useSteps } from './support/steps.ts';
 
 const DATA = '/var/lib/rancher/k3s';
 const url = (server: Host) => `https://${server.address}:6443`;
@@ -32,6 +33,8 @@ describe.runIf(fullRun)('one server and an agent', () => {
     await Promise.all([installK3s(server, { version: 'v1.33.4+k3s1' }), putK3s(agent)]);
   });
   const join = (token: string) => ['agent', '--server', url(server), '--token', token];
+
+  const test = useSteps();
 
   test('answers on the API port with the status codes of k3s', async () => {
     const password = (await serverToken(server)).split(':').at(-1);
@@ -79,7 +82,7 @@ describe.runIf(fullRun)('one server and an agent', () => {
     await until('the volume to be erased', async () => (await agent.must(['ls', `${DATA}/storage`])) === '');
   });
 
-  test('upgrades under a running pod', async () => {
+  test.step('upgrades under a running pod', async () => {
     await runPod(server, 'steady', { nodeName: 'server' });
     await putK3s(server);
     await server.must('systemctl restart k3s');
@@ -112,7 +115,9 @@ describe.runIf(fullRun)('three servers', () => {
   });
   const members = (host: Host) => host.must('etcdctl member list');
 
-  test('grow from one, with matching settings', async () => {
+  const test = useSteps();
+
+  test.step('grow from one, with matching settings', async () => {
     await installK3s(one);
     await one.kubectl(['create', 'configmap', 'from-the-start']);
     await installK3s(one, { args: ['--cluster-init'] });
@@ -126,7 +131,7 @@ describe.runIf(fullRun)('three servers', () => {
     expect((await members(three)).match(/started.*false/g)).toHaveLength(3);
   });
 
-  test('outlive the server that the agent joined through', async () => {
+  test.step('outlive the server that the agent joined through', async () => {
     await until('the agent to know all servers', async () =>
       (await agent.read(`${DATA}/agent/etc/k3s-agent-load-balancer.json`)).includes(three.address),
     );

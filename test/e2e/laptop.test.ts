@@ -4,6 +4,7 @@ import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { releasedSlipway } from '../lab/released.ts';
 import { interrupt, logged } from './support/interrupt.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const user = 'dev';
 const SLIPWAY = '/opt/lab/dist/slipway';
@@ -90,7 +91,9 @@ describe.runIf(fullRun)('with a kind cluster', () => {
   const PROOF = `${STATE}/volumes/kind-pipeops/proof`;
   const REMOVE = ['uninstall', '--uninstall-cluster', '--force'];
 
-  test("it is made though Docker is set to another CPU's images", async () => {
+  const test = useSteps();
+
+  test.step("it is made though Docker is set to another CPU's images", async () => {
     await succeed(laptop, ON_KIND, { user, env: { DOCKER_DEFAULT_PLATFORM: 'linux/arm64' } });
     await must(`touch ${PROOF}`);
   });

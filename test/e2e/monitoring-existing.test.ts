@@ -1,9 +1,10 @@
-// A cluster that Slipway did not make. The tests run in order.
+// Monitoring on a cluster that Slipway did not create.
 import { readFile } from 'node:fs/promises';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { chartArchive } from '../lab/charts/publish.ts';
 import { fullRun, type Host, useLab, versions } from '../lab/index.ts';
 import { DEFAULTS, NAMESPACE, STACK, toolsOn } from './support/monitoring.ts';
+import { useSteps } from './support/steps.ts';
 
 const ASKED = ['--no-agent', '--monitoring', '--environment', 'dev'];
 const DEFAULT_CLASS = 'storageclass.kubernetes.io/is-default-class';
@@ -24,7 +25,9 @@ const spawnInstall = (args: string[]) =>
   host.spawnSlipway(['install', ...ASKED, '--cluster-type', 'existing', ...args], { env: DEFAULTS });
 const componentSteps = ({ steps }) => steps.filter(({ id }) => id.startsWith('component.'));
 
-test('nothing is installed unless asked, and an ingress controller that is there is left alone', async () => {
+const test = useSteps();
+
+test.step('nothing is installed unless asked, and an ingress controller that is there is left alone', async () => {
   expect(componentSteps(await on.install(['--no-agent']))).toEqual([]);
   expect(componentSteps(await on.install(['--ingress']))).toMatchObject([
     { id: 'component.traefik', outcome: 'skipped', reason: 'IngressClass traefik is already there' },
@@ -32,7 +35,7 @@ test('nothing is installed unless asked, and an ingress controller that is there
   expect((await on.get('secrets', '-A', '-l', 'owner=helm')).items).toEqual([]);
 });
 
-test("someone else's monitoring is found, and neither changed nor removed", async () => {
+test.step("someone else's monitoring is found, and neither changed nor removed", async () => {
   await helm('install', STACK, '/root/stack.tgz', '--create-namespace');
   const before = await helm('history', STACK);
 
@@ -57,7 +60,7 @@ test('a chart that does not match the digest in its index is not used', async ()
   expect(await on.releases()).toEqual({});
 });
 
-test('with no default storage class, only an install that needs volumes is refused', async () => {
+test.step('with no default storage class, only an install that needs volumes is refused', async () => {
   await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}-`);
   const refused = await on.slipway(['install', ...ASKED]);
   expect(refused).toMatchObject({ code: 1, changed: [] });
@@ -70,7 +73,7 @@ test('with no default storage class, only an install that needs volumes is refus
   expect(await on.claims()).toEqual({});
 });
 
-test('a Prometheus that is ready but has no live target is not a success', async () => {
+test.step('a Prometheus that is ready but has no live target is not a success', async () => {
   const dead = await on.values(STACK, { standIn: { target: 'localhost:1' } });
   const running = spawnInstall(dead);
   await running.waitForText('Prometheus has no live target');
@@ -79,7 +82,7 @@ test('a Prometheus that is ready but has no live target is not a success', async
   expect((await on.slipway(['status'])).finding('monitoring.targets').level).toBe('fail');
 });
 
-test('while a claim waits, the event that blocks it is shown', async () => {
+test.step('while a claim waits, the event that blocks it is shown', async () => {
   const stuck = { apiVersion: 'storage.k8s.io/v1', kind: 'StorageClass', metadata: { name: 'stuck' } };
   await host.kubectl(['apply', '-f', '-'], { input: JSON.stringify({ ...stuck, provisioner: 'example.com/absent' }) });
   const persistent = ['--monitoring-persistence', '--monitoring-storage-class', 'stuck'];
@@ -93,7 +96,7 @@ test('while a claim waits, the event that blocks it is shown', async () => {
   await on.kubectl('delete', 'pvc', '--all');
 });
 
-test.runIf(fullRun)('Helm 3 installs, takes a hand-made revision back, and removes', async () => {
+test.stepIf(fullRun)('Helm 3 installs, takes a hand-made revision back, and removes', async () => {
   const env = { HELM_VERSION: `v${versions.helm3}` };
   const asked = [...ASKED, '--monitoring-storage-class', 'local-path', '--component-values', `${STACK}=none`];
   const { stderr } = await on.install([...asked, '--verbose'], env);
@@ -112,7 +115,7 @@ test.runIf(fullRun)('Helm 3 installs, takes a hand-made revision back, and remov
   expect(Object.keys(claims)).toHaveLength(3);
 });
 
-test.runIf(fullRun)('with auto-install, it warns, and every release is deployed before the agent is', async () => {
+test.stepIf(fullRun)('with auto-install, it warns, and every release is deployed before the agent is', async () => {
   await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}=true`, '--overwrite');
   const { finding, stderr } = await on.install(['--agent', '--monitoring', '--auto-install']);
   expect(finding('auto-install').message).toContain('no login');

@@ -1,9 +1,10 @@
-// One k3s host, which the tests carry in order from an install through faults to turning monitoring off and on.
-import { expect, test } from 'vitest';
+// Monitoring on one k3s host: an install, failures, and turning monitoring off and on.
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { alertTests } from './monitoring/alerts.ts';
 import { httpsTests } from './monitoring/https.ts';
 import { DEFAULTS, MONITORING, NAMESPACE, STACK, toolsOn } from './support/monitoring.ts';
+import { useSteps } from './support/steps.ts';
 
 const GRAFANA = `deployment/${STACK}-grafana`;
 const PROMETHEUS = `prometheus-${STACK}-prometheus`;
@@ -39,6 +40,8 @@ async function killDuringHelm(args: string[], pending: string) {
   expect((await on.releases()).loki).toBe(pending);
 }
 
+const test = useSteps();
+
 test('a mistyped token ends the first run without waiting for the charts', async () => {
   const hook = await on.values('loki', { standIn: { hook: { script: 'sleep 100000' } } });
   const { error, steps } = await on.slipway(['install', '--environment', 'dev', ...hook], {
@@ -49,7 +52,7 @@ test('a mistyped token ends the first run without waiting for the charts', async
   await on.kubectl('delete', 'job', 'loki-hook', '--ignore-not-found');
 });
 
-test('a new cluster gets monitoring under the names that the agent looks for, and the essentials', async () => {
+test.step('a new cluster gets monitoring under the names that the agent looks for, and the essentials', async () => {
   const { code, stdout, stderr } = await host.slipway(['install', '--environment', 'dev'], { env: DEFAULTS });
   expect(code, stderr).toBe(0);
   expect(await on.releases()).toEqual(DEPLOYED);
@@ -177,7 +180,7 @@ test("a user's values are read as Helm reads them, remembered without the file, 
   expect((await on.valuesOf('alloy')).extra).toBeUndefined();
 });
 
-alertTests(lab, () => host);
+describe('alerts', () => alertTests(lab, () => host));
 httpsTests(() => host);
 
 test('values that the chart refuses change nothing', async () => {
@@ -208,7 +211,7 @@ test.runIf(fullRun)('a release left pending-upgrade is recovered', async () => {
   expect(await on.releases()).toEqual(DEPLOYED);
 });
 
-test('turning monitoring off removes its releases and keeps its volumes, even ones that Helm would delete', async () => {
+test.step('turning monitoring off removes its releases and keeps its volumes, even ones that Helm would delete', async () => {
   await on.install([
     ...(await on.values(STACK, { grafana: { persistence: { annotations: null } } })),
     ...(await on.values('loki', { singleBinary: { persistence: { enableStatefulSetAutoDeletePVC: true } } })),
@@ -227,7 +230,7 @@ test('turning monitoring off removes its releases and keeps its volumes, even on
   expect(both).toMatchObject({ code: 64, error: { message: expect.stringContaining('all or nothing') } });
 });
 
-test('over an old CRD and a first revision left pending, it returns with its data', async () => {
+test.step('over an old CRD and a first revision left pending, it returns with its data', async () => {
   const schema = '/spec/versions/0/schema/openAPIV3Schema';
   const old = { type: 'object', properties: { spec: { type: 'object' } } };
   await on.kubectl(
@@ -250,7 +253,7 @@ test('over an old CRD and a first revision left pending, it returns with its dat
   expect(await readPassword()).toBe(password);
 });
 
-test('uninstall --keep-data and an install bring back the same claims and password', async () => {
+test.step('uninstall --keep-data and an install bring back the same claims and password', async () => {
   const { code, stderr } = await on.slipway(['uninstall', '--force', '--keep-data']);
   expect(code, stderr).toBe(0);
   expect(await on.releases()).toEqual({});

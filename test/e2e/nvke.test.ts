@@ -1,7 +1,8 @@
-import { beforeEach, describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { CHECKOUT, setUpBootstrapHost, unpackImage } from '../lab/apps/nvke/site.ts';
 import { type Cluster, fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 let cluster: Cluster;
 let worker: Host;
@@ -27,6 +28,8 @@ const lab = useLab(async (lab) => {
 const kubectl = (...args: string[]) => cluster.kubectl(args);
 const imagesOn = (node: Host, namespace = 'k8s.io') => node.must(`k3s ctr -n ${namespace} images ls -q`);
 
+const test = useSteps(() => host.must(': >/srv/nvke/calls; : >/srv/nvke/fault'));
+
 describe('image stage', () => {
   const NAMES = ['nvke.local/one:1', 'nvke.local/two:1'];
   const STAGE = ['image', 'stage', '/srv/images.tar', ...CLUSTER, '--ssh-user', 'dev', '--ssh-key', '/srv/key'];
@@ -36,7 +39,7 @@ describe('image stage', () => {
     await host.must(['nerdctl', 'save', '--platform', 'linux/amd64', '-o', '/srv/images.tar', ...NAMES]);
   };
 
-  test('puts images in the containerd of two nodes over SSH, where pods start from them with no registry', async () => {
+  test.step('puts images in the containerd of two nodes over SSH, where pods start from them with no registry', async () => {
     await save('a');
     await succeed(host, [...STAGE, '--dry-run']);
     expect((await slipwayJson(host, STAGE)).error.code).toBe('ssh-host-key-unknown');
@@ -99,9 +102,8 @@ describe('app install nvke', () => {
       ...more,
     ]);
   };
-  beforeEach(() => host.must(': >/srv/nvke/calls; : >/srv/nvke/fault').then(() => {}));
 
-  test('names all that is wrong with a cluster, and changes nothing', async () => {
+  test.step('names all that is wrong with a cluster, and changes nothing', async () => {
     const mark = 'storageclass.kubernetes.io/is-default-class';
     await kubectl('taint', 'node', 'site', 'node-role.kubernetes.io/control-plane:NoSchedule');
     await kubectl('annotate', 'storageclass', '--all', '--overwrite', `${mark}=false`);
@@ -152,7 +154,7 @@ describe('app install nvke', () => {
     );
   });
 
-  test("stages the images, and explains clusterctl's failures", async () => {
+  test.step("stages the images, and explains clusterctl's failures", async () => {
     await host.write('/srv/nvke/fault', 'rate-limit');
     expect((await slipwayJson(host, FIRST, { env })).error).toMatchObject({
       code: 'nvke-github-rate-limit',
@@ -167,7 +169,7 @@ describe('app install nvke', () => {
     expect((await slipwayJson(host, INSTALL)).error.code).toBe('nvke-cert-manager-stuck');
   });
 
-  test("goes on from there in the vendor's order, and the policy's `from` arrives intact", async () => {
+  test.step("goes on from there in the vendor's order, and the policy's `from` arrives intact", async () => {
     await host.write('/srv/nvke/fault', 'rate-limit');
     await host.write('/srv/auth.yaml', 'auth: oidc\n');
     const result = await succeed(host, [...INSTALL, ...set('values-for=controller=/srv/auth.yaml')], {
@@ -204,7 +206,7 @@ describe('app install nvke', () => {
     expect(await calls()).toEqual([]);
   });
 
-  test('a changed stack config deploys again, with a values file that is gone, and a lost patch is put back', async () => {
+  test.step('a changed stack config deploys again, with a values file that is gone, and a lost patch is put back', async () => {
     await host.must('rm /srv/auth.yaml');
     await host.write('/srv/stack.json', JSON.stringify({ nico: NICO }));
     await kubectl(
@@ -221,19 +223,19 @@ describe('app install nvke', () => {
     expect([await setting('auth'), await setting('mirror')]).toEqual(['oidc', '']);
   });
 
-  test('an API that does not answer is put down to the networks that are admitted', async () => {
+  test.step('an API that does not answer is put down to the networks that are admitted', async () => {
     const { error } = await slipwayJson(host, [...INSTALL, ...set(`address=${host.address}`), '--timeout', '20s']);
     expect(error).toMatchObject({ code: 'nvke-api-unreachable', fix: expect.stringContaining('100.64.0.0/16') });
   });
 
-  test("a release without the nodes' architecture is explained", async () => {
+  test.step("a release without the nodes' architecture is explained", async () => {
     await host.write('/srv/release.json', '{"platform": "linux/arm64"}');
     const { error, steps } = await slipwayJson(host, [...INSTALL, ...set('release=/srv/release.json', 'address=')]);
     expect(error.code).toBe('nvke-release-refused');
     expect(steps.map(({ id }) => id)).not.toContain('app.nvke.images');
   });
 
-  test.runIf(fullRun)('a release takes the place of staged images', async () => {
+  test.stepIf(fullRun)('a release takes the place of staged images', async () => {
     const image = 'docker.io/library/busybox:1.37';
     await host.write(
       '/srv/release.json',
@@ -243,7 +245,7 @@ describe('app install nvke', () => {
     expect(await kubectl('-n', 'nvke-controller', 'get', 'deployments', '-o', 'wide')).toContain(image);
   });
 
-  test.runIf(fullRun)('an image that a node lacks is named without waiting for Helm', async () => {
+  test.stepIf(fullRun)('an image that a node lacks is named without waiting for Helm', async () => {
     const images = { controller: 'nvke.local/nke-controller:2' };
     await host.write('/srv/stack.json', JSON.stringify({ nico: NICO, images }));
     // The list of nodes names a machine with a containerd, which is not the cluster's node.
@@ -258,13 +260,13 @@ describe('app install nvke', () => {
     await host.write('/srv/stack.json', JSON.stringify({ nico: NICO }));
   });
 
-  test.runIf(fullRun)("SPIRE's checksum mismatch is explained", async () => {
+  test.stepIf(fullRun)("SPIRE's checksum mismatch is explained", async () => {
     expect((await withValues('spire', 'foreignAttestor: true', ...set('nodes='))).error.code).toBe('nvke-architecture');
     // Helm never removes what only a failed revision had.
     await kubectl('-n', 'spire-server', 'delete', 'deployment', 'spire-server');
   });
 
-  test('a password that gets past the check is found in the log of the schema job', async () => {
+  test.step('a password that gets past the check is found in the log of the schema job', async () => {
     const args = [...INSTALL, ...set('release=', 'values-for=spire=none', 'values-for=controller=none')];
     const { error } = await slipwayJson(host, [...args, '--skip-check', 'nvke.database-password'], {
       env: { NVKECTL_DATABASE_PASSWORD: 'another-password' },
@@ -275,7 +277,7 @@ describe('app install nvke', () => {
     });
   });
 
-  test('uninstall waits for workload clusters to go, and keeps the database and Cluster API', async () => {
+  test.step('uninstall waits for workload clusters to go, and keeps the database and Cluster API', async () => {
     const tenant = JSON.stringify({
       apiVersion: 'cluster.x-k8s.io/v1beta2',
       kind: 'Cluster',
@@ -293,7 +295,7 @@ describe('app install nvke', () => {
     expect(left).not.toMatch(/nvke-controller|nvke-api-clients|statefulset/);
   });
 
-  test.runIf(fullRun)('the kept database serves the next install, and only a purge deletes it', async () => {
+  test.stepIf(fullRun)('the kept database serves the next install, and only a purge deletes it', async () => {
     await succeed(host, [...INSTALL, '--skip-check', 'nvke.database-password'], { env });
     expect(await kubectl('-n', 'postgres', 'exec', 'postgres-0', '--', 'cat', '/data/password')).toBe(PASSWORD);
     await succeed(host, [...UNINSTALL, '--purge', '--skip-check', 'nvke.workload-clusters']);

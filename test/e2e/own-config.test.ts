@@ -1,10 +1,11 @@
 // A host whose owner has configured k3s before Slipway came, and goes on doing so.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { releasedSlipway } from '../lab/released.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { workspace } from './support/volumes.ts';
 
 const CONFIG = '/etc/rancher/k3s/config.yaml';
@@ -30,6 +31,8 @@ const lab = useLab(async (lab) => {
 const about = ({ findings }) => findings.filter(({ id, level }) => level !== 'pass' && id.startsWith('k3s.'));
 const theNode = async () => JSON.parse(await host.kubectl(['get', 'nodes', '-o', 'json'])).items[0];
 
+const test = useSteps();
+
 test('a dry run names what a flag overrules, and the port that k3s is to have is the one that is checked', async () => {
   await host.write(CONFIG, 'node-name: theirs\nhttps-listen-port: 22\n');
   const { findings } = await slipwayJson(host, [...INSTALL, '--dry-run', '--node-name', 'ours']);
@@ -37,7 +40,7 @@ test('a dry run names what a flag overrules, and the port that k3s is to have is
   expect(about({ findings })).toMatchObject([{ id: 'k3s.option.node-name', level: 'warn' }]);
 });
 
-test.runIf(fullRun)("the user's values hold, and k3s's own variables are named across sudo", async () => {
+test.stepIf(fullRun)("the user's values hold, and k3s's own variables are named across sudo", async () => {
   await host.write(CONFIG, OWN);
   const env = { ...host.settings, INSTALL_K3S_EXEC: '--token hush-hush', K3S_KUBECONFIG_MODE: '600' };
   const marks = [
@@ -59,7 +62,7 @@ test.runIf(fullRun)("the user's values hold, and k3s's own variables are named a
   expect(changed(await succeed(host, INSTALL, { user: 'dev' }))).toEqual([]);
 });
 
-test.runIf(fullRun)('later edits are reported and then applied, and so are changed labels and taints', async () => {
+test.stepIf(fullRun)('later edits are reported and then applied, and so are changed labels and taints', async () => {
   await host.write(
     '/etc/rancher/k3s/registries.yaml',
     'mirrors: {"reg.lab.test": {endpoint: ["http://reg.lab.test"]}}',
@@ -97,7 +100,7 @@ test.runIf(fullRun)('a worker that has registered says how to change its labels'
   await host.kubectl(['delete', 'node', 'worker']);
 });
 
-test.runIf(fullRun)("volumes in the user's directory are backed up, and stay when a dead k3s is removed", async () => {
+test.stepIf(fullRun)("volumes in the user's directory are backed up, and stay when a dead k3s is removed", async () => {
   await workspace(host, 'shop').fill('orders');
   await host.must('k3s-killall.sh');
   const { backup } = await succeed(host, ['backup', '--with-volumes', '--yes']);

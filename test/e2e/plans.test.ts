@@ -8,6 +8,7 @@ import { shadow } from './preflight/checking.ts';
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { DEFAULTS } from './support/monitoring.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { workspace } from './support/volumes.ts';
 
 const [NEW, OLD] = K3S_VERSIONS;
@@ -119,7 +120,9 @@ describe('one k3s server, and a second host', () => {
   let server: Host;
   let other: Host;
 
-  test('install', async () => {
+  const test = useSteps();
+
+  test.step('install', async () => {
     const mounts = { '/opt/image.tar': await imageArchive('docker.io/library/busybox:1.37') };
     [server, other] = await Promise.all([newHost('server', { mounts }), newHost('other')]);
     await pin('install-k3s-done', server, `install --yes --kubernetes-version ${OLD}`, { env });
@@ -128,7 +131,7 @@ describe('one k3s server, and a second host', () => {
     await pinDryRun('move-k3s-to-binary', server, 'install --agent-via binary', { env });
   });
 
-  test('the commands that look, or change little', async () => {
+  test.step('the commands that look, or change little', async () => {
     await pin('check-installed', server, 'check', { env });
     await pin('status', server, 'status');
     await pin('diagnostics', server, 'diagnostics --output report.tar.gz');
@@ -136,7 +139,7 @@ describe('one k3s server, and a second host', () => {
     await pinDryRun('verify-node', server, 'verify-node');
   });
 
-  test('joining', async () => {
+  test.step('joining', async () => {
     const { join } = await pin('cluster-info', server, 'cluster-info');
     await pinDryRun('join-worker', other, 'join-worker', {
       env: { ...env, K3S_URL: join.server, K3S_TOKEN: join.token },
@@ -145,7 +148,7 @@ describe('one k3s server, and a second host', () => {
     await pin('token-revoke', server, `token revoke ${tokens[0].id}`);
   });
 
-  test('apps', async () => {
+  test.step('apps', async () => {
     await pin('app-install', server, 'app install ./demo.yaml');
     await pin('app-uninstall', server, 'app uninstall demo --force');
   });
@@ -168,7 +171,7 @@ describe('one k3s server, and a second host', () => {
     await pinDryRun('uninstall-remote', other, 'uninstall --kubeconfig server.yaml', asGuest);
   });
 
-  test('backup and restore', async () => {
+  test.step('backup and restore', async () => {
     await workspace(server, 'shop').fill('orders');
     await pinDryRun('backup-with-volumes', server, 'backup --with-volumes');
     await pin('backup', server, 'backup --output /root/backup.tar.gz');
@@ -177,7 +180,7 @@ describe('one k3s server, and a second host', () => {
     await pinDryRun('restore-fresh-host', other, 'restore backup.tar.gz');
   });
 
-  test('uninstall, and the data that it keeps', async () => {
+  test.step('uninstall, and the data that it keeps', async () => {
     await pinDryRun('uninstall', server, 'uninstall');
     await pinDryRun('uninstall-keep-data', server, 'uninstall --keep-data');
     await pinDryRun('uninstall-k3s', server, 'uninstall -k');

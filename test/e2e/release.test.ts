@@ -2,11 +2,12 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, expect } from 'vitest';
 import { sha256File } from '../lab/build/cache.ts';
 import { type Host, useLab, waitFor } from '../lab/index.ts';
 import { slipwayBinary } from '../lab/paths.ts';
 import { must } from '../lab/process.ts';
+import { useSteps } from './support/steps.ts';
 
 const SITE = 'http://releases.lab.test/site';
 const scratch = mkdtempSync(join(tmpdir(), 'slipway-release-'));
@@ -42,6 +43,8 @@ async function configureForSudo(host) {
   await host.write('/etc/sudoers.d/lab', 'Defaults env_file=/etc/sudo-environment\n', { mode: 0o440 });
 }
 
+const test = useSteps();
+
 test('the directory holds the binary under test, in under 50 MB, and its checksums hold', async () => {
   await must(['sh', '-c', 'cd "$0" && sha256sum --check --strict checksums.txt', directory]);
   expect(statSync(join(directory, 'slipway-linux-x64.gz')).size).toBeLessThan(50e6);
@@ -50,7 +53,7 @@ test('the directory holds the binary under test, in under 50 MB, and its checksu
   );
 });
 
-test('curl k8-install.sh | bash, as an ordinary user', async () => {
+test.step('curl k8-install.sh | bash, as an ordinary user', async () => {
   await succeeds(asDev(server, `export CLUSTER_NAME=first; ${curl('k8-install.sh')} | bash`));
   expect(await registered()).toEqual(['first']);
   const fetched = (await lab.releases.requests()).map(({ path }) => path);
@@ -74,7 +77,7 @@ test('FORCE=true curl k8-uninstall.sh | bash is refused, with the form that work
   expect(await agents()).toContain('pipeops-agent');
 });
 
-test('curl k8-uninstall.sh | bash -s -- --force --keep-data', async () => {
+test.step('curl k8-uninstall.sh | bash -s -- --force --keep-data', async () => {
   await succeeds(asDev(server, `${curl('k8-uninstall.sh')} | bash -s -- --force --keep-data`));
   expect(await agents()).toBe('');
 });

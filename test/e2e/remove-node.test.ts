@@ -1,9 +1,10 @@
 // Servers and dead machines. The removal of a running worker is in join.test.ts, and of containers in contract.test.ts.
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { fullRun, type Host, useLab } from '../lab/index.ts';
 import { populate } from './support/node-workloads.ts';
 import { nodesOf } from './support/nodes.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { workspace } from './support/volumes.ts';
 
 describe.runIf(fullRun)('remove-node among three servers', { timeout: 900_000 }, () => {
@@ -23,7 +24,9 @@ describe.runIf(fullRun)('remove-node among three servers', { timeout: 900_000 },
   const members = async () => (await s1.must('etcdctl member list')).trim().split('\n').length;
   const refusal = async (name: string) => (await slipwayJson(s1, ['remove-node', name, '--yes'])).error?.code;
 
-  test('a server that has just died protects the quorum, and can itself be removed, with its volumes', async () => {
+  const test = useSteps();
+
+  test.step('a server that has just died protects the quorum, and can itself be removed, with its volumes', async () => {
     expect(await refusal('s1')).toBe('node-is-this-host');
     const shop = await populate(s1, 's3');
     await s3.stop();
@@ -37,7 +40,7 @@ describe.runIf(fullRun)('remove-node among three servers', { timeout: 900_000 },
     expect(await shop.nodeOfDatabase()).not.toBe('s3');
   });
 
-  test('the second of two servers is removed while it runs, and does not join again', async () => {
+  test.step('the second of two servers is removed while it runs, and does not join again', async () => {
     const planned = await succeed(s2, ['uninstall', '--uninstall-k3s', '--dry-run']);
     expect.soft(planned.findings.map(({ id }) => id)).toContain('uninstall.quorum');
 

@@ -1,8 +1,9 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { giveRestic, startS3 } from '../lab/backups.ts';
 import { fullRun, type Host, type HostProcess, quote, type RunOptions, useLab, waitFor } from '../lab/index.ts';
 import { catching, interrupt } from './support/interrupt.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { DIGEST, workspace } from './support/volumes.ts';
 import { CONSISTENT, checkCopy, startWriter } from './support/writer.ts';
 
@@ -51,7 +52,9 @@ print('held', flush=True); sys.stdin.read()`;
     await holder.done;
   }
 
-  test('the first backup, by a user with sudo, makes the repository and one snapshot of one moment', async () => {
+  const test = useSteps();
+
+  test.step('the first backup, by a user with sudo, makes the repository and one snapshot of one moment', async () => {
     // Enough that a draft comes first.
     await server.must(`head -c 70M /dev/zero >${writer.directory}/ballast`);
     const { backup, findings, stderr } = await backUp(['--verbose'], { user: 'dev' });
@@ -65,7 +68,7 @@ print('held', flush=True); sys.stdin.read()`;
     );
   });
 
-  test("retention deletes only this node's own snapshots, and what is left can be restored", async () => {
+  test.step("retention deletes only this node's own snapshots, and what is left can be restored", async () => {
     await restic('backup', '--host=first', '/etc/hostname');
     const before = await stored();
     const { backup, findings, stderr } = await backUp(['--keep=1', '--verbose']);
@@ -91,7 +94,7 @@ print('held', flush=True); sys.stdin.read()`;
     expect(await stored()).toEqual(before);
   });
 
-  test('an archive goes through a pipe, and never onto a terminal', async () => {
+  test.step('an archive goes through a pipe, and never onto a terminal', async () => {
     // dd reads slowly, so the pipe fills up.
     await server.must(`rm -f ${writer.directory}/ballast; set -o pipefail; mkdir piped
       ${server.slipwayPath} backup --with-volumes -o - | dd bs=64 | tee piped.tgz | tar -xzO volumes/0.tar | tar -x -C piped`);

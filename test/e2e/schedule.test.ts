@@ -1,12 +1,13 @@
-// Scheduled backups with real restic, a real S3 server and a real sshd. The tests of each part build on each other.
+// Scheduled backups with real restic, a real S3 server and a real sshd.
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect } from 'vitest';
 import { allowSftp, giveRestic, startS3 } from '../lab/backups.ts';
 import { fullRun, type Host, useLab, waitFor } from '../lab/index.ts';
 import { settings } from '../lab/settings.ts';
 import { allowSsh, writeFleet } from './support/fleet.ts';
 import { changed, slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 import { DIGEST, workspace } from './support/volumes.ts';
 import { CONSISTENT, checkCopy, startWriter } from './support/writer.ts';
 
@@ -104,6 +105,8 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     });
   }
 
+  const test = useSteps();
+
   test('bad input has an error of its own, and makes no timer', async () => {
     const before = await traces(server);
     const refusal = async (when: string, args = toS3, env = {}) => {
@@ -148,7 +151,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(await findings(server)).toMatchObject({ code: 0, 'backup.age': expect.stringMatching(/^skip: No backup/) });
   });
 
-  test("the timer fires without the user's copy of Slipway and their password file, and old snapshots go", async () => {
+  test.step("the timer fires without the user's copy of Slipway and their password file, and old snapshots go", async () => {
     const args = ['backup', '--schedule', OFTEN, ...toS3, '--verbose'];
     await server.must(`cp ${server.slipwayPath} /tmp/mine`, { user: 'dev' });
     const { code, stdout, stderr } = await server.run(['/tmp/mine', ...args], {
@@ -171,7 +174,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     await expectNoSecrets(server, ['$planted', 'secret+access'], stdout + stderr + JSON.stringify(again));
   });
 
-  test('status fails once the backup is overdue, and only a backup to that repository ends that', async () => {
+  test.step('status fails once the backup is overdue, and only a backup to that repository ends that', async () => {
     await waitFor(async () => Date.now() / 1000 > (await metrics(server)).overdue, { timeoutMs: 480_000 });
     await succeed(server, ['backup', '-o', 'local.tgz'], { env: bare });
     expect(await findings(server)).toEqual({
@@ -193,7 +196,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(Object.keys(await findings(server))).toEqual(['code', 'backup.age']);
   });
 
-  test('a run waits for the lock, and one that is killed or fails is recorded', async () => {
+  test.step('a run waits for the lock, and one that is killed or fails is recorded', async () => {
     const start = () => server.run('systemctl start slipway-backup.service');
     const holder = server.spawnSlipway(['uninstall'], { tty: true });
     await holder.waitForText('Remove it?');
@@ -241,11 +244,11 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(after.success.at, await journal(server)).toBeGreaterThan(after.failure.at);
   });
 
-  test('a fresh host comes back from S3', async () => {
+  test.step('a fresh host comes back from S3', async () => {
     await loseAndRestore('second', ['--repository', s3.repository('shop')], { ...s3.env, RESTIC_PASSWORD: PASSWORD });
   });
 
-  test("over SFTP the timer has a copy of the user's key, and no SSH agent counts", async () => {
+  test.step("over SFTP the timer has a copy of the user's key, and no SSH agent counts", async () => {
     sftp = await allowSftp(server, storage, { user: 'dev' });
     const env = { RESTIC_PASSWORD: PASSWORD };
     const args = [
@@ -268,7 +271,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(await server.must(`stat -c %a ${SAVED}/*`)).toBe('600\n600\n600\n');
   });
 
-  test("a fresh host comes back from SFTP, and its timers' binary avoids a noexec directory", async () => {
+  test.step("a fresh host comes back from SFTP, and its timers' binary avoids a noexec directory", async () => {
     const bin = '/var/lib/slipway/bin';
     await loseAndRestore('third', ['--repository', sftp], { RESTIC_PASSWORD: PASSWORD }, async (host) => {
       await allowSftp(host, storage);
@@ -320,6 +323,8 @@ describe.runIf(fullRun)('a fleet whose hosts share one repository', () => {
       backup: { schedule, ...retention, repository: s3.repository('fleet') },
     });
 
+  const test = useSteps();
+
   test('a bad schedule, or no password, changes no host', async () => {
     await write('every day');
     const { findings, stderr } = await slipwayJson(control, APPLY, { env });
@@ -329,7 +334,7 @@ describe.runIf(fullRun)('a fleet whose hosts share one repository', () => {
     for (const host of hosts) expect(await host.exists('/usr/local/bin/slipway')).toBe(false);
   });
 
-  test('apply schedules every host, and a rerun needs no password and changes nothing', async () => {
+  test.step('apply schedules every host, and a rerun needs no password and changes nothing', async () => {
     await write('yearly');
     const applied = await succeed(control, [...APPLY, '--verbose'], { env });
     expect(applied.findings.filter(({ id }) => id === 'backup.keep-password')).toHaveLength(1);
@@ -341,7 +346,7 @@ describe.runIf(fullRun)('a fleet whose hosts share one repository', () => {
     );
   });
 
-  test('all back up and prune in the same moment, and a worker reports on its own', async () => {
+  test.step('all back up and prune in the same moment, and a worker reports on its own', async () => {
     await workspace(hosts[0], 'shop').fill('orders', { node: 'one' });
     const fire = (host: Host) => host.run('systemctl start slipway-backup.service');
     for (let round = 0; round < 2; round++) await Promise.all(hosts.map(fire));

@@ -1,9 +1,10 @@
 // Which cluster a command acts on, that it says so, and that it changes nothing before it may.
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished } from 'vitest';
 import { parse } from 'yaml';
 import { fullRun, type Host, type RunOptions, useLab, waitFor } from '../lab/index.ts';
 import { serve } from './preflight/checking.ts';
 import { slipwayJson, succeed } from './support/slipway.ts';
+import { useSteps } from './support/steps.ts';
 
 const TUNNEL = '127.0.0.1:64431';
 const ADMIN = '/etc/rancher/k3s/k3s.yaml';
@@ -116,6 +117,8 @@ async function expectUninstallOfOtherToSpare(near: Host) {
   }
 }
 
+const test = useSteps();
+
 describe('the settings that are handed to root', () => {
   const FILE = 'handoff.json';
   const handoff = (settings: object, environment = {}) =>
@@ -170,7 +173,7 @@ test('no other user can open the locks, though their directory was open to all',
 describe('from a laptop whose current context is prod', () => {
   const installOnStaging = () => succeed(laptop, ['install', '--context', 'staging', '--no-verify'], guest);
 
-  test('uninstall names the context and the server before its list', async () => {
+  test.step('uninstall names the context and the server before its list', async () => {
     await installOnStaging();
     const { stderr, target } = await succeed(laptop, ['uninstall', '--dry-run'], guest);
     expect(stderr).toContain('This removes');
@@ -187,7 +190,7 @@ describe('from a laptop whose current context is prod', () => {
     expect(await agentOf(staging)).toBe('');
   });
 
-  test('a repeated uninstall does not move on to prod', async () => {
+  test.step('a repeated uninstall does not move on to prod', async () => {
     await installOnStaging();
     await succeed(laptop, ['uninstall', '--force'], guest);
     expect(await agentOf(staging)).toBe('');
@@ -249,7 +252,7 @@ describe('nothing starts before the checks have passed and the user has agreed',
     expect(await podsEver()).toEqual(before);
   });
 
-  test('an upgrade that is answered no leaves k3s stopped', async () => {
+  test.step('an upgrade that is answered no leaves k3s stopped', async () => {
     // For the next test, which finds k3s stopped and so spares a restart.
     await succeed(laptop, ['install', '--kubeconfig', '/root/.kube/config', '--log-level', 'debug']);
     await local.must('systemctl stop k3s');
@@ -259,7 +262,7 @@ describe('nothing starts before the checks have passed and the user has agreed',
 });
 
 describe("the cluster's receipt", () => {
-  test('a setting that another machine changed survives an install that starts k3s', async () => {
+  test.step('a setting that another machine changed survives an install that starts k3s', async () => {
     await local.must('systemctl stop k3s');
     const { settings } = await succeed(local, ['install']);
     expect([settings.logLevel, (await receiptOf(local)).settings.logLevel]).toEqual(['debug', 'debug']);
@@ -282,7 +285,7 @@ describe("the cluster's receipt", () => {
 });
 
 describe('on a server that reaches another k3s through a tunnel', () => {
-  test('the type k3s with the context of the other is refused', async () => {
+  test.step('the type k3s with the context of the other is refused', async () => {
     await addTunnel(local, prod);
     await local.must('cp .kube/config other.yaml');
     for (const [user, flag] of [
@@ -298,12 +301,12 @@ describe('on a server that reaches another k3s through a tunnel', () => {
     }
   });
 
-  test("uninstalling the other leaves this host's k3s and its agent alone", async () => {
+  test.step("uninstalling the other leaves this host's k3s and its agent alone", async () => {
     await expectUninstallOfOtherToSpare(local);
     expect(await agentOf(prod)).toBe('');
   });
 
-  test("this host's own context still removes its k3s, and a bare uninstall then spares prod", async () => {
+  test.step("this host's own context still removes its k3s, and a bare uninstall then spares prod", async () => {
     await Promise.all([succeed(prod, ['install', '--no-verify']), succeed(local, ['install'], dev)]);
     await addContext(local, 'dev', 'prod', prod);
     await succeed(local, ['uninstall', '-k', '--force', '--context', 'slipway-k3s'], dev);

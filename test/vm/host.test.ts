@@ -1,6 +1,7 @@
 // One server's life on a real kernel with cgroup v2: fixes, an install, power cuts, a reboot and an uninstall.
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { changed, succeed } from '../e2e/support/slipway.ts';
+import { useSteps } from '../e2e/support/steps.ts';
 import { useLab, waitFor } from '../lab/index.ts';
 import { startVm, type Vm } from '../lab/vm/index.ts';
 
@@ -40,7 +41,9 @@ async function expectAgentBack(restart: () => Promise<void>) {
   expect(again.cluster_id).toBe(earlier[0].cluster_id);
 }
 
-test('the modules that node containers need are loaded', async () => {
+const test = useSteps();
+
+test.step('the modules that node containers need are loaded', async () => {
   expect(await loaded()).toEqual([]);
   const asKind = ['--cluster-type', 'kind', '--skip-check', 'host.privilege,runtime.state'];
   const result = await succeed(vm, ['check', '--fix', '--yes', ...asKind]);
@@ -48,7 +51,7 @@ test('the modules that node containers need are loaded', async () => {
   expect((await loaded()).sort()).toEqual(MODULES);
 });
 
-test('an install that loses power as k3s starts is finished by the same command', async () => {
+test.step('an install that loses power as k3s starts is finished by the same command', async () => {
   await vm.must('systemctl restart systemd-sysctl');
   expect(await limit()).toBe(100);
   const install = ['install', '--yes', '--cluster-type', 'k3s', ...PATIENT];

@@ -1,7 +1,8 @@
 // An enforcing kernel with Debian's policy, where pods are confined: first as a worker, then as a restored server.
 import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, expect } from 'vitest';
 import { changed, succeed } from '../e2e/support/slipway.ts';
+import { useSteps } from '../e2e/support/steps.ts';
 import { workspace } from '../e2e/support/volumes.ts';
 import { type Host, useLab, waitFor } from '../lab/index.ts';
 import { K3S_VERSIONS } from '../lab/k3s/launcher.ts';
@@ -70,7 +71,9 @@ async function provision(name: string) {
   return patiently(async () => /.*(made|denied)/s.exec(await shop.kubectl(['logs', name]))?.[0]);
 }
 
-test('a worker joins offline with another data directory, and a confined pod can make a volume', async () => {
+const test = useSteps();
+
+test.step('a worker joins offline with another data directory, and a confined pod can make a volume', async () => {
   const { findings, stderr } = await succeed(vm, JOIN, joining);
   expect(findings).toContainEqual(
     expect.objectContaining({ id: 'host.selinux', message: expect.stringMatching(/enforcing/) }),
@@ -96,7 +99,7 @@ test('without the labels, as an earlier Slipway left it, the pod is denied; an u
   expect(await provision('third')).toContain('made');
 });
 
-test("an uninstall takes its rules back, and leaves the user's rule and policy package", async () => {
+test.step("an uninstall takes its rules back, and leaves the user's rule and policy package", async () => {
   const { keeps } = await succeed(vm, ['uninstall', '--force', '--uninstall-k3s', ...PATIENT]);
   expect(keeps).toContain('the package k3s-selinux');
   expect(await vm.read(RULES)).toBe(THEIR_RULE);

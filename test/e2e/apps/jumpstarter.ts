@@ -1,6 +1,7 @@
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { crd, deployment, idle, toYaml, traefikCrd } from '../../lab/apps/manifests.ts';
 import { fullRun, waitFor } from '../../lab/index.ts';
+import { useSteps } from '../support/steps.ts';
 import { type Bench, containerOf, failed, finding } from './bench.ts';
 
 const INSTALL = 'install jumpstarter --set base-domain=js.lab.test';
@@ -10,7 +11,9 @@ const RESOURCE = '-n jumpstarter-lab jumpstarter/jumpstarter';
 export function jumpstarterTests(bench: Bench) {
   const { app, attempt, get } = bench;
 
-  test('names what is missing, and changes nothing', async () => {
+  const test = useSteps();
+
+  test.step('names what is missing, and changes nothing', async () => {
     const controller = deployment('controller', { 'app.kubernetes.io/name': 'ingress-nginx' }, idle);
     controller.spec.replicas = 0;
     const nginx = {
@@ -48,7 +51,7 @@ export function jumpstarterTests(bench: Bench) {
     expect(error).toMatchObject({ code: 'jumpstarter-not-ready', evidence: expect.stringContaining('kind "Issuer"') });
   });
 
-  test('installs on Traefik with its image pinned and cert-manager first, and reruns unchanged', async () => {
+  test.step('installs on Traefik with its image pinned and cert-manager first, and reruns unchanged', async () => {
     await app(`${INSTALL} --set routers=2 --with-prerequisites`);
     expect(containerOf(await get(OPERATOR)).image).toBe('quay.io/jumpstarter-dev/jumpstarter-operator:0.9.0');
     expect((await get(RESOURCE)).spec.routers.grpc.endpoints).toEqual([
@@ -71,7 +74,7 @@ export function jumpstarterTests(bench: Bench) {
     await app('install jumpstarter --set image=');
   });
 
-  test("a failure is read from the resource's conditions, and the same command continues", async () => {
+  test.step("a failure is read from the resource's conditions, and the same command continues", async () => {
     const issuer = { apiVersion: 'cert-manager.io/v1', kind: 'ClusterIssuer', metadata: { name: 'corp' } };
     await bench.apply(toYaml([issuer]));
     const running = bench.host.spawnSlipway(
@@ -90,7 +93,7 @@ export function jumpstarterTests(bench: Bench) {
     expect(await get('-n jumpstarter-lab ingressroutetcp/jumpstarter-grpc')).toBeUndefined();
   });
 
-  test('cert-manager stays while another app needs it, and an uninstall keeps the CRD and the Secrets', async () => {
+  test.step('cert-manager stays while another app needs it, and an uninstall keeps the CRD and the Secrets', async () => {
     await bench.write(
       'user.yaml',
       'name: user\nprerequisites: [cert-manager]\nsteps: [{check: {crd: issuers.cert-manager.io}}]',

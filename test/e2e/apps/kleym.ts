@@ -1,7 +1,8 @@
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { crd, inferencePoolCrd, toYaml } from '../../lab/apps/manifests.ts';
 import { fullRun, waitFor } from '../../lab/index.ts';
 import { changed } from '../support/slipway.ts';
+import { useSteps } from '../support/steps.ts';
 import { type Bench, containerOf, failed, finding } from './bench.ts';
 
 const INSTALL = 'install kleym --set ref=v0.11.0 --set trust-domain=example.org';
@@ -10,6 +11,8 @@ const BINDINGS = 'crd/inferenceidentitybindings.kleym.sonda.red';
 
 export function kleymTests(bench: Bench) {
   const { app, attempt, get } = bench;
+
+  const test = useSteps();
 
   test('names the missing CRDs, and refuses a trust domain that would stop the operator', async () => {
     const refused = await attempt(`${INSTALL} --set service-monitor=true`);
@@ -20,14 +23,14 @@ export function kleymTests(bench: Bench) {
     });
   });
 
-  test.runIf(fullRun)('explains an operator that exits for want of the InferencePool API', async () => {
+  test.stepIf(fullRun)('explains an operator that exits for want of the InferencePool API', async () => {
     const { error } = await attempt(
       `${INSTALL} --skip-check kleym.prerequisite.inference-pool,kleym.prerequisite.spire`,
     );
     expect(error).toMatchObject({ code: 'kleym-no-inference-pool', evidence: expect.stringMatching(/^no supported/) });
   });
 
-  test('installs at a tag with its prerequisites, image, trust domain, class and metrics, and reruns unchanged', async () => {
+  test.step('installs at a tag with its prerequisites, image, trust domain, class and metrics, and reruns unchanged', async () => {
     await bench.apply(toYaml([crd('servicemonitors.monitoring.coreos.com', 'ServiceMonitor', 'v1')]));
     const done = await app(`${INSTALL} --set class-name=edge --set service-monitor=true --with-prerequisites`);
     expect(changed(done).includes('app.kleym.retry')).toBe(fullRun);
@@ -46,7 +49,7 @@ export function kleymTests(bench: Bench) {
     expect(failed(await attempt('install kleym --set trust-domain=other.org'))).toEqual(['kleym.trust-domain']);
   });
 
-  test('restarts an operator that began before a CRD, and removes the metrics when they are turned off', async () => {
+  test.step('restarts an operator that began before a CRD, and removes the metrics when they are turned off', async () => {
     const [{ metadata: pod }] = (await get('-n kleym-system pods')).items;
     await waitFor(async () => {
       await bench.kubectl(`delete crd/${inferencePoolCrd.metadata.name}`);

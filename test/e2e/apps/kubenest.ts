@@ -1,7 +1,8 @@
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { PINNED_APPS } from '../../../src/download/versions.ts';
 import { startKubenest } from '../../lab/apps/publish.ts';
 import { fullRun, type HostProcess } from '../../lab/index.ts';
+import { useSteps } from '../support/steps.ts';
 import { type Bench, failed, finding } from './bench.ts';
 
 const ID = '0b1e6a52-3c7d-4f0e-9a11-5d2c8e7f4b90';
@@ -27,7 +28,9 @@ export function kubenestTests(bench: Bench) {
   const helm = async (command: string) =>
     JSON.parse(await bench.host.must(`/opt/lab/bin/helm -n kubenest-system ${command} -o json`, { user: 'dev' }));
 
-  test('refuses a bad JWT, ws:// and a missing Argo CD before any change', async () => {
+  const test = useSteps();
+
+  test.step('refuses a bad JWT, ws:// and a missing Argo CD before any change', async () => {
     backend = await startKubenest(bench.lab, bench.host, API_TOKEN, ID);
     const before = await bench.footprint();
     const direct = `${INSTALL} --set hub-url=${HUB}`;
@@ -45,7 +48,7 @@ export function kubenestTests(bench: Bench) {
     expect(await bench.footprint()).toEqual(before);
   });
 
-  test('fetches the credentials once, never in a dry run or a rerun, and is verified by the backend', async () => {
+  test.step('fetches the credentials once, never in a dry run or a rerun, and is verified by the backend', async () => {
     const install = `${INSTALL} --set api-url=https://kubenest.lab.test:8443 --with-prerequisites`;
     const env = { SLIPWAY_KUBENEST_API_TOKEN: API_TOKEN };
     await app(`${install} --dry-run`, { env });
@@ -78,7 +81,7 @@ export function kubenestTests(bench: Bench) {
     expect(rotations()).toBe(1);
   });
 
-  test("falls back to the guide's API, restarts the operator with the new JWT, and runs no returned command", async () => {
+  test.step("falls back to the guide's API, restarts the operator with the new JWT, and runs no returned command", async () => {
     await bench.kubectl(`patch ${ARGO_CD} -p {"spec":{"type":"NodePort"}}`);
     await app('install kubenest --set token= --set api-url=https://kubenest.lab.test:8444');
     expect((await get(ARGO_CD)).spec.type).toBe('NodePort');
@@ -86,7 +89,7 @@ export function kubenestTests(bench: Bench) {
     expect(await bench.host.exists('/tmp/the-returned-command-ran')).toBe(false);
   });
 
-  test('with a JWT given directly it goes by the log, and waits while the hub refuses', async () => {
+  test.step('with a JWT given directly it goes by the log, and waits while the hub refuses', async () => {
     const good = (await helm('get values operator')).kubenest.jwtSecret;
     const running = bench.host.spawnSlipway('app install kubenest --set api-token='.split(' '), {
       user: 'guest',
@@ -138,7 +141,7 @@ export function kubenestTests(bench: Bench) {
     }
   });
 
-  test('an uninstall warns of what was bundled, and keeps the CRDs until a purge', async () => {
+  test.step('an uninstall warns of what was bundled, and keeps the CRDs until a purge', async () => {
     const removed = await app('uninstall kubenest --force');
     expect(finding(removed, 'kubenest.bundled').message).toContain('Argo CD');
     expect(removed.kept).toContain('CustomResourceDefinition stackdeploys.apps.kubenest.io');

@@ -1,8 +1,9 @@
-import { beforeEach, expect, test } from 'vitest';
+import { beforeEach, expect } from 'vitest';
 import { parseAllDocuments, stringify } from 'yaml';
 import { toYaml, traefikCrd } from '../../lab/apps/manifests.ts';
 import { publishJumpstarter, publishKleym } from '../../lab/apps/publish.ts';
 import { fullRun, waitFor } from '../../lab/index.ts';
+import { useSteps } from '../support/steps.ts';
 import { type Bench, containerOf, NO_REAL_MANIFESTS, realManifest } from './bench.ts';
 
 const DOMAIN = '--set base-domain=js.lab.test';
@@ -32,7 +33,9 @@ export function realManifestTests(bench: Bench) {
   const validate = (objects: object[]) =>
     bench.kubectl('apply --server-side --force-conflicts --dry-run=server --validate=strict -f -', toYaml(objects));
 
-  test('a recipe applies the real CRDs, among them the one of Prometheus that is too big for an annotation', async () => {
+  const test = useSteps();
+
+  test.step('a recipe applies the real CRDs, among them the one of Prometheus that is too big for an annotation', async () => {
     const files = [
       'prometheus-operator/monitoring.coreos.com_prometheuses.yaml',
       'prometheus-operator/monitoring.coreos.com_servicemonitors.yaml',

@@ -1,7 +1,8 @@
-// Real node-exporter, Prometheus and Alertmanager deliver to a webhook. The tests run in order, on a k3s server.
-import { expect, test } from 'vitest';
+// Real node-exporter, Prometheus and Alertmanager deliver to a webhook, on a k3s server.
+import { expect } from 'vitest';
 import { fullRun, type Host, type Lab, waitFor } from '../../lab/index.ts';
 import { DEFAULTS, NAMESPACE, STACK, toolsOn } from '../support/monitoring.ts';
+import { useSteps } from '../support/steps.ts';
 import { testRules } from './rules.ts';
 import { NO_ANSWER, startWebhook } from './webhook.ts';
 
@@ -22,7 +23,9 @@ export function alertTests(lab: Lab, server: () => Host) {
   const alertsAt = async (path: string) =>
     (await hook.received()).filter((each) => each.path === path).flatMap(({ body }) => body.alerts);
 
-  test('alerts: one setting wires Alertmanager, and `alert test` proves the delivery', async () => {
+  const test = useSteps();
+
+  test.step('one setting wires Alertmanager, and `alert test` proves the delivery', async () => {
     on = toolsOn(server());
     hook = await startWebhook(lab, server());
     await server().write('/run/hook/address', `\ufeff${hook.origin}${PATH}\r\n`);
@@ -43,7 +46,7 @@ export function alertTests(lab: Lab, server: () => Host) {
     expect((await slipway(['install'])).changed).toEqual([]);
   });
 
-  test("alerts: a failed backup's gauge reaches the webhook and the user's own receiver, and Watchdog neither", async () => {
+  test("a failed backup's gauge reaches the webhook and the user's own receiver, and Watchdog neither", async () => {
     expect(await server().must(['stat', '-c', '%U %a', METRICS])).toBe('root 755\n');
     await server().write(`${METRICS}/test.prom`, 'slipway_backup_last_failure_timestamp_seconds 1\n');
     await waitFor(async () => (await on.kubectl('get', '--raw', `${ALERTMANAGER}/alerts`)).includes('Watchdog'));
@@ -56,11 +59,11 @@ export function alertTests(lab: Lab, server: () => Host) {
     expect(JSON.stringify(await hook.received())).not.toContain('Watchdog');
   });
 
-  test('alerts: promtool finds that each rule fires, and none on a healthy cluster', async () => {
+  test('promtool finds that each rule fires, and none on a healthy cluster', async () => {
     await testRules(server(), (await on.valuesOf(STACK)).additionalPrometheusRulesMap.slipway.groups);
   });
 
-  test('alerts: a refusing webhook and a dead one each get their error, and nothing shows the address', async () => {
+  test('a refusing webhook and a dead one each get their error, and nothing shows the address', async () => {
     await hook.refuseWith(404);
     const refused = await slipway(['alert', 'test']);
     expect(refused).toMatchObject({ code: 1, delivered: false, error: { code: 'webhook-refused' } });
@@ -80,61 +83,55 @@ export function alertTests(lab: Lab, server: () => Host) {
     expect(everything.split('\n').filter((line) => /planted[249]/.test(line))).toEqual([]);
   });
 
-  test.runIf(fullRun)(
-    'alerts: a new address is in use as soon as the install ends, and Slack gets its format',
-    async () => {
-      const args = ['install', '--component-values', `${STACK}=none`];
-      const { code, stdout, stderr } = await server().slipway(args, {
-        user: 'dev',
-        env: { ...DEFAULTS, SLIPWAY_ALERT_WEBHOOK: hook.origin + SLACK_PATH },
-      });
-      expect(code, stderr).toBe(0);
-      expect(stdout).toContain('Alerts go to Slack');
-      const { alert, error } = await slipway(['alert', 'test']);
-      expect(error).toBeUndefined();
-      const { path, body } = (await hook.received()).at(-1);
-      expect(path).toBe(SLACK_PATH);
-      expect(body.attachments[0]).toMatchObject({
-        title: expect.stringContaining(alert.id),
-        text: expect.stringContaining('This is a test'),
-      });
-    },
-  );
+  test.runIf(fullRun)('a new address is in use as soon as the install ends, and Slack gets its format', async () => {
+    const args = ['install', '--component-values', `${STACK}=none`];
+    const { code, stdout, stderr } = await server().slipway(args, {
+      user: 'dev',
+      env: { ...DEFAULTS, SLIPWAY_ALERT_WEBHOOK: hook.origin + SLACK_PATH },
+    });
+    expect(code, stderr).toBe(0);
+    expect(stdout).toContain('Alerts go to Slack');
+    const { alert, error } = await slipway(['alert', 'test']);
+    expect(error).toBeUndefined();
+    const { path, body } = (await hook.received()).at(-1);
+    expect(path).toBe(SLACK_PATH);
+    expect(body.attachments[0]).toMatchObject({
+      title: expect.stringContaining(alert.id),
+      text: expect.stringContaining('This is a test'),
+    });
+  });
 
-  test.runIf(fullRun)(
-    'alerts: a server error, a redirect, a hang, a silence and a lost Secret are no delivery',
-    async () => {
-      for (const status of [503, 302, NO_ANSWER]) {
-        await hook.refuseWith(status);
-        expect((await slipway(['alert', 'test'])).error).toMatchObject(
-          status === NO_ANSWER
-            ? { code: 'webhook-unreachable', evidence: expect.stringContaining('deadline') }
-            : { code: 'webhook-refused', evidence: expect.stringContaining(`${status}`) },
-        );
-      }
-      await hook.refuseWith();
+  test.runIf(fullRun)('a server error, a redirect, a hang, a silence and a lost Secret are no delivery', async () => {
+    for (const status of [503, 302, NO_ANSWER]) {
+      await hook.refuseWith(status);
+      expect((await slipway(['alert', 'test'])).error).toMatchObject(
+        status === NO_ANSWER
+          ? { code: 'webhook-unreachable', evidence: expect.stringContaining('deadline') }
+          : { code: 'webhook-refused', evidence: expect.stringContaining(`${status}`) },
+      );
+    }
+    await hook.refuseWith();
 
-      const matchers = [{ name: 'severity', value: 'warning', isRegex: false }];
-      const silence = {
-        matchers,
-        startsAt: new Date(),
-        endsAt: new Date(Date.now() + 3_600_000),
-        createdBy: 'a',
-        comment: 'b',
-      };
-      const post = ['--header=Content-Type:application/json', `--post-data=${JSON.stringify(silence)}`];
-      const pod = `alertmanager-${STACK}-alertmanager-0`;
-      await on.kubectl('exec', pod, '--', 'wget', '-qO-', ...post, 'http://127.0.0.1:9093/api/v2/silences');
-      expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alert-muted' });
+    const matchers = [{ name: 'severity', value: 'warning', isRegex: false }];
+    const silence = {
+      matchers,
+      startsAt: new Date(),
+      endsAt: new Date(Date.now() + 3_600_000),
+      createdBy: 'a',
+      comment: 'b',
+    };
+    const post = ['--header=Content-Type:application/json', `--post-data=${JSON.stringify(silence)}`];
+    const pod = `alertmanager-${STACK}-alertmanager-0`;
+    await on.kubectl('exec', pod, '--', 'wget', '-qO-', ...post, 'http://127.0.0.1:9093/api/v2/silences');
+    expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alert-muted' });
 
-      await on.kubectl('delete', 'secret', 'slipway-alert-webhook');
-      expect((await slipway(['status'])).finding('alerts')).toMatchObject({ level: 'fail' });
-      expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alertmanager-not-ready' });
-      expect((await slipway(['install', '--alert-webhook-file', '/run/hook/address'])).code).toBe(0);
-    },
-  );
+    await on.kubectl('delete', 'secret', 'slipway-alert-webhook');
+    expect((await slipway(['status'])).finding('alerts')).toMatchObject({ level: 'fail' });
+    expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alertmanager-not-ready' });
+    expect((await slipway(['install', '--alert-webhook-file', '/run/hook/address'])).code).toBe(0);
+  });
 
-  test('alerts: the webhook can be removed', async () => {
+  test('the webhook can be removed', async () => {
     await on.install(['--unset', 'alert-webhook-file', '--component-values', `${STACK}=none`]);
     expect(await on.kubectl('get', 'secrets', '-o', 'name')).not.toContain('alert');
     expect((await on.slipway(['alert', 'test'])).error).toMatchObject({ code: 'alerts-off' });

@@ -1,4 +1,4 @@
-// What stands in an install's way on a real host and a real API server. The tests run in order.
+// Conditions that block an install, on a real host and a real API server.
 import { expect, onTestFinished, test } from 'vitest';
 import { fullRun, type Host, useLab, waitFor } from '../../lab/index.ts';
 import { slipwayJson } from '../support/slipway.ts';
