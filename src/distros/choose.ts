@@ -6,14 +6,14 @@ import type { Settings } from '../settings/table.ts';
 interface Candidate {
   type: DistroType;
   eligible: boolean;
-  /** Why it was chosen, or why not. */
+  /** Why it was chosen or rejected. */
   reasons: string[];
 }
 
 interface DistroChoice {
-  /** Left out when nothing can run here. */
+  /** This is not set if no cluster type can run on this host. */
   choice?: { type: DistroType; reasons: string[] };
-  /** The one that suits this sort of host comes first, whether or not it can run. */
+  /** The type that suits this host is first, whether or not it can run. */
   candidates: Candidate[];
 }
 
@@ -36,14 +36,14 @@ export function chooseDistro(facts: HostFacts, settings: Settings): DistroChoice
       const rights = facts.privilege === 'root' ? 'root' : 'sudo';
       return forContainers
         ? ['No container cluster can run here.', `k3s can run as a service, with ${rights}.`]
-        : [`This is a Linux server with ${rights}.`, 'k3s runs as a service, starts at boot, and takes workers.'];
+        : [`This is a Linux server with ${rights}.`, 'k3s runs as a service, starts at boot, and lets workers join.'];
     }
     return [forContainers ?? 'k3s cannot run here.', whyThisTool(type, facts, settings)];
   };
   const whyNot = (type: DistroType, winner: DistroType): string => {
     if (named) return `The settings ask for ${named}.`;
-    if (winner === 'k3s') return `${type} is made for development, and k3s suits a server better.`;
-    return type === 'k3s' ? `${forContainers}` : `It could run, but ${winner} comes first.`;
+    if (winner === 'k3s') return `${type} is intended for development, and k3s suits a server better.`;
+    return type === 'k3s' ? `${forContainers}` : `It could run, but ${winner} is preferred.`;
   };
   return {
     choice: chosen && { type: chosen, reasons: whyChosen(chosen) },
@@ -55,13 +55,13 @@ export function chooseDistro(facts: HostFacts, settings: Settings): DistroChoice
   };
 }
 
-/** Why a cluster in containers suits this host better than a system service; undefined on a server. */
+/** Returns why a container cluster suits this host better than a system service, or undefined on a server. */
 function whyContainers({ os, wsl, ci, container, personal, privilege, user }: HostFacts): string | undefined {
   if (os === 'darwin') return 'macOS can run Kubernetes only in containers or a VM.';
   if (container && container.type !== 'lxc') return `This is inside a ${container.type} container.`;
-  if (privilege === 'none') return `${user.name} may not use sudo, and a cluster in containers needs none.`;
+  if (privilege === 'none') return `${user.name} may not use sudo, and a cluster in containers does not need root.`;
   const where = ci ? `a ${ci} job` : wsl ? 'WSL' : personal && `a ${personal}`;
-  return where && `This is ${where}, where a cluster in containers leaves the system as it is.`;
+  return where && `This is ${where}, where a cluster in containers does not change the system.`;
 }
 
 function containerOrder({ os, tools }: HostFacts, settings: Settings): DistroType[] {

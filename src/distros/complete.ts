@@ -27,7 +27,7 @@ export const VERSION_SETTINGS = {
 const series = (first: number, count: number, step = 1): number[] =>
   Array.from({ length: count }, (_, index) => first + index * step);
 
-/** 172.16.0.0/12 is tried from its end, since Docker takes its networks from the start. */
+/** 172.16.0.0/12 is tried from its end, because Docker allocates its networks from the start. */
 function spareRanges(like: string): string[] {
   if (familyOf(like) === 'IPv6') {
     return ['fd00', 'fd10'].flatMap((first) =>
@@ -41,7 +41,7 @@ function spareRanges(like: string): string[] {
   ];
 }
 
-/** Fills in what depends on the host. Whatever was given or remembered stays. */
+/** Fills in the settings that depend on the host. Values that were passed or saved are kept. */
 export function completeSettings(type: DistroType, settings: Settings, facts: HostFacts): Settings {
   const families = familiesFor(type, settings, facts);
   return {
@@ -63,23 +63,23 @@ function pinnedVersion(type: DistroType, facts: HostFacts): string | undefined {
   return onV1 ? k3s.replace(/\+.*/, '') : PINNED.minikubeKubernetes;
 }
 
-/** A worker has no choice of ranges, and neither has a k3s that is already here. */
+/** The ranges are already fixed for a joining node, and for a k3s that is already installed. */
 function isSettled(type: DistroType, { server }: Settings, { k3sRole }: HostFacts): boolean {
   return type === 'k3s' && !!(server || k3sRole);
 }
 
-/** The cluster's IP families, the primary one first. Whatever contradicts them is left to the checks. */
+/** Returns the cluster's IP families, the primary one first. The preflight checks report any conflicting setting. */
 function familiesFor(type: DistroType, settings: Settings, facts: HostFacts): Family[] {
   const { podCidr, serviceCidr, ipFamily, nodeIp } = settings;
   if (type !== 'k3s') return IP_FAMILIES.ipv4;
   if (podCidr || serviceCidr) return familiesOf(podCidr || serviceCidr);
   const ofNode = nodeIp ? familiesOf(nodeIp) : [familyOfHost(facts)];
-  // Left to itself, k3s takes the family of the node's first address.
+  // By default, k3s uses the IP family of the node's first address.
   if (isSettled(type, settings, facts)) return ofNode.slice(0, 1);
   return !ipFamily || (ipFamily === 'dual' && ofNode.length > 1) ? ofNode : IP_FAMILIES[ipFamily];
 }
 
-/** An IPv4 address that leads nowhere, such as a VPN's, does not make an IPv4 host: its pods could not reach out. */
+/** An IPv4 address without a default route, such as a VPN's, is ignored: pods would have no outbound connectivity. */
 function familyOfHost(facts: HostFacts): Family {
   const has = addresses.nodeAddresses(facts).map(({ address }) => familyOf(address));
   const leadsOut = (family: Family): boolean =>
@@ -124,7 +124,7 @@ function interfaceToServer({ server }: Settings, facts: HostFacts): { interface?
   return (server && addresses.routeTo(bareHost(new URL(server).hostname), facts)) || {};
 }
 
-/** An address in each family, all on one interface, since flannel uses only one. */
+/** Chooses an address in each IP family. All are on one interface, because flannel uses only one. */
 export function chooseNodeIp(
   families: Family[],
   facts: HostFacts,

@@ -8,13 +8,13 @@ import type { Overrides } from '../settings/resolve.ts';
 import type { DistroType } from '../settings/table/cluster.ts';
 import type { Settings } from '../settings/table.ts';
 
-/** One cluster on this host, with all that is needed to make, start or remove it. */
+/** One cluster on this host, with everything that is needed to create, start or remove it. */
 export interface LocalCluster {
-  /** Its name in the distribution's own terms. */
+  /** The cluster's name as the distribution knows it. */
   name: string;
-  /** Its name among Slipway's records and directories: `k3s`, `kind-pipeops`. */
+  /** The name of its receipt and directories, such as `k3s` or `kind-pipeops`. */
   key: string;
-  /** With the version, the ranges and the node's name and address filled in. */
+  /** The version, the ranges and the node's name and address are already filled in. */
   settings: Settings;
   facts: HostFacts;
   receipt: Receipt;
@@ -24,16 +24,19 @@ export type ClusterState = 'absent' | 'stopped' | 'running';
 
 export const CLUSTER_STARTED = 'cluster.start';
 export const CLUSTER_STOPPED = 'cluster.halt';
-/** The last of its `remove` steps. */
+/** The ID of the last step that removes a cluster. */
 export const CLUSTER_DELETED = 'cluster.delete';
-/** The receipt's kind for a cluster that Slipway made, noted before it is made. No other is ever deleted. */
+/**
+ * The kind of receipt entry for a cluster that Slipway created. It is recorded before the creation. Slipway never
+ * deletes any other cluster.
+ */
 export const MADE_CLUSTER = 'cluster';
 
-/** For a distribution that can still fail after it has said that it has started. */
+/** Watches a distribution that can still fail after it has reported a successful start. */
 export interface StartWatch {
-  /** Whether the kubelet has reported since the start. Until then its Node reads as the last one left it. */
+  /** Whether the kubelet has reported since the start. Until then, the Node shows the previous kubelet's status. */
   isNodeAlive(kube: Kube, nodeName: string, signal: AbortSignal): Promise<boolean>;
-  /** Runs a wait, and ends it with the cause if the start fails meanwhile. */
+  /** Runs a wait, and aborts it with the cause if the start fails during the wait. */
   during(wait: (signal: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void>;
 }
 
@@ -43,35 +46,35 @@ export interface CheckScope {
   monitoring: boolean;
 }
 
-/** In the order in which they run. */
+/** The steps are listed in the order in which they run. */
 export interface CreateSteps {
-  /** What the distribution's own configuration on this host means for these steps. It changes nothing. */
+  /** Checks the distribution's own configuration on this host, without changing anything. */
   check?(scope: CheckScope, signal: AbortSignal): Promise<Finding[]>;
   download: Plan;
   configure?: Step;
   install?: Step;
-  /** Gives the user a kubectl. Nothing waits for it. */
+  /** Installs kubectl for the user. No other step waits for it. */
   kubectl?: Step;
-  /** After it, the cluster's kubeconfig is in place. */
+  /** After this step, the cluster's kubeconfig exists. */
   start: Step;
-  /** Brings the Node's labels and taints up to date, once the API answers. */
+  /** Updates the Node's labels and taints after the API is reachable. */
   marks?: Step;
 }
 
 /** The containers in which a cluster's nodes run. */
 export interface Nodes {
-  /** Whether there are any, running or not. */
+  /** Whether any node container exists, running or not. */
   exist: boolean;
   running: string[];
-  /** What a running node has at a path. */
+  /** Reports what exists at a path in a running node. */
   look(node: string, path: string): Promise<'files' | 'empty' | ''>;
-  /** The host's directories that are mounted in them. */
+  /** The host directories that are mounted in the nodes. */
   binds: { node: string; source: string; destination: string }[];
 }
 
-/** What the settings ask of a cluster that cannot be changed once it is made. */
+/** The requested changes that cannot be applied to a cluster after it has been created. */
 export interface MadeCluster {
-  /** By the names under which users give them. One that `stays` has an effect elsewhere. */
+  /** `name` is the flag or variable. `stays` means that the new value is kept, because it has an effect elsewhere. */
   fixed: { name: string; was?: string | number | boolean; stays?: boolean }[];
   lacksIngressPorts: boolean;
 }
@@ -79,34 +82,38 @@ export interface MadeCluster {
 export interface Distro {
   type: DistroType;
   capabilities: Omit<Capabilities, 'ours'>;
-  /** Those of them that the user's own configuration on this host changes. */
+  /** Returns the capabilities that the user's own configuration on this host changes. */
   configuredCapabilities?(settings: Settings): Partial<Capabilities>;
-  /** Where a node sees `volumeDirectory(key)`, when that is not at the host's own path. Volumes' paths begin with it. */
+  /** Where a node mounts `volumeDirectory(key)`, if that differs from the host's path. Volume paths start with it. */
   volumePathInNodes?: string;
-  /** The file with the administrator's kubeconfig. It is never the user's own. */
+  /** The path of the admin kubeconfig. It is never the user's own kubeconfig. */
   kubeconfigPath(key: string): string;
-  /** Asks nothing of the Kubernetes API, and downloads nothing. */
+  /** This does not call the Kubernetes API, and downloads nothing. */
   state(site: LocalCluster, signal: AbortSignal): Promise<ClusterState>;
-  /** Whether Slipway made the cluster that is there, told by its marks, since the receipt may be lost or out of date. */
+  /** Whether Slipway created the cluster. It checks the cluster itself, because the receipt may be lost or outdated. */
   isOurs(site: LocalCluster, signal: AbortSignal): Promise<boolean>;
-  /** Makes the cluster, or reuses it, starting it if it is stopped. */
+  /** Creates the cluster, or reuses it and starts it if it is stopped. */
   create(site: LocalCluster): CreateSteps;
-  /** Stops its nodes on this host, with their pods. It stays stopped until it is started, also over a reboot. */
+  /**
+   * Stops the nodes on this host and their pods. The cluster remains stopped until it is started, even after a reboot.
+   */
   stop(site: LocalCluster): Step;
-  /** Starts a cluster that is there, and changes none of its settings. */
+  /** Starts an existing cluster without changing its settings. */
   start(site: LocalCluster): Step;
-  /** Takes away what a failed `create` left. `wasStopped` is whether its programs were ended halfway. */
+  /** Cleans up after a failed `create`. `wasStopped` is whether its processes were interrupted. */
   abandon?(site: LocalCluster, wasStopped: boolean): Promise<void>;
-  /** Gives nothing unless the cluster is Slipway's, and finished. */
+  /** Returns undefined unless Slipway created the cluster and the creation finished. */
   compareWithMade?(site: LocalCluster, given: Overrides, signal: AbortSignal): Promise<MadeCluster | undefined>;
   startWatch?: StartWatch;
-  /** Left out where this host is the node. */
+  /** This is not defined if the host itself is the node. */
   nodes?(site: LocalCluster, signal: AbortSignal): Promise<Nodes>;
   /** Loads an image archive into the nodes on this host. */
   importImage(site: LocalCluster, archive: string, activity: Activity): Promise<void>;
-  /** Fetches an image ahead of its pod. Run it beside CLUSTER_STARTED: it waits for the new nodes itself. */
+  /**
+   * Pulls an image before its pod needs it. Run it in parallel with CLUSTER_STARTED: it waits for the new nodes itself.
+   */
   pullImage?(site: LocalCluster, image: string, activity: Activity): Promise<void>;
-  /** The loopback ports that lead to the ingress controller, if the cluster was made with any. */
+  /** Returns the loopback ports of the ingress controller, if the cluster was created with such ports. */
   ingressPorts?(site: LocalCluster): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */
   addWorker?(site: LocalCluster): Step[];
@@ -117,15 +124,15 @@ export interface Distro {
 }
 
 export interface ClusterDeletion {
-  /** Besides the cluster itself and its volumes, as the user is shown them. */
+  /** What the user is told will be removed, in addition to the cluster itself and its volumes. */
   removes: string[];
   keeps: string[];
-  /** Whether a path on a node goes with the cluster or its volume directory. */
+  /** Whether a path on a node is deleted with the cluster or its volume directory. */
   erases(path: string): boolean;
-  /** Whether the nodes are known to write their volumes to this host. A virtual machine's do not. */
+  /** Whether the nodes are known to store their volumes on this host. Nodes in a virtual machine do not. */
   hasVolumesOnHost: boolean;
   nodes?: Nodes;
-  /** After it no pod writes to a volume. */
+  /** After this step, no pod writes to a volume. */
   stop?: Step;
   delete: Step;
 }

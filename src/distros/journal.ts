@@ -1,4 +1,4 @@
-// The receipt's entries for work that moves a cluster's data. Those for kept data are in its own list.
+// The receipt's entries for operations that move a cluster's data. Entries for kept data are in the list of kept data.
 
 import { dirname, join } from 'node:path';
 import * as z from 'zod/mini';
@@ -13,23 +13,23 @@ const ENTRIES = {
   backup: z.object({
     /** Empty for a backup to a repository. */
     output: z.string(),
-    /** The user as whom it is written. */
+    /** The user who writes the backup file. */
     owner: z.optional(z.object({ name: z.string(), uid: z.number(), gid: z.number(), home: z.string() })),
   }),
   restore: z.object({
-    /** Until `replacing`, nothing but copies has been made. From `placed`, only the start of k3s is left. */
+    /** Before `replacing`, only copies have been created. At `placed`, only the start of k3s remains. */
     stage: z.enum(['unpacking', 'replacing', 'placed']),
     archive: z.optional(z.string()),
-    /** In the place of an archive. The address holds no password. */
+    /** This is set instead of `archive`. The address contains no password. */
     repository: z.optional(z.string()),
     snapshot: z.optional(z.string()),
-    /** Of the backup's cluster. A k3s that started amid a restore may have made itself another. */
+    /** The CA hash of the backup's cluster. A k3s that started during a restore may have generated another CA. */
     caHash: z.optional(z.string()),
-    /** The time of the backup, where the host had no cluster that the restore could undo. */
+    /** The time of the backup. It is set if the host had no cluster that the restore could overwrite. */
     ontoFreshHost: z.optional(z.string()),
     volumeFolders: z.array(z.string()),
   }),
-  /** With the version of k3s that it goes to, if that changes. */
+  /** `kubernetesVersion` is the new k3s version, if the upgrade changes it. */
   upgrade: z.object({ kubernetesVersion: z.optional(z.string()) }),
 };
 
@@ -38,7 +38,7 @@ export type BackupEntry = Entries['backup'];
 export type RestoreEntry = Entries['restore'];
 export type RestoreOrigin = Pick<RestoreEntry, 'archive' | 'repository' | 'snapshot'>;
 
-/** The arguments of `slipway restore` that name the same backup, if the entry tells which that was. */
+/** Returns the arguments of `slipway restore` that select the same backup, if the entry identifies it. */
 export function restoreOperands({ archive, repository, snapshot }: RestoreOrigin): string[] | undefined {
   if (repository && snapshot) return ['--repository', repository, snapshot];
   return archive ? [archive] : undefined;
@@ -48,7 +48,7 @@ export function findEntry<Kind extends keyof Entries>(receipt: Receipt, kind: Ki
   return ENTRIES[kind].safeParse(receipt.find(KIND, kind)?.details).data as Entries[Kind] | undefined;
 }
 
-/** It is on the disk when this returns, also where the data lies on another. */
+/** The entry is flushed to disk before this returns, because the data may be on a different disk. */
 export async function writeEntry<Kind extends keyof Entries>(
   receipt: Receipt,
   kind: Kind,
@@ -67,14 +67,17 @@ const FRESH_HOST_MARK = 'restore.onto-fresh-host.';
 
 export const backupStaging = (): string => join(cacheDirectory(), 'backing-up');
 export const restoreStaging = (member = ''): string => join(cacheDirectory(), 'restoring', member);
-/** Where an earlier Slipway noted the archive that it was writing. */
+/** The file in which an earlier Slipway recorded the archive that it was writing. */
 export const draftNote = (): string => join(cacheDirectory(), 'backup-draft');
 
 export async function hasOpenBackup(receipt: Receipt): Promise<boolean> {
   return !!findEntry(receipt, 'backup') || (await exists(backupStaging())) || (await exists(draftNote()));
 }
 
-/** An earlier Slipway left only marks, which outlived the restore. They count while the start of k3s is still owed. */
+/**
+ * An earlier Slipway left only unfinished step IDs, which remained after the restore. They indicate an open restore
+ * only while the start of k3s is still pending.
+ */
 export async function findOpenRestore(receipt: Receipt): Promise<RestoreEntry | undefined> {
   const entry = findEntry(receipt, 'restore');
   if (entry) return entry;

@@ -14,7 +14,7 @@ import { startTimeoutMs } from './k3s/start.ts';
 const DNS_PODS = { namespace: 'kube-system', labels: 'k8s-app=kube-dns' };
 const PROBE_MS = 5_000;
 
-/** From a distribution's word that it has started to an API that answers. */
+/** Waits until the API responds, after the distribution has reported that it started. */
 export function apiStep(site: LocalCluster, cluster: Cluster, startWatch?: StartWatch): Step {
   const isUp = async (signal: AbortSignal): Promise<boolean> => {
     const kube = await cluster.kube(signal);
@@ -29,10 +29,10 @@ export function apiStep(site: LocalCluster, cluster: Cluster, startWatch?: Start
     inspect: async ({ signal }) => doneIf(await isUp(signal).catch(() => false)),
     apply: watched(startWatch, async ({ signal, progress }) => {
       const look = async (): Promise<boolean | undefined> =>
-        (await isUp(signal)) || void progress('The kubelet has not reported');
+        (await isUp(signal)) || void progress('The kubelet has not reported its status');
       const wait = pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
       const { runtime } = site.facts;
-      // A tunnel to another machine's daemon looks just like a virtual machine on this one.
+      // A tunnel to another machine's daemon cannot be distinguished from a virtual machine on this host.
       await explained(wait, signal, () =>
         cluster.type !== 'k3s' && runtime?.inVm
           ? `The ports that ${describeDaemon(runtime.program, runtime.daemon ?? {})} publishes must reach this machine's loopback`
@@ -42,9 +42,9 @@ export function apiStep(site: LocalCluster, cluster: Cluster, startWatch?: Start
   };
 }
 
-/** From there to a cluster on which pods can run and resolve names. */
+/** Waits until pods can run and resolve names. */
 export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: StartWatch): Step {
-  // On k3s other machines' nodes are theirs to fix; elsewhere every node is a container of ours.
+  // With k3s, nodes on other machines are not this run's responsibility. With other types, every node is local.
   const isLocal = ({ metadata }: Node): boolean => cluster.type !== 'k3s' || metadata.name === site.settings.nodeName;
   const nodesReady = (nodes: Node[]): boolean => {
     const local = nodes.filter(isLocal);
@@ -52,7 +52,7 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
   };
   const dnsReady = (pods: Pod[]): boolean => pods.some((pod) => isTrue(pod, 'Ready'));
   const options = () => (cluster.type === 'k3s' ? sourcedOptions() : new Map());
-  // The user's own DNS server has labels of its own.
+  // The user's own DNS server does not have CoreDNS's labels.
   const hasOwnDns = (): boolean => isDisabled(options(), 'coredns');
   return {
     id: 'cluster.ready',
@@ -76,7 +76,7 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
         progress('No Service has port 53');
         return void (await pollUntil(() => hasDnsService(kube), signal, 1_000));
       }
-      // The agent dials once: if it cannot resolve the API's name then, it never tries again.
+      // The agent connects only once. If it cannot resolve the API's name at that time, it never retries.
       const troubleWith = troubleWatcher(kube);
       const hasDns = async (pods: Pod[]): Promise<boolean> => {
         if (dnsReady(pods)) return true;

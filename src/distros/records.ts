@@ -8,12 +8,12 @@ import { installedRole } from './k3s/layout.ts';
 
 export const RECEIPT_DIRECTORY = 'receipts';
 
-/** A cluster's name among Slipway's records and directories. */
+/** Returns the name of a cluster's receipt and directories. */
 export function keyOf({ type, name }: ClusterIdentity): string {
   return type === 'k3s' ? type : `${type}-${name}`;
 }
 
-/** This user's record of a cluster. Nothing is written until something is noted in it. */
+/** Opens this user's receipt for a cluster. No file is written until something is recorded. */
 export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
   const where = join(stateDirectory(), RECEIPT_DIRECTORY, `${keyOf(cluster)}.json`);
   return Receipt.open(
@@ -27,7 +27,7 @@ export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
   );
 }
 
-/** Whether all that a record tells of is an attempt to make a container cluster. */
+/** Whether a receipt records only an unfinished attempt to create a container cluster. */
 export function isPhantom(receipt: Receipt): boolean {
   const { type, uid } = receipt.cluster;
   if (type === 'k3s' || type === 'existing' || receipt.state === 'damaged') return false;
@@ -35,13 +35,13 @@ export function isPhantom(receipt: Receipt): boolean {
   return made ? made.details?.finished === false : !uid;
 }
 
-/** Whether a command has to name this cluster, since this user knows another too. */
+/** Whether a command must select this cluster explicitly, because this user also has another. */
 export async function isOneOfSeveral({ where }: Receipt): Promise<boolean> {
   const hasK3s = !where.endsWith('/k3s.json') && !!installedRole();
   return hasK3s || (await listRecords()).some((other) => other.where !== where && !isPhantom(other));
 }
 
-/** All of this user's records. The file's name alone tells the cluster, so a damaged one is still found. */
+/** Lists all of this user's receipts. The file name identifies the cluster, so a corrupt receipt is still found. */
 export async function listRecords(): Promise<Receipt[]> {
   const files = await namesIn(join(stateDirectory(), RECEIPT_DIRECTORY));
   const named = files.flatMap((file) => {

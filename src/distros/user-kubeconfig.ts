@@ -25,7 +25,7 @@ export function userEntries(receipt: Receipt): UserEntry[] {
   return receipt.made(ENTRY).map(({ id, details }) => ({ file: id, context: String(details?.context) }));
 }
 
-/** Gives the invoking user a private way in, under a name that nothing of theirs has. */
+/** Adds the cluster to the invoking user's kubeconfig, under a name that none of their entries uses. */
 export function addEntryStep(site: LocalCluster, adminFile: string): Step {
   const plan = async () => {
     const { files, file } = await userFiles(site, adminFile);
@@ -70,7 +70,7 @@ export function addEntryStep(site: LocalCluster, adminFile: string): Step {
   };
 }
 
-/** What would keep the entry out of the user's kubeconfig, or show it to others. */
+/** Reports what would prevent adding the entry to the user's kubeconfig, or would expose it to other users. */
 export async function entryFindings(site: LocalCluster, adminFile: string): Promise<Finding[]> {
   const { name, uid } = site.facts.user;
   try {
@@ -79,20 +79,20 @@ export async function entryFindings(site: LocalCluster, adminFile: string): Prom
     const isShared = !!(mode && mode & 0o044);
     if (!file) {
       if (adminFile === K3S_KUBECONFIG && (uid === 0 || isShared || !mode)) return [];
-      const message = `${name}'s kubeconfig leads to ${K3S_KUBECONFIG}, which is k3s's own, so it gets no context.`;
-      return [warning(FINDING, message, 'To get one, remove the link, then run the same command.')];
+      const message = `${name}'s kubeconfig points to ${K3S_KUBECONFIG}, which is k3s's own file, so no context is added.`;
+      return [warning(FINDING, message, 'To get a context, remove the link, then run the same command.')];
     }
     await file.requireEditable();
     if (!isShared || userEntries(site.receipt).some((entry) => entry.file === file.path)) return [];
-    const message = `${file.path} is to hold the cluster's admin key, and its mode lets other users read it.`;
-    return [warning(FINDING, message, `Run \`chmod 600 ${shellQuote(file.path)}\`, unless they are meant to.`)];
+    const message = `${file.path} will contain the cluster's admin key, and its mode lets other users read it.`;
+    return [warning(FINDING, message, `Run \`chmod 600 ${shellQuote(file.path)}\`, unless that is intended.`)];
   } catch (error) {
     if (!isBeyondUs(error)) throw error;
     return [warning(FINDING, `${name}'s kubeconfig will get no context. ${withEvidence(error)}`, error.fix)];
   }
 }
 
-/** With the receipt lost, an entry is still known for ours by its name and by the cluster's CA. */
+/** If the receipt is lost, Slipway still recognises its entry by the name and by the cluster's CA. */
 export async function removeEntrySteps(site: LocalCluster, adminFile: string): Promise<Step[]> {
   const entries = userEntries(site.receipt);
   const admin = await readText(adminFile);
@@ -126,12 +126,14 @@ export async function removeEntrySteps(site: LocalCluster, adminFile: string): P
   }));
 }
 
-/** A distribution writes its file anew at each start, with its own mode, so that is no place for an entry. */
+/** A distribution rewrites its admin kubeconfig at each start, with its own file mode, so no entry is added there. */
 async function isAdminFile(path: string, adminFile: string): Promise<boolean> {
   return (await isSameFile(path, adminFile)) || isSameFile(path, K3S_KUBECONFIG);
 }
 
-/** The files that the user's kubectl reads, and the one to which it would write, if any is theirs. */
+/**
+ * Returns the files that the user's kubectl reads, and the one that it would write to. Admin kubeconfigs are excluded.
+ */
 async function userFiles(
   { settings, facts }: LocalCluster,
   adminFile: string,
@@ -147,7 +149,7 @@ async function userFiles(
   return { files, file: files.find((each) => each.exists) ?? files[0] };
 }
 
-/** A kubeconfig that cannot be changed is no reason to leave a cluster half made, or half removed. */
+/** A kubeconfig that cannot be changed must not stop an install or an uninstall halfway. */
 function isBeyondUs(error: unknown): error is SlipwayError {
   return error instanceof SlipwayError && [NOT_THE_USERS, 'file-invalid', 'file-unreadable'].includes(error.code);
 }

@@ -31,7 +31,7 @@ import { listRecords } from './records.ts';
 const KUBECTL = 'kubectl';
 const DOWNLOAD_TIMEOUT_MS = 120_000;
 
-/** The kubectl that the invoking user has, also where sudo's PATH or their own leaves it out. */
+/** Finds the invoking user's kubectl, even if it is not on sudo's PATH or on their own. */
 export function usersKubectl(): string | undefined {
   const { home } = invokingUser();
   const usual = [...BIN_DIRECTORIES, join(home, '.local/bin'), join(home, 'bin')].map((directory) =>
@@ -40,21 +40,21 @@ export function usersKubectl(): string | undefined {
   return which(KUBECTL) ?? usual.find((path) => existsSync(path));
 }
 
-/** With its digest, so that a kubectl which the user later puts in its place is not removed. */
+/** The digest is recorded so that Slipway does not remove a kubectl that the user later installs at the same path. */
 async function noteKubectl(receipt: Receipt, path: string, copy: string): Promise<void> {
   const madeFolders = [dirname(path), dirname(dirname(path))].filter((directory) => !existsSync(directory));
   const details = { sha256: await sha256OfFile(copy), madeFolders };
   await receipt.record({ kind: KUBECTL, id: path, scope: 'host', details });
 }
 
-/** Gives a machine that has no kubectl one. The cluster is sound without it, so a failed download stops nothing. */
+/** Installs kubectl if the machine has none. The cluster works without it, so a failed download is not fatal. */
 export function kubectlSteps(settings: Settings): Step[] {
   // Root never writes in a user's home.
   const path = join(isRoot() ? '/usr/local/bin' : join(invokingUser().home, '.local/bin'), KUBECTL);
   if (settings.bundle || (usersKubectl() ?? path) !== path) return [];
   const step: Step = {
     id: 'kubectl.install',
-    title: `Put kubectl in ${dirname(path)}`,
+    title: `Install kubectl in ${dirname(path)}`,
     bookkeeping: true,
     optional: true,
     timeoutMs: DOWNLOAD_TIMEOUT_MS,
@@ -63,7 +63,7 @@ export function kubectlSteps(settings: Settings): Step[] {
       return doneIf(!!receipt.find(KUBECTL, path) || !(await notedByAnother(receipt, path)));
     },
     async apply(context) {
-      // One that came with another cluster stays until the last of them goes.
+      // A kubectl that was installed with another cluster is kept until the last of these clusters is removed.
       const shared = (await exists(path)) && (await notedByAnother(context.receipt, path));
       if (shared) return context.receipt.record(shared);
       const downloaded = await ensureTool(KUBECTL, settings, context);
@@ -98,7 +98,7 @@ async function notedByAnother(receipt: Receipt, path: string): Promise<Made | un
   return others.flatMap((other) => other.find(KUBECTL, path) ?? [])[0];
 }
 
-/** The line after which the user's plain `kubectl` reaches a context, or undefined where it does already. */
+/** Returns the shell command that makes the user's `kubectl` use a context, or undefined if it already does. */
 export async function kubectlLine(
   kubectl: string,
   { files, context }: ClusterAccess,
@@ -107,7 +107,7 @@ export async function kubectlLine(
   const user = invokingUser();
   const exports = isOnPath(kubectl, user) ? [] : [`PATH=${shellQuote(dirname(kubectl))}:"$PATH"`];
   const prefersAdmin = await prefersAdminFile(kubectl, user);
-  // The variable may be set in this shell alone, or name a file that only root can read.
+  // KUBECONFIG may be set only in this shell, or may point to a file that only root can read.
   const isListed = !!process.env.KUBECONFIG;
   const isThereAlready = isLocalK3s && prefersAdmin && user.uid === 0 && !isListed;
 
@@ -124,12 +124,12 @@ export async function kubectlLine(
 }
 
 export function isOnPath(kubectl: string, user: User = invokingUser()): boolean {
-  // sudo has put its own PATH in place of the user's.
+  // sudo has replaced the user's PATH with its own.
   if (isRoot() && user.uid !== 0 && BIN_DIRECTORIES.includes(dirname(kubectl))) return true;
   return Bun.which('kubectl') === kubectl;
 }
 
-/** Whether this is k3s's kubectl, and turns to the admin kubeconfig when KUBECONFIG is not set. */
+/** Whether this is k3s's kubectl, and uses the admin kubeconfig when KUBECONFIG is not set. */
 async function prefersAdminFile(kubectl: string, { uid }: User): Promise<boolean> {
   const admin = await stat(ADMIN_KUBECONFIG).catch(() => undefined);
   if (!admin) return false;
@@ -143,8 +143,8 @@ const LONGEST_BYTES = 16_384;
 export const kubectlPath = (): string => join(binDirectory(), 'kubectl');
 
 /**
- * k3s's own kubectl prefers the admin kubeconfig even when it cannot read it, and warns of each config file that it
- * cannot read. Those stay private, so other users get what a plain kubectl would do.
+ * k3s's own kubectl prefers the admin kubeconfig even if it cannot read it, and warns about each unreadable config
+ * file. These files must remain private, so this wrapper makes it behave like a standard kubectl for other users.
  */
 function scriptText(dataDir: string): string {
   return `${HEAD}[ -r ${ADMIN_KUBECONFIG} ] || export KUBECONFIG="\${KUBECONFIG:-$HOME/.kube/config}"
@@ -163,7 +163,7 @@ export async function isKubectlScript(path: string): Promise<boolean> {
   return !!status?.isFile() && status.size < LONGEST_BYTES && !!(await readText(path))?.startsWith(HEAD);
 }
 
-/** Only in place of the link that k3s's script made for a k3s of ours. */
+/** The wrapper replaces only the symlink that k3s's script created, and only if Slipway installed k3s. */
 export function kubectlScriptStep(site: LocalCluster): Step {
   const path = kubectlPath();
   const text = scriptText(site.settings.dataDir);
@@ -172,13 +172,13 @@ export function kubectlScriptStep(site: LocalCluster): Step {
     title: `Make ${path} use each user's own kubeconfig`,
     bookkeeping: true,
     async inspect() {
-      if (!(await isOurK3s(site))) return { skip: 'k3s was there before' };
+      if (!(await isOurK3s(site))) return { skip: 'k3s was not installed by Slipway' };
       if (await isKubectlScript(path)) return doneIf((await readText(path)) === text);
       const isTaken = (await exists(path)) ? !(await leadsToK3s(path)) : !!which('kubectl');
       return isTaken ? { skip: 'this host has a kubectl of its own' } : 'needed';
     },
     async apply({ receipt }) {
-      // A write to the link would go through it, into k3s.
+      // Writing to the symlink would overwrite the k3s binary.
       await placeFile(path, async (draft) => {
         await writeNew(draft, text, 0o755);
         await noteKubectl(receipt, path, draft);

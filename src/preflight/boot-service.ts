@@ -4,10 +4,10 @@ import type { HostFacts } from '../host/facts/types.ts';
 import { placeText, removeWithDraft } from '../host/files.ts';
 import { type Fix, listed, type Undo } from './check.ts';
 
-/** Something that a reboot forgets, so a service of its own makes it again before k3s starts. */
+/** A change that is lost at a reboot, so a dedicated service applies it again before k3s starts. */
 interface BootService {
   does: string;
-  /** Lines of shell, each safe to repeat. They go into a unit file, so they hold no `'`, `$` or `%`. */
+  /** Idempotent shell commands. They are written into a unit file, so they must not contain `'`, `$` or `%`. */
   start: string[];
   undo: string;
 }
@@ -21,11 +21,11 @@ const deleteLink = (name: string): string => `[ ! -e /sys/class/net/${name} ] ||
 const SERVICES = {
   'slipway-kmsg': {
     does: 'Link /dev/kmsg to /dev/console',
-    // A container with no console gets an empty log, with which the kubelet runs too.
+    // A container without a console gets /dev/null, which the kubelet also accepts.
     start: ['[ -e /dev/kmsg ] || ln -sf /dev/console /dev/kmsg', '[ -e /dev/kmsg ] || ln -sf /dev/null /dev/kmsg'],
     undo: '[ ! -L /dev/kmsg ] || rm /dev/kmsg',
   },
-  // The highest metric lets any real default route win. The addresses are reserved for documentation.
+  // With the highest metric, any real default route takes precedence. The addresses are reserved for documentation.
   'slipway-default-route': {
     does: `Add a default route that leads nowhere, on a new interface ${LINK}`,
     start: [
@@ -81,7 +81,7 @@ const INITS = {
 
 const initNamed = (name: unknown) => (name === 'openrc' ? INITS.openrc : INITS.systemd);
 
-/** `more` are lines to start with that depend on the host. */
+/** `more` are additional start commands that depend on the host. */
 export function bootService(name: Name, facts: HostFacts, more: string[] = []): Fix {
   const service = { ...SERVICES[name], start: [...SERVICES[name].start, ...more] };
   const init = initNamed(facts.init);
@@ -99,7 +99,7 @@ export function bootService(name: Name, facts: HostFacts, more: string[] = []): 
 
 export function withoutBootService(name: Name, facts: HostFacts): Fix {
   return {
-    does: `Remove the service ${name}, and what it made`,
+    does: `Remove the service ${name} and undo its changes`,
     command: 'slipway check --fix',
     async apply(context) {
       await undoBootService.undo(
@@ -116,7 +116,7 @@ export const undoBootService: Undo = {
   title: (names) => `Remove ${listed(names)}`,
   async undo({ id, details }, { signal }) {
     const init = initNamed(details?.init);
-    // This fails for a service that was noted and never written.
+    // This fails for a service that was recorded but never written, so the exit code is ignored.
     await exec(init.disable(id), { signal });
     await removeWithDraft(init.path(id));
     await run(['sh', '-ec', SERVICES[id as Name].undo], { signal });

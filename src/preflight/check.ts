@@ -10,30 +10,30 @@ import type { Settings } from '../settings/table.ts';
 export interface Subject {
   type: DistroType;
   role: 'server' | 'worker';
-  /** As `completeSettings` returns them. */
+  /** The settings as `completeSettings` returns them. */
   settings: Settings;
   facts: HostFacts;
   receipt: Receipt;
   /** This cluster is already on the host, so its own ports, interfaces and disk use are no conflict. */
   present: boolean;
   monitoring: boolean;
-  /** Where the user's configuration moves k3s's API from its usual port. */
+  /** Set if the user's configuration changes the port of k3s's API. */
   apiPort?: number;
-  /** What the user has decided in k3s's own configuration, by option. */
+  /** The options that the user has set in k3s's own configuration. */
   usersOptions?: Record<string, string[]>;
 }
 
 export interface Contact {
   host: string;
-  /** Left out when the server answered, with whatever status. */
+  /** This is not set if the server responded, with any status. */
   failure?: { message: string; fix: string };
   /** How far this host's clock is ahead of the server's. */
   clockAheadMs?: number;
-  /** Where a proxy is in use: whether the server can also be reached without it. */
+  /** If a proxy is in use: whether the server can also be reached without it. */
   direct?: boolean;
 }
 
-/** What cannot be known without asking another machine, or a trial. Each is left out when it was not asked. */
+/** Results that need a network request or a measurement. A field is not set if its probe did not run. */
 export interface Probes {
   downloads?: Contact & { hasCache: boolean };
   api?: Contact;
@@ -46,10 +46,10 @@ export interface Probes {
 
 export type Situation = Omit<Subject, 'receipt'> & { probes: Probes };
 
-/** A finding, with what would mend it if Slipway can. */
+/** A finding, with its fix if Slipway can apply one. */
 export type Verdict = Finding & { remedy?: Fix };
 
-/** Pure. Says nothing where it does not apply. */
+/** A check is a pure function. It returns undefined if it does not apply. */
 export type Check = (situation: Situation) => Verdict | Verdict[] | undefined;
 
 /** The first server decides the cluster's version, ranges and network backend. Any other node must follow. */
@@ -61,7 +61,7 @@ export function runsEtcd({ role, settings }: Pick<Situation, 'role' | 'settings'
   return role === 'server' && (!!settings.clusterInit || !!settings.server);
 }
 
-/** The runtime's virtual machine, where the nodes run in one and not on this host's kernel. */
+/** Returns the runtime's virtual machine, if the nodes run in one and not on this host's kernel. */
 export function nodesVm(type: DistroType, { runtime }: HostFacts): HostFacts['runtime'] {
   return type !== 'k3s' && runtime?.inVm ? runtime : undefined;
 }
@@ -70,7 +70,7 @@ export function mendable(level: 'warn' | 'fail', id: string, message: string, re
   return { id, level, message, remedy };
 }
 
-/** Runs checks, and turns those that `--skip-check` names into skips. */
+/** Runs the checks, and marks the findings that are listed in `--skip-check` as skipped. */
 export function judge(checks: Check[], situation: Situation): Verdict[] {
   return waive(
     checks.flatMap((check) => check(situation) ?? []),
@@ -81,7 +81,7 @@ export function judge(checks: Check[], situation: Situation): Verdict[] {
 export function waive(verdicts: Verdict[], settings: Settings): Verdict[] {
   return verdicts.map((verdict) =>
     isWaived(verdict.id, settings)
-      ? { id: verdict.id, level: 'skip', message: `Waived with --skip-check. ${verdict.message}` }
+      ? { id: verdict.id, level: 'skip', message: `Skipped with --skip-check. ${verdict.message}` }
       : verdict,
   );
 }
@@ -94,18 +94,18 @@ export const count = (n: number, thing: string): string => `${n} ${thing}${n ===
 
 export const listed = (items: (string | number)[]): string => new Intl.ListFormat('en-GB').format(items.map(String));
 
-/** A change to the host that mends a finding. */
+/** A change to the host that fixes a finding. */
 export interface Fix {
-  /** Exactly what will be done, as an order with no full stop. */
+  /** Exactly what will be done, in the imperative and without a full stop. */
   does: string;
   /** What someone without root can ask an administrator to run. */
   command: string;
   needsReboot?: boolean;
-  /** Notes each change in the receipt before it makes it, and is safe to repeat. */
+  /** Records each change in the receipt before making it, and is idempotent. */
   apply(context: StepContext): Promise<void>;
 }
 
-/** How one kind of receipt entry is taken back. It may have been noted and never made, or be gone already. */
+/** Undoes one kind of receipt entry. The change may have been recorded but never applied, or may already be undone. */
 export interface Undo {
   kind: string;
   title(ids: string[]): string;

@@ -1,4 +1,4 @@
-// What the user's own k3s options change about the host's checks.
+// Adjusts the host checks to the user's own k3s options.
 
 import { join } from 'node:path';
 import { apiPortOf, optionText } from '../distros/k3s/in-force.ts';

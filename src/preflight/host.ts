@@ -79,7 +79,7 @@ const CHECKS: Check[] = [
 
 interface HostReport {
   findings: Finding[];
-  /** `fix.<id>` mends the finding of that id. */
+  /** The step `fix.<id>` fixes the finding with that ID. */
   fixes: Step[];
 }
 
@@ -101,7 +101,7 @@ export function report(situation: Situation): HostReport {
   const asRoot = situation.facts.privilege === 'root';
   const toFinding = ({ remedy, ...finding }: Verdict): Finding =>
     remedy ? { ...finding, fix: asRoot ? `${remedy.does}.` : `As root, run: ${remedy.command}` } : finding;
-  // A fix that ends in a reboot stops the run, so it goes after the others.
+  // A fix that needs a reboot stops the run, so it runs after the other fixes.
   const inOrder = verdicts.toSorted((a, b) => Number(!!a.remedy?.needsReboot) - Number(!!b.remedy?.needsReboot));
   return {
     findings: verdicts.map(toFinding),
@@ -111,7 +111,7 @@ export function report(situation: Situation): HostReport {
   };
 }
 
-/** The checks that rule a distribution out, since no fix or setting of Slipway's gets round them. */
+/** If one of these checks fails, the distribution cannot run, and no fix or setting of Slipway can change that. */
 const NEEDS: Check[] = [
   platform.operatingSystem,
   platform.init,
@@ -123,7 +123,7 @@ const NEEDS: Check[] = [
   resources.diskSpace,
 ];
 
-/** A sentence for each thing that this host lacks for a distribution. */
+/** Returns a sentence for each requirement of a distribution that this host does not meet. */
 export function unmetNeeds(type: DistroType, facts: HostFacts, settings: Settings): string[] {
   const present = type === 'k3s' && facts.k3sRole !== undefined;
   return judge(NEEDS, { type, facts, settings, role: 'server', present, monitoring: false, probes: {} })
@@ -131,26 +131,35 @@ export function unmetNeeds(type: DistroType, facts: HostFacts, settings: Setting
     .map(({ message }) => message);
 }
 
-/** What k3s's manual has people put in its data directory before it is installed. */
+/** k3s's documentation tells users to put files in these parts of the data directory before the install. */
 const PREPARED = ['agent/images', 'agent/etc', 'server/manifests'];
 
-/** Not `storage`, in which an uninstall may have left volumes of the user's: Slipway's k3s keeps its own elsewhere. */
+/**
+ * `storage` is excluded: an uninstall may have left the user's volumes there, and Slipway's k3s stores volumes
+ * elsewhere.
+ */
 const TAKEN_OVER = DATA_ENTRIES.filter((name) => name !== 'storage');
 
-/** k3s takes these directories over, so they must hold nothing of anyone else's. */
+/** k3s takes over these directories, so they must not contain other software's files. */
 async function checkOccupied(subject: Subject): Promise<Finding[]> {
   const { type, present, settings } = subject;
   const id = 'host.leftovers';
   if (type !== 'k3s' || present) return [];
-  // A user who may not look is only checking: an install checks again as root.
+  // A user who cannot read them is only running a check. An install checks again as root.
   const found = await findOccupied(subject).catch((error): string[] => {
     if (isRoot()) throw error;
     return [];
   });
   if (found.length === 0) return [];
-  if (isWaived(id, settings)) return [skip(id, 'Waived by --skip-check.')];
+  if (isWaived(id, settings)) return [skip(id, 'Skipped with --skip-check.')];
   const message = `There are files in ${found.join(' and ')}, which k3s would take over.`;
-  return [fail(id, message, 'Remove the Kubernetes that left them, move them away, or choose an empty --data-dir.')];
+  return [
+    fail(
+      id,
+      message,
+      'Remove the Kubernetes installation that left them, move the files elsewhere, or choose an empty --data-dir.',
+    ),
+  ];
 }
 
 async function findOccupied(subject: Subject): Promise<string[]> {
@@ -159,7 +168,7 @@ async function findOccupied(subject: Subject): Promise<string[]> {
   if (mark === 'removing') return [];
   // A killed install may have filled the data directory, but has started no kubelet.
   const directories = ['/var/lib/kubelet', ...(mark === 'configured' ? [] : TAKEN_OVER.map(inData))];
-  // k3s's hardening guide has people put the files for their arguments there too.
+  // k3s's hardening guide also tells users to put the files that their arguments refer to in the data directory.
   const named = filesNamedIn(Object.entries(subject.usersOptions ?? {}));
   const found = new Set<string>();
   for (const directory of directories) {

@@ -14,13 +14,13 @@ const STARTING_MS = 5 * 60_000;
 export interface Arrival {
   title: string;
   namespace: string;
-  /** Those that Slipway gives the namespace if it makes it. */
+  /** The labels that Slipway sets on the namespace if it creates it. */
   labels: Record<string, string>;
   objects: KubeObject[];
   pod: KubeObject;
-  /** An earlier form of it is there, and its pod has a share of any quota. */
+  /** An earlier version is already deployed, and its pod uses part of any quota. */
   isReplacement?: boolean;
-  /** The user's values may make its pods other than `pod`. */
+  /** The user's Helm values may make the real pods differ from `pod`. */
   isUnsure?: boolean;
 }
 
@@ -36,7 +36,7 @@ export async function checkNodes(kube: Kube, { title, pod, isReplacement, isUnsu
 
   const more = reasons.length > NAMED ? [`and ${reasons.length - NAMED} more`] : [];
   const message = `No node can run ${title}: ${[...reasons.slice(0, NAMED), ...more].join('; ') || 'the cluster has none'}.`;
-  const fix = `Add a node on ${PLATFORMS.join(' or ')}, or get one Ready and lift its cordon or taint.`;
+  const fix = `Add a node on ${PLATFORMS.join(' or ')}, or make a node Ready and remove its cordon or taint.`;
   const isStarting =
     nodes.length > 0
       ? nodes.some((node) => isNodeStarting(node, pod as Pod))
@@ -45,7 +45,7 @@ export async function checkNodes(kube: Kube, { title, pod, isReplacement, isUnsu
   const hasFargate = nodes.some(({ metadata }) => metadata.labels?.['eks.amazonaws.com/compute-type'] === 'fargate');
   if (hasFargate || (await hasAutoscaler(kube)))
     return warn(id, `${message} The cluster's autoscaler may add one.`, fix);
-  // A pod that is running may stay where it is.
+  // A pod that is already running may continue to run on its node.
   return (isReplacement || isUnsure ? warn : fail)(id, message, fix);
 }
 
@@ -66,5 +66,5 @@ function whyNot(node: Node, pod: Pod): string | undefined {
   const [taint] = blockingTaints(node, pod);
   if (taint) return `has the taint ${taint.key}${taint.value ? `=${taint.value}` : ''}:${taint.effect}`;
   const lacking = Object.entries(pod.spec?.nodeSelector ?? {}).find(([key, value]) => labels[key] !== value);
-  return lacking && `lacks the label ${lacking.join('=')}`;
+  return lacking && `does not have the label ${lacking.join('=')}`;
 }

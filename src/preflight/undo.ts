@@ -16,7 +16,7 @@ const undoEquivalence: Undo = {
 
 const UNDOS: Undo[] = [undoSysctl, undoUfwRule, undoFirewalldRule, undoBootService, undoBootLine, undoEquivalence];
 
-/** Takes back every fix in the receipt. The files that fixes wrote are plain `file` entries, which are left. */
+/** Undoes every fix in the receipt. Files that fixes wrote are ordinary `file` entries, and are not removed here. */
 export function undoFixes(receipt: Receipt): Step[] {
   return UNDOS.flatMap(({ kind, title, undo }): Step[] => {
     const entries = receipt.made(kind);

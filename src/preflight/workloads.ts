@@ -1,4 +1,5 @@
-// Whether a running cluster will take the agent and monitoring. What runs already is not asked about, so a rerun costs no more.
+// Checks that a running cluster will accept the agent and monitoring. Workloads that already run are skipped, so that a
+// rerun is not slower.
 
 import { STACK } from '../addons/monitoring/names.ts';
 import { MONITORING } from '../addons/monitoring/prometheus.ts';
@@ -18,7 +19,7 @@ import type { Settings } from '../settings/table.ts';
 import { waive } from './check.ts';
 import { type Arrival, checkNodes } from './nodes.ts';
 
-/** `isLocal`: the cluster is this host's own, whose nodes the install itself starts and waits for. */
+/** `isLocal` means that the cluster is on this host, so the install itself starts its nodes and waits for them. */
 export async function checkWorkloads(
   cluster: Cluster,
   settings: Settings,
@@ -26,7 +27,7 @@ export async function checkWorkloads(
   signal: AbortSignal,
 ): Promise<Finding[]> {
   const kube = await cluster.kube(signal);
-  // A lack of rights has a check of its own.
+  // A separate check reports missing RBAC permissions.
   const [agent, monitoring] = await Promise.all([
     settings.agent ? unlessForbidden(agentArrival(kube, cluster, settings)) : undefined,
     monitors ? unlessForbidden(monitoringArrival(kube, settings)) : undefined,
@@ -49,16 +50,19 @@ async function agentArrival(kube: Kube, cluster: Cluster, settings: Settings): P
   const { deployment } = await readAgent(kube, namespace);
   const isLeaving = !!deployment?.metadata.deletionTimestamp;
   if (deployment?.status?.availableReplicas && !isLeaving && imageOf(deployment).image === agentImage) return undefined;
-  // Without its supervisor, as the install itself goes on where BusyBox is refused.
+  // The supervisor is omitted, because the install also continues without it if BusyBox is rejected.
   const spec = { ...(await wantedSpec(kube, cluster, settings)), token: '', busyboxImage: undefined };
   const objects = agentObjects(spec);
   const pod = podOf(objects.find(({ kind }) => kind === DEPLOYMENTS.kind) as KubeObject);
-  // Its own account may not be there yet.
+  // The agent's own ServiceAccount may not exist yet.
   Object.assign(pod.spec as object, { serviceAccountName: 'default' });
   return { title: 'the agent', namespace, labels: {}, objects, pod, isReplacement: !!deployment?.status?.replicas };
 }
 
-/** Its most demanding pod is node-exporter, which reads the host and, like the others, has no limits. */
+/**
+ * node-exporter is tested because it needs the most privileges: it reads the host and, like the other pods, has no
+ * limits.
+ */
 async function monitoringArrival(kube: Kube, settings: Settings): Promise<Arrival | undefined> {
   const namespace = settings.monitoringNamespace;
   if (await findRelease(kube, { name: STACK, namespace })) return undefined;
@@ -90,10 +94,13 @@ async function checkTerminating(kube: Kube, namespace: KubeObject): Promise<Find
   const waitedMs = Date.now() - Date.parse(deletionTimestamp);
   const stuck = await stuckNamespace(kube, namespace, waitedMs, { orFinalizers: true });
   if (stuck) return fail(id, `${name} is Terminating. ${withEvidence(stuck)}`, stuck.fix);
-  return warn(id, `${name} is Terminating, and the install waits for it to go. ${await blockersOf(kube, namespace)}`);
+  return warn(
+    id,
+    `${name} is Terminating, and the install waits until it is deleted. ${await blockersOf(kube, namespace)}`,
+  );
 }
 
-/** Nothing can be offered in a namespace that is not there yet, so this one stands in for it. */
+/** A dry run is not possible in a namespace that does not exist yet, so this namespace is used instead. */
 const STAND_IN = 'default';
 
 async function checkAdmission(kube: Kube, arrival: Arrival, hasNamespace: boolean): Promise<Finding> {
@@ -112,7 +119,7 @@ async function checkAdmission(kube: Kube, arrival: Arrival, hasNamespace: boolea
     if (by === 'limit' && (isMoved || (isReplacement && message.includes('exceeded quota')))) return [];
     const applies = !isMoved || (await webhookCovers(kube, message, labels));
     if (applies === false) return [];
-    // A policy may judge a pod otherwise when a controller makes it.
+    // A policy may treat a pod differently when a controller creates it.
     const isSure =
       by === 'dead-webhook' ? applies : by === 'limit' ? !isUnsure : by === 'policy' && !isMoved && object !== pod;
     const verdict = `The cluster ${isSure ? 'refuses' : 'may refuse'} a ${object.kind} of ${title} in ${namespace}`;
@@ -122,19 +129,19 @@ async function checkAdmission(kube: Kube, arrival: Arrival, hasNamespace: boolea
   const own = hasNamespace ? [] : [{ ...NAMESPACES, metadata: { name: namespace, labels } }];
   const found = (await Promise.all([...own, ...objects, pod].map(judge))).flat();
   const worst = found.find(({ level }) => level === 'fail') ?? found[0];
-  return worst ?? pass(id, `Nothing refused ${title} in a dry run.`);
+  return worst ?? pass(id, `The cluster accepted ${title} in a dry run.`);
 }
 
 function fixFor({ by, message }: Refusal, { namespace, labels }: Arrival): string {
   if (by === 'starting-webhook')
-    return "The webhook's pod is starting. If the install fails, run it again once that is Ready.";
+    return "The webhook's pod is starting. If the install fails, run it again when that pod is Ready.";
   if (by === 'dead-webhook' || by === 'silence') {
-    return 'Get the admission webhook running, or delete its configuration if its program is gone: see `kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations`.';
+    return 'Fix the admission webhook, or delete its configuration if the webhook was uninstalled: see `kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations`.';
   }
   const [label] = Object.entries(labels).map((pair) => pair.join('='));
   if (label && message.includes('PodSecurity'))
     return `Run \`kubectl label --overwrite namespace ${namespace} ${label}\`, or choose a new namespace.`;
-  return `Change the ${by === 'limit' ? 'quota, LimitRange or Pod Security level' : 'policy'} that it names, or choose another namespace.`;
+  return `Change the ${by === 'limit' ? 'quota, LimitRange or Pod Security level' : 'policy'} in the error message, or choose another namespace.`;
 }
 
 interface LabelSelector {
@@ -142,7 +149,10 @@ interface LabelSelector {
   matchExpressions?: { key: string; operator: string; values?: string[] }[];
 }
 
-/** Whether the webhook that a message names covers a namespace with these labels. Undefined where that is not known. */
+/**
+ * Whether the webhook in an error message applies to a namespace with these labels. Returns undefined if that is
+ * unknown.
+ */
 async function webhookCovers(
   kube: Kube,
   message: string,

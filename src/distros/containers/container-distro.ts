@@ -28,13 +28,13 @@ import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
 import { hasImage, pullNodeImage, runtime, runtimeOf } from './runtime.ts';
 import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape, silently } from './tool.ts';
 
-/** Each of these may download a gigabyte. */
+/** Each of the slow steps may download a gigabyte. */
 const SLOW_STEP_MS = 20 * 60_000;
 const ABANDON_WITHIN_MS = 60_000;
 const NOT_OURS =
-  'was not made by Slipway. It is used as it is, and never deleted: its nodes keep their own registries and proxy, and its volumes stay where they are.';
+  'was not created by Slipway. It is used as it is, and never deleted: its nodes keep their own registries and proxy, and its volumes stay where they are.';
 
-/** The life of a cluster, which is the same whichever tool makes its nodes. */
+/** Implements the cluster lifecycle that is the same for kind, k3d and minikube. */
 export function containerDistro(tool: ClusterTool): Distro {
   const { type, capabilities, volumePathInNodes, pullImage } = tool;
   return {
@@ -47,7 +47,7 @@ export function containerDistro(tool: ClusterTool): Distro {
     ingressPorts,
     async state(site, signal) {
       const found = await findOnItsDaemon(tool, site, signal);
-      // A half-made cluster may answer, but nothing may come to rely on it.
+      // A partly created cluster may respond, but nothing must start to rely on it.
       return found && isHalfMade(site, found) ? 'stopped' : (found?.state ?? 'absent');
     },
     async isOurs(site, signal) {
@@ -106,7 +106,7 @@ function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
     title: `Delete the ${cluster}`,
     async inspect({ signal }) {
       const found = await tool.find(site, signal);
-      if (found && !isOurs(site, found)) return { skip: `Slipway did not make the ${cluster}` };
+      if (found && !isOurs(site, found)) return { skip: `Slipway did not create the ${cluster}` };
       return found || (await exists(clusterDirectory(site.key))) ? 'needed' : 'done';
     },
     async apply(context) {
@@ -118,7 +118,7 @@ function deleteStep(tool: ClusterTool, site: LocalCluster): Step {
       if (await tool.find(site, context.signal)) {
         throw new SlipwayError(
           'cluster-not-deleted',
-          `${tool.type} reported success, but the ${cluster} is still there.`,
+          `${tool.type} reported success, but the ${cluster} still exists.`,
           {
             fix: `Restart ${runtimeOf(site.facts)}, then run the same command.`,
           },
@@ -150,7 +150,7 @@ function addWorkerStep(tool: ClusterTool, site: LocalCluster): Step {
   };
 }
 
-/** minikube exits with 0 when a node refuses an image, so the nodes are asked, where their runtime is known. */
+/** minikube exits with 0 even if a node rejects an image, so the nodes are checked if their runtime is known. */
 async function importImage(tool: ClusterTool, site: LocalCluster, archive: string, activity: Activity): Promise<void> {
   const { signal } = activity;
   await tool.importImage(site, archive, activity);
@@ -160,14 +160,18 @@ async function importImage(tool: ClusterTool, site: LocalCluster, archive: strin
     const present = (await runtime(site.facts, list, { signal })).split('\n');
     const missing = images.find(({ name }) => !present.includes(name))?.name;
     if (!missing) continue;
-    throw new SlipwayError('image-not-imported', `${tool.type} reported success, but ${node} lacks ${missing}.`, {
-      fix: "Check that the image is built for this CPU and that the runtime's disk has room, then run the same command.",
-    });
+    throw new SlipwayError(
+      'image-not-imported',
+      `${tool.type} reported success, but ${node} does not have ${missing}.`,
+      {
+        fix: "Check that the image is built for this CPU and that the runtime's disk has free space, then run the same command.",
+      },
+    );
   }
 }
 
 function createSteps(tool: ClusterTool, site: LocalCluster): CreateSteps {
-  // Worked out now, so that a bad setting is refused before any step runs.
+  // This is computed now, so that an invalid setting is rejected before any step runs.
   const shape = shapeOf(tool, site);
   if (volumeDirectory(site.key).includes(':')) {
     throw usageError(
@@ -198,7 +202,7 @@ function imageStep(tool: ClusterTool, site: LocalCluster, image: string): Step {
     timeoutMs: SLOW_STEP_MS,
     async inspect({ signal }) {
       if ((await hasImage(site, image, signal)) || (await tool.find(site, signal))) return 'done';
-      // A proxy that the nodes cannot use is better refused before a long download than after it.
+      // A proxy that the nodes cannot use is reported before the long download, not after it.
       await nodeProxy(site, signal);
       return 'needed';
     },
@@ -247,7 +251,7 @@ function stopStep(tool: ClusterTool, site: LocalCluster): Step {
   };
 }
 
-/** Unlike an install's start, it never makes the cluster anew, and leaves its mirror and CA as they are. */
+/** Unlike the start step of an install, this never recreates the cluster and does not change its mirror or CA. */
 function resumeStep(tool: ClusterTool, site: LocalCluster): Step {
   const cluster = `${tool.type} cluster ${site.name}`;
   return {
@@ -257,9 +261,13 @@ function resumeStep(tool: ClusterTool, site: LocalCluster): Step {
     async inspect({ signal }) {
       const found = await tool.find(site, signal);
       if (found && isHalfMade(site, found)) {
-        throw new SlipwayError('cluster-not-running', `The ${cluster} is half made, so it cannot be started.`, {
-          fix: `Run \`slipway install --cluster-type ${tool.type} --name ${site.name}\`, which makes it again.`,
-        });
+        throw new SlipwayError(
+          'cluster-not-running',
+          `The ${cluster} was only partly created, so it cannot be started.`,
+          {
+            fix: `Run \`slipway install --cluster-type ${tool.type} --name ${site.name}\`, which recreates it.`,
+          },
+        );
       }
       const isCutShort = site.receipt.isUnfinished(CLUSTER_STARTED) || !(await exists(kubeconfigPath(site.key)));
       return doneIf(found?.state === 'running' && !isCutShort);
@@ -274,7 +282,7 @@ function resumeStep(tool: ClusterTool, site: LocalCluster): Step {
   };
 }
 
-/** The lines of a kubeconfig that change when its cluster moves or is made anew. */
+/** Returns the lines of a kubeconfig that change when its cluster gets a new address or is recreated. */
 function accessOf(kubeconfig: string): string | undefined {
   return kubeconfig.match(/(server|certificate-authority(-data)?): .*/g)?.join();
 }
@@ -283,7 +291,7 @@ async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activit
   if (await removeHalfMade(tool, site, activity)) activity.progress('Removed what an interrupted run left');
   const daemon = daemonToNote(tool, site);
   await record(site, { finished: false, daemon });
-  // Provisioners make each volume writable for all, so the directory above keeps other users out.
+  // Provisioners make each volume world-writable, so the parent directory must block other users.
   await makeDirectory(dirname(volumeDirectory(site.key)), { mode: 0o700 });
   await makeDirectory(volumeDirectory(site.key));
   await writeRegistryFiles(site);
@@ -292,7 +300,7 @@ async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activit
     await tool.configureNodes?.(site, activity);
     await record(site, { finished: true, daemon, shape, ingressPorts });
   } catch (error) {
-    // If it stayed, it might be fixed by hand and put to use, only for the next install to delete it.
+    // If the cluster were kept, someone might fix and use it, and the next install would then delete it.
     await removeHalfMade(tool, site, { ...activity, progress: log }).catch((failure) => log(messageOf(failure)));
     throw error;
   }
@@ -308,10 +316,11 @@ async function removeHalfMade(tool: ClusterTool, site: LocalCluster, activity: A
 async function abandon(tool: ClusterTool, site: LocalCluster, wasStopped: boolean): Promise<void> {
   const { receipt, key } = site;
   if (!isPhantom(receipt)) return;
-  // The run's own signal may have fired.
+  // The run's own signal may already be aborted.
   const activity = silently(AbortSignal.timeout(ABANDON_WITHIN_MS));
   await removeHalfMade(tool, site, activity);
-  // The daemon finishes a container whose client was ended, and only the record tells that it is half made.
+  // The daemon still creates a container after its client was killed, and only the receipt shows that the cluster is
+  // incomplete.
   if ((wasStopped && recorded(site)) || (await tool.find(site, activity.signal))) return;
   if (receipt.cluster.uid || receipt.made().some(({ kind }) => kind !== MADE_CLUSTER)) return;
   await removeTree(clusterDirectory(key), 'own');

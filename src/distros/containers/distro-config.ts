@@ -8,7 +8,9 @@ import type { IngressPorts } from './tool.ts';
 
 export type Config = Record<string, unknown>;
 
-/** What `--distro-config` holds. `lists` are the paths of the lists of maps that Slipway adds its own entries to. */
+/**
+ * Reads the `--distro-config` file. `lists` are the paths of the lists of maps to which Slipway adds its own entries.
+ */
 export function readDistroConfig({ distroConfig }: Settings, lists: string[][]): Config {
   if (!distroConfig) return {};
   const file = readYamlMap(distroConfig, 'distribution config');
@@ -28,7 +30,7 @@ export function listAt(config: Config, ...path: string[]): Config[] {
 export const LOOPBACK = '127.0.0.1';
 const PORTS_TO_TRY = 100;
 
-/** Only a listener makes a port taken: the runtime may bind a low port that this user may not. */
+/** Only EADDRINUSE means that the port is in use, because the runtime can bind low ports that this user cannot. */
 export function isFree(port: number): Promise<boolean> {
   return new Promise((resolve) => {
     const server = createServer();
@@ -40,7 +42,7 @@ export function isFree(port: number): Promise<boolean> {
 export async function firstFreePort(from: number): Promise<number> {
   for (let port = from; port < from + PORTS_TO_TRY; port++) if (await isFree(port)) return port;
   throw new SlipwayError('port-taken', `No port from ${from} to ${from + PORTS_TO_TRY - 1} is free on loopback.`, {
-    fix: 'Stop one of the programs that listen there, then run the same command.',
+    fix: 'Stop one of the processes that listen on these ports, then run the same command.',
   });
 }
 

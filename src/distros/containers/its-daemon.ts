@@ -1,4 +1,4 @@
-// A cluster is missing from every daemon but its own, so only that one can say that it is gone.
+// Only the daemon on which a cluster was created can show that it was deleted, because no other daemon ever had it.
 
 import { withTimeout } from '../../engine/async.ts';
 import { SlipwayError } from '../../engine/errors.ts';
@@ -14,7 +14,7 @@ import { type ClusterTool, type FoundCluster, kubeconfigPath } from './tool.ts';
 
 const ANSWER_WITHIN_MS = 3_000;
 
-/** minikube may have a driver of its own. */
+/** minikube may use a driver other than the host's container runtime. */
 function isOnRuntime({ type }: ClusterTool, { settings, facts }: LocalCluster): boolean {
   return type !== 'minikube' || (settings.minikubeDriver ?? runtimeOf(facts)) === runtimeOf(facts);
 }
@@ -24,12 +24,15 @@ export function daemonToNote(tool: ClusterTool, site: LocalCluster): NotedDaemon
   return runtime && isOnRuntime(tool, site) ? { program: runtime.program, ...runtime.daemon } : undefined;
 }
 
-/** One daemon may have several addresses. One that was reset has a new ID, and has lost the cluster. */
+/**
+ * A daemon may have several addresses. A daemon that was reset has the same address and a new ID, and has lost the
+ * cluster.
+ */
 function isSame(noted: NotedDaemon, now: NotedDaemon | undefined): boolean {
   return noted.program === now?.program && (noted.address === now.address || (!!noted.id && noted.id === now.id));
 }
 
-/** Looks for a cluster, and throws where not finding it would prove nothing. */
+/** Looks for a cluster. Throws if the current daemon cannot prove whether the cluster exists. */
 export async function findOnItsDaemon(
   tool: ClusterTool,
   site: LocalCluster,
@@ -45,7 +48,7 @@ export async function findOnItsDaemon(
     throw new SlipwayError('runtime-remote', message, { fix });
   }
   if (made && (runtime?.state === 'stopped' || runtime?.state === 'forbidden')) {
-    // It may only have been slow, as it is at boot.
+    // The daemon may only have been slow to respond, as it is at boot.
     const { code, stderr } = await exec([runtime.program, 'ps', '--quiet'], { signal });
     if (code !== 0) throw runtimeUnreachable(runtime.program, lastLines(stderr));
   }
@@ -54,7 +57,7 @@ export async function findOnItsDaemon(
 
   const found = await tool.find(site, signal);
   if (made?.daemon || !made?.finished || found?.containers[0] || found?.binds?.[0]) return found;
-  // The first release noted no daemon.
+  // Slipway's first release did not record the daemon.
   if (!runtime || runtime.state === 'remote' || (!found && (await answers(site, signal))))
     throw otherDaemon(tool, site);
   return found;
@@ -77,12 +80,12 @@ function otherDaemon({ type }: ClusterTool, { name, facts }: LocalCluster, noted
       ? `Put ${program} on the PATH`
       : noted || runtime.state === 'remote'
         ? `Run \`${howToSelect(program, noted)}\``
-        : `Go back to the daemon that has it (\`docker context ls\` lists Docker's)`;
+        : `Switch to the daemon that has the cluster (\`docker context ls\` lists Docker's)`;
   return new SlipwayError(
     'runtime-changed',
-    `The ${type} cluster ${name} was made on ${noted ? describeDaemon(program, noted) : 'another daemon'}, but ${now}.`,
+    `The ${type} cluster ${name} was created on ${noted ? describeDaemon(program, noted) : 'another daemon'}, but ${now}.`,
     {
-      fix: `${goBack}, then run the same command. If that daemon is gone for good, give --skip-check ${DAEMON_CHECK} to install or uninstall.`,
+      fix: `${goBack}, then run the same command. If that daemon no longer exists, pass --skip-check ${DAEMON_CHECK} to install or uninstall.`,
     },
   );
 }

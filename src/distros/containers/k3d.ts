@@ -68,7 +68,7 @@ export const k3d: Distro = containerDistro({
 
   async cautions({ settings }) {
     if (!settings.registryMirror || !valueAt(userConfig(settings), 'registries', 'config')) return [];
-    return [`registries.config in ${settings.distroConfig} takes the place of --registry-mirror in the nodes.`];
+    return [`registries.config in ${settings.distroConfig} overrides --registry-mirror in the nodes.`];
   },
 
   find: (site, signal) => findCluster('k3d', site, signal),
@@ -98,7 +98,7 @@ export const k3d: Distro = containerDistro({
 
   async addWorker(site, activity) {
     const taken = (await listContainers('k3d', site, activity.signal)).map(({ name }) => `${name}-`);
-    // Node names are shared by all clusters, so the cluster's own goes in.
+    // Node names must be unique across all clusters, so they include the cluster's name.
     const nameOf = (index: number): string => `${site.name}-agent-${index}`;
     let index = 0;
     while (taken.some((name) => name.startsWith(`k3d-${nameOf(index)}-`))) index++;
@@ -131,7 +131,7 @@ async function runK3d(
   options: ToolOptions = {},
 ): Promise<string> {
   const env = {
-    // k3d reads these two itself, as they were typed, and lets them beat its configuration.
+    // k3d reads these two variables itself, unparsed, and they would override its configuration file.
     K3D_SERVERS: undefined,
     K3D_AGENTS: undefined,
     ...(await socketEnvironment(site, activity.signal)),
@@ -140,7 +140,7 @@ async function runK3d(
   return runTool('k3d', site, args, activity, { ...options, env });
 }
 
-/** k3d speaks only Docker's API, which Podman serves on a socket of its own. */
+/** k3d supports only Docker's API, which Podman serves on a separate socket. */
 async function socketEnvironment({ facts }: LocalCluster, signal: AbortSignal): Promise<Record<string, string>> {
   if (runtimeOf(facts) !== 'podman') return {};
   const ask = async (...args: string[]): Promise<string> =>
@@ -155,8 +155,9 @@ async function socketEnvironment({ facts }: LocalCluster, signal: AbortSignal): 
 }
 
 /**
- * A worker that was added later may know its server only through the load balancer, which k3d starts only once every
- * worker has registered. It still starts last here, so that it takes no node's address.
+ * A worker that was added later may reach its server only through the load balancer, but k3d starts the load balancer
+ * only after every worker has registered. Here it still starts after the nodes, so that it does not take a node's IP
+ * address.
  */
 async function startBalancerEarly(site: LocalCluster, signal: AbortSignal): Promise<void> {
   const containers = await pollUntil(
@@ -186,12 +187,12 @@ async function start(site: LocalCluster, activity: Activity): Promise<void> {
 async function apiPortOf({ settings: { k3dApiPort } }: LocalCluster): Promise<number> {
   if (k3dApiPort === undefined) return firstFreePort(DEFAULT_API_PORT);
   if (await isFree(k3dApiPort)) return k3dApiPort;
-  throw new SlipwayError('port-taken', `K3D_API_PORT is ${k3dApiPort}, and another program listens there.`, {
-    fix: 'Stop that program, or set K3D_API_PORT to a free port.',
+  throw new SlipwayError('port-taken', `K3D_API_PORT is ${k3dApiPort}, and another process listens on that port.`, {
+    fix: 'Stop that process, or set K3D_API_PORT to a free port.',
   });
 }
 
-/** k3d has the host's runtime pull what is missing, which knows nothing of the mirror. */
+/** k3d pulls missing images with the host's runtime, which does not use the mirror, so they are pulled here first. */
 async function fetchFromMirror(site: LocalCluster, activity: Activity): Promise<void> {
   if (!site.settings.registryMirror) return;
   const [, version] = /k3d version v?(\S+)/.exec(await runK3d(site, ['version'], activity, { quiet: true })) ?? [];
@@ -254,7 +255,7 @@ export function k3dConfig({ name, key, settings, facts }: LocalCluster, { apiPor
   ];
   const mappings = ports ? [`${LOOPBACK}:${ports.http}:80`, `${LOOPBACK}:${ports.https}:443`] : [];
 
-  // The user's lists add to ours, and the name and the kubeconfig options are not theirs to change.
+  // The user's lists are appended to Slipway's. The user cannot override the name or the kubeconfig options.
   return mergeConfig(merged, {
     metadata: { name },
     volumes: [...volumes.map((volume) => ({ volume, nodeFilters: NODES })), ...listAt(merged, 'volumes')],

@@ -40,10 +40,11 @@ export const kind: Distro = containerDistro({
 
   async make(site, activity) {
     const proxy = await nodeProxy(site, activity.signal);
-    // kind repeats its proxy variables on Docker's command line, so a password reaches containerd by a file.
+    // kind passes its proxy variables on Docker's command line, so a password is passed to containerd in a file
+    // instead.
     const hasProxy = await saveProxy(site.key, proxy);
     const ports = await freeIngressPorts(site.settings);
-    // No --wait: it only polls, and exits with 0 when its time runs out.
+    // --wait is not used, because it only polls and exits with 0 when it times out.
     await runKind(site, ['create', 'cluster', '--config', '-'], activity, {
       input: JSON.stringify(kindConfig(site, ports, hasProxy)),
       env: asEnvironment(withoutCredentials(proxy)),
@@ -53,7 +54,8 @@ export const kind: Distro = containerDistro({
 
   async start(site, { signal }) {
     const idle = (await listContainers('kind', site, signal)).filter((container) => !isRunning(container));
-    // One at a time and by name, the control plane first, so that each tends to get its former address.
+    // Nodes start one at a time in name order, the control plane first, so that each is likely to get its previous
+    // address.
     await changeRestartPolicy(site, idle, ['no', 'on-failure:1'], signal);
     for (const { name, status } of idle.sort((a, b) => a.name.localeCompare(b.name))) {
       await runtime(site.facts, [status === 'paused' ? 'unpause' : 'start', name], { signal });
@@ -68,7 +70,7 @@ export const kind: Distro = containerDistro({
     await runtime(site.facts, ['stop', ...containers.map(({ name }) => name)], { signal });
   },
 
-  // kind has no command for it, and knows a cluster's nodes only by their containers.
+  // kind has no command to remove a node, and finds a cluster's nodes only by their containers.
   async removeWorker(site, node, { signal }) {
     if (withRole(await listContainers('kind', site, signal), 'worker').some(({ name }) => name === node))
       await runtime(site.facts, ['rm', '--force', '--volumes', node], { signal });
@@ -79,7 +81,7 @@ export const kind: Distro = containerDistro({
   delete: (site, activity) => runKind(site, ['delete', 'cluster'], activity),
 });
 
-/** A node exits with an error when it is stopped, so under kind's policy Docker would start it again at boot. */
+/** A node exits with an error when it is stopped, so with kind's restart policy Docker would start it again at boot. */
 async function changeRestartPolicy(
   { facts }: LocalCluster,
   containers: NodeContainer[],
@@ -96,7 +98,7 @@ function runKind(site: LocalCluster, args: string[], activity: Activity, options
   return runTool('kind', site, [...args, '--name', site.name], activity, { ...options, env });
 }
 
-/** The nodes that will run pods, once kind has made them all and is about to run kubeadm. */
+/** Returns the nodes that will run pods, once kind has created them all and is about to run kubeadm. */
 async function preparedNodes(site: LocalCluster, signal: AbortSignal): Promise<NodeContainer[] | undefined> {
   const containers = await listContainers('kind', site, signal);
   const workers = withRole(containers, 'worker');
@@ -118,8 +120,8 @@ async function pullImage(site: LocalCluster, image: string, { signal, progress }
 }
 
 /**
- * At its usual 20 requests a second, the controller manager takes five seconds to start its controllers.
- * With no apiVersion, kind fits the patch to whichever form of kubeadm's file the node image needs.
+ * At its default of 20 requests a second, the controller manager takes five seconds to start its controllers. The patch
+ * has no apiVersion, so kind applies it to whichever kubeadm API version the node image needs.
  */
 const QUICK_START = JSON.stringify({
   kind: 'ClusterConfiguration',
@@ -133,13 +135,13 @@ export function nodeImageOf({ nodeImage, kubernetesVersion, registryMirror }: Se
   if (nodeImage) return nodeImage;
   if (!kubernetesVersion?.startsWith('v')) return undefined;
   const version = kubernetesVersion.replace(/\+.*/, '');
-  // A mirror's copy can only be taken by its tag.
+  // An image can be pulled from a mirror only by its tag, not by its digest.
   if (!registryMirror && PINNED.kindNodeImage.includes(`:${version}@`)) return PINNED.kindNodeImage;
   if (/^v\d+\.\d+\.\d/.test(version)) return `kindest/node:${version}`;
   throw usageError(
     'bad-setting',
     `kind has a node image for each exact version, and none for ${version}.`,
-    `Give all three numbers, such as --kubernetes-version ${version}.0, or an image with --node-image.`,
+    `Pass all three numbers, such as --kubernetes-version ${version}.0, or an image with --node-image.`,
   );
 }
 

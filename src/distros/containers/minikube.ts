@@ -15,7 +15,7 @@ import { runtimeOf } from './runtime.ts';
 import { kubeconfigPath, runTool, silently, type ToolOptions } from './tool.ts';
 
 const VOLUME_PATH = '/tmp/hostpath-provisioner';
-/** A node binds this directory over VOLUME_PATH as it boots, which would hide a mount made there. */
+/** At boot, a node bind-mounts this directory over VOLUME_PATH, which would hide a mount at VOLUME_PATH. */
 const VOLUME_MOUNT = '/var/hostpath-provisioner';
 const RUNNING = ['OK', 'Running', 'HAppy', 'Degraded'];
 /** minikube's own default, which the PipeOps script used. */
@@ -37,7 +37,7 @@ export const minikube: Distro = containerDistro({
       throw usageError(
         'bad-setting',
         '--distro-config does not apply to minikube, which has no configuration file.',
-        'Leave it out. minikube takes any of its flags from a variable, such as MINIKUBE_DISK_SIZE.',
+        'Remove --distro-config. You can set any minikube flag with an environment variable, such as MINIKUBE_DISK_SIZE.',
       );
     }
     return {
@@ -52,12 +52,12 @@ export const minikube: Distro = containerDistro({
     const cautions: string[] = [];
     if (!site.settings.minikubeProfile && site.name !== DEFAULT_PROFILE && (await hasProfile(DEFAULT_PROFILE))) {
       cautions.push(
-        `The profile ${DEFAULT_PROFILE} is left alone, and ${site.name} is made beside it. To use that one, where the PipeOps script would have put its agent, set MINIKUBE_PROFILE=${DEFAULT_PROFILE}.`,
+        `The profile ${DEFAULT_PROFILE} is not changed, and ${site.name} is created next to it. To use the existing profile, where the PipeOps script would have installed its agent, set MINIKUBE_PROFILE=${DEFAULT_PROFILE}.`,
       );
     }
     if (!usesContainers(driverOf(site))) {
       cautions.push(
-        `With the ${driverOf(site)} driver, volumes live inside the virtual machine and go when it is deleted, even with --keep-data.`,
+        `With the ${driverOf(site)} driver, volumes are stored inside the virtual machine and are deleted with it, even with --keep-data.`,
       );
     }
     return cautions;
@@ -85,7 +85,7 @@ export const minikube: Distro = containerDistro({
   },
 
   start: (site, activity) => runMinikube(site, startArguments(site), activity),
-  // It would otherwise take the context out of its kubeconfig.
+  // Without this flag, minikube would remove the context from its kubeconfig.
   stop: (site, activity) => runMinikube(site, ['stop', '--keep-context-active'], activity),
   addWorker: (site, activity) => runMinikube(site, ['node', 'add'], activity),
   async removeWorker(site, node, activity) {
@@ -103,7 +103,7 @@ function availableSize(site: LocalCluster): Size {
   return { cpus: Math.min(cpus, runtime?.cpus ?? cpus), memoryMb: Math.min(memoryMb, runtime?.memoryMb ?? memoryMb) };
 }
 
-/** minikube cannot print a kubeconfig, but it can bring a copy of ours up to date, or fill an empty one. */
+/** minikube cannot print a kubeconfig, but it can update a copy of Slipway's file, or fill an empty file. */
 function kubeconfig(site: LocalCluster, activity: Activity): Promise<string> {
   return inScratchDirectory(async (directory) => {
     const copy = join(directory, 'kubeconfig');
@@ -119,7 +119,7 @@ const usesContainers = (driver: string): boolean => driver === 'docker' || drive
 
 const mountOf = (key: string): string => `${volumeDirectory(key)}:${VOLUME_MOUNT}`;
 
-/** Enough for a profile that exists, which remembers the rest. */
+/** These arguments are enough for an existing profile, which stores the other options. */
 function startArguments({ facts }: LocalCluster): string[] {
   // Pods may need the mirror or the proxy, which the nodes get only afterwards, so minikube must not wait for them.
   return ['start', '--interactive=false', '--wait=apiserver', ...(facts.privilege === 'root' ? ['--force'] : [])];
@@ -149,7 +149,7 @@ interface Size {
   memoryMb: number;
 }
 
-/** Below this minikube refuses to start. */
+/** minikube refuses to start with fewer resources than these. */
 const LEAST: Size = { cpus: 2, memoryMb: 1800 };
 const GIB = 1024;
 
@@ -190,7 +190,7 @@ function runMinikube(
 ): Promise<string> {
   const { runtime } = site.facts;
   const env = {
-    // minikube reads these itself, as they were typed. Slipway passes what they mean as flags.
+    // minikube would read these variables itself, unparsed. Slipway passes their parsed values as flags.
     MINIKUBE_DRIVER: undefined,
     MINIKUBE_CPUS: undefined,
     MINIKUBE_MEMORY: undefined,
@@ -208,7 +208,7 @@ function hasProfile(name: string): Promise<boolean> {
   return exists(join(home, basename(home) === '.minikube' ? '' : '.minikube', 'profiles', name));
 }
 
-/** minikube is asked only about a profile that has a directory, since any call to it writes in the user's home. */
+/** minikube is run only if the profile has a directory, because every minikube command writes to the user's home. */
 async function readProfile(site: LocalCluster, signal: AbortSignal): Promise<Profile | undefined> {
   if (!(await hasProfile(site.name))) return undefined;
   if (!(await findTool('minikube', site.settings))) return { Name: site.name };
@@ -217,17 +217,17 @@ async function readProfile(site: LocalCluster, signal: AbortSignal): Promise<Pro
   return [...(valid ?? []), ...(invalid ?? [])].find(({ Name }) => Name === site.name);
 }
 
-/** The names of its machines, which are also those of its containers and of its Kubernetes nodes. */
+/** Returns the profile's machine names, which are also the names of its containers and its Kubernetes nodes. */
 function nodeNames({ Name: profile, Config }: Profile): string[] {
   return (Config?.Nodes ?? []).map(({ Name }) => (Name ? `${profile}-${Name}` : profile));
 }
 
-/** minikube's image has a file of its own for Docker Hub, which would hide the default. */
+/** minikube's image has its own hosts file for Docker Hub, which would take precedence over the default one. */
 const DOCKER_HUB_IN_NODES = '/etc/containerd/certs.d/docker.io';
 
 /**
- * Gives containerd the mirror, the CA and the proxy. minikube's own options reach only a node's Docker daemon, and its
- * directories for files and certificates would reach every other profile of this user too.
+ * Configures the mirror, the CA and the proxy in containerd. minikube's own options affect only a node's Docker daemon,
+ * and its directories for files and certificates would also affect all other profiles of this user.
  */
 async function configureNodes(site: LocalCluster, activity: Activity, except: string[] = []): Promise<void> {
   const [ca, hosts] = [join(registryDirectory(site.key), CA_FILE), join(registryDirectory(site.key), HOSTS_FILE)];

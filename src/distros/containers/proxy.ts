@@ -14,10 +14,13 @@ import { runtimeOf } from './runtime.ts';
 const PROXIES = ['HTTP_PROXY', 'HTTPS_PROXY'] as const;
 const CONNECT_MS = 2_000;
 const LOOPBACK_HOST = /^(localhost|.+\.localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\])$/;
-/** The pools from which Docker, Podman and minikube give addresses to nodes. Which part is not known beforehand. */
+/** The pools from which Docker, Podman and minikube assign node addresses. The exact subnet is not known in advance. */
 const NODE_RANGES = { docker: ['172.16.0.0/12', '192.168.0.0/16'], podman: ['10.88.0.0/15', '192.168.0.0/16'] };
 
-/** The host's proxies as a node can reach them, with all traffic inside the cluster exempt. Empty without a proxy. */
+/**
+ * Returns the host's proxies at addresses that a node can reach, with all cluster traffic in NO_PROXY. The result is
+ * empty if there is no proxy.
+ */
 export async function nodeProxy(
   site: LocalCluster,
   signal: AbortSignal,
@@ -40,7 +43,7 @@ export async function nodeProxy(
   return { ...proxy, NO_PROXY: [...new Set(exempt)].filter(Boolean).join(',') };
 }
 
-/** Both spellings, so that neither of the host's own gets through. */
+/** Sets both the upper-case and the lower-case variables, so that the host's own values are not inherited. */
 export function asEnvironment(proxy: ProxyEnvironment): Record<string, string | undefined> {
   const names = [...PROXIES, 'NO_PROXY'] as const;
   return Object.fromEntries(names.flatMap((name) => [name, name.toLowerCase()].map((each) => [each, proxy[name]])));
@@ -50,7 +53,7 @@ export const PROXY_DROP_IN = '/etc/systemd/system/containerd.service.d/slipway-p
 
 export const proxyFile = (key: string): string => join(clusterDirectory(key), 'proxy.conf');
 
-/** Writes the drop-in for the nodes' containerd, and says whether there is one. */
+/** Writes the drop-in for the nodes' containerd, and returns whether there is one. */
 export async function saveProxy(key: string, proxy: ProxyEnvironment): Promise<boolean> {
   const hasProxy = Object.keys(proxy).length > 0;
   await (hasProxy ? writeAtomically(proxyFile(key), proxyDropIn(proxy)) : removeFile(proxyFile(key)));
@@ -81,7 +84,7 @@ async function asSeenFromNodes(
     'proxy-on-loopback',
     `${name} is a proxy on this host's loopback (${loopback}), and inside a node that address is the node itself.`,
     {
-      evidence: `Nothing answers on port ${port} at any other address of this host.`,
+      evidence: `Nothing listens on port ${port} at any other address of this host.`,
       fix: `Let the proxy listen on the container bridge too, or set ${name} to a proxy that containers can reach.`,
     },
   );
@@ -93,18 +96,18 @@ async function hostAddressWith(
   signal: AbortSignal,
 ): Promise<string | undefined> {
   const program = runtimeOf(facts);
-  // There the runtime's virtual machine forwards a name of its own to the host's loopback.
+  // On these hosts, the runtime's virtual machine forwards a special host name to the host's loopback.
   if (facts.os === 'darwin' || facts.runtime?.desktop)
     return program === 'docker' ? 'host.docker.internal' : 'host.containers.internal';
   const own = Object.values(networkInterfaces())
     .flatMap((addresses) => addresses ?? [])
     .filter(({ family, internal }) => family === 'IPv4' && !internal)
     .map(({ address }) => address);
-  // The bridge comes first, since its address outlasts a move to another network.
+  // The bridge is tried first, because its address does not change when the host moves to another network.
   const format = '{{range .IPAM.Config}}{{.Gateway}} {{end}}';
   const bridge = await exec([program, 'network', 'inspect', 'bridge', '--format', format], { signal });
   for (const address of [...(bridge.stdout.match(/\d+(\.\d+){3}/g) ?? []), ...own]) {
-    // From the same address, which fails at once if it is not this host's.
+    // Binding to the same address fails immediately if the address does not belong to this host.
     if (await canConnect({ host: address, port, localAddress: address }, withTimeout(CONNECT_MS))) return address;
   }
   return undefined;

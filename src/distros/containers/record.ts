@@ -12,7 +12,7 @@ export type NotedDaemon = z.infer<typeof daemon>;
 
 /** The details of a container cluster's entry in the receipt. */
 const details = z.object({
-  /** False from before the tool is run until it has succeeded. Only then may an install delete the cluster. */
+  /** This is false until the tool has created the cluster. An install may delete the cluster only while it is false. */
   finished: z.boolean(),
   daemon: z.optional(daemon),
   shape: z.optional(z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]))),
@@ -31,7 +31,7 @@ export function record(
   return receipt.record({ kind: MADE_CLUSTER, id: key, scope: 'cluster', details: JSON.parse(JSON.stringify(made)) });
 }
 
-/** The live state wins: the receipt may be lost, or the user may have put a cluster of their own in place of ours. */
+/** The live state takes precedence, because the receipt may be lost, or the user may have replaced the cluster. */
 export function isOurs(site: LocalCluster, found: FoundCluster): boolean {
   return found.marked ?? site.receipt.find(MADE_CLUSTER, site.key) !== undefined;
 }
@@ -46,7 +46,7 @@ export function ingressPorts(site: LocalCluster): IngressPorts | undefined {
 
 const digest = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 16);
 
-/** Files count by their content, and only as a digest, since they may hold secrets. */
+/** Files are compared by content. Only a digest is stored, because they may contain secrets. */
 export function shapeOf(tool: ClusterTool, site: LocalCluster): Shape {
   const { kubernetesVersion, nodeImage, podCidr, serviceCidr, registryMirror, caFile } = site.settings;
   const { HTTP_PROXY, HTTPS_PROXY } = withoutCredentials(proxyEnvironment());
@@ -68,16 +68,16 @@ export function digestOf(file: string | undefined, what: string): string | undef
   return file && digest(readUserFile(file, what).trim());
 }
 
-/** Slipway's own downloads use these too. */
+/** These settings also affect Slipway itself, such as its own downloads. */
 const ALSO_OF_SLIPWAY = ['--registry-mirror', '--ca-file', '--environment'];
-/** With the record lost, what these were is not known. */
+/** If the receipt is lost, the original values of these settings are unknown. */
 const UNKNOWN = {
   '--pod-cidr': 'podCidr',
   '--service-cidr': 'serviceCidr',
   '--distro-config': 'distroConfig',
 } as const;
 
-/** How the settings differ from those with which a cluster of ours was made. */
+/** Compares the settings with those that Slipway created the cluster with. */
 export function compareWithMade(
   tool: ClusterTool,
   site: LocalCluster,
@@ -86,19 +86,19 @@ export function compareWithMade(
 ): MadeCluster {
   const { shape: was, ingressPorts } = recorded(site) ?? {};
   const { '--workers': workers, ...wanted } = shapeOf(tool, site);
-  // The version is the image's, where the tool takes a whole node from it.
+  // For kind and k3d, the node image decides the Kubernetes version.
   if (site.settings.nodeImage && tool.type !== 'minikube') delete wanted['--kubernetes-version'];
   const isChanged = (name: string): boolean =>
     was ? wanted[name] !== was[name] : name in UNKNOWN && given[UNKNOWN[name as keyof typeof UNKNOWN]] !== undefined;
   const fixed: MadeCluster['fixed'] = Object.keys(wanted)
     .filter((name) => wanted[name] !== undefined && isChanged(name))
-    // Of a file only the digest is known, and its path is still the one to make the cluster anew with.
+    // Only the digest of the old file is known. The current path is kept, so that it is used to recreate the cluster.
     .map((name) => ({
       name,
       was: name === '--distro-config' ? was?.[name] && site.settings.distroConfig : was?.[name],
       stays: !was || ALSO_OF_SLIPWAY.includes(name),
     }));
-  // `add-worker` changes the count, and not the setting.
+  // `add-worker` changes the number of workers, but not the setting.
   const isAsked = workers !== was?.['--workers'] || given.workers !== undefined;
   if (workers !== undefined && workers !== found.workers && isAsked)
     fixed.push({ name: '--workers', was: was?.['--workers'] });

@@ -6,12 +6,14 @@ import { clusterDirectory } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { LocalCluster } from '../distro.ts';
 
-/** containerd reads this directory, at each pull, for every registry that has none of its own. */
+/** At each pull, containerd reads this directory for any registry that has no directory of its own. */
 export const DEFAULT_HOSTS_IN_NODES = '/etc/containerd/certs.d/_default';
 export const CA_FILE = 'ca.crt';
 export const HOSTS_FILE = 'hosts.toml';
 
-/** Holds what tells the nodes of the mirror and the CA. The CA is a copy, so the user's file may move. */
+/**
+ * This directory configures the mirror and the CA for the nodes. The CA is a copy, so the user can move the original.
+ */
 export function registryDirectory(key: string): string {
   return join(clusterDirectory(key), 'registries');
 }

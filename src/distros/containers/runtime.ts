@@ -12,7 +12,7 @@ export interface NodeContainer {
   name: string;
   status: string;
   restartPolicy?: string;
-  /** In its tool's words. */
+  /** The role's name as kind or k3d writes it. */
   role: string;
   mounts: { Type?: string; Source: string; Destination: string }[];
 }
@@ -38,13 +38,13 @@ export async function runtime(facts: HostFacts, args: string[], options: ExecOpt
 }
 
 export function runtimeUnreachable(program: string, evidence?: string): SlipwayError {
-  return new SlipwayError('runtime-unreachable', `${program} does not answer, so the cluster cannot be looked at.`, {
+  return new SlipwayError('runtime-unreachable', `${program} does not respond, so the cluster cannot be inspected.`, {
     evidence,
     fix: `Start ${program}, make sure that \`${program} ps\` works for this user, then run the same command.`,
   });
 }
 
-/** The labels by which a tool tells a container's cluster and its role, and its names for the roles. */
+/** Each tool's labels for a container's cluster and role, and its names for the roles. */
 const LABELS = {
   k3d: { cluster: 'k3d.cluster', role: 'k3d.role', server: 'server', worker: 'agent', balancer: 'loadbalancer' },
   kind: {
@@ -71,7 +71,7 @@ export async function listContainers(
   if (ids.length === 0) return [];
   const argv = [program, 'container', 'inspect', ...ids];
   const inspected = await exec(argv, { signal });
-  // It fails for a container that went in the meantime, and still describes the others.
+  // The command fails if a container was deleted in the meantime, but still describes the others.
   if (inspected.code !== 0 && !/no such/i.test(inspected.stderr)) throw toolFailed(argv, inspected);
   return (JSON.parse(inspected.stdout) as Inspected[]).map(({ Name, State, HostConfig, Config, Mounts }) => ({
     name: Name.replace(/^\//, ''),
@@ -124,7 +124,10 @@ function pull({ facts }: LocalCluster, image: string, { signal, progress }: Acti
   return exec([runtimeOf(facts), 'pull', image], { signal, env: NATIVE_PLATFORM, onLine: (line) => progress(line) });
 }
 
-/** Puts the mirror's copy of an image into the host's runtime under its usual name. Returns why not, if it failed. */
+/**
+ * Pulls an image from the mirror into the host's runtime, and tags it with its usual name. Returns the error text on
+ * failure.
+ */
 export async function pullFromMirror(
   site: LocalCluster,
   image: string,
@@ -132,7 +135,7 @@ export async function pullFromMirror(
 ): Promise<string | undefined> {
   const { registryMirror } = site.settings;
   const name = fullImageName(image);
-  // `tag` cannot give an image a name that holds a digest.
+  // `tag` cannot set a name that contains a digest.
   if (!registryMirror || name.includes('@')) return '';
   const source = imageInMirror(name, registryMirror);
   const { code, stderr } = await pull(site, source, activity);
@@ -141,7 +144,7 @@ export async function pullFromMirror(
   return undefined;
 }
 
-/** From the mirror if that has it, else from the image's own registry. */
+/** Pulls the image from the mirror if the mirror has it, and otherwise from the image's own registry. */
 export async function pullNodeImage(site: LocalCluster, image: string, activity: Activity): Promise<void> {
   const mirrorProblem = await pullFromMirror(site, image, activity);
   if (mirrorProblem === undefined) return;

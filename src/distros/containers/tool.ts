@@ -9,26 +9,29 @@ import type { ClusterState, Distro, LocalCluster, Nodes } from '../distro.ts';
 
 type ToolType = 'kind' | 'k3d' | 'minikube';
 
-/** A cluster of the wanted name, as it is now. */
+/** The current state of the cluster that has the requested name. */
 export interface FoundCluster {
   state: Exclude<ClusterState, 'absent'>;
-  /** No part of it runs or is paused. A cluster is `stopped` as soon as one part is. */
+  /** True if no node is running or paused. In contrast, `state` is `stopped` as soon as one node is stopped. */
   isIdle: boolean;
   workers: number;
-  /** Whether its nodes mount our volume directory, as no cluster of anyone else's does. Unknown for virtual machines. */
+  /**
+   * Whether the nodes mount Slipway's volume directory, which shows that Slipway created them. Unknown for virtual
+   * machines.
+   */
   marked: boolean | undefined;
-  /** Its running nodes, where they are containers. */
+  /** The running nodes, if they are containers. */
   containers: string[];
-  /** Of all its nodes, running or not. */
+  /** The bind mounts of all nodes, running or not. */
   binds?: Nodes['binds'];
 }
 
-/** The settings that are fixed when a cluster is made, by the names under which users give them. */
+/** The settings that cannot change after a cluster is created, keyed by their flag or variable. */
 export type Shape = Record<string, string | number | boolean | undefined>;
 
 export type IngressPorts = { http: number; https: number };
 
-/** What differs between kind, k3d and minikube. `containerDistro` makes a distribution of it. */
+/** What differs between kind, k3d and minikube. `containerDistro` builds a `Distro` from it. */
 export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> {
   type: ToolType;
   volumePathInNodes: string;
@@ -36,21 +39,21 @@ export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> 
   workers(site: LocalCluster): number | undefined;
   /** Throws for settings that the tool cannot honour. */
   shape(site: LocalCluster): Shape;
-  /** The image that the host's runtime needs, where Slipway and not the tool decides it. */
+  /** Returns the node image, if Slipway chooses it and not the tool. */
   nodeImage?(site: LocalCluster): string | undefined;
   /** Its nodes read the mirror and the CA from a mounted directory at each pull, so a change needs no new cluster. */
   followsRegistryFiles?: true;
-  /** Whether it gives a cluster ports for ingress, which it can do only as it makes it. */
+  /** Whether the tool maps host ports for ingress, which it can do only when it creates the cluster. */
   mapsIngressOnce?: true;
-  /** What the user should know before the cluster is made. */
+  /** Returns warnings to show before the cluster is created. */
   cautions?(site: LocalCluster): Promise<string[]>;
   make(site: LocalCluster, activity: Activity): Promise<IngressPorts | undefined>;
   start(site: LocalCluster, activity: Activity): Promise<unknown>;
   stop(site: LocalCluster, activity: Activity): Promise<unknown>;
-  /** Sets up what the tool has no option for, in the running nodes of a cluster of ours. */
+  /** Configures what the tool has no option for, in the running nodes of a cluster that Slipway created. */
   configureNodes?(site: LocalCluster, activity: Activity, except?: string[]): Promise<void>;
   kubeconfig(site: LocalCluster, activity: Activity): Promise<string>;
-  /** `make` leaves the same at `kubeconfigPath`, so that it need not be asked for. */
+  /** `make` already writes the kubeconfig to `kubeconfigPath`, so `kubeconfig` does not have to be called after it. */
   makeWritesKubeconfig?: boolean;
   addWorker?(site: LocalCluster, activity: Activity): Promise<unknown>;
   /** It does nothing if the cluster has no container or VM of that name. */
@@ -63,18 +66,18 @@ export function kubeconfigPath(key: string): string {
   return join(clusterDirectory(key), 'kubeconfig');
 }
 
-/** The tools' closing advice is about their private kubeconfig, and would mislead. */
+/** The tools' final hints refer to their private kubeconfig, and would mislead the user. */
 const ABOUT_KUBECTL = /kubectl|kubeconfig|You can now use|what to do next/i;
 
-/** People set this to build for their servers' CPU, and a node does not boot under emulation. */
+/** Users set this variable to build images for their servers' CPU, but a node does not boot under emulation. */
 export const NATIVE_PLATFORM = { DOCKER_DEFAULT_PLATFORM: undefined };
 
 export interface ToolOptions extends Pick<ExecOptions, 'env' | 'input'> {
-  /** For output that is data, and may hold a key: none of it is shown or logged as progress. */
+  /** Set this if the output is data that may contain a key. It is then neither shown nor logged as progress. */
   quiet?: boolean;
 }
 
-/** The one way to run kind, k3d or minikube: each edits whatever KUBECONFIG names, so that is never the user's. */
+/** Always run kind, k3d and minikube through this. They edit the file in KUBECONFIG, which must never be the user's. */
 export async function runTool(
   type: ToolType,
   site: LocalCluster,
@@ -97,7 +100,7 @@ export async function runTool(
   return result.stdout;
 }
 
-/** For looking, where there is nothing to report. */
+/** An activity for read-only calls, which have no progress to report. */
 export function silently(signal: AbortSignal): Activity {
   return { signal, progress: () => {}, warn: () => {} };
 }
@@ -109,31 +112,31 @@ interface KnownFailure {
   fix: string;
 }
 
-/** The first that matches counts, so causes stand before their consequences. */
+/** The first match is used, so causes are listed before their consequences. */
 const KNOWN: KnownFailure[] = [
   {
     text: /no space left on device|RSRC_DOCKER_STORAGE|RSRC_PODMAN_STORAGE/i,
     code: 'disk-full',
     cause: "the container runtime's disk is full",
-    fix: 'Free some space (`docker system df` shows what takes it), then run the same command.',
+    fix: 'Free some space (`docker system df` shows what uses it), then run the same command.',
   },
   {
     text: /cannot connect to (the docker daemon|podman)|runtime failed to list nodes|permission denied while trying to connect|PROVIDER_\w+_(NOT_RUNNING|NEWGRP)/i,
     code: 'runtime-unreachable',
-    cause: 'the container runtime does not answer',
+    cause: 'the container runtime does not respond',
     fix: 'Start Docker or Podman, make sure that this user may use it, then run the same command.',
   },
   {
     text: /port is already allocated|address already in use|ports are not available/i,
     code: 'port-taken',
-    cause: 'another program or cluster holds one of its ports',
-    fix: 'Stop what listens on that port, then run the same command.',
+    cause: 'another process or cluster uses one of its ports',
+    fix: 'Stop the process that listens on that port, then run the same command.',
   },
   {
     text: /toomanyrequests/i,
     code: 'node-image-unavailable',
     cause: "the registry's pull limit is reached",
-    fix: 'Log in with `docker login`, or give --registry-mirror, then run the same command.',
+    fix: 'Log in with `docker login`, or pass --registry-mirror, then run the same command.',
   },
   {
     text: /failed to pull image|manifest unknown|manifest for \S+ not found|pull access denied/i,
@@ -162,19 +165,19 @@ const KNOWN: KnownFailure[] = [
   {
     text: /node\(s\) already exist for a cluster|a cluster with that name already exists|conflicting container name|container name "[^"]+" is already in use/,
     code: 'cluster-name-taken',
-    cause: 'something else has the name of the cluster or of one of its nodes',
+    cause: 'the name of the cluster or of one of its nodes is already in use',
     fix: 'Choose another name with --name.',
   },
   {
     text: /unable to decode config|error unmarshaling|could not determine kind|unknown (apiVersion|kind)|Schema Validation failed|invalid configuration/i,
     code: 'distro-config-refused',
-    cause: 'it refuses its configuration',
-    fix: 'Correct the file given with --distro-config, or drop it with --unset distro-config.',
+    cause: 'it rejects its configuration',
+    fix: 'Correct the file passed with --distro-config, or remove the setting with --unset distro-config.',
   },
   {
     text: /RSRC_(INSUFFICIENT|OVER_ALLOC|DOCKER)_\w+/,
     code: 'minikube-resources',
-    cause: 'the CPUs or the memory do not suit it',
+    cause: 'the requested CPUs or memory are outside its limits',
     fix: "Set MINIKUBE_CPUS and MINIKUBE_MEMORY within what the host, or Docker's virtual machine, has; or use k3d.",
   },
   {
@@ -197,7 +200,7 @@ const KNOWN: KnownFailure[] = [
   },
 ];
 
-/** Why kind, k3d, minikube or the runtime failed, in the user's terms where its words are known. */
+/** Explains why kind, k3d, minikube or the runtime failed, if its output matches a known failure. */
 export function toolFailed(argv: string[], result: ExecResult): SlipwayError {
   const output = plainText(`${result.stdout}\n${result.stderr}`);
   const known = KNOWN.find(({ text }) => text.test(output));

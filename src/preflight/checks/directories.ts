@@ -12,24 +12,24 @@ import { type Check, isFirstServer, listed, type Situation } from '../check.ts';
 import { otherSnapshotter } from './resources.ts';
 
 const withoutOption = ({ path, mount }: Pick<Directory, 'path' | 'mount'>, option: string): string =>
-  `Run \`sudo mount -o remount,${option} ${mount}\` and change /etc/fstab to match, or give ${path} a mount of its own`;
+  `Run \`sudo mount -o remount,${option} ${mount}\` and change /etc/fstab to match, or put ${path} on a separate mount`;
 
-/** What a mount option breaks in this directory, if anything, and whether that is certain. */
+/** Returns the mount option that breaks something in this directory, the reason, and whether the failure is certain. */
 function harmOf({ use, options }: Directory, situation: Situation): [option: string, string, boolean] | undefined {
   const { present, settings, facts } = situation;
-  if (options.includes('ro')) return ['ro', 'it must be written to', !present || !['binary', 'setup'].includes(use)];
-  // An overlay mount has options of its own. A plain copy of an image has those of its disk.
+  if (options.includes('ro')) return ['ro', 'it must be writable', !present || !['binary', 'setup'].includes(use)];
+  // An overlay mount has its own mount options. With the native snapshotter, containers get the options of the disk.
   const holdsRoots =
     use === 'images' && (situation.usersOptions?.snapshotter?.at(-1) ?? otherSnapshotter(facts)) === 'native';
   if (options.includes('noexec')) {
     if (use === 'binary') return ['noexec', 'k3s is run from there', true];
-    if (use === 'programs') return ['noexec', 'k3s unpacks its programs there', true];
+    if (use === 'programs') return ['noexec', 'k3s unpacks its binaries there', true];
     if (holdsRoots) return ['noexec', 'containers are run from there', true];
-    if (use === 'volumes') return ['noexec', "no program in a volume can run, such as Grafana's plugins", false];
+    if (use === 'volumes') return ['noexec', "no binary in a volume can run, such as Grafana's plugins", false];
     const isSupervised = settings.agent && !!wantedBusybox(settings) && isFirstServer(situation) && !present;
     if (use === 'pods') return ['noexec', "the agent's supervisor is run from an emptyDir volume there", isSupervised];
   }
-  return holdsRoots && options.includes('nosuid') ? ['nosuid', 'setuid programs in containers fail', false] : undefined;
+  return holdsRoots && options.includes('nosuid') ? ['nosuid', 'setuid binaries in containers fail', false] : undefined;
 }
 
 const OPPOSITE: Record<string, string> = { ro: 'rw', noexec: 'exec', nosuid: 'suid' };
@@ -42,13 +42,13 @@ export const mountOptions: Check = (situation) => {
     const harm = harmOf(directory, situation);
     return harm ? { directory, option: harm[0], reason: harm[1], isSure: harm[2] } : [];
   });
-  if (harmed.length === 0) return pass(id, "No mount option is in k3s's way.");
+  if (harmed.length === 0) return pass(id, 'No mount option conflicts with k3s.');
   return [...Map.groupBy(harmed, ({ directory, option }) => `${option} ${directory.mount}`).values()].map((group) => {
     const worst = group.find(({ isSure }) => isSure) ?? (group[0] as (typeof group)[number]);
     const { directory, option, reason, isSure } = worst;
     const others = group.filter((each) => each !== worst).map((each) => each.directory.path);
     const mounted = `which is mounted ${option === 'ro' ? 'read-only' : option}`;
-    const also = others.length > 0 ? ` The same mount holds ${listed(others)}.` : '';
+    const also = others.length > 0 ? ` The same mount contains ${listed(others)}.` : '';
     const orMove = directory.path.startsWith(`${settings.dataDir}/`) ? ', or choose another --data-dir' : '';
     return (isSure ? fail : warn)(
       id,
@@ -61,10 +61,11 @@ export const mountOptions: Check = (situation) => {
 export const permissions: Check = ({ type, facts, present }) => {
   const id = 'disk.permissions';
   if (type !== 'k3s' || !facts.directories) return undefined;
-  // Only root sees what root will see.
+  // Only a check that runs as root sees the permissions that the install will have.
   const seen = facts.privilege === 'root' ? facts.directories : [];
   const blocked = seen.find(({ obstacle }) => obstacle);
-  if (blocked) return fail(id, `${blocked.path} cannot be made: ${blocked.obstacle}.`, 'Make that a directory.');
+  if (blocked)
+    return fail(id, `${blocked.path} cannot be created: ${blocked.obstacle}.`, 'Replace that path with a directory.');
   const locked = seen.find(({ unwritable, options }) => unwritable && !options.includes('ro'))?.unwritable;
   if (locked) {
     const fix = `If \`lsattr -d ${locked}\` shows that it is immutable, run \`sudo chattr -i ${locked}\`.`;
@@ -74,12 +75,15 @@ export const permissions: Check = ({ type, facts, present }) => {
   if (!open) return undefined;
   return warn(
     id,
-    `Root runs programs from ${open.path}, and another user can replace them through ${open.openToOthers}.`,
+    `Root runs binaries from ${open.path}, and another user can replace them through ${open.openToOthers}.`,
     `Let only root write to ${open.openToOthers}${open.use === 'programs' ? ', or choose another --data-dir' : ''}.`,
   );
 };
 
-/** Slipway runs Helm and the cluster tools from its download cache, unless they are on PATH. `needed` are this run's. */
+/**
+ * Slipway runs Helm and the cluster tools from its download cache, unless they are on PATH. `needed` lists the tools
+ * for this run.
+ */
 export function checkCache(needed: string[], asRoot: boolean, machine: Machine = thisMachine()): Finding[] {
   const id = 'disk.cache';
   const cache = readDirectory(machine, join(asRoot ? ROOT_CACHE : cacheDirectory(), 'downloads'));
@@ -92,14 +96,16 @@ export function checkCache(needed: string[], asRoot: boolean, machine: Machine =
     const fix = `${withoutOption(cache, 'exec')}, or install ${tools} on PATH${orMove}.`;
     return [(lacking.length > 0 ? fail : warn)(id, message, fix)];
   }
-  // Root's own cache is among k3s's directories. Here it may hold all that is needed already.
+  // Root's cache is checked with k3s's directories. An unwritable cache may already contain everything that is needed.
   if (asRoot || lacking.length === 0 || !(cache.unwritable || cache.obstacle)) return [];
   const why = cache.options.includes('ro') ? `${cache.mount} is read-only` : `${cache.unwritable} is not writable`;
   const message = `Nothing can be downloaded to ${cache.path}: ${cache.obstacle ?? why}.`;
   return [(machine.list(cache.path).length > 0 ? warn : fail)(id, message, `Make it writable${orMove}.`)];
 }
 
-/** etcd wants nearly every write synced within 10 ms. One slow write may be chance, so the median is what is judged. */
+/**
+ * etcd requires nearly every write to be synced within 10 ms. One slow write may be an outlier, so the median is used.
+ */
 const ETCD_SYNC_MS = 10;
 
 export const syncLatency: Check = ({ probes: { syncMs }, settings }) => {
@@ -111,14 +117,14 @@ export const syncLatency: Check = ({ probes: { syncMs }, settings }) => {
   return warn(id, message, 'Choose a --data-dir on an SSD, and not on an SD card or a busy disk.');
 };
 
-/** Linux's O_TMPFILE: a file that has no name, so nothing is left however the run ends. */
+/** Linux's O_TMPFILE creates a file without a name, so no file remains even if the run is killed. */
 const UNNAMED = 0o20_000_000 | constants.O_DIRECTORY | constants.O_WRONLY;
 /** About the size of one of etcd's log entries. */
 const ENTRY_BYTES = 2_300;
 const SAMPLES = 25;
 const SAMPLE_FOR_MS = 500;
 
-/** Undefined where this user, or this file system, cannot make such a file. */
+/** Returns undefined if this user or this file system cannot create an unnamed file. */
 export async function measureSync(directory: string, machine: Machine = thisMachine()): Promise<number | undefined> {
   const file = await open(lineage(directory).find(machine.resolve) ?? '/', UNNAMED, 0o600).catch(() => undefined);
   if (!file) return undefined;
@@ -133,7 +139,7 @@ export async function measureSync(directory: string, machine: Machine = thisMach
     } while (times.length < SAMPLES && performance.now() < end);
     return times.sort((a, b) => a - b)[Math.floor(times.length / 2)];
   } catch {
-    // A full disk has a check of its own.
+    // A separate check reports a full disk.
     return undefined;
   } finally {
     await file.close();

@@ -17,14 +17,14 @@ type Fault = [message: string, fix: string];
 
 const describe = (families: Family[]): string => (families.length > 1 ? listed(families) : `${families[0]} only`);
 
-/** k3s stops on each of these mixes, and systemd starts it again for ever. */
+/** k3s exits if the IP families do not match, and systemd then restarts it forever. */
 export const ipFamilies: Check = (situation) => {
   const id = 'network.families';
   const { podCidr, serviceCidr, ipFamily = 'ipv4' } = situation.settings;
   if (situation.type !== 'k3s') {
     if (ipFamily === 'ipv4' && !inFamily(`${podCidr},${serviceCidr}`, 'IPv6')) return undefined;
-    const fix = 'Use --cluster-type k3s, or leave out --ip-family and the IPv6 ranges.';
-    return fail(id, `Slipway makes ${situation.type} clusters with IPv4 only.`, fix);
+    const fix = 'Use --cluster-type k3s, or remove --ip-family and the IPv6 ranges.';
+    return fail(id, `Slipway creates ${situation.type} clusters with IPv4 only.`, fix);
   }
   const fault = rangesFault(situation) ?? addressesFault(situation);
   if (fault) return fail(id, ...fault);
@@ -38,13 +38,15 @@ function rangesFault(situation: Situation): Fault | undefined {
   if (new Set(pods).size < pods.length || pods.join() !== familiesOf(serviceCidr).join()) {
     return [
       `The pod range ${podCidr} and the service range ${serviceCidr} must have the same IP families, once each and in the same order.`,
-      'Give both alike, or give only one of them and Slipway picks the other.',
+      'Use the same families in both, or pass only one range and Slipway chooses the other.',
     ];
   }
   if (ipFamily && IP_FAMILIES[ipFamily].join() !== pods.toSorted().join()) {
     return [
       `--ip-family is ${ipFamily}, but the pod range ${podCidr} is ${describe(pods)}.`,
-      isNew ? 'Leave out one of the two.' : "Leave it out: a cluster's families cannot change once it is made.",
+      isNew
+        ? 'Remove one of the two settings.'
+        : "Remove --ip-family: a cluster's IP families cannot change after it is created.",
     ];
   }
   const [pods6, services6] = [inFamily(podCidr, 'IPv6'), inFamily(serviceCidr, 'IPv6')];
@@ -52,12 +54,12 @@ function rangesFault(situation: Situation): Fault | undefined {
   const mask = nodeMaskSize(situation);
   if (prefixOf(pods6) < mask - 16 || prefixOf(pods6) > mask) {
     return [
-      `Each node gets a /${mask} of the pod range, which Kubernetes takes only from /${mask - 16} to /${mask}, and it is ${pods6}.`,
-      `Give a /${mask - 8}, or set node-cidr-mask-size-ipv6 in kube-controller-manager-arg to suit the range.`,
+      `Each node gets a /${mask} of the pod range, so Kubernetes accepts only a range from /${mask - 16} to /${mask}, but the range is ${pods6}.`,
+      `Use a /${mask - 8}, or set node-cidr-mask-size-ipv6 in kube-controller-manager-arg to suit the range.`,
     ];
   }
   if (prefixOf(services6) >= 108) return undefined;
-  return [`The service range ${services6} is larger than k3s supports.`, 'Give a /112.'];
+  return [`The service range ${services6} is larger than k3s supports.`, 'Use a /112.'];
 }
 
 function nodeMaskSize({ usersOptions }: Situation): number {
@@ -83,11 +85,11 @@ function addressesFault(situation: Situation): Fault | undefined {
     const beside = offers.find((each) => each.interface === own);
     const isDual = familiesOf(podCidr).length > 1;
     if (offers.length === 0 && !inFamily(nodeIp, family)) {
-      const fix = `Give ${own ?? 'one of its interfaces'} an ${family} address, or make the cluster without ${family}.`;
+      const fix = `Give ${own ?? 'one of its interfaces'} an ${family} address, or create the cluster without ${family}.`;
       return [`${cluster}, but this host has no ${family} address that other nodes could reach.`, fix];
     }
     if (isDual && own && offers.length > 0 && !beside && !hasOwnPlugin(situation)) {
-      const fix = `Give ${own} an ${family} address, or give --node-ip the two addresses of another interface.`;
+      const fix = `Give ${own} an ${family} address, or set --node-ip to the two addresses of another interface.`;
       return [`${cluster}, and flannel needs both on one interface, but ${own} has no ${family} address.`, fix];
     }
     if (!inFamily(nodeIp, family)) {
@@ -99,7 +101,7 @@ function addressesFault(situation: Situation): Fault | undefined {
   return undefined;
 }
 
-/** k3s turns IPv6 forwarding on, at which the kernel drops the routes that routers advertised, unless told to keep them. */
+/** k3s enables IPv6 forwarding, and the kernel then drops routes from router advertisements unless accept_ra is 2. */
 export const routerAdvertisements: Check = ({ type, facts, settings: { podCidr } }) => {
   const id = 'network.accept-ra';
   if (type !== 'k3s' || !inFamily(podCidr, 'IPv6')) return undefined;

@@ -19,12 +19,12 @@ import { ETCD_PORTS, VXLAN_PORT, WIREGUARD_PORTS } from '../../host/facts/ports.
 import type { Firewall, Opening } from '../../host/facts/types.ts';
 import { type Check, type Fix, listed, mendable, runsEtcd, type Situation, type Undo } from '../check.ts';
 
-/** Where the other nodes are. A public subnet is shared with strangers, so it never counts. */
+/** Returns the ranges of the other nodes. A public subnet is never included, because other people's hosts share it. */
 function peers({ facts, settings: { nodeIp, server } }: Situation, family: Family): string[] {
   const own = addressEntry(inFamily(nodeIp, family), facts);
   const ranges: string[] = [];
   if (own && !isPublic(own.address)) {
-    // Some clouds hand out a lone address, and route the private network.
+    // Some clouds assign a single address without a subnet, and add a route for the private network.
     const alone = asRange(own.address);
     const routed = facts.network.routes.find(
       ({ to, interface: name }) =>
@@ -79,17 +79,17 @@ export const firewall: Check = (situation) => {
   if (facts.closingRule) {
     return warn(
       id,
-      `iptables turns away what it does not list (${facts.closingRule}), and lists none of k3s's ports. Other nodes, and pods, may not reach this host.`,
-      `Accept all from the pod range in INPUT and FORWARD, and from other nodes ${situation.apiPort ?? API_PORT}/tcp, 10250/tcp and ${settings.wireguard ? WIREGUARD_PORTS.IPv4 : VXLAN_PORT}/udp. Save the rules for the next boot.`,
+      `iptables blocks traffic by default (${facts.closingRule}), and has no rule for k3s's ports. Other nodes, and pods, may not reach this host.`,
+      `Accept all traffic from the pod range in INPUT and FORWARD, and from other nodes ${situation.apiPort ?? API_PORT}/tcp, 10250/tcp and ${settings.wireguard ? WIREGUARD_PORTS.IPv4 : VXLAN_PORT}/udp. Save the rules for the next boot.`,
     );
   }
-  if (!facts.firewall) return pass(id, 'Neither ufw nor firewalld turns traffic away.');
+  if (!facts.firewall) return pass(id, 'Neither ufw nor firewalld blocks traffic.');
   const { program, rules } = facts.firewall;
   const families = familiesOf(settings.podCidr);
   const needed = families.flatMap((family) => neededOpenings(situation, family));
   const remedy = (openings: Opening[]) =>
     openFirewall(program, openings, addressEntry(listOf(settings.nodeIp)[0], facts)?.interface);
-  if (!rules) return warn(id, `${program} is on, and only root can read its rules.`, 'Run `sudo slipway check`.');
+  if (!rules) return warn(id, `${program} is active, and only root can read its rules.`, 'Run `sudo slipway check`.');
 
   // The first rule that matches decides.
   const ruleFor = (opening: Opening) => rules.find((rule) => covers(rule, opening));
@@ -100,14 +100,14 @@ export const firewall: Check = (situation) => {
   }
   const closed = needed.filter((opening) => !ruleFor(opening));
   if (closed.length > 0) {
-    const message = `${program} is on and blocks traffic that k3s needs, so pods would not reach the API or DNS.`;
+    const message = `${program} is active and blocks traffic that k3s needs, so pods would not reach the API or DNS.`;
     return mendable('fail', id, message, remedy(closed));
   }
   if (families.every((family) => peers(situation, family).length > 0) || settings.wireguard)
-    return pass(id, `${program} lets the cluster's traffic in.`);
+    return pass(id, `${program} allows the cluster's traffic.`);
   return warn(
     id,
-    `${program} lets this node's pods in, but no other node, since their addresses are not known.`,
+    `${program} allows traffic from this node's pods, but not from other nodes, since their addresses are not known.`,
     `Before a node joins, allow ${situation.apiPort ?? API_PORT}/tcp, 10250/tcp and 8472/udp from its address.`,
   );
 };
@@ -165,14 +165,16 @@ function firewalldArgs(verb: 'add' | 'remove', { zone, type, value }: FirewalldR
   return [...(zone ? [`--zone=${zone}`] : []), `--${verb}-${type}=${value}`];
 }
 
-/** To the saved and the running rules both, since a reload would drop what others added to the running ones. */
+/**
+ * Adds the rule to both the permanent and the runtime configuration, because a reload would drop other runtime rules.
+ */
 async function addToFirewalld(opening: Opening, nodeInterface: string, context: StepContext): Promise<void> {
   const { receipt, signal } = context;
   const bound = await exec(['firewall-cmd', `--get-zone-of-interface=${nodeInterface}`], { signal });
   const zone = bound.code === 0 ? bound.stdout : await run(['firewall-cmd', '--get-default-zone'], { signal });
   const rule = firewalldRule(opening, zone.trim());
   await receipt.record({ kind: 'firewalld-rule', id: describeOpening(opening), scope: 'host', details: { rule } });
-  // The saved rules come last, since the check reads those.
+  // The permanent rule is added last, because the check reads the permanent rules.
   await run(['firewall-cmd', ...firewalldArgs('add', rule)], { signal });
   await run(['firewall-cmd', '--permanent', ...firewalldArgs('add', rule)], { signal });
 }

@@ -23,9 +23,9 @@ import {
 
 const INSTANCES = 'fs.inotify.max_user_instances';
 const WATCHES = 'fs.inotify.max_user_watches';
-/** kind's advice for several nodes on one kernel. */
+/** The limits that kind recommends for several nodes on one kernel. */
 const AMPLE = { [INSTANCES]: 512, [WATCHES]: 524_288 };
-/** The kernel's least defaults, which serve one plain node. */
+/** The kernel's lowest defaults, which are enough for one node without monitoring. */
 const PLAIN = { [INSTANCES]: 128, [WATCHES]: 8_192 };
 const WITH_LOG_COLLECTOR = { ...PLAIN, [INSTANCES]: AMPLE[INSTANCES] };
 
@@ -51,7 +51,8 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
   const state = facts.kernel?.modules[name];
   const mend = facts.container ? `Ask the hypervisor's owner to load ${name}` : packageWithModules(facts);
   const forbiddenBy = state === 'installed' && facts.kernel?.forbiddenBy?.[name];
-  if (forbiddenBy) return fail(id, `${name} is not loaded, and ${forbiddenBy} forbids loading it.`, 'Lift that rule.');
+  if (forbiddenBy)
+    return fail(id, `${name} is not loaded, and ${forbiddenBy} forbids loading it.`, 'Remove that rule.');
   if (state === 'unknown' && facts.kernel?.isReplaced && !facts.container) {
     const message = `${name} is not loaded, and /lib/modules has only other kernels than the running one.`;
     return warn(id, message, 'If the kernel was upgraded, reboot.');
@@ -74,7 +75,7 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
     }
     default:
       return facts.container
-        ? warn(id, `${name} is not seen to be loaded, and a container cannot load it.`, `${mend}.`)
+        ? warn(id, `${name} does not appear to be loaded, and a container cannot load it.`, `${mend}.`)
         : skip(id, `${name} cannot be looked up: /lib/modules has nothing for the running kernel.`);
   }
 }
@@ -111,7 +112,7 @@ function workersOf(type: string, settings: Situation['settings']): number {
   return settings.workers ?? { kind: settings.kindWorkers, k3d: settings.k3dAgents }[type] ?? 0;
 }
 
-/** These releases pile up duplicate rules. */
+/** These iptables releases accumulate duplicate rules. */
 export function hasFaultyIptables({ kernel }: HostFacts): boolean {
   return /^1\.8\.[0-4]$/.test(kernel?.iptablesVersion ?? '');
 }
@@ -134,7 +135,7 @@ const USUAL_FILE = '90-slipway.conf';
 
 const readSysctl = async (key: string): Promise<number> => Number(await readText(sysctlPath(key)));
 
-/** At boot the last file by name wins, so ours goes right after any that would lower a limit again. */
+/** At boot, the last file by name takes precedence, so Slipway's file must sort after any file that lowers a limit. */
 function sysctlFile(wanted: Record<string, number>, sysctls: Kernel['sysctls']): string {
   const names = Object.entries(wanted).flatMap(([key, least]) => {
     const atBoot = sysctls[key]?.atBoot;
@@ -166,7 +167,7 @@ export const undoSysctl: Undo = {
   kind: 'sysctl',
   title: (keys) => `Restore ${listed(keys)}`,
   async undo({ id: key, details }) {
-    // Any other value is someone's later choice.
+    // Any other value was set by someone else later, and is kept.
     if ((await readSysctl(key)) === details?.value) await writeFile(sysctlPath(key), `${details.old}\n`);
   },
 };
@@ -192,12 +193,12 @@ async function addLine(path: string, line: string, receipt: Receipt): Promise<vo
 
 const CONTROLLERS = ['cpu', 'cpuset', 'memory'];
 
-/** From 1.35 the kubelet refuses cgroup v1, and `stable` and `latest` are past that. */
+/** From 1.35 the kubelet refuses cgroup v1, and the `stable` and `latest` channels are at least that version. */
 export function refusesCgroupV1(version: string | undefined): boolean {
   return version !== undefined && !(minorOf(version) < 35);
 }
 
-/** Of the kernel under which the nodes run. */
+/** Returns the cgroup version of the kernel that the nodes run on. */
 export function nodeCgroupVersion(type: DistroType, facts: HostFacts): 1 | 2 | undefined {
   return (type === 'k3s' ? undefined : facts.runtime?.cgroupVersion) ?? facts.cgroupVersion;
 }
@@ -207,24 +208,24 @@ export const cgroupControllers: Check = ({ type, facts }) => {
   const id = 'cgroup.controllers';
   if (!kernel || nodesVm(type, facts)) return undefined;
   const isOff = (name: string): boolean => !kernel.controllers.includes(name);
-  // Only a kernel that was built without pids lacks it, so the boot options come first.
+  // Boot options cannot enable pids, which is missing only if the kernel was built without it, so it is reported last.
   const missing = CONTROLLERS.some(isOff) ? CONTROLLERS.filter(isOff) : ['pids'].filter(isOff);
-  if (missing.length === 0) return pass(id, `The ${listed(CONTROLLERS)} cgroups are on.`);
+  if (missing.length === 0) return pass(id, `The ${listed(CONTROLLERS)} cgroups are enabled.`);
 
-  const message = `The running kernel has the ${listed(missing)} cgroup off.`;
+  const message = `The running kernel has the ${listed(missing)} cgroup disabled.`;
   if (container) return fail(id, message, "Ask the owner of this container's host to delegate it.");
   if (!kernel.bootLine || !missing.includes('memory')) {
     const options = missing.map((name) => `cgroup_enable=${name}`).join(' ');
     return fail(
       id,
       message,
-      `Add "${options}" to the kernel's command line, then reboot. If it stays off, boot a kernel that has it.`,
+      `Add "${options}" to the kernel's command line, then reboot. If it is still disabled, boot a kernel that has it.`,
     );
   }
   const { path, text } = kernel.bootLine;
   const options = missingBootOptions(text);
-  if (options.length === 0) return fail(id, `${message} ${path} turns it on from the next boot.`, REBOOT);
-  const misplaced = options.some((option) => text.includes(option)) ? ` Only line one of ${path} counts.` : '';
+  if (options.length === 0) return fail(id, `${message} ${path} enables it from the next boot.`, REBOOT);
+  const misplaced = options.some((option) => text.includes(option)) ? ` Only the first line of ${path} is read.` : '';
   return mendable('fail', id, `${message}${misplaced}`, enableMemoryCgroup(path, options));
 };
 
@@ -247,7 +248,7 @@ export const cgroupVersion: Check = (situation) => {
 };
 
 const MEMORY_OPTIONS = ['cgroup_memory=1', 'cgroup_enable=memory'];
-/** The firmware reads no other. */
+/** The firmware reads only the first line. */
 const FIRST_LINE = /^[^\r\n]*/;
 
 const REBOOT = 'Reboot, then run the same command: it continues from there.';
@@ -259,7 +260,7 @@ function missingBootOptions(text: string): string[] {
 
 function enableMemoryCgroup(path: string, options: string[]): Fix {
   return {
-    does: `Add "${options.join(' ')}" to line one of ${path}, then stop for you to reboot`,
+    does: `Add "${options.join(' ')}" to the first line of ${path}, then stop for you to reboot`,
     command: `sed -i '1s/$/ ${options.join(' ')}/' ${path} && reboot`,
     needsReboot: true,
     async apply({ receipt }) {
@@ -269,7 +270,7 @@ function enableMemoryCgroup(path: string, options: string[]): Fix {
         await receipt.record({ kind: 'boot-line', id: path, scope: 'host', details: { old, added } });
         await editFirstLine(path, old, (line) => `${line} ${added.join(' ')}`);
       }
-      throw new SlipwayError('reboot-needed', `${path} now turns the memory cgroup on, from the next boot.`, {
+      throw new SlipwayError('reboot-needed', `${path} now enables the memory cgroup from the next boot.`, {
         fix: REBOOT,
       });
     },
@@ -278,11 +279,11 @@ function enableMemoryCgroup(path: string, options: string[]): Fix {
 
 export const undoBootLine: Undo = {
   kind: 'boot-line',
-  title: (paths) => `Take Slipway's options out of ${listed(paths)}`,
+  title: (paths) => `Remove Slipway's options from ${listed(paths)}`,
   async undo({ id: path, details }) {
     const text = await readText(path);
     const added = details?.added as string[];
-    // Not the old text, since the rest of the line may have been changed for good reason.
+    // The old text is not restored, because the user may have changed the rest of the line since.
     const without = (line: string): string =>
       line
         .split(' ')

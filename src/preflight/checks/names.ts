@@ -12,11 +12,11 @@ export const localhost: Check = ({ type, facts: { names }, present }) => {
   const elsewhere = names.localhost.find((address) => !LOOPBACK.test(address));
   if (elsewhere) {
     const isOnly = !names.localhost.some((address) => LOOPBACK.test(address));
-    const message = `/etc/hosts gives localhost as ${elsewhere}, where Kubernetes' parts do not find each other.`;
+    const message = `/etc/hosts maps localhost to ${elsewhere}, so Kubernetes components cannot reach each other.`;
     return (isOnly && !present ? fail : warn)(id, message, fix);
   }
   if (names.localhost.length > 0) return undefined;
-  return warn(id, '/etc/hosts lacks localhost, so k3s and pods on the host network ask DNS for it.', fix);
+  return warn(id, '/etc/hosts has no entry for localhost, so k3s and pods on the host network ask DNS for it.', fix);
 };
 
 /** The name is also the value of the label kubernetes.io/hostname. */
@@ -25,7 +25,7 @@ const LONGEST_LABEL = 63;
 export const nodeNameLength: Check = ({ type, settings: { nodeName = '' } }) => {
   if (type !== 'k3s' || nodeName.length <= LONGEST_LABEL) return undefined;
   const message = `The node's name has ${nodeName.length} characters, and with over ${LONGEST_LABEL} it cannot register.`;
-  return fail('node.name', message, 'Give a shorter --node-name.');
+  return fail('node.name', message, 'Pass a shorter --node-name.');
 };
 
 const RESERVED_LABEL = /^([^/]+\.)?(kubernetes|k8s)\.io\//;
@@ -46,7 +46,7 @@ export const nodeLabels: Check = ({ type, settings, usersOptions }) => {
   return fail(
     'node.labels',
     `node-label has ${listed(refused)}. A node may not give itself such a label, so the kubelet would exit.`,
-    "Take it out of --node-label or k3s's configuration, and set it with `kubectl label node` afterwards.",
+    "Remove it from --node-label or k3s's configuration, and set it with `kubectl label node` afterwards.",
   );
 };
 
@@ -54,14 +54,14 @@ export const searchDomains: Check = ({ probes: { wildcardDomain }, usersOptions 
   if (!wildcardDomain || usersOptions?.['resolv-conf']) return undefined;
   return warn(
     'network.search',
-    `Every name under the search domain ${wildcardDomain} resolves. Pods try that domain first, so outside names lead them to the wrong address.`,
-    "Take it off the host's search list, or name a file without it as resolv-conf in --distro-config.",
+    `Every name under the search domain ${wildcardDomain} resolves. Pods try that domain first, so external names resolve to the wrong address.`,
+    "Remove the domain from the host's search list, or set resolv-conf in --distro-config to a file without it.",
   );
 };
 
 const ANSWER_MS = 2_000;
 
-/** The first of the domains in which a name that nobody has registered resolves. */
+/** Returns the first domain that has a wildcard record, which is detected by resolving a random name. */
 export async function findWildcard(domains: string[], servers?: string[]): Promise<string | undefined> {
   if (domains.length === 0) return undefined;
   const { Resolver } = await import('node:dns/promises');

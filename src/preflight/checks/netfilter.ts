@@ -6,8 +6,8 @@ export const podNetwork: Check = ({ type, facts, present }) => {
   const id = 'kernel.netfilter';
   const missing = facts.kernel?.missingForPods ?? [];
   if (missing.length === 0 || nodesVm(type, facts)) return undefined;
-  const message = `The kernel lacks ${listed(missing)}, which the pod network and Services use.`;
-  // Only host ports need xt_multiport, and k3s's load balancer is made of those.
+  const message = `The kernel does not have ${listed(missing)}, which the pod network and Services use.`;
+  // Only host ports need xt_multiport, but k3s's ServiceLB uses host ports.
   const isSure = !present && (type === 'k3s' || missing.some((name) => name !== 'xt_multiport'));
   return (isSure ? fail : warn)(id, message, `${packageWithModules(facts)}.`);
 };
@@ -18,6 +18,6 @@ export const forwarding: Check = ({ type, facts }) => {
   return warn(
     'kernel.forwarding',
     `${file} turns IP forwarding off. k3s turns it on as it starts, but pods lose their network whenever that file is applied again.`,
-    'Set it to 1 there.',
+    'Set IP forwarding to 1 in that file.',
   );
 };

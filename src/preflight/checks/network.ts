@@ -30,7 +30,7 @@ export const nodeAddress: Check = (situation) => {
   const verdicts = listOf(settings.nodeIp).map((address) => addressVerdict(address, situation));
   const worst = verdicts.find(({ level }) => level === 'fail') ?? verdicts.find(({ level }) => level === 'warn');
   if (verdicts.length > 0) return worst ?? pass(id, verdicts.map(({ message }) => message).join(' '));
-  // The check of the IP families speaks of a host that has only addresses of the other one.
+  // The IP families check reports a host that only has addresses of the other family.
   if (addresses.nodeAddresses(facts).length > 0) return undefined;
   return fail(id, 'This host has no network address.', 'Give one of its interfaces an address.');
 };
@@ -50,7 +50,7 @@ function addressVerdict(nodeIp: string, { facts, present }: Situation): Verdict 
   }
   if (!own) {
     const fix =
-      'Give one of those to --node-ip. An address in front of NAT goes to --node-external-ip, or for kubectl alone to --public-address.';
+      'Pass one of these addresses to --node-ip. Pass a public NAT address to --node-external-ip, or to --public-address if only kubectl needs it.';
     return fail(id, `${nodeIp} is not an address of this host, which has ${has}.`, fix);
   }
 
@@ -59,7 +59,7 @@ function addressVerdict(nodeIp: string, { facts, present }: Situation): Verdict 
     const fix = 'Before adding nodes, give the VM a second interface and pass its address to --node-ip.';
     return warn(id, `${uses}, which every VM behind this kind of NAT has.`, fix);
   }
-  if (own.temporary) return warn(id, `${uses}, which is temporary.`, 'Give --node-ip an address that lasts.');
+  if (own.temporary) return warn(id, `${uses}, which is temporary.`, 'Pass a permanent address to --node-ip.');
   // A cloud always leases the same address.
   if (own.leased && !facts.cloud) {
     const fix = 'Reserve it in the DHCP server, or make it static.';
@@ -75,14 +75,14 @@ export const publicAddress: Check = ({ type, role, facts, settings: { publicAddr
   const isPrivate = !!nodeIp && !nodeExternalIp && !listOf(nodeIp).some(addresses.isPublic);
   const workers = 'Workers in another network need --node-external-ip and --wireguard.';
   if (publicAddress) {
-    const message = `${publicAddress} goes into the API's certificate and the join line.`;
+    const message = `${publicAddress} is added to the API's certificate and used in the join command.`;
     return pass(id, isPrivate && !listOf(nodeIp).includes(publicAddress) ? `${message} ${workers}` : message);
   }
   if (!facts.cloud || !isPrivate) return undefined;
   return warn(
     id,
-    `The API's certificate will name ${nodeIp}, which cannot be reached from outside ${facts.cloud}.`,
-    `For kubectl elsewhere, give the address that it will use to --public-address. ${workers}`,
+    `The API's certificate will be issued for ${nodeIp}, which cannot be reached from outside ${facts.cloud}.`,
+    `To use kubectl from another network, pass the public address to --public-address. ${workers}`,
   );
 };
 
@@ -96,24 +96,24 @@ export const externalAddress: Check = (situation) => {
       (each) => each.interface === addresses.EXTERNAL_INTERFACE && !each.address.startsWith('fe80:'),
     );
     if (!stale || usersOptions?.['node-external-ip']?.includes(stale.address)) return undefined;
-    const message = `This host still holds its former external address, ${stale.address}, and cannot reach whoever has that now.`;
+    const message = `This host still has its former external address, ${stale.address}, so it cannot reach the host that uses that address now.`;
     return mendable('warn', id, message, withoutBootService('slipway-external-ip', facts));
   }
   const [family] = familiesOf(serviceCidr);
   const advertised = inFamily(nodeExternalIp, family);
   if (role === 'server' && !advertised) {
     const message = `The API is advertised over ${family}, and --node-external-ip has no such address.`;
-    return fail(id, message, 'Give it one, or leave it out.');
+    return fail(id, message, 'Add an address of that family to --node-external-ip, or remove the flag.');
   }
   const hasOwnVpn = !!(usersOptions?.['vpn-auth'] ?? usersOptions?.['vpn-auth-file']);
   if (isFirstServer(situation) && !wireguard && !hasOwnPlugin(situation) && !hasOwnVpn) {
-    const message = `Pod traffic through ${nodeExternalIp} needs WireGuard: VXLAN does not cross NAT, and admits anyone.`;
+    const message = `Pod traffic through ${nodeExternalIp} needs WireGuard: VXLAN does not cross NAT, and has no authentication.`;
     return fail(id, message, 'Add --wireguard. If the cluster has other nodes already, restart them afterwards.');
   }
   if (role === 'worker' || addresses.addressEntry(advertised, facts)) {
     return pass(id, `Nodes in other networks reach this one at ${nodeExternalIp}.`);
   }
-  const message = `This server's own pods will look for the API at ${advertised}, which many routers do not lead back.`;
+  const message = `This server's own pods will connect to the API at ${advertised}, which needs hairpin NAT, and many routers do not support that.`;
   const line = `ip address add ${advertised} dev ${addresses.EXTERNAL_INTERFACE}${family === 'IPv6' ? ' nodad' : ''}`;
   return mendable('warn', id, message, bootService('slipway-external-ip', facts, [line]));
 };
@@ -137,15 +137,16 @@ export const exposure: Check = (situation) => {
   const inTheClear = listOf(nodeIp).some(addresses.isPublic) && !wireguard && !hasOwnPlugin(situation);
   const concerns = [
     !facts.firewall && {
-      risk: `${ports} will face the public address ${facing.address} on ${facing.interface}.`,
+      risk: `${ports} will be exposed on the public address ${facing.address} on ${facing.interface}.`,
       fix: "Close those ports to all but your nodes in ufw, firewalld or your provider's firewall.",
     },
     inTheClear && {
       risk: 'Traffic between nodes will cross a public network unencrypted.',
-      fix: 'Install the server with --wireguard, or give --node-ip a private address.',
+      fix: 'Install the server with --wireguard, or pass a private address to --node-ip.',
     },
   ].filter((concern) => concern !== false);
-  if (concerns.length === 0) return pass(id, `${facts.firewall?.program} guards the public address ${facing.address}.`);
+  if (concerns.length === 0)
+    return pass(id, `${facts.firewall?.program} protects the public address ${facing.address}.`);
   return warn(id, concerns.map(({ risk }) => risk).join(' '), concerns.map(({ fix }) => fix).join(' '));
 };
 
@@ -162,7 +163,7 @@ function rangeVerdict(what: 'pod' | 'service', range: string, situation: Situati
   const clash = clashes.find((used) => !isClusters(used)) ?? clashes[0];
   if (!clash) return pass(id, `The ${what} range ${range} is free.`);
 
-  const message = `The ${what} range ${range} overlaps ${clash.what}, which this host would lose touch with.`;
+  const message = `The ${what} range ${range} overlaps ${clash.what}, which this host could no longer reach.`;
   if (present) return warn(id, message, "Move that network: a cluster's ranges cannot be changed.");
   if (isClusters(clash)) {
     return fail(id, message, `If an earlier cluster left it, run \`sudo ip link delete ${clash.interface}\`.`);
@@ -171,8 +172,8 @@ function rangeVerdict(what: 'pod' | 'service', range: string, situation: Situati
     id,
     message,
     !isFirstServer(situation)
-      ? `The range is the server's. Move this host to another network, or make the cluster with another --${what}-cidr.`
-      : `Give another --${what}-cidr, or leave it out (with --unset ${what}-cidr, if it is remembered) to get a free one.`,
+      ? `The range is the server's. Move this host to another network, or create the cluster with another --${what}-cidr.`
+      : `Pass another --${what}-cidr, or omit it (with --unset ${what}-cidr, if it is remembered) to get a free one.`,
   );
 }
 
@@ -183,7 +184,7 @@ export const ranges: Check = (situation) => {
     const pods = listOf(podCidr).find((each) => addresses.overlap(each, range));
     if (!pods) return rangeVerdict('service', range, situation);
     const message = `The service range ${range} overlaps the pod range ${pods}.`;
-    return fail('network.service-range', message, 'Give another --service-cidr, or leave it out to get a free one.');
+    return fail('network.service-range', message, 'Pass another --service-cidr, or omit it to get a free one.');
   };
   return [
     ...listOf(podCidr).map((range) => rangeVerdict('pod', range, situation)),
@@ -194,11 +195,11 @@ export const ranges: Check = (situation) => {
 export const nameServers: Check = ({ type, facts, usersOptions }) => {
   if (type !== 'k3s' || facts.os !== 'linux') return undefined;
   const file = usersOptions?.['resolv-conf']?.at(-1) ?? addresses.podResolverFile(facts);
-  if (file) return pass('network.dns', `Pods resolve outside names through the servers in ${file}.`);
+  if (file) return pass('network.dns', `Pods resolve external names through the servers in ${file}.`);
   return warn(
     'network.dns',
-    '/etc/resolv.conf names no server that a pod can reach, so k3s falls back to public DNS.',
-    'To resolve private names, list their servers in a file, and name it as resolv-conf in --distro-config.',
+    '/etc/resolv.conf lists no name server that a pod can reach, so k3s falls back to public DNS.',
+    'To resolve private names, list their servers in a file, and set resolv-conf in --distro-config to that file.',
   );
 };
 
@@ -207,7 +208,7 @@ function listenersOn(ports: number[], protocol: Listener['protocol'], { listener
 }
 
 function holder({ owner }: Listener): string {
-  return owner ? `${owner.name} (process ${owner.pid}${owner.unit ? `, ${owner.unit}` : ''})` : 'another program';
+  return owner ? `${owner.name} (process ${owner.pid}${owner.unit ? `, ${owner.unit}` : ''})` : 'another process';
 }
 
 function howToFree({ owner, port, protocol }: Listener): string {
@@ -237,11 +238,11 @@ export const clusterPorts: Check = (situation) => {
       facts,
     ),
   ].filter((listener) => !present || isForeign(listener));
-  if (taken.length === 0) return pass('port.cluster', "No other program has k3s's ports.");
+  if (taken.length === 0) return pass('port.cluster', "No other process uses k3s's ports.");
   return taken.map((listener) =>
     fail(
       `port.${listener.port}`,
-      `k3s needs port ${listener.port}/${listener.protocol}, and ${holder(listener)} has it.`,
+      `k3s needs port ${listener.port}/${listener.protocol}, but it is in use by ${holder(listener)}.`,
       `${howToFree(listener)}.`,
     ),
   );
@@ -258,7 +259,7 @@ export const ingressPorts: Check = ({ type, role, facts, settings, present }) =>
       : `If the cluster has no ingress, pass --skip-check ${id}`;
     return (present ? warn : fail)(
       id,
-      `${holder(listener)} serves port ${listener.port}. k3s's ingress takes that port's traffic, with no error.`,
+      `${holder(listener)} serves port ${listener.port}. k3s's ingress takes over that port's traffic without any error.`,
       `${keep}. Otherwise: ${howToFree(listener)}.`,
     );
   });

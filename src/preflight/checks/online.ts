@@ -18,11 +18,11 @@ const NOT_ASKED = 'is tested only with --online.';
 export const clock: Check = ({ facts, settings, probes }) => {
   const id = 'host.clock';
   if (!settings.online) return skip(id, `The clock ${NOT_ASKED}`);
-  // One server that agrees is enough: the other's clock is then the wrong one.
+  // One server that agrees is enough, because then the other server's clock is wrong.
   const [nearest] = [probes.downloads, probes.api]
     .flatMap((each) => (each?.clockAheadMs === undefined ? [] : [{ host: each.host, aheadMs: each.clockAheadMs }]))
     .sort((a, b) => Math.abs(a.aheadMs) - Math.abs(b.aheadMs));
-  if (!nearest) return skip(id, 'No server told the time.');
+  if (!nearest) return skip(id, 'No server reported its time.');
   const { host, aheadMs } = nearest;
   const gap = clockGap(aheadMs);
   if (!gap) return pass(id, `The clock agrees with ${host}.`);
@@ -31,15 +31,15 @@ export const clock: Check = ({ facts, settings, probes }) => {
     : facts.init === 'systemd'
       ? 'Run `sudo timedatectl set-ntp true`, and wait until `timedatectl` says that it is synchronized.'
       : 'Set the clock, and turn on time synchronization.';
-  const message = `The clock is ${gap.words} ${host}, so certificates made now would carry the wrong dates.`;
+  const message = `The clock is ${gap.words} ${host}, so certificates issued now would have the wrong dates.`;
   return (gap.isTooWide ? fail : warn)(id, message, fix);
 };
 
 export const downloads: Check = ({ probes: { downloads }, present }) => {
   const id = 'online.downloads';
-  if (!downloads) return skip(id, `The way to the downloads ${NOT_ASKED}`);
+  if (!downloads) return skip(id, `Access to the download server ${NOT_ASKED}`);
   const { host, failure, hasCache } = downloads;
-  if (!failure) return pass(id, `${host} answers.`);
+  if (!failure) return pass(id, `${host} is reachable.`);
   // What is installed or cached may be all that is needed.
   return (present || hasCache ? warn : fail)(id, failure.message, failure.fix);
 };
@@ -47,12 +47,12 @@ export const downloads: Check = ({ probes: { downloads }, present }) => {
 export const agentLink: Check = ({ role, settings, probes: { api } }) => {
   const id = 'online.agent';
   if (!settings.agent || !isFirstServer({ role, settings })) return undefined;
-  if (!api) return skip(id, `The agent's way out ${NOT_ASKED}`);
+  if (!api) return skip(id, `The agent's outbound connectivity ${NOT_ASKED}`);
   if (api.failure) return warn(id, `The agent may not be able to register. ${api.failure.message}`, api.failure.fix);
-  if (api.direct !== false) return pass(id, `${api.host} answers.`);
+  if (api.direct !== false) return pass(id, `${api.host} is reachable.`);
   return warn(
     id,
-    `${api.host} can be reached only through the proxy, which the agent's link ignores, so it will not connect.`,
+    `${api.host} can be reached only through the proxy, which the agent does not use for its connection to PipeOps, so it will not connect.`,
     `Let this host reach ${api.host}, and PipeOps' gateway, directly.`,
   );
 };
@@ -64,7 +64,7 @@ export const proxy: Check = ({ type, role, facts: { network }, settings, probes 
   if (probes.api || !settings.agent || !isFirstServer({ role, settings })) return pass('network.proxy', message);
   return warn(
     'network.proxy',
-    `${message} The agent's link ignores it, and needs a direct way out.`,
+    `${message} The agent's connection to PipeOps ignores the proxy, and needs direct outbound connectivity.`,
     'Test that with `slipway check --online`.',
   );
 };
@@ -96,7 +96,7 @@ async function contact(url: string, settings: Settings, signal: AbortSignal): Pr
   } catch (error) {
     if (!(error instanceof SlipwayError)) {
       const fix = 'Check the route and any firewall on the way, or set HTTPS_PROXY.';
-      return { host, failure: { message: `${host} did not answer within ${ANSWER_MS / 1000} s.`, fix } };
+      return { host, failure: { message: `${host} did not respond within ${ANSWER_MS / 1000} s.`, fix } };
     }
     const message = [error.message, error.evidence?.replaceAll('\n', '; ')].filter(Boolean).join(' ');
     const date = /expired|not.yet.valid/i.test(message) ? await unverifiedDate(url, deadline) : undefined;
@@ -121,7 +121,10 @@ function aheadOf(date: unknown): number | undefined {
   return Number.isNaN(theirs) ? undefined : Date.now() - theirs;
 }
 
-/** A wrong clock makes every certificate look invalid. Nothing is sent, and the answer only words a finding. */
+/**
+ * A wrong clock makes every certificate appear invalid, so the date is read without TLS verification. No data is sent,
+ * and the response is used only for the text of a finding.
+ */
 async function unverifiedDate(url: string, signal: AbortSignal): Promise<unknown> {
   if (proxyFor(new URL(url))) return undefined;
   const { Agent, request } = await import('undici/index.js');
@@ -131,7 +134,7 @@ async function unverifiedDate(url: string, signal: AbortSignal): Promise<unknown
   return answer?.headers.date;
 }
 
-/** Undefined where there is no package manager to ask, or it does not answer. */
+/** Returns undefined if there is no supported package manager, or if it does not respond. */
 async function isAvailable(name: string, signal: AbortSignal): Promise<boolean | undefined> {
   const query = [
     ['dnf', '-q', 'list', name],
@@ -146,19 +149,19 @@ async function isAvailable(name: string, signal: AbortSignal): Promise<boolean |
 }
 
 const MINUTE_MS = 60_000;
-/** Past this, machines refuse each other's tokens and new certificates. */
+/** With a larger clock skew, machines reject each other's tokens and new certificates. */
 const LIMIT_MS = 5 * MINUTE_MS;
 
 export const SET_EITHER_CLOCK =
-  'On whichever is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.';
+  'On the host whose clock is wrong, run `sudo timedatectl set-ntp true` and wait until it is synchronized.';
 
 interface ClockGap {
   isTooWide: boolean;
-  /** "10 minutes behind". */
+  /** For example, "10 minutes behind". */
   words: string;
 }
 
-/** How one clock stands to another; undefined if they agree. */
+/** Describes the skew between two clocks. Returns undefined if they agree. */
 export function clockGap(aheadMs: number): ClockGap | undefined {
   const gapMs = Math.abs(aheadMs);
   if (!(gapMs >= MINUTE_MS)) return undefined;

@@ -16,7 +16,7 @@ export const operatingSystem: Check = ({ type, facts }) => {
   if (type === 'k3s' && facts.os !== 'linux') return fail(id, 'k3s runs only on Linux.', USE_CONTAINERS);
   if (type === 'k3s' && container && !['lxc', 'systemd-nspawn'].includes(container.type)) {
     const fix = `Run Slipway on the host itself. ${USE_CONTAINERS}`;
-    return fail(id, `k3s is not installed inside a ${container.type} container.`, fix);
+    return fail(id, `Slipway does not install k3s inside a ${container.type} container.`, fix);
   }
   return pass(id, `${facts.release.name} on ${facts.arch}.`);
 };
@@ -42,7 +42,7 @@ export const privilege: Check = ({ type, facts, settings }) => {
   if (facts.privilege !== 'root') return pass(id, `${type} runs as ${name}.`);
   if (settings.allowDevClustersAsRoot) return pass(id, `ALLOW_DEV_CLUSTERS_AS_ROOT lets root run ${type}.`);
   const asUser = uid === 0 ? 'Run as an ordinary user who may use Docker' : `Run it as ${name}, without sudo`;
-  return fail(id, `${type} is not run as root.`, `${asUser}, or set ALLOW_DEV_CLUSTERS_AS_ROOT=true.`);
+  return fail(id, `Slipway does not run ${type} as root.`, `${asUser}, or set ALLOW_DEV_CLUSTERS_AS_ROOT=true.`);
 };
 
 export const role: Check = ({ type, role, facts: { k3sRole } }) => {
@@ -54,22 +54,22 @@ export const role: Check = ({ type, role, facts: { k3sRole } }) => {
   );
 };
 
-/** What only the owner of the container's host can change. */
+/** Only the owner of the LXC container's host can allow nesting. */
 export const lxc: Check = ({ facts: { container } }) => {
   const id = 'lxc.nesting';
   if (container?.type !== 'lxc') return undefined;
   if (container.nesting === undefined) return skip(id, 'Only root can test whether this LXC container allows nesting.');
-  if (container.nesting) return pass(id, 'This LXC container can make namespaces of its own.');
+  if (container.nesting) return pass(id, 'This LXC container can create namespaces of its own.');
   return fail(
     id,
-    'This LXC container may not make namespaces, which cannot be changed from inside it.',
+    'This LXC container is not allowed to create namespaces, which cannot be changed from inside it.',
     "Ask the hypervisor's owner to allow nesting, then restart the container. On Proxmox: `pct set <id> --features nesting=1,keyctl=1`. On LXD or Incus: security.nesting=true.",
   );
 };
 
 export const kernelLog: Check = ({ type, facts }) => {
   if (type !== 'k3s' || !facts.kernel) return undefined;
-  if (facts.kernel.hasKmsg) return pass('kernel.kmsg', '/dev/kmsg is there.');
+  if (facts.kernel.hasKmsg) return pass('kernel.kmsg', '/dev/kmsg exists.');
   const message = 'There is no /dev/kmsg, without which the kubelet exits.';
   return mendable('fail', 'kernel.kmsg', message, bootService('slipway-kmsg', facts));
 };
@@ -100,11 +100,15 @@ export const runtime: Check = ({ type, facts, settings }) => {
     const fix =
       program === 'docker'
         ? `Run \`sudo usermod -aG docker ${user}\`, then log in again.`
-        : `Make \`podman info\` work. It said: ${problem}`;
+        : `Make \`podman info\` work. Its error was: ${problem}`;
     return fail(id, `${name} is installed, but ${user} may not use it.`, fix);
   }
   if (state === 'stopped') {
-    return fail(id, `${name} is installed, but not running.`, `${howToStart(program, facts)} It said: ${problem}`);
+    return fail(
+      id,
+      `${name} is installed, but not running.`,
+      `${howToStart(program, facts)} Its error was: ${problem}`,
+    );
   }
   if (program === 'podman' && type === 'k3d') {
     return warn(id, "k3d's support for Podman is experimental.", 'If it fails, use --cluster-type kind.');
@@ -142,7 +146,7 @@ export const rootless: Check = ({ type, facts: { runtime, cgroupVersion, kernel 
   if (missing.length === 0) return pass(id, `${name} has cgroup v2.`);
   return fail(
     id,
-    `${name} needs the ${listed(missing)} cgroup controllers for ${type}, and this user is not given them.`,
+    `${name} needs the ${listed(missing)} cgroup controllers for ${type}, and they are not delegated to this user.`,
     'As root, put Delegate=yes under [Service] in /etc/systemd/system/user@.service.d/delegate.conf, then reboot.',
   );
 };
@@ -164,7 +168,7 @@ export const selinux: Check = (situation) => {
   if (type !== 'k3s' || !facts.selinux) return undefined;
   const state = `SELinux is ${facts.selinux.mode}`;
   if (hasNoK3sPolicyPackage(facts)) {
-    const message = `${state}, and k3s has no policy package for ${facts.release.name}, so it goes without.`;
+    const message = `${state}, and k3s has no policy package for ${facts.release.name}, so it runs without a policy.`;
     return facts.selinux.mode === 'enforcing'
       ? warn(id, message, 'If pods are denied, look at `ausearch -m avc`.')
       : pass(id, message);
@@ -178,7 +182,7 @@ export const selinux: Check = (situation) => {
     return pass(id, `${state}. k3s's install script adds its policy.`);
   }
   if (probes.containerPolicyAvailable === undefined) {
-    return skip(id, `${state}. Whether container-selinux can be installed is not known; --online asks.`);
+    return skip(id, `${state}. Whether container-selinux can be installed is not known; --online checks that.`);
   }
   return fail(
     id,

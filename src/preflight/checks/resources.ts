@@ -5,7 +5,7 @@ import type { DistroType } from '../../settings/table/cluster.ts';
 import { type Check, count, nodesVm, type Situation, size } from '../check.ts';
 import { usesRuntime } from './platform.ts';
 
-/** What the nodes get: the runtime's VM where there is one, else this host. */
+/** Returns the resources for the nodes: those of the runtime's VM if there is one, and otherwise this host's. */
 function available({ type, facts }: Situation): { cpus: number; memoryMb: number; holder: string; more: string } {
   const vm = nodesVm(type, facts);
   return {
@@ -36,12 +36,12 @@ export const memory: Check = (situation) => {
   if (memoryMb >= advised) return pass(id, `${size(memoryMb)} of memory.`);
   return warn(
     id,
-    `${size(memoryMb)} of memory is tight: a server${monitoring ? ' with monitoring' : ''} should have ${size(advised)}.`,
+    `${size(memoryMb)} of memory is low: a server${monitoring ? ' with monitoring' : ''} should have ${size(advised)}.`,
     monitoring ? `${more}, or use --no-monitoring.` : `${more}.`,
   );
 };
 
-/** The least that each is started with. Memory is a little under the round figure, since the kernel keeps some. */
+/** The minimum resources for each type. Memory is slightly below the round number, because the kernel reserves some. */
 export const MINIMUM: Record<DistroType, { cpus: number; memoryMb: number; diskMb: number }> = {
   k3s: { cpus: 1, memoryMb: 440, diskMb: 2048 },
   k3d: { cpus: 1, memoryMb: 900, diskMb: 4096 },
@@ -52,7 +52,7 @@ export const MINIMUM: Record<DistroType, { cpus: number; memoryMb: number; diskM
 /** What k3s advises for a server. */
 const SERVER_MEMORY_MB = 1800;
 
-/** Set aside for monitoring, on top of the cluster's own. */
+/** The resources that monitoring needs in addition to the cluster's own. */
 const MONITORING = { memoryMb: 1024, diskMb: 4096 };
 
 /** With less free than this, k3s evicts pods. kind and minikube turn eviction off. */
@@ -102,7 +102,7 @@ export const inodes: Check = (situation) => {
   if (!inodes || (inodes.free >= INODES.ample && inodes.free / inodes.total >= EVICTS_BELOW)) return undefined;
   return (inodes.free < INODES.least && !situation.present ? fail : warn)(
     id,
-    `The disk of ${path} has ${inodes.free} of ${inodes.total} inodes free, and every file of every image takes one.`,
+    `The disk of ${path} has ${inodes.free} of ${inodes.total} inodes free, and every file of every image uses one.`,
     'Delete files that are not needed (`du --inodes -x` finds them), or use another disk.',
   );
 };
@@ -112,11 +112,11 @@ export const volumeSpace: Check = (situation) => {
   // k3s keeps its volumes in root's state directory, which these facts describe only once Slipway is root.
   if (situation.type === 'k3s' && situation.facts.privilege === 'sudo') return undefined;
   if (freeMb === undefined || mount === mainDisk(situation)?.mount) return undefined;
-  const has = `The disk of ${path}, where volumes lie, has ${size(freeMb)} free.`;
+  const has = `The disk of ${path}, where volumes are stored, has ${size(freeMb)} free.`;
   return freeMb < VOLUMES_MB ? warn('disk.volumes', has, 'Free some space there.') : pass('disk.volumes', has);
 };
 
-/** The snapshotter for a data directory on which overlayfs cannot be mounted. ZFS can hold one from 2.2. */
+/** Returns the snapshotter for a data directory that does not support overlayfs. ZFS supports it from version 2.2. */
 export function otherSnapshotter({ disks, kernel, tools }: HostFacts): string | undefined {
   const { fsType } = disks.data;
   const zfsIsOld = !/^(2\.([2-9]|\d\d)|[3-9]\.)/.test(kernel?.zfsVersion ?? '');
@@ -133,34 +133,34 @@ export const fileSystem: Check = ({ type, facts, usersOptions, present }) => {
     return fail(id, `${path} is on ${fsType}, a network file system, where containers cannot be mounted.`, fix);
   }
   if (/^(vfat|exfat|msdos|ntfs3?|fuseblk)$/.test(fsType)) {
-    // A cluster that is there already may keep its images elsewhere.
+    // An existing cluster may store its images elsewhere.
     return (present ? warn : fail)(
       id,
-      `${path} is on ${fsType}, which lacks the links, owners and modes that images need.`,
+      `${path} is on ${fsType}, which does not support the links, owners and modes that images need.`,
       fix,
     );
   }
   const own = usersOptions?.snapshotter?.at(-1);
   const needsOverlay = (own ?? 'overlayfs') === 'overlayfs';
   if (lacksFileTypes && needsOverlay) {
-    const message = `${path} is on XFS that was made with ftype=0, which cannot hold overlayfs.`;
-    return fail(id, message, 'Choose a --data-dir on ext4, or on XFS made with `mkfs.xfs -n ftype=1`.');
+    const message = `${path} is on XFS that was formatted with ftype=0, which does not support overlayfs.`;
+    return fail(id, message, 'Choose a --data-dir on ext4, or on XFS formatted with `mkfs.xfs -n ftype=1`.');
   }
   if (needsOverlay && /^(ecryptfs|virtiofs|ceph|fuse(\..*)?)$/.test(fsType)) {
-    return warn(id, `${path} is on ${fsType}, which may not hold overlayfs.`, fix);
+    return warn(id, `${path} is on ${fsType}, which may not support overlayfs.`, fix);
   }
-  if (fsType === 'tmpfs') return warn(id, `${path} is in memory, so a reboot erases the cluster.`, fix);
+  if (fsType === 'tmpfs') return warn(id, `${path} is in memory, so a reboot deletes the cluster.`, fix);
   const snapshotter = otherSnapshotter(facts);
   if (snapshotter && own === 'overlayfs')
     return fail(
       id,
-      `${path} is on ${fsType}, which cannot hold the overlayfs snapshotter that k3s is configured with.`,
+      `${path} is on ${fsType}, which does not support the overlayfs snapshotter that k3s is configured with.`,
       fix,
     );
   if (!snapshotter || own) return pass(id, `${path} is on ${fsType}.`);
   return warn(
     id,
-    `${path} is on ${fsType}, which cannot hold overlayfs, so k3s gets the slower ${snapshotter} snapshotter.`,
+    `${path} is on ${fsType}, which does not support overlayfs, so k3s gets the slower ${snapshotter} snapshotter.`,
     fix,
   );
 };

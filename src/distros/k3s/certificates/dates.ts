@@ -1,4 +1,4 @@
-// k3s's certificates on this host, and when a start of k3s renews them.
+// Reads k3s's certificates on this host, and computes when starting k3s renews them.
 
 import { join } from 'node:path';
 import { minorOf } from '../../../download/versions.ts';
@@ -9,7 +9,7 @@ import { ADMIN_KUBECONFIG, type Role } from '../layout.ts';
 export const DAY_MS = 86_400_000;
 export const WARN_DAYS = 120;
 
-/** A start renews `node` certificates always, `control-plane` ones near their end, and an `authority` never. */
+/** Starting k3s always renews `node` certificates, renews `control-plane` ones near expiry, and never renews a CA. */
 export type CertificateGroup = 'control-plane' | 'node' | 'authority';
 
 export interface K3sCertificate {
@@ -20,7 +20,7 @@ export interface K3sCertificate {
 
 type CertificateSettings = { dataDir: string; kubernetesVersion?: string };
 
-/** By name, since earlier releases leave files there that k3s no longer uses or renews. */
+/** The files are listed by name, because earlier releases leave files that k3s no longer uses or renews. */
 const OF_SERVER = [
   ...['admin', 'auth-proxy', 'controller', 'k3s-cloud-controller', 'kube-apiserver', 'scheduler', 'supervisor'].map(
     (name) => `client-${name}`,
@@ -35,7 +35,7 @@ const OF_CONTROLLERS = ['kube-controller-manager', 'kube-scheduler'].map((name) 
 const OF_NODE = ['client-kubelet', 'serving-kubelet', 'client-kube-proxy', 'client-k3s-controller'];
 const AUTHORITIES = ['server-ca', 'client-ca', 'request-header-ca', 'etcd/server-ca', 'etcd/peer-ca'];
 
-/** The one that ends first comes first. A file that is missing or damaged is left out. */
+/** Returns the certificates sorted by expiry, the earliest first. A missing or corrupt file is skipped. */
 export async function readCertificates(
   role: Role,
   { dataDir, kubernetesVersion }: CertificateSettings,
@@ -59,7 +59,7 @@ export async function readCertificates(
 
 export const daysLeft = (end: Date): number => (end.getTime() - Date.now()) / DAY_MS;
 
-/** The first to end, of those that k3s can renew. */
+/** Returns the first certificate to expire among those that k3s can renew. */
 export function firstToEnd(certificates: K3sCertificate[]): K3sCertificate | undefined {
   return certificates.find(({ group }) => group !== 'authority');
 }
@@ -72,7 +72,7 @@ export async function expiredCertificate(
   return first && daysLeft(first.end) <= 0 ? first : undefined;
 }
 
-/** The patch of each minor version that came out in that month. */
+/** The patch release of each minor version that was published in May 2025. */
 const MAY_2025: Record<number, number> = { 30: 13, 31: 9, 32: 5, 33: 1 };
 
 function isSinceMay2025(version = ''): boolean {
@@ -80,12 +80,12 @@ function isSinceMay2025(version = ''): boolean {
   return minor > 33 || patch >= (MAY_2025[minor] ?? Infinity);
 }
 
-/** How many days before its end a start of this version of k3s renews a certificate. */
+/** Returns how many days before its expiry this k3s version renews a certificate at startup. */
 export function renewalDays({ group }: Pick<K3sCertificate, 'group'>, version: string | undefined): number {
   return group === 'node' || isSinceMay2025(version) ? WARN_DAYS : 90;
 }
 
-/** Those for which a restart is both needed and of use. */
+/** Returns the certificates that are near expiry and that a restart would renew. */
 export function dueAmong(certificates: K3sCertificate[], version: string | undefined): K3sCertificate[] {
   return certificates.filter((each) => each.group !== 'authority' && daysLeft(each.end) <= renewalDays(each, version));
 }

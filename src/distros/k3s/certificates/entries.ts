@@ -1,4 +1,4 @@
-// The copies of k3s's admin certificate that installs have put in users' kubeconfigs.
+// Renews the copies of k3s's admin certificate that installs have added to users' kubeconfigs.
 
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { join } from 'node:path';
@@ -15,7 +15,7 @@ import { ADMIN_KUBECONFIG } from '../layout.ts';
 
 type ClientPair = Partial<Record<'client-certificate-data' | 'client-key-data', string>>;
 
-/** Only someone who holds an earlier admin key gets the new one. Credentials that the user has put there are theirs. */
+/** Only an entry that has an earlier admin key gets the new one. Credentials that the user added are not replaced. */
 function isEarlierAdmin(held: ClientPair, admin: ClientPair, authority: string): boolean {
   const decode = (data = ''): Buffer => Buffer.from(data, 'base64');
   try {
@@ -30,7 +30,7 @@ function isEarlierAdmin(held: ClientPair, admin: ClientPair, authority: string):
   }
 }
 
-/** Each file is read and written as its owner. An entry that they have removed stays away. */
+/** Each file is read and written as its owner. An entry that the owner has removed is not added again. */
 export function renewEntrySteps({ receipt, settings }: LocalCluster, adminFile = ADMIN_KUBECONFIG): Step[] {
   return userEntries(receipt).map(({ file: path, context }, index) => {
     const read = async (): Promise<{ skip: string } | { file: KubeconfigFile; wanted?: ClientPair }> => {
@@ -42,11 +42,11 @@ export function renewEntrySteps({ receipt, settings }: LocalCluster, adminFile =
       if (!owner) return { skip: 'its owner has no account on this host' };
       const file = await KubeconfigFile.open(path, owner);
       const [held, wanted] = [file.credentialsOf(context), entryFrom(admin, context).users.user] as ClientPair[];
-      if (!held || !wanted) return { skip: 'that context is gone' };
+      if (!held || !wanted) return { skip: 'that context no longer exists' };
       if (isDeepStrictEqual({ ...held, ...wanted }, held)) return { file };
       return isEarlierAdmin(held, wanted, authority) ? { file, wanted } : { skip: 'it has other credentials now' };
     };
-    // One user's file must not keep the others' from being renewed.
+    // An error in one user's file must not prevent the renewal of the other files.
     const passOver = (error: unknown, { warn }: Activity): { skip: string } => {
       if (!(error instanceof SlipwayError)) throw error;
       warn('kubeconfig.entry', `Context ${context} in ${path} is not renewed. ${withEvidence(error)} ${error.fix}`);

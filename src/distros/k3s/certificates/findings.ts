@@ -1,4 +1,4 @@
-// What `status` and the checks say of k3s's certificates: of this host's, and of those that other nodes have reported.
+// Findings for `status` and the checks about this host's k3s certificates, and those that other nodes have reported.
 
 import { type Finding, fail, pass, warn } from '../../../engine/findings.ts';
 import { hasSystemd, isTimerOn } from '../../../host/timer.ts';
@@ -32,12 +32,12 @@ export interface CertificateState {
   version?: string;
   certificates: K3sCertificate[];
   isRunning: boolean;
-  /** `missing` is one that should be on. */
+  /** `missing` means that the timer should be enabled but is not. */
   timer: 'on' | 'off' | 'missing';
-  /** The worker has no token with which a restart would get it new certificates. */
+  /** The worker has no token with which it could get new certificates at a restart. */
   needsToken: boolean;
   obstacle?: RenewalObstacle;
-  /** The dates in the gauges. */
+  /** The expiry dates in the Prometheus gauges. */
   recorded?: Date[];
 }
 
@@ -70,7 +70,9 @@ export function judgeCertificates(state: CertificateState): Finding[] {
   if (first && timer === 'missing') {
     const again = role === 'worker' ? 'slipway join-worker' : 'slipway install';
     const message = `The timer ${RENEWAL_TIMER} is not running, so nothing renews k3s's certificates.`;
-    findings.push(warn('certificates.timer', message, `Run \`${again}\`. To do without it, add --no-auto-renew.`));
+    findings.push(
+      warn('certificates.timer', message, `Run \`${again}\`. To disable automatic renewal, add --no-auto-renew.`),
+    );
   }
   const isEarly = (end: Date): boolean =>
     daysLeft(end) <= WARN_DAYS && certificates.every((each) => each.end.getTime() > end.getTime() + DAY_MS);
@@ -98,7 +100,7 @@ function renewableFinding(first: K3sCertificate, state: CertificateState): Findi
   }
   const what = `${first.path} ${describeEnd(first.end)}.`;
   const fix = obstacle?.fix ?? (isRunning ? RENEW : 'Run `slipway start`: k3s renews them as it starts.');
-  const waits = obstacle ? ` The renewal waits: ${obstacle.reason}` : '';
+  const waits = obstacle ? ` The renewal is postponed: ${obstacle.reason}` : '';
   if (days <= 0)
     return fail(id, `This ${role}'s certificates have expired: ${what}${waits}`, needsToken ? rejoin('here') : fix);
 
@@ -112,7 +114,10 @@ function renewableFinding(first: K3sCertificate, state: CertificateState): Findi
   return warn(id, message, fix + (timer === 'on' && isRunning ? tonight : ''));
 }
 
-/** From the date that a node has put on its Node. A start of k3s there moves the real date, and not that one. */
+/**
+ * Uses the expiry date in the Node's annotation. Restarting k3s on that node changes the real date, but not the
+ * annotation.
+ */
 export function reportedExpiry(node: Node): Finding | undefined {
   const { name, annotations, labels } = node.metadata;
   const end = new Date(annotations?.[EXPIRY_ANNOTATION] ?? Number.NaN);
@@ -123,7 +128,7 @@ export function reportedExpiry(node: Node): Finding | undefined {
     return warn(`${id}.certificates`, `Node ${name} has reported a certificate that ${describeEnd(end)}.`, renew);
 
   const heardAt = node.status?.conditions?.find(({ type }) => type === 'Ready')?.lastHeartbeatTime;
-  // A node that was heard from well after that date has been renewed since.
+  // A node that sent a heartbeat well after that date must have renewed its certificates.
   if (isTrue(node, 'Ready') || Date.parse(String(heardAt)) > end.getTime() + DAY_MS) return undefined;
   const fix = labels?.['node-role.kubernetes.io/control-plane'] ? renew : rejoin(`on ${name}`);
   return fail(id, `Node ${name} is not ready: its certificates ${describeEnd(end)}.`, fix);

@@ -1,4 +1,4 @@
-// Why k3s should not be restarted for its certificates now.
+// Finds reasons to postpone the restart that renews k3s's certificates.
 
 import { stat } from 'node:fs/promises';
 import { NOTHING_CHANGED, SlipwayError } from '../../../engine/errors.ts';
@@ -16,7 +16,7 @@ import { serviceState } from '../service.ts';
 import { unappliedFiles } from '../unapplied.ts';
 import { daysLeft } from './dates.ts';
 
-/** From here on the expiry is the greater risk. */
+/** In these last days, the expiry is a greater risk than the restart. */
 const LAST_DAYS = 7;
 
 export const isUrgent = (end: Date): boolean => daysLeft(end) <= LAST_DAYS;
@@ -30,12 +30,12 @@ export interface RenewalObstacle {
 }
 
 export function postponed({ reason, fix, isFinal }: RenewalObstacle): SlipwayError {
-  const later = isFinal ? '' : ` In their last ${LAST_DAYS} days, k3s is restarted even so.`;
+  const later = isFinal ? '' : ` In their last ${LAST_DAYS} days, k3s is restarted anyway.`;
   const message = `k3s was not restarted to renew its certificates. ${reason}${later} ${NOTHING_CHANGED}`;
   return new SlipwayError('renewal-postponed', message, { fix });
 }
 
-/** A restart would also put in force whatever has changed since k3s started. */
+/** A restart would also apply every change that was made since k3s started. */
 export async function unappliedChange(
   site: LocalCluster,
   role: Role,
@@ -55,7 +55,7 @@ export async function unappliedChange(
   if (changed.length === 0) return undefined;
 
   const node = { role, ...k3sQuirks(site.facts, site.settings, role) };
-  // The checks also read --distro-config, which may be gone, and which k3s does not read.
+  // The checks can fail because the --distro-config file no longer exists. That is ignored, as k3s does not read it.
   const checks = await checkOptions(site, node, { online: false, monitoring: false }, signal).catch(() => []);
   const fault = checks.find(({ level }) => level === 'fail');
   const reason = `${listed(changed)} changed after k3s started`;
@@ -69,7 +69,9 @@ export async function unappliedChange(
   };
 }
 
-/** Unlike the token of a join command, k3s's own never expires, and gets a worker new certificates at any time. */
+/**
+ * Unlike a join command's token, k3s's own token never expires, so a worker can always get new certificates with it.
+ */
 export async function hasPermanentToken(): Promise<boolean> {
   try {
     const tokens = await configuredTokens(await optionsInForce());
@@ -90,8 +92,8 @@ export async function serverAway(
     : (await askAsKubelet('worker', settings, `/api/v1/nodes/${settings.nodeName}`, signal))?.status === 200;
   if (isServed) return undefined;
   return {
-    reason: 'No server answers for this Node, so the worker would get no new ones.',
-    fix: 'Run `slipway status` here, fix what it reports, and run `slipway renew` again.',
+    reason: 'No server responds for this Node, so the worker would get no new certificates.',
+    fix: 'Run `slipway status` here, fix the errors that it reports, and run `slipway renew` again.',
     isFinal: true,
   };
 }

@@ -1,4 +1,4 @@
-// The restart that renews k3s's certificates, and the proof that it did.
+// Restarts k3s to renew its certificates, and verifies that they were renewed.
 
 import { stat } from 'node:fs/promises';
 import { pollUntil, withTimeout } from '../../../engine/async.ts';
@@ -20,7 +20,7 @@ export const K3S_RESTARTED = 'certificates.restart';
 const LAST_RENEWAL = { kind: 'certificate-renewal', id: 'k3s', scope: 'cluster' } as const;
 const SETTLES_WITHIN_MS = 60_000;
 
-/** A server is active before it has replaced its node's certificates, which would look due to a run at boot. */
+/** A server is active before it has replaced its node certificates, so a run at boot would wrongly find them due. */
 export async function awaitNodeCertificates(site: LocalCluster, role: Role, signal: AbortSignal): Promise<void> {
   const { active, startedAt = 0 } = await serviceState(role, signal);
   if (!active || Date.now() - startedAt > 10 * SETTLES_WITHIN_MS) return;
@@ -29,8 +29,8 @@ export async function awaitNodeCertificates(site: LocalCluster, role: Role, sign
 }
 
 /**
- * k3s can be set to issue certificates so short that they are always due. So what the last restart left is not
- * renewed again before half of its time has passed.
+ * k3s can be configured to issue such short-lived certificates that they are always due. So a certificate from the last
+ * restart is not renewed again until half of its remaining lifetime has passed.
  */
 export function isTooSoon(receipt: Receipt, { end }: K3sCertificate): boolean {
   const { at, until } = receipt.find(LAST_RENEWAL.kind, LAST_RENEWAL.id)?.details ?? {};
@@ -52,7 +52,7 @@ export function restartSteps({ settings, receipt }: LocalCluster, role: Role, du
     apply: (context) => restartRunningK3s(role, context),
   };
 
-  /** The Node reads Ready all through a restart, so only the kubelet's Lease shows that the new kubelet works. */
+  /** The Node shows Ready throughout a restart, so only the kubelet's Lease proves that the new kubelet works. */
   const isBack = async (signal: AbortSignal): Promise<boolean> => {
     const path = `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${nodeName}`;
     const [{ startedAt = 0 }, lease, node] = await Promise.all([
@@ -61,11 +61,11 @@ export function restartSteps({ settings, receipt }: LocalCluster, role: Role, du
       ownNode(role, settings, signal),
     ]);
     const heardAt = Date.parse(String(jsonOf<{ spec: { renewTime?: string } }>(lease)?.spec.renewTime));
-    // The time of the start is cut to the second.
+    // The start time is rounded down to a whole second.
     return heardAt > startedAt + 1_000 && typeof node === 'object' && isTrue(node, 'Ready');
   };
   const awaitNode = watched(role === 'server' ? serverWatch : undefined, async ({ signal, progress }) => {
-    progress('The kubelet has not reported');
+    progress('The kubelet has not reported its status');
     await pollUntil(() => isBack(signal), signal, 500);
   });
   const verify: Step = {

@@ -1,4 +1,5 @@
-// Servers restart one at a time. The cluster's usual Lease cannot ensure that, since it lapses while its holder's API is down.
+// Servers restart one at a time. Slipway's usual Lease cannot ensure that, because it expires while its holder's API is
+// down.
 
 import { pollUntil } from '../../../engine/async.ts';
 import { messageOf } from '../../../engine/errors.ts';
@@ -11,7 +12,10 @@ import { ADMIN_KUBECONFIG } from '../layout.ts';
 import { postponed } from './obstacles.ts';
 
 const TURN = named(LEASES, 'slipway-renewal', 'kube-system');
-/** Longer than a restart and its checks may take. A server that died in its turn holds up the others for this long. */
+/**
+ * This is longer than a restart and its checks can take. A server that fails in its turn blocks the others for this
+ * long.
+ */
 const TURN_SECONDS = 900;
 const LOOK_EVERY_MS = 1_000;
 
@@ -23,11 +27,11 @@ function isLive(lease: KubeObject | undefined): boolean {
   return Math.abs(Date.now() - Date.parse(renewTime)) < leaseDurationSeconds * 1000;
 }
 
-/** Anew each time, since the restart replaces the certificate in that file. */
+/** Connects again each time, because the restart replaces the certificate in the admin kubeconfig. */
 const connect = async (signal: AbortSignal): Promise<Kube> =>
   (await Kube.connect({ files: [ADMIN_KUBECONFIG] })).until(signal);
 
-/** Of two servers that try at once, the API server refuses one. */
+/** If two servers try to acquire the Lease at the same time, the API server rejects one of them. */
 async function tryToTake(kube: Kube, name: string, { progress }: Activity): Promise<boolean> {
   const [turn, run] = await Promise.all([kube.read(TURN), kube.get(LEASES, 'slipway', 'kube-system')]);
   const holder = isLive(turn) && specOf(turn).holderIdentity;
@@ -69,7 +73,7 @@ export function turnSteps(name: string, isUrgent: boolean): { take: Step; releas
       const reason = `Not every other server is healthy (${listed(silent)}), so a restart could stop the cluster's API.`;
       if (isUrgent) return warn('certificates.urgent', `${reason} The certificates cannot wait any longer.`);
       await kube.remove(TURN);
-      throw postponed({ reason, fix: 'Bring that server back, or remove it with `slipway remove-node NAME`.' });
+      throw postponed({ reason, fix: 'Recover that server, or remove it with `slipway remove-node NAME`.' });
     },
   };
   const release: Step = {

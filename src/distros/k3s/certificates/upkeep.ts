@@ -1,4 +1,4 @@
-// The steps with which an install, a join, an upgrade and a restore provide for the renewal of certificates.
+// The steps that set up certificate renewal during an install, a join, an upgrade and a restore.
 
 import { createHash } from 'node:crypto';
 import { join } from 'node:path';
@@ -18,7 +18,7 @@ import { type Role, serviceName } from '../layout.ts';
 import { DAY_MS, firstToEnd, type K3sCertificate, readCertificates } from './dates.ts';
 
 export const RENEWAL_TIMER = 'slipway-renew';
-/** On each Node, since a node whose certificates have expired can no longer tell the cluster so. */
+/** The date is stored on each Node in advance, because a node with expired certificates can no longer report it. */
 export const EXPIRY_ANNOTATION = 'slipway/certificates-expire';
 const METRICS = 'certificates';
 const ANNOTATE_WITHIN_MS = 20_000;
@@ -27,8 +27,8 @@ export const wantsRenewal = ({ autoRenew }: Pick<Settings, 'autoRenew'>, isOurs:
   autoRenew ?? isOurs;
 
 /**
- * Each node has a minute of its own, and workers come after servers. A random delay would also hold up the run at
- * boot, which a host that was off for months needs at once.
+ * Each node runs at a minute derived from its name, and workers run after servers. A random delay is not used, because
+ * it would also delay the run at boot, which a host that was off for months needs immediately.
  */
 function renewalTimer(role: Role, nodeName = ''): Timer {
   const minute = createHash('sha256').update(nodeName).digest().readUInt16BE() % 60;
@@ -41,7 +41,7 @@ function renewalTimer(role: Role, nodeName = ''): Timer {
   };
 }
 
-/** Makes the timer, or removes one that is no longer wanted. A host that cannot have it still gets its cluster. */
+/** Creates the timer, or removes it if it is disabled. The install continues on a host that cannot have the timer. */
 export function renewalTimerStep({ settings, receipt }: LocalCluster, role: Role, isOurs: boolean): Plan {
   const isNoted = !!receipt.find('timer', RENEWAL_TIMER);
   if (!wantsRenewal(settings, isOurs))
@@ -54,11 +54,11 @@ export function renewalTimerStep({ settings, receipt }: LocalCluster, role: Role
   const step = timerStep(timer, `Add the timer ${RENEWAL_TIMER}, which restarts k3s to renew its certificates`);
   const lenient: Step = {
     ...step,
-    // A newer copy of Slipway is no reason for an upgrade to take a backup.
+    // Updating the timer's copy of Slipway must not make an upgrade take a backup.
     bookkeeping: isNoted,
     async inspect(context): Promise<Inspection> {
       try {
-        // To turn on a timer that someone has turned off is a change.
+        // Enabling a timer that someone has disabled is a real change.
         lenient.bookkeeping = isNoted && (await isTimerOn(RENEWAL_TIMER, context.signal));
         return (await step.inspect?.(context)) ?? 'needed';
       } catch (error) {
@@ -72,7 +72,7 @@ export function renewalTimerStep({ settings, receipt }: LocalCluster, role: Role
   return lenient;
 }
 
-/** One for each group, so that an expiry raises one alert and not ten. */
+/** Returns one gauge for each group, so that an expiry raises one alert and not ten. */
 function gaugesOf(certificates: K3sCertificate[]): Gauge[] {
   return (['control-plane', 'node', 'authority'] as const).flatMap((certificate) => {
     const first = certificates.find(({ group }) => group === certificate);
@@ -86,13 +86,13 @@ function gaugesOf(certificates: K3sCertificate[]): Gauge[] {
   });
 }
 
-/** What those gauges say now, in their order. */
+/** Reads the current values of the expiry gauges, in the order in which they were written. */
 export async function recordedEnds(): Promise<Date[]> {
   const values = (await readText(join(METRICS_DIRECTORY, `${METRICS}.prom`)))?.match(/(?<=\} )\d+$/gm) ?? [];
   return values.map((seconds) => new Date(Number(seconds) * 1000));
 }
 
-/** Each start of k3s moves a node's dates a little, and that is no change worth a step. */
+/** Each start of k3s shifts a node's expiry dates slightly, which is not worth recording. */
 const isNear = (one: number, other: number): boolean => Math.abs(one - other) < DAY_MS;
 
 /** Tells Prometheus and the cluster when this node's certificates expire. */
@@ -124,13 +124,13 @@ function recordExpiryStep({ settings }: LocalCluster, role: Role): Step {
     async apply({ signal }) {
       const { gauges, unreported } = await read(signal);
       await writeMetrics(METRICS, gauges);
-      // An admission policy may forbid it, and only the status of other nodes is then the poorer.
+      // An admission policy may forbid the annotation. The only effect is less detail in `status` on other nodes.
       if (unreported) await annotate(unreported, signal).catch((error) => log(`annotating: ${messageOf(error)}`));
     },
   };
 }
 
-/** Someone else's k3s gets none of this unless it is asked for. */
+/** For a k3s that Slipway did not install, the expiry is recorded only with --auto-renew. */
 export function expiryStep(site: LocalCluster, role: Role, isOurs: boolean): Step | false {
   return (isOurs || !!site.settings.autoRenew) && recordExpiryStep(site, role);
 }

@@ -10,7 +10,7 @@ import type { Role } from '../layout.ts';
 import { type Answer, ask, jsonOf } from './reach.ts';
 import { clusterCa } from './token.ts';
 
-/** A worker's own balancer, which knows every server. */
+/** The port of a worker's local load balancer, which knows every server. */
 const BALANCER_PORT = 6444;
 
 type MemberSettings = Pick<Settings, 'dataDir' | 'nodeName' | 'server'>;
@@ -19,7 +19,7 @@ export function kubeletCertificate({ dataDir }: MemberSettings): string {
   return join(dataDir, 'agent/client-kubelet.crt');
 }
 
-/** Whether the cluster has taken this host in, after which it needs no token, and cannot simply be wiped. */
+/** Whether this host has joined the cluster. After that it needs no token, and its data cannot simply be deleted. */
 export function isEnrolled(role: Role, settings: MemberSettings): Promise<boolean> {
   return exists(role === 'server' ? join(settings.dataDir, 'server/db/etcd/member') : kubeletCertificate(settings));
 }
@@ -29,7 +29,7 @@ export async function ownCaHash({ dataDir }: MemberSettings): Promise<string | u
   return clusterCa((await readText(join(dataDir, 'agent/server-ca.crt'))) ?? '')?.hash;
 }
 
-/** This host's Node, asked for with the kubelet's own certificate; undefined while no server answers. */
+/** Reads this host's Node with the kubelet's certificate. Returns undefined if no server responds. */
 export async function ownNode(
   role: Role,
   settings: MemberSettings,
@@ -47,7 +47,7 @@ export async function serverVersion(
   return jsonOf<{ gitVersion?: string }>(await askAsKubelet(role, settings, '/version', signal))?.gitVersion;
 }
 
-/** Undefined while no server answers. */
+/** Returns undefined if no server responds. */
 export async function askAsKubelet(
   role: Role,
   settings: MemberSettings,
@@ -76,7 +76,7 @@ export function isServerNode({ metadata: { labels = {} } }: Node): boolean {
 /** A kubelet renews its Lease every 10 s. */
 const HEARTBEAT_WITHIN_MS = 40_000;
 
-/** A Node reads Ready for most of a minute after it has died, so it must also be heard from now. */
+/** A Node shows Ready for almost a minute after it has failed, so this also waits for a new heartbeat. */
 export async function isHeardFrom(kube: Kube, node: Node, signal: AbortSignal): Promise<boolean> {
   if (!isTrue(node, 'Ready')) return false;
   const patience = withTimeout(HEARTBEAT_WITHIN_MS, signal);
@@ -99,7 +99,7 @@ export function quorumOf(servers: number): number {
   return Math.floor(servers / 2) + 1;
 }
 
-/** Whether etcd can lose this member, and whether it can do without it even before it is told so. */
+/** Whether etcd has quorum without this member: never (`lost`), only after its removal, or even before it (`kept`). */
 export function quorumWithout(name: string, nodes: Node[], down: Set<string>): 'lost' | 'once-removed' | 'kept' {
   const members = etcdMembers(nodes);
   if (!members.some(({ metadata }) => metadata.name === name)) return 'kept';

@@ -1,4 +1,4 @@
-// Whether this host's pods could work in the cluster, which takes more than reaching the address in the join line.
+// Checks that this host's pods can work in the cluster. That needs more than reaching the join command's address.
 
 import { once } from 'node:events';
 import { connect } from 'node:net';
@@ -18,31 +18,32 @@ import type { Probed, ServerAddress } from './probe.ts';
 
 const NETWORK = 'join.network';
 const DNS_STEP = 'node.network';
-/** Longer than the 25 s between WireGuard's keepalive packets. */
+/** This is longer than the 25 s between WireGuard's keepalive packets. */
 const DNS_PATIENCE_MS = 45_000;
 
 export function tunnelPorts(isWireguard: boolean, hasIpv6: boolean): string {
   return `UDP ${isWireguard ? `51820${hasIpv6 ? ' and 51821' : ''}` : '8472'}`;
 }
 
-/** A node reaches the API, and keeps its tunnel for logs, at the addresses that the servers advertise. */
+/** A node uses the addresses that the servers advertise, both for the API and for its tunnel for logs. */
 export function judgeServers(server: string, servers: ServerAddress[], role: Role): Finding[] {
   const id = 'join.servers';
   const lost = servers.filter(({ localAddress }) => !localAddress).map(({ address }) => address);
   if (servers.length === 0) return [];
-  if (lost.length === 0) return [pass(id, `The servers answer at ${listed(servers.map(({ address }) => address))}.`)];
-  const message = `The cluster tells its nodes to use ${listed(lost)}, where this host does not find it.`;
+  if (lost.length === 0)
+    return [pass(id, `The servers are reachable at ${listed(servers.map(({ address }) => address))}.`)];
+  const message = `The cluster tells its nodes to use ${listed(lost)}, but this host cannot reach the cluster there.`;
   if (lost.length < servers.length) return [warn(id, message, 'Start that server, or open its port to this host.')];
   const host = bareHost(new URL(server).hostname);
   const address = /^[\d.]+$|:/.test(host) ? host : 'ADDRESS';
   const fix =
     role === 'server'
       ? 'Servers must share one network. Open that port to this host, or join this host as a worker.'
-      : `If this host is in another network, run \`slipway install --node-external-ip ${address} --wireguard\` on the server, and use the new join line. Otherwise open that port to this host.`;
+      : `If this host is in another network, run \`slipway install --node-external-ip ${address} --wireguard\` on the server, and use the new join command. Otherwise open that port to this host.`;
   return [fail(id, `${message} Pods here would not reach the API, and their logs could not be read.`, fix)];
 }
 
-/** What the way to the servers means for the backend that carries pod traffic. */
+/** Checks whether the flannel backend can carry pod traffic over the route to the servers. */
 export function judgePodNetwork(
   { settings, facts }: Pick<LocalCluster, 'settings' | 'facts'>,
   { podPeer: server, config }: Probed,
@@ -50,30 +51,33 @@ export function judgePodNetwork(
   const { FlannelBackend: backend, FlannelExternalIP: usesExternal } = config ?? {};
   if (!server || isOnLink(server, facts)) return [];
   const useWireguard =
-    'Run `slipway install --wireguard` on each server and restart the nodes that the cluster has, or join over a VPN.';
+    'Run `slipway install --wireguard` on each server and restart the nodes that have already joined, or join over a VPN.';
   if (backend === 'host-gw') {
-    const message = `The cluster's host-gw backend needs all nodes in one subnet, and ${server} is in another than this host.`;
+    const message = `The cluster's host-gw backend needs all nodes in one subnet, but ${server} is in a different subnet than this host.`;
     return [fail(NETWORK, message, useWireguard)];
   }
   if (settings.nodeExternalIp && !usesExternal && backend === 'wireguard-native') {
     const message = 'Pod traffic will not use --node-external-ip, since the first server has none.';
-    return [warn(NETWORK, message, 'Give the first server its own with `slipway install --node-external-ip`.')];
+    return [warn(NETWORK, message, 'Set one on the first server with `slipway install --node-external-ip`.')];
   }
   const own = inFamily(settings.nodeIp, familyOf(server));
   if (!own || isPublic(own) || !isPublic(server) || (settings.nodeExternalIp && usesExternal)) return [];
   const behindNat = `This host has the private address ${own}, so it probably reaches ${server} through NAT`;
   if (backend === 'vxlan') {
     const message = `${behindNat}, which the cluster's VXLAN cannot cross: pods here would have no DNS.`;
-    return [fail(NETWORK, message, `${useWireguard} If there is no NAT between them, give --skip-check ${NETWORK}.`)];
+    return [fail(NETWORK, message, `${useWireguard} If there is no NAT between them, pass --skip-check ${NETWORK}.`)];
   }
   if (backend !== 'wireguard-native') return [];
   const message = `${behindNat}. Its pods will reach the servers' pods, but not those behind another NAT, and its metrics cannot be collected from outside.`;
   const ports = tunnelPorts(true, !!inFamily(settings.podCidr, 'IPv6'));
-  const fix = `If you need those, forward ${ports} and TCP 10250 to this host, and give --node-external-ip here and on the servers.`;
+  const fix = `If you need those, forward ${ports} and TCP 10250 to this host, and pass --node-external-ip here and on the servers.`;
   return [warn(NETWORK, message, fix)];
 }
 
-/** NAT between private networks and a provider's firewall cannot be seen beforehand, so the way to DNS is tried. */
+/**
+ * NAT between private networks and a provider's firewall cannot be detected in advance, so this connects to cluster
+ * DNS.
+ */
 export function podNetworkStep({ settings, facts, receipt }: LocalCluster, probed: Probed): Step | undefined {
   const { podPeer: server, config } = probed;
   const isElsewhere =
@@ -85,14 +89,14 @@ export function podNetworkStep({ settings, facts, receipt }: LocalCluster, probe
     title: 'Reach cluster DNS over the pod network',
     bookkeeping: true,
     async apply({ signal, progress, warn }) {
-      progress(`No answer from ${dns} yet`);
+      progress(`No response from ${dns} yet`);
       let outcome = '';
       const answers = async (): Promise<boolean> => {
         outcome = await dial(dns, signal);
         return outcome === 'connected';
       };
       await pollUntil(answers, withTimeout(DNS_PATIENCE_MS, signal), 500).catch(() => signal.throwIfAborted());
-      // kube-proxy refuses at once for a Service that has no pods.
+      // kube-proxy immediately rejects connections to a Service that has no pods.
       if (outcome === 'ECONNREFUSED') warn(NETWORK, 'Cluster DNS has no ready pod, so the pod network was not tested.');
       else if (outcome !== 'connected') throw noPodNetwork(settings, dns);
     },
@@ -117,7 +121,7 @@ function noPodNetwork({ wireguard, podCidr, nodeName }: Settings, dns: string): 
     ? 'A server behind NAT needs --node-external-ip, and that port forwarded to it.'
     : 'If there is NAT between them, run `slipway install --wireguard` on each server, then restart k3s on the other nodes.';
   return new SlipwayError('join-no-pod-network', `${nodeName} has joined, but its pods cannot reach cluster DNS.`, {
-    evidence: `No answer from ${dns} on port 53 within ${DNS_PATIENCE_MS / 1000} s`,
+    evidence: `No response from ${dns} on port 53 within ${DNS_PATIENCE_MS / 1000} s`,
     fix: `${open} ${nat} Then run the same command.`,
   });
 }

@@ -12,7 +12,7 @@ import { type Answer, ask, jsonOf, type Reached, reach } from './reach.ts';
 import { authorization, type JoinToken, NEW_JOIN_LINE, parseJoinToken } from './token.ts';
 
 const STARTING_PATIENCE_MS = 30_000;
-/** How often a token is tried again after an API server has come up, while it reads its tokens. */
+/** How many times a token is retried after an API server has started, while the server loads its tokens. */
 const TRIES_AFTER_START = 5;
 const SERVER_TOKEN = 'It is in /var/lib/rancher/k3s/server/token on a server.';
 
@@ -20,44 +20,47 @@ interface Question {
   server: string;
   token: JoinToken;
   role: Role;
-  /** The ids given to --skip-check. */
+  /** The ids passed to --skip-check. */
   waived: string[];
-  /** For a server: the token that it is configured to give to workers. */
+  /** For a joining server: the token that it is configured to accept from workers. */
   agentToken?: string;
 }
 
 /** An address that a server advertises to the nodes. */
 export interface ServerAddress {
   address: string;
-  /** This host's address on the way there. Left out unless this cluster answers there. */
+  /** This host's source address for that server. It is set only if this cluster responds there. */
   localAddress?: string;
 }
 
 export interface Probed {
   findings: Finding[];
   localAddress?: string;
-  /** Kubernetes tells it to a bootstrap token, and not to a password. */
+  /** Kubernetes returns the version for a bootstrap token, but not for a password. */
   version?: string;
-  /** Withheld from the server token where workers have a token of their own, unless that is known too. */
+  /** If workers have a separate token, the server returns this only for that token, and not for the server token. */
   config?: ClusterConfig;
   servers?: ServerAddress[];
   /** The server's address to which pod traffic from this host would go. */
   podPeer?: string;
 }
 
-/** Tests all that a join depends on, and throws at the first failure. The secret goes only to the CA that it names. */
+/**
+ * Tests everything that a join depends on, and throws at the first failure. The secret is sent only to a server whose
+ * CA matches the token.
+ */
 export async function probeServer(
   { server, token, role, waived, agentToken }: Question,
   signal: AbortSignal,
 ): Promise<Probed> {
   if (role === 'server' && token.kind === 'bootstrap') {
     const fix = `Use the server token. ${SERVER_TOKEN}`;
-    throw usageError('join-token-workers-only', 'This token admits only workers.', fix);
+    throw usageError('join-token-workers-only', 'This token can only join workers.', fix);
   }
   const reached = await reach(server, signal);
-  // The clock comes before the certificate, which a wrong clock makes look invalid.
+  // The clock is checked before the certificate, because a wrong clock makes the certificate appear invalid.
   const findings = [
-    pass('join.reach', `${server} answers over TLS.`),
+    pass('join.reach', `${server} responds over TLS.`),
     judgeCa(server, token, reached),
     judgeClock(reached, waived),
   ];
@@ -69,8 +72,8 @@ export async function probeServer(
     token.kind === 'password' && ![401, 403].includes((await askAs('server', '/v1-k3s/encrypt/status')).status);
 
   if (role === 'server' && !(await isServerToken())) {
-    throw new SlipwayError('join-token-refused', `${server} does not take this as its server token.`, {
-      fix: `Copy the token again, whole. ${SERVER_TOKEN}`,
+    throw new SlipwayError('join-token-refused', `${server} does not accept this as its server token.`, {
+      fix: `Copy the complete token again. ${SERVER_TOKEN}`,
     });
   }
   const ofNodes = role === 'server' && agentToken ? parseJoinToken(agentToken) : token;
@@ -93,30 +96,34 @@ export async function probeServer(
     findings: [...findings, judgeToken(token, role), ...(config.status === 200 ? [] : [optionsWithheld(agentToken)])],
     servers: tried.filter(({ address }) => addresses.includes(address)),
     podPeer: peer && bareHost(new URL(`https://${peer.address}`).hostname),
-    // Pods' traffic goes where the servers' own addresses are, which need not be where the join line led.
+    // Pod traffic goes to the servers' own addresses, which may differ from the address in the join command.
     localAddress: peer?.localAddress ?? reached.localAddress,
     version: jsonOf<{ gitVersion?: string }>(version)?.gitVersion?.match(/^v[\d.]+(-rc\d+)?\+k3s\d+$/)?.[0],
     config: cluster,
   };
 }
 
-/** A server advertises its external address, but flannel keeps to its node address unless it is told otherwise. */
+/** A server advertises its external address, but flannel uses the node address unless flannel-external-ip is set. */
 function flannelAddress({ PrivateIP: own, FlannelExternalIP }: ClusterConfig = {}, [advertised]: string[]): string[] {
   if (!own || !advertised || FlannelExternalIP) return [];
   return [advertised.replace(/.*(?=:)/, isIPv6(own) ? `[${own}]` : own)];
 }
 
 function judgeCa(server: string, { caHash }: JoinToken, { ca }: Reached): Finding {
-  if (caHash === ca.hash) return pass('join.ca', "The server's CA is the one that the token names.");
+  if (caHash === ca.hash) return pass('join.ca', "The server's CA matches the CA hash in the token.");
   if (!caHash) {
-    const message = 'The token names no CA, so nothing proves that this is the server that you mean.';
-    return warn('join.ca', message, 'Prefer a token that begins with K10, as in the line from `slipway cluster-info`.');
+    const message = 'The token contains no CA hash, so the identity of the server cannot be verified.';
+    return warn(
+      'join.ca',
+      message,
+      'Prefer a token that begins with K10, as in the join command from `slipway cluster-info`.',
+    );
   }
   throw new SlipwayError(
     'join-ca-mismatch',
     `The token belongs to another cluster than ${server}, or that cluster has been rebuilt. The secret was not sent.`,
     {
-      evidence: `The token names the CA ${caHash}; the server has ${ca.hash}`,
+      evidence: `The token has the CA hash ${caHash}; the server has ${ca.hash}`,
       fix: `Check the address. ${NEW_JOIN_LINE}`,
     },
   );
@@ -124,13 +131,13 @@ function judgeCa(server: string, { caHash }: JoinToken, { ca }: Reached): Findin
 
 function judgeClock({ clockAheadMs }: Reached, waived: string[]): Finding {
   const id = 'join.clock';
-  if (clockAheadMs === undefined) return skip(id, 'The server did not tell the time.');
+  if (clockAheadMs === undefined) return skip(id, 'The server did not report its time.');
   const gap = clockGap(clockAheadMs);
   if (!gap) return pass(id, "The clock agrees with the server's.");
   const message = `This host's clock is ${gap.words} the server's.`;
-  if (isWaived(id, { skipCheck: waived })) return skip(id, `Waived with --skip-check. ${message}`);
+  if (isWaived(id, { skipCheck: waived })) return skip(id, `Skipped with --skip-check. ${message}`);
   if (!gap.isTooWide) return warn(id, message, SET_EITHER_CLOCK);
-  throw new SlipwayError('join-clock-wrong', `${message} They would refuse each other's certificates.`, {
+  throw new SlipwayError('join-clock-wrong', `${message} The two hosts would reject each other's certificates.`, {
     fix: SET_EITHER_CLOCK,
   });
 }
@@ -138,19 +145,19 @@ function judgeClock({ clockAheadMs }: Reached, waived: string[]): Finding {
 function judgeToken({ kind, user }: JoinToken, role: Role): Finding {
   if (role === 'server' || kind === 'bootstrap' || user === 'node') return pass('join.token', 'The token is accepted.');
   const message = 'This token never expires, and may give full control of the cluster. It stays on this host.';
-  return warn('join.token', message, 'Prefer the expiring one in the line from `slipway cluster-info`.');
+  return warn('join.token', message, 'Prefer the expiring token in the join command from `slipway cluster-info`.');
 }
 
 function optionsWithheld(agentToken: string | undefined): Finding {
   const why = agentToken ? "the agent-token of this host is not the cluster's" : 'this host has no agent-token';
   return fail(
     'join.options',
-    `The options that all servers must share are told only to the workers' token, and ${why}.`,
-    "Give this host the other servers' agent-token, in /etc/rancher/k3s/config.yaml or with --distro-config.",
+    `Only the workers' token can read the options that all servers must share, but ${why}.`,
+    "Set the other servers' agent-token on this host, in /etc/rancher/k3s/config.yaml or with --distro-config.",
   );
 }
 
-/** Only the API server knows bootstrap tokens, so until it is up k3s refuses a good one just as a bad one. */
+/** Only the API server knows bootstrap tokens, so k3s rejects even a valid token until the API server is running. */
 async function configOnceStarted(
   server: string,
   askFor: (path: string) => Promise<Answer>,
@@ -169,7 +176,7 @@ async function configOnceStarted(
   };
   return pollUntil(unlessStarting, patience, 1_000).catch((error) => {
     if (error instanceof SlipwayError) throw error;
-    throw new SlipwayError('join-server-starting', `${server} answers, but its Kubernetes API is not up.`, {
+    throw new SlipwayError('join-server-starting', `${server} responds, but its Kubernetes API is not ready.`, {
       fix: 'See `slipway status` on the server, then run the same command.',
     });
   });
@@ -179,43 +186,47 @@ function untrusted(server: string, error: unknown): SlipwayError {
   const { hostname } = new URL(server);
   const evidence = messageOf(error);
   if (codeOf(error) === 'ERR_TLS_CERT_ALTNAME_INVALID') {
-    return new SlipwayError('join-address-not-in-certificate', `The server's certificate does not name ${hostname}.`, {
-      evidence,
-      fix: `Use an address that it names, or run \`slipway install --public-address ${hostname}\` on the server.`,
-    });
+    return new SlipwayError(
+      'join-address-not-in-certificate',
+      `The server's certificate is not valid for ${hostname}.`,
+      {
+        evidence,
+        fix: `Use an address that is in the certificate, or run \`slipway install --public-address ${hostname}\` on the server.`,
+      },
+    );
   }
-  return new SlipwayError('join-tls-failed', `No trusted connection to ${server} could be made.`, {
+  return new SlipwayError('join-tls-failed', `No trusted connection to ${server} could be established.`, {
     evidence,
     fix: 'Check both clocks, and that nothing between the hosts decrypts TLS or drops large packets.',
   });
 }
 
 function refusal(server: string, token: JoinToken, { status }: Answer, isServerToken: boolean): SlipwayError {
-  const evidence = `/v1-k3s/config answered ${status}`;
+  const evidence = `/v1-k3s/config returned ${status}`;
   if (token.kind === 'bootstrap') {
     const message = `The join token ${token.secret.slice(0, 6)} has expired or been revoked, or is mistyped.`;
     return new SlipwayError('join-token-expired', message, { evidence, fix: NEW_JOIN_LINE });
   }
-  const why = isServerToken ? 'its workers have a token of their own' : 'it is wrong, or has lost characters';
+  const why = isServerToken ? 'its workers have a token of their own' : 'it is wrong or incomplete';
   return new SlipwayError('join-token-refused', `${server} refused the token: ${why}.`, {
     evidence,
     fix: NEW_JOIN_LINE,
   });
 }
 
-/** As Go writes a network: the mask's bytes are in base64. */
+/** A network as Go serialises it, with the mask's bytes in base64. */
 interface Range {
   IP: string;
   Mask: string;
 }
 
-/** What a server says of its cluster at /v1-k3s/config. */
+/** The cluster configuration that a server returns at /v1-k3s/config. */
 interface ClusterConfig {
   ClusterIPRanges?: Range[];
   ServiceIPRanges?: Range[];
   ClusterDNSs?: string[];
   Disables?: Record<string, boolean>;
-  /** The first node-ip of the server that answers. */
+  /** The first node-ip of the server that responds. */
   PrivateIP?: string;
   [field: string]: unknown;
 }
@@ -248,7 +259,9 @@ export function settingsOfCluster(config: ClusterConfig): Overrides {
   });
 }
 
-/** The options without which k3s refuses a further server, or that server would undo what the others set. */
+/**
+ * Returns the options that a joining server must copy. Without them, k3s rejects it, or it undoes the others' settings.
+ */
 export function sharedServerOptions(config: ClusterConfig): K3sConfig {
   const disabled = Object.keys(config.Disables ?? {}).filter((name) => config.Disables?.[name]);
   const options = {

@@ -9,7 +9,7 @@ import { readText } from '../../../host/files.ts';
 import { API_PORT } from '../layout.ts';
 import { type ClusterCa, clusterCa } from './token.ts';
 
-/** For each question that a join asks before it installs anything. */
+/** The timeout for each request that a join sends before it installs anything. */
 const ANSWER_WITHIN_MS = 8_000;
 const LARGEST_ANSWER_BYTES = 1_000_000;
 const SECONDS = ANSWER_WITHIN_MS / 1000;
@@ -19,17 +19,17 @@ export interface Reached {
   ca: ClusterCa;
   /** This host's address on the route to it. */
   localAddress?: string;
-  /** How far this host's clock is ahead of its clock. */
+  /** How far this host's clock is ahead of the server's. */
   clockAheadMs?: number;
 }
 
 export function serverOrigin(server: string): string {
   const { protocol, host, origin } = new URL(server);
   if (protocol === 'https:') return origin;
-  throw usageError('bad-setting', `The server is ${server}, but k3s speaks only https.`, `Give https://${host}.`);
+  throw usageError('bad-setting', `The server is ${server}, but k3s supports only https.`, `Use https://${host}.`);
 }
 
-/** Name, TCP and TLS in turn, each with a deadline and an error of its own. Nothing secret is sent. */
+/** Tests DNS, TCP and TLS in that order, each with its own timeout and error. Nothing secret is sent. */
 export async function reach(server: string, signal: AbortSignal): Promise<Reached> {
   const url = new URL(server);
   await requireName(bareHost(url.hostname), signal);
@@ -38,7 +38,7 @@ export async function reach(server: string, signal: AbortSignal): Promise<Reache
     return { localAddress, ...(await fetchCa(server, signal)) };
   } catch (error) {
     if (url.port || !(error instanceof SlipwayError)) throw error;
-    throw new SlipwayError('join-port-missing', `${server} names no port, and there is no k3s server on port 443.`, {
+    throw new SlipwayError('join-port-missing', `${server} has no port, and there is no k3s server on port 443.`, {
       evidence: error.message,
       fix: `k3s listens on ${API_PORT}: use ${server}:${API_PORT}.`,
     });
@@ -51,17 +51,19 @@ async function requireName(name: string, signal: AbortSignal): Promise<void> {
     Promise.race([
       looking,
       once(withTimeout(ANSWER_WITHIN_MS, signal), 'abort').then(() => {
-        throw new Error(`No name server answered within ${SECONDS} s`);
+        throw new Error(`No name server responded within ${SECONDS} s`);
       }),
     ]);
   const isMulticast = name.endsWith('.local') && !(await isInHostsFile(name));
   try {
-    // The system may know a .local name through multicast DNS, which k3s's own resolver does not speak.
+    // The system may resolve a .local name with multicast DNS, which k3s's own resolver does not support.
     await answered(isMulticast ? dns.resolve4(name) : dns.lookup(name));
   } catch (error) {
     const fix = `Use the server's IP address, or add ${name} to DNS or to /etc/hosts.`;
     throw isMulticast
-      ? new SlipwayError('join-name-multicast', `k3s cannot resolve ${name}: it does not speak multicast DNS.`, { fix })
+      ? new SlipwayError('join-name-multicast', `k3s cannot resolve ${name}: it does not support multicast DNS.`, {
+          fix,
+        })
       : new SlipwayError('join-name-unknown', `The server's name, ${name}, does not resolve on this host.`, {
           evidence: messageOf(error),
           fix,
@@ -89,7 +91,7 @@ async function requireTcp(url: URL, signal: AbortSignal): Promise<string | undef
     }
     const isSilent = error instanceof Error && error.name === 'AbortError';
     throw new SlipwayError('join-unreachable', `${where} cannot be reached from this host.`, {
-      evidence: isSilent ? `No answer to a TCP connection within ${SECONDS} s` : messageOf(error),
+      evidence: isSilent ? `No response to a TCP connection within ${SECONDS} s` : messageOf(error),
       fix: `Check the address, and open TCP port ${port} to this host in the server's and the provider's firewalls.`,
     });
   } finally {
@@ -100,7 +102,7 @@ async function requireTcp(url: URL, signal: AbortSignal): Promise<string | undef
 async function fetchCa(server: string, signal: AbortSignal): Promise<Omit<Reached, 'localAddress'>> {
   const fix = 'Check the address and port. A load balancer in front of k3s must pass TCP through unchanged.';
   const { status, text, time } = await ask(server, '/cacerts', {}, signal).catch((error) => {
-    throw new SlipwayError('join-tls-failed', `${server} takes connections, but does not answer over TLS.`, {
+    throw new SlipwayError('join-tls-failed', `${server} accepts connections, but does not respond over TLS.`, {
       evidence: messageOf(error),
       fix,
     });
@@ -108,13 +110,13 @@ async function fetchCa(server: string, signal: AbortSignal): Promise<Omit<Reache
   const ca = status === 200 ? clusterCa(text) : undefined;
   if (ca) return { ca, clockAheadMs: time && Date.now() - time };
   throw new SlipwayError('join-not-k3s', `${server} is not a k3s server.`, {
-    evidence: `/cacerts answered ${status}, with no certificate`,
+    evidence: `/cacerts returned ${status}, with no certificate`,
     fix,
   });
 }
 
 interface Credentials {
-  /** Left out only to fetch the CA itself, when nothing secret is sent. */
+  /** This is omitted only to fetch the CA itself, when nothing secret is sent. */
   ca?: string;
   cert?: string;
   key?: string;
@@ -128,7 +130,9 @@ export interface Answer {
   time?: number;
 }
 
-/** One request to a k3s server. It never uses a proxy, since k3s is told not to use one for its server. */
+/**
+ * Sends one request to a k3s server. It never uses a proxy, because k3s is configured not to use one for its server.
+ */
 export async function ask(
   server: string,
   path: string,
@@ -139,7 +143,7 @@ export async function ask(
   const connect = { ...tls, rejectUnauthorized: tls.ca !== undefined, timeout: ANSWER_WITHIN_MS };
   const client = new Client(server, { connect, maxResponseSize: LARGEST_ANSWER_BYTES });
   const deadline = withTimeout(ANSWER_WITHIN_MS, signal);
-  // A request that is still connecting does not heed its signal.
+  // A request that is still connecting ignores its abort signal.
   const giveUp = (): void => client.destroy(deadline.reason ?? null, () => {});
   deadline.addEventListener('abort', giveUp);
   try {

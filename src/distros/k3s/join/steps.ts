@@ -19,12 +19,12 @@ import { followServiceLog, stopService } from '../service.ts';
 import { knownFault } from '../start.ts';
 import { kubeletCertificate, ownNode } from './membership.ts';
 
-/** What a host needs to be taken in. One that already belongs to the cluster has none. */
+/** What a host needs in order to join. A host that is already a member needs none of this. */
 export interface Admission {
   token: string;
-  /** For a server: what it must have in common with the others. */
+  /** For a server: the options that must be the same as on the other servers. */
   options: K3sConfig;
-  /** The cluster refuses this host's certificate, which has expired or whose Node was deleted. */
+  /** The cluster rejects this host's certificate, because it has expired or its Node was deleted. */
   again: boolean;
 }
 
@@ -54,7 +54,7 @@ function forgetStep({ settings }: LocalCluster, role: Role): Step {
   };
 }
 
-/** A Node left by an earlier join still reads Ready for a while, so only a report made since `since` counts. */
+/** A Node from an earlier join still shows Ready for a while, so only a heartbeat after `since` is accepted. */
 export function nodeReadyStep({ settings }: LocalCluster, role: Role, since: number): Step {
   const isReady = (node: Node | 'absent' | undefined): boolean => {
     if (typeof node !== 'object' || !isTrue(node, 'Ready')) return false;
@@ -63,7 +63,7 @@ export function nodeReadyStep({ settings }: LocalCluster, role: Role, since: num
   };
   return {
     id: 'node.ready',
-    title: `Wait until the cluster has ${settings.nodeName} as Ready`,
+    title: `Wait until the node ${settings.nodeName} is Ready`,
     bookkeeping: true,
     inspect: async ({ signal }) => doneIf(isReady(await ownNode(role, settings, signal))),
     async apply({ signal, progress }) {
@@ -91,16 +91,16 @@ function rememberJoinStep({ receipt, settings }: LocalCluster, role: Role): Step
   };
 }
 
-/** What k3s and its kubelet make, and k3s's own uninstall leaves. */
+/** k3s and its kubelet create these directories, and k3s's own uninstall script does not delete them. */
 const LEFT_BY_K3S = ['/var/log/pods', '/var/log/containers', '/usr/libexec/kubernetes'];
 
 interface Rollback {
   steps(): Plan;
-  /** Removes Slipway's own traces, after the steps. A download that broke off can be kept, to be resumed. */
+  /** Removes Slipway's own files after the steps. An interrupted download can be kept, so that it can be resumed. */
   finish(options: { keepDownloads: boolean }): Promise<void>;
 }
 
-/** Looks at the host before a join, so that one which fails can be taken back. */
+/** Records the host's state before a join, so that a failed join can be rolled back. */
 export async function prepareRollback(site: LocalCluster): Promise<Rollback> {
   const { receipt, key } = site;
   const traces = [NODE_IDENTITY_DIRECTORY, logDirectory(), cacheDirectory(), ...LEFT_BY_K3S];

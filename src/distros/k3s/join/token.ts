@@ -13,20 +13,20 @@ import type { Settings } from '../../../settings/table.ts';
 import { API_PORT, K3S_RANGES } from '../layout.ts';
 
 const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
-export const NEW_JOIN_LINE = 'Get a new join line with `slipway cluster-info` on the server.';
+export const NEW_JOIN_LINE = 'Get a new join command with `slipway cluster-info` on the server.';
 
 export interface JoinToken {
-  /** As k3s takes it. */
+  /** The token in the form that k3s accepts. */
   text: string;
-  /** A bootstrap token expires and admits only workers. A password never expires. */
+  /** A bootstrap token expires and can only join workers. A password never expires. */
   kind: 'bootstrap' | 'password';
   secret: string;
-  /** The role that a password says it is for: `server` or `node`. */
+  /** The role that a password is for: `server` or `node`. */
   user?: string;
   caHash?: string;
 }
 
-/** Any form that k3s accepts, as it was pasted. Damage that shows without asking the server is refused. */
+/** Parses a pasted token in any form that k3s accepts. Throws for damage that can be detected without the server. */
 export function parseJoinToken(pasted: string): JoinToken {
   const text = unwrap(pasted);
   if (!/^[\x21-\x7e]+$/.test(text)) throw damaged(text ? 'it has a space or line break inside' : 'it is empty');
@@ -53,15 +53,15 @@ export function authorization(token: JoinToken, user: 'node' | 'server'): string
 }
 
 export interface ClusterCa {
-  /** As a token carries it. */
+  /** The hash in the form that a token contains. */
   hash: string;
-  /** The certificates that this hash vouches for. */
+  /** The certificates that this hash authenticates. */
   pem: string;
 }
 
 /**
- * One certificate is hashed as the bytes that were served, and several by the root to which the first one chains.
- * The hash then says nothing of the bundle's other members, so they are dropped.
+ * A single certificate is hashed exactly as it was served. For a bundle, only the root of the first certificate's chain
+ * is hashed. That hash does not authenticate certificates outside the chain, so they are dropped.
  */
 export function clusterCa(bundle: string): ClusterCa | undefined {
   const certificates = certificatesIn(bundle);
@@ -92,29 +92,29 @@ function damaged(how: string): Error {
   return usageError(
     'join-token-damaged',
     `The join token is damaged: ${how}.`,
-    `Copy it again, whole. ${NEW_JOIN_LINE}`,
+    `Copy the complete token again. ${NEW_JOIN_LINE}`,
   );
 }
 
 const TYPE = 'bootstrap.kubernetes.io/token';
 const NAMESPACE = 'kube-system';
 
-/** A token without its secret. These are Kubernetes' own, so `k3s token` sees and makes the same ones. */
+/** A token without its secret. These are standard bootstrap tokens, so `k3s token` lists and creates the same ones. */
 export interface TokenEntry {
   id: string;
-  /** Left out for one that never expires. */
+  /** This is not set for a token that never expires. */
   expires?: string;
   description?: string;
 }
 
-/** A token that admits workers until it expires, and names the cluster's CA. */
+/** Creates a token with which workers can join until it expires. It contains the hash of the cluster's CA. */
 export async function issueToken(
   kube: Kube,
   access: ClusterAccess,
   { ttlMs, description }: { ttlMs: number; description: string },
 ): Promise<{ id: string; token: string; expires: string }> {
   const ca = clusterCa((await loadKubeconfig(access)).ca ?? '');
-  if (!ca) throw new Error("k3s's kubeconfig holds no CA certificate");
+  if (!ca) throw new Error("k3s's kubeconfig contains no CA certificate");
   const [id, password] = [randomWord(6), secret(randomWord(16))];
   const expires = new Date(Math.ceil((Date.now() + ttlMs) / 1000) * 1000).toISOString().replace('.000', '');
   const object = secretOf(id);
@@ -135,7 +135,7 @@ export async function issueToken(
   return { id, expires, token: `K10${ca.hash}::${id}.${password}` };
 }
 
-/** Those that still admit a worker. */
+/** Lists the tokens that have not expired. */
 export async function listTokens(kube: Kube): Promise<TokenEntry[]> {
   const stored = await kube.list(SECRETS, { namespace: NAMESPACE, fields: `type=${TYPE}` });
   return stored
@@ -165,12 +165,12 @@ export function serverUrl(address: string, port: number | string = API_PORT): st
   return `https://${isIPv6(address) ? `[${address}]` : address}:${port}`;
 }
 
-/** The address at which a server is reached from as far away as it can be. */
+/** Returns the server's most widely reachable address. */
 export function outerAddress({ publicAddress, nodeExternalIp, nodeIp }: Settings): string {
   return String(listOf(publicAddress ?? nodeExternalIp ?? nodeIp)[0]);
 }
 
-/** One line of shell that joins a worker. The token is in a variable, so it is in no process's arguments. */
+/** Builds the join command for a worker. The token is in a variable, so that it appears in no process's arguments. */
 export function joinLine(server: string, token: string, settings: LineSettings): string {
   const { releaseUrl, caFile } = settings;
   const variables = Object.entries({

@@ -26,9 +26,12 @@ const CLEAN_UP_MS = 10_000;
 
 const KUBELET_PORT = 10250;
 const FLANNEL = 'flannel.alpha.coreos.com';
-const FAILED = 'No answer from';
+const FAILED = 'No response from';
 
-/** The second search domain is svc.DOMAIN. Each test is tried a few times, since a new node's rules take a moment. */
+/**
+ * The second search domain is svc.DOMAIN. Each test is retried, because a new node's network rules take a moment to
+ * apply.
+ */
 const TOOLS = `name=kubernetes.default.$(awk '$1 == "search" { print $3 }' /etc/resolv.conf)
 case $KUBERNETES_SERVICE_HOST in *:*) type=aaaa ;; *) type=a ;; esac
 dns() { timeout 2 nslookup -type=$type "$name" "$1"; }
@@ -42,8 +45,8 @@ must() {
 const askDns = (address: string): string => `must DNS 8 dns ${address}`;
 
 /**
- * Tests from a pod on the node that it reaches DNS and the API, and from a pod on another node that this one is
- * reached. Reading the pods' logs tests the way from the servers, which in k3s is a tunnel that the node opens.
+ * Tests that a pod on the node can reach DNS and the API, and that a pod on another node can reach this node. Reading
+ * the pods' logs tests the connection from the servers, which in k3s is a tunnel that the node opens.
  */
 export async function verifyNode(kube: Kube, node: Node, nodes: Node[], activity: Activity): Promise<void> {
   const { name } = node.metadata;
@@ -64,11 +67,11 @@ export async function verifyNode(kube: Kube, node: Node, nodes: Node[], activity
       `Cluster DNS has no ready pod, so the network of ${name} cannot be tested.`,
       {
         evidence: await blockersOf(kube, dnsPod),
-        fix: `Get pod ${dnsPod.metadata.name} in ${NAMESPACE} running, then run the same command.`,
+        fix: `Fix the pod ${dnsPod.metadata.name} in ${NAMESPACE}, then run the same command.`,
       },
     );
   }
-  // The Service may lead to a pod on the asker's own node, so those on other nodes are asked directly.
+  // The Service may route to a DNS pod on the client's own node, so DNS pods on other nodes are queried directly.
   const dnsOn = (isWanted: (nodeName?: string) => boolean): string[] =>
     dnsPods
       .filter((pod) => isTrue(pod, 'Ready') && !pod.metadata.deletionTimestamp && isWanted(pod.spec?.nodeName))
@@ -96,7 +99,7 @@ export async function verifyNode(kube: Kube, node: Node, nodes: Node[], activity
   if (!evidence.includes(`${FAILED} kubelet`)) throw noDns(peer.metadata.name, node, evidence);
   const message = `A pod on ${peer.metadata.name} cannot reach the kubelet of ${name}, so its metrics cannot be collected from there.`;
   if (areApart(node, peer)) {
-    const fix = `Between networks that takes --node-external-ip on ${name}, with TCP ${port} open there.`;
+    const fix = `Between networks that requires --node-external-ip on ${name}, with TCP ${port} open there.`;
     return activity.warn('node.kubelet', `${message} ${fix}`);
   }
   throw new SlipwayError('node-kubelet-unreachable', message, {
@@ -112,17 +115,17 @@ const annotation = ({ metadata }: Node, name: string): string | undefined =>
 const externalIpOf = (node: Node): string | undefined =>
   annotation(node, 'public-ip-overwrite') ?? annotation(node, 'public-ipv6-overwrite');
 
-/** As k3s's metrics-server chooses it. */
+/** Returns the address that k3s's metrics-server would use. */
 function addressOf(node: Node): string {
   return externalIpOf(node) ?? node.status?.addresses?.find(({ type }) => type === 'InternalIP')?.address ?? '';
 }
 
-/** Whether they are in different networks, between which nothing but the pods' tunnel need be open. */
+/** Whether two nodes are in different networks, between which only the pod network's tunnel has to be open. */
 function areApart(one: Node, other: Node): boolean {
   return !!(externalIpOf(one) ?? externalIpOf(other)) || isPublic(addressOf(one)) !== isPublic(addressOf(other));
 }
 
-/** A server where there is one, since every node must be in touch with those. */
+/** Prefers a server, because every node must be able to communicate with the servers. */
 function peerOf(node: Node, nodes: Node[]): Node | undefined {
   const others = nodes.filter((each) => each.metadata.name !== node.metadata.name && isTrue(each, 'Ready'));
   return (
@@ -170,14 +173,14 @@ export async function runTests(kube: Kube, wanted: KubeObject, { progress }: Act
     return (
       lastLines(log, 3) ||
       status?.containerStatuses?.[0]?.state?.terminated?.message ||
-      'The pod failed and said nothing'
+      'The pod failed without any output'
     );
   } finally {
     await kube.until(withTimeout(CLEAN_UP_MS)).remove(pod);
   }
 }
 
-/** The image of k3s's own volume helper, which an offline node has too. */
+/** Returns the image of k3s's own volume helper, because an offline node has that image too. */
 export async function helperImage(kube: Kube): Promise<string> {
   const helper = (await kube.get(CONFIG_MAPS, 'local-path-config', NAMESPACE))?.data?.['helperPod.yaml'];
   return /image: *["']?([^\s"']+)/.exec(helper ?? '')?.[1] ?? BUSYBOX;
