@@ -28,7 +28,7 @@ export function openRecord(cluster: ClusterIdentity): Promise<Receipt> {
 }
 
 /** Whether a receipt records only an unfinished attempt to create a container cluster. */
-export function isPhantom(receipt: Receipt): boolean {
+export function isFailedCreation(receipt: Receipt): boolean {
   const { type, uid } = receipt.cluster;
   if (type === 'k3s' || type === 'existing' || receipt.state === 'damaged') return false;
   const [made] = receipt.made(MADE_CLUSTER);
@@ -38,7 +38,7 @@ export function isPhantom(receipt: Receipt): boolean {
 /** Whether a command must select this cluster explicitly, because this user also has another. */
 export async function isOneOfSeveral({ where }: Receipt): Promise<boolean> {
   const hasK3s = !where.endsWith('/k3s.json') && !!installedRole();
-  return hasK3s || (await listRecords()).some((other) => other.where !== where && !isPhantom(other));
+  return hasK3s || (await listRecords()).some((other) => other.where !== where && !isFailedCreation(other));
 }
 
 /** Lists all of this user's receipts. The file name identifies the cluster, so a corrupt receipt is still found. */

@@ -61,7 +61,9 @@ export function addEntryStep(site: LocalCluster, adminFile: string): Step {
     async inspect() {
       const end = kubeconfigEnd(await readText(adminFile).catch(() => undefined));
       if (end && end.getTime() < Date.now()) return { skip: `the certificate in ${adminFile} has expired` };
-      const planned = await plan().catch((error) => (isBeyondUs(error) ? ('refused' as const) : Promise.reject(error)));
+      const planned = await plan().catch((error) =>
+        isUneditable(error) ? ('refused' as const) : Promise.reject(error),
+      );
       if (!planned) return { skip: "it is the cluster's own file" };
       if (planned === 'refused') return 'needed';
       return doneIf(planned.file.holds(planned.entry) && !!site.receipt.find(ENTRY, planned.file.path));
@@ -87,7 +89,7 @@ export async function entryFindings(site: LocalCluster, adminFile: string): Prom
     const message = `${file.path} will contain the cluster's admin key, and its mode lets other users read it.`;
     return [warning(FINDING, message, `Run \`chmod 600 ${shellQuote(file.path)}\`, unless that is intended.`)];
   } catch (error) {
-    if (!isBeyondUs(error)) throw error;
+    if (!isUneditable(error)) throw error;
     return [warning(FINDING, `${name}'s kubeconfig will get no context. ${withEvidence(error)}`, error.fix)];
   }
 }
@@ -150,13 +152,13 @@ async function userFiles(
 }
 
 /** A kubeconfig that cannot be changed must not stop an install or an uninstall halfway. */
-function isBeyondUs(error: unknown): error is SlipwayError {
+function isUneditable(error: unknown): error is SlipwayError {
   return error instanceof SlipwayError && [NOT_THE_USERS, 'file-invalid', 'file-unreadable'].includes(error.code);
 }
 
 function unlessForbidden(warn: Activity['warn']): (error: unknown) => undefined {
   return (error) => {
-    if (!isBeyondUs(error)) throw error;
+    if (!isUneditable(error)) throw error;
     warn(FINDING, `${withEvidence(error)} ${error.fix}`);
   };
 }

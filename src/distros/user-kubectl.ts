@@ -41,7 +41,7 @@ export function usersKubectl(): string | undefined {
 }
 
 /** The digest is recorded so that Slipway does not remove a kubectl that the user later installs at the same path. */
-async function noteKubectl(receipt: Receipt, path: string, copy: string): Promise<void> {
+async function recordKubectl(receipt: Receipt, path: string, copy: string): Promise<void> {
   const madeFolders = [dirname(path), dirname(dirname(path))].filter((directory) => !existsSync(directory));
   const details = { sha256: await sha256OfFile(copy), madeFolders };
   await receipt.record({ kind: KUBECTL, id: path, scope: 'host', details });
@@ -60,15 +60,15 @@ export function kubectlSteps(settings: Settings): Step[] {
     timeoutMs: DOWNLOAD_TIMEOUT_MS,
     async inspect({ receipt }) {
       if (!(await exists(path))) return 'needed';
-      return doneIf(!!receipt.find(KUBECTL, path) || !(await notedByAnother(receipt, path)));
+      return doneIf(!!receipt.find(KUBECTL, path) || !(await findInOtherReceipts(receipt, path)));
     },
     async apply(context) {
       // A kubectl that was installed with another cluster is kept until the last of these clusters is removed.
-      const shared = (await exists(path)) && (await notedByAnother(context.receipt, path));
+      const shared = (await exists(path)) && (await findInOtherReceipts(context.receipt, path));
       if (shared) return context.receipt.record(shared);
       const downloaded = await ensureTool(KUBECTL, settings, context);
       if (await exists(path)) return;
-      await noteKubectl(context.receipt, path, downloaded);
+      await recordKubectl(context.receipt, path, downloaded);
       await placeProgram(downloaded, path);
     },
   };
@@ -78,7 +78,7 @@ export function kubectlSteps(settings: Settings): Step[] {
 export async function removeKubectlSteps(receipt: Receipt): Promise<Step[]> {
   const steps = receipt.made(KUBECTL).map(async ({ id: path, details }, index): Promise<Step> => {
     const isOursAlone = async (): Promise<boolean> =>
-      !(await notedByAnother(receipt, path)) && (await ifPresent(sha256OfFile(path))) === details?.sha256;
+      !(await findInOtherReceipts(receipt, path)) && (await ifPresent(sha256OfFile(path))) === details?.sha256;
     return {
       id: `undo.kubectl${index > 0 ? `-${index + 1}` : ''}`,
       title: (await isOursAlone()) ? `Remove ${path}` : `Remove the record of ${path}, but not the file`,
@@ -93,7 +93,7 @@ export async function removeKubectlSteps(receipt: Receipt): Promise<Step[]> {
   return Promise.all(steps);
 }
 
-async function notedByAnother(receipt: Receipt, path: string): Promise<Made | undefined> {
+async function findInOtherReceipts(receipt: Receipt, path: string): Promise<Made | undefined> {
   const others = (await listRecords()).filter(({ where }) => where !== receipt.where);
   return others.flatMap((other) => other.find(KUBECTL, path) ?? [])[0];
 }
@@ -181,7 +181,7 @@ export function kubectlScriptStep(site: LocalCluster): Step {
       // Writing to the symlink would overwrite the k3s binary.
       await placeFile(path, async (draft) => {
         await writeNew(draft, text, 0o755);
-        await noteKubectl(receipt, path, draft);
+        await recordKubectl(receipt, path, draft);
       });
     },
   };

@@ -74,7 +74,7 @@ const CHECKS: Check[] = [
   online.proxy,
   online.clock,
   online.downloads,
-  online.agentLink,
+  online.agentConnectivity,
 ];
 
 interface HostReport {

@@ -7,7 +7,7 @@ import { dirname, join } from 'node:path';
 import * as z from 'zod/mini';
 import { HOST_CONFIG } from '../agent/runtimes/runtime.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
-import { isPhantom, keyOf, listRecords, RECEIPT_DIRECTORY } from '../distros/records.ts';
+import { isFailedCreation, keyOf, listRecords, RECEIPT_DIRECTORY } from '../distros/records.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import { doneIf, type Step } from '../engine/plan.ts';
@@ -61,7 +61,7 @@ function refOf({ cluster, settings }: Receipt): ClusterRef {
 
 /** Lists this host's k3s, and the clusters for which this user has a receipt. */
 export async function knownClusters(): Promise<ClusterRef[]> {
-  const records = (await listRecords()).filter((record) => record.cluster.type !== 'k3s' && !isPhantom(record));
+  const records = (await listRecords()).filter((record) => record.cluster.type !== 'k3s' && !isFailedCreation(record));
   return [...(installedRole() ? [K3S] : []), ...records.map(refOf)];
 }
 
@@ -76,7 +76,7 @@ export async function clustersOfOtherAccount(): Promise<ClusterRef[]> {
 export async function locate(settings: Settings): Promise<ClusterRef | undefined> {
   const { real = [], phantoms = [] } = Object.groupBy(
     (await listRecords()).filter(({ cluster }) => cluster.type !== 'k3s'),
-    (record) => (isPhantom(record) ? 'phantoms' : 'real'),
+    (record) => (isFailedCreation(record) ? 'phantoms' : 'real'),
   );
   const refs = (records: Receipt[]): ClusterRef[] => records.map(refOf);
   const k3s = (await hasK3s()) ? [K3S] : [];

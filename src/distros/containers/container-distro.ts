@@ -20,10 +20,10 @@ import {
   MADE_CLUSTER,
   type Nodes,
 } from '../distro.ts';
-import { isPhantom } from '../records.ts';
-import { daemonToNote, findOnItsDaemon } from './its-daemon.ts';
+import { isFailedCreation } from '../records.ts';
+import { daemonToRecord, findOnItsDaemon } from './its-daemon.ts';
 import { nodeProxy } from './proxy.ts';
-import { compareWithMade, ingressPorts, isHalfMade, isOurs, record, recorded, shapeOf } from './record.ts';
+import { compareWithMade, ingressPorts, isOurs, isPartlyCreated, record, recorded, shapeOf } from './record.ts';
 import { registryFilesAreCurrent, writeRegistryFiles } from './registries.ts';
 import { hasImage, pullNodeImage, runtime, runtimeOf } from './runtime.ts';
 import { type ClusterTool, type FoundCluster, kubeconfigPath, type Shape, silently } from './tool.ts';
@@ -48,7 +48,7 @@ export function containerDistro(tool: ClusterTool): Distro {
     async state(site, signal) {
       const found = await findOnItsDaemon(tool, site, signal);
       // A partly created cluster may respond, but nothing must start to rely on it.
-      return found && isHalfMade(site, found) ? 'stopped' : (found?.state ?? 'absent');
+      return found && isPartlyCreated(site, found) ? 'stopped' : (found?.state ?? 'absent');
     },
     async isOurs(site, signal) {
       const found = await tool.find(site, signal);
@@ -60,7 +60,7 @@ export function containerDistro(tool: ClusterTool): Distro {
     abandon: (site, wasStopped) => abandon(tool, site, wasStopped).catch((error) => log(messageOf(error))),
     async compareWithMade(site, given, signal) {
       const found = await tool.find(site, signal);
-      return found && isOurs(site, found) && !isHalfMade(site, found)
+      return found && isOurs(site, found) && !isPartlyCreated(site, found)
         ? compareWithMade(tool, site, found, given)
         : undefined;
     },
@@ -218,7 +218,7 @@ function startStep(tool: ClusterTool, site: LocalCluster, shape: Shape): Step {
     timeoutMs: SLOW_STEP_MS,
     async inspect(context) {
       const found = await tool.find(site, context.signal);
-      if (!found || isHalfMade(site, found)) {
+      if (!found || isPartlyCreated(site, found)) {
         await nodeProxy(site, context.signal);
         for (const caution of (await tool.cautions?.(site)) ?? []) context.warn('cluster.caution', caution);
         return 'needed';
@@ -234,7 +234,7 @@ function startStep(tool: ClusterTool, site: LocalCluster, shape: Shape): Step {
     async apply(context) {
       await makeDirectory(clusterDirectory(site.key), { mode: 0o700 });
       const found = await tool.find(site, context.signal);
-      const reuses = found && !isHalfMade(site, found);
+      const reuses = found && !isPartlyCreated(site, found);
       await (reuses ? reuse(tool, site, found, context) : make(tool, site, shape, context));
       if (!reuses && tool.makeWritesKubeconfig) return;
       await writeAtomically(kubeconfigPath(site.key), await tool.kubeconfig(site, context));
@@ -260,7 +260,7 @@ function resumeStep(tool: ClusterTool, site: LocalCluster): Step {
     timeoutMs: SLOW_STEP_MS,
     async inspect({ signal }) {
       const found = await tool.find(site, signal);
-      if (found && isHalfMade(site, found)) {
+      if (found && isPartlyCreated(site, found)) {
         throw new SlipwayError(
           'cluster-not-running',
           `The ${cluster} was only partly created, so it cannot be started.`,
@@ -288,8 +288,8 @@ function accessOf(kubeconfig: string): string | undefined {
 }
 
 async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activity: Activity): Promise<void> {
-  if (await removeHalfMade(tool, site, activity)) activity.progress('Removed what an interrupted run left');
-  const daemon = daemonToNote(tool, site);
+  if (await removePartlyCreated(tool, site, activity)) activity.progress('Removed what an interrupted run left');
+  const daemon = daemonToRecord(tool, site);
   await record(site, { finished: false, daemon });
   // Provisioners make each volume world-writable, so the parent directory must block other users.
   await makeDirectory(dirname(volumeDirectory(site.key)), { mode: 0o700 });
@@ -301,24 +301,24 @@ async function make(tool: ClusterTool, site: LocalCluster, shape: Shape, activit
     await record(site, { finished: true, daemon, shape, ingressPorts });
   } catch (error) {
     // If the cluster were kept, someone might fix and use it, and the next install would then delete it.
-    await removeHalfMade(tool, site, { ...activity, progress: log }).catch((failure) => log(messageOf(failure)));
+    await removePartlyCreated(tool, site, { ...activity, progress: log }).catch((failure) => log(messageOf(failure)));
     throw error;
   }
 }
 
-async function removeHalfMade(tool: ClusterTool, site: LocalCluster, activity: Activity): Promise<boolean> {
+async function removePartlyCreated(tool: ClusterTool, site: LocalCluster, activity: Activity): Promise<boolean> {
   const found = await tool.find(site, activity.signal);
-  if (!found || !isHalfMade(site, found)) return false;
+  if (!found || !isPartlyCreated(site, found)) return false;
   await tool.delete(site, activity);
   return true;
 }
 
 async function abandon(tool: ClusterTool, site: LocalCluster, wasStopped: boolean): Promise<void> {
   const { receipt, key } = site;
-  if (!isPhantom(receipt)) return;
+  if (!isFailedCreation(receipt)) return;
   // The run's own signal may already be aborted.
   const activity = silently(AbortSignal.timeout(ABANDON_WITHIN_MS));
-  await removeHalfMade(tool, site, activity);
+  await removePartlyCreated(tool, site, activity);
   // The daemon still creates a container after its client was killed, and only the receipt shows that the cluster is
   // incomplete.
   if ((wasStopped && recorded(site)) || (await tool.find(site, activity.signal))) return;
@@ -332,7 +332,7 @@ async function reuse(tool: ClusterTool, site: LocalCluster, found: FoundCluster,
   const ours = isOurs(site, found);
   if (!ours) await site.receipt.forget(MADE_CLUSTER, site.key);
   else if (!site.receipt.find(MADE_CLUSTER, site.key))
-    await record(site, { finished: true, daemon: daemonToNote(tool, site) });
+    await record(site, { finished: true, daemon: daemonToRecord(tool, site) });
   if (ours && tool.followsRegistryFiles) await writeRegistryFiles(site);
   if (found.state !== 'running') await tool.start(site, activity);
   if (ours) await tool.configureNodes?.(site, activity);

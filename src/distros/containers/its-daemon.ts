@@ -8,7 +8,7 @@ import { describeDaemon, howToSelect } from '../../host/facts/daemon.ts';
 import { Kube } from '../../kube/client.ts';
 import { DAEMON_CHECK, remoteDaemon } from '../../preflight/checks/platform.ts';
 import type { LocalCluster } from '../distro.ts';
-import { type NotedDaemon, recorded } from './record.ts';
+import { type RecordedDaemon, recorded } from './record.ts';
 import { runtimeOf, runtimeUnreachable } from './runtime.ts';
 import { type ClusterTool, type FoundCluster, kubeconfigPath } from './tool.ts';
 
@@ -19,7 +19,7 @@ function isOnRuntime({ type }: ClusterTool, { settings, facts }: LocalCluster): 
   return type !== 'minikube' || (settings.minikubeDriver ?? runtimeOf(facts)) === runtimeOf(facts);
 }
 
-export function daemonToNote(tool: ClusterTool, site: LocalCluster): NotedDaemon | undefined {
+export function daemonToRecord(tool: ClusterTool, site: LocalCluster): RecordedDaemon | undefined {
   const { runtime } = site.facts;
   return runtime && isOnRuntime(tool, site) ? { program: runtime.program, ...runtime.daemon } : undefined;
 }
@@ -28,7 +28,7 @@ export function daemonToNote(tool: ClusterTool, site: LocalCluster): NotedDaemon
  * A daemon may have several addresses. A daemon that was reset has the same address and a new ID, and has lost the
  * cluster.
  */
-function isSame(noted: NotedDaemon, now: NotedDaemon | undefined): boolean {
+function isSame(noted: RecordedDaemon, now: RecordedDaemon | undefined): boolean {
   return noted.program === now?.program && (noted.address === now.address || (!!noted.id && noted.id === now.id));
 }
 
@@ -69,7 +69,7 @@ function answers({ key }: LocalCluster, signal: AbortSignal): Promise<boolean> {
     .then(Boolean, () => false);
 }
 
-function otherDaemon({ type }: ClusterTool, { name, facts }: LocalCluster, noted?: NotedDaemon): SlipwayError {
+function otherDaemon({ type }: ClusterTool, { name, facts }: LocalCluster, noted?: RecordedDaemon): SlipwayError {
   const { runtime } = facts;
   const program = noted?.program ?? runtimeOf(facts);
   const now = runtime

@@ -8,7 +8,7 @@ import type { ClusterTool, FoundCluster, IngressPorts, Shape } from './tool.ts';
 
 const text = z.optional(z.string());
 const daemon = z.object({ program: z.enum(['docker', 'podman']), address: text, context: text, id: text });
-export type NotedDaemon = z.infer<typeof daemon>;
+export type RecordedDaemon = z.infer<typeof daemon>;
 
 /** The details of a container cluster's entry in the receipt. */
 const details = z.object({
@@ -36,7 +36,7 @@ export function isOurs(site: LocalCluster, found: FoundCluster): boolean {
   return found.marked ?? site.receipt.find(MADE_CLUSTER, site.key) !== undefined;
 }
 
-export function isHalfMade(site: LocalCluster, found: FoundCluster): boolean {
+export function isPartlyCreated(site: LocalCluster, found: FoundCluster): boolean {
   return isOurs(site, found) && recorded(site)?.finished === false;
 }
 

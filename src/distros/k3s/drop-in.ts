@@ -202,14 +202,14 @@ export function changeFindings({ wishes, decided, theirs, present, final }: Drop
     ...(kept.length > 0 ? [pass('k3s.options', `k3s keeps your own ${kept.join(', ')}.${adds}`)] : []),
     ...overruled,
     ...released,
-    ...outrankedFindings(wishes, final),
+    ...ineffectiveFindings(wishes, final),
   ];
 }
 
 const EMPTIED = `an empty value in a later file of ${DROP_IN_DIRECTORY}`;
 
 /** Reports settings that cannot take effect, because a later file or the service's command line takes precedence. */
-function outrankedFindings({ demanded }: Wishes, final: SourcedOptions): Finding[] {
+function ineffectiveFindings({ demanded }: Wishes, final: SourcedOptions): Finding[] {
   return Object.entries(demanded).flatMap(([name, value]) => {
     const [wanted, now = []] = [textsOf(name, value), final.get(name)];
     const counts = (item: string): boolean =>

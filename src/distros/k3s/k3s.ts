@@ -24,7 +24,7 @@ import {
 import { marksStep } from './node-marks.ts';
 import { checkOptions } from './option-checks.ts';
 import { configuredCapabilities } from './own-settings.ts';
-import { isOurK3s, notePriorState } from './ownership.ts';
+import { isOurK3s, recordPriorState } from './ownership.ts';
 import { planRemoval } from './removal.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { isHeldAtBoot, releaseAtBoot, serviceState } from './service.ts';
@@ -167,7 +167,7 @@ function configStep(site: LocalCluster, node: NodeSpec): Step {
       return doneIf((await filesAre(await files(context))) && (await unappliedFiles(context.signal)).length === 0);
     },
     async apply(context) {
-      await notePriorState(site, node.role);
+      await recordPriorState(site, node.role);
       // k3s reads its files only at startup, so the pending restart is recorded in case this run is killed.
       await receipt.begin(CLUSTER_STARTED);
       await makeDirectory(volumeDirectory(key), { mode: 0o700 });

@@ -29,12 +29,12 @@ type Note = z.infer<typeof details>;
 type Noted = Pick<LocalCluster, 'receipt' | 'settings'>;
 
 /** The paths that were recorded for a different data directory are ignored. */
-export function noteOf({ receipt, settings }: Noted): Note {
+export function k3sEntryOf({ receipt, settings }: Noted): Note {
   const note = details.safeParse(receipt.find(MADE_CLUSTER, 'k3s')?.details).data ?? {};
   return note.dataDir === settings.dataDir ? note : { dataDir: note.dataDir, hadPolicy: note.hadPolicy };
 }
 
-export function writeNote({ receipt }: Noted, note: Note): Promise<void> {
+export function recordK3sEntry({ receipt }: Noted, note: Note): Promise<void> {
   return receipt.record({ kind: MADE_CLUSTER, id: 'k3s', scope: 'cluster', details: JSON.parse(JSON.stringify(note)) });
 }
 
@@ -57,7 +57,7 @@ async function hasService(): Promise<boolean> {
 
 /** Looks for evidence on the host that k3s's directories still belong to the k3s in the receipt. */
 export async function readMark(site: Noted): Promise<Footprint['mark']> {
-  const { dataDir = site.settings.dataDir, before, removing } = noteOf(site);
+  const { dataDir = site.settings.dataDir, before, removing } = k3sEntryOf(site);
   const hasDropIn = await isPresent(layout.DROP_IN);
   if (await hasService()) return hasDropIn || (await isFromVendorsScript()) ? 'installed' : 'none';
   // An earlier Slipway recorded neither `before` nor `removing`, and left only its step unfinished.
@@ -67,12 +67,12 @@ export async function readMark(site: Noted): Promise<Footprint['mark']> {
 }
 
 /** Call this before any k3s file is created. It replaces the entry of a k3s that no longer exists. */
-export async function notePriorState(site: LocalCluster, role: layout.Role): Promise<void> {
+export async function recordPriorState(site: LocalCluster, role: layout.Role): Promise<void> {
   const { receipt, key, settings, facts } = site;
   const isNew = (await readMark(site)) === 'none' && !(await hasService());
   if (!isNew && receipt.find(MADE_CLUSTER, key)) return;
   await receipt.identify({ role });
-  await writeNote(site, {
+  await recordK3sEntry(site, {
     dataDir: settings.dataDir,
     hadPolicy: !(await hasService()) && !!facts.selinux?.hasK3sPolicy,
     before: isNew ? [...(await listPrior(settings.dataDir)), ...(await listPrograms(role, true))] : undefined,

@@ -14,17 +14,17 @@ import { datastoreAtRemoval } from './external-datastore.ts';
 import * as layout from './layout.ts';
 import {
   isFromVendorsScript,
+  k3sEntryOf,
   listPrograms,
   listShared,
-  noteOf,
-  notePriorState,
   present,
   readMark,
+  recordK3sEntry,
+  recordPriorState,
   VENDORS_RESOLVER,
-  writeNote,
 } from './ownership.ts';
 import { stopService } from './service.ts';
-import { endShims, hasOtherKubelet, runWithoutDeleting, standInDirectory, stopPods } from './stop.ts';
+import { hasOtherKubelet, killShims, runWithoutDeleting, standInDirectory, stopPods } from './stop.ts';
 
 /** The temporary file that a killed run leaves has a numeric suffix. */
 const OWN_CONFIG = /^(slipway-(registries\.yaml|ca\.crt|join-token)|\d\d-slipway(-join|-restored)?\.yaml)(\.\d{5,})?$/;
@@ -54,7 +54,7 @@ export async function planRemoval(site: LocalCluster, signal: AbortSignal): Prom
 
 export async function readDeletionSet(site: LocalCluster): Promise<DeletionSet> {
   const { dataDir } = site.settings;
-  const { before, hadPolicy } = noteOf(site);
+  const { before, hadPolicy } = k3sEntryOf(site);
   const role = roleOf(site);
   const config = [...(await pathsIn(layout.CONFIG_DIRECTORY)), ...(await pathsIn(layout.DROP_IN_DIRECTORY))];
   const footprint = {
@@ -90,10 +90,10 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
     async apply(context) {
       const { signal } = context;
       // After this point the drop-in may be deleted, and only the receipt shows that the remaining files are Slipway's.
-      await notePriorState(site, role);
+      await recordPriorState(site, role);
       if (await isFromVendorsScript()) await receipt.record({ kind: 'file', id: VENDORS_RESOLVER, scope: 'cluster' });
       if (layout.installedRole()) await stopService(role, signal).catch(() => signal.throwIfAborted());
-      if (!(await readSet()).ownsNode) return endShims(settings.dataDir, signal);
+      if (!(await readSet()).ownsNode) return killShims(settings.dataDir, signal);
       await stopPods(site, context);
       await runWithoutDeleting(layout.killallScript(), site, signal);
     },
@@ -110,11 +110,11 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
       const trees = (): Promise<string[]> => treesOf(removes);
       await requireUnmounted(await trees(), context);
       if ((await readMark(site)) === 'installed') {
-        await writeNote(site, { ...noteOf(site), removing: true });
+        await recordK3sEntry(site, { ...k3sEntryOf(site), removing: true });
         // k3s's uninstall script exits early if it finds a k3s service.
         await removeTree(layout.serviceFile(role), evidence);
       }
-      const keepPackages = noteOf(site).hadPolicy;
+      const keepPackages = k3sEntryOf(site).hadPolicy;
       if (ownsNode) await runWithoutDeleting(layout.uninstallScript(role), site, signal, { keepPackages });
       for (const path of await trees()) await removeTree(path, evidence);
       if (!layout.usesOpenRc()) await exec(['systemctl', 'daemon-reload'], { signal });
@@ -129,7 +129,7 @@ export function removalSteps(site: LocalCluster, readSet: () => Promise<Deletion
           fix: 'Remove them by hand, or run the same command again.',
         });
       }
-      if (noteOf(site).removing) await writeNote(site, { ...noteOf(site), removing: undefined });
+      if (k3sEntryOf(site).removing) await recordK3sEntry(site, { ...k3sEntryOf(site), removing: undefined });
     },
   };
   return { stop, delete: remove };
@@ -165,7 +165,7 @@ async function uninstallSideEffects(
   signal: AbortSignal,
 ): Promise<{ removes: string[]; keeps: string[] }> {
   const { settings, facts } = site;
-  const { hadPolicy } = noteOf(site);
+  const { hadPolicy } = k3sEntryOf(site);
   const policy = facts.selinux?.hasK3sPolicy ? ['the package k3s-selinux'] : [];
   const save = which('iptables-save');
   const rules = save ? (await exec([save], { signal })).stdout.split('\n') : [];

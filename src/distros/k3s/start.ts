@@ -8,7 +8,7 @@ import { lastLines, run } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import { LEASES } from '../../kube/objects.ts';
 import type { StartWatch } from '../distro.ts';
-import { NEW_JOIN_LINE } from './join/token.ts';
+import { NEW_JOIN_COMMAND } from './join/token.ts';
 import { type Role, serviceName, usesOpenRc } from './layout.ts';
 import { followServiceLog, logCommand, serviceState, startService, stopService } from './service.ts';
 
@@ -16,7 +16,7 @@ const RESTARTS_THAT_MEAN_A_LOOP = 3;
 const LOOK_EVERY_MS = 1_000;
 const LOOK_BACK_MS = 60_000;
 const EXPLAIN_WITHIN_MS = 4_000;
-const LAST_WORDS = /level=fatal|^Error: |^F\d{4} |^panic: /;
+const FATAL_LINE = /level=fatal|^Error: |^F\d{4} |^panic: /;
 /** Before v1.34.2, k3s may read its Node before the new address is stored there. A later start can win that race. */
 const OLD_ADDRESS = /network policy controller.*failed to find interface with specified node ip/;
 
@@ -74,7 +74,7 @@ export async function awaitActive(
     if (active) return true;
     if (++looks % 5 !== 0) return false;
     const log = await logged(signal);
-    const fault = knownFault(log) ?? singleServerFault(log);
+    const fault = knownStartError(log) ?? singleServerError(log);
     if (fault) throw fault;
     if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) throw keepsStopping(role, log);
     progress(lastLines(log, 1));
@@ -83,7 +83,7 @@ export async function awaitActive(
 }
 
 function keepsStopping(role: Role, log: string): SlipwayError {
-  const lastWords = log.split('\n').findLast((line) => LAST_WORDS.test(line) || OLD_ADDRESS.test(line));
+  const lastWords = log.split('\n').findLast((line) => FATAL_LINE.test(line) || OLD_ADDRESS.test(line));
   if (lastWords && OLD_ADDRESS.test(lastWords)) {
     return new SlipwayError(
       'k3s-start-failed',
@@ -93,7 +93,7 @@ function keepsStopping(role: Role, log: string): SlipwayError {
         fix:
           role === 'server'
             ? 'Set `disable-network-policy: true` in /etc/rancher/k3s/config.yaml on every server, restart k3s, and run the same command. Once `kubectl get nodes -o wide` shows the new address, remove that line and restart k3s: until then no NetworkPolicy is enforced.'
-            : `Run \`kubectl delete node NAME\` on a server, and join again. ${NEW_JOIN_LINE}`,
+            : `Run \`kubectl delete node NAME\` on a server, and join again. ${NEW_JOIN_COMMAND}`,
       },
     );
   }
@@ -130,7 +130,7 @@ export const serverWatch: StartWatch = {
       if (!hasStopped && !hasFailed) return undefined;
       const log = await logged(signal);
       const isLoop = restarts - first.restarts >= RESTARTS_THAT_MEAN_A_LOOP || (hasFailed && hasStopped);
-      return knownFault(log) ?? (isLoop ? keepsStopping('server', log) : undefined);
+      return knownStartError(log) ?? (isLoop ? keepsStopping('server', log) : undefined);
     };
 
     const over = new AbortController();
@@ -149,7 +149,7 @@ export const serverWatch: StartWatch = {
   },
 };
 
-interface KnownFault {
+interface KnownStartError {
   /** The line that k3s logs. k3s often continues to retry afterwards, so this line is the only sign of the error. */
   line: RegExp;
   cause: string;
@@ -157,7 +157,7 @@ interface KnownFault {
   code?: string;
 }
 
-const KNOWN_FAULTS: KnownFault[] = [
+const KNOWN_START_ERRORS: KnownStartError[] = [
   {
     line: /failed to find (memory|cpu|cpuset) cgroup/,
     cause: 'a cgroup controller is disabled',
@@ -180,16 +180,16 @@ const KNOWN_FAULTS: KnownFault[] = [
     cause: 'etcd still has a member of this name',
     fix: 'Pass --node-name. Or, if that machine no longer exists, run `kubectl delete node NAME` on a server.',
   },
-  { line: /token CA hash does not match/, cause: 'the token belongs to another cluster', fix: NEW_JOIN_LINE },
+  { line: /token CA hash does not match/, cause: 'the token belongs to another cluster', fix: NEW_JOIN_COMMAND },
   {
     line: /invalid token (CA hash length|format)|token must not be empty/,
     cause: 'the token is damaged',
-    fix: NEW_JOIN_LINE,
+    fix: NEW_JOIN_COMMAND,
   },
   {
     line: /failed to retrieve configuration from server.*(not authorized|401 Unauthorized)/,
     cause: 'the server refused the token',
-    fix: NEW_JOIN_LINE,
+    fix: NEW_JOIN_COMMAND,
   },
   {
     line: /bootstrap data already found and encrypted with different token/,
@@ -255,9 +255,9 @@ const KNOWN_FAULTS: KnownFault[] = [
 ];
 
 /** Returns the error for a log line from which k3s does not recover. */
-export function knownFault(log: string): SlipwayError | undefined {
+export function knownStartError(log: string): SlipwayError | undefined {
   const lines = log.split('\n');
-  for (const { line, cause, fix, code = 'k3s-start-failed' } of KNOWN_FAULTS) {
+  for (const { line, cause, fix, code = 'k3s-start-failed' } of KNOWN_START_ERRORS) {
     const evidence = lines.findLast((each) => line.test(each));
     if (evidence) return new SlipwayError(code, `k3s cannot start: ${cause}.`, { evidence, fix });
   }
@@ -265,7 +265,7 @@ export function knownFault(log: string): SlipwayError | undefined {
 }
 
 /** Detects what a joining server logs if the first server uses SQLite. No safe request can detect that in advance. */
-function singleServerFault(log: string): SlipwayError | undefined {
+function singleServerError(log: string): SlipwayError | undefined {
   const evidence = log.split('\n').findLast((line) => /etcd disabled|server-bootstrap: 400/.test(line));
   if (!evidence) return undefined;
   return new SlipwayError('join-not-etcd', 'The cluster does not run etcd, so it can have only one server.', {

@@ -11,7 +11,7 @@ import { CLUSTER_STARTED, CLUSTER_STOPPED, type LocalCluster } from '../distro.t
 import { installedRole, type Role, serviceName, usesOpenRc } from './layout.ts';
 import { holdAtBoot, isHeldAtBoot, releaseAtBoot, serviceState, startsAtBoot, stopService } from './service.ts';
 import { restartK3s, startTimeoutMs } from './start.ts';
-import { endShims, hasOtherKubelet, podProcesses } from './stop.ts';
+import { hasOtherKubelet, killShims, podProcesses } from './stop.ts';
 
 /** This is the default termination grace period of a pod. */
 const GRACE_MS = 30_000;
@@ -46,8 +46,8 @@ export function stopK3sStep({ receipt, settings }: LocalCluster): Step {
       await stopService(role, signal);
       // The timers detect an intentional stop by an inactive unit, but k3s may exit with an error when it stops.
       if (!usesOpenRc()) await exec(['systemctl', 'reset-failed', serviceName(role)], { signal });
-      await askPodsToEnd(settings.dataDir, context);
-      await endShims(settings.dataDir, signal);
+      await terminatePods(settings.dataDir, context);
+      await killShims(settings.dataDir, signal);
       // If another kubelet runs here, the mounts may belong to its pods.
       if (await hasOtherKubelet()) return;
       await requireUnmounted(await pathsIn('/var/lib/kubelet'), context).catch((error) => {
@@ -59,7 +59,7 @@ export function stopK3sStep({ receipt, settings }: LocalCluster): Step {
 }
 
 /** Sends SIGTERM to each container's first process, and waits for the processes that have a handler for it. */
-async function askPodsToEnd(dataDir: string, { signal, progress }: Activity): Promise<void> {
+async function terminatePods(dataDir: string, { signal, progress }: Activity): Promise<void> {
   const all = await podProcesses(dataDir);
   const shims = all.filter(({ parent }) => !all.some(({ pid }) => pid === parent)).map(({ pid }) => pid);
   for (const { pid } of all.filter(({ parent }) => shims.includes(parent))) {

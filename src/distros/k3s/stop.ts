@@ -55,7 +55,7 @@ export async function stopPods({ settings }: LocalCluster, activity: Activity): 
   // This unmount has a timeout, which k3s's script does not have. Older scripts even delete files inside a volume that
   // is still mounted.
   await requireUnmounted(await pathsIn('/var/lib/kubelet'), activity);
-  await endShims(settings.dataDir, activity.signal);
+  await killShims(settings.dataDir, activity.signal);
 }
 
 /**
@@ -120,7 +120,7 @@ export async function hasOtherKubelet(): Promise<boolean> {
  * Kills the containerd shims that run from k3s's data directory and their pods, and returns when they have exited.
  * k3s's own script searches the output of `ps`, and finds no shim if that directory's name contains a space.
  */
-export async function endShims(dataDir: string, signal: AbortSignal): Promise<void> {
+export async function killShims(dataDir: string, signal: AbortSignal): Promise<void> {
   let left = '';
   const areGone = async (): Promise<boolean> => {
     const doomed = await podProcesses(dataDir);

@@ -15,7 +15,10 @@ const withoutOption = ({ path, mount }: Pick<Directory, 'path' | 'mount'>, optio
   `Run \`sudo mount -o remount,${option} ${mount}\` and change /etc/fstab to match, or put ${path} on a separate mount`;
 
 /** Returns the mount option that breaks something in this directory, the reason, and whether the failure is certain. */
-function harmOf({ use, options }: Directory, situation: Situation): [option: string, string, boolean] | undefined {
+function mountProblem(
+  { use, options }: Directory,
+  situation: Situation,
+): [option: string, string, boolean] | undefined {
   const { present, settings, facts } = situation;
   if (options.includes('ro')) return ['ro', 'it must be writable', !present || !['binary', 'setup'].includes(use)];
   // An overlay mount has its own mount options. With the native snapshotter, containers get the options of the disk.
@@ -39,7 +42,7 @@ export const mountOptions: Check = (situation) => {
   const { type, facts, settings } = situation;
   if (type !== 'k3s' || !facts.directories) return undefined;
   const harmed = facts.directories.flatMap((directory) => {
-    const harm = harmOf(directory, situation);
+    const harm = mountProblem(directory, situation);
     return harm ? { directory, option: harm[0], reason: harm[1], isSure: harm[2] } : [];
   });
   if (harmed.length === 0) return pass(id, 'No mount option conflicts with k3s.');

@@ -44,7 +44,7 @@ export const downloads: Check = ({ probes: { downloads }, present }) => {
   return (present || hasCache ? warn : fail)(id, failure.message, failure.fix);
 };
 
-export const agentLink: Check = ({ role, settings, probes: { api } }) => {
+export const agentConnectivity: Check = ({ role, settings, probes: { api } }) => {
   const id = 'online.agent';
   if (!settings.agent || !isFirstServer({ role, settings })) return undefined;
   if (!api) return skip(id, `The agent's outbound connectivity ${NOT_ASKED}`);

@@ -9,7 +9,7 @@ import { asK3dText, DOLLAR, imageOf, k3dConfig } from '../../../src/distros/cont
 import { kindConfig, nodeImageOf } from '../../../src/distros/containers/kind.ts';
 import { minikube, nodeSize } from '../../../src/distros/containers/minikube.ts';
 import { nodeProxy } from '../../../src/distros/containers/proxy.ts';
-import { isHalfMade, isOurs } from '../../../src/distros/containers/record.ts';
+import { isOurs, isPartlyCreated } from '../../../src/distros/containers/record.ts';
 import { hostsToml } from '../../../src/distros/containers/registries.ts';
 import { toolFailed } from '../../../src/distros/containers/tool.ts';
 import { Receipt } from '../../../src/engine/receipt.ts';
@@ -53,7 +53,7 @@ describe('ownership', () => {
   ])('marked $marked, noted as $details', async ({ marked, details, ours, halfMade }) => {
     const here = site();
     if (details) await here.receipt.record({ kind: 'cluster', id: here.key, scope: 'cluster', details });
-    expect([isOurs(here, { marked }), isHalfMade(here, { marked })]).toEqual([ours, halfMade]);
+    expect([isOurs(here, { marked }), isPartlyCreated(here, { marked })]).toEqual([ours, halfMade]);
   });
 });
 

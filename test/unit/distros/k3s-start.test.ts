@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { knownFault, restartK3s, serverWatch } from '../../../src/distros/k3s/start.ts';
+import { knownStartError, restartK3s, serverWatch } from '../../../src/distros/k3s/start.ts';
 import { pollUntil } from '../../../src/engine/async.ts';
 
 /** As users of v1.32.6 have reported it. */
@@ -46,5 +46,5 @@ test.each([
   'failed to parse node taints: duplicated taints with the same key and effect',
   'Node "one" is invalid: metadata.taints[1]: Duplicate value: taints must be unique by key and effect pair',
 ])('a taint that is given twice is named: %s', (line) => {
-  expect(knownFault(line)?.message).toContain('taint');
+  expect(knownStartError(line)?.message).toContain('taint');
 });

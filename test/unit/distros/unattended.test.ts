@@ -30,7 +30,7 @@ vi.mock('../../../src/distros/k3s/service.ts', async (original) => ({
   startsAtBoot: async () => host.startsAtBoot,
 }));
 vi.mock('../../../src/distros/k3s/stop.ts', () => ({
-  async endShims() {},
+  async killShims() {},
   podProcesses: async () => [],
   hasOtherKubelet: async () => host.hasOtherKubelet,
 }));

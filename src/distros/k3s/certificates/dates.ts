@@ -60,7 +60,7 @@ export async function readCertificates(
 export const daysLeft = (end: Date): number => (end.getTime() - Date.now()) / DAY_MS;
 
 /** Returns the first certificate to expire among those that k3s can renew. */
-export function firstToEnd(certificates: K3sCertificate[]): K3sCertificate | undefined {
+export function firstToExpire(certificates: K3sCertificate[]): K3sCertificate | undefined {
   return certificates.find(({ group }) => group !== 'authority');
 }
 
@@ -68,7 +68,7 @@ export async function expiredCertificate(
   role: Role,
   settings: CertificateSettings,
 ): Promise<K3sCertificate | undefined> {
-  const first = firstToEnd(await readCertificates(role, settings));
+  const first = firstToExpire(await readCertificates(role, settings));
   return first && daysLeft(first.end) <= 0 ? first : undefined;
 }
 

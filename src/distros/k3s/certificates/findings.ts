@@ -11,7 +11,7 @@ import { serviceState } from '../service.ts';
 import {
   DAY_MS,
   daysLeft,
-  firstToEnd,
+  firstToExpire,
   type K3sCertificate,
   readCertificates,
   renewalDays,
@@ -49,7 +49,7 @@ export async function certificateFindings(site: LocalCluster, role: Role, signal
     isOurK3s(site),
     hasSystemd().then((has) => (has ? isTimerOn(RENEWAL_TIMER, signal) : undefined)),
   ]);
-  const first = firstToEnd(certificates);
+  const first = firstToExpire(certificates);
   const isNear = !!first && daysLeft(first.end) <= WARN_DAYS;
   return judgeCertificates({
     role,
@@ -65,7 +65,7 @@ export async function certificateFindings(site: LocalCluster, role: Role, signal
 
 export function judgeCertificates(state: CertificateState): Finding[] {
   const { role, certificates, timer } = state;
-  const first = firstToEnd(certificates);
+  const first = firstToExpire(certificates);
   const findings = first ? [renewableFinding(first, state)] : [];
   if (first && timer === 'missing') {
     const again = role === 'worker' ? 'slipway join-worker' : 'slipway install';

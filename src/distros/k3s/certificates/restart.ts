@@ -14,7 +14,7 @@ import { jsonOf } from '../join/reach.ts';
 import type { Role } from '../layout.ts';
 import { logCommand, serviceState } from '../service.ts';
 import { restartRunningK3s, serverWatch, startTimeoutMs } from '../start.ts';
-import { dueAmong, firstToEnd, type K3sCertificate, readCertificates } from './dates.ts';
+import { dueAmong, firstToExpire, type K3sCertificate, readCertificates } from './dates.ts';
 
 export const K3S_RESTARTED = 'certificates.restart';
 const LAST_RENEWAL = { kind: 'certificate-renewal', id: 'k3s', scope: 'cluster' } as const;
@@ -76,7 +76,10 @@ export function restartSteps({ settings, receipt }: LocalCluster, role: Role, du
     async apply(context) {
       await awaitNode(context);
       const now = await readCertificates(role, settings);
-      await receipt.record({ ...LAST_RENEWAL, details: { at: Date.now(), until: Number(firstToEnd(now)?.end ?? 0) } });
+      await receipt.record({
+        ...LAST_RENEWAL,
+        details: { at: Date.now(), until: Number(firstToExpire(now)?.end ?? 0) },
+      });
       const left = now.filter(({ path, end }) => due.some((old) => old.path === path && end <= old.end));
       if (left.length === 0) return;
       throw new SlipwayError('renewal-failed', 'k3s was restarted, but it did not renew all of its certificates.', {

@@ -15,7 +15,7 @@ import type { Settings } from '../../../settings/table.ts';
 import type { LocalCluster } from '../../distro.ts';
 import { ownNode } from '../join/membership.ts';
 import { type Role, serviceName } from '../layout.ts';
-import { DAY_MS, firstToEnd, type K3sCertificate, readCertificates } from './dates.ts';
+import { DAY_MS, firstToExpire, type K3sCertificate, readCertificates } from './dates.ts';
 
 export const RENEWAL_TIMER = 'slipway-renew';
 /** The date is stored on each Node in advance, because a node with expired certificates can no longer report it. */
@@ -104,7 +104,7 @@ function recordExpiryStep({ settings }: LocalCluster, role: Role): Step {
   };
   const read = async (signal: AbortSignal): Promise<{ gauges: Gauge[]; unreported?: Date }> => {
     const [certificates, node] = await Promise.all([readCertificates(role, settings), ownNode(role, settings, signal)]);
-    const end = firstToEnd(certificates)?.end;
+    const end = firstToExpire(certificates)?.end;
     const isStale =
       end &&
       typeof node === 'object' &&

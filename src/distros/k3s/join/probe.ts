@@ -9,7 +9,7 @@ import type { Overrides } from '../../../settings/resolve.ts';
 import type { K3sConfig } from '../drop-in.ts';
 import type { Role } from '../layout.ts';
 import { type Answer, ask, jsonOf, type Reached, reach } from './reach.ts';
-import { authorization, type JoinToken, NEW_JOIN_LINE, parseJoinToken } from './token.ts';
+import { authorization, type JoinToken, NEW_JOIN_COMMAND, parseJoinToken } from './token.ts';
 
 const STARTING_PATIENCE_MS = 30_000;
 /** How many times a token is retried after an API server has started, while the server loads its tokens. */
@@ -124,7 +124,7 @@ function judgeCa(server: string, { caHash }: JoinToken, { ca }: Reached): Findin
     `The token belongs to another cluster than ${server}, or that cluster has been rebuilt. The secret was not sent.`,
     {
       evidence: `The token has the CA hash ${caHash}; the server has ${ca.hash}`,
-      fix: `Check the address. ${NEW_JOIN_LINE}`,
+      fix: `Check the address. ${NEW_JOIN_COMMAND}`,
     },
   );
 }
@@ -205,12 +205,12 @@ function refusal(server: string, token: JoinToken, { status }: Answer, isServerT
   const evidence = `/v1-k3s/config returned ${status}`;
   if (token.kind === 'bootstrap') {
     const message = `The join token ${token.secret.slice(0, 6)} has expired or been revoked, or is mistyped.`;
-    return new SlipwayError('join-token-expired', message, { evidence, fix: NEW_JOIN_LINE });
+    return new SlipwayError('join-token-expired', message, { evidence, fix: NEW_JOIN_COMMAND });
   }
   const why = isServerToken ? 'its workers have a token of their own' : 'it is wrong or incomplete';
   return new SlipwayError('join-token-refused', `${server} refused the token: ${why}.`, {
     evidence,
-    fix: NEW_JOIN_LINE,
+    fix: NEW_JOIN_COMMAND,
   });
 }
 

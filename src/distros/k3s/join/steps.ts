@@ -16,7 +16,7 @@ import { JOIN_DROP_IN, JOIN_TOKEN_FILE, NODE_IDENTITY_DIRECTORY, type Role, serv
 import { present } from '../ownership.ts';
 import { readDeletionSet, removalSteps } from '../removal.ts';
 import { followServiceLog, stopService } from '../service.ts';
-import { knownFault } from '../start.ts';
+import { knownStartError } from '../start.ts';
 import { kubeletCertificate, ownNode } from './membership.ts';
 
 /** What a host needs in order to join. A host that is already a member needs none of this. */
@@ -71,7 +71,7 @@ export function nodeReadyStep({ settings }: LocalCluster, role: Role, since: num
       const look = async (): Promise<boolean> => {
         const node = await ownNode(role, settings, signal);
         if (isReady(node)) return true;
-        const fault = typeof node !== 'object' && knownFault(await logged(signal));
+        const fault = typeof node !== 'object' && knownStartError(await logged(signal));
         if (fault) throw fault;
         progress((typeof node === 'object' && condition(node, 'Ready')?.message) || 'The node has not registered');
         return false;

@@ -13,7 +13,7 @@ import type { Settings } from '../../../settings/table.ts';
 import { API_PORT, K3S_RANGES } from '../layout.ts';
 
 const BOOTSTRAP_TOKEN = /^([a-z0-9]{6})\.([a-z0-9]{16})$/;
-export const NEW_JOIN_LINE = 'Get a new join command with `slipway cluster-info` on the server.';
+export const NEW_JOIN_COMMAND = 'Get a new join command with `slipway cluster-info` on the server.';
 
 export interface JoinToken {
   /** The token in the form that k3s accepts. */
@@ -92,7 +92,7 @@ function damaged(how: string): Error {
   return usageError(
     'join-token-damaged',
     `The join token is damaged: ${how}.`,
-    `Copy the complete token again. ${NEW_JOIN_LINE}`,
+    `Copy the complete token again. ${NEW_JOIN_COMMAND}`,
   );
 }
 
