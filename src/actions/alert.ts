@@ -13,7 +13,7 @@ import type { Action } from './action.ts';
 const READ_WITHIN_MS = 30_000;
 const DELIVERY_WITHIN_MS = 90_000;
 
-/** It takes no lock and no Lease, since it changes nothing that lasts. */
+/** Takes no lock and no Lease, because it makes no lasting change. */
 export async function test(caller: Caller): Promise<Action> {
   const target = await findTarget(withoutLocks(caller));
   const { cluster, settings, local, receipt } = target;

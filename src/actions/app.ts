@@ -32,7 +32,7 @@ export async function install(caller: Caller, names: string[]): Promise<Action |
   return installApps(caller, await findRunningTarget(caller), requests);
 }
 
-/** The values of an app's inputs, and its record, where there is a cluster to read them from. */
+/** Resolves the values of an app's inputs. `record` and `kube` are set if there is a cluster to read values from. */
 async function resolveInputs(
   caller: Caller,
   { app, given }: AppRequest,
@@ -43,7 +43,10 @@ async function resolveInputs(
   return chooseValues(app, { given, remembered: record?.inputs, kube, prompts });
 }
 
-/** One action for each app in turn, which checks, installs and verifies it. `earlier` is the JSON of those before. */
+/**
+ * Returns one action per app, in order. Each checks, installs and verifies its app. `earlier` is the JSON of the apps
+ * before it.
+ */
 async function installApps(
   caller: Caller,
   target: Target,
@@ -58,11 +61,11 @@ async function installApps(
   const chosen = await resolveInputs(caller, request, record, kube);
   const steps = app.parts(withDefaults(app.inputs, chosen), 'install').filter(isStep);
   const sends = sendsVariables({ ...request, steps });
-  // A dry run asks nothing, so it makes such calls only with --yes.
+  // A dry run never asks for confirmation, so it sends variables to other hosts only with --yes.
   const settings = sends && !target.settings.yes ? { ...target.settings, online: false } : target.settings;
   const { findings, plan, values } = await planApp(app, chosen, { cluster, settings, record }, signal);
 
-  // Commands that are done need no consent.
+  // A command whose work is already done will not run, so it needs no confirmation.
   const isAsked = app.recipe && !request.isAgreed;
   const mayPreview = isAsked && !sends && steps.some(({ command }) => command);
   const previewed = mayPreview ? await previewPlan(plan, Receipt.unsaved(), signal) : [];
@@ -97,25 +100,28 @@ async function installApps(
 
 /** The part that `install --app` adds to an install. */
 interface AppsOfInstall {
-  /** Before any change: inputs, prerequisites and consent. `addons` are those that the install brings. */
+  /**
+   * Checks inputs and prerequisites, and prepares the confirmation, before any change. `addons` are the add-ons that
+   * this install deploys.
+   */
   check(target: Target, addons: string[]): Promise<Pick<Action, 'findings' | 'overview' | 'consent' | 'outline'>>;
-  /** After the cluster's own steps. An app's other checks need the finished cluster. */
+  /** Runs after the cluster's steps, because the remaining checks of an app need the finished cluster. */
   install(target: Target, steps: StepResult[]): Promise<Action | Report>;
 }
 
 export async function readApps(caller: Caller): Promise<AppsOfInstall> {
   const { agentVia } = caller.overrides;
   if (agentVia === 'docker' || agentVia === 'binary') {
-    const message = `An app needs a cluster, and --agent-via ${agentVia} makes none.`;
+    const message = `An app needs a cluster, and --agent-via ${agentVia} does not create one.`;
     throw usageError('bad-usage', message, 'Install the app on a cluster with `slipway app install`.');
   }
   const requests = await readRequests(caller.settings.app, caller.settings);
-  /** Those that are yet to be installed, with their steps as far as they can be known before the cluster is ready. */
+  /** The apps that are not installed yet, with the steps that are known before the cluster is ready. */
   let coming: RecipeRun[] = [];
 
   return {
     async check({ cluster, apiReachable, local, settings }, addons) {
-      // A stopped cluster may remember the inputs, and hold the prerequisites.
+      // A stopped cluster may have saved inputs and installed prerequisites, which cannot be read yet.
       if (!apiReachable && local?.state !== 'absent') return {};
       const kube = apiReachable ? await cluster.kube(caller.signal) : undefined;
       const findings: Finding[] = [];
@@ -148,7 +154,7 @@ export async function readApps(caller: Caller): Promise<AppsOfInstall> {
   };
 }
 
-/** Steps that are shown, and never run. */
+/** Returns steps that are only shown in the plan and never run. */
 function outlineOf({ app, steps }: RecipeRun): Step[] {
   return steps.map(({ id, title }) => ({
     id: stepId({ kind: 'app', name: app.name }, id),
@@ -173,18 +179,18 @@ export async function list(caller: Caller, [name]: string[]): Promise<Report> {
   return { json: { apps }, text: [{ table }] };
 }
 
-/** The list is of use with no cluster too, and is not worth asking for root. */
+/** Returns undefined if the states cannot be read. The list is useful without them, so it never becomes root. */
 async function readStates(caller: Caller): Promise<Map<string, string> | undefined> {
   try {
     if ((await locate(caller.settings))?.type === 'k3s' && !isRoot()) {
-      caller.note('Run it as root to see which are installed on k3s.');
+      caller.note('Run this command as root to see which apps are installed on k3s.');
       return undefined;
     }
     const { cluster } = await findRunningTarget(withoutLocks(caller));
     return new Map(recorded(await cluster.receipt(), 'app').map(({ name, state }) => [name, STATES[state]]));
   } catch (error) {
     if (!(error instanceof SlipwayError) || caller.overrides.kubeconfig || caller.overrides.context) throw error;
-    caller.note(`Which are installed is not shown. ${error.message}`);
+    caller.note(`The list does not show which apps are installed. ${error.message}`);
     return undefined;
   }
 }
@@ -215,7 +221,7 @@ export async function render(caller: Caller, names: string[]): Promise<Action | 
   return beforeDownloading(requests, async () => {
     const [{ app, given }] = requests as [AppRequest];
     const rendered = await renderApp(app, given, caller.settings, caller);
-    // It holds no secret, and the redactor would garble examples in the descriptions of CRDs.
+    // The output contains no secrets, and redaction would corrupt the examples in CRD descriptions.
     return { json: rendered, text: [{ unredacted: toYaml(rendered).trimEnd() }] };
   });
 }
@@ -227,7 +233,9 @@ export async function uninstall(caller: Caller, [written = '']: string[]): Promi
   const { cluster, settings } = target;
   const installed = recorded(await cluster.receipt(), 'app').map((each) => each.name);
   if (!installed.includes(name)) {
-    const text = [`${name} was not installed by Slipway here: nothing to remove.${suggest(name, installed)}`];
+    const text = [
+      `${name} was not installed by Slipway here, so there is nothing to remove.${suggest(name, installed)}`,
+    ];
     return { settings, text };
   }
 
@@ -244,7 +252,7 @@ export async function uninstall(caller: Caller, [written = '']: string[]): Promi
       const kept = purge
         ? (await readOwned(await cluster.kube(caller.signal), namespaces, record.owner)).map(describe)
         : record.details.inventory.map(describeEntry);
-      const lines = purge ? kept.map((line) => `${line}, for what else is in it`) : [...kept, 'its inputs'];
+      const lines = purge ? kept.map((line) => `${line}, because it contains other objects`) : [...kept, 'its inputs'];
       const text = [
         { headline: `${name} is removed${purge ? ', with its data' : ''}.` },
         lines.length > 0 && `Kept:\n${lines.map((line) => `  ${line}`).join('\n')}`,

@@ -16,7 +16,7 @@ import { inScratchDirectory, makeDirectory } from '../host/files.ts';
 import { cacheDirectory } from '../host/paths.ts';
 import type { Action, Report } from './action.ts';
 
-/** The kubelet evicts pods when a disk has less than this share free. */
+/** The kubelet evicts pods when less than this fraction of a disk is free. */
 const SPARE_SHARE = 0.05;
 
 const toJson = ({ isDraft: _draft, paths: _paths, isIncomplete, ...fields }: Snapshot): object => ({
@@ -42,7 +42,7 @@ export async function list(given: Caller): Promise<Report> {
     text: [
       rows.length > 0
         ? { table: [['ID', 'TIME (UTC)', 'NODE', 'ROLE', 'CLUSTER', 'VOLUMES', 'SIZE'], ...rows] }
-        : `${restic.address} holds no backup that Slipway made.`,
+        : `${restic.address} contains no backup that Slipway created.`,
     ],
   };
 }
@@ -54,14 +54,14 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
   const found: { datastore?: string; files: number; bytes: number } = { files: 0, bytes: 0 };
   const trial: Step = {
     id: 'backup.verify',
-    title: 'Restore the backup into a scratch directory, and open its datastore',
+    title: 'Restore the backup to a temporary directory and open its datastore',
     bookkeeping: true,
     timeoutMs: BACKUP_TIMEOUT_MS,
     async apply(context) {
       const { signal } = context;
       await makeDirectory(cacheDirectory());
       const members = backup.files.reduce((sum, { size }) => sum + size, 0);
-      await requireRoom(directories.length > 0 ? members + (snapshot?.bytes ?? members) : 0);
+      await requireDiskSpace(directories.length > 0 ? members + (snapshot?.bytes ?? members) : 0);
       const restoreInto = async (scratch: string): Promise<void> => {
         const unpacked = join(scratch, 'archive');
         await source.unpack(unpacked, signal);
@@ -98,23 +98,23 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
       },
       text: [
         { headline: `The ${snapshot ? `snapshot ${shortId(snapshot)}` : 'archive'} can be restored.` },
-        found.datastore ? `Its datastore ${found.datastore}.` : 'It holds no datastore.',
+        found.datastore ? `Its datastore ${found.datastore}.` : 'It contains no datastore.',
         directories.length > 0
           ? `Its volumes were read in full. Files: ${found.files}, with ${describeBytes(found.bytes)}.`
           : source.volumeFolders?.length
             ? 'Its volumes were not read.'
-            : 'It holds no volumes.',
+            : 'It contains no volumes.',
       ],
     }),
   };
 }
 
-async function requireRoom(bytes: number): Promise<void> {
+async function requireDiskSpace(bytes: number): Promise<void> {
   const { bavail, blocks, bsize } = await statfs(cacheDirectory());
   const room = Math.max(0, bavail - blocks * SPARE_SHARE) * bsize;
   if (bytes <= room) return;
-  const message = `A trial restore needs ${describeBytes(bytes)} in ${cacheDirectory()}, whose disk can spare ${describeBytes(room)}.`;
+  const message = `A test restore needs ${describeBytes(bytes)} in ${cacheDirectory()}, but only ${describeBytes(room)} can be used there.`;
   throw new SlipwayError('disk-full', message, {
-    fix: 'Run it on a machine with more room, or give --no-with-volumes to verify only the datastore.',
+    fix: 'Run this command on a machine with more free disk space, or pass --no-with-volumes to verify only the datastore.',
   });
 }

@@ -30,19 +30,19 @@ import { K3S } from '../target/select.ts';
 import { k3sSite, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 
-/** Takes the user's credentials to the run that becomes root, which alone can compare them with the schedule's. */
+/** Passes the user's credentials to the root process, because only root can compare them with the saved credentials. */
 const OFFERED = 'SLIPWAY_OFFERED_KEYS';
 
 export async function run(given: Caller, when: string): Promise<Action | Report> {
   if (given.settings.output)
-    throw usageError('bad-setting', 'A schedule writes to a repository, not to a file.', 'Leave out --output.');
+    throw usageError('bad-setting', 'A schedule writes to a repository, not to a file.', 'Omit --output.');
   if (when === 'off') return unschedule(given);
 
   const calendar = await requireSchedulable(when, given.signal);
   const caller = await withCredentials(given);
   const repository = await findRepository(caller);
   if (!repository) {
-    const fix = 'Give --repository URL, with its password in --password-file or RESTIC_PASSWORD.';
+    const fix = 'Pass --repository URL, with its password in --password-file or RESTIC_PASSWORD.';
     throw usageError('bad-setting', `A schedule needs a repository. ${NOTHING_CHANGED}`, fix);
   }
   const target = await ownK3s(withRepository(caller, repository));
@@ -50,17 +50,17 @@ export async function run(given: Caller, when: string): Promise<Action | Report>
   const { address } = repository;
   const { settings, previous } = target;
   const external = externalDatastore(settings.dataDir);
-  // With a repository the command says it all, so that a fleet file or a script is the whole truth.
+  // If --repository is set, saved options are not reused, so that a fleet file or a script fully defines the schedule.
   const { keep, withVolumes, maxFreeze }: Overrides = given.settings.repository ? given.overrides : caller.overrides;
   if (external && withVolumes) {
-    const message = `The cluster is in ${external.description}, which Slipway cannot copy, and volumes are of no use without it. ${NOTHING_CHANGED}`;
-    throw usageError('bad-setting', message, 'Give --no-with-volumes. In a fleet file, leave out `with-volumes`.');
+    const message = `The cluster's datastore is ${external.description}, which Slipway cannot back up, and volumes cannot be restored without it. ${NOTHING_CHANGED}`;
+    throw usageError('bad-setting', message, 'Pass --no-with-volumes. In a fleet file, omit `with-volumes`.');
   }
   if (external) {
-    const text = `The cluster is in ${external.description}, so these backups hold only the settings and the agent's identity: no datastore, no token and no volumes.`;
+    const text = `The cluster's datastore is ${external.description}, so these backups contain only the settings and the agent's identity: no datastore, no token and no volumes.`;
     caller.warn('backup.agent-only', text);
   }
-  // What this host remembers may change later, and the timer should then follow.
+  // A value that equals the host's saved setting is not copied, so that the timer follows later changes to the setting.
   const unlessRemembered = (key: 'mirror' | 'caFile') => (settings[key] === previous[key] ? undefined : settings[key]);
   const { variables, files } = collectCredentials(repository.variables, {
     ...settings,
@@ -86,12 +86,12 @@ export async function run(given: Caller, when: string): Promise<Action | Report>
     plan: scheduleSteps(schedule, calendar, settings),
     async report() {
       if (isPasswordNew) remindOfPassword(caller);
-      const kept = keep ? `The newest ${keep} are kept.` : 'All are kept, since --keep was not given.';
+      const kept = keep ? `The newest ${keep} are kept.` : 'All are kept, because --keep is not set.';
       const delay = spread ? `, or up to ${spread / 60} minutes later` : '';
       return {
         text: [
           `\nBackups of this host to ${address} are scheduled: ${when}. ${kept}`,
-          `The next starts at ${next.replace('T', ' ').replace('Z', ' UTC')}${delay}. \`slipway backup\` makes one now.`,
+          `The next backup starts at ${next.replace('T', ' ').replace('Z', ' UTC')}${delay}. \`slipway backup\` takes one now.`,
         ],
       };
     },
@@ -111,7 +111,7 @@ async function withCredentials(given: Caller): Promise<Caller> {
   return caller;
 }
 
-/** So that the same schedule is always the same text. */
+/** Sorts the keys, so that the same schedule always produces the same file. */
 const sorted = (texts: Record<string, string>): Record<string, string> =>
   Object.fromEntries(Object.entries(texts).sort(([a], [b]) => (a < b ? -1 : 1)));
 
@@ -125,8 +125,8 @@ async function ownK3s(caller: Caller): Promise<Target> {
   if (target && k3sSite(target)) return target;
   throw usageError(
     'schedule-not-k3s',
-    `Only the k3s on this host can be backed up on a schedule${target ? ', and another cluster was named' : ', and there is none'}. ${NOTHING_CHANGED}`,
-    'Run it on a k3s server or worker. For any other cluster, run `slipway backup --repository URL` from cron.',
+    `Only the k3s on this host can be backed up on a schedule${target ? ', and another cluster was selected' : ', and there is none'}. ${NOTHING_CHANGED}`,
+    'Run this command on a k3s server or worker. For any other cluster, run `slipway backup --repository URL` from cron.',
   );
 }
 
@@ -134,10 +134,10 @@ async function unschedule(caller: Caller): Promise<Action | Report> {
   const json = { schedule: null };
   const none = { json, text: ['No backups are scheduled on this host.'] };
   if (!installedRole() && !(await hasTimer(BACKUP_TIMER))) return none;
-  await caller.requireRoot('A timer needs root');
+  await caller.requireRoot('Changing a systemd timer needs root');
   const target = await openTarget(caller, K3S);
   const address = (await readSchedule().catch(() => undefined))?.address;
-  const stays = `The backups in ${address} stay, and only your own copy of the password will open them.`;
+  const stays = `The backups in ${address} are kept. The saved password is deleted, so you will need your own copy of it to read them.`;
   return {
     ...onHost(target),
     json,
@@ -148,7 +148,7 @@ async function unschedule(caller: Caller): Promise<Action | Report> {
   };
 }
 
-/** It takes no lock, since the run that ended may have been waiting for one. */
+/** Takes no lock, because the run that just ended may have been waiting for the lock. */
 export async function endOfRun({ isLocked }: Caller): Promise<Report> {
   if (!(await isLocked())) await thawLeftovers();
   await noteEndOfRun();

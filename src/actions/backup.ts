@@ -31,7 +31,7 @@ import type { Action, Report } from './action.ts';
 import { startFirst } from './install-steps.ts';
 import { recoveryOf } from './recovery.ts';
 
-/** What depends on where the backup goes. */
+/** The parts of a backup that depend on its destination. */
 type Destination = (target: Target) => { to: string; plan: Plan; report(): Promise<Report>; lacking?(): string[] };
 
 export async function run(asked: Caller): Promise<Action | Report> {
@@ -65,7 +65,7 @@ async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
     const { to, plan, report, lacking } = destination(target);
     const began = Date.now();
     const isRecorded = !!k3sSite(target);
-    // A server on an external datastore never saves volumes, so its schedule cannot be waiting for them.
+    // A server with an external datastore never backs up volumes, so its backup is complete without them.
     const isComplete = withVolumes || (isRecorded && !!externalDatastore(dataDir));
     const succeeded = (): Promise<void> =>
       noteSuccess({ to, isComplete, tookMs: Date.now() - began, lacking: lacking?.() }, caller);
@@ -73,12 +73,10 @@ async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
       target: describeTarget(target),
       settings: target.settings,
       recovery: recoveryOf(target.receipt, target.transactions),
-      overview: [
-        withVolumes && 'Pods that write to volumes are frozen for a moment, while the last changes are copied.',
-      ],
+      overview: [withVolumes && 'Pods that write to volumes are frozen briefly while the last changes are copied.'],
       plan,
       async onFailure(error, { steps }) {
-        // The snapshot counts even if the old ones could not be deleted.
+        // The backup is recorded as successful even if the old snapshots could not be deleted.
         if (isRecorded && steps.some(({ id, outcome }) => id === 'backup.snapshot' && outcome === 'changed'))
           await succeeded();
         if (isRecorded) await noteFailure(error, caller);
@@ -90,29 +88,32 @@ async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
       },
     };
   };
-  // A killed backup can leave k3s stopped. Only a running etcd gives a snapshot, whereas SQLite can be copied as it lies.
+  // A killed backup can leave k3s stopped. etcd must be running to take a snapshot, but SQLite can be copied while k3s
+  // is stopped.
   const isEtcdLeftStopped = server?.receipt.isUnfinished(CLUSTER_STARTED) && (await datastoreKind(dataDir)) === 'etcd';
   return isEtcdLeftStopped && needsStarting(found) && !dryRun ? startFirst(caller, found, backUp) : backUp(found);
 }
 
-/** RESTIC_REPOSITORY may be set for other reasons, so --output wins over it, as a flag does over any variable. */
+/**
+ * RESTIC_REPOSITORY may be set for other tools, so --output takes precedence over it, like any flag over a variable.
+ */
 export async function chosenRepository(caller: Caller): Promise<Repository | undefined> {
   const { settings, sources } = caller;
   if (!settings.output) return findRepository(caller);
   const [ofOutput, ofRepository] = [sources.output?.source, sources.repository?.source];
   if (settings.repository && ofOutput === ofRepository)
-    throw usageError('bad-usage', 'A backup goes either to --output or to --repository.', 'Give only one of the two.');
+    throw usageError('bad-usage', '--output and --repository cannot be used together.', 'Pass only one of the two.');
   return ofRepository === 'flag' ? findRepository(caller) : undefined;
 }
 
 function requireArchiveSettings({ settings, sources }: Caller): void {
   if (settings.keep && sources.keep?.source === 'flag')
-    throw usageError('bad-usage', '--keep counts the snapshots in a repository.', 'Give --repository too.');
+    throw usageError('bad-usage', '--keep applies only to the snapshots in a repository.', 'Pass --repository too.');
   if (settings.output !== PIPE) return;
-  if (settings.json) throw badOutput('--json and `--output -` both need standard output.', 'Give only one of the two.');
+  if (settings.json) throw badOutput('--json and `--output -` both need standard output.', 'Pass only one of the two.');
   if (process.stdout.isTTY) {
-    const fix = 'Pipe it to a program, or give a file to --output.';
-    throw badOutput('Standard output is a terminal, and the archive holds every secret of the cluster.', fix);
+    const fix = 'Pipe the output to another command, or pass a file name to --output.';
+    throw badOutput('Standard output is a terminal, and the archive contains every Secret in the cluster.', fix);
   }
 }
 
@@ -122,7 +123,7 @@ async function toRepository(
   repository: Repository,
   isScheduled: boolean,
 ): Promise<Destination> {
-  // The copies for any cluster go to one directory.
+  // The lock is needed because the backups of all clusters copy their files to the same directory.
   await lock();
   await requireSafePlace(repository, found);
   const { address } = repository;
@@ -138,8 +139,8 @@ async function toRepository(
           backup: { repository: address, snapshot: id, ...toJson(backup, volumes, freeze), bytes, addedBytes, deleted },
         },
         text: [
-          isRepositoryNew && `\nThere was no repository at ${address}, so Slipway made one.`,
-          `\nThe snapshot ${shortId(saved)} holds ${describeContents(backup, volumes)}.`,
+          isRepositoryNew && `\nThere was no repository at ${address}, so Slipway created one.`,
+          `\nThe snapshot ${shortId(saved)} contains ${describeContents(backup, volumes)}.`,
           withVolumes && volumes.length === 0 && 'This host has no volumes.',
           `It added ${describeBytes(addedBytes ?? 0)} to ${address}.${describeFreeze(freeze)}`,
           deleted.length > 0 && `Deleted: ${deleted.map((each) => shortId({ id: each })).join(', ')}.`,
@@ -159,10 +160,10 @@ async function toArchive({ note }: Caller, { settings }: Target): Promise<Destin
       to: file?.path ?? 'standard output',
       plan: {
         id: 'backup.write',
-        title: file ? `Back up to ${file.path}, and read it back` : 'Back up to standard output',
+        title: file ? `Back up to ${file.path} and verify the archive` : 'Back up to standard output',
         timeoutMs: BACKUP_TIMEOUT_MS,
         async apply(context) {
-          // A pipe too gets only an archive that has been read back.
+          // The archive is written to a file and verified first, even when the destination is a pipe.
           const path = file?.path ?? (await temporaryArchive());
           made = await createBackup(target, path, { withVolumes, owner: file?.owner }, context);
           if (!file) await sendToPipe(path, context.signal);
@@ -171,11 +172,12 @@ async function toArchive({ note }: Caller, { settings }: Target): Promise<Destin
       async report() {
         const { backup, freeze } = made;
         const volumes = backup.k3s?.volumeFolders ?? [];
-        const lacks = backup.k3s && !withVolumes ? ' It holds no volumes; --with-volumes adds them.' : '';
+        const lacks =
+          backup.k3s && !withVolumes ? ' It contains no volumes. To include them, pass --with-volumes.' : '';
         const caution = backup.k3s
-          ? ' It is not encrypted and holds every secret of the cluster: keep it private, and on another machine.'
+          ? ' It is not encrypted and contains every Secret in the cluster. Keep it private, and store it on another machine.'
           : '';
-        const text = `\n${file?.path ?? 'The archive'} holds ${describeContents(backup, volumes)}.${lacks}${caution}${describeFreeze(freeze)}`;
+        const text = `\n${file?.path ?? 'The archive'} contains ${describeContents(backup, volumes)}.${lacks}${caution}${describeFreeze(freeze)}`;
         if (!file) note(text);
         return { json: { backup: { path: file?.path, ...toJson(backup, volumes, freeze) } }, text: [file && text] };
       },
@@ -183,17 +185,21 @@ async function toArchive({ note }: Caller, { settings }: Target): Promise<Destin
   };
 }
 
-/** Only `process.stdout` waits for a pipe that is full. A stream on the same descriptor would fail. */
+/** Only `process.stdout` waits when the pipe is full. Another stream on the same descriptor would fail. */
 async function sendToPipe(path: string, signal: AbortSignal): Promise<void> {
   process.stdout.on('error', () => {});
   for await (const bytes of createReadStream(path, { signal })) {
     const error = await new Promise((resolve) => process.stdout.write(bytes, resolve));
     if (!error) continue;
     if (codeOf(error) === 'ENOSPC') throw error;
-    throw new SlipwayError('bad-output', 'The program that reads the backup ended before it had all of it.', {
-      evidence: messageOf(error),
-      fix: 'Fix what that program reports, then run the same command.',
-    });
+    throw new SlipwayError(
+      'bad-output',
+      'The command that reads the backup exited before it had read the whole archive.',
+      {
+        evidence: messageOf(error),
+        fix: 'Fix the error that it reported, then run the backup again.',
+      },
+    );
   }
 }
 
@@ -219,12 +225,12 @@ function describeFreeze(freeze: Freeze | undefined): string {
 function acceptAgentOnly({ warn }: Caller, target: Target): void {
   const { local, receipt, previous, settings } = target;
   if (receipt.cluster.role === 'worker' || (local ? local.state === 'absent' : !previous.agentImage)) {
-    throw new SlipwayError('nothing-to-back-up', 'Neither a server nor a PipeOps agent is here.', {
-      fix: "Run it on a k3s server, or name the cluster with --context. For a worker's volumes, give --repository.",
+    throw new SlipwayError('nothing-to-back-up', 'There is no k3s server and no PipeOps agent to back up here.', {
+      fix: "Run this command on a k3s server, or select the cluster with --context. For a worker's volumes, pass --repository.",
     });
   }
-  const reason = `The datastore of ${describeCluster(target)} is not one that Slipway can copy`;
+  const reason = `Slipway cannot back up the datastore of ${describeCluster(target)}`;
   if (settings.withVolumes)
-    throw usageError('bad-setting', `${reason}, and volumes are of no use without it.`, 'Leave out --with-volumes.');
-  warn('backup.agent-only', `${reason}, so this backup holds only the settings and the agent's identity.`);
+    throw usageError('bad-setting', `${reason}, and volumes cannot be restored without it.`, 'Omit --with-volumes.');
+  warn('backup.agent-only', `${reason}, so this backup contains only the settings and the agent's identity.`);
 }

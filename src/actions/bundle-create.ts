@@ -37,7 +37,7 @@ async function createBundle(caller: Caller, requests: AppRequest[]): Promise<Act
         `  ${commandLine(['./slipway', 'install', '--bundle', name])}`,
       ],
     }),
-    // A dry run has no lock, so the draft may be another run's.
+    // A dry run does not hold the lock, so the temporary file may belong to another run.
     cleanUp: settings.dryRun ? undefined : () => maker.cleanUp(),
   };
 }

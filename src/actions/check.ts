@@ -9,7 +9,7 @@ import { describeHost, type Target } from '../target/target.ts';
 import { type Action, mayFixHost, preflightError, type Report } from './action.ts';
 import { checkTarget, planAddonsFor } from './install-checks.ts';
 
-/** Makes the checks of an install, and with --fix applies the fixes that they offer. */
+/** Runs the preflight checks of an install. With --fix, it also applies the available fixes. */
 export async function run(given: Caller): Promise<Report> {
   const { fix, dryRun, online } = given.settings;
   const { caller, bundle } = await takeBundle(fix ? withIntent(given, 'look') : withoutLocks(given), {
@@ -33,7 +33,7 @@ export async function run(given: Caller): Promise<Report> {
     level !== 'fail' && addons.findings.some((each) => each.id === id);
   const findings = [...host.findings.filter((finding) => !isRepeated(finding)), ...addons.findings];
   const fixes = fix && mayFixHost(caller) ? host.fixes : [];
-  const error = preflightError({ ...host, findings }, fixes, fix ? 'give --yes as well' : 'run `slipway check --fix`');
+  const error = preflightError({ ...host, findings }, fixes, fix ? 'pass --yes as well' : 'run `slipway check --fix`');
   const fixing: Action = {
     target: describeHost(),
     receipt: target.receipt,
@@ -45,7 +45,7 @@ export async function run(given: Caller): Promise<Report> {
   return { settings: target.settings, findings, next: async () => (fixes.length > 0 ? fixing : { error }) };
 }
 
-/** A cluster that cannot be reached or read is what a check is meant to find. Any other error stays one. */
+/** An unreachable or unreadable cluster is reported as a failed check. Any other error is thrown. */
 function accessFinding(error: unknown): Finding {
   const finding = accessFailure(error);
   if (!finding) throw error;

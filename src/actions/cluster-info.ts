@@ -13,16 +13,16 @@ const DEFAULT_TTL_MS = 3_600_000;
 const HOW_TO_GROW = {
   k3d: 'To add a worker on this host, run `slipway add-worker`.',
   minikube: 'To add a worker on this host, run `slipway add-worker`.',
-  kind: 'kind cannot add a node to a cluster: give --workers when you make one.',
-  existing: 'Workers are added the way this cluster was made.\nFor k3s, run this command on a server.',
-  k3s: 'This was a dry run: no join token was made.',
+  kind: 'kind cannot add a node to an existing cluster. Pass --workers when you create the cluster.',
+  existing: 'To add a worker, use the tool that created this cluster.\nFor k3s, run this command on a server.',
+  k3s: 'This was a dry run, so no join token was created.',
 };
 
 export async function run(caller: Caller): Promise<Report> {
   const target = await findTarget(withoutLocks(caller));
   const { cluster, settings, local } = target;
   if (cluster.type === 'k3s' && installedRole() === 'worker') {
-    const text = [`This host is a worker of ${settings.server}.\nFor a join line, run this command on a server.`];
+    const text = [`This host is a worker of ${settings.server}.\nTo get a join command, run this command on a server.`];
     return { settings, text, json: { cluster: { type: 'k3s', role: 'worker', server: settings.server } } };
   }
   if (local) requireRunning(local);
@@ -32,7 +32,7 @@ export async function run(caller: Caller): Promise<Report> {
   const ready = nodes.filter((node) => isTrue(node, 'Ready')).length;
   const entry = userEntries(target.receipt).at(-1);
   const [file, context] = [entry?.file ?? cluster.access.files.join(':'), entry?.context ?? kube.connection.context];
-  // Only the variable takes a list of files.
+  // KUBECONFIG accepts a list of files, but --kubeconfig does not.
   const kubectl = file.includes(':')
     ? `KUBECONFIG=${commandLine([file])} kubectl`
     : commandLine(['kubectl', '--kubeconfig', file]);
@@ -60,7 +60,7 @@ export function isK3sServer({ cluster }: Target): boolean {
   return cluster.type === 'k3s' && installedRole() === 'server';
 }
 
-/** Makes a token that expires, and gives the command that joins a worker with it. That never reaches the log. */
+/** Creates a token that expires, and returns the command that joins a worker with it. The command is never logged. */
 export async function joinCommandReport({ signal }: Caller, target: Target, madeBy: string): Promise<Report> {
   const { cluster, settings } = target;
   const [kube, server] = await Promise.all([cluster.kube(signal), ownServerUrl(target)]);
@@ -78,7 +78,7 @@ export async function joinCommandReport({ signal }: Caller, target: Target, made
       { unredacted: `  ${command}` },
       !settings.releaseUrl && `First copy Slipway (${process.execPath}) to /usr/local/bin there.`,
       settings.caFile && `First copy the CA file ${settings.caFile} to the same path there.`,
-      `\`slipway token revoke ${id}\` ends that token early.\n\`slipway cluster-info\` makes another.`,
+      `\`slipway token revoke ${id}\` revokes the token before it expires.\n\`slipway cluster-info\` creates a new token.`,
     ],
   };
 }

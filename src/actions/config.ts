@@ -1,4 +1,4 @@
-// `config`: the settings that an install would run with, and where each comes from.
+// `config`: shows the settings that an install would use, and the source of each.
 
 import { isDeepStrictEqual } from 'node:util';
 import { VERSION_SETTINGS } from '../distros/complete.ts';
@@ -19,19 +19,19 @@ import type { Report } from './action.ts';
 const HIDDEN = '[redacted]';
 
 interface Configured {
-  /** What the settings belong to. */
+  /** The cluster or agent that the settings belong to. */
   owner?: string;
   settings: Settings;
   previous: Overrides;
 }
 
 interface ConfigEntry {
-  /** Null where it is not set. */
+  /** Null if the setting is not set. */
   value: unknown;
   source: 'flag' | 'variable' | 'file' | 'remembered' | 'detected' | 'default';
-  /** The flag, the variable or the file. */
+  /** The name of the flag, variable or file. */
   from?: string;
-  /** The value until the next install, where that is another. */
+  /** The value that is in effect until the next install, if it differs. */
   inForce?: unknown;
 }
 
@@ -44,7 +44,7 @@ export async function run(given: Caller): Promise<Report> {
   const entries = [...new Set([...INSTALLATION, ...keysOf(JOIN_SETTINGS)])]
     .filter((key) => !(key in RUN_SETTINGS) || sources[key])
     .map((key) => ({ key, name: nameOf(key, SETTINGS[key]), entry: entryOf(key, configured, sources) }));
-  // A setting with no flag is for one distribution or tool, and would only lengthen the list.
+  // A setting without a flag applies to only one distribution or tool, so it is hidden while it has its default value.
   const rows = entries
     .filter(({ key, entry }) => SETTINGS[key].flag !== false || entry.source !== 'default')
     .map(({ key, name, entry }) => [name, entry.source, describeEntry(key, entry)]);
@@ -52,7 +52,9 @@ export async function run(given: Caller): Promise<Report> {
     settings,
     json: { target: owner, config: Object.fromEntries(entries.map(({ name, entry }) => [name, entry])) },
     text: [
-      owner ? `The settings of ${owner}:\n` : 'Slipway knows no cluster here. An install would start from these:\n',
+      owner
+        ? `The settings of ${owner}:\n`
+        : 'Slipway has no record of a cluster here. An install would use these settings:\n',
       { table: [['SETTING', 'SOURCE', 'VALUE'], ...rows] },
     ],
   };
@@ -72,7 +74,7 @@ async function readConfigured(caller: Caller): Promise<Configured> {
   const ref = await locate(caller.settings);
   if (!ref) return from({});
   const warn = (cause: unknown): void =>
-    caller.warn('config.unread', `${messageOf(cause)} Only what this host remembers is shown.`);
+    caller.warn('config.unread', `${messageOf(cause)} Only the settings that are saved on this host are shown.`);
   try {
     const target = await openTarget(caller, ref);
     if (target.apiError) warn(target.apiError);
@@ -91,7 +93,7 @@ function entryOf(key: SettingKey, { settings, previous }: Configured, sources: S
   const [value, before] = [setting.secret ? (settings[key] ?? previous[key]) : settings[key], previous[key]];
   const shown = (each: unknown): unknown => (each === undefined ? null : setting.secret ? HIDDEN : each);
   const isSame = isDeepStrictEqual(value, before);
-  // A receipt holds the defaults too.
+  // A receipt also stores default values, so the default is checked first.
   const source = isDeepStrictEqual(value, defaultOf(setting)) ? 'default' : isSame ? 'remembered' : 'detected';
   return {
     value: shown(value),
@@ -111,7 +113,7 @@ function describeEntry(key: SettingKey, { value, from, inForce }: ConfigEntry): 
   const notes = [
     from,
     !textOf(value) && setting.otherwise?.replaceAll('`', ''),
-    inForce !== undefined && `in force: ${setting.secret ? 'another' : textOf(inForce)}`,
+    inForce !== undefined && `currently: ${setting.secret ? 'a different value' : textOf(inForce)}`,
   ].filter(Boolean);
   return `${textOf(value) || '-'}${notes.length > 0 ? ` (${notes.join('; ')})` : ''}`;
 }

@@ -1,4 +1,4 @@
-// `dashboard`: Grafana on loopback, through kubectl's port-forward.
+// `dashboard`: serves Grafana on the loopback address through `kubectl port-forward`.
 
 import { setTimeout as delay } from 'node:timers/promises';
 import { ENDPOINTS, GRAFANA_SECRET, STACK } from '../addons/monitoring/names.ts';
@@ -31,7 +31,7 @@ interface Grafana {
   port: number;
   user?: string;
   password?: string;
-  /** Where the password is. */
+  /** The Secret that contains the password. */
   secret: { namespace: string; name: string; key: string };
 }
 
@@ -53,7 +53,7 @@ export async function run(caller: Caller): Promise<Report> {
     const env = ref && ref.type !== 'existing' ? pastProxy(server) : {};
     await keepForwarding(caller, { argv, env, access }, () => shown.resolve(report));
   });
-  // Ctrl-C is how it is meant to end.
+  // Ctrl-C is the normal way to stop, so it exits with 0.
   const ended: Promise<number> = forwarding.then(
     () => 0,
     (error) => (signal.aborted ? 0 : Promise.reject(error)),
@@ -71,7 +71,7 @@ async function findGrafana(kube: Kube, namespace: string): Promise<Grafana> {
   const port = service?.spec?.ports?.[0]?.port;
   if (!port) {
     throw new SlipwayError('no-grafana', `This cluster has no Grafana: there is no Service ${namespace}/${SERVICE}.`, {
-      fix: 'Run `slipway install --monitoring`. If monitoring is in another namespace, give --monitoring-namespace.',
+      fix: 'Run `slipway install --monitoring`. If monitoring is in another namespace, pass --monitoring-namespace.',
     });
   }
   const admin = release && (valueAt(valuesOf(release), 'grafana', 'admin') as Record<string, string> | undefined);
@@ -84,8 +84,8 @@ async function findGrafana(kube: Kube, namespace: string): Promise<Grafana> {
 async function choosePort(given: number | undefined): Promise<number> {
   if (given === undefined) return firstFreePort(USUAL_PORT);
   if (await isFree(given)) return given;
-  throw new SlipwayError('port-taken', `Another program listens on port ${given}.`, {
-    fix: 'Give another --port, or leave it out for the first free one.',
+  throw new SlipwayError('port-taken', `Port ${given} is in use by another process.`, {
+    fix: 'Pass a different --port, or omit it to use the first free port.',
   });
 }
 
@@ -112,7 +112,10 @@ export function tunnelCommand(connection: string | undefined, user: string, port
   return address && commandLine(['ssh', '-L', `${port}:${LOOPBACK}:${port}`, '-N', ...elsewhere, `${user}@${address}`]);
 }
 
-/** kubectl stays with one pod, so it is started again when that pod goes. Only a first failure is an error. */
+/**
+ * kubectl forwards to one pod, so it is restarted when that pod is deleted. Only a failure before the first connection
+ * is an error.
+ */
 async function keepForwarding(
   { signal, note }: Caller,
   { argv, env, access }: { argv: string[]; env: object; access: ClusterAccess },
@@ -121,7 +124,7 @@ async function keepForwarding(
   for (let [hasListened, isListening] = [false, false]; ; await delay(RECONNECT_MS, undefined, { signal })) {
     const onLine = (line: string): void => {
       if (!line.startsWith('Forwarding from')) return;
-      if (hasListened) note('Grafana is forwarded again.');
+      if (hasListened) note('The connection to Grafana is restored.');
       [hasListened, isListening] = [true, true];
       onListening();
     };
@@ -129,10 +132,10 @@ async function keepForwarding(
     if (!hasListened) {
       throw new SlipwayError('forward-failed', 'kubectl could not forward a port to Grafana.', {
         evidence: lastLines(stderr, 3),
-        fix: "Run `slipway status` to see whether Grafana's pod runs. A --port below 1024 needs root.",
+        fix: "Run `slipway status` to see whether Grafana's pod is running. A --port below 1024 needs root.",
       });
     }
-    if (isListening) note(`The connection to Grafana was lost, and Slipway keeps trying. ${lastLines(stderr, 1)}`);
+    if (isListening) note(`The connection to Grafana was lost, and Slipway is reconnecting. ${lastLines(stderr, 1)}`);
     isListening = false;
   }
 }

@@ -31,13 +31,13 @@ const ERASE_WITHIN_MS = 3_600_000;
 interface KeptSummary {
   name: string;
   keptAt?: string;
-  /** Whether the next install takes it up. */
+  /** Whether the next install reattaches it. */
   reattach: boolean;
   /** The kind of the transaction that is open on it. */
   transaction?: string;
   clusterId?: string;
   volumes: { claim: string; where: string; isMissing?: true }[];
-  /** Directories that are no volume's. */
+  /** Directories that do not belong to any volume. */
   files?: string[];
 }
 
@@ -53,10 +53,10 @@ export async function list(given: Caller): Promise<Report> {
   if (target && (await holdsKeptData(caller, target))) kept.push(await summarizeInCluster(target, caller.signal));
 
   const lines = kept.flatMap(({ name, keptAt, reattach, transaction, clusterId, volumes, files = [] }) => [
-    `${name}: ${transaction ? 'unfinished' : `${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'set aside by --fresh'}`}`,
+    `${name}: ${transaction ? 'unfinished' : `${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'moved aside by --fresh'}`}`,
     clusterId && `  agent identity, cluster ID ${clusterId}`,
     ...volumes.map(({ claim, where, isMissing }) => `  ${claim}\n    ${where}${isMissing ? ' (missing)' : ''}`),
-    ...files.map((path) => `  files with no claim\n    ${path}`),
+    ...files.map((path) => `  files with no PVC\n    ${path}`),
   ]);
   const isLive = await caller.isLocked();
   const open = transactions.map((each) => transactionFinding(each, isLive));
@@ -82,8 +82,8 @@ export async function purge(given: Caller, [wanted]: string[]): Promise<Action |
 
   const set = sets.find((each) => each.name === name);
   if (!set) {
-    const problem = wanted ? `No data is kept as ${wanted}.` : 'More than one set of data is kept.';
-    const fix = names.length > 0 ? `Name one of: ${names.join(', ')}.` : 'See `slipway data list`.';
+    const problem = wanted ? `There is no kept data named ${wanted}.` : 'More than one set of data is kept.';
+    const fix = names.length > 0 ? `Pass one of these names: ${names.join(', ')}.` : 'See `slipway data list`.';
     throw usageError('bad-usage', problem, fix);
   }
   const receipt = await openRecord(set.cluster);
@@ -102,10 +102,10 @@ export async function purge(given: Caller, [wanted]: string[]): Promise<Action |
   return {
     target: `the data kept as ${set.name} on ${describeHost()}`,
     removes: [...here.map(describeVolume), ...otherFiles(set), `the identity and settings kept as ${set.name}`],
-    keeps: elsewhere.map((each) => `${describeVolume(each)}, whose bytes lie elsewhere`),
+    keeps: elsewhere.map((each) => `${describeVolume(each)}, whose data is stored elsewhere`),
     plan: {
       id: 'data.purge',
-      title: `Erase the data kept as ${set.name}`,
+      title: `Delete the data kept as ${set.name}`,
       timeoutMs: ERASE_WITHIN_MS,
       async apply({ signal }) {
         if (set.transaction?.kind !== 'set-aside') return purgeSet(set, signal);
@@ -113,13 +113,13 @@ export async function purge(given: Caller, [wanted]: string[]): Promise<Action |
         await purgeSet({ ...set, transaction: undefined }, signal);
       },
     },
-    report: async () => ({ text: [`\nErased ${set.name}.`] }),
+    report: async () => ({ text: [`\nDeleted ${set.name}.`] }),
   };
 }
 
-/** This user's kept data. One who has none means root's, since that is where k3s's is. */
+/** Lists this user's kept data. If the user has none, root's is used, because the kept data of k3s belongs to root. */
 async function keptOnHost({ requireRoot, note, lock, settings }: Caller, wanted?: string): Promise<KeptSet[]> {
-  // Before the lists are read, since another run may be about to reattach them.
+  // The lock is taken before the list is read, because another run may be about to reattach the data.
   if ((await listKept()).length > 0) await lock();
   const sets = (await listKept()).filter(
     (set) => !settings.name || isAmong(settings.name, [set.name, set.cluster.name, ...givenNames(set.settings)]),
@@ -132,20 +132,20 @@ async function keptOnHost({ requireRoot, note, lock, settings }: Caller, wanted?
   return sets;
 }
 
-const warnUnasked = ({ warn }: Caller, reason: string): undefined =>
+const warnNotListed = ({ warn }: Caller, reason: string): undefined =>
   void warn('kept-data.unlisted', `Data that was kept inside a cluster is not listed. ${reason}`);
 
-/** A cluster that cannot be asked is named in a warning. */
+/** If the cluster cannot be read, this warns and returns undefined. */
 function unlessUnreadable<T>(caller: Caller, finding: Promise<T>): Promise<T | undefined> {
   return finding.catch((error) => {
     if (!(error instanceof SlipwayError) || error.code === 'already-running') throw error;
-    return error.code === 'no-kubeconfig' ? undefined : warnUnasked(caller, error.message);
+    return error.code === 'no-kubeconfig' ? undefined : warnNotListed(caller, error.message);
   });
 }
 
 /** Whether an uninstall has left data inside the cluster. */
 async function holdsKeptData(caller: Caller, target: Target): Promise<boolean> {
-  if (needsStarting(target)) warnUnasked(caller, target.apiError?.message ?? 'It is stopped.');
+  if (needsStarting(target)) warnNotListed(caller, target.apiError?.message ?? 'The cluster is stopped.');
   return target.apiReachable && hasKeptData(target.cluster);
 }
 

@@ -6,7 +6,7 @@ import type { ContainerRuntime, Disk, HostFacts } from '../host/facts/types.ts';
 import { count, size } from '../preflight/check.ts';
 import type { Report } from './action.ts';
 
-/** Succeeds also where nothing can run: that is an answer too. */
+/** Succeeds even if no cluster type can run on this host, because that is also a valid result. */
 export async function run({ settings }: Caller): Promise<Report> {
   const host = await gatherFacts(settings);
   const { choice, candidates } = chooseDistro(host, settings);
@@ -18,7 +18,7 @@ export async function run({ settings }: Caller): Promise<Report> {
         index === 0 ? [type, eligible ? 'can run' : 'cannot run', reason] : ['', '', reason],
       ),
     );
-  const reasons = choice?.reasons ?? ['No kind of cluster can run here as it is.'];
+  const reasons = choice?.reasons ?? ['No cluster type can run on this host in its current state.'];
   return {
     json: { host, choice: choice ?? null, candidates },
     text: [
@@ -26,7 +26,7 @@ export async function run({ settings }: Caller): Promise<Report> {
       { title: `\nChoice: ${choice?.type ?? 'none'}`, table: reasons.map((reason) => [reason]) },
       '',
       { table: others },
-      !won && '\n`slipway check --cluster-type TYPE` says how to mend each of these.',
+      !won && '\n`slipway check --cluster-type TYPE` shows how to fix each of these.',
     ],
   };
 }

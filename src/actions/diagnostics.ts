@@ -23,7 +23,7 @@ const PART_WITHIN_MS = 30_000;
 export async function run(given: Caller): Promise<Report> {
   const caller = withoutLocks(given);
   const { path, owner } = await outputFile(caller.settings, 'diagnostics');
-  await becomeRootIfOfUse(caller, path);
+  await becomeRootIfNeeded(caller, path);
   for (const key of keysOf(SETTINGS))
     for (const name of (SETTINGS[key].secret && SETTINGS[key].variables) || []) secret(process.env[name]?.trim() ?? '');
 
@@ -41,7 +41,7 @@ export async function run(given: Caller): Promise<Report> {
   ]);
   const recorded = target && k3sSite(target) && recordedAddress(target, nodes);
   const compared = recorded && facts ? [compareAddress(recorded, facts)] : [];
-  // The host check of that name would say the same again.
+  // The host check with the same ID would repeat this finding.
   const others = (ofHost ?? []).filter(({ id, level }) => !(id === 'node.address' && level === 'fail' && compared[0]));
   const findings = [...compared, ...others, ...(ofCluster ?? [])];
 
@@ -55,8 +55,8 @@ export async function run(given: Caller): Promise<Report> {
   }));
   const members = report.members('slipway-diagnostics');
   await writeArchive(path, members, { signal: caller.signal, owner });
-  for (const [name, reason] of Object.entries(missing)) caller.note(`Left out: ${name}. ${reason}`);
-  const advice = 'Known secrets are redacted; names and addresses are not. Look it over before you share it.';
+  for (const [name, reason] of Object.entries(missing)) caller.note(`Not included: ${name}. ${reason}`);
+  const advice = 'Known secrets are redacted, but names and addresses are not. Review the archive before you share it.';
   return {
     settings,
     warnings: findings,
@@ -65,8 +65,8 @@ export async function run(given: Caller): Promise<Report> {
   };
 }
 
-/** Half a report is better than none, so a refusal is no failure. */
-async function becomeRootIfOfUse(caller: Caller, output: string): Promise<void> {
+/** Continues without root if root is not available, because a partial report is better than none. */
+async function becomeRootIfNeeded(caller: Caller, output: string): Promise<void> {
   if (!(await hasK3s())) return;
   await caller.requireRoot("k3s's logs need root", { output }).catch((error) => {
     if (codeOf(error) !== 'needs-root') throw error;
@@ -82,19 +82,23 @@ async function hostFindings(target: Target | undefined, signal: AbortSignal): Pr
 }
 
 async function clusterFindings(target: Target | undefined, report: Collector, signal: AbortSignal): Promise<Finding[]> {
-  if (!target) return [skip('cluster', `No cluster could be asked. ${report.missing.cluster}`)];
+  if (!target) return [skip('cluster', `No cluster could be queried. ${report.missing.cluster}`)];
   if (target.apiReachable) return (await readStatus(target.cluster, target.settings, signal)).findings;
   const isRunning = target.local?.state === 'running';
   if (isRunning && target.receipt.cluster.role === 'worker')
     return [skip('cluster', 'A worker cannot read its cluster.')];
-  const message = `The ${target.cluster.type} cluster on this host ${isRunning ? 'does not answer' : 'is not running'}.`;
+  const message = `The ${target.cluster.type} cluster on this host ${isRunning ? 'is unreachable' : 'is not running'}.`;
   report.missing.cluster = message;
   return [
-    fail('cluster', message, 'See the findings above and its journal in the archive; `slipway start` starts it.'),
+    fail(
+      'cluster',
+      message,
+      'See the findings above and the journal in the archive. To start the cluster, run `slipway start`.',
+    ),
   ];
 }
 
-/** For a k3s that chose its own address, only its Node records it. */
+/** If k3s chose its own address, that address is recorded only in its Node. */
 function recordedAddress({ previous, settings }: Target, nodes: Node[] = []): string | undefined {
   const node = nodes.find(({ metadata }) => metadata.name === settings.nodeName);
   return previous.nodeIp ?? node?.status?.addresses?.find(({ type }) => type === 'InternalIP')?.address;

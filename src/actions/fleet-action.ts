@@ -4,7 +4,7 @@ import type { Action } from './action.ts';
 
 export type FleetWork = Omit<Action, 'target'>;
 
-/** The heading comes before any host is contacted, and the run is closed however it ends. */
+/** Shows the heading before any host is contacted, and closes the run whether it succeeds or fails. */
 export function fleetAction(run: FleetRun, planWork: (run: FleetRun) => Promise<FleetWork>): Action {
   const target = `the ${count(run.fleet.hosts.length, 'host')} in ${run.fleet.path}`;
   return {

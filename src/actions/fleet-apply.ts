@@ -35,7 +35,7 @@ export async function run(caller: Caller): Promise<Action> {
   const path = overrides.bundle;
   if (!path) return fleetAction(new FleetRun(caller, 'fleet apply', fleet), (each) => planApply(each, backup));
 
-  // Before it is sent anywhere.
+  // The bundle is verified before it is sent to any host.
   caller.note(`Verifying ${path}`);
   const bundle = await verifyBundle(path, caller.signal);
   const withVersion = withOverrides(caller, { ...caller.overrides, ...versionOf(bundle, overrides) });
@@ -45,10 +45,11 @@ export async function run(caller: Caller): Promise<Action> {
   );
 }
 
-/** Looks at every host and plans the whole, changing none. */
+/** Inspects every host and plans the whole fleet, without changing any host. */
 async function planApply(fleetRun: FleetRun, backup?: FleetBackup, bundle?: Bundle): Promise<FleetWork> {
   const { fleet, caller, settings } = fleetRun;
-  // Any server may turn out to be the one that keeps the cluster's settings, so each gets the files that those name.
+  // The primary server, which stores the cluster's settings, is not known yet. So every server gets the files that
+  // those settings refer to.
   const { reached, missed } = await fleetRun.inspect((host) => ({
     ...(host.role === 'server' ? clusterGiven : nodeGiven)(host, caller.overrides),
     schedule: backup?.given.schedule,
@@ -72,7 +73,7 @@ async function planApply(fleetRun: FleetRun, backup?: FleetBackup, bundle?: Bund
 
   if (backup && !settings.dryRun) requireBackupPassword(backup, plan);
 
-  // An earlier run may have made the cluster, and stopped before the agent.
+  // An earlier run may have created the cluster and stopped before it deployed the agent.
   const { held } = first.report;
   const lacksAgent = !plan.primary.isMember || (!!caller.prompts && held.agent === undefined && !held.server);
   const needsToken = settings.agent && !settings.token && lacksAgent && !settings.dryRun;
@@ -114,7 +115,10 @@ async function checkPlacement(
   return [...checkTaints(plan, { nodes: new Map(staying), record }), ...volumes.flat()];
 }
 
-/** They tell the checks which failures will be fixed. Each host's own Slipway does the fixing. */
+/**
+ * Returns empty steps that tell the preflight which failures will be fixed. Slipway on each host applies the real
+ * fixes.
+ */
 function fixesLeftToHosts(findings: Finding[], fixable: Set<Finding>): Step[] {
   const failures = findings.filter(({ level }) => level === 'fail');
   return [...Map.groupBy(failures, ({ id }) => id)]
@@ -122,7 +126,10 @@ function fixesLeftToHosts(findings: Finding[], fixable: Set<Finding>): Step[] {
     .map(([id]) => ({ id: `fix.${id}`, title: id, inspect: async () => 'done', apply: async () => {} }));
 }
 
-/** K3S_VERSION chooses a new cluster's version. Only the file or the flag changes that of one which runs. */
+/**
+ * K3S_VERSION sets the version of a new cluster only. To upgrade an existing cluster, the fleet file or the flag must
+ * set it.
+ */
 async function askedVersion(
   { overrides, settings, signal }: Caller,
   { report }: InspectedHost,
@@ -138,8 +145,8 @@ async function askForToken({ prompts }: Caller): Promise<string | undefined> {
   if (prompts) return parseSetting('token', await prompts.secret('PipeOps token'), 'The token');
   throw usageError(
     'token-missing',
-    'There is no PipeOps token, and no terminal to ask on. No host was changed.',
-    'Export PIPEOPS_TOKEN, or give --token-file. For a cluster without the agent, give --no-agent.',
+    'There is no PipeOps token, and no terminal to prompt for one. No host was changed.',
+    'Export PIPEOPS_TOKEN, or pass --token-file. For a cluster without the agent, pass --no-agent.',
   );
 }
 
@@ -147,7 +154,7 @@ function describeWork({ plan, fixes }: FleetApplyContext): string[][] {
   return plan.hosts.flatMap((planned) => {
     const { host, name, isMember, upgradeFrom } = planned;
     const work = [...(fixes.get(host.id) ?? [])];
-    const verb = planned === plan.primary ? 'Make the cluster' : 'Join';
+    const verb = planned === plan.primary ? 'Create the cluster' : 'Join';
     if (!isMember) work.push(`${verb} as the ${host.role} ${name}, with k3s ${plan.version}`);
     if (upgradeFrom) work.push(`Drain, and upgrade from ${upgradeFrom} to ${plan.version}`);
     return work.map((what) => [host.id, what]);
@@ -169,7 +176,7 @@ function summarize({ run: { settings, fleet }, plan, agent }: FleetApplyContext)
       fleet.backup.schedule !== 'off' &&
       `Backups of every host are scheduled: ${fleet.backup.schedule}.`,
     settings.saveKubeconfig
-      ? `Use it with KUBECONFIG=${settings.saveKubeconfig}\nIts certificate lasts up to a year. Before it expires, run this command again: \`slipway status\` warns in time.`
+      ? `Use it with KUBECONFIG=${settings.saveKubeconfig}\nIts certificate is valid for up to a year. Run this command again before it expires. \`slipway status\` warns you in advance.`
       : `Use kubectl on ${plan.primary.host.id}, or add --save-kubeconfig FILE to use it from here.`,
   ];
 }

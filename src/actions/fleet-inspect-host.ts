@@ -19,7 +19,7 @@ import type { Report } from './action.ts';
 export async function run(caller: Caller): Promise<Report> {
   const { signal } = caller;
   await caller.requireRoot("k3s's files need root");
-  // A command that was typed on this host before the fleet took its lock may still be changing it.
+  // A command that was started on this host before the fleet took its lock may still be changing the host.
   await caller.lock();
   const { schedule } = caller.settings;
   if (schedule && schedule !== 'off') await requireSchedulable(schedule, signal);
@@ -38,7 +38,7 @@ export async function run(caller: Caller): Promise<Report> {
     present: !!role,
     monitoring: false,
   } as const;
-  // A server that keeps its data in SQLite was never enrolled anywhere.
+  // A server that did not join another server has its own cluster. With SQLite, it has no enrollment to check.
   const belongs = role && ((role === 'server' && !held.server) || (await isEnrolled(role, settings)));
   const configured = decidedOptions(settings);
   const expired = !!role && !!(await expiredCertificate(role, settings));

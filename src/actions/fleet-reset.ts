@@ -24,10 +24,10 @@ async function planReset(fleetRun: FleetRun): Promise<FleetWork> {
 
   const ids = reached.filter(({ report }) => report.hasK3s).map(({ host }) => host.id);
   const data = ids.length > 0 ? ["every local volume on those hosts, and the agent's identity"] : [];
-  const kept = keepData ? ' The data is kept, and the next `slipway fleet apply` takes it up again.' : '';
+  const kept = keepData ? ' The data is kept, and the next `slipway fleet apply` reattaches it.' : '';
   return {
     findings: [...missedFindings(missed, true), ...(member ? oneCluster(reached, member) : []), ...unsaved],
-    removes: [...ids.map((id) => `k3s on ${id}, and all that runs on it`), ...(keepData ? [] : data)],
+    removes: [...ids.map((id) => `k3s on ${id}, and all its workloads`), ...(keepData ? [] : data)],
     keeps: keepData ? data : [],
     plan(runPlan) {
       fleetRun.begin(runPlan, missed);
@@ -40,7 +40,7 @@ async function planReset(fleetRun: FleetRun): Promise<FleetWork> {
   };
 }
 
-/** No other server can save the claims in its place, since the next apply makes the cluster on the first. */
+/** Only the first server can save the PVCs, because the next `fleet apply` creates the cluster on that server. */
 export async function saverFindings(
   first: FleetHost,
   reached: InspectedHost[],
@@ -53,21 +53,24 @@ export async function saverFindings(
     const { host, report } = each;
     if (!able && host.role === 'server' && report.cluster && (await apiAnswers(each))) able = host;
   }
-  // With no API left, what an interrupted reset has saved lets it be finished.
+  // If no API is reachable, the reset can still finish when an interrupted reset has already saved the PVCs.
   if (able ? able === first : saver?.report.hasKept) return [];
-  const memberTrouble = saver?.report.cluster ? 'its API does not answer' : 'it is no member of the cluster';
+  const memberTrouble = saver?.report.cluster ? 'its API is unreachable' : 'it is not a member of the cluster';
   return [
     fail(
       'fleet.keep-data',
-      `The first server, ${first.id}, is the one to save the claims, and ${saver ? memberTrouble : 'it cannot be reached'}.`,
+      `PVCs are saved from the first server, ${first.id}, but ${saver ? memberTrouble : 'it cannot be reached'}.`,
       able
         ? `List ${able.id} first, for this reset and for the next apply.`
-        : 'Bring it back, or list a working server first.',
+        : 'Recover that server, or list a working server first.',
     ),
   ];
 }
 
-/** With --keep-data the first server goes first: it saves every claim while the API is up, and is the one to restore them. */
+/**
+ * With --keep-data, the first server is reset first. It saves every PVC while the API is still up, and restores them
+ * later.
+ */
 async function resetFleet(run: FleetRun, reached: InspectedHost[]): Promise<void> {
   const { keepData } = run.settings;
   const step = ({ host, remote, report }: InspectedHost, command: string[]): Step => ({

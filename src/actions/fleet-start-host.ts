@@ -6,7 +6,10 @@ import { clusterPlan } from './install.ts';
 import { checkTarget, fitToHost, refuseUnfinishedUninstall } from './install-checks.ts';
 import { requireKeptData } from './install-steps.ts';
 
-/** An install as far as an API that answers. The fleet joins its other hosts, and then has `install` do the rest. */
+/**
+ * Runs an install only until the API is reachable. The fleet then joins its other hosts, and runs `install` for the
+ * rest.
+ */
 export async function run(started: Caller): Promise<Action> {
   const { caller, bundle } = await takeBundle(withIntent(started, 'install'), { changes: true });
   const target = await fitToHost(caller, await chooseTarget(caller, { changes: true }), bundle);
@@ -15,7 +18,7 @@ export async function run(started: Caller): Promise<Action> {
   const { cluster, settings, local, apiReachable } = target;
   return {
     ...changing(target),
-    // Its Lease cannot be taken before it answers.
+    // The Lease cannot be acquired until the API responds.
     cluster: apiReachable ? cluster : undefined,
     ...(await checkTarget(caller, target, settings.online || (local?.state === 'absent' && !settings.bundle))),
     plan: clusterPlan(target, bundle),

@@ -1,4 +1,4 @@
-// Install, upgrade, check, status and uninstall, for the agent in Docker or as a service.
+// Install, upgrade, check, status and uninstall for an agent that runs in Docker or as a service.
 
 import { namesRelease } from '../agent/runtimes/binary.ts';
 import {
@@ -33,9 +33,9 @@ import { describeChanges, describeRegistration } from './install-report.ts';
 import { reviewReset } from './reset-settings.ts';
 
 const NO_CLUSTER_ACCESS =
-  'Outside a cluster the agent has no cluster access: PipeOps sees it, and can deploy and manage nothing through it.';
+  'Outside a cluster the agent has no cluster access: it appears in PipeOps, but PipeOps cannot deploy or manage anything through it.';
 
-/** An upgrade fetches the agent anew. Its `version` is a tag of the image, or a release of the binary. */
+/** An upgrade downloads the agent again. Its `version` is a tag of the image, or a release of the binary. */
 export async function install(given: Caller, upgrade?: { version?: string }): Promise<Action> {
   await becomeRootForHostAgent(given);
   const caller = withoutClusterSettings(given);
@@ -56,7 +56,7 @@ export async function install(given: Caller, upgrade?: { version?: string }): Pr
   refuseForeign(agent);
   const settings = {
     ...resolved,
-    // For the binary a release outranks the image, so an image that is named now ends a remembered release.
+    // For the binary, a release takes precedence over the image. So a newly set image must clear the saved release.
     ...(runtime.name === 'binary' && overrides.agentImage && { agentRelease: overrides.agentRelease }),
     ...(upgrade?.version && atVersion(runtime, resolved, upgrade.version)),
     ...(await obtainToken(
@@ -68,7 +68,7 @@ export async function install(given: Caller, upgrade?: { version?: string }): Pr
   const ca = trustedCa(settings, agent.ca ?? inCluster?.ca);
   const reset = reviewReset(caller, { settings, previous });
   const isNew = old?.runtime !== runtime;
-  if (isNew) caller.warn('agent.no-cluster', `${NO_CLUSTER_ACCESS} No cluster is needed, and none is made.`);
+  if (isNew) caller.warn('agent.no-cluster', `${NO_CLUSTER_ACCESS} No cluster is needed, and none is created.`);
   return {
     target: `the agent on ${describeHost()}${inCluster ? `, and ${describeTarget(inCluster.target)}` : ''}`,
     settings,
@@ -83,13 +83,13 @@ export async function install(given: Caller, upgrade?: { version?: string }): Pr
       text: [
         { headline: `The agent in ${runtime.description} is ${describeRegistration(settings)}.` },
         NO_CLUSTER_ACCESS,
-        `Its log: ${runtime.logCommand}`,
+        `To read its log: ${runtime.logCommand}`,
       ],
     }),
   };
 }
 
-/** Makes the tests that an install makes, and reports them all. */
+/** Runs the same checks as an install, and reports all the results. */
 export async function check(caller: Caller): Promise<Report> {
   const { signal } = caller;
   await becomeRootForHostAgent(caller);
@@ -104,7 +104,7 @@ export async function check(caller: Caller): Promise<Report> {
       (error) => noteFailure(id, error),
     );
 
-  // With Docker down, not even what is on the host can be read.
+  // If Docker is down, even the list of agents on this host cannot be read.
   const agent = await readHostAgent(signal).catch((error) => noteFailure('agent.form', error));
   const settings = resolveSettings(caller.overrides, agent?.previous);
   if (agent) {
@@ -116,17 +116,19 @@ export async function check(caller: Caller): Promise<Report> {
     await attempt('agent.other', async () => {
       refuseForeign(agent);
       const inCluster = agent.ours.length === 0 && (await findClusterAgent(caller));
-      return inCluster ? "Slipway's agent in the cluster would make way for it." : 'No other agent is in its way.';
+      return inCluster
+        ? "Slipway's agent in the cluster would be removed and replaced by this one."
+        : 'No other agent conflicts with this one.';
     });
     if (runtime.requireRoom) {
       await attempt('agent.port', async () => {
         await runtime.requireRoom?.(hostSpecOf(agent, settings, undefined), signal);
-        return `The agent can have port ${settings.agentPort}.`;
+        return `Port ${settings.agentPort} is available for the agent.`;
       });
     }
   }
   if (settings.online)
-    findings.push(skip('online.agent', 'Outside a cluster, the way out is tested only by the install itself.'));
+    findings.push(skip('online.agent', 'Outside a cluster, outbound connectivity is tested only during the install.'));
   const checks = { findings: waive(findings, settings) };
   return { settings, ...checks, error: preflightError(checks, []) };
 }
@@ -162,7 +164,7 @@ export async function uninstall(caller: Caller): Promise<Action> {
     target: `the agent on ${describeHost()}`,
     removes,
     keeps: [
-      ...foreign.map(({ description }) => `${description}, which Slipway did not make`),
+      ...foreign.map(({ description }) => `${description}, which Slipway did not create`),
       ...(keepData ? identity : []),
     ],
     plan: [removes.length > 0 && noteUninstallStep(receipt.cluster), remove],
@@ -173,8 +175,8 @@ export async function uninstall(caller: Caller): Promise<Action> {
 
 function chooseRuntime({ agentVia }: Settings, isMissing: boolean): AgentRuntime {
   if ((agentVia === 'docker' || agentVia === 'binary') && !isMissing) return HOST_RUNTIMES[agentVia];
-  throw new SlipwayError('agent-missing', 'No agent of Slipway runs on this host.', {
-    fix: 'Run `slipway install --agent-via docker`, or give binary, manifest or helm.',
+  throw new SlipwayError('agent-missing', 'This host has no agent that Slipway installed.', {
+    fix: 'Run `slipway install --agent-via docker`. The other values are binary, manifest and helm.',
   });
 }
 
@@ -191,8 +193,8 @@ function refuseForeign({ foreign: [runtime] }: HostAgent): void {
   const [thing, removal] =
     runtime.name === 'docker'
       ? [runtime.description, '`docker rm --force pipeops-agent`']
-      : [`${runtime.description} or its program`, 'its unit and /usr/local/bin/pipeops-agent deleted'];
+      : [`${runtime.description} or its binary`, 'delete its unit and /usr/local/bin/pipeops-agent'];
   throw new SlipwayError('agent-not-ours', `This host has an agent that Slipway did not install: ${thing}.`, {
-    fix: `Keep that one, or remove it (${removal}) and run the same command.`,
+    fix: `Keep that agent, or remove it (${removal}) and run the same command.`,
   });
 }

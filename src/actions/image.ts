@@ -26,12 +26,12 @@ const STAGE_WITHIN_MS = 30 * 60_000;
 const namesIn = async (archive: string, what?: string): Promise<string[]> =>
   (await readImageArchive(archive, what)).images.map(({ name }) => name);
 
-/** What is written as a file is never taken for an image, and neither is a file that exists. */
+/** Returns the image that the argument names, or undefined if it is an existing file or has an archive's extension. */
 export function imageNamed(typed: string, isFile: boolean): string | undefined {
   if (isFile || /\.(tar|tgz|gz)$/i.test(typed)) return undefined;
   try {
     const { tag, digest } = parseImage(imageName(typed));
-    // `docker save` would take every tag of a bare name.
+    // `docker save` would save every tag of a name that has no tag.
     return tag || digest ? typed : `${typed}:latest`;
   } catch {
     return undefined;
@@ -42,23 +42,27 @@ export async function importImage(caller: Caller, [typed = '']: string[]): Promi
   const { signal } = caller;
   const isPiped = typed === '-';
   if (isPiped && process.stdin.isTTY) {
-    const fix = 'Pipe one in: `docker save NAME:TAG | slipway image import -`.';
+    const fix = 'Pipe an archive to this command: `docker save NAME:TAG | slipway image import -`.';
     throw usageError('image-archive-invalid', 'Standard input is a terminal, and not an image archive.', fix);
   }
-  // A project's directory often has its image's name.
+  // Only a regular file is treated as an archive, because a project's directory often has the same name as its image.
   const image = imageNamed(typed, !!(await stat(path(typed)).catch(() => undefined))?.isFile());
   const file = isPiped || image ? undefined : path(typed);
   let images = file ? await namesIn(file) : image ? [fullImageName(image)] : [];
   const target = await findTarget(caller);
   const { local, settings } = target;
   if (!local) {
-    throw new SlipwayError('no-local-nodes', "That cluster's nodes are not on this host, so no image can be put in.", {
-      fix: 'Push the image to a registry that the nodes reach, or name a cluster on this host with --cluster-type.',
-    });
+    throw new SlipwayError(
+      'no-local-nodes',
+      "That cluster's nodes are not on this host, so no image can be imported.",
+      {
+        fix: 'Push the image to a registry that the nodes can reach, or select a cluster on this host with --cluster-type.',
+      },
+    );
   }
   requireRunning(local);
   const store = image && (await findImageStore(image, typed, signal));
-  // /tmp is often in memory, and an image can be larger.
+  // The cache directory is used because /tmp is often in memory, and may be too small for an image.
   if (!file) await makeDirectory(cacheDirectory());
   const scratch = file ? undefined : makeScratch(join(cacheDirectory(), 'image-'));
   const archive = file ?? join(scratch?.path ?? '', 'image.tar');
@@ -82,7 +86,7 @@ export async function importImage(caller: Caller, [typed = '']: string[]): Promi
           context.progress(`Saving ${image} from ${store.description}`);
           await saveImage(store, image, archive, context.signal);
           // Podman puts `localhost/` before the name of an image that it built.
-          images = await namesIn(archive, `what ${store.description} saved`);
+          images = await namesIn(archive, `the archive that ${store.description} saved`);
         }
         await local.distro.importImage(local.site, archive, context);
       },
@@ -123,7 +127,7 @@ export async function stageImage(caller: Caller, [file = '']: string[]): Promise
     async report() {
       const caution = cautionAbout(images);
       if (caution) caller.warn('image.tag', caution);
-      return { text: [`\n${images.join(', ')}: in the k8s.io namespace of ${nodes.join(', ')}.`] };
+      return { text: [`\nStaged ${images.join(', ')} in the k8s.io containerd namespace of ${nodes.join(', ')}.`] };
     },
   };
 }
@@ -131,6 +135,6 @@ export async function stageImage(caller: Caller, [file = '']: string[]): Promise
 function cautionAbout(images: string[]): string | false {
   return (
     images.some((name) => name.endsWith(':latest')) &&
-    'A pod pulls a `latest` image anew, unless it sets imagePullPolicy: IfNotPresent.'
+    'A pod pulls a `latest` image again, unless it sets imagePullPolicy: IfNotPresent.'
   );
 }

@@ -1,4 +1,4 @@
-// Whether a cluster will take this host, and with which settings. Nothing here changes anything.
+// Checks whether a cluster will accept this host, and with which settings. Nothing in this file changes anything.
 
 import { chooseNodeIp, completeSettings } from '../distros/complete.ts';
 import { expiredCertificate } from '../distros/k3s/certificates/dates.ts';
@@ -35,26 +35,26 @@ const NO_SERVER = 'server to join (K3S_URL or --server)';
 
 interface Admitted extends Probed {
   server: string;
-  /** Left out for a host that the cluster already has. */
+  /** Not set for a host that is already a member of the cluster. */
   admission?: Admission;
 }
 
 interface Joining {
   role: Role;
-  /** The overrides, over what this host holds. */
+  /** The overrides, merged over the settings that are saved on this host. */
   settings: Settings;
   facts: HostFacts;
   admitted: Admitted;
 }
 
-/** Refuses what can be refused without root and without the network. */
+/** Runs the checks that need neither root nor the network. */
 export function requireJoinable(caller: Caller, role: Role): void {
   const { server, joinToken } = caller.overrides;
   const installed = installedRole();
   if (installed && installed !== role) {
     const message = `This host is already a k3s ${installed}, so it cannot join as a ${role}.`;
     throw new SlipwayError('join-role-taken', message, {
-      fix: 'Run this on the machine that is to join. To change this one, run `slipway uninstall --uninstall-k3s` first.',
+      fix: 'Run this command on the machine that you want to join. To change the role of this host, run `slipway uninstall --uninstall-k3s` first.',
     });
   }
   if (server) serverOrigin(server);
@@ -62,11 +62,13 @@ export function requireJoinable(caller: Caller, role: Role): void {
   if (joinToken) parseJoinToken(joinToken);
 }
 
-/** Asks the cluster, and gives this node's settings with what the cluster and the route to it decide. */
-export async function settleJoin(caller: Caller, role: Role, onHost: HostSettings): Promise<Joining> {
+/**
+ * Queries the cluster, and returns this node's settings, including those derived from the cluster and the route to it.
+ */
+export async function resolveJoin(caller: Caller, role: Role, onHost: HostSettings): Promise<Joining> {
   const settings = layerSettings(onHost);
   const [admitted, facts] = await Promise.all([
-    seekAdmission(caller, role, settings, onHost.previous),
+    checkJoin(caller, role, settings, onHost.previous),
     gatherFacts(settings),
   ]);
   const joining = { role, settings, facts, admitted };
@@ -88,17 +90,17 @@ export async function settleJoin(caller: Caller, role: Role, onHost: HostSetting
   return { ...joining, settings: final, admitted: { ...admitted, findings: judged } };
 }
 
-/** A host that the cluster already has needs no token. */
-async function seekAdmission(caller: Caller, role: Role, settings: Settings, previous: Overrides): Promise<Admitted> {
+/** A host that is already a member of the cluster needs no token. */
+async function checkJoin(caller: Caller, role: Role, settings: Settings, previous: Overrides): Promise<Admitted> {
   const { signal } = caller;
   if (!settings.server) throw missing(caller, NO_SERVER);
   const server = serverOrigin(settings.server);
   const isMember = !!installedRole() && (await isEnrolled(role, settings));
   if (isMember) await requireSameCluster(caller, settings, previous);
-  const again = isMember && role === 'worker' && (await isShutOut(caller, settings));
+  const again = isMember && role === 'worker' && (await isKubeletRejected(caller, settings));
   if (isMember && !again) return { server: previous.server ?? server, findings: [] };
 
-  // A join that was cut short continues with the token that it had.
+  // An interrupted join continues with the token that it saved.
   const known = settings.joinToken ?? (isRoot() ? await readText(JOIN_TOKEN_FILE) : undefined);
   const text = known || (await caller.prompts?.secret('Join token'));
   if (!text) throw missing(caller, 'join token (K3S_TOKEN or --join-token-file)');
@@ -109,9 +111,9 @@ async function seekAdmission(caller: Caller, role: Role, settings: Settings, pre
   return { ...probed, server, admission: { token: token.text, options, again } };
 }
 
-/** The cluster refuses a kubelet's certificate once that has expired, or its Node is deleted. */
-async function isShutOut({ signal, warn }: Caller, settings: Settings): Promise<boolean> {
-  // Someone else's worker has a token of its own, with which `slipway renew` brings it back.
+/** The cluster rejects a kubelet's certificate after it has expired or its Node has been deleted. */
+async function isKubeletRejected({ signal, warn }: Caller, settings: Settings): Promise<boolean> {
+  // A worker that Slipway did not install has its own token, which `slipway renew` uses to recover it.
   const expired = (await exists(DROP_IN)) && (await expiredCertificate('worker', settings));
   if (!expired) return (await ownNode('worker', settings, signal)) === 'absent';
   warn('certificates', `${expired.path} ${describeEnd(expired.end)}, so this worker needs a valid join token.`);
@@ -135,17 +137,17 @@ async function requireSameCluster(
     (joinToken && parseJoinToken(joinToken).caHash) ||
     (server && server !== previous.server && (await reach(serverOrigin(server), signal)).ca.hash);
   if (!own || !named || named === own) return;
-  const message = 'This host already belongs to another cluster, or to one since rebuilt.';
+  const message = 'This host already belongs to another cluster, or the cluster was rebuilt after this host joined.';
   throw new SlipwayError('join-other-cluster', message, {
     evidence: previous.server && `It joined ${previous.server}`,
-    fix: 'Leave that one first, with `slipway uninstall --uninstall-k3s` here, then run the same command.',
+    fix: 'To leave the old cluster, run `slipway uninstall --uninstall-k3s` on this host. Then run the same command.',
   });
 }
 
 function missing({ startedUnderSudo }: Caller, what: string): SlipwayError {
-  const fix = 'Run `slipway cluster-info` on the server, and paste the line that it prints.';
+  const fix = 'Run `slipway cluster-info` on the server, and paste the join command that it prints.';
   return startedUnderSudo
-    ? usageError('join-incomplete', `There is no ${what}: ${LOST_TO_SUDO}.`, `${fix} Leave sudo out.`)
+    ? usageError('join-incomplete', `There is no ${what}: ${LOST_TO_SUDO}.`, `${fix} Run it without sudo.`)
     : usageError('join-incomplete', `There is no ${what}.`, fix);
 }
 
@@ -155,7 +157,7 @@ function decidedByCluster({ overrides, warn }: Caller, { role, admitted }: Joini
     if (overrides[key] === undefined || isSameNetwork(String(overrides[key]), String(decided[key]))) continue;
     const message = `--${nameOf(key, SETTINGS[key])} is ${overrides[key]}, but the cluster has ${decided[key]}.`;
     if (role === 'server')
-      throw usageError('join-settings-differ', message, 'Leave it out: it is copied from the cluster.');
+      throw usageError('join-settings-differ', message, 'Omit that setting. Its value is copied from the cluster.');
     warn('join.cluster-value', `${message} Using the cluster's value.`);
   }
   return decided;
@@ -167,7 +169,7 @@ function chooseVersion({ overrides, warn }: Caller, { role, settings, facts, adm
   const asked = insisted ?? carried;
   if (!onServer) {
     const version = completeSettings('k3s', settings, facts).kubernetesVersion;
-    const outcome = `so this ${role} gets k3s ${version}. If the server has another, set K3S_VERSION.`;
+    const outcome = `so this ${role} gets k3s ${version}. If the server has a different version, set K3S_VERSION.`;
     if (!asked) warn('join.version', `With this token the server's version cannot be read, ${outcome}`);
     return version;
   }
@@ -175,15 +177,18 @@ function chooseVersion({ overrides, warn }: Caller, { role, settings, facts, adm
     const skew = versionSkew(insisted, onServer);
     if (!skew) return insisted;
     throw new SlipwayError('join-version-mismatch', skew, {
-      fix: "Leave --kubernetes-version out, to get the server's.",
+      fix: "Omit --kubernetes-version to use the server's version.",
     });
   }
   if (asked && !isVersionOf(onServer, asked))
-    warn('join.version', `The server runs k3s ${onServer}, so this worker gets that, and not ${asked}.`);
+    warn('join.version', `The server runs k3s ${onServer}, so this worker gets that version instead of ${asked}.`);
   return onServer;
 }
 
-/** The kernel's own choice of source address, unless it is the one that every VM behind the same kind of NAT has. */
+/**
+ * Uses the source address that the kernel chose for the route, unless it is the default NAT address that many VMs
+ * share.
+ */
 async function addressOnRoute(
   { prompts, note }: Caller,
   { facts, admitted }: Joining,
@@ -198,9 +203,9 @@ async function addressOnRoute(
     return families.join() === 'IPv4' && isIpv4(address) ? address : chooseNodeIp(families, facts, own);
   }
   const choices = others.map((each) => `${each.address} on ${each.interface}`).join(', or ');
-  const message = `The server is reached from ${address}, at which no other node can reach this one. It also has ${choices}.`;
+  const message = `This host connects to the server from ${address}, but other nodes cannot reach it at that address. It also has ${choices}.`;
   if (!prompts)
-    throw usageError('join-address-ambiguous', message, 'Give --node-ip the address that the other nodes can reach.');
+    throw usageError('join-address-ambiguous', message, 'Set --node-ip to the address that the other nodes can reach.');
   note(message);
   return parseSetting('nodeIp', await prompts.text('Which address should the node use?'), 'The address');
 }

@@ -32,7 +32,7 @@ import { K3S } from '../target/select.ts';
 import { describeHost } from '../target/target.ts';
 import { admitTransactions } from '../target/transactions.ts';
 import type { Action, Report } from './action.ts';
-import { requireJoinable, settleJoin } from './join-checks.ts';
+import { requireJoinable, resolveJoin } from './join-checks.ts';
 import { recoveryOf } from './recovery.ts';
 import { reviewReset } from './reset-settings.ts';
 
@@ -48,12 +48,12 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const receipt = await openRecord({ ...K3S, role });
   const transactions = await admitTransactions(caller, receipt, present);
   const onHost = await readHostSettings(caller, 'k3s', receipt);
-  const { settings, facts, admitted } = await settleJoin(caller, role, onHost);
+  const { settings, facts, admitted } = await resolveJoin(caller, role, onHost);
   const { admission } = admitted;
   const site: LocalCluster = { name: 'k3s', key: 'k3s', settings, facts, receipt };
   const isOurs = !present || (await isOurK3s(site));
   if (admission && !isOurs) {
-    const message = `This host has a k3s ${role} that Slipway did not set up, and it has not joined.`;
+    const message = `This host has a k3s ${role} that Slipway did not set up, and it has not joined a cluster.`;
     throw new SlipwayError('join-role-taken', message, {
       fix: 'Remove it with `slipway uninstall --uninstall-k3s`, then run the same command.',
     });
@@ -65,7 +65,7 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const node = joinSteps(site, role, admission);
   const own = (await node.check?.({ online: !dryRun, monitoring: false }, caller.signal)) ?? [];
   const offline = bundle?.steps(site);
-  // Under a k3s that is there already, pods may be using those directories.
+  // If k3s is already installed, its pods may be using the kept directories, so they must not be moved.
   const kept = onHost.kept ? keptSteps(onHost.kept, { ...settings, fresh: fresh && !present }) : {};
   if (onHost.kept && kept.putBack) await requireAsKept(onHost.kept, settings, caller.warn);
   for (const text of await dataPassedBy('k3s')) caller.warn('kept-data.unused', text);
@@ -103,13 +103,15 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
     ],
     onFailure: dryRun ? undefined : await rollBackOnFailure(caller, site, role),
     report: () => joinReport(caller, site, role),
-    // After the join, so that a fault in the user's kubeconfig takes nothing back.
+    // This runs after the join, so that an error in the user's kubeconfig does not roll back the join.
     next: async () =>
       role === 'server' && !dryRun ? { target, receipt, plan: addEntryStep(site, ADMIN_KUBECONFIG) } : undefined,
   };
 }
 
-/** What a first server kept describes a whole cluster, which only an install can bring back. */
+/**
+ * The kept data of a first server describes a whole cluster. Only an install can restore it, so a join moves it aside.
+ */
 function keptSteps(kept: KeptSet, settings: Settings): { setAside?: Step; putBack?: Step; handBack?: Step } {
   const hadJoined = kept.cluster.role === 'worker' || !!kept.settings.server;
   return hadJoined && !settings.fresh
@@ -117,7 +119,7 @@ function keptSteps(kept: KeptSet, settings: Settings): { setAside?: Step; putBac
     : { setAside: setAsideStep(kept, settings) };
 }
 
-/** A host that the cluster has taken in is left as it is, for the same command to continue. */
+/** A host that the cluster has already accepted is not rolled back, so that the same command can continue the join. */
 async function rollBackOnFailure({ note, warn }: Caller, site: LocalCluster, role: Role): Promise<Action['onFailure']> {
   const { receipt, settings } = site;
   const rollback = await prepareRollback(site);
@@ -125,7 +127,7 @@ async function rollBackOnFailure({ note, warn }: Caller, site: LocalCluster, rol
   return async (error, { failures }, run) => {
     const continues = wasMember || ['interrupted', 'reboot-needed'].includes(error.code);
     if (continues || (await isEnrolled(role, settings))) return error;
-    note('The join failed, so what it did is being taken back.');
+    note('The join failed, so its changes are being rolled back.');
     const [undoFailure] = (await run(rollback.steps())).failures;
     if (undoFailure) {
       warn(
@@ -137,14 +139,14 @@ async function rollBackOnFailure({ note, warn }: Caller, site: LocalCluster, rol
     await rollback.finish({ keepDownloads: failures[0]?.id === K3S_DOWNLOADED });
     const { code, message, evidence, fix, exitCode } = error;
     const details = { evidence, exitCode, fix: fix.replace('node NAME', `node ${settings.nodeName}`) };
-    return new SlipwayError(code, `${message} The join was taken back.`, details);
+    return new SlipwayError(code, `${message} The join was rolled back.`, details);
   };
 }
 
 async function joinReport({ signal, warn }: Caller, { settings }: LocalCluster, role: Role): Promise<Report> {
   const { nodeName: name, nodeIp: address, server, kubernetesVersion: version } = settings;
   const skew = versionSkew(String(version), (await serverVersion(role, settings, signal)) ?? '');
-  if (skew) warn('join.version-skew', `${skew} Run \`slipway upgrade\` on whichever is older.`);
+  if (skew) warn('join.version-skew', `${skew} Run \`slipway upgrade\` on the node with the older version.`);
   const node = { name, address, role, server, version };
   const outcome = `\n${name} is a Ready ${role} of ${server}.`;
   if (role === 'worker')

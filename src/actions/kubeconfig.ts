@@ -1,4 +1,4 @@
-// `kubeconfig`: one file that holds all that another machine needs to reach the cluster.
+// `kubeconfig`: writes one file that contains everything that another machine needs to reach the cluster.
 
 import { lstat, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
@@ -43,15 +43,19 @@ export async function run(caller: Caller): Promise<Action | Report> {
   const path = settings.kubeconfigOutput === '-' ? undefined : settings.kubeconfigOutput;
   const json = { kubeconfig: { path, context: name, server, expires: end?.toISOString() ?? null } };
   const facts = [
-    `The context ${name} leads to ${server}${local ? ", with an administrator's rights" : ''}. Keep it private.`,
+    `The context ${name} points to ${server}${local ? ', with administrator permissions' : ''}. Keep it private.`,
     end
-      ? `Its client certificate ${describeEnd(end)}. Run this command again before then, for a newer one.`
-      : 'It has no client certificate, and lasts as long as the credentials that it was copied from.',
+      ? `Its client certificate ${describeEnd(end)}. Run this command again before then to get a new one.`
+      : 'It has no client certificate, and is valid for as long as the credentials that it was copied from.',
     local && local.distro.type !== 'k3s' && howToReach(server),
   ].filter(Boolean);
 
   if (!path) {
-    if (settings.json) caller.warn('kubeconfig.omitted', 'A key is never part of the JSON document: give -o FILE.');
+    if (settings.json)
+      caller.warn(
+        'kubeconfig.omitted',
+        'The JSON output never includes a private key. Pass -o FILE to get the kubeconfig.',
+      );
     else caller.note(facts.join('\n'));
     return { settings, json, text: [!settings.dryRun && { unredacted: text.trimEnd() }] };
   }
@@ -83,7 +87,9 @@ function serverFor({ cluster, settings }: Target, source: Context): string {
   return `${url.protocol}//${address}${port}${url.pathname.replace(/\/$/, '')}`;
 }
 
-/** Asks the API, at the address that works here, for its certificate under the other name. */
+/**
+ * Connects to the API at the address that works from this host, and verifies its certificate against the new host name.
+ */
 async function requireCovered(target: Target, source: Context, server: string, signal: AbortSignal): Promise<void> {
   const { local, cluster } = target;
   const { fields } = source.cluster;
@@ -98,19 +104,19 @@ async function requireCovered(target: Target, source: Context, server: string, s
     const route = new ServerRoute(url, trust, proxy);
     await (await route.request(url, { method: 'GET', signal: withTimeout(ANSWER_WITHIN_MS, signal) })).body.text();
   } catch (error) {
-    // Any other failure says nothing of the certificate.
+    // Any other error does not show whether the certificate covers the name.
     if (codeOf(error) !== 'ERR_TLS_CERT_ALTNAME_INVALID') {
       throw new SlipwayError('cluster-unreachable', `The certificate of ${source.server} could not be read.`, {
         evidence: messageOf(error),
-        fix: 'Run `slipway status`, then the same command.',
+        fix: 'Run `slipway status`, then run the same command again.',
       });
     }
     const fix =
       local && cluster.type !== 'k3s'
-        ? `Leave out --address. ${howToReach(source.server)}`
+        ? `Omit --address. ${howToReach(source.server)}`
         : local && cluster.capabilities.ours
-          ? `Run \`${commandOn(local, 'install', '--public-address', host)}\`, which puts it in the certificate and the join command and restarts k3s, and then the same command. Or give an --address that it covers.`
-          : `Add ${host} to the API server's certificate, which on k3s is \`tls-san\` in /etc/rancher/k3s/config.yaml, and restart it. Or give an --address that it covers.`;
+          ? `Run \`${commandOn(local, 'install', '--public-address', host)}\`, which adds the address to the certificate and the join command, and restarts k3s. Then run the same command again. Or pass an --address that the certificate covers.`
+          : `Add ${host} to the API server's certificate (on k3s, with \`tls-san\` in /etc/rancher/k3s/config.yaml), and restart the server. Or pass an --address that the certificate covers.`;
     const message = `The API server's certificate does not cover ${host}, so kubectl would refuse it.`;
     throw new SlipwayError('address-not-covered', message, { evidence: messageOf(error), fix });
   }
@@ -119,11 +125,15 @@ async function requireCovered(target: Target, source: Context, server: string, s
 function howToReach(server: string): string {
   const { hostname: address, port } = new URL(server);
   const tunnel =
-    address === '127.0.0.1' ? ` From another, first run \`ssh -L ${port}:${address}:${port} -N ${hostname()}\`.` : '';
+    address === '127.0.0.1'
+      ? ` From another machine, first run \`ssh -L ${port}:${address}:${port} -N ${hostname()}\`.`
+      : '';
   return `This API can be reached only from this machine.${tunnel}`;
 }
 
-/** Two hosts often have one host name, so a cluster with no name of its own gets the start of its UID. */
+/**
+ * Two hosts often have the same host name, so the start of the cluster's UID is appended if the cluster has no name.
+ */
 async function contextName({ cluster, local, previous }: Target, source: Context): Promise<string> {
   const [given] = givenNames(previous);
   if (given) return given.replace(/\s+/g, '-');
@@ -132,7 +142,7 @@ async function contextName({ cluster, local, previous }: Target, source: Context
   return `${place}-${(await cluster.uid()).slice(0, 6)}`;
 }
 
-/** The cluster and the user have the context's name too, since kubectl merges files by all three. */
+/** The cluster and the user get the context's name too, because kubectl merges all three kinds of entry by name. */
 function flatten({ cluster, user, namespace, ca, cert, key }: Context, name: string, server: string): string {
   const embedded = (field: string, pem?: string): object => ({
     [field]: undefined,
@@ -158,14 +168,18 @@ function flatten({ cluster, user, namespace, ca, cert, key }: Context, name: str
   return stringify(config, { lineWidth: 0, indentSeq: false, version: '1.1' });
 }
 
-/** Throws unless the file may be written, and returns whether it is as it should be already. */
+/** Throws if the file must not be written. Returns true if it already has the right content and permissions. */
 async function checkOutput(path: string, text: string, force: boolean): Promise<boolean> {
   await requireWritable(path, draftOf(path), { owner: userBehindRoot(), mayBecomeRoot: false });
   if (!(await lstat(path).catch(() => undefined))) return false;
   const there = await stat(path).catch(() => undefined);
-  if (there && !there.isFile()) throw badOutput(`${path} is not a plain file.`, "Give -o with the file's own name.");
+  if (there && !there.isFile())
+    throw badOutput(`${path} is not a regular file.`, 'Pass the path of a regular file to -o.');
   const isSame = (await readAsUser(path).catch(() => undefined)) === text;
   if (!isSame && !force)
-    throw badOutput(`${path} exists already.`, 'Give another -o, or --force to replace all that the file holds.');
+    throw badOutput(
+      `${path} already exists.`,
+      'Pass a different path to -o, or pass --force to overwrite the whole file.',
+    );
   return isSame && !!there && (there.mode & 0o077) === 0;
 }

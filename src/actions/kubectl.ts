@@ -1,4 +1,4 @@
-// `kubectl` and `helm`: the real program, aimed at the target. They take no lock, and never become root.
+// `kubectl` and `helm`: run the real tool against the target cluster. They take no lock, and never become root.
 
 import { chmod, writeFile } from 'node:fs/promises';
 import { delimiter, dirname, join, relative } from 'node:path';
@@ -25,34 +25,34 @@ type ClientTool = 'kubectl' | 'helm';
 
 const NAMES_A_CLUSTER = { kubectl: /^--(context|kubeconfig)(=|$)/, helm: /^--(kube-context|kubeconfig)(=|$)/ };
 
-export const kubectl = (caller: Caller, args: string[]): Promise<Report> => handOver('kubectl', caller, args);
-export const helm = (caller: Caller, args: string[]): Promise<Report> => handOver('helm', caller, args);
+export const kubectl = (caller: Caller, args: string[]): Promise<Report> => runTool('kubectl', caller, args);
+export const helm = (caller: Caller, args: string[]): Promise<Report> => runTool('helm', caller, args);
 
-/** What follows `--` is for another program. */
-const ownWords = (args: string[]): string[] => (args.includes('--') ? args.slice(0, args.indexOf('--')) : args);
+/** The arguments after `--` belong to another command. */
+const toolArguments = (args: string[]): string[] => (args.includes('--') ? args.slice(0, args.indexOf('--')) : args);
 
 const namesCluster = (tool: ClientTool, args: string[]): boolean =>
-  ownWords(args).some((word) => NAMES_A_CLUSTER[tool].test(word));
+  toolArguments(args).some((word) => NAMES_A_CLUSTER[tool].test(word));
 
 const editsKubeconfig = ([first, second = '']: string[]): boolean =>
   first === 'config' && /^(use|set|unset|delete|rename)/.test(second);
 
-/** Which kubeconfig a command line is for: the target's, the user's own, or none at all. */
+/** Chooses the kubeconfig for a command line: the target's, the user's own, or none. */
 export function kubeconfigFor(tool: ClientTool, args: string[]): 'target' | 'own' | 'none' {
-  const words = ownWords(args);
+  const words = toolArguments(args);
   const [first = 'help'] = words;
   if (['help', 'completion'].includes(first) || words.includes('--help') || words.includes('-h')) return 'none';
   if (first === 'version' && (tool === 'helm' || words.includes('--client'))) return 'none';
-  // The target's kubeconfig lasts for one command, so an edit of it would be lost.
+  // The target's kubeconfig exists for only one command, so an edit to it would be lost.
   const edits = editsKubeconfig(words) && !words.includes('--current');
   return edits || namesCluster(tool, args) ? 'own' : 'target';
 }
 
-async function handOver(tool: ClientTool, caller: Caller, args: string[]): Promise<Report> {
+async function runTool(tool: ClientTool, caller: Caller, args: string[]): Promise<Report> {
   const wanted = kubeconfigFor(tool, args);
   if (wanted === 'own' && caller.sources.name?.source === 'flag' && namesCluster(tool, args)) {
-    const message = `--name is ${caller.settings.name}, and the arguments of ${tool} name a context or a kubeconfig too.`;
-    throw usageError('ambiguous-cluster', message, 'Give only one of the two.');
+    const message = `--name is ${caller.settings.name}, and the arguments of ${tool} also select a context or a kubeconfig.`;
+    throw usageError('ambiguous-cluster', message, 'Pass only one of the two.');
   }
   const ref = wanted === 'target' ? await locateKnown(caller.settings) : undefined;
   const program = await obtainClient(tool, caller, ref);
@@ -74,15 +74,15 @@ async function handOver(tool: ClientTool, caller: Caller, args: string[]): Promi
         if (!aim.isUsers && editsKubeconfig(args)) {
           const message = `This command gets a temporary copy of the administrator's kubeconfig, so the edit would be lost. ${NOTHING_CHANGED}`;
           throw new SlipwayError('no-own-context', message, {
-            fix: 'Give --namespace with each command. Or run it without sudo, once `slipway install` has added a context to your kubeconfig.',
+            fix: 'Pass --namespace with each command. Or run it without sudo, after `slipway install` has added a context to your kubeconfig.',
           });
         }
-        // The program runs all the same, since some of its commands need no cluster.
+        // The tool still runs, because some of its commands do not need a cluster.
         if (aim.down) caller.warn('cluster.down', `${aim.down.message} ${aim.down.fix}`);
         if (!(await Promise.all(aim.access.files.map(exists))).includes(true))
           caller.warn(
             'cluster.none',
-            `There is no cluster in ${aim.access.files.join(', ')}. \`slipway install\` makes one.`,
+            `There is no cluster in ${aim.access.files.join(', ')}. \`slipway install\` creates one.`,
           );
         return start(await environmentFor(aim, ref, directory), aim.isUsers);
       });
@@ -97,7 +97,8 @@ async function environmentFor(
 ): Promise<Record<string, string | undefined>> {
   const files = [...access.files];
   if (access.context) {
-    // The first file to name a current context wins. A flag would not do: kubectl's plugins take none before their name.
+    // The first file that sets a current context takes precedence. A flag cannot be used, because kubectl accepts no
+    // flags before the name of a plugin.
     const first = join(directory, 'context');
     await writeFile(first, JSON.stringify({ apiVersion: 'v1', kind: 'Config', 'current-context': access.context }));
     if (isUsers && userBehindRoot()) await Promise.all([chmod(directory, 0o711), chmod(first, 0o644)]);
@@ -110,7 +111,10 @@ async function environmentFor(
   };
 }
 
-/** The user's own program, or else Slipway's, which is downloaded with the mirror that the cluster was made with. */
+/**
+ * Returns the user's own binary, or else Slipway's, which is downloaded from the mirror that the cluster was created
+ * with.
+ */
 export async function obtainClient(tool: ClientTool, caller: Caller, ref: ClusterRef | undefined): Promise<string> {
   const records = await listRecords();
   const record = records.find(({ cluster }) => ref && keyOf(cluster) === keyOf(ref)) ?? records[0];
@@ -118,7 +122,7 @@ export async function obtainClient(tool: ClientTool, caller: Caller, ref: Cluste
   const found = (tool === 'kubectl' && !userBehindRoot() && usersKubectl()) || (await findTool(tool, settings));
   if (found) return found;
 
-  // An install of k3s leaves its Helm in root's cache, and an offline host can get no other.
+  // A k3s install leaves Helm in root's cache, and an offline host cannot download another copy.
   const { name, url } = toolArtifact(tool, settings);
   const ofRoot = join(ROOT_CACHE, relative(cacheDirectory(), dirname(cachePath(url))), tool);
   if (!isRoot() && Bun.which(ofRoot) && (await isIntact(ofRoot).catch(() => false))) return ofRoot;

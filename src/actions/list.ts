@@ -1,4 +1,5 @@
-// `list`: the clusters that this host knows. It never becomes root, which would hide the user's own.
+// `list`: shows the clusters that are recorded on this host. It never becomes root, which would hide the user's
+// clusters.
 
 import { installedRole } from '../distros/k3s/layout.ts';
 import { serviceState } from '../distros/k3s/service.ts';
@@ -15,25 +16,25 @@ import { type ClusterRef, isAmong, namesOf } from '../target/select.ts';
 import type { Report } from './action.ts';
 
 interface ListedCluster {
-  /** What --name takes. */
+  /** The value to pass to --name. */
   name: string;
   type: string;
   state: 'running' | 'starting' | 'stopped' | 'absent' | 'unreachable' | 'unknown';
   role?: string;
   server?: string;
-  /** Why its state is unknown, or its API does not answer. */
+  /** Why the state is unknown, or why the API is unreachable. */
   problem?: string;
 }
 
 export async function run(given: Caller): Promise<Report> {
   const { name, clusterType } = given.settings;
-  // No setting of one cluster may reach the others.
+  // The overrides are dropped, so that a setting for one cluster is not applied to the others.
   const caller = withOverrides(withoutLocks(given), {});
   const refs = (await knownClusters()).filter(({ type }) => [type, 'auto'].includes(clusterType));
   const all = await Promise.all(
     refs.map(async (ref) => {
       const unknown = { name: namesOf(ref)[0] ?? ref.name, type: ref.type, state: 'unknown' as const };
-      const found = await look(caller, ref).catch((error) => ({ problem: messageOf(error) }));
+      const found = await inspectCluster(caller, ref).catch((error) => ({ problem: messageOf(error) }));
       const cluster: ListedCluster = { ...unknown, ...found };
       return !name || isAmong(name, [cluster.name, ...namesOf(ref)]) ? cluster : [];
     }),
@@ -54,14 +55,14 @@ export async function run(given: Caller): Promise<Report> {
     text: [
       rows.length > 0
         ? { table: [['NAME', 'TYPE', 'STATE', 'DETAILS'], ...rows] }
-        : `This host knows no cluster${name ? ` named ${name}` : ''}. \`slipway install\` makes one.`,
+        : `This host has no record of a cluster${name ? ` named ${name}` : ''}. \`slipway install\` creates one.`,
       !!others && `\n${owner} has clusters too (${others}): run \`slipway list\` ${how} sudo.`,
     ],
   };
 }
 
-async function look(caller: Caller, ref: ClusterRef): Promise<Partial<ListedCluster>> {
-  if (ref.type === 'k3s') return lookAtK3s(ref, caller.signal);
+async function inspectCluster(caller: Caller, ref: ClusterRef): Promise<Partial<ListedCluster>> {
+  if (ref.type === 'k3s') return inspectK3s(ref, caller.signal);
   if (ref.type === 'existing') {
     const access = { files: ref.kubeconfig ?? [], context: ref.context };
     const { server, user } = await loadKubeconfig(access);
@@ -73,10 +74,10 @@ async function look(caller: Caller, ref: ClusterRef): Promise<Partial<ListedClus
   return { state: apiError ? 'unreachable' : local?.state, problem: apiError?.message };
 }
 
-async function lookAtK3s(ref: ClusterRef, signal: AbortSignal): Promise<Partial<ListedCluster>> {
+async function inspectK3s(ref: ClusterRef, signal: AbortSignal): Promise<Partial<ListedCluster>> {
   const role = installedRole() ?? 'server';
   const { active, pid } = await serviceState(role, signal);
-  // Only root can read its receipt.
+  // Only root can read the receipt of k3s, so other users read the settings from the cluster.
   const entry = !isRoot() && active && role === 'server' && (await k3sEntry(signal));
   const settings = entry ? await settingsInCluster(entry, signal).catch(() => ({})) : (await openRecord(ref)).settings;
   const [name = ref.name] = givenNames(settings);

@@ -1,4 +1,4 @@
-// The commands on a cluster's nodes and on what admits them: `add-worker`, `verify-node` and `token`.
+// The commands for a cluster's nodes and join tokens: `add-worker`, `verify-node` and `token`.
 
 import pLimit from 'p-limit';
 import { listTokens, revokeToken } from '../distros/k3s/join/token.ts';
@@ -21,22 +21,23 @@ const VERIFIED_AT_ONCE = 32;
 const SEE_LIST = 'See `slipway token list`.';
 const WHY_NO_WORKER = {
   kind: {
-    message: "kind cannot add a node: it fixes a cluster's nodes when it makes the cluster.",
+    message: 'kind cannot add a node to an existing cluster.',
     fix: 'Run `slipway uninstall --uninstall-cluster --keep-data`, then `slipway install --cluster-type kind --workers N`.',
   },
   k3s: {
-    message: 'A k3s worker is another machine, and is joined from there.',
-    fix: 'Run `slipway cluster-info` on the server, and paste its join line into the new machine.',
+    message: 'A k3s worker is a separate machine, and the join must be run on that machine.',
+    fix: 'Run `slipway cluster-info` on the server, and run the join command that it prints on the new machine.',
   },
   existing: {
-    message: 'Slipway knows no k3d or minikube cluster here to add a worker to.',
-    fix: "Name one with --cluster-type, or add the node with your cluster's own tools.",
+    message: 'Slipway has no record of a k3d or minikube cluster here to add a worker to.',
+    fix: "Select one with --cluster-type, or add the node with your cluster's own tools.",
   },
 };
 
 export async function addWorker(caller: Caller): Promise<Action> {
   const ref = (await locate(caller.settings)) ?? FROM_KUBECONFIG;
-  // Settled before the cluster is opened, since for k3s that would ask for root only to refuse.
+  // This is checked before the cluster is opened. Opening k3s would ask for root, and the command would then fail
+  // anyway.
   if (ref.type !== 'k3d' && ref.type !== 'minikube') {
     const { message, fix } = WHY_NO_WORKER[ref.type];
     throw new SlipwayError('cannot-add-worker', message, { fix });
@@ -90,7 +91,7 @@ export async function listJoinTokens(caller: Caller): Promise<Report> {
 }
 
 export async function revokeJoinToken(caller: Caller, [written = '']: string[]): Promise<Action> {
-  // A whole token is taken too, since that is what people have at hand.
+  // A whole token is accepted too, because users usually have the token and not its ID.
   const id = /^(?:k10\w*::)?([a-z0-9]{6})(?:\.\w*)?$/.exec(unwrap(written).toLowerCase())?.[1];
   if (!id) throw usageError('bad-usage', "A token's ID is six letters and digits.", SEE_LIST);
   const { kube, ...about } = await openServer(caller, 'token revoke');
@@ -105,7 +106,9 @@ export async function revokeJoinToken(caller: Caller, [written = '']: string[]):
       title: `Revoke the join token ${id}`,
       apply: ({ signal }) => revokeToken(kube.until(signal), id),
     },
-    report: async () => ({ text: [`${id} admits no more workers. Those that joined with it stay.`] }),
+    report: async () => ({
+      text: [`No more workers can join with ${id}. Workers that already joined with it are not affected.`],
+    }),
   };
 }
 

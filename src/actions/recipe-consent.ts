@@ -1,4 +1,5 @@
-// A recipe is someone else's code, so it runs a command or sends a variable away only once that is shown and allowed.
+// A recipe is third-party code. It may run a command or send a variable to another host only after the user has seen
+// and confirmed that.
 
 import { type AppStep, isStep } from '../apps/framework/app.ts';
 import { inputVariables } from '../apps/framework/inputs.ts';
@@ -7,13 +8,13 @@ import { valuesToRender } from '../apps/render/references.ts';
 import { usageError } from '../engine/errors.ts';
 import type { Action, Report } from './action.ts';
 
-/** An app, with those of its steps that this run may carry out. */
+/** An app, with the steps that this run may execute. */
 export interface RecipeRun extends AppRequest {
   steps: AppStep[];
 }
 
 export function sendsVariables(run: RecipeRun): boolean {
-  return run.fromEnvironment.some((key) => hostsThatGet(key, run).length > 0);
+  return run.fromEnvironment.some((key) => hostsReceiving(key, run).length > 0);
 }
 
 export function recipeConsent(all: RecipeRun[]): Pick<Action, 'overview' | 'consent'> {
@@ -26,17 +27,20 @@ export function recipeConsent(all: RecipeRun[]): Pick<Action, 'overview' | 'cons
   const refusal = usageError(
     'commands-not-confirmed',
     `There is no terminal on which to ask whether ${what.join(' and ')}. Nothing was changed.`,
-    'Read them, then run the same command with --yes.',
+    'Review them, then run the same command with --yes.',
   );
   return { overview, consent: { question: sends ? 'Allow that?' : 'Run them?', destructive: true, refusal } };
 }
 
-/** A stage that only asks. A plan is looked at before its question, and a look may already make a recipe's calls. */
+/**
+ * A stage that only asks for confirmation. A plan is normally inspected before the prompt, and inspecting a recipe's
+ * steps may already send its requests.
+ */
 export function askFirst(stage: Omit<Action, 'plan' | 'next'>, next: () => Promise<Action | Report>): Action {
   return { ...stage, plan: async () => {}, next };
 }
 
-/** For what downloads an app's manifests and charts without installing it: their addresses may hold inputs. */
+/** For commands that download an app's manifests and charts without installing it. The URLs may contain inputs. */
 export async function beforeDownloading(
   requests: AppRequest[],
   next: () => Promise<Action | Report>,
@@ -50,17 +54,17 @@ export async function beforeDownloading(
   return runs.some(sendsVariables) ? askFirst({ target: 'this machine', ...recipeConsent(runs) }, next) : next();
 }
 
-function hostsThatGet(key: string, { steps }: RecipeRun): string[] {
+function hostsReceiving(key: string, { steps }: RecipeRun): string[] {
   return [...new Set(steps.flatMap(({ call }) => (call?.inputs.includes(key) ? call.host : [])))];
 }
 
 function describeRecipe(run: RecipeRun): string | undefined {
   const { app, fromEnvironment, steps } = run;
-  // By all its names, since under sudo only Slipway's own is left.
+  // All names of a variable are listed, because under sudo only Slipway's own name for it is still set.
   const variables = Object.entries(app.inputs)
     .filter(([key]) => fromEnvironment.includes(key))
     .map(([key, input]) => {
-      const hosts = hostsThatGet(key, run).join(', ');
+      const hosts = hostsReceiving(key, run).join(', ');
       return `${inputVariables(app.name, key, input).reverse().join(' or ')}${hosts && `, and sends it to ${hosts}`}`;
     });
   const commands = steps.flatMap(({ command }) => command ?? []);
@@ -74,7 +78,7 @@ function describeRecipe(run: RecipeRun): string | undefined {
   ].join('\n');
 }
 
-/** Escape sequences could hide a part of it. */
+/** Control characters are escaped, because terminal escape sequences could hide a part of the text. */
 function indented(text: string): string {
   const visible = text.replace(/[^\P{C}\n]/gu, (odd) => `\\u{${odd.codePointAt(0)?.toString(16)}}`);
   return `  ${visible.replaceAll('\n', '\n    ')}`;

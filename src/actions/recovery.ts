@@ -1,4 +1,4 @@
-// How a command that changes a cluster ends the transactions which earlier runs left open on it.
+// Closes the transactions that earlier runs left open on a cluster. Every command that changes the cluster does this.
 
 import { clearRestore, closeBackup } from '../backup/clean-up.ts';
 import { closeEntry, findEntry, findOpenRestore } from '../distros/journal.ts';
@@ -10,7 +10,7 @@ import { type KeptSet, listKept } from '../kept-data/kept-store.ts';
 import { finishSetAside } from '../kept-data/set-aside.ts';
 import type { Transaction } from '../target/transactions.ts';
 
-/** Around an action's plan. */
+/** The steps that run before and after an action's plan. */
 export interface Recovery {
   first: Plan;
   last: Plan;
@@ -22,7 +22,7 @@ export function recoveryOf(receipt: Receipt, transactions: Transaction[]): Recov
     (await listKept(keyOf(receipt.cluster))).filter(({ transaction, reattach }) => transaction && !reattach);
   const first: Step = {
     id: 'journal.recover',
-    title: 'Finish or clear away what an interrupted run left',
+    title: 'Finish or clean up the work of an interrupted run',
     timeoutMs: 3_600_000,
     async apply({ signal }) {
       for (const set of await unsettled())
@@ -34,7 +34,7 @@ export function recoveryOf(receipt: Receipt, transactions: Transaction[]): Recov
   };
   const last: Step = {
     id: 'journal.close',
-    title: 'Note that the interrupted upgrade has ended',
+    title: 'Record that the interrupted upgrade has ended',
     inspect: async () => doneIf(!findEntry(receipt, 'upgrade')),
     apply: () => closeEntry(receipt, 'upgrade'),
   };

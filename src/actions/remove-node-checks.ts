@@ -1,4 +1,4 @@
-// Whether a node may leave its cluster, and what the user should know first.
+// Checks whether a node can be removed from its cluster, and what the user should know first.
 
 import { apiPortOf, sourcedOptions } from '../distros/k3s/in-force.ts';
 import { etcdMembers, isServerNode, quorumWarning, quorumWithout } from '../distros/k3s/join/membership.ts';
@@ -16,7 +16,10 @@ export const BUDGET_CHECK = 'node.disruption-budget';
 
 const addressesOf = ({ status }: Node): string[] => status?.addresses?.map(({ address }) => address) ?? [];
 
-/** A Node goes on reading Ready for most of a minute after its host has gone, so a server asks the others itself. */
+/**
+ * A Node is still reported as Ready for almost a minute after its host goes down, so a server contacts the other
+ * servers directly.
+ */
 export async function serversDown({ cluster }: Target, nodes: Node[], signal: AbortSignal): Promise<Set<string>> {
   const down = await Promise.all(
     etcdMembers(nodes).map(async (node) => {
@@ -33,7 +36,7 @@ export async function serversDown({ cluster }: Target, nodes: Node[], signal: Ab
   return new Set(down.flat());
 }
 
-/** Throws for a node that the cluster cannot do without, or that cannot be removed from here. */
+/** Throws if the cluster cannot work without the node, or if the node cannot be removed from this host. */
 export function requireRemovable(
   node: Node,
   nodes: Node[],
@@ -56,11 +59,11 @@ export function requireRemovable(
   }
   if (local ? cluster.type !== 'k3s' : !node.status?.nodeInfo?.kubeletVersion.includes('+k3s')) {
     const message = `${name} is a control-plane node, which Slipway removes only from k3s.`;
-    throw refusal('node-not-removable', message, 'Remove it with the tool that made the cluster.');
+    throw refusal('node-not-removable', message, 'Remove it with the tool that created the cluster.');
   }
   if (quorumWithout(name, nodes, down) !== 'lost') return;
   const message = `Without ${name}, too few working servers would be left for etcd's quorum.`;
-  throw refusal('node-quorum', message, 'First bring back the servers that are down, or remove those.');
+  throw refusal('node-quorum', message, 'First recover or remove the servers that are down.');
 }
 
 export function removalFindings(name: string, nodes: Node[], contents: NodeContents, keepData: boolean): Finding[] {
@@ -78,7 +81,7 @@ export function removalFindings(name: string, nodes: Node[], contents: NodeConte
       fail(
         BUDGET_CHECK,
         `The PodDisruptionBudget ${names(budgets)} allows no pod on ${name} to be evicted now.`,
-        `Add replicas on other nodes, or change the budget. With --skip-check ${BUDGET_CHECK} the pods are deleted all the same.`,
+        `Add replicas on other nodes, or change the budget. With --skip-check ${BUDGET_CHECK} the pods are deleted anyway.`,
       ),
     node &&
       !others.some(takesPods) &&
@@ -91,19 +94,19 @@ export function removalFindings(name: string, nodes: Node[], contents: NodeConte
       lostClaims.length > 0 &&
       warn(
         'node.claims',
-        `Nothing creates the PVC ${names(lostClaims)} again, and a pod that uses it stays Pending until you do.`,
+        `Nothing recreates the PVC ${names(lostClaims)}, so a pod that uses it stays Pending until you recreate it.`,
         "Apply its manifest or chart again. `slipway install` does so for monitoring's PVCs.",
       ),
     staying.length > 0 &&
       warn(
         'node.stranded',
-        `The PVC ${names(staying)} stays tied to ${name}, and a pod that uses it stays Pending.`,
-        `Join a node in its place, under the same name and with the same labels, or delete the PVC.`,
+        `The PVC ${names(staying)} stays pinned to ${name}, and a pod that uses it stays Pending.`,
+        `Join a new node with the same name and the same labels, or delete the PVC.`,
       ),
     unpinned.length > 0 &&
       warn(
         'node.host-path',
-        `The PVC ${names(unpinned)} is a hostPath. Its files stay on ${name}, and do not follow its pods.`,
+        `The PVC ${names(unpinned)} is a hostPath. Its files stay on ${name}, and are not moved with its pods.`,
       ),
     !!quorum && warn('node.quorum', quorum),
   ].filter((finding) => !!finding);

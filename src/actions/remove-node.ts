@@ -33,9 +33,11 @@ import { needsServer, requireRunning, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { BUDGET_CHECK, removalFindings, requireRemovable, serversDown } from './remove-node-checks.ts';
 
-/** The receipt's kind by which a repeated command is told from a misspelt name. */
+/** The kind of receipt entry that distinguishes a repeated command from a misspelt node name. */
 const REMOVED_NODE = 'removed-node';
-/** Of the step's time. The rest is for putting the node back in service. */
+/**
+ * The fraction of the step's timeout that the drain may use. The rest is for uncordoning the node if the drain fails.
+ */
 const DRAIN_SHARE = 0.8;
 
 export async function run(caller: Caller, [written = '']: string[]): Promise<Action | Report> {
@@ -53,15 +55,15 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
   const contents = contentsOf(name, placement);
   const volumes = settings.keepData ? [] : contents.volumes;
   if (!node && volumes.length + contents.pods.length + contents.waiting.length === 0) {
-    if (receipt.find(REMOVED_NODE, name)) return { settings, text: [`The node ${name} was removed already.`] };
+    if (receipt.find(REMOVED_NODE, name)) return { settings, text: [`The node ${name} was already removed.`] };
     const known = nodes.map(({ metadata }) => metadata.name);
     throw usageError('node-unknown', `There is no node ${name}.${suggest(name, known)}`, 'See `kubectl get nodes`.');
   }
   const down = node && isServerNode(node) ? await serversDown(target, nodes, signal) : new Set<string>();
   if (node) requireRemovable(node, nodes, target, down);
-  // A firewall, or one lost request, makes a running server look down too.
+  // A firewall or a single lost request can make a running server appear to be down.
   if (node && down.has(name) && isTrue(node, 'Ready')) {
-    caller.note(`${name} is Ready, but its API does not answer this host. Waiting for its kubelet to report.`);
+    caller.note(`${name} is Ready, but its API is unreachable from this host. Waiting for its kubelet to report.`);
     if (await isHeardFrom(await cluster.kube(signal), node, signal)) down.delete(name);
   }
 
@@ -69,7 +71,7 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
   const stop: Step | false = isRunningMember &&
     !isWaived(STOP_CHECK, settings) && {
       id: 'node.stop',
-      title: `Have k3s on ${name} stop once etcd has removed it`,
+      title: `Set k3s on ${name} to stop after it is removed from etcd`,
       apply: async (context) => stopOnceRemoved(await cluster.kube(context.signal), node, context),
     };
   const container = node && local && cluster.capabilities.ours && local.distro.removeWorker?.(local.site, name);
@@ -77,7 +79,7 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
     down.has(name) &&
     warn(
       'node.silent',
-      `${name} does not answer, so it is not drained, and k3s there is not stopped. If that k3s runs again, it can join etcd again.`,
+      `${name} is unreachable, so it is not drained, and k3s there is not stopped. If that k3s runs again, it can join etcd again.`,
       'Uninstall k3s there, or keep that machine off.',
     );
   const findings = waive(
@@ -87,7 +89,7 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
   const files = container ? 'until the cluster is removed' : `on ${name}`;
   return {
     ...changing(target),
-    // A record would make a cluster elsewhere one that this host knows.
+    // A receipt would add a remote cluster to the list of clusters on this host.
     receipt: local && receipt,
     json: { node: { name, role: node && (isServerNode(node) ? 'server' : 'worker') } },
     findings,
@@ -96,8 +98,8 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
       ...(stop
         ? [`its etcd member; a pod with root access to that host sets k3s to stop, so that it does not join again`]
         : []),
-      ...(container ? [`the container or VM ${name}, with all that is only inside it`] : []),
-      ...contents.unmanaged.map((pod) => `pod ${fullName(pod)}, which no controller creates again`),
+      ...(container ? [`the container or VM ${name}, with all data that exists only inside it`] : []),
+      ...contents.unmanaged.map((pod) => `pod ${fullName(pod)}, which no controller recreates`),
       ...volumes.map((each) => `${describeVolume(each)}: its PV${each.claim ? ' and its PVC' : ''}`),
     ],
     keeps: [
@@ -111,7 +113,7 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
       node && deleteStep(target, node),
       {
         id: 'node.release',
-        title: `Delete the pods${volumes.length > 0 ? ' and volumes' : ''} that are left of ${name}`,
+        title: `Delete the pods${volumes.length > 0 ? ' and volumes' : ''} that remain on ${name}`,
         apply: async (context) => release(await cluster.kube(context.signal), name, { ...contents, volumes }),
       },
     ],
@@ -138,7 +140,8 @@ function drainStep(target: Target, node: Node): Step {
   return {
     id: 'node.drain',
     title: `Drain ${name}`,
-    // A machine that has just gone still reads Ready, and would never confirm that its pods have ended.
+    // A machine that has just gone down is still Ready, and would never confirm that its pods have stopped. So the
+    // drain ends when the Node is no longer Ready.
     apply: (context) =>
       whileWatching(
         context.signal,
@@ -165,9 +168,12 @@ function deleteStep(target: Target, node: Node): Step {
   };
 }
 
-/** Only the volumes that the user was shown are deleted. The PV goes last, since a rerun finds the rest by it. */
+/**
+ * Only the volumes that were shown to the user are deleted. The PV is deleted last, because a rerun finds the other
+ * objects through it.
+ */
 async function release(kube: Kube, name: string, { volumes, waiting }: NodeContents): Promise<void> {
-  // No kubelet will confirm that these have ended, and a PVC is not deleted while one of them uses it.
+  // No kubelet will confirm that these pods have stopped, and a PVC cannot be deleted while one of them uses it.
   await mapConcurrent(await kube.list(PODS, { fields: `spec.nodeName=${name}` }), async ({ metadata }) => {
     const path = String(await kube.pathOf(PODS, metadata.namespace, metadata.name));
     await orAbsent(
@@ -194,6 +200,7 @@ function adviceFor({ cluster, local, settings }: Target, node: Node | undefined,
   const isK3s = local ? cluster.type === 'k3s' : node?.status?.nodeInfo?.kubeletVersion.includes('+k3s');
   if (!isK3s) return 'Stop or delete its machine too: a kubelet that is restarted registers again.';
   const keep = hasVolumes && settings.keepData ? ' --keep-data' : '';
-  const erases = hasVolumes && !keep ? ' That erases the files of its volumes, unless you add --keep-data.' : '';
-  return `If that machine still has k3s, it can join again when k3s restarts. Run this on it.${erases}\n  slipway uninstall --uninstall-k3s${keep}`;
+  const erases =
+    hasVolumes && !keep ? ' The command deletes the files of its volumes, unless you add --keep-data.' : '';
+  return `If that machine still has k3s, it can join again when k3s restarts. Run this command on that machine.${erases}\n  slipway uninstall --uninstall-k3s${keep}`;
 }

@@ -15,7 +15,10 @@ export async function run({ settings }: Caller): Promise<Report> {
   return { json: { objects }, text: [{ verbatim }] };
 }
 
-/** The Secret as plain text, less the cluster's name, which would override the one that `sed` puts in the ConfigMap. */
+/**
+ * Writes the Secret as plain text. It omits the cluster's name, which would override the name that `sed` puts in the
+ * ConfigMap.
+ */
 function editable(object: KubeObject): KubeObject {
   if (object.kind !== SECRETS.kind || object.metadata.name !== AGENT_CONFIG) return object;
   const { PIPEOPS_CLUSTER_NAME: _name, ...stringData } = decodeSecret(object as Secret);

@@ -26,7 +26,9 @@ import { K3S } from '../target/select.ts';
 import { describeTarget, k3sSite, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 
-/** Restarts k3s if that will renew a certificate, and brings the copies and the records of them up to date. */
+/**
+ * Restarts k3s if that will renew a certificate, then updates the copies of the certificates and their recorded expiry.
+ */
 export async function run(caller: Caller): Promise<Action> {
   const { signal } = caller;
   const role = installedRole();
@@ -35,7 +37,7 @@ export async function run(caller: Caller): Promise<Action> {
     throw usageError('renew-not-k3s', message, 'Run this on a k3s server or worker.');
   }
 
-  // Most nights there is nothing to do, and such a run must not turn away another by taking the host's lock.
+  // Most nightly runs have nothing to do. Such a run must not take the host's lock, which would make another run fail.
   const seen = await openTarget(withoutLocks(caller), K3S);
   await awaitNodeCertificates(siteOf(seen), role, signal);
   const isIdle =
@@ -54,7 +56,7 @@ export async function run(caller: Caller): Promise<Action> {
     first && target.apiReachable ? turnSteps(String(target.settings.nodeName), isUrgent(first.end)) : undefined;
   return {
     ...changing(target),
-    // The turn takes the place of the cluster's Lease.
+    // Servers restart one at a time through `turn`, so the cluster's Lease is not needed.
     cluster: undefined,
     overview: [first && `${first.path} ${describeEnd(first.end)}.`],
     consent: first && { question: 'Restart k3s?' },
@@ -74,7 +76,9 @@ function copySteps(target: Target, role: Role): Plan {
   return parallel(...renewEntrySteps(site), expiryStep(site, role, target.cluster.capabilities.ours));
 }
 
-/** What a restart would renew. A k3s that is stopped stays so, and renews them when it is started. */
+/**
+ * Returns the certificates that a restart would renew. A stopped k3s is not started, and renews them at its next start.
+ */
 async function readDue({ local, settings, receipt }: Target, role: Role): Promise<K3sCertificate[]> {
   const due = dueAmong(await readCertificates(role, settings), settings.kubernetesVersion);
   if (!due[0] || local?.state !== 'running' || (process.env[TIMER_VARIABLE] && isTooSoon(receipt, due[0]))) return [];
@@ -102,7 +106,11 @@ async function requireRestartable(
   ].filter((each) => !!each);
   const decisive = obstacles.find(({ isFinal }) => isFinal || !isUrgent(end));
   if (decisive) throw postponed(decisive);
-  for (const { reason } of obstacles) warn('certificates.urgent', `${reason} The certificates cannot wait any longer.`);
+  for (const { reason } of obstacles)
+    warn(
+      'certificates.urgent',
+      `${reason} The renewal continues, because the certificates are about to expire or have expired.`,
+    );
 }
 
 async function renewalReport(target: Target, role: Role, steps: StepResult[], signal: AbortSignal): Promise<Report> {

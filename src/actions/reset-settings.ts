@@ -1,4 +1,4 @@
-// What --reset-settings means for one run: what it resets, what it cannot, and what needs consent.
+// Works out what --reset-settings resets in this run, what it cannot reset, and what needs confirmation.
 
 import { isDeepStrictEqual } from 'node:util';
 import { isAskedFor } from '../addons/addon.ts';
@@ -16,7 +16,7 @@ import { keysOf, SETTINGS, type SettingKey, type Settings } from '../settings/ta
 import { type Target, withSettings } from '../target/target.ts';
 import type { Consent, Text } from './action.ts';
 
-/** The resets that take more than forgetting a setting. */
+/** Applies the resets for which it is not enough to delete a saved setting. */
 export async function withResetAddons({ overrides, signal }: Caller, target: Target): Promise<Target> {
   const { cluster, settings, previous, apiReachable } = target;
   if (!settings.resetSettings) return target;
@@ -31,14 +31,14 @@ export async function withResetAddons({ overrides, signal }: Caller, target: Tar
       if (Object.keys(values).length > 0) changes.componentValues?.push(`${name}=${NO_VALUES}`);
     }
   }
-  // The cluster must not get a second agent beside the one on this host.
+  // The cluster must not get a second agent in addition to the agent on this host.
   if (overrides.agent === undefined && previous.agent === false && (await exists(HOST_CONFIG))) changes.agent = false;
   return withSettings(target, changes);
 }
 
 const removal = (what: string) => (value: unknown) => value === false && `${what} is removed`;
 
-/** A join and an agent on a host have no `cluster`. */
+/** `cluster` is not set for a join, or for an agent that runs on the host. */
 type Reset = { settings: Settings; previous: Overrides; cluster?: Target['cluster'] };
 
 /** What is lost, or can break, when a setting is reset to this value. */
@@ -81,7 +81,7 @@ export function reviewReset(
   for (const key of omitted.filter((each) => NEVER_RESET[each] && previous[each] !== defaultOf(SETTINGS[each])))
     warn(
       `setting.${name(key)}`,
-      `${name(key)} is not in the config file, but stays ${previous[key]}. ${NEVER_RESET[key]}`,
+      `${name(key)} is not in the config file, but it remains ${previous[key]}. ${NEVER_RESET[key]}`,
     );
 
   const changed = omitted.filter((key) => isResettable(key) && !isDeepStrictEqual(previous[key], settings[key]));
@@ -94,11 +94,15 @@ export function reviewReset(
     }),
     ...forgotten.map((entry) => `component-values: your Helm values for ${entry.split('=')[0]} are deleted`),
   ];
-  const refusal = new SlipwayError('not-confirmed', `There is no terminal to ask on. ${NOTHING_CHANGED}`, {
-    evidence: risks.join('\n'),
-    fix: 'Put those settings back in the config file, or run the same command with --yes.',
-  });
-  const heading = `These are not in ${overrides.config}, and return to their defaults: ${reset.join(', ')}.`;
+  const refusal = new SlipwayError(
+    'not-confirmed',
+    `There is no terminal to ask for confirmation. ${NOTHING_CHANGED}`,
+    {
+      evidence: risks.join('\n'),
+      fix: 'Add those settings to the config file, or run the same command with --yes.',
+    },
+  );
+  const heading = `These settings are not in ${overrides.config}, and return to their defaults: ${reset.join(', ')}.`;
   return {
     json: { reset },
     overview: reset.length > 0 && [heading, ...risks.map((risk) => `  - ${risk}`)].join('\n'),

@@ -1,4 +1,4 @@
-// A worker's backup holds only its volumes. They go in through the same transaction as a server's.
+// A worker's backup contains only its volumes. They are restored with the same transaction as a server's volumes.
 
 import { clearRestore } from '../backup/clean-up.ts';
 import { BACKUP_TIMEOUT_MS } from '../backup/create.ts';
@@ -28,8 +28,8 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
   const wrongHost = (): SlipwayError =>
     usageError(
       'restore-wrong-host',
-      `The snapshot holds the volumes of the worker ${snapshot.node} of cluster ${snapshot.cluster}, and this host is not that node. ${NOTHING_CHANGED}`,
-      `Join this host to that cluster with --node-name ${snapshot.node}, since the volumes are tied to the name. Then run the same command.`,
+      `The snapshot contains the volumes of the worker ${snapshot.node} of cluster ${snapshot.cluster}, and this host is not that node. ${NOTHING_CHANGED}`,
+      `Join this host to that cluster with --node-name ${snapshot.node}, because the volumes are pinned to that node name. Then run the same command.`,
     );
   if (installedRole() !== 'worker') throw wrongHost();
   const target = await openTarget(withIntent(caller, 'restore'), K3S);
@@ -39,8 +39,12 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
   const { receipt, settings } = target;
   const { volumeFolders: directories = [], origin, backup } = source;
   if (directories.length === 0) {
-    const message = `The snapshot ${origin.snapshot} holds no volumes, and a worker has nothing else to restore. ${NOTHING_CHANGED}`;
-    throw usageError('snapshot-not-found', message, 'Give the ID of an earlier one. `slipway backup list` shows them.');
+    const message = `The snapshot ${origin.snapshot} contains no volumes, and a worker has nothing else to restore. ${NOTHING_CHANGED}`;
+    throw usageError(
+      'snapshot-not-found',
+      message,
+      'Pass the ID of an earlier snapshot. `slipway backup list` shows the IDs.',
+    );
   }
   const interrupted = await findOpenRestore(receipt);
   const usual = [...volumeRoots(settings.dataDir, await optionsInForce()), ...(interrupted?.volumeFolders ?? [])];
@@ -73,7 +77,7 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
     },
     {
       id: 'restore.volumes',
-      title: 'Put back the volumes',
+      title: 'Restore the volumes',
       async apply({ signal, warn }) {
         const stamp = timeStamp();
         for (const directory of directories)
@@ -88,7 +92,7 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
         const logged = await followServiceLog('worker');
         await releaseAtBoot(receipt, 'worker', context.signal);
         await startService('worker', context.signal);
-        // Pods may write from here on, so another restore would undo something.
+        // Pods may write to the volumes from now on, so repeating the restore would undo their changes.
         await closeRestore(receipt);
         await awaitActive('worker', logged, context);
       },
@@ -100,14 +104,16 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
     overview: [
-      `The backup is the snapshot ${describeSnapshot(snapshot)}. It brings back the volumes in ${directories.join(' and ')}. This host's pods stop, and every change to those volumes since then is undone.`,
+      `The backup is the snapshot ${describeSnapshot(snapshot)}. It restores the volumes in ${directories.join(' and ')}. This host's pods stop, and every change to those volumes since then is undone.`,
     ],
     consent: { question: 'Restore it?', destructive: true },
     plan,
     report: async () => ({
       json: { restored: { createdAt: backup.createdAt, snapshot: snapshot.id, volumes: directories } },
       text: [
-        { headline: `Restored: the worker ${snapshot.node} runs again, with its volumes from ${backup.createdAt}.` },
+        {
+          headline: `Restored: the worker ${snapshot.node} is running again, with its volumes from ${backup.createdAt}.`,
+        },
       ],
     }),
     async cleanUp() {

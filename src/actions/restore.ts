@@ -47,7 +47,7 @@ import { restoreWorker } from './restore-worker.ts';
 export async function run(asked: Caller, [operand]: string[]): Promise<Action | Report> {
   const { clusterType, context, kubeconfig, joinToken, dryRun } = asked.settings;
   const namesOtherCluster = !!context || (clusterType !== 'auto' && clusterType !== 'k3s');
-  // k3s's backups were made as root, whose SSH key the repository knows.
+  // Backups of k3s are taken as root, so the repository accepts root's SSH key.
   const needsRoot = process.platform === 'linux' && !namesOtherCluster && !kubeconfig;
   const { source, caller: given } = await findBackup(asked, operand, { needsRoot, mayBeNew: true });
   const { backup, ca, snapshot } = source;
@@ -57,8 +57,8 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
   if (namesOtherCluster)
     throw usageError(
       'bad-setting',
-      'This is a backup of k3s, which goes back only onto a host.',
-      'Name no other cluster.',
+      'This is a backup of k3s, which can be restored only on a host.',
+      'Omit --context and --cluster-type.',
     );
   await given.requireRoot('k3s needs root');
   await given.lock();
@@ -70,9 +70,9 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
   const caller = withIntent(withOverrides(given, { ...restored, ...given.overrides }), 'restore');
   const found = await openTarget(caller, K3S);
   refuseUnfinishedUninstall(found);
-  // Nothing that was read from the cluster so far will hold once its datastore is replaced.
+  // Nothing that was read from the cluster so far will be valid after its datastore is replaced.
   const cluster = new Cluster('k3s', found.cluster.access, found.cluster.capabilities);
-  // This host may remember the missing CA file too.
+  // The saved settings of this host may also refer to the missing CA file.
   const target = withSettings({ ...found, apiReachable: false, cluster }, lacksCa ? { caFile: undefined } : {});
   const { receipt } = target;
   const interrupted = await findOpenRestore(receipt);
@@ -89,7 +89,7 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
     report: (steps) => restoreReport(wanted, source, k3s, steps, caller.signal),
     next: async () => ({ text: [dryRun && '\nThe backup is valid.'] }),
     async cleanUp() {
-      // Not after a refusal, which says that nothing was changed.
+      // A run that refused to start has reported that nothing was changed, so it must not clean up.
       if (dryRun || !caller.firstChange.aborted) return;
       const volumeFolders = k3s.volumeFolders ?? [];
       await clearRestore(receipt, findEntry(receipt, 'restore') ?? { stage: 'placed', volumeFolders });
@@ -110,11 +110,11 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
   };
   if (!lacksCa || !ca || dryRun) return action;
 
-  // The plan reads the old host's private CA, so that is put in place first.
+  // The plan reads the old host's private CA, so the CA is written first.
   const caFile = join(clusterDirectory(K3S.name), 'ca.crt');
   const writeCa: Step = {
     id: 'restore.ca',
-    title: `Put the private CA in ${caFile}`,
+    title: `Write the private CA to ${caFile}`,
     async apply({ receipt }) {
       await receipt.record({ kind: 'file', id: caFile, scope: 'cluster' });
       await writeAtomically(caFile, ca, { mode: 0o644 });
@@ -124,10 +124,11 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
   return { ...action, plan: writeCa, outline: action.plan as Plan, report: undefined, next };
 }
 
-/** The data goes in before k3s starts. The agent and the add-ons come with the datastore. */
+/** The data is restored before k3s starts. The agent and the add-ons are restored as part of the datastore. */
 function restorePlan(target: Target, source: BackupSource, k3s: K3sBackup, host: RestoreHost): Plan {
   const { cluster, settings } = target;
-  // On a new host the backup's own options say whether k3s's Traefik is disabled, which deletes its CRDs.
+  // On a new host, the backup's options decide whether k3s's Traefik is disabled, because disabling it deletes its
+  // CRDs.
   const site = withSettings(target, { autoInstall: settings.autoInstall && !!installedRole() }).local
     ?.site as LocalCluster;
   const { startWatch } = DISTROS.k3s;
@@ -159,7 +160,7 @@ function restorePlan(target: Target, source: BackupSource, k3s: K3sBackup, host:
   ];
 }
 
-/** A backup without a datastore: an install with its settings, which starts from its identity. */
+/** Restores a backup that has no datastore, by running an install with the backup's settings and agent identity. */
 async function restoreAgent(given: Caller, { settings: saved, identity }: Backup): Promise<Action> {
   const overrides = { ...toRemember(resolveSettings({}, saved), 'cluster'), ...given.overrides };
   const caller = withIntent(withOverrides(given, overrides), 'install');
@@ -172,13 +173,13 @@ async function restoreAgent(given: Caller, { settings: saved, identity }: Backup
     if (identity && present && present !== identity.data.cluster_id) {
       throw usageError(
         'restore-wrong-host',
-        `The agent on ${describeCluster(found)} has another identity than the backup. Nothing was changed.`,
-        'Name another cluster with --context, or first remove that agent with `slipway uninstall`.',
+        `The agent on ${describeCluster(found)} has a different identity from the backup. Nothing was changed.`,
+        'Select another cluster with --context, or first remove that agent with `slipway uninstall`.',
       );
     }
     const restored: Step = {
       id: 'data.restore',
-      title: "Put back the agent's identity",
+      title: "Restore the agent's identity",
       inspect: async () => doneIf(!identity || !!present),
       async apply({ signal }) {
         const kube = await cluster.kube(signal);
@@ -201,44 +202,44 @@ async function restoreAgent(given: Caller, { settings: saved, identity }: Backup
   return needsStarting(found) && !dryRun ? startFirst(caller, found, restore) : restore(found);
 }
 
-/** A name comes along, since DNS can follow the move. An address stays with the old host. */
+/** A DNS name is kept, because it can be pointed at the new host. An IP address stays with the old host. */
 function publicAddressFindings({ settings: saved }: Backup, { nodeIp, publicAddress }: Settings): Finding[] {
   const id = 'restore.public-address';
   const old = saved.publicAddress;
   if (!old || (saved.nodeIp === nodeIp && old === publicAddress)) return [];
-  const give = "give this host's own to --public-address, now or in a later `slipway install`.";
+  const give = "set --public-address to this host's address, now or in a later `slipway install`.";
   return [
     old === publicAddress
       ? warn(
           id,
-          `The join line and cluster-info go on naming ${old}, which led to the old host.`,
+          `The join command and cluster-info still use ${old}, which pointed to the old host.`,
           `Point that name at this host, or ${give}`,
         )
       : warn(
           id,
-          `The old public address, ${old}, is dropped, and the join line names ${publicAddress ?? nodeIp}.`,
-          `For machines elsewhere, ${give}`,
+          `The old public address, ${old}, is no longer used, and the join command uses ${publicAddress ?? nodeIp}.`,
+          `For machines in other networks, ${give}`,
         ),
   ];
 }
 
 function externalIpFindings({ settings: saved }: Backup, { nodeExternalIp }: Settings): Finding[] {
   if (!saved.nodeExternalIp || nodeExternalIp) return [];
-  const message = `The old external address, ${saved.nodeExternalIp}, is dropped, so workers in other networks cannot work.`;
-  const fix = "Give this host's own to --node-external-ip, now or in a later `slipway install`.";
+  const message = `The old external address, ${saved.nodeExternalIp}, is no longer used, so workers in other networks cannot work.`;
+  const fix = "Set --node-external-ip to this host's external address, now or in a later `slipway install`.";
   return [warn('restore.external-ip', message, fix)];
 }
 
 function describeBackup({ settings, createdAt }: Backup, k3s: K3sBackup, replaces: boolean): string {
   return [
-    `The backup is of ${settings.nodeName}, made at ${createdAt}, with k3s ${k3s.version}.`,
+    `The backup is of ${settings.nodeName}, taken at ${createdAt}, with k3s ${k3s.version}.`,
     k3s.volumeFolders?.length
-      ? `It brings back the volumes in ${k3s.volumeFolders.join(' and ')}.`
-      : 'It holds no volumes.',
+      ? `It restores the volumes in ${k3s.volumeFolders.join(' and ')}.`
+      : 'It contains no volumes.',
     replaces
       ? "This host's pods stop, and every change to the cluster since then is undone."
-      : 'The host that it was made on must be off, or two agents will claim one identity.',
-    replaces && k3s.datastore === 'etcd' && 'Any other servers must be stopped first, and join again afterwards.',
+      : 'The host that it was taken on must be off, or two agents will use the same identity.',
+    replaces && k3s.datastore === 'etcd' && 'Any other servers must be stopped first, and must join again afterwards.',
   ]
     .filter(Boolean)
     .join(' ');
@@ -258,7 +259,7 @@ async function restoreReport(
   const moved =
     backup.settings.nodeIp === settings.nodeIp
       ? ''
-      : ' They, and any kubeconfig elsewhere, may still name the old address.';
+      : ' They, and any kubeconfig elsewhere, may still use the old address.';
   return {
     json: {
       restored: {
@@ -272,14 +273,14 @@ async function restoreReport(
     text: [
       { headline: `Restored: k3s ${k3s.version} runs as the node ${settings.nodeName} at ${settings.nodeIp}.` },
       registered && `The agent is registered with PipeOps as ${settings.clusterName}.`,
-      !k3s.volumeFolders && 'The backup held no volumes, so claims have only what is on this host.',
+      !k3s.volumeFolders && 'The backup contained no volumes, so PVCs have only the data that is already on this host.',
       !!moved &&
         !!settings.publicAddress &&
-        `Its public address is ${settings.publicAddress}: see that this leads here.`,
+        `Its public address is ${settings.publicAddress}. Check that it points to this host.`,
       !isScheduled &&
-        'No backups are scheduled on this host, since a backup holds no schedule. Set one with `slipway backup --schedule daily --repository URL`.',
+        'No backups are scheduled on this host, because a backup does not include the schedule. Set one with `slipway backup --schedule daily --repository URL`.',
       !isScheduled &&
-        `If this is only a trial, do not back up to the real server's repository from here. Both count as the node ${settings.nodeName}, so --keep would delete its snapshots.`,
+        `If this is only a test, do not back up to the real server's repository from here. Both hosts have the node name ${settings.nodeName}, so --keep would delete the real server's snapshots.`,
       others.length > 0 && `These nodes were not checked: ${others.join(', ')}.${moved}`,
     ],
   };

@@ -29,12 +29,12 @@ type LocalTarget = Target & { local: NonNullable<Target['local']> };
 async function findLocalTarget(caller: Caller): Promise<LocalTarget> {
   const ref = await locateKnown(caller.settings);
   const { context, kubeconfig } = caller.settings;
-  // A context that the user named may lead to a cluster on this host.
+  // A context that the user passed may point to a cluster on this host.
   const target = ref && (ref.type !== 'existing' || context || kubeconfig) ? await openTarget(caller, ref) : undefined;
   if (!target?.local) {
-    const message = ref ? 'That cluster does not run on this host.' : 'Slipway knows no cluster on this host.';
-    throw new SlipwayError('cluster-not-local', `${message} Only one that does can be stopped or started.`, {
-      fix: 'Run the command on its host. `slipway list` shows the clusters here, and --name picks one.',
+    const message = ref ? 'That cluster does not run on this host.' : 'Slipway has no record of a cluster on this host.';
+    throw new SlipwayError('cluster-not-local', `${message} Only a cluster on this host can be stopped or started.`, {
+      fix: 'Run the command on the cluster's host. `slipway list` shows the clusters here, and --name selects one.',
     });
   }
   refuseUnfinishedUninstall(target);
@@ -46,9 +46,9 @@ function acting(target: LocalTarget, state: string): Omit<Action, 'plan'> {
   const { receipt, cluster, local } = target;
   return {
     ...changing(target),
-    // Its Lease cannot be taken before it answers, or given back after it has stopped.
+    // The Lease cannot be acquired before the API responds, or released after the cluster has stopped.
     cluster: undefined,
-    // A container cluster that Slipway has never used gets no record.
+    // No receipt is created for a container cluster that Slipway has never used.
     receipt: cluster.type === 'k3s' || receipt.state !== 'new' ? receipt : undefined,
     json: { cluster: { type: cluster.type, name: target.settings.name ?? local.site.name, state } },
   };
@@ -58,7 +58,7 @@ export async function stop(caller: Caller): Promise<Action> {
   const target = await findLocalTarget(caller);
   const { distro, site, state } = target.local;
   const isServing = distro.type === 'k3s' && state === 'running';
-  // Pods outlive a plain `systemctl stop`.
+  // Pods keep running after a plain `systemctl stop`.
   const endsPods = isServing || (distro.type === 'k3s' && (await podProcesses(target.settings.dataDir)).length > 0);
   return {
     ...acting(target, caller.settings.dryRun ? state : 'stopped'),
@@ -67,8 +67,8 @@ export async function stop(caller: Caller): Promise<Action> {
     plan: distro.stop(site),
     report: async () => ({
       text: [
-        `\nStopped ${describeCluster(target)}. Its data stays.`,
-        `It stays stopped, also after a reboot, until \`${commandOn(target.local, 'start')}\`.`,
+        `\nStopped ${describeCluster(target)}. Its data is kept.`,
+        `It stays stopped, even after a reboot, until you run \`${commandOn(target.local, 'start')}\`.`,
       ],
     }),
   };
@@ -86,9 +86,9 @@ async function effectOnOthers(target: Target, signal: AbortSignal): Promise<Find
   const left = etcdMembers(others).filter((node) => isTrue(node, 'Ready')).length;
   if (servers > 1 && left < quorumOf(servers)) {
     const message = `etcd needs ${quorumOf(servers)} of its ${servers} servers, and ${left} will be left: the whole cluster's API stops.`;
-    return [warn('stop.quorum', message, 'To bring it back, run `slipway start` on the servers at the same time.')];
+    return [warn('stop.quorum', message, 'To recover the cluster, run `slipway start` on the servers at the same time.')];
   }
-  const message = `Only this host stops. The pods on its ${others.length} other ${others.length === 1 ? 'node run' : 'nodes run'} on.`;
+  const message = `Only this host stops. The pods on the ${others.length} other ${others.length === 1 ? 'node' : 'nodes'} keep running.`;
   return others.length > 0 ? [warn('stop.nodes', message, 'To stop those too, run `slipway stop` on each.')] : [];
 }
 
@@ -99,7 +99,7 @@ export async function start(caller: Caller): Promise<Action> {
   const isWorker = receipt.cluster.role === 'worker';
   const since = local.state === 'running' ? undefined : Date.now();
   const restarts = !since && distro.type === 'k3s' && receipt.isUnfinished(CLUSTER_STARTED);
-  // minikube's port, and a certificate that k3s renews, change at a start.
+  // The kubeconfig entry is updated, because a start can change minikube's port or renew a k3s certificate.
   const hasEntry = userEntries(receipt).some(({ file }) => kubeconfigFiles(site.facts.user.home).includes(file));
   const untilReady: Plan = isWorker
     ? nodeReadyStep(site, 'worker', since ?? 0)
@@ -114,8 +114,8 @@ export async function start(caller: Caller): Promise<Action> {
   return {
     ...acting(target, settings.dryRun ? local.state : 'running'),
     overview: [
-      !!hasPeers && 'With several servers, k3s is up only once most of them run: start the others too.',
-      restarts && 'k3s runs, but an interrupted run still had to restart it.',
+      !!hasPeers && 'With several servers, k3s is ready only when a majority of them are running. Start the other servers too.',
+      restarts && 'k3s is running, but it still needs the restart that an interrupted run did not finish.',
     ],
     consent: restarts ? { question: 'Restart k3s?' } : undefined,
     plan: [distro.start(site), untilReady],
@@ -123,25 +123,25 @@ export async function start(caller: Caller): Promise<Action> {
       text: [
         since || restarts
           ? `\n${restarts ? 'Restarted' : 'Started'} ${describeCluster(target)}.`
-          : '\nIt was running already.',
+          : '\nThe cluster was already running.',
       ],
     }),
   };
 }
 
-/** Until its kubelet reports again, a node's pods read as they did when it stopped: running and Ready. */
+/** Until the kubelet reports again, its pods keep the status that they had when the node stopped: running and Ready. */
 async function freshStatusStep(
   { local, cluster, settings }: LocalTarget,
   since: number,
   signal: AbortSignal,
 ): Promise<Plan> {
   const isK3s = cluster.type === 'k3s';
-  // Pods outlive a plain `systemctl stop`, and their status then stays true.
+  // Pods keep running after a plain `systemctl stop`, so their status is still correct.
   if (isK3s && (await podProcesses(settings.dataDir)).length > 0) return undefined;
   const untouched = (await local.distro.nodes?.(local.site, signal))?.running ?? [];
   const isStale = ({ spec, status }: Pod): boolean =>
     !untouched.includes(spec?.nodeName ?? '') &&
-    // That time is cut to the second.
+    // `startedAt` is truncated to whole seconds.
     !!status?.containerStatuses?.some(({ state }) => Date.parse(String(state?.running?.startedAt)) + 1_000 < since);
   return {
     id: 'cluster.pods',
@@ -150,7 +150,7 @@ async function freshStatusStep(
     async apply({ signal }) {
       const kube = await cluster.kube(withTimeout(REPORT_WITHIN_MS, signal));
       const fields = isK3s ? `spec.nodeName=${settings.nodeName}` : undefined;
-      // The pods of a node that was only paused never get a new time, so running out of time is no error.
+      // The pods of a node that was only paused never get a new start time, so a timeout is not an error.
       await waitFor(kube, PODS, { fields }, (pods) => !pods.some(isStale)).catch(() => signal.throwIfAborted());
     },
   };
@@ -164,7 +164,7 @@ function settleStep(caller: Caller, { local }: LocalTarget): Step {
     async apply({ signal, progress, warn }) {
       const { cluster, settings } = await reopenTarget({ ...caller, warn: () => {} }, local);
       const deadline = withTimeout(SETTLE_WITHIN_MS, signal);
-      let waitingFor = 'The API does not answer.';
+      let waitingFor = 'The API is unreachable.';
       const isSettled = async (): Promise<boolean> => {
         const { findings } = await readStatus(cluster, settings, deadline);
         const late = findings.find(({ id, level }) => level === 'fail' && /^(agent$|component\.)/.test(id));
@@ -174,7 +174,7 @@ function settleStep(caller: Caller, { local }: LocalTarget): Step {
       };
       await pollUntil(() => isSettled().catch(() => false), deadline, 1_000).catch(() => {
         signal.throwIfAborted();
-        warn('start.unhealthy', `The cluster runs, but \`${commandOn(local, 'status')}\` fails. ${waitingFor}`);
+        warn('start.unhealthy', `The cluster is running, but \`${commandOn(local, 'status')}\` fails. ${waitingFor}`);
       });
     },
   };
