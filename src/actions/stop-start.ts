@@ -32,9 +32,11 @@ async function findLocalTarget(caller: Caller): Promise<LocalTarget> {
   // A context that the user passed may point to a cluster on this host.
   const target = ref && (ref.type !== 'existing' || context || kubeconfig) ? await openTarget(caller, ref) : undefined;
   if (!target?.local) {
-    const message = ref ? 'That cluster does not run on this host.' : 'Slipway has no record of a cluster on this host.';
+    const message = ref
+      ? 'That cluster does not run on this host.'
+      : 'Slipway has no record of a cluster on this host.';
     throw new SlipwayError('cluster-not-local', `${message} Only a cluster on this host can be stopped or started.`, {
-      fix: 'Run the command on the cluster's host. `slipway list` shows the clusters here, and --name selects one.',
+      fix: "Run the command on the cluster's host. `slipway list` shows the clusters here, and --name selects one.",
     });
   }
   refuseUnfinishedUninstall(target);
@@ -86,7 +88,9 @@ async function effectOnOthers(target: Target, signal: AbortSignal): Promise<Find
   const left = etcdMembers(others).filter((node) => isTrue(node, 'Ready')).length;
   if (servers > 1 && left < quorumOf(servers)) {
     const message = `etcd needs ${quorumOf(servers)} of its ${servers} servers, and ${left} will be left: the whole cluster's API stops.`;
-    return [warn('stop.quorum', message, 'To recover the cluster, run `slipway start` on the servers at the same time.')];
+    return [
+      warn('stop.quorum', message, 'To recover the cluster, run `slipway start` on the servers at the same time.'),
+    ];
   }
   const message = `Only this host stops. The pods on the ${others.length} other ${others.length === 1 ? 'node' : 'nodes'} keep running.`;
   return others.length > 0 ? [warn('stop.nodes', message, 'To stop those too, run `slipway stop` on each.')] : [];
@@ -114,7 +118,8 @@ export async function start(caller: Caller): Promise<Action> {
   return {
     ...acting(target, settings.dryRun ? local.state : 'running'),
     overview: [
-      !!hasPeers && 'With several servers, k3s is ready only when a majority of them are running. Start the other servers too.',
+      !!hasPeers &&
+        'With several servers, k3s is ready only when a majority of them are running. Start the other servers too.',
       restarts && 'k3s is running, but it still needs the restart that an interrupted run did not finish.',
     ],
     consent: restarts ? { question: 'Restart k3s?' } : undefined,
