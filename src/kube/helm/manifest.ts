@@ -6,7 +6,23 @@ import { describe, type KubeObject } from '../objects.ts';
 import { isWorkload } from '../rollout.ts';
 
 export function parseManifest(text: string): KubeObject[] {
-  return (readKubeYaml(text) as (KubeObject | null)[])
+  return objectsIn(readKubeYaml(text));
+}
+
+/**
+ * The same for objects that are only looked up and never applied. Bun's parser is many times faster, but it reads
+ * YAML 1.2, so a bare `yes` or `0600` has another value. Names and images are the same in both versions.
+ */
+export function skimManifest(text: string): KubeObject[] {
+  try {
+    return objectsIn([Bun.YAML.parse(text)].flat());
+  } catch {
+    return parseManifest(text);
+  }
+}
+
+function objectsIn(documents: unknown[]): KubeObject[] {
+  return (documents as (KubeObject | null)[])
     .flatMap((object) => (object?.kind === 'List' ? ((object.items ?? []) as KubeObject[]) : [object]))
     .filter((object): object is KubeObject => !!object?.kind && !!object.metadata?.name);
 }

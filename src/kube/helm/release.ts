@@ -2,7 +2,7 @@ import { gunzipSync, gzipSync } from 'node:zlib';
 import type { Values } from '../../engine/values.ts';
 import type { Kube } from '../client.ts';
 import { decodeSecret, encodeSecret, type KubeObject, SECRETS, type Secret } from '../objects.ts';
-import { inNamespace, parseManifest } from './manifest.ts';
+import { inNamespace, skimManifest } from './manifest.ts';
 
 export interface Chart {
   /** An `https://` repository or an `oci://` registry path. Without one, `name` is a local archive or directory. */
@@ -68,8 +68,9 @@ export function recordOf({ secret }: InstalledRelease): ReleaseRecord {
   return JSON.parse(gunzipSync(Buffer.from(decodeSecret(secret).release ?? '', 'base64')).toString());
 }
 
+/** For reading the objects from the cluster. They must not be applied: see `skimManifest`. */
 export function manifestOf(release: InstalledRelease): KubeObject[] {
-  return inNamespace(parseManifest(recordOf(release).manifest ?? ''), release.namespace);
+  return inNamespace(skimManifest(recordOf(release).manifest ?? ''), release.namespace);
 }
 
 /** The user-supplied values of the release, without the chart's defaults. They may contain passwords. */
