@@ -37,8 +37,33 @@ export async function agent(lab: Lab): Promise<Row[]> {
   await host.destroy();
   return [
     { work: 'Agent onto an existing cluster', slipway: took.install, baseline: took.apply, target: 1.1 },
-    { work: 'Rerun with nothing changed', slipway: took.rerun, baseline: took.get, target: 2 },
+    { work: 'Rerun with nothing changed, agent only', slipway: took.rerun, baseline: took.get, target: 1.5 },
     { work: 'uninstall --keep-data', slipway: took.uninstall, baseline: took.remove, target: 1.2 },
+  ];
+}
+
+/** On Slipway's own k3s, with monitoring and the add-ons that a default install has. */
+export async function monitored(lab: Lab): Promise<Row[]> {
+  const host = await lab.host('server');
+  const env = Object.fromEntries(Object.entries(lab.settings).filter(([, value]) => value !== 'false'));
+  await host.must(`${host.slipwayPath} --yes`, { env });
+  const { changed } = JSON.parse(await host.must(`${host.slipwayPath} --json`, { env }));
+  if (changed) throw new Error('The rerun changed something.');
+  const contenders = {
+    rerun: () => seconds(host, host.slipwayPath, { env }),
+    status: () => seconds(host, `${host.slipwayPath} status`, { env }),
+    list: () =>
+      seconds(host, `/opt/lab/bin/helm list -A && ${kubectl} get pods -A`, {
+        env: { KUBECONFIG: '/etc/rancher/k3s/k3s.yaml' },
+      }),
+  };
+  // The first round fills kubectl's cache.
+  await inTurn(1, contenders);
+  const took = await inTurn(21, contenders);
+  await host.destroy();
+  return [
+    { work: 'Rerun with monitoring on', slipway: took.rerun, baseline: took.list, target: 1.5 },
+    { work: 'status with monitoring on', slipway: took.status, baseline: took.list, target: 1.5 },
   ];
 }
 

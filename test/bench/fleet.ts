@@ -1,12 +1,13 @@
 import { allowSsh, writeFleet } from '../e2e/support/fleet.ts';
 import { startLab } from '../lab/lab.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from '../unit/fleet/simulated.ts';
-import { requireLinkTools, slowLink } from './link.ts';
-import type { Row } from './measure.ts';
+import { type LinkSpeed, requireLinkTools, slowLink } from './link.ts';
+import { type Row, seconds } from './measure.ts';
 
 const WORKERS = 8;
 /** Each way, on each worker's link. */
 const LINK = { delayMs: 20, megabits: 20 };
+const FAST_LINK = { delayMs: 20, megabits: 100 };
 
 /** The median time to read a fleet file, plan it and check every host, from simulated reports. */
 async function planning(): Promise<Row> {
@@ -36,27 +37,25 @@ async function planning(): Promise<Row> {
   };
 }
 
-async function joinSeconds(concurrency: number) {
+async function joinSeconds(count: number, concurrency: number, link: LinkSpeed) {
   const lab = await startLab();
   try {
     const [control, server] = [await lab.host('control'), await lab.host('server')];
     const workers = [];
-    for (let n = 1; n <= WORKERS; n++) workers.push(await lab.host(`worker${n}`));
+    for (let n = 1; n <= count; n++) workers.push(await lab.host(`worker${n}`));
     await allowSsh(control, [server, ...workers]);
-    for (const { address } of workers) await slowLink(lab, address, LINK);
+    for (const { address } of workers) await slowLink(lab, address, link);
     const apply = async (joining) => {
       await writeFleet(control, {
         settings: { agent: false },
         servers: [server.address],
         workers: joining.map(({ address }) => address),
       });
-      const { code, stderr } = await control.slipway(['fleet', 'apply', '--yes', `--concurrency=${concurrency}`]);
-      if (code !== 0) throw new Error(stderr);
+      const command = `${control.slipwayPath} fleet apply --yes --concurrency=${concurrency}`;
+      return seconds(control, command, { env: lab.settings });
     };
     await apply([]);
-    const started = performance.now();
-    await apply(workers);
-    return Math.round((performance.now() - started) / 1000);
+    return await apply(workers);
   } finally {
     await lab.close();
   }
@@ -69,10 +68,24 @@ export async function fleet(): Promise<Row[]> {
     await planning(),
     {
       work: `Join ${WORKERS} workers at once, against one by one`,
-      slipway: await joinSeconds(WORKERS),
-      baseline: await joinSeconds(1),
+      slipway: await joinSeconds(WORKERS, WORKERS, LINK),
+      baseline: await joinSeconds(WORKERS, 1, LINK),
       target: 0.5,
       note: `${LINK.megabits} Mbit/s and ${LINK.delayMs} ms each way`,
+    },
+  ];
+}
+
+/** Each worker has a link of its own, so the ratio shows what they share: the controller, the server and the CPUs. */
+export async function workers(): Promise<Row[]> {
+  requireLinkTools();
+  return [
+    {
+      work: `Join ${WORKERS} workers at once, against one worker`,
+      slipway: await joinSeconds(WORKERS, WORKERS, FAST_LINK),
+      baseline: await joinSeconds(1, WORKERS, FAST_LINK),
+      target: 1.3,
+      note: `${FAST_LINK.megabits} Mbit/s and ${FAST_LINK.delayMs} ms each way`,
     },
   ];
 }

@@ -1,14 +1,14 @@
 import { buildLab, startLab } from '../lab/lab.ts';
 import { backup } from './backup.ts';
 import { bundle } from './bundle.ts';
-import { agent, apply, kind } from './cluster.ts';
-import { fleet } from './fleet.ts';
+import { agent, apply, kind, monitored } from './cluster.ts';
+import { fleet, workers } from './fleet.ts';
 import { detect, download } from './host.ts';
 import { keep } from './keep.ts';
 
-const USUAL = { detect, agent, kind, download, bundle, apply, keep };
+const USUAL = { detect, agent, monitored, kind, download, bundle, apply, keep };
 // These take five minutes or more, so they run only when they are named.
-const CASES = { ...USUAL, fleet, backup };
+const CASES = { ...USUAL, fleet, workers, backup };
 
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(USUAL);
 if (asked.some((name) => !(name in CASES))) {
@@ -19,8 +19,8 @@ if (asked.some((name) => !(name in CASES))) {
 await buildLab();
 console.log('| Work | Slipway | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|');
 for (const name of asked) {
-  // The fleet starts a fresh lab for each of its runs.
-  const lab = name === 'fleet' ? undefined : await startLab();
+  // These start a fresh lab for each of their runs.
+  const lab = ['fleet', 'workers'].includes(name) ? undefined : await startLab();
   try {
     for (const { work, slipway, baseline, target, note } of await CASES[name](lab)) {
       const ratio = slipway / baseline;
