@@ -28,7 +28,7 @@ export async function run(given: Caller): Promise<Report> {
 }
 
 async function clusterStatus(caller: Caller): Promise<Report> {
-  const target = await findTarget(caller);
+  const target = await findTarget(caller, { forReport: true });
   const { settings, local, receipt, transactions, apiReachable } = target;
   const isLive = transactions.length > 0 && (await caller.isLocked(local ? undefined : receipt.cluster.uid));
   const open = transactions.map((each) => transactionFinding(each, isLive));

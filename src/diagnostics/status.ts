@@ -16,10 +16,12 @@ export interface Status {
 /** How a cluster is at this moment. It changes nothing, runs no program and contacts only the cluster. */
 export async function readStatus(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Status> {
   const kube = await cluster.kube(signal);
-  const [version, routing] = await Promise.all([kube.version(), routingMode(kube, cluster.capabilities)]);
-  const parts = await Promise.all([
+  const routingRead = routingMode(kube, cluster.capabilities);
+  const [version, routing, ...parts] = await Promise.all([
+    kube.version(),
+    routingRead,
     nodeFindings(kube, cluster.type === 'k3s' ? settings.nodeName : undefined),
-    agentFindings(kube, cluster, settings, routing),
+    routingRead.then((mode) => agentFindings(kube, cluster, settings, mode)),
     addonFindings(kube, cluster.capabilities, settings),
     exposureFindings(kube, settings.monitoringNamespace),
   ]);

@@ -80,7 +80,7 @@ export class Kube {
   /** Server-side apply, which refuses unknown fields. The fields given become Slipway's. */
   apply(object: KubeObject, { dryRun = false } = {}): Promise<KubeObject> {
     const query = { force: 'true', fieldValidation: 'Strict', dryRun: dryRun ? 'All' : undefined };
-    return this.write('PATCH', object, { query, contentType: 'application/apply-patch+yaml' });
+    return this.write('PATCH', object, { query, contentType: 'application/apply-patch+yaml', changesNothing: dryRun });
   }
 
   /** Fails with status 409 if the object exists. */
@@ -177,6 +177,7 @@ export interface Right {
 export async function isAllowed(kube: Kube, resourceAttributes: Right): Promise<boolean> {
   const { status } = await kube.request<{ status: { allowed: boolean } }>({
     method: 'POST',
+    changesNothing: true,
     path: '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews',
     body: { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview', spec: { resourceAttributes } },
   });

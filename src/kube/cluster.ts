@@ -51,6 +51,11 @@ export class Cluster {
     return (await this.connect()).kube.until(signal);
   }
 
+  /** The connection, even for a user who may not read the namespace kube-system. */
+  async kubeWithoutUid(signal: AbortSignal): Promise<Kube> {
+    return (this.connected ?? (await Kube.connect(this.access))).until(signal);
+  }
+
   /** For reading outside a plan, where no step's deadline would end the wait or explain it. */
   async readWithin<T>(ms: number, signal: AbortSignal, read: (kube: Kube) => Promise<T>): Promise<T> {
     const deadline = withTimeout(ms, signal);

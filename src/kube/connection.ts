@@ -1,6 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Dispatcher } from 'undici/index.js';
+import { once } from '../engine/async.ts';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 import { parseJson } from '../engine/values.ts';
@@ -8,8 +9,11 @@ import { VERSION } from '../engine/version.ts';
 import type { Context } from './context.ts';
 import type { Credential } from './credential-plugin.ts';
 import { CredentialCache, identityHeaders } from './credentials.ts';
+import { DirectReads, type ReadOptions, type TextResponse } from './direct-reads.ts';
 import { describeEnd, endOf, renewalOf } from './expiry.ts';
 import { type ClusterAccess, isLocalKubeconfig, loadKubeconfig } from './kubeconfig.ts';
+import { describeProxy, proxyFromEnvironment } from './proxy.ts';
+import { RecentAnswers } from './recent-answers.ts';
 import type { ServerRoute } from './route.ts';
 
 /** Enough to ride out a restart of the API server. */
@@ -24,7 +28,32 @@ export interface RequestSpec {
   signal?: AbortSignal;
   /** For a request whose failure is itself the answer. */
   noRetry?: boolean;
+  /** For a dry run or a review, which may be sent twice although it is not a GET. */
+  changesNothing?: boolean;
 }
+
+/** The ways to the server with one client certificate. */
+interface Routes {
+  cert?: string;
+  direct?: DirectReads;
+  general(): Promise<ServerRoute>;
+}
+
+type Body = Dispatcher.ResponseData['body'];
+/** The status of a response, with its body or with the text of a refusal. */
+type Outcome<T> = { status: number; body: T } | TextResponse;
+type Transport<T> = (routes: Routes, url: URL, options: ReadOptions) => Promise<Outcome<T>>;
+
+const asStream: Transport<Body> = async (routes, url, options) => {
+  const { statusCode: status, body } = await (await routes.general()).request(url, options);
+  return status < 300 ? { status, body } : { status, text: await body.text() };
+};
+
+const asRead: Transport<Body | string> = async (routes, url, options) => {
+  const response = await routes.direct?.read(url, options);
+  if (!response) return asStream(routes, url, options);
+  return response.status < 300 ? { status: response.status, body: response.text } : response;
+};
 
 /** The API server said no. */
 export class ApiError extends SlipwayError {
@@ -57,14 +86,14 @@ export class Connection {
   private lastFailure?: unknown;
   private recent?: RecentAnswers;
 
-  private route?: { cert?: string; route: ServerRoute };
+  private routes?: Routes;
   readonly server: string;
   readonly context: string;
 
   private constructor(
     private readonly config: Context,
     private readonly credentials: CredentialCache,
-    private readonly openRoute: (credential: Credential) => ServerRoute,
+    private readonly openRoutes: (credential: Credential) => Routes,
     /** The proxy, as messages name it. */
     private readonly proxy?: string,
   ) {
@@ -72,11 +101,11 @@ export class Connection {
   }
 
   static async open(access: ClusterAccess): Promise<Connection> {
-    const [config, routes] = await Promise.all([loadKubeconfig(access), import('./route.ts')]);
+    const config = await loadKubeconfig(access);
     const { fields, file } = config.cluster;
     const server = new URL(config.server);
     // A cluster on this host is never behind the host's proxy, whatever address it has.
-    const ofHost = isLocalKubeconfig(file) ? undefined : routes.proxyFromEnvironment(server);
+    const ofHost = isLocalKubeconfig(file) ? undefined : proxyFromEnvironment(server);
     const proxy = fields['proxy-url'] ? { url: new URL(fields['proxy-url']), source: 'proxy-url' } : ofHost;
     const trust = {
       ca: config.ca,
@@ -86,14 +115,20 @@ export class Connection {
     const credentials = CredentialCache.of(config);
     // Before any request, whose deadline would run while the user signs in.
     await credentials.current();
-    const openRoute = ({ cert, key }: Credential): ServerRoute =>
-      new routes.ServerRoute(server, { ...trust, cert, key }, proxy?.url);
-    return new Connection(config, credentials, openRoute, proxy && routes.describeProxy(proxy));
+    const isDirect = !proxy && !trust.serverName && !trust.insecure;
+    const openRoutes = ({ cert, key }: Credential): Routes => ({
+      cert,
+      direct: isDirect ? new DirectReads({ ca: trust.ca, cert, key }) : undefined,
+      general: once(
+        async () => new (await import('./route.ts')).ServerRoute(server, { ...trust, cert, key }, proxy?.url),
+      ),
+    });
+    return new Connection(config, credentials, openRoutes, proxy && describeProxy(proxy));
   }
 
   /** Until the signal fires, a read that was just made is not made again. */
   reuseAnswersUntil(firstChange: AbortSignal): void {
-    this.recent ??= new RecentAnswers(firstChange);
+    this.recent ??= new RecentAnswers(firstChange, (error) => hasStatus(error, 404));
   }
 
   /** The error for a deadline that passed while requests were unanswered, or were being tried again. */
@@ -103,11 +138,15 @@ export class Connection {
   }
 
   /** The body of a successful answer, as a stream. */
-  async send(request: RequestSpec): Promise<Dispatcher.ResponseData['body']> {
+  send(request: RequestSpec): Promise<Body> {
+    return this.sendBy(asStream, request);
+  }
+
+  private async sendBy<T>(transport: Transport<T>, request: RequestSpec): Promise<T> {
     for (let attempt = 0; ; attempt++) {
       try {
         if (request.method && request.method !== 'GET') await this.beforeWrite?.(request);
-        return await this.sendOnce(request);
+        return await this.sendOnce(transport, request);
       } catch (error) {
         request.signal?.throwIfAborted();
         const passing = error instanceof SlipwayError ? hasStatus(error, 429, 500, 502, 503, 504) : this.hasAnswered;
@@ -121,13 +160,17 @@ export class Connection {
   }
 
   text(request: RequestSpec): Promise<string> {
-    const { method = 'GET', path, query, noRetry } = request;
-    const ask = async (): Promise<string> =>
-      (await this.send(request)).text().catch((error) => {
-        request.signal?.throwIfAborted();
+    const { method = 'GET', path, query, noRetry, changesNothing, signal } = request;
+    const ask = async (): Promise<string> => {
+      const body = await this.sendBy(method === 'GET' || changesNothing ? asRead : asStream, request);
+      if (typeof body === 'string') return body;
+      return body.text().catch((error) => {
+        signal?.throwIfAborted();
         throw this.unreachable(error);
       });
-    return this.recent && method === 'GET' && !noRetry ? this.recent.answer(JSON.stringify([path, query]), ask) : ask();
+    };
+    if (!this.recent || method !== 'GET' || noRetry) return ask();
+    return this.recent.answer(JSON.stringify([path, query]), ask, signal);
   }
 
   async json<T>(request: RequestSpec): Promise<T> {
@@ -144,15 +187,14 @@ export class Connection {
     });
   }
 
-  private async sendOnce(request: RequestSpec, mayRenew = true): Promise<Dispatcher.ResponseData['body']> {
+  private async sendOnce<T>(transport: Transport<T>, request: RequestSpec, mayRenew = true): Promise<T> {
     const { method = 'GET', path, query = {}, body, contentType, signal } = request;
     const url = new URL(`${this.server}${path}`);
     for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, value);
     const credential = await this.credentials.current();
     // A new certificate needs new connections.
-    if (!this.route || this.route.cert !== credential.cert)
-      this.route = { cert: credential.cert, route: this.openRoute(credential) };
-    const { statusCode, body: answer } = await this.route.route.request(url, {
+    if (!this.routes || this.routes.cert !== credential.cert) this.routes = this.openRoutes(credential);
+    const outcome = await transport(this.routes, url, {
       method,
       signal,
       headers: {
@@ -162,13 +204,14 @@ export class Connection {
       },
       body: body === undefined ? undefined : JSON.stringify(body),
     });
+    const { status: statusCode } = outcome;
     this.hasAnswered = true;
     if (method !== 'GET') log(`${method} ${url.pathname}${url.search}: ${statusCode}`);
     if (statusCode !== 401) this.credentials.noteAccepted();
-    if (statusCode < 300) return answer;
-    const said = await answer.text();
+    if ('body' in outcome) return outcome.body;
+    const said = outcome.text;
     if (statusCode === 401 && mayRenew && this.credentials.noteRefused(credential))
-      return this.sendOnce(request, false);
+      return this.sendOnce(transport, request, false);
     const status = parseJson<{ message?: string } | null>(said)?.message;
     const cause = this.causeOf(statusCode, status ?? said, credential, !!status);
     throw new ApiError(statusCode, status ?? said.slice(0, 500), `${method} ${path}`, cause);
@@ -214,25 +257,5 @@ export class Connection {
       evidence: messageOf(error) || code,
       fix: `${fix}${bypass}`,
     });
-  }
-}
-
-/** Short enough that nothing is reused across a prompt, and that a poll still sees what changes. */
-const FRESH_MS = 2_000;
-
-/** Lets the parts of a run that only looks each ask for what they need, at the cost of one request. */
-class RecentAnswers {
-  private readonly answers = new Map<string, { text: string; askedAt: number }>();
-
-  constructor(private readonly firstChange: AbortSignal) {}
-
-  async answer(question: string, ask: () => Promise<string>): Promise<string> {
-    if (this.firstChange.aborted) return ask();
-    const askedAt = performance.now();
-    const known = this.answers.get(question);
-    if (known && askedAt - known.askedAt < FRESH_MS) return known.text;
-    const text = await ask();
-    this.answers.set(question, { text, askedAt });
-    return text;
   }
 }

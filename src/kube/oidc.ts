@@ -6,7 +6,8 @@ import { type Context, invalidEntry, readPem, type UserFields } from './context.
 import type { Credential } from './credential-plugin.ts';
 import { mergeKubeconfigs } from './kubeconfig.ts';
 import { KubeconfigFile } from './kubeconfig-entry.ts';
-import { proxyFromEnvironment, ServerRoute } from './route.ts';
+import { proxyFromEnvironment } from './proxy.ts';
+import { ServerRoute } from './route.ts';
 
 const MARGIN_MS = 10_000;
 

@@ -1,10 +1,10 @@
-// The way to a server as Go takes it: which proxy, and TLS from end to end through it.
+// The way to a server as Go takes it: through any proxy, with TLS from end to end.
 import { once } from 'node:events';
 import { connect, isIP, type Socket } from 'node:net';
 import { unescape as percentDecoded } from 'node:querystring';
 import tls from 'node:tls';
 import { Agent, type buildConnector, Client, type Dispatcher } from 'undici/index.js';
-import { bareHost, bypassesProxy, portOf, proxyCredentials } from '../download/proxy.ts';
+import { bareHost, portOf, proxyCredentials } from '../download/proxy.ts';
 import { withTimeout } from '../engine/async.ts';
 import { secret } from '../engine/redact.ts';
 
@@ -14,37 +14,12 @@ const ANSWER_TIMEOUT_MS = 30_000;
 const KEEP_ALIVE_MS = 30_000;
 const SOCKS_PORT = 1080;
 
-export interface ProxyChoice {
-  url: URL;
-  /** The field or the variable that named it. */
-  source: string;
-}
-
 export interface TlsSettings {
   ca?: string;
   cert?: string;
   key?: string;
   serverName?: string;
   insecure?: boolean;
-}
-
-/** Go reads these variables otherwise than curl, whose rules the downloads follow. */
-export function proxyFromEnvironment(server: URL, environment = process.env): ProxyChoice | undefined {
-  const inUse = (name: string): string => (environment[name] ? name : name.toLowerCase());
-  const source = inUse(server.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY');
-  const address = environment[source];
-  const url = address && URL.parse(address.includes('://') ? address : `http://${address}`);
-  // Only commas part the entries, and `.example.com` does not cover example.com itself.
-  const exempt = (environment[inUse('NO_PROXY')] ?? '')
-    .split(',')
-    .map((entry) => entry.trim().toLowerCase())
-    .filter((entry) => !/\s/.test(entry) && /^\*?\.([^:]+)/.exec(entry)?.[1] !== server.hostname);
-  return url && !bypassesProxy(server, exempt.join(',')) ? { url, source } : undefined;
-}
-
-/** Without its credentials. */
-export function describeProxy({ url, source }: ProxyChoice): string {
-  return `the proxy ${url.protocol}//${url.host} (from ${source})`;
 }
 
 /** Connections to one server. undici's own proxy agents cannot verify a name of our choice, or reach an address. */

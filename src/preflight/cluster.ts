@@ -2,7 +2,7 @@ import { minorOf } from '../download/versions.ts';
 import { withTimeout } from '../engine/async.ts';
 import { codeOf, toSlipwayError, withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass } from '../engine/findings.ts';
-import { isAllowed, Kube, type Right, USE_ADMIN } from '../kube/client.ts';
+import { isAllowed, type Kube, type Right, USE_ADMIN } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { hasStatus } from '../kube/connection.ts';
 import type { Settings } from '../settings/table.ts';
@@ -17,8 +17,7 @@ const RBAC = 'rbac.authorization.k8s.io';
 export async function checkCluster(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Finding[]> {
   const deadline = withTimeout(ANSWER_MS, signal);
   try {
-    // Not cluster.kube(), which needs a right that is itself in question here.
-    const kube = (await Kube.connect(cluster.access)).until(deadline);
+    const kube = await cluster.kubeWithoutUid(deadline);
     const findings = await Promise.all([version(kube), rights(kube, settings)]);
     const { server, context } = kube.connection;
     return waive([pass('cluster.reachable', `Context ${context} answers at ${server}.`), ...findings], settings);

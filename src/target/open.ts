@@ -53,13 +53,15 @@ interface OpenOptions {
    * first change.
    */
   forInstall?: boolean;
+  /** The command reads the cluster once and changes nothing, so its reads are shared too. */
+  forReport?: boolean;
   /** The cluster has just been started, so it may be slow, and it is an error if it does not respond. */
   mustAnswer?: boolean;
 }
 
 /** Opens the cluster that the settings select or this host knows, or else the one that kubectl would use. */
-export async function findTarget(caller: Caller): Promise<Target> {
-  return openTarget(caller, (await locateKnown(caller.settings)) ?? FROM_KUBECONFIG);
+export async function findTarget(caller: Caller, options?: Pick<OpenOptions, 'forReport'>): Promise<Target> {
+  return openTarget(caller, (await locateKnown(caller.settings)) ?? FROM_KUBECONFIG, options);
 }
 
 /**
@@ -270,7 +272,7 @@ function readClusterSettings(caller: Caller, cluster: Cluster, options: OpenOpti
     options.mustAnswer ? AFTER_START_WITHIN_MS : ANSWER_WITHIN_MS,
     caller.signal,
     async (kube) => {
-      if (options.forInstall) kube.connection.reuseAnswersUntil(caller.firstChange);
+      if (options.forInstall || options.forReport) kube.connection.reuseAnswersUntil(caller.firstChange);
       const guess = caller.settings.namespace;
       const [receipt, guessed] = await Promise.all([cluster.receipt(), readAgent(kube, guess)]);
       receipt.warnIfDamaged(caller);

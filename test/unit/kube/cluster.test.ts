@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Cluster } from '../../../src/kube/cluster.ts';
 import { CONFIG_MAPS } from '../../../src/kube/objects.ts';
 
@@ -55,4 +55,33 @@ test('answers are reused only until the first change', async () => {
   expect([await readMap(kube), await readMap(kube)]).toEqual([{ asked: 1 }, { asked: 1 }]);
   changing.abort();
   expect([await readMap(kube), await readMap(kube)]).toEqual([{ asked: 2 }, { asked: 3 }]);
+});
+
+test.each([200, 404])('reads at the same time and soon after share one request that gets %i', async (status) => {
+  let asked = 0;
+  const kube = await (await clusterThat((response) => response.writeHead(status).end(`${++asked}`))).kube(never);
+  kube.connection.reuseAnswersUntil(never);
+  const answers = [...(await Promise.all([readMap(kube), readMap(kube)])), await readMap(kube)];
+  expect([asked, answers]).toEqual([1, Array(3).fill(status === 200 ? 1 : undefined)]);
+});
+
+test('a refusal is not reused', async () => {
+  let asked = 0;
+  const kube = await (await clusterThat((response) => response.writeHead(asked++ ? 200 : 403).end('1'))).kube(never);
+  kube.connection.reuseAnswersUntil(never);
+  await expect(readMap(kube)).rejects.toMatchObject({ status: 403 });
+  expect(await readMap(kube)).toBe(1);
+});
+
+test('each caller of a shared read is stopped only by its own signal', async () => {
+  let asked = 0;
+  const kube = await (await clusterThat((response) => asked++ && response.end('1'))).kube(never);
+  kube.connection.reuseAnswersUntil(never);
+  const [first, second] = [new AbortController(), new AbortController()];
+  const reads = [first.signal, second.signal, never].map((signal) => readMap(kube.until(signal)).catch(String));
+  await vi.waitUntil(() => asked > 0);
+  second.abort('second');
+  expect(await reads[1]).toBe('second');
+  first.abort('first');
+  expect(await Promise.all(reads)).toEqual(['first', 'second', 1]);
 });
