@@ -4,7 +4,7 @@ import { thawLeftovers } from '../backup/freeze.ts';
 import { credentialVariables, findRepository, withRepository } from '../backup/repository/access.ts';
 import { remindOfPassword, requireSafePlace } from '../backup/repository/steps.ts';
 import { spreadOf } from '../backup/schedule/calendar.ts';
-import { noteEndOfRun } from '../backup/schedule/outcome.ts';
+import { recordEndOfRun } from '../backup/schedule/outcome.ts';
 import {
   BACKUP_TIMER,
   collectCredentials,
@@ -151,6 +151,6 @@ async function unschedule(caller: Caller): Promise<Action | Report> {
 /** Takes no lock, because the run that just ended may have been waiting for the lock. */
 export async function endOfRun({ isLocked }: Caller): Promise<Report> {
   if (!(await isLocked())) await thawLeftovers();
-  await noteEndOfRun();
+  await recordEndOfRun();
   return {};
 }

@@ -6,7 +6,7 @@ import type { Freeze } from '../backup/freeze.ts';
 import { findRepository, type Repository, withRepository } from '../backup/repository/access.ts';
 import { describeBytes, shortId } from '../backup/repository/snapshots.ts';
 import { requireSafePlace, snapshotSteps } from '../backup/repository/steps.ts';
-import { noteFailure, noteSuccess, timerRun } from '../backup/schedule/outcome.ts';
+import { recordFailure, recordSuccess, timerRun } from '../backup/schedule/outcome.ts';
 import { withSchedule } from '../backup/schedule/saved.ts';
 import { temporaryArchive } from '../backup/source.ts';
 import { CLUSTER_STARTED } from '../distros/distro.ts';
@@ -41,7 +41,7 @@ export async function run(asked: Caller): Promise<Action | Report> {
     const caller = await withSchedule(asked);
     return await backUpNow(caller, caller !== asked && !repository);
   } catch (error) {
-    if (timerRun()) await noteFailure(toSlipwayError(error), asked);
+    if (timerRun()) await recordFailure(toSlipwayError(error), asked);
     throw error;
   }
 }
@@ -68,7 +68,7 @@ async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
     // A server with an external datastore never backs up volumes, so its backup is complete without them.
     const isComplete = withVolumes || (isRecorded && !!externalDatastore(dataDir));
     const succeeded = (): Promise<void> =>
-      noteSuccess({ to, isComplete, tookMs: Date.now() - began, lacking: lacking?.() }, caller);
+      recordSuccess({ to, isComplete, tookMs: Date.now() - began, lacking: lacking?.() }, caller);
     return {
       target: describeTarget(target),
       settings: target.settings,
@@ -79,7 +79,7 @@ async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
         // The backup is recorded as successful even if the old snapshots could not be deleted.
         if (isRecorded && steps.some(({ id, outcome }) => id === 'backup.snapshot' && outcome === 'changed'))
           await succeeded();
-        if (isRecorded) await noteFailure(error, caller);
+        if (isRecorded) await recordFailure(error, caller);
         return error;
       },
       async report() {

@@ -11,7 +11,7 @@ import { isRoot } from '../host/paths.ts';
 import { invokingUser } from '../host/user.ts';
 import { purgeSet } from '../kept-data/erase.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
-import { directoryOf, findBytes, type KeptSet, listKept, otherFiles } from '../kept-data/kept-store.ts';
+import { directoryOf, findVolumeData, type KeptSet, listKept, otherFiles } from '../kept-data/kept-store.ts';
 import { finishSetAside } from '../kept-data/set-aside.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import { mapConcurrent } from '../kube/apply.ts';
@@ -160,7 +160,7 @@ async function summarizeSet(set: KeptSet): Promise<KeptSummary> {
         claim: name,
         where: onHost ?? `${pathOf(volume as Volume) ?? 'its own storage'}${node ? ` on ${node}` : ''}`,
       };
-    const where = await findBytes(set, each);
+    const where = await findVolumeData(set, each);
     return where
       ? { claim: name, where }
       : { claim: name, where: join(directoryOf(set), folder), isMissing: true as const };

@@ -94,18 +94,18 @@ export async function check(caller: Caller): Promise<Report> {
   const { signal } = caller;
   await becomeRootForHostAgent(caller);
   const findings: Finding[] = [];
-  const noteFailure = (id: string, error: unknown): undefined => {
+  const recordFailure = (id: string, error: unknown): undefined => {
     if (!(error instanceof SlipwayError) || signal.aborted) throw error;
     findings.push(fail(id, withEvidence(error), error.fix));
   };
   const attempt = (id: string, test: () => Promise<string>): Promise<unknown> =>
     test().then(
       (message) => findings.push(pass(id, message)),
-      (error) => noteFailure(id, error),
+      (error) => recordFailure(id, error),
     );
 
   // If Docker is down, even the list of agents on this host cannot be read.
-  const agent = await readHostAgent(signal).catch((error) => noteFailure('agent.form', error));
+  const agent = await readHostAgent(signal).catch((error) => recordFailure('agent.form', error));
   const settings = resolveSettings(caller.overrides, agent?.previous);
   if (agent) {
     const runtime = chooseRuntime(settings, false);

@@ -13,7 +13,7 @@ import { kubectlSteps } from '../distros/user-kubectl.ts';
 import { withTimeout } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
 import { doneIf, type Plan, parallel, type Step } from '../engine/plan.ts';
-import { requireAsKept } from '../kept-data/fingerprint.ts';
+import { verifyKeptData } from '../kept-data/fingerprint.ts';
 import { hasKeptData, resumeInClusterStep } from '../kept-data/in-cluster.ts';
 import { putBackStep, reattachStep } from '../kept-data/reattach.ts';
 import { setAsideStep } from '../kept-data/set-aside.ts';
@@ -94,7 +94,7 @@ export function keptDataSteps({ local, cluster, settings }: Target): {
 export async function requireKeptData(target: Target, warn: Caller['warn']): Promise<void> {
   const { local, settings } = target;
   if (!local?.kept || !keptDataSteps(target).reattach) return;
-  if (local.state === 'absent' || !isReattached(local.kept)) await requireAsKept(local.kept, settings, warn);
+  if (local.state === 'absent' || !isReattached(local.kept)) await verifyKeptData(local.kept, settings, warn);
 }
 
 /** The step for the data that `uninstall --keep-data` left in the cluster. */

@@ -17,7 +17,7 @@ import { withIntent } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
 import { background, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
-import { requireAsKept } from '../kept-data/fingerprint.ts';
+import { verifyKeptData } from '../kept-data/fingerprint.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
 import { missingVolumesStep, serverVolumes, workerVolumes } from '../kept-data/missing.ts';
 import { putBackStep, returnToWorkerStep } from '../kept-data/reattach.ts';
@@ -67,7 +67,7 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   const offline = bundle?.steps(site);
   // If k3s is already installed, its pods may be using the kept directories, so they must not be moved.
   const kept = onHost.kept ? keptSteps(onHost.kept, { ...settings, fresh: fresh && !present }) : {};
-  if (onHost.kept && kept.putBack) await requireAsKept(onHost.kept, settings, caller.warn);
+  if (onHost.kept && kept.putBack) await verifyKeptData(onHost.kept, settings, caller.warn);
   for (const text of await dataPassedBy('k3s')) caller.warn('kept-data.unused', text);
   const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined: !!admission });
   const target = `${describeHost()}, as a ${role} of ${server}`;

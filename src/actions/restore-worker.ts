@@ -2,7 +2,7 @@
 
 import { clearRestore } from '../backup/clean-up.ts';
 import { BACKUP_TIMEOUT_MS } from '../backup/create.ts';
-import { describeSnapshot, isOwnedBy, ownerOf, type Snapshot } from '../backup/repository/snapshots.ts';
+import { describeSnapshot, isOwnedBy, readSnapshotOwner, type Snapshot } from '../backup/repository/snapshots.ts';
 import { unpackAllVolumes } from '../backup/restore/data-steps.ts';
 import type { BackupSource } from '../backup/source.ts';
 import { moveVolumesIn, requireVolumeDirectories, VOLUME_OPTION, volumeRoots } from '../backup/volumes.ts';
@@ -34,7 +34,7 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
   if (installedRole() !== 'worker') throw wrongHost();
   const target = await openTarget(withIntent(caller, 'restore'), K3S);
   const site = k3sSite(target);
-  if (!site || !isOwnedBy(snapshot, await ownerOf(target, false))) throw wrongHost();
+  if (!site || !isOwnedBy(snapshot, await readSnapshotOwner(target, false))) throw wrongHost();
   refuseUnfinishedUninstall(target);
   const { receipt, settings } = target;
   const { volumeFolders: directories = [], origin, backup } = source;

@@ -10,12 +10,14 @@ import { resolveSettings } from '../settings/resolve.ts';
 import type { Target } from '../target/target.ts';
 import { BACKUP_TIMEOUT_MS, createBackup } from './create.ts';
 
-/** Unfinished in the receipt from an upgrade's backup until an upgrade succeeds. */
+/** The receipt marks this as unfinished from the backup before an upgrade until an upgrade succeeds. */
 export const UPGRADING = 'upgrade';
 const PREFIX = 'before-upgrade';
 const KEPT = 3;
 
-/** One for each run, so that the rerun of an upgrade cannot replace the backup from before it. */
+/**
+ * Each run gets its own path, so that rerunning an upgrade cannot overwrite the backup from before the first attempt.
+ */
 export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undefined): string {
   return join(
     clusterDirectory(keyOf(receipt.cluster)),
@@ -23,7 +25,7 @@ export function automaticBackupPath(receipt: Receipt, k3sVersion: string | undef
   );
 }
 
-/** It is of the cluster as it is, with the settings from before this run. */
+/** The backup contains the settings from before this run, because they describe the cluster as it is now. */
 export function backupStep(target: Target, path: string): Step {
   const { nodeName, nodeIp, podCidr, serviceCidr } = target.settings;
   const settings = resolveSettings({}, { nodeName, nodeIp, podCidr, serviceCidr, ...target.previous });
@@ -34,11 +36,11 @@ export function backupStep(target: Target, path: string): Step {
     timeoutMs: BACKUP_TIMEOUT_MS,
     async apply(context) {
       const { receipt } = context;
-      // It holds the cluster's secrets, so it goes when the cluster does.
+      // The backup contains the cluster's secrets, so it is deleted with the cluster.
       if (inForce.local) await receipt.record({ kind: 'file', id: path, scope: 'cluster' });
       await makeDirectory(dirname(path));
       await createBackup(inForce, path, {}, context);
-      // Reruns must not crowd out the backup from before the first try.
+      // Reruns delete no old backups, so that the backup from before the first attempt is kept.
       if (!receipt.isUnfinished(UPGRADING)) await dropOldest(receipt, join(dirname(path), PREFIX));
       await receipt.begin(UPGRADING);
     },

@@ -1,11 +1,11 @@
-// Which files may differ from a copy that was begun at some time. Their own times do not tell all.
+// Finds the files that may differ from a copy that started at a given time. File timestamps alone are not enough.
 
 import { closeSync, constants, fchmodSync, fstatSync, lstatSync, openSync, readdirSync, type Stats } from 'node:fs';
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
 import { codeOf } from '../engine/errors.ts';
 import { findMappedFiles } from './freeze.ts';
 
-/** The kernel stamps files by a clock that lags, and before the bytes of a write arrive. */
+/** The kernel's clock for file timestamps lags, and a timestamp is set before the data of a write arrives. */
 const LAG_MS = 250;
 /** For file systems that store only whole seconds. */
 const COARSE_MS = 2_000;
@@ -13,11 +13,11 @@ const YIELD_EVERY = 2_000;
 
 /** When a copy of files was made. */
 export interface CopyTimes {
-  /** A file that changed from then on may have been read too early. */
+  /** A file that changed at or after this time may have been read before the change. */
   since: number;
-  /** When it had all been read. */
+  /** When all files had been read. */
   until: number;
-  /** The inodes that pods had mapped for writing as it began. */
+  /** The inodes that pods had memory-mapped for writing when the copy started. */
   mapped: number[];
 }
 
@@ -26,13 +26,13 @@ export async function beginLiveCopy(paths: string[]): Promise<Omit<CopyTimes, 'u
   return { since: Date.now() - LAG_MS, mapped: await findMappedFiles(paths) };
 }
 
-/** Gives the test of whether a file may differ from that copy. A rename or a chmod changes ctime too. */
+/** Returns a function that tests whether a file may differ from that copy. A rename or a chmod also changes ctime. */
 export function changeTest({ since, mapped }: Omit<CopyTimes, 'until'>): (status: Stats) => boolean {
   const inodes = new Set(mapped);
   return ({ ctimeMs, ino }) => ctimeMs + (ctimeMs % 1000 === 0 ? COARSE_MS : 0) >= since || inodes.has(ino);
 }
 
-/** A file's name need not be UTF-8, so these paths hold one character for each byte. */
+/** A file name may not be valid UTF-8, so these paths have one character for each byte. */
 export const rawPath = (path: string): string => Buffer.from(path).toString('latin1');
 export const bytesOfPath = (raw: string): Buffer => Buffer.from(raw, 'latin1');
 
@@ -45,17 +45,20 @@ function unlessGone<T>(look: () => T): T | undefined {
   }
 }
 
-export const statusOf = (raw: string): Stats | undefined => unlessGone(() => lstatSync(bytesOfPath(raw)));
+export const lstatIfPresent = (raw: string): Stats | undefined => unlessGone(() => lstatSync(bytesOfPath(raw)));
 export const rawNamesIn = (raw: string): string[] =>
   unlessGone(() => readdirSync(bytesOfPath(raw), { encoding: 'latin1' })) ?? [];
 
-/** The calls above block, which is several times faster. Awaiting this for each file lets timers and signals in. */
+/**
+ * The calls above are synchronous, which is several times faster. Await this for each file, so that timers and signal
+ * handlers can run.
+ */
 export function pacer(signal: AbortSignal): () => Promise<void> | undefined {
   let count = 0;
   return () => (++count % YIELD_EVERY === 0 ? yieldToEvents(undefined, { signal }) : undefined);
 }
 
-/** Visits the paths and all that is below them. It follows no link. */
+/** Visits the paths and everything below them. It does not follow symlinks. */
 export async function walk(
   paths: string[],
   signal: AbortSignal,
@@ -65,7 +68,7 @@ export async function walk(
   const waiting = paths.map(rawPath);
   for (let raw = waiting.pop(); raw !== undefined; raw = waiting.pop()) {
     await pace();
-    const status = statusOf(raw);
+    const status = lstatIfPresent(raw);
     if (!status) continue;
     visit(raw, status);
     if (status.isDirectory()) for (const name of rawNamesIn(raw)) waiting.push(`${raw}/${name}`);
@@ -79,8 +82,8 @@ export interface Changes {
 }
 
 /**
- * Counts what has changed since a copy, or with none, everything. restic skips a file whose ctime it has seen, so a
- * file that may have changed again under the same ctime gets a new one.
+ * Counts the files that have changed since a copy, or all files if there is no copy. restic skips a file whose ctime it
+ * has already seen, so a file that may have changed again with the same ctime gets a new ctime.
  */
 export async function exposeChanges(
   paths: string[],
@@ -100,7 +103,10 @@ export async function exposeChanges(
   return total;
 }
 
-/** By setting the mode that it has. A pod can put a link in the path at any time, so the inode is compared. */
+/**
+ * Updates ctime by setting the file's current mode. A pod can put a symlink in the path at any time, so the inode is
+ * compared.
+ */
 function renewCtime(raw: string, { dev, ino }: Stats): void {
   let file: number | undefined;
   try {
@@ -108,7 +114,7 @@ function renewCtime(raw: string, { dev, ino }: Stats): void {
     const now = fstatSync(file);
     if (now.dev === dev && now.ino === ino) fchmodSync(file, now.mode & 0o7777);
   } catch (error) {
-    // It has been replaced, which restic sees, or it cannot be touched.
+    // The file was replaced, which restic detects, or it cannot be modified.
     if (!['ENOENT', 'ENOTDIR', 'ELOOP', 'ENXIO', 'EAGAIN', 'EPERM', 'EROFS'].includes(codeOf(error) ?? '')) throw error;
   } finally {
     if (file !== undefined) closeSync(file);

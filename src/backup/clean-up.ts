@@ -1,4 +1,4 @@
-// What a backup or a restore leaves while it runs, and how that is cleared away, by the same run or by the next.
+// The temporary files of a backup or a restore, and their cleanup by the same run or by the next.
 
 import {
   type BackupEntry,
@@ -20,7 +20,7 @@ import { userBehindRoot } from '../host/user.ts';
 import { thawLeftovers } from './freeze.ts';
 import { dropUnpacked } from './volumes.ts';
 
-/** `entry` is left out for a cluster that has no journal. Returns the empty directory for the backup's copies. */
+/** Returns the empty staging directory for the backup. `entry` is undefined for a cluster that has no journal. */
 export async function openBackup(receipt: Receipt, entry: BackupEntry | undefined): Promise<string> {
   if (entry) await writeEntry(receipt, 'backup', entry);
   await removeTree(backupStaging(), 'own');
@@ -29,18 +29,21 @@ export async function openBackup(receipt: Receipt, entry: BackupEntry | undefine
   return backupStaging();
 }
 
-/** The copies are large and hold secrets, and the archive has a name with a date that no later run would write to. */
+/**
+ * The copies must be removed because they are large and contain secrets. A partial archive has a date in its name, so
+ * no later run would overwrite it.
+ */
 export async function closeBackup(receipt: Receipt): Promise<void> {
   await thawLeftovers();
   const entry = findEntry(receipt, 'backup') ?? { output: await readText(draftNote()), owner: userBehindRoot() };
-  // Its disk may be gone or read-only by now, which must not stop this run.
+  // The archive's disk may be unmounted or read-only by now, which must not stop this run.
   if (entry.output) await removePartial(entry.output, entry.owner).catch(() => {});
   await removeTree(backupStaging(), 'own');
   await removeFile(draftNote());
   await closeEntry(receipt, 'backup');
 }
 
-/** Removes what was unpacked. A restore that has replaced nothing is thereby undone. */
+/** Removes the unpacked files. If the restore has not replaced anything yet, this undoes it completely. */
 export async function clearRestore(receipt: Receipt, { stage, volumeFolders }: RestoreEntry): Promise<void> {
   await removeTree(restoreStaging(), 'own');
   for (const directory of volumeFolders) await dropUnpacked(directory);

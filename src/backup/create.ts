@@ -29,7 +29,7 @@ import { packVolumes } from './volumes.ts';
 
 export const BACKUP_TIMEOUT_MS = 12 * 3_600_000;
 export const NODE_PASSWORD = join(NODE_IDENTITY_DIRECTORY, 'password');
-/** gzip's fastest: volumes can be large, and their data is often packed already. */
+/** gzip's fastest level, because volumes can be large and their data is often already compressed. */
 const LEVEL = 1;
 
 interface BackupOptions {
@@ -37,13 +37,19 @@ interface BackupOptions {
   owner?: User;
 }
 
-/** The server whose datastore lies on this host. Of any other cluster only the settings and the identity are saved. */
+/**
+ * Returns the server whose datastore is on this host. For any other cluster, only the settings and the identity are
+ * backed up.
+ */
 export async function serverWithData(installation: Target): Promise<LocalCluster | undefined> {
   const site = installedRole() === 'server' ? k3sSite(installation) : undefined;
   return site && (await datastoreKind(site.settings.dataDir)) ? site : undefined;
 }
 
-/** The file gets its name once it has been read back. `installation.settings` are to be those in force, not those that this run asks for. */
+/**
+ * The file gets its final name only after it is verified. `installation.settings` must be the settings in effect, not
+ * the settings that this run requests.
+ */
 export async function createBackup(
   installation: Target,
   path: string,
@@ -65,7 +71,7 @@ export async function createBackup(
           )
         : {};
     const backup = await writeBackup(installation, path, { copies, owner, level: LEVEL }, activity);
-    // The user may go on to remove the cluster, or to switch the host off.
+    // The user may remove the cluster or power off the host immediately afterwards.
     await syncPath(dirname(path)).catch(() => {});
     return { backup, freeze };
   } finally {
@@ -74,13 +80,13 @@ export async function createBackup(
 }
 
 interface ArchiveOptions {
-  /** Each volume directory, with the directory that holds its copy. */
+  /** Each volume directory, with the directory that contains its copy. */
   copies?: { directory: string; copy: string }[];
   owner?: User;
   level: number;
 }
 
-/** Writes the archive, and reads it back. On a server the backup must have been opened. */
+/** Writes the archive and verifies it. On a server, call `openBackup` first. */
 export async function writeBackup(
   installation: Target,
   path: string,
@@ -96,11 +102,11 @@ export async function writeBackup(
   const external = k3sSite(installation) && externalDatastore(settings.dataDir);
   if (external) {
     const token = join(settings.dataDir, 'server/token');
-    const text = `The cluster is in ${external.description}, which this backup does not hold. Back that up with its own tools, together with ${token}.`;
+    const text = `The cluster's datastore is ${external.description}, which this backup does not contain. Back it up with its own tools, together with ${token}.`;
     activity.warn('k3s.datastore', text);
   }
   for (const { message } of site ? readSources().faults : [])
-    activity.warn('k3s.config', `${message} The backup lacks its options.`);
+    activity.warn('k3s.config', `${message} The backup does not contain the options from that file.`);
   const k3s = site && (await describeServer(site, installation, signal));
   const members = site && k3s ? await copyServer(site, k3s, activity) : [];
   for (const [index, { directory, copy }] of (copies ?? []).entries()) {
@@ -125,7 +131,7 @@ export async function writeBackup(
   };
   const manifest = { name: MEMBERS.manifest, text: `${JSON.stringify(backup, null, 2)}\n` };
   const check = (written: string): Promise<unknown> => {
-    activity.progress('Reading the backup back');
+    activity.progress('Verifying the backup');
     return verifyBackup(written, signal);
   };
   await writeArchive(path, [manifest, ...members], { signal, owner, level, check });
@@ -138,13 +144,13 @@ async function describeServer(
   signal: AbortSignal,
 ): Promise<K3sBackup> {
   const [options, datastore = 'sqlite'] = await Promise.all([optionsInForce(), datastoreKind(dataDir)]);
-  // The binary may be ahead of what runs, and it is what runs that wrote the data.
+  // The binary may be newer than the running k3s, and the running version is the one that wrote the data.
   const version = apiReachable ? await (await cluster.kube(signal)).version() : await installedVersion(signal);
   const token = join(dataDir, 'server/token');
   if (!version || !(await exists(token))) throw cannotBackUp(`k3s's binary or ${token} is missing.`);
   if (datastore === 'etcd' && !apiReachable)
-    throw cannotBackUp('k3s does not answer, and only a running etcd gives a snapshot.');
-  // Another host will not have that file.
+    throw cannotBackUp('k3s is unreachable, and etcd must be running to take a snapshot.');
+  // The token itself is saved, because another host will not have that file.
   const agentToken = await readText(options.get('agent-token-file')?.at(-1) ?? '');
   if (agentToken) options.set('agent-token', [agentToken.trim()]);
   return { version, datastore, options: Object.fromEntries(options) };
@@ -159,7 +165,7 @@ async function copyServer(site: LocalCluster, { datastore }: K3sBackup, activity
   if (datastore === 'etcd') await snapshotEtcd(dataDir, copies, activity.signal);
   const isCopied =
     datastore === 'etcd' || (await copyLiveSqlite(dataDir, copies)) || (await copyIdleSqlite(dataDir, copies));
-  // A backup that was killed may still owe the start of k3s.
+  // A killed backup may have stopped k3s without starting it again.
   if (!isCopied || site.receipt.isUnfinished(CLUSTER_STARTED)) {
     await whileStopped(site, activity, async () => {
       if (!isCopied) await copyStoppedSqlite(dataDir, copies);
@@ -180,7 +186,7 @@ async function copyServer(site: LocalCluster, { datastore }: K3sBackup, activity
 }
 
 function cannotBackUp(reason: string): SlipwayError {
-  return new SlipwayError('backup-failed', `No backup was made: ${reason}`, {
-    fix: 'Bring k3s up with `slipway install`, then run the same command.',
+  return new SlipwayError('backup-failed', `No backup was created: ${reason}`, {
+    fix: 'Start k3s with `slipway install`, then run the same command.',
   });
 }

@@ -11,7 +11,7 @@ import { exists, ifPresent, makeDirectory, removeFile, removeIfEmpty } from '../
 import type { K3sBackup } from './format.ts';
 
 export const SQLITE_FILE = 'state.db';
-/** What was committed last may be only in the write-ahead log. */
+/** The latest commits may exist only in the write-ahead log. */
 export const SQLITE_FILES = [SQLITE_FILE, `${SQLITE_FILE}-wal`];
 const BUSY_TIMEOUT_MS = 30_000;
 const IDLE_TRIES = 20;
@@ -20,7 +20,9 @@ export function datastoreDirectory(dataDir: string): string {
   return join(dataDir, 'server/db');
 }
 
-/** As k3s decides it: etcd's data wins over an external datastore, and that over any SQLite file that is left. */
+/**
+ * Uses the same order as k3s: etcd data takes precedence over an external datastore, and that over any old SQLite file.
+ */
 export async function datastoreKind(dataDir: string): Promise<K3sBackup['datastore'] | undefined> {
   if (await exists(join(datastoreDirectory(dataDir), 'etcd/member'))) return 'etcd';
   return !externalDatastore(dataDir) && (await exists(join(datastoreDirectory(dataDir), SQLITE_FILE)))
@@ -28,7 +30,7 @@ export async function datastoreKind(dataDir: string): Promise<K3sBackup['datasto
     : undefined;
 }
 
-/** One transaction's view of a database that is in use. False if SQLite cannot make sense of the file. */
+/** Copies a database that is in use, in one transaction. Returns false if SQLite cannot read the file. */
 export async function copyLiveSqlite(dataDir: string, into: string): Promise<boolean> {
   const copy = join(into, SQLITE_FILE);
   let database: Database | undefined;
@@ -48,7 +50,7 @@ export async function copyLiveSqlite(dataDir: string, into: string): Promise<boo
   }
 }
 
-/** The files as they lie, which agree with each other only while k3s is stopped. */
+/** Copies the files directly. They are consistent with each other only while k3s is stopped. */
 export async function copyStoppedSqlite(dataDir: string, into: string): Promise<void> {
   for (const name of SQLITE_FILES) {
     await removeFile(join(into, name));
@@ -56,7 +58,7 @@ export async function copyStoppedSqlite(dataDir: string, into: string): Promise<
   }
 }
 
-/** The same while k3s runs. False if they changed during each try. */
+/** Copies the files directly while k3s is running. Returns false if they changed during every attempt. */
 export async function copyIdleSqlite(dataDir: string, into: string): Promise<boolean> {
   const digests = async (directory: string): Promise<string> =>
     (await Promise.all(SQLITE_FILES.map((name) => ifPresent(sha256OfFile(join(directory, name)))))).join();
@@ -68,7 +70,7 @@ export async function copyIdleSqlite(dataDir: string, into: string): Promise<boo
   return false;
 }
 
-/** k3s writes `tls` and `cred` anew from the datastore, and will not start if it finds newer ones. */
+/** k3s recreates `tls` and `cred` from the datastore, and does not start if the files on disk are newer. */
 const REPLACED = ['tls', 'cred', 'db/etcd', ...[...SQLITE_FILES, `${SQLITE_FILE}-shm`].map((name) => `db/${name}`)];
 
 interface Replacement {
@@ -76,13 +78,13 @@ interface Replacement {
   server: string;
   aside: string;
   place(): Promise<void>;
-  /** Called when `place` has failed and the host's own datastore is where it was. */
-  onPutBack(): Promise<void>;
+  /** Called when `place` has failed and the host's own datastore has been moved back. */
+  onRollback(): Promise<void>;
 }
 
 /** Moves a stopped server's datastore and keys aside for `place`, and back if that fails. */
 export async function replaceDatastore(
-  { server, aside, place, onPutBack }: Replacement,
+  { server, aside, place, onRollback }: Replacement,
   { warn }: Pick<StepContext, 'warn'>,
 ): Promise<void> {
   await makeDirectory(join(server, '..'));
@@ -99,20 +101,20 @@ export async function replaceDatastore(
     await place();
   } catch (error) {
     try {
-      await putBack(server, aside, present);
+      await rollback(server, aside, present);
       if (present.length > 0) {
-        await onPutBack();
+        await onRollback();
         warn('restore.rollback', `The earlier datastore is back in ${server}, and k3s is stopped.`);
       }
     } catch (second) {
-      warn('restore.rollback', `Not all could be moved back from ${aside} to ${server}: ${messageOf(second)}`);
+      warn('restore.rollback', `Some files could not be moved back from ${aside} to ${server}: ${messageOf(second)}`);
     }
     throw error;
   }
 }
 
-/** By removals and renames alone, which a full disk allows. */
-async function putBack(server: string, aside: string, present: string[]): Promise<void> {
+/** Uses only removals and renames, which also work on a full disk. */
+async function rollback(server: string, aside: string, present: string[]): Promise<void> {
   for (const name of SQLITE_FILES) await removeFile(join(server, 'db', `${name}.new`));
   for (const name of REPLACED) {
     const wasMoved = await exists(join(aside, name));

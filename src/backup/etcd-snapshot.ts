@@ -10,17 +10,21 @@ import { yamlText } from '../engine/yaml.ts';
 import { run } from '../host/exec.ts';
 import { inScratchDirectory, pathsIn, removeFile, writeAtomically } from '../host/files.ts';
 
-/** The command takes flags from k3s's configuration too, which would clash with these or upload to S3, so it gets its own. */
+/**
+ * `k3s etcd-snapshot` gets its own config file, because options in k3s's configuration could conflict with these flags
+ * or upload to S3.
+ */
 export async function snapshotEtcd(dataDir: string, into: string, signal: AbortSignal): Promise<void> {
   const options = sourcedOptions();
   const url = localServerUrl(options);
-  // This flag came as `server` in 2024, and was then renamed. In a file, k3s skips a name that it does not know.
+  // This flag was added as `server` in 2024, and later renamed. In a config file, k3s ignores names that it does not
+  // know.
   const config = { 'etcd-server': url, server: url, 'node-name': optionText(options, 'node-name') };
   await inScratchDirectory(async (scratch) => {
     const file = join(scratch, 'config.yaml');
     await writeAtomically(file, yamlText(config));
     const argv = [binary(), 'etcd-snapshot', 'save', `--config=${file}`, '--name=slipway', `--data-dir=${dataDir}`];
-    // The server still compresses as it was configured to, unless it is told not to.
+    // The server compresses the snapshot if it is configured to, unless this flag turns that off.
     await run([...argv, `--etcd-snapshot-dir=${into}`, '--etcd-snapshot-compress=false'], {
       signal,
       env: { K3S_CONFIG_FILE: undefined, NO_PROXY: '*' },
@@ -31,8 +35,9 @@ export async function snapshotEtcd(dataDir: string, into: string, signal: AbortS
 const ZIP_HEADER_BYTES = 30;
 
 /**
- * Older backups hold a zip where k3s was configured to compress. Some releases of k3s cannot restore from one, and
- * others leave its contents in the working directory. It has one deflated file, whose checksum etcd verifies.
+ * Older backups contain a zip file if k3s was configured to compress snapshots. Some k3s releases cannot restore from a
+ * zip, and others leave its contents in the working directory. The zip has one deflated file, whose checksum etcd
+ * verifies.
  */
 export async function unzipSnapshot(directory: string, signal: AbortSignal): Promise<void> {
   const zip = (await pathsIn(directory)).find((path) => path.endsWith('.zip'));

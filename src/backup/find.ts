@@ -1,4 +1,4 @@
-// From a command line to the backup, or the repository, that it means.
+// Finds the backup or the repository that a command line refers to.
 
 import { constants } from 'node:fs';
 import { access } from 'node:fs/promises';
@@ -14,12 +14,12 @@ import { findRepository, withRepository } from './repository/access.ts';
 import { Restic } from './repository/restic.ts';
 import {
   chooseSnapshot,
-  doubtsAbout,
   isSnapshotName,
   listSnapshots,
-  ownerOf,
+  readSnapshotOwner,
   type Snapshot,
   type SnapshotOwner,
+  snapshotWarnings,
 } from './repository/snapshots.ts';
 import { BACKUP_TIMER, withSchedule } from './schedule/saved.ts';
 import { archiveSource, type BackupSource, snapshotSource } from './source.ts';
@@ -28,13 +28,13 @@ interface RepositoryContents {
   caller: Caller;
   restic: Restic;
   snapshots: Snapshot[];
-  /** The cluster that --name picks, or else this host, if it is a node of k3s. */
+  /** The cluster that --name selects, or else this host if it is a k3s node. */
   own?: SnapshotOwner;
 }
 
 /**
- * Becomes root where the backups are root's: on a k3s host, and where `needsRoot` says so. `mayBeNew` is for a restore,
- * whose --name need not be a cluster's yet.
+ * Becomes root if the backups belong to root: on a k3s host, or if `needsRoot` is set. `mayBeNew` is for a restore,
+ * whose --name may be the name of a cluster that does not exist yet.
  */
 export async function readRepository(
   given: Caller,
@@ -43,11 +43,13 @@ export async function readRepository(
   const scheduled = await withSchedule(given);
   const repository = await findRepository(scheduled, { mayAsk: true });
   if (!repository) {
-    const dropped = given.startedUnderSudo ? ' sudo drops your variables, so run Slipway without it.' : '';
+    const dropped = given.startedUnderSudo
+      ? ' sudo does not pass on your environment variables, so run Slipway without sudo.'
+      : '';
     throw usageError(
       'bad-usage',
-      'No backup or repository was named.',
-      `Give --repository URL, or set RESTIC_REPOSITORY. \`restore\` and \`backup verify\` also take the path of an archive.${dropped}`,
+      'No backup or repository was specified.',
+      `Pass --repository URL, or set RESTIC_REPOSITORY. \`restore\` and \`backup verify\` also accept the path of an archive.${dropped}`,
     );
   }
   const caller = withRepository(given, repository);
@@ -60,10 +62,10 @@ export async function readRepository(
   const target = ref && (await openTarget(withoutLocks(scheduled), ref));
   const restic = await Restic.of(repository, target?.settings ?? scheduled.settings, caller);
   const snapshots = await listSnapshots(restic, caller.signal);
-  return { caller, restic, snapshots, own: target && (await ownerOf(target, true)) };
+  return { caller, restic, snapshots, own: target && (await readSnapshotOwner(target, true)) };
 }
 
-/** `operand` is an archive or a snapshot's ID. Use the caller that it returns. */
+/** `operand` is the path of an archive or the ID of a snapshot. Continue with the caller that this returns. */
 export async function findBackup(
   given: Caller,
   operand: string | undefined,
@@ -73,14 +75,14 @@ export async function findBackup(
   const { caller, restic, snapshots, own } = await readRepository(given, options);
   const snapshot = chooseSnapshot(snapshots, { name: operand?.trim(), own, address: restic.address });
   if (!operand || /latest/i.test(operand)) {
-    // A restore has its own check of the host, which may be half restored.
-    for (const text of doubtsAbout(snapshot, snapshots, options.expectsOwn ? own : undefined))
+    // A restore checks the host separately, because the host may be partly restored.
+    for (const text of snapshotWarnings(snapshot, snapshots, options.expectsOwn ? own : undefined))
       caller.warn('backup.choice', text);
   }
   return { source: await snapshotSource(restic, snapshot, caller.signal), caller };
 }
 
-/** RESTIC_REPOSITORY may be set for other reasons, so it does not keep a file from being restored. */
+/** RESTIC_REPOSITORY may be set for other tools, so it does not prevent restoring from a file. */
 async function namesSnapshot({ settings, sources }: Caller, operand: string): Promise<boolean> {
   if (sources.repository?.source === 'flag') return true;
   const isFile = await access(operand).then(

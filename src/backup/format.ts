@@ -10,7 +10,7 @@ import { storedSettings } from '../settings/stored.ts';
 
 export const BACKUP_FORMAT = 1;
 
-/** The members' names. Each is there only if the manifest lists it. */
+/** The names of the archive's members. A member exists only if the manifest lists it. */
 export const MEMBERS = {
   manifest: 'backup.json',
   token: 'k3s/token',
@@ -27,9 +27,9 @@ export const absolutePath = storedPath.check(z.regex(/^(\/(?!\.\.?(\/|$))[^/]+)+
 const k3s = z.object({
   version: z.string().check(z.regex(REPORTED_VERSION)),
   datastore: z.enum(['sqlite', 'etcd']),
-  /** What k3s ran with, by flag name. */
+  /** The options that k3s ran with, by flag name. */
   options: z.record(z.string(), z.array(z.string())),
-  /** The directories whose contents are in `volumes/N.tar`. Left out when volumes were not asked for. */
+  /** The directories whose contents are in `volumes/N.tar`. Not set if volumes were not requested. */
   volumeFolders: z.optional(z.array(absolutePath)),
 });
 
@@ -40,7 +40,7 @@ const manifest = z.object({
   cluster: z.object({ type: z.string(), name: z.string() }),
   settings: storedSettings,
   identity: z.optional(z.object({ namespace: z.string(), data: z.record(z.string(), z.string()) })),
-  /** Left out for a cluster whose datastore is not Slipway's to copy. */
+  /** Not set for a cluster whose datastore Slipway cannot back up. */
   k3s: z.optional(k3s),
   files: z.array(z.object({ name: z.string(), size: z.number(), sha256: z.string() })),
 });
@@ -61,7 +61,7 @@ export const BACKUP: ArchiveKind<Backup> = {
     ),
 };
 
-/** k3s files the cluster's keys in the datastore under the start of the hash of the password that encrypts them. */
+/** k3s stores the cluster's keys in the datastore under a prefix of the hash of the password that encrypts them. */
 const BOOTSTRAP_KEY = /\/bootstrap\/([0-9a-f]{12})/g;
 const KEY_LENGTH = '/bootstrap/'.length + 12;
 
@@ -81,7 +81,7 @@ export function caHashOf(token: string | undefined): string | undefined {
   return /^K10(\w+)::/.exec(token ?? '')?.[1];
 }
 
-/** Reads all of it and writes nothing. */
+/** Reads the whole archive and writes nothing. */
 export async function verifyBackup(path: string, signal: AbortSignal): Promise<VerifiedBackup> {
   const texts: Record<string, string> = {};
   const keys = new Set<string>();
@@ -96,7 +96,10 @@ export async function verifyBackup(path: string, signal: AbortSignal): Promise<V
   return { path, backup, token, ca: texts[MEMBERS.ca] };
 }
 
-/** Its owner can change the file after it was verified, so it must have the same manifest, and so the same digests. */
+/**
+ * The file's owner can change it after it was verified, so it must still have the same manifest, and thus the same
+ * digests.
+ */
 export async function unpackBackup({ path, backup }: VerifiedBackup, into: string, signal: AbortSignal): Promise<void> {
   const parse = (text: string): Backup => {
     if (isDeepStrictEqual(BACKUP.parse(text), backup)) return backup;
@@ -118,12 +121,12 @@ function requireUsable(path: string, { files, k3s }: Backup, token: string | und
   if (!token || !hasDatastore || !hasVolumes) {
     throw usageError(
       'archive-damaged',
-      `${path} is not a sound backup: it lacks k3s's token, its datastore or its volumes. Nothing was changed.`,
+      `${path} is not a valid backup: it does not contain k3s's token, its datastore or its volumes. Nothing was changed.`,
       'Use another backup.',
     );
   }
   const key = createHash('sha256').update(passwordOf(token)).digest('hex').slice(0, 12);
-  // No key shows in a snapshot that k3s has compressed.
+  // No key can be found in a snapshot that k3s has compressed.
   if (keys.size === 0 || keys.has(key)) return;
   throw usageError(
     'backup-token-mismatch',

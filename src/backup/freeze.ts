@@ -1,4 +1,4 @@
-// Holds still the pods that can write to some paths, by the kernel's cgroup freezer.
+// Uses the kernel's cgroup freezer to freeze the pods that can write to given paths.
 
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -12,14 +12,19 @@ import { isWithin, type Mount, mountOf, parseMounts } from '../host/facts/disks.
 import { readText, removeFile, resolveLinks } from '../host/files.ts';
 import { isRoot } from '../host/paths.ts';
 
-/** The control files that a run has frozen. It is for a run that was killed together with its guard. */
+/**
+ * Lists the control files that a run has frozen, so that they can be thawed if the run and its guard are both killed.
+ */
 const NOTE = '/run/slipway/frozen';
 const FREEZE_WITHIN_MS = 5_000;
 const HEARTBEAT_MS = 1_000;
-/** A pod's cgroup, as the kubelet names it with either of its drivers, or a container's where their drivers differ. */
+/**
+ * Matches a pod's cgroup under either of the kubelet's cgroup drivers, or a container's cgroup if the kubelet and the
+ * runtime use different drivers.
+ */
 const POD_GROUP = /^.*?\/kubepods.*?[/-]pod[0-9a-f_-]{32,36}(\.slice(:[^/]+)?)?(?=\/|$)/;
 
-/** By the name of the control file: cgroup v1's, and v2's. */
+/** The freezers of cgroup v1 and v2, by the name of the control file. */
 const FREEZERS = {
   'freezer.state': { freeze: 'FROZEN', thaw: 'THAWED', stateFile: 'freezer.state', frozen: /^FROZEN/ },
   'cgroup.freeze': { freeze: '1', thaw: '0', stateFile: 'cgroup.events', frozen: /^frozen 1/m },
@@ -27,8 +32,9 @@ const FREEZERS = {
 const freezerOf = (file: string) => FREEZERS[basename(file) as keyof typeof FREEZERS];
 
 /**
- * Thaws the pods when Slipway dies, or sends no dot for 10 s. It first kills the reader, which must not go on to read
- * files that change again. It leaves Slipway's cgroup, since systemd kills all of that at once.
+ * The guard thaws the pods if Slipway dies or sends no heartbeat (a dot) for 10 s. It first kills the reader, which
+ * must not read files that are changing again. It leaves Slipway's cgroup, because systemd kills every process in that
+ * cgroup at once.
  */
 const GUARD = `trap '' HUP INT TERM PIPE
 for top in /sys/fs/cgroup/init.scope /sys/fs/cgroup /sys/fs/cgroup/systemd /sys/fs/cgroup/unified; do
@@ -44,7 +50,7 @@ for file; do echo "$thaw" >"$file"; done`;
 /** The processes of each pod, by the pod's control file. */
 type Writers = Map<string, string[]>;
 
-/** Empty for a process or a cgroup that has gone. */
+/** Returns an empty string if the process or the cgroup no longer exists. */
 function read(path: string): string {
   try {
     return readFileSync(path, 'utf8');
@@ -55,7 +61,7 @@ function read(path: string): string {
 
 const mountsOf = (pid: string): Mount[] => parseMounts(read(`/proc/${pid}/mountinfo`));
 
-/** It asks the kernel and not the API, so it works on a worker, and beside a k3s that is down. */
+/** Queries the kernel instead of the API, so it also works on a worker and while k3s is down. */
 async function findWriters(paths: string[]): Promise<Writers> {
   const mounts = mountsOf('self');
   const places: Pick<Mount, 'device' | 'root'>[] = [];
@@ -80,7 +86,7 @@ async function findWriters(paths: string[]): Promise<Writers> {
   for (const [group, members] of Map.groupBy(pids, groupOf)) {
     const pod = podOf(group);
     if (!pod || pod === ownPod) continue;
-    // A container's processes share its mounts, but one that is ending shows none.
+    // A container's processes share its mounts, but a process that is exiting shows none.
     const seen = members.reduce<Mount[]>((found, pid) => (found[0] ? found : mountsOf(pid)), []);
     if (!seen.some(reaches)) continue;
     const file = join(top, pod, v1 ? 'freezer.state' : 'cgroup.freeze');
@@ -89,7 +95,7 @@ async function findWriters(paths: string[]): Promise<Writers> {
   return writers;
 }
 
-/** The inodes that pods can write through memory. Such a write need not change the file's times. */
+/** The inodes that pods have memory-mapped for writing. Such a write may not change the file's timestamps. */
 export async function findMappedFiles(paths: string[]): Promise<number[]> {
   return mappedBy(await findWriters(paths));
 }
@@ -105,7 +111,7 @@ export interface Freeze {
   /** How many pods were frozen. */
   pods: number;
   ms: number;
-  /** The time from which they were all still. */
+  /** The time at which all the pods were frozen. */
   at: number;
   mapped: number[];
 }
@@ -115,18 +121,20 @@ interface Freezing {
   limitMs?: number;
   /** The process group that reads the paths, which is killed before an early thaw. */
   reader?: number;
-  /** A sentence on what takes long to read, for the error at the limit. */
+  /** A sentence about what takes long to read. It is added to the error if the time limit is exceeded. */
   burden?: string;
   signal: AbortSignal;
 }
 
-/** Returns only if no pod could write to the paths while `work` ran. The pods run again however it ends. */
+/**
+ * Succeeds only if no pod could write to the paths while `work` ran. The pods are thawed whether it succeeds or fails.
+ */
 export async function whileFrozen(
   { paths, limitMs, reader, burden, signal }: Freezing,
   work: (signal: AbortSignal, pods: number) => Promise<void>,
 ): Promise<Freeze> {
   const writers = await findWriters(paths);
-  // A pod that someone else has frozen is theirs to thaw.
+  // A pod that another process has frozen is not frozen or thawed here.
   const files = [...writers.keys()].filter((file) => !isFrozen(file));
   const release = files.length > 0 ? await startGuard(files, reader) : undefined;
   const deadline = release && limitMs ? withTimeout(limitMs, signal) : signal;
@@ -134,7 +142,7 @@ export async function whileFrozen(
   try {
     await freeze(files, deadline);
     const at = Date.now();
-    // The maps are read beside the work, so that they do not lengthen the freeze.
+    // The memory maps are read in parallel with the work, so that they do not make the freeze longer.
     const [, mapped] = await Promise.all([work(deadline, files.length), (async () => mappedBy(writers))()]);
     if (![...(await findWriters(paths)).keys()].every(isFrozen)) throw unsteady('A pod was started or thawed');
     return { pods: files.length, ms: release ? Math.round(performance.now() - started) : 0, at, mapped };
@@ -147,15 +155,15 @@ export async function whileFrozen(
 }
 
 export function unsteady(what: string): SlipwayError {
-  return new SlipwayError('volumes-unsteady', `${what} while the volumes were read, so no backup was made.`, {
+  return new SlipwayError('volumes-unsteady', `${what} while the volumes were read, so no backup was created.`, {
     fix: 'Run the same command when fewer pods with volumes are starting.',
   });
 }
 
 function tooLong(limitMs: number, burden?: string): SlipwayError {
-  const message = `The last changes to the volumes could not be read within ${limitMs / 1000} s. The pods run again, and no backup was made.`;
+  const message = `The last changes to the volumes could not be read within ${limitMs / 1000} s. The pods are running again, and no backup was created.`;
   return new SlipwayError('freeze-too-long', burden ? `${message} ${burden}` : message, {
-    fix: "Allow longer with --max-freeze, or back up when less is written. For a schedule, add --max-freeze to its `slipway backup --schedule` command. A freeze that outlasts a pod's liveness probe restarts it.",
+    fix: 'Increase --max-freeze, or back up when the pods write less. For a schedule, add --max-freeze to its `slipway backup --schedule` command. A pod is restarted if it is frozen for longer than its liveness probe allows.',
   });
 }
 
@@ -168,7 +176,7 @@ async function freeze(files: string[], signal: AbortSignal): Promise<void> {
   const deadline = withTimeout(FREEZE_WITHIN_MS, signal);
   let left = files;
   const areFrozen = async (): Promise<boolean> => {
-    // cgroup v1 has to be told again while a process forks.
+    // With cgroup v1, the freeze must be written again if a process is forking.
     left = left.filter((file) => control(file, 'freeze') && !isFrozen(file));
     return left.length === 0;
   };
@@ -184,15 +192,15 @@ async function freeze(files: string[], signal: AbortSignal): Promise<void> {
 function cannotFreeze(evidence: string): SlipwayError {
   return new SlipwayError(
     'freeze-failed',
-    'The pods that write to volumes could not be frozen, so no backup was made.',
+    'The pods that write to volumes could not be frozen, so no backup was created.',
     {
       evidence,
-      fix: 'Look for a pod that waits for a dead disk or mount. cgroup v2 can freeze from Linux 5.2. --no-with-volumes needs no freeze.',
+      fix: 'Check for a pod that is blocked on a failed disk or mount. Freezing with cgroup v2 requires Linux 5.2 or later. With --no-with-volumes, no pod is frozen.',
     },
   );
 }
 
-/** False for a pod that has gone. */
+/** Returns false if the pod no longer exists. */
 function control(file: string, order: 'freeze' | 'thaw'): boolean {
   try {
     writeFileSync(file, freezerOf(file)[order], { flag: 'r+' });
@@ -204,7 +212,7 @@ function control(file: string, order: 'freeze' | 'thaw'): boolean {
   }
 }
 
-/** Returns the function that thaws the pods and ends the guard. */
+/** Returns the function that thaws the pods and stops the guard. */
 async function startGuard(files: string[], reader: number | undefined): Promise<() => Promise<void>> {
   writeFileSync(NOTE, files.join('\n'));
   const words = [`${reader ?? ''}`, freezerOf(files[0] ?? '').thaw, ...files];
@@ -220,7 +228,7 @@ async function startGuard(files: string[], reader: number | undefined): Promise<
     () => false,
   );
   if (!(await Promise.race([once(guard.stdout, 'data'), ended])))
-    throw cannotFreeze('The process that thaws them if Slipway is killed did not start.');
+    throw cannotFreeze('The process that thaws the pods if Slipway is killed did not start.');
   const heartbeat = setInterval(() => guard.stdin.write('.'), HEARTBEAT_MS);
   return async () => {
     clearInterval(heartbeat);

@@ -1,4 +1,4 @@
-// How this host's last backups ended, for `status` and for Prometheus.
+// The results of this host's last backups, for `status` and for Prometheus.
 
 import { join } from 'node:path';
 import * as z from 'zod/mini';
@@ -9,7 +9,7 @@ import { ROOT_STATE } from '../host/paths.ts';
 
 export const HISTORY_FILE = join(ROOT_STATE, 'last-backup.json');
 
-/** In milliseconds, and within what a Date can hold. */
+/** In milliseconds, and within the range of a Date. */
 const time = z.number().check(z.minimum(0), z.maximum(8e15));
 
 const history = z.object({
@@ -17,15 +17,15 @@ const history = z.object({
   success: z.optional(z.object({ at: time, to: z.string(), tookMs: time })),
   /** `run` is systemd's ID of the timer's run. */
   failure: z.optional(z.object({ at: time, message: z.string(), run: z.optional(z.string()) })),
-  /** The PVCs that the last backup of volumes to a repository lacks, since their directories were missing. */
+  /** The PVCs that are not in the last backup of volumes to a repository, because their directories were missing. */
   lacking: z.optional(z.array(z.string())),
-  /** Only with a schedule. A backup to anywhere but its repository does not move it. */
+  /** Set only if there is a schedule. Only a backup to the schedule's repository updates it. */
   overdueAt: z.optional(time),
 });
 
 export type BackupHistory = z.infer<typeof history>;
 
-/** A damaged one is empty, and the next backup writes it anew. */
+/** A damaged history is treated as empty, and the next backup rewrites it. */
 export function parseHistory(text: string | undefined): BackupHistory {
   return history.safeParse(parseJson(text)).data ?? {};
 }

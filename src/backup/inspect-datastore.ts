@@ -1,4 +1,4 @@
-// Opens the datastore of a backup that has been unpacked, to see that k3s could.
+// Opens the datastore of an unpacked backup, to verify that k3s could open it too.
 
 import { Database } from 'bun:sqlite';
 import { createHash } from 'node:crypto';
@@ -8,11 +8,11 @@ import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { exists, pathsIn } from '../host/files.ts';
 import { SQLITE_FILE } from './datastore.ts';
 
-/** The first page of etcd's database file, which bbolt writes: its fields' offsets, and the number that marks it. */
+/** The field offsets and the magic number of the first page of etcd's database file, which bbolt writes. */
 const BOLT = { magic: 16, pageSize: 24, pages: 56, length: 80, mark: 0xed0cdaed };
 const SHA256_BYTES = 32;
 
-/** Says what it found, as the end of a sentence. */
+/** Returns the result as the end of a sentence that begins with "Its datastore". */
 export async function inspectDatastore(directory: string): Promise<string> {
   const sqlite = join(directory, SQLITE_FILE);
   const [file = sqlite] = (await exists(sqlite)) ? [] : await pathsIn(directory);
@@ -41,8 +41,8 @@ function inspectSqlite(file: string): string {
 async function inspectBolt(file: string, head: Buffer): Promise<string> {
   const { size } = Bun.file(file);
   const pageSize = head.readUInt32LE(BOLT.pageSize);
-  if (Number(head.readBigUInt64LE(BOLT.pages)) * pageSize > size) throw damaged('it is cut short');
-  // etcd ends a snapshot with the digest of its pages, and looks for it in the same way.
+  if (Number(head.readBigUInt64LE(BOLT.pages)) * pageSize > size) throw damaged('it is truncated');
+  // etcd appends the digest of the pages to a snapshot, and detects that digest with the same test.
   if (size % 512 !== SHA256_BYTES) return 'is an etcd database with all its pages';
   const hash = createHash('sha256');
   for await (const bytes of createReadStream(file, { end: size - SHA256_BYTES - 1 })) hash.update(bytes);
@@ -53,7 +53,7 @@ async function inspectBolt(file: string, head: Buffer): Promise<string> {
         .bytes(),
     )
   )
-    throw damaged('it does not match the checksum that etcd gave it');
+    throw damaged('it does not match the checksum that etcd wrote');
   return "matches etcd's own checksum";
 }
 
@@ -63,7 +63,7 @@ function damaged(evidence: string): SlipwayError {
     'The datastore in the backup is damaged, so k3s could not start from it.',
     {
       evidence,
-      fix: 'Make a new backup and verify that. If it is damaged too, so is the datastore of the server: keep the older backups.',
+      fix: 'Take a new backup and verify it. If it is damaged too, the datastore of the server is damaged, so keep the older backups.',
     },
   );
 }

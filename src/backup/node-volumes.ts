@@ -14,8 +14,8 @@ import { VOLUME_OPTION, type VolumeSet, volumeRoots, volumesToPack } from './vol
 const ANSWER_WITHIN_MS = 10_000;
 
 /**
- * Gives a function that lists the volumes which are on this node at that moment. It adds to `lacking` each PVC whose
- * directory is missing.
+ * Returns a function that lists the volumes that are on this node when it is called. That function adds each PVC whose
+ * directory is missing to `lacking`.
  */
 export async function nodeVolumes(
   target: Target,
@@ -27,7 +27,7 @@ export async function nodeVolumes(
   let live: Volume[] = apiReachable ? await (await cluster.kube(activity.signal)).list(VOLUMES) : [];
   if (installedRole() === 'worker') {
     live = await volumesOfPods(target, activity);
-    // Only servers have the option, so a worker learns the directory from the volumes that its pods use.
+    // Only servers have this option, so a worker derives the directory from the volumes that its pods use.
     const usual = volumeRoots(settings.dataDir, options);
     const elsewhere = live
       .filter(({ metadata }) => metadata.annotations?.[PROVISIONED_BY] === LOCAL_PATH)
@@ -47,7 +47,7 @@ async function volumesOfPods({ settings }: Target, { signal, warn }: Activity): 
     return await workerVolumes(settings, { hasJustJoined: false }).list(withTimeout(ANSWER_WITHIN_MS, signal));
   } catch (error) {
     signal.throwIfAborted();
-    const text = `No server answers, so the backup lacks any volumes under a ${VOLUME_OPTION} of your own: ${messageOf(error)}`;
+    const text = `No server is reachable, so the backup does not include volumes under a custom ${VOLUME_OPTION}: ${messageOf(error)}`;
     warn('backup.volumes', text);
     return [];
   }

@@ -1,4 +1,4 @@
-// A backup that has been verified, wherever it came from: a file, standard input or a snapshot.
+// A verified backup from any source: a file, standard input or a snapshot.
 
 import { constants, createWriteStream, rmdirSync } from 'node:fs';
 import { access, open, stat } from 'node:fs/promises';
@@ -19,13 +19,13 @@ import type { Restic, ResticMessage } from './repository/restic.ts';
 import { SNAPSHOT_ARCHIVE, type Snapshot, shortId } from './repository/snapshots.ts';
 import { extractVolumes } from './volumes.ts';
 
-/** Names the copy of standard input for the run that has become root, which cannot read it again. */
+/** Passes the path of the copy of standard input to the root process, which cannot read standard input again. */
 const PIPED_BACKUP = 'SLIPWAY_PIPED_BACKUP';
 
 export interface BackupSource extends VerifiedBackup {
   origin: RestoreOrigin;
   snapshot?: Snapshot;
-  /** Undefined where volumes were not asked for. A worker's backup has them without a `k3s`. */
+  /** Undefined if volumes were not requested. A worker's backup has volumes but no `k3s` field. */
   volumeFolders?: string[];
   /** Writes the archive's members into a directory. */
   unpack(into: string, signal: AbortSignal): Promise<void>;
@@ -33,7 +33,10 @@ export interface BackupSource extends VerifiedBackup {
   extractVolumes(index: number, unpacked: string, into: string, activity: Activity): Promise<void>;
 }
 
-/** A private file in the cache, since /tmp is often in memory. It goes when this run ends. */
+/**
+ * Returns the path of a private file that is deleted when this run ends. It is in the cache, because /tmp is often in
+ * memory.
+ */
 export async function temporaryArchive(): Promise<string> {
   const isCacheNew = !(await exists(cacheDirectory()));
   await makeDirectory(cacheDirectory());
@@ -43,13 +46,13 @@ export async function temporaryArchive(): Promise<string> {
     try {
       if (isCacheNew) rmdirSync(cacheDirectory());
     } catch {
-      // The run has put more there.
+      // The directory is kept if this run has written other files to it.
     }
   });
   return join(scratch.path, SNAPSHOT_ARCHIVE);
 }
 
-/** The caller that it returns takes a piped archive along when it becomes root. */
+/** The returned caller passes a piped archive to the root process when it becomes root. */
 export async function archiveSource(given: Caller, file: string): Promise<{ source: BackupSource; caller: Caller }> {
   const isPiped = file === PIPE;
   const path = isPiped ? (process.env[PIPED_BACKUP] ?? (await readPipe(given))) : await readablePath(given, file);
@@ -67,7 +70,7 @@ export async function archiveSource(given: Caller, file: string): Promise<{ sour
   return { source, caller: isPiped ? { ...given, requireRoot } : given };
 }
 
-/** An error names what the user gave, and not its temporary copy. */
+/** An error shows the name that the user passed, not the path of the temporary copy. */
 function verifyAs(path: string, name: string, signal: AbortSignal): Promise<VerifiedBackup> {
   return verifyBackup(path, signal).catch((error) => {
     throw error instanceof Error ? Object.assign(error, { message: error.message.replace(path, () => name) }) : error;
@@ -76,7 +79,7 @@ function verifyAs(path: string, name: string, signal: AbortSignal): Promise<Veri
 
 async function readPipe({ signal }: Caller): Promise<string> {
   if (process.stdin.isTTY) {
-    const fix = 'Pipe the archive in, as in `cat FILE | slipway restore -`, or give its path.';
+    const fix = 'Pipe the archive to this command, as in `cat FILE | slipway restore -`, or pass its path.';
     throw usageError('bad-usage', '- reads the backup from standard input, which is a terminal.', fix);
   }
   const path = await temporaryArchive();
@@ -86,25 +89,29 @@ async function readPipe({ signal }: Caller): Promise<string> {
 
 async function readablePath({ requireRoot }: Caller, file: string): Promise<string> {
   if (REMOTE_PLACE.test(file))
-    throw usageError('bad-usage', `${file} is not a file on this host.`, 'For a restic repository, give --repository.');
+    throw usageError('bad-usage', `${file} is not a file on this host.`, 'For a restic repository, pass --repository.');
   const path = parseSetting('output', file, 'The backup') as string;
   const problem = await access(path, constants.R_OK).then(() => undefined, codeOf);
   if (problem === 'EACCES') await requireRoot(`Only root can read ${path}`);
   if (!problem && (await stat(path)).isFile()) return path;
-  const fix = 'Give the archive that `slipway backup` wrote. For a restic repository, give --repository.';
+  const fix = 'Pass the archive that `slipway backup` wrote. For a restic repository, pass --repository.';
   throw usageError('bad-usage', `There is no file ${path}.`, fix);
 }
 
-/** A snapshot holds an archive without volumes, and beside it each volume under its own path. */
+/** A snapshot contains an archive without volumes, and each volume under its own path. */
 export async function snapshotSource(restic: Restic, snapshot: Snapshot, signal: AbortSignal): Promise<BackupSource> {
   const { id, paths, withVolumes, role } = snapshot;
   const name = `The snapshot ${shortId(snapshot)}`;
   const archive = paths.find((path) => path.endsWith(`/backing-up/${SNAPSHOT_ARCHIVE}`));
   const directories = [...new Set(paths.filter((path) => path !== archive).map((path) => dirname(path)))];
   if (!archive || !directories.every((directory) => absolutePath.safeParse(directory).success))
-    throw usageError('archive-damaged', `${name} is not a backup of Slipway's. Nothing was changed.`, 'Use another.');
+    throw usageError(
+      'archive-damaged',
+      `${name} is not a Slipway backup. Nothing was changed.`,
+      'Use another snapshot.',
+    );
 
-  // A cache would hide that the repository has lost something.
+  // The cache is disabled, because it would hide data that is missing from the repository.
   const reading = ['--no-lock', '--no-cache'];
   const path = await temporaryArchive();
   const copy = await open(path, 'wx', 0o600);

@@ -1,4 +1,5 @@
-// A copy of the volumes as of one moment: made while pods run, and corrected while they are frozen.
+// A point-in-time copy of the volumes. They are copied while the pods run, and the copy is updated while the pods are
+// frozen.
 
 import { renameSync } from 'node:fs';
 import { appendFile, writeFile } from 'node:fs/promises';
@@ -7,21 +8,21 @@ import { codeOf } from '../engine/errors.ts';
 import type { Activity } from '../engine/plan.ts';
 import { commandFailed, commandLine, exec } from '../host/exec.ts';
 import { makeDirectory } from '../host/files.ts';
-import { beginLiveCopy, bytesOfPath, changeTest, pacer, rawNamesIn, rawPath, statusOf, walk } from './changes.ts';
+import { beginLiveCopy, bytesOfPath, changeTest, lstatIfPresent, pacer, rawNamesIn, rawPath, walk } from './changes.ts';
 import { type Freeze, whileFrozen } from './freeze.ts';
 import { findTar, pathsOf, type VolumeSet } from './volumes.ts';
 
 const ATTEMPTS = 3;
-/** What tar says of a file that changes under it. The correction puts these right. */
+/** tar's messages about a file that changes while it is read. The update during the freeze copies such files again. */
 const OF_A_CHANGE =
   /changed as we read|removed before we read|shrank by|No such file or directory|socket ignored|Exiting with failure/;
 
 interface VolumeCopy extends VolumeSet {
-  /** The directory that holds the copies of the entries. */
+  /** The directory that contains the copies of the entries. */
   copy: string;
 }
 
-/** `find` is asked again before the freeze, since a volume may come or go meanwhile. */
+/** `find` is called again before the freeze, because a volume may have been created or deleted in the meantime. */
 export async function copyVolumes(
   find: () => Promise<VolumeSet[]>,
   { staging, limitMs }: { staging: string; limitMs?: number },
@@ -46,11 +47,12 @@ export async function copyVolumes(
     await writeFile(list, bytesOfPath(names.map((name) => `.${name}${tar.separator}`).join('')));
     const reading = [...tar.argv, '-c', '-f', '-', '-C', directory, ...flags, ...tar.namesIn(list)];
     const writing = [...tar.argv, '-x', '-p', '-f', '-', '-C', copy];
-    // A pipeline gives only the exit code of its end, so the reader's words go to standard output.
+    // A pipeline returns only the exit code of its last command, so the errors of the reading tar go to standard
+    // output.
     const script = `{ { ${commandLine(reading)} 2>&3 || echo "tar ended with $?" >&3; } | ${commandLine(writing)}; } 3>&1`;
     const { code, stdout, stderr } = await exec(['sh', '-c', script], { signal: until, env: { LC_ALL: 'C' } });
     if (code !== 0) {
-      // tar may tell of a full disk only by a short write. Another write has the system name the cause.
+      // tar may report a full disk only as a short write. Writing again makes the system report the real error.
       await appendFile(list, Buffer.alloc(64 * 1024));
       throw commandFailed(writing, { code, stdout, stderr });
     }
@@ -60,11 +62,11 @@ export async function copyVolumes(
 
   const sets = await find();
   const mayDiffer = changeTest(await beginLiveCopy(pathsOf(sets)));
-  // Two directories can swap names, and that changes the time of no file in them.
+  // Inodes are recorded because two directories can swap names without changing the timestamp of any file in them.
   const directories = new Map<string, number>();
   await walk(pathsOf(sets), signal, (raw, status) => status.isDirectory() && directories.set(raw, status.ino));
   for (const set of sets) {
-    progress(`Copying ${set.directory} while the pods run`);
+    progress(`Copying ${set.directory} while the pods are running`);
     await transfer(
       await place(set),
       set.entries.map((entry) => `/${rawPath(entry)}`),
@@ -76,13 +78,13 @@ export async function copyVolumes(
   const outdated = join(staging, 'outdated');
   await makeDirectory(outdated, { mode: 0o700 });
   let dropped = 0;
-  // A rename takes no time, however much is below it.
+  // Outdated entries are renamed instead of deleted, because a rename is fast however large the directory is.
   const drop = (raw: string): void => renameSync(bytesOfPath(raw), join(outdated, `${dropped++}`));
   const correct = async (volumes: VolumeCopy, until: AbortSignal): Promise<void> => {
     const [from, to] = [rawPath(volumes.directory), rawPath(volumes.copy)];
     const pace = pacer(until);
     const names: string[] = [];
-    /** Returns whether it changed the copy of the directory, whose own time must then be set again. */
+    /** Returns true if it changed the copy of the directory, whose own timestamp must then be set again. */
     const compareAll = async (directory: string, children: string[]): Promise<boolean> => {
       const before = [names.length, dropped].join();
       const present = new Set(children);
@@ -92,7 +94,7 @@ export async function copyVolumes(
     };
     const compare = async (name: string): Promise<void> => {
       await pace();
-      const [live, copied] = [statusOf(from + name), statusOf(to + name)];
+      const [live, copied] = [lstatIfPresent(from + name), lstatIfPresent(to + name)];
       if (!live) return;
       const isKept = live.isDirectory()
         ? copied?.isDirectory() && directories.get(from + name) === live.ino

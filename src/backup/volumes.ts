@@ -16,12 +16,12 @@ import { resolveSettings } from '../settings/resolve.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Backup, K3sBackup } from './format.ts';
 
-/** In a volume directory: what a restore has replaced, and what it is unpacking. */
+/** Names in a volume directory, for the data that a restore has replaced and the data that it is unpacking. */
 export const SET_ASIDE = 'before-restore';
 const UNPACKING = '.slipway-restoring';
 export const VOLUME_OPTION = 'default-local-storage-path';
 
-/** Where a new file may be run as root, or give access to the host. */
+/** Paths where a new file could be run as root, or could give access to the host. */
 const SYSTEM = /^\/(etc|usr|s?bin|lib\w*|boot|dev|proc|sys|run|root|var\/spool)(\/|$)|\/\./;
 
 /** The volumes in one directory, by their names. */
@@ -40,8 +40,9 @@ export function volumeRoots(dataDir: string, options: K3sOptions): [string, stri
 }
 
 /**
- * Those of them that hold any, with what is to be packed of each. A directory that the user chose may hold other things
- * too, even k3s's data, and a restore would replace those. `live` are the cluster's volumes, where it answers.
+ * Returns the volume roots that contain volumes, with the entries to back up in each. A directory that the user chose
+ * may also contain other files, even k3s's data, which a restore must not replace. `live` are the cluster's PVs, if the
+ * API is reachable.
  */
 export async function volumesToPack(
   { dataDir, nodeName }: Pick<Settings, 'dataDir' | 'nodeName'>,
@@ -59,7 +60,8 @@ export async function volumesToPack(
     const all = await volumesIn(directory);
     const entries = roots.indexOf(directory) < 2 ? all : all.filter((entry) => isVolume(join(directory, entry)));
     const others = all.filter((entry) => !entries.includes(entry));
-    if (others.length > 0) say(`The backup leaves out what is not a volume in ${directory}: ${others.join(', ')}.`);
+    if (others.length > 0)
+      say(`The backup skips the entries in ${directory} that are not volumes: ${others.join(', ')}.`);
     if (entries.length > 0) found.push({ directory, entries });
   }
   const elsewhere = here
@@ -67,14 +69,19 @@ export async function volumesToPack(
     .flatMap((volume) => pathOf(volume) ?? [])
     .filter((path) => !roots.some((root) => isWithin(path, root)));
   if (elsewhere.length > 0)
-    say(`The backup lacks these volumes, which are outside ${roots[2]}. Copy them yourself: ${elsewhere.join(', ')}.`);
+    say(
+      `The backup does not include these volumes, which are outside ${roots[2]}. Copy them yourself: ${elsewhere.join(', ')}.`,
+    );
   for (const { claim, path, isProvisioned } of await missingAmong(here))
     if (isProvisioned)
-      say(`The backup lacks the PVC ${claim}, since ${path} does not exist. Is its disk mounted?`, claim);
+      say(`The backup does not include the PVC ${claim}, because ${path} does not exist. Is its disk mounted?`, claim);
   return found;
 }
 
-/** Whoever owns a backup can write any path into it. `hostsOwn` are the volume roots by this host's own options. */
+/**
+ * The paths are checked because the owner of a backup can write any path into it. `hostsOwn` are the volume roots
+ * according to this host's own options.
+ */
 export async function requireVolumeDirectories(
   { k3s, settings }: Pick<Backup, 'settings'> & { k3s?: Pick<K3sBackup, 'options' | 'volumeFolders'> },
   hostsOwn: string[],
@@ -85,16 +92,16 @@ export async function requireVolumeDirectories(
     let real = directory;
     for (const path of lineage(directory).reverse()) {
       const entry = await ifPresent(lstat(path));
-      if (entry?.isSymbolicLink() && entry.uid !== 0) return `${path} is a link that root did not make`;
+      if (entry?.isSymbolicLink() && entry.uid !== 0) return `${path} is a symlink that root does not own`;
       if (entry) real = join((await ifPresent(realpath(path))) ?? path, relative(path, directory));
     }
     if (hostsOwn.includes(directory)) return undefined;
-    if (![own, byDefault, configured].includes(directory)) return 'its server kept no volumes there';
+    if (![own, byDefault, configured].includes(directory)) return 'the backed-up server did not store volumes there';
     if (directory !== byDefault && SYSTEM.test(real)) return 'that is a system or hidden directory';
-    // A restore that was killed has moved some of the backup's entries in already.
+    // A restore that was killed has already moved some of the backup's entries into this directory.
     if (await exists(join(directory, UNPACKING))) return undefined;
     const other = (await volumesIn(directory)).find((entry) => !entry.startsWith('pvc-'));
-    return other && `that holds ${other}, which is not a volume`;
+    return other && `that directory contains ${other}, which is not a volume`;
   };
   for (const directory of k3s?.volumeFolders ?? []) {
     const problem = await findProblem(directory);
@@ -102,12 +109,15 @@ export async function requireVolumeDirectories(
     throw usageError(
       'restore-volume-path',
       `The backup would put volumes in ${directory}, but ${problem}. Nothing was changed.`,
-      'If you trust the backup, make that a directory, and set default-local-storage-path to it in /etc/rancher/k3s/config.yaml.',
+      'If you trust the backup, create that path as a directory, and set default-local-storage-path to it in /etc/rancher/k3s/config.yaml.',
     );
   }
 }
 
-/** By the system's tar, which keeps owners, links, holes and extended attributes. It uses up the copy, to save room. */
+/**
+ * Uses the system's tar, which preserves owners, links, sparse files and extended attributes. It deletes the copy as it
+ * reads it, to save disk space.
+ */
 export async function packVolumes(copy: string, file: string, signal: AbortSignal): Promise<void> {
   const { argv, isGnu, separator, namesIn: listed } = await findTar(signal);
   const input = (await namesIn(copy)).map((entry) => `./${entry}${separator}`).join('');
@@ -119,7 +129,7 @@ export async function packVolumes(copy: string, file: string, signal: AbortSigna
       signal,
     });
   } catch (error) {
-    // tar tells of a full disk only by a short write. Another write has the system name the cause.
+    // tar reports a full disk only as a short write. Writing again makes the system report the real error.
     if (!signal.aborted) await output.appendFile(Buffer.alloc(64 * 1024));
     throw error;
   } finally {
@@ -131,7 +141,10 @@ export async function extractVolumes(file: string, into: string, signal: AbortSi
   await run([...(await findTar(signal)).argv, '-x', '-p', '-f', file, '-C', into], { signal });
 }
 
-/** Beside the volumes, so that a full disk shows before anything is replaced, and each then moves in by a rename. */
+/**
+ * Unpacks next to the volumes, so that a full disk is detected before anything is replaced, and so that each volume can
+ * then be moved into place with a rename.
+ */
 export async function unpackVolumes(
   directory: string,
   extract: (into: string) => Promise<void>,
@@ -141,14 +154,15 @@ export async function unpackVolumes(
   await makeDirectory(dirname(directory));
   await makeDirectory(join(directory, UNPACKING), { mode: 0o700 });
   await extract(join(directory, UNPACKING));
-  // Each then replaces a volume by a rename, which a power cut must not leave with empty files.
+  // The data must be on disk before the renames, or a power cut could leave a volume with empty files.
   await flushFileSystems([directory], signal);
 }
 
-/** Says where the volumes that it replaces go, before it moves the first. */
+/** Reports where the replaced volumes are kept before it moves the first one. */
 export async function moveVolumesIn(directory: string, stamp: string, say: (text: string) => void): Promise<void> {
   const aside = join(directory, `${SET_ASIDE}-${stamp}`);
-  // An entry with one of Slipway's own names could be a link, through which the replaced volumes would then move.
+  // Entries with Slipway's own names are skipped. One could be a symlink, through which the replaced volumes would be
+  // moved.
   for (const entry of await volumesIn(join(directory, UNPACKING))) {
     if (await exists(join(directory, entry))) {
       if (!(await exists(aside))) say(`The volumes that are replaced are kept in ${aside}.`);
@@ -171,12 +185,12 @@ async function volumesIn(directory: string): Promise<string[]> {
 interface Tar {
   argv: string[];
   isGnu: boolean;
-  /** Ends each name in a list of files. */
+  /** The terminator of each name in a list of files. */
   separator: string;
   namesIn(list: string): string[];
 }
 
-/** BusyBox's tar has no options for holes and attributes. */
+/** BusyBox's tar has no options for sparse files and extended attributes. */
 export async function findTar(signal: AbortSignal): Promise<Tar> {
   const isGnu = (await run(['tar', '--version'], { signal })).includes('GNU tar');
   return {

@@ -13,7 +13,7 @@ const LOG_QUERY = { tailLines: '1000', limitBytes: '1000000', timestamps: 'true'
 const MOST_LOGS = 200;
 const MOST_EVENTS = 2_000;
 
-/** The state of the cluster. Of the users' own workloads it takes neither logs, variables nor arguments. */
+/** Collects the state of the cluster. It never collects logs, variables or arguments of the user's own workloads. */
 export async function reportCluster(
   report: Collector,
   kube: Kube,
@@ -43,7 +43,7 @@ export async function reportCluster(
     list('volumes', resources.VOLUMES, outline),
   ]);
   await report.add('cluster/nodes.json', async () => nodes?.map(withSpec));
-  // A log may echo any secret of its pod, so without those in hand it stays out.
+  // A log may contain any secret of its pod, so it is included only if those secrets are known and can be redacted.
   const mayBeQuoted = ({ metadata }: resources.Pod): boolean =>
     !!secretsKnown && namespaces.includes(metadata.namespace ?? '');
   await report.add('cluster/pods.json', async () =>
@@ -56,7 +56,7 @@ export async function reportCluster(
   return nodes;
 }
 
-/** Annotations stay out, since kubectl and k3s copy whole objects and command lines into them. */
+/** Annotations are omitted, because kubectl and k3s copy whole objects and command lines into them. */
 function outline({
   metadata: { namespace, name, labels, creationTimestamp, deletionTimestamp },
   status,
@@ -85,7 +85,7 @@ async function eventLines(kube: Kube): Promise<string> {
   return lines.sort().slice(-MOST_EVENTS).join('');
 }
 
-/** Without their values and manifests, which hold passwords. */
+/** The values and manifests of the releases are omitted, because they contain passwords. */
 async function releases(kube: Kube): Promise<object[]> {
   return (await listReleases(kube)).map((release) => {
     const { namespace, name, revision, status, scope } = release;
@@ -112,7 +112,8 @@ async function reportLogs(
         ],
       ),
     );
-  if (logs.length > MOST_LOGS) report.missing.logs = `Only the first ${MOST_LOGS} of ${logs.length} logs were taken.`;
+  if (logs.length > MOST_LOGS)
+    report.missing.logs = `Only the first ${MOST_LOGS} of ${logs.length} logs were collected.`;
   await mapConcurrent(logs.slice(0, MOST_LOGS), ({ metadata: { namespace, name }, container, previous }) =>
     report.add(`logs/${namespace}/${name}/${container}${previous ? '.previous' : ''}.log`, (signal) =>
       kube
@@ -127,13 +128,16 @@ async function reportLogs(
   );
 }
 
-/** Keys of Secrets whose values are names and addresses, which a report would be useless without. */
+/** Secret keys whose values are names and addresses. They are not redacted, because the report needs them. */
 const PLAIN_KEY =
   /^(PIPEOPS_(API_URL|CLUSTER_NAME)|ENABLE_INGRESS_SYNC|namespace|description|expiration|token-id|auth-extra-groups|usage-.*|.*user(name)?)$/;
-/** Within Helm values, most of which are ordinary words. */
+/** The keys in Helm values that are redacted. Most other Helm values are ordinary words. */
 const CREDENTIAL_KEY = /(password|token|secret|(secret|access|api|private)_?key)$/i;
 
-/** Marks a Secret's values for the redactor. Slipway's own hold many in one JSON text, and a log echoes them singly. */
+/**
+ * Marks a Secret's values for the redactor. Slipway's own Secrets contain many values in one JSON document, and a log
+ * may print each of them separately.
+ */
 export function markValues(stored: resources.Secret): void {
   for (const [key, value] of Object.entries(decodeSecret(stored))) {
     if (!PLAIN_KEY.test(key)) secret(value.trim());
@@ -151,7 +155,7 @@ function markTexts(value: unknown, isSecret: boolean): void {
     markTexts(inner, Array.isArray(value) ? isSecret : CREDENTIAL_KEY.test(key));
 }
 
-/** A container's last message is whatever it wrote, and may be the end of its log. */
+/** Removes the termination messages, because a container can write anything there, including the end of its log. */
 export function withoutLastMessages(pod: object): object {
   return JSON.parse(
     JSON.stringify(pod, (key, value) => (key === 'terminated' ? { ...value, message: undefined } : value)),

@@ -3,9 +3,9 @@ import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { redact } from '../engine/redact.ts';
 import type { Member } from '../host/archive.ts';
 
-/** Collects the parts of a report. One that fails or hangs is noted, and holds up no other. */
+/** Collects the parts of a report. A part that fails or hangs is recorded as missing, and does not block the others. */
 export class Collector {
-  /** Why each missing part is missing, by its name. */
+  /** The reason why each part is missing, by the name of the part. */
   readonly missing: Record<string, string> = {};
   private readonly parts = new Map<string, unknown>();
 
@@ -16,7 +16,7 @@ export class Collector {
 
   async attempt<T>(name: string, work: (signal: AbortSignal) => Promise<T>): Promise<T | undefined> {
     const signal = withTimeout(this.deadlineMs, this.signal);
-    // Not all work heeds its signal, least of all a connection that is never answered.
+    // Some work ignores its signal, such as a connection that never gets a response.
     const gaveUp = new Promise<never>((_, reject) => signal.addEventListener('abort', reject, { once: true }));
     gaveUp.catch(() => {});
     try {
@@ -25,7 +25,7 @@ export class Collector {
       this.signal.throwIfAborted();
       const evidence = error instanceof SlipwayError && error.evidence ? ` ${error.evidence}` : '';
       this.missing[name] = signal.aborted
-        ? `No answer within ${this.deadlineMs / 1000} s.`
+        ? `No response within ${this.deadlineMs / 1000} s.`
         : messageOf(error) + evidence;
       return undefined;
     }
@@ -38,7 +38,7 @@ export class Collector {
     return part;
   }
 
-  /** Redacted only now, when every secret that any part came across is known. */
+  /** Redaction happens last, when the secrets that all parts have found are known. */
   members(directory: string): Member[] {
     return [...this.parts]
       .sort(([a], [b]) => a.localeCompare(b))
@@ -49,7 +49,7 @@ export class Collector {
   }
 }
 
-/** Before they are escaped, which would hide a secret's shape. */
+/** Strings are redacted before JSON escapes them, because an escaped secret would no longer match. */
 function redactTexts(_key: string, value: unknown): unknown {
   return typeof value === 'string' ? redact(value) : value;
 }

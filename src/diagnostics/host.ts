@@ -20,7 +20,7 @@ import type { Collector } from './collector.ts';
 const LOG_LINES = '3000';
 const OWN_LOGS = 5;
 
-/** What the host itself can tell, with or without a cluster. */
+/** Collects what can be read from the host itself, with or without a cluster. */
 export async function reportHost(report: Collector, dataDir: string): Promise<void> {
   const role = installedRole();
   const tail = (file: string) => (signal: AbortSignal) => run(['tail', '-n', LOG_LINES, file], { signal });
@@ -40,7 +40,7 @@ export async function reportHost(report: Collector, dataDir: string): Promise<vo
       .sort()
       .slice(-OWN_LOGS)
       .map((name) => report.add(`slipway/${basename(name)}`, tail(join(logDirectory(), name)))),
-    // Reading it marks its secrets for the redactor.
+    // Reading the schedule marks its secrets for the redactor.
     (await report.attempt('backup schedule', readSchedule)) &&
       report.add(`slipway/${BACKUP_TIMER}.log`, journal(BACKUP_TIMER)),
     (await hasTimer(RENEWAL_TIMER).catch(() => false)) &&
@@ -58,7 +58,9 @@ export async function reportHost(report: Collector, dataDir: string): Promise<vo
   ]);
 }
 
-/** Marks every secret of k3s's for the redactor, and leaves out those too short for it. */
+/**
+ * Marks all k3s secrets for the redactor. They are also hidden here, because the redactor ignores very short values.
+ */
 async function markedOptions(options: K3sOptions, dataDir: string): Promise<object> {
   const files = [
     ...['server/token', 'server/agent-token'].map((name) => join(dataDir, name)),
@@ -77,7 +79,9 @@ async function markedOptions(options: K3sOptions, dataDir: string): Promise<obje
 
 const ID = 'node.recorded-address';
 
-/** After DHCP has moved a server, etcd no longer knows it, and nothing that k3s logs names the cause. */
+/**
+ * If DHCP changes a server's address, etcd no longer recognises the server, and the k3s log does not show the cause.
+ */
 export function compareAddress(recorded: string, facts: HostFacts): Finding {
   if (listOf(recorded).every((address) => addressEntry(address, facts)))
     return pass(ID, `The host still has the node's recorded address, ${recorded}.`);
@@ -85,6 +89,6 @@ export function compareAddress(recorded: string, facts: HostFacts): Finding {
   return fail(
     ID,
     `The node's recorded address is ${recorded}, but the host now has ${present.join(', ') || 'none'}.`,
-    `Give the host ${recorded} again, as a static address or a DHCP reservation; or restore a backup with --node-ip.`,
+    `Assign ${recorded} to the host again, as a static address or a DHCP reservation. Or restore a backup with --node-ip.`,
   );
 }

@@ -17,6 +17,6 @@ export async function k3sHostFindings(target: Target, signal: AbortSignal): Prom
     backupFindings(signal),
   ]);
   const isHeld = target.local?.state === 'running' && isHeldAtBoot(site.receipt) && !(await startsAtBoot(role, signal));
-  const message = 'k3s was started by hand after Slipway stopped it, and will not start after a reboot.';
+  const message = 'k3s was started manually after Slipway stopped it, and will not start after a reboot.';
   return [...parts.flat(), ...(isHeld ? [warn('k3s.boot', message, 'Run `slipway start`.')] : [])];
 }

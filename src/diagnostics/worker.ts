@@ -1,4 +1,4 @@
-// The status of a k3s worker. It has no kubeconfig, so it asks with the certificate of its kubelet.
+// The status of a k3s worker. A worker has no kubeconfig, so the API is queried with the kubelet's certificate.
 
 import { askAsKubelet } from '../distros/k3s/join/membership.ts';
 import { type Answer, jsonOf, reach } from '../distros/k3s/join/reach.ts';
@@ -15,7 +15,7 @@ export interface WorkerState {
   service: { active: boolean; pid?: number };
   /** Why the server that this worker joined cannot be reached. */
   unreachable?: SlipwayError;
-  /** What any server said when the kubelet's certificate asked for this Node. */
+  /** The response of any server to a request for this Node with the kubelet's certificate. */
   answer?: Answer;
 }
 
@@ -38,16 +38,16 @@ function serviceFinding({ service }: WorkerState): Finding {
   const log = `\`${logCommand('worker')}\``;
   if (service.active) return pass(id, 'This host is a k3s worker, and the k3s-agent service is running.');
   return service.pid
-    ? fail(id, 'The k3s-agent service has not finished starting.', `If this lasts, see ${log}.`)
+    ? fail(id, 'The k3s-agent service has not finished starting.', `If this continues, see ${log}.`)
     : fail(id, 'The k3s-agent service is not running.', `Start it with \`slipway start\`, or see ${log}.`);
 }
 
 function serverFinding(server: string | undefined, { unreachable, answer }: WorkerState): Finding {
   const id = 'worker.server';
-  if (!server) return fail(id, "k3s's configuration names no server.", REJOIN);
-  if (!unreachable) return pass(id, `The server ${server} answers.`);
+  if (!server) return fail(id, "k3s's configuration does not specify a server.", REJOIN);
+  if (!unreachable) return pass(id, `The server ${server} is reachable.`);
   return answer
-    ? warn(id, `${withEvidence(unreachable)} Another server of the cluster answers.`, unreachable.fix)
+    ? warn(id, `${withEvidence(unreachable)} Another server of the cluster is reachable.`, unreachable.fix)
     : fail(id, `This worker cannot reach its server: ${withEvidence(unreachable)}`, unreachable.fix);
 }
 
@@ -63,10 +63,11 @@ function ownNodeFindings(name: string | undefined, { unreachable, answer }: Work
     const fix = `To leave, run \`slipway uninstall --uninstall-k3s\`. To join again: ${REJOIN}`;
     return [fail(id, `The cluster has no Node ${name}: it was removed.`, fix)];
   }
-  if (unreachable && !answer) return [skip(id, `The state of Node ${name} is not known, since no server answers.`)];
+  if (unreachable && !answer)
+    return [skip(id, `The state of Node ${name} is not known, because no server is reachable.`)];
   const cause = answer
     ? `The server refuses this kubelet's certificate, with HTTP ${answer.status}.`
-    : "The server does not answer a request with this kubelet's certificate.";
+    : "The server does not respond to a request with this kubelet's certificate.";
   const fix = `Run \`slipway status\` on the server, and see \`${logCommand('worker')}\` here.`;
   return [fail(id, `Node ${name} cannot be read. ${cause}`, fix)];
 }

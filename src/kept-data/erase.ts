@@ -11,7 +11,9 @@ import { volumeDirectory } from '../host/paths.ts';
 import { resolveSettings } from '../settings/resolve.ts';
 import { forgetKept, type KeptSet, ownedEntries, writeKept } from './kept-store.ts';
 
-/** The transaction of `data purge`. From its first write, no install takes what is left for the data. */
+/**
+ * The transaction of `data purge`. After its first write, no install can mistake partly deleted data for complete data.
+ */
 export async function purgeSet(set: KeptSet, signal: AbortSignal): Promise<void> {
   await writeKept({ ...set, reattach: false, transaction: { kind: 'purge' } });
   const facts = await (await import('../host/facts/gather.ts')).gatherFacts(resolveSettings());
@@ -25,7 +27,9 @@ export async function purgeSet(set: KeptSet, signal: AbortSignal): Promise<void>
   await forgetKept(set.name);
 }
 
-/** Erases entries of a cluster's volume folder, whoever owns their files, and never through a mount. */
+/**
+ * Deletes entries of a cluster's volume directory, whoever owns their files. It never deletes through a mount point.
+ */
 export async function eraseEntries(
   key: string,
   entries: string[],
@@ -39,38 +43,39 @@ export async function eraseEntries(
   await removeIfEmpty(dirname(folder));
 }
 
-/** Only images that are known to hold `find` are given the user's data, as root. */
+/** The user's data is mounted, as root, only into well-known images that contain `find`. */
 const TRUSTED_IMAGE = /(^|\/)(kindest\/node|rancher\/k3s|kicbase(\/stable)?|busybox|alpine|debian|ubuntu):/;
 
 /**
- * Removes a folder under Slipway's state folder, also where pods have left files that belong to root. Those go through
- * a throwaway container of an image that is here already: `image`, or else a node image or a common base image.
+ * Removes a directory under Slipway's state directory, even if pods have left files there that belong to root. A
+ * temporary container deletes those files. It uses an image that is already on this host: `image`, or else a node image
+ * or a common base image.
  */
 export async function removeAsRoot(path: string, facts: HostFacts, signal: AbortSignal, image?: string): Promise<void> {
   try {
-    // It refuses a folder with a mount in it, which `-xdev` alone could not tell from a folder if it is a bind mount.
+    // `removeTree` refuses a directory that contains a mount. `find -xdev` alone would not detect a bind mount.
     return await removeTree(path, 'own');
   } catch (error) {
     if (!['EACCES', 'EPERM', 'ENOTEMPTY'].includes(codeOf(error) ?? '')) throw error;
-    // The runtime would follow a link, and empty what it leads to.
+    // The container runtime would follow a symlink and empty its target.
     if (!(await lstat(path)).isDirectory()) throw error;
   }
 
-  let evidence = 'No container runtime with a node image or a base image is at hand.';
+  let evidence = 'No container runtime with a node image or a base image is available.';
   for (const candidate of await localImages(facts, signal, image)) {
     const { code, stderr } = await exec([runtimeOf(facts), ...emptyingContainer(path, 'own', candidate)], { signal });
     if (code === 0) return removeTree(path, 'own');
     evidence = lastLines(stderr);
   }
-  throw new SlipwayError('erase-needs-root', `${path} holds files of another user, which could not be erased.`, {
+  throw new SlipwayError('erase-needs-root', `${path} contains files of another user, which could not be deleted.`, {
     evidence,
-    fix: `Run \`sudo rm -rf ${shellQuote(path)}\`, then the same command.`,
+    fix: `Run \`sudo rm -rf ${shellQuote(path)}\`, then run the same command again.`,
   });
 }
 
 async function localImages(facts: HostFacts, signal: AbortSignal, preferred?: string): Promise<string[]> {
   if (facts.runtime?.state !== 'running') return [];
-  // By ID, since an image that was pulled by its digest has no tag.
+  // Images are used by ID, because an image that was pulled by its digest has no tag.
   const listed = await runtime(facts, ['images', '--format', '{{.ID}} {{.Repository}}:{{.Tag}}'], { signal });
   const trusted = listed
     .split('\n')

@@ -1,4 +1,4 @@
-// Kept data is looked at before it is trusted: a disk may not be mounted, or someone may have tidied up.
+// Kept data is checked before it is used, because a disk may not be mounted, or someone may have deleted files.
 
 import { createHash } from 'node:crypto';
 import { lstat, readdir, stat } from 'node:fs/promises';
@@ -10,19 +10,25 @@ import { ifPresent } from '../host/files.ts';
 import { mapConcurrent } from '../kube/apply.ts';
 import type { Settings } from '../settings/table.ts';
 import type { Fingerprint, Kept } from './kept-format.ts';
-import { directoryOf, findBytes, type KeptSet } from './kept-store.ts';
+import { directoryOf, findVolumeData, type KeptSet } from './kept-store.ts';
 
 const CHECK = 'data.fingerprint';
-/** Enough to tell one volume from another, or from what is left of it, at a cost that does not grow with its size. */
+/**
+ * This sample distinguishes a volume from another, or from a partly deleted copy. Its cost does not grow with the
+ * volume.
+ */
 const SAMPLE = { paths: 1_000, files: 16, bytes: 4_096 };
 
-/** Of the names and sizes nearest the top, and the start of the first files. Times and owners change in a copy. */
+/**
+ * Hashes the names and sizes of the entries nearest the root, and the start of the first files. Times and owners are
+ * ignored, because copying changes them.
+ */
 export async function takeFingerprint(root: string): Promise<Fingerprint | undefined> {
   if (!(await ifPresent(stat(root)).catch(() => true))) return undefined;
   const hash = createHash('sha256');
   const paths = [''];
   let [files, isEmpty] = [0, true];
-  // This loop also visits what it adds to the list.
+  // This loop also visits the paths that it appends.
   for (const path of paths) {
     hash.update(`\0${path}\0`);
     try {
@@ -51,7 +57,7 @@ export function hasFiles(path: string): Promise<boolean> {
   );
 }
 
-/** Those that are gone keep the fingerprints that they had, by which they will be missed. */
+/** A directory that is missing keeps its previous fingerprint, so that a later check reports it as missing. */
 export async function takeFingerprints(set: KeptSet): Promise<Kept['fingerprints']> {
   const folders = [...new Set([...set.volumes.map(({ folder }) => folder), ...set.moves.map(({ to }) => to)])];
   const taken = await mapConcurrent(folders, async (folder) => {
@@ -62,16 +68,19 @@ export async function takeFingerprints(set: KeptSet): Promise<Kept['fingerprints
   return Object.fromEntries(taken.flat());
 }
 
-/** One line for each directory that is not as it was kept. Once a transaction is open, pods may have written to it. */
+/**
+ * Returns one line for each directory that differs from when it was kept. While a transaction is open, changed content
+ * is accepted, because pods may have written to it.
+ */
 async function findDifferences(set: KeptSet): Promise<string[]> {
   const { fingerprints, transaction, volumes } = set;
   const isUnsealed = transaction?.kind === 'keep';
-  // Without fingerprints, it is known only that each claim had a directory.
+  // Without fingerprints, only the existence of each PVC's directory can be checked.
   const claimed = isUnsealed ? [] : volumes.flatMap(({ claim, folder }) => (claim && folder) || []);
   const onTheirWay = await mapConcurrent(
     isUnsealed && set.cluster.type === 'k3s' ? set.moves : [],
     async ({ from, to }) =>
-      (await findBytes(set, { folder: to, movedFrom: from })) ? [] : `${join(directoryOf(set), to)} is missing`,
+      (await findVolumeData(set, { folder: to, movedFrom: from })) ? [] : `${join(directoryOf(set), to)} is missing`,
   );
   const ours = await mapConcurrent([...new Set(fingerprints ? Object.keys(fingerprints) : claimed)], async (folder) => {
     const path = join(directoryOf(set), folder);
@@ -80,25 +89,29 @@ async function findDifferences(set: KeptSet): Promise<string[]> {
     if (now.isEmpty && then?.isEmpty === false) return `${path} is empty`;
     return then && !transaction && then.digest !== now.digest ? `${path} has changed` : [];
   });
-  // The user's own directories are theirs to change.
+  // Users may change their own directories, so these only have to contain files.
   const theirs = await mapConcurrent(volumes, async ({ onHost }) =>
     onHost && !(await hasFiles(onHost)) ? `${onHost} is missing or empty` : [],
   );
   return [...onTheirWay, ...ours, ...theirs].flat();
 }
 
-export async function requireAsKept(set: KeptSet, settings: Settings, warn: Activity['warn']): Promise<void> {
-  const remedy = 'Mount its disk or put the files back, then run the same command.';
+export async function verifyKeptData(set: KeptSet, settings: Settings, warn: Activity['warn']): Promise<void> {
+  const remedy = 'Mount its disk or restore the files, then run the same command.';
   refuseDifferences(await findDifferences(set), remedy, settings, warn);
 }
 
 export function refuseDifferences(lines: string[], remedy: string, settings: Settings, warn: Activity['warn']): void {
   if (lines.length === 0) return;
   if (!isWaived(CHECK, settings)) {
-    throw new SlipwayError('kept-data-differs', 'The kept data is not as it was left, and was not touched.', {
-      evidence: lines.join('\n'),
-      fix: `${remedy} To take it as it is, give --skip-check ${CHECK}.`,
-    });
+    throw new SlipwayError(
+      'kept-data-differs',
+      'The kept data is missing or has changed since the uninstall. Slipway has not modified it.',
+      {
+        evidence: lines.join('\n'),
+        fix: `${remedy} To use the data as it is, pass --skip-check ${CHECK}.`,
+      },
+    );
   }
-  warn('kept-data.changed', `The kept data is taken as it is, though ${lines.join('; ')}.`);
+  warn('kept-data.changed', `The kept data is used as it is, although ${lines.join('; ')}.`);
 }

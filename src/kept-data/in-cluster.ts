@@ -1,4 +1,4 @@
-// Data that an uninstall kept inside a cluster which stays.
+// Data that an uninstall kept inside a cluster that was not deleted.
 
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import { identityMaps } from '../agent/identity.ts';
@@ -10,18 +10,18 @@ import { VOLUMES } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
 import { portable, retain } from './volumes.ts';
 
-/** In the cluster's receipt, between an uninstall that kept data there and the next install. */
+/** This entry is in the cluster's receipt from an uninstall that kept data there until the next install. */
 export const KEPT_IN_CLUSTER = { kind: 'kept-data', id: 'app', scope: 'app' } as const;
 
 export async function hasKeptData(cluster: Cluster): Promise<boolean> {
   return !!(await cluster.receipt()).find(KEPT_IN_CLUSTER.kind, KEPT_IN_CLUSTER.id);
 }
 
-/** Data that was kept in the cluster is found by its names. With --fresh it gives those up, and nothing is erased. */
+/** Workloads find the kept objects by name. With --fresh those names are freed, but no data is deleted. */
 export function resumeInClusterStep(cluster: Cluster, settings: Settings): Step {
   return {
     id: 'data.resume',
-    title: settings.fresh ? 'Set aside the kept volumes and identity' : 'Take up the kept volumes and identity',
+    title: settings.fresh ? 'Move aside the kept volumes and identity' : 'Reuse the kept volumes and identity',
     inspect: async () => doneIf(!(await hasKeptData(cluster))),
     async apply({ signal, warn }) {
       if (settings.fresh) await setAside(await cluster.kube(signal), settings, warn);
@@ -36,7 +36,7 @@ async function setAside(kube: Kube, settings: Settings, warn: Activity['warn']):
     const volume = spec?.volumeName && (await kube.get(VOLUMES, spec.volumeName));
     if (!volume) continue;
     await retain(kube, volume);
-    warn('volumes.released', `The data of ${metadata.name} stays in the released volume ${volume.metadata.name}.`);
+    warn('volumes.released', `The data of ${metadata.name} is kept in the released PV ${volume.metadata.name}.`);
   }
   const identities = await identityMaps(kube, settings.namespace);
   for (const identity of identities) {

@@ -1,4 +1,5 @@
-// The transaction of --keep-data: the list and Retain, the bytes out of harm's way, and once the cluster has gone their fingerprints.
+// The transaction of --keep-data. It writes the list of kept data, sets the PVs to Retain, and moves their data out of
+// the paths that will be deleted. After the cluster is deleted, it takes their fingerprints.
 
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -17,19 +18,19 @@ import { VOLUMES } from '../kube/objects.ts';
 import { removeAsRoot } from './erase.ts';
 import { takeFingerprints } from './fingerprint.ts';
 import type { KeptVolume, Move } from './kept-format.ts';
-import { directoryOf, findBytes, type KeptSet, readKept, writeKept } from './kept-store.ts';
-import { type Doomed, storageRoot } from './placement.ts';
+import { directoryOf, findVolumeData, type KeptSet, readKept, writeKept } from './kept-store.ts';
+import { type ClusterToDelete, storageRoot } from './placement.ts';
 import { type Survey, survey } from './survey.ts';
 import { describeVolume, PROVISIONED_BY, retain } from './volumes.ts';
 
 const MOVE_WITHIN_MS = 6 * 3_600_000;
 
-export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: Step; rescue: Step } {
+export function keepSteps(place: ClusterToDelete, cluster: Cluster | undefined): { save: Step; rescue: Step } {
   const { site, nodes } = place;
   const save: Step = {
     id: 'data.save',
-    title: "Save the volumes' claims and the agent's identity",
-    // With no API to ask, the next step adds what the disk has to what an interrupted run has saved.
+    title: "Save the PVCs and the agent's identity",
+    // If the API is unreachable, the next step adds the volumes on disk to the list that an interrupted run saved.
     inspect: async () => doneIf(!cluster && (await readKept(site.key))?.transaction?.kind === 'keep'),
     async apply({ signal }) {
       const kube = await cluster?.kube(signal);
@@ -41,13 +42,13 @@ export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: 
   };
   const rescue: Step = {
     id: 'data.rescue',
-    title: `Gather the volumes in ${volumeDirectory(site.key)}`,
+    title: `Move the volumes to ${volumeDirectory(site.key)}`,
     timeoutMs: MOVE_WITHIN_MS,
     async apply({ signal, progress }) {
-      // Pods ran on after the list was written, and may have been given new volumes.
+      // Pods kept running after the list was written, and new volumes may have been provisioned for them.
       const { set } = await survey(place, undefined);
       await writeKept(set);
-      // A kubelet that started at boot would make empty directories in place of those that have moved.
+      // If the kubelet started at boot, it would create empty directories at the old paths of the moved volumes.
       if (!nodes) await holdAtBoot(site.receipt, signal);
       for (const move of set.moves) {
         progress(move.from);
@@ -62,11 +63,13 @@ export function keepSteps(place: Doomed, cluster: Cluster | undefined): { save: 
   return { save, rescue };
 }
 
-/** Closes the transaction that is open on the data of a cluster which has gone, so that no pod writes any more. */
+/**
+ * Closes the open transaction on the kept data. It runs after the cluster is deleted, when no pod can write any more.
+ */
 export function sealStep({ key }: LocalCluster): Step {
   return {
     id: 'data.seal',
-    title: "Take the kept volumes' fingerprints",
+    title: 'Record the fingerprints of the kept volumes',
     timeoutMs: MOVE_WITHIN_MS,
     inspect: async () => doneIf(!(await readKept(key))?.transaction),
     async apply({ signal }) {
@@ -81,26 +84,26 @@ export async function flushVolumes(key: string, signal: AbortSignal): Promise<vo
   if (await exists(volumeDirectory(key))) await flushFileSystems([volumeDirectory(key)], signal);
 }
 
-/** Whether a volume that is to be kept has any bytes. Those inside a node are not looked for until they are copied. */
-export async function hasBytes(
-  { nodes, hasVolumesOnHost }: Doomed,
+/** Whether the data of a volume exists. Data inside a node is assumed to exist until it is copied. */
+export async function hasVolumeData(
+  { nodes, hasVolumesOnHost }: ClusterToDelete,
   set: KeptSet,
   volume: KeptVolume,
 ): Promise<boolean> {
   return (
     (!!nodes?.exist && hasVolumesOnHost && set.moves.some(({ to }) => isWithin(volume.folder ?? '', to))) ||
-    !!(await findBytes(set, volume))
+    !!(await findVolumeData(set, volume))
   );
 }
 
-/** Refuses while the cluster is still there to be asked again. */
+/** Throws if a volume cannot be kept. It runs while the cluster still exists, so that the user can fix the cause. */
 export async function requireKeepable(
-  place: Doomed,
+  place: ClusterToDelete,
   { set, unkeepable }: Survey,
   apiReachable: boolean,
 ): Promise<void> {
   const local = set.volumes.filter(({ folder }) => folder !== undefined);
-  const seen = await mapConcurrent(local, (each) => hasBytes(place, set, each));
+  const seen = await mapConcurrent(local, (each) => hasVolumeData(place, set, each));
   const missing = local.filter((_, index) => !seen[index]);
   const refusal = (message: string, lines: string[], fix: string): SlipwayError =>
     new SlipwayError('volume-not-saved', message, { evidence: lines.join('\n'), fix });
@@ -110,18 +113,18 @@ export async function requireKeepable(
   if (!place.hasVolumesOnHost && (missing.length > 0 || (!apiReachable && local.length === 0))) {
     const lines = missing[0]
       ? missing.map(describeVolume)
-      : ['The cluster does not answer, so its volumes cannot be listed.'];
-    throw refusal("Volumes lie inside this cluster's virtual machine, and cannot be kept.", lines, copyOut);
+      : ['The cluster is unreachable, so its volumes cannot be listed.'];
+    throw refusal("The volumes are stored inside this cluster's virtual machine, and cannot be kept.", lines, copyOut);
   }
   const lines = set.volumes.flatMap((each) => {
     const reason = unkeepable.get(each.volume.metadata.name);
     return reason ? `${describeVolume(each)}: ${reason}` : [];
   });
   if (lines.length > 0) {
-    const fix = 'Copy out what you need with `kubectl cp`, delete those claims and volumes, and run the same command.';
-    throw refusal('Some volumes would go with the nodes, and cannot be kept.', lines, fix);
+    const fix = 'Copy out what you need with `kubectl cp`, delete those PVCs and PVs, and run the same command.';
+    throw refusal('Some volumes would be deleted with the nodes, and cannot be kept.', lines, fix);
   }
-  // A volume that was made by hand has no directory until a pod has used it.
+  // A manually created volume has no directory until a pod has used it.
   const lost = missing.filter(
     ({ volume, claim, folder }) =>
       claim && (volume.metadata.annotations?.[PROVISIONED_BY] || set.moves.some(({ to }) => to === folder)),
@@ -130,14 +133,17 @@ export async function requireKeepable(
   throw refusal(
     'Some volumes have no directory on this host, so they cannot be kept.',
     lost.map((each) => `${describeVolume(each)}: ${join(directoryOf(set), each.folder ?? '')}`),
-    'Mount their disk, or make those directories if the data is gone for good, and run the same command.',
+    'Mount their disk, or create those directories if the data is permanently lost. Then run the same command.',
   );
 }
 
-/** Volumes that were made by hand lie inside a node container, which goes whole. Root copies there, so files keep their owners. */
+/**
+ * Manually created volumes are stored inside a node container, which will be deleted. The copy runs as root in that
+ * container, so files keep their owners.
+ */
 async function copyOutOfNodes(
   { from, to, node }: Move,
-  place: Doomed,
+  place: ClusterToDelete,
   nodes: Nodes,
   signal: AbortSignal,
 ): Promise<void> {
@@ -154,10 +160,11 @@ async function copyOutOfNodes(
     });
   }
   const source = holders[0] ?? candidates[states.indexOf('empty')];
-  // Once the deletion has begun, the node that had the files may be gone, and the copy is all that there is.
+  // If the deletion has started, the node with the files may no longer exist, and the earlier copy is then the only
+  // one.
   if ((await exists(copy)) && (!source || (!holders[0] && receipt.isUnfinished(CLUSTER_DELETED)))) return;
   if (candidates.length === 0 && nodes.exist) {
-    throw new SlipwayError('volume-not-saved', `${from} lies inside a node that is not running.`, {
+    throw new SlipwayError('volume-not-saved', `${from} is stored inside a node that is not running.`, {
       fix: 'Start the cluster with `slipway install`, then run the same command.',
     });
   }

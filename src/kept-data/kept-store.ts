@@ -10,9 +10,12 @@ import { KEPT_FORMAT, type Kept, type KeptVolume, type Move, parseKept } from '.
 
 export const KEPT_DIRECTORY = 'kept';
 
-/** What one uninstall kept. The bytes stay in the cluster's volume directory; this file says whose they are. */
+/**
+ * The data that one uninstall kept. The files are in the cluster's volume directory, and this list records what they
+ * belong to.
+ */
 export interface KeptSet extends Kept {
-  /** The cluster's key while it waits for the next install, and with a date once it has been set aside. */
+  /** The cluster's key while the set waits for the next install. A date is appended when the set is moved aside. */
   name: string;
   moves: Move[];
 }
@@ -20,16 +23,17 @@ export interface KeptSet extends Kept {
 const fileOf = (name: string): string => join(stateDirectory(), KEPT_DIRECTORY, `${name}.json`);
 const stampOf = ({ keptAt }: Kept): string => keptAt.replace(/\D/g, '').slice(0, 14);
 export const asideName = (kept: Kept): string => `${keyOf(kept.cluster)}.${stampOf(kept)}`;
-/** What the entries of a set that is set aside end in. */
+/** The suffix that the entries of a set get when it is moved aside. */
 export const asideSuffix = (kept: Kept): string => `.kept-${stampOf(kept)}`;
 export const topEntry = (folder: string): string => folder.replace(/\/.*/, '');
 
-/** Every set, or those of one cluster. */
+/** Lists all sets, or only those of the cluster `key`. */
 export async function listKept(key?: string): Promise<KeptSet[]> {
   const files = (await namesIn(join(stateDirectory(), KEPT_DIRECTORY))).filter((file) => file.endsWith('.json')).sort();
   const names = files.map((file) => file.slice(0, -'.json'.length));
   const sets = await Promise.all(names.filter((name) => !key || name.split('.')[0] === key).map(readSet));
-  // A set is set aside from the moment at which its second list is written.
+  // A set counts as moved aside as soon as its list has been written under the new name, even if the old list still
+  // exists.
   return sets.flatMap((set) => {
     const hasTwin = sets.some((other) => other !== set && asideName(other) === asideName(set));
     if (!hasTwin) return set;
@@ -45,15 +49,22 @@ export async function readKept(key: string): Promise<KeptSet | undefined> {
 async function readSet(name: string): Promise<KeptSet> {
   const kept = parseKept(await readFile(fileOf(name), 'utf8'), fileOf(name));
   if (name !== keyOf(kept.cluster) && name !== asideName(kept)) {
-    // Two lists would own the same directories, and a purge of one would erase the other's data.
-    throw new SlipwayError('kept-data-unreadable', `${fileOf(name)} is a copy of a list, or has been renamed.`, {
-      fix: `Move a copy out of that directory. The list itself must be named ${kept.reattach ? keyOf(kept.cluster) : asideName(kept)}.json.`,
-    });
+    // Two lists would own the same directories, and purging one would delete the data of the other.
+    throw new SlipwayError(
+      'kept-data-unreadable',
+      `${fileOf(name)} is a copy of a list of kept data, or has been renamed.`,
+      {
+        fix: `If it is a copy, move it out of that directory. The original list must be named ${kept.reattach ? keyOf(kept.cluster) : asideName(kept)}.json.`,
+      },
+    );
   }
   return kept.format === 1 ? { ...(await fromFormat1(kept)), name } : { moves: [], ...kept, name };
 }
 
-/** Format 1 has an open keep in the receipt, and a folder for each volume even where two had one directory. */
+/**
+ * Format 1 records an unfinished --keep-data in the receipt. It also has a separate `folder` for each volume, even if
+ * two volumes shared a directory.
+ */
 async function fromFormat1(kept: Kept): Promise<Omit<KeptSet, 'name'>> {
   const isOpen = kept.reattach && !!(await openRecord(kept.cluster)).find('kept-data', 'cluster');
   const present = await namesIn(directoryOf(kept));
@@ -82,7 +93,7 @@ export async function writeKept({ name, ...kept }: KeptSet): Promise<void> {
 
 export async function forgetKept(name: string): Promise<void> {
   await removeRecord(fileOf(name));
-  // A list that came back after a power cut would claim directories that are in use again.
+  // If a power cut brought the list back, it would refer to directories that are in use again.
   for (const path of [dirname(fileOf(name)), stateDirectory()]) await ifPresent(syncPath(path));
 }
 
@@ -90,27 +101,33 @@ export function directoryOf({ cluster }: Kept): string {
   return volumeDirectory(keyOf(cluster));
 }
 
-/** The entries of a cluster's volume directory, less those that belong to kept data. */
+/** The entries of a cluster's volume directory that do not belong to any kept data. */
 export async function unlistedEntries(key: string): Promise<string[]> {
   const owned = new Set((await listKept(key)).flatMap(ownedEntries));
   return (await namesIn(volumeDirectory(key))).filter((entry) => !owned.has(entry) && entry !== 'lost+found').sort();
 }
 
-/** Amid a transaction, also under the names that they have on their way. */
+/** During a transaction, the result also includes the old and temporary names of the entries. */
 export function ownedEntries(set: KeptSet): string[] {
   const { entries, moves, transaction } = set;
   if (transaction?.kind === 'set-aside') return entries.flatMap((each) => [each, each.replace(asideSuffix(set), '')]);
   return [...entries, ...moves.map(({ to }) => unfinishedCopyOf(to))];
 }
 
-/** The directories of a set that are no volume's, such as what a restore replaced, or what no API could be asked about. */
+/**
+ * The directories of a set that belong to no volume, such as data that a restore replaced, or data that could not be
+ * identified without the API.
+ */
 export function otherFiles(set: KeptSet): string[] {
   const ofVolumes = new Set(set.volumes.map(({ folder = '' }) => topEntry(folder)));
   return set.entries.filter((entry) => !ofVolumes.has(entry)).map((entry) => join(directoryOf(set), entry));
 }
 
-/** Where a volume's bytes are at this moment. A transaction may be on its way with them. */
-export async function findBytes(set: KeptSet, { folder, movedFrom }: Partial<KeptVolume>): Promise<string | undefined> {
+/** Returns the current path of a volume's data, which an open transaction may be moving. */
+export async function findVolumeData(
+  set: KeptSet,
+  { folder, movedFrom }: Partial<KeptVolume>,
+): Promise<string | undefined> {
   if (folder === undefined) return undefined;
   const move = set.moves.find(({ to }) => isWithin(folder, to));
   const places = [
@@ -119,7 +136,7 @@ export async function findBytes(set: KeptSet, { folder, movedFrom }: Partial<Kep
     set.transaction?.kind === 'keep' && set.cluster.type === 'k3s' && movedFrom,
     set.transaction?.kind === 'keep' && move && join(unfinishedCopyOf(move.to), relative(move.to, folder)),
   ].flatMap((path) => (typeof path === 'string' ? resolve(directoryOf(set), path) : []));
-  // A directory that only root may enter can be taken to hold it.
+  // If only root can read the directory, the data is assumed to be there.
   for (const path of places) if (await isPresent(path).catch(() => true)) return path;
   return undefined;
 }

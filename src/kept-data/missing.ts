@@ -16,7 +16,7 @@ import { LOCAL_PATH, nodeOf, PROVISIONED_BY } from './volumes.ts';
 /** How a node finds the volumes that the cluster expects on it. */
 interface NodeVolumes {
   list(signal: AbortSignal): Promise<Volume[]>;
-  /** Whether the list may be about to grow. */
+  /** Whether more volumes may be added to the list soon. */
   isUnsettled?(signal: AbortSignal): Promise<boolean>;
   settle?(activity: Activity): Promise<void>;
 }
@@ -28,8 +28,8 @@ interface Missing {
 }
 
 /**
- * The kubelet never creates the path of a `local` volume, so its pods would wait for ever. An install leaves this
- * step out: on a host that has lost nothing, a missing directory is more likely a disk that is not mounted.
+ * The kubelet never creates the path of a `local` volume, so its pods would wait for ever. An install omits this step:
+ * on a host that has lost no data, a missing directory usually means that a disk is not mounted.
  */
 export function missingVolumesStep(volumes: NodeVolumes): Step {
   const look = async ({ signal, warn }: Activity): Promise<Missing[]> => {
@@ -63,7 +63,10 @@ export function missingVolumesStep(volumes: NodeVolumes): Step {
   };
 }
 
-/** As k3s's provisioner does it: any user of a pod may write, and the parent keeps the host's users out. */
+/**
+ * Uses the same modes as k3s's provisioner: any user in a pod can write, and the parent directory blocks the host's
+ * users.
+ */
 export async function makeEmptyVolume(path: string): Promise<void> {
   await makeDirectory(dirname(dirname(path)));
   await makeDirectory(path, { mode: 0o700 });
@@ -83,16 +86,16 @@ export async function missingAmong(volumes: Volume[]): Promise<Missing[]> {
   return missing;
 }
 
-/** The path of a volume that was made by hand may be meant for a disk, so only its owner can supply it. */
+/** The path of a manually created volume may be meant as a mount point, so the user must create it. */
 function report(missing: Missing[], { warn }: Activity): void {
   const emptied = missing.filter(({ isProvisioned }) => isProvisioned).map(({ claim }) => claim);
   if (emptied.length > 0)
-    warn('volumes.empty', `These claims start empty, since their data is not on this host: ${emptied.join(', ')}.`);
+    warn('volumes.empty', `These PVCs start empty, since their data is not on this host: ${emptied.join(', ')}.`);
   for (const { claim, path } of missing.filter(({ isProvisioned }) => !isProvisioned))
-    warn('volumes.missing', `Pods that use the claim ${claim} cannot start until you create or mount ${path}.`);
+    warn('volumes.missing', `Pods that use the PVC ${claim} cannot start until you create or mount ${path}.`);
 }
 
-/** A new node's taints go within 5 s of its being Ready, and the scheduler backs off for 10 s at most. */
+/** A new node's taints are removed within 5 s after it is Ready, and the scheduler backs off for at most 10 s. */
 const SCHEDULED_WITHIN_MS = 20_000;
 const UNSCHEDULED = { fields: 'spec.nodeName=,status.phase=Pending' };
 
@@ -108,7 +111,9 @@ export function serverVolumes({ nodeName }: NodeSettings): NodeVolumes {
   };
 }
 
-/** A kubelet may read only the volumes of its own pods, so pods that were waiting for this node must arrive first. */
+/**
+ * A kubelet can read only the volumes of its own pods, so pods that were waiting for this node must be scheduled first.
+ */
 export function workerVolumes(
   { dataDir, nodeName }: NodeSettings,
   { hasJustJoined }: { hasJustJoined: boolean },
@@ -132,19 +137,19 @@ export function workerVolumes(
       if (!hasJustJoined) return false;
       return asController(signal)
         .then((kube) => kube.list(PODS, UNSCHEDULED))
-        .then(haveClaims, (error) => passOver(error, signal));
+        .then(haveClaims, (error) => ignoreError(error, signal));
     },
     async settle({ signal, progress }) {
       if (!hasJustJoined) return;
-      progress('Waiting for pods with claims to be scheduled');
+      progress('Waiting for pods with PVCs to be scheduled');
       await asController(withTimeout(SCHEDULED_WITHIN_MS, signal))
         .then((kube) => waitFor(kube, PODS, UNSCHEDULED, (pods) => !haveClaims(pods)))
-        .catch((error) => passOver(error, signal));
+        .catch((error) => ignoreError(error, signal));
     },
   };
 }
 
-/** As NAMESPACE/NAME. An ephemeral volume's claim is named after its pod. */
+/** Returns the pod's PVCs as NAMESPACE/NAME. The PVC of an ephemeral volume is named after its pod. */
 function claimsOf({ metadata, spec }: Pod): string[] {
   return (spec?.volumes ?? [])
     .flatMap(({ name, persistentVolumeClaim, ephemeral }) =>
@@ -153,8 +158,8 @@ function claimsOf({ metadata, spec }: Pod): string[] {
     .map((claim) => `${metadata.namespace}/${claim}`);
 }
 
-/** A pod may be unscheduled for reasons that have nothing to do with this node. */
-function passOver(error: unknown, signal: AbortSignal): false {
+/** The error is ignored, because a pod may be unscheduled for reasons that are unrelated to this node. */
+function ignoreError(error: unknown, signal: AbortSignal): false {
   signal.throwIfAborted();
   log(`looking for unscheduled pods: ${messageOf(error)}`);
   return false;

@@ -1,4 +1,5 @@
-// The transaction of --fresh. The directories are renamed, since minikube would hand a new claim of the same name the old one.
+// The transaction of --fresh. The directories are renamed, because minikube would reuse the old directory for a new PVC
+// with the same name.
 
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -6,7 +7,7 @@ import { keyOf } from '../distros/records.ts';
 import type { Step } from '../engine/plan.ts';
 import { exists, ifPresent } from '../host/files.ts';
 import type { Settings } from '../settings/table.ts';
-import { requireAsKept } from './fingerprint.ts';
+import { verifyKeptData } from './fingerprint.ts';
 import { flushVolumes } from './keep.ts';
 import { asideName, asideSuffix, directoryOf, forgetKept, type KeptSet, readKept, writeKept } from './kept-store.ts';
 
@@ -14,12 +15,13 @@ export function setAsideStep(kept: KeptSet, settings: Settings): Step {
   const aside = (path: string): string => path.replace(/^[^/]+/, (entry) => `${entry}${asideSuffix(kept)}`);
   return {
     id: 'data.set-aside',
-    title: `Set aside the data kept on ${kept.keptAt.slice(0, 10)}`,
+    title: `Move aside the data kept on ${kept.keptAt.slice(0, 10)}`,
     timeoutMs: 3_600_000,
     async inspect({ warn }) {
-      // What is on a disk that is not mounted would keep its name, and pass for the new cluster's. A change does not matter.
+      // Data on a disk that is not mounted would not be renamed, and the new cluster would later use it as its own.
+      // Changed content does not matter here.
       const volumes = kept.volumes.filter(({ onHost }) => !onHost);
-      await requireAsKept({ ...kept, volumes, transaction: { kind: 'set-aside' } }, settings, warn);
+      await verifyKeptData({ ...kept, volumes, transaction: { kind: 'set-aside' } }, settings, warn);
       return 'needed';
     },
     async apply({ signal }) {
@@ -39,7 +41,7 @@ export function setAsideStep(kept: KeptSet, settings: Settings): Step {
   };
 }
 
-/** `set` is the new list. */
+/** `set` is the list under its new name. */
 export async function finishSetAside(set: KeptSet, signal: AbortSignal): Promise<void> {
   const key = keyOf(set.cluster);
   await writeKept(set);

@@ -1,4 +1,5 @@
-// All that an uninstall would keep, from the cluster or from the disk, together with what is kept already.
+// Finds everything that an uninstall would keep, from the API or from the disk, and merges it with the data already
+// kept.
 
 import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
@@ -27,11 +28,11 @@ import { toRemember } from '../settings/resolve.ts';
 import { KEPT_FORMAT, type KeptVolume, type Move } from './kept-format.ts';
 import { type KeptSet, listKept, ownedEntries, readKept, topEntry, unlistedEntries } from './kept-store.ts';
 import {
-  type Doomed,
-  doomedInStorage,
+  type ClusterToDelete,
   type Placement,
   PROVISIONED,
   placeVolumes,
+  storagePathsToDelete,
   storageRoot,
   type VolumeOwner,
 } from './placement.ts';
@@ -45,32 +46,37 @@ import {
   portable,
 } from './volumes.ts';
 
-/** A directory does not tell what size was asked for, and local volumes do not enforce one. */
+/** The requested size cannot be derived from a directory, and local volumes do not enforce a size. */
 const UNKNOWN_SIZE = '1Gi';
 
 export interface Survey extends Pick<Placement, 'unkeepable'> {
-  /** With its keep open. */
+  /** The set has an open `keep` transaction. */
   set: KeptSet;
 }
 
-/** It changes nothing. With no API to ask, on a worker or from a dead cluster, claims are told from their directories' names. */
-export async function survey(place: Doomed, kube: Kube | undefined): Promise<Survey> {
+/**
+ * Changes nothing. If there is no API, as on a worker or a dead cluster, the PVCs are derived from the directory names.
+ */
+export async function survey(place: ClusterToDelete, kube: Kube | undefined): Promise<Survey> {
   const { distro, site } = place;
   const earlier = await readKept(site.key);
   const open = earlier?.transaction;
   const waiting = open?.kind === 'keep' ? open.waiting : waitingIn(earlier);
-  // A worker's cluster still knows its volumes by their old paths.
+  // A worker's PVs still have their old paths in the cluster.
   const begun = open?.kind === 'keep' || site.receipt.cluster.role === 'worker' ? earlier?.moves : undefined;
   const found = await (kube ? readFromCluster(kube, place) : readFromDisk(place, begun ?? []));
   const { volumes, moves, unkeepable } = await placeVolumes(place, found.volumes, begun ?? []);
 
-  /** A cluster that answers knows better than an interrupted run did, and that run knew better than the disk does. */
+  /** The API takes precedence over the list of an interrupted run, and that list takes precedence over the disk. */
   const merge = <T>(before: T[] = [], now: T[], objectOf: (item: T) => KubeObject): T[] => {
     const carried = before.filter((item) => !kube || !waiting || waiting.includes(describe(objectOf(item))));
     const all = kube ? [...carried, ...now] : [...now, ...carried];
     return [...new Map(all.map((item) => [describe(objectOf(item)), item])).values()];
   };
-  /** An install may have been stopped between a volume and its claim. One that has been bound has the claim's UID. */
+  /**
+   * An install may have been interrupted after it created a PV but before its PVC. A PV that was bound has the PVC's
+   * UID.
+   */
   const withWaitingClaim = (each: KeptVolume): KeptVolume => {
     if (each.claim || (each.volume as Volume).spec?.claimRef?.uid) return each;
     const { claim } = earlier?.volumes.find(({ volume }) => volume.metadata.name === each.volume.metadata.name) ?? {};
@@ -131,10 +137,10 @@ async function readFromCluster(kube: Kube, { site }: VolumeOwner): Promise<Found
   };
 }
 
-async function readFromDisk(place: Doomed, begun: Move[]): Promise<Found> {
+async function readFromDisk(place: ClusterToDelete, begun: Move[]): Promise<Found> {
   const { distro, site } = place;
   const entries = await unlistedEntries(site.key);
-  const inStorage = (await doomedInStorage(place)).filter((path) => !begun.some(({ from }) => from === path));
+  const inStorage = (await storagePathsToDelete(place)).filter((path) => !begun.some(({ from }) => from === path));
   const paths = [
     ...entries.map((entry) => join(storageRoot(place), entry)),
     ...inStorage,
@@ -146,8 +152,8 @@ async function readFromDisk(place: Doomed, begun: Move[]): Promise<Found> {
   return { volumes, objects: identity ? [identityObject(identity)] : [] };
 }
 
-/** The volumes under a `default-local-storage-path` of the user's, which no removal touches. */
-async function inUsersDirectory({ distro, erases }: Doomed): Promise<string[]> {
+/** The volumes under the user's own `default-local-storage-path`, which an uninstall never deletes. */
+async function inUsersDirectory({ distro, erases }: ClusterToDelete): Promise<string[]> {
   const directory = distro.type === 'k3s' && optionText(sourcedOptions(), 'default-local-storage-path');
   return directory ? (await pathsIn(directory)).filter((path) => !erases(path)) : [];
 }
@@ -157,7 +163,7 @@ function byName(place: VolumeOwner, path: string): ClaimedVolume | undefined {
   return name && namespace && claim ? reconstruct(place, path, name, named(CLAIMS, claim, namespace)) : undefined;
 }
 
-/** minikube keeps a volume in NAMESPACE/CLAIM. */
+/** minikube stores a volume in the directory NAMESPACE/PVC. */
 async function byNamespace(place: VolumeOwner, namespaces: string[]): Promise<ClaimedVolume[]> {
   const claimsIn = async (namespace: string): Promise<ClaimedVolume[]> =>
     (await readdir(join(volumeDirectory(place.site.key), namespace)).catch(() => [])).map((claim) =>
@@ -195,7 +201,8 @@ function reconstruct(
         ...shared,
         capacity: { storage: UNKNOWN_SIZE },
         persistentVolumeReclaimPolicy: 'Retain',
-        // As the provisioner made it: only a `local` volume gets its pod's fsGroup and SELinux label.
+        // The type must match the provisioner's, because only a `local` volume gets its pod's fsGroup and SELinux
+        // label.
         ...(isK3s ? { local: { path } } : { hostPath: { path, type: 'DirectoryOrCreate' } }),
         nodeAffinity: distro.type === 'minikube' ? undefined : pinnedTo(site.settings.nodeName ?? site.name),
       },

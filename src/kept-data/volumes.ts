@@ -6,9 +6,11 @@ import { CLAIMS, type Claim, type KubeObject, VOLUMES, type Volume } from '../ku
 export const HOSTNAME = 'kubernetes.io/hostname';
 export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
 export const LOCAL_PATH = 'rancher.io/local-path';
-/** On a volume that Slipway has set to Retain: the policy that it had, and gets back when it is reattached. */
+/**
+ * The annotation that records a PV's reclaim policy while Slipway sets it to Retain. Reattaching restores the policy.
+ */
 export const FORMER_POLICY = 'slipway/reclaim-policy';
-/** Marks of one cluster's binding, which would make another refuse the claim. */
+/** Annotations of the binding in one cluster. Another cluster would refuse a PVC that has them. */
 const BINDING_MARKS =
   /^(pv\.kubernetes\.io\/(bind-completed|bound-by-controller)|volume\.kubernetes\.io\/selected-node)$/;
 
@@ -17,13 +19,13 @@ export interface ClaimedVolume {
   claim?: Claim;
 }
 
-/** `pending` are the claims that have no volume. One that is being deleted counts as gone. */
+/** `pending` are the PVCs that are not bound. A PVC that is being deleted is ignored. */
 export async function listVolumes(kube: Kube): Promise<{ volumes: ClaimedVolume[]; pending: Claim[] }> {
   const [all, listed] = await Promise.all([kube.list(VOLUMES), kube.list(CLAIMS)]);
   const claims = listed.filter(({ metadata }) => !metadata.deletionTimestamp);
   const byVolume = Map.groupBy(claims, ({ spec }) => spec?.volumeName);
   const volumes = all.map((volume) => {
-    // A claim can name a volume that is bound to another.
+    // A PVC can refer to a PV that is bound to another PVC.
     const { uid } = volume.spec?.claimRef ?? {};
     return { volume, claim: byVolume.get(volume.metadata.name)?.find(({ metadata }) => !uid || metadata.uid === uid) };
   });
@@ -39,7 +41,7 @@ export function withPath(volume: Volume, path: string): Volume {
   };
 }
 
-/** Its path as its node sees it, if it is a folder of that node. */
+/** The path of a volume on its node, if it is a hostPath or local volume. */
 export function pathOf({ spec }: Volume): string | undefined {
   return spec?.hostPath?.path ?? spec?.local?.path;
 }
@@ -58,10 +60,10 @@ export function pinnedTo(node: string): object {
 export function describeVolume({ volume, claim }: { volume: KubeObject; claim?: KubeObject }): string {
   return claim
     ? `volume ${claim.metadata.namespace}/${claim.metadata.name}`
-    : `volume ${volume.metadata.name} (unclaimed)`;
+    : `volume ${volume.metadata.name} (no PVC)`;
 }
 
-/** A provisioner erases a released volume wherever it lies, so this comes before anything is deleted. */
+/** A provisioner deletes the data of a released PV wherever it is stored, so call this before anything is deleted. */
 export async function retain(kube: Kube, volume: Volume): Promise<void> {
   const patch = retention(volume);
   if (patch) await orAbsent(kube.patch(volume, patch));
@@ -78,7 +80,7 @@ function retention({ spec }: Volume): object | undefined {
   return { metadata: { annotations: { [FORMER_POLICY]: policy } }, spec: { persistentVolumeReclaimPolicy: 'Retain' } };
 }
 
-/** The object as it can be made in another cluster. */
+/** Removes the fields that would prevent the object from being created in another cluster. */
 export function portable({ status: _status, metadata, ...fields }: KubeObject): KubeObject {
   const { name, namespace, labels } = metadata;
   const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) => !BINDING_MARKS.test(key));

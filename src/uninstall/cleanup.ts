@@ -1,4 +1,4 @@
-// What remains in a cluster once the workloads have gone: data, CRDs and namespaces.
+// Cleans up what remains in a cluster after the workloads are removed: data, CRDs and namespaces.
 
 import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
@@ -37,30 +37,33 @@ import type { Target } from '../target/target.ts';
 
 const SYSTEM_NAMESPACE = /^(default|kube-.*)$/;
 
-/** What is being removed, from which follows whose the rest is. */
+/** The workloads that are being removed. They determine which of the remaining objects belong to Slipway. */
 interface RemovalSet {
   agent: AgentParts;
-  /** The vendor's installer set it up, so it bears none of Slipway's marks. */
+  /** The PipeOps installer set up the agent, so its objects have none of Slipway's labels. */
   adopted: boolean;
   releases: ReleaseName[];
 }
 
 interface Leftovers {
-  /** In monitoring's namespace: the claims with its names, their owners, the Secrets kept for them, and all releases. */
+  /**
+   * From the monitoring namespace: the PVCs with monitoring's names, their owners, their Secrets, and all Helm
+   * releases.
+   */
   claims: KubeObject[];
   owners: Owners;
   secrets: KubeObject[];
   releases: ReleaseName[];
   /** An earlier uninstall kept the data. */
   wasKept: boolean;
-  /** The CRDs and namespaces that Slipway, or the vendor's installer, made. */
+  /** The CRDs and namespaces that Slipway or the PipeOps installer created. */
   holders: Holder[];
 }
 
-/** The one value from which both the lists and the steps are made. */
+/** Both the lists that the user sees and the steps are built from this value, so they cannot disagree. */
 interface Cleanup {
   data: KubeObject[];
-  /** One without foreign objects is deleted. */
+  /** A CRD or namespace is deleted only if it has no foreign objects. */
   holders: { object: KubeObject; foreign: KubeObject[] }[];
   goes: OwnershipTest;
 }
@@ -82,7 +85,7 @@ export async function leftoverRemoval({ cluster, settings }: Target, kube: Kube,
   const holders = await mapConcurrent([...crds, ...ours], (object) => readHolder(kube, object));
   const found = { claims, owners: await readOwners(kube, claims), secrets, releases, wasKept, holders };
   return combine(cleanupRemoval(decideCleanup(found, set, settings.namespace), kube, settings.keepData), {
-    keeps: theirs.map(({ metadata }) => `namespace ${metadata.name}, which Slipway did not make`),
+    keeps: theirs.map(({ metadata }) => `namespace ${metadata.name}, which Slipway did not create`),
   });
 }
 
@@ -94,7 +97,7 @@ function decideCleanup(found: Leftovers, { agent, adopted, releases }: RemovalSe
       objects.some(({ metadata }) => metadata.uid === object.metadata.uid) ||
       going.some((each) => isOfRelease(object, each));
 
-  // Claims of these names belong to whoever installed the releases, and that may be someone else.
+  // PVCs with these names belong to whoever installed the releases, which may not be Slipway.
   const { leaving = [], staying = [] } = Object.groupBy(found.releases, ({ name, namespace }) =>
     releases.some((each) => each.name === name && each.namespace === namespace) ? 'leaving' : 'staying',
   );
@@ -108,13 +111,13 @@ function decideCleanup(found: Leftovers, { agent, adopted, releases }: RemovalSe
   return { data, goes, holders: found.holders.map((each) => ({ ...each, foreign: foreignIn(each, goes) })) };
 }
 
-/** No claim is, since removing a release leaves them. */
+/** A PVC never counts as part of a release, because removing a release does not delete its PVCs. */
 function isOfRelease({ kind, metadata }: KubeObject, { name, namespace }: ReleaseName): boolean {
   const { annotations = {}, labels = {} } = metadata;
   if (kind === CLAIMS.kind) return false;
   if (annotations[HELM_RELEASE]) return annotations[HELM_RELEASE] === name && annotations[HELM_NAMESPACE] === namespace;
   if (kind !== SECRETS.kind || metadata.namespace !== namespace) return false;
-  // A chart's hooks leave Secrets behind that bear no mark but their name.
+  // A chart's hooks leave Secrets that can be identified only by their name.
   return labels.owner === 'helm' ? labels.name === name : metadata.name === `${name}-admission`;
 }
 
@@ -122,7 +125,7 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
   const dataLines = [...new Set(data.map(describeData))];
   const dataStep: Step = {
     id: 'remove.data',
-    title: "Erase the agent's identity and monitoring's volumes",
+    title: "Delete the agent's identity and monitoring's volumes",
     inspect: async () => doneIf(data.length === 0),
     apply: ({ signal }) => eraseData(kube.until(signal), data),
   };
@@ -130,12 +133,15 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
     id,
     title,
     async apply({ signal, warn, progress }) {
-      progress('Kubernetes is deleting what is left');
+      progress('Kubernetes is deleting the remaining objects');
       await mapConcurrent(objects, async (object) => {
-        // The question may have stood unanswered for a long time.
+        // The object is checked again, because the user may have taken a long time to confirm.
         const late = await prune(kube.until(signal), object, goes);
         if (late.length > 0)
-          warn('uninstall.stays', `The ${describeHolder(object)} stays, since it now holds ${describeSome(late)}.`);
+          warn(
+            'uninstall.stays',
+            `The ${describeHolder(object)} is kept, because it now contains ${describeSome(late)}.`,
+          );
       });
     },
   });
@@ -145,7 +151,7 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
   const namespaceStep = (object: KubeObject): Step =>
     pruneStep(`remove.namespace.${object.metadata.name}`, `Remove the ${describeHolder(object)}`, [object]);
   const inUse = holders.flatMap(({ object, foreign }) => {
-    const how = object.kind === CRDS.kind ? 'in use by' : 'which also holds';
+    const how = object.kind === CRDS.kind ? 'in use by' : 'which also contains';
     return foreign.length > 0 ? `${describeHolder(object)}, ${how} ${describeSome(foreign)}` : [];
   });
   return {
@@ -174,7 +180,7 @@ async function eraseData(kube: Kube, objects: KubeObject[]): Promise<void> {
   const { claims = [], rest = [] } = Object.groupBy(objects, ({ kind }) => (kind === CLAIMS.kind ? 'claims' : 'rest'));
   const names = claims.flatMap(({ spec }) => (spec as { volumeName?: string }).volumeName ?? []);
   const volumes = await mapConcurrent(names, (name) => kube.get(VOLUMES, name));
-  // The claims first: the passwords beside them are what shows a rerun that they are Slipway's.
+  // The PVCs are deleted first, because a rerun needs the password Secrets to recognise the PVCs as Slipway's.
   await removeAll(kube, claims);
   for (const volume of volumes)
     if (volume?.spec?.persistentVolumeReclaimPolicy === 'Delete') await waitUntilGone(kube, volume);

@@ -11,7 +11,7 @@ import { combine, doneIf, parallel, type Removal, type Step } from '../engine/pl
 import { removeIfEmpty, removeWithDraft } from '../host/files.ts';
 import { clusterDirectory, volumeDirectory } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
-import { hasBytes, keepSteps, requireKeepable, sealStep } from '../kept-data/keep.ts';
+import { hasVolumeData, keepSteps, requireKeepable, sealStep } from '../kept-data/keep.ts';
 import {
   forgetKept,
   type KeptSet,
@@ -20,7 +20,7 @@ import {
   topEntry,
   unlistedEntries,
 } from '../kept-data/kept-store.ts';
-import type { Doomed } from '../kept-data/placement.ts';
+import type { ClusterToDelete } from '../kept-data/placement.ts';
 import { isReattached, type Survey, survey } from '../kept-data/survey.ts';
 import { describeVolume, pathOf } from '../kept-data/volumes.ts';
 import { CLAIMS, isTrue, NODES, type Volume } from '../kube/objects.ts';
@@ -28,18 +28,19 @@ import { listed } from '../preflight/check.ts';
 import { undoFixes } from '../preflight/undo.ts';
 import { describeCluster, type Target } from '../target/target.ts';
 
-const UNASKED =
-  "unless the cluster can be started: generated passwords, the sizes and labels of claims (they are told from their directories' names), and the record of volumes that lie elsewhere";
+const LOST_WITHOUT_API =
+  'if the cluster cannot be started: generated passwords, PVC sizes and labels, and the list of volumes that are stored elsewhere';
 
-const UNCOPIED = 'unless the cluster can be started: what volumes that you made by hand hold inside its nodes';
+const LOST_INSIDE_NODES =
+  'if the cluster cannot be started: the data of manually created volumes that is stored inside its nodes';
 
-/** Where no k3s is installed, its directories may be another Kubernetes'. */
+/** If k3s is not installed, the directories that k3s uses may belong to another Kubernetes distribution. */
 export async function mayDeleteCluster({ cluster, local }: Target, signal: AbortSignal): Promise<boolean> {
   if (!local || cluster.type !== 'k3s') return !!local && cluster.capabilities.ours;
   return (await local.distro.isOurs(local.site, signal)) || (local.state !== 'absent' && isFromVendorsScript());
 }
 
-/** Removes a cluster that Slipway made, with its API up or down. */
+/** Removes a cluster that Slipway created, whether or not its API is reachable. */
 export async function clusterRemoval(target: Target, signal: AbortSignal): Promise<Removal> {
   const { cluster, settings, previous, apiReachable, local } = target;
   if (!local) return combine();
@@ -55,7 +56,8 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   };
   const found = await survey(place, apiReachable ? await cluster.kube(signal) : undefined);
   const open = local.kept?.transaction;
-  // A keep that did not finish has kept nothing yet, and data that has been reattached is the cluster's own.
+  // An unfinished --keep-data has not kept anything yet, and data that has been reattached belongs to the cluster
+  // again.
   const abandoned = local.kept && (open?.kind === 'keep' || isReattached(local.kept)) ? local.kept : undefined;
   const earlier = (await listKept(site.key)).filter(
     ({ name, transaction }) => name !== abandoned?.name && transaction?.kind !== 'purge',
@@ -69,7 +71,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   const identity = (isThere || abandoned) && !worker && hasAgent ? ["the agent's identity"] : [];
   const itself = {
     removes: isThere
-      ? [worker ? 'k3s, which makes this machine a worker' : `${describeCluster(target)}, and all that runs on it`]
+      ? [worker ? 'k3s, which makes this machine a worker' : `${describeCluster(target)}, and all its workloads`]
       : site.receipt.find(MADE_CLUSTER, site.key)
         ? [`what is left of ${describeCluster(target)}`]
         : [],
@@ -81,13 +83,13 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
     const isUnasked = isThere && !apiReachable && !worker;
     const data = {
       removes: [
-        ...(isUnasked && open?.kind !== 'keep' ? [UNASKED] : []),
-        ...(isUnasked && place.nodes ? [UNCOPIED] : []),
+        ...(isUnasked && open?.kind !== 'keep' ? [LOST_WITHOUT_API] : []),
+        ...(isUnasked && place.nodes ? [LOST_INSIDE_NODES] : []),
       ],
       keeps: [
         ...volumes.here.map((name) => `${name}, in ${volumeDirectory(site.key)}`),
         ...volumes.missing.map((name) => `the record of ${name}, which has no files on this host`),
-        ...claims.map(({ metadata }) => `the claim ${metadata.namespace}/${metadata.name}, which has no volume yet`),
+        ...claims.map(({ metadata }) => `the PVC ${metadata.namespace}/${metadata.name}, which has no volume yet`),
         ...identity,
       ],
     };
@@ -102,9 +104,9 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
       ...(local.kept && !abandoned ? [] : identity),
       ...(hasFiles ? [`this cluster's files in ${volumeDirectory(site.key)}`] : []),
     ],
-    keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` erases it`),
+    keeps: earlier.map(({ name }) => `the data kept earlier as ${name}; \`slipway data purge ${name}\` deletes it`),
   };
-  // Pods may have written to data whose reattaching had begun.
+  // If reattaching had started, pods may have written to the data, so it needs new fingerprints.
   const plan = [
     deletion.stop,
     deletion.delete,
@@ -114,7 +116,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   return { ...combine(itself, data, deletion), plan };
 }
 
-/** The machines that go on running k3s when this server has gone. */
+/** The machines that still run k3s after this server is removed. */
 export async function otherNodes(
   { cluster, settings, apiReachable }: Target,
   signal: AbortSignal,
@@ -138,11 +140,11 @@ export async function otherNodes(
   return { keeps, findings: [warn('uninstall.workers', message, fix)], advice: `${message} ${fix}` };
 }
 
-/** Takes back the kubeconfig entry and the host's fixes, once the cluster is gone, and then the receipt. */
+/** After the cluster is deleted, removes the kubeconfig entry, undoes the host fixes, and then deletes the receipt. */
 export async function hostRemoval({ receipt, cluster, local }: Target): Promise<Removal> {
   if (!local) return combine();
   const { distro, site } = local;
-  // The kernel settings and the firewall's openings are what any Kubernetes needs.
+  // Any other Kubernetes on this host needs the same kernel settings and firewall rules.
   const keepsFixes = distro.type === 'k3s' && receipt.made(MADE_CLUSTER).length > 0 && (await hasOtherKubelet());
   const undo = [
     ...(await removeEntrySteps(site, cluster.access.files[0] ?? '')),
@@ -166,7 +168,7 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
   };
   return {
     removes: [...undo.map(({ title }) => title.replace(/^Remove /, '')), ...files()],
-    keeps: keepsFixes ? ['the fixes to this host, on which the other Kubernetes that runs here may rely'] : [],
+    keeps: keepsFixes ? ['the fixes to this host, because another Kubernetes that runs here may need them'] : [],
     plan: [parallel(...undo), last],
   };
 }
@@ -174,7 +176,7 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
 function eraseStep({ key, facts, settings }: LocalCluster, abandoned: KeptSet | undefined): Step {
   return {
     id: 'data.erase',
-    title: 'Erase the volumes',
+    title: 'Delete the volumes',
     timeoutMs: 3_600_000,
     inspect: async () => doneIf(!abandoned && (await unlistedEntries(key)).length === 0),
     async apply({ signal }) {
@@ -184,11 +186,15 @@ function eraseStep({ key, facts, settings }: LocalCluster, abandoned: KeptSet | 
   };
 }
 
-/** By their names. Those that are `missing` belong in the volume directory, and are not in it. */
+/** Volume names. A `missing` volume should be in the volume directory, but is not there. */
 type SortedVolumes = Record<'here' | 'missing' | 'elsewhere', string[]>;
 
-/** Volumes whose bytes belong to one of the sets that are `staying` are left out. */
-async function sortVolumes(place: Doomed, { set, unkeepable }: Survey, staying: KeptSet[]): Promise<SortedVolumes> {
+/** Omits the volumes whose data belongs to one of the `staying` sets. */
+async function sortVolumes(
+  place: ClusterToDelete,
+  { set, unkeepable }: Survey,
+  staying: KeptSet[],
+): Promise<SortedVolumes> {
   const { nodes, site } = place;
   const spared = new Set(staying.flatMap(ownedEntries));
   const sorted: SortedVolumes = { here: [], missing: [], elsewhere: [] };
@@ -201,7 +207,7 @@ async function sortVolumes(place: Doomed, { set, unkeepable }: Survey, staying: 
       const where = !nodes && node && node !== site.settings.nodeName ? `on the worker ${node}` : `in ${path}`;
       sorted.elsewhere.push(`${name}, ${path ? where : 'on its own storage'}`);
     } else if (!spared.has(topEntry(folder)))
-      sorted[(await hasBytes(place, set, each)) ? 'here' : 'missing'].push(name);
+      sorted[(await hasVolumeData(place, set, each)) ? 'here' : 'missing'].push(name);
   }
   return sorted;
 }

@@ -1,4 +1,4 @@
-// What Slipway runs on a k3s host by itself, and what those runs leave there.
+// Removes the systemd timers that Slipway installed on a k3s host, and the files that their runs created.
 
 import { HISTORY_FILE } from '../backup/history.ts';
 import { readSchedule } from '../backup/schedule/saved.ts';
@@ -9,16 +9,16 @@ import { listTimers, removeTimerStep, savedFiles } from '../host/timer.ts';
 import type { Target } from '../target/target.ts';
 
 /**
- * A k3s that Slipway made needs its timers for as long as it stays. On someone else's, any uninstall is the last that
- * Slipway does there. `plan` runs before the cluster goes, so that no timer starts on half of it, and `last`
- * afterwards, when no pod has the metrics mounted.
+ * A k3s that Slipway installed keeps its timers until the cluster is deleted. On any other k3s, every uninstall removes
+ * them. `plan` runs before the cluster is deleted, so that no timer starts on a partly deleted cluster. `last` runs
+ * afterwards, when no pod has the metrics directory mounted.
  */
 export async function timerRemoval({ local, cluster, receipt, settings }: Target): Promise<Removal & { last?: Step }> {
   if (!local || cluster.type !== 'k3s') return combine();
   const names = await listTimers(receipt);
   const { uninstallCluster } = settings;
   if (!uninstallCluster && (cluster.capabilities.ours || names.length === 0))
-    return combine({ keeps: names.map((name) => `the timer ${name}, which goes with the cluster`) });
+    return combine({ keeps: names.map((name) => `the timer ${name}, which is removed only with the cluster`) });
 
   const removes: string[] = [];
   for (const name of names) {
@@ -41,8 +41,11 @@ export async function timerRemoval({ local, cluster, receipt, settings }: Target
   const hasMetrics = names.length > 0 || (await exists(METRICS_DIRECTORY)) || (await exists(HISTORY_FILE));
   return {
     removes: [...removes, ...(await records())],
-    keeps: address ? [`the backups in ${address}, which only your own copy of the password will then open`] : [],
-    // A plain uninstall may end by deleting the receipt, which any later step would write again.
+    keeps: address
+      ? [`the backups in ${address}, which you can then read only with your own copy of the password`]
+      : [],
+    // A plain uninstall may delete the receipt at its end, and any later step would recreate it. So `last` runs
+    // earlier.
     plan: [names.map((name) => removeTimerStep(name, `Remove the timer ${name}`)), !uninstallCluster && last],
     last: uninstallCluster && hasMetrics ? last : undefined,
   };

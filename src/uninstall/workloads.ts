@@ -21,7 +21,7 @@ import { leftoverRemoval } from './cleanup.ts';
 
 const INTERNAL_NAMES = "CoreDNS's rules for *.pipeops.internal";
 
-/** Takes the agent and monitoring off a cluster that stays. With scope `cluster`, the essentials go too. */
+/** Removes the agent and monitoring from a cluster that is kept. Scope `cluster` also removes the essential add-ons. */
 export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', signal: AbortSignal): Promise<Removal> {
   const { cluster, settings } = target;
   const kube = await cluster.kube(signal);
@@ -58,7 +58,10 @@ export async function workloadRemoval(target: Target, scope: 'app' | 'cluster', 
   return combine(issuer, workloads, leftovers, { plan: await metricsDirectoryStep(target) });
 }
 
-/** The kubelet made it for node-exporter. On a k3s of ours it goes with the cluster. */
+/**
+ * The kubelet created this directory for node-exporter. On a k3s that Slipway installed, it is removed with the
+ * cluster.
+ */
 async function metricsDirectoryStep({ cluster }: Target): Promise<Step | undefined> {
   if (cluster.type !== 'k3s' || cluster.capabilities.ours || !(await exists(METRICS_DIRECTORY))) return undefined;
   return {
@@ -69,7 +72,7 @@ async function metricsDirectoryStep({ cluster }: Target): Promise<Step | undefin
   };
 }
 
-/** Slipway's releases, and with `adopted` those that the agent's auto-install made. */
+/** Finds Slipway's releases. With `adopted`, also finds the releases that the agent's auto-install created. */
 async function findAddons(
   { cluster }: Target,
   scope: 'app' | 'cluster',
@@ -94,7 +97,7 @@ async function findAddons(
 function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Plan {
   const note: Step = {
     id: 'remove.note',
-    title: "Note that the vendor's installer set this up",
+    title: 'Record that the PipeOps installer set up this agent',
     apply: async () => (await cluster.receipt()).record(ADOPTED),
   };
   const release = !!agent.release && {
@@ -109,7 +112,7 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
     async apply({ signal, progress }) {
       const kube = await cluster.kube(signal);
       await removeAll(kube, [...agent.deployments, ...agent.others]);
-      progress('Waiting for its pod to stop');
+      progress("Waiting for the agent's pod to stop");
       for (const deployment of agent.deployments)
         await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
     },
@@ -125,7 +128,7 @@ function namesStep({ cluster }: Target): Step {
   };
 }
 
-/** Last, so that a run which is cut short leaves the records from which the next one continues. */
+/** Runs last, so that an interrupted run leaves the records that the next run needs to continue. */
 export function updateRecordsStep({ cluster, receipt, settings, local }: Target): Step {
   const withoutAgent = (remembered: typeof receipt.settings): typeof receipt.settings =>
     Object.fromEntries(Object.entries(remembered).filter(([key]) => !(key in AGENT_SETTINGS) && key !== 'monitoring'));
@@ -135,7 +138,7 @@ export function updateRecordsStep({ cluster, receipt, settings, local }: Target)
     bookkeeping: true,
     async inspect() {
       const record = await cluster.receipt();
-      // An earlier step of this run may have made either record.
+      // An earlier step of this run may have created either record.
       const hasRecord = record.state !== 'new' || record.made().length > 0 || (await exists(receipt.where));
       return doneIf(!hasRecord && !settings.keepData && !local);
     },

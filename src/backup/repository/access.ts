@@ -1,4 +1,4 @@
-// A restic repository and what opens it, from the settings and from restic's own variables.
+// A restic repository and its credentials, from the settings and from restic's own variables.
 
 import { constants } from 'node:fs';
 import { access } from 'node:fs/promises';
@@ -17,18 +17,18 @@ import type { Environment } from '../../settings/read.ts';
 import { parseSetting } from '../../settings/resolve.ts';
 import { URL_LOGIN } from '../../settings/table/backup.ts';
 
-/** It is plain JSON, and whole: another process of root's can open the repository with it. */
+/** Plain JSON that contains everything another root process needs to open the repository. */
 export interface Repository {
-  /** Without any password, so it may be shown and stored. */
+  /** Contains no password, so it may be shown and stored. */
   address: string;
-  /** Secret. All that restic is given: RESTIC_REPOSITORY, RESTIC_PASSWORD and the back end's variables. */
+  /** Secret. All the variables that restic gets: RESTIC_REPOSITORY, RESTIC_PASSWORD and the back end's variables. */
   variables: Record<string, string>;
 }
 
-/** Holds the variables as JSON on their way to root, since sudo drops them. No child inherits it. */
+/** Passes the variables to the root process as JSON, because sudo drops them. Child processes do not inherit it. */
 export const HANDED_OVER = 'SLIPWAY_RESTIC_VARIABLES';
 
-/** The variables that each back end reads. rclone can be set up from any of these. */
+/** The variables that each back end reads. rclone can be configured with those of several back ends. */
 const BACK_END_VARIABLES: Record<string, RegExp> = {
   s3: /^(AWS|MINIO)_\w+$/,
   azure: /^AZURE_\w+$/,
@@ -39,10 +39,13 @@ const BACK_END_VARIABLES: Record<string, RegExp> = {
 };
 const SECRET_NAME = /PASS|SECRET|TOKEN|KEY|_SAS$|ACCOUNT_ID|EXTERNAL_ID/;
 export const FILE_NAME = /_FILE$|^(RESTIC_(CACHE_DIR|TLS_CLIENT_CERT)|GOOGLE_APPLICATION_CREDENTIALS|RCLONE_CONFIG)$/;
-/** Slipway reads these itself, and gives restic what they lead to. */
+/** Slipway resolves these variables itself, and passes the resulting values to restic. */
 const INDIRECT = /^RESTIC_(PASSWORD_(FILE|COMMAND)|REPOSITORY_FILE)$/;
 
-/** From restic's variables, with the password in RESTIC_PASSWORD. From here on its secrets are redacted. */
+/**
+ * Builds a repository from restic's variables, with the password in RESTIC_PASSWORD. It marks the secrets for
+ * redaction.
+ */
 export function repositoryOf(variables: Record<string, string>): Repository {
   const address = parseSetting('repository', variables.RESTIC_REPOSITORY ?? '', 'The repository') as string;
   for (const [name, value] of Object.entries(variables))
@@ -50,12 +53,12 @@ export function repositoryOf(variables: Record<string, string>): Repository {
   return { address: address.replace(URL_LOGIN, '$1@'), variables: { ...variables, RESTIC_REPOSITORY: address } };
 }
 
-/** For the `environment` of a handoff to another Slipway, which then needs only the `repository` setting. */
+/** The `environment` for another Slipway process, which then needs only the `repository` setting. */
 export function handoffVariables({ variables }: Pick<Repository, 'variables'>): Record<string, string> {
   return { [HANDED_OVER]: JSON.stringify(variables) };
 }
 
-/** The same caller, which takes the repository along when it becomes root. */
+/** Returns a caller that passes the repository to the root process when it becomes root. */
 export function withRepository(caller: Caller, repository: Repository): Caller {
   const known = { repository: repository.variables.RESTIC_REPOSITORY, passwordFile: undefined };
   return {
@@ -66,8 +69,9 @@ export function withRepository(caller: Caller, repository: Repository): Caller {
 }
 
 /**
- * The repository that the user has named, if any. Call it before any child is started, and then use `withRepository`.
- * `mayAsk` is for a repository that must exist already, since a mistyped password would lock a new one for ever.
+ * Returns the repository that the user has specified, if any. Call it before any child process is started, and then use
+ * `withRepository`. Set `mayAsk` only if the repository must already exist, because a new repository with a mistyped
+ * password could never be opened.
  */
 export async function findRepository(caller: Caller, { mayAsk = false } = {}): Promise<Repository | undefined> {
   const handed = parseJson<Environment>(process.env[HANDED_OVER]);
@@ -77,15 +81,15 @@ export async function findRepository(caller: Caller, { mayAsk = false } = {}): P
 
   const given = givenVariables(address, environment);
   withholdCloudVariables(Object.keys(given).filter((name) => !name.startsWith('RESTIC_')));
-  // Root has another home, in which the S3 client would not find this file.
+  // Root has a different home directory, so the S3 client would not find this file there.
   const awsFile = join(invokingUser().home, '.aws/credentials');
   if (address.startsWith('s3:') && !given.AWS_ACCESS_KEY_ID && (await exists(awsFile)))
     given.AWS_SHARED_CREDENTIALS_FILE ??= awsFile;
   const password = await readPassword(caller, given, mayAsk);
-  // The run that became root has said so already.
+  // After a handoff, the process that called sudo has already shown this warning.
   if (!handed && password !== unwrap(password)) {
     const text =
-      "The repository's password begins or ends with a space, a line end or a quote. restic takes that as part of the password.";
+      "The repository's password begins or ends with a space, a newline or a quote. restic treats that character as part of the password.";
     caller.warn('backup.password', text);
   }
   const direct = Object.fromEntries(Object.entries(given).filter(([name]) => !INDIRECT.test(name)));
@@ -112,7 +116,7 @@ export function givenVariables(address: string, environment: Environment): Recor
   const ofBackEnd = BACK_END_VARIABLES[address.split(':')[0] ?? ''];
   const entries = Object.entries(environment).flatMap(([name, raw]) => {
     if (typeof raw !== 'string' || !(/^RESTIC_\w+$/.test(name) || ofBackEnd?.test(name))) return [];
-    // Plain restic must open the repository with the same variable, so the password keeps every byte.
+    // The password is not trimmed, because plain restic must be able to open the repository with the same variable.
     const value = /^RESTIC_PASSWORD(_COMMAND)?$/.test(name) ? raw : unwrap(raw);
     if (name === 'RESTIC_CACERT' && value) return [[name, value.split(',').map(path).join()]];
     return value ? [[name, FILE_NAME.test(name) ? path(value) : value]] : [];
@@ -120,7 +124,7 @@ export function givenVariables(address: string, environment: Environment): Recor
   return Object.fromEntries(entries);
 }
 
-/** As in restic, a file or a command wins over RESTIC_PASSWORD. */
+/** As in restic, a password file or command takes precedence over RESTIC_PASSWORD. */
 async function readPassword(caller: Caller, given: Record<string, string>, mayAsk: boolean): Promise<string> {
   const { passwordFile } = caller.settings;
   const { RESTIC_PASSWORD_COMMAND: command, RESTIC_PASSWORD: direct } = given;
@@ -130,25 +134,27 @@ async function readPassword(caller: Caller, given: Record<string, string>, mayAs
     return requireUsable(decode(readUserBytes(passwordFile, 'password file')).trim(), `The file ${passwordFile}`);
   }
   if (command) {
-    // The command may hold the password, and arguments are public.
+    // The command goes to standard input, because it may contain the password and any user can see arguments.
     const { code, stdout, stderr } = await exec(['sh'], { input: command, env: given, signal: caller.signal });
     if (code === 0) return requireUsable(stdout.trim(), 'The output of RESTIC_PASSWORD_COMMAND');
     throw new SlipwayError('repository-no-password', `RESTIC_PASSWORD_COMMAND failed with exit code ${code}.`, {
       evidence: lastLines(stderr),
-      fix: 'Correct it, or give --password-file.',
+      fix: 'Fix that command, or pass --password-file.',
     });
   }
   if (direct) return direct;
   if (mayAsk && caller.prompts) return caller.prompts.secret("The repository's password");
-  const dropped = caller.startedUnderSudo ? ' sudo drops your variables, so run Slipway without it.' : '';
+  const dropped = caller.startedUnderSudo
+    ? ' sudo does not pass on your environment variables, so run Slipway without sudo.'
+    : '';
   throw usageError(
     'repository-no-password',
-    'A repository is encrypted, and no password was given. Nothing was changed.',
-    `Give --password-file FILE, or set RESTIC_PASSWORD.${dropped}`,
+    'A restic repository requires a password, and none is set. Nothing was changed.',
+    `Pass --password-file FILE, or set RESTIC_PASSWORD.${dropped}`,
   );
 }
 
-/** restic reads UTF-16 too, as PowerShell writes it. */
+/** restic also reads UTF-16, which PowerShell writes. */
 function decode(bytes: Buffer): string {
   const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
   return new TextDecoder(encoding as Bun.Encoding).decode(bytes);
@@ -159,6 +165,6 @@ function requireUsable(password: string, source: string): string {
   throw usageError(
     'repository-no-password',
     `${source} ${password ? 'is not text' : 'is empty'}, so it cannot be the repository's password. Nothing was changed.`,
-    'Give a password that is text, such as the output of `openssl rand -base64 24`.',
+    'Use a password that is text, such as the output of `openssl rand -base64 24`.',
   );
 }

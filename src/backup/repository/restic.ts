@@ -1,4 +1,4 @@
-// Runs restic on one repository. Its output can be endless, so it is read line by line and not through `exec`.
+// Runs restic on one repository. Its output has no size limit, so it is read line by line instead of through `exec`.
 
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -18,24 +18,25 @@ import { cacheDirectory } from '../../host/paths.ts';
 import { TIMER_VARIABLE } from '../../host/systemd.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { Repository } from './access.ts';
-import { isHopeless, resticError } from './failures.ts';
+import { isPermanentError, resticError } from './failures.ts';
 
-/** For a repository to be opened, unless --timeout allows longer. */
+/** The time allowed to open a repository, unless --timeout is set. */
 const ANSWER_WITHIN_MS = 30_000;
-/** For a request that has failed to succeed after all. */
+/** How long restic may retry a failed request. */
 const RETRY_FOR_MS = 60_000;
 const READ_LINES_MS = 200;
 const KILL_AFTER_MS = 3_000;
 const LOCK_POLL_MS = 5_000;
 const LOCK_WAIT_MS = { person: 15_000, timer: 600_000 };
 const LINES_KEPT = 40;
-/** restic has saved a snapshot that lacks files which it could not read. */
+/** restic's exit code when it has saved a snapshot without some files that it could not read. */
 const INCOMPLETE = 3;
 
 /**
- * restic reads its exclude file after it has derived the key and locked the repository, and before it looks at any
- * file. Here that file is a pipe, so restic waits at that point. The comments are more than a pipe holds, so they are
- * through only once restic reads. Without the word `go`, it gets a pattern that it refuses.
+ * restic reads its exclude file after it has derived the key and locked the repository, and before it reads any other
+ * file. Here the exclude file is a pipe, so restic waits at that point. The comment lines are larger than the pipe's
+ * buffer, so writing them finishes only when restic is reading. If the word `go` does not arrive, restic gets an
+ * invalid pattern and exits.
  */
 const GATE = `{ trap '' TERM; printf '#%60000s\\n' ${'. '.repeat(20)}2>/dev/null || exit; echo opened >&2
   read -r word; [ "$word" = go ] || echo '['; } | "$@" --exclude-file /dev/stdin`;
@@ -56,26 +57,26 @@ export interface ResticMessage {
 
 interface ResticOptions {
   signal: AbortSignal;
-  /** It waits for `go` once the repository is open. */
+  /** restic waits for `go` after it has opened the repository. */
   isGated?: boolean;
-  /** It only opens the repository and does little else, so it has the same deadline. */
+  /** The command does little more than open the repository, so the deadline for opening applies to all of it. */
   isQuick?: boolean;
   /** Files may vanish or be unreadable. */
   mayBeIncomplete?: boolean;
   stdoutFd?: number;
   onLine?(line: string): void;
-  /** It could not read or write one file, and goes on. */
+  /** Called when restic cannot read or write one file and continues with the others. */
   onFileError?(text: string): void;
 }
 
 export interface ResticRun {
   /** Its process group. */
   pid?: number;
-  /** Rejects as `ended` does, if it ends first. */
+  /** Rejects with the same error as `ended`, if restic fails before it has opened the repository. */
   opened: Promise<void>;
   go(): void;
   ended: Promise<void>;
-  /** Ends it if it still runs, and waits for that. */
+  /** Stops restic if it is still running, and waits until it has exited. */
   stop(): Promise<void>;
 }
 
@@ -88,7 +89,7 @@ export class Restic {
     private readonly sshOptions: string[],
   ) {}
 
-  /** It downloads restic if need be, and does not contact the repository. */
+  /** Downloads restic if necessary. It does not contact the repository. */
   static async of({ address, variables }: Repository, settings: Settings, activity: Activity): Promise<Restic> {
     const program = await ensureTool('restic', settings, activity);
     await makeDirectory(cacheDirectory());
@@ -98,10 +99,10 @@ export class Restic {
       ...(settings.caFile && { SSL_CERT_FILE: settings.caFile }),
     };
     const fixed = {
-      // Packs wait there for their upload, and /tmp is often in memory.
+      // restic stores pack files there until they are uploaded, and /tmp is often in memory.
       TMPDIR: cacheDirectory(),
       RESTIC_PROGRESS_FPS: '4',
-      // It would hide the snapshots of every other host name.
+      // RESTIC_HOST would hide the snapshots of every other host name.
       RESTIC_HOST: undefined,
     };
     const { sftpKey, sftpKnownHosts, timeout = ANSWER_WITHIN_MS } = settings;
@@ -114,9 +115,9 @@ export class Restic {
   }
 
   async initialise({ signal, progress }: Activity): Promise<void> {
-    progress('Making a new repository');
+    progress('Creating a new repository');
     await this.run(['init'], { signal, isQuick: true }).catch((error) => {
-      // Another host has just made it.
+      // Another host may have just created the repository.
       if (!/already (exists|initialized)/.test(toSlipwayError(error).evidence ?? '')) throw error;
     });
   }
@@ -144,7 +145,7 @@ export class Restic {
 
     let [isOver, wasStopped] = [false, false];
     let escalation: NodeJS.Timeout | undefined;
-    // SIGTERM lets it remove its lock.
+    // SIGTERM lets restic remove its lock.
     const terminate = (): void => {
       if (isOver || wasStopped) return;
       wasStopped = true;
@@ -153,7 +154,7 @@ export class Restic {
       escalation = setTimeout(() => signalGroup(child.pid, 'SIGKILL'), KILL_AFTER_MS);
     };
     signal.addEventListener('abort', terminate, { once: true });
-    // The copy of a large datastore blocks this process, so restic's lines may be waiting unread at the deadline.
+    // Copying a large datastore blocks this process, so restic's output may still be unread when the deadline passes.
     const giveUp = (): void => {
       opening = setTimeout(terminate, READ_LINES_MS);
     };
@@ -168,7 +169,7 @@ export class Restic {
         clearTimeout(opening);
         return opened.resolve();
       }
-      // What follows is only of its being stopped.
+      // Any further output is only about restic being stopped.
       if (wasStopped) return;
       const { message_type: type, message, error, item } = parseJson<ResticMessage | null>(line) ?? {};
       const text = message ?? (error?.message ? `${item}: ${error.message}` : line);
@@ -179,7 +180,7 @@ export class Restic {
         clearTimeout(retrying);
         [retrying, said.length] = [undefined, 0];
       } else if (/returned error, retrying/.test(line)) {
-        if (isHopeless(line)) terminate();
+        if (isPermanentError(line)) terminate();
         retrying ??= setTimeout(terminate, RETRY_FOR_MS);
       }
     });
@@ -220,8 +221,8 @@ export class Restic {
     return this.start(args, options).ended;
   }
 
-  /** Does `work` again while the repository is locked. restic itself removes only the locks of runs that are dead. */
-  async outwaitLocks<T>({ signal, progress }: Activity, work: () => Promise<T>): Promise<T> {
+  /** Retries `work` while the repository is locked. `restic unlock` removes only stale locks. */
+  async retryWhileLocked<T>({ signal, progress }: Activity, work: () => Promise<T>): Promise<T> {
     let until: number | undefined;
     for (;;) {
       try {
@@ -230,7 +231,7 @@ export class Restic {
         if (codeOf(error) !== 'repository-locked' || performance.now() > (until ?? Number.POSITIVE_INFINITY))
           throw error;
         progress('Waiting for another run to unlock the repository');
-        // Hosts that tried again in step would keep each other out.
+        // The delay is random, because hosts that retried at the same moment would keep blocking each other.
         if (until) await delay(LOCK_POLL_MS * (0.5 + Math.random()), undefined, { signal });
         until ??= performance.now() + LOCK_WAIT_MS[process.env[TIMER_VARIABLE] ? 'timer' : 'person'];
         await this.run(['unlock'], { signal, isQuick: true });

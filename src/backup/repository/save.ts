@@ -1,5 +1,5 @@
-// Makes one snapshot. restic reads what differs from an earlier one while the pods are frozen. Where that would be much,
-// a draft is made first, while they run.
+// Saves one snapshot. While the pods are frozen, restic reads only what differs from an earlier snapshot. If a lot has
+// changed, a temporary snapshot (the draft) is saved first, while the pods are running.
 
 import { createHash } from 'node:crypto';
 import { dirname, join } from 'node:path';
@@ -21,14 +21,17 @@ import { describeBytes, markFlags, type SnapshotOwner } from './snapshots.ts';
 const FREEZE_LIMIT_MS = 20_000;
 /** restic reads this much in about half a second. */
 const SMALL = { bytes: 64e6, files: 2_000 };
-/** After a draft that took longer, the datastore's copy is old and the volumes may have changed much. */
+/** If a draft takes longer than this, the datastore's copy is outdated and the volumes may have changed a lot. */
 const LONG_DRAFT_MS = 60_000;
 const MOST_DRAFTS = 3;
 const MOST_ATTEMPTS = 3;
-/** restic reads on until a few packs wait for their upload, so with large ones a slow repository lengthens no freeze. */
+/**
+ * restic keeps reading until a few packs are waiting for upload, so with large packs a slow repository does not make
+ * the freeze longer.
+ */
 const PACK_MIB = 128;
 
-/** A snapshot whose unchanged files restic may take over without reading them. */
+/** A snapshot whose unchanged files restic can reuse without reading them. */
 interface Base extends CopyTimes {
   id: string;
 }
@@ -38,13 +41,16 @@ export interface SnapshotSource {
   owner: SnapshotOwner;
   withVolumes: boolean;
   findVolumes(): Promise<VolumeSet[]>;
-  /** The PVCs whose directories `findVolumes` has missed. */
+  /** The PVCs whose directories `findVolumes` did not find. */
   lacking: Set<string>;
-  /** The file that holds all but the volumes. It must exist from the start. */
+  /** The file that contains everything except the volumes. It must exist before restic starts. */
   archive: string;
   writeArchive(): Promise<unknown>;
   limitMs?: number;
-  /** A schedule's repository was made with it, so one that is missing means a disk that is not mounted, or a loss. */
+  /**
+   * False for a scheduled backup. Its repository was created with the schedule, so if it is missing, a disk is not
+   * mounted or the repository is lost.
+   */
   mayInitialise: boolean;
 }
 
@@ -59,11 +65,11 @@ export interface SavedSnapshot {
 
 export class SnapshotSaver {
   isRepositoryNew = false;
-  /** Whether this host has made no snapshot in this repository before, as far as its cache tells. */
+  /** Whether this is the host's first snapshot in this repository, according to its cache. */
   isFirst = false;
   hasDrafted = false;
-  /** Whether a snapshot of this run may have been saved, though it was read in part from volumes that were changing. */
-  mayHaveSpoiled = false;
+  /** Whether this run may have saved a snapshot that was partly read from volumes that were changing. */
+  mayHaveSavedInconsistent = false;
   private base?: Base;
   private needsDraft = false;
 
@@ -80,10 +86,11 @@ export class SnapshotSaver {
     this.isFirst = !this.base;
     for (let attempts = 0; ; ) {
       try {
-        const saved = await this.restic.outwaitLocks(this.activity, () => this.attempt());
+        const saved = await this.restic.retryWhileLocked(this.activity, () => this.attempt());
         const { at, mapped } = saved.freeze;
         const made = { id: saved.id, since: at, until: Date.now(), mapped };
-        // A snapshot without volumes spares the next one no reading, so it must not make that one skip its draft.
+        // A snapshot without volumes does not reduce what the next one must read, so the next one must not skip its
+        // draft.
         const base = saved.volumes.length > 0 ? made : (this.base ?? { ...made, since: 0, until: 0 });
         await writeAtomically(note, JSON.stringify(base));
         return saved;
@@ -106,7 +113,7 @@ export class SnapshotSaver {
     await this.restic.initialise(this.activity);
   }
 
-  /** Each start of restic spends half a second on its key, so other work is done beside it. */
+  /** Each restic process spends half a second deriving its key, so other work runs in parallel with that. */
   private async attempt(): Promise<SavedSnapshot> {
     const { source, activity } = this;
     let earlierBytes = Number.POSITIVE_INFINITY;
@@ -120,7 +127,7 @@ export class SnapshotSaver {
         runs.push(pass.run);
         return pass;
       };
-      // A part of the ID makes restic look in the repository, and not only in its cache.
+      // A shortened ID makes restic look for the parent in the repository, and not only in its cache.
       const parent = this.base ? [`--parent=${this.base.id.slice(0, 32)}`] : ['--force'];
       try {
         const first = start(this.needsDraft || !isSmall, parent);
@@ -129,7 +136,7 @@ export class SnapshotSaver {
         await first.run.opened;
         if (!first.isDraft) return await this.finish(first, volumes, largest);
 
-        // Its parent is the newest snapshot of these paths from before its own start, which will be the draft.
+        // restic uses the newest snapshot of these paths as the parent of this pass, and that will be the draft.
         const last = start(false, []);
         const tookMs = await this.draft(first, volumes);
         if (tookMs > LONG_DRAFT_MS && bytes < earlierBytes / 2 && drafts < MOST_DRAFTS) {
@@ -179,7 +186,7 @@ export class SnapshotSaver {
   /** Returns the time that it took. */
   private async draft(pass: Pass, volumes: VolumeSet[]): Promise<number> {
     const say = (message: ResticMessage): void =>
-      this.activity.progress('Copying the volumes while the pods run', {
+      this.activity.progress('Copying the volumes while the pods are running', {
         bytes: message.bytes_done ?? 0,
         total: message.total_bytes,
       });
@@ -196,21 +203,22 @@ export class SnapshotSaver {
   private async finish(pass: Pass, volumes: VolumeSet[], largest: Changes['largest']): Promise<SavedSnapshot> {
     const { signal, progress } = this.activity;
     const { findVolumes, limitMs = FREEZE_LIMIT_MS } = this.source;
-    if (!isDeepStrictEqual(await findVolumes(), volumes)) throw unsteady('A volume was made or deleted');
+    if (!isDeepStrictEqual(await findVolumes(), volumes)) throw unsteady('A volume was created or deleted');
     progress('Reading the last changes while the pods are frozen');
-    // Without a draft, a long read shows that the estimate was wrong, and a draft follows.
+    // Without a draft the limit is shorter. A long read shows that the estimate was wrong, and the retry then uses a
+    // draft.
     const frozen = {
       paths: pathsOf(volumes),
       limitMs: this.hasDrafted ? limitMs : Math.ceil(limitMs / 4),
       reader: pass.run.pid,
       burden:
         largest &&
-        `A changed file is read whole, and the largest is ${JSON.stringify(largest.path)} (${describeBytes(largest.bytes)}).`,
+        `Every changed file is read in full, and the largest is ${JSON.stringify(largest.path)} (${describeBytes(largest.bytes)}).`,
     };
     const freeze = await whileFrozen({ ...frozen, signal }, (deadline, pods) =>
       this.read(pass, volumes, pods > 0 ? Math.max(limitMs, FREEZE_LIMIT_MS) / 4 : undefined, deadline),
     ).catch((error) => {
-      this.mayHaveSpoiled ||= codeOf(error) !== 'restic-failed';
+      this.mayHaveSavedInconsistent ||= codeOf(error) !== 'restic-failed';
       throw error;
     });
     progress('Uploading the last changes');
@@ -221,16 +229,16 @@ export class SnapshotSaver {
     return { id: snapshotId(pass), volumes, lacking: pass.lacking, freeze, bytes, addedBytes };
   }
 
-  /** Returns once restic has read all, which is before it has uploaded it. */
+  /** Resolves when restic has read everything, which is before the upload finishes. */
   private read(pass: Pass, volumes: VolumeSet[], stallMs: number | undefined, deadline: AbortSignal): Promise<void> {
     deadline.throwIfAborted();
     const { promise, resolve, reject } = Promise.withResolvers<void>();
-    // restic reports a directory after all that is in it.
+    // restic reports a directory after everything in it.
     const unread = new Set(
       [dirname(this.source.archive), ...volumes.map(({ directory }) => directory)].map((path) => `${path}/`),
     );
     const stalled = (): void => {
-      const message = `The repository ${this.restic.address} stopped taking data while the pods were frozen. They run again, and no backup was made.`;
+      const message = `The repository ${this.restic.address} stopped accepting data while the pods were frozen. The pods are running again, and no backup was created.`;
       const fix = 'Check its server and the network, then run the same command. A larger --max-freeze waits longer.';
       reject(new SlipwayError('repository-unreachable', message, { fix }));
     };
@@ -242,11 +250,11 @@ export class SnapshotSaver {
       if (item && unread.delete(item) && unread.size === 0) resolve();
     };
     pass.onFileError = (evidence) => {
-      const fix = 'Fix what it reports, then run the same command.';
-      const message = 'A file could not be read, so no backup was made.';
+      const fix = 'Fix the error that restic reported, then run the same command.';
+      const message = 'A file could not be read, so no backup was created.';
       pass.fileError ??= new SlipwayError('volume-unreadable', message, { evidence, fix });
       // restic saves a snapshot without that file, unless it is killed first.
-      this.mayHaveSpoiled = true;
+      this.mayHaveSavedInconsistent = true;
       reject(pass.fileError);
     };
     deadline.addEventListener('abort', () => reject(deadline.reason), { once: true });
@@ -272,7 +280,7 @@ interface Pass {
 
 function snapshotId({ summary }: Pass): string {
   if (summary?.snapshot_id) return summary.snapshot_id;
-  throw new SlipwayError('restic-failed', 'restic ended without naming the snapshot that it made.', {
+  throw new SlipwayError('restic-failed', 'restic exited without reporting the ID of the new snapshot.', {
     fix: 'Remove any restic from PATH, so that Slipway uses its own, then run the same command.',
   });
 }

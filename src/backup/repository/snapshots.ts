@@ -1,4 +1,4 @@
-// Which snapshots in a repository are Slipway's, whose they are, and which one a command means.
+// Finds Slipway's snapshots in a repository, the node that each belongs to, and the snapshot that a command refers to.
 
 import { hostname } from 'node:os';
 import { join } from 'node:path';
@@ -15,19 +15,19 @@ import type { Restic } from './restic.ts';
 
 /** Only a snapshot with this tag is a backup. */
 const WHOLE = 'slipway';
-/** Made while the pods ran, only to shorten the freeze. */
+/** The tag of a temporary snapshot that is saved while the pods are running, only to shorten the freeze. */
 const DRAFT = 'slipway-draft';
-/** A backup that lacks a PVC, whose directory was missing. */
+/** The tag of a backup that does not include some PVC, because its directory was missing. */
 const INCOMPLETE = 'incomplete';
-/** The file in a snapshot that holds all but the volumes. */
+/** The file in a snapshot that contains everything except the volumes. */
 export const SNAPSHOT_ARCHIVE = 'backup.tar.gz';
 const ROLES = ['server', 'worker', 'agent'] as const;
 const LISTED_IN_AN_ERROR = 10;
 
-/** A node of one cluster. `agent` stands for a cluster of which only the settings and the identity are saved. */
+/** A node of one cluster. The role `agent` means that only the cluster's settings and identity are backed up. */
 export interface SnapshotOwner {
   node: string;
-  /** For k3s, the start of the hash of its CA. A restore keeps it, and a new install does not. */
+  /** For k3s, a prefix of the hash of its CA. It is the same after a restore, but changes with a new install. */
   cluster: string;
   role: (typeof ROLES)[number];
 }
@@ -38,7 +38,7 @@ export interface Snapshot extends SnapshotOwner {
   withVolumes: boolean;
   isDraft: boolean;
   isIncomplete?: boolean;
-  /** Of its files, before restic has compressed them. */
+  /** The size of its files before compression. */
   bytes?: number;
   paths: string[];
 }
@@ -46,7 +46,7 @@ export interface Snapshot extends SnapshotOwner {
 export const shortId = ({ id }: Pick<Snapshot, 'id'>): string => id.slice(0, 8);
 export const isSnapshotName = (text: string): boolean => /^(latest|[0-9a-f]{4,64})$/i.test(text);
 
-export async function ownerOf(target: Target, hasDatastore: boolean): Promise<SnapshotOwner> {
+export async function readSnapshotOwner(target: Target, hasDatastore: boolean): Promise<SnapshotOwner> {
   const { settings, receipt } = target;
   const node = settings.nodeName ?? hostname();
   if (!k3sSite(target)) return { node: hostname(), cluster: keyOf(receipt.cluster), role: 'agent' };
@@ -56,7 +56,10 @@ export async function ownerOf(target: Target, hasDatastore: boolean): Promise<Sn
   return { node, cluster, role: isWorker ? 'worker' : hasDatastore ? 'server' : 'agent' };
 }
 
-/** The flags with which `restic backup` marks a snapshot. To its other commands they mean those with all these marks. */
+/**
+ * The flags that `restic backup` uses to mark a snapshot. In other restic commands they select the snapshots that have
+ * all these marks.
+ */
 export function markFlags(
   { node, cluster, role }: SnapshotOwner,
   kind: Pick<Snapshot, 'withVolumes' | 'isDraft' | 'isIncomplete'>,
@@ -77,7 +80,7 @@ const listed = z.array(
   }),
 );
 
-/** Slipway's own, the newest first. It takes no lock, so it works with read-only keys and beside a prune. */
+/** Lists Slipway's snapshots, newest first. It takes no lock, so it works with read-only keys and during a prune. */
 export async function listSnapshots(restic: Restic, signal: AbortSignal): Promise<Snapshot[]> {
   let text = '';
   const onLine = (line: string): void => {
@@ -108,14 +111,14 @@ export async function listSnapshots(restic: Restic, signal: AbortSignal): Promis
 const keyOfOwner = ({ cluster, node, role }: SnapshotOwner): string => [cluster, role, node].join(' ');
 export const isOwnedBy = (snapshot: Snapshot, owner: SnapshotOwner): boolean =>
   keyOfOwner(snapshot) === keyOfOwner(owner);
-/** One of its paths is the archive. */
+/** One path is always the archive, so any other path is a volume. */
 const holdsVolumes = ({ paths }: Snapshot): boolean => paths.length > 1;
 
 /**
- * The backups that retention deletes after `made`, which always stays and need not be among `all`. Those with and
- * without volumes are counted apart, so that frequent small ones cannot push out the others. One that found no
- * volume pushes out none that has any, since the cause may be a disk that is not mounted. For the same reason
- * those that lack a PVC never count against complete ones.
+ * The backups that retention deletes after `made`, which is always kept and need not be in `all`. Backups with and
+ * without volumes are counted separately, so that frequent small backups cannot replace the others. A backup that found
+ * no volumes never replaces one that has volumes, because the cause may be a disk that is not mounted. For the same
+ * reason, a backup with a missing PVC never replaces a complete one.
  */
 export function outdatedSnapshots(
   all: Snapshot[],
@@ -130,27 +133,30 @@ export function outdatedSnapshots(
   return counted.slice(keep - 1).filter((each) => each.isIncomplete || complete.includes(each));
 }
 
-/** Why the snapshot that Slipway chose may not be the one that the user has in mind. */
-export function doubtsAbout(chosen: Snapshot, all: Snapshot[], own?: SnapshotOwner): string[] {
+/** Returns warnings if the snapshot that Slipway chose may not be the one that the user wants. */
+export function snapshotWarnings(chosen: Snapshot, all: Snapshot[], own?: SnapshotOwner): string[] {
   const doubts: string[] = [];
   if (own && (own.node !== chosen.node || own.cluster !== chosen.cluster))
-    doubts.push(`The repository holds no backup of this node. This is the snapshot ${describeSnapshot(chosen)}.`);
+    doubts.push(`The repository contains no backup of this node. This is the snapshot ${describeSnapshot(chosen)}.`);
   const fuller = all.find((each) => !each.isDraft && isOwnedBy(each, chosen) && holdsVolumes(each));
   if (fuller && !holdsVolumes(chosen))
     doubts.push(
-      `The newest backup holds no volumes. For the newest that does, give its ID: ${describeSnapshot(fuller)}.`,
+      `The newest backup contains no volumes. To use the newest backup with volumes, pass its ID: ${describeSnapshot(fuller)}.`,
     );
   else if (chosen.isIncomplete) {
     const whole = all.find(
       (each) => !each.isDraft && !each.isIncomplete && isOwnedBy(each, chosen) && holdsVolumes(each),
     );
-    const instead = whole ? ` For the newest complete one, give its ID: ${describeSnapshot(whole)}.` : '';
-    doubts.push(`The newest backup lacks a PVC, whose directory was missing.${instead}`);
+    const instead = whole ? ` For the newest complete one, pass its ID: ${describeSnapshot(whole)}.` : '';
+    doubts.push(`The newest backup does not include a PVC whose directory was missing.${instead}`);
   }
   return doubts;
 }
 
-/** The one that is named, or else the newest of this node. A host without any gets it only where one node is meant. */
+/**
+ * Returns the named snapshot, or else this node's newest. A host with no snapshots gets another node's only if exactly
+ * one node matches.
+ */
 export function chooseSnapshot(
   all: Snapshot[],
   { name = 'latest', own, address }: { name?: string; own?: SnapshotOwner; address: string },
@@ -159,7 +165,7 @@ export function chooseSnapshot(
   const newestOfEach = (some: Snapshot[]): Snapshot[] =>
     [...Map.groupBy(some, keyOfOwner).values()].flatMap((each) => each.slice(0, 1));
   const refusal = (code: string, message: string, shown: Snapshot[]): SlipwayError => {
-    const fix = shown[0] ? 'Give the ID of a snapshot. `slipway backup list` shows them all.' : 'Check the address.';
+    const fix = shown[0] ? 'Pass the ID of a snapshot. `slipway backup list` shows them all.' : 'Check the address.';
     const evidence = shown.slice(0, LISTED_IN_AN_ERROR).map(describeSnapshot).join('\n');
     return Object.assign(usageError(code, `${message} Nothing was changed.`, fix), { evidence: evidence || undefined });
   };
@@ -175,13 +181,11 @@ export function chooseSnapshot(
       servers,
     ];
     found = newestOfEach(choices.find((some) => some.length > 0) ?? []);
-    wanted = isWorker
-      ? `no backup of the worker ${own.node} in this cluster`
-      : 'no backup that Slipway made of a server';
+    wanted = isWorker ? `no backup of the worker ${own.node} in this cluster` : 'no Slipway backup of a server';
   }
   const [only, other] = found;
-  if (!only) throw refusal('snapshot-not-found', `${address} holds ${wanted}.`, newestOfEach(whole));
-  if (other) throw refusal('snapshot-ambiguous', `Several backups in ${address} could be meant.`, found);
+  if (!only) throw refusal('snapshot-not-found', `${address} contains ${wanted}.`, newestOfEach(whole));
+  if (other) throw refusal('snapshot-ambiguous', `More than one backup in ${address} matches.`, found);
   return only;
 }
 
@@ -190,5 +194,5 @@ export const describeBytes = (bytes: number): string =>
 
 export function describeSnapshot(snapshot: Snapshot): string {
   const { time, role, node, cluster } = snapshot;
-  return `${shortId(snapshot)}, made at ${time.replace(/\.\d+/, '')} on the ${role} ${node} of cluster ${cluster}`;
+  return `${shortId(snapshot)}, taken at ${time.replace(/\.\d+/, '')} on the ${role} ${node} of cluster ${cluster}`;
 }

@@ -18,20 +18,21 @@ import {
   listSnapshots,
   markFlags,
   outdatedSnapshots,
-  ownerOf,
+  readSnapshotOwner,
   SNAPSHOT_ARCHIVE,
   type SnapshotOwner,
   shortId,
 } from './snapshots.ts';
 
-/** restic compresses, and it finds the unchanged parts only of bytes that are not compressed. */
+/** restic compresses the data itself, and it can deduplicate only uncompressed data. */
 const UNCOMPRESSED = 0;
 
 const ALL = '--unsafe-allow-remove-all';
 
 /**
- * The flags of `restic forget` for this node's drafts after a failure, or none where that is of no use. The newest stays
- * so that its data need not be sent again, unless room is short. Only a user who gave --keep has asked for a prune.
+ * The flags of `restic forget` for this node's drafts after a failure, or undefined if removing them is pointless. The
+ * newest draft is kept so that its data need not be uploaded again, unless the repository is full. A prune runs only if
+ * the user has passed --keep.
  */
 export function draftRemoval(code: string | undefined, hasDrafted: boolean, mayPrune: boolean): string[] | undefined {
   if (code === 'repository-full') return [ALL, ...(mayPrune ? ['--prune', '--max-repack-size=0'] : [])];
@@ -53,7 +54,7 @@ export function remindOfPassword({ warn }: Pick<Activity, 'warn'>): void {
   warn('backup.keep-password', text);
 }
 
-/** Refuses a directory that a restore would replace, or an uninstall remove. */
+/** Refuses a directory that a restore would replace or that an uninstall would remove. */
 export async function requireSafePlace({ address }: Repository, { settings }: Target): Promise<void> {
   if (!address.startsWith('/')) return;
   const real = await resolveLinks(address);
@@ -63,7 +64,7 @@ export async function requireSafePlace({ address }: Repository, { settings }: Ta
     throw usageError(
       'bad-setting',
       message,
-      'Give a directory on another disk, or better, a repository on another machine.',
+      'Use a directory on another disk, or better, a repository on another machine.',
     );
   }
 }
@@ -81,18 +82,18 @@ export function snapshotSteps(
   let owner: SnapshotOwner;
 
   const forget = (ids: string[], flags: string[], activity: Activity): Promise<void> =>
-    restic.outwaitLocks(activity, () => restic.run(['forget', ...flags, ...ids], { signal: activity.signal }));
-  /** A draft that stays is harmless, and the next backup that makes one removes both. */
+    restic.retryWhileLocked(activity, () => restic.run(['forget', ...flags, ...ids], { signal: activity.signal }));
+  /** A draft that is not removed is harmless, and the next backup that saves a draft removes both. */
   const removeDrafts = async (activity: Activity, flags = [ALL]): Promise<void> => {
-    activity.progress('Removing the draft');
+    activity.progress('Removing the temporary snapshot');
     const drafts = markFlags(owner, { isDraft: true, withVolumes: false });
     await forget([], [...drafts, ...flags], activity).catch((error) => {
       activity.signal.throwIfAborted();
-      log(`removing the draft: ${messageOf(error)}`);
+      log(`removing the temporary snapshot: ${messageOf(error)}`);
     });
   };
-  /** All that this run has saved but its backup. */
-  const removeSpoiled = async (activity: Activity, since: string): Promise<void> => {
+  /** Removes every snapshot that this run has saved, except its final backup. */
+  const removeInconsistent = async (activity: Activity, since: string): Promise<void> => {
     const now = new Date().toISOString();
     let ids: string[] = [];
     try {
@@ -102,7 +103,7 @@ export function snapshotSteps(
       if (ids.length > 0) await forget(ids, [], activity);
     } catch (error) {
       activity.signal.throwIfAborted();
-      log(`removing spoiled snapshots: ${messageOf(error)}`);
+      log(`removing inconsistent snapshots: ${messageOf(error)}`);
       const text = `Do not restore these snapshots, which could not be removed: ${ids.map((id) => shortId({ id })).join(', ')}.`;
       if (ids.length > 0) activity.warn('backup.leftovers', `${text} ${messageOf(error)}`);
     }
@@ -118,7 +119,7 @@ export function snapshotSteps(
       let findVolumes: Awaited<ReturnType<typeof nodeVolumes>> | undefined;
       [restic, owner, findVolumes] = await Promise.all([
         Restic.of(repository, settings, context),
-        serverWithData(target).then((server) => ownerOf(target, !!server)),
+        serverWithData(target).then((server) => readSnapshotOwner(target, !!server)),
         withVolumes ? nodeVolumes(target, context, lacking) : undefined,
       ]);
       const archive = join(await openBackup(receipt, k3sSite(target) && { output: '' }), SNAPSHOT_ARCHIVE);
@@ -144,7 +145,7 @@ export function snapshotSteps(
         throw error;
       } finally {
         await closeBackup(receipt);
-        if (saver.mayHaveSpoiled && !context.signal.aborted) await removeSpoiled(context, began);
+        if (saver.mayHaveSavedInconsistent && !context.signal.aborted) await removeInconsistent(context, began);
         if (removal && !context.signal.aborted) await removeDrafts(context, removal);
       }
       result.isRepositoryNew = saver.isRepositoryNew;
@@ -155,7 +156,7 @@ export function snapshotSteps(
 
   const retain = (count: number): Step => ({
     id: 'backup.retain',
-    title: `Delete this node's snapshots beyond the newest ${count}`,
+    title: `Delete this node's snapshots except the newest ${count}`,
     timeoutMs: BACKUP_TIMEOUT_MS,
     async apply(context) {
       try {
@@ -171,7 +172,7 @@ export function snapshotSteps(
         context.signal.throwIfAborted();
         const { code, message, evidence, fix } = toSlipwayError(error);
         const outcome = `The snapshot ${shortId(result.saved)} is saved, but the old ones could not be deleted.`;
-        // Hosts that share a repository often get in each other's way.
+        // Hosts that share a repository often block each other, so a lock is only a warning.
         if (codeOf(error) !== 'repository-locked')
           throw new SlipwayError(code, `${outcome} ${message}`, { evidence, fix });
         context.warn(

@@ -25,18 +25,18 @@ import type { BackupSource } from '../source.ts';
 import { moveVolumesIn, SET_ASIDE, unpackVolumes } from '../volumes.ts';
 import { placeRestoredOptions } from './options.ts';
 
-/** It may follow an interruption, so it cannot use the step's own signal. */
+/** The release may run after an interruption, so it cannot use the step's own signal. */
 const RELEASE_WITHIN_MS = 4_000;
 
 export interface RestoreHost {
-  /** It has a cluster, whose changes since the backup are undone. */
+  /** The host has a cluster, whose changes since the backup will be undone. */
   replaces: boolean;
-  /** Of the k3s that it had before this run. */
+  /** The k3s version that the host had before this run. */
   version?: string;
   interrupted?: RestoreEntry;
 }
 
-/** From a verified backup to a stopped k3s that has its data. A rerun does all of it again. */
+/** The steps from a verified backup to a stopped k3s with the restored data. A rerun repeats all of them. */
 export function dataSteps(
   site: LocalCluster,
   source: BackupSource,
@@ -60,7 +60,7 @@ export function dataSteps(
   return {
     note: {
       id: 'restore.note',
-      title: 'Note that a restore has begun',
+      title: 'Record that a restore has started',
       apply: () => reach(wasHalfDone ? interrupted.stage : 'unpacking'),
     },
     unpack: {
@@ -89,40 +89,40 @@ export function dataSteps(
     },
     configure: {
       id: 'restore.config',
-      title: "Put back k3s's options",
-      inspect: async () => (isNewHost ? 'needed' : { skip: 'this host keeps its own' }),
+      title: "Restore k3s's options",
+      inspect: async () => (isNewHost ? 'needed' : { skip: 'this host keeps its own options' }),
       async apply() {
         await placeRestoredOptions(k3s, resolveSettings({}, backup.settings));
         if (!(await exists(USERS_REGISTRIES))) await placeIfThere(MEMBERS.registries, USERS_REGISTRIES);
-        // The merged copy was made before that file was there.
+        // The merged copy was written before the user's registries file was restored.
         await putFiles({ [REGISTRIES]: registriesText(settings) });
       },
     },
     place: {
       timeoutMs: BACKUP_TIMEOUT_MS,
       id: RESTORE_PLACED,
-      title: `Put back the datastore${directories.length > 0 ? ' and the volumes' : ''}`,
+      title: `Restore the datastore${directories.length > 0 ? ' and the volumes' : ''}`,
       async apply(context) {
         await receipt.begin(CLUSTER_STARTED);
-        // On a fresh host, k3s's script has enabled it only now.
+        // On a new host, k3s's install script has only just enabled the service.
         await holdAtBoot(receipt, context.signal);
         const server = join(settings.dataDir, 'server');
         const password = await readText(NODE_PASSWORD);
         const place = async (): Promise<void> => {
           await writeAtomically(join(server, 'token'), `${token}\n`);
-          // The datastore knows the node's name by this password.
+          // The datastore accepts this node name only with this password.
           if (backup.settings.nodeName === settings.nodeName) await placeIfThere(MEMBERS.nodePassword, NODE_PASSWORD);
           await (k3s.datastore === 'etcd' ? resetEtcd(site, token, context) : placeSqlite(settings.dataDir));
         };
-        const onPutBack = async (): Promise<void> => {
+        const onRollback = async (): Promise<void> => {
           if (password && password !== (await readText(NODE_PASSWORD))) await writeAtomically(NODE_PASSWORD, password);
-          // The host has its own cluster again, which another cluster's backup may not replace.
-          // It is whole only if it also has the binary that wrote that datastore.
+          // The host has its own cluster again, and the backup of another cluster must not replace it. The restore is
+          // closed only if the host also still has the k3s version that wrote that datastore.
           if (wasHalfDone || version !== k3s.version) return;
           await releaseAtBoot(receipt, 'server', withTimeout(RELEASE_WITHIN_MS));
           await closeRestore(receipt);
         };
-        await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onPutBack }, context);
+        await replaceDatastore({ server, aside: join(server, `${SET_ASIDE}-${stamp}`), place, onRollback }, context);
         for (const directory of directories)
           await moveVolumesIn(directory, stamp, (text) => context.warn('restore.volumes', text));
         await flushFileSystems([server, '/etc', ...directories], context.signal);
@@ -146,7 +146,10 @@ async function placeIfThere(member: string, path: string): Promise<void> {
   if (content) await writeAtomically(path, content);
 }
 
-/** The log first and the database by a rename, so that k3s never finds half of it. */
+/**
+ * The write-ahead log is restored first and the database last, by a rename, so that k3s never finds a partial
+ * datastore.
+ */
 async function placeSqlite(dataDir: string): Promise<void> {
   for (const name of SQLITE_FILES.toReversed()) {
     const [copy, file] = [restoreStaging(join(MEMBERS.datastore, name)), join(datastoreDirectory(dataDir), name)];
@@ -156,7 +159,7 @@ async function placeSqlite(dataDir: string): Promise<void> {
   }
 }
 
-/** Options that are only in the service's command line would otherwise be lost on the run that resets etcd. */
+/** The run that resets etcd also needs the options that are only in the service's command line. */
 export function flagsForReset(service: string): string[] {
   return [...flagsOf(service)].flatMap(([name, values]) =>
     values.filter((value) => name !== 'server' && !secretIn(name, value)).map((value) => `--${name}=${value}`),

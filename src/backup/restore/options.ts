@@ -9,20 +9,25 @@ import { volumeDirectory } from '../../host/paths.ts';
 import type { Settings } from '../../settings/table.ts';
 import type { K3sBackup } from '../format.ts';
 
-/** Read before Slipway's own drop-in, which overrules it only as it would a file of the user's. */
+/** k3s reads this before Slipway's own drop-in, which overrides it in the same way as it overrides the user's files. */
 const RESTORED_DROP_IN = `${DROP_IN_DIRECTORY}/40-slipway-restored.yaml`;
-/** These are dual-stack or chosen by hand at times, and k3s must get them back just so: read after it. */
+/**
+ * k3s reads this after Slipway's drop-in. The ranges may be dual-stack or set manually, and must be restored exactly.
+ */
 const RESTORED_RANGES = `${DROP_IN_DIRECTORY}/52-slipway-restored.yaml`;
 
 const RANGES = ['cluster-cidr', 'service-cidr', 'cluster-dns'];
-/** True only of the old host, or of how it joined; or set by Slipway from settings that the backup also holds. */
+/** Options that apply only to the old host or to its join, or that Slipway derives from the settings in the backup. */
 const NOT_CARRIED =
   /^(node-(name|ip|external-ip)|flannel-iface|(bind|advertise)-address|server|(agent-)?token-file|token|data-dir|resolv-conf|private-registry|snapshotter|selinux|prefer-bundled-bin|write-kubeconfig.*|default-local-storage-path|cluster-(init|reset.*)|config|with-node-id|datastore-.*)$/;
 const TAINTS = 'node-taint';
 const VOLUMES = 'default-local-storage-path';
 const NONE_RESTORED = { [RESTORED_DROP_IN]: undefined, [RESTORED_RANGES]: undefined };
 
-/** Gives a new host the backup's options. Slipway's own drop-in must be there already. `saved` are the backup's settings. */
+/**
+ * Writes the backup's options on a new host. Slipway's own drop-in must already exist. `saved` are the backup's
+ * settings.
+ */
 export async function placeRestoredOptions(k3s: K3sBackup, saved: Settings): Promise<void> {
   await putFiles(restoredFiles(k3s, saved));
 }
@@ -36,7 +41,8 @@ function restoredFiles(k3s: K3sBackup, saved: Settings): Contents {
     new Map([...own].map(([name, items]) => [name, items.map(({ value }) => value)])),
   );
   const { [RESTORED_DROP_IN]: early = {}, [RESTORED_RANGES]: late = {} } = files;
-  // Slipway's drop-in starts that list anew where it had to overrule a taint of the host's.
+  // Slipway's drop-in replaces the list of taints if it had to override one of the host's, so the restored taints come
+  // later.
   if (
     early[`${TAINTS}+`] &&
     sources.files.some(({ name, adds, source }) => name === TAINTS && !adds && source === DROP_IN)
@@ -44,7 +50,7 @@ function restoredFiles(k3s: K3sBackup, saved: Settings): Contents {
     late[`${TAINTS}+`] = early[`${TAINTS}+`];
     delete early[`${TAINTS}+`];
   }
-  // The next backup looks for volumes where the options say that they are.
+  // The next backup uses this option to find the volumes.
   const volumes = k3s.options[VOLUMES]?.at(-1);
   if (volumes && volumes !== volumeDirectory('k3s') && !effectiveOptions(withoutSlipway(sources)).has(VOLUMES))
     late[VOLUMES] = volumes;
@@ -53,7 +59,7 @@ function restoredFiles(k3s: K3sBackup, saved: Settings): Contents {
   );
 }
 
-/** For each of this host's own values that the backup's options will overrule. */
+/** Returns a finding for each of this host's own values that the backup's options will override. */
 export function restoredOptionFindings(k3s: K3sBackup, saved: Settings): Finding[] {
   const optionsWith = (files: Contents) => effectiveOptions(withoutSlipway(readSources('server', files)));
   const fix = (): string => "The restored cluster needs the backup's value. To change it afterwards, edit that file.";
@@ -61,8 +67,9 @@ export function restoredOptionFindings(k3s: K3sBackup, saved: Settings): Finding
 }
 
 /**
- * The options that a new host needs to be the same server, by the file that they go in. What the settings gave, or
- * the host has among its `own`, is left out: a second copy would be doubled, or outlive a change to the first.
+ * The options that a new host needs to be the same server, grouped by destination file. Values that come from the
+ * settings or from the host's `own` options are omitted, because a second copy would be applied twice, or would remain
+ * after the first is changed.
  */
 export function restoredOptions(
   { options }: K3sBackup,
@@ -86,14 +93,14 @@ export function restoredOptions(
     } else {
       const [value = ''] = values;
       if (bySetting[name]?.includes(value) || own.get(name)?.at(-1) === value) continue;
-      // k3s takes a bare `yes` for true, but not the quoted one that it would be written back as.
+      // k3s reads an unquoted `yes` as true, but it would be written with quotes here, which k3s does not accept.
       carried[name] = value.replace(/^(yes|on)$/i, 'true').replace(/^(no|off)$/i, 'false');
     }
   }
   return { [RESTORED_DROP_IN]: carried, [RESTORED_RANGES]: ranges };
 }
 
-/** The items of a list that are not `present`, once each. k3s refuses two taints that differ only in their value. */
+/** The distinct items of a list that are not in `present`. k3s refuses two taints that differ only in their value. */
 function newItems(name: string, values: string[], present?: string[]): string[] {
   const identity = (item: string): string => (name === TAINTS ? identityOf(name, item) : item);
   const seen = new Set(itemsOf(name, present).map(identity));

@@ -13,20 +13,20 @@ import { requireVolumeDirectories, volumeRoots } from '../volumes.ts';
 
 const MAKE_ROOM = 'Restore on another host, or first run `slipway uninstall --keep-data --uninstall-k3s` here.';
 
-/** Refuses a host on which the backup could not start, or would take the place of another cluster. */
+/** Refuses a host on which the backup could not start, or on which it would replace another cluster. */
 export async function requireFittingHost({ backup, token = '' }: VerifiedBackup, givenToken?: string): Promise<void> {
   const options = await optionsInForce();
   if (options.has('datastore-endpoint')) {
     throw usageError(
       'restore-wrong-host',
       "k3s on this host has a datastore-endpoint, so it would never read a backup's datastore. Nothing was changed.",
-      `Restore that database with its own tools, or take the key out of k3s's configuration. ${MAKE_ROOM}`,
+      `Restore that database with its own tools, or remove that key from k3s's configuration. ${MAKE_ROOM}`,
     );
   }
   if (installedRole() === 'worker' || (options.has('server') && backup.k3s?.datastore === 'sqlite')) {
     throw usageError(
       'restore-wrong-host',
-      "k3s on this host keeps its data elsewhere, so it cannot take a backup's. Nothing was changed.",
+      'k3s on this host stores its data on another server, so a backup cannot be restored here. Nothing was changed.',
       MAKE_ROOM,
     );
   }
@@ -37,7 +37,7 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   const roots = volumeRoots(options.get('data-dir')?.at(-1) ?? resolveSettings().dataDir, options);
   await requireVolumeDirectories(backup, [...roots, ...(halfDone?.volumeFolders ?? [])]);
   const own = await readText(join(dataDir, 'server/token'));
-  // A token can be rotated; the CA, whose hash it begins with, is what tells clusters apart.
+  // A token can be rotated, so clusters are compared by the CA hash at the start of the token.
   const isOther = halfDone
     ? halfDone.caHash && halfDone.caHash !== caHashOf(token)
     : own && caHashOf(own) !== caHashOf(token);
@@ -53,7 +53,7 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   if (isOther) {
     throw usageError(
       'backup-token-mismatch',
-      'This host has another cluster, with another token than the backup. Nothing was changed.',
+      "This host has another cluster, whose token differs from the backup's. Nothing was changed.",
       finish || MAKE_ROOM,
     );
   }
@@ -61,12 +61,12 @@ export async function requireFittingHost({ backup, token = '' }: VerifiedBackup,
   if (demanded.every((each) => passwordOf(each) === passwordOf(token))) return;
   throw usageError(
     'backup-token-mismatch',
-    "K3S_TOKEN or k3s's configuration gives another token than the backup's, which alone opens its datastore. Nothing was changed.",
-    'Unset K3S_TOKEN, and take `token` out of /etc/rancher/k3s/config.yaml: the backup brings its own.',
+    "K3S_TOKEN or k3s's configuration sets a token that differs from the backup's. Only the backup's token can decrypt its datastore. Nothing was changed.",
+    'Unset K3S_TOKEN, and remove `token` from /etc/rancher/k3s/config.yaml. The backup contains its own token.',
   );
 }
 
-/** The backup's settings, less what was true only of the host that it was made on. */
+/** The backup's settings, without those that applied only to the old host. */
 export function settingsToRestore(backup: Backup, k3s: K3sBackup): Overrides {
   const saved = toRemember(resolveSettings({}, backup.settings), 'host') as Overrides;
   const {
@@ -80,12 +80,12 @@ export function settingsToRestore(backup: Backup, k3s: K3sBackup): Overrides {
   const { nodeName, dataDir, podCidr, serviceCidr, ...changeable } = lasting;
   return {
     ...changeable,
-    // The node keeps its name on a new host, since its volumes and pods are tied to that.
+    // The node keeps its name on a new host, because its volumes and pods are pinned to that name.
     ...(!installedRole() && { nodeName, dataDir, podCidr, serviceCidr }),
     ...(publicAddress && !isIP(publicAddress) && { publicAddress }),
     kubernetesVersion: k3s.version,
     clusterInit: k3s.datastore === 'etcd',
-    // What an uninstall kept may be another cluster's.
+    // Data that an uninstall kept on this host may belong to another cluster.
     fresh: true,
   };
 }

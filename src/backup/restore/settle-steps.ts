@@ -15,7 +15,10 @@ import type { Settings } from '../../settings/table.ts';
 
 export const AGENT_BACK = 'restore.agent';
 
-/** A restored datastore calls everything Ready, as it was. Only what is reported after this moment counts. */
+/**
+ * A restored datastore shows everything as Ready, as it was at the backup. So only status that is reported from now on
+ * is used.
+ */
 export function settleSteps(cluster: Cluster, settings: Settings): { node: Step; agent: Step } {
   const began = Math.floor(Date.now() / 1000) * 1000;
   const isFresh = (time: unknown): boolean => Date.parse(String(time)) >= began;
@@ -23,9 +26,9 @@ export function settleSteps(cluster: Cluster, settings: Settings): { node: Step;
     isTrue(pod, 'Ready') && !!pod.status?.containerStatuses?.every(({ state }) => isFresh(state?.running?.startedAt));
   const node: Step = {
     id: 'restore.node',
-    title: `Wait for ${settings.nodeName} to report in`,
+    title: `Wait for ${settings.nodeName} to report its status`,
     apply: watched(serverWatch, async ({ signal, progress, receipt }) => {
-      // The cluster is live from here on, so another restore would undo something.
+      // The cluster is running from now on, so repeating the restore would undo new changes.
       await closeRestore(receipt);
       const kube = await cluster.kube(signal);
       progress('The kubelet has not renewed its lease');
@@ -50,7 +53,7 @@ export function settleSteps(cluster: Cluster, settings: Settings): { node: Step;
       const kube = await cluster.kube(context.signal);
       const { deployment } = await readAgent(kube, settings.namespace);
       if (!deployment) return;
-      // It dials once, and may have done so before there was DNS.
+      // The agent is restarted because it connects only once, and may have tried before DNS was ready.
       await removeAll(
         kube,
         await kube.list(PODS, { ...podSelection(deployment), fields: `spec.nodeName=${settings.nodeName}` }),

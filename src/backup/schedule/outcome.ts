@@ -1,4 +1,4 @@
-// Records how a backup ended, and tells `status` of it.
+// Records the result of a backup, and reports it in `status`.
 
 import { EXIT, messageOf, SlipwayError, withEvidence } from '../../engine/errors.ts';
 import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
@@ -18,11 +18,11 @@ export const timerRun = (): string | undefined => (process.env[TIMER_VARIABLE] ?
 
 type Warner = Pick<Activity, 'warn'>;
 
-/** A full disk must not turn a backup into a failure, or hide why one failed. */
+/** A failure to write the record, such as on a full disk, must not fail the backup or hide why it failed. */
 const note = (change: BackupHistory, { warn }: Warner): Promise<void> =>
   updateHistory(change).catch((error) => warn('backup.record', `The outcome was not recorded: ${messageOf(error)}`));
 
-export async function noteSuccess(
+export async function recordSuccess(
   made: { to: string; isComplete: boolean; tookMs: number; lacking?: string[] },
   warner: Warner,
 ): Promise<void> {
@@ -31,7 +31,7 @@ export async function noteSuccess(
   const schedule = await readSchedule().catch(() => undefined);
   const standsIn = schedule?.address === to && (isComplete || schedule.settings.withVolumes === false);
   const calendar = standsIn ? await readCalendar(schedule.when).catch(() => undefined) : undefined;
-  // A schedule that has no further time is left to become overdue, since it makes no more backups.
+  // A schedule with no future time is allowed to become overdue, because it takes no more backups.
   await note(
     {
       success: { at, to, tookMs },
@@ -42,15 +42,18 @@ export async function noteSuccess(
   );
 }
 
-/** A person who mistypes a command, or stops it, knows that already, and nobody else needs an alert. */
-export async function noteFailure(error: SlipwayError, warner: Warner): Promise<void> {
+/**
+ * A usage error or an interruption of a manual run is not recorded, because the user has seen it and no alert is
+ * needed.
+ */
+export async function recordFailure(error: SlipwayError, warner: Warner): Promise<void> {
   const run = timerRun();
   if (!run && (error.exitCode === EXIT.usage || error.exitCode === EXIT.interrupted)) return;
   await note({ failure: { at: Date.now(), message: redact(`${error.message} [${error.code}]`), run } }, warner);
 }
 
-/** For a run of the timer that could not record its own failure. systemd says how it ended. */
-export async function noteEndOfRun(): Promise<void> {
+/** Records the failure of a timer run that could not record it itself. systemd passes the result in variables. */
+export async function recordEndOfRun(): Promise<void> {
   const { SERVICE_RESULT: result = 'success', EXIT_CODE: how, EXIT_STATUS: status } = process.env;
   const run = timerRun();
   if (result === 'success' || (await readHistory()).failure?.run === run) return;
@@ -58,7 +61,7 @@ export async function noteEndOfRun(): Promise<void> {
   await updateHistory({ failure: { at: Date.now(), message: `The timer's run ended with ${ending}.`, run } });
 }
 
-/** For a k3s server or worker, as root. */
+/** Call this as root, on a k3s server or worker. */
 export async function backupFindings(signal: AbortSignal): Promise<Finding[]> {
   const history = await readHistory();
   try {
@@ -80,11 +83,11 @@ export function judgeBackups(
   now: number,
 ): Finding[] {
   const last = success
-    ? `The last backup was made ${ago(now - success.at)}, to ${success.to}.`
-    : 'No backup has been made on this host.';
+    ? `The last backup was taken ${ago(now - success.at)}, to ${success.to}.`
+    : 'No backup has been taken on this host.';
   const findings: Finding[] = [];
   if (!schedule) {
-    const hint = 'No backups are scheduled; `slipway backup --schedule daily --repository URL` does that.';
+    const hint = 'No backups are scheduled. To schedule them, run `slipway backup --schedule daily --repository URL`.';
     findings.push((success ? pass : skip)('backup.age', `${last} ${hint}`));
   } else if (overdueAt !== undefined && now > overdueAt) {
     const fix = `See ${JOURNAL} for the cause, fix it, then run \`slipway backup\`.`;
@@ -97,14 +100,14 @@ export function judgeBackups(
     findings.push(warn('backup.failed', `A backup failed ${ago(now - failure.at)}: ${failure.message}`, fix));
   }
   if (lacking?.length) {
-    const message = `The last backup of the volumes lacks these PVCs, whose directories were missing: ${lacking.join(', ')}.`;
+    const message = `The last backup of the volumes does not include these PVCs, whose directories were missing: ${lacking.join(', ')}.`;
     const fix =
       'Mount their disk, or restore or delete those PVCs, then back up again. Until then, --keep deletes no complete backup.';
     findings.push(warn('backup.incomplete', message, fix));
   }
   if (schedule && !schedule.isOn) {
     const fix = 'Run `slipway backup --schedule WHEN` to start it, or `slipway backup --schedule off` to remove it.';
-    findings.push(warn('backup.timer', `The timer ${BACKUP_TIMER} is not running, so it makes no backups.`, fix));
+    findings.push(warn('backup.timer', `The timer ${BACKUP_TIMER} is not running, so no backups are taken.`, fix));
   }
   return findings;
 }

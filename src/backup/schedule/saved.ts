@@ -1,4 +1,4 @@
-// What a scheduled backup needs, as it is kept on the host. It holds secrets.
+// The settings and credentials of a scheduled backup, as they are stored on the host. They include secrets.
 
 import * as z from 'zod/mini';
 import { type Caller, withOverrides } from '../../engine/caller.ts';
@@ -25,7 +25,7 @@ import {
 
 export const BACKUP_TIMER = 'slipway-backup';
 export const SCHEDULE_FORMAT = 1;
-/** A fleet sends `files` in this, as JSON. No child inherits it. */
+/** A fleet passes `files` in this variable, as JSON. Child processes do not inherit it. */
 export const FLEET_FILES = 'SLIPWAY_BACKUP_FILES';
 const FILE_SETTINGS = ['caFile', 'sftpKey', 'sftpKnownHosts'] as const;
 
@@ -35,13 +35,15 @@ const schedule = z.object({
   format: z.literal(SCHEDULE_FORMAT),
   /** As the user wrote it. */
   when: z.string(),
-  /** What to save and how many to keep, and a mirror other than the one that this host remembers. */
+  /** What to back up, how many backups to keep, and the mirror if it differs from the host's saved mirror. */
   settings: storedSettings,
-  /** restic's variables, but for those that name a file. */
+  /** restic's variables, except those that refer to a file. */
   variables: texts.check(z.refine((each) => !!each.RESTIC_REPOSITORY && !!each.RESTIC_PASSWORD)),
-  /** The text of each file, by the variable or the setting that named it. The original may be gone in a year. */
+  /**
+   * The content of each file, by the variable or setting that referred to it. The original file may be deleted later.
+   */
   files: texts,
-  /** The proxy, and where the CAs are. */
+  /** The proxy variables, and the paths of the CA certificates. */
   environment: texts,
 });
 
@@ -57,24 +59,24 @@ export function parseSchedule(text: string): Schedule {
   });
 }
 
-/** Only root can read it. From here on its secrets are redacted. */
+/** Only root can read the schedule. Reading it marks its secrets for redaction. */
 export async function readSchedule(): Promise<(Schedule & Pick<Repository, 'address'>) | undefined> {
   const text = await readText(savedFile(BACKUP_TIMER));
-  // A timer whose file is gone has a damaged schedule. It must not go on to write archives to the root directory.
+  // A timer without its file has a damaged schedule. It must fail instead of writing archives to the root directory.
   if (text === undefined && !(await hasTimer(BACKUP_TIMER))) return undefined;
   const saved = parseSchedule(text ?? '');
   proxyEnvironment(saved.environment);
   return { ...saved, address: repositoryOf(saved.variables).address };
 }
 
-/** Reads each file that the repository's variables or these settings name. */
+/** Reads each file that the repository's variables or these settings refer to. */
 export function collectCredentials(all: Repository['variables'], settings: Overrides): ScheduleCredentials {
   const { variables, files }: ScheduleCredentials = { variables: {}, files: {} };
   const read = (path: string): string => readUserFile(path, 'file for the backup');
   for (const [name, value] of Object.entries(all)) {
     if (name === 'RESTIC_CACHE_DIR') continue;
     if (name === 'RESTIC_CACERT') files[name] = value.split(',').map(read).join('\n');
-    // Whatever issues a token also replaces its file, so a copy would expire.
+    // A token file is not copied, because its issuer refreshes it and a copy would expire.
     else if (FILE_NAME.test(name) && !name.endsWith('_TOKEN_FILE')) files[name] = read(value);
     else variables[name] = value;
   }
@@ -94,7 +96,10 @@ export function withCopies(
   return { repository: repositoryOf({ ...variables, ...paths(others) }), settings: paths(settings) };
 }
 
-/** For a run that takes the schedule's own credentials. The user may believe that it takes those in `environment`. */
+/**
+ * For a run that uses the schedule's saved credentials. Throws if `environment` has different ones, because the user
+ * may expect those to be used.
+ */
 export function refuseIgnoredCredentials(
   saved: ScheduleCredentials & Pick<Repository, 'address'>,
   environment: Environment,
@@ -105,8 +110,8 @@ export function refuseIgnoredCredentials(
   if (names.length === 0) return;
   throw usageError(
     'bad-setting',
-    `The schedule has other credentials than those in ${names.join(', ')}, and would keep its own. ${NOTHING_CHANGED}`,
-    'To replace them, give --repository, --keep, the password and all the keys. To keep them, unset those variables.',
+    `The credentials in ${names.join(', ')} differ from those saved with the schedule, and would be ignored. ${NOTHING_CHANGED}`,
+    'To replace the saved credentials, pass --repository, --keep, the password and all the keys. To keep them, unset those variables.',
   );
 }
 
@@ -115,13 +120,13 @@ export function isPasswordGiven({ passwordFile }: Overrides): boolean {
 }
 
 /**
- * Where this host has a schedule and the user names no other repository, the caller gets the schedule's repository,
- * credentials and settings. `findRepository` then finds them.
+ * If this host has a schedule and the user specifies no other repository, the returned caller has the schedule's
+ * repository, credentials and settings. `findRepository` then finds them.
  */
 export async function withSchedule(caller: Caller): Promise<Caller> {
   const { repository: named, output, context, kubeconfig, clusterType, name } = caller.settings;
   const isElsewhere = output || context || kubeconfig || !['auto', 'k3s'].includes(clusterType);
-  // The run that became root has the user's credentials in a variable of its own.
+  // After a handoff to root, the user's credentials are in a separate variable.
   const hasOwn = isPasswordGiven(caller.settings) || isSetIn(process.env, HANDED_OVER);
   if (isElsewhere || isSetIn(process.env, 'RESTIC_REPOSITORY_FILE') || (named && (hasOwn || !isRoot()))) return caller;
   if (!(await hasTimer(BACKUP_TIMER))) return caller;

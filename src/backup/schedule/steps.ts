@@ -29,7 +29,7 @@ export function scheduleSteps(schedule: Schedule, calendar: Calendar, settings: 
       spreadSeconds: spreadOf(when),
       command: ['backup'],
       afterwards: ['backup', 'end-of-run'],
-      // Only a running etcd gives a snapshot.
+      // etcd must be running to take a snapshot.
       after: ['k3s.service'],
       saved: { ...files, json: `${JSON.stringify(schedule, null, 2)}\n` },
     },
@@ -53,11 +53,12 @@ export function scheduleSteps(schedule: Schedule, calendar: Calendar, settings: 
   const { address } = withCopies(schedule).repository;
   const prove: Step = {
     id: 'backup.repository',
-    title: `Open ${address}, or make it, and test a write`,
+    title: `Open or create ${address}, and test a write`,
     timeoutMs: PROVE_WITHIN_MS,
     async inspect(context) {
       if ((await inspectStep(install, context)) !== 'done') return 'needed';
-      // A newer Slipway may pin another restic, and a fleet sends that only to a host that has work to do.
+      // A newer Slipway may pin a different restic version, and a fleet uploads restic only to a host that has steps to
+      // run.
       if (!(await withTimersPath(context.signal, () => findTool('restic', settings)))) return 'needed';
       if (settings.dryRun) return 'done';
       const look = (restic: Restic): Promise<boolean> =>
@@ -65,13 +66,15 @@ export function scheduleSteps(schedule: Schedule, calendar: Calendar, settings: 
           () => true,
           (error) => (codeOf(error) === 'repository-missing' ? false : Promise.reject(error)),
         );
-      return doneIf(await asTheTimerWill(schedule, settings, context, look));
+      return doneIf(await withTimerEnvironment(schedule, settings, context, look));
     },
     apply: (context) =>
-      asTheTimerWill(schedule, settings, context, async (restic) => {
-        // It takes a lock, which is a file that it writes and deletes.
+      withTimerEnvironment(schedule, settings, context, async (restic) => {
+        // `restic cat` takes a lock by writing and deleting a file, which tests write access.
         const open = (): Promise<void> =>
-          restic.outwaitLocks(context, () => restic.run(['cat', 'config'], { signal: context.signal, isQuick: true }));
+          restic.retryWhileLocked(context, () =>
+            restic.run(['cat', 'config'], { signal: context.signal, isQuick: true }),
+          );
         await open().catch(async (error) => {
           if (codeOf(error) !== 'repository-missing') throw error;
           if ((await readSchedule().catch(() => undefined))?.address === address) throw vanished(address);
@@ -84,14 +87,16 @@ export function scheduleSteps(schedule: Schedule, calendar: Calendar, settings: 
 }
 
 function vanished(address: string): SlipwayError {
-  const message = `The repository ${address}, which this host's schedule uses, is gone. ${NOTHING_CHANGED}`;
+  const message = `The repository ${address}, which this host's schedule uses, no longer exists. ${NOTHING_CHANGED}`;
   return new SlipwayError('repository-missing', message, {
-    fix: 'Check that its disk is mounted. If it is lost, `slipway backup --repository URL` on this host makes a new one.',
+    fix: 'Check that its disk is mounted. If it is lost, `slipway backup --repository URL` on this host creates a new one.',
   });
 }
 
-/** With the timer's PATH, the copies of the files and no SSH agent, so that what works now works unattended. */
-function asTheTimerWill<T>(
+/**
+ * Runs `work` with the timer's PATH, the copied files and no SSH agent, so that what works now also works unattended.
+ */
+function withTimerEnvironment<T>(
   schedule: Schedule,
   settings: Settings,
   activity: Activity,
@@ -115,7 +120,7 @@ export function unscheduleStep(): Step {
       (await readHistory()).overdueAt === undefined ? inspectStep(timer, context) : 'needed',
     async apply(context) {
       await timer.apply(context);
-      // No later run would end the alert about a failure.
+      // The failure is cleared, because no later run would resolve its alert.
       await updateHistory({ overdueAt: undefined, failure: undefined });
     },
   };

@@ -8,9 +8,9 @@ import { writeEntry } from '../../../src/distros/journal.ts';
 import { openRecord } from '../../../src/distros/records.ts';
 import { makeScratch, removeDeadScratch } from '../../../src/host/delete.ts';
 import { linkBack, moveDirectory } from '../../../src/host/move.ts';
-import { requireAsKept, takeFingerprints } from '../../../src/kept-data/fingerprint.ts';
+import { takeFingerprints, verifyKeptData } from '../../../src/kept-data/fingerprint.ts';
 import { parseKept } from '../../../src/kept-data/kept-format.ts';
-import { findBytes, listKept, readKept, unlistedEntries } from '../../../src/kept-data/kept-store.ts';
+import { findVolumeData, listKept, readKept, unlistedEntries } from '../../../src/kept-data/kept-store.ts';
 import { placeVolumes } from '../../../src/kept-data/placement.ts';
 import { finishSetAside, setAsideStep } from '../../../src/kept-data/set-aside.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
@@ -80,7 +80,7 @@ describe('the list', () => {
     expect(await readKept('k3s')).toBeUndefined();
     expect(await unlistedEntries('k3s')).toEqual([]);
     const [set] = await listKept();
-    expect(await findBytes(set, set.volumes[0])).toBe(inVolumes(ENTRY));
+    expect(await findVolumeData(set, set.volumes[0])).toBe(inVolumes(ENTRY));
     await finishSetAside(set, signal);
     expect(fs.readdirSync(at('slipway/kept'))).toEqual(['k3s.20261225120000.json']);
     expect(fs.readFileSync(inVolumes(`${aside}/file`), 'utf8')).toBe('rows');
@@ -88,7 +88,7 @@ describe('the list', () => {
 });
 
 describe('kept data is looked at', () => {
-  const check = (set, skipCheck = []) => requireAsKept(set, resolveSettings({ skipCheck }), () => {});
+  const check = (set, skipCheck = []) => verifyKeptData(set, resolveSettings({ skipCheck }), () => {});
   async function sealed() {
     keep('k3s');
     for (const name of ['rows', 'deep/index']) write(inVolumes(`${ENTRY}/${name}`), name);

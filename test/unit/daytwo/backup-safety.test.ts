@@ -7,7 +7,7 @@ import { exposeChanges } from '../../../src/backup/changes.ts';
 import { findBackup } from '../../../src/backup/find.ts';
 import { findRepository } from '../../../src/backup/repository/access.ts';
 import { resticError } from '../../../src/backup/repository/failures.ts';
-import { doubtsAbout, outdatedSnapshots } from '../../../src/backup/repository/snapshots.ts';
+import { outdatedSnapshots, snapshotWarnings } from '../../../src/backup/repository/snapshots.ts';
 import { draftRemoval } from '../../../src/backup/repository/steps.ts';
 import { judgeBackups } from '../../../src/backup/schedule/outcome.ts';
 import { refuseIgnoredCredentials } from '../../../src/backup/schedule/saved.ts';
@@ -56,10 +56,12 @@ test('a PVC whose directory is not on the host is named', async () => {
 });
 
 test("the newest backup is doubted where it is another node's, or lacks the volumes that an older one has", () => {
-  expect(doubtsAbout(full('a'), [full('a'), full('b')], own)).toEqual([]);
-  expect(doubtsAbout(empty('a'), [empty('a'), { ...full('b'), node: 'web-two' }], own)).toEqual([]);
-  expect(doubtsAbout(empty('a'), [empty('a'), full('bbbb'), full('c')])).toEqual([expect.stringContaining('bbbb')]);
-  expect(doubtsAbout(full('a'), [full('a')], { ...own, cluster: 'new' })).toEqual([
+  expect(snapshotWarnings(full('a'), [full('a'), full('b')], own)).toEqual([]);
+  expect(snapshotWarnings(empty('a'), [empty('a'), { ...full('b'), node: 'web-two' }], own)).toEqual([]);
+  expect(snapshotWarnings(empty('a'), [empty('a'), full('bbbb'), full('c')])).toEqual([
+    expect.stringContaining('bbbb'),
+  ]);
+  expect(snapshotWarnings(full('a'), [full('a')], { ...own, cluster: 'new' })).toEqual([
     expect.stringContaining('no backup of this node'),
   ]);
 });
@@ -82,7 +84,7 @@ test('backups that lack a PVC never push out complete ones, also after the PVC i
   const outdated = (...all) => outdatedSnapshots(all, all[0], 2).map(({ id }) => id);
   expect(outdated(lacking('new'), lacking('a'), lacking('b'), full('c'), full('d'))).toEqual(['b']);
   expect(outdated(full('new'), lacking('a'), lacking('b'), full('c'), full('d'))).toEqual(['b', 'd']);
-  expect(doubtsAbout(lacking('a'), [lacking('a'), lacking('b'), full('cccc')])).toEqual([
+  expect(snapshotWarnings(lacking('a'), [lacking('a'), lacking('b'), full('cccc')])).toEqual([
     expect.stringMatching(/lacks a PVC.*cccc/),
   ]);
 });

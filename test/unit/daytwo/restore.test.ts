@@ -34,9 +34,9 @@ async function replace(failure?: Error) {
     write(RESTORED);
     if (failure) throw failure;
   };
-  const onPutBack = async () => void events.push('put back');
+  const onRollback = async () => void events.push('put back');
   await replaceDatastore(
-    { server, aside: join(server, 'aside'), place, onPutBack },
+    { server, aside: join(server, 'aside'), place, onRollback },
     { warn: (_id, text) => events.push(text) },
   ).catch((error) => events.push(error));
   return events;
