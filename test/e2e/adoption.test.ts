@@ -89,7 +89,7 @@ test("the manifest's agent is put back if the new one fails, and otherwise taken
   const first = await applyFixture('manifest');
   const failed = await slipwayJson(host, ['install'], { env: { ...env, PIPEOPS_TOKEN: 'a-token-that-is-refused' } });
   expect(failed.error, failed.stderr).toMatchObject({ code: 'agent-token-refused' });
-  expect(failed.error.message).toContain('put back, and the agent has registered again');
+  expect(failed.error.message).toContain('restored, and the agent has registered again');
   expect((await deployment()).spec.template.spec.containers[0].env[0].name).toBe('PIPEOPS_AGENT_ID');
   const old = await settled('from-manifest');
   expect(old.cluster_id).toBe(first.cluster_id);

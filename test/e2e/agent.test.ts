@@ -160,7 +160,7 @@ describe('once it works', () => {
   test('when a changed token is refused, the one that worked is put back', async () => {
     const result = await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' });
     expect(result).toMatchObject({ code: 1, error: { code: 'agent-token-refused' } });
-    expect(result.error.message).toContain('put back, and the agent has registered again');
+    expect(result.error.message).toContain('were restored, and the agent has registered again');
     expect(await storedToken()).toBe('the-second-good-token');
     expect(await connected()).toMatchObject({ token: 'the-second-good-token' });
     expect(await inNamespace(['get', 'secrets', '-o', 'name'])).not.toContain('previous');
@@ -192,7 +192,7 @@ describe('once it works', () => {
     expect(await cluster.kubectl(['delete', ...lease])).toContain('deleted');
 
     await cluster.kubectl(['taint', 'node', 'cluster', 'node.cloudprovider.kubernetes.io/uninitialized-']);
-    expect((await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' })).error.message).toContain('put back');
+    expect((await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' })).error.message).toContain('were restored');
     expect(await storedToken()).toBe('the-second-good-token');
   });
 

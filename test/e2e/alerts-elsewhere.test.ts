@@ -60,7 +60,7 @@ describe.runIf(fullRun)('on the server of a k3s that someone else set up', () =>
     const spec = { selfSigned: {} };
     await create({ apiVersion: 'cert-manager.io/v1', kind: 'ClusterIssuer', metadata: { name: 'letsencrypt' }, spec });
     const { finding } = await on.install(['--no-agent', '--acme-email', 'a@lab.test']);
-    expect(finding('https.issuer').message).toContain('left alone');
+    expect(finding('https.issuer').message).toContain('was not created by Slipway and is not changed');
     await on.install(['--unset', 'acme-email']);
     await succeed(host, ['uninstall', '--force']);
     expect((await on.get('clusterissuer', 'letsencrypt')).spec).toEqual(spec);

@@ -156,8 +156,8 @@ describe('refusing, with the old program kept', () => {
   }
 
   test.each([
-    ['.gz', { html: true }, 'a login page or proxy answered'],
-    ['checksums.txt', { html: true }, 'a login page or proxy answered'],
+    ['.gz', { html: true }, 'probably by a login page or proxy'],
+    ['checksums.txt', { html: true }, 'probably by a login page or proxy'],
     ['.gz', { status: 404 }, 'Cannot download'],
     ['.gz', { cutAfter: 60 }, 'Cannot download'],
     ['.gz', { corrupt: true }, 'does not match its checksum'],
@@ -201,7 +201,7 @@ describe('refusing, with the old program kept', () => {
 
   test('another program of the same name', async () => {
     await publish(program('new'));
-    await expectRefusal('some other program', {}, '#!/bin/sh\n');
+    await expectRefusal('is not Slipway, so it was not replaced', {}, '#!/bin/sh\n');
   });
 
   test('no address', () => expectRefusal('Set SLIPWAY_RELEASE_URL', { env: { SLIPWAY_RELEASE_URL: undefined } }));

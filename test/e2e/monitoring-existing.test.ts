@@ -30,7 +30,7 @@ const test = useSteps();
 test.step('nothing is installed unless asked, and an ingress controller that is there is left alone', async () => {
   expect(componentSteps(await on.install(['--no-agent']))).toEqual([]);
   expect(componentSteps(await on.install(['--ingress']))).toMatchObject([
-    { id: 'component.traefik', outcome: 'skipped', reason: 'IngressClass traefik is already there' },
+    { id: 'component.traefik', outcome: 'skipped', reason: 'IngressClass traefik already exists' },
   ]);
   expect((await on.get('secrets', '-A', '-l', 'owner=helm')).items).toEqual([]);
 });
@@ -118,7 +118,7 @@ test.stepIf(fullRun)('Helm 3 installs, takes a hand-made revision back, and remo
 test.stepIf(fullRun)('with auto-install, it warns, and every release is deployed before the agent is', async () => {
   await on.kubectl('annotate', 'storageclass', 'local-path', `${DEFAULT_CLASS}=true`, '--overwrite');
   const { finding, stderr } = await on.install(['--agent', '--monitoring', '--auto-install']);
-  expect(finding('auto-install').message).toContain('no login');
+  expect(finding('auto-install').message).toContain('no authentication');
   expect(await on.releases('pipeops-system')).toEqual({ vpa: 'deployed' });
   expect(stderr.lastIndexOf('done Install')).toBeLessThan(stderr.indexOf('Deploy the PipeOps agent'));
 });

@@ -227,7 +227,7 @@ test.step('turning monitoring off removes its releases and keeps its volumes, ev
   expect(await on.releases('cert-manager')).toEqual({ 'cert-manager': 'deployed' });
 
   const both = await on.slipway(['install', '--auto-install']);
-  expect(both).toMatchObject({ code: 64, error: { message: expect.stringContaining('all or nothing') } });
+  expect(both).toMatchObject({ code: 64, error: { message: expect.stringContaining('cannot skip a component') } });
 });
 
 test.step('over an old CRD and a first revision left pending, it returns with its data', async () => {
@@ -290,7 +290,10 @@ test('a plain uninstall leaves nothing of monitoring, and all of the essentials'
 test('a host too small goes on without monitoring, unless it was asked for', async () => {
   const small = toolsOn(await lab.host('small', { memoryMb: 2048 }));
   const { steps, finding } = await small.install(['--dry-run']);
-  expect(finding('monitoring.size')).toMatchObject({ level: 'warn', message: expect.stringContaining('without it') });
+  expect(finding('monitoring.size')).toMatchObject({
+    level: 'warn',
+    message: expect.stringContaining('Continuing without monitoring'),
+  });
   expect(steps.map(({ id }) => id)).not.toContain('component.loki');
 
   const asked = await small.slipway(['install', '--monitoring']);

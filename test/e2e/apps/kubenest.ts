@@ -34,7 +34,7 @@ export function kubenestTests(bench: Bench) {
     backend = await startKubenest(bench.lab, bench.host, API_TOKEN, ID);
     const before = await bench.footprint();
     const direct = `${INSTALL} --set hub-url=${HUB}`;
-    expect((await attempt(direct, withToken('not-a-jwt'))).error.message).toContain('must be a whole JWT');
+    expect((await attempt(direct, withToken('not-a-jwt'))).error.message).toContain('must be a complete JWT');
     expect((await attempt(direct, withToken(jwt({ exp: 1e9 })))).error.message).toContain('expired at 2001-09-09');
     const refused = await attempt(
       `${direct.replace('wss:', 'ws:')} --set bundle-argo-cd=false`,

@@ -90,7 +90,7 @@ export function alertTests(lab: Lab, server: () => Host) {
       env: { ...DEFAULTS, SLIPWAY_ALERT_WEBHOOK: hook.origin + SLACK_PATH },
     });
     expect(code, stderr).toBe(0);
-    expect(stdout).toContain('Alerts go to Slack');
+    expect(stdout).toContain('Alerts are sent to Slack');
     const { alert, error } = await slipway(['alert', 'test']);
     expect(error).toBeUndefined();
     const { path, body } = (await hook.received()).at(-1);

@@ -67,7 +67,7 @@ test('a registered agent is put back when the same settings start a build that f
 test('with the same settings, an agent that fails now is nothing to go back to', async () => {
   await install();
   [latest, container.isCutOff] = ['bad', true];
-  expect(await install()).not.toContain('put back');
+  expect(await install()).not.toContain('restored');
 });
 
 test('--skip-check waives a failed check, as its error advises', async () => {

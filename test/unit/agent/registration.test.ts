@@ -34,7 +34,7 @@ test('each state has its own words', () => {
   expect(
     shown(undefined, stopped('failed to connect to gateway: dial tcp: i/o timeout'), 'Usage:', supervisor('exited')),
   ).toMatch(/^agent-gateway-unreachable/);
-  expect(shown(undefined, stopped('registration timed out'), supervisor('exited'))).toMatch(/did not answer/);
+  expect(shown(undefined, stopped('registration timed out'), supervisor('exited'))).toMatch(/did not respond/);
   expect(shown(REGISTERING, said('quota exceeded'))).toMatch(/^agent-registration-refused/);
   expect(shown(undefined, 'Error: unknown flag: --x', supervisor('exited'))).toMatch(/^agent-crashed/);
   expect(shown(CUT_OFF)).toMatch(/lost its connection/);

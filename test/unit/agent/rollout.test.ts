@@ -61,7 +61,7 @@ describe('a rollout', () => {
     const { running, error } = await rollOut(code, 'old');
     expect(running).toBe('old');
     expect(error).toMatchObject({ code, evidence: 'a log line', fix: 'Fix it.' });
-    expect(error.message).toMatch(/^It is \w+\. .*put back, and the agent has registered again\.$/);
+    expect(error.message).toMatch(/^It is \w+\. .*restored, and the agent has registered again\.$/);
   });
 
   test('gives up on a silent agent while there is time to roll back', async () => {
@@ -79,14 +79,14 @@ describe('a rollout', () => {
   });
 
   test('says so when the old agent does not register either', async () => {
-    expect((await rollOut('refused', 'refused too')).error.message).toContain('put back, but');
+    expect((await rollOut('refused', 'refused too')).error.message).toContain('restored, but');
   });
 
   test('keeps the first failure and the snapshot when the rollback fails', async () => {
     const driver = { restore: () => Promise.reject(failure('forbidden')) };
     expect(await rollOut('refused', 'old', { driver })).toMatchObject({
       saved: 'old',
-      error: { code: 'refused', message: expect.stringContaining('could not be put back: It is forbidden.') },
+      error: { code: 'refused', message: expect.stringContaining('could not be restored: It is forbidden.') },
     });
   });
 });

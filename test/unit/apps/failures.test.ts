@@ -45,7 +45,7 @@ test('Ready for an earlier form of the resource does not count', () => {
 test.for([
   ['a: [', 'not valid YAML at line 1'],
   ['Not Found', 'without apiVersion, kind or metadata.name'],
-  ['# nothing', 'holds no objects'],
+  ['# nothing', 'contains no objects'],
   ['a: b\n---\nstringData: {p: *hunter2}', 'line 3 that begins with * and'],
   ['p: !hunter2', 'begins with ! and'],
   ['p: &hunter2', 'begins with & and'],

@@ -38,7 +38,7 @@ test.for([
   [KLEYM, 'ref=../../other', 'a branch, a tag or a commit'],
   [KUBENEST, 'release=kubenest-operator', '8 characters at most'],
   [KUBENEST, 'hub-url=https://hub.example.com', 'wss://'],
-  [KUBENEST, 'git-repository=https://me:pw@example.com/r.git', 'must not hold credentials'],
+  [KUBENEST, 'git-repository=https://me:pw@example.com/r.git', 'must not contain credentials'],
   [JUMPSTARTER, 'base-domain=a`b.example.com', 'a host name'],
 ])('a bad input is refused: %#', ([app, flag, problem]) => {
   expect(() => read([app], { set: [flag] })).toThrow(problem);
@@ -69,7 +69,7 @@ test('what is given wins over what is remembered, an empty value forgets, and th
 test("kubenest's remembered JWT is not used for another cluster", async () => {
   const remembered = { clusterId: 'first', hubUrl: 'wss://hub/ws', token: 'e30.e30.x' };
   await expect(chooseValues(KUBENEST, { given: { clusterId: 'second' }, remembered })).rejects.toThrow(
-    'that of the cluster first',
+    'belongs to the cluster first',
   );
 });
 

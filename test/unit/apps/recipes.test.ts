@@ -94,13 +94,13 @@ test.for([
   [
     `${HEAD}  - helm:\n      release: a\n      namespace: b\n      chart: c\n      version: 1.10`,
     10,
-    'steps[0].helm.version must be text',
+    'steps[0].helm.version must be a string',
   ],
   [`${HEAD}  - helm:\n      release: a\n      chart: c`, 6, 'namespace is missing'],
   [`${HEAD}  - check: {program: sh}\n  - aply:\n      file: a`, 7, 'Did you mean apply?'],
-  [`${HEAD}  - apply:\n      file: a\n      url: b`, 8, 'cannot stand beside file'],
+  [`${HEAD}  - apply:\n      file: a\n      url: b`, 8, 'cannot be combined with file'],
   [`${HEAD}  - apply:\n      file: ${input('sit')}`, 7, 'Did you mean site?'],
-  [`${HEAD}  - apply:\n      file: ${input('site + 1')}`, 7, 'is no placeholder'],
+  [`${HEAD}  - apply:\n      file: ${input('site + 1')}`, 7, 'is not a valid placeholder'],
   [`${HEAD}  - when: sight\n    check: {program: sh}`, 6, 'not an input'],
   [`${HEAD}  - http:\n      url: https://example.com/${input('token')}`, 7, 'would show the secret input token'],
   [`${HEAD}  - exec:\n      command:\n        - echo\n        - ${input('token')}`, 9, 'would show the secret'],
@@ -163,7 +163,7 @@ test.for([
   ['kubectl', 'exec', 'pod', '--', 'awk', SITE],
   [SITE, 'x'],
 ])('an input that would be run is refused: %j', (command) => {
-  expect(() => running(command)).toThrow(/puts an input into|takes the program from/);
+  expect(() => running(command)).toThrow(/puts an input into|takes the command name from/);
 });
 
 test.for([
