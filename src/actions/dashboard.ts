@@ -11,7 +11,7 @@ import { valueAt } from '../engine/values.ts';
 import { commandLine, exec, lastLines } from '../host/exec.ts';
 import { invokingUser } from '../host/user.ts';
 import { usersVariables } from '../host/users-variables.ts';
-import { pastProxy, withKubeconfig } from '../kube/child-kubeconfig.ts';
+import { bypassProxyFor, withKubeconfig } from '../kube/child-kubeconfig.ts';
 import { Kube } from '../kube/client.ts';
 import { findRelease, valuesOf } from '../kube/helm/release.ts';
 import type { ClusterAccess } from '../kube/kubeconfig.ts';
@@ -50,7 +50,7 @@ export async function run(caller: Caller): Promise<Report> {
     const { context, server } = kube.connection;
     const target = [`--context=${context}`, `--namespace=${grafana.namespace}`, `service/${SERVICE}`];
     const argv = [program, 'port-forward', `--address=${LOOPBACK}`, ...target, `${port}:${grafana.port}`];
-    const env = ref && ref.type !== 'existing' ? pastProxy(server) : {};
+    const env = ref && ref.type !== 'existing' ? bypassProxyFor(server) : {};
     await keepForwarding(caller, { argv, env, access }, () => shown.resolve(report));
   });
   // Ctrl-C is the normal way to stop, so it exits with 0.

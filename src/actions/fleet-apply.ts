@@ -13,10 +13,10 @@ import { type FleetApplyContext, saveKubeconfigStep } from '../fleet/host-steps.
 import { checkTaints, checkVolumes } from '../fleet/placement.ts';
 import {
   checkFleet,
-  clusterGiven,
+  clusterOverrides,
   type FleetPlan,
   missedFindings,
-  nodeGiven,
+  nodeOverrides,
   planFleet,
   primaryOf,
 } from '../fleet/plan.ts';
@@ -51,7 +51,7 @@ async function planApply(fleetRun: FleetRun, backup?: FleetBackup, bundle?: Bund
   // The primary server, which stores the cluster's settings, is not known yet. So every server gets the files that
   // those settings refer to.
   const { reached, missed } = await fleetRun.inspect((host) => ({
-    ...(host.role === 'server' ? clusterGiven : nodeGiven)(host, caller.overrides),
+    ...(host.role === 'server' ? clusterOverrides : nodeOverrides)(host, caller.overrides),
     schedule: backup?.given.schedule,
   }));
   if (bundle) for (const { host, report } of reached) requireArch(bundle, report.facts.arch, host.id);

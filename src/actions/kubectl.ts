@@ -12,7 +12,7 @@ import { exists } from '../host/files.ts';
 import { runInForeground } from '../host/foreground.ts';
 import { cacheDirectory, isRoot, ROOT_CACHE } from '../host/paths.ts';
 import { asUser, userBehindRoot } from '../host/user.ts';
-import { pastProxy, withoutHelmsCluster } from '../kube/child-kubeconfig.ts';
+import { bypassProxyFor, withoutHelmsCluster } from '../kube/child-kubeconfig.ts';
 import { loadKubeconfig } from '../kube/kubeconfig.ts';
 import { resolveSettings } from '../settings/resolve.ts';
 import { type Aim, withAim } from '../target/aim.ts';
@@ -106,7 +106,7 @@ async function environmentFor(
   }
   return {
     ...(ref && withoutHelmsCluster()),
-    ...(ref && ref.type !== 'existing' && pastProxy((await loadKubeconfig(access)).server)),
+    ...(ref && ref.type !== 'existing' && bypassProxyFor((await loadKubeconfig(access)).server)),
     KUBECONFIG: files.join(delimiter),
   };
 }

@@ -17,7 +17,7 @@ import {
   releaseOwning,
   STATEFUL_SETS,
 } from '../kube/objects.ts';
-import { isGoing, type OwnershipTest, readOwners } from '../kube/prune.ts';
+import { type OwnershipTest, readOwners, willBeDeleted } from '../kube/prune.ts';
 import type { ComponentName } from '../settings/table/monitoring.ts';
 import type { Settings } from '../settings/table.ts';
 import type { WebhookWiring } from './alerts/webhook.ts';
@@ -147,7 +147,7 @@ export async function whyStillNeeded(
   const users = usedBy ? await kube.list(usedBy) : [];
   // Objects that an app's resource owned still exist for a moment after that resource is deleted.
   const owners = await readOwners(kube, users);
-  const user = users.find((object) => !isGoing(object, owners, isRemovedAnyway));
+  const user = users.find((object) => !willBeDeleted(object, owners, isRemovedAnyway));
   return user && `${describe(user)} uses it`;
 }
 

@@ -118,7 +118,7 @@ export function requireK3s({ clusterType, kubeconfig, context, agentVia }: Setti
 }
 
 /** Adds the versions that the bundle contains to the user's overrides. */
-export function givenWith(bundle: Bundle, given: Overrides): Overrides {
+export function withBundleVersions(bundle: Bundle, given: Overrides): Overrides {
   const { agent, helm, kubectl } = bundle;
   return {
     offline: true,

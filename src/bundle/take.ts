@@ -20,8 +20,11 @@ export async function takeBundle(
 ): Promise<{ caller: Caller; bundle?: OpenBundle }> {
   const { bundle: path, dryRun, k3sVersion } = caller.settings;
   if (!path) return { caller };
-  const [{ requireArch, verifyBundle }, { fitCluster, givenWith, requireK3s }, { agentBuildSteps, bundleSteps }] =
-    await Promise.all([import('./open.ts'), import('./contents.ts'), import('./steps.ts')]);
+  const [
+    { requireArch, verifyBundle },
+    { fitCluster, withBundleVersions, requireK3s },
+    { agentBuildSteps, bundleSteps },
+  ] = await Promise.all([import('./open.ts'), import('./contents.ts'), import('./steps.ts')]);
   requireK3s(caller.settings);
   // Root is required first, because the restart under sudo would otherwise read gigabytes a second time.
   if (changes && !dryRun && process.platform === 'linux') await caller.requireRoot('k3s needs root');
@@ -31,7 +34,7 @@ export async function takeBundle(
   if (k3sVersion && !bundle.k3s.startsWith(k3sVersion))
     caller.warn('setting.k3s-version', `K3S_VERSION is ${k3sVersion}, but the bundle's ${bundle.k3s} is used.`);
   return {
-    caller: withOverrides(caller, givenWith(bundle, caller.overrides)),
+    caller: withOverrides(caller, withBundleVersions(bundle, caller.overrides)),
     bundle: {
       async fit(target) {
         const situation = { isNew: target.local?.state === 'absent', ours: target.cluster.capabilities.ours };

@@ -14,13 +14,13 @@ import {
   startStep,
   uploadArtifacts,
 } from './host-steps.ts';
-import { labelAndRecord } from './marks.ts';
-import { type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
+import { labelAndRecord } from './labels-and-taints.ts';
+import { type FleetPlan, nodeOverrides, type PlannedHost } from './plan.ts';
 import { prune } from './prune.ts';
 
 const BACK_WITHIN_MS = 300_000;
 
-/** Makes the hosts what the plan says. What fails is noted in the run. */
+/** Applies the plan to the hosts. Failures are recorded in the run. */
 export async function applyFleet(shared: FleetApplyContext): Promise<void> {
   const { run, plan, control } = shared;
   const { signal, warn } = run.caller;
@@ -38,7 +38,7 @@ export async function applyFleet(shared: FleetApplyContext): Promise<void> {
     if (away)
       return warn(
         'fleet.server-away',
-        `Nothing more is changed until ${away} is back, since a new address restarts the other servers.`,
+        `Nothing more is changed until ${away} is available again, because a new address restarts the other servers.`,
       );
   }
   if (goesFirst && !(await onPrimary(isSplit ? startStep(shared) : primaryStep(shared)))) return;
@@ -56,10 +56,10 @@ export async function applyFleet(shared: FleetApplyContext): Promise<void> {
     if (away)
       warn(
         'fleet.server-away',
-        `The running servers, the agent and monitoring get no further change until ${away} is back.`,
+        `The running servers, the agent and monitoring are not changed further until ${away} is available again.`,
       );
     else if (marked?.lacksNodes)
-      warn('fleet.taints', 'The agent, monitoring, new taints and pruning wait for a host that can take pods.');
+      warn('fleet.taints', 'The agent, monitoring, new taints and pruning are postponed until a host can run pods.');
     else if (isSplit || !goesFirst) await onPrimary(primaryStep(shared, { isStarted: isSplit }));
   } finally {
     if (!run.settings.dryRun) {
@@ -73,8 +73,9 @@ export async function applyFleet(shared: FleetApplyContext): Promise<void> {
 const isStopped = ({ isMember, report }: PlannedHost): boolean => isMember && !report.running;
 
 /**
- * One at a time, as etcd takes new members. A changed setting restarts a server, so no running member is touched
- * while another is away, and the stopped ones go first. Returns the member at which it stopped, if one failed.
+ * Applies to one server at a time, because etcd adds members one at a time. A changed setting restarts a server, so
+ * stopped members go first, and no running member is changed while another is down. Returns the member that failed, if
+ * any.
  */
 export async function applyServers(
   servers: PlannedHost[],
@@ -88,7 +89,10 @@ export async function applyServers(
   return undefined;
 }
 
-/** Otherwise it goes last: an agent that is stuck on a dead node must not keep that node from being replaced. */
+/**
+ * Whether the install on the first server must run first. Otherwise it runs last, so that an agent that is stuck on a
+ * dead node does not block the replacement of that node.
+ */
 function othersWaitForInstall({ run: { fleet, caller }, plan }: FleetApplyContext): boolean {
   const { host, isMember, report } = plan.primary;
   const { server, clusterInit, publicAddress, nodeExternalIp } = report.held;
@@ -103,17 +107,20 @@ function othersWaitForInstall({ run: { fleet, caller }, plan }: FleetApplyContex
   );
 }
 
-/** A volume ties its pod to the node on which it first lands, so that must be one on which the pod can stay. */
+/** A local volume binds its pod to the first node that runs it, so that must be a node on which the pod can stay. */
 export function workloadsWaitForNodes({ hosts, primary: { host, report, settings } }: FleetPlan): boolean {
   const hasLabels = ({ labels }: FleetHost): boolean => Object.keys(labels).length > 0;
   const maySelectNodes = settings.componentValues.length > 0 && hosts.some((each) => hasLabels(each.host));
   return host.taints.length > 0 || !!report.taints?.length || hasLabels(host) || maySelectNodes;
 }
 
-/** Servers one by one, then workers in batches. Returns false, having stopped, at the first that does not come back. */
+/**
+ * Upgrades servers one by one, then workers in batches. It stops and returns false at the first node that does not
+ * become Ready.
+ */
 async function upgradeFleet(shared: FleetApplyContext): Promise<boolean> {
   const { run, plan, nodes, missed } = shared;
-  // A node that still bears our cordon is one at which an earlier run stopped.
+  // If a node is still cordoned by Slipway, an earlier run stopped at that node.
   const due = plan.hosts.filter(
     ({ upgradeFrom, name }) => upgradeFrom || nodes.get(name)?.metadata.annotations?.[CORDONED],
   );
@@ -147,7 +154,7 @@ function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
   const { host, name, upgradeFrom, report } = planned;
   // An earlier run may have stopped with the new binary in place and the old one running.
   const version = upgradeFrom ? plan.version : String(report.held.kubernetesVersion);
-  const what = upgradeFrom ? `drain, and upgrade k3s from ${upgradeFrom} to ${version}` : 'return to service';
+  const what = upgradeFrom ? `drain, and upgrade k3s from ${upgradeFrom} to ${version}` : 'uncordon the node';
   return {
     id: `upgrade.${host.id}`,
     title: `${host.id}: ${what}`,
@@ -157,7 +164,7 @@ function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
     },
     async apply(context) {
       const { signal } = context;
-      // Whatever can fail without harm comes before the node is taken out of service.
+      // Work that can fail without harm is done before the node is drained.
       await uploadArtifacts(shared, planned, !!upgradeFrom, context);
       const nodes = await control.nodes(signal);
       const node = nodes.get(name);
@@ -165,7 +172,12 @@ function upgradeStep(shared: FleetApplyContext, planned: PlannedHost): Step {
       if (upgradeFrom && node && nodes.size > 1 && isTrue(node, 'Ready')) {
         await control.drain(node, context, run.caller.overrides.timeout);
       }
-      const given = { ...nodeGiven(host, run.caller.overrides), kubernetesVersion: version, k3sOnly: true, yes: true };
+      const given = {
+        ...nodeOverrides(host, run.caller.overrides),
+        kubernetesVersion: version,
+        k3sOnly: true,
+        yes: true,
+      };
       await planned.remote.call(['upgrade'], { ...given, clusterType: 'k3s' }, context);
       await waitUntilBack(shared, name, version, context);
       await control.uncordon(name, signal);
@@ -177,11 +189,11 @@ function requireOtherServers(name: string, nodes: Node[]): void {
   const down = etcdMembers(nodes).find((node) => node.metadata.name !== name && !isTrue(node, 'Ready'));
   if (!down) return;
   const message = `The server ${down.metadata.name} is not Ready, so ${name} is not restarted.`;
-  const fix = 'Bring that server back, or drop it from the file and apply with --prune and the old version.';
+  const fix = 'Recover that server, or remove it from the fleet file and apply with --prune and the old version.';
   throw new SlipwayError('fleet-quorum', message, { fix });
 }
 
-/** As the cluster sees it, and not only the host. */
+/** Waits until the cluster, and not only the host, reports the node as Ready at this version. */
 async function waitUntilBack(
   { run, control }: FleetApplyContext,
   name: string,
@@ -196,11 +208,11 @@ async function waitUntilBack(
     last = node ?? last;
     return isTrue(node, 'Ready') && release(node?.status?.nodeInfo?.kubeletVersion) === release(version);
   };
-  activity.progress('Waiting until it is Ready again');
+  activity.progress('Waiting until the node is Ready again');
   await pollUntil(isBack, patience, 1_000).catch(() => {
-    throw new SlipwayError('fleet-node-lost', `${name} did not come back Ready, so the upgrade stopped there.`, {
+    throw new SlipwayError('fleet-node-lost', `${name} did not become Ready again, so the upgrade stopped there.`, {
       evidence: nodeState(last),
-      fix: 'See `slipway status` on that host. It stays cordoned until it is back.',
+      fix: 'See `slipway status` on that host. The node stays cordoned until it is Ready again.',
     });
   });
 }

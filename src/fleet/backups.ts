@@ -12,7 +12,7 @@ import { type Overrides, parseSetting } from '../settings/resolve.ts';
 import { type FleetApplyContext, uploadArtifacts } from './host-steps.ts';
 import type { FleetPlan, PlannedHost } from './plan.ts';
 
-/** What each host's `backup --schedule` gets. It travels by standard input. */
+/** The input for `backup --schedule` on each host. It is sent on standard input. */
 export interface FleetBackup {
   given: Overrides;
   environment: Record<string, string>;
@@ -28,7 +28,7 @@ export async function readFleetBackup(caller: Caller, inFile: Overrides): Promis
     inFile.passwordFile ?? (named ? parseSetting('passwordFile', named, 'RESTIC_PASSWORD_FILE') : undefined);
   const hasPassword = isPasswordGiven({ passwordFile });
   const found = hasPassword ? await findRepository(withOverrides(caller, { repository, passwordFile })) : undefined;
-  // The user's own ~/.aws/credentials goes to the hosts only if they have named it.
+  // The user's ~/.aws/credentials is sent to the hosts only if the user specified it.
   const isGuessed = (name: string): boolean => name === 'AWS_SHARED_CREDENTIALS_FILE' && !isSetIn(process.env, name);
   const all = Object.fromEntries(Object.entries(found?.variables ?? {}).filter(([name]) => !isGuessed(name)));
   const { variables, files } = collectCredentials(all, inFile);
@@ -39,21 +39,24 @@ export async function readFleetBackup(caller: Caller, inFile: Overrides): Promis
   };
 }
 
-/** A host that has the schedule already keeps its credentials, so a later run needs none. */
+/** A host that already has the schedule keeps its credentials, so a later run does not need them. */
 export function requireBackupPassword({ given, hasPassword }: FleetBackup, { hosts }: FleetPlan): void {
   const lacking = hosts.find(({ report }) => report.backsUpTo !== given.repository);
   if (hasPassword || !lacking) return;
   throw usageError(
     'repository-no-password',
-    `${lacking.host.id} needs the backup repository's password, and none was given. No host was changed.`,
-    "Set RESTIC_PASSWORD and the back end's variables, or give `password-file` under `backup` in the fleet file.",
+    `${lacking.host.id} needs the backup repository's password, and none was provided. No host was changed.`,
+    "Set RESTIC_PASSWORD and the storage backend's variables, or set `password-file` under `backup` in the fleet file.",
   );
 }
 
-/** The first host goes alone. Two that made a new repository at the same moment would each give it a key of their own. */
+/**
+ * The first host runs alone, because two hosts that initialized the repository at once would each create a different
+ * key.
+ */
 export async function scheduleBackups(shared: FleetApplyContext, backup: FleetBackup): Promise<void> {
   const { run, plan } = shared;
-  // After a failure, a new host may not have had its turn to join.
+  // After a failure, a new host may not have joined yet.
   const [first, ...others] = plan.hosts.filter(
     ({ host, isMember }) => !run.failures.has(host.id) && (isMember || run.failures.size === 0),
   );
@@ -66,7 +69,7 @@ function scheduleStep(shared: FleetApplyContext, planned: PlannedHost, backup: F
   const { run } = shared;
   const { host, remote, report, isMember } = planned;
   const isOff = backup.given.schedule === 'off';
-  const what = isOff ? 'schedule no backups' : `schedule backups (${backup.given.schedule})`;
+  const what = isOff ? 'disable scheduled backups' : `schedule backups (${backup.given.schedule})`;
   const call = (more: Overrides, activity: Activity) =>
     remote.call(
       ['backup'],
@@ -79,7 +82,7 @@ function scheduleStep(shared: FleetApplyContext, planned: PlannedHost, backup: F
     title: `${host.id}: ${what}`,
     async inspect(context) {
       if (!isMember && isOff) return 'done';
-      // Without the password only a host that has these credentials can tell its plan.
+      // Without the password, only a host that already has these credentials can compute its plan.
       const canTell = isMember && (backup.hasPassword || report.backsUpTo === backup.given.repository);
       const steps = canTell ? (await call({ dryRun: true }, { ...context, warn: () => {} })).steps : undefined;
       const titles = steps?.filter(({ outcome }) => outcome === 'planned').map(({ title }) => title) ?? [
@@ -90,7 +93,7 @@ function scheduleStep(shared: FleetApplyContext, planned: PlannedHost, backup: F
     },
     async apply(context) {
       await uploadArtifacts(shared, planned, false, context);
-      // As with k3s, the hosts need no way to the publisher.
+      // As with k3s, restic is downloaded on this machine, so the hosts need no internet access.
       if (!isOff && !('bundle' in run.caller.overrides)) {
         const restic = toolArtifact('restic', run.settings, 'linux', report.facts.arch);
         const path = await run.payloads.once(restic.url, () => download(restic, run.settings, context));

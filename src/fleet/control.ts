@@ -10,12 +10,12 @@ import { NodeControl } from '../kube/node-control.ts';
 import { CONFIG_MAPS, named, OURS } from '../kube/objects.ts';
 
 const RECORD = named(CONFIG_MAPS, 'slipway-fleet', 'kube-system');
-/** sshd allows ten sessions on a connection, and the lock and Slipway itself need theirs. */
+/** sshd allows ten sessions on one connection, and some are needed for the lock and for Slipway itself. */
 const SESSIONS = 7;
-/** k3s's script puts it in /opt/bin where /usr/local is read-only. */
+/** The k3s install script puts k3s in /opt/bin if /usr/local is read-only. */
 const KUBECTL = `PATH=$PATH:/opt/bin KUBECONFIG=${ADMIN_KUBECONFIG} exec k3s kubectl "$@"`;
 
-/** The cluster, through k3s's own kubectl on a server. So SSH is all that this machine needs to reach. */
+/** Accesses the cluster with k3s's kubectl on a server, so this machine needs only SSH access. */
 export class Control extends NodeControl {
   constructor(ssh: SshHost) {
     const limit = pLimit(SESSIONS);
@@ -25,7 +25,7 @@ export class Control extends NodeControl {
       if (code === 0) return stdout;
       throw new SlipwayError('command-failed', `\`kubectl ${args[0]}\` failed on ${ssh.target.host}.`, {
         evidence: lastLines(stderr, 4),
-        fix: 'Fix what it reports.',
+        fix: 'Fix the error above.',
       });
     };
     super(kubectl, 'fleet-drain-failed');
@@ -61,17 +61,21 @@ const recordedHost = z.object({
     port: z.optional(z.number()),
     identityFile: z.optional(z.string()),
   }),
-  /** The keys of the labels, and the `key:Effect` of the taints, that the fleet file gave it. */
+  /** The label keys, and the `key:Effect` of the taints, that the fleet file set on this node. */
   labels: z.array(z.string()),
   taints: z.array(z.string()),
 });
 const record = z.object({ format: z.literal(FORMAT), hosts: z.record(z.string(), recordedHost) });
 
 export type RecordedHost = z.infer<typeof recordedHost>;
-/** The nodes that a fleet file has had, by name. It is how a host is found again after it is dropped from the file. */
+/**
+ * The nodes that a fleet file has listed, by name. This is how Slipway finds a host after it is removed from the file.
+ */
 export type FleetRecord = Map<string, RecordedHost>;
 
-/** What the fleet file and Kubernetes allow. Anything else could be read as an option by ssh or kubectl. */
+/**
+ * These are the values that the fleet file and Kubernetes allow. ssh or kubectl could read anything else as an option.
+ */
 export const SSH_USER = /^\w[\w.@-]*$/;
 const SSH_HOST = /^(\w[\w.-]*|[\da-f:]+)$/i;
 const NODE_NAME = /^[a-z0-9][a-z0-9.-]*$/;
@@ -83,7 +87,10 @@ function isValid(name: string, { host, user = 'root', port = 22, identityFile = 
   );
 }
 
-/** A missing or damaged record is an empty one, and an invalid entry is left out: that only means less is pruned. */
+/**
+ * A missing or corrupt record is treated as empty, and an invalid entry is ignored. The only effect is that less is
+ * pruned.
+ */
 export function parseRecord(text: string, warn: Activity['warn'] = () => {}): FleetRecord {
   const stored = parseVersioned(text, record, FORMAT, writtenByNewer('receipt-too-new', "The fleet's record"));
   const hosts: FleetRecord = new Map();

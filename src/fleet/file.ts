@@ -43,7 +43,7 @@ const sshUser = kinds.matching(SSH_USER, 'a user name');
 const sshPort = kinds.integer(1, 65_535);
 
 export interface FleetHost {
-  /** What messages call it, and what tells it from the others in the file. */
+  /** The host's name in messages. It is unique in the file. */
   id: string;
   role: Role;
   ssh: SshTarget;
@@ -56,7 +56,7 @@ export interface FleetHost {
 
 export interface Fleet {
   path: string;
-  /** Servers first, each in the order of the file. */
+  /** The servers come first, then the workers, each in the order of the file. */
   hosts: FleetHost[];
   ssh: Omit<SshTarget, 'host'>;
   /** The settings of the whole cluster, with its version and shared address. */
@@ -80,7 +80,7 @@ export function readFleet(path = resolve(workingDirectory(), 'fleet.yaml')): Fle
   const seen = new Set<string>();
   const readUnique = (entry: YamlValue, role: Role): FleetHost => {
     const host = readHost(entry, role, ssh);
-    if (seen.has(host.id.toLowerCase())) throw entry.error(`names ${host.id} a second time.`);
+    if (seen.has(host.id.toLowerCase())) throw entry.error(`lists ${host.id} a second time.`);
     seen.add(host.id.toLowerCase());
     return host;
   };
@@ -154,8 +154,8 @@ function readSettings(settings: YamlValue): Overrides {
     const key = settingNamed(name);
     if (!key)
       throw entry.error(`is not a setting.${name === 'token' ? ' Did you mean token-file?' : suggestSetting(name)}`);
-    if (!FLEET_INSTALLATION.includes(key)) throw entry.error('is not a setting of a whole fleet.');
-    if (key in given) throw entry.error('is given twice.');
+    if (!FLEET_INSTALLATION.includes(key)) throw entry.error('cannot be set for a whole fleet.');
+    if (key in given) throw entry.error('is set twice.');
     const { parser, repeats, secret } = SETTINGS[key];
     if (entry.isEmpty) continue;
     if (secret) {
@@ -179,11 +179,11 @@ function readBackup(backup: YamlValue): Overrides {
       }),
     ),
   );
-  if (!given.schedule) throw backup.error('has no schedule. Give one such as daily, or off.');
+  if (!given.schedule) throw backup.error('has no schedule. Set one such as daily, or off.');
   if (!given.repository && given.schedule !== 'off') throw backup.error('has no repository.');
-  // Any other directory would be taken from this machine's working directory.
+  // A relative directory would be resolved from this machine's working directory.
   if (given.repository?.startsWith('/') && !/^(local:)?\//.test(fields.repository.as(kinds.text) ?? ''))
-    throw fields.repository.error('must be an address, or an absolute path on the hosts.');
+    throw fields.repository.error('must be a repository URL, or an absolute path on the hosts.');
   return given;
 }
 
@@ -192,7 +192,7 @@ function readProxyVariable([name, entry]: [string, YamlValue]): [string, string]
   return [name, entry.as(kinds.text) ?? ''];
 }
 
-/** One value of a YAML file that was read as text, which knows where it stands and so can say what is wrong with it. */
+/** One value of a YAML file that was parsed with `asText`. It knows its position, so its errors include the line. */
 class YamlValue {
   constructor(
     private readonly file: YamlFile & { path: string },
@@ -230,7 +230,7 @@ class YamlValue {
     return this.as((text) => kind(text.replace(/(?<==).*\S.*/, (file) => placed(unwrap(file)))));
   }
 
-  /** A lone value counts as a list of one. */
+  /** A single value is treated as a list of one item. */
   list(): YamlValue[] {
     if (this.isEmpty) return [];
     if (!Array.isArray(this.value)) return [this];
@@ -243,20 +243,21 @@ class YamlValue {
     return Object.entries(this.value).map(([key, item]) => [key, new YamlValue(this.file, item, [...this.at, key])]);
   }
 
-  /** The values of a map that may have only these keys, in any case and with any joiner. */
+  /** Reads a map that may have only these keys. Letter case and word separators in the keys do not matter. */
   fields<const Key extends string>(keys: readonly Key[]): Record<Key, YamlValue> {
     const found = new Map<string, YamlValue>();
     for (const [written, entry] of this.entries()) {
       const key = keys.find((known) => plainName(known) === plainName(written));
-      if (!key) throw entry.error(`is not known here.${suggest(written, keys) || ` The keys are ${keys.join(', ')}.`}`);
-      if (found.has(key)) throw entry.error('is given twice.');
+      if (!key)
+        throw entry.error(`is not a valid key here.${suggest(written, keys) || ` The keys are ${keys.join(', ')}.`}`);
+      if (found.has(key)) throw entry.error('is set twice.');
       found.set(key, entry);
     }
     const fields = keys.map((key) => [key, found.get(key) ?? new YamlValue(this.file, undefined, [...this.at, key])]);
     return Object.fromEntries(fields) as Record<Key, YamlValue>;
   }
 
-  /** From the file's own directory, so that it means the same wherever the command is run. */
+  /** Resolves a path from the fleet file's directory, so that it does not depend on the working directory. */
   private pathOf(text: string): string {
     return kinds.path(text.startsWith('~') ? text : resolve(dirname(this.file.path), text));
   }

@@ -14,29 +14,32 @@ import type { Overrides } from '../settings/resolve.ts';
 import type { Control } from './control.ts';
 import type { Payload } from './payloads.ts';
 import { taintId } from './placement.ts';
-import { clusterGiven, type FleetPlan, nodeGiven, type PlannedHost } from './plan.ts';
+import { clusterOverrides, type FleetPlan, nodeOverrides, type PlannedHost } from './plan.ts';
 import type { RemoteResult } from './remote.ts';
 import type { FleetRun, MissedHost } from './run.ts';
 
-/** All that the steps of one `fleet apply` share. */
+/** The state that all steps of one `fleet apply` share. */
 export interface FleetApplyContext {
   run: FleetRun;
   plan: FleetPlan;
   missed: MissedHost[];
   control: Control;
-  /** As the cluster had them once its first server was up. */
+  /** The nodes that the cluster had after its first server started. */
   nodes: Map<string, Node>;
   /** Whether the hosts may apply the fixes that their checks offer. */
   mayFix: boolean;
   /** The titles of those fixes, by host. */
   fixes: Map<string, string[]>;
-  /** The PipeOps token, if it had to be asked for. */
+  /** The PipeOps token, if the user entered it at a prompt. */
   token?: string;
-  /** What the first server's install has said of the agent. */
+  /** The agent's status, as reported by the install on the first server. */
   agent?: { registered: boolean };
 }
 
-/** Gives a host Slipway and its files for good, and with `withK3s` the plan's k3s, which is downloaded only here. */
+/**
+ * Installs Slipway and its staged files on a host. With `withK3s` it also uploads k3s, which is downloaded only on this
+ * machine.
+ */
 export async function uploadArtifacts(
   { run, plan }: FleetApplyContext,
   planned: PlannedHost,
@@ -55,7 +58,9 @@ export async function uploadArtifacts(
   await remote.seedCache(downloads, activity);
 }
 
-/** Marks the tokens that fleet runs make, so that one left by a killed run is revoked by the next. */
+/**
+ * This marks the join tokens that fleet runs create, so that the next run can revoke a token that a killed run left.
+ */
 const DESCRIPTION = 'slipway fleet apply';
 const TOKEN_MS_A_ROUND = 15 * 60_000;
 const LONGEST_TOKEN_MS = 24 * 3_600_000;
@@ -65,16 +70,16 @@ interface HostCommand {
   title: string;
   command: string;
   given: Overrides;
-  /** The secrets with which it joins. Left out for a host that the cluster has already. */
+  /** Returns the secrets with which the host joins. It is undefined for a host that is already a member. */
   admit?(activity: Activity): Promise<Overrides>;
 }
 
-function primaryGiven({ run, plan, token }: FleetApplyContext): Overrides {
+function primaryOverrides({ run, plan, token }: FleetApplyContext): Overrides {
   const { host, settings, report } = plan.primary;
   const { podCidr, serviceCidr, kubernetesVersion } = settings;
   return {
     token,
-    ...clusterGiven(host, run.caller.overrides),
+    ...clusterOverrides(host, run.caller.overrides),
     ...(report.facts.k3sRole
       ? changedTaints(plan.primary)
       : { podCidr, serviceCidr, kubernetesVersion, ...atRegistration(plan.primary) }),
@@ -84,26 +89,31 @@ function primaryGiven({ run, plan, token }: FleetApplyContext): Overrides {
   };
 }
 
-/** So that no pod lands on the node meanwhile. k3s does not start with a taint that it is given twice. */
+/**
+ * Sets the taints at registration, so that no pod is scheduled before they apply. k3s does not start with a duplicate
+ * taint.
+ */
 function atRegistration({ host, report }: PlannedHost): Overrides {
   const configured = (report.taints ?? []).map(taintId);
   return { nodeTaint: host.taints.filter((taint) => !configured.includes(taintId(taint))) };
 }
 
-/** A host remembers the taints with which it registered, and would put back a value that the file has changed since. */
+/**
+ * A host remembers the taints with which it registered, and would restore an old value after the fleet file changed it.
+ */
 export function changedTaints({ host, report: { held } }: PlannedHost): Overrides {
   const nodeTaint = held.nodeTaint?.map((old) => host.taints.find((taint) => taintId(taint) === taintId(old)) ?? old);
   return String(nodeTaint) === String(held.nodeTaint) ? {} : { nodeTaint };
 }
 
-/** Makes the cluster on the first server, or brings its settings, agent and monitoring up to date. */
+/** Creates the cluster on the first server, or updates its settings, agent and monitoring. */
 export function primaryStep(shared: FleetApplyContext, { isStarted = false } = {}): Step {
   const { primary } = shared.plan;
-  const making = isStarted ? 'deploy the agent and add-ons' : 'make the cluster';
+  const making = isStarted ? 'deploy the agent and add-ons' : 'create the cluster';
   return hostStep(shared, primary, {
-    title: primary.isMember ? 'keep the cluster as the file has it' : making,
+    title: primary.isMember ? 'apply the fleet file to the cluster' : making,
     command: 'install',
-    given: primaryGiven(shared),
+    given: primaryOverrides(shared),
     admit: primary.isMember ? undefined : async () => ({}),
   });
 }
@@ -114,24 +124,24 @@ export function startStep(shared: FleetApplyContext): Step {
   const { host, remote, isMember } = primary;
   return {
     id: `start.${host.id}`,
-    title: `${host.id}: ${isMember ? 'start' : 'make'} the cluster`,
+    title: `${host.id}: ${isMember ? 'start' : 'create'} the cluster`,
     async apply(context) {
       await uploadArtifacts(shared, primary, !isMember, context);
-      await remote.call(['fleet', 'start-host'], { ...primaryGiven(shared), yes: shared.mayFix }, context);
+      await remote.call(['fleet', 'start-host'], { ...primaryOverrides(shared), yes: shared.mayFix }, context);
     },
   };
 }
 
-/** Joins any other host, or brings its own settings up to date. */
+/** Joins any other host to the cluster, or updates its settings. */
 export function joinStep(shared: FleetApplyContext, planned: PlannedHost): Step {
   const { run, plan, nodes } = shared;
   const { host, report, isMember, name } = planned;
-  const given = nodeGiven(host, run.caller.overrides);
+  const given = nodeOverrides(host, run.caller.overrides);
   if (isMember && (host.role === 'server' || (nodes.has(name) && !report.expired))) {
-    // The server that made the cluster never joined one.
+    // The server that created the cluster never joined, so it runs `install`.
     const command = report.held.server ? `join-${host.role}` : 'install';
     return hostStep(shared, planned, {
-      title: `keep the ${host.role} as the file has it`,
+      title: `apply the fleet file to the ${host.role}`,
       command,
       given: { ...given, ...changedTaints(planned) },
     });
@@ -157,7 +167,7 @@ function hostStep(shared: FleetApplyContext, planned: PlannedHost, what: HostCom
   const { remote } = planned;
   const given = { ...what.given, yes: mayFix };
   const plannedSteps = async (activity: Activity): Promise<string[]> => {
-    // A host can tell its plan only once there is a server to ask.
+    // A joining host can compute its own plan only when a server is running.
     if (what.admit && planned !== plan.primary) {
       return [
         ...(fixes.get(id) ?? []),
@@ -188,7 +198,7 @@ function hostStep(shared: FleetApplyContext, planned: PlannedHost, what: HostCom
   };
 }
 
-/** k3s admits a server only by the cluster's own token, which never expires. Workers share one that does. */
+/** A k3s server can join only with the cluster's own token, which never expires. Workers share a token that expires. */
 async function tokenFor(role: string, { run, plan }: FleetApplyContext, activity: Activity): Promise<string> {
   const { remote, settings } = plan.primary;
   if (role === 'server') {
@@ -207,10 +217,10 @@ async function tokenFor(role: string, { run, plan }: FleetApplyContext, activity
   return secret((answer.join as { token: string }).token);
 }
 
-/** Also after a failure or Ctrl-C, so it has a deadline of its own in place of the run's signal. */
+/** This also runs after a failure or Ctrl-C, so it has its own timeout instead of the run's signal. */
 export async function revokeTokens({ run, plan }: FleetApplyContext): Promise<void> {
   const activity = { ...run.caller, signal: withTimeout(REVOKE_WITHIN_MS) };
-  // The tokens may be another run's by now.
+  // Without the lock, the tokens may belong to another run.
   if (!(await run.lock.isHeld(activity.signal))) return activity.signal.throwIfAborted();
   const call = (...words: string[]): Promise<RemoteResult> =>
     plan.primary.remote.call(['token', ...words], { clusterType: 'k3s' }, activity);
@@ -219,7 +229,7 @@ export async function revokeTokens({ run, plan }: FleetApplyContext): Promise<vo
   }
 }
 
-/** A private file for this cluster alone. One that holds anything else is not written over. */
+/** Writes a private kubeconfig for only this cluster. A file with any other content is not overwritten. */
 export function saveKubeconfigStep({ plan }: FleetApplyContext, path: string): Step {
   const { remote, settings } = plan.primary;
   const fetchIt = async (signal: AbortSignal): Promise<string> => {
@@ -235,8 +245,8 @@ export function saveKubeconfigStep({ plan }: FleetApplyContext, path: string): S
       if (!there) return 'needed';
       const wanted = await fetchIt(signal);
       if (authorities(there) === authorities(wanted)) return doneIf(there === wanted);
-      throw new SlipwayError('fleet-kubeconfig-taken', `${path} holds something else, and was left alone.`, {
-        fix: 'Give --save-kubeconfig another path, or remove that file.',
+      throw new SlipwayError('fleet-kubeconfig-taken', `${path} has other content, and was not changed.`, {
+        fix: 'Pass another path to --save-kubeconfig, or remove that file.',
       });
     },
     apply: async ({ signal }) => writeAsUser(path, await fetchIt(signal)),

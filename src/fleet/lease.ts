@@ -1,4 +1,4 @@
-// Two files can name different hosts of one cluster. Their runs share no host's lock, and meet at a Lease instead.
+// Two fleet files can list different hosts of one cluster. Their runs share no host lock, so a Lease keeps them apart.
 
 import { setTimeout as delay } from 'node:timers/promises';
 import { isServerNode } from '../distros/k3s/join/membership.ts';
@@ -24,12 +24,15 @@ export interface LeaseOptions {
   nodes: Node[];
   /** The names of the nodes on whose hosts the lock is held. */
   locked: string[];
-  /** Of the server that is asked, since the clocks of two operators need not agree. */
+  /** The clock offset of the server. Its clock is used, because the clocks of two operators may differ. */
   clockAheadMs: number;
   dryRun: boolean;
 }
 
-/** Returns the function that gives it up. A run that has locked every server needs none: any other needs one of them. */
+/**
+ * Returns the function that releases the Lease. A run that has locked every server needs no Lease, because any other
+ * run must lock one of those servers.
+ */
 export async function takeLease(options: LeaseOptions, signal: AbortSignal): Promise<() => Promise<unknown>> {
   const { control, lock, nodes, locked, clockAheadMs, dryRun } = options;
   const servers = nodes.filter(isServerNode).map(({ metadata }) => metadata.name);
@@ -52,7 +55,7 @@ export async function takeLease(options: LeaseOptions, signal: AbortSignal): Pro
   const requireFree = async (): Promise<LeaseObject | undefined> => {
     const live = await read(signal);
     const isFresh = now() - Date.parse(live?.spec?.renewTime ?? '') < LAPSES_AFTER_SECONDS * 1_000;
-    // Its holder has gone if we have the lock on one of its servers.
+    // If we hold the lock on one of the holder's servers, the holder is no longer running.
     const hasGone = live?.metadata.annotations?.[LOCKED]?.split(',').some((name) => ours.includes(name));
     if (isFresh && !hasGone) throw alreadyRunning(String(live?.spec?.holderIdentity));
     return live;
@@ -73,7 +76,7 @@ export async function takeLease(options: LeaseOptions, signal: AbortSignal): Pro
   const keep = async (): Promise<void> => {
     while (!lock.lost.aborted) {
       await delay(RENEW_EVERY_MS, undefined, { signal: ending.signal });
-      // The API is away while the run restarts its server.
+      // Errors are ignored, because the API is unavailable while the run restarts its server.
       await renew(withTimeout(RENEW_EVERY_MS * 2, ending.signal)).catch(nothing);
     }
   };

@@ -1,4 +1,4 @@
-// The fleet's lock, as a command that runs on one of its hosts sees it.
+// Checks the fleet lock from a command that runs on one of the fleet's hosts.
 
 import { pollUntil, withTimeout } from '../engine/async.ts';
 import { alreadyRunning } from '../engine/lock.ts';
@@ -6,12 +6,15 @@ import { exec } from '../host/exec.ts';
 import { readText } from '../host/files.ts';
 
 export const LOCK_FILE = '/run/slipway-fleet.lock';
-/** A fleet run names itself in this to the commands that it starts. */
+/** A fleet run sets this variable to its own identity for the commands that it starts. */
 export const HOLDER_VARIABLE = 'SLIPWAY_FLEET_RUN';
-/** For a run that has just ended, whose session is still closing. */
+/** This allows time for the SSH session of a run that has just exited to close. */
 const PATIENCE_MS = 3_000;
 
-/** Call it with the host's own lock held. A fleet run takes the two in the other order, so one of them sees the other. */
+/**
+ * Call this while holding the host's own lock. A fleet run takes the two locks in the opposite order, so one process
+ * always sees the other.
+ */
 export async function requireNoFleetRun(signal: AbortSignal, file = LOCK_FILE): Promise<void> {
   const holder = (await readText(file))?.trim();
   if (!holder || holder === process.env[HOLDER_VARIABLE]) return;

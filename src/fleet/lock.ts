@@ -11,18 +11,18 @@ import { LOCK_FILE } from './lock-on-host.ts';
 const BEAT_EVERY_MS = 3_000;
 const LAPSES_AFTER_SECONDS = 30;
 const ANSWER_POLL_MS = 10;
-/** For a run that has just ended or been killed, whose sessions are still closing. */
+/** These retries allow time for the SSH sessions of a run that has just exited or was killed to close. */
 const PATIENT_TRIES = 4;
-/** For a run that started at the same moment, and gives way once its own patience has ended. */
+/** These retries outlast a run that started at the same moment, which releases its locks after PATIENT_TRIES. */
 const STUBBORN_TRIES = 12;
 const EVERY_SECOND = { retries: Infinity, factor: 1, minTimeout: 1_000 };
-/** For the network to come back, and for the server to let go of the session that we lost. */
+/** These retries allow time for the network to recover, and for the server to close the session that we lost. */
 const UNTIL_LAPSED = { ...EVERY_SECOND, maxRetryTime: (LAPSES_AFTER_SECONDS + 10) * 1_000 };
 const BUSY = 75;
 
 /**
- * Holds the kernel's lock until its input ends or falls silent, since sshd may not notice a dead client for hours.
- * The file goes on naming the last holder, which tells a run that comes again whether another has had the lock since.
+ * Holds the flock until its input closes or heartbeats stop, because sshd may not notice a dead client for hours. The
+ * file keeps the name of the last holder, so a run that reconnects can see whether another run had the lock in between.
  */
 const HOLD = `umask 077; exec 9>>${LOCK_FILE}
 refuse() { echo "holder $(cat ${LOCK_FILE})"; exit ${BUSY}; }
@@ -31,39 +31,42 @@ flock -n 9 || { [ $? = 1 ] || exit 1; refuse; }
 echo "$1" >${LOCK_FILE}; echo locked
 while timeout ${LAPSES_AFTER_SECONDS} sh -c 'read -r beat && echo "beat $beat"' 9>&-; do :; done`;
 
-/** The session that holds the lock; or else the holder that the file names, which after a reboot is none. */
+/**
+ * Either the session that holds the lock, or the holder that is named in the file. After a reboot, that name is empty.
+ */
 type Attempt = { ended: Promise<unknown> } | { holder: string };
 
 /**
- * Keeps other fleet runs away, and the commands that are typed on a host. It is held on the hosts, since the cluster may
- * be absent or stopped. A run needs it on every host that it reaches, so any server that we still hold keeps others out.
+ * Excludes other fleet runs, and Slipway commands that are run directly on a host. The lock is held on the hosts,
+ * because the cluster may not exist or may be stopped. A run must lock every host that it reaches, so one locked server
+ * is enough to exclude other runs.
  */
 export class FleetLock {
   private readonly losing = new AbortController();
   private readonly releasing = new AbortController();
-  /** Of the sessions on servers. Asking every worker too at each step would grow with the square of the fleet. */
+  /** The inputs of the sessions on servers. Checking every worker at each step too would take quadratic time. */
   private readonly inputs = new Set<PassThrough>();
-  /** The servers on which it is held, or is being taken again. */
+  /** The number of servers on which the lock is held or is being reacquired. */
   private servers = 0;
   private holdsAny = false;
-  /** Beats are numbered, so that an old answer proves nothing. */
+  /** Heartbeats are numbered, so that an old reply is not mistaken for a new one. */
   private asked = 0;
   private answered = 0;
-  /** Fires with the error as its reason. */
+  /** Aborts, with the error as its reason, when the lock is lost. */
   readonly lost = this.losing.signal;
 
   constructor(readonly holder: string) {}
 
   async take(ssh: SshHost, signal: AbortSignal, role: Role = 'server'): Promise<void> {
-    // Once it is held, it outlasts Ctrl-C, after which the run still cleans up.
+    // After the lock is acquired, Ctrl-C does not release it, because the run still has to clean up.
     using _interruption = addAbortListener(signal, () => this.release());
     let tries = 0;
     const isTaken = async (): Promise<boolean> => {
       const attempt = await this.hold(ssh, role, 'first');
       if ('ended' in attempt) void this.keep(ssh, role, attempt);
-      // A machine that the file lists twice is for the checks to report.
+      // If the file lists a machine twice, the preflight checks report that.
       if ('ended' in attempt || attempt.holder === this.holder) return true;
-      // Two runs may each hold some of the hosts. Their names decide which one goes on.
+      // Two runs may each have locked some of the hosts. The order of their names decides which one continues.
       const most = this.holdsAny && this.holder < attempt.holder ? STUBBORN_TRIES : PATIENT_TRIES;
       if (++tries < most) return false;
       throw alreadyRunning(attempt.holder);
@@ -71,7 +74,10 @@ export class FleetLock {
     await pollUntil(isTaken, this.releasing.signal, EVERY_SECOND.minTimeout);
   }
 
-  /** Waits for a server to say so, since after a sleep ssh may take a minute to learn that its session has ended. */
+  /**
+   * Waits for a server to confirm the lock, because after a suspend ssh may take a minute to notice that its session
+   * has ended.
+   */
   async isHeld(signal: AbortSignal): Promise<boolean> {
     const beat = ++this.asked;
     for (const input of this.inputs) input.write(`${beat}\n`);
@@ -115,7 +121,10 @@ export class FleetLock {
     return { ended: session.then(end, end) };
   }
 
-  /** Takes it again whenever its session ends, until another run has had it or the host cannot tell. */
+  /**
+   * Reacquires the lock whenever its session ends, until another run has held it or the host cannot confirm the last
+   * holder.
+   */
   private async keep(ssh: SshHost, role: Role, first: Attempt): Promise<void> {
     const { signal } = this.releasing;
     const takeAgain = async (): Promise<Attempt> => {

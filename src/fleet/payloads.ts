@@ -18,19 +18,19 @@ export const PLATFORM_SCRIPT = 'echo "platform $(uname -sm) $(ldd --version 2>&1
 /** A file for the hosts. */
 export interface Payload {
   name: string;
-  /** Of what arrives, after any unpacking. */
+  /** The digest of the file on the host, after any decompression. */
   sha256: string;
-  /** Called only if some host lacks it. */
+  /** This is called only if a host does not have the file. */
   open(activity: Activity): Promise<{ path: string; gzipped?: boolean }>;
 }
 
-/** The build of Slipway that a bundle holds, which then need not come from the release. */
+/** The Slipway binary in a bundle, which makes a download from the release unnecessary. */
 export interface BundledProgram {
   platform: string;
   unpack(): Promise<{ path: string; sha256: string }>;
 }
 
-/** As in the names of a release's files: `linux-x64`, `linux-arm64-musl`. */
+/** Returns the platform as it is written in release file names, such as `linux-x64` or `linux-arm64-musl`. */
 export function platformOf(output: string): string {
   const [, system = '', machine = '', libc] = /^platform (\S+) (\S+) ?(musl)?/m.exec(output) ?? [];
   const cpu = { x86_64: 'x64', amd64: 'x64', aarch64: 'arm64' }[machine] ?? machine;
@@ -39,7 +39,7 @@ export function platformOf(output: string): string {
 
 export const readOwnPlatform = async (): Promise<string> => platformOf(await run(['sh', '-c', PLATFORM_SCRIPT]));
 
-/** What goes to the hosts. Each thing is fetched, hashed and packed once, however many hosts get it. */
+/** The files for the hosts. Each file is downloaded, hashed and compressed once, for any number of hosts. */
 export class Payloads {
   private readonly made = new Map<string, Promise<unknown>>();
 
@@ -57,12 +57,14 @@ export class Payloads {
     });
   }
 
-  /** This very program where it runs there too, and otherwise the release's build for that platform. */
+  /**
+   * Returns the running binary if the host has the same platform, and otherwise the release build for that platform.
+   */
   program(platform: string, activity: Activity): Promise<Payload> {
     return this.once(`program ${platform}`, async () => {
       if (!/^linux-(x64|arm64)(-musl)?$/.test(platform)) {
-        throw new SlipwayError('fleet-platform', `It is ${platform}, and a fleet's hosts are 64-bit Linux.`, {
-          fix: 'Take it out of the fleet file.',
+        throw new SlipwayError('fleet-platform', `The host is ${platform}, but fleet hosts must run 64-bit Linux.`, {
+          fix: 'Remove it from the fleet file.',
         });
       }
       if (platform === (await readOwnPlatform())) return this.ownProgram();
@@ -86,8 +88,8 @@ export class Payloads {
   private async releasedProgram(platform: string, { signal }: Activity): Promise<Payload> {
     const { releaseUrl } = this.settings;
     if (!releaseUrl) {
-      const message = `It needs Slipway's ${platform} build, and no release address is known.`;
-      const fix = 'Set SLIPWAY_RELEASE_URL to where this version of Slipway is served.';
+      const message = `The host needs Slipway's ${platform} build, and no release URL is set.`;
+      const fix = 'Set SLIPWAY_RELEASE_URL to the URL from which this version of Slipway can be downloaded.';
       throw new SlipwayError('fleet-platform', message, { fix });
     }
     const direct = { ...this.settings, mirror: undefined };

@@ -18,32 +18,32 @@ import type { Fleet, FleetHost } from './file.ts';
 import type { InspectedHost, MissedHost } from './run.ts';
 
 export interface PlannedHost extends InspectedHost {
-  /** As that host will resolve them. */
+  /** The settings as this host will resolve them. */
   settings: Settings;
   name: string;
   isMember: boolean;
-  /** The version that it is to be upgraded from. */
+  /** The installed version, if the host needs an upgrade. */
   upgradeFrom?: string;
 }
 
 export interface FleetPlan {
   hosts: PlannedHost[];
-  /** The server that makes the cluster or keeps its settings, and through which the cluster is asked. */
+  /** The server that creates the cluster or maintains its settings. All API requests go through this server. */
   primary: PlannedHost;
-  /** What a new node gets. */
+  /** The k3s version for new nodes. */
   version: string;
 }
 
-/** A running member, else any member, else the first in the file. */
+/** Selects a running member, or else any member, or else the first server in the file. */
 export function primaryOf(reached: InspectedHost[]): InspectedHost | undefined {
   const servers = reached.filter(({ host }) => host.role === 'server');
   const members = servers.filter(({ report }) => report.cluster && report.facts.k3sRole === 'server');
   return members.find(({ report }) => report.running) ?? members[0] ?? servers[0];
 }
 
-/** Linear in the number of hosts. `asked` is the full version that every node is to have, if one is named. */
+/** This takes linear time in the number of hosts. `asked` is the full version for every node, if the user set one. */
 export function planFleet(reached: InspectedHost[], first: InspectedHost, given: Overrides, asked?: string): FleetPlan {
-  const ofFirst = { ...clusterGiven(first.host, given), k3sVersion: given.k3sVersion };
+  const ofFirst = { ...clusterOverrides(first.host, given), k3sVersion: given.k3sVersion };
   const inFile = first.report.facts.k3sRole ? {} : networkInFile(ofFirst.distroConfig);
   const own = resolveSettings(ofFirst, { ...first.report.held, ...inFile });
   const { nodeIp } = completeSettings('k3s', own, first.report.facts);
@@ -59,7 +59,7 @@ export function planFleet(reached: InspectedHost[], first: InspectedHost, given:
       surveyed === first
         ? own
         : {
-            ...resolveSettings(nodeGiven(host, given), report.held),
+            ...resolveSettings(nodeOverrides(host, given), report.held),
             agent: false,
             server: serverUrl(String(listOf(nodeIp)[0]), first.report.apiPort),
           };
@@ -72,7 +72,10 @@ export function planFleet(reached: InspectedHost[], first: InspectedHost, given:
   return { hosts, primary: hosts[reached.indexOf(first)] as PlannedHost, version };
 }
 
-/** One host with the networks of all and the oldest cgroups, so that the ranges and the version suit every one. */
+/**
+ * Combines the networks of all hosts and their oldest cgroup version, so that the chosen ranges and version work on
+ * every host.
+ */
 function asOneHost(first: InspectedHost, reached: InspectedHost[]): HostFacts {
   const all = reached.map(({ report }) => report.facts);
   const networks = all.map(({ network }) => network);
@@ -82,7 +85,7 @@ function asOneHost(first: InspectedHost, reached: InspectedHost[]): HostFacts {
     network: {
       hasIpv6DefaultRoute: false,
       addresses: [],
-      // An address stands for its whole network, and most hosts share theirs.
+      // An address represents its whole subnet, and most hosts share a subnet.
       routes: [
         ...new Set(
           networks.flatMap(({ routes, addresses }) => [
@@ -107,9 +110,9 @@ const FOR_EVERY_HOST = [
   'unset',
   'bundle',
 ];
-/** A worker refuses to start with a server's options, so the fleet's own k3s configuration is not for it. */
+/** A worker does not start with server options, so the fleet-wide k3s configuration is sent only to servers. */
 const FOR_SERVERS = ['publicAddress', 'distroConfig'];
-/** The version is the plan's to give. */
+/** The version is in this list because the plan decides it. */
 const FOR_NO_HOST = [
   ...Object.keys(FLEET_SETTINGS),
   'dryRun',
@@ -123,13 +126,13 @@ const FOR_NO_HOST = [
 ];
 
 /** The settings that concern a host as a node. */
-export function nodeGiven(host: Pick<FleetHost, 'role' | 'given'>, given: Overrides): Overrides {
+export function nodeOverrides(host: Pick<FleetHost, 'role' | 'given'>, given: Overrides): Overrides {
   const keys = host.role === 'server' ? [...FOR_EVERY_HOST, ...FOR_SERVERS] : FOR_EVERY_HOST;
   return { ...Object.fromEntries(Object.entries(given).filter(([key]) => keys.includes(key))), ...host.given };
 }
 
-/** All that the server needs which deploys the agent and monitoring. No other host is sent the PipeOps token. */
-export function clusterGiven(host: FleetHost, given: Overrides): Overrides {
+/** The settings for the server that deploys the agent and monitoring. No other host receives the PipeOps token. */
+export function clusterOverrides(host: FleetHost, given: Overrides): Overrides {
   const shared = Object.entries(given).filter(([key]) => !FOR_NO_HOST.includes(key));
   return { ...Object.fromEntries(shared), ...host.given, clusterType: 'k3s' };
 }
@@ -145,7 +148,7 @@ interface FleetChecks {
   fixes: Map<string, string[]>;
 }
 
-/** Pure. Each host's own checks, and those that only a view of all of them can make. */
+/** This function is pure. It runs each host's own checks, and the checks that compare hosts. */
 export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): FleetChecks {
   const { hosts, primary } = plan;
   const quorum = quorumWarning(fleet.hosts.filter(({ role }) => role === 'server').length);
@@ -165,7 +168,7 @@ export function checkFleet(fleet: Fleet, plan: FleetPlan, settings: Settings): F
   return checks;
 }
 
-/** A host that merely does not answer is left for a later run. Anything else about it needs a person first. */
+/** A host that is only unreachable is skipped until a later run. Any other error must be fixed by the user first. */
 export function missedFindings(missed: MissedHost[], clusterExists: boolean): Finding[] {
   return missed.map(({ host, error }) => {
     const message = [error.message.includes(host.ssh.host) ? '' : `${host.id}:`, error.message, error.evidence ?? '']
@@ -173,7 +176,11 @@ export function missedFindings(missed: MissedHost[], clusterExists: boolean): Fi
       .trim();
     if (error.code !== 'ssh-unreachable') return fail(error.code, message, error.fix);
     if (host.role === 'worker' || clusterExists) return warn(error.code, message, error.fix);
-    return fail(error.code, `${message} It may hold a cluster already, so no new one is made without it.`, error.fix);
+    return fail(
+      error.code,
+      `${message} That host may already have a cluster, so no new cluster is created without it.`,
+      error.fix,
+    );
   });
 }
 
@@ -183,7 +190,7 @@ export function oneCluster(hosts: InspectedHost[], primary: InspectedHost): Find
     fail(
       'fleet.cluster',
       `${host.id} belongs to another cluster than ${primary.report.cluster ? `that of ${primary.host.id}` : 'this one'}.`,
-      'Take it out of the fleet file, or run `slipway uninstall --uninstall-k3s` on it.',
+      'Remove it from the fleet file, or run `slipway uninstall --uninstall-k3s` on it.',
     ),
   );
 }
@@ -200,12 +207,12 @@ function addHostChecks(checks: FleetChecks, planned: PlannedHost, isPrimary: boo
     monitoring: isPrimary && settings.monitoring !== false,
   });
   const troubles = findings.filter(({ level }) => level === 'warn' || level === 'fail');
-  if (troubles.length === 0) checks.findings.push(pass('fleet.host', `${host.id} suits the ${host.role} ${name}.`));
+  if (troubles.length === 0) checks.findings.push(pass('fleet.host', `${host.id} can run the ${host.role} ${name}.`));
   for (const { id, level, message, fix } of troubles) {
     const isFixable = fixes.some((step) => step.id === `fix.${id}`);
-    // Trouble on a host that has joined is no reason to keep others out.
-    const isOldNews = isMember && !isFixable && id !== 'host.role';
-    const finding: Finding = { id, level: isOldNews ? 'warn' : level, message: `${host.id}: ${message}`, fix };
+    // A problem on a host that has already joined must not prevent other hosts from joining.
+    const isExistingProblem = isMember && !isFixable && id !== 'host.role';
+    const finding: Finding = { id, level: isExistingProblem ? 'warn' : level, message: `${host.id}: ${message}`, fix };
     checks.findings.push(finding);
     if (isFixable) checks.fixable.add(finding);
   }
@@ -220,7 +227,7 @@ function repeated(hosts: PlannedHost[], key: string, valueOn: (host: PlannedHost
       fail(
         `fleet.${key}`,
         `${listed(sharing.map(({ host }) => host.id))} would have the same ${key}, ${value}.`,
-        `Give each a \`${key}\` of its own in the fleet file, and list no machine twice.`,
+        `Set a different \`${key}\` for each host in the fleet file, and do not list a machine twice.`,
       ),
     );
 }
@@ -239,7 +246,7 @@ function capacity({ hosts }: Fleet, { settings: { podCidr } }: PlannedHost): Fin
   if (!(hosts.length > room)) return [];
   const message = `The pod range ${podCidr} has room for ${room} nodes, and the fleet has ${hosts.length}.`;
   const prefix = NODE_PREFIX - Math.ceil(Math.log2(hosts.length));
-  return [fail('fleet.pod-range', message, `Make the cluster with a \`pod-cidr\` of /${prefix} or wider.`)];
+  return [fail('fleet.pod-range', message, `Create the cluster with a \`pod-cidr\` of /${prefix} or wider.`)];
 }
 
 function versionStep({ host, upgradeFrom, settings: { kubernetesVersion: to } }: PlannedHost): Finding[] {
@@ -248,7 +255,7 @@ function versionStep({ host, upgradeFrom, settings: { kubernetesVersion: to } }:
   if (!obstacle) return [];
   if (obstacle === 'downgrade') {
     const fix = `Set \`version\` to ${upgradeFrom} or later.`;
-    return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and cannot go back to ${to}.`, fix)];
+    return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and cannot be downgraded to ${to}.`, fix)];
   }
   const fix = `Apply with \`version: v1.${minorOf(upgradeFrom) + 1}\` first.`;
   return [fail('fleet.version', `${host.id} has k3s ${upgradeFrom}, and ${to} would skip a minor version.`, fix)];

@@ -20,31 +20,37 @@ import type { Probes } from '../preflight/check.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { type Payload, type Payloads, PLATFORM_SCRIPT, platformOf } from './payloads.ts';
 
-/** Where the program goes on a host whose /usr is read-only, as k3s does. */
+/** The path of the binary on a host whose /usr is read-only. k3s uses the same directory. */
 const OTHER_COMMAND = '/opt/bin/slipway';
 const READ_ONLY_SCRIPT = '[ ! -d /usr/local/bin ] || [ -w /usr/local/bin ] || echo read-only';
-/** Where things wait until the host is to be changed. Beside the program, since temporary directories may be noexec. */
+/**
+ * Files are staged here until the host is changed. It is next to the binary, because temporary directories may be
+ * noexec.
+ */
 const stageFor = (command: string): string => join(dirname(command), '.slipway-fleet');
 const FILES = `${ROOT_STATE}/fleet`;
-/** Settings that name files on this machine, which a host needs copies of. */
+/** These settings refer to files on this machine, which must be copied to the hosts. */
 const FILE_SETTINGS = ['caFile', 'distroConfig', 'componentValues', 'bundle'];
 const WHILE_BUSY = { retries: Number.POSITIVE_INFINITY, factor: 1, minTimeout: 1_000, maxRetryTime: 120_000 };
 const CLEAN_UP_MS = 15_000;
 const PROGRESS_EVERY_MS = 200;
 
-/** Its arguments are the path, the digest, the mode and the program that unpacks. Only a verified file gets its name. */
+/**
+ * The arguments are the path, the digest, the mode and the decompression command. The file is renamed only after it is
+ * verified.
+ */
 const RECEIVE = `draft=$1.part.$$; trap 'rm -f "$draft"' EXIT; trap 'exit 1' HUP INT TERM PIPE
 mkdir -p "\${1%/*}"; umask 077
 $4 >"$draft"
-[ "$(sha256sum <"$draft" | cut -c1-64)" = "$2" ] || { echo "$1 arrived damaged" >&2; exit 1; }
+[ "$(sha256sum <"$draft" | cut -c1-64)" = "$2" ] || { echo "$1 was corrupted in transfer" >&2; exit 1; }
 chmod "$3" "$draft"; mv -f "$draft" "$1"`;
 
 /** Prints the digests of those of its arguments that exist, for `digestsIn`. */
 const DIGESTS_SCRIPT = 'for file; do [ ! -f "$file" ] || echo "digest $(sha256sum <"$file" | cut -c1-64) $file"; done';
 
 /**
- * Runs Slipway with settings from the first line of standard input, so that secrets are in no command line.
- * The end of that input means that the controller has gone, and interrupts it as Ctrl-C would.
+ * Runs Slipway with settings from the first line of standard input, so that no secret appears on a command line. If
+ * that input closes, the controlling machine has disconnected, and Slipway is interrupted as by Ctrl-C.
  */
 const CALL = `program=$1; shift; file=$(mktemp) || exit
 IFS= read -r line; printf %s "$line" >"$file"; exec 3<&0
@@ -52,11 +58,11 @@ SLIPWAY_PROGRESS=json "$program" --handoff "$file" "$@" </dev/null 3<&- & pid=$!
 { read -r line <&3; kill "$pid"; } >/dev/null 2>&1 & watcher=$!
 wait "$pid"; status=$?; kill "$watcher" 2>/dev/null; rm -f "$file"; exit "$status"`;
 
-/** Another program of the same name is not ours to replace. */
+/** The script refuses to replace a different binary that has the same name. */
 const activation = (
   command: string,
 ): string => `if [ -e ${stageFor(command)}/slipway ] && [ -e ${command} ] && ! grep -q ${OWN_MARK} ${command}; then
-  echo '${command} is some other program: move it away' >&2; exit 1
+  echo '${command} is not a Slipway binary: move it to another path' >&2; exit 1
 fi
 while [ $# -gt 0 ]; do mkdir -p "\${2%/*}"; mv -f "$1" "$2"; shift 2; done; ${removeCommand(stageFor(command), 'reserved').join(' ')}`;
 
@@ -68,14 +74,17 @@ export interface RemoteResult {
   [field: string]: unknown;
 }
 
-/** What Slipway on a host says of it. Plain data, from which the whole fleet is checked and planned in one place. */
+/**
+ * What Slipway on a host reports about that host. It is plain data, so the whole fleet is checked and planned in one
+ * place.
+ */
 export interface HostInspection {
   slipway: string;
   facts: HostFacts;
   probes: Probes;
-  /** The settings in force there, or else those that come back with kept data. */
+  /** The host's current settings, or else the settings that would be restored with kept data. */
   held: Overrides;
-  /** Whether anything of a k3s, or of Slipway's record of one, is there. */
+  /** Whether the host has any part of k3s, or a Slipway receipt for k3s. */
   hasK3s: boolean;
   /** The hash of the CA of the cluster that it belongs to, if it belongs to one. */
   cluster?: string;
@@ -85,22 +94,25 @@ export interface HostInspection {
   expired?: boolean;
   /** Whether an uninstall has kept data there for the next install. */
   hasKept: boolean;
-  /** Those that the user's own k3s configuration gives a new node there. */
+  /** The taints that the user's own k3s configuration on the host sets for a new node. */
   taints?: string[];
-  /** The port of a server's API, by that configuration. */
+  /** The API port of a server, from the same configuration. */
   apiPort?: number;
   /** The address of the repository to which it has backups scheduled. */
   backsUpTo?: string;
 }
 
-/** Slipway on another host, as root. Until `activate`, the host has gained nothing but a directory that `close` removes. */
+/**
+ * Runs Slipway as root on another host. Before `activate`, the only change on the host is a directory that `close`
+ * removes.
+ */
 export class RemoteSlipway {
   /** How far its clock is ahead of this machine's. */
   clockAheadMs = 0;
   private command = SYSTEM_COMMAND;
-  /** Where each file is to go on the host, by its path here. */
+  /** The destination of each file on the host, by its local path. */
   private readonly homes = new Map<string, string>();
-  /** Where a file waits, by where it is to go. */
+  /** The staging path of each file, by its destination. */
   private readonly staged = new Map<string, string>();
 
   constructor(
@@ -112,7 +124,7 @@ export class RemoteSlipway {
     return this.staged.size > 0;
   }
 
-  /** Sends the program, and the files that the settings name, unless the host has them already. */
+  /** Uploads the binary and the files that the settings refer to, unless the host already has them. */
   async stage(payloads: Payloads, given: Overrides, activity: Activity): Promise<void> {
     withFiles(given, (path, label) => {
       this.homes.set(path, `${FILES}/${label}-${basename(path).replace(/[^\w.-]/g, '_')}`);
@@ -141,11 +153,11 @@ export class RemoteSlipway {
     const report = (await this.call(['fleet', 'inspect-host'], given, activity)).host as HostInspection;
     if (report.slipway === VERSION) return report;
     throw new SlipwayError('fleet-platform', `The release has Slipway ${report.slipway}, and this is ${VERSION}.`, {
-      fix: 'Update Slipway here, or set SLIPWAY_RELEASE_URL to where this version is served.',
+      fix: 'Update Slipway here, or set SLIPWAY_RELEASE_URL to the URL from which this version can be downloaded.',
     });
   }
 
-  /** Moves what was staged to where it stays. */
+  /** Moves the staged files to their destinations. */
   async activate(signal: AbortSignal): Promise<void> {
     if (!this.hasStagedFiles) return;
     const moves = [...this.staged].flatMap(([home, staged]) => [staged, home]);
@@ -153,7 +165,7 @@ export class RemoteSlipway {
     this.staged.clear();
   }
 
-  /** Puts downloads, by their publishers' addresses, into the host's cache, so that it fetches none of them itself. */
+  /** Copies downloads into the host's cache under their upstream URLs, so that the host does not download them. */
   async seedCache(downloads: Map<string, Payload>, activity: Activity): Promise<void> {
     const options = { asRoot: true, signal: activity.signal };
     const there = (url: string): string => join(ROOT_CACHE, relative(cacheDirectory(), cachePath(url)));
@@ -167,28 +179,30 @@ export class RemoteSlipway {
     await this.ssh.run(['sh', '-ec', admit, 'sh', ...pairs], options);
   }
 
-  /** Runs one command, and throws its error as our own. A run that a killed controller left is waited out. */
+  /**
+   * Runs one command, and rethrows its error here. It waits for any process that a killed fleet run left on the host.
+   */
   call(command: string[], given: Overrides, activity: Activity, variables = {}): Promise<RemoteResult> {
     return pRetry(() => this.callOnce(command, given, activity, variables), {
       ...WHILE_BUSY,
       signal: activity.signal,
       shouldRetry({ error }) {
         if (codeOf(error) !== 'already-running') return false;
-        activity.progress('Waiting for another run on this host to end');
+        activity.progress('Waiting for another slipway process on this host to exit');
         return true;
       },
     });
   }
 
-  /** Takes k3s off the host, and sees that it has gone. */
+  /** Removes k3s from the host, and verifies that it was removed. */
   async removeK3s(command: string[], given: Overrides, activity: Activity): Promise<void> {
     await this.call(command, { ...given, clusterType: 'k3s', force: true, uninstallCluster: true }, activity);
     if ((await this.inspect({}, activity)).facts.k3sRole) {
-      throw new SlipwayError('not-removed', 'k3s there was not set up by Slipway, and stays.', {
-        fix: 'Remove it with its own uninstall script, if you mean to.',
+      throw new SlipwayError('not-removed', 'k3s on that host was not installed by Slipway, so it was not removed.', {
+        fix: 'To remove it, run its own uninstall script.',
       });
     }
-    // Kept settings may name the files that were sent.
+    // With kept data, the kept settings may refer to the uploaded files.
     if (!given.keepData) await this.ssh.run(removeCommand(FILES, 'own'), { asRoot: true, signal: activity.signal });
   }
 
@@ -240,14 +254,18 @@ export class RemoteSlipway {
       .exec(argv, { asRoot: true, input, signal, onLine })
       .finally(() => input.end());
 
-    // A job that the login left in the background may print while the command runs.
+    // A background job from the login scripts may print while the command runs.
     const answer = parseJson<RemoteResult>(/\{\n {2}"ok".*\n\}/s.exec(stdout)?.[0] ?? '');
     if (answer && !answer.error) return answer;
     if (!answer?.error) {
-      throw new SlipwayError('fleet-no-answer', `Slipway there ended with exit code ${code}, and gave no result.`, {
-        evidence: lastLines(otherLines.join('\n')),
-        fix: 'Mend what it reports, then run the same command.',
-      });
+      throw new SlipwayError(
+        'fleet-no-answer',
+        `Slipway on that host exited with code ${code}, and returned no result.`,
+        {
+          evidence: lastLines(otherLines.join('\n')),
+          fix: 'Fix the error above, then run the same command.',
+        },
+      );
     }
     const failed = answer.findings
       .filter(({ level }) => level === 'fail')
@@ -261,7 +279,7 @@ function digestsIn(output: string): Map<string, string> {
   return new Map([...output.matchAll(/^digest (\w{64}) (.+)$/gm)].map(([, digest = '', path = '']) => [path, digest]));
 }
 
-/** The settings with the path of each file replaced. It is absolute, and may follow a name, as in `loki=/values.yaml`. */
+/** Replaces each file path in the settings. A path is absolute, and may follow a name, as in `loki=/values.yaml`. */
 function withFiles(given: Overrides, replace: (path: string, label: string) => string): Overrides {
   const replaced = Object.entries(given).map(([key, value]) => {
     if (!FILE_SETTINGS.includes(key) || !value) return [key, value];

@@ -19,7 +19,7 @@ import { HOLDER_VARIABLE } from './lock-on-host.ts';
 import { type BundledProgram, Payloads } from './payloads.ts';
 import { type HostInspection, RemoteSlipway } from './remote.ts';
 
-/** A host's own steps have their deadlines, so this one is only for a host that has gone silent. */
+/** The steps on a host have their own timeouts, so this one only applies to a host that has stopped responding. */
 const HOST_STEP_MS = 6 * 3_600_000;
 const INSPECT_WITHIN_MS = 300_000;
 const NODES_WITHIN_MS = 30_000;
@@ -40,7 +40,10 @@ export interface MissedHost {
 
 /** One run on a fleet: its lock, its connections, how many hosts it works on at once, and which of them have failed. */
 export class FleetRun {
-  /** Its overrides lie over the file's settings, and its signal also fires when the lock is lost. */
+  /**
+   * The caller's overrides take precedence over the fleet file's settings. Its signal also aborts when the lock is
+   * lost.
+   */
   readonly caller: Caller;
   readonly settings: Settings;
   readonly lock: FleetLock;
@@ -85,7 +88,7 @@ export class FleetRun {
     return remote;
   }
 
-  /** Takes the lock, then asks every host what it is and what it has. It changes none of them. */
+  /** Acquires the lock, then collects the facts and the state of every host. It changes no host. */
   async inspect(givenFor: (host: FleetHost) => Overrides): Promise<{ reached: InspectedHost[]; missed: MissedHost[] }> {
     const { hosts, environment } = this.fleet;
     const { signal, note } = this.caller;
@@ -97,7 +100,7 @@ export class FleetRun {
     };
     const requireOnlyHostsFailed = (): void => {
       signal.throwIfAborted();
-      // What is wrong on this machine, or with the whole fleet, is not to be told once for each host.
+      // An error on this machine, or one that affects the whole fleet, is reported once instead of once for each host.
       for (const { error } of missed.values()) {
         if (error.exitCode === EXIT.usage || error.code === 'already-running') throw error;
       }
@@ -105,7 +108,7 @@ export class FleetRun {
     note(`Checking ${hosts.length === 1 ? 'the host' : `${hosts.length} hosts`}.`);
     const connected = hosts.map((host) => ({ host, remote: this.connect(host.ssh, environment) }));
 
-    // A dry run takes it too, since it stages its files where another run's are.
+    // A dry run also takes the lock, because it stages its files in the same directory as any other run.
     await this.limit.map(connected, ({ host, remote }) =>
       this.lock.take(remote.ssh, signal, host.role).catch((error) => {
         // The other run may be waiting for the hosts that we hold.
@@ -134,7 +137,10 @@ export class FleetRun {
     return { host, remote, report, clockAheadMs: remote.clockAheadMs };
   }
 
-  /** Extends the lock to the cluster, and returns its nodes: none, unless the API of that server answers. */
+  /**
+   * Extends the lock to the cluster, and returns its nodes. The result is empty if the API on that server is
+   * unreachable.
+   */
   async lockCluster(server: InspectedHost, reached: InspectedHost[]): Promise<Map<string, Node>> {
     const { signal } = this.caller;
     const { report, remote, clockAheadMs } = server;
@@ -149,19 +155,22 @@ export class FleetRun {
     return nodes;
   }
 
-  /** Lets `attempt` run steps, once the checks and the user allow it. The missed hosts count as failed. */
+  /** Enables `attempt`, after the checks have passed and the user has confirmed. The missed hosts count as failed. */
   begin(runPlan: (step: Step) => Promise<RunResult>, missed: MissedHost[]): void {
     this.runPlan = runPlan;
     for (const { host, error } of missed) this.failures.set(host.id, error);
   }
 
-  /** Runs one step for a host once there is room, as a plan of its own, so that its failure stops nothing else. */
+  /**
+   * Runs one step for a host, within the concurrency limit. The step is a separate plan, so its failure stops no other
+   * step.
+   */
   attempt(hostId: string, step: Step): Promise<boolean> {
     const apply: Step['apply'] = (context) =>
       step.apply({ ...context, signal: AbortSignal.any([context.signal, this.lock.lost]) });
     return this.limit(async () => {
       if (!this.runPlan) throw new Error('A step was attempted before the run began');
-      // Whatever ends this wait without the lock also fires the signal.
+      // If this wait ends without the lock, the signal is also aborted.
       await this.lock.isHeld(this.caller.signal);
       this.caller.signal.throwIfAborted();
       const [failure] = (await this.runPlan({ timeoutMs: HOST_STEP_MS, ...step, apply })).failures;
@@ -175,7 +184,7 @@ export class FleetRun {
     if (titles.length > 0) this.plans.set(hostId, [...(this.plans.get(hostId) ?? []), ...titles]);
   }
 
-  /** The one error for all that failed, if anything did. */
+  /** Returns one error that summarizes all failures, if there were any. */
   failure(): SlipwayError | undefined {
     const failed = [...this.failures];
     const [first] = failed;
@@ -193,7 +202,7 @@ export class FleetRun {
     });
   }
 
-  /** The `hosts` of --json. It is read when the document is written, however the run has ended. */
+  /** The `hosts` field of --json. It is evaluated when the document is written, however the run ended. */
   toJSON(): object[] {
     return this.fleet.hosts.map(({ id, role }) => {
       const { code, message, evidence, fix } = this.failures.get(id) ?? {};
@@ -204,7 +213,7 @@ export class FleetRun {
 
   async close(): Promise<void> {
     await this.giveUpLease?.();
-    // Without the lock, what is staged may be another run's.
+    // Without the lock, the staged files may belong to another run.
     if (await this.lock.isHeld(withTimeout(CLOSE_WITHIN_MS)))
       await this.limit.map(this.remotes, (remote) => remote.close());
     this.lock.release();

@@ -28,14 +28,14 @@ import { badOutput, requireWritable } from './writable.ts';
 
 const BLOCK = 512;
 const MIB = 1024 * 1024;
-/** For the manifest, and any other member that is held in memory. */
+/** The size limit for the manifest and any other member that is read into memory. */
 const LARGEST_TEXT = 16 * MIB;
-/** Headers and padding take less than this between two members, and after the last. */
+/** Headers and padding are smaller than this, both between two members and after the last one. */
 const LARGEST_GAP = 2 * MIB;
-/** How gzip and zstd begin. The parser would unpack these too, all at once. */
+/** The magic bytes of gzip and zstd. The tar parser would also decompress these, all at once in memory. */
 const COMPRESSED = /^(1f8b|28b52ffd)/;
 
-/** A plain file in an archive, from memory or from a file that does not change meanwhile. */
+/** A regular file in an archive. Its content is a text, or a file that does not change while the archive is written. */
 export type Member = { name: string; text: string } | { name: string; file: string };
 
 export interface MemberDigest {
@@ -44,9 +44,9 @@ export interface MemberDigest {
   sha256: string;
 }
 
-/** Takes a member's bytes as they are read. They are not to be trusted until the whole read has returned. */
+/** Receives a member's bytes as they are read. They are not verified until `readArchive` has returned. */
 export interface Sink {
-  /** The size of the largest member that it takes. */
+  /** The size of the largest member that the sink accepts. */
   limit?: number;
   write(bytes: Buffer): void;
   close?(): void;
@@ -54,10 +54,10 @@ export interface Sink {
 
 /** How one kind of archive is read. Its first member is a manifest that lists all the others. */
 export interface ArchiveKind<Manifest extends { files: MemberDigest[] }> {
-  /** For errors: "backup". */
+  /** The name for error messages, such as "backup". */
   what: string;
   manifestName: string;
-  /** Undefined for a manifest that is not of this kind. */
+  /** Returns undefined for a manifest that is not of this kind. */
   parse(text: string): Manifest | undefined;
 }
 
@@ -78,14 +78,17 @@ export async function listMembers(members: Member[], signal: AbortSignal): Promi
 
 interface Writing {
   signal: AbortSignal;
-  /** The user for whom root writes it. Where they can change the path, it is written as them. */
+  /**
+   * The user on whose behalf root writes the archive. If that user can change the path, the file is written as that
+   * user.
+   */
   owner?: User;
   level?: number;
-  /** Throws if the file that was written is not fit to get its name. */
+  /** Validates the temporary file before it is renamed, and throws if it is invalid. */
   check?(written: string): Promise<unknown>;
 }
 
-/** Streams a private .tar.gz, which appears under its name only once it is whole. */
+/** Streams a private .tar.gz to a temporary file, and renames it when it is complete. */
 export async function writeArchive(
   path: string,
   members: Member[],
@@ -109,7 +112,7 @@ export async function writeArchive(
   }
 }
 
-/** Reads a whole archive, and returns only if it holds just what its manifest lists, with those digests. */
+/** Reads a whole archive, and throws unless it contains exactly the files in its manifest, with the listed digests. */
 export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   path: string,
   kind: ArchiveKind<Manifest>,
@@ -119,15 +122,15 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   const damaged = (problem: string): SlipwayError =>
     usageError(
       'archive-damaged',
-      `${path} is not a sound ${kind.what}: ${problem}. Nothing was changed.`,
-      'Copy it again from where it was made, or use another.',
+      `${path} is not a valid ${kind.what}: ${problem}. Nothing was changed.`,
+      'Copy it again from where it was created, or use another file.',
     );
   let manifest: Manifest | undefined;
   const awaited = new Map<string, MemberDigest>();
 
   const manifestSink = (): Sink =>
     memorySink((bytes) => {
-      // Each value that is wrong costs an error's worth of memory, for each field that it lacks.
+      // Validation allocates an error for each missing field of each invalid value, so the estimate is doubled.
       memoryCheck(`${kind.manifestName} in ${path}`)(2 * memoryToParse(bytes));
       manifest = kind.parse(bytes.toString());
       if (!manifest) throw damaged(`its ${kind.manifestName} cannot be read`);
@@ -135,7 +138,7 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
       const isWithinFile = (name: string): boolean =>
         [...name.matchAll(/\//g)].some(({ index }) => awaited.has(name.slice(0, index)));
       const odd = manifest.files.find(({ name }) => !isPathName(name) || isWithinFile(name));
-      if (odd) throw damaged(`no file can have the name ${JSON.stringify(odd.name)}`);
+      if (odd) throw damaged(`${JSON.stringify(odd.name)} is not a valid file name`);
     });
   const checkedSink = ({ name, sha256 }: MemberDigest): Sink => {
     const [hash, sink] = [createHash('sha256'), sinkFor(name)];
@@ -154,12 +157,12 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   };
   const admit = ({ path: name, type, size }: ReadEntry): Sink => {
     if (name.split('/').some((part) => ['', '.', '..'].includes(part)) && type !== 'Directory')
-      throw damaged(`the path ${JSON.stringify(name)} leads out of it`);
-    if (type !== 'File') throw damaged(`${JSON.stringify(name)} is not a plain file`);
+      throw damaged(`the path ${JSON.stringify(name)} points outside the archive`);
+    if (type !== 'File') throw damaged(`${JSON.stringify(name)} is not a regular file`);
     if (!manifest && name === kind.manifestName) return manifestSink();
     if (!manifest) throw damaged(`it does not begin with ${kind.manifestName}`);
     const listed = awaited.get(name);
-    if (!listed) throw damaged(`${JSON.stringify(name)} is not listed in it, or comes twice`);
+    if (!listed) throw damaged(`${JSON.stringify(name)} is not in its manifest, or appears twice`);
     if (listed.size !== size) throw damaged(`${name} does not have its listed size`);
     return checkedSink(listed);
   };
@@ -176,7 +179,7 @@ export async function readArchive<Manifest extends { files: MemberDigest[] }>(
   return manifest;
 }
 
-/** Passes each member to its sink, and gives up on bytes that belong to none, of which gzip can hide any number. */
+/** Passes each member to its sink. It fails on too much data outside the members, because gzip can hide any amount. */
 async function readMembers(
   path: string,
   admit: (entry: ReadEntry) => Sink,
@@ -184,7 +187,7 @@ async function readMembers(
   signal: AbortSignal,
 ): Promise<void> {
   let [gap, start, hasEnded] = [0, '', false];
-  // The parser calls these within `write`, so what they throw ends the loop below, and no bytes pile up.
+  // The parser calls these callbacks inside `write`, so an error from them ends the loop below and no data accumulates.
   const parser = new Parser({
     strict: true,
     onReadEntry(entry) {
@@ -196,14 +199,16 @@ async function readMembers(
   }).on('eof', () => {
     hasEnded = true;
   });
-  // Not a pipeline, which takes it for an abort when gzip ends before the file does, as in a copy padded with zeros.
+  // `pipeline` is not used, because it reports an abort when the gzip stream ends before the file, as in a zero-padded
+  // copy.
   const [file, unpacked] = [createReadStream(path), createGunzip()];
   file.on('error', (error) => unpacked.destroy(error)).pipe(unpacked);
   try {
     for await (const bytes of addAbortSignal(signal, unpacked) as AsyncIterable<Buffer>) {
       if (start.length < 8) start += bytes.toString('hex', 0, 4);
       if (COMPRESSED.test(start)) throw damaged('it was compressed twice');
-      // The parser would hoard what follows the end mark. It is still read, since gzip's checksum comes last.
+      // The parser would buffer all data after the end-of-archive marker. That data is still read, because the gzip
+      // checksum is last.
       if (!hasEnded) parser.write(bytes);
       gap += bytes.length;
       if (gap > LARGEST_GAP) throw damaged('it has megabytes of data that belong to no file');
@@ -247,12 +252,13 @@ async function* blocksOf(members: Member[]): AsyncGenerator<Buffer> {
   yield Buffer.alloc(2 * BLOCK);
 }
 
-/** Where an archive goes, and whose it is: under sudo, the user's who asked for it. It creates nothing. */
+/** Returns the output path of an archive and its owner, which under sudo is the invoking user. This creates nothing. */
 export async function outputFile({ output, force }: Settings, what: string): Promise<{ path: string; owner?: User }> {
-  if (output === PIPE) throw badOutput('Only a backup can go to standard output.', 'Give a file to --output.');
+  if (output === PIPE)
+    throw badOutput('Only a backup can be written to standard output.', 'Pass a file path to --output.');
   if (output && REMOTE_PLACE.test(output)) {
     const repository =
-      'To back up to another machine, give --repository s3:https://HOST/BUCKET or --repository sftp:USER@HOST:/PATH, or pipe `--output -` to a program.';
+      'To back up to another machine, pass --repository s3:https://HOST/BUCKET or --repository sftp:USER@HOST:/PATH, or pipe `--output -` to another command.';
     throw badOutput(
       `--output takes a path on this host, but it is ${output}.`,
       what === 'backup' ? repository : undefined,
@@ -263,10 +269,10 @@ export async function outputFile({ output, force }: Settings, what: string): Pro
   const isDirectory = !output || output.endsWith('/') || (await found(given))?.isDirectory();
   const path = isDirectory ? join(given, `slipway-${what}-${timeStamp()}.tar.gz`) : given;
   const owner = userBehindRoot();
-  // That command becomes root only after this, where it can, and root then asks again.
+  // `diagnostics` becomes root only after this check, if it can, and then repeats the check as root.
   await requireWritable(path, partialOf(path), { owner, mayBecomeRoot: what === 'diagnostics' });
   const there = await found(path);
-  if (there && !there.isFile()) throw badOutput(`${path} is not a plain file.`);
-  if (there && !force) throw badOutput(`${path} exists already.`, 'Give another --output, or --force to replace it.');
+  if (there && !there.isFile()) throw badOutput(`${path} is not a regular file.`);
+  if (there && !force) throw badOutput(`${path} already exists.`, 'Pass another --output, or --force to replace it.');
   return { path, owner };
 }

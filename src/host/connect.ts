@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect, type TcpNetConnectOpts } from 'node:net';
 
-/** Whether a TCP connection is taken before the signal fires. Nothing is sent. */
+/** Whether a TCP connection is accepted before the signal aborts. No data is sent. */
 export async function canConnect(options: TcpNetConnectOpts, signal: AbortSignal): Promise<boolean> {
   const socket = connect(options);
   try {

@@ -1,4 +1,4 @@
-// Every recursive delete is made here, and only on evidence that the tree is Slipway's to delete.
+// Every recursive delete happens in this file, and requires evidence that the directory belongs to Slipway.
 
 import { mkdtempSync, rmSync } from 'node:fs';
 import { lstat, readdir, realpath, rm } from 'node:fs/promises';
@@ -13,9 +13,9 @@ import { isWithin, readMounts } from './facts/disks.ts';
 import { cacheDirectory, ROOT_STATE, stateDirectory } from './paths.ts';
 
 /**
- * `own`: it lies in Slipway's state or cache, or in scratch space that this run made.
- * `reserved`: it, or its parent, has a fixed name that only Slipway gives, such as `.slipway-restoring`.
- * `recorded`: it lies in a set that was worked out from a note of what was there before.
+ * `own`: the path is in Slipway's state or cache directory, or in a temporary directory that this run created.
+ * `reserved`: the path or its parent has a fixed name that only Slipway uses, such as `.slipway-restoring`. `recorded`:
+ * the path is in a set that was derived from a record of what existed before.
  */
 type Evidence = 'own' | 'reserved' | { recorded: string[] };
 
@@ -29,10 +29,10 @@ function requireEvidence(path: string, evidence: Evidence): void {
     evidence === 'reserved'
       ? RESERVED.test(resolve(path))
       : (evidence === 'own' ? own : evidence.recorded).some((root) => isWithin(resolve(path), resolve(root)));
-  if (!holds) throw new Error(`Nothing shows that ${path} is Slipway's to delete`);
+  if (!holds) throw new Error(`Cannot delete ${path}: there is no evidence that it belongs to Slipway`);
 }
 
-/** Deletes a tree, unless it is a mount or holds one. It follows no link. */
+/** Deletes a directory tree, unless it is or contains a mount point. Symbolic links are not followed. */
 export async function removeTree(path: string, evidence: Evidence): Promise<void> {
   requireEvidence(path, evidence);
   const points = await mountsIn([path]);
@@ -46,7 +46,9 @@ export function removeCommand(path: string, evidence: Evidence): string[] {
   return ['rm', '-rf', path];
 }
 
-/** The arguments with which a container of `image` empties a directory. It enters no other file system. */
+/**
+ * Returns the arguments for a container of `image` that empties a directory, without crossing into other file systems.
+ */
 export function emptyingContainer(path: string, evidence: Evidence, image: string): string[] {
   requireEvidence(path, evidence);
   const target = '/slipway-erase';
@@ -55,7 +57,7 @@ export function emptyingContainer(path: string, evidence: Evidence, image: strin
   return ['run', ...confined, `--volume=${path}:${target}`, '--entrypoint=find', image, ...find];
 }
 
-/** Removes the scratch directories that killed runs of this user have left, since some hold credentials. */
+/** Removes the temporary directories that this user's killed runs left behind, because some contain credentials. */
 export async function removeDeadScratch(first?: (scratch: string) => Promise<void>): Promise<void> {
   for (const parent of new Set([tmpdir(), '/tmp', cacheDirectory()])) {
     for (const name of await readdir(parent).catch(() => [])) {
@@ -71,7 +73,7 @@ export async function removeDeadScratch(first?: (scratch: string) => Promise<voi
   }
 }
 
-/** A new private directory, and the way to delete it. Its name tells which process it is for. */
+/** Creates a private temporary directory, and returns a function that deletes it. Its name contains the process ID. */
 export function makeScratch(prefix: string): { path: string; remove(): void } {
   const path = mkdtempSync(`${prefix}of-${process.pid}-`);
   scratchInUse.add(path);
@@ -86,7 +88,7 @@ export function makeScratch(prefix: string): { path: string; remove(): void } {
 
 /** The mount points at or below these paths, the deepest first. */
 export async function mountsIn(paths: string[]): Promise<string[]> {
-  // Only the parent is resolved: a link is deleted as a link, and a dead mount would never answer.
+  // Only the parent is resolved, because a link is deleted as a link, and an unresponsive mount would block forever.
   const real = await Promise.all(
     paths.map(async (path) => join(await realpath(dirname(path)).catch(() => dirname(path)), basename(path))),
   );
@@ -97,12 +99,14 @@ export async function mountsIn(paths: string[]): Promise<string[]> {
     .reverse();
 }
 
-/** Tries each with a deadline, since a dead NFS server never answers. Throws if any is still mounted. */
+/**
+ * Unmounts each mount point with a timeout, because a dead NFS server never responds. Throws if any is still mounted.
+ */
 export async function requireUnmounted(paths: string[], { signal, progress }: Activity): Promise<void> {
   for (const point of await mountsIn(paths)) {
     progress(`Unmounting ${point}`);
     const deadline = withTimeout(UNMOUNT_WITHIN_MS, signal);
-    // A process stuck in the kernel outlives SIGKILL, so its end is not waited for.
+    // A process that is stuck in the kernel survives SIGKILL, so this does not wait for it to exit.
     const gaveUp = new Promise((resolve) => deadline.addEventListener('abort', resolve, { once: true }));
     await Promise.race([exec(['umount', point], { signal: deadline }).catch(() => {}), gaveUp]);
     signal.throwIfAborted();
@@ -114,10 +118,10 @@ export async function requireUnmounted(paths: string[], { signal, progress }: Ac
 function stillMounted(points: string[]): SlipwayError {
   return new SlipwayError(
     'still-mounted',
-    'Something is still mounted in a directory that is to go, so nothing in it was deleted.',
+    'Something is still mounted in a directory that must be removed, so nothing in it was deleted.',
     {
       evidence: points.join('\n'),
-      fix: 'Unmount it (`umount PATH`; `umount -l PATH` if its server is gone), then run the same command.',
+      fix: 'Unmount it (`umount PATH`; `umount -l PATH` if its server is unreachable), then run the same command.',
     },
   );
 }

@@ -8,14 +8,17 @@ const variablesWhere = (isSecret: boolean): string[] =>
 const secretVariables = new Set(variablesWhere(true));
 const plainVariables = new Set(variablesWhere(false));
 
-/** Keeps further variables from children, such as the vendors' own names for an app's secrets. */
+/** Hides more variables from child processes, such as the vendors' variable names for an app's secrets. */
 export function withhold(names: readonly string[]): void {
   for (const name of names) secretVariables.add(name);
 }
 
 const cloudNames = new Set<string>();
 
-/** The same, but a kubeconfig's credential plugin still gets these. That of EKS, for one, signs in with them. */
+/**
+ * Like `withhold`, but a kubeconfig's credential plugin still gets these variables. The EKS plugin, for example, needs
+ * them.
+ */
 export function withholdCloudVariables(names: readonly string[]): void {
   withhold(names);
   for (const name of names) cloudNames.add(name);
@@ -25,10 +28,10 @@ export function cloudVariables(): Record<string, string> {
   return Object.fromEntries([...cloudNames].flatMap((name) => (process.env[name] ? [[name, process.env[name]]] : [])));
 }
 
-/** Brings their names across sudo. */
+/** This variable passes the names of the ignored variables through sudo. */
 export const IGNORED_K3S_VARIABLES = 'SLIPWAY_IGNORED_K3S_VARIABLES';
 
-/** The variables of k3s and of its script that were set for this run, and are none of Slipway's settings. */
+/** The variables of k3s and its install script that were set for this run and are not Slipway settings. */
 export function ignoredK3sVariables(): string[] {
   const names = Object.keys(process.env).filter((name) => process.env[name]);
   return [...new Set([...names, ...(process.env[IGNORED_K3S_VARIABLES]?.split(',') ?? [])])]
@@ -48,7 +51,10 @@ function withheldVariables(): string[] {
   );
 }
 
-/** This process's environment without its secrets. `added` may pass one on purpose; undefined removes a variable. */
+/**
+ * This process's environment without its secrets. `added` can pass a secret deliberately, and undefined removes a
+ * variable.
+ */
 export function childEnvironment(added: Variables = {}): Variables {
   return { ...process.env, ...Object.fromEntries(withheldVariables().map((name) => [name, undefined])), ...added };
 }

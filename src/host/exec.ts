@@ -11,25 +11,27 @@ const EVIDENCE_LINES = 8;
 
 export interface ExecOptions {
   signal?: AbortSignal;
-  /** Standard input. This and `env` are the ways to hand a program a secret. */
+  /** Standard input. Secrets must be passed to a process here or in `env`. */
   input?: string | Buffer | NodeJS.ReadableStream;
-  /** Added to this process's environment, less its secrets; undefined removes a variable. */
+  /**
+   * These are added to this process's environment, which is passed without its secrets. Undefined removes a variable.
+   */
   env?: Record<string, string | undefined>;
   cwd?: string;
-  /** Each line of either output stream, as it comes. */
+  /** Called for each line of standard output or standard error as it arrives. */
   onLine?(line: string): void;
-  /** An open file that takes standard output, for more than should be held in memory. */
+  /** A file descriptor for standard output, for output that is too large to keep in memory. */
   stdoutFd?: number;
 }
 
 export interface ExecResult {
-  /** 127 when the program is not there. */
+  /** This is 127 when the command was not found. */
   code: number;
   stdout: string;
   stderr: string;
 }
 
-/** One word of POSIX shell, whatever it holds. */
+/** Quotes any text as one word for a POSIX shell. */
 export function shellQuote(word: string): string {
   return /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 }
@@ -38,7 +40,9 @@ export function commandLine(argv: string[]): string {
   return argv.map(shellQuote).join(' ');
 }
 
-/** No child can be started in a directory that was deleted, or that this user may not enter, as after `su`. */
+/**
+ * A child process cannot start in a directory that was deleted, or that this user cannot enter, for example after `su`.
+ */
 function childDirectory(): string {
   const directory = workingDirectory();
   try {
@@ -49,7 +53,10 @@ function childDirectory(): string {
   }
 }
 
-/** Runs a program and returns how it ended. When the signal fires, it and its children are ended, and this throws. */
+/**
+ * Runs a command and returns its result. When the signal aborts, the process and its children are killed, and this
+ * throws.
+ */
 export async function exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
   const { signal, input, onLine, stdoutFd } = options;
   signal?.throwIfAborted();
@@ -60,13 +67,13 @@ export async function exec(argv: string[], options: ExecOptions = {}): Promise<E
     env: childEnvironment(options.env),
     cwd: options.cwd ?? childDirectory(),
     stdio: [input === undefined ? 'ignore' : 'pipe', stdoutFd ?? 'pipe', 'pipe'],
-    // A process group of its own lets us stop its children too, with no need for `ps`.
+    // A separate process group lets Slipway stop the children of the process too, without `ps`.
     detached: true,
   });
   const running = resultOf(child);
-  const ended = child.pid ? endWithUs(child.pid) : undefined;
+  const ended = child.pid ? killOnExit(child.pid) : undefined;
   if (child.stdin && input !== undefined) {
-    // A process may exit without reading its input; its exit code tells the rest.
+    // A process may exit without reading its input. Its exit code shows whether that was an error.
     child.stdin.on('error', () => {});
     if (typeof input === 'string' || Buffer.isBuffer(input)) child.stdin.end(input);
     else input.pipe(child.stdin);
@@ -99,14 +106,14 @@ function resultOf(child: ChildProcess): Promise<ExecResult> {
   });
 }
 
-/** Returns a function that gives all that the stream has had. A chunk may end in the middle of a character. */
+/** Returns a function that returns all the text received so far. A chunk may end in the middle of a character. */
 function collect(stream: Readable | null): () => string {
   const chunks: Buffer[] = [];
   stream?.on('data', (chunk) => chunks.push(chunk));
   return () => Buffer.concat(chunks).toString();
 }
 
-/** Runs a program that must succeed, and returns its standard output. */
+/** Runs a command that must succeed, and returns its standard output. */
 export async function run(argv: string[], options: ExecOptions = {}): Promise<string> {
   const result = await exec(argv, options);
   if (result.code !== 0) throw commandFailed(argv, result);
@@ -123,7 +130,7 @@ export function commandFailed(argv: string[], { code, stdout, stderr }: ExecResu
   }
   return new SlipwayError('command-failed', `\`${commandLine(argv)}\` failed with exit code ${code}.`, {
     evidence,
-    fix: 'Mend what it reports, then run the same Slipway command.',
+    fix: 'Fix the error above, then run the same Slipway command.',
   });
 }
 
@@ -131,7 +138,7 @@ export function lastLines(text: string, count = EVIDENCE_LINES): string {
   return text.trim().split('\n').slice(-count).join('\n');
 }
 
-/** The path of a program, also in the sbin directories that an ordinary user's PATH leaves out. */
+/** Finds a binary on PATH, and also in the sbin directories that a normal user's PATH omits. */
 export function which(program: string): string | undefined {
   return Bun.which(program, { PATH: `${process.env.PATH}:/usr/local/sbin:/usr/sbin:/sbin` }) ?? undefined;
 }
@@ -140,21 +147,24 @@ export function signalGroup(pid: number | undefined, name: NodeJS.Signals): void
   try {
     if (pid) process.kill(-pid, name);
   } catch {
-    // It has ended already.
+    // The process group has already exited.
   }
 }
 
-/** It keeps the last line that it read, and acts on it when its input closes, as that does however Slipway ends. */
+/**
+ * This script kills the process groups in the last line that it read when its input closes, which happens however
+ * Slipway exits.
+ */
 const REAPER = 'while read -r line; do groups=$line; done; for group in $groups; do kill -s TERM -- "-$group"; done';
 
 const groups = new Set<number>();
 let reaper: Writable | undefined;
 
 /**
- * Has a child's process group ended if Slipway is killed first, so that no orphan works on beside the next run.
- * Returns the function to call when the child has ended.
+ * Ensures that a child's process group is killed if Slipway is killed, so that no orphan process interferes with the
+ * next run. Returns the function to call when the child has exited.
  */
-export function endWithUs(group: number): () => void {
+export function killOnExit(group: number): () => void {
   reaper ??= startReaper();
   const tell = (): void => void reaper?.write(`${[...groups].join(' ')}\n`);
   groups.add(group);

@@ -20,7 +20,7 @@ import { codeOf } from '../engine/errors.ts';
 import { makeScratch } from './delete.ts';
 
 export interface WriteOptions {
-  /** Private unless said otherwise. */
+  /** The default is 0600. */
   mode?: number;
   owner?: { uid: number; gid: number };
 }
@@ -42,7 +42,7 @@ export function readText(path: string): Promise<string | undefined> {
   return ifPresent(readFile(path, 'utf8'));
 }
 
-/** The names in a directory, of which one that does not exist has none. */
+/** Lists the names in a directory. The list is empty if the directory does not exist. */
 export async function namesIn(directory: string): Promise<string[]> {
   return (await ifPresent(readdir(directory))) ?? [];
 }
@@ -51,12 +51,12 @@ export async function pathsIn(directory: string): Promise<string[]> {
   return (await namesIn(directory)).map((name) => join(directory, name));
 }
 
-/** True for a dangling link too, and false for a path that this user may not look into. */
+/** Returns true also for a dangling link, and false for a path that this user has no permission to access. */
 export function exists(path: string): Promise<boolean> {
   return isPresent(path).catch((error) => (FORBIDDEN.includes(codeOf(error) ?? '') ? false : Promise.reject(error)));
 }
 
-/** As `exists`, but a path that this user may not look into is an error too. Ownership may rest only on this. */
+/** Like `exists`, but a permission error is thrown. Decisions about ownership must use this function. */
 export async function isPresent(path: string): Promise<boolean> {
   return !!(await ifPresent(lstat(path)));
 }
@@ -65,7 +65,7 @@ export async function makeDirectory(path: string, { mode = 0o755 } = {}): Promis
   await mkdir(path, { recursive: true, mode });
 }
 
-/** Replaces a file in one step, through a symbolic link if it is one. */
+/** Replaces a file atomically. A symbolic link is followed. */
 export async function writeAtomically(
   path: string,
   content: string | Buffer,
@@ -76,7 +76,7 @@ export async function writeAtomically(
   await writeFileAtomic(path, content, { mode: options.mode ?? 0o600, chown: options.owner });
 }
 
-/** The text of each file by its path; undefined for one that must not be there. */
+/** The text of each file by its path. Undefined means that the file must not exist. */
 export type Contents = Record<string, string | undefined>;
 
 export async function filesAre(contents: Contents): Promise<boolean> {
@@ -90,25 +90,33 @@ export async function putFiles(contents: Contents, options?: WriteOptions): Prom
   }
 }
 
-/** Where a killed run leaves its copy of a file outside Slipway's own directories. The name can only be Slipway's. */
+/**
+ * The temporary name for a file outside Slipway's directories. Only Slipway uses this name, so a leftover file can be
+ * deleted.
+ */
 export const draftOf = (path: string): string => `${path}.slipway-new`;
 
-/** By a rename, so that there is never half a file, and a program that runs keeps its old one. */
+/**
+ * Writes a temporary file and renames it, so that the file is never partial and a running process keeps its old binary.
+ */
 export async function placeFile(path: string, write: (draft: string) => Promise<void>): Promise<void> {
   await removeFile(draftOf(path));
   await write(draftOf(path));
-  // A power cut could otherwise leave the name with an empty file.
+  // Without fsync, a power failure could leave an empty file under the final name.
   await syncPath(draftOf(path));
   await rename(draftOf(path), path);
 }
 
-/** For the system's directories, where the numbered draft of a killed `writeAtomically` could be a user's own copy. */
+/**
+ * Use this in system directories, where the numbered temporary file of a killed `writeAtomically` looks like a user's
+ * own copy.
+ */
 export async function placeText(path: string, text: string, mode: number): Promise<void> {
   await makeDirectory(dirname(path));
   await placeFile(path, (draft) => writeNew(draft, text, mode));
 }
 
-/** With exactly that mode, whatever the umask. */
+/** Creates a file with exactly this mode, whatever the umask. */
 export async function writeNew(path: string, text: string, mode: number): Promise<void> {
   await writeFile(path, text, { flag: 'wx', mode });
   await chmod(path, mode);
@@ -119,26 +127,26 @@ export async function removeWithDraft(path: string): Promise<void> {
   await removeFile(path);
 }
 
-/** Writes a file, or the names in a directory, to the disk. */
+/** Calls fsync on a file or a directory. */
 export async function syncPath(path: string): Promise<void> {
   const file = await open(path);
   await file.sync().finally(() => file.close());
 }
 
-/** The path with its links followed, as far as it exists. */
+/** Resolves the symbolic links in the part of the path that exists. */
 export async function resolveLinks(path: string): Promise<string> {
   const real = await realpath(path).catch(() => undefined);
   return real ?? (dirname(path) === path ? path : join(await resolveLinks(dirname(path)), basename(path)));
 }
 
-/** As `resolveLinks`, but a link that leads to no file yet is followed too. */
+/** Like `resolveLinks`, but a dangling link is also followed. */
 export async function linkTarget(path: string): Promise<string> {
   const real = await resolveLinks(path);
   const next = (await ifPresent(stat(real))) ? undefined : await readlink(real).catch(() => undefined);
   return next ? linkTarget(resolve(dirname(real), next)) : real;
 }
 
-/** Whether two paths are one file, by whatever link or mount. */
+/** Whether two paths are the same file, through any link or mount. */
 export async function isSameFile(one: string, other: string): Promise<boolean> {
   const identity = async (path: string): Promise<string> => {
     const status = await stat(path, { bigint: true }).catch(() => undefined);
@@ -147,7 +155,10 @@ export async function isSameFile(one: string, other: string): Promise<boolean> {
   return (await identity(one)) === (await identity(other));
 }
 
-/** Whether a path is, or holds, anything but directories, such as the kubelet and k3s's SELinux package make. */
+/**
+ * Whether a path is or contains anything except directories. The kubelet and k3s's SELinux package create empty
+ * directories.
+ */
 export async function holdsFiles(path: string): Promise<boolean> {
   const status = await ifPresent(lstat(path));
   if (!status?.isDirectory()) return !!status;
@@ -163,7 +174,7 @@ export async function placeProgram(from: string, to: string): Promise<void> {
   });
 }
 
-/** Calls `work` with a private directory, which goes when it ends. */
+/** Calls `work` with a private temporary directory, which is deleted afterwards. */
 export async function inScratchDirectory<T>(
   work: (directory: string) => Promise<T>,
   prefix = join(tmpdir(), 'slipway-'),
@@ -180,7 +191,9 @@ export function removeFile(path: string): Promise<void> {
   return rm(path, { force: true });
 }
 
-/** Removes one of Slipway's own records, the drafts of it that killed runs left, and its directory if that is then empty. */
+/**
+ * Removes one of Slipway's record files, its temporary files from killed runs, and its directory if that is then empty.
+ */
 export async function removeRecord(path: string): Promise<void> {
   const directory = dirname(path);
   const names = await namesIn(directory);

@@ -1,4 +1,5 @@
-// Runs a program in Slipway's place. A real exec would not do: Bun closes inherited pipes, and leaves SIGPIPE ignored.
+// Runs a command in the foreground. execve is not suitable, because Bun closes inherited pipes and leaves SIGPIPE
+// ignored.
 
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -7,15 +8,18 @@ import { constants } from 'node:os';
 
 const PASSED_ON = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 
-/** Its input closes however Slipway ends, so a program never outlives a Slipway that was killed. */
+/** The watchdog's input closes however Slipway exits, so the command never keeps running after Slipway is killed. */
 const WATCHDOG = 'read -r _; kill "$1"';
 
-/** The program gets the terminal, the standard streams and Slipway's signals. Returns a shell's exit code for it. */
+/**
+ * The command gets the terminal, the standard streams and Slipway's signals. Returns its exit code as a shell would
+ * report it.
+ */
 export async function runInForeground(
   [program = '', ...args]: string[],
   env: Record<string, string | undefined>,
 ): Promise<number> {
-  // `-f <(…)` names a descriptor that the shell opened.
+  // An argument such as `-f <(…)` refers to a file descriptor that the shell opened, which the child must inherit.
   const named = [...`${args.join(' ')} ${env.KUBECONFIG}`.matchAll(/\/(?:dev|proc\/self)\/fd\/(\d{1,3})\b/g)];
   const open = [0, 1, 2, ...named.map(([, fd]) => Number(fd)).filter(isOpen)];
   const stdio = Array.from({ length: Math.max(...open) + 1 }, (_, fd) =>

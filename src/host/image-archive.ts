@@ -3,9 +3,9 @@ import * as z from 'zod/mini';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 import { fullImageName } from './image-name.ts';
 
-/** Manifests and configurations are a few kilobytes; layers are not wanted. */
+/** Manifests and image configs are a few kilobytes. Larger files are layers, which are not needed here. */
 const SMALL_BYTES = 256_000;
-const HOW_TO_SAVE = 'Make it with `docker save --output FILE NAME:TAG`.';
+const HOW_TO_SAVE = 'Create it with `docker save --output FILE NAME:TAG`.';
 
 const dockerManifest = z.array(z.object({ Config: z.string(), RepoTags: z.nullish(z.array(z.string())) }));
 const ociIndex = z.object({
@@ -18,7 +18,7 @@ export interface Archive {
   images: { name: string; id?: string; architecture?: string }[];
 }
 
-/** The named images in an archive of `docker save`, or in an OCI one. */
+/** Lists the named images in a `docker save` archive or an OCI archive. */
 export async function readImageArchive(file: string, what = file): Promise<Archive> {
   const images = await smallFilesIn(file)
     .then(imagesAmong)

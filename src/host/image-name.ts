@@ -4,7 +4,7 @@ export function parseImage(image: string): { name: string; tag?: string; digest?
   return { name, tag, digest };
 }
 
-/** An image's name as containerd spells it. */
+/** Returns the fully qualified image name, as containerd writes it. */
 export function fullImageName(image: string): string {
   const [first = '', ...rest] = image.replace(/^index\.docker\.io\//, 'docker.io/').split('/');
   const hasRegistry = rest.length > 0 && /[.:]|^localhost$/.test(first);
@@ -14,7 +14,7 @@ export function fullImageName(image: string): string {
   return `${registry}/${library}${path}${tag || digest ? '' : ':latest'}`;
 }
 
-/** The name under which a node looks an image up: written in full, and without the tag if it has a digest. */
+/** The name by which a node finds an image: fully qualified, and without the tag if there is a digest. */
 export function nameOnNode(image: string): string {
   const { name, digest } = parseImage(image);
   return fullImageName(digest ? `${name}@${digest}` : image);

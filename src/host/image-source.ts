@@ -1,4 +1,4 @@
-// Where `image import` gets its archive when it is given no file.
+// Provides the archive for `image import` when its argument is not a file.
 
 import { createWriteStream } from 'node:fs';
 import { open } from 'node:fs/promises';
@@ -9,17 +9,20 @@ import { exists } from './files.ts';
 import { asUser, userBehindRoot } from './user.ts';
 import { usersVariables } from './users-variables.ts';
 
-/** What selects a user's own daemon or image store. */
+/** These variables select a user's own daemon or image store. */
 const STORE_VARIABLES =
   'DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_TLS_VERIFY DOCKER_CERT_PATH CONTAINER_HOST CONTAINER_CONNECTION XDG_RUNTIME_DIR XDG_DATA_HOME XDG_CONFIG_HOME';
 
 export interface ImageStore {
-  /** As in "dev's docker". */
+  /** A text such as "dev's docker". */
   description: string;
   run(args: string[], options: ExecOptions): Promise<ExecResult>;
 }
 
-/** Under sudo the user's come first, since a rootless Docker or Podman keeps other images than root's. */
+/**
+ * Under sudo, the invoking user's stores come first, because rootless Docker or Podman has different images from
+ * root's.
+ */
 async function imageStores(): Promise<ImageStore[]> {
   const programs = ['docker', 'podman'];
   const own = programs
@@ -46,7 +49,7 @@ async function imageStores(): Promise<ImageStore[]> {
   return [...theirs, ...own];
 }
 
-/** The first that has the image. Nothing is pulled. `typed` is the name as the user wrote it. */
+/** Finds the first store that has the image, without pulling. `typed` is the name as the user wrote it. */
 export async function findImageStore(image: string, typed: string, signal: AbortSignal): Promise<ImageStore> {
   const refusals: string[] = [];
   for (const store of await imageStores()) {
@@ -56,8 +59,8 @@ export async function findImageStore(image: string, typed: string, signal: Abort
   }
   const hasRuntime = refusals.length > 0;
   const message = hasRuntime
-    ? `There is no file ${typed}, and neither Docker nor Podman gives an image ${image}.`
-    : `There is no file ${typed}, and this host has no Docker or Podman to take an image from.`;
+    ? `There is no file ${typed}, and neither Docker nor Podman has the image ${image}.`
+    : `There is no file ${typed}, and this host has no Docker or Podman to export an image from.`;
   throw new SlipwayError('image-not-found', message, {
     evidence: refusals.join('\n') || undefined,
     fix: hasRuntime

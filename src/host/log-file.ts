@@ -7,7 +7,7 @@ import { canChange, openToAppend, userBehindRoot } from './user.ts';
 const LOGS_KEPT = 20;
 let opened: string | undefined;
 
-/** Starts the log file at `path`, or failing that in `directory`, and returns where it is; undefined if there is none. */
+/** Opens the log file at `path`, or in `directory` if that fails. Returns its path, or undefined if neither works. */
 export function openLog(directory: string, path?: string): string | undefined {
   opened ??= (path && startLog(directory, path)) || startLog(directory);
   return opened;

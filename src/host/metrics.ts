@@ -1,4 +1,4 @@
-// Gauges for node-exporter's textfile collector, through which Prometheus learns what happens on the host.
+// Writes gauges for node-exporter's textfile collector, so that Prometheus can monitor Slipway's jobs on the host.
 
 import { join } from 'node:path';
 import { type Contents, pathsIn, putFiles } from './files.ts';
@@ -16,7 +16,10 @@ export interface Gauge {
 
 const escaped = (text: string): string => text.replace(/[\\"]/g, '\\$&').replaceAll('\n', '\\n');
 
-/** The file `NAME.prom` with its text, for a step that asks whether it is up to date. With no values there is no file. */
+/**
+ * Returns the path and text of `NAME.prom`, so that a step can check whether it is current. Without values, the file
+ * must not exist.
+ */
 export function metricsFile(name: string, gauges: Gauge[]): Contents {
   const known = gauges.filter(({ value }) => value !== undefined);
   const lines = [...Map.groupBy(known, (gauge) => gauge.name)].flatMap(([metric, samples]) => [
@@ -35,7 +38,10 @@ export function writeMetrics(name: string, gauges: Gauge[]): Promise<void> {
   return putFiles(metricsFile(name, gauges), { mode: 0o644 });
 }
 
-/** Slipway's own files there, with the drafts of killed runs. The user may give the collector others. */
+/**
+ * Lists Slipway's metrics files, including temporary files from killed runs. The user may have other files in the
+ * directory.
+ */
 export async function ownMetricsFiles(): Promise<string[]> {
   const own: string[] = [];
   for (const path of (await pathsIn(METRICS_DIRECTORY)).filter((each) => /\.prom(\.\d+)?$/.test(each))) {

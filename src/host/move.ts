@@ -7,11 +7,17 @@ import { readMounts } from './facts/disks.ts';
 import { exists, holdsFiles, ifPresent, makeDirectory, syncPath } from './files.ts';
 
 export const unfinishedCopyOf = (path: string): string => `${path}.partial`;
-/** The source gets this name once its copy is whole and on the disk, so that half of it never passes for the data. */
+/**
+ * The source is renamed to this when its copy is complete and synced, so that a half-deleted source is never mistaken
+ * for the data.
+ */
 const copiedSourceOf = (path: string): string => `${path}.moved`;
 const remove = (path: string): Promise<void> => removeTree(path, { recorded: [path] });
 
-/** Moves a directory whole or not at all, so that no kill, power cut or full disk loses anything. Nothing is overwritten. */
+/**
+ * Moves a directory completely or not at all, so that a kill, a power failure or a full disk loses no data. Nothing is
+ * overwritten.
+ */
 export async function moveDirectory(from: string, to: string, signal: AbortSignal): Promise<void> {
   await settleMove(from, to, signal);
   if (!(await exists(from)) || (await isLinked(from, to))) return;
@@ -35,7 +41,7 @@ export async function moveDirectory(from: string, to: string, signal: AbortSigna
   await settleMove(from, to, signal);
 }
 
-/** Takes a move back, by a link at the old path where the directory has left it. */
+/** Undoes a move with a symbolic link at the old path, if the directory is no longer there. */
 export async function linkBack(from: string, to: string, signal: AbortSignal): Promise<void> {
   await settleMove(from, to, signal);
   if ((await exists(from)) || !(await exists(to))) return;
@@ -44,7 +50,7 @@ export async function linkBack(from: string, to: string, signal: AbortSignal): P
   await syncPath(dirname(from));
 }
 
-/** From any point at which a move was stopped, leaves the bytes in just one of the two places. */
+/** Recovers from a move that was interrupted at any point, so that the data is in exactly one of the two places. */
 async function settleMove(from: string, to: string, signal: AbortSignal): Promise<void> {
   const [partial, copied] = [unfinishedCopyOf(to), copiedSourceOf(from)];
   if (await exists(copied)) {
@@ -55,16 +61,16 @@ async function settleMove(from: string, to: string, signal: AbortSignal): Promis
   }
   if (await exists(partial)) await remove(partial);
   if (!(await exists(from)) || !(await exists(to)) || (await isLinked(from, to))) return;
-  // A mount point cannot be renamed, so it stays the original.
+  // A mount point cannot be renamed, so it remains the original and the copy is removed.
   if (await isMountPoint(from)) return remove(to);
   if (!(await holdsFiles(from))) return remove(from);
   throw new SlipwayError('volume-conflict', `A volume was moved to ${to}, and there are files in ${from} again.`, {
     evidence: 'A pod has probably written there since the move.',
-    fix: 'Put all that you need into one of the two, move the other away, and run the same command.',
+    fix: 'Put all the files that you need into one of the two directories, move the other directory elsewhere, and run the same command.',
   });
 }
 
-/** By a symbolic link or by a bind mount. */
+/** Whether both paths are the same directory, through a symbolic link or a bind mount. */
 async function isLinked(from: string, to: string): Promise<boolean> {
   const [one, other] = await Promise.all([from, to].map((path) => ifPresent(stat(path, { bigint: true }))));
   return !!one && one.dev === other?.dev && one.ino === other.ino;
@@ -74,7 +80,7 @@ async function isMountPoint(path: string): Promise<boolean> {
   return (await readMounts()).some((mount) => mount.path === path);
 }
 
-/** Writes out the file systems that hold `paths`, so that what another program put there survives a power cut. */
+/** Syncs the file systems that contain `paths`, so that data written by another process survives a power failure. */
 export async function flushFileSystems(paths: string[], signal: AbortSignal): Promise<void> {
   await run(['sync', '-f', ...paths], { signal });
 }

@@ -8,22 +8,25 @@ import { placeProgram } from './files.ts';
 import { isRoot } from './paths.ts';
 
 export const SYSTEM_COMMAND = '/usr/local/bin/slipway';
-/** Every Slipway has this text in it, which tells it from another program of that name. */
+/** Every Slipway binary contains this text, which distinguishes it from another binary named slipway. */
 export const OWN_MARK = 'SLIPWAY_RELEASE_URL';
 
-/** An ordinary user's install.sh can write only their own bin directory, which sudo's PATH, and often their own, lacks. */
+/**
+ * As a normal user, install.sh can write only to ~/.local/bin, which is not on sudo's PATH and often not on the user's
+ * PATH.
+ */
 export function installCommandStep(user: User): Step | undefined {
   if (!isRoot() || process.execPath !== join(user.home, '.local/bin/slipway')) return undefined;
   return {
     id: 'slipway.command',
     bookkeeping: true,
-    title: `Put Slipway in ${SYSTEM_COMMAND}`,
+    title: `Copy Slipway to ${SYSTEM_COMMAND}`,
     async inspect({ signal }) {
       if ((await exec(['cmp', '-s', process.execPath, SYSTEM_COMMAND], { signal })).code === 0) return 'done';
       if (isReadOnly(thisMachine(), dirname(SYSTEM_COMMAND))) return { skip: 'that directory is read-only' };
-      // grep gives 1 only for a file that is there without it.
+      // grep exits with 1 only if the file exists and does not contain the text.
       const { code } = await exec(['grep', '-qs', OWN_MARK, SYSTEM_COMMAND], { signal });
-      return code === 1 ? { skip: 'another program has that name' } : 'needed';
+      return code === 1 ? { skip: 'another binary has that name' } : 'needed';
     },
     apply: () => placeProgram(process.execPath, SYSTEM_COMMAND),
   };

@@ -1,4 +1,4 @@
-// The file in which an archive is written before it gets its name, and how one that a killed run left is found again.
+// Manages the temporary file of an archive that is being written, and finds such a file after its run was killed.
 
 import { writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -18,7 +18,7 @@ export async function removePartial(path: string, owner?: User): Promise<void> {
   return theirs ? theirs.unlink() : removeFile(partialOf(path));
 }
 
-/** The same, for the archive that a dead run has noted in its scratch directory. */
+/** Removes the temporary archive whose path a killed run recorded in its temporary directory. */
 export async function removeNotedPartial(scratch: string): Promise<void> {
   const note = await readText(join(scratch, NOTE));
   if (!note) return;
@@ -26,14 +26,17 @@ export async function removeNotedPartial(scratch: string): Promise<void> {
   await removePartial(path, owner);
 }
 
-/** Returns the way to drop the note. An archive is still written where the temporary directory is full. */
+/**
+ * Records the archive's path, and returns a function that deletes the record. A full temporary directory does not stop
+ * the archive.
+ */
 export function notePartial(path: string, owner?: User): () => void {
   let scratch: ReturnType<typeof makeScratch> | undefined;
   try {
     scratch = makeScratch(join(tmpdir(), 'slipway-'));
     writeFileSync(join(scratch.path, NOTE), JSON.stringify({ path: resolve(path), owner }));
   } catch (error) {
-    log(`The draft of ${path} could not be noted: ${error}`);
+    log(`The temporary file of ${path} could not be recorded: ${error}`);
   }
   return () => scratch?.remove();
 }

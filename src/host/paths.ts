@@ -3,7 +3,7 @@ import { join } from 'node:path';
 
 export const ROOT_STATE = '/var/lib/slipway';
 export const ROOT_CACHE = '/var/cache/slipway';
-/** Below a user's home, unless they have set XDG_STATE_HOME. */
+/** This is relative to the user's home directory, and is used unless XDG_STATE_HOME is set. */
 export const USERS_STATE = '.local/state/slipway';
 
 export function isRoot(): boolean {
@@ -25,12 +25,12 @@ export function logDirectory(): string {
   return join(stateDirectory(), 'logs');
 }
 
-/** Where the local volumes of a cluster lie: outside every directory that a distribution's own uninstall erases. */
+/** The local volumes of a cluster are stored outside every directory that a distribution's uninstall script deletes. */
 export function volumeDirectory(clusterKey: string): string {
   return join(stateDirectory(), 'volumes', clusterKey);
 }
 
-/** The files that Slipway generates for a cluster, which go when it goes. */
+/** The files that Slipway generates for a cluster. They are deleted with the cluster. */
 export function clusterDirectory(clusterKey: string): string {
   return join(stateDirectory(), 'clusters', clusterKey);
 }

@@ -9,13 +9,13 @@ export interface ProxyEnvironment {
   NO_PROXY?: string;
 }
 
-/** The host's proxy variables that are set, in either case, under their upper-case names. */
+/** Returns the proxy variables that are set, in upper or lower case, under their upper-case names. */
 export function proxyEnvironment(environment: Environment = process.env): ProxyEnvironment {
   const values = (name: string): string[] =>
     [name.toLowerCase(), name].map((spelling) => unwrap(environment[spelling] ?? '')).filter(Boolean);
   const found: ProxyEnvironment = {};
   for (const name of ['HTTP_PROXY', 'HTTPS_PROXY'] as const) {
-    // Where both spellings are set, curl takes the lower-case one.
+    // If both spellings are set, curl uses the lower-case one.
     const [address] = values(name).map(withPasswordHidden);
     if (address) found[name] = address.includes('://') ? address : `http://${address}`;
   }
@@ -24,7 +24,7 @@ export function proxyEnvironment(environment: Environment = process.env): ProxyE
   return found;
 }
 
-/** The same without user names and passwords, for showing, or for a tool that puts them on a command line. */
+/** Removes user names and passwords, for display or for a tool that would put them on a command line. */
 export function withoutCredentials(proxy: ProxyEnvironment): ProxyEnvironment {
   return Object.fromEntries(Object.entries(proxy).map(([name, value]) => [name, value.replace(/(?<=:\/\/).*@/s, '')]));
 }

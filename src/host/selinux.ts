@@ -2,8 +2,8 @@ import { run } from './exec.ts';
 import { readText, writeAtomically } from './files.ts';
 
 /**
- * The host's own path equivalences, each of which gives one path the labels that the policy has for another. It is the
- * file that `semanage fcontext --equal` edits, but semanage is missing from minimal hosts.
+ * The file of local SELinux path equivalences. Each equivalence gives one path the labels that the policy defines for
+ * another. Slipway edits the file itself, because minimal hosts do not have `semanage fcontext --equal`.
  */
 async function equivalenceFile(): Promise<string> {
   const config = (await readText('/etc/selinux/config')) ?? '';
@@ -35,14 +35,14 @@ function save(file: string, lines: string[]): Promise<void> {
   return writeAtomically(file, lines.map((line) => `${line}\n`).join(''), { mode: 0o644 });
 }
 
-/** Whether these paths themselves have the labels that the policy gives them. One that is not there does. */
+/** Whether these paths have the labels that the policy defines. Their contents and missing paths are not checked. */
 export async function haveTheirLabels(paths: string[], signal: AbortSignal): Promise<boolean> {
   return !(await run(['restorecon', '-i', '-n', '-v', ...paths], { signal, env: { LC_ALL: 'C' } })).includes(
     'Would relabel',
   );
 }
 
-/** `reset` also drops the categories that tie files to one container. */
+/** `reset` also removes the MCS categories that restrict files to one container. */
 export async function relabel(paths: string[], { reset = false }, signal: AbortSignal): Promise<void> {
   await run(['restorecon', '-i', '-R', ...(reset ? ['-F'] : []), ...paths], { signal });
 }

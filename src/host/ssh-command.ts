@@ -1,4 +1,4 @@
-// A command as it passes through a host's login, which may be any shell and may print anything.
+// Wraps a command for a remote login shell, which may be any shell and may print anything.
 
 import { randomUUID } from 'node:crypto';
 import { PassThrough } from 'node:stream';
@@ -6,38 +6,44 @@ import { plainText } from '../engine/redact.ts';
 import { commandLine, type ExecOptions, type ExecResult, lastLines } from './exec.ts';
 
 const SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
-/** csh refuses a word of much more than this. */
+/** csh rejects words that are much longer than this. */
 const WORDS = /(\\0\d{3}|.){1,200}/g;
-/** A sudo that asks a second time, as for a password that has changed, would wait for ever. */
+/** If sudo prompts a second time, for example because the password has changed, it would wait forever. */
 export const SUDO_WITHIN_MS = 60_000;
 const RUN = '(exec "$@"); status=$?; say "$status"';
-/** Output that is printed all at once leaves no room for that of a job which the login left in the background. */
+/**
+ * The output is printed all at once, so that a background job from the login scripts cannot print into the middle of
+ * it.
+ */
 const RUN_THEN_PRINT = `output=$(say begin; ${RUN}; exit "$status"); status=$?; printf "%s\\n" "$output"`;
 
 /** How a command becomes root. */
 export interface Elevation {
   prefix: string[];
-  /** Goes ahead of the command's own input. */
+  /** The password is sent before the command's own input. */
   password?: string;
 }
 
 type Streams = Pick<ExecOptions, 'input' | 'onLine'>;
 
 export interface RemoteCommand {
-  /** For the login shell. */
+  /** The command line for the login shell. */
   line: string;
-  /** For the session. Only the lines that come while the command runs are passed on. */
+  /** The streams for the SSH session. Only lines that arrive while the command runs are forwarded. */
   streams: Streams;
-  /** The command's own part of what the session printed. Undefined if it never started. */
+  /** Extracts the command's own output from the session's output. Returns undefined if the command never started. */
   resultIn(session: ExecResult): (ExecResult & { hasEnded: boolean }) | undefined;
 }
 
-/** Marks on both streams, printed once sudo has had its say, tell the command's output from all else. */
+/**
+ * Markers are printed on both streams after sudo has authenticated, to separate the command's output from all other
+ * output.
+ */
 export function remoteCommand(argv: string[], { input, onLine }: Streams, elevation?: Elevation): RemoteCommand {
   const mark = `slipway-${randomUUID().slice(0, 8)}`;
   const script = [
     `cd /; umask 022; say() { printf "\\n%s %s\\n" ${mark} "$1"; }`,
-    // If sudo did not read the password after all, it must not reach the command.
+    // If sudo did not read the password, the password must not reach the command.
     elevation?.password && `say ready; until IFS= read -r line || exit; [ "$line" = ${mark} ]; do :; done`,
     elevation && `export PATH="${SYSTEM_PATH}:$PATH"`,
     `say begin; say begin >&2; ${onLine ? RUN : RUN_THEN_PRINT}; say "$status" >&2; exit "$status"`,
@@ -59,14 +65,17 @@ export function remoteCommand(argv: string[], { input, onLine }: Streams, elevat
     resultIn(session) {
       const [, before = '', stdout, status] = framed.exec(session.stdout) ?? [];
       if (stdout === undefined) return undefined;
-      // A session recorder may send both streams to one.
-      const stderr = framed.exec(session.stderr)?.[2] ?? saidIn({ stdout: before, stderr: '' });
+      // A session recorder may merge both streams into one.
+      const stderr = framed.exec(session.stderr)?.[2] ?? lastOutputLines({ stdout: before, stderr: '' });
       return { code: status ? Number(status) : session.code || 1, stdout, stderr, hasEnded: !!status };
     },
   };
 }
 
-/** The input is held back until sudo has let the command start, since sudo-rs swallows whatever comes with the password. */
+/**
+ * The input is delayed until sudo has started the command, because sudo-rs discards any input that arrives with the
+ * password.
+ */
 function afterPassword(password: string, mark: string, rest: Streams['input'] = '') {
   const input = new PassThrough();
   const isWhole = typeof rest === 'string' || Buffer.isBuffer(rest);
@@ -84,8 +93,9 @@ function afterPassword(password: string, mark: string, rest: Streams['input'] = 
 }
 
 /**
- * A line that runs a POSIX script. The Bourne shells, fish, csh and nushell agree on single quotes only around
- * printable text with no quote, no `!` and no two backslashes, so all else travels as an octal escape.
+ * Returns a command line that runs a POSIX script from any login shell. Bourne shells, fish, csh and nushell treat
+ * single quotes alike only for printable text without quotes, `!` or double backslashes, so all else is sent as octal
+ * escapes.
  */
 function inAnyShell(script: string): string {
   const octal = (byte: number): string => `\\0${byte.toString(8).padStart(3, '0')}`;
@@ -94,8 +104,8 @@ function inAnyShell(script: string): string {
   return `exec /bin/sh -c 'eval "$(printf %b "$@")"' sh ${words.join(' ')}`;
 }
 
-/** The end of what a login or sudo printed, without the codes that would act on the user's terminal. */
-export function saidIn({ stdout, stderr }: Omit<ExecResult, 'code'>, count = 3): string {
+/** Returns the last lines that a login or sudo printed, without terminal control codes. */
+export function lastOutputLines({ stdout, stderr }: Omit<ExecResult, 'code'>, count = 3): string {
   const plain = plainText(`${stdout}\n${stderr}`)
     .split('\n')
     .map((line) => line.trim());

@@ -1,27 +1,34 @@
-// How a login becomes root on a host, or why it cannot.
+// Finds how an SSH user can become root on a host, or explains why that is not possible.
 
 import pLimit from 'p-limit';
 import { SlipwayError } from '../engine/errors.ts';
 import type { ExecResult } from './exec.ts';
-import { type Elevation, saidIn } from './ssh-command.ts';
+import { type Elevation, lastOutputLines } from './ssh-command.ts';
 
-/** Input for a trial. It is a comment, since a login that starts another shell would run it. */
+/** The input for a test command. It is a comment, because a login script that starts another shell would execute it. */
 export const TRIAL_INPUT = '# slipway\n';
 const NOT_FOUND = 127;
 const NEEDS_PASSWORD = /password is required|authentication is required/i;
 const NOT_ALLOWED = /not allowed|not in the sudoers|may not run|afraid I can't/i;
-/** pam_faillock locks an account at the third. */
+/** pam_faillock locks an account after the third failure. */
 const MOST_REFUSALS = 2;
 
 export type PasswordTrial = (trial: () => Promise<ExecResult>) => Promise<ExecResult>;
 
-/** Hosts may share one account, which a mistyped password would lock. So they try it in turn until one accepts it. */
+/**
+ * Hosts may share one account, which a wrong password would lock. So hosts try the password one at a time until one
+ * accepts it.
+ */
 export function passwordTrials(): PasswordTrial {
-  const inTurn = pLimit(1);
+  const sequential = pLimit(1);
   let [isAccepted, refusals] = [false, 0];
-  const untried = { code: 1, stdout: '', stderr: `It was not tried here, since ${MOST_REFUSALS} hosts refused it.` };
+  const untried = {
+    code: 1,
+    stdout: '',
+    stderr: `The password was not tried here, because ${MOST_REFUSALS} hosts rejected it.`,
+  };
   return async (trial) => {
-    const unproven = await inTurn(async () => {
+    const unproven = await sequential(async () => {
       if (isAccepted) return undefined;
       if (refusals === MOST_REFUSALS) return untried;
       const result = await trial();
@@ -36,16 +43,16 @@ export function passwordTrials(): PasswordTrial {
 export interface Login {
   host: string;
   user: string;
-  /** Runs a command as that user, or elevated. Where the elevation is refused, the result is that of the refusal. */
+  /** Runs a command as the SSH user, or with elevation. If sudo or doas refuses, the result is their error. */
   attempt(argv: string[], input?: string, elevation?: Elevation): Promise<ExecResult>;
   askForPassword(): Promise<string | undefined>;
   tryPassword: PasswordTrial;
 }
 
-/** For a user who is not root. A way that needs no password comes first. */
+/** Finds how a non-root user can become root. A method without a password is preferred. */
 export async function findElevation({ host, user, attempt, askForPassword, tryPassword }: Login): Promise<Elevation> {
   const refusal = (problem: string, result: ExecResult, fix: string, code = 'ssh-no-root'): SlipwayError =>
-    new SlipwayError(code, `On ${host}, ${problem}.`, { evidence: saidIn(result), fix });
+    new SlipwayError(code, `On ${host}, ${problem}.`, { evidence: lastOutputLines(result), fix });
   const inEnglish = (argv: string[], input?: string): Promise<ExecResult> =>
     attempt(['env', 'LC_ALL=C', ...argv], input);
   const shell = ['/bin/sh', '-c', ':'];
@@ -53,8 +60,8 @@ export async function findElevation({ host, user, attempt, askForPassword, tryPa
   const proven = async (elevation: Elevation): Promise<Elevation> => {
     const echoed = await attempt(['cat'], TRIAL_INPUT, elevation);
     if (echoed.stdout === TRIAL_INPUT) return elevation;
-    const problem = `a shell under ${elevation.prefix[0]} cannot run a program and give it input`;
-    throw refusal(problem, echoed, `Connect as root, or take noexec and intercept off the rules for ${user}.`);
+    const problem = `a shell under ${elevation.prefix[0]} cannot run a command and pass input to it`;
+    throw refusal(problem, echoed, `Connect as root, or remove noexec and intercept from the sudo rules for ${user}.`);
   };
 
   const sudo = await inEnglish(['sudo', '-k', '-n', '--', ...shell]);
@@ -64,11 +71,15 @@ export async function findElevation({ host, user, attempt, askForPassword, tryPa
 
   if (/must have a tty/.test(sudo.stderr)) {
     const fix = `Add \`Defaults:${user} !requiretty\` with visudo, or connect as root.`;
-    throw refusal('sudo requires a terminal (requiretty), which would garble the files that are sent', sudo, fix);
+    throw refusal('sudo requires a terminal (requiretty), which would corrupt the files that are sent', sudo, fix);
   }
   if (doas.code !== NOT_FOUND && (sudo.code === NOT_FOUND || sudo.stderr.includes('doas'))) {
     const fix = `Add \`permit nopass ${user}\` to doas.conf, or connect as root.`;
-    throw refusal(`doas does not let ${user} be root without a password, and reads one only on a terminal`, doas, fix);
+    throw refusal(
+      `doas does not let ${user} become root without a password, and reads a password only from a terminal`,
+      doas,
+      fix,
+    );
   }
   if (sudo.code === NOT_FOUND)
     throw refusal(`${user} is not root, and there is no sudo or doas`, sudo, 'Connect as root, or install sudo.');
@@ -77,18 +88,20 @@ export async function findElevation({ host, user, attempt, askForPassword, tryPa
   const commands = [...rules.stdout.matchAll(/^\s+\(.*?\)(.*)$/gm)].map(([, listed = '']) => listed);
   if (commands.length > 0 && !commands.some((listed) => /\bALL\b|\/sh\b/.test(listed)))
     throw refusal(`sudo allows ${user} only some commands, and Slipway needs a shell`, rules, allowAll);
-  if (!NEEDS_PASSWORD.test(sudo.stderr)) throw refusal(`sudo gives ${user} no shell as root`, sudo, allowAll);
+  if (!NEEDS_PASSWORD.test(sudo.stderr))
+    throw refusal(`sudo does not allow ${user} to run a root shell`, sudo, allowAll);
 
   const password = await askForPassword();
   if (!password) {
     const fix = 'Run it from a terminal, or set SLIPWAY_SUDO_PASSWORD.';
-    throw refusal('sudo wants a password, and there is none', sudo, fix, 'ssh-sudo-password');
+    throw refusal('sudo requires a password, and none was provided', sudo, fix, 'ssh-sudo-password');
   }
   const prefix = ['sudo', '-k', '-S', '--'];
-  // The password goes alone, since each further line would count as another wrong one and may lock the account.
+  // Only the password is sent, because each further line would count as another wrong password and could lock the
+  // account.
   const tried = await tryPassword(() => inEnglish([...prefix, ...shell], `${password}\n`));
   if (tried.code === 0) return proven({ prefix, password });
-  if (NOT_ALLOWED.test(tried.stderr)) throw refusal(`sudo gives ${user} no shell as root`, tried, allowAll);
+  if (NOT_ALLOWED.test(tried.stderr)) throw refusal(`sudo does not allow ${user} to run a root shell`, tried, allowAll);
   const fix = 'Check the password, which must be the same on every host and must not have expired.';
   throw refusal('sudo refused the password', tried, fix, 'ssh-sudo-password');
 }

@@ -1,9 +1,11 @@
 import { exec } from './exec.ts';
 
-/** A timer's service names itself in this, since nobody is there to run the command again. */
+/**
+ * A timer's service sets this variable to its name, so that Slipway knows that no user is present to rerun the command.
+ */
 export const TIMER_VARIABLE = 'SLIPWAY_TIMER';
 
-/** What systemd says of a unit, with times in UTC. A property that it does not give is left out. */
+/** Reads properties of a systemd unit, with times in UTC. Properties that systemd does not report are omitted. */
 export async function unitProperties(
   unit: string,
   names: string[],

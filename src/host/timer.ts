@@ -29,30 +29,36 @@ const KIND = 'timer';
 const UNIT_DIRECTORY = '/etc/systemd/system';
 const SAVED_DIRECTORY = join(ROOT_STATE, 'timers');
 const MARK = '# Made by Slipway, which replaces this file. Use `systemctl edit` for your own changes.';
-/** The copy goes to the first that can hold a program. It is not the user's command, which they may move or delete. */
+/**
+ * The copy is stored at the first usable path. Timers do not run the user's own binary, which the user may move or
+ * delete.
+ */
 const PROGRAMS = [join(ROOT_STATE, 'bin/slipway'), '/usr/local/lib/slipway/slipway', '/opt/slipway/slipway'];
 
 export interface Timer {
-  /** Of both units, such as `slipway-backup`. It starts with `slipway-`. */
+  /** The name of both units, such as `slipway-backup`. It must start with `slipway-`. */
   name: string;
   description: string;
   /** A value of `OnCalendar`. */
   calendar: string;
-  /** Slipway's arguments. They are public. */
+  /** Slipway's arguments. Every user can read them. */
   command: string[];
   /** Slipway's arguments for a command that follows each run, even one that was killed. It gets `SERVICE_RESULT`. */
   afterwards?: string[];
-  /** Each run starts up to this much later, so that hosts do not all start at once. */
+  /** Each run is delayed randomly by up to this long, so that hosts do not all start at once. */
   spreadSeconds?: number;
-  /** Units whose start a run waits for, which matters for a run that is made up for at boot. */
+  /** Units that must start before a run. This matters when systemd starts a missed run at boot. */
   after?: string[];
-  /** The text of each `savedFile`, by its ending. Only root can read them, and they go with the timer. */
+  /**
+   * The text of each `savedFile`, by its extension. Only root can read these files, and they are deleted with the
+   * timer.
+   */
   saved?: Record<string, string>;
 }
 
 export const savedFile = (name: string, ending = 'json'): string => join(SAVED_DIRECTORY, `${name}.${ending}`);
 
-/** Those that exist, with the drafts of killed runs. */
+/** Lists the saved files that exist, including temporary files from killed runs. */
 export async function savedFiles(name: string): Promise<string[]> {
   return (await pathsIn(SAVED_DIRECTORY)).filter((path) => path.startsWith(savedFile(name, ''))).sort();
 }
@@ -61,12 +67,12 @@ const unitsOf = (name: string): [string, string] => [`${name}.service`, `${name}
 const unitFile = (unit: string): string => join(UNIT_DIRECTORY, unit);
 const isOurUnit = async (unit: string): Promise<boolean> => !!(await readText(unitFile(unit)))?.includes(MARK);
 
-/** Any user can tell. */
+/** This check does not need root. */
 export const hasTimer = (name: string): Promise<boolean> => isOurUnit(`${name}.service`);
 
 export const hasSystemd = (): Promise<boolean> => exists('/run/systemd/system');
 
-/** Throws where this timer cannot be made. `instead` says what a host without systemd can do. */
+/** Throws if this timer cannot be created. `instead` is the advice for a host without systemd. */
 export async function requireTimerPossible(name: string, instead: string, signal: AbortSignal): Promise<void> {
   if (!(await hasSystemd()))
     throw new SlipwayError('no-systemd', `This host does not run systemd, which the timer ${name} needs.`, {
@@ -77,7 +83,7 @@ export async function requireTimerPossible(name: string, instead: string, signal
     const loaded = (await unitProperties(unit, ['FragmentPath'], signal)).FragmentPath;
     for (const path of [unitFile(unit), loaded]) {
       if (!path || !(await exists(path))) continue;
-      throw new SlipwayError('timer-name-taken', `This host has a unit ${unit} that Slipway did not make.`, {
+      throw new SlipwayError('timer-name-taken', `This host has a unit ${unit} that Slipway did not create.`, {
         evidence: path,
         fix: 'Rename, remove or unmask that unit, then run the same command.',
       });
@@ -85,7 +91,10 @@ export async function requireTimerPossible(name: string, instead: string, signal
   }
 }
 
-/** Does `work` with the PATH that systemd gives to a timer's run. No other work of this process may run beside it. */
+/**
+ * Runs `work` with the PATH that systemd sets for a timer's service. Nothing else in this process may run at the same
+ * time.
+ */
 export async function withTimersPath<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T> {
   const { stdout } = await exec(['systemctl', 'show-environment'], { signal });
   const own = process.env.PATH ?? '';
@@ -97,7 +106,7 @@ export async function withTimersPath<T>(signal: AbortSignal, work: () => Promise
   }
 }
 
-/** Makes the timer, or brings it and its copy of Slipway up to date. The step's ID is `timer.NAME`. */
+/** Creates the timer, or updates it and its copy of Slipway. The step's ID is `timer.NAME`. */
 export function timerStep(timer: Timer, title: string): Step {
   const { name, saved = {} } = timer;
   const id = `timer.${name}`;
@@ -133,7 +142,7 @@ export function timerStep(timer: Timer, title: string): Step {
   };
 }
 
-/** Its ID is `timer.NAME.remove`. A unit of that name that Slipway did not make stays. */
+/** The step's ID is `timer.NAME.remove`. A unit with that name that Slipway did not create is kept. */
 export function removeTimerStep(name: string, title: string): Step {
   return {
     id: `timer.${name}.remove`,
@@ -143,7 +152,10 @@ export function removeTimerStep(name: string, title: string): Step {
   };
 }
 
-/** For a run that makes no timer, so that the others can read what this version of Slipway stores. */
+/**
+ * For a run that creates no timer: updates the binary of the other timers, so that it can read what this version
+ * stores.
+ */
 export function refreshTimersStep(receipt: Receipt, without: string): Step | false {
   const step: Step = {
     id: 'timer.program',
@@ -155,12 +167,12 @@ export function refreshTimersStep(receipt: Receipt, without: string): Step | fal
   return receipt.made(KIND).some(({ id }) => id !== without) && step;
 }
 
-/** Those in the receipt, and those that their own files give away when the receipt is lost. */
+/** Lists the timers in the receipt, and also those found from their files in case the receipt is lost. */
 export async function listTimers(receipt: Receipt): Promise<string[]> {
   return [...new Set([...receipt.made(KIND).map(({ id }) => id), ...(await timersOnHost())])].sort();
 }
 
-/** Whether it is waiting for its next run, and will be after a reboot too. */
+/** Whether the timer is active, and is enabled at boot. */
 export async function isTimerOn(name: string, signal: AbortSignal): Promise<boolean> {
   const { ActiveState, UnitFileState } = await unitProperties(
     `${name}.timer`,
@@ -183,11 +195,12 @@ async function removeTimer(name: string, { receipt, signal }: StepContext): Prom
   for (const unit of unitsOf(name).reverse()) {
     await removeFile(draftOf(unitFile(unit)));
     if (!(await isOurUnit(unit))) continue;
-    // systemctl would also remove the link's directory, which is the system's, if that is then empty.
+    // The link is removed here, because systemctl would also remove its directory, which belongs to the system, if it
+    // became empty.
     await removeFile(join(UNIT_DIRECTORY, 'timers.target.wants', unit));
-    // These fail for a unit that was written and never loaded. A run that waits for the lock ends here too.
+    // These commands fail for a unit that was never loaded. `stop` also ends a run that is waiting for the lock.
     for (const verb of ['stop', 'disable', 'reset-failed']) await exec(['systemctl', verb, unit], { signal });
-    // The time of the last run, from which a later timer of this name would count its missed runs.
+    // This file records the last run. A later timer with the same name would count missed runs from it.
     await removeFile(`/var/lib/systemd/timers/stamp-${unit}`);
     await removeFile(unitFile(unit));
   }
@@ -215,8 +228,8 @@ async function programPath(): Promise<string> {
   };
   const program = (await placedProgram()) ?? PROGRAMS.find(isUsable);
   if (program) return program;
-  throw new SlipwayError('timer-no-directory', 'No directory can hold the copy of Slipway that a timer runs.', {
-    evidence: `Each of these is read-only, mounted noexec, or writable by others than root: ${PROGRAMS.map(dirname).join(', ')}`,
+  throw new SlipwayError('timer-no-directory', 'No directory is suitable for the copy of Slipway that a timer runs.', {
+    evidence: `Each of these is read-only, mounted noexec, or writable by users other than root: ${PROGRAMS.map(dirname).join(', ')}`,
     fix: 'Correct one of them, then run the same command.',
   });
 }
@@ -233,7 +246,7 @@ async function updateProgram(program: string, receipt: Receipt, signal: AbortSig
   if (timer && copyStamp) await receipt.record({ ...timer, details: { copyStamp } });
 }
 
-/** One argument of `ExecStart`, in which systemd expands nothing. */
+/** Quotes one argument of `ExecStart`, so that systemd expands nothing in it. */
 function unitWord(word: string): string {
   if (/^[\w@+:,./=-]+$/.test(word)) return word;
   return JSON.stringify(word).replace(/[%$]/g, '$&$&');
@@ -241,7 +254,7 @@ function unitWord(word: string): string {
 
 function unitFiles(timer: Timer, program: string): Record<string, string> {
   const { name, description, calendar, command, afterwards, spreadSeconds, after = [] } = timer;
-  // Through env, since SELinux lets systemd itself run only files that are labelled as programs.
+  // The command uses env, because SELinux lets systemd execute only files that are labelled as executables.
   const slipway = (words: string[]): string => ['/usr/bin/env', program, ...words].map(unitWord).join(' ');
   const text = (...lines: (string | undefined)[]): string =>
     `${[MARK, '[Unit]', `Description=${description}`, ...lines].filter(Boolean).join('\n')}\n`;
@@ -253,12 +266,12 @@ function unitFiles(timer: Timer, program: string): Record<string, string> {
       `RequiresMountsFor=${dirname(program)}`,
       '[Service]',
       'Type=oneshot',
-      // It makes systemd set HOME, which ssh and other tools need.
+      // Setting User makes systemd set HOME, which ssh and other tools need.
       'User=root',
       `Environment=${TIMER_VARIABLE}=${name}`,
       `ExecStart=${slipway(command)}`,
       afterwards && `ExecStopPost=${slipway(afterwards)}`,
-      // A run that hangs would otherwise keep every later one from starting.
+      // Without a timeout, a run that hangs would block all later runs.
       'TimeoutStartSec=1d',
       `SyslogIdentifier=${name}`,
     ),

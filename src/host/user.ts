@@ -1,4 +1,5 @@
-// Root does not act in a user's directories: that user could point any part of a path at something of root's.
+// Root must not access files in a user's directories, because the user could replace any part of a path with a link to
+// root's files.
 import { type SpawnSyncOptions, spawnSync } from 'node:child_process';
 import { closeSync, constants, fstatSync, lstatSync, openSync, readlinkSync, type Stats } from 'node:fs';
 import { homedir, userInfo } from 'node:os';
@@ -7,16 +8,16 @@ import { childEnvironment } from './environment.ts';
 import type { User } from './facts/types.ts';
 import { isRoot } from './paths.ts';
 
-/** With this set, Slipway only becomes a user and runs its arguments. sudo does not pass it on. */
+/** When this variable is set, Slipway only switches to a user and executes its arguments. sudo does not preserve it. */
 export const AS_USER = 'SLIPWAY_AS_USER';
-/** The user's own PATH, where Slipway elevated itself. Only what runs as that user gets it. */
+/** The user's PATH from before Slipway ran itself with sudo. It is used only for commands that run as that user. */
 export const USERS_PATH = 'SLIPWAY_USERS_PATH';
-/** Where credential plugins usually lie, for a user who typed sudo, whose PATH has none of them. */
+/** The usual locations of credential plugins, for a user who ran sudo, because sudo's PATH includes none of them. */
 const USERS_BINARIES = ['.local/bin', 'bin', '.krew/bin', 'go/bin', 'google-cloud-sdk/bin', '/opt/homebrew/bin'];
 const STICKY = 0o1000;
 const MOST_LINKS = 40;
 
-/** Under sudo, the user who typed the command, with the home that the user database gives. */
+/** Under sudo, returns the user who ran the command, with the home directory from the user database. */
 export function invokingUser(): User {
   const { SUDO_USER: name, SUDO_UID, SUDO_GID, USER } = process.env;
   const uid = process.getuid?.() ?? 0;
@@ -32,7 +33,7 @@ export function invokingUser(): User {
   };
 }
 
-/** For a run with nobody behind it: the first user who owns a part of the path, or else root. */
+/** For an unattended run: returns the first non-root owner of a part of the path, or else root. */
 export function userOwning(path: string): User | undefined {
   let reached = '/';
   for (const part of resolve(path).split('/')) {
@@ -43,7 +44,7 @@ export function userOwning(path: string): User | undefined {
   return lookUp('0');
 }
 
-/** Asks the system, since a directory service's users are not in /etc/passwd. */
+/** Queries the system's user database, because users from a directory service are not in /etc/passwd. */
 function lookUp(name: string): User | undefined {
   const onMac = process.platform === 'darwin';
   const [program, ...args] = onMac ? (['id', '-P', name] as const) : (['getent', 'passwd', name] as const);
@@ -56,12 +57,14 @@ function ask(program: string, args: string[]): string {
   return (spawnSync(program, args, { encoding: 'utf8', timeout: 5_000, env: childEnvironment() }).stdout ?? '').trim();
 }
 
-/** The user for whom root acts, if this is root and they are not. */
+/** Returns the invoking user if this process is root and that user is not. */
 export function userBehindRoot(user: User = invokingUser()): User | undefined {
   return isRoot() && user.uid !== 0 ? user : undefined;
 }
 
-/** Whether a user can change what is at a path, or where it leads. It follows links as the kernel does. */
+/**
+ * Whether a user can change the file at a path, or redirect the path. Links are followed as the kernel follows them.
+ */
 export function canChange({ name, uid, gid }: User, path: string): boolean {
   const isMember = (group: number): boolean => group === gid || ask('id', ['-G', name]).split(' ').includes(`${group}`);
   const mayWrite = ({ mode, gid: group }: Stats): boolean => !!(mode & 0o002 || (mode & 0o020 && isMember(group)));
@@ -86,8 +89,9 @@ export function canChange({ name, uid, gid }: User, path: string): boolean {
 }
 
 /**
- * The command that root starts to run `argv` as a user, with their groups, home and binaries. It is Slipway itself, since
- * no such tool is on every host. `variables` take effect only once it is that user.
+ * Returns the command with which root runs `argv` as a user, with that user's groups, home and PATH. The command is
+ * Slipway itself, because no suitable tool exists on every host. `variables` are set only after the switch to that
+ * user.
  */
 export function asUser(
   user: User,
@@ -102,7 +106,7 @@ export function asUser(
   return { command: process.execPath, args: [...source, ...argv], env: { [AS_USER]: JSON.stringify(request) } };
 }
 
-/** The other end of `asUser`. It does not return. */
+/** Runs in the child process that `asUser` describes. It does not return. */
 export function becomeUser(request: string, argv: string[]): void {
   const { user, variables } = JSON.parse(request) as { user: User; variables: Record<string, string> };
   const system = process as Required<NodeJS.Process> & { initgroups(name: string, gid: number): void };
@@ -122,7 +126,7 @@ export function usersScript(user: User, script: string, paths: string[]): [strin
   return [command, args, { env, cwd: '/' }];
 }
 
-/** Has a user create a file and its directory, and opens it only if it is then theirs. */
+/** Creates a file and its directory as a user, and opens the file only if that user owns it. */
 export function openToAppend(user: User, path: string): number {
   const [command, args, options] = usersScript(user, 'mkdir -p "$2"; : >>"$1"', [path, dirname(path)]);
   if (spawnSync(command, args, { ...options, timeout: 30_000 }).status !== 0) throw new Error(`Cannot write ${path}`);

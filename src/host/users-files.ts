@@ -15,7 +15,7 @@ export const NOT_THE_USERS = 'file-not-the-users';
 const TIMEOUT_MS = 30_000;
 
 const REPLACE = `mkdir -p "\${1%/*}"; rm -f "$2"; trap 'rm -f "$2"' EXIT; cat >"$2"; sync "$2"; mv -f "$2" "$1"`;
-/** A rename would part a file from its hard links, and fails on a mount, so those are written in place. */
+/** A rename would break a file's hard links, and fails on a mount point, so such files are written in place. */
 const EDIT = `rm -f "$2"; trap 'rm -f "$2"' EXIT; cat >"$2"; sync "$2"
   [ "$3" = 1 ] && chown "$4" "$2" 2>/dev/null && chmod "$5" "$2" && mv -f "$2" "$1" 2>/dev/null || cat "$2" >"$1"`;
 const MAY_EDIT = `no() { echo "$(id -un) may not write to $1." >&2; exit 1; }
@@ -24,8 +24,8 @@ const MAY_EDIT = `no() { echo "$(id -un) may not write to $1." >&2; exit 1; }
   [ -w "$directory" ] && [ -x "$directory" ] || no "$directory"`;
 
 /**
- * One file, reached with a user's permissions in place of root's.
- * A child process does it: a change of this one's user would hit the steps that run meanwhile.
+ * Accesses one file with a user's permissions instead of root's. A child process does the work, because changing this
+ * process's user would affect the steps that run at the same time.
  */
 export class UsersFile {
   constructor(
@@ -33,25 +33,25 @@ export class UsersFile {
     readonly user: User,
   ) {}
 
-  /** Undefined unless this process is root, and acts for another user who can change the path. */
+  /** Returns undefined unless this process is root and runs on behalf of another user who can change the path. */
   static at(path: string, actingFor?: User): UsersFile | undefined {
     const user = userBehindRoot(actingFor);
     return user && canChange(user, path) ? new UsersFile(path, user) : undefined;
   }
 
-  /** Undefined where there is no such file. */
+  /** Returns undefined if the file does not exist. */
   read(): Buffer | undefined {
     const output = this.shell('[ -e "$1" ] || exit 0; printf +; cat "$1"');
     return output.length > 0 ? output.subarray(1) : undefined;
   }
 
-  /** Replaces it in one step, through a symbolic link if it is one, and leaves it private. */
+  /** Replaces the file atomically and makes it private. A symbolic link is followed. */
   async write(content: string | Buffer): Promise<void> {
     const path = await realpath(this.path).catch(() => this.path);
     this.shell(REPLACE, [path, draftOf(path)], content);
   }
 
-  /** Gives it a new text, and keeps its links, its owner and its mode. A new file is private. */
+  /** Replaces the file's content, and keeps its links, its owner and its mode. A new file is private. */
   async edit(content: string | Buffer): Promise<void> {
     const path = await linkTarget(this.path);
     const status = await ifPresent(stat(path));
@@ -59,16 +59,16 @@ export class UsersFile {
     this.shell(status ? EDIT : REPLACE, [path, draftOf(path), ...kept], content);
   }
 
-  /** Throws what `edit` would, and changes nothing. */
+  /** Throws the permission error that `edit` would throw, without changing anything. */
   async requireEditable(): Promise<void> {
     this.shell(MAY_EDIT, [await linkTarget(this.path).catch(() => this.path)]);
   }
 
-  /** Makes it anew, private and synced, from what `fill` writes. */
+  /** Recreates the file from what `fill` writes. The file is private, and is synced to disk. */
   async create(fill: (output: Writable) => Promise<void>): Promise<void> {
     const child = spawn(...usersScript(this.user, 'rm -f "$1"; set -C; cat >"$1"; sync "$1"', [this.path]));
     const ended = Promise.all([text(child.stderr as NodeJS.ReadableStream), once(child, 'close')]);
-    // A refusal shows here only as a broken pipe, so the child's own message comes first.
+    // A permission error appears in `fill` only as a broken pipe, so the child's own message takes precedence.
     const [filled] = await Promise.allSettled([fill(child.stdin as Writable)]);
     const [said, [code]] = await ended;
     if (code !== 0) throw this.refusal(said);
@@ -84,7 +84,7 @@ export class UsersFile {
     this.shell('rm -f "$1"');
   }
 
-  /** With a killed run's draft, and with its directory if that is then empty. */
+  /** Removes the file, any temporary file from a killed run, and the directory if it is then empty. */
   remove(): void {
     this.shell(`rm -f "$1" "$2"; rmdir "\${1%/*}" 2>/dev/null || :`, [this.path, draftOf(this.path)]);
   }
@@ -102,12 +102,12 @@ export class UsersFile {
     const { name } = this.user;
     return new SlipwayError(NOT_THE_USERS, `${name} cannot read or change ${this.path}.`, {
       evidence: evidence.trim(),
-      fix: `Make it and ${shellQuote(dirname(this.path))} belong to ${name}, then run the same command.`,
+      fix: `Make ${name} the owner of that file and of ${shellQuote(dirname(this.path))}, then run the same command.`,
     });
   }
 }
 
-/** The text of a file that the user named, read as them where they can change it. */
+/** Reads a file that the user specified. It is read as that user if the user can change it. */
 export async function readAsUser(path: string): Promise<string | undefined> {
   const theirs = UsersFile.at(path);
   return theirs ? theirs.read()?.toString() : readText(path);

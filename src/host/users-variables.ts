@@ -1,7 +1,9 @@
 import { readFile } from 'node:fs/promises';
 import { isRoot } from './paths.ts';
 
-/** Those of these variables that the user has set. sudo drops them, but its own process still has them. */
+/**
+ * Returns the user's values of these variables. sudo removes them for its child, but the sudo process still has them.
+ */
 export async function usersVariables(names: string[]): Promise<Record<string, string>> {
   let variables = Object.entries(process.env);
   for (let pid = process.ppid; isRoot() && pid > 1 && variables.some(([name]) => name === 'SUDO_UID'); ) {

@@ -11,11 +11,14 @@ import { UsersFile } from './users-files.ts';
 
 const STICKY = 0o1000;
 
-export function badOutput(message: string, fix = 'Give another --output.'): SlipwayError {
+export function badOutput(message: string, fix = 'Pass another --output.'): SlipwayError {
   return usageError('bad-output', message, fix);
 }
 
-/** Throws unless `draft` can be made and renamed to `path`. It asks the kernel as whoever would write, and writes nothing. */
+/**
+ * Throws unless `draft` can be created and renamed to `path`. It checks as the user who would write, and writes
+ * nothing.
+ */
 export async function requireWritable(
   path: string,
   draft: string,
@@ -23,7 +26,7 @@ export async function requireWritable(
 ): Promise<void> {
   const directory = dirname(path);
   const forbidden = (name: string): SlipwayError =>
-    badOutput(`${name} may not write to ${directory}.`, `Give an --output in a directory that belongs to ${name}.`);
+    badOutput(`${name} may not write to ${directory}.`, `Pass an --output in a directory that belongs to ${name}.`);
   try {
     await access(`${directory}/`, constants.W_OK | constants.X_OK);
     await ifPresent(lstat(draft));
@@ -31,11 +34,11 @@ export async function requireWritable(
     switch (codeOf(error)) {
       case 'ENOENT':
       case 'ENOTDIR':
-        throw badOutput(`There is no directory ${directory}.`, 'Make it, or give another --output.');
+        throw badOutput(`There is no directory ${directory}.`, 'Create it, or pass another --output.');
       case 'EROFS':
         throw badOutput(
           `${directory} is on a read-only file system.`,
-          'Give another --output, or mount it read-write.',
+          'Pass another --output, or mount it read-write.',
         );
       case 'EACCES':
         if (mayBecomeRoot && !isRoot()) return;
@@ -53,5 +56,5 @@ export async function requireWritable(
   const [parent, there] = await Promise.all([stat(directory), ifPresent(lstat(path))]);
   // In a sticky directory, such as /tmp, only its owner can replace a file.
   if (there && parent.mode & STICKY && ![there.uid, parent.uid].includes(writer.uid))
-    throw badOutput(`${path} exists already, and ${writer.name} may not replace it.`);
+    throw badOutput(`${path} already exists, and ${writer.name} may not replace it.`);
 }

@@ -5,11 +5,11 @@ import { ApiError } from './connection.ts';
 import { isTrue, type KubeObject, PODS, SERVICES, selector } from './objects.ts';
 import { troubleOf } from './pod-trouble.ts';
 
-/** A webhook that does not answer is given 10 s unless it asks for longer. */
+/** The API server waits 10 s for a webhook that does not respond, unless the webhook sets a longer timeout. */
 const ANSWER_MS = 12_000;
 
 export interface Refusal {
-  /** `limit` is Pod Security, a quota or a LimitRange. `policy` is a webhook's or an admission policy's own verdict. */
+  /** `limit` is Pod Security, a quota or a LimitRange. `policy` is a denial by a webhook or an admission policy. */
   by: 'limit' | 'policy' | 'dead-webhook' | 'starting-webhook' | 'silence';
   message: string;
 }
@@ -23,7 +23,7 @@ const REFUSERS: [Refusal['by'], RegExp][] = [
 export const refuserIn = (message: string): Refusal['by'] | undefined =>
   REFUSERS.find(([, pattern]) => pattern.test(message))?.[0];
 
-/** Whether the webhook that a message names has a pod that is on its way. */
+/** Whether the webhook that is named in an error message has a pod that is still starting. */
 async function isStarting(kube: Kube, message: string): Promise<boolean> {
   const [, name, namespace] = /https:\/\/([\w-]+)\.([\w-]+)\.svc\b/.exec(message) ?? [];
   const labels = name && (await kube.get(SERVICES, name, namespace))?.spec?.selector;
@@ -31,8 +31,11 @@ async function isStarting(kube: Kube, message: string): Promise<boolean> {
   return pods.some((pod) => !isTrue(pod, 'Ready') && !pod.metadata.deletionTimestamp && !troubleOf(pod));
 }
 
-/** Offers an object as a dry run, which stores nothing. Any answer but admission's own, such as a lack of rights, is none. */
-export async function refusalOf(kube: Kube, object: KubeObject): Promise<Refusal | undefined> {
+/**
+ * Applies an object as a server-side dry run, and returns the admission error if there is one. Other API errors, such
+ * as missing RBAC permissions, are ignored.
+ */
+export async function dryRunAdmission(kube: Kube, object: KubeObject): Promise<Refusal | undefined> {
   const { namespace, name } = object.metadata;
   const signal = withTimeout(ANSWER_MS, kube.signal);
   try {
@@ -48,7 +51,7 @@ export async function refusalOf(kube: Kube, object: KubeObject): Promise<Refusal
     return undefined;
   } catch (error) {
     kube.signal?.throwIfAborted();
-    if (signal.aborted) return { by: 'silence', message: `No answer came within ${ANSWER_MS / 1000} s.` };
+    if (signal.aborted) return { by: 'silence', message: `There was no response within ${ANSWER_MS / 1000} s.` };
     if (!(error instanceof ApiError)) throw error;
     const by = refuserIn(error.detail);
     const isLate = by === 'dead-webhook' && (await unlessForbidden(isStarting(kube, error.detail)));
@@ -56,7 +59,7 @@ export async function refusalOf(kube: Kube, object: KubeObject): Promise<Refusal
   }
 }
 
-/** A pod as a workload would make it, to be offered as a dry run. */
+/** Builds the pod that a workload would create, for use in a dry run. */
 export function podOf(workload: KubeObject): KubeObject {
   const { template, volumeClaimTemplates = [] } = workload.spec as {
     template: V1PodTemplateSpec;

@@ -5,7 +5,10 @@ import { type Kube, unlessStatus } from './client.ts';
 import { CRDS, isTrue, type KubeObject, NAMESPACES, OURS } from './objects.ts';
 import { waitForObject, waitUntilGone } from './watch.ts';
 
-/** The digest of what was applied. It shows a field that is no longer wanted, which the live object cannot. */
+/**
+ * This annotation stores the digest of the applied object. It reveals a removed field, which a comparison with the live
+ * object cannot.
+ */
 const APPLIED = 'slipway/applied';
 const CONCURRENCY = 16;
 const WORKLOADS = ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'Job', 'CronJob', 'Pod'];
@@ -14,12 +17,15 @@ export function digestOf(value: unknown): string {
   return createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 20);
 }
 
-/** `work` on every item, a bounded number at a time. */
+/** Runs `work` on every item, with limited concurrency. */
 export function mapConcurrent<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
   return pLimit(CONCURRENCY).map(items, work);
 }
 
-/** Those of the objects that are missing, were applied in another form, or have drifted. It changes nothing. */
+/**
+ * Returns the objects that are missing, were last applied with different content, or have drifted. This changes
+ * nothing.
+ */
 export async function outOfDate(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
   const current = await mapConcurrent(objects, async (object) => isCurrent(kube, object, await kube.read(object)));
   return objects.filter((_, index) => !current[index]);
@@ -29,12 +35,15 @@ export async function isCurrent(kube: Kube, object: KubeObject, live: KubeObject
   if (!live || live.metadata.deletionTimestamp || live.metadata.annotations?.[APPLIED] !== digestOf(object))
     return false;
   if (holds(live, object)) return true;
-  // The server may only have spelt a value differently, as 500m for 0.5, so let it be the judge.
+  // The API server may have only normalized a value, such as 0.5 to 500m, so a dry run decides.
   const wouldBe = await kube.apply(stamped(object), { dryRun: true }).catch(() => undefined);
   return !!wouldBe && isDeepStrictEqual(withoutBookkeeping(wouldBe), withoutBookkeeping(live));
 }
 
-/** Applies server-side: CRDs and namespaces, then what pods need, then the rest. Returns the live objects. */
+/**
+ * Uses server-side apply: first CRDs and namespaces, then the objects that pods need, then the rest. Returns the live
+ * objects.
+ */
 export async function applyAll(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
   const applyOne = async (object: KubeObject): Promise<KubeObject> => {
     const live = await kube.apply(stamped(object));
@@ -46,7 +55,7 @@ export async function applyAll(kube: Kube, objects: KubeObject[]): Promise<KubeO
   return applied;
 }
 
-/** Deletes in the reverse order, and returns only when every object is really gone. */
+/** Deletes in the reverse order of `applyAll`, and waits until every object no longer exists. */
 export async function removeAll(kube: Kube, objects: KubeObject[]): Promise<void> {
   for (const wave of waves(objects).reverse()) {
     await mapConcurrent(wave, async (object) => {
@@ -56,7 +65,10 @@ export async function removeAll(kube: Kube, objects: KubeObject[]): Promise<void
   }
 }
 
-/** Makes a namespace if there is none. Only one that Slipway made bears its label, so only that can be removed. */
+/**
+ * Creates the namespace if it does not exist. Only a namespace that Slipway created gets the label that allows its
+ * removal.
+ */
 export async function ensureNamespace(kube: Kube, name: string, labels: Record<string, string> = {}): Promise<void> {
   const live = await kube.get(NAMESPACES, name);
   if (live && !live.metadata.deletionTimestamp) return;
@@ -73,7 +85,7 @@ function stamped(object: KubeObject): KubeObject {
 function waves(objects: KubeObject[]): KubeObject[][] {
   const waveOf = ({ kind }: KubeObject): number => {
     if (kind === CRDS.kind || kind === NAMESPACES.kind) return 0;
-    // A webhook refuses everything that it covers until its own pods run.
+    // A webhook rejects every request that it matches until its pods are running, so it is applied last.
     if (kind.endsWith('WebhookConfiguration')) return 3;
     return WORKLOADS.includes(kind) ? 2 : 1;
   };
@@ -93,7 +105,7 @@ function withoutBookkeeping({ metadata, status: _status, ...fields }: KubeObject
   return { ...fields, labels: metadata.labels, annotations: metadata.annotations };
 }
 
-/** Those of the objects that exist, as the cluster has them. */
+/** Returns the live version of each object that exists. */
 export async function readAll(kube: Kube, objects: KubeObject[]): Promise<KubeObject[]> {
   return (await mapConcurrent(objects, (object) => kube.read(object))).flatMap((live) => live ?? []);
 }

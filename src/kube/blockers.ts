@@ -1,4 +1,4 @@
-// What holds an object up, in Kubernetes' own words: its finalizers, its conditions and its last warning.
+// Explains what blocks an object, using its finalizers, its conditions and its last warning event.
 
 import { SlipwayError } from '../engine/errors.ts';
 import type { Kube } from './client.ts';
@@ -22,17 +22,17 @@ import {
 import { lastWarning } from './pod-trouble.ts';
 
 const NAMED = 3;
-/** These are bad news when they are true. Any other condition is when it is not. */
+/** These conditions report a problem when they are True. Any other condition reports a problem when it is not True. */
 const BAD_WHEN_TRUE = /Fail|Error|Remaining|Unavailable|Degraded|Stalled|Terminating|Disruption|Suspended/;
-/** These say nothing of an object's health either way. */
+/** These conditions say nothing about an object's health. */
 const NEUTRAL = /^(EtcdIsVoter|Reconciling|Issuing|Paused)$/;
 
-/** The answer, or nothing: an explanation is given with whatever can still be read. */
+/** Ignores errors, so that an explanation can be built from whatever can still be read. */
 const orNothing = <T>(answer: Promise<T>): Promise<T | undefined> => answer.catch(() => undefined);
 
 export function badConditions(object: KubeObject): Condition[] {
   const all = (object.status as { conditions?: Condition[] } | undefined)?.conditions ?? [];
-  // Problem detectors give a Node many more, such as KernelDeadlock.
+  // Node problem detectors add many more conditions, such as KernelDeadlock.
   const isBadWhenTrue = (type: string): boolean =>
     object.kind === NODES.kind ? !type.endsWith('Ready') : BAD_WHEN_TRUE.test(type);
   return all.filter(({ type, status }) => !NEUTRAL.test(type) && isBadWhenTrue(type) === (status === 'True'));
@@ -41,7 +41,7 @@ export function badConditions(object: KubeObject): Condition[] {
 export const textOfCondition = ({ type, status, reason, message }: Condition): string =>
   `${type} is ${status}${message || reason ? ` (${message || reason})` : ''}`;
 
-/** For the waits that read a Node by other means than the client. */
+/** Describes a Node, for waits that read it with kubectl instead of the API client. */
 export function nodeState(node: Node | undefined): string {
   if (!node) return 'Its Node could not be read';
   const { finalizers = [], deletionTimestamp } = node.metadata;
@@ -50,8 +50,8 @@ export function nodeState(node: Node | undefined): string {
   return [runs, ...held, ...badConditions(node).map(textOfCondition)].join('; ');
 }
 
-/** One line, or nothing for an object of which Kubernetes has nothing bad to say. */
-export async function blockersOf(kube: Kube, object: KubeObject): Promise<string | undefined> {
+/** Returns one line, or undefined if Kubernetes reports no problem with the object. */
+export async function explainBlockers(kube: Kube, object: KubeObject): Promise<string | undefined> {
   const { deletionTimestamp, finalizers = [] } = object.metadata;
   const [behind, warning] = await Promise.all([
     orNothing(causesBehind(kube, object)),
@@ -67,7 +67,7 @@ export async function blockersOf(kube: Kube, object: KubeObject): Promise<string
   return parts.length > 0 ? `${describe(object)}: ${parts.join('; ')}` : undefined;
 }
 
-/** Where the cause lies in another object than the one that shows it. */
+/** Finds causes that are in a different object from the one that shows the symptom. */
 async function causesBehind(kube: Kube, object: KubeObject): Promise<string[]> {
   const { name, namespace, deletionTimestamp } = object.metadata;
   if (object.kind === NAMESPACES.kind && isTrue(object, DISCOVERY_FAILED))
@@ -81,7 +81,7 @@ async function causesBehind(kube: Kube, object: KubeObject): Promise<string[]> {
   return node ? badConditions(node).map((each) => `on its node ${nodeName}, ${textOfCondition(each)}`) : [];
 }
 
-/** What a wait for these objects was left with. */
+/** Describes the state of these objects when a wait for them timed out. */
 export async function explainWait(
   kube: Kube,
   resource: Resource<unknown>,
@@ -92,12 +92,12 @@ export async function explainWait(
     const isSuspect = (each: KubeObject): boolean => !!each.metadata.deletionTimestamp || !!badConditions(each)[0];
     const suspects = objects.filter(isSuspect);
     const named = (suspects.length > 0 ? suspects : objects).slice(0, NAMED);
-    const lines = (await Promise.all(named.map((object) => blockersOf(kube, object)))).filter(Boolean);
-    return lines.join('\n') || `Kubernetes reports no fault of ${named.map(describe).join(', ')}`;
+    const lines = (await Promise.all(named.map((object) => explainBlockers(kube, object)))).filter(Boolean);
+    return lines.join('\n') || `Kubernetes reports no problem with ${named.map(describe).join(', ')}`;
   }
   const which = [labels, fields].filter(Boolean).join(',');
   const absent = `There is no ${resource.kind}${which && ` with ${which}`}${namespace ? ` in ${namespace}` : ''}`;
-  // What failed to make it has the warning.
+  // The warning event is on the controller that failed to create the object.
   const refusals = namespace && (await orNothing(kube.list(EVENTS, { namespace, fields: 'reason=FailedCreate' })));
   const last = refusals ? refusals.at(-1) : undefined;
   return last ? `${absent}. ${last.involvedObject.kind} ${last.involvedObject.name}: ${last.message}` : absent;
@@ -106,11 +106,11 @@ export async function explainWait(
 interface UnavailableApi {
   name: string;
   text: string;
-  /** Its Service does not exist, so it is not merely starting. */
+  /** The Service of the APIService does not exist, so the API is not just starting. */
   isOrphan: boolean;
 }
 
-/** While an aggregated API is down, Kubernetes finishes deleting no namespace. */
+/** While an aggregated API is unavailable, Kubernetes cannot finish deleting any namespace. */
 export async function unavailableApis(kube: Kube): Promise<UnavailableApi[]> {
   return (await kube.list(API_SERVICES)).flatMap((api) => {
     const available = condition(api, 'Available');
@@ -120,24 +120,24 @@ export async function unavailableApis(kube: Kube): Promise<UnavailableApi[]> {
   });
 }
 
-export function mendApis(apis: UnavailableApi[]): string {
+export function fixForApis(apis: UnavailableApi[]): string {
   const names = apis.map(({ name }) => name).join(' ');
-  return `Get that API's server running, or if it is gone for good run \`kubectl delete apiservice ${names}\``;
+  return `Start the server of that API or, if it was removed permanently, run \`kubectl delete apiservice ${names}\``;
 }
 
 const DISCOVERY_FAILED = 'NamespaceDeletionDiscoveryFailure';
-/** Long enough for a controller that is alive to take its finalizer off. */
+/** This is long enough for a running controller to remove its finalizer. */
 const FINALIZER_PATIENCE_MS = 30_000;
-/** Long enough for an API server or a webhook that is restarting. */
+/** This is long enough for an API server or a webhook to restart. */
 const FAILURE_PATIENCE_MS = 60_000;
 /** While pods stop, Kubernetes reports them as a failure, and finalizers may wait for them. */
 const PODS_PATIENCE_MS = 120_000;
-/** Kubernetes' own, and those of clouds, which take minutes to delete a load balancer. */
+/** The finalizers of Kubernetes itself and of cloud providers, which can take minutes to delete a load balancer. */
 const SLOW_FINALIZER = /(kubernetes|k8s|gke)\.io\/|k8s\.aws\/|^foregroundDeletion$/;
 
 /**
- * The error for a namespace that has been Terminating for this long and will not go by itself. With `orFinalizers`,
- * a finalizer that is not Kubernetes' own counts too.
+ * Returns an error if a namespace has been Terminating for `waitedMs` and will not finish without help. With
+ * `orFinalizers`, a third-party finalizer also counts as stuck.
  */
 export async function stuckNamespace(
   kube: Kube,
@@ -147,7 +147,7 @@ export async function stuckNamespace(
 ): Promise<SlipwayError | undefined> {
   const found = isTrue(namespace, DISCOVERY_FAILED) ? await orNothing(unavailableApis(kube)) : undefined;
   const apis = found ?? [];
-  // The condition outlasts its cause until Kubernetes tries again, which may take a minute.
+  // The condition remains after its cause is fixed until Kubernetes retries, which may take a minute.
   const bad = badConditions(namespace).filter(({ type }) => type !== DISCOVERY_FAILED || found?.length !== 0);
   const hasPods = /\bpods\. has/.test(condition(namespace, 'NamespaceContentRemaining')?.message ?? '');
   const overdueMs = waitedMs - (hasPods ? PODS_PATIENCE_MS : 0);
@@ -159,13 +159,13 @@ export async function stuckNamespace(
     (overdueMs > FAILURE_PATIENCE_MS && bad.some(({ type }) => type.endsWith('Failure'))) ||
     (overdueMs > FINALIZER_PATIENCE_MS && orFinalizers && isHeld);
   if (!isStuck) return undefined;
-  const mend = apis.length > 0 ? mendApis(apis) : 'Get the controller or webhook that it names running, or remove it';
+  const advice = apis.length > 0 ? fixForApis(apis) : 'Start or remove the controller or webhook that is named above';
   return new SlipwayError(
     'namespace-stuck',
     `Kubernetes cannot finish deleting the namespace ${namespace.metadata.name}.`,
     {
-      evidence: await blockersOf(kube, namespace),
-      fix: `${mend}, then run the same command.`,
+      evidence: await explainBlockers(kube, namespace),
+      fix: `${advice}, then run the same command.`,
     },
   );
 }

@@ -13,8 +13,9 @@ import { type ClusterAccess, isLocalKubeconfig, isSharedWithChildren, loadKubeco
 const RENEWAL_EVERY_MS = 500;
 
 /**
- * Gives Helm or kubectl a KUBECONFIG for this cluster. A child has no terminal and may be root, so it never runs the
- * user's plugin or reads their files: it gets a private kubeconfig, with the credentials that Slipway holds.
+ * Provides Helm or kubectl with a KUBECONFIG for this cluster. A child process has no terminal and may run as root, so
+ * it must not run the user's credential plugin or read the user's files. It gets a private kubeconfig with the
+ * credentials that Slipway already has.
  */
 export async function withKubeconfig<T>(
   access: ClusterAccess,
@@ -22,18 +23,22 @@ export async function withKubeconfig<T>(
 ): Promise<T> {
   const shared = access.files.filter(isSharedWithChildren);
   const areAllShared = shared.length === access.files.length;
-  // Some of Helm's commands need no cluster, and the others say for themselves that there is none.
+  // Some Helm commands need no cluster, and the others report a missing cluster themselves.
   const context = await loadKubeconfig(access).catch((error) => (areAllShared ? undefined : Promise.reject(error)));
   const credentials = context && CredentialCache.of(context);
   const isLocal = context && isLocalKubeconfig(context.cluster.file);
   const work = (files: string[]): Promise<T> =>
-    run({ ...withoutHelmsCluster(), KUBECONFIG: files.join(delimiter), ...(isLocal && pastProxy(context.server)) });
+    run({
+      ...withoutHelmsCluster(),
+      KUBECONFIG: files.join(delimiter),
+      ...(isLocal && bypassProxyFor(context.server)),
+    });
   if (!credentials || (areAllShared && !credentials.origin)) return work(access.files);
 
   return inScratchDirectory(async (directory) => {
     const [kubeconfig, handover] = [join(directory, 'kubeconfig.json'), join(directory, 'credential.json')];
     let handed = await credentials.current();
-    // The child reads this file again when the credential expires or is refused, so a long wait outlives a token.
+    // The child rereads this file when the credential expires or is rejected, so a wait can last longer than one token.
     const exec = { apiVersion: PLUGIN_V1BETA1, command: which('cat'), args: [handover], interactiveMode: 'Never' };
     if (credentials.origin) await writeAtomically(handover, execCredential(handed));
     await writeFile(kubeconfig, flattened(context, credentials.origin ? { exec } : inPlace(context)), { mode: 0o600 });
@@ -55,8 +60,8 @@ export function withoutHelmsCluster(): Record<string, undefined> {
   return Object.fromEntries(names.map((name) => [name, undefined]));
 }
 
-/** Slipway goes to a cluster on this host directly, and so must the child. */
-export function pastProxy(server: string): { NO_PROXY?: string } {
+/** Slipway bypasses the proxy for a cluster on this host, so the child process must do the same. */
+export function bypassProxyFor(server: string): { NO_PROXY?: string } {
   const { HTTPS_PROXY, https_proxy, NO_PROXY, no_proxy } = process.env;
   if (!HTTPS_PROXY && !https_proxy) return {};
   return { NO_PROXY: [NO_PROXY || no_proxy, new URL(server).host].filter(Boolean).join(',') };
@@ -79,7 +84,9 @@ function inPlace({ cert, key, user: { fields } }: Context): object {
   };
 }
 
-/** The user has a name of its own, so that no context of a later file sends these credentials to another cluster. */
+/**
+ * The user entry gets a unique name, so that no context in a later file can send these credentials to another cluster.
+ */
 function flattened({ name, namespace, cluster, user, ca }: Context, credentials: object): string {
   const authority = { 'certificate-authority': undefined, 'certificate-authority-data': ca && btoa(ca) };
   const userName = `${user.name} of ${name}`;

@@ -20,7 +20,7 @@ const PATCH_TYPES = {
   json: 'application/json-patch+json',
 } as const;
 
-/** The Kubernetes API, as objects. A kind that the cluster does not serve reads as having no objects. */
+/** A Kubernetes API client. A kind that the cluster does not serve is treated as having no objects. */
 export class Kube {
   private constructor(
     readonly connection: Connection,
@@ -32,7 +32,7 @@ export class Kube {
     return new Kube(await Connection.open(access), new Map());
   }
 
-  /** The same connection, with requests that end when this signal fires. */
+  /** Returns a client on the same connection, whose requests are aborted by this signal. */
   until(signal: AbortSignal): Kube {
     return new Kube(this.connection, this.discovered, signal);
   }
@@ -41,7 +41,7 @@ export class Kube {
     return this.connection.json<T>({ signal: this.signal, ...request });
   }
 
-  /** For answers that are not objects: logs, and what a pod or Service says through the proxy. */
+  /** For responses that are not objects, such as logs or a pod's or Service's response through the API server proxy. */
   text(request: RequestSpec): Promise<string> {
     return this.connection.text({ signal: this.signal, ...request });
   }
@@ -55,7 +55,7 @@ export class Kube {
     return path ? orAbsent(this.request<T>({ path })) : undefined;
   }
 
-  /** The live form of an object. */
+  /** Reads the live version of an object. */
   read(object: KubeObject): Promise<KubeObject | undefined> {
     return this.get<KubeObject>(resourceOf(object), object.metadata.name, object.metadata.namespace);
   }
@@ -64,7 +64,7 @@ export class Kube {
     return (await this.snapshot(resource, selection)).items;
   }
 
-  /** A list, with the version from which a watch continues it. */
+  /** Lists objects, and returns the resourceVersion from which a watch can continue. */
   async snapshot<T>(resource: Resource<T>, selection: Selection): Promise<{ items: T[]; version?: string }> {
     const path = await this.pathOf(resource, selection.namespace);
     const query = { labelSelector: selection.labels, fieldSelector: selection.fields };
@@ -77,7 +77,7 @@ export class Kube {
     };
   }
 
-  /** Server-side apply, which refuses unknown fields. The fields given become Slipway's. */
+  /** Server-side apply, which rejects unknown fields. Slipway becomes the field manager of the applied fields. */
   apply(object: KubeObject, { dryRun = false } = {}): Promise<KubeObject> {
     const query = { force: 'true', fieldValidation: 'Strict', dryRun: dryRun ? 'All' : undefined };
     return this.write('PATCH', object, { query, contentType: 'application/apply-patch+yaml', changesNothing: dryRun });
@@ -97,13 +97,13 @@ export class Kube {
     return this.write('PATCH', object, { contentType: PATCH_TYPES[type], body: patch });
   }
 
-  /** Asks for an object to be deleted. It may linger: see `waitUntilGone`. */
+  /** Requests the deletion of an object. The object may still exist afterwards: see `waitUntilGone`. */
   async remove(object: KubeObject): Promise<void> {
     const path = await this.pathOf(object, object.metadata.namespace, object.metadata.name);
     if (path) await orAbsent(this.request({ method: 'DELETE', path, body: { propagationPolicy: 'Background' } }));
   }
 
-  /** How the cluster serves a kind; undefined if it does not. */
+  /** Returns the API endpoint of a kind, or undefined if the cluster does not serve it. */
   async endpoint({ apiVersion, kind }: Resource<unknown>): Promise<Endpoint | undefined> {
     const known = BUILT_IN.get(`${apiVersion}/${kind}`);
     if (known) return known;
@@ -114,7 +114,7 @@ export class Kube {
     try {
       found = (await asking)?.resources.find((each) => each.kind === kind && !each.name.includes('/'));
     } finally {
-      // A CRD may yet add it.
+      // A miss is not cached, because a CRD may add the kind later.
       if (!found) this.discovered.delete(apiVersion);
     }
     return found && { plural: found.name, namespaced: found.namespaced };
@@ -154,17 +154,17 @@ export function groupPath(apiVersion: string): string {
   return apiVersion.includes('/') ? `/apis/${escaped}` : `/api/${escaped}`;
 }
 
-/** The answer, or undefined if the API server refuses with this status. */
+/** Returns the response, or undefined if the API server returns this HTTP status. */
 export function unlessStatus<T>(status: number, answer: Promise<T>): Promise<T | undefined> {
   return answer.catch((error) => (hasStatus(error, status) ? undefined : Promise.reject(error)));
 }
 
 export const orAbsent = <T>(answer: Promise<T>): Promise<T | undefined> => unlessStatus(404, answer);
 
-/** Undefined for a user who may not read it. */
+/** Returns undefined if RBAC forbids the request. */
 export const unlessForbidden = <T>(answer: Promise<T>): Promise<T | undefined> => unlessStatus(403, answer);
 
-export const USE_ADMIN = 'Choose a context with cluster-admin rights, with --context or --kubeconfig.';
+export const USE_ADMIN = 'Choose a context with cluster-admin permissions, using --context or --kubeconfig.';
 
 export interface Right {
   verb: string;
@@ -173,7 +173,7 @@ export interface Right {
   namespace?: string;
 }
 
-/** Whether this connection's user has a right. */
+/** Whether the user of this connection has an RBAC permission. */
 export async function isAllowed(kube: Kube, resourceAttributes: Right): Promise<boolean> {
   const { status } = await kube.request<{ status: { allowed: boolean } }>({
     method: 'POST',

@@ -10,27 +10,27 @@ import { CONFIG_MAPS, type ConfigMap, NAMESPACES, named, OURS } from './objects.
 
 export const CLUSTER_RECEIPT = named(CONFIG_MAPS, 'slipway-receipt', 'kube-system');
 
-/** What an app may know of the distribution. */
+/** The properties of the distribution that an app may depend on. */
 export interface Capabilities {
-  /** Slipway made the cluster, or is about to. */
+  /** Slipway created the cluster, or is about to create it. */
   ours: boolean;
-  /** Traefik comes with it. */
+  /** The distribution includes Traefik. */
   ingress: boolean;
   metricsServer: boolean;
   /** LoadBalancer Services get an address. */
   loadBalancer: boolean;
-  /** The settings of the bundled add-ons that the user has turned off, and that are therefore off by default. */
+  /** The settings for bundled add-ons that the user disabled in the distribution. These settings default to off. */
   declined?: string[];
-  /** The user has turned its storage class off. */
+  /** The user disabled the distribution's StorageClass. */
   lacksStorage?: boolean;
 }
 
-/** The cluster that a plan is for. It may not exist yet, so nothing is contacted until a step asks. */
+/** The cluster that a plan targets. It may not exist yet, so there is no connection until a step needs one. */
 export class Cluster {
   private connected?: Kube;
   private lease?: Lease;
   private readonly losing = new AbortController();
-  /** Fires, with the error as its reason, once another run has taken the Lease. */
+  /** Aborts, with the error as its reason, when another Slipway process has taken the Lease. */
   readonly leaseLost = this.losing.signal;
 
   constructor(
@@ -42,7 +42,10 @@ export class Cluster {
   private readonly connect = once(async () => {
     const kube = await Kube.connect(this.access);
     const uid = (await kube.get(NAMESPACES, 'kube-system'))?.metadata.uid;
-    if (!uid) throw kube.connection.noApi('It has no kube-system namespace, as in the first moments of a new cluster.');
+    if (!uid)
+      throw kube.connection.noApi(
+        'It has no kube-system namespace, which is normal in the first seconds of a new cluster.',
+      );
     this.connected = kube;
     return { kube, uid };
   });
@@ -56,7 +59,7 @@ export class Cluster {
     return (this.connected ?? (await Kube.connect(this.access))).until(signal);
   }
 
-  /** For reading outside a plan, where no step's deadline would end the wait or explain it. */
+  /** Reads with a timeout. Use this outside a plan, where no step timeout ends the wait or explains it. */
   async readWithin<T>(ms: number, signal: AbortSignal, read: (kube: Kube) => Promise<T>): Promise<T> {
     const deadline = withTimeout(ms, signal);
     const kube = await this.kube(deadline);
@@ -65,12 +68,12 @@ export class Cluster {
     });
   }
 
-  /** The UID of kube-system, which tells clusters apart. */
+  /** The UID of kube-system, which identifies the cluster. */
   async uid(): Promise<string> {
     return (await this.connect()).uid;
   }
 
-  /** The record that lives in the cluster, so that any machine with the kubeconfig can rerun or uninstall. */
+  /** The receipt is stored in the cluster, so that any machine with the kubeconfig can rerun or uninstall. */
   readonly receipt = once(async (): Promise<Receipt> => {
     const { kube, uid } = await this.connect();
     return Receipt.open(configMapStore(kube), { type: this.type, name: this.type, uid });
@@ -80,7 +83,7 @@ export class Cluster {
     this.lease = await takeLease(kube, signal, command, this.losing);
   });
 
-  /** Takes the lease, once the cluster has answered, and throws if it has been lost since. */
+  /** Acquires the Lease once the cluster is connected, and throws if the Lease was lost later. */
   async guard(signal: AbortSignal, command: string): Promise<void> {
     if (this.connected) await this.hold(this.connected, signal, command);
     await this.lease?.confirm();
@@ -110,12 +113,12 @@ function configMapStore(kube: Kube): ReceiptStore {
 
 const PLAIN = 'receipt.json';
 const PACKED = 'receipt.json.gz';
-/** Up to here it stays as people can read it. */
+/** Up to this size, the receipt is stored uncompressed so that people can read it. */
 const PLAIN_BYTES = 64 * 1024;
-/** What Kubernetes lets a ConfigMap hold. */
+/** The Kubernetes size limit for a ConfigMap. */
 export const RECEIPT_BYTES = 1024 * 1024;
 
-/** Far more than a receipt of that size holds, and far less than one of zeros would. */
+/** This limit is far above the size of a real receipt, and far below that of a decompression bomb. */
 const UNPACKED_BYTES = 64 * RECEIPT_BYTES;
 
 type ReceiptFields = Pick<ConfigMap, 'data' | 'binaryData'>;
@@ -124,11 +127,12 @@ export function packedSize(receipt: unknown): number {
   return pack(receipt).length;
 }
 
-/** The fields of the ConfigMap that holds this receipt. */
+/** Returns the ConfigMap fields that store this receipt. */
 export function toReceiptData(text: string): ReceiptFields {
   if (text.length <= PLAIN_BYTES) return { data: { [PLAIN]: text } };
   const packed = pack(JSON.parse(text));
-  if (packed.length > RECEIPT_BYTES) throw receiptFull("The cluster's receipt is full: it may hold 1 MiB, compressed.");
+  if (packed.length > RECEIPT_BYTES)
+    throw receiptFull("The cluster's install record is full: its limit is 1 MiB, compressed.");
   return { binaryData: { [PACKED]: packed.toString('base64') } };
 }
 
@@ -138,14 +142,14 @@ export function fromReceiptData(stored: ReceiptFields | undefined): string | und
   try {
     return gunzipSync(Buffer.from(packed, 'base64'), { maxOutputLength: UNPACKED_BYTES }).toString();
   } catch {
-    // Damaged, as text that is not JSON is.
+    // The caller treats an empty text as a corrupt receipt, like any text that is not JSON.
     return '';
   }
 }
 
 export function receiptFull(message: string): SlipwayError {
   return new SlipwayError('receipt-full', message, {
-    fix: 'Put the bulk of the objects in a Helm chart, which takes one line there, or purge an app that is not needed.',
+    fix: 'Move most of the objects into a Helm chart, which needs only one entry in the install record, or purge an app that is not needed.',
   });
 }
 

@@ -16,7 +16,7 @@ import { describeProxy, proxyFromEnvironment } from './proxy.ts';
 import { RecentAnswers } from './recent-answers.ts';
 import type { ServerRoute } from './route.ts';
 
-/** Enough to ride out a restart of the API server. */
+/** These retries last long enough for an API server to restart. */
 const RETRY_PAUSES_MS = [200, 500, 1_000, 2_000, 4_000, 4_000];
 
 export interface RequestSpec {
@@ -26,13 +26,13 @@ export interface RequestSpec {
   body?: unknown;
   contentType?: string;
   signal?: AbortSignal;
-  /** For a request whose failure is itself the answer. */
+  /** Set this for a request whose failure is the information that the caller needs. */
   noRetry?: boolean;
   /** For a dry run or a review, which may be sent twice although it is not a GET. */
   changesNothing?: boolean;
 }
 
-/** The ways to the server with one client certificate. */
+/** The HTTP clients for the server that use one client certificate. */
 interface Routes {
   cert?: string;
   direct?: DirectReads;
@@ -55,7 +55,7 @@ const asRead: Transport<Body | string> = async (routes, url, options) => {
   return response.status < 300 ? { status: response.status, body: response.text } : response;
 };
 
-/** The API server said no. */
+/** An error response from the API server. */
 export class ApiError extends SlipwayError {
   constructor(
     readonly status: number,
@@ -67,8 +67,11 @@ export class ApiError extends SlipwayError {
       status === 401
         ? ['cluster-unauthorized', 'Renew the credentials in the kubeconfig, then run the same command.']
         : status === 403
-          ? ['cluster-forbidden', 'Use a kubeconfig with cluster-admin rights, or mend the policy that it names.']
-          : ['cluster-refused', 'Mend what the cluster reports, then run the same command.'];
+          ? [
+              'cluster-forbidden',
+              'Use a kubeconfig with cluster-admin permissions, or fix the policy that is named above.',
+            ]
+          : ['cluster-refused', 'Fix the error that the cluster reports, then run the same command.'];
     const refusal = `The cluster refused ${request} (${status} ${STATUS_CODES[status]}).`;
     super(code, cause ? `${cause.message} ${refusal}` : refusal, { evidence: detail, fix: cause?.fix ?? fix });
   }
@@ -80,7 +83,7 @@ export function hasStatus(error: unknown, ...statuses: number[]): boolean {
 
 /** Authenticated HTTP to one API server. */
 export class Connection {
-  /** Set by the Lease, which refuses a write by throwing. */
+  /** The Lease sets this hook, and throws from it to block a write. */
   beforeWrite?: (request: RequestSpec) => Promise<void>;
   private hasAnswered = false;
   private lastFailure?: unknown;
@@ -94,7 +97,7 @@ export class Connection {
     private readonly config: Context,
     private readonly credentials: CredentialCache,
     private readonly openRoutes: (credential: Credential) => Routes,
-    /** The proxy, as messages name it. */
+    /** The description of the proxy for messages. */
     private readonly proxy?: string,
   ) {
     [this.server, this.context] = [config.server, config.name];
@@ -104,7 +107,7 @@ export class Connection {
     const config = await loadKubeconfig(access);
     const { fields, file } = config.cluster;
     const server = new URL(config.server);
-    // A cluster on this host is never behind the host's proxy, whatever address it has.
+    // A cluster on this host is never reached through the host's proxy, whatever its address.
     const ofHost = isLocalKubeconfig(file) ? undefined : proxyFromEnvironment(server);
     const proxy = fields['proxy-url'] ? { url: new URL(fields['proxy-url']), source: 'proxy-url' } : ofHost;
     const trust = {
@@ -113,7 +116,7 @@ export class Connection {
       insecure: fields['insecure-skip-tls-verify'],
     };
     const credentials = CredentialCache.of(config);
-    // Before any request, whose deadline would run while the user signs in.
+    // Credentials are obtained first, because a request's timeout would run while the user signs in.
     await credentials.current();
     const isDirect = !proxy && !trust.serverName && !trust.insecure;
     const openRoutes = ({ cert, key }: Credential): Routes => ({
@@ -126,18 +129,18 @@ export class Connection {
     return new Connection(config, credentials, openRoutes, proxy && describeProxy(proxy));
   }
 
-  /** Until the signal fires, a read that was just made is not made again. */
+  /** Caches recent GET responses until the signal aborts. */
   reuseAnswersUntil(firstChange: AbortSignal): void {
     this.recent ??= new RecentAnswers(firstChange, (error) => hasStatus(error, 404));
   }
 
-  /** The error for a deadline that passed while requests were unanswered, or were being tried again. */
+  /** The error for a timeout that expired while requests were pending or being retried. */
   tooSlow(deadlineMs: number): SlipwayError {
     const seen = this.lastFailure instanceof ApiError ? this.lastFailure.detail : this.lastFailure;
-    return this.unreachable(seen ?? `No answer came within ${deadlineMs / 1000} s.`);
+    return this.unreachable(seen ?? `There was no response within ${deadlineMs / 1000} s.`);
   }
 
-  /** The body of a successful answer, as a stream. */
+  /** Returns the body of a successful response as a stream. */
   send(request: RequestSpec): Promise<Body> {
     return this.sendBy(asStream, request);
   }
@@ -175,13 +178,13 @@ export class Connection {
 
   async json<T>(request: RequestSpec): Promise<T> {
     const answer = parseJson<T>(await this.text(request));
-    if (answer === undefined) throw this.noApi(`The answer to ${request.path} is not JSON.`);
+    if (answer === undefined) throw this.noApi(`The response to ${request.path} is not JSON.`);
     return answer;
   }
 
-  /** For an answer that no cluster gives, such as a sign-in page or a dashboard. */
+  /** The error for a response that cannot come from a Kubernetes API, such as a sign-in page or a dashboard. */
   noApi(evidence: string): SlipwayError {
-    return new SlipwayError('cluster-unreachable', `${this.server} does not answer as a Kubernetes API does.`, {
+    return new SlipwayError('cluster-unreachable', `${this.server} does not respond like a Kubernetes API server.`, {
       evidence,
       fix: `Check the server's address, port and path in ${this.config.cluster.file}.`,
     });
@@ -207,22 +210,25 @@ export class Connection {
     const { status: statusCode } = outcome;
     this.hasAnswered = true;
     if (method !== 'GET') log(`${method} ${url.pathname}${url.search}: ${statusCode}`);
-    if (statusCode !== 401) this.credentials.noteAccepted();
+    if (statusCode !== 401) this.credentials.recordAccepted();
     if ('body' in outcome) return outcome.body;
     const said = outcome.text;
-    if (statusCode === 401 && mayRenew && this.credentials.noteRefused(credential))
+    if (statusCode === 401 && mayRenew && this.credentials.recordRejected(credential))
       return this.sendOnce(transport, request, false);
     const status = parseJson<{ message?: string } | null>(said)?.message;
     const cause = this.causeOf(statusCode, status ?? said, credential, !!status);
     throw new ApiError(statusCode, status ?? said.slice(0, 500), `${method} ${path}`, cause);
   }
 
-  /** What this end knows of a refusal, since the server says no more than "Unauthorized". */
+  /** Adds what the client knows about a rejected request, because the server says only "Unauthorized". */
   private causeOf(status: number, said: string, credential: Credential, isFromApi: boolean) {
     const { name, user, cluster } = this.config;
     const { origin } = this.credentials;
     if (/HTTP request to an HTTPS server/.test(said))
-      return { message: `${this.server} takes only HTTPS.`, fix: `Begin the server with https:// in ${cluster.file}.` };
+      return {
+        message: `${this.server} accepts only HTTPS.`,
+        fix: `Start the server URL with https:// in ${cluster.file}.`,
+      };
     if (this.proxy && !isFromApi) return { message: `The request went through ${this.proxy}.` };
     if (status !== 401) return undefined;
     if (origin) return { message: `The credentials of context ${name} came from ${origin}.` };
@@ -241,18 +247,21 @@ export class Connection {
     const code = codeOf(error) ?? '';
     const renewal = isLocalKubeconfig(cluster.file)
       ? renewalOf(cluster.file, name)
-      : 'k3s does so when it is restarted.';
+      : 'k3s renews it when it is restarted.';
     const [what, fix] =
       code === 'CERT_HAS_EXPIRED'
-        ? ['shows a certificate that has expired', `Check this host's clock, or renew the certificate. ${renewal}`]
+        ? ['presents a certificate that has expired', `Check this host's clock, or renew the certificate. ${renewal}`]
         : /CERT|SIGNATURE/.test(code)
-          ? ['shows a certificate that is not trusted', `Check the server and its authority in ${cluster.file}.`]
+          ? [
+              'presents a certificate that is not trusted',
+              `Check the server and its certificate authority in ${cluster.file}.`,
+            ]
           : [
-              this.hasAnswered ? 'stopped answering' : 'does not answer',
+              this.hasAnswered ? 'stopped responding' : 'is unreachable',
               `Check that the cluster is running and can be reached from ${this.proxy ? 'that proxy' : 'here'}, then run the same command.`,
             ];
     const through = this.proxy ? ` through ${this.proxy}` : '';
-    const bypass = this.proxy && !cluster.fields['proxy-url'] ? ' To go past the proxy, add the host to NO_PROXY.' : '';
+    const bypass = this.proxy && !cluster.fields['proxy-url'] ? ' To bypass the proxy, add the host to NO_PROXY.' : '';
     return new SlipwayError('cluster-unreachable', `The Kubernetes API at ${this.server} ${what}${through}.`, {
       evidence: messageOf(error) || code,
       fix: `${fix}${bypass}`,

@@ -1,4 +1,4 @@
-// One context of a kubeconfig, read by the rules of client-go: what kubectl refuses, Helm would refuse later too.
+// Reads one kubeconfig context by the rules of client-go, because Helm would later reject whatever kubectl rejects.
 import { dirname, resolve } from 'node:path';
 import * as z from 'zod/mini';
 import { type SlipwayError, usageError } from '../engine/errors.ts';
@@ -66,9 +66,9 @@ export interface Context {
   /** With its scheme, and without a final slash. */
   server: string;
   cluster: Entry<z.infer<typeof CLUSTER>>;
-  /** Over plain HTTP, it holds no credentials. */
+  /** With a plain HTTP server, this contains no credentials. */
   user: Entry<UserFields>;
-  /** These are PEM, whether they stood in the kubeconfig or in a file that it names. */
+  /** These are PEM texts, whether they were inline in the kubeconfig or in a file that it refers to. */
   ca?: string;
   cert?: string;
   key?: string;
@@ -76,7 +76,7 @@ export interface Context {
 
 export function invalidEntry({ name, file }: Entry<unknown>, problem: string, fix?: string): SlipwayError {
   const message = `In the kubeconfig ${file}, the entry ${name} ${problem}.`;
-  return usageError('file-invalid', message, fix ?? 'Correct that entry, which kubectl refuses too.');
+  return usageError('file-invalid', message, fix ?? 'Correct that entry, which kubectl also rejects.');
 }
 
 export function readContext(context: Entry, clusterEntry: Entry, userEntry: Entry): Context {
@@ -84,9 +84,9 @@ export function readContext(context: Entry, clusterEntry: Entry, userEntry: Entr
   const { server: given, 'proxy-url': proxy } = cluster.fields;
   const server = (given.includes('://') ? given : `http://${given}`).replace(/\/*([?#].*)?$/, '');
   if (!/^https?:$/.test(URL.parse(server)?.protocol ?? ''))
-    throw invalidEntry(cluster, 'has a server that is not an http or https address');
+    throw invalidEntry(cluster, 'has a server that is not an http or https URL');
   if (proxy && !/^(https?|socks5):$/.test(URL.parse(proxy)?.protocol ?? ''))
-    throw invalidEntry(cluster, 'has a proxy-url that is not an http, https or socks5 address');
+    throw invalidEntry(cluster, 'has a proxy-url that is not an http, https or socks5 URL');
   const conflict = conflictIn(user.fields);
   if (conflict) throw invalidEntry(user, conflict);
 
@@ -113,7 +113,7 @@ function typed<Fields>(schema: z.ZodMiniType<Fields>, entry: Entry): Entry<Field
   const { data, error } = schema.safeParse(JSON.parse(JSON.stringify(entry.fields, (_, value) => value ?? undefined)));
   if (data) return { ...entry, fields: data };
   const [issue] = error?.issues ?? [];
-  const values = issue?.code === 'invalid_value' ? `: it takes ${issue.values.filter(Boolean).join(' or ')}` : '';
+  const values = issue?.code === 'invalid_value' ? `: it must be ${issue.values.filter(Boolean).join(' or ')}` : '';
   throw invalidEntry(entry, `has no valid ${issue?.path.join('.')}${values}`);
 }
 
@@ -126,7 +126,7 @@ function conflictIn(user: UserFields): string | undefined {
   return hasDetails && !user.as ? 'has as-uid, as-groups or as-user-extra, but no `as`' : undefined;
 }
 
-/** From a field that names a file, or from its twin that holds the same in place. */
+/** Reads PEM from the file that `field` names, or from the inline `-data` field. */
 export function readPem(entry: Entry<Values>, field: string): string | undefined {
   const [path, data] = [entry.fields[field], entry.fields[`${field}-data`]] as (string | undefined)[];
   if (path && data) throw invalidEntry(entry, `has both ${field} and ${field}-data`);
@@ -135,13 +135,16 @@ export function readPem(entry: Entry<Values>, field: string): string | undefined
   return pem || undefined;
 }
 
-/** A relative path starts at the kubeconfig. Under sudo, what a user's kubeconfig names is read as that user. */
+/**
+ * A relative path is resolved from the kubeconfig's directory. Under sudo, files in a user's kubeconfig are read as
+ * that user.
+ */
 export function readNamedFile({ file }: Entry<unknown>, name: string): Buffer {
   const path = resolve(dirname(file), name);
   const user = UsersFile.at(file)?.user;
   if (!user) return readUserBytes(path, `file that ${file} names,`);
   const content = new UsersFile(path, user).read();
   if (content) return content;
-  const message = `The kubeconfig ${file} names ${path}, which is missing or hidden from ${user.name}.`;
+  const message = `The kubeconfig ${file} names ${path}, which does not exist or cannot be read by ${user.name}.`;
   throw usageError('file-unreadable', message, 'Check the path and its permissions.');
 }

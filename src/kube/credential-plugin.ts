@@ -1,4 +1,5 @@
-// The exec protocol of client-go. Not through `exec`, whose children have no terminal to ask on.
+// The exec credential protocol of client-go. It does not use our `exec`, whose child processes have no terminal for
+// prompts.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { dirname, resolve } from 'node:path';
@@ -19,8 +20,8 @@ import type { Context, UserFields } from './context.ts';
 
 const NOT_FOUND = 127;
 const ENDINGS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'exit'] as const;
-/** A browser that the plugin has started may hold its standard error open. */
-const LAST_WORDS_MS = 200;
+/** The wait for standard error is limited, because a browser that the plugin started may keep it open. */
+const STDERR_WAIT_MS = 200;
 
 type Plugin = NonNullable<UserFields['exec']>;
 
@@ -38,13 +39,13 @@ interface PluginAnswer {
   status?: Partial<Record<'token' | 'clientCertificateData' | 'clientKeyData' | 'expirationTimestamp', string>>;
 }
 
-/** It has no deadline, since it may be waiting for the user. */
+/** There is no timeout, because the plugin may be waiting for the user. */
 export async function runPlugin(context: Context, plugin: Plugin): Promise<Credential> {
   const { apiVersion, command, interactiveMode } = plugin;
   const failure = (what: string, evidence?: string, fix?: string): SlipwayError =>
     new SlipwayError('cluster-unauthorized', `The credential plugin ${command} of context ${context.name} ${what}.`, {
       evidence,
-      fix: fix ?? 'Sign in again, or correct what the plugin reports, then run the same command.',
+      fix: fix ?? 'Sign in again, or fix the error that the plugin reports, then run the same command.',
     });
   const interactive = interactiveMode !== 'Never' && isatty(0);
   if (interactiveMode === 'Always' && !interactive)
@@ -61,7 +62,7 @@ export async function runPlugin(context: Context, plugin: Plugin): Promise<Crede
   }
   if (code !== 0) throw failure(code === null ? 'did not finish' : `failed with exit code ${code}`, stderr);
 
-  // The output is never shown, since it may hold a credential.
+  // The output is never shown, because it may contain a credential.
   const { status, ...answer } = parseAnswer(stdout);
   const mismatch = `Check its arguments and its apiVersion in ${context.user.file}.`;
   if (answer.apiVersion !== apiVersion || (answer.kind ?? 'ExecCredential') !== 'ExecCredential')
@@ -69,7 +70,7 @@ export async function runPlugin(context: Context, plugin: Plugin): Promise<Crede
   const { token, clientCertificateData: cert, clientKeyData: key, expirationTimestamp = '' } = status ?? {};
   const isText = [token, cert, key].every((each) => typeof (each ?? '') === 'string');
   if (!isText || !(token || cert) || !cert !== !key)
-    throw failure('gave neither a token nor a certificate with its key', stderr, mismatch);
+    throw failure('returned neither a token nor a certificate with its key', stderr, mismatch);
   return { token, cert, key, expires: Date.parse(expirationTimestamp) || undefined };
 }
 
@@ -93,7 +94,7 @@ async function start(kubeconfig: string, { command, args, env }: Plugin, info: s
   const own = Object.fromEntries((env ?? []).map(({ name, value = '' }) => [name, value]));
   const variables = { ...cloudVariables(), ...own, KUBERNETES_EXEC_INFO: info };
   const user = UsersFile.at(kubeconfig)?.user;
-  // The plugin's own PATH plays no part in finding it.
+  // A PATH in the plugin's `env` is not used to find the plugin.
   const how = user
     ? asUser(user, [binary, ...(args ?? [])], { KUBECONFIG: kubeconfig, ...variables })
     : { command: Bun.which(binary, { PATH: process.env.PATH }) ?? binary, args: args ?? [], env: variables };
@@ -114,9 +115,9 @@ async function start(kubeconfig: string, { command, args, env }: Plugin, info: s
     const output = text(child.stdout as NodeJS.ReadableStream).catch(() => '');
     const closed = once(child, 'close').catch(() => {});
     const [code, signal] = (await once(child, 'exit')) as [number | null, NodeJS.Signals | null];
-    // Ctrl-C goes to both processes, and the plugin's end can be seen before this one's own signal.
+    // Ctrl-C goes to both processes, and the plugin's exit can be seen before this process receives its own SIGINT.
     if (signal === 'SIGINT') process.emit(signal, signal);
-    if (code !== 0) await Promise.race([closed, delay(LAST_WORDS_MS)]);
+    if (code !== 0) await Promise.race([closed, delay(STDERR_WAIT_MS)]);
     return { code, stdout: code === 0 ? await output : '', stderr: lastLines(said) || undefined };
   } catch (error) {
     return { code: codeOf(error) === 'ENOENT' ? NOT_FOUND : null, stdout: '', stderr: messageOf(error) };

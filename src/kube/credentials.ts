@@ -5,15 +5,17 @@ import { unwrap } from '../settings/input.ts';
 import { type Context, invalidEntry, readNamedFile } from './context.ts';
 import type { Credential } from './credential-plugin.ts';
 
-/** As often as client-go reads it. */
+/** client-go rereads a token file at the same interval. */
 const TOKEN_FILE_MS = 60_000;
-/** A credential is renewed in the last tenth of its life, and at most this long before its end. */
+/** A credential is renewed in the last tenth of its lifetime, but at most this long before it expires. */
 const LONGEST_MARGIN_MS = 10_000;
 
-/** One for each process, so that a plugin asks the user once however many connections and children there are. */
+/**
+ * The whole process shares this cache, so a plugin prompts the user only once for all connections and child processes.
+ */
 const shared = new Map<string, CredentialCache>();
 
-/** What proves who a context's user is, kept until it expires or is refused. */
+/** The credentials of a context's user, cached until they expire or are rejected. */
 export class CredentialCache {
   private held?: Credential;
   private renewAt = 0;
@@ -26,7 +28,7 @@ export class CredentialCache {
   ) {}
 
   static of(context: Context): CredentialCache {
-    // An OIDC renewal rewrites the kubeconfig, and the user is still the same.
+    // An OIDC refresh rewrites the tokens in the kubeconfig, so they are not part of the cache key.
     const key = JSON.stringify([context.cluster, context.user, context.cert], (field, value) =>
       /^(id|refresh)-token$/.test(field) ? undefined : value,
     );
@@ -35,7 +37,7 @@ export class CredentialCache {
     return credentials;
   }
 
-  /** Where they come from, for a message. Undefined for those that stand in the kubeconfig, and never change. */
+  /** The source of the credentials, for messages. It is undefined for static credentials in the kubeconfig. */
   get origin(): string | undefined {
     return this.source?.name;
   }
@@ -48,12 +50,15 @@ export class CredentialCache {
     return this.obtaining;
   }
 
-  noteAccepted(): void {
+  recordAccepted(): void {
     this.isSecondTry = false;
   }
 
-  /** Says whether another may be had. One that came in place of a refused one is the last, until one is accepted. */
-  noteRefused(refused: Credential): boolean {
+  /**
+   * Returns whether to retry with a new credential. If the replacement is also rejected, there is no retry until one is
+   * accepted.
+   */
+  recordRejected(refused: Credential): boolean {
     if (refused !== this.held) return true;
     if (!this.source || this.isSecondTry) return false;
     [this.held, this.isSecondTry] = [undefined, true];
@@ -64,9 +69,9 @@ export class CredentialCache {
     const { name, cert, key, user } = this.context;
     const credential = { cert, key, token: user.fields.token, ...(await this.source?.obtain()) };
     if (/[^ -~]/.test(secret(credential.token ?? ''))) {
-      const message = `The token of context ${name} has a line break, or another character that no token has.`;
+      const message = `The token of context ${name} has a line break, or another character that is not valid in a token.`;
       throw new SlipwayError('cluster-unauthorized', message, {
-        fix: `Give the token alone, as one line of plain text. It came from ${this.origin ?? user.file}.`,
+        fix: `Provide only the token, as one line of plain text. It came from ${this.origin ?? user.file}.`,
       });
     }
     try {
@@ -74,10 +79,11 @@ export class CredentialCache {
     } catch (error) {
       throw new SlipwayError('cluster-unauthorized', `The client certificate of context ${name} cannot be used.`, {
         evidence: messageOf(error),
-        fix: 'Give it with its own key, in PEM and without a passphrase.',
+        fix: 'Provide it with its matching key, in PEM and without a passphrase.',
       });
     }
-    // One that seems to have expired already, as under a wrong clock, is used until the server refuses it.
+    // A credential that appears to be expired already, perhaps because the clock is wrong, is used until the server
+    // rejects it.
     const life = (credential.expires ?? 0) - Date.now();
     this.renewAt = life > 0 ? Date.now() + life - Math.min(life / 10, LONGEST_MARGIN_MS) : Number.POSITIVE_INFINITY;
     this.held = credential;
@@ -90,13 +96,16 @@ interface Source {
   obtain(): Promise<Credential>;
 }
 
-/** In client-go's order. A token or a password turns a provider off, and a certificate turns a plugin off too. */
+/**
+ * This follows client-go's precedence: a token or a password disables a provider, and a certificate also disables a
+ * plugin.
+ */
 function sourceOf(context: Context): Source | undefined {
   const { user, cert } = context;
   const { token, tokenFile, username, exec, 'auth-provider': provider } = user.fields;
   if (provider && provider.name !== 'oidc') {
-    const fix = 'Use the credential plugin that took its place, such as gke-gcloud-auth-plugin or kubelogin.';
-    throw invalidEntry(user, `has the auth provider ${provider.name}, which kubectl no longer has`, fix);
+    const fix = 'Use the credential plugin that replaced it, such as gke-gcloud-auth-plugin or kubelogin.';
+    throw invalidEntry(user, `has the auth provider ${provider.name}, which kubectl no longer supports`, fix);
   }
   if (tokenFile) {
     const obtain = async (): Promise<Credential> => {
@@ -119,7 +128,7 @@ function sourceOf(context: Context): Source | undefined {
   return { name: `the credential plugin ${exec.command}`, obtain };
 }
 
-/** Who the request is from, and for whom it acts. */
+/** Returns the authentication and impersonation headers of a request. */
 export function identityHeaders({ user, server }: Context, { token }: Credential): Record<string, string | string[]> {
   const { username, password = '', as, 'as-uid': uid, 'as-groups': groups = [], 'as-user-extra': extra } = user.fields;
   const inAddress = new URL(server);

@@ -30,7 +30,7 @@ export function entryFrom(adminKubeconfig: string, name: string): KubeconfigEntr
   };
 }
 
-/** With the permissions of the user behind sudo where they can change the path, and else with this process's. */
+/** The file is accessed as the sudo user if that user can change the path, and otherwise as this process's user. */
 function fileAt(path: string, user?: User): UsersFile {
   const self = isRoot() ? { name: 'root', uid: 0, gid: 0, home: '/' } : invokingUser();
   return UsersFile.at(path, user) ?? new UsersFile(path, self);
@@ -45,14 +45,14 @@ export class KubeconfigFile {
     private readonly user: User | undefined,
   ) {}
 
-  /** `user` is the one for whom root acts. */
+  /** `user` is the user on whose behalf root is running. */
   static async open(path: string, user?: User): Promise<KubeconfigFile> {
     const original = fileAt(path, user).read();
     const text = original ? userText(original, path, 'kubeconfig') : '';
     const { document, errorAtOffset } = parseUserYaml(text, `kubeconfig ${path}`);
     document.contents ??= document.createNode({ apiVersion: 'v1', kind: 'Config' });
     if (!isMap(document.contents)) {
-      throw errorAtOffset(0, 'it is not a map of keys and values.', 'Correct it, or move it away.');
+      throw errorAtOffset(0, 'it is not a map of keys and values.', 'Correct it, or move it to another path.');
     }
     return new KubeconfigFile(path, original, document, user);
   }
@@ -77,7 +77,7 @@ export class KubeconfigFile {
     return sections.some((section) => this.items(section).some((item) => item.name === name));
   }
 
-  /** The user may have set a namespace in the context, which is theirs to keep. */
+  /** The context's fields are not compared, because the user may have set a namespace there. */
   holds(entry: KubeconfigEntry): boolean {
     const found = (section: Section): Item | undefined =>
       this.items(section).find(({ name }) => name === entry[section].name);
@@ -87,7 +87,7 @@ export class KubeconfigFile {
     );
   }
 
-  /** Whether the entry of this name is for the same cluster, told by its CA. */
+  /** Whether the entry with this name is for the same cluster, judging by its CA. */
   isSameCluster({ clusters: { name, cluster } }: KubeconfigEntry): boolean {
     const caOf = (fields: unknown): unknown =>
       (fields as Record<string, unknown> | undefined)?.['certificate-authority-data'];
@@ -112,7 +112,7 @@ export class KubeconfigFile {
     return this.items('users').find(({ name }) => String(name) === user)?.user;
   }
 
-  /** The user's other fields, and the rest of the entry, stay as they are. */
+  /** The other fields of the user entry, and the cluster and context entries, are not changed. */
   putCredentials(user: string, fields: object): void {
     for (const [field, value] of Object.entries(fields))
       this.document.setIn(['users', this.indexOf('users', user), 'user', field], value);
@@ -124,7 +124,7 @@ export class KubeconfigFile {
       this.document.setIn(['users', index, 'user', 'auth-provider', 'config', field], value);
   }
 
-  /** If it was the current context there is then none: choosing another could aim kubectl at production. */
+  /** If the entry was the current context, no other is selected, because that could point kubectl at production. */
   drop(name: string): void {
     for (const section of sections) {
       const index = this.indexOf(section, name);
@@ -137,7 +137,7 @@ export class KubeconfigFile {
     return fileAt(this.path, this.user).requireEditable();
   }
 
-  /** It keeps its links, its owner and its mode, and JSON stays JSON. */
+  /** The file keeps its links, its owner and its mode, and a JSON file remains JSON. */
   async save({ backUp }: { backUp: boolean }): Promise<void> {
     const { path, original, document } = this;
     await this.requireEditable();
@@ -159,7 +159,10 @@ export class KubeconfigFile {
     if (!original) await giveAway(file);
   }
 
-  /** With a killed run's draft, and with its directory if that is then empty. A link is the user's, and stays. */
+  /**
+   * Removes the file, any temporary file from a killed run, and the directory if it is then empty. A link belongs to
+   * the user, and is kept.
+   */
   async remove(): Promise<void> {
     const status = await ifPresent(lstat(this.path));
     if (status && (status.isSymbolicLink() || status.nlink > 1)) return this.save({ backUp: false });
@@ -170,7 +173,7 @@ export class KubeconfigFile {
     return this.document.toJS() as KubeconfigData;
   }
 
-  /** In the file's own list, which may have empty items. */
+  /** Returns the index in the file's list, which may contain empty items. */
   private indexOf(section: Section, name: string): number {
     return [this.data[section]].flat().findIndex((item) => item && String(item.name) === name);
   }

@@ -9,10 +9,10 @@ import { type Context, type Entry, invalidEntry, readContext } from './context.t
 
 export const K3S_KUBECONFIG = '/etc/rancher/k3s/k3s.yaml';
 
-/** How to reach one cluster. Helm and kubectl are given the same, so that all three always mean the same one. */
+/** How to reach one cluster. Helm and kubectl get the same values, so they always use the same cluster as Slipway. */
 export interface ClusterAccess {
   files: string[];
-  /** The files' current context, when left out. */
+  /** The default is the current context of the files. */
   context?: string;
 }
 
@@ -35,7 +35,7 @@ export function isLocalKubeconfig(file: string): boolean {
   return file === K3S_KUBECONFIG || dirname(dirname(file)) === dirname(clusterDirectory('any'));
 }
 
-/** What came through a pipe, as with `--kubeconfig <(…)`, can be read only once. */
+/** A kubeconfig from a pipe, as with `--kubeconfig <(…)`, can be read only once, so it is cached. */
 const piped = new Map<string, string>();
 
 /** Whether a child process could read this file as Slipway did. */
@@ -43,7 +43,7 @@ export function isSharedWithChildren(file: string): boolean {
   return !piped.has(file) && !UsersFile.at(file);
 }
 
-/** Empty for a file that is missing. */
+/** Returns an empty text if the file does not exist. */
 function readKubeconfig(file: string): string {
   const theirs = UsersFile.at(file);
   if (theirs) return userText(theirs.read() ?? Buffer.alloc(0), file, 'kubeconfig');
@@ -53,7 +53,7 @@ function readKubeconfig(file: string): string {
   return text;
 }
 
-/** As in kubectl, the last of a repeated key counts, and only the first document. */
+/** As in kubectl, the last of several duplicate keys is used, and only the first YAML document is read. */
 async function parseKubeconfig(text: string, file: string): Promise<Values> {
   const [{ documentsIn }, { KUBE_YAML }] = await Promise.all([
     import('../engine/yaml-documents.ts'),
@@ -62,19 +62,19 @@ async function parseKubeconfig(text: string, file: string): Promise<Values> {
   const [document] = documentsIn(text, `kubeconfig ${file}`, KUBE_YAML, LIMITS.depth);
   let config: unknown;
   try {
-    const isSound = document?.errors.length === 0 && document.warnings.length === 0;
-    if (isSound) config = document.toJS({ maxAliasCount: -1 }) ?? {};
+    const isValid = document?.errors.length === 0 && document.warnings.length === 0;
+    if (isValid) config = document.toJS({ maxAliasCount: -1 }) ?? {};
   } catch {
-    // The parser's message quotes the file, keys and all.
+    // The parser's message is discarded, because it quotes the file, which contains private keys.
   }
   if (isMap(config) && (config.kind || 'Config') === 'Config' && (config.apiVersion || 'v1') === 'v1') return config;
-  // This one names the usual slips, such as a no-break space, with their line.
+  // This parser throws a precise error, with the line number, for common mistakes such as a no-break space.
   (await import('../settings/yaml-file.ts')).parseUserYaml(text, `kubeconfig ${file}`);
   const fix = 'Check that this is the file that you meant, with `apiVersion: v1` and `kind: Config`.';
   throw usageError('file-invalid', `${file} is not a kubeconfig.`, fix);
 }
 
-/** The files merged as kubectl merges them: the first to define a name wins, and missing files are passed over. */
+/** Merges the files as kubectl does: the first definition of a name takes precedence, and missing files are ignored. */
 export async function mergeKubeconfigs(files: string[]): Promise<Kubeconfig> {
   const merged: Kubeconfig = { clusters: [], users: [], contexts: [], currentContext: '' };
   for (const file of new Set(files)) {
@@ -92,11 +92,11 @@ export async function mergeKubeconfigs(files: string[]): Promise<Kubeconfig> {
 
 function findEntry(entries: Entry[], name: unknown): Entry | undefined {
   const [first, second] = entries.filter((entry) => entry.name === String(name ?? ''));
-  if (first && first.file === second?.file) throw invalidEntry(first, 'is given twice', 'Remove one of the two.');
+  if (first && first.file === second?.file) throw invalidEntry(first, 'is defined twice', 'Remove one of the two.');
   return first;
 }
 
-/** The wanted context of the merged files. Another context's broken entry is no reason to stop. */
+/** Loads the requested context from the merged files. Invalid entries of other contexts are ignored. */
 export async function loadKubeconfig({ files, context }: ClusterAccess): Promise<Context> {
   const config = await mergeKubeconfigs(files);
   const wanted = context ?? config.currentContext;
@@ -113,7 +113,7 @@ export async function loadKubeconfig({ files, context }: ClusterAccess): Promise
     throw usageError(
       'no-kubeconfig',
       `There is no cluster in ${where}.`,
-      'Run `slipway install` to make one, or give its kubeconfig with --kubeconfig or KUBECONFIG.',
+      'Run `slipway install` to create one, or pass a kubeconfig with --kubeconfig or KUBECONFIG.',
     );
   }
   throw usageError(

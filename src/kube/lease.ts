@@ -15,19 +15,22 @@ const PATH = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/slipway
 const HOLDER = 'slipway/holder';
 const DURATION_SECONDS = 15;
 const RENEW_EVERY_MS = 3_000;
-/** A rival waits out the whole duration, so for this long after a renewal the Lease is certainly ours. */
+/** Another process waits for the full duration, so the Lease is certainly ours for this long after a renewal. */
 const CERTAIN_FOR_MS = 10_000;
 const RELEASE_WITHIN_MS = 2_000;
 
 export interface Lease {
-  /** Throws if another run has taken it. An API that is down is no fault, since Slipway itself restarts it. */
+  /**
+   * Throws if another process has taken the Lease. An unreachable API is not an error, because Slipway itself restarts
+   * the API server.
+   */
   confirm(): Promise<void>;
   release(): Promise<void>;
 }
 
 /**
- * Keeps runs on other machines off the cluster. A dead run's lease is taken over.
- * Once another run has taken ours, `lost` is aborted with the error, and the connection sends no more writes.
+ * Prevents Slipway processes on other machines from changing the cluster. The Lease of a dead process is taken over. If
+ * another process takes our Lease, `lost` is aborted with the error, and the connection sends no more writes.
  */
 export async function takeLease(
   kube: Kube,
@@ -56,12 +59,12 @@ export async function takeLease(
 }
 
 function keepRenewed({ connection }: Kube, holderIdentity: string, lost: AbortController): Lease {
-  // By the wall clock, since the monotonic one stops while a laptop sleeps.
+  // This uses the wall clock, because the monotonic clock stops while a laptop sleeps.
   let renewedAt = Date.now();
   const renew = async (options: Pick<RequestSpec, 'signal' | 'noRetry'>): Promise<KubeObject> => {
     lost.signal.throwIfAborted();
     const askedAt = Date.now();
-    // By holder and not by version, since a renewal that timed out may have been stored all the same.
+    // The patch tests the holder, not the resourceVersion, because a renewal that timed out may still have been stored.
     const body = [
       { op: 'test', path: '/spec/holderIdentity', value: holderIdentity },
       { op: 'replace', path: '/spec/renewTime', value: microTime() },
@@ -72,7 +75,7 @@ function keepRenewed({ connection }: Kube, holderIdentity: string, lost: AbortCo
       renewedAt = askedAt;
       return live;
     } catch (error) {
-      // With 422 another run holds it, and with 404 that run has ended since.
+      // 422 means that another process holds the Lease. 404 means that such a process has already released it.
       if (hasStatus(error, 404, 422)) lost.abort(displaced('the cluster'));
       throw lost.signal.reason ?? error;
     }
@@ -103,7 +106,7 @@ function keepRenewed({ connection }: Kube, holderIdentity: string, lost: AbortCo
           ...options,
         });
       } catch (error) {
-        // The cluster may be gone by now, and a lease that is left expires by itself.
+        // The cluster may have been deleted, and a Lease that is not released expires anyway.
         log(`releasing the lease: ${messageOf(error)}`);
       }
     },
@@ -114,7 +117,10 @@ function microTime(): string {
   return new Date().toISOString().replace('Z', '000Z');
 }
 
-/** The lease once nobody holds it, judged by whether it is still renewed, since clocks may differ. */
+/**
+ * Waits until nobody holds the Lease. It watches for renewals instead of comparing timestamps, because clocks may
+ * differ.
+ */
 async function awaitAbandonment(kube: Kube): Promise<KubeObject | undefined> {
   const seen = await kube.read(LEASE);
   if (!seen) return undefined;
@@ -136,7 +142,7 @@ async function awaitAbandonment(kube: Kube): Promise<KubeObject | undefined> {
   return lease;
 }
 
-/** Where process ids mean the same: containers can share a host name. */
+/** Identifies the PID namespace. The host name is not enough, because containers can share one. */
 function processSpace(): string {
   return process.platform === 'linux' ? `${hostname()}/${readlinkSync('/proc/self/ns/pid')}` : hostname();
 }

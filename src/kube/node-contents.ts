@@ -1,4 +1,5 @@
-// What a node holds that cannot simply move to another. The decisions are pure functions of the listed objects.
+// Finds what is on a node and cannot simply move to another node. The decisions are pure functions of the listed
+// objects.
 
 import type { V1LabelSelectorRequirement, V1PodDisruptionBudget } from '@kubernetes/client-node';
 import type { Kube } from './client.ts';
@@ -39,17 +40,17 @@ export interface NodeContents {
   pods: Pod[];
   /** Running pods that no controller would create again. */
   unmanaged: Pod[];
-  /** The PodDisruptionBudgets that allow none of their pods here to be evicted. */
+  /** The PodDisruptionBudgets that allow no eviction of their pods on this node. */
   budgets: KubeObject[];
-  /** Directories or disks of this node. */
+  /** The volumes that are directories or disks of this node. */
   volumes: { volume: Volume; claim?: Claim }[];
-  /** Those of their PVCs that nothing creates again. */
+  /** The PVCs of those volumes that no controller would recreate. */
   lostClaims: Claim[];
-  /** Storage of a CSI driver, or of a zone, that no other node may use. */
+  /** PVCs on CSI or zonal storage that no other node can use. */
   stranded: Claim[];
-  /** hostPath volumes that name no node, and that a pod uses here. */
+  /** PVCs on hostPath volumes without node affinity that a pod uses on this node. */
   unpinned: Claim[];
-  /** PVCs that wait for a volume to be made on this node. */
+  /** PVCs that are waiting for a volume to be provisioned on this node. */
   waiting: Claim[];
 }
 
@@ -67,14 +68,14 @@ function matches(labels: Record<string, string>, requirements: V1LabelSelectorRe
   });
 }
 
-/** Undefined for a volume that any node may use. */
+/** Whether the volume's node affinity matches the node. It is undefined for a volume without node affinity. */
 function admits({ spec }: Volume, name: string, labels: Record<string, string>): boolean | undefined {
   return spec?.nodeAffinity?.required?.nodeSelectorTerms.some(
     (term) => matches(labels, term.matchExpressions) && matches({ [NAME_FIELD]: name }, term.matchFields),
   );
 }
 
-/** The Node itself may be gone already. */
+/** The Node object may already be deleted. */
 export function contentsOf(name: string, all: Awaited<ReturnType<typeof listPlacement>>): NodeContents {
   const labelsOf = (node?: Node): Record<string, string> => node?.metadata.labels ?? { [HOSTNAME]: name };
   const own = labelsOf(all.nodes.find(({ metadata }) => metadata.name === name));
@@ -88,7 +89,7 @@ export function contentsOf(name: string, all: Awaited<ReturnType<typeof listPlac
     ({ volume }) =>
       admits(volume, name, own) && !others.some((node) => admits(volume, node.metadata.name, labelsOf(node))),
   );
-  // A volume that a nameless node would match too is only selected by a label, which another node may get.
+  // If a node without a name would also match, the volume is selected only by a label, which another node can get.
   const isOfNode = (volume: Volume): boolean =>
     !!(volume.spec?.local ?? volume.spec?.hostPath) && !admits(volume, '', { ...own, [HOSTNAME]: '' });
   const volumes = tied.filter(({ volume }) => isOfNode(volume));

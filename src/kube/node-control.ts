@@ -5,7 +5,7 @@ import type { ExecOptions } from '../host/exec.ts';
 import { nodeState } from './blockers.ts';
 import type { Node } from './objects.ts';
 
-/** On a node that Slipway cordoned, so that the next run knows it from one that someone else did. */
+/** This annotation marks a node that Slipway cordoned, so that the next run does not uncordon someone else's node. */
 export const CORDONED = 'slipway/cordoned';
 const DRAIN_WITHIN_MS = 300_000;
 const DELETE_WITHIN_MS = 300_000;
@@ -27,7 +27,7 @@ export class NodeControl {
     return new Map(items.map((node) => [node.metadata.name, node]));
   }
 
-  /** A PodDisruptionBudget stops the drain, and so does a pod with no controller, unless kubectl's `flags` say otherwise. */
+  /** A PodDisruptionBudget or a pod without a controller blocks the drain, unless `flags` for kubectl override that. */
   async drain(
     { metadata: { name }, spec }: Node,
     { signal, progress }: Activity,
@@ -43,17 +43,20 @@ export class NodeControl {
       await this.uncordon(name, signal);
       throw new SlipwayError(this.drainErrorCode, `${name} could not be drained, and stays in service.`, {
         evidence: error instanceof SlipwayError ? error.evidence : undefined,
-        fix: 'Move or delete the pods that it names, or allow longer with --timeout.',
+        fix: 'Move or delete the pods that are listed above, or allow more time with --timeout.',
       });
     });
   }
 
-  /** k3s's finalizer holds a server's Node until etcd has let the member go. The API may fail while etcd elects a leader. */
+  /**
+   * The k3s finalizer blocks a server's Node until its etcd member is removed. The API may fail while etcd elects a
+   * leader.
+   */
   deleteNode(name: string, activity: Activity, ms = DELETE_WITHIN_MS): Promise<void> {
-    const message = `The Node ${name} was not gone within ${ms / 1000} s.`;
+    const message = `The Node ${name} was not deleted within ${ms / 1000} s.`;
     return withDeadline(activity, { ms, message }, async ({ signal, progress }) => {
       await this.kubectl(['delete', 'node', name, '--ignore-not-found', '--wait=false'], { signal });
-      progress('Waiting for its Node to go');
+      progress('Waiting for the Node to be deleted');
       let last: Node | undefined;
       const isGone = async (): Promise<boolean> => {
         const nodes = await this.nodes(signal, name).catch(() => undefined);
@@ -64,7 +67,7 @@ export class NodeControl {
     });
   }
 
-  /** Only a cordon of our own is lifted. */
+  /** Uncordons the node only if Slipway cordoned it. */
   async uncordon(name: string, signal: AbortSignal): Promise<void> {
     if (!(await this.nodes(signal, name)).get(name)?.metadata.annotations?.[CORDONED]) return;
     const patch = { metadata: { annotations: { [CORDONED]: null } }, spec: { unschedulable: null } };

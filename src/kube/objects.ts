@@ -31,7 +31,7 @@ export interface Resource<T = KubeObject> {
 }
 
 export interface Selection {
-  /** Every namespace, when left out. */
+  /** The default is all namespaces. */
   namespace?: string;
   labels?: string;
   fields?: string;
@@ -45,14 +45,14 @@ export interface Condition {
 }
 
 export const MANAGED_BY = 'app.kubernetes.io/managed-by';
-/** On every object that Slipway made. */
+/** This label is on every object that Slipway created. */
 export const OURS = { [MANAGED_BY]: 'slipway' } as const;
 
 export function isOurs(object: KubeObject): boolean {
   return object.metadata.labels?.[MANAGED_BY] === OURS[MANAGED_BY];
 }
 
-/** The annotations by which Helm knows a release's objects. */
+/** Helm uses these annotations to identify the objects of a release. */
 export const HELM_RELEASE = 'meta.helm.sh/release-name';
 export const HELM_NAMESPACE = 'meta.helm.sh/release-namespace';
 
@@ -64,7 +64,7 @@ export function describe({ kind, metadata: { namespace, name } }: KubeObject): s
   return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
 }
 
-/** The least that names an object, for reading or removing it. */
+/** Returns a minimal object reference, for reading or deleting the object. */
 export function named<T>({ apiVersion, kind }: Resource<T>, name: string, namespace?: string): KubeObject {
   return { apiVersion, kind, metadata: { name, namespace } };
 }
@@ -108,7 +108,7 @@ export function quantity(text: unknown): number {
   return Number(count) * (SUFFIXES.get(suffix) ?? 0) || 0;
 }
 
-/** As the API sends it: times are text, though these types call them dates. */
+/** An object as the API returns it. Timestamps are strings, although these types declare them as dates. */
 export type Live<T> = Omit<T, 'metadata' | 'apiVersion' | 'kind'> & KubeObject;
 
 export type Pod = Live<k8s.V1Pod>;
@@ -124,7 +124,7 @@ export type Volume = Live<k8s.V1PersistentVolume>;
 export const BUILT_IN = new Map<string, { plural: string; namespaced: boolean }>();
 
 function builtIn<T = KubeObject>(apiVersion: string, kind: string, namespaced = true): Resource<T> {
-  // As in English: pods, ingresses, policies.
+  // The plural follows English rules: pods, ingresses, policies.
   const plural = `${kind.toLowerCase().replace(/s$/, 'se').replace(/y$/, 'ie')}s`;
   BUILT_IN.set(`${apiVersion}/${kind}`, { plural, namespaced });
   return { apiVersion, kind };

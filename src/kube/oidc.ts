@@ -1,4 +1,4 @@
-// kubectl's last built-in auth provider.
+// OIDC is the only built-in auth provider that kubectl still has.
 import { messageOf, SlipwayError } from '../engine/errors.ts';
 import { secret } from '../engine/redact.ts';
 import { parseJson } from '../engine/values.ts';
@@ -14,8 +14,9 @@ const MARGIN_MS = 10_000;
 type ProviderConfig = Record<string, string | undefined>;
 
 /**
- * The ID token, renewed if it has expired. Many providers take a refresh token only once, and end the session if it
- * comes again. So it is read anew, since kubectl may have spent it, and is spent only if the next one can be saved.
+ * Returns the ID token, and refreshes it if it has expired. Many providers accept a refresh token only once, and end
+ * the session if it is reused. So the kubeconfig is read again, because kubectl may have used the token, and the token
+ * is used only if its replacement can be saved.
  */
 export async function oidcToken({ name, user }: Context): Promise<Credential> {
   const now = (await mergeKubeconfigs([user.file])).users.find((each) => each.name === user.name) ?? user;
@@ -60,16 +61,18 @@ async function refresh(config: ProviderConfig, ca?: string): Promise<ProviderCon
     });
     const answer = parseJson<ProviderConfig | null>(await body.text());
     if (statusCode === 200 && answer) return answer;
-    throw new Error(`${address} answered ${statusCode} ${answer?.error_description ?? answer?.error ?? ''}`.trim());
+    throw new Error(
+      `${address} returned HTTP ${statusCode} ${answer?.error_description ?? answer?.error ?? ''}`.trim(),
+    );
   };
   const issuer = config['idp-issuer-url']?.replace(/\/$/, '');
   const { token_endpoint: endpoint = '' } = await ask(`${issuer}/.well-known/openid-configuration`);
   const form = { grant_type: 'refresh_token', refresh_token: token };
   const basic = `Basic ${secret(btoa([id, password].map(encodeURIComponent).join(':')))}`;
-  // Providers differ in where they want the client named, so both ways are tried, as kubectl does.
+  // Providers expect the client ID either in the header or in the form, so both are tried, as kubectl does.
   const answer = await ask(endpoint, form, basic).catch(() =>
     ask(endpoint, { ...form, client_id: id, ...(password && { client_secret: password }) }),
   );
-  if (!answer.id_token) throw new Error('Its answer has no id_token.');
+  if (!answer.id_token) throw new Error('The response has no id_token.');
   return { 'id-token': secret(answer.id_token), 'refresh-token': secret(answer.refresh_token || token) };
 }

@@ -1,4 +1,5 @@
-// Deleting a CRD or a namespace deletes all that it holds, so that is done only when none of it is someone else's.
+// Deleting a CRD or a namespace deletes all its objects, so Slipway does that only if none of them belongs to someone
+// else.
 
 import { mapConcurrent, removeAll } from './apply.ts';
 import { groupPath, type Kube, listApiVersions, unlessStatus } from './client.ts';
@@ -7,7 +8,7 @@ import { CLAIMS, CRDS, describe, type KubeObject, NAMESPACES, named, type Resour
 const NAMED_IN_A_LIST = 3;
 const HOLD_DATA = [CRDS.kind, NAMESPACES.kind, CLAIMS.kind, VOLUMES.kind];
 
-/** Kubernetes makes these by itself. */
+/** Kubernetes creates these kinds automatically. */
 const DERIVED = ['Event', 'Endpoints', 'EndpointSlice', 'Lease', 'ControllerRevision'];
 const IN_EVERY_NAMESPACE = [
   'ServiceAccount/default',
@@ -18,17 +19,17 @@ const IN_EVERY_NAMESPACE = [
 /** Whether an object is part of what is being removed. */
 export type OwnershipTest = (object: KubeObject) => boolean;
 
-/** By UID. An owner that no longer exists is undefined. */
+/** Owners by UID. The value is undefined for an owner that no longer exists. */
 export type Owners = Map<string | undefined, KubeObject | undefined>;
 
-/** A CRD or a namespace, with all that deleting it would take along. */
+/** A CRD or a namespace, with all the objects that would be deleted with it. */
 export interface Holder {
   object: KubeObject;
   contents: KubeObject[];
   owners: Owners;
 }
 
-/** Removing a release or an app leaves these, until the user asks for the data to go too. */
+/** These objects are kept when a release or an app is removed, unless the user also asks to delete the data. */
 export function holdsData({ kind, metadata: { annotations = {} } }: KubeObject): boolean {
   return (
     HOLD_DATA.includes(kind) ||
@@ -37,30 +38,38 @@ export function holdsData({ kind, metadata: { annotations = {} } }: KubeObject):
   );
 }
 
-/** An object with owners goes when all of them do, whatever its own labels say. One that owns itself never does. */
-export function isGoing(object: KubeObject, owners: Owners, isOurs: OwnershipTest, seen: KubeObject[] = []): boolean {
+/**
+ * An object with owners is deleted when all its owners are, whatever its labels. An object in an ownership cycle is
+ * never deleted.
+ */
+export function willBeDeleted(
+  object: KubeObject,
+  owners: Owners,
+  isOurs: OwnershipTest,
+  seen: KubeObject[] = [],
+): boolean {
   const references = object.metadata.ownerReferences ?? [];
   if (references.length === 0) return isOurs(object);
   if (seen.includes(object)) return false;
   return references.every(({ uid }) => {
     const owner = owners.get(uid);
-    return !owner || !!owner.metadata.deletionTimestamp || isGoing(owner, owners, isOurs, [...seen, object]);
+    return !owner || !!owner.metadata.deletionTimestamp || willBeDeleted(owner, owners, isOurs, [...seen, object]);
   });
 }
 
-/** What keeps a CRD or a namespace from being deleted. Owners come before what they own. */
+/** Returns the objects that prevent the deletion of a CRD or a namespace. Owners are listed before their dependents. */
 export function foreignIn({ object, contents, owners }: Holder, isOurs: OwnershipTest): KubeObject[] {
   const goesAlong: OwnershipTest = (each) => isOurs(each) || (object.kind === NAMESPACES.kind && isDisposable(each));
   const hasOwner = ({ metadata }: KubeObject): number => Number(!!metadata.ownerReferences?.length);
-  return contents.filter((each) => !isGoing(each, owners, goesAlong)).sort((a, b) => hasOwner(a) - hasOwner(b));
+  return contents.filter((each) => !willBeDeleted(each, owners, goesAlong)).sort((a, b) => hasOwner(a) - hasOwner(b));
 }
 
 function isDisposable({ kind, metadata: { name, labels, deletionTimestamp } }: KubeObject): boolean {
-  // OLM copies a cluster-wide operator's description into every namespace.
+  // OLM copies the ClusterServiceVersion of a cluster-wide operator into every namespace.
   return IN_EVERY_NAMESPACE.includes(`${kind}/${name}`) || !!labels?.['olm.copiedFrom'] || !!deletionTimestamp;
 }
 
-/** Deletes a CRD or a namespace, unless it now holds objects of someone else's. It returns those. */
+/** Deletes a CRD or a namespace, unless it contains objects that belong to someone else. Returns those objects. */
 export async function prune(kube: Kube, object: KubeObject, isOurs: OwnershipTest): Promise<KubeObject[]> {
   const foreign = foreignIn(await readHolder(kube, object), isOurs);
   if (foreign.length === 0) await removeAll(kube, [object]);
@@ -85,7 +94,7 @@ export async function readHolder(kube: Kube, object: KubeObject): Promise<Holder
   return { object, contents, owners: await readOwners(kube, contents) };
 }
 
-/** The owners of these objects, and theirs in turn. */
+/** Reads the owners of these objects, recursively. */
 export async function readOwners(kube: Kube, objects: KubeObject[]): Promise<Owners> {
   const owners: Owners = new Map(objects.map((object) => [object.metadata.uid, object]));
   // This loop also visits what it adds to the map.
@@ -110,17 +119,20 @@ async function listNamespace(kube: Kube, namespace: string): Promise<KubeObject[
 
 const groupKind = ({ apiVersion, kind }: Resource): string => `${apiVersion.replace(/[^/]*$/, '')}${kind}`;
 
-/** Every kind that can be deleted. All versions of a group are asked, since the preferred one may lack some kinds. */
+/**
+ * Discovers every kind that can be deleted. All versions of a group are queried, because the preferred one may not have
+ * every kind.
+ */
 async function discover(kube: Kube): Promise<Map<string, Resource & { namespaced: boolean }>> {
   type Served = { resources: { name: string; kind: string; namespaced: boolean; verbs: string[] }[] };
   const kinds = await mapConcurrent(['v1', ...(await listApiVersions(kube))], async (apiVersion) => {
-    // An aggregated API that is down, such as metrics, stores nothing here.
+    // An unavailable aggregated API, such as the metrics API, is skipped because it stores no objects here.
     const served = await unlessStatus(503, kube.request<Served>({ path: groupPath(apiVersion), noRetry: true }));
     return (served?.resources ?? [])
       .filter(({ name, verbs }) => !name.includes('/') && verbs.includes('delete'))
       .map(({ kind, namespaced }) => ({ apiVersion, kind, namespaced }));
   });
-  // The preferred version is listed first, and the last entry for a key stays.
+  // The preferred version is listed first, and a Map keeps the last entry for a key, so the list is reversed.
   const preferredLast = kinds.flat().reverse();
   return new Map(preferredLast.map((resource) => [groupKind(resource), resource]));
 }

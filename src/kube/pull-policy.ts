@@ -9,7 +9,10 @@ import { CRDS, type KubeObject } from './objects.ts';
 
 export const CONTAINER_LISTS = ['containers', 'initContainers'];
 
-/** The same objects, with pods that start from the image that their node holds and ask no registry about it. */
+/**
+ * Changes the pull policy from Always to IfNotPresent, so that pods use the image on their node and contact no
+ * registry.
+ */
 export function withoutPulls(objects: KubeObject[]): KubeObject[] {
   return objects.map((object) =>
     object.spec && object.kind !== CRDS.kind ? ({ ...object, spec: settled(object.spec) } as KubeObject) : object,
@@ -24,7 +27,7 @@ function settled(value: unknown, isContainer = false): unknown {
   if (Array.isArray(value)) return value.map((each) => settled(each, isContainer));
   if (!isMap(value)) return value;
   const { image, imagePullPolicy } = value;
-  // Kubernetes takes no policy for Always when the tag is `latest` or left out.
+  // The default pull policy is Always when the tag is `latest` or is omitted.
   const isMoving = isContainer && typeof image === 'string' && isLatest(image);
   return {
     ...Object.fromEntries(
@@ -41,11 +44,11 @@ const PLUGIN = {
   version: '1.0.0',
   type: 'postrenderer/v1',
   runtime: 'subprocess',
-  // Helm splits the command at spaces before it expands it, so a variable carries any path whole.
+  // Helm splits the command at spaces before it expands variables, so a variable can contain a path with spaces.
   runtimeConfig: { platformCommand: [{ command: '$SLIPWAY_PROGRAM', args: FILTER }] },
 };
 
-/** Has Helm pass what it renders through `slipway bundle filter`, since no value reaches every chart's pull policy. */
+/** Sets `slipway bundle filter` as Helm's post-renderer, because not every chart has a value for each pull policy. */
 export async function pullFilter(helmMajor: number): Promise<{ argv: string[]; env: ExecOptions['env'] }> {
   const env = { SLIPWAY_CONFIG: undefined, SLIPWAY_PROGRAM: process.execPath };
   if (helmMajor < 4) {

@@ -1,11 +1,11 @@
-/** Short enough that nothing is reused across a prompt, and that a poll still sees what changes. */
+/** This is short enough that no response is reused after a prompt, and that polling still sees changes. */
 const FRESH_MS = 2_000;
 
-/** Lets each part of a run that only reads ask for what it needs, at the cost of one request. */
+/** Caches responses, so that several read-only parts of a run can share one request. */
 export class RecentAnswers {
   private readonly answers = new Map<string, { text: Promise<string>; askedAt: number }>();
 
-  /** `isAnswer` tells an error that answers the question, such as "not found", from a failure to get an answer. */
+  /** `isAnswer` distinguishes an error that is a valid result, such as "not found", from a failed request. */
   constructor(
     private readonly firstChange: AbortSignal,
     private readonly isAnswer: (error: unknown) => boolean,
@@ -16,7 +16,7 @@ export class RecentAnswers {
     const askedAt = performance.now();
     const known = this.answers.get(question);
     if (known && askedAt - known.askedAt < FRESH_MS) {
-      // The first request may have been ended by a deadline that is not this caller's.
+      // The first request may have been aborted by another caller's timeout.
       const own = known.text.catch((error) => (this.isAnswer(error) ? Promise.reject(error) : ask()));
       return signal ? untilAborted(own, signal) : own;
     }

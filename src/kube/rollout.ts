@@ -20,7 +20,7 @@ const KINDS = ['apps/v1/Deployment', 'apps/v1/StatefulSet', 'apps/v1/DaemonSet',
 const RECHECK_MS = 1_000;
 const REVISION = 'deployment.kubernetes.io/revision';
 
-/** The fields that the four kinds use to tell how far they are. */
+/** The fields in which the four workload kinds report their rollout progress. */
 interface Workload extends KubeObject {
   spec?: {
     replicas?: number;
@@ -43,11 +43,11 @@ export function isWorkload({ apiVersion, kind }: KubeObject): boolean {
   return KINDS.includes(`${apiVersion}/${kind}`);
 }
 
-/** Returns once every workload among the objects runs its newest template. It fails as soon as one cannot. */
+/** Waits until every workload among the objects has rolled out. It fails as soon as one rollout cannot succeed. */
 export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activity: Activity): Promise<void> {
   const finished = new AbortController();
   const waiting = kube.until(AbortSignal.any([activity.signal, finished.signal]));
-  const judges = judgesOf(waiting);
+  const watchers = createWatchers(waiting);
   const blockers = new Map<KubeObject, RolloutBlocker>();
   const show = (): void => {
     const all = [...blockers.values()];
@@ -57,7 +57,7 @@ export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activi
   const waitForOne = async (object: KubeObject): Promise<void> => {
     const decide = async (live: KubeObject | undefined): Promise<boolean> => {
       if (live?.kind === 'Job' && isTrue(live, 'Failed')) throw jobFailed(live);
-      const blocker = await blockerOf(waiting, object, live, judges);
+      const blocker = await findBlocker(waiting, object, live, watchers);
       if (blocker) blockers.set(object, blocker);
       else blockers.delete(object);
       show();
@@ -74,7 +74,7 @@ export async function waitForWorkloads(kube: Kube, objects: KubeObject[], activi
 
 /** One line for each workload among the objects that is missing or not ready, with the cause where it is known. */
 export async function unreadyWorkloads(kube: Kube, objects: KubeObject[]): Promise<string[]> {
-  const { pods, workloads } = judgesOf(kube);
+  const { pods, workloads } = createWatchers(kube);
   const tell = (pod: Pod): Promise<string | undefined> =>
     pods(pod).catch((error) => {
       if (error instanceof SlipwayError) return withEvidence(error);
@@ -83,26 +83,29 @@ export async function unreadyWorkloads(kube: Kube, objects: KubeObject[]): Promi
   const blockers = await Promise.all(
     objects
       .filter(isWorkload)
-      .map(async (object) => blockerOf(kube, object, await kube.read(object), { pods: tell, workloads })),
+      .map(async (object) => findBlocker(kube, object, await kube.read(object), { pods: tell, workloads })),
   );
   return blockers.flatMap((blocker) => (blocker ? [textOf(blocker)] : []));
 }
 
-/** Returns a function that says what holds up a Job that something else waits for, and throws once that is hopeless. */
+/**
+ * Returns a function that says what blocks a Job that another process waits for, and that throws if the Job cannot
+ * succeed.
+ */
 export function jobWatcher(kube: Kube): (job: KubeObject) => Promise<string | undefined> {
-  const judges = judgesOf(kube);
+  const watchers = createWatchers(kube);
   return async (job) => {
-    const blocker = await blockerOf(kube, job, job, judges);
+    const blocker = await findBlocker(kube, job, job, watchers);
     return blocker && textOf(blocker);
   };
 }
 
-/** A StatefulSet never replaces a pod that is not ready, even once its template has been mended. */
+/** A StatefulSet never replaces a pod that is not ready, even after its template was fixed. */
 export async function replaceStuckPods(kube: Kube, objects: KubeObject[]): Promise<void> {
   for (const object of objects.filter((each) => isWorkload(each) && each.kind === 'StatefulSet')) {
     const live = await waitForObject(kube, resourceOf(object), object.metadata, (set) => set && isObserved(set) && set);
     const current = new Set((await currentPods(kube, live)).map(({ metadata }) => metadata.uid));
-    for (const pod of await podsOf(kube, live)) {
+    for (const pod of await listOwnedPods(kube, live)) {
       if (!current.has(pod.metadata.uid) && !isTrue(pod, 'Ready')) await kube.remove(pod);
     }
   }
@@ -115,34 +118,34 @@ interface RolloutBlocker {
 
 const textOf = ({ state, cause }: RolloutBlocker): string => (cause ? `${state}: ${cause}` : state);
 
-interface Judges {
+interface Watchers {
   pods(pod: Pod): Promise<string | undefined>;
   workloads: WorkloadWatcher;
 }
 
-const judgesOf = (kube: Kube): Judges => ({ pods: troubleWatcher(kube), workloads: new WorkloadWatcher(kube) });
+const createWatchers = (kube: Kube): Watchers => ({ pods: troubleWatcher(kube), workloads: new WorkloadWatcher(kube) });
 
-async function blockerOf(
+async function findBlocker(
   kube: Kube,
   object: KubeObject,
   live: Workload | undefined,
-  judges: Judges,
+  watchers: Watchers,
 ): Promise<RolloutBlocker | undefined> {
   if (!live) return { state: `${describe(object)} does not exist` };
-  const shortfall = await shortfallOf(kube, live);
+  const shortfall = await describeRollout(kube, live);
   if (!shortfall) return undefined;
   const state = `${describe(live)} ${shortfall}`;
   const pods = await currentPods(kube, live);
   const unready = pods.filter((each) => !isTrue(each, 'Ready'));
   if (unready.length === 0) {
     const cause = condition(live, 'ReplicaFailure')?.message ?? (await lastWarning(kube, live));
-    if (cause) await judges.workloads.judgeRefusal(live, cause, pods.length > 0 || !!live.status?.replicas);
+    if (cause) await watchers.workloads.judgeRefusal(live, cause, pods.length > 0 || !!live.status?.replicas);
     return { state, cause };
   }
   const causes: (string | undefined)[] = [];
   for (const pod of unready) {
-    const trouble = await judges.pods(pod);
-    causes.push((await judges.workloads.unboundClaim(pod)) ?? trouble ?? (await lastWarning(kube, pod)));
+    const trouble = await watchers.pods(pod);
+    causes.push((await watchers.workloads.unboundClaim(pod)) ?? trouble ?? (await lastWarning(kube, pod)));
   }
   return { state, cause: causes.find(Boolean) };
 }
@@ -151,7 +154,7 @@ function isObserved({ metadata, status }: Workload): boolean {
   return (status?.observedGeneration ?? 0) >= (metadata.generation ?? 0);
 }
 
-async function shortfallOf(kube: Kube, live: Workload): Promise<string | undefined> {
+async function describeRollout(kube: Kube, live: Workload): Promise<string | undefined> {
   const { kind, spec = {}, status = {} } = live;
   if (kind === 'Job') return isTrue(live, 'Complete') ? undefined : 'has not finished';
   if (!isObserved(live)) return 'is starting to roll out';
@@ -163,7 +166,7 @@ async function shortfallOf(kube: Kube, live: Workload): Promise<string | undefin
   const updated = heldBack ? wanted : ((daemons ? status.updatedNumberScheduled : status.updatedReplicas) ?? 0);
   const done = Math.min(ready, updated);
   if (done >= wanted) return (status.replicas ?? 0) > wanted ? 'is replacing its pods' : undefined;
-  // One dead node must not hold up every install.
+  // One dead node must not block every install.
   if (daemons && done > 0 && done + (await countDeadNodes(kube)) >= wanted) return undefined;
   return `has ${done} of ${wanted} pods ready`;
 }
@@ -180,26 +183,26 @@ function isOwnedBy(object: KubeObject, owner: KubeObject): boolean {
   return !!object.metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid);
 }
 
-async function podsOf(kube: Kube, workload: Workload, owner: KubeObject = workload): Promise<Pod[]> {
+async function listOwnedPods(kube: Kube, workload: Workload, owner: KubeObject = workload): Promise<Pod[]> {
   const pods = await kube.list(PODS, podSelection(workload));
   return pods.filter((pod) => isOwnedBy(pod, owner) && !pod.metadata.deletionTimestamp);
 }
 
-/** Only the pods of the newest template: an older one's fault may be the very thing that is being mended. */
+/** Returns only the pods of the newest template, because the rollout may be the fix for an error in the older pods. */
 async function currentPods(kube: Kube, live: Workload): Promise<Pod[]> {
-  if (live.kind === 'Job') return podsOf(kube, live);
+  if (live.kind === 'Job') return listOwnedPods(kube, live);
   if (!isObserved(live)) return [];
   if (live.kind === 'Deployment') {
     const newest = (await kube.list(REPLICA_SETS, podSelection(live))).find(
       (set) => isOwnedBy(set, live) && set.metadata.annotations?.[REVISION] === live.metadata.annotations?.[REVISION],
     );
-    return newest ? podsOf(kube, live, newest) : [];
+    return newest ? listOwnedPods(kube, live, newest) : [];
   }
   const [label, wanted] =
     live.kind === 'StatefulSet'
       ? ['controller-revision-hash', live.status?.updateRevision]
       : ['pod-template-generation', live.metadata.annotations?.['deprecated.daemonset.template.generation']];
-  return (await podsOf(kube, live)).filter((pod) => pod.metadata.labels?.[label] === wanted);
+  return (await listOwnedPods(kube, live)).filter((pod) => pod.metadata.labels?.[label] === wanted);
 }
 
 function jobFailed(job: KubeObject): SlipwayError {

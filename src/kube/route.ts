@@ -1,4 +1,4 @@
-// The way to a server as Go takes it: through any proxy, with TLS from end to end.
+// Connects to a server as Go programs do: through the proxy if there is one, with end-to-end TLS.
 import { once } from 'node:events';
 import { connect, isIP, type Socket } from 'node:net';
 import { unescape as percentDecoded } from 'node:querystring';
@@ -22,10 +22,14 @@ export interface TlsSettings {
   insecure?: boolean;
 }
 
-/** Connections to one server. undici's own proxy agents cannot verify a name of our choice, or reach an address. */
+/**
+ * The connections to one server. undici's proxy agents cannot verify a custom server name or connect to an IP address.
+ */
 export class ServerRoute {
   private readonly agent: Agent;
-  /** Plain HTTP is handed to an HTTP proxy as it is, since many allow tunnels only to the ports of TLS. */
+  /**
+   * Plain HTTP is forwarded by an HTTP proxy without a tunnel, because many proxies allow CONNECT only to TLS ports.
+   */
   private readonly forwarder?: URL;
 
   constructor(
@@ -64,11 +68,11 @@ export class ServerRoute {
         : this.tunnel(proxy, signal));
       return server.protocol === 'https:' ? await this.dial(server, signal, tunnel) : tunnel;
     } catch (error) {
-      throw signal.aborted ? new Error(`No connection came about within ${ms / 1000} s.`) : error;
+      throw signal.aborted ? new Error(`The connection timed out after ${ms / 1000} s.`) : error;
     }
   }
 
-  /** As in Go, an https proxy is held to the same authority as the server. */
+  /** As in Go, an HTTPS proxy is verified against the same CA as the server. */
   private async dial(url: URL, signal: AbortSignal, tunnel?: Socket): Promise<Socket> {
     const address = { host: bareHost(url.hostname), port: portOf(url) };
     const { ca, cert, key, serverName, insecure } = this.settings;
@@ -80,7 +84,7 @@ export class ServerRoute {
           servername: isIP(name) ? '' : name,
           checkServerIdentity: (_, shown) => tls.checkServerIdentity(name, shown),
           rejectUnauthorized: !insecure,
-          // Go trusts whatever stands in the bundle, also an intermediate authority.
+          // Go trusts every certificate in the bundle, including an intermediate CA.
           allowPartialTrustChain: true,
           ALPNProtocols: ['http/1.1'],
         })
@@ -93,7 +97,7 @@ export class ServerRoute {
       tunnel?.destroy();
       throw error;
     } finally {
-      // undici adds its own listener later, or never.
+      // undici adds its own error listener late or never, and an unhandled error event would crash the process.
       for (const each of [socket, tunnel]) each?.on('error', () => {});
     }
   }
@@ -106,7 +110,7 @@ export class ServerRoute {
     const { statusCode, socket } = await client.connect({ path, headers, signal });
     if (statusCode === 200) return socket as Socket;
     socket.on('error', () => {}).destroy();
-    throw new Error(`The proxy answered ${statusCode} to CONNECT ${path}.`);
+    throw new Error(`The proxy returned HTTP ${statusCode} for CONNECT ${path}.`);
   }
 }
 

@@ -11,13 +11,16 @@ const RELIST_PAUSE_MS = 250;
 const NAMESPACE_RECHECK_MS = 2_000;
 
 interface WaitOptions {
-  /** Ask again this often though nothing changed, for answers that depend on more than the objects. */
+  /** Calls `decide` at this interval even without a change, for decisions that depend on more than the objects. */
   recheckMs?: number;
 }
 
 type Decision<R> = R | undefined | false;
 
-/** Watches some objects until `decide` gives an answer or throws. The client's signal ends the wait, which can then say what blocked it. */
+/**
+ * Watches objects until `decide` returns a result or throws. The client's signal aborts the wait, which can then
+ * explain what blocked it.
+ */
 export function waitFor<T extends KubeObject, R>(
   kube: Kube,
   resource: Resource<T>,
@@ -77,7 +80,7 @@ async function watch<T extends KubeObject, R>(
   }
 }
 
-/** The same for one object, which `decide` sees as undefined while it does not exist. */
+/** Like `waitFor`, for one object. `decide` gets undefined while the object does not exist. */
 export function waitForObject<T extends KubeObject, R>(
   kube: Kube,
   resource: Resource<T>,
@@ -88,7 +91,7 @@ export function waitForObject<T extends KubeObject, R>(
   return waitFor(kube, resource, { namespace, fields: `metadata.name=${name}` }, ([object]) => decide(object), options);
 }
 
-/** It does not wait for a namespace that cannot go. See `stuckNamespace` for the options. */
+/** Throws for a namespace that is stuck in Terminating. See `stuckNamespace` for the options. */
 export async function waitUntilGone(
   kube: Kube,
   object: KubeObject,
@@ -107,7 +110,7 @@ export async function waitUntilGone(
   await waitForObject(kube, resourceOf(object), object.metadata, isGone, { recheckMs });
 }
 
-/** Ends, without throwing, when the watch does: the list that follows reports any real fault. */
+/** Returns without throwing when the watch ends. The next list request reports any real error. */
 async function follow<T>(
   kube: Kube,
   resource: Resource<T>,

@@ -1,7 +1,7 @@
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import { condition, isTrue, type KubeObject, NAMESPACES, NODES, type Node, type Pod } from '../kube/objects.ts';
-import { blockingTaints, hasAutoscaler, passingTaint } from '../kube/pod-trouble.ts';
+import { blockingTaints, hasAutoscaler, temporaryTaint } from '../kube/pod-trouble.ts';
 import { count } from './check.ts';
 
 /** The agent's image, and Slipway itself, are built for these. */
@@ -53,7 +53,7 @@ const isRecent = (time: unknown): boolean => Date.now() - Date.parse(String(time
 
 function isNodeStarting(node: Node, pod: Pod): boolean {
   const ready = node.status?.conditions?.find(({ type }) => type === 'Ready');
-  return !!passingTaint(node, pod) && isRecent(ready?.lastTransitionTime ?? node.metadata.creationTimestamp);
+  return !!temporaryTaint(node, pod) && isRecent(ready?.lastTransitionTime ?? node.metadata.creationTimestamp);
 }
 
 function whyNot(node: Node, pod: Pod): string | undefined {

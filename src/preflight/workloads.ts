@@ -9,8 +9,8 @@ import { agentObjects, imageOf } from '../agent/manifests.ts';
 import { wantedSpec } from '../agent/spec.ts';
 import { withEvidence } from '../engine/errors.ts';
 import { type Finding, fail, pass, warn } from '../engine/findings.ts';
-import { podOf, type Refusal, refusalOf } from '../kube/admission.ts';
-import { blockersOf, mendApis, stuckNamespace, unavailableApis } from '../kube/blockers.ts';
+import { dryRunAdmission, podOf, type Refusal } from '../kube/admission.ts';
+import { explainBlockers, fixForApis, stuckNamespace, unavailableApis } from '../kube/blockers.ts';
 import { type Kube, unlessForbidden } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import { findRelease } from '../kube/helm/release.ts';
@@ -96,7 +96,7 @@ async function checkTerminating(kube: Kube, namespace: KubeObject): Promise<Find
   if (stuck) return fail(id, `${name} is Terminating. ${withEvidence(stuck)}`, stuck.fix);
   return warn(
     id,
-    `${name} is Terminating, and the install waits until it is deleted. ${await blockersOf(kube, namespace)}`,
+    `${name} is Terminating, and the install waits until it is deleted. ${await explainBlockers(kube, namespace)}`,
   );
 }
 
@@ -110,7 +110,7 @@ async function checkAdmission(kube: Kube, arrival: Arrival, hasNamespace: boolea
 
   const judge = async (object: KubeObject): Promise<Finding[]> => {
     const isMoved = !hasNamespace && !!object.metadata.namespace;
-    const refusal = await refusalOf(
+    const refusal = await dryRunAdmission(
       kube,
       isMoved ? { ...object, metadata: { ...object.metadata, namespace: STAND_IN } } : object,
     );
@@ -185,5 +185,5 @@ async function checkApis(kube: Kube): Promise<Finding | undefined> {
   const orphans = (await unavailableApis(kube)).filter(({ isOrphan }) => isOrphan);
   if (orphans.length === 0) return undefined;
   const message = `${orphans.map(({ text }) => text).join('; ')}. Meanwhile no namespace can be deleted, so an uninstall cannot finish.`;
-  return warn('cluster.apis', message, `${mendApis(orphans)}.`);
+  return warn('cluster.apis', message, `${fixForApis(orphans)}.`);
 }

@@ -4,7 +4,7 @@ import type { Values } from '../engine/values.ts';
 import { KUBE_YAML } from '../engine/yaml.ts';
 import { documentsIn } from '../engine/yaml-documents.ts';
 import { LIMITS, readUserFile } from './input.ts';
-import { noBreakSpaceIn, repeatedKeyIn, straySignIn } from './yaml-lint.ts';
+import { noBreakSpaceIn, repeatedKeyIn, unquotedIndicatorIn } from './yaml-lint.ts';
 
 export interface YamlFile {
   data: Values;
@@ -36,7 +36,7 @@ const SAFE_MESSAGES: Partial<Record<ErrorCode, string>> = {
 };
 
 /** Describes a YAML error without quoting the file. */
-export function describeFault({ code, message }: YAMLError): string {
+export function describeYamlError({ code, message }: YAMLError): string {
   return SAFE_MESSAGES[code] ?? message.replace(/ at line .*/s, '');
 }
 
@@ -69,12 +69,12 @@ export function parseUserYaml(
       'it has a no-break space, which is common in text copied from a web page. YAML does not treat it as a space.';
     throw errorAtOffset(space, problem, 'Replace the no-break spaces with normal spaces.');
   }
-  if (syntax) throw errorAtOffset(syntax.pos[0], `${describeFault(syntax)}.`, 'Correct the YAML there.');
+  if (syntax) throw errorAtOffset(syntax.pos[0], `${describeYamlError(syntax)}.`, 'Correct the YAML there.');
   if (second) {
     const problem = 'a second document starts here, and the file may contain only one.';
     throw errorAtOffset(second.range[0], problem, 'Correct the YAML there.');
   }
-  const sign = straySignIn(document, text);
+  const sign = unquotedIndicatorIn(document, text);
   if (sign !== undefined) {
     throw errorAtOffset(
       sign,

@@ -5,7 +5,7 @@ import { type Document, isAlias, isScalar, visit } from 'yaml';
 /**
  * Finds an unquoted password such as `!abc`, `*abc` or `&abc`, which YAML would read as a tag, an alias or an anchor.
  */
-export function straySignIn(document: Document, text: string): number | undefined {
+export function unquotedIndicatorIn(document: Document, text: string): number | undefined {
   const tags = document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED').map(({ pos }) => pos);
   // Standard tags are also unresolved with `asText`, and the timestamp tag is unresolved with `asKubernetes`.
   let offset = tags.find((range) => !/^!!(int|float|bool|null|timestamp)$/.test(text.slice(...range)))?.[0];

@@ -25,12 +25,12 @@ import {
   describeSome,
   foreignIn,
   type Holder,
-  isGoing,
   type Owners,
   type OwnershipTest,
   prune,
   readHolder,
   readOwners,
+  willBeDeleted,
 } from '../kube/prune.ts';
 import { waitUntilGone } from '../kube/watch.ts';
 import type { Target } from '../target/target.ts';
@@ -104,7 +104,7 @@ function decideCleanup(found: Leftovers, { agent, adopted, releases }: RemovalSe
   const hasEvidence = adopted || found.wasKept || leaving.length > 0 || found.secrets.length > 0;
   const claims = (hasEvidence ? found.claims : [])
     .filter(({ metadata }) => !staying.some(({ name }) => metadata.name.includes(name)))
-    .filter((claim) => isGoing(claim, found.owners, isAmong([claim])));
+    .filter((claim) => willBeDeleted(claim, found.owners, isAmong([claim])));
 
   const data = [...agent.identity, ...claims, ...found.secrets];
   const goes = isAmong([...agent.deployments, ...agent.others, ...data]);

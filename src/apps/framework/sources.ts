@@ -22,8 +22,8 @@ import { CRDS, type KubeObject, NAMESPACES, named } from '../../kube/objects.ts'
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
 import { LIMITS, readUserBytes, userText } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';
-import { describeFault } from '../../settings/yaml-file.ts';
-import { straySignIn } from '../../settings/yaml-lint.ts';
+import { describeYamlError } from '../../settings/yaml-file.ts';
+import { unquotedIndicatorIn } from '../../settings/yaml-lint.ts';
 
 export interface ManifestSource {
   kind: 'manifest';
@@ -228,8 +228,8 @@ export function readManifest(text: string, where: string): KubeObject[] {
   const lineAt = (offset: number): number => lineCounter.linePos(offset).line;
   const objects = Array.from(documentsIn(text, `manifest ${where}`, { ...KUBE_YAML, lineCounter }), (document) => {
     const [error] = document.errors;
-    if (error) throw invalid(`is not valid YAML at line ${lineAt(error.pos[0])}: ${describeFault(error)}`);
-    const sign = straySignIn(document, text);
+    if (error) throw invalid(`is not valid YAML at line ${lineAt(error.pos[0])}: ${describeYamlError(error)}`);
+    const sign = unquotedIndicatorIn(document, text);
     if (sign === undefined) return document.toJS({ maxAliasCount: -1 }) as KubeObject | null;
     throw invalid(`has a value at line ${lineAt(sign)} that begins with ${text[sign]} and is not quoted`);
   })

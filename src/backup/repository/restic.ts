@@ -12,7 +12,7 @@ import { log } from '../../engine/log.ts';
 import type { Activity } from '../../engine/plan.ts';
 import { parseJson } from '../../engine/values.ts';
 import { childEnvironment } from '../../host/environment.ts';
-import { commandLine, endWithUs, signalGroup } from '../../host/exec.ts';
+import { commandLine, killOnExit, signalGroup } from '../../host/exec.ts';
 import { makeDirectory } from '../../host/files.ts';
 import { cacheDirectory } from '../../host/paths.ts';
 import { TIMER_VARIABLE } from '../../host/systemd.ts';
@@ -141,7 +141,7 @@ export class Restic {
       detached: true,
     });
     child.stdin?.on('error', () => {});
-    const untie = child.pid ? endWithUs(child.pid) : undefined;
+    const untie = child.pid ? killOnExit(child.pid) : undefined;
 
     let [isOver, wasStopped] = [false, false];
     let escalation: NodeJS.Timeout | undefined;

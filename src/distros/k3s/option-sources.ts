@@ -8,7 +8,7 @@ import { KUBE_YAML } from '../../engine/yaml.ts';
 import { documentsIn } from '../../engine/yaml-documents.ts';
 import type { Contents } from '../../host/files.ts';
 import { LIMITS, readUserBytes, userText } from '../../settings/input.ts';
-import { describeFault } from '../../settings/yaml-file.ts';
+import { describeYamlError } from '../../settings/yaml-file.ts';
 import { noBreakSpaceIn } from '../../settings/yaml-lint.ts';
 import {
   CONFIG_DIRECTORY,
@@ -164,7 +164,7 @@ function fileLines(text: string, path: string): OptionLine[] {
   if (fence >= 0) throw invalid(fence, 'this is a Markdown fence, not YAML');
   const space = error && document && noBreakSpaceIn(document, text);
   if (space !== undefined) throw invalid(space, 'it has a no-break space, which YAML does not treat as a space');
-  if (error) throw invalid(error.pos[0], describeFault(error));
+  if (error) throw invalid(error.pos[0], describeYamlError(error));
   if (!document?.contents || document.contents.toJSON() === null) return [];
   if (!isMap(document.contents)) throw invalid(0, 'it is not a map of keys and values');
   return document.contents.items.map(({ key, value }) => {

@@ -3,11 +3,11 @@ import { ANYWHERE, asRange, type Family, familyOf, prefixOf } from './families.t
 import { RESOLVER_FILES } from './network.ts';
 import type { Address, HostFacts, Route } from './types.ts';
 
-/** Carries the placeholder default route. */
+/** This interface has the placeholder default route. */
 export const PLACEHOLDER_INTERFACE = 'slipway0';
-/** Carries a server's external address. */
+/** This interface has a server's external address. */
 export const EXTERNAL_INTERFACE = 'slipway1';
-/** What k3s makes. */
+/** The interfaces that k3s creates. */
 export const CLUSTER_INTERFACE = /^(cni0|flannel[.-].*|kube-ipvs0)$/;
 /** These lead only to this host's own containers and VMs. */
 const INTERNAL_INTERFACE = /^(docker|br-[0-9a-f]{12}$|veth|virbr|lx[cd]br|incusbr|podman|cni|cali|cilium|vboxnet)/;
@@ -17,7 +17,7 @@ export const SHARED_NAT_ADDRESS = '10.0.2.15';
 
 export const isIpv4 = (address: string): boolean => ipaddr.IPv4.isValidFourPartDecimal(address);
 
-/** Whether one range holds all of another range, or an address. */
+/** Whether a range contains all of another range, or an address. */
 export function contains(outer: string, inner: string): boolean {
   const family = ipaddr[familyOf(outer)];
   if (familyOf(outer) !== familyOf(inner) || ![outer, inner].every((range) => family.isValidCIDR(asRange(range))))
@@ -35,14 +35,17 @@ export function nthAddress(range: string, offset: number): string {
 
 export const networkOf = (range: string): string => `${nthAddress(range, 0)}/${prefixOf(range)}`;
 
-/** Whether an address is in a subnet of this host, so that no router lies between them. */
+/** Whether an address is in a subnet of this host, so that it is reached without a router. */
 export function isOnLink(address: string, facts: HostFacts): boolean {
   return nodeAddresses(facts).some((own) => contains(`${own.address}/${own.prefix}`, address));
 }
 
 const kindOf = (address: string): string => (ipaddr.isValid(address) ? ipaddr.parse(address).range() : 'invalid');
 
-/** Whatever is not known to be private, since this decides what is warned of and left closed. */
+/**
+ * Any address that is not known to be private counts as public, because this decides on warnings and on which ports
+ * stay closed.
+ */
 export function isPublic(address: string): boolean {
   return !['private', 'carrierGradeNat', 'uniqueLocal', 'linkLocal', 'loopback'].includes(kindOf(address));
 }
@@ -61,7 +64,7 @@ export function routeTo(address: string, { network }: HostFacts): Route | undefi
   return network.routes.filter(({ to }) => contains(to, address)).sort((a, b) => prefixOf(b.to) - prefixOf(a.to))[0];
 }
 
-/** The addresses at which another machine might reach this one, the best for a node first. */
+/** The addresses at which another machine might reach this one. The best node IP comes first. */
 export function nodeAddresses(facts: HostFacts): Address[] {
   const [outward, outward6] = [defaultRoute(facts, 'IPv4')?.interface, defaultRoute(facts, 'IPv6')?.interface];
   const usable = facts.network.addresses.filter(
@@ -77,7 +80,8 @@ export function nodeAddresses(facts: HostFacts): Address[] {
       return VPN_INTERFACE.test(name) ? 11 : 7 + (isPublic(address) ? 2 : 0) + (name === outward6 ? 0 : 1);
     if (VPN_INTERFACE.test(name)) return 6;
     if (isPublic(address)) return name === outward ? 3 : 4;
-    // A private address beside a public one, such as DigitalOcean's anchor address, reaches no other machine.
+    // A private address on the same interface as a public one, such as DigitalOcean's anchor IP, reaches no other
+    // machine.
     if (usable.some((each) => each.interface === name && isIpv4(each.address) && isPublic(each.address))) return 5;
     if (address === SHARED_NAT_ADDRESS) return 2;
     return name === outward ? 0 : 1;
@@ -87,15 +91,15 @@ export function nodeAddresses(facts: HostFacts): Address[] {
 
 export interface UsedRange {
   range: string;
-  /** For a sentence: "the route to 10.42.0.0/23 on eth0". */
+  /** A phrase for messages, such as "the route to 10.42.0.0/23 on eth0". */
   what: string;
   interface?: string;
 }
 
-/** All that this host would lose touch with if a cluster took the same addresses. */
+/** The ranges that this host could no longer reach if a cluster used the same addresses. */
 export function usedRanges({ network }: HostFacts): UsedRange[] {
   return [
-    // Wider routes are default routes, or the halves of one that a VPN sets.
+    // Wider routes are default routes, or the two half-range routes that a VPN uses in place of one.
     ...network.routes
       .filter(({ to }) => prefixOf(to) >= (familyOf(to) === 'IPv4' ? 8 : 16))
       .map((route) => ({ range: route.to, what: `the route to ${route.to} on ${route.interface}`, ...route })),

@@ -18,19 +18,23 @@ const SELECTORS = {
   },
 };
 
-/** Docker is asked, since it knows how its variables and its files rank. That contacts no daemon. */
+/**
+ * The Docker CLI is asked, because it knows the precedence of its variables and files. This does not contact the
+ * daemon.
+ */
 export async function dockersDaemon(machine: Machine): Promise<Daemon> {
   const answer = await machine.run(['docker', 'context', 'inspect'], RUNTIME_DEADLINE_MS);
   const inspected = parseJson<{ Name?: string; Endpoints?: { docker?: { Host?: string } } }[]>(answer?.stdout)?.[0];
   const { DOCKER_HOST } = machine.env;
   const address = inspected?.Endpoints?.docker?.Host ?? (DOCKER_HOST || undefined);
   const context = DOCKER_HOST && inspected?.Name === 'default' ? undefined : inspected?.Name;
-  // Docker Desktop, OrbStack and Rancher Desktop take turns behind one link.
+  // The link is resolved, because Docker Desktop, OrbStack and Rancher Desktop each point the same link at their own
+  // socket.
   const socket = address?.startsWith('unix://') && machine.resolve(address.slice('unix://'.length));
   return { address: socket ? `unix://${socket}` : address, context };
 }
 
-/** On Linux the default connection counts only if Podman is set to be a client. */
+/** On Linux, the default connection is used only if Podman is configured as a remote client. */
 export async function podmansDaemon(machine: Machine, program: Program, isClient: boolean): Promise<Daemon> {
   const { CONTAINER_CONNECTION: named, CONTAINER_HOST: address } = machine.env;
   if (!named && (address || !isClient)) return { address: address || undefined };
@@ -43,7 +47,7 @@ export async function podmansDaemon(machine: Machine, program: Program, isClient
 /** A virtual machine behind a socket or a loopback port counts as this machine, since it shares its ports and files. */
 export async function isElsewhere(machine: Machine, { address }: Daemon): Promise<boolean> {
   if (!address) return false;
-  // So on macOS is the daemon inside a minikube node, which shares neither.
+  // On macOS the daemon inside a minikube node is also on a loopback port, but it shares neither ports nor files.
   if (machine.env.MINIKUBE_ACTIVE_DOCKERD && machine.env.DOCKER_HOST) return true;
   const url = URL.parse(address.includes('://') ? address : `tcp://${address}`);
   if (!url?.hostname || !['tcp:', 'ssh:', 'http:', 'https:'].includes(url.protocol)) return false;
@@ -59,10 +63,13 @@ export async function isElsewhere(machine: Machine, { address }: Daemon): Promis
   return !isOwn(host) && !isOwn((await ask('getent', 'ahosts', '--', host))[0]?.[0]);
 }
 
-/** A container that is given its host's socket has a loopback of its own, unless it has the host's network too. */
+/**
+ * A container that mounts its host's Docker socket has its own loopback interface, unless it also uses the host's
+ * network.
+ */
 export function isOutsideContainer(machine: Machine, daemonsHostname: string | undefined): boolean {
   const has = (path: string): boolean => !!machine.resolve(path);
-  // A WSL distribution that was made from an image keeps the mark.
+  // A WSL distribution that was created from a container image still has the marker file.
   const isInContainer = (has('/.dockerenv') || has('/run/.containerenv')) && !has('/run/WSL');
   return isInContainer && !!daemonsHostname && daemonsHostname !== machine.hostname && !has('/sys/class/net/docker0');
 }
@@ -72,7 +79,7 @@ export function describeDaemon(program: Program, { address, context }: Daemon): 
   return `${program} ${address ? `at ${address}` : 'on this host'}${context ? ` (${word} ${context})` : ''}`;
 }
 
-/** The shell line after which a program uses this daemon, or with none given the one on this machine. */
+/** Returns the shell command that selects this daemon, or the local daemon if `wanted` is not set. */
 export function howToSelect(program: Program, wanted?: Daemon, env: Machine['env'] = process.env): string {
   if (!wanted && env.MINIKUBE_ACTIVE_DOCKERD && env.DOCKER_HOST) return 'eval $(minikube docker-env --unset)';
   const { address, context, use } = SELECTORS[program];

@@ -10,10 +10,10 @@ const NOBODY = 65_534;
 const WORLD_WRITABLE = 0o002;
 const STICKY = 0o1000;
 
-/** k3s's own script takes the second where the first is read-only, as on Flatcar. */
+/** The k3s install script uses the second directory if the first is read-only, as on Flatcar. */
 export const BIN_DIRECTORIES: [string, string] = ['/usr/local/bin', '/opt/bin'];
 
-/** Where k3s is, or else where it goes. */
+/** The directory in which k3s is installed, or would be installed. */
 export function k3sBinDirectory(machine: Machine): string {
   return (
     BIN_DIRECTORIES.find((directory) => machine.resolve(`${directory}/k3s`)) ??
@@ -25,7 +25,7 @@ export function k3sBinDirectory(machine: Machine): string {
 export const isReadOnly = (machine: Machine, path: string): boolean =>
   readDirectory(machine, path).options.includes('ro');
 
-/** Every directory that k3s, or Slipway as root, writes to or runs programs from. */
+/** Every directory that k3s, or Slipway as root, writes to or runs binaries from. */
 export function readDirectories(machine: Machine, dataDir: string): Directory[] {
   const uses: [DirectoryUse, ...string[]][] = [
     ['binary', k3sBinDirectory(machine)],
@@ -43,14 +43,14 @@ export function readDirectories(machine: Machine, dataDir: string): Directory[] 
 
 const mountsOf = (machine: Machine): Mount[] => parseMounts(machine.read('/proc/self/mountinfo') ?? '');
 
-/** A directory that need not exist yet, as it is behind any links and bind mounts. */
+/** Inspects a directory, after resolving links and bind mounts. The directory does not have to exist. */
 export function readDirectory(machine: Machine, path: string, mounts = mountsOf(machine)): Omit<Directory, 'use'> {
   const on = (mount?: Mount) => ({
     path,
     mount: mount?.path ?? '/',
     options: (mount?.options ?? []).filter((option) => ['ro', 'noexec', 'nosuid'].includes(option)),
   });
-  // A network mount whose server is gone would hold up any question about it.
+  // Any access to a network mount would block if its server is unreachable.
   const named = mountOf(path, mounts);
   if (named && NETWORK_FILE_SYSTEM.test(named.fsType)) return on(named);
 

@@ -5,17 +5,17 @@ import type { Machine } from './machine.ts';
 import type { ContainerRuntime, Disk, HostFacts } from './types.ts';
 
 export interface Mount {
-  /** Where it is mounted. */
+  /** The mount point. */
   path: string;
   /** The file system, as MAJOR:MINOR, and the directory of it that is mounted. */
   device: string;
   root: string;
   fsType: string;
-  /** The mount's own, and `ro` too where the file system behind it has become read-only. */
+  /** The mount options, plus `ro` if the underlying file system has become read-only. */
   options: string[];
 }
 
-/** The text of /proc/PID/mountinfo, in its order: of two mounts on one path, the later is on top. */
+/** Parses /proc/PID/mountinfo and keeps its order: of two mounts on one path, the later one is on top. */
 export function parseMounts(text: string): Mount[] {
   return text.split('\n').flatMap((line) => {
     const fields = line.split(' ');
@@ -37,7 +37,7 @@ export function isWithin(path: string, directory: string): boolean {
   return path === directory || path.startsWith(directory.endsWith('/') ? directory : `${directory}/`);
 }
 
-/** The mount that holds a path whose links have been followed. */
+/** Returns the mount that contains a path. The links in the path must already be resolved. */
 export function mountOf(path: string, mounts: Mount[]): Mount | undefined {
   return mounts
     .filter((mount) => isWithin(path, mount.path))
@@ -57,7 +57,7 @@ export function readDisks(machine: Machine, dataDir: string, runtime?: Container
   const mounts = parseMounts(machine.read('/proc/self/mountinfo') ?? '');
 
   const diskOf = (path: string, deepest = path): Disk => {
-    // A network mount whose server is gone would hold up any question about it.
+    // Any access to a network mount would block if its server is unreachable.
     const named = mountOf(deepest, mounts);
     if (named && NETWORK_FILE_SYSTEM.test(named.fsType)) return { path, mount: named.path, fsType: named.fsType };
     const existing = lineage(deepest).map(machine.resolve).find(Boolean) ?? '/';

@@ -1,10 +1,10 @@
-// k3s takes a node's addresses and a cluster's ranges as one text each, with at most one item for each IP family.
+// k3s accepts node addresses and cluster ranges as comma-separated lists, with at most one item for each IP family.
 
 export type Family = 'IPv4' | 'IPv6';
 
 export const listOf = (joined: string | undefined): string[] => joined?.split(',').filter(Boolean) ?? [];
 
-/** Of an address or a range. */
+/** Returns the IP family of an address or a range. */
 export const familyOf = (item: string): Family => (item.includes(':') ? 'IPv6' : 'IPv4');
 
 export const familiesOf = (joined: string | undefined): Family[] => listOf(joined).map(familyOf);
@@ -20,7 +20,7 @@ export const IP_FAMILIES: Record<'ipv4' | 'ipv6' | 'dual', Family[]> = {
   dual: ['IPv4', 'IPv6'],
 };
 
-/** A route to it is a default route, and a firewall's rule for it admits everyone. */
+/** A route to this range is a default route, and a firewall rule for it matches every source. */
 export const ANYWHERE: Record<Family, string> = { IPv4: '0.0.0.0/0', IPv6: '::/0' };
 
 export const isAnywhere = (range: string): boolean => range === ANYWHERE[familyOf(range)];

@@ -4,7 +4,10 @@ import type { Firewall, Opening } from './types.ts';
 
 type Rule = Opening & { allows: boolean };
 
-/** Read from the firewalls' own files, since each of their commands takes longer than all other detection. */
+/**
+ * Reads the firewall's configuration files, because each firewall command takes longer than all other detection
+ * together.
+ */
 export function readFirewall(machine: Machine): Firewall | undefined {
   const running = machine.list('/run/systemd/units').includes('invocation:firewalld.service');
   if (running || machine.resolve('/run/firewalld.pid')) {
@@ -18,7 +21,7 @@ export function readFirewall(machine: Machine): Firewall | undefined {
   return { program: 'ufw', rules: rules === undefined ? undefined : ufwRules(`${rules}\n${rules6}`) };
 }
 
-/** The line by which plain iptables turns away all other traffic, unless a rule lets in one of k3s's ports. */
+/** Returns the plain iptables rule that rejects all other incoming traffic, unless another rule accepts a k3s port. */
 export async function readClosingRule(machine: Machine): Promise<string | undefined> {
   const saved = machine.isRoot ? await machine.run(['iptables-save']) : undefined;
   const filter = /^\*filter$.*?^COMMIT$/ms.exec(saved?.stdout ?? '')?.[0] ?? '';
@@ -26,7 +29,7 @@ export async function readClosingRule(machine: Machine): Promise<string | undefi
   return /^(:INPUT DROP|-A INPUT -j (REJECT|DROP))\b/m.exec(filter)?.[0];
 }
 
-/** Only rules for all incoming traffic count: not those for one interface, destination or source port. */
+/** Only rules for all incoming traffic are used. Rules for one interface, destination or source port are ignored. */
 function ufwRules(text: string): Rule[] {
   return rows(text).flatMap(([, marker, , action = '', protocol, port, to = '', sourcePort, from = '', direction]) =>
     marker === 'tuple' && !action.startsWith('route:') && isAnywhere(to) && sourcePort === 'any' && direction === 'in'
@@ -60,7 +63,7 @@ function rule(allows: boolean, from: string, port = 'any', protocol = 'any'): Ru
   return {
     allows,
     from: asRange(from),
-    // A list or range of ports becomes 0, which covers nothing.
+    // A list or range of ports becomes 0, which matches no port.
     port: port === 'any' ? undefined : Number(port) || 0,
     protocol: protocol === 'any' ? undefined : (protocol as Opening['protocol']),
   };

@@ -1,7 +1,7 @@
 import { type Machine, rows } from './machine.ts';
 import type { Guards } from './types.ts';
 
-/** By the name of the service, or of the process as the kernel cuts it short. */
+/** These match the service name, or the process name as truncated by the kernel. */
 const SECURITY_AGENTS: [RegExp, string][] = [
   [/^falcon-?(sensor|d)/, 'CrowdStrike Falcon'],
   [/^(sentinelone|s1-agent)/, 'SentinelOne'],
@@ -16,7 +16,10 @@ const SECURITY_AGENTS: [RegExp, string][] = [
   [/^(illumio|venAgentMgr)/, 'Illumio'],
 ];
 
-/** Software on the host that may stand in a cluster's way. Processes are read only where k3s has yet to prove itself. */
+/**
+ * Detects security software that may block a cluster. Processes are scanned only on a host where k3s is not installed
+ * yet.
+ */
 export function readGuards(machine: Machine, hasK3s: boolean): Guards {
   const units = machine.list('/run/systemd/units').map((name) => name.replace(/^invocation:|\.service$/g, ''));
   const pids = hasK3s ? [] : machine.list('/proc').filter(Number);
@@ -35,7 +38,7 @@ function readFapolicyd(machine: Machine): Guards['fapolicyd'] {
   const text = machine.read('/etc/fapolicyd/fapolicyd.rules') ?? machine.read('/etc/fapolicyd/compiled.rules');
   if (text === undefined) return {};
   const allowed: string[] = [];
-  // The first rule that matches decides, so nothing counts after one for every program. k3s runs as root.
+  // The first matching rule decides, so rules after one that matches every binary are ignored. k3s runs as root.
   for (const [decision = '', ...fields] of rows(text)) {
     const [, object] =
       /^(?:perm=(?:any|execute) )?(?:all|uid=0|uid=root) : (all|dir=\S+)$/.exec(fields.join(' ')) ?? [];

@@ -56,7 +56,10 @@ function readSavedSysctls(machine: Machine): Map<string, { file: string; value: 
   );
 }
 
-/** Every distribution's own kernel has these. Those of boards, and minimal ones, often do not. */
+/**
+ * Every standard distribution kernel has these modules. Minimal kernels and kernels for single-board computers often do
+ * not.
+ */
 const FOR_PODS = ['veth', 'bridge', 'nf_conntrack', 'nf_nat', 'xt_conntrack', 'xt_comment', 'xt_multiport'];
 
 function readModules(machine: Machine): Pick<Kernel, 'modules' | 'forbiddenBy' | 'missingForPods' | 'isReplaced'> {
@@ -78,13 +81,16 @@ function readModules(machine: Machine): Pick<Kernel, 'modules' | 'forbiddenBy' |
   return {
     modules,
     forbiddenBy: readForbidden(machine, Object.keys(modules)),
-    // Without the list of what is built in, nothing is known to be missing.
+    // Without the list of built-in modules, no module can be reported as missing.
     missingForPods: builtIn ? FOR_PODS.filter((name) => stateOf(name) === 'missing') : [],
     isReplaced: !machine.resolve(directory) && machine.list('/lib/modules').length > 0,
   };
 }
 
-/** Hardening profiles give a module an install command that loads nothing. A mere `blacklist` does not stop modprobe. */
+/**
+ * Hardening profiles disable a module with an `install` command that loads nothing. `blacklist` alone does not stop
+ * modprobe.
+ */
 function readForbidden(machine: Machine, names: string[]): Record<string, string> {
   const isLocked = machine.read('/proc/sys/kernel/modules_disabled')?.trim() === '1';
   if (isLocked) return Object.fromEntries(names.map((name) => [name, 'kernel.modules_disabled']));
@@ -118,7 +124,7 @@ interface Cgroups {
   version?: 1 | 2;
   controllers: string[];
   delegated?: string[];
-  /** The tightest limits on this process, or Infinity. */
+  /** The lowest limits that apply to this process, or Infinity. */
   cpus: number;
   memoryMb: number;
 }
@@ -127,7 +133,7 @@ export function readCgroups(machine: Machine): Cgroups {
   const unified = machine.read(`${ROOT}/cgroup.controllers`);
   const membership = rows(machine.read('/proc/self/cgroup')).map(([line = '']) => line.split(':'));
 
-  /** A parent's limit binds too. */
+  /** The limits of parent cgroups also apply. */
   const tightest = (controller: string, limitIn: (directory: string) => number): number => {
     const own = membership.find(([, names = '']) => names.split(',').includes(controller))?.[2] ?? '/';
     const limits = lineage(own).map((group) => limitIn(resolve(ROOT, controller, `.${group}`)));

@@ -10,7 +10,7 @@ export const MB = 2 ** 20;
 
 type Space = Pick<Disk, 'totalMb' | 'freeMb' | 'inodes'>;
 
-/** All that detection may ask of a host. What cannot be read is undefined: no question fails. */
+/** Everything that detection can read from a host. No method throws: a value that cannot be read is undefined. */
 export interface Machine {
   os: 'linux' | 'darwin';
   arch: 'amd64' | 'arm64';
@@ -31,10 +31,10 @@ export interface Machine {
   linkTarget(path: string): string | undefined;
   isWritable(path: string): boolean;
   stat(path: string): { uid: number; mode: number; isDirectory: boolean } | undefined;
-  /** Of the file system that holds a directory, or inside a sparse disk image. */
+  /** The space in the file system that contains a directory, or inside a sparse disk image. */
   space(path: string): Space | undefined;
   has(program: string): boolean;
-  /** Undefined when the program is not installed, or is not done in time. */
+  /** Returns undefined if the command is not installed, or if it times out. */
   run(argv: string[], deadlineMs?: number): Promise<ExecResult | undefined>;
 }
 
@@ -56,7 +56,7 @@ export function thisMachine(): Machine {
         addresses
           .filter(({ internal }) => !internal)
           .map(({ address, cidr }) => ({
-            // An alias such as eth0:1 is no interface.
+            // An alias such as eth0:1 is not a separate interface.
             interface: name.replace(/:.*/, ''),
             address,
             prefix: Number(cidr?.split('/')[1] ?? 32),
@@ -82,7 +82,7 @@ export function thisMachine(): Machine {
   };
 }
 
-/** On Linux one file has the answer, and loading the library would be a large part of detection's time. */
+/** On Linux this reads /proc/meminfo, because loading the library would be a large part of the detection time. */
 async function totalMemory(): Promise<number> {
   const kilobytes = /^MemTotal:\s*(\d+)/m.exec(attempt(() => fs.readFileSync('/proc/meminfo', 'utf8')) ?? '')?.[1];
   return kilobytes ? Number(kilobytes) * 1024 : (await (await import('systeminformation')).mem()).total;

@@ -4,7 +4,7 @@ import { ANYWHERE } from './families.ts';
 import { type Machine, rows } from './machine.ts';
 import type { Network, Route } from './types.ts';
 
-/** The first is the host's own. The others name the servers behind a local cache. */
+/** The first file is the host's resolver configuration. The others list the upstream servers of a local DNS cache. */
 export const RESOLVER_FILES = [
   '/etc/resolv.conf',
   '/run/systemd/resolve/resolv.conf',
@@ -60,14 +60,15 @@ function mainRoutes(machine: Machine): Route[] {
     });
 }
 
-/** From every table, less those to the host itself, to its links and to multicast groups. */
+/** Reads the routes of all tables, except local, link-local and multicast routes. */
 function ipv6Routes(machine: Machine): Route[] {
   return rows(machine.read('/proc/net/ipv6_route'))
     .sort((a, b) => Number.parseInt(a[5] ?? '', 16) - Number.parseInt(b[5] ?? '', 16))
     .flatMap(([destination = '', prefix = '', , , , , , , flags, name]) => {
       if (!name || name === 'lo' || /^(fe80|ff)/.test(destination) || hasFlag(flags, LOCAL | ANYCAST)) return [];
       const to = `${ipv6Of(destination)}/${Number.parseInt(prefix, 16)}`;
-      // With 0, a program such as systemd-networkd listens to the routers, and with 2 the kernel goes on listening.
+      // With 0, a daemon such as systemd-networkd handles router advertisements. With 2, the kernel accepts them even
+      // while forwarding.
       const advertised =
         to === ANYWHERE.IPv6 &&
         hasFlag(flags, ADDRCONF | EXPIRES) &&

@@ -13,14 +13,14 @@ export function readListeners(machine: Machine, ports: number[]): Listener[] {
       .map((row) => ({ protocol, port: Number.parseInt(row[1]?.split(':')[1] ?? '', 16), link: `socket:[${row[9]}]` }))
       .filter(({ port }) => ports.includes(port)),
   );
-  const holders = holdersOf(machine, new Set(sockets.map(({ link }) => link)));
+  const holders = findSocketOwners(machine, new Set(sockets.map(({ link }) => link)));
   return sockets.map(({ link, ...listener }) => {
     const pid = holders.get(link);
     return pid ? { ...listener, owner: describeProcess(machine, pid) } : listener;
   });
 }
 
-function holdersOf(machine: Machine, links: Set<string>): Map<string, number> {
+function findSocketOwners(machine: Machine, links: Set<string>): Map<string, number> {
   const holders = new Map<string, number>();
   const pids = links.size > 0 ? machine.list('/proc').map(Number).filter(Boolean) : [];
   for (const pid of pids.sort((a, b) => a - b)) {
@@ -46,9 +46,9 @@ export const WORKER_PORTS = [6444, 10010, 10248, 10249, 10250, 10256];
 export const SERVER_PORTS = [6443, ...WORKER_PORTS, 10257, 10258, 10259];
 export const ETCD_PORTS = [2379, 2380];
 export const ETCD_LOCAL_PORTS = [2381, 2382];
-/** Taken through NAT rules, so a program that listens there sees no error. */
+/** The ingress uses these ports through NAT rules, so a process that already listens on them gets no error. */
 export const INGRESS_PORTS = [80, 443];
-/** Where Traefik listens in a cluster with no load balancer, and where the search for the host's ports begins. */
+/** Traefik's node ports in a cluster without a load balancer. The search for free host ports also starts here. */
 export const INGRESS_NODE_PORTS = { http: 30080, https: 30443 } as const;
 export const VXLAN_PORT = 8472;
 export const WIREGUARD_PORTS = { IPv4: 51820, IPv6: 51821 } as const;

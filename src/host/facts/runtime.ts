@@ -4,7 +4,7 @@ import { dockersDaemon, isElsewhere, isOutsideContainer, podmansDaemon, RUNTIME_
 import { type Machine, MB } from './machine.ts';
 import type { ContainerRuntime } from './types.ts';
 
-/** Docker's answer, or Podman's, which may also be installed under the name `docker`. */
+/** The `info` output of Docker, or of Podman, which may also be installed under the name `docker`. */
 interface Info {
   ID?: string;
   Name?: string;
@@ -29,7 +29,10 @@ interface Info {
   version?: { Version: string };
 }
 
-/** `wanted` if it is installed, else Docker if it runs, else Podman if it does, else whichever is installed. */
+/**
+ * Selects `wanted` if it is installed. Otherwise it selects a running Docker, then a running Podman, then whichever is
+ * installed.
+ */
 export async function readRuntime(
   machine: Machine,
   wanted?: ContainerRuntime['program'],
@@ -54,7 +57,7 @@ async function ask(machine: Machine, program: ContainerRuntime['program']): Prom
     if (await isElsewhere(machine, daemon)) return { program: 'podman', state: 'remote', rootless: false, daemon };
   }
   if (answer?.code !== 0 || info.ServerErrors?.length) {
-    const said = answer ? info.ServerErrors?.join('\n') || answer.stderr || answer.stdout : 'no answer in time';
+    const said = answer ? info.ServerErrors?.join('\n') || answer.stderr || answer.stdout : 'the command timed out';
     const state = /permission denied/i.test(said) ? 'forbidden' : 'stopped';
     return { program, state, rootless: false, daemon, problem: lastLines(said, 1) };
   }
@@ -73,7 +76,7 @@ async function ask(machine: Machine, program: ContainerRuntime['program']): Prom
     inVm: machine.os === 'darwin' || kernel !== machine.kernelRelease || desktop,
     desktop,
     cpus: host?.cpus ?? info.NCPU,
-    // Rounded down, since minikube refuses a node with even a part of a megabyte more than the runtime has.
+    // This is rounded down, because minikube rejects a node with even slightly more memory than the runtime has.
     memoryMb: bytes && Math.floor(bytes / MB),
     cgroupVersion: cgroups ? (cgroups.endsWith('1') ? 1 : 2) : undefined,
     dataRoot: info.store?.graphRoot ?? info.DockerRootDir,

@@ -1,4 +1,4 @@
-/** The person for whom Slipway runs: under sudo, the one who typed the command. */
+/** The user on whose behalf Slipway runs. Under sudo, this is the user who ran the command. */
 export interface User {
   name: string;
   uid: number;
@@ -9,26 +9,26 @@ export interface User {
 /** The daemon that Docker or Podman is set to use. */
 export interface Daemon {
   address?: string;
-  /** Docker's context or Podman's connection, unless a variable gives the address. */
+  /** The Docker context or Podman connection, unless a variable sets the address. */
   context?: string;
-  /** The same at each of its addresses. */
+  /** The daemon's ID, which is the same at each of its addresses. */
   id?: string;
 }
 
 export interface ContainerRuntime {
   program: 'docker' | 'podman';
-  /** Nothing more is known of a daemon on another machine. */
+  /** For a `remote` daemon, nothing else is detected. */
   state: 'running' | 'stopped' | 'forbidden' | 'remote';
   daemon?: Daemon;
-  /** Slipway is in a container, and the daemon is that of the container's host. */
+  /** Slipway runs in a container, and the daemon runs on that container's host. */
   isOutside?: boolean;
   rootless: boolean;
-  /** What it said when it did not answer. */
+  /** The error message, if the daemon did not respond. */
   problem?: string;
   version?: string;
-  /** Its containers run under another kernel, as with Docker Desktop, so the figures below count. */
+  /** Containers run under another kernel, as with Docker Desktop, so the values below apply instead of the host's. */
   inVm?: boolean;
-  /** It is Docker Desktop. */
+  /** The runtime is Docker Desktop. */
   desktop?: boolean;
   cpus?: number;
   memoryMb?: number;
@@ -37,16 +37,16 @@ export interface ContainerRuntime {
 }
 
 export interface Disk {
-  /** The directory that was asked about. It need not exist yet. */
+  /** The directory that was inspected. It may not exist yet. */
   path: string;
   mount: string;
   fsType: string;
-  /** Left out where they cannot be measured. */
+  /** These are undefined if they cannot be measured. */
   totalMb?: number;
   freeMb?: number;
-  /** Left out on a file system that makes them as it needs them. */
+  /** This is undefined on a file system that allocates inodes dynamically. */
   inodes?: { total: number; free: number };
-  /** XFS that was made with ftype=0. */
+  /** The file system is XFS, formatted with ftype=0. */
   lacksFileTypes?: boolean;
 }
 
@@ -57,19 +57,22 @@ export interface Directory {
   path: string;
   use: DirectoryUse;
   mount: string;
-  /** Those of `ro`, `noexec` and `nosuid` that the mount has. */
+  /** Which of the options `ro`, `noexec` and `nosuid` the mount has. */
   options: string[];
-  /** Why it cannot be made. */
+  /** Why the directory cannot be created. */
   obstacle?: string;
-  /** It, or its nearest parent that exists, if this user may not write there. */
+  /** The directory, or its nearest existing parent, if this user cannot write there. */
   unwritable?: string;
-  /** It, or a parent, that someone other than root may change. */
+  /** The directory, or a parent, that a user other than root can change. */
   openToOthers?: string;
 }
 
 export interface Guards {
   securityAgents: string[];
-  /** Left out unless it denies unknown programs. `allowed` are path prefixes, left out if its rules cannot be read. */
+  /**
+   * This is set only if fapolicyd denies unknown binaries. `allowed` lists path prefixes, and is undefined if the rules
+   * cannot be read.
+   */
   fapolicyd?: { allowed?: string[] };
   /** NetworkManager's nm-cloud-setup is enabled. */
   hasCloudSetup: boolean;
@@ -81,7 +84,7 @@ export interface Address {
   prefix: number;
   /** From DHCP, so it may change. */
   leased?: boolean;
-  /** An IPv6 address for privacy, or one that is on its way out. */
+  /** An IPv6 privacy address, or a deprecated address. */
   temporary?: boolean;
 }
 
@@ -89,7 +92,7 @@ export interface Route {
   /** A range; `0.0.0.0/0` or `::/0` for a default route. */
   to: string;
   interface: string;
-  /** A default route that the kernel has from a router, and keeps only while it does not forward. */
+  /** A default route from a router advertisement, which the kernel keeps only while forwarding is off. */
   advertised?: boolean;
 }
 
@@ -109,11 +112,11 @@ export interface Network {
 export interface Listener {
   protocol: 'tcp' | 'udp';
   port: number;
-  /** Known for this user's own processes, and to root. */
+  /** This is known only for this user's processes, unless the user is root. */
   owner?: { pid: number; name: string; unit?: string };
 }
 
-/** Incoming traffic from a range: to one port, or else to any. */
+/** Incoming traffic from a range, to one port or to all ports. */
 export interface Opening {
   from: string;
   port?: number;
@@ -122,7 +125,7 @@ export interface Opening {
 
 export interface Firewall {
   program: 'ufw' | 'firewalld';
-  /** Left out when this user may not read them. */
+  /** This is undefined if this user cannot read the rules. */
   rules?: (Opening & { allows: boolean })[];
 }
 
@@ -136,16 +139,16 @@ export interface Kernel {
   /** The controllers that this user's own services may use. */
   delegated?: string[];
   modules: Record<ModuleName, ModuleState>;
-  /** `locked`: not even root can change it from here. */
-  /** `atBoot` is the last of the files in sysctl.d to set it, by name. */
+  /** `locked` means that even root cannot change the value from here. */
+  /** `atBoot` is the sysctl.d file that sets the value last, in the order of file names. */
   sysctls: Record<string, { value: number; locked: boolean; atBoot?: { file: string; value: number } }>;
-  /** What forbids loading each of those modules, where something does. */
+  /** For each module whose loading is disabled, the file or sysctl that disables it. */
   forbiddenBy?: Partial<Record<ModuleName, string>>;
   /** Modules for the pod network that this kernel was built without. */
   missingForPods?: string[];
   /** /lib/modules has only other kernels, as after an upgrade without a reboot. */
   isReplaced?: boolean;
-  /** The file in sysctl.d that has the last word on IPv4 forwarding, if it turns it off. */
+  /** The last sysctl.d file that sets IPv4 forwarding, if that file disables it. */
   forwardingOffIn?: string;
   hasKmsg: boolean;
   /** The Raspberry Pi boot file that the firmware reads. */
@@ -166,18 +169,18 @@ export interface EnclosingContainer {
   /** `lxc`, `docker`, `podman`, or what its manager calls itself. */
   type: string;
   unprivileged: boolean;
-  /** Whether it may make namespaces of its own. Only root can find out. */
+  /** Whether the container can create namespaces. Only root can detect this. */
   nesting?: boolean;
 }
 
-/** What is known of a host. Plain data, so that any host can be a fixture. */
+/** The facts about a host. They are plain data, so that any host can be used as a test fixture. */
 export interface HostFacts {
   hostname: string;
   os: 'linux' | 'darwin';
   /** From os-release: `ubuntu`, `24.04`, `Ubuntu 24.04.1 LTS`. */
   release: { id: string; like: string[]; version: string; name: string };
   arch: 'amd64' | 'arm64';
-  /** Within any cgroup limit. */
+  /** The CPU and memory values respect any cgroup limit. */
   cpus: number;
   memoryMb: number;
   init: 'systemd' | 'openrc' | 'none';
@@ -185,9 +188,9 @@ export interface HostFacts {
   privilege: 'root' | 'sudo' | 'none';
   user: User;
   cgroupVersion?: 1 | 2;
-  /** Left out when neither is installed. */
+  /** This is undefined if neither Docker nor Podman is installed. */
   runtime?: ContainerRuntime;
-  /** Left out for a server. */
+  /** This is undefined for a server. */
   personal?: 'laptop' | 'desktop';
   hypervisor?: string;
   cloud?: string;
@@ -196,26 +199,29 @@ export interface HostFacts {
   ci?: string;
   /** The model of a Raspberry Pi. */
   raspberryPi?: string;
-  /** Those of the cluster tools and their helpers that are installed. */
+  /** The cluster tools and their helper binaries that are installed. */
   tools: string[];
   /** The role in which k3s is installed here, by anyone. */
   k3sRole?: 'server' | 'worker';
-  /** Where k3s's data, local volumes and the container runtime's data lie. */
+  /** The disks that contain k3s's data, the local volumes and the container runtime's data. */
   disks: { data: Disk; volumes: Disk; runtime?: Disk };
-  /** These three are left out on macOS. */
+  /** The next three fields are undefined on macOS. */
   directories?: Directory[];
   guards?: Guards;
-  /** The addresses that /etc/hosts gives localhost, and the resolver's search domains. */
+  /** The addresses of localhost in /etc/hosts, and the resolver's search domains. */
   names?: { localhost: string[]; search: string[] };
   network: Network;
-  /** On the ports that a cluster may want. */
+  /** The listeners on the ports that a cluster may need. */
   listeners: Listener[];
-  /** Left out when none turns incoming traffic away. */
+  /** This is undefined if no firewall blocks incoming traffic. */
   firewall?: Firewall;
-  /** Read only as root, on a host with no k3s and no other firewall. */
+  /**
+   * The iptables rule that rejects other incoming traffic. It is read only as root, on a host without k3s or another
+   * firewall.
+   */
   closingRule?: string;
-  /** Left out on macOS. */
+  /** This is undefined on macOS. */
   kernel?: Kernel;
-  /** Left out when it is off. */
+  /** This is undefined if SELinux is disabled. */
   selinux?: Selinux;
 }

@@ -21,10 +21,10 @@ export async function watchingHooks(
     !earlier.has(uid) && !!annotations?.['helm.sh/hook'] && (labels?.['app.kubernetes.io/instance'] ?? name) === name;
   await whileWatching(activity.signal, work, (signal) => {
     const watching = kube.until(signal);
-    const blockerOf = jobWatcher(watching);
+    const findBlocker = jobWatcher(watching);
     const report = async (jobs: KubeObject[]): Promise<undefined> => {
       for (const job of jobs.filter(isItsHook)) {
-        const blocker = await blockerOf(job);
+        const blocker = await findBlocker(job);
         if (blocker) activity.progress(`Helm is waiting for a hook: ${blocker}`);
       }
     };

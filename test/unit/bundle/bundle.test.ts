@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
-import { fitCluster, givenWith, imagesNeededBy, requireK3s } from '../../../src/bundle/contents.ts';
+import { fitCluster, imagesNeededBy, requireK3s, withBundleVersions } from '../../../src/bundle/contents.ts';
 import { requireArch, unpack, verifyBundle } from '../../../src/bundle/open.ts';
 import { writeArchive } from '../../../src/host/archive.ts';
 import { makeScratch } from '../../../src/host/delete.ts';
@@ -72,14 +72,14 @@ describe('is refused:', () => {
   test('another CPU, distribution or k3s', () => {
     expect(() => requireArch(bundle, 'arm64')).toThrow(coded('bundle-wrong-arch'));
     expect(() => requireK3s(resolveSettings({ clusterType: 'kind' }))).toThrow(coded('bundle-unsuitable'));
-    expect(() => givenWith(bundle, { kubernetesVersion: 'v1.34.30' })).toThrow(coded('bundle-lacks'));
-    expect(givenWith(bundle, { kubernetesVersion: 'v1.34' }).kubernetesVersion).toBe('v1.34.3+k3s1');
+    expect(() => withBundleVersions(bundle, { kubernetesVersion: 'v1.34.30' })).toThrow(coded('bundle-lacks'));
+    expect(withBundleVersions(bundle, { kubernetesVersion: 'v1.34' }).kubernetesVersion).toBe('v1.34.3+k3s1');
   });
 });
 
 describe('what a bundle was made without', () => {
   const fitted = async (given: object, isNew: boolean) => {
-    const settings = resolveSettings(givenWith(bundle, given));
+    const settings = resolveSettings(withBundleVersions(bundle, given));
     return { ...settings, ...(await fitCluster(bundle, settings, { isNew, ours: true })) };
   };
 

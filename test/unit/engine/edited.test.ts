@@ -14,7 +14,7 @@ import { BACKUP, unpackBackup, verifyBackup } from '../../../src/backup/format.t
 import { restoredOptions } from '../../../src/backup/restore/options.ts';
 import { settingsToRestore } from '../../../src/backup/restore/restore-check.ts';
 import { requireVolumeDirectories } from '../../../src/backup/volumes.ts';
-import { fitCluster, givenWith } from '../../../src/bundle/contents.ts';
+import { fitCluster, withBundleVersions } from '../../../src/bundle/contents.ts';
 import { BUNDLE, describeBundle, verifyBundle } from '../../../src/bundle/open.ts';
 import { bundleSteps } from '../../../src/bundle/steps.ts';
 import { completeSettings } from '../../../src/distros/complete.ts';
@@ -253,7 +253,7 @@ test('a bundle', { timeout: 120_000 }, async () => {
     const path = await write(text);
     const bundle = await verifyBundle(path, signal);
     describeBundle(bundle);
-    const given = givenWith(bundle, { agentVia: 'manifest' });
+    const given = withBundleVersions(bundle, { agentVia: 'manifest' });
     const settings = resolveSettings(given);
     await useSettings(given);
     for (const step of Object.values(bundleSteps(path, bundle, { settings, facts }))) await step.inspect();

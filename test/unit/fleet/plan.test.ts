@@ -3,7 +3,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { quorumWithout } from '../../../src/distros/k3s/join/membership.ts';
 import { SlipwayError } from '../../../src/engine/errors.ts';
 import { platformOf } from '../../../src/fleet/payloads.ts';
-import { clusterGiven, missedFindings, nodeGiven } from '../../../src/fleet/plan.ts';
+import { clusterOverrides, missedFindings, nodeOverrides } from '../../../src/fleet/plan.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from './simulated.ts';
 
 let facts: object;
@@ -77,8 +77,8 @@ test('no new cluster is made while a server cannot be reached', () => {
 test('the PipeOps token goes only with the install, and the sudo password nowhere', () => {
   const [first] = fleetOf({ servers: ['a'] }).hosts;
   const given = { token: 'token', sudoPassword: 'password', mirror: 'https://mirror.example' };
-  expect(nodeGiven(first, given)).toEqual({ mirror: given.mirror });
-  expect(clusterGiven(first, given)).toEqual({ token: 'token', mirror: given.mirror, clusterType: 'k3s' });
+  expect(nodeOverrides(first, given)).toEqual({ mirror: given.mirror });
+  expect(clusterOverrides(first, given)).toEqual({ token: 'token', mirror: given.mirror, clusterType: 'k3s' });
 });
 
 test('a server is pruned only if the working ones that stay are a majority', () => {

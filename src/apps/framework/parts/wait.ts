@@ -2,7 +2,7 @@ import { pollUntil } from '../../../engine/async.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
 import { doneIf } from '../../../engine/plan.ts';
 import { valueAt } from '../../../engine/values.ts';
-import { blockersOf, explainWait } from '../../../kube/blockers.ts';
+import { explainBlockers, explainWait } from '../../../kube/blockers.ts';
 import type { Kube } from '../../../kube/client.ts';
 import { hasStatus } from '../../../kube/connection.ts';
 import { type Condition, condition, describe, type KubeObject, PODS, type Pod } from '../../../kube/objects.ts';
@@ -64,7 +64,7 @@ export function hasCondition(target: KubeObject, type: string): Probe {
     const live = await kube.read(target);
     const found = currentCondition(live, type);
     if (found?.status === 'True') return undefined;
-    const evidence = found?.message ?? (live && (await blockersOf(kube, live)));
+    const evidence = found?.message ?? (live && (await explainBlockers(kube, live)));
     return { message: `${describe(target)} ${live ? `is not ${type}` : 'does not exist'}`, evidence };
   };
 }
@@ -75,7 +75,7 @@ export function hasField(target: KubeObject, path: string, wanted: unknown): Pro
     const live = await kube.read(target);
     const found = valueAt(live, ...path.split('.'));
     if (found !== undefined && String(found) === String(wanted)) return undefined;
-    const evidence = live && (await blockersOf(kube, live));
+    const evidence = live && (await explainBlockers(kube, live));
     return { message: `${path} of ${describe(target)} is ${found ?? 'not set'}, not ${wanted}`, evidence };
   };
 }

@@ -4,7 +4,7 @@ import { messageOf, SlipwayError } from '../../../engine/errors.ts';
 import type { Activity } from '../../../engine/plan.ts';
 import { lastLines } from '../../../host/exec.ts';
 import { isPublic } from '../../../host/facts/addresses.ts';
-import { blockersOf } from '../../../kube/blockers.ts';
+import { explainBlockers } from '../../../kube/blockers.ts';
 import type { Kube } from '../../../kube/client.ts';
 import {
   CONFIG_MAPS,
@@ -66,7 +66,7 @@ export async function verifyNode(kube: Kube, node: Node, nodes: Node[], activity
       'node-dns-failed',
       `Cluster DNS has no ready pod, so the network of ${name} cannot be tested.`,
       {
-        evidence: await blockersOf(kube, dnsPod),
+        evidence: await explainBlockers(kube, dnsPod),
         fix: `Fix the pod ${dnsPod.metadata.name} in ${NAMESPACE}, then run the same command.`,
       },
     );

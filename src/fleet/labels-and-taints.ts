@@ -10,7 +10,7 @@ import type { FleetApplyContext } from './host-steps.ts';
 import { checkVolumes, newTaints, taintId, taintsOn, VOLUMES_CHECK, withoutNode } from './placement.ts';
 import type { PlannedHost } from './plan.ts';
 
-/** `lacksNodes` says that the hosts which were to take the workloads have failed to join. */
+/** `lacksNodes` means that the hosts that should run the workloads failed to join. */
 export async function labelAndRecord(shared: FleetApplyContext): Promise<{ record: FleetRecord; lacksNodes: boolean }> {
   const { run, plan, control } = shared;
   const { signal, warn } = run.caller;
@@ -46,8 +46,8 @@ function toRecordedHost({ role, ssh: { configFile: _local, ...ssh }, labels, tai
 }
 
 /**
- * Through the API, since k3s reads its own options for these only at a node's first start.
- * Only what an earlier file set is ever taken off.
+ * Labels and taints are set through the API, because k3s applies its own options for them only when a node first
+ * starts. Only labels and taints that an earlier fleet file set are ever removed.
  */
 function labelsAndTaintsStep(
   { run, control }: FleetApplyContext,
@@ -75,7 +75,7 @@ function labelsAndTaintsStep(
     id: `marks.${host.id}`,
     title: `${host.id}: ${changes.map(([verb, words]) => `${verb} ${words.join(' ')}`).join(', ')}`,
     async apply({ signal }) {
-      // A cluster that was stopped could not be asked before the run.
+      // The check is repeated here, because a stopped cluster could not be checked before the run.
       const [refusal] = isWaived(VOLUMES_CHECK, run.settings) ? [] : await checkVolumes(control, planned, node, signal);
       if (refusal) throw new SlipwayError('fleet-tainted-volumes', refusal.message, { fix: String(refusal.fix) });
       for (const [verb, words] of changes) {
