@@ -59,6 +59,8 @@ run_tests() {
 check Biome biome check --error-on-warnings .
 if command -v shellcheck >/dev/null; then check shellcheck lint_shell; else cannot_run 'shellcheck, which is not installed'; fi
 check types tsc --noEmit
+check 'unused code' knip
+check 'code that only tests use' knip --production
 check build sh scripts/build
 if [ -z "$vm" ] || [ -n "$full" ]; then
   run_tests unit bun --bun vitest

@@ -34,21 +34,6 @@ test('imports point one way, and what runs in a cluster knows no distribution', 
   expect(upwards).toEqual([]);
 });
 
-test('every file is imported, and every export is used', () => {
-  expect(
-    source.map(({ path }) => path).filter((path) => path !== 'src/main.ts' && !imports.some(({ to }) => to === path)),
-  ).toEqual([]);
-  const users = [...source, ...filesIn('scripts', '.ts')];
-  const counts = new Map<string, number>();
-  for (const { text } of users) for (const word of text.match(/\w+/g)) counts.set(word, (counts.get(word) ?? 0) + 1);
-  const unused = source.flatMap(({ path, text }) =>
-    [...text.matchAll(/^export (?:async )?(?:function\*?|const|class|interface|type) (\w+)/gm)].flatMap(([, name]) =>
-      counts.get(name) === 1 ? `${path}: ${name}` : [],
-    ),
-  );
-  expect(unused).toEqual([]);
-});
-
 test('no files import each other in a circle', () => {
   const finished = new Set<string>();
   const visit = (path: string, trail: string[]) => {
