@@ -13,7 +13,7 @@ export interface Status {
   findings: Finding[];
 }
 
-/** How a cluster is at this moment. It changes nothing, runs no program and contacts only the cluster. */
+/** Reads the current status of a cluster. It changes nothing, starts no process and contacts only the cluster. */
 export async function readStatus(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Status> {
   const kube = await cluster.kube(signal);
   const routingRead = routingMode(kube, cluster.capabilities);
@@ -25,14 +25,17 @@ export async function readStatus(cluster: Cluster, settings: Settings, signal: A
     addonFindings(kube, cluster.capabilities, settings),
     exposureFindings(kube, settings.monitoringNamespace),
   ]);
-  const answers = pass('cluster', `The ${cluster.type} cluster answers at ${kube.connection.server}, with ${version}.`);
+  const answers = pass(
+    'cluster',
+    `The ${cluster.type} cluster is reachable at ${kube.connection.server}, with ${version}.`,
+  );
   return { routing, findings: [answers, ...parts.flat()] };
 }
 
 const STRAINS = ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable'];
 const MOST_NAMED = 5;
 
-/** One line for all the nodes that are well, and one for each that is not. */
+/** Returns one finding for all the Ready nodes, and one for each node that has a problem. */
 export async function nodeFindings(kube: Kube, ownName?: string): Promise<Finding[]> {
   const nodes = await kube.list(NODES);
   if (nodes.length === 0) return [fail('nodes', 'The cluster has no nodes.', 'Start or join one.')];
@@ -54,7 +57,9 @@ export function nodeTroubles(node: Node): Finding[] {
   const look = `See \`kubectl describe node ${name}\``;
   if (!isTrue(node, 'Ready')) {
     const cause = condition(node, 'Ready')?.message ?? 'it has not reported yet';
-    return [fail(id, `Node ${name} is not ready: ${cause}`, `${look}, and check that its machine and kubelet run.`)];
+    return [
+      fail(id, `Node ${name} is not ready: ${cause}`, `${look}, and check that its machine and kubelet are running.`),
+    ];
   }
   const strains = STRAINS.filter((type) => isTrue(node, type));
   if (strains.length > 0) return [fail(id, `Node ${name} has ${strains.join(' and ')}.`, `${look}.`)];

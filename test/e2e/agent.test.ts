@@ -286,8 +286,8 @@ describe('once it works', () => {
   test.step("a namespace that holds someone else's things stays, and so does a cluster that Slipway did not make", async () => {
     await inNamespace(['create', 'service', 'clusterip', 'theirs', '--tcp=80']);
     const { keeps } = await succeed(laptop, ['uninstall', '--force', '--uninstall-k3s'], as());
-    expect(keeps.join('\n')).toMatch(/namespace pipeops-system, which also holds .*Service pipeops-system\/theirs/);
-    expect(keeps.join('\n')).toContain('which Slipway did not make');
+    expect(keeps.join('\n')).toMatch(/namespace pipeops-system, which also contains .*Service pipeops-system\/theirs/);
+    expect(keeps.join('\n')).toContain('which Slipway did not create');
     expect(await inNamespace(['get', 'deployments,secrets,services', '-o', 'name'])).toBe('service/theirs\n');
   });
 

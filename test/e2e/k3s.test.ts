@@ -54,7 +54,7 @@ test('a corrupt download is refused, and the host is left as it was', async () =
 test('under `sudo bash` with no terminal, the lost variables are named as the cause', async () => {
   const result = await host.run(`sudo ${host.slipwayPath}`, dev());
   expect(result.code).toBe(64);
-  expect(result.stderr).toContain('sudo drops the variables');
+  expect(result.stderr).toContain('sudo does not pass on your environment variables');
 });
 
 test('under `sudo bash` on a terminal, it asks for the token unseen and for the name, and shows the settings first', async () => {

@@ -117,7 +117,7 @@ describe.each([
     'a cluster that is dead for good still gives up its claims and identity',
     async () => {
       await host.must('systemctl stop k3s && printf "#!/bin/sh\\nexit 1\\n" >/usr/local/bin/k3s');
-      expect((await succeed(host, KEEP_ALL, dev)).stderr).toContain("told from their directories' names");
+      expect((await succeed(host, KEEP_ALL, dev)).stderr).toContain('PVC sizes and labels');
       await succeed(host, ['install'], dev);
       expect(await identityNow()).toEqual(identity);
       expect(await shop().read('orders')).toBe(digests.orders);

@@ -271,7 +271,7 @@ test("an object whose owner stays keeps monitoring's namespace", async () => {
   const { keeps } = await on.slipway(['uninstall', '--dry-run']);
   await on.kubectl('delete', 'configmap', 'theirs');
   expect(keeps).toEqual([
-    `namespace ${NAMESPACE}, which also holds ConfigMap ${NAMESPACE}/theirs`,
+    `namespace ${NAMESPACE}, which also contains ConfigMap ${NAMESPACE}/theirs`,
     expect.stringContaining('the timer slipway-renew'),
   ]);
 });

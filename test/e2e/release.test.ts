@@ -102,7 +102,7 @@ test('curl k8-install.sh | sudo bash names sudo as the cause with no terminal, a
   await configureForSudo(host);
   const line = `${curl('k8-install.sh')} | sudo bash`;
   const refused = await asDev(host, line);
-  expect(refused.stderr).toMatch(/sudo drop/);
+  expect(refused.stderr).toMatch(/sudo does not pass on/);
   expect(refused.code).not.toBe(0);
 
   const running = host.spawn(line, { user: 'dev', env: environment(), tty: true });

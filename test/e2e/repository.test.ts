@@ -141,7 +141,7 @@ print('held', flush=True); sys.stdin.read()`;
       let retried: HostProcess;
       await whileReadsHang(async () => {
         retried = server.spawnSlipway(['backup', '--verbose'], { env, input: '' });
-        await retried.waitForText('Copying the volumes while the pods run');
+        await retried.waitForText('Copying the volumes while the pods are running');
         expect(retried.stderr).toContain('ended with freeze-too-long');
         await server.must(`if ${writer.isFrozen}; then false; fi`);
         await retried.signal('SIGINT');

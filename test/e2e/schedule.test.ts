@@ -179,7 +179,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     await succeed(server, ['backup', '-o', 'local.tgz'], { env: bare });
     expect(await findings(server)).toEqual({
       code: 1,
-      'backup.age': expect.stringMatching(/^fail: .* is overdue\. The last backup was made less than a minute ago/),
+      'backup.age': expect.stringMatching(/^fail: .* is overdue\. The last backup was taken less than a minute ago/),
       'backup.timer': expect.stringMatching(/^warn/),
     });
     const { backup } = await succeed(server, ['backup'], { env: bare, user: 'dev' });

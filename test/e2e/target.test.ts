@@ -87,7 +87,7 @@ async function expectRepeatToSpareProd(host: Host, options: RunOptions) {
   expect((await succeed(host, ['uninstall', '--dry-run'], options)).removes ?? []).toEqual([]);
   const { code, stdout, stderr } = await host.slipway(['uninstall', '--force'], options);
   expect(code, stderr).toBe(0);
-  expect((stdout + stderr).replaceAll(/\s+/g, ' ')).toMatch(/\bprod\b.*left alone/);
+  expect((stdout + stderr).replaceAll(/\s+/g, ' ')).toMatch(/\bprod\b.*was not changed/);
   expect(await agentOf(prod)).toBe(before);
 }
 
@@ -278,7 +278,9 @@ describe("the cluster's receipt", () => {
     for (const command of [['status'], ['install'], ['uninstall', '--force']]) {
       const { error, stderr, findings } = await slipwayJson(local, command);
       expect.soft(error?.code, command[0]).toBe('receipt-too-new');
-      expect.soft(stderr + JSON.stringify(findings), command[0]).not.toContain('does not answer');
+      expect
+        .soft(stderr + JSON.stringify(findings), command[0])
+        .not.toMatch(/does not (answer|respond)|is unreachable/);
     }
     expect(await receiptOf(local)).toEqual(newer);
   });

@@ -163,7 +163,7 @@ test.for([true, false])('start asks and says so if it restarts k3s after an inte
   const { consent, report } = await start(callerWith());
   expect([!!consent, (await report()).text.join()]).toEqual([
     isOwed,
-    expect.stringContaining(isOwed ? 'Restarted' : 'running already'),
+    expect.stringContaining(isOwed ? 'Restarted' : 'already running'),
   ]);
 });
 

@@ -52,7 +52,7 @@ test('a PVC whose directory is not on the host is named', async () => {
     [volume('db', 'one'), volume('files', 'two')],
     (...words) => said.push(words),
   );
-  expect(said).toEqual([[expect.stringContaining('lacks the PVC shop/db'), 'shop/db']]);
+  expect(said).toEqual([[expect.stringContaining('does not include the PVC shop/db'), 'shop/db']]);
 });
 
 test("the newest backup is doubted where it is another node's, or lacks the volumes that an older one has", () => {
@@ -85,7 +85,7 @@ test('backups that lack a PVC never push out complete ones, also after the PVC i
   expect(outdated(lacking('new'), lacking('a'), lacking('b'), full('c'), full('d'))).toEqual(['b']);
   expect(outdated(full('new'), lacking('a'), lacking('b'), full('c'), full('d'))).toEqual(['b', 'd']);
   expect(snapshotWarnings(lacking('a'), [lacking('a'), lacking('b'), full('cccc')])).toEqual([
-    expect.stringMatching(/lacks a PVC.*cccc/),
+    expect.stringMatching(/does not include a PVC.*cccc/),
   ]);
 });
 

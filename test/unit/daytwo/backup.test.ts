@@ -81,7 +81,11 @@ test.each([
   ['an unlisted member', { change: (members) => [...members, { name: 'more', text: '' }], listed: same }, /not listed/],
   ['a member twice', { change: (members) => [...members, members[0]] }, /comes twice/],
   ['a path upwards', { change: (members) => [{ name: '../escaped', text: 'x' }, ...members] }, /leads out/],
-  ['no token', { change: (members) => members.filter(({ name }) => name !== 'k3s/token') }, /lacks/],
+  [
+    'no token',
+    { change: (members) => members.filter(({ name }) => name !== 'k3s/token') },
+    /does not contain k3s's token/,
+  ],
   ['a manifest of something else', { manifest: { settings: 1 } }, /cannot be read/],
   ['a newer format', { manifest: { format: 2 } }, /newer Slipway/],
   [
@@ -164,13 +168,13 @@ test('volumes go back only where a server keeps volumes', async () => {
   mkdirSync(join(disk, 'pvc-1_default_data'), { recursive: true });
   await restoreTo(disk);
 
-  await expect(restoreTo(disk, { configured: '/elsewhere' })).rejects.toThrow('kept no volumes there');
+  await expect(restoreTo(disk, { configured: '/elsewhere' })).rejects.toThrow('did not store volumes there');
   await expect(restoreTo('/etc/new.d')).rejects.toThrow('system or hidden');
   await expect(restoreTo(join(directory, '.ssh'))).rejects.toThrow('system or hidden');
-  await expect(restoreTo(directory)).rejects.toThrow('holds disk, which is not a volume');
+  await expect(restoreTo(directory)).rejects.toThrow('contains disk, which is not a volume');
   symlinkSync(disk, join(directory, 'link'));
   if (process.getuid() === 0) lchownSync(join(directory, 'link'), 1000, 1000);
-  await expect(restoreTo(join(directory, 'link/volumes'))).rejects.toThrow('a link that root did not make');
+  await expect(restoreTo(join(directory, 'link/volumes'))).rejects.toThrow('a symlink that root does not own');
 });
 
 test("of the user's volume directory only volumes are packed, and those that lie elsewhere are named", async () => {

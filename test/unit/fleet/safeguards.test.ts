@@ -70,9 +70,9 @@ describe('reset --keep-data', () => {
 
   test('needs a first server whose API answers, and names one that would do', async () => {
     expect(await check([server('s1'), server('s2')], 's1', 's2')).toEqual([]);
-    expect(await check([server('s1')])).toMatchObject(refusal('API does not answer', 'Bring it back'));
+    expect(await check([server('s1')])).toMatchObject(refusal('API is unreachable', 'Recover that server'));
     const pruned = server('s1', { ...FRESH, hasKept: true });
-    expect(await check([pruned, server('s2')], 's2')).toMatchObject(refusal('no member', 'List s2 first'));
+    expect(await check([pruned, server('s2')], 's2')).toMatchObject(refusal('not a member', 'List s2 first'));
   });
 
   test('can be finished once the claims are saved, and repeated when nothing is left', async () => {

@@ -59,7 +59,7 @@ describe('a namespace stays', () => {
     const database = object('StatefulSet', 'db', { namespace: HOME, ...ownedBy(tenant) });
     const { removes, keeps } = await removalFrom([ourNamespace(), tenant, database]);
     expect(removes).toEqual([]);
-    expect(keeps).toEqual([`namespace ${HOME}, which also holds StatefulSet ${HOME}/db`]);
+    expect(keeps).toEqual([`namespace ${HOME}, which also contains StatefulSet ${HOME}/db`]);
     expect((await removalFrom([ourNamespace(), database])).removes).toEqual([`namespace ${HOME}`]);
   });
 
