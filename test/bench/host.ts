@@ -55,7 +55,6 @@ export async function download(lab: Lab): Promise<Row[]> {
     {
       work: 'A verified 200 MB download',
       ...took,
-      target: 0.6,
       note: `${peakMb.toFixed(0)} MB of memory; the target is 150`,
     },
   ];

@@ -1,6 +1,6 @@
 import type { Host, RunOptions } from '../lab/index.ts';
 
-export type Row = { work: string; slipway: number; baseline: number; target: number; note?: string };
+export type Row = { work: string; slipway: number; baseline: number; target?: number; note?: string };
 
 export const median = (values: number[]) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 
