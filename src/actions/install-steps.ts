@@ -23,6 +23,7 @@ import { forgetUninstall } from '../target/known.ts';
 import { reopenTarget } from '../target/open.ts';
 import type { Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
+import { imagePullerFor } from './install-prefetch.ts';
 
 const READ_WITHIN_MS = 30_000;
 
@@ -57,19 +58,6 @@ export function rememberStep({ cluster, receipt, settings }: Target): Step {
 /** A k3s that Slipway installed already includes kubectl. */
 export function kubectlStep({ cluster, settings }: Target): Plan {
   return !(cluster.type === 'k3s' && cluster.capabilities.ours) && kubectlSteps(settings);
-}
-
-/** Pulls the image while the nodes start. Otherwise the pull would begin only after they have started. */
-export function prefetchStep({ local, settings }: Target): Step | undefined {
-  const pullImage = local?.distro.pullImage;
-  if (!pullImage || local.state !== 'absent' || !settings.agent) return undefined;
-  return {
-    id: 'agent.prefetch',
-    title: "Pull the agent's image",
-    bookkeeping: true,
-    optional: true,
-    apply: (context) => pullImage(local.site, settings.agentImage, context),
-  };
 }
 
 /** The steps for the data that `uninstall --keep-data` left on this host. */
@@ -107,10 +95,11 @@ export async function resumeStep({ local, cluster, settings, apiReachable }: Tar
 /** Deploys and verifies the agent. `onceDeployed` runs in parallel with the wait for the agent to register. */
 export async function agentPlan(
   { signal }: Caller,
-  { cluster, settings: given, previous, apiReachable, local }: Target,
+  target: Target,
   { monitors }: AddonPlan,
   onceDeployed?: Step,
 ): Promise<Plan> {
+  const { cluster, settings: given, previous, apiReachable, local } = target;
   if (!given.agent) return [];
   const { autoInstall, namespace, monitoringNamespace, reportMonitoring = cluster.capabilities.ours } = given;
   const reports = reportMonitoring && monitors && !autoInstall && monitoringNamespace === AGENT_NAMESPACES.monitoring;
@@ -122,7 +111,7 @@ export async function agentPlan(
   const stopsOthers = previous.agent === undefined && !previous.token;
   return parallel(
     [
-      rollout(clusterDriver(cluster, settings), settings, { stopsOthers, onceDeployed }),
+      rollout(clusterDriver(cluster, settings, !!imagePullerFor(target)), settings, { stopsOthers, onceDeployed }),
       !reports && mayBeGuarded && removeGuardStep(cluster, namespace),
     ],
     // If Slipway did not create the cluster, CoreDNS is changed only with auto-install, which is known to change it.

@@ -17,12 +17,12 @@ import { needsStarting, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { isK3sServer, joinCommandReport } from './cluster-info.ts';
 import { checkTarget, fitToHost, obtainToken, prepareInstall } from './install-checks.ts';
+import { type Prefetch, prefetchSteps } from './install-prefetch.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import {
   agentPlan,
   keptDataSteps,
   kubectlStep,
-  prefetchStep,
   rememberStep,
   requireKeptData,
   resumeStep,
@@ -85,7 +85,10 @@ export async function run(started: Caller): Promise<Action | Report> {
         ...(appChecks?.overview ?? []),
       ],
       consent: appChecks?.consent ?? reset.consent ?? (isFirst ? {} : undefined),
-      plan: [clusterPlan(target, bundle), await workloadPlan(caller, target, { addons, bundle, hostAgent })],
+      plan: [
+        clusterPlan(target, bundle, prefetchSteps(target, addons.names)),
+        await workloadPlan(caller, target, { addons, bundle, hostAgent }),
+      ],
       outline: appChecks?.outline,
       onFailure: abandoning(target),
       report: () => installReport(target, addons, caller.signal),
@@ -113,7 +116,7 @@ const independentIf =
     isLive ? independent(plan) : plan;
 
 /** The steps from the current state of this host to a reachable API. A remote cluster needs none of them. */
-export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
+export function clusterPlan(target: Target, bundle?: OpenBundle, prefetch: Prefetch = {}): Plan {
   const { local, cluster } = target;
   if (!local) return [];
   const node = local.distro.create(local.site);
@@ -125,10 +128,11 @@ export function clusterPlan(target: Target, bundle?: OpenBundle): Plan {
     background(installCommandStep(local.site.facts.user)),
     kept.setAside,
     node.download,
+    background(prefetch.charts),
     node.configure,
     parallel(separately(node.install), kept.putBack, offline?.images),
     background(separately(node.kubectl)),
-    background(prefetchStep(target)),
+    background(prefetch.images),
     following(node.configure),
     node.start,
     apiStep(local.site, cluster, local.distro.startWatch),

@@ -39,6 +39,7 @@ import { describeCluster, describeHost, needsStarting, type Target, withSettings
 import { type Action, changing, type Report } from './action.ts';
 import { clusterPlan, workloadPlan } from './install.ts';
 import { checkTarget, prepareInstall, refuseUnfinishedUninstall } from './install-checks.ts';
+import { prefetchSteps } from './install-prefetch.ts';
 import { describeChanges, describeSettings, installReport } from './install-report.ts';
 import { keptDataSteps, kubectlStep, rememberStep, startFirst } from './install-steps.ts';
 import { recoveryOf } from './recovery.ts';
@@ -193,7 +194,10 @@ async function restoreAgent(given: Caller, { settings: saved, identity }: Backup
       ...checks,
       overview: [describeSettings(target), describeChanges(target)],
       consent: {},
-      plan: [clusterPlan(target), await workloadPlan(caller, target, { addons, restored })],
+      plan: [
+        clusterPlan(target, undefined, prefetchSteps(target, addons.names)),
+        await workloadPlan(caller, target, { addons, restored }),
+      ],
       report: () => installReport(target, addons, caller.signal),
     };
   };

@@ -19,7 +19,6 @@ import {
 } from '../kube/objects.ts';
 import { troubleWatcher } from '../kube/pod-trouble.ts';
 import { waitForObject } from '../kube/watch.ts';
-import type { Settings } from '../settings/table.ts';
 import { AGENT, type AgentSpec, agentObjects, imageOf } from './manifests.ts';
 import { busyboxOf, NOT_SUPERVISED } from './supervisor.ts';
 
@@ -30,7 +29,7 @@ const hasImage = ({ status }: Node, image: string): boolean =>
 export async function runnableSpec(
   kube: Kube,
   wanted: AgentSpec,
-  { offline }: Settings,
+  refreshesLatest: boolean,
   activity: Activity,
 ): Promise<AgentSpec> {
   const spec = { ...wanted };
@@ -41,7 +40,7 @@ export async function runnableSpec(
   ]);
 
   // A node may still have an earlier build of `latest`, even one that was rolled back.
-  const isNewToLatest = isLatest(agentImage) && !offline && !spec.build && imageOf(live).image !== agentImage;
+  const isNewToLatest = isLatest(agentImage) && refreshesLatest && !spec.build && imageOf(live).image !== agentImage;
   if (isNewToLatest && (nodes?.some((node) => hasImage(node, withTag(agentImage, 'latest'))) ?? true)) {
     const pulled = await pullOnNode(kube, await placement(kube, spec), alwaysPull(agentImage), activity);
     const digest = pulled instanceof SlipwayError ? undefined : digestRunBy(pulled);

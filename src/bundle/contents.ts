@@ -3,18 +3,17 @@ import { vendorsChart } from '../agent/runtimes/chart.ts';
 import { wantedRelease } from '../agent/spec.ts';
 import type { App } from '../apps/framework/app.ts';
 import { type Artifacts, artifacts } from '../apps/framework/artifacts.ts';
-import { imagesIn, type ObjectSource, remoteOf } from '../apps/framework/sources.ts';
+import { type ObjectSource, remoteOf } from '../apps/framework/sources.ts';
 import { findApp } from '../apps/list.ts';
 import { valuesToRender } from '../apps/render/references.ts';
 import { k3s } from '../distros/k3s/k3s.ts';
 import { cachePath, isIntact } from '../download/cache.ts';
 import { usageError } from '../engine/errors.ts';
-import { isMap, type Values } from '../engine/values.ts';
+import type { Values } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { chartAddress } from '../kube/helm/helm.ts';
 import type { Chart, Release } from '../kube/helm/release.ts';
-import { CRDS, type KubeObject } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { SETTINGS, type Settings } from '../settings/table.ts';
@@ -70,38 +69,6 @@ function requireArchive({ name }: App, source: ObjectSource): void {
     `${name} builds from ${source.git.repository}, which only git can fetch, so a bundle cannot contain it.`,
     'Clone that repository next to the recipe, and use its directory in the recipe.',
   );
-}
-
-const NAMES_AN_IMAGE = /image|reloader/i;
-/** The Prometheus operator has a default Thanos image, which runs only if a custom resource enables Thanos. */
-const ONLY_A_DEFAULT = /default-base-image/;
-const WITH_TAG_OR_DIGEST = /^[a-z0-9][\w.-]*(:\d+)?(\/[\w.-]+)+(:[\w.-]+|(:[\w.-]+)?@sha256:[0-9a-f]{64})$/;
-
-/**
- * Lists the images of pods and custom resources, and the images that are passed to an operator in a flag or a variable.
- */
-export function imagesNeededBy(objects: KubeObject[]): string[] {
-  const told = optionsIn(objects.filter(({ kind }) => kind !== CRDS.kind).map(({ spec }) => spec))
-    .filter(
-      ([name, value]) => NAMES_AN_IMAGE.test(name) && !ONLY_A_DEFAULT.test(name) && WITH_TAG_OR_DIGEST.test(value),
-    )
-    .map(([, value]) => value);
-  return [...new Set([...imagesIn(objects), ...told].filter(Boolean).map(nameOnNode))].sort();
-}
-
-function optionsIn(value: unknown): [name: string, value: string][] {
-  if (Array.isArray(value)) return value.flatMap(optionsIn);
-  if (!isMap(value)) return [];
-  const words = [value.command, value.args].flat().flatMap((word) => (typeof word === 'string' ? word.split('=') : []));
-  const flags = words.flatMap((word, index): [string, string][] =>
-    word.startsWith('-') ? [[word, words[index + 1] ?? '']] : [],
-  );
-  const variables = [value.env].flat().filter(isMap);
-  return [
-    ...flags,
-    ...variables.map((each): [string, string] => [String(each.name), String(each.value)]),
-    ...optionsIn(Object.values(value)),
-  ];
 }
 
 export function requireK3s({ clusterType, kubeconfig, context, agentVia }: Settings): void {

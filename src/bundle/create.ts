@@ -24,9 +24,10 @@ import { makeDirectory } from '../host/files.ts';
 import { nameOnNode } from '../host/image-name.ts';
 import { cacheDirectory } from '../host/paths.ts';
 import { renderChart } from '../kube/helm/helm.ts';
+import { imagesNeededBy } from '../kube/images.ts';
 import type { KubeObject } from '../kube/objects.ts';
 import type { Settings } from '../settings/table.ts';
-import { agentChartFor, componentsFor, imagesNeededBy } from './contents.ts';
+import { agentChartFor, componentsFor } from './contents.ts';
 import { BUNDLE, BUNDLE_FORMAT, type Bundle, type BundleFile } from './open.ts';
 
 const TIMEOUT_MS = 120 * 60_000;

@@ -79,6 +79,15 @@ export interface MadeCluster {
   lacksIngressPorts: boolean;
 }
 
+/** Pulls images before their pods exist. Use it while CLUSTER_STARTED runs: it waits for the new nodes itself. */
+export interface ImagePuller {
+  pull(image: string, activity: Activity): Promise<void>;
+  /** Whether every pod is known to run on the one node that pulls. Otherwise only the agent's image is pulled. */
+  takesAllImages: boolean;
+  /** The distribution's own images that other pods wait for. */
+  systemImages?(activity: Activity): Promise<string[]>;
+}
+
 export interface Distro {
   type: DistroType;
   capabilities: Omit<Capabilities, 'ours'>;
@@ -109,10 +118,8 @@ export interface Distro {
   nodes?(site: LocalCluster, signal: AbortSignal): Promise<Nodes>;
   /** Loads an image archive into the nodes on this host. */
   importImage(site: LocalCluster, archive: string, activity: Activity): Promise<void>;
-  /**
-   * Pulls an image before its pod needs it. Run it in parallel with CLUSTER_STARTED: it waits for the new nodes itself.
-   */
-  pullImage?(site: LocalCluster, image: string, activity: Activity): Promise<void>;
+  /** For a cluster that this run creates. Returns nothing if the user's configuration rules out pulling in advance. */
+  imagePuller?(site: LocalCluster): ImagePuller | undefined;
   /** Returns the loopback ports of the ingress controller, if the cluster was created with such ports. */
   ingressPorts?(site: LocalCluster): { http: number; https: number } | undefined;
   /** Adds one node on this host, and waits until it is Ready. */

@@ -10,12 +10,18 @@ const CHANNELS = 'https://update.k3s.io/v1-release/channels';
 const ANSWER_WITHIN_MS = 10_000;
 const FULL_VERSION = /^v\d+\.\d+\.\d+(-rc\d+)?\+k3s\d+$/;
 
+const releaseUrl = (version: string): string =>
+  `https://github.com/k3s-io/k3s/releases/download/${encodeURIComponent(version)}`;
+
+/** The URL of a text file that names the release's system images, one on each line. */
+export const k3sImageList = (version: string): string => `${releaseUrl(version)}/k3s-images.txt`;
+
 export function k3sArtifacts(
   version: string,
   arch: HostFacts['arch'],
 ): Record<'binary' | 'script' | 'images', Artifact> {
   const tag = encodeURIComponent(version);
-  const release = `https://github.com/k3s-io/k3s/releases/download/${tag}`;
+  const release = releaseUrl(version);
   const script = `https://raw.githubusercontent.com/k3s-io/k3s/${tag}/install.sh`;
   const checksum = { url: `${release}/sha256sum-${arch}.txt` };
   return {

@@ -49,6 +49,8 @@ test('a mistyped token ends the first run without waiting for the charts', async
   });
   expect(error.code).toBe('agent-token-refused');
   expect(steps.filter(({ outcome }) => outcome === 'failed').map(({ id }) => id)).toEqual(['agent.verify']);
+  const done = steps.filter(({ outcome }) => outcome === 'changed').map(({ id }) => id);
+  expect(done).toEqual(expect.arrayContaining(['component.download', 'agent.prefetch']));
   await on.kubectl('delete', 'job', 'loki-hook', '--ignore-not-found');
 });
 
@@ -56,6 +58,11 @@ test.step('a new cluster gets monitoring under the names that the agent looks fo
   const { code, stdout, stderr } = await host.slipway(['install', '--environment', 'dev'], { env: DEFAULTS });
   expect(code, stderr).toBe(0);
   expect(await on.releases()).toEqual(DEPLOYED);
+  const files = (await lab.mirror.requests()).map(({ path }) => path).filter((path) => /(gz|\.yaml)$/.test(path));
+  const blobs = lab.registry.requests().filter((request) => /^GET .*pipeops-k8-agent\/blobs\//.test(request));
+  expect(files, 'Helm, and five charts with their indexes').toHaveLength(11);
+  expect(blobs.length).toBeGreaterThan(0);
+  expect(blobs, 'the kubelet does not download a prefetched layer again').toEqual([...new Set(blobs)]);
   expect(await on.releases('kube-system')).toEqual({ vpa: 'deployed' });
   expect(await on.releases('cert-manager')).toEqual({ 'cert-manager': 'deployed' });
   const services = (await on.get('services')).items.map(({ metadata, spec }) => [metadata.name, spec.ports[0].port]);

@@ -37,7 +37,8 @@ import type { AgentDriver } from '../rollout.ts';
 import { specInForce, specOf, wantedRelease, wantedSpec } from '../spec.ts';
 import { besideChart, chartSettings, installChart, isChartCurrent, prepareChart } from './chart.ts';
 
-export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver<AgentSpec> {
+/** With `hasNewNodes`, any image on a node was pulled during this run. */
+export function clusterDriver(cluster: Cluster, settings: Settings, hasNewNodes = false): AgentDriver<AgentSpec> {
   const { namespace } = settings;
   const release = settings.agentVia === 'helm' ? wantedRelease(settings) : undefined;
   const findAgentRelease = (kube: Kube) => findRelease(kube, { name: AGENT, namespace });
@@ -82,7 +83,7 @@ export function clusterDriver(cluster: Cluster, settings: Settings): AgentDriver
         });
       }
       await ensureNamespace(kube, namespace);
-      const spec = await runnableSpec(kube, wanted, settings, context);
+      const spec = await runnableSpec(kube, wanted, !settings.offline && !hasNewNodes, context);
       if (release) await inScratchDirectory((directory) => prepareChart(directory, spec, release, settings, context));
       return spec;
     },

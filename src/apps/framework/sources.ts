@@ -18,7 +18,7 @@ import { exists, inScratchDirectory } from '../../host/files.ts';
 import { parseImage } from '../../host/image-name.ts';
 import { renderChart } from '../../kube/helm/helm.ts';
 import type { Release } from '../../kube/helm/release.ts';
-import { CRDS, type KubeObject, NAMESPACES, named } from '../../kube/objects.ts';
+import { type KubeObject, NAMESPACES, named } from '../../kube/objects.ts';
 import { CONTAINER_LISTS } from '../../kube/pull-policy.ts';
 import { LIMITS, readUserBytes, userText } from '../../settings/input.ts';
 import type { Settings } from '../../settings/table.ts';
@@ -248,15 +248,6 @@ function withImages(objects: KubeObject[], images: ImageOverrides = {}): KubeObj
     container.image = overrides.get(parseImage(container.image).name) ?? container.image;
   }
   return objects;
-}
-
-/** Every image that the objects name, also in the `image` fields of custom resources. */
-export function imagesIn(objects: KubeObject[]): string[] {
-  const find = (value: unknown): string[] =>
-    Object.entries(typeof value === 'object' ? (value ?? {}) : {}).flatMap(([key, inner]) =>
-      key === 'image' && typeof inner === 'string' ? [inner] : find(inner),
-    );
-  return [...new Set(find(objects.filter(({ kind }) => kind !== CRDS.kind).map(({ spec }) => spec)))];
 }
 
 function containersIn(value: unknown): { image: string }[] {

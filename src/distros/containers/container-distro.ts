@@ -36,13 +36,13 @@ const NOT_OURS =
 
 /** Implements the cluster lifecycle that is the same for kind, k3d and minikube. */
 export function containerDistro(tool: ClusterTool): Distro {
-  const { type, capabilities, volumePathInNodes, pullImage } = tool;
+  const { type, capabilities, volumePathInNodes, imagePuller } = tool;
   return {
     type,
     capabilities,
 
     volumePathInNodes,
-    pullImage,
+    imagePuller,
     kubeconfigPath,
     ingressPorts,
     async state(site, signal) {

@@ -29,7 +29,11 @@ export const kind: Distro = containerDistro({
   mapsIngressOnce: true,
   workers: ({ settings }) => workersOf(settings),
   nodeImage: ({ settings }) => nodeImageOf(settings),
-  pullImage,
+  imagePuller: (site) => ({
+    pull: (image, activity) => pullImage(site, image, activity),
+    // The user's own configuration can add nodes, or registry settings that ctr does not read.
+    takesAllImages: (workersOf(site.settings) ?? 0) <= 1 && !site.settings.distroConfig,
+  }),
 
   shape(site) {
     kindConfig(site);

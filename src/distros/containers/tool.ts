@@ -32,7 +32,7 @@ export type Shape = Record<string, string | number | boolean | undefined>;
 export type IngressPorts = { http: number; https: number };
 
 /** What differs between kind, k3d and minikube. `containerDistro` builds a `Distro` from it. */
-export interface ClusterTool extends Pick<Distro, 'capabilities' | 'pullImage'> {
+export interface ClusterTool extends Pick<Distro, 'capabilities' | 'imagePuller'> {
   type: ToolType;
   volumePathInNodes: string;
   find(site: LocalCluster, signal: AbortSignal): Promise<FoundCluster | undefined>;

@@ -25,6 +25,7 @@ import { marksStep } from './node-marks.ts';
 import { checkOptions } from './option-checks.ts';
 import { configuredCapabilities } from './own-settings.ts';
 import { isOurK3s, recordPriorState } from './ownership.ts';
+import { k3sPuller } from './prefetch.ts';
 import { planRemoval } from './removal.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { isHeldAtBoot, releaseAtBoot, serviceState } from './service.ts';
@@ -55,6 +56,7 @@ export const k3s: Distro = {
   stop: stopK3sStep,
   start: startK3sStep,
   startWatch: serverWatch,
+  imagePuller: k3sPuller,
 
   async importImage(_site, archive, { signal }) {
     await run([binary(), 'ctr', '--namespace', 'k8s.io', 'images', 'import', archive], { signal });

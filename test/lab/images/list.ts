@@ -3,6 +3,7 @@ import { once } from '../build/cache.ts';
 import { hostFile } from '../build/layers.ts';
 import { alertmanagerImage, nodeExporterImage } from '../charts/alerting.ts';
 import { prometheusImage } from '../charts/publish.ts';
+import { IMAGES } from '../k3s/system-image.ts';
 import { must } from '../process.ts';
 import { archiveOf, buildImage, type Image, treeLayer } from './build.ts';
 
@@ -14,6 +15,16 @@ async function busyboxWithLibraries() {
   const lib = await treeLayer('lib', originals, (tree) => must(['install', '-D', '-t', `${tree}/lib`, ...originals]));
   return buildImage({ name: 'busybox', layers: [lib] });
 }
+/** The stand-in mounts CoreDNS from the host, so its image needs only the C library. */
+export async function corednsImage() {
+  const names = ['ld-linux-x86-64.so.2', 'libc.so.6', 'libdl.so.2', 'libpthread.so.0', 'libresolv.so.2'];
+  const [loader, ...libraries] = await Promise.all(names.map((name) => hostFile(`/usr/lib/x86_64-linux-gnu/${name}`)));
+  const layer = await treeLayer('libc', [loader, libraries], async (tree) => {
+    await must(['install', '-D', '-t', `${tree}/lib64`, loader]);
+    await must(['install', '-D', '-t', `${tree}/lib/x86_64-linux-gnu`, ...libraries]);
+  });
+  return buildImage({ name: 'coredns', layers: [layer] });
+}
 export const pause = () => buildImage({ name: 'pause', user: '65535:65535' });
 
 /** What every lab's registry holds, by upstream name. */
@@ -23,6 +34,7 @@ const images: [ref: string, build: () => Promise<Image>][] = [
   ['docker.io/rancher/mirrored-library-busybox:1.37.0', busyboxWithLibraries],
   ['registry.k8s.io/pause:3.10.1', pause],
   ['docker.io/rancher/mirrored-pause:3.6', pause],
+  [IMAGES.coredns, corednsImage],
   ['quay.io/prometheus/prometheus:debian', prometheusImage],
   ['quay.io/prometheus/alertmanager:debian', alertmanagerImage],
   ['quay.io/prometheus/node-exporter:debian', nodeExporterImage],

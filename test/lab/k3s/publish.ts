@@ -38,7 +38,7 @@ export const publishK3s: Publisher = async () => {
     for (const { name, file } of archives) files[`${release}/${name}`] = { file };
     files[`${release}/k3s`] = launcher(version);
     files[`${release}/sha256sum-amd64.txt`] = sums.map(({ name, hash }) => `${hash}  ${name}\n`).join('');
-    files[`${release}/k3s-images.txt`] = `${images.join('\n')}\n`;
+    files[`${release}/k3s-images.txt`] = `${Object.values(IMAGES).join('\n')}\n`;
     files[`${tree}/install.sh`] = script;
     files[`${tree}/install.sh.sha256sum`] = `${sha256(script)}  install.sh\n`;
   }

@@ -4,8 +4,9 @@ import { blockerOf, operatorParts } from '../../../src/apps/catalog/jumpstarter/
 import { KLEYM } from '../../../src/apps/catalog/kleym.ts';
 import { artifacts } from '../../../src/apps/framework/artifacts.ts';
 import { waitForProbe } from '../../../src/apps/framework/parts/wait.ts';
-import { imagesIn, readManifest } from '../../../src/apps/framework/sources.ts';
+import { readManifest } from '../../../src/apps/framework/sources.ts';
 import { removeEntries } from '../../../src/apps/framework/uninstall.ts';
+import { imagesIn } from '../../../src/kube/images.ts';
 
 const NAMES = { name: 'jumpstarter', namespace: 'lab' };
 const CONDITIONS = [

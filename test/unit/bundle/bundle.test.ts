@@ -3,10 +3,11 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
-import { fitCluster, imagesNeededBy, requireK3s, withBundleVersions } from '../../../src/bundle/contents.ts';
+import { fitCluster, requireK3s, withBundleVersions } from '../../../src/bundle/contents.ts';
 import { requireArch, unpack, verifyBundle } from '../../../src/bundle/open.ts';
 import { writeArchive } from '../../../src/host/archive.ts';
 import { makeScratch } from '../../../src/host/delete.ts';
+import { imagesNeededBy } from '../../../src/kube/images.ts';
 import { alwaysPulls, withoutPulls } from '../../../src/kube/pull-policy.ts';
 import { resolveSettings } from '../../../src/settings/resolve.ts';
 
