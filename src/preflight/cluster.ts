@@ -9,29 +9,29 @@ import type { Settings } from '../settings/table.ts';
 import { waive } from './check.ts';
 
 const ANSWER_MS = 15_000;
-/** Server-side apply with strict field validation is on by default from here. */
+/** Server-side apply with strict field validation is enabled by default from this minor version. */
 const OLDEST_MINOR = 25;
 const RBAC = 'rbac.authorization.k8s.io';
 
-/** The checks for a cluster that Slipway did not make, in one round of requests. */
+/** Checks a cluster that Slipway did not create, with one round of parallel requests. */
 export async function checkCluster(cluster: Cluster, settings: Settings, signal: AbortSignal): Promise<Finding[]> {
   const deadline = withTimeout(ANSWER_MS, signal);
   try {
     const kube = await cluster.kubeWithoutUid(deadline);
     const findings = await Promise.all([version(kube), rights(kube, settings)]);
     const { server, context } = kube.connection;
-    return waive([pass('cluster.reachable', `Context ${context} answers at ${server}.`), ...findings], settings);
+    return waive([pass('cluster.reachable', `Context ${context} is reachable at ${server}.`), ...findings], settings);
   } catch (error) {
     signal.throwIfAborted();
     if (deadline.aborted) {
       const fix = 'Check that the cluster is running and can be reached from here.';
-      return [fail('cluster.reachable', `The Kubernetes API did not answer within ${ANSWER_MS / 1000} s.`, fix)];
+      return [fail('cluster.reachable', `The Kubernetes API did not respond within ${ANSWER_MS / 1000} s.`, fix)];
     }
     return [failureOf('cluster.reachable', error)];
   }
 }
 
-/** The finding for an error which says that a cluster cannot be reached or read. Any other error has none. */
+/** Returns a finding if the error means that a cluster cannot be reached or read, and undefined for any other error. */
 export function accessFailure(error: unknown): Finding | undefined {
   if (hasStatus(error, 403)) return { ...failureOf('cluster.rights', error), fix: USE_ADMIN };
   const isOutOfReach = ['cluster-unreachable', 'cluster-unauthorized'].includes(codeOf(error) ?? '');
@@ -51,7 +51,7 @@ async function version(kube: Kube): Promise<Finding> {
 }
 
 function neededRights({ agent, namespace }: Settings): Right[] {
-  // Server-side apply is a patch, which also needs the right to create.
+  // Server-side apply is a patch, which also needs the permission to create.
   const apply = (resource: string, where: Partial<Right> = {}): Right[] =>
     ['create', 'patch'].map((verb) => ({ verb, resource, ...where }));
   const forRecords = [
@@ -70,14 +70,14 @@ function neededRights({ agent, namespace }: Settings): Right[] {
 }
 
 async function rights(kube: Kube, settings: Settings): Promise<Finding> {
-  // One question settles it for an administrator.
+  // For a cluster admin, a single access review is enough.
   const needed = (await isAllowed(kube, { verb: '*', resource: '*', group: '*' })) ? [] : neededRights(settings);
   const answers = await Promise.all(needed.map((right) => isAllowed(kube, right)));
   const denied = Map.groupBy(
     needed.filter((_, index) => !answers[index]),
     ({ resource, namespace }) => (namespace ? `${resource} in ${namespace}` : resource),
   );
-  if (denied.size === 0) return pass('cluster.rights', 'This user has the rights that the install needs.');
+  if (denied.size === 0) return pass('cluster.rights', 'This user has the RBAC permissions that the install needs.');
   const lacks = [...denied].map(([what, each]) => `${each.map(({ verb }) => verb).join(', ')} on ${what}`);
-  return fail('cluster.rights', `This user lacks these rights: ${lacks.join('; ')}.`, USE_ADMIN);
+  return fail('cluster.rights', `This user does not have these RBAC permissions: ${lacks.join('; ')}.`, USE_ADMIN);
 }

@@ -149,7 +149,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
 
       const installed = await slipway(ON_KIND);
       expect(installed.code, installed.stderr).toBe(0);
-      expect(installed.stderr).toContain('not made by Slipway');
+      expect(installed.stderr).toContain('not created by Slipway');
       expect(await kubectl(['get', 'nodes', '-l', '!tier', '-o', 'name'])).toBe('node/pipeops-control-plane\n');
 
       const removed = await slipway(['uninstall', '--force', '--uninstall-cluster']);

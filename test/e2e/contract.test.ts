@@ -113,7 +113,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     const before = await host.read(KUBECONFIG);
     const rerun = await slipway('install');
     expect(changed(rerun)).toEqual([]);
-    expect(rerun.stderr).not.toMatch(/has no effect|not made by Slipway/);
+    expect(rerun.stderr).not.toMatch(/has no effect|not created by Slipway/);
     expect(await host.read(KUBECONFIG)).toBe(before);
   });
 

@@ -123,7 +123,7 @@ describe('a join that cannot work leaves the host as it was', () => {
 
   test('a join to an address that drops packets times out after 8 s', async () => {
     const error = await refusedJoin({ K3S_URL: `https://${lab.blackhole}:6443` });
-    expect([error.code, error.evidence]).toEqual(['join-unreachable', 'No answer to a TCP connection within 8 s']);
+    expect([error.code, error.evidence]).toEqual(['join-unreachable', 'No response to a TCP connection within 8 s']);
   });
 
   test('a token that lost its last character', async () => {

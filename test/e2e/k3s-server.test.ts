@@ -143,7 +143,7 @@ test.runIf(fullRun)(
       'monitoring.size',
     ];
     const { stderr } = await succeed(server, [...autoInstall, '--dry-run'], dev);
-    expect(stderr.replace(/\s+/g, ' ')).toContain('and so would the Middleware login');
+    expect(stderr.replace(/\s+/g, ' ')).toContain('delete its CRDs and the Middleware login');
 
     await server.kubectl(['delete', 'middleware', 'login']);
     const running = server.spawnSlipway(autoInstall, dev);

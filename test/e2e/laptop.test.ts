@@ -156,7 +156,7 @@ describe.runIf(fullRun)('with a kind cluster', () => {
     const admin = await server.read('/etc/rancher/k3s/k3s.yaml');
     await laptop.write('/home/dev/new kc', admin.replace('127.0.0.1', server.address), { user });
     await succeed(laptop, ['install', '--yes', '--kubeconfig', '/home/dev/new kc'], { user });
-    const choices = (await slipway(['cluster-info'])).error.fix.replace(/^Say which one: |\.$/g, '').split('; or ');
+    const choices = (await slipway(['cluster-info'])).error.fix.replace(/^Select one: |\.$/g, '').split('; or ');
     expect(choices).toHaveLength(2);
     for (const [flags, variable = ''] of choices.map((choice) => choice.split(' with '))) {
       const { code, stderr } = await follow(laptop, `${variable} slipway cluster-info ${flags}`);

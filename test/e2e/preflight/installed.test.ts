@@ -107,7 +107,9 @@ describe('as an existing cluster', () => {
     const config = JSON.parse(await kubectl('config', 'view', '--raw', '-o', 'json'));
     config.users[0].user = { token: (await kubectl('create', 'token', 'default')).trim() };
     const { finding } = await checkAs(JSON.stringify(config));
-    expect(finding['cluster.rights'].message).toBe('This user lacks these rights: bind, escalate on clusterroles.');
+    expect(finding['cluster.rights'].message).toBe(
+      'This user does not have these RBAC permissions: bind, escalate on clusterroles.',
+    );
   });
 });
 

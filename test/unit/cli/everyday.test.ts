@@ -121,7 +121,7 @@ describe('--name', () => {
         return error;
       }
     })();
-    const choices = fix.replace(/^Say which one: |\.$/g, '').split('; or ');
+    const choices = fix.replace(/^Select one: |\.$/g, '').split('; or ');
     expect(choices.map((flags) => select(parsed(`status ${flags}`)[2], known))).toEqual(known);
     expect(commandFor(other, ['kubectl', 'get'])).toBe('slipway --cluster-type kind --name other kubectl get');
   });

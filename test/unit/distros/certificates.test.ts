@@ -50,7 +50,7 @@ test.each([
   [119, {}, 'warn', /119 days.*slipway renew/],
   [100, { version: 'v1.29.1+k3s1' }, 'warn', /only in their last 90 days/],
   [50, { isRunning: false }, 'warn', /slipway start/],
-  [50, { obstacle: { reason: 'Edited.', fix: 'Review.' } }, 'warn', /waits: Edited.*Review/],
+  [50, { obstacle: { reason: 'Edited.', fix: 'Review.' } }, 'warn', /postponed: Edited.*Review/],
   [-1, {}, 'fail', /server's certificates have expired.*slipway renew/],
   [-1, { role: 'worker', needsToken: true }, 'fail', /worker's certificates have expired.*join command/],
   [-1, { role: 'worker' }, 'fail', /slipway renew/],

@@ -423,7 +423,7 @@ test("no value in the user's files changes without a line in the plan", async ()
       const [was, is] = [counting(name, before[name]).filter(Boolean), counting(name, after[name])];
       return isList(name) ? was.some((item) => !is.includes(item)) : was.length > 0 && was.join() !== is.join();
     });
-    const said = findings.filter(({ message }) => /overrules/.test(message) && /(config|own)\.yaml, and/.test(message));
+    const said = findings.filter(({ message }) => /overrides/.test(message) && /(config|own)\.yaml, and/.test(message));
     expect([...new Set(said.map(({ id }) => id))].sort()).toEqual(changed.map((name) => `k3s.option.${name}`).sort());
     if (isPlain && !isInstalled) expect(changed).toEqual([]);
   };

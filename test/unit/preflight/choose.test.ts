@@ -23,7 +23,7 @@ const EXPECTED: Record<keyof typeof HOSTS, [choice: string | undefined, reason: 
   laptop: ['kind', /This is a laptop/, { privilege: 'sudo' }],
   laptopWithK3d: ['k3d', /k3d is already installed/],
   laptopWithoutDocker: ['k3s', /No container cluster can run/],
-  laptopUnderSudo: ['k3s', /kind is not run as root/, { privilege: 'root', user: { name: 'ana' } }],
+  laptopUnderSudo: ['k3s', /does not run kind as root/, { privilege: 'root', user: { name: 'ana' } }],
   wsl2: ['kind', /This is WSL/, { wsl: 2, container: undefined, runtime: { inVm: true } }],
   wsl1: [undefined, /WSL 1/],
   appleSiliconMac: ['minikube', /default on macOS/],
