@@ -1,4 +1,4 @@
-// Writes the tables of docs/configuration.md from the settings table. A test fails while they are out of date.
+// Writes the tables of docs/configuration.md from the settings table. A test fails if they are out of date.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { settingsOf } from '../src/cli/command.ts';
 import { COMMANDS } from '../src/cli/commands.ts';

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Shows Slipway at work in disposable hosts. It needs root on Linux and no account. See docs/testing.md.
+# Demonstrates Slipway on disposable hosts. It requires root on Linux, but no account. See docs/testing.md.
 set -eu
 cd "$(dirname "$0")/.."
 

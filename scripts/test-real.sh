@@ -1,5 +1,5 @@
 #!/bin/sh
-# Takes real clusters, with the real charts, through their whole life. It changes this machine: use a disposable VM.
+# Tests real clusters with the real charts, from install to uninstall. It changes this machine: use a disposable VM.
 set -eu
 
 usage() {

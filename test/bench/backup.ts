@@ -11,7 +11,7 @@ const ROUNDS = Number(process.env.SLIPWAY_BENCH_ROUNDS ?? 5);
 const RELEASED = '/opt/lab/bin/released';
 const BEAT = 'while :; do read now _ </proc/uptime; echo $now >>/data/beat; sleep 0.05; done';
 
-/** Each makes the data, and overwrites 1% of it with random bytes. */
+/** Each layout creates the data, and overwrites 1% of it with random bytes. */
 const LAYOUTS = {
   'in files of 1 MB': {
     make: `head -c ${MEGABYTES}MB /dev/urandom | split -b 1MB -d -a 5`,
@@ -25,8 +25,8 @@ const LAYOUTS = {
 };
 
 /**
- * Slipway and bare restic each have a repository on the host's disk, and back up the same change, in alternating order.
- * A pod on the volume notes the time every 50 ms, and its longest gap is how long it was frozen or stopped.
+ * Slipway and plain restic each have a repository on the host's disk, and back up the same change in alternating order.
+ * A pod records the time on the volume every 50 ms. Its longest gap is how long it was frozen or stopped.
  */
 export async function backup(lab: Lab): Promise<Row[]> {
   const host = await lab.host('server');
@@ -50,7 +50,7 @@ export async function backup(lab: Lab): Promise<Row[]> {
     const all = await waitFor(() => beats().then((times) => times.at(-1) > ended && times.slice(from)));
     return { took, gap: Math.max(...all.slice(1).map((time, index) => time - all[index])) };
   };
-  /** Of Slipway's own process, without restic. Watching costs time, so such a run is not timed. */
+  /** The peak memory of Slipway's own process, without restic. Measuring it costs time, so that run is not timed. */
   let peakMb = 0;
   const watched = (script: string) => `${script} & pid=$!
     while line=$(grep -s VmHWM /proc/$pid/status); do echo $line >/run/peak; sleep 0.05; done; wait $pid`;
@@ -66,7 +66,7 @@ export async function backup(lab: Lab): Promise<Row[]> {
   for (const [layout, { make, change }] of Object.entries(LAYOUTS)) {
     await host.must(`rm -rf /srv/{slipway,bare} ${inData.cwd}; mkdir ${inData.cwd}`);
     await host.must(make, inData);
-    // restic sets the cost of a key by the speed of the moment, so both get the same key.
+    // restic sets the cost of key derivation from the current CPU speed, so both repositories get the same key.
     await host.must(`${restic} -r /srv/bare init; cp -a /srv/bare /srv/slipway`, options);
     await host.must(`${contenders.bare}; ${watched(contenders.slipway)}`, options);
     await notePeak();

@@ -1,4 +1,4 @@
-// Slipway's peak memory while it makes and installs a bundle, which must not grow with the bundle.
+// Measures Slipway's peak memory while it creates and installs a bundle. The peak must not grow with the bundle.
 import { randomBytes } from 'node:crypto';
 import { appendFileSync, mkdtempSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -8,10 +8,10 @@ import { type Row, seconds } from './measure.ts';
 
 const BUNDLE = '/srv/bundle.tar.gz';
 const CHUNK = 10e6;
-/** What a bundle holds without the filler: Slipway, Helm and k3s's stand-in. */
+/** The size of a bundle without the filler image: Slipway, Helm and the k3s stand-in. */
 const BARE = 60e6;
 
-/** An image of one layer of random bytes, which is imported by nothing. */
+/** Pushes an image with one layer of random bytes. Nothing imports it. */
 async function pushFiller(lab: Lab, name: string, size: number, directory: string) {
   const file = join(directory, name);
   for (let written = 0; written < size; written += CHUNK) appendFileSync(file, randomBytes(CHUNK));
@@ -20,7 +20,7 @@ async function pushFiller(lab: Lab, name: string, size: number, directory: strin
   await lab.registry.push(`example.com/${name}:1`, { config, layers: [{ file, digest, size }] });
 }
 
-/** A k3s release whose script fails, so that an install ends once the bundle is unpacked. */
+/** Publishes a k3s release whose script fails, so that an install stops once the bundle is unpacked. */
 async function publishFailingK3s(lab: Lab) {
   const version = 'v1.34.998+k3s1';
   const [release, tree] = [
@@ -38,7 +38,7 @@ async function publishFailingK3s(lab: Lab) {
   return version;
 }
 
-/** The kernel's high-water mark of Slipway's own memory, read until the process has gone. */
+/** Reads Slipway's peak memory from the kernel until the process exits. */
 async function measured(host: Host, args: string, env: object) {
   const took = await seconds(
     host,

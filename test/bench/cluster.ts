@@ -5,7 +5,7 @@ import { inTurn, type Row, seconds } from './measure.ts';
 
 const kubectl = `${kubernetesDirectory()}/kubectl`;
 const APPLY = `${kubectl} apply --server-side -f agent.yaml && ${kubectl} -n pipeops-system rollout status deployment/pipeops-agent`;
-/** Leaves the namespace and the identity, as --keep-data does. */
+/** This keeps the namespace and the agent's identity, as --keep-data does. */
 const DELETE = `${kubectl} delete -f agent.yaml --selector app.kubernetes.io/name=pipeops-agent
   ${kubectl} -n pipeops-system wait --for=delete pod --all --timeout=2m`;
 

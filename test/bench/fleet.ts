@@ -61,7 +61,9 @@ async function joinSeconds(count: number, concurrency: number, link: LinkSpeed) 
   }
 }
 
-/** Joining is the whole of a `fleet apply` that adds fresh workers to a running server, sending Slipway to each. */
+/**
+ * Measures a whole `fleet apply` that adds fresh workers to a running server, including the copy of Slipway to each.
+ */
 export async function fleet(): Promise<Row[]> {
   requireLinkTools();
   return [

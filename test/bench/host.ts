@@ -15,7 +15,7 @@ export async function detect(lab: Lab): Promise<Row[]> {
   return [{ work: 'detect', ...took, target: 2 }];
 }
 
-/** With `sync`, so that neither contender waits for the disk to take what the other wrote. */
+/** `sync` ensures that neither command waits for the disk to flush what the other wrote. */
 const WIPE = 'rm -rf /var/cache/slipway /srv/file /usr/local/bin/k3s; sync -f /srv';
 
 /** The file is served as a k3s release, whose install script only reports Slipway's peak memory, and fails. */

@@ -2,7 +2,9 @@ import { workspace } from '../e2e/support/volumes.ts';
 import type { Lab } from '../lab/index.ts';
 import { inTurn, type Row, seconds } from './measure.ts';
 
-/** A keep and the install after it, with volumes of 64 kB that all have to move out of k3s's directory. */
+/**
+ * Measures `uninstall --keep-data` and the next install, with 64 kB volumes that must all move out of k3s's directory.
+ */
 export async function keep(lab: Lab): Promise<Row[]> {
   let hosts = 0;
   const withClaims = (count: number) => async () => {

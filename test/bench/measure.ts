@@ -4,14 +4,16 @@ export type Row = { work: string; slipway: number; baseline: number; target?: nu
 
 export const median = (values: number[]) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 
-/** Seconds that a script takes, by the host's own clock, so that entering the host is not counted. */
+/** Returns the seconds that a script takes. It is timed inside the host, so that entering the host is not counted. */
 export async function seconds(host: Host, script: string, options?: RunOptions) {
   const clock = await host.must(`started=$EPOCHREALTIME; { ${script}\n} >&2; echo $started $EPOCHREALTIME`, options);
   const [started, ended] = clock.split(' ').map(Number);
   return ended - started;
 }
 
-/** The medians of what each contender returns, taken in turn, so that a slow moment falls on all alike. */
+/**
+ * Returns the median result of each contender. They run alternately, so that a slow period affects all of them equally.
+ */
 export async function inTurn<Name extends string>(rounds: number, contenders: Record<Name, () => Promise<number>>) {
   const times = Object.entries<() => Promise<number>>(contenders).map(([name, run]) => ({
     name,

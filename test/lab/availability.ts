@@ -23,7 +23,7 @@ export function whyNoLab() {
 export const whyNoVm = () =>
   whyNoLab() ?? lacking('a VM', ['qemu-system-x86_64', 'mkfs.ext4', 'ssh'], 'scripts/test.sh --vm');
 
-/** Why the lab cannot run here, if it cannot. Under CI=true that is an error, so that CI never passes by skipping. */
+/** Returns the reason if the lab cannot run here. Under CI=true it throws, so that CI never passes by skipping. */
 export function labUnavailable() {
   const reason = whyNoLab();
   if (reason && process.env.CI === 'true') throw new Error(`CI must run the e2e tests, but ${reason}`);

@@ -15,7 +15,7 @@ const resticAsset = `restic_${versions.restic}_linux_amd64.bz2`;
 const rcloneRelease = github('rclone/rclone', versions.rclone);
 const rcloneAsset = `rclone-v${versions.rclone}-linux-amd64`;
 
-/** Neither is in a host's files, so Slipway has to download restic. These are paths on this machine. */
+/** Hosts have neither restic nor rclone, so Slipway has to download restic. These are paths on this machine. */
 export const resticProgram = once(async () => {
   const download = { url: `${resticRelease}/${resticAsset}`, checksums: `${resticRelease}/SHA256SUMS` };
   const tool = { program: 'restic', conda: `restic=${versions.restic}`, download };
@@ -44,7 +44,7 @@ export const publishRestic: Publisher = async () => {
   );
 };
 
-/** Puts restic in a host for the test's own use, off PATH, and returns its path there. */
+/** Copies restic to a host, outside PATH, for the test's own use. Returns its path there. */
 export async function giveRestic(host: Host) {
   await host.write('/opt/lab/bin/restic', await readFile(await resticProgram()), { mode: 0o755 });
   return '/opt/lab/bin/restic';
@@ -83,8 +83,8 @@ export async function startS3(lab: Lab) {
 }
 
 /**
- * Lets `user` on `client` reach the sshd of `storage` as guest, with a key and the host key on record. Returns the
- * address of a repository, which is /home/guest/NAME there.
+ * Lets `user` on `client` log in to `storage` as guest, with a key and an entry in known_hosts. Returns the address of
+ * a repository, which is /home/guest/NAME on `storage`.
  */
 export async function allowSftp(client: Host, storage: Host, { user = 'root', name = 'backups' } = {}) {
   const key = await client.must(

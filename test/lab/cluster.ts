@@ -10,7 +10,7 @@ export type ClusterOptions = HostOptions & {
   /** Nodes named NAME-worker, NAME-worker2 and so on. On k3s, each is a host. */
   workers?: number;
   podCidr?: string;
-  /** Written before the cluster is made, such as k3s's config.yaml. */
+  /** Files that are written before the cluster is created, such as k3s's config.yaml. */
   files?: Record<string, string>;
 };
 
@@ -60,7 +60,10 @@ async function createK3s(lab: Lab, host: Host, { podCidr, workers = 0 }: Cluster
   return '/etc/rancher/k3s/k3s.yaml';
 }
 
-/** A cluster made by hand, with DNS and a default StorageClass, that pulls every image from the lab's registry. */
+/**
+ * Creates a cluster without Slipway. It has DNS and a default StorageClass, and pulls every image from the lab's
+ * registry.
+ */
 export async function startCluster(lab: Lab, name: string, options: ClusterOptions) {
   const kind = options.type === 'kind';
   const host = await lab.host(name, { docker: kind, ...options });
@@ -73,9 +76,9 @@ export async function startCluster(lab: Lab, name: string, options: ClusterOptio
   await waitFor(() => kubectl(['get', 'serviceaccount', 'default']));
   return {
     host,
-    /** Its path on `host`. */
+    /** The kubeconfig's path on `host`. */
     kubeconfig,
-    /** Its text, which works from any host of the lab. */
+    /** The kubeconfig's text, which works from any host of the lab. */
     kubeconfigText: (await host.read(kubeconfig)).replace('127.0.0.1', host.address),
     kubectl,
   };

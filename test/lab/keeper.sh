@@ -7,7 +7,7 @@ set -euo pipefail
 
 remove() {
   local pattern="*/slipway-lab.${1##*/}.*"
-  # A cgroup can go only once the kernel has finished off its last process.
+  # A cgroup can be removed only after its last process has exited.
   for _ in $(seq 100); do
     find /sys/fs/cgroup -depth -type d -path "$pattern" -delete 2>/dev/null && break
     sleep 0.1
@@ -17,14 +17,14 @@ remove() {
 
 keep() {
   local directory=$1 new
-  # Locked before it gets its name, so that no sweep can take it for dead.
+  # The directory is locked before it is renamed, so that a sweep cannot mistake it for a dead lab.
   new=$(mktemp -d "${directory%/*}/.new.XXXXXX")
   exec 9<"$new"
   flock 9
   touch "$new/claimed"
   mv -T "$new" "$directory" || { rm -r "$new" && exit 1; }
   trap '' PIPE
-  # Every process, mount and interface of the lab lives in these namespaces, and goes with their first process.
+  # Every process, mount and interface of the lab is in these namespaces, and is removed when their first process exits.
   unshare --pid --fork --kill-child --mount --net bash "$0" init "$2" || true
   remove "$directory"
 }
@@ -36,13 +36,14 @@ init() {
   mount -t tmpfs tmpfs /run
   ip link set lo up
   for bridge in 0 1; do
-    # A bridge with no address of its own takes a port's, and so changes it under running hosts when another is plugged in.
+    # A bridge with no MAC address of its own uses a port's. That could change when a host is added, and break running
+    # hosts.
     ip link add "br$bridge" address "02:00:0a:4d:00:0$bridge" type bridge
     ip link set "br$bridge" up
   done
   for service in 1 2 3 4 5; do ip address add "10.77.0.$service/24" dev br0; done
   ip route add blackhole 10.77.99.0/24
-  # There is no uplink. As a router, the bridge says so at once, where a host would otherwise wait.
+  # There is no uplink. With forwarding on, the bridge rejects such packets immediately, so that hosts do not wait.
   echo 1 >/proc/sys/net/ipv4/ip_forward
   echo 0 >/proc/sys/net/ipv4/icmp_ratemask
   echo "$pid"

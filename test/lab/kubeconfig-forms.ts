@@ -1,5 +1,5 @@
-// Kubeconfigs as people have them, with what kubectl makes of each. Two tests give them to Slipway: a unit test with a
-// server of its own, and an e2e test that also asks the real kubectl, against a real API server.
+// Realistic kubeconfigs, each with the result that kubectl gives. Two tests pass them to Slipway: a unit test with its
+// own server, and an e2e test that also runs the real kubectl against a real API server.
 import { stringify } from 'yaml';
 
 export interface World {
@@ -17,7 +17,9 @@ export interface World {
   key: string;
   expiredCert: string;
   token: string;
-  /** Ports on loopback. `plain` and `prefixed` act as `admin`, as `kubectl proxy` does; `closed` takes no connection. */
+  /**
+   * Ports on loopback. `plain` and `prefixed` act as `admin`, as `kubectl proxy` does. `closed` refuses connections.
+   */
   ports: Record<
     'http' | 'httpLogin' | 'https' | 'socks' | 'socksLogin' | 'plain' | 'prefixed' | 'ipv6' | 'closed',
     number
@@ -30,11 +32,11 @@ const [V1, BETA] = ['client.authentication.k8s.io/v1', 'client.authentication.k8
 
 export interface Form {
   title: string;
-  /** Who the server takes the client for. Without it, the form must be refused. */
+  /** The user that the server authenticates. If it is not set, the kubeconfig must be refused. */
   who?: string;
   /** What Slipway's refusal must say. */
   says?: RegExp;
-  /** By their paths in the form's own directory. Those that begin with `#!` are executable. */
+  /** File contents, by their paths in this case's own directory. Those that begin with `#!` are executable. */
   files: Record<string, string>;
   /** KUBECONFIG, relative to that directory. */
   list: string[];

@@ -1,10 +1,10 @@
-// What stands between a client and an API server in people's networks. Everything listens on one given address.
+// The proxies that may be between a client and an API server. All of them listen on one given address.
 import { once } from 'node:events';
 import http from 'node:http';
 import https from 'node:https';
 import net from 'node:net';
 
-/** Where a proxy leads a name and a port, or undefined to refuse. */
+/** Returns the target that a proxy connects to for a host and a port, or undefined to refuse. */
 type Lead = (host: string, port: number) => { host: string; port: number } | undefined;
 
 export async function listen<S extends net.Server>(server: S, host = '127.0.0.1', port = 0) {

@@ -15,7 +15,7 @@ import { nodeImage, settings } from './settings.ts';
 
 export class Lab {
   readonly settings = settings;
-  /** Packets to this address vanish without an answer. */
+  /** Packets to this address are dropped without a response. */
   readonly blackhole = '10.77.99.1';
   readonly dns;
   readonly mirror;
@@ -33,7 +33,7 @@ export class Lab {
     this.proxy = remote<ForwardProxy, { url: string }>(bridge, 'proxy', { url: 'http://proxy.lab.test:3128' });
   }
 
-  /** Boots a new host, which also answers to NAME.hosts.lab.test. */
+  /** Boots a new host, which also has the DNS name NAME.hosts.lab.test. */
   async host(name: string, options: HostOptions = {}) {
     const host = await createHost(this.bridge, name, options, this.settings);
     if (options.docker) {
@@ -49,7 +49,7 @@ export class Lab {
     return findHosts(this.bridge, this.settings);
   }
 
-  /** Boots a host with a cluster that Slipway did not make. */
+  /** Boots a host with a cluster that Slipway did not create. */
   cluster(name = 'cluster', options: ClusterOptions = {}) {
     return startCluster(this, name, options);
   }
@@ -65,7 +65,7 @@ export async function buildLab() {
   await dockerDataLayer();
 }
 
-/** Starts a lab that ends with this process or, given a name, one that stays up until it is closed. */
+/** Starts a lab that stops when this process exits. A lab with a name runs until it is closed. */
 export async function startLab({ name }: { name?: string } = {}) {
   const [files, images] = await Promise.all([mirrorFiles(), registryImages()]);
   const lab = new Lab(await Sandbox.create(name));

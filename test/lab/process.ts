@@ -4,11 +4,11 @@ export type Result = { code: number; stdout: string; stderr: string };
 
 export const quote = (word: string) => `'${word.replaceAll("'", `'\\''`)}'`;
 
-/** A string is a bash script that stops at its first failing command; an array is a program with its arguments. */
+/** A string is a bash script that stops at its first failing command. An array is a binary with its arguments. */
 export type Command = string | string[];
 export const toArgv = (command: Command) => (typeof command === 'string' ? ['bash', '-ec', command] : command);
 
-/** A running program, and what it has printed so far. */
+/** A running process, and what it has printed so far. */
 export class Running {
   stdout = '';
   stderr = '';
@@ -24,7 +24,7 @@ export class Running {
         this[stream] += text;
       });
     }
-    // A program may exit without reading its input.
+    // A process may exit without reading its input.
     this.child.stdin.on('error', () => {});
     this.done = new Promise((resolve) => {
       const finish = (code: number, problem = '') => {

@@ -5,7 +5,7 @@ import { must, quote } from './process.ts';
 
 const COMMIT = 'b382fde';
 
-/** The directory that holds its dist/slipway. */
+/** Returns the directory that contains that release's dist/slipway. */
 export const releasedSlipway = () =>
   layer('released', COMMIT, (directory) =>
     must([

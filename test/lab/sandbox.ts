@@ -20,20 +20,20 @@ export function checkName(name: string) {
 /** Removes what killed labs left behind, and returns their directories. Live labs are not touched. */
 export const sweep = async () => (await must(['bash', keeper, 'sweep', labsRoot])).split('\n').filter(Boolean);
 
-/** The PID, mount and network namespaces that hold one lab: its bridge, its services and its hosts. */
+/** The PID, mount and network namespaces that contain one lab: its bridge, its services and its hosts. */
 export class Sandbox {
   readonly directory: string;
 
   private constructor(
     readonly name: string,
     readonly pid: number,
-    // Held so that the pipe which ties the lab to this process stays open.
+    // This reference keeps open the pipe that ties the lab to this process.
     readonly keeperProcess?: unknown,
   ) {
     this.directory = join(labsRoot, name);
   }
 
-  /** A named sandbox stays up until it is closed. Any other also ends with this process, however that ends. */
+  /** A named sandbox runs until it is closed. Any other also stops when this process exits or is killed. */
   static async create(keptAs?: string) {
     const name = checkName(keptAs ?? `run-${randomBytes(4).toString('hex')}`);
     const directory = join(labsRoot, name);

@@ -3,7 +3,7 @@ import { versions } from './build/tools.ts';
 
 export const nodeImage = `registry.lab.test/kindest/node:v${versions.kubernetes}`;
 
-/** How the product reaches the lab: only settings that users have too. */
+/** The settings that point the product at the lab. Users have the same settings. */
 export const settings = {
   SLIPWAY_MIRROR: 'https://mirror.lab.test',
   SLIPWAY_REGISTRY_MIRROR: 'https://registry.lab.test',

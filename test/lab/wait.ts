@@ -2,7 +2,7 @@ import { setTimeout as pause } from 'node:timers/promises';
 
 type Falsy = false | 0 | '' | null | undefined;
 
-/** Resolves to the condition's first truthy value. A condition that throws counts as not met yet. */
+/** Resolves to the condition's first truthy value. A condition that throws is treated as not yet met. */
 export async function waitFor<T>(
   condition: () => T | Promise<T>,
   { what = String(condition), timeoutMs = 240_000 } = {},

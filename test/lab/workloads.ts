@@ -1,4 +1,4 @@
-/** A claim, and a busybox pod of the same name that has it at /data and serves that directory on port 8080. */
+/** A PVC, and a busybox pod of the same name that mounts it at /data and serves that directory on port 8080. */
 export function podWithClaim(name: string, { node = '', script = 'true' } = {}) {
   const metadata = { name, labels: { app: name } };
   const claim = { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Mi' } } };

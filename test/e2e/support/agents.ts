@@ -6,7 +6,10 @@ import { slipwayJson } from './slipway.ts';
 
 export const FORMS = ['manifest', 'helm', 'docker', 'binary'];
 
-/** A host for each form of the agent, named after it, and installed by `command`. Each names its cluster likewise. */
+/**
+ * Creates a host for each runtime of the agent, and installs it with `command`. The host and its cluster are named
+ * after the runtime.
+ */
 export async function hostOfEachForm(lab: Lab, command?: (host: Host) => Promise<string[]>) {
   const hosts = await Promise.all(FORMS.map((form) => lab.host(form, { docker: form === 'docker' })));
   await pushAgentChart(hosts[1], PINNED.agent.slice(1));
@@ -18,7 +21,7 @@ export async function hostOfEachForm(lab: Lab, command?: (host: Host) => Promise
   return hosts;
 }
 
-/** Waits until one agent of each form is connected, and returns what must never change about each. */
+/** Waits until an agent of each runtime is connected, and returns the IDs that must never change. */
 export async function identities(lab: Lab) {
   const connected = await waitFor(async () => {
     const all = await lab.pipeops.connected();
@@ -33,7 +36,7 @@ export async function statusFinding(host: Host, id: string) {
   return (await slipwayJson(host, ['status'])).findings?.find((each) => each.id === id);
 }
 
-/** Waits until `status` says this of the agent on each host. */
+/** Waits until `status` reports this level and message for the agent on each host. */
 export async function expectStatus(hosts: Host[], level: string, message: RegExp) {
   const says = async (host: Host) => {
     expect(await statusFinding(host, 'agent'), host.name).toMatchObject({

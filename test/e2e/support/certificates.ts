@@ -1,4 +1,4 @@
-// A host's clock is this machine's, so these move the certificates in its place.
+// Lab hosts share this machine's clock, so these functions change the dates of certificates instead.
 import { X509Certificate } from 'node:crypto';
 import type { Host } from '../../lab/index.ts';
 
@@ -10,7 +10,7 @@ export const GAUGES = '/var/lib/slipway/metrics/certificates.prom';
 
 const stamp = (days: number) => new Date(Date.now() + days * DAY_MS).toISOString().replace(/[-:T]|\.\d+/g, '');
 
-/** The same certificate, with the same key, ending `days` from now. */
+/** Reissues a certificate with the same key, so that it expires `days` from now. */
 export async function reissue(server: Host, host: Host, path: string, authority: string, days: number) {
   const signed = await server.must(
     `openssl x509 -CA ${TLS}/${authority}-ca.crt -CAkey ${TLS}/${authority}-ca.key \\
@@ -21,7 +21,7 @@ export async function reissue(server: Host, host: Host, path: string, authority:
   return signed;
 }
 
-/** Leaves a server, and the given copies of its kubeconfig, as they would be with `days` left. */
+/** Makes the certificates of a server, and of the given copies of its kubeconfig, expire in `days`. */
 export async function ageServer(server: Host, days: number, copies: string[] = []) {
   const admin = await reissue(server, server, `${TLS}/client-admin.crt`, 'client', days);
   await reissue(server, server, `${TLS}/serving-kube-apiserver.crt`, 'server', days);
@@ -29,7 +29,7 @@ export async function ageServer(server: Host, days: number, copies: string[] = [
   await server.must(['sed', '-i', `s#\\(client-certificate-data: \\).*#\\1${btoa(admin)}#`, ADMIN, ...copies]);
 }
 
-/** When a certificate ends, or the first one in a kubeconfig. */
+/** Returns the expiry time of a certificate, or of the first certificate in a kubeconfig. */
 export async function endOf(host: Host, path: string) {
   const text = await host.read(path);
   const embedded = /client-certificate-data: (\S+)/.exec(text)?.[1];

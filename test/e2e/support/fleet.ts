@@ -1,6 +1,6 @@
 import type { Host } from '../../lab/host/host.ts';
 
-/** Lets root on `control` log in to each host as `user`, with their host keys on record. */
+/** Lets root on `control` log in to each host as `user`, and adds their host keys to known_hosts. */
 export async function allowSsh(control: Host, hosts: Host[], user = 'root') {
   const key = await control.must(`mkdir -p -m 700 .ssh
     [ -e .ssh/id_ed25519 ] || ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519 >&2
@@ -12,5 +12,5 @@ export async function allowSsh(control: Host, hosts: Host[], user = 'root') {
   }
 }
 
-/** JSON is YAML too. */
+/** The file is written as JSON, which is valid YAML. */
 export const writeFleet = (control: Host, fleet: object) => control.write('/root/fleet.yaml', JSON.stringify(fleet));

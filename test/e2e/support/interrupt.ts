@@ -4,9 +4,9 @@ import { type Host, quote, type RunOptions } from '../../lab/index.ts';
 export const there = (pattern: string) => `compgen -G "${pattern}" >/dev/null`;
 
 /**
- * A script that runs `argv`, and does `action` to its `$pid` as soon as `state`, a shell test, holds. The run's log is
- * in `$log`. It fails if the run ends first. It works inside the host, since a short step is over before a signal from
- * outside could come.
+ * Returns a script that runs `argv`, and runs `action` on its `$pid` as soon as the shell test `state` is true. The
+ * command's log is in `$log`. The script fails if the command exits first. It runs inside the host, because a short
+ * step would finish before a signal from outside could arrive.
  */
 export function catching(argv: string[], state: string, action: string) {
   return `log=$(mktemp); set -m; ${[...argv, '--verbose'].map(quote).join(' ')} </dev/null &>$log & pid=$!
@@ -17,7 +17,7 @@ export function catching(argv: string[], state: string, action: string) {
 
 export const logged = (line: string) => `[[ $(<$log) == *${quote(line)}* ]]`;
 
-/** Signals a run once `state` holds, and returns what it had said. */
+/** Signals a command once `state` is true, and returns its output. */
 export async function interrupt(host: Host, argv: string[], state: string, options: RunOptions, signal = 'KILL') {
   const script = catching(argv, state, `kill -${signal} $pid; ! wait $pid || exit 1; cat $log`);
   const { code, stdout, stderr } = await host.run(script, options);

@@ -16,7 +16,7 @@ export const DEFAULTS = {
   SLIPWAY_CERT_MANAGER: undefined,
 };
 
-/** Slipway and kubectl on one host. `always` is added to every Slipway command. */
+/** Runs Slipway and kubectl on one host. `always` is added to every Slipway command. */
 export function toolsOn(host: Host, always: string[] = []) {
   const kubectl = (...args: string[]) => host.kubectl(['-n', NAMESPACE, ...args]);
   const get = async (...args: string[]) => JSON.parse(await kubectl('get', ...args, '-o', 'json'));

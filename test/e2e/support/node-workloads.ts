@@ -1,7 +1,7 @@
 import { type Host, waitFor } from '../../lab/index.ts';
 import { claimSpec, idlePod, workspace } from './volumes.ts';
 
-/** Puts on a node a StatefulSet with a volume, a pod with no controller and a PVC of its own, and a DaemonSet. */
+/** Creates on a node a StatefulSet with a volume, a pod with its own PVC and no controller, and a DaemonSet. */
 export async function populate(server: Host, node: string) {
   const shop = workspace(server, 'shop');
   const workload = (app: string, spec: object, more = {}) => ({
@@ -9,7 +9,7 @@ export async function populate(server: Host, node: string) {
     template: { metadata: { labels: { app } }, spec: idlePod(spec) },
     ...more,
   });
-  // Only a preference, so that it can move when the node has gone.
+  // The affinity is only a preference, so that the pod can move when the node is removed.
   const preference = { matchExpressions: [{ key: 'kubernetes.io/hostname', operator: 'In', values: [node] }] };
   const affinity = { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, preference }] } };
   const volumeClaimTemplates = [{ metadata: { name: 'data' }, spec: claimSpec }];

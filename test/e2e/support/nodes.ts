@@ -1,8 +1,11 @@
 import type { Host } from '../../lab/host/host.ts';
 
-/** The files, links, rules and units of a host, logs and downloads included, less what the system writes by itself. */
+/**
+ * Lists the files, links, rules and units of a host. It includes logs and downloads, but not what the system itself
+ * writes.
+ */
 export function footprint(host: Host) {
-  // systemd forgets the name of a removed unit in its own time.
+  // systemd may list a removed unit for some time.
   return host.must(`find /etc /usr/local /usr/libexec /var/lib /var/cache /var/log /root \\
       \\( -path /var/log/journal -o -path '/var/log/wtmp*' -o -path '/var/lib/wtmpdb*' -o -path '/var/lib/sudo*' -o -path /var/lib/systemd \\) -prune -o -print | sort
     ip -brief link | cut -d' ' -f1; iptables-save | grep '^-' || true

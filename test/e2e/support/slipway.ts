@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
 import type { Host, RunOptions } from '../../lab/index.ts';
 
-/** Runs Slipway with --json, and returns its document with the exit code and what it said. */
+/** Runs Slipway with --json, and returns its document with the exit code and standard error. */
 export async function slipwayJson(host: Host, args: string[], options?: RunOptions) {
   const { code, stdout, stderr } = await host.slipway([...args, '--json'], options);
   expect(stdout, stderr).toMatch(/^\{/);
@@ -16,7 +16,7 @@ export async function succeed(host: Host, args: string[], options?: RunOptions) 
 
 export const changed = ({ steps }) => steps.filter(({ outcome }) => outcome === 'changed').map(({ id }) => id);
 
-/** What docs/uninstall.md lists as staying after a full uninstall. */
+/** The paths that a full uninstall keeps, according to docs/uninstall.md. */
 const DOCUMENTED = [
   '/var/lib/slipway',
   '/var/lib/slipway/receipts',
@@ -29,7 +29,7 @@ const DOCUMENTED = [
 ];
 const SYSTEM_NOISE = ['/var/log/journal*', '/var/lib/systemd*', '/var/log/wtmp*', '/var/lib/sudo*'];
 
-/** A host's files with the digests of its settings, its links, mounts, rules and units. */
+/** Lists a host's files, the digests of those in /etc, and its network interfaces, mounts, rules and units. */
 export function hostState(host: Host) {
   const left = [...DOCUMENTED, ...SYSTEM_NOISE].map((path) => `! -path '${path}'`).join(' ');
   return host.must(`find /etc /usr/local /usr/libexec /var/lib /var/cache /var/log /root /home /srv /mnt ${left} | sort

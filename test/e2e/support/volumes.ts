@@ -13,7 +13,7 @@ export function idlePod(more = {}) {
 
 export const claimSpec = { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '3Mi' } } };
 
-/** kubectl in one namespace, with ways to put bytes in a claim and to read them back through a pod. */
+/** Runs kubectl in one namespace, with functions that write data to a PVC and read it through a pod. */
 export function workspace(host: Host, namespace: string, options: RunOptions = {}) {
   const kubectl = (args: string[], input?: object) =>
     host.kubectl(['-n', namespace, ...args], { ...options, input: input && JSON.stringify(input) });
@@ -23,7 +23,7 @@ export function workspace(host: Host, namespace: string, options: RunOptions = {
     await waitFor(() => kubectl(['wait', '--for=condition=Ready', `pod/${pod}`, '--timeout=20s']));
     return kubectl(['exec', pod, '--', 'sh', '-ec', script]);
   };
-  /** The pod names the claim and nothing else, so the claim must be there already. */
+  /** The pod only refers to the PVC, so the PVC must already exist. */
   const mount = (claim: string, more = {}) =>
     apply(
       'v1',
@@ -37,7 +37,7 @@ export function workspace(host: Host, namespace: string, options: RunOptions = {
     apply,
     inPod,
     mount,
-    /** Volumes that are made by hand, each bound to a claim of its name. It takes their paths by name. */
+    /** Creates static PersistentVolumes from a map of names to paths. Each is bound to a PVC of the same name. */
     async byHand(paths: Record<string, string>) {
       const items = Object.entries(paths).flatMap(([name, path]) => {
         const common = { accessModes: claimSpec.accessModes, storageClassName: '' };
@@ -52,7 +52,7 @@ export function workspace(host: Host, namespace: string, options: RunOptions = {
       await kubectl(['apply', '-f', '-'], { apiVersion: 'v1', kind: 'List', items });
       await waitFor(async () => !(await kubectl(['get', 'pv'])).includes('Available'), { timeoutMs: 600_000 });
     },
-    /** The path of a claim's volume, as its node sees it. */
+    /** Returns the path of a PVC's volume on its node. */
     async pathOf(claim: string) {
       const volume = await kubectl(['get', `pvc/${claim}`, '-ojsonpath={.spec.volumeName}']);
       return kubectl(['get', `pv/${volume}`, '-ojsonpath={.spec.hostPath.path}{.spec.local.path}']);

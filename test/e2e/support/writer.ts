@@ -1,8 +1,8 @@
-// A pod that never stops writing, and the test of whether a copy of its volume is of one moment.
+// A pod that writes continuously, and a check that a copy of its volume is consistent.
 import { type Host, waitFor } from '../../lab/index.ts';
 import { claimSpec, workspace } from './volumes.ts';
 
-/** Each round counts in a mapped file, a database and a plain file, in that order. */
+/** Each round writes a counter to a memory-mapped file, a database and a plain file, in that order. */
 const WRITE = `
 import mmap, os, sqlite3, time
 os.chdir('/data')
@@ -30,7 +30,10 @@ export const CONSISTENT = 'ok at one moment\n';
 
 export const checkCopy = (host: Host, directory: string) => host.must(['python3', '-c', CHECK], { cwd: directory });
 
-/** It runs the host's Python. Returns the directory of its volume, and a shell test of whether the pod is frozen. */
+/**
+ * The pod runs the host's Python. Returns the directory of its volume, and a shell test that is true while it is
+ * frozen.
+ */
 export async function startWriter(host: Host, namespace: string, name: string) {
   const space = workspace(host, namespace);
   const borrowed = Object.entries({ '/usr': '/usr', '/lib': '/usr/lib', '/lib64': '/usr/lib64' });

@@ -18,7 +18,7 @@ const MONITORING_ADDRESSES = {
 const levels = ['debug', 'info', 'warning', 'error', 'fatal'];
 
 export class Agent {
-  /** Once it is "connected" it stays so, whatever becomes of the link, and also if there never was one. */
+  /** Once the state is "connected" it never changes, even if the connection is lost or was never established. */
   state: 'disconnected' | 'connecting' | 'connected' = 'disconnected';
   /** It is set by a registration, and never read from the stored identity in standalone mode. */
   clusterId = '';
@@ -44,7 +44,7 @@ export class Agent {
     this.state = state;
   }
 
-  /** Trouble with the cluster never stops the agent. */
+  /** An error from the cluster never stops the agent. */
   private async inCluster<T>(work: (cluster: Cluster) => Promise<T>) {
     try {
       return this.cluster && (await work(this.cluster));
@@ -84,7 +84,7 @@ export class Agent {
     return link;
   }
 
-  /** Registers with the API, and moves to the gateway that the answer names. */
+  /** Registers with the API, and then connects to the gateway that the response names. */
   private async register(link: WebSocket) {
     const { agent_id, cluster_id: stored = '' } = this.identity;
     this.clusterId = stored;
@@ -122,7 +122,7 @@ export class Agent {
     return gateway;
   }
 
-  /** A 401 or a 403 ends this for good. */
+  /** After a 401 or a 403, it never reconnects. */
   private async stayOn(gateway: string) {
     for (let delay = 500; ; delay = Math.min(delay * 2, 15_000)) {
       if (this.connected) await once(this.link, 'close').catch(() => {});
@@ -142,7 +142,7 @@ export class Agent {
     }
   }
 
-  /** Without a link from the start, a heartbeat counts as a success. */
+  /** If there never was a connection, a heartbeat counts as a success. */
   private beat() {
     if (this.link && !this.connected) return;
     this.lastHeartbeat = Date.now();
@@ -150,7 +150,7 @@ export class Agent {
     if (this.link) send(this.link, 'heartbeat', { agent_id, cluster_id: this.clusterId, ...this.monitoring });
   }
 
-  /** The addresses are reported from the start, whether or not the installing gets anywhere. */
+  /** The addresses are reported from the start, even if the installation fails. */
   private async autoInstall() {
     if (process.env.PIPEOPS_AUTO_INSTALL_COMPONENTS !== 'true' || !this.cluster) return;
     this.monitoring = MONITORING_ADDRESSES;
@@ -159,7 +159,7 @@ export class Agent {
     });
   }
 
-  /** The first dial comes before the HTTP server, and is the only one if it fails. */
+  /** The agent connects before it starts its HTTP server, and does not retry if that first attempt fails. */
   async run(listen: () => void) {
     const link = await this.open().catch((error) =>
       this.log('warning', 'Failed to create control plane client', {

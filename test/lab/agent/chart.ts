@@ -1,5 +1,6 @@
-// A stand-in for the agent's chart, with the real one's values and its traps: the token goes into the ConfigMap too,
-// `rbac.create` also makes the release own its namespace, and a false `enableIngressSync` counts as unset.
+// A stand-in for the agent's chart, with the real chart's values and pitfalls: the token is also written to the
+// ConfigMap, `rbac.create` also makes the release own its namespace, and a false `enableIngressSync` is treated as
+// unset.
 import type { Host } from '../host/host.ts';
 import { settings } from '../settings.ts';
 
@@ -58,7 +59,7 @@ spec:
             - { name: PIPEOPS_TOKEN, valueFrom: { secretKeyRef: { name: pipeops-agent-config, key: token } } }`,
 };
 
-/** Pushes the chart, from any host, to where the lab's registry mirrors the real one. `more` adds templates. */
+/** Pushes the chart from any host to the real chart's path in the lab's registry. `more` adds templates. */
 export async function pushAgentChart(host: Host, version: string, more: Record<string, string> = {}) {
   const directory = `/srv/chart-${version}`;
   await host.write(`${directory}/Chart.yaml`, JSON.stringify({ apiVersion: 'v2', name: 'pipeops-agent', version }));

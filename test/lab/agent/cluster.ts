@@ -62,7 +62,7 @@ export class Cluster {
     return this.save('configmaps', this.stateName, identity);
   }
 
-  /** Passes a request on to the API server, with the caller's own credentials. A caller that hangs up cancels it. */
+  /** Forwards a request to the API server with the caller's credentials. It is cancelled if the caller disconnects. */
   proxy(from: IncomingMessage, to: ServerResponse) {
     const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = process.env;
     const { host: _, ...headers } = from.headers;
@@ -73,7 +73,10 @@ export class Cluster {
     to.on('close', () => onward.destroy());
   }
 
-  /** Of auto-install, only its first act and its worst: any error from the namespace but "exists" ends it. */
+  /**
+   * Imitates only the first and the most harmful actions of auto-install. It stops at any error but "exists" when it
+   * creates the namespace.
+   */
   async openMonitoring() {
     const namespace = 'pipeops-monitoring';
     await this.call('POST', '/api/v1/namespaces', { metadata: { name: namespace } }).catch((error) => {

@@ -31,12 +31,12 @@ function readFile(given?: string) {
       console.error(`Using config file: ${path}`);
       return content;
     } catch {
-      // Like the real agent, which says nothing about a missing or malformed file.
+      // Like the real agent, this silently ignores a missing or malformed file.
     }
   }
 }
 
-/** Flag, then environment, then file, then default. An empty variable counts as unset. */
+/** The order of precedence is flag, environment, file, default. An empty variable is treated as unset. */
 export function readConfig() {
   const flags = readFlags();
   const file = readFile(flags.config);

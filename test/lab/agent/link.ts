@@ -4,7 +4,7 @@ import type { Config } from './config.ts';
 
 type NetworkError = Error & { code?: string; hostname?: string; address?: string; port?: number };
 
-/** The words that Go has for the same failure. */
+/** Returns Go's error message for the same failure. */
 function inGoWords({ code = '', message, hostname, address, port }: NetworkError) {
   if (code === 'ENOTFOUND' || code === 'EAI_AGAIN') return `dial tcp: lookup ${hostname}: no such host`;
   if (/CERT|SIGNATURE/.test(code)) {

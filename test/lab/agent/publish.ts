@@ -3,7 +3,7 @@ import { bundle } from '../build/standins.ts';
 import { buildImage } from '../images/build.ts';
 import type { Publisher } from '../mirror/publisher.ts';
 
-// CommonJS, because node takes a file with no extension for that.
+// The bundle is CommonJS, because Node treats a file with no extension as CommonJS.
 const program = once(async () => `#!/usr/bin/node\n${await bundle('agent/main.ts', 'cjs')}`);
 
 /** Like the real image: no shell, a user given by name, and `--help` unless the pod has arguments. */
@@ -21,7 +21,7 @@ export const agentImage = async (build: string) =>
     cmd: ['--help'],
   });
 
-/** The last release that has binaries. Later ones hold only the chart's archive. */
+/** The last release that has binaries. Later releases contain only the chart's archive. */
 export const publishAgent: Publisher = async () => {
   const binary = `${await program()}\n// Release v0.0.55\n`;
   const assets = 'github.com/PipeOpsHQ/pipeops-k8-agent/releases/download/v0.0.55';

@@ -1,4 +1,5 @@
-// Stands in for kubenest's backend and hub, and prints each request. Port 8443 has today's API, 8444 the guide's.
+// A stand-in for kubenest's backend and hub, which prints each request. Port 8443 serves the current API, and 8444 the
+// API in the vendor's guide.
 import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';

@@ -1,4 +1,4 @@
-// Small manifests of our own, with the names that the vendors' have.
+// Small manifests that use the same object names as the vendors' manifests.
 import { stringify } from 'yaml';
 
 export const toYaml = (objects: object[]) =>

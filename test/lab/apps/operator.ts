@@ -1,4 +1,4 @@
-// Stands in for the operators of Jumpstarter, kleym and kubenest, by the name under which it is started.
+// A stand-in for the operators of Jumpstarter, kleym and kubenest. The name that it is started with selects one.
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { request } from 'node:https';
@@ -8,7 +8,7 @@ import { setTimeout as pause } from 'node:timers/promises';
 
 const account = (file: string) => readFileSync(`/var/run/secrets/kubernetes.io/serviceaccount/${file}`, 'utf8');
 
-/** The answer, or undefined for any refusal. */
+/** Returns the response, or undefined if the request is refused. */
 function kube(path: string, method = 'GET', body?: object) {
   const type = method === 'PATCH' ? 'application/merge-patch+json' : 'application/json';
   const headers = { authorization: `Bearer ${account('token')}`, 'content-type': type };
@@ -26,7 +26,7 @@ function kube(path: string, method = 'GET', body?: object) {
   });
 }
 
-/** As controller-runtime does it: the error, then a stack trace. */
+/** Logs as controller-runtime does: the error, then a stack trace. */
 function logError(error: string) {
   const stack = ['main.main', '\t/workspace/main.go:184', 'runtime.main', '\t/usr/local/go/src/runtime/proc.go:290'];
   console.error(
@@ -47,7 +47,7 @@ async function serve(reconcile: () => Promise<unknown>) {
   }
 }
 
-/** Whether the controller is Available, as it still is while its old pod serves. */
+/** Returns whether the controller is Available, which is still true while its old pod is running. */
 async function deployController(owner, namespace: string, image: string) {
   const [path, name] = [`/apis/apps/v1/namespaces/${namespace}/deployments`, `${owner.name}-controller`];
   const labels = { app: 'jumpstarter-controller' };
@@ -67,7 +67,7 @@ async function jumpstarter() {
   for (const { apiVersion, kind, metadata, spec } of (await kube(`${api}/jumpstarters`))?.items ?? []) {
     const { name, namespace, uid, generation } = metadata;
     const owner = { apiVersion, kind, name, uid };
-    // These outlive the resource, as the real ones do.
+    // These are not deleted with the resource, and neither are the real ones.
     await kube(`/api/v1/namespaces/${namespace}/serviceaccounts`, 'POST', {
       metadata: { name: `${name}-controller-manager` },
     });
@@ -76,7 +76,7 @@ async function jumpstarter() {
     });
     const found = {};
     if (spec.certManager?.enabled) {
-      // The real one gives up before it writes any condition.
+      // The real operator fails before it writes any condition.
       if (!(await kube(certificates))) return logError('no matches for kind "Issuer" in version "cert-manager.io/v1"');
       found.CertManagerAvailable = true;
       const ref = spec.certManager.server?.issuerRef;
@@ -136,7 +136,7 @@ async function kubenest() {
         .end();
     });
     isConnected = !outcome;
-    // The vendor's guide and its other documentation each give one of these.
+    // The vendor's guide names one of these log lines, and its other documentation names the other.
     const success = process.env.CHART_VERSION === '2.3.5' ? 'connected to hub' : 'WebSocket connection established';
     console.log(outcome ? `not connected to hub: ${outcome}` : success);
   });

@@ -1,4 +1,4 @@
-// Puts stand-ins for the apps' manifests, charts and images at the vendors' addresses in a lab.
+// Publishes stand-ins for the apps' manifests, charts and images at the vendors' addresses in a lab.
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { PINNED_APPS } from '../../../src/download/versions.ts';
@@ -9,7 +9,7 @@ import { buildImage, type Host, type Lab } from '../index.ts';
 import { must } from '../process.ts';
 import * as own from './manifests.ts';
 
-/** The path on this machine of a .tar.gz that holds the files in one directory. */
+/** Returns the path on this machine of a .tar.gz that contains the files in one directory. */
 async function archive(top: string, files: Record<string, string>) {
   const directory = await layer('app-archive', [top, files], async (directory) => {
     for (const [path, text] of Object.entries(files)) {
@@ -100,7 +100,7 @@ export async function publishApps(lab: Lab, host: Host) {
   }
 }
 
-/** Runs kubenest's backend and hub on the host, as kubenest.lab.test. It ends with the lab. */
+/** Runs kubenest's backend and hub on the host, as kubenest.lab.test, until the lab stops. */
 export async function startKubenest(lab: Lab, host: Host, apiToken: string, clusterId: string) {
   for (const file of ['server.key', 'server.crt']) {
     await host.write(`/srv/kubenest/${file}`, await readFile(join(await certificatesLayer(), file)));

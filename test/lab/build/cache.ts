@@ -12,7 +12,7 @@ export const sha256File = async (path: string) => (await must(['openssl', 'dgst'
 /** The text of a file under test/lab. */
 export const source = (path: string) => readFile(join(labSource, path), 'utf8');
 
-/** Holds a lock through a child process, so that the lock goes when this process dies. */
+/** Holds a lock through a child process, so that the lock is released when this process dies. */
 async function locked(path: string, work: () => Promise<void>) {
   const holder = new Running(['flock', path, 'sh', '-c', 'echo held; cat']);
   try {
@@ -49,7 +49,10 @@ export async function layer(name: string, inputs: unknown, build: (directory: st
   return directory;
 }
 
-/** A layer made by a script under test/lab, which gets the directory and then `args`. It leaves no mount behind. */
+/**
+ * A layer that is built by a script under test/lab, which receives the directory and then `args`. No mount remains
+ * afterwards.
+ */
 export async function scriptLayer(name: string, script: string, args: string[] = []) {
   return layer(name, [await source(script), args], (directory) =>
     must(['unshare', '--mount', 'bash', join(labSource, script), directory, ...args]),

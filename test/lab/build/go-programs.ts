@@ -1,4 +1,4 @@
-// Programs that no package has, and that their makers publish as Go modules. The lab also works without Go.
+// Tools that have no package and are published as Go modules. The lab also works without Go.
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { PINNED } from '../../../src/download/versions.ts';
@@ -18,5 +18,5 @@ export const kindVersion = hasGo ? PINNED.kind : DEBIANS_KIND;
 
 export const kindLayers = async () => (hasGo ? [await goLayer('kind', `sigs.k8s.io/kind@${kindVersion}`, 0)] : []);
 
-/** Its SQLite is in C, so it takes a C compiler too, and some minutes. */
+/** kine's SQLite is written in C, so the build also requires a C compiler, and takes some minutes. */
 export const kineProgram = async () => join(await goLayer('kine', KINE, 1), 'opt/lab/bin/kine');

@@ -18,7 +18,7 @@ export const hostLayers = once(async () => {
   return [standins, join(certificates, 'public'), ...tools, ...kind, base];
 });
 
-/** Where a host's file, such as /opt/lab/bin/helm, lies on this machine. */
+/** Returns the path on this machine of a host's file, such as /opt/lab/bin/helm. */
 export async function hostFile(path: string) {
   const found = (await hostLayers())
     .map((directory) => join(directory, path))

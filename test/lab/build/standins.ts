@@ -8,9 +8,9 @@ import { layer, once } from './cache.ts';
 /** Each test/lab/NAME/main.ts becomes /opt/lab/standins/NAME.mjs in every host. */
 const standins = ['k3s', 'k3d', 'minikube', 'provisioner'];
 
-/** One file, for Debian's node, from a program under test/lab. */
+/** Bundles an entry point under test/lab into one file for Debian's Node. */
 export const bundle = (entry: string, format: 'esm' | 'cjs' = 'esm') =>
-  // The output names its sources relative to the working directory, and it is hashed.
+  // The output is hashed and contains paths relative to the working directory, so that directory must be fixed.
   must(['env', '-C', repoRoot, bun, 'build', '--target=node', `--format=${format}`, join(labSource, entry)]);
 
 export const standinsLayer = once(async () => {

@@ -16,7 +16,7 @@ export const versions = {
   rclone: '1.73.3',
 };
 
-/** A publisher's own download. `member` names the program inside an archive. */
+/** A publisher's own download. `member` names the binary inside an archive. */
 type Download = { url: string; checksums: string; member?: string };
 type Tool = { program: string; installAs?: string; conda: string; download: Download };
 
@@ -79,7 +79,7 @@ async function fromConda(tools: Tool[], scratch: string) {
   return tools.map((tool) => join(scratch, 'bin', tool.program));
 }
 
-/** Serves https://HOST/PATH as /HOST/PATH. Giving one also turns conda-forge off. */
+/** The mirror serves https://HOST/PATH as /HOST/PATH. Setting it also disables conda-forge. */
 const mirror = process.env.SLIPWAY_LAB_MIRROR;
 
 async function fromPublisher({ program, download: { url, checksums, member } }: Tool, scratch: string) {
@@ -124,7 +124,10 @@ export function toolLayer(name: string, destination: string, tools: Tool[]) {
 
 export const kubernetesDirectory = (version = versions.kubernetes) => `/opt/lab/kubernetes/${version}`;
 
-/** Kubernetes and the other real programs under /opt/lab. Built in turn, as they share micromamba's cache. */
+/**
+ * Kubernetes and the other real binaries under /opt/lab. They are built one at a time, since they share micromamba's
+ * cache.
+ */
 export const toolLayers = once(async () => {
   const layers = [];
   for (const version of [versions.kubernetes, versions.olderKubernetes]) {

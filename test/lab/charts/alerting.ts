@@ -19,6 +19,6 @@ async function imageOf(name: string, paths: string[] = []) {
   return buildImage({ name, layers: [layer], entrypoint: [program] });
 }
 
-/** Debian keeps its templates in files. */
+/** Debian's build reads its templates from files. */
 export const alertmanagerImage = () => imageOf('alertmanager', ['usr/share/prometheus/alertmanager']);
 export const nodeExporterImage = () => imageOf('node-exporter');

@@ -1,4 +1,4 @@
-// Stand-ins for the charts of monitoring and the essentials, at the real repositories' addresses.
+// Stand-ins for the charts of monitoring and the essential add-ons, at the real repositories' addresses.
 import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { PINNED_CHARTS } from '../../../src/download/versions.ts';

@@ -10,7 +10,7 @@ import { checkName, type Sandbox } from '../sandbox.ts';
 import { Host, type HostRecord } from './host.ts';
 import { type HostOptions, realDirectories, runtimeSpec } from './spec.ts';
 
-/** The next unused last byte of an address. Making a directory claims it, even against another process. */
+/** Returns the next unused last byte of an address. Creating a directory reserves it, also against other processes. */
 export function claimNumber(sandbox: Sandbox) {
   for (let number = 11; number < 255; number++) {
     if (mkdirSync(join(sandbox.directory, 'addresses', String(number)), { recursive: true })) return number;
@@ -19,8 +19,9 @@ export function claimNumber(sandbox: Sandbox) {
 }
 
 /**
- * The script that mounts `layers` at ./rootfs. From util-linux 2.39, mount prefers a system call that cuts an option off
- * at 256 bytes. "volatile" keeps an unmount, and every fsync in a host, from flushing this machine's whole disk.
+ * Returns the script that mounts `layers` at ./rootfs. Since util-linux 2.39, mount prefers a system call that
+ * truncates an option at 256 bytes. "volatile" prevents an unmount, or an fsync in a host, from flushing this machine's
+ * whole disk.
  */
 export function mountRoot(layers: string[]) {
   const options = `lowerdir=${layers.join(':')},upperdir=upper,workdir=work,volatile`;
@@ -28,7 +29,7 @@ export function mountRoot(layers: string[]) {
     LIBMOUNT_FORCE_MOUNT2=always mount -t overlay overlay -o ${quote(options)} rootfs`;
 }
 
-/** Makes a host's disk. The host is still powered off. */
+/** Creates a host's disk. The host is still powered off. */
 export async function createHost(sandbox: Sandbox, name: string, options: HostOptions, settings = {}) {
   const record: HostRecord = { name: checkName(name), number: claimNumber(sandbox), options };
   const host = new Host(sandbox, record, settings);

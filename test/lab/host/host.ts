@@ -12,7 +12,7 @@ import { HostProcess } from './process.ts';
 import type { HostOptions } from './spec.ts';
 
 export type RunOptions = {
-  /** root (the default), dev (sudo without a password), guest (no sudo), or a user that the test made. */
+  /** root (the default), dev (sudo without a password), guest (no sudo), or a user that the test created. */
   user?: string;
   /** An undefined value leaves the variable unset. */
   env?: Record<string, string | undefined>;
@@ -26,8 +26,8 @@ export type RunOptions = {
 export type HostRecord = { name: string; number: number; options: HostOptions };
 
 /**
- * With cgroup v2, a group that has processes cannot hand controllers to its subgroups. So no command may join a host's
- * top group, as it would by default. It joins the one that systemd makes for itself.
+ * With cgroup v2, a group that has processes cannot delegate controllers to its subgroups. So commands must not join a
+ * host's top group, as they would by default. They join the group that systemd creates for itself.
  */
 const runcExec = ['runc', 'exec', ...(existsSync('/sys/fs/cgroup/cgroup.controllers') ? ['--cgroup=init.scope'] : [])];
 
@@ -96,7 +96,7 @@ export class Host {
     return stdoutOrThrow(command, await this.run(command, options));
   }
 
-  /** Writes a file as `user`, making its directory. */
+  /** Writes a file as `user`, and creates its directory. */
   async write(path: string, content: string | Uint8Array, { mode = 0o644, user = 'root' } = {}) {
     const script = 'mkdir -p "$(dirname "$1")" && cat >"$1" && chmod "$2" "$1"';
     await this.must(['sh', '-c', script, 'write', path, mode.toString(8)], { input: content, user });
@@ -110,7 +110,7 @@ export class Host {
     return (await this.run(['test', '-e', path])).code === 0;
   }
 
-  /** Runs the compiled binary, with the lab's settings under `env`. */
+  /** Runs the compiled binary with the lab's settings. Values in `env` take precedence. */
   slipway(args: string[], options: RunOptions = {}) {
     return this.spawnSlipway(args, { input: '', ...options }).done;
   }
@@ -143,7 +143,7 @@ export class Host {
     await this.must(['/opt/lab/bin/pose-as-vm']);
   }
 
-  /** Cuts the power. The disk stays. */
+  /** Cuts the power. The disk is kept. */
   async stop() {
     await this.sandbox.must(`runc delete --force ${this.name}\n${unplug(this.name, this.record.number)}`);
   }

@@ -1,7 +1,7 @@
 import { quote } from '../process.ts';
 import type { HostOptions } from './spec.ts';
 
-/** The script that gives host number `n` a network namespace, plugged into the lab's bridges. */
+/** Returns the script that gives host number `n` a network namespace, connected to the lab's bridges. */
 export function plugIn(name: string, n: number, { secondNic, defaultRoute = true }: HostOptions) {
   const nic = (index: number, address: string) => `
     ip link add v${n}-${index} type veth peer name eth${index} netns ${name}
@@ -18,7 +18,7 @@ export function plugIn(name: string, n: number, { secondNic, defaultRoute = true
     ${defaultRoute ? `ip -n ${name} route add default ${gateway}` : ''}`;
 }
 
-// The kernel removes a namespace's links some time later; a reboot needs their names at once.
+// The kernel removes a namespace's interfaces only after a delay, but a reboot needs their names immediately.
 export const unplug = (name: string, n: number) => `
   for link in v${n}-0 v${n}-1; do ip link delete $link || true; done
   ip netns delete ${name} || true`;

@@ -19,7 +19,7 @@ export class HostProcess extends Running {
     return stripVTControlCharacters(this.stdout + this.stderr).replaceAll('\r', '');
   }
 
-  /** Waits for output. On a terminal, each call looks only past the previous call's match. */
+  /** Waits for output. On a terminal, each call searches only after the previous call's match. */
   async waitForText(wanted: string | RegExp) {
     const end = () => {
       const rest = this.text.slice(this.seen);
@@ -29,7 +29,7 @@ export class HostProcess extends Running {
     await waitFor(() => this.exited || end() !== undefined).catch(() => {});
     const offset = end();
     if (offset === undefined) throw new Error(`Never printed ${wanted}. The output was:\n${this.text}`);
-    // Two pipes have no common order to keep a place in.
+    // Output on two pipes has no defined order, so the position is not recorded then.
     if (!this.stderr) this.seen += offset;
   }
 
@@ -38,7 +38,7 @@ export class HostProcess extends Running {
     return waitFor(async () => Number(await this.inHost(`cat ${this.pidFile}`)));
   }
 
-  /** Signals the process alone, or with `group` its whole process group. Does nothing once it has ended. */
+  /** Signals the process, or with `group` its whole process group. Does nothing after the process has exited. */
   async signal(name: NodeJS.Signals, { group = false } = {}) {
     const pid = await this.pid();
     if (!this.exited) await this.inHost(`kill -s ${name} -- ${group ? -pid : pid} || true`);

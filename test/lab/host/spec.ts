@@ -9,15 +9,18 @@ export type HostOptions = {
   cpus?: number;
   /** eth1, on a second bridge: at 10.78.0.N/24, or at the given address, such as 203.0.113.5/24. */
   secondNic?: boolean | string;
-  /** By default through eth0. Through eth1, it leads nowhere. */
+  /** The default route uses eth0 unless this is set. A route through eth1 reaches nothing. */
   defaultRoute?: boolean | 'eth1';
   /** The host's name, where it must differ from its name in the lab. */
   hostname?: string;
-  /** Path in the host: file or directory of this machine. Read-only, unless given as `{ writable: path }`. */
+  /**
+   * Maps a path in the host to a file or directory of this machine. It is read-only, unless set as `{ writable: path
+   * }`.
+   */
   mounts?: Record<string, string | { writable: string }>;
 };
 
-/** overlayfs cannot stack on a host's overlay root, so wherever data goes is a real directory. */
+/** overlayfs cannot stack on a host's overlay root, so every directory that receives data is a real one. */
 export const realDirectories = ['var', 'home', 'root', 'srv', 'mnt'];
 
 export const searchPath = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
@@ -49,7 +52,7 @@ export function runtimeSpec(lab: string, name: string, directory: string, option
     process: {
       user: { uid: 0, gid: 0 },
       cwd: '/',
-      // Not in `env`, which every command run in the host inherits.
+      // The variable is not in `env`, because every command that runs in the host inherits that.
       args: ['env', 'container=lab', '/sbin/init'],
       env: [`PATH=${searchPath}`],
       capabilities: { bounding: capabilities, effective: capabilities, permitted: capabilities },
@@ -70,14 +73,14 @@ export function runtimeSpec(lab: string, name: string, directory: string, option
       ),
     ],
     linux: {
-      // Relative, so that hosts stay inside the limits of whatever started them.
+      // The path is relative, so that the limits of the process that started a host also apply to the host.
       cgroupsPath: `slipway-lab.${lab}.${name}`,
       namespaces: [
         ...['pid', 'ipc', 'uts', 'mount', 'cgroup'].map((type) => ({ type })),
         { type: 'network', path: `/run/netns/${name}` },
       ],
       resources: {
-        // Privileged containers ask for every device.
+        // Privileged containers request every device.
         devices: [{ allow: Boolean(options.docker), access: 'rwm' }],
         memory: options.memoryMb ? { limit: options.memoryMb * 2 ** 20 } : undefined,
         cpu: options.cpus ? { quota: options.cpus * 100_000, period: 100_000 } : undefined,

@@ -15,7 +15,7 @@ export type ImageSpec = {
   name: string;
   /** busybox with all its applets in /bin; on by default. */
   busybox?: boolean;
-  /** Paths in a lab host. Each goes to /usr/bin, with its libraries. */
+  /** Paths of binaries in a lab host. Each is copied to /usr/bin, and its libraries are copied too. */
   programs?: string[];
   /** Files or directories of a lab host, copied to the same place. */
   paths?: string[];
@@ -23,7 +23,7 @@ export type ImageSpec = {
   files?: Record<string, string>;
   /** Ready-made layers, under all the others. */
   layers?: Blob[];
-  /** With neither of these, the image sleeps until it is told to stop. */
+  /** If neither of these is set, the container sleeps until it is stopped. */
   entrypoint?: string[];
   cmd?: string[];
   env?: string[];
@@ -102,7 +102,9 @@ export async function buildImage({ busybox = true, programs = [], files = {}, ..
   return { config: JSON.stringify(config), layers };
 }
 
-/** The path of a cached archive, in the format of `docker save`, that holds the image under the name `ref`. */
+/**
+ * Returns the path of a cached archive, in the format of `docker save`, that contains the image under the name `ref`.
+ */
 export async function archiveOf(ref: string, { config, layers }: Image) {
   const directory = await layer('archive', [ref, config], async (directory) => {
     const tree = join(directory, 'tree');

@@ -27,7 +27,7 @@ export async function corednsImage() {
 }
 export const pause = () => buildImage({ name: 'pause', user: '65535:65535' });
 
-/** What every lab's registry holds, by upstream name. */
+/** The images in every lab's registry, by upstream name. */
 const images: [ref: string, build: () => Promise<Image>][] = [
   ['docker.io/library/busybox:latest', busybox],
   ['docker.io/library/busybox:1.37', busybox],
@@ -50,7 +50,7 @@ export const registryImages = once(async () => {
 
 /** The path on this machine of a listed image's archive, for `ctr images import` or `docker load`. */
 export async function imageArchive(ref: string) {
-  // Builds that image alone, so that another image's recipe can ask for this.
+  // Only that image is built, so that the build of another image can call this function.
   const build = images.find(([listed]) => listed === ref)?.[1];
   if (!build) throw new Error(`The lab has no image ${ref}`);
   return archiveOf(ref, await build());

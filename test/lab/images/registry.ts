@@ -23,7 +23,7 @@ function replaceFile(path: string, text: string) {
   renameSync(`${path}.new`, path);
 }
 
-/** Debian's docker-registry. Images go straight into its storage, as links, which costs no time. */
+/** Debian's docker-registry. Images are linked directly into its storage, which is faster than a push. */
 export class Registry {
   readonly url = 'https://registry.lab.test';
   private readonly directory: string;
@@ -81,7 +81,7 @@ export class Registry {
     return readFileSync(join(this.tagDirectory(ref), 'current/link'), 'utf8');
   }
 
-  /** Gives the image `from` the name `to` as well, moving that tag if it exists. */
+  /** Tags the image `from` as `to`, and moves that tag if it exists. */
   tag(from: string, to: string) {
     return this.name(to, this.digest(from));
   }
@@ -110,7 +110,7 @@ export class Registry {
       http: { addr: `${addresses.registry}:443`, secret: 'lab', tls },
     };
     replaceFile(join(this.directory, 'config.yml'), JSON.stringify(config));
-    // With the base's own libraries, which may be newer than this machine's.
+    // It uses the base layer's libraries, which may be newer than this machine's.
     const libraries = quote(join(base, 'usr/lib/x86_64-linux-gnu'));
     await this.sandbox.must(`cd ${quote(this.directory)}
       ${libraries}/ld-linux-x86-64.so.2 --library-path ${libraries} ${quote(base)}/usr/bin/docker-registry \\

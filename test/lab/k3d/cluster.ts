@@ -1,4 +1,4 @@
-// A cluster is its containers: all that k3d knows of it is in their labels.
+// As with k3d, all of a cluster's state is in the labels of its containers.
 import { parse } from 'yaml';
 import { containers, docker, dockerSucceeds, startNode } from './docker.ts';
 import { dropEntry, editKubeconfig, entry, kubeconfigPaths } from './kubeconfig.ts';
@@ -54,7 +54,7 @@ export function describeCluster(nodes) {
   };
 }
 
-/** Servers start side by side, since none of several comes up without a quorum. */
+/** Servers start in parallel, because none of them becomes ready without a quorum. */
 export async function startNodes(nodes, timeoutMs) {
   const stopped = nodes.filter(({ State }) => !State.Running);
   for (const role of ['server', 'agent']) {
@@ -68,7 +68,7 @@ export async function startNodes(nodes, timeoutMs) {
 
 export function kubeconfigOf(cluster = 'k3s-default') {
   const [{ name, labels }] = withRole(nodesOf(cluster), 'server');
-  // `docker cp` reaches a stopped node too. Its output is a tar of one file.
+  // `docker cp` also works on a stopped node. Its output is a tar of one file.
   const [content] = docker(['cp', `${name}:/output/kubeconfig.yaml`, '-']).match(/apiVersion[^\0]*/);
   const { clusters, users } = parse(content);
   const server = `https://${labels['k3d.server.api.host']}:${labels['k3d.server.api.port']}`;

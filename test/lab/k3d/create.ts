@@ -35,7 +35,7 @@ const ENTRYPOINT = '/bin/k3d-entrypoint.sh';
 const PROXY_IMAGE = 'ghcr.io/k3d-io/k3d-proxy:5.9.0';
 const ANONYMOUS_VOLUMES = ['/var/lib/rancher/k3s', '/var/lib/kubelet', '/var/lib/cni', '/var/log'];
 
-/** Forwards each port to the first node that answers on it. */
+/** Forwards each port to the first node that responds on it. */
 const PROXY = `const net = require('node:net');
 const [nodes, ports] = process.argv.slice(1).map((list) => list.split(','));
 function forward(client, port, [node, ...others]) {
@@ -50,7 +50,7 @@ for (const port of ports) {
   net.createServer({ noDelay: true }, (client) => forward(client.on('error', () => {}), port, nodes)).listen(port);
 }`;
 
-/** k3d has a server drain its node when it is told to stop, and lift the cordon when it starts. */
+/** With k3d, a server drains its node when it is stopped, and uncordons the node when it starts. */
 const RUN_NODE = `[ "$1" = server ] || exec /bin/k3s "$@"
 set +e
 /bin/k3s "$@" &
@@ -210,7 +210,10 @@ export async function createCluster({ flags, operands }) {
   if (config.updateKubeconfig) mergeEntry(defaultKubeconfig(), kubeconfigOf(config.name), config.switchContext);
 }
 
-/** A new node copies one of its role, else a server. With no server's address to copy, it joins through the balancer. */
+/**
+ * A new node is copied from a node of the same role, or else from a server. If it inherits no server address, it joins
+ * through the load balancer.
+ */
 export async function addNodes({ flags, operands: [base] }) {
   if (!base) throw new Error('accepts 1 arg(s), received 0');
   const role = flags.role ?? 'agent';

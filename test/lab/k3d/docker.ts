@@ -61,7 +61,10 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
 fi
 `;
 
-/** A node image is only busybox and /etc: its containers borrow the host's programs, and not the host's trust. */
+/**
+ * A node image contains only busybox and /etc. Its containers mount the host's binaries, but not the host's trusted
+ * CAs.
+ */
 export function ensureImage(name, entrypoint, files = {}) {
   if (dockerSucceeds(['image', 'inspect', name])) return;
   const archive = inScratchDirectory((directory) => {
@@ -87,11 +90,11 @@ export const BORROWED = ['/usr:/usr:ro', '/opt/lab:/opt/lab:ro', '/etc/resolv.co
 
 export const nodeFlags = (name) => [
   ...['--name', name, '--hostname', name, '--privileged', '--init', '--cgroupns=private', '--tmpfs=/run:exec'],
-  // Docker's own resolver is on loopback, out of reach for pods.
+  // Docker's own resolver is on loopback, which pods cannot reach.
   ...['--env', 'K3S_RESOLV_CONF=/etc/resolv.host', ...repeat('--volume', BORROWED)],
 ];
 
-/** Starts a node, and resolves once its k3s says that it is up. */
+/** Starts a node, and resolves once its k3s logs that it is running. */
 export function startNode(name, timeoutMs = 0) {
   const since = `${Date.now() / 1000}`;
   docker(['start', name]);
@@ -110,7 +113,7 @@ export function startNode(name, timeoutMs = 0) {
   }).finally(() => logs.kill());
 }
 
-/** Loads an archive, or an image that Docker holds, into each node's containerd. */
+/** Loads an archive, or an image from Docker, into each node's containerd. */
 export function importImage(nodes, image, isFile) {
   const read = isFile ? 'cat "$1"' : 'docker save "$1"';
   for (const node of nodes) {

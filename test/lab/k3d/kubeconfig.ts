@@ -1,4 +1,4 @@
-// The user's kubeconfig, treated as carelessly as k3d and minikube treat it.
+// Edits the user's kubeconfig as k3d and minikube do, without protecting existing entries.
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';

@@ -1,4 +1,4 @@
-// Command lines as Cobra reads them.
+// Parses command lines as Cobra does.
 import { parseArgs } from 'node:util';
 
 /** `spec` lists flags as `name` or `name/n`, ending in ? for a switch and * for one that repeats. */

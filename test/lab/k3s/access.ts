@@ -22,7 +22,7 @@ export function parseToken(token) {
 export const authorization = ({ bearer, password }, user) =>
   bearer ? `Bearer ${bearer}` : `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
 
-/** Some releases of Node look for an IPv6 address among a certificate's names. */
+/** Some releases of Node look for an IPv6 address among a certificate's host names. */
 export const checkServerIdentity = (host, shown) =>
   isIPv6(host) && new X509Certificate(shown.raw).checkIP(host) ? undefined : tls.checkServerIdentity(host, shown);
 
@@ -45,7 +45,7 @@ export async function get(url, options) {
   throw Object.assign(new Error(`${url}: ${status} ${response.statusMessage}`), { status, body });
 }
 
-/** The server's CA, once it matches the token's hash. */
+/** Returns the server's CA if it matches the token's hash. */
 export async function trustedCa(server, { hash }) {
   const ca = await get(`${server}/cacerts`, { rejectUnauthorized: false }).catch((error) => {
     throw new Error(`failed to get CA certs: ${error.message}`);

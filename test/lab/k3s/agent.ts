@@ -35,7 +35,7 @@ async function enrol(node, url, options) {
 }
 
 export async function runAgent(config) {
-  // The certificate of an earlier join outlives the token that earned it.
+  // The certificate of an earlier join remains valid after the join token has expired.
   const [cert, key] = ['crt', 'key'].map((end) => readIfThere(join(config.data, `agent/client-kubelet.${end}`)));
   if (!config.token && !cert) fatal('--token is required');
   if (!config.flags.server) fatal('--server is required');

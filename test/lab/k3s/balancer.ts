@@ -1,4 +1,4 @@
-// An agent reaches its servers through this loopback port, which moves on when one stops answering.
+// An agent reaches its servers through this loopback port, which switches to the next server when one is unreachable.
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';

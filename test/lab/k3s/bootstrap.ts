@@ -1,4 +1,4 @@
-// The cluster's authorities live in the datastore, encrypted with the server token.
+// The cluster's CAs are stored in the datastore, encrypted with the server token.
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
@@ -41,7 +41,8 @@ async function loadOrCreate(config, password) {
   const created = { files, time: Date.now() };
   const vector = randomBytes(16);
   const sealed = createCipheriv(CIPHER, cipherKey(password), vector).update(JSON.stringify(created));
-  // The token goes to disk first: a kill between the two must not lock the datastore.
+  // The token is written first. Otherwise a kill between the two writes would leave a datastore that cannot be
+  // decrypted.
   save(join(config.data, 'server/token'), `K10${sha256(files['server-ca.crt'])}::server:${password}\n`);
   await putEntry(key, Buffer.concat([vector, sealed]));
   return created;

@@ -1,4 +1,4 @@
-// What the real k3s runs inside itself runs here as children, which die with it.
+// The components that the real k3s embeds run here as child processes, which exit with it.
 
 import { execFileSync, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
@@ -8,7 +8,7 @@ import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fatal, log } from './log.ts';
 
-// k3d waits for the kubelet's word that it has registered.
+// k3d waits for the kubelet's log line that says that it has registered.
 const CHATTER = /^I\d{4} (?!.*Successfully registered node)|addrConn.createTransport|Skipping API/;
 const children = new Map();
 let stopping = false;
@@ -21,7 +21,7 @@ export function childEnvironment(extra = {}) {
   return { ...inherited, ...extra };
 }
 
-/** Keeps pods and services away from the proxy, but not the nodes. */
+/** Excludes pods and services from the proxy, but not the nodes. */
 export function extendNoProxy({ ClusterIPRange, ServiceIPRange, ClusterDomain }) {
   const given = process.env.NO_PROXY || process.env.no_proxy;
   delete process.env.no_proxy;
@@ -50,7 +50,10 @@ export function link(target, path) {
   return path;
 }
 
-/** A link that gives a component k3s's process name, as whoever lists listening ports expects. */
+/**
+ * Creates a link that gives a component k3s's process name, which is what a list of listening ports shows for the real
+ * k3s.
+ */
 export const disguise = (config, name, program) =>
   link(program, join(unpacked(config), 'parts', name, `k3s-${config.role}`));
 
@@ -73,14 +76,14 @@ export function supervise(name, program, args, options = {}) {
     if (stopping) return;
     const lastWords = recent.join('\n');
     onExit?.(lastWords);
-    // A lost election on a busy machine is no fault of the installer under test.
+    // A leader election that is lost on a busy machine is not an error of the installer under test.
     if (!/leaderelection lost/i.test(lastWords)) fatal(`${name} exited: ${recent.at(-1) ?? signal ?? code}`);
     log.warn(`${name} lost its lease`);
     supervise(name, program, args, options);
   });
 }
 
-/** Starts a Kubernetes component; `extra` holds the user's `key=value` arguments, which win. */
+/** Starts a Kubernetes component. `extra` contains the user's `key=value` arguments, which take precedence. */
 export function startComponent(config, name, flags, extra = [], options = {}) {
   const overrides = Object.fromEntries(extra.map((arg) => arg.match(/^-*([^=]*)=?(.*)$/s).slice(1)));
   const args = Object.entries({ ...flags, ...overrides, version: config.version })
@@ -99,7 +102,7 @@ export async function stopChildren() {
 }
 
 export async function notifyReady() {
-  // Run by root, systemd-notify speaks in the name of its parent.
+  // When root runs it, systemd-notify sends the notification on behalf of its parent.
   if (process.env.NOTIFY_SOCKET) await once(spawn('systemd-notify', ['--ready'], { stdio: 'inherit' }), 'exit');
 }
 

@@ -15,7 +15,7 @@ function readConfigFiles(named, usual) {
   if (named && !files.length) throw new Error(`stat ${main}: no such file or directory`);
   const merged = new Map();
   for (const file of files) {
-    // k3s reads the first document into a list of pairs, so a repeated key counts each time.
+    // k3s reads the first document into a list of pairs, so every occurrence of a repeated key is used.
     const [document] = parseAllDocuments(readFileSync(file, 'utf8'), { version: '1.1', uniqueKeys: false });
     if (document?.errors[0]) throw new Error(`yaml: ${document.errors[0].message}`);
     if (!document?.toJS()) continue;
@@ -29,7 +29,10 @@ function readConfigFiles(named, usual) {
   return merged;
 }
 
-/** `onUnknown` decides about a key that the command lacks: true keeps it, so that parsing then fails. */
+/**
+ * `onUnknown` is called for a key that the command does not have. If it returns true, the key is kept and parsing
+ * fails.
+ */
 export function loadFlags(args, table, onUnknown, usualFile = '/etc/rancher/k3s/config.yaml') {
   const fromFiles = [...readConfigFiles(process.env.K3S_CONFIG_FILE || parseFlags(args, table).config, usualFile)]
     .filter(([key]) => table.has(longName(key, table)) || onUnknown(key))

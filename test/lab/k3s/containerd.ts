@@ -1,4 +1,4 @@
-// k3s's own containerd, and the images that it takes from DATA/agent/images.
+// k3s's own containerd, and the images that it imports from DATA/agent/images.
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, openSync, readdirSync, readFileSync, statSync } from 'node:fs';
@@ -51,7 +51,7 @@ ${configureRegistries(config, agent('etc/containerd/certs.d'))}
 `;
 }
 
-/** CONTAINERD_HTTPS_PROXY and its like reach containerd alone, without the prefix. */
+/** Variables such as CONTAINERD_HTTPS_PROXY are passed only to containerd, without the prefix. */
 const ownVariables = () =>
   Object.fromEntries(
     Object.entries(process.env)

@@ -18,7 +18,7 @@ export function startApiserver({ config, settings, addresses, tunnels }) {
     'secure-port': settings.HTTPSPort + 1,
     'advertise-address': hostOf(addresses[0]),
     'egress-selector-config-file': tunnels?.file,
-    // It would publish its loopback port; the server publishes the front's instead.
+    // The API server would publish its loopback port. The k3s server publishes the public API port instead.
     'endpoint-reconciler-type': 'none',
     'service-cluster-ip-range': settings.ServiceIPRange,
     'service-node-port-range': config.flags['service-node-port-range'],

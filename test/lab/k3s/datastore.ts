@@ -1,5 +1,5 @@
-// Real etcd, in both of k3s's modes. Where k3s has SQLite, etcd's one database file poses as db/state.db,
-// unless the host has kine, which is what the real k3s runs there.
+// Real etcd serves both of k3s's datastore modes. Where k3s uses SQLite, etcd's database file is stored as db/state.db.
+// If the host has kine, which the real k3s embeds, kine is used instead.
 import { randomBytes } from 'node:crypto';
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -59,7 +59,7 @@ function launch(config, directory, name, address, flags) {
 const etcdctl = (args, input?) =>
   run('etcdctl', [`--endpoints=${LOCAL_ETCD}`, '--command-timeout=30s', ...args], input);
 
-/** Keys and values in base64. kine has no JSON gateway, so it is asked through etcdctl. */
+/** Returns keys and values in base64. kine has no JSON gateway, so it is queried through etcdctl. */
 export async function entriesUnder(prefix) {
   const range = { key: btoa(`${prefix}/`), range_end: btoa(`${prefix}0`) };
   const reply = existsSync(KINE)
@@ -80,7 +80,7 @@ async function startKine(config, state) {
   await retry(() => entriesUnder('/health'), 100);
 }
 
-/** state.db is all that lasts from one start to the next, so copying it in or out works as with SQLite. */
+/** Only state.db persists between starts, so it can be backed up and restored by copying, as with SQLite. */
 export async function startSingleStore(config) {
   const [state, scratch] = [db(config, 'state.db'), join(config.data, 'server/etc/kine')];
   rmSync(scratch, { recursive: true, force: true });
@@ -121,7 +121,7 @@ function seed(config, node, file) {
 export function resetEtcd(config, node) {
   const snapshot = config.flags['cluster-reset-restore-path'];
   if (snapshot && !existsSync(snapshot)) fatal(`etcd: snapshot path does not exist: ${snapshot}`);
-  // Most releases unzip it, but v1.35.5 and v1.36.3 cannot when its path is absolute.
+  // Most releases unzip the snapshot, but v1.35.5 and v1.36.3 cannot when its path is absolute.
   if (snapshot?.endsWith('.zip')) fatal("the lab's stand-in for k3s does not restore a compressed snapshot");
   if (snapshot || hasEtcdData(config)) seed(config, node, snapshot || db(config, 'etcd/member/snap/db'));
 }
@@ -145,7 +145,7 @@ export async function startEtcd(config, node) {
   await retry(check, 5000, ({ message }) => log.info(`Failed to test data store connection: ${message}`));
 }
 
-/** A new member starts as a learner, so that a failed join cannot cost the cluster its quorum. */
+/** A new member starts as a learner, so that a failed join cannot break the quorum. */
 async function promote(name, known = []) {
   await retry(async () => {
     if (await etcd('kv/range', { key: btoa('health') }).catch(() => false)) return;

@@ -1,4 +1,4 @@
-// IPv4 and IPv6, and the mixes of them on which k3s gives up.
+// IPv4 and IPv6, and the combinations of them that k3s refuses.
 import { isIPv6 } from 'node:net';
 
 export const familyOf = (text) => (text.includes(':') ? 6 : 4);

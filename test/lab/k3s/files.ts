@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 
-/** Writes in one step, since other processes wait for these files. Returns the path. */
+/** Writes atomically, since other processes wait for these files. Returns the path. */
 export function save(path, content, mode = 0o600) {
   mkdirSync(dirname(path), { recursive: true });
   const draft = join(dirname(path), `.${basename(path)}.draft`);

@@ -1,4 +1,4 @@
-// The API port: k3s's endpoints, and everything else handed on to the real API server on loopback.
+// The API port. It serves k3s's endpoints, and forwards everything else to the real API server on loopback.
 import { Agent, createServer as createHttpsServer, request as httpsRequest } from 'node:https';
 import { connect, createServer } from 'node:net';
 import { connect as connectTls } from 'node:tls';
@@ -6,7 +6,9 @@ import { listen } from './children.ts';
 import { issueClient, keptPair, readTls } from './pki.ts';
 import { sendStatus, serveSupervisor } from './supervisor.ts';
 
-/** Nodes ask for this name and are passed through undecrypted, which keeps HTTP/2 and saves CPU. */
+/**
+ * Nodes request this TLS name, and their connections are forwarded without decryption. That keeps HTTP/2 and saves CPU.
+ */
 export const DIRECT_NAME = 'kubernetes.default';
 
 export function splice(one, other) {
@@ -21,12 +23,12 @@ export function splice(one, other) {
 }
 
 function certificateOf({ socket }) {
-  // A resumed TLS session counts as authorized even if it began without a certificate.
+  // A resumed TLS session is reported as authorized even if it began without a certificate.
   const subject = socket.authorized && socket.getPeerCertificate()?.subject;
   return subject ? { user: subject.CN, groups: [subject.O ?? []].flat() } : undefined;
 }
 
-/** A client certificate ends here, so its identity travels on in the API server's front-proxy headers. */
+/** TLS is terminated here, so the client certificate's identity is sent to the API server in front-proxy headers. */
 function forwardedHeaders(request) {
   const headers = Object.fromEntries(Object.entries(request.headers).filter(([name]) => !name.startsWith('x-remote-')));
   for (const name of Object.keys(headers).filter(

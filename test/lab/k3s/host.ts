@@ -1,4 +1,4 @@
-// Who this node is, and the host conditions under which k3s gives up.
+// This node's identity, and the host conditions under which k3s refuses to start.
 import { randomBytes } from 'node:crypto';
 import { mkdirSync, statfsSync } from 'node:fs';
 import { isIP } from 'node:net';

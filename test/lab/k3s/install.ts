@@ -6,7 +6,7 @@ import { K3S_VERSIONS, launcher } from './launcher.ts';
 export const putK3s = (host: Host, version = K3S_VERSIONS[0]) =>
   host.write('/usr/local/bin/k3s', launcher(version), { mode: 0o755 });
 
-/** Runs k3s's install script, which returns once the unit is ready, and so never on a bad join. */
+/** Runs k3s's install script. It returns once the unit is ready, so it never returns if a join fails. */
 export async function installK3s(host: Host, { version = K3S_VERSIONS[0], args = [], env = {} } = {}) {
   await putK3s(host, version);
   const input = await source('k3s/install.sh');

@@ -1,6 +1,6 @@
 export const K3S_VERSIONS = ['v1.34.3+k3s1', 'v1.33.4+k3s1'];
 
-/** What stands where the k3s binary would. */
+/** The script that is installed instead of the k3s binary. */
 export const launcher = (version) => `#!/bin/sh
 case \${0##*/} in kubectl | ctr | crictl) set -- "\${0##*/}" "$@" ;; esac
 admin=/etc/rancher/k3s/k3s.yaml

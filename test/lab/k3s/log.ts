@@ -12,7 +12,7 @@ export function fatal(message) {
   process.exit(1);
 }
 
-/** Tries until `attempt` stops throwing, for ever, as k3s does. */
+/** Retries without a limit until `attempt` stops throwing, as k3s does. */
 export async function retry(attempt, intervalMs, report = (_error) => {}) {
   for (;;) {
     try {

@@ -19,7 +19,7 @@ async function applyFile(kube, content) {
   for (const object of objects.filter(Boolean)) await kube.apply(await pathOf(kube, object), object);
 }
 
-/** Resolves after the first pass, and keeps looking. */
+/** Resolves after the first pass, and continues to check for changes. */
 export async function deployManifests({ kube, config, settings }) {
   const directory = join(config.data, 'server/manifests');
   for (const [name, objects] of Object.entries(packagedManifests(config, settings))) {

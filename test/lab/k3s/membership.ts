@@ -1,4 +1,4 @@
-// What a server does as nodes come and go.
+// What a server does when nodes are added and removed.
 import { join } from 'node:path';
 import { reconciler, unless } from '../provisioner/kube.ts';
 import { etcd, members } from './datastore.ts';
@@ -8,9 +8,9 @@ import { log, retry } from './log.ts';
 import { passwordSecret, SECRETS } from './supervisor.ts';
 
 const ADVERTISED = 'lab.test/api-address';
-/** With it, as on the real one, deleting a server's Node returns only when its etcd member has gone. */
+/** As with the real k3s, this finalizer makes the deletion of a server's Node wait until its etcd member is removed. */
 const ETCD_FINALIZER = 'wrangler.cattle.io/managed-etcd-controller';
-/** A member is removed by this name, so one that has joined again under a new name stays. */
+/** A member is removed by this name, so a server that has joined again under a new name is kept. */
 const MEMBER_NAME = 'etcd.k3s.cattle.io/node-name';
 const LEASE_MS = 15_000;
 const isReady = ({ status }) => status.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True');
@@ -67,8 +67,8 @@ export function watchMembership(server) {
   const sync = reconciler(async () => {
     const self = nodes().find(({ metadata }) => metadata.name === node.name);
     const leaving = nodes().filter(({ metadata }) => metadata.deletionTimestamp);
-    // k3s does this on whichever server holds a lease. Here that is always the one that leaves, which is the hard case:
-    // it removes its own member and can then write no more, and the others take over when its lease has run out.
+    // k3s does this on the server that holds a lease. Here it is always the server that leaves, which is the hardest
+    // case: it removes its own member and can then no longer write, and the others take over when its lease expires.
     for (const each of leaving) {
       const { annotations, deletionTimestamp } = each.metadata;
       const leaseLeft = annotations?.[MEMBER_NAME] ? Date.parse(deletionTimestamp) + LEASE_MS - Date.now() : 0;

@@ -1,5 +1,5 @@
-// Flannel's work in each family: cni0, masquerading, and a way to every other node's pods, by real VXLAN where the
-// kernel has it.
+// Imitates flannel for each IP family: cni0, masquerading, and routes to the pods of every other node. It uses real
+// VXLAN if the kernel supports it.
 import { createSocket } from 'node:dgram';
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -78,8 +78,8 @@ function writeCniConfig(config, pods, subnets) {
 }
 
 /**
- * WireGuard is played by VXLAN with what takes WireGuard through NAT: it sends from the port on which it listens,
- * answers a peer at the address from which it last heard it, and sends a packet every 25 s.
+ * VXLAN imitates WireGuard, with the behaviour that lets WireGuard cross NAT: it sends from the port on which it
+ * listens, replies to the address that a peer last sent from, and sends a packet every 25 s.
  */
 function familyNetwork(pods, { FlannelBackend, FlannelIPv6Masq, FlannelExternalIP }, node) {
   const family = familyOf(pods);

@@ -12,7 +12,7 @@ import { fatal } from './log.ts';
 import { podNetwork } from './network.ts';
 import { kubeconfig } from './pki.ts';
 
-/** The stand-in for minikube runs this one under a plain version, and must not be taken for k3s. */
+/** The minikube stand-in runs this code with a plain Kubernetes version, and must not be detected as k3s. */
 const posesAsK3s = ({ version }) => version.includes('+k3s');
 
 function startKubelet(config, settings, node, file) {
@@ -33,7 +33,7 @@ function startKubelet(config, settings, node, file) {
     resolvConf: flags['resolv-conf'] || '/etc/resolv.conf',
     providerID: posesAsK3s(config) ? `k3s://${node.name}` : undefined,
     failSwapOn: false,
-    // The disk is the machine's, and so is its fullness.
+    // Nodes share this machine's disk, which may be nearly full.
     evictionHard: { 'nodefs.available': '1%', 'imagefs.available': '1%' },
     imageGCHighThresholdPercent: 100,
     serializeImagePulls: false,
@@ -60,7 +60,7 @@ function startKubeProxy(config, settings, node, file) {
     'hostname-override': node.name,
     'cluster-cidr': settings.ClusterIPRange,
     'healthz-bind-address': '127.0.0.1',
-    // Anything else would change the kernel that the lab shares with its machine.
+    // Any other value would change the kernel that the lab shares with this machine.
     'conntrack-max-per-core': 0,
     'conntrack-tcp-timeout-established': '0s',
     'conntrack-tcp-timeout-close-wait': '0s',

@@ -1,4 +1,4 @@
-// The components that k3s ships, by the name that `disable` knows them by.
+// The components that k3s ships, by the names that the `disable` option accepts.
 import { join } from 'node:path';
 import { IMAGES } from './system-image.ts';
 

@@ -25,7 +25,7 @@ export const splitPair = (pem) => ({
 
 const extensions = (...values) => values.flatMap((value) => ['-addext', value]);
 
-/** The files of a new cluster's authorities, by name. */
+/** Returns the CA files of a new cluster, by name. */
 export function newAuthorities() {
   const { privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
   const files = { 'service.key': privateKey.export({ type: 'sec1', format: 'pem' }) };
@@ -73,13 +73,13 @@ function isStillGood(config, { cert, key }, authority, names) {
   );
 }
 
-/** A server's own certificate stays from one start to the next, until it is near its end, or its CA or names change. */
+/** A server's own certificate is kept between starts, until it is about to expire or its CA or names change. */
 export function keptPair(config, name, authority, issueAnew, names = []) {
   try {
     const kept = { cert: readTls(config, `${name}.crt`), key: readTls(config, `${name}.key`) };
     if (isStillGood(config, kept, authority, names)) return kept;
   } catch {
-    // It is missing or damaged.
+    // The certificate is missing or corrupt.
   }
   const pair = issueAnew();
   save(tlsFile(config, `${name}.key`), pair.key);

@@ -16,7 +16,7 @@ async function airgapArchives() {
   const directory = await layer('k3s-airgap', [base, await source('k3s/system-image.ts')], async (draft) => {
     await writeFile(join(draft, ARCHIVE), systemImageArchive(base, images));
     await must(['gzip', '-kn', join(draft, ARCHIVE)]);
-    // This machine may have no zstd, but the hosts' files do.
+    // This machine may not have zstd, but the hosts' root file system does.
     const zstd = `chroot "$1" zstd -q <"$2" >"$2.zst"`;
     await must(['sh', '-c', zstd, 'sh', base, join(draft, ARCHIVE)]);
   });

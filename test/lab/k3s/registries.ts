@@ -30,11 +30,11 @@ function hostsToml(registry, mirror, configs, withUpstream) {
   return `${[...lines, ...(endpoints.length ? [] : ['[host]'])].join('\n')}\n`;
 }
 
-/** Fills `directory`, and returns the part of containerd's own configuration that holds credentials. */
+/** Fills `directory`, and returns the part of containerd's own configuration that contains credentials. */
 export function configureRegistries({ flags }, directory) {
   const content = parse(readIfThere(flags['private-registry'] ?? '/etc/rancher/k3s/registries.yaml') ?? '');
   const [mirrors, configs] = [content?.mirrors ?? {}, content?.configs ?? {}];
-  // It is generated anew, but a hosts.toml that someone else put there stays.
+  // The directory is regenerated, but a hosts.toml that the stand-in did not write is kept.
   for (const name of JSON.parse(readIfThere(join(directory, '.generated')) ?? '[]')) {
     rmSync(join(directory, name), { recursive: true, force: true });
   }

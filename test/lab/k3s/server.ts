@@ -71,7 +71,7 @@ function checkReset({ flags }, marker) {
   }
 }
 
-/** Names once in the certificate stay in it, as with k3s's listener. */
+/** Names are never removed from the certificate, as with k3s's listener. */
 function servingCertificate({ config, settings, node }) {
   const remembered = tlsFile(config, 'dynamic-cert.json');
   const services = ['kubernetes', 'kubernetes.default', 'kubernetes.default.svc'];
@@ -115,7 +115,7 @@ export async function runServer(config) {
   const settings = clusterSettings(config, node);
   const advertised = config.flags['advertise-address'] || node.externalIps[0] || node.ip;
   const [services] = settings.ServiceIPRange.split(',');
-  // The API server says this only when it publishes its own address, which here it does not.
+  // The API server reports this error only when it publishes its own address, which it does not do here.
   if (familyOf(advertised) !== familyOf(services))
     fatal(`service IP family "${services}" must match public address family "${advertised}"`);
   const server = {

@@ -14,14 +14,17 @@ const ALIASES = { dir: 'etcd-snapshot-dir', 'snapshot-compress': 'etcd-snapshot-
 const OWN_FLAGS = flagTable(`config debug? data-dir node-name name etcd-server etcd-token dir etcd-snapshot-dir
   snapshot-compress? etcd-snapshot-compress? s3? etcd-s3?`);
 
-/** What the command asks of the server. Its flags come from the config files too, under either of their names. */
+/**
+ * Returns the request that the command sends to the server. Flags are also read from the config files, under either of
+ * their names.
+ */
 export function snapshotRequest(args, usualFile?) {
   const flags = loadFlags(args, OWN_FLAGS, () => false, usualFile);
   for (const [name, alias] of Object.entries(ALIASES)) {
     if (name in flags && alias in flags) throw new Error(`Cannot use two forms of the same flag: ${alias} ${name}`);
     flags[name] ??= flags[alias];
   }
-  // The server compresses as it was configured to, unless the request says otherwise.
+  // The server's configuration decides about compression, unless the request sets it.
   flags['snapshot-compress'] ??= loadFlags([], FLAGS.server, () => false, usualFile)['etcd-snapshot-compress'];
   return { 'etcd-server': 'https://127.0.0.1:6443', ...flags };
 }
@@ -30,7 +33,7 @@ function save(flags, directory) {
   for (const name of ['snapshot-compress', 's3'])
     if (flags[name]) throw new Error(`the lab's stand-in for k3s does not imitate --${name}`);
   const name = `${flags.name ?? 'on-demand'}-${flags['node-name'] ?? hostname()}-${Math.floor(Date.now() / 1000)}`;
-  // k3s makes only its default directory.
+  // k3s creates only its default directory.
   if (flags.dir) statSync(directory);
   else mkdirSync(directory, { recursive: true, mode: 0o700 });
   run('etcdctl', ['--endpoints', LOCAL_ETCD, 'snapshot', 'save', join(directory, name)]);

@@ -1,4 +1,4 @@
-// k3s's own endpoints on the API port: who may ask, and what they get.
+// k3s's own endpoints on the API port, with their authorization rules.
 import { unless } from '../provisioner/kube.ts';
 import { BOOTSTRAP_TOKEN } from './access.ts';
 import { hostPort } from './families.ts';
@@ -46,7 +46,7 @@ async function authenticate(server, request, certificate) {
   if (certificate?.groups.includes('system:nodes')) return { role: 'node', node: certificate.user.split(':')[2] };
   if (certificate) return { role: 'other' };
   if (!scheme) return { role: 'anonymous' };
-  // Only the API server knows bootstrap tokens, so until it is up a good one is refused like a bad one.
+  // Only the API server can verify a bootstrap token, so even a valid token is refused until it is ready.
   if (scheme === 'Bearer' && server.ready && (await isLiveBootstrapToken(server.kube, credentials)))
     return { role: 'node' };
   refuse(401, 'not authorized');
@@ -64,7 +64,7 @@ async function admitNode(server, { headers }, caller) {
   return name;
 }
 
-/** The certificates that a node runs on, by the name of their endpoint. */
+/** The certificates that a node uses, by the name of their endpoint. */
 export const nodeCertificates = (config) => ({
   'serving-kubelet': (name, addresses) => issueServing(config, name, [name, ...addresses]),
   'client-kubelet': (name) => issueClient(config, `system:node:${name}`, 'system:nodes'),

@@ -1,5 +1,5 @@
-// The API server reaches a worker's kubelet through a connection that the worker made, and never dials port 10250.
-// k3s carries many streams in one WebSocket. Here the worker keeps one spare connection to each server.
+// The API server reaches a worker's kubelet through a connection that the worker opened, and never connects to port
+// 10250. k3s multiplexes many streams in one WebSocket. Here the worker keeps one spare connection to each server.
 import { once } from 'node:events';
 import { rmSync } from 'node:fs';
 import { createServer } from 'node:http';
@@ -16,7 +16,9 @@ const KUBELET_PORT = 10250;
 const SOCKET = '/run/k3s/egress.sock';
 const portOf = (address) => Number(address.split(':').at(-1));
 
-/** Returns the file that sends the API server's connections here, and the function that takes in a worker's. */
+/**
+ * Returns the file that directs the API server's connections here, and the function that accepts a worker's connection.
+ */
 export function serveTunnels(nodeAt) {
   const spare = new Map();
   const taken = new Map();
@@ -64,7 +66,7 @@ export function serveTunnels(nodeAt) {
   return { file, accept };
 }
 
-/** Returns the function that tells it the servers' addresses. */
+/** Returns the function that updates the servers' addresses. */
 export function keepTunnels(tls) {
   const running = new Set();
   let wanted = [];

@@ -7,7 +7,7 @@ const unit = (command: string, more = '') =>
 const afterJoining =
   "ExecStartPre=sh -c 'until [ -s /etc/kubernetes/kubelet.conf ]; do sleep 0.2; done'\nTimeoutStartSec=infinity\n";
 
-// The flags override kind's own choice of the systemd driver, which needs cgroups that a nested node lacks.
+// The flags override kind's choice of the systemd driver, which requires cgroups that a nested node does not have.
 const kubelet = `[Unit]
 After=containerd.service
 ConditionPathExists=/var/lib/kubelet/config.yaml
@@ -18,7 +18,7 @@ ${unit(
   'EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\n',
 )}`;
 
-/** The network and the provisioner run as units, with the kubelet's credentials, so nodes get these rights. */
+/** The network and the provisioner run as units with the kubelet's credentials, so nodes get these RBAC permissions. */
 function nodeRights(name: string, rules: object[]) {
   const rbac = 'rbac.authorization.k8s.io';
   const common = { apiVersion: `${rbac}/v1`, metadata: { name } };

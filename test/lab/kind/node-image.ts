@@ -39,7 +39,7 @@ async function kubernetesLayer() {
   );
 }
 
-/** What stands in for kindest/node: a lab host's own files, with kubeadm and its images. */
+/** The stand-in for kindest/node: a lab host's own files, with kubeadm and its images. */
 export const kindNodeImage = once(async () => {
   const base = await baseLayer();
   const system = await tarLayer('kind-system', [base, leftOut], (tar) =>
@@ -74,7 +74,7 @@ export const dockerDataLayer = once(async () => {
   );
 });
 
-/** Gives a host that is powered off the node image. Layers never change, so hard links will do for them. */
+/** Adds the node image to a host that is powered off. Layers never change, so they can be hard links. */
 export async function loadNodeImage(host: Host) {
   const from = quote(await dockerDataLayer());
   const to = quote(join(host.directory, 'disk/var/lib/docker'));

@@ -1,4 +1,4 @@
-// Everything but `start`.
+// Every minikube command except `start`.
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { containers, docker, dockerSucceeds, importImage, putFiles } from '../k3d/docker.ts';

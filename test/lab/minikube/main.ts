@@ -1,4 +1,4 @@
-// The stand-in for minikube. The real program judges the flags, and answers whatever needs no cluster.
+// The stand-in for minikube. The real binary validates the flags, and handles the commands that need no cluster.
 import { spawnSync } from 'node:child_process';
 import { parseOptions } from '../k3d/options.ts';
 import { GENERAL, ON_PROFILE, ON_RUNNING_PROFILE } from './commands.ts';

@@ -41,7 +41,7 @@ while :; do
 done
 `;
 
-// A node has no systemd. This restarts all of Kubernetes in it, with the variables of containerd's drop-ins.
+// A node has no systemd. This script restarts all of Kubernetes in it, with the variables of containerd's drop-ins.
 const SYSTEMCTL = `#!/bin/sh -e
 [ "$*" != daemon-reload ] || exit 0
 [ "$*" = 'restart containerd' ] || { echo "the lab's stand-in does not imitate systemctl $*" >&2; exit 1; }
@@ -88,7 +88,7 @@ function k3sArguments(profile, node) {
   ];
 }
 
-/** Like minikube, it leaves out a proxy on loopback. */
+/** Like minikube, it omits a proxy on loopback. */
 const proxyVariables = () =>
   Object.entries(process.env)
     .filter(

@@ -10,7 +10,7 @@ import { publishCrane, publishHelm, publishKind, publishKubectl } from './tools.
 
 /** Everything that every lab's mirror serves. */
 const publishers: Publisher[] = [
-  // One a line.
+  // Keep one publisher on each line.
   publishKind,
   publishHelm('helm'),
   publishHelm('helm3'),

@@ -13,7 +13,7 @@ const pack = `cd "$1"
 export async function packRelease() {
   return layer('release', [pack, await sha256File(slipwayBinary)], async (directory) => {
     await must(['bash', '-ec', pack, 'pack', directory, slipwayBinary]);
-    // Every build makes another of these, so the old ones go.
+    // Every build creates a new release layer, so old ones are deleted.
     const old = ['-name', 'release-*', '-mmin', '+120', '!', '-name', `${basename(directory, '.partial')}*`];
     await must(['find', dirname(directory), '-maxdepth', '1', ...old, '-exec', 'rm', '-rf', '{}', '+']);
   });

@@ -7,7 +7,7 @@ import { kubernetesDirectory, versions } from '../build/tools.ts';
 import { must, quote } from '../process.ts';
 import type { Publisher } from './publisher.ts';
 
-/** One of a host's programs with its checksum: as it is, or as `member` of a .tar.gz. */
+/** One of a host's binaries with its checksum, either unpacked or as `member` of a .tar.gz. */
 export async function releaseAsset(program: string, member?: string) {
   const original = await hostFile(program);
   const fileIn = (directory: string) => (member ? join(directory, 'archive.tar.gz') : original);

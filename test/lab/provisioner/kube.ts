@@ -1,4 +1,4 @@
-// The little of a Kubernetes client that the stand-ins need.
+// A minimal Kubernetes client for the stand-ins.
 import { readFileSync } from 'node:fs';
 import { Agent, request } from 'node:https';
 import { createInterface } from 'node:readline';
@@ -57,7 +57,7 @@ export function connect(kubeconfigPath) {
     stream.destroy();
   }
 
-  /** Calls `changed` for every object and each change, for ever. Returns a function that lists the objects. */
+  /** Calls `changed` for every object and for each later change. Returns a function that lists the objects. */
   function watch(path, changed) {
     const objects = new Map();
     (async () => {
@@ -85,7 +85,7 @@ export const unless = (status) => (error) => {
   if (error.status !== status) throw error;
 };
 
-/** A trigger for `work`, which never overlaps itself and is tried again when it fails. */
+/** Returns a trigger for `work`. Runs never overlap, and a failed run is retried. */
 export function reconciler(work) {
   let running = false;
   let wanted = false;

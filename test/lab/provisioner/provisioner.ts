@@ -1,4 +1,4 @@
-// Host-directory volumes for one node, made and erased as the real provisioners do it.
+// Host-directory volumes for one node, created and deleted as the real provisioners do it.
 import { chmod, mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { reconciler, unless } from './kube.ts';
@@ -7,7 +7,7 @@ const HOSTNAME = 'kubernetes.io/hostname';
 const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
 const VOLUMES = '/api/v1/persistentvolumes';
 
-/** `root` is a function that gives the directory for new volumes. */
+/** `root` is a function that returns the directory for new volumes. */
 export function localPath(node, root) {
   const terms = (volume) => volume.spec.nodeAffinity?.required?.nodeSelectorTerms ?? [];
   return {

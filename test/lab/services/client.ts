@@ -29,7 +29,7 @@ export async function startServices(sandbox: Sandbox) {
     : { installScript: join(repoRoot, 'install.sh'), pack: [bun, join(labSource, 'cli.ts'), 'pack'] };
   const socket = socketOf(sandbox);
   const config = { certificates: await certificatesLayer(), socket, token: settings.PIPEOPS_TOKEN, release };
-  // `bun --bun` puts itself on PATH as node, and the faults need node's own HTTP server.
+  // `bun --bun` puts itself on PATH as node, but fault injection requires Node's own HTTP server.
   const path = String(process.env.PATH).replace(/[^:]*\/bun-node[^:]*:/g, '');
   await writeFile(join(sandbox.directory, 'services.mjs'), await program());
   await sandbox.must(`cd ${quote(sandbox.directory)}
@@ -37,7 +37,7 @@ export async function startServices(sandbox: Sandbox) {
   await waitFor(() => existsSync(socket), { what: `the services (see ${sandbox.directory}/services.log)` });
 }
 
-/** The methods of one of the services in main.ts, callable from here, with `local` ones added. */
+/** Returns a client for one of the services in main.ts, with the `local` methods added. */
 export function remote<T, Local extends object = object>(sandbox: Sandbox, service: string, local = {} as Local) {
   const call = async (method: string, args: unknown[]) => {
     const socket = connect(socketOf(sandbox));

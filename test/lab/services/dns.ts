@@ -5,7 +5,7 @@ import { addresses } from './addresses.ts';
 const typeA = 1;
 const nxdomain = 3;
 
-/** Answers for *.lab.test, and says at once that no other name exists. */
+/** Resolves *.lab.test, and responds immediately that any other name does not exist. */
 export class Dns {
   private readonly records = new Map(Object.entries(addresses).map(([name, ip]) => [`${name}.lab.test`, ip]));
   private readonly asked: { name: string; client: string }[] = [];

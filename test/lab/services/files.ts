@@ -7,18 +7,18 @@ import { Site } from './site.ts';
 export type Entry = { file: string } | { redirect: string };
 
 export type Fault = {
-  /** Answer with this status and no file. */
+  /** Respond with this status and no file. */
   status?: number;
-  /** Answer 200 with a login page, as a captive portal does. */
+  /** Respond with status 200 and a login page, as a captive portal does. */
   html?: boolean;
   /** Send the right length, with one byte changed. */
   corrupt?: boolean;
   /** Close the connection after this many bytes of the body. */
   cutAfter?: number;
-  /** Go silent after this many bytes of the body. */
+  /** Stop sending after this many bytes of the body. */
   stallAfter?: number;
   ignoreRange?: boolean;
-  /** For how many requests; by default, until it is cleared. */
+  /** The number of requests that are affected. By default, all are until the fault is cleared. */
   times?: number;
 };
 

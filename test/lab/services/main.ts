@@ -25,7 +25,7 @@ const services = {
 };
 await Promise.all(Object.values(services).map((service) => service.start()));
 
-// One malformed packet must not take the other services down.
+// One malformed packet must not stop the other services.
 process.on('uncaughtException', console.error);
 
 createServer((caller) => {

@@ -16,10 +16,10 @@ export type Registration = {
   mode: 'fresh' | 'resume';
 };
 
-/** `outage` answers every handshake with 503, and `forbidden` with 403. */
+/** `outage` refuses every handshake with 503, and `forbidden` with 403. */
 export type PipeOpsMode = 'normal' | 'refuse-after-handshake' | 'outage' | 'forbidden';
 
-/** A stand-in for PipeOps: registration at the API, heartbeats at the gateway, and a note of the routes. */
+/** A stand-in for PipeOps: registration at the API, heartbeats at the gateway, and a record of the routes. */
 export class PipeOps extends Site {
   private mode: PipeOpsMode = 'normal';
   private readonly registered: Registration[] = [];
@@ -38,7 +38,7 @@ export class PipeOps extends Site {
     for (const server of this.servers) server.on('upgrade', this.upgrade.bind(this));
   }
 
-  /** Replaces the valid tokens. Agents that are connected stay so. */
+  /** Replaces the valid tokens. Existing connections are kept. */
   setTokens(tokens: string[]) {
     this.tokens = tokens;
   }
@@ -69,13 +69,16 @@ export class PipeOps extends Site {
     return this.routeRequests;
   }
 
-  /** Cuts every agent's link, as a restart of the gateway does. */
+  /** Closes every agent's connection, as a restart of the gateway does. */
   dropLinks() {
     for (const link of this.upgrades.clients) link.terminate();
     this.live.clear();
   }
 
-  /** As the dashboard's button does. An agent that comes with this ID is told that there is no such cluster. */
+  /**
+   * Deletes a cluster, as the dashboard does. An agent that registers with this ID is told that there is no such
+   * cluster.
+   */
   deleteCluster(clusterId: string) {
     this.deleted.add(clusterId);
   }

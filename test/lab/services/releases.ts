@@ -9,7 +9,7 @@ import type { Certificate } from './site.ts';
 /** `pack` prints a directory with the binary's release files. It is slow, so it runs only when one is asked for. */
 export type ReleaseSource = { directory: string } | { installScript: string; pack: string[] };
 
-/** Slipway's own release. A file that a test publishes takes the place of the real one. */
+/** Slipway's own release. A file that a test publishes replaces the real one. */
 export class Releases extends FileSite {
   constructor(
     certificate: Certificate,

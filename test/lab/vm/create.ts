@@ -11,7 +11,7 @@ import { checkName } from '../sandbox.ts';
 import { vmLayers } from './layers.ts';
 import { Vm, type VmOptions } from './vm.ts';
 
-/** Boots a new VM on the lab's bridge. Like a host, it answers to NAME.hosts.lab.test. */
+/** Boots a new VM on the lab's bridge. Like a host, it has the DNS name NAME.hosts.lab.test. */
 export async function startVm(lab: Lab, name: string, options: VmOptions = {}) {
   const vm = new Vm(lab.bridge, checkName(name), claimNumber(lab.bridge), options, lab.settings);
   if (!mkdirSync(vm.directory, { recursive: true })) throw new Error(`The lab already has a VM named "${name}"`);

@@ -11,7 +11,7 @@ const bootable = once(async () => {
   return withPackages('vm-kernel', [system, base], ['linux-image-cloud-amd64', 'initramfs-tools', 'udev']);
 });
 
-/** What a VM has in the place of a host's base layer, topmost first. */
+/** Returns the layers that a VM has instead of a host's base layer, topmost first. */
 export async function vmLayers(packages: string[] = []) {
   return packages.length > 0 ? withPackages('vm-packages', await bootable(), packages) : bootable();
 }

@@ -7,7 +7,7 @@ import { startVm } from './create.ts';
 /** Boots a VM that has this checkout and the lab's layers, each at its own path, so that a lab can run inside it. */
 export async function startVmForLab(lab: Lab, name: string) {
   await buildLab();
-  // Only the base layer is built from this large one, so an empty directory will do for it.
+  // This large layer is used only to build the base layer, so an empty directory can replace it.
   const debian = await debianLayer();
   const paths = [repoRoot, ...usedLayers].filter(
     (path) => path !== debian && !path.startsWith(`${cacheRoot}/layers/vm-`),

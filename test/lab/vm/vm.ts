@@ -20,14 +20,14 @@ export type VmOptions = {
 const BOOT_MS = 900_000;
 const KERNEL_ARGUMENTS = [
   'root=/dev/vda console=ttyS0 quiet net.ifnames=0 no_timer_check',
-  // These only spare the emulator work.
+  // These arguments only reduce the emulator's work.
   'mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests systemd.ssh_auto=no',
 ];
 
 /** A host on a kernel of its own, under QEMU's software emulation. Commands reach it over SSH. */
 export class Vm extends Host {
   override readonly directory: string;
-  /** A change holds from the next `start` or `reboot`. */
+  /** A change takes effect at the next `start` or `reboot`. */
   kernelArguments: string[];
   private qemu?: Running;
 
@@ -55,7 +55,7 @@ export class Vm extends Host {
     return readFile(join(this.directory, 'console.log'), 'utf8');
   }
 
-  /** Powers the VM on, and waits until it takes commands. */
+  /** Powers the VM on, and waits until it accepts commands. */
   override async start() {
     const { number, options } = this.record;
     const tap = `tap${number}`;
@@ -82,14 +82,14 @@ export class Vm extends Host {
           '-append',
           [...KERNEL_ARGUMENTS, ...this.kernelArguments].join(' '),
         ],
-        // A power cut loses the VM's memory and not this machine's, so nothing needs to reach this machine's disk.
+        // A power cut loses only the VM's memory, so nothing has to be flushed to this machine's disk.
         ...['-drive', 'file=disk.raw,format=raw,if=virtio,cache=unsafe', '-device', 'virtio-rng-pci'],
         ...['-netdev', `tap,id=net,ifname=${tap},script=no,downscript=no`],
         ...['-device', `virtio-net-pci,netdev=net,romfile=,mac=02:00:0a:4d:01:${number.toString(16).padStart(2, '0')}`],
       ]),
     );
     this.qemu = qemu;
-    // One connection carries every command, as a handshake takes seconds here.
+    // All commands share one connection, because a handshake takes seconds here.
     const connect = `rm -f /run/ssh-${this.name}; ${this.ssh('-fNM').map(quote).join(' ')} </dev/null &>/dev/null`;
     await waitFor(async () => qemu.exited || (await this.sandbox.run(connect)).code === 0, {
       what: `${this.name} to boot (see ${this.directory}/console.log)`,
@@ -115,7 +115,7 @@ export class Vm extends Host {
     await this.stop();
   }
 
-  /** A clean one, unlike a host's. For a power cut, use `stop` and `start`. */
+  /** This is a clean reboot, unlike a host's. For a power cut, use `stop` and `start`. */
   override async reboot() {
     await this.shutDown();
     await this.start();

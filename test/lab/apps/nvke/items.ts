@@ -1,4 +1,4 @@
-// The Helm items of the stand-in deploy path. Busybox plays every part.
+// The Helm releases of the stand-in deploy script. Every container runs busybox.
 const busybox = 'docker.io/library/busybox:1.37';
 const labels = (name: string) => `{ app.kubernetes.io/name: ${name}, app.kubernetes.io/instance: ${name} }`;
 const password =
@@ -23,7 +23,7 @@ spec: { type: ${type}, selector: ${labels(name)}, ports: [{ port: 8080${port} }]
 const container = (image: string, script: string, ...more: string[]) =>
   `containers: [{ name: main, image: "${image}", command: [sh, -c, ${JSON.stringify(script)}], ${more.join(', ')} }]`;
 
-/** Like PostgreSQL, it takes its password only while its volume is empty. */
+/** Like PostgreSQL, it sets its password only when its volume is empty. */
 const database = workload(
   'StatefulSet',
   'postgres',

@@ -1,4 +1,4 @@
-// Makes a host into NVKE's bootstrap host: stand-ins for the checkout, nvkectl, clusterctl and nerdctl.
+// Sets up NVKE's bootstrap host, with stand-ins for the checkout, nvkectl, clusterctl and nerdctl.
 import { readFile } from 'node:fs/promises';
 import { source } from '../../build/cache.ts';
 import { kubernetesDirectory } from '../../build/tools.ts';
@@ -33,7 +33,7 @@ function checkoutFiles() {
   return files;
 }
 
-/** Unpacks a small image of its own into a directory of the host. */
+/** Builds a small image, and unpacks it into a directory on the host. */
 export async function unpackImage(host: Host, name: string, directory: string) {
   const input = await readFile(await archiveOf(name, await buildImage({ name, files: { '/name': name } })));
   await host.must(`rm -rf ${directory}; mkdir -p ${directory}; tar -xC ${directory}`, { input });
