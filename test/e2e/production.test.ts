@@ -1,4 +1,4 @@
-// Runs the shell blocks of docs/production.md as they stand, with the lab's values in the place of the examples.
+// Runs the shell blocks of docs/production.md and docs/recovery.md, with the lab's values in place of the examples.
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { startS3 } from '../lab/backups.ts';
@@ -9,16 +9,16 @@ import { startWebhook } from './monitoring/webhook.ts';
 import { DEFAULTS } from './support/monitoring.ts';
 import { succeed } from './support/slipway.ts';
 
-const [setUp, recovery] = readFileSync('docs/production.md', 'utf8').split('## When the server is lost');
+const setUp = readFileSync('docs/production.md', 'utf8');
+const recovery = readFileSync('docs/recovery.md', 'utf8');
 
-describe.runIf(fullRun)('the page "Running in production"', () => {
+describe.runIf(fullRun)('the pages "Run it in production" and "Recover a dead server"', () => {
   const lab = useLab();
 
-  test('leads to an app with backups and alerts, and back from a lost server', async () => {
+  test('lead to an app with backups and alerts, and back from a lost server', async () => {
     const [server, outside, s3] = await Promise.all([lab.host('first'), lab.host('outside'), startS3(lab)]);
     const hook = await startWebhook(lab, outside);
     const examples = {
-      'https://PLACEHOLDER.example': settings.SLIPWAY_RELEASE_URL,
       'your-token': settings.PIPEOPS_TOKEN,
       'https://hooks.slack.com': hook.origin,
       's3:https://s3.example.com/shop-backups': s3.repository('shop-backups'),
@@ -28,6 +28,8 @@ describe.runIf(fullRun)('the page "Running in production"', () => {
     const follow = async (host: Host, text: string) => {
       let script = [...text.matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block).join('');
       for (const [example, value] of Object.entries(examples)) script = script.replaceAll(example, () => `'${value}'`);
+      // A lab host has no checkout, so it runs the released copy of the same script.
+      script = script.replaceAll('./install.sh', `curl -fsSL ${settings.SLIPWAY_RELEASE_URL}/install.sh | bash -s --`);
       const env = { ...settings, ...DEFAULTS, PIPEOPS_TOKEN: undefined };
       const { code, stdout, stderr } = await host.run(`set -o pipefail\n${script}`, { user: 'dev', env });
       expect(code, stdout + stderr).toBe(0);
