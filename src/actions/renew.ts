@@ -3,11 +3,11 @@ import { daysLeft, dueAmong, type K3sCertificate, readCertificates } from '../di
 import { renewEntrySteps } from '../distros/k3s/certificates/entries.ts';
 import { certificateFindings } from '../distros/k3s/certificates/findings.ts';
 import {
+  checkServerReachable,
   hasPermanentToken,
   isUrgent,
   postponed,
   type RenewalObstacle,
-  serverAway,
   unappliedChange,
 } from '../distros/k3s/certificates/obstacles.ts';
 import { awaitNodeCertificates, isTooSoon, K3S_RESTARTED, restartSteps } from '../distros/k3s/certificates/restart.ts';
@@ -102,7 +102,9 @@ async function requireRestartable(
   };
   const obstacles = [
     await unappliedChange(siteOf(target), role, signal),
-    role === 'worker' ? await serverAway(siteOf(target), daysLeft(end) <= 0, signal) : daysLeft(end) > 0 && blind,
+    role === 'worker'
+      ? await checkServerReachable(siteOf(target), daysLeft(end) <= 0, signal)
+      : daysLeft(end) > 0 && blind,
   ].filter((each) => !!each);
   const decisive = obstacles.find(({ isFinal }) => isFinal || !isUrgent(end));
   if (decisive) throw postponed(decisive);

@@ -50,7 +50,7 @@ async function version(kube: Kube): Promise<Finding> {
     : pass('cluster.version', `Kubernetes ${found}.`);
 }
 
-function neededRights({ agent, namespace }: Settings): Right[] {
+function neededPermissions({ agent, namespace }: Settings): Right[] {
   // Server-side apply is a patch, which also needs the permission to create.
   const apply = (resource: string, where: Partial<Right> = {}): Right[] =>
     ['create', 'patch'].map((verb) => ({ verb, resource, ...where }));
@@ -71,7 +71,7 @@ function neededRights({ agent, namespace }: Settings): Right[] {
 
 async function rights(kube: Kube, settings: Settings): Promise<Finding> {
   // For a cluster admin, a single access review is enough.
-  const needed = (await isAllowed(kube, { verb: '*', resource: '*', group: '*' })) ? [] : neededRights(settings);
+  const needed = (await isAllowed(kube, { verb: '*', resource: '*', group: '*' })) ? [] : neededPermissions(settings);
   const answers = await Promise.all(needed.map((right) => isAllowed(kube, right)));
   const denied = Map.groupBy(
     needed.filter((_, index) => !answers[index]),

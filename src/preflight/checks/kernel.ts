@@ -49,7 +49,7 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
   const { type, facts } = situation;
   const id = `module.${name}`;
   const state = facts.kernel?.modules[name];
-  const mend = facts.container ? `Ask the hypervisor's owner to load ${name}` : packageWithModules(facts);
+  const fix = facts.container ? `Ask the hypervisor's owner to load ${name}` : packageWithModules(facts);
   const forbiddenBy = state === 'installed' && facts.kernel?.forbiddenBy?.[name];
   if (forbiddenBy)
     return fail(id, `${name} is not loaded, and ${forbiddenBy} forbids loading it.`, 'Remove that rule.');
@@ -63,19 +63,19 @@ function moduleVerdict(name: ModuleName, situation: Situation): Verdict {
     case 'built-in':
       return pass(id, `${name} is built into the kernel.`);
     case 'installed':
-      if (facts.container) return warn(id, `${name} is not loaded, and a container cannot load it.`, `${mend}.`);
+      if (facts.container) return warn(id, `${name} is not loaded, and a container cannot load it.`, `${fix}.`);
       if (type === 'k3s') return pass(id, `${name} is installed, and is loaded when k3s starts.`);
       return mendable('warn', id, `${name} is not loaded, and node containers cannot load it.`, loadModule(name));
     case 'missing': {
       const message = `${name} is not loaded, built in or installed.`;
       if (name === 'vxlan' && isFirstServer(situation)) {
-        return warn(id, `${message} k3s gets the host-gw backend, so all nodes must share one subnet.`, `${mend}.`);
+        return warn(id, `${message} k3s gets the host-gw backend, so all nodes must share one subnet.`, `${fix}.`);
       }
-      return fail(id, message, name === 'wireguard' ? `${mend}, or use --no-wireguard.` : `${mend}.`);
+      return fail(id, message, name === 'wireguard' ? `${fix}, or use --no-wireguard.` : `${fix}.`);
     }
     default:
       return facts.container
-        ? warn(id, `${name} does not appear to be loaded, and a container cannot load it.`, `${mend}.`)
+        ? warn(id, `${name} does not appear to be loaded, and a container cannot load it.`, `${fix}.`)
         : skip(id, `${name} cannot be looked up: /lib/modules has nothing for the running kernel.`);
   }
 }

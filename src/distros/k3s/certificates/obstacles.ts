@@ -82,7 +82,7 @@ export async function hasPermanentToken(): Promise<boolean> {
 }
 
 /** A worker gets its certificates from a server, and runs no kubelet until it has them. */
-export async function serverAway(
+export async function checkServerReachable(
   { settings }: LocalCluster,
   hasExpired: boolean,
   signal: AbortSignal,
