@@ -41,8 +41,8 @@ interface Routes {
 
 type Body = Dispatcher.ResponseData['body'];
 /** The status of a response, with its body or with the text of a refusal. */
-type Outcome<T> = { status: number; body: T } | TextResponse;
-type Transport<T> = (routes: Routes, url: URL, options: ReadOptions) => Promise<Outcome<T>>;
+type HttpOutcome<T> = { status: number; body: T } | TextResponse;
+type Transport<T> = (routes: Routes, url: URL, options: ReadOptions) => Promise<HttpOutcome<T>>;
 
 const asStream: Transport<Body> = async (routes, url, options) => {
   const { statusCode: status, body } = await (await routes.general()).request(url, options);

@@ -39,7 +39,7 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
     ['an expired password', 'chage -d 0 guest', 'ssh-login-unusable', 'expired password'],
     ['requiretty', sudoers('Defaults requiretty\\nguest ALL=(ALL) ALL'), 'ssh-no-root', '!requiretty'],
     ['some commands', sudoers('guest ALL=(ALL) NOPASSWD: /usr/bin/apt'), 'ssh-no-root', 'only some commands'],
-    ['no shell', sudoers('guest ALL=(ALL) /usr/bin/apt'), 'ssh-no-root', 'no shell'],
+    ['no shell', sudoers('guest ALL=(ALL) /usr/bin/apt'), 'ssh-no-root', 'to run a root shell'],
     ['noexec', sudoers('guest ALL=(ALL) NOPASSWD:NOEXEC: ALL'), 'ssh-no-root', 'noexec'],
   ])('%s stops the run before any change, with its cause', async ([, change, id, cause]) => {
     await asUsual();

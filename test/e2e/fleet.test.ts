@@ -107,7 +107,7 @@ describe('a fleet', () => {
   test.step('keeps a second run out; killed halfway, the same command finishes it, and an unreachable host stops no other', async () => {
     await writeFleet(control, fleet({}, [`guest@${two.address}`, `${two.address}:2222`]));
     const killed = control.spawnSlipway(APPLY, { env, input: '' });
-    await killed.waitForText('make the cluster');
+    await killed.waitForText('create the cluster');
     const second = await slipwayJson(control, ['fleet', 'reset', '--dry-run'], { env });
     await waitFor(async () => killed.exited || (await two.exists('/etc/systemd/system/k3s-agent.service')));
     await killed.signal('SIGKILL');
@@ -163,7 +163,7 @@ describe('a fleet', () => {
 
   test.step('keeps a host that was dropped from the file until --prune', async () => {
     await writeFleet(control, fleet({ labels: { disk: 'nvme' }, taints: [] }, []));
-    expect((await succeed(control, APPLY, { env })).stderr).toContain('left in the cluster: two');
+    expect((await succeed(control, APPLY, { env })).stderr).toContain('still in the cluster: two');
     expect(changed(await succeed(control, [...APPLY, '--prune'], { env }))).toEqual([`prune.${two.address}`]);
     expect(Object.keys(await nodesOf(server))).toEqual(['one', 'server']);
     expect(await two.exists('/usr/local/bin/k3s')).toBe(false);

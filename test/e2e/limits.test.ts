@@ -75,7 +75,7 @@ test.runIf(fullRun)('a manifest of many small objects is read whole, or refused'
 test('sudo works from a directory that the user may not enter, and a relative path keeps its meaning', async () => {
   await host.must('cd /root; echo junk >junk.gz; chmod 700 /root');
   const { stdout } = await host.run(`cd /root; su dev -c '/opt/lab/dist/slipway restore junk.gz --json'`);
-  expect(JSON.parse(stdout).error.message).toContain('/root/junk.gz is not a sound backup');
+  expect(JSON.parse(stdout).error.message).toContain('/root/junk.gz is not a valid backup');
 });
 
 test('an output on a read-only file system is refused at once', async () => {

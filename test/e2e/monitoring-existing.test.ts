@@ -89,7 +89,7 @@ test.step('while a claim waits, the event that blocks it is shown', async () => 
   // Unlike the operator, the stand-in cannot change its StatefulSet's volumes.
   await on.kubectl('delete', 'statefulset', `prometheus-${STACK}-prometheus`);
   const running = spawnInstall(persistent);
-  await running.waitForText(/claim storage-loki-0 has no volume \(.*example.com\/absent/);
+  await running.waitForText(/PVC storage-loki-0 is not bound \(.*example.com\/absent/);
   await running.signal('INT');
   await running.done;
   await on.install(['--no-monitoring', '--unset', 'monitoring-storage-class']);

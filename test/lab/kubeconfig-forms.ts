@@ -122,7 +122,7 @@ export function kubeconfigForms(world: World): Form[] {
     form('an IPv6 address', 'ops', { cluster: { server: `https://[::1]:${ports.ipv6}`, 'tls-server-name': name } }),
     form('plain HTTP, which gets no token', 'admin', { cluster: { server: at('http', ports.plain), ...noCa } }),
     form('no scheme and no user', 'admin', { cluster: { server: `127.0.0.1:${ports.plain}` }, context: { user: '' } }),
-    form('no scheme for a server with TLS', /https:\/\/|does not answer/, {
+    form('no scheme for a server with TLS', /https:\/\/|is unreachable/, {
       cluster: { server: `${address}:${port}` },
     }),
     form('a path prefix', 'admin', { cluster: { server: `${at('http', ports.prefixed)}/k8s/clusters/c-1/` } }),

@@ -34,7 +34,7 @@ test.each([
   [{ nico: { ...nico, orgId: 'x' } }, 'nico.orgId is not a known key (did you mean nico.orgID?)'],
   [{ nico: { ...nico, orgID: 7 } }, 'nico.orgID must be a string'],
   [{ nico: { ...nico, endpoint: 'nico.example.com' } }, 'an http or https address'],
-  [{ nico: { ...nico, endpoint: 'https://me:pw@nico.example.com' } }, 'must not hold a user name or password'],
+  [{ nico: { ...nico, endpoint: 'https://me:pw@nico.example.com' } }, 'must not contain a user name or password'],
   [{ nico, images: { controller: 'a/b:latest' } }, 'a tag other than latest'],
   [{ nico, images: { controller: 'registry:5000/b' } }, 'needs a digest'],
   [{ nico, mirror: 'https://mirror.example.com' }, 'with no scheme'],

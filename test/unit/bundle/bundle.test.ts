@@ -50,7 +50,7 @@ describe('is refused:', () => {
   });
 
   test.each(['../outside', 'images/../../outside', `${directory}/outside`])('the path %#', async (name) => {
-    expect(await refusal(bundleOf(name))).toEqual(coded('archive-damaged', 'leads out'));
+    expect(await refusal(bundleOf(name))).toEqual(coded('archive-damaged', 'points outside'));
   });
 
   test('a newer format', async () => {
@@ -58,7 +58,7 @@ describe('is refused:', () => {
   });
 
   test('a directory, or no file', async () => {
-    expect(await refusal(directory)).toEqual(coded('file-unreadable', 'not a plain file'));
+    expect(await refusal(directory)).toEqual(coded('file-unreadable', 'not a regular file'));
     expect(await refusal(join(directory, 'none'))).toEqual(coded('file-unreadable', 'does not exist'));
   });
 

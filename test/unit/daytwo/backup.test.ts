@@ -78,9 +78,13 @@ test.each([
   ],
   ['another size', { change: withToken('short'), listed: same }, /listed size/],
   ['a missing member', { change: (members) => members.slice(1), listed: same }, /is missing/],
-  ['an unlisted member', { change: (members) => [...members, { name: 'more', text: '' }], listed: same }, /not listed/],
-  ['a member twice', { change: (members) => [...members, members[0]] }, /comes twice/],
-  ['a path upwards', { change: (members) => [{ name: '../escaped', text: 'x' }, ...members] }, /leads out/],
+  [
+    'an unlisted member',
+    { change: (members) => [...members, { name: 'more', text: '' }], listed: same },
+    /not in its manifest/,
+  ],
+  ['a member twice', { change: (members) => [...members, members[0]] }, /appears twice/],
+  ['a path upwards', { change: (members) => [{ name: '../escaped', text: 'x' }, ...members] }, /points outside/],
   [
     'no token',
     { change: (members) => members.filter(({ name }) => name !== 'k3s/token') },
@@ -103,7 +107,9 @@ test.each([
 test('a path that escapes is not written, whether relative or absolute', async () => {
   for (const name of ['../escaped', join(directory, 'escaped')]) {
     const path = await variant({ change: () => [{ name, text: 'x' }] });
-    await expect(readArchive(path, BACKUP, signal, unpackInto(join(directory, 'out')))).rejects.toThrow('leads out');
+    await expect(readArchive(path, BACKUP, signal, unpackInto(join(directory, 'out')))).rejects.toThrow(
+      'points outside',
+    );
     expect(readdirSync(directory).filter((entry) => ['escaped', 'out'].includes(entry))).toEqual([]);
   }
 });

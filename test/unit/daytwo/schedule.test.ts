@@ -97,7 +97,10 @@ test("a fleet file's backup is read as people save it, and refused with its caus
     ['{schedule: daily}', /has no repository/],
     ['{schedule: daily, repository: backups}', /absolute path on the hosts/],
     ['{schedule: daily, repository: /b, keep: 0}', /keep is "0"/],
-    ['{schedule: daily, repository: /b, password: hunter22}', /password is not known here. Did you mean password-file/],
+    [
+      '{schedule: daily, repository: /b, password: hunter22}',
+      /password is not a valid key here. Did you mean password-file/,
+    ],
   ] as const)
     expect(() => backupOf(text)).toThrow(cause);
 });

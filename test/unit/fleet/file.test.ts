@@ -32,8 +32,8 @@ test('a file as people save it means the same as a clean one', () => {
 
 test.for([
   ['workers: [a]', /servers must list at least one host/],
-  ['servers: [a]\nworker: [b]', /line 2: worker is not known here. Did you mean workers\?/],
-  ['servers: [a]\nworkers:\n- b\n- root@A', /line 4: an entry of workers names A a second time/],
+  ['servers: [a]\nworker: [b]', /line 2: worker is not a valid key here. Did you mean workers\?/],
+  ['servers: [a]\nworkers:\n- b\n- root@A', /line 4: an entry of workers lists A a second time/],
   ['servers: [-oProxyCommand=id]', /must be an address/],
   ['servers: ["-l x@a"]', /must be a user name/],
   ['servers: [{name: a}]', /has no host/],
@@ -41,7 +41,7 @@ test.for([
   ['servers: [{host: a, labels: {"--all": x}}]', /must be a Kubernetes label/],
   ['servers: [{host: a, labels: {"a b": }}]', /must be a Kubernetes label/],
   ['servers: [a]\nsettings: {token: hunter22}', /token is not a setting. Did you mean token-file/],
-  ['servers: [a]\nsettings: {node-name: a}', /is not a setting of a whole fleet/],
+  ['servers: [a]\nsettings: {node-name: a}', /cannot be set for a whole fleet/],
   ['servers: [a]\nenvironment: {LD_PRELOAD: x}', /is not HTTP_PROXY/],
   [JSON.stringify({ servers: ['a'], workers: addresses(1000) }), /over the limit of 1,000 hosts/],
 ])('a bad file is refused with its cause (%$)', ([text, cause]) => {

@@ -21,11 +21,11 @@ test.for([
   { servers: [tainted('10.0.1.1', 'a=b:PreferNoSchedule')], refused: undefined },
   { servers: [tainted('10.0.1.1', CONTROL_PLANE)], settings: NO_ADDONS, refused: undefined },
   { servers: [tainted('10.0.1.1', CRITICAL)], settings: { ...NO_ADDONS, agent: false }, refused: undefined },
-  { servers: [tainted('10.0.1.1', CONTROL_PLANE)], refused: 'take monitoring' },
+  { servers: [tainted('10.0.1.1', CONTROL_PLANE)], refused: 'run monitoring' },
   {
     servers: [tainted('10.0.1.1', CRITICAL)],
     workers: [tainted('10.0.1.2', 'gpu:NoSchedule')],
-    refused: 'take the agent',
+    refused: 'run the agent',
   },
   { servers: [tainted('10.0.1.1', 'a:NoSchedule')], settings: { ...NO_ADDONS, agent: false }, refused: 'cluster DNS' },
 ])('a new cluster needs a node for each workload: %j', async ({ refused, ...file }) => {

@@ -33,10 +33,12 @@ test('no other file deletes recursively', () => {
 test('a tree for which the evidence does not hold is refused, and stays', async () => {
   const path = made('photos');
   for (const evidence of ['own', 'reserved', { recorded: [join(root, 'photo'), join(path, 'inner')] }] as const) {
-    await expect(removeTree(path, evidence)).rejects.toThrow('Nothing shows');
-    expect(() => removeCommand(path, evidence)).toThrow('Nothing shows');
+    await expect(removeTree(path, evidence)).rejects.toThrow('there is no evidence');
+    expect(() => removeCommand(path, evidence)).toThrow('there is no evidence');
   }
-  await expect(removeTree(`${root}/ours/../photos`, { recorded: [`${root}/ours`] })).rejects.toThrow('Nothing shows');
+  await expect(removeTree(`${root}/ours/../photos`, { recorded: [`${root}/ours`] })).rejects.toThrow(
+    'there is no evidence',
+  );
   expect(readdirSync(path)).toEqual(['inner']);
 });
 

@@ -164,7 +164,7 @@ test("a server's expired certificate is named", async () => {
   const { port } = await listen(https.createServer({ cert: api.read('expired.crt'), key: api.read('admin.key') }));
   const config = api.kubeconfig({}, { server: `https://127.0.0.1:${port}` });
   const connection = await Connection.open({ files: [join(api.directoryWith({ config }), 'config')] });
-  await expect(who(connection)).rejects.toThrow('shows a certificate that has expired');
+  await expect(who(connection)).rejects.toThrow('presents a certificate that has expired');
 });
 
 test('a deadline stands still while a child has the terminal', async () => {

@@ -53,7 +53,7 @@ test('the scheduler has its full time after the taint has gone', async () => {
   await after(0);
   await after(60);
   taints.pop();
-  expect(await after(5)).toContain('No node can take pod');
+  expect(await after(5)).toContain('cannot be scheduled on any node');
   await expect(after(8)).rejects.toMatchObject({ code: 'pod-unschedulable' });
 });
 
@@ -67,7 +67,7 @@ test.each([
 ])('room is waited for while %s, and not for ever', async (_, others) => {
   const after = watch([], [], others());
   await after(0);
-  expect(await after(35)).toContain('No node can take pod');
+  expect(await after(35)).toContain('cannot be scheduled on any node');
   await expect(after(60)).rejects.toMatchObject({ code: 'pod-unschedulable' });
 });
 

@@ -49,7 +49,7 @@ describe("the webhook's address", () => {
 
   test('is not shown when it is given in the place of its file', async () => {
     const { message } = await fromFlag('https://example.com/planted-8').catch((error) => error);
-    expect(message).toBe('--alert-webhook-file must be the path of a file that holds the secret, and not an address.');
+    expect(message).toBe('--alert-webhook-file must be the path of a file that contains the secret, not a URL.');
   });
 
   test('is masked in the pieces that a server or Alertmanager echoes, and plain words are not', () => {
@@ -123,7 +123,7 @@ describe("the user's own values", () => {
 
   test('for Alertmanager are pointed to the release that holds it', () => {
     expect(() => parseSetting('componentValues', 'Alertmanager=alerts.yaml', 'It')).toThrow(
-      /under the key alertmanager, and give kube-prometheus-stack=FILE.*--alert-webhook-file/,
+      /under the key alertmanager, and pass kube-prometheus-stack=FILE.*--alert-webhook-file/,
     );
   });
 });

@@ -106,7 +106,7 @@ test.each([
   ['a: 1\nb:\u00a02\nc: 3\n', /line 2: it has a no-break space/],
   ['a:\n  -\u00a0b\n', /line 2: it has a no-break space/],
   ['```yaml\na: 1\n```\n', /line 1: this is a Markdown fence/],
-  ['a:\n  b: 1\n  c: 1\n  b: 2\n', /line 4: this key is given twice/],
+  ['a:\n  b: 1\n  c: 1\n  b: 2\n', /line 4: this key is set twice/],
   [`a: ${'[1, '.repeat(101)}`, /over the limit of 100 levels of nesting/],
   ['a: 1\n---\na: 2\n', /line 2: a second document starts here/],
 ])('the pasted YAML %j is refused with its cause', (text, cause) => {

@@ -32,8 +32,8 @@ test.each([
   ['help unistall', {}, 'Did you mean uninstall?'],
   ['install', { PIPEOPS_TOKEN: '"hunter22' }, 'a quote at only one end'],
   ['install', { PIPEOPS_TOKEN: 'PIPEOPS_TOKEN=hunter22' }, "without a variable's name"],
-  ['join-worker', { K3S_URL: 'https:/10.0.0.1' }, 'must be an address'],
-  ['join-worker', { K3S_URL: 'https//10.0.0.1' }, 'must be an address'],
+  ['join-worker', { K3S_URL: 'https:/10.0.0.1' }, 'must be a URL'],
+  ['join-worker', { K3S_URL: 'https//10.0.0.1' }, 'must be a URL'],
 ])('%j with %j is refused with its cause', async (line, env, cause) => {
   const error = await given(line, env).catch((thrown) => thrown);
   expect(error.exitCode).toBe(64);
@@ -44,7 +44,7 @@ test.each([
 test('help reaches a subcommand, and gives defaults as part of a sentence', () => {
   expect(parseArguments(['help', 'app', 'install'])).toMatch(/^Usage: slipway app install/);
   const help = parseArguments(['status', '--help']).replace(/\s+/g, ' ');
-  expect(help).toContain('(default: the current one)');
+  expect(help).toContain('(default: the current context)');
   expect(help).toContain('(default: KUBECONFIG, else ~/.kube/config)');
 });
 
