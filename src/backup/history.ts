@@ -44,5 +44,10 @@ export async function updateHistory(change: BackupHistory): Promise<void> {
     gauge('last_success', 'When the last successful backup of this host ended.', updated.success?.at),
     gauge('last_failure', 'When a backup of this host last failed.', updated.failure?.at),
     gauge('overdue', 'When the next scheduled backup counts as overdue.', updated.overdueAt),
+    {
+      name: 'slipway_backup_missing_volumes',
+      help: 'How many PVCs are not in the last backup of the volumes, because their directories were missing.',
+      value: updated.lacking?.length,
+    },
   ]);
 }

@@ -17,7 +17,7 @@ export function alertClaims(objects, { settings, offers }) {
   const always = [
     ["node-exporter's reading of the hosts' metrics", reads && mount.readOnly, offers.ours],
     ["the label for node-exporter's node", relabelings?.at(-1).targetLabel, 'instance'],
-    ["the number of Slipway's rules", rules.length, 6],
+    ["the number of Slipway's rules", rules.length, 7],
     ["a rule's template", rules[0]?.annotations.description.includes('{{ $labels.instance }}'), true],
   ];
   if (!settings.alertWebhook) return always;

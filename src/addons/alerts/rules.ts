@@ -28,6 +28,14 @@ export function ruleGroup(agentNamespace?: string): object {
       'The last backup of {{ $labels.instance }} failed. Run `slipway status` on that host to see the cause.',
     ),
     rule(
+      'SlipwayBackupIncomplete',
+      'warning',
+      '0s',
+      'max by (instance) (slipway_backup_missing_volumes) > 0',
+      'The last backup does not include every volume.',
+      'The last backup of {{ $labels.instance }} does not include every PVC. Run `slipway status` on that host to see which are missing.',
+    ),
+    rule(
       'SlipwayBackupOverdue',
       'critical',
       '5m',

@@ -47,6 +47,11 @@ const CASES: [name: string, changes: object, firing?: string, minutes?: number][
     { [SUCCESS]: undefined },
     'alertname="SlipwayBackupFailed",severity="warning",instance="web"',
   ],
+  [
+    'a backup that lacks a volume',
+    { [onWeb('slipway_backup_missing_volumes')]: 1 },
+    'alertname="SlipwayBackupIncomplete",severity="warning",instance="web"',
+  ],
   ['an overdue backup', { [OVERDUE]: 600 }, 'alertname="SlipwayBackupOverdue",severity="critical",instance="web"'],
   [
     'expiring certificates',
