@@ -181,7 +181,7 @@ function chooseVersion({ overrides, warn }: Caller, { role, settings, facts, adm
     });
   }
   if (asked && !isVersionOf(onServer, asked))
-    warn('join.version', `The server runs k3s ${onServer}, so this worker gets that version instead of ${asked}.`);
+    warn('join.version', `The server runs k3s ${onServer}, so this ${role} gets that version instead of ${asked}.`);
   return onServer;
 }
 

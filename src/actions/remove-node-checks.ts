@@ -94,19 +94,19 @@ export function removalFindings(name: string, nodes: Node[], contents: NodeConte
       lostClaims.length > 0 &&
       warn(
         'node.claims',
-        `Nothing recreates the PVC ${names(lostClaims)}, so a pod that uses it stays Pending until you recreate it.`,
-        "Apply its manifest or chart again. `slipway install` does so for monitoring's PVCs.",
+        `Nothing recreates these PVCs, so their pods stay Pending until you recreate them: ${names(lostClaims)}.`,
+        "Apply their manifests or charts again. `slipway install` does so for monitoring's PVCs.",
       ),
     staying.length > 0 &&
       warn(
         'node.stranded',
-        `The PVC ${names(staying)} stays pinned to ${name}, and a pod that uses it stays Pending.`,
-        `Join a new node with the same name and the same labels, or delete the PVC.`,
+        `These PVCs stay pinned to ${name}, so their pods stay Pending: ${names(staying)}.`,
+        `Join a new node with the same name and the same labels, or delete the PVCs.`,
       ),
     unpinned.length > 0 &&
       warn(
         'node.host-path',
-        `The PVC ${names(unpinned)} is a hostPath. Its files stay on ${name}, and are not moved with its pods.`,
+        `These PVCs use a hostPath, so their files stay on ${name} and do not move with their pods: ${names(unpinned)}.`,
       ),
     !!quorum && warn('node.quorum', quorum),
   ].filter((finding) => !!finding);

@@ -174,7 +174,7 @@ describe.runIf(fullRun)('data outlives', () => {
   test('nothing, when a plain uninstall follows Ctrl-C in --keep-data and lists it all', async () => {
     const { host, fill, kill, run } = await cluster();
     await fill({ orders: `${VOLUMES}/orders`, hand: `${STORAGE}/hand` });
-    expect.soft(await kill(KEEP, logged('step cluster.stop: started'), 'INT')).not.toContain('to take back');
+    expect.soft(await kill(KEEP, logged('step cluster.stop: started'), 'INT')).not.toContain('slipway uninstall`');
     const { removes, keeps } = await run(ALL);
     expect(removes).toEqual(expect.arrayContaining(['volume shop/orders', 'volume shop/hand']));
     expect(keeps.join()).not.toContain('kept');
