@@ -188,7 +188,8 @@
     say "Installed $program"
     found=$(command -v slipway) || true
     if [ -z "$found" ] || ! cmp -s "$found" "$program"; then
-      say "To run it as 'slipway', put its directory first in PATH: export PATH=\"$directory:\$PATH\""
+      # An install of k3s also copies Slipway to /usr/local/bin, so Slipway gives the advice when it ends.
+      export SLIPWAY_NOT_ON_PATH=1
     fi
   }
 

@@ -6,25 +6,30 @@ import type { Receipt } from '../engine/receipt.ts';
 import type { RunResult } from '../engine/runner.ts';
 import type { Cluster } from '../kube/cluster.ts';
 import type { Settings } from '../settings/table.ts';
-import { describeTarget, type Target } from '../target/target.ts';
+import { commandForTarget, describeTarget, type Target } from '../target/target.ts';
 import { type Recovery, recoveryOf } from './recovery.ts';
 
 /** The type of `run`, which every command in this directory exports. It reads and plans, but changes nothing. */
 export type Verb = (caller: Caller, operands: string[]) => Promise<Action | Report>;
 
 /**
- * A string is wrapped as prose, except for its indented lines. `unredacted` is for a secret that the user asked to see.
+ * A string is wrapped as prose. An indented line in it is a command, or an item of a list if it starts with a hyphen.
+ * `unredacted` is for a secret that the user asked to see.
  */
 export type Text =
   | string
   | { headline: string }
   | { title?: string; table: string[][] }
   | { verbatim: string }
-  | { unredacted: string }
+  | { unredacted: string; isCommand?: true }
   | false
   | undefined;
 
+export type NextCommand = [command: string, purpose: string];
+
 interface Stage {
+  /** The commands that the run ends with. They replace those of an earlier stage. */
+  nextCommands?: NextCommand[];
   /** The effective settings, if they include more than the overrides. */
   settings?: Settings;
   /** Fields of the --json document. */
@@ -77,6 +82,8 @@ export interface Action extends Stage, Checks {
   consent?: Consent;
   /** The user has already confirmed the whole action in an earlier stage. */
   isAgreed?: boolean;
+  /** Nothing that the plan creates exists yet, so a dry run can list every step without an inspection. */
+  isAllNeeded?: boolean;
   /** A function is used for several hosts, where the steps of one host depend on the results of the others. */
   plan: Plan | ((run: PlanRunner) => Promise<void>);
   /** Recovers the transactions that earlier runs left open. */
@@ -105,7 +112,10 @@ export interface Action extends Stage, Checks {
 /** The fields of an action that changes one cluster. */
 export function changing(
   target: Target,
-): Pick<Action, 'target' | 'settings' | 'receipt' | 'cluster' | 'recovery' | 'dataDir'> {
+): Pick<
+  Action,
+  'target' | 'settings' | 'receipt' | 'cluster' | 'recovery' | 'dataDir' | 'isAllNeeded' | 'nextCommands'
+> {
   const { settings, receipt, cluster, transactions, local } = target;
   const dataDir = local && cluster.type === 'k3s' ? settings.dataDir : undefined;
   return {
@@ -115,7 +125,15 @@ export function changing(
     cluster,
     dataDir,
     recovery: recoveryOf(receipt, transactions),
+    isAllNeeded: local?.state === 'absent',
+    nextCommands: [statusCommand(target)],
   };
+}
+
+export const CHECK_HEALTH: NextCommand = ['slipway status', "Check the cluster's health"];
+
+export function statusCommand(target: Target): NextCommand {
+  return [commandForTarget(target, 'status'), CHECK_HEALTH[1]];
 }
 
 /** Fixes are applied to a host only if the user can review them first or has passed --yes. */

@@ -15,15 +15,13 @@ import type { Step, StepResult } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import type { Values } from '../engine/values.ts';
-import { isRoot } from '../host/paths.ts';
 import type { Kube } from '../kube/client.ts';
 import { describe, NAMESPACES } from '../kube/objects.ts';
 import { waive } from '../preflight/check.ts';
 import { suggest, unwrap } from '../settings/input.ts';
-import { locate } from '../target/known.ts';
 import { findRunningTarget } from '../target/open.ts';
-import { describeTarget, type Target } from '../target/target.ts';
-import type { Action, Report } from './action.ts';
+import { commandForTarget, describeTarget, type Target } from '../target/target.ts';
+import { type Action, type NextCommand, type Report, statusCommand } from './action.ts';
 import { askFirst, beforeDownloading, type RecipeRun, recipeConsent, sendsVariables } from './recipe-consent.ts';
 import { recoveryOf } from './recovery.ts';
 
@@ -88,6 +86,8 @@ async function installApps(
     cluster,
     recovery: recoveryOf(target.receipt, target.transactions),
     plan,
+    isAllNeeded: record.details.inventory.length === 0,
+    nextCommands: [listCommand(target), statusCommand(target)],
     async report(results) {
       const how = results.some(({ outcome }) => outcome === 'changed') ? 'is installed' : 'is installed and unchanged';
       const text = [{ headline: `${app.name} ${how}.` }, ...(app.nextSteps?.(values()) ?? [])];
@@ -144,7 +144,7 @@ export async function readApps(caller: Caller): Promise<AppsOfInstall> {
     async install(target, steps) {
       // In a dry run the cluster may not be ready.
       if (steps.some(({ outcome }) => outcome === 'planned'))
-        return { target: describeTarget(target), plan: coming.map(outlineOf) };
+        return { target: describeTarget(target), plan: coming.map(outlineOf), isAllNeeded: true };
       const agreed = requests.map((request) => ({
         ...request,
         isAgreed: coming.some(({ app }) => app === request.app),
@@ -179,13 +179,13 @@ export async function list(caller: Caller, [name]: string[]): Promise<Report> {
   return { json: { apps }, text: [{ table }] };
 }
 
-/** Returns undefined if the states cannot be read. The list is useful without them, so it never becomes root. */
+function listCommand(target: Target): NextCommand {
+  return [commandForTarget(target, 'app', 'list'), 'Show the installed apps'];
+}
+
+/** Returns undefined if the states cannot be read, since the list is useful without them. */
 async function readStates(caller: Caller): Promise<Map<string, string> | undefined> {
   try {
-    if ((await locate(caller.settings))?.type === 'k3s' && !isRoot()) {
-      caller.note('Run this command as root to see which apps are installed on k3s.');
-      return undefined;
-    }
     const { cluster } = await findRunningTarget(withoutLocks(caller));
     return new Map(recorded(await cluster.receipt(), 'app').map(({ name, state }) => [name, STATES[state]]));
   } catch (error) {
@@ -247,6 +247,7 @@ export async function uninstall(caller: Caller, [written = '']: string[]): Promi
     ...{ target: describeTarget(target), settings, cluster },
     recovery: recoveryOf(target.receipt, target.transactions),
     ...removal,
+    nextCommands: [listCommand(target)],
     findings: waive(findings, settings),
     async report() {
       const kept = purge
@@ -255,8 +256,8 @@ export async function uninstall(caller: Caller, [written = '']: string[]): Promi
       const lines = purge ? kept.map((line) => `${line}, because it contains other objects`) : [...kept, 'its inputs'];
       const text = [
         { headline: `${name} is removed${purge ? ', with its data' : ''}.` },
-        lines.length > 0 && `Kept:\n${lines.map((line) => `  ${line}`).join('\n')}`,
-        !purge && `To delete those too: slipway app uninstall ${name} --purge`,
+        lines.length > 0 && `Kept:\n${lines.map((line) => `  - ${line}`).join('\n')}`,
+        !purge && `To delete those too, run \`${commandForTarget(target, 'app', 'uninstall', name, '--purge')}\`.`,
       ];
       return { text, json: { kept } };
     },

@@ -84,6 +84,10 @@ export async function run(given: Caller, when: string): Promise<Action | Report>
     ...onHost(target),
     json: { schedule: { when, next, repository: address, keep, timer: `${BACKUP_TIMER}.timer` } },
     plan: scheduleSteps(schedule, calendar, settings),
+    nextCommands: [
+      ['slipway backup', 'Create a backup now'],
+      ['slipway backup verify', 'Test the newest backup'],
+    ],
     async report() {
       if (isPasswordNew) remindOfPassword(caller);
       const kept = keep ? `The newest ${keep} are kept.` : 'All are kept, because --keep is not set.';
@@ -91,7 +95,7 @@ export async function run(given: Caller, when: string): Promise<Action | Report>
       return {
         text: [
           `\nBackups of this host to ${address} are scheduled: ${when}. ${kept}`,
-          `The next backup starts at ${next.replace('T', ' ').replace('Z', ' UTC')}${delay}. \`slipway backup\` takes one now.`,
+          `The next backup starts at ${next.replace('T', ' ').replace('Z', ' UTC')}${delay}.`,
         ],
       };
     },

@@ -16,6 +16,7 @@ import type { Caller } from '../engine/caller.ts';
 import { codeOf, messageOf, SlipwayError, toSlipwayError, usageError } from '../engine/errors.ts';
 import type { Plan } from '../engine/plan.ts';
 import { outputFile } from '../host/archive.ts';
+import { commandLine } from '../host/exec.ts';
 import { badOutput } from '../host/writable.ts';
 import { PIPE } from '../settings/parsers.ts';
 import { findTarget } from '../target/open.ts';
@@ -27,7 +28,7 @@ import {
   type Target,
   withSettings,
 } from '../target/target.ts';
-import type { Action, Report } from './action.ts';
+import { type Action, type NextCommand, type Report, statusCommand } from './action.ts';
 import { startFirst } from './install-steps.ts';
 import { recoveryOf } from './recovery.ts';
 
@@ -75,6 +76,7 @@ async function backUpNow(given: Caller, isScheduled: boolean): Promise<Action> {
       recovery: recoveryOf(target.receipt, target.transactions),
       overview: [withVolumes && 'Pods that write to volumes are frozen briefly while the last changes are copied.'],
       plan,
+      nextCommands: [repository ? verifyCommand(caller, repository.address) : statusCommand(target)],
       async onFailure(error, { steps }) {
         // The backup is recorded as successful even if the old snapshots could not be deleted.
         if (isRecorded && steps.some(({ id, outcome }) => id === 'backup.snapshot' && outcome === 'changed'))
@@ -149,6 +151,12 @@ async function toRepository(
     };
     return { to: address, plan: [save, retain], report, lacking: withVolumes ? () => result.saved.lacking : undefined };
   };
+}
+
+/** A repository from a variable or the schedule is found again without the flag. */
+function verifyCommand({ sources }: Caller, repository: string): NextCommand {
+  const flags = sources.repository && sources.repository.source !== 'variable' ? ['--repository', repository] : [];
+  return [commandLine(['slipway', 'backup', 'verify', ...flags]), 'Test the newest backup'];
 }
 
 async function toArchive({ note }: Caller, { settings }: Target): Promise<Destination> {

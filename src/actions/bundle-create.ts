@@ -27,6 +27,7 @@ async function createBundle(caller: Caller, requests: AppRequest[]): Promise<Act
   return {
     target: `the bundle ${output.path}`,
     plan: maker.plan(output),
+    isAllNeeded: true,
     report: async () => ({
       json: { file: output.path, bundle: maker.made },
       text: [

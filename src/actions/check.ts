@@ -39,6 +39,7 @@ export async function run(given: Caller): Promise<Report> {
     receipt: target.receipt,
     fixes,
     consent: { question: 'Apply these fixes?' },
+    nextCommands: [['slipway install', 'Install on this host']],
     plan: [],
     next: async () => ({ error }),
   };

@@ -75,10 +75,10 @@ export async function joinCommandReport({ signal }: Caller, target: Target, made
     unredactedJson: { join: { command, server, token, expires } },
     text: [
       `\nTo add a worker, run this on it before ${expires.replace('T', ' ').replace('Z', ' UTC')}:`,
-      { unredacted: `  ${command}` },
+      { unredacted: `  ${command}`, isCommand: true },
       !settings.releaseUrl && `First copy Slipway (${process.execPath}) to /usr/local/bin there.`,
       settings.caFile && `First copy the CA file ${settings.caFile} to the same path there.`,
-      `\`slipway token revoke ${id}\` revokes the token before it expires.\n\`slipway cluster-info\` creates a new token.`,
+      `\`slipway token revoke ${id}\` revokes its token, and \`slipway cluster-info\` creates a new one.`,
     ],
   };
 }

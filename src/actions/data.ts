@@ -54,9 +54,9 @@ export async function list(given: Caller): Promise<Report> {
 
   const lines = kept.flatMap(({ name, keptAt, reattach, transaction, clusterId, volumes, files = [] }) => [
     `${name}: ${transaction ? 'unfinished' : `${keptAt ? `kept on ${keptAt.slice(0, 10)}, ` : ''}${reattach ? 'for the next install' : 'moved aside by --fresh'}`}`,
-    clusterId && `  agent identity, cluster ID ${clusterId}`,
-    ...volumes.map(({ claim, where, isMissing }) => `  ${claim}\n    ${where}${isMissing ? ' (missing)' : ''}`),
-    ...files.map((path) => `  files with no PVC\n    ${path}`),
+    clusterId && `  - agent identity, cluster ID ${clusterId}`,
+    ...volumes.map(({ claim, where, isMissing }) => `  - ${claim}\n    ${where}${isMissing ? ' (missing)' : ''}`),
+    ...files.map((path) => `  - files with no PVC\n    ${path}`),
   ]);
   const isLive = await caller.isLocked();
   const open = transactions.map((each) => transactionFinding(each, isLive));
@@ -113,6 +113,7 @@ export async function purge(given: Caller, [wanted]: string[]): Promise<Action |
         await purgeSet({ ...set, transaction: undefined }, signal);
       },
     },
+    nextCommands: [['slipway data list', 'Show the data that is still kept']],
     report: async () => ({ text: [`\nDeleted ${set.name}.`] }),
   };
 }

@@ -84,6 +84,7 @@ async function planApply(fleetRun: FleetRun, backup?: FleetBackup, bundle?: Bund
     ...checks,
     settings: { ...settings, podCidr, serviceCidr, kubernetesVersion: plan.version },
     ...(work.length > 0 && !settings.dryRun && { overview: [{ title: 'Plan', table: work }], consent: {} }),
+    nextCommands: [[fleetRun.commandLine('apply', '--dry-run'), 'Compare the hosts with the file']],
     async plan(runPlan) {
       fleetRun.begin(runPlan, missed);
       await applyFleet(shared);
@@ -162,7 +163,7 @@ function describeWork({ plan, fixes }: FleetApplyContext): string[][] {
 }
 
 function describePlans({ plans }: FleetRun): Text[] {
-  return [...plans].flatMap(([id, titles]) => ['', id, ...titles.map((title) => `  + ${title}`)]);
+  return [...plans].flatMap(([id, titles]) => ['', id, ...titles.map((title) => `  - ${title}`)]);
 }
 
 function summarize({ run: { settings, fleet }, plan, agent }: FleetApplyContext): Text[] {

@@ -23,12 +23,13 @@ async function planReset(fleetRun: FleetRun): Promise<FleetWork> {
   const unsaved = keepData ? await saverFindings(fleetRun.fleet.hosts[0] as FleetHost, reached, apiAnswers) : [];
 
   const ids = reached.filter(({ report }) => report.hasK3s).map(({ host }) => host.id);
-  const data = ids.length > 0 ? ["every local volume on those hosts, and the agent's identity"] : [];
+  const data = ids.length > 0 ? ["every local volume on those hosts, and the cluster's identity"] : [];
   const kept = keepData ? ' The data is kept, and the next `slipway fleet apply` reattaches it.' : '';
   return {
     findings: [...missedFindings(missed, true), ...(member ? oneCluster(reached, member) : []), ...unsaved],
     removes: [...ids.map((id) => `k3s on ${id}, and all its workloads`), ...(keepData ? [] : data)],
     keeps: keepData ? data : [],
+    nextCommands: [[fleetRun.commandLine('apply'), 'Create the cluster again']],
     plan(runPlan) {
       fleetRun.begin(runPlan, missed);
       return resetFleet(fleetRun, reached);

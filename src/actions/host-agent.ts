@@ -78,6 +78,8 @@ export async function install(given: Caller, upgrade?: { version?: string }): Pr
     overview: [describeChanges({ settings, previous }), reset.overview],
     consent: reset.consent ?? (isNew ? {} : undefined),
     plan: hostAgentPlan({ runtime, agent, settings, ca, refresh: !!upgrade, leaveCluster: inCluster?.remove }),
+    isAllNeeded: true,
+    nextCommands: [['slipway status', "Check the agent's connection"]],
     report: async () => ({
       json: { agent: { registered: settings.verify, via: runtime.name, clusterAccess: false } },
       text: [
@@ -169,6 +171,7 @@ export async function uninstall(caller: Caller): Promise<Action> {
     ],
     plan: [removes.length > 0 && noteUninstallStep(receipt.cluster), remove],
     onFailure: async (error) => withExitCode(error, EXIT.appRemoval),
+    nextCommands: [['slipway list', 'Show the clusters on this host']],
     report: async () => ({ text: [`\n${removes.length > 0 ? removed : 'Nothing to remove.'}`] }),
   };
 }

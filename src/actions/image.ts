@@ -16,7 +16,7 @@ import { cacheDirectory } from '../host/paths.ts';
 import { openSsh } from '../host/ssh.ts';
 import { imageName, path } from '../settings/parsers.ts';
 import { findRunningTarget, findTarget } from '../target/open.ts';
-import { describeTarget, requireRunning } from '../target/target.ts';
+import { commandForTarget, describeTarget, requireRunning } from '../target/target.ts';
 import type { Action } from './action.ts';
 import { recoveryOf } from './recovery.ts';
 
@@ -92,6 +92,7 @@ export async function importImage(caller: Caller, [typed = '']: string[]): Promi
       },
     },
     cleanUp: async () => scratch?.remove(),
+    nextCommands: [[commandForTarget(target, 'kubectl', 'get', 'pods', '-A'), 'Show the pods']],
     report: async () => ({
       json: { images },
       text: [`The nodes on this host now have ${images.join(', ')}.`, cautionAbout(images)],
@@ -124,6 +125,7 @@ export async function stageImage(caller: Caller, [file = '']: string[]): Promise
     plan: parallel(...steps),
     keepGoing: true,
     cleanUp: async () => ssh.close(),
+    nextCommands: [['kubectl get pods -A', 'Show the pods']],
     async report() {
       const caution = cautionAbout(images);
       if (caution) caller.warn('image.tag', caution);

@@ -6,13 +6,12 @@ import { readAgent } from '../agent/live.ts';
 import { describeRouting, routingMode } from '../agent/routing.ts';
 import { wantsRenewal } from '../distros/k3s/certificates/upkeep.ts';
 import { userEntries } from '../distros/user-kubeconfig.ts';
-import { isOnPath, kubectlLine, usersKubectl } from '../distros/user-kubectl.ts';
-import { commandLine } from '../host/exec.ts';
+import { kubectlLine, usersKubectl } from '../distros/user-kubectl.ts';
+import { resolveSettings, toRemember } from '../settings/resolve.ts';
 import { nameOf } from '../settings/setting.ts';
 import { keysOf, SETTINGS, type Settings } from '../settings/table.ts';
-import { commandFor } from '../target/select.ts';
-import { describeCluster, type Target } from '../target/target.ts';
-import type { Report, Text } from './action.ts';
+import { commandForTarget, describeCluster, type Target } from '../target/target.ts';
+import { type NextCommand, type Report, statusCommand, type Text } from './action.ts';
 
 const onOrOff = (value: boolean): string => (value ? 'on' : 'off');
 
@@ -35,12 +34,19 @@ export function describeSettings(target: Target): Text {
 }
 
 export function describeChanges({ settings, previous }: Pick<Target, 'settings' | 'previous'>): Text {
+  // After an earlier install, a saved setting without a previous value has been set for the first time.
+  const saved = previous.agent === undefined ? {} : toRemember(settings, 'host');
+  const before = resolveSettings({}, previous);
+  const shown = (value: unknown): string => String(value ?? '') || 'unset';
   const table = keysOf(SETTINGS)
-    .filter((key) => previous[key] !== undefined && !isDeepStrictEqual(previous[key], settings[key]))
-    .map((key) => [
-      nameOf(key, SETTINGS[key]),
-      SETTINGS[key].secret ? 'changed' : `${previous[key]} -> ${String(settings[key] ?? '') || 'unset'}`,
-    ]);
+    .filter((key) => previous[key] !== undefined || key in saved)
+    .filter((key) => !isDeepStrictEqual(previous[key] ?? before[key], settings[key]))
+    .map((key) => {
+      const name = nameOf(key, SETTINGS[key]);
+      // A secret's flag takes a file, but the secret may have come from a variable.
+      if (SETTINGS[key].secret) return [name.replace(/-file$/, ''), 'changed'];
+      return [name, `${shown(previous[key] ?? before[key])} -> ${shown(settings[key])}`];
+    });
   return table.length > 0 && { title: 'Changed since the last run', table };
 }
 
@@ -52,46 +58,36 @@ export async function installReport(target: Target, addons: AddonPlan, signal: A
   const { cluster, settings, local, receipt } = target;
   const entry = local && userEntries(receipt).at(-1);
   const program = usersKubectl();
-  // The current context may be another cluster.
-  const file = entry?.file ?? (local ? cluster.access.files[0] : settings.kubeconfig);
-  const context = entry?.context ?? cluster.access.context;
-  const kubectl = commandLine([
-    program && !isOnPath(program) ? program : 'kubectl',
-    ...(file ? ['--kubeconfig', file] : []),
-    ...(context ? ['--context', context] : []),
-  ]);
-  const [agent, addonLines] = await Promise.all([agentReport(target, signal), addons.summary(kubectl)]);
+  const [agent, addonLines] = await Promise.all([agentReport(target, signal), addons.summary()]);
   const ports = settings.ingress === false ? undefined : local?.distro.ingressPorts?.(local.site);
-  const text: Text[] = [
-    ...(agent.text ?? []),
-    ...addonLines.map((verbatim) => ({ verbatim })),
-    ports && `Ingress: http://localhost:${ports.http} and https://localhost:${ports.https}`,
+  const hasContext = !local || !!entry;
+  const access = entry ? { files: [entry.file], context: entry.context } : cluster.access;
+  const setUp = hasContext && program ? await kubectlLine(program, access, cluster.type === 'k3s') : undefined;
+  const command = (...words: string[]): string => commandForTarget(target, ...words);
+  const nextCommands: (NextCommand | false)[] = [
+    [hasContext && program && !setUp ? 'kubectl get nodes' : command('kubectl', 'get', 'nodes'), 'Use the cluster'],
+    statusCommand(target),
+    addons.monitors && [command('dashboard'), 'Open Grafana, and show its password'],
   ];
-  // A command that names its context works without an install record on this machine.
-  const ours = commandFor(
-    local ? receipt.cluster : { ...receipt.cluster, context, kubeconfig: cluster.access.files },
-    ['kubectl', 'get', 'nodes'],
-    local?.isOneOfSeveral,
-  );
-  if (local && !entry) return { json: agent.json, text: [...text, `\nUse the cluster:\n  ${ours}`] };
-
-  const access = entry ? { files: [entry.file], context } : cluster.access;
-  const setUp = program && (await kubectlLine(program, access, cluster.type === 'k3s'));
   return {
-    json: { ...agent.json, kubeconfig: entry, kubectl: { path: program, setUp } },
+    json: { ...agent.json, ...(hasContext && { kubeconfig: entry, kubectl: { path: program, setUp } }) },
     text: [
-      ...text,
-      !program && '\nThis machine has no kubectl, and none could be downloaded. `slipway kubectl` tries again.',
-      `\nUse the cluster:\n  ${program && !setUp ? 'kubectl get nodes' : ours}`,
-      !!setUp && `For plain \`kubectl\` to use it, run:\n  ${setUp}`,
+      ...(agent.text ?? []),
+      ...addonLines,
+      ports && `Ingress: http://localhost:${ports.http} and https://localhost:${ports.https}`,
+      hasContext &&
+        !program &&
+        'This machine has no kubectl, and none could be downloaded. `slipway kubectl` tries again.',
+      !!setUp && `For plain \`kubectl\` to use the cluster, run:\n  ${setUp}`,
     ],
+    nextCommands: nextCommands.filter((each) => !!each),
   };
 }
 
 async function agentReport(target: Target, signal: AbortSignal): Promise<Report> {
   const { cluster, settings } = target;
   const name = describeCluster(target);
-  if (!settings.agent) return { text: [{ headline: `Ready: ${name}, with no PipeOps agent; --agent adds it.` }] };
+  if (!settings.agent) return { text: [{ headline: `Ready: ${name}.` }] };
   const kube = await cluster.kube(signal);
   const [{ state }, routing] = await Promise.all([
     readAgent(kube, settings.namespace),

@@ -111,7 +111,11 @@ export async function agentPlan(
   const stopsOthers = previous.agent === undefined && !previous.token;
   return parallel(
     [
-      rollout(clusterDriver(cluster, settings, !!imagePullerFor(target)), settings, { stopsOthers, onceDeployed }),
+      rollout(clusterDriver(cluster, settings, !!imagePullerFor(target)), settings, {
+        stopsOthers,
+        onceDeployed,
+        isRunning: !!previous.token,
+      }),
       !reports && mayBeGuarded && removeGuardStep(cluster, namespace),
     ],
     // If Slipway did not create the cluster, CoreDNS is changed only with auto-install, which is known to change it.

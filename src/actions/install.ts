@@ -7,7 +7,7 @@ import { apiStep, readyStep } from '../distros/readiness.ts';
 import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import type { Caller } from '../engine/caller.ts';
 import { withIntent } from '../engine/caller.ts';
-import { background, following, independent, type Plan, parallel, type Step } from '../engine/plan.ts';
+import { background, certain, following, independent, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { type HostAgentHandover, takeOverHostAgent } from '../target/host-agent.ts';
@@ -134,7 +134,7 @@ export function clusterPlan(target: Target, bundle?: OpenBundle, prefetch: Prefe
     background(separately(node.kubectl)),
     background(prefetch.images),
     following(node.configure),
-    node.start,
+    certain(node.start),
     apiStep(local.site, cluster, local.distro.startWatch),
     separately(node.marks),
   ];

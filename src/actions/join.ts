@@ -15,7 +15,7 @@ import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import type { Caller } from '../engine/caller.ts';
 import { withIntent } from '../engine/caller.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import { background, parallel, type Step } from '../engine/plan.ts';
+import { background, certain, following, independent, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { verifyKeptData } from '../kept-data/fingerprint.ts';
 import type { KeptSet } from '../kept-data/kept-store.ts';
@@ -31,7 +31,7 @@ import { dataPassedBy } from '../target/known.ts';
 import { K3S } from '../target/select.ts';
 import { describeHost } from '../target/target.ts';
 import { admitTransactions } from '../target/transactions.ts';
-import type { Action, Report } from './action.ts';
+import { type Action, CHECK_HEALTH, type Report } from './action.ts';
 import { requireJoinable, resolveJoin } from './join-checks.ts';
 import { recoveryOf } from './recovery.ts';
 import { reviewReset } from './reset-settings.ts';
@@ -70,6 +70,7 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
   if (onHost.kept && kept.putBack) await verifyKeptData(onHost.kept, settings, caller.warn);
   for (const text of await dataPassedBy('k3s')) caller.warn('kept-data.unused', text);
   const volumes = role === 'server' ? serverVolumes(settings) : workerVolumes(settings, { hasJustJoined: !!admission });
+  const separately = (plan: Plan): Plan => (present ? independent(plan) : plan);
   const target = `${describeHost()}, as a ${role} of ${server}`;
   const reset = reviewReset(caller, { settings, previous: onHost.previous }, [...JOINING, 'publicAddress']);
   return {
@@ -85,16 +86,19 @@ async function joinCluster(given: Caller, role: Role): Promise<Action> {
       admission && `Joining ${server} as the ${role} ${nodeName} at ${nodeIp}, with k3s ${kubernetesVersion}.`,
       reset.overview,
     ],
+    isAllNeeded: !present,
+    nextCommands: [CHECK_HEALTH],
     consent: reset.consent ?? (present ? undefined : {}),
     plan: [
       offline?.unpack,
       kept.setAside,
       node.download,
       node.configure,
-      parallel([node.install, background(node.kubectl), node.forget], kept.putBack, offline?.images),
-      node.start,
+      parallel([separately(node.install), background(node.kubectl), node.forget], kept.putBack, offline?.images),
+      following(node.configure),
+      certain(node.start),
       background(kept.handBack),
-      background(renewalTimerStep(site, role, isOurs)),
+      background(separately(renewalTimerStep(site, role, isOurs))),
       node.ready,
       background(expiryStep(site, role, isOurs)),
       node.marks,

@@ -106,6 +106,7 @@ export async function revokeJoinToken(caller: Caller, [written = '']: string[]):
       title: `Revoke the join token ${id}`,
       apply: ({ signal }) => revokeToken(kube.until(signal), id),
     },
+    nextCommands: [['slipway token list', 'Show the tokens that are still valid']],
     report: async () => ({
       text: [`No more workers can join with ${id}. Workers that already joined with it are not affected.`],
     }),

@@ -34,6 +34,7 @@ export function recoveryOf(receipt: Receipt, transactions: Transaction[]): Recov
   };
   const last: Step = {
     id: 'journal.close',
+    kind: 'record',
     title: 'Record that the interrupted upgrade has ended',
     inspect: async () => doneIf(!findEntry(receipt, 'upgrade')),
     apply: () => closeEntry(receipt, 'upgrade'),

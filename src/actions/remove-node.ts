@@ -29,7 +29,7 @@ import { waitForObject } from '../kube/watch.ts';
 import { waive } from '../preflight/check.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import { findTarget } from '../target/open.ts';
-import { needsServer, requireRunning, type Target } from '../target/target.ts';
+import { commandForTarget, needsServer, requireRunning, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { BUDGET_CHECK, removalFindings, requireRemovable, serversDown } from './remove-node-checks.ts';
 
@@ -117,6 +117,7 @@ export async function run(caller: Caller, [written = '']: string[]): Promise<Act
         apply: async (context) => release(await cluster.kube(context.signal), name, { ...contents, volumes }),
       },
     ],
+    nextCommands: [[commandForTarget(target, 'kubectl', 'get', 'nodes'), 'Show the remaining nodes']],
     report: async () => ({
       text: [`\nThe node ${name} is removed.`, !container && adviceFor(target, node, contents.volumes.length > 0)],
     }),

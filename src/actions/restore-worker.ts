@@ -20,7 +20,7 @@ import { flushFileSystems } from '../host/move.ts';
 import { openTarget } from '../target/open.ts';
 import { K3S } from '../target/select.ts';
 import { describeTarget, k3sSite } from '../target/target.ts';
-import type { Action } from './action.ts';
+import { type Action, CHECK_HEALTH } from './action.ts';
 import { refuseUnfinishedUninstall } from './install-checks.ts';
 import { recoveryOf } from './recovery.ts';
 
@@ -68,6 +68,7 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
     {
       id: 'restore.stop',
       title: 'Stop k3s and its pods',
+      restarts: 'node',
       async apply(context) {
         await reach('replacing');
         await holdAtBoot(receipt, context.signal);
@@ -108,6 +109,8 @@ export async function restoreWorker(caller: Caller, source: BackupSource, snapsh
     ],
     consent: { question: 'Restore it?', destructive: true },
     plan,
+    isAllNeeded: true,
+    nextCommands: [CHECK_HEALTH],
     report: async () => ({
       json: { restored: { createdAt: backup.createdAt, snapshot: snapshot.id, volumes: directories } },
       text: [

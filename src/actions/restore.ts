@@ -36,7 +36,7 @@ import { dataPassedBy } from '../target/known.ts';
 import { chooseTarget, openTarget } from '../target/open.ts';
 import { K3S } from '../target/select.ts';
 import { describeCluster, describeHost, needsStarting, type Target, withSettings } from '../target/target.ts';
-import { type Action, changing, type Report } from './action.ts';
+import { type Action, CHECK_HEALTH, changing, type Report } from './action.ts';
 import { clusterPlan, workloadPlan } from './install.ts';
 import { checkTarget, prepareInstall, refuseUnfinishedUninstall } from './install-checks.ts';
 import { prefetchSteps } from './install-prefetch.ts';
@@ -86,6 +86,8 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
     settings: wanted.settings,
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
+    isAllNeeded: true,
+    nextCommands: [CHECK_HEALTH],
     plan: restorePlan(wanted, source, k3s, { replaces, interrupted, version: found.previous.kubernetesVersion }),
     report: (steps) => restoreReport(wanted, source, k3s, steps, caller.signal),
     next: async () => ({ text: [dryRun && '\nThe backup is valid.'] }),
@@ -148,7 +150,8 @@ function restorePlan(target: Target, source: BackupSource, k3s: K3sBackup, host:
     parallel(binary?.replace, [node.configure, data.configure, node.install]),
     background(node.kubectl),
     data.place,
-    node.start,
+    // An earlier step stops k3s, so this is no restart even if k3s is running now.
+    { ...node.start, describe: undefined },
     apiStep(site, cluster, startWatch),
     background(addEntryStep(site, ADMIN_KUBECONFIG)),
     background([rememberStep(target), kubectlStep(target)]),

@@ -67,6 +67,7 @@ export async function stop(caller: Caller): Promise<Action> {
     findings: isServing ? await effectOnOthers(target, caller.signal) : [],
     consent: endsPods ? { question: 'Stop k3s, and every pod on this host?' } : undefined,
     plan: distro.stop(site),
+    nextCommands: [[commandOn(target.local, 'start'), 'Start it again']],
     report: async () => ({
       text: [
         `\nStopped ${describeCluster(target)}. Its data is kept.`,
@@ -164,7 +165,7 @@ async function freshStatusStep(
 function settleStep(caller: Caller, { local }: LocalTarget): Step {
   return {
     id: 'cluster.settle',
-    title: 'Wait for the agent and the components',
+    title: 'Wait for the workloads that Slipway installed',
     bookkeeping: true,
     async apply({ signal, progress, warn }) {
       const { cluster, settings } = await reopenTarget({ ...caller, warn: () => {} }, local);

@@ -4,16 +4,16 @@ import { apiStep } from '../distros/readiness.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
 import { codeOf, EXIT, SlipwayError, withEvidence, withExitCode } from '../engine/errors.ts';
-import { background, combine, type Removal, stepsOf } from '../engine/plan.ts';
+import { combine, type Removal, stepsOf } from '../engine/plan.ts';
 import { isRoot } from '../host/paths.ts';
 import { isAboutHostAgent, locate, noteUninstallStep, refuseOtherAccounts } from '../target/known.ts';
 import { findRemovalTarget, openTarget, reopenTarget } from '../target/open.ts';
 import { K3S } from '../target/select.ts';
-import { commandOn, describeCluster, needsStarting, type Target } from '../target/target.ts';
+import { commandForTarget, commandOn, describeCluster, needsStarting, type Target } from '../target/target.ts';
 import { clusterRemoval, hostRemoval, mayDeleteCluster, otherNodes } from '../uninstall/cluster.ts';
 import { timerRemoval } from '../uninstall/timers.ts';
 import { updateRecordsStep, workloadRemoval } from '../uninstall/workloads.ts';
-import { type Action, changing, type Report } from './action.ts';
+import { type Action, changing, type NextCommand, type Report } from './action.ts';
 
 const START_WITHIN_MS = 90_000;
 
@@ -110,14 +110,8 @@ async function removalAction(caller: Caller, target: Target): Promise<Action> {
     findings: others?.findings,
     removes,
     keeps,
-    // A dry run would report every step that waits for this one as planned.
-    plan: [
-      isRecorded && (settings.dryRun ? background(note) : note),
-      timers.plan,
-      inCluster.plan,
-      timers.last,
-      onHost.plan,
-    ],
+    nextCommands: commandsAfter(target, deletesCluster),
+    plan: [isRecorded && note, timers.plan, inCluster.plan, timers.last, onHost.plan],
     async onFailure(error, { failures }) {
       const isOfCluster = deletesCluster || hostSteps.includes(failures[0]?.id ?? '');
       return withExitCode(error, isOfCluster ? EXIT.clusterRemoval : EXIT.appRemoval);
@@ -170,19 +164,34 @@ async function fromCluster(target: Target, signal: AbortSignal): Promise<Removal
   );
 }
 
+function commandsAfter(target: Target, deletesCluster: boolean): NextCommand[] {
+  const { settings, receipt, cluster, local } = target;
+  const commands: (NextCommand | false)[] = [
+    settings.keepData && ['slipway data list', 'Show the kept data'],
+    receipt.cluster.role === 'worker'
+      ? ['slipway list', 'Show the clusters on this host']
+      : [commandForTarget(target, 'install'), 'Install again'],
+    !deletesCluster &&
+      !!local &&
+      local.state !== 'absent' &&
+      cluster.capabilities.ours && [commandOn(local, 'uninstall', '--uninstall-cluster'), 'Delete the cluster too'],
+  ];
+  return commands.filter((command) => !!command);
+}
+
 function describeOutcome({ settings, receipt, previous }: Target, deletesCluster: boolean): string {
   const { keepData, nodeName } = settings;
   const wasWorker = deletesCluster && receipt.cluster.role === 'worker';
   const hadJoined = wasWorker || (deletesCluster && !!previous.server);
   return [
     'Removed.',
-    keepData &&
-      `The data is kept, and the next ${wasWorker ? 'join' : 'install'} reattaches it. See \`slipway data list\`.`,
+    keepData && `The data is kept, and the next ${wasWorker ? 'join' : 'install'} reattaches it.`,
     hadJoined &&
       `If this machine will not rejoin the cluster, run \`slipway remove-node ${nodeName}\` on a server, unless you have already.`,
     !hadJoined &&
       !keepData &&
       previous.agent !== false &&
+      !!previous.agentImage &&
       'The agent does not deregister: delete the cluster in the PipeOps dashboard too.',
   ]
     .filter(Boolean)

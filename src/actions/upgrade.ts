@@ -19,7 +19,7 @@ import { resolveK3sVersion } from '../download/k3s.ts';
 import type { Caller } from '../engine/caller.ts';
 import { withIntent } from '../engine/caller.ts';
 import { SlipwayError, usageError, withEvidence } from '../engine/errors.ts';
-import { background, type Plan, parallel, type Step } from '../engine/plan.ts';
+import { background, certain, following, independent, type Plan, parallel, type Step } from '../engine/plan.ts';
 import { wouldChange } from '../engine/runner.ts';
 import { isLatest, withTag } from '../host/image-name.ts';
 import { installCommandStep } from '../host/own-command.ts';
@@ -94,7 +94,7 @@ export async function run(given: Caller): Promise<Action | Report> {
  */
 function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?: OpenBundle, backup?: Plan): Plan {
   const site = k3sSite(target);
-  if (!k3s || !site) return [backup, clusterPlan(target)];
+  if (!k3s || !site) return [backup, independent(clusterPlan(target))];
   const node = DISTROS.k3s.create(site);
   const binary = replaceK3sSteps(site, k3s.from);
   const offline = bundle?.steps(site);
@@ -102,10 +102,13 @@ function upgradeClusterPlan(target: Target, k3s: K3sUpgrade | undefined, bundle?
     offline?.unpack,
     binary.fetch,
     backup,
-    background(installCommandStep(site.facts.user)),
-    parallel(binary.replace, [node.configure, parallel(node.install, offline?.images)]),
-    background(node.kubectl),
-    node.start,
+    independent([
+      background(installCommandStep(site.facts.user)),
+      parallel(binary.replace, [node.configure, independent(parallel(node.install, offline?.images))]),
+    ]),
+    background(independent(node.kubectl)),
+    following(node.configure),
+    certain(node.start),
     parallel(apiStep(site, target.cluster, DISTROS.k3s.startWatch), upgradedStep(site, k3s.role)),
   ];
 }
@@ -121,9 +124,9 @@ async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bund
     offline?.unpack,
     binary.fetch,
     backup,
-    parallel(binary.replace, offline?.images),
-    nodeSteps(site, { role }).start,
-    background(renewalTimerStep(site, role, ours)),
+    independent(parallel(binary.replace, offline?.images)),
+    certain(nodeSteps(site, { role }).start),
+    background(independent(renewalTimerStep(site, role, ours))),
     upgradedStep(site, role),
     expiryStep(site, role, ours),
   ];
@@ -155,6 +158,7 @@ async function withBackup(
   const kubernetesVersion = k3s?.to === k3s?.from ? undefined : k3s?.to;
   const note: Step = {
     id: 'upgrade.note',
+    kind: 'record',
     bookkeeping: true,
     title: 'Record that an upgrade has started',
     apply: () => writeEntry(receipt, 'upgrade', { kubernetesVersion }),
@@ -166,8 +170,7 @@ async function withBackup(
     ...changing(target),
     json: { backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
     consent: changed ? { question: path && 'Take a backup and continue?' } : undefined,
-    // A dry run reports a step as planned if it waits for a planned step, so there nothing waits for the backup.
-    plan: changed ? await planFor(settings.dryRun ? backup && background(backup) : [backup, note]) : plan,
+    plan: changed ? await planFor([backup, note]) : plan,
     async onFailure(error, { steps }) {
       // After a reported failure the cluster is consistent, unless k3s has not yet started with its new binary.
       if (!caller.signal.aborted && !receipt.isUnfinished(CLUSTER_STARTED)) await closeEntry(receipt, 'upgrade');
@@ -272,6 +275,8 @@ async function latestBuildCheck(
     id: 'agent.image',
     bookkeeping: true,
     title: `Check for a new build of ${image}`,
+    // The next stage deploys the build that this step finds.
+    restarts: 'pods',
     async apply(context) {
       const pulled = await pullOnNode(kube.until(context.signal), deployment, alwaysPull(image), context);
       if (pulled instanceof SlipwayError) {

@@ -48,8 +48,8 @@ export interface AddonPlan {
   names: string[];
   /** Whether monitoring is among them. */
   monitors: boolean;
-  /** Call this after the steps have run. `kubectl` is the command with which the user reaches this cluster. */
-  summary(kubectl: string): Promise<string[]>;
+  /** Call it after the steps have run. */
+  summary(): Promise<string[]>;
 }
 
 export function wantsMonitoring(settings: Settings, capabilities: Capabilities): boolean {
@@ -102,11 +102,14 @@ export async function planAddons(
   const issuer = await planIssuer(cluster, kube, settings, previous);
   findings.push(...alerts.findings, ...issuer.findings);
 
-  // A stopped cluster, which still has its kubeconfig, cannot be read yet and may contain any of the add-ons.
+  // A stopped cluster, which still has its kubeconfig, cannot be read yet and may contain any add-on that was not off.
   const isStopped = !kube && (await exists(cluster.access.files[0] ?? ''));
   const removals = ADDONS.flatMap((addon) => {
     const home = addon.namespace(settings);
-    const found = isStopped ? [home] : ours.filter(({ name }) => name === addon.name).map((each) => each.namespace);
+    const mayBeInstalled = isStopped && previous[addon.setting] !== false;
+    const found = mayBeInstalled
+      ? [home]
+      : ours.filter(({ name }) => name === addon.name).map((each) => each.namespace);
     // Only an explicit "off" removes an add-on, since the default differs between this host and another machine.
     const unwanted = (namespace: string): boolean =>
       settings[addon.setting] === false || (wanted.includes(addon) && namespace !== home);
@@ -122,7 +125,9 @@ export async function planAddons(
   const installs = wanted.map((addon) => [
     {
       ...installAddonStep(addon, cluster, settings, given.get(addon.name)),
-      title: `Install ${addon.title}${isLabelling && addon === PROMETHEUS_STACK ? label : ''}`,
+      ...(ours.some(({ name, namespace }) => name === addon.name && namespace === addon.namespace(settings))
+        ? { title: `Update ${addon.title}`, restarts: 'pods' as const }
+        : { title: `Install ${addon.title}${isLabelling && addon === PROMETHEUS_STACK ? label : ''}` }),
     },
     addon.verifyStep?.(cluster, addon.namespace(settings)),
   ]);
@@ -131,10 +136,10 @@ export async function planAddons(
     monitors: wanted.includes(PROMETHEUS_STACK),
     names: wanted.map(({ name }) => name),
     plan: [parallel(...removals), [alerts.before, parallel(...installs), parallel(alerts.after, issuer.step)]],
-    async summary(kubectl) {
+    async summary() {
       const live = await cluster.kube(withTimeout(SUMMARY_TIMEOUT_MS));
       const parts = await Promise.all([
-        monitoringSummary(live, kubectl, settings),
+        monitoringSummary(live, settings),
         alertSummary(live, settings),
         issuerSummary(live, cluster.capabilities, settings),
       ]);

@@ -1,4 +1,4 @@
-import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { type Finding, fail, pass, skip, turnedOff, warn } from '../engine/findings.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Capabilities } from '../kube/cluster.ts';
 import { findDrift } from '../kube/helm/manifest.ts';
@@ -43,7 +43,7 @@ export async function exposureFindings(kube: Kube, namespace: string): Promise<F
 async function absence(kube: Kube, addon: Addon, capabilities: Capabilities, settings: Settings): Promise<Finding> {
   const { name, setting } = addon;
   const id = `component.${name}`;
-  if (!isAskedFor(addon, settings, capabilities)) return skip(id, `${name} is off.`);
+  if (!isAskedFor(addon, settings, capabilities)) return turnedOff(id, `${name} is off.`);
   const provided = addon.providedBy?.(settings, capabilities);
   if (provided) return skip(id, `${name} is not checked, since ${provided}.`);
   const existing = await findExistingInstall(kube, addon, settings);

@@ -34,7 +34,11 @@ export interface AgentDriver<Prepared> {
 export function rollout<Prepared>(
   driver: AgentDriver<Prepared>,
   settings: Settings,
-  { stopsOthers = false, onceDeployed }: { stopsOthers?: boolean; onceDeployed?: Step } = {},
+  {
+    stopsOthers = false,
+    onceDeployed,
+    isRunning,
+  }: { stopsOthers?: boolean; onceDeployed?: Step; isRunning?: boolean } = {},
 ): Plan {
   const orRollBack = async (context: StepContext, work: (context: StepContext) => Promise<void>): Promise<void> => {
     if (!(await driver.hasSnapshot(context))) return work(context);
@@ -49,6 +53,7 @@ export function rollout<Prepared>(
   const deploy: Step = {
     id: 'agent.deploy',
     title: driver.title,
+    restarts: isRunning ? 'pods' : undefined,
     inspect: async (context) => doneIf(await driver.isDeployed(context)),
     async apply(context) {
       const prepared = await driver.prepare(context);

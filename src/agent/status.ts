@@ -1,4 +1,4 @@
-import { type Finding, fail, pass, skip, warn } from '../engine/findings.ts';
+import { type Finding, fail, pass, skip, turnedOff, warn } from '../engine/findings.ts';
 import { outOfDate } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
 import type { Cluster } from '../kube/cluster.ts';
@@ -31,8 +31,8 @@ export async function agentFindings(
   if (!deployment) {
     const absent = settings.agent
       ? fail('agent', `There is no PipeOps agent in ${settings.namespace}.`, RERUN)
-      : skip('agent', 'The PipeOps agent is turned off.');
-    return [absent, skip('routing', 'Without the agent, PipeOps routes nothing to this cluster.')];
+      : turnedOff('agent', 'The PipeOps agent is turned off.');
+    return [absent, turnedOff('routing', 'Without the agent, PipeOps routes nothing to this cluster.')];
   }
   const findings = [
     await registrationFinding(kube, cluster, deployment),

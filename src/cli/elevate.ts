@@ -38,6 +38,7 @@ export class Elevated extends Error {
 /** Runs a command line under sudo, and throws `Elevated`. */
 export async function elevate(
   { note, prompts, signal }: Caller,
+  isReadOnly: boolean,
   why: string,
   argv: string[],
   { overrides, sources, environment }: Handoff,
@@ -50,7 +51,8 @@ export async function elevate(
     });
   if (!sudo) throw refusal('sudo is not installed');
   const attempt = await exec([sudo, '-n', 'true']);
-  note(`${why}: continuing under sudo.`);
+  // A read-only command mentions sudo only to explain a password prompt.
+  if (!isReadOnly || attempt.code !== 0) note(`${why}: continuing under sudo.`);
   if (attempt.code !== 0) {
     if (!prompts) throw refusal(attempt.stderr.trim());
     if ((await runOnTerminal([sudo, '-v'], signal)) !== 0) throw refusal('sudo refused');

@@ -3,7 +3,7 @@
 import { type Action, mayFixHost, type PlanRunner, preflightError, type Report } from '../actions/action.ts';
 import type { Caller } from '../engine/caller.ts';
 import { NOTHING_CHANGED, SlipwayError } from '../engine/errors.ts';
-import { type Plan, parallel, type Step, stepsOf } from '../engine/plan.ts';
+import { certain, independent, type Plan, parallel, type Step, stepsOf } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import { removeDeadScratch } from '../host/delete.ts';
@@ -11,7 +11,7 @@ import { commandLine } from '../host/exec.ts';
 import { exists } from '../host/files.ts';
 import { flushFileSystems } from '../host/move.ts';
 import { removeNotedPartial } from '../host/partial.ts';
-import { describeResult, describeText, fold } from './output.ts';
+import { describeText, fold } from './output.ts';
 import type { Session } from './session.ts';
 
 /** Runs the stages in order, and shows their reports. */
@@ -37,6 +37,7 @@ function show(session: Session, report: Report): void {
   session.settings = settings ?? session.settings;
   session.changed ||= !!report.changed;
   session.afterwards ??= report.afterwards;
+  session.nextCommands = report.nextCommands ?? session.nextCommands;
   Object.assign(session.result, json);
   Object.assign(session.unredacted, unredactedJson);
   session.report(warnings);
@@ -48,7 +49,8 @@ function show(session: Session, report: Report): void {
 async function act(session: Session, caller: Caller, action: Action, recover: Plan): Promise<void> {
   const { target, removes, keeps, plan } = action;
   if (session.result.target !== target) caller.note(`Target: ${target}`);
-  show(session, { settings: action.settings, json: { target, ...action.json, ...(removes && { removes, keeps }) } });
+  const { settings, nextCommands } = action;
+  show(session, { settings, nextCommands, json: { target, ...action.json, ...(removes && { removes, keeps }) } });
 
   session.report(action.findings ?? []);
   const fixes = mayFixHost(caller) ? (action.fixes ?? []) : [];
@@ -61,12 +63,15 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
       session.note(`${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
   // An action may give the fixes a later place in its plan.
   const placed = typeof plan === 'function' ? [] : stepsOf(parallel(plan, action.outline));
-  const first = [recover, fixes.filter((fix) => !placed.includes(fix))];
-  await requireConsent(session, caller, action, fixes, first);
+  const early = fixes.filter((fix) => !placed.includes(fix));
+  const whole = typeof plan === 'function' ? undefined : wholePlan(action, [recover, early, plan]);
+  await requireConsent(session, caller, action, fixes, whole);
 
   const run: PlanRunner = (part) => session.runPlan(part, action);
   if (!caller.settings.dryRun) await removeDeadScratch(removeNotedPartial);
-  const result = typeof plan === 'function' ? await plan(run) : await run([first, plan, action.recovery?.last]);
+  const earlier = session.steps.length;
+  const result = typeof plan === 'function' ? await plan(run) : await run([whole, action.recovery?.last]);
+  session.showPlan(session.steps.slice(earlier));
   const [failure] = result?.failures ?? [];
   const error =
     failure && result && (action.onFailure ? await action.onFailure(failure.error, result, run) : failure.error);
@@ -75,6 +80,13 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
   if (session.changed && action.dataDir && (await exists(action.dataDir)))
     await flushFileSystems([action.dataDir], caller.signal);
   if (action.report) show(session, await action.report(result?.steps ?? []));
+}
+
+function wholePlan({ isAllNeeded, removes }: Action, [recover, fixes, plan]: [Plan, Step[], Plan]): Plan {
+  // The steps of a removal are built from what was found, so each of them has work to do.
+  const own = isAllNeeded || removes ? certain(plan) : plan;
+  // A fix to the host does not decide whether the action's steps are needed, but a recovery may.
+  return [recover, fixes, stepsOf(recover).length > 0 ? own : independent(own)];
 }
 
 /**
@@ -86,10 +98,10 @@ async function requireConsent(
   caller: Caller,
   action: Action,
   fixes: Step[],
-  first: Plan,
+  plan: Plan,
 ): Promise<void> {
   const { yes, force, dryRun } = caller.settings;
-  const { removes, plan, outline, receipt = Receipt.unsaved() } = action;
+  const { removes, outline, receipt = Receipt.unsaved() } = action;
   const consent = action.consent ?? (removes?.[0] ? { question: 'Remove it?', destructive: true } : fixes[0] && {});
   if (!consent || action.isAgreed || yes || dryRun || (force && fixes.length === 0)) return;
 
@@ -99,11 +111,7 @@ async function requireConsent(
     const fix = `Run \`${commandLine(['slipway', ...session.argv, '--force'])}\`. With the install script, run \`curl … | bash -s -- --force\`. In \`FORCE=true curl … | bash\`, only curl sees the variable.`;
     throw consent.refusal ?? new SlipwayError('not-confirmed', message, { fix });
   }
-  if (!removes && typeof plan !== 'function') {
-    const steps = await previewPlan(parallel([first, plan], outline), receipt, caller.signal);
-    const planned = steps.filter(({ outcome }) => outcome === 'planned');
-    session.note(`Plan\n${planned.map((step) => `  ${describeResult(step)}\n`).join('')}`);
-  }
+  if (!removes) session.showPlan(await previewPlan(parallel(plan, outline), receipt, caller.signal));
   if (await caller.prompts.yesOrNo(consent.question ?? 'Continue?', !consent.destructive)) return;
   throw new SlipwayError('cancelled', `Cancelled. ${NOTHING_CHANGED}`, {
     fix: 'Run the same command when you are ready.',

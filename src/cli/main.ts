@@ -7,7 +7,7 @@ import { readOverrides } from '../settings/resolve.ts';
 import { settingsOf } from './command.ts';
 import { Elevated, takeHandoff } from './elevate.ts';
 import { execute } from './execute.ts';
-import { flushOutput, write } from './output.ts';
+import { describeText, flushOutput, write } from './output.ts';
 import { parseArguments } from './parse.ts';
 import { Session } from './session.ts';
 import { unknownVariables } from './unknown-variables.ts';
@@ -17,6 +17,17 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 /** Runs one command line and returns the exit code. */
 export async function main(commandLine: string[]): Promise<number> {
+  // Only install.sh sets this. It is removed, so that neither root nor a child process repeats the advice.
+  const wasNotOnPath = process.env.SLIPWAY_NOT_ON_PATH;
+  delete process.env.SLIPWAY_NOT_ON_PATH;
+  const exitCode = await runCommand(commandLine);
+  const advice = wasNotOnPath && (await (await import('../host/own-command.ts')).pathAdvice());
+  if (advice) write('stderr', `${describeText('stderr', advice)}\n`);
+  await flushOutput();
+  return exitCode;
+}
+
+async function runCommand(commandLine: string[]): Promise<number> {
   const stop = new AbortController();
   for (const signal of STOP_SIGNALS) process.on(signal, () => stop.abort());
   // Files that Slipway and its children create must be readable as intended, whatever the caller's umask.
@@ -59,6 +70,5 @@ export async function main(commandLine: string[]): Promise<number> {
     await session.end(failure);
     exitCode = failure.exitCode;
   }
-  await flushOutput();
   return exitCode;
 }

@@ -3,6 +3,7 @@ import { PassThrough, type Readable, type Writable } from 'node:stream';
 import { ReadStream, WriteStream } from 'node:tty';
 import type { Prompts } from '../engine/caller.ts';
 import { interruption } from '../engine/runner.ts';
+import { lendTerminal } from '../engine/terminal.ts';
 
 const TERMINAL = '/dev/tty';
 const KEYS_EVERY_MS = 15;
@@ -38,9 +39,8 @@ async function ask<T>(
 ): Promise<Exclude<T, symbol>> {
   const clack = await import('@clack/prompts');
   const { keys, release } = listenToKeys();
-  const answer = await prompt(clack, { input: keys, output: new WriteStream(openSync(TERMINAL, 'w')) }).finally(
-    release,
-  );
+  const output = new WriteStream(openSync(TERMINAL, 'w'));
+  const answer = await lendTerminal(() => prompt(clack, { input: keys, output })).finally(release);
   if (typeof answer === 'symbol') throw interruption();
   return answer as Exclude<T, symbol>;
 }

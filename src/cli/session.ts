@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { chmod } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import type { Action, Report, Text } from '../actions/action.ts';
+import type { Action, NextCommand, Report, Text } from '../actions/action.ts';
 import { pollUntil } from '../engine/async.ts';
 import type { Caller } from '../engine/caller.ts';
 import { codeOf, EXIT, messageOf, NOTHING_CHANGED, type SlipwayError } from '../engine/errors.ts';
@@ -12,6 +12,8 @@ import type { Plan, StepResult } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { maskSecrets, redact } from '../engine/redact.ts';
 import { plansChange, type RunResult, runPlan } from '../engine/runner.ts';
+import { workingMs } from '../engine/terminal.ts';
+import { commandLine } from '../host/exec.ts';
 import { makeDirectory } from '../host/files.ts';
 import { openLog } from '../host/log-file.ts';
 import { isRoot, logDirectory, stateDirectory } from '../host/paths.ts';
@@ -19,8 +21,17 @@ import { TIMER_VARIABLE } from '../host/systemd.ts';
 import { type Overrides, resolveSettings, type SettingSources, toShow } from '../settings/resolve.ts';
 import type { SettingKey, Settings } from '../settings/table.ts';
 import { elevate } from './elevate.ts';
-import { describeError, describeFinding, describeText, Progress, write, writeUnredacted } from './output.ts';
+import {
+  describeError,
+  describeFinding,
+  describeNextCommands,
+  describeText,
+  write,
+  writeUnredacted,
+} from './output.ts';
+import { Progress } from './progress.ts';
 import { terminalPrompts } from './prompts.ts';
+import { describePlan, describeTotals } from './step-text.ts';
 
 const PROSE = ['message', 'evidence', 'fix', 'reason', 'problem'];
 const FROM_TIMER = ' from the timer ';
@@ -51,6 +62,7 @@ export class Session {
   /** True with --quiet, unless a question may follow that needs the notes as context. */
   private omitsNotes = false;
   afterwards: Report['afterwards'];
+  nextCommands: NextCommand[] = [];
   private keys: SettingKey[] = [];
   private readonly changing = new AbortController();
   private readonly progress = new Progress();
@@ -70,8 +82,8 @@ export class Session {
     Object.assign(this, invocation, { json: overrides.json ?? false, settings: resolveSettings(overrides) });
     const prompts = terminalPrompts(this.signal);
     const { quiet, verbose, yes } = this.settings;
-    this.progress.isQuiet = quiet && !verbose;
-    this.omitsNotes = this.progress.isQuiet && (yes || !prompts);
+    this.progress.level = verbose ? 'verbose' : quiet ? 'quiet' : 'normal';
+    this.omitsNotes = this.progress.level === 'quiet' && (yes || !prompts);
     const caller: Caller = {
       intent: 'change',
       overrides,
@@ -93,7 +105,7 @@ export class Session {
           sources: this.sources,
           environment: { ...process.env, ...environment },
         };
-        if (!isRoot()) await elevate(caller, why, this.argv, handoff);
+        if (!isRoot()) await elevate(caller, !this.keys.includes('yes'), why, this.argv, handoff);
       },
     };
     return caller;
@@ -104,6 +116,13 @@ export class Session {
     if (this.json || text === false || text === undefined) return;
     const out = typeof text === 'object' && 'unredacted' in text ? writeUnredacted : write;
     out('stdout', `${describeText('stdout', text)}\n`);
+    this.progress.noteOtherOutput();
+  }
+
+  /** Shows what a dry run of these steps found, even with --quiet. */
+  showPlan(steps: StepResult[]): void {
+    const plan = describePlan(steps);
+    if (plan && !this.progress.asJson) this.progress.print(`\n${plan}`);
   }
 
   /** Prints progress on standard error. */
@@ -125,7 +144,8 @@ export class Session {
       this.findings.push(finding);
       log(`${finding.level} ${finding.id}: ${finding.message}`);
       const isTroubling = finding.level === 'warn' || finding.level === 'fail';
-      if (asResult && (isTroubling || !this.progress.isQuiet))
+      if (finding.off && this.progress.level !== 'verbose') continue;
+      if (asResult && (isTroubling || this.progress.level !== 'quiet'))
         this.say({ verbatim: describeFinding('stdout', finding) });
       else if (isTroubling) this.progress.print(describeFinding('stderr', finding));
     }
@@ -162,6 +182,7 @@ export class Session {
   async end(error?: SlipwayError): Promise<void> {
     for (const cleanUp of [...this.cleanUps.values()].reverse()) await cleanUp();
     this.cleanUps.clear();
+    this.showEnding(!!error);
     if (error) {
       const hasChanged = this.steps.some(({ outcome }) => outcome === 'changed');
       // The code that refused does not know what earlier stages changed.
@@ -176,6 +197,25 @@ export class Session {
     }
     if (this.json)
       writeUnredacted('stdout', `${JSON.stringify({ ...this.document(error), ...this.unredacted }, null, 2)}\n`);
+  }
+
+  /** Every command that has steps ends with their count, the time, and the commands that are likely to be next. */
+  private showEnding(hasFailed: boolean): void {
+    const { level, asJson } = this.progress;
+    if (this.steps.length === 0 || level === 'quiet' || asJson) return;
+    const { dryRun, verbose } = this.settings;
+    const totals = describeTotals(this.steps, workingMs(), { dryRun, verbose, hasFailed });
+    // A dry run's last sentence starts this paragraph.
+    this.progress.print(dryRun && !hasFailed ? totals : `\n${totals}`);
+    const next = dryRun ? this.commandsAfterDryRun() : this.nextCommands;
+    if (next.length > 0 && !hasFailed && !this.json && !process.env[TIMER_VARIABLE])
+      this.progress.print(describeNextCommands(next));
+  }
+
+  private commandsAfterDryRun(): NextCommand[] {
+    const argv = this.argv.filter((word) => !/^--(dry-run|exit-code)(=|$)/.test(word));
+    const isRepeatable = argv.length < this.argv.length && this.steps.some(({ outcome }) => outcome === 'planned');
+    return isRepeatable ? [[commandLine(['slipway', ...argv]), 'Apply this plan']] : [];
   }
 
   /** A dry run needs no lock. */

@@ -30,7 +30,7 @@ export function apiStep(site: LocalCluster, cluster: Cluster, startWatch?: Start
     apply: watched(startWatch, async ({ signal, progress }) => {
       const look = async (): Promise<boolean | undefined> =>
         (await isUp(signal)) || void progress('The kubelet has not reported its status');
-      const wait = pollUntil(() => look().catch((error) => void progress(messageOf(error))), signal);
+      const wait = pollUntil(() => look().catch((error) => void progress(messageOf(error), 'raw')), signal);
       const { runtime } = site.facts;
       // A tunnel to another machine's daemon cannot be distinguished from a virtual machine on this host.
       await explained(wait, signal, () =>
@@ -69,7 +69,8 @@ export function readyStep(site: LocalCluster, cluster: Cluster, startWatch?: Sta
       await waitFor(kube, NODES, {}, (nodes) => {
         if (nodesReady(nodes)) return true;
         const late = nodes.filter(isLocal).find((node) => !isTrue(node, 'Ready'));
-        progress(late ? `${late.metadata.name}: ${condition(late, 'Ready')?.message}` : 'The node has not registered');
+        if (late) progress(`${late.metadata.name}: ${condition(late, 'Ready')?.message}`, 'raw');
+        else progress('The node has not registered');
         return false;
       });
       if (hasOwnDns()) {

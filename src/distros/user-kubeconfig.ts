@@ -57,6 +57,7 @@ export function addEntryStep(site: LocalCluster, adminFile: string): Step {
   return {
     id: 'cluster.kubeconfig',
     title: `Add the cluster to ${site.facts.user.name}'s kubeconfig`,
+    kind: 'change',
     bookkeeping: true,
     async inspect() {
       const end = kubeconfigEnd(await readText(adminFile).catch(() => undefined));

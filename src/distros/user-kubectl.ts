@@ -55,6 +55,7 @@ export function kubectlSteps(settings: Settings): Step[] {
   const step: Step = {
     id: 'kubectl.install',
     title: `Install kubectl in ${dirname(path)}`,
+    kind: 'change',
     bookkeeping: true,
     optional: true,
     timeoutMs: DOWNLOAD_TIMEOUT_MS,
@@ -123,7 +124,7 @@ export async function kubectlLine(
   return commands.filter(Boolean).join(' && ') || undefined;
 }
 
-export function isOnPath(kubectl: string, user: User = invokingUser()): boolean {
+function isOnPath(kubectl: string, user: User = invokingUser()): boolean {
   // sudo has replaced the user's PATH with its own.
   if (isRoot() && user.uid !== 0 && BIN_DIRECTORIES.includes(dirname(kubectl))) return true;
   return Bun.which('kubectl') === kubectl;
@@ -170,6 +171,7 @@ export function kubectlScriptStep(site: LocalCluster): Step {
   return {
     id: 'k3s.kubectl',
     title: `Make ${path} use each user's own kubeconfig`,
+    kind: 'change',
     bookkeeping: true,
     async inspect() {
       if (!(await isOurK3s(site))) return { skip: 'k3s was not installed by Slipway' };

@@ -64,9 +64,9 @@ export async function withDeadline<A extends Activity, T>(
 ): Promise<T> {
   const signal = ms === undefined ? activity.signal : withTimeout(ms, activity.signal);
   let evidence: string | undefined;
-  const progress: Activity['progress'] = (text, transfer) => {
+  const progress: Activity['progress'] = (text, detail) => {
     evidence = text;
-    activity.progress(text, transfer);
+    activity.progress(text, detail);
   };
   try {
     return await work({ ...activity, signal, progress });

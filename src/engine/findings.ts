@@ -6,10 +6,13 @@ export interface Finding {
   level: Level;
   message: string;
   fix?: string;
+  /** It is about a part that is turned off, so only --verbose and --json show it. */
+  off?: true;
 }
 
 export const pass = (id: string, message: string): Finding => ({ id, level: 'pass', message });
 export const skip = (id: string, message: string): Finding => ({ id, level: 'skip', message });
+export const turnedOff = (id: string, message: string): Finding => ({ ...skip(id, message), off: true });
 export const warn = (id: string, message: string, fix?: string): Finding => ({ id, level: 'warn', message, fix });
 export const fail = (id: string, message: string, fix: string): Finding => ({ id, level: 'fail', message, fix });
 

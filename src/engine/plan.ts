@@ -9,11 +9,21 @@ export interface Transfer {
 export interface Activity {
   /** Fires on Ctrl-C and at the deadline. */
   signal: AbortSignal;
-  /** What the work is doing or waiting for. The last text is the evidence if time runs out. */
-  progress(text: string, transfer?: Transfer): void;
+  /**
+   * What the work is doing or waiting for. The last text is the evidence if time runs out. A `raw` text comes from
+   * another tool, and is logged but not shown.
+   */
+  progress(text: string, detail?: Transfer | 'raw'): void;
   /** Shown at once, and among the findings of the --json document. The id is stable, as a check's is. */
   warn(id: string, text: string): void;
 }
+
+/** Takes the lines that another tool prints. Their errors and warnings are normal while a cluster starts. */
+export const rawOutput =
+  ({ progress }: Pick<Activity, 'progress'>) =>
+  (line: string): void => {
+    if (line.trim()) progress(line, 'raw');
+  };
 
 export interface StepContext extends Activity {
   /** This host's install record. Record a thing before you create it. */
@@ -23,10 +33,22 @@ export interface StepContext extends Activity {
 /** `done` means that nothing needs to change. `skip` means that the step does not apply here, and says why. */
 export type Inspection = 'done' | 'needed' | { skip: string };
 
-export interface Step {
-  id: string;
+/** How a step is shown. A `check` waits for or tests something, and a `record` updates only Slipway's own records. */
+export type StepKind = 'change' | 'download' | 'check' | 'record';
+
+/** `api` and `kubelet` leave the pods running. `pods` is the step's own pods, and `node` is every pod on this host. */
+export type Restart = 'api' | 'kubelet' | 'pods' | 'node';
+
+export interface StepDescription {
   /** What it does, as an order: "Deploy the PipeOps agent". */
   title: string;
+  restarts?: Restart;
+}
+
+export interface Step extends StepDescription {
+  id: string;
+  /** The default is `download` for a speculative step, `check` for other bookkeeping, and otherwise `change`. */
+  kind?: StepKind;
   /** Used unless the user sets --timeout. */
   timeoutMs?: number;
   /** It only saves time: it is stopped when another step fails, and its own failure counts as a skip. */
@@ -39,25 +61,39 @@ export interface Step {
   bookkeeping?: boolean;
   /** This must be read-only, since a dry run calls it too. Without it the step is always needed. */
   inspect?(context: StepContext): Promise<Inspection>;
+  /** Refines the description of a step that is needed. A dry run calls it even if it cannot inspect the step. */
+  describe?(context: StepContext): Promise<Partial<StepDescription> | undefined>;
   /** Safe to repeat from any point at which it was killed. */
   apply(context: StepContext): Promise<void>;
 }
 
 export type Outcome = 'planned' | 'changed' | 'unchanged' | 'skipped' | 'failed';
 
-export interface StepResult {
+export interface StepResult extends StepDescription {
   id: string;
-  title: string;
+  kind: StepKind;
   /** The steps that it waited for. */
   needs: string[];
   outcome: Outcome;
   ms: number;
   /** Why it was skipped. */
   reason?: string;
+  /** It is planned without an inspection, and a real run may find nothing to do. */
+  conditional?: true;
+}
+
+export const kindOf = ({ kind, speculative, bookkeeping }: Step): StepKind =>
+  kind ?? (speculative ? 'download' : bookkeeping ? 'check' : 'change');
+
+/** The steps that a plan lists: its changes and restarts, or all the planned steps if it changes nothing. */
+export function worthListing(steps: StepResult[]): StepResult[] {
+  const planned = steps.filter(({ outcome }) => outcome === 'planned');
+  const hasChange = planned.some(({ kind }) => kind === 'change');
+  return planned.filter(({ kind, restarts }) => (hasChange ? kind === 'change' || restarts : kind !== 'record'));
 }
 
 export type RunEvent =
-  | { type: 'start'; id: string; title: string }
+  | { type: 'start'; id: string; title: string; kind: StepKind }
   | { type: 'progress'; id: string; text: string; transfer?: Transfer }
   | { type: 'warning'; id: string; text: string }
   | { type: 'end'; result: StepResult };
@@ -75,6 +111,7 @@ export type Plan =
   | { background: Plan }
   | { following: Plan }
   | { independent: Plan }
+  | { certain: Plan }
   | false
   | undefined;
 
@@ -90,11 +127,20 @@ export const following = (plan: Plan): Plan => ({ following: plan });
 /** What the steps before it change does not decide whether it is needed, so a dry run inspects it all the same. */
 export const independent = (plan: Plan): Plan => ({ independent: plan });
 
+/** These steps have work to do whenever an earlier step has, so a dry run can list them without an inspection. */
+export const certain = (plan: Plan): Plan => ({ certain: plan });
+
+export interface PlanMarks {
+  /** The steps with which an `independent` part begins. */
+  independent: Set<Step>;
+  certain: Set<Step>;
+}
+
 /**
  * Each step with those that it waits for. A repeated id, or a wait for a step that is not there, is a bug in the plan.
- * The steps with which an `independent` part begins are added to `independents`.
+ * It also fills `marks`.
  */
-export function order(plan: Plan, independents = new Set<Step>()): Map<Step, Step[]> {
+export function order(plan: Plan, marks?: PlanMarks): Map<Step, Step[]> {
   const ordered = new Map<Step, Step[]>();
   const ids = new Set<string>();
   /** Returns what the next entry of the list waits for. */
@@ -113,7 +159,13 @@ export function order(plan: Plan, independents = new Set<Step>()): Map<Step, Ste
       const before = ordered.size;
       const ends = add(part.independent, needs);
       for (const [step, own] of [...ordered].slice(before))
-        if (own.every((each) => needs.includes(each))) independents.add(step);
+        if (own.every((each) => needs.includes(each))) marks?.independent.add(step);
+      return ends;
+    }
+    if ('certain' in part) {
+      const before = ordered.size;
+      const ends = add(part.certain, needs);
+      for (const step of [...ordered.keys()].slice(before)) marks?.certain.add(step);
       return ends;
     }
     if ('following' in part) {

@@ -3,12 +3,15 @@ import { EXIT, SlipwayError, toSlipwayError } from './errors.ts';
 import { log } from './log.ts';
 import {
   inspectStep,
+  kindOf,
   type Outcome,
   order,
   type Plan,
+  type PlanMarks,
   type RunEvent,
   type Step,
   type StepContext,
+  type StepDescription,
   type StepResult,
   stepsOf,
 } from './plan.ts';
@@ -19,6 +22,8 @@ export const DEFAULT_TIMEOUT_MS = 300_000;
 /** How long a stopped step may take to stop its child processes before the runner abandons it. */
 const WIND_DOWN_MS = 5_000;
 const STOPPED = 'it was stopped because another step failed';
+export const NOT_REACHED = 'an earlier step failed';
+export const NOT_NEEDED = 'it did not finish, and is not needed';
 
 export interface RunOptions {
   receipt: Receipt;
@@ -51,17 +56,28 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
   const failures: RunResult['failures'] = [];
   const running = new Map<Step, Promise<StepResult>>();
   const blocked = new Set<string>();
-  const independents = new Set<Step>();
+  const marks: PlanMarks = { independent: new Set(), certain: new Set() };
+  /** In a dry run, the steps after which the state is not yet what later steps would find. */
+  const pending = new Map<Step, 'certain' | 'conditional'>();
   const someStepFailed = new AbortController();
   const stopped = new AbortController();
   const realWorkEnded = new AbortController();
 
   const runAfter = async (step: Step, needs: Step[]): Promise<StepResult> => {
-    const earlier = await Promise.all(needs.map((needed) => running.get(needed)));
+    await Promise.all(needs.map((needed) => running.get(needed)));
+    // A step cannot be inspected before the changes that it depends on are made.
+    const causes = marks.independent.has(step) ? [] : needs.flatMap((needed) => pending.get(needed) ?? []);
+    const canInspect = causes.length === 0;
+    const isCertain = canInspect || !step.inspect || (marks.certain.has(step) && causes.includes('certain'));
+    const shown: StepDescription = { title: step.title };
     const started = performance.now();
     const end = (outcome: Outcome, reason?: string): StepResult => {
       const ms = Math.round(performance.now() - started);
-      const result = { id: step.id, title: step.title, needs: needs.map(({ id }) => id), outcome, ms, reason };
+      const [kind, ids] = [kindOf(step), needs.map(({ id }) => id)];
+      const result: StepResult = { id: step.id, ...shown, kind, needs: ids, outcome, ms, reason };
+      if (outcome === 'planned' && !isCertain) result.conditional = true;
+      if (outcome === 'planned' && !(kind === 'record' && canInspect))
+        pending.set(step, isCertain ? 'certain' : 'conditional');
       log(`step ${step.id}: ${outcome}${reason ? ` (${reason})` : ''}`);
       if (outcome === 'failed' || reason === STOPPED || !blocked.has(step.id)) options.emit({ type: 'end', result });
       return result;
@@ -69,20 +85,19 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
 
     if (needs.some(({ id }) => blocked.has(id)) || (failures.length > 0 && !options.keepGoing)) {
       blocked.add(step.id);
-      return end('skipped', 'an earlier step failed');
+      return end('skipped', NOT_REACHED);
     }
-    const afterPlanned = !independents.has(step) && earlier.some((result) => result?.outcome === 'planned');
     const signal = AbortSignal.any([
       options.signal,
       (step.optional ? someStepFailed : stopped).signal,
       ...(step.speculative && !options.dryRun ? [realWorkEnded.signal] : []),
     ]);
     try {
-      const work = (context: StepContext) => carryOut(step, context, options, afterPlanned);
+      const work = (context: StepContext) => carryOut(step, context, options, { canInspect, shown });
       return end(...(await withDeadline(step, { ...options, signal }, work)));
     } catch (error) {
       log(`step ${step.id}: ${error instanceof Error ? error.stack : error}`);
-      if (step.optional && !options.signal.aborted) return end('skipped', 'it did not finish, and is not needed');
+      if (step.optional && !options.signal.aborted) return end('skipped', NOT_NEEDED);
       blocked.add(step.id);
       if (stopped.signal.aborted && !options.signal.aborted) return end('skipped', STOPPED);
       failures.push({ id: step.id, error: toSlipwayError(error) });
@@ -92,7 +107,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
     }
   };
 
-  for (const [step, needs] of order(plan, independents)) running.set(step, runAfter(step, needs));
+  for (const [step, needs] of order(plan, marks)) running.set(step, runAfter(step, needs));
   await Promise.all([...running].map(([step, result]) => (step.speculative ? undefined : result)));
   realWorkEnded.abort();
   return { steps: await Promise.all(running.values()), failures };
@@ -102,19 +117,18 @@ async function carryOut(
   step: Step,
   context: StepContext,
   { dryRun, receipt, emit, beforeChange }: RunOptions,
-  afterPlanned: boolean,
+  { canInspect, shown }: { canInspect: boolean; shown: StepDescription },
 ): Promise<[Outcome, string?]> {
-  // What an earlier step has yet to make cannot be looked at.
-  if (afterPlanned) return ['planned'];
-  const state = await inspectStep(step, context);
+  const state = canInspect ? await inspectStep(step, context) : 'needed';
   if (typeof state === 'object') return ['skipped', state.skip];
   if (state === 'done') {
     if (!dryRun && receipt.isUnfinished(step.id)) await receipt.finish(step.id);
     return ['unchanged'];
   }
+  Object.assign(shown, { restarts: step.restarts }, await step.describe?.(context));
   if (dryRun) return ['planned'];
 
-  emit({ type: 'start', id: step.id, title: step.title });
+  emit({ type: 'start', id: step.id, title: shown.title, kind: kindOf(step) });
   await beforeChange?.(context.signal, step);
   log(`step ${step.id}: started`);
   if (!step.optional) await receipt.begin(step.id);
@@ -143,10 +157,10 @@ async function withDeadline<T>(
   const context: StepContext = {
     signal,
     receipt: options.receipt,
-    progress(text, transfer) {
+    progress(text, detail) {
       if (text !== waitingFor) log(`step ${step.id}: ${text}`);
       waitingFor = text;
-      options.emit({ type: 'progress', id: step.id, text, transfer });
+      if (detail !== 'raw') options.emit({ type: 'progress', id: step.id, text, transfer: detail });
     },
     warn: (id, text) => options.emit({ type: 'warning', id, text }),
   };

@@ -25,6 +25,9 @@ export async function lendTerminal<T>(work: () => Promise<T>): Promise<T> {
 
 const lentMs = (): number => lentBeforeMs + (isTerminalLent() ? performance.now() - lentAt : 0);
 
+/** The time since this process started, without the time in which it waited for the user. */
+export const workingMs = (): number => performance.now() - lentMs();
+
 /** As `setTimeout`, but the time in which the user answers a child does not count. Returns a cancel function. */
 export function afterWorkingFor(ms: number, expire: () => void): () => void {
   let timer: NodeJS.Timeout;

@@ -11,6 +11,7 @@ import { isSetIn } from '../settings/read.ts';
 import { type Overrides, parseSetting } from '../settings/resolve.ts';
 import { type FleetApplyContext, uploadArtifacts } from './host-steps.ts';
 import type { FleetPlan, PlannedHost } from './plan.ts';
+import { plannedTitles } from './remote.ts';
 
 /** The input for `backup --schedule` on each host. It is sent on standard input. */
 export interface FleetBackup {
@@ -85,9 +86,7 @@ function scheduleStep(shared: FleetApplyContext, planned: PlannedHost, backup: F
       // Without the password, only a host that already has these credentials can compute its plan.
       const canTell = isMember && (backup.hasPassword || report.backsUpTo === backup.given.repository);
       const steps = canTell ? (await call({ dryRun: true }, { ...context, warn: () => {} })).steps : undefined;
-      const titles = steps?.filter(({ outcome }) => outcome === 'planned').map(({ title }) => title) ?? [
-        `Schedule backups (${backup.given.schedule})`,
-      ];
+      const titles = (steps && plannedTitles(steps)) ?? [`Schedule backups (${backup.given.schedule})`];
       run.plan(host.id, titles);
       return doneIf(titles.length === 0);
     },

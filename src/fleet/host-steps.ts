@@ -15,7 +15,7 @@ import type { Control } from './control.ts';
 import type { Payload } from './payloads.ts';
 import { taintId } from './placement.ts';
 import { clusterOverrides, type FleetPlan, nodeOverrides, type PlannedHost } from './plan.ts';
-import type { RemoteResult } from './remote.ts';
+import { plannedTitles, type RemoteResult } from './remote.ts';
 import type { FleetRun, MissedHost } from './run.ts';
 
 /** The state that all steps of one `fleet apply` share. */
@@ -176,7 +176,7 @@ function hostStep(shared: FleetApplyContext, planned: PlannedHost, what: HostCom
       ];
     }
     const { steps } = await remote.call([what.command], { ...given, dryRun: true }, { ...activity, warn: () => {} });
-    return steps.filter(({ outcome }) => outcome === 'planned').map(({ title }) => title);
+    return plannedTitles(steps);
   };
   return {
     id: `host.${id}`,

@@ -7,7 +7,7 @@ import { cachePath } from '../download/cache.ts';
 import { withTimeout } from '../engine/async.ts';
 import { codeOf, SlipwayError } from '../engine/errors.ts';
 import type { Finding } from '../engine/findings.ts';
-import type { Activity, RunEvent, StepResult } from '../engine/plan.ts';
+import { type Activity, type RunEvent, type StepResult, worthListing } from '../engine/plan.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import { removeCommand } from '../host/delete.ts';
@@ -273,6 +273,11 @@ export class RemoteSlipway {
     const { code: cause, message, evidence = failed.join('\n'), fix } = answer.error;
     throw new SlipwayError(cause, message, { evidence, fix });
   }
+}
+
+/** The plan in the result of a remote dry run. */
+export function plannedTitles(steps: StepResult[]): string[] {
+  return worthListing(steps).map(({ title, conditional }) => (conditional ? `${title}, if needed` : title));
 }
 
 function digestsIn(output: string): Map<string, string> {

@@ -7,6 +7,7 @@ import { describeRun } from '../engine/lock.ts';
 import { log } from '../engine/log.ts';
 import type { Step } from '../engine/plan.ts';
 import type { RunResult } from '../engine/runner.ts';
+import { commandLine } from '../host/exec.ts';
 import { openSsh, type Ssh, type SshTarget, type Vouch } from '../host/ssh.ts';
 import type { Node } from '../kube/objects.ts';
 import type { Overrides } from '../settings/resolve.ts';
@@ -178,6 +179,12 @@ export class FleetRun {
       if (failure && !this.failures.has(hostId)) this.failures.set(hostId, failure.error);
       return !failure;
     });
+  }
+
+  /** Builds a fleet command for the same file. */
+  commandLine(...words: string[]): string {
+    const file = this.settings.fleetFile;
+    return commandLine(['slipway', 'fleet', ...words, ...(file ? ['--file', file] : [])]);
   }
 
   plan(hostId: string, titles: string[]): void {

@@ -1,6 +1,6 @@
 import { dirname, join } from 'node:path';
 import type { Step } from '../engine/plan.ts';
-import { exec } from './exec.ts';
+import { exec, shellQuote } from './exec.ts';
 import { isReadOnly } from './facts/directories.ts';
 import { thisMachine } from './facts/machine.ts';
 import type { User } from './facts/types.ts';
@@ -19,6 +19,7 @@ export function installCommandStep(user: User): Step | undefined {
   if (!isRoot() || process.execPath !== join(user.home, '.local/bin/slipway')) return undefined;
   return {
     id: 'slipway.command',
+    kind: 'change',
     bookkeeping: true,
     title: `Copy Slipway to ${SYSTEM_COMMAND}`,
     async inspect({ signal }) {
@@ -30,4 +31,11 @@ export function installCommandStep(user: User): Step | undefined {
     },
     apply: () => placeProgram(process.execPath, SYSTEM_COMMAND),
   };
+}
+
+/** Returns nothing if the command `slipway` already runs this build. */
+export async function pathAdvice(): Promise<string | undefined> {
+  const found = Bun.which('slipway');
+  if (found && (await exec(['cmp', '-s', found, process.execPath])).code === 0) return undefined;
+  return `\nTo run it as \`slipway\`, put its directory first in PATH:\n  export PATH=${shellQuote(dirname(process.execPath))}:"$PATH"`;
 }

@@ -161,6 +161,7 @@ export function refreshTimersStep(receipt: Receipt, without: string): Step | fal
     id: 'timer.program',
     bookkeeping: true,
     title: 'Update the copy of Slipway that the timers run',
+    kind: 'change',
     inspect: async ({ signal }) => doneIf(await isThisProgram(await programPath(), receipt, signal)),
     apply: async ({ signal }) => updateProgram(await programPath(), receipt, signal),
   };

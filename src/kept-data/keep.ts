@@ -29,7 +29,7 @@ export function keepSteps(place: ClusterToDelete, cluster: Cluster | undefined):
   const { site, nodes } = place;
   const save: Step = {
     id: 'data.save',
-    title: "Save the PVCs and the agent's identity",
+    title: 'Save the PVCs and other objects for the next install',
     // If the API is unreachable, the next step adds the volumes on disk to the list that an interrupted run saved.
     inspect: async () => doneIf(!cluster && (await readKept(site.key))?.transaction?.kind === 'keep'),
     async apply({ signal }) {
@@ -69,6 +69,7 @@ export function keepSteps(place: ClusterToDelete, cluster: Cluster | undefined):
 export function sealStep({ key }: LocalCluster): Step {
   return {
     id: 'data.seal',
+    kind: 'record',
     title: 'Record the fingerprints of the kept volumes',
     timeoutMs: MOVE_WITHIN_MS,
     inspect: async () => doneIf(!(await readKept(key))?.transaction),

@@ -1,6 +1,6 @@
 import { explained, pollUntil, withDeadline } from '../engine/async.ts';
 import { SlipwayError } from '../engine/errors.ts';
-import type { Activity } from '../engine/plan.ts';
+import { type Activity, rawOutput } from '../engine/plan.ts';
 import type { ExecOptions } from '../host/exec.ts';
 import { nodeState } from './blockers.ts';
 import type { Node } from './objects.ts';
@@ -38,7 +38,7 @@ export class NodeControl {
     if (!spec?.unschedulable)
       await this.kubectl(['annotate', '--overwrite', 'node', name, `${CORDONED}=true`], { signal });
     const args = ['drain', name, '--ignore-daemonsets', '--delete-emptydir-data', `--timeout=${timeoutMs}ms`, ...flags];
-    await this.kubectl(args, { signal, onLine: progress }).catch(async (error) => {
+    await this.kubectl(args, { signal, onLine: rawOutput({ progress }) }).catch(async (error) => {
       signal.throwIfAborted();
       await this.uncordon(name, signal);
       throw new SlipwayError(this.drainErrorCode, `${name} could not be drained, and stays in service.`, {

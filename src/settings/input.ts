@@ -122,10 +122,9 @@ export function unwrap(text: string): string {
 export function suggest(word: string, known: readonly string[]): string {
   if (known.length === 0) return '';
   const [typed, lowered] = [word.toLowerCase(), known.map((each) => each.toLowerCase())];
-  const nearest = closest(typed, lowered);
-  const isNear = distance(typed, nearest) <= Math.max(2, word.length / 3);
-  const meant = isNear
-    ? [lowered.indexOf(nearest)]
-    : lowered.flatMap((each, at) => (each.startsWith(`${typed}-`) ? at : []));
+  const least = distance(typed, closest(typed, lowered));
+  const isNear = least <= Math.max(2, word.length / 3);
+  const isMeant = (each: string): boolean => (isNear ? distance(typed, each) === least : each.startsWith(`${typed}-`));
+  const meant = lowered.flatMap((each, at) => (isMeant(each) && lowered.indexOf(each) === at ? at : []));
   return meant.length > 0 ? ` Did you mean ${meant.map((at) => known[at]).join(' or ')}?` : '';
 }

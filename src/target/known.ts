@@ -189,6 +189,7 @@ export function noteUninstallStep({ type, name, uid, context }: ClusterIdentity)
   return {
     id: 'records.note',
     title: 'Record which cluster this uninstall is for',
+    kind: 'record',
     bookkeeping: true,
     optional: true,
     inspect: async () => doneIf(await filesAre({ [join(stateDirectory(), UNINSTALLED)]: text })),

@@ -55,6 +55,12 @@ export function commandOn({ site, isOneOfSeveral }: NonNullable<Target['local']>
   return commandFor(site.receipt.cluster, words, isOneOfSeveral);
 }
 
+/** For a remote cluster the command names its context, so it works without an install record on this machine. */
+export function commandForTarget({ local, receipt, cluster }: Target, ...words: string[]): string {
+  if (local) return commandOn(local, ...words);
+  return commandFor({ ...receipt.cluster, context: cluster.access.context, kubeconfig: cluster.access.files }, words);
+}
+
 /** Commands that work on the nodes themselves call this first. */
 export function requireRunning(local: NonNullable<Target['local']>): void {
   const { distro, site, state } = local;

@@ -3,7 +3,7 @@
 import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import type { AgentParts } from '../agent/handover.ts';
-import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
+import { combine, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { mapConcurrent, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
@@ -33,8 +33,13 @@ import {
   willBeDeleted,
 } from '../kube/prune.ts';
 import { waitUntilGone } from '../kube/watch.ts';
+import { listed } from '../preflight/check.ts';
 import type { Target } from '../target/target.ts';
 
+const DATA_NAMES: Record<string, string> = {
+  [CLAIMS.kind]: "monitoring's volumes",
+  [SECRETS.kind]: "Grafana's password",
+};
 const SYSTEM_NAMESPACE = /^(default|kube-.*)$/;
 
 /** The workloads that are being removed. They determine which of the remaining objects belong to Slipway. */
@@ -125,8 +130,7 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
   const dataLines = [...new Set(data.map(describeData))];
   const dataStep: Step = {
     id: 'remove.data',
-    title: "Delete the agent's identity and monitoring's volumes",
-    inspect: async () => doneIf(data.length === 0),
+    title: `Delete ${listed([...new Set(data.map(({ kind }) => DATA_NAMES[kind] ?? "the agent's identity"))])}`,
     apply: ({ signal }) => eraseData(kube.until(signal), data),
   };
   const pruneStep = (id: string, title: string, objects: KubeObject[]): Step => ({
@@ -162,7 +166,10 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
     ],
     keeps: [...(keepData ? dataLines : []), ...inUse],
     plan: [
-      parallel(!keepData && dataStep, crds.length > 0 && pruneStep('remove.crds', "Remove monitoring's CRDs", crds)),
+      parallel(
+        !keepData && data.length > 0 && dataStep,
+        crds.length > 0 && pruneStep('remove.crds', "Remove monitoring's CRDs", crds),
+      ),
       parallel(...namespaces.map(namespaceStep)),
     ],
   };

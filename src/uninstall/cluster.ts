@@ -7,7 +7,7 @@ import { hasOtherKubelet } from '../distros/k3s/stop.ts';
 import { removeEntrySteps } from '../distros/user-kubeconfig.ts';
 import { removeKubectlSteps } from '../distros/user-kubectl.ts';
 import { type Finding, warn } from '../engine/findings.ts';
-import { combine, doneIf, parallel, type Removal, type Step } from '../engine/plan.ts';
+import { combine, doneIf, independent, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { removeIfEmpty, removeWithDraft } from '../host/files.ts';
 import { clusterDirectory, volumeDirectory } from '../host/paths.ts';
 import { eraseEntries } from '../kept-data/erase.ts';
@@ -110,7 +110,7 @@ export async function clusterRemoval(target: Target, signal: AbortSignal): Promi
   const plan = [
     deletion.stop,
     deletion.delete,
-    !settings.keepData && eraseStep(site, abandoned),
+    !settings.keepData && independent(eraseStep(site, abandoned)),
     !!open && sealStep(site),
   ];
   return { ...combine(itself, data, deletion), plan };
@@ -157,6 +157,7 @@ export async function hostRemoval({ receipt, cluster, local }: Target): Promise<
     id: 'records.remove',
     title: "Remove Slipway's files and its record of the cluster",
     bookkeeping: receipt.state === 'new',
+    kind: receipt.state === 'new' ? 'record' : 'change',
     async apply() {
       for (const file of files()) await removeWithDraft(file);
       for (const directory of [volumeDirectory(site.key), clusterDirectory(site.key)]) {

@@ -6,7 +6,7 @@ import { recordIdentity } from '../agent/identity.ts';
 import { hasInternalNames, removeInternalNames } from '../agent/internal-names.ts';
 import { isForeign } from '../agent/manifests.ts';
 import { MADE_CLUSTER } from '../distros/distro.ts';
-import { combine, doneIf, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
+import { combine, doneIf, independent, type Plan, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { exists, namesIn, removeIfEmpty } from '../host/files.ts';
 import { METRICS_DIRECTORY } from '../host/metrics.ts';
 import { KEPT_IN_CLUSTER } from '../kept-data/in-cluster.ts';
@@ -97,6 +97,7 @@ async function findAddons(
 function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: boolean): Plan {
   const note: Step = {
     id: 'remove.note',
+    kind: 'record',
     title: 'Record that the PipeOps installer set up this agent',
     apply: async () => (await cluster.receipt()).record(ADOPTED),
   };
@@ -117,7 +118,7 @@ function agentSteps({ cluster, settings }: Target, agent: AgentParts, adopted: b
         await waitFor(kube, PODS, podSelection(deployment), (pods) => pods.length === 0);
     },
   };
-  return [adopted && note, release, objects];
+  return [adopted && note, release, independent(objects)];
 }
 
 function namesStep({ cluster }: Target): Step {
@@ -134,6 +135,7 @@ export function updateRecordsStep({ cluster, receipt, settings, local }: Target)
     Object.fromEntries(Object.entries(remembered).filter(([key]) => !(key in AGENT_SETTINGS) && key !== 'monitoring'));
   return {
     id: 'records.update',
+    kind: 'record',
     title: "Update Slipway's records",
     bookkeeping: true,
     async inspect() {

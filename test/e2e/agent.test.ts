@@ -184,7 +184,7 @@ describe('once it works', () => {
 
     // A run whose Lease is taken stops too, and leaves it to its new holder.
     const displaced = laptop.spawnSlipway(['install'], as({ PIPEOPS_TOKEN: 'a-token-nobody-issued' }));
-    await displaced.waitForText('...  Wait for the agent to register');
+    await displaced.waitForText('started Wait for the agent to register');
     await waitFor(() => cluster.kubectl(LEASE));
     const lease = ['-n', 'kube-system', 'lease/slipway'];
     await cluster.kubectl(['patch', ...lease, '--type=merge', '-p', '{"spec":{"holderIdentity":"elsewhere/1"}}']);

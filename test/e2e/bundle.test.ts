@@ -95,7 +95,7 @@ test.step('it installs a server with the agent and monitoring, with PipeOps out 
   });
   expect(code, stderr).toBe(0);
   expect(stdout).toContain('deployed, not registered');
-  expect(stdout).toContain('Grafana');
+  expect(stderr).toContain('# Open Grafana');
   await waitFor(async () => (await pods()).every(running));
   const containers = (await pods()).flatMap(({ spec }) => spec.containers);
   expect(containers.map(({ image }) => image)).toEqual(expect.arrayContaining(['busybox', `${AGENT}:latest`]));

@@ -203,7 +203,7 @@ describe.runIf(fullRun)('two kind clusters', () => {
     expect.soft(await states()).toEqual({});
     expect.soft((await slipway(['stop'])).error.code).toBe('cluster-not-local');
     const first = await laptop.slipway(['install', '--yes', '--no-agent', '--cluster-type', 'kind'], dev);
-    expect(first.stdout, first.stderr).toContain('slipway --cluster-type kind kubectl get nodes');
+    expect(first.stderr).toContain('slipway --cluster-type kind kubectl get nodes');
     await succeed(laptop, ['stop'], dev);
     await succeed(laptop, ['install', '--yes', '--no-agent', '--name', 'second'], dev);
     expect.soft(await states()).toEqual({ pipeops: 'stopped', second: 'running' });

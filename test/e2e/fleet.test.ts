@@ -81,7 +81,7 @@ describe('every host is checked before any is changed', () => {
     await running.waitForText('Password for sudo');
     running.type(`${PASSWORD}\r`);
     expect((await running.done).code, running.text).toBe(0);
-    expect(running.text).toMatch(/\+ Deploy the PipeOps agent[\s\S]*\nbehind\n {2}\+ .*[\s\S]*\+ Join https/);
+    expect(running.text).toMatch(/- Deploy the PipeOps agent[\s\S]*\nbehind\n {2}- .*[\s\S]*- Join https/);
     expect(running.text).not.toContain(PASSWORD);
     expect(await footprints()).toEqual(pristine);
   });

@@ -71,10 +71,11 @@ describe('installing', () => {
     expect((await pipe({ tty: true })).stdout).toContain('<stdin:/dev/tty>');
   });
 
-  test('an ordinary user gets it in ~/.local/bin, with a word about PATH', async () => {
-    await publish(program('one'));
-    expect((await pipe({ user: 'guest' })).stderr).toContain('export PATH="/home/guest/.local/bin:$PATH"');
-    expect(await host.read('/home/guest/.local/bin/slipway')).toBe(program('one'));
+  test('an ordinary user gets it in ~/.local/bin, and Slipway learns that it is not on their PATH', async () => {
+    const build = program('one', 'echo "not on PATH: $SLIPWAY_NOT_ON_PATH" >&2');
+    await publish(build);
+    expect((await pipe({ user: 'guest' })).stderr).toContain('not on PATH: 1');
+    expect(await host.read('/home/guest/.local/bin/slipway')).toBe(build);
   });
 
   test('the same build is not downloaded again, by anyone; another is', async () => {

@@ -29,8 +29,8 @@ async function expectNodes(host: Host, user: string, setUp = ':') {
 const test = useSteps();
 
 test.step("on k3s it works unaided for the user and for root, and k3s's files stay private", async () => {
-  const { stdout, stderr } = await server.slipway([...INSTALL, '--cluster-type', 'k3s', '--data-dir', DATA], dev);
-  expect(stdout, stderr).toContain('Use the cluster:\n  kubectl get nodes\n');
+  const { stderr } = await server.slipway([...INSTALL, '--cluster-type', 'k3s', '--data-dir', DATA], dev);
+  expect(stderr).toMatch(/^Next:\n {2}kubectl get nodes +# Use the cluster$/m);
   await expectNodes(server, 'dev');
   await expectNodes(server, 'root');
   expect((await server.run('kubectl get nodes', { user: 'guest' })).code).toBe(1);
@@ -68,7 +68,7 @@ test('on an existing cluster, a machine with no kubectl gets one and the line to
   expect(without).toMatchObject({ code: 0, stdout: expect.stringContaining('This machine has no kubectl') });
 
   const { stdout } = await laptop.slipway([...INSTALL, ...named], dev);
-  await expectNodes(laptop, 'dev', /For plain `kubectl` to use it, run:\n(.*)/.exec(stdout)[1]);
+  await expectNodes(laptop, 'dev', /For plain `kubectl` to use the cluster, run:\n(.*)/.exec(stdout)[1]);
   expect((await succeed(laptop, ['uninstall', '--force', ...named], dev)).removes).toContain(
     '/home/dev/.local/bin/kubectl',
   );

@@ -120,7 +120,9 @@ test.stepIf(fullRun)('with auto-install, it warns, and every release is deployed
   const { finding, stderr } = await on.install(['--agent', '--monitoring', '--auto-install']);
   expect(finding('auto-install').message).toContain('no authentication');
   expect(await on.releases('pipeops-system')).toEqual({ vpa: 'deployed' });
-  expect(stderr.lastIndexOf('done Install')).toBeLessThan(stderr.indexOf('Deploy the PipeOps agent'));
+  const [before, after] = stderr.split('started Deploy the PipeOps agent');
+  const release = /^changed (Install|Update) /m;
+  expect([release.test(before), release.test(after)]).toEqual([true, false]);
 });
 
 test.runIf(fullRun)(

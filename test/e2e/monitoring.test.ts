@@ -80,8 +80,7 @@ test.step('a new cluster gets monitoring under the names that the agent looks fo
   expect(stdout, 'the first run that succeeds shows how to join').toContain('K3S_TOKEN');
 
   password = await readPassword();
-  const [, kubectlArguments] = /password from:\s+kubectl (.*) \| base64 -d/.exec(stdout.replace(/\\\n +/g, '')) ?? [];
-  expect(atob(await host.kubectl(kubectlArguments.replaceAll("'", '').split(' ')))).toBe(password);
+  expect(stderr).toMatch(/^ {2}slipway dashboard +# Open Grafana/m);
   expect(password).toHaveLength(24);
   expect(stdout + stderr + (await host.must('cat /var/lib/slipway/logs/*'))).not.toContain(password);
 

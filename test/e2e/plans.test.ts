@@ -230,7 +230,6 @@ describe.runIf(fullRun)('the cases that need more clusters, or a real run', () =
     const env = { K3S_VERSION: undefined };
     await succeed(host, ['install', '--yes', '--kubernetes-version', OLD], { env });
     await pinDryRun('upgrade-bundle', host, 'upgrade --bundle site.tar.gz', { env });
-    // A dry run of an upgrade shows no edge to its backup.
     await pin('upgrade-k3s-done', host, `upgrade --kubernetes-version ${NEW} --version main-90d1e8e`);
     await pin('verify-node-done', host, 'verify-node');
     await workspace(host, 'shop').fill('orders');

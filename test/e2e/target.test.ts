@@ -74,7 +74,8 @@ async function answerNo(host: Host, args: string[]) {
 
 /** Runs a command that must name its target before it shows any step. */
 async function expectTargetFirst(host: Host, args: string[], options?: RunOptions) {
-  const { steps, stderr } = await succeed(host, args, options);
+  // Only --verbose shows the steps that change nothing.
+  const { steps, stderr } = await succeed(host, [...args, '--verbose'], options);
   const shown = steps.map(({ title }) => stderr.indexOf(title)).filter((place) => place >= 0);
   expect.soft(shown, `${args.join(' ')} shows no step`).not.toEqual([]);
   expect.soft(stderr.slice(0, Math.min(...shown)), args.join(' ')).toMatch(/^Target: \S/m);

@@ -4,12 +4,11 @@ import { messageOf } from '../../engine/errors.ts';
 import { type Finding, fail, pass, warn } from '../../engine/findings.ts';
 import { doneIf, type Step } from '../../engine/plan.ts';
 import { valueAt } from '../../engine/values.ts';
-import { commandLine } from '../../host/exec.ts';
 import type { Kube } from '../../kube/client.ts';
 import type { Cluster } from '../../kube/cluster.ts';
 import { ApiError } from '../../kube/connection.ts';
 import { RELEASE_TIMEOUT_MS } from '../../kube/helm/install.ts';
-import { findRelease, manifestOf, valuesOf } from '../../kube/helm/release.ts';
+import { findRelease, manifestOf } from '../../kube/helm/release.ts';
 import { type KubeObject, type Metadata, named, type Service, STATEFUL_SETS } from '../../kube/objects.ts';
 import { unreadyWorkloads, waitForWorkloads } from '../../kube/rollout.ts';
 import { count } from '../../preflight/check.ts';
@@ -107,49 +106,24 @@ export async function targetFindings(kube: Kube, objects: KubeObject[]): Promise
   return [warn(id, `Prometheus cannot scrape ${targets.down.join(', ')}.`, 'See the Targets page of Prometheus.')];
 }
 
-/** 80 columns, minus the backslash that continues a line. */
-const COMMAND_WIDTH = 78;
-
-/** Formats a command, and breaks it between its pieces if it is too long for one line. */
-function pasteable([first, ...rest]: string[]): string {
-  const lines = [`  ${first}`];
-  for (const piece of rest) {
-    const longer = `${lines.at(-1)} ${piece}`;
-    if (longer.length > COMMAND_WIDTH) lines.push(`    ${piece}`);
-    else lines[lines.length - 1] = longer;
-  }
-  return lines.join(' \\\n');
-}
-
-/** The final lines of an install: how to open Grafana, or that monitoring is off and its volumes were kept. */
-export async function monitoringSummary(kube: Kube, program: string, settings: Settings): Promise<string[]> {
+/** The final lines of an install: the state of monitoring, or that it is off and its volumes were kept. */
+export async function monitoringSummary(kube: Kube, settings: Settings): Promise<string[]> {
   const namespace = settings.monitoringNamespace;
-  const kubectl = (...rest: string[]): string => pasteable([program, commandLine(['-n', namespace]), ...rest]);
   const [release, claims] = await Promise.all([
     findRelease(kube, { name: STACK, namespace }),
     monitoringClaims(kube, namespace),
   ]);
   if (!release) {
     if (claims.length === 0) return [];
-    return [`Monitoring is off. Its volumes are kept, and --monitoring reuses them:\n${kubectl('get pvc')}`];
+    return [`Monitoring is off. Its volumes are kept as PVCs in ${namespace}, and --monitoring reuses them.`];
   }
   if (!release.scope) return [];
 
-  const objects = manifestOf(release);
-  const targets = await queryTargets(kube, objects);
+  const targets = await queryTargets(kube, manifestOf(release));
   const lines = [];
   if (targets) {
     const state = 'live' in targets ? `Prometheus has ${count(targets.live, 'live target')}` : targets.problem;
     lines.push(`Monitoring is in ${namespace}. ${state}.`);
-  }
-  const grafana = findService(objects, ENDPOINTS.grafana.service);
-  if (grafana) {
-    const admin = valueAt(valuesOf(release), 'grafana', 'admin') as { existingSecret?: string; passwordKey?: string };
-    const [secret, key] = [admin?.existingSecret || grafana.name, admin?.passwordKey];
-    lines.push(
-      `Open Grafana with \`slipway dashboard\`, or at http://localhost:3000 after:\n${kubectl('port-forward', `svc/${grafana.name} 3000:${grafana.port}`)}`,
-      `Log in as admin, with the password from:\n${kubectl(`get secret ${secret}`, `-o jsonpath='{.data.${key}}' | base64 -d`)}`,
-    );
   }
   if (settings.agent && !settings.autoInstall) lines.push(await whatPipeOpsGets(kube, settings));
   return lines;
@@ -157,6 +131,6 @@ export async function monitoringSummary(kube: Kube, program: string, settings: S
 
 async function whatPipeOpsGets(kube: Kube, { namespace }: Settings): Promise<string> {
   return reportsMonitoring(await readAgent(kube, namespace))
-    ? "The agent sends PipeOps these addresses, but not Grafana's password."
+    ? "The agent sends PipeOps the monitoring addresses, but not Grafana's password."
     : 'This monitoring is not reported to PipeOps, so the PipeOps dashboard shows no metrics or logs from it.';
 }

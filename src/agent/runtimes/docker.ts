@@ -1,7 +1,7 @@
 import { parse } from 'yaml';
 import { imageInMirror, pullFix } from '../../download/registry.ts';
 import { SlipwayError, withEvidence } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/plan.ts';
+import { type Activity, rawOutput } from '../../engine/plan.ts';
 import { exec, lastLines, run, which } from '../../host/exec.ts';
 import { readText, removeFile } from '../../host/files.ts';
 import { AGENT, AGENT_PORT, REVISION } from '../manifests.ts';
@@ -61,7 +61,7 @@ async function pull(
   const image = mirror ? imageInMirror(wanted, mirror) : wanted;
   const local = !refresh && (await findLocalImage(wanted, mirror, signal));
   if (local) return local;
-  const { code, stderr } = await exec(['docker', 'pull', image], { signal, onLine: (line) => progress(line) });
+  const { code, stderr } = await exec(['docker', 'pull', image], { signal, onLine: rawOutput({ progress }) });
   if (code === 0) return image;
   throw new SlipwayError('image-pull-failed', `The image ${image} cannot be pulled.`, {
     evidence: lastLines(stderr),

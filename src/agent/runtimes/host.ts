@@ -181,6 +181,7 @@ export function hostAgentPlan({ runtime, agent, settings, ca, refresh = false, l
 
   const fetch: Step = {
     id: 'agent.fetch',
+    kind: 'download',
     title: runtime.name === 'docker' ? "Fetch the agent's image" : "Fetch the agent's binary",
     inspect: async ({ signal }) => doneIf(await isUpToDate(signal)),
     async apply(context) {

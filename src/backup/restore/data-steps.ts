@@ -9,7 +9,7 @@ import { scriptEnvironment } from '../../distros/k3s/script-environment.ts';
 import { holdAtBoot, releaseAtBoot } from '../../distros/k3s/service.ts';
 import { stopServer } from '../../distros/k3s/stop.ts';
 import { withTimeout } from '../../engine/async.ts';
-import type { Activity, Step } from '../../engine/plan.ts';
+import { type Activity, rawOutput, type Step } from '../../engine/plan.ts';
 import { timeStamp } from '../../engine/values.ts';
 import { removeTree } from '../../host/delete.ts';
 import { run } from '../../host/exec.ts';
@@ -61,6 +61,7 @@ export function dataSteps(
     note: {
       id: 'restore.note',
       title: 'Record that a restore has started',
+      kind: 'record',
       apply: () => reach(wasHalfDone ? interrupted.stage : 'unpacking'),
     },
     unpack: {
@@ -80,6 +81,7 @@ export function dataSteps(
     stop: {
       id: 'restore.stop',
       title: 'Stop k3s and its pods',
+      restarts: 'node',
       inspect: async () => (isNewHost ? 'done' : 'needed'),
       async apply(context) {
         await holdAtBoot(receipt, context.signal);
@@ -176,5 +178,5 @@ async function resetEtcd(site: LocalCluster, token: string, { signal, progress }
     ...(options.has('server') ? ['--server='] : []),
     ...(options.has('etcd-s3') ? ['--etcd-s3=false'] : []),
   ];
-  await run(argv, { signal, onLine: progress, env: { ...scriptEnvironment(site), K3S_TOKEN: token } });
+  await run(argv, { signal, onLine: rawOutput({ progress }), env: { ...scriptEnvironment(site), K3S_TOKEN: token } });
 }

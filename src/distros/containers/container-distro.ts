@@ -188,6 +188,7 @@ function createSteps(tool: ClusterTool, site: LocalCluster): CreateSteps {
 function toolStep({ type }: ClusterTool, { settings }: LocalCluster): Step {
   return {
     id: 'cluster.tool',
+    kind: 'download',
     title: `Download ${type}`,
     timeoutMs: SLOW_STEP_MS,
     inspect: async () => doneIf((await findTool(type, settings)) !== undefined),
@@ -198,6 +199,7 @@ function toolStep({ type }: ClusterTool, { settings }: LocalCluster): Step {
 function imageStep(tool: ClusterTool, site: LocalCluster, image: string): Step {
   return {
     id: 'cluster.image',
+    kind: 'download',
     title: `Pull the node image ${image}`,
     timeoutMs: SLOW_STEP_MS,
     async inspect({ signal }) {

@@ -1,6 +1,6 @@
 import { imageInMirror } from '../../download/registry.ts';
 import { SlipwayError } from '../../engine/errors.ts';
-import type { Activity } from '../../engine/plan.ts';
+import { type Activity, rawOutput } from '../../engine/plan.ts';
 import { type ExecOptions, type ExecResult, exec, lastLines } from '../../host/exec.ts';
 import type { HostFacts } from '../../host/facts/types.ts';
 import { fullImageName } from '../../host/image-name.ts';
@@ -121,7 +121,7 @@ export async function hasImage({ facts }: LocalCluster, image: string, signal: A
 }
 
 function pull({ facts }: LocalCluster, image: string, { signal, progress }: Activity): Promise<ExecResult> {
-  return exec([runtimeOf(facts), 'pull', image], { signal, env: NATIVE_PLATFORM, onLine: (line) => progress(line) });
+  return exec([runtimeOf(facts), 'pull', image], { signal, env: NATIVE_PLATFORM, onLine: rawOutput({ progress }) });
 }
 
 /**

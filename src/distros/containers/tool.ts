@@ -88,7 +88,7 @@ export async function runTool(
   const program = await ensureTool(type, site.settings, activity);
   const show = (line: string): void => {
     const text = plainText(line).replace(/^(INFO\[\d+\]|[^\p{L}\p{N}])+/u, '');
-    if (text && !ABOUT_KUBECTL.test(text)) activity.progress(text.trim());
+    if (text && !ABOUT_KUBECTL.test(text)) activity.progress(text.trim(), 'raw');
   };
   const result = await exec([program, ...args], {
     signal: activity.signal,

@@ -1,7 +1,7 @@
 import { download } from '../../download/download.ts';
 import { k3sArtifacts, resolveK3sVersion } from '../../download/k3s.ts';
 import { once } from '../../engine/async.ts';
-import { type Activity, doneIf, type Step } from '../../engine/plan.ts';
+import { type Activity, doneIf, rawOutput, type Step } from '../../engine/plan.ts';
 import { run } from '../../host/exec.ts';
 import { filesAre, makeDirectory, placeProgram, placeText, putFiles } from '../../host/files.ts';
 import { flushFileSystems } from '../../host/move.ts';
@@ -27,6 +27,7 @@ import { configuredCapabilities } from './own-settings.ts';
 import { isOurK3s, recordPriorState } from './ownership.ts';
 import { k3sPuller } from './prefetch.ts';
 import { planRemoval } from './removal.ts';
+import { describeRestart, pendingChanges } from './restart-reason.ts';
 import { scriptEnvironment } from './script-environment.ts';
 import { isHeldAtBoot, releaseAtBoot, serviceState } from './service.ts';
 import { restartK3s, serverWatch, startTimeoutMs } from './start.ts';
@@ -75,18 +76,20 @@ interface K3sFiles {
 export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
   const { receipt, settings } = site;
   const files = once((activity: Activity) => downloadK3s(site, activity));
+  const changes: string[] = [];
   const isInstalled = (): boolean => installedRole() === node.role && !receipt.isUnfinished(K3S_INSTALLED);
   return {
     check: (scope, signal) => checkOptions(site, node, scope, signal),
     marks: installedRole() === 'server' ? marksStep(site) : undefined,
     download: {
       id: K3S_DOWNLOADED,
+      kind: 'download',
       title: `Download k3s ${settings.kubernetesVersion}`,
       timeoutMs: DOWNLOAD_TIMEOUT_MS,
       inspect: async () => doneIf(isInstalled()),
       apply: async (context) => void (await files(context)),
     },
-    configure: configStep(site, node),
+    configure: configStep(site, node, changes),
     install: {
       id: K3S_INSTALLED,
       title: 'Install k3s with its own script',
@@ -97,7 +100,7 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
         if (!usesOpenRc()) await orderAfterTimeSync(site, node.role);
         await run(['sh', downloaded.script, node.role === 'server' ? 'server' : 'agent'], {
           signal: context.signal,
-          onLine: context.progress,
+          onLine: rawOutput(context),
           env: {
             ...scriptEnvironment(site),
             ...node.installEnv,
@@ -125,6 +128,7 @@ export function nodeSteps(site: LocalCluster, node: NodeSpec): CreateSteps {
             (await isLabelled(site, signal)) &&
             !((await expiredCertificate(node.role, settings)) && (await isOurK3s(site))),
         ),
+      describe: ({ signal }) => describeRestart(node.role, changes, signal),
       async apply(context) {
         await label(site, node.role, context);
         await releaseAtBoot(receipt, node.role, context.signal);
@@ -151,7 +155,8 @@ async function orderAfterTimeSync({ receipt }: LocalCluster, role: Role): Promis
   await placeText(path, '[Unit]\nAfter=time-sync.target\n', 0o644);
 }
 
-function configStep(site: LocalCluster, node: NodeSpec): Step {
+/** It fills `changes` with what the next start of k3s will apply. */
+function configStep(site: LocalCluster, node: NodeSpec, changes: string[]): Step {
   const { receipt, key } = site;
   const usual = configFiles(site, node);
   const files = once(async ({ signal, warn }: Activity) => {
@@ -166,7 +171,9 @@ function configStep(site: LocalCluster, node: NodeSpec): Step {
     async inspect(context) {
       if (installedRole() && !(await isOurK3s(site)))
         return { skip: 'it was not installed by Slipway, and keeps its own options' };
-      return doneIf((await filesAre(await files(context))) && (await unappliedFiles(context.signal)).length === 0);
+      if ((await filesAre(await files(context))) && (await unappliedFiles(context.signal)).length === 0) return 'done';
+      changes.splice(0, changes.length, ...(await pendingChanges(node.role, await files(context), context.signal)));
+      return 'needed';
     },
     async apply(context) {
       await recordPriorState(site, node.role);

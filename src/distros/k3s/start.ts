@@ -77,7 +77,7 @@ export async function awaitActive(
     const fault = knownStartError(log) ?? singleServerError(log);
     if (fault) throw fault;
     if (restarts >= RESTARTS_THAT_MEAN_A_LOOP) throw keepsStopping(role, log);
-    progress(lastLines(log, 1));
+    progress(lastLines(log, 1), 'raw');
     return false;
   }, signal);
 }

@@ -9,6 +9,7 @@ import { pathsIn, readText } from '../../host/files.ts';
 import { unitProperties } from '../../host/systemd.ts';
 import { CLUSTER_STARTED, CLUSTER_STOPPED, type LocalCluster } from '../distro.ts';
 import { installedRole, type Role, serviceName, usesOpenRc } from './layout.ts';
+import { describeRestart } from './restart-reason.ts';
 import { holdAtBoot, isHeldAtBoot, releaseAtBoot, serviceState, startsAtBoot, stopService } from './service.ts';
 import { restartK3s, startTimeoutMs } from './start.ts';
 import { hasOtherKubelet, killShims, podProcesses } from './stop.ts';
@@ -91,6 +92,7 @@ export function startK3sStep({ receipt, settings }: LocalCluster): Step {
     timeoutMs: startTimeoutMs(settings),
     inspect: async ({ signal }) =>
       doneIf(!isOwed && !isHeldAtBoot(receipt) && (await serviceState(role, signal)).active),
+    describe: async ({ signal }) => (isOwed ? describeRestart(role, [], signal) : undefined),
     async apply(context) {
       await releaseAtBoot(receipt, role, context.signal);
       await receipt.finish(CLUSTER_STOPPED);

@@ -28,6 +28,7 @@ export function replaceK3sSteps(site: LocalCluster, running?: string): { fetch: 
   return {
     fetch: {
       id: 'k3s.fetch',
+      kind: 'download',
       bookkeeping: true,
       title: `Download k3s ${wanted}`,
       timeoutMs: DOWNLOAD_TIMEOUT_MS,

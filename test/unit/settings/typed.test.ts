@@ -27,6 +27,7 @@ test.each([
   ['uninstall --keep-data=', {}, '--keep-data is empty.'],
   ['--monitoring=maybe', {}, 'must be true or false'],
   ['--kubeconfig x status', {}, 'The command status must come before the flags.'],
+  ['--cluster-type knd', {}, 'Did you mean k3d or kind?'],
   ['STATUS', {}, 'Did you mean status?'],
   ['join', {}, 'Did you mean join-worker or join-server?'],
   ['help unistall', {}, 'Did you mean uninstall?'],

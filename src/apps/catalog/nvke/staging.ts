@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import { join } from 'node:path';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { type Activity, doneIf } from '../../../engine/plan.ts';
+import { type Activity, doneIf, rawOutput } from '../../../engine/plan.ts';
 import { run, which } from '../../../host/exec.ts';
 import { inScratchDirectory } from '../../../host/files.ts';
 import { type Archive, readImageArchive } from '../../../host/image-archive.ts';
@@ -144,7 +144,7 @@ async function build(site: NvkeSite, file: string, { kube, signal, progress }: A
   }
   const platform = ['--platform', `linux/${(await kube.list(NODES))[0]?.metadata.labels?.['kubernetes.io/arch']}`];
   const nerdctl = (...argv: string[]): Promise<string> =>
-    run(['nerdctl', ...argv], { signal, cwd: site.values.checkout, onLine: (line) => progress(line) });
+    run(['nerdctl', ...argv], { signal, cwd: site.values.checkout, onLine: rawOutput({ progress }) });
   if (controller) await nerdctl('tag', site.values.controllerImage, controller);
   if (profiles) await nerdctl('build', ...platform, '-t', profiles, '-f', `${PROFILES}/Dockerfile`, PROFILES);
   await nerdctl('save', ...platform, '-o', file, ...[controller ?? [], profiles ?? []].flat());

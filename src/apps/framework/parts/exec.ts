@@ -2,7 +2,7 @@ import { mkdir, symlink, writeFile } from 'node:fs/promises';
 import { delimiter, join } from 'node:path';
 import { ensureTool, type ToolName } from '../../../download/tools.ts';
 import { SlipwayError } from '../../../engine/errors.ts';
-import { type Activity, doneIf } from '../../../engine/plan.ts';
+import { type Activity, doneIf, rawOutput } from '../../../engine/plan.ts';
 import { commandLine, lastLines, run } from '../../../host/exec.ts';
 import { inScratchDirectory } from '../../../host/files.ts';
 import { withKubeconfig } from '../../../kube/child-kubeconfig.ts';
@@ -59,7 +59,7 @@ export function runCommand(
     const chosen = { apiVersion: 'v1', kind: 'Config', 'current-context': context.kube.connection.context };
     await writeFile(choice, JSON.stringify(chosen));
     const PATH = [bin, process.env.PATH].join(delimiter);
-    const onLine = (line: string): void => void (line.trim() && context.progress(line));
+    const onLine = rawOutput(context);
     return withKubeconfig({ files: cluster.access.files, context: chosen['current-context'] }, (given) => {
       const KUBECONFIG = [choice, given.KUBECONFIG].join(delimiter);
       return run(argv, { env: { PATH, ...given, KUBECONFIG, ...env }, cwd, input, signal, onLine });

@@ -12,6 +12,7 @@ import { watched } from '../../readiness.ts';
 import { askAsKubelet, kubeletCertificate, ownNode } from '../join/membership.ts';
 import { jsonOf } from '../join/reach.ts';
 import type { Role } from '../layout.ts';
+import { restartOf } from '../restart-reason.ts';
 import { logCommand, serviceState } from '../service.ts';
 import { restartRunningK3s, serverWatch, startTimeoutMs } from '../start.ts';
 import { dueAmong, firstToExpire, type K3sCertificate, readCertificates } from './dates.ts';
@@ -42,7 +43,8 @@ export function restartSteps({ settings, receipt }: LocalCluster, role: Role, du
   const timeoutMs = startTimeoutMs(settings);
   const restart: Step = {
     id: K3S_RESTARTED,
-    title: 'Restart k3s, which renews its certificates; its pods keep running',
+    title: 'Restart k3s to renew its certificates',
+    restarts: restartOf(role),
     timeoutMs,
     // k3s may have been restarted or stopped while this run waited for its turn.
     inspect: async ({ signal }) =>

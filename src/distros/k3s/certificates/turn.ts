@@ -66,7 +66,7 @@ export function turnSteps(name: string, isUrgent: boolean): { take: Step; releas
       const { signal, progress, warn } = context;
       const kube = await connect(signal);
       // With two servers, the API is down here too while the other restarts.
-      const look = () => tryToTake(kube, name, context).catch((error) => void progress(messageOf(error)));
+      const look = () => tryToTake(kube, name, context).catch((error) => void progress(messageOf(error), 'raw'));
       await pollUntil(look, signal, LOOK_EVERY_MS);
       const silent = await silentServers(kube, name, context);
       if (silent.length === 0) return;
@@ -79,6 +79,7 @@ export function turnSteps(name: string, isUrgent: boolean): { take: Step; releas
   const release: Step = {
     id: 'certificates.turn-end',
     title: 'Let the next server restart',
+    kind: 'record',
     bookkeeping: true,
     optional: true,
     inspect: async ({ signal }) => doneIf(specOf(await (await connect(signal)).read(TURN)).holderIdentity !== name),

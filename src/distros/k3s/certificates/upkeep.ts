@@ -54,6 +54,7 @@ export function renewalTimerStep({ settings, receipt }: LocalCluster, role: Role
   const step = timerStep(timer, `Add the timer ${RENEWAL_TIMER}, which restarts k3s to renew its certificates`);
   const lenient: Step = {
     ...step,
+    kind: 'change',
     // Updating the timer's copy of Slipway must not make an upgrade take a backup.
     bookkeeping: isNoted,
     async inspect(context): Promise<Inspection> {
@@ -114,6 +115,7 @@ function recordExpiryStep({ settings }: LocalCluster, role: Role): Step {
   return {
     id: 'certificates.record',
     title: "Record when k3s's certificates expire",
+    kind: 'record',
     bookkeeping: true,
     async inspect({ signal }) {
       const { gauges, unreported } = await read(signal);

@@ -73,7 +73,10 @@ export function nodeReadyStep({ settings }: LocalCluster, role: Role, since: num
         if (isReady(node)) return true;
         const fault = typeof node !== 'object' && knownStartError(await logged(signal));
         if (fault) throw fault;
-        progress((typeof node === 'object' && condition(node, 'Ready')?.message) || 'The node has not registered');
+        progress(
+          (typeof node === 'object' && condition(node, 'Ready')?.message) || 'The node has not registered',
+          'raw',
+        );
         return false;
       };
       await pollUntil(look, signal, 500);
