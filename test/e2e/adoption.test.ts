@@ -85,7 +85,7 @@ async function expectUninstalled() {
   expect(await kubectl('get namespaces,clusterroles,clusterrolebindings -o name')).not.toContain('pipeops');
 }
 
-test("the manifest's agent is put back if the new one fails, and otherwise taken over with its settings", async () => {
+test("the manifest's agent is restored if the new one fails, and is otherwise adopted with its settings", async () => {
   const first = await applyFixture('manifest');
   const failed = await slipwayJson(host, ['install'], { env: { ...env, PIPEOPS_TOKEN: 'a-token-that-is-refused' } });
   expect(failed.error, failed.stderr).toMatchObject({ code: 'agent-token-refused' });
@@ -110,7 +110,7 @@ test("the manifest's agent is put back if the new one fails, and otherwise taken
   await expectUninstalled();
 });
 
-test("a chart's agent with other names is taken over by a run that is killed while no agent exists", async () => {
+test("a chart's agent with other names is adopted, although the run is killed while no agent exists", async () => {
   const old = await installChart('prod', 'pipeops-prod');
   // It holds the old pod, and so the takeover, at the point where the old Deployment is gone.
   const finalizers = (value: string) =>
@@ -134,7 +134,7 @@ test("a chart's agent with other names is taken over by a run that is killed whi
   await expectUninstalled();
 });
 
-test.runIf(fullRun)("a chart's agent with the usual names is taken over", async () => {
+test.runIf(fullRun)("a chart's agent with the usual names is adopted", async () => {
   const old = await installChart('pipeops-agent', 'pipeops-system');
   await succeed(host, ['install'], { env });
   await expectAdopted(old);
@@ -152,7 +152,7 @@ test("uninstalling a chart's agent with --keep-data keeps its namespace and iden
   await expectUninstalled();
 });
 
-test('what `render` prints, edited and applied with kubectl, is taken over', async () => {
+test('the output of `render`, edited and applied with kubectl, is adopted', async () => {
   const { stdout } = await host.slipway(['render']);
   await kubectl('apply -f -', stdout.replace('your-token-here', TOKEN).replace('"default-cluster"', '"from-render"'));
   const old = await settled('from-render');
@@ -161,12 +161,12 @@ test('what `render` prints, edited and applied with kubectl, is taken over', asy
   await expectUninstalled();
 });
 
-test.runIf(fullRun)("the script's agent is uninstalled without having been taken over", async () => {
+test.runIf(fullRun)("the script's agent is uninstalled without being adopted first", async () => {
   await applyFixture('script');
   await expectUninstalled();
 });
 
-test("the script's install is taken over with k3s as it was, and its volumes outlive k3s's data directory", async () => {
+test("the script's install is adopted without changing k3s, and its volumes survive the removal of k3s", async () => {
   const old = await applyFixture('script');
   const shop = workspace(host, 'shop', { env: { KUBECONFIG: kubeconfig } });
   const bytes = await shop.fill('orders');

@@ -87,7 +87,7 @@ test("it registers after the vendor's selector recipe", async () => {
   await removeRendered();
 });
 
-test.step('Helm takes the place of the manifest, with the same identity, the token in no ConfigMap, and a way back from a refused one', async () => {
+test.step('Helm replaces the manifest, keeps the identity, puts the token in no ConfigMap, and rolls back a refused token', async () => {
   await must(['install', ...ON_CLUSTER, '--cluster-name', 'forms']);
   const first = await theOnlyAgent();
 
@@ -147,11 +147,11 @@ async function expectRolledBackFrom(broken: string, flags: string[] = []) {
   expect(changed(await must(['install']))).not.toContain('agent.deploy');
 }
 
-test.runIf(fullRun)('Helm goes back by digest when latest has moved to a build that cannot start', () =>
+test.runIf(fullRun)('Helm rolls back by digest when latest moves to a build that cannot start', () =>
   expectRolledBackFrom('docker.io/library/busybox:1.37'),
 );
 
-test.runIf(fullRun)('and when it has moved to one that runs and never registers', async () =>
+test.runIf(fullRun)('Helm rolls back when latest moves to a build that never registers', async () =>
   expectRolledBackFrom(await pushSilentAgent(), ['--timeout', '90s']),
 );
 
@@ -161,7 +161,7 @@ test.runIf(fullRun)('Helm upgrades the image', async () => {
   expect(await inNamespace('get', 'pods', '-o', 'jsonpath={..spec.containers[0].image}')).toBe(image);
 });
 
-test.runIf(fullRun)('the manifest takes the place of Helm, and the other way round', async () => {
+test.runIf(fullRun)('the manifest replaces Helm, and Helm replaces the manifest', async () => {
   const { cluster_id } = await theOnlyAgent();
   await must(['install', '--agent-via', 'manifest'], NO_TOKEN);
   expect(await inNamespace('get', 'secrets', '-l', 'owner=helm', '-o', 'name')).toBe('');
@@ -182,7 +182,7 @@ test.runIf(fullRun)('a change between Helm and the manifest is rolled back if th
   }
 });
 
-test.step('Docker takes the agent out of the cluster, and says that it has no cluster access', async () => {
+test.step('Docker replaces the agent in the cluster, and warns that it has no cluster access', async () => {
   const { stderr, agent } = await must(['install', '--agent-via', 'docker'], NO_TOKEN);
   expect(stderr).toContain('no cluster access');
   expect(agent).toEqual({ registered: true, via: 'docker', clusterAccess: false });
@@ -193,7 +193,7 @@ test.step('Docker takes the agent out of the cluster, and says that it has no cl
   expect(changed(await must(['install'], NO_TOKEN, 'dev'))).toEqual([]);
 });
 
-test.step('an upgraded container keeps its ID, and a refused token is taken back', async () => {
+test.step('an upgraded container keeps its ID, and a refused token is rolled back', async () => {
   const before = await theOnlyAgent();
   await must(['upgrade', '--version', 'main-90d1e8e']);
   expect(await box.must('docker ps --format {{.Image}}')).toContain(':main-90d1e8e');
@@ -204,13 +204,13 @@ test.step('an upgraded container keeps its ID, and a refused token is taken back
   expect((await theOnlyAgent()).token).toBe(lab.settings.PIPEOPS_TOKEN);
 });
 
-test.runIf(fullRun)('a container that never registers is taken back too', async () => {
+test.runIf(fullRun)('a container that never registers is rolled back', async () => {
   const { error } = await slipway(['install', '--agent-image', await pushSilentAgent(), '--timeout', '40s']);
   expect(error).toMatchObject({ code: 'timed-out', message: expect.stringContaining('registered again') });
   await theOnlyAgent();
 });
 
-test.step('the bare program takes the place of the container, whatever its token holds', async () => {
+test.step('the binary replaces the container, and accepts a token with special characters', async () => {
   const before = await theOnlyAgent();
   await must(['install', '--agent-via', 'binary'], NO_TOKEN);
   expect(await box.must('docker ps --all --quiet')).toBe('');
@@ -251,7 +251,7 @@ test.step('the binary comes from the image, or from a release that has one', asy
   await must(['install', '--unset', 'agent-image', '--unset', 'log-level'], NO_TOKEN);
 });
 
-test('a release without a binary, a missing tag, an altered layer and another image leave the agent alone', async () => {
+test('a release without a binary, a missing tag, an altered layer or a wrong image does not change the agent', async () => {
   const [signed, altered] = [await markedImage('signed'), await markedImage('forged')];
   signed.layers[1].file = altered.layers[1].file;
   await lab.registry.push('example.com/own/agent:altered', signed);
@@ -275,7 +275,7 @@ test('a release without a binary, a missing tag, an altered layer and another im
   expect(await box.must('ls /var/cache/slipway')).not.toContain('image-');
 });
 
-test.step('going back into the cluster removes the program, and uninstall removes the release', async () => {
+test.step('moving the agent into the cluster removes the binary, and uninstall removes the Helm release', async () => {
   await must(['install', '--agent-via', 'helm'], NO_TOKEN);
   expect((await theOnlyAgent()).hostname).toMatch(/^pipeops-agent-/);
   for (const path of ['/etc/pipeops', '/usr/local/bin/pipeops-agent', '/etc/systemd/system/pipeops-agent.service']) {
@@ -287,7 +287,7 @@ test.step('going back into the cluster removes the program, and uninstall remove
   expect(await cluster.kubectl(['get', 'clusterroles,secrets', '-A', '-o', 'name'])).not.toContain('pipeops');
 });
 
-test('check looks at what an install in Docker or as a program needs, and at no cluster', async () => {
+test('check tests the requirements of the Docker and binary runtimes, and no cluster', async () => {
   const host = await lab.host('plain');
   const failures = async (...flags: string[]) => {
     const { findings, code } = await slipwayJson(host, ['check', '--agent-via', ...flags], { user: 'dev' });
@@ -303,7 +303,7 @@ test('check looks at what an install in Docker or as a program needs, and at no 
   await host.destroy();
 });
 
-test('a host with no cluster installs and uninstalls, and leaves alone an agent that is not its own', async () => {
+test('a host with no cluster installs and uninstalls, and does not change an agent that Slipway did not install', async () => {
   await box.write('/usr/local/bin/pipeops-agent', 'mine');
   expect((await slipway(['install', '--agent-via', 'binary'])).error.code).toBe('agent-not-ours');
   expect(await box.read('/usr/local/bin/pipeops-agent')).toBe('mine');

@@ -10,7 +10,7 @@ import { changed, slipwayJson, succeed } from './support/slipway.ts';
 
 const inNamespace = (host: Host, ...args: string[]) => host.kubectl(['-n', 'pipeops-system', ...args]);
 
-describe('the agent comes back by itself, as the same cluster', () => {
+describe('the agent recovers by itself, as the same cluster', () => {
   let hosts: Host[];
   let before: Record<string, string[]>;
   const lab = useLab(async (lab) => {
@@ -22,7 +22,7 @@ describe('the agent comes back by itself, as the same cluster', () => {
     await expectStatus(hosts, 'pass', /is registered/);
   };
 
-  test('after a power cut, though DNS comes back later than the host', async () => {
+  test('after a power cut, although DNS recovers later than the host', async () => {
     await lab.dns.setDown(true);
     await Promise.all(hosts.map((host) => host.stop()));
     await lab.pipeops.dropLinks();
@@ -42,7 +42,7 @@ describe('the agent comes back by itself, as the same cluster', () => {
     await expectBack();
   });
 
-  test('after the gateway was out of reach, also when the agent exits over it', async () => {
+  test('after the gateway was unreachable, also when that makes the agent exit', async () => {
     await lab.dns.set('gateway.lab.test', addresses.dns);
     await lab.pipeops.dropLinks();
     await expectStatus(hosts, 'fail', /cannot reach the PipeOps gateway/);
@@ -52,7 +52,7 @@ describe('the agent comes back by itself, as the same cluster', () => {
     await expectBack();
   });
 
-  test.runIf(fullRun)('after a passing 403, whose cause is named at the quietest log level too', async () => {
+  test.runIf(fullRun)('after a temporary 403, whose cause is reported even at log level error', async () => {
     await Promise.all(hosts.map((host) => succeed(host, ['install', '--log-level', 'error'])));
     await lab.pipeops.setMode('forbidden');
     await lab.pipeops.dropLinks();
@@ -61,7 +61,7 @@ describe('the agent comes back by itself, as the same cluster', () => {
     await expectBack();
   });
 
-  test.runIf(fullRun)('after a DNS outage that outlasts its patience, with longer and longer pauses', async () => {
+  test.runIf(fullRun)('after a long DNS outage, with increasing pauses between restarts', async () => {
     await lab.dns.setDown(true);
     await lab.pipeops.dropLinks();
     const pauses = async () =>
@@ -74,7 +74,7 @@ describe('the agent comes back by itself, as the same cluster', () => {
   });
 
   test.runIf(fullRun)(
-    'a cluster that PipeOps has deleted registers anew, and its old ID is reported and kept',
+    'a cluster that PipeOps has deleted registers again, and its old ID is reported and kept',
     async () => {
       const [host, [, old]] = [hosts[0], before.manifest];
       await lab.pipeops.deleteCluster(old);
@@ -96,7 +96,7 @@ describe('the agent comes back by itself, as the same cluster', () => {
 describe.runIf(fullRun)('what the first release installed', () => {
   const lab = useLab();
 
-  test('gains the supervisor at its next install or upgrade, and keeps even a cluster ID that a 403 erased', async () => {
+  test('gets the supervisor at its next install or upgrade, and keeps even a cluster ID that a 403 deleted', async () => {
     const program = await readFile(join(await releasedSlipway(), 'dist/slipway'));
     const hosts = await hostOfEachForm(lab, async (host) => {
       await host.write('/srv/slipway', program, { mode: 0o755 });

@@ -30,8 +30,8 @@ const LEASE = ['-n', 'kube-system', 'get', 'lease', 'slipway', '--ignore-not-fou
 
 const test = useSteps();
 
-describe('before anything is there', () => {
-  test('a dry run shows the plan, and writes nothing here or there', async () => {
+describe('before an install', () => {
+  test('a dry run shows the plan, and writes nothing on the laptop or in the cluster', async () => {
     const result = await install(['--dry-run']);
     expect(result).toMatchObject({ code: 0, ok: true, settings: { clusterType: 'existing' } });
     expect(result.steps).toContainEqual(expect.objectContaining({ id: 'agent.deploy', outcome: 'planned' }));
@@ -39,14 +39,14 @@ describe('before anything is there', () => {
     expect(await laptop.exists('/home/guest/.local')).toBe(false);
   });
 
-  test('auto leaves the current context alone, and says how to choose it', async () => {
+  test('auto does not use the current context, and says how to choose it', async () => {
     const result = await install([], { CLUSTER_TYPE: undefined });
     expect(result.code).toBe(1);
     expect(result.stderr).toContain('--cluster-type existing');
     expect(await cluster.kubectl(['get', 'namespaces', '-o', 'name'])).not.toContain('pipeops');
   });
 
-  test('with no token and no terminal, it says where a token goes', async () => {
+  test('with no token and no terminal, it fails with token-missing', async () => {
     expect(await install([], { PIPEOPS_TOKEN: undefined })).toMatchObject({
       code: 64,
       error: { code: 'token-missing' },
@@ -65,7 +65,7 @@ describe('each failure has its own message', () => {
     expect(await lab.pipeops.connected()).toEqual([]);
   });
 
-  test.step('a rerun on a terminal asks for the token again, and names a refusal at the quietest log level', async () => {
+  test.step('a rerun on a terminal asks for the token again, and reports a refusal even at log level error', async () => {
     const running = laptop.spawnSlipway(['install', '--log-level', 'error'], {
       ...as({ PIPEOPS_TOKEN: undefined }),
       tty: true,
@@ -105,7 +105,7 @@ describe('each failure has its own message', () => {
   });
 });
 
-describe('once it works', () => {
+describe('with a valid token', () => {
   let first: { cluster_id: string; agent_id: string };
 
   test.step('a rerun with the same settings recovers, and remembers the name as it was typed', async () => {
@@ -157,7 +157,7 @@ describe('once it works', () => {
     expect(now.hostname).not.toBe(old.hostname);
   });
 
-  test('when a changed token is refused, the one that worked is put back', async () => {
+  test('when a changed token is refused, the previous token is restored', async () => {
     const result = await install([], { PIPEOPS_TOKEN: 'a-token-nobody-issued' });
     expect(result).toMatchObject({ code: 1, error: { code: 'agent-token-refused' } });
     expect(result.error.message).toContain('were restored, and the agent has registered again');
@@ -166,7 +166,7 @@ describe('once it works', () => {
     expect(await inNamespace(['get', 'secrets', '-o', 'name'])).not.toContain('previous');
   });
 
-  test('a second run is refused, here and from another machine; Ctrl-C ends the first, and the token is not lost', async () => {
+  test('a second run is refused, also from another machine; Ctrl-C stops the first, and the token is not lost', async () => {
     await cluster.kubectl(['taint', 'node', 'cluster', 'node.cloudprovider.kubernetes.io/uninitialized=1:NoSchedule']);
     const running = laptop.spawnSlipway(['install'], as({ PIPEOPS_TOKEN: 'a-token-nobody-issued' }));
     await running.waitForText('Wait for the agent to register');
@@ -196,7 +196,7 @@ describe('once it works', () => {
     expect(await storedToken()).toBe('the-second-good-token');
   });
 
-  test('where the nodes cannot get BusyBox, the agent runs without its supervisor, and that is said', async () => {
+  test('if the nodes cannot pull BusyBox, the agent runs without its supervisor, with a warning', async () => {
     const noToken = as({ PIPEOPS_TOKEN: undefined });
     const { stderr } = await succeed(laptop, ['install', '--busybox-image', 'example.com/no/busybox:1'], noToken);
     expect(stderr).toContain('The agent has no supervisor');
@@ -206,7 +206,7 @@ describe('once it works', () => {
     await succeed(laptop, ['install', '--unset', 'busybox-image'], noToken);
   });
 
-  test("ingress sync follows the vendor's edit of the ConfigMap, and the routing line follows that", async () => {
+  test("ingress sync follows the vendor's edit of the ConfigMap, and status reports the routing", async () => {
     const routing = async () =>
       (await succeed(laptop, ['status'], as())).findings.find(({ id }) => id === 'routing').message;
     expect(await routing()).toMatch(/apps get no PipeOps address.*--ingress-sync/);
@@ -237,14 +237,14 @@ describe('once it works', () => {
     expect(env.map(({ name }) => name)).not.toContain('ENABLE_INGRESS_SYNC');
   });
 
-  test('what was changed by hand is put right', async () => {
+  test('a rerun restores a Deployment that was scaled down by hand', async () => {
     await inNamespace(['scale', 'deployment/pipeops-agent', '--replicas=0']);
     await waitFor(async () => !(await connected()));
     expect(changed(await install([], { PIPEOPS_TOKEN: undefined }))).toContain('agent.deploy');
     expect(await connected()).toBeDefined();
   });
 
-  test("a damaged receipt in the cluster is named, and the agent's own settings stand in for it", async () => {
+  test("a damaged receipt in the cluster is reported, and the agent's own settings are used instead", async () => {
     const where = ['-n', 'kube-system', 'configmap/slipway-receipt'];
     const { data } = JSON.parse(await cluster.kubectl(['get', ...where, '-o', 'json']));
     await cluster.kubectl(['patch', ...where, '-p', JSON.stringify({ data: { 'receipt.json': '{"format": 1' } })]);
@@ -260,7 +260,7 @@ describe('once it works', () => {
     expect(await connected()).toBeDefined();
   });
 
-  test.step('--keep-data removes the token and keeps the identity, with which the agent comes back', async () => {
+  test.step('--keep-data removes the token and keeps the identity, which the next install reuses', async () => {
     await succeed(laptop, ['uninstall', '-f', '-d'], as());
     expect((await inNamespace(['get', KINDS, '-o', 'name'])).split('\n').filter(Boolean).sort()).toEqual([
       'configmap/kube-root-ca.crt',
@@ -276,14 +276,14 @@ describe('once it works', () => {
     });
   });
 
-  test.step('--fresh starts with a new identity, and --no-verify claims nothing', async () => {
+  test.step('--fresh starts with a new identity, and --no-verify does not report a registration', async () => {
     await succeed(laptop, ['uninstall'], as({ FORCE: 'True', KEEP_DATA: 'yes' }));
     const { stdout } = await laptop.slipway(['install', '--fresh', '--no-verify'], as());
     expect(stdout).toContain('deployed, not registered');
     expect((await waitFor(connected)).cluster_id).not.toBe(first.cluster_id);
   });
 
-  test.step("a namespace that holds someone else's things stays, and so does a cluster that Slipway did not make", async () => {
+  test.step("uninstall keeps a namespace with someone else's objects, and a cluster that Slipway did not create", async () => {
     await inNamespace(['create', 'service', 'clusterip', 'theirs', '--tcp=80']);
     const { keeps } = await succeed(laptop, ['uninstall', '--force', '--uninstall-k3s'], as());
     expect(keeps.join('\n')).toMatch(/namespace pipeops-system, which also contains .*Service pipeops-system\/theirs/);
@@ -291,7 +291,7 @@ describe('once it works', () => {
     expect(await inNamespace(['get', 'deployments,secrets,services', '-o', 'name'])).toBe('service/theirs\n');
   });
 
-  test('from any machine with the kubeconfig, the rest goes', async () => {
+  test('an uninstall from another machine with the kubeconfig removes the rest', async () => {
     await inNamespace(['delete', 'service/theirs', 'configmap/pipeops-agent-state-set-aside']);
     await succeed(cluster.host, ['uninstall', '--force', '--kubeconfig', cluster.kubeconfig]);
     const everything = ['get', 'namespaces,configmaps,clusterroles,clusterrolebindings,leases', '-A', '-o', 'name'];

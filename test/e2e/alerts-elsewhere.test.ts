@@ -19,7 +19,7 @@ describe.runIf(fullRun)('on the server of a k3s that someone else set up', () =>
 
   const test = useSteps();
 
-  test.step('a webhook without monitoring is named and not stored; --acme-email brings cert-manager and finds the class', async () => {
+  test.step('a webhook without monitoring is a warning; --acme-email installs cert-manager and finds the IngressClass', async () => {
     await host.kubectl(['annotate', 'ingressclass', 'traefik', 'ingressclass.kubernetes.io/is-default-class-']);
     await create({
       apiVersion: 'networking.k8s.io/v1',
@@ -70,7 +70,7 @@ describe.runIf(fullRun)('on the server of a k3s that someone else set up', () =>
 describe.runIf(fullRun)('a fleet', () => {
   const lab = useLab();
 
-  test('takes the webhook from a file beside its own, and keeps the address off the hosts', async () => {
+  test('reads the webhook from a file beside the fleet file, and stores the address on no host', async () => {
     const [control, server] = await Promise.all([lab.host('control'), lab.host('server')]);
     await allowSsh(control, [server]);
     const hook = await startWebhook(lab, control);

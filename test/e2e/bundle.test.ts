@@ -56,7 +56,7 @@ const running = ({ status }) => status.phase === 'Running' || status.phase === '
 
 const test = useSteps();
 
-test('it holds this Slipway, and the images under their own names', async () => {
+test('a bundle contains this Slipway, and the images under their own names', async () => {
   const { bundle } = await succeed(server, ['bundle', 'inspect', BUNDLE]);
   expect(bundle.components).toEqual(['kube-prometheus-stack', 'loki', 'alloy']);
   expect(bundle.files.map(({ image }) => image)).toEqual(
@@ -88,7 +88,7 @@ test('a damaged bundle, or one for another CPU, leaves the host as it was', asyn
   expect(await hostState(server)).toBe(before);
 });
 
-test.step('it installs a server with the agent and monitoring, with PipeOps out of reach too', async () => {
+test.step('a bundle installs a server with the agent and monitoring, also while PipeOps is unreachable', async () => {
   const { code, stdout, stderr } = await server.slipway(['install', ...FROM_BUNDLE, '--no-verify', ...valuesFlags], {
     env,
     user: 'dev',
@@ -103,7 +103,7 @@ test.step('it installs a server with the agent and monitoring, with PipeOps out 
   expect(await server.must('k3s ctr -n k8s.io images list -q')).toContain('rancher/local-path-provisioner');
 });
 
-test.step('the agent registers once PipeOps is in reach, a rerun unpacks nothing, and one without the bundle asks no registry either', async () => {
+test.step('the agent registers once PipeOps is reachable, and a rerun changes nothing, with or without the bundle', async () => {
   await lab.pipeops.start();
   await waitFor(async () => (await lab.pipeops.connected()).length === 1, { what: 'the agent to register by itself' });
   const first = await succeed(server, ['install', ...FROM_BUNDLE], asDev);
@@ -117,7 +117,7 @@ test.runIf(fullRun)("it backs up with the bundle's restic", async () => {
   expect(await server.must('ls /srv/backups/snapshots | wc -l')).toBe('1\n');
 });
 
-test.step('a newer bundle rolls the agent to the build that its latest now is', async () => {
+test.step('a newer bundle upgrades the agent to its build of latest', async () => {
   const imageId = async () => (await agentPod()).status.containerStatuses[0].imageID;
   const before = await imageId();
   await succeed(server, ['upgrade', '--bundle', '/mnt/stick/newer.tar.gz', '--no-backup'], { env });
@@ -137,7 +137,7 @@ test.step('it joins a worker, which runs monitoring and an image that is named b
   expect(changed(await succeed(worker, ['join-worker', ...FROM_BUNDLE], { env: joining }))).toEqual([]);
 });
 
-test('an upgrade fails while the agent runs the old build on a worker, and mends that once it can', async () => {
+test("an upgrade fails while a worker has the agent's old build, and succeeds once the worker is upgraded", async () => {
   const upgrade = ['upgrade', '--bundle', '/mnt/stick/newer.tar.gz', '--no-backup'];
   const imageId = async () => (await agentPod()).status.containerStatuses?.[0].imageID;
   const wanted = await imageId();
@@ -153,7 +153,7 @@ test('an upgrade fails while the agent runs the old build on a worker, and mends
   expect([(await agentPod()).spec.nodeName, await imageId()]).toEqual(['worker', wanted]);
 });
 
-test.runIf(fullRun)('a fleet is made from a bundle that has no monitoring, and takes its app', async () => {
+test.runIf(fullRun)('a fleet is created from a bundle without monitoring, and installs its app', async () => {
   await worker.destroy();
   await server.must('systemctl stop k3s; k3s-killall.sh');
   const [one, two] = [await lab.host('one', { mounts: { '/mnt/stick': stick } }), await lab.host('two')];

@@ -52,7 +52,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
 
   const test = useSteps();
 
-  test.step('the plan shows the timer, an install makes it, and a rerun and an early night change nothing', async () => {
+  test.step('the plan shows the timer, an install creates it, and a rerun or an early timer run changes nothing', async () => {
     const planned = await server.slipway([...INSTALL, '--dry-run'], dev);
     expect.soft(planned.stderr).toMatch(/Auto-renew +on/);
     expect.soft(planned.stdout + planned.stderr).toContain('restarts k3s to renew its certificates');
@@ -79,7 +79,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     expect(await daysLeft(server, ADMIN)).toBe(121);
   });
 
-  test("with 119 left, status warns, and the timer renews them and the user's entry, and restarts no pod", async () => {
+  test('with 119 days left, status warns, and the timer renews the certificates and the kubeconfig without restarting pods', async () => {
     await ageServer(server, 119, [ENTRY]);
     await server.must('kubectl config set-context --current --namespace=mine; chmod 640 .kube/config', dev);
     expect.soft(await findingOf(server, 'certificates')).toMatchObject(saying('warn', '119 days', 'slipway renew'));
@@ -100,7 +100,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     expect(await succeed(server, ['renew'], dev)).toMatchObject({ changed: false, restarted: false });
   });
 
-  test('a k3s that was stopped stays so, and the entry follows once k3s has renewed by itself', async () => {
+  test('the timer does not start a stopped k3s, and updates the kubeconfig once k3s has renewed by itself', async () => {
     await ageServer(server, 3, [ENTRY]);
     await server.must('systemctl stop k3s');
     const stopped = await fireTimer(server);
@@ -111,7 +111,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     expect([await daysLeft(server, ENTRY), await pidOf(server)], log).toEqual([365, pid]);
   });
 
-  test('an edited configuration is applied only in the last days, and a broken one never', async () => {
+  test('renewal applies an edited configuration only just before expiry, and never an invalid one', async () => {
     const pid = await pidOf(server);
     const refusal = async () => (await slipwayJson(server, ['renew'])).error;
     await server.write(CONFIG, 'node-label: [tier=web]\n');
@@ -128,7 +128,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     expect([restarted, findings.map(({ id }) => id)]).toEqual([true, expect.arrayContaining(['certificates.urgent'])]);
   });
 
-  test('an interrupted upgrade holds the renewal up', async () => {
+  test('an interrupted upgrade blocks the renewal', async () => {
     const receipt = '/var/lib/slipway/receipts/k3s.json';
     const saved = await server.read(receipt);
     const open = JSON.parse(saved);
@@ -141,7 +141,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
   });
 
   test.for([[['renew']], [INSTALL]])(
-    'a server that has expired is named, and comes back with %s',
+    'a server with expired certificates is reported, and recovers with %s',
     async ([command]) => {
       await ageServer(server, -1, [ENTRY]);
       const { code, findings, error } = await slipwayJson(server, ['status'], dev);
@@ -153,7 +153,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     },
   );
 
-  test('a worker renews with its token gone, and waits while its server is away', async () => {
+  test('a worker renews after its token was revoked, and waits while its server is down', async () => {
     await reissue(server, worker, KUBELET, 'client', 3);
     expect.soft(await findingOf(worker, 'certificates')).toMatchObject(saying('warn', '3 days', 'slipway renew'));
     const pid = await pidOf(worker, 'k3s-agent');
@@ -165,7 +165,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     expect([result, await daysLeft(worker, KUBELET)], log).toEqual(['success', 365]);
   });
 
-  test('--no-auto-renew is remembered, and the server warns of that worker and names it once it has expired', async () => {
+  test('--no-auto-renew is remembered, and the server reports that worker once its certificate has expired', async () => {
     await succeed(worker, ['join-worker', '--no-auto-renew']);
     await reissue(server, worker, KUBELET, 'client', 30 / 86_400);
     expect.soft(changed(await succeed(worker, ['join-worker']))).toEqual(['certificates.record']);
@@ -200,10 +200,10 @@ describe.runIf(fullRun)('a server and its worker', () => {
   });
 });
 
-describe.runIf(fullRun)('a k3s that this Slipway did not make', () => {
+describe.runIf(fullRun)('a k3s that this Slipway did not create', () => {
   const lab = useLab();
 
-  test("someone else's gets a timer only when asked, and a plain uninstall removes it", async () => {
+  test("someone else's k3s gets a timer only with --auto-renew, and a plain uninstall removes it", async () => {
     const { host } = await lab.cluster('theirs', { type: 'k3s' });
     await succeed(host, INSTALL);
     expect([await hasTimer(host), await host.exists(GAUGES)]).toEqual([false, false]);
@@ -217,7 +217,7 @@ describe.runIf(fullRun)('a k3s that this Slipway did not make', () => {
     await host.destroy();
   });
 
-  test("the first release's gets one at its next upgrade, which renews that release's entry", async () => {
+  test("the first release's k3s gets a timer at its next upgrade, which renews that release's kubeconfig entry", async () => {
     const host = await lab.host('old');
     await host.write('/opt/first', await readFile(join(await releasedSlipway(), 'dist/slipway')), { mode: 0o755 });
     await host.must(['/opt/first', ...INSTALL], { ...dev, env: lab.settings });
@@ -257,7 +257,7 @@ describe.runIf(fullRun)('a fleet with three servers', { timeout: 1_200_000 }, ()
     expect(await Promise.all(servers.map((server) => daysLeft(server, ADMIN)))).toEqual([365, 365, 365]);
   });
 
-  test('an apply brings back an expired worker, renews the saved kubeconfig, and can turn every timer off', async () => {
+  test('an apply recovers an expired worker, renews the saved kubeconfig, and can turn every timer off', async () => {
     await reissue(servers[0], worker, KUBELET, 'client', -1);
     await describeFleet({ 'auto-renew': false });
     await succeed(control, APPLY);
@@ -276,7 +276,7 @@ describe.runIf(fullRun)('a fleet with three servers', { timeout: 1_200_000 }, ()
     });
   });
 
-  test('a server waits while another has just died, until its own last days', async () => {
+  test('a server postpones renewal while another is down, until just before its own certificates expire', async () => {
     const [first, , last] = servers;
     await ageServer(first, 100);
     await last.stop();

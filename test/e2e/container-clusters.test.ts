@@ -54,7 +54,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       nodeImage: 'registry.lab.test/kicbase:1',
     };
 
-    test('accepts the generated arguments, and would not accept just any', async () => {
+    test('accepts the generated arguments, and refuses an invalid one', async () => {
       const accepted = await start(everything);
       expect(accepted.stdout, accepted.stderr).toContain('dry-run validation complete');
       expect((await start(everything, 1900, ['--extra-config=kubeadm.no-such=1'])).code).toBe(14);
@@ -68,7 +68,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
   describe('kind', () => {
     const test = useSteps();
 
-    test('a proxy that listens on loopback alone is refused before anything is made', async () => {
+    test('a proxy that listens only on loopback is refused before anything is created', async () => {
       const { code, error, stderr } = await slipway(ON_KIND, { HTTPS_PROXY: await localProxy('127.0.0.1', 3001) });
       expect([code, error.code]).toEqual([1, 'proxy-on-loopback']);
       expect(stderr).not.toContain('word-of-the-proxy');
@@ -110,7 +110,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       );
     });
 
-    test('a rerun drops the mirror at once, and the CA alone still opens a private registry', async () => {
+    test('a rerun removes the mirror immediately, and the CA alone still gives access to a private registry', async () => {
       const { code, stderr } = await slipway([...ON_KIND, '--unset', 'registry-mirror'], {
         SLIPWAY_REGISTRY_MIRROR: undefined,
       });
@@ -122,7 +122,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       await kubectl(['wait', '--for=condition=Ready', '--timeout=240s', 'pod/direct']);
     });
 
-    test('a setting that cannot apply any more is warned of, and the cluster stays', async () => {
+    test('a setting that can no longer take effect is a warning, and the cluster is kept', async () => {
       const before = await containers();
       const { code, stderr } = await slipway([...ON_KIND, '--workers', '2']);
       expect(code, stderr).toBe(0);
@@ -130,7 +130,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(await containers()).toBe(before);
     });
 
-    test.step('with the receipt lost, the cluster is still known for ours and is not made anew', async () => {
+    test.step("with the receipt lost, the cluster is still recognised as Slipway's and is not recreated", async () => {
       const before = await containers();
       await host.must('rm ~/.local/state/slipway/receipts/*', { user });
       const { code, stderr } = await slipway(ON_KIND);
@@ -140,7 +140,7 @@ describe.skipIf(labUnavailable())('container clusters', () => {
       expect(made).toContainEqual(expect.objectContaining({ kind: 'cluster', id: 'kind-pipeops' }));
     });
 
-    test('a cluster that the user put in place of ours is reused, and outlives uninstall', async () => {
+    test("a cluster that the user created instead of Slipway's is reused, and uninstall keeps it", async () => {
       const kind = '/opt/lab/bin/kind --name pipeops --kubeconfig ~/theirs';
       await host.must(`${kind} delete cluster; ${kind} create cluster --image ${lab.settings.SLIPWAY_NODE_IMAGE}`, {
         user,

@@ -78,7 +78,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
 
   const test = useSteps();
 
-  test.step('makes a cluster whose agent registers', async () => {
+  test.step('creates a cluster whose agent registers', async () => {
     const sizing = workers > 0 ? ['--workers', String(workers)] : [];
     const lean = ['--no-ingress', '--no-metrics-server'];
     const { agent, steps } = await slipway(
@@ -99,7 +99,7 @@ describe.skipIf(labUnavailable()).each(DISTRIBUTIONS)('$type', ({ type, docker, 
     if (docker) expect(await host.must("docker ps --format '{{.Ports}}'")).not.toMatch(/0\.0\.0\.0:|:::/);
   });
 
-  test("the summary's one line makes plain kubectl work, with no warnings", async () => {
+  test('the command in the summary makes plain kubectl work, with no warnings', async () => {
     const { kubectl } = await slipway('install');
     const path = type === 'k3s' ? '' : 'export PATH=/home/dev/.local/bin:"$PATH" && ';
     expect(kubectl.setUp).toBe(`${path}kubectl config use-context ${context}`);

@@ -55,7 +55,7 @@ test.step('an install that is killed in each step in turn converges', async () =
   digest = await workspace(host, 'shop').fill('orders');
 });
 
-test('an API that goes away is named, and the same command goes on once it is back', async () => {
+test('an API server that stops is reported, and the same command continues once it is running again', async () => {
   await host.kubectl(['taint', 'node', 'server', 'node.cloudprovider.kubernetes.io/uninitialized=1:NoSchedule']);
   const running = host.spawnSlipway(['install', '--log-level', 'debug', '--json']);
   await running.waitForText('Wait for the agent to register');
@@ -75,7 +75,7 @@ test.step('a full disk is named, and nothing is deleted before the data is safe'
   expect(await workspace(host, 'shop').read('orders')).toBe(digest);
 });
 
-test.step('killed in each step of --keep-data and of the install after it, the data and the identity come back', async () => {
+test.step('the data and the identity survive a kill in each step of --keep-data and of the next install', async () => {
   const [{ cluster_id }] = await lab.pipeops.registrations();
   expect(await killInEveryStep([...REMOVE_ALL, '--keep-data'])).toEqual(
     expect.arrayContaining(['data.save', 'cluster.stop', 'cluster.delete']),
@@ -128,7 +128,7 @@ describe('uninstall cleans up after a killed install', () => {
   });
 });
 
-test('Ctrl-C ends the children too, and SIGKILL leaves no orphan', async () => {
+test('Ctrl-C also stops child processes, and SIGKILL leaves no orphan', async () => {
   // A systemctl that never returns holds the run inside k3s's install script.
   await host.write('/usr/local/sbin/systemctl', '#!/bin/sh\n[ "$1" = show ] || exec tail -f /dev/null\n', {
     mode: 0o755,

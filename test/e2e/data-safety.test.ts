@@ -16,7 +16,7 @@ const VOLUMES = '/var/lib/slipway/volumes/k3s';
 const STORAGE = '/var/lib/rancher/k3s/storage';
 const RELEASED = '/srv/slipway';
 
-describe.runIf(fullRun)('data outlives', () => {
+describe.runIf(fullRun)('data safety', () => {
   const lab = useLab();
   let count = 0;
 
@@ -51,22 +51,25 @@ describe.runIf(fullRun)('data outlives', () => {
   const fillMany = (host: Host, directory: string, text: string) =>
     host.must(`for n in {0..149}; do mkdir -p ${directory}/pvc-$n; echo ${text} >${directory}/pvc-$n/file; done`);
 
-  test.for(['', RELEASED])('a reboot amid --keep-data, with a pod on a volume that has moved %s', async (program) => {
-    const { host, shop, fill, filesOf, kill, run } = await cluster({ program });
-    await fill({ orders: `${STORAGE}/orders` });
-    await shop.mount('orders');
-    await shop.inPod('orders', 'true');
-    await kill(KEEP, logged('step data.rescue: changed'));
-    await host.reboot();
-    const startsAtBoot = (await host.run('systemctl is-enabled k3s')).code === 0;
-    if (startsAtBoot) await waitFor(() => host.exists(`${STORAGE}/orders`));
-    await run(KEEP);
-    await run(INSTALL);
-    expect(await filesOf('orders')).toEqual(['orders']);
-    expect(startsAtBoot).toBe(!!program);
-  });
+  test.for(['', RELEASED])(
+    'data survives a reboot during --keep-data, with a pod on a moved volume %s',
+    async (program) => {
+      const { host, shop, fill, filesOf, kill, run } = await cluster({ program });
+      await fill({ orders: `${STORAGE}/orders` });
+      await shop.mount('orders');
+      await shop.inPod('orders', 'true');
+      await kill(KEEP, logged('step data.rescue: changed'));
+      await host.reboot();
+      const startsAtBoot = (await host.run('systemctl is-enabled k3s')).code === 0;
+      if (startsAtBoot) await waitFor(() => host.exists(`${STORAGE}/orders`));
+      await run(KEEP);
+      await run(INSTALL);
+      expect(await filesOf('orders')).toEqual(['orders']);
+      expect(startsAtBoot).toBe(!!program);
+    },
+  );
 
-  test("a keep, in the user's own directory, which a later uninstall spares too", async () => {
+  test("a volume in the user's own directory survives --keep-data and a later uninstall", async () => {
     const { host, fill, run, shop } = await cluster({ flags: ['--data-dir', '/srv/k3s'] });
     await fill({ mine: '/srv/k3s/mine' });
     await run(KEEP);
@@ -76,7 +79,7 @@ describe.runIf(fullRun)('data outlives', () => {
     expect(await host.read('/srv/k3s/mine/mine')).toBe('mine');
   });
 
-  test("a keep on kind, on the user's own mount, and no other install passes it by in silence", async () => {
+  test("a volume on the user's own mount survives --keep-data on kind, and other installs report it", async () => {
     const mounts = [{ hostPath: '/home/dev/pgdata', containerPath: '/pgdata' }];
     const config = JSON.stringify({ nodes: [{ role: 'control-plane', extraMounts: mounts }] });
     const { host, shop, run, refusal } = await cluster({
@@ -106,7 +109,7 @@ describe.runIf(fullRun)('data outlives', () => {
   });
 
   test.for(['', RELEASED])(
-    'a disk that is not mounted at the next install, on volumes that share %s',
+    'volumes that share a directory survive a disk that is not mounted at the next install %s',
     async (program) => {
       const mount = 'mount --bind /mnt/disk /var/lib/slipway/volumes';
       const prepare = `mkdir -p /mnt/disk /var/lib/slipway/volumes; ${mount}`;
@@ -125,7 +128,7 @@ describe.runIf(fullRun)('data outlives', () => {
   );
 
   test.for(['', RELEASED])(
-    'an install --fresh that is killed amid its renames, and a plain install %s',
+    'data survives an install --fresh that is killed during its renames, and a plain install %s',
     async (program) => {
       const { host, shop, kill, run, runFirst } = await cluster({ program });
       await shop.byHand({ last: `${VOLUMES}/pvc-99` });
@@ -140,7 +143,7 @@ describe.runIf(fullRun)('data outlives', () => {
     },
   );
 
-  test.for(['', RELEASED])('a restore that is killed, which no other command passes over %s', async (program) => {
+  test.for(['', RELEASED])('a killed restore blocks other commands, and can be completed %s', async (program) => {
     const { host, kill, refusal, run, runFirst } = await cluster({ program });
     await runFirst(['backup', '--output', 'other.tar.gz']);
     await runFirst(ALL);
@@ -171,7 +174,7 @@ describe.runIf(fullRun)('data outlives', () => {
     expect(await refusal(other)).toMatchObject({ code: 'backup-token-mismatch' });
   });
 
-  test('nothing, when a plain uninstall follows Ctrl-C in --keep-data and lists it all', async () => {
+  test('a plain uninstall after Ctrl-C in --keep-data lists all volumes and deletes them', async () => {
     const { host, fill, kill, run } = await cluster();
     await fill({ orders: `${VOLUMES}/orders`, hand: `${STORAGE}/hand` });
     expect.soft(await kill(KEEP, logged('step cluster.stop: started'), 'INT')).not.toContain('slipway uninstall`');
@@ -182,7 +185,7 @@ describe.runIf(fullRun)('data outlives', () => {
     expect(await host.exists(VOLUMES)).toBe(false);
   });
 
-  test('a killed keep, a deleted claim and an install, which takes the keep back', async () => {
+  test('an install undoes a killed --keep-data, although a PVC was deleted meanwhile', async () => {
     const { host, shop, kill, refusal, run } = await cluster();
     const [digest] = await Promise.all([shop.fill('stays'), shop.fill('goes')]);
     // A systemctl that never stops anything holds the run while the cluster still answers.
@@ -199,7 +202,7 @@ describe.runIf(fullRun)('data outlives', () => {
     expect((await run(['data', 'list'])).kept).toEqual([]);
   });
 
-  test('no uninstall as a copy that a killed backup made, and a backup names a full disk', async () => {
+  test('an uninstall deletes the copy that a killed backup left, and a backup reports a full disk', async () => {
     const { host, kill, refusal, run } = await cluster();
     await host.must(`head -c 30M /dev/urandom >${VOLUMES}/ballast; mount -t tmpfs -o size=200m small /var/cache/slipway
       head -c 200M /dev/zero >${VOLUMES}/too-much`);
@@ -211,7 +214,7 @@ describe.runIf(fullRun)('data outlives', () => {
     expect(await host.must('find /root /var/cache/slipway -name "back*"')).toBe('');
   });
 
-  test("a backup with volumes, and so do other software's routes and firewall rules", async () => {
+  test("a backup and restore with volumes keep the data, and other software's routes and firewall rules", async () => {
     const { host, shop, run } = await cluster();
     const digest = await shop.fill('orders');
     await host.write('/usr/local/bin/tailscale', '#!/bin/sh\ntouch /root/routes-cleared\n', { mode: 0o755 });

@@ -117,7 +117,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await refusal(server, ['upgrade', '--kubernetes-version=v1.35.0'])).toEqual([64, 'upgrade-skips-minor']);
   });
 
-  test('a latest that has moved to a broken build is rolled back by digest, and one that works is rolled out', async () => {
+  test('a broken build of latest is rolled back by digest, and a working one is rolled out', async () => {
     const [working, { cluster_id }] = [lab.registry.digest(`${IMAGE}:latest`), await theAgent(lab)];
     lab.registry.tag('docker.io/library/busybox:1.37', `${IMAGE}:latest`);
     const failed = await slipwayJson(server, ['upgrade', '--no-backup'], bare);
@@ -141,7 +141,7 @@ describe('one server, from its install to its restore on another host', () => {
     );
   });
 
-  test.step('1.33 becomes 1.34 under a running pod, though the first run is killed, and a worker follows', async () => {
+  test.step('1.33 is upgraded to 1.34 under a running pod, although the first run is killed, and a worker follows', async () => {
     const worker = fullRun ? await lab.host('worker') : undefined;
     const env = { K3S_URL: `https://${server.address}:6443`, K3S_TOKEN: await serverToken(server) };
     if (worker) {
@@ -201,7 +201,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await server.must('stat -c "%U %a" /tmp/report.tar.gz')).toBe('dev 600\n');
   });
 
-  test.step('a backup that is killed leaves nothing that passes for one, and the same command makes it', async () => {
+  test.step('a killed backup leaves no file that looks complete, and the same command then succeeds', async () => {
     const command = ['backup', '--with-volumes', '--output', '/root/backup.tar.gz'];
     // Enough bytes that each stage lasts.
     await server.must('head -c 30M /dev/urandom >/var/lib/slipway/volumes/k3s/ballast');
@@ -216,7 +216,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(await waitFor(() => workspace(server, 'shop').inPod('orders', DIGEST))).toBe(bytes);
   });
 
-  test.runIf(fullRun)('half a backup is refused, and the next backup into that directory removes it', async () => {
+  test.runIf(fullRun)('a partial backup is refused, and the next backup to that directory removes it', async () => {
     await server.must('mkdir /root/nightly; touch /root/nightly/slipway-backup-of-another-host.tar.gz.partial');
     const command = ['backup', '--with-volumes', '--output', '/root/nightly'];
     await killWhile(server, command, there('/root/nightly/slipway-backup-2*.partial'), 'rm /root/nightly/*.gz');
@@ -295,7 +295,7 @@ describe('one server, from its install to its restore on another host', () => {
     expect(changed(await succeed(fresh, ['install'], bare))).toEqual([]);
   });
 
-  test('a backup of a running server, which stops nothing, restores with empty volumes where they are gone', async () => {
+  test('a backup of a running server stops nothing, and its restore creates missing volumes empty', async () => {
     const shop = workspace(fresh, 'shop');
     const pid = () => fresh.must('systemctl show --property MainPID k3s');
     const before = await pid();
@@ -353,7 +353,7 @@ describe.runIf(fullRun)('etcd, and a cluster that is not on this host', () => {
     expect(await theAgent(lab)).toMatchObject({ cluster_id });
   });
 
-  test("from elsewhere, a backup holds the agent's settings and identity and no token, and brings the agent back", async () => {
+  test("a backup from another machine has the agent's settings and identity but no token, and restores the agent", async () => {
     const { cluster_id } = await theAgent(lab);
     const laptop = await lab.host('laptop');
     const kubeconfig = (await two.read('/etc/rancher/k3s/k3s.yaml')).replace('127.0.0.1', two.address);

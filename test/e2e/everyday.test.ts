@@ -29,7 +29,7 @@ describe.runIf(fullRun)('k3s', () => {
 
   const test = useSteps();
 
-  test('--name names it, picks it, and makes no second one', async () => {
+  test('--name names and selects the cluster, and never creates a second one', async () => {
     expect.soft(await lab.pipeops.connected()).toMatchObject([{ name: 'web' }]);
     expect.soft((await succeed(server, ['list'], dev)).clusters).toMatchObject([{ name: 'web', state: 'running' }]);
     expect.soft(changed(await succeed(server, ['install', '--name', 'k3s'], dev))).toEqual([]);
@@ -54,7 +54,7 @@ describe.runIf(fullRun)('k3s', () => {
     expect.soft((await shell('sudo /opt/lab/dist/slipway kubectl probe')).stdout).toContain('root');
   });
 
-  test('signals reach the program, and it does not outlive a Slipway that is killed', async () => {
+  test('signals reach the child process, which exits when Slipway is killed', async () => {
     await server.write('/usr/local/bin/kubectl-linger', '#!/bin/sh\necho up; exec sleep 4242\n', { mode: 0o755 });
     for (const [signal, code] of [['SIGINT', 130], ['SIGTERM', 143], ['SIGKILL']] as const) {
       const watching = server.spawnSlipway(['kubectl', 'linger'], dev);
@@ -73,7 +73,7 @@ describe.runIf(fullRun)('k3s', () => {
     expect.soft((await shell('slipway kubectl get nodes', 'guest')).stderr).toContain('needs-root');
   });
 
-  test('a kubeconfig works from another machine, and its advice makes a name work', async () => {
+  test('a kubeconfig works from another machine, and following its advice makes a host name work', async () => {
     const fromOther = async (text: string) => {
       await other.write('/root/copy', text);
       return other.kubectl(['--context', 'web', 'get', 'nodes', '-o', 'name'], { kubeconfig: '/root/copy' });
@@ -108,7 +108,7 @@ describe.runIf(fullRun)('k3s', () => {
       .toBe('cluster-not-local');
   });
 
-  test('dashboard forwards Grafana over SSH, past a port in use, and after its pod is replaced', async () => {
+  test('dashboard forwards Grafana over SSH, avoids a port in use, and reconnects after the pod is replaced', async () => {
     expect.soft(await codeOf(server, ['dashboard'])).toBe('no-grafana');
     await succeed(server, ['install', '--monitoring', '--environment', 'dev'], dev);
     const kubectl = (...args: string[]) => server.kubectl(['-n', NAMESPACE, ...args]);
@@ -158,7 +158,7 @@ describe.runIf(fullRun)('k3s', () => {
     await succeed(other, ['status'], dev);
   });
 
-  test('a server stays stopped over a reboot, and its pods got to shut down', async () => {
+  test('a server stays stopped after a reboot, and its pods shut down gracefully', async () => {
     const script = `trap 'sleep 1; echo graceful >/data/end; exit' TERM; httpd -p 8080; while :; do sleep 1 & wait; done`;
     await server.kubectl(['apply', '-f', '-'], { input: podWithClaim('db', { node: 'server', script }) });
     await server.kubectl(['wait', '--for=condition=Ready', '--timeout=240s', 'pod/db']);
@@ -179,7 +179,7 @@ describe.runIf(fullRun)('k3s', () => {
     expect.soft((await nodesOf(server)).server.ready).toBe(true);
   });
 
-  test('neither runs beside an interrupted upgrade', async () => {
+  test('stop and start are refused after an interrupted upgrade', async () => {
     const path = '/var/lib/slipway/receipts/k3s.json';
     const receipt = JSON.parse(await server.read(path));
     receipt.made.push({ kind: 'transaction', id: 'upgrade', scope: 'cluster', details: {} });
@@ -199,7 +199,7 @@ describe.runIf(fullRun)('two kind clusters', () => {
 
   const test = useSteps();
 
-  test.step('each is made, stopped and listed by its name', async () => {
+  test.step('each is created, stopped and listed by its name', async () => {
     expect.soft(await states()).toEqual({});
     expect.soft((await slipway(['stop'])).error.code).toBe('cluster-not-local');
     const first = await laptop.slipway(['install', '--yes', '--no-agent', '--cluster-type', 'kind'], dev);
@@ -216,7 +216,7 @@ describe.runIf(fullRun)('two kind clusters', () => {
     expect.soft(underSudo.stdout).toContain('without sudo');
   });
 
-  test("kubectl goes to the named one, and a --context of its own to the user's", async () => {
+  test("kubectl uses the cluster from --name, or the user's context from its own --context", async () => {
     for (const line of ['--name second kubectl', 'kubectl --name second', 'kubectl --context slipway-kind-second']) {
       const { stdout, stderr } = await laptop.slipway([...line.split(' '), 'get', 'nodes', '-o', 'name'], dev);
       expect.soft(stdout, stderr).toBe('node/second-control-plane\n');
@@ -254,7 +254,7 @@ describe.runIf(fullRun)('two kind clusters', () => {
     expect.soft(await laptop.must(policy)).toBe('on-failure\n');
   });
 
-  test("a purge under one name leaves another cluster's kept data", async () => {
+  test("a purge with one name does not delete another cluster's kept data", async () => {
     await succeed(laptop, ['uninstall', '-k', '--keep-data', '--force'], dev);
     await succeed(laptop, ['data', 'purge', '--force', '--name', 'second'], dev);
     expect((await succeed(laptop, ['data', 'list', '--name', 'pipeops'], dev)).kept).toHaveLength(1);

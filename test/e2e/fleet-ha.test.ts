@@ -41,7 +41,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
 
   const test = useSteps();
 
-  test.step('one server grows to three, with two workers, and keeps what it held', async () => {
+  test.step('one server grows to three, with two workers, and keeps its objects', async () => {
     await describeFleet(OLD, 's1');
     expect((await succeed(control, APPLY)).agent.registered).toBe(true);
     await hosts.s1.kubectl(['create', 'configmap', 'from-before']);
@@ -56,7 +56,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     await hosts.s3.kubectl(['get', 'configmap', 'from-before', '--tls-server-name', SHARED]);
   });
 
-  test.step('with the first server stopped, the cluster still schedules a pod, and no other server may go', async () => {
+  test.step('with the first server stopped, the cluster still schedules a pod, and no other server may be pruned', async () => {
     await hosts.s1.stop();
     await lab.dns.set(SHARED, hosts.s2.address);
     const onWorker = JSON.stringify({ spec: { nodeSelector: { 'kubernetes.io/hostname': 'w1' } } });
@@ -95,7 +95,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     expect(await ready()).toContain('w3');
   });
 
-  test.step('a new version goes to the servers one by one, and stops at a worker that cannot be drained', async () => {
+  test.step('an upgrade does the servers one by one, and stops at a worker that cannot be drained', async () => {
     await describeFleet(NEW, 's1 s2 s3 w1 w2 w3');
     const upgrades = (...names: string[]) => names.map((name) => `upgrade.${hosts[name].address}`);
     const upgraded = (result) => changed(result).filter((id) => id.startsWith('upgrade.'));
@@ -134,7 +134,7 @@ describe.runIf(fullRun)('three servers on etcd', { timeout: 1_800_000 }, () => {
     expect(stderr).toContain('Use an odd number');
   });
 
-  test('a reset takes k3s off every host', async () => {
+  test('a reset removes k3s from every host', async () => {
     await describeFleet(NEW, 's1 s2 s3 w1 w2 w3');
     await succeed(control, ['fleet', 'reset', '--force']);
     for (const host of Object.values(hosts)) {

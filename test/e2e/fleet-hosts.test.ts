@@ -11,7 +11,7 @@ const APPLY = ['fleet', 'apply', '--yes'];
 const CRITICAL = 'CriticalAddonsOnly=true:NoExecute';
 const env = { SLIPWAY_SUDO_PASSWORD: PASSWORD };
 
-describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () => {
+describe.runIf(fullRun)('hosts with real-world SSH and sudo settings', { timeout: 900_000 }, () => {
   let control: Host;
   let server: Host;
   let worker: Host;
@@ -52,7 +52,7 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
     expect(await footprint(worker)).toBe(before);
   });
 
-  test("a key is found behind an agent's many others", async () => {
+  test('the right key is found although the SSH agent has many others', async () => {
     await asUsual();
     await writeFleet(control, { servers: [`guest@${worker.address}`] });
     const SSH_AUTH_SOCK = '/root/agent';
@@ -84,7 +84,7 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
       workers: [{ host: `guest@${worker.address}`, taints: workerTaints }],
     });
 
-  test.step('noisy, hardened hosts make a cluster, whose tainted server never gets the agent', async () => {
+  test.step('hardened hosts with noisy logins form a cluster, whose tainted server never runs the agent', async () => {
     await asUsual();
     const noise = 'printf "Welcome {\\033[2J"; printf Hello >&2; cd /usr; umask 777; PATH=/nowhere';
     await server.must(`echo '${noise}' >~dev/.bashrc; echo 'echo from rc' >~dev/.ssh/rc
@@ -128,7 +128,7 @@ describe.runIf(fullRun)('hosts as people have them', { timeout: 900_000 }, () =>
     expect(await nodesOf(server)).toMatchObject({ server: { taints: [] }, worker: { taints: [{ key: 'gpu' }] } });
   });
 
-  test('a run keeps out a command on a worker, and a run on other servers of the cluster', async () => {
+  test('a fleet run locks out a command on a worker, and a run on other servers of the cluster', async () => {
     const labels = { 'node-role.kubernetes.io/control-plane': 'true' };
     const unlisted = { apiVersion: 'v1', kind: 'Node', metadata: { name: 'unlisted', labels } };
     await server.kubectl(['create', '-f', '-'], { input: JSON.stringify(unlisted) });

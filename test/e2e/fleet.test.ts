@@ -62,13 +62,13 @@ describe('every host is checked before any is changed', () => {
     expect(failures).toMatchObject([{ id: 'ssh-host-key-changed', message: expect.stringContaining(two.address) }]);
   });
 
-  test('sudo wants a password, and there is none or the wrong one', async () => {
+  test('sudo requires a password, which is missing or wrong', async () => {
     await writeFleet(control, { servers: [`guest@${two.address}`] });
     expect(await refused({ env: { SLIPWAY_SUDO_PASSWORD: '' } })).toMatchObject([{ id: 'ssh-sudo-password' }]);
     expect(await refused({ env: { SLIPWAY_SUDO_PASSWORD: 'not it' } })).toMatchObject([{ id: 'ssh-sudo-password' }]);
   });
 
-  test('two hosts of one name', async () => {
+  test('two hosts with the same name', async () => {
     await writeFleet(control, fleet({ name: 'Two' }));
     expect(await refused()).toMatchObject([
       { id: 'fleet.name', message: expect.stringContaining(`behind and ${two.address}`) },
@@ -86,25 +86,30 @@ describe('every host is checked before any is changed', () => {
     expect(await footprints()).toEqual(pristine);
   });
 
-  test.runIf(fullRun)('a run that sleeps while another takes the lock changes nothing when it wakes', async () => {
-    await writeFleet(control, { servers: [server.address] });
-    const sleeper = control.spawnSlipway(['fleet', 'apply'], { tty: true });
-    await sleeper.waitForText('Continue?');
-    await sleeper.signal('SIGSTOP');
-    await waitFor(async () => (await slipwayJson(control, ['fleet', 'reset', '--dry-run'])).ok, { timeoutMs: 90_000 });
-    // The program that gives it a terminal stops along with it, and passes this on.
-    await control.must(`kill -CONT $(cut -d' ' -f4 /proc/${await sleeper.pid()}/stat)`);
-    sleeper.type('y');
-    expect((await sleeper.done).code, sleeper.text).toBe(1);
-    expect(sleeper.text).toContain('lock-lost');
-    expect(await footprints()).toEqual(pristine);
-  });
+  test.runIf(fullRun)(
+    'a run that is suspended while another takes the lock changes nothing when it resumes',
+    async () => {
+      await writeFleet(control, { servers: [server.address] });
+      const sleeper = control.spawnSlipway(['fleet', 'apply'], { tty: true });
+      await sleeper.waitForText('Continue?');
+      await sleeper.signal('SIGSTOP');
+      await waitFor(async () => (await slipwayJson(control, ['fleet', 'reset', '--dry-run'])).ok, {
+        timeoutMs: 90_000,
+      });
+      // The program that gives it a terminal stops along with it, and passes this on.
+      await control.must(`kill -CONT $(cut -d' ' -f4 /proc/${await sleeper.pid()}/stat)`);
+      sleeper.type('y');
+      expect((await sleeper.done).code, sleeper.text).toBe(1);
+      expect(sleeper.text).toContain('lock-lost');
+      expect(await footprints()).toEqual(pristine);
+    },
+  );
 });
 
 describe('a fleet', () => {
   const test = useSteps();
 
-  test.step('keeps a second run out; killed halfway, the same command finishes it, and an unreachable host stops no other', async () => {
+  test.step('locks out a second run, continues after a kill, and is not stopped by one unreachable host', async () => {
     await writeFleet(control, fleet({}, [`guest@${two.address}`, `${two.address}:2222`]));
     const killed = control.spawnSlipway(APPLY, { env, input: '' });
     await killed.waitForText('create the cluster');
@@ -132,7 +137,7 @@ describe('a fleet', () => {
     expect((await succeed(server, ['status'])).ok).toBe(true);
   });
 
-  test('downloads k3s once, revokes its tokens, and leaves no secret lying about', async () => {
+  test('downloads k3s once, revokes its tokens, and leaves no secret on disk', async () => {
     const downloads = (await lab.mirror.requests()).filter(({ path }) => path.endsWith('/k3s'));
     expect(downloads.map(({ client }) => client)).toEqual([control.address]);
     expect((await succeed(server, ['token', 'list'])).tokens).toEqual([]);
@@ -143,7 +148,7 @@ describe('a fleet', () => {
     }
   });
 
-  test.step('applied again does nothing, and then only what the file changes', async () => {
+  test.step('changes nothing when it is applied again, and later only what the file changes', async () => {
     await writeFleet(control, fleet());
     expect(changed(await succeed(control, APPLY, { env }))).toEqual([]);
 
@@ -182,7 +187,7 @@ describe('a fleet', () => {
     expect(stderr).toContain(`Connecting to guest@${two.address}`);
   });
 
-  test("reset with --keep-data and applied again gives a worker's claim its bytes back", async () => {
+  test("keeps the data of a worker's PVC through reset --keep-data and another apply", async () => {
     const start = async (script: string) => {
       await waitFor(() => server.kubectl(['get', 'serviceaccount', 'default']));
       await server.kubectl(['apply', '-f', '-'], { input: podWithClaim('db', { node: 'one', script }) });

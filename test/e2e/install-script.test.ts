@@ -55,7 +55,7 @@ afterEach(async ({ task }) => {
 
 describe('installing', () => {
   test.each(['bash', 'dash'])(
-    '%s hands over the arguments, the address and the exit code, but not the pipe',
+    '%s passes on the arguments, the address and the exit code, but not the pipe',
     async (shell) => {
       await publish(program('one'));
       const env = { BUN_OPTIONS: '--preload=x', BUN_BE_BUN: '1', SLIPWAY_RELEASE_URL: ` "${RELEASE}/"\r` };
@@ -66,7 +66,7 @@ describe('installing', () => {
     },
   );
 
-  test('on a terminal, the program reads the terminal', async () => {
+  test('on a terminal, the binary reads the terminal', async () => {
     await publish(program('one'));
     expect((await pipe({ tty: true })).stdout).toContain('<stdin:/dev/tty>');
   });
@@ -105,7 +105,7 @@ describe('installing', () => {
     expect((await pipe({ before })).stdout).toContain(`${platform} from`);
   });
 
-  test('a local directory serves as the release, and is not handed on as an address', async () => {
+  test('a local directory works as the release, and is not passed on as an address', async () => {
     await publish(program('one'));
     await host.must(
       `curl -fsS --create-dirs --output-dir /srv/local -O ${RELEASE}/checksums.txt -O ${RELEASE}/slipway-linux-x64.gz`,
@@ -113,7 +113,7 @@ describe('installing', () => {
     expect((await pipe({ env: { SLIPWAY_RELEASE_URL: 'file:///srv/local' } })).stdout).toContain('one from \n');
   });
 
-  test('piped inside a checkout, it still takes the release', async () => {
+  test('piped inside a checkout, it still downloads the release', async () => {
     await publish(program('one'));
     await host.write('/srv/checkout/package.json', '{ "name": "slipway" }');
     await host.write('/srv/checkout/install.sh', script);
@@ -136,7 +136,7 @@ describe('installing', () => {
     expect(JSON.stringify(await lab.proxy.requests())).toContain('releases.lab.test');
   });
 
-  test('wget does in place of curl', async ({ skip }) => {
+  test('wget works instead of curl', async ({ skip }) => {
     skip(!existsSync('/usr/bin/wget'), 'this machine has no wget to lend the host');
     const libraries = '/opt/machine/lib/x86_64-linux-gnu';
     const wget = `exec ${libraries}/ld-linux-x86-64.so.2 --library-path ${libraries} /opt/machine/bin/wget "$@"`;
@@ -148,7 +148,7 @@ describe('installing', () => {
   });
 });
 
-describe('refusing, with the old program kept', () => {
+describe('refusing, with the old binary kept', () => {
   async function expectRefusal(words, options = {}, old = program('old')) {
     await host.write(SYSTEM, old, { mode: 0o755 });
     const { code, stdout, stderr } = await pipe(options);
@@ -200,7 +200,7 @@ describe('refusing, with the old program kept', () => {
     await expectRefusal('Free some space', { before, env: { SLIPWAY_BIN_DIR: '/mnt' } });
   });
 
-  test('another program of the same name', async () => {
+  test('another binary with the same name', async () => {
     await publish(program('new'));
     await expectRefusal('is not Slipway, so it was not replaced', {}, '#!/bin/sh\n');
   });
@@ -208,7 +208,7 @@ describe('refusing, with the old program kept', () => {
   test('no address', () => expectRefusal('Set SLIPWAY_RELEASE_URL', { env: { SLIPWAY_RELEASE_URL: undefined } }));
 });
 
-test.each(['dash', 'bash'])('cut off at any length, it makes %s run nothing', async (shell) => {
+test.each(['dash', 'bash'])('a script that is truncated at any length makes %s run nothing', async (shell) => {
   await host.write('/opt/install.sh', script);
   // -x shows each command that runs. Only the whole script may run one, which proves that the trace works.
   // A full run tries every length; the usual one, the whole ending and a sample of the rest.

@@ -57,7 +57,7 @@ async function refusedJoin(change: object, args: string[] = []) {
 const test = useSteps();
 
 describe('a join that works', () => {
-  test.step('the line that the install showed joins a worker, pasted by an ordinary user', async () => {
+  test.step('the join command that the install showed joins a worker, when an ordinary user pastes it', async () => {
     expect(invitation.command).toMatch(/^curl -fsSL http:\/\/releases.lab.test\/install.sh \| K3S_URL=/);
     const { code, stdout, stderr } = await worker.run(invitation.command, { user: 'dev', env: PROXIED });
     expect(code, stderr).toBe(0);
@@ -155,7 +155,7 @@ describe('a join that cannot work leaves the host as it was', () => {
     expect(message).toContain('30 days behind');
   });
 
-  test('the token expires, admits no server, and is not the server token', async () => {
+  test('the token expires, cannot join a server, and is not the server token', async () => {
     const { join } = await succeed(server, ['cluster-info', '--ttl', '1s']);
     expect(join.token).toMatch(/^K10[0-9a-f]{64}::[a-z0-9]{6}\.[a-z0-9]{16}$/);
     await waitFor(() => Date.now() > Date.parse(join.expires));
@@ -197,7 +197,7 @@ describe('a join that cannot work leaves the host as it was', () => {
 });
 
 describe('afterwards', () => {
-  test('a revoked token admits nobody, and the worker that used it reruns with nothing changed', async () => {
+  test('a revoked token is refused, and the worker that used it reruns with nothing changed', async () => {
     const id = /::(\w+)\./.exec(invitation.token)?.[1] ?? '';
     const listed = () => succeed(server, ['token', 'list']).then(({ tokens }) => tokens.map((token) => token.id));
     expect(await listed()).toEqual([id]);
@@ -208,7 +208,7 @@ describe('afterwards', () => {
     expect(changed(JSON.parse(rerun))).toEqual([]);
   });
 
-  test('a worker is not moved to another cluster unasked', async () => {
+  test('a join to another cluster is refused on a worker', async () => {
     const env = joining({ K3S_TOKEN: invitation.token.replace(/K10\w{64}/, `K10${'0'.repeat(64)}`) });
     expect((await slipwayJson(worker, ['join-worker'], { env })).error.code).toBe('join-other-cluster');
   });
@@ -220,7 +220,7 @@ describe('afterwards', () => {
     expect(node).toMatchObject({ name: 'worker', address: worker.address });
   });
 
-  test('a worker whose Node was deleted comes back, through NODE_TYPE=agent', async () => {
+  test('a worker whose Node was deleted joins again, with NODE_TYPE=agent', async () => {
     await server.kubectl(['delete', 'node', 'worker']);
     const { join } = await succeed(server, ['cluster-info']);
     await succeed(worker, ['install', '--yes'], { env: joining({ K3S_TOKEN: join.token, NODE_TYPE: 'agent' }) });
@@ -236,7 +236,7 @@ describe('a year later', () => {
     expect([result, await daysLeft(server, ADMIN), await daysLeft(server, entry)], log).toEqual(['success', 365, 365]);
   });
 
-  test('a worker whose certificate has expired says so, and a new join command brings it back', async () => {
+  test('a worker reports that its certificate has expired, and a new join command recovers it', async () => {
     await reissue(server, worker, KUBELET, 'client', -1);
     expect((await slipwayJson(worker, ['status'])).error.message).toContain('certificates have expired');
     const { join } = await succeed(server, ['cluster-info']);
@@ -293,7 +293,7 @@ describe('day to day', () => {
     expect(await footprint(spare)).toBe(pristine);
   });
 
-  test('remove-node honours a budget, asks, and leaves no volume that keeps a pod waiting', async () => {
+  test('remove-node honours a PodDisruptionBudget, asks first, and leaves no volume that keeps a pod Pending', async () => {
     const shop = await populate(server, 'worker');
     const files = await shop.pathOf('uploads');
     const remove = (...args: string[]) => slipwayJson(server, ['remove-node', ...args], { user: 'dev' });

@@ -28,7 +28,7 @@ async function expectNodes(host: Host, user: string, setUp = ':') {
 
 const test = useSteps();
 
-test.step("on k3s it works unaided for the user and for root, and k3s's files stay private", async () => {
+test.step("on k3s, kubectl works without set-up for the user and for root, and k3s's files stay private", async () => {
   const { stderr } = await server.slipway([...INSTALL, '--cluster-type', 'k3s', '--data-dir', DATA], dev);
   expect(stderr).toMatch(/^Next:\n {2}kubectl get nodes +# Use the cluster$/m);
   await expectNodes(server, 'dev');
@@ -55,7 +55,7 @@ test("root does not follow a link in the user's home to a file of its own", asyn
   await server.must('rm .kube && mv .kube.real .kube && sudo rm -r /srv/roots', dev);
 });
 
-test('on an existing cluster, a machine with no kubectl gets one and the line to use it, until the uninstall', async () => {
+test('on an existing cluster, a machine with no kubectl gets one and the command to use it, until the uninstall', async () => {
   const laptop = await lab.host('laptop');
   const admin = await server.read('/etc/rancher/k3s/k3s.yaml');
   await laptop.write('/home/dev/my cluster', admin.replace('127.0.0.1', server.address), dev);
@@ -154,7 +154,7 @@ test.runIf(fullRun)(
   },
 );
 
-test('a kubectl that the user has put in its place is theirs, at a rerun and at the uninstall', async () => {
+test("a kubectl that the user installed instead of Slipway's is kept by a rerun and by the uninstall", async () => {
   await server.must(`install /opt/lab/kubernetes/1.34.3/kubectl ${KUBECTL}`);
   expect(changed(await succeed(server, [...INSTALL, '--no-auto-install'], dev))).not.toContain('k3s.kubectl');
   await expectNodes(server, 'dev');

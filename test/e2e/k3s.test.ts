@@ -57,7 +57,7 @@ test('under `sudo bash` with no terminal, the lost variables are named as the ca
   expect(result.stderr).toContain('sudo does not pass on your environment variables');
 });
 
-test('under `sudo bash` on a terminal, it asks for the token unseen and for the name, and shows the settings first', async () => {
+test('under `sudo bash` on a terminal, it asks for the token without echo and for the name, and shows the settings first', async () => {
   const kept = '--preserve-env=SLIPWAY_RELEASE_URL,SLIPWAY_MIRROR,SLIPWAY_CA_FILE';
   const running = host.spawn(`${PIPE} sudo ${kept} bash -s -- --cluster-type k3s`, {
     ...dev({ CLUSTER_NAME: 'lost' }),
@@ -95,7 +95,7 @@ test('a user without sudo is told so', async () => {
   expect(result).toMatchObject({ code: 1, error: { code: 'needs-root' } });
 });
 
-test.step('piped to bash by an ordinary user, it asks once, elevates, and carries every setting across', async () => {
+test.step('piped to bash by an ordinary user, it asks once, elevates, and keeps every setting', async () => {
   const env = { CLUSTER_NAME: 'from-the-pipe', K3S_DATA_DIR: DATA, HTTPS_PROXY: lab.proxy.url, NO_PROXY: 'localhost' };
   const running = host.spawn(`${PIPE} bash`, { ...dev(env), tty: true });
   await running.waitForText('Use the cluster of your kubectl context prod');
@@ -110,7 +110,7 @@ test.step('piped to bash by an ordinary user, it asks once, elevates, and carrie
   expect(await host.must('sudo slipway --version && slipway --version', dev())).toMatch(/^\d/);
 });
 
-test('the user has a private entry of a new name, and nothing of theirs has changed', async () => {
+test("the user's kubeconfig gets a private entry with a new name, and nothing else in it changes", async () => {
   expect(await host.kubectl(['--context', 'slipway-k3s-2', 'get', 'nodes'], dev())).toContain('server');
   expect(await host.must('stat -c "%U %a %F" .kube/config dotfiles/kubeconfig /etc/rancher/k3s/k3s.yaml', dev())).toBe(
     'dev 777 symbolic link\ndev 600 regular file\nroot 600 regular file\n',
@@ -129,7 +129,7 @@ test('the user has a private entry of a new name, and nothing of theirs has chan
   expect(await host.must('readlink /usr/local/bin/kubectl')).toBe('/opt/lab/kubernetes/1.34.3/kubectl\n');
 });
 
-test("a public address goes into the certificate beside the user's own, and the pods run on", async () => {
+test("a public address is added to the certificate beside the user's own, and no pod restarts", async () => {
   const agent = await lab.pipeops.connected();
   expect(changed(await succeed(host, ['--public-address', '203.0.113.10'], dev()))).toContain('cluster.start');
   const names = await host.must(
@@ -139,7 +139,7 @@ test("a public address goes into the certificate beside the user's own, and the 
   expect(await lab.pipeops.connected()).toEqual(agent);
 });
 
-test('a rerun with no settings changes nothing, and one that cannot change is refused', async () => {
+test('a rerun with no settings changes nothing, and a change to an immutable setting is refused', async () => {
   const { stdout, stderr } = await host.run('slipway --json', { user: 'dev', env: { KUBECONFIG } });
   expect(JSON.parse(stdout), stderr).toMatchObject({
     ok: true,
@@ -152,7 +152,7 @@ test('a rerun with no settings changes nothing, and one that cannot change is re
   });
 });
 
-test.step('piped, uninstall names each volume and asks, and a no changes nothing', async () => {
+test.step('piped to bash, uninstall lists each volume and asks, and answering no changes nothing', async () => {
   await workspace(host, 'shop').fill('orders');
   const running = host.spawn(`${PIPE} bash -s -- uninstall -k`, { ...dev(), tty: true });
   await running.waitForText('volume shop/orders');
@@ -162,7 +162,7 @@ test.step('piped, uninstall names each volume and asks, and a no changes nothing
   expect(await lab.pipeops.connected()).toHaveLength(1);
 });
 
-test.step('nothing is deleted through a mount that will not go', async () => {
+test.step('nothing is deleted through a mount that cannot be unmounted', async () => {
   const point = '/var/lib/kubelet/plugins/remote';
   await host.must(
     `mkdir -p /mnt/remote ${point} && echo precious >/mnt/remote/file && mount --bind /mnt/remote ${point}`,
@@ -176,7 +176,7 @@ test.step('nothing is deleted through a mount that will not go', async () => {
   expect(await host.read('/mnt/remote/file')).toBe('precious\n');
 });
 
-test.step("with k3s dead and the receipt cut short, all of ours goes and all of the user's stays", async () => {
+test.step("with k3s down and the receipt truncated, all of Slipway's files are removed and all of the user's are kept", async () => {
   await host.must(`truncate -s 40 ${RECEIPT}`);
   const result = await succeed(host, ['uninstall', '-f', '-k'], dev());
   expect(result.stderr).toContain('is damaged');
@@ -188,7 +188,7 @@ test.step("with k3s dead and the receipt cut short, all of ours goes and all of 
   expect((await host.slipway(['uninstall', '-f', '-k'], dev())).stdout).toContain('Nothing to remove');
 });
 
-test('the receipt of a k3s that was removed by hand gives no claim on the Kubernetes that came after it', async () => {
+test("the receipt of a k3s that was removed by hand does not let Slipway delete a later Kubernetes' files", async () => {
   const volume = '/var/lib/kubelet/pods/theirs/volume';
   const fix = '/etc/modules-load.d/slipway-overlay.conf';
   const made = [
@@ -228,7 +228,7 @@ test('the receipt of a k3s that was removed by hand gives no claim on the Kubern
     iptables -F KUBE-THEIRS && iptables -X KUBE-THEIRS`);
 });
 
-test("what was in k3s's directories before it is listed and stays, whatever its name", async () => {
+test("files that were in k3s's directories before the install are listed and kept, whatever their names", async () => {
   const files = ['/mnt/storage/images/disk.qcow2', '/mnt/data/previous/ledger', '/var/lib/kubelet/theirs'];
   for (const file of [...files, '/var/lib/cni/networks/podman/lock']) await host.write(file, 'theirs');
   const theirs = await hostState(host);

@@ -35,7 +35,7 @@ describe.each([
 
   const test = useSteps();
 
-  test.step('pods write to a claim, to a StatefulSet, and to a volume made by hand where the cluster will be erased', async () => {
+  test.step('pods write to a PVC, to a StatefulSet, and to a static volume in a directory that uninstall deletes', async () => {
     await succeed(host, ['install', '--cluster-type', type, '--cluster-name', 'keeper'], dev);
     identity = await identityNow();
     digests.orders = await shop().fill('orders');
@@ -48,21 +48,18 @@ describe.each([
     expect(new Set(Object.values(digests)).size).toBe(3);
   });
 
-  test.stepIf(type === 'k3s')(
-    'an uninstall that stops after moving a volume can be taken back by an install',
-    async () => {
-      const point = '/var/lib/rancher/k3s/server/busy';
-      await host.must(`mkdir ${point} && mount -t tmpfs busy ${point}`);
-      const holder = host.spawn('echo holding; exec cat', { cwd: point });
-      await holder.waitForText('holding');
-      expect((await slipwayJson(host, KEEP_ALL, dev)).error).toMatchObject({ code: 'still-mounted' });
-      await holder.signal('SIGKILL');
-      await holder.done;
-      await host.must(`umount ${point} && rmdir ${point} && test ! -e ${doomed}`);
-      await succeed(host, ['install'], dev);
-      expect(await waitFor(() => shop().read('manual'))).toBe(digests.manual);
-    },
-  );
+  test.stepIf(type === 'k3s')('an uninstall that stops after moving a volume is undone by an install', async () => {
+    const point = '/var/lib/rancher/k3s/server/busy';
+    await host.must(`mkdir ${point} && mount -t tmpfs busy ${point}`);
+    const holder = host.spawn('echo holding; exec cat', { cwd: point });
+    await holder.waitForText('holding');
+    expect((await slipwayJson(host, KEEP_ALL, dev)).error).toMatchObject({ code: 'still-mounted' });
+    await holder.signal('SIGKILL');
+    await holder.done;
+    await host.must(`umount ${point} && rmdir ${point} && test ! -e ${doomed}`);
+    await succeed(host, ['install'], dev);
+    expect(await waitFor(() => shop().read('manual'))).toBe(digests.manual);
+  });
 
   test.step('the cluster is removed, and the volumes that are kept are listed', async () => {
     if (type === 'k3s') await host.write('/var/lib/rancher/k3s/storage/no-volume-names-it/note', 'stray');
@@ -80,12 +77,12 @@ describe.each([
     expect(kept.volumes.map(({ claim }) => claim).sort()).toEqual(['shop/data-ledger-0', 'shop/manual', 'shop/orders']);
   });
 
-  test('an uninstall without --keep-data does not take what was kept before', async () => {
+  test('an uninstall without --keep-data does not delete data that was kept earlier', async () => {
     const { removes } = await succeed(host, ['uninstall', '--force', '--uninstall-k3s', '--cluster-type', type], dev);
     expect(removes).toEqual([]);
   });
 
-  test.step('the next install binds the same claims to the same bytes, on a renamed node, with the same identity', async () => {
+  test.step('the next install binds the same PVCs to the same data, on a renamed node, with the same identity', async () => {
     if (type === 'k3s') await host.must('hostname second && echo "127.0.1.1 second" >>/etc/hosts');
     await succeed(host, ['install'], dev);
     expect(await identityNow()).toEqual(identity);
@@ -100,13 +97,13 @@ describe.each([
     expect((await succeed(host, ['data', 'list'], dev)).kept).toEqual([]);
   });
 
-  test('a reattached volume has its own policy again, so deleting its claim erases it', async () => {
+  test('a reattached volume has its own reclaim policy again, so deleting its PVC deletes it', async () => {
     const volume = await shop().kubectl(['get', 'pvc/data-ledger-0', '-o', 'jsonpath={.spec.volumeName}']);
     await shop().kubectl(['delete', 'statefulset/ledger', 'pvc/data-ledger-0']);
     await waitFor(async () => !(await shop().kubectl(['get', 'pv', '-o', 'name'])).includes(volume));
   });
 
-  test('the agent alone goes and comes back, and the data is untouched', async () => {
+  test('removing and reinstalling only the agent does not change the data', async () => {
     await succeed(host, ['uninstall', '--force', '--keep-data'], dev);
     expect(await shop().read('orders')).toBe(digests.orders);
     await succeed(host, ['install'], dev);
@@ -114,7 +111,7 @@ describe.each([
   });
 
   test.runIf(fullRun && type === 'k3s')(
-    'a cluster that is dead for good still gives up its claims and identity',
+    'the PVCs and the identity are kept even if the cluster can no longer start',
     async () => {
       await host.must('systemctl stop k3s && printf "#!/bin/sh\\nexit 1\\n" >/usr/local/bin/k3s');
       expect((await succeed(host, KEEP_ALL, dev)).stderr).toContain('PVC sizes and labels');
@@ -124,7 +121,7 @@ describe.each([
     },
   );
 
-  test.runIf(fullRun)('--fresh sets the data aside, where a later uninstall does not reach it', async () => {
+  test.runIf(fullRun)('--fresh moves the data aside, where a later uninstall does not delete it', async () => {
     await succeed(host, KEEP_ALL, dev);
     await succeed(host, ['install', '--fresh', '--cluster-type', type], dev);
     expect(await identityNow()).not.toMatchObject({ cluster_id: identity.cluster_id });
@@ -135,7 +132,7 @@ describe.each([
     expect(await host.must(['sha256sum', `${where}/private/file`])).toContain(digests.orders.slice(0, 64));
   });
 
-  test("purge erases it, root's files too, but only when told twice", async () => {
+  test("purge deletes the kept data, including root's files, but only with --force", async () => {
     await succeed(host, KEEP_ALL, dev);
     const files = () => host.must('find /var/lib /home -path "*/slipway/*" -name file');
     expect(await slipwayJson(host, ['data', 'purge'], dev)).toMatchObject({
@@ -164,7 +161,7 @@ describe("a worker's volume", () => {
 
   const test = useSteps();
 
-  test.step('stays on the worker when it leaves, and returns when it rejoins', async () => {
+  test.step('is kept on the worker when it leaves, and is reattached when it rejoins', async () => {
     await succeed(server, ['install', '--no-agent']);
     await join();
     digest = await shop().fill('orders', { node: 'worker' });
@@ -174,7 +171,7 @@ describe("a worker's volume", () => {
     expect(await shop().read('orders')).toBe(digest);
   });
 
-  test('outlives the whole cluster', async () => {
+  test('survives the removal of the whole cluster', async () => {
     await succeed(worker, KEEP_ALL);
     expect((await succeed(server, KEEP_ALL)).keeps).toContain('volume shop/orders, on the worker worker');
     await succeed(server, ['install', '--no-agent']);
@@ -182,14 +179,14 @@ describe("a worker's volume", () => {
     expect(await shop().read('orders')).toBe(digest);
   });
 
-  test.step('goes with the worker otherwise', async () => {
+  test.step('is deleted with the worker without --keep-data', async () => {
     expect((await succeed(worker, ['uninstall', '--force', '--uninstall-k3s'])).removes).toContain(
       'volume shop/orders',
     );
     expect(await worker.exists('/var/lib/slipway/volumes')).toBe(false);
   });
 
-  test.step('starts empty when the worker comes back without it, for a pod that was waiting for the node', async () => {
+  test.step('starts empty when the worker rejoins without it, for a pod that was waiting for the node', async () => {
     await shop().kubectl(['delete', 'pod/orders', '--force']);
     await server.kubectl(['delete', 'node/worker']);
     await shop().mount('orders');
@@ -197,7 +194,7 @@ describe("a worker's volume", () => {
     expect(await shop().inPod('orders', `ls -A /data; stat -c %a /data; ${WRITE}`)).toBe('777\n');
   });
 
-  test.runIf(fullRun)('starts empty after --fresh, which keeps the old bytes aside', async () => {
+  test.runIf(fullRun)('starts empty after --fresh, which moves the old data aside', async () => {
     await succeed(worker, KEEP_ALL);
     expect((await join('--fresh')).stderr).toMatch(/empty.*shop\/orders/);
     expect(await waitFor(() => shop().inPod('orders', 'ls -A /data; echo end'))).toBe('end\n');

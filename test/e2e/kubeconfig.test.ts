@@ -129,7 +129,7 @@ describe('a plugin that talks to the user', () => {
     expect(await laptop.read('/home/dev/asked')).toBe('dev\n'.repeat(3));
   });
 
-  test('asks again amid a step when its token expires, and no live line is drawn over its question', async () => {
+  test('asks again during a step when its token expires, and no progress line is drawn over its question', async () => {
     const shortLived = `{"apiVersion":"client.authentication.k8s.io/v1beta1","status":{"token":"${world.token}","expirationTimestamp":"%s"}}`;
     const named = await withPlugin(
       'again',
@@ -147,7 +147,7 @@ describe('a plugin that talks to the user', () => {
     expect((await running.done).code, running.text).toBe(0);
   });
 
-  test.each([true, false])('is heard while it waits, and ends with Slipway (terminal: %s)', async (tty) => {
+  test.each([true, false])('is shown while it waits, and exits with Slipway (terminal: %s)', async (tty) => {
     const named = await withPlugin('device', 'echo Open https://login.lab.test >&2; exec sleep 601');
     const running = laptop.spawnSlipway([...CHECK, ...named], { ...dev, tty });
     await running.waitForText('Open https://login.lab.test');
@@ -157,7 +157,7 @@ describe('a plugin that talks to the user', () => {
     await waitFor(async () => (await laptop.run(['pgrep', '-fx', 'sleep 601'])).code === 1);
   });
 
-  test('ends the run as interrupted when Ctrl-C reaches it first', async () => {
+  test('stops the run as interrupted when Ctrl-C reaches it first', async () => {
     const named = await withPlugin('first', 'exec env --default-signal=INT sh -c "kill -INT \\$\\$"');
     const { code, stderr } = await laptop.slipway([...CHECK, ...named], dev);
     expect(code, stderr).toBe(130);
@@ -203,7 +203,7 @@ describe.runIf(fullRun)("on k3s's own host", () => {
     }
   });
 
-  test("a mount of k3s's kubeconfig is left alone, and one of the user's own gets the entry", async () => {
+  test("a mount of k3s's kubeconfig is not changed, and a mount of the user's own file gets the entry", async () => {
     const { host } = cluster;
     await host.must(`rm .kube/config; touch .kube/config; install -m 600 /dev/null mine`, dev);
     const before = await host.read(ADMIN);
@@ -218,7 +218,7 @@ describe.runIf(fullRun)("on k3s's own host", () => {
     ]);
   });
 
-  test('an expired certificate is named with its cure', async () => {
+  test('an expired certificate is reported with its fix', async () => {
     const { host } = cluster;
     await host.must('rm .kube/config', dev);
     await succeed(host, INSTALL, dev);

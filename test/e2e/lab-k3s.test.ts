@@ -36,7 +36,7 @@ describe.runIf(fullRun)('one server and an agent', () => {
 
   const test = useSteps();
 
-  test('answers on the API port with the status codes of k3s', async () => {
+  test('responds on the API port with the status codes of k3s', async () => {
     const password = (await serverToken(server)).split(':').at(-1);
     const status = (path: string, ...args: string[]) =>
       agent.must(['curl', '-sko/dev/null', '-w%{http_code}', ...args, url(server) + path]);
@@ -131,7 +131,7 @@ describe.runIf(fullRun)('three servers', () => {
     expect((await members(three)).match(/started.*false/g)).toHaveLength(3);
   });
 
-  test.step('outlive the server that the agent joined through', async () => {
+  test.step('survive the loss of the server that the agent joined through', async () => {
     await until('the agent to know all servers', async () =>
       (await agent.read(`${DATA}/agent/etc/k3s-agent-load-balancer.json`)).includes(three.address),
     );
@@ -142,7 +142,7 @@ describe.runIf(fullRun)('three servers', () => {
     expect(await two.kubectl(['-n', 'kube-system', 'get', 'secrets'])).not.toContain('one.node-password');
   });
 
-  test('come back from a snapshot', async () => {
+  test('are restored from a snapshot', async () => {
     await two.must('k3s etcd-snapshot save --name before');
     await two.kubectl(['delete', 'configmap/from-the-start']);
     await Promise.all([two, three].map((host) => host.must('systemctl stop k3s')));

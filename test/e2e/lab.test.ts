@@ -34,7 +34,7 @@ describe('a host', () => {
     expect(await host.must('ssh-keyscan localhost')).toContain('ssh-ed25519');
   });
 
-  test('takes typing on a terminal, and signals', async () => {
+  test('accepts typing on a terminal, and signals', async () => {
     const asking = host.spawn('read -p "Name? " name </dev/tty; echo "Hello $name"; sleep infinity', { tty: true });
     await asking.waitForText('Name?');
     asking.type('Ada\r');
@@ -137,7 +137,7 @@ describe('the stand-in agent, in Docker', () => {
   });
 });
 
-describe.runIf(fullRun).each(['kind', 'k3s'] as const)('a cluster made by hand with %s', (type) => {
+describe.runIf(fullRun).each(['kind', 'k3s'] as const)('a cluster created without Slipway, with %s', (type) => {
   const lab = useLab();
 
   test('has storage, Services and DNS across nodes, also after a restart', async () => {

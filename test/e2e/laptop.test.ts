@@ -28,7 +28,7 @@ const commandsIn = (advice: string) => [...advice.matchAll(/`(.+?)`/g)].map(([, 
 const follow = (host: Host, line: string, env = {}) =>
   host.run(`PATH=/opt/lab/dist:$PATH; ${line}`, { user, env: { ...lab.settings, ...env } });
 
-test('a daemon on another machine is refused before any change, and the advice leads back', async () => {
+test('a daemon on another machine is refused before any change, and following the advice fixes that', async () => {
   const address = `tcp://${lab.blackhole}:2375`;
   await must(`docker context create far --docker host=ssh://dev@${lab.blackhole}`);
   for (const env of [{ DOCKER_HOST: address }, { DOCKER_CONTEXT: 'far' }, {}]) {
@@ -47,7 +47,7 @@ test('a failed create leaves no record', async () => {
   expect(await records()).toBe('');
 });
 
-test("under sudo, an uninstall does not pass over the user's cluster, whatever they uninstalled last", async () => {
+test("under sudo, an uninstall does not ignore the user's cluster, whatever they uninstalled last", async () => {
   const files = `${STATE}/receipts/kind-mine.json ${STATE}/uninstalled.json`;
   await must(`mkdir -p ${STATE}/receipts; touch ${files}`);
   for (const named of [[], ['--cluster-type', 'kind']]) {
@@ -58,7 +58,7 @@ test("under sudo, an uninstall does not pass over the user's cluster, whatever t
   await must(`rm ${files}`);
 });
 
-test.runIf(fullRun)('a k3s that could not be downloaded makes no command ambiguous but a removal', async () => {
+test.runIf(fullRun)('a k3s that could not be downloaded makes only a removal ambiguous', async () => {
   const host = await lab.host('tried');
   await slipwayJson(host, [
     'install',
@@ -79,7 +79,7 @@ test.runIf(fullRun)('a k3s that could not be downloaded makes no command ambiguo
   await host.destroy();
 });
 
-test.runIf(fullRun).each(['k3d', 'minikube'])('nor does one on %s', async (type) => {
+test.runIf(fullRun).each(['k3d', 'minikube'])('a failed create on %s leaves no record', async (type) => {
   // The lab has neither this image nor this version.
   const env = { SLIPWAY_NODE_IMAGE: 'registry.lab.test/no/such:1', KUBERNETES_VERSION: 'v1.32.1' };
   const { steps } = await slipway(['install', '--cluster-type', type, '--yes', '--no-agent'], env);
@@ -93,7 +93,7 @@ describe.runIf(fullRun)('with a kind cluster', () => {
 
   const test = useSteps();
 
-  test.step("it is made though Docker is set to another CPU's images", async () => {
+  test.step("it is created although Docker is set to another CPU's images", async () => {
     await succeed(laptop, ON_KIND, { user, env: { DOCKER_DEFAULT_PLATFORM: 'linux/arm64' } });
     await must(`touch ${PROOF}`);
   });
@@ -118,7 +118,7 @@ describe.runIf(fullRun)('with a kind cluster', () => {
     expect(ids(await slipway(['install', '--ingress', '--dry-run']), 'warn')).toContain('setting.ingress');
   });
 
-  test('another daemon does not prove that it is gone, with or without a note of its own', async () => {
+  test('another daemon does not prove that the cluster is gone, whether or not its daemon is recorded', async () => {
     const flags = '--bridge none --iptables=false --ip6tables=false --data-root /var/lib/other --exec-root /run/other';
     laptop.spawn(`dockerd --host unix:///run/other.sock --pidfile /run/other.pid ${flags}`);
     await must('docker context create other --docker host=unix:///run/other.sock; docker context use other');
@@ -164,7 +164,7 @@ describe.runIf(fullRun)('with a kind cluster', () => {
     }
   });
 
-  test('once it is stopped and pruned, the advice of status makes it again, and its files stay', async () => {
+  test('once it is stopped and pruned, the advice of status recreates it, and its files are kept', async () => {
     await must('docker stop -t 1 pipeops-control-plane; docker system prune --force');
     const { error } = await slipway(['status', '--cluster-type', 'kind']);
     const { code, stderr } = await follow(laptop, commandsIn(error.fix)[0]);

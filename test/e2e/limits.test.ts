@@ -61,7 +61,7 @@ test.each([
   expect([code, error]).toMatchObject([64, { code: 'file-too-large', message: expect.stringContaining('memory') }]);
 });
 
-test('as many errors as there is memory for are reported by the first', async () => {
+test('a file with very many syntax errors gives one error, without exhausting memory', async () => {
   const { error } = await runOn(`a: [${']'.repeat(230_000)}`, 'detect --config input.yaml');
   expect(error.code).toMatch(/^file-(invalid|too-large)$/);
 });

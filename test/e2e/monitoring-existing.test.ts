@@ -27,7 +27,7 @@ const componentSteps = ({ steps }) => steps.filter(({ id }) => id.startsWith('co
 
 const test = useSteps();
 
-test.step('nothing is installed unless asked, and an ingress controller that is there is left alone', async () => {
+test.step('nothing is installed unless asked, and an existing ingress controller is not changed', async () => {
   expect(componentSteps(await on.install(['--no-agent']))).toEqual([]);
   expect(componentSteps(await on.install(['--ingress']))).toMatchObject([
     { id: 'component.traefik', outcome: 'skipped', reason: 'IngressClass traefik already exists' },
@@ -82,7 +82,7 @@ test.step('a Prometheus that is ready but has no live target is not a success', 
   expect((await on.slipway(['status'])).finding('monitoring.targets').level).toBe('fail');
 });
 
-test.step('while a claim waits, the event that blocks it is shown', async () => {
+test.step('while a PVC is Pending, the event that blocks it is shown', async () => {
   const stuck = { apiVersion: 'storage.k8s.io/v1', kind: 'StorageClass', metadata: { name: 'stuck' } };
   await host.kubectl(['apply', '-f', '-'], { input: JSON.stringify({ ...stuck, provisioner: 'example.com/absent' }) });
   const persistent = ['--monitoring-persistence', '--monitoring-storage-class', 'stuck'];
@@ -96,7 +96,7 @@ test.step('while a claim waits, the event that blocks it is shown', async () => 
   await on.kubectl('delete', 'pvc', '--all');
 });
 
-test.stepIf(fullRun)('Helm 3 installs, takes a hand-made revision back, and removes', async () => {
+test.stepIf(fullRun)('Helm 3 installs, replaces a manual revision, and removes', async () => {
   const env = { HELM_VERSION: `v${versions.helm3}` };
   const asked = [...ASKED, '--monitoring-storage-class', 'local-path', '--component-values', `${STACK}=none`];
   const { stderr } = await on.install([...asked, '--verbose'], env);
@@ -126,7 +126,7 @@ test.stepIf(fullRun)('with auto-install, it warns, and every release is deployed
 });
 
 test.runIf(fullRun)(
-  "what auto-install made is removed with its agent, keeping Grafana's claim and password",
+  "what auto-install created is removed with its agent, keeping Grafana's PVC and password",
   async () => {
     expect((await on.slipway(['uninstall', '--force'])).code).toBe(0);
     await helm(

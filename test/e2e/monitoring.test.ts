@@ -42,7 +42,7 @@ async function killDuringHelm(args: string[], pending: string) {
 
 const test = useSteps();
 
-test('a mistyped token ends the first run without waiting for the charts', async () => {
+test('a mistyped token stops the first run without waiting for the charts', async () => {
   const hook = await on.values('loki', { standIn: { hook: { script: 'sleep 100000' } } });
   const { error, steps } = await on.slipway(['install', '--environment', 'dev', ...hook], {
     PIPEOPS_TOKEN: 'mistyped',
@@ -54,7 +54,7 @@ test('a mistyped token ends the first run without waiting for the charts', async
   await on.kubectl('delete', 'job', 'loki-hook', '--ignore-not-found');
 });
 
-test.step('a new cluster gets monitoring under the names that the agent looks for, and the essentials', async () => {
+test.step('a new cluster gets monitoring under the names that the agent looks for, and the essential add-ons', async () => {
   const { code, stdout, stderr } = await host.slipway(['install', '--environment', 'dev'], { env: DEFAULTS });
   expect(code, stderr).toBe(0);
   expect(await on.releases()).toEqual(DEPLOYED);
@@ -111,7 +111,7 @@ test("the agent reports monitoring's addresses and exposes nothing, and PipeOps'
     await waitFor(() => inPod('wget', '-qO-', `http://${name}.pipeops.internal:9090/-/ready`));
 });
 
-test('on k3s, what cannot be scraped is not watched', async () => {
+test('on k3s, components that cannot be scraped are not monitored', async () => {
   const off = { enabled: false };
   const expected = { kubeScheduler: off, kubeControllerManager: off, kubeEtcd: off, kubeProxy: off };
   expect(await on.valuesOf(STACK)).toMatchObject(expected);
@@ -196,7 +196,7 @@ test('values that the chart refuses change nothing', async () => {
   expect(await on.releases()).toEqual(DEPLOYED);
 });
 
-test('a pull limit is reported as such, and a rerun replaces the pod that it stuck', async () => {
+test('a pull rate limit is reported as such, and a rerun replaces the stuck pod', async () => {
   const refuse = `require('http').createServer((_, answer) => answer.writeHead(429).end(
     '{"errors":[{"code":"TOOMANYREQUESTS","message":"You have reached your pull rate limit"}]}')).listen(5001)`;
   await host.must(['systemd-run', 'node', '-e', refuse]);
@@ -236,7 +236,7 @@ test.step('turning monitoring off removes its releases and keeps its volumes, ev
   expect(both).toMatchObject({ code: 64, error: { message: expect.stringContaining('cannot skip a component') } });
 });
 
-test.step('over an old CRD and a first revision left pending, it returns with its data', async () => {
+test.step('monitoring is reinstalled with its data, despite an old CRD and a first revision left pending', async () => {
   const schema = '/spec/versions/0/schema/openAPIV3Schema';
   const old = { type: 'object', properties: { spec: { type: 'object' } } };
   await on.kubectl(
@@ -259,7 +259,7 @@ test.step('over an old CRD and a first revision left pending, it returns with it
   expect(await readPassword()).toBe(password);
 });
 
-test.step('uninstall --keep-data and an install bring back the same claims and password', async () => {
+test.step('uninstall --keep-data and an install restore the same PVCs and password', async () => {
   const { code, stderr } = await on.slipway(['uninstall', '--force', '--keep-data']);
   expect(code, stderr).toBe(0);
   expect(await on.releases()).toEqual({});
@@ -269,7 +269,7 @@ test.step('uninstall --keep-data and an install bring back the same claims and p
   expect(await readPassword()).toBe(password);
 });
 
-test("an object whose owner stays keeps monitoring's namespace", async () => {
+test("monitoring's namespace is kept if it contains an object whose owner is kept", async () => {
   const [{ apiVersion, kind, metadata: node }] = (await on.get('nodes')).items;
   const metadata = { name: 'theirs', ownerReferences: [{ apiVersion, kind, name: node.name, uid: node.uid }] };
   const input = JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', metadata });
@@ -282,7 +282,7 @@ test("an object whose owner stays keeps monitoring's namespace", async () => {
   ]);
 });
 
-test('a plain uninstall leaves nothing of monitoring, and all of the essentials', async () => {
+test('a plain uninstall removes all of monitoring, and keeps the essential add-ons', async () => {
   const { code, stderr } = await on.slipway(['uninstall', '--force']);
   expect(code, stderr).toBe(0);
   expect(await on.kubectl('get', 'namespaces,crds,pv', '-o', 'name')).not.toMatch(/monitoring|persistentvolume/);
@@ -293,7 +293,7 @@ test('a plain uninstall leaves nothing of monitoring, and all of the essentials'
   expect(await on.releases('cert-manager')).toEqual({ 'cert-manager': 'deployed' });
 });
 
-test('a host too small goes on without monitoring, unless it was asked for', async () => {
+test('a host that is too small continues without monitoring, unless it was asked for', async () => {
   const small = toolsOn(await lab.host('small', { memoryMb: 2048 }));
   const { steps, finding } = await small.install(['--dry-run']);
   expect(finding('monitoring.size')).toMatchObject({

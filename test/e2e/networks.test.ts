@@ -99,7 +99,7 @@ describe.runIf(fullRun).concurrent('networks', () => {
     await Promise.all([first.destroy(), second.destroy()]);
   });
 
-  test('a worker beside a server that advertises its public address keeps to their private network', async () => {
+  test('a worker beside a server that advertises its public address uses their private network', async () => {
     const [server, worker] = await Promise.all([
       lab.host('advertiser', { secondNic: '10.7.0.2/24' }),
       lab.host('neighbour', { secondNic: '10.7.0.3/24' }),
@@ -111,7 +111,7 @@ describe.runIf(fullRun).concurrent('networks', () => {
     await Promise.all([server.destroy(), worker.destroy()]);
   });
 
-  test('NAT between private networks, which shows only after the join, until the server has WireGuard', async () => {
+  test('NAT between private networks is detected after the join, and WireGuard on the server fixes it', async () => {
     const [server, router, worker] = await Promise.all([
       lab.host('office'),
       lab.host('branch-router', { secondNic: '192.168.8.1/24' }),

@@ -59,7 +59,7 @@ describe('image stage', () => {
     expect(changed(await succeed(host, STAGE))).toEqual([]);
   });
 
-  test('replaces another build of the same tag with a warning, and goes on past a node that fails', async () => {
+  test('replaces another build of the same tag with a warning, and continues after a node fails', async () => {
     await save('b');
     const nodes = ['--node', `dev@${worker.address}:22,guest@${cluster.host.address}`];
     const result = await slipwayJson(host, [...STAGE, ...nodes]);
@@ -103,7 +103,7 @@ describe('app install nvke', () => {
     ]);
   };
 
-  test.step('names all that is wrong with a cluster, and changes nothing', async () => {
+  test.step('reports every problem of a cluster, and changes nothing', async () => {
     const mark = 'storageclass.kubernetes.io/is-default-class';
     await kubectl('taint', 'node', 'site', 'node-role.kubernetes.io/control-plane:NoSchedule');
     await kubectl('annotate', 'storageclass', '--all', '--overwrite', `${mark}=false`);
@@ -169,7 +169,7 @@ describe('app install nvke', () => {
     expect((await slipwayJson(host, INSTALL)).error.code).toBe('nvke-cert-manager-stuck');
   });
 
-  test.step("goes on from there in the vendor's order, and the policy's `from` arrives intact", async () => {
+  test.step("continues after those failures in the vendor's order, and the policy's `from` is unchanged", async () => {
     await host.write('/srv/nvke/fault', 'rate-limit');
     await host.write('/srv/auth.yaml', 'auth: oidc\n');
     const result = await succeed(host, [...INSTALL, ...set('values-for=controller=/srv/auth.yaml')], {
@@ -206,7 +206,7 @@ describe('app install nvke', () => {
     expect(await calls()).toEqual([]);
   });
 
-  test.step('a changed stack config deploys again, with a values file that is gone, and a lost patch is put back', async () => {
+  test.step('a changed stack config deploys again, with a values file that was deleted, and a lost patch is restored', async () => {
     await host.must('rm /srv/auth.yaml');
     await host.write('/srv/stack.json', JSON.stringify({ nico: NICO }));
     await kubectl(
@@ -223,7 +223,7 @@ describe('app install nvke', () => {
     expect([await setting('auth'), await setting('mirror')]).toEqual(['oidc', '']);
   });
 
-  test.step('an API that does not answer is put down to the networks that are admitted', async () => {
+  test.step('an unreachable API gives an error that lists the admitted networks', async () => {
     const { error } = await slipwayJson(host, [...INSTALL, ...set(`address=${host.address}`), '--timeout', '20s']);
     expect(error).toMatchObject({ code: 'nvke-api-unreachable', fix: expect.stringContaining('100.64.0.0/16') });
   });
@@ -235,7 +235,7 @@ describe('app install nvke', () => {
     expect(steps.map(({ id }) => id)).not.toContain('app.nvke.images');
   });
 
-  test.stepIf(fullRun)('a release takes the place of staged images', async () => {
+  test.stepIf(fullRun)('a release replaces staged images', async () => {
     const image = 'docker.io/library/busybox:1.37';
     await host.write(
       '/srv/release.json',
@@ -245,7 +245,7 @@ describe('app install nvke', () => {
     expect(await kubectl('-n', 'nvke-controller', 'get', 'deployments', '-o', 'wide')).toContain(image);
   });
 
-  test.stepIf(fullRun)('an image that a node lacks is named without waiting for Helm', async () => {
+  test.stepIf(fullRun)('an image that is missing on a node is reported without waiting for Helm', async () => {
     const images = { controller: 'nvke.local/nke-controller:2' };
     await host.write('/srv/stack.json', JSON.stringify({ nico: NICO, images }));
     // The list of nodes names a machine with a containerd, which is not the cluster's node.
@@ -266,7 +266,7 @@ describe('app install nvke', () => {
     await kubectl('-n', 'spire-server', 'delete', 'deployment', 'spire-server');
   });
 
-  test.step('a password that gets past the check is found in the log of the schema job', async () => {
+  test.step('a wrong password that bypasses the check is found in the log of the schema job', async () => {
     const args = [...INSTALL, ...set('release=', 'values-for=spire=none', 'values-for=controller=none')];
     const { error } = await slipwayJson(host, [...args, '--skip-check', 'nvke.database-password'], {
       env: { NVKECTL_DATABASE_PASSWORD: 'another-password' },
@@ -277,7 +277,7 @@ describe('app install nvke', () => {
     });
   });
 
-  test.step('uninstall waits for workload clusters to go, and keeps the database and Cluster API', async () => {
+  test.step('uninstall is refused while workload clusters exist, and keeps the database and Cluster API', async () => {
     const tenant = JSON.stringify({
       apiVersion: 'cluster.x-k8s.io/v1beta2',
       kind: 'Cluster',
@@ -295,7 +295,7 @@ describe('app install nvke', () => {
     expect(left).not.toMatch(/nvke-controller|nvke-api-clients|statefulset/);
   });
 
-  test.stepIf(fullRun)('the kept database serves the next install, and only a purge deletes it', async () => {
+  test.stepIf(fullRun)('the next install reuses the kept database, and only a purge deletes it', async () => {
     await succeed(host, [...INSTALL, '--skip-check', 'nvke.database-password'], { env });
     expect(await kubectl('-n', 'postgres', 'exec', 'postgres-0', '--', 'cat', '/data/password')).toBe(PASSWORD);
     await succeed(host, [...UNINSTALL, '--purge', '--skip-check', 'nvke.workload-clusters']);
@@ -303,7 +303,7 @@ describe('app install nvke', () => {
     expect(await kubectl('get', 'clusters', '-o', 'name')).toContain('tenant');
   });
 
-  test.runIf(fullRun)('a claim that stays Pending is named', async () => {
+  test.runIf(fullRun)('a PVC that stays Pending is reported', async () => {
     await host.write('/srv/class.yaml', 'storageClass: absent');
     const args = [...FIRST, ...set('values-for=postgresql=/srv/class.yaml'), '--timeout', '45s'];
     expect((await slipwayJson(host, args, { env })).error.code).toBe('nvke-claim-pending');

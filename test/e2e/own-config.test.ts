@@ -33,14 +33,14 @@ const theNode = async () => JSON.parse(await host.kubectl(['get', 'nodes', '-o',
 
 const test = useSteps();
 
-test('a dry run names what a flag overrules, and the port that k3s is to have is the one that is checked', async () => {
+test('a dry run reports what a flag overrides, and checks the port that k3s will use', async () => {
   await host.write(CONFIG, 'node-name: theirs\nhttps-listen-port: 22\n');
   const { findings } = await slipwayJson(host, [...INSTALL, '--dry-run', '--node-name', 'ours']);
   expect(findings.filter(({ level }) => level === 'fail')).toMatchObject([{ id: 'port.22' }]);
   expect(about({ findings })).toMatchObject([{ id: 'k3s.option.node-name', level: 'warn' }]);
 });
 
-test.stepIf(fullRun)("the user's values hold, and k3s's own variables are named across sudo", async () => {
+test.stepIf(fullRun)("the user's values are used, and k3s's own variables are reported under sudo", async () => {
   await host.write(CONFIG, OWN);
   const env = { ...host.settings, INSTALL_K3S_EXEC: '--token hush-hush', K3S_KUBECONFIG_MODE: '600' };
   const marks = [
@@ -100,7 +100,7 @@ test.runIf(fullRun)('a worker that has registered says how to change its labels'
   await host.kubectl(['delete', 'node', 'worker']);
 });
 
-test.stepIf(fullRun)("volumes in the user's directory are backed up, and stay when a dead k3s is removed", async () => {
+test.stepIf(fullRun)("volumes in the user's directory are backed up, and kept when a dead k3s is removed", async () => {
   await workspace(host, 'shop').fill('orders');
   await host.must('k3s-killall.sh');
   const { backup } = await succeed(host, ['backup', '--with-volumes', '--yes']);

@@ -131,7 +131,7 @@ describe('one k3s server, and a second host', () => {
     await pinDryRun('move-k3s-to-binary', server, 'install --agent-via binary', { env });
   });
 
-  test.step('the commands that look, or change little', async () => {
+  test.step('the commands that only read, or change little', async () => {
     await pin('check-installed', server, 'check', { env });
     await pin('status', server, 'status');
     await pin('diagnostics', server, 'diagnostics --output report.tar.gz');
@@ -201,7 +201,7 @@ describe('one k3s server, and a second host', () => {
 });
 
 describe.runIf(fullRun)('the cases that need more clusters, or a real run', () => {
-  test('a cluster that Slipway did not make', async () => {
+  test('a cluster that Slipway did not create', async () => {
     const { host, kubeconfigText } = await lab.cluster('theirs');
     await pinDryRun('install-their-k3s', host, 'install', { env: DEFAULTS });
     await pinDryRun('uninstall-their-k3s', host, 'uninstall -k');

@@ -45,7 +45,7 @@ async function configureForSudo(host) {
 
 const test = useSteps();
 
-test('the directory holds the binary under test, in under 50 MB, and its checksums hold', async () => {
+test('the directory contains the binary under test, in under 50 MB, and its checksums match', async () => {
   await must(['sh', '-c', 'cd "$0" && sha256sum --check --strict checksums.txt', directory]);
   expect(statSync(join(directory, 'slipway-linux-x64.gz')).size).toBeLessThan(50e6);
   expect(readFileSync(join(directory, 'install.sh'), 'utf8')).toContain(
@@ -91,7 +91,7 @@ test("k8-agent.yaml, edited with the vendor's sed, registers", async () => {
   await waitFor(async () => (await registered()).includes('by-hand'));
 });
 
-test('curl k8-install.sh | bash -s -- uninstall takes the cluster too', async () => {
+test('curl k8-install.sh | bash -s -- uninstall also removes the cluster', async () => {
   await succeeds(asDev(server, `${curl('k8-install.sh')} | bash -s -- uninstall --force`));
   expect(await server.exists('/usr/local/bin/k3s')).toBe(false);
 });

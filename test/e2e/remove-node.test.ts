@@ -26,7 +26,7 @@ describe.runIf(fullRun)('remove-node among three servers', { timeout: 900_000 },
 
   const test = useSteps();
 
-  test.step('a server that has just died protects the quorum, and can itself be removed, with its volumes', async () => {
+  test.step('with one server down, removing another is refused for quorum, and the dead one can be removed with its volumes', async () => {
     expect(await refusal('s1')).toBe('node-is-this-host');
     const shop = await populate(s1, 's3');
     await s3.stop();

@@ -54,7 +54,7 @@ print('held', flush=True); sys.stdin.read()`;
 
   const test = useSteps();
 
-  test.step('the first backup, by a user with sudo, makes the repository and one snapshot of one moment', async () => {
+  test.step('the first backup, by a user with sudo, creates the repository and one consistent snapshot', async () => {
     // Enough that a draft comes first.
     await server.must(`head -c 70M /dev/zero >${writer.directory}/ballast`);
     const { backup, findings, stderr } = await backUp(['--verbose'], { user: 'dev' });
@@ -84,7 +84,7 @@ print('held', flush=True); sys.stdin.read()`;
     expect([verified.snapshot, verified.bytes > 70e6, changed]).toEqual([backup.snapshot.slice(0, 8), true, false]);
   });
 
-  test('a backup that is killed in its freeze leaves the pod running, and no snapshot', async () => {
+  test('a backup that is killed while pods are frozen leaves the pod running, and no snapshot', async () => {
     const before = await stored();
     await whileReadsHang(async () => {
       await interrupt(server, [server.slipwayPath, 'backup'], writer.isFrozen, { env });
@@ -94,7 +94,7 @@ print('held', flush=True); sys.stdin.read()`;
     expect(await stored()).toEqual(before);
   });
 
-  test.step('an archive goes through a pipe, and never onto a terminal', async () => {
+  test.step('an archive can be written to a pipe, but never to a terminal', async () => {
     // dd reads slowly, so the pipe fills up.
     await server.must(`rm -f ${writer.directory}/ballast; set -o pipefail; mkdir piped
       ${server.slipwayPath} backup --with-volumes -o - | dd bs=64 | tee piped.tgz | tar -xzO volumes/0.tar | tar -x -C piped`);
@@ -109,7 +109,7 @@ print('held', flush=True); sys.stdin.read()`;
     expect(await processes()).toBe(running);
   });
 
-  test('a schedule makes its timer fire, and `off` takes the timer and its credentials away', async () => {
+  test('a schedule makes its timer fire, and `off` removes the timer and its credentials', async () => {
     const count = async () => (await stored()).length;
     const before = await count();
     await backUp(['--schedule', '*:*:0/3'], { user: 'dev' });
@@ -123,7 +123,7 @@ print('held', flush=True); sys.stdin.read()`;
     ]);
   });
 
-  describe.runIf(fullRun)('with more going wrong', () => {
+  describe.runIf(fullRun)('with more failures', () => {
     test('pods are thawed at the limit, when Slipway is stopped, and when systemd kills its whole unit', async () => {
       const before = await stored();
       await whileReadsHang(async () => {
@@ -162,7 +162,7 @@ print('held', flush=True); sys.stdin.read()`;
       expect(await processes()).toBe(running);
     });
 
-    test("cgroup v2's freezer does the same", async () => {
+    test("cgroup v2's freezer also gives a consistent snapshot", async () => {
       // A host with both versions has its pods in both, and Slipway uses the first unless that is hidden.
       const script = `umount /sys/fs/cgroup/freezer 2>/dev/null; exec ${server.slipwayPath} backup --json`;
       const { backup } = JSON.parse(await server.must(['unshare', '--mount', 'sh', '-c', script], { env }));
@@ -171,7 +171,7 @@ print('held', flush=True); sys.stdin.read()`;
       await server.must(`cd ${writer.directory}; was=$(<z-plain); while [[ $(<z-plain) == "$was" ]]; do :; done`);
     });
 
-    test('a password file may come from Windows, and an address may hold a password', async () => {
+    test('a password file may come from Windows, and an address may contain a password', async () => {
       await server.write('/home/dev/password', `\uFEFF${PASSWORD}\r\n`, { user: 'dev' });
       await server.write('/root/password', PASSWORD, { mode: 0o600 });
       for (const file of ['password', '/root/password'])
@@ -221,7 +221,7 @@ print('held', flush=True); sys.stdin.read()`;
       expect(await processes()).toBe(running);
     });
 
-    test('a worker gets its own volumes back, though its restore is killed', async () => {
+    test("a worker's volumes are restored, although its first restore is killed", async () => {
       const worker = await lab.host('worker');
       const { join } = await succeed(server, ['cluster-info']);
       await succeed(worker, ['join-worker', '--yes'], { env: { K3S_URL: join.server, K3S_TOKEN: join.token } });

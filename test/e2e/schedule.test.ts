@@ -107,7 +107,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
 
   const test = useSteps();
 
-  test('bad input has an error of its own, and makes no timer', async () => {
+  test('each bad input has its own error, and creates no timer', async () => {
     const before = await traces(server);
     const refusal = async (when: string, args = toS3, env = {}) => {
       const { error, stderr } = await slipwayJson(server, ['backup', `--schedule=${when}`, ...args], {
@@ -151,7 +151,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(await findings(server)).toMatchObject({ code: 0, 'backup.age': expect.stringMatching(/^skip: No backup/) });
   });
 
-  test.step("the timer fires without the user's copy of Slipway and their password file, and old snapshots go", async () => {
+  test.step("the timer fires without the user's copy of Slipway and their password file, and old snapshots are deleted", async () => {
     const args = ['backup', '--schedule', OFTEN, ...toS3, '--verbose'];
     await server.must(`cp ${server.slipwayPath} /tmp/mine`, { user: 'dev' });
     const { code, stdout, stderr } = await server.run(['/tmp/mine', ...args], {
@@ -174,7 +174,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     await expectNoSecrets(server, ['$planted', 'secret+access'], stdout + stderr + JSON.stringify(again));
   });
 
-  test.step('status fails once the backup is overdue, and only a backup to that repository ends that', async () => {
+  test.step('status fails once the backup is overdue, until there is a backup to that repository', async () => {
     await waitFor(async () => Date.now() / 1000 > (await metrics(server)).overdue, { timeoutMs: 480_000 });
     await succeed(server, ['backup', '-o', 'local.tgz'], { env: bare });
     expect(await findings(server)).toEqual({
@@ -231,7 +231,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     await server.must(`cp -p saved ${SAVED}/slipway-backup.json`);
   });
 
-  test('a run that was missed while the host was off is made at boot', async () => {
+  test('a run that was missed while the host was off starts at boot', async () => {
     await succeed(server, ['backup', '--schedule', 'Sun 02:00'], { env: bare });
     const { success } = await history(server);
     await server.must("touch -d '2 weeks ago' /var/lib/systemd/timers/stamp-slipway-backup.timer");
@@ -244,11 +244,11 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(after.success.at, await journal(server)).toBeGreaterThan(after.failure.at);
   });
 
-  test.step('a fresh host comes back from S3', async () => {
+  test.step('a fresh host is restored from S3', async () => {
     await loseAndRestore('second', ['--repository', s3.repository('shop')], { ...s3.env, RESTIC_PASSWORD: PASSWORD });
   });
 
-  test.step("over SFTP the timer has a copy of the user's key, and no SSH agent counts", async () => {
+  test.step("over SFTP the timer has a copy of the user's key, and no SSH agent is used", async () => {
     sftp = await allowSftp(server, storage, { user: 'dev' });
     const env = { RESTIC_PASSWORD: PASSWORD };
     const args = [
@@ -271,7 +271,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     expect(await server.must(`stat -c %a ${SAVED}/*`)).toBe('600\n600\n600\n');
   });
 
-  test.step("a fresh host comes back from SFTP, and its timers' binary avoids a noexec directory", async () => {
+  test.step("a fresh host is restored from SFTP, and its timers' binary avoids a noexec directory", async () => {
     const bin = '/var/lib/slipway/bin';
     await loseAndRestore('third', ['--repository', sftp], { RESTIC_PASSWORD: PASSWORD }, async (host) => {
       await allowSftp(host, storage);
@@ -280,7 +280,7 @@ describe.runIf(fullRun)('a server that is lost twice', () => {
     await server.must(`umount ${bin}; rmdir ${bin}; /usr/local/lib/slipway/slipway --version`);
   });
 
-  test('off and uninstall leave no timer, even with the receipt lost, and leave the repository', async () => {
+  test('off and uninstall leave no timer, even with the receipt lost, and keep the repository', async () => {
     const repository = () =>
       storage.must('cd /home/guest/backups; find config keys snapshots index data -type f | sort');
     const schedule = (when: string) =>
@@ -346,7 +346,7 @@ describe.runIf(fullRun)('a fleet whose hosts share one repository', () => {
     );
   });
 
-  test.step('all back up and prune in the same moment, and a worker reports on its own', async () => {
+  test.step('all hosts back up and prune at the same time, and a worker reports its own status', async () => {
     await workspace(hosts[0], 'shop').fill('orders', { node: 'one' });
     const fire = (host: Host) => host.run('systemctl start slipway-backup.service');
     for (let round = 0; round < 2; round++) await Promise.all(hosts.map(fire));
@@ -361,7 +361,7 @@ describe.runIf(fullRun)('a fleet whose hosts share one repository', () => {
     await expectNoSecrets(hosts[1], ['$planted', 'secret+access']);
   });
 
-  test('a new schedule reaches every host, and a reset amid its runs removes every timer', async () => {
+  test('a new schedule reaches every host, and a reset during its runs removes every timer', async () => {
     await write(OFTEN, {});
     expect(changed(await succeed(control, APPLY))).toHaveLength(hosts.length);
     await waitFor(async () => (await journal(hosts[2])).split('The snapshot ').length > 3);

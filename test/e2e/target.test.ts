@@ -120,7 +120,7 @@ async function expectUninstallOfOtherToSpare(near: Host) {
 
 const test = useSteps();
 
-describe('the settings that are handed to root', () => {
+describe('the settings that are passed to root', () => {
   const FILE = 'handoff.json';
   const handoff = (settings: object, environment = {}) =>
     JSON.stringify({ overrides: { ...settings, json: true }, environment });
@@ -129,13 +129,13 @@ describe('the settings that are handed to root', () => {
     return slipwayJson(laptop, ['--handoff', FILE, 'detect'], { user });
   }
 
-  test.each(['{"mine": true}\n', 'my notes\n'])('another file is refused, and stays as it is: %j', async (text) => {
+  test.each(['{"mine": true}\n', 'my notes\n'])('another file is refused, and is not changed: %j', async (text) => {
     const { code } = await detectWith(text);
     expect((await laptop.run(['cat', FILE])).stdout).toBe(text);
     expect(code).toBe(64);
   });
 
-  test('they are checked as typed ones are', async () => {
+  test('they are validated like settings from the command line', async () => {
     expect(await detectWith(handoff({ dataDir: '/srv/k3s' }))).toMatchObject({
       code: 0,
       settings: { dataDir: '/srv/k3s' },
@@ -144,7 +144,7 @@ describe('the settings that are handed to root', () => {
       expect.soft((await detectWith(handoff(overrides))).code, JSON.stringify(overrides)).toBe(64);
   });
 
-  test('only the variables that Slipway carries are applied', async () => {
+  test('only the variables that Slipway forwards are applied', async () => {
     // Each of them leaves a file in /root/seen when it reaches a program that Slipway starts.
     await laptop.write('/root/bin/docker', '#!/bin/sh\n: >/root/seen/path\nexit 1\n', { mode: 0o755 });
     const env = { PATH: '/root/bin:/usr/sbin:/usr/bin', LD_DEBUG: 'libs', LD_DEBUG_OUTPUT: '/root/seen/loader' };
@@ -191,19 +191,19 @@ describe('from a laptop whose current context is prod', () => {
     expect(await agentOf(staging)).toBe('');
   });
 
-  test.step('a repeated uninstall does not move on to prod', async () => {
+  test.step('a repeated uninstall does not act on prod', async () => {
     await installOnStaging();
     await succeed(laptop, ['uninstall', '--force'], guest);
     expect(await agentOf(staging)).toBe('');
     await expectRepeatToSpareProd(laptop, guest);
   });
 
-  test('nor does it under sudo, where the records are those of another account', async () => {
+  test('under sudo, where the records belong to another account, a repeated uninstall does not act on prod', async () => {
     await laptop.must('test ! -e /var/lib/slipway/receipts');
     await expectRepeatToSpareProd(laptop, { env: { SUDO_USER: 'guest' } });
   });
 
-  test.runIf(fullRun)('nor does a purge', async () => {
+  test.runIf(fullRun)('a purge does not act on prod', async () => {
     await succeed(prod, ['uninstall', '--force', '--keep-data']);
     onTestFinished(async () => void (await succeed(prod, ['install'])));
     expect((await succeed(laptop, ['data', 'purge', '--dry-run'], guest)).removes).toBeUndefined();
@@ -219,7 +219,7 @@ test('each command that changes something names its target first', async () => {
     await expectTargetFirst(local, [...command.split(' '), '--dry-run']);
 });
 
-test.runIf(fullRun)('so do restore and data purge, and real runs of the others', async () => {
+test.runIf(fullRun)('restore, data purge and real runs of other commands name their target first', async () => {
   const onStaging = (...args: string[]) => expectTargetFirst(laptop, [...args, '--context', 'staging'], guest);
   await onStaging('install');
   await onStaging('backup', '--output', 'agent.tar.gz');
@@ -237,14 +237,14 @@ describe('nothing starts before the checks have passed and the user has agreed',
     expect(await k3sState(staging)).toBe('inactive');
   });
 
-  test('so does one that is answered no', async () => {
+  test("an install that the user declines leaves someone else's k3s stopped", async () => {
     await staging.must('systemctl stop k3s');
     onTestFinished(() => staging.destroy());
     await answerNo(staging, ['install', '--cluster-name', 'staging']);
     expect(await k3sState(staging)).toBe('inactive');
   });
 
-  test('an upgrade that is answered no has made no pod to see whether latest has moved', async () => {
+  test('an upgrade that the user declines creates no pod to check whether latest has moved', async () => {
     // Events outlast the pod that they are about.
     const events = ['events', '--field-selector=involvedObject.kind=Pod', '-ojsonpath={..involvedObject.name}'];
     const podsEver = async () => new Set((await kubectl(local, '-n', 'pipeops-system', 'get', ...events)).split(' '));
@@ -253,7 +253,7 @@ describe('nothing starts before the checks have passed and the user has agreed',
     expect(await podsEver()).toEqual(before);
   });
 
-  test.step('an upgrade that is answered no leaves k3s stopped', async () => {
+  test.step('an upgrade that the user declines leaves k3s stopped', async () => {
     // For the next test, which finds k3s stopped and so spares a restart.
     await succeed(laptop, ['install', '--kubeconfig', '/root/.kube/config', '--log-level', 'debug']);
     await local.must('systemctl stop k3s');
@@ -269,7 +269,7 @@ describe("the cluster's receipt", () => {
     expect([settings.logLevel, (await receiptOf(local)).settings.logLevel]).toEqual(['debug', 'debug']);
   });
 
-  test('one of a newer format is reported as that', async () => {
+  test('a receipt in a newer format is reported as too new', async () => {
     const receipt = await receiptOf(local);
     const save = (content: object) =>
       kubectl(local, 'patch', ...RECEIPT, '-p', JSON.stringify({ data: { 'receipt.json': JSON.stringify(content) } }));
@@ -304,12 +304,12 @@ describe('on a server that reaches another k3s through a tunnel', () => {
     }
   });
 
-  test.step("uninstalling the other leaves this host's k3s and its agent alone", async () => {
+  test.step("uninstalling the other cluster does not change this host's k3s or its agent", async () => {
     await expectUninstallOfOtherToSpare(local);
     expect(await agentOf(prod)).toBe('');
   });
 
-  test.step("this host's own context still removes its k3s, and a bare uninstall then spares prod", async () => {
+  test.step("this host's own context still removes its k3s, and a plain uninstall then does not act on prod", async () => {
     await Promise.all([succeed(prod, ['install', '--no-verify']), succeed(local, ['install'], dev)]);
     await addContext(local, 'dev', 'prod', prod);
     await succeed(local, ['uninstall', '-k', '--force', '--context', 'slipway-k3s'], dev);
@@ -329,7 +329,7 @@ test('with no record at all, uninstall acts on the current context, and names it
   expect(target).toContain(`https://${prod.address}:6443`);
 });
 
-test.runIf(fullRun)('a restored copy, which has the same UID, is not taken for the original', async () => {
+test.runIf(fullRun)('a restored copy, which has the same UID, is not mistaken for the original', async () => {
   const copy = await lab.host('copy');
   await succeed(prod, ['install']);
   await expectTargetFirst(prod, ['backup', '--output', 'backup.tar.gz']);

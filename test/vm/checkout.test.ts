@@ -10,7 +10,7 @@ useLab(async (lab) => {
   vm = await startVmForLab(lab, 'reader');
 });
 
-test('a program that was placed and a directory that was moved to another disk survive a power cut', async () => {
+test('an installed binary and a directory that was moved to another disk survive a power cut', async () => {
   await vm.must('mkdir /dev/shm/volume; seq 100000 >/dev/shm/volume/rows');
   const digest = await vm.must('sha256sum </dev/shm/volume/rows');
   const script = `import { placeProgram, writeAtomically } from './src/host/files.ts';

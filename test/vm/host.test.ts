@@ -76,12 +76,12 @@ test('after a power cut right at the end of the install, the agent registers aga
   });
 });
 
-test('after a reboot the fixes hold, and the agent registers again by itself', async () => {
+test('after a reboot the fixes still apply, and the agent registers again by itself', async () => {
   await expectAgentBack(() => vm.reboot());
   await expectFixesAtBoot();
 });
 
-test('an uninstall takes the fixes back', async () => {
+test('an uninstall undoes the fixes', async () => {
   const uninstall = (type: string) =>
     succeed(vm, ['uninstall', '--force', '--uninstall-cluster', '--cluster-type', type, ...PATIENT]);
   await uninstall('k3s');

@@ -48,7 +48,7 @@ async function cutPower(args: string[], state: string, kind: string) {
   expect((await slipwayJson(vm, ['status'])).findings).toMatchObject([{ id: `transaction.${kind}`, level: 'fail' }]);
 }
 
-test('a keep loses nothing amid a copy, once a source has gone, or as k3s is deleted', async () => {
+test('--keep-data loses nothing in a power cut during a copy, after a source is deleted, or as k3s is deleted', async () => {
   const digests = await installWithClaims('keeper', `${DATA}/storage`);
   const keep = ['uninstall', '--force', '--uninstall-k3s', '--keep-data', ...PATIENT];
   await cutPower(keep, there(`${VOLUMES}/*.partial/file`), 'keep');
@@ -62,7 +62,7 @@ test('a keep loses nothing amid a copy, once a source has gone, or as k3s is del
   expect(await vm.must(`ls -A ${VOLUMES} | xargs`)).toBe(`${CLAIMS.join(' ')}\n`);
 });
 
-test('a restore loses nothing once the datastore is aside, amid the volumes, or with all in place', async () => {
+test('a restore loses nothing in a power cut after moving the datastore, during the volumes, or at the end', async () => {
   const digests = await installWithClaims('restorer', VOLUMES);
   await succeed(vm, ['backup', '--with-volumes', '--output', 'backup.tar.gz', ...PATIENT]);
   await write(VOLUMES);

@@ -73,7 +73,7 @@ async function provision(name: string) {
 
 const test = useSteps();
 
-test.step('a worker joins offline with another data directory, and a confined pod can make a volume', async () => {
+test.step('a worker joins offline with another data directory, and a confined pod can create a volume', async () => {
   const { findings, stderr } = await succeed(vm, JOIN, joining);
   expect(findings).toContainEqual(
     expect.objectContaining({ id: 'host.selinux', message: expect.stringMatching(/enforcing/) }),
@@ -90,7 +90,7 @@ test.step('a worker joins offline with another data directory, and a confined po
   expect(changed(await succeed(vm, JOIN, joining))).toEqual([]);
 });
 
-test('without the labels, as an earlier Slipway left it, the pod is denied; an upgrade puts that right', async () => {
+test('without the labels, as an earlier Slipway left it, the pod is denied, and an upgrade fixes that', async () => {
   await vm.must(`printf '${THEIR_RULE}' >${RULES}; restorecon -RF ${VOLUMES}; chcon -t bin_t ${BINARY}`);
   expect(await provision('second')).toContain('denied');
   await succeed(server, ['upgrade', '--kubernetes-version', NEW, '--no-backup', ...PATIENT]);
@@ -99,7 +99,7 @@ test('without the labels, as an earlier Slipway left it, the pod is denied; an u
   expect(await provision('third')).toContain('made');
 });
 
-test.step("an uninstall takes its rules back, and leaves the user's rule and policy package", async () => {
+test.step("an uninstall removes its rules, and keeps the user's rule and policy package", async () => {
   const { keeps } = await succeed(vm, ['uninstall', '--force', '--uninstall-k3s', ...PATIENT]);
   expect(keeps).toContain('the package k3s-selinux');
   expect(await vm.read(RULES)).toBe(THEIR_RULE);

@@ -13,7 +13,7 @@ export function jumpstarterTests(bench: Bench) {
 
   const test = useSteps();
 
-  test.step('names what is missing, and changes nothing', async () => {
+  test.step('reports the missing prerequisites, and changes nothing', async () => {
     const controller = deployment('controller', { 'app.kubernetes.io/name': 'ingress-nginx' }, idle);
     controller.spec.replicas = 0;
     const nginx = {
@@ -46,7 +46,7 @@ export function jumpstarterTests(bench: Bench) {
     await app(`${INSTALL} --set ingress-class=nginx --with-prerequisites --dry-run`);
   });
 
-  test.runIf(fullRun)("gives the operator's own error when that writes no condition", async () => {
+  test.runIf(fullRun)("reports the operator's own error when the operator writes no condition", async () => {
     const { error } = await attempt(`${INSTALL} --skip-check jumpstarter.prerequisite.cert-manager --timeout 40s`);
     expect(error).toMatchObject({ code: 'jumpstarter-not-ready', evidence: expect.stringContaining('kind "Issuer"') });
   });
@@ -93,7 +93,7 @@ export function jumpstarterTests(bench: Bench) {
     expect(await get('-n jumpstarter-lab ingressroutetcp/jumpstarter-grpc')).toBeUndefined();
   });
 
-  test.step('cert-manager stays while another app needs it, and an uninstall keeps the CRD and the Secrets', async () => {
+  test.step('cert-manager is kept while another app needs it, and an uninstall keeps the CRD and the Secrets', async () => {
     await bench.write(
       'user.yaml',
       'name: user\nprerequisites: [cert-manager]\nsteps: [{check: {crd: issuers.cert-manager.io}}]',
@@ -114,7 +114,7 @@ export function jumpstarterTests(bench: Bench) {
     expect(await get('clusterissuer/corp')).toBeDefined();
   });
 
-  test('by OLM, it waits for the ClusterServiceVersion, which goes with the Subscription', async () => {
+  test('with OLM, it waits for the ClusterServiceVersion, which is removed with the Subscription', async () => {
     const olm = ['Subscription', 'ClusterServiceVersion'].map((kind) =>
       crd(`${kind.toLowerCase()}s.operators.coreos.com`, kind, 'v1alpha1'),
     );

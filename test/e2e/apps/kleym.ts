@@ -23,7 +23,7 @@ export function kleymTests(bench: Bench) {
     });
   });
 
-  test.stepIf(fullRun)('explains an operator that exits for want of the InferencePool API', async () => {
+  test.stepIf(fullRun)('explains an operator that exits because the InferencePool API is missing', async () => {
     const { error } = await attempt(
       `${INSTALL} --skip-check kleym.prerequisite.inference-pool,kleym.prerequisite.spire`,
     );
@@ -49,7 +49,7 @@ export function kleymTests(bench: Bench) {
     expect(failed(await attempt('install kleym --set trust-domain=other.org'))).toEqual(['kleym.trust-domain']);
   });
 
-  test.step('restarts an operator that began before a CRD, and removes the metrics when they are turned off', async () => {
+  test.step('restarts an operator that started before a CRD existed, and removes the metrics when they are turned off', async () => {
     const [{ metadata: pod }] = (await get('-n kleym-system pods')).items;
     await waitFor(async () => {
       await bench.kubectl(`delete crd/${inferencePoolCrd.metadata.name}`);
@@ -61,7 +61,7 @@ export function kleymTests(bench: Bench) {
     expect(await get('clusterrolebinding/prometheus-kleym-metrics-reader')).toBeUndefined();
   });
 
-  test('an uninstall keeps the bindings, a reinstall needs no inputs, and a purge gets past their finalizers', async () => {
+  test('an uninstall keeps the bindings, a reinstall needs no inputs, and a purge removes them despite their finalizers', async () => {
     await bench.apply(
       toYaml([
         { apiVersion: 'kleym.sonda.red/v1alpha1', kind: 'InferenceIdentityBinding', metadata: { name: 'model' } },

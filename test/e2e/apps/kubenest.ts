@@ -89,7 +89,7 @@ export function kubenestTests(bench: Bench) {
     expect(await bench.host.exists('/tmp/the-returned-command-ran')).toBe(false);
   });
 
-  test.step('with a JWT given directly it goes by the log, and waits while the hub refuses', async () => {
+  test.step('with a JWT that is passed directly, it verifies by the log, and waits while the hub refuses', async () => {
     const good = (await helm('get values operator')).kubenest.jwtSecret;
     const running = bench.host.spawnSlipway('app install kubenest --set api-token='.split(' '), {
       user: 'guest',
@@ -115,7 +115,7 @@ export function kubenestTests(bench: Bench) {
     expect(rotations()).toBe(2);
   });
 
-  test.runIf(fullRun)('explains a crashing operator, and a Secret that lacks a key', async () => {
+  test.runIf(fullRun)('explains a crashing operator, and a Secret with a missing key', async () => {
     const crashing = await attempt('install kubenest', withToken(jwt({})));
     expect(crashing.error).toMatchObject({ code: 'kubenest-operator-crashing' });
     await bench.kubectl('-n kubenest-system create secret generic half --from-literal=token=x');
@@ -154,7 +154,7 @@ export function kubenestTests(bench: Bench) {
     ]);
   });
 
-  test.runIf(fullRun)('uses an Argo CD that is there, and refuses to bundle a second', async () => {
+  test.runIf(fullRun)('uses an existing Argo CD, and refuses to bundle a second', async () => {
     await bench.write('argo.yaml', 'name: argo\nprerequisites: [argo-cd]\nsteps: [{check: {program: sh}}]');
     await app('install ./argo.yaml --with-prerequisites');
     const direct = `${INSTALL} --set hub-url=${HUB} --with-prerequisites --dry-run`;

@@ -80,7 +80,7 @@ export function realManifestTests(bench: Bench) {
   });
 
   test.for(fullRun ? ['v0.8.1', 'v0.9.0'] : ['v0.8.1'])(
-    'Jumpstarter %s installs, takes every variant, reruns and uninstalls',
+    'Jumpstarter %s installs, accepts every variant, reruns and uninstalls',
     async (version) => {
       await bench.apply(toYaml([traefikCrd]));
       await publishJumpstarter(bench.lab, version, realManifest(`jumpstarter/operator-installer-${version}.yaml`));

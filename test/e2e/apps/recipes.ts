@@ -16,7 +16,7 @@ const configMap = (name: string, data = {}) => ({ apiVersion: 'v1', kind: 'Confi
 export function recipeTests(bench: Bench) {
   const { app, attempt, get } = bench;
 
-  test("the manual's example installs, reruns unchanged, mends drift, and is removed from elsewhere", async () => {
+  test("the manual's example installs, reruns unchanged, fixes drift, and is removed by another user", async () => {
     await bench.write('acme.yaml', EXAMPLE);
     const site = '"x":$(id)#{y}';
     const env = { ACME_TOKEN: TOKEN };
@@ -169,7 +169,7 @@ export function recipeTests(bench: Bench) {
     expect(await get('configmap/sink')).toBeUndefined();
   });
 
-  test('of two steps that list one namespace the first has its way, so a rerun changes nothing', async () => {
+  test('if two steps list one namespace, the first takes precedence, so a rerun changes nothing', async () => {
     const steps = ['first', 'second'].map((by) => ({
       apply: { objects: [{ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'twice', labels: { by } } }] },
     }));
@@ -179,7 +179,7 @@ export function recipeTests(bench: Bench) {
     expect((await get('namespace/twice')).metadata.labels.by).toBe('first');
   });
 
-  test("someone else's object is taken over only when asked, and one that was replaced is not deleted", async () => {
+  test("someone else's object is adopted only with --adopt, and one that was replaced is not deleted", async () => {
     await bench.kubectl('create configmap taken --from-literal=a=theirs');
     await bench.write(
       'take.yaml',
@@ -195,7 +195,7 @@ export function recipeTests(bench: Bench) {
     expect(await get('configmap/taken')).toBeDefined();
   });
 
-  test("a purge leaves a namespace that holds someone's Secret, and not one with only the app's leavings", async () => {
+  test("a purge keeps a namespace with someone else's Secret, and deletes one with only the app's objects", async () => {
     const hook = 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: hooked, annotations: {helm.sh/hook: pre-install}}';
     await publishChartRepository(bench.lab, 'hooks.example.com', [['hooked', '1.0.0', hook]]);
     const labels = { app: 'operator' };
@@ -266,7 +266,7 @@ export function recipeTests(bench: Bench) {
     expect(Object.keys((await get('-n kube-system configmap/slipway-receipt')).data)).toEqual(['receipt.json']);
   });
 
-  test("install --app checks first, then makes the cluster and carries the vendor's variable through sudo", async () => {
+  test("install --app checks first, then creates the cluster and passes the vendor's variable through sudo", async () => {
     const host = await bench.lab.host('bare');
     await host.write('/home/dev/acme.yaml', EXAMPLE, { user: 'dev' });
     const install = [

@@ -25,7 +25,7 @@ export function alertTests(lab: Lab, server: () => Host) {
 
   const test = useSteps();
 
-  test.step('one setting wires Alertmanager, and `alert test` proves the delivery', async () => {
+  test.step('one setting configures Alertmanager, and `alert test` proves the delivery', async () => {
     on = toolsOn(server());
     hook = await startWebhook(lab, server());
     await server().write('/run/hook/address', `\ufeff${hook.origin}${PATH}\r\n`);
@@ -46,7 +46,7 @@ export function alertTests(lab: Lab, server: () => Host) {
     expect((await slipway(['install'])).changed).toEqual([]);
   });
 
-  test("a failed backup's gauge reaches the webhook and the user's own receiver, and Watchdog neither", async () => {
+  test("a failed backup's alert reaches the webhook and the user's own receiver, and Watchdog reaches neither", async () => {
     expect(await server().must(['stat', '-c', '%U %a', METRICS])).toBe('root 755\n');
     await server().write(`${METRICS}/test.prom`, 'slipway_backup_last_failure_timestamp_seconds 1\n');
     await waitFor(async () => (await on.kubectl('get', '--raw', `${ALERTMANAGER}/alerts`)).includes('Watchdog'));
@@ -101,35 +101,38 @@ export function alertTests(lab: Lab, server: () => Host) {
     });
   });
 
-  test.runIf(fullRun)('a server error, a redirect, a hang, a silence and a lost Secret are no delivery', async () => {
-    for (const status of [503, 302, NO_ANSWER]) {
-      await hook.refuseWith(status);
-      expect((await slipway(['alert', 'test'])).error).toMatchObject(
-        status === NO_ANSWER
-          ? { code: 'webhook-unreachable', evidence: expect.stringContaining('deadline') }
-          : { code: 'webhook-refused', evidence: expect.stringContaining(`${status}`) },
-      );
-    }
-    await hook.refuseWith();
+  test.runIf(fullRun)(
+    'a server error, a redirect, a hang, a silence and a lost Secret each fail the test',
+    async () => {
+      for (const status of [503, 302, NO_ANSWER]) {
+        await hook.refuseWith(status);
+        expect((await slipway(['alert', 'test'])).error).toMatchObject(
+          status === NO_ANSWER
+            ? { code: 'webhook-unreachable', evidence: expect.stringContaining('deadline') }
+            : { code: 'webhook-refused', evidence: expect.stringContaining(`${status}`) },
+        );
+      }
+      await hook.refuseWith();
 
-    const matchers = [{ name: 'severity', value: 'warning', isRegex: false }];
-    const silence = {
-      matchers,
-      startsAt: new Date(),
-      endsAt: new Date(Date.now() + 3_600_000),
-      createdBy: 'a',
-      comment: 'b',
-    };
-    const post = ['--header=Content-Type:application/json', `--post-data=${JSON.stringify(silence)}`];
-    const pod = `alertmanager-${STACK}-alertmanager-0`;
-    await on.kubectl('exec', pod, '--', 'wget', '-qO-', ...post, 'http://127.0.0.1:9093/api/v2/silences');
-    expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alert-muted' });
+      const matchers = [{ name: 'severity', value: 'warning', isRegex: false }];
+      const silence = {
+        matchers,
+        startsAt: new Date(),
+        endsAt: new Date(Date.now() + 3_600_000),
+        createdBy: 'a',
+        comment: 'b',
+      };
+      const post = ['--header=Content-Type:application/json', `--post-data=${JSON.stringify(silence)}`];
+      const pod = `alertmanager-${STACK}-alertmanager-0`;
+      await on.kubectl('exec', pod, '--', 'wget', '-qO-', ...post, 'http://127.0.0.1:9093/api/v2/silences');
+      expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alert-muted' });
 
-    await on.kubectl('delete', 'secret', 'slipway-alert-webhook');
-    expect((await slipway(['status'])).finding('alerts')).toMatchObject({ level: 'fail' });
-    expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alertmanager-not-ready' });
-    expect((await slipway(['install', '--alert-webhook-file', '/run/hook/address'])).code).toBe(0);
-  });
+      await on.kubectl('delete', 'secret', 'slipway-alert-webhook');
+      expect((await slipway(['status'])).finding('alerts')).toMatchObject({ level: 'fail' });
+      expect((await slipway(['alert', 'test'])).error).toMatchObject({ code: 'alertmanager-not-ready' });
+      expect((await slipway(['install', '--alert-webhook-file', '/run/hook/address'])).code).toBe(0);
+    },
+  );
 
   test('the webhook can be removed', async () => {
     await on.install(['--unset', 'alert-webhook-file', '--component-values', `${STACK}=none`]);

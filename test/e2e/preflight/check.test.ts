@@ -30,7 +30,7 @@ test('detect honours cgroup limits', async () => {
   expect((await slipway(small, ['detect'])).host).toMatchObject({ cpus: 1, memoryMb: 1024, init: 'systemd' });
 });
 
-test('privilege is judged without a prompt, and the user behind sudo is found', async () => {
+test('privileges are detected without a prompt, and the user behind sudo is found', async () => {
   await host.must(`useradd -m -d /srv/ana -p '*' ana; echo 'ana ALL=(ALL) ALL' >/etc/sudoers.d/ana`);
   const privilegeOf = async (user: string) => (await slipway(host, ['detect'], { user, cwd: '/' })).host.privilege;
   expect(await Promise.all(['root', 'dev', 'ana', 'guest'].map(privilegeOf))).toEqual(['root', 'sudo', 'sudo', 'none']);
@@ -44,7 +44,7 @@ test('privilege is judged without a prompt, and the user behind sudo is found', 
   });
 });
 
-test('Docker is told apart as missing, forbidden, running and stopped', async () => {
+test('Docker is detected as missing, forbidden, running or stopped', async () => {
   const runtimeOf = async (on: Host, user: string) =>
     (await slipway(on, ['check', '--cluster-type', 'kind'], { user })).finding['runtime.state'];
   expect((await runtimeOf(host, 'guest')).message).toContain('neither is installed');
@@ -104,7 +104,7 @@ test('a clock a month behind is reported, though it makes the certificate look i
   expect((await check(['--online'])).finding['host.clock'].level).toBe('pass');
 });
 
-test('the disk that counts is the one behind the data directory and its links', async () => {
+test('free space is checked on the disk behind the data directory and its links', async () => {
   await host.must(
     'mkdir "/mnt/small disk"; mount -t tmpfs -o size=1g none "/mnt/small disk"; ln -s "/mnt/small disk" /srv/link',
   );
@@ -157,7 +157,7 @@ test('owners of control plane ports are named, over IPv4 and IPv6', async () => 
   expect((await check(['--skip-check', 'port.6444,port.10250'])).code).toBe(0);
 });
 
-test("a proxy that is the only way out is a warning, since the agent's link ignores it", async () => {
+test("outbound connectivity only through a proxy is a warning, since the agent's connection ignores the proxy", async () => {
   const env = { HTTPS_PROXY: lab.proxy.url, NO_PROXY: 'localhost' };
   expect((await check(['--online'], { env })).finding['online.agent'].level).toBe('pass');
   await host.must('iptables -A OUTPUT -p tcp --dport 443 -j REJECT');
@@ -193,7 +193,7 @@ test('a leased address is a warning', async () => {
   });
 });
 
-test('where nothing can run, check still gives every failure with its fix', async () => {
+test('where no distribution can run, check still reports every failure with its fix', async () => {
   const { code, finding } = await check([], { user: 'guest' });
   expect(code).toBe(1);
   expect(finding['runtime.state']).toMatchObject({ level: 'fail', fix: expect.stringContaining('Install Docker') });

@@ -18,7 +18,7 @@ async function undo(host: Host) {
   expect(code, stderr).toBe(0);
 }
 
-test('line one of the boot file in use is mended, and the run continues after the reboot', async () => {
+test('the memory cgroup is enabled on line one of the boot file in use, and the run continues after the reboot', async () => {
   const host = await newHost('pi');
   const text = 'console=tty1 rootwait\ncgroup_memory=1 cgroup_enable=memory\n';
   for (const directory of ['/boot', '/boot/firmware']) await host.write(`${directory}/cmdline.txt`, text);
@@ -39,7 +39,7 @@ test('line one of the boot file in use is mended, and the run continues after th
   expect(await host.read('/boot/firmware/cmdline.txt')).toBe(text);
 });
 
-test('a missing /dev/kmsg is linked, again at boot, and taken back', async () => {
+test('a missing /dev/kmsg is linked, also at boot, and uninstall removes the link', async () => {
   const host = await newHost('lxc');
   await host.must('rm /dev/kmsg; echo lxc >/run/systemd/container');
   expect(await slipway(host, ['check', '--fix'])).toMatchObject({ code: 1, failed: ['kernel.kmsg'] });
@@ -55,7 +55,7 @@ test('a missing /dev/kmsg is linked, again at boot, and taken back', async () =>
   expect(await host.must('find /dev/ /etc/systemd -maxdepth 3 -name "*kmsg*"')).toBe('');
 });
 
-test('a low inotify limit is raised and restored, and a high one is left', async () => {
+test('a low inotify limit is raised and restored, and a high one is not changed', async () => {
   const host = await newHost('inotify');
   const limits = ['instances', 'watches'].map((name) => `/proc/sys/fs/inotify/max_user_${name}`);
   await shadow(host, limits[0], '128\n');
@@ -69,7 +69,7 @@ test('a low inotify limit is raised and restored, and a high one is left', async
   expect(await host.exists('/etc/sysctl.d/90-slipway.conf')).toBe(false);
 });
 
-test('a placeholder default route survives a reboot, yields to a real one, and is removed', async () => {
+test('a placeholder default route survives a reboot, has lower priority than a real one, and is removed', async () => {
   const host = await newHost('offline', { defaultRoute: false });
   const before = await host.must('ip route');
   const asUser = await slipway(host, ['check'], { user: 'dev' });
@@ -94,7 +94,7 @@ test('a placeholder default route survives a reboot, yields to a real one, and i
   expect(await host.must('find /etc/systemd -name "slipway*"')).toBe('');
 });
 
-test("ufw gets narrow rules, which go at uninstall while the user's own stay", async () => {
+test("ufw gets narrow rules, which uninstall removes while it keeps the user's own", async () => {
   const host = await newHost('ufw');
   // The kernel's settings and modules are shared, so ufw must leave them alone.
   await host.must(`sed -i '/^IPT_SYSCTL=/d; /^IPT_MODULES=/d; s/^IPV6=.*/IPV6=no/' /etc/default/ufw

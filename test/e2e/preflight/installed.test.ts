@@ -34,7 +34,7 @@ test('the web server keeps its port', async () => {
   expect(await kubectl('get', 'services,deployments', '-A')).not.toContain('traefik');
 });
 
-test('our own running cluster is no conflict, and a server cannot join another', async () => {
+test("Slipway's own running cluster is no conflict, and a server cannot join another", async () => {
   expect((await slipway(host, ['check'])).failed).toEqual([]);
   const { code, stderr } = await host.slipway(['join-worker'], {
     env: { K3S_URL: `https://${host.address}:6443`, K3S_TOKEN: 'any' },
@@ -59,7 +59,7 @@ test('one CA file serves the installer, the runtime and the agent', async () => 
   );
 });
 
-test('the node and flannel both leave the shared NAT address', async () => {
+test('neither the node nor flannel uses the shared NAT address', async () => {
   expect(await kubectl('get', 'nodes', '-o', 'jsonpath={..addresses[?(@.type=="InternalIP")].address}')).toBe(
     host.address,
   );
@@ -77,7 +77,7 @@ describe('as an existing cluster', () => {
     return slipway(host, ['check', '--kubeconfig', '/home/guest/config', ...args], { user: 'guest' });
   }
 
-  test('an administrator passes, and a default StorageClass counts only when a volume is needed', async () => {
+  test('an administrator passes, and a default StorageClass is required only when a volume is needed', async () => {
     const markDefault = (value: boolean) =>
       kubectl(
         'annotate',
@@ -95,7 +95,7 @@ describe('as an existing cluster', () => {
     expect(finding['cluster.storage']).toMatchObject({ level: 'fail', fix: expect.stringContaining('local-path') });
   });
 
-  test('a user who may do all but bind and escalate is told just that', async () => {
+  test('a user with all RBAC permissions except bind and escalate is told about only those two', async () => {
     await kubectl(
       'create',
       'clusterrole',

@@ -30,7 +30,7 @@ const alarms = async (...args: string[]) =>
 const alarm = (pattern: RegExp, ...args: string[]) =>
   expect.poll(() => alarms(...args), { timeout: 30_000 }).toMatch(pattern);
 
-test('mount options are found behind a link and a bind mount, and a plain host has no alarm', async () => {
+test('mount options are found behind a link and a bind mount, and a plain host has no warning', async () => {
   const plain = await slipway(host, ['install', '--dry-run', '--cluster-init']);
   expect(plain.findings.filter(({ id, level }) => level === 'warn' && id !== 'disk.latency')).toEqual([]);
   expect(plain.finding['disk.latency'].message).toMatch(/\d ms/);
@@ -46,7 +46,7 @@ test('mount options are found behind a link and a bind mount, and a plain host h
   expect((await slipway(host, ['check'])).finding['disk.mounts'].message).toContain('/srv/disk/kubelet/pods');
 });
 
-test.runIf(fullRun)('a cordon, a quota and Pod Security are found before anything is made', async () => {
+test.runIf(fullRun)('a cordon, a quota and Pod Security are found before anything is created', async () => {
   expect(await alarms('--monitoring')).toBe('');
   const { steps } = await existing('install', ...MONITORING, '--dry-run');
   expect(steps.map(({ title }) => title).join()).toContain('privileged for Pod Security');
@@ -63,7 +63,7 @@ test.runIf(fullRun)('a cordon, a quota and Pod Security are found before anythin
   await alarm(/^fail cluster.admission .*exceeded quota: small/, '--namespace', 'tight');
 });
 
-test.runIf(fullRun)('a dead webhook counts only where it covers the namespace', async () => {
+test.runIf(fullRun)('a dead webhook is reported only if it covers the namespace', async () => {
   const exempt = { key: 'kubernetes.io/metadata.name', operator: 'NotIn', values: [AGENT] };
   const webhook = {
     apiVersion: 'admissionregistration.k8s.io/v1',

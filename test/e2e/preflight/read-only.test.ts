@@ -6,7 +6,7 @@ import { succeed } from '../support/slipway.ts';
 describe.runIf(fullRun)('a host whose /usr is read-only', () => {
   const lab = useLab();
 
-  test('gets k3s and Slipway in /opt/bin, and loses k3s again', { timeout: 600_000 }, async () => {
+  test('gets k3s and Slipway in /opt/bin, and a reset removes k3s', { timeout: 600_000 }, async () => {
     const [control, server] = await Promise.all([lab.host('control'), lab.host('server')]);
     await server.must('mount --bind /usr/local /usr/local; mount -o remount,bind,ro /usr/local');
     await allowSsh(control, [server], 'dev');

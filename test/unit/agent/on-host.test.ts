@@ -56,7 +56,7 @@ async function install({ refresh = false } = {}) {
   return (await runPlan(plan, { receipt: agent.receipt, signal, emit() {} })).failures[0]?.error.message;
 }
 
-test('a registered agent is put back when the same settings start a build that fails', async () => {
+test('a registered agent is restored when the same settings start a build that fails', async () => {
   expect(await install()).toBeUndefined();
   latest = 'bad';
   expect(await install({ refresh: true })).toContain('registered again');
@@ -64,7 +64,7 @@ test('a registered agent is put back when the same settings start a build that f
   expect(container.build).toBe('good');
 });
 
-test('with the same settings, an agent that fails now is nothing to go back to', async () => {
+test('with the same settings, there is no rollback to an agent that is already failing', async () => {
   await install();
   [latest, container.isCutOff] = ['bad', true];
   expect(await install()).not.toContain('restored');

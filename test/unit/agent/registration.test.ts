@@ -24,7 +24,7 @@ function shown(health: object | undefined, ...lines: string[]) {
   return link.state === 'failed' ? `${link.error.code}: ${link.error.message}` : link.detail;
 }
 
-test('each state has its own words', () => {
+test('each state has its own message', () => {
   const unauthorized = ' (status 401): websocket: bad handshake';
   expect(shown(STANDALONE, firstDial(unauthorized))).toBe('agent-token-refused: PipeOps refused the token.');
   expect(shown(STANDALONE, REGISTERED, line('Non-retryable auth error during reconnect', unauthorized))).toMatch(
@@ -41,7 +41,7 @@ test('each state has its own words', () => {
   expect(shown(STANDALONE)).toMatch(/^agent-gave-up.*log level/);
 });
 
-test('an old or passing error from PipeOps is no refusal', () => {
+test('an old or temporary error from PipeOps is not a refusal', () => {
   expect(shown(CUT_OFF, REGISTERED, said('bad heartbeat'))).toMatch(/lost its connection/);
   expect(shown(REGISTERING, said('cluster not found'))).toBe('The agent is registering');
   expect(shown(undefined, said('cluster not found'), stopped('registration timed out'), supervisor('exited'))).toBe(
@@ -55,7 +55,7 @@ test('a failure is forgotten once the agent gets further', () => {
   expect(shown(CUT_OFF, ...failed, supervisor('registered'))).toMatch(/lost its connection/);
 });
 
-test('where only the log can be read, a lost link is not taken for a registration', () => {
+test('where only the log can be read, a lost connection is not mistaken for a registration', () => {
   const lost = [REGISTERED, line('Attempting to reconnect to WebSocket')];
   expect(summariseLog(lost.join('\n')).isRegistered).toBe(false);
   expect(summariseLog([...lost, line('✓ Reconnected successfully to WebSocket')].join('\n')).isRegistered).toBe(true);

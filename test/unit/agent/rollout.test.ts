@@ -64,13 +64,13 @@ describe('a rollout', () => {
     expect(error.message).toMatch(/^It is \w+\. .*restored, and the agent has registered again\.$/);
   });
 
-  test('gives up on a silent agent while there is time to roll back', async () => {
+  test('stops waiting for a silent agent while there is time to roll back', async () => {
     const { running, error } = await rollOut('silent', 'old', { settings: { timeout: 50 } });
     expect(running).toBe('old');
     expect(error).toMatchObject({ code: 'timed-out', evidence: 'The agent is starting' });
   });
 
-  test('claims no rollback where nothing was changed, or nothing ran before', async () => {
+  test('reports no rollback where nothing was changed, or nothing ran before', async () => {
     expect(await rollOut('unfetchable', 'old')).toMatchObject({
       running: 'old',
       error: { message: 'It is unfetchable.' },
@@ -95,7 +95,7 @@ describe('snapshots', () => {
   test.each([
     [PREVIOUS, 'pipeops-agent-previous', 'settings', { token: 't', release: 'v0.0.238', ranAs: 'sha256:1' }],
     [REPLACED, 'pipeops-agent-replaced', 'objects', { deployment: {}, sources: [], displaced: [] }],
-  ])('open under the names and keys that releases have stored them with (%#)', async (store, name, key, value) => {
+  ])('are read under the names and keys that releases have stored them with (%#)', async (store, name, key, value) => {
     const secrets = { [name]: { data: { [key]: btoa(JSON.stringify(value)) } } };
     expect(await store.read({ get: async (_, wanted) => secrets[wanted] }, 'agents')).toEqual(value);
   });

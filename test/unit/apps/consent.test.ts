@@ -35,7 +35,7 @@ test.each([
   expect(consentTo([step], undefined, ['key=typed'])).toEqual({ overview: [undefined] });
 });
 
-test('so does one that goes to a host which is yet to be captured', () => {
+test('a variable that is sent to a host whose name is captured later needs consent', () => {
   const capture = { http: { url, capture: { found: 'where' } } };
   const { consent, overview } = consentTo([capture, { helm: { ...release, chart: `\${{ found }}`, version: KEY } }]);
   expect(consent).toBeDefined();
@@ -47,7 +47,7 @@ test.each([
   { helm: { ...release, chart: `${url}/b`, values: { key: KEY } } },
   { kustomize: { path: KEY } },
   { http: { url } },
-])('a variable that %j keeps from other hosts is only shown', (step) => {
+])('a variable that %j sends to no other host is only shown', (step) => {
   const { consent, overview } = consentTo([step]);
   expect(consent).toBeUndefined();
   expect(overview[0]).toMatch(/^ {2}CLOUD_KEY or SLIPWAY_SEND_KEY$/m);

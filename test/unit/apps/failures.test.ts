@@ -37,7 +37,7 @@ test.for(CONDITIONS)("at the deadline, Jumpstarter's first false condition is th
   });
 });
 
-test('Ready for an earlier form of the resource does not count', () => {
+test('a Ready condition for an earlier generation of the resource is ignored', () => {
   const ready = (observedGeneration: number) => resource([{ type: 'Ready', status: 'True', observedGeneration }]);
   expect(blockerOf(ready(1), NAMES)).toBeDefined();
   expect(blockerOf(ready(2), NAMES)).toBeUndefined();
@@ -50,7 +50,7 @@ test.for([
   ['a: b\n---\nstringData: {p: *hunter2}', 'line 3 that begins with * and'],
   ['p: !hunter2', 'begins with ! and'],
   ['p: &hunter2', 'begins with & and'],
-])('a manifest that is none is refused: %s', ([text, problem]) => {
+])('a file that is not a manifest is refused: %s', ([text, problem]) => {
   expect(() => readManifest(text, 'x')).toThrow(problem);
 });
 

@@ -11,7 +11,7 @@ import { fileWith, fixture } from './files.ts';
 const read = (apps, { set = [], values = [], env = {} }) =>
   readInputs(apps, { set, values }, env).map(({ given }) => given);
 
-test('a flag wins over a variable, and that over a file, however they are typed', () => {
+test('a flag takes precedence over a variable, and a variable over a file, however they are typed', () => {
   const values = [
     fileWith('\uFEFFTrust_Domain: "File.org"\r\nref: 0.11.0\r\nclassName: file\r\nservice-monitor: Yes\r\n'),
   ];
@@ -21,7 +21,7 @@ test('a flag wins over a variable, and that over a file, however they are typed'
   ]);
 });
 
-test('with several apps, a name that two of them have must say whose it is', () => {
+test('with several apps, an input name that two of them have must include the app', () => {
   const apps = [KLEYM, JUMPSTARTER];
   const values = [fileWith('jumpstarter:\n  oidc-audiences: [a, b]')];
   expect(read(apps, { set: ['kleym.image=a/b:1', 'routers=2'], values })).toEqual([
@@ -44,7 +44,7 @@ test.for([
   expect(() => read([app], { set: [flag] })).toThrow(problem);
 });
 
-test('a fault in a values file gives its line', () => {
+test('an error in a values file names its line', () => {
   expect(() => read([JUMPSTARTER], { values: [fileWith('name: a\nrouters: none')] })).toThrow(
     'line 2: routers is "none"',
   );
@@ -58,7 +58,7 @@ test('a secret is hidden from the moment that it is read', () => {
   expect(redact('from-a-file from-a-variable')).toBe('[redacted] [redacted]');
 });
 
-test('what is given wins over what is remembered, an empty value forgets, and the rest is asked for', async () => {
+test('a value that is set replaces the remembered one, an empty value clears it, and the rest is asked for', async () => {
   const [given] = read([KLEYM], { set: ['ref=main', 'class-name='] });
   const remembered = { ref: 'v0.9.0', className: 'old', serviceMonitor: true, noLongerAnInput: 1 };
   await expect(chooseValues(KLEYM, { given, remembered })).rejects.toThrow('kleym needs trust-domain');
@@ -73,7 +73,7 @@ test("kubenest's remembered JWT is not used for another cluster", async () => {
   );
 });
 
-test('a record of format 1 opens, and a newer one is refused', () => {
+test('a record of format 1 is read, and a newer one is refused', () => {
   const { details, secret } = JSON.parse(readFileSync(fixture('record-1.json'), 'utf8'));
   expect(parseStored(APP_DETAILS, details, 'It')).toEqual(details);
   expect(parseStored(APP_SECRETS, JSON.stringify(secret), 'It')).toEqual(secret);

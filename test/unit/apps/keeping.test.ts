@@ -30,7 +30,7 @@ const RECORD = {
 };
 const OF_RELEASE = { annotations: { 'meta.helm.sh/release-name': 'demo' } };
 
-test("the claim of the app's StatefulSet is marked, and someone else's is not", async () => {
+test("the PVC of the app's StatefulSet is marked, and someone else's is not", async () => {
   const claim = object('PersistentVolumeClaim', 'data-db-0');
   const theirs = object('PersistentVolumeClaim', 'data-other-0');
   const set = object('StatefulSet', 'db', OF_RELEASE, { volumeClaimTemplates: [{ metadata: { name: 'data' } }] });
@@ -38,7 +38,7 @@ test("the claim of the app's StatefulSet is marked, and someone else's is not", 
   expect(marked([claim, theirs])).toEqual(['data-db-0']);
 });
 
-test("a Secret is the app's if only its own programs wrote it, or cert-manager did for its Certificate", async () => {
+test("a Secret is the app's if only its own controllers wrote it, or cert-manager did for its Certificate", async () => {
   const ours = { labels: { 'slipway/app': 'demo' } };
   const running = (name: string, metadata: object, ...containers: object[]) =>
     object('Deployment', name, metadata, { template: { spec: { containers } } });

@@ -65,7 +65,7 @@ test('a node is read as ssh would, and can never be an option of it', () => {
   expect(() => INPUTS.nodes.parser('-oPort=1')).toThrow('[USER@]HOST[:PORT]');
 });
 
-test('a directory that is no checkout, and a file that is no archive, are named', async () => {
+test('a directory that is not a checkout, and a file that is not an archive, are reported', async () => {
   expect(() => readCheckout(directory)).toThrow('it has no deploy/check-site.sh');
   await expect(readImageArchive(join(directory, 'absent.tar'))).rejects.toThrow('it does not exist');
 });

@@ -41,7 +41,7 @@ test('a repeated uninstall lists the prerequisite that it would now remove', asy
   expect([removes, await inspect()]).toEqual([[LISTED], 'needed']);
 });
 
-test('one that another app needs is listed as staying, and a dry run skips it', async () => {
+test('a prerequisite that another app needs is listed as kept, and a dry run skips it', async () => {
   const { removes, keeps, plan } = await planOn([], { otherApp: 'blog' });
   expect({ removes, keeps }).toEqual({ removes: [], keeps: [`${LISTED}, since blog needs it`] });
   expect(await previewPlan(plan, Receipt.unsaved(), signal)).toContainEqual(
@@ -49,14 +49,14 @@ test('one that another app needs is listed as staying, and a dry run skips it', 
   );
 });
 
-test('one that was listed as staying stays, even if its user goes meanwhile', async () => {
+test('a prerequisite that was listed as kept is kept, even if its user is removed meanwhile', async () => {
   const { keeps, kube, inspect } = await planOn([certificate()]);
   expect(keeps).toEqual([`${LISTED}, since Certificate shop/web uses it`]);
   kube.objects = [];
   expect(await inspect()).toEqual({ skip: 'Certificate shop/web uses it' });
 });
 
-test('one that was listed as going stays if a user has come since', async () => {
+test('a prerequisite that was listed for removal is kept if it has a new user', async () => {
   const { removes, kube, inspect } = await planOn([]);
   expect(removes).toEqual([LISTED]);
   kube.objects.push(certificate());

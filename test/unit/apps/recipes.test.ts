@@ -50,7 +50,7 @@ test('the published JSON Schema is current', () => {
   expect(published, 'Run: npx bun scripts/recipe-schema.ts').toEqual(jsonSchema());
 });
 
-test('whatever an input holds, it arrives as that value and changes nothing around it', async () => {
+test('whatever an input contains, it arrives as that value and changes nothing around it', async () => {
   const app = loadRecipe(fixture('recipe-1.yaml'), []);
   const property = fc.asyncProperty(anyText.filter(Boolean), async (site) => {
     const printed = toYaml(await renderApp(app, { site }, resolveSettings(), undefined));
@@ -116,7 +116,7 @@ test.for([
   ],
   [`${HEAD}  - exec:\n      command: [sh]\n      input: echo ${input('site')}`, 8, 'into a shell script'],
   [`${HEAD}  - check: {program: sh}\n\t- x`, 7, 'Tab'],
-])('a faulty recipe is refused with its line: %#', ([text, line, problem]) => {
+])('an invalid recipe is refused with its line: %#', ([text, line, problem]) => {
   expect(() => load(text)).toThrow(`line ${line}: `);
   expect(() => load(text)).toThrow(problem);
 });

@@ -29,7 +29,7 @@ async function bundleOf(name: string, { listed = 'sound', text = listed, ...fiel
   return path;
 }
 
-test('format 1 opens, and gives up just the files that are asked for', async () => {
+test('format 1 is read, and only the requested files are extracted', async () => {
   expect(bundle).toMatchObject({ arch: 'amd64', k3s: 'v1.34.3+k3s1', agent: { image: 'example.com/agent:latest' } });
   expect(bundle.files.map(({ kind }) => kind)).toEqual(['download', 'image', 'system-images', 'program']);
   await unpack(FIXTURE, bundle, bundle.files.slice(0, 1), join(directory, 'one'), signal);
@@ -44,7 +44,7 @@ describe('is refused:', () => {
     expect(await refusal(bundleOf('images/a', { text: 'sOund' }))).toEqual(coded('archive-damaged', 'digest'));
   });
 
-  test('a copy that was cut short', async () => {
+  test('a truncated copy', async () => {
     writeFileSync(join(directory, 'cut'), readFileSync(FIXTURE).subarray(0, -40));
     expect(await refusal(join(directory, 'cut'))).toEqual(coded('archive-damaged'));
   });
@@ -62,7 +62,7 @@ describe('is refused:', () => {
     expect(await refusal(join(directory, 'none'))).toEqual(coded('file-unreadable', 'does not exist'));
   });
 
-  test('a bundle that was replaced after its check, of which nothing stays', async () => {
+  test('a bundle that was replaced after its check, of which nothing is kept', async () => {
     const path = await bundleOf('downloads/0-k3s');
     await expect(unpack(path, bundle, bundle.files, join(directory, 'two'), signal)).rejects.toEqual(
       coded('bundle-changed'),
@@ -78,13 +78,13 @@ describe('is refused:', () => {
   });
 });
 
-describe('what a bundle was made without', () => {
+describe('a component that a bundle does not contain', () => {
   const fitted = async (given: object, isNew: boolean) => {
     const settings = resolveSettings(withBundleVersions(bundle, given));
     return { ...settings, ...(await fitCluster(bundle, settings, { isNew, ours: true })) };
   };
 
-  test('is left off a new cluster, unless it is asked for', async () => {
+  test('is not installed on a new cluster, unless it is asked for', async () => {
     expect(await fitted({}, true)).toMatchObject({ monitoring: false, vpa: false, ingress: undefined, offline: true });
     await expect(fitted({ monitoring: true }, true)).rejects.toEqual(coded('bundle-lacks', 'kube-prometheus-stack'));
     await expect(fitted({ agentImage: 'example.com/agent:2' }, true)).rejects.toEqual(coded('bundle-lacks', 'agent:2'));

@@ -68,13 +68,13 @@ describe('--reset-settings', () => {
     dataDir: '/srv/k3s',
   };
 
-  test('a deleted key returns to its default, but not one that the cluster rests on', async () => {
+  test('a deleted key returns to its default, unless the cluster depends on it', async () => {
     const { settings, json, warnings, consent } = await review('cluster-name: web\nreset-settings: yes\n', previous);
     expect(settings).toMatchObject({ ...previous, logLevel: 'info', nodeLabel: [] });
     expect([json.reset, warnings, consent]).toEqual([['log-level', 'node-label'], ['setting.data-dir'], undefined]);
   });
 
-  test('without it, or with a flag for the key, the value stays', async () => {
+  test('without it, or with a flag for the key, the value is kept', async () => {
     expect((await review('cluster-name: web\n', previous)).settings).toMatchObject(previous);
     const { settings } = await review('', previous, ['--reset-settings', '--log-level', 'debug']);
     expect(settings.logLevel).toBe('debug');

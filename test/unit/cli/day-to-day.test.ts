@@ -92,7 +92,7 @@ const idsOf = (plan) => stepsOf(plan).map(({ id }) => id);
 
 afterEach(() => void Object.assign(host, { pods: [], timers: [], isUsers: false }));
 
-describe('remove-node, of a Ready server whose API does not answer', () => {
+describe('remove-node, of a Ready server whose API is unreachable', () => {
   const labels = { 'node-role.kubernetes.io/control-plane': 'true', 'node-role.kubernetes.io/etcd': 'true' };
   const status = { conditions: [{ type: 'Ready', status: 'True' }] };
   async function planWith(renewTime: () => number) {
@@ -114,7 +114,7 @@ describe('remove-node, of a Ready server whose API does not answer', () => {
 });
 
 describe('a plain uninstall', () => {
-  test.for([true, false])('keeps the timers only on a k3s that Slipway made: %s', async (ours) => {
+  test.for([true, false])('keeps the timers only on a k3s that Slipway created: %s', async (ours) => {
     host.timers = ['slipway-backup', 'slipway-renew'];
     const { removes = [], keeps = [], plan, last } = await timerRemoval(k3s({ ours }));
     const steps = ['timer.slipway-backup.remove', 'timer.slipway-renew.remove', 'metrics.remove'];
@@ -139,7 +139,7 @@ describe('kubectl', () => {
     expect(await run(edit)).toBe(0);
   });
 
-  test('refuses --name beside a --context of its own, which outranks only the variable', async () => {
+  test("refuses --name with kubectl's own --context, which overrides only the variable", async () => {
     const named = (source: string) => callerWith({ name: 'web' }, { name: { source } });
     await expect(run('get pods --context prod', named('flag'))).rejects.toMatchObject({ code: 'ambiguous-cluster' });
     expect(await run('get pods --context prod', named('variable'))).toBe(0);

@@ -36,7 +36,7 @@ describe('the command line', () => {
     expect(() => parsed('--dry-run kubectl delete pod a')).toThrow(/Unknown option '--dry-run'/);
   });
 
-  test('the help is grouped by task, and tells of --name', () => {
+  test('the help is grouped by task, and describes --name', () => {
     expect(parseArguments(['--help'])).toMatch(/^Use a cluster:\n {2}list .*^Nodes and fleets:\n/ms);
     expect(parseArguments(['install', '--help'])).toContain('--name <name>');
     expect(parseArguments(['help', 'kubectl'])).toContain('slipway --name dev kubectl');
@@ -104,7 +104,7 @@ describe('--name', () => {
     ).toBeUndefined();
   });
 
-  test("it is held to the tool's rule, and to the tool's variable", () => {
+  test("it must follow the tool's naming rule, and agree with the tool's variable", () => {
     expect(() => select({ name: 'a_b', clusterType: 'kind' }, [])).toThrow(/--name is "a_b", but must be/);
     expect(() => select({ name: 'dev', kindClusterName: 'other' }, [kind, other])).toThrow(
       '--name is dev, but KIND_CLUSTER_NAME is other.',

@@ -16,7 +16,7 @@ const awkward = fc.oneof(
   fc.array(fc.constantFrom(...'\'"`$(){}\\;&|<>*?~#: -=!%\n', 'no', '0600', '$HOME')).map((parts) => parts.join('')),
 );
 
-test('any text reaches a program as the one argument that it was', async () => {
+test('any text reaches a command as exactly one argument', async () => {
   const echoed = async (words: string[]) => {
     expect((await run(['printf', '%s\\0', 'first', ...words])).split('\0').slice(1, -1)).toEqual(words);
   };
@@ -62,7 +62,7 @@ test("the options in a unit that k3s's script wrote are read back", () => {
   });
 });
 
-test('a program that ignores SIGTERM is ended with its children', async () => {
+test('a process that ignores SIGTERM is killed with its children', async () => {
   const stop = new AbortController();
   let grandchild = 0;
   const onLine = (line: string) => {

@@ -39,7 +39,7 @@ test("a command's and a step's warnings are findings, each once", async () => {
   expect(stderr.match(/Warning:.*/g)).toEqual(['Warning: First. [a.command]', 'Warning: Second. [b.step]']);
 });
 
-test("another program's colours and control bytes reach no error, warning or log, and hide no secret", async () => {
+test("another tool's colours and control bytes reach no error, warning or log, and hide no secret", async () => {
   secret('split-by-a-colour');
   const noise = String.raw`\033[31mFATA\033[0m[0001] \001\000\000\007split-by-\033[1ma-colour\r\n\033]0;title\007\033[2Kfailed\b`;
   const logged: string[] = [];

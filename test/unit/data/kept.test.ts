@@ -45,7 +45,7 @@ afterEach(() => {
 });
 
 describe('the list', () => {
-  test.for([1, 2])('format %i opens whole', (format) => {
+  test.for([1, 2])('format %i is read completely', (format) => {
     expect(parseKept(fixture(format), 'the fixture')).toEqual(JSON.parse(fixture(format)));
   });
 
@@ -87,7 +87,7 @@ describe('the list', () => {
   });
 });
 
-describe('kept data is looked at', () => {
+describe('kept data is verified', () => {
   const check = (set, skipCheck = []) => verifyKeptData(set, resolveSettings({ skipCheck }), () => {});
   async function sealed() {
     keep('k3s');
@@ -118,7 +118,7 @@ describe('kept data is looked at', () => {
     await check(await sealed());
   });
 
-  test('before it is set aside, since what is not there cannot be renamed', async () => {
+  test('before it is moved aside, since a missing directory cannot be renamed', async () => {
     const step = setAsideStep(await sealed(), resolveSettings());
     write(inVolumes(`${ENTRY}/more`));
     expect(await step.inspect({})).toBe('needed');
@@ -153,7 +153,7 @@ describe('a move', () => {
   };
 
   test.for(Object.entries(POINTS))(
-    'that stopped %s is finished, or taken back, with no copy left',
+    'that stopped %s is finished, or undone, with no copy left',
     async ([, directories]) => {
       lay(directories);
       await linkBack(at('from'), at('to'), signal);
@@ -169,7 +169,7 @@ describe('a move', () => {
     },
   );
 
-  test('with files at both ends is refused, and both stay', async () => {
+  test('with files at both ends is refused, and both are kept', async () => {
     lay({ from: 'new', to: 'old' });
     for (const move of [moveDirectory, linkBack])
       await expect(move(at('from'), at('to'), signal)).rejects.toMatchObject({ code: 'volume-conflict' });
@@ -177,7 +177,7 @@ describe('a move', () => {
   });
 });
 
-test('only what would be destroyed moves, and volumes that overlapped still do', async () => {
+test('only volumes that would be deleted are moved, and volumes that overlapped still overlap', async () => {
   const directories = [
     'k3s/storage',
     'k3s/storage/a',
@@ -234,7 +234,7 @@ describe('an open transaction', () => {
     return INTENTS.filter((_, index) => results[index].status === 'fulfilled');
   }
 
-  test('of a keep lets an install take it back only until the cluster has gone', async () => {
+  test('of --keep-data can be undone by an install only until the cluster is removed', async () => {
     await (await openRecord(K3S)).record({ kind: 'kept-data', id: 'cluster', scope: 'cluster' });
     keep('k3s');
     expect(await admitted()).toEqual(['look', 'install', 'keep', 'erase']);
@@ -243,7 +243,7 @@ describe('an open transaction', () => {
     expect(await admitted()).toEqual(['look', 'install', 'keep']);
   });
 
-  test('of a restore stops all else once it has begun to replace', async () => {
+  test('of a restore blocks all other commands once it has begun to replace data', async () => {
     const receipt = await openRecord(K3S);
     await writeEntry(receipt, 'restore', { stage: 'unpacking', volumeFolders: [] });
     expect(await admitted()).toEqual(INTENTS);
@@ -260,7 +260,7 @@ describe('an open transaction', () => {
   });
 });
 
-test("a dead run's scratch directory is removed, and no live run's or other program's", async () => {
+test("a dead run's temporary directory is removed, but not a live run's or another tool's", async () => {
   vi.restoreAllMocks();
   vi.stubEnv('TMPDIR', top);
   const own = makeScratch(at('slipway-'));

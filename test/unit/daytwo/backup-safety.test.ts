@@ -28,7 +28,7 @@ function scratch() {
   return directory;
 }
 
-test('backups that find no volumes do not push out those that hold them', () => {
+test('backups that find no volumes do not displace those that contain volumes', () => {
   const all = [empty('new'), empty('a'), empty('b'), full('c'), full('d')];
   const outdated = (isEmpty: boolean) => outdatedSnapshots(all, { ...all[0], isEmpty }, 2).map(({ id }) => id);
   expect(outdated(true)).toEqual(['b']);
@@ -55,7 +55,7 @@ test('a PVC whose directory is not on the host is named', async () => {
   expect(said).toEqual([[expect.stringContaining('does not include the PVC shop/db'), 'shop/db']]);
 });
 
-test("the newest backup is doubted where it is another node's, or lacks the volumes that an older one has", () => {
+test("the newest backup gets a warning if it is another node's, or has none of the volumes of an older one", () => {
   expect(snapshotWarnings(full('a'), [full('a'), full('b')], own)).toEqual([]);
   expect(snapshotWarnings(empty('a'), [empty('a'), { ...full('b'), node: 'web-two' }], own)).toEqual([]);
   expect(snapshotWarnings(empty('a'), [empty('a'), full('bbbb'), full('c')])).toEqual([
@@ -79,7 +79,7 @@ test("a cluster's credential plugin keeps the cloud's variables that a repositor
   expect(childEnvironment()).toMatchObject({ AWS_ACCESS_KEY_ID: undefined });
 });
 
-test('backups that lack a PVC never push out complete ones, also after the PVC is back', () => {
+test('backups with a missing PVC never displace complete ones, also after the PVC is restored', () => {
   const lacking = (id: string) => ({ ...full(id), isIncomplete: true });
   const outdated = (...all) => outdatedSnapshots(all, all[0], 2).map(({ id }) => id);
   expect(outdated(lacking('new'), lacking('a'), lacking('b'), full('c'), full('d'))).toEqual(['b']);
@@ -89,13 +89,13 @@ test('backups that lack a PVC never push out complete ones, also after the PVC i
   ]);
 });
 
-test('status names the PVCs that the last backup lacks', () => {
+test('status names the PVCs that are missing from the last backup', () => {
   expect(judgeBackups({ success: { at: 1, to: '/r', tookMs: 1 }, lacking: ['shop/db'] }, undefined, 2)).toContainEqual(
     expect.objectContaining({ id: 'backup.incomplete', level: 'warn', message: expect.stringContaining('shop/db') }),
   );
 });
 
-test('a failure leaves one draft at most, and prunes only for a user who gave --keep', () => {
+test('a failure leaves at most one temporary snapshot, and prunes only if --keep is set', () => {
   expect(draftRemoval('freeze-too-long', true, true)).toEqual(expect.arrayContaining(['--keep-last=1', '--prune']));
   for (const code of ['freeze-too-long', 'repository-full'])
     expect(draftRemoval(code, true, false)).not.toContain('--prune');
@@ -122,7 +122,7 @@ test('a schedule refuses new credentials that it would not use', () => {
   expect(offer({ ...saved.variables, AWS_PAGER: 'less', AZURE_ACCOUNT_KEY: 'for other work' })).not.toThrow();
 });
 
-test('the advice for a full repository has commands that free room', () => {
+test('the advice for a full repository has commands that free space', () => {
   const failure = { program: '/cache/restic', address: '/srv/back ups', command: 'backup', code: 1 };
   expect(resticError({ ...failure, said: ['no space left on device'] }).fix).toMatch(
     /`\/cache\/restic -r '\/srv\/back ups' forget ID`.* prune --max-repack-size 0`/,

@@ -48,7 +48,7 @@ const withToken = (text: string) => (members) =>
   members.map((each) => (each.name === 'k3s/token' ? { name: each.name, text } : each));
 const same = (members) => members;
 
-test('a backup of format 1 opens', async () => {
+test('a backup of format 1 is read', async () => {
   const { backup, token } = await verifyBackup(FORMAT_1, signal);
   expect(token).toMatch(/::server:fixture-password$/);
   expect(backup).toMatchObject({
@@ -114,7 +114,7 @@ test('a path that escapes is not written, whether relative or absolute', async (
   }
 });
 
-test('a file that is cut short, or has any byte of its contents changed, is refused', async () => {
+test('a file that is truncated, or has any byte of its contents changed, is refused', async () => {
   const whole = readFileSync(FORMAT_1);
   const path = join(directory, 'damaged.tar.gz');
   // gzip's header of ten bytes has fields that mean nothing.
@@ -158,7 +158,7 @@ test('an archive that changes after it was verified is not unpacked', async () =
   expect(readdirSync(directory)).not.toContain('out');
 });
 
-test('volumes go back only where a server keeps volumes', async () => {
+test('volumes are restored only to where a server keeps volumes', async () => {
   const verified = await verifyBackup(FORMAT_1, signal);
   const restoreTo = (path: string, { configured = path, dataDir = '/var/lib/rancher/k3s' } = {}) => {
     const { k3s, settings } = verified.backup;
@@ -183,7 +183,7 @@ test('volumes go back only where a server keeps volumes', async () => {
   await expect(restoreTo(join(directory, 'link/volumes'))).rejects.toThrow('a symlink that root does not own');
 });
 
-test("of the user's volume directory only volumes are packed, and those that lie elsewhere are named", async () => {
+test("only volumes are packed from the user's volume directory, and volumes elsewhere are reported", async () => {
   for (const name of ['pvc-1_shop_db', 'shop/orders', 'photos', 'k3s/storage/pvc-2_old_db'])
     mkdirSync(join(directory, name), { recursive: true });
   const annotations = { 'pv.kubernetes.io/provisioned-by': 'rancher.io/local-path' };

@@ -16,7 +16,7 @@ test("each of an app's secret inputs is redacted on its own, and ordinary values
   expect(redact('first-input second-input nested-one ordinary')).toBe('[redacted] [redacted] [redacted] ordinary');
 });
 
-test("a container's last message is dropped, and why it ended stays", () => {
+test("a container's last message is dropped, and its termination reason is kept", () => {
   const podWith = (terminated) => ({
     status: {
       initContainerStatuses: [{ state: { terminated } }],

@@ -102,7 +102,7 @@ describe('a compressed snapshot', () => {
     return readFileSync(join(INTO, 'slipway-one'));
   }
 
-  test('gives way to what it holds', async () => {
+  test('is replaced by its contents', async () => {
     expect((await unzipped(ZIP)).toString()).toBe('etcd'.repeat(5_000));
   });
 
@@ -112,7 +112,7 @@ describe('a compressed snapshot', () => {
     expect((await unzipped(Buffer.concat([HEADER, deflateRawSync(data), TRAILER]))).equals(data)).toBe(true);
   });
 
-  test('is told from a plain one, which stays', async () => {
+  test('is distinguished from a plain one, which is kept', async () => {
     expect((await unzipped(Buffer.from('plain'), 'slipway-one')).toString()).toBe('plain');
   });
 
@@ -150,7 +150,7 @@ describe('a restore on a fresh host', () => {
     return first;
   }
 
-  test('gives k3s once what both the options and the settings hold', async () => {
+  test('passes k3s once what is in both the options and the settings', async () => {
     const settings = { nodeTaint: [TAINT], nodeLabel: ['tier=db'], publicAddress: 'api.example.com', ingress: false };
     const old = 'node-taint: [own:NoExecute]\nnode-label: own=1\ndisable: servicelb,local-storage';
     expect(await restore({ settings, old })).toMatchObject({
@@ -161,7 +161,7 @@ describe('a restore on a fresh host', () => {
     });
   });
 
-  test('lets a setting that is given anew replace the saved one', async () => {
+  test('lets a setting that is set again replace the saved one', async () => {
     const restored = await restore({
       settings: { nodeTaint: [TAINT], nodeLabel: ['tier=db'], metricsServer: false, wireguard: true },
       old: 'node-taint: [own=1:NoExecute]',

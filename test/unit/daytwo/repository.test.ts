@@ -38,7 +38,7 @@ test("retention counts only this node's backups of the same kind, and keeps the 
   expect(ids(outdatedSnapshots(all, made, 4))).toEqual([]);
 });
 
-test('a restore never guesses between clusters or nodes, and never takes a draft', () => {
+test('a restore never guesses between clusters or nodes, and never uses a temporary snapshot', () => {
   const worker = { role: 'worker', node: 'worker-one' };
   const one = [snapshot('dddd', { isDraft: true }), snapshot('eeee', worker), snapshot('aaaa1'), snapshot('aaaa2')];
   const two = [snapshot('bbbb', { cluster: 'bbb' }), ...one];

@@ -42,7 +42,7 @@ async function replace(failure?: Error) {
   return events;
 }
 
-test('what is replaced is kept, at a path that is said first', async () => {
+test('what is replaced is kept, at a path that is shown first', async () => {
   write(OWN);
   expect(await replace()).toEqual([expect.stringContaining(join(server, 'aside')), 'placing']);
   expect(filesIn(join(server, 'aside'))).toEqual(OWN);
@@ -55,7 +55,7 @@ test('a failure leaves the earlier datastore, keys and token, and nothing of the
   expect(filesIn(server)).toEqual(OWN);
 });
 
-test('a failure on a new host leaves no half of a datastore', async () => {
+test('a failure on a new host leaves no partial datastore', async () => {
   const failure = new Error('no space left');
   expect(await replace(failure)).toEqual(['placing', failure]);
   expect(filesIn(server)).toEqual({ token: 'new' });

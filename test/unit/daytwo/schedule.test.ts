@@ -33,11 +33,11 @@ test.for([
   ['every 10 seconds', 10_000, 60_000],
   ['hourly', HOUR, HOUR / 2],
   ['weekly', 168 * HOUR, 6 * HOUR],
-] as const)('a backup that is due %s has time to be made before it is overdue', ([, interval, grace]) => {
+] as const)('a backup that is due %s has time to finish before it is overdue', ([, interval, grace]) => {
   expect(overdueAfter({ normalized: '', next: [5, 5 + interval] }, 0, 1_000)).toBe(5 + grace + 2_000);
 });
 
-test('status tells the age, warns of a failure, and fails only for an overdue schedule', () => {
+test('status shows the age, warns of a failure, and fails only for an overdue schedule', () => {
   const history = parseHistory(fixture('last-backup-1'));
   const levels = (...args: Parameters<typeof judgeBackups>) =>
     judgeBackups(...args).map(({ id, level }) => `${level} ${id}`);
@@ -52,7 +52,7 @@ test('status tells the age, warns of a failure, and fails only for an overdue sc
   expect(levels(parseHistory(fixture('last-backup-1').slice(0, 50)), undefined, 0)).toEqual(['skip backup.age']);
 });
 
-test('a schedule of format 1 opens whole, and a damaged or newer one is named as such', () => {
+test('a schedule of format 1 is read completely, and a damaged or newer one is reported as such', () => {
   const text = fixture('format-1');
   const schedule = parseSchedule(text);
   expect(schedule).toEqual(JSON.parse(text));
@@ -71,7 +71,7 @@ test('a schedule of format 1 opens whole, and a damaged or newer one is named as
     expect(() => parseSchedule(changed)).toThrow(expect.objectContaining({ code }));
 });
 
-test('each file that opens the repository is copied, but for a token that its issuer replaces', () => {
+test('each credential file of the repository is copied, except a token that its issuer rotates', () => {
   const directory = mkdtempSync(join(tmpdir(), 'schedule-'));
   onTestFinished(() => rmSync(directory, { recursive: true }));
   const file = join(directory, 'file');

@@ -54,7 +54,7 @@ test.runIf(process.platform === 'linux')('the archive has the volumes as they we
   expect(statSync(join(top, '0.tar')).size).toBeLessThan(1e6);
 });
 
-test('a file that restic could take for unchanged gets a new ctime, and nothing else of it changes', async () => {
+test('a file that restic could mistake for unchanged gets a new ctime, and nothing else of it changes', async () => {
   shell('echo 1 >old; echo 22 >mapped; chmod 4750 mapped');
   const status = (name: string) => statSync(join(top, 'live', name));
   const before = { old: status('old'), mapped: status('mapped') };

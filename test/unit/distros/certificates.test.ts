@@ -30,7 +30,7 @@ test.each([
   expect(dueAmong([...due, ending(days + 0.1), ending(121, 'node'), ending(1, 'authority')], version)).toEqual(due);
 });
 
-test('what a restart has just left is not renewed again before half of its time has passed', async () => {
+test('a certificate that a restart has just issued is not renewed before half of its lifetime has passed', async () => {
   const [receipt, end] = [Receipt.unsaved(), inDays(10)];
   const afterRestart = async (daysAgo: number, until = end) => {
     const details = { at: inDays(-daysAgo).getTime(), until: until.getTime() };
@@ -60,7 +60,7 @@ test.each([
   expect([finding.level, `${finding.message} ${finding.fix}`, rest]).toEqual([level, expect.stringMatching(words), []]);
 });
 
-test('a missing timer, stale gauges and a CA near its end are warnings of their own', () => {
+test('a missing timer, stale gauges and a CA that expires soon each have their own warning', () => {
   const certificates = [ending(200, 'authority'), ending(300)];
   const findings = judgeCertificates({
     role: 'server',
@@ -108,7 +108,7 @@ describe('with real certificates', () => {
     'client-key-data': data(`${key}.key`),
   });
 
-  test('only the files that this version of k3s renews are read, the first to end first', async () => {
+  test('only the files that this version of k3s renews are read, in order of expiry', async () => {
     const read = async (kubernetesVersion: string) =>
       (await readCertificates('server', { dataDir, kubernetesVersion }))
         .filter(({ path }) => path.startsWith(dataDir))

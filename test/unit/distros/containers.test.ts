@@ -50,7 +50,7 @@ describe('ownership', () => {
     { marked: false, details: { finished: false }, ours: false, halfMade: false },
     { marked: undefined, details: undefined, ours: false, halfMade: false },
     { marked: undefined, details: { finished: false }, ours: true, halfMade: true },
-  ])('marked $marked, noted as $details', async ({ marked, details, ours, halfMade }) => {
+  ])('marked $marked, recorded as $details', async ({ marked, details, ours, halfMade }) => {
     const here = site();
     if (details) await here.receipt.record({ kind: 'cluster', id: here.key, scope: 'cluster', details });
     expect([isOurs(here, { marked }), isPartlyCreated(here, { marked })]).toEqual([ours, halfMade]);
@@ -76,7 +76,7 @@ nodes:
     for (const { extraMounts } of nodes) expect(JSON.stringify(extraMounts)).toContain('volumes/kind-pipeops');
   });
 
-  test('nodes that are no list are refused with their line', () => {
+  test('nodes that are not a list are refused with their line', () => {
     expect(() => kindConfig(site({ distroConfig: file('name: x\nnodes: 3') }))).toThrow(/line 2: nodes is not a list/);
   });
 

@@ -77,7 +77,7 @@ const read = (lines: string[]) =>
 const covered = (files: string[], lines: string[]) =>
   files.filter((file) => read(lines).some((path) => `${file}/`.startsWith(`${path}/`)));
 
-test('nothing that was there before Slipway goes', () =>
+test('nothing that existed before Slipway is deleted', () =>
   fc.assert(
     fc.asyncProperty(anyFiles, marks, async (earlier, mark) => {
       expect((await installAndRemove(earlier, { mark })).left).toEqual(expect.arrayContaining(earlier));
@@ -85,7 +85,7 @@ test('nothing that was there before Slipway goes', () =>
     RUNS,
   ));
 
-test('what goes is what is listed to go, and what stays is what is listed to stay', () =>
+test('exactly what is listed for removal is deleted, and what is listed as kept is kept', () =>
   fc.assert(
     fc.asyncProperty(anyFiles, marks, fc.boolean(), fc.boolean(), async (earlier, mark, isNoted, hasOtherKubelet) => {
       const { set, all, left } = await installAndRemove(earlier, { mark, hasOtherKubelet }, { isNoted });
@@ -96,7 +96,7 @@ test('what goes is what is listed to go, and what stays is what is listed to sta
     RUNS,
   ));
 
-test("with a note or without, all of k3s's files go, and only those", () =>
+test("with or without a record, all of k3s's files are deleted, and only those", () =>
   fc.assert(
     fc.asyncProperty(usersFiles, fc.boolean(), async (earlier, isNoted) => {
       expect((await installAndRemove(earlier, {}, { isNoted })).left).toEqual([...new Set(earlier)]);
@@ -104,23 +104,23 @@ test("with a note or without, all of k3s's files go, and only those", () =>
     RUNS,
   ));
 
-test("a `storage` or `data` that the user makes later in their own directory is not k3s's", async () => {
+test("a `storage` or `data` that the user creates later in their own directory is not k3s's", async () => {
   const later = ['/mnt/storage/images/disk', '/mnt/data/ledger'];
   expect((await installAndRemove(['/mnt/photo'], {}, { later })).left).toEqual(['/mnt/photo', ...later]);
 });
 
-test('nor is a network that Podman has made since', async () => {
+test("a network that Podman has created since the install is not k3s's", async () => {
   const later = ['/var/lib/cni/networks/podman/10.88.0.2'];
   expect((await installAndRemove([], {}, { later })).left).toEqual(later);
 });
 
-test('what a k3s that is still starting makes after the list was shown is on that list', () => {
+test('the list includes files that a starting k3s creates after the list was shown', () => {
   const host = { dataDir: '/mnt', role: 'server', mark: 'installed', listings: {}, programs: [], own: [] };
   const made = NODE_FILES.filter((path) => !path.startsWith('/etc/'));
   expect(covered(made, deletionSet(host as Footprint, []).removes)).toEqual(made);
 });
 
-test('a receipt alone lets nothing go', async () => {
+test('a receipt alone allows no deletion', async () => {
   const { set, left } = await installAndRemove([], { mark: 'none', programs: ['/usr/local/bin/k3s'] });
   expect(set).toMatchObject({ removes: [], ownsNode: false });
   expect(left).toEqual(K3S_FILES);

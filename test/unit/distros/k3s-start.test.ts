@@ -20,7 +20,7 @@ vi.mock('../../../src/distros/k3s/service.ts', async (original) => ({
 }));
 const { signal } = new AbortController();
 
-test("a server that keeps stopping over its Node's old address is told the way out", async () => {
+test("a server that keeps stopping because of its Node's old address is given the fix", async () => {
   Object.assign(service, { looks: 0, stops: Number.POSITIVE_INFINITY });
   await expect(serverWatch.during((signal) => pollUntil(async () => false, signal), signal)).rejects.toMatchObject({
     code: 'k3s-start-failed',
@@ -45,6 +45,6 @@ test('a server that gets the new address in time after one stop is left to start
 test.each([
   'failed to parse node taints: duplicated taints with the same key and effect',
   'Node "one" is invalid: metadata.taints[1]: Duplicate value: taints must be unique by key and effect pair',
-])('a taint that is given twice is named: %s', (line) => {
+])('a taint that is set twice is reported: %s', (line) => {
   expect(knownStartError(line)?.message).toContain('taint');
 });

@@ -33,7 +33,7 @@ test.for([{}, { path: '/mnt/by-hand' }, { apiReachable: false }])(
   (facts) => expect(removalOf(facts)).rejects.toMatchObject({ code: 'volume-not-saved' }),
 );
 
-test('so it is for a driver that may keep its data in the nodes, and for a provisioned volume whose disk is away', async () => {
+test('--keep-data is refused for a driver that may store data in the nodes, and for a volume whose disk is not mounted', async () => {
   const csi = (driver: string) => ({ marked: true, spec: { csi: { driver } } });
   const provisioned = {
     marked: true,
@@ -45,7 +45,7 @@ test('so it is for a driver that may keep its data in the nodes, and for a provi
   expect((await removalOf(csi('nfs.csi.k8s.io'))).keeps).toEqual(['volume shop/orders, on its own storage']);
 });
 
-test('without --keep-data they are listed to go', async () => {
+test('without --keep-data, such volumes are listed for removal', async () => {
   expect((await removalOf({ keepData: false })).removes).toContain('volume shop/orders');
 });
 

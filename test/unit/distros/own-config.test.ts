@@ -106,12 +106,12 @@ const values = (name: string) =>
     ?.map(({ value }) => value);
 
 describe("k3s's rules", () => {
-  test('a repeated key counts each time, and only the first document does', () => {
+  test('every occurrence of a repeated key is used, and only the first document is read', () => {
     write({ 'config.yaml': 'node-label: [a=1]\nnode-label+: b=2\nnode-label+: [c=3]\nd: /a\nd: /b\n---\nd: /c' });
     expect([values('node-label'), values('data-dir')]).toEqual([['a=1', 'b=2', 'c=3'], ['/b']]);
   });
 
-  test('values are YAML 1.1, and drop-ins go by name', () => {
+  test('values are YAML 1.1, and drop-ins are read in order of name', () => {
     write({
       'config.yaml':
         'selinux: yes\nwrite-kubeconfig-mode: 0644\ndisable: traefik, servicelb\ntoken: 12345678901234567890',
@@ -127,7 +127,7 @@ describe("k3s's rules", () => {
     expect(sourcedOptions().get('disable').at(-1).source).toBe(join(root, 'config.yaml.d/b.YML'));
   });
 
-  test('a file beats a variable, and the command line replaces single values and adds to lists', () => {
+  test('a file takes precedence over a variable, and the command line replaces single values and adds to lists', () => {
     host.role = 'server';
     write({
       'config.yaml': 'node-name: file\ndisable: [traefik]\nsnapshotter: native',
@@ -142,7 +142,7 @@ describe("k3s's rules", () => {
     ]);
   });
 
-  test("a component's argument on the command line is not taken for a flag of k3s's", () => {
+  test("a component's argument on the command line is not mistaken for a flag of k3s", () => {
     host.role = 'server';
     write({ 'k3s.service': "[Service]\nExecStart=/bin/k3s server '--kubelet-arg' '--node-ip=::' --debug\n" });
     expect(['kubelet-arg', 'node-ip', 'debug'].map(values)).toEqual([['--node-ip=::'], undefined, ['true']]);
@@ -216,7 +216,7 @@ describe("k3s's rules", () => {
     'just text',
     'kube-apiserver-arg:\n- oidc-groups-prefix=oidc:',
     'node-label: {tier: web}',
-  ])('%j stops an install, and neither a look nor a removal', async (text) => {
+  ])('%j stops an install, but not a read-only command or a removal', async (text) => {
     write({ 'config.yaml': text });
     await expect(siteWith()).rejects.toMatchObject({
       code: 'file-invalid',
@@ -229,7 +229,7 @@ describe("k3s's rules", () => {
 describe('the drop-in', () => {
   const OWN = { 'flannel-iface': 'vpn0', 'write-kubeconfig-mode': '0644', 'default-local-storage-path': '/srv/v' };
 
-  test('holds nothing that the user has decided', async () => {
+  test('contains no option that the user has set', async () => {
     const own = { ...OWN, 'node-name': 'Mine', 'cluster-cidr': '10.60.0.0/16', 'cluster-init': true };
     write({ 'config.yaml': stringify(own) });
     const { findings, flags, dropIn, settings } = await install();
@@ -245,7 +245,7 @@ describe('the drop-in', () => {
     expect((await siteWith()).settings.nodeIp).toBe('127.0.0.1');
   });
 
-  test("a host's quirk yields to the user's value", async () => {
+  test("the user's value takes precedence over a workaround for the host", async () => {
     write({ 'config.yaml': 'snapshotter: stargz\nkube-proxy-arg: [conntrack-max-per-core=7]' });
     const config = { snapshotter: 'native', 'kube-proxy-arg': ['conntrack-max-per-core=0'], selinux: true };
     write(configFiles(await siteWith(), { role: 'server', config }));
@@ -266,7 +266,7 @@ describe('the drop-in', () => {
     ]);
   });
 
-  test('a flag that a later file outranks stops the run', async () => {
+  test('a flag that a later file overrides stops the run', async () => {
     write({ [LATER]: 'node-name: theirs\ntls-san: [a.example.com]' });
     expect((await install({ nodeName: 'ours', publicAddress: 'b.example.com' })).findings).toMatchObject([
       { id: 'k3s.option.node-name', level: 'fail' },
@@ -293,7 +293,7 @@ describe('the drop-in', () => {
     expect((await install({ nodeName: 'edge' })).settings.nodeName).toBe(settings.nodeName);
   });
 
-  test('on a host of the first release, volumes and the tunnel stay where they are, and the rest is handed back', async () => {
+  test("on a host of the first release, volumes and the tunnel do not move, and the user's other options apply again", async () => {
     const { dropIn } = await install();
     write({ 'config.yaml': stringify({ ...OWN, 'cluster-cidr': '10.60.0.0/16' }) });
     const kept = ['k3s.option.cluster-cidr', 'k3s.option.default-local-storage-path', 'k3s.option.flannel-iface'];
@@ -343,7 +343,7 @@ describe('the drop-in', () => {
     expect(configFiles(await siteWith(), { role: 'server' })[DROP_IN]).toBe(reordered);
   });
 
-  test.each(['cluster-cidr: 10.70.0.0/16', ''])('the range stays when its line becomes %j', async (text) => {
+  test.each(['cluster-cidr: 10.70.0.0/16', ''])('the range is kept when its line becomes %j', async (text) => {
     write({ 'config.yaml': 'cluster-cidr: 10.60.0.0/16' });
     await install();
     write({ 'config.yaml': text });
@@ -468,7 +468,7 @@ describe('what the user has turned off', () => {
   });
 });
 
-test("the host's checks go by the user's options", async () => {
+test("the host's checks use the user's options", async () => {
   const dataDir = join(root, 'data');
   const verdicts = async (text: string) => {
     write({ 'config.yaml': text, 'data/server/psa.yaml': '' });
@@ -503,7 +503,7 @@ describe('an external datastore', () => {
     expect(externalDatastore(root).description).toBe(`the external ${description}`);
   });
 
-  test('one that takes no connection stops the install, and so do --cluster-init and join-server', async () => {
+  test('an unreachable one stops the install, and so do --cluster-init and join-server', async () => {
     const database = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1');
     await once(database, 'listening');
     const files = { 'config.yaml': `datastore-endpoint: postgres://127.0.0.1:${database.address().port}/k3s` };
@@ -519,7 +519,7 @@ describe('an external datastore', () => {
     expect(await levelWith({})).toBe('fail');
   });
 
-  test('a SQLite file that is left is not taken for the cluster, and its token is not lost unsaid', async () => {
+  test('a leftover SQLite file is not mistaken for the cluster, and its token is not lost without a warning', async () => {
     const dataDir = join(root, 'data');
     await install({ dataDir });
     write({
@@ -548,7 +548,7 @@ test("k3s's own variables are named, without their values, and reach no child", 
   expect(JSON.stringify([findings, childEnvironment()])).not.toContain('hush');
 });
 
-test('status names a registries.yaml that its merged copy lacks, and a file that k3s has not read', async () => {
+test('status reports a registries.yaml that is missing from its merged copy, and a file that k3s has not read', async () => {
   const site = await install({ registryMirror: 'https://mirror.example.com' });
   const status = async () => (await configStatus(site, receipt.settings, signal)).map(({ message }) => message);
   expect(await status()).toEqual([]);
@@ -587,7 +587,7 @@ describe('the merged registries.yaml', () => {
   });
 });
 
-test('only the labels and taints whose settings changed are set on the Node, or taken off it', () => {
+test('only the labels and taints whose settings changed are set on the Node, or removed from it', () => {
   const node = {
     metadata: { labels: { tier: 'web', old: '1', theirs: '1' } },
     spec: {
@@ -604,7 +604,7 @@ test('only the labels and taints whose settings changed are set on the Node, or 
   });
 });
 
-test('a former external address is taken off the Node, and one that Slipway did not give stays', () => {
+test('a former external address is removed from the Node, and one that Slipway did not set is kept', () => {
   const flannel = 'flannel.alpha.coreos.com/public-ip';
   const annotations = {
     'k3s.io/internal-ip': '10.0.1.20,fd00::20',
@@ -624,14 +624,14 @@ test('a former external address is taken off the Node, and one that Slipway did 
   expect(withoutExternalAddress(node, undefined)).toEqual({});
 });
 
-test('a cluster that was made without the vxlan module keeps host-gw once the module is there', async () => {
+test('a cluster that was created without the vxlan module keeps host-gw once the module is available', async () => {
   const { settings } = await siteWith();
   host.role = 'server';
   write({ [DROP_IN]: 'flannel-backend: host-gw' });
   expect(k3sQuirks({ ...facts, k3sRole: 'server' }, settings, 'server').config['flannel-backend']).toBe('host-gw');
 });
 
-test('a cluster that the first release made IPv4, against a dual-stack config.yaml, stays IPv4', async () => {
+test('a cluster that the first release created as IPv4, against a dual-stack config.yaml, stays IPv4', async () => {
   const made = { 'node-ip': '10.0.1.20', 'cluster-cidr': '10.42.0.0/16', 'service-cidr': '10.43.0.0/16' };
   host.role = 'server';
   write({

@@ -61,7 +61,7 @@ test.for([true, false])(
   },
 );
 
-test.for([true, false])('to bring the renewal timer up to date is a change unless it is on: %s', async (isOn) => {
+test.for([true, false])('updating the renewal timer is a change unless it is on: %s', async (isOn) => {
   host.isTimerOn = isOn;
   const site = newSite();
   await site.receipt.record({ kind: 'timer', id: RENEWAL_TIMER, scope: 'cluster' });

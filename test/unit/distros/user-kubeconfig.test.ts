@@ -85,7 +85,7 @@ describe.runIf(process.platform === 'linux').each(['themselves', ...(isRoot ? ['
     expect([state('.kube/config'), sh('cat theirs'), warnings]).toEqual([before, configOf('prod'), []]);
   });
 
-  test('a link to a file that is yet to be made stays a link', async () => {
+  test('a link to a file that does not exist yet stays a link', async () => {
     sh('ln -s ../later .kube/config');
     own();
     await install();

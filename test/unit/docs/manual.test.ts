@@ -85,7 +85,7 @@ test('every link to a section leads to its heading', () => {
   expect(broken).toEqual([]);
 });
 
-test('every link between pages leads somewhere', () => {
+test('every link between pages has a target', () => {
   const links = pages.flatMap(({ path, text }) =>
     [...text.matchAll(/\]\((?!https?:)([^)#]+)/g)].map(([, to]) => join(dirname(path), to)),
   );

@@ -18,7 +18,7 @@ test.each([
   for (const level of [1, 9]) expect(unpacked(compressed(input, level)).equals(input)).toBe(true);
 });
 
-test('a changed, cut or foreign file is an error', () => {
+test('a changed, truncated or foreign file is an error', () => {
   const good = compressed(noise(5000));
   for (const at of [2, 5, 11, 16, 40, 2000]) {
     const changed = Buffer.from(good);

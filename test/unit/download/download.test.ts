@@ -36,7 +36,7 @@ function leavePart(bytes) {
   writeFileSync(`${entry}.part`, bytes);
 }
 
-test("k3s's images are verified by a file of their own where the release's list lacks them", async () => {
+test("k3s's images are verified by their own checksum file if the release's list omits them", async () => {
   const files = {
     'sha256sum-amd64.txt': `${sha256('')}  k3s\n`,
     'k3s-airgap-images-amd64.tar.zst': content,
@@ -86,7 +86,7 @@ describe('the cache', () => {
     expect(requests).toEqual([]);
   });
 
-  test('a text is fetched anew each time', async () => {
+  test('a text is fetched again each time', async () => {
     const { settings } = await mirror((_, response, nth) => response.end(`text ${nth}`));
     expect([await fetchText(artifact.url, settings), await fetchText(artifact.url, settings)]).toEqual([
       'text 1',
@@ -96,7 +96,7 @@ describe('the cache', () => {
 });
 
 describe('resuming', () => {
-  test('a line that keeps breaking gets there, so long as it advances', async () => {
+  test('a download that keeps breaking completes, as long as it makes progress', async () => {
     const { fetch, ranges } = await mirror((request, response, nth) =>
       sendFile(request, response, content, { upTo: nth * 150_000 }),
     );
@@ -156,7 +156,7 @@ describe('error pages and incomplete downloads', () => {
     expect([entry, `${entry}.part`].filter(existsSync)).toEqual([]);
   });
 
-  test('a server that always breaks at one place is given up', async () => {
+  test('a download that always breaks at the same byte fails', async () => {
     const { fetch } = await mirror((request, response) =>
       sendFile(request, response, content, { upTo: 1000, ranges: false }),
     );
@@ -187,7 +187,7 @@ describe('tools', () => {
     vi.stubEnv('PATH', scratch('bin'));
   });
 
-  test.each(['k3d', 'helm'] as const)('%s is downloaded once, runs, and is mended when damaged', async (name) => {
+  test.each(['k3d', 'helm'] as const)('%s is downloaded once, runs, and is replaced when damaged', async (name) => {
     const { url, member } = toolArtifact(name, {});
     let file = Buffer.from(program);
     if (member) {

@@ -11,7 +11,7 @@ import { caFile, scratch, serve, serveProxy } from './servers.ts';
 const hello = (_, response) => response.end('hello');
 const get = (url, settings = { caFile }) => httpRequest(url, {}, settings);
 
-test('what came before a connection broke is handed over, however late it is read', async () => {
+test('data that arrived before a connection broke is delivered, however late it is read', async () => {
   const server = await serve((_, response) =>
     response.writeHead(200, { 'content-length': 2000 }).write('x'.repeat(1000), () => response.socket.end()),
   );
@@ -51,7 +51,7 @@ describe('trust', () => {
     expect(stdout).toBe('hello\n');
   });
 
-  test('a key or a cut certificate is a usage error', async () => {
+  test('a key or a truncated certificate is a usage error', async () => {
     const { url } = await serve(hello);
     writeFileSync(scratch('cut.pem'), readFileSync(caFile, 'utf8').replace(/\n.*\n/, '\n'));
     for (const file of ['ca.key', 'cut.pem']) {
@@ -107,7 +107,7 @@ describe('requests', () => {
     expect(response).toMatchObject({ status: 409, text: 'POST k b' });
   });
 
-  test('leave credentials behind when redirected to another server', async () => {
+  test('send no credentials when redirected to another server', async () => {
     const target = await serve(hello);
     const { url } = await redirectTo(target.url);
     const headers = { authorization: 'Bearer x', range: 'bytes=1-' };
@@ -124,7 +124,7 @@ describe('requests', () => {
     expect(plain.requests).toEqual([]);
   });
 
-  test('end with their signal', async () => {
+  test('stop with their signal', async () => {
     const stop = new AbortController();
     const { url } = await serve(() => stop.abort(new Error('stopped')));
     await expect(httpRequest(url, {}, { caFile }, stop.signal)).rejects.toThrow('stopped');
@@ -142,7 +142,7 @@ describe('k3s versions, and a channel service that is down', () => {
     };
   };
 
-  test('full versions ask nobody', async () => {
+  test('full versions cause no request', async () => {
     const { resolve, requests } = await channel(503);
     expect(await resolve('v1.33.4')).toBe('v1.33.4+k3s1');
     expect(await resolve('v1.33.4+k3s2')).toBe('v1.33.4+k3s2');
@@ -160,7 +160,7 @@ describe('k3s versions, and a channel service that is down', () => {
     expect(await down.resolve('v1.34', 'v1.34.8+k3s1')).toBe('v1.34.8+k3s1');
   });
 
-  test('a channel answers with a redirect, which is not followed', async () => {
+  test('a channel responds with a redirect, which is not followed', async () => {
     const { resolve, requests } = await channel(302, `${tag}/v1.31.9%2Bk3s1`);
     expect(await resolve('stable')).toBe('v1.31.9+k3s1');
     expect(requests.map(({ url }) => url)).toEqual(['/update.k3s.io/v1-release/channels/stable']);

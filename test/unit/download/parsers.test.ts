@@ -30,7 +30,7 @@ describe('checksum files', () => {
     fc.assert(property, seeded);
   });
 
-  test('may be one bare digest, but not a cut one', () => {
+  test('may be one bare digest, but not a truncated one', () => {
     const property = fc.property(digest, fc.nat(63), (hex, length) => {
       expect(checksumIn(`${hex}\r\n`, 'kubectl')).toBe(hex);
       expect(checksumIn(hex.slice(0, length), 'kubectl')).toBeUndefined();
@@ -45,7 +45,7 @@ describe('checksum files', () => {
 });
 
 describe('NO_PROXY', () => {
-  test('a range holds exactly the addresses that share its prefix', () => {
+  test('a range matches exactly the addresses that share its prefix', () => {
     const address = fc.integer({ min: 0x01000000, max: 0x7effffff });
     const dotted = (number) => [24, 16, 8, 0].map((shift) => (number >>> shift) & 255).join('.');
     const property = fc.property(address, fc.nat(23), fc.integer({ min: 1, max: 32 }), (network, flipped, bits) => {
@@ -55,7 +55,7 @@ describe('NO_PROXY', () => {
     fc.assert(property, seeded);
   });
 
-  test('a domain holds itself and its subdomains, and no name that merely ends alike', () => {
+  test('a domain matches itself and its subdomains, and no name that merely has the same ending', () => {
     const label = fc.stringMatching(/^[a-w]{1,8}$/);
     const property = fc.property(label, label, fc.constantFrom('', '.', '*.'), (sub, name, prefix) => {
       const noProxy = ` ${prefix}${name.toUpperCase()}.test ,,`;
@@ -96,7 +96,7 @@ describe('proxy variables', () => {
     expect(redact('p@ssword p%40ssword')).toBe('[redacted] [redacted]');
   });
 
-  test('a proxy that cannot be used is refused, never passed over', () => {
+  test('a proxy that cannot be used is refused, never ignored', () => {
     expect(() => proxyFor(new URL('https://a.test'), { HTTPS_PROXY: 'socks5://p.test' })).toThrow(/HTTPS_PROXY is not/);
   });
 });

@@ -14,7 +14,7 @@ const listing = (count: number, nameOf: (index: number) => string) =>
     namespace: 'shop',
   }));
 
-test('the compressed form of format 1 opens', () => {
+test('the compressed form of format 1 is read', () => {
   const text = fromReceiptData(JSON.parse(fixture('format-1-packed.json')));
   expect(parseReceipt(text, 'fixture')).toEqual(JSON.parse(fixture('format-1.json')));
 });

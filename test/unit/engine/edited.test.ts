@@ -228,13 +228,13 @@ test('a backup', { timeout: 120_000 }, async () => {
   });
 });
 
-test('a backup that names another datastore than it holds is refused, since k3s would start empty', async () => {
+test('a backup that names another datastore than it contains is refused, since k3s would start empty', async () => {
   const { manifest, write } = await unpacked(BACKUP);
   const path = await write(JSON.stringify({ ...manifest, k3s: { ...manifest.k3s, datastore: 'etcd' } }));
   await expect(verifyBackup(path, signal)).rejects.toMatchObject({ code: 'archive-damaged' });
 });
 
-test.each(['k3s/token/below', 'k3s', 'x'.repeat(300)])('a member that no directory could hold (%#)', async (name) => {
+test.each(['k3s/token/below', 'k3s', 'x'.repeat(300)])('a member with an impossible path (%#)', async (name) => {
   const { manifest, write } = await unpacked(BACKUP);
   const more = [{ name, text: 'x' }];
   const path = await write(

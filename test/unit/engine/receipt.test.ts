@@ -29,7 +29,7 @@ test('a receipt in format 1 is read completely', async () => {
   expect(JSON.parse(writes[0])).toEqual({ ...JSON.parse(FORMAT_1), slipway: expect.any(String), unfinished: [] });
 });
 
-test('a receipt cut at any length is damaged, not fatal', async () => {
+test('a receipt that is truncated at any length is damaged, not fatal', async () => {
   for (let length = 0; length < FORMAT_1.trimEnd().length; length++) {
     expect((await open(FORMAT_1.slice(0, length))).receipt.state).toBe('damaged');
   }
@@ -40,7 +40,7 @@ test('a newer format is refused, not overwritten', async () => {
   await expect(open('{"format": 99}')).rejects.toMatchObject({ code: 'receipt-too-new' });
 });
 
-test('noting what it holds already writes nothing, and nothing revives one that was discarded', async () => {
+test('recording what it already contains writes nothing, and nothing recreates a discarded receipt', async () => {
   const { receipt, writes } = await open(FORMAT_1);
   await receipt.record(receipt.made()[0]);
   await receipt.remember(receipt.settings);

@@ -13,6 +13,6 @@ test.each([
   ['via http://me:s3cr@t@proxy.example.com:3128/x', 'via http://me:[redacted]@proxy.example.com:3128/x'],
   ['-----BEGIN EC PRIVATE KEY-----\nabc\n-----END EC PRIVATE KEY-----', '[redacted]'],
   ['pull oci://example.com:5000/a@sha256:00', 'pull oci://example.com:5000/a@sha256:00'],
-])('secrets that were never announced are known by their shape: %s', (text, shown) => {
+])('secrets that were never registered are recognised by their shape: %s', (text, shown) => {
   expect(redact(text)).toBe(shown);
 });

@@ -44,7 +44,7 @@ describe('the runner', () => {
     expect(failures.map(({ id }) => id)).toEqual(['fatal']);
   });
 
-  test('applies only what is not so, in the order of the list', async () => {
+  test('applies only the steps that are needed, in the order of the list', async () => {
     const { made, step } = world('b.one');
     const { outcomes } = await run([step('a'), parallel(step('b.two'), step('b.one')), false, step('c')]);
     expect([...made]).toEqual(['b.one', 'a', 'b.two', 'c']);
@@ -77,7 +77,7 @@ describe('the runner', () => {
     expect(real).toMatchObject({ outcomes: { pull: 'skipped', deploy: 'changed' }, failures: [] });
   });
 
-  test('runs independent steps side by side', async () => {
+  test('runs independent steps in parallel', async () => {
     const { step } = world();
     const [left, right] = [Promise.withResolvers(), Promise.withResolvers()];
     const meet = (mine, theirs) => ({ apply: () => Promise.all([mine.resolve(), theirs.promise]) });
@@ -86,7 +86,7 @@ describe('the runner', () => {
     );
   });
 
-  test('a dry run changes nothing, takes no guard, and does not look at what is yet to be made', async () => {
+  test('a dry run changes nothing, takes no guard, and does not inspect what does not exist yet', async () => {
     const { made, step } = world('done');
     const refuse = () => Promise.reject(new Error('must not be called'));
     const { outcomes } = await run([step('done'), step('a'), step('b', { inspect: refuse })], {
@@ -97,7 +97,7 @@ describe('the runner', () => {
     expect([...made]).toEqual(['done']);
   });
 
-  test('a failure stops what needs it; with keepGoing, the rest goes on', async () => {
+  test('a failure stops the steps that need it; with keepGoing, the others continue', async () => {
     const { step } = world();
     const slow = { apply: () => new Promise((resolve) => setImmediate(resolve)) };
     const plan = parallel([step('bad', failing), step('after')], [step('slow', slow), step('other')]);
@@ -129,7 +129,7 @@ describe('the runner', () => {
     expect(failures).toMatchObject([{ error: { code: 'interrupted', exitCode: 130 } }]);
   });
 
-  test('a full disk is told apart from a bug', async () => {
+  test('a full disk is distinguished from a bug', async () => {
     const throwing = (error) => ({ apply: () => Promise.reject(error) });
     const { step } = world();
     const plan = parallel(

@@ -18,7 +18,7 @@ test('a deadline gives the last progress as its evidence', async () => {
   await expect(withDeadline(activity(AbortSignal.timeout(5)), { message }, hang)).rejects.toMatchObject(late);
 });
 
-test('being stopped from outside is not taken for the deadline', async () => {
+test('being stopped from outside is not mistaken for the deadline', async () => {
   const stopped = withDeadline(activity(AbortSignal.timeout(5)), { ms: 60_000, message }, hang);
   await expect(stopped).rejects.toMatchObject({ name: 'AbortError' });
 });

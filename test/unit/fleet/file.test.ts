@@ -48,7 +48,7 @@ test.for([
   expect(() => fleetOf(text)).toThrow(expect.objectContaining({ exitCode: 64, message: expect.stringMatching(cause) }));
 });
 
-test('the record of format 1 still opens, a damaged one is empty, and a newer one is refused', () => {
+test('the record of format 1 is still read, a damaged one is empty, and a newer one is refused', () => {
   const text = readFileSync('test/fixtures/fleet-record/format-1.json', 'utf8');
   const record = parseRecord(text);
   expect(record.get('db-1')).toMatchObject({

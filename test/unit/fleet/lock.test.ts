@@ -50,7 +50,7 @@ async function taken(holder: string, ...servers) {
 }
 
 describe.runIf(which('flock') && which('timeout'))("the fleet's lock", () => {
-  test('is taken again after a stall, and keeps others out as before', async () => {
+  test('is taken again after a stall, and still excludes other runs', async () => {
     const host = server();
     const lock = await taken('ours', host);
     (await host.stall())();
@@ -71,7 +71,7 @@ describe.runIf(which('flock') && which('timeout'))("the fleet's lock", () => {
     expect(results).toMatchObject([{ status: 'fulfilled' }, { reason: { code: 'already-running' } }]);
   });
 
-  test("keeps a command on the host out, but for the run's own", { timeout: 60_000 }, async () => {
+  test("excludes commands on the host, except the run's own", { timeout: 60_000 }, async () => {
     const host = server();
     await requireNoFleetRun(signal, host.file);
     const lock = await taken('ours', host);
@@ -83,7 +83,7 @@ describe.runIf(which('flock') && which('timeout'))("the fleet's lock", () => {
     await requireNoFleetRun(signal, host.file);
   });
 
-  test('outlasts a worker that reboots', async () => {
+  test('survives the reboot of a worker', async () => {
     const [lock, worker] = [await taken('ours', server()), server()];
     await lock.take(worker, signal, 'worker');
     const resume = await worker.stall();
@@ -92,7 +92,7 @@ describe.runIf(which('flock') && which('timeout'))("the fleet's lock", () => {
     expect(await lock.isHeld(signal)).toBe(true);
   });
 
-  test('outlasts a step of the clock', async () => {
+  test('survives a step of the clock', async () => {
     const lock = await taken('ours', server());
     vi.setSystemTime(Date.now() + 3_600_000);
     onTestFinished(() => void vi.useRealTimers());

@@ -53,7 +53,7 @@ test('a running cluster is refused a new taint that leaves no node, and only war
   expect(await levels([], [{ key: 'node.kubernetes.io/not-ready', effect: 'NoExecute' }])).toEqual([]);
 });
 
-test('a new taint strands the claims that are tied to the node and whose pods do not tolerate it', () => {
+test('a new taint strands the PVCs that are tied to the node and whose pods do not tolerate it', () => {
   const volume = (name: string, node?: string) => ({
     spec: { claimRef: { namespace: 'shop', name }, nodeAffinity: node && pinnedTo(node) },
   });

@@ -67,21 +67,21 @@ test('a patch release with two digits is an upgrade', () => {
   expect([failed, planned.hosts.map(({ upgradeFrom }) => upgradeFrom)]).toEqual([[], Array(5).fill('v1.34.3+k3s1')]);
 });
 
-test('no new cluster is made while a server cannot be reached', () => {
+test('no new cluster is created while a server is unreachable', () => {
   const { hosts } = fleetOf({ servers: ['a'], workers: ['b'] });
   const missed = hosts.map((host) => ({ host, error: new SlipwayError('ssh-unreachable', 'No.', { fix: '' }) }));
   expect(missedFindings(missed, false).map(({ level }) => level)).toEqual(['fail', 'warn']);
   expect(missedFindings(missed, true).map(({ level }) => level)).toEqual(['warn', 'warn']);
 });
 
-test('the PipeOps token goes only with the install, and the sudo password nowhere', () => {
+test('the PipeOps token is sent only with the install, and the sudo password never', () => {
   const [first] = fleetOf({ servers: ['a'] }).hosts;
   const given = { token: 'token', sudoPassword: 'password', mirror: 'https://mirror.example' };
   expect(nodeOverrides(first, given)).toEqual({ mirror: given.mirror });
   expect(clusterOverrides(first, given)).toEqual({ token: 'token', mirror: given.mirror, clusterType: 'k3s' });
 });
 
-test('a server is pruned only if the working ones that stay are a majority', () => {
+test('a server is pruned only if the remaining healthy servers are a majority', () => {
   const node = (isUp: boolean, index: number) => ({
     metadata: { name: `s${index}`, labels: { 'node-role.kubernetes.io/etcd': 'true' } },
     status: { conditions: [{ type: 'Ready', status: isUp ? 'True' : 'Unknown' }] },

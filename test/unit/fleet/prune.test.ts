@@ -74,6 +74,6 @@ test.runIf(which('timeout'))('of two servers, the one that is pruned does not jo
   expect(await pruneLastOf(2)).toEqual(Array(4).fill('s1'));
 });
 
-test('of three servers, the two that stay keep their quorum', async () => {
+test('of three servers, the two that remain keep their quorum', async () => {
   expect(await pruneLastOf(3)).toEqual(Array(4).fill('s1,s2'));
 });

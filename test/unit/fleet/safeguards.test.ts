@@ -25,18 +25,18 @@ describe('further servers', () => {
     expect(await apply(servers, { failing: 'new' })).toEqual({ touched: ['new', 's2', 's3'] });
   });
 
-  test('a stopped member must come back before a running one is touched', async () => {
+  test('a stopped member must recover before a running one is changed', async () => {
     const servers = [server('s2'), server('s3', { running: false })];
     expect(await apply(servers, { failing: 's3' })).toEqual({ touched: ['s3'], stoppedAt: 's3' });
   });
 
-  test('no running member is touched while a server is missed', async () => {
+  test('no running member is changed while a server is unreachable', async () => {
     const servers = [server('s2'), server('s3', { running: false })];
     expect(await apply(servers, { missed: true })).toEqual({ touched: ['s3'] });
   });
 });
 
-test('a missed host holds up pruning only if it is not on record', () => {
+test('an unreachable host blocks pruning only if it is not on record', () => {
   const record = new Map([['w1', { ssh: { host: '10.0.0.21' } }]]);
   const missed = ['10.0.0.21', '10.0.0.221'].map((id) => ({ host: { id } }));
   expect(unknownMissed(missed, record)).toEqual(['10.0.0.221']);
@@ -68,14 +68,14 @@ describe('reset --keep-data', () => {
     { level: 'fail', message: expect.stringContaining(why), fix: expect.stringContaining(fix) },
   ];
 
-  test('needs a first server whose API answers, and names one that would do', async () => {
+  test('requires a first server whose API responds, and suggests one that does', async () => {
     expect(await check([server('s1'), server('s2')], 's1', 's2')).toEqual([]);
     expect(await check([server('s1')])).toMatchObject(refusal('API is unreachable', 'Recover that server'));
     const pruned = server('s1', { ...FRESH, hasKept: true });
     expect(await check([pruned, server('s2')], 's2')).toMatchObject(refusal('not a member', 'List s2 first'));
   });
 
-  test('can be finished once the claims are saved, and repeated when nothing is left', async () => {
+  test('can be finished once the PVCs are saved, and repeated when nothing is left', async () => {
     expect(await check([server('s1', { ...FRESH, hasKept: true }), server('s2')])).toEqual([]);
     expect(await check([server('s1', FRESH)])).toEqual([]);
   });

@@ -74,7 +74,7 @@ test('the input survives a sudo that reads more than the password', async () => 
   expect(await catAsRoot()).toBe('one\ntwo');
 });
 
-test('a sudo that asks again in the middle of a run ends with its words, and the command does not run', async () => {
+test('a sudo that asks again in the middle of a run fails with its message, and the command does not run', async () => {
   const host = ssh.host({ host: 'sh' });
   await host.run(['true'], { asRoot: true });
   const [asked, ran] = [join(directory, 'asked'), join(directory, 'ran')];

@@ -88,7 +88,7 @@ describe.each([BACKUP, BUNDLE])('a $what', (kind) => {
   });
 });
 
-test('a member that is held in memory has a limit, though its size and digest are as listed', async () => {
+test('a member that is read into memory has a limit, although its size and digest are as listed', async () => {
   const text = ' '.repeat(17 * MIB);
   const files = [{ name: 'ca.crt', size: text.length, sha256: createHash('sha256').update(text).digest('hex') }];
   const manifest = {
@@ -126,7 +126,7 @@ test('finding a place for an archive creates nothing', async () => {
   expect([fs.readdirSync(top), fs.statSync(top).mtimeMs]).toEqual([[], mtimeMs]);
 });
 
-test("a name that leaves no room for the draft's suffix is refused", async () => {
+test("a name that is too long for the temporary file's suffix is refused", async () => {
   for (const length of [250, 300])
     await expect(outputTo(join(top, 'x'.repeat(length)))).rejects.toMatchObject(refusal('too long', '--output'));
 });

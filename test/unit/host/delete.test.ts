@@ -30,7 +30,7 @@ test('no other file deletes recursively', () => {
   expect(deleting).toEqual(['host/delete.ts']);
 });
 
-test('a tree for which the evidence does not hold is refused, and stays', async () => {
+test('a tree without valid evidence of ownership is refused, and kept', async () => {
   const path = made('photos');
   for (const evidence of ['own', 'reserved', { recorded: [join(root, 'photo'), join(path, 'inner')] }] as const) {
     await expect(removeTree(path, evidence)).rejects.toThrow('there is no evidence');
@@ -42,7 +42,7 @@ test('a tree for which the evidence does not hold is refused, and stays', async 
   expect(readdirSync(path)).toEqual(['inner']);
 });
 
-test('each kind of evidence lets its own tree go, and no link is followed', async () => {
+test('each kind of evidence allows the deletion of its own tree, and no link is followed', async () => {
   const scratch = makeScratch(join(root, 'scratch-'));
   const linked = made('linked');
   symlinkSync(linked, join(scratch.path, 'link'));

@@ -74,7 +74,7 @@ test('no child inherits a secret variable, unless it is passed on purpose', asyn
   expect(await authorizationWith(join(top, 'config'), pluginGiving('$PROFILE$PIPEOPS_TOKEN'))).toBe('Bearer work');
 });
 
-test('a path that cannot be looked at for another reason than permission is not taken for absent', async () => {
+test('a path that cannot be checked for another reason than permission is not treated as absent', async () => {
   fs.symlinkSync('loop', join(top, 'loop'));
   await expect(exists(join(top, 'loop/x'))).rejects.toThrow('ELOOP');
   expect(await exists(join(top, 'gone/x'))).toBe(false);

@@ -57,7 +57,7 @@ test("both families' ranges and the encryption provider are copied, also where w
   expect(findings.at(-1)).toMatchObject({ id: 'join.options', level: 'fail' });
 });
 
-test('the addresses that the servers advertise are dialled, and another cluster there does not count', async () => {
+test('the addresses that the servers advertise are tested, and another cluster there is not accepted', async () => {
   const [ours, theirs] = [await k3sServer(), await k3sServer({ ca: scratch('other.crt') })];
   const levelWith = async (...advertises: string[]) => {
     const { servers } = await probe(await k3sServer({ advertises }), BOOTSTRAP);

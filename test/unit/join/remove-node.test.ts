@@ -13,7 +13,7 @@ const node = (name: string, labels = {}) => ({
 });
 const names = (objects) => objects.map(({ metadata }) => metadata.name);
 
-describe('which node may go', () => {
+describe('which node may be removed', () => {
   const servers = (count: number) => Array.from({ length: count }, (_, index) => node(`s${index + 1}`, SERVER));
   test.for([
     ['the only server', 1, 's1', [], 'node-is-last-server'],
@@ -78,7 +78,7 @@ describe('what is on a node', () => {
     ],
   };
 
-  test('only its own directories go, and every other volume that would strand a pod is named', () => {
+  test('only its own directories are deleted, and every other volume that would strand a pod is reported', () => {
     const contents = contentsOf('w1', all);
     expect(names(contents.volumes.map(({ volume }) => volume))).toEqual(['data-db-0', 'uploads']);
     expect(names(contents.lostClaims)).toEqual(['uploads']);
@@ -94,7 +94,7 @@ describe('what is on a node', () => {
     expect(contentsOf('w11', rest).volumes).toEqual([]);
   });
 
-  test('a budget does not hold back a dead node, and kept volumes are named as stranded', () => {
+  test('a PodDisruptionBudget does not block a dead node, and kept volumes are reported as stranded', () => {
     const dead = [{ ...all.nodes[0], status: {} }, all.nodes[1]];
     const findings = removalFindings('w1', dead, contentsOf('w1', all), true);
     expect(findings.map(({ id }) => id)).toEqual(['node.stranded', 'node.host-path']);

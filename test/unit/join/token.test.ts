@@ -36,7 +36,7 @@ describe('a join token', () => {
     fc.assert(property, seeded);
   });
 
-  test('from a join line is refused offline when it is cut short or loses any one character after K10', () => {
+  test('from a join command is refused offline when it is truncated or loses any one character after K10', () => {
     const property = fc.property(hash, bootstrap, fc.integer({ min: 3, max: 91 }), (caHash, secret, at) => {
       const whole = `K10${caHash}::${secret}`;
       expect(() => parseJoinToken(whole.slice(0, at))).toThrow(damaged);
@@ -65,7 +65,7 @@ describe('a join token', () => {
   });
 });
 
-test('a CA bundle is hashed by its root, and a stranger added to it is not trusted', () => {
+test('a CA bundle is hashed by its root, and an unrelated certificate added to it is not trusted', () => {
   const directory = mkdtempSync(join(tmpdir(), 'slipway-ca-'));
   const script = `key() { openssl ecparam -name prime256v1 -genkey -noout -out "$1.key"; }
     printf 'basicConstraints=critical,CA:TRUE\\n' >ca.ext
@@ -88,7 +88,7 @@ test('a CA bundle is hashed by its root, and a stranger added to it is not trust
   expect(clusterCa('<html>')).toBeUndefined();
 });
 
-test('whatever the settings hold reaches the worker as text', () => {
+test('whatever the settings contain reaches the worker as text', () => {
   const text = fc.string({ minLength: 1 });
   const property = fc.property(text, text, (mirror, caFile) => {
     const line = joinLine(serverUrl('fd00::1'), 'token', { mirror, caFile, podCidr: '10.50.0.0/16' });

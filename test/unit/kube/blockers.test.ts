@@ -52,13 +52,13 @@ test('a wait that times out names the finalizer, the dead node and the last warn
   );
 });
 
-test('a claim that does not go names the pod that uses it', async () => {
+test('a PVC that is not deleted names the pod that uses it', async () => {
   const claim = make('PersistentVolumeClaim', 'data', { ...DELETED, finalizers: ['kubernetes.io/pvc-protection'] });
   const pod = make('Pod', 'debug', {}, { spec: { volumes: [{ persistentVolumeClaim: { claimName: 'data' } }] } });
   expect(await evidenceOf([claim, pod], (kube) => waitUntilGone(kube, claim))).toContain('Pod debug uses it');
 });
 
-test('a wait for pods that never come names what failed to make them', async () => {
+test('a wait for pods that never appear names what failed to create them', async () => {
   const event = make(
     'Event',
     'one',
@@ -77,7 +77,7 @@ test('verify-node blames no firewall for a DNS pod that is not ready', async () 
   );
 });
 
-test('a namespace that an APIService holds is waited for only while that may be starting', async () => {
+test('a namespace that an APIService blocks is waited for only while that may be starting', async () => {
   const namespace = make(
     'Namespace',
     'a',
@@ -119,7 +119,7 @@ test('a namespace is not stuck on an APIService that has just been deleted', asy
   expect(await stuckNamespace(still([]), namespace, 3_600_000)).toBeUndefined();
 });
 
-test("a problem detector's all-clear is no fault of a Node", () => {
+test("a problem detector's healthy condition is not an error of a Node", () => {
   const stateWith = (status: string) => nodeState(make('Node', 'a', {}, having('KernelDeadlock', status, '')));
   expect([stateWith('False'), stateWith('True')].map((text) => text.includes('KernelDeadlock'))).toEqual([false, true]);
 });
@@ -155,7 +155,7 @@ test.each([
   [{}, 'claim-unbound'],
   [{ storageClassName: 'fast' }, 'claim-unbound'],
   [{ storageClassName: 'slow' }, undefined],
-])('a claim with %j where the only class is slow, and no default', async (spec, code) => {
+])('a PVC with %j where the only class is slow, and no default', async (spec, code) => {
   const claim = make('PersistentVolumeClaim', 'data', {}, { spec, status: { phase: 'Pending' } });
   const watcher = new WorkloadWatcher(still([claim, make('StorageClass', 'slow')]));
   const pod = make('Pod', 'db', {}, { spec: { volumes: [{ persistentVolumeClaim: { claimName: 'data' } }] } });

@@ -42,12 +42,12 @@ test('an API that is still starting at the deadline is reported with what it sai
   });
 });
 
-test('an API that falls silent is reported as such', async () => {
+test('an API that stops responding is reported as such', async () => {
   const cluster = await clusterThat(() => {});
   await expect(cluster.readWithin(100, never, readMap)).rejects.toMatchObject({ code: 'cluster-unreachable' });
 });
 
-test('answers are reused only until the first change', async () => {
+test('responses are reused only until the first change', async () => {
   let asked = 0;
   const kube = await (await clusterThat((response) => response.end(JSON.stringify({ asked: ++asked })))).kube(never);
   const changing = new AbortController();

@@ -80,7 +80,7 @@ test('a token file that is rotated is read again', async () => {
   expect(await who(connection)).toBe('ops');
 });
 
-test.for(['\ufeffTOKEN\r\n', ' "TOKEN" \n'])('a token file may hold %j', async (written) => {
+test.for(['\ufeffTOKEN\r\n', ' "TOKEN" \n'])('a token file may contain %j', async (written) => {
   const files = { config: api.kubeconfig({ tokenFile: 'token' }), token: written.replace('TOKEN', api.token) };
   expect(await who(await Connection.open({ files: [join(api.directoryWith(files), 'config')] }))).toBe('ops');
 });
@@ -147,7 +147,7 @@ test("Helm's own variables lead no child to another cluster", async () => {
   expect(await withKubeconfig(access, (env) => run(['sh', '-c', 'echo "$HELM_KUBEAPISERVER"'], { env }))).toBe('\n');
 });
 
-test.for([200, 404])('a web server that answers %i is not taken for a cluster', async (status) => {
+test.for([200, 404])('a web server that responds with %i is not mistaken for a cluster', async (status) => {
   const { port } = await listen(https.createServer(api.tls, (_, response) => response.writeHead(status).end('<html>')));
   const config = api.kubeconfig({ token: api.token }, { server: `https://127.0.0.1:${port}/dashboard` });
   const cluster = new Cluster('existing', { files: [join(api.directoryWith({ config }), 'config')] }, {});
@@ -167,7 +167,7 @@ test("a server's expired certificate is named", async () => {
   await expect(who(connection)).rejects.toThrow('presents a certificate that has expired');
 });
 
-test('a deadline stands still while a child has the terminal', async () => {
+test('a deadline is paused while a child has the terminal', async () => {
   const events: string[] = [];
   const expired = new Promise((resolve) => afterWorkingFor(50, () => resolve(events.push('expired'))));
   await lendTerminal(() => new Promise((resolve) => setTimeout(() => resolve(events.push('answered')), 200)));

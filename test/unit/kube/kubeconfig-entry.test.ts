@@ -5,7 +5,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { draftOf } from '../../../src/host/files.ts';
 import { KubeconfigFile } from '../../../src/kube/kubeconfig-entry.ts';
 
-test("the draft that a killed run left beside a kubeconfig goes, and the user's numbered copy stays", async () => {
+test("a killed run's temporary file beside a kubeconfig is deleted, and the user's numbered copy is kept", async () => {
   const home = mkdtempSync(join(tmpdir(), 'slipway-test-'));
   onTestFinished(() => rmSync(home, { recursive: true }));
   const path = join(home, '.kube/config');
@@ -21,7 +21,7 @@ test("the draft that a killed run left beside a kubeconfig goes, and the user's 
   expect(readdirSync(join(home, '.kube'))).toEqual(['config.20260101']);
 });
 
-test("an empty item in a list does not make the user's entry go in the place of ours", async () => {
+test("an empty item in a list does not cause the user's entry to be deleted instead of Slipway's", async () => {
   const home = mkdtempSync(join(tmpdir(), 'slipway-test-'));
   onTestFinished(() => rmSync(home, { recursive: true }));
   const path = join(home, 'config');

@@ -64,7 +64,7 @@ const AUTOSCALER = { kind: 'ConfigMap' };
 test.each([
   ['an old pod is stopping', () => [{ kind: 'Pod', metadata: { name: 'old', deletionTimestamp: inSeconds(30) } }]],
   ['an autoscaler has not looked yet', () => [AUTOSCALER]],
-])('room is waited for while %s, and not for ever', async (_, others) => {
+])('free capacity is waited for while %s, and not for ever', async (_, others) => {
   const after = watch([], [], others());
   await after(0);
   expect(await after(35)).toContain('cannot be scheduled on any node');

@@ -47,7 +47,7 @@ describe("the webhook's address", () => {
     expect(message).not.toContain('planted');
   });
 
-  test('is not shown when it is given in the place of its file', async () => {
+  test('is not shown when it is passed instead of its file', async () => {
     const { message } = await fromFlag('https://example.com/planted-8').catch((error) => error);
     expect(message).toBe('--alert-webhook-file must be the path of a file that contains the secret, not a URL.');
   });
@@ -121,14 +121,14 @@ describe("the user's own values", () => {
     expect(JSON.stringify(values)).not.toMatch(/planted|example\.com/);
   });
 
-  test('for Alertmanager are pointed to the release that holds it', () => {
+  test('for Alertmanager are pointed to the release that contains it', () => {
     expect(() => parseSetting('componentValues', 'Alertmanager=alerts.yaml', 'It')).toThrow(
       /under the key alertmanager, and pass kube-prometheus-stack=FILE.*--alert-webhook-file/,
     );
   });
 });
 
-test('no rule expects an agent that is turned off, and no directory is made on the nodes of others', () => {
+test("no rule expects an agent that is turned off, and no directory is created on someone else's nodes", () => {
   expect(JSON.stringify(valuesFor({ namespace: 'agents' }))).toContain('namespace=\\"agents\\"');
   expect(JSON.stringify(valuesFor({ agent: false }))).not.toContain('SlipwayAgent');
   expect(JSON.stringify(valuesFor({ monitoring: true }, { ...K3S, ours: false }))).not.toContain('hostPath');
@@ -174,7 +174,7 @@ describe('a setting that can have no effect is named', () => {
 });
 
 describe('ACME', () => {
-  test('turns cert-manager on in a cluster that Slipway did not make, and nothing else', () => {
+  test('turns cert-manager on in a cluster that Slipway did not create, and nothing else', () => {
     const releases = releasesFor(resolveSettings({ acmeEmail: 'a@example.com' }), { ...K3S, ours: false }, 'small');
     expect(releases.map(({ name }) => name)).toEqual(['cert-manager']);
   });

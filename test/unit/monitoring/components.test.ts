@@ -32,7 +32,7 @@ const plan = (given, capacity = { cpus: 2, memoryMb: 4000 }) =>
 describe('what is installed', () => {
   const monitoring = ['kube-prometheus-stack', 'loki', 'alloy'];
 
-  test('only what the distribution lacks, and on an existing cluster only what is asked for', () => {
+  test('only what the distribution does not have, and on an existing cluster only what is asked for', () => {
     expect(names({}, ours('k3s'))).toEqual([...monitoring, 'vpa', 'cert-manager']);
     expect(names({}, ours('kind'))).toEqual([...monitoring, 'metrics-server', 'vpa', 'traefik', 'cert-manager']);
     expect(names({}, existing)).toEqual([]);
@@ -52,7 +52,7 @@ describe('what is installed', () => {
     await expect(plan({ [setting]: false, autoInstall: true })).rejects.toMatchObject({ exitCode: 64 });
   });
 
-  test('auto-install is left the ingress controller, and warned of', async () => {
+  test('the ingress controller is left to auto-install, with a warning', async () => {
     const { names, findings } = await plan({ autoInstall: true });
     expect(names).not.toContain('traefik');
     expect(findings).toContainEqual(expect.objectContaining({ id: 'auto-install', level: 'warn' }));
@@ -123,7 +123,7 @@ describe("users' values", () => {
     expect(redact('got correct-horse')).toBe('got [redacted]');
   });
 
-  test('format 1 opens, and a later one is refused', () => {
+  test('format 1 is read, and a later one is refused', () => {
     const release = { name: 'loki', namespace: 'pipeops-monitoring' };
     const stored = readFileSync('test/fixtures/component-values/format-1.json', 'utf8');
     expect(parseStoredValues(stored, release)).toMatchObject({ singleBinary: { persistence: { size: '50Gi' } } });

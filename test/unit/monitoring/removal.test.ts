@@ -52,10 +52,10 @@ async function carryOut(steps: Step[], kube: MemoryCluster): Promise<string[]> {
   return warnings;
 }
 
-describe('a namespace stays', () => {
+describe('a namespace is kept', () => {
   const tenant = object('Tenant', 'shop');
 
-  test('for an object whose owner stays', async () => {
+  test('for an object whose owner is kept', async () => {
     const database = object('StatefulSet', 'db', { namespace: HOME, ...ownedBy(tenant) });
     const { removes, keeps } = await removalFrom([ourNamespace(), tenant, database]);
     expect(removes).toEqual([]);
@@ -77,12 +77,12 @@ describe('a namespace stays', () => {
     expect(kube.objects).toEqual([namespace, tenant, database]);
   });
 
-  test('for a kind that the preferred version of its group lacks', async () => {
+  test('for a kind that is missing from the preferred version of its group', async () => {
     const scrape = object('ScrapeConfig', 'shop', { namespace: HOME });
     expect((await removalFrom([ourNamespace(), scrape])).removes).toEqual([]);
   });
 
-  test('for an object that came after the question', async () => {
+  test('for an object that was created after the confirmation', async () => {
     const kube = new MemoryCluster([ourNamespace()]);
     const { plan } = await workloadRemoval(targetOn(kube), 'app', signal);
     kube.objects.push(object('ConfigMap', 'late', { namespace: HOME }));
@@ -91,13 +91,13 @@ describe('a namespace stays', () => {
   });
 });
 
-describe("a claim with one of monitoring's names", () => {
-  test("stays with someone else's Loki, when Slipway's in another namespace goes", async () => {
+describe("a PVC with one of monitoring's names", () => {
+  test("is kept for someone else's Loki, when Slipway's Loki in another namespace is removed", async () => {
     const objects = [lokiClaim(), release('loki', HOME), release('loki', 'elsewhere', 'app')];
     expect((await removalFrom(objects)).removes).toEqual(['Loki']);
   });
 
-  test('goes only if Slipway put monitoring in its namespace', async () => {
+  test('is deleted only if Slipway installed monitoring in its namespace', async () => {
     const vpa = release('vpa', 'kube-system', 'cluster');
     expect((await removalFrom([lokiClaim(), vpa], 'cluster')).removes).toEqual(['the Vertical Pod Autoscaler']);
     const { removes } = await removalFrom([lokiClaim(), release('loki', HOME, 'app')]);
@@ -105,10 +105,10 @@ describe("a claim with one of monitoring's names", () => {
   });
 });
 
-describe('cert-manager, on a cluster that stays,', () => {
+describe('cert-manager, on a cluster that is kept,', () => {
   const installed = release('cert-manager', 'cert-manager', 'cluster');
 
-  test('stays while an app needs it', async () => {
+  test('is kept while an app needs it', async () => {
     const target = targetOn(new MemoryCluster([installed]));
     const record = await target.cluster.receipt();
     const note = (state: string) => {
@@ -123,7 +123,7 @@ describe('cert-manager, on a cluster that stays,', () => {
     expect((await workloadRemoval(target, 'cluster', signal)).removes).toEqual(['cert-manager']);
   });
 
-  test('stays while a Certificate needs it, even one that came after the question', async () => {
+  test('is kept while a Certificate needs it, even one that was created after the confirmation', async () => {
     const certificate = object('Certificate', 'web', { namespace: 'shop' });
     const { keeps } = await removalFrom([installed, certificate], 'cluster');
     expect(keeps).toEqual(['cert-manager, since Certificate shop/web uses it']);
@@ -136,7 +136,7 @@ describe('cert-manager, on a cluster that stays,', () => {
   });
 });
 
-test('a record that this run made in the cluster is cleared too', async () => {
+test('a record that this run created in the cluster is cleared too', async () => {
   const target = targetOn(new MemoryCluster([]));
   const inspect = () => updateRecordsStep(target).inspect({ signal } as StepContext);
   expect(await inspect()).toBe('done');
@@ -144,7 +144,7 @@ test('a record that this run made in the cluster is cleared too', async () => {
   expect(await inspect()).toBe('needed');
 });
 
-test('a record that this run made on the host, by noting its steps, is cleared too', async () => {
+test('a record that this run created on the host, for its own steps, is cleared too', async () => {
   const where = join(mkdtempSync(join(tmpdir(), 'slipway-removal-')), 'receipt.json');
   onTestFinished(() => rmSync(join(where, '..'), { recursive: true }));
   const store = {
@@ -244,7 +244,7 @@ describe('on any cluster', () => {
     return { kube, theirs, removes, warnings: await carryOut(stepsOf(plan), kube) };
   }
 
-  test("nothing goes that was there before, or is someone else's", () =>
+  test("nothing is deleted that existed before, or is someone else's", () =>
     forEveryCluster(({ kube, theirs }) => expect(kube.objects).toEqual(expect.arrayContaining(theirs))));
 
   test('what is deleted is what was listed', () =>
@@ -259,7 +259,7 @@ describe('on any cluster', () => {
       expect(warnings).toEqual([]);
     }));
 
-  test("Slipway's namespace goes whenever it holds nothing of anyone else's", () =>
+  test("Slipway's namespace is deleted whenever it contains no one else's objects", () =>
     forEveryCluster(({ removes, theirs }, { madeNamespace, keepData }) => {
       const isShared = theirs.some(({ metadata }) => metadata.namespace === HOME);
       expect(removes.includes(`namespace ${HOME}`)).toBe(madeNamespace && !keepData && !isShared);

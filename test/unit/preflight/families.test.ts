@@ -77,7 +77,7 @@ describe('the IP families', () => {
     expect((await optionsOn(ipv6Only, { podCidr: '2001:db8:42::/56' }))['flannel-ipv6-masq']).toBeUndefined();
   });
 
-  test('an IPv4 address with no way out does not make an IPv4 cluster', async () => {
+  test('an IPv4 address with no outbound route does not give an IPv4 cluster', async () => {
     const withVpn = merge(ipv6Only, { addresses: ['tailscale0 100.64.0.7/32', 'eth0 fd00:77::12/64'] });
     expect((await optionsOn(withVpn, {}))['node-ip']).toBe('fd00:77::12');
     expect((await check(withVpn, { ipFamily: 'ipv4' })).settings.nodeIp).toBe('100.64.0.7');
@@ -150,7 +150,7 @@ describe('the IP families', () => {
     expect((await check(dual, { podCidr: '10.42.0.0/16,fd00:77::/56' })).failed).toEqual(['network.pod-range']);
   });
 
-  test('a temporary address is not taken for the node', async () => {
+  test('a temporary address is not used for the node', async () => {
     const host = merge(ipv6Only, file('/proc/net/if_inet6', `${hex('2001:db8::bad')} 02 40 00 01 eth0\n`), {
       addresses: ['eth0 2001:db8::bad/64', 'eth0 2001:db8::5/64'],
     });
@@ -188,7 +188,7 @@ describe('the IP families', () => {
     );
   });
 
-  test('lists are typed and stored, and what earlier releases stored still opens', () => {
+  test('lists are typed and stored, and what earlier releases stored is still read', () => {
     expect(parseSetting('podCidr', 'fd00:42::/56, 10.42.0.0/16', 'it')).toBe(reversed(PODS));
     expect(() => parseSetting('nodeIp', '10.0.0.1,10.0.0.2', 'it')).toThrow('at most one');
     for (const stored of [
@@ -228,7 +228,7 @@ describe('a server for workers in other networks', () => {
     expect(Object.keys(worker)).toEqual(['node-ip', 'node-external-ip', 'flannel-iface']);
   });
 
-  test('gives up its external address once the setting is gone', async () => {
+  test('loses its external address once the setting is removed', async () => {
     const host = merge(server, { addresses: ['eth0 10.0.1.20/24', `slipway1 ${nodeExternalIp}/32`] });
     expect((await check(host)).fixes.map(({ title }) => title).join()).toContain(
       'Remove the service slipway-external-ip',

@@ -123,7 +123,7 @@ test.each<[string, Fixture]>([
     ),
   ],
   ['Rocky Linux', release('rocky', 'rhel')],
-])('%s raises no alarm', async (_, fixture) => {
+])('%s causes no warning', async (_, fixture) => {
   expect(await alarms(fixture)).toEqual([]);
 });
 
@@ -155,7 +155,7 @@ test('nm-cloud-setup warns with a k3s whose service may refuse to start beside i
   expect(found).toMatchObject([{ id: 'host.nm-cloud-setup', level: 'warn', message: expect.stringMatching(/start/) }]);
 });
 
-test('a kernel without xt_multiport only warns on kind, whose own pods do without', async () => {
+test('a kernel without xt_multiport only warns on kind, whose own pods do not need it', async () => {
   const { finding } = await check(merge(server, builtIn(...FOR_PODS)), {}, { type: 'kind' });
   expect(finding['kernel.netfilter'].level).toBe('warn');
 });
@@ -219,7 +219,7 @@ function scratch(): string {
   return directory;
 }
 
-test('a directory is judged behind its links, before it exists', () => {
+test('a directory is checked behind its links, before it exists', () => {
   const top = scratch();
   mkdirSync(`${top}/disk`);
   chmodSync(`${top}/disk`, 0o777);
@@ -245,7 +245,7 @@ test.runIf(process.platform === 'linux')('the disk is timed without a trace, and
   expect(await alarms({}, {}, { probes: { syncMs: 35 } })).toMatchObject([{ id: 'disk.latency', level: 'warn' }]);
 });
 
-test('a search domain with a wildcard is told from one without', async () => {
+test('a search domain with a wildcard is distinguished from one without', async () => {
   const dns = createSocket('udp4').on('message', (query, { port, address }) => {
     const isWild = query.includes('wild');
     const question = query.subarray(12, query.indexOf(0, 12) + 5);

@@ -12,7 +12,7 @@ test('a plain server passes, and k3s is given nothing unusual', async () => {
   expect(quirks(checked).config).toEqual({});
 });
 
-test('all failures come at once, and a waived one loses its fix', async () => {
+test('all failures are reported together, and a waived one loses its fix', async () => {
   const broken = merge(HOSTS.raspberryPi, file('/dev/kmsg', undefined), dataOn('nfs4'));
   const all = await check(broken);
   expect(all.failed).toEqual(['disk.filesystem', 'cgroup.controllers', 'kernel.kmsg']);
@@ -23,7 +23,7 @@ test('all failures come at once, and a waived one loses its fix', async () => {
   expect(waived.fixes.map(({ id }) => id)).toEqual(['fix.cgroup.controllers']);
 });
 
-test('a boot line that is right already asks only for the reboot', async () => {
+test('a kernel command line that is already correct requires only the reboot', async () => {
   const edited = file('/boot/firmware/cmdline.txt', 'rootwait cgroup_memory=1 cgroup_enable=memory\n');
   const { finding, fixes } = await check(merge(HOSTS.raspberryPi, edited));
   expect(finding['cgroup.controllers']).toMatchObject({ level: 'fail', fix: expect.stringMatching(/^Reboot/) });
@@ -37,13 +37,16 @@ test.each(['k3s', 'k3d', 'kind', 'minikube'] as const)('on cgroup v1, %s gets a 
   expect((await check(server, {}, { type })).settings.kubernetesVersion).toMatch(/^v1\.3[5-9]\./);
 });
 
-test.each(['v1.35.0+k3s1', 'v1.36', 'stable'])('%s fails on cgroup v1, with three ways on', async (k3sVersion) => {
-  const { finding, failed } = await check(HOSTS.rocky8, { k3sVersion });
-  expect(failed).toEqual(['cgroup.version']);
-  expect(finding['cgroup.version'].fix).toMatch(/unified_cgroup_hierarchy.*v1\.34.*fail-cgroupv1=false/);
-  const waived = await check(HOSTS.rocky8, { k3sVersion, skipCheck: ['cgroup.version'] });
-  expect(quirks(waived).config['kubelet-arg']).toEqual(['fail-cgroupv1=false']);
-});
+test.each(['v1.35.0+k3s1', 'v1.36', 'stable'])(
+  '%s fails on cgroup v1, with three possible fixes',
+  async (k3sVersion) => {
+    const { finding, failed } = await check(HOSTS.rocky8, { k3sVersion });
+    expect(failed).toEqual(['cgroup.version']);
+    expect(finding['cgroup.version'].fix).toMatch(/unified_cgroup_hierarchy.*v1\.34.*fail-cgroupv1=false/);
+    const waived = await check(HOSTS.rocky8, { k3sVersion, skipCheck: ['cgroup.version'] });
+    expect(quirks(waived).config['kubelet-arg']).toEqual(['fail-cgroupv1=false']);
+  },
+);
 
 test.each([
   ['nfs4', undefined, 'fail', undefined],
@@ -57,7 +60,7 @@ test.each([
   expect(quirks(checked).config.snapshotter).toBe(snapshotter);
 });
 
-test("in LXC, the guest's part is mended and the owner's part is named", async () => {
+test("in LXC, the guest's part is fixed and the hypervisor's part is reported", async () => {
   const checked = await check(
     merge(HOSTS.proxmoxLxc, { programs: { unshare: { code: 1 } } }),
     {},
@@ -101,7 +104,7 @@ test.each([
   expect((await check(host, {}, { monitoring, present: true })).failed).toEqual([]);
 });
 
-test("with Docker Desktop, the VM's disk counts", async () => {
+test("with Docker Desktop, the VM's disk is checked", async () => {
   const image = '/home/ana/Library/Containers/com.docker.docker/Data/vms/0/data/Docker.raw';
   const host = merge(HOSTS.appleSiliconMac, file(image, ''), { disks: { [image]: [60, 1] } });
   const { finding, failed } = await check(host, {}, { type: 'kind' });
@@ -135,7 +138,7 @@ test.each([
   ]);
 });
 
-test('SELinux stays on, and only Azure Linux goes without the policy', async () => {
+test('SELinux stays on, and only Azure Linux is installed without the policy', async () => {
   const missing = await check(HOSTS.rocky8, {}, { probes: { containerPolicyAvailable: false } });
   expect(missing.failed).toEqual(['host.selinux']);
   expect(quirks(missing)).toEqual({ config: { selinux: true, 'prefer-bundled-bin': true }, installEnv: {} });

@@ -5,7 +5,7 @@ import { mountOf, parseMounts } from '../../../src/host/facts/disks.ts';
 const asKernelWrites = (text: string) =>
   text.replace(/[ \t\n\\]/g, (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, '0')}`);
 
-test('any mount table gives back its paths and file systems', () => {
+test('any mount table is parsed into its paths and file systems', () => {
   const text = fc.string({ unit: fc.constantFrom(' ', '\t', '\n', '\r', '\\', '040', '134', '-', 'a', 'é', '/') });
   const path = text.map((name) => `/${name}`);
   const mount = fc.record({ path, root: path, source: text, fsType: fc.constantFrom('ext4', 'fuse.sshfs') });

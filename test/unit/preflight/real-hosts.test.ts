@@ -34,7 +34,7 @@ test.each([
 test.each([
   [401, 'cluster.reachable'],
   [403, 'cluster.rights'],
-])('a cluster that answers %d for kube-system fails %s', async (code, id) => {
+])('a cluster that responds with %d for kube-system fails %s', async (code, id) => {
   const api = createServer((_, response) => {
     response.writeHead(code, { 'content-type': 'application/json' });
     response.end(JSON.stringify({ kind: 'Status', code, message: 'not for you' }));

@@ -40,7 +40,7 @@ test('many documents need less than one of their size', () => {
   expect(() => readManifest(list, 'there')).toThrow(expect.objectContaining(tooLarge));
 });
 
-test("a manifest's aliases may be many, but not multiply or hold themselves", () => {
+test('a manifest may have many aliases, but they may not multiply or contain themselves', () => {
   host.free = 1000 * MB;
   expect(readManifest(object('a', `[&a b${', *a'.repeat(500)}]`), 'there')[0].data).toHaveLength(501);
   const bomb = times(30, (n) => `&k${n} [${n ? Array(9).fill(`*k${n - 1}`) : 'x'}], `);

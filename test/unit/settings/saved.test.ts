@@ -184,7 +184,7 @@ test.each([
 );
 
 test(
-  "whatever a kubeconfig's own names are, they outlive our entry",
+  "the entries of a kubeconfig survive the removal of Slipway's, whatever their names",
   { timeout: 60_000 },
   async () => {
     const name = fc.oneof(

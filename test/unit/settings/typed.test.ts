@@ -49,7 +49,7 @@ test('help reaches a subcommand, and gives defaults as part of a sentence', () =
   expect(help).toContain('(default: KUBECONFIG, else ~/.kube/config)');
 });
 
-test('long help is set out by topic, and no help lists a command that only Slipway runs', () => {
+test('long help is grouped by topic, and no help lists a command that only Slipway runs', () => {
   expect(parseArguments(['install', '--help'])).toMatch(
     /^Agent:\n {2}--no-agent.*^Cluster:\n.*^Apps:\n.*^Options:\n/ms,
   );

@@ -42,7 +42,7 @@ test.each([
   ['host', 'new', { agentVia: 'binary', agentPort: 9000, podCidr: '10.1.0.0/16', vpa: true }, ['pod-cidr', 'vpa']],
 ] as const)('on %s, %s, %j', (type, state, given, ids) => expect(judge(type, state, given).ids).toEqual(ids));
 
-test('what is in force takes the place of the value, and is no cause for a warning itself', () => {
+test('the value in force replaces the requested value, and causes no warning itself', () => {
   const previous = { kubernetesVersion: 'v1.34.3+k3s1', nodeIp: '10.0.0.5' };
   expect(judge('k3s', 'theirs', { kubernetesVersion: 'v1.34', nodeIp: '10.0.0.5' }, previous).ids).toEqual([]);
   expect(judge('k3s', 'theirs', { kubernetesVersion: 'v1.35', nodeIp: '10.0.0.6' }, previous).inForce).toEqual(
@@ -52,7 +52,7 @@ test('what is in force takes the place of the value, and is no cause for a warni
   expect(judge('kind', 'ours', { wireguard: true }, { wireguard: true }).inForce).toEqual({ wireguard: false });
 });
 
-test('a node image that the shell exports for all its clusters is no wish for k3s', () => {
+test('a node image that the shell exports for all its clusters is ignored for k3s', () => {
   vi.stubEnv('SLIPWAY_NODE_IMAGE', 'a:1');
   expect(['a:1', 'b:1'].map((nodeImage) => judge('k3s', 'new', { nodeImage }).ids)).toEqual([[], ['node-image']]);
 });
@@ -67,7 +67,7 @@ test('every setting of the nodes has a rule, so a new one needs a decision', asy
   expect(taken.filter((key) => !exempt.test(key) && !RULES.some(({ keys }) => keys.includes(key)))).toEqual([]);
 });
 
-test('a container cluster keeps what it was made with, even where an earlier release remembered more', async () => {
+test('a container cluster keeps the settings that it was created with, even if an earlier release stored more', async () => {
   const made = { kubernetesVersion: 'v1.34.3', podCidr: '10.44.0.0/16', serviceCidr: '10.45.0.0/16', ingress: false };
   const tool = { type: 'kind', mapsIngressOnce: true, workers: ({ settings }) => settings.workers, shape: () => ({}) };
   const receipt = Receipt.unsaved();

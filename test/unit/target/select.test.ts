@@ -41,7 +41,7 @@ function unlessAmbiguous(select) {
 }
 
 describe('which cluster is meant', () => {
-  test('a context that is named with no distribution is taken, whatever this host knows', () => {
+  test('a context that is named with no distribution is used, whatever this host knows', () => {
     const check = (context, clusterType, known, hasHostAgent) => {
       const settings = resolveSettings({ context, clusterType });
       expect(selectCluster(settings, known)).toBe(FROM_KUBECONFIG);
@@ -75,7 +75,7 @@ describe('the record of a failed create', () => {
   const choose = (given, real, phantoms) =>
     selectCluster(resolveSettings(given), worthChoosing(resolveSettings(given), real, phantoms));
 
-  test('neither makes a choice ambiguous, nor takes the place of a cluster', () => {
+  test('neither makes a choice ambiguous, nor replaces a cluster', () => {
     const check = (real, phantoms) => {
       const chosen = choose({}, real ? [real] : [], phantoms);
       expect(chosen).toEqual(real ?? phantoms[0]);
@@ -83,32 +83,32 @@ describe('the record of a failed create', () => {
     fc.assert(fc.property(maybe(fc.oneof(fc.constant(K3S), container, remote)), clusters(container), check), RUNS);
   });
 
-  test('is still meant by its name, so that its removal never turns to another cluster', () => {
+  test('can still be selected by its name, so that its removal never acts on another cluster', () => {
     const second = { type: 'kind', name: 'second' };
     expect(choose({ clusterType: 'kind' }, [K3S], [second])).toEqual(second);
     expect(() => choose({ kindClusterName: 'second' }, [K3S], [second])).toThrow(/knows 2 clusters/);
   });
 });
 
-describe('an uninstall with no record to go by', () => {
-  test('takes the current context on a machine that never had one, unless a cluster is to be removed', () => {
+describe('an uninstall with no record', () => {
+  test('uses the current context on a machine that never had a record, unless a cluster is to be removed', () => {
     const traces = { unrecorded: [], currentContext: 'prod' };
     expect(selectFromTraces(resolveSettings(), traces)).toBe(FROM_KUBECONFIG);
     expect(selectFromTraces(resolveSettings({ uninstallK3s: true }), traces)).toBeUndefined();
   });
 
-  test('does not take it when sudo is added or dropped, and the other account has the record', () => {
+  test('does not use the current context when sudo is added or dropped, and the other account has the record', () => {
     const traces = { unrecorded: [], currentContext: 'prod', isKnownToOtherAccount: true };
     expect(selectFromTraces(resolveSettings(), traces)).toBeUndefined();
   });
 
-  test('format 1 of the note opens whole, and a damaged one names no cluster', () => {
+  test('format 1 of the record is read completely, and a damaged one names no cluster', () => {
     const text = readFileSync(new URL('../../fixtures/uninstalled/format-1.json', import.meta.url), 'utf8');
     expect(parseUninstalled(text)).toEqual(JSON.parse(text).cluster);
     expect(parseUninstalled('{"format":1,"cluster":5}')).toBeUndefined();
   });
 
-  test('never moves on from the cluster of the last uninstall', () => {
+  test('never switches from the cluster of the last uninstall to another', () => {
     const uninstalled = fc.oneof(fc.constantFrom(K3S, { type: 'host', name: 'agent' }), container, remote);
     const traces = fc.record({ unrecorded: clusters(container), uninstalled, currentContext: maybe(context) });
     const check = (uninstallCluster, traces) => {
@@ -138,7 +138,7 @@ describe('whether a context leads to the cluster on this host', () => {
       return !isOnLocalPort || (!localRuns && (remoteAnswers || leadsTo === 'other'));
     });
 
-  test('a tunnel or a restored copy is never taken for it, and its own context always is', () => {
+  test('a tunnel or a restored copy is never mistaken for it, and its own context is always recognised', () => {
     const check = ({ localPort, localRuns, leadsTo, isTunnel, port, host, remoteAnswers }) => {
       const uid = localRuns ? 'a' : undefined;
       const local = { server: `https://127.0.0.1:${localPort}`, isOnThisHost: true, uid, ca: 'a' };
