@@ -28,8 +28,12 @@ export class DirectReads {
     this.session = new Bun.FetchSession({ proxy: false, tls: { ...tls, rejectUnauthorized: true } });
   }
 
+  [Symbol.dispose](): void {
+    this.session.close();
+  }
+
   /**
-   * Undefined if the request must go through `ServerRoute`, which handles every case and explains every failure.
+   * Undefined if the request must go through undici, which handles every case and explains every failure.
    * The request may already have been sent by then, so it must be one that changes nothing.
    */
   async read(url: URL, { method, headers, body, signal }: ReadOptions): Promise<TextResponse | undefined> {

@@ -3,6 +3,7 @@ import { startLab } from '../lab/lab.ts';
 import { addresses, fleetOf, plainFacts, planAndCheck, surveyOf } from '../unit/fleet/simulated.ts';
 import { type LinkSpeed, requireLinkTools, slowLink } from './link.ts';
 import { type Row, seconds } from './measure.ts';
+import { padK3s } from './padding.ts';
 
 const WORKERS = 8;
 /** Each way, on each worker's link. */
@@ -37,9 +38,10 @@ async function planning(): Promise<Row> {
   };
 }
 
-async function joinSeconds(count: number, concurrency: number, link: LinkSpeed) {
+async function joinSeconds(count: number, concurrency: number, link: LinkSpeed, { isPadded = false } = {}) {
   const lab = await startLab();
   try {
+    if (isPadded) await padK3s(lab);
     const [control, server] = [await lab.host('control'), await lab.host('server')];
     const workers = [];
     for (let n = 1; n <= count; n++) workers.push(await lab.host(`worker${n}`));
@@ -84,8 +86,8 @@ export async function workers(): Promise<Row[]> {
   return [
     {
       work: `Join ${WORKERS} workers at once, against one worker`,
-      slipway: await joinSeconds(WORKERS, WORKERS, FAST_LINK),
-      baseline: await joinSeconds(1, WORKERS, FAST_LINK),
+      slipway: await joinSeconds(WORKERS, WORKERS, FAST_LINK, { isPadded: true }),
+      baseline: await joinSeconds(1, WORKERS, FAST_LINK, { isPadded: true }),
       target: 1.3,
       note: `${FAST_LINK.megabits} Mbit/s and ${FAST_LINK.delayMs} ms each way`,
     },

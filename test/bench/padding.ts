@@ -32,6 +32,16 @@ function idleDeployment(repository: string, namespace?: string) {
 
 const asDocuments = (objects: object[]) => objects.map((object) => JSON.stringify(object, null, 1)).join('\n---\n');
 
+/** Returns the size of the binary. */
+export async function padK3s(lab: Lab, scale = 1) {
+  const { K3S_VERSION } = lab.settings;
+  const release = `github.com/k3s-io/k3s/releases/download/${K3S_VERSION}`;
+  const script = Buffer.from(`${launcher(K3S_VERSION)}exit\n`);
+  const k3s = Buffer.concat([script, randomBytes(Math.max(0, Math.round(K3S_MB * scale * 1e6) - script.length))]);
+  await lab.mirror.publish({ [`${release}/k3s`]: k3s, [`${release}/sha256sum-amd64.txt`]: `${sha256(k3s)}  k3s\n` });
+  return k3s.length;
+}
+
 /**
  * Returns the bytes that an install needs, each file and layer counted once, and the files that make a host's k3s
  * start its own pods from the registry.
@@ -96,10 +106,7 @@ export async function padLab(lab: Lab, releases: Release[], scale: number) {
 
   const { K3S_VERSION, HELM_VERSION } = lab.settings;
   const release = `github.com/k3s-io/k3s/releases/download/${K3S_VERSION}`;
-  const script = Buffer.from(`${launcher(K3S_VERSION)}exit\n`);
-  const k3s = Buffer.concat([script, randomBytes(missing(K3S_MB, script.length))]);
-  await publish(`${release}/k3s`, k3s);
-  await publish(`${release}/sha256sum-amd64.txt`, `${sha256(k3s)}  k3s\n`);
+  needed.set('k3s', await padK3s(lab, scale));
   // The stand-in has pause and BusyBox built in, so their few bytes are not counted as needed.
   const listed = [IMAGES.pause, PINNED.busyboxImage, ...Object.keys(SYSTEM_IMAGES).map(refOf)];
   await lab.mirror.publish({ [`${release}/k3s-images.txt`]: `${listed.join('\n')}\n` });

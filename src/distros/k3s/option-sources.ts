@@ -115,7 +115,7 @@ export function readSources(role: Role = installedRole() ?? 'server', planned: C
     ...Object.keys(planned).filter((path) => path.startsWith(`${configFile}.d/`)),
   ]);
   const files = [configFile, ...[...dropIns].filter((path) => /\.ya?ml$/i.test(path)).sort()].flatMap(
-    (path) => attempt(() => fileLines(read(path, yamlFileText), path)) ?? [],
+    (path) => attempt(() => knownFileLines(read(path, yamlFileText), path)) ?? [],
   );
   return { variables, files, flags, configFile, paths, faults };
 }
@@ -144,6 +144,16 @@ function pathsAmong(directory: string): string[] {
   } catch {
     return [];
   }
+}
+
+const parsed = new Map<string, OptionLine[]>();
+
+/** A run reads the files dozens of times, so that it always sees their present text, but parses each text once. */
+function knownFileLines(text: string, path: string): OptionLine[] {
+  const key = `${path}\0${text}`;
+  const lines = parsed.get(key) ?? fileLines(text, path);
+  parsed.set(key, lines);
+  return structuredClone(lines);
 }
 
 /**

@@ -3,6 +3,7 @@ import { pollUntil, withTimeout } from '../../../engine/async.ts';
 import { valueAt } from '../../../engine/values.ts';
 import { exists, readText } from '../../../host/files.ts';
 import type { Kube } from '../../../kube/client.ts';
+import { DirectReads } from '../../../kube/direct-reads.ts';
 import { isTrue, LEASES, type Node } from '../../../kube/objects.ts';
 import type { Settings } from '../../../settings/table.ts';
 import { localServerUrl, optionText, sourcedOptions } from '../in-force.ts';
@@ -57,6 +58,11 @@ export async function askAsKubelet(
   const files = ['server-ca.crt', 'client-kubelet.crt', 'client-kubelet.key'];
   const [ca, cert, key] = await Promise.all(files.map((name) => readText(join(settings.dataDir, 'agent', name))));
   if (!ca || !cert || !key) return undefined;
+  if (role === 'server') {
+    using reads = new DirectReads({ ca, cert, key });
+    const answer = await reads.read(new URL(path, localServerUrl()), { method: 'GET', headers: {}, signal });
+    if (answer && answer.status < 500) return answer;
+  }
   for (const server of [
     role === 'server'
       ? localServerUrl()
