@@ -36,7 +36,7 @@ const STRAINS = ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavai
 const MOST_NAMED = 5;
 
 /** Returns one finding for all the Ready nodes, and one for each node that has a problem. */
-export async function nodeFindings(kube: Kube, ownName?: string): Promise<Finding[]> {
+async function nodeFindings(kube: Kube, ownName?: string): Promise<Finding[]> {
   const nodes = await kube.list(NODES);
   if (nodes.length === 0) return [fail('nodes', 'The cluster has no nodes.', 'Start or join one.')];
   const ready = nodes.filter((node) => isTrue(node, 'Ready')).map(({ metadata }) => metadata.name);

@@ -43,7 +43,7 @@ interface SshOptions {
   sudoPassword?(host: string): Promise<string | undefined>;
 }
 
-export interface RemoteOptions extends Pick<ExecOptions, 'signal' | 'input' | 'onLine'> {
+interface RemoteOptions extends Pick<ExecOptions, 'signal' | 'input' | 'onLine'> {
   /** Through sudo or doas, unless the user is root. */
   asRoot?: boolean;
 }

@@ -23,7 +23,7 @@ const SAMPLE = { paths: 1_000, files: 16, bytes: 4_096 };
  * Hashes the names and sizes of the entries nearest the root, and the start of the first files. Times and owners are
  * ignored, because copying changes them.
  */
-export async function takeFingerprint(root: string): Promise<Fingerprint | undefined> {
+async function takeFingerprint(root: string): Promise<Fingerprint | undefined> {
   if (!(await ifPresent(stat(root)).catch(() => true))) return undefined;
   const hash = createHash('sha256');
   const paths = [''];

@@ -30,7 +30,7 @@ const NEUTRAL = /^(EtcdIsVoter|Reconciling|Issuing|Paused)$/;
 /** Ignores errors, so that an explanation can be built from whatever can still be read. */
 const orNothing = <T>(answer: Promise<T>): Promise<T | undefined> => answer.catch(() => undefined);
 
-export function badConditions(object: KubeObject): Condition[] {
+function badConditions(object: KubeObject): Condition[] {
   const all = (object.status as { conditions?: Condition[] } | undefined)?.conditions ?? [];
   // Node problem detectors add many more conditions, such as KernelDeadlock.
   const isBadWhenTrue = (type: string): boolean =>
@@ -38,7 +38,7 @@ export function badConditions(object: KubeObject): Condition[] {
   return all.filter(({ type, status }) => !NEUTRAL.test(type) && isBadWhenTrue(type) === (status === 'True'));
 }
 
-export const textOfCondition = ({ type, status, reason, message }: Condition): string =>
+const textOfCondition = ({ type, status, reason, message }: Condition): string =>
   `${type} is ${status}${message || reason ? ` (${message || reason})` : ''}`;
 
 /** Describes a Node, for waits that read it with kubectl instead of the API client. */

@@ -87,7 +87,7 @@ function agreeingWithVariable(cluster: ClusterRef, settings: Settings): ClusterR
 }
 
 /** Throws if there are several clusters, because Slipway never guesses. */
-export function theOnly(clusters: ClusterRef[]): ClusterRef | undefined {
+function theOnly(clusters: ClusterRef[]): ClusterRef | undefined {
   if (clusters.length <= 1) return clusters[0];
   const choices = clusters.map(({ type, name, context = '', kubeconfig = [] }) => {
     if (type === 'existing') return contextWords(context, kubeconfig).toReversed().filter(Boolean).join(' with ');

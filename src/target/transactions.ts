@@ -98,9 +98,9 @@ export async function admitTransactions(caller: Caller, receipt: Receipt, isTher
   throw new SlipwayError(code, `${describeTransaction(obstacle)} ${NOTHING_CHANGED}`, { fix: howToSettle(obstacle) });
 }
 
-export const describeTransaction = ({ kind }: Transaction): string => `${NAMES[kind]} was interrupted.`;
+const describeTransaction = ({ kind }: Transaction): string => `${NAMES[kind]} was interrupted.`;
 
-export function howToSettle({ kind, command, settledBy }: Transaction): string {
+function howToSettle({ kind, command, settledBy }: Transaction): string {
   if (kind === 'backup')
     return `Run the backup again, or \`${command}\`, which cleans up after the interrupted backup.`;
   const other = {

@@ -16,7 +16,7 @@ const rcloneRelease = github('rclone/rclone', versions.rclone);
 const rcloneAsset = `rclone-v${versions.rclone}-linux-amd64`;
 
 /** Hosts have neither restic nor rclone, so Slipway has to download restic. These are paths on this machine. */
-export const resticProgram = once(async () => {
+const resticProgram = once(async () => {
   const download = { url: `${resticRelease}/${resticAsset}`, checksums: `${resticRelease}/SHA256SUMS` };
   const tool = { program: 'restic', conda: `restic=${versions.restic}`, download };
   return join(await toolLayer('restic', '/bin', [tool]), 'bin/restic');

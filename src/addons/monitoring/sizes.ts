@@ -81,7 +81,7 @@ export function neededFor(size: MonitoringSize): Capacity {
   return { cpus: Math.ceil(RESERVE.cpus + millicores / 1000), memoryMb: RESERVE.memoryMb + mebibytes };
 }
 
-export function fits(size: MonitoringSize, capacity: Capacity): boolean {
+function fits(size: MonitoringSize, capacity: Capacity): boolean {
   return isAtLeast(capacity, neededFor(size));
 }
 

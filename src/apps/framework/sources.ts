@@ -96,7 +96,7 @@ export interface PublishedFile {
 // A source that can change, such as a branch, is fetched once per run, so that every step sees the same content.
 const fetched = new Map<string, string>();
 
-export const isCached = ({ url, sha256 }: PublishedFile): Promise<boolean> => isIntact(cachePath(url), sha256);
+const isCached = ({ url, sha256 }: PublishedFile): Promise<boolean> => isIntact(cachePath(url), sha256);
 
 /** Returns the file's path in the download cache. */
 export async function fetchRemote(
@@ -161,7 +161,7 @@ export function kindOfRef(ref: string): 'commit' | 'tag' | 'branch' {
 }
 
 /** GitHub serves any ref as an archive, which needs no git and goes through the mirror and the cache. */
-export function archiveOf({ git }: Kustomization): PublishedFile | undefined {
+function archiveOf({ git }: Kustomization): PublishedFile | undefined {
   if (!git?.repository.startsWith('https://github.com/')) return undefined;
   const url = `${git.repository.replace(/\.git$/, '')}/archive/${git.ref}.tar.gz`;
   return { url, pinned: kindOfRef(git.ref) !== 'branch' };

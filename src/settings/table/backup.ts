@@ -9,7 +9,7 @@ export const URL_LOGIN = /(:\/\/[^\s/:@]*):([^\s/]+)@/;
 /**
  * A repository in restic's syntax. A directory is made absolute, so that it is still correct under sudo and in a timer.
  */
-export const repositoryAddress: Parser<string> = (value) => {
+const repositoryAddress: Parser<string> = (value) => {
   const password = URL_LOGIN.exec(value)?.[2];
   if (password) for (const form of [password, unescapeUrl(password)]) secret(form);
   if (BACK_END.test(text(value))) {

@@ -7,7 +7,8 @@ import { succeed } from '../support/slipway.ts';
 import { claimSpec, workspace } from '../support/volumes.ts';
 import type { Kill, Layout, Machine, Setup } from './operations.ts';
 
-export const [NEW, OLD] = K3S_VERSIONS;
+export const [NEW] = K3S_VERSIONS;
+const [, OLD] = K3S_VERSIONS;
 const K3S = '/var/lib/rancher/k3s';
 const HOSTNAME = 'kubernetes.io/hostname';
 const KIND_CONFIG = 'nodes: [{ role: control-plane, extraMounts: [{ hostPath: /home/dev/own, containerPath: /own }] }]';

@@ -4,7 +4,7 @@ import { pushAgentChart } from '../../lab/agent/chart.ts';
 import { type Host, type Lab, waitFor } from '../../lab/index.ts';
 import { slipwayJson } from './slipway.ts';
 
-export const FORMS = ['manifest', 'helm', 'docker', 'binary'];
+const FORMS = ['manifest', 'helm', 'docker', 'binary'];
 
 /**
  * Creates a host for each runtime of the agent, and installs it with `command`. The host and its cluster are named

@@ -4,7 +4,7 @@ import { parse } from 'yaml';
 
 const valueFlags = ['config', 'log-level', 'pipeops-url', 'token', 'cluster-name', 'agent-id'];
 
-export function fail(message: string): never {
+function fail(message: string): never {
   console.error(`Error: ${message}`);
   process.exit(1);
 }

@@ -16,7 +16,7 @@ let stopping = false;
 export const run = (program, args, input?) =>
   execFileSync(program, args, { input, encoding: 'utf8', stdio: 'pipe', env: childEnvironment() });
 
-export function childEnvironment(extra = {}) {
+function childEnvironment(extra = {}) {
   const { NOTIFY_SOCKET: _socket, ...inherited } = process.env;
   return { ...inherited, ...extra };
 }

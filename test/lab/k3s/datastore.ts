@@ -13,7 +13,7 @@ export const KINE = '/opt/lab/bin/kine';
 const db = (config, name) => join(config.data, 'server/db', name);
 const peerUrl = (address) => `http://${hostPort(address, 2380)}`;
 export const hasEtcdData = (config) => existsSync(db(config, 'etcd/member/wal'));
-export const nodeOfMember = ({ name = '' }) => name.replace(/-[0-9a-f]{8}$/, '');
+const nodeOfMember = ({ name = '' }) => name.replace(/-[0-9a-f]{8}$/, '');
 
 export async function etcd(path, body = {}, endpoint = LOCAL_ETCD) {
   const signal = AbortSignal.timeout(10_000);

@@ -38,7 +38,7 @@ export const server = merge(
   },
 );
 
-export const cgroupV1: Fixture = {
+const cgroupV1: Fixture = {
   files: {
     '/sys/fs/cgroup/cgroup.controllers': undefined,
     '/sys/fs/cgroup/memory/memory.limit_in_bytes': '9223372036854771712\n',
@@ -51,7 +51,7 @@ export const cgroupV1: Fixture = {
 const ana: Fixture = { isRoot: false, user: { name: 'ana', uid: 1000, gid: 1000, home: '/home/ana' } };
 export const admin = merge(ana, { groups: [1000, 27] }, installed('sudo'));
 const sudoSays = (stderr: string) => merge(ana, { programs: { 'sudo -n -v': { code: 1, stderr } } });
-export const guest = sudoSays('Sorry, user ana may not run sudo on web-1.\n');
+const guest = sudoSays('Sorry, user ana may not run sudo on web-1.\n');
 
 export function docker(info = {}): Fixture {
   const usual = {
@@ -65,7 +65,7 @@ export function docker(info = {}): Fixture {
   return { programs: { 'docker info': { stdout: JSON.stringify({ ...usual, ...info }) } } };
 }
 
-export const dockerSays = (stderr: string): Fixture => ({ programs: { 'docker info': { code: 1, stderr } } });
+const dockerSays = (stderr: string): Fixture => ({ programs: { 'docker info': { code: 1, stderr } } });
 const desktop = (info = {}) => docker({ OperatingSystem: 'Docker Desktop', KernelVersion: '6.10-linuxkit', ...info });
 
 const podman = (cgroupVersion: string): Fixture => ({

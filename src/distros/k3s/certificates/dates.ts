@@ -10,7 +10,7 @@ export const DAY_MS = 86_400_000;
 export const WARN_DAYS = 120;
 
 /** Starting k3s always renews `node` certificates, renews `control-plane` ones near expiry, and never renews a CA. */
-export type CertificateGroup = 'control-plane' | 'node' | 'authority';
+type CertificateGroup = 'control-plane' | 'node' | 'authority';
 
 export interface K3sCertificate {
   path: string;
