@@ -99,7 +99,7 @@ async function agentReport(target: Target, signal: AbortSignal): Promise<Report>
     text: [
       { headline: `The agent on ${name} is ${describeRegistration(settings)}.` },
       !!clusterId && `Cluster ID: ${clusterId}`,
-      `Routing: ${describeRouting(routing, settings.ingressSync)}`,
+      `Routing is ${describeRouting(routing, settings.ingressSync)}.`,
     ],
   };
 }

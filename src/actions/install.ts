@@ -13,7 +13,7 @@ import { missingVolumesStep, serverVolumes } from '../kept-data/missing.ts';
 import { type HostAgentHandover, takeOverHostAgent } from '../target/host-agent.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { chooseTarget } from '../target/open.ts';
-import { needsStarting, type Target } from '../target/target.ts';
+import { describeCluster, needsStarting, type Target } from '../target/target.ts';
 import { type Action, changing, type Report } from './action.ts';
 import { isK3sServer, joinCommandReport } from './cluster-info.ts';
 import { checkTarget, fitToHost, obtainToken, prepareInstall } from './install-checks.ts';
@@ -122,6 +122,8 @@ export function clusterPlan(target: Target, bundle?: OpenBundle, prefetch: Prefe
   const node = local.distro.create(local.site);
   const offline = bundle?.steps(local.site);
   const kept = keptDataSteps(target);
+  // Only k3s is installed by a step of its own before it starts.
+  const isNew = local.state === 'absent' && cluster.type !== 'k3s';
   const separately = independentIf(target.apiReachable);
   return [
     offline?.unpack,
@@ -134,7 +136,7 @@ export function clusterPlan(target: Target, bundle?: OpenBundle, prefetch: Prefe
     background(separately(node.kubectl)),
     background(prefetch.images),
     following(node.configure),
-    certain(node.start),
+    certain(isNew ? { ...node.start, title: `Create ${describeCluster(target)}` } : node.start),
     apiStep(local.site, cluster, local.distro.startWatch),
     separately(node.marks),
   ];

@@ -21,7 +21,16 @@ import { addEntryStep } from '../distros/user-kubeconfig.ts';
 import { type Caller, withIntent, withOverrides } from '../engine/caller.ts';
 import { usageError } from '../engine/errors.ts';
 import { type Finding, warn } from '../engine/findings.ts';
-import { background, doneIf, type Plan, parallel, type Step, type StepResult } from '../engine/plan.ts';
+import {
+  background,
+  certain,
+  doneIf,
+  independent,
+  type Plan,
+  parallel,
+  type Step,
+  type StepResult,
+} from '../engine/plan.ts';
 import { exists, writeAtomically } from '../host/files.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { clusterDirectory } from '../host/paths.ts';
@@ -86,7 +95,7 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
     settings: wanted.settings,
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
-    isAllNeeded: true,
+    isAllNeeded: !installedRole(),
     nextCommands: [CHECK_HEALTH],
     plan: restorePlan(wanted, source, k3s, { replaces, interrupted, version: found.previous.kubernetesVersion }),
     report: (steps) => restoreReport(wanted, source, k3s, steps, caller.signal),
@@ -146,12 +155,12 @@ function restorePlan(target: Target, source: BackupSource, k3s: K3sBackup, host:
     kept.setAside,
     parallel(node.download, binary?.fetch),
     data.unpack,
-    data.stop,
-    parallel(binary?.replace, [node.configure, data.configure, node.install]),
+    independent(data.stop),
+    independent(parallel(binary?.replace, [node.configure, independent(data.configure), node.install])),
     background(node.kubectl),
     data.place,
     // An earlier step stops k3s, so this is no restart even if k3s is running now.
-    { ...node.start, describe: undefined },
+    certain({ ...node.start, describe: undefined }),
     apiStep(site, cluster, startWatch),
     background(addEntryStep(site, ADMIN_KUBECONFIG)),
     background([rememberStep(target), kubectlStep(target)]),

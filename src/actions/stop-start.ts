@@ -71,7 +71,7 @@ export async function stop(caller: Caller): Promise<Action> {
     report: async () => ({
       text: [
         `\nStopped ${describeCluster(target)}. Its data is kept.`,
-        `It stays stopped, even after a reboot, until you run \`${commandOn(target.local, 'start')}\`.`,
+        'It stays stopped, even after a reboot, until you start it.',
       ],
     }),
   };

@@ -28,7 +28,14 @@ import { checkHost } from '../preflight/host.ts';
 import { withEffectiveSettings } from '../target/ineffective.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { findTarget } from '../target/open.ts';
-import { describeCluster, k3sSite, needsStarting, type Target, withSettings } from '../target/target.ts';
+import {
+  describeCluster,
+  describeTarget,
+  k3sSite,
+  needsStarting,
+  type Target,
+  withSettings,
+} from '../target/target.ts';
 import { type Action, changing, mayFixHost, type Report } from './action.ts';
 import { clusterPlan, workloadPlan } from './install.ts';
 import { prepareInstall } from './install-checks.ts';
@@ -70,7 +77,7 @@ export async function run(given: Caller): Promise<Action | Report> {
     // A pod must run to detect a new `latest` image. That is already a change, so the user confirms the whole upgrade
     // first.
     return {
-      ...changing(target),
+      ...upgrading(target, k3s),
       ...checks,
       overview,
       consent: { question: target.settings.backup ? 'Continue, with a backup before any change?' : undefined },
@@ -141,6 +148,12 @@ async function upgradeNode(caller: Caller, target: Target, k3s: K3sUpgrade, bund
   };
 }
 
+/** The heading names the version that is running now. */
+function upgrading(target: Target, k3s: K3sUpgrade | undefined): ReturnType<typeof changing> {
+  const running = k3s ? withSettings(target, { kubernetesVersion: k3s.from }) : target;
+  return { ...changing(target), target: describeTarget(running) };
+}
+
 /** An upgrade asks for confirmation and takes a backup only if it would change something. */
 async function withBackup(
   caller: Caller,
@@ -164,10 +177,10 @@ async function withBackup(
     apply: () => writeEntry(receipt, 'upgrade', { kubernetesVersion }),
   };
   const outcome = receipt.isUnfinished(UPGRADING)
-    ? `\nThe state before this run is in ${path}; the backup from the first attempt is in the same directory.`
-    : `\nThe state before the upgrade is in ${path}.`;
+    ? `\nThe backup from before this run is below. The backup from the first attempt is in the same directory.\n${path}`
+    : `\nThe backup from before the upgrade is:\n${path}`;
   return {
-    ...changing(target),
+    ...upgrading(target, k3s),
     json: { backup: path, k3s: k3s && { from: k3s.from, to: k3s.to } },
     consent: changed ? { question: path && 'Take a backup and continue?' } : undefined,
     plan: changed ? await planFor([backup, note]) : plan,
@@ -182,8 +195,8 @@ async function withBackup(
     async report() {
       await closeEntry(receipt, 'upgrade');
       await receipt.finish(UPGRADING);
-      const { text = [], json } = await report();
-      return { json, text: [...text, path ? outcome : !changed && '\nThere was nothing to upgrade.'] };
+      const { text = [], ...rest } = await report();
+      return { ...rest, text: [...text, path ? outcome : !changed && '\nThere was nothing to upgrade.'] };
     },
   };
 }

@@ -38,7 +38,7 @@ export async function routingMode(kube: Kube, offers?: Capabilities): Promise<Ro
 }
 
 export function describeRouting(mode: RoutingMode, ingressSync: boolean): string {
-  if (!ingressSync) return 'off: apps get no PipeOps address, because ingress sync is off. --ingress-sync turns it on';
+  if (!ingressSync) return 'off, so apps get no PipeOps address. --ingress-sync turns it on';
   return mode === 'public'
     ? "public (direct): traffic goes straight to the ingress controller's load balancer"
     : "private (tunnel): the ingress controller has no public address, so traffic goes through the agent's tunnel";

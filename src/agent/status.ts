@@ -66,7 +66,7 @@ async function registrationFinding(kube: Kube, cluster: Cluster, deployment: Dep
   return fail(
     'agent',
     `The agent is not registered with PipeOps. ${cause}`,
-    'Fix this problem, or run `slipway install`.',
+    'If the host or the pod has just started, wait a minute. Otherwise fix this problem, or run `slipway install`.',
   );
 }
 

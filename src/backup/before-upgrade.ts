@@ -32,7 +32,7 @@ export function backupStep(target: Target, path: string): Step {
   const inForce = { ...target, settings };
   return {
     id: 'upgrade.backup',
-    title: `Back up to ${path}`,
+    title: 'Back up the cluster before the upgrade',
     timeoutMs: BACKUP_TIMEOUT_MS,
     async apply(context) {
       const { receipt } = context;

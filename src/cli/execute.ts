@@ -60,7 +60,7 @@ async function act(session: Session, caller: Caller, action: Action, recover: Pl
   for (const text of action.overview ?? []) if (text) session.note(`\n${describeText('stderr', text)}\n`);
   for (const [title, items = []] of [['This removes', removes] as const, ['This keeps', keeps] as const])
     if (items.length > 0)
-      session.note(`${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
+      session.note(`\n${title}:\n${items.map((item) => `  - ${fold('stderr', item, 4)}\n`).join('')}`);
   // An action may give the fixes a later place in its plan.
   const placed = typeof plan === 'function' ? [] : stepsOf(parallel(plan, action.outline));
   const early = fixes.filter((fix) => !placed.includes(fix));

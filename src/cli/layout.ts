@@ -27,7 +27,7 @@ export function foldProse(text: string, indent: number, width: number): string {
       if (excess <= 0) return start + line;
       if (folded.includes(GLUE)) return start + foldCommand(line, indent, width);
       // A long path or URL moves left, if that keeps it on one line.
-      return index > 0 && excess <= indent ? margin.slice(0, -excess) + line : start + line;
+      return excess <= indent ? margin.slice(0, -excess) + line : start + line;
     })
     .join('');
 }

@@ -1,7 +1,7 @@
 // The text for steps: one result, a plan, and the count at the end of a run.
 
 import { type Outcome, type Restart, type StepKind, type StepResult, worthListing } from '../engine/plan.ts';
-import { NOT_REACHED } from '../engine/runner.ts';
+import { INTERRUPTED, NOT_REACHED } from '../engine/runner.ts';
 import { fold, paint, type Style } from './output.ts';
 
 type Label = [word: string, style: Style];
@@ -34,6 +34,7 @@ export function labelled([word, style]: Label, title: string, aside?: string): s
 }
 
 export function describeResult({ outcome, kind, title, ms, reason }: StepResult): string {
+  if (reason === INTERRUPTED) return labelled(['stopped', 'yellow'], title);
   if (outcome !== 'changed') return labelled(DID_NOT_RUN[outcome], title, reason);
   return labelled(RAN[kind], title, ms >= 1000 ? describeDuration(ms) : undefined);
 }
@@ -66,7 +67,7 @@ export function describeTotals(
   { dryRun, verbose, hasFailed }: { dryRun: boolean; verbose: boolean; hasFailed: boolean },
 ): string {
   const having = (outcome: Outcome, kind?: StepKind): StepResult[] =>
-    steps.filter((step) => step.outcome === outcome && (!kind || step.kind === kind));
+    steps.filter((step) => step.outcome === outcome && step.reason !== INTERRUPTED && (!kind || step.kind === kind));
   const ifAny = (outcome: Outcome, kind: StepKind | undefined, noun: string): string | false =>
     having(outcome, kind).length > 0 && counted(having(outcome, kind).length, noun);
   const changes = having(dryRun ? 'planned' : 'changed', 'change');

@@ -59,6 +59,8 @@ export interface Step extends StepDescription {
   stopsOthers?: boolean;
   /** It only waits, downloads or updates records, so it causes no backup or question, and is not a change. */
   bookkeeping?: boolean;
+  /** Whether it is needed depends on what earlier steps leave, so it is never `certain`. */
+  isContingent?: boolean;
   /** This must be read-only, since a dry run calls it too. Without it the step is always needed. */
   inspect?(context: StepContext): Promise<Inspection>;
   /** Refines the description of a step that is needed. A dry run calls it even if it cannot inspect the step. */

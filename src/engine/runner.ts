@@ -23,6 +23,7 @@ export const DEFAULT_TIMEOUT_MS = 300_000;
 const WIND_DOWN_MS = 5_000;
 const STOPPED = 'it was stopped because another step failed';
 export const NOT_REACHED = 'an earlier step failed';
+export const INTERRUPTED = 'the run was interrupted';
 export const NOT_NEEDED = 'it did not finish, and is not needed';
 
 export interface RunOptions {
@@ -68,7 +69,8 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
     // A step cannot be inspected before the changes that it depends on are made.
     const causes = marks.independent.has(step) ? [] : needs.flatMap((needed) => pending.get(needed) ?? []);
     const canInspect = causes.length === 0;
-    const isCertain = canInspect || !step.inspect || (marks.certain.has(step) && causes.includes('certain'));
+    const follows = marks.certain.has(step) && !step.isContingent && causes.includes('certain');
+    const isCertain = canInspect || !step.inspect || follows;
     const shown: StepDescription = { title: step.title };
     const started = performance.now();
     const end = (outcome: Outcome, reason?: string): StepResult => {
@@ -77,7 +79,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
       const result: StepResult = { id: step.id, ...shown, kind, needs: ids, outcome, ms, reason };
       if (outcome === 'planned' && !isCertain) result.conditional = true;
       if (outcome === 'planned' && !(kind === 'record' && canInspect))
-        pending.set(step, isCertain ? 'certain' : 'conditional');
+        pending.set(step, isCertain || (step.isContingent && causes.includes('certain')) ? 'certain' : 'conditional');
       log(`step ${step.id}: ${outcome}${reason ? ` (${reason})` : ''}`);
       if (outcome === 'failed' || reason === STOPPED || !blocked.has(step.id)) options.emit({ type: 'end', result });
       return result;
@@ -103,7 +105,7 @@ export async function runPlan(plan: Plan, options: RunOptions): Promise<RunResul
       failures.push({ id: step.id, error: toSlipwayError(error) });
       someStepFailed.abort();
       if (step.stopsOthers) stopped.abort();
-      return end('failed');
+      return end('failed', options.signal.aborted ? INTERRUPTED : undefined);
     }
   };
 

@@ -47,6 +47,7 @@ export function missingVolumesStep(volumes: NodeVolumes): Step {
   return {
     id: 'data.missing',
     title: 'Create the directories of volumes that have no data here',
+    isContingent: true,
     async inspect(context) {
       if (await volumes.isUnsettled?.(context.signal)) return 'needed';
       const missing = await look(context);

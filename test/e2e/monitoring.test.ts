@@ -76,7 +76,7 @@ test.step('a new cluster gets monitoring under the names that the agent looks fo
   const answer = JSON.parse(await on.kubectl('get', '--raw', `${proxy}/api/v1/query?query=up`));
   expect(answer.data.result[0].value[1]).toBe('1');
   expect(stdout).toContain('Prometheus has 1 live target.');
-  expect(stdout).toContain('Routing: off: apps get no PipeOps address');
+  expect(stdout).toContain('Routing is off, so apps get no PipeOps address');
   expect(stdout, 'the first run that succeeds shows how to join').toContain('K3S_TOKEN');
 
   password = await readPassword();

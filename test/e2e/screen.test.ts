@@ -96,7 +96,9 @@ describe.runIf(fullRun)('at 80 columns', () => {
 
   test.step("an upgrade's plan has the backup, the binary and the restart", async () => {
     const screen = await screenOf(`slipway upgrade --dry-run --kubernetes-version ${NEW}`);
-    expect.soft(screen).toMatch(/- Back up to\s.*- \w+ (the )?k3s.*- Restart k3s\n +The Kubernetes API is down/s);
+    expect
+      .soft(screen)
+      .toMatch(/- Back up the cluster.*- \w+ (the )?k3s.*- Restart k3s\n +The Kubernetes API is down/s);
     expect.soft(screen).not.toMatch(/Configure k3s|script|Only if needed/);
   });
 

@@ -2,7 +2,7 @@
 
 import { withTimeout } from '../../engine/async.ts';
 import { messageOf } from '../../engine/errors.ts';
-import { type Finding, fail, pass, skip, warn } from '../../engine/findings.ts';
+import { type Finding, fail, pass, skip, turnedOff, warn } from '../../engine/findings.ts';
 import { valueAt } from '../../engine/values.ts';
 import type { Kube } from '../../kube/client.ts';
 import { ApiError, type RequestSpec } from '../../kube/connection.ts';
@@ -19,6 +19,7 @@ const ANSWER_WITHIN_MS = 10_000;
 const STALE_MINUTES = 5;
 const WEEK_MINUTES = 7 * 24 * 60;
 
+const NO_MONITORING = "Slipway's monitoring is not installed";
 const SET_WEBHOOK = 'Run `slipway install --alert-webhook-file FILE`, with the webhook URL in that file.';
 export const CHANGE_VALUES = `Change your values with --component-values ${STACK}=FILE, or pass --unset alert-webhook-file.`;
 
@@ -80,11 +81,7 @@ export async function readAlerting(kube: Kube, namespace: string): Promise<Alert
     fix,
     hasWebhook,
   });
-  if (!release?.scope)
-    return off(
-      "Slipway's monitoring is not installed",
-      'Run `slipway install --monitoring --alert-webhook-file FILE`.',
-    );
+  if (!release?.scope) return off(NO_MONITORING, 'Run `slipway install --monitoring --alert-webhook-file FILE`.');
   const values = valuesOf(release);
   if (!webhook) {
     const wasWired = valueAt(
@@ -140,7 +137,8 @@ export async function alertFindings(kube: Kube, namespace: string): Promise<Find
   if (found.state !== 'wired') {
     const message = `Slipway sends no alerts, since ${found.reason}.`;
     if (found.state === 'broken') return [fail(id, message, found.fix)];
-    return [found.hasWebhook ? warn(id, message, found.fix) : skip(id, message)];
+    if (found.hasWebhook) return [warn(id, message, found.fix)];
+    return [(found.reason === NO_MONITORING ? turnedOff : skip)(id, message)];
   }
   const where = WEBHOOK_FORMATS[found.format];
   const own = [RECEIVER, TEST_RECEIVER].flatMap((receiver) => found.counts[receiver] ?? []);

@@ -148,6 +148,13 @@ Next:
     expect(steps.at(-1)).toMatchObject({ outcome: 'planned', conditional: true });
   });
 
+  test('for a new host has no uncertain step, except one that depends on the data', async () => {
+    const plan = [step('Install'), step('Repair', 'done', { isContingent: true }), step('Deploy', 'done')];
+    expect(await screenOf({ plan, isAllNeeded: true }, { dryRun: true })).toMatch(
+      /Plan\n {2}- Install\n {2}- Deploy\nOnly if needed.*\n {2}- Repair\n/,
+    );
+  });
+
   test('of checks alone lists the checks', async () => {
     expect(await screenOf({ plan: wait('Test DNS') }, { dryRun: true })).toContain('Plan\n  - Test DNS\n');
   });
