@@ -41,13 +41,7 @@ describe.runIf(fullRun)('at 80 columns', () => {
   /** Checks what holds for every command, and returns the screen. */
   async function screenOf(command: string, exitCode = 0, user = 'dev') {
     const env = { ...lab.settings, K3S_VERSION: undefined };
-    const script = `stty cols 80; { ${command}; } >/dev/tty 2>&1`;
-    await host.must('rm -f /tmp/typescript');
-    const { code } = await host.run(['script', '-qefc', script, '/tmp/typescript'], {
-      user,
-      env: { ...env, TERM: 'xterm-256color' },
-    });
-    const output = (await host.read('/tmp/typescript')).replace(/^Script (started|done) .*\n/gm, '');
+    const { code, stdout: output } = await host.run(`stty cols 80; ${command}`, { user, env, tty: true });
     const screen = rowsOf(output).join('\n');
     expect(code, screen).toBe(exitCode);
     // The token of the join command is one word of more than 80 characters.
