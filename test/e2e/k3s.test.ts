@@ -179,7 +179,7 @@ test.step('nothing is deleted through a mount that cannot be unmounted', async (
 test.step("with k3s down and the receipt truncated, all of Slipway's files are removed and all of the user's are kept", async () => {
   await host.must(`truncate -s 40 ${RECEIPT}`);
   const result = await succeed(host, ['uninstall', '-f', '-k'], dev());
-  expect(result.stderr).toContain('is damaged');
+  expect(result.stderr).toContain('is corrupt');
   expect(result.removes).toContain('volume shop/orders');
   expect(await host.read('/mnt/remote/file')).toBe('precious\n');
   expect(parse(await host.read('/home/dev/.kube/config'))).toEqual(parse(THEIR_KUBECONFIG));
