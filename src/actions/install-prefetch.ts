@@ -24,15 +24,21 @@ export interface Prefetch {
   images?: Plan;
 }
 
+/** A bundle contains the charts and the images, even if --no-offline lets pods pull. */
+function mayPrefetch({ local, settings }: Target): boolean {
+  return local?.state === 'absent' && !settings.offline && !settings.bundle;
+}
+
 /** Returns nothing unless this run creates the cluster and may contact registries. */
-export function imagePullerFor({ local, settings }: Target): ImagePuller | undefined {
-  return local?.state === 'absent' && !settings.offline ? local.distro.imagePuller?.(local.site) : undefined;
+export function imagePullerFor(target: Target): ImagePuller | undefined {
+  const { local } = target;
+  return mayPrefetch(target) ? local?.distro.imagePuller?.(local.site) : undefined;
 }
 
 /** `addons` names the add-ons that this run installs. */
 export function prefetchSteps(target: Target, addons: string[]): Prefetch {
   const { local, cluster, settings } = target;
-  if (local?.state !== 'absent' || settings.offline) return {};
+  if (!local || !mayPrefetch(target)) return {};
   // The size of monitoring changes none of the charts or images.
   const releases = once(async () =>
     releasesFor(settings, cluster.capabilities, 'small').filter(({ name }) => addons.includes(name)),

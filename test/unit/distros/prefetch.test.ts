@@ -78,11 +78,12 @@ describe('the steps', () => {
     expect(await plan(['loki'], { takesAllImages: false }).pull()).toEqual(['agent:1']);
   });
 
-  test('do not exist on a cluster that exists, or offline', () => {
+  test('do not exist on a cluster that exists, offline, or with a bundle', () => {
     for (const situation of [
       { local: { state: 'running' } },
       { local: { state: 'stopped' } },
       { settings: { offline: true } },
+      { settings: { bundle: '/srv/bundle.tar', offline: false } },
     ])
       expect(plan(['loki'], situation).steps).toEqual([]);
   });
