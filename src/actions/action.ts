@@ -117,17 +117,21 @@ export function changing(
   'target' | 'settings' | 'receipt' | 'cluster' | 'recovery' | 'dataDir' | 'isAllNeeded' | 'nextCommands'
 > {
   const { settings, receipt, cluster, transactions, local } = target;
-  const dataDir = local && cluster.type === 'k3s' ? settings.dataDir : undefined;
   return {
     target: describeTarget(target),
     settings,
     receipt,
     cluster,
-    dataDir,
+    dataDir: localDataDir(target),
     recovery: recoveryOf(receipt, transactions),
     isAllNeeded: local?.state === 'absent',
     nextCommands: [statusCommand(target)],
   };
+}
+
+/** The value of `dataDir` for an action that may put images on the target's nodes. */
+export function localDataDir({ local, cluster, settings }: Target): string | undefined {
+  return local && cluster.type === 'k3s' ? settings.dataDir : undefined;
 }
 
 export const CHECK_HEALTH: NextCommand = ['slipway status', "Check the cluster's health"];

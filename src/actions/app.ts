@@ -21,7 +21,7 @@ import { waive } from '../preflight/check.ts';
 import { suggest, unwrap } from '../settings/input.ts';
 import { findRunningTarget } from '../target/open.ts';
 import { commandForTarget, describeTarget, type Target } from '../target/target.ts';
-import { type Action, type NextCommand, type Report, statusCommand } from './action.ts';
+import { type Action, localDataDir, type NextCommand, type Report, statusCommand } from './action.ts';
 import { askFirst, beforeDownloading, type RecipeRun, recipeConsent, sendsVariables } from './recipe-consent.ts';
 import { recoveryOf } from './recovery.ts';
 
@@ -86,6 +86,7 @@ async function installApps(
     cluster,
     recovery: recoveryOf(target.receipt, target.transactions),
     plan,
+    dataDir: localDataDir(target),
     isAllNeeded: record.details.inventory.length === 0,
     nextCommands: [listCommand(target), statusCommand(target)],
     async report(results) {

@@ -17,7 +17,7 @@ import { openSsh } from '../host/ssh.ts';
 import { imageName, path } from '../settings/parsers.ts';
 import { findRunningTarget, findTarget } from '../target/open.ts';
 import { commandForTarget, describeTarget, requireRunning } from '../target/target.ts';
-import type { Action } from './action.ts';
+import { type Action, localDataDir } from './action.ts';
 import { recoveryOf } from './recovery.ts';
 
 const IMPORT_WITHIN_MS = 20 * 60_000;
@@ -76,6 +76,7 @@ export async function importImage(caller: Caller, [typed = '']: string[]): Promi
     target: describeTarget(target),
     settings,
     recovery: recoveryOf(target.receipt, target.transactions),
+    dataDir: localDataDir(target),
     json: { images },
     plan: {
       id: 'image.import',

@@ -95,6 +95,7 @@ export async function run(asked: Caller, [operand]: string[]): Promise<Action | 
     settings: wanted.settings,
     receipt,
     recovery: recoveryOf(receipt, target.transactions),
+    dataDir: wanted.settings.dataDir,
     isAllNeeded: !installedRole(),
     nextCommands: [CHECK_HEALTH],
     plan: restorePlan(wanted, source, k3s, { replaces, interrupted, version: found.previous.kubernetesVersion }),
