@@ -275,9 +275,11 @@ export class RemoteSlipway {
   }
 }
 
-/** The plan in the result of a remote dry run. */
+/** The plan in the result of a remote dry run. A fleet skips a host whose plan is empty, so records count too. */
 export function plannedTitles(steps: StepResult[]): string[] {
-  return worthListing(steps).map(({ title, conditional }) => (conditional ? `${title}, if needed` : title));
+  const listed = worthListing(steps);
+  const planned = listed.length > 0 ? listed : steps.filter(({ outcome }) => outcome === 'planned');
+  return planned.map(({ title, conditional }) => (conditional ? `${title}, if needed` : title));
 }
 
 function digestsIn(output: string): Map<string, string> {
