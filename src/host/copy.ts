@@ -1,10 +1,10 @@
-// Whether a large file is a copy of another, without reading both on every run.
+// Checks whether a large file is a copy of another, without reading both on every run.
 import { stat } from 'node:fs/promises';
 import { sha256OfFile } from '../download/cache.ts';
 import { exec } from './exec.ts';
 import { exists } from './files.ts';
 
-/** It changes when either file is replaced or written, because no program can set a file's change time. */
+/** The stamp changes when either file is replaced or written, because no process can set a file's change time. */
 export async function stampOfCopy(original: string, copy: string): Promise<string> {
   const files = await Promise.all([original, copy].map((path) => stat(path, { bigint: true })));
   return files.map(({ ino, size, ctimeNs }) => `${ino}:${size}:${ctimeNs}`).join(' ');

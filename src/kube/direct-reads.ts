@@ -1,8 +1,8 @@
-// Reads through Bun's own HTTP client. Loading undici and warming it up would be a quarter of a rerun.
+// Reads through Bun's own HTTP client. Loading undici would take a quarter of the time of a rerun.
 import { messageOf } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
 
-/** A server that is slower than this gains nothing here, and undici can tell a slow server from an unreachable one. */
+/** After this time the request is repeated with undici, which distinguishes a slow server from an unreachable one. */
 const FIRST_ANSWER_MS = 1_000;
 const ANSWER_MS = 10_000;
 
@@ -33,11 +33,11 @@ export class DirectReads {
   }
 
   /**
-   * Undefined if the request must go through undici, which handles every case and explains every failure.
+   * Returns undefined if the request must use undici, which handles every case and explains every failure.
    * The request may already have been sent by then, so it must be one that changes nothing.
    */
   async read(url: URL, { method, headers, body, signal }: ReadOptions): Promise<TextResponse | undefined> {
-    // fetch joins a repeated header into one, which the API server would take for a single group.
+    // fetch joins a repeated header into one, which the API server would treat as a single group.
     const isPlain = Object.values(headers).every((value) => [value].flat().length === 1 && /^[ -~]*$/.test(`${value}`));
     if (this.hasFailed || !isPlain) return undefined;
     const late = new AbortController();

@@ -95,7 +95,7 @@ export const firewall: Check = (situation) => {
   const ruleFor = (opening: Opening) => rules.find((rule) => covers(rule, opening));
   const denied = needed.filter((opening) => ruleFor(opening)?.allows === false);
   if (denied.length > 0) {
-    const message = `A rule of yours in ${program} denies ${listed(denied.map(describeOpening))}, which k3s needs.`;
+    const message = `One of your ${program} rules denies ${listed(denied.map(describeOpening))}, which k3s needs.`;
     return fail(id, message, 'Remove or narrow that rule. Slipway does not override it.');
   }
   const closed = needed.filter((opening) => !ruleFor(opening));

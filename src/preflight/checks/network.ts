@@ -45,7 +45,7 @@ function addressVerdict(nodeIp: string, { facts, present }: Situation): Verdict 
     return warn(id, message, 'If it must use that address, move the address to a dummy interface.');
   }
   if (!own && present) {
-    const fix = `Give the host ${nodeIp} again, as a static address or a DHCP reservation; or move the node with --node-ip.`;
+    const fix = `Assign ${nodeIp} to the host again, as a static address or a DHCP reservation. Or pass the new address to --node-ip.`;
     return fail(id, `The node's recorded address is ${nodeIp}, but the host now has ${has}.`, fix);
   }
   if (!own) {

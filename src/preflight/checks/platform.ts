@@ -187,6 +187,6 @@ export const selinux: Check = (situation) => {
   return fail(
     id,
     `${state}, and the package manager cannot find container-selinux, which k3s's policy needs.`,
-    'Enable the repository that has it (AppStream on RHEL), or install it by hand. SELinux can stay on.',
+    'Enable the repository that has it (AppStream on RHEL), or install it manually. SELinux can remain enabled.',
   );
 };
