@@ -9,6 +9,8 @@ import { workspace } from './support/volumes.ts';
 const SEED = Number(process.env.SLIPWAY_TEST_SEED ?? 1);
 const RECEIPT = '/var/lib/slipway/receipts/k3s.json';
 const REMOVE_ALL = ['uninstall', '--force', '--uninstall-k3s'];
+/** Only the run that installs k3s has these steps, so a series of kills would not meet them all. */
+const PREFETCH = ['agent.prefetch', 'cluster.prefetch'];
 
 let host: Host;
 let before: string;
@@ -35,8 +37,8 @@ async function killInNextStep(args: string[], spared: string[]) {
 
 async function killInEveryStep(args: string[]) {
   const killed: string[] = [];
-  for (let step = await killInNextStep(args, killed); step; step = await killInNextStep(args, killed))
-    killed.push(step);
+  const killInNext = () => killInNextStep(args, [...killed, ...PREFETCH]);
+  for (let step = await killInNext(); step; step = await killInNext()) killed.push(step);
   return killed;
 }
 
@@ -46,7 +48,7 @@ let digest: string;
 const test = useSteps();
 
 test.step('an install that is killed in each step in turn converges', async () => {
-  installSteps = await killInEveryStep(['install']);
+  installSteps = [...(await killInEveryStep(['install'])), ...PREFETCH];
   const slow = ['k3s.download', 'k3s.config', 'k3s.install', 'cluster.start', 'agent.deploy', 'agent.verify'];
   expect(installSteps).toEqual(expect.arrayContaining(slow));
   expect(await lab.pipeops.connected()).toHaveLength(1);
