@@ -43,7 +43,7 @@ const lab = useLab(async (lab) => {
   }
   const missing = await slipwayJson(maker, ['bundle', 'create', '--extra-image', 'no/such:1', '-o', '/mnt/stick/no']);
   expect(missing.error.code).toBe('bundle-image-unavailable');
-  expect(await maker.must('ls /mnt/stick /var/cache/slipway')).not.toMatch(/^no|draft/m);
+  expect(await maker.must('ls /mnt/stick /var/cache/slipway')).not.toMatch(/^(no|bundle-)/m);
 
   await maker.destroy();
   await Promise.all([lab.mirror.stop(), lab.registry.stop(), lab.releases.stop(), lab.pipeops.stop()]);

@@ -282,7 +282,8 @@ describe('day to day', () => {
       .soft((await succeed(server, install, asDev)).settings)
       .toMatchObject({ logLevel: 'info', podCidr: '10.50.0.0/16' });
     const rerun = await succeed(server, [...install, '--quiet'], asDev);
-    expect.soft([rerun.changed, rerun.stderr.includes('Install k3s')]).toEqual([false, false]);
+    expect.soft(rerun.changed).toBe(false);
+    expect.soft(rerun.stderr).not.toMatch(/Install k3s|Finished in/);
   });
 
   test('config works on a host with no cluster, and leaves nothing there', async () => {
