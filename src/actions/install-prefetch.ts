@@ -62,11 +62,11 @@ export function prefetchSteps(target: Target, addons: string[]): Prefetch {
   const knowsValues = !local.kept || settings.fresh;
   const pullOthers = async (activity: Activity): Promise<void> => {
     const pulls: Promise<void>[] = [];
-    const enqueue = async (finding?: Promise<string[]>): Promise<void> => {
-      const images = await finding?.catch((error) => void log(`prefetch: ${messageOf(error)}`));
-      const pulling = pull(images ?? [], activity);
-      pulling.catch(() => {});
+    const enqueue = async (finding: Promise<string[]> = Promise.resolve([])): Promise<void> => {
+      const pulling = finding.then((images) => pull(images, activity));
+      pulling.catch((error) => log(`prefetch: ${messageOf(error)}`));
       pulls.push(pulling);
+      await Promise.allSettled([finding]);
     };
     await enqueue(puller.systemImages?.(activity));
     // Rendering one chart at a time leaves the CPU to the cluster. Monitoring is first, and has the largest images.

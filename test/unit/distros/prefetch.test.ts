@@ -44,6 +44,7 @@ describe('the steps', () => {
     const context = { signal: new AbortController().signal, progress() {} };
     return {
       steps: stepsOf([charts, images]),
+      context: context as never,
       async pull() {
         await Promise.allSettled(stepsOf(images).map((step) => step.apply(context as never)));
         return pulled.map((image) => image.replace('example.test/', ''));
@@ -71,6 +72,11 @@ describe('the steps', () => {
   test('continue after a chart or a pull has failed', async () => {
     const { pull } = plan(['loki', 'vpa', 'cert-manager'], { broken: 'example.test/loki:1' });
     expect(await pull()).toEqual(['agent:1', 'pause:1', 'cert-manager:1']);
+  });
+
+  test('do not report success when the images of a chart could not be listed', async () => {
+    const { steps, context } = plan(['vpa']);
+    await expect(steps.at(-1).apply(context)).rejects.toThrow('cannot be downloaded');
   });
 
   test("pull no chart's image when its values or its node are not known", async () => {
