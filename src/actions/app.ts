@@ -15,10 +15,13 @@ import type { Step, StepResult } from '../engine/plan.ts';
 import { Receipt } from '../engine/receipt.ts';
 import { previewPlan } from '../engine/runner.ts';
 import type { Values } from '../engine/values.ts';
+import { exec, which } from '../host/exec.ts';
+import { isRoot } from '../host/paths.ts';
 import type { Kube } from '../kube/client.ts';
 import { describe, NAMESPACES } from '../kube/objects.ts';
 import { waive } from '../preflight/check.ts';
 import { suggest, unwrap } from '../settings/input.ts';
+import { locate } from '../target/known.ts';
 import { findRunningTarget } from '../target/open.ts';
 import { commandForTarget, describeTarget, type Target } from '../target/target.ts';
 import { type Action, localDataDir, type NextCommand, type Report, statusCommand } from './action.ts';
@@ -184,9 +187,18 @@ function listCommand(target: Target): NextCommand {
   return [commandForTarget(target, 'app', 'list'), 'Show the installed apps'];
 }
 
-/** Returns undefined if the states cannot be read, since the list is useful without them. */
+async function hasPasswordlessSudo(): Promise<boolean> {
+  const sudo = which('sudo');
+  return !!sudo && (await exec([sudo, '-n', 'true'])).code === 0;
+}
+
+/** Returns undefined if the states cannot be read. The list is useful without them, so it asks for no password. */
 async function readStates(caller: Caller): Promise<Map<string, string> | undefined> {
   try {
+    if ((await locate(caller.settings))?.type === 'k3s' && !isRoot() && !(await hasPasswordlessSudo())) {
+      caller.note('To see which apps are installed on k3s, run `sudo slipway app list`.');
+      return undefined;
+    }
     const { cluster } = await findRunningTarget(withoutLocks(caller));
     return new Map(recorded(await cluster.receipt(), 'app').map(({ name, state }) => [name, STATES[state]]));
   } catch (error) {

@@ -38,7 +38,12 @@ export class NodeControl {
     if (!spec?.unschedulable)
       await this.kubectl(['annotate', '--overwrite', 'node', name, `${CORDONED}=true`], { signal });
     const args = ['drain', name, '--ignore-daemonsets', '--delete-emptydir-data', `--timeout=${timeoutMs}ms`, ...flags];
-    await this.kubectl(args, { signal, onLine: rawOutput({ progress }) }).catch(async (error) => {
+    const onLine = (line: string): void => {
+      // This wait can last until the deadline, so its cause is shown.
+      if (line.includes('disruption budget')) progress('A PodDisruptionBudget is blocking an eviction');
+      rawOutput({ progress })(line);
+    };
+    await this.kubectl(args, { signal, onLine }).catch(async (error) => {
       signal.throwIfAborted();
       await this.uncordon(name, signal);
       throw new SlipwayError(this.drainErrorCode, `${name} could not be drained, and stays in service.`, {

@@ -3,7 +3,7 @@
 import { KEEP } from '../addons/monitoring/names.ts';
 import { monitoringClaims } from '../addons/monitoring/storage.ts';
 import type { AgentParts } from '../agent/handover.ts';
-import { combine, parallel, type Removal, type Step } from '../engine/plan.ts';
+import { combine, doneIf, independent, parallel, type Removal, type Step } from '../engine/plan.ts';
 import { hasKeptData } from '../kept-data/in-cluster.ts';
 import { mapConcurrent, removeAll } from '../kube/apply.ts';
 import type { Kube } from '../kube/client.ts';
@@ -128,9 +128,11 @@ function isOfRelease({ kind, metadata }: KubeObject, { name, namespace }: Releas
 
 function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: boolean): Removal {
   const dataLines = [...new Set(data.map(describeData))];
+  const dataNames = new Set(data.map(({ kind }) => DATA_NAMES[kind] ?? "the agent's identity"));
   const dataStep: Step = {
     id: 'remove.data',
-    title: `Delete ${listed([...new Set(data.map(({ kind }) => DATA_NAMES[kind] ?? "the agent's identity"))])}`,
+    title: `Delete ${listed([...dataNames]) || 'the data'}`,
+    inspect: async () => doneIf(data.length === 0),
     apply: ({ signal }) => eraseData(kube.until(signal), data),
   };
   const pruneStep = (id: string, title: string, objects: KubeObject[]): Step => ({
@@ -167,7 +169,7 @@ function cleanupRemoval({ data, holders, goes }: Cleanup, kube: Kube, keepData: 
     keeps: [...(keepData ? dataLines : []), ...inUse],
     plan: [
       parallel(
-        !keepData && data.length > 0 && dataStep,
+        !keepData && independent(dataStep),
         crds.length > 0 && pruneStep('remove.crds', "Remove monitoring's CRDs", crds),
       ),
       parallel(...namespaces.map(namespaceStep)),
