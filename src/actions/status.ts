@@ -35,12 +35,12 @@ async function clusterStatus(caller: Caller): Promise<Report> {
   // If an unfinished operation is why the cluster is down, the usual advice for a stopped cluster would be wrong.
   if (!apiReachable && open.some(({ level }) => level === 'fail')) return { settings, findings: open };
 
-  const onHost = await k3sHostFindings(target, caller.signal);
   const isWorker = k3sSite(target) && receipt.cluster.role === 'worker';
-  const { findings = [], ...rest } = await (isWorker ? workerReport : apiReport)(target, caller.signal).catch(
+  const report = (isWorker ? workerReport : apiReport)(target, caller.signal).catch(
     // The host's findings are shown even if this fails, because they may explain the failure.
     (error): Report | Promise<never> => (error instanceof SlipwayError ? { error } : Promise.reject(error)),
   );
+  const [onHost, { findings = [], ...rest }] = await Promise.all([k3sHostFindings(target, caller.signal), report]);
   // Expired certificates cause the other failures, so they are reported as the error.
   const expired = onHost.filter(({ id, level }) => id === CERTIFICATE_FINDING && level === 'fail');
   const all = new Set([...open, ...expired, ...findings, ...onHost]);

@@ -1,3 +1,4 @@
+import { RecentAnswers } from '../engine/recent-answers.ts';
 import { exec } from './exec.ts';
 
 /**
@@ -5,15 +6,21 @@ import { exec } from './exec.ts';
  */
 export const TIMER_VARIABLE = 'SLIPWAY_TIMER';
 
+let recent: RecentAnswers | undefined;
+
+/** Until the signal fires, systemd is not asked again what it has just been asked. */
+export function reuseUnitPropertiesUntil(firstChange: AbortSignal): void {
+  recent = new RecentAnswers(firstChange);
+}
+
 /** Reads properties of a systemd unit, with times in UTC. Properties that systemd does not report are omitted. */
 export async function unitProperties(
   unit: string,
   names: string[],
   signal: AbortSignal,
 ): Promise<Record<string, string>> {
-  const { stdout } = await exec(['systemctl', 'show', `--property=${names.join(',')}`, unit], {
-    signal,
-    env: { TZ: 'UTC' },
-  });
+  const argv = ['systemctl', 'show', `--property=${names.join(',')}`, unit];
+  const ask = async (): Promise<string> => (await exec(argv, { signal, env: { TZ: 'UTC' } })).stdout;
+  const stdout = await (recent?.answer(argv.join(' '), ask, signal) ?? ask());
   return Object.fromEntries(stdout.split('\n').map((line) => line.split('=')));
 }

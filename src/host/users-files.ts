@@ -1,5 +1,6 @@
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
+import { readFileSync, statSync } from 'node:fs';
 import { realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { Writable } from 'node:stream';
@@ -41,6 +42,8 @@ export class UsersFile {
 
   /** Returns undefined if the file does not exist. */
   read(): Buffer | undefined {
+    const own = this.user.uid === process.geteuid?.() && readIfOrdinary(this.path);
+    if (own) return own;
     const output = this.shell('[ -e "$1" ] || exit 0; printf +; cat "$1"');
     return output.length > 0 ? output.subarray(1) : undefined;
   }
@@ -104,6 +107,16 @@ export class UsersFile {
       evidence: evidence.trim(),
       fix: `Make ${name} the owner of that file and of ${shellQuote(dirname(this.path))}, then run the same command.`,
     });
+  }
+}
+
+/** Saves a child process. In every other case, the child process reads the file or reports the error. */
+function readIfOrdinary(path: string): Buffer | undefined {
+  try {
+    const status = statSync(path);
+    return status.isFile() && status.size <= LIMITS.manifestBytes ? readFileSync(path) : undefined;
+  } catch {
+    return undefined;
   }
 }
 

@@ -4,6 +4,7 @@ import type { Dispatcher } from 'undici/index.js';
 import { once } from '../engine/async.ts';
 import { codeOf, messageOf, SlipwayError } from '../engine/errors.ts';
 import { log } from '../engine/log.ts';
+import { RecentAnswers } from '../engine/recent-answers.ts';
 import { parseJson } from '../engine/values.ts';
 import { VERSION } from '../engine/version.ts';
 import type { Context } from './context.ts';
@@ -13,7 +14,6 @@ import { DirectReads, type ReadOptions, type TextResponse } from './direct-reads
 import { describeEnd, endOf, renewalOf } from './expiry.ts';
 import { type ClusterAccess, isLocalKubeconfig, loadKubeconfig } from './kubeconfig.ts';
 import { describeProxy, proxyFromEnvironment } from './proxy.ts';
-import { RecentAnswers } from './recent-answers.ts';
 import type { ServerRoute } from './route.ts';
 
 /** These retries last long enough for an API server to restart. */

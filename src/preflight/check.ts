@@ -92,7 +92,9 @@ export function size(mb: number): string {
 
 export const count = (n: number, thing: string): string => `${n} ${thing}${n === 1 ? '' : 's'}`;
 
-export const listed = (items: (string | number)[]): string => new Intl.ListFormat('en-GB').format(items.map(String));
+/** `Intl.ListFormat` gives the same, but takes milliseconds to load. */
+export const listed = (items: (string | number)[]): string =>
+  items.length > 1 ? `${items.slice(0, -1).join(', ')} and ${items.at(-1)}` : items.join('');
 
 /** A change to the host that fixes a finding. */
 export interface Fix {

@@ -1,4 +1,4 @@
-import { closeSync, openSync, readSync } from 'node:fs';
+import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { closest, distance } from 'fastest-levenshtein';
 import { codeOf, messageOf, usageError } from '../engine/errors.ts';
 import { freeMemory } from '../engine/memory.ts';
@@ -17,6 +17,7 @@ const SMALL = 16 * MEGABYTE;
 /** Memory that is reserved for the rest of the command and for the pages of the binary itself. */
 const RESERVE = 48 * MEGABYTE;
 const PER_VALUE = 400;
+const SPARE_BYTES = 1024;
 
 /**
  * Returns a function that throws if reading `source` needs more memory than was free when it first needed more than
@@ -83,14 +84,23 @@ export function readUserBytes(path: string, what: string, maxBytes: number = LIM
   return bytes;
 }
 
-/** The size of a pipe or a device cannot be checked before it is read. */
+/**
+ * The size of a pipe or a device cannot be checked before it is read. The buffer grows as needed, because a large one
+ * starts a garbage collection even if it stays empty.
+ */
 function readAtMost(path: string, limit: number): Buffer {
   const file = openSync(path, 'r');
   try {
-    const buffer = Buffer.allocUnsafe(limit);
+    let buffer = Buffer.allocUnsafe(Math.min(limit, fstatSync(file).size + SPARE_BYTES));
     let length = 0;
-    for (let read = 1; read > 0 && length < limit; length += read)
-      read = readSync(file, buffer, length, limit - length, null);
+    for (let read = 1; read > 0 && length < limit; length += read) {
+      if (length === buffer.length) {
+        const larger = Buffer.allocUnsafe(Math.min(limit, length * 4));
+        buffer.copy(larger);
+        buffer = larger;
+      }
+      read = readSync(file, buffer, length, buffer.length - length, null);
+    }
     return buffer.subarray(0, length);
   } finally {
     closeSync(file);

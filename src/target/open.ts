@@ -10,6 +10,7 @@ import type { Caller } from '../engine/caller.ts';
 import { codeOf, SlipwayError, usageError } from '../engine/errors.ts';
 import { withoutUnset } from '../engine/values.ts';
 import type { HostFacts } from '../host/facts/types.ts';
+import { reuseUnitPropertiesUntil } from '../host/systemd.ts';
 import { type Capabilities, Cluster } from '../kube/cluster.ts';
 import { type ClusterAccess, mergeKubeconfigs } from '../kube/kubeconfig.ts';
 import { type Overrides, resolveSettings } from '../settings/resolve.ts';
@@ -221,6 +222,7 @@ async function openLocal(caller: Caller, type: DistroType, name: string, options
   const { signal } = caller;
   if (type === 'k3s' && (await hasK3s())) await caller.requireRoot('k3s needs root', { clusterType: type });
   await caller.lock();
+  if (options.forInstall || options.forReport) reuseUnitPropertiesUntil(caller.firstChange);
   const [{ DISTROS }, { gatherFacts }, { recorded }] = await Promise.all([
     import('../distros/list.ts'),
     import('../host/facts/gather.ts'),

@@ -20,6 +20,14 @@ import { readRuntime } from './runtime.ts';
 import type { ContainerRuntime, HostFacts } from './types.ts';
 
 const TOOLS = ['k3s', 'k3d', 'kind', 'minikube', 'fuse-overlayfs'];
+const PORTS = [
+  ...SERVER_PORTS,
+  ...ETCD_PORTS,
+  ...ETCD_LOCAL_PORTS,
+  ...INGRESS_PORTS,
+  VXLAN_PORT,
+  ...Object.values(WIREGUARD_PORTS),
+];
 
 /** Changes nothing and contacts no other machine. */
 export async function gatherFacts(
@@ -40,6 +48,7 @@ export async function gatherFacts(
     k3sRole || firewall ? undefined : readClosingRule(machine),
   ]);
   const disks = readDisks(machine, settings.dataDir, runtime);
+  let listeners: HostFacts['listeners'] | undefined;
   return {
     hostname: machine.hostname,
     os: machine.os,
@@ -60,14 +69,11 @@ export async function gatherFacts(
       names: readNames(machine),
     }),
     network,
-    listeners: readListeners(machine, [
-      ...SERVER_PORTS,
-      ...ETCD_PORTS,
-      ...ETCD_LOCAL_PORTS,
-      ...INGRESS_PORTS,
-      VXLAN_PORT,
-      ...Object.values(WIREGUARD_PORTS),
-    ]),
+    // Finding each socket's process is slow on a busy node, and only the checks need it.
+    get listeners() {
+      listeners ??= readListeners(machine, PORTS);
+      return listeners;
+    },
     firewall,
     closingRule,
     kernel,

@@ -8,7 +8,7 @@ export class RecentAnswers {
   /** `isAnswer` distinguishes an error that is a valid result, such as "not found", from a failed request. */
   constructor(
     private readonly firstChange: AbortSignal,
-    private readonly isAnswer: (error: unknown) => boolean,
+    private readonly isAnswer: (error: unknown) => boolean = () => false,
   ) {}
 
   answer(question: string, ask: () => Promise<string>, signal?: AbortSignal): Promise<string> {
