@@ -75,7 +75,8 @@ export class CredentialCache {
       });
     }
     try {
-      if (credential.cert) createSecureContext({ cert: credential.cert, key: credential.key });
+      // Only the pair is checked. Without a `ca`, all of the system's authorities would be loaded for that.
+      if (credential.cert) createSecureContext({ cert: credential.cert, key: credential.key, ca: credential.cert });
     } catch (error) {
       throw new SlipwayError('cluster-unauthorized', `The client certificate of context ${name} cannot be used.`, {
         evidence: messageOf(error),
