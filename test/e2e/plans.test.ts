@@ -51,7 +51,11 @@ async function pin(name: string, host: Host, command: string, options?: RunOptio
   const { code, stderr, ...document } = await slipwayJson(host, command.split(' '), options);
   expect.soft(code, `${name}: ${stderr}`).toBe(0);
   if (code !== 0) return document;
-  const fields = new Set(pathsOf(document).filter((path) => !MACHINE_DEPENDENT.test(path)));
+  // A prefetch has a reason only if the rest of the run was faster, which depends on timing.
+  const steps = document.steps.map(({ reason, ...step }) =>
+    reason && !step.id.endsWith('.prefetch') ? { ...step, reason } : step,
+  );
+  const fields = new Set(pathsOf({ ...document, steps }).filter((path) => !MACHINE_DEPENDENT.test(path)));
   const lines = ['# Steps', ...orderOf(document.steps).sort(), '', '# Fields', ...[...fields].sort(), ''];
   await expect.soft(lines.join('\n'), name).toMatchFileSnapshot(`plans/${name}.txt`);
   return document;
