@@ -1,6 +1,7 @@
 import { existsSync, statSync } from 'node:fs';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { usageError } from '../engine/errors.ts';
+import { readSimpleYaml } from '../engine/simple-yaml.ts';
 import { isMap, type Values } from '../engine/values.ts';
 import { clusterDirectory } from '../host/paths.ts';
 import { UsersFile } from '../host/users-files.ts';
@@ -53,8 +54,14 @@ function readKubeconfig(file: string): string {
   return text;
 }
 
+function isKubeconfig(config: unknown): config is Values {
+  return isMap(config) && (config.kind || 'Config') === 'Config' && (config.apiVersion || 'v1') === 'v1';
+}
+
 /** As in kubectl, the last of several duplicate keys is used, and only the first YAML document is read. */
 async function parseKubeconfig(text: string, file: string): Promise<Values> {
+  const simple = readSimpleYaml(text);
+  if (isKubeconfig(simple)) return simple;
   const [{ documentsIn }, { KUBE_YAML }] = await Promise.all([
     import('../engine/yaml-documents.ts'),
     import('../engine/yaml.ts'),
@@ -67,7 +74,7 @@ async function parseKubeconfig(text: string, file: string): Promise<Values> {
   } catch {
     // The parser's message is discarded, because it quotes the file, which contains private keys.
   }
-  if (isMap(config) && (config.kind || 'Config') === 'Config' && (config.apiVersion || 'v1') === 'v1') return config;
+  if (isKubeconfig(config)) return config;
   // This parser throws a precise error, with the line number, for common mistakes such as a no-break space.
   (await import('../settings/yaml-file.ts')).parseUserYaml(text, `kubeconfig ${file}`);
   const fix = 'Check that this is the file that you meant, with `apiVersion: v1` and `kind: Config`.';
