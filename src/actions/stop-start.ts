@@ -173,7 +173,10 @@ function settleStep(caller: Caller, { local }: LocalTarget): Step {
       let waitingFor = 'The API is unreachable.';
       const isSettled = async (): Promise<boolean> => {
         const { findings } = await readStatus(cluster, settings, deadline);
-        const late = findings.find(({ id, level }) => level === 'fail' && /^(agent$|component\.)/.test(id));
+        // A Service gets its endpoints after its pods are ready, so Prometheus must also answer.
+        const late = findings.find(
+          ({ id, level }) => level === 'fail' && /^(agent$|component\.|monitoring\.targets$)/.test(id),
+        );
         waitingFor = late?.message ?? '';
         progress(waitingFor);
         return !late;
