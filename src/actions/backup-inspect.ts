@@ -14,6 +14,7 @@ import { SlipwayError } from '../engine/errors.ts';
 import type { Step } from '../engine/plan.ts';
 import { inScratchDirectory, makeDirectory } from '../host/files.ts';
 import { cacheDirectory } from '../host/paths.ts';
+import { count } from '../preflight/check.ts';
 import type { Action, Report } from './action.ts';
 
 /** The kubelet evicts pods when less than this fraction of a disk is free. */
@@ -100,7 +101,7 @@ export async function verify(given: Caller, [operand]: string[]): Promise<Action
         { headline: `The ${snapshot ? `snapshot ${shortId(snapshot)}` : 'archive'} can be restored.` },
         found.datastore ? `Its datastore ${found.datastore}.` : 'It contains no datastore.',
         directories.length > 0
-          ? `Its volumes were read in full. Files: ${found.files}, with ${describeBytes(found.bytes)}.`
+          ? `Its volumes were read in full: ${count(found.files, 'file')}, ${describeBytes(found.bytes)}.`
           : source.volumeFolders?.length
             ? 'Its volumes were not read.'
             : 'It contains no volumes.',

@@ -20,7 +20,7 @@ import { externalDatastore } from '../distros/k3s/external-datastore.ts';
 import { installedRole } from '../distros/k3s/layout.ts';
 import type { Caller } from '../engine/caller.ts';
 import { NOTHING_CHANGED, usageError } from '../engine/errors.ts';
-import { parseJson, withoutUnset } from '../engine/values.ts';
+import { describeTime, parseJson, withoutUnset } from '../engine/values.ts';
 import { proxyEnvironment } from '../host/proxy.ts';
 import { hasTimer } from '../host/timer.ts';
 import type { Environment } from '../settings/read.ts';
@@ -95,7 +95,7 @@ export async function run(given: Caller, when: string): Promise<Action | Report>
       return {
         text: [
           `\nBackups of this host to ${address} are scheduled: ${when}. ${kept}`,
-          `The next backup starts at ${next.replace('T', ' ').replace('Z', ' UTC')}${delay}.`,
+          `The next backup starts at ${describeTime(next)}${delay}.`,
         ],
       };
     },

@@ -18,6 +18,7 @@ import type { Plan } from '../engine/plan.ts';
 import { outputFile } from '../host/archive.ts';
 import { commandLine } from '../host/exec.ts';
 import { badOutput } from '../host/writable.ts';
+import { listed } from '../preflight/check.ts';
 import { PIPE } from '../settings/parsers.ts';
 import { findTarget } from '../target/open.ts';
 import {
@@ -222,7 +223,7 @@ function describeContents({ k3s, identity }: Backup, volumes: string[]): string 
     identity && "the agent's identity",
     ...volumes.map((directory) => `the volumes in ${directory}`),
   ];
-  return contents.filter(Boolean).join(', ');
+  return listed(contents.filter((each) => each !== undefined));
 }
 
 function describeFreeze(freeze: Freeze | undefined): string {

@@ -3,6 +3,7 @@ import { issueToken, joinLine, outerAddress, serverUrl } from '../distros/k3s/jo
 import { installedRole } from '../distros/k3s/layout.ts';
 import { userEntries } from '../distros/user-kubeconfig.ts';
 import { type Caller, withoutLocks } from '../engine/caller.ts';
+import { describeTime } from '../engine/values.ts';
 import { commandLine } from '../host/exec.ts';
 import { isTrue, NODES } from '../kube/objects.ts';
 import { findTarget } from '../target/open.ts';
@@ -74,7 +75,7 @@ export async function joinCommandReport({ signal }: Caller, target: Target, made
     changed: true,
     unredactedJson: { join: { command, server, token, expires } },
     text: [
-      `\nTo add a worker, run this on it before ${expires.replace('T', ' ').replace('Z', ' UTC')}:`,
+      `\nTo add a worker, run this on it before ${describeTime(expires)}:`,
       { unredacted: `  ${command}`, isCommand: true },
       !settings.releaseUrl && `First copy Slipway (${process.execPath}) to /usr/local/bin there.`,
       settings.caFile && `First copy the CA file ${settings.caFile} to the same path there.`,

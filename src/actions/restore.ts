@@ -31,6 +31,7 @@ import {
   type Step,
   type StepResult,
 } from '../engine/plan.ts';
+import { describeTime } from '../engine/values.ts';
 import { exists, writeAtomically } from '../host/files.ts';
 import { installCommandStep } from '../host/own-command.ts';
 import { clusterDirectory } from '../host/paths.ts';
@@ -249,7 +250,7 @@ function externalIpFindings({ settings: saved }: Backup, { nodeExternalIp }: Set
 
 function describeBackup({ settings, createdAt }: Backup, k3s: K3sBackup, replaces: boolean): string {
   return [
-    `The backup is of ${settings.nodeName}, taken at ${createdAt}, with k3s ${k3s.version}.`,
+    `The backup of the node ${settings.nodeName} was taken at ${describeTime(createdAt)}, with k3s ${k3s.version}.`,
     k3s.volumeFolders?.length
       ? `It restores the volumes in ${k3s.volumeFolders.join(' and ')}.`
       : 'It contains no volumes.',

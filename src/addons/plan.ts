@@ -206,8 +206,8 @@ function checkAutoInstall(settings: Settings): Finding[] {
       'auto-install',
       'With auto-install on, the agent creates Ingresses for Prometheus and Loki with no authentication, and one for Grafana. ' +
         'It uninstalls ingress-nginx and any other Traefik release, moves nginx Ingresses to its own Traefik, ' +
-        'and may edit CoreDNS. A k3s that Slipway set up, or a new k3d, runs without its bundled Traefik.',
-      'Pass --no-auto-install to get the same components without exposing or replacing anything.',
+        'and may edit CoreDNS. The bundled Traefik is disabled if Slipway installed k3s, or is creating a k3d cluster.',
+      'Pass --no-auto-install --monitoring. Slipway then installs the monitoring itself, and exposes nothing.',
     ),
   ];
 }

@@ -152,8 +152,8 @@ export function adoptionFinding(deployment: Deployment): Finding {
   const byHand = deployment.spec?.selector.matchLabels?.app ? "PipeOps' script" : "PipeOps' manifest";
   return warn(
     'agent.adopt',
-    `${describe(deployment)}, from ${release ? `the Helm release ${release}` : byHand}, is taken over with its identity and settings. ` +
-      `It is restored if the new agent does not register${release ? '; otherwise the release is removed from Helm' : ''}.`,
+    `Slipway will replace the agent from ${release ? `the Helm release ${release}` : byHand} (${describe(deployment)}), and keep its cluster ID and settings. ` +
+      `The old agent is restored if the new one does not register${release ? '; otherwise the release is removed from Helm' : ''}.`,
   );
 }
 

@@ -37,6 +37,9 @@ export function parseJson<T>(text = ''): T | undefined {
   }
 }
 
+/** For messages: 2026-12-25 12:00:00 UTC. */
+export const describeTime = (iso: string): string => iso.replace('T', ' ').replace(/(\.\d+)?Z$/, ' UTC');
+
 /** For file names: 20261225-120000, in UTC. */
 export function timeStamp(): string {
   return new Date().toISOString().replace(/[-:]/g, '').replace('T', '-').slice(0, 15);

@@ -7,7 +7,7 @@ import { ownCaHash } from '../../distros/k3s/join/membership.ts';
 import { installedRole } from '../../distros/k3s/layout.ts';
 import { keyOf } from '../../distros/records.ts';
 import { SlipwayError, usageError } from '../../engine/errors.ts';
-import { parseJson } from '../../engine/values.ts';
+import { describeTime, parseJson } from '../../engine/values.ts';
 import { readText } from '../../host/files.ts';
 import { k3sSite, type Target } from '../../target/target.ts';
 import { caHashOf } from '../format.ts';
@@ -194,5 +194,5 @@ export const describeBytes = (bytes: number): string =>
 
 export function describeSnapshot(snapshot: Snapshot): string {
   const { time, role, node, cluster } = snapshot;
-  return `${shortId(snapshot)}, taken at ${time.replace(/\.\d+/, '')} on the ${role} ${node} of cluster ${cluster}`;
+  return `${shortId(snapshot)}, taken at ${describeTime(time)} on the ${role} ${node} of cluster ${cluster}`;
 }

@@ -26,7 +26,7 @@ export function settleSteps(cluster: Cluster, settings: Settings): { node: Step;
     isTrue(pod, 'Ready') && !!pod.status?.containerStatuses?.every(({ state }) => isFresh(state?.running?.startedAt));
   const node: Step = {
     id: 'restore.node',
-    title: `Wait for ${settings.nodeName} to report its status`,
+    title: `Wait for the node ${settings.nodeName} to report its status`,
     apply: watched(serverWatch, async ({ signal, progress, receipt }) => {
       // The cluster is running from now on, so repeating the restore would undo new changes.
       await closeRestore(receipt);
