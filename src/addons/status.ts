@@ -5,7 +5,8 @@ import { findDrift } from '../kube/helm/manifest.ts';
 import { type InstalledRelease, manifestOf, recordOf } from '../kube/helm/release.ts';
 import { INGRESSES } from '../kube/objects.ts';
 import { unreadyWorkloads } from '../kube/rollout.ts';
-import type { Settings } from '../settings/table.ts';
+import { nameOf } from '../settings/setting.ts';
+import { SETTINGS, type Settings } from '../settings/table.ts';
 import { type Addon, findExistingInstall, isAskedFor, REPAIR } from './addon.ts';
 import { alertFindings } from './alerts/alertmanager.ts';
 import { issuerFindings } from './issuer.ts';
@@ -18,7 +19,9 @@ export async function addonFindings(kube: Kube, capabilities: Capabilities, sett
   const ours = (await listAddonReleases(kube)).filter(({ scope }) => scope);
   const findings = ADDONS.map(async (addon) => {
     const release = ours.find(({ name }) => name === addon.name);
-    return release ? releaseFindings(kube, addon, release) : [await absence(kube, addon, capabilities, settings)];
+    if (!release) return [await absence(kube, addon, capabilities, settings)];
+    const found = await releaseFindings(kube, addon, release);
+    return isAskedFor(addon, settings, capabilities) ? found : found.map((each) => withAddonFlag(each, addon));
   });
   const more = [alertFindings(kube, settings.monitoringNamespace), issuerFindings(kube, capabilities, settings)];
   return (await Promise.all([...findings, ...more])).flat();
@@ -38,6 +41,12 @@ export async function exposureFindings(kube: Kube, namespace: string): Promise<F
       `Add authentication to the Ingress. Or run \`slipway install --no-auto-install\`, then \`kubectl -n ${namespace} delete ingress ${name}\`.`,
     );
   });
+}
+
+/** A plain install leaves an add-on alone unless it is turned on, even if Slipway installed it earlier. */
+function withAddonFlag(finding: Finding, { setting }: Addon): Finding {
+  const command = `\`slipway install --${nameOf(setting, SETTINGS[setting])}\``;
+  return { ...finding, fix: finding.fix?.replace('`slipway install`', command) };
 }
 
 async function absence(kube: Kube, addon: Addon, capabilities: Capabilities, settings: Settings): Promise<Finding> {
