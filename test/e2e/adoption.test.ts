@@ -181,7 +181,8 @@ test("the script's install is adopted without changing k3s, and its volumes surv
   await expectAdopted(old);
   expect(await k3s()).toBe(before);
 
-  await succeed(host, ['uninstall', '--force', '--keep-data', '--uninstall-k3s'], { env });
+  const { removes } = await succeed(host, ['uninstall', '--force', '--keep-data', '--uninstall-k3s'], { env });
+  expect(removes.join()).toContain('resolv.conf.k3s');
   for (const path of [UNIT, '/etc/resolv.conf.k3s', '/var/lib/rancher'])
     expect(await host.exists(path), path).toBe(false);
   await succeed(host, ['install']);

@@ -42,7 +42,8 @@ export async function planRemoval(site: LocalCluster, signal: AbortSignal): Prom
   );
   const doomed = [volumeDirectory(site.key), ...set.removes, ...real];
   // Paths that have their own entry in the receipt are listed with the rest of the receipt.
-  const unlisted = set.removes.filter((path) => !site.receipt.made().some(({ id }) => id === path));
+  const paths = [...set.removes, ...((await isFromVendorsScript()) ? await present([VENDORS_RESOLVER]) : [])];
+  const unlisted = paths.filter((path) => !site.receipt.made().some(({ id }) => id === path));
   return {
     removes: [...describePaths(unlisted), ...effects.removes, ...datastore.removes],
     keeps: [...describePaths(set.keeps), ...effects.keeps, ...datastore.keeps],
