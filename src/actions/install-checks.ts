@@ -167,6 +167,7 @@ export async function obtainToken(
   }
   if (!prompts) throw missingToken(startedUnderSudo);
   if (startedUnderSudo) note(`PIPEOPS_TOKEN is not set, and ${LOST_TO_SUDO}. Check the settings that follow.`);
+  note('The agent needs a token from the PipeOps dashboard. To install without PipeOps, pass --no-agent.');
   const typed = { token: parseSetting('token', await prompts.secret('PipeOps token'), 'The token') };
   if (!startedUnderSudo || overrides.clusterName || previous.clusterName) return typed;
   const name = await prompts.text(`The cluster's name in PipeOps (Enter for ${settings.clusterName})`);

@@ -55,7 +55,7 @@ export function describePlan(steps: StepResult[]): string {
   };
   return [
     ...section('Plan', false),
-    ...section('Only if needed, which cannot be checked before the changes above', true),
+    ...section('Only if needed after those changes', true),
   ].join('\n');
 }
 

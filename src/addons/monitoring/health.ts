@@ -132,5 +132,5 @@ export async function monitoringSummary(kube: Kube, settings: Settings): Promise
 async function whatPipeOpsGets(kube: Kube, { namespace }: Settings): Promise<string> {
   return reportsMonitoring(await readAgent(kube, namespace))
     ? "The agent sends PipeOps the monitoring addresses, but not Grafana's password."
-    : 'This monitoring is not reported to PipeOps, so the PipeOps dashboard shows no metrics or logs from it.';
+    : 'This monitoring is not reported to PipeOps, so the PipeOps dashboard shows no metrics or logs from it. --report-monitoring turns that on.';
 }

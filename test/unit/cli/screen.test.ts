@@ -122,7 +122,7 @@ describe('a plan', () => {
   - Restart k3s
     The Kubernetes API is down while k3s restarts. Pods keep running.
   - Store the webhook
-Only if needed, which cannot be checked before the changes above
+Only if needed after those changes
   - Install Grafana
 `;
 
