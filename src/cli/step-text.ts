@@ -53,10 +53,7 @@ export function describePlan(steps: StepResult[]): string {
       .map(({ title, restarts }) => `  - ${fold('stderr', restarts ? `${title}\n${RESTARTS[restarts]}` : title, 4)}`);
     return items.length > 0 ? [heading, ...items] : [];
   };
-  return [
-    ...section('Plan', false),
-    ...section('Only if needed after those changes', true),
-  ].join('\n');
+  return [...section('Plan', false), ...section('Only if needed after those changes', true)].join('\n');
 }
 
 const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
