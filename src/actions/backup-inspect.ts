@@ -29,21 +29,22 @@ export async function list(given: Caller): Promise<Report> {
   const { restic, snapshots, own } = await readRepository(given);
   const whole = snapshots.filter(({ isDraft }) => !isDraft).reverse();
   const isOwn = (snapshot: Snapshot): boolean => !!own && isOwnedBy(snapshot, own);
+  // A column that is the same in every row would only make the table wider than the terminal.
+  const hasSeveralClusters = whole.some(({ cluster }) => cluster !== whole[0]?.cluster);
+  const header = ['ID', 'TIME (UTC)', 'NODE', 'ROLE', ...(hasSeveralClusters ? ['CLUSTER'] : []), 'VOLUMES', 'SIZE'];
   const rows = whole.map((snapshot) => [
     shortId(snapshot),
     snapshot.time.replace('T', ' ').slice(0, 19),
     `${snapshot.node}${isOwn(snapshot) ? ' (this node)' : ''}`,
     snapshot.role,
-    snapshot.cluster,
+    ...(hasSeveralClusters ? [snapshot.cluster] : []),
     snapshot.isIncomplete ? 'incomplete' : snapshot.withVolumes ? 'yes' : 'no',
     snapshot.bytes === undefined ? '' : describeBytes(snapshot.bytes),
   ]);
   return {
     json: { repository: restic.address, snapshots: whole.map((each) => ({ ...toJson(each), thisNode: isOwn(each) })) },
     text: [
-      rows.length > 0
-        ? { table: [['ID', 'TIME (UTC)', 'NODE', 'ROLE', 'CLUSTER', 'VOLUMES', 'SIZE'], ...rows] }
-        : `${restic.address} contains no backup that Slipway created.`,
+      rows.length > 0 ? { table: [header, ...rows] } : `${restic.address} contains no backup that Slipway created.`,
     ],
   };
 }

@@ -1,17 +1,18 @@
 import { takeBundle } from '../bundle/take.ts';
 import { type Caller, withIntent, withoutLocks } from '../engine/caller.ts';
 import type { Finding } from '../engine/findings.ts';
+import { count } from '../preflight/check.ts';
 import { accessFailure } from '../preflight/cluster.ts';
 import { withEffectiveSettings } from '../target/ineffective.ts';
 import { isAboutHostAgent } from '../target/known.ts';
 import { chooseTarget } from '../target/open.ts';
 import { describeHost, type Target } from '../target/target.ts';
-import { type Action, mayFixHost, preflightError, type Report } from './action.ts';
+import { type Action, mayFixHost, preflightError, type Report, type Text } from './action.ts';
 import { checkTarget, planAddonsFor } from './install-checks.ts';
 
 /** Runs the preflight checks of an install. With --fix, it also applies the available fixes. */
 export async function run(given: Caller): Promise<Report> {
-  const { fix, dryRun, online } = given.settings;
+  const { fix, dryRun, online, quiet } = given.settings;
   const { caller, bundle } = await takeBundle(fix ? withIntent(given, 'look') : withoutLocks(given), {
     changes: false,
   });
@@ -43,7 +44,13 @@ export async function run(given: Caller): Promise<Report> {
     plan: [],
     next: async () => ({ error }),
   };
-  return { settings: target.settings, findings, next: async () => (fixes.length > 0 ? fixing : { error }) };
+  const verdict: Report = error ? { error } : { text: [!quiet && describeSuccess(findings)] };
+  return { settings: target.settings, findings, next: async () => (fixes.length > 0 ? fixing : verdict) };
+}
+
+function describeSuccess(findings: Finding[]): Text {
+  const warnings = findings.filter(({ level }) => level === 'warn').length;
+  return { headline: warnings > 0 ? `No check failed, with ${count(warnings, 'warning')}.` : 'No check failed.' };
 }
 
 /** An unreachable or unreadable cluster is reported as a failed check. Any other error is thrown. */

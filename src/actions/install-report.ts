@@ -23,7 +23,7 @@ export function describeSettings(target: Target): Text {
     ['Ranges', local && `pods ${settings.podCidr}, Services ${settings.serviceCidr}`],
     ['Name', settings.agent && settings.clusterName],
     ['PipeOps API', settings.agent && settings.apiUrl],
-    ['Agent', settings.agent ? settings.agentImage : 'none'],
+    ['Agent', settings.agent && settings.agentImage],
     ['Ingress sync', settings.agent && onOrOff(settings.ingressSync)],
     ['Monitoring', onOrOff(wantsMonitoring(settings, cluster.capabilities))],
     ['Auto-renew', cluster.type === 'k3s' && onOrOff(wantsRenewal(settings, cluster.capabilities.ours))],

@@ -67,6 +67,19 @@ describe.runIf(fullRun)('at 80 columns', () => {
       .soft(screen)
       .toMatch(/^changed Start k3s.*^Finished in [\d.]+ \w+.*: \d+ changes.*^Next:\n.*slipway status/ms);
     expect.soft(screen).not.toContain('export PATH');
+    expect.soft(screen).not.toMatch(/^ {2}Agent /m);
+  });
+
+  test.step('check ends with its result', async () => {
+    expect(await screenOf('sudo -E "$(command -v slipway)" check')).toMatch(/\nNo check failed[^\n]*\.$/);
+  });
+
+  test.step('each backup is listed on one line', async () => {
+    const inRepository = 'RESTIC_REPOSITORY=/srv/backups RESTIC_PASSWORD=correct-horse slipway';
+    await screenOf(`${inRepository} backup --yes`, 0, 'root');
+    expect(await screenOf(`${inRepository} backup list`, 0, 'root')).toMatch(
+      /^ *ID .* SIZE\n *[0-9a-f]{8} .* web \(this node\) .*B$/m,
+    );
   });
 
   test.step('a rerun shows no step, and status mentions nothing that is not installed', async () => {
