@@ -47,12 +47,13 @@ async function runOn(text: string, command: string) {
   return slipwayJson(host, command.split(' '));
 }
 
+// Each input needs more than the host's whole memory, so the result does not depend on how much is free.
 test.each([
   ['a list', 'detect --config input.yaml', () => `cluster-name: [${'a,'.repeat(499_000)}]`],
   ['brackets', 'detect --config input.yaml', () => `a: [${']'.repeat(900_000)}`],
-  ['bad escapes', 'detect --config input.yaml', () => `a: "${'\\q'.repeat(300_000)}"`],
-  ['hosts', 'fleet apply --file input.yaml', () => `servers: [s]\nworkers:\n${times(110_000, (n) => `- w${n}\n`)}`],
-  ['values', 'app render kleym --values input.yaml', () => times(110_000, (n) => `k${n}:\n`)],
+  ['bad escapes', 'detect --config input.yaml', () => `a: "${'\\q'.repeat(490_000)}"`],
+  ['hosts', 'fleet apply --file input.yaml', () => `servers: [s]\nworkers:\n${'- w\n'.repeat(240_000)}`],
+  ['values', 'app render kleym --values input.yaml', () => times(170_000, (n) => `${n.toString(36)}:\n`)],
   ['contexts', 'status --kubeconfig input.yaml', () => `contexts:\n${times(300_000, (n) => `- name: c${n}\n`)}`],
   ['text', RENDER, () => times(60, (n) => configMap(`c${n}`, 'x'.repeat(1e6)))],
   ['aliases', RENDER, () => configMap('c', `[&a ${'x'.repeat(900_000)}${', *a'.repeat(99)}]`)],
