@@ -1,4 +1,4 @@
-// Slipway's first release, built from this repository's history, for tests of what it left on a host.
+// Slipway's first release, built from its own commit and lockfile, for tests of what it left on a host.
 import { layer } from './build/cache.ts';
 import { repoRoot } from './paths.ts';
 import { must, quote } from './process.ts';
@@ -13,7 +13,8 @@ export const releasedSlipway = () =>
       '-ec',
       `cd ${quote(directory)}
       git -C ${quote(repoRoot)} archive ${COMMIT} | tar -x
-      ln -s ${quote(repoRoot)}/node_modules
-      sh scripts/build`,
+      npm ci --omit=dev --no-progress
+      sh scripts/build
+      rm -r node_modules`,
     ]),
   );
