@@ -29,6 +29,9 @@ const dev = { user: 'dev' };
 const hasTimer = async (host: Host) => (await host.run('systemctl is-active slipway-renew.timer')).code === 0;
 const findingOf = async (host: Host, id: string) =>
   (await slipwayJson(host, ['status'])).findings.find((each) => each.id === id);
+/** The gauge is the earliest expiry of a node's certificates, which k3s issues one after another. */
+const expectNodeGauge = async (host: Host) =>
+  expect.soft(Math.abs((await endOf(host, KUBELET)) - (await gaugesOf(host)).node)).toBeLessThan(60_000);
 const saying = (level: string, message: string | RegExp, fix: string | RegExp) => ({
   level,
   message: expect.stringMatching(message),
@@ -95,7 +98,7 @@ describe.runIf(fullRun)('a server and its worker', () => {
     expect.soft(await server.must(`stat -c '%U %a' ${ENTRY}; grep -c mine ${ENTRY}`)).toBe('dev 640\n1\n');
     expect.soft(await server.must('kubectl get nodes', dev)).toMatch(/server +Ready/);
     expect.soft(await pods()).toBe(before);
-    expect.soft((await gaugesOf(server)).node).toBe(await endOf(server, KUBELET));
+    await expectNodeGauge(server);
     expect.soft(await server.kubectl(['get', 'leases', '-n', 'kube-system'])).not.toContain('slipway');
     expect(await succeed(server, ['renew'], dev)).toMatchObject({ changed: false, restarted: false });
   });
@@ -169,7 +172,8 @@ describe.runIf(fullRun)('a server and its worker', () => {
     await succeed(worker, ['join-worker', '--no-auto-renew']);
     await reissue(server, worker, KUBELET, 'client', 30 / 86_400);
     expect.soft(changed(await succeed(worker, ['join-worker']))).toEqual(['certificates.record']);
-    expect.soft([await hasTimer(worker), (await gaugesOf(worker)).node]).toEqual([false, await endOf(worker, KUBELET)]);
+    expect.soft(await hasTimer(worker)).toBe(false);
+    await expectNodeGauge(worker);
     await worker.must('systemctl stop k3s-agent');
     const end = await endOf(worker, KUBELET);
     await waitFor(async () => Date.now() > end && !(await nodesOf(server)).worker.ready);

@@ -188,8 +188,8 @@ describe.runIf(fullRun)('data safety', () => {
   test('an install undoes a killed --keep-data, although a PVC was deleted meanwhile', async () => {
     const { host, shop, kill, refusal, run } = await cluster();
     const [digest] = await Promise.all([shop.fill('stays'), shop.fill('goes')]);
-    // A systemctl that never stops anything holds the run while the cluster still answers.
-    const stuck = '#!/bin/sh\n[ "$1" != stop ] || exec tail -f /dev/null\nexec /usr/bin/systemctl "$@"\n';
+    // A systemctl that never stops k3s holds the run while the cluster still answers.
+    const stuck = '#!/bin/sh\ncase "$*" in stop*k3s*) exec tail -f /dev/null; esac\nexec /usr/bin/systemctl "$@"\n';
     await host.write('/usr/local/sbin/systemctl', stuck, { mode: 0o755 });
     await kill(KEEP, logged('step cluster.stop: started'));
     await host.must('rm /usr/local/sbin/systemctl');
