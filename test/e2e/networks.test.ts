@@ -125,7 +125,8 @@ describe.runIf(fullRun).concurrent('networks', () => {
     expect(error).toMatchObject({ code: 'join-no-pod-network', fix: expect.stringContaining('--wireguard') });
     await succeed(server, [...INSTALL, '--wireguard']);
     await worker.must('systemctl restart k3s-agent');
-    expect(changed(await joinWorker(worker, join))).toEqual(['node.network']);
+    const joined = await joinWorker(worker, join);
+    expect(changed(joined), joined.stderr).toEqual(['node.network']);
     await Promise.all([server, router, worker].map((host) => host.destroy()));
   });
 
