@@ -10,12 +10,22 @@ import { changed, slipwayJson, succeed } from './support/slipway.ts';
 
 const inNamespace = (host: Host, ...args: string[]) => host.kubectl(['-n', 'pipeops-system', ...args]);
 
+/** An install can end before the supervisor has seen the registration and read the cluster ID. */
+async function untilSupervised(hosts: Host[]) {
+  for (const host of hosts.slice(0, 2)) {
+    const log = () => inNamespace(host, 'logs', 'deployment/pipeops-agent');
+    await waitFor(async () => (await log()).includes('"supervisor":"registered"'));
+    await inNamespace(host, 'wait', '--for=condition=Ready', 'pod', '--all', '--timeout=200s');
+  }
+}
+
 describe('the agent recovers by itself, as the same cluster', () => {
   let hosts: Host[];
   let before: Record<string, string[]>;
   const lab = useLab(async (lab) => {
     hosts = await hostOfEachForm(lab);
     before = await identities(lab);
+    await untilSupervised(hosts);
   });
   const expectBack = async () => {
     expect(await identities(lab)).toEqual(before);
@@ -54,6 +64,7 @@ describe('the agent recovers by itself, as the same cluster', () => {
 
   test.runIf(fullRun)('after a temporary 403, whose cause is reported even at log level error', async () => {
     await Promise.all(hosts.map((host) => succeed(host, ['install', '--log-level', 'error'])));
+    await untilSupervised(hosts);
     await lab.pipeops.setMode('forbidden');
     await lab.pipeops.dropLinks();
     await expectStatus(hosts, 'fail', /no longer accepts the token.*status 403/s);
@@ -115,6 +126,7 @@ describe.runIf(fullRun)('what the first release installed', () => {
 
     await Promise.all(hosts.map((host, n) => succeed(host, n % 2 ? ['upgrade', '--no-backup'] : ['install'])));
     expect(await identities(lab)).toEqual(before);
+    await untilSupervised(hosts);
     await cutOff();
     expect(await identities(lab)).toEqual(before);
   });
