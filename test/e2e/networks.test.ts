@@ -5,7 +5,9 @@ import { changed, hostState, slipwayJson, succeed } from './support/slipway.ts';
 
 const INSTALL = ['install', '--yes', '--no-agent', '--cluster-type', 'k3s'];
 const BUSYBOX = 'docker.io/rancher/mirrored-library-busybox:1.37.0';
-const MASQUERADE = 'iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE';
+/** A router drops unsolicited packets. If it accepted one, that connection would take the port from the worker. */
+const MASQUERADE = `iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE
+  iptables -A INPUT -i eth0 -p udp --dport 51820 -j DROP`;
 
 const behind = (router: string) => `ip link delete eth0; ip route add default via ${router}`;
 const joinWorker = (host: Host, { server, token }: { server: string; token: string }, ...args: string[]) =>
@@ -124,7 +126,11 @@ describe.runIf(fullRun).concurrent('networks', () => {
     const { error } = await joinWorker(worker, join);
     expect(error).toMatchObject({ code: 'join-no-pod-network', fix: expect.stringContaining('--wireguard') });
     await succeed(server, [...INSTALL, '--wireguard']);
+    const blocked = 'FORWARD -p udp --dport 51820 -j DROP';
+    await router.must(`iptables -A ${blocked}`);
     await worker.must('systemctl restart k3s-agent');
+    expect((await joinWorker(worker, join)).error.fix).toContain('Open UDP 51820 ');
+    await router.must(`iptables -D ${blocked}`);
     const joined = await joinWorker(worker, join);
     expect(changed(joined), joined.stderr).toEqual(['node.network']);
     await Promise.all([server, router, worker].map((host) => host.destroy()));

@@ -2,6 +2,7 @@
 
 import { once } from 'node:events';
 import { connect } from 'node:net';
+import { networkInterfaces } from 'node:os';
 import { bareHost } from '../../../download/proxy.ts';
 import { pollUntil, withTimeout } from '../../../engine/async.ts';
 import { codeOf, SlipwayError } from '../../../engine/errors.ts';
@@ -115,7 +116,10 @@ async function dial(host: string, signal: AbortSignal): Promise<string> {
   }
 }
 
-function noPodNetwork({ wireguard, podCidr, nodeName }: Settings, dns: string): SlipwayError {
+function noPodNetwork({ podCidr, nodeName, ...settings }: Settings, dns: string): SlipwayError {
+  // The servers may have switched to WireGuard since this node saved its settings.
+  const wireguard =
+    settings.wireguard || Object.keys(networkInterfaces()).some((name) => name.startsWith('flannel-wg'));
   const open = `Open ${tunnelPorts(wireguard, !!inFamily(podCidr, 'IPv6'))} between the nodes.`;
   const nat = wireguard
     ? 'A server behind NAT needs --node-external-ip, and that port forwarded to it.'
