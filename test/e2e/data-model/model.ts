@@ -111,8 +111,8 @@ export class Model {
 
   see(view: View) {
     this.view = view;
-    // What `data list` has shown of a restore's directory stays there once the data is reattached.
-    this.replaced.push(...view.kept.flatMap(({ files }) => files).filter((path) => path.includes('/before-restore-')));
+    // The files without a claim that `data list` has shown stay where they are once the data is reattached.
+    this.replaced.push(...view.kept.flatMap(({ files }) => files));
     for (const canary of this.canaries) {
       const copies = view.files.filter((file) => file.endsWith(`/${canary.name}`));
       if (copies.length > 0) canary.seenAt = copies;
