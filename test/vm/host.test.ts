@@ -58,7 +58,7 @@ test.step('an install that loses power as k3s starts is finished by the same com
   const running = vm.spawnSlipway([...install, '--verbose'], { input: '' });
   const starting = 'step cluster.start: started';
   await waitFor(() => running.exited || running.text.includes(starting), { timeoutMs: PATIENCE_MS });
-  expect(running.text).toContain(starting);
+  expect(running.text, running.text).toContain(starting);
   await vm.stop();
   await vm.start();
   await expectFixesAtBoot();
