@@ -22,6 +22,8 @@ const KERNEL_ARGUMENTS = [
   'root=/dev/vda console=ttyS0 quiet net.ifnames=0 no_timer_check',
   // These arguments only reduce the emulator's work.
   'mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests systemd.ssh_auto=no',
+  // With two emulated CPUs, the kernel sometimes panics while it patches its own code at boot. It then boots again.
+  'panic=1',
 ];
 
 /** A host on a kernel of its own, under QEMU's software emulation. Commands reach it over SSH. */
